@@ -1,0 +1,1 @@
+"""Reliable publish/subscribe over UDP."""

@@ -1,0 +1,66 @@
+"""Every exception that the package raises on purpose."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class PubSubError(Exception):
+    """The base of all our errors. Its text is one line that names the cause."""
+
+
+class InvalidArgument(PubSubError, ValueError):
+    """A name, address, attribute or setting that cannot be used."""
+
+
+class MessageTooLarge(InvalidArgument):
+    """A message over the limit of its dialect. Nothing of it was sent."""
+
+
+class AddressUnavailable(PubSubError):
+    """A socket could not be opened on the address, or its host name is unknown."""
+
+
+class BrokerUnreachable(PubSubError):
+    """No broker answered within the time-out."""
+
+
+class Refused(PubSubError):
+    """The broker answered, and the answer was no."""
+
+
+class NoSuchTopic(Refused):
+    """The topic has to exist for this, and does not."""
+
+
+class Replaced(Refused):
+    """Another client took this client's name."""
+
+
+class Closed(PubSubError):
+    """The client or subscription was used after it was closed."""
+
+
+class UnconfirmedMessage(NamedTuple):
+    topic: str
+    payload: bytes
+    attributes: dict[str, str | int | float | bool]
+
+
+class Unconfirmed(PubSubError):
+    """Published messages that the broker has not confirmed. They may or may not have reached it."""
+
+    def __init__(self, text: str, messages: Sequence[UnconfirmedMessage] = ()) -> None:
+        super().__init__(text)
+        self.messages = list(messages)
+
+
+class MalformedPacket(PubSubError):
+    """Bytes from the network that do not follow the protocol."""
+
+
+class ProtocolViolation(PubSubError):
+    """A peer's well-formed packets break a rule, so its connection cannot go on."""
+
+
+class CaptureError(PubSubError):
+    """A packet capture cannot be read, written or analysed."""

@@ -1,0 +1,107 @@
+"""The body of a PUBLICATION: consecutive messages of one stream.
+
+Sizes stand in a column before the contents, so a whole batch is packed or unpacked by a few calls into C.
+"""
+
+import io
+import struct
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+from construct import Array, Bytes, If, Int8ub, Int16ub, Int32ub, Int64ub, Struct, this
+
+from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.wire.layout import packer
+
+HAS_DELAYS: Final = 0x01
+HAS_ATTRIBUTES: Final = 0x02
+MAX_BATCH_COUNT: Final = 0xFFFF
+MAX_INDEX: Final = (1 << 64) - 1
+
+BATCH_HEAD: Final = Struct(
+    "stream" / Int64ub,
+    "first" / Int64ub,  # a stream's indices start at 1
+    "count" / Int16ub,
+    "previous" / Int64ub,  # the last index sent before on this route
+    "options" / Int8ub,
+    "publisher_length" / Int8ub,
+)
+CELL: Final = Int32ub
+MAX_CELL: Final = (1 << 8 * CELL.sizeof()) - 1
+
+BATCH: Final = Struct(
+    *BATCH_HEAD.subcons,
+    "publisher" / Bytes(this.publisher_length),
+    "delays_us" / If(this.options & HAS_DELAYS, Array(this["count"], CELL)),
+    "attribute_sizes" / If(this.options & HAS_ATTRIBUTES, Array(this["count"], CELL)),
+    "payload_sizes" / Array(this["count"], CELL),
+    "attributes" / Bytes(lambda batch: sum(batch.attribute_sizes or ())),
+    "payloads" / Bytes(lambda batch: sum(batch.payload_sizes)),
+)
+
+_HEAD: Final = packer(BATCH_HEAD)
+_CELL_SIZE: Final[int] = CELL.sizeof()
+_CELL_CODE: Final[str] = CELL.fmtstr[1:]
+
+
+class BatchHead(NamedTuple):
+    stream: int
+    first: int
+    last: int
+    previous: int
+    publisher: str
+
+
+class Contents(NamedTuple):
+    payloads: Sequence[bytes]
+    attributes: Sequence[bytes] = ()  # a JSON object or nothing for each message; empty if none has any
+    delays_us: Sequence[
+        int
+    ] = ()  # of each message after the first one; empty if they were published together
+
+
+def encode_batch(stream: int, first: int, previous: int, publisher: bytes, contents: Contents) -> bytes:
+    payloads, attributes, delays_us = contents
+    options = (HAS_DELAYS if delays_us else 0) | (HAS_ATTRIBUTES if attributes else 0)
+    head = _HEAD.pack(stream, first, len(payloads), previous, options, len(publisher))
+    cells = [*delays_us, *map(len, attributes), *map(len, payloads)]
+    columns = struct.pack(f">{len(cells)}{_CELL_CODE}", *cells)
+    return b"".join([head, publisher, columns, *attributes, *payloads])
+
+
+def decode_batch_head(body: bytes) -> BatchHead:
+    """Checks the whole batch, but copies no message."""
+    return _parse(body)[0]
+
+
+def decode_batch(body: bytes) -> tuple[BatchHead, Contents]:
+    head, delays_us, sizes, contents_start = _parse(body)
+    reader = io.BytesIO(body)
+    reader.seek(contents_start)
+    parts = list(map(reader.read, sizes))
+    attribute_count = len(parts) - (head.last - head.first + 1)
+    return head, Contents(parts[attribute_count:], parts[:attribute_count], delays_us)
+
+
+def _parse(body: bytes) -> tuple[BatchHead, Sequence[int], Sequence[int], int]:
+    if len(body) < _HEAD.size:
+        raise MalformedPacket("a PUBLICATION is too short for its batch header")
+    stream, first, count, previous, options, publisher_length = _HEAD.unpack_from(body)
+    last = first + count - 1
+    if not stream or not previous < first <= last <= MAX_INDEX:
+        raise MalformedPacket("a batch is empty, has no stream, or its indices are out of order")
+    columns_start = _HEAD.size + publisher_length
+    delay_count = count if options & HAS_DELAYS else 0
+    cell_count = delay_count + (2 * count if options & HAS_ATTRIBUTES else count)
+    contents_start = columns_start + cell_count * _CELL_SIZE
+    if contents_start > len(body):
+        raise MalformedPacket("a batch ends inside its columns")
+    cells = struct.unpack_from(f">{cell_count}{_CELL_CODE}", body, columns_start)
+    sizes = cells[delay_count:]
+    if contents_start + sum(sizes) > len(body):
+        raise MalformedPacket("a batch ends inside its messages")
+    try:
+        publisher = body[_HEAD.size : columns_start].decode()
+    except UnicodeDecodeError:
+        raise MalformedPacket("a batch's publisher name is not UTF-8") from None
+    return BatchHead(stream, first, last, previous, publisher), cells[:delay_count], sizes, contents_start

@@ -1,0 +1,56 @@
+"""The classic dialect: the fixed header, then text up to the first NUL."""
+
+from typing import Final, NamedTuple
+
+from construct import GreedyBytes, NullTerminated, Struct
+
+from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.wire.header import HEADER, MAX_DATAGRAM, Kind
+
+CLASSIC: Final = Struct(*HEADER.subcons, "text" / NullTerminated(GreedyBytes, require=False))
+MAX_TEXT: Final[int] = MAX_DATAGRAM - HEADER.sizeof()
+
+# Clients compare these texts, so they are part of the protocol.
+CREATED: Final = b"Topic creation successful."
+ALREADY_EXISTS: Final = b"This is already a topic."
+PUBLISHED: Final = b"Publication successful."
+SUBSCRIBED: Final = b"Subscription successful."
+UNSUBSCRIBED: Final = b"Unsubscription successful."
+NO_SUCH_TOPIC: Final = b"This topic does not exist."
+
+
+class ClassicPacket(NamedTuple):
+    kind: int
+    sequence: int
+    topic: int
+    text: bytes
+
+
+def fits_classic(text: bytes) -> bool:
+    return len(text) <= MAX_TEXT and b"\0" not in text
+
+
+def next_sequence(sequence: int) -> int:
+    """Counts 1 to 255 and round again: 0 marks a packet as not numbered."""
+    return sequence % 255 + 1
+
+
+def encode_classic(packet: ClassicPacket, padded: bool) -> bytes:
+    header = HEADER.build({"type": packet.kind, "sequence": packet.sequence, "topic": packet.topic})
+    data = bytes(header) + packet.text
+    return data.ljust(MAX_DATAGRAM, b"\0") if padded else data
+
+
+def classic_ack(data: bytes) -> bytes:
+    return bytes([Kind.ACK]) + data[1:]
+
+
+def decode_classic(data: bytes) -> ClassicPacket:
+    if not HEADER.sizeof() <= len(data) <= MAX_DATAGRAM:
+        raise MalformedPacket(
+            f"a classic datagram has {HEADER.sizeof()} to {MAX_DATAGRAM} bytes, not {len(data)}"
+        )
+    if data[0] > Kind.MESSAGE:
+        raise MalformedPacket(f"the classic dialect has no type {data[0]}")
+    parsed = CLASSIC.parse(data)
+    return ClassicPacket(parsed.type, parsed.sequence, parsed.topic, parsed.text)

@@ -1,0 +1,177 @@
+"""The bodies of requests, outcomes and the other small packets."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Final, NamedTuple
+
+from construct import (
+    ExprAdapter,
+    GreedyBytes,
+    Int8ub,
+    Int16ub,
+    Int32ub,
+    Int64ub,
+    PascalString,
+    Prefixed,
+    PrefixedArray,
+    Struct,
+)
+
+from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.wire.layout import Codec, packer
+
+NAME: Final = PascalString(Int8ub, "utf8")
+
+
+class Code(IntEnum):
+    """Why a request, a connection or a channel ended as it did."""
+
+    OK = 0
+    ALREADY_EXISTS = 1
+    NO_SUCH_TOPIC = 2
+    NOT_SUBSCRIBED = 3
+    INVALID = 4
+    UNSUPPORTED = 5
+    LIMIT = 6
+    REPLACED = 7
+    SHUTTING_DOWN = 8
+    PROTOCOL_VIOLATION = 9
+
+
+class Creation(NamedTuple):
+    """On the control channel, a request to create a topic. On any other, that channel's topic name."""
+
+    name: str
+    request: int = 0
+    subscription: int = 0  # which subscription a channel from the broker serves
+
+
+CREATION: Final = Codec(Creation, Struct("request" / Int64ub, "subscription" / Int32ub, "name" / NAME))
+
+
+class Overflow(IntEnum):
+    WAIT = 0
+    DROP = 1
+
+
+class Cursor(NamedTuple):
+    stream: int
+    reached: int
+
+
+CURSOR: Final = Struct("stream" / Int64ub, "reached" / Int64ub)
+_CURSOR_AS_TUPLE: Final = ExprAdapter(
+    CURSOR, lambda parsed, _: Cursor(parsed.stream, parsed.reached), lambda cursor, _: cursor._asdict()
+)
+
+
+class Subscribe(NamedTuple):
+    request: int
+    subscription: int
+    patterns: Sequence[str]
+    overflow: int = Overflow.WAIT
+    standing_us: int = 0  # how long ago it was first confirmed; 0 for a new one
+    cursors: Sequence[Cursor] = ()
+
+
+SUBSCRIPTION: Final = Codec(
+    Subscribe,
+    Struct(
+        "request" / Int64ub,
+        "subscription" / Int32ub,
+        "overflow" / Int8ub,
+        "standing_us" / Int64ub,
+        "patterns" / PrefixedArray(Int16ub, NAME),
+        "cursors" / PrefixedArray(Int16ub, _CURSOR_AS_TUPLE),
+    ),
+)
+
+
+class Unsubscribe(NamedTuple):
+    request: int
+    subscription: int
+
+
+UNSUBSCRIPTION: Final = Codec(Unsubscribe, Struct("request" / Int64ub, "subscription" / Int32ub))
+
+
+class Command(NamedTuple):
+    request: int
+    name: str
+    argument: bytes = b""
+
+
+COMMAND: Final = Codec(
+    Command, Struct("request" / Int64ub, "name" / NAME, "argument" / Prefixed(Int32ub, GreedyBytes))
+)
+LIST_TOPICS: Final = "$topics"
+DROP_TOPIC: Final = "$drop"
+
+
+class GapReason(IntEnum):
+    OVERFLOW = 1
+    TOPIC_DROPPED = 2
+
+
+class GapNotice(NamedTuple):
+    """Messages `first` to `last` of a stream will not come. Stream 0 means that they cannot be named."""
+
+    reason: int
+    stream: int = 0
+    first: int = 0
+    last: int = 0
+    publisher: str = ""
+
+
+GAP: Final = Codec(
+    GapNotice,
+    Struct("stream" / Int64ub, "first" / Int64ub, "last" / Int64ub, "reason" / Int8ub, "publisher" / NAME),
+)
+
+
+class Close(NamedTuple):
+    code: int
+    text: str = ""
+
+
+CLOSE: Final = Codec(Close, Struct("code" / Int8ub, "text" / NAME))
+
+
+class Outcome(NamedTuple):
+    """A MESSAGE. On a publisher's channel, `request` is the highest message index that it covers."""
+
+    request: int
+    code: int = Code.OK
+    text: str = ""
+
+
+OUTCOME_HEAD: Final = Struct("request" / Int64ub, "code" / Int8ub, "text_length" / Int32ub)
+CREDIT: Final = Struct("limit" / Int64ub)
+
+_OUTCOME_HEAD: Final = packer(OUTCOME_HEAD)
+_CREDIT: Final = packer(CREDIT)
+
+
+def encode_outcome(outcome: Outcome) -> bytes:
+    text = outcome.text.encode()
+    return _OUTCOME_HEAD.pack(outcome.request, outcome.code, len(text)) + text
+
+
+def decode_outcome(body: bytes) -> Outcome:
+    if len(body) < _OUTCOME_HEAD.size:
+        raise MalformedPacket("a MESSAGE is too short for its request and code")
+    request, code, text_length = _OUTCOME_HEAD.unpack_from(body)
+    text = body[_OUTCOME_HEAD.size : _OUTCOME_HEAD.size + text_length]
+    if len(text) < text_length:
+        raise MalformedPacket("a MESSAGE ends inside its text")
+    return Outcome(request, code, text.decode(errors="replace"))
+
+
+def encode_credit(limit: int) -> bytes:
+    return _CREDIT.pack(limit)
+
+
+def decode_credit(body: bytes) -> int:
+    if len(body) < _CREDIT.size:
+        raise MalformedPacket("a CREDIT is too short for its limit")
+    return int(_CREDIT.unpack_from(body)[0])

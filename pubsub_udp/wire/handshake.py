@@ -1,0 +1,79 @@
+"""The bodies of RTS and CTS. Both may be padded with zero bytes."""
+
+from enum import IntEnum
+from typing import Final, NamedTuple
+
+from construct import Bytes, Flag, Int8ub, Int32ub, Int64ub, Struct
+
+from pubsub_udp.wire.control import NAME, Code
+from pubsub_udp.wire.header import VERSION
+from pubsub_udp.wire.layout import Codec
+
+COOKIE_SIZE: Final = 24
+NO_COOKIE: Final = bytes(COOKIE_SIZE)
+
+
+class Rts(NamedTuple):
+    name: str
+    instance: int  # random for each run of a client: tells its reconnection from a namesake
+    keepalive_ms: int
+    credit: int
+    window: int
+    returning: bool = False  # this instance has been connected before
+    rtt_us: int = 0
+    key_id: int = 0
+    cookie: bytes = NO_COOKIE
+    version: int = VERSION
+
+
+RTS: Final = Codec(
+    Rts,
+    Struct(
+        "version" / Int8ub,
+        "returning" / Flag,
+        "instance" / Int64ub,
+        "keepalive_ms" / Int32ub,
+        "credit" / Int32ub,
+        "window" / Int32ub,
+        "rtt_us" / Int32ub,
+        "key_id" / Int32ub,
+        "cookie" / Bytes(COOKIE_SIZE),
+        "name" / NAME,
+    ),
+)
+
+
+class Verdict(IntEnum):
+    RETRY = 0  # ask again, with this cookie
+    ACCEPT = 1
+    REFUSE = 2
+
+
+class Cts(NamedTuple):
+    verdict: int
+    code: int = Code.OK
+    incarnation: int = 0  # random for each run of a broker
+    session: int = 0  # the same as last time if the broker has kept the client's subscriptions
+    keepalive_ms: int = 0
+    credit: int = 0
+    window: int = 0
+    cookie: bytes = NO_COOKIE
+    name: str = ""
+    version: int = VERSION
+
+
+CTS: Final = Codec(
+    Cts,
+    Struct(
+        "version" / Int8ub,
+        "verdict" / Int8ub,
+        "code" / Int8ub,
+        "incarnation" / Int64ub,
+        "session" / Int64ub,
+        "keepalive_ms" / Int32ub,
+        "credit" / Int32ub,
+        "window" / Int32ub,
+        "cookie" / Bytes(COOKIE_SIZE),
+        "name" / NAME,
+    ),
+)

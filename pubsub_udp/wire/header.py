@@ -1,0 +1,70 @@
+"""The fixed header of every packet, and its extensions in the windowed dialect."""
+
+from enum import IntEnum
+from typing import Final
+
+from construct import Int8ub, Int16ub, Int32ub, Int64ub, Struct
+
+DEFAULT_PORT: Final = 50003
+VERSION: Final = 1
+
+MAX_DATAGRAM: Final = 1400
+SAFE_DATAGRAM: Final = 1200  # fits the smallest MTU that IPv6 allows
+MIN_DATAGRAM_LIMIT: Final = 512  # holds any handshake packet
+MAX_MESSAGE: Final = 16 << 20
+MAX_RECORD: Final = MAX_MESSAGE + (128 << 10)  # the largest message, its attributes and the headers
+MAX_NAME: Final = 255
+
+CONTROL_CHANNEL: Final = 0
+SEQUENCE_MASK: Final = (1 << 40) - 1
+WINDOWED: Final = 0x80  # the type byte's top bit
+
+
+class Kind(IntEnum):
+    """The type byte without its top bit. The classic dialect ends at MESSAGE."""
+
+    ACK = 0
+    NAK = 1
+    RTS = 2
+    CTS = 3
+    CREATION = 4
+    PUBLICATION = 5
+    SUBSCRIPTION = 6
+    UNSUBSCRIPTION = 7
+    MESSAGE = 8
+    GAP = 9
+    HEARTBEAT = 10
+    COMMAND = 11
+    CLOSE = 12
+    CREDIT = 13
+    END = 14
+    RESET = 15
+    CHALLENGE = 16
+    RESPONSE = 17
+
+
+# These travel alone and outside a connection's datagram numbering.
+UNNUMBERED: Final = frozenset({Kind.RTS, Kind.CTS, Kind.RESET, Kind.CHALLENGE, Kind.RESPONSE})
+
+# Flags are plain integers because IntFlag arithmetic is too slow for every packet.
+FROM_LISTENER: Final = 0x01
+FRAGMENT: Final = 0x02
+RETRANSMISSION: Final = 0x04
+SEQUENCED: Final = 0x08
+SEALED: Final = 0x10
+
+HEADER: Final = Struct("type" / Int8ub, "sequence" / Int8ub, "topic" / Int32ub)
+
+EXTENSION: Final = Struct(
+    "connection" / Int64ub,
+    "number" / Int64ub,
+    "sequence_high" / Int32ub,
+    "flags" / Int8ub,
+    "length" / Int16ub,  # of all that follows this field in the packet
+)
+
+# Follows the extension when SEQUENCED is set. It is outside the record, so a retransmission can update it.
+AGE: Final = Struct("age_us" / Int64ub)
+
+# Follows the age when FRAGMENT is set. Byte offsets let a sender cut a record anew when the path shrinks.
+FRAGMENT_PLACE: Final = Struct("offset" / Int32ub, "total" / Int32ub)
