@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from construct import (
     ExprAdapter,
@@ -18,6 +18,7 @@ from construct import (
 )
 
 from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.layout import Codec, packer
 
 NAME: Final = PascalString(Int8ub, "utf8")
@@ -106,6 +107,14 @@ COMMAND: Final = Codec(
 )
 LIST_TOPICS: Final = "$topics"
 DROP_TOPIC: Final = "$drop"
+
+Request = Creation | Subscribe | Unsubscribe | Command
+REQUEST_CODECS: Final[dict[int, Codec[Any]]] = {
+    Kind.CREATION: CREATION,
+    Kind.SUBSCRIPTION: SUBSCRIPTION,
+    Kind.UNSUBSCRIPTION: UNSUBSCRIPTION,
+    Kind.COMMAND: COMMAND,
+}
 
 
 class GapReason(IntEnum):

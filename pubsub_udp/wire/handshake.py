@@ -3,10 +3,10 @@
 from enum import IntEnum
 from typing import Final, NamedTuple
 
-from construct import Bytes, Flag, Int8ub, Int32ub, Int64ub, Struct
+from construct import Bytes, Flag, Int8ub, Int16ub, Int32ub, Int64ub, Struct
 
 from pubsub_udp.wire.control import NAME, Code
-from pubsub_udp.wire.header import VERSION
+from pubsub_udp.wire.header import MAX_DATAGRAM, VERSION
 from pubsub_udp.wire.layout import Codec
 
 COOKIE_SIZE: Final = 24
@@ -19,6 +19,7 @@ class Rts(NamedTuple):
     keepalive_ms: int
     credit: int
     window: int
+    datagram_limit: int = MAX_DATAGRAM
     returning: bool = False  # this instance has been connected before
     rtt_us: int = 0
     key_id: int = 0
@@ -35,6 +36,7 @@ RTS: Final = Codec(
         "keepalive_ms" / Int32ub,
         "credit" / Int32ub,
         "window" / Int32ub,
+        "datagram_limit" / Int16ub,
         "rtt_us" / Int32ub,
         "key_id" / Int32ub,
         "cookie" / Bytes(COOKIE_SIZE),

@@ -1,0 +1,104 @@
+"""How much may be sent, and how fast.
+
+Paced AIMD that tells random loss from congestion: a loss cuts the window only when a queue
+has built up on the path, or when there is too much loss for it to be chance.
+"""
+
+import math
+from typing import Final
+
+from pubsub_udp.transport.rtt import TIMER_GRANULARITY, RoundTrip
+from pubsub_udp.wire.header import MAX_DATAGRAM
+
+INITIAL_WINDOW: Final = 10 * MAX_DATAGRAM
+MIN_WINDOW: Final = 4 * MAX_DATAGRAM
+CUT: Final = 0.7
+HISTORY_LENGTH: Final = 200
+HEAVY_LOSS: Final = 30  # of the last HISTORY_LENGTH datagrams
+MIN_QUEUE_DELAY: Final = 0.002
+ROUNDS_TO_ACCEPT_A_LONGER_PATH: Final = 4
+_HISTORY_MASK: Final = (1 << HISTORY_LENGTH) - 1
+
+
+class CongestionWindow:
+    def __init__(self, rtt: RoundTrip, ceiling: int) -> None:
+        self.size: float = INITIAL_WINDOW
+        self._rtt = rtt
+        self._ceiling = max(ceiling, INITIAL_WINDOW)
+        self._threshold = math.inf
+        self._history = 0  # a bit for each datagram, set if it was lost
+        self._filled_before = 0  # datagrams numbered below this were sent while the window was the limit
+        self._cut_before = 0
+        self._round_ends_at = 0
+        self._round_minimum = math.inf
+        self._queue_seen = False
+        self._queued_rounds_at_minimum = 0
+
+    @property
+    def pacing_rate(self) -> float:
+        """Bytes a second. A little over a window a round, so that pacing never leaves the window unused."""
+        gain = 2 if self.size < self._threshold else 1.25
+        return gain * self.size / max(self._rtt.smoothed, 1e-6)
+
+    def on_filled(self, next_number: int) -> None:
+        self._filled_before = next_number
+
+    def on_acked(self, number: int, count: int, size: int) -> None:
+        self._history = self._history << count & _HISTORY_MASK
+        if self._cut_before <= number < self._filled_before:
+            growth = size if self.size < self._threshold else MAX_DATAGRAM * size / self.size
+            self.size = min(self.size + growth, self._ceiling)
+
+    def on_rtt_sample(self, sample: float, number: int, next_number: int) -> None:
+        self._round_minimum = min(self._round_minimum, sample)
+        if number < self._round_ends_at:
+            return
+        path = self._rtt.minimum
+        self._queue_seen = self._round_minimum > path + max(path / 8, MIN_QUEUE_DELAY)
+        # A delay that stays while we send next to nothing is not our queue: the route has changed.
+        idling = self._queue_seen and self.size < 2 * MIN_WINDOW
+        self._queued_rounds_at_minimum = self._queued_rounds_at_minimum + 1 if idling else 0
+        if self._queued_rounds_at_minimum >= ROUNDS_TO_ACCEPT_A_LONGER_PATH:
+            self._rtt.minimum = self._round_minimum
+        self._round_ends_at = next_number
+        self._round_minimum = math.inf
+
+    def on_lost(self, number: int, count: int, next_number: int) -> None:
+        self._history = ((self._history + 1 << count) - 1) & _HISTORY_MASK
+        if number >= self._cut_before and (self._queue_seen or self._history.bit_count() > HEAVY_LOSS):
+            self.size = self._threshold = max(self.size * CUT, MIN_WINDOW)
+            self._cut_before = next_number
+
+    def on_found(self) -> None:
+        """A datagram taken for lost was only late."""
+        self._history &= self._history - 1
+
+    def on_outage(self, next_number: int) -> None:
+        """Nothing got through for a while, so what the path can carry must be learnt again."""
+        self._threshold = max(self.size * CUT, INITIAL_WINDOW)
+        self.size = MIN_WINDOW
+        self._history = 0
+        self._cut_before = next_number
+
+
+class Pacer:
+    """A token bucket, deep enough that coarse timers do not lower the rate."""
+
+    __slots__ = ("_filled_at", "_tokens")
+
+    def __init__(self, now: float) -> None:
+        self._tokens: float = INITIAL_WINDOW
+        self._filled_at = now
+
+    def available(self, rate: float, now: float) -> float:
+        depth = max(INITIAL_WINDOW, rate * 2.5 * TIMER_GRANULARITY)
+        self._tokens = min(depth, self._tokens + (now - self._filled_at) * rate)
+        self._filled_at = now
+        return self._tokens
+
+    def spend(self, size: int) -> None:
+        self._tokens -= size
+
+    def time_for(self, size: int, rate: float) -> float:
+        # The extra microsecond keeps rounding from leaving the bucket just short at that time.
+        return self._filled_at + max(0.0, size - self._tokens) / rate + 1e-6

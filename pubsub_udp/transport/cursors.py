@@ -1,0 +1,52 @@
+"""How far each stream has come. This is what keeps a message from passing twice across connections."""
+
+from collections import OrderedDict
+from itertools import islice
+from typing import Final
+
+from pubsub_udp.wire.control import Cursor
+
+RESEND_HORIZON: Final = 3600.0  # no publisher resends a batch that it first sent longer ago
+CURSOR_LIFETIME: Final = 2 * RESEND_HORIZON
+MAX_CURSORS: Final = 250_000
+
+
+class Position:
+    __slots__ = ("missed", "reached", "used_at")
+
+    def __init__(self) -> None:
+        self.reached = 0  # 0 until the stream's first message or gap
+        self.missed = 0  # since the last message
+        self.used_at = 0.0
+
+
+class Cursors:
+    def __init__(self) -> None:
+        self._positions: OrderedDict[int, Position] = OrderedDict()  # least recently used first
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    def of(self, stream: int, now: float) -> Position:
+        position = self._positions.get(stream)
+        if position is None:
+            self._make_room(now)
+            position = self._positions[stream] = Position()
+        else:
+            self._positions.move_to_end(stream)
+        position.used_at = now
+        return position
+
+    def forget(self, stream: int) -> None:
+        self._positions.pop(stream, None)
+
+    def most_recent(self, count: int) -> list[Cursor]:
+        newest = islice(reversed(self._positions.items()), count)
+        return [Cursor(stream, position.reached) for stream, position in newest]
+
+    def _make_room(self, now: float) -> None:
+        positions = self._positions
+        while positions and (
+            len(positions) >= MAX_CURSORS or now - next(iter(positions.values())).used_at > CURSOR_LIFETIME
+        ):
+            positions.popitem(last=False)

@@ -1,0 +1,167 @@
+"""The calling end of the transport: one connection, opened again whenever it is lost."""
+
+from collections.abc import Sequence
+from random import Random
+from typing import Protocol
+
+from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.transport.connection import KEEPALIVES_OF_SILENCE, Connection
+from pubsub_udp.transport.endpoint import Endpoint
+from pubsub_udp.transport.handshake import Handshake
+from pubsub_udp.transport.node import NEVER, Address, Path, Transmit
+from pubsub_udp.transport.records import Incoming
+from pubsub_udp.wire.control import Close, Code
+from pubsub_udp.wire.datagram import Datagram
+from pubsub_udp.wire.handshake import CTS, RTS, Cts, Rts, Verdict
+from pubsub_udp.wire.header import CONTROL_CHANNEL, UNNUMBERED, VERSION, Kind
+
+# After these, calling again would only bring the same answer, or push the other client out in turn.
+FINAL_CODES = frozenset({Code.REPLACED, Code.UNSUPPORTED, Code.INVALID, Code.PROTOCOL_VIOLATION})
+
+
+class Caller(Protocol):
+    """The layer above."""
+
+    def on_connected(self, connection: Connection, answer: Cts, now: float) -> None: ...
+
+    def on_incoming(self, incoming: Incoming, now: float) -> None:
+        """May raise MalformedPacket, which is counted."""
+
+    def on_disconnected(self, now: float) -> None: ...
+
+    def on_refused(self, reason: Close) -> None:
+        """The dialer has stopped for good."""
+
+
+class Dialer(Endpoint):
+    def __init__(self, addresses: Sequence[Address], rts: Rts, caller: Caller, random: Random) -> None:
+        super().__init__(is_listener=False)
+        self.connection: Connection | None = None
+        self.last_refusal: int | None = None  # a code that may pass, such as a full broker's
+        self._paths = [Path(address) for address in addresses]
+        self._rts = rts
+        self._caller = caller
+        self._random = random
+        self._handshake: Handshake | None = None
+        self._asking_since = NEVER  # when the first datagram left that has had no answer of any kind
+        self._stopped = False
+
+    @property
+    def finished(self) -> bool:
+        return self._stopped and self.connection is None
+
+    def close(self, now: float) -> None:
+        self._stopped = True
+        self._handshake = None
+        if self.connection:
+            self.connection.close(Code.OK, now)
+
+    def poll(self, now: float) -> list[Transmit]:
+        transmits = self._poll_connection(self.connection, now) if self.connection else []
+        if self.connection is None and not self._stopped:
+            self._call(now)
+        return self._take_replies() + transmits if self._replies else transmits
+
+    def deadline(self) -> float:
+        if connection := self.connection:
+            return min(connection.deadline(), self._heartbeat_at(connection), self._give_up_at(connection))
+        return self._handshake.deadline if self._handshake else NEVER
+
+    def _heartbeat_at(self, connection: Connection) -> float:
+        if self._asking_since < NEVER or connection.closing or connection.outbound.has_work:
+            return NEVER
+        return connection.recovery.last_sent_at + connection.keepalive
+
+    def _give_up_at(self, connection: Connection) -> float:
+        # Counted from our own asking, so that a process that was suspended does not blame the broker.
+        patience = (KEEPALIVES_OF_SILENCE - 1) * connection.keepalive
+        return self._asking_since + max(patience, 4 * connection.rtt.probe_timeout)
+
+    def _poll_connection(self, connection: Connection, now: float) -> list[Transmit]:
+        if now >= self._give_up_at(connection):
+            self._drop(now)
+            return []
+        transmits = connection.poll(now)
+        if now >= self._heartbeat_at(connection):
+            connection.outbound.notify(Kind.HEARTBEAT, CONTROL_CHANNEL, b"")
+            transmits += connection.poll(now)
+        if transmits and connection.recovery.last_sent_at == now:
+            self._asking_since = min(self._asking_since, now)
+        if connection.finished(now):
+            self._drop(now)
+        return transmits
+
+    def _drop(self, now: float) -> None:
+        connection, self.connection = self.connection, None
+        if connection is None:
+            return
+        connection.outbound.abandon()
+        self._caller.on_disconnected(now)
+        if connection.closed_by_peer and connection.closed_by_peer.code in FINAL_CODES:
+            self._stop(connection.closed_by_peer)
+
+    def _stop(self, reason: Close) -> None:
+        self._stopped = True
+        self._handshake = None
+        self._caller.on_refused(reason)
+
+    def _call(self, now: float) -> None:
+        handshake = self._handshake
+        if handshake is None or (handshake.exhausted and now >= handshake.deadline):
+            handshake = self._handshake = Handshake(self._random.getrandbits(64), self._rts, self._paths, now)
+        if now >= handshake.deadline:
+            number, rts, path, size, _ = handshake.next_attempt(now)
+            self._send_unnumbered(Kind.RTS, handshake.connection_id, number, path, RTS.encode(rts), size)
+
+    def _on_datagram(self, datagram: Datagram, path: Path, now: float) -> None:
+        kind = datagram.packets[0].kind
+        connection, handshake = self.connection, self._handshake
+        if connection and datagram.connection == connection.id:
+            if path.remote[:2] != connection.path.remote[:2]:
+                self.drops.stray += 1
+            elif kind not in UNNUMBERED:
+                self._deliver(connection, datagram, now)
+            elif kind == Kind.CHALLENGE:
+                self._send_unnumbered(Kind.RESPONSE, connection.id, datagram.number, connection.path)
+            elif kind == Kind.RESET:
+                self._drop(now)
+        elif handshake and datagram.connection == handshake.connection_id:
+            if kind == Kind.CTS:
+                self._on_cts(handshake, datagram, path, now)
+        else:
+            self.drops.stray += 1
+            if kind not in UNNUMBERED:
+                self._send_unnumbered(Kind.RESET, datagram.connection, datagram.number, path)
+
+    def _deliver(self, connection: Connection, datagram: Datagram, now: float) -> None:
+        ready = connection.receive(datagram, now)
+        if connection.last_heard == now:
+            self._asking_since = NEVER
+        for incoming in ready:
+            try:
+                self._caller.on_incoming(incoming, now)
+            except MalformedPacket:
+                self.drops.malformed += 1
+
+    def _on_cts(self, handshake: Handshake, datagram: Datagram, path: Path, now: float) -> None:
+        attempt = handshake.attempt_answered(datagram.number, path)
+        body = datagram.packets[0].body
+        if attempt is None:
+            self.drops.stray += 1
+        elif body and body[0] != VERSION:
+            self._stop(
+                Close(Code.UNSUPPORTED, f"it speaks protocol version {body[0]}, and we speak {VERSION}")
+            )
+        elif (cts := CTS.decode(body)).verdict == Verdict.RETRY:
+            handshake.retry(attempt, cts, now)
+        elif cts.verdict == Verdict.ACCEPT:
+            self.connection = Connection(handshake.terms(attempt, cts, now), attempt.path, now, lambda: None)
+            self._handshake = self.last_refusal = None
+            self._asking_since = NEVER
+            self._rts = self._rts._replace(returning=True)
+            self._paths.sort(key=lambda other: other != attempt.path)
+            self._caller.on_connected(self.connection, cts, now)
+        elif cts.code in FINAL_CODES:
+            self._stop(Close(cts.code))
+        else:
+            self.last_refusal = cts.code

@@ -1,0 +1,82 @@
+"""The client's side of RTS and CTS, for one connection id."""
+
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+from pubsub_udp.transport.connection import Terms
+from pubsub_udp.transport.node import Path
+from pubsub_udp.wire.handshake import NO_COOKIE, Cts, Rts
+from pubsub_udp.wire.header import SAFE_DATAGRAM
+
+FIRST_WAIT: Final = 0.1
+SHORTEST_WAIT: Final = 0.01
+LONGEST_WAIT: Final = 1.0
+FULL_SIZE_TRIES: Final = 2
+TRIES_WITH_A_COOKIE: Final = 10
+REMEMBERED_ATTEMPTS: Final = 32
+
+
+class Attempt(NamedTuple):
+    number: int
+    rts: Rts
+    path: Path
+    size: int
+    sent_at: float
+
+
+class Handshake:
+    def __init__(self, connection_id: int, rts: Rts, paths: Sequence[Path], now: float) -> None:
+        self.connection_id = connection_id
+        self.deadline = now
+        self._rts = rts
+        self._paths = paths  # tried in turn, until one answers
+        self._attempts: dict[int, Attempt] = {}
+        self._number = 0
+        self._tries = 0  # with the present cookie, or none
+        self._first_wait = FIRST_WAIT
+
+    @property
+    def exhausted(self) -> bool:
+        """The broker that gave the cookie has stopped answering."""
+        return self._rts.cookie != NO_COOKIE and self._tries >= TRIES_WITH_A_COOKIE
+
+    def next_attempt(self, now: float) -> Attempt:
+        rounds, turn = divmod(self._tries, len(self._paths))
+        probing = self._rts.cookie != NO_COOKIE and (self._tries < FULL_SIZE_TRIES or self._tries % 2 == 1)
+        size = self._rts.datagram_limit if probing else min(self._rts.datagram_limit, SAFE_DATAGRAM)
+        self._number += 1
+        self._tries += 1
+        self.deadline = now + min(
+            self._first_wait * (1 << min(rounds, 10)), max(LONGEST_WAIT, self._first_wait)
+        )
+        self._attempts.pop(self._number - REMEMBERED_ATTEMPTS, None)
+        attempt = self._attempts[self._number] = Attempt(
+            self._number, self._rts, self._paths[turn], size, now
+        )
+        return attempt
+
+    def attempt_answered(self, number: int, path: Path) -> Attempt | None:
+        attempt = self._attempts.get(number)
+        return attempt if attempt and attempt.path.remote[:2] == path.remote[:2] else None
+
+    def retry(self, attempt: Attempt, cts: Cts, now: float) -> None:
+        if attempt.rts.cookie != self._rts.cookie:
+            return  # a late answer to the stage before
+        rtt = now - attempt.sent_at
+        self._rts = self._rts._replace(cookie=cts.cookie, rtt_us=min(int(rtt * 1e6), 0xFFFF_FFFF))
+        self._paths = [attempt.path]
+        self._first_wait = max(SHORTEST_WAIT, 3 * rtt)
+        self._tries = 0
+        self.deadline = now
+
+    def terms(self, attempt: Attempt, cts: Cts, now: float) -> Terms:
+        return Terms(
+            connection_id=self.connection_id,
+            is_listener=False,
+            keepalive=(cts.keepalive_ms or self._rts.keepalive_ms) / 1000,
+            rtt=max(min(now - attempt.sent_at, self._rts.rtt_us / 1e6), 1e-6),
+            peer_credit=cts.credit,
+            peer_window=cts.window,
+            datagram_size=attempt.size,
+            datagram_limit=self._rts.datagram_limit,
+        )

@@ -1,0 +1,114 @@
+"""Puts the peer's records together, and hands them on in each channel's order."""
+
+from collections.abc import Callable
+from typing import Final
+
+from pubsub_udp.errors import ProtocolViolation
+from pubsub_udp.transport.credit import CreditPool, CreditWindow
+from pubsub_udp.transport.ranges import RangeSet
+from pubsub_udp.transport.records import MAX_CHANNELS, REASSEMBLY_LIMIT, Incoming, cost
+from pubsub_udp.wire.datagram import Packet
+from pubsub_udp.wire.header import CONTROL_CHANNEL, SEQUENCE_MASK, Kind
+
+_PUBLICATION: Final = int(Kind.PUBLICATION)
+_END: Final = int(Kind.END)
+
+
+class _HeldRecord:
+    """A record that is incomplete, or ahead of its turn."""
+
+    __slots__ = ("body", "born", "filled", "kind", "missing")
+
+    def __init__(self, kind: int, total: int, born: float) -> None:
+        self.kind = kind
+        self.born = born
+        self.body = bytearray(total)
+        self.filled = RangeSet()
+        self.missing = total
+
+    def add(self, packet: Packet, born: float) -> None:
+        if packet.total != len(self.body) or packet.kind != self.kind:
+            raise ProtocolViolation("the fragments of one record disagree on its size or type")
+        end = packet.offset + len(packet.body)
+        self.body[packet.offset : end] = packet.body
+        self.missing -= self.filled.add(packet.offset, end)
+        self.born = min(self.born, born)  # the packet that waited least in queues tells it best
+
+
+class _Channel:
+    __slots__ = ("credit", "held", "next_sequence")
+
+    def __init__(self, credit: CreditWindow) -> None:
+        self.credit = credit
+        self.next_sequence = 0
+        self.held: dict[int, _HeldRecord] = {}
+
+
+class Inbound:
+    def __init__(self, announce_credit: Callable[[int, int], None]) -> None:
+        self._announce_credit = announce_credit
+        self._channels: dict[int, _Channel] = {}
+        self._ended = RangeSet()
+        self._pool = CreditPool()
+        self._held_cost = 0
+
+    def accept(self, packet: Packet, born: float, now: float, ready: list[Incoming]) -> None:
+        """Takes a sequenced packet, and appends to `ready` the records whose turn has come."""
+        number = packet.topic
+        channel = self._channels.get(number) or self._open(number, now)
+        if channel is None:
+            return
+        ahead = packet.sequence - channel.next_sequence & SEQUENCE_MASK
+        if ahead > SEQUENCE_MASK // 2:
+            return
+        if not ahead and len(packet.body) == packet.total and packet.sequence not in channel.held:
+            self._hand_on(channel, Incoming(packet.kind, number, packet.body, born, True), now, ready)
+        else:
+            self._hold(channel, packet, born)
+        while (held := channel.held.get(channel.next_sequence)) and not held.missing:
+            del channel.held[channel.next_sequence]
+            self._held_cost -= cost(len(held.body))
+            self._hand_on(channel, Incoming(held.kind, number, bytes(held.body), held.born, True), now, ready)
+
+    def release(self, number: int, amount: int, now: float) -> None:
+        """Returns the credit of consumed publications. That of other records returns by itself."""
+        channel = self._channels.get(number)
+        if channel and number != CONTROL_CHANNEL and channel.credit.release(amount, now):
+            self._announce_credit(number, channel.credit.limit)
+
+    def _open(self, number: int, now: float) -> _Channel | None:
+        if number in self._ended:
+            return None
+        if len(self._channels) > MAX_CHANNELS:
+            raise ProtocolViolation(f"more than {MAX_CHANNELS} channels are open")
+        channel = self._channels[number] = _Channel(CreditWindow(self._pool, now))
+        return channel
+
+    def _hold(self, channel: _Channel, packet: Packet, born: float) -> None:
+        held = channel.held.get(packet.sequence)
+        if held is None:
+            self._held_cost += cost(packet.total)
+            if self._held_cost > REASSEMBLY_LIMIT:
+                raise ProtocolViolation(f"the records in reassembly exceed {REASSEMBLY_LIMIT} bytes")
+            held = channel.held[packet.sequence] = _HeldRecord(packet.kind, packet.total, born)
+        held.add(packet, born)
+
+    def _hand_on(self, channel: _Channel, record: Incoming, now: float, ready: list[Incoming]) -> None:
+        channel.next_sequence = channel.next_sequence + 1 & SEQUENCE_MASK
+        ready.append(record)
+        if record.channel == CONTROL_CHANNEL:
+            return
+        if channel.credit.received >= channel.credit.limit:
+            raise ProtocolViolation(f"channel {record.channel} went past its credit")
+        channel.credit.received += cost(len(record.body))
+        if record.kind == _END:
+            self._end(record.channel)
+        elif record.kind != _PUBLICATION:
+            self.release(record.channel, cost(len(record.body)), now)
+
+    def _end(self, number: int) -> None:
+        channel = self._channels.pop(number)
+        if channel.held:
+            raise ProtocolViolation(f"channel {number} has records after its END")
+        channel.credit.close()
+        self._ended.add(number, number + 1)

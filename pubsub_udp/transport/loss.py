@@ -1,0 +1,69 @@
+"""Decides which datagrams are lost (RFC 9002, section 6.1), and learns how far the path reorders."""
+
+from bisect import bisect_left
+from collections import deque
+from typing import Final
+
+from pubsub_udp.transport.ledger import Flight, Ledger
+from pubsub_udp.transport.node import NEVER
+from pubsub_udp.transport.rtt import TIMER_GRANULARITY, RoundTrip
+from pubsub_udp.wire.ack import Ack
+
+NUMBER_THRESHOLD: Final = 3
+TIME_THRESHOLD: Final = 9 / 8
+REMEMBERED_LOSSES: Final = 64
+LOSSES_TO_FORGET_REORDERING: Final = 32
+MIN_REORDER_CAP: Final = 0.01
+
+
+class LossDetector:
+    def __init__(self, ledger: Ledger, rtt: RoundTrip) -> None:
+        self.deadline = NEVER
+        self._ledger = ledger
+        self._rtt = rtt
+        self._largest_acked = 0
+        self._given_up: deque[tuple[int, int, float]] = deque(maxlen=REMEMBERED_LOSSES)
+        self._reorder_allowance = 0.0
+        self._losses_since_reordering = 0
+
+    def on_ack(self, ack: Ack, now: float) -> int:
+        """Returns how many flights that were given up turn out to have arrived."""
+        self._largest_acked = max(self._largest_acked, ack.largest)
+        found = []
+        for entry in reversed(self._given_up):
+            first, end, _ = entry
+            if end <= ack.floor:
+                break
+            position = bisect_left(ack.ranges, (end,))
+            if position and ack.ranges[position - 1][1] > first:
+                found.append(entry)
+        for entry in found:
+            self._given_up.remove(entry)
+            lateness = max(now - entry[2] - self._rtt.smoothed, TIMER_GRANULARITY)
+            cap = max(2 * self._rtt.smoothed, MIN_REORDER_CAP)
+            self._reorder_allowance = min(max(self._reorder_allowance, lateness), cap)
+            self._losses_since_reordering = 0
+        return len(found)
+
+    def take_lost(self, now: float) -> list[Flight]:
+        lost = []
+        self.deadline = NEVER
+        while (flight := self._ledger.oldest) and flight.first < self._largest_acked:
+            rtt = max(self._rtt.smoothed, self._rtt.latest)
+            overdue_at = (
+                flight.sent_at + max(TIME_THRESHOLD * rtt, TIMER_GRANULARITY) + self._reorder_allowance
+            )
+            outnumbered_below = self._largest_acked - NUMBER_THRESHOLD + 1
+            if now >= overdue_at:
+                flight = self._ledger.take_oldest(self._largest_acked)
+            elif flight.first < outnumbered_below and not self._reorder_allowance:
+                flight = self._ledger.take_oldest(outnumbered_below)
+            else:
+                self.deadline = overdue_at
+                break
+            lost.append(flight)
+            self._given_up.append((flight.first, flight.first + flight.count, flight.sent_at))
+        self._losses_since_reordering += bool(lost)
+        if self._losses_since_reordering >= LOSSES_TO_FORGET_REORDERING:
+            self._reorder_allowance = 0.0
+        return lost

@@ -1,0 +1,31 @@
+"""Follows a client to a new address, once the client has proved that it is there.
+
+Until then its datagrams are held, not processed, so a stray copy of one cannot disturb the connection.
+"""
+
+from typing import Final
+
+from pubsub_udp.transport.node import NEVER, Path
+from pubsub_udp.wire.datagram import Datagram
+
+HELD_BYTES: Final = 256 << 10
+CHALLENGE_INTERVAL: Final = 0.001
+
+
+class Candidate:
+    def __init__(self, path: Path, token: int) -> None:
+        self.path = path
+        self.token = token
+        self.held: list[Datagram] = []
+        self._held_bytes = 0
+        self._challenge_at = -NEVER
+
+    def hold(self, datagram: Datagram, now: float) -> bool:
+        """Returns whether to send a CHALLENGE, which is never larger than the datagram that drew it."""
+        if self._held_bytes + datagram.size <= HELD_BYTES:
+            self.held.append(datagram)
+            self._held_bytes += datagram.size
+        if now < self._challenge_at:
+            return False
+        self._challenge_at = now + CHALLENGE_INTERVAL
+        return True

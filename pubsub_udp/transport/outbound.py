@@ -1,0 +1,146 @@
+"""What a connection sends next: notices, then lost data, then its channels in turn."""
+
+import math
+from collections import deque
+from collections.abc import Callable
+
+from pubsub_udp.transport.ledger import Cargo
+from pubsub_udp.transport.records import REASSEMBLY_LIMIT, Notice, RecordQueue, Source, Span, cost
+from pubsub_udp.transport.send_channel import SendChannel
+from pubsub_udp.wire.header import CONTROL_CHANNEL, RETRANSMISSION
+
+
+class Outbound:
+    def __init__(self, first_credit: int, on_work: Callable[[], None]) -> None:
+        self.control_queue = RecordQueue()
+        self.control = SendChannel(CONTROL_CHANNEL, self.control_queue, math.inf, None)
+        self.due_notices: dict[tuple[int, int], tuple[Notice, int]] = {}  # with their flags
+        self._first_credit = first_credit
+        self._on_work = on_work
+        self._channels = {CONTROL_CHANNEL: self.control}
+        self._next_channel = 1
+        self._unacked_notices: dict[tuple[int, int], Notice] = {}
+        self._resends: deque[Span] = deque()
+        self._turns: deque[SendChannel] = deque()
+        self._unsent: dict[int, Span] = {}  # by channel: the rest of the record that it has started
+        self._waiting_for_room: list[SendChannel] = []
+        self._open_cost = 0
+        self._abandoned = False
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._turns or self._resends or self.due_notices)
+
+    @property
+    def has_resends(self) -> bool:
+        return bool(self._resends or self.due_notices)
+
+    def open_channel(self, source: Source, creation: bytes) -> SendChannel:
+        channel = SendChannel(self._next_channel, source, self._first_credit, creation)
+        self._channels[channel.number] = channel
+        self._next_channel += 1
+        self.wake(channel)
+        return channel
+
+    def end_channel(self, channel: SendChannel, now: float) -> None:
+        channel.end(now)
+        self.wake(channel)
+
+    def wake(self, channel: SendChannel) -> None:
+        """The channel's source may have something new."""
+        if channel.scheduled or self._abandoned:
+            return
+        channel.scheduled = True
+        if channel is self.control:
+            self._turns.appendleft(channel)
+        else:
+            self._turns.append(channel)
+        self._on_work()
+
+    def notify(self, kind: int, channel: int, body: bytes) -> None:
+        notice = self._unacked_notices[kind, channel] = Notice(kind, channel, body)
+        self.due_notices[kind, channel] = notice, 0
+        self._on_work()
+
+    def is_acked(self, kind: int, channel: int) -> bool:
+        return (kind, channel) not in self._unacked_notices
+
+    def abandon(self) -> None:
+        """Sends no more records, and stops calling the sources, which may now serve another connection."""
+        self._abandoned = True
+        for table in (self._channels, self._resends, self._turns, self._unsent, self._waiting_for_room):
+            table.clear()
+
+    def on_credit(self, number: int, limit: int) -> None:
+        channel = self._channels.get(number)
+        if channel and limit > channel.credit:
+            channel.credit = limit
+            self.wake(channel)
+
+    def peek(self, now: float) -> tuple[Span, int] | None:
+        """The span to send next, and its flags."""
+        if self._resends:
+            return self._resends[0], RETRANSMISSION
+        while self._turns:
+            channel = self._turns[0]
+            if span := self._unsent.get(channel.number) or self._start_record(channel, now):
+                return span, 0
+            self._turns.popleft().scheduled = False
+        return None
+
+    def advance(self, position: int) -> None:
+        """The span that `peek` gave has been sent up to `position`."""
+        if self._resends:
+            record, _, end = self._resends.popleft()
+            if position < end:
+                self._resends.appendleft(Span(record, position, end))
+            return
+        number = self._turns[0].number
+        record, _, end = self._unsent.pop(number)
+        if position < end:
+            self._unsent[number] = Span(record, position, end)
+        self._turns.rotate(-1)
+
+    def _start_record(self, channel: SendChannel, now: float) -> Span | None:
+        record = channel.next_record(now)
+        if record is None:
+            return None
+        record_cost = cost(len(record.body))
+        # Counting it twice leaves room for smaller records, so large ones never block another topic.
+        if self._open_cost + 2 * record_cost > REASSEMBLY_LIMIT:
+            if channel not in self._waiting_for_room:
+                self._waiting_for_room.append(channel)
+            return None
+        self._open_cost += record_cost
+        channel.start()
+        span = self._unsent[channel.number] = Span(record, 0, len(record.body))
+        return span
+
+    def on_acked(self, cargo: Cargo, now: float) -> None:
+        for item in cargo:
+            if isinstance(item, Notice):
+                if self._unacked_notices.get(item[:2]) is item:
+                    del self._unacked_notices[item[:2]]
+            elif channel := self._channels.get(item.record.channel):
+                self._on_span_acked(channel, item, now)
+
+    def _on_span_acked(self, channel: SendChannel, span: Span, now: float) -> None:
+        record, start, end = span
+        channel.acked_bytes += end - start
+        record.unacked_bytes -= end - start
+        if record.unacked_bytes:
+            return
+        record.acked = True
+        self._open_cost -= channel.close_acked(now)
+        if channel.finished:
+            del self._channels[channel.number]
+        while self._waiting_for_room:
+            self.wake(self._waiting_for_room.pop(0))
+
+    def resend(self, cargo: Cargo) -> None:
+        for item in cargo:
+            if isinstance(item, Notice):
+                if self._unacked_notices.get(item[:2]) is item:
+                    self.due_notices[item[:2]] = item, RETRANSMISSION
+            elif not self._abandoned:
+                self._resends.append(item)

@@ -1,0 +1,153 @@
+"""Fills datagrams. Small packets share one; a large record goes as a run of fragments."""
+
+from typing import Final
+
+from pubsub_udp.transport.ledger import Cargo, Flight
+from pubsub_udp.transport.node import Path, Transmit
+from pubsub_udp.transport.outbound import Outbound
+from pubsub_udp.transport.records import Span
+from pubsub_udp.transport.recovery import Recovery
+from pubsub_udp.wire.ack import Ack, encode_ack
+from pubsub_udp.wire.datagram import (
+    FRAGMENT_HEAD,
+    PLAIN_HEAD,
+    RECORD_HEAD,
+    Packet,
+    encode_plain,
+    encode_record,
+)
+from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
+from pubsub_udp.wire.runs import MAX_RUN, encode_run
+
+MAX_AGE_US: Final = (1 << 63) - 1
+
+
+class Packer:
+    """Lives for one call of `Connection.poll`."""
+
+    __slots__ = (
+        "_cargo",
+        "_connection",
+        "_direction",
+        "_now",
+        "_parts",
+        "_path",
+        "_recovery",
+        "_room",
+        "_size",
+        "allowance",
+        "transmits",
+    )
+
+    def __init__(
+        self, connection: int, direction: int, path: Path, size: int, recovery: Recovery, now: float
+    ) -> None:
+        self.transmits: list[Transmit] = []
+        self.allowance = recovery.allowance(now)
+        self._connection = connection
+        self._direction = direction
+        self._path = path
+        self._size = size
+        self._recovery = recovery
+        self._now = now
+        self._parts: list[bytes] = []
+        self._cargo: Cargo = []
+        self._room = size
+
+    def add_ack(self, kind: Kind, ack: Ack) -> None:
+        self._append(self._plain(kind, CONTROL_CHANNEL, 0, encode_ack(ack)))
+
+    def add_notices(self, outbound: Outbound) -> None:
+        """Notices that fit beside an ACK go with it even when the window is full."""
+        due = outbound.due_notices
+        while due:
+            notice, flags = due[key := next(iter(due))]
+            if PLAIN_HEAD.size + len(notice.body) > self._room:
+                self.finish_datagram()
+            if self.allowance <= 0 and not self._parts:
+                return
+            del due[key]
+            self._append(self._plain(notice.kind, notice.channel, flags, notice.body))
+            self._cargo.append(notice)
+
+    def add_records(self, outbound: Outbound) -> None:
+        while self.allowance > 0 and (upcoming := outbound.peek(self._now)):
+            span, flags = upcoming
+            record = span.record
+            is_whole = span.end - span.start == len(record.body)
+            size = RECORD_HEAD.size + len(record.body)
+            if is_whole and size <= self._room:
+                self._add_whole(span, flags)
+                outbound.advance(span.end)
+            elif self._parts:
+                self.finish_datagram()
+            else:
+                outbound.advance(self._add_run(span, flags))
+
+    def add_size_probe(self, size: int) -> None:
+        self.finish_datagram()
+        self._send(self._plain(Kind.HEARTBEAT, CONTROL_CHANNEL, 0, bytes(size - PLAIN_HEAD.size)), size, [])
+
+    def finish_datagram(self) -> None:
+        if not self._parts:
+            return
+        data = b"".join(self._parts)
+        if self._cargo:
+            self._send(data, len(data), self._cargo)
+        else:
+            self.transmits.append(Transmit(data, len(data), self._path))
+            self._recovery.next_number += 1
+        self._parts, self._cargo, self._room = [], [], self._size
+
+    def _add_whole(self, span: Span, flags: int) -> None:
+        record = span.record
+        packet = encode_record(
+            record.kind,
+            record.channel,
+            record.sequence,
+            self._connection,
+            self._recovery.next_number,
+            flags | self._direction,
+            self._age_us(record.born),
+            record.body,
+        )
+        self._append(packet)
+        self._cargo.append(span)
+
+    def _add_run(self, span: Span, flags: int) -> int:
+        """Sends as much of the span as one run may hold, and returns the position reached."""
+        record, start, end = span
+        piece_size = self._size - FRAGMENT_HEAD.size
+        end = min(end, start + min(self.allowance, MAX_RUN) * piece_size)
+        fragment = Packet(
+            record.kind,
+            record.channel,
+            record.sequence,
+            flags | self._direction,
+            self._age_us(record.born),
+            start,
+            len(record.body),
+            record.body[start:end],
+        )
+        data = encode_run(self._connection, self._recovery.next_number, fragment, piece_size)
+        self._send(data, self._size, [Span(record, start, end)])
+        return end
+
+    def _age_us(self, born: float) -> int:
+        return min(max(0, int((self._now - born) * 1e6)), MAX_AGE_US)
+
+    def _plain(self, kind: int, channel: int, flags: int, body: bytes) -> bytes:
+        number = self._recovery.next_number
+        return encode_plain(kind, channel, self._connection, number, flags | self._direction, body)
+
+    def _append(self, packet: bytes) -> None:
+        self._parts.append(packet)
+        self._room -= len(packet)
+
+    def _send(self, data: bytes, segment_size: int, cargo: Cargo) -> None:
+        count = -(-len(data) // segment_size)
+        recovery = self._recovery
+        recovery.on_sent(Flight(recovery.next_number, count, len(data), segment_size, self._now, cargo))
+        recovery.next_number += count
+        self.allowance -= count
+        self.transmits.append(Transmit(data, segment_size, self._path))

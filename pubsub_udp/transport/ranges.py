@@ -1,0 +1,39 @@
+"""A set of integers, kept as sorted ranges."""
+
+from bisect import bisect_left, bisect_right
+
+
+class RangeSet:
+    __slots__ = ("ends", "starts")
+
+    def __init__(self) -> None:
+        self.starts: list[int] = []
+        self.ends: list[int] = []  # excluded
+
+    def __len__(self) -> int:
+        """The number of ranges."""
+        return len(self.starts)
+
+    def __contains__(self, value: int) -> bool:
+        position = bisect_right(self.starts, value)
+        return position > 0 and value < self.ends[position - 1]
+
+    def add(self, start: int, end: int) -> int:
+        """Adds `start` up to `end`, and returns how many of those were new."""
+        starts, ends = self.starts, self.ends
+        if ends and start == ends[-1]:
+            ends[-1] = end
+            return end - start
+        low, high = bisect_left(ends, start), bisect_right(starts, end)
+        known = 0
+        if low < high:
+            known = sum(ends[low:high]) - sum(starts[low:high])
+            start, end = min(start, starts[low]), max(end, ends[high - 1])
+        starts[low:high] = [start]
+        ends[low:high] = [end]
+        return end - start - known
+
+    def drop_lowest(self) -> int:
+        """Forgets the lowest range, and returns its end."""
+        del self.starts[0]
+        return self.ends.pop(0)

@@ -1,0 +1,62 @@
+"""Which of the peer's datagrams have arrived, and the ACK that says so."""
+
+from bisect import bisect_right
+from typing import Final
+
+from pubsub_udp.transport.ranges import RangeSet
+from pubsub_udp.wire.ack import MAX_RANGES, Ack
+from pubsub_udp.wire.header import Kind
+
+REMEMBERED_RANGES: Final = 1024
+ACK_REPEATS: Final = 4  # ACKs get lost too, so each piece of news is in this many
+
+
+class ReceivedDatagrams:
+    def __init__(self) -> None:
+        self.largest = 0
+        self.received = 0
+        self.duplicated = 0
+        self.ack_due = False
+        self._ranges = RangeSet()
+        self._forgotten_below = 1
+        self._largest_at = 0.0
+        self._fresh_gap = False
+        self._lowest_news = [1]  # for the coming ACK, last, and the ones before it
+
+    def add(self, number: int, count: int, wants_ack: bool, now: float) -> bool:
+        """Records `count` datagrams from `number` on, and returns whether any was new."""
+        self.ack_due |= wants_ack
+        end = number + count
+        start = max(number, self._forgotten_below)
+        new = self._ranges.add(start, end) if start < end else 0
+        self.duplicated += count - new
+        if not new:
+            return False
+        self.received += new
+        if start < self._lowest_news[-1]:
+            self._lowest_news[-1] = start
+        if end - 1 > self.largest:
+            self._fresh_gap |= start > self.largest + 1
+            self.largest = end - 1
+            self._largest_at = now
+        if len(self._ranges) > REMEMBERED_RANGES:
+            self._forgotten_below = self._ranges.drop_lowest()
+        return True
+
+    def make_ack(self, now: float) -> tuple[Kind, Ack]:
+        starts, ends = self._ranges.starts, self._ranges.ends
+        floor = max(min(*self._lowest_news, self.largest), self._forgotten_below)
+        lowest = bisect_right(ends, floor)
+        if len(ends) - lowest > MAX_RANGES:
+            lowest = len(ends) - MAX_RANGES
+            floor = ends[lowest - 1]
+        ranges = list(zip(starts[lowest:], ends[lowest:], strict=True))
+        # Reaching further down an unbroken range costs no bytes.
+        floor = max(min(floor, ranges[0][0]), floor - (1 << 30))
+        ranges[0] = (max(ranges[0][0], floor), ranges[0][1])
+
+        kind = Kind.NAK if self._fresh_gap else Kind.ACK
+        self.ack_due = self._fresh_gap = False
+        self._lowest_news = [*self._lowest_news[1 - ACK_REPEATS :], self.largest + 1]
+        held_us = int((now - self._largest_at) * 1e6)
+        return kind, Ack(self.received, self.duplicated, held_us, floor, ranges)

@@ -1,0 +1,80 @@
+"""The units that a connection carries, and the limits that both ends apply to them."""
+
+from collections import deque
+from typing import Final, NamedTuple, Protocol
+
+RECORD_OVERHEAD: Final = 128  # so that empty records also count against credit and memory
+REASSEMBLY_LIMIT: Final = 64 << 20
+MAX_CHANNELS: Final = 1 << 20  # open at once, in each direction of a connection
+
+
+def cost(size: int) -> int:
+    return size + RECORD_OVERHEAD
+
+
+class Record:
+    """Bytes that arrive once, whole and in their channel's order."""
+
+    __slots__ = ("acked", "body", "born", "channel", "kind", "sequence", "unacked_bytes")
+
+    def __init__(self, kind: int, body: bytes, born: float) -> None:
+        self.kind = kind
+        self.body = body
+        self.born = born
+        self.channel = 0
+        self.sequence = 0
+        self.unacked_bytes = len(body)
+        self.acked = False
+
+
+class Span(NamedTuple):
+    """Part of a record. Each unacknowledged byte is in exactly one span, so counting bytes is enough."""
+
+    record: Record
+    start: int
+    end: int
+
+
+class Notice(NamedTuple):
+    """A plain packet that is resent until it is acknowledged or replaced by a newer one."""
+
+    kind: int
+    channel: int
+    body: bytes
+
+
+class Incoming(NamedTuple):
+    """A whole record or a notice from the peer."""
+
+    kind: int
+    channel: int
+    body: bytes
+    born: float  # on our clock
+    sequenced: bool
+
+
+class Source(Protocol):
+    """Gives a channel its records. It is asked as late as possible, and can batch or drop until then."""
+
+    def take(self, now: float) -> Record | None: ...
+
+    def delivered(self, record: Record, now: float) -> None:
+        """The peer has this record and all before it."""
+
+
+class RecordQueue:
+    """The plainest source: first in, first out."""
+
+    def __init__(self) -> None:
+        self.undelivered_cost = 0
+        self._records: deque[Record] = deque()
+
+    def put(self, record: Record) -> None:
+        self._records.append(record)
+        self.undelivered_cost += cost(len(record.body))
+
+    def take(self, now: float) -> Record | None:
+        return self._records.popleft() if self._records else None
+
+    def delivered(self, record: Record, now: float) -> None:
+        self.undelivered_cost -= cost(len(record.body))

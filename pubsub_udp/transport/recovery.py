@@ -1,0 +1,111 @@
+"""The sender's timing: when datagrams may leave, and what becomes of them."""
+
+from typing import Final
+
+from pubsub_udp.transport.congestion import CongestionWindow, Pacer
+from pubsub_udp.transport.ledger import Flight, Ledger
+from pubsub_udp.transport.loss import LossDetector
+from pubsub_udp.transport.node import NEVER
+from pubsub_udp.transport.outbound import Outbound
+from pubsub_udp.transport.path_size import PathSize
+from pubsub_udp.transport.rtt import RoundTrip
+from pubsub_udp.wire.ack import Ack
+from pubsub_udp.wire.header import CONTROL_CHANNEL, MAX_DATAGRAM, Kind
+
+LONGEST_PROBE_WAIT: Final = 1.0
+PROBE_DATAGRAMS: Final = 2
+PROBES_OF_AN_OUTAGE: Final = 3
+
+
+class Recovery:
+    def __init__(
+        self, outbound: Outbound, path: PathSize, rtt: RoundTrip, peer_window: int, now: float
+    ) -> None:
+        self.next_number = 1
+        self.last_sent_at = now  # of a datagram that wants an ACK
+        self.lost = 0
+        self.window = CongestionWindow(rtt, peer_window * MAX_DATAGRAM)
+        self._outbound = outbound
+        self._path = path
+        self._rtt = rtt
+        self._peer_window = peer_window
+        self._ledger = Ledger()
+        self._losses = LossDetector(self._ledger, rtt)
+        self._pacer = Pacer(now)
+        self._unanswered_probes = 0
+        self._probe_allowance = 0
+
+    def allowance(self, now: float) -> int:
+        """How many datagrams may leave now."""
+        probes, self._probe_allowance = self._probe_allowance, 0
+        paced = int(self._pacer.available(self.window.pacing_rate, now) // self._path.size)
+        return max(probes, min(self._room(), paced))
+
+    def _room(self) -> int:
+        congestion_room = -int((self._ledger.bytes_in_flight - self.window.size) // self._path.size)
+        return min(congestion_room, self._peer_window - self._ledger.datagrams_in_flight)
+
+    def on_sent(self, flight: Flight) -> None:
+        self._ledger.add(flight)
+        self._pacer.spend(flight.size)
+        self.last_sent_at = flight.sent_at
+
+    def on_ack(self, ack: Ack, now: float) -> None:
+        for _ in range(self._losses.on_ack(ack, now)):
+            self.window.on_found()
+        acked = self._ledger.take_acked(ack.ranges)
+        if acked and acked[-1].first + acked[-1].count > ack.largest:
+            on_the_path = self._rtt.update(now - acked[-1].sent_at, ack.held_us / 1e6)
+            self.window.on_rtt_sample(on_the_path, ack.largest, self.next_number)
+        for flight in acked:
+            self.window.on_acked(flight.first, flight.count, flight.size)
+            self._path.on_acked(flight.largest_datagram)
+            self._outbound.on_acked(flight.cargo, now)
+        lost_before = self.lost
+        self._give_up_lost(now)
+        if acked:
+            if (
+                self._unanswered_probes >= PROBES_OF_AN_OUTAGE
+                and self.lost - lost_before >= PROBES_OF_AN_OUTAGE
+            ):
+                self.window.on_outage(self.next_number)
+            self._unanswered_probes = 0
+
+    def probe_soon(self) -> None:
+        """The path has changed or come back, so the long wait between probes has lost its reason."""
+        self._unanswered_probes = min(self._unanswered_probes, PROBES_OF_AN_OUTAGE)
+
+    def run_timer(self, now: float) -> None:
+        if now >= self._losses.deadline:
+            self._give_up_lost(now)
+        elif now >= self._probe_deadline():
+            self._probe(now)
+
+    def deadline(self) -> float:
+        deadline = min(self._losses.deadline, self._probe_deadline())
+        if self._outbound.has_work and self._room() > 0:
+            return min(deadline, self._pacer.time_for(self._path.size, self.window.pacing_rate))
+        return deadline
+
+    def _probe_deadline(self) -> float:
+        if not self._ledger.datagrams_in_flight or self._losses.deadline < NEVER:
+            return NEVER
+        timeout = self._rtt.probe_timeout
+        backed_off = timeout * (1 << min(self._unanswered_probes, 20))
+        return self.last_sent_at + min(backed_off, max(timeout, LONGEST_PROBE_WAIT))
+
+    def _probe(self, now: float) -> None:
+        self._unanswered_probes += 1
+        self._probe_allowance = PROBE_DATAGRAMS
+        if flight := self._ledger.unload_oldest():
+            self._path.on_lost(flight.largest_datagram, self.next_number, self.next_number, now)
+            self._outbound.resend(flight.cargo)
+        if not self._outbound.has_resends:
+            self._outbound.notify(Kind.HEARTBEAT, CONTROL_CHANNEL, b"")
+
+    def _give_up_lost(self, now: float) -> None:
+        for flight in self._losses.take_lost(now):
+            self.lost += flight.count
+            self.window.on_lost(flight.first, flight.count, self.next_number)
+            self._path.on_lost(flight.largest_datagram, flight.first, self.next_number, now)
+            self._outbound.resend(flight.cargo)

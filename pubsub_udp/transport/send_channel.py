@@ -1,0 +1,83 @@
+"""The sending end of one channel: its sequence, its credit and its records under way."""
+
+from collections import deque
+from typing import Final
+
+from pubsub_udp.transport.records import Record, Source, cost
+from pubsub_udp.wire.header import SEQUENCE_MASK, Kind
+
+NAME_INTERVAL: Final = 10.0  # so that a capture that starts late learns the topic's name
+
+
+class SendChannel:
+    __slots__ = (
+        "_creation",
+        "_name_at",
+        "_next_sequence",
+        "_open",
+        "_spent",
+        "_taken",
+        "acked_bytes",
+        "credit",
+        "number",
+        "scheduled",
+        "source",
+    )
+
+    def __init__(self, number: int, source: Source, credit: float, creation: bytes | None) -> None:
+        self.number = number
+        self.source: Source | None = source  # None once the channel is ending
+        self.credit = credit
+        self.acked_bytes = 0
+        self.scheduled = False
+        self._creation = creation
+        self._name_at = 0.0
+        self._next_sequence = 0
+        self._spent = 0
+        self._taken: deque[Record] = deque()  # from the source, and not yet started
+        self._open: deque[Record] = deque()
+
+    @property
+    def out_of_credit(self) -> bool:
+        return self._spent >= self.credit
+
+    def next_record(self, now: float) -> Record | None:
+        """The record that `start` would start."""
+        if self._spent >= self.credit:
+            return None
+        if not self._taken:
+            record = self.source.take(now) if self.source else None
+            if record is None:
+                return None
+            if self._creation is not None and (not self._spent or now >= self._name_at):
+                self._taken.append(Record(Kind.CREATION, self._creation, now))
+                self._name_at = now + NAME_INTERVAL
+            self._taken.append(record)
+        return self._taken[0]
+
+    def start(self) -> None:
+        record = self._taken.popleft()
+        record.channel = self.number
+        record.sequence = self._next_sequence
+        self._next_sequence = self._next_sequence + 1 & SEQUENCE_MASK
+        self._spent += cost(len(record.body))
+        self._open.append(record)
+
+    def end(self, now: float) -> None:
+        self.source = None
+        self._taken.append(Record(Kind.END, b"", now))
+
+    @property
+    def finished(self) -> bool:
+        return self.source is None and not self._taken and not self._open
+
+    def close_acked(self, now: float) -> int:
+        """Tells the source of the records that the peer has in order, and returns their cost."""
+        freed = 0
+        while self._open and self._open[0].acked:
+            record = self._open.popleft()
+            freed += cost(len(record.body))
+            is_name = record.body is self._creation
+            if self.source and not is_name:
+                self.source.delivered(record, now)
+        return freed
