@@ -1,0 +1,1 @@
+"""What a broker does with messages. No I/O and no clock."""

@@ -1,0 +1,1 @@
+"""Decides which subscriptions want a message."""

@@ -1,0 +1,1 @@
+"""A seeded virtual network that runs the real broker and client code on virtual time."""

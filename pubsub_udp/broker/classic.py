@@ -1,0 +1,148 @@
+"""The classic dialect at the broker's edge: turns its requests into calls on the exchange."""
+
+from collections import OrderedDict, deque
+from random import Random
+from typing import Final
+
+from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.classic_peer import ClassicCounts, ClassicPeer
+from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.errors import InvalidArgument
+from pubsub_udp.matching.names import check_classic_topic
+from pubsub_udp.transport.node import NEVER, Address, Log, Path, Transmit, format_address
+from pubsub_udp.wire import classic
+from pubsub_udp.wire.batch import Contents, decode_batch_head, encode_batch
+from pubsub_udp.wire.classic import ClassicPacket, classic_ack, decode_classic, encode_classic
+from pubsub_udp.wire.control import Code
+from pubsub_udp.wire.header import MAX_DATAGRAM, Kind
+
+ANSWER_DELAY: Final = (
+    0.02  # the Java clients lose a wake-up, and hang, if the MESSAGE follows the ACK at once
+)
+MAX_PEERS: Final = 10_000
+MAX_BOUND_TOPICS: Final = 10_000  # for each peer
+_REQUESTS: Final = (Kind.CREATION, Kind.PUBLICATION, Kind.SUBSCRIPTION, Kind.UNSUBSCRIPTION)
+
+
+class ClassicAdapter:
+    def __init__(self, exchange: Exchange, random: Random, log: Log) -> None:
+        self.counts = ClassicCounts()
+        self.peers: OrderedDict[Address, ClassicPeer] = OrderedDict()  # least recently heard first
+        self._exchange = exchange
+        self._random = random
+        self._log = log
+        self._acks: list[Transmit] = []
+        self._unscheduled: list[tuple[ClassicPeer, Transmit]] = []
+        self._answers: deque[tuple[float, Transmit]] = deque()
+        self._busy: dict[ClassicPeer, None] = {}
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._answers or self._busy)
+
+    def receive(self, data: bytes, path: Path, now: float) -> None:
+        packet = decode_classic(data)
+        if packet.kind == Kind.ACK:
+            if peer := self.peers.get(path.remote):
+                self.peers.move_to_end(path.remote)
+                peer.on_ack(packet, now)
+            return
+        if not self._exchange.accepting:
+            return
+        self._acks.append(Transmit.single(classic_ack(data), path))
+        if packet.kind not in _REQUESTS:
+            return
+        peer = self._peer_at(path)
+        peer.padded = len(data) == MAX_DATAGRAM
+        if not packet.sequence or packet != peer.last_request:
+            peer.last_answer = self._carry_out(packet, peer, now)
+            peer.last_request = packet
+        answer = encode_classic(packet._replace(kind=Kind.MESSAGE, text=peer.last_answer), peer.padded)
+        self._unscheduled.append((peer, Transmit.single(answer, path)))
+
+    def poll(self, now: float) -> list[Transmit]:
+        transmits, self._acks = self._acks, []
+        while self._unscheduled:  # the delay counts from now, when the ACK leaves
+            peer, answer = self._unscheduled.pop(0)
+            self._answers.append((now + ANSWER_DELAY, answer))
+            if peer.last_answer == classic.SUBSCRIBED:
+                peer.quiet_until = now + ANSWER_DELAY
+        while self._answers and self._answers[0][0] <= now:
+            transmits.append(self._answers.popleft()[1])
+        for peer in list(self._busy):
+            if peer.is_silent(now):
+                self._log.info(
+                    "classic subscriber %s is silent, and forgotten", format_address(peer.path.remote)
+                )
+                self._forget(peer)
+            elif datagram := peer.next_datagram(now):
+                transmits.append(Transmit.single(datagram, peer.path))
+            elif peer.deadline() == NEVER:
+                del self._busy[peer]
+        return transmits
+
+    def deadline(self) -> float:
+        answer_at = self._answers[0][0] if self._answers else NEVER
+        return min([answer_at, *(peer.deadline() for peer in self._busy)])
+
+    def _peer_at(self, path: Path) -> ClassicPeer:
+        if path.remote not in self.peers:
+            if len(self.peers) >= MAX_PEERS:
+                idle = (peer for peer in self.peers.values() if not peer.subscribed)
+                self._forget(next(idle, next(iter(self.peers.values()))))
+            self.peers[path.remote] = ClassicPeer(path, self.counts, self._busy)
+        self.peers.move_to_end(path.remote)
+        peer = self.peers[path.remote]
+        peer.path = path
+        return peer
+
+    def _forget(self, peer: ClassicPeer) -> None:
+        for name in peer.subscribed:
+            del self._exchange.topics[name].taps[peer]
+        del self.peers[peer.path.remote]
+        self._busy.pop(peer, None)
+
+    def _carry_out(self, packet: ClassicPacket, peer: ClassicPeer, now: float) -> bytes:
+        if packet.kind == Kind.PUBLICATION:
+            return self._publish(packet, peer, now)
+        try:
+            name = packet.text.decode()
+            check_classic_topic(name)
+        except (UnicodeDecodeError, InvalidArgument):
+            name = ""
+        if packet.kind == Kind.CREATION:
+            return self._create(name, packet.topic, peer)
+        topic = self._exchange.topics.get(name)
+        if topic and packet.kind == Kind.SUBSCRIPTION:
+            peer.subscribed[name] = packet.topic
+            topic.taps[peer] = None
+            return classic.SUBSCRIBED
+        if topic and name in peer.subscribed:
+            peer.unsubscribe(name)
+            del topic.taps[peer]
+            return classic.UNSUBSCRIBED
+        return classic.NO_SUCH_TOPIC
+
+    def _create(self, name: str, number: int, peer: ClassicPeer) -> bytes:
+        # Even a CREATION that fails unbinds the number, or its messages would go to the topic before.
+        peer.bound_topics.pop(number, None)
+        if not name or len(peer.bound_topics) >= MAX_BOUND_TOPICS:
+            return classic.NO_SUCH_TOPIC
+        code = self._exchange.create(name)
+        if code == Code.LIMIT:
+            return classic.NO_SUCH_TOPIC
+        peer.bound_topics[number] = name
+        return classic.CREATED if code == Code.OK else classic.ALREADY_EXISTS
+
+    def _publish(self, packet: ClassicPacket, peer: ClassicPeer, now: float) -> bytes:
+        topic = self._exchange.topics.get(peer.bound_topics.get(packet.topic, ""))
+        if topic is None:
+            return classic.NO_SUCH_TOPIC
+        if topic.name not in peer.streams and len(peer.streams) >= MAX_BOUND_TOPICS:
+            peer.streams.clear()
+        stream, previous = peer.streams.get(topic.name) or (self._random.getrandbits(64) or 1, 0)
+        peer.streams[topic.name] = stream, previous + 1
+        publisher = format_address(peer.path.remote).encode()
+        body = encode_batch(stream, previous + 1, previous, publisher, Contents([packet.text]))
+        self._exchange.publish(topic, Batch(decode_batch_head(body), body, now, now), now)
+        return classic.PUBLISHED

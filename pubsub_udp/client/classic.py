@@ -1,0 +1,187 @@
+"""The client of the classic dialect. It serves the same publisher and subscriber, one packet at a time."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from random import Random
+from typing import Final
+
+from pubsub_udp.client.base import ClientNode
+from pubsub_udp.client.classic_link import ClassicLink, Errand
+from pubsub_udp.client.publisher import Payload, Publisher, as_bytes
+from pubsub_udp.client.requests import Pending
+from pubsub_udp.client.settings import ClientSettings
+from pubsub_udp.client.stream import Stream
+from pubsub_udp.client.subscriber import Subscriber
+from pubsub_udp.errors import InvalidArgument, MessageTooLarge
+from pubsub_udp.matching.names import check_classic_topic
+from pubsub_udp.transport.node import NEVER, Address, Path, Transmit
+from pubsub_udp.wire import classic
+from pubsub_udp.wire.attributes import Value
+from pubsub_udp.wire.batch import Contents, decode_batch, encode_batch
+from pubsub_udp.wire.classic import MAX_TEXT, ClassicPacket
+from pubsub_udp.wire.control import Code, Creation, Outcome, Subscribe, Unsubscribe
+from pubsub_udp.wire.datagram import segments
+from pubsub_udp.wire.header import MAX_DATAGRAM, Kind
+
+RENEWAL_INTERVAL: Final = 5.0  # a broker that restarted, or took us for silent, does not say so
+MAX_WAITING: Final = 10_000  # messages, for each subscription
+
+
+class _ClassicPublisher(Publisher):
+    def publish(
+        self, topic: str, payload: Payload, attributes: Mapping[str, Value] | None, now: float
+    ) -> bool:
+        text = as_bytes(payload)
+        if len(text) > MAX_TEXT:
+            raise MessageTooLarge(
+                f"the message has {len(text):,} bytes; the classic dialect carries {MAX_TEXT:,}"
+            )
+        if b"\0" in text or attributes:
+            raise InvalidArgument("the classic dialect carries neither NUL bytes nor attributes")
+        return super().publish(topic, text, None, now)
+
+    def check_topic(self, topic: str) -> None:
+        check_classic_topic(topic)
+
+
+class _ClassicSubscriber(Subscriber):
+    def check_pattern(self, pattern: str) -> None:
+        check_classic_topic(pattern)
+
+
+class ClassicClient(ClientNode):
+    def __init__(self, settings: ClientSettings, brokers: Sequence[Address], random: Random) -> None:
+        super().__init__()
+        self.publisher = _ClassicPublisher(settings.name, random, self.changed)
+        self.subscriber = _ClassicSubscriber(self.requests, self.changed)
+        # A random start, so that a restart on the same port is not taken for a retransmission.
+        self._link = ClassicLink(
+            brokers, settings.mtu == MAX_DATAGRAM, random.randrange(255), self._on_publication
+        )
+        self.drops = self._link.drops
+        self._numbers: dict[str, int] = {}
+        self._names: list[str] = []  # by number
+        self._bound: set[str] = set()
+        self._subscribed: dict[str, int] = {}  # with how many messages each has brought
+        self._renew_at = NEVER
+        self._closed = False
+
+    @property
+    def is_connected(self) -> bool:
+        return True  # the dialect has no connections
+
+    @property
+    def is_closed(self) -> bool:
+        return self._closed and not self._link.errands
+
+    def close(self, now: float) -> None:
+        self._closed = True
+        self.subscriber.subscriptions.clear()
+        self._unsubscribe_unwanted()
+
+    def command(self, name: str, argument: bytes, now: float) -> Pending:
+        raise InvalidArgument("the classic dialect can only create, publish, subscribe and unsubscribe")
+
+    def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
+        self.port_closed = False
+        for datagram in segments(data, segment_size):
+            self._link.receive(datagram, path, now)
+
+    def poll(self, now: float) -> list[Transmit]:
+        while not self._link.errands and not self._closed and self._plan(now):
+            pass
+        if self.is_closed:
+            self.changed.add(self)
+        return self._link.poll(now)
+
+    def deadline(self) -> float:
+        return self._link.deadline() if self._link.errands or self._closed else self._renew_at
+
+    def _plan(self, now: float) -> bool:
+        if self.requests.pending:
+            self._plan_request(next(iter(self.requests.pending.values())), now)
+        elif now >= self._renew_at:
+            self._renew_at = now + RENEWAL_INTERVAL if self._subscribed else NEVER
+            for name in self._subscribed:
+                self._ask(Kind.SUBSCRIPTION, name)
+        elif self.publisher.busy:
+            stream = next(iter(self.publisher.busy))
+            self.publisher.busy[stream] = self.publisher.busy.pop(stream)  # topics take turns
+            if record := stream.take(now):
+                head, contents = decode_batch(record.body)
+                self._publish(stream, head.last, contents.payloads[0], may_rebind=stream.topic in self._bound)
+        else:
+            return False
+        return True
+
+    def _plan_request(self, pending: Pending, now: float) -> None:
+        def conclude(code: Code, now: float, text: str = "") -> None:
+            self.requests.on_outcome(Outcome(pending.number, code, text), now)
+
+        def on_subscribed(name: str, answer: bytes, now: float) -> None:
+            if answer == classic.SUBSCRIBED:
+                self._subscribed[name] = 0
+                self._renew_at = min(self._renew_at, now + RENEWAL_INTERVAL)
+            else:
+                conclude(Code.NO_SUCH_TOPIC, now, name)
+
+        # A request of several steps is planned again after each, until none is left.
+        match pending.make(pending.number, now):
+            case Creation(name=name):
+                codes = {classic.CREATED: Code.OK, classic.ALREADY_EXISTS: Code.ALREADY_EXISTS}
+                self._ask(
+                    Kind.CREATION, name, lambda answer, now: conclude(codes.get(answer, Code.LIMIT), now)
+                )
+            case Subscribe(patterns=names) if missing := [
+                name for name in names if name not in self._subscribed
+            ]:
+                self._ask(Kind.SUBSCRIPTION, missing[0], partial(on_subscribed, missing[0]))
+            case Unsubscribe() if self._unsubscribe_unwanted():
+                pass
+            case _:
+                conclude(Code.OK, now)
+
+    def _unsubscribe_unwanted(self) -> bool:
+        wanted = {name for each in self.subscriber.subscriptions.values() for name in each.patterns}
+        unwanted = [name for name in self._subscribed if name not in wanted]
+        for name in unwanted:
+            del self._subscribed[name]
+            self._ask(Kind.UNSUBSCRIPTION, name)
+        return bool(unwanted)
+
+    def _publish(self, stream: Stream, index: int, text: bytes, may_rebind: bool) -> None:
+        def on_answer(answer: bytes, now: float) -> None:
+            if answer == classic.PUBLISHED:
+                self.publisher.confirm(stream, index)
+                return
+            self._bound.discard(stream.topic)
+            if may_rebind:  # the broker may have restarted, and forgotten our number
+                self._publish(stream, index, text, may_rebind=False)
+            else:
+                self.publisher.fail(stream, f"the broker answered {answer.decode(errors='replace')!r}", now)
+
+        if stream.topic not in self._bound:
+            self._bound.add(stream.topic)
+            self._ask(Kind.CREATION, stream.topic)
+        self._link.errands.append(Errand(Kind.PUBLICATION, self._numbers[stream.topic], text, on_answer))
+
+    def _ask(self, kind: Kind, name: str, on_answer: Callable[[bytes, float], None] | None = None) -> None:
+        if name not in self._numbers:
+            self._numbers[name] = len(self._names)
+            self._names.append(name)
+        on_answer = on_answer or (lambda answer, now: None)
+        self._link.errands.append(Errand(kind, self._numbers[name], name.encode(), on_answer))
+
+    def _on_publication(self, packet: ClassicPacket, now: float) -> bool:
+        name = self._names[packet.topic] if packet.topic < len(self._names) else ""
+        inboxes = [each.inbox for each in self.subscriber.subscriptions.values() if name in each.patterns]
+        if any(inbox.waiting_batches >= MAX_WAITING for inbox in inboxes):
+            return False
+        if name not in self._subscribed:
+            return not inboxes  # it overtook a MESSAGE that was lost; the broker will send it again
+        previous = self._subscribed[name]
+        self._subscribed[name] += 1
+        body = encode_batch(packet.topic + 1, previous + 1, previous, b"", Contents([packet.text]))
+        for inbox in inboxes:
+            inbox.put_batch(name, body, now, lambda credit, now: None, now)
+        return True

@@ -1,0 +1,78 @@
+"""A classic client's conversation: one request at a time, each with its ACK and then its MESSAGE."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Final, NamedTuple
+
+from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.transport.endpoint import Drops
+from pubsub_udp.transport.node import Address, Path, Transmit
+from pubsub_udp.transport.stop_and_wait import StopAndWait
+from pubsub_udp.wire.classic import ClassicPacket, classic_ack, decode_classic, encode_classic, next_sequence
+from pubsub_udp.wire.header import Kind
+
+TRIES_FOR_EACH_BROKER: Final = 3
+
+
+class Errand(NamedTuple):
+    kind: Kind
+    topic: int
+    text: bytes
+    on_answer: Callable[[bytes, float], None]
+
+
+class ClassicLink:
+    def __init__(
+        self,
+        brokers: Sequence[Address],
+        padded: bool,
+        first_sequence: int,
+        on_publication: Callable[[ClassicPacket, float], bool],
+    ) -> None:
+        """`on_publication` returns whether it had room. If not, the broker gets no ACK and tries again."""
+        self.errands: deque[Errand] = deque()  # the first is under way
+        self.drops = Drops()
+        self._paths = deque(Path(address) for address in brokers)
+        self._padded = padded
+        self._on_publication = on_publication
+        self._sequence = first_sequence
+        self._sender = StopAndWait()
+        self._acks: list[Transmit] = []
+        self._last_publication: ClassicPacket | None = None
+
+    def receive(self, data: bytes, path: Path, now: float) -> None:
+        try:
+            packet = decode_classic(data)
+        except MalformedPacket:
+            self.drops.malformed += 1
+            return
+        if path.remote[:2] != self._paths[0].remote[:2]:
+            self.drops.stray += 1
+        elif packet.kind != Kind.ACK and self._accept(packet, now):
+            self._acks.append(Transmit.single(classic_ack(data), self._paths[0]))
+
+    def _accept(self, packet: ClassicPacket, now: float) -> bool:
+        asked = self._sender.packet
+        if packet.kind == Kind.PUBLICATION and (not packet.sequence or packet != self._last_publication):
+            if not self._on_publication(packet, now):
+                return False
+            self._last_publication = packet
+        elif packet.kind == Kind.MESSAGE and asked and packet.sequence in (0, asked.sequence):
+            self._sender.finish(now)
+            self.errands.popleft().on_answer(packet.text, now)
+        return True
+
+    def poll(self, now: float) -> list[Transmit]:
+        transmits, self._acks = self._acks, []
+        if self._sender.packet is None and self.errands:
+            kind, topic, text, _ = self.errands[0]
+            self._sequence = next_sequence(self._sequence)
+            self._sender.start(ClassicPacket(kind, self._sequence, topic, text), now)
+        if packet := self._sender.due(now):
+            if self._sender.tries > 1 and self._sender.tries % TRIES_FOR_EACH_BROKER == 1:
+                self._paths.rotate(-1)
+            transmits.append(Transmit.single(encode_classic(packet, self._padded), self._paths[0]))
+        return transmits
+
+    def deadline(self) -> float:
+        return self._sender.deadline

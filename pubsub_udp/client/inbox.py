@@ -1,0 +1,112 @@
+"""One subscription's messages, from their arrival until the application takes them."""
+
+from collections import deque
+from collections.abc import Callable
+from itertools import repeat
+from typing import NamedTuple
+
+from pubsub_udp.client.message import Gap, Message
+from pubsub_udp.transport.cursors import Cursors
+from pubsub_udp.transport.records import cost
+from pubsub_udp.wire.attributes import decode_attributes
+from pubsub_udp.wire.batch import decode_batch, decode_batch_head
+from pubsub_udp.wire.control import GapNotice, GapReason
+
+Release = Callable[[int, float], None]  # returns so much credit to the sender
+
+_REASONS: dict[int, str] = {GapReason.OVERFLOW: "overflow", GapReason.TOPIC_DROPPED: "topic dropped"}
+
+
+class _Waiting(NamedTuple):
+    topic: str
+    body: bytes
+    born: float
+    repeats: int  # how many of its first messages came before
+    missed: int
+    release: Release
+
+
+class Inbox:
+    def __init__(self, changed: set[object]) -> None:
+        self.ready: deque[Message] = deque()  # the batch being consumed; the rest stay packed
+        self.gaps: deque[Gap] = deque()
+        self.missed = 0
+        self.cursors = Cursors()
+        self._changed = changed
+        self._waiting: deque[_Waiting] = deque()
+        self._current: _Waiting | None = None
+        self._owed_credit = 0
+        self._owed_for = 0  # messages
+
+    @property
+    def waiting_batches(self) -> int:
+        return len(self._waiting)
+
+    def put_batch(self, topic: str, body: bytes, born: float, release: Release, now: float) -> None:
+        head = decode_batch_head(body)
+        position = self.cursors.of(head.stream, now)
+        if head.last <= position.reached:
+            release(cost(len(body)), now)
+            return
+        if 0 < position.reached < head.previous:
+            position.missed += head.previous - position.reached
+            self.report(Gap(topic, head.publisher, "lost upstream", head.previous - position.reached))
+        repeats = max(0, position.reached + 1 - head.first)
+        self._waiting.append(_Waiting(topic, body, born, repeats, position.missed, release))
+        position.reached, position.missed = head.last, 0
+        self._changed.add(self)
+
+    def put_gap(self, topic: str, notice: GapNotice, now: float) -> None:
+        reason = _REASONS.get(notice.reason, f"reason {notice.reason}")
+        if not notice.stream:
+            self.report(Gap(topic, None, reason, 0 if notice.reason == GapReason.TOPIC_DROPPED else None))
+            return
+        position = self.cursors.of(notice.stream, now)
+        count = notice.last - (position.reached or notice.first - 1)
+        if count > 0:
+            position.reached = notice.last
+            position.missed += count
+            self.report(Gap(topic, notice.publisher, reason, count))
+
+    def report(self, gap: Gap) -> None:
+        self.missed += gap.count or 0
+        self.gaps.append(gap)
+        self._changed.add(self)
+
+    def advance(self, now: float, wall_clock: float) -> bool:
+        """Returns the credit of what was consumed, and refills `ready`. False if there is nothing to take."""
+        if self._current and len(self.ready) < self._owed_for:
+            # A share for each message, so that the broker sees even a very slow consumer move.
+            still_owed = self._owed_credit * len(self.ready) // self._owed_for
+            self._current.release(self._owed_credit - still_owed, now)
+            self._owed_credit, self._owed_for = still_owed, len(self.ready)
+        if not self.ready:
+            self._current = self._waiting.popleft() if self._waiting else None
+            if self._current:
+                self._unpack(self._current, wall_clock - (now - self._current.born))
+        return bool(self.ready)
+
+    def clear(self, now: float) -> None:
+        while self._waiting:
+            waiting = self._waiting.popleft()
+            waiting.release(cost(len(waiting.body)), now)
+        self.ready.clear()
+        self.advance(now, 0)
+
+    def _unpack(self, waiting: _Waiting, time: float) -> None:
+        head, (payloads, attributes, delays_us) = decode_batch(waiting.body)
+        self.ready.extend(
+            map(
+                Message,
+                repeat(waiting.topic),
+                payloads,
+                map(decode_attributes, attributes) if attributes else iter(dict, None),
+                repeat(head.publisher),
+                range(head.first, head.last + 1),
+                [time + delay / 1e6 for delay in delays_us] if delays_us else repeat(time),
+            )
+        )
+        for _ in range(waiting.repeats):
+            self.ready.popleft()
+        self.ready[0].missed = waiting.missed
+        self._owed_credit, self._owed_for = cost(len(waiting.body)), len(self.ready)

@@ -1,0 +1,33 @@
+"""What a subscriber is given."""
+
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from pubsub_udp.wire.attributes import Attributes
+
+
+class Message(Struct, gc=False):
+    """A msgspec Struct, because nothing else makes a million objects a second cheaply enough."""
+
+    topic: str
+    payload: bytes
+    attributes: Attributes
+    publisher: str
+    index: int  # from 1, for each run of a publisher and each topic
+    time: float  # when it was published, in seconds since the epoch by the subscriber's clock
+    missed: int = 0  # this stream's messages that were lost just before this one
+
+
+class Gap(NamedTuple):
+    topic: str  # the subscription's patterns, if the gap is not one topic's
+    publisher: str | None
+    reason: str
+    count: int | None  # type: ignore[assignment]  # None where it cannot be known
+
+    def __str__(self) -> str:
+        if self.count == 0:
+            return f"{self.topic!r}: {self.reason}"
+        amount = "may have missed messages" if self.count is None else f"missed {self.count} message(s)"
+        source = f" from {self.publisher!r}" if self.publisher else ""
+        return f"{amount}{source} on {self.topic!r}: {self.reason}"

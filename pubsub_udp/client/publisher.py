@@ -1,0 +1,200 @@
+"""A client's streams: the window that `publish` waits for, confirmations, and failures."""
+
+from collections.abc import Mapping
+from random import Random
+from typing import Final
+
+from pubsub_udp.client.outcomes import explain
+from pubsub_udp.client.stream import MESSAGE_OVERHEAD, Stream
+from pubsub_udp.errors import InvalidArgument, MessageTooLarge, Unconfirmed, UnconfirmedMessage
+from pubsub_udp.matching.names import check_topic
+from pubsub_udp.transport.connection import Connection
+from pubsub_udp.transport.cursors import RESEND_HORIZON
+from pubsub_udp.wire.attributes import Value, encode_attributes
+from pubsub_udp.wire.control import CREATION, Code, Creation, Outcome
+from pubsub_udp.wire.header import MAX_MESSAGE
+
+TOPIC_WINDOW: Final = 8 << 20  # unconfirmed bytes; for each topic, so that one held back blocks no other
+TOTAL_WINDOW: Final = 128 << 20
+MAX_STREAMS: Final = 65_536
+
+Payload = bytes | bytearray | memoryview | str
+Mark = list[tuple[Stream, int]]  # how far each stream had come
+
+
+def as_bytes(payload: Payload) -> bytes:
+    if isinstance(payload, bytes | bytearray | memoryview):
+        return bytes(payload)
+    if not isinstance(payload, str):
+        raise InvalidArgument(f"a payload must be bytes or str, not {type(payload).__name__}")
+    try:
+        return payload.encode()
+    except UnicodeEncodeError as error:
+        raise InvalidArgument(f"the payload is not valid UTF-8 ({error.reason}); pass it as bytes") from None
+
+
+class Publisher:
+    def __init__(self, name: str, random: Random, changed: set[object]) -> None:
+        self.busy: dict[Stream, None] = {}  # the streams with anything unconfirmed
+        self.confirmations = 0
+        self._name = name.encode()
+        self._random = random
+        self._changed = changed
+        self._streams: dict[str, Stream] = {}
+        self._by_channel: dict[int, Stream] = {}
+        self._failures: dict[str, Unconfirmed] = {}  # by topic, until they have been raised
+        self._connection: Connection | None = None
+        self._weight = 0
+
+    def publish(
+        self, topic: str, payload: Payload, attributes: Mapping[str, Value] | None, now: float
+    ) -> bool:
+        """False if there is no room."""
+        stream = self._streams.get(topic) or self._open(topic, now)
+        if type(payload) is not bytes:
+            payload = as_bytes(payload)
+        weight = len(payload)
+        if weight > MAX_MESSAGE:
+            raise MessageTooLarge(f"the message has {weight:,} bytes; the limit is 16 MiB ({MAX_MESSAGE:,})")
+        if stream is None or stream.weight >= TOPIC_WINDOW or self._weight >= TOTAL_WINDOW:
+            return False
+        if attributes:
+            encoded = encode_attributes(attributes)
+            stream.attributes += [b""] * (len(stream.payloads) - len(stream.attributes))
+            stream.attributes.append(encoded)
+            weight += len(encoded)
+        if not stream.payloads:
+            self.busy[stream] = None
+            stream.used_at = now
+            self._wake(stream)
+        stream.payloads.append(payload)
+        stream.times.append(now)
+        weight += MESSAGE_OVERHEAD
+        stream.weight += weight
+        self._weight += weight
+        return True
+
+    def mark(self) -> Mark:
+        return [(stream, stream.published) for stream in self.busy]
+
+    def reached(self, mark: Mark) -> bool:
+        """Whether all up to the mark is confirmed. Raises for what never will be. Shortens the mark."""
+        while mark:
+            stream, index = mark[-1]
+            if stream.confirmed < index:
+                if stream.failure is None:
+                    return False
+                if stream.topic not in self._failures:
+                    raise stream.failure  # another task was told first, but this one waited for it too
+            mark.pop()
+        if self._failures:
+            raise self.take_failures()
+        return True
+
+    def progress(self) -> tuple[int, int, float]:
+        """Changes for as long as waiting for confirmation makes sense."""
+        channels = [stream.channel for stream in self.busy if stream.channel]
+        # A broker holds credit back only for a subscriber that is still taking data.
+        held_back = any(channel.out_of_credit for channel in channels)
+        heard_at = self._connection.last_heard if self._connection and held_back else 0.0
+        return self.confirmations, sum(channel.acked_bytes for channel in channels), heard_at
+
+    def take_failures(self, cause_of_the_rest: str | None = None) -> Unconfirmed:
+        """One error for all that has failed and, if a cause is given, for all that is still unconfirmed."""
+        failures, self._failures = list(self._failures.values()), {}
+        rest = (
+            [message for stream in self.busy for message in stream.unconfirmed()] if cause_of_the_rest else []
+        )
+        if rest or not failures:
+            failures.append(_unconfirmed(rest, cause_of_the_rest or ""))
+        more = f" (and {len(failures) - 1} more failure(s))" if len(failures) > 1 else ""
+        return Unconfirmed(
+            f"{failures[0]}{more}", [message for each in failures for message in each.messages]
+        )
+
+    @property
+    def is_settled(self) -> bool:
+        return not self.busy and not self._failures
+
+    def attach(self, connection: Connection, now: float) -> None:
+        self._connection = connection
+        for stream in list(self.busy):
+            sent_at = stream.oldest_sent_at
+            if sent_at is not None and now - sent_at > RESEND_HORIZON:
+                self.fail(
+                    stream, "the broker was away for over an hour, so resending could deliver twice", now
+                )
+            else:
+                stream.rewind()
+                self._wake(stream)
+
+    def detach(self) -> None:
+        self._connection = None
+        while self._by_channel:
+            self._by_channel.popitem()[1].channel = None
+
+    def on_outcome(self, channel: int, outcome: Outcome, now: float) -> None:
+        if stream := self._by_channel.get(channel):
+            self.confirm(stream, outcome.request)
+            if outcome.code != Code.OK:
+                self.fail(stream, str(explain(outcome, stream.topic)), now)
+
+    def confirm(self, stream: Stream, index: int) -> None:
+        if freed := stream.confirm(index):
+            self._weight -= freed
+            self.confirmations += 1
+            self._changed.add(self)
+            if not stream.weight:
+                del self.busy[stream]
+
+    def fail(self, stream: Stream, cause: str, now: float) -> None:
+        if messages := stream.unconfirmed():
+            stream.failure = self._failures[stream.topic] = _unconfirmed(messages, cause)
+        self._weight -= stream.weight
+        self._changed.add(self)
+        self._retire(stream, now)
+
+    def check_topic(self, topic: str) -> None:
+        check_topic(topic)
+
+    def _open(self, topic: str, now: float) -> Stream | None:
+        self.check_topic(topic)
+        if topic in self._failures:
+            raise self._failures.pop(topic)
+        if len(self._streams) >= MAX_STREAMS:
+            idle = sorted(
+                (each for each in self._streams.values() if not each.weight), key=lambda each: each.used_at
+            )
+            if not idle:
+                return None
+            for stream in idle[: MAX_STREAMS // 4]:
+                self._retire(stream, now)
+        stream = self._streams[topic] = Stream(
+            topic, self._random.getrandbits(64) or 1, self._name, self._batch_size
+        )
+        return stream
+
+    def _batch_size(self) -> int:
+        return self._connection.batch_size if self._connection else 0
+
+    def _wake(self, stream: Stream) -> None:
+        if self._connection is None:
+            return
+        outbound = self._connection.outbound
+        if stream.channel:
+            outbound.wake(stream.channel)
+        else:
+            stream.channel = outbound.open_channel(stream, CREATION.encode(Creation(stream.topic)))
+            self._by_channel[stream.channel.number] = stream
+
+    def _retire(self, stream: Stream, now: float) -> None:
+        del self._streams[stream.topic]
+        self.busy.pop(stream, None)
+        if stream.channel and self._connection:
+            del self._by_channel[stream.channel.number]
+            self._connection.outbound.end_channel(stream.channel, now)
+
+
+def _unconfirmed(messages: list[UnconfirmedMessage], cause: str) -> Unconfirmed:
+    amount = "1 message was" if len(messages) == 1 else f"{len(messages):,} messages were"
+    return Unconfirmed(f"{amount} not confirmed: {cause}", messages)

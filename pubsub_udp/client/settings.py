@@ -1,0 +1,26 @@
+"""A client's settings."""
+
+from dataclasses import dataclass
+
+from pubsub_udp.errors import InvalidArgument
+from pubsub_udp.matching.names import check_name
+from pubsub_udp.transport.listener import LONGEST_KEEPALIVE, SHORTEST_KEEPALIVE
+from pubsub_udp.wire.header import MAX_DATAGRAM, MIN_DATAGRAM_LIMIT
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClientSettings:
+    name: str
+    mtu: int = MAX_DATAGRAM
+    keepalive: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_name(self.name, "client name")
+        if not MIN_DATAGRAM_LIMIT <= self.mtu <= MAX_DATAGRAM:
+            raise InvalidArgument(
+                f"mtu, the largest datagram, must be {MIN_DATAGRAM_LIMIT} to {MAX_DATAGRAM}, not {self.mtu}"
+            )
+        if not SHORTEST_KEEPALIVE <= self.keepalive <= LONGEST_KEEPALIVE:
+            raise InvalidArgument(
+                f"keepalive must be {SHORTEST_KEEPALIVE:g} to {LONGEST_KEEPALIVE:g} s, not {self.keepalive}"
+            )

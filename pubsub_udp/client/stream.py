@@ -1,0 +1,132 @@
+"""What one publisher sends on one topic, from `publish` until the broker confirms it."""
+
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable
+from itertools import accumulate, chain, zip_longest
+from typing import Final, NamedTuple
+
+from pubsub_udp.errors import Unconfirmed, UnconfirmedMessage
+from pubsub_udp.transport.records import Record
+from pubsub_udp.transport.send_channel import SendChannel
+from pubsub_udp.wire.attributes import decode_attributes
+from pubsub_udp.wire.batch import BATCH_HEAD, CELL, MAX_CELL, Contents, decode_batch, encode_batch
+from pubsub_udp.wire.header import Kind
+
+MESSAGE_OVERHEAD: Final = 64  # counted against the window, for what Python needs to hold a message
+SAME_TIME: Final = 0.001
+_HEAD_SIZE: Final[int] = BATCH_HEAD.sizeof()
+_CELL_SIZE: Final[int] = CELL.sizeof()
+
+
+class SentBatch(NamedTuple):
+    last: int
+    body: bytes
+    born: float
+    first_sent: float
+    weight: int
+
+
+class Stream:
+    def __init__(self, topic: str, stream_id: int, publisher: bytes, batch_size: Callable[[], int]) -> None:
+        self.topic = topic
+        self.channel: SendChannel | None = None
+        self.confirmed = 0
+        self.failure: Unconfirmed | None = None
+        self.used_at = 0.0
+        self.weight = 0  # of all that is unconfirmed
+        # Messages that wait for a batch. `attributes` may be shorter than the other two.
+        self.payloads: list[bytes] = []
+        self.times: list[float] = []
+        self.attributes: list[bytes] = []
+        self._id = stream_id
+        self._publisher = publisher
+        self._batch_size = batch_size
+        self._batched = 0
+        self._sent: deque[SentBatch] = deque()
+        self._to_resend: deque[SentBatch] = deque()
+        self._batched_weight = 0
+
+    @property
+    def published(self) -> int:
+        return self._batched + len(self.payloads)
+
+    @property
+    def oldest_sent_at(self) -> float | None:
+        oldest = next(chain(self._sent, self._to_resend), None)
+        return oldest.first_sent if oldest else None
+
+    def rewind(self) -> None:
+        self._to_resend.extendleft(reversed(self._sent))
+        self._sent.clear()
+
+    def take(self, now: float) -> Record | None:
+        if not self._to_resend and not self.payloads:
+            return None
+        batch = self._to_resend.popleft() if self._to_resend else self._make_batch(now)
+        self._sent.append(batch)
+        return Record(Kind.PUBLICATION, batch.body, batch.born)
+
+    def delivered(self, record: Record, now: float) -> None:
+        """An ACK is not a confirmation, so the batch stays."""
+
+    def confirm(self, index: int) -> int:
+        """Returns the weight that this frees."""
+        freed = 0
+        for batches in (self._sent, self._to_resend):
+            while batches and batches[0].last <= index:
+                batch = batches.popleft()
+                self.confirmed = batch.last
+                freed += batch.weight
+        self.weight -= freed
+        self._batched_weight -= freed
+        return freed
+
+    def unconfirmed(self) -> list[UnconfirmedMessage]:
+        sent = (decode_batch(batch.body)[1] for batch in chain(self._sent, self._to_resend))
+        return [
+            UnconfirmedMessage(self.topic, payload, decode_attributes(attributes))
+            for contents in chain(sent, [Contents(self.payloads, self.attributes)])
+            for payload, attributes in zip_longest(contents.payloads, contents.attributes, fillvalue=b"")
+        ]
+
+    def _make_batch(self, now: float) -> SentBatch:
+        count, content_size = self._measure_batch()
+        payloads, times, attributes = self.payloads[:count], self.times[:count], self.attributes[:count]
+        del self.payloads[:count], self.times[:count], self.attributes[:count]
+        attributes = attributes + [b""] * (count - len(attributes)) if any(attributes) else []
+        born = times[0]
+        delays = [int((time - born) * 1e6) for time in times] if times[-1] - born > SAME_TIME else []
+        contents = Contents(payloads, attributes, delays)
+        body = encode_batch(self._id, self._batched + 1, self._batched, self._publisher, contents)
+        weight = content_size + count * MESSAGE_OVERHEAD
+        self._batched += count
+        self._batched_weight += weight
+        return SentBatch(self._batched, body, born, now, weight)
+
+    def _measure_batch(self) -> tuple[int, int]:
+        """How many waiting messages make the next batch, and the size of their contents."""
+        waiting = len(self.payloads)
+        waiting_size = self.weight - self._batched_weight - waiting * MESSAGE_OVERHEAD
+        if waiting == 1:
+            return 1, waiting_size
+        room = self._batch_size() - _HEAD_SIZE - len(self._publisher)
+        # Guessing from the average size spares a pass over all that is waiting.
+        count = min(waiting, int(room / (waiting_size / waiting + self._cell_bytes(waiting))))
+        count = max(1, min(count, bisect_right(self.times, self.times[0] + MAX_CELL // 1_000_000)))
+        size = self._content_size(count)
+        room -= count * self._cell_bytes(count)
+        if size > room and count > 1:
+            pairs = zip_longest(self.payloads[:count], self.attributes[:count], fillvalue=b"")
+            count = max(
+                1, bisect_right(list(accumulate(len(one) + len(other) for one, other in pairs)), room)
+            )
+            size = self._content_size(count)
+        return count, size
+
+    def _content_size(self, count: int) -> int:
+        return sum(map(len, self.payloads[:count])) + sum(map(len, self.attributes[:count]))
+
+    def _cell_bytes(self, count: int) -> int:
+        has_delays = self.times[count - 1] - self.times[0] > SAME_TIME
+        return _CELL_SIZE * (1 + has_delays + bool(self.attributes))

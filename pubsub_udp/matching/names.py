@@ -1,0 +1,56 @@
+"""What makes a topic name, a pattern or a node's name valid."""
+
+from typing import Final
+
+from pubsub_udp.errors import InvalidArgument
+
+MAX_NAME_BYTES: Final = 255
+ONE_LEVEL: Final = "+"
+ALL_LEVELS: Final = "#"
+
+
+def check_name(name: str, what: str) -> None:
+    if not isinstance(name, str):
+        raise InvalidArgument(f"a {what} must be a str, not {type(name).__name__}")
+    try:
+        size = len(name.encode())
+    except UnicodeEncodeError:
+        raise InvalidArgument(f"the {what} {name!r} is not valid UTF-8") from None
+    if not size:
+        raise InvalidArgument(f"a {what} cannot be empty")
+    if size > MAX_NAME_BYTES:
+        raise InvalidArgument(f"the {what} {name[:20]!r}... has {size} bytes; the limit is {MAX_NAME_BYTES}")
+    if "\0" in name:
+        raise InvalidArgument(f"the {what} {name!r} contains a NUL")
+
+
+def check_classic_topic(topic: str) -> None:
+    """The classic dialect has no patterns, so `C#` is a name like any other there."""
+    check_name(topic, "topic")
+    if topic.startswith("$"):
+        raise InvalidArgument(f"the topic {topic!r} starts with '$', which marks the broker's own topics")
+
+
+def check_topic(topic: str) -> None:
+    """For a topic that a client creates or publishes on."""
+    check_classic_topic(topic)
+    if has_wildcard(topic):
+        raise InvalidArgument(f"the topic {topic!r} contains '+' or '#', which are for subscribing")
+
+
+def check_pattern(pattern: str) -> None:
+    check_name(pattern, "pattern")
+    column = 1
+    levels = pattern.split("/")
+    for position, level in enumerate(levels, 1):
+        if len(level) > 1 and has_wildcard(level):
+            offset = next(at for at, letter in enumerate(level) if has_wildcard(letter))
+            problem = f"{level[offset]!r} at column {column + offset} must be a whole level"
+            raise InvalidArgument(f"bad pattern {pattern!r}: {problem}")
+        if level == ALL_LEVELS and position < len(levels):
+            raise InvalidArgument(f"bad pattern {pattern!r}: '#' at column {column} must be the last level")
+        column += len(level) + 1
+
+
+def has_wildcard(pattern: str) -> bool:
+    return ONE_LEVEL in pattern or ALL_LEVELS in pattern

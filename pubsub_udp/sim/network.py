@@ -1,0 +1,151 @@
+"""Hosts, links and a clock that jumps to the next thing that happens."""
+
+import heapq
+from collections.abc import Callable
+from itertools import count
+from random import Random
+from typing import Final, NamedTuple
+
+from pubsub_udp.sim.faults import Faults, FaultyLink
+from pubsub_udp.transport.node import NEVER, Address, Node, Path, Transmit
+from pubsub_udp.wire.datagram import segments
+
+DEFAULT_FAULTS: Final = Faults(delay=0.0005)
+MAX_STEPS_AT_ONE_TIME: Final = 100_000
+
+
+class Sent(NamedTuple):
+    time: float
+    source: Address
+    destination: Address
+    data: bytes
+
+
+class Host:
+    def __init__(self, node: Node, address: Address) -> None:
+        self.node = node
+        self.address = address
+        self.suspended = False
+        self.before_poll: Callable[[], None] = lambda: None  # the application's turn
+        self.unread: list[tuple[bytes, int, Path]] = []
+        self.timer_at = NEVER
+
+
+class Network:
+    def __init__(self, seed: int, faults: Faults = DEFAULT_FAULTS, socket_buffer: int = 4096) -> None:
+        self.now = 0.0
+        self.random = Random(seed)
+        self.faults = faults  # of links that have not been used yet
+        self.socket_buffer = socket_buffer  # reads that a suspended host keeps
+        self.intercept: Callable[[Sent], bool] | None = None  # sees each datagram; True makes it vanish
+        self._hosts: dict[Address, Host] = {}
+        self._links: dict[tuple[str, str], FaultyLink] = {}
+        self._events: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = count()
+        self._to_poll: dict[Host, None] = {}
+
+    def add(self, node: Node, address: Address) -> Host:
+        host = self._hosts[address] = Host(node, address)
+        self.wake(host)
+        return host
+
+    def kill(self, host: Host) -> None:
+        del self._hosts[host.address]
+
+    def move(self, host: Host, address: Address) -> None:
+        """What a NAT does: the host is not told, and its old address goes dead."""
+        del self._hosts[host.address]
+        host.address = address
+        self._hosts[address] = host
+
+    def wake(self, host: Host) -> None:
+        self._to_poll[host] = None
+
+    def link(self, source: str, destination: str) -> FaultyLink:
+        """The one-way link between two IP addresses. All their ports share it."""
+        if (source, destination) not in self._links:
+            self._links[source, destination] = FaultyLink(self.faults, Random(self.random.getrandbits(64)))
+        return self._links[source, destination]
+
+    def partition(self, one: str, other: str, cut: bool = True) -> None:
+        self.link(one, other).cut = self.link(other, one).cut = cut
+
+    def set_faults(self, faults: Faults) -> None:
+        self.faults = faults
+        for link in self._links.values():
+            link.faults = faults
+
+    def at(self, time: float, action: Callable[[], None]) -> None:
+        heapq.heappush(self._events, (time, next(self._order), action))
+
+    def inject(self, data: bytes, source: Address, destination: Address, delay: float = 0.0) -> None:
+        self._arrive_at(self.now + delay, data, len(data), source, destination)
+
+    def run_for(self, duration: float) -> None:
+        self._run(lambda: False, self.now + duration)
+
+    def run_until(self, condition: Callable[[], object], within: float = 60.0) -> None:
+        if not self._run(condition, self.now + within):
+            raise TimeoutError(f"the condition did not come true within {within:g} virtual seconds")
+
+    def _run(self, condition: Callable[[], object], end: float) -> bool:
+        self._to_poll.update(dict.fromkeys(self._hosts.values()))  # the caller may have touched any node
+        steps_at_this_time = 0
+        while True:
+            while self._to_poll:
+                hosts, self._to_poll = self._to_poll, {}
+                for host in hosts:
+                    self._poll(host)
+            if condition():
+                return True
+            if not self._events or self._events[0][0] > end:
+                self.now = end
+                return False
+            steps_at_this_time = 0 if self._events[0][0] > self.now else steps_at_this_time + 1
+            if steps_at_this_time > MAX_STEPS_AT_ONE_TIME:
+                raise RuntimeError(f"a node's deadline is stuck at {self.now}")
+            self.now = max(self.now, self._events[0][0])
+            while self._events and self._events[0][0] <= self.now:
+                heapq.heappop(self._events)[2]()
+
+    def _poll(self, host: Host) -> None:
+        if host.suspended or self._hosts.get(host.address) is not host:
+            return
+        unread, host.unread = host.unread, []
+        for data, segment_size, path in unread:
+            host.node.receive(data, segment_size, path, self.now)
+        host.before_poll()
+        for transmit in host.node.poll(self.now):
+            self._send(host.address, transmit)
+        deadline = host.node.deadline()
+        if deadline < host.timer_at or host.timer_at <= self.now:
+            host.timer_at = deadline
+            if deadline < NEVER:
+                self.at(deadline, lambda: self.wake(host) if host.timer_at == deadline else None)
+
+    def _send(self, source: Address, transmit: Transmit) -> None:
+        destination = transmit.path.remote
+        link = self.link(source[0], destination[0])
+        # Datagrams of one send that arrive together are read together, as with UDP_GRO.
+        groups: list[tuple[float, list[bytes]]] = []
+        for data in segments(transmit.data, transmit.segment_size):
+            if self.intercept and self.intercept(Sent(self.now, source, destination, data)):
+                continue
+            for arrival in link.arrivals(len(data), self.now):
+                if groups and groups[-1][0] == arrival and len(groups[-1][1][-1]) == transmit.segment_size:
+                    groups[-1][1].append(data)
+                else:
+                    groups.append((arrival, [data]))
+        for arrival, group in groups:
+            self._arrive_at(arrival, b"".join(group), len(group[0]), source, destination)
+
+    def _arrive_at(
+        self, time: float, data: bytes, segment_size: int, source: Address, destination: Address
+    ) -> None:
+        def arrive() -> None:
+            host = self._hosts.get(destination)
+            if host and len(host.unread) < self.socket_buffer:
+                host.unread.append((data, segment_size, Path(source)))
+                self.wake(host)
+
+        self.at(time, arrive)

@@ -1,0 +1,143 @@
+"""A broker and its clients on a virtual network, with small applications that record what they get."""
+
+from collections import deque
+from collections.abc import Iterable
+from random import Random
+from typing import Any, Final
+
+from pubsub_udp.broker.core import BrokerCore
+from pubsub_udp.broker.settings import BrokerSettings
+from pubsub_udp.client.base import ClientNode
+from pubsub_udp.client.classic import ClassicClient
+from pubsub_udp.client.message import Gap, Message
+from pubsub_udp.client.requests import Pending
+from pubsub_udp.client.settings import ClientSettings
+from pubsub_udp.client.subscriber import Subscribed
+from pubsub_udp.client.windowed import WindowedClient
+from pubsub_udp.sim.faults import Faults
+from pubsub_udp.sim.network import DEFAULT_FAULTS, Network
+from pubsub_udp.transport.node import Address
+from pubsub_udp.wire.control import Outcome
+from pubsub_udp.wire.header import DEFAULT_PORT
+
+BROKER_ADDRESS: Final = ("broker", DEFAULT_PORT)
+SOCKET_WINDOW: Final = 2048
+
+
+class RecordedLog:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    def info(self, text: str, /, *values: object) -> None:
+        self.lines.append(text % values)
+
+    warning = info
+
+
+class Reader:
+    """Consumes one subscription."""
+
+    def __init__(self, subscribed: Subscribed) -> None:
+        self.subscribed = subscribed
+        self.messages: list[Message] = []
+        self.arrival_times: list[float] = []
+        self.appetite: float = float("inf")  # how many more messages it will take
+
+    @property
+    def payloads(self) -> list[bytes]:
+        return [message.payload for message in self.messages]
+
+    @property
+    def gaps(self) -> list[Gap]:
+        return list(self.subscribed.inbox.gaps)
+
+    @property
+    def missed(self) -> int:
+        return self.subscribed.inbox.missed
+
+    def read(self, now: float) -> None:
+        inbox = self.subscribed.inbox
+        while inbox.advance(now, now) and self.appetite >= 1:
+            count = int(min(self.appetite, len(inbox.ready)))
+            self.messages += [inbox.ready.popleft() for _ in range(count)]
+            self.arrival_times += [now] * count
+            self.appetite -= count
+
+
+class SimulatedClient:
+    def __init__(self, network: Network, node: ClientNode, address: Address) -> None:
+        self.node = node
+        self.host = network.add(node, address)
+        self.host.before_poll = self._take_turn
+        self.unpublished: deque[tuple[str, bytes]] = deque()
+        self._network = network
+        self._readers: list[Reader] = []
+
+    @property
+    def is_flushed(self) -> bool:
+        return not self.unpublished and not self.node.publisher.busy
+
+    def publish(self, topic: str, payloads: Iterable[bytes]) -> None:
+        """Publishes them as fast as the window lets it, while the network runs."""
+        self.unpublished += ((topic, payload) for payload in payloads)
+        self._network.wake(self.host)
+
+    def subscribe(self, *patterns: str, overflow: str = "wait") -> Reader:
+        """Runs the network until the broker has answered."""
+        reader = Reader(self.node.subscriber.subscribe(patterns, overflow, self._network.now))
+        self._readers.append(reader)
+        self._network.run_until(
+            lambda: reader.subscribed.confirmed_at is not None or reader.subscribed.failure
+        )
+        return reader
+
+    def outcome(self, pending: Pending) -> Outcome | None:
+        self._network.run_until(lambda: pending.outcome)
+        return pending.outcome
+
+    def close(self) -> None:
+        self.node.close(self._network.now)
+        self._network.run_until(lambda: self.node.is_closed)
+        self._network.kill(self.host)
+
+    def _take_turn(self) -> None:
+        now = self._network.now
+        self.node.changed.clear()
+        while self.unpublished and self.node.publisher.publish(*self.unpublished[0], None, now):
+            self.unpublished.popleft()
+        for reader in self._readers:
+            reader.read(now)
+
+
+class World(Network):
+    """A network with one broker. A client's IP address is its name, unless it is given another."""
+
+    def __init__(self, seed: int = 0, faults: Faults = DEFAULT_FAULTS, **broker_settings: Any) -> None:
+        super().__init__(seed, faults)
+        self.log = RecordedLog()
+        self._broker_settings = BrokerSettings(**broker_settings)
+        self.start_broker()
+
+    def start_broker(self) -> None:
+        """A new run of the broker, which knows nothing of the one before."""
+        self.broker = BrokerCore(self._broker_settings, SOCKET_WINDOW, self._new_random(), self.log)
+        self.broker_host = self.add(self.broker, BROKER_ADDRESS)
+
+    def client(
+        self,
+        name: str,
+        address: Address | None = None,
+        classic: bool = False,
+        window: int = SOCKET_WINDOW,
+        **settings: Any,
+    ) -> SimulatedClient:
+        chosen = ClientSettings(name=name, **settings)
+        node: ClientNode
+        if classic:
+            node = ClassicClient(chosen, [BROKER_ADDRESS], self._new_random())
+        else:
+            node = WindowedClient(chosen, [BROKER_ADDRESS], window, self._new_random(), self.log)
+        return SimulatedClient(self, node, address or (name, 40000))
+
+    def _new_random(self) -> Random:
+        return Random(self.random.getrandbits(64))
