@@ -1,1 +1,67 @@
-"""Reliable publish/subscribe over UDP."""
+"""Reliable publish/subscribe over UDP.
+
+Names are imported on first use, so that Spark's executors need no trio and the command line starts fast.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pubsub_udp.errors import (
+    AddressUnavailable,
+    BrokerUnreachable,
+    CaptureError,
+    Closed,
+    InvalidArgument,
+    MessageTooLarge,
+    NoSuchTopic,
+    PubSubError,
+    Refused,
+    Replaced,
+    Unconfirmed,
+)
+
+if TYPE_CHECKING:
+    from pubsub_udp.client.message import Gap, Message
+    from pubsub_udp.runtime.broker import Broker
+    from pubsub_udp.runtime.client import Client
+    from pubsub_udp.runtime.connect import connect
+    from pubsub_udp.runtime.subscription import Subscription
+
+__all__ = [
+    "AddressUnavailable",
+    "Broker",
+    "BrokerUnreachable",
+    "CaptureError",
+    "Client",
+    "Closed",
+    "Gap",
+    "InvalidArgument",
+    "Message",
+    "MessageTooLarge",
+    "NoSuchTopic",
+    "PubSubError",
+    "Refused",
+    "Replaced",
+    "Subscription",
+    "Unconfirmed",
+    "connect",
+]
+
+_LAZY = {
+    "Broker": "runtime.broker",
+    "Client": "runtime.client",
+    "Gap": "client.message",
+    "Message": "client.message",
+    "Subscription": "runtime.subscription",
+    "connect": "runtime.connect",
+}
+
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> Any:
+        if name == "analysis":
+            return import_module(f"{__name__}.{name}")
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+        return value

@@ -1,0 +1,3 @@
+from pubsub_udp.cli.main import main
+
+main()

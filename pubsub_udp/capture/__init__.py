@@ -1,0 +1,1 @@
+"""Packet captures: reading, splitting and writing them."""

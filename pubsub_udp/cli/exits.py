@@ -1,0 +1,9 @@
+"""Exit statuses."""
+
+from typing import Final
+
+DONE: Final = 0
+FAILED: Final = 1
+WRONG_USAGE: Final = 2
+MISSED: Final = 3
+INTERRUPTED: Final = 130

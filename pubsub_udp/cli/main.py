@@ -1,0 +1,69 @@
+"""Finds the verb, and turns whatever it raises into one line and an exit status."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Final, NoReturn
+
+import click
+
+from pubsub_udp.cli import exits
+from pubsub_udp.cli.text import printable
+from pubsub_udp.errors import InvalidArgument, MessageTooLarge, PubSubError
+
+PROGRAM: Final = "pubsub-udp"
+VERBS: Final = ("broker", "pub", "sub", "topic", "relay", "analyze", "demo")
+
+
+class _LazyVerbs(click.Group):
+    """Imports only the verb that is run."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(VERBS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return getattr(import_module(f"pubsub_udp.cli.{cmd_name}"), cmd_name) if cmd_name in VERBS else None
+
+
+@click.group(PROGRAM, cls=_LazyVerbs, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name=PROGRAM)
+def verbs() -> None:
+    """Reliable publish/subscribe over UDP, measured from its own packet captures.
+
+    \b
+    Example, in three terminals:
+      pubsub-udp broker
+      pubsub-udp sub weather
+      pubsub-udp pub weather "rain at noon"
+    """
+
+
+def main() -> NoReturn:
+    sys.exit(_run())
+
+
+def _run() -> int:
+    try:
+        return verbs.main(prog_name=PROGRAM, standalone_mode=False) or exits.DONE
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return exits.WRONG_USAGE
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else PROGRAM
+        return _complain(f"{error.format_message()} See `{command} --help`.", exits.WRONG_USAGE)
+    except click.ClickException as error:
+        return _complain(error.format_message(), exits.FAILED)
+    except (click.Abort, KeyboardInterrupt):
+        return exits.INTERRUPTED
+    except PubSubError as error:
+        is_usage = isinstance(error, InvalidArgument) and not isinstance(error, MessageTooLarge)
+        return _complain(str(error), exits.WRONG_USAGE if is_usage else exits.FAILED)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the flush at exit would fail again
+        place = f"{error.filename}: " if error.filename else ""
+        return _complain(f"{place}{error.strerror or error}", exits.FAILED)
+
+
+def _complain(text: str, status: int) -> int:
+    click.echo(f"{PROGRAM}: {printable(text)}", err=True)
+    return status

@@ -1,0 +1,87 @@
+"""Options that several verbs share. Their names are the keywords of `connect` and `Broker`."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from pubsub_udp.runtime.addresses import BROKER_VARIABLE, DEFAULT_ADDRESS
+from pubsub_udp.wire.header import MAX_DATAGRAM, MIN_DATAGRAM_LIMIT
+
+Verb = TypeVar("Verb", bound=Callable[..., Any])
+
+
+class Number(click.FloatRange):
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        number: float = super().convert(value, param, ctx)
+        if math.isnan(number):  # it passes every comparison that a range makes
+            self.fail("nan is not a number.", param, ctx)
+        return number
+
+
+POSITIVE = Number(0, min_open=True)
+
+pcap_option = click.option(
+    "--pcap",
+    metavar="FILE",
+    type=click.Path(dir_okay=False),
+    help="Record this node's traffic, for `analyze`.",
+)
+offload_option = click.option(
+    "--no-offload",
+    "offload",
+    flag_value=False,
+    default=True,
+    help="Send and read datagrams one by one, so that tcpdump shows each as a frame.",
+)
+
+_CLIENT_OPTIONS = (
+    click.option(
+        "-b",
+        "--broker",
+        metavar="HOST:PORT",
+        multiple=True,
+        callback=lambda context, option, value: list(value) or None,
+        help=f"Repeat it to name fallbacks.  [default: ${BROKER_VARIABLE}, else {DEFAULT_ADDRESS}]",
+    ),
+    click.option(
+        "--name", help="This client's name. It replaces another of that name.  [default: a unique one]"
+    ),
+    click.option("--bind", metavar="HOST:PORT", help="The local address to send from."),
+    click.option(
+        "--mtu",
+        metavar="BYTES",
+        type=click.IntRange(MIN_DATAGRAM_LIMIT, MAX_DATAGRAM),
+        default=MAX_DATAGRAM,
+        show_default=True,
+        help="The largest datagram, without UDP and IP headers.",
+    ),
+    click.option(
+        "--keepalive",
+        metavar="SECONDS",
+        type=POSITIVE,
+        default=1.0,
+        show_default=True,
+        help="Between heartbeats.",
+    ),
+    click.option(
+        "--timeout",
+        metavar="SECONDS",
+        type=POSITIVE,
+        default=10.0,
+        show_default=True,
+        help="For the first contact, a request, and a wait for confirmation that makes no progress.",
+    ),
+    click.option("--classic", is_flag=True, help="Speak the classic dialect."),
+    pcap_option,
+    offload_option,
+)
+
+
+def client_options(verb: Verb) -> Verb:
+    for option in reversed(_CLIENT_OPTIONS):
+        verb = option(verb)
+    return verb

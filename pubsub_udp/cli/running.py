@@ -1,0 +1,55 @@
+"""Runs a verb on trio, with its log on standard error and a clean end on Ctrl-C and SIGTERM."""
+
+import logging
+import signal
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import click
+import trio
+
+from pubsub_udp.cli import exits
+from pubsub_udp.cli.text import printable
+from pubsub_udp.runtime.lifetime import in_background
+
+
+class _Printable(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
+def say(text: str) -> None:
+    """For everything that is not data. Nobody listening is no reason to stop."""
+    with suppress(BrokenPipeError):
+        click.echo(printable(text), err=True)
+
+
+def run(
+    job: Callable[[], Awaitable[int | None]],
+    on_sigterm: Callable[[], int] = lambda: exits.INTERRUPTED,
+    verbose: bool = True,
+) -> int:
+    """Returns the exit status. `on_sigterm` gives it for a verb that is meant to run until it is stopped."""
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_Printable())
+    log = logging.getLogger("pubsub_udp")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO if verbose else logging.WARNING)
+    return trio.run(_until_signal, job, on_sigterm)
+
+
+async def _until_signal(job: Callable[[], Awaitable[int | None]], on_sigterm: Callable[[], int]) -> int:
+    received: list[int] = []
+    scope = trio.CancelScope()
+
+    async def watch() -> None:
+        async for number in signals:
+            received.append(number)
+            scope.cancel()
+
+    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
+        async with in_background(watch):
+            with scope:
+                return await job() or exits.DONE
+    return on_sigterm() if received[0] == signal.SIGTERM else exits.INTERRUPTED

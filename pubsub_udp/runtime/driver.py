@@ -1,0 +1,56 @@
+"""Connects a node to a socket and the clock. trio's price is paid for each burst, not each datagram."""
+
+from collections.abc import Callable
+from time import monotonic
+from typing import Final
+
+import trio
+
+from pubsub_udp.runtime.udp import UdpSocket
+from pubsub_udp.transport.node import Node
+
+SEND_RETRY: Final = 0.001
+
+
+class Driver:
+    def __init__(self, node: Node, sock: UdpSocket, after_service: Callable[[], None] = lambda: None) -> None:
+        self.sleep: trio.CancelScope | None = None  # set while it waits and has not been woken
+        self._node = node
+        self._socket = sock
+        self._after_service = after_service
+
+    def wake(self) -> None:
+        """The node has something new to send."""
+        if self.sleep:
+            self.sleep.cancel()
+            self.sleep = None
+
+    @trio.lowlevel.enable_ki_protection
+    def service(self) -> None:
+        """Reads, runs timers and sends. Any task may call it, to spare a turn of the event loop."""
+        node, sock = self._node, self._socket
+        for data, segment_size, path in sock.read_burst():
+            node.receive(data, segment_size, path, monotonic())
+        while sock.refused:
+            node.unreachable(sock.refused.pop(), monotonic())
+        sock.send(node.poll(monotonic()))
+        self._after_service()
+        if self.sleep and (deadline := self._deadline()) < self.sleep.deadline:
+            self.sleep.deadline = deadline
+
+    @trio.lowlevel.enable_ki_protection
+    async def run(self, until: Callable[[], bool] = lambda: False) -> None:
+        self.service()
+        while not until():
+            try:
+                with trio.CancelScope(deadline=self._deadline()) as self.sleep:
+                    await self._socket.wait_readable()
+            finally:
+                self.sleep = None
+            self.service()
+
+    def _deadline(self) -> float:
+        wait = self._node.deadline() - monotonic()
+        if self._socket.unsent or self._socket.refused:
+            wait = min(wait, SEND_RETRY)
+        return trio.current_time() + wait

@@ -1,0 +1,56 @@
+"""What a node needs for as long as its `async with` block runs."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+
+import trio
+
+from pubsub_udp.runtime.recorder import FilePath, Recorder
+from pubsub_udp.runtime.udp import SOCKET_BUFFER, UdpSocket
+from pubsub_udp.transport.node import Address
+
+
+@contextmanager
+def open_socket(
+    address: Address, pcap: FilePath | None, receive_buffer: int = SOCKET_BUFFER, offload: bool = True
+) -> Iterator[UdpSocket]:
+    with ExitStack() as stack:
+        # The socket comes first, so a second broker on a busy port does not wipe the first one's capture.
+        sock = UdpSocket(address, receive_buffer, offload)
+        stack.callback(sock.close)
+        if pcap is not None:
+            sock.recorder = Recorder(pcap)
+            stack.callback(sock.recorder.close)
+        yield sock
+
+
+@asynccontextmanager
+async def in_background(task: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
+    """Runs `task` until the block ends, even through a cancelled block's clean-up.
+
+    A lone exception comes out as itself and not in a group, so a plain `except` catches it.
+    """
+    scope = trio.CancelScope(shield=True)
+
+    async def run() -> None:
+        with scope:
+            await task()
+
+    try:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(run)
+            try:
+                yield
+            finally:
+                scope.cancel()
+    except BaseExceptionGroup as group:
+        if len(group.exceptions) > 1:
+            raise
+        error = group.exceptions[0]
+    else:
+        return
+    context = error.__context__
+    try:
+        raise error
+    finally:
+        error.__context__ = context

@@ -1,0 +1,89 @@
+"""Runs a client node, and lets tasks wait for its parts to change."""
+
+from collections.abc import Callable
+from time import monotonic
+from typing import Final
+
+import trio
+
+from pubsub_udp.client.base import ClientNode
+from pubsub_udp.client.requests import Pending
+from pubsub_udp.errors import BrokerUnreachable, Closed, PubSubError
+from pubsub_udp.runtime.driver import Driver
+from pubsub_udp.runtime.udp import UdpSocket
+from pubsub_udp.wire.control import Outcome
+
+YIELD_INTERVAL: Final = 0.001  # the longest that `publish` and iteration go without letting other tasks run
+
+
+class Pump:
+    def __init__(self, node: ClientNode, sock: UdpSocket, broker: str, timeout: float) -> None:
+        self.node = node
+        self.driver = Driver(node, sock, self.announce)
+        self.timeout = timeout
+        self.failure: PubSubError | None = None  # why nothing more can be done
+        self.publish_until = 0.0  # before this, `publish` need neither yield nor look for a failure
+        self.watchers: dict[object, Callable[[], None]] = {}
+        self._broker = broker
+        self._events: dict[object, trio.Event] = {}
+
+    def announce(self) -> None:
+        changed = self.node.changed
+        if self.node in changed:  # connecting, disconnecting and failing concern everyone
+            self.failure = self.failure or self.node.failure
+            self.publish_until = 0.0
+            changed.update(self._events)
+        while changed:
+            part = changed.pop()
+            if event := self._events.pop(part, None):
+                event.set()
+            if watcher := self.watchers.get(part):
+                watcher()
+
+    def stop(self) -> None:
+        self.failure = self.failure or Closed("the client is closed; use it inside its `async with` block")
+        self.watchers.clear()
+        self.node.changed.add(self.node)
+        self.announce()
+
+    def check(self) -> None:
+        if self.failure:
+            raise type(self.failure)(*self.failure.args)
+
+    async def changed(self, part: object) -> None:
+        self.check()
+        if part not in self._events:
+            self._events[part] = trio.Event()
+        await self._events[part].wait()
+
+    async def connected(self) -> None:
+        with trio.move_on_after(self.timeout):
+            while not self.node.is_connected:
+                await self.changed(self.node)
+            return
+        raise self.unreachable()
+
+    async def outcome(self, pending: Pending) -> Outcome:
+        self.driver.wake()
+        try:
+            with trio.move_on_after(self.timeout):
+                while pending.outcome is None:
+                    await self.changed(pending)
+                return pending.outcome
+        finally:
+            self.node.requests.abandon(pending)
+            self._events.pop(pending, None)
+        raise self.unreachable()
+
+    async def close(self, within: float) -> None:
+        """Says goodbye, also when cancelled: it spares the broker a wait of three keep-alives."""
+        self.stop()
+        self.node.close(monotonic())
+        with trio.CancelScope(relative_deadline=within, shield=True):
+            await self.driver.run(until=lambda: self.node.is_closed)
+
+    def unreachable(self) -> BrokerUnreachable:
+        return BrokerUnreachable(
+            f"cannot reach a broker at {self._broker} within {self.timeout:g} s ({self.node.why_silent()});"
+            " start one with `pubsub-udp broker`, or check the address"
+        )

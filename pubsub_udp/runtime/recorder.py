@@ -1,0 +1,74 @@
+"""`--pcap`: a node's own traffic, recorded without root."""
+
+import logging
+import os
+import socket
+import time
+from contextlib import suppress
+from functools import lru_cache
+
+from pubsub_udp.capture.writer import PcapWriter
+from pubsub_udp.errors import CaptureError
+from pubsub_udp.runtime.addresses import is_ipv6, is_wildcard
+from pubsub_udp.transport.node import Address, Path, plain_host
+from pubsub_udp.wire.datagram import segments
+
+log = logging.getLogger("pubsub_udp")
+
+FilePath = str | os.PathLike[str]
+
+
+class Recorder:
+    def __init__(self, path: FilePath) -> None:
+        self._path = os.fspath(path)
+        try:
+            self._file = open(path, "wb", buffering=1 << 18)  # noqa: SIM115
+        except OSError as error:
+            raise CaptureError(f"cannot write the capture {self._path!r}: {error.strerror}") from None
+        self._writer = PcapWriter(self._file)
+        # Times follow the monotonic clock, so a step of the wall clock does not show as delay.
+        self._epoch_ns = time.time_ns() - time.monotonic_ns()
+        self.flush()
+
+    def record(self, data: bytes, segment_size: int, path: Path, bound: Address, sent_ns: int | None) -> None:
+        """`sent_ns` is the monotonic time of sending, or None for what has just been read."""
+        if self._file.closed:
+            return
+        ours = plain_host(path.local or _source_for(bound, path.remote)), bound[1]
+        theirs = plain_host(path.remote[0]), path.remote[1]
+        source, destination = (ours, theirs) if sent_ns else (theirs, ours)
+        time_ns = self._epoch_ns + (sent_ns or time.monotonic_ns())
+        try:
+            for datagram in segments(data, segment_size):
+                self._writer.write(time_ns, source, destination, datagram)
+        except OSError as error:
+            self._give_up(error)
+
+    def flush(self) -> None:
+        try:
+            if not self._file.closed:
+                self._file.flush()
+        except OSError as error:
+            self._give_up(error)
+
+    def close(self) -> None:
+        self.flush()
+        self._file.close()
+
+    def _give_up(self, error: OSError) -> None:
+        log.warning("the capture %r ends here (%s); messaging goes on", self._path, error.strerror)
+        with suppress(OSError):
+            self._file.close()
+
+
+@lru_cache(maxsize=1024)
+def _source_for(bound: Address, remote: Address) -> str:
+    """The address that the kernel sends from. Connecting a UDP socket finds it, and sends nothing."""
+    if not is_wildcard(bound):
+        return str(bound[0])
+    host = plain_host(remote[0])
+    target = remote if host == remote[0] else (host, remote[1])
+    with socket.socket(socket.AF_INET6 if is_ipv6(target) else socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        with suppress(OSError):
+            probe.connect(target)
+        return str(probe.getsockname()[0])

@@ -1,0 +1,127 @@
+"""A bad link between real sockets, with the simulator's fault model."""
+
+import heapq
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
+from itertools import count
+from random import Random
+from typing import Final
+
+import trio
+
+from pubsub_udp.errors import AddressUnavailable, InvalidArgument
+from pubsub_udp.runtime import addresses
+from pubsub_udp.runtime.driver import Driver
+from pubsub_udp.runtime.lifetime import in_background, open_socket
+from pubsub_udp.runtime.recorder import FilePath
+from pubsub_udp.runtime.udp import UdpSocket
+from pubsub_udp.sim.faults import Faults, FaultyLink
+from pubsub_udp.transport.node import NEVER, Address, Path, Transmit, format_address
+from pubsub_udp.wire.datagram import segments
+
+log = logging.getLogger("pubsub_udp")
+
+MAX_CLIENTS: Final = 500  # each needs a socket, and a process may usually have 1,024
+MAX_HELD: Final = 100_000  # datagrams, for each socket
+
+
+class _Side:
+    """A node that passes on what its socket reads, and sends what it is given when the time has come."""
+
+    def __init__(self, sock: UdpSocket, forward: Callable[[bytes, Path, float], None]) -> None:
+        self.driver = Driver(self, sock)
+        self.scope = trio.CancelScope()
+        self._forward = forward
+        self._held: list[tuple[float, int, Transmit]] = []
+        self._order = count()
+
+    def carry(self, link: FaultyLink, datagram: bytes, path: Path, now: float) -> None:
+        for arrival in link.arrivals(len(datagram), now, has_room=len(self._held) < MAX_HELD):
+            heapq.heappush(self._held, (arrival, next(self._order), Transmit.single(datagram, path)))
+            self.driver.wake()
+
+    def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
+        for datagram in segments(data, segment_size):
+            self._forward(datagram, path, now)
+
+    def unreachable(self, start_of_datagram: bytes, now: float) -> None:
+        """A bad link does not pass ICMP on."""
+
+    def poll(self, now: float) -> list[Transmit]:
+        due = []
+        while self._held and self._held[0][0] <= now:
+            due.append(heapq.heappop(self._held)[2])
+        return due
+
+    def deadline(self) -> float:
+        return self._held[0][0] if self._held else NEVER
+
+
+class Relay:
+    """Gives each client its own socket towards the target, as a NAT does. All share one link each way."""
+
+    def __init__(self, sock: UdpSocket, target: Address, faults: Faults, seed: int | None) -> None:
+        random = Random(seed)
+        self.address = format_address(sock.address)
+        self.to_target = FaultyLink(faults, Random(random.getrandbits(64)))
+        self.to_clients = FaultyLink(faults, Random(random.getrandbits(64)))
+        self._recorder = sock.recorder
+        self._target = Path(target)
+        self._front = _Side(sock, self._from_client)
+        self._backs: dict[Path, _Side] = {}  # least recently used first
+        self._nursery: trio.Nursery
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as self._nursery:
+            await self._front.driver.run()
+
+    def rebind(self) -> None:
+        """Forgets every client, so that each reaches the target from a new port."""
+        while self._backs:
+            self._backs.popitem()[1].scope.cancel()
+
+    def _from_client(self, datagram: bytes, client: Path, now: float) -> None:
+        try:
+            back = self._backs.pop(client) if client in self._backs else self._open_back(client)
+        except AddressUnavailable as error:
+            log.warning("%s", error)
+        else:
+            self._backs[client] = back
+            back.carry(self.to_target, datagram, self._target, now)
+
+    def _open_back(self, client: Path) -> _Side:
+        def from_target(datagram: bytes, source: Path, now: float) -> None:
+            if source.remote[:2] == self._target.remote[:2]:
+                self._front.carry(self.to_clients, datagram, client, now)
+
+        async def serve() -> None:
+            with closing(sock), back.scope:
+                await back.driver.run()
+
+        if len(self._backs) >= MAX_CLIENTS:
+            self._backs.pop(next(iter(self._backs))).scope.cancel()
+        sock = UdpSocket(addresses.wildcard_for([self._target.remote]))
+        sock.recorder = self._recorder
+        back = _Side(sock, from_target)
+        self._nursery.start_soon(serve)
+        return back
+
+
+@asynccontextmanager
+async def open_relay(
+    listen: str, target: str, faults: Faults, seed: int | None = None, pcap: FilePath | None = None
+) -> AsyncIterator[Relay]:
+    local = (await addresses.resolve(listen))[0]
+    destination = (await addresses.resolve_destination(target))[0]
+    is_own_host = local[0] == destination[0] or (
+        addresses.is_wildcard(local) and addresses.is_loopback(destination)
+    )
+    if is_own_host and local[1] == destination[1]:
+        raise InvalidArgument(
+            f"the relay would forward to itself at {target}; give it another port to listen on"
+        )
+    with open_socket(local, pcap) as sock:
+        relay = Relay(sock, destination, faults, seed)
+        async with in_background(relay.run):
+            yield relay

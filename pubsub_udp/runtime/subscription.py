@@ -1,0 +1,97 @@
+"""The async iterator that `subscribe` returns."""
+
+import logging
+import time
+from collections.abc import Callable
+from time import monotonic
+from typing import Self
+
+import trio
+
+from pubsub_udp.client.message import Gap, Message
+from pubsub_udp.client.requests import Pending
+from pubsub_udp.client.subscriber import Subscribed
+from pubsub_udp.errors import Closed
+from pubsub_udp.runtime.pump import YIELD_INTERVAL, Pump
+
+log = logging.getLogger("pubsub_udp")
+
+
+def log_gap(gap: Gap) -> None:
+    log.warning("%s", gap)
+
+
+class Subscription:
+    """Messages in order. Iteration ends when the subscription or its client is closed."""
+
+    def __init__(self, pump: Pump, subscribed: Subscribed, on_gap: Callable[[Gap], object]) -> None:
+        self._pump = pump
+        self._subscribed = subscribed
+        self._inbox = subscribed.inbox
+        self._ready = subscribed.inbox.ready
+        self._on_gap = on_gap
+        self._yield_at = 0.0
+        self._closed = False
+        pump.watchers[self._inbox] = self._report_gaps
+
+    @property
+    def missed(self) -> int:
+        """How many messages are known to have been missed."""
+        return self._inbox.missed
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Message:
+        if self._ready and monotonic() < self._yield_at:
+            return self._ready.popleft()
+        if monotonic() >= self._yield_at:
+            await trio.lowlevel.checkpoint()
+            self._yield_at = monotonic() + YIELD_INTERVAL
+        while not self._advance():
+            if self._closed or isinstance(self._pump.failure, Closed):
+                raise StopAsyncIteration
+            if self._subscribed.failure:
+                raise self._subscribed.failure
+            await self._pump.changed(self._inbox)
+            self._yield_at = monotonic() + YIELD_INTERVAL
+        return self._ready.popleft()
+
+    def receive_nowait(self) -> Message:
+        """The next message if one has arrived. Otherwise it raises `trio.WouldBlock`."""
+        if self._ready or self._advance():
+            return self._ready.popleft()
+        raise trio.WouldBlock
+
+    async def aclose(self) -> None:
+        """Unsubscribes, and discards what was not taken. Waits for the broker only while it is connected."""
+        pump = self._pump
+        if self._closed or pump.failure:
+            await trio.lowlevel.checkpoint()
+            return
+        pending = self.close_nowait()
+        with trio.move_on_after(pump.timeout):
+            while pending.outcome is None and pump.node.is_connected and not pump.failure:
+                await pump.changed(pending)
+
+    def close_nowait(self) -> Pending:
+        self._closed = True
+        self._pump.watchers.pop(self._inbox, None)
+        self._pump.driver.wake()
+        return self._pump.node.subscriber.unsubscribe(self._subscribed, monotonic())
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+    def _advance(self) -> bool:
+        has_messages = self._inbox.advance(monotonic(), time.time())
+        if self._pump.node.has_news:
+            self._pump.driver.wake()
+        return has_messages
+
+    def _report_gaps(self) -> None:
+        while self._inbox.gaps:
+            self._on_gap(self._inbox.gaps.popleft())

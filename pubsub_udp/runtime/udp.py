@@ -1,0 +1,159 @@
+"""A non-blocking UDP socket that reads in bursts and, where the kernel can, sends in bursts too."""
+
+import errno
+import socket
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import Final
+
+import trio
+
+from pubsub_udp.errors import AddressUnavailable
+from pubsub_udp.runtime import linux
+from pubsub_udp.runtime.addresses import is_ipv6, is_wildcard
+from pubsub_udp.runtime.recorder import Recorder
+from pubsub_udp.transport.node import Address, Path, Transmit, format_address
+from pubsub_udp.wire.datagram import segments
+
+SOCKET_BUFFER: Final = 4 << 20  # asked for; the kernel may grant less
+BUFFER_PER_DATAGRAM: Final = 2304  # what Linux charges for a full datagram
+READ_SIZE: Final = 65_535
+READS_PER_BURST: Final = 64
+BYTES_PER_BURST: Final = 512 << 10
+MAX_UNSENT: Final = 4096
+
+_NO_SEGMENTATION: Final = (errno.EIO, errno.EINVAL, errno.EMSGSIZE)
+_CURES: Final = {
+    errno.EADDRINUSE: "the port is in use; stop what uses it, or choose another",
+    errno.EADDRNOTAVAIL: "this machine has no such address; choose one of its own",
+    errno.EACCES: "permission denied; choose a port above 1023",
+}
+
+
+class UdpSocket:
+    def __init__(self, address: Address, receive_buffer: int = SOCKET_BUFFER, offload: bool = True) -> None:
+        self._socket = _bind(address)
+        self.address: Address = self._socket.getsockname()
+        self.recorder: Recorder | None = None
+        self.refused: list[bytes] = []  # the starts of datagrams that met a closed port
+        self.unsent: deque[Transmit] = deque(maxlen=MAX_UNSENT)  # waiting for room in the send buffer
+        self.segmenting = False
+        self._woke = False
+        linux.try_option(self._socket, socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
+        linux.try_option(self._socket, socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER)
+        if linux.AVAILABLE:
+            linux.configure(self._socket, report_local_address=is_wildcard(address))
+            if offload:
+                self.segmenting = linux.try_option(self._socket, socket.IPPROTO_UDP, linux.UDP_SEGMENT, 0)
+                linux.try_option(self._socket, socket.IPPROTO_UDP, linux.UDP_GRO, 1)
+
+    @property
+    def window(self) -> int:
+        """How many datagrams a peer may have in flight. Linux frees a quarter of the buffer only lazily."""
+        granted = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
+        return max(1, granted * 3 // 4 // BUFFER_PER_DATAGRAM)
+
+    async def wait_readable(self) -> None:
+        await trio.lowlevel.wait_readable(self._socket)
+        self._woke = True
+
+    def read_burst(self) -> Iterator[tuple[bytes, int, Path]]:
+        """Reads with their segment sizes. It is bounded, so that a flood cannot starve timers and ACKs."""
+        budget = BYTES_PER_BURST
+        for _ in range(READS_PER_BURST):
+            try:
+                data, segment_size, path = self._read()
+            except BlockingIOError:
+                if self._woke:  # an error, not a datagram, made the socket ready
+                    self._drain_errors()
+                return
+            except OSError:
+                self._drain_errors()
+                continue
+            self._woke = False
+            if self.recorder:
+                self.recorder.record(data, segment_size, path, self.address, None)
+            yield data, segment_size, path
+            budget -= len(data)
+            if budget <= 0:
+                return
+
+    def send(self, transmits: Iterable[Transmit]) -> None:
+        queue, self.unsent = [*self.unsent, *transmits], deque(maxlen=MAX_UNSENT)
+        for transmit in queue:
+            self._send(transmit)
+        if self.recorder:
+            self.recorder.flush()
+
+    def close(self) -> None:
+        trio.lowlevel.notify_closing(self._socket)
+        self._socket.close()
+
+    def _read(self) -> tuple[bytes, int, Path]:
+        if not linux.AVAILABLE:
+            data, remote = self._socket.recvfrom(READ_SIZE)
+            return data, len(data), Path(remote)
+        data, control, _, remote = self._socket.recvmsg(READ_SIZE, linux.CONTROL_SPACE)
+        segment_size, local = linux.read_control(control)
+        return data, segment_size or len(data), Path(remote, local)
+
+    def _send(self, transmit: Transmit) -> None:
+        data, segment_size, path = transmit
+        is_several = len(data) > segment_size
+        if self.unsent:
+            self.unsent.append(transmit)
+            return
+        if not is_several or self.segmenting:
+            error = self._write(data, segment_size if is_several else 0, path)
+            if error in (errno.EAGAIN, errno.EWOULDBLOCK):
+                self.unsent.append(transmit)
+            # Any other failure is a loss like one on the path, and is recovered the same way.
+            if not is_several or error not in _NO_SEGMENTATION:
+                return
+            self.segmenting = False
+        for datagram in segments(data, segment_size):
+            self._send(Transmit.single(datagram, path))
+
+    def _write(self, data: bytes, segment_size: int, path: Path) -> int | None:
+        """Returns the error number, if any."""
+        failure = None
+        # The first failure may be an ICMP error about an earlier datagram, to any peer.
+        for _ in range(2):
+            sent_ns = time.monotonic_ns()
+            try:
+                if segment_size or path.local:
+                    self._socket.sendmsg(
+                        [data], linux.write_control(segment_size, path.local), 0, path.remote
+                    )
+                else:
+                    self._socket.sendto(data, path.remote)
+            except OSError as error:
+                failure = error.errno
+                self._drain_errors()
+                continue
+            if self.recorder:
+                self.recorder.record(data, segment_size or len(data), path, self.address, sent_ns)
+            return None
+        return failure
+
+    def _drain_errors(self) -> None:
+        self._woke = False
+        if linux.AVAILABLE:
+            self.refused += linux.drain_errors(self._socket)
+
+
+def _bind(address: Address) -> socket.socket:
+    sock = None
+    try:
+        sock = socket.socket(socket.AF_INET6 if is_ipv6(address) else socket.AF_INET, socket.SOCK_DGRAM)
+        if is_ipv6(address):
+            linux.try_option(sock, socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        sock.bind(address)
+    except OSError as error:
+        if sock:
+            sock.close()
+        reason = _CURES.get(error.errno or 0, error.strerror)
+        raise AddressUnavailable(f"cannot use {format_address(address)}: {reason}") from None
+    sock.setblocking(False)
+    return sock
