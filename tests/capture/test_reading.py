@@ -1,0 +1,148 @@
+import json
+import struct
+from pathlib import Path
+
+import pytest
+from scapy.layers.inet import ICMP, IP, TCP, UDP, IPOption_NOP
+from scapy.layers.inet6 import IPv6
+from scapy.layers.l2 import ARP, CookedLinux, CookedLinuxV2, Ether
+
+from pubsub_udp.capture.files import inspect
+from pubsub_udp.capture.frames import DamagedRecord
+from pubsub_udp.capture.network import find_datagrams
+from pubsub_udp.capture.splits import Split, read_split
+from tests.capture.building import EPOCH_NS, ETHERNET, RAW, SLL, SLL2, ip_packet, pcap_bytes, write_pcap
+
+PUBLIC = Path(__file__).parents[3] / "shared" / "captures" / "public"
+MACS = {"src": "02:00:00:00:00:01", "dst": "02:00:00:00:00:02"}
+V4 = IP(src="10.0.0.1", dst="192.168.200.2") / UDP(sport=40000, dport=50003)
+V6 = IPv6(src="2001:db8::1", dst="fe80::ffff:2") / UDP(sport=1, dport=65535)
+PACKET = ip_packet(("10.0.0.1", 1), ("10.0.0.2", 2), b"payload")
+
+
+def read(path, found=None):
+    """(time, source, destination, payload size, captured payload) of each datagram."""
+    found = [] if found is None else found
+    file = inspect(str(path))
+    for frames in read_split(Split(file, file.format.first_record, file.size)):
+        udp = find_datagrams(frames)
+        for row, frame in enumerate(udp.frame):
+            payload = frames.data[udp.start[row] : udp.captured_end[row]].tobytes()
+            addresses = udp.source.text(row), udp.destination.text(row)
+            found.append((frames.time_ns[frame], *addresses, udp.end[row] - udp.start[row], payload))
+    return found
+
+
+@pytest.mark.parametrize(
+    ("link_type", "wrap"),
+    [
+        (RAW, lambda packet: packet),
+        (ETHERNET, lambda packet: Ether(**MACS) / packet),
+        (SLL, lambda packet: CookedLinux(proto=0x0800 if IP in packet else 0x86DD) / packet),
+        (SLL2, lambda packet: CookedLinuxV2(proto=0x0800 if IP in packet else 0x86DD) / packet),
+    ],
+)
+def test_every_link_type_gives_the_same_datagrams(tmp_path, link_type, wrap):
+    frames = [(EPOCH_NS, bytes(wrap(V4 / b"four"))), (EPOCH_NS + 1, bytes(wrap(V6 / b"six")))]
+    assert read(write_pcap(tmp_path / "a", frames, link_type=link_type)) == [
+        (EPOCH_NS, "10.0.0.1:40000", "192.168.200.2:50003", 4, b"four"),
+        (EPOCH_NS + 1, "[2001:db8::1]:1", "[fe80::ffff:2]:65535", 3, b"six"),
+    ]
+
+
+@pytest.mark.parametrize("byte_order", "<>")
+@pytest.mark.parametrize(("nanoseconds", "fraction"), [(True, 999_999_901), (False, 999_999_000)])
+def test_time_is_integer_nanoseconds_also_after_2038(tmp_path, byte_order, nanoseconds, fraction):
+    second = 2_200_000_000 * 10**9
+    frames = [(second + 999_999_901, PACKET)]
+    path = write_pcap(tmp_path / "a", frames, byte_order=byte_order, nanoseconds=nanoseconds)
+    assert read(path)[0][0] == second + fraction
+
+
+def test_ip_options_and_ethernet_padding_are_not_payload(tmp_path):
+    packet = IP(src="10.0.0.1", dst="10.0.0.2", options=[IPOption_NOP()] * 8) / UDP() / b"x"
+    frames = [(EPOCH_NS, bytes(Ether(**MACS) / packet) + b"\xff" * 9)]
+    assert read(write_pcap(tmp_path / "a", frames, link_type=ETHERNET))[0][3:] == (1, b"x")
+
+
+def test_other_traffic_and_runt_frames_are_passed_over(tmp_path):
+    ip = IP(src="10.0.0.1", dst="10.0.0.2")
+    others = [ip / TCP(), ip / ICMP(type=3) / V4, ARP(hwsrc=MACS["src"], psrc="10.0.0.1"), ip / UDP(len=7)]
+    whole = bytes(Ether(**MACS) / V4 / b"ours")
+    frames = [bytes(Ether(**MACS) / other) for other in others] + [whole[:size] for size in range(42)]
+    path = write_pcap(tmp_path / "a", [(EPOCH_NS, frame) for frame in [*frames, whole]], link_type=ETHERNET)
+    assert [datagram[-1] for datagram in read(path)] == [b"ours"]
+
+
+def test_a_snap_length_keeps_the_size_as_sent(tmp_path):
+    frames = [(EPOCH_NS, bytes(V4 / bytes(range(200))))]
+    assert read(write_pcap(tmp_path / "a", frames, snap_length=40))[0][3:] == (200, bytes(range(12)))
+
+
+@pytest.mark.parametrize("kept", [1, 15, 16, 30])
+def test_a_cut_off_last_record_is_named_after_all_before_it(tmp_path, kept):
+    whole = pcap_bytes([(EPOCH_NS, PACKET)] * 2)
+    (tmp_path / "a").write_bytes(pcap_bytes([(EPOCH_NS, PACKET)] * 3)[: len(whole) + kept])
+    found = []
+    with pytest.raises(DamagedRecord, match=f"at offset {len(whole)}, is cut off"):
+        read(tmp_path / "a", found)
+    assert len(found) == 2
+
+
+def test_an_absurd_length_is_refused(tmp_path):
+    (tmp_path / "a").write_bytes(pcap_bytes([]) + struct.pack("<IIII", 0, 0, 2**32 - 1, 60) + bytes(60))
+    with pytest.raises(DamagedRecord, match="offset 24 claims 4294967295 bytes"):
+        read(tmp_path / "a")
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        (b"", "the file is empty"),
+        (b"some text, not a capture at all", "not a packet capture"),
+        (pcap_bytes([])[:10], "ends inside its pcap header"),
+        (pcap_bytes([], link_type=127), "link type 127 is not supported"),
+        (b"snoop\0\0\0" + bytes(30), "the snoop format is not supported"),
+    ],
+)
+def test_an_unreadable_file_has_its_cause(tmp_path, content, problem):
+    (tmp_path / "a.pcap").write_bytes(content)
+    assert problem in inspect(str(tmp_path / "a.pcap")).problem
+
+
+def test_a_missing_file_and_a_folder_have_their_causes(tmp_path):
+    assert inspect(str(tmp_path / "absent")).problem == "no such file"
+    assert inspect(str(tmp_path)).problem == "a folder, not a file"
+
+
+def test_a_url_is_read_like_a_path(tmp_path):
+    path = write_pcap(tmp_path / "a", [(EPOCH_NS, PACKET)])
+    assert read(Path(path).as_uri()) == read(path) != []
+
+
+@pytest.mark.skipif(not PUBLIC.is_dir(), reason="the public captures are not here")
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ipv4_link.pcap",
+        "ipv4_options.pcap",
+        "ipv6_link.pcap",
+        "mixed_icmp_errors.pcap",
+        "nanosecond_be_no_udp.pcap",
+        "nanosecond_le.pcap",
+        "raw_ipv6_babel.pcap",
+        "sll2_dns.pcap",
+        "sll_ipv4_radius.pcap",
+        "snaplen_dns.pcap",
+        "tunnel_vxlan.pcap",
+        "year_2039.pcap",
+    ],
+)
+def test_public_captures_give_tsharks_figures(name):
+    (expected,) = (row for row in json.loads((PUBLIC / "expected.json").read_text()) if row["file"] == name)
+    found = read(PUBLIC / name)
+    assert len(found) == expected["udp_datagrams"]
+    assert sum(datagram[3] for datagram in found) == expected["udp_payload_bytes"]
+    assert [datagram[0] for datagram in found[:1] + found[-1:]] == [
+        time_ns for time_ns in (expected["first_ns"], expected["last_ns"]) if time_ns is not None
+    ]
