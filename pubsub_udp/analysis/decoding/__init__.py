@@ -1,0 +1,1 @@
+"""From captured frames to a table of our packets, a column at a time."""

@@ -1,0 +1,36 @@
+"""The wire's construct layouts as numpy types."""
+
+from itertools import takewhile
+from typing import Final
+
+import numpy as np
+from construct import Struct
+
+from pubsub_udp.wire import ack, batch, control, header
+from pubsub_udp.wire.layout import Layout, fields
+
+
+def dtype_of(*layouts: Layout) -> np.dtype[np.void]:
+    members = fields(*layouts)
+    return np.dtype(
+        {
+            "names": list(members),
+            "formats": [f">u{field.size}" for field in members.values()],
+            "offsets": [field.offset for field in members.values()],
+        }
+    )
+
+
+def _before(name: str, layout: Layout) -> Layout:
+    return Struct(*takewhile(lambda member: member.name != name, layout.subcons))
+
+
+HEADER: Final = dtype_of(header.HEADER)
+HEAD: Final = dtype_of(header.HEADER, header.EXTENSION)
+AGE: Final = dtype_of(header.AGE)
+FRAGMENT_PLACE: Final = dtype_of(header.FRAGMENT_PLACE)
+ACK_HEAD: Final = dtype_of(ack.ACK_HEAD)
+ACK_RANGE: Final = dtype_of(ack.ACK_RANGE)
+BATCH_HEAD: Final = dtype_of(batch.BATCH_HEAD)
+BATCH_CELL: Final = np.dtype(f">u{batch.CELL.sizeof()}")
+GAP_HEAD: Final = dtype_of(_before("publisher", control.GAP.layout))

@@ -1,0 +1,97 @@
+"""The packet table: a row per packet. A column is null where a packet lacks it or the capture cut it off."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Final
+
+import numpy as np
+import pyarrow as pa
+
+from pubsub_udp.capture.columns import Column
+
+WINDOWED_DIALECT: Final = "windowed"
+CLASSIC_DIALECT: Final = "classic"
+
+ACK_RANGE: Final = pa.struct([("arrived", pa.int64()), ("missing", pa.int64())])
+
+# Spark has no unsigned types, so 64-bit ids are their bits as a signed number.
+PACKETS: Final = pa.schema(
+    [
+        ("file", pa.string()),
+        ("frame", pa.int64()),
+        ("offset", pa.int64()),
+        ("time_ns", pa.int64()),
+        ("src", pa.string()),
+        ("dst", pa.string()),
+        ("dialect", pa.string()),
+        ("kind", pa.int16()),
+        ("topic", pa.int64()),
+        ("sequence", pa.int64()),
+        ("size", pa.int32()),
+        ("starts_datagram", pa.bool_()),
+        ("hides_packets", pa.bool_()),
+        ("connection", pa.string()),
+        ("from_listener", pa.bool_()),
+        ("number", pa.int64()),
+        ("retransmission", pa.bool_()),
+        ("age_us", pa.int64()),
+        ("record_start", pa.int64()),
+        ("record_end", pa.int64()),
+        ("record_size", pa.int64()),
+        ("ack_largest", pa.int64()),
+        ("ack_received", pa.int64()),
+        ("ack_duplicated", pa.int64()),
+        ("ack_held_us", pa.int64()),
+        ("ack_ranges", pa.list_(ACK_RANGE)),
+        ("stream", pa.int64()),
+        ("first_index", pa.int64()),
+        ("last_index", pa.int64()),
+        ("previous_index", pa.int64()),
+        ("delays_us", pa.list_(pa.int64())),
+        ("name", pa.string()),
+        ("subscription", pa.int64()),
+        ("instance", pa.int64()),
+        ("verdict", pa.int16()),
+        ("text", pa.binary()),
+    ]
+)
+
+Columns = dict[str, pa.Array]
+
+
+def packet_batch(columns: Mapping[str, pa.Array]) -> pa.RecordBatch:
+    """Strings may stay dictionary-encoded here; casting to PACKETS spells them out."""
+    size = len(columns["kind"])
+    arrays = [
+        columns[field.name] if field.name in columns else pa.nulls(size, field.type) for field in PACKETS
+    ]
+    return pa.RecordBatch.from_arrays(arrays, PACKETS.names)
+
+
+def labels(codes: Column, texts: Iterable[str | None]) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(codes.astype(np.int32), pa.array(texts, pa.string()))
+
+
+class Subset:
+    """Some rows of a table, in ascending order. Makes columns that are null in all other rows."""
+
+    def __init__(self, rows: Column, size: int) -> None:
+        self.rows = rows
+        self._present = np.zeros(size, bool)
+        self._present[rows] = True
+        self._validity = pa.py_buffer(np.packbits(self._present, bitorder="little"))
+
+    def integers(self, values: Any) -> pa.Array:
+        spread = np.zeros(len(self._present), np.int64)
+        spread[self.rows] = values
+        return pa.Array.from_buffers(pa.int64(), len(spread), [self._validity, pa.py_buffer(spread)])
+
+    def lists(self, counts: Column, items: pa.Array) -> pa.Array:
+        offsets = np.zeros(len(self._present) + 1, np.int32)
+        offsets[self.rows + 1] = counts
+        buffers = [self._validity, pa.py_buffer(np.cumsum(offsets, dtype=np.int32))]
+        return pa.Array.from_buffers(pa.list_(items.type), len(self._present), buffers, children=[items])
+
+    def objects(self, values: list[Any], kind: pa.DataType) -> pa.Array:
+        if not values:
+            return pa.nulls(len(self._present), kind)
+        return pa.array(values, kind).take(self.integers(np.arange(len(values))))

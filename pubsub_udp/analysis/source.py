@@ -1,0 +1,92 @@
+"""Capture files as Spark DataFrames. The driver reads only file headers; executors read the splits."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Final
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from pubsub_udp.analysis.decoding.reader import SplitReader
+from pubsub_udp.analysis.decoding.schema import PACKETS
+from pubsub_udp.analysis.shipping import ship_code
+from pubsub_udp.capture.files import CaptureFile, inspect
+from pubsub_udp.capture.splits import Extent, Split, plan_splits, survey
+from pubsub_udp.capture.storage import locate
+from pubsub_udp.errors import CaptureError, InvalidArgument
+
+_MIN_SPLIT: Final = 32 << 20
+_MAX_SPLIT: Final = 256 << 20
+_TASKS_PER_CORE: Final = 4
+_EXTENTS: Final = pa.schema([(name, pa.int64()) for name in ("split", *Extent._fields)])
+
+
+def read_packets(
+    spark: SparkSession,
+    paths: str | Sequence[str],
+    *,
+    ports: Sequence[int] = (),
+    split_size: int | None = None,
+) -> DataFrame:
+    """A row for each packet of either dialect. Raises CaptureError if a file cannot be read at all."""
+    files = inspect_files(paths)
+    for file in files:
+        if file.problem:
+            raise CaptureError(f"{file.path}: {file.problem}")
+
+    def decode(_: int, split: Split) -> Iterator[pa.RecordBatch]:
+        return (batch.cast(PACKETS) for batch in SplitReader(split, ports))
+
+    return map_splits(spark, split_files(spark, files, split_size), decode, PACKETS)
+
+
+def inspect_files(paths: str | Sequence[str]) -> list[CaptureFile]:
+    paths = [paths] if isinstance(paths, str) else [str(path) for path in paths]
+    if not paths:
+        raise InvalidArgument("no capture file was given")
+    distinct: dict[str, str] = {}
+    for path in paths:
+        distinct.setdefault(locate(path), path)
+    return [inspect(path) for path in distinct.values()]
+
+
+def split_files(spark: SparkSession, files: Sequence[CaptureFile], split_size: int | None) -> list[Split]:
+    if split_size is None:
+        fair_share = sum(file.size for file in files) // _task_count(spark) + 1
+        split_size = min(max(fair_share, _MIN_SPLIT), _MAX_SPLIT)
+    elif split_size < 1:
+        raise InvalidArgument(f"the split size must be at least 1 byte, not {split_size}")
+    return plan_splits(files, split_size, partial(_survey_on_executors, spark))
+
+
+def map_splits(
+    spark: SparkSession,
+    splits: Sequence[Split],
+    read: Callable[[int, Split], Iterable[pa.RecordBatch]],
+    schema: pa.Schema,
+) -> DataFrame:
+    """Runs `read` on the executors with each split and its position."""
+    ship_code(spark)
+
+    def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            for position in batch["id"].to_pylist():
+                yield from read(position, splits[position])
+
+    # Tiny splits share a task, since starting one costs more than reading them.
+    full_splits = sum(split.end - split.start for split in splits) // _MIN_SPLIT
+    tasks = max(1, min(len(splits), max(full_splits + 1, spark.sparkContext.defaultParallelism)))
+    return spark.range(0, len(splits), 1, tasks).mapInArrow(task, from_arrow_schema(schema))
+
+
+def _task_count(spark: SparkSession) -> int:
+    return spark.sparkContext.defaultParallelism * _TASKS_PER_CORE
+
+
+def _survey_on_executors(spark: SparkSession, splits: Sequence[Split]) -> list[Extent]:
+    def report(position: int, split: Split) -> Iterator[pa.RecordBatch]:
+        yield pa.RecordBatch.from_pylist([{"split": position, **survey(split)._asdict()}], _EXTENTS)
+
+    rows = map_splits(spark, splits, report, _EXTENTS).collect()
+    return [Extent(*row[1:]) for row in sorted(rows, key=lambda row: row["split"])]

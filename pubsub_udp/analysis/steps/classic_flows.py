@@ -1,0 +1,170 @@
+"""One classic client's talk with its broker. Nothing is numbered; an ACK echoes what it answers."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Final
+
+import numpy as np
+
+from pubsub_udp.analysis.decoding.schema import CLASSIC_DIALECT
+from pubsub_udp.analysis.grouping import fingerprint
+from pubsub_udp.analysis.histogram import Histogram
+from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
+from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.steps.loss import Counts
+from pubsub_udp.analysis.steps.round_trips import join_halves
+from pubsub_udp.analysis.steps.tables import ClassicMessage, ClassicPacket
+from pubsub_udp.wire.classic import NO_SUCH_TOPIC
+from pubsub_udp.wire.header import DEFAULT_PORT, Kind
+
+_ONLY_CLIENTS_SEND: Final = (Kind.CREATION, Kind.SUBSCRIPTION, Kind.UNSUBSCRIPTION)
+
+
+@dataclass
+class _Exchange:
+    """A packet, with its repeats and their ACKs."""
+
+    packet: ClassicPacket
+    last_sent_ns: int
+    copies: int = 1
+    acks: int = 0
+    answered_ns: int = 0
+    refused: bool = False
+
+
+def follow_classic_flow(inbox: Inbox, outbox: Outbox) -> None:
+    packets = _each_once(inbox.notes(tables.CLASSIC_PACKETS))
+    exchanges, stray_acks = _pair_up(packets)
+    addresses = (packets[0].src, packets[0].dst)
+    on_default_port = any(address.endswith(f":{DEFAULT_PORT}") for address in addresses)
+    if not any(exchange.acks for exchange in exchanges) and not (exchanges and on_default_port):
+        return  # another protocol that happens to start alike
+    halves = {src: _half_trips(exchanges, src) for src in addresses}
+    rtt_ms = join_halves(halves[addresses[0]], halves[addresses[1]]).summary_ms()
+    for src, dst in (addresses, addresses[::-1]):
+        counts = _count(packets, exchanges, stray_acks, src)
+        if counts.sent:
+            link = {"src": src, "dst": dst, "connection": None, "client": None, "dialect": CLASSIC_DIALECT}
+            outbox.note(tables.LINK_RESULTS, inbox.key, link | asdict(counts) | {"rtt_ms": rtt_ms})
+    broker = _broker(exchanges)
+    to_client = halves[broker].ns
+    _send_messages(exchanges, broker, int(to_client.min()) // 2 if len(to_client) else 0, outbox)
+
+
+def _each_once(packets: Sequence[ClassicPacket]) -> list[ClassicPacket]:
+    """Files that cover the same time hold the same packets, so the fullest one speaks for that time."""
+    by_file = defaultdict(list)
+    for packet in sorted(packets):
+        by_file[packet.file].append(packet)
+    kept: list[ClassicPacket] = []
+    covered: list[tuple[int, int]] = []
+    for _, of_file in sorted(by_file.items(), key=lambda item: (-len(item[1]), item[0])):
+        start, end = of_file[0].time_ns, of_file[-1].time_ns
+        if all(end < other_start or other_end < start for other_start, other_end in covered):
+            covered.append((start, end))
+            kept += of_file
+    return sorted(kept)
+
+
+def _pair_up(packets: Sequence[ClassicPacket]) -> tuple[list[_Exchange], list[ClassicPacket]]:
+    """Also returns the ACKs whose packet the capture lacks."""
+    exchanges, stray_acks = [], []
+    by_content: dict[tuple[str, int, int, bytes], _Exchange] = {}
+    latest: dict[tuple[str, bool], _Exchange] = {}  # a broker's outcomes and deliveries interleave
+    for packet in packets:
+        content = (packet.sequence, packet.topic, packet.text)
+        if packet.kind == Kind.ACK:
+            exchange = by_content.get((packet.dst, *content))
+            if exchange is None:
+                stray_acks.append(packet)
+                continue
+            exchange.answered_ns = exchange.answered_ns if exchange.acks else packet.time_ns
+            exchange.acks += 1
+            continue
+        lane = (packet.src, packet.kind == Kind.MESSAGE)
+        exchange = by_content.get((packet.src, *content))
+        if (
+            packet.sequence
+            and exchange
+            and exchange is latest.get(lane)
+            and exchange.packet.kind == packet.kind
+        ):
+            exchange.copies += 1
+            if not exchange.acks:
+                exchange.last_sent_ns = packet.time_ns
+            continue
+        exchanges.append(_Exchange(packet, packet.time_ns))
+        latest[lane] = by_content[packet.src, *content] = exchanges[-1]
+        request = latest.get((packet.dst, False))
+        if request and packet.kind == Kind.MESSAGE and packet.text == NO_SUCH_TOPIC:
+            request.refused = True
+    return exchanges, stray_acks
+
+
+def _half_trips(exchanges: Sequence[_Exchange], src: str) -> Histogram:
+    """An ACK for a repeated packet could answer any copy, so it gives no sample."""
+    clean = [e for e in exchanges if e.packet.src == src and e.copies == 1 and e.acks]
+    return Histogram.of(np.array([e.answered_ns - e.packet.time_ns for e in clean], np.int64))
+
+
+def _count(
+    packets: Sequence[ClassicPacket],
+    exchanges: Sequence[_Exchange],
+    stray_acks: Sequence[ClassicPacket],
+    src: str,
+) -> Counts:
+    own = [exchange for exchange in exchanges if exchange.packet.src == src]
+    missed = sum(ack.dst == src for ack in stray_acks)
+    # A repeat shows that something was lost or late, but not what, nor in which direction.
+    lost = None if any(exchange.copies > 1 for exchange in exchanges) else 0
+    return Counts(
+        sent=sum(packet.src == src for packet in packets) + missed,
+        lost=lost,
+        lost_before=lost,
+        lost_after=lost,
+        undecided=sum(max(0, exchange.copies - exchange.acks) for exchange in own),
+        missed_by_capture=missed,
+        retransmitted=sum(exchange.copies - 1 for exchange in own),
+        duplicated=None,
+        reordered=None,
+    )
+
+
+def _broker(exchanges: Sequence[_Exchange]) -> str:
+    for exchange in exchanges:
+        if exchange.packet.kind == Kind.MESSAGE:
+            return exchange.packet.src
+        if exchange.packet.kind in _ONLY_CLIENTS_SEND:
+            return exchange.packet.dst
+    # Publications that draw no MESSAGE are deliveries, unless they go to the brokers' port.
+    packet = exchanges[0].packet
+    return packet.dst if packet.dst.endswith(f":{DEFAULT_PORT}") else packet.src
+
+
+def _send_messages(exchanges: Sequence[_Exchange], broker: str, flight_ns: int, outbox: Outbox) -> None:
+    created: dict[int, str] = {}
+    subscribed: dict[int, set[str]] = defaultdict(set)
+    for exchange in exchanges:
+        packet = exchange.packet
+        text = packet.text.decode(errors="replace")
+        if exchange.refused and packet.src != broker:
+            continue
+        if packet.kind == Kind.CREATION:
+            created[packet.topic] = text
+        elif packet.kind == Kind.SUBSCRIPTION:
+            subscribed[packet.topic].add(text)
+        elif packet.kind == Kind.UNSUBSCRIPTION:
+            for names in subscribed.values():
+                names.discard(text)
+        elif packet.kind == Kind.PUBLICATION:
+            if packet.src == broker:
+                names = subscribed[packet.topic]  # the Java clients give all their subscriptions number 0
+                name = min(names) if len(names) == 1 else None
+                time_ns, client = exchange.last_sent_ns + flight_ns, packet.dst
+            else:
+                name, time_ns, client = created.get(packet.topic), packet.time_ns - flight_ns, packet.src
+            message = ClassicMessage(
+                time_ns, client, packet.src == broker, exchange.acks > 0, name, packet.topic
+            )
+            outbox.note(tables.CLASSIC_MESSAGES, Key(fingerprint(packet.text), fingerprint(broker)), message)

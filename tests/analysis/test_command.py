@@ -1,0 +1,69 @@
+import importlib.util
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from pubsub_udp.cli.analyze import analyze, print_report, require_analysis
+from pubsub_udp.errors import CaptureError
+from tests.analysis.scripted import Script, batch
+from tests.analysis.without_spark import report_of
+
+
+def test_help_has_an_example_and_loads_neither_spark_nor_numpy():
+    code = (
+        "import sys; from pubsub_udp.cli.analyze import analyze;"
+        "analyze(['--help'], standalone_mode=False); print({'pyspark', 'numpy'} & set(sys.modules))"
+    )
+    output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert "pubsub-udp analyze run.pcap" in output
+    assert output.endswith("set()\n")
+
+
+def test_without_the_extra_it_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "pyspark" else object())
+    with pytest.raises(CaptureError, match=r"needs pyspark: run `pip install 'pubsub-udp\[analysis\]'`"):
+        require_analysis()
+
+
+@pytest.mark.parametrize(
+    ("version", "complaint"), [(None, "none was found"), ("1.8.0_392", "is Java 8"), ("11.0.2", "is Java 11")]
+)
+def test_without_java_17_it_says_what_to_install(tmp_path, monkeypatch, version, complaint):
+    if version:
+        (tmp_path / "java").write_text(f"#!/bin/sh\necho 'openjdk version \"{version}\"' >&2\n")
+        (tmp_path / "java").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("JAVA_HOME", raising=False)
+    with pytest.raises(CaptureError, match=f"Java 17 or newer, and .*{complaint}: run `.* install "):
+        require_analysis()
+
+
+def test_a_wrong_java_home_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+    with pytest.raises(CaptureError, match=r"JAVA_HOME is .* no bin/java"):
+        require_analysis()
+
+
+@pytest.mark.parametrize("arguments", [[], ["a", "--conf", "novalue"], ["a", "--port", "70000"]])
+def test_wrong_usage_exits_with_2(arguments):
+    assert CliRunner().invoke(analyze, arguments).exit_code == 2
+
+
+def test_if_no_file_can_be_read_it_fails_with_the_cause(tmp_path):
+    error = CliRunner().invoke(analyze, [str(tmp_path / "absent.pcap")]).exception
+    assert isinstance(error, CaptureError)
+    assert str(error) == f"{tmp_path}/absent.pcap: no such file"
+
+
+def test_names_stay_text_and_figures_whole_in_a_narrow_terminal(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    script = Script().shake_hands("[bold red]x[/] :smile:")
+    script.client.name(0, 1, "a\x1b[2J\nb\u202e")
+    script.client.record(1, 2, 1, batch(1, 1))
+    script.client.record(2, 3, 2, batch(1_234_567, 1))
+    print_report(report_of(script.write(tmp_path / "a")))
+    output = capsys.readouterr().out
+    assert "[bold red]x[/] :smile:" in output
+    assert output.splitlines()[-1].split() == [r"a\x1b[2J\nb\u202e", "1,234,567", *"??????"]

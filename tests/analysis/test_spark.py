@@ -1,0 +1,82 @@
+import json
+import zipfile
+
+import pytest
+from click.testing import CliRunner
+
+from pubsub_udp import analysis
+from pubsub_udp.analysis.session import spark_session
+from pubsub_udp.analysis.shipping import _archive
+from pubsub_udp.cli.analyze import analyze
+from pubsub_udp.errors import CaptureError
+from tests.analysis.test_classic import lossy_session
+from tests.analysis.test_simulated import run
+from tests.analysis.without_spark import packets_of, report_of
+from tests.capture.building import write_pcap
+
+
+@pytest.fixture(scope="module")
+def capture(tmp_path_factory):
+    return write_pcap(tmp_path_factory.mktemp("spark") / "a.pcap", lossy_session() + run(0.2)[1]["broker"])
+
+
+def in_any_order(rows):
+    return sorted(json.dumps(row) for row in rows)
+
+
+def test_many_splits_on_spark_give_the_report_of_one(spark, capture):
+    assert analysis.analyze([capture], split_size=50_000) == report_of(capture)
+
+
+def test_read_packets_has_every_packet_with_its_frame_number(spark, capture):
+    columns = ["offset", "frame", "time_ns", "src", "connection", "number", "stream"]
+    rows = analysis.read_packets(spark, [capture], split_size=50_000).select(columns).collect()
+    assert sorted(map(tuple, rows)) == sorted(tuple(map(row.get, columns)) for row in packets_of(capture))
+
+
+def test_the_dataframe_metrics_agree_with_the_report_however_the_rows_are_spread(spark, capture):
+    packets = analysis.read_packets(spark, capture).repartition(3)
+    report = report_of(capture)
+    for metric, section in [(analysis.links, "links"), (analysis.topics, "topics")]:
+        rows = [row.asDict(recursive=True) for row in metric(packets).collect()]
+        assert in_any_order(rows) == in_any_order(report[section])
+
+
+def test_read_packets_names_a_file_that_it_cannot_read(spark, tmp_path):
+    with pytest.raises(CaptureError, match=r"absent\.pcap: no such file"):
+        analysis.read_packets(spark, [str(tmp_path / "absent.pcap")])
+
+
+def test_bad_files_are_warned_of_while_the_rest_is_analysed(spark, capture, tmp_path):
+    cut, text = tmp_path / "cut.pcap", tmp_path / "notes.txt"
+    with open(capture, "rb") as whole:
+        cut.write_bytes(whole.read()[:-5])
+    text.write_text("not a capture")
+    result = CliRunner().invoke(analyze, [str(cut), str(text), "--json"])
+
+    report = json.loads(result.stdout)
+    assert report["files"][0]["frames"] == report_of(capture)["files"][0]["frames"] - 1
+    assert [topic["name"] for topic in report["topics"]] == ["stock", "weather"]
+    first, second = result.stderr.splitlines()
+    assert first.startswith(f"warning: {cut}: the last record, at offset ")
+    assert second == f"warning: {text}: not a packet capture"
+
+
+def test_a_capture_without_our_traffic_says_so(spark, tmp_path):
+    result = CliRunner().invoke(analyze, [write_pcap(tmp_path / "empty.pcap", []), "--port", "9"])
+    assert result.exit_code == 0
+    assert "no pubsub-udp traffic on port 9 among 0 frames" in result.stderr
+
+
+def test_a_failure_on_an_executor_is_one_line_with_its_cause(spark):
+    def fail(batches):
+        raise OSError("the disk is gone")
+
+    expected = "^Spark failed: the disk is gone$"
+    with pytest.raises(CaptureError, match=expected), spark_session(None, {}, 0) as session:
+        session.range(1).mapInArrow(fail, "id long").collect()
+
+
+def test_the_code_for_a_cluster_includes_construct():
+    with zipfile.ZipFile(_archive()) as archive:
+        assert {"pubsub_udp/analysis/steps/pipeline.py", "construct/core.py"} <= set(archive.namelist())

@@ -1,0 +1,44 @@
+"""Runs the real steps in this process, with a sort in place of Spark's shuffle. It takes milliseconds."""
+
+import pyarrow as pa
+
+from pubsub_udp.analysis.decoding.reader import SplitReader
+from pubsub_udp.analysis.parcels import ADDRESS, PARCELS, run_steps, unpack
+from pubsub_udp.analysis.report import assemble_report, split_evidence
+from pubsub_udp.analysis.source import inspect_files
+from pubsub_udp.analysis.steps.pipeline import ALL_ROUNDS
+from pubsub_udp.capture.splits import plan_splits, survey
+
+
+def _splits(files, split_size):
+    return plan_splits(files, split_size, lambda splits: [survey(split) for split in splits])
+
+
+def report_of(*paths, split_size=1 << 30, ports=()):
+    files = inspect_files(paths)
+    splits = enumerate(_splits(files, split_size))
+    parcels = [batch for position, split in splits for batch in split_evidence(ports, position, split)]
+    for steps in ALL_ROUNDS:
+        shuffled = pa.Table.from_batches(parcels, PARCELS).sort_by([(name, "ascending") for name in ADDRESS])
+        parcels = list(run_steps(steps, shuffled.to_batches()))
+    return assemble_report(files, list(unpack(parcels)))
+
+
+def packets_of(path, ports=()):
+    splits = _splits(inspect_files(path), 1 << 30)
+    return [row for split in splits for batch in SplitReader(split, ports) for row in batch.to_pylist()]
+
+
+def link_from(report, src, dst=None):
+    """The one link from this address, which may lack its port."""
+    (link,) = (
+        link
+        for link in report["links"]
+        if src in (link["src"], link["src"].rpartition(":")[0])
+        and dst in (None, link["dst"], link["dst"].rpartition(":")[0])
+    )
+    return link
+
+
+def figures(entry, *names):
+    return tuple(entry[name] for name in names)
