@@ -50,7 +50,7 @@ def _run() -> int:
         return exits.WRONG_USAGE
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else PROGRAM
-        return _complain(f"{error.format_message()} See `{command} --help`.", exits.WRONG_USAGE)
+        return _complain(f"{error.format_message().rstrip('.')}. See `{command} --help`.", exits.WRONG_USAGE)
     except click.ClickException as error:
         return _complain(error.format_message(), exits.FAILED)
     except (click.Abort, KeyboardInterrupt):

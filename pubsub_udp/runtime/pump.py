@@ -35,8 +35,8 @@ class Pump:
             changed.update(self._events)
         while changed:
             part = changed.pop()
-            if event := self._events.pop(part, None):
-                event.set()
+            if part in self._events:
+                self._events.pop(part).set()
             if watcher := self.watchers.get(part):
                 watcher()
 
