@@ -137,17 +137,20 @@ def test_datagrams_hidden_by_a_snap_length_are_not_loss(tmp_path):
     assert figures(upstream(script, tmp_path, snap_length=128), *LOSS) == (10, 1, None, None, 8, 0)
 
 
-def test_a_handshake_is_judged_as_far_as_its_answers_allow(tmp_path):
+@pytest.mark.parametrize(("round_trip_ms", "lost", "undecided"), [(1, 1, 0), (150, 0, 1)])
+def test_an_answer_that_is_asked_for_again_was_lost_unless_the_path_is_that_slow(
+    tmp_path, round_trip_ms, lost, undecided
+):
     script = Script()
-    for attempt, verdict in [(1, Verdict.RETRY), (2, Verdict.RETRY), (4, Verdict.ACCEPT)]:
-        script.rts(attempt, attempt)
-        script.cts(attempt + 0.1, attempt, verdict)
-    script.client.plain(10, 1)
-    script.broker.ack(11, 1, [1])
-    script.client.ack(12, 2, [1])
+    for attempt, verdict in [(2, Verdict.RETRY), (3, Verdict.RETRY), (5, Verdict.ACCEPT)]:
+        script.rts(100 * attempt, attempt)
+        script.cts(100 * attempt, attempt, verdict)
+    script.client.plain(1000, 1)
+    script.broker.ack(1000, 1, [1])
+    script.client.ack(1000 + round_trip_ms, 2, [1])
     report = report_of(script.write(tmp_path / "a"))
-    assert figures(link_from(report, CLIENT), *LOSS) == (6, 1, 1, 0, 0, 1)
-    assert figures(link_from(report, BROKER), *LOSS) == (4, 0, 0, 0, 0, 1)
+    assert figures(link_from(report, CLIENT), *LOSS) == (7, 2, 2, 0, 0, 1)
+    assert figures(link_from(report, BROKER), *LOSS) == (4, lost, 0, lost, 0, undecided)
 
 
 def test_an_unanswered_client_has_one_link_with_nothing_decided(tmp_path):

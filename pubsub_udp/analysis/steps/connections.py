@@ -37,6 +37,7 @@ class _Connection:
         self._client = greeting.name if greeting else None
         self._instance = greeting.instance if greeting else self._id
         self._round_trips = _round_trips(inbox.rows(tables.HALF_TRIPS))
+        self._median_trip_ns = self._round_trips.percentile(50) if len(self._round_trips.ns) else None
 
         tallies = inbox.notes(tables.BLOCK_TALLIES)
         shook_hands = any(packet.kind in (Kind.RTS, Kind.CTS) for packet in self._unnumbered)
@@ -54,7 +55,8 @@ class _Connection:
         _, client, listener = min(self._inbox.notes(tables.ADDRESSES))
         client_went_on = self._numbered[False].sent > 0
         for from_listener, numbered in self._numbered.items():
-            counts = _add(numbered, count_unnumbered(self._unnumbered, from_listener, client_went_on))
+            others = count_unnumbered(self._unnumbered, from_listener, client_went_on, self._median_trip_ns)
+            counts = _add(numbered, others)
             if counts.sent:
                 link = {
                     "src": listener if from_listener else client,
@@ -86,9 +88,9 @@ class _Connection:
             )
             outbox.send(tables.SUBSCRIBER_SPANS, Key(int(of_stream["stream"][0])), rows)
 
-        if len(self._round_trips.ns):
+        if self._median_trip_ns is not None:
             # A packet's age is stamped as it leaves, so the whole flight is still to come.
-            flight_ns = self._round_trips.percentile(50) // 2
+            flight_ns = self._median_trip_ns // 2
             latencies = self._inbox.rows(tables.CHANNEL_LATENCIES)
             latencies = latencies[self._handed_on(latencies)]
             rows = tables.STREAM_LATENCIES.of(

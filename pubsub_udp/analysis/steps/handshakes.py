@@ -1,49 +1,73 @@
-"""Judges the datagrams outside the numbering. No ACK counts them, so only an answer proves an arrival."""
+"""Judges the datagrams outside the numbering. No ACK counts them, so only what follows tells their fate."""
 
 from collections.abc import Collection
+from typing import Final
 
 from pubsub_udp.analysis.steps.loss import Counts
 from pubsub_udp.analysis.steps.tables import Unnumbered
 from pubsub_udp.wire.handshake import Verdict
 from pubsub_udp.wire.header import Kind
 
+_PATIENCE: Final = 1.5  # round trips, after which an answer that has had no effect is lost and not just late
 
-def count_unnumbered(packets: Collection[Unnumbered], from_listener: bool, client_went_on: bool) -> Counts:
+
+def count_unnumbered(
+    packets: Collection[Unnumbered], from_listener: bool, client_went_on: bool, round_trip_ns: int | None
+) -> Counts:
     """`client_went_on` says that the client sent numbered datagrams, so an ACCEPT reached it."""
-    counts = _answers(packets, client_went_on) if from_listener else _requests(packets)
+    asked, answered = _by_number(packets, Kind.RTS), _by_number(packets, Kind.CTS)
+    counts = (
+        _answers(asked, answered, client_went_on, round_trip_ns)
+        if from_listener
+        else _requests(asked, answered)
+    )
+    responses = _by_number(packets, Kind.RESPONSE)
     for kind, number in {(p.kind, p.number) for p in packets if p.from_listener == from_listener}:
         if kind not in (Kind.RTS, Kind.CTS):
             counts.sent += 1
-            counts.undecided += not (kind == Kind.CHALLENGE and number in _numbers(packets, Kind.RESPONSE))
+            counts.undecided += not (kind == Kind.CHALLENGE and number in responses)
     return counts
 
 
-def _numbers(packets: Collection[Unnumbered], kind: int) -> set[int]:
-    return {packet.number for packet in packets if packet.kind == kind}
+def _by_number(packets: Collection[Unnumbered], kind: int) -> dict[int, Unnumbered]:
+    """The earliest copy of each."""
+    latest_first = sorted(packets, key=lambda packet: -packet.time_ns)
+    return {packet.number: packet for packet in latest_first if packet.kind == kind}
 
 
-def _requests(packets: Collection[Unnumbered]) -> Counts:
+def _requests(asked: dict[int, Unnumbered], answered: dict[int, Unnumbered]) -> Counts:
     """Attempts count from 1, and a CTS repeats the attempt that it answers."""
-    asked, answered = _numbers(packets, Kind.RTS), _numbers(packets, Kind.CTS)
-    sent = max(asked | answered, default=0)
-    first = min(asked | answered, default=1)
-    vanished = sent - first + 1 - len(asked | answered)
+    shown = asked.keys() | answered.keys()
+    sent, first = max(shown, default=0), min(shown, default=1)
+    # Before a RETRY no attempt had succeeded. Without one, the first stage may be older than the capture.
+    before_capture = 0 if any(cts.verdict == Verdict.RETRY for cts in answered.values()) else first - 1
+    vanished = sent - before_capture - len(shown)
     return Counts(
         sent=sent,
         lost=vanished,
         lost_before=vanished,
-        # Earlier attempts may be older than the capture, and an unanswered one may have lost its answer.
-        undecided=first - 1 + len(asked - answered),
-        missed_by_capture=len(answered - asked),
+        # An attempt that passed and was not answered may have lost its answer instead.
+        undecided=before_capture + len(asked.keys() - answered.keys()),
+        missed_by_capture=len(answered.keys() - asked.keys()),
     )
 
 
-def _answers(packets: Collection[Unnumbered], client_went_on: bool) -> Counts:
-    """Of the answers in each stage, one arrived if the next stage began."""
-    verdicts = {packet.verdict for packet in packets if packet.kind == Kind.CTS}
-    sent = len(_numbers(packets, Kind.CTS))
+def _answers(
+    asked: dict[int, Unnumbered],
+    answered: dict[int, Unnumbered],
+    client_went_on: bool,
+    round_trip_ns: int | None,
+) -> Counts:
+    """An answer was lost if the client asked the same much later. One arrived if the next stage began."""
+    verdicts = {cts.verdict for cts in answered.values()}
+    if None in verdicts:  # a snap length hid them
+        return Counts(sent=len(answered), undecided=max(0, len(answered) - 2 * client_went_on))
+    lost = 0
+    if round_trip_ns is not None:
+        last_asked_ns = {cts.verdict: asked[n].time_ns for n, cts in sorted(answered.items()) if n in asked}
+        waits_ns = [last_asked_ns.get(cts.verdict, 0) - cts.time_ns for cts in answered.values()]
+        lost = sum(wait_ns > _PATIENCE * round_trip_ns for wait_ns in waits_ns)
     retry_arrived = Verdict.RETRY in verdicts and (client_went_on or Verdict.ACCEPT in verdicts)
-    accept_arrived = client_went_on and Verdict.ACCEPT in verdicts
-    if verdicts == {None} and client_went_on:  # a snap length hid the verdicts
-        return Counts(sent=sent, undecided=max(0, sent - 2))
-    return Counts(sent=sent, undecided=max(0, sent - retry_arrived - accept_arrived))
+    accept_arrived = Verdict.ACCEPT in verdicts and client_went_on
+    undecided = max(0, len(answered) - lost - retry_arrived - accept_arrived)
+    return Counts(sent=len(answered), lost=lost, lost_after=lost, undecided=undecided)

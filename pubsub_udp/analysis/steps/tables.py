@@ -78,6 +78,7 @@ class Addresses(NamedTuple):
 
 
 class Unnumbered(NamedTuple):
+    time_ns: int
     kind: int
     number: int
     from_listener: bool
