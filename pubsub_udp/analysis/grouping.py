@@ -57,8 +57,10 @@ def group_order(*keys: Column) -> tuple[Column, list[int]]:
 
 def groups(rows: Column, *fields: str) -> Iterator[Column]:
     """The rows of a structured array that agree in `fields`."""
+    if len(rows) and all((rows[field] == rows[field][0]).all() for field in fields):
+        yield rows
+        return
     order, bounds = group_order(*(rows[field] for field in fields))
-    if len(bounds) > 2:
-        rows = rows.take(order)
+    rows = rows.take(order)
     for start, end in pairwise(bounds):
         yield rows[start:end]

@@ -1,7 +1,9 @@
 """A Spark session that starts quickly, prints nothing, and fails with one line."""
 
+import logging
 import os
 import re
+import signal
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -17,7 +19,9 @@ from pyspark.sql import SparkSession
 from pubsub_udp.analysis.shipping import is_local
 from pubsub_udp.errors import CaptureError
 
-_SMALL_INPUT: Final = 256 << 20
+_SMALL_INPUT: Final = 32 << 20
+_INPUT_PER_PARTITION: Final = 256 << 20  # so that a partition's parcels are sorted in memory
+_HEAP_MIB_PER_TASK: Final = 512
 
 _EVERYWHERE: Final = {
     "spark.app.name": "pubsub-udp analyze",
@@ -26,19 +30,24 @@ _EVERYWHERE: Final = {
     # Spark handles few rows here, so compiling code for them costs more than it saves.
     "spark.sql.codegen.wholeStage": "false",
     "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+    "spark.buffer.size": str(1 << 20),
 }
 _LOCALLY: Final = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.sql.adaptive.enabled": "false",
+    "spark.shuffle.checksum.enabled": "false",
+    # Java mostly copies bytes here. Its optimising compiler would take more time than it gives back.
+    "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC",
 }
 
 
 @contextmanager
 def spark_session(master: str | None, conf: Mapping[str, str], input_size: int) -> Iterator[SparkSession]:
     """The running session, which is left as it is. If there is none, a new one, stopped at the end."""
+    logging.root.addFilter(_is_not_from_py4j)
     try:
-        if running := SparkSession.getActiveSession():
+        if running := _running_session():
             yield running
             return
         spark = _start(_settings(master, conf, input_size))
@@ -47,7 +56,23 @@ def spark_session(master: str | None, conf: Mapping[str, str], input_size: int) 
         finally:
             spark.stop()
     except (Py4JError, PySparkException) as error:
-        raise CaptureError(f"Spark failed: {_cause(str(error))}") from error
+        # Some messages only introduce the Java stack trace that holds the cause.
+        trace = getattr(error, "_stackTrace", "") if str(error).endswith(":") else ""
+        raise CaptureError(f"Spark failed: {_cause(trace or str(error))}") from error
+    finally:
+        logging.root.removeFilter(_is_not_from_py4j)
+
+
+def _is_not_from_py4j(record: logging.LogRecord) -> bool:
+    """py4j logs a stack trace to the root logger for every exception that it passes on, Ctrl-C included."""
+    return "py4j" not in record.pathname
+
+
+def _running_session() -> SparkSession | None:
+    try:
+        return SparkSession.active()
+    except PySparkException:
+        return None
 
 
 def _settings(master: str | None, conf: Mapping[str, str], input_size: int) -> dict[str, str]:
@@ -55,14 +80,19 @@ def _settings(master: str | None, conf: Mapping[str, str], input_size: int) -> d
     master = master or conf.get("spark.master")
     if "PYSPARK_GATEWAY_PORT" in os.environ and master is None:
         return settings | dict(conf)  # spark-submit has chosen where to run
-    is_small = input_size < _SMALL_INPUT
     master = master or "local[*]"
     if is_local(master):
-        settings |= _LOCALLY
-        settings["spark.sql.shuffle.partitions"] = "1" if is_small else str(os.cpu_count() or 1)
-        if is_small:
-            settings["spark.driver.defaultJavaOptions"] = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+        settings |= _LOCALLY | _sized_for(input_size, os.cpu_count() or 1)
     return settings | dict(conf) | {"spark.master": master}
+
+
+def _sized_for(input_size: int, cores: int) -> dict[str, str]:
+    tasks = 1 if input_size < _SMALL_INPUT else cores
+    waves = input_size // (_INPUT_PER_PARTITION * tasks) + 1
+    return {
+        "spark.sql.shuffle.partitions": str(waves * tasks),
+        "spark.driver.memory": f"{_HEAP_MIB_PER_TASK * max(tasks, 2)}m",
+    }
 
 
 def _start(settings: Mapping[str, str]) -> SparkSession:
@@ -77,8 +107,17 @@ def _start(settings: Mapping[str, str]) -> SparkSession:
                 log.seek(0)
                 output = log.read().decode(errors="replace")
                 raise CaptureError(f"Spark did not start: {_cause(output or str(error))}") from error
+    on_interrupt = signal.getsignal(signal.SIGINT)
     with _workers_python(settings):
-        return SparkSession(SparkContext(conf=conf, gateway=gateway))
+        context = SparkContext(conf=conf, gateway=gateway)
+    if signal.getsignal(signal.SIGINT) is not on_interrupt:
+        # Spark's own handler would outlive the session, and stopping cancels the jobs anyway.
+        signal.signal(signal.SIGINT, on_interrupt)
+    try:
+        return SparkSession(context)
+    except BaseException:
+        context.stop()
+        raise
 
 
 @contextmanager

@@ -1,4 +1,5 @@
 import importlib.util
+import json
 import subprocess
 import sys
 
@@ -19,6 +20,17 @@ def test_help_has_an_example_and_loads_neither_spark_nor_numpy():
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "pubsub-udp analyze run.pcap" in output
     assert output.endswith("set()\n")
+
+
+def test_with_its_own_spark_it_prints_the_report_and_nothing_else(tmp_path):
+    script = Script().shake_hands()
+    script.client.record(1, 1, 0, batch(1, 5))
+    path = script.write(tmp_path / "a.pcap")
+    command = [sys.executable, "-m", "pubsub_udp", "analyze", path, "--json"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert json.loads(result.stdout) == report_of(path)
+    assert [file.name for file in tmp_path.iterdir()] == ["a.pcap"]
 
 
 def test_without_the_extra_it_says_what_to_install(monkeypatch):

@@ -1,7 +1,6 @@
 """Puts one connection together from its blocks: reports its two links, and passes its streams on."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, astuple
 
 import numpy as np
 
@@ -64,7 +63,7 @@ class _Connection:
                     "connection": hexadecimal(self._id),
                     "client": self._client,
                     "dialect": WINDOWED_DIALECT,
-                    **asdict(counts),
+                    **vars(counts),
                     "rtt_ms": self._round_trips.summary_ms(),
                 }
                 outbox.note(tables.LINK_RESULTS, Key(self._id), link)
@@ -100,12 +99,12 @@ class _Connection:
 
     def _handed_on(self, rows: Column) -> Column:
         """A record that never arrived holds back all after it, unless it may be the capture that lacks it."""
-        handed_on = np.ones(len(rows), bool)
-        if not self._has_holes and not self._starts_late:
-            for outstanding in groups(self._inbox.rows(tables.OUTSTANDING), "topic"):
-                on_channel = rows["topic"] == outstanding["topic"][0]
-                handed_on &= ~on_channel | (rows["mark"] < outstanding["sequence"].min())
-        return handed_on
+        outstanding = self._inbox.rows(tables.OUTSTANDING)
+        if self._has_holes or self._starts_late or not len(outstanding):
+            return np.ones(len(rows), bool)
+        outstanding = outstanding[np.lexsort((outstanding["sequence"], outstanding["topic"]))]
+        lowest = outstanding[np.searchsorted(outstanding["topic"], rows["topic"]) % len(outstanding)]
+        return np.asarray((lowest["topic"] != rows["topic"]) | (rows["mark"] < lowest["sequence"]))
 
     def _send_carrier(self, from_listener: bool, spans: Column, outbox: Outbox) -> None:
         topic = int(spans["topic"][0])
@@ -129,5 +128,5 @@ def _round_trips(halves: Column) -> Histogram:
 
 
 def _add(one: Counts, other: Counts) -> Counts:
-    pairs = zip(astuple(one), astuple(other), strict=True)
+    pairs = zip(vars(one).values(), vars(other).values(), strict=True)
     return Counts(*(None if None in pair else sum(pair) for pair in pairs))  # type: ignore[arg-type]

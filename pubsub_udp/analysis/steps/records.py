@@ -65,7 +65,7 @@ def _reassemble(pieces: Column) -> _Records:
     # Lost pieces may have been timed at an earlier capture point than the others.
     usable_born_ns = np.where(pieces["fate"] == tables.NOT_ARRIVED, _NEVER, pieces["born_ns"])
     born_ns = np.minimum.reduceat(usable_born_ns, starts)
-    holds_no_messages = ~np.isin(pieces["kind"], [Kind.PUBLICATION, Kind.GAP])
+    holds_no_messages = (pieces["kind"] != Kind.PUBLICATION) & (pieces["kind"] != Kind.GAP)
     is_read = np.logical_or.reduceat((pieces["stream"] != 0) | holds_no_messages, starts)
     unread_before = sequence + OVERLAP + 1 - np.cumsum(is_read)
     return _Records(sequence, complete, np.where(complete, handed_on_ns, born_ns) - born_ns, unread_before)
@@ -161,9 +161,9 @@ class _Stream:
 def _message_latencies(batches: Column, latency_ns: Column, delays: Column) -> Histogram:
     """A batch's later messages were published later, so they are younger by their delay."""
     count = batches["last"] - batches["first"] + 1
-    delays = delays[np.isin(delays["sequence"], batches["sequence"])]
     if not len(delays):
         return Histogram.of(latency_ns, count)
+    delays = delays[np.isin(delays["sequence"], batches["sequence"])]
     batch = np.concatenate([np.arange(len(count)), np.searchsorted(batches["sequence"], delays["sequence"])])
     place = np.concatenate([np.zeros(len(count), np.int64), delays["place"]])
     delay_us = np.concatenate([np.zeros(len(count), np.int64), delays["delay_us"]])
