@@ -59,10 +59,11 @@ class Feed:
         item = gap = self.waiting.popleft()
         if isinstance(gap, Batch):
             head = gap.head
+            count = head.last - head.first + 1
             if known := self._gaps.get((head.stream, GapReason.OVERFLOW)):
-                gap = known._replace(last=head.last)
+                gap = known._replace(last=head.last, missed=known.missed + count)
             elif len(self._gaps) < MAX_NAMED_GAPS:
-                gap = GapNotice(GapReason.OVERFLOW, head.stream, head.first, head.last, head.publisher)
+                gap = GapNotice(GapReason.OVERFLOW, head.stream, head.first, head.last, count, head.publisher)
             else:
                 gap = GapNotice(GapReason.OVERFLOW)
         self._gaps[gap.stream, gap.reason] = gap

@@ -76,6 +76,7 @@ class ClassicClient(ClientNode):
 
     def close(self, now: float) -> None:
         self._closed = True
+        self._link.abandon_errands(now)
         self.subscriber.subscriptions.clear()
         self._unsubscribe_unwanted()
 

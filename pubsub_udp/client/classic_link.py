@@ -40,6 +40,10 @@ class ClassicLink:
         self._acks: list[Transmit] = []
         self._last_publication: ClassicPacket | None = None
 
+    def abandon_errands(self, now: float) -> None:
+        self.errands.clear()
+        self._sender.finish(now)
+
     def receive(self, data: bytes, path: Path, now: float) -> None:
         try:
             packet = decode_classic(data)

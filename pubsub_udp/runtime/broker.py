@@ -92,4 +92,6 @@ async def _shut_down(core: BrokerCore, driver: Driver) -> None:
         await driver.run(until=lambda: core.is_drained(monotonic()))
     core.sessions.close_all(monotonic())
     with trio.CancelScope(relative_deadline=CLOSE_WAIT, shield=True):
-        await driver.run(until=lambda: not core.listener.peers)
+        await driver.run(
+            until=lambda: all(peer.connection.closed_by_peer for peer in core.listener.peers.values())
+        )

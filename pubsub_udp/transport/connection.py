@@ -57,13 +57,15 @@ class Connection:
 
     @property
     def closing(self) -> bool:
-        return self._close_deadline < NEVER or self.closed_by_peer is not None
+        return self._close_deadline < NEVER
 
     def finished(self, now: float) -> bool:
         """Whether the connection can be forgotten. Ask after `poll`."""
-        if self.closed_by_peer is not None or now >= self._close_deadline:
+        if now >= self._close_deadline:
             return True
-        return self.closing and self.outbound.is_acked(Kind.CLOSE, CONTROL_CHANNEL)
+        # After the peer's CLOSE we linger, to acknowledge it again if it is repeated.
+        lingering = self.closed_by_peer is not None
+        return self.closing and not lingering and self.outbound.is_acked(Kind.CLOSE, CONTROL_CHANNEL)
 
     @property
     def batch_size(self) -> int:
@@ -78,10 +80,14 @@ class Connection:
     def close(self, code: Code, now: float, text: str = "") -> None:
         if self.closing:
             return
-        self._close_deadline = now + max(MIN_CLOSE_WAIT, 4 * self.rtt.probe_timeout)
-        self.outbound.abandon()
+        self._begin_closing(now)
         self.outbound.notify(Kind.CLOSE, CONTROL_CHANNEL, CLOSE.encode(Close(code, text)))
         self.received.ack_due = self.received.largest > 0  # the final totals, for a capture
+
+    def _begin_closing(self, now: float) -> None:
+        wait = max(MIN_CLOSE_WAIT, 4 * self.rtt.probe_timeout)
+        self._close_deadline = min(self._close_deadline, now + wait)
+        self.outbound.abandon()
 
     def receive(self, datagram: Datagram, now: float) -> list[Incoming]:
         """Returns what is ready for the layer above. A MalformedPacket leaves the connection as it was."""
@@ -105,7 +111,7 @@ class Connection:
         ready = [] if self.closing else self._accept(packets, now)
         if close:
             self.closed_by_peer = close
-            self.outbound.abandon()
+            self._begin_closing(now)
         return ready
 
     def _accept(self, packets: list[Packet], now: float) -> list[Incoming]:
@@ -123,11 +129,12 @@ class Connection:
         return ready
 
     def poll(self, now: float) -> list[Transmit]:
-        self.recovery.run_timer(now)
+        if self.closed_by_peer is None:
+            self.recovery.run_timer(now)
         if not self.received.ack_due and not self.outbound.has_work:
             return []
         packer = Packer(self.id, self._direction, self.path, self.path_size.size, self.recovery, now)
-        if self.received.ack_due:
+        if self.received.ack_due or self.received.totals_are_stale:
             packer.add_ack(*self.received.make_ack(now))
         packer.add_notices(self.outbound)
         packer.add_records(self.outbound)
@@ -139,7 +146,7 @@ class Connection:
         return packer.transmits
 
     def deadline(self) -> float:
-        return min(self.recovery.deadline(), self._close_deadline)
+        return min(NEVER if self.closed_by_peer else self.recovery.deadline(), self._close_deadline)
 
     def _announce_credit(self, channel: int, limit: int) -> None:
         self.outbound.notify(Kind.CREDIT, channel, encode_credit(limit))

@@ -87,7 +87,7 @@ class Dialer(Endpoint):
             transmits += connection.poll(now)
         if transmits and connection.recovery.last_sent_at == now:
             self._asking_since = min(self._asking_since, now)
-        if connection.finished(now):
+        if connection.closed_by_peer or connection.finished(now):
             self._drop(now)
         return transmits
 
@@ -108,6 +108,8 @@ class Dialer(Endpoint):
     def _call(self, now: float) -> None:
         handshake = self._handshake
         if handshake is None or (handshake.exhausted and now >= handshake.deadline):
+            if handshake:
+                self._paths = [*self._paths[1:], self._paths[0]]
             handshake = self._handshake = Handshake(self._random.getrandbits(64), self._rts, self._paths, now)
         if now >= handshake.deadline:
             number, rts, path, size, _ = handshake.next_attempt(now)
@@ -165,3 +167,4 @@ class Dialer(Endpoint):
             self._stop(Close(cts.code))
         else:
             self.last_refusal = cts.code
+            handshake.give_up(now)

@@ -11,8 +11,9 @@ from pubsub_udp.wire.header import SAFE_DATAGRAM
 FIRST_WAIT: Final = 0.1
 SHORTEST_WAIT: Final = 0.01
 LONGEST_WAIT: Final = 1.0
+WAIT_AFTER_REFUSAL: Final = 0.5
 FULL_SIZE_TRIES: Final = 2
-TRIES_WITH_A_COOKIE: Final = 10
+TRIES_WITH_A_COOKIE: Final = 7
 REMEMBERED_ATTEMPTS: Final = 32
 
 
@@ -39,6 +40,11 @@ class Handshake:
     def exhausted(self) -> bool:
         """The broker that gave the cookie has stopped answering."""
         return self._rts.cookie != NO_COOKIE and self._tries >= TRIES_WITH_A_COOKIE
+
+    def give_up(self, now: float) -> None:
+        """The broker has refused for the time being."""
+        self._tries = TRIES_WITH_A_COOKIE
+        self.deadline = now + WAIT_AFTER_REFUSAL
 
     def next_attempt(self, now: float) -> Attempt:
         rounds, turn = divmod(self._tries, len(self._paths))

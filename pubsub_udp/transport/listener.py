@@ -92,6 +92,8 @@ class Listener(Endpoint):
         if self.peers.get(connection.id) is not peer or (now >= peer.away_at and not connection.closing):
             return []  # a client that is away speaks first when it is back
         transmits = connection.poll(now)
+        if connection.closed_by_peer:
+            self._part_with_owner(peer, now)
         if connection.finished(now):
             self.forget(peer, now)
         elif (deadline := connection.deadline()) < peer.timer_at:
@@ -109,9 +111,12 @@ class Listener(Endpoint):
         self._closed_at[connection.id] = now
         while now - next(iter(self._closed_at.values())) > COOKIE_LIFETIME:
             self._closed_at.popitem(last=False)
+        self._part_with_owner(peer, now)
+
+    def _part_with_owner(self, peer: Peer, now: float) -> None:
         owner, peer.owner = peer.owner, None
         if owner:
-            owner.on_disconnected(connection.closed_by_peer, now)
+            owner.on_disconnected(peer.connection.closed_by_peer, now)
 
     def unreachable(self, start_of_datagram: bytes, now: float) -> None:
         if is_windowed(start_of_datagram) and len(start_of_datagram) >= PLAIN_HEAD.size:

@@ -8,6 +8,7 @@ from pubsub_udp.wire.ack import MAX_RANGES, Ack
 from pubsub_udp.wire.header import Kind
 
 REMEMBERED_RANGES: Final = 1024
+UNREPORTED_LIMIT: Final = 4
 ACK_REPEATS: Final = 4  # ACKs get lost too, so each piece of news is in this many
 
 
@@ -21,7 +22,13 @@ class ReceivedDatagrams:
         self._forgotten_below = 1
         self._largest_at = 0.0
         self._fresh_gap = False
+        self._reported = 0
         self._lowest_news = [1]  # for the coming ACK, last, and the ones before it
+
+    @property
+    def totals_are_stale(self) -> bool:
+        """ACKs draw no ACK, so without this a capture would learn their fate only at the next heartbeat."""
+        return self.received - self._reported >= UNREPORTED_LIMIT
 
     def add(self, number: int, count: int, wants_ack: bool, now: float) -> bool:
         """Records `count` datagrams from `number` on, and returns whether any was new."""
@@ -57,6 +64,7 @@ class ReceivedDatagrams:
 
         kind = Kind.NAK if self._fresh_gap else Kind.ACK
         self.ack_due = self._fresh_gap = False
+        self._reported = self.received
         self._lowest_news = [*self._lowest_news[1 - ACK_REPEATS :], self.largest + 1]
         held_us = int((now - self._largest_at) * 1e6)
         return kind, Ack(self.received, self.duplicated, held_us, floor, ranges)

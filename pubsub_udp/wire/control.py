@@ -129,12 +129,20 @@ class GapNotice(NamedTuple):
     stream: int = 0
     first: int = 0
     last: int = 0
+    missed: int = 0  # how many of them were meant for this subscription
     publisher: str = ""
 
 
 GAP: Final = Codec(
     GapNotice,
-    Struct("stream" / Int64ub, "first" / Int64ub, "last" / Int64ub, "reason" / Int8ub, "publisher" / NAME),
+    Struct(
+        "stream" / Int64ub,
+        "first" / Int64ub,
+        "last" / Int64ub,
+        "missed" / Int64ub,
+        "reason" / Int8ub,
+        "publisher" / NAME,
+    ),
 )
 
 
