@@ -55,8 +55,6 @@ def run(loss, seed=1):
         payload = bytes(6000 if index % 50 == 0 else 64)
         world.at(time, lambda payload=payload: publisher.publish("stock", [payload]))
     world.run_until(lambda: len(reader.messages) == MESSAGES and publisher.is_flushed, within=600)
-    world.set_faults(Faults(delay=DELAY))  # so that the last totals get through
-    world.run_for(0.5)
     publisher.close()
     subscriber.close()
     return world, frames, (np.array(reader.arrival_times) - times) * 1000

@@ -1,0 +1,106 @@
+"""Runs the command line as real processes. The time limits only keep a broken test from hanging."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+
+PATIENCE = 120
+COMMAND = [sys.executable, "-m", "pubsub_udp"]
+
+
+def wait_for(condition, what="the condition"):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.01)
+    return result
+
+
+def free_address():
+    with socket.socket(type=socket.SOCK_DGRAM) as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+class Running:
+    def __init__(self, process, output_path, log_path):
+        self.process = process
+        self.address = None
+        self._output_path = output_path
+        self._log_path = log_path
+
+    @property
+    def output(self):
+        return self._output_path.read_bytes()
+
+    @property
+    def log(self):
+        return self._log_path.read_text()
+
+    def said(self, text):
+        """Waits for a line of standard error that holds the text, and returns what follows it."""
+
+        def find():
+            ended = self.process.poll() is not None
+            lines = [
+                line for line in self.log.splitlines(keepends=True) if text in line and line.endswith("\n")
+            ]
+            assert lines or not ended, f"it ended without saying {text!r}:\n{self.log}"
+            return lines
+
+        return wait_for(find, repr(text))[0].partition(text)[2].strip()
+
+    def wait(self):
+        status = self.process.wait(PATIENCE)
+        assert "Traceback" not in self.log, self.log
+        return status
+
+    def signal(self, number):
+        self.process.send_signal(number)
+        return self
+
+
+class Commands:
+    def __init__(self, stack, folder):
+        self.environment = {key: value for key, value in os.environ.items() if key != "PUBSUB_UDP_BROKER"}
+        self._stack = stack
+        self._folder = folder
+        self._started = 0
+
+    def start(self, *arguments, stdin=subprocess.DEVNULL, stdout=None):
+        self._started += 1
+        output_path, log_path = (self._folder / f"{self._started}.{end}" for end in ("out", "log"))
+        with output_path.open("wb") as output, log_path.open("wb") as log:
+            process = subprocess.Popen(
+                [*COMMAND, *arguments], stdin=stdin, stdout=stdout or output, stderr=log, env=self.environment
+            )
+        self._stack.enter_context(process)
+        self._stack.callback(process.kill)
+        return Running(process, output_path, log_path)
+
+    def run(self, *arguments, input=b""):
+        result = subprocess.run(
+            [*COMMAND, *arguments], input=input, capture_output=True, timeout=PATIENCE, env=self.environment
+        )
+        assert b"Traceback" not in result.stderr, result.stderr.decode()
+        return result
+
+    def broker(self, *arguments, listen="127.0.0.1:0"):
+        """Later commands call this broker, unless they are given another."""
+        return self._serve("broker", "--listen", listen, *arguments)
+
+    def relay(self, target, *arguments):
+        """Later commands go through this relay."""
+        return self._serve("relay", "127.0.0.1:0", target, *arguments)
+
+    def sub(self, *arguments, **streams):
+        running = self.start("sub", *arguments, **streams)
+        running.said("subscribed to ")
+        return running
+
+    def _serve(self, *arguments):
+        running = self.start(*arguments)
+        running.address = self.environment["PUBSUB_UDP_BROKER"] = running.said("listening on ")
+        return running

@@ -1,0 +1,84 @@
+from dataclasses import replace
+
+import pytest
+
+from pubsub_udp.sim.faults import Faults
+from pubsub_udp.sim.world import World
+from pubsub_udp.wire.header import Kind
+from tests.traffic import Wiretap, has
+
+LINK = Faults(delay=0.02, bandwidth=5e6)
+
+
+def flood(world, name="p", port=1):
+    world.client(name, address=("site", port)).publish(name, [bytes(1000)] * 50_000)
+
+
+def share_of_link(world, seconds, *names):
+    def published():
+        return [world.broker.exchange.topics[name].published for name in names]
+
+    before = published()
+    world.run_for(seconds)
+    return [
+        (after - start) * 8000 / seconds / LINK.bandwidth
+        for start, after in zip(before, published(), strict=True)
+    ]
+
+
+@pytest.mark.parametrize(("loss", "least"), [(0, 0.88), (0.05, 0.75)])
+def test_random_loss_is_not_taken_for_congestion(loss, least):
+    world = World(0, replace(LINK, loss=loss))
+    flood(world)
+    world.run_for(3)
+    assert share_of_link(world, 10, "p")[0] > least
+
+
+@pytest.mark.parametrize("queue_time", [0.02, 0.2])
+def test_a_full_bottleneck_loses_little(queue_time):
+    world = World(0, replace(LINK, queue_time=queue_time))
+    flood(world)
+    world.run_for(3)
+    counts = world.link("site", "broker").counts
+    before = replace(counts)
+    world.run_for(10)
+    assert (counts.dropped - before.dropped) / (counts.received - before.received) < 0.01
+
+
+def test_two_flows_share_a_bottleneck():
+    world = World(0, LINK)
+    flood(world, "early", 1)
+    world.run_for(2)
+    flood(world, "late", 2)
+    world.run_for(15)
+    assert min(share_of_link(world, 10, "early", "late")) > 1 / 3
+
+
+def test_the_rate_recovers_when_the_route_gets_longer():
+    world = World(0, replace(LINK, delay=0.005, loss=0.02))
+    flood(world)
+    world.run_for(2)
+    world.set_faults(replace(LINK, loss=0.02))
+    world.run_for(8)
+    assert share_of_link(world, 5, "p")[0] > 0.7
+
+
+def test_a_window_leaves_paced_and_not_in_one_burst():
+    world = World(0, Faults(delay=0.05))
+    world.client("p", window=200).publish("t", [bytes(1000)] * 1000)
+    tap = Wiretap(world)
+    world.run_for(2)
+    times = [sent.time for sent in tap if has(sent, Kind.PUBLICATION)]
+    assert len(times) > 700
+    assert max(map(times.count, set(times))) <= 30
+
+
+def test_a_dead_path_is_sent_only_a_few_probes():
+    world = World(0, LINK)
+    world.client("p", keepalive=30).publish("t", [bytes(1000)] * 5000)
+    world.run_for(2)
+    world.partition("p", "broker")
+    world.run_for(0.2)
+    tap = Wiretap(world)
+    world.run_for(10)
+    assert 5 < len(tap) < 40

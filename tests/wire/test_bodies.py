@@ -1,0 +1,139 @@
+from contextlib import suppress
+
+import pytest
+from construct import Array, Struct, this
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pubsub_udp.errors import InvalidArgument, MalformedPacket
+from pubsub_udp.wire import ack, batch, classic, control, handshake
+from pubsub_udp.wire.attributes import decode_attributes, encode_attributes
+from pubsub_udp.wire.datagram import PLAIN_HEAD, decode_datagram, encode_plain, encode_record
+from pubsub_udp.wire.layout import fields
+from pubsub_udp.wire.runs import decode_run
+
+VALUES = [
+    (handshake.RTS, handshake.Rts("sonde ü", 1, 2, 3, 4, 1200, True, 5, 0, bytes(range(24)))),
+    (handshake.CTS, handshake.Cts(1, 0, 2, 3, 4, 5, 6, bytes(range(24)), "b1")),
+    (control.CREATION, control.Creation("a b/ü", 7, 8)),
+    (control.SUBSCRIPTION, control.Subscribe(1, 2, ["a", "b/#"], 1, 9, [control.Cursor(5, 6)])),
+    (control.UNSUBSCRIPTION, control.Unsubscribe(1, 2)),
+    (control.COMMAND, control.Command(1, "$drop", b"\xff")),
+    (control.GAP, control.GapNotice(1, 2, 3, 4, 2, "p")),
+    (control.CLOSE, control.Close(7, "why")),
+]
+SAMPLE_BATCH = batch.encode_batch(1, 2, 1, b"p", batch.Contents([b"a", b"bc"], [b"{}", b""], [0, 9]))
+SAMPLE_ACK = ack.encode_ack(ack.Ack(5, 1, 2, 1, [(2, 4), (6, 9)]))
+DECODERS = [
+    *((codec.decode, codec.encode(value)) for codec, value in VALUES),
+    (control.decode_outcome, control.encode_outcome(control.Outcome(1, 2, "no"))),
+    (control.decode_credit, control.encode_credit(5)),
+    (ack.decode_ack, SAMPLE_ACK),
+    (batch.decode_batch, SAMPLE_BATCH),
+]
+DATAGRAM = encode_plain(0, 0, 1, 2, 0, SAMPLE_ACK) + encode_record(5, 1, 0, 1, 2, 0, 0, SAMPLE_BATCH)
+ALL_DECODERS = [
+    *DECODERS,
+    (decode_datagram, DATAGRAM),
+    (lambda data: decode_run(data.ljust(60), 50), DATAGRAM),
+    (classic.decode_classic, b"\5\0\0\0\0\0text"),
+    (decode_attributes, b'{"a":1}'),
+]
+
+
+@pytest.mark.parametrize(("codec", "value"), VALUES)
+def test_a_body_survives_encoding(codec, value):
+    assert codec.decode(codec.encode(value)) == value
+
+
+@pytest.mark.parametrize(("decode", "body"), DECODERS)
+def test_trailing_fields_are_ignored_and_missing_ones_refused(decode, body):
+    assert decode(body + b"from a later release") == decode(body)
+    for size in range(len(body)):
+        with pytest.raises(MalformedPacket):
+            decode(body[:size])
+
+
+@pytest.mark.parametrize(("decode", "body"), ALL_DECODERS)
+@given(junk=st.binary(max_size=200), changes=st.dictionaries(st.integers(0, 199), st.integers(0, 255)))
+def test_a_decoder_raises_nothing_but_malformed_packet(decode, body, junk, changes):
+    damaged = bytearray(body)
+    for position, byte in changes.items():
+        damaged[position % len(body)] = byte
+    for data in (junk, bytes(damaged), bytes(damaged[: len(junk)])):
+        with suppress(MalformedPacket):
+            assert decode(data) == decode(data)
+
+
+@given(st.sets(st.integers(1, 10**6), min_size=2, max_size=60), st.booleans())
+def test_an_ack_agrees_with_construct(edges, starts_with_a_hole):
+    edges = sorted(edges)
+    ranges = list(zip(edges[::2], edges[1::2], strict=False))
+    value = ack.Ack(10, 2, 30, 1 if starts_with_a_hole else edges[0], ranges)
+    body = ack.encode_ack(value)
+    parsed = Struct(*ack.ACK_HEAD.subcons, "ranges" / Array(this.range_count, ack.ACK_RANGE)).parse(body)
+    assert (parsed.largest, parsed.received, parsed.duplicated, parsed.held_us) == (
+        ranges[-1][1] - 1,
+        10,
+        2,
+        30,
+    )
+    assert [each.arrived for each in parsed.ranges] == [end - start for start, end in reversed(ranges)]
+    assert ack.decode_ack(body) == value
+
+
+def test_sixty_bytes_of_an_ack_hold_its_totals():
+    held = fields(ack.ACK_HEAD)["held_us"]
+    assert PLAIN_HEAD.size + held.offset + held.size <= 60
+
+
+@given(
+    st.lists(st.tuples(st.binary(), st.binary(), st.integers(0, 2**32 - 1)), min_size=1),
+    st.booleans(),
+    st.booleans(),
+)
+def test_a_batch_agrees_with_construct(messages, with_attributes, with_delays):
+    payloads, attributes, delays = zip(*messages, strict=True)
+    contents = batch.Contents(payloads, attributes if with_attributes else (), delays if with_delays else ())
+    body = batch.encode_batch(7, 11, 4, "pü".encode(), contents)
+    parsed = batch.BATCH.parse(body)
+    assert batch.BATCH.build(parsed) == body
+    assert (parsed.payloads, parsed.attributes) == (b"".join(payloads), b"".join(contents.attributes))
+    assert list(parsed.payload_sizes) == [len(payload) for payload in payloads]
+    head, decoded = batch.decode_batch(body)
+    assert head == batch.BatchHead(7, 11, 10 + len(messages), 4, "pü")
+    assert [tuple(column) for column in decoded] == list(contents)
+
+
+def test_attributes_keep_their_types():
+    decoded = decode_attributes(encode_attributes({"s": "1", "i": 2**70, "f": 1.0, "b": True}))
+    assert [(value, type(value)) for value in decoded.values()] == [
+        ("1", str),
+        (2**70, int),
+        (1, float),
+        (1, bool),
+    ]
+
+
+@pytest.mark.parametrize(
+    "attributes", [{"a": None}, {"a": [1]}, {"a": float("nan")}, {1: 2}, {"a": "\ud800"}, {"a": "x" * 70_000}]
+)
+def test_what_is_no_attribute_is_refused(attributes):
+    with pytest.raises(InvalidArgument, match="attribute"):
+        encode_attributes(attributes)
+
+
+@pytest.mark.parametrize("encoded", [b"[1]", b"\xff", b'{"a":NaN,"b":{}}', b"[" * 60_000])
+def test_faulty_attributes_read_as_none(encoded):
+    assert decode_attributes(encoded) == {}
+
+
+@pytest.mark.parametrize("tail", [b"", b"\0", b"\0left over", bytes(1390)])
+def test_classic_text_ends_at_the_first_nul_or_the_end(tail):
+    assert classic.decode_classic(b"\5\1\0\0\1\2rain" + tail) == (5, 1, 258, b"rain")
+
+
+@pytest.mark.parametrize("data", [b"", b"\5\0\0\0\0", b"\x09\0\0\0\0\0", b"\5" + bytes(1400)])
+def test_a_malformed_classic_datagram_is_refused(data):
+    with pytest.raises(MalformedPacket):
+        classic.decode_classic(data)
