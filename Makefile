@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+
+.PHONY: demo test lint format bench setup java
+
+demo: setup  ## messages over a lossy link, and the loss measured from their capture
+	$(BIN)/pubsub-udp demo
+
+test: lint  ## lint, types, import rules and tests
+	$(BIN)/pytest -q
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(INSTALLED)
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+bench: $(INSTALLED)  ## message rate, beside NATS
+	@sh tools/system_packages.sh nats
+	$(BIN)/python tools/benchmark_rate.py
+
+setup: java $(INSTALLED)
+
+java:
+	@sh tools/system_packages.sh java
+
+$(INSTALLED): setup.cfg pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed; name one with: make PYTHON=python3.11")'
+	@PYTHON=$(PYTHON) sh tools/system_packages.sh venv
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[analysis,dev]'
+	touch $@

@@ -1,0 +1,52 @@
+#!/bin/sh
+# Installs what pip cannot, if it is missing. Without the right to, it stops with the line to run.
+# Usage: system_packages.sh java|venv|nats
+set -eu
+PATH="$PATH:/usr/sbin"
+
+has() { command -v "$1" >/dev/null 2>&1; }
+
+has_java() {
+    # Spark prefers JAVA_HOME to the PATH, so that is the one to check.
+    major=$("${JAVA_HOME:+$JAVA_HOME/bin/}java" -version 2>&1 | sed -n 's/.* version "\([0-9]*\).*/\1/p')
+    [ "${major:-0}" -ge 17 ]
+}
+has_venv() { "${PYTHON:-python3}" -c 'import ensurepip' 2>/dev/null; }
+has_nats() { has nats-server; }
+
+wanted=$1
+"has_$wanted" && exit 0
+
+case $wanted in
+    java) title="Java 17 or newer" apt=openjdk-17-jre-headless dnf=java-21-openjdk-headless
+          pacman=jre21-openjdk-headless apk=openjdk21-jre-headless brew="--cask temurin@21" ;;
+    venv) title="Python's venv module" apt=python3-venv dnf=python3 pacman=python apk=python3 brew=python ;;
+    nats) title=nats-server apt=nats-server dnf=nats-server pacman=nats-server apk=nats-server brew=nats-server ;;
+esac
+
+if [ "$wanted" = java ] && [ -n "${JAVA_HOME:-}" ]; then
+    echo "JAVA_HOME ($JAVA_HOME) does not hold $title. Point it at one that does, or run: unset JAVA_HOME" >&2
+    exit 1
+fi
+
+sudo=$([ "$(id -u)" = 0 ] || echo "sudo ")
+if has apt-get; then
+    line="${sudo}apt-get update && ${sudo}apt-get install -y $apt"
+    # Each release of Debian and Ubuntu has either Java 17 or 21.
+    [ "$wanted" != java ] || line="$line || ${sudo}apt-get install -y openjdk-21-jre-headless"
+elif has dnf; then line="${sudo}dnf install -y $dnf"
+elif has pacman; then line="${sudo}pacman -S --noconfirm $pacman"
+elif has apk; then line="${sudo}apk add $apk"
+elif has brew; then line="brew install $brew" sudo=
+else
+    echo "$title is missing. Install it with this system's package manager, and run make again." >&2
+    exit 1
+fi
+
+if [ -z "$sudo" ] || sudo -n true 2>/dev/null; then
+    echo "Installing $title: $line" >&2
+    DEBIAN_FRONTEND=noninteractive sh -c "$line" || true
+    "has_$wanted" && exit 0
+fi
+printf '%s is missing. Run this, and then make again:\n  %s\n' "$title" "$line" >&2
+exit 1
