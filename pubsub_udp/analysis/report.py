@@ -1,9 +1,9 @@
 """The whole analysis as one JSON document."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, Final
+from typing import Any, Final, Literal
 
 import pyarrow as pa
 
@@ -25,8 +25,12 @@ def analyze(
     paths: str | Sequence[str],
     *,
     ports: Sequence[int] = (),
+    since: float | None = None,
+    until: float | None = None,
+    interval: float | Literal["auto"] | None = None,
     master: str | None = None,
     conf: Mapping[str, str] | None = None,
+    on_progress: Callable[[str, float], None] | None = None,
     split_size: int | None = None,
 ) -> dict[str, Any]:
     """What `analyze --json` prints. Uses the running Spark session, or else starts and stops a quiet one.
