@@ -7,7 +7,7 @@ from typing import Any, Final, Literal
 
 import pyarrow as pa
 
-from pubsub_udp.analysis.decoding.reader import SplitReader, SplitTotals
+from pubsub_udp.analysis.decoding.reader import SplitReader
 from pubsub_udp.analysis.metrics import evidence_of, run_rounds
 from pubsub_udp.analysis.parcels import PARCELS, Key, Outbox, read_notes
 from pubsub_udp.analysis.session import spark_session
@@ -16,6 +16,7 @@ from pubsub_udp.analysis.steps import tables
 from pubsub_udp.analysis.steps.pipeline import ALL_ROUNDS
 from pubsub_udp.capture.files import CaptureFile
 from pubsub_udp.capture.splits import Split
+from pubsub_udp.capture.totals import file_entry
 from pubsub_udp.errors import CaptureError
 
 REPORT_VERSION: Final = 1
@@ -62,25 +63,9 @@ def assemble_report(files: Sequence[CaptureFile], results: Sequence[tuple[Any, .
         splits[totals.path].append(totals)
     return {
         "version": REPORT_VERSION,
-        "files": [_file_entry(file, splits[file.path]) for file in files],
+        "files": [file_entry(file, splits[file.path]) for file in files],
         "links": sorted(read_notes(tables.LINK_RESULTS, results), key=_link_order),
         "topics": sorted(read_notes(tables.TOPIC_RESULTS, results), key=lambda topic: topic["name"]),
-    }
-
-
-def _file_entry(file: CaptureFile, splits: Sequence[SplitTotals]) -> dict[str, Any]:
-    timed = [split for split in splits if split.first_ns is not None]
-    counts = {
-        name: None if file.problem else sum(getattr(split, name) for split in splits)
-        for name in ("frames", "udp_datagrams", "udp_payload_bytes")
-    }
-    return {
-        "path": file.path,
-        "format": file.format_name,
-        **counts,
-        "first_ns": timed[0].first_ns if timed else None,
-        "last_ns": timed[-1].last_ns if timed else None,
-        "problem": next((split.problem for split in splits if split.problem), file.problem),
     }
 
 

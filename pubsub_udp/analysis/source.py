@@ -1,5 +1,7 @@
 """Capture files as Spark DataFrames. The driver reads only file headers; executors read the splits."""
 
+import os
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Final
@@ -11,20 +13,22 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from pubsub_udp.analysis.decoding.reader import SplitReader
 from pubsub_udp.analysis.decoding.schema import PACKETS
 from pubsub_udp.analysis.shipping import ship_code
-from pubsub_udp.capture.files import CaptureFile, inspect
+from pubsub_udp.capture.files import CaptureFile
+from pubsub_udp.capture.inputs import find_captures
 from pubsub_udp.capture.splits import Extent, Split, plan_splits, survey
-from pubsub_udp.capture.storage import locate
 from pubsub_udp.errors import CaptureError, InvalidArgument
 
 _MIN_SPLIT: Final = 32 << 20
 _MAX_SPLIT: Final = 256 << 20
 _TASKS_PER_CORE: Final = 4
-_EXTENTS: Final = pa.schema([(name, pa.int64()) for name in ("split", *Extent._fields)])
+_EXTENTS: Final = pa.schema([("split", pa.int64()), ("extent", pa.binary())])
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
 def read_packets(
     spark: SparkSession,
-    paths: str | Sequence[str],
+    paths: Paths,
     *,
     ports: Sequence[int] = (),
     split_size: int | None = None,
@@ -41,14 +45,12 @@ def read_packets(
     return map_splits(spark, split_files(spark, files, split_size), decode, PACKETS)
 
 
-def inspect_files(paths: str | Sequence[str]) -> list[CaptureFile]:
-    paths = [paths] if isinstance(paths, str) else [str(path) for path in paths]
-    if not paths:
+def inspect_files(paths: Paths) -> list[CaptureFile]:
+    """The files that paths, folders, patterns and URLs stand for. Reads only their headers."""
+    texts = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+    if not texts:
         raise InvalidArgument("no capture file was given")
-    distinct: dict[str, str] = {}
-    for path in paths:
-        distinct.setdefault(locate(path), path)
-    return [inspect(path) for path in distinct.values()]
+    return find_captures(texts)
 
 
 def split_files(spark: SparkSession, files: Sequence[CaptureFile], split_size: int | None) -> list[Split]:
@@ -86,7 +88,9 @@ def _task_count(spark: SparkSession) -> int:
 
 def _survey_on_executors(spark: SparkSession, splits: Sequence[Split]) -> list[Extent]:
     def report(position: int, split: Split) -> Iterator[pa.RecordBatch]:
-        yield pa.RecordBatch.from_pylist([{"split": position, **survey(split)._asdict()}], _EXTENTS)
+        yield pa.RecordBatch.from_pylist(
+            [{"split": position, "extent": pickle.dumps(survey(split))}], _EXTENTS
+        )
 
     rows = map_splits(spark, splits, report, _EXTENTS).collect()
-    return [Extent(*row[1:]) for row in sorted(rows, key=lambda row: row["split"])]
+    return [pickle.loads(row["extent"]) for row in sorted(rows, key=lambda row: row["split"])]

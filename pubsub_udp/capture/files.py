@@ -3,43 +3,61 @@
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
-from pubsub_udp.capture import pcap
+from pubsub_udp.capture import pcap, pcapng
+from pubsub_udp.capture.compressed import GZIP_MAGIC, Gunzipped
 from pubsub_udp.capture.frames import Format
-from pubsub_udp.capture.storage import Source, locate, open_source
+from pubsub_udp.capture.storage import Source, locate, open_file, without_secrets
 from pubsub_udp.errors import CaptureError
 
-_NAMES: Final = {
-    **dict.fromkeys(pcap.MAGICS, "pcap"),
-    b"\x0a\x0d\x0d\x0a": "pcapng",
-    b"\x1f\x8b": "gzip",
-    b"snoop\0\0\0": "snoop",
+_READERS: Final[dict[str, Callable[[Source], Format]]] = {
+    "pcap": pcap.Pcap.open,
+    "pcapng": pcapng.Pcapng.open,
 }
-_READERS: Final[dict[str, Callable[[Source], Format]]] = {"pcap": pcap.Pcap.open}
-_CURES: Final = {"pcapng": "; convert it with `editcap -F nsecpcap`", "gzip": "; unpack it first"}
+_OTHER_CAPTURES: Final = {
+    b"snoop\0\0\0": "snoop",
+    b"\x34\xcd\xb2\xa1": "modified pcap",
+    b"\xa1\xb2\xcd\x34": "modified pcap",
+    b"GMBU": "Network Monitor",
+}
+_ARCHIVES: Final = {
+    GZIP_MAGIC: "gzip",
+    b"BZh": "bzip2",
+    b"\xfd7zXZ\0": "xz",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\x04\x22\x4d\x18": "lz4",
+    b"PK\x03\x04": "zip",
+}
+_NAMES: Final = {**dict.fromkeys(pcap.MAGICS, "pcap"), pcapng.MAGIC: "pcapng", **_OTHER_CAPTURES, **_ARCHIVES}
 
 
 class CaptureFile(NamedTuple):
     """A file has either a `format` to read it with, or a `problem`."""
 
-    path: str  # as it was given
+    path: str  # as it was given, to be shown
     location: str
-    size: int = 0
+    size: int = 0  # as it is stored
     format_name: str | None = None
     format: Format | None = None
     problem: str | None = None
+    compressed: bool = False  # offsets then count the bytes that it holds
+
+
+def named(path: str, problem: str | None = None) -> CaptureFile:
+    return CaptureFile(without_secrets(path), locate(path), problem=problem)
 
 
 def inspect(path: str) -> CaptureFile:
-    file = CaptureFile(path, locate(path))
+    file, gunzipped = named(path), None
     try:
-        with open_source(file.location) as source:
-            name = _format_name(source)
-            file = file._replace(size=source.size, format_name=name)
-            if name not in _READERS:
-                raise CaptureError(f"the {name} format is not supported{_CURES.get(name, '')}")
-            return file._replace(format=_READERS[name](source))
+        with open_file(file.location) as stored:
+            file = file._replace(size=stored.size)
+            file = file._replace(format_name=_format_name(stored))
+            if file.format_name == "gzip":
+                gunzipped = Gunzipped(stored)
+                file = file._replace(format_name=_format_name(gunzipped), compressed=True)
+            return file._replace(format=_reader(str(file.format_name))(gunzipped or stored))
     except CaptureError as error:
-        return file._replace(problem=str(error))
+        return file._replace(problem=(gunzipped and gunzipped.problem) or str(error))
 
 
 def _format_name(source: Source) -> str:
@@ -48,3 +66,10 @@ def _format_name(source: Source) -> str:
         if data[:size].tobytes().startswith(magic):
             return name
     raise CaptureError("not a packet capture" if size else "the file is empty")
+
+
+def _reader(name: str) -> Callable[[Source], Format]:
+    if name in _READERS:
+        return _READERS[name]
+    cure = "unpack it first" if name in _ARCHIVES.values() else "convert it with `editcap -F pcapng`"
+    raise CaptureError(f"the {name} format is not supported; {cure}")

@@ -1,11 +1,17 @@
 """What every capture format is read into, and what a format has to provide."""
 
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import Final, NamedTuple, Protocol, Self
 
 from pubsub_udp.capture.columns import Column
 from pubsub_udp.capture.storage import Source
 from pubsub_udp.errors import CaptureError
+
+CHUNK_SIZE: Final = 16 << 20  # read and decoded at a time, which bounds a task's memory
+MAX_FRAME: Final = 262_144  # libpcap's limit for the link types that we read
+SECOND_NS: Final = 1_000_000_000
+NO_TIME: Final = -1
+NO_LINK_TYPE: Final = -1
 
 
 class Frames(NamedTuple):
@@ -14,24 +20,36 @@ class Frames(NamedTuple):
     data: Column
     data_offset: int  # of `data` in the file
     next_offset: int  # of the record after the last one here
+    next_format: "Format"  # to read that record with
     start: Column
     end: Column  # of the captured bytes, which a snap length may have cut short
-    time_ns: Column
-    link_type: Column
+    time_ns: Column  # or NO_TIME
+    link_type: Column  # or NO_LINK_TYPE
 
 
 class DamagedRecord(CaptureError):
     """The file cannot be followed past this record. All before it is good."""
 
+    @classmethod
+    def cut_off(cls, offset: int) -> Self:
+        return cls(f"the last record, at offset {offset}, is cut off")
+
+    @classmethod
+    def at(cls, offset: int, fault: str) -> Self:
+        return cls(f"the record at offset {offset} {fault}; the rest was not read")
+
 
 class Format(Protocol):
-    """A capture format, with whatever the file's header says about its records."""
+    """A capture format, with all that a file has said about its records up to some point. Hashable."""
 
     @property
     def first_record(self) -> int: ...
 
-    def guess_record(self, source: Source, start: int, end: int) -> int | None:
-        """The first offset in the range that looks like the start of a record."""
+    def guess_record(self, source: Source, start: int, end: int) -> tuple[int, Self] | None:
+        """The first offset in the range that looks like the start of a record, and a format to try on it."""
 
     def frames(self, source: Source, start: int, end: int) -> Iterator[Frames]:
         """The record at `start` and all others that begin before `end`. May raise DamagedRecord."""
+
+    def advanced(self, before: Self, after: Self) -> Self:
+        """What this becomes over the records that turned `before` into `after`."""

@@ -8,8 +8,8 @@ from typing import Final
 import numpy as np
 
 from pubsub_udp.capture.columns import Column, gather
-from pubsub_udp.capture.frames import DamagedRecord, Frames
-from pubsub_udp.capture.network import LINK_LAYERS
+from pubsub_udp.capture.frames import CHUNK_SIZE, MAX_FRAME, SECOND_NS, DamagedRecord, Frames
+from pubsub_udp.capture.link import LINK_LAYERS, link_name
 from pubsub_udp.capture.storage import Source
 from pubsub_udp.errors import CaptureError
 
@@ -20,13 +20,10 @@ MAGICS: Final = {
     b"\x4d\x3c\xb2\xa1": ("<", 1),
     b"\xa1\xb2\x3c\x4d": (">", 1),
 }
-CHUNK_SIZE: Final = 16 << 20  # read and decoded at a time, which bounds a task's memory
 
 _FILE_HEADER: Final = 24
 _RECORD_HEADER: Final = 16
-_MAX_FRAME: Final = 262_144  # libpcap's limit for the link types that we read
 _LINK_TYPE_MASK: Final = 0xFFFF  # the upper bits describe the frame check sequence
-_SECOND_NS: Final = 1_000_000_000
 _GUESS_DEPTH: Final = 4  # records that must follow one another for a guess
 _GUESS_SECONDS: Final = 86_400  # and how far apart they may be
 
@@ -46,11 +43,11 @@ class Pcap:
         byte_order, tick_ns = MAGICS[data[:4].tobytes()]
         link_type = struct.unpack_from(byte_order + "20xI", data.data)[0] & _LINK_TYPE_MASK
         if link_type not in LINK_LAYERS:
-            raise CaptureError(f"link type {link_type} is not supported")
+            raise CaptureError(f"{link_name(link_type)} is not supported")
         return cls(byte_order, tick_ns, link_type)
 
-    def guess_record(self, source: Source, start: int, end: int) -> int | None:
-        longest = _RECORD_HEADER + _MAX_FRAME
+    def guess_record(self, source: Source, start: int, end: int) -> "tuple[int, Pcap] | None":
+        longest = _RECORD_HEADER + MAX_FRAME
         data, size = source.read(start, _GUESS_DEPTH * longest)
         candidates = np.arange(min(end - start, longest, size - _RECORD_HEADER + 1))
         seconds = self._headers(data, candidates)["seconds"].astype(np.int64)
@@ -60,30 +57,35 @@ class Pcap:
             headers = self._headers(data, np.minimum(positions, size))
             plausible = (positions <= size) & (
                 at_the_end
-                | (headers["fraction"] < _SECOND_NS // self.tick_ns)
+                | (headers["fraction"] < SECOND_NS // self.tick_ns)
                 & (abs(headers["seconds"] - seconds) < _GUESS_SECONDS)
                 & (headers["captured"] > 0)
                 & (headers["captured"] <= headers["length"])
-                & (headers["length"] <= _MAX_FRAME)
+                & (headers["length"] <= MAX_FRAME)
             )
             positions = np.where(at_the_end, positions, positions + _RECORD_HEADER + headers["captured"])
             candidates, positions, seconds = candidates[plausible], positions[plausible], seconds[plausible]
-        return start + int(candidates[0]) if len(candidates) else None
+        return (start + int(candidates[0]), self) if len(candidates) else None
 
     def frames(self, source: Source, start: int, end: int) -> Iterator[Frames]:
-        while start < min(end, source.size):
+        while start < end:
             span = min(end - start, CHUNK_SIZE)
-            data, size = source.read(start, span + _RECORD_HEADER + _MAX_FRAME)
+            data, size = source.read(start, span + _RECORD_HEADER + MAX_FRAME)
+            if not size:
+                return
             records = self._walk(data, min(span, size))
             headers = self._headers(data, records)
             ends = records + _RECORD_HEADER + headers["captured"]
-            damaged = np.flatnonzero((headers["captured"] > _MAX_FRAME) | (ends > size))
+            damaged = np.flatnonzero((headers["captured"] > MAX_FRAME) | (ends > size))
             good = int(damaged[0]) if len(damaged) else len(records)
             if good:
                 yield self._frames(data, start, records[:good], headers[:good], ends[:good])
             if len(damaged):
                 raise _damage(start + int(records[good]), int(headers["captured"][good]))
             start += int(ends[-1])
+
+    def advanced(self, before: "Pcap", after: "Pcap") -> "Pcap":
+        return self
 
     def _headers(self, data: Column, positions: Column) -> Column:
         cell = self.byte_order + "u4"
@@ -103,15 +105,15 @@ class Pcap:
         return np.array(records, np.int64)
 
     def _frames(self, data: Column, offset: int, records: Column, headers: Column, ends: Column) -> Frames:
-        time_ns = headers["seconds"].astype(np.int64) * _SECOND_NS
+        time_ns = headers["seconds"].astype(np.int64) * SECOND_NS
         time_ns += headers["fraction"].astype(np.int64) * self.tick_ns
-        link_type = np.full(len(records), self.link_type, np.uint16)
+        link_type = np.full(len(records), self.link_type, np.int32)
         return Frames(
-            data, offset, offset + int(ends[-1]), records + _RECORD_HEADER, ends, time_ns, link_type
+            data, offset, offset + int(ends[-1]), self, records + _RECORD_HEADER, ends, time_ns, link_type
         )
 
 
 def _damage(offset: int, captured: int) -> DamagedRecord:
-    if captured > _MAX_FRAME:
-        return DamagedRecord(f"the record at offset {offset} claims {captured} bytes; the rest was not read")
-    return DamagedRecord(f"the last record, at offset {offset}, is cut off")
+    if captured > MAX_FRAME:
+        return DamagedRecord.at(offset, f"claims {captured} bytes")
+    return DamagedRecord.cut_off(offset)

@@ -1,75 +1,130 @@
 """Cuts capture files into byte ranges that can be read independently.
 
-A pcap has no sync marker, so the first record of a range can only be guessed, and a payload that is itself a
-pcap fools any guess. So ranges are surveyed first: each tells where it started and where the next record
-lies. A range counts only if it starts where the one before it stopped; the others are surveyed again.
+A capture has no sync marker, so the first record of a range can only be guessed, and a payload that is itself
+a capture fools any guess. So ranges are surveyed first: each tells where it started and where the next record
+lies. A range counts only if it starts where the one before it stopped, and with the format (the pcapng
+interfaces) that it stopped with; the others are surveyed again.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from pubsub_udp.capture.compressed import Gunzipped
 from pubsub_udp.capture.files import CaptureFile
-from pubsub_udp.capture.frames import DamagedRecord, Frames
-from pubsub_udp.capture.storage import open_source
+from pubsub_udp.capture.fragments import Fragment, LooseEnds, Reassembler
+from pubsub_udp.capture.frames import DamagedRecord, Format, Frames
+from pubsub_udp.capture.ip import IpPackets
+from pubsub_udp.capture.network import Datagrams, find_datagrams
+from pubsub_udp.capture.storage import Source, open_file
 from pubsub_udp.errors import CaptureError
 
 
 class Split(NamedTuple):
-    """The records that begin in a byte range."""
+    """The records that begin in a byte range. A compressed file is one split."""
 
     file: CaptureFile
     start: int
     end: int
     aligned: bool = True  # a record begins at `start`
     first_frame: int = 1  # numbered as in Wireshark
+    format: Format | None = None  # at `start`; None for that of the file's first record
+    waiting: tuple[Fragment, ...] = ()  # earlier fragments of datagrams that go on in this split
+
+
+class Place(NamedTuple):
+    """Where a record begins, and how to read it."""
+
+    offset: int
+    format: Format
 
 
 class Extent(NamedTuple):
     """What a survey found in a split."""
 
-    start: int | None  # None if nothing in it looks like a record
-    stop: int | None  # the record after its last; None if the file cannot be followed that far
-    frames: int
+    start: Place | None  # None if nothing in it looks like a record
+    stop: Place | None  # the record after its last; None if the file cannot be followed that far
+    frames: int = 0
+    loose_fragments: tuple[Fragment, ...] = ()
 
 
 Surveyor = Callable[[Sequence[Split]], Sequence[Extent]]
 
 
 def read_split(split: Split) -> Iterator[Frames]:
-    assert split.aligned and split.file.format is not None
-    with open_source(split.file.location, split.file.size) as source:
-        yield from split.file.format.frames(source, split.start, split.end)
+    assert split.aligned
+    with open_file(split.file.location, split.file.size) as stored:
+        if split.file.compressed:
+            yield from _read_compressed(split, Gunzipped(stored))
+        else:
+            yield from _format_of(split).frames(stored, split.start, split.end)
+
+
+def read_datagrams(split: Split) -> Iterator[tuple[Frames, Datagrams]]:
+    reassembler = Reassembler(_with_contents(split) if split.waiting else ())
+    for frames in read_split(split):
+        yield frames, find_datagrams(frames, reassembler)
 
 
 def survey(split: Split) -> Extent:
-    start, frame_count = None, 0
     try:
-        stop = start = split.start if split.aligned else _guess_start(split)
-        if start is not None:
-            for frames in read_split(split._replace(start=start, aligned=True)):
-                stop = frames.next_offset
-                frame_count += len(frames.start)
-    except DamagedRecord:
-        stop = None
+        with open_file(split.file.location, split.file.size) as stored:
+            start = split.start, _format_of(split)
+            guess = start if split.aligned else start[1].guess_record(stored, split.start, split.end)
+            return _follow(stored, Place(*guess), split.end) if guess else Extent(None, None)
     except CaptureError as error:
         raise CaptureError(f"{split.file.path}: {error}") from error
-    return Extent(start, stop, frame_count)
 
 
 def plan_splits(files: Sequence[CaptureFile], split_size: int, surveyor: Surveyor) -> list[Split]:
     """Splits that hold every readable record once. `surveyor` runs `survey` on many, wherever it likes."""
     chains = [_Chain(file, split_size) for file in files if file.format is not None]
-    while wanted := [(chain, split) for chain in chains for split in chain.unsurveyed()]:
+    unfinished = chains
+    while wanted := [(chain, split) for chain in unfinished for split in chain.unsurveyed()]:
         extents = surveyor([split for _, split in wanted])
         for (chain, split), extent in zip(wanted, extents, strict=True):
             chain.learn(split, extent)
-    return [split for chain in chains for split in chain.splits]
+        unfinished = list(dict.fromkeys(chain for chain, _ in wanted))
+    return [split for chain in chains for split in chain.splits()]
 
 
-def _guess_start(split: Split) -> int | None:
-    assert split.file.format is not None
-    with open_source(split.file.location, split.file.size) as source:
-        return split.file.format.guess_record(source, split.start, split.end)
+def _format_of(split: Split) -> Format:
+    format = split.format or split.file.format
+    assert format is not None
+    return format
+
+
+def _read_compressed(split: Split, source: Gunzipped) -> Iterator[Frames]:
+    try:
+        yield from _format_of(split).frames(source, split.start, sys.maxsize)
+    except DamagedRecord as error:
+        raise DamagedRecord(f"{source.problem}: {error}" if source.problem else str(error)) from None
+    if source.problem:
+        raise DamagedRecord(source.problem)
+
+
+def _with_contents(split: Split) -> list[Fragment]:
+    first, last = split.waiting[0], split.waiting[-1]
+    with open_file(split.file.location, split.file.size) as stored:
+        data, _ = stored.read(first.offset, last.offset + last.size - first.offset)
+    return [
+        fragment._replace(content=data[fragment.offset - first.offset :][: fragment.size].tobytes())
+        for fragment in split.waiting
+    ]
+
+
+def _follow(source: Source, start: Place, end: int) -> Extent:
+    stop: Place | None = start
+    frame_count, loose = 0, LooseEnds(start.offset)
+    try:
+        for frames in start.format.frames(source, start.offset, end):
+            stop = Place(frames.next_offset, frames.next_format)
+            frame_count += len(frames.start)
+            for _, fragment in IpPackets(frames).fragments:
+                loose.add(fragment)
+    except DamagedRecord:
+        stop = None
+    return Extent(start, stop, frame_count, loose.fragments())
 
 
 class _Chain:
@@ -77,43 +132,61 @@ class _Chain:
 
     def __init__(self, file: CaptureFile, split_size: int) -> None:
         assert file.format is not None
-        first = file.format.first_record
+        self._first = first = Place(file.format.first_record, file.format)
         self._ranges = [
-            Split(file, start, min(start + split_size, file.size), aligned=start == first)
-            for start in range(first, file.size, split_size)
+            Split(file, start, min(start + split_size, file.size), aligned=start == first.offset)
+            for start in range(first.offset, file.size, split_size)
         ]
-        self._extents: dict[int, Extent] = {}  # by start
-        self._guesses: dict[int, int | None] = {}  # by the range's end
-        self.splits = self._ranges
+        if file.compressed:
+            self._ranges = [Split(file, first.offset, max(file.size, first.offset))]
+        self._extents: dict[int, dict[Format, Extent]] = {}  # by the offset and format that they start with
+        self._guesses: dict[int, Place | None] = {}  # by the range's end
+        self._joined: list[tuple[Split, Extent]] = []
 
     def learn(self, split: Split, extent: Extent) -> None:
         self._guesses.setdefault(split.end, extent.start)
         if extent.start is not None:
-            self._extents[extent.start] = extent
+            self._extents.setdefault(extent.start.offset, {})[extent.start.format] = extent
 
     def unsurveyed(self) -> list[Split]:
-        """What has to be surveyed next. Once that is nothing, `splits` is final."""
+        """What has to be surveyed next. Once that is nothing, `splits` can be called."""
         if len(self._ranges) <= 1:
             return []
         if not self._guesses:
             return self._ranges
-        self.splits, wanted = [], []
-        position: int | None = self._ranges[0].start
-        frame = 1
+        self._joined, wanted = [], []
+        place: Place | None = self._first
         for split in self._ranges:
-            if position is None:
-                # Past a break, go on from the guesses, so that one round mends many breaks.
-                position = self._guesses[split.end]
-            if position is None or position >= split.end:
+            # Past a break, go on from the guesses, so that one round mends many breaks.
+            place = place or self._guesses[split.end]
+            if place is None or place.offset >= split.end:
                 continue
-            aligned = Split(split.file, position, split.end, first_frame=frame)
-            extent = self._extents.get(position)
-            if extent is None:
+            aligned = Split(split.file, place.offset, split.end, format=place.format)
+            if extent := self._extents.get(place.offset, {}).get(place.format):
+                self._joined.append((aligned, extent))
+            else:
                 wanted.append(aligned)
-                position = None
-                continue
-            self.splits.append(aligned)
-            position, frame = extent.stop, frame + extent.frames
-            if position is None and not wanted:
+            place = self._after(place)
+            if place is None and not wanted:
                 break
         return wanted
+
+    def splits(self) -> list[Split]:
+        if len(self._ranges) <= 1:
+            return self._ranges
+        splits, frame, reassembler = [], 1, Reassembler()
+        for split, extent in self._joined:
+            waiting = reassembler.waiting({fragment.key for fragment in extent.loose_fragments})
+            splits.append(split._replace(first_frame=frame, waiting=tuple(waiting)))
+            frame += extent.frames
+            for fragment in extent.loose_fragments:
+                reassembler.add(fragment)
+        return splits
+
+    def _after(self, place: Place) -> Place | None:
+        """A survey that assumed other interfaces still shows where the next range starts, and how."""
+        extents = self._extents.get(place.offset, {})
+        extent = extents.get(place.format) or next(iter(extents.values()), None)
+        if extent is None or extent.start is None or extent.stop is None:
+            return None
+        return Place(extent.stop.offset, place.format.advanced(extent.start.format, extent.stop.format))

@@ -1,8 +1,10 @@
 """Byte ranges of local files, and of any URL that pyarrow.fs opens."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +14,12 @@ from pubsub_udp.capture.columns import SLACK, Column
 from pubsub_udp.errors import CaptureError
 
 
-class Source:
+class Source(Protocol):
+    def read(self, start: int, count: int) -> tuple[Column, int]:
+        """Up to `count` bytes followed by SLACK zeros, and how many there are without those."""
+
+
+class StoredFile:
     """An open file. `size` is what may be read, so a capture that is still growing stays as it was."""
 
     def __init__(self, file: pa.NativeFile, size: int) -> None:
@@ -20,7 +27,6 @@ class Source:
         self.size = size
 
     def read(self, start: int, count: int) -> tuple[Column, int]:
-        """Up to `count` bytes followed by SLACK zeros, and how many there are without those."""
         count = max(0, min(count, self.size - start))
         data = np.zeros(count + SLACK, np.uint8)
         if count:
@@ -30,26 +36,46 @@ class Source:
         return data, count
 
 
+def is_url(path: str) -> bool:
+    return re.match(r"[A-Za-z][\w+.-]+://", path) is not None
+
+
 def locate(path: str) -> str:
-    """The path as a process with another working directory needs it."""
-    return path if "://" in path else os.path.abspath(path)
+    """The path as a process with another working directory needs it, and the same by any symbolic link."""
+    if is_url(path):
+        return path
+    # The link to a pipe, such as /dev/stdin, names no file.
+    return real if os.path.exists(real := os.path.realpath(path)) else os.path.abspath(path)
+
+
+def without_secrets(text: str) -> str:
+    """Reports are passed around, so the password or signature of a URL must not be in them."""
+    text = re.sub(r"(://[^/:@\s]*):[^@\s]*@", r"\1:***@", text)
+    return re.sub(r"([?&]sig=)[^&\s]*", r"\1***", text)
 
 
 @contextmanager
-def open_source(location: str, size: int | None = None) -> Iterator[Source]:
+def file_system(location: str) -> Iterator[tuple[fs.FileSystem, str]]:
+    """The location's file system and its path there. Their failures become CaptureError."""
     try:
-        system, path = (
-            fs.FileSystem.from_uri(location) if "://" in location else (fs.LocalFileSystem(), location)
-        )
-        kind = system.get_file_info(path).type
-        if kind == fs.FileType.NotFound:
-            raise CaptureError("no such file")
-        if kind != fs.FileType.File:
-            raise CaptureError(
-                "a folder, not a file" if kind == fs.FileType.Directory else "not a regular file"
-            )
-        with system.open_input_file(path) as file:
-            yield Source(file, file.size() if size is None else size)
+        yield fs.FileSystem.from_uri(location) if is_url(location) else (fs.LocalFileSystem(), location)
+    except UnicodeError as error:
+        raise CaptureError("a file name is not UTF-8; rename the file") from error
     except (OSError, pa.ArrowException) as error:
         number = getattr(error, "errno", None)
-        raise CaptureError(os.strerror(number) if number else " ".join(str(error).split())) from error
+        cause = os.strerror(number) if number else " ".join(str(error).split())
+        raise CaptureError(without_secrets(cause)) from error
+
+
+@contextmanager
+def open_file(location: str, size: int | None = None) -> Iterator[StoredFile]:
+    with file_system(location) as (system, path):
+        info = system.get_file_info(path)
+        if info.type == fs.FileType.NotFound:
+            raise CaptureError("no such file")
+        if info.type == fs.FileType.Directory:
+            raise CaptureError("a folder, not a file")
+        if info.type != fs.FileType.File:
+            raise CaptureError("not a regular file; save the capture to one first")
+        with system.open_input_file(path) as file:
+            yield StoredFile(file, file.size() if size is None else size)

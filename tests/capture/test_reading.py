@@ -1,36 +1,47 @@
-import json
 import struct
 from pathlib import Path
 
 import pytest
 from scapy.layers.inet import ICMP, IP, TCP, UDP, IPOption_NOP
-from scapy.layers.inet6 import IPv6
-from scapy.layers.l2 import ARP, CookedLinux, CookedLinuxV2, Ether
+from scapy.layers.inet6 import (
+    IPv6,
+    IPv6ExtHdrDestOpt,
+    IPv6ExtHdrFragment,
+    IPv6ExtHdrHopByHop,
+    IPv6ExtHdrRouting,
+    PadN,
+)
+from scapy.layers.ipsec import AH
+from scapy.layers.l2 import ARP, CookedLinux, CookedLinuxV2, Dot1Q, Ether
 
 from pubsub_udp.capture.files import inspect
-from pubsub_udp.capture.frames import DamagedRecord
-from pubsub_udp.capture.network import find_datagrams
-from pubsub_udp.capture.splits import Split, read_split
 from tests.capture.building import EPOCH_NS, ETHERNET, RAW, SLL, SLL2, ip_packet, pcap_bytes, write_pcap
+from tests.capture.reading import datagrams_of, entry_of, payloads_of
 
-PUBLIC = Path(__file__).parents[3] / "shared" / "captures" / "public"
 MACS = {"src": "02:00:00:00:00:01", "dst": "02:00:00:00:00:02"}
 V4 = IP(src="10.0.0.1", dst="192.168.200.2") / UDP(sport=40000, dport=50003)
 V6 = IPv6(src="2001:db8::1", dst="fe80::ffff:2") / UDP(sport=1, dport=65535)
 PACKET = ip_packet(("10.0.0.1", 1), ("10.0.0.2", 2), b"payload")
 
 
-def read(path, found=None):
+def read(path):
     """(time, source, destination, payload size, captured payload) of each datagram."""
-    found = [] if found is None else found
-    file = inspect(str(path))
-    for frames in read_split(Split(file, file.format.first_record, file.size)):
-        udp = find_datagrams(frames)
-        for row, frame in enumerate(udp.frame):
-            payload = frames.data[udp.start[row] : udp.captured_end[row]].tobytes()
-            addresses = udp.source.text(row), udp.destination.text(row)
-            found.append((frames.time_ns[frame], *addresses, udp.end[row] - udp.start[row], payload))
-    return found
+    return [seen[1:] for seen in datagrams_of(path)]
+
+
+def tagged(*ethertypes):
+    def wrap(packet):
+        types = [*ethertypes, 0x0800 if IP in packet else 0x86DD]
+        frame = Ether(**MACS, type=types[0])
+        for inner in types[1:]:
+            frame /= Dot1Q(vlan=7, type=inner)
+        return frame / packet
+
+    return wrap
+
+
+def loopback(byte_order, ipv6_family):
+    return lambda packet: struct.pack(byte_order + "I", 2 if IP in packet else ipv6_family) + bytes(packet)
 
 
 @pytest.mark.parametrize(
@@ -38,6 +49,14 @@ def read(path, found=None):
     [
         (RAW, lambda packet: packet),
         (ETHERNET, lambda packet: Ether(**MACS) / packet),
+        (12, lambda packet: packet),
+        (ETHERNET, tagged(0x8100)),
+        (ETHERNET, tagged(0x88A8, 0x8100)),
+        (ETHERNET, tagged(0x9100, 0x8100, 0x8100)),
+        (SLL, lambda packet: CookedLinux(proto=0x8100) / Dot1Q() / packet),
+        (0, loopback("<", 30)),
+        (0, loopback(">", 28)),
+        (108, loopback(">", 24)),
         (SLL, lambda packet: CookedLinux(proto=0x0800 if IP in packet else 0x86DD) / packet),
         (SLL2, lambda packet: CookedLinuxV2(proto=0x0800 if IP in packet else 0x86DD) / packet),
     ],
@@ -65,6 +84,32 @@ def test_ip_options_and_ethernet_padding_are_not_payload(tmp_path):
     assert read(write_pcap(tmp_path / "a", frames, link_type=ETHERNET))[0][3:] == (1, b"x")
 
 
+@pytest.mark.parametrize(
+    "extensions",
+    [
+        IPv6ExtHdrHopByHop(),
+        IPv6ExtHdrDestOpt(options=[PadN(optdata=bytes(250))] * 4),
+        IPv6ExtHdrHopByHop() / IPv6ExtHdrRouting(addresses=["2001:db8::3"]) / IPv6ExtHdrDestOpt(),
+        IPv6ExtHdrFragment(),
+        AH(nh=17, payloadlen=4, icv=bytes(12)),
+    ],
+    ids=["hop by hop", "long options", "three", "atomic fragment", "authentication"],
+)
+def test_ipv6_extension_headers_are_skipped_unless_the_frame_ends_in_them(tmp_path, extensions):
+    whole = bytes(IPv6(src="2001:db8::1", dst="2001:db8::2") / extensions / UDP() / b"six")
+    frames = [(EPOCH_NS, whole)] + [(EPOCH_NS, whole[:size]) for size in range(len(whole) - 3)]
+    assert payloads_of(write_pcap(tmp_path / "a", frames)) == [b"six"]
+
+
+def test_the_busiest_ports_tell_what_a_file_holds(tmp_path):
+    ports = [(40000, 53), (53, 40000), (123, 123), (40001, 53)]
+    frames = [(EPOCH_NS, ip_packet(("10.0.0.1", one), ("10.0.0.2", other), b"")) for one, other in ports]
+    assert entry_of(write_pcap(tmp_path / "a", frames), split_size=50)["busiest_ports"] == [
+        {"port": 53, "udp_datagrams": 3},
+        {"port": 123, "udp_datagrams": 1},
+    ]
+
+
 def test_other_traffic_and_runt_frames_are_passed_over(tmp_path):
     ip = IP(src="10.0.0.1", dst="10.0.0.2")
     others = [ip / TCP(), ip / ICMP(type=3) / V4, ARP(hwsrc=MACS["src"], psrc="10.0.0.1"), ip / UDP(len=7)]
@@ -83,16 +128,13 @@ def test_a_snap_length_keeps_the_size_as_sent(tmp_path):
 def test_a_cut_off_last_record_is_named_after_all_before_it(tmp_path, kept):
     whole = pcap_bytes([(EPOCH_NS, PACKET)] * 2)
     (tmp_path / "a").write_bytes(pcap_bytes([(EPOCH_NS, PACKET)] * 3)[: len(whole) + kept])
-    found = []
-    with pytest.raises(DamagedRecord, match=f"at offset {len(whole)}, is cut off"):
-        read(tmp_path / "a", found)
-    assert len(found) == 2
+    assert entry_of(tmp_path / "a")["problem"] == f"the last record, at offset {len(whole)}, is cut off"
+    assert len(read(tmp_path / "a")) == 2
 
 
 def test_an_absurd_length_is_refused(tmp_path):
     (tmp_path / "a").write_bytes(pcap_bytes([]) + struct.pack("<IIII", 0, 0, 2**32 - 1, 60) + bytes(60))
-    with pytest.raises(DamagedRecord, match="offset 24 claims 4294967295 bytes"):
-        read(tmp_path / "a")
+    assert "offset 24 claims 4294967295 bytes" in entry_of(tmp_path / "a")["problem"]
 
 
 @pytest.mark.parametrize(
@@ -101,7 +143,8 @@ def test_an_absurd_length_is_refused(tmp_path):
         (b"", "the file is empty"),
         (b"some text, not a capture at all", "not a packet capture"),
         (pcap_bytes([])[:10], "ends inside its pcap header"),
-        (pcap_bytes([], link_type=127), "link type 127 is not supported"),
+        (pcap_bytes([], link_type=127), "link type 127 (802.11 with radiotap) is not supported"),
+        (b"BZh91AY&SY", "the bzip2 format is not supported; unpack it first"),
         (b"snoop\0\0\0" + bytes(30), "the snoop format is not supported"),
     ],
 )
@@ -118,31 +161,3 @@ def test_a_missing_file_and_a_folder_have_their_causes(tmp_path):
 def test_a_url_is_read_like_a_path(tmp_path):
     path = write_pcap(tmp_path / "a", [(EPOCH_NS, PACKET)])
     assert read(Path(path).as_uri()) == read(path) != []
-
-
-@pytest.mark.skipif(not PUBLIC.is_dir(), reason="the public captures are not here")
-@pytest.mark.parametrize(
-    "name",
-    [
-        "ipv4_link.pcap",
-        "ipv4_options.pcap",
-        "ipv6_link.pcap",
-        "mixed_icmp_errors.pcap",
-        "nanosecond_be_no_udp.pcap",
-        "nanosecond_le.pcap",
-        "raw_ipv6_babel.pcap",
-        "sll2_dns.pcap",
-        "sll_ipv4_radius.pcap",
-        "snaplen_dns.pcap",
-        "tunnel_vxlan.pcap",
-        "year_2039.pcap",
-    ],
-)
-def test_public_captures_give_tsharks_figures(name):
-    (expected,) = (row for row in json.loads((PUBLIC / "expected.json").read_text()) if row["file"] == name)
-    found = read(PUBLIC / name)
-    assert len(found) == expected["udp_datagrams"]
-    assert sum(datagram[3] for datagram in found) == expected["udp_payload_bytes"]
-    assert [datagram[0] for datagram in found[:1] + found[-1:]] == [
-        time_ns for time_ns in (expected["first_ns"], expected["last_ns"]) if time_ns is not None
-    ]

@@ -1,7 +1,7 @@
 """Reads a split into batches of the packet table."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import Final
 
 import numpy as np
 import pyarrow as pa
@@ -11,34 +11,16 @@ from pubsub_udp.analysis.decoding.schema import CLASSIC_DIALECT, WINDOWED_DIALEC
 from pubsub_udp.analysis.decoding.windowed import Found, decode_windowed
 from pubsub_udp.analysis.grouping import factorize
 from pubsub_udp.capture.columns import Column
-from pubsub_udp.capture.frames import Frames
-from pubsub_udp.capture.network import Datagrams, Endpoints, find_datagrams
-from pubsub_udp.capture.splits import Split, read_split
+from pubsub_udp.capture.frames import NO_TIME, Frames
+from pubsub_udp.capture.network import Datagrams, Endpoints
+from pubsub_udp.capture.splits import Split, read_datagrams
+from pubsub_udp.capture.totals import SplitTotals
 from pubsub_udp.errors import CaptureError
 from pubsub_udp.wire.header import DEFAULT_PORT
 
+__all__ = ["SplitReader", "SplitTotals"]
 
-@dataclass
-class SplitTotals:
-    """All traffic in a split, ours or not."""
-
-    path: str
-    start: int
-    frames: int = 0
-    udp_datagrams: int = 0
-    udp_payload_bytes: int = 0
-    first_ns: int | None = None
-    last_ns: int | None = None
-    problem: str | None = None
-
-    def add(self, frames: Frames, datagrams: Datagrams) -> None:
-        self.frames += len(frames.start)
-        self.udp_datagrams += len(datagrams.frame)
-        self.udp_payload_bytes += int((datagrams.end - datagrams.start).sum())
-        if len(datagrams.frame):
-            if self.first_ns is None:
-                self.first_ns = int(frames.time_ns[datagrams.frame[0]])
-            self.last_ns = int(frames.time_ns[datagrams.frame[-1]])
+_UNTIMED: Final = "some pubsub-udp packets have no timestamp, so disregard the times measured from this file"
 
 
 class SplitReader:
@@ -51,37 +33,42 @@ class SplitReader:
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         try:
-            for frames in read_split(self._split):
-                datagrams = find_datagrams(frames)
+            for frames, datagrams in read_datagrams(self._split):
                 yield from self._decode(frames, datagrams)
                 self.totals.add(frames, datagrams)
         except CaptureError as error:
-            self.totals.problem = str(error)
+            self.totals.damage = str(error)
 
     def _decode(self, frames: Frames, datagrams: Datagrams) -> Iterator[pa.RecordBatch]:
         ports = self._ports or [DEFAULT_PORT]
         on_our_port = np.isin(datagrams.source.port, ports) | np.isin(datagrams.destination.port, ports)
         candidates = np.flatnonzero(on_our_port) if self._ports else np.arange(len(on_our_port))
         for dialect, found in (
-            (WINDOWED_DIALECT, decode_windowed(frames.data, datagrams, candidates)),
-            (CLASSIC_DIALECT, decode_classic(frames.data, datagrams, candidates, on_our_port)),
+            (WINDOWED_DIALECT, decode_windowed(datagrams.data, datagrams, candidates)),
+            (CLASSIC_DIALECT, decode_classic(datagrams.data, datagrams, candidates, on_our_port)),
         ):
             if len(found.start):
                 yield self._batch(frames, datagrams, dialect, found)
 
     def _batch(self, frames: Frames, datagrams: Datagrams, dialect: str, found: Found) -> pa.RecordBatch:
         frame = datagrams.frame[found.datagram]
+        time_ns = frames.time_ns[frame]
+        if (time_ns == NO_TIME).any():
+            self.totals.cautions.add(_UNTIMED)
+            time_ns = np.maximum(time_ns, 0)
         same = np.zeros(len(frame), np.int32)
         whereabouts = {
             "file": labels(same, [self._split.file.path]),
             "frame": pa.array(frame + self._split.first_frame + self.totals.frames),
-            "offset": pa.array(found.start + frames.data_offset),
-            "time_ns": pa.array(frames.time_ns[frame]),
+            "offset": pa.array(found.start + (datagrams.offset - datagrams.start)[found.datagram]),
+            "time_ns": pa.array(time_ns),
             "src": _addresses(datagrams.source, found.datagram),
             "dst": _addresses(datagrams.destination, found.datagram),
             "dialect": labels(same, [dialect]),
         }
-        return packet_batch(whereabouts | found.columns)
+        batch = packet_batch(whereabouts | found.columns)
+        # Datagrams joined from fragments lie after all others in the buffer.
+        return batch if datagrams.data is frames.data else batch.take(np.argsort(frame, kind="stable"))
 
 
 def _addresses(endpoints: Endpoints, rows: Column) -> pa.Array:
