@@ -3,12 +3,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint format bench setup java
+.PHONY: demo test lint format bench dissector pcaps tshark setup java
 
 demo: setup  ## messages over a lossy link, and the loss measured from their capture
 	$(BIN)/pubsub-udp demo
 
-test: lint  ## lint, types, import rules and tests
+test: lint tshark  ## lint, types, import rules and tests
 	$(BIN)/pytest -q
 
 lint: setup
@@ -24,6 +24,15 @@ format: $(INSTALLED)
 bench: $(INSTALLED)  ## message rate, beside NATS
 	@sh tools/system_packages.sh nats
 	$(BIN)/python tools/benchmark_rate.py
+
+dissector: $(INSTALLED)  ## the Wireshark dissector, from the construct layouts
+	$(BIN)/python tools/wireshark/generate.py tools/wireshark/pubsub_udp.lua
+
+pcaps: $(INSTALLED)  ## the sample captures, recorded again
+	$(BIN)/python tools/record_samples.py pcaps
+
+tshark:
+	@sh tools/system_packages.sh tshark || echo "Without tshark, the tests of the dissector are skipped." >&2
 
 setup: java $(INSTALLED)
 

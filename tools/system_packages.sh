@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what pip cannot, if it is missing. Without the right to, it stops with the line to run.
-# Usage: system_packages.sh java|venv|nats
+# Usage: system_packages.sh java|venv|nats|tshark
 set -eu
 PATH="$PATH:/usr/sbin"
 
@@ -13,6 +13,7 @@ has_java() {
 }
 has_venv() { "${PYTHON:-python3}" -c 'import ensurepip' 2>/dev/null; }
 has_nats() { has nats-server; }
+has_tshark() { has tshark; }
 
 wanted=$1
 "has_$wanted" && exit 0
@@ -22,6 +23,7 @@ case $wanted in
           pacman=jre21-openjdk-headless apk=openjdk21-jre-headless brew="--cask temurin@21" ;;
     venv) title="Python's venv module" apt=python3-venv dnf=python3 pacman=python apk=python3 brew=python ;;
     nats) title=nats-server apt=nats-server dnf=nats-server pacman=nats-server apk=nats-server brew=nats-server ;;
+    tshark) title=tshark apt=tshark dnf=wireshark-cli pacman=wireshark-cli apk=tshark brew=wireshark ;;
 esac
 
 if [ "$wanted" = java ] && [ -n "${JAVA_HOME:-}" ]; then
@@ -31,7 +33,7 @@ fi
 
 sudo=$([ "$(id -u)" = 0 ] || echo "sudo ")
 if has apt-get; then
-    line="${sudo}apt-get update && ${sudo}apt-get install -y $apt"
+    line="${sudo}apt-get update && ${sudo}env DEBIAN_FRONTEND=noninteractive apt-get install -y $apt"
     # Each release of Debian and Ubuntu has either Java 17 or 21.
     [ "$wanted" != java ] || line="$line || ${sudo}apt-get install -y openjdk-21-jre-headless"
 elif has dnf; then line="${sudo}dnf install -y $dnf"

@@ -1,0 +1,138 @@
+"""tshark with our dissector shares only the layouts with the analysis's decoder, so each checks the other."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+from random import Random
+
+import pytest
+
+from pubsub_udp.wire import control
+from pubsub_udp.wire.batch import Contents, encode_batch
+from pubsub_udp.wire.classic import ClassicPacket, encode_classic
+from pubsub_udp.wire.datagram import encode_plain, encode_record
+from pubsub_udp.wire.header import RETRANSMISSION, Kind
+from tests.analysis.without_spark import packets_of
+from tests.capture.building import EPOCH_NS, ip_packet, write_pcap
+from tests.capture.traffic import broker_traffic
+from tools.wireshark.generate import dissector
+
+DISSECTOR = Path(__file__).parents[2] / "tools" / "wireshark" / "pubsub_udp.lua"
+OTHER_PORT = 41999
+FIELDS = {
+    "kind": "kind",
+    "topic": "topic",
+    "number": "number",
+    "age_us": "age_us",
+    "ack_largest": "ack.largest",
+    "ack_received": "ack.received",
+    "ack_duplicated": "ack.duplicated",
+    "ack_held_us": "ack.held_us",
+    "first_index": "publication.first",
+    "previous_index": "publication.previous",
+}
+
+needs_tshark = pytest.mark.skipif(not shutil.which("tshark"), reason="tshark is not installed")
+
+
+@pytest.fixture
+def tshark(tmp_path):
+    """For each frame, every value of the fields."""
+    script = tmp_path / "dissector.lua"
+    script.write_text(dissector())
+
+    def run(path, *names):
+        command = ["tshark", "-n", "-X", f"lua_script:{script}", "-r", path, "-Tjson", "-e_ws.lua.error"]
+        command += [f"-epubsub.{name}" for name in names]
+        # A home of its own keeps out an installed copy of the dissector.
+        environment = {"HOME": str(tmp_path), "PATH": str(Path(shutil.which("tshark")).parent)}
+        result = subprocess.run(command, capture_output=True, text=True, env=environment)
+        assert result.returncode == 0 and "Lua" not in result.stderr, result.stderr
+        frames = [frame["_source"]["layers"] for frame in json.loads(result.stdout)]
+        assert not [frame for frame in frames if "_ws.lua.error" in frame]
+        return [{name: frame.get(f"pubsub.{name}", []) for name in names} for frame in frames]
+
+    return run
+
+
+def capture_of(path, payloads, port=OTHER_PORT, **options):
+    ends = ("10.0.0.1", 41998), ("10.0.0.2", port)
+    return write_pcap(path, [(EPOCH_NS, ip_packet(*ends, payload)) for payload in payloads], **options)
+
+
+def record(kind, body):
+    return encode_record(kind, 1, 0, 7, 1, 0, 0, body)
+
+
+def test_the_shipped_dissector_is_that_of_the_layouts():
+    assert DISSECTOR.read_text() == dissector(), "run `make dissector`"
+
+
+@needs_tshark
+@pytest.mark.parametrize("snap_length", [262_144, 128])
+def test_tshark_and_our_decoder_agree_on_every_packet_on_any_port(tmp_path, tshark, snap_length):
+    payloads = [sent.payload for sent in broker_traffic(offload=True)]
+    path = capture_of(tmp_path / "a", payloads, snap_length=snap_length)
+    ours = [[] for _ in payloads]
+    for packet in packets_of(path):
+        ours[packet["frame"] - 1].append(packet)
+    others = ["connection", "sequence", "sequence_high", "flags", "ack.ranges.arrived", "malformed"]
+    frames = tshark(path, *FIELDS.values(), *others)
+
+    assert all(ours)
+    for packets, theirs in zip(ours, frames, strict=True):
+        numbers = {name: [int(value, 0) for value in values] for name, values in theirs.items()}
+        for column, name in FIELDS.items():
+            values = [packet[column] for packet in packets if packet[column] is not None]
+            # tshark also shows the first fields of a body that is cut off, where we show none.
+            assert values == numbers[name][: len(values) if snap_length == 128 else None]
+        sequences = zip(numbers["sequence_high"], numbers["sequence"], strict=True)
+        assert [packet["sequence"] for packet in packets] == [high << 8 | low for high, low in sequences]
+        assert [int(packet["connection"], 16) for packet in packets] == numbers["connection"]
+        resent = [bool(flags & RETRANSMISSION) for flags in numbers["flags"]]
+        assert [packet["retransmission"] for packet in packets] == resent
+        ranges = [one["arrived"] for packet in packets for one in packet["ack_ranges"] or ()]
+        assert ranges == numbers["ack.ranges.arrived"][: len(ranges) if snap_length == 128 else None]
+        assert not theirs["malformed"]
+
+
+@needs_tshark
+def test_lists_names_and_messages_are_fields(tmp_path, tshark):
+    subscribe = control.Subscribe(1, 2, ["a/+", "ü"], cursors=[control.Cursor(5, 6), control.Cursor(7, 8)])
+    contents = Contents([b"ab", b"c"], [b'{"p":1}', b"{}"], [0, 1500])
+    payloads = [
+        record(Kind.SUBSCRIPTION, control.SUBSCRIPTION.encode(subscribe)),
+        record(Kind.CREATION, control.CREATION.encode(control.Creation("stock"))),
+        record(Kind.PUBLICATION, encode_batch(9, 1, 0, b"probe", contents) + b"\xee"),
+        record(Kind.MESSAGE, control.encode_outcome(control.Outcome(1, text="too long"))[:-1]),
+        encode_plain(100, 0, 7, 1, 0, b"\x01"),
+        encode_classic(ClassicPacket(Kind.CREATION, 3, 4, b"weather"), padded=True),
+    ]
+    expected = [
+        {"subscription.patterns": ["a/+", "ü"], "subscription.cursors.reached": ["6", "8"]},
+        {"creation.name": ["stock"]},
+        {"publication.attributes": ['{"p":1}', "{}"], "publication.payloads": ["6162", "63"]}
+        | {"publication.delays_us": ["0", "1500"], "topic_name": ["stock"], "rest": ["ee"]},
+        {"message.text_length": ["8"]},
+        {"kind": ["100"], "rest": ["01"]},
+        {"kind": ["4"], "sequence": ["3"], "topic": ["4"], "text": ["weather"]},
+    ]
+    frames = tshark(capture_of(tmp_path / "a", payloads), "malformed", *set().union(*expected))
+    assert [
+        {name: frame[name] for name in one} for frame, one in zip(frames, expected, strict=True)
+    ] == expected
+    assert [bool(frame["malformed"]) for frame in frames] == [False, False, False, True, False, False]
+
+
+@needs_tshark
+def test_noise_is_not_claimed_and_damage_raises_no_lua_error(tmp_path, tshark):
+    random = Random(0)
+    noise = [random.randbytes(random.randrange(200)) for _ in range(500)]
+    assert not any(frame["kind"] for frame in tshark(capture_of(tmp_path / "a", noise), "kind"))
+
+    damaged = [bytearray(sent.payload[: random.randrange(1, 300)]) for sent in broker_traffic() * 3]
+    for payload in damaged:
+        payload[random.randrange(len(payload))] = random.randrange(256)
+    frames = tshark(capture_of(tmp_path / "b", map(bytes, noise + damaged), port=50003), "malformed")
+    assert sum(bool(frame["malformed"]) for frame in frames) > 100
