@@ -10,6 +10,7 @@ from pubsub_udp.capture.frames import Frames
 from pubsub_udp.capture.link import find_ip
 
 UDP: Final = 17
+NO_IP_ID: Final = -1
 
 _IPV4: Final = np.dtype(
     {
@@ -78,6 +79,12 @@ class IpPackets:
         halves[3][self._ipv4_rows] = self._ipv4["addresses"][:, 1].astype(np.uint64) | _IPV4_MAPPED
         halves[:, self._ipv6_rows] = self._ipv6["addresses"].T
         return halves
+
+    def identifications(self) -> Column:
+        """NO_IP_ID for IPv6."""
+        found = np.full(len(self.udp_start), NO_IP_ID, np.int32)
+        found[self._ipv4_rows] = self._ipv4["identification"]
+        return found
 
     def _read_ipv4(self, start: Column) -> None:
         rows, heads = self._ipv4_rows, self._ipv4

@@ -36,6 +36,7 @@ class Datagrams(NamedTuple):
     end: Column  # of the payload as it was sent
     captured_end: Column
     offset: Column  # of the payload in the file; of a joined datagram, that of the same fragment's bytes
+    ip_id: Column
 
 
 def find_datagrams(frames: Frames, reassembler: Reassembler) -> Datagrams:
@@ -68,6 +69,7 @@ def find_datagrams(frames: Frames, reassembler: Reassembler) -> Datagrams:
         end,
         np.minimum(end, captured_end[frame]),
         offset[frame],
+        packets.identifications()[frame],
     )
 
 

@@ -12,6 +12,7 @@ from pubsub_udp.analysis.decoding.windowed import Found, decode_windowed
 from pubsub_udp.analysis.grouping import factorize
 from pubsub_udp.capture.columns import Column
 from pubsub_udp.capture.frames import NO_TIME, Frames
+from pubsub_udp.capture.ip import NO_IP_ID
 from pubsub_udp.capture.network import Datagrams, Endpoints
 from pubsub_udp.capture.splits import Split, read_datagrams
 from pubsub_udp.capture.totals import SplitTotals
@@ -66,6 +67,10 @@ class SplitReader:
             "dst": _addresses(datagrams.destination, found.datagram),
             "dialect": labels(same, [dialect]),
         }
+        if dialect == CLASSIC_DIALECT:
+            # With no datagram number, only this tells a second sighting from a second sending.
+            ip_id = datagrams.ip_id[found.datagram]
+            whereabouts["ip_id"] = pa.array(ip_id, mask=ip_id == NO_IP_ID)
         batch = packet_batch(whereabouts | found.columns)
         # Datagrams joined from fragments lie after all others in the buffer.
         return batch if datagrams.data is frames.data else batch.take(np.argsort(frame, kind="stable"))

@@ -52,6 +52,7 @@ PACKETS: Final = pa.schema(
         ("instance", pa.int64()),
         ("verdict", pa.int16()),
         ("text", pa.binary()),
+        ("ip_id", pa.int32()),
     ]
 )
 

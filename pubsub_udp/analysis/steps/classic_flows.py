@@ -12,6 +12,7 @@ from pubsub_udp.analysis.grouping import fingerprint
 from pubsub_udp.analysis.histogram import Histogram
 from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
 from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.steps.classic_sightings import first_sightings
 from pubsub_udp.analysis.steps.loss import Counts
 from pubsub_udp.analysis.steps.round_trips import join_halves
 from pubsub_udp.analysis.steps.tables import ClassicMessage, ClassicPacket
@@ -63,7 +64,7 @@ def _each_once(packets: Sequence[ClassicPacket]) -> list[ClassicPacket]:
         start, end = of_file[0].time_ns, of_file[-1].time_ns
         if all(end < other_start or other_end < start for other_start, other_end in covered):
             covered.append((start, end))
-            kept += of_file
+            kept += first_sightings(of_file)
     return sorted(kept)
 
 

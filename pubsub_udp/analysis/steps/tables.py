@@ -141,6 +141,7 @@ class ClassicPacket(NamedTuple):
     sequence: int
     topic: int
     text: bytes
+    ip_id: int | None
 
 
 # Key: a pair of addresses.
