@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Final
@@ -33,11 +34,16 @@ def read_packets(
     ports: Sequence[int] = (),
     split_size: int | None = None,
 ) -> DataFrame:
-    """A row for each packet of either dialect. Raises CaptureError if a file cannot be read at all."""
+    """A row for each packet of either dialect.
+
+    Warns of each file that cannot be read, and raises CaptureError if none can.
+    """
     files = inspect_files(paths)
-    for file in files:
-        if file.problem:
-            raise CaptureError(f"{file.path}: {file.problem}")
+    problems = [f"{file.path}: {file.problem}" for file in files if file.problem]
+    if len(problems) == len(files):
+        raise CaptureError("; ".join(problems))
+    for problem in problems:
+        warnings.warn(problem, stacklevel=2)
 
     def decode(_: int, split: Split) -> Iterator[pa.RecordBatch]:
         return (batch.cast(PACKETS) for batch in SplitReader(split, ports))

@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 from pyarrow import fs
 
 from pubsub_udp.capture.files import CaptureFile, inspect, named
-from pubsub_udp.capture.storage import file_system, is_url, locate
+from pubsub_udp.capture.storage import file_system, identity, is_url, locate
 from pubsub_udp.errors import CaptureError
 
 _WILDCARD: Final = re.compile(r"[*?[]")
@@ -30,7 +30,7 @@ def find_captures(paths: Iterable[str]) -> list[CaptureFile]:
     distinct: dict[str, _Entry] = {}
     for path in paths:
         for entry in _expand(path):
-            distinct.setdefault(locate(entry.path), entry)
+            distinct.setdefault(identity(entry.path), entry)
     with ThreadPoolExecutor(_READERS) as pool:
         return list(pool.map(_capture_file, distinct.values()))
 
@@ -57,7 +57,7 @@ def _expand(path: str) -> list[_Entry]:
 
 
 def _files_below(folder: str, visited: set[str]) -> Iterator[_Entry]:
-    if (location := locate(folder)) in visited:
+    if (location := identity(folder)) in visited:
         return
     visited.add(location)
     for name, entry in _list(folder):
@@ -70,7 +70,7 @@ def _matches(folder: str, levels: list[str], visited: set[tuple[str, int]]) -> I
     if levels in ([], [_ANY_DEPTH]):
         yield from _files_below(folder, set())
         return
-    if (visit := (locate(folder), len(levels))) in visited:
+    if (visit := (identity(folder), len(levels))) in visited:
         return
     visited.add(visit)
     level, *deeper = levels

@@ -8,7 +8,7 @@ interfaces) that it stopped with; the others are surveyed again.
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from pubsub_udp.capture.compressed import Gunzipped
 from pubsub_udp.capture.files import CaptureFile
@@ -18,6 +18,8 @@ from pubsub_udp.capture.ip import IpPackets
 from pubsub_udp.capture.network import Datagrams, find_datagrams
 from pubsub_udp.capture.storage import Source, open_file
 from pubsub_udp.errors import CaptureError
+
+_GUESSES: Final = 4
 
 
 class Split(NamedTuple):
@@ -69,9 +71,9 @@ def read_datagrams(split: Split) -> Iterator[tuple[Frames, Datagrams]]:
 def survey(split: Split) -> Extent:
     try:
         with open_file(split.file.location, split.file.size) as stored:
-            start = split.start, _format_of(split)
-            guess = start if split.aligned else start[1].guess_record(stored, split.start, split.end)
-            return _follow(stored, Place(*guess), split.end) if guess else Extent(None, None)
+            if split.aligned:
+                return _follow(stored, Place(split.start, _format_of(split)), split.end)[0]
+            return _guess_and_follow(stored, split)
     except CaptureError as error:
         raise CaptureError(f"{split.file.path}: {error}") from error
 
@@ -113,9 +115,23 @@ def _with_contents(split: Split) -> list[Fragment]:
     ]
 
 
-def _follow(source: Source, start: Place, end: int) -> Extent:
-    stop: Place | None = start
-    frame_count, loose = 0, LooseEnds(start.offset)
+def _guess_and_follow(source: Source, split: Split) -> Extent:
+    """A wrong guess mostly meets nonsense where the payload that fooled it ends. A true record is next."""
+    offset = split.start
+    for _ in range(_GUESSES):
+        guess = _format_of(split).guess_record(source, offset, split.end)
+        if guess is None:
+            break
+        extent, reached = _follow(source, Place(*guess), split.end)
+        if extent.stop is not None:
+            return extent
+        offset = reached + 1
+    return Extent(None, None)
+
+
+def _follow(source: Source, start: Place, end: int) -> tuple[Extent, int]:
+    """Also returns the offset that it got to."""
+    stop, frame_count, loose = start, 0, LooseEnds(start.offset)
     try:
         for frames in start.format.frames(source, start.offset, end):
             stop = Place(frames.next_offset, frames.next_format)
@@ -123,8 +139,8 @@ def _follow(source: Source, start: Place, end: int) -> Extent:
             for _, fragment in IpPackets(frames).fragments:
                 loose.add(fragment)
     except DamagedRecord:
-        stop = None
-    return Extent(start, stop, frame_count, loose.fragments())
+        return Extent(start, None, frame_count, loose.fragments()), stop.offset
+    return Extent(start, stop, frame_count, loose.fragments()), stop.offset
 
 
 class _Chain:

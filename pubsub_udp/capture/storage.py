@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -41,11 +42,13 @@ def is_url(path: str) -> bool:
 
 
 def locate(path: str) -> str:
-    """The path as a process with another working directory needs it, and the same by any symbolic link."""
-    if is_url(path):
-        return path
-    # The link to a pipe, such as /dev/stdin, names no file.
-    return real if os.path.exists(real := os.path.realpath(path)) else os.path.abspath(path)
+    """The path as a process with another working directory needs it."""
+    return path if is_url(path) else str(Path(path).absolute())
+
+
+def identity(path: str) -> str:
+    """The same for all of a file's names."""
+    return path if is_url(path) else os.path.realpath(path)
 
 
 def without_secrets(text: str) -> str:

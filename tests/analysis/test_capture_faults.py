@@ -231,7 +231,9 @@ def test_c10_spark_hands_fragments_and_interfaces_from_split_to_split(spark, tmp
     half = len(parts) // 2
     path = tmp_path / "a"
     path.write_bytes(Path(write_pcapng(path, parts[:half])).read_bytes() + pcapng_bytes(parts[half:], ">"))
-    rows = read_packets(spark, tmp_path, split_size=5000).select("time_ns", "number").collect()
+    (tmp_path / "notes").write_text("taken on Monday")
+    with pytest.warns(UserWarning, match="notes: not a packet capture"):
+        rows = read_packets(spark, tmp_path, split_size=5000).select("time_ns", "number").collect()
     expected = packets_of(write(path, lossy()))
     assert sorted(map(tuple, rows)) == sorted(figures(packet, "time_ns", "number") for packet in expected)
 

@@ -4,7 +4,9 @@ from random import Random
 import pytest
 
 from pubsub_udp.capture import pcapng
+from pubsub_udp.capture.files import inspect
 from pubsub_udp.capture.frames import NO_TIME
+from pubsub_udp.capture.storage import open_file
 from tests.capture.building import EPOCH_NS, ETHERNET, Blocks, pcapng_bytes, udp
 from tests.capture.reading import WHOLE, datagrams_of, entry_of, payloads_of
 
@@ -76,12 +78,18 @@ def test_a_section_header_may_be_long(write, split_size):
 
 @pytest.mark.parametrize("split_size", [301, 1000, 4001])
 @pytest.mark.parametrize("inner_order", "<>")
-def test_a_payload_that_is_itself_a_pcapng_fools_only_the_guesses(write, split_size, inner_order):
+def test_a_payload_that_is_itself_a_pcapng_fools_only_a_first_guess(write, split_size, inner_order):
     inner = pcapng_bytes([(EPOCH_NS, udp(b"inner"))] * 12, inner_order)
     rounds = []
-    found = datagrams_of(write(pcapng_bytes([(EPOCH_NS, udp(inner))] * 12)), split_size, rounds)
+    path = write(pcapng_bytes([(EPOCH_NS, udp(inner))] * 12))
+    found = datagrams_of(path, split_size, rounds)
     assert [(seen.frame, seen.payload) for seen in found] == [(frame, inner) for frame in range(1, 13)]
-    assert len(rounds) > 1
+    assert len(rounds) == 1
+
+    file = inspect(str(path))
+    with open_file(file.location) as stored:
+        guess, _ = file.format.guess_record(stored, file.format.first_record + 1, file.size)
+    assert guess < file.format.first_record + len(inner)
 
 
 @pytest.mark.parametrize(
