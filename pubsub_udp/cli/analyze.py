@@ -8,30 +8,18 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, Final
+from contextlib import ExitStack
+from typing import Any, Final, Literal
 
 import click
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
+from pubsub_udp.cli.analyze_times import Interval, Moment, check_order
+from pubsub_udp.cli.text import printable
 from pubsub_udp.errors import CaptureError
 
 _MODULES: Final = ("numpy", "pandas", "pyarrow", "pyspark")
+_REPORT_MODULES: Final = ("jinja2", "matplotlib")
 _MIN_JAVA: Final = 17
-_UNKNOWN: Final = "?"
-
-_LINK_COUNTS: Final = {
-    "sent": "sent",
-    "lost": "lost",
-    "lost_before": "before",
-    "lost_after": "after",
-    "undecided": "undecided",
-    "missed_by_capture": "missed",
-}
-_LINK_TROUBLES: Final = {"retransmitted": "resent", "duplicated": "duplicated", "reordered": "reordered"}
-_TOPIC_COUNTS: Final = ("published", "delivered", "undelivered")
-_PERCENTILES: Final = ("p50", "p90", "p99", "max")
 
 
 def _settings(_context: click.Context, _option: click.Parameter, values: Sequence[str]) -> dict[str, str]:
@@ -51,41 +39,73 @@ def _settings(_context: click.Context, _option: click.Parameter, values: Sequenc
     multiple=True,
     help="Look only at this UDP port. Repeatable. Default: recognise the protocol on any port.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON document, not tables.")
+@click.option("--since", type=Moment(), help="Look only at packets from this time on.")
+@click.option("--until", type=Moment(), help="Look only at packets before this time.")
+@click.option(
+    "--interval", type=Interval(), help="Also report over time, in steps such as 10, 100ms, 5m or auto."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON document, not findings and tables.")
+@click.option("--all", "all_rows", is_flag=True, help="Print every row of the tables, not only the worst.")
+@click.option("--out", metavar="DIR", help="Also write an HTML report and Parquet tables to this folder.")
 @click.option("--master", metavar="URL", help="The Spark cluster to run on. Default: all local cores.")
 @click.option(
     "--conf", metavar="KEY=VALUE", multiple=True, callback=_settings, help="A Spark setting. Repeatable."
 )
 def analyze(
-    paths: Sequence[str], ports: Sequence[int], as_json: bool, master: str | None, conf: dict[str, str]
+    paths: Sequence[str],
+    since: float | None,
+    until: float | None,
+    interval: float | Literal["auto"] | None,
+    as_json: bool,
+    all_rows: bool,
+    out: str | None,
+    **options: Any,
 ) -> None:
-    """Measure loss, round trips and latency from packet captures.
+    """Find where and when packets were lost, and why messages were late, from packet captures.
 
-    PATH is a pcap file from tcpdump, or from any node's --pcap. Several files are analysed as one capture.
+    PATH is a capture from tcpdump, Wireshark or any node's --pcap; or a folder, a glob or a URL.
+    Several files are analysed as one capture.
+
+    TIME is seconds from the capture's start (90, 1.5m), epoch seconds (1700000000.5) or ISO 8601
+    (2023-11-14T22:13:20Z; local time if it names no zone).
 
     \b
     Example:
       tcpdump -i any -w run.pcap udp port 50003
       pubsub-udp analyze run.pcap
+      pubsub-udp analyze run.pcap --since 60 --until 90 --interval 1 --out report
     """
-    require_analysis()
+    check_order(since, until)
+    require_analysis(_REPORT_MODULES if out is not None else ())
     from pubsub_udp import analysis
+    from pubsub_udp.cli.analyze_progress import showing_progress
 
-    report = analysis.analyze(paths, ports=ports, master=master, conf=conf)
-    for file in report["files"]:
-        if file["problem"]:
-            click.echo(_printable(f"warning: {file['path']}: {file['problem']}"), err=True)
-    if not report["links"]:
-        click.echo(_nothing_found(report["files"], ports), err=True)
-    if as_json:
-        click.echo(json.dumps(report, indent=2))
-    else:
-        print_report(report)
+    # Findings and plots say when things happened, so only plain JSON does without intervals.
+    step = interval or (None if as_json and out is None else "auto")
+    with ExitStack() as stack:
+        if out is not None:
+            from pubsub_udp.analysis.output.folder import reserved_folder, write_folder
+
+            folder = stack.enter_context(reserved_folder(out))
+        with showing_progress() as on_progress:
+            report = analysis.analyze(
+                paths, since=since, until=until, interval=step, on_progress=on_progress, **options
+            )
+        _warn(report, options["ports"], is_limited=since is not None or until is not None)
+        try:
+            if as_json:
+                click.echo(json.dumps(report, indent=2))
+            else:
+                print_report(report, over_time=interval is not None, all_rows=all_rows)
+        finally:  # also when standard output is a closed pipe
+            if out is not None:
+                page = write_folder(report, folder)
+                click.echo(printable(f"wrote {page}, and Parquet tables beside it"), err=True)
 
 
-def require_analysis() -> None:
+def require_analysis(further_modules: Sequence[str] = ()) -> None:
     """Raises CaptureError, saying what to install, unless Spark can run."""
-    if missing := [name for name in _MODULES if importlib.util.find_spec(name) is None]:
+    if missing := [name for name in (*_MODULES, *further_modules) if importlib.util.find_spec(name) is None]:
         raise CaptureError(
             f"the analysis needs {', '.join(missing)}: run `pip install 'pubsub-udp[analysis]'`"
         )
@@ -103,22 +123,18 @@ def require_analysis() -> None:
         )
 
 
-def print_report(report: Mapping[str, Any]) -> None:
-    tables = [_files_table(report["files"])]
-    if report["links"]:
-        tables += [_loss_table(report["links"]), _timing_table(report["links"])]
-    if report["topics"]:
-        tables.append(_topics_table(report["topics"]))
-    console = Console(highlight=False)
-    # A narrow terminal may wrap lines, but must not cut figures short.
-    unlimited = console.options.update_width(sys.maxsize)
-    console.width = max(
-        console.width, *(console.measure(table, options=unlimited).maximum for table in tables)
-    )
-    for place, table in enumerate(tables):
-        if place:
-            console.print()
-        console.print(table)
+def print_report(report: Mapping[str, Any], over_time: bool = False, all_rows: bool = False) -> None:
+    from pubsub_udp.cli.analyze_terminal import Terminal
+
+    Terminal(all_rows).show(report, over_time)
+
+
+def _warn(report: Mapping[str, Any], ports: Sequence[int], is_limited: bool) -> None:
+    for file in report["files"]:
+        if file["problem"]:
+            click.echo(printable(f"warning: {file['path']}: {file['problem']}"), err=True)
+    if not report["links"]:
+        click.echo(_nothing_found(report["files"], ports, is_limited), err=True)
 
 
 def _java_version(java: str) -> int | None:
@@ -140,80 +156,8 @@ def _java_install_line() -> str:
     return "sudo apt-get install openjdk-17-jre-headless"
 
 
-def _nothing_found(files: Sequence[Mapping[str, Any]], ports: Sequence[int]) -> str:
+def _nothing_found(files: Sequence[Mapping[str, Any]], ports: Sequence[int], is_limited: bool) -> str:
     frames, datagrams = (sum(file[name] or 0 for file in files) for name in ("frames", "udp_datagrams"))
     where = f" on port {' or '.join(map(str, ports))}" if ports else ""
+    where += " in the time given" if is_limited else ""
     return f"warning: no pubsub-udp traffic{where} among {frames:,} frames, of which {datagrams:,} are UDP"
-
-
-def _files_table(files: Sequence[Mapping[str, Any]]) -> Table:
-    table = _table("Files", ["file"], ["frames", "UDP datagrams", "UDP bytes", "seconds"])
-    for file in files:
-        seconds = (
-            _UNKNOWN if file["first_ns"] is None else f"{(file['last_ns'] - file['first_ns']) / 1e9:.3f}"
-        )
-        counts = (_count(file[name]) for name in ("frames", "udp_datagrams", "udp_payload_bytes"))
-        _add_row(table, file["path"], *counts, seconds)
-    return table
-
-
-def _loss_table(links: Sequence[Mapping[str, Any]]) -> Table:
-    headings = list(_LINK_COUNTS.values())
-    headings.insert(2, "loss")
-    table = _table(
-        "Loss, in datagrams (before and after the capture point)", ["client", "from", "to"], headings
-    )
-    for link in links:
-        counts = [_count(link[name]) for name in _LINK_COUNTS]
-        judged = link["sent"] - link["undecided"]
-        counts.insert(2, f"{link['lost'] / judged:.2%}" if judged and link["lost"] is not None else _UNKNOWN)
-        _add_row(table, *_link_name(link), *counts)
-    return table
-
-
-def _timing_table(links: Sequence[Mapping[str, Any]]) -> Table:
-    headings = [*_LINK_TROUBLES.values(), *_PERCENTILES]
-    table = _table("Recovery, in datagrams, and round trips, in ms", ["client", "from", "to"], headings)
-    for link in links:
-        counts = (_count(link[name]) for name in _LINK_TROUBLES)
-        _add_row(table, *_link_name(link), *counts, *_milliseconds(link["rtt_ms"]))
-    return table
-
-
-def _topics_table(topics: Sequence[Mapping[str, Any]]) -> Table:
-    table = _table("Topics, in messages, and latency, in ms", ["topic"], [*_TOPIC_COUNTS, *_PERCENTILES])
-    for topic in topics:
-        counts = (_count(topic[name]) for name in _TOPIC_COUNTS)
-        _add_row(table, topic["name"], *counts, *_milliseconds(topic["latency_ms"]))
-    return table
-
-
-def _table(title: str, labels: Sequence[str], figures: Sequence[str]) -> Table:
-    table = Table(title=title, title_justify="left", title_style="bold", box=None, pad_edge=False)
-    for heading in labels:
-        table.add_column(heading)
-    for heading in figures:
-        table.add_column(heading, justify="right")
-    return table
-
-
-def _add_row(table: Table, *cells: str) -> None:
-    table.add_row(*(Text(_printable(cell)) for cell in cells))
-
-
-def _link_name(link: Mapping[str, Any]) -> tuple[str, str, str]:
-    unnamed = link["connection"] or f"({link['dialect']})"
-    return link["client"] or unnamed, link["src"], link["dst"]
-
-
-def _printable(text: str) -> str:
-    """Names come from the network, and must not be able to steer the terminal."""
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
-
-
-def _count(value: int | None) -> str:
-    return _UNKNOWN if value is None else f"{value:,}"
-
-
-def _milliseconds(percentiles: Mapping[str, float] | None) -> list[str]:
-    return [f"{percentiles[name]:,.2f}" if percentiles else _UNKNOWN for name in _PERCENTILES]

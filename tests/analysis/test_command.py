@@ -6,8 +6,8 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from pubsub_udp.cli.analyze import analyze, print_report, require_analysis
-from pubsub_udp.errors import CaptureError
+from pubsub_udp.cli.analyze import analyze, require_analysis
+from pubsub_udp.errors import CaptureError, InvalidArgument
 from tests.analysis.scripted import Script, batch
 from tests.analysis.without_spark import report_of
 
@@ -28,7 +28,8 @@ def test_with_its_own_spark_it_prints_the_report_and_nothing_else(tmp_path):
     path = script.write(tmp_path / "a.pcap")
     command = [sys.executable, "-m", "pubsub_udp", "analyze", path, "--json"]
     result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert result.returncode == 0
+    assert [line for line in result.stderr.splitlines() if not line.startswith("progress: ")] == []
     assert json.loads(result.stdout) == report_of(path)
     assert [file.name for file in tmp_path.iterdir()] == ["a.pcap"]
 
@@ -58,7 +59,17 @@ def test_a_wrong_java_home_is_named(tmp_path, monkeypatch):
         require_analysis()
 
 
-@pytest.mark.parametrize("arguments", [[], ["a", "--conf", "novalue"], ["a", "--port", "70000"]])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [],
+        ["a", "--conf", "novalue"],
+        ["a", "--port", "70000"],
+        ["a", "--since", "soon"],
+        ["a", "--since", "2m", "--until", "60"],
+        ["a", "--interval", "0"],
+    ],
+)
 def test_wrong_usage_exits_with_2(arguments):
     assert CliRunner().invoke(analyze, arguments).exit_code == 2
 
@@ -69,13 +80,14 @@ def test_if_no_file_can_be_read_it_fails_with_the_cause(tmp_path):
     assert str(error) == f"{tmp_path}/absent.pcap: no such file"
 
 
-def test_names_stay_text_and_figures_whole_in_a_narrow_terminal(tmp_path, capsys, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "40")
-    script = Script().shake_hands("[bold red]x[/] :smile:")
-    script.client.name(0, 1, "a\x1b[2J\nb\u202e")
-    script.client.record(1, 2, 1, batch(1, 1))
-    script.client.record(2, 3, 2, batch(1_234_567, 1))
-    print_report(report_of(script.write(tmp_path / "a")))
-    output = capsys.readouterr().out
-    assert "[bold red]x[/] :smile:" in output
-    assert output.splitlines()[-1].split() == [r"a\x1b[2J\nb\u202e", "1,234,567", *"??????"]
+def test_a_bad_folder_is_refused_before_any_capture_is_opened(tmp_path):
+    (tmp_path / "file").touch()
+    error = CliRunner().invoke(analyze, ["absent.pcap", "--out", str(tmp_path / "file")]).exception
+    assert isinstance(error, InvalidArgument)
+    assert "it is not a folder" in str(error)
+
+
+def test_a_failed_analysis_leaves_no_folder(tmp_path):
+    result = CliRunner().invoke(analyze, [str(tmp_path / "absent.pcap"), "--out", str(tmp_path / "a/b")])
+    assert isinstance(result.exception, CaptureError)
+    assert list(tmp_path.iterdir()) == []

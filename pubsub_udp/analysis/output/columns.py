@@ -1,0 +1,126 @@
+"""The columns of the tables, which the terminal and the HTML report share."""
+
+from collections.abc import Callable
+from typing import Final, NamedTuple
+
+from pubsub_udp.analysis.output.figures import LATENCY_PARTS, Row, judged, mean_parts_ms, member
+from pubsub_udp.analysis.output.wording import UNKNOWN, Timeline, bit_rate, count, number, share
+
+
+class Column(NamedTuple):
+    heading: str
+    cell: Callable[[Row], str]
+    meaning: str = ""
+    optional: bool = False  # a terminal shows it only if there is room
+
+
+def _counter(heading: str, name: str, meaning: str = "", optional: bool = False) -> Column:
+    return Column(heading, lambda row: count(row[name]), meaning, optional)
+
+
+def _timing(heading: str, group: str, name: str, meaning: str = "", optional: bool = False) -> Column:
+    return Column(heading, lambda row: number(member(row, group, name)), meaning, optional)
+
+
+def _mean_part(name: str) -> Column:
+    heading = "resending" if name == "retransmission" else name
+    return Column(heading, lambda row: number(mean_parts_ms(row).get(name)), PART_MEANINGS[name], True)
+
+
+def _seconds(file: Row) -> str:
+    first_ns, last_ns = file["first_ns"], file["last_ns"]
+    return UNKNOWN if first_ns is None or last_ns is None else f"{(last_ns - first_ns) / 1e9:,.3f}"
+
+
+PART_MEANINGS: Final = {
+    "publisher": "waiting in the publisher",
+    "network": "on the network",
+    "retransmission": "waiting for retransmissions",
+    "broker": "waiting in the broker",
+}
+
+_GOODPUT: Final = Column("goodput", lambda row: bit_rate(row["goodput_bps"]), "useful data a second", True)
+_LATENCY: Final = tuple(
+    _timing(name, "latency_ms", name, optional=name == "p90") for name in ("p50", "p90", "p99", "max")
+)
+
+LINK_NAMES: Final = (
+    Column("from", lambda link: link["src"]),
+    Column("to", lambda link: link["dst"]),
+    Column("client", lambda link: link["client"] or f"({link['connection'] or link['dialect']})"),
+)
+LINK_LOSS: Final = (
+    _counter("sent", "sent"),
+    _counter("lost", "lost", "never reached the receiver"),
+    Column("loss", lambda link: share(link["lost"], judged(link)), "lost, of those whose fate is known"),
+    _counter("before", "lost_before", "lost between the sender and the capture point"),
+    _counter("after", "lost_after", "lost between the capture point and the receiver"),
+    _counter("missed", "missed_by_capture", "reached the receiver, but the capture lacks them"),
+    _counter("undecided", "undecided", "the capture cannot tell whether they arrived", True),
+    Column(
+        "bursts",
+        lambda link: count(member(link, "loss_bursts", "count")),
+        "runs of datagrams lost in a row",
+        True,
+    ),
+    Column(
+        "outages",
+        lambda link: count(member(link, "outages", "count")),
+        "times that nothing got through",
+        True,
+    ),
+)
+LINK_RECOVERY: Final = (
+    _counter("resent", "retransmitted", "repeat earlier content"),
+    _counter("needless", "retransmitted_needlessly", "resent although the content had arrived", True),
+    _counter("duplicated", "duplicated", "further copies that reached the receiver", True),
+    _counter("reordered", "reordered", "overtaken by a later datagram", True),
+)
+LINK_TIMING: Final = (
+    _timing("rtt p50", "rtt_ms", "p50", "the median round trip"),
+    _timing("rtt p99", "rtt_ms", "p99"),
+    _timing("rtt max", "rtt_ms", "max", optional=True),
+    Column("jitter", lambda link: number(link["jitter_ms"]), "how much the delay varies", True),
+    _GOODPUT,
+)
+ONE_WAY: Final = _timing("one way", "one_way_ms", "p50", "the median delay between two hosts' captures")
+
+TOPIC_NAMES: Final = (Column("topic", lambda topic: topic["name"]),)
+PUBLISHER_NAMES: Final = (
+    Column("topic", lambda row: row["topic"]),
+    Column("publisher", lambda row: row["publisher"] or UNKNOWN),
+)
+DELIVERIES: Final = (
+    _counter("published", "published"),
+    _counter("delivered", "delivered", "once for each subscriber"),
+    _counter("undelivered", "undelivered", "given up by the broker, or still under way at the end"),
+    *_LATENCY,
+)
+MEAN_PARTS: Final = tuple(_mean_part(name) for name in LATENCY_PARTS)
+
+INTERVAL_FIGURES: Final = (
+    _counter("sent", "sent"),
+    _counter("lost", "lost"),
+    Column("loss", lambda row: share(row["lost"], row["sent"])),
+    _counter("resent", "retransmitted"),
+    _counter("delivered", "delivered"),
+    *_LATENCY[:3],
+    _LATENCY[3]._replace(optional=True),
+    _GOODPUT,
+)
+
+FILE_NAMES: Final = (Column("file", lambda file: file["path"]),)
+FILE_FIGURES: Final = (
+    Column("format", lambda file: file["format"] or UNKNOWN, optional=True),
+    _counter("frames", "frames"),
+    _counter("UDP datagrams", "udp_datagrams"),
+    _counter("UDP bytes", "udp_payload_bytes"),
+    Column("seconds", _seconds),
+)
+
+
+def interval_start(timeline: Timeline) -> tuple[Column, ...]:
+    return (
+        Column("second", lambda row: timeline.offset(row["start_ns"])),
+        Column("UTC", lambda row: timeline.time_of_day(row["start_ns"]), optional=True),
+    )

@@ -1,0 +1,79 @@
+"""Figures derived from the JSON document, and the order in which its rows deserve attention."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Final, NamedTuple
+
+Report = Mapping[str, Any]
+Row = Mapping[str, Any]
+
+LATENCY_PARTS: Final = ("publisher", "network", "retransmission", "broker")
+# Added to a link's datagrams for ranking, so that 1 lost of 2 does not outrank 400 of 1,000.
+_BENEFIT_OF_DOUBT: Final = 100
+
+
+class Span(NamedTuple):
+    start_ns: int
+    end_ns: int
+
+
+def capture_span(report: Report) -> Span | None:
+    timed = [file for file in report["files"] if None not in (file["first_ns"], file["last_ns"])]
+    if not timed:
+        return None
+    return Span(min(file["first_ns"] for file in timed), max(file["last_ns"] for file in timed))
+
+
+def total(rows: Iterable[Row], name: str) -> int:
+    """Of the rows that know it."""
+    return sum(row[name] or 0 for row in rows)
+
+
+def member(row: Row, group: str, name: str) -> Any:
+    return row[group][name] if row[group] else None
+
+
+def judged(link: Row) -> int:
+    """The datagrams whose fate is known."""
+    return 0 if link["lost"] is None else (link["sent"] or 0) - (link["undecided"] or 0)
+
+
+def has_outage(link: Row) -> bool:
+    return bool(member(link, "outages", "count"))
+
+
+def mean_parts_ms(topic: Row) -> dict[str, float]:
+    """Means add up to the mean latency, which percentiles do not. Unknown parts are left out."""
+    parts = topic["latency_parts_ms"] or {}
+    return {name: parts[name]["mean"] for name in LATENCY_PARTS if parts.get(name)}
+
+
+def worst_links(links: Iterable[Row]) -> list[Row]:
+    def badness(link: Row) -> tuple[float, ...]:
+        return (
+            (link["lost"] or 0) / (judged(link) + _BENEFIT_OF_DOUBT),
+            member(link, "outages", "total_ms") or 0,
+            (link["retransmitted"] or 0) / ((link["sent"] or 0) + _BENEFIT_OF_DOUBT),
+            member(link, "rtt_ms", "p99") or 0,
+            link["sent"] or 0,
+        )
+
+    return sorted(links, key=badness, reverse=True)
+
+
+def worst_topics(topics: Iterable[Row]) -> list[Row]:
+    """Also ranks publishers, which have the same figures."""
+
+    def badness(topic: Row) -> tuple[float, ...]:
+        return topic["undelivered"] or 0, member(topic, "latency_ms", "p99") or 0, topic["published"] or 0
+
+    return sorted(topics, key=badness, reverse=True)
+
+
+def worst_intervals(intervals: Iterable[Row]) -> list[Row]:
+    return sorted(
+        intervals, key=lambda row: (row["lost"] or 0, member(row, "latency_ms", "p99") or 0), reverse=True
+    )
+
+
+def worst_files(files: Iterable[Row]) -> list[Row]:
+    return sorted(files, key=lambda file: not file["problem"])

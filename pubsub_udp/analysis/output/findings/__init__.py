@@ -1,0 +1,14 @@
+"""What the figures mean, in plain sentences. A finding never claims more than its figures show."""
+
+from pubsub_udp.analysis.output.figures import Report
+from pubsub_udp.analysis.output.findings.finding import Finding, Level
+from pubsub_udp.analysis.output.findings.latency import latency_findings
+from pubsub_udp.analysis.output.findings.limits import limit_findings
+from pubsub_udp.analysis.output.findings.loss import loss_findings
+
+__all__ = ["Finding", "Level", "findings_of"]
+
+
+def findings_of(report: Report) -> list[Finding]:
+    """Loss, then latency, then what the capture cannot show. Their number is bounded."""
+    return [*loss_findings(report), *latency_findings(report), *limit_findings(report)]

@@ -1,0 +1,104 @@
+"""What the capture missed, or cannot show."""
+
+from collections.abc import Iterator
+from typing import Final
+
+from pubsub_udp.analysis.output.figures import Report, capture_span, total
+from pubsub_udp.analysis.output.findings.examples import file_name
+from pubsub_udp.analysis.output.findings.finding import Finding, Level
+from pubsub_udp.analysis.output.wording import counted, duration, share, visible
+
+_FILES_NAMED: Final = 3
+
+
+def limit_findings(report: Report) -> Iterator[Finding]:
+    yield from _no_traffic(report)
+    yield from _file_problems(report)
+    yield from _missed(report)
+    yield from _clocks(report)
+    if unknowns := [*_unknown_on_links(report), *_unknown_on_topics(report)]:
+        yield Finding(Level.LIMIT, "The capture cannot show everything.", unknowns)
+
+
+def _no_traffic(report: Report) -> Iterator[Finding]:
+    if report["links"]:
+        return
+    frames, datagrams = (total(report["files"], name) for name in ("frames", "udp_datagrams"))
+    details = [f"The capture has {counted(frames, 'frame')}, with {counted(datagrams, 'UDP datagram')}."]
+    busiest = [one for file in report["files"] for one in file.get("busiest_ports", ())]
+    if ports := dict.fromkeys(one["port"] for one in sorted(busiest, key=lambda one: -one["udp_datagrams"])):
+        details.append(f"Its busiest UDP ports: {', '.join(map(str, list(ports)[:5]))}.")
+    since_ns, until_ns = report["window"]["since_ns"], report["window"]["until_ns"]
+    if span := capture_span(report):
+        if since_ns is not None and since_ns > span.end_ns:
+            details.append("It ends before the time given with --since.")
+        if until_ns is not None and until_ns <= span.start_ns:
+            details.append("It starts after the time given with --until.")
+    yield Finding(Level.LIMIT, "No pubsub-udp traffic was found, so nothing was measured.", details)
+
+
+def _file_problems(report: Report) -> Iterator[Finding]:
+    if damaged := [file for file in report["files"] if file["problem"]]:
+        details = [
+            f"{file_name(report, file['path'])}: {visible(file['problem'])}."
+            for file in damaged[:_FILES_NAMED]
+        ]
+        headline = f"{len(damaged):,} of {counted(len(report['files']), 'file')} could not be read in full."
+        yield Finding(Level.LIMIT, headline, details)
+
+
+def _missed(report: Report) -> Iterator[Finding]:
+    if missed := total(report["links"], "missed_by_capture"):
+        part = share(missed, total(report["links"], "sent"))
+        yield Finding(
+            Level.LIMIT,
+            f"The capture itself missed {counted(missed, 'datagram')} ({part}) that reached the receiver.",
+            [
+                "That is not loss, and is not counted as loss.",
+                "But a datagram that was both missed and lost looks lost before the capture point.",
+                "Check tcpdump's count of dropped packets, its buffer (-B) and its snap length (-s).",
+            ],
+        )
+
+
+def _clocks(report: Report) -> Iterator[Finding]:
+    clocks = [clock for clock in report["clocks"] if clock["offset_ms"] is not None]
+    if not clocks:
+        return
+    clock = max(clocks, key=lambda clock: abs(clock["offset_ms"]))
+    doubt = "" if clock["uncertainty_ms"] is None else f", give or take {duration(clock['uncertainty_ms'])}"
+    headline = (
+        f"The clock of {file_name(report, clock['file'])} is {duration(abs(clock['offset_ms']))} "
+        f"{'behind' if clock['offset_ms'] < 0 else 'ahead of'} "
+        f"that of {file_name(report, clock['reference'])}"
+        f"{doubt}."
+    )
+    details = [f"That is the largest of {len(clocks):,} offsets."] if len(clocks) > 1 else []
+    yield Finding(Level.NOTE, headline, [*details, "One-way delays rest on this estimate."])
+
+
+def _unknown_on_links(report: Report) -> Iterator[str]:
+    links = report["links"]
+    classic = [link for link in links if link["dialect"] == "classic"]
+    if unjudged := sum(link["lost"] is None and link["dialect"] != "classic" for link in links):
+        yield f"Loss is unknown on {counted(unjudged, 'link')}, for lack of an ACK in the capture."
+    if undecided := total(links, "undecided"):
+        yield (
+            f"Whether {counted(undecided, 'datagram')} ({share(undecided, total(links, 'sent'))}) "
+            "arrived is undecided: no ACK in the capture tells."
+        )
+    if classic:
+        yield (
+            f"The classic dialect, on {counted(len(classic), 'link')}, numbers no datagrams: "
+            "it hides duplicates and reordering, and a lost packet looks like a lost ACK."
+        )
+
+
+def _unknown_on_topics(report: Report) -> Iterator[str]:
+    topics = report["topics"]
+    if unheard := sum(topic["delivered"] is None for topic in topics):
+        yield f"No subscriber was seen on {counted(unheard, 'topic')}, so deliveries there are unknown."
+    if doubtful := sum(topic["delivered"] is not None and topic["undelivered"] is None for topic in topics):
+        yield f"On {counted(doubtful, 'topic')} some deliveries are in doubt, so the count is a lower bound."
+    if untimed := sum(bool(topic["delivered"]) and not topic["latency_ms"] for topic in topics):
+        yield f"Latency is unknown on {counted(untimed, 'topic')} with deliveries."

@@ -1,0 +1,63 @@
+"""The folder of `--out`."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Final
+
+from pubsub_udp.analysis.output.document import SCHEMAS, completed
+from pubsub_udp.analysis.output.figures import Report
+from pubsub_udp.analysis.output.page import html_page
+from pubsub_udp.analysis.output.parquet import parquet_bytes
+from pubsub_udp.errors import CaptureError, InvalidArgument
+
+PAGE: Final = "report.html"
+TABLES: Final = {name: f"{name}.parquet" for name in SCHEMAS}
+
+
+@contextmanager
+def reserved_folder(name: str) -> Iterator[Path]:
+    """Makes sure that the results can be written, before the long wait for them. Leaves no empty folder."""
+    if not name or "://" in name:
+        raise InvalidArgument(f"cannot write to {name!r}: give --out a local folder")
+    folder = Path(name)
+    new = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
+    try:
+        _prepare(folder)
+        yield folder
+    finally:
+        for each in new:
+            with suppress(OSError):
+                each.rmdir()
+
+
+def write_folder(report: Report, folder: str | Path) -> Path:
+    """Writes the Parquet tables and the HTML report, over any earlier ones. Returns the report's path."""
+    report, folder = completed(report), Path(folder)
+    contents = {TABLES[name]: parquet_bytes(report[name], schema) for name, schema in SCHEMAS.items()}
+    contents[PAGE] = html_page(report).encode()
+    # Earlier results are replaced only when all the new ones are on disk, so a full disk mixes no runs.
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", dir=folder) as drafts:
+            for name, data in contents.items():
+                Path(drafts, name).write_bytes(data)
+            for name in contents:
+                Path(drafts, name).replace(folder / name)
+    except OSError as error:
+        raise CaptureError(f"cannot write to {folder}: {error.strerror or error}") from error
+    return folder / PAGE
+
+
+def _prepare(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror or error
+        raise InvalidArgument(f"cannot write to {folder}: {cause}; give --out another folder") from error
+    for name in (PAGE, *TABLES.values()):
+        if (folder / name).is_dir():
+            raise InvalidArgument(f"cannot write {folder / name}: it is a folder; give --out another folder")

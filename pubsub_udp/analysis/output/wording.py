@@ -1,0 +1,133 @@
+"""Figures, times and names as people read them."""
+
+import math
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Final
+
+from pubsub_udp.analysis.output.figures import Report, Row, capture_span
+
+UNKNOWN: Final = "?"
+_EPOCH: Final = datetime.fromtimestamp(0, UTC)
+_LONGEST_NAME: Final = 60
+
+
+def count(value: int | None) -> str:
+    return UNKNOWN if value is None else f"{value:,}"
+
+
+def counted(value: int, noun: str) -> str:
+    return f"{value:,} {noun}{'' if value == 1 else 's'}"
+
+
+def were(value: int) -> str:
+    return "was" if value == 1 else "were"
+
+
+def share(part: float | None, whole: float | None) -> str:
+    """Never rounds some to none, or most to all."""
+    if part is None or not whole:
+        return UNKNOWN
+    percent = 100 * part / whole
+    if 0 < percent < 0.01:
+        return "<0.01%"
+    if 99.9 < percent < 100:
+        return ">99.9%"
+    return f"{percent:.0f}%" if percent in (0, 100) else f"{percent:.{2 if percent < 10 else 1}f}%"
+
+
+def number(value: float | None) -> str:
+    """Three significant digits, but all before the point and at most three after it."""
+    if value is None:
+        return UNKNOWN
+    decimals = min(max(2 - math.floor(math.log10(abs(float(f"{value:.3g}")))), 0), 3) if value else 0
+    return f"{value:,.{decimals}f}"
+
+
+def duration(ms: float) -> str:
+    return f"{number(ms)} ms" if abs(ms) < 1000 else f"{number(ms / 1000)} s"
+
+
+def bit_rate(bps: float | None) -> str:
+    if bps is None:
+        return UNKNOWN
+    prefix, factor = next(
+        (unit for unit in (("G", 1e9), ("M", 1e6), ("k", 1e3)) if bps >= unit[1]), ("", 1.0)
+    )
+    return f"{number(bps / factor)} {prefix}bit/s"
+
+
+def listed(items: Sequence[str]) -> str:
+    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
+
+
+def visible(text: str) -> str:
+    """Spells out what has no glyph: such characters could hide a name, or reverse the figures after it."""
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def quoted(name: str) -> str:
+    """Shortens in the middle, since names differ at either end."""
+    if len(name) > _LONGEST_NAME:
+        name = f"{name[: _LONGEST_NAME // 2]}...{name[-_LONGEST_NAME // 2 + 3 :]}"
+    return f'"{visible(name)}"'
+
+
+def host_of(address: str) -> str:
+    return address.rpartition(":")[0]
+
+
+def link_name(link: Row) -> str:
+    client = f" (client {quoted(link['client'])})" if link["client"] else ""
+    return f"{link['src']} to {link['dst']}{client}"
+
+
+class Timeline:
+    """Gives times as seconds into the capture, which `--since` and Wireshark show, and in UTC."""
+
+    def __init__(self, report: Report) -> None:
+        span = capture_span(report)
+        self.start_ns, self.end_ns = span or (0, 0)
+
+    def seconds(self, time_ns: int) -> float:
+        return (time_ns - self.start_ns) / 1e9
+
+    def offset(self, time_ns: int) -> str:
+        return f"{round(self.seconds(time_ns), 3) + 0.0:.3f}"  # the sum turns -0.0 into 0.0
+
+    def date_and_time(self, time_ns: int) -> str:
+        try:
+            moment = _EPOCH + timedelta(microseconds=time_ns // 1000)
+        except OverflowError:
+            return UNKNOWN
+        return moment.replace(tzinfo=None).isoformat(" ", "milliseconds")
+
+    def time_of_day(self, time_ns: int) -> str:
+        """With the date, if the capture has several."""
+        text = self.date_and_time(time_ns)
+        dates = {self.date_and_time(end)[:10] for end in (self.start_ns, self.end_ns)}
+        return text.rpartition(" ")[2] if len(dates) == 1 else text
+
+    def moment(self, time_ns: int) -> str:
+        return f"{self.offset(time_ns)} s ({self.time_of_day(time_ns)} UTC)"
+
+    def period(self, start_ns: int, end_ns: int) -> str:
+        """Intervals may reach past the capture's ends, where nothing was seen."""
+        start_ns, end_ns = max(start_ns, self.start_ns), min(end_ns, self.end_ns)
+        return f"between {self.moment(start_ns)} and {self.offset(max(end_ns, start_ns))} s"
+
+
+def scope(report: Report) -> str:
+    """One line on what was analysed."""
+    files, timeline = report["files"], Timeline(report)
+    frames = sum(file["frames"] or 0 for file in files)
+    text = f"{counted(frames, 'frame')} in {counted(len(files), 'file')}"
+    if capture_span(report):
+        length = duration((timeline.end_ns - timeline.start_ns) / 1e6)
+        text += f", {length} from {timeline.date_and_time(timeline.start_ns)} UTC"
+    limits = [
+        f"{word} {timeline.moment(report['window'][name])}"
+        for word, name in (("from", "since_ns"), ("before", "until_ns"))
+        if report["window"][name] is not None
+    ]
+    return f"{text}. Only packets {' and '.join(limits)} count." if limits else f"{text}."

@@ -1,0 +1,155 @@
+"""The analysis as text: findings, then the worst rows of each table."""
+
+from collections.abc import Sequence
+from typing import Final
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from pubsub_udp.analysis.output import columns, figures
+from pubsub_udp.analysis.output.columns import Column
+from pubsub_udp.analysis.output.document import completed
+from pubsub_udp.analysis.output.figures import Report, Row
+from pubsub_udp.analysis.output.findings import Finding, Level, findings_of
+from pubsub_udp.analysis.output.wording import Timeline, counted, duration, scope
+from pubsub_udp.cli.text import printable
+
+ROWS: Final = 10
+INTERVAL_ROWS: Final = 60
+_WIDEST_PROSE: Final = 100
+_GAP: Final = "  "
+_STYLES: Final = {
+    Level.PROBLEM: "bold red",
+    Level.FINE: "bold green",
+    Level.NOTE: "bold",
+    Level.LIMIT: "bold",
+}
+
+
+class Terminal:
+    def __init__(self, all_rows: bool) -> None:
+        self._console = Console(highlight=False)
+        self._all_rows = all_rows
+
+    def show(self, report: Report, over_time: bool) -> None:
+        report = completed(report)
+        self._line("Findings", "bold")
+        for finding in findings_of(report):
+            self._finding(finding)
+        self._links(report["links"])
+        self._topics(report)
+        if over_time:
+            self._intervals(report)
+        files = self._first(figures.worst_files(report["files"]), ROWS)
+        self._table(f"Files: {scope(report)}", files, columns.FILE_NAMES, columns.FILE_FIGURES)
+        self._left_out(len(report["files"]) - len(files), "file")
+
+    def _finding(self, finding: Finding) -> None:
+        text = Text.assemble((self._safe(finding.headline), _STYLES[finding.level]))
+        for sentence in finding.details:
+            text.append(f" {self._safe(sentence)}")
+        self._paragraph(text, "- ", "  ")
+        if finding.frames:
+            self._paragraph(Text(self._safe(f"Frames: {finding.frames}")), "  ", "    ")
+
+    def _links(self, links: Sequence[Row]) -> None:
+        shown = self._first(figures.worst_links(links), ROWS)
+        one_way = [columns.ONE_WAY] if any(link["one_way_ms"] for link in shown) else []
+        title = "Links, worst first, in datagrams (lost before and after the capture point)"
+        self._table(title, shown, columns.LINK_NAMES, columns.LINK_LOSS)
+        title = "The same links' recovery, in datagrams, and round trips, in ms"
+        self._table(
+            title, shown, columns.LINK_NAMES, [*columns.LINK_RECOVERY, *one_way, *columns.LINK_TIMING]
+        )
+        self._left_out(len(links) - len(shown), "link")
+
+    def _topics(self, report: Report) -> None:
+        sections: list[tuple[str, Sequence[Row], Sequence[Column]]] = [
+            ("topic", report["topics"], columns.TOPIC_NAMES)
+        ]
+        if len(report["publishers"]) > len(report["topics"]):  # or it would repeat the topics' figures
+            sections.append(("publisher", report["publishers"], columns.PUBLISHER_NAMES))
+        for noun, rows, names in sections:
+            shown = self._first(figures.worst_topics(rows), ROWS)
+            title = f"{noun.title()}s, worst first, in messages, and latency, in ms"
+            self._table(title, shown, names, columns.DELIVERIES)
+            self._left_out(len(rows) - len(shown), noun)
+
+    def _intervals(self, report: Report) -> None:
+        intervals = report["intervals"]
+        if not intervals:
+            return
+        worst = self._first(figures.worst_intervals(intervals), INTERVAL_ROWS)
+        which = "Intervals" if len(worst) == len(intervals) else "The worst intervals"
+        length = duration(report["window"]["interval_s"] * 1000)
+        self._table(
+            f"{which} of {length}: datagrams, messages, and latency in ms",
+            sorted(worst, key=lambda row: row["start_ns"]),
+            [],
+            [*columns.interval_start(Timeline(report)), *columns.INTERVAL_FIGURES],
+        )
+        self._left_out(len(intervals) - len(worst), "interval")
+
+    def _first(self, rows: Sequence[Row], limit: int) -> Sequence[Row]:
+        return rows if self._all_rows else rows[:limit]
+
+    def _left_out(self, number: int, noun: str) -> None:
+        if number:
+            self._paragraph(Text(f"{counted(number, f'more {noun}')} left out: see --all, --json or --out."))
+
+    def _table(
+        self, title: str, rows: Sequence[Row], names: Sequence[Column], values: Sequence[Column]
+    ) -> None:
+        """Nothing is cut short. Where a row is too wide, its name takes a line above its figures."""
+        if not rows:
+            return
+        labels = [
+            _GAP.join(cells) for cells in zip(*(self._cells(name, rows, "<") for name in names), strict=True)
+        ]
+        cells = [self._cells(column, rows, ">") for column in values]
+        needed = sum(
+            cell_len(_GAP + each[0])
+            for column, each in zip(values, cells, strict=True)
+            if not column.optional
+        )
+        label_width = cell_len(labels[0]) if labels else 0
+        is_stacked = label_width + needed > self._console.width
+        room = self._console.width - needed - (0 if is_stacked else label_width)
+        kept = []
+        for column, each in zip(values, cells, strict=True):
+            width = cell_len(_GAP + each[0]) if column.optional else 0
+            if not column.optional or width <= room:
+                kept.append(each)
+                room -= width
+        self._console.print()
+        self._paragraph(Text(self._safe(title), "bold"))
+        for place, row_cells in enumerate(zip(*kept, strict=True)):
+            label, style = labels[place] if labels else "", "" if place else "dim"
+            if is_stacked and label:
+                self._line(label.rstrip(), style)
+                label = ""
+            self._line(_GAP.join([label, *row_cells]), style)
+
+    def _cells(self, column: Column, rows: Sequence[Row], alignment: str) -> list[str]:
+        """The heading and the cells, all of one width."""
+        texts = [column.heading, *(self._safe(column.cell(row)) for row in rows)]
+        width = max(map(cell_len, texts))
+        paddings = (" " * (width - cell_len(text)) for text in texts)
+        return [
+            text + pad if alignment == "<" else pad + text for text, pad in zip(texts, paddings, strict=True)
+        ]
+
+    def _paragraph(self, text: Text, first_indent: str = "", indent: str = "") -> None:
+        width = max(min(self._console.width, _WIDEST_PROSE) - len(indent), 20)
+        for place, line in enumerate(text.wrap(self._console, width)):
+            line.rstrip()
+            self._console.print(Text(indent if place else first_indent) + line, soft_wrap=True)
+
+    def _line(self, text: str, style: str = "") -> None:
+        self._console.print(Text(text, style), soft_wrap=True)
+
+    def _safe(self, text: str) -> str:
+        """Names come from the network: they must neither steer the terminal nor break its encoding."""
+        encoding = self._console.encoding
+        return printable(text).replace("\t", r"\t").encode(encoding, "backslashreplace").decode(encoding)
