@@ -57,7 +57,7 @@ def test_bad_files_are_warned_of_while_the_rest_is_analysed(spark, capture, tmp_
     report = json.loads(result.stdout)
     assert report["files"][0]["frames"] == report_of(capture)["files"][0]["frames"] - 1
     assert [topic["name"] for topic in report["topics"]] == ["stock", "weather"]
-    first, second = result.stderr.splitlines()
+    first, second = (line for line in result.stderr.splitlines() if not line.startswith("progress: "))
     assert first.startswith(f"warning: {cut}: the last record, at offset ")
     assert second == f"warning: {text}: not a packet capture"
 
