@@ -19,6 +19,7 @@ ROWS: Final = 10
 INTERVAL_ROWS: Final = 60
 _WIDEST_PROSE: Final = 100
 _GAP: Final = "  "
+_INDENT: Final = 12  # of figures below their name, if there is room
 _STYLES: Final = {
     Level.PROBLEM: "bold red",
     Level.FINE: "bold green",
@@ -128,7 +129,7 @@ class Terminal:
             label, style = labels[place] if labels else "", "" if place else "dim"
             if is_stacked and label:
                 self._line(label.rstrip(), style)
-                label = ""
+                label = " " * min(room, _INDENT)
             self._line(_GAP.join([label, *row_cells]), style)
 
     def _cells(self, column: Column, rows: Sequence[Row], alignment: str) -> list[str]:

@@ -55,7 +55,7 @@ LINK_LOSS: Final = (
     Column("loss", lambda link: share(link["lost"], judged(link)), "lost, of those whose fate is known"),
     _counter("before", "lost_before", "lost between the sender and the capture point"),
     _counter("after", "lost_after", "lost between the capture point and the receiver"),
-    _counter("missed", "missed_by_capture", "reached the receiver, but the capture lacks them"),
+    _counter("missed", "missed_by_capture", "reached the receiver, but the capture lacks them", True),
     _counter("undecided", "undecided", "the capture cannot tell whether they arrived", True),
     Column(
         "bursts",
@@ -114,7 +114,7 @@ FILE_FIGURES: Final = (
     Column("format", lambda file: file["format"] or UNKNOWN, optional=True),
     _counter("frames", "frames"),
     _counter("UDP datagrams", "udp_datagrams"),
-    _counter("UDP bytes", "udp_payload_bytes"),
+    _counter("UDP bytes", "udp_payload_bytes", optional=True),
     Column("seconds", _seconds),
 )
 

@@ -66,7 +66,9 @@ def _where(lossy: Sequence[Row], links: Sequence[Row]) -> Iterator[str]:
     if len(lossy) <= _LINKS_NAMED:
         return
     lost, before, after = (total(lossy, name) for name in ("lost", "lost_before", "lost_after"))
-    if before or after:
+    if lost in (before, after):
+        yield f"All were lost {'before' if before else 'after'} the capture point."
+    elif before or after:
         yield f"{before:,} {were(before)} lost before the capture point and {after:,} after it."
     lost_at: Counter[str] = Counter()
     judged_at: Counter[str] = Counter()
