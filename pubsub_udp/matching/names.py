@@ -54,3 +54,9 @@ def check_pattern(pattern: str) -> None:
 
 def has_wildcard(pattern: str) -> bool:
     return ONE_LEVEL in pattern or ALL_LEVELS in pattern
+
+
+def check_command(name: str) -> None:
+    check_name(name, "command name")
+    if name.startswith("$"):
+        raise InvalidArgument(f"the command {name!r} starts with '$', which marks the broker's own commands")

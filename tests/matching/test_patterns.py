@@ -1,8 +1,12 @@
+from functools import cache
+from itertools import product
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from pubsub_udp.errors import InvalidArgument
+from pubsub_udp.matching.covering import pattern_covers, pattern_matches, patterns_overlap
 from pubsub_udp.matching.names import check_pattern, check_topic
 from pubsub_udp.matching.patterns import PatternIndex
 
@@ -11,6 +15,15 @@ TOPICS = st.lists(st.sampled_from(LEVELS), min_size=1, max_size=4).map("/".join)
 PATTERNS = st.tuples(
     st.lists(st.sampled_from([*LEVELS, "+"]), max_size=3), st.sampled_from([*LEVELS, "+", "#"])
 ).map(lambda parts: "/".join([*parts[0], parts[1]]))
+
+
+# "x" stands for any level that no pattern names.
+EVERY_TOPIC = ["/".join(levels) for depth in range(1, 6) for levels in product([*LEVELS, "x"], repeat=depth)]
+
+
+@cache
+def topics_of(pattern):
+    return frozenset(topic for topic in EVERY_TOPIC if matches(pattern, topic))
 
 
 def matches(pattern, topic):
@@ -59,3 +72,11 @@ def test_a_bad_pattern_is_refused_with_the_spot(pattern, spot):
 def test_a_bad_topic_is_refused_with_the_reason(topic, reason):
     with pytest.raises(InvalidArgument, match=reason):
         check_topic(topic)
+
+
+@given(st.lists(PATTERNS, min_size=8, max_size=8), TOPICS)
+def test_matching_covering_and_overlapping_equal_brute_force(patterns, topic):
+    for one, other in product([*patterns, "#", "+/#"], repeat=2):
+        assert pattern_matches(one, topic) == matches(one, topic)
+        assert pattern_covers(one, other) == (topics_of(one) >= topics_of(other)), (one, other)
+        assert patterns_overlap(one, other) == bool(topics_of(one) & topics_of(other)), (one, other)
