@@ -11,12 +11,17 @@ from pubsub_udp.errors import (
     BrokerUnreachable,
     CaptureError,
     Closed,
+    ConfigError,
+    Evicted,
     InvalidArgument,
     MessageTooLarge,
+    NoServer,
     NoSuchTopic,
+    NotAdvertised,
     PubSubError,
     Refused,
     Replaced,
+    RequestFailed,
     Unconfirmed,
 )
 
@@ -34,14 +39,19 @@ __all__ = [
     "CaptureError",
     "Client",
     "Closed",
+    "ConfigError",
+    "Evicted",
     "Gap",
     "InvalidArgument",
     "Message",
     "MessageTooLarge",
+    "NoServer",
     "NoSuchTopic",
+    "NotAdvertised",
     "PubSubError",
     "Refused",
     "Replaced",
+    "RequestFailed",
     "Subscription",
     "Unconfirmed",
     "connect",
@@ -59,7 +69,7 @@ _LAZY = {
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
 
     def __getattr__(name: str) -> Any:
-        if name == "analysis":
+        if name in ("analysis", "blocking"):
             return import_module(f"{__name__}.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

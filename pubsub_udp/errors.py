@@ -32,6 +32,22 @@ class NoSuchTopic(Refused):
     """The topic has to exist for this, and does not."""
 
 
+class NoServer(Refused):
+    """Nobody serves the command, so the request was not run."""
+
+
+class RequestFailed(PubSubError):
+    """A request got no good reply. It has run once or not at all."""
+
+
+class Evicted(Refused):
+    """The broker's operator removed this client."""
+
+
+class NotAdvertised(InvalidArgument):
+    """A message outside all that its publisher advertised on the topic. Nothing of it was sent."""
+
+
 class Replaced(Refused):
     """Another client took this client's name."""
 
@@ -60,6 +76,10 @@ class MalformedPacket(PubSubError):
 
 class ProtocolViolation(PubSubError):
     """A peer's well-formed packets break a rule, so its connection cannot go on."""
+
+
+class ConfigError(PubSubError):
+    """A configuration file cannot be read, or has a mistake."""
 
 
 class CaptureError(PubSubError):

@@ -17,9 +17,12 @@ def pair(*arguments, topic="t", **settings):
     return world, publisher, reader
 
 
-def publish_steadily(world, client, topic, payloads, interval):
+def publish_steadily(world, client, topic, payloads, interval, **options):
     for position, payload in enumerate(payloads):
-        world.at(world.now + position * interval, lambda payload=payload: client.publish(topic, [payload]))
+        world.at(
+            world.now + position * interval,
+            lambda payload=payload: client.publish(topic, [payload], **options),
+        )
 
 
 def packets(sent):

@@ -11,7 +11,7 @@ from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.names import check_classic_topic
 from pubsub_udp.transport.node import NEVER, Address, Log, Path, Transmit, format_address
 from pubsub_udp.wire import classic
-from pubsub_udp.wire.batch import Contents, decode_batch_head, encode_batch
+from pubsub_udp.wire.batch import Contents
 from pubsub_udp.wire.classic import ClassicPacket, classic_ack, decode_classic, encode_classic
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.header import MAX_DATAGRAM, Kind
@@ -85,6 +85,12 @@ class ClassicAdapter:
         answer_at = self._answers[0][0] if self._answers else NEVER
         return min([answer_at, *(peer.deadline() for peer in self._busy)])
 
+    def evict(self, address: str) -> bool:
+        found = [peer for remote, peer in self.peers.items() if format_address(remote) == address]
+        for peer in found:
+            self._forget(peer)
+        return bool(found)
+
     def _peer_at(self, path: Path) -> ClassicPeer:
         if path.remote not in self.peers:
             if len(self.peers) >= MAX_PEERS:
@@ -140,9 +146,10 @@ class ClassicAdapter:
             return classic.NO_SUCH_TOPIC
         if topic.name not in peer.streams and len(peer.streams) >= MAX_BOUND_TOPICS:
             peer.streams.clear()
-        stream, previous = peer.streams.get(topic.name) or (self._random.getrandbits(64) or 1, 0)
+        stream, previous = peer.streams.get(topic.name) or (self._random.getrandbits(64), 0)
         peer.streams[topic.name] = stream, previous + 1
-        publisher = format_address(peer.path.remote).encode()
-        body = encode_batch(stream, previous + 1, previous, publisher, Contents([packet.text]))
-        self._exchange.publish(topic, Batch(decode_batch_head(body), body, now, now), now)
+        batch = Batch.of_one(
+            stream, previous + 1, format_address(peer.path.remote), Contents([packet.text]), now
+        )
+        self._exchange.publish(topic, batch, now)
         return classic.PUBLISHED

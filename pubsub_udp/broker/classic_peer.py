@@ -16,7 +16,7 @@ SILENCE: Final = 10.0
 
 class ClassicCounts:
     def __init__(self) -> None:
-        self.skipped = 0  # messages that the dialect cannot carry
+        self.skipped = 0  # messages that the dialect cannot carry, or that expired
         self.overflowed = 0
 
 
@@ -32,13 +32,14 @@ class ClassicPeer:
         self.quiet_until = 0.0  # so that no publication overtakes "Subscription successful."
         self._counts = counts
         self._busy = busy
-        self._queue: deque[tuple[str, bytes]] = deque()
+        self._queue: deque[tuple[str, bytes, float]] = deque()
         self._sender = StopAndWait()
         self._sequence = 0
 
     def put(self, topic: str, batch: Batch, now: float) -> None:
         payloads = decode_batch(batch.body)[1].payloads
-        fitting = [(topic, payload) for payload in payloads if fits_classic(payload)]
+        expires_at = batch.expires_at
+        fitting = [(topic, payload, expires_at) for payload in payloads if fits_classic(payload)]
         self._counts.skipped += len(payloads) - len(fitting)
         self._queue += fitting
         while len(self._queue) > MAX_QUEUED:
@@ -62,8 +63,11 @@ class ClassicPeer:
         return self._sender.packet is not None and now - self._sender.started_at >= SILENCE
 
     def next_datagram(self, now: float) -> bytes | None:
+        while self._queue and self._queue[0][2] <= now:
+            self._queue.popleft()
+            self._counts.skipped += 1
         if self._sender.packet is None and self._queue and now >= self.quiet_until:
-            topic, text = self._queue.popleft()
+            topic, text, _ = self._queue.popleft()
             self._sequence = next_sequence(self._sequence)
             self._sender.start(
                 ClassicPacket(Kind.PUBLICATION, self._sequence, self.subscribed[topic], text), now

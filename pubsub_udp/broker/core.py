@@ -1,27 +1,41 @@
 """The broker as a node: both dialects on one port, over one exchange."""
 
+import json
 from random import Random
-from typing import Final
+from typing import Any, Final
 
 from pubsub_udp.broker.classic import ClassicAdapter
+from pubsub_udp.broker.commands import Commands
 from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.requests import DONE, Answer, Facilities
 from pubsub_udp.broker.sessions import Sessions
 from pubsub_udp.broker.settings import BrokerSettings
+from pubsub_udp.broker.status import status
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.node import Log, Path, Transmit
+from pubsub_udp.wire import control
+from pubsub_udp.wire.control import Code, Command
 from pubsub_udp.wire.datagram import is_windowed, segments
+from pubsub_udp.wire.header import MAX_MESSAGE
 
 REVIEW_INTERVAL: Final = 0.5
+TIDY_INTERVAL: Final = 30.0
 
 
 class BrokerCore:
     def __init__(self, settings: BrokerSettings, window: int, random: Random, log: Log) -> None:
         """`window` is how many datagrams the socket can hold."""
         self.exchange = Exchange(settings)
-        self.sessions = Sessions(self.exchange, window, random, log)
+        self.commands = Commands()
+        self._facilities = Facilities(self.exchange, self.commands, self._run_own_command, log)
+        self.sessions = Sessions(self._facilities, window, random)
         self.listener = self.sessions.listener
         self.classic = ClassicAdapter(self.exchange, random, log)
         self._review_at = 0.0
+        self._tidy_at = 0.0
+
+    def status(self, now: float) -> dict[str, Any]:
+        return status(self._facilities, self.sessions, self.classic, now)
 
     def stop_accepting(self) -> None:
         """Confirms nothing more, so that publishers keep their messages for the next broker."""
@@ -29,8 +43,10 @@ class BrokerCore:
 
     def is_drained(self, now: float) -> bool:
         """Whether every subscriber that is present has all that was confirmed."""
-        waiting = (self.sessions.by_name[each.client] for each in self.exchange.backlog.subscriptions)
-        return self.classic.is_idle and all(session.away_at <= now for session in waiting)
+        peers = (
+            self.sessions.by_name[each.client].member.peer for each in self.exchange.backlog.subscriptions
+        )
+        return self.classic.is_idle and not any(peer and peer.is_responsive(now) for peer in peers)
 
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
         if is_windowed(data):
@@ -53,7 +69,31 @@ class BrokerCore:
             self._review_at = now + REVIEW_INTERVAL
             self.exchange.review(now)
             self.sessions.review(now)
+        if now >= self._tidy_at:
+            self._tidy_at = now + TIDY_INTERVAL
+            for by_number in self.exchange.subscriptions.values():
+                for subscription in by_number.values():
+                    subscription.retire_idle_feeds(now)
         return self.listener.poll(now) + self.classic.poll(now)
 
     def deadline(self) -> float:
         return min(self._review_at, self.listener.deadline(), self.classic.deadline())
+
+    def _run_own_command(self, command: Command, now: float) -> Answer:
+        argument = command.argument.decode(errors="replace")
+        match command.name:
+            case control.DROP_TOPIC:
+                return self.exchange.drop(argument), ""
+            case control.EVICT:
+                found = self.sessions.evict(argument, now) or self.classic.evict(argument)
+                return DONE if found else (Code.NO_SUCH_CLIENT, "")
+            case control.LIST_TOPICS:
+                return _as_json(sorted(self.exchange.topics))
+            case control.STATUS:
+                return _as_json(self.status(now))
+        return Code.UNSUPPORTED, f"there is no command {command.name!r}"
+
+
+def _as_json(value: object) -> Answer:
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return (Code.OK, text) if len(text.encode()) <= MAX_MESSAGE else (Code.LIMIT, "the answer is over 16 MiB")

@@ -3,12 +3,14 @@
 from collections.abc import Iterable
 from typing import Protocol
 
+from pubsub_udp.broker.advertisements import Advertisements
 from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.history import History
 from pubsub_udp.broker.replay import ReplayBuffer
+from pubsub_udp.broker.selection import OpenedBatch
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.broker.subscription import Backlog, Subscription
-from pubsub_udp.matching.names import has_wildcard
-from pubsub_udp.matching.patterns import PatternIndex
+from pubsub_udp.matching.index import FilterGroup, SubscriptionIndex
 from pubsub_udp.transport.cursors import Cursors
 from pubsub_udp.wire.control import Code, Cursor
 
@@ -22,13 +24,15 @@ class Tap(Protocol):
 
 
 class Topic:
-    __slots__ = ("index_version", "name", "published", "subscriptions", "taps")
+    __slots__ = ("groups", "history", "index_version", "name", "published", "suppressed", "taps")
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, history: int) -> None:
         self.name = name
+        self.history = history
         self.published = 0
+        self.suppressed = 0  # messages of publishers that did not own it
         self.taps: dict[Tap, None] = {}
-        self.subscriptions: list[Subscription] = []  # a cache, good for `index_version`
+        self.groups: list[FilterGroup[Subscription]] = []  # a cache, good for `index_version`
         self.index_version = -1
 
 
@@ -36,19 +40,26 @@ class Exchange:
     def __init__(self, settings: BrokerSettings) -> None:
         self.settings = settings
         self.accepting = True
+        self.published = 0
         self.topics: dict[str, Topic] = {}
+        self.subscriptions: dict[str, dict[int, Subscription]] = {}  # by client and number
+        self.advertisements = Advertisements()
         self.backlog = Backlog(settings)
         self.cursors = Cursors()
+        self.history = History(settings.history_bytes, settings.total_history_bytes)
         self._replay = ReplayBuffer(settings.replay_bytes, settings.replay_time)
-        self._index: PatternIndex[Subscription] = PatternIndex()
-        self._index_version = 0
+        self._index: SubscriptionIndex[Subscription] = SubscriptionIndex()
 
-    def create(self, name: str) -> Code:
-        if name in self.topics:
+    def create(self, name: str, history: int | None = None) -> Code:
+        """A depth of history applies also to a topic that exists, since first use may have created it."""
+        if topic := self.topics.get(name):
+            if history is not None:
+                topic.history = history
+                self.history.trim(name, history)
             return Code.ALREADY_EXISTS
         if len(self.topics) >= self.settings.max_topics:
             return Code.LIMIT
-        self.topics[name] = Topic(name)
+        self.topics[name] = Topic(name, self.settings.history if history is None else history)
         return Code.OK
 
     def use(self, name: str) -> Code:
@@ -61,46 +72,84 @@ class Exchange:
         topic = self.topics.pop(name, None)
         if topic is None:
             return Code.NO_SUCH_TOPIC
-        for subscription in self.subscriptions_of(topic):
+        self.history.trim(name, 0)
+        for subscription in dict.fromkeys(each for group in self.groups_of(topic) for each in group):
             subscription.tell_dropped(name)
         for tap in topic.taps:
             tap.topic_dropped(name)
         return Code.OK
 
-    def subscriptions_of(self, topic: Topic) -> list[Subscription]:
-        if topic.index_version != self._index_version:
-            topic.subscriptions = self._index.matching(topic.name)
-            topic.index_version = self._index_version
-        return topic.subscriptions
+    def groups_of(self, topic: Topic) -> list[FilterGroup[Subscription]]:
+        if topic.index_version != self._index.version:
+            topic.groups = self._index.groups_for(topic.name)
+            topic.index_version = self._index.version
+        return topic.groups
+
+    def subscriptions_of(self, client: str, topic: str) -> list[Subscription]:
+        return [each for each in self.subscriptions.get(client, {}).values() if each.includes(topic)]
 
     def subscribe(self, subscription: Subscription) -> None:
+        self.subscriptions.setdefault(subscription.client, {})[subscription.number] = subscription
         for pattern in subscription.patterns:
-            self._index.add(pattern, subscription)
-        self._index_version += 1
+            self._index.add(pattern, subscription.where, subscription)
 
     def unsubscribe(self, subscription: Subscription, now: float) -> None:
+        del self.subscriptions[subscription.client][subscription.number]
+        if not self.subscriptions[subscription.client]:
+            del self.subscriptions[subscription.client]
         for pattern in subscription.patterns:
-            self._index.remove(pattern, subscription)
-        self._index_version += 1
+            self._index.remove(pattern, subscription.where, subscription)
         subscription.close(now)
+
+    def send_history(self, subscription: Subscription, count: int, now: float) -> None:
+        for name in subscription.among(self.history.topics):
+            depth = self.topics[name].history if name in self.topics else 0
+            for batch in self.history.latest(name, depth, subscription.where, count):
+                subscription.put(name, batch, now)
 
     def replay(self, subscription: Subscription, since: float, cursors: Iterable[Cursor], now: float) -> None:
         reached = {cursor.stream: cursor.reached for cursor in cursors}
-        names: Iterable[str] = subscription.patterns
-        if any(map(has_wildcard, names)):
-            names = [name for name in self._replay.topics if subscription in self._index.matching(name)]
-        for name in names:
+        for name in subscription.among(self._replay.topics):
             for batch in self._replay.since(name, since):
-                if batch.head.last > reached.get(batch.head.stream, 0):
-                    subscription.put(name, batch, now)
+                is_for_it = batch.head.handling.recipient in (None, subscription.client)
+                if is_for_it and batch.head.last > reached.get(batch.head.stream, 0):
+                    for part in OpenedBatch(batch).narrowed(subscription.where):
+                        subscription.put(name, part, now)
 
-    def publish(self, topic: Topic, batch: Batch, now: float) -> None:
-        topic.published += batch.head.last - batch.head.first + 1
+    def publish(self, topic: Topic, batch: Batch, now: float) -> Iterable[Subscription]:
+        """Returns the subscriptions that got any of it."""
+        topic.published += batch.head.messages
+        self.published += batch.head.messages
         self._replay.add(topic.name, batch)
-        for subscription in self.subscriptions_of(topic):
-            subscription.put(topic.name, batch, now)
-        for tap in topic.taps:
-            tap.put(topic.name, batch, now)
+        recipient = batch.head.handling.recipient
+        if recipient is None:
+            shares = self._share_out(topic, batch)
+            if topic.history:
+                self.history.add(topic.name, batch, topic.history)
+            for tap in topic.taps:
+                tap.put(topic.name, batch, now)
+        else:
+            opened = OpenedBatch(batch)
+            shares = {
+                each: opened.narrowed(each.where) for each in self.subscriptions_of(recipient, topic.name)
+            }
+        for subscription, parts in shares.items():
+            for part in parts:
+                subscription.put(topic.name, part, now)
+        return shares
+
+    def _share_out(self, topic: Topic, batch: Batch) -> dict[Subscription, list[Batch]]:
+        groups, whole = self.groups_of(topic), [batch]
+        shares = {subscription: whole for group in groups for subscription in group.unfiltered}
+        if filtering := [group for group in groups if group.has_filters]:
+            opened = OpenedBatch(batch)
+            positions: dict[Subscription, dict[int, None]] = {}  # a message may match by several patterns
+            for position, attributes in enumerate(opened.attributes):
+                for group in filtering:
+                    for subscription in group.filtered(attributes):
+                        positions.setdefault(subscription, {})[position] = None
+            shares |= {each: opened.parts(wanted, filtered=True) for each, wanted in positions.items()}
+        return shares
 
     def review(self, now: float) -> None:
         self._replay.expire(now)

@@ -1,4 +1,4 @@
-"""One topic's queue for one subscription. It outlives connections."""
+"""One subscription's queue for one topic and one nice value of its publishers. It outlives connections."""
 
 from collections import deque
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from pubsub_udp.broker.batch import Batch
 from pubsub_udp.transport.outbound import Outbound
 from pubsub_udp.transport.records import Record
 from pubsub_udp.transport.send_channel import SendChannel
+from pubsub_udp.wire.batch import BatchHead
 from pubsub_udp.wire.control import CREATION, GAP, Creation, GapNotice, GapReason
 from pubsub_udp.wire.header import Kind
 
@@ -20,12 +21,14 @@ class Feed:
     """The subscriber gets `_unacked`, then `_gaps`, then `waiting`: the order in which they arose."""
 
     def __init__(
-        self, topic: str, subscription_id: int, on_delivered: Callable[["Feed", Item, float], None]
+        self, topic: str, nice: int, subscription_id: int, on_left: Callable[[Batch, bool, float], None]
     ) -> None:
-        self.topic = topic
+        """`on_left` hears of each batch that leaves the queue, and whether it was delivered."""
         self.waiting: deque[Item] = deque()  # may still be dropped
+        self.used = True
+        self._nice = nice
         self._creation = CREATION.encode(Creation(topic, subscription=subscription_id))
-        self._on_delivered = on_delivered
+        self._on_left = on_left
         self._gaps: dict[tuple[int, int], GapNotice] = {}
         self._unacked: deque[Item] = deque()
         self._to_resend: deque[Item] = deque()  # the tail of `_unacked` that this connection has not taken
@@ -36,13 +39,12 @@ class Feed:
         return not (self.waiting or self._gaps or self._unacked)
 
     @property
-    def progress(self) -> float:
-        """Changes whenever the subscriber acknowledges or consumes anything."""
-        return self._link[1].acked_bytes + self._link[1].credit if self._link else 0
+    def channel(self) -> SendChannel | None:
+        return self._link[1] if self._link else None
 
     def attach(self, outbound: Outbound) -> None:
         self._to_resend = deque(self._unacked)
-        self._link = outbound, outbound.open_channel(self, self._creation)
+        self._link = outbound, outbound.open_channel(self, self._creation, self._nice)
 
     def detach(self, now: float) -> None:
         if self._link:
@@ -52,24 +54,33 @@ class Feed:
 
     def put(self, item: Item) -> None:
         self.waiting.append(item)
+        self.used = True
         if self._link:
             self._link[0].wake(self._link[1])
 
-    def drop_oldest(self) -> Item:
-        item = gap = self.waiting.popleft()
-        if isinstance(gap, Batch):
-            head = gap.head
-            count = head.last - head.first + 1
-            if known := self._gaps.get((head.stream, GapReason.OVERFLOW)):
-                gap = known._replace(last=head.last, missed=known.missed + count)
-            elif len(self._gaps) < MAX_NAMED_GAPS:
-                gap = GapNotice(GapReason.OVERFLOW, head.stream, head.first, head.last, count, head.publisher)
-            else:
-                gap = GapNotice(GapReason.OVERFLOW)
+    def drop_oldest(self, reason: GapReason, now: float) -> None:
+        item = self.waiting.popleft()
+        gap = self._gap_for(item.head, reason) if isinstance(item, Batch) else item
         self._gaps[gap.stream, gap.reason] = gap
-        return item
+        if isinstance(item, Batch):
+            self._on_left(item, False, now)
+
+    def _gap_for(self, head: BatchHead, reason: GapReason) -> GapNotice:
+        if known := self._gaps.get((head.stream, reason)):
+            return known._replace(last=head.last, missed=known.missed + head.messages)
+        if len(self._gaps) >= MAX_NAMED_GAPS:
+            return GapNotice(reason)
+        return GapNotice(
+            reason, head.stream, head.first, head.last, head.messages, head.publisher, head.previous
+        )
+
+    def _drop_expired(self, now: float) -> None:
+        while self.waiting and isinstance(oldest := self.waiting[0], Batch) and oldest.expires_at <= now:
+            self.drop_oldest(GapReason.EXPIRED, now)
 
     def take(self, now: float) -> Record | None:
+        if not self._gaps:  # or gaps of two reasons could merge across each other
+            self._drop_expired(now)
         item: Item
         if self._to_resend:
             item = self._to_resend.popleft()
@@ -83,4 +94,5 @@ class Feed:
         return Record(Kind.GAP, GAP.encode(item), now)
 
     def delivered(self, record: Record, now: float) -> None:
-        self._on_delivered(self, self._unacked.popleft(), now)
+        if isinstance(item := self._unacked.popleft(), Batch):
+            self._on_left(item, True, now)

@@ -1,28 +1,37 @@
 """A publisher's channel at the broker: takes each batch once, confirms it, and returns its credit."""
 
+from typing import Final
+
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.member import Member
+from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.errors import InvalidArgument, MalformedPacket
 from pubsub_udp.matching.names import check_topic
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.records import Incoming, cost
-from pubsub_udp.wire.batch import decode_batch_head
+from pubsub_udp.wire.batch import BatchHead, decode_batch_head
 from pubsub_udp.wire.control import Code, Outcome, encode_outcome
 from pubsub_udp.wire.header import Kind
+
+MAX_REASON: Final = 400  # bytes; a notice has to fit the smallest datagram
+TIME_TO_COME_BACK: Final = 5.0  # after a restart, a recipient may be a little later than its publisher
 
 
 class Inlet:
     def __init__(
-        self, topic: str, client: str, channel: int, connection: Connection, exchange: Exchange
+        self, topic: str, member: Member, channel: int, connection: Connection, exchange: Exchange
     ) -> None:
         self._topic = topic
-        self._client = client
+        self._member = member
         self._channel = channel
         self._connection = connection
         self._exchange = exchange
         self._stream = 0
+        self._taken = 0
         self._confirmed = 0
         self._held_credit = 0
+        self._held_by: dict[Subscription, None] = {}
         self._refused = False
         try:
             check_topic(topic)
@@ -33,48 +42,68 @@ class Inlet:
         self._held_credit += cost(len(incoming.body))
         try:
             if not self._refused and self._exchange.accepting:
-                self._publish(incoming, now)
+                self._take(incoming, now)
         except MalformedPacket as error:
             # Confirmations are cumulative, so going on would confirm the bad batch too.
             self._refuse(Code.INVALID, str(error))
             raise
         finally:
-            self._return_credit(now)
+            self._let_go_on(now)
 
     def end_stream(self) -> None:
-        """The publisher will resend nothing."""
-        self._exchange.cursors.forget(self._stream)
+        """The publisher will resend nothing that we have taken. After a refusal, it may go on elsewhere."""
+        if not self._refused:
+            self._exchange.cursors.forget(self._stream)
 
-    def _publish(self, incoming: Incoming, now: float) -> None:
+    def _take(self, incoming: Incoming, now: float) -> None:
         head = decode_batch_head(incoming.body)
-        if head.publisher != self._client:
+        if head.publisher != self._member.name:
             raise MalformedPacket("a batch bears another client's name")
-        exchange = self._exchange
-        position = exchange.cursors.of(head.stream, now)
+        position = self._exchange.cursors.of(head.stream, now)
         self._stream = head.stream
         if head.last > position.reached:
-            if (code := exchange.use(self._topic)) != Code.OK:
-                self._confirmed = position.reached
-                self._refuse(code)
+            if (code := self._objection(head, now)) != Code.OK:
+                self._taken = position.reached
+                self._refuse(code, head.handling.recipient or "" if code == Code.NO_SUCH_CLIENT else "")
                 return
             position.reached = head.last
-            exchange.publish(
-                exchange.topics[self._topic], Batch(head, incoming.body, incoming.born, now), now
-            )
-        self._confirmed = head.last
-        self._connection.outbound.notify(Kind.MESSAGE, self._channel, encode_outcome(Outcome(head.last)))
+            self._publish(Batch(head, incoming.body, incoming.born, now, self._member.nice), now)
+        self._taken = head.last
 
-    def _refuse(self, code: Code, text: str = "") -> None:
+    def _objection(self, head: BatchHead, now: float) -> Code:
+        recipient, resumed_at = head.handling.recipient, self._member.resumed_at
+        may_be_coming = resumed_at is not None and now - resumed_at < TIME_TO_COME_BACK
+        if recipient is None or may_be_coming or self._exchange.subscriptions_of(recipient, self._topic):
+            return self._exchange.use(self._topic)
+        return Code.NO_SUCH_CLIENT
+
+    def _publish(self, batch: Batch, now: float) -> None:
+        exchange = self._exchange
+        topic = exchange.topics[self._topic]
+        if not exchange.advertisements.lets_through(self._member, self._topic, now):
+            topic.suppressed += batch.head.messages
+            return
+        for subscription in exchange.publish(topic, batch, now):
+            if subscription.holds_back(now):
+                self._held_by[subscription] = None
+
+    def _refuse(self, code: Code, text: str) -> None:
         self._refused = True
-        # A notice has to fit the smallest datagram.
-        outcome = Outcome(self._confirmed, code, text.encode()[:400].decode(errors="ignore"))
+        outcome = Outcome(self._taken, code, text.encode()[:MAX_REASON])
         self._connection.outbound.notify(Kind.MESSAGE, self._channel, encode_outcome(outcome))
 
-    def _return_credit(self, now: float) -> None:
-        topic = None if self._refused else self._exchange.topics.get(self._topic)
-        for subscription in self._exchange.subscriptions_of(topic) if topic else ():
+    def _let_go_on(self, now: float) -> None:
+        """A slow subscriber delays the confirmation too, or ever new publishers would never feel it."""
+        while self._held_by and not self._refused:
+            subscription = next(iter(self._held_by))
             if subscription.holds_back(now):
-                subscription.call_when_relieved(self._return_credit, now)
+                subscription.call_when_relieved(self._let_go_on, now)
                 return
+            del self._held_by[subscription]
+        if self._taken > self._confirmed and not self._refused:
+            self._confirmed = self._taken
+            self._connection.outbound.notify(
+                Kind.MESSAGE, self._channel, encode_outcome(Outcome(self._taken))
+            )
         amount, self._held_credit = self._held_credit, 0
         self._connection.inbound.release(self._channel, amount, now)

@@ -1,95 +1,136 @@
-"""Carries out one client's requests, and keeps the subscriptions that they make."""
+"""Carries out one client's requests."""
 
-import json
+from collections.abc import Callable
+from typing import NamedTuple
 
+from pubsub_udp.broker.advertisements import Advertisement
+from pubsub_udp.broker.commands import Commands
 from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.errors import InvalidArgument
-from pubsub_udp.matching.names import check_pattern, check_topic, has_wildcard
+from pubsub_udp.matching.filter_syntax import parse_filter
+from pubsub_udp.matching.names import check_command, check_pattern, check_topic, has_wildcard
 from pubsub_udp.transport.listener import Peer
 from pubsub_udp.transport.node import Log
-from pubsub_udp.transport.records import Incoming
-from pubsub_udp.wire.control import (
-    DROP_TOPIC,
-    LIST_TOPICS,
-    REQUEST_CODECS,
-    Code,
-    Command,
-    Creation,
-    Outcome,
-    Overflow,
-    Request,
-    Subscribe,
-    Unsubscribe,
-)
-from pubsub_udp.wire.header import MAX_MESSAGE
+from pubsub_udp.wire import control
+from pubsub_udp.wire.control import Code, Command, Outcome, Request
+
+Answer = tuple[Code, str]
+DONE: Answer = Code.OK, ""
+
+
+class Facilities(NamedTuple):
+    """The broker's parts that requests act on."""
+
+    exchange: Exchange
+    commands: Commands
+    run_own_command: Callable[[Command, float], Answer]
+    log: Log
 
 
 class Requests:
-    def __init__(self, client: str, exchange: Exchange, log: Log) -> None:
-        self.subscriptions: dict[int, Subscription] = {}
-        self._client = client
-        self._exchange = exchange
-        self._log = log
+    def __init__(self, member: Member, facilities: Facilities) -> None:
+        self.will: control.Will | None = None
+        self._member = member
+        self._exchange, self._commands, self._run_own_command, self._log = facilities
 
-    def handle(self, incoming: Incoming, peer: Peer, now: float) -> Outcome | None:
-        """None for a type that this release does not know."""
-        codec = REQUEST_CODECS.get(incoming.kind)
-        if codec is None:
-            return None
-        request = codec.decode(incoming.body)
+    @property
+    def subscriptions(self) -> dict[int, Subscription]:
+        return self._exchange.subscriptions.get(self._member.name, {})
+
+    def handle(self, request: Request, peer: Peer, now: float) -> Outcome | None:
+        """None if the outcome is another client's to give."""
+        if isinstance(request, Command) and not request.name.startswith("$"):
+            return self._commands.call(self._member, request, now)
         try:
             code, text = self._carry_out(request, peer, now)
         except InvalidArgument as error:
             code, text = Code.INVALID, str(error)
-        return Outcome(request.request, code, text)
+        return Outcome(request.request, code, text.encode())
 
-    def _carry_out(self, request: Request, peer: Peer, now: float) -> tuple[Code, str]:
+    def _carry_out(self, request: Request, peer: Peer, now: float) -> Answer:
         match request:
-            case Creation(name=name):
-                check_topic(name)
-                return self._exchange.create(name), ""
-            case Subscribe():
+            case control.Creation():
+                return self._create(request)
+            case control.Subscribe():
                 return self._subscribe(request, peer, now)
-            case Unsubscribe(subscription=number):
+            case control.Unsubscribe(subscription=number):
                 if number not in self.subscriptions:
                     return Code.NOT_SUBSCRIBED, ""
-                self._exchange.unsubscribe(self.subscriptions.pop(number), now)
-                return Code.OK, ""
+                self._exchange.unsubscribe(self.subscriptions[number], now)
+                return DONE
+            case control.Advertise():
+                return self._advertise(request)
+            case control.Service():
+                return self._serve(request)
+            case control.Will():
+                return self._keep_will(request)
             case Command():
-                return self._run_command(request)
+                return self._run_own_command(request, now)
 
-    def _subscribe(self, request: Subscribe, peer: Peer, now: float) -> tuple[Code, str]:
+    def _use(self, topic: str) -> Answer:
+        code = self._exchange.use(topic)
+        # After a restart a client may be back before whoever creates its topic.
+        return DONE if code == Code.OK or self._member.resumed_at is not None else (code, topic)
+
+    def _create(self, request: control.Creation) -> Answer:
+        check_topic(request.name)
+        if request.history == control.DEFAULT_HISTORY:
+            return self._exchange.create(request.name), ""
+        if request.history > control.MAX_HISTORY:
+            return Code.LIMIT, f"a topic keeps at most {control.MAX_HISTORY} messages"
+        return self._exchange.create(request.name, request.history), ""
+
+    def _subscribe(self, request: control.Subscribe, peer: Peer, now: float) -> Answer:
         exchange = self._exchange
         if kept := self.subscriptions.get(request.subscription):
             kept.attach(peer)
-            return Code.OK, ""
+            return DONE
         if len(self.subscriptions) >= exchange.settings.max_subscriptions:
             return Code.LIMIT, f"a client may have {exchange.settings.max_subscriptions} subscriptions"
+        where = parse_filter(request.where)
         for pattern in request.patterns:
             check_pattern(pattern)
         for pattern in request.patterns:
             names_a_topic = not has_wildcard(pattern) and not pattern.startswith("$")
-            # After a restart a subscriber may be back before whoever creates its topic.
             if names_a_topic and (code := exchange.use(pattern)) != Code.OK and not request.standing_us:
                 return code, pattern
-        may_wait = request.overflow == Overflow.WAIT
-        subscription = Subscription(
-            self._client, request.subscription, request.patterns, may_wait, exchange.backlog, self._log
-        )
-        self.subscriptions[request.subscription] = subscription
+        subscription = Subscription(self._member.name, request, where, exchange.backlog, self._log)
         subscription.attach(peer)
         exchange.subscribe(subscription)
         if request.standing_us:
             exchange.replay(subscription, now - request.standing_us / 1e6, request.cursors, now)
-        return Code.OK, ""
+        elif request.history:
+            exchange.send_history(subscription, request.history, now)
+        return DONE
 
-    def _run_command(self, command: Command) -> tuple[Code, str]:
-        if command.name == DROP_TOPIC:
-            return self._exchange.drop(command.argument.decode(errors="replace")), ""
-        if command.name != LIST_TOPICS:
-            return Code.UNSUPPORTED, f"there is no command {command.name!r}"
-        listing = json.dumps(sorted(self._exchange.topics), ensure_ascii=False)
-        if len(listing.encode()) > MAX_MESSAGE:
-            return Code.LIMIT, "the list of topics is over 16 MiB"
-        return Code.OK, listing
+    def _advertise(self, request: control.Advertise) -> Answer:
+        check_topic(request.topic)
+        if not request.filters:
+            self._exchange.advertisements.withdraw(self._member, request.topic)
+            return DONE
+        filters = [parse_filter(text) for text in request.filters]
+        if (answer := self._use(request.topic)) == DONE:
+            advertisement = Advertisement(filters, request.strength if request.has_strength else None)
+            self._exchange.advertisements.put(self._member, request.topic, advertisement)
+        return answer
+
+    def _serve(self, request: control.Service) -> Answer:
+        check_command(request.name)
+        limit = self._exchange.settings.max_commands
+        if not request.offered:
+            self._commands.withdraw(self._member, request.name)
+        elif len(self._commands.served_by(self._member)) < limit:
+            self._commands.offer(self._member, request.name)
+        else:
+            return Code.LIMIT, f"a client may serve {limit} commands"
+        return DONE
+
+    def _keep_will(self, will: control.Will) -> Answer:
+        check_topic(will.topic)
+        if len(will.payload) > control.MAX_WILL:
+            return Code.LIMIT, "a last will has at most 64 KiB"
+        if (answer := self._use(will.topic)) == DONE:
+            self.will = will
+        return answer

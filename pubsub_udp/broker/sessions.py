@@ -1,31 +1,50 @@
-"""Who is connected: admits clients, settles who holds a name, and forgets those that are gone."""
+"""Who is connected: admits clients, settles who holds a name, and notices who is away or gone."""
 
 from random import Random
+from typing import Final
 
-from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.member import Member
+from pubsub_udp.broker.presence import Presence
+from pubsub_udp.broker.requests import Facilities
 from pubsub_udp.broker.session import Session
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.names import check_name
 from pubsub_udp.transport.listener import Listener, Peer
-from pubsub_udp.transport.node import Log, format_address
-from pubsub_udp.wire.control import Code
+from pubsub_udp.wire.control import Close, Code
 from pubsub_udp.wire.handshake import Rts
+from pubsub_udp.wire.header import MAX_NICE, MIN_NICE
+
+REMEMBERED_EVICTIONS: Final = 10_000
 
 
 class Sessions:
-    def __init__(self, exchange: Exchange, window: int, random: Random, log: Log) -> None:
+    def __init__(self, facilities: Facilities, window: int, random: Random) -> None:
         self.by_name: dict[str, Session] = {}
-        self.listener = Listener(exchange.settings.name, window, self._admit, random)
-        self._exchange = exchange
+        self.listener = Listener(facilities.exchange.settings.name, window, self._admit, random)
+        self.presence = Presence(facilities.exchange, random, facilities.log)
+        self._facilities = facilities
+        self._exchange = facilities.exchange
         self._random = random
-        self._log = log
+        self._evicted: dict[int, None] = {}  # instances, in case they missed the news and call again
 
     def review(self, now: float) -> None:
-        gone_before = now - self._exchange.settings.grace
-        for session in [session for session in self.by_name.values() if session.away_at <= gone_before]:
-            self._log.info("%r is gone: it was silent for the whole grace period", session.name)
-            self._hang_up(session, now)
-            self._remove(session, now)
+        for session in list(self.by_name.values()):
+            away_at = session.member.away_at
+            if session.announced_away != (now >= away_at):
+                self._note_presence(session, now >= away_at, now)
+            if now >= away_at + self._exchange.settings.grace:
+                self._hang_up(session, now)
+                self._remove(session, "gone", now)
+
+    def evict(self, name: str, now: float) -> bool:
+        session = self.by_name.get(name)
+        if session is None:
+            return False
+        self._evicted[session.instance] = None
+        if len(self._evicted) > REMEMBERED_EVICTIONS:
+            del self._evicted[next(iter(self._evicted))]
+        self._expel(session, Code.EVICTED, now)
+        return True
 
     def close_all(self, now: float) -> None:
         for peer in self.listener.peers.values():
@@ -35,18 +54,18 @@ class Sessions:
         session = self.by_name.get(rts.name)
         if (code := self._objection(peer, rts, session)) != Code.OK:
             return code
-        address = format_address(peer.connection.path.remote)
         if session and session.instance == rts.instance:
             self._hang_up(session, now)
-            self._log.info("%r is back, from %s", rts.name, address)
-        else:
-            if session:
-                self._replace(session, now)
-            session_id = self._random.getrandbits(64)
-            session = Session(rts.name, rts.instance, session_id, self._exchange, self._log, self._on_left)
-            self.by_name[rts.name] = session
-            self._log.info("%r connected from %s", rts.name, address)
+            session.attach(peer)
+            self._note_presence(session, False, now)
+            return Code.OK
+        if session:
+            self._expel(session, Code.REPLACED, now)
+        member = Member(rts.name, rts.nice, now if rts.returning else None)
+        session = Session(member, rts.instance, self._random.getrandbits(64), self._facilities, self._on_left)
+        self.by_name[rts.name] = session
         session.attach(peer)
+        self.presence.announce(member, "arrived", "connected", now)
         return Code.OK
 
     def _objection(self, peer: Peer, rts: Rts, holder: Session | None) -> Code:
@@ -54,6 +73,10 @@ class Sessions:
             check_name(rts.name, "client name")
         except InvalidArgument:
             return Code.INVALID
+        if not MIN_NICE <= rts.nice <= MAX_NICE:
+            return Code.INVALID
+        if rts.instance in self._evicted:
+            return Code.EVICTED
         if not self._exchange.accepting:
             return Code.SHUTTING_DOWN
         if holder is None:
@@ -62,20 +85,35 @@ class Sessions:
         was_replaced = rts.returning and holder.instance != rts.instance
         return Code.REPLACED if was_replaced or peer.cookie_time < holder.cookie_time else Code.OK
 
+    def _note_presence(self, session: Session, is_away: bool, now: float) -> None:
+        if is_away:
+            self._facilities.commands.fail_calls(session.member, now)
+            self.presence.announce(session.member, "departed", "away", now)
+            self._publish_will(session, now)
+        elif session.announced_away:
+            self.presence.announce(session.member, "arrived", "back", now)
+        session.announced_away = is_away
+
+    def _publish_will(self, session: Session, now: float) -> None:
+        if session.requests.will and not session.announced_away:
+            self.presence.publish_will(session.member, session.requests.will, now)
+
     def _hang_up(self, session: Session, now: float) -> None:
-        if session.peer:
-            self.listener.forget(session.peer, now)
+        if peer := session.member.peer:
+            session.detach(now)
+            self.listener.forget(peer, now)
 
-    def _replace(self, session: Session, now: float) -> None:
-        self._log.info("%r is replaced by a new client of that name", session.name)
-        if session.peer:
-            session.peer.connection.close(Code.REPLACED, now)
-        self._remove(session, now)
+    def _expel(self, session: Session, code: Code, now: float) -> None:
+        if session.member.peer:
+            session.member.peer.connection.close(code, now)
+        self._remove(session, code.name.lower(), now)
 
-    def _on_left(self, session: Session, now: float) -> None:
-        self._log.info("%r left", session.name)
-        self._remove(session, now)
+    def _on_left(self, session: Session, close: Close, now: float) -> None:
+        self._remove(session, "closed" if close.code == Code.OK else "failed", now)
 
-    def _remove(self, session: Session, now: float) -> None:
-        del self.by_name[session.name]
+    def _remove(self, session: Session, reason: str, now: float) -> None:
+        del self.by_name[session.member.name]
         session.end(now)
+        self.presence.announce(session.member, "departed", reason, now)
+        if reason != "closed":
+            self._publish_will(session, now)

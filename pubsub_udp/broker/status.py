@@ -2,48 +2,96 @@
 
 from typing import Any
 
-from pubsub_udp.broker.core import BrokerCore
-from pubsub_udp.broker.session import Session
-from pubsub_udp.transport.node import format_address
+from pubsub_udp.broker.classic import ClassicAdapter
+from pubsub_udp.broker.member import Member
+from pubsub_udp.broker.requests import Facilities
+from pubsub_udp.broker.sessions import Sessions
+from pubsub_udp.transport.node import IN_PROCESS, format_address
+
+Row = dict[str, Any]
 
 
-def status(broker: BrokerCore, now: float) -> dict[str, Any]:
-    sessions = broker.sessions.by_name.values()
+def status(facilities: Facilities, sessions: Sessions, classic: ClassicAdapter, now: float) -> Row:
+    exchange = facilities.exchange
+    members = [session.member for session in sessions.by_name.values()]
     return {
         "version": 1,
-        "name": broker.exchange.settings.name,
-        "clients": [_client(session, now) for session in sessions],
-        "topics": [
-            {"name": name, "published": topic.published} for name, topic in broker.exchange.topics.items()
+        "name": exchange.settings.name,
+        "clients": [_client(member, facilities, now) for member in members],
+        "topics": _topics(facilities, now),
+        "peers": [],
+        "advertisements": [
+            {"topic": topic, "filter": str(where) or None, "via": member.name}
+            for member, by_topic in exchange.advertisements.by_member.items()
+            for topic, advertisement in by_topic.items()
+            for where in advertisement.filters
+            if topic in exchange.topics
         ],
         "subscriptions": [
-            {"topic": pattern, "via": session.name}
-            for session in sessions
-            for subscription in session.requests.subscriptions.values()
+            {"topic": pattern, "filter": str(subscription.where) or None, "via": client}
+            for client, by_number in exchange.subscriptions.items()
+            for subscription in by_number.values()
             for pattern in subscription.patterns
         ]
         + [
-            {"topic": name, "via": format_address(address)}
-            for address, peer in broker.classic.peers.items()
+            {"topic": name, "filter": None, "via": format_address(address)}
+            for address, peer in classic.peers.items()
             for name in peer.subscribed
         ],
+        "routes": [_route(member, facilities) for member in members],
         "dropped": {
-            "malformed": broker.listener.drops.malformed,
-            "stray": broker.listener.drops.stray,
-            "classic_skipped": broker.classic.counts.skipped,
-            "classic_overflowed": broker.classic.counts.overflowed,
+            "malformed": sessions.listener.drops.malformed,
+            "stray": sessions.listener.drops.stray,
+            "classic_skipped": classic.counts.skipped,
+            "classic_overflowed": classic.counts.overflowed,
         },
     }
 
 
-def _client(session: Session, now: float) -> dict[str, Any]:
-    connection = session.peer.connection if session.peer else None
-    subscriptions = session.requests.subscriptions.values()
+def _client(member: Member, facilities: Facilities, now: float) -> Row:
+    subscriptions = facilities.exchange.subscriptions.get(member.name, {}).values()
     return {
-        "name": session.name,
-        "address": format_address(connection.path.remote) if connection else None,
-        "rtt_ms": round(connection.rtt.smoothed * 1000, 3) if connection else None,
+        "name": member.name,
+        "address": member.address,
+        "rtt_ms": round(member.peer.connection.rtt.smoothed * 1000, 3) if member.peer else None,
         "queued_bytes": sum(subscription.queued_bytes for subscription in subscriptions),
         "missed": sum(subscription.missed for subscription in subscriptions),
-        "away": session.away_at <= now,
+        "away": member.away_at <= now,
+        "commands": list(facilities.commands.served_by(member)),
+    }
+
+
+def _topics(facilities: Facilities, now: float) -> list[Row]:
+    exchange = facilities.exchange
+    owners = {name: exchange.advertisements.owner(name, now) for name in exchange.topics}
+    publishers: dict[str, list[Row]] = {}
+    for member, by_topic in exchange.advertisements.by_member.items():
+        for name, advertisement in by_topic.items():
+            row = {
+                "name": member.name,
+                "strength": advertisement.strength,
+                "owner": owners.get(name) is member,
+            }
+            publishers.setdefault(name, []).append(row)
+    return [
+        {
+            "name": name,
+            "published": topic.published,
+            "suppressed": topic.suppressed,
+            "history": topic.history,
+            "publishers": publishers.get(name, []),
+        }
+        for name, topic in exchange.topics.items()
+    ]
+
+
+def _route(member: Member, facilities: Facilities) -> Row:
+    subscriptions = facilities.exchange.subscriptions.get(member.name, {}).values()
+    return {
+        "client": member.name,
+        "via": member.name,
+        "link": "in-process" if member.address.startswith(IN_PROCESS) else "udp",
+        "hordes": sorted({name.partition(".")[0] for name in facilities.commands.served_by(member)}),
+        "nice": member.nice,
+        "lines": list(dict.fromkeys(pattern for each in subscriptions for pattern in each.patterns)),
     }

@@ -1,18 +1,23 @@
 """One subscription at the broker: its feeds, and what happens when they hold too much."""
 
 import heapq
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Final
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.feed import Feed, Item
 from pubsub_udp.broker.settings import BrokerSettings
+from pubsub_udp.matching.covering import pattern_matches
+from pubsub_udp.matching.filters import Filter
+from pubsub_udp.matching.names import has_wildcard
 from pubsub_udp.transport.listener import Peer
 from pubsub_udp.transport.node import Log
-from pubsub_udp.wire.control import GapNotice, GapReason
+from pubsub_udp.wire.control import GapNotice, GapReason, Overflow, Subscribe
 
 SHED_TO: Final = 63 / 64  # of the limit, so that the search for the oldest is not repeated for every batch
+HARD_CEILING: Final = 2  # times the cap on all queues; what publishers had under way can take them this far
 WARNING_INTERVAL: Final = 30.0
+FEEDS_ALWAYS_KEPT: Final = 64
 
 
 class Backlog:
@@ -21,6 +26,8 @@ class Backlog:
     def __init__(self, settings: BrokerSettings) -> None:
         self.settings = settings
         self.total = 0
+        self.delivered = 0  # messages, since the broker started
+        self.missed = 0
         self.subscriptions: dict[Subscription, None] = {}  # those with anything queued
 
     @property
@@ -32,23 +39,30 @@ class Backlog:
 
 
 class Subscription:
-    def __init__(
-        self, client: str, number: int, patterns: Sequence[str], may_wait: bool, backlog: Backlog, log: Log
-    ) -> None:
+    def __init__(self, client: str, request: Subscribe, where: Filter, backlog: Backlog, log: Log) -> None:
         self.client = client
-        self.number = number
-        self.patterns = tuple(dict.fromkeys(patterns))
+        self.number = request.subscription
+        self.patterns = dict.fromkeys(request.patterns)
+        self.where = where
         self.queued_bytes = 0
         self.missed = 0
-        self._may_wait = may_wait and backlog.settings.overflow == "wait"
+        self._wildcards = list(filter(has_wildcard, self.patterns))
+        self._may_wait = request.overflow == Overflow.WAIT and backlog.settings.overflow == "wait"
         self._backlog = backlog
         self._log = log
-        self._feeds: dict[str, Feed] = {}
+        self._feeds: dict[tuple[str, int], Feed] = {}
         self._peer: Peer | None = None
         self._on_relief: dict[Callable[[float], None], None] = {}
-        self._progress = 0.0
+        self._progress = 0
         self._progress_at = 0.0
         self._warned_at: dict[str, float] = {}
+
+    def includes(self, topic: str) -> bool:
+        return topic in self.patterns or any(pattern_matches(pattern, topic) for pattern in self._wildcards)
+
+    def among(self, topics: Iterable[str]) -> list[str]:
+        """Those that it includes. Without wildcards, its own topics, at no cost for the others."""
+        return list(filter(self.includes, topics) if self._wildcards else self.patterns)
 
     def attach(self, peer: Peer) -> None:
         if peer is not self._peer:
@@ -68,13 +82,13 @@ class Subscription:
         self._feeds.clear()
 
     def put(self, topic: str, batch: Batch, now: float) -> None:
-        (self._feeds.get(topic) or self._open_feed(topic)).put(batch)
+        self._feed(topic, batch.nice).put(batch)
         self._account(batch.weight, now)
         if self.queued_bytes > self._backlog.limit_for_each and not self._is_waited_for(now):
             self._shed(now)
 
     def tell_dropped(self, topic: str) -> None:
-        (self._feeds.get(topic) or self._open_feed(topic)).put(GapNotice(GapReason.TOPIC_DROPPED))
+        self._feed(topic, 0).put(GapNotice(GapReason.TOPIC_DROPPED))
 
     def holds_back(self, now: float) -> bool:
         return self.queued_bytes > self._backlog.limit_for_each and self._is_waited_for(now)
@@ -85,7 +99,10 @@ class Subscription:
 
     def review(self, now: float) -> None:
         """Notices what no packet announces: that the subscriber has stalled or gone silent."""
-        progress = sum(feed.progress for feed in self._feeds.values())
+        channels = [channel for feed in self._feeds.values() if (channel := feed.channel)]
+        # An ACK shows that it takes data only while the link is what holds it up, and not the application.
+        limiting = [channel for channel in channels if channel.out_of_credit] or channels
+        progress = sum(each.credit_rises for each in channels) + sum(each.acked_bytes for each in limiting)
         if progress != self._progress:
             self._progress, self._progress_at = progress, now
         if not self.holds_back(now):
@@ -94,23 +111,35 @@ class Subscription:
                 self._shed(now)
 
     def _is_waited_for(self, now: float) -> bool:
-        present = self._peer is not None and now < self._peer.away_at
+        present = self._peer is not None and self._peer.is_responsive(now)
+        if self._backlog.total > HARD_CEILING * self._backlog.settings.total_queue_bytes:
+            return False
         return self._may_wait and present and now - self._progress_at < self._backlog.settings.stall_time
 
-    def _open_feed(self, topic: str) -> Feed:
-        feed = self._feeds[topic] = Feed(topic, self.number, self._on_delivered)
-        if self._peer:
-            feed.attach(self._peer.connection.outbound)
+    def _feed(self, topic: str, nice: int) -> Feed:
+        feed = self._feeds.get((topic, nice))
+        if feed is None:
+            feed = self._feeds[topic, nice] = Feed(topic, nice, self.number, self._on_left)
+            if self._peer:
+                feed.attach(self._peer.connection.outbound)
         return feed
 
-    def _on_delivered(self, feed: Feed, item: Item, now: float) -> None:
-        if isinstance(item, Batch):
-            self._account(-item.weight, now)
-            if self._on_relief and not self.holds_back(now):
-                self._relieve(now)
-        elif item.reason == GapReason.TOPIC_DROPPED and feed.is_empty:
-            del self._feeds[feed.topic]
-            feed.detach(now)
+    def retire_idle_feeds(self, now: float) -> None:
+        """Or a pattern over ever new topics would gather feeds without end."""
+        for key, feed in list(self._feeds.items()) if len(self._feeds) > FEEDS_ALWAYS_KEPT else ():
+            if feed.is_empty and not feed.used:
+                self._feeds.pop(key).detach(now)
+            feed.used = False
+
+    def _on_left(self, batch: Batch, delivered: bool, now: float) -> None:
+        self._account(-batch.weight, now)
+        if delivered:
+            self._backlog.delivered += batch.head.messages
+        else:
+            self.missed += batch.head.messages
+            self._backlog.missed += batch.head.messages
+        if self._on_relief and not self.holds_back(now):
+            self._relieve(now)
 
     def _account(self, change: int, now: float) -> None:
         if not self.queued_bytes:
@@ -129,18 +158,17 @@ class Subscription:
     def _shed(self, now: float) -> None:
         """Drops the oldest batches, but keeps the newest even if it alone is over the limit."""
         target = self._backlog.limit_for_each * SHED_TO
-        oldest = [(_arrival(feed.waiting[0]), feed.topic) for feed in self._feeds.values() if feed.waiting]
+        oldest = [(_arrival(feed.waiting[0]), key) for key, feed in self._feeds.items() if feed.waiting]
         heapq.heapify(oldest)
         while oldest and self.queued_bytes > target:
-            feed = self._feeds[heapq.heappop(oldest)[1]]
+            _, key = heapq.heappop(oldest)
+            feed = self._feeds[key]
             if not oldest and len(feed.waiting) == 1:
                 break
-            if isinstance(dropped := feed.drop_oldest(), Batch):
-                self._account(-dropped.weight, now)
-                self.missed += dropped.head.last - dropped.head.first + 1
-                self._warn("subscriber %r is too far behind on %r, and loses its oldest messages", now)
+            feed.drop_oldest(GapReason.OVERFLOW, now)
+            self._warn("subscriber %r is too far behind on %r, and loses its oldest messages", now)
             if feed.waiting:
-                heapq.heappush(oldest, (_arrival(feed.waiting[0]), feed.topic))
+                heapq.heappush(oldest, (_arrival(feed.waiting[0]), key))
 
     def _warn(self, text: str, now: float) -> None:
         if now >= self._warned_at.get(text, -WARNING_INTERVAL) + WARNING_INTERVAL:

@@ -1,14 +1,22 @@
 """What the clients of both dialects have in common, and all that the runtime asks of them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
+from pubsub_udp.client.checks import check_history
+from pubsub_udp.client.message import Acknowledgement
 from pubsub_udp.client.publisher import Publisher
 from pubsub_udp.client.requests import Pending, Requests
 from pubsub_udp.client.subscriber import Subscriber
 from pubsub_udp.errors import PubSubError
 from pubsub_udp.transport.endpoint import Drops
 from pubsub_udp.transport.node import Node
-from pubsub_udp.wire.control import Command, Creation
+from pubsub_udp.wire.control import DEFAULT_HISTORY, Creation
+
+if TYPE_CHECKING:
+    from pubsub_udp.client.windowed import WindowedClient
 
 
 class ClientNode(Node, ABC):
@@ -20,6 +28,7 @@ class ClientNode(Node, ABC):
         self.changed: set[object] = set()  # the parts that someone may be waiting on; the runtime empties it
         self.requests = Requests(self.changed)
         self.failure: PubSubError | None = None  # set when the client has stopped for good
+        self.on_ack: Callable[[Acknowledgement], object] | None = None
         self.port_closed = False  # the network says that nothing listens where we call
 
     @property
@@ -36,17 +45,26 @@ class ClientNode(Node, ABC):
         return False
 
     @abstractmethod
-    def close(self, now: float) -> None: ...
+    def close(self, now: float, failed: bool = False) -> None: ...
 
     def unreachable(self, start_of_datagram: bytes, now: float) -> None:
         self.port_closed = True
 
+    def statistics(self) -> dict[str, Any]:
+        of_a_connection = ("broker", "rtt_ms", "datagrams_sent", "datagrams_lost", "datagrams_received")
+        return {"connected": self.is_connected, **dict.fromkeys(of_a_connection), **asdict(self.drops)}
+
     def why_silent(self) -> str:
         return "nothing listens there" if self.port_closed else "it does not answer"
 
-    def create_topic(self, name: str, now: float) -> Pending:
+    def create_topic(self, name: str, now: float, history: int | None = None) -> Pending:
         self.publisher.check_topic(name)
-        return self.requests.submit(lambda request, _: Creation(name, request), now)
+        if history is not None:
+            self.windowed("history")
+            check_history(history)
+        depth = DEFAULT_HISTORY if history is None else history
+        return self.requests.submit(lambda request, _: Creation(name, request, history=depth), now)
 
-    def command(self, name: str, argument: bytes, now: float) -> Pending:
-        return self.requests.submit(lambda request, _: Command(request, name, argument), now)
+    @abstractmethod
+    def windowed(self, wish: str) -> "WindowedClient":
+        """This client, for what only the windowed dialect can do. A classic one refuses the wish."""

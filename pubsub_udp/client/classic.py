@@ -3,11 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from random import Random
-from typing import Final
+from typing import Final, NoReturn
 
 from pubsub_udp.client.base import ClientNode
+from pubsub_udp.client.checks import Payload, as_bytes
 from pubsub_udp.client.classic_link import ClassicLink, Errand
-from pubsub_udp.client.publisher import Payload, Publisher, as_bytes
+from pubsub_udp.client.message import Acknowledgement
+from pubsub_udp.client.publisher import Publisher
 from pubsub_udp.client.requests import Pending
 from pubsub_udp.client.settings import ClientSettings
 from pubsub_udp.client.stream import Stream
@@ -29,15 +31,21 @@ MAX_WAITING: Final = 10_000  # messages, for each subscription
 
 class _ClassicPublisher(Publisher):
     def publish(
-        self, topic: str, payload: Payload, attributes: Mapping[str, Value] | None, now: float
+        self,
+        topic: str,
+        payload: Payload,
+        attributes: Mapping[str, Value] | None,
+        now: float,
+        ttl: float | None = None,
+        to: str | None = None,
     ) -> bool:
         text = as_bytes(payload)
         if len(text) > MAX_TEXT:
             raise MessageTooLarge(
                 f"the message has {len(text):,} bytes; the classic dialect carries {MAX_TEXT:,}"
             )
-        if b"\0" in text or attributes:
-            raise InvalidArgument("the classic dialect carries neither NUL bytes nor attributes")
+        if b"\0" in text or attributes or ttl is not None or to is not None:
+            raise InvalidArgument("the classic dialect carries no NUL byte, attribute, ttl or recipient")
         return super().publish(topic, text, None, now)
 
     def check_topic(self, topic: str) -> None:
@@ -58,6 +66,7 @@ class ClassicClient(ClientNode):
         self._link = ClassicLink(
             brokers, settings.mtu == MAX_DATAGRAM, random.randrange(255), self._on_publication
         )
+        self._link.on_ack = self._on_ack
         self.drops = self._link.drops
         self._numbers: dict[str, int] = {}
         self._names: list[str] = []  # by number
@@ -74,14 +83,14 @@ class ClassicClient(ClientNode):
     def is_closed(self) -> bool:
         return self._closed and not self._link.errands
 
-    def close(self, now: float) -> None:
+    def close(self, now: float, failed: bool = False) -> None:
         self._closed = True
         self._link.abandon_errands(now)
         self.subscriber.subscriptions.clear()
         self._unsubscribe_unwanted()
 
-    def command(self, name: str, argument: bytes, now: float) -> Pending:
-        raise InvalidArgument("the classic dialect can only create, publish, subscribe and unsubscribe")
+    def windowed(self, wish: str) -> NoReturn:
+        raise InvalidArgument(f"the classic dialect has no {wish}; leave out --classic (classic=True)")
 
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
         self.port_closed = False
@@ -117,7 +126,7 @@ class ClassicClient(ClientNode):
 
     def _plan_request(self, pending: Pending, now: float) -> None:
         def conclude(code: Code, now: float, text: str = "") -> None:
-            self.requests.on_outcome(Outcome(pending.number, code, text), now)
+            self.requests.on_outcome(Outcome(pending.number, code, text.encode()), now)
 
         def on_subscribed(name: str, answer: bytes, now: float) -> None:
             if answer == classic.SUBSCRIBED:
@@ -172,6 +181,10 @@ class ClassicClient(ClientNode):
             self._names.append(name)
         on_answer = on_answer or (lambda answer, now: None)
         self._link.errands.append(Errand(kind, self._numbers[name], name.encode(), on_answer))
+
+    def _on_ack(self, acknowledgement: Acknowledgement) -> None:
+        if self.on_ack:
+            self.on_ack(acknowledgement)
 
     def _on_publication(self, packet: ClassicPacket, now: float) -> bool:
         name = self._names[packet.topic] if packet.topic < len(self._names) else ""

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple
 
+from pubsub_udp.client.message import Acknowledgement
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.endpoint import Drops
 from pubsub_udp.transport.node import Address, Path, Transmit
@@ -32,11 +33,13 @@ class ClassicLink:
         """`on_publication` returns whether it had room. If not, the broker gets no ACK and tries again."""
         self.errands: deque[Errand] = deque()  # the first is under way
         self.drops = Drops()
+        self.on_ack: Callable[[Acknowledgement], None] = lambda acknowledgement: None
         self._paths = deque(Path(address) for address in brokers)
         self._padded = padded
         self._on_publication = on_publication
         self._sequence = first_sequence
         self._sender = StopAndWait()
+        self._unacked: ClassicPacket | None = None
         self._acks: list[Transmit] = []
         self._last_publication: ClassicPacket | None = None
 
@@ -52,7 +55,13 @@ class ClassicLink:
             return
         if path.remote[:2] != self._paths[0].remote[:2]:
             self.drops.stray += 1
-        elif packet.kind != Kind.ACK and self._accept(packet, now):
+        elif packet.kind == Kind.ACK:
+            if (asked := self._unacked) and packet[1:] == asked[1:]:
+                self._unacked = None
+                self.on_ack(
+                    Acknowledgement(Kind(asked.kind).name, asked.sequence, now - self._sender.started_at)
+                )
+        elif self._accept(packet, now):
             self._acks.append(Transmit.single(classic_ack(data), self._paths[0]))
 
     def _accept(self, packet: ClassicPacket, now: float) -> bool:
@@ -71,7 +80,8 @@ class ClassicLink:
         if self._sender.packet is None and self.errands:
             kind, topic, text, _ = self.errands[0]
             self._sequence = next_sequence(self._sequence)
-            self._sender.start(ClassicPacket(kind, self._sequence, topic, text), now)
+            self._unacked = ClassicPacket(kind, self._sequence, topic, text)
+            self._sender.start(self._unacked, now)
         if packet := self._sender.due(now):
             if self._sender.tries > 1 and self._sender.tries % TRIES_FOR_EACH_BROKER == 1:
                 self._paths.rotate(-1)

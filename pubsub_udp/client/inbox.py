@@ -6,7 +6,7 @@ from itertools import repeat
 from typing import NamedTuple
 
 from pubsub_udp.client.message import Gap, Message
-from pubsub_udp.transport.cursors import Cursors
+from pubsub_udp.transport.cursors import Cursors, Position
 from pubsub_udp.transport.records import cost
 from pubsub_udp.wire.attributes import decode_attributes
 from pubsub_udp.wire.batch import decode_batch, decode_batch_head
@@ -14,7 +14,11 @@ from pubsub_udp.wire.control import GapNotice, GapReason
 
 Release = Callable[[int, float], None]  # returns so much credit to the sender
 
-_REASONS: dict[int, str] = {GapReason.OVERFLOW: "overflow", GapReason.TOPIC_DROPPED: "topic dropped"}
+_REASONS: dict[int, str] = {
+    GapReason.OVERFLOW: "overflow",
+    GapReason.TOPIC_DROPPED: "topic dropped",
+    GapReason.EXPIRED: "ttl expired",
+}
 
 
 class _Waiting(NamedTuple):
@@ -24,6 +28,7 @@ class _Waiting(NamedTuple):
     repeats: int  # how many of its first messages came before
     missed: int
     release: Release
+    position: Position
 
 
 class Inbox:
@@ -35,6 +40,7 @@ class Inbox:
         self._changed = changed
         self._waiting: deque[_Waiting] = deque()
         self._current: _Waiting | None = None
+        self._deadlines: list[float] = []  # of the current batch's messages, if they have a time to live
         self._owed_credit = 0
         self._owed_for = 0  # messages
 
@@ -48,11 +54,9 @@ class Inbox:
         if head.last <= position.reached:
             release(cost(len(body)), now)
             return
-        if 0 < position.reached < head.previous:
-            position.missed += head.previous - position.reached
-            self.report(Gap(topic, head.publisher, "lost upstream", head.previous - position.reached))
+        self._check_previous(topic, head.publisher, head.previous, position)
         repeats = max(0, position.reached + 1 - head.first)
-        self._waiting.append(_Waiting(topic, body, born, repeats, position.missed, release))
+        self._waiting.append(_Waiting(topic, body, born, repeats, position.missed, release, position))
         position.reached, position.missed = head.last, 0
         self._changed.add(self)
 
@@ -62,11 +66,17 @@ class Inbox:
             self.report(Gap(topic, None, reason, 0 if notice.reason == GapReason.TOPIC_DROPPED else None))
             return
         position = self.cursors.of(notice.stream, now)
-        count = notice.last - (position.reached or notice.first - 1)
+        count = min(notice.missed, notice.last - position.reached)
         if count > 0:
+            self._check_previous(topic, notice.publisher, notice.previous, position)
             position.reached = notice.last
             position.missed += count
             self.report(Gap(topic, notice.publisher, reason, count))
+
+    def _check_previous(self, topic: str, publisher: str, previous: int, position: Position) -> None:
+        if 0 < position.reached < previous:
+            position.missed += previous - position.reached
+            self.report(Gap(topic, publisher, "lost upstream", previous - position.reached))
 
     def report(self, gap: Gap) -> None:
         self.missed += gap.count or 0
@@ -75,16 +85,35 @@ class Inbox:
 
     def advance(self, now: float, wall_clock: float) -> bool:
         """Returns the credit of what was consumed, and refills `ready`. False if there is nothing to take."""
-        if self._current and len(self.ready) < self._owed_for:
+        while True:
+            if self._current:
+                self._drop_expired(self._current, now)
+                self._return_credit(self._current, now)
+            if self.ready:
+                return True
+            self._current = self._waiting.popleft() if self._waiting else None
+            if self._current is None:
+                return False
+            self._unpack(self._current, wall_clock - (now - self._current.born))
+
+    def _drop_expired(self, current: _Waiting, now: float) -> None:
+        ready, deadlines = self.ready, self._deadlines
+        expired = []
+        while deadlines and ready and deadlines[-len(ready)] <= now:
+            expired.append(ready.popleft())
+        if expired:
+            current.position.expired += len(expired) + expired[0].missed
+            self.report(Gap(current.topic, expired[0].publisher, _REASONS[GapReason.EXPIRED], len(expired)))
+        if ready and current.position.expired:
+            ready[0].missed += current.position.expired
+            current.position.expired = 0
+
+    def _return_credit(self, current: _Waiting, now: float) -> None:
+        if len(self.ready) < self._owed_for:
             # A share for each message, so that the broker sees even a very slow consumer move.
             still_owed = self._owed_credit * len(self.ready) // self._owed_for
-            self._current.release(self._owed_credit - still_owed, now)
+            current.release(self._owed_credit - still_owed, now)
             self._owed_credit, self._owed_for = still_owed, len(self.ready)
-        if not self.ready:
-            self._current = self._waiting.popleft() if self._waiting else None
-            if self._current:
-                self._unpack(self._current, wall_clock - (now - self._current.born))
-        return bool(self.ready)
 
     def clear(self, now: float) -> None:
         while self._waiting:
@@ -106,6 +135,9 @@ class Inbox:
                 [time + delay / 1e6 for delay in delays_us] if delays_us else repeat(time),
             )
         )
+        ttl_us = head.handling.ttl_us
+        delays = () if ttl_us is None else delays_us or [0] * head.messages
+        self._deadlines = [waiting.born + (delay + (ttl_us or 0)) / 1e6 for delay in delays]
         for _ in range(waiting.repeats):
             self.ready.popleft()
         self.ready[0].missed = waiting.missed

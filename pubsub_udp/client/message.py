@@ -31,3 +31,11 @@ class Gap(NamedTuple):
         amount = "may have missed messages" if self.count is None else f"missed {self.count} message(s)"
         source = f" from {self.publisher!r}" if self.publisher else ""
         return f"{amount}{source} on {self.topic!r}: {self.reason}"
+
+
+class Acknowledgement(NamedTuple):
+    """The broker's ACK of a request or a publication."""
+
+    kind: str  # such as "CREATION"
+    sequence: int
+    round_trip: float  # seconds from its first sending, so with any retransmission

@@ -1,22 +1,34 @@
 """Turns a broker's refusal into an error that says what to do."""
 
-from pubsub_udp.errors import NoSuchTopic, Refused, Replaced
+from pubsub_udp.errors import Evicted, NoServer, NoSuchTopic, PubSubError, Refused, Replaced, RequestFailed
 from pubsub_udp.wire.control import Close, Code, Outcome
+from pubsub_udp.wire.describe import code_name
 
 
-def explain(outcome: Outcome, topic: str) -> Refused:
-    if outcome.code == Code.NO_SUCH_TOPIC:
-        return NoSuchTopic(f"the topic {outcome.text or topic!r} does not exist; create it first")
-    return Refused(f"the broker refused {topic!r}: {_reason(outcome.code, outcome.text)}")
+def explain(outcome: Outcome, subject: str) -> PubSubError:
+    """`subject` is the topic, command or client that the request was about."""
+    match outcome.code:
+        case Code.NO_SUCH_TOPIC:
+            return NoSuchTopic(f"the topic {outcome.text or subject!r} does not exist; create it first")
+        case Code.NO_SUCH_CLIENT if outcome.text:
+            return Refused(f"no client named {outcome.text!r} is subscribed to {subject!r}")
+        case Code.NO_SUCH_CLIENT:
+            return Refused(f"there is no client named {subject!r}; `pubsub-udp status` lists them")
+        case Code.NO_SERVER:
+            return NoServer(f"nobody serves {subject!r}; start a server with `pubsub-udp serve`")
+        case Code.FAILED:
+            return RequestFailed(f"the request {subject!r} failed: {outcome.text}")
+    return Refused(f"the broker refused {subject!r}: {_reason(outcome.code, outcome.text)}")
 
 
 def explain_close(close: Close, client: str) -> Refused:
     if close.code == Code.REPLACED:
         return Replaced(f"another client took the name {client!r}; give each client a name of its own")
+    if close.code == Code.EVICTED:
+        return Evicted(f"the client {client!r} was evicted from the broker")
     return Refused(f"the broker refused the connection: {_reason(close.code, close.text)}")
 
 
 def _reason(code: int, text: str) -> str:
-    name = Code(code).name.lower().replace("_", " ") if code in list(Code) else f"code {code}"
-    name = "it is at a limit" if code == Code.LIMIT else name
+    name = "it is at a limit" if code == Code.LIMIT else code_name(code)
     return f"{name} ({text!r})" if text else name

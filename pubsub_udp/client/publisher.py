@@ -1,12 +1,14 @@
 """A client's streams: the window that `publish` waits for, confirmations, and failures."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Final
 
+from pubsub_udp.client.checks import Payload, as_bytes, check_advertised, handling_of, too_large
 from pubsub_udp.client.outcomes import explain
 from pubsub_udp.client.stream import MESSAGE_OVERHEAD, Stream
-from pubsub_udp.errors import InvalidArgument, MessageTooLarge, Unconfirmed, UnconfirmedMessage
+from pubsub_udp.errors import Unconfirmed, UnconfirmedMessage
+from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.names import check_topic
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.cursors import RESEND_HORIZON
@@ -18,19 +20,7 @@ TOPIC_WINDOW: Final = 8 << 20  # unconfirmed bytes; for each topic, so that one 
 TOTAL_WINDOW: Final = 128 << 20
 MAX_STREAMS: Final = 65_536
 
-Payload = bytes | bytearray | memoryview | str
 Mark = list[tuple[Stream, int]]  # how far each stream had come
-
-
-def as_bytes(payload: Payload) -> bytes:
-    if isinstance(payload, bytes | bytearray | memoryview):
-        return bytes(payload)
-    if not isinstance(payload, str):
-        raise InvalidArgument(f"a payload must be bytes or str, not {type(payload).__name__}")
-    try:
-        return payload.encode()
-    except UnicodeEncodeError as error:
-        raise InvalidArgument(f"the payload is not valid UTF-8 ({error.reason}); pass it as bytes") from None
 
 
 class Publisher:
@@ -43,11 +33,20 @@ class Publisher:
         self._streams: dict[str, Stream] = {}
         self._by_channel: dict[int, Stream] = {}
         self._failures: dict[str, Unconfirmed] = {}  # by topic, until they have been raised
+        self._unreported: dict[str, Stream] = {}  # kept out of `_streams` until their failure is raised
+        self._advertised: dict[str, tuple[Sequence[Filter], bool]] = {}
+        self._paused: dict[str, int] = {}
         self._connection: Connection | None = None
         self._weight = 0
 
     def publish(
-        self, topic: str, payload: Payload, attributes: Mapping[str, Value] | None, now: float
+        self,
+        topic: str,
+        payload: Payload,
+        attributes: Mapping[str, Value] | None,
+        now: float,
+        ttl: float | None = None,
+        to: str | None = None,
     ) -> bool:
         """False if there is no room."""
         stream = self._streams.get(topic) or self._open(topic, now)
@@ -55,11 +54,14 @@ class Publisher:
             payload = as_bytes(payload)
         weight = len(payload)
         if weight > MAX_MESSAGE:
-            raise MessageTooLarge(f"the message has {weight:,} bytes; the limit is 16 MiB ({MAX_MESSAGE:,})")
+            raise too_large("message", weight)
         if stream is None or stream.weight >= TOPIC_WINDOW or self._weight >= TOTAL_WINDOW:
             return False
-        if attributes:
-            encoded = encode_attributes(attributes)
+        encoded = encode_attributes(attributes) if attributes else None
+        if stream.has_rules or ttl is not None or to is not None:
+            check_advertised(topic, stream.filters, attributes or {})
+            stream.handle_next(handling_of(ttl, to))
+        if encoded:
             stream.attributes += [b""] * (len(stream.payloads) - len(stream.attributes))
             stream.attributes.append(encoded)
             weight += len(encoded)
@@ -74,8 +76,27 @@ class Publisher:
         self._weight += weight
         return True
 
-    def mark(self) -> Mark:
-        return [(stream, stream.published) for stream in self.busy]
+    def restrict(self, topic: str, filters: Sequence[Filter], has_strength: bool) -> None:
+        if filters:
+            self._advertised[topic] = filters, has_strength
+        else:
+            self._advertised.pop(topic, None)
+        if stream := self._streams.get(topic) or self._unreported.get(topic):
+            self._apply_advertisement(stream)
+
+    def pause(self, topic: str) -> None:
+        self._paused[topic] = self._paused.get(topic, 0) + 1
+
+    def resume(self, topic: str) -> None:
+        self._paused[topic] -= 1
+        if not self._paused[topic]:
+            del self._paused[topic]
+        stream = self._streams.get(topic) or self._unreported.get(topic)
+        if stream and stream in self.busy:
+            self._wake(stream)
+
+    def mark(self, topic: str | None = None) -> Mark:
+        return [(stream, stream.published) for stream in self.busy if topic in (None, stream.topic)]
 
     def reached(self, mark: Mark) -> bool:
         """Whether all up to the mark is confirmed. Raises for what never will be. Shortens the mark."""
@@ -94,8 +115,8 @@ class Publisher:
     def progress(self) -> tuple[int, int, float]:
         """Changes for as long as waiting for confirmation makes sense."""
         channels = [stream.channel for stream in self.busy if stream.channel]
-        # A broker holds credit back only for a subscriber that is still taking data.
-        held_back = any(channel.out_of_credit for channel in channels)
+        # A broker delays an acknowledged batch's confirmation only for a subscriber that takes data.
+        held_back = any(not channel.has_unacked for channel in channels)
         heard_at = self._connection.last_heard if self._connection and held_back else 0.0
         return self.confirmations, sum(channel.acked_bytes for channel in channels), heard_at
 
@@ -136,7 +157,9 @@ class Publisher:
     def on_outcome(self, channel: int, outcome: Outcome, now: float) -> None:
         if stream := self._by_channel.get(channel):
             self.confirm(stream, outcome.request)
-            if outcome.code != Code.OK:
+            if outcome.code == Code.NO_SUCH_CLIENT and stream.oldest_sent_at is not None:
+                self._skip_batch(stream, str(explain(outcome, stream.topic)), now)
+            elif outcome.code != Code.OK:
                 self.fail(stream, str(explain(outcome, stream.topic)), now)
 
     def confirm(self, stream: Stream, index: int) -> None:
@@ -149,10 +172,27 @@ class Publisher:
 
     def fail(self, stream: Stream, cause: str, now: float) -> None:
         if messages := stream.unconfirmed():
-            stream.failure = self._failures[stream.topic] = _unconfirmed(messages, cause)
+            stream.failure = self._note_failure(stream.topic, messages, cause)
         self._weight -= stream.weight
         self._changed.add(self)
         self._retire(stream, now)
+
+    def _skip_batch(self, stream: Stream, cause: str, now: float) -> None:
+        """Only this batch is refused, so the stream goes on, on a new channel."""
+        last, messages = stream.oldest_batch()
+        self._note_failure(stream.topic, messages, cause)
+        self.confirm(stream, last)
+        self._streams.pop(stream.topic, None)
+        self._unreported[stream.topic] = stream
+        self._end_channel(stream, now)
+        stream.rewind()
+        if stream in self.busy:
+            self._wake(stream)
+
+    def _note_failure(self, topic: str, messages: list[UnconfirmedMessage], cause: str) -> Unconfirmed:
+        earlier = self._failures[topic].messages if topic in self._failures else []
+        self._failures[topic] = _unconfirmed(earlier + messages, cause)
+        return self._failures[topic]
 
     def check_topic(self, topic: str) -> None:
         check_topic(topic)
@@ -161,6 +201,9 @@ class Publisher:
         self.check_topic(topic)
         if topic in self._failures:
             raise self._failures.pop(topic)
+        if topic in self._unreported:
+            self._streams[topic] = self._unreported.pop(topic)
+            return self._streams[topic]
         if len(self._streams) >= MAX_STREAMS:
             idle = sorted(
                 (each for each in self._streams.values() if not each.weight), key=lambda each: each.used_at
@@ -172,13 +215,19 @@ class Publisher:
         stream = self._streams[topic] = Stream(
             topic, self._random.getrandbits(64) or 1, self._name, self._batch_size
         )
+        self._apply_advertisement(stream)
         return stream
+
+    def _apply_advertisement(self, stream: Stream) -> None:
+        stream.filters, has_strength = self._advertised.get(stream.topic, ((), False))
+        stream.has_rules |= bool(stream.filters)
+        stream.has_holes |= has_strength
 
     def _batch_size(self) -> int:
         return self._connection.batch_size if self._connection else 0
 
     def _wake(self, stream: Stream) -> None:
-        if self._connection is None:
+        if self._connection is None or stream.topic in self._paused:
             return
         outbound = self._connection.outbound
         if stream.channel:
@@ -188,11 +237,16 @@ class Publisher:
             self._by_channel[stream.channel.number] = stream
 
     def _retire(self, stream: Stream, now: float) -> None:
-        del self._streams[stream.topic]
+        for table in (self._streams, self._unreported):
+            table.pop(stream.topic, None)
         self.busy.pop(stream, None)
+        self._end_channel(stream, now)
+
+    def _end_channel(self, stream: Stream, now: float) -> None:
         if stream.channel and self._connection:
             del self._by_channel[stream.channel.number]
             self._connection.outbound.end_channel(stream.channel, now)
+            stream.channel = None
 
 
 def _unconfirmed(messages: list[UnconfirmedMessage], cause: str) -> Unconfirmed:

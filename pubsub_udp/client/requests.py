@@ -1,9 +1,9 @@
-"""Requests that have no outcome yet. They are sent again on each new connection."""
+"""Requests that have no outcome yet. Those that may be are sent again on each new connection."""
 
 from collections.abc import Callable
 
 from pubsub_udp.transport.connection import Connection
-from pubsub_udp.wire.control import REQUEST_CODECS, Outcome, Request
+from pubsub_udp.wire.control import REQUEST_CODECS, Code, Outcome, Request
 
 _KINDS = {codec.value_type: kind for kind, codec in REQUEST_CODECS.items()}
 
@@ -19,6 +19,8 @@ class Pending:
         self.make = make  # called at each sending with the id and the time, so cursors are never stale
         self.on_outcome = on_outcome
         self.outcome: Outcome | None = None
+        self.outlives_its_waiter = False
+        self.may_repeat = True
 
 
 class Requests:
@@ -40,15 +42,19 @@ class Requests:
         return pending
 
     def abandon(self, pending: Pending) -> None:
-        self.pending.pop(pending.number, None)
+        if not pending.outlives_its_waiter:
+            self.pending.pop(pending.number, None)
 
     def attach(self, connection: Connection, now: float) -> None:
         self._connection = connection
         for pending in self.pending.values():
             self._send(pending, now)
 
-    def detach(self) -> None:
+    def detach(self, now: float) -> None:
         self._connection = None
+        reason = b"the connection to the broker was lost before the reply, and it may have run"
+        for pending in [each for each in self.pending.values() if not each.may_repeat]:
+            self.on_outcome(Outcome(pending.number, Code.FAILED, reason), now)
 
     def on_outcome(self, outcome: Outcome, now: float) -> None:
         if pending := self.pending.pop(outcome.request, None):

@@ -2,15 +2,26 @@
 
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, chain, zip_longest
 from typing import Final, NamedTuple
 
 from pubsub_udp.errors import Unconfirmed, UnconfirmedMessage
+from pubsub_udp.matching.filters import Filter
 from pubsub_udp.transport.records import Record
 from pubsub_udp.transport.send_channel import SendChannel
 from pubsub_udp.wire.attributes import decode_attributes
-from pubsub_udp.wire.batch import BATCH_HEAD, CELL, MAX_CELL, Contents, decode_batch, encode_batch
+from pubsub_udp.wire.batch import (
+    BATCH_HEAD,
+    CELL,
+    MAX_BATCH_COUNT,
+    MAX_CELL,
+    PLAIN,
+    Contents,
+    Handling,
+    decode_batch,
+    encode_batch,
+)
 from pubsub_udp.wire.header import Kind
 
 MESSAGE_OVERHEAD: Final = 64  # counted against the window, for what Python needs to hold a message
@@ -39,6 +50,10 @@ class Stream:
         self.payloads: list[bytes] = []
         self.times: list[float] = []
         self.attributes: list[bytes] = []
+        self.filters: Sequence[Filter] = ()  # what it has advertised; none means all
+        self.has_rules = False  # whether `publish` has to look at the filters or the handling
+        self.has_holes = False  # whether a subscriber may rightly get only some of its messages
+        self._handlings: deque[tuple[int, Handling]] = deque([(1, PLAIN)])  # each from that index on
         self._id = stream_id
         self._publisher = publisher
         self._batch_size = batch_size
@@ -55,6 +70,13 @@ class Stream:
     def oldest_sent_at(self) -> float | None:
         oldest = next(chain(self._sent, self._to_resend), None)
         return oldest.first_sent if oldest else None
+
+    def handle_next(self, handling: Handling) -> None:
+        """For the message that is published next, and those after it."""
+        if handling != self._handlings[-1][1]:
+            self._handlings.append((self.published + 1, handling))
+        self.has_holes |= handling.recipient is not None
+        self.has_rules = bool(self.filters) or handling != PLAIN
 
     def rewind(self) -> None:
         self._to_resend.extendleft(reversed(self._sent))
@@ -84,27 +106,41 @@ class Stream:
 
     def unconfirmed(self) -> list[UnconfirmedMessage]:
         sent = (decode_batch(batch.body)[1] for batch in chain(self._sent, self._to_resend))
+        return self._as_messages(chain(sent, [Contents(self.payloads, self.attributes)]))
+
+    def oldest_batch(self) -> tuple[int, list[UnconfirmedMessage]]:
+        """Its last index, and its messages."""
+        batch = next(chain(self._sent, self._to_resend))
+        return batch.last, self._as_messages([decode_batch(batch.body)[1]])
+
+    def _as_messages(self, batches: Iterable[Contents]) -> list[UnconfirmedMessage]:
         return [
             UnconfirmedMessage(self.topic, payload, decode_attributes(attributes))
-            for contents in chain(sent, [Contents(self.payloads, self.attributes)])
+            for contents in batches
             for payload, attributes in zip_longest(contents.payloads, contents.attributes, fillvalue=b"")
         ]
 
     def _make_batch(self, now: float) -> SentBatch:
-        count, content_size = self._measure_batch()
+        first, handlings = self._batched + 1, self._handlings
+        while len(handlings) > 1 and handlings[1][0] <= first:
+            handlings.popleft()
+        count, content_size = self._measure_batch(
+            handlings[1][0] - first if len(handlings) > 1 else MAX_BATCH_COUNT
+        )
         payloads, times, attributes = self.payloads[:count], self.times[:count], self.attributes[:count]
         del self.payloads[:count], self.times[:count], self.attributes[:count]
         attributes = attributes + [b""] * (count - len(attributes)) if any(attributes) else []
         born = times[0]
         delays = [int((time - born) * 1e6) for time in times] if times[-1] - born > SAME_TIME else []
         contents = Contents(payloads, attributes, delays)
-        body = encode_batch(self._id, self._batched + 1, self._batched, self._publisher, contents)
+        previous = 0 if self.has_holes else self._batched
+        body = encode_batch(self._id, first, previous, self._publisher, contents, handlings[0][1])
         weight = content_size + count * MESSAGE_OVERHEAD
         self._batched += count
         self._batched_weight += weight
         return SentBatch(self._batched, body, born, now, weight)
 
-    def _measure_batch(self) -> tuple[int, int]:
+    def _measure_batch(self, most: int) -> tuple[int, int]:
         """How many waiting messages make the next batch, and the size of their contents."""
         waiting = len(self.payloads)
         waiting_size = self.weight - self._batched_weight - waiting * MESSAGE_OVERHEAD
@@ -112,7 +148,7 @@ class Stream:
             return 1, waiting_size
         room = self._batch_size() - _HEAD_SIZE - len(self._publisher)
         # Guessing from the average size spares a pass over all that is waiting.
-        count = min(waiting, int(room / (waiting_size / waiting + self._cell_bytes(waiting))))
+        count = min(waiting, most, int(room / (waiting_size / waiting + self._cell_bytes(waiting))))
         count = max(1, min(count, bisect_right(self.times, self.times[0] + MAX_CELL // 1_000_000)))
         size = self._content_size(count)
         room -= count * self._cell_bytes(count)

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Final, NamedTuple
 
+from pubsub_udp.client.checks import check_history
 from pubsub_udp.client.inbox import Inbox, Release
 from pubsub_udp.client.message import Gap
 from pubsub_udp.client.outcomes import explain
 from pubsub_udp.client.requests import Pending, Requests
 from pubsub_udp.errors import InvalidArgument, MalformedPacket, PubSubError
+from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_pattern
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.records import Incoming, cost
@@ -23,15 +25,15 @@ CURSORS_SENT: Final = 1000  # they only spare traffic: the inbox discards a repe
 class Subscribed:
     """One subscription's state."""
 
-    def __init__(self, number: int, patterns: Sequence[str], overflow: Overflow, inbox: Inbox) -> None:
-        self.number = number
-        self.patterns = patterns
+    def __init__(self, terms: Subscribe, inbox: Inbox) -> None:
+        self.number = terms.subscription
+        self.patterns = terms.patterns
         self.inbox = inbox
         self.request: Pending | None = None
         self.failure: PubSubError | None = None
         self.confirmed_at: float | None = None
         self.confirmed_by: Cts | None = None
-        self._overflow = overflow
+        self._terms = terms
 
     @property
     def title(self) -> str:
@@ -40,7 +42,7 @@ class Subscribed:
     def make_request(self, request: int, now: float) -> Subscribe:
         standing_us = 0 if self.confirmed_at is None else max(1, int((now - self.confirmed_at) * 1e6))
         cursors = self.inbox.cursors.most_recent(CURSORS_SENT)
-        return Subscribe(request, self.number, self.patterns, self._overflow, standing_us, cursors)
+        return self._terms._replace(request=request, standing_us=standing_us, cursors=cursors)
 
 
 class _Channel(NamedTuple):
@@ -58,7 +60,9 @@ class Subscriber:
         self._channels: dict[int, _Channel] = {}
         self._broker: Cts | None = None
 
-    def subscribe(self, patterns: Sequence[str], overflow: str, now: float) -> Subscribed:
+    def subscribe(
+        self, patterns: Sequence[str], overflow: str, now: float, where: str | None = None, history: int = 0
+    ) -> Subscribed:
         if not 1 <= len(patterns) <= MAX_PATTERNS:
             raise InvalidArgument(
                 f"a subscription takes 1 to {MAX_PATTERNS:,} patterns, not {len(patterns):,}"
@@ -67,9 +71,11 @@ class Subscriber:
             self.check_pattern(pattern)
         if overflow not in ("wait", "drop"):
             raise InvalidArgument(f"overflow must be 'wait' or 'drop', not {overflow!r}")
+        parse_filter(where)
+        check_history(history)
         self._last_number += 1
-        patterns = tuple(dict.fromkeys(patterns))
-        subscribed = Subscribed(self._last_number, patterns, Overflow[overflow.upper()], Inbox(self._changed))
+        terms = Subscribe(0, self._last_number, tuple(dict.fromkeys(patterns)), Overflow[overflow.upper()])
+        subscribed = Subscribed(terms._replace(where=where or "", history=history), Inbox(self._changed))
         self.subscriptions[subscribed.number] = subscribed
         self.ask_for(subscribed, now)
         return subscribed

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from random import SystemRandom
 from time import monotonic
 from types import TracebackType
@@ -11,49 +11,63 @@ from typing import Any, Final, Self
 import trio
 
 from pubsub_udp.broker.core import BrokerCore
+from pubsub_udp.broker.narration import Narrated
 from pubsub_udp.broker.settings import BrokerSettings
-from pubsub_udp.broker.status import status
 from pubsub_udp.errors import Closed, InvalidArgument
 from pubsub_udp.runtime.addresses import DEFAULT_ADDRESS, is_loopback, resolve
+from pubsub_udp.runtime.config import read_config
 from pubsub_udp.runtime.driver import Driver
+from pubsub_udp.runtime.in_process import InProcessPort, Switchboard
 from pubsub_udp.runtime.lifetime import in_background, open_socket
 from pubsub_udp.runtime.recorder import FilePath
 from pubsub_udp.runtime.udp import SOCKET_BUFFER
-from pubsub_udp.transport.node import format_address
+from pubsub_udp.transport.node import Address, format_address
 
 log = logging.getLogger("pubsub_udp")
 
 DRAIN_WAIT: Final = 2.0
 CLOSE_WAIT: Final = 1.0
+DEFAULT_METRICS_PORT: Final = 9503
 
 
 class Broker:
-    """A broker that runs for as long as its `async with` block. Further keywords are `BrokerSettings`."""
+    """A broker that runs for as long as its `async with` block.
 
-    def __init__(
-        self,
-        listen: str = DEFAULT_ADDRESS,
-        *,
-        open: bool = False,
-        pcap: FilePath | None = None,
-        receive_buffer: int = SOCKET_BUFFER,
-        offload: bool = True,
-        **settings: Any,
-    ) -> None:
-        self.address = listen  # inside the block, with the port that the system picked
-        self._open = open
-        self._socket_options = pcap, receive_buffer, offload
-        self._settings = BrokerSettings(
-            **{key: value for key, value in settings.items() if value is not None}
+    Its keywords are the command line's flags, and the limits in `BrokerSettings`. They overrule `config`.
+    """
+
+    def __init__(self, listen: str | None = None, *, config: FilePath | None = None, **options: Any) -> None:
+        given = {key: value for key, value in {"listen": listen, **options}.items() if value is not None}
+        options = (read_config(config) if config is not None else {}) | given
+        # Inside the block, the addresses have the ports that the system picked.
+        self.address: str = options.pop("listen", DEFAULT_ADDRESS)
+        self.metrics_address: str | None = options.pop("metrics", None)
+        self.verbose: bool = options.pop("verbose", False)
+        self._open = options.pop("open", False)
+        self._socket_options = (
+            options.pop("pcap", None),
+            options.pop("receive_buffer", SOCKET_BUFFER),
+            options.pop("offload", True),
         )
+        self._settings = BrokerSettings(**options)
         self._core: BrokerCore | None = None
+        self._switchboard: Switchboard | None = None
+        self._token: trio.lowlevel.TrioToken | None = None
         self._running: AbstractAsyncContextManager[None]
 
     def status(self) -> dict[str, Any]:
-        """Clients, topics, subscriptions, and what was dropped."""
+        """What `pubsub-udp status --json` prints."""
         if self._core is None:
             raise Closed("the broker has not started; use it inside its `async with` block")
-        return status(self._core, monotonic())
+        return self._core.status(monotonic())
+
+    def plug_in(self) -> InProcessPort:
+        """For `connect(broker)`."""
+        if self._switchboard is None or not self._switchboard.is_open:
+            raise Closed("the broker is not running; use it inside its `async with` block")
+        if self._token is not trio.lowlevel.current_trio_token():
+            raise InvalidArgument("the broker runs in another thread; connect to its `address`")
+        return self._switchboard.plug_in()
 
     async def __aenter__(self) -> Self:
         running = self._run()
@@ -68,21 +82,36 @@ class Broker:
 
     @asynccontextmanager
     async def _run(self) -> AsyncIterator[None]:
-        address = (await resolve(self.address))[0]
-        if not self._open and not is_loopback(address):
-            raise InvalidArgument(
-                f"anyone who can reach {self.address} could publish and subscribe;"
-                " listen on loopback, or allow that with --open (open=True)"
-            )
-        with open_socket(address, *self._socket_options) as sock:
+        address = self._allowed((await resolve(self.address))[0], "publish and subscribe")
+        async with AsyncExitStack() as stack:
+            sock = stack.enter_context(open_socket(address, *self._socket_options))
             self.address = format_address(sock.address)
             core = self._core = BrokerCore(self._settings, sock.window, SystemRandom(), log)
-            driver = Driver(core, sock)
+            if self.metrics_address is not None:
+                from pubsub_udp.runtime.metrics import serve_metrics  # few need it, and it is slow to import
+
+                exposed = self._allowed(
+                    (await resolve(self.metrics_address, DEFAULT_METRICS_PORT))[0], "read names"
+                )
+                self.metrics_address = await stack.enter_async_context(serve_metrics(core, exposed))
+            switchboard = self._switchboard = Switchboard(sock)
+            self._token = trio.lowlevel.current_trio_token()
+            driver = Driver(Narrated(core, log.info) if self.verbose else core, switchboard)
+            switchboard.wake_broker = driver.wake
             try:
                 async with in_background(driver.run):
                     yield
             finally:
                 await _shut_down(core, driver)
+                switchboard.is_open = False
+
+    def _allowed(self, address: Address, risk: str) -> Address:
+        if self._open or is_loopback(address):
+            return address
+        raise InvalidArgument(
+            f"anyone who can reach {format_address(address)} could {risk};"
+            " listen on loopback, or allow that with --open (open=True)"
+        )
 
 
 async def _shut_down(core: BrokerCore, driver: Driver) -> None:
@@ -91,7 +120,6 @@ async def _shut_down(core: BrokerCore, driver: Driver) -> None:
     with trio.CancelScope(relative_deadline=DRAIN_WAIT, shield=True):
         await driver.run(until=lambda: core.is_drained(monotonic()))
     core.sessions.close_all(monotonic())
+    peers = core.listener.peers.values()
     with trio.CancelScope(relative_deadline=CLOSE_WAIT, shield=True):
-        await driver.run(
-            until=lambda: all(peer.connection.closed_by_peer for peer in core.listener.peers.values())
-        )
+        await driver.run(until=lambda: all(peer.connection.closed_by_peer for peer in peers))

@@ -4,21 +4,20 @@ import inspect
 import json
 from collections.abc import Callable, Mapping, Sequence
 from time import monotonic
-from typing import cast
+from typing import Any, cast
 
 import trio
 
+from pubsub_udp.client.checks import Payload, as_body
 from pubsub_udp.client.message import Gap
 from pubsub_udp.client.outcomes import explain
-from pubsub_udp.client.publisher import Payload
-from pubsub_udp.errors import InvalidArgument, NoSuchTopic
-from pubsub_udp.matching.names import check_name
+from pubsub_udp.errors import BrokerUnreachable, InvalidArgument, NoSuchTopic, RequestFailed
+from pubsub_udp.matching.names import check_command, check_name
 from pubsub_udp.runtime.pump import YIELD_INTERVAL, Pump
+from pubsub_udp.runtime.serving import Handler, serve
 from pubsub_udp.runtime.subscription import Subscription, log_gap
 from pubsub_udp.wire.attributes import Value
-from pubsub_udp.wire.control import DROP_TOPIC, LIST_TOPICS, Code
-
-PROGRESS_CHECKS = 10  # in one time-out
+from pubsub_udp.wire.control import DROP_TOPIC, EVICT, LIST_TOPICS, STATUS, Code
 
 
 class Client:
@@ -32,17 +31,25 @@ class Client:
         self._publisher = pump.node.publisher
 
     async def publish(
-        self, topic: str, payload: Payload, *, attributes: Mapping[str, Value] | None = None
+        self,
+        topic: str,
+        payload: Payload,
+        *,
+        attributes: Mapping[str, Value] | None = None,
+        ttl: float | None = None,
+        to: str | None = None,
     ) -> None:
         """Waits only for room in the window. If it is cancelled, the message was not published."""
         now = monotonic()
-        if now < self._pump.publish_until and self._publisher.publish(topic, payload, attributes, now):
+        if now < self._pump.publish_until and self._publisher.publish(
+            topic, payload, attributes, now, ttl, to
+        ):
             if self._driver.sleep:
                 self._driver.wake()
             return
         await trio.lowlevel.checkpoint_if_cancelled()
         self._pump.check()
-        while not self._publisher.publish(topic, payload, attributes, monotonic()):
+        while not self._publisher.publish(topic, payload, attributes, monotonic(), ttl, to):
             await self._pump.changed(self._publisher)
             self._pump.check()
         self._driver.service()  # a lone message leaves now, whatever the caller does next
@@ -50,34 +57,42 @@ class Client:
         self._pump.publish_until = 0.0 if self._pump.failure else monotonic() + YIELD_INTERVAL
 
     def publish_nowait(
-        self, topic: str, payload: Payload, *, attributes: Mapping[str, Value] | None = None
+        self,
+        topic: str,
+        payload: Payload,
+        *,
+        attributes: Mapping[str, Value] | None = None,
+        ttl: float | None = None,
+        to: str | None = None,
     ) -> None:
         """As `publish`, but raises `trio.WouldBlock` when the window is full."""
         self._pump.check()
-        if not self._publisher.publish(topic, payload, attributes, monotonic()):
+        if not self._publisher.publish(topic, payload, attributes, monotonic(), ttl, to):
             raise trio.WouldBlock
         self._driver.wake()
 
     async def flush(self) -> None:
         """Returns when the broker has confirmed all that was published before. Else raises `Unconfirmed`."""
-        publisher, pump = self._publisher, self._pump
-        mark = publisher.mark()
-        await trio.lowlevel.checkpoint()
-        progress, progress_at = publisher.progress(), monotonic()
-        while not publisher.reached(mark):
-            if pump.failure:
-                raise publisher.take_failures(str(pump.failure))
-            if progress != (progress := publisher.progress()):
-                progress_at = monotonic()
-            elif monotonic() - progress_at >= pump.timeout:
-                raise publisher.take_failures(str(pump.unreachable()))
-            with trio.move_on_after(pump.timeout / PROGRESS_CHECKS):
-                await pump.changed(publisher)
+        await self._pump.confirmed(self._publisher.mark())
+
+    async def advertise(self, topic: str, where: str | None = None, strength: int | None = None) -> None:
+        """Says what this client will publish on the topic. Filters add up; the latest strength holds."""
+        advertiser = self._node.windowed("advertisements").advertiser
+        await self._settle(topic)
+        await self._pump.succeed(advertiser.advertise(topic, where, strength, monotonic()), topic)
+
+    async def unadvertise(self, topic: str) -> None:
+        """Withdraws this client's filters and strength on the topic."""
+        advertiser = self._node.windowed("advertisements").advertiser
+        await self._settle(topic)
+        await self._pump.succeed(advertiser.unadvertise(topic, monotonic()), topic)
 
     async def subscribe(
         self,
         pattern: str | Sequence[str],
         *,
+        where: str | None = None,
+        history: int = 0,
         overflow: str = "wait",
         on_gap: Callable[[Gap], object] | None = None,
     ) -> Subscription:
@@ -85,8 +100,10 @@ class Client:
         self._pump.check()
         if inspect.iscoroutinefunction(on_gap):
             raise InvalidArgument("on_gap must be a plain function, not an async one")
+        if where or history:
+            self._node.windowed("filters or history")
         patterns = list(pattern) if isinstance(pattern, list | tuple) else [cast(str, pattern)]
-        subscribed = self._node.subscriber.subscribe(patterns, overflow, monotonic())
+        subscribed = self._node.subscriber.subscribe(patterns, overflow, monotonic(), where, history)
         subscription = Subscription(self._pump, subscribed, on_gap or log_gap)
         try:
             if subscribed.request:
@@ -98,29 +115,70 @@ class Client:
             raise
         return subscription
 
-    async def create_topic(self, name: str) -> bool:
-        """True if it was created, and False if it existed."""
+    async def create_topic(self, name: str, history: int | None = None) -> bool:
+        """False if it existed. `history` is how many messages it keeps, by default as the broker is set."""
         self._pump.check()
-        outcome = await self._pump.outcome(self._node.create_topic(name, monotonic()))
+        outcome = await self._pump.outcome(self._node.create_topic(name, monotonic(), history))
         if outcome.code not in (Code.OK, Code.ALREADY_EXISTS):
             raise explain(outcome, name)
         return outcome.code == Code.OK
 
     async def drop_topic(self, name: str) -> None:
-        """Removes the topic, and tells its subscribers."""
+        """Removes the topic with its history, and tells its subscribers."""
         check_name(name, "topic")
+        await self._settle(name)
         try:
-            await self._command(DROP_TOPIC, name)
+            await self._command(DROP_TOPIC, name.encode(), name)
         except NoSuchTopic:
             raise NoSuchTopic(f"the topic {name!r} does not exist, so there is nothing to drop") from None
 
     async def topics(self) -> list[str]:
         """The names of the broker's topics, sorted."""
-        return list(json.loads(await self._command(LIST_TOPICS)))
+        return list(json.loads(await self._command(LIST_TOPICS, b"", "the list of topics")))
 
-    async def _command(self, name: str, argument: str = "") -> str:
+    async def status(self) -> dict[str, Any]:
+        """The broker's tables, as `pubsub-udp status --json` prints them."""
+        return dict(json.loads(await self._command(STATUS, b"", "the status")))
+
+    async def evict(self, name: str) -> None:
+        """Removes another client, with all that it has registered."""
+        check_name(name, "client name")
+        await self._command(EVICT, name.encode(), name)
+
+    async def request(self, name: str, payload: Payload = b"") -> bytes:
+        """Has one of the command's servers run it, at most once, and returns the reply."""
+        check_command(name)
+        try:
+            return await self._command(name, as_body(payload, "request"), name)
+        except BrokerUnreachable:
+            if not self._node.is_connected:
+                raise
+            waited = f"no reply came within {self._pump.timeout:g} s, and it may still be running"
+            raise RequestFailed(f"the request {name!r} failed: {waited}") from None
+
+    async def serve(
+        self, name: str, handler: Handler, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+    ) -> None:
+        """Answers each request with `await handler(payload)`, until cancelled or the client closes."""
+        await serve(self._pump, name, handler, task_status)
+
+    async def wait_stopped(self) -> None:
+        """Raises when the broker stops this client for good, as `Replaced` or `Evicted`. Never returns."""
+        while True:
+            await self._pump.changed(self._node)
+
+    def statistics(self) -> dict[str, Any]:
+        """Figures of this client's connection. Those that it does not have are None."""
+        return self._node.statistics()
+
+    async def _settle(self, topic: str) -> None:
+        """Requests and data have separate channels, so earlier messages are waited for."""
+        check_name(topic, "topic")
+        if mark := self._publisher.mark(topic):
+            await self._pump.confirmed(mark)
         self._pump.check()
-        outcome = await self._pump.outcome(self._node.command(name, argument.encode(), monotonic()))
-        if outcome.code != Code.OK:
-            raise explain(outcome, argument or name)
-        return outcome.text
+
+    async def _command(self, name: str, argument: bytes, subject: str) -> bytes:
+        self._pump.check()
+        node = self._node.windowed("request but to create, publish, subscribe and unsubscribe")
+        return await self._pump.succeed(node.command(name, argument, monotonic()), subject)

@@ -2,24 +2,31 @@
 
 import logging
 import os
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager, closing
 from random import SystemRandom
-from typing import Final
+from time import monotonic
+from typing import TYPE_CHECKING, Final
 
 from pubsub_udp.client.base import ClientNode
+from pubsub_udp.client.checks import Payload, as_bytes
 from pubsub_udp.client.classic import ClassicClient
+from pubsub_udp.client.message import Acknowledgement
 from pubsub_udp.client.settings import ClientSettings
 from pubsub_udp.client.windowed import WindowedClient
 from pubsub_udp.errors import AddressUnavailable, InvalidArgument
 from pubsub_udp.runtime import addresses
 from pubsub_udp.runtime.client import Client
+from pubsub_udp.runtime.in_process import BROKER_ADDRESS, InProcessPort
 from pubsub_udp.runtime.lifetime import in_background, open_socket
 from pubsub_udp.runtime.pump import Pump
 from pubsub_udp.runtime.recorder import FilePath
-from pubsub_udp.runtime.udp import SOCKET_BUFFER
+from pubsub_udp.runtime.udp import SOCKET_BUFFER, UdpSocket
 from pubsub_udp.transport.node import Address
 from pubsub_udp.wire.header import MAX_DATAGRAM
+
+if TYPE_CHECKING:
+    from pubsub_udp.runtime.broker import Broker
 
 log = logging.getLogger("pubsub_udp")
 
@@ -28,13 +35,17 @@ CLOSE_WAIT: Final = 2.0
 
 @asynccontextmanager
 async def connect(
-    broker: str | Sequence[str] | None = None,
+    broker: "str | Sequence[str] | Broker | None" = None,
     *,
     name: str | None = None,
     bind: str | None = None,
     mtu: int = MAX_DATAGRAM,
     keepalive: float = 1.0,
     timeout: float = 10.0,
+    nice: int = 0,
+    will_topic: str | None = None,
+    will_payload: Payload | None = None,
+    on_ack: Callable[[Acknowledgement], object] | None = None,
     classic: bool = False,
     pcap: FilePath | None = None,
     receive_buffer: int = SOCKET_BUFFER,
@@ -46,27 +57,62 @@ async def connect(
     """
     random = SystemRandom()
     name = f"client-{random.getrandbits(48):012x}" if name is None else name
-    settings = ClientSettings(name=name, mtu=mtu, keepalive=keepalive)
+    settings = ClientSettings(name=name, mtu=mtu, keepalive=keepalive, nice=nice)
     if not timeout > 0:
         raise InvalidArgument(f"timeout must be above 0 seconds, not {timeout}")
-    brokers = _broker_list(broker)
-    local, destinations = await _plan_route(brokers, bind)
-    with open_socket(local, pcap, receive_buffer, offload) as sock:
+    if will_payload is not None and will_topic is None:
+        raise InvalidArgument("a last will needs a topic: --will-topic (will_topic=)")
+    with ExitStack() as stack:
+        port: UdpSocket | InProcessPort
+        if broker is None or isinstance(broker, str | list | tuple):
+            brokers = _broker_list(broker)
+            local, destinations = await _plan_route(brokers, bind)
+            port = stack.enter_context(open_socket(local, pcap, receive_buffer, offload))
+        else:
+            port = stack.enter_context(closing(_plug_in(broker, bind or pcap)))
+            brokers, destinations = ["this process"], [BROKER_ADDRESS]
         node: ClientNode
         if classic:
             node = ClassicClient(settings, destinations, random)
         else:
-            node = WindowedClient(settings, destinations, sock.window, random, log)
-        pump = Pump(node, sock, " or ".join(brokers), timeout)
-        client = Client(name, pump)
-        try:
-            async with in_background(pump.driver.run):
-                await pump.connected()
-                yield client
-                while not node.publisher.is_settled:  # other tasks may publish while this one waits
-                    await client.flush()
-        finally:
-            await pump.close(CLOSE_WAIT)
+            node = WindowedClient(settings, destinations, port.window, random, log)
+        node.on_ack = on_ack
+        if nice:
+            node.windowed("nice")
+        pump = Pump(node, port, " or ".join(brokers), timeout)
+        async with _running(pump):
+            if will_topic is not None:
+                will = node.windowed("last will").leave_will(
+                    will_topic, as_bytes(will_payload or b""), monotonic()
+                )
+                await pump.succeed(will, will_topic)
+            yield Client(name, pump)
+
+
+@asynccontextmanager
+async def _running(pump: Pump) -> AsyncIterator[None]:
+    publisher, failed = pump.node.publisher, False
+    try:
+        async with in_background(pump.driver.run):
+            await pump.connected()
+            yield
+            while not publisher.is_settled:  # other tasks may publish while this one waits
+                await pump.confirmed(publisher.mark())
+    except Exception:
+        failed = True
+        raise
+    finally:
+        await pump.close(CLOSE_WAIT, failed)
+
+
+def _plug_in(broker: object, socket_option: object) -> InProcessPort:
+    from pubsub_udp.runtime.broker import Broker  # a plain client starts faster without it
+
+    if not isinstance(broker, Broker):
+        raise InvalidArgument(f"the broker must be 'HOST:PORT', a list of those or a Broker, not {broker!r}")
+    if socket_option:
+        raise InvalidArgument("a client in the broker's process has no socket to bind or record")
+    return broker.plug_in()
 
 
 def _broker_list(broker: str | Sequence[str] | None) -> list[str]:

@@ -1,19 +1,33 @@
 """Connects a node to a socket and the clock. trio's price is paid for each burst, not each datagram."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from time import monotonic
-from typing import Final
+from typing import Final, Protocol
 
 import trio
 
-from pubsub_udp.runtime.udp import UdpSocket
-from pubsub_udp.transport.node import Node
+from pubsub_udp.transport.node import Node, Path, Transmit
 
 SEND_RETRY: Final = 0.001
 
 
+class Port(Protocol):
+    """A UDP socket, or what stands in for one."""
+
+    @property
+    def needs_retry(self) -> bool: ...
+
+    async def wait_readable(self) -> None: ...
+
+    def read_burst(self) -> Iterator[tuple[bytes, int, Path]]: ...
+
+    def take_refused(self) -> list[bytes]: ...
+
+    def send(self, transmits: Iterable[Transmit]) -> None: ...
+
+
 class Driver:
-    def __init__(self, node: Node, sock: UdpSocket, after_service: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, node: Node, sock: Port, after_service: Callable[[], None] = lambda: None) -> None:
         self.sleep: trio.CancelScope | None = None  # set while it waits and has not been woken
         self._node = node
         self._socket = sock
@@ -31,8 +45,8 @@ class Driver:
         node, sock = self._node, self._socket
         for data, segment_size, path in sock.read_burst():
             node.receive(data, segment_size, path, monotonic())
-        while sock.refused:
-            node.unreachable(sock.refused.pop(), monotonic())
+        for start_of_datagram in sock.take_refused():
+            node.unreachable(start_of_datagram, monotonic())
         sock.send(node.poll(monotonic()))
         self._after_service()
         if self.sleep and (deadline := self._deadline()) < self.sleep.deadline:
@@ -51,6 +65,6 @@ class Driver:
 
     def _deadline(self) -> float:
         wait = self._node.deadline() - monotonic()
-        if self._socket.unsent or self._socket.refused:
+        if self._socket.needs_retry:
             wait = min(wait, SEND_RETRY)
         return trio.current_time() + wait

@@ -5,6 +5,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 import trio
 
+from pubsub_udp.errors import Refused
 from pubsub_udp.runtime.recorder import FilePath, Recorder
 from pubsub_udp.runtime.udp import SOCKET_BUFFER, UdpSocket
 from pubsub_udp.transport.node import Address
@@ -25,26 +26,14 @@ def open_socket(
 
 
 @asynccontextmanager
-async def in_background(task: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
-    """Runs `task` until the block ends, even through a cancelled block's clean-up.
-
-    A lone exception comes out as itself and not in a group, so a plain `except` catches it.
-    """
-    scope = trio.CancelScope(shield=True)
-
-    async def run() -> None:
-        with scope:
-            await task()
-
+async def plain_nursery() -> AsyncIterator[trio.Nursery]:
+    """A lone exception comes out as itself and not in a group, so a plain `except` catches it."""
     try:
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(run)
-            try:
-                yield
-            finally:
-                scope.cancel()
+            yield nursery
     except BaseExceptionGroup as group:
-        if len(group.exceptions) > 1:
+        # When a client stops, every task that uses it raises for that one reason.
+        if len(group.exceptions) > 1 and not all(isinstance(each, Refused) for each in group.exceptions):
             raise
         error = group.exceptions[0]
     else:
@@ -54,3 +43,20 @@ async def in_background(task: Callable[[], Awaitable[object]]) -> AsyncIterator[
         raise error
     finally:
         error.__context__ = context
+
+
+@asynccontextmanager
+async def in_background(task: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
+    """Runs `task` until the block ends, even through a cancelled block's clean-up."""
+    scope = trio.CancelScope(shield=True)
+
+    async def run() -> None:
+        with scope:
+            await task()
+
+    async with plain_nursery() as nursery:
+        nursery.start_soon(run)
+        try:
+            yield
+        finally:
+            scope.cancel()

@@ -7,17 +7,19 @@ from typing import Final
 import trio
 
 from pubsub_udp.client.base import ClientNode
+from pubsub_udp.client.outcomes import explain
+from pubsub_udp.client.publisher import Mark
 from pubsub_udp.client.requests import Pending
 from pubsub_udp.errors import BrokerUnreachable, Closed, PubSubError
-from pubsub_udp.runtime.driver import Driver
-from pubsub_udp.runtime.udp import UdpSocket
-from pubsub_udp.wire.control import Outcome
+from pubsub_udp.runtime.driver import Driver, Port
+from pubsub_udp.wire.control import Code, Outcome
 
+PROGRESS_CHECKS: Final = 10  # in one time-out
 YIELD_INTERVAL: Final = 0.001  # the longest that `publish` and iteration go without letting other tasks run
 
 
 class Pump:
-    def __init__(self, node: ClientNode, sock: UdpSocket, broker: str, timeout: float) -> None:
+    def __init__(self, node: ClientNode, sock: Port, broker: str, timeout: float) -> None:
         self.node = node
         self.driver = Driver(node, sock, self.announce)
         self.timeout = timeout
@@ -75,10 +77,31 @@ class Pump:
             self._events.pop(pending, None)
         raise self.unreachable()
 
-    async def close(self, within: float) -> None:
+    async def succeed(self, pending: Pending, subject: str) -> bytes:
+        outcome = await self.outcome(pending)
+        if outcome.code != Code.OK:
+            raise explain(outcome, subject)
+        return outcome.body
+
+    async def confirmed(self, mark: Mark) -> None:
+        publisher = self.node.publisher
+        await trio.lowlevel.checkpoint()
+        progress, progress_at = publisher.progress(), monotonic()
+        while not publisher.reached(mark):
+            if self.failure:
+                raise publisher.take_failures(str(self.failure))
+            if progress != (progress := publisher.progress()):
+                progress_at = monotonic()
+            elif monotonic() - progress_at >= self.timeout:
+                raise publisher.take_failures(str(self.unreachable()))
+            with trio.move_on_after(self.timeout / PROGRESS_CHECKS):
+                await self.changed(publisher)
+
+    async def close(self, within: float, failed: bool) -> None:
         """Says goodbye, also when cancelled: it spares the broker a wait of three keep-alives."""
         self.stop()
-        self.node.close(monotonic())
+        self.driver.service()  # last replies and requests leave before the CLOSE cuts them off
+        self.node.close(monotonic(), failed)
         with trio.CancelScope(relative_deadline=within, shield=True):
             await self.driver.run(until=lambda: self.node.is_closed)
 

@@ -31,6 +31,7 @@ class Subscription:
         self._ready = subscribed.inbox.ready
         self._on_gap = on_gap
         self._yield_at = 0.0
+        self._checked_until = 0.0  # for messages that expire
         self._closed = False
         pump.watchers[self._inbox] = self._report_gaps
 
@@ -59,7 +60,7 @@ class Subscription:
 
     def receive_nowait(self) -> Message:
         """The next message if one has arrived. Otherwise it raises `trio.WouldBlock`."""
-        if self._ready or self._advance():
+        if (self._ready and monotonic() < self._checked_until) or self._advance():
             return self._ready.popleft()
         raise trio.WouldBlock
 
@@ -88,6 +89,8 @@ class Subscription:
 
     def _advance(self) -> bool:
         has_messages = self._inbox.advance(monotonic(), time.time())
+        self._checked_until = monotonic() + YIELD_INTERVAL
+        self._report_gaps()
         if self._pump.node.has_news:
             self._pump.driver.wake()
         return has_messages

@@ -36,8 +36,8 @@ class UdpSocket:
         self._socket = _bind(address)
         self.address: Address = self._socket.getsockname()
         self.recorder: Recorder | None = None
-        self.refused: list[bytes] = []  # the starts of datagrams that met a closed port
-        self.unsent: deque[Transmit] = deque(maxlen=MAX_UNSENT)  # waiting for room in the send buffer
+        self._refused: list[bytes] = []  # the starts of datagrams that met a closed port
+        self._unsent: deque[Transmit] = deque(maxlen=MAX_UNSENT)  # waiting for room in the send buffer
         self.segmenting = False
         self._woke = False
         linux.try_option(self._socket, socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
@@ -53,6 +53,14 @@ class UdpSocket:
         """How many datagrams a peer may have in flight. Linux frees a quarter of the buffer only lazily."""
         granted = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
         return max(1, granted * 3 // 4 // BUFFER_PER_DATAGRAM)
+
+    @property
+    def needs_retry(self) -> bool:
+        return bool(self._unsent or self._refused)
+
+    def take_refused(self) -> list[bytes]:
+        refused, self._refused = self._refused, []
+        return refused
 
     async def wait_readable(self) -> None:
         await trio.lowlevel.wait_readable(self._socket)
@@ -80,7 +88,7 @@ class UdpSocket:
                 return
 
     def send(self, transmits: Iterable[Transmit]) -> None:
-        queue, self.unsent = [*self.unsent, *transmits], deque(maxlen=MAX_UNSENT)
+        queue, self._unsent = [*self._unsent, *transmits], deque(maxlen=MAX_UNSENT)
         for transmit in queue:
             self._send(transmit)
         if self.recorder:
@@ -101,13 +109,13 @@ class UdpSocket:
     def _send(self, transmit: Transmit) -> None:
         data, segment_size, path = transmit
         is_several = len(data) > segment_size
-        if self.unsent:
-            self.unsent.append(transmit)
+        if self._unsent:
+            self._unsent.append(transmit)
             return
         if not is_several or self.segmenting:
             error = self._write(data, segment_size if is_several else 0, path)
             if error in (errno.EAGAIN, errno.EWOULDBLOCK):
-                self.unsent.append(transmit)
+                self._unsent.append(transmit)
             # Any other failure is a loss like one on the path, and is recovered the same way.
             if not is_several or error not in _NO_SEGMENTATION:
                 return
@@ -140,7 +148,13 @@ class UdpSocket:
     def _drain_errors(self) -> None:
         self._woke = False
         if linux.AVAILABLE:
-            self.refused += linux.drain_errors(self._socket)
+            self._refused += linux.drain_errors(self._socket)
+
+
+def unusable(address: Address, error: OSError) -> AddressUnavailable:
+    return AddressUnavailable(
+        f"cannot use {format_address(address)}: {_CURES.get(error.errno or 0, error.strerror)}"
+    )
 
 
 def _bind(address: Address) -> socket.socket:
@@ -153,7 +167,6 @@ def _bind(address: Address) -> socket.socket:
     except OSError as error:
         if sock:
             sock.close()
-        reason = _CURES.get(error.errno or 0, error.strerror)
-        raise AddressUnavailable(f"cannot use {format_address(address)}: {reason}") from None
+        raise unusable(address, error) from None
     sock.setblocking(False)
     return sock

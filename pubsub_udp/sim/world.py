@@ -69,7 +69,7 @@ class SimulatedClient:
         self.node = node
         self.host = network.add(node, address)
         self.host.before_poll = self._take_turn
-        self.unpublished: deque[tuple[str, bytes]] = deque()
+        self.unpublished: deque[tuple[str, bytes, dict[str, Any]]] = deque()
         self._network = network
         self._readers: list[Reader] = []
 
@@ -77,14 +77,14 @@ class SimulatedClient:
     def is_flushed(self) -> bool:
         return not self.unpublished and not self.node.publisher.busy
 
-    def publish(self, topic: str, payloads: Iterable[bytes]) -> None:
+    def publish(self, topic: str, payloads: Iterable[bytes], **options: Any) -> None:
         """Publishes them as fast as the window lets it, while the network runs."""
-        self.unpublished += ((topic, payload) for payload in payloads)
+        self.unpublished += ((topic, payload, {"attributes": None, **options}) for payload in payloads)
         self._network.wake(self.host)
 
-    def subscribe(self, *patterns: str, overflow: str = "wait") -> Reader:
+    def subscribe(self, *patterns: str, overflow: str = "wait", **options: Any) -> Reader:
         """Runs the network until the broker has answered."""
-        reader = Reader(self.node.subscriber.subscribe(patterns, overflow, self._network.now))
+        reader = Reader(self.node.subscriber.subscribe(patterns, overflow, self._network.now, **options))
         self._readers.append(reader)
         self._network.run_until(
             lambda: reader.subscribed.confirmed_at is not None or reader.subscribed.failure
@@ -103,7 +103,10 @@ class SimulatedClient:
     def _take_turn(self) -> None:
         now = self._network.now
         self.node.changed.clear()
-        while self.unpublished and self.node.publisher.publish(*self.unpublished[0], None, now):
+        while self.unpublished:
+            topic, payload, options = self.unpublished[0]
+            if not self.node.publisher.publish(topic, payload, now=now, **options):
+                break
             self.unpublished.popleft()
         for reader in self._readers:
             reader.read(now)

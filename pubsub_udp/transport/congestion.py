@@ -12,6 +12,9 @@ from pubsub_udp.wire.header import MAX_DATAGRAM
 
 INITIAL_WINDOW: Final = 10 * MAX_DATAGRAM
 MIN_WINDOW: Final = 4 * MAX_DATAGRAM
+# Datagrams a round. The most urgent leaves room for other people, and the least still fills an idle link.
+MIN_GAIN: Final = 1 / 8
+MAX_GAIN: Final = 2.0
 CUT: Final = 0.7
 HISTORY_LENGTH: Final = 200
 HEAVY_LOSS: Final = 30  # of the last HISTORY_LENGTH datagrams
@@ -21,8 +24,9 @@ _HISTORY_MASK: Final = (1 << HISTORY_LENGTH) - 1
 
 
 class CongestionWindow:
-    def __init__(self, rtt: RoundTrip, ceiling: int) -> None:
+    def __init__(self, rtt: RoundTrip, ceiling: int, weight: float) -> None:
         self.size: float = INITIAL_WINDOW
+        self._gain = min(max(weight**2, MIN_GAIN), MAX_GAIN)  # a bottleneck is shared by the gains' roots
         self._rtt = rtt
         self._ceiling = max(ceiling, INITIAL_WINDOW)
         self._threshold = math.inf
@@ -46,7 +50,7 @@ class CongestionWindow:
     def on_acked(self, number: int, count: int, size: int) -> None:
         self._history = self._history << count & _HISTORY_MASK
         if self._cut_before <= number < self._filled_before:
-            growth = size if self.size < self._threshold else MAX_DATAGRAM * size / self.size
+            growth = size if self.size < self._threshold else self._gain * MAX_DATAGRAM * size / self.size
             self.size = min(self.size + growth, self._ceiling)
 
     def on_rtt_sample(self, sample: float, number: int, next_number: int) -> None:

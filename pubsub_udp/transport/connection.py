@@ -13,6 +13,7 @@ from pubsub_udp.transport.received import ReceivedDatagrams
 from pubsub_udp.transport.records import Incoming, Record
 from pubsub_udp.transport.recovery import Recovery
 from pubsub_udp.transport.rtt import RoundTrip
+from pubsub_udp.transport.turns import weight_of
 from pubsub_udp.wire.ack import decode_ack
 from pubsub_udp.wire.control import CLOSE, Close, Code, decode_credit, encode_credit
 from pubsub_udp.wire.datagram import FRAGMENT_HEAD, Datagram, Packet
@@ -21,6 +22,7 @@ from pubsub_udp.wire.runs import MAX_RUN
 
 KEEPALIVES_OF_SILENCE: Final = 3
 MAX_NUMBER_JUMP: Final = 1 << 24  # no outage loses this many datagrams; a damaged number often claims to
+LONGEST_FIRST_RTT: Final = 1.0  # a handshake that took longer has more likely met a pause
 MIN_CLOSE_WAIT: Final = 0.25
 _NAK: Final = int(Kind.NAK)
 
@@ -36,6 +38,7 @@ class Terms(NamedTuple):
     peer_window: int
     datagram_size: int
     datagram_limit: int
+    nice: int
 
 
 class Connection:
@@ -46,12 +49,14 @@ class Connection:
         self.path = path
         self.last_heard = now
         self.closed_by_peer: Close | None = None
-        self.rtt = RoundTrip(terms.rtt)
+        self.rtt = RoundTrip(min(max(terms.rtt, 1e-6), LONGEST_FIRST_RTT))
         self.path_size = PathSize(terms.datagram_size, terms.datagram_limit, now)
         self.received = ReceivedDatagrams()
         self.inbound = Inbound(self._announce_credit)
         self.outbound = Outbound(terms.peer_credit, on_work)
-        self.recovery = Recovery(self.outbound, self.path_size, self.rtt, max(1, terms.peer_window), now)
+        self.recovery = Recovery(
+            self.outbound, self.path_size, self.rtt, max(1, terms.peer_window), weight_of(terms.nice), now
+        )
         self._direction = FROM_LISTENER if terms.is_listener else 0
         self._close_deadline = NEVER
 

@@ -13,10 +13,11 @@ SLOW_INTERVAL: Final = 0.5
 
 
 class CreditPool:
-    __slots__ = ("free",)
+    __slots__ = ("free", "running_out")
 
     def __init__(self) -> None:
         self.free = POOL_SIZE
+        self.running_out: set[CreditWindow] = set()
 
 
 class CreditWindow:
@@ -30,14 +31,19 @@ class CreditWindow:
         self._released = 0
         self._announced_at = now
 
-    def release(self, amount: int, now: float) -> bool:
+    def spend(self, amount: int) -> None:
+        self.received += amount
+        if self._is_running_out:
+            self._pool.running_out.add(self)
+
+    def release(self, amount: int, now: float, by_application: bool = True) -> bool:
         """Takes note that `amount` was consumed. Returns whether `limit` rose and must be announced."""
         self._released += amount
         gain = self._released + self._size - self.limit
         slow = now - self._announced_at >= SLOW_INTERVAL
-        # A sender that is running out hears of even a little, so that it can tell slow from stuck.
-        running_out = self.limit - self.received < self._size // 2
-        if gain < self._size // 4 and not (gain > 0 and slow and running_out):
+        # While any channel is running out, the sender hears of even a little, to tell slow from stuck.
+        is_sign_of_life = by_application and gain > 0 and slow and self._pool.running_out
+        if gain < self._size // 4 and not is_sign_of_life:
             return False
         self.limit += gain
         self._announced_at = now
@@ -45,12 +51,19 @@ class CreditWindow:
             growth = min(self._size, LARGEST_WINDOW - self._size, self._pool.free)
             self._resize(growth)
             self.limit += growth
-        elif not running_out:
+        elif not self._pool.running_out:
             self._resize(max(FIRST_CREDIT, self._size // 2) - self._size)
+        if not self._is_running_out:
+            self._pool.running_out.discard(self)
         return True
 
     def close(self) -> None:
         self._resize(FIRST_CREDIT - self._size)
+        self._pool.running_out.discard(self)
+
+    @property
+    def _is_running_out(self) -> bool:
+        return self.limit - self.received < self._size // 2
 
     def _resize(self, change: int) -> None:
         self._size += change

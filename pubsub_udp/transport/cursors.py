@@ -12,11 +12,12 @@ MAX_CURSORS: Final = 250_000
 
 
 class Position:
-    __slots__ = ("missed", "reached", "used_at")
+    __slots__ = ("expired", "missed", "reached", "used_at")
 
     def __init__(self) -> None:
         self.reached = 0  # 0 until the stream's first message or gap
         self.missed = 0  # since the last message
+        self.expired = 0  # in the inbox, since the last message that was taken
         self.used_at = 0.0
 
 

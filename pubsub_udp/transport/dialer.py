@@ -16,7 +16,9 @@ from pubsub_udp.wire.handshake import CTS, RTS, Cts, Rts, Verdict
 from pubsub_udp.wire.header import CONTROL_CHANNEL, UNNUMBERED, VERSION, Kind
 
 # After these, calling again would only bring the same answer, or push the other client out in turn.
-FINAL_CODES = frozenset({Code.REPLACED, Code.UNSUPPORTED, Code.INVALID, Code.PROTOCOL_VIOLATION})
+FINAL_CODES = frozenset(
+    {Code.REPLACED, Code.EVICTED, Code.UNSUPPORTED, Code.INVALID, Code.PROTOCOL_VIOLATION}
+)
 
 
 class Caller(Protocol):
@@ -50,11 +52,11 @@ class Dialer(Endpoint):
     def finished(self) -> bool:
         return self._stopped and self.connection is None
 
-    def close(self, now: float) -> None:
+    def close(self, code: Code, now: float) -> None:
         self._stopped = True
         self._handshake = None
         if self.connection:
-            self.connection.close(Code.OK, now)
+            self.connection.close(code, now)
 
     def poll(self, now: float) -> list[Transmit]:
         transmits = self._poll_connection(self.connection, now) if self.connection else []

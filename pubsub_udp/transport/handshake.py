@@ -52,9 +52,7 @@ class Handshake:
         size = self._rts.datagram_limit if probing else min(self._rts.datagram_limit, SAFE_DATAGRAM)
         self._number += 1
         self._tries += 1
-        self.deadline = now + min(
-            self._first_wait * (1 << min(rounds, 10)), max(LONGEST_WAIT, self._first_wait)
-        )
+        self.deadline = now + min(self._first_wait * (1 << min(rounds, 10)), LONGEST_WAIT)
         self._attempts.pop(self._number - REMEMBERED_ATTEMPTS, None)
         attempt = self._attempts[self._number] = Attempt(
             self._number, self._rts, self._paths[turn], size, now
@@ -71,7 +69,7 @@ class Handshake:
         rtt = now - attempt.sent_at
         self._rts = self._rts._replace(cookie=cts.cookie, rtt_us=min(int(rtt * 1e6), 0xFFFF_FFFF))
         self._paths = [attempt.path]
-        self._first_wait = max(SHORTEST_WAIT, 3 * rtt)
+        self._first_wait = min(max(SHORTEST_WAIT, 3 * rtt), LONGEST_WAIT)
         self._tries = 0
         self.deadline = now
 
@@ -80,9 +78,10 @@ class Handshake:
             connection_id=self.connection_id,
             is_listener=False,
             keepalive=(cts.keepalive_ms or self._rts.keepalive_ms) / 1000,
-            rtt=max(min(now - attempt.sent_at, self._rts.rtt_us / 1e6), 1e-6),
+            rtt=min(now - attempt.sent_at, self._rts.rtt_us / 1e6),
             peer_credit=cts.credit,
             peer_window=cts.window,
             datagram_size=attempt.size,
             datagram_limit=self._rts.datagram_limit,
+            nice=self._rts.nice,
         )

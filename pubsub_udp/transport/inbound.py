@@ -70,10 +70,10 @@ class Inbound:
             self._held_cost -= cost(len(held.body))
             self._hand_on(channel, Incoming(held.kind, number, bytes(held.body), held.born, True), now, ready)
 
-    def release(self, number: int, amount: int, now: float) -> None:
+    def release(self, number: int, amount: int, now: float, by_application: bool = True) -> None:
         """Returns the credit of consumed publications. That of other records returns by itself."""
         channel = self._channels.get(number)
-        if channel and number != CONTROL_CHANNEL and channel.credit.release(amount, now):
+        if channel and number != CONTROL_CHANNEL and channel.credit.release(amount, now, by_application):
             self._announce_credit(number, channel.credit.limit)
 
     def _open(self, number: int, now: float) -> _Channel | None:
@@ -100,11 +100,11 @@ class Inbound:
             return
         if channel.credit.received >= channel.credit.limit:
             raise ProtocolViolation(f"channel {record.channel} went past its credit")
-        channel.credit.received += cost(len(record.body))
+        channel.credit.spend(cost(len(record.body)))
         if record.kind == _END:
             self._end(record.channel)
         elif record.kind != _PUBLICATION:
-            self.release(record.channel, cost(len(record.body)), now)
+            self.release(record.channel, cost(len(record.body)), now, by_application=False)
 
     def _end(self, number: int) -> None:
         channel = self._channels.pop(number)

@@ -50,10 +50,10 @@ class Peer:
 
     @property
     def away_at(self) -> float:
-        connection = self.connection
-        return connection.last_heard + (
-            0 if self.unreachable else KEEPALIVES_OF_SILENCE * connection.keepalive
-        )
+        return self.connection.last_heard + KEEPALIVES_OF_SILENCE * self.connection.keepalive
+
+    def is_responsive(self, now: float) -> bool:
+        return not self.unreachable and now < self.away_at
 
 
 # Sets the peer's owner and returns OK, or returns why not.
@@ -89,7 +89,7 @@ class Listener(Endpoint):
 
     def _poll_peer(self, peer: Peer, now: float) -> list[Transmit]:
         connection = peer.connection
-        if self.peers.get(connection.id) is not peer or (now >= peer.away_at and not connection.closing):
+        if self.peers.get(connection.id) is not peer or not (peer.is_responsive(now) or connection.closing):
             return []  # a client that is away speaks first when it is back
         transmits = connection.poll(now)
         if connection.closed_by_peer:
@@ -218,9 +218,10 @@ def _terms(datagram: Datagram, rts: Rts) -> Terms:
         connection_id=datagram.connection,
         is_listener=True,
         keepalive=min(max(rts.keepalive_ms / 1000, SHORTEST_KEEPALIVE), LONGEST_KEEPALIVE),
-        rtt=min(max(rts.rtt_us, 1) / 1e6, COOKIE_LIFETIME),
+        rtt=rts.rtt_us / 1e6,
         peer_credit=rts.credit,
         peer_window=rts.window,
         datagram_size=datagram.size,
         datagram_limit=min(max(rts.datagram_limit, datagram.size), MAX_DATAGRAM),
+        nice=rts.nice,
     )

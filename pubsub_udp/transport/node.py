@@ -4,6 +4,7 @@ import math
 from typing import Any, Final, NamedTuple, Protocol
 
 NEVER: Final = math.inf
+IN_PROCESS: Final = "in-process"  # the host of a client that has no socket
 IPV4_MAPPED: Final = "::ffff:"
 
 Address = tuple[Any, ...]  # host and port first, as the socket module gives it

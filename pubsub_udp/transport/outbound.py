@@ -5,23 +5,25 @@ from collections import deque
 from collections.abc import Callable
 
 from pubsub_udp.transport.ledger import Cargo
-from pubsub_udp.transport.records import REASSEMBLY_LIMIT, Notice, RecordQueue, Source, Span, cost
+from pubsub_udp.transport.records import REASSEMBLY_LIMIT, Notice, Record, RecordQueue, Source, Span, cost
 from pubsub_udp.transport.send_channel import SendChannel
-from pubsub_udp.wire.header import CONTROL_CHANNEL, RETRANSMISSION
+from pubsub_udp.transport.turns import Turns
+from pubsub_udp.wire.header import CONTROL_CHANNEL, MIN_NICE, RETRANSMISSION
 
 
 class Outbound:
     def __init__(self, first_credit: int, on_work: Callable[[], None]) -> None:
         self.control_queue = RecordQueue()
-        self.control = SendChannel(CONTROL_CHANNEL, self.control_queue, math.inf, None)
+        self.control = SendChannel(CONTROL_CHANNEL, self.control_queue, math.inf, None, MIN_NICE)
         self.due_notices: dict[tuple[int, int], tuple[Notice, int]] = {}  # with their flags
+        self.on_record_acked: Callable[[Record, float], None] | None = None
         self._first_credit = first_credit
         self._on_work = on_work
         self._channels = {CONTROL_CHANNEL: self.control}
         self._next_channel = 1
         self._unacked_notices: dict[tuple[int, int], Notice] = {}
         self._resends: deque[Span] = deque()
-        self._turns: deque[SendChannel] = deque()
+        self._turns = Turns()
         self._unsent: dict[int, Span] = {}  # by channel: the rest of the record that it has started
         self._waiting_for_room: list[SendChannel] = []
         self._open_cost = 0
@@ -35,8 +37,8 @@ class Outbound:
     def has_resends(self) -> bool:
         return bool(self._resends or self.due_notices)
 
-    def open_channel(self, source: Source, creation: bytes) -> SendChannel:
-        channel = SendChannel(self._next_channel, source, self._first_credit, creation)
+    def open_channel(self, source: Source, creation: bytes, nice: int = 0) -> SendChannel:
+        channel = SendChannel(self._next_channel, source, self._first_credit, creation, nice)
         self._channels[channel.number] = channel
         self._next_channel += 1
         self.wake(channel)
@@ -51,10 +53,7 @@ class Outbound:
         if channel.scheduled or self._abandoned:
             return
         channel.scheduled = True
-        if channel is self.control:
-            self._turns.appendleft(channel)
-        else:
-            self._turns.append(channel)
+        self._turns.add(channel, first=channel is self.control)
         self._on_work()
 
     def notify(self, kind: int, channel: int, body: bytes) -> None:
@@ -75,6 +74,7 @@ class Outbound:
         channel = self._channels.get(number)
         if channel and limit > channel.credit:
             channel.credit = limit
+            channel.credit_rises += 1
             self.wake(channel)
 
     def peek(self, now: float) -> tuple[Span, int] | None:
@@ -82,24 +82,25 @@ class Outbound:
         if self._resends:
             return self._resends[0], RETRANSMISSION
         while self._turns:
-            channel = self._turns[0]
+            channel = self._turns.current()
             if span := self._unsent.get(channel.number) or self._start_record(channel, now):
                 return span, 0
-            self._turns.popleft().scheduled = False
+            self._turns.remove(channel)
+            channel.scheduled = False
         return None
 
-    def advance(self, position: int) -> None:
+    def advance(self, span: Span, position: int) -> None:
         """The span that `peek` gave has been sent up to `position`."""
+        record, start, end = span
         if self._resends:
-            record, _, end = self._resends.popleft()
+            self._resends.popleft()
             if position < end:
                 self._resends.appendleft(Span(record, position, end))
             return
-        number = self._turns[0].number
-        record, _, end = self._unsent.pop(number)
+        del self._unsent[record.channel]
         if position < end:
-            self._unsent[number] = Span(record, position, end)
-        self._turns.rotate(-1)
+            self._unsent[record.channel] = Span(record, position, end)
+        self._turns.pass_on(self._channels[record.channel], cost(position - start))
 
     def _start_record(self, channel: SendChannel, now: float) -> Span | None:
         record = channel.next_record(now)
@@ -112,7 +113,7 @@ class Outbound:
                 self._waiting_for_room.append(channel)
             return None
         self._open_cost += record_cost
-        channel.start()
+        channel.start(now)
         span = self._unsent[channel.number] = Span(record, 0, len(record.body))
         return span
 
@@ -131,6 +132,8 @@ class Outbound:
         if record.unacked_bytes:
             return
         record.acked = True
+        if self.on_record_acked:
+            self.on_record_acked(record, now)
         self._open_cost -= channel.close_acked(now)
         if channel.finished:
             del self._channels[channel.number]

@@ -78,11 +78,11 @@ class Packer:
             size = RECORD_HEAD.size + len(record.body)
             if is_whole and size <= self._room:
                 self._add_whole(span, flags)
-                outbound.advance(span.end)
+                outbound.advance(span, span.end)
             elif self._parts:
                 self.finish_datagram()
             else:
-                outbound.advance(self._add_run(span, flags))
+                outbound.advance(span, self._add_run(span, flags))
 
     def add_size_probe(self, size: int) -> None:
         self.finish_datagram()

@@ -15,7 +15,7 @@ def cost(size: int) -> int:
 class Record:
     """Bytes that arrive once, whole and in their channel's order."""
 
-    __slots__ = ("acked", "body", "born", "channel", "kind", "sequence", "unacked_bytes")
+    __slots__ = ("acked", "body", "born", "channel", "kind", "sequence", "started_at", "unacked_bytes")
 
     def __init__(self, kind: int, body: bytes, born: float) -> None:
         self.kind = kind
@@ -23,6 +23,7 @@ class Record:
         self.born = born
         self.channel = 0
         self.sequence = 0
+        self.started_at = 0.0
         self.unacked_bytes = len(body)
         self.acked = False
 

@@ -13,18 +13,19 @@ from pubsub_udp.wire.ack import Ack
 from pubsub_udp.wire.header import CONTROL_CHANNEL, MAX_DATAGRAM, Kind
 
 LONGEST_PROBE_WAIT: Final = 1.0
+PAUSE: Final = 0.05
 PROBE_DATAGRAMS: Final = 2
 PROBES_OF_AN_OUTAGE: Final = 3
 
 
 class Recovery:
     def __init__(
-        self, outbound: Outbound, path: PathSize, rtt: RoundTrip, peer_window: int, now: float
+        self, outbound: Outbound, path: PathSize, rtt: RoundTrip, peer_window: int, weight: float, now: float
     ) -> None:
         self.next_number = 1
         self.last_sent_at = now  # of a datagram that wants an ACK
         self.lost = 0
-        self.window = CongestionWindow(rtt, peer_window * MAX_DATAGRAM)
+        self.window = CongestionWindow(rtt, peer_window * MAX_DATAGRAM, weight)
         self._outbound = outbound
         self._path = path
         self._rtt = rtt
@@ -34,6 +35,8 @@ class Recovery:
         self._pacer = Pacer(now)
         self._unanswered_probes = 0
         self._probe_allowance = 0
+        self._distrust_before = now
+        self._saw_outlier = False
 
     def allowance(self, now: float) -> int:
         """How many datagrams may leave now."""
@@ -51,12 +54,12 @@ class Recovery:
         self.last_sent_at = flight.sent_at
 
     def on_ack(self, ack: Ack, now: float) -> None:
+        self._notice_own_pause(now)
         for _ in range(self._losses.on_ack(ack, now)):
             self.window.on_found()
         acked = self._ledger.take_acked(ack.ranges)
         if acked and acked[-1].first + acked[-1].count > ack.largest:
-            on_the_path = self._rtt.update(now - acked[-1].sent_at, ack.held_us / 1e6)
-            self.window.on_rtt_sample(on_the_path, ack.largest, self.next_number)
+            self._sample_rtt(acked, ack, now)
         for flight in acked:
             self.window.on_acked(flight.first, flight.count, flight.size)
             self._path.on_acked(flight.largest_datagram)
@@ -71,11 +74,33 @@ class Recovery:
                 self.window.on_outage(self.next_number)
             self._unanswered_probes = 0
 
+    def _notice_own_pause(self, now: float) -> None:
+        if now > min(self._losses.deadline, self._probe_deadline()) + PAUSE:  # or that timer would have run
+            self._distrust_before = now
+
+    def _sample_rtt(self, acked: list[Flight], ack: Ack, now: float) -> None:
+        """A sample that spans either process's pause would make the next loss cost as long as that."""
+        sent_at, too_long = acked[-1].sent_at, 2 * self._rtt.probe_timeout + PAUSE
+        if sent_at - acked[0].sent_at > too_long:  # one ACK for all those: they waited in the peer's socket
+            self._distrust_before = now
+        if sent_at < self._distrust_before:
+            return
+        is_outlier = now - sent_at > too_long
+        if (
+            is_outlier and not self._saw_outlier
+        ):  # if the path really is that slow, the next round shows it too
+            self._distrust_before = now
+        else:
+            on_the_path = self._rtt.update(now - sent_at, ack.held_us / 1e6)
+            self.window.on_rtt_sample(on_the_path, ack.largest, self.next_number)
+        self._saw_outlier = is_outlier and not self._saw_outlier
+
     def probe_soon(self) -> None:
         """The path has changed or come back, so the long wait between probes has lost its reason."""
         self._unanswered_probes = min(self._unanswered_probes, PROBES_OF_AN_OUTAGE)
 
     def run_timer(self, now: float) -> None:
+        self._notice_own_pause(now)
         if now >= self._losses.deadline:
             self._give_up_lost(now)
         elif now >= self._probe_deadline():

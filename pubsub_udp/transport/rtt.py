@@ -6,11 +6,13 @@ TIMER_GRANULARITY: Final = 0.001
 
 
 class RoundTrip:
-    __slots__ = ("latest", "minimum", "smoothed", "variation")
+    __slots__ = ("_is_a_guess", "latest", "minimum", "smoothed", "variation")
 
     def __init__(self, first_sample: float) -> None:
+        """The first sample is the handshake's, and stands only until an ACK gives one."""
         self.latest = self.smoothed = self.minimum = first_sample
         self.variation = first_sample / 2
+        self._is_a_guess = True
 
     def update(self, sample: float, held: float) -> float:
         """Takes a sample, and returns the network's share of it.
@@ -21,6 +23,8 @@ class RoundTrip:
         on_the_path = sample - held if held < sample else sample
         self.latest = sample
         self.minimum = min(self.minimum, on_the_path)
+        if self._is_a_guess:
+            self.smoothed, self.variation, self._is_a_guess = sample, sample / 2, False
         self.variation += (abs(self.smoothed - sample) - self.variation) / 4
         self.smoothed += (sample - self.smoothed) / 8
         return on_the_path

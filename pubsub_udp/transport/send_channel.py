@@ -19,16 +19,20 @@ class SendChannel:
         "_taken",
         "acked_bytes",
         "credit",
+        "credit_rises",
+        "nice",
         "number",
         "scheduled",
         "source",
     )
 
-    def __init__(self, number: int, source: Source, credit: float, creation: bytes | None) -> None:
+    def __init__(self, number: int, source: Source, credit: float, creation: bytes | None, nice: int) -> None:
         self.number = number
+        self.nice = nice
         self.source: Source | None = source  # None once the channel is ending
         self.credit = credit
         self.acked_bytes = 0
+        self.credit_rises = 0
         self.scheduled = False
         self._creation = creation
         self._name_at = 0.0
@@ -40,6 +44,10 @@ class SendChannel:
     @property
     def out_of_credit(self) -> bool:
         return self._spent >= self.credit
+
+    @property
+    def has_unacked(self) -> bool:
+        return bool(self._open)
 
     def next_record(self, now: float) -> Record | None:
         """The record that `start` would start."""
@@ -55,9 +63,10 @@ class SendChannel:
             self._taken.append(record)
         return self._taken[0]
 
-    def start(self) -> None:
+    def start(self, now: float) -> None:
         record = self._taken.popleft()
         record.channel = self.number
+        record.started_at = now
         record.sequence = self._next_sequence
         self._next_sequence = self._next_sequence + 1 & SEQUENCE_MASK
         self._spent += cost(len(record.body))

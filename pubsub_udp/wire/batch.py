@@ -8,13 +8,16 @@ import struct
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
-from construct import Array, Bytes, If, Int8ub, Int16ub, Int32ub, Int64ub, Struct, this
+from construct import Array, Bytes, If, Int8ub, Int16ub, Int32ub, Int64ub, Pass, Struct, this
 
 from pubsub_udp.errors import MalformedPacket
-from pubsub_udp.wire.layout import packer
+from pubsub_udp.wire.control import NAME
+from pubsub_udp.wire.layout import Codec, packer
 
 HAS_DELAYS: Final = 0x01
 HAS_ATTRIBUTES: Final = 0x02
+HAS_TTL: Final = 0x04
+HAS_RECIPIENT: Final = 0x08
 MAX_BATCH_COUNT: Final = 0xFFFF
 MAX_INDEX: Final = (1 << 64) - 1
 
@@ -22,11 +25,12 @@ BATCH_HEAD: Final = Struct(
     "stream" / Int64ub,
     "first" / Int64ub,  # a stream's indices start at 1
     "count" / Int16ub,
-    "previous" / Int64ub,  # the last index sent before on this route
+    "previous" / Int64ub,  # the last index sent before on this route, or 0 if the route has holes
     "options" / Int8ub,
     "publisher_length" / Int8ub,
 )
 CELL: Final = Int32ub
+TTL: Final = Int64ub
 MAX_CELL: Final = (1 << 8 * CELL.sizeof()) - 1
 
 BATCH: Final = Struct(
@@ -37,11 +41,25 @@ BATCH: Final = Struct(
     "payload_sizes" / Array(this["count"], CELL),
     "attributes" / Bytes(lambda batch: sum(batch.attribute_sizes or ())),
     "payloads" / Bytes(lambda batch: sum(batch.payload_sizes)),
+    "ttl_us" / If(this.options & HAS_TTL, TTL),
+    "recipient" / If(this.options & HAS_RECIPIENT, NAME),
 )
 
 _HEAD: Final = packer(BATCH_HEAD)
 _CELL_SIZE: Final[int] = CELL.sizeof()
 _CELL_CODE: Final[str] = CELL.fmtstr[1:]
+
+
+class Handling(NamedTuple):
+    """What holds for all messages of a batch."""
+
+    ttl_us: int | None = None
+    recipient: str | None = None
+
+
+PLAIN: Final = Handling()
+_TTL: Final = packer(Struct("ttl_us" / TTL))
+_RECIPIENT: Final = Codec(Handling, Struct("ttl_us" / Pass, "recipient" / NAME))
 
 
 class BatchHead(NamedTuple):
@@ -50,6 +68,12 @@ class BatchHead(NamedTuple):
     last: int
     previous: int
     publisher: str
+    handling: Handling = PLAIN
+    last_delay_us: int = 0
+
+    @property
+    def messages(self) -> int:
+        return self.last - self.first + 1
 
 
 class Contents(NamedTuple):
@@ -60,13 +84,22 @@ class Contents(NamedTuple):
     ] = ()  # of each message after the first one; empty if they were published together
 
 
-def encode_batch(stream: int, first: int, previous: int, publisher: bytes, contents: Contents) -> bytes:
+def encode_batch(
+    stream: int, first: int, previous: int, publisher: bytes, contents: Contents, handling: Handling = PLAIN
+) -> bytes:
     payloads, attributes, delays_us = contents
     options = (HAS_DELAYS if delays_us else 0) | (HAS_ATTRIBUTES if attributes else 0)
+    trailer = b""
+    if handling.ttl_us is not None:
+        options |= HAS_TTL
+        trailer += _TTL.pack(handling.ttl_us)
+    if handling.recipient is not None:
+        options |= HAS_RECIPIENT
+        trailer += _RECIPIENT.encode(handling)
     head = _HEAD.pack(stream, first, len(payloads), previous, options, len(publisher))
     cells = [*delays_us, *map(len, attributes), *map(len, payloads)]
     columns = struct.pack(f">{len(cells)}{_CELL_CODE}", *cells)
-    return b"".join([head, publisher, columns, *attributes, *payloads])
+    return b"".join([head, publisher, columns, *attributes, *payloads, trailer])
 
 
 def decode_batch_head(body: bytes) -> BatchHead:
@@ -79,7 +112,7 @@ def decode_batch(body: bytes) -> tuple[BatchHead, Contents]:
     reader = io.BytesIO(body)
     reader.seek(contents_start)
     parts = list(map(reader.read, sizes))
-    attribute_count = len(parts) - (head.last - head.first + 1)
+    attribute_count = len(parts) - head.messages
     return head, Contents(parts[attribute_count:], parts[:attribute_count], delays_us)
 
 
@@ -98,10 +131,23 @@ def _parse(body: bytes) -> tuple[BatchHead, Sequence[int], Sequence[int], int]:
         raise MalformedPacket("a batch ends inside its columns")
     cells = struct.unpack_from(f">{cell_count}{_CELL_CODE}", body, columns_start)
     sizes = cells[delay_count:]
-    if contents_start + sum(sizes) > len(body):
+    contents_end = contents_start + sum(sizes)
+    if contents_end > len(body):
         raise MalformedPacket("a batch ends inside its messages")
     try:
         publisher = body[_HEAD.size : columns_start].decode()
     except UnicodeDecodeError:
         raise MalformedPacket("a batch's publisher name is not UTF-8") from None
-    return BatchHead(stream, first, last, previous, publisher), cells[:delay_count], sizes, contents_start
+    handling = _parse_handling(body[contents_end:], options) if options & (HAS_TTL | HAS_RECIPIENT) else PLAIN
+    delays_us = cells[:delay_count]
+    head = BatchHead(stream, first, last, previous, publisher, handling, delays_us[-1] if delays_us else 0)
+    return head, delays_us, sizes, contents_start
+
+
+def _parse_handling(trailer: bytes, options: int) -> Handling:
+    ttl_us = None
+    if options & HAS_TTL:
+        if len(trailer) < _TTL.size:
+            raise MalformedPacket("a batch ends inside its time to live")
+        (ttl_us,), trailer = _TTL.unpack_from(trailer), trailer[_TTL.size :]
+    return Handling(ttl_us, _RECIPIENT.decode(trailer).recipient if options & HAS_RECIPIENT else None)

@@ -6,10 +6,12 @@ from typing import Any, Final, NamedTuple
 
 from construct import (
     ExprAdapter,
+    Flag,
     GreedyBytes,
     Int8ub,
     Int16ub,
     Int32ub,
+    Int64sb,
     Int64ub,
     PascalString,
     Prefixed,
@@ -22,6 +24,7 @@ from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.layout import Codec, packer
 
 NAME: Final = PascalString(Int8ub, "utf8")
+FILTER: Final = PascalString(Int16ub, "utf8")
 
 
 class Code(IntEnum):
@@ -37,6 +40,14 @@ class Code(IntEnum):
     REPLACED = 7
     SHUTTING_DOWN = 8
     PROTOCOL_VIOLATION = 9
+    NO_SUCH_CLIENT = 10
+    NO_SERVER = 11
+    FAILED = 12
+    EVICTED = 13
+
+
+MAX_HISTORY: Final = 1_000_000
+DEFAULT_HISTORY: Final = 0xFFFF_FFFF  # leaves it to the broker
 
 
 class Creation(NamedTuple):
@@ -45,9 +56,12 @@ class Creation(NamedTuple):
     name: str
     request: int = 0
     subscription: int = 0  # which subscription a channel from the broker serves
+    history: int = DEFAULT_HISTORY
 
 
-CREATION: Final = Codec(Creation, Struct("request" / Int64ub, "subscription" / Int32ub, "name" / NAME))
+CREATION: Final = Codec(
+    Creation, Struct("request" / Int64ub, "subscription" / Int32ub, "name" / NAME, "history" / Int32ub)
+)
 
 
 class Overflow(IntEnum):
@@ -73,6 +87,8 @@ class Subscribe(NamedTuple):
     overflow: int = Overflow.WAIT
     standing_us: int = 0  # how long ago it was first confirmed; 0 for a new one
     cursors: Sequence[Cursor] = ()
+    history: int = 0
+    where: str = ""
 
 
 SUBSCRIPTION: Final = Codec(
@@ -84,6 +100,8 @@ SUBSCRIPTION: Final = Codec(
         "standing_us" / Int64ub,
         "patterns" / PrefixedArray(Int16ub, NAME),
         "cursors" / PrefixedArray(Int16ub, _CURSOR_AS_TUPLE),
+        "history" / Int32ub,
+        "where" / FILTER,
     ),
 )
 
@@ -107,19 +125,68 @@ COMMAND: Final = Codec(
 )
 LIST_TOPICS: Final = "$topics"
 DROP_TOPIC: Final = "$drop"
+STATUS: Final = "$status"
+EVICT: Final = "$evict"
 
-Request = Creation | Subscribe | Unsubscribe | Command
+
+class Advertise(NamedTuple):
+    """Replaces all that the client has advertised on the topic. Without filters, it withdraws."""
+
+    request: int
+    topic: str
+    filters: Sequence[str] = ()  # "" is the whole topic
+    has_strength: bool = False
+    strength: int = 0
+
+
+ADVERTISEMENT: Final = Codec(
+    Advertise,
+    Struct(
+        "request" / Int64ub,
+        "has_strength" / Flag,
+        "strength" / Int64sb,
+        "topic" / NAME,
+        "filters" / PrefixedArray(Int8ub, FILTER),
+    ),
+)
+
+
+class Service(NamedTuple):
+    request: int
+    name: str
+    offered: bool = True
+
+
+SERVICE: Final = Codec(Service, Struct("request" / Int64ub, "offered" / Flag, "name" / NAME))
+
+
+class Will(NamedTuple):
+    request: int
+    topic: str
+    payload: bytes
+
+
+MAX_WILL: Final = 64 << 10
+WILL: Final = Codec(
+    Will, Struct("request" / Int64ub, "topic" / NAME, "payload" / Prefixed(Int32ub, GreedyBytes))
+)
+
+Request = Creation | Subscribe | Unsubscribe | Command | Advertise | Service | Will
 REQUEST_CODECS: Final[dict[int, Codec[Any]]] = {
     Kind.CREATION: CREATION,
     Kind.SUBSCRIPTION: SUBSCRIPTION,
     Kind.UNSUBSCRIPTION: UNSUBSCRIPTION,
     Kind.COMMAND: COMMAND,
+    Kind.ADVERTISEMENT: ADVERTISEMENT,
+    Kind.SERVICE: SERVICE,
+    Kind.WILL: WILL,
 }
 
 
 class GapReason(IntEnum):
     OVERFLOW = 1
     TOPIC_DROPPED = 2
+    EXPIRED = 3
 
 
 class GapNotice(NamedTuple):
@@ -131,6 +198,7 @@ class GapNotice(NamedTuple):
     last: int = 0
     missed: int = 0  # how many of them were meant for this subscription
     publisher: str = ""
+    previous: int = 0  # as in the batch that held `first`
 
 
 GAP: Final = Codec(
@@ -142,6 +210,7 @@ GAP: Final = Codec(
         "missed" / Int64ub,
         "reason" / Int8ub,
         "publisher" / NAME,
+        "previous" / Int64ub,
     ),
 )
 
@@ -159,7 +228,11 @@ class Outcome(NamedTuple):
 
     request: int
     code: int = Code.OK
-    text: str = ""
+    body: bytes = b""  # a command's reply, or the reason for a refusal
+
+    @property
+    def text(self) -> str:
+        return self.body.decode(errors="replace")
 
 
 OUTCOME_HEAD: Final = Struct("request" / Int64ub, "code" / Int8ub, "text_length" / Int32ub)
@@ -170,8 +243,7 @@ _CREDIT: Final = packer(CREDIT)
 
 
 def encode_outcome(outcome: Outcome) -> bytes:
-    text = outcome.text.encode()
-    return _OUTCOME_HEAD.pack(outcome.request, outcome.code, len(text)) + text
+    return _OUTCOME_HEAD.pack(outcome.request, outcome.code, len(outcome.body)) + outcome.body
 
 
 def decode_outcome(body: bytes) -> Outcome:
@@ -181,7 +253,7 @@ def decode_outcome(body: bytes) -> Outcome:
     text = body[_OUTCOME_HEAD.size : _OUTCOME_HEAD.size + text_length]
     if len(text) < text_length:
         raise MalformedPacket("a MESSAGE ends inside its text")
-    return Outcome(request, code, text.decode(errors="replace"))
+    return Outcome(request, code, text)
 
 
 def encode_credit(limit: int) -> bytes:

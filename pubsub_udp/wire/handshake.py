@@ -3,7 +3,7 @@
 from enum import IntEnum
 from typing import Final, NamedTuple
 
-from construct import Bytes, Flag, Int8ub, Int16ub, Int32ub, Int64ub, Struct
+from construct import Bytes, Flag, Int8sb, Int8ub, Int16ub, Int32ub, Int64ub, Struct
 
 from pubsub_udp.wire.control import NAME, Code
 from pubsub_udp.wire.header import MAX_DATAGRAM, VERSION
@@ -24,6 +24,7 @@ class Rts(NamedTuple):
     rtt_us: int = 0
     key_id: int = 0
     cookie: bytes = NO_COOKIE
+    nice: int = 0
     version: int = VERSION
 
 
@@ -41,6 +42,7 @@ RTS: Final = Codec(
         "key_id" / Int32ub,
         "cookie" / Bytes(COOKIE_SIZE),
         "name" / NAME,
+        "nice" / Int8sb,
     ),
 )
 

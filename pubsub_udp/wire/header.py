@@ -13,7 +13,8 @@ SAFE_DATAGRAM: Final = 1200  # fits the smallest MTU that IPv6 allows
 MIN_DATAGRAM_LIMIT: Final = 512  # holds any handshake packet
 MAX_MESSAGE: Final = 16 << 20
 MAX_RECORD: Final = MAX_MESSAGE + (128 << 10)  # the largest message, its attributes and the headers
-MAX_NAME: Final = 255
+MIN_NICE: Final = -20
+MAX_NICE: Final = 19
 
 CONTROL_CHANNEL: Final = 0
 SEQUENCE_MASK: Final = (1 << 40) - 1
@@ -41,6 +42,9 @@ class Kind(IntEnum):
     RESET = 15
     CHALLENGE = 16
     RESPONSE = 17
+    ADVERTISEMENT = 18
+    SERVICE = 19
+    WILL = 20
 
 
 # These travel alone and outside a connection's datagram numbering.

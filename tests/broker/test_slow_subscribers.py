@@ -114,3 +114,45 @@ def test_all_queues_together_stay_under_their_cap():
     world.client("p").publish("t", FLOOD[:6000])
     world.run_for(1)
     assert 3 * QUEUE < world.broker.exchange.backlog.total <= 4 * QUEUE + 70_000
+
+
+def test_acks_of_a_quiet_topic_do_not_hide_that_the_application_is_stuck():
+    world, publisher, reader = pair(queue_bytes=QUEUE, topic="#")
+    reader.appetite = 0
+    beat = world.client("beat")
+    for second in range(20):
+        world.at(second, lambda second=second: beat.publish(f"beat/{second // 2}", [b"x"]))
+    publisher.publish("t", FLOOD)
+    world.run_until(lambda: publisher.is_flushed, 6.5)
+
+
+def test_working_through_a_quiet_topics_messages_counts_as_taking_data():
+    world, publisher, reader = pair(queue_bytes=QUEUE, topic="#")
+    reader.appetite = 0
+    publisher.publish("quiet", numbered(100))
+    world.run_for(0.1)
+    publisher.publish("t", FLOOD)
+    nibble(world, reader, 5, 15)
+    assert (world.broker.exchange.backlog.missed, len(reader.messages)) == (0, 75)
+
+
+def test_short_lived_publishers_are_slowed_too():
+    world, _, reader = pair(queue_bytes=QUEUE)
+    for second in range(100):
+        world.at(second, lambda: setattr(reader, "appetite", 1))
+    reader.appetite = 0
+    for number in range(20):
+        publisher = world.client(f"p{number}")
+        publisher.publish("t", [bytes(500_000)])
+        world.run_until(lambda: publisher.is_flushed)  # noqa: B023
+        publisher.close()
+        assert world.broker.exchange.backlog.total <= QUEUE
+    assert not reader.gaps
+
+
+def test_far_past_the_cap_nobody_is_waited_for():
+    world, _, reader = pair(total_queue_bytes=QUEUE)
+    for number in range(30):
+        world.client(f"p{number}").publish("t", [bytes(300_000)])
+    nibble(world, reader, 1, 2)
+    assert world.broker.exchange.backlog.total <= 2 * QUEUE

@@ -252,7 +252,7 @@ async def test_m11_nothing_happens_when_the_wall_clock_jumps(broker, monkeypatch
         await trio.sleep(1.1)  # past a heartbeat and a review of the broker's tables
         await client.publish("t", b"after")
         assert await take(subscription, 2) == [b"before", b"after"]
-        assert [record.getMessage().split()[1] for record in caplog.records] == ["connected"]
+        assert [record.getMessage().split()[1] for record in caplog.records] == ["arrived:"]
 
 
 async def test_the_classic_dialect_has_the_same_calls(broker):

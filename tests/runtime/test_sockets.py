@@ -191,7 +191,7 @@ async def test_the_broker_learns_of_a_closed_port_from_icmp(broker):
         relay.to_target.cut = True
         relay.rebind()
         async with connect(broker.address) as near:
-            while not broker.status()["clients"][0]["away"]:
+            while not broker._core.sessions.by_name[far.name].member.peer.unreachable:
                 await near.publish("t", b"x")
                 await trio.sleep(0.01)
 

@@ -117,7 +117,8 @@ def test_the_credit_of_many_busy_channels_stays_within_the_pool():
     windows = [CreditWindow(pool, 0) for _ in range(200)]
     for _ in range(10):
         for window in windows:
-            amount, window.received = window.limit - window.received, window.limit
+            amount = window.limit - window.received
+            window.spend(amount)
             assert window.release(amount, 0)
     assert sum(window.limit - window.received for window in windows) == 200 * FIRST_CREDIT + POOL_SIZE
 

@@ -140,3 +140,44 @@ def test_a_message_is_dated_by_its_age_even_if_it_was_resent():
     world.run_until(lambda: reader.messages)
     assert world.now > started + 0.5
     assert reader.messages[0].time == pytest.approx(started, abs=0.001)
+
+
+@pytest.mark.parametrize("pause", [0.5, 2, 100])
+@pytest.mark.parametrize("who", ["publisher", "broker", "subscriber"])
+def test_a_pause_of_a_process_does_not_make_the_next_loss_slow(who, pause):
+    world = World()
+    subscriber, publisher = world.client("s", keepalive=60), world.client("p", keepalive=60)
+    reader = subscriber.subscribe("t")
+    host = {"publisher": publisher.host, "broker": world.broker_host, "subscriber": subscriber.host}[who]
+    for _ in range(3):
+        publisher.publish("t", [b"before"])
+        world.run_for(0.0001)
+        host.suspended = True
+        world.run_for(pause)
+        host.suspended = False
+        world.run_for(0.1)
+    seen = set()
+    Wiretap(
+        world, lambda sent: b"after" in sent.data and sent.source not in seen and not seen.add(sent.source)
+    )
+    publisher.publish("t", [b"after"])
+    world.run_until(lambda: b"after" in reader.payloads, 0.1)
+    assert len(seen) == 2
+
+
+def test_a_path_that_really_becomes_slow_is_believed():
+    world, publisher, _ = pair()
+    world.set_faults(Faults(delay=0.3))
+    publish_steadily(world, publisher, "t", numbered(100), 0.1)
+    world.run_for(10)
+    assert publisher.node.dialer.connection.rtt.smoothed == pytest.approx(0.6, rel=0.05)
+
+
+def test_a_brokers_pause_during_the_handshake_does_not_slow_the_rest_of_it():
+    world = World()
+    world.broker_host.suspended = True
+    client = world.client("c")
+    world.run_for(8)
+    Wiretap(world, lambda sent: len(sent.data) == 1400, times=1)
+    world.broker_host.suspended = False
+    world.run_until(lambda: client.node.is_connected, 1.1)

@@ -16,17 +16,22 @@ VALUES = [
     (handshake.RTS, handshake.Rts("sonde ü", 1, 2, 3, 4, 1200, True, 5, 0, bytes(range(24)))),
     (handshake.CTS, handshake.Cts(1, 0, 2, 3, 4, 5, 6, bytes(range(24)), "b1")),
     (control.CREATION, control.Creation("a b/ü", 7, 8)),
-    (control.SUBSCRIPTION, control.Subscribe(1, 2, ["a", "b/#"], 1, 9, [control.Cursor(5, 6)])),
+    (control.SUBSCRIPTION, control.Subscribe(1, 2, ["a", "b/#"], 1, 9, [control.Cursor(5, 6)], 3, "p > 1")),
     (control.UNSUBSCRIPTION, control.Unsubscribe(1, 2)),
     (control.COMMAND, control.Command(1, "$drop", b"\xff")),
     (control.GAP, control.GapNotice(1, 2, 3, 4, 2, "p")),
+    (control.ADVERTISEMENT, control.Advertise(1, "t", ["", "p = *"], True, -5)),
+    (control.SERVICE, control.Service(1, "a.b", False)),
+    (control.WILL, control.Will(1, "t", b"\xff")),
     (control.CLOSE, control.Close(7, "why")),
 ]
-SAMPLE_BATCH = batch.encode_batch(1, 2, 1, b"p", batch.Contents([b"a", b"bc"], [b"{}", b""], [0, 9]))
+SAMPLE_BATCH = batch.encode_batch(
+    1, 2, 1, b"p", batch.Contents([b"a", b"bc"], [b"{}", b""], [0, 9]), batch.Handling(5, "s")
+)
 SAMPLE_ACK = ack.encode_ack(ack.Ack(5, 1, 2, 1, [(2, 4), (6, 9)]))
 DECODERS = [
     *((codec.decode, codec.encode(value)) for codec, value in VALUES),
-    (control.decode_outcome, control.encode_outcome(control.Outcome(1, 2, "no"))),
+    (control.decode_outcome, control.encode_outcome(control.Outcome(1, 2, b"no"))),
     (control.decode_credit, control.encode_credit(5)),
     (ack.decode_ack, SAMPLE_ACK),
     (batch.decode_batch, SAMPLE_BATCH),
@@ -91,17 +96,21 @@ def test_sixty_bytes_of_an_ack_hold_its_totals():
     st.lists(st.tuples(st.binary(), st.binary(), st.integers(0, 2**32 - 1)), min_size=1),
     st.booleans(),
     st.booleans(),
+    st.builds(batch.Handling, st.none() | st.integers(0, 2**64 - 1), st.none() | st.text("aü", max_size=9)),
 )
-def test_a_batch_agrees_with_construct(messages, with_attributes, with_delays):
+def test_a_batch_agrees_with_construct(messages, with_attributes, with_delays, handling):
     payloads, attributes, delays = zip(*messages, strict=True)
     contents = batch.Contents(payloads, attributes if with_attributes else (), delays if with_delays else ())
-    body = batch.encode_batch(7, 11, 4, "pü".encode(), contents)
+    body = batch.encode_batch(7, 11, 4, "pü".encode(), contents, handling)
     parsed = batch.BATCH.parse(body)
+    assert (parsed.ttl_us, parsed.recipient) == handling
     assert batch.BATCH.build(parsed) == body
     assert (parsed.payloads, parsed.attributes) == (b"".join(payloads), b"".join(contents.attributes))
     assert list(parsed.payload_sizes) == [len(payload) for payload in payloads]
     head, decoded = batch.decode_batch(body)
-    assert head == batch.BatchHead(7, 11, 10 + len(messages), 4, "pü")
+    assert head == batch.BatchHead(
+        7, 11, 10 + len(messages), 4, "pü", handling, delays[-1] if with_delays else 0
+    )
     assert [tuple(column) for column in decoded] == list(contents)
 
 

@@ -1,0 +1,150 @@
+"""The client without `async`, for scripts and threads. It runs the real one on a thread of its own."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any, Self
+
+import trio
+
+from pubsub_udp.client.checks import Payload
+from pubsub_udp.client.message import Message
+from pubsub_udp.errors import Closed
+from pubsub_udp.runtime import client as asynchronous
+from pubsub_udp.runtime import subscription as asynchronous_subscription
+from pubsub_udp.runtime.connect import connect as connect_asynchronously
+from pubsub_udp.runtime.portal import Portal, open_portal
+from pubsub_udp.wire.attributes import Value
+
+__all__ = ["Client", "Service", "Subscription", "connect"]
+
+
+@contextmanager
+def connect(broker: str | Sequence[str] | None = None, **options: Any) -> Iterator["Client"]:
+    """Takes what `pubsub_udp.connect` takes. Leaving the block normally waits for confirmation."""
+    with open_portal(
+        partial(connect_asynchronously, getattr(broker, "address", broker), **options)
+    ) as portal:
+        yield Client(portal)
+
+
+class Client:
+    """The calls of `pubsub_udp.Client`. Any number of threads may share it."""
+
+    def __init__(self, portal: Portal[asynchronous.Client]) -> None:
+        self._portal = portal
+        self._client = portal.value
+        self.name = self._client.name
+
+    def publish(
+        self,
+        topic: str,
+        payload: Payload,
+        *,
+        attributes: Mapping[str, Value] | None = None,
+        ttl: float | None = None,
+        to: str | None = None,
+    ) -> None:
+        self._portal.call(self._client.publish, topic, payload, attributes=attributes, ttl=ttl, to=to)
+
+    def publish_nowait(self, topic: str, payload: Payload, **options: Any) -> None:
+        self._portal.call_sync(self._client.publish_nowait, topic, payload, **options)
+
+    def flush(self) -> None:
+        self._portal.call(self._client.flush)
+
+    def advertise(self, topic: str, where: str | None = None, strength: int | None = None) -> None:
+        self._portal.call(self._client.advertise, topic, where, strength)
+
+    def unadvertise(self, topic: str) -> None:
+        self._portal.call(self._client.unadvertise, topic)
+
+    def subscribe(self, pattern: str | Sequence[str], **options: Any) -> "Subscription":
+        """`on_gap` runs on the client's own thread, so it must be quick and cannot call the client."""
+        return Subscription(self._portal, self._portal.call(self._client.subscribe, pattern, **options))
+
+    def create_topic(self, name: str, history: int | None = None) -> bool:
+        return self._portal.call(self._client.create_topic, name, history)
+
+    def drop_topic(self, name: str) -> None:
+        self._portal.call(self._client.drop_topic, name)
+
+    def topics(self) -> list[str]:
+        return self._portal.call(self._client.topics)
+
+    def status(self) -> dict[str, Any]:
+        return self._portal.call(self._client.status)
+
+    def statistics(self) -> dict[str, Any]:
+        return self._portal.call_sync(self._client.statistics)
+
+    def evict(self, name: str) -> None:
+        self._portal.call(self._client.evict, name)
+
+    def request(self, name: str, payload: Payload = b"") -> bytes:
+        return self._portal.call(self._client.request, name, payload)
+
+    def serve(self, name: str, handler: Callable[[bytes], Payload | None]) -> "Service":
+        """Returns once requests can reach it. The handler runs on worker threads, and may call the client."""
+
+        async def in_thread(payload: bytes) -> Payload | None:
+            return await trio.to_thread.run_sync(handler, payload, abandon_on_cancel=True)
+
+        return Service(self._portal.start(partial(self._client.serve, name, in_thread)))
+
+
+class Service:
+    def __init__(self, stop: Callable[[], None]) -> None:
+        self.close = stop
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Subscription:
+    """An iterator of messages, which ends when it or its client is closed."""
+
+    def __init__(self, portal: Portal[Any], subscription: asynchronous_subscription.Subscription) -> None:
+        self._portal = portal
+        self._subscription = subscription
+
+    @property
+    def missed(self) -> int:
+        return self._subscription.missed
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Message:
+        try:
+            return self.receive()
+        except Closed:
+            raise StopIteration from None
+
+    def receive(self, timeout: float | None = None) -> Message:
+        """Raises TimeoutError if no message comes in time, and `Closed` after the end."""
+        return self._portal.call(self._receive, timeout)
+
+    async def _receive(self, timeout: float | None) -> Message:
+        try:
+            return self._subscription.receive_nowait()
+        except trio.WouldBlock:
+            pass
+        with trio.move_on_after(float("inf") if timeout is None else timeout):
+            async for message in self._subscription:
+                return message
+            raise Closed("the subscription is closed")
+        raise TimeoutError(f"no message came within {timeout:g} s")
+
+    def close(self) -> None:
+        with suppress(Closed):
+            self._portal.call(self._subscription.aclose)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

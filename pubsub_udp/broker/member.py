@@ -1,0 +1,34 @@
+"""A client as the broker's tables know it."""
+
+from pubsub_udp.transport.listener import Peer
+from pubsub_udp.transport.node import format_address
+from pubsub_udp.wire.control import Outcome, encode_outcome
+from pubsub_udp.wire.header import Kind
+
+
+class Member:
+    def __init__(self, name: str, nice: int, resumed_at: float | None) -> None:
+        self.name = name
+        self.nice = nice
+        self.resumed_at = resumed_at  # set if it came from a session that this broker does not have
+        self.peer: Peer | None = None
+        self._last_peer_away_at = 0.0
+        self._last_address = ""
+
+    @property
+    def away_at(self) -> float:
+        return self.peer.away_at if self.peer else self._last_peer_away_at
+
+    @property
+    def address(self) -> str:
+        return format_address(self.peer.connection.path.remote) if self.peer else self._last_address
+
+    def disconnect(self) -> None:
+        if self.peer:
+            self._last_peer_away_at, self._last_address = self.away_at, self.address
+            self.peer.owner = None
+            self.peer = None
+
+    def tell(self, outcome: Outcome, now: float) -> None:
+        if self.peer:
+            self.peer.connection.send_control(Kind.MESSAGE, encode_outcome(outcome), now)

@@ -1,0 +1,65 @@
+"""`broker -v`: a node around the broker that says what each packet is. It changes nothing."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Final
+from weakref import WeakKeyDictionary
+
+from pubsub_udp.broker.core import BrokerCore
+from pubsub_udp.broker.session import Session
+from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.transport.listener import Peer
+from pubsub_udp.transport.node import Path, Transmit, format_address
+from pubsub_udp.wire.classic import decode_classic
+from pubsub_udp.wire.datagram import Packet, decode_datagram, is_windowed, segments
+from pubsub_udp.wire.describe import describe_classic, describe_packet
+from pubsub_udp.wire.header import Kind
+
+_ACKS: Final = (Kind.ACK, Kind.NAK)
+
+
+class Narrated:
+    def __init__(self, broker: BrokerCore, say: Callable[[str], None]) -> None:
+        self._broker = broker
+        self._say = say
+        self._idle: WeakKeyDictionary[Peer, bool] = WeakKeyDictionary()  # its last word was a heartbeat
+
+    def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
+        self._narrate(Transmit(data, segment_size, path), "<-")
+        self._broker.receive(data, segment_size, path, now)
+
+    def unreachable(self, start_of_datagram: bytes, now: float) -> None:
+        self._broker.unreachable(start_of_datagram, now)
+
+    def poll(self, now: float) -> list[Transmit]:
+        transmits = self._broker.poll(now)
+        for transmit in transmits:
+            self._narrate(transmit, "->")
+        return transmits
+
+    def deadline(self) -> float:
+        return self._broker.deadline()
+
+    def _narrate(self, transmit: Transmit, arrow: str) -> None:
+        address = format_address(transmit.path.remote)
+        for data in segments(transmit.data, transmit.segment_size):
+            with suppress(MalformedPacket):  # the broker counts these
+                if is_windowed(data):
+                    self._narrate_windowed(data, arrow, address)
+                else:
+                    self._say(f"{arrow} {address} classic {describe_classic(decode_classic(data))}")
+
+    def _narrate_windowed(self, data: bytes, arrow: str, address: str) -> None:
+        datagram = decode_datagram(data)
+        peer = self._broker.listener.peers.get(datagram.connection)
+        if peer and self._is_idle_talk(peer, datagram.packets):
+            return
+        who = peer.owner.member.name if peer and isinstance(peer.owner, Session) else address
+        for packet in datagram.packets:
+            self._say(f"{arrow} {who} #{datagram.number} {describe_packet(packet)}")
+
+    def _is_idle_talk(self, peer: Peer, packets: list[Packet]) -> bool:
+        """Heartbeats and their ACKs would drown the rest."""
+        if kinds := {packet.kind for packet in packets if packet.kind not in _ACKS}:
+            self._idle[peer] = kinds == {Kind.HEARTBEAT}
+        return self._idle.get(peer, False)

@@ -1,0 +1,43 @@
+"""Publishes arrivals and departures under `$clients/`, and last wills."""
+
+import json
+from collections import Counter
+from random import Random
+from typing import Final
+
+from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.exchange import Exchange, Topic
+from pubsub_udp.broker.member import Member
+from pubsub_udp.matching.names import MAX_NAME_BYTES
+from pubsub_udp.transport.node import Log
+from pubsub_udp.wire.attributes import encode_attributes
+from pubsub_udp.wire.batch import Contents
+from pubsub_udp.wire.control import Code, Will
+
+PREFIX: Final = "$clients/"
+
+
+class Presence:
+    def __init__(self, exchange: Exchange, random: Random, log: Log) -> None:
+        self.counts: Counter[tuple[str, str]] = Counter()  # by event and reason
+        self._exchange = exchange
+        self._random = random
+        self._log = log
+
+    def announce(self, member: Member, event: str, reason: str, now: float) -> None:
+        self.counts[event, reason] += 1
+        self._log.info("%r %s: %s (%s)", member.name, event, reason, member.address)
+        # The topic is not entered in the table, which would then grow with every client that ever came.
+        topic = Topic((PREFIX + member.name).encode()[:MAX_NAME_BYTES].decode(errors="ignore"), 0)
+        if self._exchange.groups_of(topic):
+            facts = {"client": member.name, "event": event, "reason": reason, "address": member.address}
+            contents = Contents([json.dumps(facts, ensure_ascii=False).encode()], [encode_attributes(facts)])
+            self._publish(topic, self._exchange.settings.name, contents, now)
+
+    def publish_will(self, member: Member, will: Will, now: float) -> None:
+        if self._exchange.use(will.topic) == Code.OK:
+            self._publish(self._exchange.topics[will.topic], member.name, Contents([will.payload]), now)
+
+    def _publish(self, topic: Topic, publisher: str, contents: Contents, now: float) -> None:
+        batch = Batch.of_one(self._random.getrandbits(64), 1, publisher, contents, now)
+        self._exchange.publish(topic, batch, now)

@@ -1,0 +1,60 @@
+"""Looks inside a batch, for content filters and history. Everything else forwards it unopened."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import groupby
+
+from pubsub_udp.broker.batch import Batch
+from pubsub_udp.matching.filters import Filter
+from pubsub_udp.wire.attributes import Attributes, decode_attributes
+from pubsub_udp.wire.batch import Contents, decode_batch, decode_batch_head, encode_batch
+
+
+class OpenedBatch:
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
+        self._parts: dict[tuple[int, int], Batch] = {}  # shared by the subscriptions that want the same
+
+    @cached_property
+    def _contents(self) -> Contents:
+        return decode_batch(self._batch.body)[1]
+
+    @cached_property
+    def attributes(self) -> list[Attributes]:
+        """For each message. Empty if none has any, and then no filter matches."""
+        return list(map(decode_attributes, self._contents.attributes))
+
+    def positions_matching(self, where: Filter) -> Sequence[int]:
+        if not where:
+            return range(self._batch.head.messages)
+        return [position for position, attributes in enumerate(self.attributes) if where.matches(attributes)]
+
+    def parts(self, positions: Iterable[int], filtered: bool) -> list[Batch]:
+        """A batch for each stretch of consecutive positions."""
+        found = []
+        for _, stretch in groupby(enumerate(positions), lambda pair: pair[1] - pair[0]):
+            members = [position for _, position in stretch]
+            bounds = members[0], members[-1] + 1
+            if not filtered and len(members) == self._batch.head.messages:
+                return [self._batch]
+            if bounds not in self._parts:
+                self._parts[bounds] = self._cut(*bounds)
+            found.append(self._parts[bounds])
+        return found
+
+    def narrowed(self, where: Filter) -> list[Batch]:
+        return self.parts(self.positions_matching(where), bool(where))
+
+    def _cut(self, start: int, end: int) -> Batch:
+        head = self._batch.head
+        payloads, attributes, delays_us = self._contents
+        shift_us = delays_us[start] if delays_us else 0
+        delays_us = [max(0, delay - shift_us) for delay in delays_us[start:end]]
+        contents = Contents(payloads[start:end], attributes[start:end], delays_us if any(delays_us) else ())
+        # No previous index is claimed, because the holes that a filter makes are not loss.
+        body = encode_batch(
+            head.stream, head.first + start, 0, head.publisher.encode(), contents, head.handling
+        )
+        return self._batch._replace(
+            head=decode_batch_head(body), body=body, born=self._batch.born + shift_us / 1e6
+        )

@@ -1,0 +1,66 @@
+"""What a client has advertised. It says so again on each new connection."""
+
+from typing import Final
+
+from pubsub_udp.client.publisher import Publisher
+from pubsub_udp.client.requests import Pending, Requests
+from pubsub_udp.errors import InvalidArgument
+from pubsub_udp.matching.filter_syntax import parse_filter
+from pubsub_udp.matching.names import check_topic
+from pubsub_udp.wire.control import Advertise, Code, Outcome
+
+MAX_FILTERS: Final = 255  # for each topic
+STRENGTHS: Final = range(-(1 << 63), 1 << 63)
+
+
+class Advertiser:
+    def __init__(self, requests: Requests, publisher: Publisher) -> None:
+        self._requests = requests
+        self._publisher = publisher
+        self._standing: dict[str, Advertise] = {}
+
+    def advertise(self, topic: str, where: str | None, strength: int | None, now: float) -> Pending:
+        """Adds the filter to those that the topic has, and replaces its strength."""
+        check_topic(topic)
+        parse_filter(where)
+        if strength is not None and (type(strength) is not int or strength not in STRENGTHS):
+            raise InvalidArgument(f"a strength must be a whole number of at most 64 bits, not {strength!r}")
+        before = self._standing.get(topic, Advertise(0, topic))
+        filters = tuple(dict.fromkeys((*before.filters, where or "")))
+        if len(filters) > MAX_FILTERS:
+            raise InvalidArgument(f"a client may advertise {MAX_FILTERS} filters on a topic")
+        return self._declare(Advertise(0, topic, filters, strength is not None, strength or 0), before, now)
+
+    def unadvertise(self, topic: str, now: float) -> Pending:
+        check_topic(topic)
+        return self._declare(Advertise(0, topic), Advertise(0, topic), now)
+
+    def attach(self, now: float) -> None:
+        for advertisement in list(self._standing.values()):
+            self._declare(advertisement, advertisement, now)
+
+    def _declare(self, advertisement: Advertise, if_refused: Advertise, now: float) -> Pending:
+        def on_outcome(outcome: Outcome, now: float) -> None:
+            if outcome.code != Code.OK and self._standing.get(topic) is advertisement:
+                self._apply(if_refused)
+            self._publisher.resume(topic)
+
+        topic = advertisement.topic
+        self._apply(advertisement)
+        # Data has a channel of its own, and must not overtake the strength that it is judged by.
+        self._publisher.pause(topic)
+        pending = self._requests.submit(
+            lambda request, _: advertisement._replace(request=request), now, on_outcome
+        )
+        pending.outlives_its_waiter = True
+        return pending
+
+    def _apply(self, advertisement: Advertise) -> None:
+        topic = advertisement.topic
+        if advertisement.filters:
+            self._standing[topic] = advertisement
+        else:
+            self._standing.pop(topic, None)
+        self._publisher.restrict(
+            topic, list(map(parse_filter, advertisement.filters)), advertisement.has_strength
+        )

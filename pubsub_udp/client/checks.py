@@ -1,0 +1,59 @@
+"""Checks what an application hands to a client."""
+
+from collections.abc import Mapping, Sequence
+from typing import Final
+
+from pubsub_udp.errors import InvalidArgument, MessageTooLarge, NotAdvertised
+from pubsub_udp.matching.filters import Filter
+from pubsub_udp.matching.names import check_name
+from pubsub_udp.wire.attributes import Value
+from pubsub_udp.wire.batch import Handling
+from pubsub_udp.wire.control import MAX_HISTORY
+from pubsub_udp.wire.header import MAX_MESSAGE
+
+LONGEST_TTL: Final = 1e12  # seconds; anything longer is as good as for ever
+
+Payload = bytes | bytearray | memoryview | str
+
+
+def as_bytes(payload: Payload) -> bytes:
+    if isinstance(payload, bytes | bytearray | memoryview):
+        return bytes(payload)
+    if not isinstance(payload, str):
+        raise InvalidArgument(f"a payload must be bytes or str, not {type(payload).__name__}")
+    try:
+        return payload.encode()
+    except UnicodeEncodeError as error:
+        raise InvalidArgument(f"the payload is not valid UTF-8 ({error.reason}); pass it as bytes") from None
+
+
+def too_large(what: str, size: int) -> MessageTooLarge:
+    return MessageTooLarge(f"the {what} has {size:,} bytes; the limit is 16 MiB ({MAX_MESSAGE:,})")
+
+
+def as_body(payload: Payload, what: str) -> bytes:
+    body = as_bytes(payload)
+    if len(body) > MAX_MESSAGE:
+        raise too_large(what, len(body))
+    return body
+
+
+def handling_of(ttl: float | None, to: str | None) -> Handling:
+    if ttl is not None and not (isinstance(ttl, int | float) and ttl > 0):
+        raise InvalidArgument(f"ttl must be a number of seconds above 0, not {ttl!r}")
+    if to is not None:
+        check_name(to, "recipient")
+    return Handling(None if ttl is None else round(min(ttl, LONGEST_TTL) * 1e6), to)
+
+
+def check_history(count: int) -> None:
+    if type(count) is not int or not 0 <= count <= MAX_HISTORY:
+        raise InvalidArgument(f"history must be a whole number from 0 to {MAX_HISTORY:,}, not {count!r}")
+
+
+def check_advertised(topic: str, filters: Sequence[Filter], attributes: Mapping[str, Value]) -> None:
+    if filters and not any(where.matches(attributes) for where in filters):
+        advertised = "; ".join(map(str, filters))
+        raise NotAdvertised(
+            f"the message's attributes lie outside what is advertised on {topic!r}: {advertised}"
+        )

@@ -1,0 +1,90 @@
+"""`connect(broker)`: the same protocol as over UDP, through two queues in place of a socket."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count
+from typing import Final
+
+import trio
+
+from pubsub_udp.runtime.udp import UdpSocket
+from pubsub_udp.transport.node import IN_PROCESS, Path, Transmit
+
+BROKER_ADDRESS: Final = (IN_PROCESS, 0)
+WINDOW: Final = 2048
+
+Read = tuple[bytes, int, Path]
+
+
+def _drain(reads: deque[Read]) -> Iterator[Read]:
+    while reads:
+        yield reads.popleft()
+
+
+class Switchboard:
+    """The broker's port: its socket, and the clients in its process."""
+
+    def __init__(self, sock: UdpSocket) -> None:
+        self.wake_broker: Callable[[], None] = lambda: None
+        self.is_open = True
+        self.reads: deque[Read] = deque()
+        self.ports: dict[Path, InProcessPort] = {}
+        self._socket = sock
+        self._numbers = count(1)
+        self.wait_readable = sock.wait_readable
+        self.take_refused = sock.take_refused
+
+    @property
+    def needs_retry(self) -> bool:
+        return self._socket.needs_retry
+
+    def plug_in(self) -> "InProcessPort":
+        path = Path((IN_PROCESS, next(self._numbers)))
+        self.ports[path] = InProcessPort(self, path)
+        return self.ports[path]
+
+    def read_burst(self) -> Iterator[Read]:
+        yield from _drain(self.reads)
+        yield from self._socket.read_burst()
+
+    def send(self, transmits: Iterable[Transmit]) -> None:
+        over_udp = []
+        for transmit in transmits:
+            if transmit.path.remote[0] != IN_PROCESS:
+                over_udp.append(transmit)
+            elif port := self.ports.get(transmit.path):
+                port.deliver(transmit)
+        self._socket.send(over_udp)
+
+
+class InProcessPort:
+    window = WINDOW
+    needs_retry = False
+
+    def __init__(self, switchboard: Switchboard, path: Path) -> None:
+        self._switchboard = switchboard
+        self._path = path
+        self._reads: deque[Read] = deque()
+        self._readers = trio.lowlevel.ParkingLot()
+
+    def deliver(self, transmit: Transmit) -> None:
+        self._reads.append((transmit.data, transmit.segment_size, Path(BROKER_ADDRESS)))
+        self._readers.unpark_all()
+
+    async def wait_readable(self) -> None:
+        await (trio.lowlevel.checkpoint() if self._reads else self._readers.park())
+
+    def read_burst(self) -> Iterator[Read]:
+        return _drain(self._reads)
+
+    def take_refused(self) -> list[bytes]:
+        return []
+
+    def send(self, transmits: Iterable[Transmit]) -> None:
+        switchboard = self._switchboard
+        for data, segment_size, _ in transmits if switchboard.is_open else ():
+            switchboard.reads.append((data, segment_size, self._path))
+            switchboard.wake_broker()
+
+    def close(self) -> None:
+        del self._switchboard.ports[self._path]

@@ -1,0 +1,99 @@
+"""`--metrics`: the broker's figures for Prometheus."""
+
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager
+from time import monotonic
+from typing import Any
+
+import trio
+from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
+from prometheus_client.core import CounterMetricFamily as Counter
+from prometheus_client.core import GaugeMetricFamily as Gauge
+from prometheus_client.metrics_core import Metric
+from prometheus_client.registry import Collector
+
+from pubsub_udp.broker.core import BrokerCore
+from pubsub_udp.runtime.udp import unusable
+from pubsub_udp.transport.node import Address, format_address
+
+MAX_SERIES = 1000  # of each metric that has one for every topic or client; the largest are kept
+
+
+class _BrokerCollector(Collector):
+    def __init__(self, core: BrokerCore) -> None:
+        self._core = core
+        self._token = trio.lowlevel.current_trio_token()
+
+    def collect(self) -> Iterable[Metric]:
+        # This is the HTTP server's thread, and the tables belong to trio's.
+        return trio.from_thread.run_sync(list, _measure(self._core), trio_token=self._token)
+
+
+def _measure(core: BrokerCore) -> Iterator[Metric]:
+    status, exchange = core.status(monotonic()), core.exchange
+    clients, topics, backlog = status["clients"], status["topics"], exchange.backlog
+    away = sum(client["away"] for client in clients)
+    yield _family(
+        Gauge, "clients", "Clients.", ["state"], {("present",): len(clients) - away, ("away",): away}
+    )
+    yield _family(
+        Counter,
+        "client_events",
+        "Arrivals and departures.",
+        ["event", "reason"],
+        core.sessions.presence.counts,
+    )
+    yield _family(
+        Counter,
+        "dropped",
+        "Datagrams and classic messages dropped.",
+        ["reason"],
+        {(reason,): count for reason, count in status["dropped"].items()},
+    )
+    for kind, name, text, value in (
+        (Gauge, "topics", "Topics.", len(topics)),
+        (Gauge, "subscriptions", "Subscribed patterns.", len(status["subscriptions"])),
+        (Gauge, "queued_bytes", "Queued for all subscribers.", backlog.total),
+        (Gauge, "history_bytes", "Kept as history.", exchange.history.bytes),
+        (Counter, "messages_published", "Messages taken from publishers.", exchange.published),
+        (Counter, "messages_delivered", "Messages that subscribers acknowledged.", backlog.delivered),
+        (Counter, "messages_missed", "Messages that overflowed or expired in a queue.", backlog.missed),
+        (Counter, "requests", "Requests passed to a server.", core.commands.calls_made),
+    ):
+        yield _family(kind, name, text, [], {(): value})
+    for kind, name, text, label, rows, key, scale in (
+        (Counter, "topic_published", "Messages published on a topic.", "topic", topics, "published", 1),
+        (Gauge, "client_queued_bytes", "Queued for a client.", "client", clients, "queued_bytes", 1),
+        (Gauge, "client_rtt_seconds", "A client's smoothed round trip.", "client", clients, "rtt_ms", 0.001),
+    ):
+        known = sorted(
+            ((row[key] * scale, row["name"]) for row in rows if row[key] is not None), reverse=True
+        )
+        yield _family(kind, name, text, [label], {(subject,): value for value, subject in known[:MAX_SERIES]})
+
+
+def _family(
+    kind: type[Counter] | type[Gauge], name: str, text: str, labels: list[str], values: Mapping[Any, float]
+) -> Metric:
+    family = kind(f"pubsub_udp_{name}", text, labels=labels)
+    for label_values, value in values.items():
+        family.add_metric(label_values, value)
+    return family
+
+
+@asynccontextmanager
+async def serve_metrics(core: BrokerCore, address: Address) -> AsyncIterator[str]:
+    """Yields the address that it listens on."""
+    registry = CollectorRegistry()
+    registry.register(_BrokerCollector(core))
+    ProcessCollector(registry=registry)
+    try:
+        server, _ = start_http_server(address[1], address[0], registry)
+    except OSError as error:
+        raise unusable(address, error) from None
+    try:
+        yield format_address(server.server_address)
+    finally:
+        with trio.CancelScope(shield=True):
+            await trio.to_thread.run_sync(server.shutdown)
+        server.server_close()

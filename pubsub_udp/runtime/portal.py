@@ -1,0 +1,156 @@
+"""Keeps an async context open on a thread of its own, and lets other threads call into it."""
+
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import trio
+
+from pubsub_udp.errors import Closed, InvalidArgument, PubSubError
+
+Held = TypeVar("Held")
+Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+
+_CLOSED = "the client is closed; use it inside its `with` block"
+
+
+class _BlockFailed(Exception):
+    """Leaves the async block as the caller's block was left: by an error."""
+
+
+class Portal(Generic[Held]):
+    def __init__(self, value: Held, nursery: trio.Nursery) -> None:
+        self.value = value
+        self.is_open = True
+        self._nursery = nursery
+        self._token = trio.lowlevel.current_trio_token()
+        self._thread = threading.current_thread()
+
+    def call(
+        self,
+        function: Callable[Arguments, Awaitable[Result]],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Result:
+        future: Future[Result] = Future()
+
+        async def run() -> None:
+            future.set_result(await function(*args, **kwargs))
+
+        self._wait(run, future)
+        return future.result()
+
+    def call_sync(
+        self, function: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Result:
+        async def run() -> Result:
+            return function(*args, **kwargs)
+
+        return self.call(run)
+
+    def start(self, task: Callable[..., Awaitable[None]]) -> Callable[[], None]:
+        """As `nursery.start`. Returns a function that cancels the task."""
+        future: Future[None] = Future()
+
+        async def run() -> None:
+            async with trio.open_nursery() as nursery:
+                try:
+                    await nursery.start(task)
+                except PubSubError as error:
+                    future.set_exception(error)
+                else:
+                    future.set_result(None)
+
+        scope = self._wait(run, future)
+        future.result()
+
+        def stop() -> None:
+            with suppress(Closed):
+                self.call_sync(scope.cancel)
+
+        return stop
+
+    def _wait(self, run: Callable[[], Awaitable[None]], future: Future[Any]) -> trio.CancelScope:
+        """Not `trio.from_thread.run`, which Ctrl-C would leave running, to swallow the next message."""
+        if threading.current_thread() is self._thread:
+            raise InvalidArgument("a callback of the blocking client cannot call the client")
+        scope = trio.CancelScope()
+
+        async def guarded() -> None:
+            failure: Exception = Closed(_CLOSED)
+            try:
+                with scope:
+                    await run()
+            except Exception as error:
+                failure = error
+            finally:
+                if not future.done():
+                    future.set_exception(failure)
+
+        def begin() -> None:
+            if self.is_open:
+                self._nursery.start_soon(guarded)
+            else:
+                future.set_exception(Closed(_CLOSED))
+
+        try:
+            self._token.run_sync_soon(begin)
+            future.exception()
+        except trio.RunFinishedError:
+            raise Closed(_CLOSED) from None
+        except BaseException:
+            with suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(scope.cancel)
+            raise
+        return scope
+
+
+@contextmanager
+def open_portal(opener: Callable[[], AbstractAsyncContextManager[Held]]) -> Iterator[Portal[Held]]:
+    opened: Future[Portal[Held]] = Future()
+    ended: Future[None] = Future()
+    leaving: Future[BaseException | None] = Future()  # how the caller's block ended
+
+    async def hold() -> None:
+        token, left, scope = trio.lowlevel.current_trio_token(), trio.Event(), trio.CancelScope()
+
+        def on_leaving(future: Future[BaseException | None]) -> None:
+            interrupted = not isinstance(future.result(), Exception | None)
+            with suppress(trio.RunFinishedError):
+                token.run_sync_soon(scope.cancel if interrupted else left.set)
+
+        leaving.add_done_callback(on_leaving)
+        with scope, suppress(_BlockFailed):
+            async with opener() as value:
+                async with trio.open_nursery() as nursery:
+                    portal = Portal(value, nursery)
+                    opened.set_result(portal)
+                    try:
+                        await left.wait()
+                    finally:
+                        portal.is_open = False
+                        nursery.cancel_scope.cancel()
+                if leaving.result():
+                    raise _BlockFailed
+
+    def run() -> None:
+        try:
+            trio.run(hold)
+        except BaseException as error:
+            (ended if opened.done() else opened).set_exception(error)
+        finally:
+            if not ended.done():
+                ended.set_result(None)
+
+    threading.Thread(target=run, name="pubsub-udp", daemon=True).start()
+    try:
+        yield opened.result()
+    except BaseException as error:
+        leaving.set_result(error)
+        ended.result()
+        raise
+    leaving.set_result(None)
+    ended.result()

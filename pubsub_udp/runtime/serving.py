@@ -1,0 +1,54 @@
+"""Runs a command's handler for each request."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from time import monotonic
+
+import trio
+
+from pubsub_udp.client.checks import Payload, as_body
+from pubsub_udp.client.server import Call
+from pubsub_udp.errors import Closed, RequestFailed
+from pubsub_udp.runtime.pump import Pump
+from pubsub_udp.wire.control import Code
+
+log = logging.getLogger("pubsub_udp")
+
+MAX_REASON = 4096  # characters
+
+Handler = Callable[[bytes], Awaitable[Payload | None]]
+
+
+async def serve(pump: Pump, name: str, handler: Handler, task_status: trio.TaskStatus[None]) -> None:
+    pump.check()
+    server = pump.node.windowed("commands").server
+    pending = server.offer(name, monotonic())
+    offer = server.offers[name]
+    try:
+        await pump.succeed(pending, name)
+        task_status.started()
+        async with trio.open_nursery() as nursery:
+            while not pump.failure:
+                while offer.calls:
+                    nursery.start_soon(_answer, pump, name, handler, offer.calls.popleft())
+                await pump.changed(offer)
+            nursery.cancel_scope.cancel()
+        if not isinstance(pump.failure, Closed):
+            pump.check()
+    finally:
+        server.withdraw(name, monotonic())
+        pump.driver.wake()
+
+
+async def _answer(pump: Pump, name: str, handler: Handler, call: Call) -> None:
+    code, body = Code.FAILED, b"its server stopped while running it"
+    try:
+        reply = await handler(call.argument)
+        code, body = Code.OK, as_body(b"" if reply is None else reply, "reply")
+    except Exception as error:
+        reason = str(error) if isinstance(error, RequestFailed) else f"{type(error).__name__}: {error}"
+        body = reason[:MAX_REASON].encode(errors="replace")
+        log.warning("a request for %r failed: %s", name, reason)
+    finally:
+        call.reply(code, body, monotonic())
+        pump.driver.wake()

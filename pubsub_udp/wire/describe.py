@@ -1,0 +1,85 @@
+"""A packet in a few words, for people."""
+
+from typing import Final
+
+from pubsub_udp.wire import control
+from pubsub_udp.wire.ack import decode_ack
+from pubsub_udp.wire.batch import decode_batch_head
+from pubsub_udp.wire.classic import ClassicPacket
+from pubsub_udp.wire.datagram import Packet
+from pubsub_udp.wire.handshake import CTS, RTS, Verdict
+from pubsub_udp.wire.header import RETRANSMISSION, SEQUENCED, Kind
+
+_EXCERPT: Final = 60
+_KINDS: Final = {kind.value: kind.name for kind in Kind}
+_VERDICTS: Final = {verdict.value: verdict.name.lower() for verdict in Verdict}
+_CODES: Final = {code.value: code.name.lower().replace("_", " ") for code in control.Code}
+
+
+def code_name(code: int) -> str:
+    return _CODES.get(code, f"code {code}")
+
+
+def describe_classic(packet: ClassicPacket) -> str:
+    text = _excerpt(packet.text.decode(errors="replace"))
+    return f"{_KINDS[packet.kind]} seq {packet.sequence} topic {packet.topic} {text}"
+
+
+def describe_packet(packet: Packet) -> str:
+    words = [_KINDS.get(packet.kind, f"type {packet.kind}")]
+    if packet.flags & SEQUENCED:
+        words.append(f"seq {packet.sequence}")
+    if packet.topic:
+        words.append(f"topic {packet.topic}")
+    if len(packet.body) < packet.total:
+        words.append(f"bytes {packet.offset}-{packet.offset + len(packet.body) - 1} of {packet.total}")
+    elif gist := _gist(packet):
+        words.append(gist)
+    if packet.flags & RETRANSMISSION:
+        words.append("(again)")
+    return " ".join(words)
+
+
+def _gist(packet: Packet) -> str:
+    kind, body = packet.kind, packet.body
+    if kind in (Kind.ACK, Kind.NAK):
+        ack = decode_ack(body)
+        missing = ack.largest - ack.received
+        return f"up to #{ack.largest}" + (f", {missing} missing so far" if missing else "")
+    if kind == Kind.PUBLICATION:
+        head = decode_batch_head(body)
+        indices = f"message {head.first}" if head.messages == 1 else f"messages {head.first}-{head.last}"
+        return f"{indices} of {head.publisher!r}"
+    if kind == Kind.MESSAGE:
+        outcome = control.decode_outcome(body)
+        subject = "request" if packet.flags & SEQUENCED else "up to message"
+        return f"{subject} {outcome.request}: {code_name(outcome.code)}"
+    if kind in control.REQUEST_CODECS:
+        return _request_gist(control.REQUEST_CODECS[kind].decode(body))
+    if kind == Kind.GAP:
+        gap = control.GAP.decode(body)
+        return f"{gap.missed} message(s) of {gap.publisher!r}"
+    if kind == Kind.RTS:
+        return repr(RTS.decode(body).name)
+    if kind == Kind.CTS:
+        return _VERDICTS.get(CTS.decode(body).verdict, "")
+    return code_name(control.CLOSE.decode(body).code) if kind == Kind.CLOSE else ""
+
+
+def _request_gist(request: control.Request) -> str:
+    match request:
+        case control.Subscribe():
+            subject = _excerpt(", ".join(request.patterns)) + (
+                f" where {request.where}" if request.where else ""
+            )
+        case control.Unsubscribe():
+            subject = f"subscription {request.subscription}"
+        case control.Advertise() | control.Will():
+            subject = repr(request.topic)
+        case _:
+            subject = repr(request.name)
+    return f"request {request.request}: {subject}" if request.request else f"is {subject}"
+
+
+def _excerpt(text: str) -> str:
+    return repr(text[:_EXCERPT] + "..." * (len(text) > _EXCERPT))

@@ -1,0 +1,175 @@
+import json
+import socket
+import urllib.request
+
+import pytest
+import trio
+from prometheus_client.parser import text_string_to_metric_families
+
+import pubsub_udp
+from pubsub_udp import connect
+
+
+async def test_filters_history_strength_and_status_work_together(broker):
+    async with (
+        connect(broker.address, name="p1") as strong,
+        connect(broker.address, name="s1", nice=3) as other,
+    ):
+        await strong.create_topic("stock", history=2)
+        await strong.advertise("stock", where="[s,=,AAPL][p,=,*]", strength=9)
+        await other.advertise("stock", strength=1)
+        for price in (90, 110, 120):
+            await strong.publish("stock", str(price), attributes={"s": "AAPL", "p": price})
+        await other.publish("stock", "suppressed", attributes={"s": "AAPL", "p": 999})
+        with pytest.raises(pubsub_udp.NotAdvertised):
+            await strong.publish("stock", "x", attributes={"s": "IBM", "p": 1})
+        await strong.flush()
+        await other.flush()
+        subscription = await other.subscribe("stock", where='s = "AAPL" and p > 100', history=5)
+        status = await other.status()
+        await strong.unadvertise("stock")
+        await other.publish("stock", "mine", attributes={"s": "AAPL", "p": 101})
+        assert [(await anext(subscription)).payload for _ in range(3)] == [b"110", b"120", b"mine"]
+    assert status["topics"][0]["publishers"][0] == {"name": "p1", "strength": 9, "owner": True}
+    assert status["advertisements"][0] == {"topic": "stock", "filter": 's = "AAPL" and p = *', "via": "p1"}
+    assert status["subscriptions"] == [{"topic": "stock", "filter": 's = "AAPL" and p > 100', "via": "s1"}]
+    assert status["routes"][1] == {
+        "client": "s1",
+        "via": "s1",
+        "link": "udp",
+        "hordes": [],
+        "nice": 3,
+        "lines": ["stock"],
+    }
+
+
+async def test_a_message_that_expires_while_the_application_is_busy_is_a_gap(broker):
+    gaps = []
+    async with connect(broker) as client:
+        subscription = await client.subscribe("t", on_gap=gaps.append)
+        await client.publish("t", "stale", ttl=0.01)
+        await client.publish("t", "lasting")
+        await trio.sleep(0.05)
+        message = await anext(subscription)
+    assert (message.payload, message.missed, [gap.reason for gap in gaps]) == (b"lasting", 1, ["ttl expired"])
+
+
+async def test_a_request_gets_its_reply_or_the_handlers_failure(broker):
+    async def divide(payload):
+        return str(100 // int(payload))
+
+    async with connect(broker.address) as caller, trio.open_nursery() as nursery:
+        with pytest.raises(pubsub_udp.NoServer):
+            await caller.request("divide", "1")
+        async with connect(broker.address) as server:
+            await nursery.start(server.serve, "divide", divide)
+            with pytest.raises(pubsub_udp.RequestFailed, match="ZeroDivisionError"):
+                await caller.request("divide", "0")
+            assert await caller.request("divide", "4") == b"25"
+        # Closing the client has ended `serve`, or this nursery would never close.
+
+
+async def test_requests_run_side_by_side_and_fail_when_their_server_is_cancelled(broker):
+    arrived, failures = [], []
+
+    async def hang(payload):
+        arrived.append(payload)
+        if len(arrived) == 3:
+            serving.cancel_scope.cancel()
+        await trio.sleep_forever()
+
+    async def ask():
+        with pytest.raises(pubsub_udp.RequestFailed, match="stopped") as failure:
+            await client.request("hang")
+        failures.append(failure)
+
+    async with connect(broker.address) as client:
+        async with trio.open_nursery() as asking, trio.open_nursery() as serving:
+            await serving.start(client.serve, "hang", hang)
+            for _ in range(3):
+                asking.start_soon(ask)
+        with pytest.raises(pubsub_udp.NoServer):
+            await client.request("hang")
+    assert len(arrived) == len(failures) == 3
+
+
+async def test_the_largest_request_and_reply_pass(broker):
+    async def reverse(payload):
+        return payload[::-1]
+
+    body = bytes(range(256)) * 65536
+    async with connect(broker.address) as client, trio.open_nursery() as nursery:
+        await nursery.start(client.serve, "reverse", reverse)
+        assert await client.request("reverse", body) == body[::-1]
+        nursery.cancel_scope.cancel()
+
+
+async def test_a_block_that_ends_in_an_error_leaves_its_will(broker):
+    async with connect(broker.address) as watcher:
+        wills, presence = (
+            await watcher.subscribe("wills"),
+            await watcher.subscribe("$clients/+", where='event = "departed"'),
+        )
+        async with connect(broker.address, will_topic="wills", will_payload="tidy"):
+            pass
+        with pytest.raises(KeyError):
+            async with connect(broker.address, name="c", will_topic="wills", will_payload="crashed"):
+                raise KeyError
+        assert (await anext(wills)).payload == b"crashed"
+        assert [json.loads((await anext(presence)).payload)["reason"] for _ in range(2)] == [
+            "closed",
+            "failed",
+        ]
+
+
+async def test_a_client_in_the_brokers_process_needs_no_socket(broker, monkeypatch):
+    async with connect(broker.address, name="far") as far:
+        subscription = await far.subscribe("t")
+        monkeypatch.setattr(socket, "socket", None)
+        async with connect(broker, name="near") as near:
+            own = await near.subscribe("t")
+            await near.publish("t", bytes(3_000_000))
+            assert (await anext(own)).payload == (await anext(subscription)).payload == bytes(3_000_000)
+            assert [route["link"] for route in broker.status()["routes"]] == ["udp", "in-process"]
+    assert broker.status()["clients"] == []
+
+
+async def test_what_the_classic_dialect_lacks_is_refused_by_name(broker):
+    async with connect(broker.address, classic=True) as client:
+        for attempt in (
+            lambda: client.subscribe("t", where="a = 1"),
+            lambda: client.create_topic("t", history=1),
+            lambda: client.advertise("t"),
+            lambda: client.publish("t", "x", ttl=1),
+            lambda: client.request("x"),
+        ):
+            with pytest.raises(pubsub_udp.InvalidArgument, match="classic dialect"):
+                await attempt()
+
+
+async def test_prometheus_can_read_the_metrics():
+    def scrape(address):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with opener.open(f"http://{address}/metrics") as response:
+            families = text_string_to_metric_families(response.read().decode())
+            return {
+                (sample.name, *sample.labels.values()): sample.value
+                for each in families
+                for sample in each.samples
+            }
+
+    topic = 'a "quoted"\ntopic'
+    async with pubsub_udp.Broker("127.0.0.1:0", metrics="127.0.0.1:0") as broker, connect(broker) as client:
+        for _ in range(3):
+            await client.publish(topic, b"")
+        await client.flush()
+        samples = await trio.to_thread.run_sync(scrape, broker.metrics_address)
+        with pytest.raises(pubsub_udp.AddressUnavailable, match="in use"):
+            async with pubsub_udp.Broker("127.0.0.1:0", metrics=broker.metrics_address):
+                pass
+    assert (
+        samples["pubsub_udp_topic_published_total", topic]
+        == samples["pubsub_udp_messages_published_total",]
+        == 3
+    )
+    assert samples["pubsub_udp_clients", "present"] == 1
