@@ -4,21 +4,24 @@ from typing import Any
 
 import click
 import trio
+from click.core import ParameterSource
 
 from pubsub_udp.cli import exits
-from pubsub_udp.cli.options import Number, offload_option, pcap_option
+from pubsub_udp.cli.options import HISTORY, Number, offload_option, pcap_option
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.runtime.addresses import DEFAULT_ADDRESS
 from pubsub_udp.runtime.broker import Broker
 
 
 @click.command()
-@click.option(
-    "--listen", metavar="HOST:PORT", default=DEFAULT_ADDRESS, show_default=True, help="Port 0 picks one."
-)
+@click.option("--listen", metavar="HOST:PORT", help=f"Port 0 picks one.  [default: {DEFAULT_ADDRESS}]")
 @click.option("--name", help="This broker's name.")
+@click.option(
+    "--config", metavar="FILE.toml", type=click.Path(), help="Flags and limits. A flag overrules it."
+)
 @click.option("--open", is_flag=True, help="Allow an address other than loopback. Anyone there may connect.")
 @click.option("--strict-topics", is_flag=True, help="Topics must be created before they are used.")
+@click.option("--history", metavar="N", type=HISTORY, help="Messages that a topic keeps.  [default: 0]")
 @click.option(
     "--overflow",
     type=click.Choice(["wait", "drop"]),
@@ -30,24 +33,30 @@ from pubsub_udp.runtime.broker import Broker
     type=Number(0),
     help="How long a silent client's subscriptions are kept.  [default: 120]",
 )
-@click.option("-v", "--verbose", is_flag=True, help="Say who comes and goes.")
+@click.option("--metrics", metavar="HOST:PORT", help="Serve Prometheus metrics there, over HTTP.")
+@click.option("-v", "--verbose", is_flag=True, help="Narrate every request and ACK, and who comes and goes.")
 @pcap_option
 @offload_option
-def broker(verbose: bool, **options: Any) -> int:
+@click.pass_context
+def broker(context: click.Context, /, **options: Any) -> int:
     """Run a broker, until Ctrl-C or SIGTERM.
 
     \b
     Example:
-      pubsub-udp broker --listen 0.0.0.0:50003 --open --pcap broker.pcap
+      pubsub-udp broker --listen 0.0.0.0:50003 --open --history 1 --pcap broker.pcap
     """
+    given = {name for name in options if context.get_parameter_source(name) != ParameterSource.DEFAULT}
+    running = Broker(**{name: options[name] for name in given})
 
     async def serve() -> None:
-        async with Broker(**options) as running:
+        async with running:
             say(f"listening on {running.address}")
+            if running.metrics_address:
+                say(f"metrics at http://{running.metrics_address}/metrics")
             try:
                 await trio.sleep_forever()
             finally:
                 if malformed := running.status()["dropped"]["malformed"]:
                     say(f"dropped {malformed} malformed datagram(s)")
 
-    return run(serve, on_sigterm=lambda: exits.DONE, verbose=verbose)
+    return run(serve, on_sigterm=lambda: exits.DONE, verbose=running.verbose)

@@ -9,10 +9,25 @@ import click
 
 from pubsub_udp.cli import exits
 from pubsub_udp.cli.text import printable
-from pubsub_udp.errors import InvalidArgument, MessageTooLarge, PubSubError
+from pubsub_udp.errors import InvalidArgument, MessageTooLarge, NotAdvertised, PubSubError
 
 PROGRAM: Final = "pubsub-udp"
-VERBS: Final = ("broker", "pub", "sub", "topic", "relay", "analyze", "demo")
+VERBS: Final = (
+    "broker",
+    "pub",
+    "sub",
+    "publisher",
+    "subscriber",
+    "topic",
+    "request",
+    "serve",
+    "status",
+    "evict",
+    "relay",
+    "analyze",
+    "demo",
+    "completion",
+)
 
 
 class _LazyVerbs(click.Group):
@@ -56,7 +71,9 @@ def _run() -> int:
     except (click.Abort, KeyboardInterrupt):
         return exits.INTERRUPTED
     except PubSubError as error:
-        is_usage = isinstance(error, InvalidArgument) and not isinstance(error, MessageTooLarge)
+        is_usage = isinstance(error, InvalidArgument) and not isinstance(
+            error, MessageTooLarge | NotAdvertised
+        )
         return _complain(str(error), exits.WRONG_USAGE if is_usage else exits.FAILED)
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the flush at exit would fail again

@@ -1,13 +1,17 @@
 """Options that several verbs share. Their names are the keywords of `connect` and `Broker`."""
 
 import math
+import os
+import shlex
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
+from pubsub_udp.errors import PubSubError
 from pubsub_udp.runtime.addresses import BROKER_VARIABLE, DEFAULT_ADDRESS
-from pubsub_udp.wire.header import MAX_DATAGRAM, MIN_DATAGRAM_LIMIT
+from pubsub_udp.wire.control import MAX_HISTORY
+from pubsub_udp.wire.header import MAX_DATAGRAM, MAX_NICE, MIN_DATAGRAM_LIMIT, MIN_NICE
 
 Verb = TypeVar("Verb", bound=Callable[..., Any])
 
@@ -23,6 +27,21 @@ class Number(click.FloatRange):
 
 
 POSITIVE = Number(0, min_open=True)
+HISTORY = click.IntRange(0, MAX_HISTORY)
+COMPLETION_TIMEOUT = 0.3
+
+
+def complete_topic(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    """For the shell's Tab key: asks the broker, and gives up quickly."""
+    from pubsub_udp import blocking
+
+    try:
+        with blocking.connect(context.params.get("broker"), timeout=COMPLETION_TIMEOUT) as client:
+            # The shells' completion scripts put a name on the command line unquoted.
+            return [name for name in client.topics() if name.startswith(start) and shlex.quote(name) == name]
+    except PubSubError:
+        return []
+
 
 pcap_option = click.option(
     "--pcap",
@@ -74,6 +93,20 @@ _CLIENT_OPTIONS = (
         default=10.0,
         show_default=True,
         help="For the first contact, a request, and a wait for confirmation that makes no progress.",
+    ),
+    click.option(
+        "--nice",
+        metavar="N",
+        type=click.IntRange(MIN_NICE, MAX_NICE),
+        default=0,
+        help="On a full link, the traffic of a client with a lower value goes first.",
+    ),
+    click.option("--will-topic", metavar="TOPIC", help="Where the broker publishes if this client dies."),
+    click.option(
+        "--will-payload",
+        metavar="MESSAGE",
+        callback=lambda context, option, value: None if value is None else os.fsencode(value),
+        help="What it publishes there.",
     ),
     click.option("--classic", is_flag=True, help="Speak the classic dialect."),
     pcap_option,

@@ -5,27 +5,24 @@ import os
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing
-from typing import Any, BinaryIO, Final
+from typing import Any, BinaryIO, Final, NamedTuple
 
 import click
 import trio
 
-from pubsub_udp.cli.options import POSITIVE, client_options
+from pubsub_udp.cli.options import POSITIVE, client_options, complete_topic
 from pubsub_udp.cli.running import run
-from pubsub_udp.cli.stdio import read_lines, read_whole
-from pubsub_udp.errors import InvalidArgument, MessageTooLarge, PubSubError
+from pubsub_udp.cli.stdio import read_lines, read_whole, source_of
+from pubsub_udp.errors import InvalidArgument, PubSubError
+from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_classic_topic, check_topic
 from pubsub_udp.runtime.client import Client
 from pubsub_udp.runtime.connect import connect
+from pubsub_udp.runtime.lifetime import in_background
 from pubsub_udp.wire.attributes import Attributes, encode_attributes, is_value
 
-STDIN: Final = 0
 MAX_CATCH_UP: Final = 0.1  # seconds of messages that may leave in a rush after a pause in the input
 _NEGATIVE_NUMBER: Final = re.compile(r"-\.?\d[\d.eE+-]*")
-
-
-class _BadInput(PubSubError):
-    """A message that cannot be sent. The command was right, so it is a failure and not wrong usage."""
 
 
 class _TakesNegativeNumbers(click.Command):
@@ -57,7 +54,7 @@ def _parse_attributes(context: click.Context, option: click.Parameter, pairs: Se
 
 
 @click.command(cls=_TakesNegativeNumbers)
-@click.argument("topic")
+@click.argument("topic", shell_complete=complete_topic)
 @click.argument("message", required=False)
 @click.option("-l", "--lines", is_flag=True, help="A message for each line of standard input, or of -f.")
 @click.option("-f", "--file", type=click.File("rb"), help="The file is the message; - is standard input.")
@@ -70,6 +67,15 @@ def _parse_attributes(context: click.Context, option: click.Parameter, pairs: Se
     callback=_parse_attributes,
     help="A JSON number or boolean, else a string. Repeatable.",
 )
+@click.option(
+    "--json", "is_json", is_flag=True, help="Messages are JSON objects, whose fields are attributes."
+)
+@click.option(
+    "--advertise", metavar="FILTER", help="Declare what will be published, and fail on anything else."
+)
+@click.option("--strength", metavar="N", type=int, help="Only the strongest live publisher is delivered.")
+@click.option("--to", metavar="CLIENT", help="Deliver only to the subscriber of this name.")
+@click.option("--ttl", metavar="SECONDS", type=POSITIVE, help="Do not deliver a message that is older.")
 @click.option("--repeat", metavar="N", type=click.IntRange(1), default=1, help="Send each message N times.")
 @click.option("--rate", metavar="HZ", type=POSITIVE, help="At most this many messages a second.")
 @client_options
@@ -78,9 +84,8 @@ def pub(
     message: str | None,
     lines: bool,
     file: BinaryIO | None,
-    attributes: Attributes,
-    repeat: int,
-    rate: float | None,
+    advertise: str | None,
+    strength: int | None,
     **options: Any,
 ) -> int:
     """Publish messages. Exit status 0 means that the broker confirmed them all.
@@ -88,53 +93,86 @@ def pub(
     \b
     Examples:
       pubsub-udp pub sensors/a/temp 21.5 -a unit=celsius
+      pubsub-udp pub stock --json '{"s": "AAPL", "p": 120}'
       tail -f app.log | pubsub-udp pub logs -l
     """
     if (message is None) != (lines or file is not None):
         raise click.UsageError("Give either a MESSAGE, or -l or -f.")
     (check_classic_topic if options["classic"] else check_topic)(topic)
-    descriptor, title = (file.fileno(), repr(file.name)) if file else (STDIN, "")
-    title = "standard input" if descriptor == STDIN else title
+    parse_filter(advertise)
+    plan = _Plan(topic, lines, **{name: options.pop(name) for name in _Plan._fields[2:]})
 
     async def job() -> None:
         if lines:
-            groups = read_lines(descriptor, title)
+            groups = read_lines(*source_of(file))
         else:
-            groups = _just(await read_whole(descriptor, title) if message is None else os.fsencode(message))
+            groups = _just(await read_whole(*source_of(file)) if message is None else os.fsencode(message))
         async with connect(**options) as client, aclosing(groups):
+            if advertise is not None or strength is not None:
+                await client.advertise(topic, advertise, strength)
             try:
-                await _publish_all(client, topic, groups, attributes, repeat, rate)
-            except (_BadInput, MessageTooLarge):
-                await client.flush()  # the messages before the bad one are not lost with it
+                async with in_background(client.wait_stopped):
+                    await _publish_all(client, groups, plan)
+            except PubSubError:
+                await client.flush()  # the messages before a bad one are not lost with it
                 raise
 
     return run(job)
+
+
+class _Plan(NamedTuple):
+    topic: str
+    by_line: bool
+    attributes: Attributes
+    is_json: bool
+    to: str | None
+    ttl: float | None
+    repeat: int
+    rate: float | None
 
 
 async def _just(payload: bytes) -> AsyncGenerator[list[bytes], None]:
     yield [payload]
 
 
-async def _publish_all(
-    client: Client,
-    topic: str,
-    groups: AsyncIterator[list[bytes]],
-    attributes: Attributes,
-    repeat: int,
-    rate: float | None,
-) -> None:
+async def _publish_all(client: Client, groups: AsyncIterator[list[bytes]], plan: _Plan) -> None:
+    topic, by_line, attributes, is_json, to, ttl, repeat, rate = plan
     due = trio.current_time()
     number = 0
     async for payloads in groups:
         for payload in payloads:
             number += 1
-            for _ in range(repeat):
-                if rate:
-                    due = max(due, trio.current_time() - MAX_CATCH_UP)
-                    if due > trio.current_time():
-                        await trio.sleep_until(due)
-                    due += 1 / rate
-                try:
-                    await client.publish(topic, payload, attributes=attributes)
-                except InvalidArgument as error:
-                    raise _BadInput(f"line {number:,}: {error}" if number > 1 else str(error)) from None
+            if is_json and by_line and not payload.strip():
+                continue
+            try:
+                if is_json:
+                    payload, fields = _read_json(payload)
+                    attributes = fields | plan.attributes
+                for _ in range(repeat):
+                    if rate:
+                        due = await _wait_for_turn(due) + 1 / rate
+                    await client.publish(topic, payload, attributes=attributes, ttl=ttl, to=to)
+            except InvalidArgument as error:
+                # The command was right, so this is a failure and not wrong usage.
+                raise PubSubError(f"line {number:,}: {error}" if by_line else str(error)) from None
+
+
+async def _wait_for_turn(due: float) -> float:
+    if due > trio.current_time():
+        await trio.sleep_until(due)
+    return max(due, trio.current_time() - MAX_CATCH_UP)
+
+
+def _read_json(payload: bytes) -> tuple[bytes, Attributes]:
+    """The message as UTF-8, and those of its fields that can be attributes."""
+    try:
+        text = payload.decode(json.detect_encoding(payload))
+        parsed = json.loads(text)
+    except json.JSONDecodeError as error:
+        place = f"column {error.colno}" + (f" of its line {error.lineno}" if error.lineno > 1 else "")
+        raise InvalidArgument(f"the message is not JSON: {error.msg} ({place})") from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidArgument(f"the message is not JSON: {error}") from None
+    if not isinstance(parsed, dict):
+        raise InvalidArgument('--json needs an object, such as {"p": 1}, and the message is not one')
+    return text.encode(), {key: value for key, value in parsed.items() if is_value(value)}

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
-import click
 import trio
 
 from pubsub_udp.cli import exits
@@ -14,15 +13,19 @@ from pubsub_udp.cli.text import printable
 from pubsub_udp.runtime.lifetime import in_background
 
 
-class _Printable(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return printable(super().format(record))
+class _Say(logging.Handler):
+    """Looks standard error up each time, because the terminals put a proxy in its place."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
 
 
 def say(text: str) -> None:
     """For everything that is not data. Nobody listening is no reason to stop."""
     with suppress(BrokenPipeError):
-        click.echo(printable(text), err=True)
+        if sys.stderr:
+            sys.stderr.write(f"{printable(text)}\n")
+            sys.stderr.flush()
 
 
 def run(
@@ -31,10 +34,8 @@ def run(
     verbose: bool = True,
 ) -> int:
     """Returns the exit status. `on_sigterm` gives it for a verb that is meant to run until it is stopped."""
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Printable())
     log = logging.getLogger("pubsub_udp")
-    log.addHandler(handler)
+    log.addHandler(_Say())
     log.setLevel(logging.INFO if verbose else logging.WARNING)
     return trio.run(_until_signal, job, on_sigterm)
 

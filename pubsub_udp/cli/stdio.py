@@ -4,29 +4,35 @@ import codecs
 import os
 import select
 import stat
+import sys
 from collections.abc import AsyncGenerator
-from typing import Final
+from contextlib import suppress
+from typing import BinaryIO, Final
 
 import trio
 
-from pubsub_udp.errors import MessageTooLarge
+from pubsub_udp.cli.text import printable
+from pubsub_udp.errors import MessageTooLarge, PubSubError
 from pubsub_udp.wire.header import MAX_MESSAGE
 
 CHUNK: Final = 1 << 16
+STDIN: Final = 0
 STDOUT: Final = 1
 
 
-async def _read_chunk(descriptor: int) -> bytes:
+async def _read_chunk(descriptor: int, title: str) -> bytes:
     while True:
         try:
             return await trio.to_thread.run_sync(os.read, descriptor, CHUNK, abandon_on_cancel=True)
         except BlockingIOError:  # whoever shares the pipe made it non-blocking
             await trio.lowlevel.wait_readable(descriptor)
+        except OSError as error:
+            raise PubSubError(f"cannot read {title}: {error.strerror}") from None
 
 
 async def read_whole(descriptor: int, title: str) -> bytes:
     content = bytearray()
-    while chunk := await _read_chunk(descriptor):
+    while chunk := await _read_chunk(descriptor, title):
         content += chunk
         if len(content) > MAX_MESSAGE:
             raise MessageTooLarge(f"{title} is over the limit of 16 MiB for a message; split it, or use -l")
@@ -37,7 +43,14 @@ async def read_lines(descriptor: int, title: str) -> AsyncGenerator[list[bytes],
     """Lines as they come, without their LF or CRLF, and without a UTF-8 byte order mark before the first."""
     partial = bytearray()
     count = 0
-    while chunk := await _read_chunk(descriptor):
+    decoder = None
+    while chunk := await _read_chunk(descriptor, title):
+        if not count and not partial and not decoder and _looks_like_utf_16(chunk):
+            decoder = codecs.getincrementaldecoder("utf-16")()
+        try:
+            chunk = decoder.decode(chunk).encode() if decoder else chunk
+        except UnicodeDecodeError:
+            raise PubSubError(f"{title} begins as UTF-16, but is not after line {count:,}") from None
         complete, newline, rest = chunk.rpartition(b"\n")
         if newline:
             text = bytes(partial) + complete + newline
@@ -53,12 +66,21 @@ async def read_lines(descriptor: int, title: str) -> AsyncGenerator[list[bytes],
         yield [last]
 
 
+def _looks_like_utf_16(start: bytes) -> bool:
+    """As PowerShell saves text. The mark alone is not enough: other bytes are to pass as they are."""
+    marks = ((codecs.BOM_UTF16_LE, b"\n\0"), (codecs.BOM_UTF16_BE, b"\0\n"))
+    return any(start.startswith(mark) and start.find(newline) % 2 == 0 for mark, newline in marks)
+
+
 class Output:
     """Standard output, unbuffered. Making it non-blocking would affect every process that shares it."""
 
     def __init__(self) -> None:
         self.is_terminal = os.isatty(STDOUT)
+        self.was_cut = False  # a write was cancelled half done
         self._poll = None
+        if sys.stdout is None:
+            raise PubSubError("standard output is closed")
         mode = os.fstat(STDOUT).st_mode
         if hasattr(select, "poll") and (self.is_terminal or stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)):
             self._poll = select.poll()
@@ -72,8 +94,26 @@ class Output:
             if self._poll and not self._poll.poll(0):
                 await trio.lowlevel.wait_writable(STDOUT)
             rest = rest[os.write(STDOUT, rest[: self.chunk_size]) :]
+            self.was_cut = bool(rest)
 
     async def reader_gone(self) -> None:
         """Returns when nobody reads the pipe any more, even if there is nothing to write."""
         while not (self._poll and any(events & select.POLLERR for _, events in self._poll.poll(0))):
             await trio.sleep(0.25)
+
+
+def source_of(file: BinaryIO | None) -> tuple[int, str]:
+    """The descriptor to read, and its name for messages."""
+    if file is None and sys.stdin is None:
+        raise PubSubError("standard input is closed")
+    descriptor = file.fileno() if file else STDIN
+    return descriptor, repr(file.name) if file and descriptor != STDIN else "standard input"
+
+
+async def print_data(data: bytes) -> None:
+    """For a verb's whole result. A terminal gets it as text, and a reader that has left is no error."""
+    output = Output()
+    if output.is_terminal and data:
+        data = "".join(f"{printable(line)}\n" for line in data.removesuffix(b"\n").split(b"\n")).encode()
+    with suppress(BrokenPipeError):
+        await output.write(data)

@@ -11,12 +11,13 @@ import click
 import trio
 
 from pubsub_udp.cli import exits
-from pubsub_udp.cli.options import Number, client_options
+from pubsub_udp.cli.options import HISTORY, Number, client_options, complete_topic
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.cli.stdio import Output
 from pubsub_udp.cli.text import printable
 from pubsub_udp.client.message import Gap, Message
 from pubsub_udp.errors import PubSubError
+from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_classic_topic, check_pattern
 from pubsub_udp.runtime.connect import connect
 from pubsub_udp.runtime.lifetime import in_background
@@ -26,7 +27,13 @@ Render = Callable[[Message], bytes]
 
 
 @click.command()
-@click.argument("patterns", metavar="PATTERN...", nargs=-1, required=True)
+@click.argument("patterns", metavar="PATTERN...", nargs=-1, required=True, shell_complete=complete_topic)
+@click.option(
+    "--where", metavar="FILTER", help='Only messages whose attributes match: s = "AAPL" and p > 100'
+)
+@click.option(
+    "--history", metavar="N", type=HISTORY, default=0, help="Begin with each topic's last N messages."
+)
 @click.option("-C", "--count", type=click.IntRange(1), metavar="COUNT", help="Stop after this many messages.")
 @click.option(
     "-W", "--wait", type=Number(0), metavar="SECONDS", help="Stop then; fail if -C was not reached."
@@ -44,6 +51,8 @@ Render = Callable[[Message], bytes]
 @client_options
 def sub(
     patterns: tuple[str, ...],
+    where: str | None,
+    history: int,
     count: int | None,
     wait: float | None,
     verbose: bool,
@@ -59,26 +68,31 @@ def sub(
     \b
     Examples:
       pubsub-udp sub 'sensors/+/temp' -v
+      pubsub-udp sub '#' --where 'celsius > 20' --history 1
       pubsub-udp sub firmware -C 1 -N > firmware.bin
     """
     for pattern in patterns:
         (check_classic_topic if options["classic"] else check_pattern)(pattern)
+    parse_filter(where)
     output = Output()
     render = _json_renderer(output) if as_json else _plain_renderer(output, verbose, no_newline)
     printer = _Printer(output, render, count or math.inf)
 
     async def job() -> int:
         async with connect(**options) as client:
-            subscription = await client.subscribe(patterns, overflow=overflow, on_gap=printer.on_gap)
+            subscription = await client.subscribe(
+                patterns, where=where, history=history, overflow=overflow, on_gap=printer.on_gap
+            )
             for pattern in patterns:
                 say(f"subscribed to {pattern}")
-            with trio.move_on_after(math.inf if wait is None else wait) as waiting:
-                await printer.print_all(subscription)
-        if count and waiting.cancelled_caught:
+            timed_out = await printer.print_all(
+                subscription, trio.current_time() + (math.inf if wait is None else wait)
+            )
+        if count and timed_out:
             raise PubSubError(f"only {printer.printed:,} of {count:,} messages came within {wait:g} s")
         return printer.exit_status()
 
-    return run(job, on_sigterm=printer.exit_status)
+    return run(job, on_sigterm=printer.status_when_stopped)
 
 
 class _Printer:
@@ -96,7 +110,15 @@ class _Printer:
     def exit_status(self) -> int:
         return exits.MISSED if self._missed_any else exits.DONE
 
-    async def print_all(self, subscription: Subscription) -> None:
+    def status_when_stopped(self) -> int:
+        if self._output.was_cut:
+            say("stopped in the middle of writing a message")
+            return exits.MISSED
+        return self.exit_status()
+
+    async def print_all(self, subscription: Subscription, deadline: float) -> bool:
+        """Returns whether the deadline ended it. That never cuts a message short."""
+
         async def stop_when_unread() -> None:
             await self._output.reader_gone()
             scope.cancel()
@@ -104,9 +126,14 @@ class _Printer:
         with trio.CancelScope() as scope, suppress(BrokenPipeError, ConnectionResetError):
             async with in_background(stop_when_unread):
                 while self.printed < self._count:
-                    parts = self._gather(await anext(subscription), subscription)
+                    with trio.move_on_at(deadline) as waiting:
+                        first = await anext(subscription)
+                    if waiting.cancelled_caught:
+                        return True
+                    parts = self._gather(first, subscription)
                     await self._output.write(b"".join(parts))
                     self.printed += len(parts)
+        return False
 
     def _gather(self, first: Message, subscription: Subscription) -> list[bytes]:
         """One write's worth of what has arrived."""

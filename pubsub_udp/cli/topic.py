@@ -1,13 +1,12 @@
 """`pubsub-udp topic`"""
 
-from contextlib import suppress
 from typing import Any
 
 import click
 
-from pubsub_udp.cli.options import client_options
+from pubsub_udp.cli.options import HISTORY, client_options, complete_topic
 from pubsub_udp.cli.running import run, say
-from pubsub_udp.cli.stdio import Output
+from pubsub_udp.cli.stdio import print_data
 from pubsub_udp.cli.text import printable
 from pubsub_udp.runtime.connect import connect
 
@@ -24,25 +23,28 @@ def topic() -> None:
 
 @topic.command()
 @click.argument("topic_name", metavar="NAME")
+@click.option(
+    "--history", metavar="N", type=HISTORY, help="Keep the last N messages.  [default: the broker's]"
+)
 @client_options
-def create(topic_name: str, **options: Any) -> int:
-    """Create a topic. It is no error if it exists.
+def create(topic_name: str, history: int | None, **options: Any) -> int:
+    """Create a topic. If it exists, only --history is applied.
 
     \b
     Example:
-      pubsub-udp topic create weather
+      pubsub-udp topic create weather --history 1
     """
 
     async def job() -> None:
         async with connect(**options) as client:
-            created = await client.create_topic(topic_name)
+            created = await client.create_topic(topic_name, history)
         say(f"created {topic_name}" if created else f"{topic_name} already exists")
 
     return run(job)
 
 
 @topic.command()
-@click.argument("topic_name", metavar="NAME")
+@click.argument("topic_name", metavar="NAME", shell_complete=complete_topic)
 @client_options
 def drop(topic_name: str, **options: Any) -> int:
     """Remove a topic, and tell its subscribers.
@@ -73,7 +75,6 @@ def list_topics(**options: Any) -> int:
     async def job() -> None:
         async with connect(**options) as client:
             names = await client.topics()
-        with suppress(BrokenPipeError):
-            await Output().write("".join(f"{printable(name)}\n" for name in names).encode())
+        await print_data("".join(f"{printable(name)}\n" for name in names).encode())
 
     return run(job)

@@ -60,7 +60,7 @@ def test_signals_end_every_node_cleanly(cli, number, status):
     relay = cli.relay(broker.address)
     subscriber = cli.sub("t", "--name", "s")
     assert subscriber.signal(number).wait() == status
-    broker.said("'s' left")
+    broker.said("'s' departed: closed")
     assert [node.signal(number).wait() for node in (relay, broker)] == [status, status]
 
 

@@ -1,0 +1,1 @@
+"""The interactive publisher and subscriber."""
