@@ -18,8 +18,11 @@ EXAMPLES = [
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
-def test_an_example_runs(code, tmp_path):
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=PATIENCE, cwd=tmp_path)
+def test_an_example_runs(code, tmp_path, cli):
+    if "blocking" in code:
+        cli.broker()
+    command = [sys.executable, "-c", code]
+    result = subprocess.run(command, capture_output=True, timeout=PATIENCE, cwd=tmp_path, env=cli.environment)
     assert (result.returncode, result.stderr) == (0, b"")
     assert result.stdout
 
