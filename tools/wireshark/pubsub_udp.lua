@@ -42,6 +42,9 @@ local KINDS = {
     [15] = "RESET",
     [16] = "CHALLENGE",
     [17] = "RESPONSE",
+    [18] = "ADVERTISEMENT",
+    [19] = "SERVICE",
+    [20] = "WILL",
 }
 local LAST_CLASSIC_KIND = 8
 local UNNUMBERED = { [2] = true, [3] = true, [15] = true, [16] = true, [17] = true }
@@ -98,11 +101,12 @@ local BODIES = {
         { is = "Number", name = "key_id", type = "uint32", size = 4 },
         { is = "Octets", name = "cookie", size = function(values) return 24 end },
         { is = "Octets", name = "name", text = true, prefix = 1 },
+        { is = "Number", name = "nice", type = "int8", size = 1 },
     } },
     [3] = { is = "Group", name = "cts", members = {
         { is = "Number", name = "version", type = "uint8", size = 1 },
         { is = "Number", name = "verdict", type = "uint8", size = 1, names = { [0] = "RETRY", [1] = "ACCEPT", [2] = "REFUSE" } },
-        { is = "Number", name = "code", type = "uint8", size = 1, names = { [0] = "OK", [1] = "ALREADY_EXISTS", [2] = "NO_SUCH_TOPIC", [3] = "NOT_SUBSCRIBED", [4] = "INVALID", [5] = "UNSUPPORTED", [6] = "LIMIT", [7] = "REPLACED", [8] = "SHUTTING_DOWN", [9] = "PROTOCOL_VIOLATION" } },
+        { is = "Number", name = "code", type = "uint8", size = 1, names = { [0] = "OK", [1] = "ALREADY_EXISTS", [2] = "NO_SUCH_TOPIC", [3] = "NOT_SUBSCRIBED", [4] = "INVALID", [5] = "UNSUPPORTED", [6] = "LIMIT", [7] = "REPLACED", [8] = "SHUTTING_DOWN", [9] = "PROTOCOL_VIOLATION", [10] = "NO_SUCH_CLIENT", [11] = "NO_SERVER", [12] = "FAILED", [13] = "EVICTED" } },
         { is = "Number", name = "incarnation", type = "uint64", size = 8, hex = true },
         { is = "Number", name = "session", type = "uint64", size = 8, hex = true },
         { is = "Number", name = "keepalive_ms", type = "uint32", size = 4 },
@@ -115,6 +119,7 @@ local BODIES = {
         { is = "Number", name = "request", type = "uint64", size = 8 },
         { is = "Number", name = "subscription", type = "uint32", size = 4 },
         { is = "Octets", name = "name", text = true, prefix = 1 },
+        { is = "Number", name = "history", type = "uint32", size = 4 },
     } },
     [5] = { is = "Group", name = "publication", members = {
         { is = "Number", name = "stream", type = "uint64", size = 8, hex = true },
@@ -129,6 +134,8 @@ local BODIES = {
         { is = "Repeated", name = "payload_sizes", count = function(values) return values["count"] end, item = { is = "Number", name = "payload_sizes", type = "uint32", size = 4 } },
         { is = "Pieces", name = "attributes", text = true, sizes = "attribute_sizes" },
         { is = "Pieces", name = "payloads", sizes = "payload_sizes" },
+        { is = "Conditional", name = "ttl_us", condition = function(values) return bit.band(values["options"], 4) end, item = { is = "Number", name = "ttl_us", type = "uint64", size = 8 } },
+        { is = "Conditional", name = "recipient", condition = function(values) return bit.band(values["options"], 8) end, item = { is = "Octets", name = "recipient", text = true, prefix = 1 } },
     } },
     [6] = { is = "Group", name = "subscription", members = {
         { is = "Number", name = "request", type = "uint64", size = 8 },
@@ -140,6 +147,8 @@ local BODIES = {
             { is = "Number", name = "stream", type = "uint64", size = 8, hex = true },
             { is = "Number", name = "reached", type = "uint64", size = 8 },
         } }, prefix = 2 },
+        { is = "Number", name = "history", type = "uint32", size = 4 },
+        { is = "Octets", name = "where", text = true, prefix = 2 },
     } },
     [7] = { is = "Group", name = "unsubscription", members = {
         { is = "Number", name = "request", type = "uint64", size = 8 },
@@ -147,7 +156,7 @@ local BODIES = {
     } },
     [8] = { is = "Group", name = "message", members = {
         { is = "Number", name = "request", type = "uint64", size = 8 },
-        { is = "Number", name = "code", type = "uint8", size = 1, names = { [0] = "OK", [1] = "ALREADY_EXISTS", [2] = "NO_SUCH_TOPIC", [3] = "NOT_SUBSCRIBED", [4] = "INVALID", [5] = "UNSUPPORTED", [6] = "LIMIT", [7] = "REPLACED", [8] = "SHUTTING_DOWN", [9] = "PROTOCOL_VIOLATION" } },
+        { is = "Number", name = "code", type = "uint8", size = 1, names = { [0] = "OK", [1] = "ALREADY_EXISTS", [2] = "NO_SUCH_TOPIC", [3] = "NOT_SUBSCRIBED", [4] = "INVALID", [5] = "UNSUPPORTED", [6] = "LIMIT", [7] = "REPLACED", [8] = "SHUTTING_DOWN", [9] = "PROTOCOL_VIOLATION", [10] = "NO_SUCH_CLIENT", [11] = "NO_SERVER", [12] = "FAILED", [13] = "EVICTED" } },
         { is = "Number", name = "text_length", type = "uint32", size = 4 },
         { is = "Octets", name = "text", text = true, size = function(values) return values["text_length"] end },
     } },
@@ -156,8 +165,9 @@ local BODIES = {
         { is = "Number", name = "first", type = "uint64", size = 8 },
         { is = "Number", name = "last", type = "uint64", size = 8 },
         { is = "Number", name = "missed", type = "uint64", size = 8 },
-        { is = "Number", name = "reason", type = "uint8", size = 1, names = { [1] = "OVERFLOW", [2] = "TOPIC_DROPPED" } },
+        { is = "Number", name = "reason", type = "uint8", size = 1, names = { [1] = "OVERFLOW", [2] = "TOPIC_DROPPED", [3] = "EXPIRED" } },
         { is = "Octets", name = "publisher", text = true, prefix = 1 },
+        { is = "Number", name = "previous", type = "uint64", size = 8 },
     } },
     [11] = { is = "Group", name = "command", members = {
         { is = "Number", name = "request", type = "uint64", size = 8 },
@@ -165,11 +175,28 @@ local BODIES = {
         { is = "Octets", name = "argument", prefix = 4 },
     } },
     [12] = { is = "Group", name = "close", members = {
-        { is = "Number", name = "code", type = "uint8", size = 1, names = { [0] = "OK", [1] = "ALREADY_EXISTS", [2] = "NO_SUCH_TOPIC", [3] = "NOT_SUBSCRIBED", [4] = "INVALID", [5] = "UNSUPPORTED", [6] = "LIMIT", [7] = "REPLACED", [8] = "SHUTTING_DOWN", [9] = "PROTOCOL_VIOLATION" } },
+        { is = "Number", name = "code", type = "uint8", size = 1, names = { [0] = "OK", [1] = "ALREADY_EXISTS", [2] = "NO_SUCH_TOPIC", [3] = "NOT_SUBSCRIBED", [4] = "INVALID", [5] = "UNSUPPORTED", [6] = "LIMIT", [7] = "REPLACED", [8] = "SHUTTING_DOWN", [9] = "PROTOCOL_VIOLATION", [10] = "NO_SUCH_CLIENT", [11] = "NO_SERVER", [12] = "FAILED", [13] = "EVICTED" } },
         { is = "Octets", name = "text", text = true, prefix = 1 },
     } },
     [13] = { is = "Group", name = "credit", members = {
         { is = "Number", name = "limit", type = "uint64", size = 8 },
+    } },
+    [18] = { is = "Group", name = "advertisement", members = {
+        { is = "Number", name = "request", type = "uint64", size = 8 },
+        { is = "Number", name = "has_strength", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
+        { is = "Number", name = "strength", type = "int64", size = 8 },
+        { is = "Octets", name = "topic", text = true, prefix = 1 },
+        { is = "Repeated", name = "filters", item = { is = "Octets", name = "filters", text = true, prefix = 2 }, prefix = 1 },
+    } },
+    [19] = { is = "Group", name = "service", members = {
+        { is = "Number", name = "request", type = "uint64", size = 8 },
+        { is = "Number", name = "offered", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
+        { is = "Octets", name = "name", text = true, prefix = 1 },
+    } },
+    [20] = { is = "Group", name = "will", members = {
+        { is = "Number", name = "request", type = "uint64", size = 8 },
+        { is = "Octets", name = "topic", text = true, prefix = 1 },
+        { is = "Octets", name = "payload", prefix = 4 },
     } },
 }
 
