@@ -21,7 +21,7 @@ def machine(tmp_path):
         add("id", f"echo {user}")
         add("new-java", JAVA.format("17.0.15"))
         add("apt-get", f'case "$*" in *openjdk-17*) cp {tmp_path}/new-java {tmp_path}/java;; esac')
-        for name in ("sh", "sed", "cp"):
+        for name in ("sh", "sed", "cp", "env"):
             (tmp_path / name).symlink_to(shutil.which(name))
         command = [tmp_path / "sh", SCRIPT, "java"]
         return subprocess.run(command, env={"PATH": str(tmp_path)}, capture_output=True, text=True)
@@ -34,7 +34,7 @@ def machine(tmp_path):
     [
         ("21.0.1", 1000, 0, ""),
         ("1.8.0_402", 0, 0, "Installing Java 17 or newer"),
-        ("11.0.2", 1000, 1, "  sudo apt-get update && sudo apt-get install -y openjdk-17-jre-headless"),
+        ("11.0.2", 1000, 1, "make again:\n  sudo apt-get update && sudo "),
     ],
 )
 def test_java_is_accepted_or_installed_or_the_line_to_run_is_given(machine, java, user, status, words):
