@@ -103,6 +103,13 @@ def test_a_window_outside_the_capture_is_pointed_out():
     assert "ends before the time given with --since" in said(window={"since_ns": at(200)})
 
 
+def test_a_capture_without_our_traffic_is_described():
+    ports = [{"port": 53, "udp_datagrams": 8000}, {"port": 123, "udp_datagrams": 1000}]
+    assert "9,000 UDP datagrams. Its busiest UDP ports are 53 and 123" in said(
+        files=[file(busiest_ports=ports)]
+    )
+
+
 def test_thousands_of_links_give_few_findings():
     assert len(findings_of(crowd())) < 12
 

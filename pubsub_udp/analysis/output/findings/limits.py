@@ -1,14 +1,16 @@
 """What the capture missed, or cannot show."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Final
 
 from pubsub_udp.analysis.output.figures import Report, capture_span, total
 from pubsub_udp.analysis.output.findings.examples import file_name
 from pubsub_udp.analysis.output.findings.finding import Finding, Level
-from pubsub_udp.analysis.output.wording import counted, duration, share, visible
+from pubsub_udp.analysis.output.wording import counted, duration, listed, share, visible
 
 _FILES_NAMED: Final = 3
+_PORTS_NAMED: Final = 3
 
 
 def limit_findings(report: Report) -> Iterator[Finding]:
@@ -28,6 +30,13 @@ def _no_traffic(report: Report) -> Iterator[Finding]:
     busiest = [one for file in report["files"] for one in file.get("busiest_ports", ())]
     if ports := dict.fromkeys(one["port"] for one in sorted(busiest, key=lambda one: -one["udp_datagrams"])):
         details.append(f"Its busiest UDP ports: {', '.join(map(str, list(ports)[:5]))}.")
+    ports: Counter[int] = Counter()
+    for file in report["files"]:
+        ports.update({each["port"]: each["udp_datagrams"] for each in file["busiest_ports"]})
+    if busiest := [str(port) for port, _ in ports.most_common(_PORTS_NAMED)]:
+        details.append(
+            f"Its busiest UDP {'port is' if len(busiest) == 1 else 'ports are'} {listed(busiest)}."
+        )
     since_ns, until_ns = report["window"]["since_ns"], report["window"]["until_ns"]
     if span := capture_span(report):
         if since_ns is not None and since_ns > span.end_ns:

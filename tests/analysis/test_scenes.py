@@ -1,0 +1,42 @@
+"""From a simulated fault to the sentence that names it."""
+
+import json
+
+import pyarrow.parquet as pq
+import pytest
+from click.testing import CliRunner
+
+from pubsub_udp.analysis.output.document import SCHEMAS, completed
+from pubsub_udp.analysis.output.findings import Level, findings_of
+from pubsub_udp.cli.analyze import analyze
+from tests.analysis.scenes import capture
+from tests.analysis.without_spark import report_of
+
+
+def problems(path):
+    findings = findings_of(completed(report_of(path)))
+    return [" ".join([each.headline, *each.details]) for each in findings if each.level == Level.PROBLEM]
+
+
+def test_a_clean_run_has_no_problem(tmp_path):
+    assert problems(capture(tmp_path, "clean")) == []
+
+
+@pytest.mark.parametrize("scene", ["lossy", "bursty", "outage"])
+@pytest.mark.parametrize(("place", "side"), [("broker", "after"), ("sub", "before")])
+def test_the_bad_link_is_named_with_its_side_of_the_capture_point(tmp_path, scene, place, side):
+    text = problems(capture(tmp_path, scene, place))[1]
+    assert text.startswith('10.0.0.1:50003 to 10.0.0.3:40000 (client "sub") lost ')
+    assert f"All were lost {side} the capture point" in text
+
+
+def test_the_parquet_tables_hold_all_of_the_json_document(spark, tmp_path):
+    folder = tmp_path / "new" / "report"
+    result = CliRunner().invoke(analyze, [capture(tmp_path, "outage"), "--json", "--out", str(folder)])
+    report = completed(json.loads(result.stdout))
+    for name in SCHEMAS:
+        assert pq.read_table(folder / f"{name}.parquet").to_pylist() == report[name]
+    assert "were lost" in (folder / "report.html").read_text(encoding="utf-8")
+    assert str(folder / "report.html") in result.stderr
+    lossy = spark.read.parquet(str(folder / "links.parquet")).where("lost > 0")
+    assert {row.client for row in lossy.select("client", "rtt_ms.p99").collect()} == {"sub"}
