@@ -27,9 +27,6 @@ def _no_traffic(report: Report) -> Iterator[Finding]:
         return
     frames, datagrams = (total(report["files"], name) for name in ("frames", "udp_datagrams"))
     details = [f"The capture has {counted(frames, 'frame')}, with {counted(datagrams, 'UDP datagram')}."]
-    busiest = [one for file in report["files"] for one in file.get("busiest_ports", ())]
-    if ports := dict.fromkeys(one["port"] for one in sorted(busiest, key=lambda one: -one["udp_datagrams"])):
-        details.append(f"Its busiest UDP ports: {', '.join(map(str, list(ports)[:5]))}.")
     ports: Counter[int] = Counter()
     for file in report["files"]:
         ports.update({each["port"]: each["udp_datagrams"] for each in file["busiest_ports"]})
