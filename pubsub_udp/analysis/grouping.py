@@ -57,10 +57,19 @@ def group_order(*keys: Column) -> tuple[Column, list[int]]:
 
 def groups(rows: Column, *fields: str) -> Iterator[Column]:
     """The rows of a structured array that agree in `fields`."""
-    if len(rows) and all((rows[field] == rows[field][0]).all() for field in fields):
+    if not len(rows):
+        return
+    if all((rows[field] == rows[field][0]).all() for field in fields):
         yield rows
         return
     order, bounds = group_order(*(rows[field] for field in fields))
     rows = rows.take(order)
     for start, end in pairwise(bounds):
         yield rows[start:end]
+
+
+def run_starts(values: Column) -> Column:
+    """Whether each value differs from the one before it."""
+    starts = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=starts[1:])
+    return starts

@@ -1,7 +1,7 @@
 """Durations as (value, count) pairs, which merge exactly in any order."""
 
 from collections.abc import Iterable
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,21 @@ from pubsub_udp.capture.columns import Column
 
 _POWERS_OF_TEN: Final = 10 ** np.arange(19, dtype=np.int64)
 _DIGITS: Final = 3  # so a percentile is within 0.5%
+_PER_UNIT: Final = 10**_DIGITS + 1  # rounding up can reach the next power of ten
 _PERCENTILES: Final = (50, 90, 99)
+_BUCKETS_PER_DECADE: Final = 10
+
+
+def rounded(samples_ns: Column) -> Column:
+    """To three digits. Negative samples are timestamp noise: 0."""
+    digits, exponent = _scientific(np.maximum(samples_ns, 0))
+    values: Column = digits * _POWERS_OF_TEN[exponent]
+    return values
+
+
+def _scientific(samples: Column) -> tuple[Column, Column]:
+    exponent = np.log10(np.maximum(samples, 10 ** (_DIGITS - 1))).astype(np.intp) - (_DIGITS - 1)
+    return (samples / _POWERS_OF_TEN[exponent] + 0.5).astype(np.int64), exponent
 
 
 class Histogram(NamedTuple):
@@ -18,15 +32,33 @@ class Histogram(NamedTuple):
 
     @classmethod
     def of(cls, samples_ns: Column, weights: Column | None = None) -> "Histogram":
-        """Rounds all but the largest, which stays exact. Negative samples are timestamp noise: 0."""
+        """Rounds all but the largest, which stays exact."""
         samples = np.maximum(samples_ns, 0)
-        digits = np.searchsorted(_POWERS_OF_TEN, samples, side="right")
-        unit = _POWERS_OF_TEN[np.maximum(digits - _DIGITS, 0)]
-        largest = samples.max(initial=0)
-        rounded = np.minimum((samples + unit // 2) // unit * unit, largest)
-        rounded[samples == largest] = largest
-        values, codes = np.unique(rounded, return_inverse=True)
-        return cls(values, np.bincount(codes, weights, len(values)).astype(np.int64))
+        if not len(samples):
+            return cls(samples, samples)
+        largest = samples.max()
+        digits, exponent = _scientific(samples)
+        codes = exponent * _PER_UNIT + digits
+        codes[samples == largest] = codes.max() + 1
+        lowest = codes.min()
+        counts = np.bincount(codes - lowest, weights)
+        used = np.flatnonzero(counts)
+        exponent, digits = np.divmod(used + lowest, _PER_UNIT)
+        values = np.minimum(digits * _POWERS_OF_TEN[exponent], largest)
+        values[-1] = largest
+        return cls(values, counts[used].astype(np.int64))
+
+    @classmethod
+    def around_median(cls, samples_ns: Column) -> "Histogram":
+        """For samples that share a large unknown term: rounds only their distance from the median."""
+        median = np.partition(samples_ns, len(samples_ns) // 2)[len(samples_ns) // 2]
+        above = cls.of(samples_ns[samples_ns >= median] - median)
+        below = cls.of(median - samples_ns[samples_ns < median])
+        return cls.merged([above, cls(-below.ns, below.weight)]).shifted(median)
+
+    @classmethod
+    def from_rows(cls, rows: Column) -> "Histogram":
+        return cls(rows["ns"], rows["weight"])
 
     @classmethod
     def merged(cls, parts: Iterable["Histogram"]) -> "Histogram":
@@ -37,14 +69,38 @@ class Histogram(NamedTuple):
     def shifted(self, ns: int) -> "Histogram":
         return Histogram(self.ns + ns, self.weight)
 
-    def percentile(self, percent: int) -> int:
+    def percentiles(self, *percents: int) -> list[int]:
         """By nearest rank."""
         order = np.argsort(self.ns)
         ranks = np.cumsum(self.weight[order])
-        return int(self.ns[order[np.searchsorted(ranks * 100, ranks[-1] * percent)]])
+        places = np.searchsorted(ranks * 100, [ranks[-1] * percent for percent in percents])
+        return list(self.ns[order[places]].tolist())
+
+    def median(self) -> int:
+        return self.percentiles(50)[0]
 
     def summary_ms(self) -> dict[str, float] | None:
         if not len(self.ns):
             return None
-        figures = {f"p{percent}": self.percentile(percent) for percent in _PERCENTILES}
-        return {name: ns / 1e6 for name, ns in (figures | {"max": int(self.ns.max())}).items()}
+        names = [*(f"p{percent}" for percent in _PERCENTILES), "max"]
+        return {name: ns / 1e6 for name, ns in zip(names, self.percentiles(*_PERCENTILES, 100), strict=True)}
+
+    def summary_with_mean_ms(self) -> dict[str, float] | None:
+        if (summary := self.summary_ms()) is None:
+            return None
+        # Python's integers neither overflow nor depend on the order of the sum.
+        total_ns = sum(map(int.__mul__, self.ns.tolist(), self.weight.tolist()))
+        return {"mean": total_ns // int(self.weight.sum()) / 1e6} | summary
+
+    def buckets_ms(self) -> list[dict[str, Any]]:
+        """For plots. All under a microsecond is in the first bucket."""
+        buckets = (np.log10(np.maximum(self.ns, 1000)) * _BUCKETS_PER_DECADE).astype(np.intp)
+        counts = np.bincount(buckets, self.weight)
+        return [
+            {"from_ms": _edge_ms(bucket), "to_ms": _edge_ms(bucket + 1), "count": int(counts[bucket])}
+            for bucket in np.flatnonzero(counts).tolist()
+        ]
+
+
+def _edge_ms(bucket: int) -> float:
+    return float(f"{10 ** (bucket / _BUCKETS_PER_DECADE - 6):.3g}")

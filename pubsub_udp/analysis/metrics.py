@@ -1,68 +1,92 @@
-"""The metrics, as functions from the packet DataFrame to a small one."""
+"""The metrics, as functions from the packet DataFrame to a small one.
+
+`since` and `until` are seconds from the first packet or, from 10**12 up, nanoseconds since the epoch. Unlike
+a filter on `time_ns`, they keep the names of clients and topics that were given outside the window.
+"""
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, Final
+from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, functions
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from pubsub_udp.analysis.parcels import ADDRESS, PARCELS, Notes, Outbox, read_notes, run_steps, unpack
+from pubsub_udp.analysis import results
+from pubsub_udp.analysis.parcels import ADDRESS, PARCELS, Notes, read_notes, run_steps, unpack
 from pubsub_udp.analysis.shipping import ship_code
 from pubsub_udp.analysis.steps import tables
-from pubsub_udp.analysis.steps.evidence import gather_evidence
-from pubsub_udp.analysis.steps.loss import Counts
-from pubsub_udp.analysis.steps.pipeline import ALL_ROUNDS, LINK_ROUNDS, Rounds
-
-_PERCENTILES: Final = pa.struct([(name, pa.float64()) for name in ("p50", "p90", "p99", "max")])
-LINKS: Final = pa.schema(
-    [
-        *((name, pa.string()) for name in ("src", "dst", "connection", "client", "dialect")),
-        *((name, pa.int64()) for name in Counts.__annotations__),
-        ("rtt_ms", _PERCENTILES),
-    ]
-)
-TOPICS: Final = pa.schema(
-    [
-        ("name", pa.string()),
-        *((name, pa.int64()) for name in ("published", "delivered", "undelivered")),
-        ("latency_ms", _PERCENTILES),
-    ]
-)
+from pubsub_udp.analysis.steps.evidence import evidence_of
+from pubsub_udp.analysis.steps.pipeline import ALL_ROUNDS, CLOCK_ROUNDS, LINK_ROUNDS, Rounds
+from pubsub_udp.analysis.timeline import Interval, Span, Timeline, plan_timeline
 
 
-def links(packets: DataFrame) -> DataFrame:
+def links(packets: DataFrame, *, since: float | None = None, until: float | None = None) -> DataFrame:
     """A row for each direction of each connection. Its counts are datagrams."""
-    return _results(run_rounds(_evidence(packets), LINK_ROUNDS), tables.LINK_RESULTS, LINKS)
+    return _open(_measure(packets, LINK_ROUNDS, since, until), tables.LINK_RESULTS, results.LINKS)
 
 
-def topics(packets: DataFrame) -> DataFrame:
+def topics(packets: DataFrame, *, since: float | None = None, until: float | None = None) -> DataFrame:
     """A row for each topic. Its counts are messages."""
-    return _results(run_rounds(_evidence(packets), ALL_ROUNDS), tables.TOPIC_RESULTS, TOPICS)
+    return _open(_measure(packets, ALL_ROUNDS, since, until), tables.TOPIC_RESULTS, results.TOPICS)
 
 
-def evidence_of(packets: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    outbox = Outbox()
-    for batch in packets:
-        gather_evidence(batch, outbox)
-        yield from outbox.drain()
+def publishers(packets: DataFrame, *, since: float | None = None, until: float | None = None) -> DataFrame:
+    """A row for each topic and publisher."""
+    return _open(_measure(packets, ALL_ROUNDS, since, until), tables.PUBLISHER_RESULTS, results.PUBLISHERS)
 
 
-def run_rounds(parcels: DataFrame, rounds: Rounds) -> DataFrame:
+def intervals(
+    packets: DataFrame, interval: Interval = "auto", *, since: float | None = None, until: float | None = None
+) -> DataFrame:
+    """A row for each interval, of so many seconds, that has traffic."""
+    parcels = _measure(packets, ALL_ROUNDS, since, until, interval)
+    return _open(parcels, tables.INTERVAL_RESULTS, results.INTERVALS)
+
+
+def clocks(packets: DataFrame) -> DataFrame:
+    """A row for each file whose clock can be compared with another file's."""
+    return _open(_measure(packets, CLOCK_ROUNDS), tables.CLOCK_RESULTS, results.CLOCKS)
+
+
+def align_clocks(packets: DataFrame) -> DataFrame:
+    """The same packets, with `time_ns` by the clock of each file's reference."""
+    offset_ns = functions.round(functions.col("offset_ms") * 1e6).cast("long")
+    offsets = clocks(packets).select("file", offset_ns.alias("offset_ns"))
+    joined = packets.join(functions.broadcast(offsets), "file", "left")
+    time_ns = functions.col("time_ns") - functions.coalesce("offset_ns", functions.lit(0))
+    return joined.withColumn("time_ns", time_ns).select(packets.columns)
+
+
+def run_rounds(parcels: DataFrame, rounds: Rounds, timeline: Timeline) -> DataFrame:
     """Takes the evidence through the steps, and returns the parcels of results."""
-    for steps in rounds:
+    for place, steps in enumerate(rounds):
+        wanted = [tables.RESULTS, *(name for later in rounds[place:] for name in later)]
+        if rounds is not ALL_ROUNDS:
+            parcels = parcels.where(parcels["step"].isin(wanted))
         gathered = parcels.repartition(*ADDRESS).sortWithinPartitions(*ADDRESS)
-        parcels = gathered.mapInArrow(partial(run_steps, steps), from_arrow_schema(PARCELS))
+        parcels = gathered.mapInArrow(partial(run_steps, steps, timeline), from_arrow_schema(PARCELS))
     return parcels.where(parcels["step"] == tables.RESULTS)
 
 
-def _evidence(packets: DataFrame) -> DataFrame:
+def _measure(
+    packets: DataFrame,
+    rounds: Rounds,
+    since: float | None = None,
+    until: float | None = None,
+    interval: Interval | None = None,
+) -> DataFrame:
+    def find_span() -> Span:
+        ((first_ns, last_ns),) = packets.agg(functions.min("time_ns"), functions.max("time_ns")).collect()
+        return first_ns or 0, last_ns or 0
+
+    timeline = plan_timeline(since, until, interval, find_span, {})
     ship_code(packets.sparkSession)
-    return packets.mapInArrow(evidence_of, from_arrow_schema(PARCELS))
+    evidence = packets.mapInArrow(partial(evidence_of, timeline), from_arrow_schema(PARCELS))
+    return run_rounds(evidence, rounds, timeline)
 
 
-def _results(parcels: DataFrame, table: Notes[dict[str, Any]], schema: pa.Schema) -> DataFrame:
+def _open(parcels: DataFrame, table: Notes[dict[str, Any]], schema: pa.Schema) -> DataFrame:
     def open_parcels(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             yield pa.RecordBatch.from_pylist(list(read_notes(table, unpack([batch]))), schema)

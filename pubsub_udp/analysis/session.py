@@ -16,12 +16,14 @@ from pyspark.errors import PySparkException
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
+from pubsub_udp.analysis.class_archive import ClassArchive
 from pubsub_udp.analysis.shipping import is_local
 from pubsub_udp.errors import CaptureError
 
 _SMALL_INPUT: Final = 32 << 20
 _INPUT_PER_PARTITION: Final = 256 << 20  # so that a partition's parcels are sorted in memory
 _HEAP_MIB_PER_TASK: Final = 512
+_JAVA_OPTIONS: Final = "spark.driver.defaultJavaOptions"
 
 _EVERYWHERE: Final = {
     "spark.app.name": "pubsub-udp analyze",
@@ -38,7 +40,7 @@ _LOCALLY: Final = {
     "spark.sql.adaptive.enabled": "false",
     "spark.shuffle.checksum.enabled": "false",
     # Java mostly copies bytes here. Its optimising compiler would take more time than it gives back.
-    "spark.driver.defaultJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC",
+    _JAVA_OPTIONS: "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC",
 }
 
 
@@ -99,6 +101,9 @@ def _start(settings: Mapping[str, str]) -> SparkSession:
     conf = SparkConf(loadDefaults=False).setAll(list(settings.items()))
     gateway = SparkContext._gateway
     if gateway is None:
+        archive = ClassArchive() if settings.get(_JAVA_OPTIONS) == _LOCALLY[_JAVA_OPTIONS] else None
+        if archive:
+            conf.set(_JAVA_OPTIONS, f"{settings[_JAVA_OPTIONS]} {archive.java_option}")
         # Java keeps this file as its standard output and error, so its logs never mix with our data.
         with tempfile.TemporaryFile() as log:
             try:
@@ -107,6 +112,8 @@ def _start(settings: Mapping[str, str]) -> SparkSession:
                 log.seek(0)
                 output = log.read().decode(errors="replace")
                 raise CaptureError(f"Spark did not start: {_cause(output or str(error))}") from error
+        if archive and gateway.proc:
+            archive.keep_at_exit(gateway.proc)
     on_interrupt = signal.getsignal(signal.SIGINT)
     with _workers_python(settings):
         context = SparkContext(conf=conf, gateway=gateway)

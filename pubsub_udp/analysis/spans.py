@@ -18,3 +18,19 @@ def merge_spans(first: Column, last: Column) -> tuple[Column, Column]:
 def count_indices(first: Column, last: Column) -> int:
     first, last = merge_spans(first, last)
     return int((last - first + 1).sum())
+
+
+def cut_at_border(
+    first: Column, last: Column, low_block: Column, high_block: Column, block_size: int
+) -> tuple[Column, Column, Column, Column]:
+    """Shares each span between two blocks, if they differ. Gives each part's row, block, first and last."""
+    crossing = np.flatnonzero(low_block != high_block)
+    if not len(crossing):
+        return np.arange(len(first)), low_block, first, last
+    border = np.clip(high_block[crossing] * block_size, first[crossing], last[crossing] + 1)
+    rows = np.concatenate([np.arange(len(first)), crossing])
+    blocks = np.concatenate([low_block, high_block[crossing]])
+    first, last = np.concatenate([first, border]), last[rows]
+    last[crossing] = border - 1
+    kept = first <= last
+    return rows[kept], blocks[kept], first[kept], last[kept]

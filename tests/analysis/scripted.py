@@ -14,14 +14,14 @@ CONNECTION = 0x9F3C_5A7E_11D2_B804
 STREAM = 0xFEDC_BA98_7654_3210
 
 
-def batch(first, count=1, size=8, delays_us=(), stream=STREAM):
+def batch(first, count=1, size=8, delays_us=(), stream=STREAM, previous=None):
     return encode_batch(
-        stream, first, first - 1, b"publisher", Contents([bytes(size)] * count, (), delays_us)
+        stream, first, previous or first - 1, b"publisher", Contents([bytes(size)] * count, (), delays_us)
     )
 
 
-def gap(first, last):
-    return GAP.encode(GapNotice(GapReason.OVERFLOW, STREAM, first, last))
+def gap(first, last, missed=None):
+    return GAP.encode(GapNotice(GapReason.OVERFLOW, STREAM, first, last, missed or last - first + 1))
 
 
 class Side:

@@ -4,8 +4,8 @@ from pubsub_udp.analysis.steps.tables import BLOCK
 from pubsub_udp.wire.handshake import Verdict
 from pubsub_udp.wire.header import RETRANSMISSION
 from tests.analysis.scripted import BROKER, CLIENT, Script, batch
-from tests.analysis.without_spark import figures, link_from, report_of
-from tests.capture.building import write_pcap
+from tests.analysis.without_spark import figures, link_from, report_of, without_frames
+from tests.capture.building import EPOCH_NS, write_pcap
 
 LOSS = ("sent", "lost", "lost_before", "lost_after", "missed_by_capture", "undecided")
 
@@ -25,7 +25,14 @@ def test_each_fate_of_a_datagram_is_told_apart(tmp_path):
     script = sending([1, 3, 4, 6, 7, 8, 9], Script().shake_hands())
     script.client.plain(20, 10, flags=RETRANSMISSION)
     script.broker.ack(30, 1, [1, 3, 5, 6, 8], duplicated=3)
-    assert upstream(script, tmp_path) == {
+    link = upstream(script, tmp_path)
+    assert [figures(example, "event", "frame") for example in link.pop("examples")] == [
+        ("lost_before", 6),
+        ("lost_after", 7),
+        ("lost_after", 9),
+        ("retransmitted", 12),
+    ]
+    assert link == {
         "src": "10.0.0.2:40000",
         "dst": "10.0.0.1:50003",
         "connection": "9f3c5a7e11d2b804",
@@ -40,7 +47,15 @@ def test_each_fate_of_a_datagram_is_told_apart(tmp_path):
         "retransmitted": 1,
         "duplicated": 3,
         "reordered": 0,
+        "retransmitted_needlessly": 0,
+        "loss_bursts": {"count": 0, "longest": 0},
+        "outages": {"count": 0, "total_ms": 0, "longest_ms": 0, "longest_at_ns": None},
         "rtt_ms": None,
+        "one_way_ms": None,
+        "jitter_ms": None,
+        "goodput_bps": 0,
+        "first_ns": EPOCH_NS - 8 * 10**6,
+        "last_ns": EPOCH_NS + 30 * 10**6,
     }
 
 
@@ -109,10 +124,10 @@ def test_both_sides_of_a_relay_are_one_link(tmp_path):
 
 def test_the_same_datagrams_twice_in_a_file_or_in_two_files_count_once(tmp_path):
     script = lossy_talk()
-    once = report_of(script.write(tmp_path / "a"))["links"]
+    once = without_frames(report_of(script.write(tmp_path / "a"))["links"])
     script.frames += [(time_ns + 5000, frame) for time_ns, frame in script.frames]
-    assert report_of(script.write(tmp_path / "b"))["links"] == once
-    assert report_of(tmp_path / "a", tmp_path / "b")["links"] == once
+    assert without_frames(report_of(script.write(tmp_path / "b"))["links"]) == once
+    assert without_frames(report_of(tmp_path / "a", tmp_path / "b")["links"]) == once
 
 
 def test_rotated_files_are_one_capture(tmp_path):

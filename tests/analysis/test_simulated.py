@@ -5,7 +5,16 @@ from functools import cache
 import numpy as np
 import pytest
 
-from pubsub_udp.analysis.steps import evidence, numbering, records, tables
+from pubsub_udp.analysis.steps import (
+    bursts,
+    evidence,
+    messages,
+    number_block,
+    numbering,
+    records,
+    round_trips,
+    tables,
+)
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World
 from tests.analysis.without_spark import figures, link_from, report_of
@@ -100,15 +109,20 @@ def test_the_split_size_changes_nothing(tmp_path):
 def test_cutting_connections_into_blocks_changes_no_count(tmp_path, monkeypatch, part):
     path = write_pcap(tmp_path / "a", run(0.05)[1]["broker"][part])
     whole = report_of(path)
-    for module in (tables, evidence, numbering, records):
+    for module in (tables, evidence, numbering, number_block, bursts, round_trips):
         monkeypatch.setattr(module, "BLOCK", 128)
     for module in (tables, records):
         monkeypatch.setattr(module, "OVERLAP", 64)
+    for module in (evidence, records, messages):
+        monkeypatch.setattr(module, "INDEX_BLOCK", 100)
     cut = report_of(path)
-    timings = {"links": "rtt_ms", "topics": "latency_ms"}
+    timings = {"links": {"rtt_ms": 0.005, "jitter_ms": 0.1}, "topics": {"latency_ms": 0.005}}
     for section, timing in timings.items():
         for entry, expected in zip(cut[section], whole[section], strict=True):
-            assert entry == expected | {timing: pytest.approx(expected[timing], rel=0.005)}
+            close = {name: pytest.approx(expected[name], rel=rel) for name, rel in timing.items()}
+            for part, ms in (expected.get("latency_parts_ms") or {}).items():
+                close.setdefault("latency_parts_ms", {})[part] = pytest.approx(ms, rel=0.005)
+            assert entry == expected | close
 
 
 @pytest.mark.parametrize("damage", ["dropped frames", "snap length"])

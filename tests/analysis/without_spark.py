@@ -4,9 +4,8 @@ import pyarrow as pa
 
 from pubsub_udp.analysis.decoding.reader import SplitReader
 from pubsub_udp.analysis.parcels import ADDRESS, PARCELS, run_steps, unpack
-from pubsub_udp.analysis.report import assemble_report, split_evidence
+from pubsub_udp.analysis.report import build_report
 from pubsub_udp.analysis.source import inspect_files
-from pubsub_udp.analysis.steps.pipeline import ALL_ROUNDS
 from pubsub_udp.capture.splits import plan_splits, survey
 
 
@@ -14,14 +13,24 @@ def _splits(files, split_size):
     return plan_splits(files, split_size, lambda splits: [survey(split) for split in splits])
 
 
-def report_of(*paths, split_size=1 << 30, ports=()):
-    files = inspect_files(paths)
-    splits = enumerate(_splits(files, split_size))
-    parcels = [batch for position, split in splits for batch in split_evidence(ports, position, split)]
-    for steps in ALL_ROUNDS:
+def _run(_, splits, read, rounds, timeline):
+    parcels = [batch for position, split in enumerate(splits) for batch in read(position, split)]
+    for steps in rounds:
         shuffled = pa.Table.from_batches(parcels, PARCELS).sort_by([(name, "ascending") for name in ADDRESS])
-        parcels = list(run_steps(steps, shuffled.to_batches()))
-    return assemble_report(files, list(unpack(parcels)))
+        parcels = list(run_steps(steps, timeline, shuffled.to_batches()))
+    return list(unpack(parcels))
+
+
+def report_of(*paths, split_size=1 << 30, ports=(), since=None, until=None, interval=None):
+    files = inspect_files(paths)
+    return build_report(_run, files, _splits(files, split_size), ports, since, until, interval)
+
+
+def without_frames(links):
+    """What is the same in any capture of the same traffic."""
+    return [
+        link | {"examples": None, "first_ns": None, "last_ns": None, "goodput_bps": None} for link in links
+    ]
 
 
 def packets_of(path, ports=()):

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from pubsub_udp.analysis.decoding import layouts
-from pubsub_udp.analysis.decoding.schema import ACK_RANGE, Columns, Subset
-from pubsub_udp.analysis.grouping import signed
+from pubsub_udp.analysis.decoding.schema import ACK_RANGE, Columns, Subset, labels
+from pubsub_udp.analysis.grouping import factorize, signed
 from pubsub_udp.capture.columns import Column, gather, integers, ragged
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire.batch import HAS_DELAYS
@@ -76,8 +76,21 @@ def messages(bodies: Bodies) -> Columns:
         "first_index": named.integers(first[named.rows]),
         "last_index": named.integers(last[named.rows]),
         "previous_index": Subset(rows, size).integers(batch["previous"]),
+        "missed": Subset(gap_rows, size).integers(np.minimum(gap["missed"], _MAX_INDEX)),
+        "publisher": _publishers(bodies, rows, batch),
         "delays_us": Subset(rows[delayed], size).lists(counts, delays_us),
     }
+
+
+def _publishers(bodies: Bodies, rows: Column, batch: Column) -> pa.Array:
+    """A stream has one publisher, so one of its batches is enough to read the name from."""
+    start = bodies.start[rows] + layouts.BATCH_HEAD.itemsize
+    end = start + batch["publisher_length"]
+    shown = np.flatnonzero((end <= bodies.end[rows]) & (bodies.flags[rows] & SEALED == 0))
+    codes, examples = factorize(batch["stream"][shown])
+    places = zip(start[shown[examples]].tolist(), end[shown[examples]].tolist(), strict=True)
+    names = [bodies.data[first:last].tobytes().decode(errors="replace") for first, last in places]
+    return labels(Subset(rows[shown], len(bodies.kind)).integers(codes), names)
 
 
 def names(bodies: Bodies) -> Columns:

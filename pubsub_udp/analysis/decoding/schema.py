@@ -46,6 +46,8 @@ PACKETS: Final = pa.schema(
         ("first_index", pa.int64()),
         ("last_index", pa.int64()),
         ("previous_index", pa.int64()),
+        ("missed", pa.int64()),
+        ("publisher", pa.string()),
         ("delays_us", pa.list_(pa.int64())),
         ("name", pa.string()),
         ("subscription", pa.int64()),
@@ -68,8 +70,9 @@ def packet_batch(columns: Mapping[str, pa.Array]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(arrays, PACKETS.names)
 
 
-def labels(codes: Column, texts: Iterable[str | None]) -> pa.Array:
-    return pa.DictionaryArray.from_arrays(codes.astype(np.int32), pa.array(texts, pa.string()))
+def labels(codes: Column | pa.Array, texts: Iterable[str | None]) -> pa.Array:
+    indices = pa.array(codes).cast(pa.int32(), safe=False)
+    return pa.DictionaryArray.from_arrays(indices, pa.array(texts, pa.string()), safe=False)
 
 
 class Subset:

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Final
+from dataclasses import asdict, dataclass, field
+from typing import Any, Final
 
 import numpy as np
 
@@ -13,9 +13,12 @@ from pubsub_udp.analysis.histogram import Histogram
 from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
 from pubsub_udp.analysis.steps import tables
 from pubsub_udp.analysis.steps.classic_sightings import first_sightings
+from pubsub_udp.analysis.steps.links import first_examples, goodput_bps, link_row
 from pubsub_udp.analysis.steps.loss import Counts
-from pubsub_udp.analysis.steps.round_trips import join_halves
-from pubsub_udp.analysis.steps.tables import ClassicMessage, ClassicPacket
+from pubsub_udp.analysis.steps.round_trips import RoundTrips, jitter_of, join_halves
+from pubsub_udp.analysis.steps.tables import ClassicMessage, ClassicPacket, Event
+from pubsub_udp.analysis.timeline import Timeline
+from pubsub_udp.capture.columns import Column
 from pubsub_udp.wire.classic import NO_SUCH_TOPIC
 from pubsub_udp.wire.header import DEFAULT_PORT, Kind
 
@@ -28,10 +31,18 @@ class _Exchange:
 
     packet: ClassicPacket
     last_sent_ns: int
-    copies: int = 1
+    repeats: list[ClassicPacket] = field(default_factory=list)
     acks: int = 0
     answered_ns: int = 0
     refused: bool = False
+
+    @property
+    def copies(self) -> int:
+        return 1 + len(self.repeats)
+
+    @property
+    def good_bytes(self) -> int:
+        return len(self.packet.text) if self.acks and self.packet.kind == Kind.PUBLICATION else 0
 
 
 def follow_classic_flow(inbox: Inbox, outbox: Outbox) -> None:
@@ -41,16 +52,71 @@ def follow_classic_flow(inbox: Inbox, outbox: Outbox) -> None:
     on_default_port = any(address.endswith(f":{DEFAULT_PORT}") for address in addresses)
     if not any(exchange.acks for exchange in exchanges) and not (exchanges and on_default_port):
         return  # another protocol that happens to start alike
-    halves = {src: _half_trips(exchanges, src) for src in addresses}
-    rtt_ms = join_halves(halves[addresses[0]], halves[addresses[1]]).summary_ms()
+    timeline = inbox.timeline
+    broker = _broker(exchanges)
+    client = addresses[addresses[0] == broker]
+    _send_messages(exchanges, broker, client, timeline, outbox)
+
+    packets, stray_acks = (
+        [p for p in some if timeline.holds_one(p.time_ns)] for some in (packets, stray_acks)
+    )
+    exchanges = [exchange for exchange in exchanges if timeline.holds_one(exchange.packet.time_ns)]
+    round_trips = _round_trips([_half_trips(exchanges, src) for src in (client, broker)])
     for src, dst in (addresses, addresses[::-1]):
         counts = _count(packets, exchanges, stray_acks, src)
         if counts.sent:
-            link = {"src": src, "dst": dst, "connection": None, "client": None, "dialect": CLASSIC_DIALECT}
-            outbox.note(tables.LINK_RESULTS, inbox.key, link | asdict(counts) | {"rtt_ms": rtt_ms})
-    broker = _broker(exchanges)
-    to_client = halves[broker].ns
-    _send_messages(exchanges, broker, int(to_client.min()) // 2 if len(to_client) else 0, outbox)
+            own = [exchange for exchange in exchanges if exchange.packet.src == src]
+            figures = {"src": src, "dst": dst, "first_ns": packets[0].time_ns, "last_ns": packets[-1].time_ns}
+            outbox.note(tables.LINK_RESULTS, inbox.key, _link(figures, counts, own, round_trips))
+            if timeline.interval_ns:
+                _send_traffic([p for p in packets if p.src == src], own, counts, timeline, outbox)
+
+
+def _link(
+    figures: dict[str, Any], counts: Counts, own: Sequence[_Exchange], round_trips: RoundTrips
+) -> dict[str, Any]:
+    # Each ACK proves that a copy arrived, so each after the first shows a needless one.
+    needless = [
+        packet for exchange in own if exchange.acks > 1 for packet in exchange.repeats[1 - exchange.acks :]
+    ]
+    events = {
+        Event.RETRANSMITTED: [packet for exchange in own for packet in exchange.repeats],
+        Event.RETRANSMITTED_NEEDLESSLY: needless,
+    }
+    examples = (
+        (event, p.time_ns, p.file, p.frame, p.time_ns) for event, some in events.items() for p in some
+    )
+    figures |= asdict(counts) | {
+        "dialect": CLASSIC_DIALECT,
+        "retransmitted_needlessly": len(needless),
+        "rtt_ms": round_trips.samples.summary_ms(),
+        "jitter_ms": round_trips.jitter_ms,
+        "goodput_bps": goodput_bps(sum(exchange.good_bytes for exchange in own), figures),
+        "examples": first_examples(examples),
+    }
+    return link_row(figures)
+
+
+def _send_traffic(
+    packets: Sequence[ClassicPacket],
+    own: Sequence[_Exchange],
+    counts: Counts,
+    timeline: Timeline,
+    outbox: Outbox,
+) -> None:
+    repeats = {packet for exchange in own for packet in exchange.repeats}
+    outbox.add(
+        tables.TRAFFIC,
+        len(packets),
+        owner=timeline.interval_starts(np.array([packet.time_ns for packet in packets], np.int64)),
+        sent=1,
+        judged=counts.lost is not None,
+        lost=0,
+        retransmitted=[packet in repeats for packet in packets],
+        hiding=0,
+    )
+    start_ns = timeline.interval_starts(np.array([exchange.packet.time_ns for exchange in own], np.int64))
+    outbox.add(tables.GOODPUT, len(own), owner=start_ns, size=[exchange.good_bytes for exchange in own])
 
 
 def _each_once(packets: Sequence[ClassicPacket]) -> list[ClassicPacket]:
@@ -91,7 +157,7 @@ def _pair_up(packets: Sequence[ClassicPacket]) -> tuple[list[_Exchange], list[Cl
             and exchange is latest.get(lane)
             and exchange.packet.kind == packet.kind
         ):
-            exchange.copies += 1
+            exchange.repeats.append(packet)
             if not exchange.acks:
                 exchange.last_sent_ns = packet.time_ns
             continue
@@ -103,10 +169,25 @@ def _pair_up(packets: Sequence[ClassicPacket]) -> tuple[list[_Exchange], list[Cl
     return exchanges, stray_acks
 
 
-def _half_trips(exchanges: Sequence[_Exchange], src: str) -> Histogram:
+def _half_trips(exchanges: Sequence[_Exchange], src: str) -> Column:
     """An ACK for a repeated packet could answer any copy, so it gives no sample."""
     clean = [e for e in exchanges if e.packet.src == src and e.copies == 1 and e.acks]
-    return Histogram.of(np.array([e.answered_ns - e.packet.time_ns for e in clean], np.int64))
+    return np.array([e.answered_ns - e.packet.time_ns for e in clean], np.int64)
+
+
+def _round_trips(halves: Sequence[Column]) -> RoundTrips:
+    rows, jitters = [], []
+    for from_broker, samples_ns in zip((False, True), halves, strict=True):
+        ns, weight = Histogram.of(samples_ns)
+        rows.append(tables.HALF_TRIPS.of(len(ns), view=0, from_listener=from_broker, ns=ns, weight=weight))
+        jitters.append(jitter_of(samples_ns, 0, from_broker))
+    return join_halves(np.concatenate(rows), jitters)
+
+
+def _flight_ns(exchanges: Sequence[_Exchange], src: str) -> int:
+    """From the capture point to the other end."""
+    samples_ns = _half_trips(exchanges, src)
+    return int(samples_ns.min()) // 2 if len(samples_ns) else 0
 
 
 def _count(
@@ -143,7 +224,11 @@ def _broker(exchanges: Sequence[_Exchange]) -> str:
     return packet.dst if packet.dst.endswith(f":{DEFAULT_PORT}") else packet.src
 
 
-def _send_messages(exchanges: Sequence[_Exchange], broker: str, flight_ns: int, outbox: Outbox) -> None:
+def _send_messages(
+    exchanges: Sequence[_Exchange], broker: str, client: str, timeline: Timeline, outbox: Outbox
+) -> None:
+    to_client_ns = _flight_ns(exchanges, broker)
+    flight_ns = to_client_ns + _flight_ns(exchanges, client)
     created: dict[int, str] = {}
     subscribed: dict[int, set[str]] = defaultdict(set)
     for exchange in exchanges:
@@ -158,14 +243,22 @@ def _send_messages(exchanges: Sequence[_Exchange], broker: str, flight_ns: int, 
         elif packet.kind == Kind.UNSUBSCRIPTION:
             for names in subscribed.values():
                 names.discard(text)
-        elif packet.kind == Kind.PUBLICATION:
+        elif packet.kind == Kind.PUBLICATION and timeline.holds_one(packet.time_ns):
             if packet.src == broker:
                 names = subscribed[packet.topic]  # the Java clients give all their subscriptions number 0
                 name = min(names) if len(names) == 1 else None
-                time_ns, client = exchange.last_sent_ns + flight_ns, packet.dst
+                time_ns = exchange.last_sent_ns + to_client_ns
             else:
-                name, time_ns, client = created.get(packet.topic), packet.time_ns - flight_ns, packet.src
+                name, time_ns = created.get(packet.topic), packet.time_ns - to_client_ns
+            resend_ns = exchange.last_sent_ns - packet.time_ns
             message = ClassicMessage(
-                time_ns, client, packet.src == broker, exchange.acks > 0, name, packet.topic
+                time_ns,
+                client,
+                packet.src == broker,
+                exchange.acks > 0,
+                name,
+                packet.topic,
+                flight_ns,
+                resend_ns,
             )
             outbox.note(tables.CLASSIC_MESSAGES, Key(fingerprint(packet.text), fingerprint(broker)), message)

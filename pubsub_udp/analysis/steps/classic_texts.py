@@ -4,34 +4,51 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from pubsub_udp.analysis.histogram import Histogram
 from pubsub_udp.analysis.parcels import Inbox, Outbox
 from pubsub_udp.analysis.steps import tables
-from pubsub_udp.analysis.steps.tables import ClassicMessage, TopicTally
+from pubsub_udp.analysis.steps.intervals import send_interval_latencies
+from pubsub_udp.analysis.steps.tables import ClassicMessage, Part, TopicTally
 from pubsub_udp.analysis.steps.topics import name_by_number, send_to_topic
 
 
 def match_classic_text(inbox: Inbox, outbox: Outbox) -> None:
     publications: list[ClassicMessage] = []
     accounted_for: Counter[str] = Counter()  # publications that came before each subscriber's last delivery
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
-    latencies: dict[str, list[int]] = defaultdict(list)
+    counts: dict[tuple[str, str | None], Counter[str]] = defaultdict(Counter)  # by topic and publisher
+    latencies: dict[tuple[str, str | None], list[tuple[int, int, int, int]]] = defaultdict(list)
     for message in sorted(inbox.notes(tables.CLASSIC_MESSAGES), key=lambda message: message[:4]):
         if not message.from_broker:
             publications.append(message)
-            counts[_name(message)]["published_classic"] += 1
+            counts[_name(message), message.client]["published_classic"] += 1
             continue
         # With several publications to choose from, a match would be a guess.
         origin = publications[-1] if len(publications) == accounted_for[message.client] + 1 else None
         accounted_for[message.client] = len(publications)
         if origin and None not in (origin.name, message.name) and origin.name != message.name:
             origin = None
-        name = message.name or _name(origin or message)
-        counts[name].update(offered=1, delivered=int(message.received))
+        source = (message.name or _name(origin or message), origin.client if origin else None)
+        counts[source]["delivered" if message.received else "undelivered"] += 1
         if origin and message.received:
-            latencies[name].append(message.time_ns - origin.time_ns)
-    for name, tally in counts.items():
-        send_to_topic(TopicTally(name, **tally), Histogram.of(np.array(latencies[name], np.int64)), outbox)
+            parts = _parts(origin, message)
+            latencies[source] += [(0, part, ns, 1) for part, ns in parts.items()]
+            time_ns, latency_ns = np.array([[message.time_ns], [parts[Part.WHOLE]]])
+            send_interval_latencies(inbox.timeline, time_ns, latency_ns, 1, outbox)
+    for (name, publisher), tally in counts.items():
+        rows = np.array(latencies[name, publisher], tables.STREAM_LATENCIES.dtype)
+        send_to_topic(TopicTally(name, publisher, **tally), rows, outbox)
+
+
+def _parts(origin: ClassicMessage, delivery: ClassicMessage) -> dict[Part, int]:
+    """Classic packets carry no age, so the wait in the publisher is unknown."""
+    whole_ns = max(0, delivery.time_ns - origin.time_ns)
+    network_ns = min(whole_ns, origin.flight_ns + delivery.flight_ns)
+    resend_ns = min(whole_ns - network_ns, origin.resend_ns + delivery.resend_ns)
+    return {
+        Part.WHOLE: whole_ns,
+        Part.NETWORK: network_ns,
+        Part.RETRANSMISSION: resend_ns,
+        Part.BROKER: whole_ns - network_ns - resend_ns,
+    }
 
 
 def _name(message: ClassicMessage) -> str:

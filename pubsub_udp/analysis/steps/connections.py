@@ -1,130 +1,142 @@
-"""Puts one connection together from its blocks: reports its two links, and passes its streams on."""
+"""Puts one connection together from its blocks: drafts its two links, and describes its channels."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from pubsub_udp.analysis.decoding.schema import WINDOWED_DIALECT
-from pubsub_udp.analysis.grouping import fingerprint, groups, hexadecimal
-from pubsub_udp.analysis.histogram import Histogram
+from pubsub_udp.analysis.grouping import fingerprint, hexadecimal, mix
 from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
 from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.steps.bursts import Disruptions, find_disruptions
+from pubsub_udp.analysis.steps.clocks import measure_paths, one_way_delays
 from pubsub_udp.analysis.steps.handshakes import count_unnumbered
 from pubsub_udp.analysis.steps.loss import Counts, count_numbered
 from pubsub_udp.analysis.steps.round_trips import join_halves
-from pubsub_udp.analysis.steps.tables import BlockTally, Carrier
-from pubsub_udp.capture.columns import Column
+from pubsub_udp.analysis.steps.tables import BlockTally, Carrier, Event, LinkDraft
 from pubsub_udp.wire.header import Kind
 
 
 def sum_up_connection(inbox: Inbox, outbox: Outbox) -> None:
-    connection = _Connection(inbox)
-    connection.report_links(outbox)
-    connection.pass_on_publications(outbox)
-    connection.pass_on_deliveries(outbox)
+    if views := inbox.notes(tables.VIEWS):  # else only its names came, from outside the window
+        connection = _Connection(inbox, views)
+        connection.draft_links(outbox)
+        connection.describe_channels(outbox)
+
+
+class _Direction:
+    def __init__(self, blocks: Sequence[BlockTally], shook_hands: bool) -> None:
+        self.from_start = shook_hands or any(tally.seen and tally.lowest == 1 for tally in blocks)
+        self.counts = count_numbered(blocks, self.from_start)
+        self.hides_packets = any(tally.hides_packets for tally in blocks)
+        self.is_seen = any(tally.seen for tally in blocks)
+        starts = [tally.lowest for tally in blocks if tally.seen or not self.is_seen]
+        self.lowest = 1 if self.from_start else min(starts, default=1)
+        self.last_acked = max((tally.last_ack.largest for tally in blocks if tally.last_ack), default=0)
 
 
 class _Connection:
-    def __init__(self, inbox: Inbox) -> None:
+    def __init__(self, inbox: Inbox, views: Sequence[tables.View]) -> None:
         self._inbox = inbox
         self._id = inbox.key.owner
+        self._views = views
         self._unnumbered = set(inbox.notes(tables.UNNUMBERED_PACKETS))
-        self._names = {
-            (name.from_listener, name.topic): name for name in sorted(inbox.notes(tables.CHANNEL_NAMES))
-        }
-        greeting = next((p for p in self._unnumbered if p.kind == Kind.RTS and p.name is not None), None)
+        greeting = min(inbox.notes(tables.GREETINGS), default=None)
         self._client = greeting.name if greeting else None
         self._instance = greeting.instance if greeting else self._id
-        self._round_trips = _round_trips(inbox.rows(tables.HALF_TRIPS))
-        self._median_trip_ns = self._round_trips.percentile(50) if len(self._round_trips.ns) else None
+        self._round_trips = join_halves(inbox.rows(tables.HALF_TRIPS), inbox.notes(tables.JITTERS))
+        samples = self._round_trips.samples
+        self._median_trip_ns = samples.median() if len(samples.ns) else None
 
         tallies = inbox.notes(tables.BLOCK_TALLIES)
         shook_hands = any(packet.kind in (Kind.RTS, Kind.CTS) for packet in self._unnumbered)
-        self._numbered: dict[bool, Counts] = {}
-        self._has_holes = self._starts_late = False
-        for from_listener in (False, True):
-            blocks = [tally for tally in tallies if tally.from_listener == from_listener]
-            from_start = shook_hands or _begins_at_one(blocks)
-            counts = self._numbered[from_listener] = count_numbered(blocks, from_start)
-            hides_packets = any(tally.hides_packets for tally in blocks)
-            self._has_holes |= bool(counts.missed_by_capture) or hides_packets
-            self._starts_late |= not from_start
+        self._directions = {
+            side: _Direction([tally for tally in tallies if tally.from_listener == side], shook_hands)
+            for side in (False, True)
+        }
 
-    def report_links(self, outbox: Outbox) -> None:
-        _, client, listener = min(self._inbox.notes(tables.ADDRESSES))
-        client_went_on = self._numbered[False].sent > 0
-        for from_listener, numbered in self._numbered.items():
+    def draft_links(self, outbox: Outbox) -> None:
+        earliest = min(self._views, key=lambda view: (view.first_ns, view.client, view.listener))
+        files = {view.view: view.file for view in self._views}
+        paths = measure_paths(self._inbox.rows(tables.CROSSINGS), files)
+        if paths:
+            outbox.note(tables.COMPARISONS, Key(0), *(path.comparison for path in paths))
+        shared = {
+            "connection": hexadecimal(self._id),
+            "client": self._client,
+            "dialect": WINDOWED_DIALECT,
+            "rtt_ms": self._round_trips.samples.summary_ms(),
+            "jitter_ms": self._round_trips.jitter_ms,
+            "first_ns": earliest.first_ns,
+            "last_ns": max(view.last_ns for view in self._views),
+        }
+        client_went_on = self._directions[False].counts.sent > 0
+        for from_listener, direction in self._directions.items():
             others = count_unnumbered(self._unnumbered, from_listener, client_went_on, self._median_trip_ns)
-            counts = _add(numbered, others)
+            counts = _add(direction.counts, others)
             if counts.sent:
-                link = {
-                    "src": listener if from_listener else client,
-                    "dst": client if from_listener else listener,
-                    "connection": hexadecimal(self._id),
-                    "client": self._client,
-                    "dialect": WINDOWED_DIALECT,
+                key = Key(self._id, int(from_listener))
+                figures = {
+                    "src": earliest.listener if from_listener else earliest.client,
+                    "dst": earliest.client if from_listener else earliest.listener,
+                    "one_way_ms": one_way_delays(paths, from_listener).summary_ms() if paths else None,
+                    **shared,
                     **vars(counts),
-                    "rtt_ms": self._round_trips.summary_ms(),
+                    **self._disruptions(key, outbox),
                 }
-                outbox.note(tables.LINK_RESULTS, Key(self._id), link)
+                is_judged = direction.counts.lost is not None and direction.is_seen
+                draft = LinkDraft(figures, files, shows_records=is_judged and not direction.hides_packets)
+                outbox.note(tables.LINK_DRAFTS, key, draft)
 
-    def pass_on_publications(self, outbox: Outbox) -> None:
-        for spans in groups(self._inbox.rows(tables.PUBLISHED_SPANS), "topic", "stream"):
-            self._send_carrier(False, spans, outbox)
+    def _disruptions(self, link: Key, outbox: Outbox) -> dict[str, Any]:
+        direction = self._directions[bool(link.part)]
+        runs = self._inbox.rows(tables.LOST_RUNS)
+        found = Disruptions(None, None, runs[:0])
+        if direction.last_acked:
+            own = runs[runs["from_listener"] == link.part]
+            found = find_disruptions(own, direction.lowest, direction.last_acked, self._median_trip_ns or 0)
+        if len(found.examples):
+            places = found.examples[["first", *tables.PLACE_COLUMNS]].tolist()
+            outbox.note(tables.EXAMPLES, link, *((int(Event.OUTAGE), *place) for place in places))
+        return {"loss_bursts": found.loss_bursts, "outages": found.outages}
 
-    def pass_on_deliveries(self, outbox: Outbox) -> None:
-        spans = self._inbox.rows(tables.CHANNEL_SPANS)
-        for of_stream in groups(spans[~spans["received"] | self._handed_on(spans)], "topic", "stream"):
-            self._send_carrier(True, of_stream, outbox)
-            name = self._names.get((True, int(of_stream["topic"][0])))
-            # The instance outlasts a reconnection, so what is replayed to it counts once.
-            subscriber = f"{self._instance} {name.subscription}" if name else f"{self._id}"
-            rows = tables.SUBSCRIBER_SPANS.of(
-                len(of_stream),
-                subscriber=fingerprint(subscriber),
-                has_holes=self._has_holes,
-                **{column: of_stream[column] for column in ("received", "first", "last")},
+    def describe_channels(self, outbox: Outbox) -> None:
+        """To each block of messages that a channel carried, and to each of its streams."""
+        names = {
+            name.topic * 2 + name.from_listener: name
+            for name in sorted(self._inbox.notes(tables.CHANNEL_NAMES))
+        }
+        spans: dict[tuple[int, int], tuple[int, int]] = {}
+        places = set()
+        for lane, stream, block, first, last in self._inbox.rows(tables.CARRIED).tolist():
+            lowest, highest = spans.get((lane, stream), (first, last))
+            spans[lane, stream] = min(first, lowest), max(last, highest)
+            places.add((lane, stream, block))
+        for (lane, stream), span in spans.items():
+            name = names[lane].name if lane in names else None
+            outbox.note(
+                tables.CARRIERS, Key(stream), Carrier(bool(lane % 2), self._id, lane // 2, name, *span)
             )
-            outbox.send(tables.SUBSCRIBER_SPANS, Key(int(of_stream["stream"][0])), rows)
+        routes = {lane: self._route(lane, names.get(lane)) for lane in {lane for lane, _ in spans}}
+        for lane, stream, block in places:
+            outbox.send(tables.ROUTES, Key(stream, 0, block), routes[lane])
 
+    def _route(self, lane: int, name: tables.ChannelName | None) -> Any:
+        flight_ns = tables.UNKNOWN
         if self._median_trip_ns is not None:
-            # A packet's age is stamped as it leaves, so the whole flight is still to come.
-            flight_ns = self._median_trip_ns // 2
-            latencies = self._inbox.rows(tables.CHANNEL_LATENCIES)
-            latencies = latencies[self._handed_on(latencies)]
-            rows = tables.STREAM_LATENCIES.of(
-                len(latencies), ns=latencies["ns"] + flight_ns, weight=latencies["weight"]
-            )
-            outbox.scatter(tables.STREAM_LATENCIES, rows, latencies["stream"])
-
-    def _handed_on(self, rows: Column) -> Column:
-        """A record that never arrived holds back all after it, unless it may be the capture that lacks it."""
-        outstanding = self._inbox.rows(tables.OUTSTANDING)
-        if self._has_holes or self._starts_late or not len(outstanding):
-            return np.ones(len(rows), bool)
-        outstanding = outstanding[np.lexsort((outstanding["sequence"], outstanding["topic"]))]
-        lowest = outstanding[np.searchsorted(outstanding["topic"], rows["topic"]) % len(outstanding)]
-        return np.asarray((lowest["topic"] != rows["topic"]) | (rows["mark"] < lowest["sequence"]))
-
-    def _send_carrier(self, from_listener: bool, spans: Column, outbox: Outbox) -> None:
-        topic = int(spans["topic"][0])
-        named = self._names.get((from_listener, topic))
-        first, last = int(spans["first"].min()), int(spans["last"].max())
-        carrier = Carrier(from_listener, self._id, topic, named.name if named else None, first, last)
-        outbox.note(tables.CARRIERS, Key(int(spans["stream"][0])), carrier)
-
-
-def _begins_at_one(blocks: Sequence[BlockTally]) -> bool:
-    return any(tally.seen and tally.lowest == 1 for tally in blocks)
-
-
-def _round_trips(halves: Column) -> Histogram:
-    """Each view cuts the path at its own point, so halves are joined within a view and then pooled."""
-    joined = []
-    for of_view in groups(halves, "view"):
-        sides = (of_view[of_view["from_listener"] == from_listener] for from_listener in (False, True))
-        joined.append(join_halves(*(Histogram(side["ns"], side["weight"]) for side in sides)))
-    return Histogram.merged(joined)
+            # A broker adds half its lowest round trip to an age. A subscriber's flight is still to come.
+            flight_ns = (self._median_trip_ns if lane % 2 else int(self._round_trips.samples.ns.min())) // 2
+        directions = self._directions.values()
+        return tables.ROUTES.of(
+            1,
+            channel=mix(np.array([self._id]), np.array([lane])),
+            # The instance outlasts a reconnection, so what is replayed to it counts once.
+            subscriber=fingerprint(f"{self._instance} {name.subscription}" if name else f"{self._id}"),
+            flight_ns=flight_ns,
+            has_holes=any(side.counts.missed_by_capture or side.hides_packets for side in directions),
+            starts_late=not all(side.from_start for side in directions),
+        )
 
 
 def _add(one: Counts, other: Counts) -> Counts:

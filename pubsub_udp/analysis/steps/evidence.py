@@ -1,78 +1,61 @@
 """The first step: boils a batch of packets down to what the later steps need, and addresses it."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any, Final
+from collections.abc import Iterable, Iterator
+from typing import Final
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pubsub_udp.analysis.decoding.schema import CLASSIC_DIALECT, WINDOWED_DIALECT
 from pubsub_udp.analysis.decoding.windowed import MAX_NUMBER
-from pubsub_udp.analysis.grouping import factorize, fingerprint, group_order, mix, signed
+from pubsub_udp.analysis.grouping import factorize, fingerprint, mix
 from pubsub_udp.analysis.parcels import Key, Outbox
+from pubsub_udp.analysis.spans import cut_at_border
 from pubsub_udp.analysis.steps import tables
-from pubsub_udp.analysis.steps.tables import BLOCK, number_blocks
+from pubsub_udp.analysis.steps.packets import Packets, map_texts
+from pubsub_udp.analysis.steps.tables import BLOCK, INDEX_BLOCK, number_blocks
+from pubsub_udp.analysis.timeline import Timeline
 from pubsub_udp.capture.columns import Column, ragged
-from pubsub_udp.wire.header import CONTROL_CHANNEL, UNNUMBERED, Kind
+from pubsub_udp.wire.header import Kind
 
 _MAX_AGE_US: Final = 1 << 50  # keeps nanoseconds within 64 bits
+_MAX_COUNT: Final = (1 << 32) - 1
 
 
-def gather_evidence(batch: pa.RecordBatch, outbox: Outbox) -> None:
+def evidence_of(timeline: Timeline, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    outbox = Outbox()
+    for batch in batches:
+        _gather(_by_one_clock(batch, timeline), timeline, outbox)
+        yield from outbox.drain_if_full()
+    yield from outbox.drain()
+
+
+def _gather(batch: pa.RecordBatch, timeline: Timeline, outbox: Outbox) -> None:
     if (classic := _of_dialect(batch, CLASSIC_DIALECT)).num_rows:
         _classic_packets(classic, outbox)
-    if (windowed := _of_dialect(batch, WINDOWED_DIALECT)).num_rows:
-        packets = _Packets(windowed)
-        for gather in (_addresses, _unnumbered, _names, _sightings, _acks, _publications, _pieces, _delays):
+    if not (windowed := _of_dialect(batch, WINDOWED_DIALECT)).num_rows:
+        return
+    packets = Packets(windowed)
+    _names(packets, outbox)  # they hold within the window, wherever they were given
+    held = timeline.holds(packets["time_ns"])
+    if held.any():
+        packets = packets if held.all() else Packets(windowed.filter(held))
+        for gather in (_views, _unnumbered, _sightings, _acks, _pieces, _delays, _streams, _gaps):
             gather(packets, outbox)
 
 
-class _Packets:
-    """Windowed packets as numpy columns, with 0 for null."""
-
-    def __init__(self, batch: pa.RecordBatch) -> None:
-        self.batch = batch
-        self._columns: dict[str, Column] = {}
-        self.connection = _map_texts(batch["connection"], lambda text: signed(int(text, 16)))
-        file, src, dst = (_map_texts(batch[name], fingerprint) for name in ("file", "src", "dst"))
-        self.view = mix(file, src + dst)  # the sum is the same in both directions
-        self.is_numbered = ~np.isin(self["kind"], list(UNNUMBERED))
-        self.on_topic = self.has("record_size") & (self["topic"] != CONTROL_CHANNEL) & self.is_numbered
-
-    def __getitem__(self, name: str) -> Column:
-        if name not in self._columns:
-            column = self.batch[name]
-            filled = column.fill_null(pa.scalar(0).cast(column.type)) if column.null_count else column
-            self._columns[name] = filled.to_numpy(zero_copy_only=False)
-        return self._columns[name]
-
-    def has(self, name: str) -> Column:
-        present: Column = self.batch[name].is_valid().to_numpy(zero_copy_only=False)
-        return present
-
-    def lists(self, name: str, rows: Column) -> tuple[Column, pa.Array]:
-        """How many items each of the rows has, and all those items."""
-        lists = self.batch[name].take(rows)
-        return lists.value_lengths().fill_null(0).to_numpy(), lists.flatten()
-
-    def objects(self, rows: Column, *names: str) -> list[tuple[Any, ...]]:
-        """The rows' connections, followed by the named columns."""
-        columns = [self.batch[name].take(rows).to_pylist() for name in names]
-        return list(zip(self.connection[rows].tolist(), *columns, strict=True))
+def _by_one_clock(batch: pa.RecordBatch, timeline: Timeline) -> pa.RecordBatch:
+    if not timeline.offsets_ns:
+        return batch
+    offsets_ns = map_texts(batch["file"], lambda file: timeline.offsets_ns.get(file, 0))
+    time_ns = pa.array(batch["time_ns"].to_numpy() - offsets_ns)
+    return batch.set_column(batch.schema.get_field_index("time_ns"), "time_ns", time_ns)
 
 
 def _of_dialect(batch: pa.RecordBatch, dialect: str) -> pa.RecordBatch:
-    wanted = _map_texts(batch["dialect"], lambda text: text == dialect).astype(bool)
+    wanted = map_texts(batch["dialect"], lambda text: text == dialect).astype(bool)
     return batch if wanted.all() else batch.filter(wanted) if wanted.any() else batch.slice(0, 0)
-
-
-def _map_texts(column: pa.Array, convert: Callable[[str], int]) -> Column:
-    encoded = pc.dictionary_encode(column)
-    values = np.array([convert(text) for text in encoded.dictionary.to_pylist()], np.int64)
-    converted: Column = values[encoded.indices.to_numpy()]
-    return converted
 
 
 def _classic_packets(batch: pa.RecordBatch, outbox: Outbox) -> None:
@@ -84,50 +67,66 @@ def _classic_packets(batch: pa.RecordBatch, outbox: Outbox) -> None:
         outbox.note(tables.CLASSIC_PACKETS, Key(*map(fingerprint, addresses)), *packets)
 
 
-def _addresses(packets: _Packets, outbox: Outbox) -> None:
-    codes, examples = factorize(packets.connection)
-    earliest = packets["time_ns"][examples]
-    np.minimum.at(earliest, codes, packets["time_ns"])
-    rows = np.flatnonzero(packets["time_ns"] == earliest[codes])
-    for connection, time_ns, from_listener, src, dst in set(
-        packets.objects(rows, "time_ns", "from_listener", "src", "dst")
+def _names(packets: Packets, outbox: Outbox) -> None:
+    named = packets.has("name")
+    rows = np.flatnonzero(named & (packets["kind"] == Kind.RTS))
+    for connection, *values in set(packets.objects(rows, *tables.Greeting._fields)):
+        outbox.note(tables.GREETINGS, Key(connection), tables.Greeting(*values))
+    rows = np.flatnonzero(named & packets.on_topic & (packets["kind"] == Kind.CREATION))
+    for connection, *values in set(packets.objects(rows, *tables.ChannelName._fields)):
+        outbox.note(tables.CHANNEL_NAMES, Key(connection), tables.ChannelName(*values))
+
+
+def _extremes(codes: Column, examples: Column, low: Column, high: Column) -> tuple[Column, Column]:
+    lowest, highest = low[examples], high[examples]
+    np.minimum.at(lowest, codes, low)
+    np.maximum.at(highest, codes, high)
+    return lowest, highest
+
+
+def _views(packets: Packets, outbox: Outbox) -> None:
+    codes, rows = factorize(packets.connection, packets.view)
+    first, last = _extremes(codes, rows, packets["time_ns"], packets["time_ns"])
+    described = packets.objects(rows, "from_listener", "src", "dst", "file")
+    for (connection, from_listener, src, dst, file), first_ns, last_ns, view in zip(
+        described, first.tolist(), last.tolist(), packets.view[rows].tolist(), strict=True
     ):
         client, listener = (dst, src) if from_listener else (src, dst)
-        outbox.note(tables.ADDRESSES, Key(connection), tables.Addresses(time_ns, client, listener))
+        outbox.note(
+            tables.VIEWS, Key(connection), tables.View(first_ns, last_ns, client, listener, file, view)
+        )
 
 
-def _unnumbered(packets: _Packets, outbox: Outbox) -> None:
+def _unnumbered(packets: Packets, outbox: Outbox) -> None:
     rows = np.flatnonzero(~packets.is_numbered)
     for connection, *values in set(packets.objects(rows, *tables.Unnumbered._fields)):
         outbox.note(tables.UNNUMBERED_PACKETS, Key(connection), tables.Unnumbered(*values))
 
 
-def _names(packets: _Packets, outbox: Outbox) -> None:
-    rows = np.flatnonzero(packets.on_topic & (packets["kind"] == Kind.CREATION) & packets.has("name"))
-    for connection, *values in set(packets.objects(rows, *tables.ChannelName._fields)):
-        outbox.note(tables.CHANNEL_NAMES, Key(connection), tables.ChannelName(*values))
-
-
-def _sightings(packets: _Packets, outbox: Outbox) -> None:
-    tells_more = packets["retransmission"] | packets["hides_packets"]
-    rows = np.flatnonzero(packets.is_numbered & (packets["starts_datagram"] | tells_more))
+def _sightings(packets: Packets, outbox: Outbox) -> None:
+    resent, hides_packets = packets["retransmission"], packets["hides_packets"]
+    rows = np.flatnonzero(packets.is_numbered & (packets["starts_datagram"] | resent | hides_packets))
+    marks = (
+        resent * np.uint8(tables.RESENT)
+        | hides_packets * np.uint8(tables.HIDES_PACKETS)
+        | (packets["kind"] > Kind.NAK) * np.uint8(tables.WANTS_ACK)
+    )
     chosen, blocks = number_blocks(packets["number"][rows])
     rows = rows[chosen]
     sightings = tables.SIGHTINGS.of(
         len(rows),
         number=packets["number"][rows] - blocks * BLOCK,
+        marks=marks[rows],
         view=packets.view[rows],
-        offset=packets["offset"][rows],
+        frame=packets["frame"][rows],
         time_ns=packets["time_ns"][rows],
-        resent=packets["retransmission"][rows],
-        hides_packets=packets["hides_packets"][rows],
     )
     outbox.scatter(
         tables.SIGHTINGS, sightings, packets.connection[rows], packets["from_listener"][rows], blocks
     )
 
 
-def _acks(packets: _Packets, outbox: Outbox) -> None:
+def _acks(packets: Packets, outbox: Outbox) -> None:
     """An ACK is evidence about the opposite link."""
     largest, received = packets["ack_largest"], packets["ack_received"]
     rows = np.flatnonzero((received > 0) & (received <= largest) & (largest < MAX_NUMBER))
@@ -158,50 +157,37 @@ def _acks(packets: _Packets, outbox: Outbox) -> None:
     outbox.scatter(tables.ACK_RANGES, ranges, *(column[ack[kept]] for column in key))
 
 
-def _publications(packets: _Packets, outbox: Outbox) -> None:
-    """A stream's indices are consecutive, so its lowest and highest tell all that a publisher sent."""
-    is_batch = packets.on_topic & (packets["kind"] == Kind.PUBLICATION) & packets.has("stream")
-    rows = np.flatnonzero(is_batch & ~packets["from_listener"])
-    order, bounds = group_order(packets.connection[rows], packets["topic"][rows], packets["stream"][rows])
-    rows, starts = rows[order], np.array(bounds[:-1], np.int64)
-    leaders = rows[starts]
-    spans = tables.PUBLISHED_SPANS.of(
-        len(leaders),
-        topic=packets["topic"][leaders],
-        stream=packets["stream"][leaders],
-        first=np.minimum.reduceat(packets["first_index"][rows], starts),
-        last=np.maximum.reduceat(packets["last_index"][rows], starts),
-    )
-    outbox.scatter(tables.PUBLISHED_SPANS, spans, packets.connection[leaders])
-
-
-def _pieces(packets: _Packets, outbox: Outbox) -> None:
-    """Parts of records on their way to a subscriber. Each goes with its datagram, to learn its fate."""
-    rows = np.flatnonzero(packets.on_topic & packets["from_listener"])
-    blocks, number = np.divmod(packets["number"][rows], BLOCK)
-    first = packets["first_index"][rows]
-    is_gap = packets["kind"][rows] == Kind.GAP
+def _pieces(packets: Packets, outbox: Outbox) -> None:
+    """Parts of records. Each goes with its datagram, to learn its fate."""
+    rows = np.flatnonzero(packets.is_piece)
+    number = packets["number"][rows]
+    blocks = number // BLOCK
+    first, kind = packets["first_index"][rows], packets["kind"][rows]
+    skipped = np.clip(first - 1 - packets["previous_index"][rows], 0, _MAX_COUNT)
     pieces = tables.SENT_PIECES.of(
         len(rows),
-        number=number,
+        number=number - blocks * BLOCK,
         topic=packets["topic"][rows],
         sequence=packets["sequence"][rows],
         age_us=np.clip(packets["age_us"][rows], 0, _MAX_AGE_US),
+        stream=packets["stream"][rows] * packets.on_topic[rows],
+        first=first,
+        count=np.minimum(packets["last_index"][rows] - first + 1, _MAX_COUNT),
+        skipped=skipped * (kind != Kind.GAP),
         start=packets["record_start"][rows],
         end=packets["record_end"][rows],
         size=packets["record_size"][rows],
-        stream=packets["stream"][rows],
-        first=first,
-        last=packets["last_index"][rows],
-        skipped=np.where(is_gap, 0, np.clip(first - 1 - packets["previous_index"][rows], 0, first)),
-        kind=packets["kind"][rows],
+        kind=kind,
+        resent=packets["retransmission"][rows],
     )
-    outbox.scatter(tables.SENT_PIECES, pieces, packets.connection[rows], np.ones(len(rows), bool), blocks)
+    outbox.scatter(
+        tables.SENT_PIECES, pieces, packets.connection[rows], packets["from_listener"][rows], blocks
+    )
 
 
-def _delays(packets: _Packets, outbox: Outbox) -> None:
+def _delays(packets: Packets, outbox: Outbox) -> None:
     """The places in a batch at which the time of publishing moves on."""
-    rows = np.flatnonzero(packets.on_topic & packets["from_listener"] & packets.has("delays_us"))
+    rows = np.flatnonzero(packets.on_topic & packets.has("delays_us"))
     counts, items = packets.lists("delays_us", rows)
     delay_us = items.to_numpy()
     batch, place = ragged(counts)
@@ -209,4 +195,48 @@ def _delays(packets: _Packets, outbox: Outbox) -> None:
     rows = rows[batch[moves]]
     blocks, sequence = np.divmod(packets["sequence"][rows], BLOCK)
     delays = tables.DELAYS.of(len(rows), sequence=sequence, place=place[moves], delay_us=delay_us[moves])
-    outbox.scatter(tables.DELAYS, delays, packets.connection[rows], packets["topic"][rows], blocks)
+    outbox.scatter(tables.DELAYS, delays, packets.connection[rows], packets.lane[rows], blocks)
+
+
+def _in_index_blocks(packets: Packets, rows: Column) -> tuple[Column, Column, Column, Column]:
+    first, last = packets["first_index"][rows], packets["last_index"][rows]
+    chosen, *parts = cut_at_border(first, last, first // INDEX_BLOCK, last // INDEX_BLOCK, INDEX_BLOCK)
+    return rows[chosen], parts[0], parts[1], parts[2]
+
+
+def _streams(packets: Packets, outbox: Outbox) -> None:
+    """Which blocks of which streams each channel carries, and whose streams they are."""
+    rows, blocks, first, last = _in_index_blocks(
+        packets, np.flatnonzero(packets.on_topic & packets.has("stream"))
+    )
+    connection, lane, stream = packets.connection[rows], packets.lane[rows], packets["stream"][rows]
+    codes, leaders = factorize(connection, lane, stream, blocks)
+    first, last = _extremes(codes, leaders, first, last)
+    carried = tables.CARRIED.of(
+        len(leaders),
+        lane=lane[leaders],
+        stream=stream[leaders],
+        block=blocks[leaders],
+        first=first,
+        last=last,
+    )
+    outbox.scatter(tables.CARRIED, carried, connection[leaders])
+
+    rows = rows[packets.has("publisher")[rows]]
+    rows = rows[factorize(packets["stream"][rows])[1]]
+    for _, its_stream, publisher in packets.objects(rows, "stream", "publisher"):
+        outbox.note(tables.PUBLISHER_NAMES, Key(its_stream), publisher)
+
+
+def _gaps(packets: Packets, outbox: Outbox) -> None:
+    """What a GAP names will not come, whether or not the GAP itself does."""
+    is_gap = packets.on_topic & (packets["kind"] == Kind.GAP) & packets["from_listener"]
+    rows, blocks, first, last = _in_index_blocks(packets, np.flatnonzero(is_gap & packets.has("stream")))
+    gaps = tables.GAPS.of(
+        len(rows),
+        channel=mix(packets.connection[rows], packets.lane[rows]),
+        first=first,
+        last=last,
+        missed=packets["missed"][rows] * (first == packets["first_index"][rows]),
+    )
+    outbox.scatter(tables.GAPS, gaps, packets["stream"][rows], np.zeros_like(blocks), blocks)

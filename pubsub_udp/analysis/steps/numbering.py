@@ -1,113 +1,125 @@
-"""Judges each datagram number in one block of one link: seen or not, arrived or not, in order or late."""
+"""Judges each datagram number in one block of one link, and tells the later steps."""
 
-from typing import Final
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from pubsub_udp.analysis.grouping import groups
-from pubsub_udp.analysis.histogram import Histogram
+from pubsub_udp.analysis.grouping import run_starts
 from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
 from pubsub_udp.analysis.steps import tables
-from pubsub_udp.analysis.steps.tables import BLOCK, AckTotals, BlockTally, sequence_blocks
+from pubsub_udp.analysis.steps.bursts import send_lost_runs
+from pubsub_udp.analysis.steps.clocks import send_crossings
+from pubsub_udp.analysis.steps.number_block import NumberBlock
+from pubsub_udp.analysis.steps.round_trips import send_half_trips
+from pubsub_udp.analysis.steps.tables import BLOCK, AckTotals, BlockTally, Event, sequence_blocks
+from pubsub_udp.analysis.timeline import Timeline
 from pubsub_udp.capture.columns import Column
-
-_NEVER: Final = np.iinfo(np.int64).max
 
 
 def judge_numbers(inbox: Inbox, outbox: Outbox) -> None:
-    block = _Block(inbox)
-    for sightings in groups(block.sightings, "view"):
-        _send_half_trips(block, sightings["view"][0], block.add_view(sightings), outbox)
-    _send_pieces(block, inbox.rows(tables.SENT_PIECES), outbox)
+    block = NumberBlock(inbox)
     outbox.note(tables.BLOCK_TALLIES, Key(block.connection), _tally(block))
+    send_half_trips(block, outbox)
+    send_crossings(block, outbox)
+    send_lost_runs(block, outbox)
+    _send_examples(block, outbox)
+    _send_pieces(block, outbox)
+    if inbox.timeline.interval_ns:
+        _send_traffic(block, inbox.timeline, outbox)
 
 
-class _Block:
-    """Its columns have a cell for each number, the overlap included."""
-
-    def __init__(self, inbox: Inbox) -> None:
-        self.connection, from_listener, self.index = inbox.key
-        self.from_listener = bool(from_listener)
-        self.sightings = inbox.rows(tables.SIGHTINGS)
-        self.acks = inbox.rows(tables.ACKS)
-        self.size = 1 + max(
-            int(rows["number"].max(initial=0))
-            for rows in (self.sightings, self.acks, inbox.rows(tables.SENT_PIECES))
-        )
-        ranges = inbox.rows(tables.ACK_RANGES)
-        self.arrived = self._covered(ranges["start"], ranges["end"])
-        self.was_missing = self._covered(ranges["floor"], ranges["start"])
-        self.arrived[self.acks["number"]] = True
-        self.arrived[0] &= self.index > 0  # there is no datagram 0
-        self.late = self.arrived & self.was_missing
-        self.seen = np.zeros(self.size, bool)
-        self.time_ns = np.zeros(self.size, np.int64)  # in the last view that it passed
-
-    def add_view(self, sightings: Column) -> Column:
-        """Returns when this view first saw each number. Further copies tell nothing that ACKs don't."""
-        offset = self.least(sightings["number"], sightings["offset"])
-        time_ns = self.least(sightings["number"], sightings["time_ns"])
-        seen = offset != _NEVER
-        first_of_higher = np.minimum.accumulate(offset[::-1])[::-1]
-        self.late |= seen & (first_of_higher < offset)
-        self.seen |= seen
-        np.maximum(self.time_ns, time_ns, out=self.time_ns, where=seen)
-        return time_ns
-
-    def least(self, numbers: Column, values: Column) -> Column:
-        least = np.full(self.size, _NEVER)
-        np.minimum.at(least, numbers.astype(np.intp), np.ascontiguousarray(values))
-        return least
-
-    def _covered(self, start: Column, end: Column) -> Column:
-        edges = np.bincount(start, minlength=self.size + 1) - np.bincount(end, minlength=self.size + 1)
-        return np.cumsum(edges[: self.size]) > 0
+def _send_examples(block: NumberBlock, outbox: Outbox) -> None:
+    """A datagram that the capture lacks has no frame, so the next one stands for it."""
+    examples: list[tuple[Any, ...]] = []
+    for event, happened in (
+        (Event.LOST_BEFORE, block.lost & ~block.seen),
+        (Event.LOST_AFTER, block.lost & block.seen),
+        (Event.RETRANSMITTED, block.resent),
+        (Event.REORDERED, block.late & block.seen),
+    ):
+        numbers = np.flatnonzero(happened[block.lowest : BLOCK]) + block.lowest
+        if len(numbers):
+            shown = block.next_seen[numbers]
+            shown = shown[run_starts(shown) & (shown < block.size)][: tables.MAX_EXAMPLES]
+            columns = [shown + block.base, *block.places(shown).values()]
+            examples += [(int(event), *row) for row in zip(*(c.tolist() for c in columns), strict=True)]
+    if examples:
+        outbox.note(tables.EXAMPLES, block.link, *examples)
 
 
-def _send_half_trips(block: _Block, view: int, passed_ns: Column, outbox: Outbox) -> None:
-    """From the capture point to the receiver and back."""
-    acks = block.acks[block.acks["view"] == view]
-    answered_ns = block.least(acks["number"], acks["prompt_ns"])[:BLOCK]
-    passed_ns = passed_ns[:BLOCK]
-    paired = (answered_ns != _NEVER) & (passed_ns != _NEVER)
-    ns, weight = Histogram.of(answered_ns[paired] - passed_ns[paired])
-    halves = tables.HALF_TRIPS.of(len(ns), view=view, from_listener=block.from_listener, ns=ns, weight=weight)
-    outbox.send(tables.HALF_TRIPS, Key(block.connection), halves)
+def _send_traffic(block: NumberBlock, timeline: Timeline, outbox: Outbox) -> None:
+    """Up to the first number that the next block will count from."""
+    end = int(block.next_seen[BLOCK]) if block.seen[BLOCK:].any() else min(BLOCK, block.size)
+    own = slice(block.lowest, end)
+    start_ns = timeline.interval_starts(block.known_ns[own])
+    starts = np.flatnonzero(run_starts(start_ns))
+    flags = {
+        "sent": np.ones(block.size, bool),
+        "judged": block.arrived | block.lost,
+        "lost": block.lost,
+        "retransmitted": block.resent,
+        "hiding": block.hides_packets,
+    }
+    counts = {name: np.add.reduceat(flag[own], starts, dtype=np.int64) for name, flag in flags.items()}
+    outbox.add(tables.TRAFFIC, len(starts), owner=start_ns[starts], **counts)
 
 
-def _send_pieces(block: _Block, sent: Column, outbox: Outbox) -> None:
-    if not len(sent):
+def _send_pieces(block: NumberBlock, outbox: Outbox) -> None:
+    if not len(sent := block.pieces):
         return
     fates = np.full(block.size, tables.NOT_ARRIVED, np.int8)
-    fates[: block.acks["number"].max(initial=0)] = tables.NOT_REPORTED
-    fates[block.was_missing] = tables.NOT_ARRIVED
+    fates[: block.last_acked] = tables.NOT_REPORTED
+    fates[block.lost] = tables.NOT_ARRIVED
     fates[block.arrived] = tables.ARRIVED
+    resent_counts = np.bincount(sent["number"][sent["resent"]], minlength=block.size)
+    if sent["start"].any():
+        sent = _join_fragments(sent, fates)
 
     rows, blocks = sequence_blocks(sent["sequence"])
-    sent = sent.take(rows)
-    time_ns = block.time_ns[sent["number"]]
+    sent = sent.take(rows) if len(rows) > len(sent) else sent
+    number = sent["number"].astype(np.intp)
     pieces = tables.PIECES.of(
         len(sent),
+        number=number + block.base,
+        time_ns=block.time_ns[number],
         sequence=sent["sequence"] - blocks * BLOCK,
-        fate=fates[sent["number"]],
-        time_ns=time_ns,
-        born_ns=time_ns - sent["age_us"] * 1000,
+        fate=fates[number],
         **{name: sent[name] for name in tables.PIECE_COLUMNS},
     )
-    outbox.scatter(tables.PIECES, pieces, np.full(len(sent), block.connection), sent["topic"], blocks)
+    key = (np.full(len(sent), block.connection), sent["topic"] * np.int64(2) + block.from_listener, blocks)
+    outbox.scatter(tables.PIECES, pieces, *key)
+
+    if len(again := np.flatnonzero(sent["resent"])):
+        number = number[again]
+        resent = tables.RESENT_DATAGRAMS.of(
+            len(again), number=number + block.base, pieces=resent_counts[number], **block.places(number)
+        )
+        outbox.scatter(tables.RESENT_DATAGRAMS, resent, *(column[again] for column in key))
 
 
-def _tally(block: _Block) -> BlockTally:
-    base = block.index * BLOCK
+def _join_fragments(sent: Column, fates: Column) -> Column:
+    """Fragments that arrived one after another become one piece, so that large records stay few rows."""
+    sent = sent.take(np.lexsort((sent["start"], sent["sequence"], sent["topic"])))
+    is_plain = ~sent["resent"] & (fates[sent["number"]] == tables.ARRIVED)
+    starts = run_starts(sent["topic"]) | run_starts(sent["sequence"])
+    starts[1:] |= ~(is_plain[1:] & is_plain[:-1]) | (sent["start"][1:] > sent["end"][:-1])
+    joined = sent.take(np.flatnonzero(starts))
+    latest = sent.take(np.flatnonzero(np.roll(starts, -1)))
+    for name in ("number", "age_us", "end"):
+        joined[name] = latest[name]
+    return joined
+
+
+def _tally(block: NumberBlock) -> BlockTally:
+    base = block.base
     seen, arrived = block.seen[:BLOCK], block.arrived[:BLOCK]
     numbers = np.flatnonzero(seen)
-    acks = block.acks[block.acks["number"] < BLOCK]
-    sightings = block.sightings[block.sightings["number"] < BLOCK]
-
-    lowest = int(numbers[0]) if len(numbers) else int(acks["number"].min(initial=BLOCK - 1)) + 1
+    acked = block.acked[block.acked < BLOCK]
+    lowest = block.lowest
     highest = int(numbers[-1]) if len(numbers) else -1
-    first_ack = _extreme_ack(acks[acks["number"] >= lowest - 1], base, latest=False)
-    last_ack = _extreme_ack(acks, base, latest=True)
+    first_ack = _ack_totals(block, acked[acked >= lowest - 1], np.min)
+    last_ack = _ack_totals(block, acked, np.max)
     head = slice(lowest, (first_ack.largest - base if first_ack else highest) + 1)
     missed = arrived & ~seen
     return BlockTally(
@@ -119,9 +131,9 @@ def _tally(block: _Block) -> BlockTally:
         seen_above_last_ack=int(seen[last_ack.largest - base + 1 :].sum()) if last_ack else len(numbers),
         missed=int(missed.sum()),
         missed_below_lowest=int(missed[:lowest].sum()),
-        retransmitted=len(np.unique(sightings["number"][sightings["resent"]])),
+        retransmitted=int(block.resent[:BLOCK].sum()),
         reordered=int(block.late[lowest:BLOCK].sum()),
-        hides_packets=bool(sightings["hides_packets"].any()),
+        hides_packets=bool(block.hides_packets[:BLOCK].any()),
         first_ack=first_ack,
         last_ack=last_ack,
         head_unconfirmed=int((~arrived[head]).sum()),
@@ -129,10 +141,10 @@ def _tally(block: _Block) -> BlockTally:
     )
 
 
-def _extreme_ack(acks: Column, base: int, latest: bool) -> AckTotals | None:
+def _ack_totals(block: NumberBlock, acked: Column, choose: Callable[[Column], Any]) -> AckTotals | None:
     """Of several ACKs with the same largest number, the last one written knows most."""
-    if not len(acks):
+    if not len(acked):
         return None
-    number = int(acks["number"].max() if latest else acks["number"].min())
-    same = acks[acks["number"] == number]
-    return AckTotals(base + number, int(same["holes"].min()), int(same["duplicated"].max()))
+    number = int(choose(acked))
+    same = block.acks.take(np.flatnonzero(block.acked == number))
+    return AckTotals(block.base + number, int(same["holes"].min()), int(same["duplicated"].max()))

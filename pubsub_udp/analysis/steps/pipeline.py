@@ -7,21 +7,36 @@ from pubsub_udp.analysis.parcels import Step
 from pubsub_udp.analysis.steps import tables
 from pubsub_udp.analysis.steps.classic_flows import follow_classic_flow
 from pubsub_udp.analysis.steps.classic_texts import match_classic_text
+from pubsub_udp.analysis.steps.clocks import relate_clocks
 from pubsub_udp.analysis.steps.connections import sum_up_connection
+from pubsub_udp.analysis.steps.intervals import sum_up_interval
+from pubsub_udp.analysis.steps.links import finish_link
+from pubsub_udp.analysis.steps.messages import follow_messages
 from pubsub_udp.analysis.steps.numbering import judge_numbers
 from pubsub_udp.analysis.steps.records import replay_records
-from pubsub_udp.analysis.steps.topics import sum_up_stream, sum_up_topic
+from pubsub_udp.analysis.steps.topics import sum_up_publisher, sum_up_stream, sum_up_topic
 
 Rounds = Sequence[Mapping[str, Step]]
 
-_DATAGRAMS: Final = {tables.NUMBERING: judge_numbers, tables.CLASSIC_FLOWS: follow_classic_flow}
-_CONNECTIONS: Final = {tables.CONNECTIONS: sum_up_connection}
-
-LINK_ROUNDS: Final[Rounds] = (_DATAGRAMS, _CONNECTIONS)
 ALL_ROUNDS: Final[Rounds] = (
-    _DATAGRAMS,
-    {tables.RECORDS: replay_records, tables.CLASSIC_TEXTS: match_classic_text},
-    _CONNECTIONS,
-    {tables.STREAMS: sum_up_stream},
-    {tables.TOPICS: sum_up_topic},
+    {tables.NUMBERING: judge_numbers, tables.CLASSIC_FLOWS: follow_classic_flow},
+    {
+        tables.RECORDS: replay_records,
+        tables.CONNECTIONS: sum_up_connection,
+        tables.CLASSIC_TEXTS: match_classic_text,
+    },
+    {tables.MESSAGES: follow_messages, tables.LINKS: finish_link, tables.CLOCKS: relate_clocks},
+    {tables.STREAMS: sum_up_stream, tables.INTERVALS: sum_up_interval},
+    {tables.TOPICS: sum_up_topic, tables.PUBLISHERS: sum_up_publisher},
+)
+
+
+def _only(*steps: str) -> Rounds:
+    rounds = ({name: step for name, step in whole.items() if name in steps} for whole in ALL_ROUNDS)
+    return [chosen for chosen in rounds if chosen]
+
+
+CLOCK_ROUNDS: Final = _only(tables.NUMBERING, tables.CONNECTIONS, tables.CLOCKS)
+LINK_ROUNDS: Final = _only(
+    tables.NUMBERING, tables.CLASSIC_FLOWS, tables.RECORDS, tables.CONNECTIONS, tables.LINKS
 )

@@ -1,174 +1,174 @@
-"""Replays one block of one channel as its subscriber did: reassembles records and hands them on in order."""
+"""Replays one block of one channel, and tells each stream what became of its messages there."""
 
-from typing import Final, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pubsub_udp.analysis.grouping import groups
-from pubsub_udp.analysis.histogram import Histogram
-from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
-from pubsub_udp.analysis.spans import merge_spans
+from pubsub_udp.analysis.grouping import mix, run_starts
+from pubsub_udp.analysis.parcels import Inbox, Key, Outbox, Rows
+from pubsub_udp.analysis.spans import cut_at_border
 from pubsub_udp.analysis.steps import tables
-from pubsub_udp.analysis.steps.tables import BLOCK, OVERLAP
-from pubsub_udp.capture.columns import Column, ragged
-from pubsub_udp.wire.header import MAX_RECORD, Kind
-
-_NEVER: Final = np.iinfo(np.int64).max
-_ALWAYS: Final = np.iinfo(np.int64).min
-_RECORD_BITS: Final = (MAX_RECORD + 1).bit_length()
+from pubsub_udp.analysis.steps.reassembly import Records
+from pubsub_udp.analysis.steps.tables import INDEX_BLOCK, OVERLAP
+from pubsub_udp.capture.columns import Column
+from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
 
 
-class _Records(NamedTuple):
-    """A row for each record that the capture shows any part of, in order."""
+class _Heads(NamedTuple):
+    """The records that show which messages they hold: batches and GAPs."""
 
-    sequence: Column
-    complete: Column
-    latency_ns: Column  # of its first message, as the capture point sees it
-    unread_before: Column  # records up to here whose messages the capture does not show
+    record: Column
+    stream: Column
+    first: Column
+    last: Column
+    skipped: Column
+
+    def take(self, rows: Column) -> "_Heads":
+        return _Heads(*(column[rows] for column in self))
 
 
 def replay_records(inbox: Inbox, outbox: Outbox) -> None:
     pieces = inbox.rows(tables.PIECES)
     if pieces["sequence"].max(initial=-1) < 0:
         return
-    connection, topic, block = inbox.key
+    topic, from_listener = divmod(inbox.key.part, 2)
+    link = Key(inbox.key.owner, from_listener)
+    if topic == CONTROL_CHANNEL and not pieces["resent"].any():
+        return
     pieces = pieces.take(np.argsort(pieces["sequence"], kind="stable"))
-    records = _reassemble(pieces)
-    outstanding = _first_outstanding(records)
-    if outstanding < BLOCK:
-        row = tables.OUTSTANDING.of(1, topic=topic, sequence=block * BLOCK + outstanding)
-        outbox.send(tables.OUTSTANDING, Key(connection), row)
-
-    heads = pieces[pieces["stream"] != 0]
-    heads = heads[np.diff(heads["sequence"], prepend=-BLOCK) != 0]
-    delays = inbox.rows(tables.DELAYS)
-    last_complete = records.sequence[records.complete].max(initial=-BLOCK)
-    for of_stream in groups(heads, "stream"):
-        stream = _Stream(inbox.key, of_stream, records)
-        sequence = of_stream["sequence"]
-        stream.send_offered(sequence >= 0, outbox)
-        in_order = (sequence >= 0) & (sequence < outstanding)
-        stream.send_received(in_order, 0, delays, outbox)
-        # These count only if the capture has holes, where the parts that seem outstanding may have gone.
-        stream.send_received(~in_order & (sequence <= last_complete), outstanding, delays, outbox)
+    records = Records(pieces)
+    if len(resent := inbox.rows(tables.RESENT_DATAGRAMS)):
+        _send_needless(pieces.take(records.needless_pieces()), resent, link, outbox)
+    if topic != CONTROL_CHANNEL:
+        _send_goodput(records, inbox, link, outbox)
+        channel = _Channel(inbox, pieces, records)
+        if from_listener:
+            channel.send_deliveries(outbox)
+        else:
+            channel.send_arrivals(outbox)
 
 
-def _reassemble(pieces: Column) -> _Records:
-    is_first = np.diff(pieces["sequence"], prepend=-BLOCK) != 0
-    starts = np.flatnonzero(is_first)
-    record = np.cumsum(is_first) - 1
-    sequence = pieces["sequence"][starts].astype(np.int64)
-    size = np.maximum.reduceat(pieces["size"], starts)
-    complete, completed_ns = _completion(pieces, record, size)
-    # A record waits for all before it on its channel.
-    handed_on_ns = np.maximum.accumulate(np.where(complete, completed_ns, _ALWAYS))
-    # Lost pieces may have been timed at an earlier capture point than the others.
-    usable_born_ns = np.where(pieces["fate"] == tables.NOT_ARRIVED, _NEVER, pieces["born_ns"])
-    born_ns = np.minimum.reduceat(usable_born_ns, starts)
-    holds_no_messages = (pieces["kind"] != Kind.PUBLICATION) & (pieces["kind"] != Kind.GAP)
-    is_read = np.logical_or.reduceat((pieces["stream"] != 0) | holds_no_messages, starts)
-    unread_before = sequence + OVERLAP + 1 - np.cumsum(is_read)
-    return _Records(sequence, complete, np.where(complete, handed_on_ns, born_ns) - born_ns, unread_before)
+def _send_needless(pieces: Column, resent: Column, link: Key, outbox: Outbox) -> None:
+    if len(numbers := pieces["number"][pieces["sequence"] >= 0]):
+        order = np.argsort(resent["number"])
+        outbox.send(
+            tables.NEEDLESS_PIECES, link, resent[order[np.searchsorted(resent["number"][order], numbers)]]
+        )
 
 
-def _completion(pieces: Column, record: Column, size: Column) -> tuple[Column, Column]:
-    """Whether all of each record arrived, and when the last part did.
-
-    Pieces may overlap, so records are cut into segments at every piece's edge, and each segment is timed.
-    """
-    usable = np.flatnonzero(pieces["fate"] != tables.NOT_ARRIVED)
-    base = record[usable] << _RECORD_BITS
-    start = base + pieces["start"][usable]
-    end = base + np.maximum(pieces["end"][usable], 1)  # an empty record has to arrive too
-    edges = np.sort(np.concatenate([start, end]), kind="stable")
-    edges = edges[np.diff(edges, prepend=-1) != 0]
-    first_segment = np.searchsorted(edges, start)
-    piece, place = ragged(np.searchsorted(edges, end) - first_segment)
-    segment = first_segment[piece] + place
-    time_ns = pieces["time_ns"][usable[piece]]
-    certain = pieces["fate"][usable[piece]] == tables.ARRIVED
-
-    arrived_ns = np.full(len(edges), _NEVER)
-    np.minimum.at(arrived_ns, segment[certain], time_ns[certain])
-    # Without an ACK's word, the copy that arrived is the one after which the sender stopped.
-    last_sent_ns = np.full(len(edges), _ALWAYS)
-    np.maximum.at(last_sent_ns, segment[~certain], time_ns[~certain])
-    arrived_ns = np.where(arrived_ns != _NEVER, arrived_ns, last_sent_ns)
-
-    covered = np.flatnonzero(arrived_ns != _ALWAYS)
-    owner = edges[covered] >> _RECORD_BITS
-    covered_bytes = np.bincount(owner, edges[covered + 1] - edges[covered], len(size))
-    completed_ns = np.full(len(size), _ALWAYS)
-    np.maximum.at(completed_ns, owner, arrived_ns[covered])
-    return covered_bytes >= np.maximum(size, 1), completed_ns
+def _send_goodput(records: Records, inbox: Inbox, link: Key, outbox: Outbox) -> None:
+    rows = np.flatnonzero(records.complete & (records.kind == Kind.PUBLICATION) & (records.sequence >= 0))
+    size = records.size[rows].astype(np.int64)
+    outbox.note(tables.RECEIVED_BYTES, link, int(size.sum()))
+    if inbox.timeline.interval_ns:
+        start_ns = inbox.timeline.interval_starts(records.handed_on_ns[rows])
+        starts = np.flatnonzero(run_starts(start_ns))
+        outbox.add(tables.GOODPUT, len(starts), owner=start_ns[starts], size=np.add.reduceat(size, starts))
 
 
-def _first_outstanding(records: _Records) -> int:
-    complete = records.sequence[records.complete & (records.sequence >= 0)]
-    return int(np.count_nonzero(complete == np.arange(len(complete))))
+class _Channel:
+    def __init__(self, inbox: Inbox, pieces: Column, records: Records) -> None:
+        connection, lane, block = inbox.key
+        self._id = mix(np.array([connection]), np.array([lane]))[0]
+        self._first_sequence = -OVERLAP if block else 0
+        self._records = records
+        self._delays = inbox.rows(tables.DELAYS)
+        rows = np.flatnonzero(pieces["stream"])
+        rows = rows[run_starts(records.of_piece[rows])]
+        first = pieces["first"][rows]
+        last = first + pieces["count"][rows] - 1
+        self._heads = _Heads(
+            records.of_piece[rows], pieces["stream"][rows], first, last, pieces["skipped"][rows]
+        )
+        self._is_batch = (records.kind == Kind.PUBLICATION) & (records.sequence >= 0)
 
+    def send_arrivals(self, outbox: Outbox) -> None:
+        self._send_batches(tables.ARRIVALS, self._is_batch & self._records.complete, outbox)
 
-class _Stream:
-    """The batches and GAPs of one stream in the block."""
+    def send_deliveries(self, outbox: Outbox) -> None:
+        state = self._states()
+        self._send_batches(
+            tables.DELIVERIES, self._is_batch, outbox, time_ns=self._records.handed_on_ns, state=state
+        )
+        self._send_unseen(state, outbox)
 
-    def __init__(self, key: Key, heads: Column, records: _Records) -> None:
-        self._connection, self._topic, self._block = key
-        self._heads = heads
-        self._stream = heads["stream"][0]
-        rows = np.searchsorted(records.sequence, heads["sequence"])
-        self._latency_ns = records.latency_ns[rows]
-        self._is_timed = records.complete[rows] & (heads["sequence"] >= 0)
-        # Where the capture missed records, the next batch's `previous` says which messages they held.
-        follows_unread = np.diff(records.unread_before[rows], prepend=_NEVER) > 0
-        self._unseen_first = np.roll(heads["last"], 1) + 1
-        self._unseen_last = heads["first"] - heads["skipped"] - 1
-        self._follows_unseen = follows_unread & (self._unseen_first <= self._unseen_last)
+    def _states(self) -> Column:
+        """A record that never arrived holds back all after it."""
+        records = self._records
+        in_place = records.sequence == np.arange(len(records.sequence)) + self._first_sequence
+        state = np.full(len(in_place), tables.OUTSTANDING, np.int8)
+        state[: np.flatnonzero(records.complete).max(initial=-1) + 1] = tables.BEHIND_HOLE
+        state[np.logical_and.accumulate(in_place & records.complete)] = tables.HANDED_ON
+        return state
 
-    def send_offered(self, chosen: Column, outbox: Outbox) -> None:
-        self._send_spans(chosen, chosen, False, 0, outbox)
+    def _send_batches(self, table: Rows, wanted: Column, outbox: Outbox, **of_records: Column) -> None:
+        heads, delay_ns = self._by_time_of_publishing(
+            self._heads.take(np.flatnonzero(wanted[self._heads.record]))
+        )
+        age_ns = self._records.age_ns[heads.record]
+        columns = {
+            "age_ns": np.where(age_ns < 0, tables.UNKNOWN, np.maximum(age_ns - delay_ns, 0)),
+            "resend_ns": self._records.resend_ns[heads.record],
+            **{name: column[heads.record] for name, column in of_records.items()},
+        }
+        self._send(table, heads, heads.first // INDEX_BLOCK, heads.last // INDEX_BLOCK, columns, outbox)
 
-    def send_received(self, chosen: Column, mark: int, delays: Column, outbox: Outbox) -> None:
-        if not chosen.any():
+    def _by_time_of_publishing(self, heads: _Heads) -> tuple[_Heads, Column | int]:
+        """Cuts batches into runs of messages that were published together, and gives each run's delay."""
+        if not len(self._delays):
+            return heads, 0
+        sequence = self._records.sequence[heads.record]
+        delays = self._delays[np.isin(self._delays["sequence"], sequence)]
+        nothing = np.zeros(len(sequence), np.int64)
+        batch = np.concatenate([np.arange(len(sequence)), np.searchsorted(sequence, delays["sequence"])])
+        place, delay_us = (np.concatenate([nothing, delays[name]]) for name in ("place", "delay_us"))
+        order = np.lexsort((place, batch))
+        batch, runs = batch[order], heads.take(batch[order])
+        first = runs.first + place[order]
+        last = np.where(np.roll(run_starts(batch), -1), runs.last, np.roll(first, -1) - 1)
+        kept = np.flatnonzero(first <= last)  # a retransmission repeats its delays, which gives empty runs
+        return runs._replace(first=first, last=last).take(kept), delay_us[order[kept]] * 1000
+
+    def _send_unseen(self, state: Column, outbox: Outbox) -> None:
+        """Where the capture missed records, the next batch's `previous` says which messages they held."""
+        records = self._records
+        is_read = (records.kind != Kind.PUBLICATION) & (records.kind != Kind.GAP)
+        is_read[self._heads.record] = True
+        unread_before = records.sequence - np.cumsum(is_read)
+        if unread_before[0] == unread_before[-1]:
             return
-        batches = chosen & (self._heads["kind"] == Kind.PUBLICATION)
-        mark += self._block * BLOCK
-        self._send_spans(batches, chosen, True, mark, outbox)
-        timed = batches & self._is_timed
-        ns, weight = _message_latencies(self._heads[timed], self._latency_ns[timed], delays)
-        latencies = tables.CHANNEL_LATENCIES.of(
-            len(ns), topic=self._topic, stream=self._stream, mark=mark, ns=ns, weight=weight
+        heads = self._heads.take(np.argsort(self._heads.stream, kind="stable"))
+        before, after = (
+            heads.take(np.arange(len(heads.record) - 1)),
+            heads.take(np.arange(1, len(heads.record))),
         )
-        outbox.send(tables.CHANNEL_LATENCIES, Key(self._connection), latencies)
-
-    def _send_spans(self, own: Column, unseen: Column, received: bool, mark: int, outbox: Outbox) -> None:
-        unseen = unseen & self._follows_unseen
-        first, last = merge_spans(
-            np.concatenate([self._heads["first"][own], self._unseen_first[unseen]]),
-            np.concatenate([self._heads["last"][own], self._unseen_last[unseen]]),
+        last = after.first - after.skipped - 1
+        # Of a filtered stream, only the message that `previous` names is sure to have been sent.
+        is_filtered = np.isin(
+            after.stream, heads.stream[(heads.skipped > 0) & (heads.skipped < heads.first - 1)]
         )
-        spans = tables.CHANNEL_SPANS.of(
-            len(first),
-            topic=self._topic,
-            stream=self._stream,
-            received=received,
-            mark=mark,
-            first=first,
-            last=last,
+        rows = np.flatnonzero(
+            (before.stream == after.stream)
+            & (unread_before[after.record] > unread_before[before.record])
+            & (before.last < last)
+            & (records.sequence[after.record] >= 0)
         )
-        outbox.send(tables.CHANNEL_SPANS, Key(self._connection), spans)
+        unseen = after._replace(first=np.where(is_filtered, last, before.last + 1), last=last).take(rows)
+        nothing = np.zeros(len(rows), np.int64)
+        columns = {
+            "age_ns": nothing + tables.UNKNOWN,
+            "resend_ns": nothing,
+            "time_ns": records.handed_on_ns[unseen.record],
+            "state": state[unseen.record],
+        }
+        # Only the neighbours' blocks are sure to have been told of this channel.
+        blocks = before.last[rows] // INDEX_BLOCK, after.first[rows] // INDEX_BLOCK
+        self._send(tables.DELIVERIES, unseen, *blocks, columns, outbox)
 
-
-def _message_latencies(batches: Column, latency_ns: Column, delays: Column) -> Histogram:
-    """A batch's later messages were published later, so they are younger by their delay."""
-    count = batches["last"] - batches["first"] + 1
-    if not len(delays):
-        return Histogram.of(latency_ns, count)
-    delays = delays[np.isin(delays["sequence"], batches["sequence"])]
-    batch = np.concatenate([np.arange(len(count)), np.searchsorted(batches["sequence"], delays["sequence"])])
-    place = np.concatenate([np.zeros(len(count), np.int64), delays["place"]])
-    delay_us = np.concatenate([np.zeros(len(count), np.int64), delays["delay_us"]])
-    order = np.lexsort((place, batch))
-    batch, place, delay_us = batch[order], place[order], delay_us[order]
-    until = np.where(np.diff(batch, append=-1) == 0, np.roll(place, -1), count[batch])
-    runs = until > place  # a retransmission repeats its delays, which gives empty runs
-    return Histogram.of((latency_ns[batch] - delay_us * 1000)[runs], (until - place)[runs])
+    def _send(
+        self, table: Rows, spans: _Heads, low: Column, high: Column, columns: dict[str, Any], outbox: Outbox
+    ) -> None:
+        chosen, blocks, first, last = cut_at_border(spans.first, spans.last, low, high, INDEX_BLOCK)
+        columns = {name: column[chosen] for name, column in columns.items()}
+        rows = table.of(len(chosen), channel=self._id, first=first, last=last, **columns)
+        outbox.scatter(table, rows, spans.stream[chosen], np.zeros_like(blocks), blocks)

@@ -1,15 +1,63 @@
 """A capture point cuts a round trip in two: to the listener and back, and to the client and back."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pubsub_udp.analysis.grouping import groups
 from pubsub_udp.analysis.histogram import Histogram
+from pubsub_udp.analysis.parcels import Key, Outbox
+from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.steps.number_block import NEVER, NumberBlock
+from pubsub_udp.analysis.steps.tables import BLOCK, Jitter
+from pubsub_udp.capture.columns import Column
 
 
-def join_halves(one: Histogram, other: Histogram) -> Histogram:
-    """The samples of the longer half, each with the median of the shorter.
+class RoundTrips(NamedTuple):
+    samples: Histogram
+    jitter_ms: float | None
+
+
+def send_half_trips(block: NumberBlock, outbox: Outbox) -> None:
+    """From the capture point to the receiver and back."""
+    for view, passed_ns in block.passed_ns.items():
+        in_view = block.acks["view"] == view
+        answered_ns = block.least(block.acked[in_view], block.acks["prompt_ns"][in_view])
+        paired = np.flatnonzero(((answered_ns != NEVER) & (passed_ns != NEVER))[:BLOCK])
+        if len(paired):
+            samples = answered_ns[paired] - passed_ns[paired]
+            ns, weight = Histogram.of(samples)
+            from_listener, key = block.from_listener, Key(block.connection)
+            halves = tables.HALF_TRIPS.of(
+                len(ns), view=view, from_listener=from_listener, ns=ns, weight=weight
+            )
+            outbox.send(tables.HALF_TRIPS, key, halves)
+            outbox.note(tables.JITTERS, key, jitter_of(samples, view, from_listener))
+
+
+def jitter_of(samples_ns: Column, view: int, from_listener: bool) -> Jitter:
+    changes = np.abs(samples_ns[1:] - samples_ns[:-1])
+    return Jitter(view, from_listener, int(changes.sum()), len(changes))
+
+
+def join_halves(halves: Column, jitters: Sequence[Jitter]) -> RoundTrips:
+    """In each view, the samples of the longer half, each with the median of the shorter.
 
     The halves are sampled at different moments and cannot be paired. At either end of the path the shorter
     one is next to nothing, which makes this exact.
     """
-    if not len(one.ns) or not len(other.ns):
-        return Histogram.merged([])
-    one_median, other_median = one.percentile(50), other.percentile(50)
-    return one.shifted(other_median) if one_median >= other_median else other.shifted(one_median)
+    joined, longer_halves = [], set()
+    for of_view in groups(halves, "view"):
+        from_listener = of_view["from_listener"]
+        if from_listener.any() and not from_listener.all():
+            ns, weight = of_view["ns"], of_view["weight"]
+            sides = [Histogram(ns[side], weight[side]) for side in (~from_listener, from_listener)]
+            medians = [side.median() for side in sides]
+            longer = medians[1] > medians[0]
+            joined.append(sides[longer].shifted(medians[not longer]))
+            longer_halves.add((int(of_view["view"][0]), longer))
+    chosen = [jitter for jitter in jitters if (jitter.view, jitter.from_listener) in longer_halves]
+    changes = sum(jitter.changes for jitter in chosen)
+    jitter_ms = sum(jitter.total_ns for jitter in chosen) // changes / 1e6 if changes else None
+    return RoundTrips(Histogram.merged(joined), jitter_ms)

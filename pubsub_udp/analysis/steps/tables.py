@@ -1,45 +1,56 @@
 """What each step takes in, and how its groups are keyed.
 
 A *view* is one file's sight of one pair of addresses. Times and order compare only within a view.
+A *lane* names a channel within its connection: twice the topic number, plus 1 if the listener sends on it.
 """
 
+from enum import IntEnum
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 
 from pubsub_udp.analysis.decoding.reader import SplitTotals
-from pubsub_udp.analysis.parcels import Notes, Rows
+from pubsub_udp.analysis.parcels import Notes, Rows, Sums
 from pubsub_udp.capture.columns import Column
 
 # Datagram numbers and record sequences are cut into blocks, so that a busy connection is many groups.
 # A block also gets the near end of its neighbour, to see the reordering and waiting that cross the border.
 BLOCK: Final = 1 << 16
 OVERLAP: Final = 1 << 12
+INDEX_BLOCK: Final = 1 << 15  # the same for a busy stream's messages
+ADDRESS_BITS: Final = 24  # a view's lower bits; the others tell its file
+
+_PLACE: Final = {"view": "i8", "frame": "i8", "time_ns": "i8"}
+PLACE_COLUMNS: Final = tuple(_PLACE)
 
 # Key: connection, from_listener, block of datagram numbers. Numbers count from the block's start.
 NUMBERING: Final = "numbering"
-SIGHTINGS: Final = Rows(
-    NUMBERING, "sightings", number="i4", view="i8", offset="i8", time_ns="i8", resent="?", hides_packets="?"
-)
+SIGHTINGS: Final = Rows(NUMBERING, "sightings", number="i4", marks="u1", **_PLACE)
+RESENT: Final = 1
+HIDES_PACKETS: Final = 2
+WANTS_ACK: Final = 4
 ACKS: Final = Rows(NUMBERING, "acks", number="i4", view="i8", prompt_ns="i8", holes="i8", duplicated="u4")
 ACK_RANGES: Final = Rows(NUMBERING, "ranges", floor="i4", start="i4", end="i4")
 _PIECE: Final = {
+    "age_us": "i8",
+    "stream": "i8",  # 0 unless the piece shows which messages its record holds
+    "first": "i8",
+    "count": "u4",
+    "skipped": "u4",  # indices between the batch's `previous` and `first`
     "start": "i4",
     "end": "i4",
     "size": "i4",
-    "stream": "i8",  # 0 unless the piece shows which messages its record holds
-    "first": "i8",
-    "last": "i8",
-    "skipped": "i8",  # indices between the batch's `previous` and `first`
     "kind": "i1",
+    "resent": "?",
 }
 PIECE_COLUMNS: Final = tuple(_PIECE)
-SENT_PIECES: Final = Rows(NUMBERING, "pieces", number="i4", topic="u4", sequence="i8", age_us="i8", **_PIECE)
+SENT_PIECES: Final = Rows(NUMBERING, "pieces", number="i4", topic="u4", sequence="i8", **_PIECE)
 
-# Key: connection, topic number, block of sequences towards a subscriber. Sequences count from its start.
+# Key: connection, lane, block of sequences. Sequences count from the block's start.
 RECORDS: Final = "records"
-PIECES: Final = Rows(RECORDS, "pieces", sequence="i4", fate="i1", time_ns="i8", born_ns="i8", **_PIECE)
-DELAYS: Final = Rows(RECORDS, "delays", sequence="i4", place="i4", delay_us="i8")
+PIECES: Final = Rows(RECORDS, "pieces", number="i8", time_ns="i8", sequence="i4", fate="i1", **_PIECE)
+RESENT_DATAGRAMS: Final = Rows(RECORDS, "resent", number="i8", pieces="i4", **_PLACE)
+DELAYS: Final = Rows(RECORDS, "delays", sequence="i4", place="u2", delay_us="u4")
 NOT_ARRIVED: Final = 0
 NOT_REPORTED: Final = 1  # the ACKs in the capture passed it without a word
 ARRIVED: Final = 2
@@ -71,10 +82,18 @@ class BlockTally(NamedTuple):
     head_unconfirmed_holes: int
 
 
-class Addresses(NamedTuple):
-    time_ns: int
+class View(NamedTuple):
+    first_ns: int
+    last_ns: int
     client: str
     listener: str
+    file: str
+    view: int
+
+
+class Greeting(NamedTuple):
+    name: str
+    instance: int
 
 
 class Unnumbered(NamedTuple):
@@ -82,8 +101,6 @@ class Unnumbered(NamedTuple):
     kind: int
     number: int
     from_listener: bool
-    name: str | None
-    instance: int | None
     verdict: int | None
 
 
@@ -94,21 +111,86 @@ class ChannelName(NamedTuple):
     subscription: int
 
 
-# Key: connection. A `mark` is a sequence: the row holds if no record at or below it is outstanding.
+class Jitter(NamedTuple):
+    """The changes from each half round trip to the next."""
+
+    view: int
+    from_listener: bool
+    total_ns: int
+    changes: int
+
+
+# Key: connection.
 CONNECTIONS: Final = "connections"
 BLOCK_TALLIES: Final = Notes[BlockTally](CONNECTIONS, "blocks")
-ADDRESSES: Final = Notes[Addresses](CONNECTIONS, "addresses")
+VIEWS: Final = Notes[View](CONNECTIONS, "views")
+GREETINGS: Final = Notes[Greeting](CONNECTIONS, "greetings")
 UNNUMBERED_PACKETS: Final = Notes[Unnumbered](CONNECTIONS, "unnumbered")
 CHANNEL_NAMES: Final = Notes[ChannelName](CONNECTIONS, "names")
+JITTERS: Final = Notes[Jitter](CONNECTIONS, "jitters")
 HALF_TRIPS: Final = Rows(CONNECTIONS, "halves", view="i8", from_listener="?", ns="i8", weight="i8")
-PUBLISHED_SPANS: Final = Rows(CONNECTIONS, "published", topic="u4", stream="i8", first="i8", last="i8")
-CHANNEL_SPANS: Final = Rows(
-    CONNECTIONS, "spans", topic="u4", stream="i8", received="?", mark="i8", first="i8", last="i8"
+# A datagram's time in the `other` file, less its time in `one`.
+CROSSINGS: Final = Rows(
+    CONNECTIONS, "crossings", one="i8", other="i8", from_listener="?", ns="i8", weight="i8"
 )
-CHANNEL_LATENCIES: Final = Rows(
-    CONNECTIONS, "latencies", topic="u4", stream="i8", mark="i8", ns="i8", weight="i8"
+# Datagrams in a row that did not arrive. `unanswered` ones are those after their block's last ACK.
+_RUN: Final = {"first": "i8", "last": "i8", "length": "i8", "from_ns": "i8", "until_ns": "i8"}
+LOST_RUNS: Final = Rows(CONNECTIONS, "runs", from_listener="?", unanswered="?", **_RUN, **_PLACE)
+CARRIED: Final = Rows(CONNECTIONS, "carried", lane="i8", stream="i8", block="i8", first="i8", last="i8")
+
+
+class Event(IntEnum):
+    LOST_BEFORE = 0
+    LOST_AFTER = 1
+    RETRANSMITTED = 2
+    RETRANSMITTED_NEEDLESSLY = 3
+    REORDERED = 4
+    OUTAGE = 5
+
+
+class LinkDraft(NamedTuple):
+    figures: dict[str, Any]
+    files: dict[int, str]  # by view
+    shows_records: bool
+
+
+# Key: connection, from_listener.
+LINKS: Final = "links"
+LINK_DRAFTS: Final = Notes[LinkDraft](LINKS, "drafts")
+RECEIVED_BYTES: Final = Notes[int](LINKS, "bytes")
+EXAMPLES: Final = Notes[tuple[int, ...]](LINKS, "examples")  # event, number and place
+MAX_EXAMPLES: Final = 3  # of each event
+NEEDLESS_PIECES: Final = Rows(LINKS, "needless", number="i8", pieces="i4", **_PLACE)
+
+
+class Comparison(NamedTuple):
+    """How far the `other` file's clock is ahead, as one connection shows it."""
+
+    uncertainty_ns: int
+    one: str
+    other: str
+    offset_ns: int
+
+
+# One group.
+CLOCKS: Final = "clocks"
+COMPARISONS: Final = Notes[Comparison](CLOCKS, "comparisons")
+
+# Key: stream, 0, block of message indices. A `channel` is a hash of connection and lane.
+MESSAGES: Final = "messages"
+ROUTES: Final = Rows(
+    MESSAGES, "routes", channel="i8", subscriber="i8", flight_ns="i8", has_holes="?", starts_late="?"
 )
-OUTSTANDING: Final = Rows(CONNECTIONS, "outstanding", topic="u4", sequence="i8")
+# Messages that were published together. `age_ns` is theirs when handed on, without the flight on this hop;
+# `resend_ns` is the part of it that passed after their first transmission.
+_PASSAGE: Final = {"channel": "i8", "first": "i8", "last": "i8", "age_ns": "i8", "resend_ns": "i8"}
+ARRIVALS: Final = Rows(MESSAGES, "arrivals", **_PASSAGE)
+DELIVERIES: Final = Rows(MESSAGES, "deliveries", **_PASSAGE, time_ns="i8", state="i1")
+GAPS: Final = Rows(MESSAGES, "gaps", channel="i8", first="i8", last="i8", missed="i8")
+UNKNOWN: Final = -1  # as a flight or an age
+OUTSTANDING: Final = 0
+BEHIND_HOLE: Final = 1  # handed on only if it is the capture that lacks what seems outstanding
+HANDED_ON: Final = 2
 
 
 class Carrier(NamedTuple):
@@ -122,18 +204,33 @@ class Carrier(NamedTuple):
     last: int
 
 
+class Outcomes(NamedTuple):
+    delivered: int = 0
+    undelivered: int = 0
+    in_doubt: int = 0  # of the undelivered: those that a capture with holes fails to show as delivered
+
+
+class Part(IntEnum):
+    """Of a latency."""
+
+    WHOLE = 0
+    PUBLISHER = 1
+    NETWORK = 2
+    RETRANSMISSION = 3
+    BROKER = 4
+
+
 # Key: stream.
 STREAMS: Final = "streams"
 CARRIERS: Final = Notes[Carrier](STREAMS, "carriers")
-SUBSCRIBER_SPANS: Final = Rows(
-    STREAMS, "spans", subscriber="i8", has_holes="?", received="?", first="i8", last="i8"
-)
-STREAM_LATENCIES: Final = Rows(STREAMS, "latencies", ns="i8", weight="i8")
+PUBLISHER_NAMES: Final = Notes[str](STREAMS, "publishers")
+OUTCOMES: Final = Notes[Outcomes](STREAMS, "outcomes")
+STREAM_LATENCIES: Final = Sums(STREAMS, "latencies", by=("part", "ns"), summed=("weight",))
 
 
 class ClassicPacket(NamedTuple):
     time_ns: int
-    offset: int
+    frame: int
     file: str
     src: str
     dst: str
@@ -156,6 +253,8 @@ class ClassicMessage(NamedTuple):
     received: bool
     name: str | None
     number: int
+    flight_ns: int
+    resend_ns: int
 
 
 # Key: a message's text, which is all that ties a classic delivery to its publication.
@@ -165,34 +264,50 @@ CLASSIC_MESSAGES: Final = Notes[ClassicMessage](CLASSIC_TEXTS, "messages")
 
 class TopicTally(NamedTuple):
     name: str
+    publisher: str | None
     published: int = 0
     published_classic: int = 0
     only_forwarded: int = 0  # seen leaving the broker, in a stream that was not seen entering it
-    offered: int = 0  # sent to subscribers or given up
     delivered: int = 0
-    in_doubt: int = 0  # not shown as delivered, but by a capture with holes
+    undelivered: int = 0
+    in_doubt: int = 0
 
 
 # Key: topic name.
 TOPICS: Final = "topics"
 TOPIC_TALLIES: Final = Notes[TopicTally](TOPICS, "tallies")
-TOPIC_LATENCIES: Final = Rows(TOPICS, "latencies", ns="i8", weight="i8")
+TOPIC_LATENCIES: Final = Sums(TOPICS, "latencies", by=("part", "ns"), summed=("weight",))
+
+# Key: topic name and publisher, in one number.
+PUBLISHERS: Final = "publishers"
+PUBLISHER_TALLIES: Final = Notes[TopicTally](PUBLISHERS, "tallies")
+PUBLISHER_LATENCIES: Final = Sums(PUBLISHERS, "latencies", by=("part", "ns"), summed=("weight",))
+
+# Key: the interval's start. `judged` datagrams have a known fate; `hiding` ones were cut by a snap length.
+INTERVALS: Final = "intervals"
+TRAFFIC: Final = Sums(INTERVALS, "traffic", (), ("sent", "judged", "lost", "retransmitted", "hiding"))
+GOODPUT: Final = Sums(INTERVALS, "goodput", (), ("size",))
+INTERVAL_LATENCIES: Final = Sums(INTERVALS, "latencies", by=("ns",), summed=("weight",))
 
 # No step takes these: they are the answers.
 RESULTS: Final = "results"
 SPLIT_RESULTS: Final = Notes[SplitTotals](RESULTS, "splits")
+SPAN_RESULTS: Final = Notes[tuple[str, int]](RESULTS, "times")
 LINK_RESULTS: Final = Notes[dict[str, Any]](RESULTS, "links")
 TOPIC_RESULTS: Final = Notes[dict[str, Any]](RESULTS, "topics")
+PUBLISHER_RESULTS: Final = Notes[dict[str, Any]](RESULTS, "publishers")
+INTERVAL_RESULTS: Final = Notes[dict[str, Any]](RESULTS, "intervals")
+CLOCK_RESULTS: Final = Notes[dict[str, Any]](RESULTS, "clocks")
 
 
 def number_blocks(numbers: Column) -> tuple[Column, Column]:
     """Each row with its block, and the rows at a block's start once more with the block before."""
-    return _with_overlap(numbers, (numbers % BLOCK < OVERLAP) & (numbers >= BLOCK), -1)
+    return _with_overlap(numbers, (numbers & BLOCK - 1 < OVERLAP) & (numbers >= BLOCK), -1)
 
 
 def sequence_blocks(sequences: Column) -> tuple[Column, Column]:
     """Each row with its block, and the rows at a block's end once more with the block after."""
-    return _with_overlap(sequences, sequences % BLOCK >= BLOCK - OVERLAP, 1)
+    return _with_overlap(sequences, sequences & BLOCK - 1 >= BLOCK - OVERLAP, 1)
 
 
 def _with_overlap(values: Column, shared: Column, step: int) -> tuple[Column, Column]:

@@ -1,62 +1,81 @@
-"""From streams to topics. A stream and an index identify a message on every link that it crosses."""
+"""From streams to publishers and topics. A stream and an index identify a message on every link."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from pubsub_udp.analysis.grouping import fingerprint, groups, hexadecimal
+from pubsub_udp.analysis.grouping import fingerprint, hexadecimal
 from pubsub_udp.analysis.histogram import Histogram
 from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
-from pubsub_udp.analysis.spans import count_indices
 from pubsub_udp.analysis.steps import tables
-from pubsub_udp.analysis.steps.tables import Carrier, TopicTally
+from pubsub_udp.analysis.steps.tables import Carrier, Outcomes, Part, TopicTally
+from pubsub_udp.capture.columns import Column
 
 
 def sum_up_stream(inbox: Inbox, outbox: Outbox) -> None:
     carriers = inbox.notes(tables.CARRIERS)
     messages = max(carrier.last for carrier in carriers) - min(carrier.first for carrier in carriers) + 1
     saw_publisher = not all(carrier.from_listener for carrier in carriers)
-    offered = delivered = in_doubt = 0
-    for spans in groups(inbox.rows(tables.SUBSCRIBER_SPANS), "subscriber"):
-        received = spans[spans["received"]]
-        its_offered = count_indices(spans["first"], spans["last"])
-        its_delivered = count_indices(received["first"], received["last"])
-        offered += its_offered
-        delivered += its_delivered
-        in_doubt += its_offered - its_delivered if spans["has_holes"].any() else 0
+    outcomes = Outcomes(*map(sum, zip(*inbox.notes(tables.OUTCOMES), strict=True)))
     tally = TopicTally(
         _topic_name(carriers),
+        min(inbox.notes(tables.PUBLISHER_NAMES), default=None),
         published=messages if saw_publisher else 0,
         only_forwarded=0 if saw_publisher else messages,
-        offered=offered,
-        delivered=delivered,
-        in_doubt=in_doubt,
+        **outcomes._asdict(),
     )
-    latencies = inbox.rows(tables.STREAM_LATENCIES)
-    send_to_topic(tally, Histogram(latencies["ns"], latencies["weight"]), outbox)
+    send_to_topic(tally, inbox.rows(tables.STREAM_LATENCIES), outbox)
 
 
-def send_to_topic(tally: TopicTally, latencies: Histogram, outbox: Outbox) -> None:
-    key = Key(fingerprint(tally.name))
-    outbox.note(tables.TOPIC_TALLIES, key, tally)
-    rows = tables.TOPIC_LATENCIES.of(len(latencies.ns), ns=latencies.ns, weight=latencies.weight)
-    outbox.send(tables.TOPIC_LATENCIES, key, rows)
+def send_to_topic(tally: TopicTally, latencies: Column, outbox: Outbox) -> None:
+    """`latencies` are rows as in STREAM_LATENCIES."""
+    columns = {name: latencies[name] for name in ("part", "ns", "weight")}
+    for tallies, sums, owner in (
+        (tables.TOPIC_TALLIES, tables.TOPIC_LATENCIES, fingerprint(tally.name)),
+        (tables.PUBLISHER_TALLIES, tables.PUBLISHER_LATENCIES, fingerprint(repr(tally[:2]))),
+    ):
+        outbox.note(tallies, Key(owner), tally)
+        outbox.add(sums, len(latencies), owner=owner, **columns)
 
 
 def sum_up_topic(inbox: Inbox, outbox: Outbox) -> None:
-    names, *counts = zip(*inbox.notes(tables.TOPIC_TALLIES), strict=True)
-    total = TopicTally(names[0], *map(sum, counts))
-    latencies = inbox.rows(tables.TOPIC_LATENCIES)
+    tallies, latencies = inbox.notes(tables.TOPIC_TALLIES), inbox.rows(tables.TOPIC_LATENCIES)
+    histogram = {"latency_histogram": _part(latencies, Part.WHOLE).buckets_ms()}
+    outbox.note(
+        tables.TOPIC_RESULTS, inbox.key, {"name": tallies[0].name} | _figures(tallies, latencies) | histogram
+    )
+
+
+def sum_up_publisher(inbox: Inbox, outbox: Outbox) -> None:
+    tallies, latencies = inbox.notes(tables.PUBLISHER_TALLIES), inbox.rows(tables.PUBLISHER_LATENCIES)
+    names = {"topic": tallies[0].name, "publisher": tallies[0].publisher}
+    outbox.note(tables.PUBLISHER_RESULTS, inbox.key, names | _figures(tallies, latencies))
+
+
+def _figures(tallies: Sequence[TopicTally], latencies: Column) -> dict[str, Any]:
+    _, _, *counts = zip(*tallies, strict=True)
+    total = TopicTally("", None, *map(sum, counts))
     # The broker gives a classic publisher's messages a stream, so those two counts are of the same messages.
     published = total.published + max(total.published_classic, total.only_forwarded)
+    undelivered = max(0, total.undelivered)
     # With no subscriber in sight, the capture may just have been taken elsewhere.
-    is_certain = total.offered > 0 and not total.in_doubt
-    topic = {
-        "name": total.name,
+    is_certain = total.delivered + undelivered > 0 and not total.in_doubt
+    parts = {
+        part.name.lower(): _part(latencies, part).summary_with_mean_ms()
+        for part in Part
+        if part != Part.WHOLE
+    }
+    return {
         "published": published or None,
         "delivered": total.delivered if is_certain or total.delivered else None,
-        "undelivered": total.offered - total.delivered if is_certain else None,
-        "latency_ms": Histogram(latencies["ns"], latencies["weight"]).summary_ms(),
+        "undelivered": undelivered if is_certain else None,
+        "latency_ms": _part(latencies, Part.WHOLE).summary_ms(),
+        "latency_parts_ms": parts if any(parts.values()) else None,
     }
-    outbox.note(tables.TOPIC_RESULTS, inbox.key, topic)
+
+
+def _part(latencies: Column, part: Part) -> Histogram:
+    chosen = latencies["part"] == part
+    return Histogram(latencies["ns"][chosen], latencies["weight"][chosen])
 
 
 def name_by_number(number: int, sender: str) -> str:

@@ -1,0 +1,45 @@
+"""Tells a caller how far Spark has got."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Final
+
+from py4j.protocol import Py4JError
+from pyspark.sql import SparkSession
+
+OnProgress = Callable[[str, float], None]
+
+_POLL_SECONDS: Final = 0.5
+
+
+@contextmanager
+def watched(spark: SparkSession, stage: str, on_progress: OnProgress | None) -> Iterator[None]:
+    if on_progress is None:
+        yield
+        return
+    finished = threading.Event()
+
+    def watch() -> None:
+        done = 0.0
+        with suppress(Py4JError):  # the job's own failure says more
+            while not finished.wait(_POLL_SECONDS):
+                done = max(done, _part_done(spark))
+                on_progress(stage, done)
+
+    on_progress(stage, 0.0)
+    thread = threading.Thread(target=watch, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
+    on_progress(stage, 1.0)
+
+
+def _part_done(spark: SparkSession) -> float:
+    tracker = spark.sparkContext.statusTracker()
+    jobs = filter(None, map(tracker.getJobInfo, tracker.getActiveJobsIds()))
+    stages = [info for job in jobs for info in map(tracker.getStageInfo, job.stageIds) if info]
+    return sum(info.numCompletedTasks for info in stages) / max(1, sum(info.numTasks for info in stages))

@@ -1,0 +1,98 @@
+"""What the capture and the ACKs say of each number in one block of one link."""
+
+from functools import cached_property
+from typing import Final
+
+import numpy as np
+
+from pubsub_udp.analysis.grouping import groups
+from pubsub_udp.analysis.parcels import Inbox, Key
+from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.steps.tables import BLOCK
+from pubsub_udp.capture.columns import Column
+
+NEVER: Final = np.iinfo(np.int64).max
+
+
+class NumberBlock:
+    """Its columns have a cell for each number, the overlap included."""
+
+    def __init__(self, inbox: Inbox) -> None:
+        self.connection, from_listener, self.index = inbox.key
+        self.from_listener = bool(from_listener)
+        self.link = Key(self.connection, from_listener)
+        self.base = self.index * BLOCK
+        self.acks = inbox.rows(tables.ACKS)
+        self.pieces = inbox.rows(tables.SENT_PIECES)
+        sightings = inbox.rows(tables.SIGHTINGS)
+        self.acked = self.acks["number"].astype(np.intp)
+        self.last_acked = int(self.acked.max(initial=0))
+        self.size = 1 + max(
+            self.last_acked, *(int(rows["number"].max(initial=0)) for rows in (sightings, self.pieces))
+        )
+
+        ranges = inbox.rows(tables.ACK_RANGES)
+        floor, start, end = (
+            np.bincount(ranges[edge], minlength=self.size + 1) for edge in ranges.dtype.names or ()
+        )
+        self.arrived = np.cumsum(start - end)[: self.size] > 0
+        was_missing = np.cumsum(floor - start)[: self.size] > 0
+        self.arrived[self.acked] = True
+        self.arrived[0] &= self.index > 0  # there is no datagram 0
+        was_missing[0] &= self.index > 0
+        self.lost = was_missing & ~self.arrived
+        self.late = was_missing & self.arrived
+
+        self.resent, self.hides_packets, self.wants_ack = (
+            self._marked(sightings, mark) for mark in (tables.RESENT, tables.HIDES_PACKETS, tables.WANTS_ACK)
+        )
+        self.seen = np.zeros(self.size, bool)
+        self.time_ns = np.zeros(self.size, np.int64)  # in the last view that it passed
+        self.passed_ns: dict[int, Column] = {}  # by view
+        self._view, self._frame = np.zeros((2, self.size), np.int64)
+        for of_view in sorted(groups(sightings, "view"), key=lambda rows: int(rows["view"][0])):
+            self._add_view(of_view)
+        first_seen = int(self.seen.argmax())
+        shows_any = self.seen[first_seen] and first_seen < BLOCK
+        self.lowest = first_seen if shows_any else int(self.acked.min(initial=BLOCK - 1)) + 1
+
+    def least(self, numbers: Column, values: Column) -> Column:
+        least = np.full(self.size, NEVER)
+        np.minimum.at(least, numbers, np.ascontiguousarray(values))
+        return least
+
+    def places(self, numbers: Column) -> dict[str, Column]:
+        return {"view": self._view[numbers], "frame": self._frame[numbers], "time_ns": self.time_ns[numbers]}
+
+    @cached_property
+    def next_seen(self) -> Column:
+        """The nearest number, from each one up, that the capture holds; `size` if there is none."""
+        return self._next_of(self.seen)
+
+    @cached_property
+    def known_ns(self) -> Column:
+        """A time for every number: its own, or else that of the next datagram or ACK."""
+        time_ns = np.where(self.seen, self.time_ns, self.least(self.acked, self.acks["prompt_ns"]))
+        is_known = time_ns != NEVER
+        known_ns: Column = np.append(time_ns, self.time_ns.max())[self._next_of(is_known)]
+        return known_ns
+
+    def _next_of(self, chosen: Column) -> Column:
+        return np.minimum.accumulate(np.where(chosen, np.arange(self.size), self.size)[::-1])[::-1]
+
+    def _marked(self, sightings: Column, mark: int) -> Column:
+        marked = np.zeros(self.size, bool)
+        marked[sightings["number"][sightings["marks"] & mark != 0]] = True
+        return marked
+
+    def _add_view(self, sightings: Column) -> None:
+        """Only a view's first copy of a number counts. Further ones tell nothing that ACKs don't."""
+        view, numbers = int(sightings["view"][0]), sightings["number"].astype(np.intp)
+        frame = self.least(numbers, sightings["frame"])
+        time_ns = self.passed_ns[view] = self.least(numbers, sightings["time_ns"])
+        seen = frame != NEVER
+        self.late |= seen & (np.minimum.accumulate(frame[::-1])[::-1] < frame)
+        is_last = seen & (~self.seen | (time_ns > self.time_ns))
+        for column, values in ((self.time_ns, time_ns), (self._view, view), (self._frame, frame)):
+            np.copyto(column, values, where=is_last)
+        self.seen |= seen

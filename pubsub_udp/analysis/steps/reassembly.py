@@ -1,0 +1,109 @@
+"""Reassembles the records in one block of one channel as their receiver did, and hands them on in order."""
+
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from pubsub_udp.analysis.grouping import run_starts
+from pubsub_udp.analysis.steps import tables
+from pubsub_udp.capture.columns import Column, ragged
+from pubsub_udp.wire.header import MAX_RECORD
+
+_NEVER: Final = np.iinfo(np.int64).max
+_ALWAYS: Final = np.iinfo(np.int64).min
+_RECORD_BITS: Final = (MAX_RECORD + 1).bit_length()
+
+
+class _Segments(NamedTuple):
+    """Pieces may overlap, so records are cut at every piece's edge. `piece` and `segment` pair them up."""
+
+    piece: Column
+    segment: Column
+    record: Column  # of each segment
+    size: Column
+
+
+class Records:
+    """Its columns have a cell for each record that the capture shows any part of, in order."""
+
+    def __init__(self, pieces: Column) -> None:
+        """`pieces` are in order of sequence."""
+        self._pieces = pieces
+        is_first = run_starts(pieces["sequence"])
+        self.of_piece = np.cumsum(is_first) - 1
+        self._first_piece = np.flatnonzero(is_first)
+        self.sequence = pieces["sequence"][self._first_piece].astype(np.int64)
+        self.size = pieces["size"][self._first_piece]
+        self.kind = pieces["kind"][self._first_piece]
+        self._fate, self._time_ns = pieces["fate"].copy(), pieces["time_ns"].copy()
+        self._segments = self._cut()
+        self.complete, completed_ns = self._completion()
+        # A record waits for all before it on its channel.
+        self.handed_on_ns = np.maximum.accumulate(np.where(self.complete, completed_ns, 0))
+        self.age_ns, self.resend_ns = self._ages()
+
+    def needless_pieces(self) -> Column:
+        """The resent pieces of which every byte had arrived in an earlier datagram."""
+        piece, segment, record, _ = self._segments
+        number = self._pieces["number"][piece]
+        arrived = self._fate[piece] == tables.ARRIVED
+        first_arrival = _least(len(record), segment[arrived], number[arrived])
+        needless = self._pieces["resent"].copy()
+        needless[piece[first_arrival[segment] >= number]] = False
+        return np.flatnonzero(needless)
+
+    def _cut(self) -> _Segments:
+        pieces, record = self._pieces, self.of_piece
+        if not pieces["start"].any() and (pieces["end"] == pieces["size"]).all():
+            return _Segments(
+                np.arange(len(pieces)), record, np.arange(len(self.size)), np.maximum(self.size, 1)
+            )
+        start = (record << _RECORD_BITS) + pieces["start"]
+        end = (record << _RECORD_BITS) + np.maximum(pieces["end"], 1)  # an empty record has to arrive too
+        edges = np.sort(np.concatenate([start, end]), kind="stable")
+        edges = edges[run_starts(edges)]
+        first_segment = np.searchsorted(edges, start)
+        piece, place = ragged(np.searchsorted(edges, end) - first_segment)
+        return _Segments(piece, first_segment[piece] + place, edges[:-1] >> _RECORD_BITS, np.diff(edges))
+
+    def _completion(self) -> tuple[Column, Column]:
+        """Whether all of each record arrived, and when the last part did."""
+        piece, segment, record, size = self._segments
+        time_ns, fate = self._time_ns[piece], self._fate[piece]
+        certain, possible = fate == tables.ARRIVED, fate == tables.NOT_REPORTED
+        arrived_ns = _least(len(record), segment[certain], time_ns[certain])
+        # Without an ACK's word, the copy that arrived is the one after which the sender stopped.
+        last_sent_ns = _greatest(len(record), segment[possible], time_ns[possible])
+        arrived_ns = np.where(arrived_ns != _NEVER, arrived_ns, last_sent_ns)
+        covered_bytes = np.bincount(record, size * (arrived_ns != _ALWAYS), len(self.size))
+        return covered_bytes >= np.maximum(self.size, 1), _greatest(len(self.size), record, arrived_ns)
+
+    def _ages(self) -> tuple[Column, Column]:
+        """How old each record was when handed on, and how long after its first transmission that was."""
+        count, record, age_ns = len(self.size), self.of_piece, self._pieces["age_us"] * 1000
+        # Lost pieces may have been timed at an earlier capture point than the others.
+        born_ns = _least(
+            count, record, np.where(self._fate == tables.NOT_ARRIVED, _NEVER, self._time_ns - age_ns)
+        )
+        born_ns *= self.complete
+        sent_age_ns = _greatest(count, record, np.where(self._pieces["resent"], tables.UNKNOWN, age_ns))
+        unseen = np.flatnonzero(sent_age_ns < 0)
+        if len(unseen):
+            # A first transmission that the capture lacks left as soon as it could: after the record before.
+            sent_ns = np.maximum.accumulate(born_ns + np.maximum(sent_age_ns, 0))
+            sent_age_ns[unseen] = (sent_ns - born_ns)[unseen]
+        handed_on_age_ns = np.maximum(self.handed_on_ns - born_ns, 0)
+        resend_ns = np.maximum(handed_on_age_ns - sent_age_ns, 0)
+        return np.where(self.complete, handed_on_age_ns, tables.UNKNOWN), resend_ns * self.complete
+
+
+def _least(size: int, owners: Column, values: Column) -> Column:
+    least = np.full(size, _NEVER)
+    np.minimum.at(least, owners, values)
+    return least
+
+
+def _greatest(size: int, owners: Column, values: Column) -> Column:
+    greatest = np.full(size, _ALWAYS)
+    np.maximum.at(greatest, owners, values)
+    return greatest

@@ -1,0 +1,99 @@
+"""Which time an analysis looks at, in which steps, and by whose clock."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Final, Literal
+
+import numpy as np
+
+from pubsub_udp.capture.columns import Column
+from pubsub_udp.errors import InvalidArgument
+
+Interval = float | Literal["auto"]
+Span = tuple[int, int]
+
+_SECOND: Final = 10**9
+_LATEST_NS: Final = (1 << 63) - 1
+_EPOCH_NS_FROM: Final = 10**12  # as seconds this is 30,000 years, and as nanoseconds a quarter of an hour
+_MIN_INTERVAL: Final = 1e-6
+_MAX_AUTO_INTERVALS: Final = 200
+_ROUND_LENGTHS_NS: Final = [
+    *(ms * 10**6 for ms in (1, 2, 5, 10, 20, 50, 100, 200, 500)),
+    *(seconds * _SECOND for seconds in (1, 2, 5, 10, 15, 30)),
+    *(minutes * 60 * _SECOND for minutes in (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440)),
+]
+
+
+@dataclass(frozen=True)
+class Timeline:
+    since_ns: int | None = None
+    until_ns: int | None = None
+    interval_ns: int | None = None
+    offsets_ns: Mapping[str, int] = field(default_factory=dict)  # how far each file's clock is ahead
+
+    def holds(self, time_ns: Column) -> Column:
+        held = np.ones(len(time_ns), bool)
+        if self.since_ns is not None:
+            held &= time_ns >= self.since_ns
+        if self.until_ns is not None:
+            held &= time_ns < self.until_ns
+        return held
+
+    def holds_one(self, time_ns: int) -> bool:
+        is_early = self.since_ns is not None and time_ns < self.since_ns
+        return not is_early and (self.until_ns is None or time_ns < self.until_ns)
+
+    def interval_starts(self, time_ns: Column) -> Column:
+        """Intervals start at multiples of their length, so they fall on round times of the day."""
+        assert self.interval_ns is not None
+        return np.asarray(time_ns // self.interval_ns * self.interval_ns)
+
+
+def check_times(since: float | None, until: float | None, interval: Interval | None) -> None:
+    for name, value in (("since", since), ("until", until)):
+        if value is not None and not (isinstance(value, int | float) and 0 <= value < math.inf):
+            raise InvalidArgument(f"{name} must be seconds or epoch nanoseconds, from 0 up, not {value!r}")
+    is_length = isinstance(interval, int | float) and _MIN_INTERVAL <= interval < math.inf
+    if interval not in (None, "auto") and not is_length:
+        raise InvalidArgument(f'the interval must be "auto" or at least a microsecond, not {interval!r}')
+    comparable = since is not None and until is not None and _is_absolute(since) == _is_absolute(until)
+    if comparable and until <= since:  # type: ignore[operator]
+        raise InvalidArgument(f"until ({until}) must be later than since ({since})")
+
+
+def plan_timeline(
+    since: float | None,
+    until: float | None,
+    interval: Interval | None,
+    find_span: Callable[[], Span],
+    offsets_ns: Mapping[str, int],
+) -> Timeline:
+    """`find_span` gives the capture's first and last time. It is called only if the arguments need it."""
+    check_times(since, until, interval)
+    span = cache(find_span)
+
+    def resolve(value: float | None) -> int | None:
+        if value is None:
+            return None
+        return min(int(value) if _is_absolute(value) else span()[0] + round(value * _SECOND), _LATEST_NS)
+
+    since_ns, until_ns = resolve(since), resolve(until)
+    interval_ns: int | None
+    if interval == "auto":
+        first_ns, last_ns = span()
+        interval_ns = _round_length(min(last_ns, until_ns or last_ns) - max(first_ns, since_ns or first_ns))
+    else:
+        interval_ns = None if interval is None else min(round(interval * _SECOND), _LATEST_NS)
+    return Timeline(since_ns, until_ns, interval_ns, offsets_ns)
+
+
+def _is_absolute(value: float) -> bool:
+    return value >= _EPOCH_NS_FROM
+
+
+def _round_length(duration_ns: int) -> int:
+    shortest = duration_ns // _MAX_AUTO_INTERVALS
+    day = _ROUND_LENGTHS_NS[-1]
+    return next((length for length in _ROUND_LENGTHS_NS if length >= shortest), (shortest // day + 1) * day)
