@@ -1,0 +1,140 @@
+"""Speed, accuracy, scaling and start-up time of `analyze --json`. Needs Linux, tshark and a quiet machine.
+
+Every time is of the whole command, Spark's start included. Exits with 1 if a target is missed.
+"""
+
+import json
+import os
+import platform
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+from synthesize_capture import compare, synthesize
+
+SMALL = 10_000
+TSHARK_FIELDS = ("frame.time_epoch", "ip.src", "udp.srcport", "ip.dst", "udp.dstport", "udp.payload")
+# `analyze` leaves a running session as it is.
+WITH_SPARK_DEFAULTS = """
+import json, sys
+from pyspark.sql import SparkSession
+from pubsub_udp import analysis
+SparkSession.builder.getOrCreate()
+print(json.dumps(analysis.analyze(sys.argv[1])))
+"""
+
+
+class Run(NamedTuple):
+    seconds: float
+    peak_gib: float
+
+
+def memory_gib(root: int) -> float:
+    """Resident in a process and all that descend from it. Pages that they share count for each."""
+    children, pages = defaultdict(list), {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError, IndexError):
+            fields = stat.read_text().rpartition(")")[2].split()
+            pages[int(stat.parent.name)] = int(fields[21])
+            children[int(fields[1])].append(int(stat.parent.name))
+    family = [root]
+    for member in family:
+        family += children[member]
+    return sum(pages.get(member, 0) for member in family) * os.sysconf("SC_PAGE_SIZE") / 2**30
+
+
+def run(command: Sequence[object], output: Path) -> Run:
+    peak_gib, start = 0.0, time.monotonic()
+    with output.open("wb") as out, tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(list(map(str, command)), stdout=out, stderr=log)
+        while process.poll() is None:
+            peak_gib = max(peak_gib, memory_gib(process.pid))
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.25)
+        if process.returncode:
+            log.seek(0)
+            raise click.ClickException(f"{command[0]} failed: {log.read().decode(errors='replace')}")
+    return Run(time.monotonic() - start, peak_gib)
+
+
+def analyze(capture: Path) -> Run:
+    return run(
+        [sys.executable, "-m", "pubsub_udp", "analyze", "--json", capture], capture.with_suffix(".json")
+    )
+
+
+def judge(figure: str, target: str, met: bool) -> bool:
+    click.echo(f"{'ok    ' if met else 'MISSED'} {figure} (target: {target})")
+    return met
+
+
+def check_start(folder: Path) -> bool:
+    capture = folder / "small.pcap"
+    synthesize(capture, SMALL, topics=5)
+    click.echo(f"the very first run, which writes Java's class archive: {analyze(capture).seconds:.1f} s")
+    plain = [sys.executable, "-c", WITH_SPARK_DEFAULTS, capture]
+    pairs = [(analyze(capture).seconds, run(plain, folder / "plain.json").seconds) for _ in range(3)]
+    ours, default = map(statistics.median, zip(*pairs, strict=True))
+    figure = f"{SMALL:,} packets: {ours:.1f} s, {ours / default:.2f} of {default:.1f} s with Spark's defaults"
+    return judge(f"{figure}, medians of 3", "0.5", ours <= default / 2)
+
+
+def check_scale(folder: Path, packets: int, tshark_packets: int) -> bool:
+    tenth, whole = folder / "tenth.pcap", folder / "whole.pcap"
+    synthesize(tenth, packets // 10)
+    truth = synthesize(whole, packets)
+    packets, tshark_packets = truth["packets"], min(tshark_packets, truth["packets"])
+    lost = sum(known["lost"] for known in truth["connections"].values())
+    size = f"{whole.stat().st_size / 1e9:.2f} GB"
+    click.echo(f"{packets:,} packets, {size}, {len(truth['connections'])} connections, {lost:,} lost")
+    short, long = analyze(tenth), analyze(whole)
+    fields = [word for field in TSHARK_FIELDS for word in ("-e", field)]
+    tshark = run(
+        ["tshark", "-n", "-r", whole, "-c", tshark_packets, "-T", "fields", *fields], Path(os.devnull)
+    )
+    rate, tshark_rate = packets / long.seconds, tshark_packets / tshark.seconds
+    click.echo(f"analyze: {long.seconds:.1f} s, {rate:,.0f} packets/s")
+    click.echo(
+        f"tshark, first {tshark_packets:,} packets: {tshark.seconds:.1f} s, {tshark_rate:,.0f} packets/s"
+    )
+    wrong, error = compare(json.loads(whole.with_suffix(".json").read_text()), truth)
+    growth = long.seconds / short.seconds
+    verdicts = [
+        judge(f"{rate / tshark_rate:.1f} times tshark's rate", "10", rate >= 10 * tshark_rate),
+        judge(f"{wrong} wrong counts of loss or deliveries", "0", not wrong),
+        judge(f"percentiles within {error:.2%}", "1%", error <= 0.01),
+        judge(
+            f"{growth:.1f} times as long as a tenth of the input, {short.seconds:.1f} s", "11", growth <= 11
+        ),
+        judge(
+            f"{long.peak_gib:.2f} GiB at the peak; {short.peak_gib:.2f} for a tenth", "4", long.peak_gib <= 4
+        ),
+    ]
+    return all(verdicts)
+
+
+@click.command(help=__doc__)
+@click.option("--packets", type=click.IntRange(SMALL), default=10_000_000, show_default=True)
+@click.option("--tshark-packets", type=click.IntRange(1), default=2_000_000, show_default=True)
+def main(packets: int, tshark_packets: int) -> None:
+    click.echo(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ |= {
+            "XDG_CACHE_HOME": folder,
+            "PYSPARK_PYTHON": sys.executable,
+            "SPARK_LOCAL_IP": "127.0.0.1",
+        }
+        verdicts = [check_start(Path(folder)), check_scale(Path(folder), packets, tshark_packets)]
+    sys.exit(0 if all(verdicts) else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,263 @@
+"""Writes a broker's capture of small messages on many connections, and beside it what really happened.
+
+Each topic has one publisher and one to three subscribers, at a distance and a rate of loss of their own.
+The busiest topic has a third of the traffic. Datagrams with messages are lost and resent, some several times;
+ACKs always arrive. A link's delay is constant; the waits in publisher and broker are random.
+The truth goes to OUT.json.
+"""
+
+import json
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+import numpy as np
+
+from pubsub_udp.analysis.decoding import layouts
+from pubsub_udp.capture.columns import Column
+from pubsub_udp.wire.control import CREATION, Creation
+from pubsub_udp.wire.header import DEFAULT_PORT, FROM_LISTENER, RETRANSMISSION, SEQUENCED, WINDOWED, Kind
+
+START_US = 1_700_000_000 * 10**6
+PACKETS_PER_PERIOD = 500_000  # made at once. All recovery ends within its period.
+BUSY_US, PERIOD_US = 10_000_000, 11_000_000
+MAX_ATTEMPTS = 5
+HEAD = np.dtype(
+    [
+        ("record", "<u4", 4),
+        ("ethernet", "S14"),
+        ("ip", ">u2", 6),
+        ("hosts", ">u4", 2),
+        ("udp", ">u2", 4),
+        ("packet", layouts.HEAD),
+    ]
+)
+ACK = np.dtype([("head", layouts.ACK_HEAD), ("range", layouts.ACK_RANGE)])
+BATCH = np.dtype(
+    [
+        ("age_us", ">u8"),
+        ("head", layouts.BATCH_HEAD),
+        ("publisher", "S8"),
+        ("size", ">u4"),
+        ("payload", "S32"),
+    ]
+)
+Frames = tuple[Column, Column]  # times, and pcap records of one size
+
+
+class Hop(NamedTuple):
+    frames: list[Frames]
+    handed_on_us: Column
+
+
+class Connection:
+    """Carries one topic in one direction. ACKs go the other way."""
+
+    def __init__(self, random: np.random.Generator, place: int, topic: int, to_subscriber: bool) -> None:
+        self.id = int(random.integers(1, 1 << 63))
+        self.to_subscriber = to_subscriber
+        self.delay_us = int(np.exp(random.uniform(np.log(100), np.log(20_000))))
+        self.lost = 0
+        self._random, self._place, self._topic = random, place, topic
+        self._loss = random.choice([0, 0.001, 0.01, 0.05])
+        self._numbers = self._acks = self._messages = 0
+
+    def open(self) -> Iterator[Frames]:
+        """The channel's name, its ACK, and an ACK of that."""
+        name = bytes(8) + CREATION.encode(Creation(f"sensors/{self._topic}"))
+        there_us, back_us = self._half_trips_us()
+        time_us = np.array([START_US - 100_000])
+        yield self._frames(time_us, True, Kind.CREATION, 1, np.array([name], f"V{len(name)}"), SEQUENCED)
+        self._numbers = 1
+        yield self._ack(time_us + there_us, False, 1, np.array([1]), 1)
+        self._acks = 1
+        yield from self._heartbeat(time_us + there_us + back_us + 1)
+
+    def carry(self, born_us: Column, ready_us: Column) -> Hop:
+        """Sends each message when it is ready, and again after a timeout until it gets through."""
+        attempts = np.minimum(self._random.geometric(1 - self._loss, len(born_us)), MAX_ATTEMPTS)
+        message = np.repeat(np.arange(len(born_us)), attempts)
+        attempt = np.arange(len(message)) - (np.cumsum(attempts) - attempts)[message]
+        sent_us = ready_us[message] + attempt * (2 * self.delay_us + 1000)
+        arrives = attempt == attempts[message] - 1
+        handed_on_us = np.maximum.accumulate(sent_us[arrives] + self.delay_us)
+        order = np.argsort(sent_us, kind="stable")
+        message, attempt, sent_us, arrives = (
+            column[order] for column in (message, attempt, sent_us, arrives)
+        )
+        number = self._numbers + 1 + np.arange(len(message))
+        index = self._messages + 1 + message
+
+        body = np.zeros(len(message), BATCH)
+        body["age_us"], body["publisher"], body["size"] = (
+            sent_us - born_us[message],
+            f"pub-{self._topic:04}",
+            32,
+        )
+        head = body["head"]
+        head["stream"], head["first"], head["previous"] = self._topic + 1, index, index - 1
+        head["count"], head["publisher_length"] = 1, 8
+        flags = SEQUENCED | RETRANSMISSION * (attempt > 0)
+        time_us = sent_us if self.to_subscriber else sent_us + self.delay_us
+        seen = arrives | self.to_subscriber
+        data = self._frames(
+            time_us[seen], True, Kind.PUBLICATION, number[seen], body[seen], flags[seen], index[seen]
+        )
+
+        largest = number[arrives]
+        count = 1 + np.arange(len(largest))
+        ack_us = time_us[arrives] + self._half_trips_us()[0]
+        missing = np.diff(largest, prepend=self._numbers) - 1
+        acks = self._ack(
+            ack_us, False, self._acks + count, largest, self._numbers - self.lost + count, missing
+        )
+        self._numbers += len(message)
+        self._acks += len(largest)
+        self._messages += len(born_us)
+        self.lost += len(message) - len(largest)
+        return Hop([data, acks, *self._heartbeat(ack_us[-1:] + 200_000)], handed_on_us)
+
+    def _heartbeat(self, time_us: Column) -> Iterator[Frames]:
+        """From the side that otherwise only acknowledges."""
+        self._acks += 1
+        self._numbers += 1
+        yield self._frames(time_us, False, Kind.HEARTBEAT, self._acks, np.zeros(1, "u1"))
+        yield self._ack(
+            time_us + self._half_trips_us()[1], True, self._numbers, np.array([self._acks]), self._acks
+        )
+
+    def _half_trips_us(self) -> tuple[int, int]:
+        """From the broker to the data's receiver and back, and to its sender and back."""
+        return (2 * self.delay_us, 0) if self.to_subscriber else (0, 2 * self.delay_us)
+
+    def _ack(
+        self, time_us: Column, forward: bool, number: Any, largest: Column, received: Any, missing: Any = 0
+    ) -> Frames:
+        body = np.zeros(len(time_us), ACK)
+        body["head"]["largest"], body["head"]["received"], body["head"]["range_count"] = largest, received, 1
+        body["range"]["arrived"], body["range"]["missing"] = 1, missing
+        return self._frames(time_us, forward, Kind.ACK, number, body)
+
+    def _frames(
+        self,
+        time_us: Column,
+        forward: bool,
+        kind: Kind,
+        number: Any,
+        body: Column,
+        flags: Any = 0,
+        sequence: Any = 0,
+    ) -> Frames:
+        from_broker = forward == self.to_subscriber
+        ends = [(0x0A01_0001 + self._place, 40_000 + self._place % 20_000), (0x0A00_0001, DEFAULT_PORT)]
+        hosts, ports = zip(*(ends[::-1] if from_broker else ends), strict=True)
+        rows = np.zeros(len(time_us), [("head", HEAD), ("body", body.dtype)])
+        rows["body"] = body
+        head, size = rows["head"], rows.itemsize - 16
+        head["record"][:, 0], head["record"][:, 1] = np.divmod(time_us, 10**6)
+        head["record"][:, 2:] = size
+        head["ethernet"], head["hosts"] = b"\2\0\0\0\0\1\2\0\0\0\0\2\x08\0", hosts
+        head["ip"], head["udp"] = (0x4500, size - 14, 0, 0x4000, 0x4011, 0), (*ports, size - 34, 0)
+        packet = head["packet"]
+        packet["type"], packet["connection"], packet["number"] = WINDOWED | kind, self.id, number
+        packet["topic"] = kind in (Kind.CREATION, Kind.PUBLICATION)
+        packet["sequence_high"], packet["sequence"] = np.divmod(sequence, 256)
+        packet["flags"], packet["length"] = flags | FROM_LISTENER * from_broker, body.itemsize
+        return time_us, rows.view(np.uint8).reshape(len(rows), -1)
+
+
+def in_order_of_time(parts: list[Frames]) -> bytes:
+    order = np.argsort(np.concatenate([time_us for time_us, _ in parts]), kind="stable")
+    records = [record for _, rows in parts for record in rows.view(f"V{rows.shape[1]}").ravel().tolist()]
+    return b"".join([records[row] for row in order.tolist()])
+
+
+def synthesize(path: Path, packets: int, topics: int = 50, seed: int = 0) -> dict[str, Any]:
+    random = np.random.default_rng(seed)
+    connections = [
+        [Connection(random, 4 * topic + hop, topic, hop > 0) for hop in range(2 + topic % 3)]
+        for topic in range(topics)
+    ]
+    shares = 1 / np.arange(1, topics + 1) ** 1.2
+    shares /= 2 * (shares * [len(hops) for hops in connections]).sum()
+    periods = -(-packets // PACKETS_PER_PERIOD)
+    latencies_us: list[list[Column]] = [[] for _ in connections]
+    frames = [part for hops in connections for connection in hops for part in connection.open()]
+    written = 0
+    with path.open("wb") as file:
+        file.write(struct.pack("<IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 262_144, 1))
+        for period in range(periods):
+            for (publisher, *subscribers), share, latencies in zip(
+                connections, shares, latencies_us, strict=True
+            ):
+                count = int(share * packets / periods) + 1
+                born_us = START_US + period * PERIOD_US + np.sort(random.integers(0, BUSY_US, count))
+                up = publisher.carry(born_us, after_a_wait(random, born_us, 30))
+                frames += up.frames
+                for subscriber in subscribers:
+                    down = subscriber.carry(born_us, after_a_wait(random, up.handed_on_us, 200))
+                    frames += down.frames
+                    latencies.append((down.handed_on_us - born_us).astype(np.int32))
+            written += sum(len(time_us) for time_us, _ in frames)
+            file.write(in_order_of_time(frames))
+            frames = []
+    return {
+        "packets": written,
+        "connections": {
+            f"{each.id:016x}": {"lost": each.lost, "rtt_ms": each.delay_us / 500}
+            for hops in connections
+            for each in hops
+        },
+        "topics": {
+            f"sensors/{topic}": topic_truth(np.concatenate(parts)) for topic, parts in enumerate(latencies_us)
+        },
+    }
+
+
+def after_a_wait(random: np.random.Generator, time_us: Column, median_us: int) -> Column:
+    return np.maximum.accumulate(
+        time_us + random.lognormal(np.log(median_us), 0.8, len(time_us)).astype(np.int64)
+    )
+
+
+def topic_truth(latencies_us: Column) -> dict[str, Any]:
+    percentiles = {
+        f"p{p}": np.percentile(latencies_us, p, method="inverted_cdf") / 1000 for p in (50, 90, 99)
+    }
+    return {"delivered": len(latencies_us), "latency_ms": percentiles}
+
+
+def compare(report: dict[str, Any], truth: dict[str, Any]) -> tuple[int, float]:
+    """How many counts of loss and deliveries are wrong, and the largest relative error of a percentile."""
+    lost = dict.fromkeys(truth["connections"], 0)
+    errors = []
+    for link in report["links"]:
+        lost[link["connection"]] += link["lost"]
+        errors += [
+            ms / truth["connections"][link["connection"]]["rtt_ms"] - 1 for ms in link["rtt_ms"].values()
+        ]
+    wrong = sum(lost[name] != known["lost"] for name, known in truth["connections"].items())
+    topics = {topic["name"]: topic for topic in report["topics"]}
+    for name, known in truth["topics"].items():
+        wrong += (topics[name]["delivered"], topics[name]["undelivered"]) != (known["delivered"], 0)
+        errors += [topics[name]["latency_ms"][p] / ms - 1 for p, ms in known["latency_ms"].items()]
+    return wrong, max(map(abs, errors))
+
+
+@click.command(help=__doc__)
+@click.option(
+    "--packets", type=click.IntRange(1), required=True, help="About how many; a few more are written."
+)
+@click.option("--topics", type=click.IntRange(1, 9999), default=50, show_default=True)
+@click.option("--seed", type=click.IntRange(0), default=0)
+@click.argument("out", type=click.Path(dir_okay=False, path_type=Path))
+def main(packets: int, topics: int, seed: int, out: Path) -> None:
+    truth = synthesize(out, packets, topics, seed)
+    Path(f"{out}.json").write_text(json.dumps(truth, indent=1))
+    click.echo(f"{truth['packets']:,} packets on {len(truth['connections'])} connections", err=True)
+
+
+if __name__ == "__main__":
+    main()
