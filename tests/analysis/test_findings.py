@@ -47,8 +47,8 @@ def test_an_outage_is_named_even_on_a_link_without_known_loss():
 def test_a_period_stands_out_only_if_the_loss_bunches_in_it():
     bunched = [interval(second, {5: 1, 40: 49, 41: 49, 90: 1}.get(second, 0)) for second in range(100)]
     text = said(links=[link(lost=100)], intervals=bunched)
-    assert "98.0% of it fell between 40.000 s (22:14:00.000 UTC) and 42.000 s" in text
-    assert "of it fell" not in said(links=[link(lost=100)], intervals=[interval(n, 1) for n in range(100)])
+    assert "Most of it (98.0%) fell between 40.000 s (22:14:00.000 UTC) and 42.000 s" in text
+    assert "Most of it" not in said(links=[link(lost=100)], intervals=[interval(n, 1) for n in range(100)])
 
 
 def test_a_host_stands_out_only_if_it_has_more_of_the_loss_than_of_the_traffic():
@@ -108,6 +108,13 @@ def test_a_capture_without_our_traffic_is_described():
     assert "9,000 UDP datagrams. Its busiest UDP ports are 53 and 123" in said(
         files=[file(busiest_ports=ports)]
     )
+
+
+@pytest.mark.parametrize(
+    ("offset", "words"), [(-50.0, "is 50.0 ms behind"), (1.0, "agree to within 6.00 ms")]
+)
+def test_a_clock_is_called_wrong_only_beyond_doubt(offset, words):
+    assert words in said(clocks=[{"file": "b", "reference": "a", "offset_ms": offset, "uncertainty_ms": 5.0}])
 
 
 def test_thousands_of_links_give_few_findings():

@@ -39,7 +39,9 @@ PART_MEANINGS: Final = {
     "broker": "waiting in the broker",
 }
 
-_GOODPUT: Final = Column("goodput", lambda row: bit_rate(row["goodput_bps"]), "useful data a second", True)
+_GOODPUT: Final = Column(
+    "goodput", lambda row: bit_rate(row["goodput_bps"]), "published data that arrived, counted once", True
+)
 _LATENCY: Final = tuple(
     _timing(name, "latency_ms", name, optional=name == "p90") for name in ("p50", "p90", "p99", "max")
 )
@@ -80,7 +82,12 @@ LINK_TIMING: Final = (
     _timing("rtt p50", "rtt_ms", "p50", "the median round trip"),
     _timing("rtt p99", "rtt_ms", "p99"),
     _timing("rtt max", "rtt_ms", "max", optional=True),
-    Column("jitter", lambda link: number(link["jitter_ms"]), "how much the delay varies", True),
+    Column(
+        "jitter",
+        lambda link: number(link["jitter_ms"]),
+        "the mean change from one round trip to the next",
+        True,
+    ),
     _GOODPUT,
 )
 ONE_WAY: Final = _timing("one way", "one_way_ms", "p50", "the median delay between two hosts' captures")

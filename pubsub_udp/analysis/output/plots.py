@@ -125,7 +125,9 @@ def _steps(
         values += [math.nan if value is None else value] * 2
     if all(map(math.isnan, values)):
         return
-    axes.plot(times, values, color=colour, linewidth=1.3, label=label, zorder=4 if filled else 3)
+    axes.plot(
+        times, values, color=colour, linewidth=1.4, label=label, zorder=4 if filled else 3, clip_on=False
+    )
     if filled:
         axes.fill_between(times, values, color=colour, alpha=0.3, linewidth=0)
 

@@ -31,7 +31,7 @@ def _deliveries(report: Report) -> Iterator[Finding]:
         place = f"topic {quoted(worst['name'])}" if len(failing) == 1 else counted(len(failing), "topic")
         details = [
             "Each counts once for each subscriber that lacks it: "
-            "the broker reported a gap, or the capture ends before the subscriber's ACK."
+            "the broker reported a gap, or the time analysed ends before the subscriber's ACK."
         ]
         if len(failing) > 1:
             details.append(f"Topic {quoted(worst['name'])} has the most, {worst['undelivered']:,}.")
@@ -58,6 +58,8 @@ def _latency(report: Report, topic: Row, rank: str) -> Finding:
 
 def _parts(topic: Row) -> Iterator[str]:
     means = mean_parts_ms(topic)
+    if not means:
+        yield "The capture cannot show what that is made of; one taken at the broker can."
     if not (whole := sum(means.values())):
         return
     # With a part unknown, the others do not add up to the latency, and shares would mislead.

@@ -72,13 +72,15 @@ def _clocks(report: Report) -> Iterator[Finding]:
     if not clocks:
         return
     clock = max(clocks, key=lambda clock: abs(clock["offset_ms"]))
-    doubt = "" if clock["uncertainty_ms"] is None else f", give or take {duration(clock['uncertainty_ms'])}"
-    headline = (
-        f"The clock of {file_name(report, clock['file'])} is {duration(abs(clock['offset_ms']))} "
-        f"{'behind' if clock['offset_ms'] < 0 else 'ahead of'} "
-        f"that of {file_name(report, clock['reference'])}"
-        f"{doubt}."
-    )
+    offset, doubt = clock["offset_ms"], clock["uncertainty_ms"] or 0
+    file, reference = (file_name(report, clock[name]) for name in ("file", "reference"))
+    if abs(offset) <= doubt:
+        headline = f"The clocks of {file} and {reference} agree to within {duration(abs(offset) + doubt)}."
+    else:
+        headline = (
+            f"The clock of {file} is {duration(abs(offset))} {'behind' if offset < 0 else 'ahead of'} "
+            f"that of {reference}, give or take {duration(doubt)}."
+        )
     details = [f"That is the largest of {len(clocks):,} offsets."] if len(clocks) > 1 else []
     yield Finding(Level.NOTE, headline, [*details, "One-way delays rest on this estimate."])
 

@@ -90,23 +90,27 @@ def _when(report: Report) -> Iterator[str]:
     lossy = [row for row in intervals if row["lost"]]
     if not lossy or len(intervals) == 1:
         return
-    lost = total(lossy, "lost")
-    # Losses before a late capture's first ranges, for example, have no time.
-    subject = (
-        "All loss" if lost >= total(report["links"], "lost") else f"The loss with a known time ({lost:,})"
-    )
-    yield f"{subject} fell {timeline.period(lossy[0]['start_ns'], lossy[-1]['end_ns'])}."
-    if len(lossy) == 1 or lost < _FEW_LOSSES:
+    lost, start_ns, end_ns = total(lossy, "lost"), lossy[0]["start_ns"], lossy[-1]["end_ns"]
+    # What never passed the capture point has the time of the next datagram that did: an outage's end.
+    unseen_outages_ns = [
+        link["outages"]["longest_at_ns"]
+        for link in report["links"]
+        if link["lost_before"] and has_outage(link)
+    ]
+    is_all = lost >= total(report["links"], "lost")  # lost handshake packets, for example, have no time
+    subject = "All loss" if is_all else f"The loss with a known time ({lost:,})"
+    yield f"{subject} showed {timeline.period(min([start_ns, *unseen_outages_ns]), end_ns)}."
+    if len(lossy) == 1 or lost < _FEW_LOSSES or unseen_outages_ns:
         return
     core = _shortest_period(lossy, _MOST * lost)
-    start_ns, end_ns = core[0]["start_ns"], core[-1]["end_ns"]
-    if end_ns - start_ns <= _MINORITY * (lossy[-1]["end_ns"] - lossy[0]["start_ns"]):
-        yield f"{share(total(core, 'lost'), lost)} of it fell {timeline.period(start_ns, end_ns)}."
+    if core[-1]["end_ns"] - core[0]["start_ns"] <= _MINORITY * (end_ns - start_ns):
+        period = timeline.period(core[0]["start_ns"], core[-1]["end_ns"])
+        yield f"Most of it ({share(total(core, 'lost'), lost)}) fell {period}."
     worst = max(lossy, key=lambda row: row["lost"])
     yield (
-        f"{len(lossy):,} of the {len(intervals):,} intervals with traffic had loss; the most, "
-        f"{worst['lost']:,} of {count(worst['sent'])}, "
-        f"was {timeline.period(worst['start_ns'], worst['end_ns'])}."
+        f"There was loss in {len(lossy):,} of the {len(intervals):,} intervals with traffic; the one from "
+        f"{timeline.offset(max(worst['start_ns'], timeline.start_ns))} s had the most, "
+        f"{worst['lost']:,} of {count(worst['sent'])}."
     )
 
 
