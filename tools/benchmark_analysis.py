@@ -76,10 +76,20 @@ def judge(figure: str, target: str, met: bool) -> bool:
     return met
 
 
+def await_archive(cache: Path) -> None:
+    """Java writes it after the command has ended."""
+    deadline = time.monotonic() + 90
+    while time.monotonic() < deadline:
+        if any(time.time() - draft.stat().st_mtime > 5 for draft in cache.glob("pubsub-udp/*")):
+            return
+        time.sleep(1)
+
+
 def check_start(folder: Path) -> bool:
     capture = folder / "small.pcap"
     synthesize(capture, SMALL, topics=5)
-    click.echo(f"the very first run, which writes Java's class archive: {analyze(capture).seconds:.1f} s")
+    click.echo(f"the very first run, without Java's class archive: {analyze(capture).seconds:.1f} s")
+    await_archive(folder)
     plain = [sys.executable, "-c", WITH_SPARK_DEFAULTS, capture]
     pairs = [(analyze(capture).seconds, run(plain, folder / "plain.json").seconds) for _ in range(3)]
     ours, default = map(statistics.median, zip(*pairs, strict=True))

@@ -16,7 +16,7 @@ from pyspark.errors import PySparkException
 from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
-from pubsub_udp.analysis.class_archive import ClassArchive
+from pubsub_udp.analysis.class_archive import archive_option
 from pubsub_udp.analysis.shipping import is_local
 from pubsub_udp.errors import CaptureError
 
@@ -101,9 +101,8 @@ def _start(settings: Mapping[str, str]) -> SparkSession:
     conf = SparkConf(loadDefaults=False).setAll(list(settings.items()))
     gateway = SparkContext._gateway
     if gateway is None:
-        archive = ClassArchive() if settings.get(_JAVA_OPTIONS) == _LOCALLY[_JAVA_OPTIONS] else None
-        if archive:
-            conf.set(_JAVA_OPTIONS, f"{settings[_JAVA_OPTIONS]} {archive.java_option}")
+        if settings.get(_JAVA_OPTIONS) == _LOCALLY[_JAVA_OPTIONS]:
+            conf.set(_JAVA_OPTIONS, f"{settings[_JAVA_OPTIONS]} {archive_option()}")
         # Java keeps this file as its standard output and error, so its logs never mix with our data.
         with tempfile.TemporaryFile() as log:
             try:
@@ -112,8 +111,6 @@ def _start(settings: Mapping[str, str]) -> SparkSession:
                 log.seek(0)
                 output = log.read().decode(errors="replace")
                 raise CaptureError(f"Spark did not start: {_cause(output or str(error))}") from error
-        if archive and gateway.proc:
-            archive.keep_at_exit(gateway.proc)
     on_interrupt = signal.getsignal(signal.SIGINT)
     with _workers_python(settings):
         context = SparkContext(conf=conf, gateway=gateway)

@@ -25,7 +25,12 @@ def in_any_order(rows):
 
 
 def test_many_splits_on_spark_give_the_report_of_one(spark, capture):
-    assert analysis.analyze([capture], split_size=50_000) == report_of(capture)
+    progress = []
+    report = analysis.analyze(
+        [capture], interval="auto", split_size=50_000, on_progress=lambda *news: progress.append(news)
+    )
+    assert report == report_of(capture, interval="auto")
+    assert (progress[0], progress[-1]) == (("splitting", 0), ("analysing", 1))
 
 
 def test_read_packets_has_every_packet_with_its_frame_number(spark, capture):
@@ -36,10 +41,19 @@ def test_read_packets_has_every_packet_with_its_frame_number(spark, capture):
 
 def test_the_dataframe_metrics_agree_with_the_report_however_the_rows_are_spread(spark, capture):
     packets = analysis.read_packets(spark, capture).repartition(3)
-    report = report_of(capture)
-    for metric, section in [(analysis.links, "links"), (analysis.topics, "topics")]:
-        rows = [row.asDict(recursive=True) for row in metric(packets).collect()]
+    report = report_of(capture, interval="auto")
+    for section in ("links", "topics", "publishers", "intervals"):
+        rows = [row.asDict(recursive=True) for row in getattr(analysis, section)(packets).collect()]
         assert in_any_order(rows) == in_any_order(report[section])
+
+
+def test_aligning_moves_each_file_to_its_reference_clock(spark, tmp_path):
+    frames = run(0.2)[1]
+    late = [(time_ns + 50 * 10**6, frame) for time_ns, frame in frames["sub"]]
+    paths = write_pcap(tmp_path / "a", frames["broker"]), write_pcap(tmp_path / "b", late)
+    packets = analysis.align_clocks(analysis.read_packets(spark, paths))
+    ((first_ns,),) = packets.where(packets["file"] == paths[1]).agg({"time_ns": "min"}).collect()
+    assert first_ns == pytest.approx(frames["sub"][0][0], abs=10_000)
 
 
 def test_read_packets_names_a_file_that_it_cannot_read(spark, tmp_path):
