@@ -40,7 +40,8 @@ def _no_traffic(report: Report) -> Iterator[Finding]:
             details.append("It ends before the time given with --since.")
         if until_ns is not None and until_ns <= span.start_ns:
             details.append("It starts after the time given with --until.")
-    yield Finding(Level.LIMIT, "No pubsub-udp traffic was found, so nothing was measured.", details)
+    when = "" if since_ns is None and until_ns is None else " in the time given"
+    yield Finding(Level.LIMIT, f"No pubsub-udp traffic was found{when}, so nothing was measured.", details)
 
 
 def _file_problems(report: Report) -> Iterator[Finding]:
