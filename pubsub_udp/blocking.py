@@ -9,7 +9,7 @@ import trio
 
 from pubsub_udp.client.checks import Payload
 from pubsub_udp.client.message import Message
-from pubsub_udp.errors import Closed
+from pubsub_udp.errors import Closed, RequestFailed
 from pubsub_udp.runtime import client as asynchronous
 from pubsub_udp.runtime import subscription as asynchronous_subscription
 from pubsub_udp.runtime.connect import connect as connect_asynchronously
@@ -88,7 +88,10 @@ class Client:
         """Returns once requests can reach it. The handler runs on worker threads, and may call the client."""
 
         async def in_thread(payload: bytes) -> Payload | None:
-            return await trio.to_thread.run_sync(handler, payload, abandon_on_cancel=True)
+            try:
+                return await trio.to_thread.run_sync(handler, payload, abandon_on_cancel=True)
+            except SystemExit as ending:  # as on any other thread, it ends only the handler
+                raise RequestFailed(f"its handler exited with {ending.code!r}") from None
 
         return Service(self._portal.start(partial(self._client.serve, name, in_thread)))
 

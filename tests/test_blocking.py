@@ -54,6 +54,8 @@ def test_a_handler_may_block_and_call_the_client(address):
             assert client.request("count") == b"1"
             with pytest.raises(pubsub_udp.InvalidArgument, match="already serves"):
                 client.serve("count", bytes)
+        with client.serve("quit", sys.exit), pytest.raises(pubsub_udp.RequestFailed, match="exited"):
+            client.request("quit")
         with pytest.raises(pubsub_udp.NoServer):
             client.request("count")
 

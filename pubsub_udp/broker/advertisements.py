@@ -1,7 +1,7 @@
 """Who publishes what, and among those that declare a strength, who owns the topic."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from pubsub_udp.broker.member import Member
 from pubsub_udp.matching.filters import EVERYTHING, Filter
@@ -10,6 +10,9 @@ from pubsub_udp.matching.filters import EVERYTHING, Filter
 class Advertisement(NamedTuple):
     filters: Sequence[Filter] = (EVERYTHING,)
     strength: int | None = None
+
+
+IMPLICIT: Final = Advertisement()
 
 
 class Advertisements:
@@ -30,6 +33,10 @@ class Advertisements:
             if not self._strengths[topic]:
                 del self._strengths[topic]
 
+    def withdraw_implicit(self, member: Member, topic: str) -> None:
+        if self.by_member.get(member, {}).get(topic) is IMPLICIT:
+            self.withdraw(member, topic)
+
     def withdraw_all(self, member: Member) -> None:
         for topic in list(self.by_member.get(member, ())):
             self.withdraw(member, topic)
@@ -44,6 +51,6 @@ class Advertisements:
         """Publishing advertises the whole topic, for a client that has advertised nothing on it."""
         advertisement = self.by_member.get(member, {}).get(topic)
         if advertisement is None:
-            self.put(member, topic, Advertisement())
+            self.put(member, topic, IMPLICIT)
             return True
         return advertisement.strength is None or self.owner(topic, now) is member

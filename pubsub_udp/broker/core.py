@@ -33,6 +33,7 @@ class BrokerCore:
         self.classic = ClassicAdapter(self.exchange, random, log)
         self._review_at = 0.0
         self._tidy_at = 0.0
+        self._polled_at = 0.0
 
     def status(self, now: float) -> dict[str, Any]:
         return status(self._facilities, self.sessions, self.classic, now)
@@ -74,9 +75,13 @@ class BrokerCore:
             for by_number in self.exchange.subscriptions.values():
                 for subscription in by_number.values():
                     subscription.retire_idle_feeds(now)
+        self.exchange.continue_lookups(now)
+        self._polled_at = now
         return self.listener.poll(now) + self.classic.poll(now)
 
     def deadline(self) -> float:
+        if self.exchange.lookups:
+            return self._polled_at
         return min(self._review_at, self.listener.deadline(), self.classic.deadline())
 
     def _run_own_command(self, command: Command, now: float) -> Answer:

@@ -1,11 +1,11 @@
 """The topics, and the way of a batch from its publisher to the queues of those who want it."""
 
-from collections.abc import Iterable
-from typing import Protocol
+from collections.abc import Iterable, Iterator
+from typing import Final, Protocol
 
 from pubsub_udp.broker.advertisements import Advertisements
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.history import History
+from pubsub_udp.broker.history import History, Step, look_up
 from pubsub_udp.broker.replay import ReplayBuffer
 from pubsub_udp.broker.selection import OpenedBatch
 from pubsub_udp.broker.settings import BrokerSettings
@@ -13,6 +13,9 @@ from pubsub_udp.broker.subscription import Backlog, Subscription
 from pubsub_udp.matching.index import FilterGroup, SubscriptionIndex
 from pubsub_udp.transport.cursors import Cursors
 from pubsub_udp.wire.control import Code, Cursor
+
+FEW_SUBSCRIPTIONS: Final = 8
+LOOKUP_SLICE: Final = 1000  # messages
 
 
 class Tap(Protocol):
@@ -47,6 +50,7 @@ class Exchange:
         self.backlog = Backlog(settings)
         self.cursors = Cursors()
         self.history = History(settings.history_bytes, settings.total_history_bytes)
+        self.lookups: dict[Subscription, Iterator[Step]] = {}  # of history; they take turns
         self._replay = ReplayBuffer(settings.replay_bytes, settings.replay_time)
         self._index: SubscriptionIndex[Subscription] = SubscriptionIndex()
 
@@ -73,6 +77,8 @@ class Exchange:
         if topic is None:
             return Code.NO_SUCH_TOPIC
         self.history.trim(name, 0)
+        for member in self.advertisements.by_member:
+            self.advertisements.withdraw_implicit(member, name)
         for subscription in dict.fromkeys(each for group in self.groups_of(topic) for each in group):
             subscription.tell_dropped(name)
         for tap in topic.taps:
@@ -85,8 +91,11 @@ class Exchange:
             topic.index_version = self._index.version
         return topic.groups
 
-    def subscriptions_of(self, client: str, topic: str) -> list[Subscription]:
-        return [each for each in self.subscriptions.get(client, {}).values() if each.includes(topic)]
+    def is_subscribed(self, client: str, topic: str) -> bool:
+        own = self.subscriptions.get(client, {})
+        if len(own) <= FEW_SUBSCRIPTIONS:
+            return any(each.includes(topic) for each in own.values())
+        return any(each.client == client for group in self._index.groups_for(topic) for each in group)
 
     def subscribe(self, subscription: Subscription) -> None:
         self.subscriptions.setdefault(subscription.client, {})[subscription.number] = subscription
@@ -99,13 +108,29 @@ class Exchange:
             del self.subscriptions[subscription.client]
         for pattern in subscription.patterns:
             self._index.remove(pattern, subscription.where, subscription)
+        self.lookups.pop(subscription, None)
         subscription.close(now)
 
-    def send_history(self, subscription: Subscription, count: int, now: float) -> None:
-        for name in subscription.among(self.history.topics):
-            depth = self.topics[name].history if name in self.topics else 0
-            for batch in self.history.latest(name, depth, subscription.where, count):
-                subscription.put(name, batch, now)
+    def send_history(self, subscription: Subscription, count: int) -> None:
+        names = [name for name in subscription.among(self.history.topics) if name in self.history.topics]
+        kept = [(name, self.history.batches(name), self.topics[name].history) for name in names]
+        subscription.await_history()
+        self.lookups[subscription] = look_up(kept, subscription.where, count)
+
+    def continue_lookups(self, now: float) -> None:
+        """A slice of work at a time, so that a long history stops nobody else."""
+        if not self.lookups:
+            return
+        subscription = next(iter(self.lookups))
+        steps, budget = self.lookups.pop(subscription), LOOKUP_SLICE
+        for work, found in steps:
+            if found:
+                subscription.put(*found, now, is_history=True)
+            budget -= work
+            if budget <= 0:
+                self.lookups[subscription] = steps
+                return
+        subscription.go_live()
 
     def replay(self, subscription: Subscription, since: float, cursors: Iterable[Cursor], now: float) -> None:
         reached = {cursor.stream: cursor.reached for cursor in cursors}
@@ -122,17 +147,14 @@ class Exchange:
         self.published += batch.head.messages
         self._replay.add(topic.name, batch)
         recipient = batch.head.handling.recipient
-        if recipient is None:
-            shares = self._share_out(topic, batch)
+        shares = self._share_out(topic, batch)
+        if recipient is not None:
+            shares = {each: parts for each, parts in shares.items() if each.client == recipient}
+        else:
             if topic.history:
                 self.history.add(topic.name, batch, topic.history)
             for tap in topic.taps:
                 tap.put(topic.name, batch, now)
-        else:
-            opened = OpenedBatch(batch)
-            shares = {
-                each: opened.narrowed(each.where) for each in self.subscriptions_of(recipient, topic.name)
-            }
         for subscription, parts in shares.items():
             for part in parts:
                 subscription.put(topic.name, part, now)

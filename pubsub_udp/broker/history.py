@@ -1,11 +1,13 @@
 """The last messages of each topic, for subscribers that come late."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.selection import OpenedBatch
 from pubsub_udp.matching.filters import Filter
+
+Step = tuple[int, tuple[str, Batch] | None]  # the work done, and a topic's next batch if one is ready
 
 
 class _Kept:
@@ -25,7 +27,7 @@ class History:
         self._by_topic: dict[str, _Kept] = {}
 
     @property
-    def topics(self) -> Iterable[str]:
+    def topics(self) -> Collection[str]:
         return self._by_topic
 
     def add(self, topic: str, batch: Batch, depth: int) -> None:
@@ -46,20 +48,26 @@ class History:
                 del self._by_topic[topic]
                 return
 
-    def latest(self, topic: str, depth: int, where: Filter, count: int) -> list[Batch]:
-        """The last `count` that match, among the topic's last `depth` messages. Oldest first."""
-        found: list[Batch] = []
-        for batch in reversed(self._by_topic[topic].batches if topic in self._by_topic else deque()):
-            if count <= 0 or depth <= 0:
-                break
-            opened, size = OpenedBatch(batch), batch.head.messages
-            positions = [each for each in opened.positions_matching(where) if each >= size - depth][-count:]
-            found += reversed(opened.parts(positions, bool(where)))
-            count -= len(positions)
-            depth -= size
-        return found[::-1]
+    def batches(self, topic: str) -> list[Batch]:
+        return list(self._by_topic[topic].batches)
 
     def _account(self, kept: _Kept, batch: Batch, sign: int) -> None:
         kept.messages += sign * batch.head.messages
         kept.bytes += sign * batch.weight
         self.bytes += sign * batch.weight
+
+
+def look_up(kept: Iterable[tuple[str, list[Batch], int]], where: Filter, count: int) -> Iterator[Step]:
+    """For each topic with its batches and depth: the last `count` messages that match, within that depth."""
+    for topic, batches, depth in kept:
+        found: list[Batch] = []
+        wanted = count
+        while batches and wanted > 0 and depth > 0:
+            opened, size = OpenedBatch(batches[-1]), batches.pop().head.messages
+            positions = [each for each in opened.positions_matching(where) if each >= size - depth][-wanted:]
+            found += reversed(opened.parts(positions, bool(where)))
+            wanted -= len(positions)
+            depth -= size
+            yield size, None
+        for batch in reversed(found):
+            yield 1, (topic, batch)

@@ -15,7 +15,6 @@ from pubsub_udp.wire.control import Code, Outcome, encode_outcome
 from pubsub_udp.wire.header import Kind
 
 MAX_REASON: Final = 400  # bytes; a notice has to fit the smallest datagram
-TIME_TO_COME_BACK: Final = 5.0  # after a restart, a recipient may be a little later than its publisher
 
 
 class Inlet:
@@ -52,6 +51,7 @@ class Inlet:
 
     def end_stream(self) -> None:
         """The publisher will resend nothing that we have taken. After a refusal, it may go on elsewhere."""
+        self._exchange.advertisements.withdraw_implicit(self._member, self._topic)
         if not self._refused:
             self._exchange.cursors.forget(self._stream)
 
@@ -62,7 +62,7 @@ class Inlet:
         position = self._exchange.cursors.of(head.stream, now)
         self._stream = head.stream
         if head.last > position.reached:
-            if (code := self._objection(head, now)) != Code.OK:
+            if (code := self._objection(head)) != Code.OK:
                 self._taken = position.reached
                 self._refuse(code, head.handling.recipient or "" if code == Code.NO_SUCH_CLIENT else "")
                 return
@@ -70,10 +70,9 @@ class Inlet:
             self._publish(Batch(head, incoming.body, incoming.born, now, self._member.nice), now)
         self._taken = head.last
 
-    def _objection(self, head: BatchHead, now: float) -> Code:
-        recipient, resumed_at = head.handling.recipient, self._member.resumed_at
-        may_be_coming = resumed_at is not None and now - resumed_at < TIME_TO_COME_BACK
-        if recipient is None or may_be_coming or self._exchange.subscriptions_of(recipient, self._topic):
+    def _objection(self, head: BatchHead) -> Code:
+        recipient = head.handling.recipient
+        if recipient is None or self._exchange.is_subscribed(recipient, self._topic):
             return self._exchange.use(self._topic)
         return Code.NO_SUCH_CLIENT
 

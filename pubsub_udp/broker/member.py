@@ -7,10 +7,10 @@ from pubsub_udp.wire.header import Kind
 
 
 class Member:
-    def __init__(self, name: str, nice: int, resumed_at: float | None) -> None:
+    def __init__(self, name: str, nice: int, is_returning: bool) -> None:
         self.name = name
         self.nice = nice
-        self.resumed_at = resumed_at  # set if it came from a session that this broker does not have
+        self.is_returning = is_returning  # it came from a session that this broker does not have
         self.peer: Peer | None = None
         self._last_peer_away_at = 0.0
         self._last_address = ""

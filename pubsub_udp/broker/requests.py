@@ -72,7 +72,7 @@ class Requests:
     def _use(self, topic: str) -> Answer:
         code = self._exchange.use(topic)
         # After a restart a client may be back before whoever creates its topic.
-        return DONE if code == Code.OK or self._member.resumed_at is not None else (code, topic)
+        return DONE if code == Code.OK or self._member.is_returning else (code, topic)
 
     def _create(self, request: control.Creation) -> Answer:
         check_topic(request.name)
@@ -102,7 +102,7 @@ class Requests:
         if request.standing_us:
             exchange.replay(subscription, now - request.standing_us / 1e6, request.cursors, now)
         elif request.history:
-            exchange.send_history(subscription, request.history, now)
+            exchange.send_history(subscription, request.history)
         return DONE
 
     def _advertise(self, request: control.Advertise) -> Answer:
@@ -110,6 +110,9 @@ class Requests:
         if not request.filters:
             self._exchange.advertisements.withdraw(self._member, request.topic)
             return DONE
+        standing = self._exchange.advertisements.by_member.get(self._member, {})
+        if request.topic not in standing and len(standing) >= self._exchange.settings.max_advertisements:
+            return Code.LIMIT, f"a client may advertise {len(standing)} topics"
         filters = [parse_filter(text) for text in request.filters]
         if (answer := self._use(request.topic)) == DONE:
             advertisement = Advertisement(filters, request.strength if request.has_strength else None)

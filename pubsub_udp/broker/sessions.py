@@ -61,7 +61,7 @@ class Sessions:
             return Code.OK
         if session:
             self._expel(session, Code.REPLACED, now)
-        member = Member(rts.name, rts.nice, now if rts.returning else None)
+        member = Member(rts.name, rts.nice, rts.returning)
         session = Session(member, rts.instance, self._random.getrandbits(64), self._facilities, self._on_left)
         self.by_name[rts.name] = session
         session.attach(peer)

@@ -24,6 +24,7 @@ class BrokerSettings:
     max_clients: int = 100_000
     max_topics: int = 1_000_000
     max_subscriptions: int = 100_000  # for each client
+    max_advertisements: int = 100_000  # for each client
     max_commands: int = 10_000  # for each client
 
     def __post_init__(self) -> None:

@@ -1,6 +1,7 @@
 """One subscription at the broker: its feeds, and what happens when they hold too much."""
 
 import heapq
+from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Final
 
@@ -12,6 +13,7 @@ from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.names import has_wildcard
 from pubsub_udp.transport.listener import Peer
 from pubsub_udp.transport.node import Log
+from pubsub_udp.transport.send_channel import SendChannel
 from pubsub_udp.wire.control import GapNotice, GapReason, Overflow, Subscribe
 
 SHED_TO: Final = 63 / 64  # of the limit, so that the search for the oldest is not repeated for every batch
@@ -53,7 +55,8 @@ class Subscription:
         self._feeds: dict[tuple[str, int], Feed] = {}
         self._peer: Peer | None = None
         self._on_relief: dict[Callable[[float], None], None] = {}
-        self._progress = 0
+        self._last_seen: dict[SendChannel, tuple[int, int]] = {}
+        self._deferred: deque[tuple[str, Batch]] | None = None  # live batches, while history is looked up
         self._progress_at = 0.0
         self._warned_at: dict[str, float] = {}
 
@@ -81,8 +84,19 @@ class Subscription:
         self.detach(now)
         self._feeds.clear()
 
-    def put(self, topic: str, batch: Batch, now: float) -> None:
-        self._feed(topic, batch.nice).put(batch)
+    def await_history(self) -> None:
+        self._deferred = deque()
+
+    def go_live(self) -> None:
+        for topic, batch in self._deferred or ():
+            self._feed(topic, batch.nice).put(batch)
+        self._deferred = None
+
+    def put(self, topic: str, batch: Batch, now: float, is_history: bool = False) -> None:
+        if self._deferred is None or is_history:
+            self._feed(topic, batch.nice).put(batch)
+        else:
+            self._deferred.append((topic, batch))
         self._account(batch.weight, now)
         if self.queued_bytes > self._backlog.limit_for_each and not self._is_waited_for(now):
             self._shed(now)
@@ -99,16 +113,26 @@ class Subscription:
 
     def review(self, now: float) -> None:
         """Notices what no packet announces: that the subscriber has stalled or gone silent."""
-        channels = [channel for feed in self._feeds.values() if (channel := feed.channel)]
-        # An ACK shows that it takes data only while the link is what holds it up, and not the application.
-        limiting = [channel for channel in channels if channel.out_of_credit] or channels
-        progress = sum(each.credit_rises for each in channels) + sum(each.acked_bytes for each in limiting)
-        if progress != self._progress:
-            self._progress, self._progress_at = progress, now
+        if self._took_data():
+            self._progress_at = now
         if not self.holds_back(now):
             self._relieve(now)
             if self.queued_bytes > self._backlog.limit_for_each:
                 self._shed(now)
+
+    def _took_data(self) -> bool:
+        """Since the last review. ACKs show that only while the link holds it up, and not the application."""
+        channels = [channel for feed in self._feeds.values() if (channel := feed.channel)]
+        before, self._last_seen = (
+            self._last_seen,
+            {each: (each.credit_rises, each.acked_bytes) for each in channels},
+        )
+        counts_acks = not any(each.out_of_credit and not each.has_unacked for each in channels)
+        for channel in channels:
+            credit_rises, acked_bytes = before.get(channel, (0, 0))
+            if channel.credit_rises > credit_rises or (counts_acks and channel.acked_bytes > acked_bytes):
+                return True
+        return False
 
     def _is_waited_for(self, now: float) -> bool:
         present = self._peer is not None and self._peer.is_responsive(now)

@@ -5,9 +5,10 @@ from random import Random
 from typing import Final
 
 from pubsub_udp.client.checks import Payload, as_bytes, check_advertised, handling_of, too_large
+from pubsub_udp.client.failures import Failures, Mark, unconfirmed
 from pubsub_udp.client.outcomes import explain
 from pubsub_udp.client.stream import MESSAGE_OVERHEAD, Stream
-from pubsub_udp.errors import Unconfirmed, UnconfirmedMessage
+from pubsub_udp.errors import Unconfirmed
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.names import check_topic
 from pubsub_udp.transport.connection import Connection
@@ -20,8 +21,6 @@ TOPIC_WINDOW: Final = 8 << 20  # unconfirmed bytes; for each topic, so that one 
 TOTAL_WINDOW: Final = 128 << 20
 MAX_STREAMS: Final = 65_536
 
-Mark = list[tuple[Stream, int]]  # how far each stream had come
-
 
 class Publisher:
     def __init__(self, name: str, random: Random, changed: set[object]) -> None:
@@ -32,8 +31,7 @@ class Publisher:
         self._changed = changed
         self._streams: dict[str, Stream] = {}
         self._by_channel: dict[int, Stream] = {}
-        self._failures: dict[str, Unconfirmed] = {}  # by topic, until they have been raised
-        self._unreported: dict[str, Stream] = {}  # kept out of `_streams` until their failure is raised
+        self._failures = Failures()
         self._advertised: dict[str, tuple[Sequence[Filter], bool]] = {}
         self._paused: dict[str, int] = {}
         self._connection: Connection | None = None
@@ -49,7 +47,11 @@ class Publisher:
         to: str | None = None,
     ) -> bool:
         """False if there is no room."""
-        stream = self._streams.get(topic) or self._open(topic, now)
+        try:
+            stream: Stream | None = self._streams[topic]
+        except (KeyError, TypeError):
+            stream = None
+        stream = stream or self._open(topic, now)
         if type(payload) is not bytes:
             payload = as_bytes(payload)
         weight = len(payload)
@@ -60,7 +62,9 @@ class Publisher:
         encoded = encode_attributes(attributes) if attributes else None
         if stream.has_rules or ttl is not None or to is not None:
             check_advertised(topic, stream.filters, attributes or {})
-            stream.handle_next(handling_of(ttl, to))
+            handling = handling_of(ttl, to)
+            self._failures.check((topic, to))
+            stream.handle_next(handling)
         if encoded:
             stream.attributes += [b""] * (len(stream.payloads) - len(stream.attributes))
             stream.attributes.append(encoded)
@@ -81,7 +85,7 @@ class Publisher:
             self._advertised[topic] = filters, has_strength
         else:
             self._advertised.pop(topic, None)
-        if stream := self._streams.get(topic) or self._unreported.get(topic):
+        if stream := self._streams.get(topic):
             self._apply_advertisement(stream)
 
     def pause(self, topic: str) -> None:
@@ -91,25 +95,22 @@ class Publisher:
         self._paused[topic] -= 1
         if not self._paused[topic]:
             del self._paused[topic]
-        stream = self._streams.get(topic) or self._unreported.get(topic)
+        stream = self._streams.get(topic)
         if stream and stream in self.busy:
             self._wake(stream)
 
     def mark(self, topic: str | None = None) -> Mark:
-        return [(stream, stream.published) for stream in self.busy if topic in (None, stream.topic)]
+        return self._failures.mark((stream for stream in self.busy if topic in (None, stream.topic)), topic)
 
     def reached(self, mark: Mark) -> bool:
-        """Whether all up to the mark is confirmed. Raises for what never will be. Shortens the mark."""
-        while mark:
-            stream, index = mark[-1]
-            if stream.confirmed < index:
-                if stream.failure is None:
-                    return False
-                if stream.topic not in self._failures:
-                    raise stream.failure  # another task was told first, but this one waited for it too
-            mark.pop()
-        if self._failures:
-            raise self.take_failures()
+        """Whether all up to the mark is confirmed. Raises for what never will be."""
+        while mark.waiting:
+            stream = mark.waiting[-1]
+            if stream in self.busy and stream.confirmed < mark.limits[stream]:
+                return False
+            mark.waiting.pop()
+        if mark.failures:
+            raise self._failures.tell(mark)
         return True
 
     def progress(self) -> tuple[int, int, float]:
@@ -120,18 +121,10 @@ class Publisher:
         heard_at = self._connection.last_heard if self._connection and held_back else 0.0
         return self.confirmations, sum(channel.acked_bytes for channel in channels), heard_at
 
-    def take_failures(self, cause_of_the_rest: str | None = None) -> Unconfirmed:
-        """One error for all that has failed and, if a cause is given, for all that is still unconfirmed."""
-        failures, self._failures = list(self._failures.values()), {}
-        rest = (
-            [message for stream in self.busy for message in stream.unconfirmed()] if cause_of_the_rest else []
-        )
-        if rest or not failures:
-            failures.append(_unconfirmed(rest, cause_of_the_rest or ""))
-        more = f" (and {len(failures) - 1} more failure(s))" if len(failures) > 1 else ""
-        return Unconfirmed(
-            f"{failures[0]}{more}", [message for each in failures for message in each.messages]
-        )
+    def give_up(self, mark: Mark, cause: str) -> Unconfirmed:
+        """The error for a wait that cannot go on. What is still unconfirmed stays queued."""
+        rest = [message for stream in self.busy for message in stream.unconfirmed()]
+        return self._failures.tell(mark, unconfirmed(rest, cause))
 
     @property
     def is_settled(self) -> bool:
@@ -172,38 +165,27 @@ class Publisher:
 
     def fail(self, stream: Stream, cause: str, now: float) -> None:
         if messages := stream.unconfirmed():
-            stream.failure = self._note_failure(stream.topic, messages, cause)
+            self._failures.add(stream, None, unconfirmed(messages, cause))
         self._weight -= stream.weight
         self._changed.add(self)
         self._retire(stream, now)
 
     def _skip_batch(self, stream: Stream, cause: str, now: float) -> None:
         """Only this batch is refused, so the stream goes on, on a new channel."""
-        last, messages = stream.oldest_batch()
-        self._note_failure(stream.topic, messages, cause)
-        self.confirm(stream, last)
-        self._streams.pop(stream.topic, None)
-        self._unreported[stream.topic] = stream
+        head, messages = stream.oldest_batch()
+        self._failures.add(stream, head.handling.recipient, unconfirmed(messages, cause))
+        self.confirm(stream, head.last)
         self._end_channel(stream, now)
         stream.rewind()
         if stream in self.busy:
             self._wake(stream)
-
-    def _note_failure(self, topic: str, messages: list[UnconfirmedMessage], cause: str) -> Unconfirmed:
-        earlier = self._failures[topic].messages if topic in self._failures else []
-        self._failures[topic] = _unconfirmed(earlier + messages, cause)
-        return self._failures[topic]
 
     def check_topic(self, topic: str) -> None:
         check_topic(topic)
 
     def _open(self, topic: str, now: float) -> Stream | None:
         self.check_topic(topic)
-        if topic in self._failures:
-            raise self._failures.pop(topic)
-        if topic in self._unreported:
-            self._streams[topic] = self._unreported.pop(topic)
-            return self._streams[topic]
+        self._failures.check((topic, None))
         if len(self._streams) >= MAX_STREAMS:
             idle = sorted(
                 (each for each in self._streams.values() if not each.weight), key=lambda each: each.used_at
@@ -237,8 +219,7 @@ class Publisher:
             self._by_channel[stream.channel.number] = stream
 
     def _retire(self, stream: Stream, now: float) -> None:
-        for table in (self._streams, self._unreported):
-            table.pop(stream.topic, None)
+        del self._streams[stream.topic]
         self.busy.pop(stream, None)
         self._end_channel(stream, now)
 
@@ -247,8 +228,3 @@ class Publisher:
             del self._by_channel[stream.channel.number]
             self._connection.outbound.end_channel(stream.channel, now)
             stream.channel = None
-
-
-def _unconfirmed(messages: list[UnconfirmedMessage], cause: str) -> Unconfirmed:
-    amount = "1 message was" if len(messages) == 1 else f"{len(messages):,} messages were"
-    return Unconfirmed(f"{amount} not confirmed: {cause}", messages)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, chain, zip_longest
 from typing import Final, NamedTuple
 
-from pubsub_udp.errors import Unconfirmed, UnconfirmedMessage
+from pubsub_udp.errors import UnconfirmedMessage
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.transport.records import Record
 from pubsub_udp.transport.send_channel import SendChannel
@@ -17,6 +17,7 @@ from pubsub_udp.wire.batch import (
     MAX_BATCH_COUNT,
     MAX_CELL,
     PLAIN,
+    BatchHead,
     Contents,
     Handling,
     decode_batch,
@@ -43,7 +44,6 @@ class Stream:
         self.topic = topic
         self.channel: SendChannel | None = None
         self.confirmed = 0
-        self.failure: Unconfirmed | None = None
         self.used_at = 0.0
         self.weight = 0  # of all that is unconfirmed
         # Messages that wait for a batch. `attributes` may be shorter than the other two.
@@ -108,10 +108,9 @@ class Stream:
         sent = (decode_batch(batch.body)[1] for batch in chain(self._sent, self._to_resend))
         return self._as_messages(chain(sent, [Contents(self.payloads, self.attributes)]))
 
-    def oldest_batch(self) -> tuple[int, list[UnconfirmedMessage]]:
-        """Its last index, and its messages."""
-        batch = next(chain(self._sent, self._to_resend))
-        return batch.last, self._as_messages([decode_batch(batch.body)[1]])
+    def oldest_batch(self) -> tuple[BatchHead, list[UnconfirmedMessage]]:
+        head, contents = decode_batch(next(chain(self._sent, self._to_resend)).body)
+        return head, self._as_messages([contents])
 
     def _as_messages(self, batches: Iterable[Contents]) -> list[UnconfirmedMessage]:
         return [

@@ -14,7 +14,7 @@ MAX_CONDITIONS: Final = 64
 _EXCERPT: Final = 20
 
 _SPACE: Final = re.compile(r"\s*")
-_OPERATOR: Final = re.compile(r"<=|>=|!=|==|[=<>]|prefix\b", re.IGNORECASE)
+_OPERATOR: Final = re.compile(r"<=|>=|!=|==|[=<>]|prefix\b", re.IGNORECASE | re.ASCII)
 _AND: Final = re.compile(r"and\b", re.IGNORECASE)
 _QUOTED: Final = re.compile(r""""(?:[^"\\]|\\.)*"|'[^']*'""", re.DOTALL)
 _WORD: Final = re.compile(r"\S+")

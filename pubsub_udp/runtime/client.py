@@ -98,7 +98,7 @@ class Client:
     ) -> Subscription:
         """Returns once every later publication will reach it. With several patterns, a message comes once."""
         self._pump.check()
-        if inspect.iscoroutinefunction(on_gap):
+        if inspect.iscoroutinefunction(on_gap) or not (on_gap is None or callable(on_gap)):
             raise InvalidArgument("on_gap must be a plain function, not an async one")
         if where or history:
             self._node.windowed("filters or history")

@@ -14,6 +14,7 @@ from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.errors import ConfigError, InvalidArgument
 from pubsub_udp.runtime.addresses import parse_address
 from pubsub_udp.runtime.recorder import FilePath
+from pubsub_udp.runtime.udp import check_receive_buffer
 
 MAX_SIZE: Final = 1 << 20
 RUNTIME_KEYS: Final = {
@@ -52,6 +53,8 @@ def _checked(key: str, value: object) -> object:
     checked = msgspec.convert(value, _TYPES[key])
     if key in ("listen", "metrics"):
         parse_address(checked)
+    elif key == "receive_buffer":
+        check_receive_buffer(checked)
     elif key not in RUNTIME_KEYS:
         BrokerSettings(**{key: checked})
     return checked

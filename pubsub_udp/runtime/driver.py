@@ -6,7 +6,8 @@ from typing import Final, Protocol
 
 import trio
 
-from pubsub_udp.transport.node import Node, Path, Transmit
+from pubsub_udp.runtime.udp import Read
+from pubsub_udp.transport.node import Node, Transmit
 
 SEND_RETRY: Final = 0.001
 
@@ -19,7 +20,7 @@ class Port(Protocol):
 
     async def wait_readable(self) -> None: ...
 
-    def read_burst(self) -> Iterator[tuple[bytes, int, Path]]: ...
+    def read_burst(self) -> Iterator[Read]: ...
 
     def take_refused(self) -> list[bytes]: ...
 
@@ -43,8 +44,8 @@ class Driver:
     def service(self) -> None:
         """Reads, runs timers and sends. Any task may call it, to spare a turn of the event loop."""
         node, sock = self._node, self._socket
-        for data, segment_size, path in sock.read_burst():
-            node.receive(data, segment_size, path, monotonic())
+        for read in sock.read_burst():
+            node.receive(*read)
         for start_of_datagram in sock.take_refused():
             node.unreachable(start_of_datagram, monotonic())
         sock.send(node.poll(monotonic()))

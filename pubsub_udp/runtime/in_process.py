@@ -3,17 +3,16 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count
+from time import monotonic
 from typing import Final
 
 import trio
 
-from pubsub_udp.runtime.udp import UdpSocket
+from pubsub_udp.runtime.udp import Read, UdpSocket
 from pubsub_udp.transport.node import IN_PROCESS, Path, Transmit
 
 BROKER_ADDRESS: Final = (IN_PROCESS, 0)
 WINDOW: Final = 2048
-
-Read = tuple[bytes, int, Path]
 
 
 def _drain(reads: deque[Read]) -> Iterator[Read]:
@@ -68,7 +67,7 @@ class InProcessPort:
         self._readers = trio.lowlevel.ParkingLot()
 
     def deliver(self, transmit: Transmit) -> None:
-        self._reads.append((transmit.data, transmit.segment_size, Path(BROKER_ADDRESS)))
+        self._reads.append((transmit.data, transmit.segment_size, Path(BROKER_ADDRESS), monotonic()))
         self._readers.unpark_all()
 
     async def wait_readable(self) -> None:
@@ -83,7 +82,7 @@ class InProcessPort:
     def send(self, transmits: Iterable[Transmit]) -> None:
         switchboard = self._switchboard
         for data, segment_size, _ in transmits if switchboard.is_open else ():
-            switchboard.reads.append((data, segment_size, self._path))
+            switchboard.reads.append((data, segment_size, self._path, monotonic()))
             switchboard.wake_broker()
 
     def close(self) -> None:

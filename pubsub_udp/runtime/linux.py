@@ -23,11 +23,13 @@ IPV6_RECVERR: Final = 25
 IPV6_RECVPKTINFO: Final = 49
 IPV6_PKTINFO: Final = 50
 PMTUDISC_PROBE: Final = 3  # never fragment, and leave finding the path's size to us
+SO_TIMESTAMPNS: Final = 35
 CONTROL_SPACE: Final = 256
 
 ControlMessage = tuple[int, int, bytes]
 
 _IN_PKTINFO: Final = struct.Struct("=i4s4s")  # interface, local address, header's destination
+_TIMESPEC: Final = struct.Struct("@ll")
 _IN6_PKTINFO: Final = struct.Struct("=16sI")
 
 
@@ -40,6 +42,7 @@ def try_option(sock: socket.socket, level: int, option: int, value: int) -> bool
 
 
 def configure(sock: socket.socket, report_local_address: bool) -> None:
+    try_option(sock, socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
     # An IPv6 socket takes the IPv4 options too, for its IPv4 peers.
     try_option(sock, socket.IPPROTO_IP, IP_MTU_DISCOVER, PMTUDISC_PROBE)
     try_option(sock, socket.IPPROTO_IP, IP_RECVERR, 1)
@@ -51,17 +54,20 @@ def configure(sock: socket.socket, report_local_address: bool) -> None:
         try_option(sock, socket.IPPROTO_IP, IP_PKTINFO, report_local_address)
 
 
-def read_control(messages: list[ControlMessage]) -> tuple[int, str]:
-    """The segment size and the local address of a read, or 0 and "" where the kernel gave none."""
-    segment_size, local = 0, ""
+def read_control(messages: list[ControlMessage]) -> tuple[int, str, float]:
+    """A read's segment size, local address and wall-clock time of arrival; 0 or "" where there is none."""
+    segment_size, local, stamp = 0, "", 0.0
     for level, kind, data in messages:
-        if level == socket.IPPROTO_UDP and kind == UDP_GRO:
+        if level == socket.SOL_SOCKET and kind == SO_TIMESTAMPNS and len(data) == _TIMESPEC.size:
+            seconds, nanoseconds = _TIMESPEC.unpack(data)
+            stamp = seconds + nanoseconds / 1e9
+        elif level == socket.IPPROTO_UDP and kind == UDP_GRO:
             segment_size = int.from_bytes(data, sys.byteorder)
         elif level == socket.IPPROTO_IP and kind == IP_PKTINFO:
             local = socket.inet_ntoa(_IN_PKTINFO.unpack(data)[1])
         elif level == socket.IPPROTO_IPV6 and kind == IPV6_PKTINFO:
             local = socket.inet_ntop(socket.AF_INET6, _IN6_PKTINFO.unpack(data)[0])
-    return segment_size, local
+    return segment_size, local, stamp
 
 
 @lru_cache(maxsize=256)

@@ -7,8 +7,8 @@ from typing import Final
 import trio
 
 from pubsub_udp.client.base import ClientNode
+from pubsub_udp.client.failures import Mark
 from pubsub_udp.client.outcomes import explain
-from pubsub_udp.client.publisher import Mark
 from pubsub_udp.client.requests import Pending
 from pubsub_udp.errors import BrokerUnreachable, Closed, PubSubError
 from pubsub_udp.runtime.driver import Driver, Port
@@ -89,11 +89,11 @@ class Pump:
         progress, progress_at = publisher.progress(), monotonic()
         while not publisher.reached(mark):
             if self.failure:
-                raise publisher.take_failures(str(self.failure))
+                raise publisher.give_up(mark, str(self.failure))
             if progress != (progress := publisher.progress()):
                 progress_at = monotonic()
             elif monotonic() - progress_at >= self.timeout:
-                raise publisher.take_failures(str(self.unreachable()))
+                raise publisher.give_up(mark, str(self.unreachable()))
             with trio.move_on_after(self.timeout / PROGRESS_CHECKS):
                 await self.changed(publisher)
 

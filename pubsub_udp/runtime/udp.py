@@ -9,7 +9,7 @@ from typing import Final
 
 import trio
 
-from pubsub_udp.errors import AddressUnavailable
+from pubsub_udp.errors import AddressUnavailable, InvalidArgument
 from pubsub_udp.runtime import linux
 from pubsub_udp.runtime.addresses import is_ipv6, is_wildcard
 from pubsub_udp.runtime.recorder import Recorder
@@ -22,6 +22,11 @@ READ_SIZE: Final = 65_535
 READS_PER_BURST: Final = 64
 BYTES_PER_BURST: Final = 512 << 10
 MAX_UNSENT: Final = 4096
+PAUSE: Final = (
+    0.02  # a datagram that waited longer in the socket is dated by the kernel, so its age stays right
+)
+
+Read = tuple[bytes, int, Path, float]  # the data, its segment size, its path, and when it arrived
 
 _NO_SEGMENTATION: Final = (errno.EIO, errno.EINVAL, errno.EMSGSIZE)
 _CURES: Final = {
@@ -33,6 +38,7 @@ _CURES: Final = {
 
 class UdpSocket:
     def __init__(self, address: Address, receive_buffer: int = SOCKET_BUFFER, offload: bool = True) -> None:
+        check_receive_buffer(receive_buffer)
         self._socket = _bind(address)
         self.address: Address = self._socket.getsockname()
         self.recorder: Recorder | None = None
@@ -40,6 +46,7 @@ class UdpSocket:
         self._unsent: deque[Transmit] = deque(maxlen=MAX_UNSENT)  # waiting for room in the send buffer
         self.segmenting = False
         self._woke = False
+        self._empty_at = time.monotonic()
         linux.try_option(self._socket, socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
         linux.try_option(self._socket, socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER)
         if linux.AVAILABLE:
@@ -66,13 +73,14 @@ class UdpSocket:
         await trio.lowlevel.wait_readable(self._socket)
         self._woke = True
 
-    def read_burst(self) -> Iterator[tuple[bytes, int, Path]]:
-        """Reads with their segment sizes. It is bounded, so that a flood cannot starve timers and ACKs."""
+    def read_burst(self) -> Iterator[Read]:
+        """It is bounded, so that a flood cannot starve timers and ACKs."""
         budget = BYTES_PER_BURST
         for _ in range(READS_PER_BURST):
             try:
-                data, segment_size, path = self._read()
+                data, segment_size, path, _ = read = self._read()
             except BlockingIOError:
+                self._empty_at = time.monotonic() - PAUSE
                 if self._woke:  # an error, not a datagram, made the socket ready
                     self._drain_errors()
                 return
@@ -82,7 +90,7 @@ class UdpSocket:
             self._woke = False
             if self.recorder:
                 self.recorder.record(data, segment_size, path, self.address, None)
-            yield data, segment_size, path
+            yield read
             budget -= len(data)
             if budget <= 0:
                 return
@@ -98,13 +106,16 @@ class UdpSocket:
         trio.lowlevel.notify_closing(self._socket)
         self._socket.close()
 
-    def _read(self) -> tuple[bytes, int, Path]:
+    def _read(self) -> Read:
         if not linux.AVAILABLE:
             data, remote = self._socket.recvfrom(READ_SIZE)
-            return data, len(data), Path(remote)
+            return data, len(data), Path(remote), time.monotonic()
         data, control, _, remote = self._socket.recvmsg(READ_SIZE, linux.CONTROL_SPACE)
-        segment_size, local = linux.read_control(control)
-        return data, segment_size or len(data), Path(remote, local)
+        segment_size, local, stamp = linux.read_control(control)
+        now, waited = time.monotonic(), time.time() - stamp
+        # A longer wait than since the socket was last empty can only be a step of the wall clock.
+        arrived = now - waited if PAUSE < waited <= now - self._empty_at else now
+        return data, segment_size or len(data), Path(remote, local), arrived
 
     def _send(self, transmit: Transmit) -> None:
         data, segment_size, path = transmit
@@ -149,6 +160,11 @@ class UdpSocket:
         self._woke = False
         if linux.AVAILABLE:
             self._refused += linux.drain_errors(self._socket)
+
+
+def check_receive_buffer(size: int) -> None:
+    if type(size) is not int or not 0 < size <= 1 << 30:
+        raise InvalidArgument(f"receive_buffer must be 1 byte to 1 GiB, not {size!r}")
 
 
 def unusable(address: Address, error: OSError) -> AddressUnavailable:

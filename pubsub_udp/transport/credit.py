@@ -42,10 +42,10 @@ class CreditWindow:
         gain = self._released + self._size - self.limit
         slow = now - self._announced_at >= SLOW_INTERVAL
         # While any channel is running out, the sender hears of even a little, to tell slow from stuck.
-        is_sign_of_life = by_application and gain > 0 and slow and self._pool.running_out
+        is_sign_of_life = by_application and amount > 0 and slow and self._pool.running_out
         if gain < self._size // 4 and not is_sign_of_life:
             return False
-        self.limit += gain
+        self.limit += max(gain, 1)  # after the window has shrunk, the gain stays negative for a while
         self._announced_at = now
         if not slow:
             growth = min(self._size, LARGEST_WINDOW - self._size, self._pool.free)

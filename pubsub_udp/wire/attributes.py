@@ -20,6 +20,8 @@ def is_value(value: object) -> bool:
 
 
 def encode_attributes(attributes: Mapping[str, Value]) -> bytes:
+    if not isinstance(attributes, Mapping):
+        raise InvalidArgument(f"attributes must be a dict, not {type(attributes).__name__}")
     for key, value in attributes.items():
         if not isinstance(key, str):
             raise InvalidArgument(f"an attribute's name must be a str, not {key!r}")

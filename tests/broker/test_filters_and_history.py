@@ -2,8 +2,10 @@ from itertools import pairwise
 
 import pytest
 
+from pubsub_udp.broker.batch import Batch
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World
+from pubsub_udp.wire.batch import Contents
 from tests.traffic import Wiretap, numbered, pair, publish_steadily
 
 LOSSY = Faults(delay=0.002, loss=0.1, duplicate=0.05, reorder=0.05)
@@ -198,3 +200,24 @@ def test_overflow_and_expiry_together_account_for_every_message(seed):
     assert len(reader.messages) + reader.missed == 1001
     indices = [0, *(message.index for message in reader.messages)]
     assert [message.missed for message in reader.messages] == [b - a - 1 for a, b in pairwise(indices)]
+
+
+def test_a_long_history_is_searched_in_slices_and_live_messages_wait_behind_it():
+    world, publisher = with_history(20_000)
+    publish_counted(publisher, "t", range(20_000))
+    world.run_for(1)
+    exchange, slices = world.broker.exchange, []
+
+    def between_slices():
+        if exchange.lookups:
+            slices.append(world.now)
+            contents = Contents([b"99999"], [b'{"n":0}'])
+            exchange.publish(
+                exchange.topics["t"], Batch.of_one(7, len(slices), "live", contents, 1), world.now
+            )
+
+    world.broker_host.before_poll = between_slices
+    reader = world.client("s").subscribe("t", where="n < 3", history=2)
+    world.run_for(1)
+    assert len(slices) > 10
+    assert values(reader) == [1, 2, *[99999] * len(slices)]

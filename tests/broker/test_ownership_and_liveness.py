@@ -208,9 +208,64 @@ def test_a_message_to_nobody_fails_alone(seed):
         publisher.publish("t", [payload], to=to)
     world.run_for(10)
     assert (reader.payloads, reader.gaps) == ([b"1", b"2", b"3"], [])
-    with pytest.raises(Unconfirmed, match="is subscribed to 't'") as failure:
-        publisher.node.publisher.publish("t", b"4", None, world.now)
-    assert [message.payload for message in failure.value.messages] == [b"lost", b"lost too"]
     publisher.publish("t", [b"4"])
     world.run_for(10)
+    streams = publisher.node.publisher
+    with pytest.raises(Unconfirmed, match="'nobody' is subscribed to 't'") as again:
+        streams.publish("t", b"would be lost", None, world.now, to="nobody")
+    with pytest.raises(Unconfirmed, match="'p' is subscribed to 't'") as flushing:
+        streams.reached(streams.mark())
+    assert [message.payload for message in again.value.messages + flushing.value.messages] == [
+        b"lost",
+        b"lost too",
+    ]
+    assert streams.is_settled
     assert (reader.payloads[-1], reader.messages[-1].index) == (b"4", 6)
+
+
+def test_every_flush_that_waits_for_a_refused_message_raises_and_no_other_does():
+    world, publisher, _ = pair()
+    streams = publisher.node.publisher
+    streams.publish("t", b"fine", None, world.now)
+    earlier = streams.mark()
+    streams.publish("t", b"lost", None, world.now, to="nobody")
+    marks = [streams.mark(), streams.mark()]
+    world.run_for(1)
+    assert streams.reached(earlier)
+    for mark in marks:
+        with pytest.raises(Unconfirmed):
+            streams.reached(mark)
+    assert streams.reached(streams.mark())
+
+
+def test_a_message_to_nobody_fails_also_just_after_a_restart():
+    world, publisher, _ = pair()
+    world.start_broker()
+    publisher.publish("t", [b"lost"], to="nobody")
+    world.run_for(1)
+    with pytest.raises(Unconfirmed):
+        publisher.node.publisher.reached(publisher.node.publisher.mark())
+
+
+def test_a_recipient_with_many_subscriptions_is_found():
+    world = World()
+    subscriber, publisher = world.client("s"), world.client("p")
+    readers = [subscriber.subscribe(f"{number}/#") for number in range(20)]
+    for topic in ("7/x", "99/x"):
+        publisher.publish(topic, [b"x"], to="s")
+    world.run_for(1)
+    assert [len(reader.messages) for reader in readers] == [number == 7 for number in range(20)]
+    with pytest.raises(Unconfirmed, match="99/x"):
+        publisher.node.publisher.reached(publisher.node.publisher.mark())
+
+
+def test_advertisements_are_bounded_and_implicit_ones_go_with_their_topic():
+    world, publisher, _ = pair(max_advertisements=1)
+    publisher.publish("implicit", [b""])
+    world.run_for(1)
+    publisher.outcome(publisher.node.command("$drop", b"implicit", world.now))
+    advertise(world, publisher)
+    assert (
+        publisher.outcome(publisher.node.advertiser.advertise("more", None, None, world.now)).code
+        == Code.LIMIT
+    )

@@ -49,7 +49,7 @@ def test_strict_topics_refuse_until_the_topic_is_created():
     with pytest.raises(
         Unconfirmed, match="3 messages were not confirmed: the topic 't' does not exist"
     ) as failure:
-        client.node.publisher.reached([])
+        client.node.publisher.reached(client.node.publisher.mark())
     assert [message.payload for message in failure.value.messages] == numbered(3)
     client.outcome(client.node.create_topic("t", world.now))
     reader = client.subscribe("t")

@@ -156,3 +156,25 @@ def test_far_past_the_cap_nobody_is_waited_for():
         world.client(f"p{number}").publish("t", [bytes(300_000)])
     nibble(world, reader, 1, 2)
     assert world.broker.exchange.backlog.total <= 2 * QUEUE
+
+
+def test_ever_more_topics_running_out_of_credit_are_no_progress():
+    world, publisher, reader = pair(queue_bytes=QUEUE, topic="#")
+    reader.appetite = 0
+    other = world.client("other")
+    for second in range(20):
+        world.at(second, lambda second=second: other.publish(f"new/{second}", [bytes(70_000)]))
+    publisher.publish("t", FLOOD)
+    world.run_until(lambda: publisher.is_flushed, 6.5)
+
+
+def test_a_slow_reader_is_waited_for_also_after_its_credit_window_has_shrunk():
+    world, publisher, reader = pair(queue_bytes=QUEUE)
+    publisher.publish("t", FLOOD[:20_000])
+    world.run_for(1)
+    publish_steadily(world, publisher, "t", [bytes(20_000)] * 54, 0.1)
+    world.run_for(6)
+    reader.appetite = 0
+    publisher.publish("t", FLOOD)
+    nibble(world, reader, 10, 15)
+    assert world.broker.exchange.backlog.missed == 0

@@ -95,7 +95,7 @@ def test_editing_and_completion_of_words_and_the_brokers_topics(cli):
         publisher.waits_with('publisher> PUBLISH "two words"')
         publisher.enter("helo" + LEFT + "l", "Publication successful.")
         assert (subscriber.wait(), subscriber.output) == (0, b"hello\n")
-        publisher.enter("\x1b[200~create pasted\ncreate too\x1b[201~", "Topic creation successful.", times=2)
+        publisher.enter("\x1b[200~create\npasted\ncreate too\x1b[201~", "Topic creation successful.", times=2)
         publisher.child.send("drop\r")
         publisher.waits_with("Topic:")
         publisher.child.send(CTRL_C)

@@ -153,6 +153,7 @@ def test_a_filter_reads_back_from_its_text(conditions):
         ('s = "AAPL', "column 5 .*never closed"),
         ("[s,=,AAPL", "column 10 .*']'"),
         ("[s,=,A] and p = 1", r"column 9 .*'\['"),
+        ('s PREF\u0130X "a"', "column 3 .* expected ="),
         ("p > *", "column 5 .*only with ="),
         ("p < true", "column 5 .*boolean"),
         ("p prefix 1", "column 10 .*string"),

@@ -21,6 +21,7 @@ def test_a_file_as_editors_save_it_reads_the_same(tmp_path, encoding, newline):
         (b'history = "5"', "key 'history': Expected `int`, got `str`"),
         (b"history = -1", "key 'history': .*at least 0"),
         (b'overflow = "never"', "key 'overflow': .*'wait' or 'drop'"),
+        (b"receive_buffer = 99999999999999", "key 'receive_buffer': .*1 GiB"),
         (b'listen = "a:b"', "key 'listen': bad address"),
         (b"max-topics = 1\nmax_topics = 2", "key 'max_topics': it is given twice"),
         (b"[broker]\nhistory = 1", "key 'broker': keys go at the top"),

@@ -83,7 +83,7 @@ async def reads_of(sender, receiver, count):
     reads = []
     while len(reads) < count:
         await receiver.wait_readable()
-        reads += [(data, size) for data, size, _ in receiver.read_burst()]
+        reads += [(data, size) for data, size, *_ in receiver.read_burst()]
         sender.send([])
     return reads
 

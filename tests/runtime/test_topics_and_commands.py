@@ -1,5 +1,6 @@
 import json
 import socket
+import time
 import urllib.request
 
 import pytest
@@ -173,3 +174,26 @@ async def test_prometheus_can_read_the_metrics():
         == 3
     )
     assert samples["pubsub_udp_clients", "present"] == 1
+
+
+@pytest.mark.parametrize("in_process", [False, True])
+async def test_time_in_the_socket_of_a_blocked_process_counts_towards_a_messages_age(broker, in_process):
+    async with connect(broker if in_process else broker.address) as client:
+        subscription = await client.subscribe("t", on_gap=lambda gap: None)
+        client.publish_nowait("t", "stale", ttl=0.1)
+        client.publish_nowait("t", "lasting")
+        client._driver.service()
+        time.sleep(0.2)
+        message = await anext(subscription)
+    assert (message.payload, message.missed) == (b"lasting", 1)
+
+
+async def test_arguments_of_the_wrong_type_are_named(broker):
+    async with connect(broker) as client:
+        for attempt, words in (
+            (lambda: client.publish(["t"], b""), "topic must be a str"),
+            (lambda: client.publish("t", b"", attributes=[1]), "must be a dict"),
+            (lambda: client.subscribe("t", on_gap=3), "on_gap"),
+        ):
+            with pytest.raises(pubsub_udp.InvalidArgument, match=words):
+                await attempt()

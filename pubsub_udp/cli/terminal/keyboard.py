@@ -85,7 +85,7 @@ class Keyboard:
         return await self._read_line(self._commands, f"{title}> ", _Completions(words, topics))
 
     async def read_answer(self, question: str, topics: Topics | None) -> str:
-        return await self._prompt(
+        return await self._read_line(
             self._answers, f"{question}: ", _Completions((), topics) if topics else None
         )
 

@@ -1,0 +1,72 @@
+"""Messages that will never be confirmed, kept until the application has been told."""
+
+from collections.abc import Iterable
+from typing import Final
+from weakref import WeakSet
+
+from pubsub_udp.client.stream import Stream
+from pubsub_udp.errors import Unconfirmed, UnconfirmedMessage
+
+MAX_REFUSED_RECIPIENTS: Final = 1000
+
+Subject = tuple[str, str | None]  # a topic, and the recipient if only its messages failed
+
+
+def unconfirmed(messages: list[UnconfirmedMessage], cause: str) -> Unconfirmed:
+    amount = "1 message was" if len(messages) == 1 else f"{len(messages):,} messages were"
+    return Unconfirmed(f"{amount} not confirmed: {cause}", messages)
+
+
+class Mark:
+    """What one `flush` waits for: how far each stream had come, and what has failed up to there."""
+
+    def __init__(self, streams: Iterable[Stream], failures: dict[Unconfirmed, Subject]) -> None:
+        self.limits = {stream: stream.published for stream in streams}
+        self.waiting = list(self.limits)
+        self.failures = failures
+
+    def __bool__(self) -> bool:
+        return bool(self.limits or self.failures)
+
+
+class Failures:
+    def __init__(self) -> None:
+        self._untold: dict[Subject, dict[Unconfirmed, None]] = {}
+        self._marks: WeakSet[Mark] = WeakSet()
+
+    def __bool__(self) -> bool:
+        return bool(self._untold)
+
+    def mark(self, streams: Iterable[Stream], topic: str | None = None) -> Mark:
+        untold = {each: subject for subject, errors in self._untold.items() for each in errors}
+        mark = Mark(
+            streams, {each: subject for each, subject in untold.items() if topic in (None, subject[0])}
+        )
+        self._marks.add(mark)
+        return mark
+
+    def add(self, stream: Stream, recipient: str | None, error: Unconfirmed) -> None:
+        """For the oldest unconfirmed messages of the stream. Every flush that waits for them gets it."""
+        self._untold.setdefault((stream.topic, recipient), {})[error] = None
+        for mark in self._marks:
+            if mark.limits.get(stream, 0) > stream.confirmed:
+                mark.failures[error] = stream.topic, recipient
+
+    def check(self, subject: Subject) -> None:
+        """Raises before more is published that would fail the same way."""
+        if len(self._untold) > MAX_REFUSED_RECIPIENTS:
+            raise self.tell(self.mark(()))
+        if subject in self._untold:
+            raise _combined(list(self._untold.pop(subject)))
+
+    def tell(self, mark: Mark, *further: Unconfirmed) -> Unconfirmed:
+        for error, subject in mark.failures.items():
+            self._untold.get(subject, {}).pop(error, None)
+            if not self._untold.get(subject):
+                self._untold.pop(subject, None)
+        return _combined([*mark.failures, *further])
+
+
+def _combined(errors: list[Unconfirmed]) -> Unconfirmed:
+    more = f" (and {len(errors) - 1:,} more failure(s))" if len(errors) > 1 else ""
+    return Unconfirmed(f"{errors[0]}{more}", [message for error in errors for message in error.messages])
