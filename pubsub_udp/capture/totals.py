@@ -12,7 +12,7 @@ from pubsub_udp.capture.frames import NO_TIME, Frames
 from pubsub_udp.capture.link import link_problems
 from pubsub_udp.capture.network import Datagrams
 
-_COUNTS: Final = ("frames", "udp_datagrams", "udp_payload_bytes")
+_COUNTS: Final = ("frames", "udp_datagrams", "udp_payload_bytes", "cut_datagrams")
 _PORTS_SHOWN: Final = 5
 
 
@@ -23,6 +23,7 @@ class SplitTotals:
     frames: int = 0
     udp_datagrams: int = 0
     udp_payload_bytes: int = 0
+    cut_datagrams: int = 0  # by the snap length
     first_ns: int | None = None
     last_ns: int | None = None
     by_port: Counter[int] = field(
@@ -40,6 +41,7 @@ class SplitTotals:
         self.frames += len(frames.start)
         self.udp_datagrams += len(datagrams.frame)
         self.udp_payload_bytes += int((datagrams.end - datagrams.start).sum())
+        self.cut_datagrams += int((datagrams.captured_end < datagrams.end).sum())
         counts = np.bincount(np.minimum(datagrams.source.port, datagrams.destination.port))
         ports = np.flatnonzero(counts)
         self.by_port.update(dict(zip(ports.tolist(), counts[ports].tolist(), strict=True)))

@@ -39,7 +39,7 @@ def decode_classic(data: Column, datagrams: Datagrams, candidates: Column, on_ou
         "sequence": pa.array(head["sequence"].astype(np.int64)),
         "size": pa.array((datagrams.end[rows] - start).astype(np.int32)),
         "starts_datagram": pa.array(np.ones(len(rows), bool)),
-        "hides_packets": pa.array(np.zeros(len(rows), bool)),
+        **dict.fromkeys(("hides_packets", "hides_datagrams"), pa.array(np.zeros(len(rows), bool))),
         "text": pa.array(texts, pa.binary()),
     }
     return Found(rows, start, columns)

@@ -29,6 +29,7 @@ PACKETS: Final = pa.schema(
         ("size", pa.int32()),
         ("starts_datagram", pa.bool_()),
         ("hides_packets", pa.bool_()),
+        ("hides_datagrams", pa.bool_()),
         ("connection", pa.string()),
         ("from_listener", pa.bool_()),
         ("number", pa.int64()),

@@ -39,6 +39,8 @@ def decode_windowed(data: Column, datagrams: Datagrams, candidates: Column) -> F
     # Offload joins datagrams without a mark, but no two neighbours have the same number.
     starts_datagram = np.ones(len(start), bool)
     starts_datagram[1:] = (datagram[1:] != datagram[:-1]) | (number[1:] != number[:-1])
+    hides_packets = (end < datagrams.end[datagram]) & (end + _HEAD_SIZE > captured_end)
+    is_offloaded = (datagrams.end - datagrams.start > header.MAX_DATAGRAM)[datagram]
     codes, examples = factorize(connection)
     columns = {
         "kind": pa.array(kind),
@@ -46,7 +48,8 @@ def decode_windowed(data: Column, datagrams: Datagrams, candidates: Column) -> F
         "sequence": pa.array(head["sequence_high"].astype(np.int64) << 8 | head["sequence"]),
         "size": pa.array((end - start).astype(np.int32)),
         "starts_datagram": pa.array(starts_datagram),
-        "hides_packets": pa.array((end < datagrams.end[datagram]) & (end + _HEAD_SIZE > captured_end)),
+        "hides_packets": pa.array(hides_packets),
+        "hides_datagrams": pa.array(hides_packets & is_offloaded),
         "connection": labels(codes, map(hexadecimal, connection[examples].tolist())),
         "from_listener": pa.array(flags & header.FROM_LISTENER != 0),
         "number": pa.array(number),

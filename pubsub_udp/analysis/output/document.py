@@ -30,7 +30,7 @@ SCHEMAS: Final = {
     "files": pa.schema(
         [
             *_fields(_TEXT, "path format"),
-            *_fields(_INTEGER, "frames udp_datagrams udp_payload_bytes first_ns last_ns"),
+            *_fields(_INTEGER, "frames udp_datagrams udp_payload_bytes cut_datagrams first_ns last_ns"),
             ("busiest_ports", pa.list_(pa.struct(_fields(_INTEGER, "port udp_datagrams")))),
             ("problem", _TEXT),
         ]

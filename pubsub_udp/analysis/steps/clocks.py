@@ -38,12 +38,22 @@ def send_crossings(block: NumberBlock, outbox: Outbox) -> None:
         by_file[file] = np.minimum(by_file[file], passed_ns) if file in by_file else passed_ns
     for one, other in combinations(sorted(by_file), 2):
         both = np.flatnonzero(((by_file[one] != NEVER) & (by_file[other] != NEVER))[:BLOCK])
-        if len(both):
+        if len(both) and not _are_rotations(block, one, other):
             ns, weight = Histogram.around_median(by_file[other][both] - by_file[one][both])
             rows = tables.CROSSINGS.of(
                 len(ns), one=one, other=other, from_listener=block.from_listener, ns=ns, weight=weight
             )
             outbox.send(tables.CROSSINGS, Key(block.connection), rows)
+
+
+def _are_rotations(block: NumberBlock, one: int, other: int) -> bool:
+    """Both files show the same addresses, but never the same datagram with them."""
+    twins = [
+        (passed_ns, block.passed_ns[twin])
+        for view, passed_ns in block.passed_ns.items()
+        if view >> ADDRESS_BITS == one and (twin := view + (other - one << ADDRESS_BITS)) in block.passed_ns
+    ]
+    return bool(twins) and not any(((a != NEVER) & (b != NEVER)).any() for a, b in twins)
 
 
 def measure_paths(crossings: Column, files: Mapping[int, str]) -> list[Path]:

@@ -135,6 +135,7 @@ class _Connection:
             subscriber=fingerprint(f"{self._instance} {name.subscription}" if name else f"{self._id}"),
             flight_ns=flight_ns,
             has_holes=any(side.counts.missed_by_capture or side.hides_packets for side in directions),
+            hides_packets=self._directions[True].hides_packets,
             starts_late=not all(side.from_start for side in directions),
         )
 

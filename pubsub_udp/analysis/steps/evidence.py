@@ -109,6 +109,7 @@ def _sightings(packets: Packets, outbox: Outbox) -> None:
     marks = (
         resent * np.uint8(tables.RESENT)
         | hides_packets * np.uint8(tables.HIDES_PACKETS)
+        | packets["hides_datagrams"] * np.uint8(tables.HIDES_DATAGRAMS)
         | (packets["kind"] > Kind.NAK) * np.uint8(tables.WANTS_ACK)
     )
     chosen, blocks = number_blocks(packets["number"][rows])

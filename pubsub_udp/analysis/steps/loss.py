@@ -65,7 +65,8 @@ def count_numbered(blocks: Sequence[BlockTally], from_start: bool) -> Counts:
     counts.missed_by_capture = missed + unexplained - counts.lost_before
 
     is_blind = any(tally.hides_packets for tally in blocks) or not any(tally.seen for tally in blocks)
-    if is_blind and counts.missed_by_capture and counts.lost_before:
+    hides_datagrams = any(tally.hides_datagrams for tally in blocks)
+    if counts.lost_before and (hides_datagrams or (is_blind and counts.missed_by_capture)):
         # A datagram that the capture does not show may have passed all the same.
         counts.lost_before = counts.lost_after = None
     return counts

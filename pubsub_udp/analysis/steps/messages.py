@@ -50,7 +50,11 @@ def follow_messages(inbox: Inbox, outbox: Outbox) -> None:
     is_incomplete = routes["has_holes"] | routes["starts_late"]
     received = deliveries["state"] >= np.where(is_incomplete, tables.BEHIND_HOLE, tables.HANDED_ON)[route]
     stream = inbox.key.owner
-    outbox.note(tables.OUTCOMES, Key(stream), _outcomes(deliveries, route, received, gaps, routes))
+    outcomes = _outcomes(deliveries, route, received, gaps, routes)
+    skipped = _lost_between_connections(deliveries, route, gaps, routes)
+    # A snap length that hides packets may hide a stream's last deliveries without a trace.
+    hidden = Outcomes(in_doubt=int(routes["hides_packets"][route].any()))
+    outbox.note(tables.OUTCOMES, Key(stream), outcomes, skipped, hidden)
 
     flight_ns = routes["flight_ns"][route]
     timed = np.flatnonzero(received & (deliveries["age_ns"] >= 0) & (flight_ns >= 0))
@@ -86,6 +90,23 @@ def _outcomes(deliveries: Column, route: Column, received: Column, gaps: Column,
     outstanding = with_gaps(np.ones_like(received)) - settled
     in_doubt = with_gaps(received | routes["has_holes"][route]) - settled
     return Outcomes(delivered, outstanding + missed - delivered_anyway, in_doubt)
+
+
+def _lost_between_connections(deliveries: Column, route: Column, gaps: Column, routes: _Routes) -> Outcomes:
+    """What died with a broker is in no GAP. It shows as a hole before the next connection's first batch."""
+    if len(np.unique(routes["subscriber"])) == len(routes["subscriber"]):
+        return Outcomes()
+    gap_route = routes.of(gaps)
+    first, last = map(np.append, routes.spans(deliveries, route), routes.spans(gaps, gap_route))
+    order = np.argsort(first, kind="stable")
+    route = np.append(route, gap_route)[order]
+    follows = np.append(deliveries["follows"], np.zeros(len(gaps), bool))[order]
+    holes = first[order][1:] - np.maximum.accumulate(last[order])[:-1] - 1
+    before, after = route[:-1], route[1:]
+    is_same_subscriber = routes["subscriber"][before] == routes["subscriber"][after]
+    counted = (holes > 0) & follows[1:] & (before != after) & is_same_subscriber
+    doubtful = counted & (routes["has_holes"][before] | routes["has_holes"][after])
+    return Outcomes(0, int(holes[counted].sum()), int(holes[doubtful].sum()))
 
 
 def _parts(

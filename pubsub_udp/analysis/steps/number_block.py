@@ -46,6 +46,7 @@ class NumberBlock:
         self.resent, self.hides_packets, self.wants_ack = (
             self._marked(sightings, mark) for mark in (tables.RESENT, tables.HIDES_PACKETS, tables.WANTS_ACK)
         )
+        self.hides_datagrams = bool((sightings["marks"] & tables.HIDES_DATAGRAMS).any())
         self.seen = np.zeros(self.size, bool)
         self.time_ns = np.zeros(self.size, np.int64)  # in the last view that it passed
         self.passed_ns: dict[int, Column] = {}  # by view

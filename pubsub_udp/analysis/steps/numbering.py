@@ -134,6 +134,7 @@ def _tally(block: NumberBlock) -> BlockTally:
         retransmitted=int(block.resent[:BLOCK].sum()),
         reordered=int(block.late[lowest:BLOCK].sum()),
         hides_packets=bool(block.hides_packets[:BLOCK].any()),
+        hides_datagrams=block.hides_datagrams,
         first_ack=first_ack,
         last_ack=last_ack,
         head_unconfirmed=int((~arrived[head]).sum()),

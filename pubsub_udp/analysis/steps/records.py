@@ -170,5 +170,7 @@ class _Channel:
     ) -> None:
         chosen, blocks, first, last = cut_at_border(spans.first, spans.last, low, high, INDEX_BLOCK)
         columns = {name: column[chosen] for name, column in columns.items()}
+        if table is tables.DELIVERIES:
+            columns["follows"] = spans.skipped[chosen] == 0
         rows = table.of(len(chosen), channel=self._id, first=first, last=last, **columns)
         outbox.scatter(table, rows, spans.stream[chosen], np.zeros_like(blocks), blocks)

@@ -29,6 +29,7 @@ SIGHTINGS: Final = Rows(NUMBERING, "sightings", number="i4", marks="u1", **_PLAC
 RESENT: Final = 1
 HIDES_PACKETS: Final = 2
 WANTS_ACK: Final = 4
+HIDES_DATAGRAMS: Final = 8
 ACKS: Final = Rows(NUMBERING, "acks", number="i4", view="i8", prompt_ns="i8", holes="i8", duplicated="u4")
 ACK_RANGES: Final = Rows(NUMBERING, "ranges", floor="i4", start="i4", end="i4")
 _PIECE: Final = {
@@ -76,6 +77,7 @@ class BlockTally(NamedTuple):
     retransmitted: int
     reordered: int
     hides_packets: bool
+    hides_datagrams: bool
     first_ack: AckTotals | None
     last_ack: AckTotals | None
     head_unconfirmed: int
@@ -179,13 +181,21 @@ COMPARISONS: Final = Notes[Comparison](CLOCKS, "comparisons")
 # Key: stream, 0, block of message indices. A `channel` is a hash of connection and lane.
 MESSAGES: Final = "messages"
 ROUTES: Final = Rows(
-    MESSAGES, "routes", channel="i8", subscriber="i8", flight_ns="i8", has_holes="?", starts_late="?"
+    MESSAGES,
+    "routes",
+    channel="i8",
+    subscriber="i8",
+    flight_ns="i8",
+    has_holes="?",
+    hides_packets="?",
+    starts_late="?",
 )
 # Messages that were published together. `age_ns` is theirs when handed on, without the flight on this hop;
 # `resend_ns` is the part of it that passed after their first transmission.
 _PASSAGE: Final = {"channel": "i8", "first": "i8", "last": "i8", "age_ns": "i8", "resend_ns": "i8"}
 ARRIVALS: Final = Rows(MESSAGES, "arrivals", **_PASSAGE)
-DELIVERIES: Final = Rows(MESSAGES, "deliveries", **_PASSAGE, time_ns="i8", state="i1")
+# `follows` says that the index before `first` was meant for this route too.
+DELIVERIES: Final = Rows(MESSAGES, "deliveries", **_PASSAGE, time_ns="i8", state="i1", follows="?")
 GAPS: Final = Rows(MESSAGES, "gaps", channel="i8", first="i8", last="i8", missed="i8")
 UNKNOWN: Final = -1  # as a flight or an age
 OUTSTANDING: Final = 0

@@ -7,10 +7,20 @@ from typing import Final
 from pubsub_udp.analysis.output.columns import PART_MEANINGS
 from pubsub_udp.analysis.output.figures import LATENCY_PARTS, Report, Row, mean_parts_ms, member, total
 from pubsub_udp.analysis.output.findings.finding import Finding, Level
-from pubsub_udp.analysis.output.wording import Timeline, counted, duration, listed, quoted, share, were
+from pubsub_udp.analysis.output.wording import (
+    Timeline,
+    counted,
+    duration,
+    link_name,
+    listed,
+    quoted,
+    share,
+    were,
+)
 
 _TOPICS_NAMED: Final = 2
 _NEGLIGIBLE: Final = 0.005  # of the mean latency
+_SMALLEST_STALL_MS: Final = 20.0  # below this, it may as well be a host's scheduler
 _STANDS_OUT: Final = 2  # times the usual figure
 
 
@@ -21,6 +31,8 @@ def latency_findings(report: Report) -> Iterator[Finding]:
     for place, topic in enumerate(timed[:_TOPICS_NAMED]):
         rank = f", the {'second ' * place}slowest of {len(timed):,}," if len(timed) > _TOPICS_NAMED else ""
         yield _latency(report, topic, rank)
+    if timed:
+        yield from _held_up_on_the_path(report)
     yield from _slowest_interval(report)
 
 
@@ -31,13 +43,15 @@ def _deliveries(report: Report) -> Iterator[Finding]:
         place = f"topic {quoted(worst['name'])}" if len(failing) == 1 else counted(len(failing), "topic")
         details = [
             "Each counts once for each subscriber that lacks it: "
-            "the broker reported a gap, or the time analysed ends before the subscriber's ACK."
+            "the broker reported a gap or lost it, or the time analysed ends before the subscriber's ACK."
         ]
         if len(failing) > 1:
             details.append(f"Topic {quoted(worst['name'])} has the most, {worst['undelivered']:,}.")
-        yield Finding(
-            Level.PROBLEM, f"{counted(number, 'message')} {were(number)} not delivered, on {place}.", details
-        )
+        headline = f"{counted(number, 'message')} {were(number)} not delivered, on {place}"
+        if report["window"]["until_ns"] is None:
+            yield Finding(Level.PROBLEM, f"{headline}.", details)
+        else:  # every window ends with some under way
+            yield Finding(Level.NOTE, f"{headline}, by the end of the time given.", details)
     elif known := [topic for topic in topics if topic["delivered"] and topic["undelivered"] == 0]:
         among = "" if len(known) == len(topics) else f"{len(known):,} of "
         headline = (
@@ -53,7 +67,42 @@ def _latency(report: Report, topic: Row, rank: str) -> Finding:
         f"Topic {quoted(topic['name'])}{rank} delivered half of its messages within {p50}, "
         f"99% within {p99}, and the slowest in {longest}."
     )
-    return Finding(Level.NOTE, headline, [*_parts(topic), *_tail(topic), *_slowest_publisher(report, topic)])
+    details = [*_doubts(report, topic), *_parts(topic), *_tail(topic), *_slowest_publisher(report, topic)]
+    return Finding(Level.NOTE, headline, details)
+
+
+def _doubts(report: Report, topic: Row) -> Iterator[str]:
+    timed = total(topic["latency_histogram"], "count")
+    if timed < (1 - _NEGLIGIBLE) * (topic["delivered"] or 0):
+        yield f"That covers only {timed:,} of its {topic['delivered']:,} deliveries, and the rest may differ."
+    if _stalled_link(report):
+        yield "Some may have taken longer: these figures leave out the delay on the path that is named below."
+
+
+def _stalled_link(report: Report) -> Row | None:
+    """The link whose round trip rose most above its median, if that would have shown in a topic's latency."""
+    measured = (link for link in report["links"] if link["rtt_ms"] and link["dialect"] != "classic")
+    worst = max(measured, key=_rise_ms, default=None)
+    latencies = [topic["latency_ms"]["p99"] for topic in report["topics"] if topic["latency_ms"]]
+    return worst if worst and _rise_ms(worst) > max(_SMALLEST_STALL_MS, min(latencies)) else None
+
+
+def _rise_ms(link: Row) -> float:
+    return float(link["rtt_ms"]["max"] - link["rtt_ms"]["p50"])
+
+
+def _held_up_on_the_path(report: Report) -> Iterator[Finding]:
+    if link := _stalled_link(report):
+        p50, p99, longest = (duration(link["rtt_ms"][name]) for name in ("p50", "p99", "max"))
+        yield Finding(
+            Level.PROBLEM,
+            f"A queue or a stall held datagrams up on the path of {link_name(link)}.",
+            [
+                f"Its round trip was {p50} at the median, {p99} at the 99th percentile, {longest} at worst.",
+                "That does not show which direction was slow, so latencies count only the usual flight. "
+                f"A message may have been up to {duration(_rise_ms(link))} later than they say.",
+            ],
+        )
 
 
 def _parts(topic: Row) -> Iterator[str]:

@@ -16,6 +16,7 @@ _PORTS_NAMED: Final = 3
 def limit_findings(report: Report) -> Iterator[Finding]:
     yield from _no_traffic(report)
     yield from _file_problems(report)
+    yield from _snap_length(report)
     yield from _missed(report)
     yield from _clocks(report)
     if unknowns := [*_unknown_on_links(report), *_unknown_on_topics(report)]:
@@ -54,6 +55,18 @@ def _file_problems(report: Report) -> Iterator[Finding]:
         yield Finding(Level.LIMIT, headline, details)
 
 
+def _snap_length(report: Report) -> Iterator[Finding]:
+    if report["links"] and (cut := total(report["files"], "cut_datagrams")):
+        yield Finding(
+            Level.LIMIT,
+            f"The capture's snap length cut {counted(cut, 'datagram')} short.",
+            [
+                "The rest is unseen, so counts of messages and retransmissions are lower bounds.",
+                "Loss stays exact if the cut leaves 54 bytes of UDP payload. tcpdump -s 0 keeps everything.",
+            ],
+        )
+
+
 def _missed(report: Report) -> Iterator[Finding]:
     if missed := total(report["links"], "missed_by_capture"):
         part = share(missed, total(report["links"], "sent"))
@@ -90,7 +103,7 @@ def _unknown_on_links(report: Report) -> Iterator[str]:
     links = report["links"]
     classic = [link for link in links if link["dialect"] == "classic"]
     if unjudged := sum(link["lost"] is None and link["dialect"] != "classic" for link in links):
-        yield f"Loss is unknown on {counted(unjudged, 'link')}, for lack of an ACK in the capture."
+        yield f"Loss is unknown on {counted(unjudged, 'link')}, for lack of a readable ACK in the capture."
     if undecided := total(links, "undecided"):
         yield (
             f"Whether {counted(undecided, 'datagram')} ({share(undecided, total(links, 'sent'))}) "
@@ -106,7 +119,7 @@ def _unknown_on_links(report: Report) -> Iterator[str]:
 def _unknown_on_topics(report: Report) -> Iterator[str]:
     topics = report["topics"]
     if unheard := sum(topic["delivered"] is None for topic in topics):
-        yield f"No subscriber was seen on {counted(unheard, 'topic')}, so deliveries there are unknown."
+        yield f"No subscriber's ACK was seen on {counted(unheard, 'topic')}, so deliveries there are unknown."
     if doubtful := sum(topic["delivered"] is not None and topic["undelivered"] is None for topic in topics):
         yield f"On {counted(doubtful, 'topic')} some deliveries are in doubt, so the count is a lower bound."
     if untimed := sum(bool(topic["delivered"]) and not topic["latency_ms"] for topic in topics):
