@@ -6,6 +6,7 @@ import re
 import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Final
@@ -56,13 +57,24 @@ def spark_session(master: str | None, conf: Mapping[str, str], input_size: int) 
         try:
             yield spark
         finally:
-            spark.stop()
+            _stop(spark)
     except (Py4JError, PySparkException) as error:
         # Some messages only introduce the Java stack trace that holds the cause.
         trace = getattr(error, "_stackTrace", "") if str(error).endswith(":") else ""
         raise CaptureError(f"Spark failed: {_cause(trace or str(error))}") from error
     finally:
         logging.root.removeFilter(_is_not_from_py4j)
+
+
+def _stop(spark: SparkSession) -> None:
+    """Does not wait for PySpark's accumulator server, which takes up to a second to notice."""
+    context = spark.sparkContext
+    server, context._accumulatorServer = context._accumulatorServer, None  # type: ignore[assignment]
+    try:
+        spark.stop()
+    finally:
+        if server:
+            threading.Thread(target=server.shutdown, daemon=True).start()
 
 
 def _is_not_from_py4j(record: logging.LogRecord) -> bool:
@@ -85,7 +97,15 @@ def _settings(master: str | None, conf: Mapping[str, str], input_size: int) -> d
     master = master or "local[*]"
     if is_local(master):
         settings |= _LOCALLY | _sized_for(input_size, os.cpu_count() or 1)
+        if _runs_our_pyspark(conf):
+            settings["spark.python.daemon.module"] = "pubsub_udp.spark_daemon"
     return settings | dict(conf) | {"spark.master": master}
+
+
+def _runs_our_pyspark(conf: Mapping[str, str]) -> bool:
+    """Whether the workers' Python is ours, and Spark is the one that pip installed in it."""
+    python = os.environ.get("PYSPARK_PYTHON") or conf.get("spark.pyspark.python", sys.executable)
+    return python == sys.executable and "SPARK_HOME" not in os.environ
 
 
 def _sized_for(input_size: int, cores: int) -> dict[str, str]:
