@@ -105,10 +105,18 @@ def check_scale(folder: Path, packets: int, tshark_packets: int) -> bool:
     lost = sum(known["lost"] for known in truth["connections"].values())
     size = f"{whole.stat().st_size / 1e9:.2f} GB"
     click.echo(f"{packets:,} packets, {size}, {len(truth['connections'])} connections, {lost:,} lost")
-    short, long = analyze(tenth), analyze(whole)
     fields = [word for field in TSHARK_FIELDS for word in ("-e", field)]
-    tshark = run(
-        ["tshark", "-n", "-r", whole, "-c", tshark_packets, "-T", "fields", *fields], Path(os.devnull)
+    command = ["tshark", "-n", "-r", whole, "-c", tshark_packets, "-T", "fields", *fields]
+    os.sync()  # or the first run competes with the writing of its input
+    short = analyze(tenth)
+    # A shared machine's speed drifts by a quarter within minutes, so the two alternate.
+    pairs = [(analyze(whole), run(command, Path(os.devnull))) for _ in range(3)]
+    click.echo(
+        "seconds, analyze and tshark: " + ", ".join(f"{a.seconds:.1f} and {b.seconds:.1f}" for a, b in pairs)
+    )
+    long, tshark = (
+        Run(statistics.median(each.seconds for each in runs), max(each.peak_gib for each in runs))
+        for runs in zip(*pairs, strict=True)
     )
     rate, tshark_rate = packets / long.seconds, tshark_packets / tshark.seconds
     click.echo(f"analyze: {long.seconds:.1f} s, {rate:,.0f} packets/s")
@@ -133,7 +141,7 @@ def check_scale(folder: Path, packets: int, tshark_packets: int) -> bool:
 
 @click.command(help=__doc__)
 @click.option("--packets", type=click.IntRange(SMALL), default=10_000_000, show_default=True)
-@click.option("--tshark-packets", type=click.IntRange(1), default=2_000_000, show_default=True)
+@click.option("--tshark-packets", type=click.IntRange(1), default=1_000_000, show_default=True)
 def main(packets: int, tshark_packets: int) -> None:
     click.echo(f"{platform.platform()}, {os.cpu_count()} cores, Python {platform.python_version()}")
     with tempfile.TemporaryDirectory() as folder:

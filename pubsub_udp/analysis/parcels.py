@@ -11,7 +11,7 @@ import pickle
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from typing import Any, Final, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -146,7 +146,11 @@ class Outbox:
             self.scatter(table, totals, totals["owner"])
         parts, self._parts, self._size = self._parts, defaultdict(list), 0
         if parts:
-            contents = [b"".join(pieces) for pieces in parts.values()]
+            # From one buffer, because Arrow's builder would copy every byte several times as it grows.
+            sizes = [0, *(sum(map(len, pieces)) for pieces in parts.values())]
+            ends = pa.array(np.cumsum(sizes), pa.int32()).buffers()[1]
+            buffers = [None, ends, pa.py_buffer(b"".join(chain.from_iterable(parts.values())))]
+            contents = pa.Array.from_buffers(pa.binary(), len(parts), buffers)
             yield pa.RecordBatch.from_arrays([*zip(*parts, strict=True), contents], schema=PARCELS)
 
 

@@ -40,6 +40,9 @@ _LOCALLY: Final = {
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.sql.adaptive.enabled": "false",
     "spark.shuffle.checksum.enabled": "false",
+    # Or glibc hands numpy's large arrays back to the kernel, and faults their pages in again for each chunk.
+    "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(256 << 20),
+    "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(256 << 20),
     # Java mostly copies bytes here. Its optimising compiler would take more time than it gives back.
     _JAVA_OPTIONS: "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC",
 }

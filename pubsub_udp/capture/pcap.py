@@ -94,15 +94,39 @@ class Pcap:
         )
 
     def _walk(self, data: Column, limit: int) -> Column:
-        """The only work that Python does for each frame: every record's place depends on the one before."""
+        """Every record's place depends on the one before. Python follows them where guessing has failed."""
+        guessed = self._guess_chain(data, limit)
         captured_at = struct.Struct(self.byte_order + "8xI").unpack_from
         buffer, header_size = data.data, _RECORD_HEADER
         records: list[int] = []
-        position = 0
+        position = int(guessed[-1])
         while position < limit:
             records.append(position)
             position += captured_at(buffer, position)[0] + header_size
-        return np.array(records, np.int64)
+        return np.concatenate([guessed[:-1], np.array(records, np.int64)])
+
+    def _guess_chain(self, data: Column, limit: int) -> Column:
+        """The first records, as far as each guess is proved by the length of the one before. At least one.
+
+        The upper half of a timestamp's seconds stays the same for hours, so numpy can search for it.
+        """
+        upper = 2 if self.byte_order == "<" else 0
+        wanted = data[upper : upper + 2].view(np.uint16)[0]
+        found = []
+        for parity in (0, 1):
+            cells = data[upper + parity :][: (limit - parity + 1) // 2 * 2].view(np.uint16)
+            found.append(np.flatnonzero(cells == wanted) * 2 + parity)
+            if len(found[-1]) > limit // _RECORD_HEADER:  # such as zeros, in a capture dated 1970
+                return np.zeros(1, np.int64)
+        places = np.sort(np.concatenate(found), kind="stable")
+        ends = places + _RECORD_HEADER + self._headers(data, places)["captured"]
+        # A chance match is almost never where another one ends.
+        successors = np.minimum(np.searchsorted(places, ends), len(places) - 1)
+        is_reached = places == 0
+        is_reached[successors[places[successors] == ends]] = True
+        places, ends = places[is_reached], ends[is_reached]
+        breaks = np.flatnonzero(ends[:-1] != places[1:])
+        return places[: breaks[0] + 1] if len(breaks) else places
 
     def _frames(self, data: Column, offset: int, records: Column, headers: Column, ends: Column) -> Frames:
         time_ns = headers["seconds"].astype(np.int64) * SECOND_NS

@@ -15,6 +15,8 @@ from scapy.layers.ipsec import AH
 from scapy.layers.l2 import ARP, CookedLinux, CookedLinuxV2, Dot1Q, Ether
 
 from pubsub_udp.capture.files import inspect
+from pubsub_udp.capture.pcap import Pcap
+from pubsub_udp.capture.storage import open_file
 from tests.capture.building import EPOCH_NS, ETHERNET, RAW, SLL, SLL2, ip_packet, pcap_bytes, write_pcap
 from tests.capture.reading import datagrams_of, entry_of, payloads_of
 
@@ -161,3 +163,18 @@ def test_a_missing_file_and_a_folder_have_their_causes(tmp_path):
 def test_a_url_is_read_like_a_path(tmp_path):
     path = write_pcap(tmp_path / "a", [(EPOCH_NS, PACKET)])
     assert read(Path(path).as_uri()) == read(path) != []
+
+
+@pytest.mark.parametrize("byte_order", "<>")
+@pytest.mark.parametrize("first_second", [0, 65_530, 1_700_000_000])
+def test_guessing_records_by_their_time_is_fooled_by_no_payload_or_clock(tmp_path, byte_order, first_second):
+    times = [(first_second + second) * 10**9 for second in range(20)]
+    inner = pcap_bytes([(times[0], b"inner")] * 3, byte_order=byte_order)[24:]
+    payloads = [inner, bytes(300), b"x", b"", inner[:-1]] * 4
+    data = pcap_bytes(zip(times, payloads, strict=True), byte_order=byte_order)
+    (tmp_path / "a").write_bytes(data)
+    with open_file(str(tmp_path / "a"), len(data)) as source:
+        (frames,) = Pcap.open(source).frames(source, 24, len(data))
+    assert [
+        frames.data[start:end].tobytes() for start, end in zip(frames.start, frames.end, strict=True)
+    ] == payloads
