@@ -52,8 +52,13 @@ def follow_messages(inbox: Inbox, outbox: Outbox) -> None:
     stream = inbox.key.owner
     outcomes = _outcomes(deliveries, route, received, gaps, routes)
     skipped = _lost_between_connections(deliveries, route, gaps, routes)
-    # A snap length that hides packets may hide a stream's last deliveries without a trace.
-    hidden = Outcomes(in_doubt=int(routes["hides_packets"][route].any()))
+    hidden = Outcomes()
+    if routes["hides_packets"][route].any():
+        # A snap length can hide deliveries without a trace, so any that are unaccounted for are in doubt.
+        seen = [deliveries, inbox.rows(tables.ARRIVALS)]
+        first, last = (np.concatenate([rows[end] for rows in seen]) for end in ("first", "last"))
+        possible = int(last.max() - first.min() + 1) * len(np.unique(routes["subscriber"][route]))
+        hidden = Outcomes(in_doubt=max(0, possible - outcomes.delivered - outcomes.undelivered))
     outbox.note(tables.OUTCOMES, Key(stream), outcomes, skipped, hidden)
 
     flight_ns = routes["flight_ns"][route]
