@@ -126,7 +126,8 @@ class Pcap:
         is_reached[successors[places[successors] == ends]] = True
         places, ends = places[is_reached], ends[is_reached]
         breaks = np.flatnonzero(ends[:-1] != places[1:])
-        return places[: breaks[0] + 1] if len(breaks) else places
+        proved: Column = places[: breaks[0] + 1] if len(breaks) else places
+        return proved
 
     def _frames(self, data: Column, offset: int, records: Column, headers: Column, ends: Column) -> Frames:
         time_ns = headers["seconds"].astype(np.int64) * SECOND_NS
