@@ -13,7 +13,7 @@ EXAMPLES = [
     pytest.param(code, id=page.name)
     for page in PAGES
     for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    if "spark" not in code
+    if "spark" not in code  # those need the reader's own session
 ]
 
 
@@ -21,7 +21,8 @@ EXAMPLES = [
 def test_an_example_runs(code, tmp_path, cli):
     if "blocking" in code:
         cli.broker()
-    command = [sys.executable, "-c", code]
+    (tmp_path / "pcaps").symlink_to(ROOT / "pcaps")
+    command = [sys.executable, "-c", code, "pcaps/lossy.pcap"]
     result = subprocess.run(command, capture_output=True, timeout=PATIENCE, cwd=tmp_path, env=cli.environment)
     assert (result.returncode, result.stderr) == (0, b"")
     assert result.stdout
