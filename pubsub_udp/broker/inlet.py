@@ -88,6 +88,9 @@ class Inlet:
 
     def _refuse(self, code: Code, text: str) -> None:
         self._refused = True
+        self._tell(code, text)
+
+    def _tell(self, code: Code, text: str = "") -> None:
         outcome = Outcome(self._taken, code, text.encode()[:MAX_REASON])
         self._connection.outbound.notify(Kind.MESSAGE, self._channel, encode_outcome(outcome))
 
@@ -101,8 +104,6 @@ class Inlet:
             del self._held_by[subscription]
         if self._taken > self._confirmed and not self._refused:
             self._confirmed = self._taken
-            self._connection.outbound.notify(
-                Kind.MESSAGE, self._channel, encode_outcome(Outcome(self._taken))
-            )
+            self._tell(Code.OK)
         amount, self._held_credit = self._held_credit, 0
         self._connection.inbound.release(self._channel, amount, now)

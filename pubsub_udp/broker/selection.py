@@ -1,6 +1,6 @@
 """Looks inside a batch, for content filters and history. Everything else forwards it unopened."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from itertools import groupby
 
@@ -29,14 +29,14 @@ class OpenedBatch:
             return range(self._batch.head.messages)
         return [position for position, attributes in enumerate(self.attributes) if where.matches(attributes)]
 
-    def parts(self, positions: Iterable[int], filtered: bool) -> list[Batch]:
+    def parts(self, positions: Collection[int], filtered: bool) -> list[Batch]:
         """A batch for each stretch of consecutive positions."""
+        if not filtered and len(positions) == self._batch.head.messages:
+            return [self._batch]
         found = []
         for _, stretch in groupby(enumerate(positions), lambda pair: pair[1] - pair[0]):
             members = [position for _, position in stretch]
             bounds = members[0], members[-1] + 1
-            if not filtered and len(members) == self._batch.head.messages:
-                return [self._batch]
             if bounds not in self._parts:
                 self._parts[bounds] = self._cut(*bounds)
             found.append(self._parts[bounds])
