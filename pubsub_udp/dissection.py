@@ -26,7 +26,16 @@ FLAGS: Final[dict[str, int]] = {
     for name in ("FROM_LISTENER", "FRAGMENT", "RETRANSMISSION", "SEQUENCED", "SEALED")
 }
 _TEXTS: Final = ("publisher", "text", "attributes")  # UTF-8, though their layouts say bytes
-_RANDOM_IDS: Final = ("connection", "stream", "instance", "incarnation", "session")
+_RANDOM_IDS: Final = (
+    "connection",
+    "stream",
+    "instance",
+    "incarnation",
+    "session",
+    "broker",
+    "epoch",
+    "query",
+)
 
 
 @dataclass(frozen=True, eq=False)

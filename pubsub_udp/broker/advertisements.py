@@ -1,6 +1,6 @@
 """Who publishes what, and among those that declare a strength, who owns the topic."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple
 
 from pubsub_udp.broker.member import Member
@@ -16,11 +16,14 @@ IMPLICIT: Final = Advertisement()
 
 
 class Advertisements:
-    def __init__(self) -> None:
+    def __init__(self, on_change: Callable[[Member, str, Advertisement, bool], None]) -> None:
         self.by_member: dict[Member, dict[str, Advertisement]] = {}
+        self.rivals: dict[str, dict[str, int]] = {}  # strengths at other brokers, by topic and client
+        self._on_change = on_change
         self._strengths: dict[str, dict[Member, int]] = {}  # by topic
 
     def put(self, member: Member, topic: str, advertisement: Advertisement) -> None:
+        self._on_change(member, topic, advertisement, True)  # first, so that what stays is never withdrawn
         self.withdraw(member, topic)
         self.by_member.setdefault(member, {})[topic] = advertisement
         if advertisement.strength is not None:
@@ -28,10 +31,19 @@ class Advertisements:
 
     def withdraw(self, member: Member, topic: str) -> None:
         withdrawn = self.by_member.get(member, {}).pop(topic, None)
-        if withdrawn and withdrawn.strength is not None:
+        if withdrawn is None:
+            return
+        self._on_change(member, topic, withdrawn, False)
+        if withdrawn.strength is not None:
             del self._strengths[topic][member]
             if not self._strengths[topic]:
                 del self._strengths[topic]
+
+    def set_rivals(self, topic: str, strengths: dict[str, int]) -> None:
+        if strengths:
+            self.rivals[topic] = strengths
+        else:
+            self.rivals.pop(topic, None)
 
     def withdraw_implicit(self, member: Member, topic: str) -> None:
         if self.by_member.get(member, {}).get(topic) is IMPLICIT:
@@ -42,15 +54,17 @@ class Advertisements:
             self.withdraw(member, topic)
         self.by_member.pop(member, None)
 
-    def owner(self, topic: str, now: float) -> Member | None:
-        strengths = self._strengths.get(topic, {})
-        live = (member for member in strengths if now < member.away_at)
-        return min(live, key=lambda member: (-strengths[member], member.name), default=None)
+    def owner(self, topic: str, now: float) -> str | None:
+        own = self._strengths.get(topic, {})
+        strengths = self.rivals.get(topic, {}) | {each.name: own[each] for each in own if now < each.away_at}
+        return min(strengths, key=lambda name: (-strengths[name], name), default=None)
 
-    def lets_through(self, member: Member, topic: str, now: float) -> bool:
+    def lets_through(self, member: Member, topic: str, now: float) -> Advertisement | None:
         """Publishing advertises the whole topic, for a client that has advertised nothing on it."""
         advertisement = self.by_member.get(member, {}).get(topic)
         if advertisement is None:
             self.put(member, topic, IMPLICIT)
-            return True
-        return advertisement.strength is None or self.owner(topic, now) is member
+            return IMPLICIT
+        return (
+            advertisement if advertisement.strength is None or self.owner(topic, now) == member.name else None
+        )

@@ -49,6 +49,11 @@ class ClassicAdapter:
             return
         if not self._exchange.accepting:
             return
+        if (
+            packet.kind == Kind.PUBLICATION
+            and self._exchange.federation.objection_to_batch("", None) != Code.OK
+        ):
+            return  # without an ACK it comes again
         self._acks.append(Transmit.single(classic_ack(data), path))
         if packet.kind not in _REQUESTS:
             return
@@ -58,7 +63,11 @@ class ClassicAdapter:
             peer.last_answer = self._carry_out(packet, peer, now)
             peer.last_request = packet
         answer = encode_classic(packet._replace(kind=Kind.MESSAGE, text=peer.last_answer), peer.padded)
-        self._unscheduled.append((peer, Transmit.single(answer, path)))
+        entry = peer, Transmit.single(answer, path)
+        if packet.kind == Kind.PUBLICATION:
+            self._unscheduled.append(entry)
+        else:
+            self._exchange.federation.when_settled(lambda _: self._unscheduled.append(entry), now)
 
     def poll(self, now: float) -> list[Transmit]:
         transmits, self._acks = self._acks, []
@@ -96,15 +105,16 @@ class ClassicAdapter:
             if len(self.peers) >= MAX_PEERS:
                 idle = (peer for peer in self.peers.values() if not peer.subscribed)
                 self._forget(next(idle, next(iter(self.peers.values()))))
-            self.peers[path.remote] = ClassicPeer(path, self.counts, self._busy)
+            self.peers[path.remote] = ClassicPeer(path, self.counts, self._busy, self._exchange.federation)
         self.peers.move_to_end(path.remote)
         peer = self.peers[path.remote]
         peer.path = path
         return peer
 
     def _forget(self, peer: ClassicPeer) -> None:
-        for name in peer.subscribed:
+        for name in list(peer.subscribed):
             del self._exchange.topics[name].taps[peer]
+            peer.unsubscribe(name)
         del self.peers[peer.path.remote]
         self._busy.pop(peer, None)
 
@@ -120,7 +130,7 @@ class ClassicAdapter:
             return self._create(name, packet.topic, peer)
         topic = self._exchange.topics.get(name)
         if topic and packet.kind == Kind.SUBSCRIPTION:
-            peer.subscribed[name] = packet.topic
+            peer.subscribe(name, packet.topic)
             topic.taps[peer] = None
             return classic.SUBSCRIBED
         if topic and name in peer.subscribed:

@@ -4,7 +4,9 @@ from collections import deque
 from typing import Final
 
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.transport.node import NEVER, Path
+from pubsub_udp.broker.federation import Federation
+from pubsub_udp.matching.filters import EVERYTHING
+from pubsub_udp.transport.node import NEVER, Path, format_address
 from pubsub_udp.transport.stop_and_wait import StopAndWait
 from pubsub_udp.wire.batch import decode_batch
 from pubsub_udp.wire.classic import ClassicPacket, encode_classic, fits_classic, next_sequence
@@ -21,7 +23,9 @@ class ClassicCounts:
 
 
 class ClassicPeer:
-    def __init__(self, path: Path, counts: ClassicCounts, busy: dict["ClassicPeer", None]) -> None:
+    def __init__(
+        self, path: Path, counts: ClassicCounts, busy: dict["ClassicPeer", None], federation: Federation
+    ) -> None:
         self.path = path
         self.padded = False
         self.last_request: ClassicPacket | None = None
@@ -32,6 +36,7 @@ class ClassicPeer:
         self.quiet_until = 0.0  # so that no publication overtakes "Subscription successful."
         self._counts = counts
         self._busy = busy
+        self._federation = federation
         self._queue: deque[tuple[str, bytes, float]] = deque()
         self._sender = StopAndWait()
         self._sequence = 0
@@ -50,8 +55,17 @@ class ClassicPeer:
     def topic_dropped(self, topic: str) -> None:
         self.unsubscribe(topic)
 
+    def subscribe(self, topic: str, number: int) -> None:
+        if topic not in self.subscribed:
+            self._tell_others(topic, True)
+        self.subscribed[topic] = number
+
+    def _tell_others(self, topic: str, present: bool) -> None:
+        self._federation.on_subscription(format_address(self.path.remote), topic, EVERYTHING, present)
+
     def unsubscribe(self, topic: str) -> None:
         del self.subscribed[topic]
+        self._tell_others(topic, False)
         self._queue = deque(entry for entry in self._queue if entry[0] != topic)
 
     def on_ack(self, ack: ClassicPacket, now: float) -> None:

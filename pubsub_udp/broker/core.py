@@ -7,16 +7,21 @@ from typing import Any, Final
 from pubsub_udp.broker.classic import ClassicAdapter
 from pubsub_udp.broker.commands import Commands
 from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.links import Links
+from pubsub_udp.broker.network.core import Network
 from pubsub_udp.broker.requests import DONE, Answer, Facilities
 from pubsub_udp.broker.sessions import Sessions
-from pubsub_udp.broker.settings import BrokerSettings
+from pubsub_udp.broker.settings import ROUTINGS, BrokerSettings
 from pubsub_udp.broker.status import status
 from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.transport.credit import FIRST_CREDIT
+from pubsub_udp.transport.listener import Listener, Peer
 from pubsub_udp.transport.node import Log, Path, Transmit
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Code, Command
-from pubsub_udp.wire.datagram import is_windowed, segments
-from pubsub_udp.wire.header import MAX_MESSAGE
+from pubsub_udp.wire.datagram import directions, is_windowed, segments
+from pubsub_udp.wire.handshake import Cts, Rts
+from pubsub_udp.wire.header import FROM_LISTENER, MAX_MESSAGE
 
 REVIEW_INTERVAL: Final = 0.5
 TIDY_INTERVAL: Final = 30.0
@@ -26,37 +31,59 @@ class BrokerCore:
     def __init__(self, settings: BrokerSettings, window: int, random: Random, log: Log) -> None:
         """`window` is how many datagrams the socket can hold."""
         self.exchange = Exchange(settings)
-        self.commands = Commands()
+        self.commands = Commands(self.exchange)
         self._facilities = Facilities(self.exchange, self.commands, self._run_own_command, log)
-        self.sessions = Sessions(self._facilities, window, random)
-        self.listener = self.sessions.listener
+        incarnation, routing = random.getrandbits(64), ROUTINGS[settings.routing]
+        introduction = Cts(0, incarnation=incarnation, window=window, name=settings.name, routing=routing)
+        self.listener = Listener(introduction, self._admit, random)
+        self.sessions = Sessions(self._facilities, self.listener, random)
+        keepalive_ms = round(settings.peer_keepalive * 1000)
+        as_peer = Rts(settings.name, incarnation, keepalive_ms, FIRST_CREDIT, window, routing=routing)
+        self.links = Links(as_peer, self.listener, random, log)
+        self.network = Network(self._facilities, self.sessions, self.links, random)
+        self.exchange.federation = self.links.owner = self.network
         self.classic = ClassicAdapter(self.exchange, random, log)
         self._review_at = 0.0
         self._tidy_at = 0.0
         self._polled_at = 0.0
 
     def status(self, now: float) -> dict[str, Any]:
-        return status(self._facilities, self.sessions, self.classic, now)
+        tables = status(self._facilities, self.sessions, self.classic, now)
+        self.network.add_rows(tables)
+        return tables
 
     def stop_accepting(self) -> None:
         """Confirms nothing more, so that publishers keep their messages for the next broker."""
         self.exchange.accepting = False
+        self.network.leave()
 
     def is_drained(self, now: float) -> bool:
         """Whether every subscriber that is present has all that was confirmed."""
         peers = (
             self.sessions.by_name[each.client].member.peer for each in self.exchange.backlog.subscriptions
         )
-        return self.classic.is_idle and not any(peer and peer.is_responsive(now) for peer in peers)
+        is_idle = self.classic.is_idle and self.network.is_drained
+        return is_idle and not any(peer and peer.is_responsive(now) for peer in peers)
+
+    def close_all(self, now: float) -> None:
+        self.links.close_all(now)
+        self.sessions.close_all(now)
+
+    @property
+    def is_closed(self) -> bool:
+        accepted = self.listener.peers.values()
+        return all(peer.connection.closed_by_peer for peer in accepted) and not self.links.up
 
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
-        if is_windowed(data):
-            self.listener.receive(data, segment_size, path, now)
+        # The kernel may join datagrams of the two connections to a broker that calls us as we call it.
+        ways = set(directions(data, segment_size)) if self.links.dials else ()
+        if is_windowed(data) and len(ways) < 2:
+            (self.links if FROM_LISTENER in ways else self.listener).receive(data, segment_size, path, now)
             return
         for datagram in segments(data, segment_size):
             try:
                 if is_windowed(datagram):
-                    self.listener.receive(datagram, segment_size, path, now)
+                    self.receive(datagram, segment_size, path, now)
                 else:
                     self.classic.receive(datagram, path, now)
             except MalformedPacket:
@@ -64,25 +91,36 @@ class BrokerCore:
 
     def unreachable(self, start_of_datagram: bytes, now: float) -> None:
         self.listener.unreachable(start_of_datagram, now)
+        self.links.unreachable(start_of_datagram, now)
 
     def poll(self, now: float) -> list[Transmit]:
         if now >= self._review_at:
             self._review_at = now + REVIEW_INTERVAL
-            self.exchange.review(now)
-            self.sessions.review(now)
+            for part in (self.exchange, self.sessions, self.links, self.network):
+                part.review(now)
         if now >= self._tidy_at:
             self._tidy_at = now + TIDY_INTERVAL
+            self.network.tidy(now)
             for by_number in self.exchange.subscriptions.values():
                 for subscription in by_number.values():
                     subscription.retire_idle_feeds(now)
-        self.exchange.continue_lookups(now)
+        self.exchange.lookups.advance(now)
+        self.network.advance(now)
+        if self.exchange.trace.events:
+            self.sessions.presence.publish_trace(now)
         self._polled_at = now
-        return self.listener.poll(now) + self.classic.poll(now)
+        return self.listener.poll(now) + self.links.poll(now) + self.classic.poll(now)
 
     def deadline(self) -> float:
-        if self.exchange.lookups:
+        exchange = self.exchange
+        if exchange.lookups or exchange.trace.events or self.network.has_work:
             return self._polled_at
-        return min(self._review_at, self.listener.deadline(), self.classic.deadline())
+        if self.listener.has_work or self.links.has_work:  # one connection's poll can give another work
+            return self._polled_at
+        return min(self._review_at, self.listener.deadline(), self.links.deadline(), self.classic.deadline())
+
+    def _admit(self, peer: Peer, rts: Rts, now: float) -> Code:
+        return (self.links if rts.routing else self.sessions).admit(peer, rts, now)
 
     def _run_own_command(self, command: Command, now: float) -> Answer:
         argument = command.argument.decode(errors="replace")

@@ -1,21 +1,27 @@
 """The topics, and the way of a batch from its publisher to the queues of those who want it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Final, Protocol
 
-from pubsub_udp.broker.advertisements import Advertisements
+from pubsub_udp.broker.advertisements import IMPLICIT, Advertisements
 from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.federation import Federation
 from pubsub_udp.broker.history import History, Step, look_up
-from pubsub_udp.broker.replay import ReplayBuffer
+from pubsub_udp.broker.lookups import Lookups
+from pubsub_udp.broker.receipt import Receipt
+from pubsub_udp.broker.replay import ReplayBuffer, replay
 from pubsub_udp.broker.selection import OpenedBatch
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.broker.subscription import Backlog, Subscription
+from pubsub_udp.broker.wish import Wish
+from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.index import FilterGroup, SubscriptionIndex
-from pubsub_udp.transport.cursors import Cursors
-from pubsub_udp.wire.control import Code, Cursor
+from pubsub_udp.routing.trace import Trace
+from pubsub_udp.transport.cursors import Cursors, Position
+from pubsub_udp.wire.control import TRACE_TOPIC, Code, Cursor, GapNotice, GapReason
 
 FEW_SUBSCRIPTIONS: Final = 8
-LOOKUP_SLICE: Final = 1000  # messages
 
 
 class Tap(Protocol):
@@ -40,21 +46,34 @@ class Topic:
 
 
 class Exchange:
+    federation: Federation
+
     def __init__(self, settings: BrokerSettings) -> None:
         self.settings = settings
         self.accepting = True
         self.published = 0
         self.topics: dict[str, Topic] = {}
         self.subscriptions: dict[str, dict[int, Subscription]] = {}  # by client and number
-        self.advertisements = Advertisements()
+        self.advertisements = Advertisements(lambda *change: self.federation.on_advertisement(*change))
         self.backlog = Backlog(settings)
-        self.cursors = Cursors()
+        self.cursors = Cursors(Position)
         self.history = History(settings.history_bytes, settings.total_history_bytes)
-        self.lookups: dict[Subscription, Iterator[Step]] = {}  # of history; they take turns
+        self.lookups = Lookups()
+        self.trace = Trace()
         self._replay = ReplayBuffer(settings.replay_bytes, settings.replay_time)
         self._index: SubscriptionIndex[Subscription] = SubscriptionIndex()
 
+    def topic(self, name: str) -> Topic:
+        """One that is not in the table, if need be."""
+        return self.topics.get(name) or Topic(name, 0)
+
     def create(self, name: str, history: int | None = None) -> Code:
+        code = self.put_topic(name, history)
+        if code == Code.OK or (code == Code.ALREADY_EXISTS and history is not None):
+            self.federation.on_topic(name, history, True)
+        return code
+
+    def put_topic(self, name: str, history: int | None) -> Code:
         """A depth of history applies also to a topic that exists, since first use may have created it."""
         if topic := self.topics.get(name):
             if history is not None:
@@ -73,17 +92,23 @@ class Exchange:
         return Code.NO_SUCH_TOPIC if self.settings.strict_topics else self.create(name)
 
     def drop(self, name: str) -> Code:
-        topic = self.topics.pop(name, None)
-        if topic is None:
+        if name not in self.topics:
             return Code.NO_SUCH_TOPIC
+        self.remove_topic(name)
+        self.federation.on_topic(name, None, False)
+        return Code.OK
+
+    def remove_topic(self, name: str) -> None:
+        for subscription in self.subscriptions_to(name):
+            subscription.tell(name, GapNotice(GapReason.TOPIC_DROPPED))
         self.history.trim(name, 0)
         for member in self.advertisements.by_member:
             self.advertisements.withdraw_implicit(member, name)
-        for subscription in dict.fromkeys(each for group in self.groups_of(topic) for each in group):
-            subscription.tell_dropped(name)
-        for tap in topic.taps:
+        for tap in self.topics.pop(name).taps:
             tap.topic_dropped(name)
-        return Code.OK
+
+    def subscriptions_to(self, topic: str) -> Iterable[Subscription]:
+        return dict.fromkeys(each for group in self._index.groups_for(topic) for each in group)
 
     def groups_of(self, topic: Topic) -> list[FilterGroup[Subscription]]:
         if topic.index_version != self._index.version:
@@ -99,68 +124,92 @@ class Exchange:
 
     def subscribe(self, subscription: Subscription) -> None:
         self.subscriptions.setdefault(subscription.client, {})[subscription.number] = subscription
+        self.trace.watchers += TRACE_TOPIC in subscription.patterns
         for pattern in subscription.patterns:
             self._index.add(pattern, subscription.where, subscription)
+            self.federation.on_subscription(subscription.client, pattern, subscription.where, True)
 
     def unsubscribe(self, subscription: Subscription, now: float) -> None:
         del self.subscriptions[subscription.client][subscription.number]
         if not self.subscriptions[subscription.client]:
             del self.subscriptions[subscription.client]
+        self.trace.watchers -= TRACE_TOPIC in subscription.patterns
         for pattern in subscription.patterns:
             self._index.remove(pattern, subscription.where, subscription)
-        self.lookups.pop(subscription, None)
+            self.federation.on_subscription(subscription.client, pattern, subscription.where, False)
+        self.lookups.cancel(subscription)
         subscription.close(now)
 
-    def send_history(self, subscription: Subscription, count: int) -> None:
-        names = [name for name in subscription.among(self.history.topics) if name in self.history.topics]
+    def recall(
+        self, wish: Wish, history: int, standing_us: int, cursors: Iterable[Cursor], now: float
+    ) -> Iterator[Step]:
+        """From what is kept at this moment: a replay for a subscription that stood before, else history."""
+        if standing_us:
+            since = now - standing_us / 1e6
+            recent = [(name, self._replay.since(name, since)) for name in wish.among(self._replay.topics)]
+            return replay(recent, wish, cursors)
+        names = [name for name in wish.among(self.history.topics) if name in self.history.topics]
         kept = [(name, self.history.batches(name), self.topics[name].history) for name in names]
+        return look_up(kept, wish.where, history)
+
+    def send_recalled(self, subscription: Subscription, steps: Iterator[Step]) -> None:
         subscription.await_history()
-        self.lookups[subscription] = look_up(kept, subscription.where, count)
+        put = partial(subscription.put, is_history=True)
+        self.lookups.start(subscription, steps, put, lambda _: subscription.go_live())
 
-    def continue_lookups(self, now: float) -> None:
-        """A slice of work at a time, so that a long history stops nobody else."""
-        if not self.lookups:
-            return
-        subscription = next(iter(self.lookups))
-        steps, budget = self.lookups.pop(subscription), LOOKUP_SLICE
-        for work, found in steps:
-            if found:
-                subscription.put(*found, now, is_history=True)
-            budget -= work
-            if budget <= 0:
-                self.lookups[subscription] = steps
-                return
-        subscription.go_live()
-
-    def replay(self, subscription: Subscription, since: float, cursors: Iterable[Cursor], now: float) -> None:
-        reached = {cursor.stream: cursor.reached for cursor in cursors}
-        for name in subscription.among(self._replay.topics):
-            for batch in self._replay.since(name, since):
-                is_for_it = batch.head.handling.recipient in (None, subscription.client)
-                if is_for_it and batch.head.last > reached.get(batch.head.stream, 0):
-                    for part in OpenedBatch(batch).narrowed(subscription.where):
-                        subscription.put(name, part, now)
-
-    def publish(self, topic: Topic, batch: Batch, now: float) -> Iterable[Subscription]:
-        """Returns the subscriptions that got any of it."""
+    def publish(
+        self,
+        topic: Topic,
+        batch: Batch,
+        now: float,
+        advertised: Sequence[Filter] = IMPLICIT.filters,
+        receipt: Receipt | None = None,
+    ) -> None:
+        """For this broker's own publishers. Without a receipt, nothing holds the publisher back."""
         topic.published += batch.head.messages
         self.published += batch.head.messages
         self._replay.add(topic.name, batch)
+        if topic.history and batch.head.handling.recipient is None:
+            self.history.add(topic.name, batch, topic.history)
+        self.federation.publish(topic, batch, advertised, receipt, now)
+
+    def deliver(
+        self,
+        topic: Topic,
+        batch: Batch,
+        now: float,
+        receipt: Receipt | None = None,
+        accepts: Callable[[Subscription], bool] | None = None,
+    ) -> bool:
+        """To this broker's own subscribers. Returns whether any got it."""
         recipient = batch.head.handling.recipient
-        shares = self._share_out(topic, batch)
-        if recipient is not None:
-            shares = {each: parts for each, parts in shares.items() if each.client == recipient}
-        else:
-            if topic.history:
-                self.history.add(topic.name, batch, topic.history)
-            for tap in topic.taps:
-                tap.put(topic.name, batch, now)
-        for subscription, parts in shares.items():
+        taps = topic.taps if recipient is None else {}
+        for tap in taps:
+            tap.put(topic.name, batch, now)
+        delivered = bool(taps)
+        for subscription, parts in self.share_out(topic, batch).items():
+            if recipient not in (None, subscription.client) or (accepts and not accepts(subscription)):
+                continue
+            delivered = True
             for part in parts:
                 subscription.put(topic.name, part, now)
-        return shares
+                if self.trace.watchers:
+                    self.note("delivered", topic.name, part, to=subscription.client)
+            if receipt and subscription.holds_back(now):
+                receipt.hold()
+                subscription.call_when_relieved(receipt.release, now)
+        return delivered
 
-    def _share_out(self, topic: Topic, batch: Batch) -> dict[Subscription, list[Batch]]:
+    def note(self, action: str, topic: str, batch: Batch, **details: object) -> None:
+        if self.trace.watchers and topic != TRACE_TOPIC:
+            head = batch.head
+            indices = {"client": head.publisher, "first": head.first, "last": head.last}
+            self.trace.note(action, "publication", topic, **indices, **details)
+
+    def is_wanted_here(self, topic: str, batch: Batch) -> bool:
+        return bool(self.topic(topic).taps or self.share_out(self.topic(topic), batch))
+
+    def share_out(self, topic: Topic, batch: Batch) -> dict[Subscription, list[Batch]]:
         groups, whole = self.groups_of(topic), [batch]
         shares = {subscription: whole for group in groups for subscription in group.unfiltered}
         if filtering := [group for group in groups if group.has_filters]:

@@ -60,10 +60,17 @@ class Feed:
 
     def drop_oldest(self, reason: GapReason, now: float) -> None:
         item = self.waiting.popleft()
-        gap = self._gap_for(item.head, reason) if isinstance(item, Batch) else item
+        gap = self._gap_for(item.head, reason) if isinstance(item, Batch) else self._merged(item)
         self._gaps[gap.stream, gap.reason] = gap
         if isinstance(item, Batch):
             self._on_left(item, False, now)
+
+    def _merged(self, gap: GapNotice) -> GapNotice:
+        if (known := self._gaps.get((gap.stream, gap.reason))) is None:
+            return gap
+        missed = known.missed + gap.missed if known.missed and gap.missed else 0
+        publisher = gap.publisher if gap.publisher == known.publisher else ""
+        return known._replace(last=gap.last, missed=missed, publisher=publisher)
 
     def _gap_for(self, head: BatchHead, reason: GapReason) -> GapNotice:
         if known := self._gaps.get((head.stream, reason)):

@@ -3,14 +3,16 @@
 from pubsub_udp.transport.listener import Peer
 from pubsub_udp.transport.node import format_address
 from pubsub_udp.wire.control import Outcome, encode_outcome
+from pubsub_udp.wire.handshake import Rts
 from pubsub_udp.wire.header import Kind
 
 
 class Member:
-    def __init__(self, name: str, nice: int, is_returning: bool) -> None:
-        self.name = name
-        self.nice = nice
-        self.is_returning = is_returning  # it came from a session that this broker does not have
+    def __init__(self, rts: Rts) -> None:
+        self.name = rts.name
+        self.instance = rts.instance
+        self.nice = rts.nice
+        self.is_returning = rts.returning  # it came from a session that this broker does not have
         self.peer: Peer | None = None
         self._last_peer_away_at = 0.0
         self._last_address = ""

@@ -6,6 +6,7 @@ from typing import Final
 from weakref import WeakKeyDictionary
 
 from pubsub_udp.broker.core import BrokerCore
+from pubsub_udp.broker.links import Link
 from pubsub_udp.broker.session import Session
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.listener import Peer
@@ -22,7 +23,9 @@ class Narrated:
     def __init__(self, broker: BrokerCore, say: Callable[[str], None]) -> None:
         self._broker = broker
         self._say = say
-        self._idle: WeakKeyDictionary[Peer, bool] = WeakKeyDictionary()  # its last word was a heartbeat
+        self._idle: WeakKeyDictionary[Peer | Link, bool] = (
+            WeakKeyDictionary()
+        )  # its last word was a heartbeat
 
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
         self._narrate(Transmit(data, segment_size, path), "<-")
@@ -52,13 +55,22 @@ class Narrated:
     def _narrate_windowed(self, data: bytes, arrow: str, address: str) -> None:
         datagram = decode_datagram(data)
         peer = self._broker.listener.peers.get(datagram.connection)
-        if peer and self._is_idle_talk(peer, datagram.packets):
+        link = next(
+            (each for each in self._broker.links.up if each.connection.id == datagram.connection), None
+        )
+        if (other := link or peer) and self._is_idle_talk(other, datagram.packets):
             return
-        who = peer.owner.member.name if peer and isinstance(peer.owner, Session) else address
+        who = (
+            peer.owner.member.name
+            if peer and isinstance(peer.owner, Session)
+            else link.name
+            if link
+            else address
+        )
         for packet in datagram.packets:
             self._say(f"{arrow} {who} #{datagram.number} {describe_packet(packet)}")
 
-    def _is_idle_talk(self, peer: Peer, packets: list[Packet]) -> bool:
+    def _is_idle_talk(self, peer: Peer | Link, packets: list[Packet]) -> bool:
         """Heartbeats and their ACKs would drown the rest."""
         if kinds := {packet.kind for packet in packets if packet.kind not in _ACKS}:
             self._idle[peer] = kinds == {Kind.HEARTBEAT}

@@ -1,9 +1,13 @@
 """The last few batches of all topics, for subscribers that come back after their publishers."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.history import Step
+from pubsub_udp.broker.selection import OpenedBatch
+from pubsub_udp.broker.wish import Wish
+from pubsub_udp.wire.control import Cursor
 
 
 class ReplayBuffer:
@@ -40,3 +44,15 @@ class ReplayBuffer:
         self._bytes -= batches.popleft().weight
         if not batches:
             del self._by_topic[topic]
+
+
+def replay(
+    recent: Iterable[tuple[str, list[Batch]]], wish: Wish, cursors: Iterable[Cursor]
+) -> Iterator[Step]:
+    reached = {cursor.stream: cursor.reached for cursor in cursors}
+    for topic, batches in recent:
+        for batch in batches:
+            is_for_it = batch.head.handling.recipient in (None, wish.client)
+            if is_for_it and batch.head.last > reached.get(batch.head.stream, 0):
+                yield from ((1, (topic, part)) for part in OpenedBatch(batch).narrowed(wish.where))
+            yield batch.head.messages if wish.where else 1, None

@@ -1,6 +1,7 @@
 """Carries out one client's requests."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from pubsub_udp.broker.advertisements import Advertisement
@@ -18,6 +19,7 @@ from pubsub_udp.wire.control import Code, Command, Outcome, Request
 
 Answer = tuple[Code, str]
 DONE: Answer = Code.OK, ""
+_READ_ONLY = (control.STATUS, control.LIST_TOPICS)
 
 
 class Facilities(NamedTuple):
@@ -39,15 +41,29 @@ class Requests:
     def subscriptions(self) -> dict[int, Subscription]:
         return self._exchange.subscriptions.get(self._member.name, {})
 
-    def handle(self, request: Request, peer: Peer, now: float) -> Outcome | None:
-        """None if the outcome is another client's to give."""
+    def handle(self, request: Request, peer: Peer, now: float) -> None:
+        federation, reply = self._exchange.federation, partial(self._reply, peer, request.request)
         if isinstance(request, Command) and not request.name.startswith("$"):
-            return self._commands.call(self._member, request, now)
+            if not self._commands.call(self._member.name, request, reply, now):
+                federation.call(self._member, request, reply, now)
+            return
         try:
             code, text = self._carry_out(request, peer, now)
         except InvalidArgument as error:
             code, text = Code.INVALID, str(error)
-        return Outcome(request.request, code, text.encode())
+        tell = partial(reply, Outcome(0, code, text.encode()))
+        if isinstance(request, Command) and code == Code.NO_SUCH_CLIENT:
+            federation.call(self._member, request, reply, now)
+        elif isinstance(request, control.Subscribe) and code == Code.OK:
+            federation.when_standing(self.subscriptions[request.subscription], tell, now)
+        elif isinstance(request, Command) and request.name in _READ_ONLY:
+            tell(now)
+        else:
+            federation.when_settled(tell, now)
+
+    def _reply(self, peer: Peer, request: int, outcome: Outcome, now: float) -> None:
+        if self._member.peer is peer:  # else the client has asked again, or has taken it for failed
+            self._member.tell(outcome._replace(request=request), now)
 
     def _carry_out(self, request: Request, peer: Peer, now: float) -> Answer:
         match request:
@@ -90,19 +106,19 @@ class Requests:
         if len(self.subscriptions) >= exchange.settings.max_subscriptions:
             return Code.LIMIT, f"a client may have {exchange.settings.max_subscriptions} subscriptions"
         where = parse_filter(request.where)
+        if not request.patterns:
+            return Code.INVALID, "a subscription needs a pattern"
         for pattern in request.patterns:
             check_pattern(pattern)
         for pattern in request.patterns:
             names_a_topic = not has_wildcard(pattern) and not pattern.startswith("$")
             if names_a_topic and (code := exchange.use(pattern)) != Code.OK and not request.standing_us:
                 return code, pattern
-        subscription = Subscription(self._member.name, request, where, exchange.backlog, self._log)
+        subscription = Subscription(self._member.name, request, where, exchange.backlog, self._log, now)
         subscription.attach(peer)
         exchange.subscribe(subscription)
-        if request.standing_us:
-            exchange.replay(subscription, now - request.standing_us / 1e6, request.cursors, now)
-        elif request.history:
-            exchange.send_history(subscription, request.history)
+        if request.standing_us or request.history:
+            exchange.federation.recall(subscription, request, now)
         return DONE
 
     def _advertise(self, request: control.Advertise) -> Answer:

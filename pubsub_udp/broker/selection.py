@@ -15,6 +15,9 @@ class OpenedBatch:
         self._batch = batch
         self._parts: dict[tuple[int, int], Batch] = {}  # shared by the subscriptions that want the same
 
+    def __len__(self) -> int:
+        return self._batch.head.messages
+
     @cached_property
     def _contents(self) -> Contents:
         return decode_batch(self._batch.body)[1]

@@ -19,13 +19,11 @@ class Session:
     def __init__(
         self,
         member: Member,
-        instance: int,
         session_id: int,
         facilities: Facilities,
         on_left: Callable[["Session", Close, float], None],
     ) -> None:
         self.member = member
-        self.instance = instance
         self.session_id = session_id
         self.cookie_time = 0.0  # of its latest connection
         self.announced_away = False
@@ -85,6 +83,4 @@ class Session:
         elif incoming.kind == Kind.MESSAGE:
             self._commands.reply(self.member, decode_outcome(incoming.body), now)
         elif codec := REQUEST_CODECS.get(incoming.kind):
-            outcome = self.requests.handle(codec.decode(incoming.body), peer, now)
-            if outcome:
-                self.member.tell(outcome, now)
+            self.requests.handle(codec.decode(incoming.body), peer, now)

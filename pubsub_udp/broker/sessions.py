@@ -18,9 +18,9 @@ REMEMBERED_EVICTIONS: Final = 10_000
 
 
 class Sessions:
-    def __init__(self, facilities: Facilities, window: int, random: Random) -> None:
+    def __init__(self, facilities: Facilities, listener: Listener, random: Random) -> None:
         self.by_name: dict[str, Session] = {}
-        self.listener = Listener(facilities.exchange.settings.name, window, self._admit, random)
+        self.listener = listener
         self.presence = Presence(facilities.exchange, random, facilities.log)
         self._facilities = facilities
         self._exchange = facilities.exchange
@@ -40,31 +40,40 @@ class Sessions:
         session = self.by_name.get(name)
         if session is None:
             return False
-        self._evicted[session.instance] = None
+        self._evicted[session.member.instance] = None
         if len(self._evicted) > REMEMBERED_EVICTIONS:
             del self._evicted[next(iter(self._evicted))]
         self._expel(session, Code.EVICTED, now)
         return True
 
+    def yield_name(self, session: Session, instance: int, now: float) -> None:
+        """To that run of a client, at another broker."""
+        if instance == session.member.instance:
+            self._hang_up(session, now)
+            self._remove(session, "moved", now)
+        else:
+            self._expel(session, Code.REPLACED, now)
+
     def close_all(self, now: float) -> None:
         for peer in self.listener.peers.values():
             peer.connection.close(Code.SHUTTING_DOWN, now)
 
-    def _admit(self, peer: Peer, rts: Rts, now: float) -> Code:
+    def admit(self, peer: Peer, rts: Rts, now: float) -> Code:
         session = self.by_name.get(rts.name)
         if (code := self._objection(peer, rts, session)) != Code.OK:
             return code
-        if session and session.instance == rts.instance:
+        if session and session.member.instance == rts.instance:
             self._hang_up(session, now)
             session.attach(peer)
             self._note_presence(session, False, now)
             return Code.OK
         if session:
             self._expel(session, Code.REPLACED, now)
-        member = Member(rts.name, rts.nice, rts.returning)
-        session = Session(member, rts.instance, self._random.getrandbits(64), self._facilities, self._on_left)
+        member = Member(rts)
+        session = Session(member, self._random.getrandbits(64), self._facilities, self._on_left)
         self.by_name[rts.name] = session
         session.attach(peer)
+        self._exchange.federation.on_presence(member, False)
         self.presence.announce(member, "arrived", "connected", now)
         return Code.OK
 
@@ -80,9 +89,10 @@ class Sessions:
         if not self._exchange.accepting:
             return Code.SHUTTING_DOWN
         if holder is None:
-            return Code.LIMIT if len(self.by_name) >= self._exchange.settings.max_clients else Code.OK
+            is_full = len(self.by_name) >= self._exchange.settings.max_clients
+            return Code.LIMIT if is_full else self._exchange.federation.objection_to_client(rts)
         # A client that was replaced and missed the news must not push its successor out in turn.
-        was_replaced = rts.returning and holder.instance != rts.instance
+        was_replaced = rts.returning and holder.member.instance != rts.instance
         return Code.REPLACED if was_replaced or peer.cookie_time < holder.cookie_time else Code.OK
 
     def _note_presence(self, session: Session, is_away: bool, now: float) -> None:
@@ -93,6 +103,7 @@ class Sessions:
         elif session.announced_away:
             self.presence.announce(session.member, "arrived", "back", now)
         session.announced_away = is_away
+        self._exchange.federation.on_presence(session.member, is_away)
 
     def _publish_will(self, session: Session, now: float) -> None:
         if session.requests.will and not session.announced_away:
@@ -114,6 +125,7 @@ class Sessions:
     def _remove(self, session: Session, reason: str, now: float) -> None:
         del self.by_name[session.member.name]
         session.end(now)
+        self._exchange.federation.on_presence(session.member, None)
         self.presence.announce(session.member, "departed", reason, now)
-        if reason != "closed":
+        if reason not in ("closed", "moved"):
             self._publish_will(session, now)

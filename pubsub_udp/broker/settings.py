@@ -1,15 +1,24 @@
 """A broker's settings and limits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Final
 
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.names import check_name
+from pubsub_udp.transport.listener import LONGEST_KEEPALIVE, SHORTEST_KEEPALIVE
 from pubsub_udp.wire.control import MAX_HISTORY
+from pubsub_udp.wire.peering import Routing
+
+ROUTINGS: Final = {each.name.lower(): each for each in Routing if each}
 
 
 @dataclass(frozen=True, kw_only=True)
 class BrokerSettings:
     name: str = "broker"
+    routing: str = "advertise"
+    covering: bool = True
+    rendezvous: str = ""  # the broker that is wanted at the root of the network's tree
+    peer_keepalive: float = 1.0
     strict_topics: bool = False
     overflow: str = "wait"  # "drop" overrules the subscriptions that ask to be waited for
     history: int = 0  # of a topic that was not created with its own
@@ -31,10 +40,15 @@ class BrokerSettings:
         check_name(self.name, "broker name")
         if self.overflow not in ("wait", "drop"):
             raise InvalidArgument(f"overflow must be 'wait' or 'drop', not {self.overflow!r}")
-        for name, value in vars(self).items():
-            if name not in ("name", "strict_topics", "overflow") and not (
-                isinstance(value, int | float) and value >= 0
-            ):
+        if self.routing not in ROUTINGS:
+            raise InvalidArgument(f"routing must be one of {', '.join(ROUTINGS)}, not {self.routing!r}")
+        if self.rendezvous != "":
+            check_name(self.rendezvous, "rendezvous broker's name")
+        for field in fields(self):
+            name, value = field.name, getattr(self, field.name)
+            if field.type in (int, float) and not (isinstance(value, int | float) and value >= 0):
                 raise InvalidArgument(f"{name} must be a number of at least 0, not {value!r}")
+        if not SHORTEST_KEEPALIVE <= self.peer_keepalive <= LONGEST_KEEPALIVE:
+            raise InvalidArgument(f"peer_keepalive must be {SHORTEST_KEEPALIVE:g} to {LONGEST_KEEPALIVE:g} s")
         if not isinstance(self.history, int) or self.history > MAX_HISTORY:
             raise InvalidArgument(f"history must be a whole number up to {MAX_HISTORY:,}, not {self.history}")

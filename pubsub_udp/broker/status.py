@@ -7,6 +7,7 @@ from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.requests import Facilities
 from pubsub_udp.broker.sessions import Sessions
 from pubsub_udp.transport.node import IN_PROCESS, format_address
+from pubsub_udp.wire.control import TRACE_TOPIC
 
 Row = dict[str, Any]
 
@@ -17,6 +18,7 @@ def status(facilities: Facilities, sessions: Sessions, classic: ClassicAdapter, 
     return {
         "version": 1,
         "name": exchange.settings.name,
+        "routing": exchange.settings.routing,
         "clients": [_client(member, facilities, now) for member in members],
         "topics": _topics(facilities, now),
         "peers": [],
@@ -32,6 +34,7 @@ def status(facilities: Facilities, sessions: Sessions, classic: ClassicAdapter, 
             for client, by_number in exchange.subscriptions.items()
             for subscription in by_number.values()
             for pattern in subscription.patterns
+            if pattern != TRACE_TOPIC
         ]
         + [
             {"topic": name, "filter": None, "via": format_address(address)}
@@ -70,8 +73,12 @@ def _topics(facilities: Facilities, now: float) -> list[Row]:
             row = {
                 "name": member.name,
                 "strength": advertisement.strength,
-                "owner": owners.get(name) is member,
+                "owner": owners.get(name) == member.name,
             }
+            publishers.setdefault(name, []).append(row)
+    for name, rivals in exchange.advertisements.rivals.items():
+        for client, strength in rivals.items():
+            row = {"name": client, "strength": strength, "owner": owners.get(name) == client}
             publishers.setdefault(name, []).append(row)
     return [
         {

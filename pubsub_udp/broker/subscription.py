@@ -2,15 +2,14 @@
 
 import heapq
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Final
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.feed import Feed, Item
 from pubsub_udp.broker.settings import BrokerSettings
-from pubsub_udp.matching.covering import pattern_matches
+from pubsub_udp.broker.wish import Wish
 from pubsub_udp.matching.filters import Filter
-from pubsub_udp.matching.names import has_wildcard
 from pubsub_udp.transport.listener import Peer
 from pubsub_udp.transport.node import Log
 from pubsub_udp.transport.send_channel import SendChannel
@@ -40,15 +39,16 @@ class Backlog:
         return min(settings.queue_bytes, settings.total_queue_bytes // len(self.subscriptions))
 
 
-class Subscription:
-    def __init__(self, client: str, request: Subscribe, where: Filter, backlog: Backlog, log: Log) -> None:
-        self.client = client
+class Subscription(Wish):
+    def __init__(
+        self, client: str, request: Subscribe, where: Filter, backlog: Backlog, log: Log, now: float
+    ) -> None:
+        super().__init__(client, request.patterns, where)
         self.number = request.subscription
-        self.patterns = dict.fromkeys(request.patterns)
-        self.where = where
+        self.since = now - request.standing_us / 1e6
+        self.is_open = True
         self.queued_bytes = 0
         self.missed = 0
-        self._wildcards = list(filter(has_wildcard, self.patterns))
         self._may_wait = request.overflow == Overflow.WAIT and backlog.settings.overflow == "wait"
         self._backlog = backlog
         self._log = log
@@ -56,16 +56,9 @@ class Subscription:
         self._peer: Peer | None = None
         self._on_relief: dict[Callable[[float], None], None] = {}
         self._last_seen: dict[SendChannel, tuple[int, int]] = {}
-        self._deferred: deque[tuple[str, Batch]] | None = None  # live batches, while history is looked up
+        self._deferred: deque[tuple[str, int, Item]] | None = None  # what is live, while history is looked up
         self._progress_at = 0.0
         self._warned_at: dict[str, float] = {}
-
-    def includes(self, topic: str) -> bool:
-        return topic in self.patterns or any(pattern_matches(pattern, topic) for pattern in self._wildcards)
-
-    def among(self, topics: Iterable[str]) -> list[str]:
-        """Those that it includes. Without wildcards, its own topics, at no cost for the others."""
-        return list(filter(self.includes, topics) if self._wildcards else self.patterns)
 
     def attach(self, peer: Peer) -> None:
         if peer is not self._peer:
@@ -80,29 +73,33 @@ class Subscription:
         self._relieve(now)
 
     def close(self, now: float) -> None:
+        self.is_open = False
         self._account(-self.queued_bytes, now)
         self.detach(now)
         self._feeds.clear()
 
     def await_history(self) -> None:
-        self._deferred = deque()
+        self._deferred = self._deferred or deque()
 
     def go_live(self) -> None:
-        for topic, batch in self._deferred or ():
-            self._feed(topic, batch.nice).put(batch)
+        for topic, nice, item in self._deferred or ():
+            self._feed(topic, nice).put(item)
         self._deferred = None
 
     def put(self, topic: str, batch: Batch, now: float, is_history: bool = False) -> None:
         if self._deferred is None or is_history:
             self._feed(topic, batch.nice).put(batch)
         else:
-            self._deferred.append((topic, batch))
+            self._deferred.append((topic, batch.nice, batch))
         self._account(batch.weight, now)
         if self.queued_bytes > self._backlog.limit_for_each and not self._is_waited_for(now):
             self._shed(now)
 
-    def tell_dropped(self, topic: str) -> None:
-        self._feed(topic, 0).put(GapNotice(GapReason.TOPIC_DROPPED))
+    def tell(self, topic: str, gap: GapNotice, nice: int = 0) -> None:
+        if self._deferred is None:
+            self._feed(topic, nice).put(gap)
+        else:
+            self._deferred.append((topic, nice, gap))
 
     def holds_back(self, now: float) -> bool:
         return self.queued_bytes > self._backlog.limit_for_each and self._is_waited_for(now)

@@ -6,6 +6,7 @@ import click
 import trio
 from click.core import ParameterSource
 
+from pubsub_udp.broker.settings import ROUTINGS
 from pubsub_udp.cli import exits
 from pubsub_udp.cli.options import HISTORY, Number, offload_option, pcap_option
 from pubsub_udp.cli.running import run, say
@@ -15,7 +16,15 @@ from pubsub_udp.runtime.broker import Broker
 
 @click.command()
 @click.option("--listen", metavar="HOST:PORT", help=f"Port 0 picks one.  [default: {DEFAULT_ADDRESS}]")
-@click.option("--name", help="This broker's name.")
+@click.option("--name", help="This broker's name.  [default: its address]")
+@click.option("--peer", "peers", metavar="HOST:PORT", multiple=True, help="A broker to link to. Repeatable.")
+@click.option(
+    "--routing",
+    type=click.Choice(list(ROUTINGS)),
+    help="The same at all linked brokers.  [default: advertise]",
+)
+@click.option("--no-covering", is_flag=True, help="Pass on a subscription even if a wider one covers it.")
+@click.option("--rendezvous", metavar="NAME", help="The rendezvous broker.  [default: the first by name]")
 @click.option(
     "--config", metavar="FILE.toml", type=click.Path(), help="Flags and limits. A flag overrules it."
 )
@@ -44,6 +53,7 @@ def broker(context: click.Context, /, **options: Any) -> int:
     \b
     Example:
       pubsub-udp broker --listen 0.0.0.0:50003 --open --history 1 --pcap broker.pcap
+      pubsub-udp broker --listen 127.0.0.1:50004 --name b1 --peer 127.0.0.1:50003
     """
     given = {name for name in options if context.get_parameter_source(name) != ParameterSource.DEFAULT}
     running = Broker(**{name: options[name] for name in given})

@@ -18,6 +18,7 @@ _REASONS: dict[int, str] = {
     GapReason.OVERFLOW: "overflow",
     GapReason.TOPIC_DROPPED: "topic dropped",
     GapReason.EXPIRED: "ttl expired",
+    GapReason.CUT_OFF: "broker cut off",
 }
 
 
@@ -36,7 +37,7 @@ class Inbox:
         self.ready: deque[Message] = deque()  # the batch being consumed; the rest stay packed
         self.gaps: deque[Gap] = deque()
         self.missed = 0
-        self.cursors = Cursors()
+        self.cursors = Cursors(Position)
         self._changed = changed
         self._waiting: deque[_Waiting] = deque()
         self._current: _Waiting | None = None
@@ -63,7 +64,8 @@ class Inbox:
     def put_gap(self, topic: str, notice: GapNotice, now: float) -> None:
         reason = _REASONS.get(notice.reason, f"reason {notice.reason}")
         if not notice.stream:
-            self.report(Gap(topic, None, reason, 0 if notice.reason == GapReason.TOPIC_DROPPED else None))
+            known = notice.missed or notice.reason == GapReason.TOPIC_DROPPED
+            self.report(Gap(topic, notice.publisher or None, reason, notice.missed if known else None))
             return
         position = self.cursors.of(notice.stream, now)
         count = min(notice.missed, notice.last - position.reached)

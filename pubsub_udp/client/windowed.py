@@ -91,7 +91,9 @@ class WindowedClient(ClientNode):
 
     def why_silent(self) -> str:
         refusal = self.dialer.last_refusal
-        return super().why_silent() if refusal is None else str(explain_close(Close(refusal), self._name))
+        return (
+            super().why_silent() if refusal is None else str(explain_close(Close(refusal.code), self._name))
+        )
 
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
         self.port_closed = False

@@ -31,6 +31,11 @@ def parse_filter(text: str | None) -> Filter:
         raise InvalidArgument(f"a filter must be a str, not {type(text).__name__}")
     if len(text) > MAX_FILTER_LENGTH:
         raise InvalidArgument(f"the filter has {len(text):,} characters; the limit is {MAX_FILTER_LENGTH:,}")
+    return parse_written_filter(text)
+
+
+def parse_written_filter(text: str) -> Filter:
+    """Without the limit on length, which `str(filter)` may pass by its quotes and escapes."""
     return Filter(_Parser(text).conditions()) if text.strip() else EVERYTHING
 
 

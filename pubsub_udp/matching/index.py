@@ -1,8 +1,10 @@
 """Finds the subscriptions that want a message: first by topic, then by attributes."""
 
 from collections.abc import Hashable, Iterator, Mapping
+from itertools import chain
 from typing import Generic, TypeVar
 
+from pubsub_udp.matching.covering import pattern_covers
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.patterns import PatternIndex
 from pubsub_udp.matching.values import Point, Value, point
@@ -14,7 +16,8 @@ Names = tuple[str, ...]
 class FilterGroup(Generic[Item]):
     """The items of one pattern. Filters are hashed by their equalities; those with none are tried in turn."""
 
-    def __init__(self) -> None:
+    def __init__(self, pattern: str) -> None:
+        self.pattern = pattern
         self.unfiltered: dict[Item, None] = {}
         self._without_equality: dict[Item, Filter] = {}
         # By first attribute, so that a message meets only the shapes that it could have.
@@ -58,13 +61,22 @@ class FilterGroup(Generic[Item]):
 
     def filtered(self, attributes: Mapping[str, Value]) -> Iterator[Item]:
         """The items that have a filter, and whose filter matches."""
+        return (item for item, where in self._candidates(attributes) if where.matches(attributes))
+
+    def covering(self, narrow: Filter) -> Iterator[Item]:
+        """The items whose filter covers it. Of those with equalities, only ones that it spells out too."""
+        yield from self.unfiltered
+        fixed = {name: value for name, sign, value in narrow.conditions if sign == "=" and value is not None}
+        yield from (item for item, where in self._candidates(fixed) if where.covers(narrow))
+
+    def _candidates(self, attributes: Mapping[str, Value]) -> Iterator[tuple[Item, Filter]]:
         candidates = [self._without_equality]
         for first in attributes:
             for names, by_key in self._by_equality.get(first, {}).items():
                 key = tuple(point(attributes[name]) for name in names if name in attributes)
                 if key in by_key:
                     candidates.append(by_key[key])
-        return (item for each in candidates for item, where in each.items() if where.matches(attributes))
+        return chain.from_iterable(each.items() for each in candidates)
 
 
 def _equalities(where: Filter) -> tuple[Names, tuple[Point, ...]]:
@@ -88,7 +100,7 @@ class SubscriptionIndex(Generic[Item]):
 
     def add(self, pattern: str, where: Filter, item: Item) -> None:
         if pattern not in self._groups:
-            self._groups[pattern] = FilterGroup()
+            self._groups[pattern] = FilterGroup(pattern)
             self._patterns.add(pattern, self._groups[pattern])
             self.version += 1
         self._groups[pattern].add(item, where)
@@ -102,3 +114,8 @@ class SubscriptionIndex(Generic[Item]):
 
     def groups_for(self, topic: str) -> list[FilterGroup[Item]]:
         return self._patterns.matching(topic)
+
+    def covering(self, pattern: str, where: Filter) -> Item | None:
+        """An item that matches every message that this pattern and filter do."""
+        groups = (each for each in self._patterns.matching(pattern) if pattern_covers(each.pattern, pattern))
+        return next((item for group in groups for item in group.covering(where)), None)

@@ -1,8 +1,10 @@
 """The public broker."""
 
 import logging
-from collections.abc import AsyncIterator
+import socket
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from random import SystemRandom
 from time import monotonic
 from types import TracebackType
@@ -14,7 +16,15 @@ from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.narration import Narrated
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.errors import Closed, InvalidArgument
-from pubsub_udp.runtime.addresses import DEFAULT_ADDRESS, is_loopback, resolve
+from pubsub_udp.runtime.addresses import (
+    DEFAULT_ADDRESS,
+    is_loopback,
+    is_wildcard,
+    parse_address,
+    reachable_from,
+    resolve,
+    resolve_destination,
+)
 from pubsub_udp.runtime.config import read_config
 from pubsub_udp.runtime.driver import Driver
 from pubsub_udp.runtime.in_process import InProcessPort, Switchboard
@@ -25,6 +35,7 @@ from pubsub_udp.transport.node import Address, format_address
 
 log = logging.getLogger("pubsub_udp")
 
+LINK_WAIT: Final = 1.0  # for peers that are there, so that the first client finds the network whole
 DRAIN_WAIT: Final = 2.0
 CLOSE_WAIT: Final = 1.0
 DEFAULT_METRICS_PORT: Final = 9503
@@ -49,6 +60,10 @@ class Broker:
             options.pop("receive_buffer", SOCKET_BUFFER),
             options.pop("offload", True),
         )
+        self._peers = _peer_list(options.pop("peers", ()))
+        if options.pop("no_covering", False):
+            options["covering"] = False
+        self._is_named = "name" in options
         self._settings = BrokerSettings(**options)
         self._core: BrokerCore | None = None
         self._switchboard: Switchboard | None = None
@@ -86,7 +101,12 @@ class Broker:
         async with AsyncExitStack() as stack:
             sock = stack.enter_context(open_socket(address, *self._socket_options))
             self.address = format_address(sock.address)
-            core = self._core = BrokerCore(self._settings, sock.window, SystemRandom(), log)
+            settings = (
+                self._settings if self._is_named else replace(self._settings, name=_name_for(sock.address))
+            )
+            core = self._core = BrokerCore(settings, sock.window, SystemRandom(), log)
+            for peer in self._peers:
+                core.links.dial(await _addresses_of(peer, sock.address))
             if self.metrics_address is not None:
                 from pubsub_udp.runtime.metrics import serve_metrics  # few need it, and it is slow to import
 
@@ -99,6 +119,9 @@ class Broker:
             driver = Driver(Narrated(core, log.info) if self.verbose else core, switchboard)
             switchboard.wake_broker = driver.wake
             try:
+                if self._peers:
+                    with trio.move_on_after(LINK_WAIT):
+                        await driver.run(until=lambda: core.network.is_linked)
                 async with in_background(driver.run):
                     yield
             finally:
@@ -114,12 +137,39 @@ class Broker:
         )
 
 
+def _peer_list(peers: str | Sequence[str]) -> list[str]:
+    if not isinstance(peers, str | list | tuple):
+        raise InvalidArgument(f"peers must be a list of 'HOST:PORT', not {peers!r}")
+    listed = [peers] if isinstance(peers, str) else list(peers)
+    for peer in listed:
+        parse_address(peer)
+    return listed
+
+
+async def _addresses_of(peer: str, local: Address) -> list[Address]:
+    """A broker calls its peers from the socket that it listens on."""
+    found = reachable_from(local, await resolve_destination(peer))
+    if not found:
+        raise InvalidArgument(
+            f"cannot call the peer {peer} from {format_address(local)}: one is IPv4 and the other IPv6"
+        )
+    if is_loopback(local) and not (found := list(filter(is_loopback, found))):
+        raise InvalidArgument(
+            f"cannot call the peer {peer} from loopback; --listen on an address that it can reach"
+        )
+    return found
+
+
+def _name_for(address: Address) -> str:
+    """One that no other broker of a network is likely to have."""
+    return f"{socket.gethostname()}:{address[1]}" if is_wildcard(address) else format_address(address)
+
+
 async def _shut_down(core: BrokerCore, driver: Driver) -> None:
     """Hands on what was confirmed, as far as a short wait allows, and then tells the clients."""
     core.stop_accepting()
     with trio.CancelScope(relative_deadline=DRAIN_WAIT, shield=True):
         await driver.run(until=lambda: core.is_drained(monotonic()))
-    core.sessions.close_all(monotonic())
-    peers = core.listener.peers.values()
+    core.close_all(monotonic())
     with trio.CancelScope(relative_deadline=CLOSE_WAIT, shield=True):
-        await driver.run(until=lambda: all(peer.connection.closed_by_peer for peer in peers))
+        await driver.run(until=lambda: core.is_closed)

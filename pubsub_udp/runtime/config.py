@@ -20,6 +20,7 @@ MAX_SIZE: Final = 1 << 20
 RUNTIME_KEYS: Final = {
     "listen": str,
     "metrics": str,
+    "peers": list[str],
     "open": bool,
     "pcap": str,
     "receive_buffer": int,
@@ -53,6 +54,9 @@ def _checked(key: str, value: object) -> object:
     checked = msgspec.convert(value, _TYPES[key])
     if key in ("listen", "metrics"):
         parse_address(checked)
+    elif key == "peers":
+        for peer in checked:
+            parse_address(peer)
     elif key == "receive_buffer":
         check_receive_buffer(checked)
     elif key not in RUNTIME_KEYS:

@@ -44,6 +44,10 @@ class Reader:
         self.appetite: float = float("inf")  # how many more messages it will take
 
     @property
+    def is_answered(self) -> bool:
+        return self.subscribed.request is not None and self.subscribed.request.outcome is not None
+
+    @property
     def payloads(self) -> list[bytes]:
         return [message.payload for message in self.messages]
 
@@ -82,14 +86,19 @@ class SimulatedClient:
         self.unpublished += ((topic, payload, {"attributes": None, **options}) for payload in payloads)
         self._network.wake(self.host)
 
-    def subscribe(self, *patterns: str, overflow: str = "wait", **options: Any) -> Reader:
+    def subscribe(self, *patterns: str, overflow: str = "wait", wait: bool = True, **options: Any) -> Reader:
         """Runs the network until the broker has answered."""
         reader = Reader(self.node.subscriber.subscribe(patterns, overflow, self._network.now, **options))
         self._readers.append(reader)
-        self._network.run_until(
-            lambda: reader.subscribed.confirmed_at is not None or reader.subscribed.failure
-        )
+        if wait:
+            self._network.run_until(lambda: reader.is_answered)
+        self._network.wake(self.host)
         return reader
+
+    def unsubscribe(self, reader: Reader) -> Pending:
+        self._readers.remove(reader)
+        self._network.wake(self.host)
+        return self.node.subscriber.unsubscribe(reader.subscribed, self._network.now)
 
     def outcome(self, pending: Pending) -> Outcome | None:
         self._network.run_until(lambda: pending.outcome)

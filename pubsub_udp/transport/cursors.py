@@ -1,8 +1,9 @@
 """How far each stream has come. This is what keeps a message from passing twice across connections."""
 
 from collections import OrderedDict
+from collections.abc import Iterator
 from itertools import islice
-from typing import Final
+from typing import Final, Generic, TypeVar
 
 from pubsub_udp.wire.control import Cursor
 
@@ -21,18 +22,25 @@ class Position:
         self.used_at = 0.0
 
 
-class Cursors:
-    def __init__(self) -> None:
-        self._positions: OrderedDict[int, Position] = OrderedDict()  # least recently used first
+Kept = TypeVar("Kept", bound=Position)
+
+
+class Cursors(Generic[Kept]):
+    def __init__(self, kept_type: type[Kept]) -> None:
+        self._kept_type = kept_type
+        self._positions: OrderedDict[int, Kept] = OrderedDict()  # least recently used first
 
     def __len__(self) -> int:
         return len(self._positions)
 
-    def of(self, stream: int, now: float) -> Position:
+    def __iter__(self) -> Iterator[Kept]:
+        return iter(self._positions.values())
+
+    def of(self, stream: int, now: float) -> Kept:
         position = self._positions.get(stream)
         if position is None:
             self._make_room(now)
-            position = self._positions[stream] = Position()
+            position = self._positions[stream] = self._kept_type()
         else:
             self._positions.move_to_end(stream)
         position.used_at = now

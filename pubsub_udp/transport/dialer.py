@@ -39,7 +39,7 @@ class Dialer(Endpoint):
     def __init__(self, addresses: Sequence[Address], rts: Rts, caller: Caller, random: Random) -> None:
         super().__init__(is_listener=False)
         self.connection: Connection | None = None
-        self.last_refusal: int | None = None  # a code that may pass, such as a full broker's
+        self.last_refusal: Cts | None = None  # one that may pass, such as a full broker's
         self._paths = [Path(address) for address in addresses]
         self._rts = rts
         self._caller = caller
@@ -47,6 +47,7 @@ class Dialer(Endpoint):
         self._handshake: Handshake | None = None
         self._asking_since = NEVER  # when the first datagram left that has had no answer of any kind
         self._stopped = False
+        self.has_work = False  # something was given to the connection since the last poll
 
     @property
     def finished(self) -> bool:
@@ -58,8 +59,14 @@ class Dialer(Endpoint):
         if self.connection:
             self.connection.close(code, now)
 
+    def is_calling(self, connection_id: int) -> bool:
+        if self.connection:
+            return self.connection.id == connection_id
+        return self._handshake is not None and self._handshake.connection_id == connection_id
+
     def poll(self, now: float) -> list[Transmit]:
         transmits = self._poll_connection(self.connection, now) if self.connection else []
+        self.has_work = False
         if self.connection is None and not self._stopped:
             self._call(now)
         return self._take_replies() + transmits if self._replies else transmits
@@ -68,6 +75,9 @@ class Dialer(Endpoint):
         if connection := self.connection:
             return min(connection.deadline(), self._heartbeat_at(connection), self._give_up_at(connection))
         return self._handshake.deadline if self._handshake else NEVER
+
+    def _on_work(self) -> None:
+        self.has_work = True
 
     def _heartbeat_at(self, connection: Connection) -> float:
         if self._asking_since < NEVER or connection.closing or connection.outbound.has_work:
@@ -81,7 +91,7 @@ class Dialer(Endpoint):
 
     def _poll_connection(self, connection: Connection, now: float) -> list[Transmit]:
         if now >= self._give_up_at(connection):
-            self._drop(now)
+            self.drop(now)
             return []
         transmits = connection.poll(now)
         if now >= self._heartbeat_at(connection):
@@ -90,10 +100,11 @@ class Dialer(Endpoint):
         if transmits and connection.recovery.last_sent_at == now:
             self._asking_since = min(self._asking_since, now)
         if connection.closed_by_peer or connection.finished(now):
-            self._drop(now)
+            self.drop(now)
         return transmits
 
-    def _drop(self, now: float) -> None:
+    def drop(self, now: float) -> None:
+        """Gives the connection up, without a word."""
         connection, self.connection = self.connection, None
         if connection is None:
             return
@@ -128,7 +139,7 @@ class Dialer(Endpoint):
             elif kind == Kind.CHALLENGE:
                 self._send_unnumbered(Kind.RESPONSE, connection.id, datagram.number, connection.path)
             elif kind == Kind.RESET:
-                self._drop(now)
+                self.drop(now)
         elif handshake and datagram.connection == handshake.connection_id:
             if kind == Kind.CTS:
                 self._on_cts(handshake, datagram, path, now)
@@ -159,7 +170,7 @@ class Dialer(Endpoint):
         elif (cts := CTS.decode(body)).verdict == Verdict.RETRY:
             handshake.retry(attempt, cts, now)
         elif cts.verdict == Verdict.ACCEPT:
-            self.connection = Connection(handshake.terms(attempt, cts, now), attempt.path, now, lambda: None)
+            self.connection = Connection(handshake.terms(attempt, cts, now), attempt.path, now, self._on_work)
             self._handshake = self.last_refusal = None
             self._asking_since = NEVER
             self._rts = self._rts._replace(returning=True)
@@ -168,5 +179,5 @@ class Dialer(Endpoint):
         elif cts.code in FINAL_CODES:
             self._stop(Close(cts.code))
         else:
-            self.last_refusal = cts.code
+            self.last_refusal = cts
             handshake.give_up(now)

@@ -61,15 +61,14 @@ Admit = Callable[[Peer, Rts, float], Code]
 
 
 class Listener(Endpoint):
-    def __init__(self, name: str, window: int, admit: Admit, random: Random) -> None:
+    def __init__(self, introduction: Cts, admit: Admit, random: Random) -> None:
+        """`introduction` has what the CTS says of this broker."""
         super().__init__(is_listener=True)
         self.peers: dict[int, Peer] = {}
         self._admit = admit
         self._random = random
         self._cookies = Cookies(random.randbytes(32))
-        self._answer = Cts(
-            Verdict.ACCEPT, incarnation=random.getrandbits(64), credit=FIRST_CREDIT, window=window, name=name
-        )
+        self._answer = introduction._replace(verdict=Verdict.ACCEPT, credit=FIRST_CREDIT)
         self._closed_at: OrderedDict[int, float] = OrderedDict()
         self._busy: dict[Peer, None] = {}  # a set that keeps its order, so that simulations repeat
         self._timers: list[tuple[float, int]] = []
@@ -100,6 +99,11 @@ class Listener(Endpoint):
             peer.timer_at = deadline
             heapq.heappush(self._timers, (deadline, connection.id))
         return transmits
+
+    @property
+    def has_work(self) -> bool:
+        """Whether something was given to a connection since the last poll."""
+        return bool(self._busy)
 
     def deadline(self) -> float:
         return self._timers[0][0] if self._timers else NEVER
@@ -202,7 +206,7 @@ class Listener(Endpoint):
         if peer is None:
             peer = Peer(_terms(datagram, rts), path, cookie_time, now, self._busy)
             if (code := self._admit(peer, rts, now)) != Code.OK:
-                return Cts(Verdict.REFUSE, code)
+                return self._answer._replace(verdict=Verdict.REFUSE, code=code)
             self.peers[datagram.connection] = peer
         elif not peer.connection.received.largest:
             path_size = peer.connection.path_size  # our last answer may have been too large to arrive

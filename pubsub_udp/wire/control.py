@@ -5,7 +5,6 @@ from enum import IntEnum
 from typing import Any, Final, NamedTuple
 
 from construct import (
-    ExprAdapter,
     Flag,
     GreedyBytes,
     Int8ub,
@@ -21,7 +20,7 @@ from construct import (
 
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire.header import Kind
-from pubsub_udp.wire.layout import Codec, packer
+from pubsub_udp.wire.layout import Codec, as_tuple, packer
 
 NAME: Final = PascalString(Int8ub, "utf8")
 FILTER: Final = PascalString(Int16ub, "utf8")
@@ -44,6 +43,8 @@ class Code(IntEnum):
     NO_SERVER = 11
     FAILED = 12
     EVICTED = 13
+    OTHER_ROUTING = 14
+    NAME_IN_USE = 15
 
 
 MAX_HISTORY: Final = 1_000_000
@@ -75,9 +76,7 @@ class Cursor(NamedTuple):
 
 
 CURSOR: Final = Struct("stream" / Int64ub, "reached" / Int64ub)
-_CURSOR_AS_TUPLE: Final = ExprAdapter(
-    CURSOR, lambda parsed, _: Cursor(parsed.stream, parsed.reached), lambda cursor, _: cursor._asdict()
-)
+CURSOR_AS_TUPLE: Final = as_tuple(Cursor, CURSOR)
 
 
 class Subscribe(NamedTuple):
@@ -99,7 +98,7 @@ SUBSCRIPTION: Final = Codec(
         "overflow" / Int8ub,
         "standing_us" / Int64ub,
         "patterns" / PrefixedArray(Int16ub, NAME),
-        "cursors" / PrefixedArray(Int16ub, _CURSOR_AS_TUPLE),
+        "cursors" / PrefixedArray(Int16ub, CURSOR_AS_TUPLE),
         "history" / Int32ub,
         "where" / FILTER,
     ),
@@ -127,6 +126,7 @@ LIST_TOPICS: Final = "$topics"
 DROP_TOPIC: Final = "$drop"
 STATUS: Final = "$status"
 EVICT: Final = "$evict"
+TRACE_TOPIC: Final = "$trace"
 
 
 class Advertise(NamedTuple):
@@ -187,16 +187,17 @@ class GapReason(IntEnum):
     OVERFLOW = 1
     TOPIC_DROPPED = 2
     EXPIRED = 3
+    CUT_OFF = 4
 
 
 class GapNotice(NamedTuple):
-    """Messages `first` to `last` of a stream will not come. Stream 0 means that they cannot be named."""
+    """Messages `first` to `last` of a stream will not come. With stream 0 they cannot be named."""
 
     reason: int
     stream: int = 0
     first: int = 0
     last: int = 0
-    missed: int = 0  # how many of them were meant for this subscription
+    missed: int = 0  # how many of them were meant for this subscription; 0 if that is unknown
     publisher: str = ""
     previous: int = 0  # as in the batch that held `first`
 

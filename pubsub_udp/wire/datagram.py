@@ -19,7 +19,7 @@ from pubsub_udp.wire.header import (
     WINDOWED,
     Kind,
 )
-from pubsub_udp.wire.layout import packer
+from pubsub_udp.wire.layout import fields, packer
 
 PLAIN_HEAD: Final = packer(HEADER, EXTENSION)
 RECORD_HEAD: Final = packer(HEADER, EXTENSION, AGE)
@@ -27,6 +27,8 @@ FRAGMENT_HEAD: Final = packer(HEADER, EXTENSION, AGE, FRAGMENT_PLACE)
 _AGE: Final = packer(AGE)
 _AGE_AND_PLACE: Final = packer(AGE, FRAGMENT_PLACE)
 _LAST_ACK_KIND: Final = int(Kind.NAK)
+_FLAGS_AT: Final = fields(HEADER, EXTENSION)["flags"].offset
+_ONLY_DIRECTION: Final = bytes(flags & FROM_LISTENER for flags in range(256))
 
 
 class Packet(NamedTuple):
@@ -51,6 +53,17 @@ class Datagram(NamedTuple):
 
 def is_windowed(data: bytes) -> bool:
     return bool(data) and data[0] >= WINDOWED
+
+
+def connection_of(start_of_datagram: bytes) -> int:
+    """0 if it cannot be read."""
+    readable = is_windowed(start_of_datagram) and len(start_of_datagram) >= PLAIN_HEAD.size
+    return int(PLAIN_HEAD.unpack_from(start_of_datagram)[3]) if readable else 0
+
+
+def directions(data: bytes, segment_size: int) -> bytes:
+    """For each windowed datagram in the buffer, its FROM_LISTENER flag."""
+    return data[_FLAGS_AT :: segment_size or 1].translate(_ONLY_DIRECTION)
 
 
 def segments(data: bytes, segment_size: int) -> Iterator[bytes]:

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from pubsub_udp.wire import control
+from pubsub_udp.wire import control, peering
 from pubsub_udp.wire.ack import decode_ack
 from pubsub_udp.wire.batch import decode_batch_head
 from pubsub_udp.wire.classic import ClassicPacket
@@ -18,6 +18,10 @@ _CODES: Final = {code.value: code.name.lower().replace("_", " ") for code in con
 
 def code_name(code: int) -> str:
     return _CODES.get(code, f"code {code}")
+
+
+def routing_name(routing: int) -> str:
+    return next((each.name.lower() for each in peering.Routing if each == routing), f"number {routing}")
 
 
 def describe_classic(packet: ClassicPacket) -> str:
@@ -56,6 +60,10 @@ def _gist(packet: Packet) -> str:
         return f"{subject} {outcome.request}: {code_name(outcome.code)}"
     if kind in control.REQUEST_CODECS:
         return _request_gist(control.REQUEST_CODECS[kind].decode(body))
+    if kind in peering.CODECS:
+        values = peering.CODECS[kind].decode(body)._asdict()
+        texts = [_excerpt(value) for value in values.values() if isinstance(value, str) and value]
+        return " ".join(texts + ["withdrawn"] * (values.get("present") is False))
     if kind == Kind.GAP:
         gap = control.GAP.decode(body)
         return f"{gap.missed} message(s) of {gap.publisher!r}"

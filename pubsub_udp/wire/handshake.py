@@ -25,6 +25,7 @@ class Rts(NamedTuple):
     key_id: int = 0
     cookie: bytes = NO_COOKIE
     nice: int = 0
+    routing: int = 0  # the model of a broker that calls as a peer
     version: int = VERSION
 
 
@@ -43,6 +44,7 @@ RTS: Final = Codec(
         "cookie" / Bytes(COOKIE_SIZE),
         "name" / NAME,
         "nice" / Int8sb,
+        "routing" / Int8ub,
     ),
 )
 
@@ -63,6 +65,7 @@ class Cts(NamedTuple):
     window: int = 0
     cookie: bytes = NO_COOKIE
     name: str = ""
+    routing: int = 0
     version: int = VERSION
 
 
@@ -79,5 +82,6 @@ CTS: Final = Codec(
         "window" / Int32ub,
         "cookie" / Bytes(COOKIE_SIZE),
         "name" / NAME,
+        "routing" / Int8ub,
     ),
 )

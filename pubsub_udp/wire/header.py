@@ -45,6 +45,21 @@ class Kind(IntEnum):
     ADVERTISEMENT = 18
     SERVICE = 19
     WILL = 20
+    # Between the brokers of a network.
+    LINKS = 21
+    PHASE = 22
+    SETTLED = 23
+    LINE = 24
+    REGISTRATION = 25
+    SUPPLY = 26
+    CLAIM = 27
+    ROUTE = 28
+    OFFER = 29
+    TOPIC = 30
+    RECEIPT = 31
+    CALL = 32
+    QUERY = 33
+    ANSWER = 34
 
 
 # These travel alone and outside a connection's datagram numbering.

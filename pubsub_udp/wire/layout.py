@@ -3,7 +3,7 @@
 import struct
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from construct import ConstructError
+from construct import ConstructError, ExprAdapter
 
 from pubsub_udp.errors import MalformedPacket
 
@@ -31,6 +31,15 @@ def fields(*layouts: Layout) -> dict[str, Field]:
 def packer(*layouts: Layout) -> struct.Struct:
     """The same layouts for the hot path, where construct is too slow."""
     return struct.Struct(">" + "".join(field.code for field in fields(*layouts).values()))
+
+
+def as_tuple(value_type: type[Value], layout: Layout) -> Layout:
+    """The layout, for use inside another, with a named tuple as its value."""
+    return ExprAdapter(
+        layout,
+        lambda parsed, _: value_type._make(parsed[name] for name in value_type._fields),
+        lambda value, _: value._asdict(),
+    )
 
 
 class Codec(Generic[Value]):

@@ -125,7 +125,7 @@ def test_the_credit_of_many_busy_channels_stays_within_the_pool():
 
 def test_cursors_are_bounded_in_number_and_age(monkeypatch):
     monkeypatch.setattr(cursors, "MAX_CURSORS", 3)
-    table = cursors.Cursors()
+    table = cursors.Cursors(cursors.Position)
     for stream in (1, 2, 3, 1, 4):
         table.of(stream, 0)
     assert [cursor.stream for cursor in table.most_recent(9)] == [4, 1, 3]

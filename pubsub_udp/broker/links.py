@@ -1,0 +1,236 @@
+"""Connections to other brokers, whichever side called. They share the broker's socket with its clients."""
+
+from collections.abc import Sequence
+from random import Random
+from typing import Final, Protocol
+
+from pubsub_udp.errors import InvalidArgument
+from pubsub_udp.matching.names import check_name
+from pubsub_udp.transport.connection import Connection
+from pubsub_udp.transport.dialer import Dialer
+from pubsub_udp.transport.listener import Listener, Peer
+from pubsub_udp.transport.node import NEVER, Address, Log, Path, Transmit, format_address
+from pubsub_udp.transport.records import Incoming
+from pubsub_udp.wire.control import Close, Code
+from pubsub_udp.wire.datagram import connection_of
+from pubsub_udp.wire.describe import code_name, routing_name
+from pubsub_udp.wire.handshake import Cts, Rts
+
+WAIT_AFTER_REFUSAL: Final = 1.0
+REMEMBERED_REFUSALS: Final = 1000
+
+
+class LinkOwner(Protocol):
+    def is_name_taken(self, name: str, broker: int, now: float) -> bool: ...
+
+    def on_link_up(self, link: "Link", now: float) -> None: ...
+
+    def on_link_down(self, link: "Link", now: float) -> None: ...
+
+    def on_record(self, link: "Link", incoming: Incoming, now: float) -> None:
+        """May raise MalformedPacket, which is counted."""
+
+
+class Link:
+    """It lasts as long as its one connection."""
+
+    session_id = 0
+
+    def __init__(self, connection: Connection, broker: int, name: str, links: "Links") -> None:
+        self.connection = connection
+        self.broker = broker
+        self.name = name
+        self._links = links
+
+    def on_incoming(self, incoming: Incoming, now: float) -> None:
+        if incoming.sequenced:
+            self._links.owner.on_record(self, incoming, now)
+
+    def on_disconnected(self, close: Close | None, now: float) -> None:
+        self._links.remove(self, now)
+
+
+class Dial:
+    """Calls one address for as long as the broker runs."""
+
+    def __init__(self, addresses: Sequence[Address], links: "Links") -> None:
+        self.addresses = addresses
+        self.name = format_address(addresses[0])  # until it has told its own
+        self.problem: str | None = None
+        self.is_self = False
+        self.link: Link | None = None
+        self.dialer: Dialer | None = None
+        self._links = links
+        self._call_at = 0.0
+
+    def poll(self, now: float) -> list[Transmit]:
+        if self.dialer is None:
+            if now < self._call_at:
+                return []
+            self.dialer = Dialer(self.addresses, self._links.own, self, self._links.random)
+        transmits = self.dialer.poll(now)
+        if refusal := self.dialer.last_refusal:
+            self.is_self = refusal.incarnation == self._links.own.instance
+            if not self.is_self:
+                self._complain(self._links.explain(refusal.code, self._links.own.name, refusal.routing))
+        if refusal or self.dialer.finished:
+            self.dialer = None
+            self._call_at = NEVER if self.is_self or self._links.is_closing else now + WAIT_AFTER_REFUSAL
+        return transmits
+
+    def deadline(self) -> float:
+        return self.dialer.deadline() if self.dialer else self._call_at
+
+    def close(self, code: Code, now: float) -> None:
+        self._call_at = NEVER
+        if self.dialer:
+            self.dialer.close(code, now)
+
+    def unreachable(self, connection_id: int, now: float) -> None:
+        if self.dialer and self.dialer.is_calling(connection_id):
+            self.problem = "nothing listens there"
+            self.dialer.drop(now)
+
+    def on_connected(self, connection: Connection, answer: Cts, now: float) -> None:
+        if (code := self._links.objection(answer.name, answer.incarnation, answer.routing, now)) != Code.OK:
+            self._complain(self._links.explain(code, answer.name, answer.routing))
+            self.close(code, now)
+        else:
+            self.name, self.problem = answer.name, None
+            self.link = self._links.add(connection, answer.incarnation, answer.name, now)
+
+    def on_incoming(self, incoming: Incoming, now: float) -> None:
+        if self.link:
+            self.link.on_incoming(incoming, now)
+
+    def on_disconnected(self, now: float) -> None:
+        link, self.link = self.link, None
+        if link:
+            self._links.remove(link, now)
+
+    def on_refused(self, reason: Close) -> None:
+        self._complain(reason.text or code_name(reason.code))
+
+    def _complain(self, problem: str) -> None:
+        if problem != self.problem:
+            self._links.log.warning("no link to the peer %s: %s", format_address(self.addresses[0]), problem)
+        self.problem = problem
+
+
+class Links:
+    owner: LinkOwner
+
+    def __init__(self, own: Rts, listener: Listener, random: Random, log: Log) -> None:
+        self.own = own
+        self.random = random
+        self.log = log
+        self.up: dict[Link, None] = {}
+        self.dials: dict[Dial, None] = {}
+        self.is_closing = False
+        self._listener = listener
+        self._dial_at: dict[Address, Dial] = {}
+        self._accepted: dict[Link, Peer] = {}
+        self._refusals: dict[tuple[Address, str], None] = {}
+
+    def dial(self, addresses: Sequence[Address]) -> Dial:
+        """`addresses` are those of one broker."""
+        dial = self._dial_at.get(addresses[0][:2]) or Dial(addresses, self)
+        self.dials[dial] = None
+        self._dial_at |= {address[:2]: dial for address in addresses}
+        return dial
+
+    def admit(self, peer: Peer, rts: Rts, now: float) -> Code:
+        if self.is_closing or rts.instance == self.own.instance:
+            return Code.SHUTTING_DOWN
+        remote = peer.connection.path.remote
+        earlier = [link for link, each in self._accepted.items() if each.connection.path.remote == remote]
+        for link in earlier:
+            self._listener.forget(self._accepted[link], now)
+        code = self.objection(rts.name, rts.instance, rts.routing, now)
+        # Others may not have noticed yet that it has restarted.
+        if code == Code.OK or (code == Code.NAME_IN_USE and any(each.name == rts.name for each in earlier)):
+            peer.owner = link = self.add(peer.connection, rts.instance, rts.name, now)
+            self._accepted[link] = peer
+            return Code.OK
+        self._note_refusal(remote, self.explain(code, rts.name, rts.routing))
+        return code
+
+    def objection(self, name: str, broker: int, routing: int, now: float) -> Code:
+        try:
+            check_name(name, "broker name")
+        except InvalidArgument:
+            return Code.INVALID
+        if routing != self.own.routing:
+            return Code.OTHER_ROUTING
+        return Code.NAME_IN_USE if self.owner.is_name_taken(name, broker, now) else Code.OK
+
+    def explain(self, code: int, name: str, routing: int) -> str:
+        if code == Code.OTHER_ROUTING:
+            return (
+                f"its routing model is {routing_name(routing)}, and ours is {routing_name(self.own.routing)};"
+                " give all brokers the same --routing"
+            )
+        if code == Code.NAME_IN_USE:
+            return (
+                f"the name {name!r} is in use in the network; give each broker its own --name"
+                " (after a restart, this passes in a few seconds)"
+            )
+        return code_name(code)
+
+    def add(self, connection: Connection, broker: int, name: str, now: float) -> Link:
+        link = Link(connection, broker, name, self)
+        self.up[link] = None
+        self.log.info("linked to the peer %r (%s)", name, format_address(connection.path.remote))
+        self.owner.on_link_up(link, now)
+        return link
+
+    def remove(self, link: Link, now: float) -> None:
+        del self.up[link]
+        self._accepted.pop(link, None)
+        close = link.connection.closed_by_peer
+        if close and close.code == Code.NAME_IN_USE:
+            self._note_refusal(link.connection.path.remote, self.explain(close.code, self.own.name, 0))
+        elif not self.is_closing:
+            tell = self.log.info if close else self.log.warning
+            tell("lost the link to the peer %r", link.name)
+        self.owner.on_link_down(link, now)
+
+    def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
+        """Takes what a listener has sent."""
+        dial = self._dial_at.get(path.remote[:2])
+        if dial and dial.dialer:
+            dial.dialer.receive(data, segment_size, path, now)
+        else:
+            self._listener.receive(data, segment_size, path, now)
+
+    def unreachable(self, start_of_datagram: bytes, now: float) -> None:
+        for dial in self.dials:
+            dial.unreachable(connection_of(start_of_datagram), now)
+        self.review(now)
+
+    def review(self, now: float) -> None:
+        for peer in [each for each in self._accepted.values() if not each.is_responsive(now)]:
+            self._listener.forget(peer, now)
+
+    def poll(self, now: float) -> list[Transmit]:
+        return [transmit for dial in list(self.dials) for transmit in dial.poll(now)]
+
+    def deadline(self) -> float:
+        return min((dial.deadline() for dial in self.dials), default=NEVER)
+
+    @property
+    def has_work(self) -> bool:
+        """Whether something was given to a dialed link since it was polled. The listener knows its own."""
+        return any(dial.dialer and dial.dialer.has_work for dial in self.dials)
+
+    def close_all(self, now: float) -> None:
+        self.is_closing = True
+        for dial in self.dials:
+            dial.close(Code.SHUTTING_DOWN, now)
+
+    def _note_refusal(self, remote: Address, problem: str) -> None:
+        if (remote, problem) not in self._refusals:
+            if len(self._refusals) >= REMEMBERED_REFUSALS:
+                self._refusals.clear()
+            self._refusals[remote, problem] = None
+            self.log.warning("no link to the peer %s: %s", format_address(remote), problem)

@@ -1,0 +1,49 @@
+"""Searches of history, done a slice at a time, so that a long one stops nobody else."""
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import Final, NamedTuple
+
+from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.history import Step
+
+SLICE: Final = 1000  # messages
+
+
+class _Lookup(NamedTuple):
+    steps: Iterator[Step]
+    on_found: Callable[[str, Batch, float], None]
+    on_done: Callable[[float], None]
+
+
+class Lookups:
+    def __init__(self) -> None:
+        self._running: dict[Hashable, _Lookup] = {}  # they take turns
+
+    def __bool__(self) -> bool:
+        return bool(self._running)
+
+    def start(
+        self,
+        key: Hashable,
+        steps: Iterator[Step],
+        on_found: Callable[[str, Batch, float], None],
+        on_done: Callable[[float], None],
+    ) -> None:
+        self._running[key] = _Lookup(steps, on_found, on_done)
+
+    def cancel(self, key: Hashable) -> None:
+        self._running.pop(key, None)
+
+    def advance(self, now: float) -> None:
+        if not self._running:
+            return
+        key = next(iter(self._running))
+        lookup, budget = self._running.pop(key), SLICE
+        for work, found in lookup.steps:
+            if found:
+                lookup.on_found(*found, now)
+            budget -= work
+            if budget <= 0:
+                self._running[key] = lookup
+                return
+        lookup.on_done(now)

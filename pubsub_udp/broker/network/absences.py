@@ -1,0 +1,142 @@
+"""Keeps what this broker's publishers send while other brokers are cut off, and counts what does not fit."""
+
+from collections import deque
+from collections.abc import Callable, Container, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Final, NamedTuple
+
+from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.network.arrivals import EVERY_TOPIC, UNKNOWN_GAP
+from pubsub_udp.wire.control import GapNotice, GapReason
+from pubsub_udp.wire.peering import Supply
+
+MAX_NAMED_GAPS: Final = 10_000
+MAX_ABSENT: Final = 1000
+
+
+class Parcel(NamedTuple):
+    topic: str
+    batch: Batch
+    serial: int
+    supplies: Sequence[Supply]  # they stay advertised while it is kept, or no subscription would lead here
+
+
+class Loss(NamedTuple):
+    topic: str
+    notice: GapNotice
+    nice: int
+    born: float
+    serial: int  # of the last parcel
+
+
+@dataclass
+class _Absent:
+    name: str
+    serial: int  # of the first parcel that it may lack
+    since: float | None  # None while it is back, and being brought up to date
+    is_given_up: bool = False
+
+
+class Absences:
+    def __init__(self, max_bytes: int, release: Callable[[Parcel], None]) -> None:
+        self.bytes = 0
+        self._max_bytes = max_bytes
+        self._release = release
+        self._absent: dict[int, _Absent] = {}
+        self._kept_from: int | None = None
+        self._kept: deque[Parcel] = deque()
+        self._losses: dict[tuple[str, int], Loss] = {}
+
+    @property
+    def are_awaited(self) -> bool:
+        return self._kept_from is not None
+
+    @property
+    def names(self) -> list[str]:
+        return [
+            each.name for each in self._absent.values() if each.since is not None and not each.is_given_up
+        ]
+
+    def on_left(self, broker: int, name: str, serial: int, now: float) -> None:
+        self._absent.setdefault(broker, _Absent(name, serial, now)).since = now
+        if len(self._absent) > MAX_ABSENT:
+            del self._absent[next(iter(self._absent))]
+        self._tidy()
+
+    def returned(self, is_present: Callable[[int], bool]) -> list[int]:
+        brokers = list(filter(is_present, self._absent))
+        for broker in brokers:
+            self._absent[broker].since = None
+        return brokers
+
+    def forget(self, brokers: Sequence[int]) -> None:
+        for broker in brokers:
+            self._absent.pop(broker, None)
+        self._tidy()
+
+    def give_up(self, left_before: float, names_in_use: set[str], present: Container[int]) -> list[int]:
+        """On those that have been away too long, or whose successor has come."""
+        brokers = [
+            broker
+            for broker, each in self._absent.items()
+            if each.since is not None
+            and broker not in present
+            and not each.is_given_up
+            and (each.since <= left_before or each.name in names_in_use)
+        ]
+        for broker in brokers:
+            self._absent[broker].is_given_up = True
+        if brokers:
+            self._tidy()
+        return brokers
+
+    def keep(self, parcel: Parcel) -> None:
+        if self._kept_from is None or parcel.serial < self._kept_from:
+            self._release(parcel)
+            return
+        self._kept.append(parcel)
+        self.bytes += parcel.batch.weight
+        while self.bytes > self._max_bytes:
+            self._count_lost(self._drop_oldest())
+
+    def losses_of(self, brokers: Sequence[int]) -> Iterator[tuple[Loss, list[int]]]:
+        """Each with the brokers that it concerns."""
+        if given_up := [broker for broker in brokers if self._absent[broker].is_given_up]:
+            yield Loss(EVERY_TOPIC, UNKNOWN_GAP, 0, 0.0, 0), given_up
+        awaited = {each: self._absent[each].serial for each in brokers if each not in given_up}
+        for loss in self._losses.values():
+            if concerned := [broker for broker, serial in awaited.items() if serial <= loss.serial]:
+                yield loss, concerned
+
+    def parcels_for(self, brokers: Sequence[int]) -> list[Parcel]:
+        serials = [self._absent[each].serial for each in brokers if not self._absent[each].is_given_up]
+        start = min(serials, default=None)
+        return [] if start is None else [parcel for parcel in self._kept if parcel.serial >= start]
+
+    def _drop_oldest(self) -> Parcel:
+        parcel = self._kept.popleft()
+        self.bytes -= parcel.batch.weight
+        self._release(parcel)
+        return parcel
+
+    def _count_lost(self, parcel: Parcel) -> None:
+        topic, batch, head = parcel.topic, parcel.batch, parcel.batch.head
+        if known := self._losses.get((topic, head.stream)):
+            notice = known.notice._replace(last=head.last, missed=known.notice.missed + head.messages)
+            self._losses[topic, head.stream] = known._replace(notice=notice, serial=parcel.serial)
+        elif len(self._losses) < MAX_NAMED_GAPS:
+            notice = GapNotice(
+                GapReason.CUT_OFF, head.stream, head.first, head.last, head.messages, head.publisher
+            )
+            self._losses[topic, head.stream] = Loss(topic, notice, batch.nice, batch.born, parcel.serial)
+        else:
+            self._losses[EVERY_TOPIC, 0] = Loss(EVERY_TOPIC, UNKNOWN_GAP, 0, batch.born, parcel.serial)
+
+    def _tidy(self) -> None:
+        start = min((each.serial for each in self._absent.values() if not each.is_given_up), default=None)
+        self._kept_from = start
+        while self._kept and (start is None or self._kept[0].serial < start):
+            self._drop_oldest()
+        self._losses = {
+            key: each for key, each in self._losses.items() if start is not None and each.serial >= start
+        }

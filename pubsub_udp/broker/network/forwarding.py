@@ -1,0 +1,133 @@
+"""The way of a batch or a gap through one broker of the network."""
+
+from collections.abc import Callable
+
+from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.network.arrivals import Arrivals
+from pubsub_udp.broker.network.neighbour import Neighbour
+from pubsub_udp.broker.receipt import Receipt
+from pubsub_udp.broker.selection import OpenedBatch
+from pubsub_udp.broker.subscription import Subscription
+from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.routing.hop import Hop, Via
+from pubsub_udp.routing.router import Router
+from pubsub_udp.transport.records import Incoming, Record
+from pubsub_udp.wire.batch import decode_batch_head
+from pubsub_udp.wire.control import GAP, Code, GapNotice
+from pubsub_udp.wire.envelope import DESCENDING, REPLAYED, Envelope, marks_broker, unwrap, wrap
+from pubsub_udp.wire.header import Kind
+
+
+class Forwarding:
+    def __init__(
+        self, router: Router, exchange: Exchange, arrivals: Arrivals, neighbour: Callable[[Hop], Neighbour]
+    ) -> None:
+        self.wasted = 0  # messages that came, and that nobody here or further on wanted
+        self._router = router
+        self._exchange = exchange
+        self._arrivals = arrivals
+        self._neighbour = neighbour
+
+    def receive(self, neighbour: Neighbour, incoming: Incoming, now: float) -> None:
+        try:
+            body, envelope = unwrap(incoming.body)
+            cargo = (
+                GAP.decode(body)
+                if incoming.kind == Kind.GAP
+                else Batch(decode_batch_head(body), body, incoming.born, now, envelope.nice)
+            )
+        except MalformedPacket as error:
+            neighbour.connection.close(Code.PROTOCOL_VIOLATION, now, str(error)[:200])  # receipts go by count
+            raise
+        self._router.follow_news(now)
+        if envelope.epoch != self._router.tree.epoch or not (admitted := neighbour.admit(incoming)):
+            neighbour.discard(incoming, now)
+            return
+        topic, receipt = admitted
+        if isinstance(cargo, Batch):
+            receipt.release(now, self.pass_batch(topic, cargo, envelope, neighbour.hop, receipt, now))
+        else:
+            self.pass_gap(topic, cargo, incoming.born, envelope, neighbour.hop, receipt, now)
+            receipt.release(now)
+
+    def pass_batch(
+        self, topic: str, batch: Batch, envelope: Envelope, came_from: Via, receipt: Receipt, now: float
+    ) -> Code:
+        model = self._router.model
+        if not envelope.stage & DESCENDING:
+            if model.uphill:
+                self._send(model.uphill, topic, batch, envelope, receipt)
+                return Code.OK
+            envelope, came_from = envelope._replace(stage=envelope.stage | DESCENDING), None
+        if batch.head.handling.recipient is not None:
+            return self._pass_addressed(topic, batch, envelope, came_from, receipt, now)
+        is_own = envelope.origin == self._router.tree.own
+        delivered = not is_own and self._deliver(topic, batch, envelope, receipt, now)
+        opened = OpenedBatch(batch)
+        shares = model.route(topic, opened, came_from, envelope.origin, envelope.marks)
+        for hop, positions, bloom in shares:
+            for part in [batch] if positions is None else opened.parts(positions, filtered=False):
+                self._send(hop, topic, part, envelope._replace(marks=bloom), receipt)
+        if not shares and not delivered and not is_own:
+            self.wasted += batch.head.messages if came_from else 0
+            self._exchange.note("dropped", topic, batch, why="no subscription matches")
+        elif (
+            not shares and is_own and model.trace.watchers and not self._exchange.is_wanted_here(topic, batch)
+        ):
+            self._exchange.note("dropped", topic, batch, why="no subscription matches")
+        return Code.OK
+
+    def pass_gap(
+        self,
+        topic: str,
+        gap: GapNotice,
+        born: float,
+        envelope: Envelope,
+        came_from: Via,
+        receipt: Receipt,
+        now: float,
+    ) -> None:
+        """It takes the way of its topic's batches, so that it keeps its place among them."""
+        router = self._router
+        if envelope.stage & DESCENDING or router.model.uphill is None:
+            came_from = came_from if envelope.stage & DESCENDING else None
+            envelope = envelope._replace(stage=envelope.stage | DESCENDING)
+            hops = [hop for hop in router.tree_hops.values() if hop is not came_from]
+            if marks_broker(envelope.marks, router.tree.own):
+                self._arrivals.deliver_gap(topic, gap, envelope.origin, envelope.nice, born, now)
+        else:
+            hops = [router.model.uphill]
+        for hop in hops:
+            record = Record(Kind.GAP, wrap(GAP.encode(gap), envelope), born)
+            self._neighbour(hop).forward(topic, envelope.nice, record, receipt)
+
+    def _deliver(self, topic: str, batch: Batch, envelope: Envelope, receipt: Receipt, now: float) -> bool:
+        def accepts(subscription: Subscription) -> bool:
+            return self._router.model.reaches(subscription.client, envelope.marks)
+
+        deliver = self._arrivals.deliver_replayed if envelope.stage & REPLAYED else self._arrivals.deliver
+        return deliver(topic, batch, envelope.origin, receipt, now, accepts)
+
+    def _pass_addressed(
+        self, topic: str, batch: Batch, envelope: Envelope, came_from: Via, receipt: Receipt, now: float
+    ) -> Code:
+        route = self._router.directory.route_to(batch.head.handling.recipient or "")
+        if route and route.broker == self._router.tree.own:
+            code = self._arrivals.deliver_addressed(topic, batch, envelope.origin, receipt, now)
+        elif route and (hop := self._router.hop_towards(route.broker)) and hop is not came_from:
+            self._send(hop, topic, batch, envelope, receipt)
+            code = Code.OK
+        else:
+            code = Code.NO_SUCH_CLIENT
+        if code != Code.OK:
+            self._exchange.note("dropped", topic, batch, why="its recipient is not subscribed")
+        return code
+
+    def _send(self, hop: Hop, topic: str, batch: Batch, envelope: Envelope, receipt: Receipt) -> None:
+        neighbour = self._neighbour(hop)
+        neighbour.sent["publications"] += batch.head.messages
+        neighbour.forward(
+            topic, batch.nice, Record(Kind.PUBLICATION, wrap(batch.body, envelope), batch.born), receipt
+        )
+        self._exchange.note("forwarded", topic, batch, to=hop.name)

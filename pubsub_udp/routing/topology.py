@@ -1,0 +1,112 @@
+"""Every broker's links, and the one spanning tree that all brokers derive from them."""
+
+from collections import deque
+from collections.abc import Iterable
+from hashlib import blake2b
+from typing import Final, NamedTuple
+
+from pubsub_udp.wire.peering import Links
+
+KEEP_UNREACHABLE: Final = 60.0  # seconds; the news that connects such a broker may be just behind
+
+
+class Branch(NamedTuple):
+    parent: int
+    link: int
+
+
+class Tree:
+    """The brokers that one broker can reach. Two that have the same `epoch` have the same tree."""
+
+    def __init__(self, own: int, states: dict[int, Links], ends: dict[int, list[int]]) -> None:
+        self.own = own
+        self.brokers = {broker: states[broker] for broker in _search(own, states, ends)}
+        self.edges = {
+            link: (ends[link][0], ends[link][1])
+            for state in self.brokers.values()
+            for link in state.links
+            if len(ends[link]) == 2
+        }
+        wanted = {state.rendezvous for state in self.brokers.values()}
+        self.root = min(
+            self.brokers.values(), key=lambda state: (state.name not in wanted, state.name, state.broker)
+        ).broker
+        self.branches = {child: each for child, each in _search(self.root, states, ends).items() if each}
+        versions = sorted((state.broker, state.version) for state in self.brokers.values())
+        self.epoch = int.from_bytes(blake2b(repr(versions).encode(), digest_size=8).digest())
+
+    @property
+    def own_links(self) -> list[int]:
+        return [each.link for child, each in self.branches.items() if self.own in (child, each.parent)]
+
+    def name_of(self, broker: int) -> str:
+        return self.brokers[broker].name if broker in self.brokers else f"{broker:016x}"
+
+    def towards(self, broker: int) -> int | None:
+        """Our link on the way to another broker."""
+        if broker == self.own or broker not in self.brokers:
+            return None
+        while branch := self.branches.get(broker):
+            if branch.parent == self.own:
+                return branch.link
+            broker = branch.parent
+        return self.branches[self.own].link
+
+
+def _search(start: int, states: dict[int, Links], ends: dict[int, list[int]]) -> dict[int, Branch | None]:
+    """Breadth first, so paths from the start are shortest. Names break ties, so people can foresee them."""
+    found: dict[int, Branch | None] = {start: None}
+    queue = deque([start])
+    while queue:
+        broker = queue.popleft()
+        beyond = (
+            (states[other].name, link, other)
+            for link in states[broker].links
+            if len(ends[link]) == 2
+            for other in ends[link]
+            if other not in found
+        )
+        for _, link, other in sorted(beyond):
+            if other not in found:
+                found[other] = Branch(broker, link)
+                queue.append(other)
+    return found
+
+
+class Topology:
+    def __init__(self, own: Links) -> None:
+        self.own = own
+        self._states = {own.broker: own}
+        self._unreachable_since: dict[int, float] = {}
+        self.tree = self.span()
+
+    def announce(self, links: Iterable[int], leaving: bool) -> Links:
+        self.own = self.own._replace(version=self.own.version + 1, links=sorted(links), leaving=leaving)
+        self._states[self.own.broker] = self.own
+        return self.own
+
+    def learn(self, state: Links) -> bool:
+        """Whether it is news."""
+        known = self._states.get(state.broker)
+        self._unreachable_since.pop(state.broker, None)
+        if known and (known.version >= state.version or known is self.own):
+            return False
+        self._states[state.broker] = state
+        return True
+
+    def span(self) -> Tree:
+        ends: dict[int, list[int]] = {}  # a link counts once both its ends list it
+        for state in self._states.values():
+            for link in state.links:
+                ends.setdefault(link, []).append(state.broker)
+        return Tree(self.own.broker, self._states, ends)
+
+    def forget_unreachable(self, now: float) -> None:
+        self._unreachable_since = {
+            broker: self._unreachable_since.get(broker, now)
+            for broker in self._states
+            if broker not in self.tree.brokers
+        }
+        for broker, since in self._unreachable_since.items():
+            if now - since > KEEP_UNREACHABLE:
+                del self._states[broker]

@@ -1,0 +1,72 @@
+"""Linked brokers and their clients on a virtual network. A host's IP address is its name."""
+
+from collections.abc import Iterable
+from random import Random
+from typing import Any
+
+from pubsub_udp.broker.core import BrokerCore
+from pubsub_udp.broker.settings import BrokerSettings
+from pubsub_udp.client.settings import ClientSettings
+from pubsub_udp.client.windowed import WindowedClient
+from pubsub_udp.sim.faults import Faults
+from pubsub_udp.sim.network import DEFAULT_FAULTS, Host, Network
+from pubsub_udp.sim.world import SOCKET_WINDOW, RecordedLog, SimulatedClient
+from pubsub_udp.wire.header import DEFAULT_PORT
+
+
+class Overlay(Network):
+    def __init__(
+        self,
+        links: Iterable[tuple[str, str]],
+        seed: int = 0,
+        faults: Faults = DEFAULT_FAULTS,
+        **settings: Any,
+    ) -> None:
+        """The first broker of each link calls the second."""
+        super().__init__(seed, faults)
+        self.links = list(links)
+        self.log = RecordedLog()
+        self.brokers: dict[str, BrokerCore] = {}
+        self.broker_hosts: dict[str, Host] = {}
+        self._settings = settings
+        self._clients = 0
+        for name in dict.fromkeys(name for link in self.links for name in link):
+            self.start_broker(name)
+
+    def start_broker(self, host: str, **settings: Any) -> BrokerCore:
+        """A new run, which knows nothing of any before."""
+        chosen = BrokerSettings(**{"name": host, **self._settings, **settings})
+        broker = self.brokers[host] = BrokerCore(chosen, SOCKET_WINDOW, self._new_random(), self.log)
+        for caller, called in self.links:
+            if caller == host:
+                broker.links.dial([(called, DEFAULT_PORT)])
+        self.broker_hosts[host] = self.add(broker, (host, DEFAULT_PORT))
+        return broker
+
+    def kill_broker(self, host: str) -> None:
+        del self.brokers[host]
+        self.kill(self.broker_hosts.pop(host))
+
+    def client(self, name: str, *brokers: str, **settings: Any) -> SimulatedClient:
+        addresses = [(broker, DEFAULT_PORT) for broker in brokers]
+        node = WindowedClient(
+            ClientSettings(name=name, **settings), addresses, SOCKET_WINDOW, self._new_random(), self.log
+        )
+        self._clients += 1
+        return SimulatedClient(self, node, (name, self._clients))
+
+    def settle(self, within: float = 60.0) -> None:
+        """Runs until all the brokers that live are one network, and no update is under way."""
+
+        def is_settled() -> bool:
+            routers = [broker.network.router for broker in self.brokers.values()]
+            return all(len(each.tree.brokers) == len(routers) and each.is_settled for each in routers)
+
+        self.run_for(0)
+        self.run_until(is_settled, within)
+
+    def status(self, host: str) -> dict[str, Any]:
+        return self.brokers[host].status(self.now)
+
+    def _new_random(self) -> Random:
+        return Random(self.random.getrandbits(64))

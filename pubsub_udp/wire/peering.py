@@ -1,0 +1,271 @@
+"""The bodies of the packets that only the brokers of a network exchange."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, Final, NamedTuple
+
+from construct import (
+    Flag,
+    GreedyBytes,
+    Int8sb,
+    Int8ub,
+    Int16ub,
+    Int32ub,
+    Int64sb,
+    Int64ub,
+    Prefixed,
+    PrefixedArray,
+    Struct,
+)
+
+from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.wire.control import CURSOR_AS_TUPLE, FILTER, NAME, Cursor
+from pubsub_udp.wire.header import Kind
+from pubsub_udp.wire.layout import Codec, as_tuple, packer
+
+
+class Routing(IntEnum):
+    NONE = 0  # a client's
+    ADVERTISE = 1
+    FLOOD = 2
+    RENDEZVOUS = 3
+
+
+class Links(NamedTuple):
+    """One broker's links. Each is named by its connection id, so both its ends list the same number."""
+
+    broker: int  # its incarnation
+    version: int
+    name: str
+    rendezvous: str = ""  # the broker that it wants at the root of the tree
+    leaving: bool = False
+    links: Sequence[int] = ()
+
+
+LINKS: Final = Codec(
+    Links,
+    Struct(
+        "broker" / Int64ub,
+        "version" / Int64ub,
+        "leaving" / Flag,
+        "name" / NAME,
+        "rendezvous" / NAME,
+        "links" / PrefixedArray(Int16ub, Int64ub),
+    ),
+)
+
+
+class Phase(NamedTuple):
+    epoch: int
+    phase: int
+
+
+PHASE: Final = Codec(Phase, Struct("epoch" / Int64ub, "phase" / Int8ub))
+
+
+class Settled(NamedTuple):
+    updates: int  # so many of the link's updates have had their whole effect
+
+
+SETTLED: Final = Codec(Settled, Struct("updates" / Int64ub))
+
+
+class Line(NamedTuple):
+    """A subscription, and one of the clients that have it."""
+
+    pattern: str
+    where: str
+    client: str
+    present: bool = True
+
+
+LINE: Final = Codec(Line, Struct("present" / Flag, "pattern" / NAME, "where" / FILTER, "client" / NAME))
+
+
+class Registration(NamedTuple):
+    """A subscription on its way to the rendezvous broker."""
+
+    pattern: str
+    where: str
+    client: str
+    broker: int
+    epoch: int
+    present: bool = True
+
+
+REGISTRATION: Final = Codec(Registration, Struct(*LINE.layout.subcons, "broker" / Int64ub, "epoch" / Int64ub))
+
+
+class Supply(NamedTuple):
+    """An advertisement."""
+
+    topic: str
+    where: str
+    present: bool = True
+
+
+SUPPLY: Final = Codec(Supply, Struct("present" / Flag, "topic" / NAME, "where" / FILTER))
+
+
+class Claim(NamedTuple):
+    topic: str
+    client: str
+    strength: int
+    present: bool = True
+
+
+CLAIM: Final = Codec(Claim, Struct("present" / Flag, "topic" / NAME, "client" / NAME, "strength" / Int64sb))
+
+
+class Route(NamedTuple):
+    client: str
+    broker: int
+    instance: int
+    serial: int  # above that of each route to this name that its broker knew when the client came
+    nice: int
+    away: bool
+    present: bool = True
+
+
+ROUTE: Final = Codec(
+    Route,
+    Struct(
+        "present" / Flag,
+        "client" / NAME,
+        "broker" / Int64ub,
+        "instance" / Int64ub,
+        "serial" / Int64ub,
+        "nice" / Int8sb,
+        "away" / Flag,
+    ),
+)
+
+
+class Offer(NamedTuple):
+    command: str
+    client: str
+    present: bool = True
+
+
+OFFER: Final = Codec(Offer, Struct("present" / Flag, "command" / NAME, "client" / NAME))
+
+
+class TopicNews(NamedTuple):
+    name: str
+    version: int  # of its depth of history; 0 leaves that to each broker
+    history: int
+    present: bool = True
+
+
+TOPIC: Final = Codec(
+    TopicNews, Struct("present" / Flag, "name" / NAME, "version" / Int64ub, "history" / Int32ub)
+)
+
+Fact = Line | Supply | Claim | Route | Offer  # these hold until they are withdrawn
+Update = Fact | Registration | TopicNews
+
+
+class Call(NamedTuple):
+    request: int
+    client: str  # who is to run it, or whom it is about
+    caller: str
+    hops_left: int
+    name: str
+    argument: bytes
+
+
+CALL: Final = Codec(
+    Call,
+    Struct(
+        "request" / Int64ub,
+        "hops_left" / Int16ub,
+        "client" / NAME,
+        "caller" / NAME,
+        "name" / NAME,
+        "argument" / Prefixed(Int32ub, GreedyBytes),
+    ),
+)
+
+
+class Query(NamedTuple):
+    """Asks each broker for history, or with a standing time for its replay buffer."""
+
+    query: int
+    epoch: int
+    client: str
+    patterns: Sequence[str]
+    where: str
+    history: int
+    standing_us: int
+    cursors: Sequence[Cursor]
+
+
+QUERY: Final = Codec(
+    Query,
+    Struct(
+        "query" / Int64ub,
+        "epoch" / Int64ub,
+        "history" / Int32ub,
+        "standing_us" / Int64ub,
+        "client" / NAME,
+        "where" / FILTER,
+        "patterns" / PrefixedArray(Int16ub, NAME),
+        "cursors" / PrefixedArray(Int16ub, CURSOR_AS_TUPLE),
+    ),
+)
+
+
+class Answer(NamedTuple):
+    """One batch. The last answer has none, and says whether any had to be left out."""
+
+    query: int
+    complete: bool = True
+    topic: str = ""
+    batch: bytes = b""
+
+
+ANSWER: Final = Codec(
+    Answer,
+    Struct("query" / Int64ub, "complete" / Flag, "topic" / NAME, "batch" / Prefixed(Int32ub, GreedyBytes)),
+)
+
+
+class Taken(NamedTuple):
+    channel: int
+    records: int  # how many more
+    code: int
+
+
+TAKEN: Final = Struct("channel" / Int32ub, "records" / Int32ub, "code" / Int8ub)
+RECEIPT: Final = Struct("taken" / PrefixedArray(Int16ub, as_tuple(Taken, TAKEN)))
+MAX_TAKEN: Final = 0xFFFF
+_TAKEN: Final = packer(TAKEN)
+_TAKEN_COUNT: Final = packer(Struct("count" / Int16ub))
+
+
+def encode_receipt(taken: Sequence[Taken]) -> bytes:
+    return _TAKEN_COUNT.pack(len(taken)) + b"".join(_TAKEN.pack(*each) for each in taken)
+
+
+def decode_receipt(body: bytes) -> list[Taken]:
+    start = _TAKEN_COUNT.size
+    if len(body) < start or len(body) < (end := start + _TAKEN_COUNT.unpack_from(body)[0] * _TAKEN.size):
+        raise MalformedPacket("a RECEIPT is shorter than its count says")
+    return list(map(Taken._make, _TAKEN.iter_unpack(body[start:end])))
+
+
+CODECS: Final[dict[int, Codec[Any]]] = {
+    Kind.LINKS: LINKS,
+    Kind.PHASE: PHASE,
+    Kind.SETTLED: SETTLED,
+    Kind.LINE: LINE,
+    Kind.REGISTRATION: REGISTRATION,
+    Kind.SUPPLY: SUPPLY,
+    Kind.CLAIM: CLAIM,
+    Kind.ROUTE: ROUTE,
+    Kind.OFFER: OFFER,
+    Kind.TOPIC: TOPIC,
+    Kind.CALL: CALL,
+    Kind.QUERY: QUERY,
+    Kind.ANSWER: ANSWER,
+}
