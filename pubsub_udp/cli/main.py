@@ -22,6 +22,7 @@ VERBS: Final = (
     "request",
     "serve",
     "status",
+    "trace",
     "evict",
     "relay",
     "analyze",

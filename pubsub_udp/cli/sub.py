@@ -2,28 +2,19 @@
 
 import base64
 import json
-import math
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import click
-import trio
 
-from pubsub_udp.cli import exits
 from pubsub_udp.cli.options import HISTORY, Number, client_options, complete_topic
+from pubsub_udp.cli.printer import Printer, Render
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.cli.stdio import Output
 from pubsub_udp.cli.text import printable
-from pubsub_udp.client.message import Gap, Message
-from pubsub_udp.errors import PubSubError
+from pubsub_udp.client.message import Message
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_classic_topic, check_pattern
 from pubsub_udp.runtime.connect import connect
-from pubsub_udp.runtime.lifetime import in_background
-from pubsub_udp.runtime.subscription import Subscription
-
-Render = Callable[[Message], bytes]
 
 
 @click.command()
@@ -76,7 +67,7 @@ def sub(
     parse_filter(where)
     output = Output()
     render = _json_renderer(output) if as_json else _plain_renderer(output, verbose, no_newline)
-    printer = _Printer(output, render, count or math.inf)
+    printer = Printer(output, render, count)
 
     async def job() -> int:
         async with connect(**options) as client:
@@ -85,65 +76,11 @@ def sub(
             )
             for pattern in patterns:
                 say(f"subscribed to {pattern}")
-            timed_out = await printer.print_all(
-                subscription, trio.current_time() + (math.inf if wait is None else wait)
-            )
-        if count and timed_out:
-            raise PubSubError(f"only {printer.printed:,} of {count:,} messages came within {wait:g} s")
+            await printer.print_all(subscription, wait)
+        printer.check_count(wait, "messages")
         return printer.exit_status()
 
     return run(job, on_sigterm=printer.status_when_stopped)
-
-
-class _Printer:
-    def __init__(self, output: Output, render: Render, count: float) -> None:
-        self.printed = 0
-        self._output = output
-        self._render = render
-        self._count = count
-        self._missed_any = False
-
-    def on_gap(self, gap: Gap) -> None:
-        self._missed_any |= gap.count != 0
-        say(str(gap))
-
-    def exit_status(self) -> int:
-        return exits.MISSED if self._missed_any else exits.DONE
-
-    def status_when_stopped(self) -> int:
-        if self._output.was_cut:
-            say("stopped in the middle of writing a message")
-            return exits.MISSED
-        return self.exit_status()
-
-    async def print_all(self, subscription: Subscription, deadline: float) -> bool:
-        """Returns whether the deadline ended it. That never cuts a message short."""
-
-        async def stop_when_unread() -> None:
-            await self._output.reader_gone()
-            scope.cancel()
-
-        with trio.CancelScope() as scope, suppress(BrokenPipeError, ConnectionResetError):
-            async with in_background(stop_when_unread):
-                while self.printed < self._count:
-                    with trio.move_on_at(deadline) as waiting:
-                        first = await anext(subscription)
-                    if waiting.cancelled_caught:
-                        return True
-                    parts = self._gather(first, subscription)
-                    await self._output.write(b"".join(parts))
-                    self.printed += len(parts)
-        return False
-
-    def _gather(self, first: Message, subscription: Subscription) -> list[bytes]:
-        """One write's worth of what has arrived."""
-        parts = [self._render(first)]
-        size = len(parts[0])
-        with suppress(trio.WouldBlock):
-            while size < self._output.chunk_size and self.printed + len(parts) < self._count:
-                parts.append(self._render(subscription.receive_nowait()))
-                size += len(parts[-1]) or 1
-        return parts
 
 
 def _plain_renderer(output: Output, with_topic: bool, no_newline: bool) -> Render:

@@ -70,6 +70,31 @@ def _measure(core: BrokerCore) -> Iterator[Metric]:
             ((row[key] * scale, row["name"]) for row in rows if row[key] is not None), reverse=True
         )
         yield _family(kind, name, text, [label], {(subject,): value for value, subject in known[:MAX_SERIES]})
+    yield from _measure_network(status["network"], status["peers"])
+
+
+def _measure_network(network: dict[str, Any], peers: list[dict[str, Any]]) -> Iterator[Metric]:
+    for kind, name, text, value in (
+        (Gauge, "network_brokers", "Brokers in reach, with this one.", len(network["brokers"])),
+        (Gauge, "network_awaited_brokers", "Brokers that are cut off.", len(network["awaited"])),
+        (Gauge, "network_kept_bytes", "Kept for brokers that are cut off.", network["kept_bytes"]),
+        (Counter, "network_wasted", "Messages that came from a peer for nobody.", network["wasted"]),
+    ):
+        yield _family(kind, name, text, [], {(): value})
+    if (rate := network.get("bloom", {}).get("false_positive_rate")) is not None:
+        yield _family(Gauge, "bloom_false_positive_ratio", "The mean of the filters sent.", [], {(): rate})
+    for kind, name, text, key, scale in (
+        (Gauge, "peer_up", "Whether the link to a peer stands.", "up", 1),
+        (Gauge, "peer_on_tree", "Whether messages are routed over it.", "on_tree", 1),
+        (Gauge, "peer_rtt_seconds", "A peer's smoothed round trip.", "rtt_ms", 0.001),
+        (Counter, "peer_publications_sent", "Messages sent to a peer.", "publications_sent", 1),
+    ):
+        known = {(peer["name"],): peer[key] * scale for peer in peers if peer[key] is not None}
+        yield _family(kind, name, text, ["peer"], known)
+    control = {
+        (peer["name"], type_): count for peer in peers for type_, count in peer["control_sent"].items()
+    }
+    yield _family(Counter, "peer_control_sent", "Control records sent to a peer.", ["peer", "type"], control)
 
 
 def _family(

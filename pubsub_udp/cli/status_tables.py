@@ -1,0 +1,137 @@
+"""A broker's status, for people to read."""
+
+from collections.abc import Iterator
+from typing import Any, Final
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from pubsub_udp.cli.tables import heading, table
+from pubsub_udp.cli.text import printable
+
+Status = dict[str, Any]
+
+TITLES: Final = {
+    "advertisements": "Advertisements (T_A, or SRT: the subscription routing table)",
+    "subscriptions": "Subscriptions (T_S, or PRT: the publication routing table)",
+}
+
+
+def render_status(found: Status, rates: dict[str, float]) -> RenderableType:
+    counts = ", ".join(f"{len(found[name])} {name}" for name in ("clients", "topics", "subscriptions"))
+    dropped = "".join(
+        f"; {count:,} {what.replace('_', ' ')}" for what, count in found["dropped"].items() if count
+    )
+    is_linked = bool(found["peers"])
+    return Group(
+        heading(f"{found['name']}: {counts}{dropped}"),
+        *(Text(printable(line)) for line in (_network(found) if is_linked else ())),
+        *_peers(found),
+        *_clients(found),
+        *_topics(found, rates),
+        # Without peers, an advertisement of a whole topic says no more than the topic's publishers do.
+        *_routing_table(
+            "advertisements", [row for row in found["advertisements"] if is_linked or row["filter"]]
+        ),
+        *_routing_table("subscriptions", found["subscriptions"]),
+        *(_routes(found) if is_linked else ()),
+    )
+
+
+def _network(found: Status) -> Iterator[str]:
+    network = found["network"]
+    spare = sum(not link["on_tree"] for link in network["links"])
+    yield (
+        f"network: {len(network['brokers'])} broker(s), {len(network['links'])} link(s), {spare} spare;"
+        f" {found['routing']} routing; the tree's root is {network['root']}"
+        + ("" if network["ready"] else "; the tables are being rebuilt")
+    )
+    if network["awaited"]:
+        yield f"cut off: {', '.join(network['awaited'])}; {network['kept_bytes']:,} bytes are kept for them"
+    if "rendezvous" in network:
+        yield f"rendezvous broker: {network['rendezvous']}; {_bloom(network)}"
+    if "rendezvous" in network or network["wasted"]:
+        yield f"wasted hops: {network['wasted']:,} message(s) came here for nobody"
+
+
+def _bloom(network: Status) -> str:
+    bloom = network["bloom"]
+    if not bloom["filters_sent"]:
+        return "this broker has made no Bloom filter"
+    last = f", the last of {bloom['last_bits']} bits for {len(bloom['last_links'])} links"
+    return (
+        f"{bloom['filters_sent']:,} Bloom filter(s) made here{last if bloom['last_bits'] else ''};"
+        f" mean false-positive rate {100 * bloom['false_positive_rate']:.2g}%"
+    )
+
+
+def _peers(found: Status) -> list[RenderableType]:
+    rows = (
+        (
+            row["name"],
+            row["address"],
+            ("up, on tree" if row["on_tree"] else "up, spare") if row["up"] else "down",
+            row["rtt_ms"],
+            row["publications_sent"],
+            row["problem"],
+        )
+        for row in found["peers"]
+    )
+    return table(("peer", "address", "link", ">rtt ms", ">sent", "problem"), rows)
+
+
+def _clients(found: Status) -> list[RenderableType]:
+    nice = {route["client"]: route["nice"] for route in found["routes"]}
+    rows = (
+        (
+            row["name"],
+            row["address"],
+            "away" if row["away"] else row["rtt_ms"],
+            row["queued_bytes"],
+            row["missed"],
+            nice[row["name"]],
+            ", ".join(row["commands"]),
+        )
+        for row in found["clients"]
+    )
+    return table(("client", "address", ">rtt ms", ">queued", ">missed", ">nice", "serves"), rows)
+
+
+def _topics(found: Status, rates: dict[str, float]) -> list[RenderableType]:
+    rows = (
+        (
+            row["name"],
+            row["published"],
+            rates.get(row["name"]),
+            row["history"],
+            ", ".join(map(_publisher, row["publishers"])),
+        )
+        for row in found["topics"]
+    )
+    return table(("topic", ">published", ">msg/s", ">history", "publishers"), rows)
+
+
+def _publisher(row: Status) -> str:
+    if row["strength"] is None:
+        return str(row["name"])
+    return f"{row['name']} (strength {row['strength']}{', owner' if row['owner'] else ''})"
+
+
+def _routing_table(name: str, rows: list[Status]) -> list[RenderableType]:
+    cells = ((row["topic"], row["filter"], row["via"]) for row in rows)
+    return table(("topic", "filter", "next hop"), cells, TITLES[name])
+
+
+def _routes(found: Status) -> list[RenderableType]:
+    rows = (
+        (
+            row["client"],
+            row["via"],
+            row["link"],
+            row["nice"],
+            ", ".join(row["hordes"]),
+            ", ".join(row["lines"]),
+        )
+        for row in found["routes"]
+    )
+    return table(("client", "next hop", "link", ">nice", "hordes", "lines"), rows, "Routes")
