@@ -4,15 +4,21 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any, Final, cast
 
 import click
+from click.core import ParameterSource
 
+from pubsub_udp.broker.settings import ROUTINGS
+from pubsub_udp.cli import exits
 from pubsub_udp.cli.analyze import print_report, require_analysis
 from pubsub_udp.cli.options import Number
+from pubsub_udp.cli.running import run
+from pubsub_udp.cli.topology.files import example_names, read_cases
+from pubsub_udp.cli.topology.lesson import play_all
 from pubsub_udp.errors import PubSubError
 
 TOPIC: Final = "sensors/demo"
@@ -28,13 +34,50 @@ Process = subprocess.Popen[bytes]
 @click.option(
     "--pcap", metavar="FILE", type=click.Path(dir_okay=False), help="Keep the broker's capture here."
 )
-def demo(messages: int, loss: float, pcap: str | None) -> None:
+@click.option(
+    "--topology",
+    metavar="FILE",
+    help=f"Play a network of brokers instead: a JSON or TOML file, or one of {', '.join(example_names())}.",
+)
+@click.option("--routing", type=click.Choice(list(ROUTINGS)), help="Overrule the topology's model.")
+@click.option("--no-covering", is_flag=True, help="Play the topology without covering.")
+@click.option("--no-pause", is_flag=True, help="On a terminal too, do not wait between its steps.")
+@click.pass_context
+def demo(
+    context: click.Context,
+    messages: int,
+    loss: float,
+    pcap: str | None,
+    topology: str | None,
+    routing: str | None,
+    no_covering: bool,
+    no_pause: bool,
+) -> int:
     """Send messages over a lossy link, check that all arrive, and measure the loss from a capture.
 
+    With --topology, start a network of brokers and show its routing step by step.
+
     \b
-    Example:
+    Examples:
       pubsub-udp demo --loss 20 --pcap demo.pcap
+      pubsub-udp demo --topology six-brokers --routing flood
     """
+    if topology is None:
+        _refuse(context, ("routing", "no_covering", "no_pause"), "needs --topology")
+        _show_loss(messages, loss, pcap)
+        return exits.DONE
+    _refuse(context, ("messages", "loss", "pcap"), "does not go with --topology")
+    cases = read_cases(topology)
+    return run(lambda: play_all(cases, routing, no_covering, not no_pause), verbose=False)
+
+
+def _refuse(context: click.Context, options: Sequence[str], why: str) -> None:
+    for name in options:
+        if context.get_parameter_source(name) != ParameterSource.DEFAULT:
+            raise click.UsageError(f"--{name.replace('_', '-')} {why}")
+
+
+def _show_loss(messages: int, loss: float, pcap: str | None) -> None:
     require_analysis()
     from pubsub_udp.analysis import analyze
 

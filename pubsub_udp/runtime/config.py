@@ -1,10 +1,7 @@
 """`--config`: a broker's flags and limits as a TOML file."""
 
-import codecs
 import difflib
 import os
-import re
-import tomllib
 from pathlib import Path
 from typing import Any, Final, get_type_hints
 
@@ -14,9 +11,9 @@ from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.errors import ConfigError, InvalidArgument
 from pubsub_udp.runtime.addresses import parse_address
 from pubsub_udp.runtime.recorder import FilePath
+from pubsub_udp.runtime.text_files import parse_toml, read_text
 from pubsub_udp.runtime.udp import check_receive_buffer
 
-MAX_SIZE: Final = 1 << 20
 RUNTIME_KEYS: Final = {
     "listen": str,
     "metrics": str,
@@ -32,7 +29,7 @@ _TYPES: Final = RUNTIME_KEYS | get_type_hints(BrokerSettings)
 
 def read_config(path: FilePath) -> dict[str, Any]:
     settings: dict[str, Any] = {}
-    for written, value in _read_table(path).items():
+    for written, value in parse_toml(read_text(path, "a broker's configuration"), path).items():
         key = written.replace("-", "_")
         try:
             if key in settings:
@@ -62,32 +59,3 @@ def _checked(key: str, value: object) -> object:
     elif key not in RUNTIME_KEYS:
         BrokerSettings(**{key: checked})
     return checked
-
-
-def _read_table(path: FilePath) -> dict[str, Any]:
-    try:
-        with open(path, "rb") as file:
-            content = file.read(MAX_SIZE + 1)
-    except OSError as error:
-        raise ConfigError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
-    if len(content) > MAX_SIZE:
-        raise ConfigError(f"{os.fspath(path)} is over 1 MiB, so it is not a broker's configuration")
-    # Windows editors add a byte order mark, and PowerShell writes UTF-16.
-    encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    try:
-        text = content.decode(encoding)
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
-    except UnicodeDecodeError as error:
-        line = content[: error.start].count(b"\n") + 1
-        raise ConfigError(f"{os.fspath(path)}: line {line} is not UTF-8; save the file as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ConfigError(
-            f"{os.fspath(path)} is not valid TOML: {error}{_quote_line(text, str(error))}"
-        ) from None
-
-
-def _quote_line(text: str, complaint: str) -> str:
-    """tomllib names only a line's number, and the line shows the key."""
-    found = re.search(r"at line (\d+)", complaint)
-    lines = text.splitlines() or [""]
-    return f": {lines[min(int(found[1]), len(lines)) - 1 if found else -1].strip()[:80]}"

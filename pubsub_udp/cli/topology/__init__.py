@@ -1,0 +1,1 @@
+"""`demo --topology`: a described network of brokers, played step by step."""

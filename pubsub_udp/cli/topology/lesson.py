@@ -1,0 +1,183 @@
+"""Plays a case a step at a time, and shows what each broker decides and keeps."""
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+
+import trio
+from rich.console import Group
+from rich.text import Text
+
+from pubsub_udp.cli.decisions import Event, describe
+from pubsub_udp.cli.status_tables import TITLES
+from pubsub_udp.cli.stdio import STDIN, Output
+from pubsub_udp.cli.tables import heading, open_console, table
+from pubsub_udp.cli.text import printable
+from pubsub_udp.cli.topology.answers import Answers
+from pubsub_udp.cli.topology.case import Case, Party, Publication
+from pubsub_udp.cli.topology.stage import Stage, open_stage, take_all
+from pubsub_udp.errors import NotAdvertised, PubSubError
+from pubsub_udp.matching.filter_syntax import parse_filter
+from pubsub_udp.runtime.subscription import Subscription
+
+
+async def play_all(cases: Sequence[Case], routing: str | None, no_covering: bool, may_pause: bool) -> None:
+    screen = _Screen(may_pause)
+    wrong = 0
+    with suppress(BrokenPipeError):
+        for position, case in enumerate(cases):
+            model, covering = routing or case.routing, any(case.coverings) and not no_covering
+            if position:
+                await screen.pause()
+            async with open_stage(case, model, covering) as stage:
+                answers = await _Lesson(case, stage, screen, model).play(covering)
+            if answers.checked:
+                wrong += await _judge(answers, model == case.routing and covering in case.coverings, screen)
+    if wrong:
+        raise PubSubError(f"the brokers differ from {wrong} of the file's answers")
+
+
+async def _judge(answers: Answers, apply: bool, screen: "_Screen") -> int:
+    if not apply:
+        await screen.say("", "The file's answers are for other settings, so they were not checked.")
+        return 0
+    right = answers.checked - len(answers.differences)
+    await screen.say("", f"{right} of the file's {answers.checked} answers hold.")
+    await screen.say(*(f"  {each}" for each in answers.differences))
+    return len(answers.differences)
+
+
+class _Screen:
+    """Writes without blocking, since the brokers share the event loop and a pager may stop reading."""
+
+    def __init__(self, may_pause: bool) -> None:
+        self._output = Output()
+        self._console = open_console(self._output.is_terminal)
+        self._pauses = may_pause and self._output.is_terminal and os.isatty(STDIN)
+
+    async def show(self, view: Group | Text) -> None:
+        with self._console.capture() as captured:
+            self._console.print(view)
+        await self._output.write(captured.get().encode())
+
+    async def say(self, *lines: str) -> None:
+        await self._output.write("".join(f"{printable(line)}\n" for line in lines).encode())
+
+    async def pause(self) -> None:
+        if not self._pauses:
+            await self.say("")
+            return
+        await self._output.write(b"(Enter goes on) ")
+        self._pauses = bool(await trio.to_thread.run_sync(os.read, STDIN, 1024, abandon_on_cancel=True))
+        await self._output.write(b"\x1b[A\x1b[K\n" if self._pauses else b"\r\x1b[K\n")  # wipes the prompt
+
+
+class _Lesson:
+    def __init__(self, case: Case, stage: Stage, screen: _Screen, routing: str) -> None:
+        self._case = case
+        self._stage = stage
+        self._screen = screen
+        self._routing = routing
+        self._answers = Answers(case)
+        self._subscriptions: dict[str, Subscription] = {}
+        self._steps = 0
+
+    async def play(self, covering: bool) -> Answers:
+        case, stage = self._case, self._stage
+        await self._introduce(covering)
+        for name, party in case.publishers.items():
+            await self._advertise(name, party)
+        await self._show_table("advertisements")
+        for name, party in case.subscribers.items():
+            await self._step(f"{name} at {party.at} subscribes to {_wish(party)}")
+            self._subscriptions[name] = await stage.clients[name].subscribe(case.topic, where=party.filter)
+            await self._show_decisions(party.at)
+        await self._show_table("subscriptions")
+        self._answers.check_tables(stage.statuses())
+        for number, publication in enumerate(case.publications, 1):
+            await self._publish(number, publication)
+        blooms = (status["network"].get("bloom", {}) for status in stage.statuses().values())
+        self._answers.check_bloom([link for bloom in blooms for link in bloom.get("last_links", ())])
+        return self._answers
+
+    async def _introduce(self, covering: bool) -> None:
+        case, network = self._case, self._stage.brokers[self._case.brokers[0]].status()["network"]
+        setting = f"covering {'on' if covering else 'off'}"
+        if "rendezvous" in network:
+            setting = f"the rendezvous broker is {network['rendezvous']}"
+        await self._screen.show(heading(f"{case.name or 'A network'}: {self._routing} routing, {setting}"))
+        spare = [set(link["between"]) for link in network["links"] if not link["on_tree"]]
+        rows = (
+            (
+                name,
+                broker.address,
+                ", ".join(each + " (spare)" * ({name, each} in spare) for each in case.neighbours(name)),
+                ", ".join(client for client, party in case.clients.items() if party.at == name),
+            )
+            for name, broker in sorted(self._stage.brokers.items())
+        )
+        await self._screen.show(Group(*table(("broker", "address", "linked to", "clients"), rows)))
+
+    async def _advertise(self, name: str, party: Party) -> None:
+        """In the other models it only binds the publisher, so there is nothing to show."""
+        if self._routing == "advertise":
+            await self._step(f"{name} at {party.at} advertises {_wish(party)}")
+        await self._stage.clients[name].advertise(self._case.topic, party.filter)
+        await self._show_decisions(party.at)
+
+    async def _publish(self, number: int, publication: Publication) -> None:
+        publisher, at = self._stage.clients[publication.by], self._case.publishers[publication.by].at
+        attributes = json.dumps(publication.attributes, ensure_ascii=False)
+        await self._step(f"{publication.by} at {at} publishes {attributes}")
+        try:
+            await publisher.publish(self._case.topic, b"", attributes=publication.attributes)
+        except NotAdvertised as error:
+            await self._screen.say(f"  refused: {error}")
+            self._answers.check_publication(number, publication, None, [])
+            return
+        await publisher.flush()
+        events = await self._show_decisions(at)
+        hops = [(each["broker"], each["to"]) for each in events if each["action"] == "forwarded"]
+        receivers = [name for name, each in self._subscriptions.items() for _ in take_all(each)]
+        wasted = _false_positives(hops, events)
+        needed = [f"{source}>{target}" for source, target in hops if (source, target) not in wasted]
+        await self._screen.say(f"  path: {' '.join(needed) or 'no link is crossed'}")
+        if wasted:
+            await self._screen.say(f"  wasted by a false positive: {' '.join(map('>'.join, wasted))}")
+        await self._screen.say(f"  received by: {', '.join(receivers) or 'nobody'}")
+        self._answers.check_publication(number, publication, needed, receivers)
+
+    async def _step(self, title: str) -> None:
+        self._steps += 1
+        await self._screen.pause()
+        await self._screen.show(heading(f"Step {self._steps}: {title}"))
+
+    async def _show_decisions(self, start: str) -> list[Event]:
+        events = await self._stage.decisions(self._case.topic, start)
+        width = max(map(len, self._case.brokers))
+        await self._screen.say(*(f"  {each['broker']:<{width}}  {describe(each)}" for each in events))
+        return events
+
+    async def _show_table(self, name: str) -> None:
+        statuses = self._stage.statuses()
+        rows = [
+            (None if position else broker, row["filter"] or "everything", row["via"])
+            for broker, status in statuses.items()
+            for position, row in enumerate(status[name] or [{"filter": "-", "via": None}])
+        ]
+        if any(status[name] for status in statuses.values()):
+            await self._screen.show(Group(*table(("broker", "filter", "next hop"), rows, TITLES[name])))
+
+
+def _wish(party: Party) -> str:
+    return str(parse_filter(party.filter)) or "everything"
+
+
+def _false_positives(hops: list[tuple[str, str]], events: list[Event]) -> list[tuple[str, str]]:
+    """The hops on the way down from the rendezvous broker that it did not put in the filter."""
+    for position, event in enumerate(events):
+        if "links" in event:
+            upward = sum(each["action"] == "forwarded" for each in events[:position])
+            return [hop for hop in hops[upward:] if ">".join(hop) not in event["links"]]
+    return []

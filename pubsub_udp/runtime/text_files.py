@@ -1,0 +1,46 @@
+"""Reads the small files that people write by hand, however their editor saved them."""
+
+import codecs
+import os
+import re
+import tomllib
+from typing import Any, Final
+
+from pubsub_udp.errors import ConfigError
+from pubsub_udp.runtime.recorder import FilePath
+
+MAX_SIZE: Final = 1 << 20
+
+
+def read_text(path: FilePath, expected: str) -> str:
+    """With LF at the lines' ends. `expected` says what the file should be."""
+    try:
+        with open(path, "rb") as file:
+            content = file.read(MAX_SIZE + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
+    if len(content) > MAX_SIZE:
+        raise ConfigError(f"{os.fspath(path)} is over 1 MiB, so it is not {expected}")
+    # Windows editors add a byte order mark, and PowerShell writes UTF-16.
+    encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        return content.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        line = content[: error.start].count(b"\n") + 1
+        raise ConfigError(f"{os.fspath(path)}: line {line} is not UTF-8; save the file as UTF-8") from None
+
+
+def parse_toml(text: str, path: FilePath) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ConfigError(
+            f"{os.fspath(path)} is not valid TOML: {error}{_quote_line(text, str(error))}"
+        ) from None
+
+
+def _quote_line(text: str, complaint: str) -> str:
+    """tomllib names only a line's number, and the line shows the key."""
+    found = re.search(r"at line (\d+)", complaint)
+    lines = text.splitlines() or [""]
+    return f": {lines[min(int(found[1]), len(lines)) - 1 if found else -1].strip()[:80]}"
