@@ -15,7 +15,7 @@ from typing import Any, Final
 import construct as c
 
 from pubsub_udp import wire
-from pubsub_udp.wire import ack, batch, control, header
+from pubsub_udp.wire import ack, batch, control, envelope, header
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.layout import Codec, Layout
 
@@ -35,7 +35,10 @@ _RANDOM_IDS: Final = (
     "broker",
     "epoch",
     "query",
+    "origin",
+    "links",
 )
+ENVELOPED: Final = (Kind.PUBLICATION, Kind.GAP)  # between brokers
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,8 +124,19 @@ def bodies() -> dict[Kind, Group]:
         body = named_otherwise.get(kind, control.REQUEST_CODECS.get(kind, named.get(kind.name)))
         if body is not None:
             layout = body.layout if isinstance(body, Codec) else body
-            found[kind] = described.setdefault(id(layout), group(kind.name.lower(), layout))
+            found[kind] = described.setdefault(id(layout), group(_body_name(kind), layout))
     return found
+
+
+def _body_name(kind: Kind) -> str:
+    """Wireshark has one namespace for bodies and the head's fields."""
+    name = kind.name.lower()
+    return f"{name}_body" if any(member.name == name for member in head().members) else name
+
+
+def envelope_tail() -> Group:
+    """It ends a record between brokers, and its last field is the size of the marks before it."""
+    return group("envelope", envelope.ENVELOPE_TAIL)
 
 
 def group(name: str, layout: Layout) -> Group:

@@ -7,7 +7,15 @@ Importing this binds them to the default port. Each windowed type with a body ha
 import struct
 from typing import Any, Final
 
-from scapy.fields import ByteEnumField, Field, FlagsField, PacketListField, StrField
+from scapy.fields import (
+    ByteEnumField,
+    Field,
+    FieldLenField,
+    FlagsField,
+    PacketListField,
+    StrField,
+    XStrLenField,
+)
 from scapy.layers.inet import UDP
 from scapy.packet import Packet, Raw, bind_bottom_up, bind_top_down
 
@@ -15,10 +23,13 @@ from pubsub_udp import dissection
 from pubsub_udp.scapy_layer.fields import fields_of
 from pubsub_udp.wire import header
 from pubsub_udp.wire.datagram import PLAIN_HEAD, is_windowed
+from pubsub_udp.wire.envelope import ENVELOPE_TAIL
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.layout import fields
 
 _LENGTH: Final = fields(header.HEADER, header.EXTENSION)["length"]
+_MARKS_LENGTH: Final = fields(ENVELOPE_TAIL)["marks_length"]
+_TAIL_SIZE: Final = ENVELOPE_TAIL.sizeof()
 _MAX_PACKETS: Final = (1 << 16) // PLAIN_HEAD.size
 
 
@@ -79,6 +90,22 @@ class Windowed(Packet):
         return Raw if opaque else BODIES.get(self.type - header.WINDOWED, Raw)
 
 
+class Envelope(Packet):
+    """What follows a Publication or a Gap between brokers."""
+
+    fields_desc = [  # noqa: RUF012
+        XStrLenField("marks", b"", length_from=lambda envelope: len(envelope.original) - _TAIL_SIZE),
+        *_replacing(
+            fields_of(dissection.envelope_tail()),
+            FieldLenField("marks_length", None, length_of="marks", fmt=f"!{_MARKS_LENGTH.code}"),
+        ),
+    ]
+
+
+def _envelope_or_raw(_: Packet, rest: bytes) -> type[Packet]:
+    return Envelope if int.from_bytes(rest[-_MARKS_LENGTH.size :]) == len(rest) - _TAIL_SIZE else Raw
+
+
 class Datagram(Packet):
     """Windowed packets, end to end."""
 
@@ -105,7 +132,9 @@ def bind_port(port: int) -> None:
 
 
 def _body_layer(kind: Kind, body: dissection.Group) -> Any:
-    members = {"fields_desc": fields_of(body), "__module__": __name__}
+    members: dict[str, Any] = {"fields_desc": fields_of(body), "__module__": __name__}
+    if kind in dissection.ENVELOPED:
+        members["guess_payload_class"] = _envelope_or_raw
     layer: Any = type(kind.name.title().replace("_", ""), (Packet,), members)
     bind_top_down(Windowed, layer, type=kind | header.WINDOWED)
     return layer

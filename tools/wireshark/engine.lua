@@ -36,6 +36,8 @@ for _, head in ipairs({ CLASSIC_HEAD, HEAD }) do
     for _, member in ipairs(head) do register(member, "pubsub") end
 end
 for _, body in pairs(BODIES) do register(body, "pubsub") end
+register(ENVELOPE, "pubsub")
+local marks_field = field("pubsub.envelope.marks", "Marks", "bytes")
 local kind_field = field("pubsub.kind", "Kind", "uint8", base.DEC, KINDS, KIND_MASK)
 local windowed_field = field("pubsub.windowed", "Windowed", "bool", 8, nil, WINDOWED)
 local topic_name_field = field("pubsub.topic_name", "Topic name", "string")
@@ -159,6 +161,29 @@ local function start_packet(tvb, start, stop, tree)
     return subtree, { tvb = tvb, at = start, stop = stop }, kind, name
 end
 
+-- It is read from the end, and is believed if it takes up exactly what the body left.
+local function read_envelope(cursor, tree)
+    local left = cursor.stop - cursor.at
+    local marks_size = left
+    for _, member in ipairs(ENVELOPE.members) do marks_size = marks_size - member.size end
+    local size_of_length = ENVELOPE.members[#ENVELOPE.members].size
+    if marks_size < 0 or cursor.tvb(cursor.stop - size_of_length, size_of_length):uint() ~= marks_size then return end
+    local subtree = tree:add(ENVELOPE.field, cursor.tvb(cursor.at, left))
+    add_octets({ field = marks_field }, cursor, subtree, marks_size)
+    read_all(ENVELOPE.members, cursor, subtree)
+end
+
+-- What a packet between brokers is about: the first of these fields that its body has.
+local SUBJECTS = { "pattern", "command", "topic", "name", "client" }
+
+local function subject_of(kind, body)
+    if kind < FIRST_PEERING_KIND then return "" end
+    for _, name in ipairs(SUBJECTS) do
+        if (body[name] or "") ~= "" then return " " .. body[name] .. (body.present == 0 and " (withdrawn)" or "") end
+    end
+    return ""
+end
+
 local topic_names = {}
 function proto.init() topic_names = {} end
 
@@ -179,8 +204,9 @@ local function dissect_packet(tvb, start, tree)
     if BODIES[kind] and not opaque and not cursor.short and cursor.at < cursor.stop then
         body = read(BODIES[kind], cursor, subtree)
     end
-    if cursor.at < cursor.stop then subtree:add(rest_field, tvb(cursor.at, cursor.stop - cursor.at)) end
     local ends_early = stop > tvb:len() or has(head.flags, FLAGS.FRAGMENT)
+    if ENVELOPED[kind] and not (opaque or ends_early or cursor.short) then read_envelope(cursor, subtree) end
+    if cursor.at < cursor.stop then subtree:add(rest_field, tvb(cursor.at, cursor.stop - cursor.at)) end
     if stop > tvb:reported_len() or (cursor.short and not ends_early) then
         subtree:add_proto_expert_info(malformed)
     end
@@ -190,6 +216,7 @@ local function dissect_packet(tvb, start, tree)
         subtree:add(topic_name_field, name):set_generated()
         summary = summary .. " " .. name
     end
+    summary = summary .. subject_of(kind, body)
     if has(head.flags, FLAGS.FRAGMENT) then summary = summary .. " (fragment)" end
     if has(head.flags, FLAGS.RETRANSMISSION) then summary = summary .. " (resent)" end
     return summary, stop

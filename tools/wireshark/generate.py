@@ -52,9 +52,12 @@ def dissector() -> str:
         "FLAGS": table(dissection.FLAGS, 1),
         "KINDS": table({kind.value: json.dumps(kind.name) for kind in Kind}, 1),
         "LAST_CLASSIC_KIND": Kind.MESSAGE.value,
+        "FIRST_PEERING_KIND": Kind.LINKS.value,
         "UNNUMBERED": table({kind.value: "true" for kind in sorted(header.UNNUMBERED)}),
         "CLASSIC_HEAD": members(dissection.group("classic", header.HEADER).members, 1),
         "HEAD": members(dissection.head().members, 1),
+        "ENVELOPED": table({kind.value: "true" for kind in dissection.ENVELOPED}),
+        "ENVELOPE": member(dissection.envelope_tail(), 1),
         "BODIES": table({kind.value: member(body, 2) for kind, body in dissection.bodies().items()}, 1),
     }
     lines = "".join(f"local {name} = {value}\n" for name, value in constants.items())

@@ -61,6 +61,7 @@ local KINDS = {
     [34] = "ANSWER",
 }
 local LAST_CLASSIC_KIND = 8
+local FIRST_PEERING_KIND = 21
 local UNNUMBERED = { [2] = true, [3] = true, [15] = true, [16] = true, [17] = true }
 local CLASSIC_HEAD = {
     { is = "Number", name = "type", type = "uint8", size = 1 },
@@ -80,6 +81,14 @@ local HEAD = {
     { is = "Conditional", name = "offset", condition = function(values) return bit.band(values["flags"], 2) end, item = { is = "Number", name = "offset", type = "uint32", size = 4 } },
     { is = "Conditional", name = "total", condition = function(values) return bit.band(values["flags"], 2) end, item = { is = "Number", name = "total", type = "uint32", size = 4 } },
 }
+local ENVELOPED = { [5] = true, [9] = true }
+local ENVELOPE = { is = "Group", name = "envelope", members = {
+    { is = "Number", name = "epoch", type = "uint64", size = 8, hex = true },
+    { is = "Number", name = "origin", type = "uint64", size = 8, hex = true },
+    { is = "Number", name = "stage", type = "uint8", size = 1 },
+    { is = "Number", name = "nice", type = "int8", size = 1 },
+    { is = "Number", name = "marks_length", type = "uint16", size = 2 },
+} }
 local BODIES = {
     [0] = { is = "Group", name = "ack", members = {
         { is = "Number", name = "largest", type = "uint64", size = 8 },
@@ -220,7 +229,7 @@ local BODIES = {
         { is = "Number", name = "leaving", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
         { is = "Octets", name = "name", text = true, prefix = 1 },
         { is = "Octets", name = "rendezvous", text = true, prefix = 1 },
-        { is = "Repeated", name = "links", item = { is = "Number", name = "links", type = "uint64", size = 8 }, prefix = 2 },
+        { is = "Repeated", name = "links", item = { is = "Number", name = "links", type = "uint64", size = 8, hex = true }, prefix = 2 },
     } },
     [22] = { is = "Group", name = "phase", members = {
         { is = "Number", name = "epoch", type = "uint64", size = 8, hex = true },
@@ -268,7 +277,7 @@ local BODIES = {
         { is = "Octets", name = "command", text = true, prefix = 1 },
         { is = "Octets", name = "client", text = true, prefix = 1 },
     } },
-    [30] = { is = "Group", name = "topic", members = {
+    [30] = { is = "Group", name = "topic_body", members = {
         { is = "Number", name = "present", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
         { is = "Octets", name = "name", text = true, prefix = 1 },
         { is = "Number", name = "version", type = "uint64", size = 8 },
@@ -348,6 +357,8 @@ for _, head in ipairs({ CLASSIC_HEAD, HEAD }) do
     for _, member in ipairs(head) do register(member, "pubsub") end
 end
 for _, body in pairs(BODIES) do register(body, "pubsub") end
+register(ENVELOPE, "pubsub")
+local marks_field = field("pubsub.envelope.marks", "Marks", "bytes")
 local kind_field = field("pubsub.kind", "Kind", "uint8", base.DEC, KINDS, KIND_MASK)
 local windowed_field = field("pubsub.windowed", "Windowed", "bool", 8, nil, WINDOWED)
 local topic_name_field = field("pubsub.topic_name", "Topic name", "string")
@@ -471,6 +482,29 @@ local function start_packet(tvb, start, stop, tree)
     return subtree, { tvb = tvb, at = start, stop = stop }, kind, name
 end
 
+-- It is read from the end, and is believed if it takes up exactly what the body left.
+local function read_envelope(cursor, tree)
+    local left = cursor.stop - cursor.at
+    local marks_size = left
+    for _, member in ipairs(ENVELOPE.members) do marks_size = marks_size - member.size end
+    local size_of_length = ENVELOPE.members[#ENVELOPE.members].size
+    if marks_size < 0 or cursor.tvb(cursor.stop - size_of_length, size_of_length):uint() ~= marks_size then return end
+    local subtree = tree:add(ENVELOPE.field, cursor.tvb(cursor.at, left))
+    add_octets({ field = marks_field }, cursor, subtree, marks_size)
+    read_all(ENVELOPE.members, cursor, subtree)
+end
+
+-- What a packet between brokers is about: the first of these fields that its body has.
+local SUBJECTS = { "pattern", "command", "topic", "name", "client" }
+
+local function subject_of(kind, body)
+    if kind < FIRST_PEERING_KIND then return "" end
+    for _, name in ipairs(SUBJECTS) do
+        if (body[name] or "") ~= "" then return " " .. body[name] .. (body.present == 0 and " (withdrawn)" or "") end
+    end
+    return ""
+end
+
 local topic_names = {}
 function proto.init() topic_names = {} end
 
@@ -491,8 +525,9 @@ local function dissect_packet(tvb, start, tree)
     if BODIES[kind] and not opaque and not cursor.short and cursor.at < cursor.stop then
         body = read(BODIES[kind], cursor, subtree)
     end
-    if cursor.at < cursor.stop then subtree:add(rest_field, tvb(cursor.at, cursor.stop - cursor.at)) end
     local ends_early = stop > tvb:len() or has(head.flags, FLAGS.FRAGMENT)
+    if ENVELOPED[kind] and not (opaque or ends_early or cursor.short) then read_envelope(cursor, subtree) end
+    if cursor.at < cursor.stop then subtree:add(rest_field, tvb(cursor.at, cursor.stop - cursor.at)) end
     if stop > tvb:reported_len() or (cursor.short and not ends_early) then
         subtree:add_proto_expert_info(malformed)
     end
@@ -502,6 +537,7 @@ local function dissect_packet(tvb, start, tree)
         subtree:add(topic_name_field, name):set_generated()
         summary = summary .. " " .. name
     end
+    summary = summary .. subject_of(kind, body)
     if has(head.flags, FLAGS.FRAGMENT) then summary = summary .. " (fragment)" end
     if has(head.flags, FLAGS.RETRANSMISSION) then summary = summary .. " (resent)" end
     return summary, stop

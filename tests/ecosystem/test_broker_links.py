@@ -1,0 +1,64 @@
+"""Wireshark and scapy on the packets that brokers exchange."""
+
+import pytest
+from scapy.packet import Raw
+
+from pubsub_udp import scapy_layer as layer
+from pubsub_udp.wire import peering
+from pubsub_udp.wire.batch import Contents, encode_batch
+from pubsub_udp.wire.control import GAP, GapNotice, GapReason
+from pubsub_udp.wire.envelope import DESCENDING, Envelope, wrap
+from pubsub_udp.wire.header import Kind
+from tests.ecosystem.test_wireshark import capture_of, needs_tshark, record, tshark  # noqa: F401
+
+BATCH = encode_batch(9, 1, 0, b"probe", Contents([b"ab"]))
+# A value, and one of its fields as tshark shows it.
+CONTROLS = [
+    (peering.Links(1, 2, "a", links=[255]), "links.links", "0x00000000000000ff"),
+    (peering.Phase(1, 2), "phase.phase", "2"),
+    (peering.Settled(3), "settled.updates", "3"),
+    (peering.Line("stock/#", "price > 1", "probe"), "line.where", "price > 1"),
+    (peering.Registration("stock/#", "", "probe", 1, 2), "registration.client", "probe"),
+    (peering.Supply("stock", ""), "supply.topic", "stock"),
+    (peering.Claim("stock", "probe", -4), "claim.strength", "-4"),
+    (peering.Route("probe", 1, 2, 3, -5, False), "route.nice", "-5"),
+    (peering.Offer("echo", "probe"), "offer.command", "echo"),
+    (peering.TopicNews("stock", 1, 7), "topic_body.history", "7"),
+    (peering.Call(1, "probe", "caller", 9, "echo", b"x"), "call.hops_left", "9"),
+    (peering.Query(1, 2, "probe", ["a/+"], "", 3, 0, []), "query.patterns", "a/+"),
+    (peering.Answer(1, True, "stock", BATCH), "answer.topic", "stock"),
+]
+RECORDS = [
+    *(
+        (kind, codec.encode(value), field, shown)
+        for value, field, shown in CONTROLS
+        for kind, codec in peering.CODECS.items()
+        if codec.value_type is type(value)
+    ),
+    (Kind.RECEIPT, peering.encode_receipt([peering.Taken(4, 6, 0)]), "receipt.taken.records", "6"),
+    (Kind.PUBLICATION, wrap(BATCH, Envelope(1, 2, DESCENDING, -3, b"\xb1\x00")), "envelope.marks", "b100"),
+    (Kind.GAP, wrap(GAP.encode(GapNotice(GapReason.CUT_OFF)), Envelope(1, 2, 0, -3)), "envelope.nice", "-3"),
+]
+
+
+@needs_tshark
+def test_tshark_reads_every_byte_of_every_type(tmp_path, tshark):  # noqa: F811
+    assert {kind for kind, *_ in RECORDS} >= {kind for kind in Kind if kind >= Kind.LINKS}
+    path = capture_of(tmp_path / "a", [record(kind, body) for kind, body, _, _ in RECORDS])
+    frames = tshark(path, "topic", "rest", "malformed", *(field for _, _, field, _ in RECORDS))
+    for frame, (_, _, field, shown) in zip(frames, RECORDS, strict=True):
+        assert (frame[field], frame["topic"], frame["rest"], frame["malformed"]) == ([shown], ["1"], [], [])
+
+
+@pytest.mark.parametrize(("kind", "body"), [pytest.param(*each[:2], id=each[0].name) for each in RECORDS])
+def test_scapy_reads_every_byte_and_builds_it_again(kind, body):
+    datagram = layer.PubSub(record(kind, body))
+    assert layer.BODIES[kind] in datagram and Raw not in datagram
+    datagram.clear_cache()
+    assert bytes(datagram) == record(kind, body)
+
+
+def test_scapy_fills_in_an_envelope():
+    built = bytes(layer.Publication(BATCH) / layer.Envelope(epoch=1, origin=2, marks=b"bloom"))
+    assert built == wrap(BATCH, Envelope(1, 2, 0, 0, b"bloom"))
+    assert layer.Publication(built)[layer.Envelope].marks == b"bloom"
