@@ -12,17 +12,19 @@ from xml.etree import ElementTree
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from pubsub_udp import blocking
 from pubsub_udp.cli.decisions import describe
 from tests.processes import free_address, wait_for
 
 
-def status(cli, broker):
-    return json.loads(cli.run("status", "--json", "-b", broker.address).stdout)
+def status(broker):
+    with blocking.connect(broker.address) as client:
+        return client.status()
 
 
-def await_links(cli, count, *brokers):
+def await_links(count, *brokers):
     def is_whole(broker):
-        network = status(cli, broker)["network"]
+        network = status(broker)["network"]
         return network["ready"] and len(network["links"]) == count
 
     wait_for(lambda: all(map(is_whole, brokers)), f"{count} links")
@@ -32,7 +34,7 @@ def pair(cli, *flags):
     """Later commands call the second."""
     first = cli.broker("--name", "a", *flags)
     second = cli.broker("--name", "b", "--peer", first.address, *flags)
-    await_links(cli, 1, first, second)
+    await_links(1, first, second)
     return first, second
 
 
@@ -54,7 +56,7 @@ def test_brokers_start_in_any_order_and_a_one_shot_pub_crosses_them(cli, routing
     assert any(line.startswith(f"{middle} {middle} down") for line in words(cli.run("status").stdout))
     cli.broker("--name", "middle", "--routing", routing, listen=middle)
     late = cli.broker("--name", "late", "--routing", routing, "--peer", middle)
-    await_links(cli, 2, early, late)
+    await_links(2, early, late)
     for value in (1, 2):
         assert cli.run("pub", "news/a", f"p is {value}", "-a", f"p={value}").returncode == 0
     assert (subscriber.wait(), subscriber.output) == (0, b"p is 2\n")
@@ -86,7 +88,7 @@ def test_a_request_crosses_to_its_server_and_evict_removes_its_route(cli):
     assert words(tracer.output)[0].endswith("b forwarded request 'text.shout' of asker to a")
     assert "crier a udp 0 text" in words(cli.run("status").stdout)
     assert (cli.run("evict", "crier").returncode, server.wait()) == (0, 1)
-    wait_for(lambda: status(cli, second)["routes"] == [], "the route to go")
+    wait_for(lambda: "crier" not in status(second)["network"]["clients"], "the route to go")
 
 
 def test_trace_tells_each_decision_and_why(cli):
@@ -136,12 +138,20 @@ def test_trace_ends_as_sub_does(cli):
     assert cli.run("trace", "--classic").returncode == 2
 
 
-def test_trace_tells_of_a_gap(cli):
-    broker = cli.broker()
-    tracer = start_trace(cli)
-    broker.signal(signal.SIGKILL).wait()
-    cli.broker(listen=broker.address)
-    assert tracer.said("may have missed messages on '$trace'") == ": broker restarted"
+def test_a_trace_that_falls_behind_holds_nobody_back_and_counts_what_it_missed(cli, tmp_path):
+    (tmp_path / "b.toml").write_text("queue-bytes = 1000\nstall-time = 1000")
+    broker = cli.broker("--config", str(tmp_path / "b.toml"))
+    tracer = start_trace(cli, "--keepalive", "60").signal(signal.SIGSTOP)
+    with blocking.connect(broker.address) as client:
+        for number in range(500):
+            client.publish(f"{number:0200}", b"")
+    tracer.signal(signal.SIGCONT)
+
+    def accounted_for():
+        missed = re.findall(r"missed (\d+) message.* on '\$trace': overflow", tracer.log)
+        return sum(map(int, missed)) + tracer.output.count(b"\n")
+
+    wait_for(lambda: accounted_for() == 3 * 500, "a line for each topic's stored, dropped and removed")
     assert tracer.signal(signal.SIGTERM).wait() == 3
 
 
@@ -194,7 +204,7 @@ def test_dot_draws_tree_and_spare_links_and_keeps_names_as_they_are(cli):
     first, second = pair(cli)
     third = cli.broker("--name", odd, "--peer", first.address, "--peer", second.address)
     cli.sub("t", "--name", "a", "-b", second.address)
-    await_links(cli, 3, third)
+    await_links(3, third)
     drawing = cli.run("status", "--dot").stdout
     assert (drawing.count(b" -- "), drawing.count(b"spare"), drawing.count(b"ellipse")) == (4, 1, 1)
     assert cli.run("status", "--dot", "--json").returncode == 2

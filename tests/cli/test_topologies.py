@@ -8,6 +8,7 @@ import pexpect
 import pytest
 
 from pubsub_udp.cli.topology.files import EXAMPLES, example_names, read_cases
+from pubsub_udp.cli.topology.lesson import false_positives
 from pubsub_udp.errors import ConfigError
 from tests.processes import PATIENCE
 
@@ -53,6 +54,12 @@ def test_a_file_of_several_cases_plays_them_all(cli):
     assert play(cli, str(CASES)).count(" answers hold.") == len(json.loads(CASES.read_text())["cases"])
 
 
+def test_the_manuals_topology_plays(cli, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "routing.md").read_text()
+    (tmp_path / "own.toml").write_text(manual.partition("```toml\n")[2].partition("```")[0])
+    assert "2 of the file's 2 answers hold" in play(cli, str(tmp_path / "own.toml"))
+
+
 def test_flags_overrule_the_file(cli, write):
     assert "B covered subscription" in play(cli, write())
     shown = play(cli, write(subscriptions={"A": []}), "--routing", "flood", "--no-covering")
@@ -72,6 +79,13 @@ def test_wrong_answers_are_named_and_fail_the_run(cli, write):
     assert (result.returncode, result.stderr.count(b"\n")) == (1, 1)
     assert b"receivers of publication 1: expected S2, but found S1" in result.stdout
     assert b"subscriptions at A: expected none, but found [p > 10] via B" in result.stdout
+
+
+def test_only_a_downward_hop_outside_the_bloom_filter_is_a_false_positive():
+    hops = [("A", "R"), ("R", "B"), ("R", "C")]
+    up, *down = ({"action": "forwarded", "broker": source, "to": target} for source, target in hops)
+    events = [up, {"action": "computed", "links": ["R>B", "B>S"]}, *down]
+    assert false_positives(hops, events) == [("R", "C")]
 
 
 def test_a_terminal_waits_for_enter_before_each_step(write):

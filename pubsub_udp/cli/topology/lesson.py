@@ -140,7 +140,7 @@ class _Lesson:
         events = await self._show_decisions(at)
         hops = [(each["broker"], each["to"]) for each in events if each["action"] == "forwarded"]
         receivers = [name for name, each in self._subscriptions.items() for _ in take_all(each)]
-        wasted = _false_positives(hops, events)
+        wasted = false_positives(hops, events)
         needed = [f"{source}>{target}" for source, target in hops if (source, target) not in wasted]
         await self._screen.say(f"  path: {' '.join(needed) or 'no link is crossed'}")
         if wasted:
@@ -174,7 +174,7 @@ def _wish(party: Party) -> str:
     return str(parse_filter(party.filter)) or "everything"
 
 
-def _false_positives(hops: list[tuple[str, str]], events: list[Event]) -> list[tuple[str, str]]:
+def false_positives(hops: list[tuple[str, str]], events: list[Event]) -> list[tuple[str, str]]:
     """The hops on the way down from the rendezvous broker that it did not put in the filter."""
     for position, event in enumerate(events):
         if "links" in event:
