@@ -1,7 +1,17 @@
 """Loss, round trips and latency from packet captures, on Spark. See docs/analysis.md."""
 
-from pubsub_udp.analysis.metrics import align_clocks, clocks, intervals, links, publishers, topics
+from pubsub_udp.analysis.metrics import align_clocks, clocks, hops, intervals, links, publishers, topics
 from pubsub_udp.analysis.report import analyze
 from pubsub_udp.analysis.source import read_packets
 
-__all__ = ["align_clocks", "analyze", "clocks", "intervals", "links", "publishers", "read_packets", "topics"]
+__all__ = [
+    "align_clocks",
+    "analyze",
+    "clocks",
+    "hops",
+    "intervals",
+    "links",
+    "publishers",
+    "read_packets",
+    "topics",
+]

@@ -36,6 +36,11 @@ def publishers(packets: DataFrame, *, since: float | None = None, until: float |
     return _open(_measure(packets, ALL_ROUNDS, since, until), tables.PUBLISHER_RESULTS, results.PUBLISHERS)
 
 
+def hops(packets: DataFrame, *, since: float | None = None, until: float | None = None) -> DataFrame:
+    """A row for each topic, and each step from broker to broker that its messages took."""
+    return _open(_measure(packets, ALL_ROUNDS, since, until), tables.HOP_RESULTS, results.HOPS)
+
+
 def intervals(
     packets: DataFrame, interval: Interval = "auto", *, since: float | None = None, until: float | None = None
 ) -> DataFrame:

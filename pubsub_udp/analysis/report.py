@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from math import inf
 from operator import itemgetter
 from typing import Any, Final
 
@@ -113,6 +114,7 @@ def build_report(
         "links": sorted(read_notes(tables.LINK_RESULTS, results), key=_link_order),
         "topics": _sorted(tables.TOPIC_RESULTS, results, "name"),
         "publishers": sorted(publishers, key=lambda row: (row["topic"], row["publisher"] or "")),
+        "hops": sorted(read_notes(tables.HOP_RESULTS, results), key=_hop_order),
         "intervals": _sorted(tables.INTERVAL_RESULTS, results, "start_ns"),
         "clocks": clocks,
     }
@@ -140,6 +142,12 @@ def _span(run: Run, splits: Sequence[Split], offsets_ns: Mapping[str, int]) -> S
 def _outer_splits(splits: Sequence[Split]) -> Iterator[Split]:
     paths = [None, *(split.file.path for split in splits), None]
     return (split for place, split in enumerate(splits) if len(set(paths[place : place + 3])) > 1)
+
+
+def _hop_order(hop: Mapping[str, Any]) -> tuple[Any, ...]:
+    """Messages age on their way, so this is the order in which they took the hops."""
+    age_ms = hop["age_ms"]["p50"] if hop["age_ms"] else inf
+    return hop["topic"], age_ms, hop["src_broker"] or hop["src"], hop["dst_broker"] or hop["dst"]
 
 
 def _link_order(link: Mapping[str, Any]) -> tuple[Any, ...]:

@@ -25,7 +25,8 @@ _MESSAGES: Final = [
 
 LINKS: Final = pa.schema(
     [
-        *_all(_TEXT, "src", "dst", "connection", "client", "dialect"),
+        *_all(_TEXT, "src", "dst", "connection", "client", "dialect", "src_broker", "dst_broker"),
+        ("between_brokers", pa.bool_()),
         *_all(_INTEGER, "sent", "lost", "lost_before", "lost_after", "undecided", "missed_by_capture"),
         *_all(_INTEGER, "retransmitted", "duplicated", "reordered", "retransmitted_needlessly"),
         ("loss_bursts", pa.struct(_all(_INTEGER, "count", "longest"))),
@@ -44,6 +45,16 @@ TOPICS: Final = pa.schema(
     ]
 )
 PUBLISHERS: Final = pa.schema(_all(_TEXT, "topic", "publisher") + _MESSAGES)
+HOPS: Final = pa.schema(
+    [
+        *_all(_TEXT, "topic", "src_broker", "dst_broker", "src", "dst"),
+        *_all(_INTEGER, "messages", "resent", "unacknowledged"),
+        ("delay_ms", _PART),
+        ("delay_parts_ms", pa.struct(_all(_PART, "broker", "network", "retransmission"))),
+        ("age_ms", _PART),
+        ("leaves_capture", pa.bool_()),
+    ]
+)
 INTERVALS: Final = pa.schema(
     [
         *_all(_INTEGER, "start_ns", "end_ns", "sent", "lost", "retransmitted"),

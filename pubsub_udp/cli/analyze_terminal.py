@@ -16,6 +16,7 @@ from pubsub_udp.analysis.output.wording import Timeline, counted, duration, scop
 from pubsub_udp.cli.text import printable
 
 ROWS: Final = 10
+HOP_ROWS: Final = 20
 INTERVAL_ROWS: Final = 60
 _WIDEST_PROSE: Final = 100
 _GAP: Final = "  "
@@ -40,6 +41,7 @@ class Terminal:
             self._finding(finding)
         self._links(report["links"])
         self._topics(report)
+        self._hops(report)
         if over_time:
             self._intervals(report)
         files = self._first(figures.worst_files(report["files"]), ROWS)
@@ -76,6 +78,12 @@ class Terminal:
             title = f"{noun.title()}s, worst first, in messages, and latency, in ms"
             self._table(title, shown, names, columns.DELIVERIES)
             self._left_out(len(rows) - len(shown), noun)
+
+    def _hops(self, report: Report) -> None:
+        shown = self._first(figures.hops_of_worst_topics(report), HOP_ROWS)
+        title = "Hops between brokers, in messages, and the delay that each added, in ms"
+        self._table(title, shown, columns.HOP_NAMES, columns.HOP_FIGURES)
+        self._left_out(len(report["hops"]) - len(shown), "hop")
 
     def _intervals(self, report: Report) -> None:
         intervals = report["intervals"]

@@ -37,6 +37,9 @@ def test_each_fate_of_a_datagram_is_told_apart(tmp_path):
         "dst": "10.0.0.1:50003",
         "connection": "9f3c5a7e11d2b804",
         "client": "probe",
+        "src_broker": None,
+        "dst_broker": None,
+        "between_brokers": False,
         "dialect": "windowed",
         "sent": 12,  # with two RTS
         "lost": 3,

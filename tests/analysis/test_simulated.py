@@ -27,13 +27,13 @@ DELAY = 0.01
 COUNTS = ("published", "delivered", "undelivered")
 
 
-def tap(world, host):
+def tap(world, host, addresses=ADDRESSES):
     """The frames that tcpdump would see on the host, offload included."""
     frames = []
     receive, poll = host.node.receive, host.node.poll
 
     def note(source, destination, data):
-        ends = ((ADDRESSES[name], port) for name, port in (source, destination))
+        ends = ((addresses[name], port) for name, port in (source, destination))
         frames.append((EPOCH_NS + round(world.now * 1e9), ip_packet(*ends, bytes(data))))
 
     def tapped_receive(data, segment_size, path, now):

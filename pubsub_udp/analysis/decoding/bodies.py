@@ -71,12 +71,14 @@ def messages(bodies: Bodies) -> Columns:
         rows[delayed], first_delay[delayed], batch["count"][delayed], layouts.BATCH_CELL.itemsize
     )
     delays_us = pa.array(integers(bodies.data, positions, layouts.BATCH_CELL))
+    gaps = Subset(gap_rows, size)
     return {
         "stream": named.integers(stream[named.rows]),
         "first_index": named.integers(first[named.rows]),
         "last_index": named.integers(last[named.rows]),
         "previous_index": Subset(rows, size).integers(batch["previous"]),
-        "missed": Subset(gap_rows, size).integers(np.minimum(gap["missed"], _MAX_INDEX)),
+        "missed": gaps.integers(np.minimum(gap["missed"], _MAX_INDEX)),
+        "reason": gaps.integers(gap["reason"]),
         "publisher": _publishers(bodies, rows, batch),
         "delays_us": Subset(rows[delayed], size).lists(counts, delays_us),
     }
@@ -101,7 +103,13 @@ def names(bodies: Bodies) -> Columns:
         _decode_named(bodies.kind[row], bodies.data[bodies.start[row] : bodies.end[row]].tobytes())
         for row in subset.rows
     ]
-    types = {"name": pa.string(), "subscription": pa.int64(), "instance": pa.int64(), "verdict": pa.int16()}
+    types = {
+        "name": pa.string(),
+        "subscription": pa.int64(),
+        "instance": pa.int64(),
+        "verdict": pa.int16(),
+        "routing": pa.int16(),
+    }
     return {name: subset.objects([row.get(name) for row in decoded], kind) for name, kind in types.items()}
 
 
@@ -109,7 +117,7 @@ def _decode_named(kind: int, body: bytes) -> dict[str, Any]:
     try:
         if kind == Kind.RTS:
             rts = RTS.decode(body)
-            return {"name": rts.name, "instance": signed(rts.instance)}
+            return {"name": rts.name, "instance": signed(rts.instance), "routing": rts.routing}
         if kind == Kind.CTS:
             cts = CTS.decode(body)
             return {"name": cts.name, "verdict": cts.verdict}

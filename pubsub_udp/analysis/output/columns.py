@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
-from pubsub_udp.analysis.output.figures import LATENCY_PARTS, Row, judged, mean_parts_ms, member
+from pubsub_udp.analysis.output.figures import HOP_PARTS, LATENCY_PARTS, Row, judged, mean_parts_ms, member
 from pubsub_udp.analysis.output.wording import UNKNOWN, Timeline, bit_rate, count, number, share
 
 
@@ -22,9 +22,15 @@ def _timing(heading: str, group: str, name: str, meaning: str = "", optional: bo
     return Column(heading, lambda row: number(member(row, group, name)), meaning, optional)
 
 
-def _mean_part(name: str) -> Column:
+def _mean_part(name: str, group: str = "latency_parts_ms") -> Column:
     heading = "resending" if name == "retransmission" else name
-    return Column(heading, lambda row: number(mean_parts_ms(row).get(name)), PART_MEANINGS[name], True)
+    return Column(heading, lambda row: number(mean_parts_ms(row, group).get(name)), PART_MEANINGS[name], True)
+
+
+def _user(link: Row) -> str:
+    if link["between_brokers"]:
+        return f"brokers {link['src_broker'] or UNKNOWN} > {link['dst_broker'] or UNKNOWN}"
+    return link["client"] or f"({link['connection'] or link['dialect']})"
 
 
 def _seconds(file: Row) -> str:
@@ -49,7 +55,7 @@ _LATENCY: Final = tuple(
 LINK_NAMES: Final = (
     Column("from", lambda link: link["src"]),
     Column("to", lambda link: link["dst"]),
-    Column("client", lambda link: link["client"] or f"({link['connection'] or link['dialect']})"),
+    Column("client", _user),
 )
 LINK_LOSS: Final = (
     _counter("sent", "sent"),
@@ -104,6 +110,21 @@ DELIVERIES: Final = (
     *_LATENCY,
 )
 MEAN_PARTS: Final = tuple(_mean_part(name) for name in LATENCY_PARTS)
+
+HOP_NAMES: Final = (
+    Column("topic", lambda hop: hop["topic"]),
+    Column("from", lambda hop: hop["src_broker"] or hop["src"]),
+    Column("to", lambda hop: hop["dst_broker"] or hop["dst"]),
+)
+HOP_FIGURES: Final = (
+    _counter("messages", "messages", "crossed the hop, counted once"),
+    _counter("resent", "resent", "their batch was sent again on this hop"),
+    _timing("mean", "delay_ms", "mean", "the delay from reaching one broker to reaching the next"),
+    _timing("p99", "delay_ms", "p99"),
+    *(_mean_part(name, "delay_parts_ms") for name in reversed(HOP_PARTS)),
+    _counter("unacked", "unacknowledged", "sent, and never acknowledged on this hop", True),
+    _timing("age p50", "age_ms", "p50", "the median time from publishing to the end of this hop", True),
+)
 
 INTERVAL_FIGURES: Final = (
     _counter("sent", "sent"),

@@ -4,7 +4,7 @@ from typing import Any, Final
 
 import pyarrow as pa
 
-from pubsub_udp.analysis.output.figures import LATENCY_PARTS, Report
+from pubsub_udp.analysis.output.figures import HOP_PARTS, LATENCY_PARTS, Report
 
 
 def _fields(kind: pa.DataType, names: str) -> list[pa.Field]:
@@ -37,7 +37,8 @@ SCHEMAS: Final = {
     ),
     "links": pa.schema(
         [
-            *_fields(_TEXT, "src dst connection client dialect"),
+            *_fields(_TEXT, "src dst connection client dialect src_broker dst_broker"),
+            ("between_brokers", pa.bool_()),
             *_fields(_INTEGER, "sent lost lost_before lost_after undecided missed_by_capture"),
             *_fields(_INTEGER, "retransmitted duplicated reordered retransmitted_needlessly"),
             ("loss_bursts", pa.struct(_fields(_INTEGER, "count longest"))),
@@ -50,6 +51,16 @@ SCHEMAS: Final = {
     ),
     "topics": pa.schema([("name", _TEXT), *_DELIVERIES, ("latency_histogram", pa.list_(_BUCKET))]),
     "publishers": pa.schema([*_fields(_TEXT, "topic publisher"), *_DELIVERIES]),
+    "hops": pa.schema(
+        [
+            *_fields(_TEXT, "topic src_broker dst_broker src dst"),
+            *_fields(_INTEGER, "messages resent unacknowledged"),
+            ("delay_ms", _PART),
+            ("delay_parts_ms", pa.struct([(name, _PART) for name in HOP_PARTS])),
+            ("age_ms", _PART),
+            ("leaves_capture", pa.bool_()),
+        ]
+    ),
     "intervals": pa.schema(
         [
             *_fields(_INTEGER, "start_ns end_ns sent lost retransmitted"),

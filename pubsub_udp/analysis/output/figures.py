@@ -7,6 +7,7 @@ Report = Mapping[str, Any]
 Row = Mapping[str, Any]
 
 LATENCY_PARTS: Final = ("publisher", "network", "retransmission", "broker")
+HOP_PARTS: Final = ("broker", "network", "retransmission")
 # Added to a link's datagrams for ranking, so that 1 lost of 2 does not outrank 400 of 1,000.
 _BENEFIT_OF_DOUBT: Final = 100
 
@@ -41,9 +42,9 @@ def has_outage(link: Row) -> bool:
     return bool(member(link, "outages", "count"))
 
 
-def mean_parts_ms(topic: Row) -> dict[str, float]:
+def mean_parts_ms(row: Row, group: str = "latency_parts_ms") -> dict[str, float]:
     """Means add up to the mean latency, which percentiles do not. Unknown parts are left out."""
-    parts = topic["latency_parts_ms"] or {}
+    parts = row[group] or {}
     return {name: parts[name]["mean"] for name in LATENCY_PARTS if parts.get(name)}
 
 
@@ -67,6 +68,12 @@ def worst_topics(topics: Iterable[Row]) -> list[Row]:
         return topic["undelivered"] or 0, member(topic, "latency_ms", "p99") or 0, topic["published"] or 0
 
     return sorted(topics, key=badness, reverse=True)
+
+
+def hops_of_worst_topics(report: Report) -> list[Row]:
+    """Each topic's stay together, in the order of the way."""
+    ranks = {topic["name"]: rank for rank, topic in enumerate(worst_topics(report["topics"]))}
+    return sorted(report["hops"], key=lambda hop: ranks.get(hop["topic"], len(ranks)))
 
 
 def worst_intervals(intervals: Iterable[Row]) -> list[Row]:

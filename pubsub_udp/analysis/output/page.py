@@ -45,6 +45,7 @@ def html_page(report: Report) -> str:
         examples=_examples(report, links),
         topics=topics[:ROWS],
         publishers=figures.worst_topics(report["publishers"])[:ROWS],
+        hops=figures.hops_of_worst_topics(report)[:ROWS],
         files=figures.worst_files(report["files"])[:ROWS],
     )
 

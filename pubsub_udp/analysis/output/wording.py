@@ -77,7 +77,21 @@ def host_of(address: str) -> str:
     return address.rpartition(":")[0]
 
 
+def broker_name(row: Row, end: str) -> str:
+    """Of a hop's or a link's `src` or `dst`. Without a handshake, only its address is known."""
+    return quoted(row[f"{end}_broker"]) if row[f"{end}_broker"] else str(row[end])
+
+
+def hop_name(row: Row) -> str:
+    return f"{broker_name(row, 'src')} to {broker_name(row, 'dst')}"
+
+
 def link_name(link: Row) -> str:
+    if link["between_brokers"]:
+        brokers = (
+            f"broker {hop_name(link)}" if link["src_broker"] or link["dst_broker"] else "between brokers"
+        )
+        return f"{link['src']} to {link['dst']} ({brokers})"
     client = f" (client {quoted(link['client'])})" if link["client"] else ""
     return f"{link['src']} to {link['dst']}{client}"
 

@@ -11,10 +11,11 @@ from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
 from pubsub_udp.analysis.steps import tables
 from pubsub_udp.analysis.steps.bursts import Disruptions, find_disruptions
 from pubsub_udp.analysis.steps.clocks import measure_paths, one_way_delays
+from pubsub_udp.analysis.steps.ends import Ends
 from pubsub_udp.analysis.steps.handshakes import count_unnumbered
 from pubsub_udp.analysis.steps.loss import Counts, count_numbered
 from pubsub_udp.analysis.steps.round_trips import join_halves
-from pubsub_udp.analysis.steps.tables import BlockTally, Carrier, Event, LinkDraft
+from pubsub_udp.analysis.steps.tables import BlockTally, Carrier, Event, LinkDraft, Role
 from pubsub_udp.wire.header import Kind
 
 
@@ -43,7 +44,8 @@ class _Connection:
         self._views = views
         self._unnumbered = set(inbox.notes(tables.UNNUMBERED_PACKETS))
         greeting = min(inbox.notes(tables.GREETINGS), default=None)
-        self._client = greeting.name if greeting else None
+        self._ends = Ends(inbox, views, greeting.name if greeting else None)
+        self._paths = measure_paths(inbox.rows(tables.CROSSINGS), {view.view: view.file for view in views})
         self._instance = greeting.instance if greeting else self._id
         self._round_trips = join_halves(inbox.rows(tables.HALF_TRIPS), inbox.notes(tables.JITTERS))
         samples = self._round_trips.samples
@@ -57,18 +59,17 @@ class _Connection:
         }
 
     def draft_links(self, outbox: Outbox) -> None:
-        earliest = min(self._views, key=lambda view: (view.first_ns, view.client, view.listener))
         files = {view.view: view.file for view in self._views}
-        paths = measure_paths(self._inbox.rows(tables.CROSSINGS), files)
-        if paths:
+        if paths := self._paths:
             outbox.note(tables.COMPARISONS, Key(0), *(path.comparison for path in paths))
         shared = {
             "connection": hexadecimal(self._id),
-            "client": self._client,
+            "client": self._ends.client,
+            "between_brokers": self._ends.are_brokers,
             "dialect": WINDOWED_DIALECT,
             "rtt_ms": self._round_trips.samples.summary_ms(),
             "jitter_ms": self._round_trips.jitter_ms,
-            "first_ns": earliest.first_ns,
+            "first_ns": min(view.first_ns for view in self._views),
             "last_ns": max(view.last_ns for view in self._views),
         }
         client_went_on = self._directions[False].counts.sent > 0
@@ -78,8 +79,7 @@ class _Connection:
             if counts.sent:
                 key = Key(self._id, int(from_listener))
                 figures = {
-                    "src": earliest.listener if from_listener else earliest.client,
-                    "dst": earliest.client if from_listener else earliest.listener,
+                    **self._ends.towards(from_listener)._asdict(),
                     "one_way_ms": one_way_delays(paths, from_listener).summary_ms() if paths else None,
                     **shared,
                     **vars(counts),
@@ -113,24 +113,35 @@ class _Connection:
             lowest, highest = spans.get((lane, stream), (first, last))
             spans[lane, stream] = min(first, lowest), max(last, highest)
             places.add((lane, stream, block))
+        # A GAP that names no stream is about its whole topic, which may have several channels.
+        cut_off = {
+            names[lane].name if lane in names else lane for lane in self._inbox.notes(tables.CUT_OFF_LANES)
+        }
         for (lane, stream), span in spans.items():
             name = names[lane].name if lane in names else None
-            outbox.note(
-                tables.CARRIERS, Key(stream), Carrier(bool(lane % 2), self._id, lane // 2, name, *span)
-            )
+            role = self._ends.role(bool(lane % 2))
+            hop = self._ends.towards(bool(lane % 2)) if role == Role.FORWARDING else None
+            was_cut_off = role == Role.DELIVERING and (name or lane) in cut_off
+            carrier = Carrier(role, hop, was_cut_off, self._id, lane // 2, name, *span)
+            outbox.note(tables.CARRIERS, Key(stream), carrier)
+        self._ends.send_sightings(outbox)
+        if self._ends.are_brokers and not self._paths:
+            self._ends.send_forwards(spans, outbox)
         routes = {lane: self._route(lane, names.get(lane)) for lane in {lane for lane, _ in spans}}
         for lane, stream, block in places:
             outbox.send(tables.ROUTES, Key(stream, 0, block), routes[lane])
 
     def _route(self, lane: int, name: tables.ChannelName | None) -> Any:
-        flight_ns = tables.UNKNOWN
+        from_listener, flight_ns = bool(lane % 2), tables.UNKNOWN
         if self._median_trip_ns is not None:
             # A broker adds half its lowest round trip to an age. A subscriber's flight is still to come.
-            flight_ns = (self._median_trip_ns if lane % 2 else int(self._round_trips.samples.ns.min())) // 2
+            is_last = self._ends.role(from_listener) == Role.DELIVERING
+            flight_ns = (self._median_trip_ns if is_last else int(self._round_trips.samples.ns.min())) // 2
         directions = self._directions.values()
         return tables.ROUTES.of(
             1,
             channel=mix(np.array([self._id]), np.array([lane])),
+            **self._ends.route_columns[from_listener],
             # The instance outlasts a reconnection, so what is replayed to it counts once.
             subscriber=fingerprint(f"{self._instance} {name.subscription}" if name else f"{self._id}"),
             flight_ns=flight_ns,

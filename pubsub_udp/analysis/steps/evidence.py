@@ -17,10 +17,13 @@ from pubsub_udp.analysis.steps.packets import Packets, map_texts
 from pubsub_udp.analysis.steps.tables import BLOCK, INDEX_BLOCK, number_blocks
 from pubsub_udp.analysis.timeline import Timeline
 from pubsub_udp.capture.columns import Column, ragged
+from pubsub_udp.wire.control import GapReason
 from pubsub_udp.wire.header import Kind
+from pubsub_udp.wire.peering import CODECS
 
 _MAX_AGE_US: Final = 1 << 50  # keeps nanoseconds within 64 bits
 _MAX_COUNT: Final = (1 << 32) - 1
+_IS_PEERING: Final = np.isin(np.arange(256), [*CODECS, Kind.RECEIPT])
 
 
 def evidence_of(timeline: Timeline, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -38,10 +41,11 @@ def _gather(batch: pa.RecordBatch, timeline: Timeline, outbox: Outbox) -> None:
         return
     packets = Packets(windowed)
     _names(packets, outbox)  # they hold within the window, wherever they were given
+    _peering(packets, outbox)
     held = timeline.holds(packets["time_ns"])
     if held.any():
         packets = packets if held.all() else Packets(windowed.filter(held))
-        for gather in (_views, _unnumbered, _sightings, _acks, _pieces, _delays, _streams, _gaps):
+        for gather in (_views, _unnumbered, _sightings, _acks, _pieces, _delays, _streams, _gaps, _cut_offs):
             gather(packets, outbox)
 
 
@@ -72,9 +76,19 @@ def _names(packets: Packets, outbox: Outbox) -> None:
     rows = np.flatnonzero(named & (packets["kind"] == Kind.RTS))
     for connection, *values in set(packets.objects(rows, *tables.Greeting._fields)):
         outbox.note(tables.GREETINGS, Key(connection), tables.Greeting(*values))
+    rows = np.flatnonzero(named & (packets["kind"] == Kind.CTS))
+    for connection, name in set(packets.objects(rows, "name")):
+        outbox.note(tables.LISTENER_NAMES, Key(connection), name)
     rows = np.flatnonzero(named & packets.on_topic & (packets["kind"] == Kind.CREATION))
     for connection, *values in set(packets.objects(rows, *tables.ChannelName._fields)):
         outbox.note(tables.CHANNEL_NAMES, Key(connection), tables.ChannelName(*values))
+
+
+def _peering(packets: Packets, outbox: Outbox) -> None:
+    """Every batch between brokers gets a RECEIPT, so this needs no handshake."""
+    is_peering = _IS_PEERING[packets["kind"]] | (packets["routing"] != 0)
+    for connection in np.unique(packets.connection[is_peering]).tolist():
+        outbox.note(tables.PEERING, Key(connection), True)
 
 
 def _extremes(codes: Column, examples: Column, low: Column, high: Column) -> tuple[Column, Column]:
@@ -241,3 +255,11 @@ def _gaps(packets: Packets, outbox: Outbox) -> None:
         missed=packets["missed"][rows] * (first == packets["first_index"][rows]),
     )
     outbox.scatter(tables.GAPS, gaps, packets["stream"][rows], np.zeros_like(blocks), blocks)
+
+
+def _cut_offs(packets: Packets, outbox: Outbox) -> None:
+    rows = np.flatnonzero((packets["reason"] == GapReason.CUT_OFF) & ~packets.has("stream"))
+    for connection, lane in set(
+        zip(packets.connection[rows].tolist(), packets.lane[rows].tolist(), strict=True)
+    ):
+        outbox.note(tables.CUT_OFF_LANES, Key(connection), lane)

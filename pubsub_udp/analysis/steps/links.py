@@ -28,7 +28,9 @@ def finish_link(inbox: Inbox, outbox: Outbox) -> None:
 
 def link_row(figures: Mapping[str, Any]) -> dict[str, Any]:
     """What is not among the figures is unknown."""
-    return {name: figures.get(name) for name in LINKS.names}
+    return {name: figures.get(name) for name in LINKS.names} | {
+        "between_brokers": figures.get("between_brokers", False)
+    }
 
 
 def goodput_bps(size: int, figures: Mapping[str, Any]) -> float | None:

@@ -5,10 +5,12 @@ from typing import Final
 
 from pubsub_udp.analysis.parcels import Step
 from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.steps.brokers import find_horizon
 from pubsub_udp.analysis.steps.classic_flows import follow_classic_flow
 from pubsub_udp.analysis.steps.classic_texts import match_classic_text
 from pubsub_udp.analysis.steps.clocks import relate_clocks
 from pubsub_udp.analysis.steps.connections import sum_up_connection
+from pubsub_udp.analysis.steps.hops import sum_up_hop
 from pubsub_udp.analysis.steps.intervals import sum_up_interval
 from pubsub_udp.analysis.steps.links import finish_link
 from pubsub_udp.analysis.steps.messages import follow_messages
@@ -25,9 +27,14 @@ ALL_ROUNDS: Final[Rounds] = (
         tables.CONNECTIONS: sum_up_connection,
         tables.CLASSIC_TEXTS: match_classic_text,
     },
-    {tables.MESSAGES: follow_messages, tables.LINKS: finish_link, tables.CLOCKS: relate_clocks},
+    {
+        tables.MESSAGES: follow_messages,
+        tables.LINKS: finish_link,
+        tables.CLOCKS: relate_clocks,
+        tables.BROKERS: find_horizon,
+    },
     {tables.STREAMS: sum_up_stream, tables.INTERVALS: sum_up_interval},
-    {tables.TOPICS: sum_up_topic, tables.PUBLISHERS: sum_up_publisher},
+    {tables.TOPICS: sum_up_topic, tables.PUBLISHERS: sum_up_publisher, tables.HOPS: sum_up_hop},
 )
 
 

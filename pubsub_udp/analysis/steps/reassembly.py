@@ -41,6 +41,8 @@ class Records:
         # A record waits for all before it on its channel.
         self.handed_on_ns = np.maximum.accumulate(np.where(self.complete, completed_ns, 0))
         self.age_ns, self.resend_ns = self._ages()
+        self.resent = np.logical_or.reduceat(pieces["resent"], self._first_piece)
+        self.saw_departure = ~np.logical_and.reduceat(pieces["resent"], self._first_piece)
 
     def needless_pieces(self) -> Column:
         """The resent pieces of which every byte had arrived in an earlier datagram."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pubsub_udp.analysis.grouping import mix, run_starts
-from pubsub_udp.analysis.parcels import Inbox, Key, Outbox, Rows
+from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
 from pubsub_udp.analysis.spans import cut_at_border
 from pubsub_udp.analysis.steps import tables
 from pubsub_udp.analysis.steps.reassembly import Records
@@ -42,10 +42,9 @@ def replay_records(inbox: Inbox, outbox: Outbox) -> None:
     if topic != CONTROL_CHANNEL:
         _send_goodput(records, inbox, link, outbox)
         channel = _Channel(inbox, pieces, records)
+        channel.send_batches(outbox)
         if from_listener:
-            channel.send_deliveries(outbox)
-        else:
-            channel.send_arrivals(outbox)
+            channel.send_unseen(outbox)
 
 
 def _send_needless(pieces: Column, resent: Column, link: Key, outbox: Outbox) -> None:
@@ -81,16 +80,7 @@ class _Channel:
             records.of_piece[rows], pieces["stream"][rows], first, last, pieces["skipped"][rows]
         )
         self._is_batch = (records.kind == Kind.PUBLICATION) & (records.sequence >= 0)
-
-    def send_arrivals(self, outbox: Outbox) -> None:
-        self._send_batches(tables.ARRIVALS, self._is_batch & self._records.complete, outbox)
-
-    def send_deliveries(self, outbox: Outbox) -> None:
-        state = self._states()
-        self._send_batches(
-            tables.DELIVERIES, self._is_batch, outbox, time_ns=self._records.handed_on_ns, state=state
-        )
-        self._send_unseen(state, outbox)
+        self._state = self._states()
 
     def _states(self) -> Column:
         """A record that never arrived holds back all after it."""
@@ -101,17 +91,21 @@ class _Channel:
         state[np.logical_and.accumulate(in_place & records.complete)] = tables.HANDED_ON
         return state
 
-    def _send_batches(self, table: Rows, wanted: Column, outbox: Outbox, **of_records: Column) -> None:
+    def send_batches(self, outbox: Outbox) -> None:
+        records = self._records
         heads, delay_ns = self._by_time_of_publishing(
-            self._heads.take(np.flatnonzero(wanted[self._heads.record]))
+            self._heads.take(np.flatnonzero(self._is_batch[self._heads.record]))
         )
-        age_ns = self._records.age_ns[heads.record]
+        age_ns = records.age_ns[heads.record]
         columns = {
             "age_ns": np.where(age_ns < 0, tables.UNKNOWN, np.maximum(age_ns - delay_ns, 0)),
-            "resend_ns": self._records.resend_ns[heads.record],
-            **{name: column[heads.record] for name, column in of_records.items()},
+            "resend_ns": records.resend_ns[heads.record],
+            "time_ns": records.handed_on_ns[heads.record],
+            "state": self._state[heads.record],
+            "resent": records.resent[heads.record],
+            "saw_departure": records.saw_departure[heads.record],
         }
-        self._send(table, heads, heads.first // INDEX_BLOCK, heads.last // INDEX_BLOCK, columns, outbox)
+        self._send(heads, heads.first // INDEX_BLOCK, heads.last // INDEX_BLOCK, columns, outbox)
 
     def _by_time_of_publishing(self, heads: _Heads) -> tuple[_Heads, Column | int]:
         """Cuts batches into runs of messages that were published together, and gives each run's delay."""
@@ -129,7 +123,7 @@ class _Channel:
         kept = np.flatnonzero(first <= last)  # a retransmission repeats its delays, which gives empty runs
         return runs._replace(first=first, last=last).take(kept), delay_us[order[kept]] * 1000
 
-    def _send_unseen(self, state: Column, outbox: Outbox) -> None:
+    def send_unseen(self, outbox: Outbox) -> None:
         """Where the capture missed records, the next batch's `previous` says which messages they held."""
         records = self._records
         is_read = (records.kind != Kind.PUBLICATION) & (records.kind != Kind.GAP)
@@ -159,18 +153,19 @@ class _Channel:
             "age_ns": nothing + tables.UNKNOWN,
             "resend_ns": nothing,
             "time_ns": records.handed_on_ns[unseen.record],
-            "state": state[unseen.record],
+            "state": self._state[unseen.record],
+            "resent": nothing,
+            "saw_departure": nothing,
         }
         # Only the neighbours' blocks are sure to have been told of this channel.
         blocks = before.last[rows] // INDEX_BLOCK, after.first[rows] // INDEX_BLOCK
-        self._send(tables.DELIVERIES, unseen, *blocks, columns, outbox)
+        self._send(unseen, *blocks, columns, outbox)
 
     def _send(
-        self, table: Rows, spans: _Heads, low: Column, high: Column, columns: dict[str, Any], outbox: Outbox
+        self, spans: _Heads, low: Column, high: Column, columns: dict[str, Any], outbox: Outbox
     ) -> None:
         chosen, blocks, first, last = cut_at_border(spans.first, spans.last, low, high, INDEX_BLOCK)
         columns = {name: column[chosen] for name, column in columns.items()}
-        if table is tables.DELIVERIES:
-            columns["follows"] = spans.skipped[chosen] == 0
-        rows = table.of(len(chosen), channel=self._id, first=first, last=last, **columns)
-        outbox.scatter(table, rows, spans.stream[chosen], np.zeros_like(blocks), blocks)
+        columns["follows"] = spans.skipped[chosen] == 0
+        rows = tables.PASSAGES.of(len(chosen), channel=self._id, first=first, last=last, **columns)
+        outbox.scatter(tables.PASSAGES, rows, spans.stream[chosen], np.zeros_like(blocks), blocks)

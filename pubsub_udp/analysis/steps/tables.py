@@ -10,6 +10,7 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 
 from pubsub_udp.analysis.decoding.reader import SplitTotals
+from pubsub_udp.analysis.grouping import fingerprint
 from pubsub_udp.analysis.parcels import Notes, Rows, Sums
 from pubsub_udp.capture.columns import Column
 
@@ -127,6 +128,9 @@ CONNECTIONS: Final = "connections"
 BLOCK_TALLIES: Final = Notes[BlockTally](CONNECTIONS, "blocks")
 VIEWS: Final = Notes[View](CONNECTIONS, "views")
 GREETINGS: Final = Notes[Greeting](CONNECTIONS, "greetings")
+LISTENER_NAMES: Final = Notes[str](CONNECTIONS, "listeners")
+PEERING: Final = Notes[bool](CONNECTIONS, "peering")  # it has a packet that only brokers exchange
+CUT_OFF_LANES: Final = Notes[int](CONNECTIONS, "cut off")  # told of a loss that nobody could count
 UNNUMBERED_PACKETS: Final = Notes[Unnumbered](CONNECTIONS, "unnumbered")
 CHANNEL_NAMES: Final = Notes[ChannelName](CONNECTIONS, "names")
 JITTERS: Final = Notes[Jitter](CONNECTIONS, "jitters")
@@ -178,12 +182,63 @@ class Comparison(NamedTuple):
 CLOCKS: Final = "clocks"
 COMPARISONS: Final = Notes[Comparison](CLOCKS, "comparisons")
 
+NAMELESS: Final = 0
+
+
+class Broker(NamedTuple):
+    """As one connection shows it, in fingerprints."""
+
+    name: int
+    address: int
+
+
+class Hop(NamedTuple):
+    """From one broker to another, over any number of connections."""
+
+    src_broker: str | None
+    dst_broker: str | None
+    src: str
+    dst: str
+
+    @property
+    def id(self) -> int:
+        return fingerprint(repr((self.src_broker or self.src, self.dst_broker or self.dst)))
+
+
+class Forward(NamedTuple):
+    """One direction of a connection between brokers that was captured at one point only."""
+
+    hop: int
+    senders: list[tuple[str, Broker]]  # as each file shows it
+    streams: list[int]
+
+
+# One group.
+BROKERS: Final = "brokers"
+SIGHTED_BROKERS: Final = Notes[tuple[str, tuple[Broker, ...]]](BROKERS, "sighted")  # of a file's connection
+FORWARDS: Final = Notes[Forward](BROKERS, "forwards")
+
+
+class Role(IntEnum):
+    """Of a channel."""
+
+    PUBLISHING = 0
+    FORWARDING = 1
+    DELIVERING = 2
+
+
 # Key: stream, 0, block of message indices. A `channel` is a hash of connection and lane.
 MESSAGES: Final = "messages"
 ROUTES: Final = Rows(
     MESSAGES,
     "routes",
     channel="i8",
+    role="i1",
+    hop="i8",
+    sender_name="i8",
+    sender_address="i8",
+    receiver_name="i8",
+    receiver_address="i8",
     subscriber="i8",
     flight_ns="i8",
     has_holes="?",
@@ -192,10 +247,21 @@ ROUTES: Final = Rows(
 )
 # Messages that were published together. `age_ns` is theirs when handed on, without the flight on this hop;
 # `resend_ns` is the part of it that passed after their first transmission.
-_PASSAGE: Final = {"channel": "i8", "first": "i8", "last": "i8", "age_ns": "i8", "resend_ns": "i8"}
-ARRIVALS: Final = Rows(MESSAGES, "arrivals", **_PASSAGE)
 # `follows` says that the index before `first` was meant for this route too.
-DELIVERIES: Final = Rows(MESSAGES, "deliveries", **_PASSAGE, time_ns="i8", state="i1", follows="?")
+PASSAGES: Final = Rows(
+    MESSAGES,
+    "passages",
+    channel="i8",
+    first="i8",
+    last="i8",
+    age_ns="i8",
+    resend_ns="i8",
+    time_ns="i8",
+    state="i1",
+    follows="?",
+    resent="?",
+    saw_departure="?",
+)
 GAPS: Final = Rows(MESSAGES, "gaps", channel="i8", first="i8", last="i8", missed="i8")
 UNKNOWN: Final = -1  # as a flight or an age
 OUTSTANDING: Final = 0
@@ -206,7 +272,9 @@ HANDED_ON: Final = 2
 class Carrier(NamedTuple):
     """A channel that carried a stream."""
 
-    from_listener: bool
+    role: Role
+    hop: Hop | None
+    was_cut_off: bool
     connection: int
     topic: int
     name: str | None
@@ -228,6 +296,15 @@ class Part(IntEnum):
     NETWORK = 2
     RETRANSMISSION = 3
     BROKER = 4
+    AGE = 5  # of a hop's messages when they arrive: the latency so far
+
+
+class HopCounts(NamedTuple):
+    messages: int
+    resent: int
+    unacknowledged: int
+    in_doubt: int  # of the unacknowledged
+    unsure_resends: int  # batches whose first transmission cannot be timed
 
 
 # Key: stream.
@@ -236,6 +313,9 @@ CARRIERS: Final = Notes[Carrier](STREAMS, "carriers")
 PUBLISHER_NAMES: Final = Notes[str](STREAMS, "publishers")
 OUTCOMES: Final = Notes[Outcomes](STREAMS, "outcomes")
 STREAM_LATENCIES: Final = Sums(STREAMS, "latencies", by=("part", "ns"), summed=("weight",))
+STREAM_HOP_COUNTS: Final = Notes[tuple[int, HopCounts]](STREAMS, "hop counts")
+STREAM_HOP_DELAYS: Final = Sums(STREAMS, "hop delays", by=("hop", "part", "ns"), summed=("weight",))
+LAST_SEEN_HOPS: Final = Notes[int](STREAMS, "last seen")
 
 
 class ClassicPacket(NamedTuple):
@@ -278,6 +358,8 @@ class TopicTally(NamedTuple):
     published: int = 0
     published_classic: int = 0
     only_forwarded: int = 0  # seen leaving the broker, in a stream that was not seen entering it
+    from_elsewhere: int = 0  # of those: the ones that came from another broker
+    left_capture: int = 0  # streams that went on to brokers whose subscribers it cannot show
     delivered: int = 0
     undelivered: int = 0
     in_doubt: int = 0
@@ -293,6 +375,19 @@ PUBLISHERS: Final = "publishers"
 PUBLISHER_TALLIES: Final = Notes[TopicTally](PUBLISHERS, "tallies")
 PUBLISHER_LATENCIES: Final = Sums(PUBLISHERS, "latencies", by=("part", "ns"), summed=("weight",))
 
+
+class HopTally(NamedTuple):
+    topic: str
+    hop: Hop
+    counts: HopCounts
+    leaves_capture: bool
+
+
+# Key: topic name and hop, in one number.
+HOPS: Final = "hops"
+HOP_TALLIES: Final = Notes[HopTally](HOPS, "tallies")
+HOP_DELAYS: Final = Sums(HOPS, "delays", by=("part", "ns"), summed=("weight",))
+
 # Key: the interval's start. `judged` datagrams have a known fate; `hiding` ones were cut by a snap length.
 INTERVALS: Final = "intervals"
 TRAFFIC: Final = Sums(INTERVALS, "traffic", (), ("sent", "judged", "lost", "retransmitted", "hiding"))
@@ -306,6 +401,7 @@ SPAN_RESULTS: Final = Notes[tuple[str, int]](RESULTS, "times")
 LINK_RESULTS: Final = Notes[dict[str, Any]](RESULTS, "links")
 TOPIC_RESULTS: Final = Notes[dict[str, Any]](RESULTS, "topics")
 PUBLISHER_RESULTS: Final = Notes[dict[str, Any]](RESULTS, "publishers")
+HOP_RESULTS: Final = Notes[dict[str, Any]](RESULTS, "hops")
 INTERVAL_RESULTS: Final = Notes[dict[str, Any]](RESULTS, "intervals")
 CLOCK_RESULTS: Final = Notes[dict[str, Any]](RESULTS, "clocks")
 

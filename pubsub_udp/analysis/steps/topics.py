@@ -7,23 +7,32 @@ from pubsub_udp.analysis.grouping import fingerprint, hexadecimal
 from pubsub_udp.analysis.histogram import Histogram
 from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
 from pubsub_udp.analysis.steps import tables
-from pubsub_udp.analysis.steps.tables import Carrier, Outcomes, Part, TopicTally
+from pubsub_udp.analysis.steps.hops import send_to_hops
+from pubsub_udp.analysis.steps.tables import Carrier, Outcomes, Part, Role, TopicTally
 from pubsub_udp.capture.columns import Column
 
 
 def sum_up_stream(inbox: Inbox, outbox: Outbox) -> None:
     carriers = inbox.notes(tables.CARRIERS)
     messages = max(carrier.last for carrier in carriers) - min(carrier.first for carrier in carriers) + 1
-    saw_publisher = not all(carrier.from_listener for carrier in carriers)
-    outcomes = Outcomes(*map(sum, zip(*inbox.notes(tables.OUTCOMES), strict=True)))
+    roles = {carrier.role for carrier in carriers}
+    name = _topic_name(carriers)
+    if roles == {Role.FORWARDING} and name.startswith("$"):
+        return  # every client's arrival is announced to a rendezvous broker, on a topic of its own
+    saw_publisher = Role.PUBLISHING in roles
+    uncounted = Outcomes(in_doubt=sum(carrier.was_cut_off for carrier in carriers))
+    outcomes = Outcomes(*map(sum, zip(uncounted, *inbox.notes(tables.OUTCOMES), strict=True)))
     tally = TopicTally(
-        _topic_name(carriers),
+        name,
         min(inbox.notes(tables.PUBLISHER_NAMES), default=None),
         published=messages if saw_publisher else 0,
         only_forwarded=0 if saw_publisher else messages,
+        from_elsewhere=messages if Role.FORWARDING in roles and not saw_publisher else 0,
+        left_capture=bool(inbox.notes(tables.LAST_SEEN_HOPS)),
         **outcomes._asdict(),
     )
     send_to_topic(tally, inbox.rows(tables.STREAM_LATENCIES), outbox)
+    send_to_hops(tally.name, carriers, inbox, outbox)
 
 
 def send_to_topic(tally: TopicTally, latencies: Column, outbox: Outbox) -> None:
@@ -56,13 +65,14 @@ def _figures(tallies: Sequence[TopicTally], latencies: Column) -> dict[str, Any]
     total = TopicTally("", None, *map(sum, counts))
     # The broker gives a classic publisher's messages a stream, so those two counts are of the same messages.
     published = total.published + max(total.published_classic, total.only_forwarded)
+    if total.from_elsewhere > total.published_classic:
+        published = 0  # a link carries only what somebody beyond it wants
     undelivered = max(0, total.undelivered)
     # With no subscriber in sight, the capture may just have been taken elsewhere.
-    is_certain = total.delivered + undelivered > 0 and not total.in_doubt
+    is_certain = bool(undelivered or (total.delivered and not total.left_capture)) and not total.in_doubt
     parts = {
         part.name.lower(): _part(latencies, part).summary_with_mean_ms()
-        for part in Part
-        if part != Part.WHOLE
+        for part in (Part.PUBLISHER, Part.NETWORK, Part.RETRANSMISSION, Part.BROKER)
     }
     return {
         "published": published or None,
@@ -87,5 +97,5 @@ def _topic_name(carriers: Sequence[Carrier]) -> str:
     if names := [carrier.name for carrier in carriers if carrier.name is not None]:
         return min(names)
     # A subscriber's channel is the better guide: it carries all publishers of its topic.
-    _, connection, topic = min((not c.from_listener, c.connection, c.topic) for c in carriers)
+    _, connection, topic = min((-c.role, c.connection, c.topic) for c in carriers)
     return name_by_number(topic, hexadecimal(connection))

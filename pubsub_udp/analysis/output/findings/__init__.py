@@ -2,6 +2,7 @@
 
 from pubsub_udp.analysis.output.figures import Report
 from pubsub_udp.analysis.output.findings.finding import Finding, Level
+from pubsub_udp.analysis.output.findings.hops import hop_findings
 from pubsub_udp.analysis.output.findings.latency import latency_findings
 from pubsub_udp.analysis.output.findings.limits import limit_findings
 from pubsub_udp.analysis.output.findings.loss import loss_findings
@@ -10,5 +11,5 @@ __all__ = ["Finding", "Level", "findings_of"]
 
 
 def findings_of(report: Report) -> list[Finding]:
-    """Loss, then latency, then what the capture cannot show. Their number is bounded."""
-    return [*loss_findings(report), *latency_findings(report), *limit_findings(report)]
+    """Loss, then latency and its hops, then what the capture cannot show. Their number is bounded."""
+    return [*loss_findings(report), *latency_findings(report), *hop_findings(report), *limit_findings(report)]

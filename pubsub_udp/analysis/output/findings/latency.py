@@ -67,7 +67,12 @@ def _latency(report: Report, topic: Row, rank: str) -> Finding:
         f"Topic {quoted(topic['name'])}{rank} delivered half of its messages within {p50}, "
         f"99% within {p99}, and the slowest in {longest}."
     )
-    details = [*_doubts(report, topic), *_parts(topic), *_tail(topic), *_slowest_publisher(report, topic)]
+    details = [
+        *_doubts(report, topic),
+        *_parts(report, topic),
+        *_tail(topic),
+        *_slowest_publisher(report, topic),
+    ]
     return Finding(Level.NOTE, headline, details)
 
 
@@ -105,10 +110,11 @@ def _held_up_on_the_path(report: Report) -> Iterator[Finding]:
         )
 
 
-def _parts(topic: Row) -> Iterator[str]:
+def _parts(report: Report, topic: Row) -> Iterator[str]:
     means = mean_parts_ms(topic)
     if not means:
-        yield "The capture cannot show what that is made of; one taken at the broker can."
+        place = "every broker on the way" if report["hops"] else "the broker"
+        yield f"The capture cannot show what that is made of; one taken at {place} can."
     if not (whole := sum(means.values())):
         return
     # With a part unknown, the others do not add up to the latency, and shares would mislead.

@@ -7,10 +7,11 @@ from typing import Final
 from pubsub_udp.analysis.output.figures import Report, capture_span, total
 from pubsub_udp.analysis.output.findings.examples import file_name
 from pubsub_udp.analysis.output.findings.finding import Finding, Level
-from pubsub_udp.analysis.output.wording import counted, duration, listed, share, visible
+from pubsub_udp.analysis.output.wording import broker_name, counted, duration, listed, share, visible
 
 _FILES_NAMED: Final = 3
 _PORTS_NAMED: Final = 3
+_BROKERS_NAMED: Final = 3
 
 
 def limit_findings(report: Report) -> Iterator[Finding]:
@@ -19,7 +20,7 @@ def limit_findings(report: Report) -> Iterator[Finding]:
     yield from _snap_length(report)
     yield from _missed(report)
     yield from _clocks(report)
-    if unknowns := [*_unknown_on_links(report), *_unknown_on_topics(report)]:
+    if unknowns := [*_unknown_on_links(report), *_unknown_on_topics(report), *_unknown_on_hops(report)]:
         yield Finding(Level.LIMIT, "The capture cannot show everything.", unknowns)
 
 
@@ -124,3 +125,16 @@ def _unknown_on_topics(report: Report) -> Iterator[str]:
         yield f"On {counted(doubtful, 'topic')} some deliveries are in doubt, so the count is a lower bound."
     if untimed := sum(bool(topic["delivered"]) and not topic["latency_ms"] for topic in topics):
         yield f"Latency is unknown on {counted(untimed, 'topic')} with deliveries."
+
+
+def _unknown_on_hops(report: Report) -> Iterator[str]:
+    hops = report["hops"]
+    if beyond := sorted({broker_name(hop, "dst") for hop in hops if hop["leaves_capture"]}):
+        others = beyond[_BROKERS_NAMED:]
+        names = listed(beyond[:_BROKERS_NAMED] + ([f"{len(others):,} more"] if others else []))
+        yield f"Messages went on to {names}, whose subscribers it does not show: add every broker's capture."
+    forwarded = {hop["topic"] for hop in hops}
+    if remote := sum(topic["published"] is None and topic["name"] in forwarded for topic in report["topics"]):
+        yield f"On {counted(remote, 'topic')} a publisher is out of sight, so its count is unknown."
+    if untimed := sum(hop["delay_ms"] is None for hop in hops):
+        yield f"The delay of {counted(untimed, 'hop')} is unknown: that takes the hop before it too."
