@@ -1,12 +1,16 @@
 """The subscriptions that one link carries, and those that it is spared because a wider one covers them."""
 
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.index import SubscriptionIndex
 from pubsub_udp.routing.hop import Hop
 from pubsub_udp.routing.trace import Trace
 from pubsub_udp.wire.peering import Line
+
+# Covering only saves traffic, so its cost may be bounded by sending a subscription that need not be sent.
+MAX_COMPARED: Final = 32  # of the sent filters that have one pattern and the same equalities
+MAX_HANDOVERS: Final = 4  # from a wider one that goes to another
 
 
 class Interest(NamedTuple):
@@ -19,15 +23,43 @@ class _Wanted(NamedTuple):
     where: Filter
 
 
+class _Coverers:
+    """The sent subscriptions that a new one is compared with: the latest few of each shape."""
+
+    def __init__(self) -> None:
+        self.index: SubscriptionIndex[Interest] = SubscriptionIndex()
+        self._by_shape: dict[object, dict[Interest, Filter]] = {}
+
+    def add(self, interest: Interest, where: Filter) -> None:
+        alike = self._by_shape.setdefault(_shape(interest, where), {})
+        alike[interest] = where
+        self.index.add(interest.pattern, where, interest)
+        if len(alike) > MAX_COMPARED:
+            self.discard(*next(iter(alike.items())))
+
+    def discard(self, interest: Interest, where: Filter) -> None:
+        shape = _shape(interest, where)
+        if interest in (alike := self._by_shape.get(shape, {})):
+            del alike[interest]
+            self.index.remove(interest.pattern, where, interest)
+            if not alike:
+                del self._by_shape[shape]
+
+
+def _shape(interest: Interest, where: Filter) -> object:
+    equalities = (each for each in where.conditions if each.operator == "=" and each.value is not None)
+    return interest.pattern, bool(where), frozenset(equalities)
+
+
 class Carried:
     def __init__(self, hop: Hop, covering: bool, trace: Trace) -> None:
         self._hop = hop
         self._covering = covering
         self._trace = trace
         self._wanted: dict[Interest, _Wanted] = {}
-        self._sent: dict[Interest, dict[Interest, None]] = {}  # each with those that it covers
+        self._sent: dict[Interest, dict[Interest, int]] = {}  # each with those it covers, and their handovers
         self._covered_by: dict[Interest, Interest] = {}
-        self._index: SubscriptionIndex[Interest] = SubscriptionIndex()  # of the sent
+        self._coverers = _Coverers()
 
     def want(self, interest: Interest, where: Filter, client: str) -> None:
         before, self._wanted[interest] = self._wanted.get(interest), _Wanted(client, where)
@@ -44,25 +76,26 @@ class Carried:
         if wider := self._covered_by.pop(interest, None):
             del self._sent[wider][interest]
             return
-        self._index.remove(interest.pattern, wanted.where, interest)
-        for narrower in self._sent.pop(interest):  # first, so that the link never lacks them
+        self._coverers.discard(interest, wanted.where)
+        for narrower, handovers in self._sent.pop(interest).items():  # first, so the link never lacks them
             del self._covered_by[narrower]
-            self._offer(narrower)
+            self._offer(narrower, handovers + 1)
         self._hop.update(Line(*interest, wanted.client, present=False))
 
     def drop_all(self) -> None:
         for interest in self._sent:
             self._hop.update(Line(*interest, self._wanted[interest].client, present=False))
 
-    def _offer(self, interest: Interest) -> None:
+    def _offer(self, interest: Interest, handovers: int = 0) -> None:
         client, where = self._wanted[interest]
-        if self._covering and (wider := self._index.covering(interest.pattern, where)):
+        may_be_covered = self._covering and handovers <= MAX_HANDOVERS
+        if may_be_covered and (wider := self._coverers.index.covering(interest.pattern, where)):
             self._covered_by[interest] = wider
-            self._sent[wider][interest] = None
+            self._sent[wider][interest] = handovers
             self._note("covered", interest, f"the link already carries {_describe(wider)}")
         else:
             self._sent[interest] = {}
-            self._index.add(interest.pattern, where, interest)
+            self._coverers.add(interest, where)
             self._hop.update(Line(*interest, client))
             self._note("forwarded", interest)
 
