@@ -47,6 +47,15 @@ class Overlay(Network):
         del self.brokers[host]
         self.kill(self.broker_hosts.pop(host))
 
+    def stop_broker(self, host: str) -> None:
+        """In good order, as on a signal."""
+        broker = self.brokers[host]
+        broker.stop_accepting()
+        self.run_until(lambda: broker.is_drained(self.now))
+        broker.close_all(self.now)
+        self.run_until(lambda: broker.is_closed)
+        self.kill_broker(host)
+
     def client(self, name: str, *brokers: str, **settings: Any) -> SimulatedClient:
         addresses = [(broker, DEFAULT_PORT) for broker in brokers]
         node = WindowedClient(

@@ -14,6 +14,7 @@ from pubsub_udp.wire.layout import packer
 
 DESCENDING: Final = 0x01  # it has passed the rendezvous broker, or needs none
 REPLAYED: Final = 0x02  # sent again, for brokers that were cut off
+RECENT: Final = 0x04  # with REPLAYED: for brokers that have started afresh, from the replay buffer
 MAX_MARKS: Final = 32 << 10
 
 ENVELOPE_TAIL: Final = Struct(

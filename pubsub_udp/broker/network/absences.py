@@ -7,11 +7,13 @@ from typing import Final, NamedTuple
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.network.arrivals import EVERY_TOPIC, UNKNOWN_GAP
+from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import GapNotice, GapReason
 from pubsub_udp.wire.peering import Supply
 
 MAX_NAMED_GAPS: Final = 10_000
 MAX_ABSENT: Final = 1000
+HANDOVER: Final = 2.0  # seconds for a successor to show which streams go on through it
 
 
 class Parcel(NamedTuple):
@@ -35,6 +37,7 @@ class _Absent:
     serial: int  # of the first parcel that it may lack
     since: float | None  # None while it is back, and being brought up to date
     is_given_up: bool = False
+    succeeded_at: float = NEVER  # when another broker was first seen to have its name
 
 
 class Absences:
@@ -46,6 +49,9 @@ class Absences:
         self._kept_from: int | None = None
         self._kept: deque[Parcel] = deque()
         self._losses: dict[tuple[str, int], Loss] = {}
+
+    def __contains__(self, broker: object) -> bool:
+        return broker in self._absent
 
     @property
     def are_awaited(self) -> bool:
@@ -74,15 +80,18 @@ class Absences:
             self._absent.pop(broker, None)
         self._tidy()
 
-    def give_up(self, left_before: float, names_in_use: set[str], present: Container[int]) -> list[int]:
+    def give_up(self, now: float, grace: float, names_in_use: set[str], present: Container[int]) -> list[int]:
         """On those that have been away too long, or whose successor has come."""
+        for broker, each in self._absent.items():
+            is_succeeded = each.name in names_in_use and broker not in present
+            each.succeeded_at = min(each.succeeded_at, now) if is_succeeded else NEVER
         brokers = [
             broker
             for broker, each in self._absent.items()
             if each.since is not None
             and broker not in present
             and not each.is_given_up
-            and (each.since <= left_before or each.name in names_in_use)
+            and (now >= min(each.since + grace, each.succeeded_at + HANDOVER))
         ]
         for broker in brokers:
             self._absent[broker].is_given_up = True

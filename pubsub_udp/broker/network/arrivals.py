@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Final
 
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.exchange import Exchange, Topic
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.selection import OpenedBatch
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.transport.cursors import Cursors, Position
-from pubsub_udp.wire.batch import without_previous
+from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import Code, GapNotice, GapReason
 
 EVERY_TOPIC: Final = "$all"  # the channel of a gap that cannot be told by topic
@@ -30,42 +30,45 @@ class _Jump:
     last: int
     old_origin: int
     new_origin: int
+    seen_by: float  # subscriptions that are so old, and have no filter, have counted the hole themselves
 
 
 class _Passage(Position):
-    __slots__ = ("jumps", "origin", "refused", "topic")
+    __slots__ = ("advanced_at", "jumps", "origin", "refused", "topic")
 
     def __init__(self) -> None:
         super().__init__()
         self.topic = ""
         self.origin = 0
+        self.advanced_at = -NEVER
         self.jumps: tuple[_Jump, ...] = ()
         self.refused: tuple[int, ...] = ()  # the ends of batches for a recipient that was not subscribed
 
-    def advance(self, first: int, last: int, origin: int) -> None:
+    def advance(self, first: int, last: int, previous: int, origin: int, now: float) -> None:
         if origin != self.origin and first > self.reached + 1:
-            jump = _Jump(self.reached + 1, first - 1, self.origin, origin)
+            jump = _Jump(
+                self.reached + 1, first - 1, self.origin, origin, self.advanced_at if previous else -NEVER
+            )
             self.jumps = (*self.jumps[1 - REMEMBERED_JUMPS :], jump)
-        self.origin, self.reached = origin, last
+        self.origin, self.reached, self.advanced_at = origin, last, now
 
-    def take_skipped(self, first: int, last: int, origin: int) -> range:
+    def take_skipped(self, first: int, last: int, origin: int) -> tuple[range, _Jump] | None:
         for jump in self.jumps:
             skipped = range(max(first, jump.first), min(last, jump.last) + 1)
             if skipped and origin != jump.new_origin:
                 jump.first = skipped.stop
-                return skipped
-        return range(0)
+                return skipped, jump
+        return None
 
 
 class Arrivals:
-    def __init__(self, exchange: Exchange, own: int) -> None:
+    def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
-        self._own = own
         self._passages = Cursors(_Passage)
 
     def deliver(
         self,
-        topic: str,
+        topic: Topic,
         batch: Batch,
         origin: int,
         receipt: Receipt | None,
@@ -75,32 +78,30 @@ class Arrivals:
         """Whether anybody got it, now or before."""
         head, passage = batch.head, self._passages.of(batch.head.stream, now)
         if head.last <= passage.reached:
-            self._exchange.note("dropped", topic, batch, why="it has been here before")
+            self._exchange.note("dropped", topic.name, batch, why="it has been here before")
             return True
         if head.first <= passage.reached:
             (batch,) = OpenedBatch(batch).parts(range(passage.reached + 1 - head.first, head.messages), True)
-        elif head.previous > passage.reached and (passage.reached or origin != self._own):
-            # Nobody here wanted those, which is no loss. What is lost comes as a gap.
-            batch = batch._replace(head=head._replace(previous=0), body=without_previous(batch.body))
-        passage.topic = topic
-        passage.advance(head.first, head.last, origin)
-        return self._exchange.deliver(self._exchange.topic(topic), batch, now, receipt, accepts)
+        passage.topic = topic.name
+        passage.advance(head.first, head.last, head.previous, origin, now)
+        return self._exchange.deliver(topic, batch, now, receipt, accepts)
 
     def deliver_replayed(
-        self, topic: str, batch: Batch, origin: int, receipt: Receipt, now: float, accepts: Accepts
+        self, topic: Topic, batch: Batch, origin: int, receipt: Receipt, now: float, accepts: Accepts
     ) -> bool:
         def was_there(subscription: Subscription) -> bool:
             return subscription.since <= published_at + AGE_MARGIN and accepts(subscription)
 
         head, published_at = batch.head, batch.born + batch.head.last_delay_us / 1e6
-        if skipped := self._passages.of(head.stream, now).take_skipped(head.first, head.last, origin):
+        if found := self._passages.of(head.stream, now).take_skipped(head.first, head.last, origin):
+            skipped, jump = found
             positions = range(skipped.start - head.first, skipped.stop - head.first)
             (late,) = OpenedBatch(batch).parts(positions, True)
-            for subscription, parts in self._exchange.share_out(self._exchange.topic(topic), late).items():
-                if was_there(subscription):
+            for subscription, parts in self._exchange.share_out(topic, late).items():
+                if was_there(subscription) and (subscription.where or subscription.since > jump.seen_by):
                     missed = sum(part.head.messages for part in parts)
                     notice = UNKNOWN_GAP._replace(missed=missed, publisher=head.publisher)
-                    subscription.tell(topic, notice, batch.nice)
+                    subscription.tell(topic.name, notice, batch.nice)
         return self.deliver(topic, batch, origin, receipt, now, was_there)
 
     def deliver_addressed(self, topic: str, batch: Batch, origin: int, receipt: Receipt, now: float) -> Code:
@@ -112,7 +113,7 @@ class Arrivals:
             passage.refused = (*passage.refused[1 - REMEMBERED_REFUSALS :], head.last)
             return Code.NO_SUCH_CLIENT
         passage.refused = tuple(last for last in passage.refused if last != head.last)
-        self.deliver(topic, batch, origin, receipt, now)
+        self.deliver(self._exchange.topic(topic), batch, origin, receipt, now)
         return Code.OK
 
     def deliver_gap(
@@ -120,16 +121,16 @@ class Arrivals:
     ) -> None:
         """The origin could not keep these for as long as this broker was cut off."""
         if not gap.stream:
-            self._tell_all(topic)
+            self.tell_all(topic)
             return
         passage = self._passages.of(gap.stream, now)
         if gap.last <= passage.reached:
             if passage.take_skipped(gap.first, gap.last, origin):
-                self._tell_all(topic)
+                self.tell_all(topic)
             return
         exact = gap._replace(missed=min(gap.missed, gap.last - passage.reached), previous=0)
         passage.topic = topic
-        passage.advance(gap.first, gap.last, origin)
+        passage.advance(gap.first, gap.last, 0, origin, now)
         for subscription in self._exchange.subscriptions_to(topic):
             is_countable = not subscription.where and subscription.since <= born
             subscription.tell(
@@ -146,13 +147,12 @@ class Arrivals:
         }
         for topic in topics:
             if not topic.startswith("$"):
-                self._tell_all(topic)
+                self.tell_all(topic)
 
-    def _tell_all(self, topic: str) -> None:
-        if topic != EVERY_TOPIC:
-            for subscription in self._exchange.subscriptions_to(topic):
-                subscription.tell(topic, UNKNOWN_GAP)
-            return
-        for by_number in self._exchange.subscriptions.values():
-            for subscription in by_number.values():
-                subscription.tell(next(iter(subscription.patterns), topic), UNKNOWN_GAP)
+    def tell_all(self, topic: str, made_before: float = NEVER) -> None:
+        """That they may have missed something."""
+        exchange, is_for_all = self._exchange, topic == EVERY_TOPIC
+        every = (each for by_number in exchange.subscriptions.values() for each in by_number.values())
+        for subscription in every if is_for_all else exchange.subscriptions_to(topic):
+            if subscription.since <= made_before:
+                subscription.tell(next(iter(subscription.patterns)) if is_for_all else topic, UNKNOWN_GAP)

@@ -16,6 +16,7 @@ from pubsub_udp.broker.network.calls import Calls
 from pubsub_udp.broker.network.catalog import Catalog
 from pubsub_udp.broker.network.forwarding import Forwarding
 from pubsub_udp.broker.network.neighbour import Neighbour
+from pubsub_udp.broker.network.newcomers import Newcomers
 from pubsub_udp.broker.network.outbox import Outbox
 from pubsub_udp.broker.network.recall import Recall
 from pubsub_udp.broker.network.roster import Roster
@@ -25,7 +26,7 @@ from pubsub_udp.broker.requests import Facilities
 from pubsub_udp.broker.sessions import Sessions
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.errors import InvalidArgument, MalformedPacket
-from pubsub_udp.matching.filters import Filter
+from pubsub_udp.matching.filters import EVERYTHING, Filter
 from pubsub_udp.routing.hop import Hop
 from pubsub_udp.routing.router import MODELS, Router
 from pubsub_udp.routing.topology import Tree
@@ -49,9 +50,10 @@ class Network:
         self.sent: dict[str, Counter[str]] = {}  # by peer
         self._sessions = sessions
         self._neighbours: dict[int, Neighbour] = {}  # by link
-        self._arrivals = Arrivals(exchange, own)
+        self._arrivals = Arrivals(exchange)
         self.forwarding = Forwarding(router, exchange, self._arrivals, self._neighbour)
         self.outbox = Outbox(router, self.forwarding, settings.queue_bytes)
+        self._newcomers = Newcomers(exchange)
         self._calls = Calls(router, facilities.commands, sessions.evict, self._neighbour)
         self._recall = Recall(router, exchange, self._neighbour, random)
         self._catalog = Catalog(router, exchange)
@@ -70,7 +72,7 @@ class Network:
 
     @property
     def has_work(self) -> bool:
-        return self.router.has_work
+        return self.router.has_work or self.outbox.has_work
 
     @property
     def is_linked(self) -> bool:
@@ -91,6 +93,8 @@ class Network:
     def advance(self, now: float) -> None:
         if self.router.has_work:
             self.router.advance(now)
+        if self.outbox.has_work:
+            self.outbox.advance(now)
 
     def review(self, now: float) -> None:
         self.outbox.review(now)
@@ -98,7 +102,7 @@ class Network:
         if self.outbox.absences.are_awaited:
             names = {state.name for state in self.router.tree.brokers.values()}
             tree, grace = self.router.tree, self._exchange.settings.grace
-            for broker in self.outbox.absences.give_up(now - grace, names, tree.brokers):
+            for broker in self.outbox.absences.give_up(now, grace, names, tree.brokers):
                 self._arrivals.give_up_on(broker)
 
     def tidy(self, now: float) -> None:
@@ -157,7 +161,7 @@ class Network:
             return
         recipient = batch.head.handling.recipient
         if recipient is None or recipient in self._sessions.by_name:
-            self._arrivals.deliver(topic.name, batch, self.router.tree.own, receipt, now)
+            self._arrivals.deliver(topic, batch, self.router.tree.own, receipt, now)
         if recipient not in self._sessions.by_name:
             supplies = self._supplies(topic.name, advertised) if recipient is None else []
             for supply in supplies if receipt is None else ():
@@ -232,6 +236,10 @@ class Network:
         for neighbour in self._neighbours.values():
             neighbour.abandon_epoch(now)
         self._catalog.tell_all(joined)
+        if recent := self._newcomers.on_epoch(before, self.router.tree, self.outbox.absences, now):
+            topics = dict.fromkeys(topic for topic, _ in recent.batches)
+            supplies = [each for topic in topics for each in self._supplies(topic, [EVERYTHING])]
+            self.outbox.offer_recent(recent, supplies)
         self.outbox.on_epoch(before, now)
         self._recall.on_epoch()
 

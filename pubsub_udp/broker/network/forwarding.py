@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.exchange import Exchange, Topic
 from pubsub_udp.broker.network.arrivals import Arrivals
 from pubsub_udp.broker.network.neighbour import Neighbour
 from pubsub_udp.broker.receipt import Receipt
@@ -15,7 +15,7 @@ from pubsub_udp.routing.router import Router
 from pubsub_udp.transport.records import Incoming, Record
 from pubsub_udp.wire.batch import decode_batch_head
 from pubsub_udp.wire.control import GAP, Code, GapNotice
-from pubsub_udp.wire.envelope import DESCENDING, REPLAYED, Envelope, marks_broker, unwrap, wrap
+from pubsub_udp.wire.envelope import DESCENDING, RECENT, REPLAYED, Envelope, marks_broker, unwrap, wrap
 from pubsub_udp.wire.header import Kind
 
 
@@ -95,7 +95,10 @@ class Forwarding:
             envelope = envelope._replace(stage=envelope.stage | DESCENDING)
             hops = [hop for hop in router.tree_hops.values() if hop is not came_from]
             if marks_broker(envelope.marks, router.tree.own):
-                self._arrivals.deliver_gap(topic, gap, envelope.origin, envelope.nice, born, now)
+                if envelope.stage & RECENT:
+                    self._arrivals.tell_all(topic, made_before=born)
+                else:
+                    self._arrivals.deliver_gap(topic, gap, envelope.origin, envelope.nice, born, now)
         else:
             hops = [router.model.uphill]
         for hop in hops:
@@ -107,7 +110,9 @@ class Forwarding:
             return self._router.model.reaches(subscription.client, envelope.marks)
 
         deliver = self._arrivals.deliver_replayed if envelope.stage & REPLAYED else self._arrivals.deliver
-        return deliver(topic, batch, envelope.origin, receipt, now, accepts)
+        # A classic subscriber has no age, and would get what was published before it came.
+        target = Topic(topic, 0) if envelope.stage & RECENT else self._exchange.topic(topic)
+        return deliver(target, batch, envelope.origin, receipt, now, accepts)
 
     def _pass_addressed(
         self, topic: str, batch: Batch, envelope: Envelope, came_from: Via, receipt: Receipt, now: float

@@ -4,35 +4,49 @@ Only the origin sends anything again: after a change of the tree, all that is un
 broker gets a stream without holes from a point that it has passed, and needs only to skip the repeats.
 """
 
-from collections import deque
-from collections.abc import Sequence
+from collections import OrderedDict, deque
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Final
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.network.absences import Absences, Loss, Parcel
+from pubsub_udp.broker.network.arrivals import UNKNOWN_GAP
 from pubsub_udp.broker.network.forwarding import Forwarding
+from pubsub_udp.broker.network.newcomers import Recent
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.routing.router import Router
 from pubsub_udp.routing.topology import Tree
-from pubsub_udp.wire.envelope import REPLAYED, Envelope, mark_brokers
+from pubsub_udp.wire.envelope import RECENT, REPLAYED, Envelope, mark_brokers
 from pubsub_udp.wire.peering import Supply
 
 LINGER: Final = 2.0  # how long a topic stays advertised for a publisher that has no session
+SENT_PER_TURN: Final = 500  # of a backlog; all at once could take longer than a link may be silent
 
 
 class _Entry:
-    __slots__ = ("attempt", "cargo", "is_replay", "marks", "receipt", "serial")
+    __slots__ = ("attempt", "cargo", "marks", "receipt", "serial", "stage")
 
-    def __init__(self, cargo: Parcel | Loss | None, serial: int, receipt: Receipt | None) -> None:
+    def __init__(
+        self,
+        cargo: Parcel | Loss | None,
+        serial: int,
+        receipt: Receipt | None,
+        stage: int = 0,
+        marks: bytes = b"",
+    ) -> None:
         self.cargo = cargo  # None only waits for those before it
         self.serial = serial
         self.receipt = receipt
-        self.is_replay = False
-        self.marks = b""
+        self.stage = stage
+        self.marks = marks
         self.attempt: Receipt | None = None
         if receipt:
             receipt.hold()
+
+    @property
+    def is_replay(self) -> bool:
+        return bool(self.stage & REPLAYED)
 
 
 class _Queue:
@@ -56,6 +70,13 @@ class Outbox:
         self._gates: dict[str, deque[int]] = {}  # by topic: serials from which on an advertisement is awaited
         self._lingering: dict[Supply, float] = {}
         self._is_paused = False
+        self._backlogs: OrderedDict[str, None] = OrderedDict()  # topics that `advance` sends, in turns
+        self._recent: Recent | None = None
+        self._recent_supplies: Sequence[Supply] = ()
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._backlogs)
 
     @property
     def is_empty(self) -> bool:
@@ -84,8 +105,17 @@ class Outbox:
         if topic in self._queues:
             self._enqueue(topic, _Entry(None, self._serial, receipt), now)
 
+    def offer_recent(self, recent: Recent | None, supplies: Sequence[Supply] = ()) -> None:
+        """It is sent first on each new tree, until all of it is confirmed."""
+        for supply in supplies:
+            self._router.hold(supply)
+        for supply in self._recent_supplies:
+            self._router.release(supply)
+        self._recent, self._recent_supplies = recent, supplies
+
     def on_epoch(self, before: Tree, now: float) -> None:
         self._is_paused = True
+        self._backlogs.clear()
         for queue in self._queues.values():
             entries = [entry for entry in (*queue.under_way, *queue.waiting) if not entry.is_replay]
             queue.under_way, queue.waiting = deque(), deque(entries)
@@ -94,6 +124,13 @@ class Outbox:
             if broker not in self._router.tree.brokers and not state.leaving:
                 self.absences.on_left(broker, state.name, min(waiting, default=self._serial), now)
         self._router.when_settled(partial(self._resume, self._router.tree))
+
+    def advance(self, now: float) -> None:
+        self._router.follow_news(now)
+        allowed = SENT_PER_TURN
+        while self._backlogs and allowed > 0:
+            topic, _ = self._backlogs.popitem(last=False)
+            allowed -= max(1, self._send_waiting(topic, now, allowed))
 
     def review(self, now: float) -> None:
         for supply in [each for each, used_at in self._lingering.items() if now - used_at > LINGER]:
@@ -104,24 +141,39 @@ class Outbox:
         if tree is not self._router.tree:
             return
         self._is_paused = False
-        if returned := self.absences.returned(tree.brokers.__contains__):
+        if (returned := self.absences.returned(tree.brokers.__contains__)) or self._recent:
             self._replay(returned, now)
-        for topic in list(self._queues):
-            self._send_waiting(topic, now)
+        self._backlogs = OrderedDict.fromkeys(self._queues)
 
     def _replay(self, brokers: list[int], now: float) -> None:
         """If the tree changes before all is confirmed, it starts again."""
-        done, entries = Receipt(lambda _: self.absences.forget(brokers)), []
-        for loss, concerned in self.absences.losses_of(brokers):
-            entries.append(_Entry(loss, -1, done))
-            entries[-1].marks = mark_brokers(concerned)
-        entries += [_Entry(parcel, -1, done) for parcel in self.absences.parcels_for(brokers)]
+        done, parcels = Receipt(partial(self._end_replay, brokers)), self.absences.parcels_for(brokers)
+        losses = self.absences.losses_of(brokers)
+        entries = [_Entry(loss, -1, done, REPLAYED, mark_brokers(concerned)) for loss, concerned in losses]
+        if self._recent:
+            entries += self._recent_entries(self._recent, parcels, done)
+        entries += [_Entry(parcel, -1, done, REPLAYED) for parcel in parcels]
         for entry in reversed(entries):
-            entry.is_replay = True
-            self._queues.setdefault(entry.cargo.topic if entry.cargo else "", _Queue()).waiting.appendleft(
-                entry
-            )
+            topic = entry.cargo.topic if entry.cargo else ""
+            (self._queues.get(topic) or self._queues.setdefault(topic, _Queue())).waiting.appendleft(entry)
         done.release(now)
+
+    def _recent_entries(self, recent: Recent, kept: list[Parcel], done: Receipt) -> Iterator[_Entry]:
+        """Without those that follow anyway."""
+        waiting = (entry.cargo for queue in self._queues.values() for entry in queue.waiting)
+        following = {id(each.batch) for each in (*kept, *waiting) if isinstance(each, Parcel)}
+        marks = mark_brokers(recent.brokers)
+        for topic in recent.incomplete:
+            yield _Entry(
+                Loss(topic, UNKNOWN_GAP, 0, recent.kept_since, -1), -1, done, REPLAYED | RECENT, marks
+            )
+        for topic, batch in recent.batches:
+            if id(batch) not in following:
+                yield _Entry(Parcel(topic, batch, -1, ()), -1, done, REPLAYED | RECENT)
+
+    def _end_replay(self, brokers: list[int], now: float) -> None:
+        self.absences.forget(brokers)
+        self.offer_recent(None)
 
     def _enqueue(self, topic: str, entry: _Entry, now: float) -> None:
         self._serial += 1
@@ -132,24 +184,28 @@ class Outbox:
         self._gates[topic].popleft()
         if not self._gates[topic]:
             del self._gates[topic]
-        if topic in self._queues:
-            self._send_waiting(topic, now)
+        self._send_waiting(topic, now)
 
-    def _send_waiting(self, topic: str, now: float) -> None:
+    def _send_waiting(self, topic: str, now: float, most: int = SENT_PER_TURN) -> int:
+        """Returns how many."""
         self._router.follow_news(now)
-        if self._is_paused:
-            return
-        queue, gates = self._queues[topic], self._gates.get(topic)
+        if self._is_paused or topic in self._backlogs or topic not in self._queues:
+            return 0
+        queue, gates, sent = self._queues[topic], self._gates.get(topic), 0
         while queue.waiting and not (gates and queue.waiting[0].serial >= gates[0]):
+            if sent == most:
+                self._backlogs[topic] = None
+                break
+            sent += 1
             entry = queue.waiting.popleft()
             queue.under_way.append(entry)
             entry.attempt = Receipt(partial(self._confirm, topic, queue))
             self._send(entry, entry.attempt, now)
         self._confirm(topic, queue, now)
+        return sent
 
     def _send(self, entry: _Entry, attempt: Receipt, now: float) -> None:
-        tree, cargo, code = self._router.tree, entry.cargo, 0
-        stage = REPLAYED if entry.is_replay else 0
+        tree, cargo, stage, code = self._router.tree, entry.cargo, entry.stage, 0
         if isinstance(cargo, Parcel):
             envelope = Envelope(tree.epoch, tree.own, stage, cargo.batch.nice)
             code = self._forwarding.pass_batch(cargo.topic, cargo.batch, envelope, None, attempt, now)
