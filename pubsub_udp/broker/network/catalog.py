@@ -19,7 +19,7 @@ class Catalog:
         self._depths: dict[str, TopicNews] = {}  # of the topics that were given one
 
     def on_own_change(self, name: str, history: int | None, present: bool) -> None:
-        version = 0 if history is None else self._news_of(name).version + 1
+        version = 0 if history is None else min(self._news_of(name).version + 1, (1 << 64) - 1)
         self._pass_on(TopicNews(name, version, history or 0, present), None)
 
     def on_news(self, news: TopicNews, hop: Hop) -> None:

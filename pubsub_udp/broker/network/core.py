@@ -215,7 +215,17 @@ class Network:
         self._calls.on_link_down(hop, now)
 
     def on_record(self, link: Link, incoming: Incoming, now: float) -> None:
-        neighbour, kind = self._neighbours[link.connection.id], incoming.kind
+        try:
+            self._take_record(self._neighbours[link.connection.id], incoming, now)
+        except MalformedPacket as error:
+            # Updates are settled and batches confirmed by count, so skipping one would stall all after it.
+            link.connection.close(Code.PROTOCOL_VIOLATION, now, str(error)[:200])
+            raise
+        except InvalidArgument as error:
+            raise MalformedPacket(str(error)) from None
+
+    def _take_record(self, neighbour: Neighbour, incoming: Incoming, now: float) -> None:
+        kind = incoming.kind
         if kind in (Kind.PUBLICATION, Kind.GAP):
             self.forwarding.receive(neighbour, incoming, now)
         elif kind == Kind.RECEIPT:
@@ -225,10 +235,7 @@ class Network:
         elif kind == Kind.MESSAGE:
             self._calls.on_reply(decode_outcome(incoming.body), neighbour.hop, now)
         elif codec := peering.CODECS.get(kind):
-            try:
-                self._on_control(codec.decode(incoming.body), neighbour, incoming.born, now)
-            except InvalidArgument as error:
-                raise MalformedPacket(str(error)) from None
+            self._on_control(codec.decode(incoming.body), neighbour, incoming.born, now)
 
     # The router, as its `Listener`.
 

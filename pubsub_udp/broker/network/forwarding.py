@@ -9,7 +9,6 @@ from pubsub_udp.broker.network.neighbour import Neighbour
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.selection import OpenedBatch
 from pubsub_udp.broker.subscription import Subscription
-from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.routing.hop import Hop, Via
 from pubsub_udp.routing.router import Router
 from pubsub_udp.transport.records import Incoming, Record
@@ -30,16 +29,12 @@ class Forwarding:
         self._neighbour = neighbour
 
     def receive(self, neighbour: Neighbour, incoming: Incoming, now: float) -> None:
-        try:
-            body, envelope = unwrap(incoming.body)
-            cargo = (
-                GAP.decode(body)
-                if incoming.kind == Kind.GAP
-                else Batch(decode_batch_head(body), body, incoming.born, now, envelope.nice)
-            )
-        except MalformedPacket as error:
-            neighbour.connection.close(Code.PROTOCOL_VIOLATION, now, str(error)[:200])  # receipts go by count
-            raise
+        body, envelope = unwrap(incoming.body)
+        cargo = (
+            GAP.decode(body)
+            if incoming.kind == Kind.GAP
+            else Batch(decode_batch_head(body), body, incoming.born, now, envelope.nice)
+        )
         self._router.follow_news(now)
         if envelope.epoch != self._router.tree.epoch or not (admitted := neighbour.admit(incoming)):
             neighbour.discard(incoming, now)
