@@ -114,7 +114,7 @@ def test_a_file_from_windows_reads_like_a_clean_one(tmp_path, encoding, clean):
     [
         ({"link": []}, "unknown field `link`"),
         ({"links": [["A", 2]]}, "Expected `str`, got `int` - at `links[0][1]`"),
-        ({"links": []}, "links: they must join 2 to 100 brokers, not 0"),
+        ({"links": []}, "links: they must join 2 to 50 brokers, not 0"),
         ({"links": [["A", "B"], ["C", "D"]]}, "links: none leads from 'A' to 'C'"),
         ({"links": [["A", "A"]]}, "links: 'A' is linked to itself"),
         ({"links": [["A", "\ud800"]]}, "not valid UTF-8"),

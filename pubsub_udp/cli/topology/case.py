@@ -12,7 +12,7 @@ from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_name, check_topic
 from pubsub_udp.wire.attributes import encode_attributes
 
-MAX_BROKERS: Final = 100
+MAX_BROKERS: Final = 50  # they share one thread, and each that joins or leaves makes work for all
 
 Rows = dict[str, list[tuple[str, str]]]  # for each broker: whose filter, and the next hop
 

@@ -35,7 +35,7 @@ class Stage:
         with trio.move_on_after(PATIENCE):
             while True:
                 await trio.sleep(POLL_INTERVAL)
-                if all(map(holds, self.statuses().values())):
+                if all(holds(broker.status()) for broker in self.brokers.values()):
                     return
         raise PubSubError(f"the brokers did not {what} within {PATIENCE:g} s")
 
