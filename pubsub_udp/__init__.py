@@ -22,6 +22,8 @@ from pubsub_udp.errors import (
     Refused,
     Replaced,
     RequestFailed,
+    StoreError,
+    Unavailable,
     Unconfirmed,
 )
 
@@ -52,7 +54,9 @@ __all__ = [
     "Refused",
     "Replaced",
     "RequestFailed",
+    "StoreError",
     "Subscription",
+    "Unavailable",
     "Unconfirmed",
     "connect",
 ]

@@ -72,6 +72,12 @@ class Client:
     def topics(self) -> list[str]:
         return self._portal.call(self._client.topics)
 
+    def durables(self) -> list[dict[str, Any]]:
+        return self._portal.call(self._client.durables)
+
+    def delete_durable(self, name: str) -> None:
+        self._portal.call(self._client.delete_durable, name)
+
     def status(self) -> dict[str, Any]:
         return self._portal.call(self._client.status)
 
@@ -150,4 +156,5 @@ class Subscription:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
+        with suppress(Closed):
+            self._portal.call(self._subscription.__aexit__, *exception)

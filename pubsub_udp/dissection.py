@@ -27,6 +27,10 @@ FLAGS: Final[dict[str, int]] = {
 }
 _TEXTS: Final = ("publisher", "text", "attributes")  # UTF-8, though their layouts say bytes
 _RANDOM_IDS: Final = (
+    "ring",
+    "log",
+    "key",
+    "proposer",
     "connection",
     "stream",
     "instance",

@@ -24,6 +24,10 @@ class BrokerUnreachable(PubSubError):
     """No broker answered within the time-out."""
 
 
+class Unavailable(BrokerUnreachable):
+    """A broker answered, but could not do it in time: its store is full, or it is in a minority."""
+
+
 class Refused(PubSubError):
     """The broker answered, and the answer was no."""
 
@@ -80,6 +84,10 @@ class ProtocolViolation(PubSubError):
 
 class ConfigError(PubSubError):
     """A configuration file cannot be read, or has a mistake."""
+
+
+class StoreError(PubSubError):
+    """A store cannot be opened."""
 
 
 class CaptureError(PubSubError):

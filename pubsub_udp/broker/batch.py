@@ -14,6 +14,8 @@ class Batch(NamedTuple):
     born: float
     arrived: float
     nice: int = 0  # its publisher's
+    log: int = 0  # where a journal keeps it
+    offset: int = 0
 
     @classmethod
     def of_one(cls, stream: int, index: int, publisher: str, contents: Contents, now: float) -> "Batch":

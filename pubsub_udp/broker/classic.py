@@ -1,6 +1,7 @@
 """The classic dialect at the broker's edge: turns its requests into calls on the exchange."""
 
 from collections import OrderedDict, deque
+from functools import partial
 from random import Random
 from typing import Final
 
@@ -19,6 +20,7 @@ from pubsub_udp.wire.header import MAX_DATAGRAM, Kind
 ANSWER_DELAY: Final = (
     0.02  # the Java clients lose a wake-up, and hang, if the MESSAGE follows the ACK at once
 )
+NOT_IN_A_RING: Final = b"This broker is in a ring, and a classic client cannot be redirected."
 MAX_PEERS: Final = 10_000
 MAX_BOUND_TOPICS: Final = 10_000  # for each peer
 _REQUESTS: Final = (Kind.CREATION, Kind.PUBLICATION, Kind.SUBSCRIPTION, Kind.UNSUBSCRIPTION)
@@ -47,7 +49,8 @@ class ClassicAdapter:
                 self.peers.move_to_end(path.remote)
                 peer.on_ack(packet, now)
             return
-        if not self._exchange.accepting:
+        journal = self._exchange.journal
+        if not self._exchange.accepting or (journal and journal.obstacle(None)):
             return
         if (
             packet.kind == Kind.PUBLICATION
@@ -64,10 +67,13 @@ class ClassicAdapter:
             peer.last_request = packet
         answer = encode_classic(packet._replace(kind=Kind.MESSAGE, text=peer.last_answer), peer.padded)
         entry = peer, Transmit.single(answer, path)
+        tell = partial(
+            self._exchange.when_kept, lambda code, _: self._unscheduled.extend([entry] * (code == Code.OK))
+        )
         if packet.kind == Kind.PUBLICATION:
-            self._unscheduled.append(entry)
+            tell(now)
         else:
-            self._exchange.federation.when_settled(lambda _: self._unscheduled.append(entry), now)
+            self._exchange.federation.when_settled(tell, now)
 
     def poll(self, now: float) -> list[Transmit]:
         transmits, self._acks = self._acks, []
@@ -119,6 +125,8 @@ class ClassicAdapter:
         self._busy.pop(peer, None)
 
     def _carry_out(self, packet: ClassicPacket, peer: ClassicPeer, now: float) -> bytes:
+        if self._exchange.settings.routing == "ring":
+            return NOT_IN_A_RING
         if packet.kind == Kind.PUBLICATION:
             return self._publish(packet, peer, now)
         try:

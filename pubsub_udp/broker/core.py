@@ -7,12 +7,16 @@ from typing import Any, Final
 from pubsub_udp.broker.classic import ClassicAdapter
 from pubsub_udp.broker.commands import Commands
 from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.keeping import Keeping
 from pubsub_udp.broker.links import Links
 from pubsub_udp.broker.network.core import Network
 from pubsub_udp.broker.requests import DONE, Answer, Facilities
+from pubsub_udp.broker.ring.core import Ring
 from pubsub_udp.broker.sessions import Sessions
 from pubsub_udp.broker.settings import ROUTINGS, BrokerSettings
+from pubsub_udp.broker.site import NOWHERE, Site
 from pubsub_udp.broker.status import status
+from pubsub_udp.broker.subscribing import NO_STORE
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.credit import FIRST_CREDIT
 from pubsub_udp.transport.listener import Listener, Peer
@@ -22,26 +26,47 @@ from pubsub_udp.wire.control import Code, Command
 from pubsub_udp.wire.datagram import directions, is_windowed, segments
 from pubsub_udp.wire.handshake import Cts, Rts
 from pubsub_udp.wire.header import FROM_LISTENER, MAX_MESSAGE
+from pubsub_udp.wire.peering import Routing
 
 REVIEW_INTERVAL: Final = 0.5
 TIDY_INTERVAL: Final = 30.0
 
 
 class BrokerCore:
-    def __init__(self, settings: BrokerSettings, window: int, random: Random, log: Log) -> None:
+    def __init__(
+        self,
+        settings: BrokerSettings,
+        window: int,
+        random: Random,
+        log: Log,
+        site: Site = NOWHERE,
+        now: float = 0.0,
+    ) -> None:
         """`window` is how many datagrams the socket can hold."""
         self.exchange = Exchange(settings)
         self.commands = Commands(self.exchange)
         self._facilities = Facilities(self.exchange, self.commands, self._run_own_command, log)
         incarnation, routing = random.getrandbits(64), ROUTINGS[settings.routing]
         introduction = Cts(0, incarnation=incarnation, window=window, name=settings.name, routing=routing)
-        self.listener = Listener(introduction, self._admit, random)
+        self.keeping = Keeping(self.exchange, site, random, log)
+        self.journal = self.exchange.journal = self.keeping.journal
+        self.listener = Listener(
+            introduction._replace(tells_gaps=self.keeping.tells_gaps), self._admit, random
+        )
         self.sessions = Sessions(self._facilities, self.listener, random)
-        keepalive_ms = round(settings.peer_keepalive * 1000)
+        keepalive_ms = round(settings.peer_keepalive * (500 if routing == Routing.RING else 1000))
         as_peer = Rts(settings.name, incarnation, keepalive_ms, FIRST_CREDIT, window, routing=routing)
         self.links = Links(as_peer, self.listener, random, log)
-        self.network = Network(self._facilities, self.sessions, self.links, random)
-        self.exchange.federation = self.links.owner = self.network
+        for addresses in site.peers:
+            self.links.dial(addresses)
+        self.network: Network | Ring
+        if self.journal and routing == Routing.RING:
+            parts = self._facilities, self.sessions, self.links, self.journal
+            self.network = Ring(*parts, self.keeping.facts, site.address, site.announced, random)
+        else:
+            self.network = Network(self._facilities, self.sessions, self.links, random)
+        self.exchange.federation, self.links.owner = self.network, self.network.link_owner
+        self.keeping.start(now)
         self.classic = ClassicAdapter(self.exchange, random, log)
         self._review_at = 0.0
         self._tidy_at = 0.0
@@ -50,6 +75,8 @@ class BrokerCore:
     def status(self, now: float) -> dict[str, Any]:
         tables = status(self._facilities, self.sessions, self.classic, now)
         self.network.add_rows(tables)
+        if self.journal:
+            self.journal.add_rows(tables, now)
         return tables
 
     def stop_accepting(self) -> None:
@@ -62,7 +89,7 @@ class BrokerCore:
         peers = (
             self.sessions.by_name[each.client].member.peer for each in self.exchange.backlog.subscriptions
         )
-        is_idle = self.classic.is_idle and self.network.is_drained
+        is_idle = self.classic.is_idle and self.network.is_drained and self.keeping.is_drained
         return is_idle and not any(peer and peer.is_responsive(now) for peer in peers)
 
     def close_all(self, now: float) -> None:
@@ -98,6 +125,7 @@ class BrokerCore:
             self._review_at = now + REVIEW_INTERVAL
             for part in (self.exchange, self.sessions, self.links, self.network):
                 part.review(now)
+            self.keeping.review(bool(self.links.up), now)
         if now >= self._tidy_at:
             self._tidy_at = now + TIDY_INTERVAL
             self.network.tidy(now)
@@ -105,6 +133,7 @@ class BrokerCore:
                 for subscription in by_number.values():
                     subscription.retire_idle_feeds(now)
         self.exchange.lookups.advance(now)
+        self.keeping.advance(now)
         self.network.advance(now)
         if self.exchange.trace.events:
             self.sessions.presence.publish_trace(now)
@@ -113,11 +142,22 @@ class BrokerCore:
 
     def deadline(self) -> float:
         exchange = self.exchange
-        if exchange.lookups or exchange.trace.events or self.network.has_work:
+        if (
+            exchange.lookups
+            or exchange.trace.events
+            or self.network.has_work
+            or self.keeping.has_work(self._polled_at)
+        ):
             return self._polled_at
         if self.listener.has_work or self.links.has_work:  # one connection's poll can give another work
             return self._polled_at
-        return min(self._review_at, self.listener.deadline(), self.links.deadline(), self.classic.deadline())
+        return min(
+            self._review_at,
+            self.listener.deadline(),
+            self.links.deadline(),
+            self.classic.deadline(),
+            self.network.deadline(),
+        )
 
     def _admit(self, peer: Peer, rts: Rts, now: float) -> Code:
         return (self.links if rts.routing else self.sessions).admit(peer, rts, now)
@@ -132,6 +172,12 @@ class BrokerCore:
                 return DONE if found else (Code.NO_SUCH_CLIENT, "")
             case control.LIST_TOPICS:
                 return _as_json(sorted(self.exchange.topics))
+            case control.LIST_DURABLE | control.DELETE_DURABLE if self.journal is None:
+                return Code.UNSUPPORTED, NO_STORE
+            case control.LIST_DURABLE if self.journal:
+                return _as_json(self.journal.subscribers.listing(now))
+            case control.DELETE_DURABLE if self.journal:
+                return self.journal.subscribers.delete(argument)
             case control.STATUS:
                 return _as_json(self.status(now))
         return Code.UNSUPPORTED, f"there is no command {command.name!r}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Final, Protocol
+from typing import TYPE_CHECKING, Final, Protocol
 
 from pubsub_udp.broker.advertisements import IMPLICIT, Advertisements
 from pubsub_udp.broker.batch import Batch
@@ -20,6 +20,9 @@ from pubsub_udp.matching.index import FilterGroup, SubscriptionIndex
 from pubsub_udp.routing.trace import Trace
 from pubsub_udp.transport.cursors import Cursors, Position
 from pubsub_udp.wire.control import TRACE_TOPIC, Code, Cursor, GapNotice, GapReason
+
+if TYPE_CHECKING:
+    from pubsub_udp.broker.journal.core import Journal
 
 FEW_SUBSCRIPTIONS: Final = 8
 
@@ -47,6 +50,7 @@ class Topic:
 
 class Exchange:
     federation: Federation
+    journal: "Journal | None" = None
 
     def __init__(self, settings: BrokerSettings) -> None:
         self.settings = settings
@@ -79,11 +83,35 @@ class Exchange:
             if history is not None:
                 topic.history = history
                 self.history.trim(name, history)
+                self._note_topic(name, history, True)
             return Code.ALREADY_EXISTS
         if len(self.topics) >= self.settings.max_topics:
             return Code.LIMIT
-        self.topics[name] = Topic(name, self.settings.history if history is None else history)
+        self.restore_topic(name, history)
+        self._note_topic(name, history, True)
         return Code.OK
+
+    def restore_topic(self, name: str, history: int | None) -> None:
+        self.topics[name] = Topic(name, self.settings.history if history is None else history)
+
+    def forget_topic(self, name: str) -> None:
+        """It goes on elsewhere."""
+        self.topics.pop(name, None)
+        self.history.trim(name, 0)
+
+    def obstacle(self, topic: str | None) -> str | None:
+        """Why the topic, or one of all that this broker has, cannot be used at present."""
+        return self.federation.obstacle(topic) or (self.journal.obstacle(topic) if self.journal else None)
+
+    def when_kept(self, then: Callable[[int, float], None], now: float) -> None:
+        if self.journal:
+            self.journal.when_kept(then, now)
+        else:
+            then(Code.OK, now)
+
+    def _note_topic(self, name: str, history: int | None, present: bool) -> None:
+        if self.journal:
+            self.journal.on_topic(name, history, present)
 
     def use(self, name: str) -> Code:
         """OK if the topic exists, or has now been created on first use."""
@@ -106,6 +134,7 @@ class Exchange:
             self.advertisements.withdraw_implicit(member, name)
         for tap in self.topics.pop(name).taps:
             tap.topic_dropped(name)
+        self._note_topic(name, None, False)
 
     def subscriptions_to(self, topic: str) -> Iterable[Subscription]:
         return dict.fromkeys(each for group in self._index.groups_for(topic) for each in group)
@@ -138,6 +167,8 @@ class Exchange:
             self._index.remove(pattern, subscription.where, subscription)
             self.federation.on_subscription(subscription.client, pattern, subscription.where, False)
         self.lookups.cancel(subscription)
+        if self.journal:
+            self.journal.subscribers.detach(subscription, now)
         subscription.close(now)
 
     def recall(
@@ -154,7 +185,7 @@ class Exchange:
 
     def send_recalled(self, subscription: Subscription, steps: Iterator[Step]) -> None:
         subscription.await_history()
-        put = partial(subscription.put, is_history=True)
+        put = partial(subscription.put_from_log, is_history=True)
         self.lookups.start(subscription, steps, put, lambda _: subscription.go_live())
 
     def publish(
@@ -168,6 +199,8 @@ class Exchange:
         """For this broker's own publishers. Without a receipt, nothing holds the publisher back."""
         topic.published += batch.head.messages
         self.published += batch.head.messages
+        if self.journal:
+            batch = self.journal.append(topic.name, batch, True, receipt, now)
         self._replay.add(topic.name, batch)
         if topic.history and batch.head.handling.recipient is None:
             self.history.add(topic.name, batch, topic.history)
@@ -182,6 +215,8 @@ class Exchange:
         accepts: Callable[[Subscription], bool] | None = None,
     ) -> bool:
         """To this broker's own subscribers. Returns whether any got it."""
+        if self.journal and not batch.log:
+            batch = self.journal.append(topic.name, batch, False, receipt, now)
         recipient = batch.head.handling.recipient
         taps = topic.taps if recipient is None else {}
         for tap in taps:
@@ -191,6 +226,8 @@ class Exchange:
             if recipient not in (None, subscription.client) or (accepts and not accepts(subscription)):
                 continue
             delivered = True
+            if subscription.is_durable and batch.log:
+                continue  # it reads the log
             for part in parts:
                 subscription.put(topic.name, part, now)
                 if self.trace.watchers:

@@ -36,6 +36,18 @@ class Federation(Protocol):
     def when_settled(self, then: Then, now: float) -> None:
         """Once all that was told so far holds at every broker that it concerns."""
 
+    def when_rivals_are_known(self, then: Then, now: float) -> None:
+        """Once the strengths that others have declared can be relied on."""
+
+    def owns(self, key: str) -> bool:
+        """Whether this is the broker for a topic, a command or a client's name."""
+
+    def obstacle(self, topic: str | None) -> str | None:
+        """Why the topic, or one of all that this broker owns, cannot be used here at present."""
+
+    def obstacle_to_members(self, epoch: int | None) -> str | None:
+        """Why nothing can be asked here at present, or not by a client that goes by that epoch."""
+
     def may_be_wanted(self, topic: str) -> bool:
         """Whether another broker may have a subscriber for it."""
 

@@ -9,7 +9,7 @@ from pubsub_udp.transport.outbound import Outbound
 from pubsub_udp.transport.records import Record
 from pubsub_udp.transport.send_channel import SendChannel
 from pubsub_udp.wire.batch import BatchHead
-from pubsub_udp.wire.control import CREATION, GAP, Creation, GapNotice, GapReason
+from pubsub_udp.wire.control import CREATION, GAP, PACKED_LOG_PLACE, Creation, GapNotice, GapReason
 from pubsub_udp.wire.header import Kind
 
 MAX_NAMED_GAPS: Final = 10_000
@@ -21,11 +21,18 @@ class Feed:
     """The subscriber gets `_unacked`, then `_gaps`, then `waiting`: the order in which they arose."""
 
     def __init__(
-        self, topic: str, nice: int, subscription_id: int, on_left: Callable[[Batch, bool, float], None]
+        self,
+        topic: str,
+        nice: int,
+        subscription_id: int,
+        on_left: Callable[[Batch, bool, float], None],
+        is_durable: bool,
     ) -> None:
         """`on_left` hears of each batch that leaves the queue, and whether it was delivered."""
         self.waiting: deque[Item] = deque()  # may still be dropped
         self.used = True
+        self.delivered_to = 0, 0  # a log, and the offset in it
+        self._is_durable = is_durable
         self._nice = nice
         self._creation = CREATION.encode(Creation(topic, subscription=subscription_id))
         self._on_left = on_left
@@ -41,6 +48,14 @@ class Feed:
     @property
     def channel(self) -> SendChannel | None:
         return self._link[1] if self._link else None
+
+    @property
+    def gaps(self) -> list[GapNotice]:
+        return [
+            each
+            for each in (*self._unacked, *self._gaps.values(), *self.waiting)
+            if isinstance(each, GapNotice)
+        ]
 
     def attach(self, outbound: Outbound) -> None:
         self._to_resend = deque(self._unacked)
@@ -61,6 +76,8 @@ class Feed:
     def drop_oldest(self, reason: GapReason, now: float) -> None:
         item = self.waiting.popleft()
         gap = self._gap_for(item.head, reason) if isinstance(item, Batch) else self._merged(item)
+        if isinstance(item, Batch):
+            gap = gap._replace(log=item.log, offset=item.offset + item.head.messages)
         self._gaps[gap.stream, gap.reason] = gap
         if isinstance(item, Batch):
             self._on_left(item, False, now)
@@ -97,9 +114,11 @@ class Feed:
         else:
             return None
         if isinstance(item, Batch):
-            return Record(Kind.PUBLICATION, item.body, item.born)
+            body = item.body + PACKED_LOG_PLACE.pack(item.log, item.offset) if self._is_durable else item.body
+            return Record(Kind.PUBLICATION, body, item.born)
         return Record(Kind.GAP, GAP.encode(item), now)
 
     def delivered(self, record: Record, now: float) -> None:
         if isinstance(item := self._unacked.popleft(), Batch):
+            self.delivered_to = item.log, item.offset + item.head.messages
             self._on_left(item, True, now)

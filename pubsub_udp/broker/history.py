@@ -48,6 +48,9 @@ class History:
                 del self._by_topic[topic]
                 return
 
+    def oldest(self, topic: str) -> Batch | None:
+        return self._by_topic[topic].batches[0] if topic in self._by_topic else None
+
     def batches(self, topic: str) -> list[Batch]:
         return list(self._by_topic[topic].batches)
 

@@ -66,17 +66,26 @@ class Inlet:
         self._is_taking &= code == Code.OK
         receipt.release(now, code)
 
-    def end_stream(self) -> None:
+    def end_stream(self, has_left: bool = False) -> None:
         """The publisher will resend nothing that we have taken. After a refusal, it may go on elsewhere."""
         self._exchange.advertisements.withdraw_implicit(self._member, self._topic)
         if self._is_taking:
             self._exchange.federation.forget_stream(self._stream)
+            # In a ring a channel also ends when its stream goes on at the topic's next owner.
+            if has_left and self._exchange.journal:
+                self._exchange.journal.end_stream(self._topic, self._stream)
 
     def _take(self, batch: Batch, receipt: Receipt, now: float) -> Code:
         exchange, head = self._exchange, batch.head
+        if exchange.obstacle(self._topic):
+            return Code.UNAVAILABLE
         position = exchange.cursors.of(head.stream, now)
+        if exchange.journal:
+            position.reached = max(position.reached, exchange.journal.reached(self._topic, head.stream))
         self._stream = head.stream
         if head.last <= position.reached:
+            if exchange.journal:
+                exchange.journal.ledger.hold_until_kept(receipt, self._topic)
             if exchange.advertisements.lets_through(self._member, self._topic, now):
                 exchange.federation.repeat(self._topic, batch, receipt, now)
             return Code.OK
@@ -99,6 +108,8 @@ class Inlet:
             credit += batch_cost
             if receipt.code == Code.OK:
                 self._confirmed = last
+            elif receipt.code == Code.UNAVAILABLE and not self._has_refused:
+                self._refuse(receipt.code, self._exchange.obstacle(self._topic) or "the ring is changing")
             elif not self._has_refused:
                 self._refuse(
                     receipt.code, reason if receipt.code in (Code.NO_SUCH_CLIENT, Code.INVALID) else ""

@@ -16,6 +16,7 @@ from pubsub_udp.wire.datagram import connection_of
 from pubsub_udp.wire.describe import code_name, routing_name
 from pubsub_udp.wire.handshake import Cts, Rts
 
+PORT_CLOSED: Final = "nothing listens there"
 WAIT_AFTER_REFUSAL: Final = 1.0
 REMEMBERED_REFUSALS: Final = 1000
 
@@ -88,7 +89,7 @@ class Dial:
 
     def unreachable(self, connection_id: int, now: float) -> None:
         if self.dialer and self.dialer.is_calling(connection_id):
-            self.problem = "nothing listens there"
+            self.problem = PORT_CLOSED
             self.dialer.drop(now)
 
     def on_connected(self, connection: Connection, answer: Cts, now: float) -> None:
@@ -138,6 +139,11 @@ class Links:
         self.dials[dial] = None
         self._dial_at |= {address[:2]: dial for address in addresses}
         return dial
+
+    def hang_up(self, dial: Dial) -> None:
+        """For one that has no link."""
+        self.dials.pop(dial, None)
+        self._dial_at = {address: each for address, each in self._dial_at.items() if each is not dial}
 
     def admit(self, peer: Peer, rts: Rts, now: float) -> Code:
         if self.is_closing or rts.instance == self.own.instance:
@@ -221,7 +227,7 @@ class Links:
     @property
     def has_work(self) -> bool:
         """Whether something was given to a dialed link since it was polled. The listener knows its own."""
-        return any(dial.dialer and dial.dialer.has_work for dial in self.dials)
+        return any(dial.dialer and dial.dialer.needs_poll for dial in self.dials)
 
     def close_all(self, now: float) -> None:
         self.is_closing = True

@@ -30,6 +30,8 @@ class Presence:
     def announce(self, member: Member, event: str, reason: str, now: float) -> None:
         self.counts[event, reason] += 1
         self._log.info("%r %s: %s (%s)", member.name, event, reason, member.address)
+        if not self._exchange.federation.owns(member.name):
+            return
         # The topic is not entered in the table, which would then grow with every client that ever came.
         topic = Topic((PREFIX + member.name).encode()[:MAX_NAME_BYTES].decode(errors="ignore"), 0)
         if self._exchange.groups_of(topic) or self._exchange.federation.may_be_wanted(topic.name):
@@ -38,7 +40,7 @@ class Presence:
             self._publish(topic, self._exchange.settings.name, contents, now)
 
     def publish_will(self, member: Member, will: Will, now: float) -> None:
-        if self._exchange.use(will.topic) == Code.OK:
+        if not self._exchange.federation.obstacle(will.topic) and self._exchange.use(will.topic) == Code.OK:
             self._publish(self._exchange.topics[will.topic], member.name, Contents([will.payload]), now)
 
     def publish_trace(self, now: float) -> None:

@@ -7,11 +7,14 @@ from typing import NamedTuple
 from pubsub_udp.broker.advertisements import Advertisement
 from pubsub_udp.broker.commands import Commands
 from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.federation import Reply
 from pubsub_udp.broker.member import Member
+from pubsub_udp.broker.obstacles import changes_what_is_kept, obstacle_to
+from pubsub_udp.broker.subscribing import subscribe
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.filter_syntax import parse_filter
-from pubsub_udp.matching.names import check_command, check_pattern, check_topic, has_wildcard
+from pubsub_udp.matching.names import check_command, check_topic
 from pubsub_udp.transport.listener import Peer
 from pubsub_udp.transport.node import Log
 from pubsub_udp.wire import control
@@ -19,7 +22,6 @@ from pubsub_udp.wire.control import Code, Command, Outcome, Request
 
 Answer = tuple[Code, str]
 DONE: Answer = Code.OK, ""
-_READ_ONLY = (control.STATUS, control.LIST_TOPICS)
 
 
 class Facilities(NamedTuple):
@@ -43,6 +45,9 @@ class Requests:
 
     def handle(self, request: Request, peer: Peer, now: float) -> None:
         federation, reply = self._exchange.federation, partial(self._reply, peer, request.request)
+        if obstacle := obstacle_to(request, self._exchange):
+            reply(Outcome(0, Code.UNAVAILABLE, obstacle.encode()), now)
+            return
         if isinstance(request, Command) and not request.name.startswith("$"):
             if not self._commands.call(self._member.name, request, reply, now):
                 federation.call(self._member, request, reply, now)
@@ -51,15 +56,26 @@ class Requests:
             code, text = self._carry_out(request, peer, now)
         except InvalidArgument as error:
             code, text = Code.INVALID, str(error)
-        tell = partial(reply, Outcome(0, code, text.encode()))
+        outcome = Outcome(0, code, text.encode())
+        tell = partial(self._exchange.when_kept, partial(self._reply_if_kept, reply, outcome))
         if isinstance(request, Command) and code == Code.NO_SUCH_CLIENT:
             federation.call(self._member, request, reply, now)
+        elif (
+            not changes_what_is_kept(request)
+            and isinstance(request, Command)
+            and request.name != control.EVICT
+        ):
+            reply(outcome, now)
         elif isinstance(request, control.Subscribe) and code == Code.OK:
             federation.when_standing(self.subscriptions[request.subscription], tell, now)
-        elif isinstance(request, Command) and request.name in _READ_ONLY:
-            tell(now)
+        elif isinstance(request, control.Advertise) and request.has_strength:
+            federation.when_rivals_are_known(tell, now)
         else:
-            federation.when_settled(tell, now)
+            federation.when_settled(tell if changes_what_is_kept(request) else partial(reply, outcome), now)
+
+    def _reply_if_kept(self, reply: Reply, outcome: Outcome, code: int, now: float) -> None:
+        obstacle = "" if code == Code.OK else self._exchange.obstacle(None) or "the ring is changing"
+        reply(Outcome(0, code, obstacle.encode()) if obstacle else outcome, now)
 
     def _reply(self, peer: Peer, request: int, outcome: Outcome, now: float) -> None:
         if self._member.peer is peer:  # else the client has asked again, or has taken it for failed
@@ -70,7 +86,7 @@ class Requests:
             case control.Creation():
                 return self._create(request)
             case control.Subscribe():
-                return self._subscribe(request, peer, now)
+                return subscribe(request, self._member, peer, self._exchange, self._log, now)
             case control.Unsubscribe(subscription=number):
                 if number not in self.subscriptions:
                     return Code.NOT_SUBSCRIBED, ""
@@ -82,6 +98,10 @@ class Requests:
                 return self._serve(request)
             case control.Will():
                 return self._keep_will(request)
+            case control.Consumed():
+                if self._exchange.journal:
+                    self._exchange.journal.subscribers.consume(request)
+                return DONE
             case Command():
                 return self._run_own_command(request, now)
 
@@ -97,29 +117,6 @@ class Requests:
         if request.history > control.MAX_HISTORY:
             return Code.LIMIT, f"a topic keeps at most {control.MAX_HISTORY} messages"
         return self._exchange.create(request.name, request.history), ""
-
-    def _subscribe(self, request: control.Subscribe, peer: Peer, now: float) -> Answer:
-        exchange = self._exchange
-        if kept := self.subscriptions.get(request.subscription):
-            kept.attach(peer)
-            return DONE
-        if len(self.subscriptions) >= exchange.settings.max_subscriptions:
-            return Code.LIMIT, f"a client may have {exchange.settings.max_subscriptions} subscriptions"
-        where = parse_filter(request.where)
-        if not request.patterns:
-            return Code.INVALID, "a subscription needs a pattern"
-        for pattern in request.patterns:
-            check_pattern(pattern)
-        for pattern in request.patterns:
-            names_a_topic = not has_wildcard(pattern) and not pattern.startswith("$")
-            if names_a_topic and (code := exchange.use(pattern)) != Code.OK and not request.standing_us:
-                return code, pattern
-        subscription = Subscription(self._member.name, request, where, exchange.backlog, self._log, now)
-        subscription.attach(peer)
-        exchange.subscribe(subscription)
-        if request.standing_us or request.history:
-            exchange.federation.recall(subscription, request, now)
-        return DONE
 
     def _advertise(self, request: control.Advertise) -> Answer:
         check_topic(request.topic)

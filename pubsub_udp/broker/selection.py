@@ -59,5 +59,8 @@ class OpenedBatch:
             head.stream, head.first + start, 0, head.publisher.encode(), contents, head.handling
         )
         return self._batch._replace(
-            head=decode_batch_head(body), body=body, born=self._batch.born + shift_us / 1e6
+            head=decode_batch_head(body),
+            body=body,
+            born=self._batch.born + shift_us / 1e6,
+            offset=self._batch.offset + start,
         )

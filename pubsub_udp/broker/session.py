@@ -53,7 +53,7 @@ class Session:
     def on_disconnected(self, close: Close | None, now: float) -> None:
         if close and close.code in (Code.OK, Code.FAILED):
             for inlet in self._inlets.values():
-                inlet.end_stream()
+                inlet.end_stream(has_left=True)
             self._on_left(self, close, now)
         else:
             self.detach(now)

@@ -9,6 +9,7 @@ from pubsub_udp.transport.listener import LONGEST_KEEPALIVE, SHORTEST_KEEPALIVE
 from pubsub_udp.wire.control import MAX_HISTORY
 from pubsub_udp.wire.peering import Routing
 
+MAX_COPIES: Final = 255
 ROUTINGS: Final = {each.name.lower(): each for each in Routing if each}
 
 
@@ -18,7 +19,8 @@ class BrokerSettings:
     routing: str = "advertise"
     covering: bool = True
     rendezvous: str = ""  # the broker that is wanted at the root of the network's tree
-    peer_keepalive: float = 1.0
+    copies: int = 3
+    peer_keepalive: float = 1.0  # a ring halves it, to change hands within 3 s
     strict_topics: bool = False
     overflow: str = "wait"  # "drop" overrules the subscriptions that ask to be waited for
     history: int = 0  # of a topic that was not created with its own
@@ -30,6 +32,12 @@ class BrokerSettings:
     replay_time: float = 30.0
     history_bytes: int = 64 << 20  # for each topic
     total_history_bytes: int = 1 << 30
+    retention_messages: int = 100_000_000  # these three are for each topic of a store or a ring
+    retention_bytes: int = 1 << 30
+    retention_age: float = 30 * 86400.0
+    total_retention_bytes: int = 8 << 30
+    durable_expiry: float = 0.0  # how long a durable subscription may go unused; 0 is for ever
+    max_durable: int = 100_000
     max_clients: int = 100_000
     max_topics: int = 1_000_000
     max_subscriptions: int = 100_000  # for each client
@@ -50,5 +58,12 @@ class BrokerSettings:
                 raise InvalidArgument(f"{name} must be a number of at least 0, not {value!r}")
         if not SHORTEST_KEEPALIVE <= self.peer_keepalive <= LONGEST_KEEPALIVE:
             raise InvalidArgument(f"peer_keepalive must be {SHORTEST_KEEPALIVE:g} to {LONGEST_KEEPALIVE:g} s")
+        if type(self.copies) is not int or not 1 <= self.copies <= MAX_COPIES:
+            raise InvalidArgument(
+                f"copies must be a whole number from 1 to {MAX_COPIES}, not {self.copies!r}"
+            )
+        for name in ("retention_messages", "retention_bytes", "retention_age", "total_retention_bytes"):
+            if not getattr(self, name):
+                raise InvalidArgument(f"{name} must be above 0")
         if not isinstance(self.history, int) or self.history > MAX_HISTORY:
             raise InvalidArgument(f"history must be a whole number up to {MAX_HISTORY:,}, not {self.history}")

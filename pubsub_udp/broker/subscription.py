@@ -13,7 +13,7 @@ from pubsub_udp.matching.filters import Filter
 from pubsub_udp.transport.listener import Peer
 from pubsub_udp.transport.node import Log
 from pubsub_udp.transport.send_channel import SendChannel
-from pubsub_udp.wire.control import GapNotice, GapReason, Overflow, Subscribe
+from pubsub_udp.wire.control import Code, GapNotice, GapReason, Overflow, Subscribe
 
 SHED_TO: Final = 63 / 64  # of the limit, so that the search for the oldest is not repeated for every batch
 HARD_CEILING: Final = 2  # times the cap on all queues; what publishers had under way can take them this far
@@ -47,16 +47,19 @@ class Subscription(Wish):
         self.number = request.subscription
         self.since = now - request.standing_us / 1e6
         self.is_open = True
+        self.is_durable = bool(request.durable)
         self.queued_bytes = 0
         self.missed = 0
         self._may_wait = request.overflow == Overflow.WAIT and backlog.settings.overflow == "wait"
         self._backlog = backlog
         self._log = log
         self._feeds: dict[tuple[str, int], Feed] = {}
+        self._nices: set[int] = set()
         self._peer: Peer | None = None
         self._on_relief: dict[Callable[[float], None], None] = {}
         self._last_seen: dict[SendChannel, tuple[int, int]] = {}
         self._deferred: deque[tuple[str, int, Item]] | None = None  # what is live, while history is looked up
+        self._held: dict[str, list[Batch]] = {}  # live batches, while a topic's log is read
         self._progress_at = 0.0
         self._warned_at: dict[str, float] = {}
 
@@ -86,7 +89,40 @@ class Subscription(Wish):
             self._feed(topic, nice).put(item)
         self._deferred = None
 
-    def put(self, topic: str, batch: Batch, now: float, is_history: bool = False) -> None:
+    def hang_up(self, now: float) -> None:
+        """So that its client asks for it again, and hears why it cannot have it."""
+        if self._peer:
+            self._peer.connection.close(Code.UNAVAILABLE, now)
+
+    def hold_topic(self, topic: str) -> None:
+        self._held[topic] = []
+
+    def release_topic(self, topic: str, now: float, deliver: bool) -> None:
+        held = self._held.pop(topic, ())
+        for batch in held if deliver else ():
+            self.put_from_log(topic, batch, now)
+
+    def delivered_to(self, topic: str, log: int) -> int | None:
+        """An offset before which the client has all that it was given of the log. None if it has all."""
+        if self._deferred is not None:
+            return 0
+        feeds = (self._feeds.get((topic, nice)) for nice in self._nices)
+        places = [feed.delivered_to for feed in feeds if feed and not feed.is_empty]
+        return min((offset if whose == log else 0 for whose, offset in places), default=None)
+
+    @property
+    def untold_gap(self) -> int:
+        """The reason of one that no log would bring up again."""
+        gaps = (gap for feed in self._feeds.values() for gap in feed.gaps)
+        return next((gap.reason for gap in gaps if not gap.log and gap.reason != GapReason.TOPIC_DROPPED), 0)
+
+    def put(self, topic: str, batch: Batch, now: float) -> None:
+        if topic in self._held:
+            self._held[topic].append(batch)
+        else:
+            self.put_from_log(topic, batch, now)
+
+    def put_from_log(self, topic: str, batch: Batch, now: float, is_history: bool = False) -> None:
         if self._deferred is None or is_history:
             self._feed(topic, batch.nice).put(batch)
         else:
@@ -138,9 +174,11 @@ class Subscription(Wish):
         return self._may_wait and present and now - self._progress_at < self._backlog.settings.stall_time
 
     def _feed(self, topic: str, nice: int) -> Feed:
+        nice = 0 if self.is_durable else nice  # its marks are offsets, so it has to keep the log's order
         feed = self._feeds.get((topic, nice))
         if feed is None:
-            feed = self._feeds[topic, nice] = Feed(topic, nice, self.number, self._on_left)
+            self._nices.add(nice)
+            feed = self._feeds[topic, nice] = Feed(topic, nice, self.number, self._on_left, self.is_durable)
             if self._peer:
                 feed.attach(self._peer.connection.outbound)
         return feed
@@ -178,6 +216,8 @@ class Subscription(Wish):
 
     def _shed(self, now: float) -> None:
         """Drops the oldest batches, but keeps the newest even if it alone is over the limit."""
+        if self.is_durable:
+            return  # it is given no more than its window
         target = self._backlog.limit_for_each * SHED_TO
         oldest = [(_arrival(feed.waiting[0]), key) for key, feed in self._feeds.items() if feed.waiting]
         heapq.heapify(oldest)

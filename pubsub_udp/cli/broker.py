@@ -6,7 +6,7 @@ import click
 import trio
 from click.core import ParameterSource
 
-from pubsub_udp.broker.settings import ROUTINGS
+from pubsub_udp.broker.settings import MAX_COPIES, ROUTINGS
 from pubsub_udp.cli import exits
 from pubsub_udp.cli.options import HISTORY, Number, offload_option, pcap_option
 from pubsub_udp.cli.running import run, say
@@ -22,6 +22,18 @@ from pubsub_udp.runtime.broker import Broker
     "--routing",
     type=click.Choice(list(ROUTINGS)),
     help="The same at all linked brokers.  [default: advertise]",
+)
+@click.option(
+    "--copies",
+    metavar="N",
+    type=click.IntRange(1, MAX_COPIES),
+    help="Of each topic in a ring, with the owner's.  [default: 3]",
+)
+@click.option(
+    "--announce", metavar="HOST:PORT", help="Where a ring's members and clients reach it, if not at --listen."
+)
+@click.option(
+    "--store", metavar="DIR", type=click.Path(), help="Keep messages on disk, and confirm them only then."
 )
 @click.option("--no-covering", is_flag=True, help="Pass on a subscription even if a wider one covers it.")
 @click.option("--rendezvous", metavar="NAME", help="The rendezvous broker.  [default: the first by name]")
@@ -54,6 +66,7 @@ def broker(context: click.Context, /, **options: Any) -> int:
     Example:
       pubsub-udp broker --listen 0.0.0.0:50003 --open --history 1 --pcap broker.pcap
       pubsub-udp broker --listen 127.0.0.1:50004 --name b1 --peer 127.0.0.1:50003
+      pubsub-udp broker --listen 127.0.0.1:50004 --routing ring --peer 127.0.0.1:50003 --store b1
     """
     given = {name for name in options if context.get_parameter_source(name) != ParameterSource.DEFAULT}
     running = Broker(**{name: options[name] for name in given})

@@ -19,6 +19,7 @@ VERBS: Final = (
     "publisher",
     "subscriber",
     "topic",
+    "durable",
     "request",
     "serve",
     "status",

@@ -25,6 +25,17 @@ from pubsub_udp.runtime.connect import connect
 @click.option(
     "--history", metavar="N", type=HISTORY, default=0, help="Begin with each topic's last N messages."
 )
+@click.option(
+    "--durable",
+    metavar="NAME",
+    help="Go on where the last run with this name stopped. Needs a store or a ring.",
+)
+@click.option(
+    "--expiry",
+    metavar="SECONDS",
+    type=Number(0),
+    help="The broker forgets the durable subscription after so long unused.",
+)
 @click.option("-C", "--count", type=click.IntRange(1), metavar="COUNT", help="Stop after this many messages.")
 @click.option(
     "-W", "--wait", type=Number(0), metavar="SECONDS", help="Stop then; fail if -C was not reached."
@@ -44,6 +55,8 @@ def sub(
     patterns: tuple[str, ...],
     where: str | None,
     history: int,
+    durable: str | None,
+    expiry: float | None,
     count: int | None,
     wait: float | None,
     verbose: bool,
@@ -60,6 +73,7 @@ def sub(
     Examples:
       pubsub-udp sub 'sensors/+/temp' -v
       pubsub-udp sub '#' --where 'celsius > 20' --history 1
+      pubsub-udp sub 'orders/#' --durable archive >> orders.txt
       pubsub-udp sub firmware -C 1 -N > firmware.bin
     """
     for pattern in patterns:
@@ -72,7 +86,13 @@ def sub(
     async def job() -> int:
         async with connect(**options) as client:
             subscription = await client.subscribe(
-                patterns, where=where, history=history, overflow=overflow, on_gap=printer.on_gap
+                patterns,
+                where=where,
+                history=history,
+                durable=durable,
+                expiry=expiry,
+                overflow=overflow,
+                on_gap=printer.on_gap,
             )
             for pattern in patterns:
                 say(f"subscribed to {pattern}")

@@ -1,9 +1,10 @@
 """What a client has advertised. It says so again on each new connection."""
 
+from collections.abc import Callable
 from typing import Final
 
 from pubsub_udp.client.publisher import Publisher
-from pubsub_udp.client.requests import Pending, Requests
+from pubsub_udp.client.requests import Pending, Requests, To
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_topic
@@ -35,8 +36,8 @@ class Advertiser:
         check_topic(topic)
         return self._declare(Advertise(0, topic), Advertise(0, topic), now)
 
-    def attach(self, now: float) -> None:
-        for advertisement in list(self._standing.values()):
+    def attach(self, concerns: Callable[[To], bool], now: float) -> None:
+        for advertisement in [each for each in self._standing.values() if concerns([each.topic])]:
             self._declare(advertisement, advertisement, now)
 
     def _declare(self, advertisement: Advertise, if_refused: Advertise, now: float) -> Pending:
@@ -50,7 +51,10 @@ class Advertiser:
         # Data has a channel of its own, and must not overtake the strength that it is judged by.
         self._publisher.pause(topic)
         pending = self._requests.submit(
-            lambda request, _: advertisement._replace(request=request), now, on_outcome
+            lambda request, _: self._standing.get(topic, Advertise(0, topic))._replace(request=request),
+            [topic],
+            now,
+            on_outcome,
         )
         pending.outlives_its_waiter = True
         return pending

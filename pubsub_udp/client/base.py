@@ -9,10 +9,11 @@ from pubsub_udp.client.checks import check_history
 from pubsub_udp.client.message import Acknowledgement
 from pubsub_udp.client.publisher import Publisher
 from pubsub_udp.client.requests import Pending, Requests
+from pubsub_udp.client.setback import Setback
 from pubsub_udp.client.subscriber import Subscriber
 from pubsub_udp.errors import PubSubError
 from pubsub_udp.transport.endpoint import Drops
-from pubsub_udp.transport.node import Node
+from pubsub_udp.transport.node import Log, Node
 from pubsub_udp.wire.control import DEFAULT_HISTORY, Creation
 
 if TYPE_CHECKING:
@@ -24,9 +25,10 @@ class ClientNode(Node, ABC):
     subscriber: Subscriber
     drops: Drops
 
-    def __init__(self) -> None:
+    def __init__(self, log: Log | None = None) -> None:
         self.changed: set[object] = set()  # the parts that someone may be waiting on; the runtime empties it
-        self.requests = Requests(self.changed)
+        self.setback = Setback(log)
+        self.requests = Requests(self.changed, self.setback)
         self.failure: PubSubError | None = None  # set when the client has stopped for good
         self.on_ack: Callable[[Acknowledgement], object] | None = None
         self.port_closed = False  # the network says that nothing listens where we call
@@ -63,7 +65,7 @@ class ClientNode(Node, ABC):
             self.windowed("history")
             check_history(history)
         depth = DEFAULT_HISTORY if history is None else history
-        return self.requests.submit(lambda request, _: Creation(name, request, history=depth), now)
+        return self.requests.submit(lambda request, _: Creation(name, request, history=depth), [name], now)
 
     @abstractmethod
     def windowed(self, wish: str) -> "WindowedClient":

@@ -1,5 +1,6 @@
 """Checks what an application hands to a client."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Final
 
@@ -57,3 +58,16 @@ def check_advertised(topic: str, filters: Sequence[Filter], attributes: Mapping[
         raise NotAdvertised(
             f"the message's attributes lie outside what is advertised on {topic!r}: {advertised}"
         )
+
+
+def checked_expiry(durable: str | None, expiry: float | None) -> int:
+    """In whole seconds, or 0 if it is left to the broker."""
+    if durable is not None:
+        check_name(durable, "durable subscription's name")
+    if expiry is None:
+        return 0
+    if durable is None:
+        raise InvalidArgument("only a durable subscription has an expiry; name it with --durable (durable=)")
+    if not isinstance(expiry, int | float) or not 0 < expiry < 1 << 32:
+        raise InvalidArgument(f"expiry must be above 0 seconds and below 136 years, not {expiry!r}")
+    return min(math.ceil(expiry), (1 << 32) - 1)

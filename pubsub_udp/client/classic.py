@@ -126,7 +126,7 @@ class ClassicClient(ClientNode):
 
     def _plan_request(self, pending: Pending, now: float) -> None:
         def conclude(code: Code, now: float, text: str = "") -> None:
-            self.requests.on_outcome(Outcome(pending.number, code, text.encode()), now)
+            self.requests.conclude(Outcome(pending.number, code, text.encode()), now)
 
         def on_subscribed(name: str, answer: bytes, now: float) -> None:
             if answer == classic.SUBSCRIBED:

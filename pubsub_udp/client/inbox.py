@@ -9,8 +9,8 @@ from pubsub_udp.client.message import Gap, Message
 from pubsub_udp.transport.cursors import Cursors, Position
 from pubsub_udp.transport.records import cost
 from pubsub_udp.wire.attributes import decode_attributes
-from pubsub_udp.wire.batch import decode_batch, decode_batch_head
-from pubsub_udp.wire.control import GapNotice, GapReason
+from pubsub_udp.wire.batch import MAX_INDEX, decode_batch, decode_batch_head
+from pubsub_udp.wire.control import PACKED_LOG_PLACE, GapNotice, GapReason, Mark
 
 Release = Callable[[int, float], None]  # returns so much credit to the sender
 
@@ -19,7 +19,15 @@ _REASONS: dict[int, str] = {
     GapReason.TOPIC_DROPPED: "topic dropped",
     GapReason.EXPIRED: "ttl expired",
     GapReason.CUT_OFF: "broker cut off",
+    GapReason.RETENTION: "retention",
+    GapReason.COPIES_LOST: "copies lost",
+    GapReason.SUBSCRIPTION_EXPIRED: "subscription expired",
 }
+
+
+def _log_place(body: bytes) -> tuple[int, int]:
+    log, offset = PACKED_LOG_PLACE.unpack(body[-PACKED_LOG_PLACE.size :])
+    return log, offset
 
 
 class _Waiting(NamedTuple):
@@ -33,7 +41,7 @@ class _Waiting(NamedTuple):
 
 
 class Inbox:
-    def __init__(self, changed: set[object]) -> None:
+    def __init__(self, changed: set[object], is_durable: bool = False) -> None:
         self.ready: deque[Message] = deque()  # the batch being consumed; the rest stay packed
         self.gaps: deque[Gap] = deque()
         self.missed = 0
@@ -42,6 +50,12 @@ class Inbox:
         self._waiting: deque[_Waiting] = deque()
         self._current: _Waiting | None = None
         self._deadlines: list[float] = []  # of the current batch's messages, if they have a time to live
+        self._is_durable = is_durable
+        self._latest_marks: dict[str, Mark] = {}  # by topic: the end of all that has arrived
+        self._log_and_shift = 0, 0  # from an index of the current batch to the offset after it
+        self._unattributed: dict[
+            str, int
+        ] = {}  # by topic: messages that were told missing without their stream
         self._owed_credit = 0
         self._owed_for = 0  # messages
 
@@ -49,9 +63,25 @@ class Inbox:
     def waiting_batches(self) -> int:
         return len(self._waiting)
 
+    @property
+    def is_empty(self) -> bool:
+        return not self.ready and not self._waiting
+
+    def mark_of(self, message: Message) -> Mark:
+        """For the one that was taken last."""
+        log, shift = self._log_and_shift
+        return Mark(message.topic, log, message.index + shift)
+
+    def take_latest_marks(self) -> dict[str, Mark]:
+        marks, self._latest_marks = self._latest_marks, {}
+        return marks
+
     def put_batch(self, topic: str, body: bytes, born: float, release: Release, now: float) -> None:
         head = decode_batch_head(body)
         position = self.cursors.of(head.stream, now)
+        if self._is_durable:
+            log, offset = _log_place(body)
+            self._latest_marks[topic] = Mark(topic, log, min(offset + head.messages, MAX_INDEX))
         if head.last <= position.reached:
             release(cost(len(body)), now)
             return
@@ -63,7 +93,11 @@ class Inbox:
 
     def put_gap(self, topic: str, notice: GapNotice, now: float) -> None:
         reason = _REASONS.get(notice.reason, f"reason {notice.reason}")
+        if self._is_durable and notice.log:
+            self._latest_marks[topic] = Mark(topic, notice.log, notice.offset)
         if not notice.stream:
+            if notice.reason == GapReason.RETENTION and notice.missed:
+                self._unattributed[topic] = self._unattributed.get(topic, 0) + notice.missed
             known = notice.missed or notice.reason == GapReason.TOPIC_DROPPED
             self.report(Gap(topic, notice.publisher or None, reason, notice.missed if known else None))
             return
@@ -77,8 +111,12 @@ class Inbox:
 
     def _check_previous(self, topic: str, publisher: str, previous: int, position: Position) -> None:
         if 0 < position.reached < previous:
-            position.missed += previous - position.reached
-            self.report(Gap(topic, publisher, "lost upstream", previous - position.reached))
+            count, told = previous - position.reached, self._unattributed.pop(topic, 0)
+            position.missed += count
+            if told > count:
+                self._unattributed[topic] = told - count
+            elif told < count:
+                self.report(Gap(topic, publisher, "lost upstream", count - told))
 
     def report(self, gap: Gap) -> None:
         self.missed += gap.count or 0
@@ -126,6 +164,9 @@ class Inbox:
 
     def _unpack(self, waiting: _Waiting, time: float) -> None:
         head, (payloads, attributes, delays_us) = decode_batch(waiting.body)
+        if self._is_durable:
+            log, offset = _log_place(waiting.body)
+            self._log_and_shift = log, offset + 1 - head.first
         self.ready.extend(
             map(
                 Message,

@@ -4,6 +4,8 @@ from pubsub_udp.errors import Evicted, NoServer, NoSuchTopic, PubSubError, Refus
 from pubsub_udp.wire.control import Close, Code, Outcome
 from pubsub_udp.wire.describe import code_name
 
+_REASONS: dict[int, str] = {Code.LIMIT: "it is at a limit", Code.UNAVAILABLE: "it has not joined a ring yet"}
+
 
 def explain(outcome: Outcome, subject: str) -> PubSubError:
     """`subject` is the topic, command or client that the request was about."""
@@ -14,6 +16,10 @@ def explain(outcome: Outcome, subject: str) -> PubSubError:
             return Refused(f"no client named {outcome.text!r} is subscribed to {subject!r}")
         case Code.NO_SUCH_CLIENT:
             return Refused(f"there is no client named {subject!r}; `pubsub-udp status` lists them")
+        case Code.NOT_SUBSCRIBED:
+            return Refused(
+                f"there is no durable subscription {subject!r}; `pubsub-udp durable list` lists them"
+            )
         case Code.NO_SERVER:
             return NoServer(f"nobody serves {subject!r}; start a server with `pubsub-udp serve`")
         case Code.FAILED:
@@ -30,5 +36,5 @@ def explain_close(close: Close, client: str) -> Refused:
 
 
 def _reason(code: int, text: str) -> str:
-    name = "it is at a limit" if code == Code.LIMIT else code_name(code)
+    name = _REASONS.get(code) or code_name(code)
     return f"{name} ({text!r})" if text else name

@@ -1,6 +1,6 @@
 """A client's streams: the window that `publish` waits for, confirmations, and failures."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from random import Random
 from typing import Final
 
@@ -30,11 +30,12 @@ class Publisher:
         self._random = random
         self._changed = changed
         self._streams: dict[str, Stream] = {}
-        self._by_channel: dict[int, Stream] = {}
+        self._by_channel: dict[tuple[Connection, int], Stream] = {}
         self._failures = Failures()
         self._advertised: dict[str, tuple[Sequence[Filter], bool]] = {}
         self._paused: dict[str, int] = {}
-        self._connection: Connection | None = None
+        self.connection_for: Callable[[str], Connection | None] = lambda topic: None
+        self._refused: dict[Stream, None] = {}  # for the time being
         self._weight = 0
 
     def publish(
@@ -115,11 +116,13 @@ class Publisher:
 
     def progress(self) -> tuple[int, int, float]:
         """Changes for as long as waiting for confirmation makes sense."""
-        channels = [stream.channel for stream in self.busy if stream.channel]
+        moving = [(each.channel, each.connection) for each in self.busy if not each.is_refused]
+        ways = [(channel, connection) for channel, connection in moving if channel and connection]
         # A broker delays an acknowledged batch's confirmation only for a subscriber that takes data.
-        held_back = any(not channel.has_unacked for channel in channels)
-        heard_at = self._connection.last_heard if self._connection and held_back else 0.0
-        return self.confirmations, sum(channel.acked_bytes for channel in channels), heard_at
+        heard_at = max(
+            (connection.last_heard for channel, connection in ways if not channel.has_unacked), default=0.0
+        )
+        return self.confirmations, sum(channel.acked_bytes for channel, _ in ways), heard_at
 
     def give_up(self, mark: Mark, cause: str) -> Unconfirmed:
         """The error for a wait that cannot go on. What is still unconfirmed stays queued."""
@@ -130,27 +133,36 @@ class Publisher:
     def is_settled(self) -> bool:
         return not self.busy and not self._failures
 
-    def attach(self, connection: Connection, now: float) -> None:
-        self._connection = connection
-        for stream in list(self.busy):
+    def reroute(self, now: float) -> None:
+        """Moves each stream to the connection that its topic has now, and sends what waits for one."""
+        for stream in list(self._by_channel.values()):
+            if stream.connection is not self.connection_for(stream.topic):
+                self._end_channel(stream, now)
+                stream.rewind()
+        self._refused.clear()
+        for stream in [each for each in self.busy if each.channel is None]:
             sent_at = stream.oldest_sent_at
             if sent_at is not None and now - sent_at > RESEND_HORIZON:
                 self.fail(
                     stream, "the broker was away for over an hour, so resending could deliver twice", now
                 )
             else:
-                stream.rewind()
                 self._wake(stream)
 
-    def detach(self) -> None:
-        self._connection = None
-        while self._by_channel:
-            self._by_channel.popitem()[1].channel = None
+    def detach(self, connection: Connection) -> None:
+        for key in [each for each in self._by_channel if each[0] is connection]:
+            stream = self._by_channel.pop(key)
+            stream.channel = stream.connection = None
+            stream.rewind()
 
-    def on_outcome(self, channel: int, outcome: Outcome, now: float) -> None:
-        if stream := self._by_channel.get(channel):
+    def on_outcome(self, connection: Connection, channel: int, outcome: Outcome, now: float) -> None:
+        if stream := self._by_channel.get((connection, channel)):
             self.confirm(stream, outcome.request)
-            if outcome.code == Code.NO_SUCH_CLIENT and stream.oldest_sent_at is not None:
+            if outcome.code == Code.UNAVAILABLE:
+                self._end_channel(stream, now)
+                stream.rewind()
+                stream.is_refused, self._refused[stream] = True, None
+            elif outcome.code == Code.NO_SUCH_CLIENT and stream.oldest_sent_at is not None:
                 self._skip_batch(stream, str(explain(outcome, stream.topic)), now)
             elif outcome.code != Code.OK:
                 self.fail(stream, str(explain(outcome, stream.topic)), now)
@@ -159,6 +171,7 @@ class Publisher:
         if freed := stream.confirm(index):
             self._weight -= freed
             self.confirmations += 1
+            stream.is_refused = False
             self._changed.add(self)
             if not stream.weight:
                 del self.busy[stream]
@@ -194,9 +207,7 @@ class Publisher:
                 return None
             for stream in idle[: MAX_STREAMS // 4]:
                 self._retire(stream, now)
-        stream = self._streams[topic] = Stream(
-            topic, self._random.getrandbits(64) or 1, self._name, self._batch_size
-        )
+        stream = self._streams[topic] = Stream(topic, self._random.getrandbits(64) or 1, self._name)
         self._apply_advertisement(stream)
         return stream
 
@@ -205,18 +216,15 @@ class Publisher:
         stream.has_rules |= bool(stream.filters)
         stream.has_holes |= has_strength
 
-    def _batch_size(self) -> int:
-        return self._connection.batch_size if self._connection else 0
-
     def _wake(self, stream: Stream) -> None:
-        if self._connection is None or stream.topic in self._paused:
+        if stream.topic in self._paused or stream in self._refused:
             return
-        outbound = self._connection.outbound
-        if stream.channel:
-            outbound.wake(stream.channel)
-        else:
-            stream.channel = outbound.open_channel(stream, CREATION.encode(Creation(stream.topic)))
-            self._by_channel[stream.channel.number] = stream
+        if stream.channel and stream.connection:
+            stream.connection.outbound.wake(stream.channel)
+        elif connection := self.connection_for(stream.topic):
+            stream.connection = connection
+            stream.channel = connection.outbound.open_channel(stream, CREATION.encode(Creation(stream.topic)))
+            self._by_channel[connection, stream.channel.number] = stream
 
     def _retire(self, stream: Stream, now: float) -> None:
         del self._streams[stream.topic]
@@ -224,7 +232,7 @@ class Publisher:
         self._end_channel(stream, now)
 
     def _end_channel(self, stream: Stream, now: float) -> None:
-        if stream.channel and self._connection:
-            del self._by_channel[stream.channel.number]
-            self._connection.outbound.end_channel(stream.channel, now)
-            stream.channel = None
+        if stream.channel and stream.connection:
+            del self._by_channel[stream.connection, stream.channel.number]
+            stream.connection.outbound.end_channel(stream.channel, now)
+            stream.channel = stream.connection = None

@@ -1,11 +1,26 @@
 """Requests that have no outcome yet. Those that may be are sent again on each new connection."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
 
+from pubsub_udp.client.legs import Leg, Legs
+from pubsub_udp.client.setback import Setback
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.wire.control import REQUEST_CODECS, Code, Outcome, Request
 
 _KINDS = {codec.value_type: kind for kind, codec in REQUEST_CODECS.items()}
+_NOT_HERE = (Code.NO_SUCH_CLIENT, Code.NOT_SUBSCRIBED)
+
+
+class Whom(Enum):
+    """Which members of a ring a request goes to, if not to the owners of some topics or commands."""
+
+    ANY = auto()
+    ALL = auto()
+    CONNECTED = auto()
+
+
+To = Whom | Sequence[str]
 
 
 class Pending:
@@ -13,31 +28,41 @@ class Pending:
         self,
         number: int,
         make: Callable[[int, float], Request],
+        to: To,
         on_outcome: Callable[[Outcome, float], None] | None,
     ) -> None:
         self.number = number
         self.make = make  # called at each sending with the id and the time, so cursors are never stale
+        self.to = to
         self.on_outcome = on_outcome
         self.outcome: Outcome | None = None
         self.outlives_its_waiter = False
         self.may_repeat = True
+        self.is_for_one_view = False  # answers from before the ring changed do not count
+        self.sent: dict[Leg, Connection] = {}
+        self.answers: dict[Leg, Outcome] = {}
 
 
 class Requests:
-    def __init__(self, changed: set[object]) -> None:
+    def __init__(self, changed: set[object], setback: Setback) -> None:
         self.pending: dict[int, Pending] = {}
+        self.legs: Legs | None = None  # the classic dialect takes them from `pending` instead
         self._changed = changed
+        self._setback = setback
         self._last_number = 0
-        self._connection: Connection | None = None
+
+    @property
+    def epoch(self) -> int:
+        return self.legs.epoch if self.legs else 0
 
     def submit(
         self,
         make: Callable[[int, float], Request],
+        to: To,
         now: float,
         on_outcome: Callable[[Outcome, float], None] | None = None,
     ) -> Pending:
-        self._last_number += 1
-        pending = self.pending[self._last_number] = Pending(self._last_number, make, on_outcome)
+        pending = self._enter(Pending(0, make, to, on_outcome))
         self._send(pending, now)
         return pending
 
@@ -45,26 +70,76 @@ class Requests:
         if not pending.outlives_its_waiter:
             self.pending.pop(pending.number, None)
 
-    def attach(self, connection: Connection, now: float) -> None:
-        self._connection = connection
-        for pending in self.pending.values():
+    def targets(self, to: To) -> list[Leg]:
+        legs = self.legs
+        if legs is None:
+            return []
+        if to is Whom.ALL:
+            return legs.to_every_member()
+        if isinstance(to, Whom):
+            connected = sorted(legs.connected, key=lambda leg: leg is not legs.first)
+            return connected[:1] if to is Whom.ANY else connected
+        return list({leg: None for key in (to if legs.view else to[:1]) if (leg := legs.leg_for(key))})
+
+    def send_due(self, now: float) -> None:
+        for pending in list(self.pending.values()):
             self._send(pending, now)
 
-    def detach(self, now: float) -> None:
-        self._connection = None
-        reason = b"the connection to the broker was lost before the reply, and it may have run"
-        for pending in [each for each in self.pending.values() if not each.may_repeat]:
-            self.on_outcome(Outcome(pending.number, Code.FAILED, reason), now)
+    def on_redirect(self, now: float) -> None:
+        for pending in [each for each in self.pending.values() if each.is_for_one_view]:
+            del self.pending[pending.number]
+            pending.sent, pending.answers = {}, {}
+            self._enter(pending)
+        self.send_due(now)
 
-    def on_outcome(self, outcome: Outcome, now: float) -> None:
+    def detach(self, leg: Leg, now: float) -> None:
+        reason = b"the connection to the broker was lost before the reply, and it may have run"
+        for pending in list(self.pending.values()):
+            if pending.is_for_one_view:
+                pending.answers.pop(leg, None)
+            if pending.sent.pop(leg, None) and not pending.may_repeat:
+                self.conclude(Outcome(pending.number, Code.FAILED, reason), now)
+
+    def on_outcome(self, leg: Leg, outcome: Outcome, now: float) -> None:
+        pending = self.pending.get(outcome.request)
+        if pending is None or leg not in pending.sent:
+            return
+        if outcome.code == Code.UNAVAILABLE:
+            del pending.sent[leg]
+            self._setback.note(outcome.text, now)
+            return
+        pending.answers[leg] = outcome
+        if pending.is_for_one_view or pending.to in (Whom.ALL, Whom.CONNECTED):
+            self._conclude_if_answered(pending, self.targets(pending.to), now)
+        else:
+            self.conclude(outcome, now)
+
+    def conclude(self, outcome: Outcome, now: float) -> None:
         if pending := self.pending.pop(outcome.request, None):
             pending.outcome = outcome
             self._changed.add(pending)
             if pending.on_outcome:
                 pending.on_outcome(outcome, now)
 
+    def _enter(self, pending: Pending) -> Pending:
+        pending.number = self._last_number = self._last_number + 1
+        self.pending[pending.number] = pending
+        return pending
+
     def _send(self, pending: Pending, now: float) -> None:
-        if self._connection:
-            request = pending.make(pending.number, now)
-            kind = _KINDS[type(request)]
-            self._connection.send_control(kind, REQUEST_CODECS[kind].encode(request), now)
+        if pending.sent and not pending.may_repeat:
+            return
+        targets = self.targets(pending.to)
+        for leg in targets:
+            if leg.connection and leg not in pending.sent and leg not in pending.answers:
+                pending.sent[leg] = leg.connection
+                request = pending.make(pending.number, now)
+                kind = _KINDS[type(request)]
+                leg.connection.send_control(kind, REQUEST_CODECS[kind].encode(request), now)
+        self._conclude_if_answered(pending, targets, now)
+
+    def _conclude_if_answered(self, pending: Pending, targets: list[Leg], now: float) -> None:
+        """A refusal outweighs a yes, and a yes outweighs "not here"."""
+        if targets and all(leg in pending.answers for leg in targets):
+            answers = pending.answers.values()
+            self.conclude(max(answers, key=lambda each: (each.code not in _NOT_HERE, each.code)), now)

@@ -1,9 +1,10 @@
 """The commands that a client serves, and the requests that have come for them."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
 
-from pubsub_udp.client.requests import Pending, Requests
+from pubsub_udp.client.requests import Pending, Requests, To
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.names import check_command
 from pubsub_udp.transport.connection import Connection
@@ -43,9 +44,10 @@ class Server:
             call.reply(Code.NO_SERVER, b"", now)
         self._tell(name, now)
 
-    def attach(self, now: float) -> None:
+    def attach(self, concerns: Callable[[To], bool], now: float) -> None:
         for name in self.offers:
-            self._tell(name, now)
+            if concerns([name]):
+                self._tell(name, now)
 
     def on_command(self, command: Command, connection: Connection, now: float) -> None:
         call = Call(command.request, command.argument, connection)
@@ -56,4 +58,6 @@ class Server:
             call.reply(Code.NO_SERVER, b"", now)
 
     def _tell(self, name: str, now: float) -> Pending:
-        return self._requests.submit(lambda request, _: Service(request, name, name in self.offers), now)
+        return self._requests.submit(
+            lambda request, _: Service(request, name, name in self.offers), [name], now
+        )

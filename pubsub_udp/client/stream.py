@@ -2,12 +2,13 @@
 
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate, chain, zip_longest
 from typing import Final, NamedTuple
 
 from pubsub_udp.errors import UnconfirmedMessage
 from pubsub_udp.matching.filters import Filter
+from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.records import Record
 from pubsub_udp.transport.send_channel import SendChannel
 from pubsub_udp.wire.attributes import decode_attributes
@@ -40,9 +41,11 @@ class SentBatch(NamedTuple):
 
 
 class Stream:
-    def __init__(self, topic: str, stream_id: int, publisher: bytes, batch_size: Callable[[], int]) -> None:
+    def __init__(self, topic: str, stream_id: int, publisher: bytes) -> None:
         self.topic = topic
         self.channel: SendChannel | None = None
+        self.connection: Connection | None = None  # the channel's
+        self.is_refused = False  # since the last confirmation, so its ACKs are no progress
         self.confirmed = 0
         self.used_at = 0.0
         self.weight = 0  # of all that is unconfirmed
@@ -56,7 +59,6 @@ class Stream:
         self._handlings: deque[tuple[int, Handling]] = deque([(1, PLAIN)])  # each from that index on
         self._id = stream_id
         self._publisher = publisher
-        self._batch_size = batch_size
         self._batched = 0
         self._sent: deque[SentBatch] = deque()
         self._to_resend: deque[SentBatch] = deque()
@@ -145,7 +147,7 @@ class Stream:
         waiting_size = self.weight - self._batched_weight - waiting * MESSAGE_OVERHEAD
         if waiting == 1:
             return 1, waiting_size
-        room = self._batch_size() - _HEAD_SIZE - len(self._publisher)
+        room = (self.connection.batch_size if self.connection else 0) - _HEAD_SIZE - len(self._publisher)
         # Guessing from the average size spares a pass over all that is waiting.
         count = min(waiting, most, int(room / (waiting_size / waiting + self._cell_bytes(waiting))))
         count = max(1, min(count, bisect_right(self.times, self.times[0] + MAX_CELL // 1_000_000)))

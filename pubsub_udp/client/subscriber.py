@@ -1,22 +1,34 @@
 """A client's subscriptions: makes them, makes them again after a reconnection, and sorts what arrives."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Final, NamedTuple
 
-from pubsub_udp.client.checks import check_history
+from pubsub_udp.client.checks import check_history, checked_expiry
+from pubsub_udp.client.consumer import Consumer
 from pubsub_udp.client.inbox import Inbox, Release
+from pubsub_udp.client.legs import Leg
 from pubsub_udp.client.message import Gap
 from pubsub_udp.client.outcomes import explain
-from pubsub_udp.client.requests import Pending, Requests
+from pubsub_udp.client.requests import Pending, Requests, To, Whom
 from pubsub_udp.errors import InvalidArgument, MalformedPacket, PubSubError
 from pubsub_udp.matching.filter_syntax import parse_filter
-from pubsub_udp.matching.names import check_pattern
+from pubsub_udp.matching.names import check_pattern, has_wildcard
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.records import Incoming, cost
-from pubsub_udp.wire.control import CREATION, GAP, Code, Outcome, Overflow, Subscribe, Unsubscribe
+from pubsub_udp.wire.control import (
+    CREATION,
+    GAP,
+    TRACE_TOPIC,
+    Code,
+    Outcome,
+    Overflow,
+    Subscribe,
+    Unsubscribe,
+)
 from pubsub_udp.wire.handshake import Cts
 from pubsub_udp.wire.header import Kind
+from pubsub_udp.wire.peering import Routing
 
 MAX_PATTERNS: Final = 10_000
 CURSORS_SENT: Final = 1000  # they only spare traffic: the inbox discards a repeat of any stream
@@ -25,7 +37,7 @@ CURSORS_SENT: Final = 1000  # they only spare traffic: the inbox discards a repe
 class Subscribed:
     """One subscription's state."""
 
-    def __init__(self, terms: Subscribe, inbox: Inbox) -> None:
+    def __init__(self, terms: Subscribe, inbox: Inbox, requests: Requests) -> None:
         self.number = terms.subscription
         self.patterns = terms.patterns
         self.inbox = inbox
@@ -33,7 +45,15 @@ class Subscribed:
         self.failure: PubSubError | None = None
         self.confirmed_at: float | None = None
         self.confirmed_by: Cts | None = None
+        self.consumer = Consumer(terms.durable, inbox, requests) if terms.durable else None
+        is_spread = terms.durable or any(
+            has_wildcard(each) or each.startswith("$") for each in terms.patterns
+        )
+        self.to: To = (
+            Whom.ANY if list(terms.patterns) == [TRACE_TOPIC] else Whom.ALL if is_spread else terms.patterns
+        )
         self._terms = terms
+        self._requests = requests
 
     @property
     def title(self) -> str:
@@ -42,7 +62,9 @@ class Subscribed:
     def make_request(self, request: int, now: float) -> Subscribe:
         standing_us = 0 if self.confirmed_at is None else max(1, int((now - self.confirmed_at) * 1e6))
         cursors = self.inbox.cursors.most_recent(CURSORS_SENT)
-        return self._terms._replace(request=request, standing_us=standing_us, cursors=cursors)
+        return self._terms._replace(
+            request=request, standing_us=standing_us, cursors=cursors, epoch=self._requests.epoch
+        )
 
 
 class _Channel(NamedTuple):
@@ -57,11 +79,17 @@ class Subscriber:
         self._requests = requests
         self._changed = changed
         self._last_number = 0
-        self._channels: dict[int, _Channel] = {}
-        self._broker: Cts | None = None
+        self._channels: dict[Leg, dict[int, _Channel]] = {}
 
     def subscribe(
-        self, patterns: Sequence[str], overflow: str, now: float, where: str | None = None, history: int = 0
+        self,
+        patterns: Sequence[str],
+        overflow: str,
+        now: float,
+        where: str | None = None,
+        history: int = 0,
+        durable: str | None = None,
+        expiry: float | None = None,
     ) -> Subscribed:
         if not 1 <= len(patterns) <= MAX_PATTERNS:
             raise InvalidArgument(
@@ -73,9 +101,11 @@ class Subscriber:
             raise InvalidArgument(f"overflow must be 'wait' or 'drop', not {overflow!r}")
         parse_filter(where)
         check_history(history)
+        expiry_s = checked_expiry(durable, expiry)
         self._last_number += 1
         terms = Subscribe(0, self._last_number, tuple(dict.fromkeys(patterns)), Overflow[overflow.upper()])
-        subscribed = Subscribed(terms._replace(where=where or "", history=history), Inbox(self._changed))
+        terms = terms._replace(where=where or "", history=history, durable=durable or "", expiry_s=expiry_s)
+        subscribed = Subscribed(terms, Inbox(self._changed, bool(durable)), self._requests)
         self.subscriptions[subscribed.number] = subscribed
         self.ask_for(subscribed, now)
         return subscribed
@@ -86,7 +116,9 @@ class Subscriber:
             self._requests.abandon(subscribed.request)
         subscribed.inbox.clear(now)
         self._changed.add(subscribed.inbox)
-        return self._requests.submit(lambda request, _: Unsubscribe(request, subscribed.number), now)
+        return self._requests.submit(
+            lambda request, _: Unsubscribe(request, subscribed.number), Whom.CONNECTED, now
+        )
 
     def check_pattern(self, pattern: str) -> None:
         check_pattern(pattern)
@@ -94,19 +126,26 @@ class Subscriber:
     def ask_for(self, subscribed: Subscribed, now: float) -> None:
         if subscribed.request is None or subscribed.request.outcome is not None:
             on_outcome = partial(self._on_outcome, subscribed)
-            subscribed.request = self._requests.submit(subscribed.make_request, now, on_outcome)
+            subscribed.request = self._requests.submit(
+                subscribed.make_request, subscribed.to, now, on_outcome
+            )
+            subscribed.request.is_for_one_view = True
 
-    def attach(self, broker: Cts, now: float) -> None:
-        self._broker = broker
-        self._channels.clear()
-        for subscribed in self.subscriptions.values():
-            self.ask_for(subscribed, now)
+    def attach(self, concerns: Callable[[To], bool], now: float) -> None:
+        for subscribed in list(self.subscriptions.values()):
+            if concerns(subscribed.to):
+                self.ask_for(subscribed, now)
 
-    def on_record(self, incoming: Incoming, connection: Connection, now: float) -> None:
-        channel = self._channels.get(incoming.channel)
+    def detach(self, leg: Leg) -> None:
+        self._channels.pop(leg, None)
+
+    def on_record(self, incoming: Incoming, leg: Leg, connection: Connection, now: float) -> None:
+        channels = self._channels.get(leg) or self._channels.setdefault(leg, {})
+        channel = channels.get(incoming.channel)
         subscribed = self.subscriptions.get(channel.subscription) if channel else None
-        if channel and subscribed and subscribed.confirmed_at is None:
-            self._note_confirmed(subscribed, now)  # data can overtake the outcome, which may then be lost
+        # Data can overtake the outcome, which may then be lost. In a ring it speaks for one member only.
+        if subscribed and subscribed.confirmed_at is None and leg.answer.routing != Routing.RING:
+            self._note_confirmed(subscribed, leg.answer, now)
         if incoming.kind == Kind.PUBLICATION:
             try:
                 if channel and subscribed:
@@ -123,21 +162,23 @@ class Subscriber:
         elif incoming.kind == Kind.CREATION and channel is None:
             creation = CREATION.decode(incoming.body)
             release = partial(connection.inbound.release, incoming.channel)
-            self._channels[incoming.channel] = _Channel(creation.name, creation.subscription, release)
+            channels[incoming.channel] = _Channel(creation.name, creation.subscription, release)
         elif incoming.kind == Kind.END:
-            self._channels.pop(incoming.channel, None)
+            channels.pop(incoming.channel, None)
 
     def _on_outcome(self, subscribed: Subscribed, outcome: Outcome, now: float) -> None:
         if outcome.code == Code.OK:
-            self._note_confirmed(subscribed, now)
+            answered = subscribed.request.answers if subscribed.request else {}
+            self._note_confirmed(subscribed, next((leg.answer for leg in answered), None), now)
         else:
             subscribed.failure = explain(outcome, subscribed.title)
             del self.subscriptions[subscribed.number]
             self._changed.add(subscribed.inbox)
 
-    def _note_confirmed(self, subscribed: Subscribed, now: float) -> None:
-        before, broker = subscribed.confirmed_by, self._broker
-        if before and broker and before.session != broker.session:
+    def _note_confirmed(self, subscribed: Subscribed, broker: Cts | None, now: float) -> None:
+        before = subscribed.confirmed_by
+        is_told = broker is None or broker.tells_gaps or subscribed.consumer
+        if before and broker and before.session != broker.session and not is_told:
             # What the broker held for us is gone, and nobody can say whether that was anything.
             reason = "session expired" if before.incarnation == broker.incarnation else "broker restarted"
             subscribed.inbox.report(Gap(subscribed.title, None, reason, None))

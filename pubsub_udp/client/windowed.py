@@ -1,15 +1,16 @@
 """The client of the windowed dialect."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any, Self
 
 from pubsub_udp.client.advertiser import Advertiser
 from pubsub_udp.client.base import ClientNode
+from pubsub_udp.client.legs import Leg, Legs
 from pubsub_udp.client.message import Acknowledgement
 from pubsub_udp.client.outcomes import explain_close
 from pubsub_udp.client.publisher import Publisher
-from pubsub_udp.client.requests import Pending
+from pubsub_udp.client.requests import Pending, To, Whom
 from pubsub_udp.client.server import Server
 from pubsub_udp.client.settings import ClientSettings
 from pubsub_udp.client.subscriber import Subscriber
@@ -17,11 +18,11 @@ from pubsub_udp.errors import MessageTooLarge
 from pubsub_udp.matching.names import check_topic
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.credit import FIRST_CREDIT
-from pubsub_udp.transport.dialer import Dialer
-from pubsub_udp.transport.node import Address, Log, Path, Transmit, format_address
+from pubsub_udp.transport.node import NEVER, Address, Log, Path, Transmit, format_address
 from pubsub_udp.transport.records import Incoming, Record
+from pubsub_udp.wire import control
 from pubsub_udp.wire.control import COMMAND, MAX_WILL, Close, Code, Command, Will, decode_outcome
-from pubsub_udp.wire.handshake import Cts, Rts
+from pubsub_udp.wire.handshake import Rts
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
 
 
@@ -30,12 +31,13 @@ class WindowedClient(ClientNode):
         self, settings: ClientSettings, brokers: Sequence[Address], window: int, random: Random, log: Log
     ) -> None:
         """`window` is how many datagrams the socket can hold."""
-        super().__init__()
+        super().__init__(log)
         keepalive_ms = round(settings.keepalive * 1000)
         rts = Rts(settings.name, random.getrandbits(64), keepalive_ms, FIRST_CREDIT, window, settings.mtu)
-        self.dialer = Dialer(brokers, rts._replace(nice=settings.nice), self, random)
-        self.drops = self.dialer.drops
+        self.legs = self.requests.legs = Legs(brokers, rts._replace(nice=settings.nice), self, random)
+        self.drops = self.legs.drops
         self.publisher = Publisher(settings.name, random, self.changed)
+        self.publisher.connection_for = self._connection_for
         self.subscriber = Subscriber(self.requests, self.changed)
         self.advertiser = Advertiser(self.requests, self.publisher)
         self.server = Server(self.requests, self.changed)
@@ -43,31 +45,34 @@ class WindowedClient(ClientNode):
         self._name = settings.name
         self._log = log
         self._closing = False
-        self._was_connected = False
+        self._has_lost_connection = False
+        self._polled_at = 0.0
 
     @property
     def is_connected(self) -> bool:
-        return self.dialer.connection is not None
+        return bool(self.legs.connected)
 
     @property
     def is_closed(self) -> bool:
-        return self.dialer.finished
+        return all(leg.dialer.finished for leg in self.legs.all)
 
     @property
     def has_news(self) -> bool:
-        connection = self.dialer.connection
-        return connection is not None and bool(connection.outbound.due_notices)
+        return any(leg.dialer.has_work for leg in self.legs.all)
 
     def close(self, now: float, failed: bool = False) -> None:
         self._closing = True
-        self.dialer.close(Code.FAILED if failed else Code.OK, now)
+        self.legs.close(Code.FAILED if failed else Code.OK, now)
 
     def windowed(self, wish: str) -> Self:
         return self
 
     def command(self, name: str, argument: bytes, now: float) -> Pending:
-        pending = self.requests.submit(lambda request, _: Command(request, name, argument), now)
+        pending = self.requests.submit(
+            lambda request, _: Command(request, name, argument), _addressees(name, argument), now
+        )
         pending.may_repeat = name.startswith("$")
+        pending.is_for_one_view = name in (control.LIST_TOPICS, control.LIST_DURABLE, control.DELETE_DURABLE)
         return pending
 
     def leave_will(self, topic: str, payload: bytes, now: float) -> Pending:
@@ -75,10 +80,10 @@ class WindowedClient(ClientNode):
         if len(payload) > MAX_WILL:
             raise MessageTooLarge(f"the last will has {len(payload):,} bytes; the limit is 64 KiB")
         will = self._will = Will(0, topic, payload)
-        return self.requests.submit(lambda request, _: will._replace(request=request), now)
+        return self.requests.submit(lambda request, _: will._replace(request=request), [topic], now)
 
     def statistics(self) -> dict[str, Any]:
-        connection = self.dialer.connection
+        connection = next((leg.connection for leg in self.requests.targets(Whom.ANY)), None)
         if connection is None:
             return super().statistics()
         return super().statistics() | {
@@ -90,60 +95,98 @@ class WindowedClient(ClientNode):
         }
 
     def why_silent(self) -> str:
-        refusal = self.dialer.last_refusal
+        if self.legs.connected and (silent := [leg for leg in self.legs.all if not leg.connection]):
+            return f"the ring's member at {format_address(silent[0].addresses[0])} does not answer"
+        refusal = self.legs.first.dialer.last_refusal
         return (
             super().why_silent() if refusal is None else str(explain_close(Close(refusal.code), self._name))
         )
 
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
         self.port_closed = False
-        self.dialer.receive(data, segment_size, path, now)
+        self.legs.receive(data, segment_size, path, now)
 
     def poll(self, now: float) -> list[Transmit]:
-        return self.dialer.poll(now)
+        self._polled_at = now
+        if now >= self.setback.retry_at:
+            self.setback.retry_at = NEVER
+            self.requests.send_due(now)
+            self.publisher.reroute(now)
+        if self.failure and not self._closing:
+            self.close(now, failed=True)
+        return self.legs.poll(now)
 
     def deadline(self) -> float:
-        return self.dialer.deadline()
+        return max(self._polled_at, min(self.legs.deadline(), self.setback.retry_at))
 
-    def on_connected(self, connection: Connection, answer: Cts, now: float) -> None:
-        if self._was_connected:
+    def is_set_back(self, now: float) -> bool:
+        return self.setback.reason(now) is not None
+
+    def on_connected(self, leg: Leg, connection: Connection, now: float) -> None:
+        if self._has_lost_connection:
             self._log.info("connected again, to %s", format_address(connection.path.remote))
-        self._was_connected = True
-        self.requests.attach(connection, now)
-        self.subscriber.attach(answer, now)
-        self.advertiser.attach(now)
-        self.publisher.attach(connection, now)
-        self.server.attach(now)
-        if self._will:
-            self.leave_will(self._will.topic, self._will.payload, now)
+        self._has_lost_connection = False
         if self.on_ack:
             connection.outbound.on_record_acked = self._on_record_acked
-        self.changed.add(self)
+        self.requests.send_due(now)
+        self._register(lambda to: leg in self.requests.targets(to), now)
 
-    def on_disconnected(self, now: float) -> None:
+    def on_redirect(self, now: float) -> None:
+        self.requests.on_redirect(now)
+        self._register(lambda to: True, now)
+
+    def on_disconnected(self, leg: Leg, connection: Connection, now: float) -> None:
         if not self._closing:
+            self._has_lost_connection = True
             self._log.info("lost the connection to the broker")
-        self.requests.detach(now)
-        self.publisher.detach()
+        self.requests.detach(leg, now)
+        self.publisher.detach(connection)
+        self.subscriber.detach(leg)
         self.changed.add(self)
 
     def on_refused(self, reason: Close) -> None:
-        self.failure = explain_close(reason, self._name)
+        self.failure = self.failure or explain_close(reason, self._name)
         self.changed.add(self)
 
-    def on_incoming(self, incoming: Incoming, now: float) -> None:
+    def on_incoming(self, leg: Leg, incoming: Incoming, now: float) -> None:
+        if (connection := leg.connection) is None:
+            return
         if incoming.kind == Kind.MESSAGE:
             outcome = decode_outcome(incoming.body)
             if not incoming.sequenced:
-                self.publisher.on_outcome(incoming.channel, outcome, now)
+                self.publisher.on_outcome(connection, incoming.channel, outcome, now)
+                if outcome.code == Code.UNAVAILABLE:
+                    self.setback.note(outcome.text, now)
             elif incoming.channel == CONTROL_CHANNEL:
-                self.requests.on_outcome(outcome, now)
-        elif incoming.sequenced and (connection := self.dialer.connection):
+                self.requests.on_outcome(leg, outcome, now)
+        elif incoming.sequenced:
             if incoming.channel != CONTROL_CHANNEL:
-                self.subscriber.on_record(incoming, connection, now)
+                self.subscriber.on_record(incoming, leg, connection, now)
             elif incoming.kind == Kind.COMMAND:
                 self.server.on_command(COMMAND.decode(incoming.body), connection, now)
+
+    def _register(self, concerns: Callable[[To], bool], now: float) -> None:
+        """Says again what a broker has to know of this client."""
+        self.subscriber.attach(concerns, now)
+        self.advertiser.attach(concerns, now)
+        self.publisher.reroute(now)
+        self.server.attach(concerns, now)
+        if self._will and concerns([self._will.topic]):
+            self.leave_will(self._will.topic, self._will.payload, now)
+        self.changed.add(self)
+
+    def _connection_for(self, topic: str) -> Connection | None:
+        leg = self.legs.leg_for(topic)
+        return leg.connection if leg else None
 
     def _on_record_acked(self, record: Record, now: float) -> None:
         if self.on_ack and (record.channel == CONTROL_CHANNEL or record.kind == Kind.PUBLICATION):
             self.on_ack(Acknowledgement(Kind(record.kind).name, record.sequence, now - record.started_at))
+
+
+def _addressees(command: str, argument: bytes) -> To:
+    if command == control.DROP_TOPIC:
+        return [argument.decode(errors="replace")]
+    if command in (control.LIST_TOPICS, control.EVICT, control.LIST_DURABLE, control.DELETE_DURABLE):
+        return Whom.ALL
+    return Whom.ANY if command.startswith("$") else [command]

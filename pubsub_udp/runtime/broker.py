@@ -1,8 +1,7 @@
 """The public broker."""
 
 import logging
-import socket
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from random import SystemRandom
@@ -13,29 +12,31 @@ from typing import Any, Final, Self
 import trio
 
 from pubsub_udp.broker.core import BrokerCore
+from pubsub_udp.broker.journal.disk import Shelf
 from pubsub_udp.broker.narration import Narrated
 from pubsub_udp.broker.settings import BrokerSettings
+from pubsub_udp.broker.site import Site
 from pubsub_udp.errors import Closed, InvalidArgument
 from pubsub_udp.runtime.addresses import (
     DEFAULT_ADDRESS,
     is_loopback,
-    is_wildcard,
-    parse_address,
-    reachable_from,
     resolve,
-    resolve_destination,
 )
 from pubsub_udp.runtime.config import read_config
 from pubsub_udp.runtime.driver import Driver
 from pubsub_udp.runtime.in_process import InProcessPort, Switchboard
 from pubsub_udp.runtime.lifetime import in_background, open_socket
 from pubsub_udp.runtime.recorder import FilePath
+from pubsub_udp.runtime.site import find_site, name_for, peer_list
+from pubsub_udp.runtime.storage import StorageWorker
 from pubsub_udp.runtime.udp import SOCKET_BUFFER
 from pubsub_udp.transport.node import Address, format_address
 
 log = logging.getLogger("pubsub_udp")
 
 LINK_WAIT: Final = 1.0  # for peers that are there, so that the first client finds the network whole
+JOIN_WAIT: Final = 5.0
+HANDOVER_WAIT: Final = 30.0
 DRAIN_WAIT: Final = 2.0
 CLOSE_WAIT: Final = 1.0
 DEFAULT_METRICS_PORT: Final = 9503
@@ -60,15 +61,22 @@ class Broker:
             options.pop("receive_buffer", SOCKET_BUFFER),
             options.pop("offload", True),
         )
-        self._peers = _peer_list(options.pop("peers", ()))
+        self._peers = peer_list(options.pop("peers", ()))
         if options.pop("no_covering", False):
             options["covering"] = False
+        self._store: FilePath | None = options.pop("store", None)
+        self._announce: str | None = options.pop("announce", None)
         self._is_named = "name" in options
         self._settings = BrokerSettings(**options)
         self._core: BrokerCore | None = None
         self._switchboard: Switchboard | None = None
         self._token: trio.lowlevel.TrioToken | None = None
         self._running: AbstractAsyncContextManager[None]
+
+    @property
+    def ring_address(self) -> str | None:
+        """A client of a ring needs a socket for the other members, even in this process."""
+        return self.address if self._settings.routing == "ring" else None
 
     def status(self) -> dict[str, Any]:
         """What `pubsub-udp status --json` prints."""
@@ -102,11 +110,11 @@ class Broker:
             sock = stack.enter_context(open_socket(address, *self._socket_options))
             self.address = format_address(sock.address)
             settings = (
-                self._settings if self._is_named else replace(self._settings, name=_name_for(sock.address))
+                self._settings if self._is_named else replace(self._settings, name=name_for(sock.address))
             )
-            core = self._core = BrokerCore(settings, sock.window, SystemRandom(), log)
-            for peer in self._peers:
-                core.links.dial(await _addresses_of(peer, sock.address))
+            shelf = await _open_store(self._store, stack) if self._store is not None else None
+            site = await find_site(sock.address, self._announce, self._peers)
+            core = self._core = await trio.to_thread.run_sync(_start_core, settings, sock.window, site, shelf)
             if self.metrics_address is not None:
                 from pubsub_udp.runtime.metrics import serve_metrics  # few need it, and it is slow to import
 
@@ -116,16 +124,24 @@ class Broker:
                 self.metrics_address = await stack.enter_async_context(serve_metrics(core, exposed))
             switchboard = self._switchboard = Switchboard(sock)
             self._token = trio.lowlevel.current_trio_token()
-            driver = Driver(Narrated(core, log.info) if self.verbose else core, switchboard)
+            node = Narrated(core, log.info) if self.verbose else core
+            if shelf and core.journal:
+                worker = StorageWorker(shelf, core.journal.disk)
+                stack.push_async_callback(worker.finish)
+                driver = Driver(node, switchboard, worker.start_job)
+                worker.on_done = driver.service
+            else:
+                driver = Driver(node, switchboard)
             switchboard.wake_broker = driver.wake
+            is_ring = settings.routing == "ring"
             try:
-                if self._peers:
-                    with trio.move_on_after(LINK_WAIT):
+                if self._peers or is_ring:
+                    with trio.move_on_after(JOIN_WAIT if is_ring else LINK_WAIT):
                         await driver.run(until=lambda: core.network.is_linked)
                 async with in_background(driver.run):
                     yield
             finally:
-                await _shut_down(core, driver)
+                await _shut_down(core, driver, HANDOVER_WAIT if is_ring else DRAIN_WAIT)
                 switchboard.is_open = False
 
     def _allowed(self, address: Address, risk: str) -> Address:
@@ -137,38 +153,24 @@ class Broker:
         )
 
 
-def _peer_list(peers: str | Sequence[str]) -> list[str]:
-    if not isinstance(peers, str | list | tuple):
-        raise InvalidArgument(f"peers must be a list of 'HOST:PORT', not {peers!r}")
-    listed = [peers] if isinstance(peers, str) else list(peers)
-    for peer in listed:
-        parse_address(peer)
-    return listed
+async def _open_store(folder: FilePath, stack: AsyncExitStack) -> Shelf:
+    from pubsub_udp.store.sqlite import SqliteShelf  # a broker without one starts faster
+
+    shelf = await trio.to_thread.run_sync(SqliteShelf, folder)
+    stack.callback(shelf.close)
+    return shelf
 
 
-async def _addresses_of(peer: str, local: Address) -> list[Address]:
-    """A broker calls its peers from the socket that it listens on."""
-    found = reachable_from(local, await resolve_destination(peer))
-    if not found:
-        raise InvalidArgument(
-            f"cannot call the peer {peer} from {format_address(local)}: one is IPv4 and the other IPv6"
-        )
-    if is_loopback(local) and not (found := list(filter(is_loopback, found))):
-        raise InvalidArgument(
-            f"cannot call the peer {peer} from loopback; --listen on an address that it can reach"
-        )
-    return found
+def _start_core(settings: BrokerSettings, window: int, site: Site, shelf: Shelf | None) -> BrokerCore:
+    """It reads the store, and so blocks."""
+    site = site._replace(store=shelf.load() if shelf else None)
+    return BrokerCore(settings, window, SystemRandom(), log, site, monotonic())
 
 
-def _name_for(address: Address) -> str:
-    """One that no other broker of a network is likely to have."""
-    return f"{socket.gethostname()}:{address[1]}" if is_wildcard(address) else format_address(address)
-
-
-async def _shut_down(core: BrokerCore, driver: Driver) -> None:
+async def _shut_down(core: BrokerCore, driver: Driver, drain_wait: float) -> None:
     """Hands on what was confirmed, as far as a short wait allows, and then tells the clients."""
     core.stop_accepting()
-    with trio.CancelScope(relative_deadline=DRAIN_WAIT, shield=True):
+    with trio.CancelScope(relative_deadline=drain_wait, shield=True):
         await driver.run(until=lambda: core.is_drained(monotonic()))
     core.close_all(monotonic())
     with trio.CancelScope(relative_deadline=CLOSE_WAIT, shield=True):

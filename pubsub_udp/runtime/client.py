@@ -11,13 +11,15 @@ import trio
 from pubsub_udp.client.checks import Payload, as_body
 from pubsub_udp.client.message import Gap
 from pubsub_udp.client.outcomes import explain
-from pubsub_udp.errors import BrokerUnreachable, InvalidArgument, NoSuchTopic, RequestFailed
+from pubsub_udp.client.requests import Pending
+from pubsub_udp.errors import BrokerUnreachable, InvalidArgument, NoSuchTopic, RequestFailed, Unavailable
 from pubsub_udp.matching.names import check_command, check_name
+from pubsub_udp.runtime.durable import DurableSubscription
 from pubsub_udp.runtime.pump import YIELD_INTERVAL, Pump
 from pubsub_udp.runtime.serving import Handler, serve
 from pubsub_udp.runtime.subscription import Subscription, log_gap
 from pubsub_udp.wire.attributes import Value
-from pubsub_udp.wire.control import DROP_TOPIC, EVICT, LIST_TOPICS, STATUS, Code
+from pubsub_udp.wire.control import DELETE_DURABLE, DROP_TOPIC, EVICT, LIST_DURABLE, LIST_TOPICS, STATUS, Code
 
 
 class Client:
@@ -93,6 +95,8 @@ class Client:
         *,
         where: str | None = None,
         history: int = 0,
+        durable: str | None = None,
+        expiry: float | None = None,
         overflow: str = "wait",
         on_gap: Callable[[Gap], object] | None = None,
     ) -> Subscription:
@@ -100,11 +104,15 @@ class Client:
         self._pump.check()
         if inspect.iscoroutinefunction(on_gap) or not (on_gap is None or callable(on_gap)):
             raise InvalidArgument("on_gap must be a plain function, not an async one")
-        if where or history:
-            self._node.windowed("filters or history")
+        if where or history or durable is not None:
+            self._node.windowed("filters, history or durable subscriptions")
         patterns = list(pattern) if isinstance(pattern, list | tuple) else [cast(str, pattern)]
-        subscribed = self._node.subscriber.subscribe(patterns, overflow, monotonic(), where, history)
-        subscription = Subscription(self._pump, subscribed, on_gap or log_gap)
+        subscribed = self._node.subscriber.subscribe(
+            patterns, overflow, monotonic(), where, history, durable, expiry
+        )
+        subscription = (DurableSubscription if durable else Subscription)(
+            self._pump, subscribed, on_gap or log_gap
+        )
         try:
             if subscribed.request:
                 await self._pump.outcome(subscribed.request)
@@ -134,7 +142,20 @@ class Client:
 
     async def topics(self) -> list[str]:
         """The names of the broker's topics, sorted."""
-        return list(json.loads(await self._command(LIST_TOPICS, b"", "the list of topics")))
+        return sorted(await self._gather(LIST_TOPICS, "the list of topics"))
+
+    async def durables(self) -> list[dict[str, Any]]:
+        """The durable subscriptions, by name."""
+        rows: dict[str, dict[str, Any]] = {}
+        for row in await self._gather(LIST_DURABLE, "the list of durable subscriptions"):
+            known = rows.get(row["name"], {})  # each member of a ring counts in its own topics
+            rows[row["name"]] = row | {"unread": row["unread"] + known.get("unread", 0)}
+        return [rows[name] for name in sorted(rows)]
+
+    async def delete_durable(self, name: str) -> None:
+        """Removes a durable subscription that no client is using, and frees what was kept for it."""
+        check_name(name, "durable subscription's name")
+        await self._command(DELETE_DURABLE, name.encode(), name)
 
     async def status(self) -> dict[str, Any]:
         """The broker's tables, as `pubsub-udp status --json` prints them."""
@@ -150,8 +171,8 @@ class Client:
         check_command(name)
         try:
             return await self._command(name, as_body(payload, "request"), name)
-        except BrokerUnreachable:
-            if not self._node.is_connected:
+        except BrokerUnreachable as error:
+            if not self._node.is_connected or isinstance(error, Unavailable):
                 raise
             waited = f"no reply came within {self._pump.timeout:g} s, and it may still be running"
             raise RequestFailed(f"the request {name!r} failed: {waited}") from None
@@ -179,6 +200,15 @@ class Client:
         self._pump.check()
 
     async def _command(self, name: str, argument: bytes, subject: str) -> bytes:
+        return await self._pump.succeed(self._submit(name, argument), subject)
+
+    async def _gather(self, name: str, subject: str) -> list[Any]:
+        """The lists of all members of a ring, joined."""
+        pending = self._submit(name, b"")
+        await self._pump.succeed(pending, subject)
+        return [item for answer in pending.answers.values() for item in json.loads(answer.body)]
+
+    def _submit(self, name: str, argument: bytes) -> Pending:
         self._pump.check()
         node = self._node.windowed("request but to create, publish, subscribe and unsubscribe")
-        return await self._pump.succeed(node.command(name, argument, monotonic()), subject)
+        return node.command(name, argument, monotonic())

@@ -18,6 +18,8 @@ RUNTIME_KEYS: Final = {
     "listen": str,
     "metrics": str,
     "peers": list[str],
+    "announce": str,
+    "store": str,
     "open": bool,
     "pcap": str,
     "receive_buffer": int,
@@ -37,8 +39,8 @@ def read_config(path: FilePath) -> dict[str, Any]:
             settings[key] = _checked(key, value)
         except (InvalidArgument, msgspec.ValidationError) as error:
             raise ConfigError(f"{os.fspath(path)}: key {written!r}: {error}") from None
-    if "pcap" in settings:
-        settings["pcap"] = Path(path).parent / settings["pcap"]
+    for key in settings.keys() & {"pcap", "store"}:
+        settings[key] = Path(path).parent / settings[key]
     return settings
 
 
@@ -49,7 +51,7 @@ def _checked(key: str, value: object) -> object:
         is_table = isinstance(value, dict)
         raise InvalidArgument("keys go at the top, outside any table" if is_table else f"no such key; {hint}")
     checked = msgspec.convert(value, _TYPES[key])
-    if key in ("listen", "metrics"):
+    if key in ("listen", "metrics", "announce"):
         parse_address(checked)
     elif key == "peers":
         for peer in checked:

@@ -8,15 +8,19 @@ from random import SystemRandom
 from time import monotonic
 from typing import TYPE_CHECKING, Final
 
+import trio
+
 from pubsub_udp.client.base import ClientNode
 from pubsub_udp.client.checks import Payload, as_bytes
 from pubsub_udp.client.classic import ClassicClient
+from pubsub_udp.client.consumer import Consumer
 from pubsub_udp.client.message import Acknowledgement
 from pubsub_udp.client.settings import ClientSettings
 from pubsub_udp.client.windowed import WindowedClient
 from pubsub_udp.errors import AddressUnavailable, InvalidArgument
 from pubsub_udp.runtime import addresses
 from pubsub_udp.runtime.client import Client
+from pubsub_udp.runtime.durable import report_consumed
 from pubsub_udp.runtime.in_process import BROKER_ADDRESS, InProcessPort
 from pubsub_udp.runtime.lifetime import in_background, open_socket
 from pubsub_udp.runtime.pump import Pump
@@ -64,6 +68,7 @@ async def connect(
         raise InvalidArgument("a last will needs a topic: --will-topic (will_topic=)")
     with ExitStack() as stack:
         port: UdpSocket | InProcessPort
+        broker = getattr(broker, "ring_address", None) or broker
         if broker is None or isinstance(broker, str | list | tuple):
             brokers = _broker_list(broker)
             local, destinations = await _plan_route(brokers, bind)
@@ -98,11 +103,23 @@ async def _running(pump: Pump) -> AsyncIterator[None]:
             yield
             while not publisher.is_settled:  # other tasks may publish while this one waits
                 await pump.confirmed(publisher.mark())
+            for consumer in _consumers(pump):
+                consumer.on_done(monotonic())
+                await report_consumed(pump, consumer)
     except Exception:
         failed = True
         raise
     finally:
+        with trio.CancelScope(relative_deadline=CLOSE_WAIT, shield=True):  # also after Ctrl-C
+            node = pump.node
+            await pump.driver.run(
+                until=lambda: not node.is_connected or not any(each.request for each in _consumers(pump))
+            )
         await pump.close(CLOSE_WAIT, failed)
+
+
+def _consumers(pump: Pump) -> list[Consumer]:
+    return [each.consumer for each in pump.node.subscriber.subscriptions.values() if each.consumer]
 
 
 def _plug_in(broker: object, socket_option: object) -> InProcessPort:

@@ -10,7 +10,7 @@ from pubsub_udp.client.base import ClientNode
 from pubsub_udp.client.failures import Mark
 from pubsub_udp.client.outcomes import explain
 from pubsub_udp.client.requests import Pending
-from pubsub_udp.errors import BrokerUnreachable, Closed, PubSubError
+from pubsub_udp.errors import BrokerUnreachable, Closed, PubSubError, Unavailable
 from pubsub_udp.runtime.driver import Driver, Port
 from pubsub_udp.wire.control import Code, Outcome
 
@@ -106,6 +106,8 @@ class Pump:
             await self.driver.run(until=lambda: self.node.is_closed)
 
     def unreachable(self) -> BrokerUnreachable:
+        if reason := self.node.setback.reason(monotonic()):
+            return Unavailable(f"gave up after {self.timeout:g} s: {reason}")
         return BrokerUnreachable(
             f"cannot reach a broker at {self._broker} within {self.timeout:g} s ({self.node.why_silent()});"
             " start one with `pubsub-udp broker`, or check the address"

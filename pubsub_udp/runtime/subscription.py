@@ -54,7 +54,7 @@ class Subscription:
                 raise StopAsyncIteration
             if self._subscribed.failure:
                 raise self._subscribed.failure
-            await self._pump.changed(self._inbox)
+            await self._wait()
             self._yield_at = monotonic() + YIELD_INTERVAL
         return self._ready.popleft()
 
@@ -63,6 +63,10 @@ class Subscription:
         if (self._ready and monotonic() < self._checked_until) or self._advance():
             return self._ready.popleft()
         raise trio.WouldBlock
+
+    def read_ahead(self) -> Message:
+        """As `receive_nowait`, but a durable subscription's earlier messages do not yet count as consumed."""
+        return self.receive_nowait()
 
     async def aclose(self) -> None:
         """Unsubscribes, and discards what was not taken. Waits for the broker only while it is connected."""
@@ -86,6 +90,9 @@ class Subscription:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.aclose()
+
+    async def _wait(self) -> None:
+        await self._pump.changed(self._inbox)
 
     def _advance(self) -> bool:
         has_messages = self._inbox.advance(monotonic(), time.time())

@@ -27,6 +27,7 @@ class Host:
         self.address = address
         self.suspended = False
         self.before_poll: Callable[[], None] = lambda: None  # the application's turn
+        self.after_poll: Callable[[], None] = lambda: None  # the disk's
         self.unread: list[tuple[bytes, int, Path]] = []
         self.timer_at = NEVER
 
@@ -51,6 +52,9 @@ class Network:
 
     def kill(self, host: Host) -> None:
         del self._hosts[host.address]
+
+    def is_alive(self, host: Host) -> bool:
+        return self._hosts.get(host.address) is host
 
     def move(self, host: Host, address: Address) -> None:
         """What a NAT does: the host is not told, and its old address goes dead."""
@@ -109,7 +113,7 @@ class Network:
                 heapq.heappop(self._events)[2]()
 
     def _poll(self, host: Host) -> None:
-        if host.suspended or self._hosts.get(host.address) is not host:
+        if host.suspended or not self.is_alive(host):
             return
         unread, host.unread = host.unread, []
         for data, segment_size, path in unread:
@@ -117,6 +121,7 @@ class Network:
         host.before_poll()
         for transmit in host.node.poll(self.now):
             self._send(host.address, transmit)
+        host.after_poll()
         deadline = host.node.deadline()
         if deadline < host.timer_at or host.timer_at <= self.now:
             host.timer_at = deadline

@@ -6,8 +6,10 @@ from typing import Any
 
 from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.settings import BrokerSettings
+from pubsub_udp.broker.site import Site
 from pubsub_udp.client.settings import ClientSettings
 from pubsub_udp.client.windowed import WindowedClient
+from pubsub_udp.sim.disks import SimulatedDisk
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.network import DEFAULT_FAULTS, Host, Network
 from pubsub_udp.sim.world import SOCKET_WINDOW, RecordedLog, SimulatedClient
@@ -20,6 +22,7 @@ class Overlay(Network):
         links: Iterable[tuple[str, str]],
         seed: int = 0,
         faults: Faults = DEFAULT_FAULTS,
+        stores: bool = False,
         **settings: Any,
     ) -> None:
         """The first broker of each link calls the second."""
@@ -28,6 +31,8 @@ class Overlay(Network):
         self.log = RecordedLog()
         self.brokers: dict[str, BrokerCore] = {}
         self.broker_hosts: dict[str, Host] = {}
+        self.disks: dict[str, SimulatedDisk] = {}
+        self._stores = stores
         self._settings = settings
         self._clients = 0
         for name in dict.fromkeys(name for link in self.links for name in link):
@@ -36,11 +41,17 @@ class Overlay(Network):
     def start_broker(self, host: str, **settings: Any) -> BrokerCore:
         """A new run, which knows nothing of any before."""
         chosen = BrokerSettings(**{"name": host, **self._settings, **settings})
-        broker = self.brokers[host] = BrokerCore(chosen, SOCKET_WINDOW, self._new_random(), self.log)
-        for caller, called in self.links:
-            if caller == host:
-                broker.links.dial([(called, DEFAULT_PORT)])
-        self.broker_hosts[host] = self.add(broker, (host, DEFAULT_PORT))
+        if self._stores and host not in self.disks:
+            self.disks[host] = SimulatedDisk(self._new_random())
+        address, disk = (host, DEFAULT_PORT), self.disks.get(host)
+        peers = [[(called, DEFAULT_PORT)] for caller, called in self.links if caller == host]
+        site = Site(address, address, peers, disk.shelf.load() if disk else None)
+        broker = self.brokers[host] = BrokerCore(
+            chosen, SOCKET_WINDOW, self._new_random(), self.log, site, self.now
+        )
+        self.broker_hosts[host] = self.add(broker, address)
+        if disk:
+            disk.connect(broker, self.broker_hosts[host], self)
         return broker
 
     def kill_broker(self, host: str) -> None:
@@ -65,11 +76,10 @@ class Overlay(Network):
         return SimulatedClient(self, node, (name, self._clients))
 
     def settle(self, within: float = 60.0) -> None:
-        """Runs until all the brokers that live are one network, and no update is under way."""
+        """Runs until the brokers that live are one network or ring, and no update or copy is under way."""
 
         def is_settled() -> bool:
-            routers = [broker.network.router for broker in self.brokers.values()]
-            return all(len(each.tree.brokers) == len(routers) and each.is_settled for each in routers)
+            return all(each.network.is_whole(self.brokers) for each in self.brokers.values())
 
         self.run_for(0)
         self.run_until(is_settled, within)

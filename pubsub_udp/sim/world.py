@@ -60,12 +60,16 @@ class Reader:
         return self.subscribed.inbox.missed
 
     def read(self, now: float) -> None:
-        inbox = self.subscribed.inbox
+        inbox, consumer = self.subscribed.inbox, self.subscribed.consumer
         while inbox.advance(now, now) and self.appetite >= 1:
             count = int(min(self.appetite, len(inbox.ready)))
             self.messages += [inbox.ready.popleft() for _ in range(count)]
             self.arrival_times += [now] * count
             self.appetite -= count
+            if consumer:
+                consumer.on_taken(self.messages[-1])
+        if consumer:
+            consumer.on_done(now)
 
 
 class SimulatedClient:

@@ -53,6 +53,11 @@ class Dialer(Endpoint):
     def finished(self) -> bool:
         return self._stopped and self.connection is None
 
+    @property
+    def needs_poll(self) -> bool:
+        """Whether it has something to send that no timer stands for."""
+        return self.has_work or not (self.connection or self._handshake or self._stopped)
+
     def close(self, code: Code, now: float) -> None:
         self._stopped = True
         self._handshake = None

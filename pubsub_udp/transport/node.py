@@ -52,6 +52,13 @@ def plain_host(host: str) -> str:
     return host.removeprefix(IPV4_MAPPED) if "." in host else host
 
 
+def address_like(other: Address, host: str, port: int) -> Address:
+    """As the socket that uses the `other` address has to spell it."""
+    if ":" not in other[0]:
+        return host, port
+    return host if ":" in host else IPV4_MAPPED + host, port, 0, 0
+
+
 def format_address(address: Address) -> str:
     host, port = plain_host(address[0]), address[1]
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -12,7 +12,7 @@ from construct import Array, Bytes, If, Int8ub, Int16ub, Int32ub, Int64ub, Pass,
 
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire.control import NAME
-from pubsub_udp.wire.layout import Codec, fields, packer
+from pubsub_udp.wire.layout import Codec, packer
 
 HAS_DELAYS: Final = 0x01
 HAS_ATTRIBUTES: Final = 0x02
@@ -46,7 +46,6 @@ BATCH: Final = Struct(
 )
 
 _HEAD: Final = packer(BATCH_HEAD)
-_PREVIOUS: Final = fields(BATCH_HEAD)["previous"]
 _CELL_SIZE: Final[int] = CELL.sizeof()
 _CELL_CODE: Final[str] = CELL.fmtstr[1:]
 
@@ -101,11 +100,6 @@ def encode_batch(
     cells = [*delays_us, *map(len, attributes), *map(len, payloads)]
     columns = struct.pack(f">{len(cells)}{_CELL_CODE}", *cells)
     return b"".join([head, publisher, columns, *attributes, *payloads, trailer])
-
-
-def without_previous(body: bytes) -> bytes:
-    offset, size, _ = _PREVIOUS
-    return b"".join([body[:offset], bytes(size), body[offset + size :]])
 
 
 def decode_batch_head(body: bytes) -> BatchHead:

@@ -45,6 +45,7 @@ class Code(IntEnum):
     EVICTED = 13
     OTHER_ROUTING = 14
     NAME_IN_USE = 15
+    UNAVAILABLE = 16  # not now, or not at this member of the ring; nothing was lost, so try again
 
 
 MAX_HISTORY: Final = 1_000_000
@@ -88,6 +89,9 @@ class Subscribe(NamedTuple):
     cursors: Sequence[Cursor] = ()
     history: int = 0
     where: str = ""
+    durable: str = ""
+    expiry_s: int = 0  # how long a durable one may go unused; 0 leaves it to the broker
+    epoch: int = 0  # of the ring, as the client knows it
 
 
 SUBSCRIPTION: Final = Codec(
@@ -101,6 +105,9 @@ SUBSCRIPTION: Final = Codec(
         "cursors" / PrefixedArray(Int16ub, CURSOR_AS_TUPLE),
         "history" / Int32ub,
         "where" / FILTER,
+        "durable" / NAME,
+        "expiry_s" / Int32ub,
+        "epoch" / Int64ub,
     ),
 )
 
@@ -126,6 +133,8 @@ LIST_TOPICS: Final = "$topics"
 DROP_TOPIC: Final = "$drop"
 STATUS: Final = "$status"
 EVICT: Final = "$evict"
+LIST_DURABLE: Final = "$durables"
+DELETE_DURABLE: Final = "$delete"
 TRACE_TOPIC: Final = "$trace"
 
 
@@ -171,7 +180,38 @@ WILL: Final = Codec(
     Will, Struct("request" / Int64ub, "topic" / NAME, "payload" / Prefixed(Int32ub, GreedyBytes))
 )
 
-Request = Creation | Subscribe | Unsubscribe | Command | Advertise | Service | Will
+
+class Mark(NamedTuple):
+    """All of a topic's log before this offset has been consumed."""
+
+    topic: str
+    log: int
+    offset: int
+
+
+# Follows each batch for a durable subscription, and gives the offset of its first message.
+LOG_PLACE: Final = Struct("log" / Int64ub, "offset" / Int64ub)
+PACKED_LOG_PLACE: Final = packer(LOG_PLACE)
+
+
+class Consumed(NamedTuple):
+    request: int
+    epoch: int
+    durable: str
+    marks: Sequence[Mark]
+
+
+CONSUMED: Final = Codec(
+    Consumed,
+    Struct(
+        "request" / Int64ub,
+        "epoch" / Int64ub,
+        "durable" / NAME,
+        "marks" / PrefixedArray(Int16ub, as_tuple(Mark, Struct("topic" / NAME, *LOG_PLACE.subcons))),
+    ),
+)
+
+Request = Creation | Subscribe | Unsubscribe | Command | Advertise | Service | Will | Consumed
 REQUEST_CODECS: Final[dict[int, Codec[Any]]] = {
     Kind.CREATION: CREATION,
     Kind.SUBSCRIPTION: SUBSCRIPTION,
@@ -180,6 +220,7 @@ REQUEST_CODECS: Final[dict[int, Codec[Any]]] = {
     Kind.ADVERTISEMENT: ADVERTISEMENT,
     Kind.SERVICE: SERVICE,
     Kind.WILL: WILL,
+    Kind.CONSUMED: CONSUMED,
 }
 
 
@@ -188,6 +229,9 @@ class GapReason(IntEnum):
     TOPIC_DROPPED = 2
     EXPIRED = 3
     CUT_OFF = 4
+    RETENTION = 5
+    COPIES_LOST = 6
+    SUBSCRIPTION_EXPIRED = 7
 
 
 class GapNotice(NamedTuple):
@@ -200,6 +244,8 @@ class GapNotice(NamedTuple):
     missed: int = 0  # how many of them were meant for this subscription; 0 if that is unknown
     publisher: str = ""
     previous: int = 0  # as in the batch that held `first`
+    log: int = 0
+    offset: int = 0  # where it ends in that log
 
 
 GAP: Final = Codec(
@@ -212,6 +258,8 @@ GAP: Final = Codec(
         "reason" / Int8ub,
         "publisher" / NAME,
         "previous" / Int64ub,
+        "log" / Int64ub,
+        "offset" / Int64ub,
     ),
 )
 

@@ -84,6 +84,8 @@ def _request_gist(request: control.Request) -> str:
             subject = f"subscription {request.subscription}"
         case control.Advertise() | control.Will():
             subject = repr(request.topic)
+        case control.Consumed():
+            subject = repr(request.durable)
         case _:
             subject = repr(request.name)
     return f"request {request.request}: {subject}" if request.request else f"is {subject}"

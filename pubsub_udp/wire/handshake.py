@@ -66,6 +66,7 @@ class Cts(NamedTuple):
     cookie: bytes = NO_COOKIE
     name: str = ""
     routing: int = 0
+    tells_gaps: bool = False  # it knows what a subscription missed, whatever became of its session
     version: int = VERSION
 
 
@@ -83,5 +84,6 @@ CTS: Final = Codec(
         "cookie" / Bytes(COOKIE_SIZE),
         "name" / NAME,
         "routing" / Int8ub,
+        "tells_gaps" / Flag,
     ),
 )

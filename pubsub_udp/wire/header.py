@@ -60,6 +60,18 @@ class Kind(IntEnum):
     CALL = 32
     QUERY = 33
     ANSWER = 34
+    CONSUMED = 35
+    # In a ring.
+    REDIRECT = 36
+    STANDING = 37
+    BALLOT = 38
+    HOLDINGS = 39
+    FETCH = 40
+    COPY = 41
+    AMENDMENT = 42
+    STATE = 43
+    PROBE = 44
+    HELD = 45
 
 
 # These travel alone and outside a connection's datagram numbering.

@@ -29,6 +29,7 @@ class Routing(IntEnum):
     ADVERTISE = 1
     FLOOD = 2
     RENDEZVOUS = 3
+    RING = 4
 
 
 class Links(NamedTuple):

@@ -9,7 +9,7 @@ from tests.traffic import numbered, pair
 
 
 def ask(world, client, make):
-    return client.outcome(client.node.requests.submit(lambda request, _: make(request), world.now))
+    return client.outcome(client.node.requests.submit(lambda request, _: make(request), ["t"], world.now))
 
 
 def test_each_request_has_its_outcome():

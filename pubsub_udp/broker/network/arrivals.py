@@ -128,6 +128,7 @@ class Arrivals:
             if passage.take_skipped(gap.first, gap.last, origin):
                 self.tell_all(topic)
             return
+        self._tell_absent(topic)
         exact = gap._replace(missed=min(gap.missed, gap.last - passage.reached), previous=0)
         passage.topic = topic
         passage.advance(gap.first, gap.last, 0, origin, now)
@@ -149,9 +150,16 @@ class Arrivals:
             if not topic.startswith("$"):
                 self.tell_all(topic)
 
+    def _tell_absent(self, topic: str) -> None:
+        if self._exchange.journal:
+            self._exchange.journal.subscribers.tell_absent(
+                None if topic == EVERY_TOPIC else topic, GapReason.CUT_OFF
+            )
+
     def tell_all(self, topic: str, made_before: float = NEVER) -> None:
         """That they may have missed something."""
         exchange, is_for_all = self._exchange, topic == EVERY_TOPIC
+        self._tell_absent(topic)
         every = (each for by_number in exchange.subscriptions.values() for each in by_number.values())
         for subscription in every if is_for_all else exchange.subscriptions_to(topic):
             if subscription.since <= made_before:

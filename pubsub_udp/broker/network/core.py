@@ -1,7 +1,7 @@
 """Joins one broker's exchange, sessions and links to the network."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from random import Random
 from typing import Any, Final
 
@@ -30,6 +30,7 @@ from pubsub_udp.matching.filters import EVERYTHING, Filter
 from pubsub_udp.routing.hop import Hop
 from pubsub_udp.routing.router import MODELS, Router
 from pubsub_udp.routing.topology import Tree
+from pubsub_udp.transport.node import NEVER
 from pubsub_udp.transport.records import Incoming
 from pubsub_udp.wire import peering
 from pubsub_udp.wire.control import TRACE_TOPIC, Code, Command, Subscribe, decode_outcome
@@ -47,6 +48,7 @@ class Network:
         model = MODELS[settings.routing](settings.covering, exchange.trace)
         router = self.router = Router(peering.Links(own, 0, settings.name, settings.rendezvous), model, self)
         self.links = links
+        self.link_owner = self
         self.sent: dict[str, Counter[str]] = {}  # by peer
         self._sessions = sessions
         self._neighbours: dict[int, Neighbour] = {}  # by link
@@ -86,6 +88,13 @@ class Network:
     @property
     def is_drained(self) -> bool:
         return self.outbox.is_empty and self.router.is_ready
+
+    def is_whole(self, names: Collection[str]) -> bool:
+        """Whether it consists of these brokers, and is at rest."""
+        return len(self.router.tree.brokers) == len(names) and self.router.is_settled
+
+    def deadline(self) -> float:
+        return NEVER
 
     def leave(self) -> None:
         self.router.announce(leaving=True)
@@ -140,6 +149,18 @@ class Network:
             then(now)
         else:
             self.router.when_settled(then)
+
+    def when_rivals_are_known(self, then: Then, now: float) -> None:
+        self.when_settled(then, now)
+
+    def owns(self, key: str) -> bool:
+        return True
+
+    def obstacle(self, topic: str | None) -> str | None:
+        return None
+
+    def obstacle_to_members(self, epoch: int | None) -> str | None:
+        return None
 
     def may_be_wanted(self, topic: str) -> bool:
         return not self.is_alone and (not self.router.is_ready or self.router.model.may_be_wanted(topic))

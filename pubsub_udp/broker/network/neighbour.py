@@ -9,6 +9,7 @@ from pubsub_udp.routing.hop import Control, Hop
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.records import Incoming, Record, RecordQueue, Source, cost
 from pubsub_udp.transport.send_channel import SendChannel
+from pubsub_udp.transport.side_channel import SideChannel
 from pubsub_udp.wire.control import CREATION, Creation
 from pubsub_udp.wire.header import MIN_NICE, Kind
 from pubsub_udp.wire.peering import CODECS, MAX_TAKEN, Answer, Call, Query, Taken, encode_receipt
@@ -24,19 +25,6 @@ def _open(connection: Connection, source: Source, name: str, nice: int) -> SendC
 def record_of(value: Control | Call | Query | Answer, born: float) -> Record:
     kind = _KINDS[type(value)]
     return Record(kind, CODECS[kind].encode(value), born)
-
-
-class SideChannel(RecordQueue):
-    """For records that may be large, and so must not wait on the control channel, or make it wait."""
-
-    def __init__(self, connection: Connection, name: str, nice: int) -> None:
-        super().__init__()
-        self._outbound = connection.outbound
-        self._channel = _open(connection, self, name, nice)
-
-    def put(self, record: Record) -> None:
-        super().put(record)
-        self._outbound.wake(self._channel)
 
 
 class _Receipts:

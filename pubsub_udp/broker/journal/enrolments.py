@@ -1,0 +1,129 @@
+"""The subscriptions that logs are kept for, also while their clients are not here."""
+
+from collections.abc import Iterable, Sequence
+from hashlib import blake2b
+from typing import Final
+
+from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.journal.disk import Disk, Enrolled
+from pubsub_udp.broker.subscription import Subscription
+from pubsub_udp.broker.wish import Wish
+from pubsub_udp.matching.filter_syntax import parse_written_filter
+from pubsub_udp.matching.names import has_wildcard
+from pubsub_udp.matching.patterns import PatternIndex
+from pubsub_udp.wire.control import GapNotice, GapReason
+from pubsub_udp.wire.ring import Enrolment
+
+DURABLE_BIT: Final = 1
+NOTE_USE_INTERVAL: Final = 60.0  # so that a crash makes no subscription look much longer unused than it was
+REMEMBER_EXPIRED: Final = 30 * 86400.0
+
+
+def _hashed(text: str) -> int:
+    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest())
+
+
+def durable_key(name: str) -> int:
+    return _hashed(name) | DURABLE_BIT
+
+
+def passing_key(instance: int, number: int) -> int:
+    """For a subscription that ends with its client."""
+    return _hashed(f"{instance}/{number}") & ~DURABLE_BIT
+
+
+def is_spread(patterns: Iterable[str]) -> bool:
+    return any(has_wildcard(pattern) or pattern.startswith("$") for pattern in patterns)
+
+
+class Enrollee(Wish):
+    def __init__(self, terms: Enrolment, used_at: float) -> None:
+        super().__init__(terms.client, terms.patterns, parse_written_filter(terms.where))
+        self.terms = terms
+        self.key = terms.key
+        self.used_at = used_at
+        self.subscription: Subscription | None = None
+        # The others are known by their places in the logs of the topics that they name.
+        self.is_stored = bool(terms.durable) or is_spread(terms.patterns)
+
+    @property
+    def has_expired(self) -> bool:
+        return self.terms.gap == GapReason.SUBSCRIPTION_EXPIRED
+
+
+class Enrolments:
+    def __init__(self, exchange: Exchange, disk: Disk) -> None:
+        self.by_key: dict[int, Enrollee] = {}
+        self.version = 0  # changes when an answer of `including` may
+        self._exchange = exchange
+        self._disk = disk
+        self._index: PatternIndex[Enrollee] = PatternIndex()
+
+    @property
+    def durable(self) -> list[Enrollee]:
+        return [each for each in self.by_key.values() if each.terms.durable and not each.has_expired]
+
+    def including(self, topic: str) -> Sequence[Enrollee]:
+        return self._index.matching(topic)
+
+    def add(self, terms: Enrolment, used_at: float) -> Enrollee:
+        enrollee = self.by_key[terms.key] = Enrollee(terms._replace(idle_s=0), used_at)
+        if not enrollee.has_expired:
+            self._list(enrollee, True)
+        self.save(enrollee)
+        return enrollee
+
+    def remove(self, enrollee: Enrollee) -> None:
+        del self.by_key[enrollee.key]
+        if not enrollee.has_expired:
+            self._list(enrollee, False)
+        if enrollee.is_stored:
+            self._disk.changes.enrolments[enrollee.key] = None
+
+    def save(self, enrollee: Enrollee) -> None:
+        if enrollee.is_stored:
+            self._disk.changes.enrolments[enrollee.key] = Enrolled(enrollee.terms, enrollee.used_at)
+
+    def tell_gap(self, enrollee: Enrollee, reason: int) -> None:
+        """Of unknown size; now, or when its client comes."""
+        if enrollee.subscription:
+            enrollee.subscription.tell(next(iter(enrollee.patterns)), GapNotice(reason))
+        elif not enrollee.terms.gap:
+            enrollee.terms = enrollee.terms._replace(gap=reason)
+            self.save(enrollee)
+
+    def to_pass_on(self, now: float) -> list[Enrolment]:
+        return [
+            each.terms._replace(idle_s=0 if each.subscription else max(0, int(now - each.used_at)))
+            for each in self.by_key.values()
+            if each.is_stored
+        ]
+
+    def overdue(self, started_at: float, now: float) -> list[Enrollee]:
+        """Those that have been unused for too long."""
+        found = []
+        for each in self.by_key.values():
+            if each.subscription:
+                if now - each.used_at >= NOTE_USE_INTERVAL:
+                    each.used_at = now
+                    self.save(each)
+            elif now >= self._expires_at(each, started_at):
+                found.append(each)
+        return found
+
+    def _expires_at(self, enrollee: Enrollee, started_at: float) -> float:
+        settings = self._exchange.settings
+        if not enrollee.terms.durable:
+            return max(enrollee.used_at, started_at) + settings.grace
+        if enrollee.has_expired:
+            return enrollee.used_at + REMEMBER_EXPIRED
+        return enrollee.used_at + (enrollee.terms.expiry_s or settings.durable_expiry or float("inf"))
+
+    def _list(self, enrollee: Enrollee, present: bool) -> None:
+        self.version += 1
+        for pattern in enrollee.patterns:
+            (self._index.add if present else self._index.remove)(pattern, enrollee)
+            if enrollee.terms.durable:
+                self._exchange.federation.on_subscription(
+                    enrollee.terms.durable, pattern, enrollee.where, present
+                )

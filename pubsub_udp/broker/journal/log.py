@@ -1,0 +1,94 @@
+"""One copy of one topic: all that is known of it but the batches themselves, which are in storage."""
+
+from collections import deque
+from typing import Final
+
+from pubsub_udp.broker.journal.disk import Extent, Summary
+from pubsub_udp.wire.control import Cursor
+from pubsub_udp.wire.ring import Era, Holding, Place, State
+
+ENTRY_OVERHEAD: Final = 128  # counted against the limits in bytes
+REMEMBERED_ERAS: Final = 32
+
+
+class Extents:
+    """Sizes and ages in coarse steps, so that memory does not grow with a log on disk."""
+
+    __slots__ = ("_span", "_step", "_step_began", "bytes", "steps")
+
+    def __init__(self, step: int, span: float) -> None:
+        self.bytes = 0
+        self.steps: deque[Extent] = deque()
+        self._step = step
+        self._span = span
+        self._step_began = 0.0
+
+    def add(self, extent: Extent) -> None:
+        end, size, born = extent
+        self.bytes += size + ENTRY_OVERHEAD
+        last = self.steps[-1] if self.steps else None
+        if last and last.size + size <= self._step and born - self._step_began < self._span:
+            self.steps[-1] = Extent(end, last.size + size + ENTRY_OVERHEAD, max(born, last.born))
+        else:
+            self.steps.append(Extent(end, size + ENTRY_OVERHEAD, born))
+            self._step_began = born
+
+    def drop_up_to(self, offset: int) -> None:
+        while self.steps and self.steps[0].end <= offset:
+            self.bytes -= self.steps.popleft().size
+
+    def drop_after(self, offset: int) -> None:
+        while self.steps and self.steps[-1].end > offset:
+            self.bytes -= self.steps.pop().size
+
+    def start_within(self, size: int, born_after: float) -> int:
+        """The offset from which on the log is no larger and no older. The newest step may be larger."""
+        start, left = 0, self.bytes
+        for step in self.steps:
+            if (left <= size or left == step.size) and step.born > born_after:
+                break
+            start, left = step.end, left - step.size
+        return start
+
+
+class Log:
+    __slots__ = ("addressed_end", "cursors", "end", "eras", "extents", "head", "places", "topic", "version")
+
+    def __init__(self, topic: str, summary: Summary, extents: Extents) -> None:
+        self.topic = topic
+        self.head, self.version, self.end, self.addressed_end, self.eras = summary
+        self.extents = extents
+        self.places: dict[int, int] = {}  # by subscription
+        self.cursors: dict[int, int] = {}  # by stream; the least recently used first
+
+    @property
+    def epoch(self) -> int:
+        return self.eras[-1].epoch if self.eras else 0
+
+    @property
+    def summary(self) -> Summary:
+        return Summary(self.head, self.version, self.end, self.addressed_end, self.eras)
+
+    @property
+    def holding(self) -> Holding:
+        return Holding(self.topic, self.epoch, self.version, self.head.log, self.head.start, self.end)
+
+    def stamp(self, epoch: int, version: int) -> None:
+        if epoch != self.epoch:
+            self.eras = (*self.eras[1 - REMEMBERED_ERAS :], Era(epoch, self.end))
+        self.version = version
+
+    def state_for(self, other: Holding, epoch: int) -> State:
+        """Two copies that have been through one epoch agree up to where either of them left it."""
+        ends = [*(era.start for era in self.eras[1:]), self.end]
+        shared = [end for era, end in zip(self.eras, ends, strict=False) if era.epoch == other.epoch]
+        places, cursors = (
+            list(map(Place._make, self.places.items())),
+            list(map(Cursor._make, self.cursors.items())),
+        )
+        common = (
+            min(shared[0], other.end)
+            if shared and other.log == self.head.log and other.start <= self.head.start
+            else 0
+        )
+        return State(epoch, self.topic, *self.summary, places, cursors, common)

@@ -1,0 +1,144 @@
+"""All the copies that this broker holds. Each change is made here, and queued for storage."""
+
+from typing import Final
+
+from pubsub_udp.broker.journal.disk import Contents, Disk, Entry, Erase, Extent, Summary
+from pubsub_udp.broker.journal.log import Extents, Log
+from pubsub_udp.broker.settings import BrokerSettings
+from pubsub_udp.wire.batch import BatchHead
+from pubsub_udp.wire.ring import Amendment, State
+
+LAST_OFFSET: Final = (1 << 63) - 1
+MAX_STREAMS: Final = 100_000  # for each topic
+STEPS: Final = 1024  # in which the limits of bytes and age are kept
+
+
+class Logs:
+    def __init__(self, settings: BrokerSettings, disk: Disk, contents: Contents) -> None:
+        self.by_topic: dict[str, Log] = {}
+        self.disk = disk
+        self._settings = settings
+        self._arriving: dict[str, tuple[list[Entry], Extents]] = {}
+        self._load(contents)
+
+    @property
+    def bytes(self) -> int:
+        return sum(log.extents.bytes for log in self.by_topic.values())
+
+    def append(self, log: Log, epoch: int, version: int, entry: Entry, head: BatchHead) -> None:
+        changes = self.disk.changes
+        log.stamp(epoch, version)
+        log.end = entry.end
+        log.extents.add(Extent(entry.end, len(entry.body), entry.born))
+        if head.handling.recipient is not None:
+            log.addressed_end = entry.end
+        if entry.is_own:
+            log.cursors.pop(head.stream, None)
+            log.cursors[head.stream] = changes.cursors[log.topic, head.stream] = head.last
+            if len(log.cursors) > MAX_STREAMS:
+                self._forget_stream(log, next(iter(log.cursors)))
+        changes.entries.append((log.topic, entry))
+        changes.logs[log.topic] = log.summary
+
+    def amend(self, amendment: Amendment) -> None:
+        topic, head, changes = amendment.topic, amendment.head, self.disk.changes
+        if not head.log:
+            self.delete(topic)
+            return
+        log = self.by_topic.get(topic) or self._add(topic, Summary(head, 0, 0, 0, ()))
+        log.stamp(amendment.epoch, amendment.version)
+        if head.start > log.head.start:
+            changes.entries.append((topic, Erase(0, head.start)))
+            log.extents.drop_up_to(head.start)
+        log.head = head
+        for key, offset in amendment.places:
+            log.places[key] = changes.places[topic, key] = offset
+        for key in amendment.departed:
+            log.places.pop(key, None)
+            changes.places[topic, key] = None
+        for stream in amendment.ended:
+            self._forget_stream(log, stream)
+        changes.logs[topic] = log.summary
+
+    def delete(self, topic: str) -> None:
+        self._unlist(topic)
+        self.disk.changes.entries.append((topic, Erase(0, LAST_OFFSET)))
+
+    def stage(self, topic: str, entry: Entry) -> None:
+        """The old copy stays whole until the transfer ends, since a later view may need it."""
+        if topic not in self._arriving:
+            self._arriving[topic] = [], self._new_extents()
+        overlapping, extents = self._arriving[topic]
+        extents.add(Extent(entry.end, len(entry.body), entry.born))
+        if entry.end <= self._end_of(topic):
+            overlapping.append(entry)
+        else:
+            self.disk.changes.entries.append((topic, entry))
+
+    def install(self, state: State) -> None:
+        topic, changes = state.topic, self.disk.changes
+        overlapping, arrived = self._arriving.pop(topic, ([], self._new_extents()))
+        changes.entries.append((topic, Erase(state.common, self._end_of(topic))))
+        changes.entries += [(topic, entry) for entry in overlapping]
+        changes.entries.append((topic, Erase(0, state.head.start)))
+        before = self._unlist(topic)
+        summary = Summary(state.head, state.version, state.end, state.addressed_end, tuple(state.eras))
+        log = self._add(topic, summary)
+        if before:
+            log.extents = before.extents
+            log.extents.drop_after(state.common)
+        for step in arrived.steps:
+            log.extents.add(step)
+        log.extents.drop_up_to(state.head.start)
+        log.places, log.cursors = dict(state.places), dict(state.cursors)
+        changes.places |= {(topic, key): offset for key, offset in state.places}
+        changes.cursors |= {(topic, stream): reached for stream, reached in state.cursors}
+        changes.logs[topic] = summary
+
+    def abandon_transfers(self) -> None:
+        self.disk.changes.entries += [
+            (topic, Erase(self._end_of(topic), LAST_OFFSET)) for topic in self._arriving
+        ]
+        self._arriving.clear()
+
+    def _end_of(self, topic: str) -> int:
+        return self.by_topic[topic].end if topic in self.by_topic else 0
+
+    def _new_extents(self) -> Extents:
+        settings = self._settings
+        return Extents(
+            min(settings.retention_bytes, settings.total_retention_bytes) // STEPS,
+            settings.retention_age / STEPS,
+        )
+
+    def _add(self, topic: str, summary: Summary) -> Log:
+        log = self.by_topic[topic] = Log(topic, summary, self._new_extents())
+        return log
+
+    def _unlist(self, topic: str) -> Log | None:
+        log, changes = self.by_topic.pop(topic, None), self.disk.changes
+        if log:
+            changes.logs[topic] = None
+            changes.places |= dict.fromkeys((topic, key) for key in log.places)
+            changes.cursors |= dict.fromkeys((topic, stream) for stream in log.cursors)
+        return log
+
+    def _forget_stream(self, log: Log, stream: int) -> None:
+        log.cursors.pop(stream, None)
+        self.disk.changes.cursors[log.topic, stream] = None
+
+    def _load(self, contents: Contents) -> None:
+        tables = contents.tables
+        for topic, summary in tables.logs.items():
+            if summary:
+                self._add(topic, summary)
+        for (topic, key), offset in tables.places.items():
+            self.by_topic[topic].places[key] = offset or 0
+        for (topic, stream), reached in tables.cursors.items():
+            self.by_topic[topic].cursors[stream] = reached or 0
+        for topic, extent in contents.extents:
+            if extent.end <= self._end_of(topic):
+                self.by_topic[topic].extents.add(extent)
+            elif topic not in self._arriving:  # of a transfer that was cut short
+                self._arriving[topic] = [], self._new_extents()
+        self.abandon_transfers()

@@ -1,0 +1,59 @@
+"""A topic whose log this broker writes, and how much of the log has to stay."""
+
+from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.journal.enrolments import DURABLE_BIT
+from pubsub_udp.broker.journal.log import Log
+from pubsub_udp.broker.journal.readers import Reader
+from pubsub_udp.wire.ring import LogHead, Place
+
+
+class Owned:
+    __slots__ = (
+        "ended",
+        "enrolments_version",
+        "has_history",
+        "is_writable",
+        "kept_end",
+        "log",
+        "opened_at",
+        "readers",
+    )
+
+    def __init__(self, log: Log, now: float) -> None:
+        self.log = log
+        self.has_history = False
+        self.is_writable = True  # not from a change of the ring until its copies have been compared
+        self.opened_at = now
+        self.kept_end = log.head.start
+        self.readers: dict[int, Reader] = {}  # by key
+        self.enrolments_version = -1
+        self.ended: dict[int, None] = {}  # streams that the next amendment forgets
+
+    @property
+    def is_open(self) -> bool:
+        return self.has_history and self.is_writable
+
+    def moved_places(self) -> list[Place]:
+        known = self.log.places
+        places = (Place(key, reader.place(known[key])) for key, reader in self.readers.items())
+        return [place for place in places if place.offset != known[place.key]]
+
+    def forced_start(self, exchange: Exchange, max_bytes: int, now: float) -> int:
+        """Where the limits of retention put the log's start, whoever still wants what is before."""
+        log, settings = self.log, exchange.settings
+        by_size_and_age = log.extents.start_within(max_bytes, now - settings.retention_age)
+        return max(log.head.start, log.end - settings.retention_messages, by_size_and_age)
+
+    def trimmed_head(self, moved: list[Place], exchange: Exchange, max_bytes: int, now: float) -> LogHead:
+        log, settings = self.log, exchange.settings
+        forced = self.forced_start(exchange, max_bytes, now)
+        if forced > log.head.start:
+            exchange.history.trim(log.topic, min(exchange.topic(log.topic).history, log.end - forced))
+        oldest = exchange.history.oldest(log.topic)
+        history_start = oldest.offset if oldest else log.end
+        # A subscription that is not durable would have lost from its queue what is further back than this.
+        queue_start = log.extents.start_within(2 * settings.queue_bytes, float("-inf"))
+        places = (log.places | dict(moved)).items()
+        wanted = [offset if key & DURABLE_BIT else max(offset, queue_start) for key, offset in places]
+        start = max(forced, min(history_start, self.kept_end, *wanted))
+        return log.head._replace(start=start, history_start=max(start, history_start))

@@ -1,0 +1,132 @@
+"""Takes a subscription from its place in a log to the log's end."""
+
+from bisect import bisect_left
+from functools import partial
+from typing import Final
+
+from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.journal.disk import Disk, Entry, Read
+from pubsub_udp.broker.journal.ledger import batch_of
+from pubsub_udp.broker.journal.log import Log
+from pubsub_udp.broker.selection import OpenedBatch
+from pubsub_udp.broker.subscription import Subscription
+from pubsub_udp.wire.control import GapNotice, GapReason
+
+READ_SIZE: Final = 512 << 10
+READS_AT_ONCE: Final = 8  # for each subscription
+DURABLE_WINDOW: Final = 2 << 20  # what it has in memory; the rest waits in storage
+
+
+class Reader:
+    """For one topic. A durable subscription always gets its messages this way, and only once they are kept.
+    Any other is read up to the end that it found, and then gets them as they come."""
+
+    def __init__(self, desk: "Desk", log: Log, start: int, end: int) -> None:
+        self.log = log
+        self.next = start
+        self.end = end
+        self.is_reading = False
+        self.is_closed = False
+        self.desk = desk
+        self._subscription = desk.subscription
+        self._handed_to = start
+        if start < end and not self._subscription.is_durable:
+            self._subscription.hold_topic(log.topic)
+        self._queue_up()
+
+    def place(self, known: int) -> int:
+        """Before which offset the subscription has had all, given that it has had all before `known`."""
+        if self._subscription.is_durable:
+            return max(known, self.next) if known >= self._handed_to else known
+        delivered_to = self._subscription.delivered_to(self.log.topic, self.log.head.log)
+        if delivered_to is None:
+            return self.next if self.next < self.end else self.log.end
+        return max(known, min(delivered_to, self.log.end))
+
+    def skip_to(self, offset: int) -> None:
+        self.next = max(self.next, offset)
+
+    def on_kept(self, end: int, batch: Batch | None, now: float) -> None:
+        if self._subscription.is_durable:
+            self.end = end
+            if batch and batch.offset == self.next and not self.is_reading and self.desk.has_room:
+                self._hand(batch, now)
+            self._queue_up()
+
+    def close(self, now: float) -> None:
+        self.is_closed = True
+        self.desk.behind.pop(self, None)
+        self._subscription.release_topic(self.log.topic, now, deliver=False)
+
+    def take(self, entries: list[Entry], asked_to: int, now: float) -> None:
+        for entry in entries:
+            self._pass_over(max(entry.start, min(self.log.head.start, entry.end)))
+            if entry.end > self.next:
+                self._hand(batch_of(entry, self.log, now), now)
+        if not entries:
+            self._pass_over(asked_to)
+        if self.next >= self.end:
+            self._subscription.release_topic(self.log.topic, now, deliver=True)
+        self._queue_up()
+
+    def _queue_up(self) -> None:
+        if self.next < self.end and not self.is_reading:
+            self.desk.behind[self] = None
+
+    def _hand(self, batch: Batch, now: float) -> None:
+        subscription, skipped = self._subscription, self.next - batch.offset
+        self.next = batch.offset + batch.head.messages
+        if batch.head.handling.recipient not in (None, subscription.client):
+            return
+        opened = OpenedBatch(batch)
+        positions = opened.positions_matching(subscription.where)
+        positions = positions[bisect_left(positions, skipped) :]
+        for part in opened.parts(positions, bool(subscription.where)):
+            subscription.put_from_log(self.log.topic, part, now)
+            self._handed_to = part.offset + part.head.messages
+
+    def _pass_over(self, offset: int) -> None:
+        if offset > self.next:
+            is_countable = not self._subscription.where and self.log.addressed_end <= self.next
+            missed = offset - self.next if is_countable else 0
+            gap = GapNotice(GapReason.RETENTION, missed=missed, log=self.log.head.log, offset=offset)
+            self._subscription.tell(self.log.topic, gap)
+            self.next = self._handed_to = offset
+
+
+class Desk:
+    """One subscription's readers. Those that are behind take turns."""
+
+    def __init__(self, subscription: Subscription, disk: Disk) -> None:
+        self.subscription = subscription
+        self.readers: dict[str, Reader] = {}
+        self.behind: dict[Reader, None] = {}
+        self._disk = disk
+        self._reads = 0
+
+    @property
+    def has_room(self) -> bool:
+        return not self.subscription.is_durable or self.subscription.queued_bytes < DURABLE_WINDOW
+
+    @property
+    def is_idle(self) -> bool:
+        return not self.behind and not self._reads
+
+    @property
+    def can_read(self) -> bool:
+        return bool(self.behind) and self._reads < READS_AT_ONCE and self.has_room
+
+    def read(self) -> None:
+        while self.can_read:
+            reader = next(iter(self.behind))
+            del self.behind[reader]
+            reader.is_reading = True
+            self._reads += 1
+            read = Read(reader.log.topic, reader.next, reader.end, READ_SIZE)
+            self._disk.read(read, partial(self._on_read, reader, reader.end))
+
+    def _on_read(self, reader: Reader, asked_to: int, entries: list[Entry], now: float) -> None:
+        self._reads -= 1
+        reader.is_reading = False
+        if not reader.is_closed:
+            reader.take(entries, asked_to, now)

@@ -1,0 +1,277 @@
+"""Gives each subscription a place in the logs of its topics, and brings it back there when it returns."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.journal.disk import Contents
+from pubsub_udp.broker.journal.enrolments import (
+    DURABLE_BIT,
+    Enrollee,
+    Enrolments,
+    durable_key,
+    is_spread,
+    passing_key,
+)
+from pubsub_udp.broker.journal.owned import Owned
+from pubsub_udp.broker.journal.readers import Desk, Reader
+from pubsub_udp.broker.subscription import Subscription
+from pubsub_udp.matching.filters import Filter
+from pubsub_udp.wire.control import Code, Consumed, GapNotice, GapReason, Subscribe
+from pubsub_udp.wire.ring import Enrolment, Place
+
+if TYPE_CHECKING:
+    from pubsub_udp.broker.journal.core import Journal
+
+
+class Subscribers:
+    def __init__(self, journal: "Journal", exchange: Exchange, contents: Contents) -> None:
+        self.enrolments = Enrolments(exchange, journal.disk)
+        self._journal = journal
+        self._exchange = exchange
+        self._stored = [each for each in contents.tables.enrolments.values() if each]
+        self._attached: dict[Subscription, tuple[Enrollee, Desk]] = {}
+        self._behind: dict[Desk, None] = {}
+        self._started_at = 0.0
+        self._loss: tuple[float, Callable[[str], bool]] | None = None
+
+    @property
+    def has_work(self) -> bool:
+        return any(desk.can_read for desk in self._behind)
+
+    def start(self, now: float) -> None:
+        self._started_at = now
+        while self._stored:
+            self.enrolments.add(*self._stored.pop())
+
+    def holder_of(self, durable: str) -> Subscription | None:
+        enrollee = self.enrolments.by_key.get(durable_key(durable))
+        return enrollee.subscription if enrollee else None
+
+    def objection(self, request: Subscribe, where: Filter) -> str | None:
+        """To a durable subscription."""
+        known, limit = (
+            self.enrolments.by_key.get(durable_key(request.durable)),
+            self._exchange.settings.max_durable,
+        )
+        if known is None or known.has_expired:
+            is_full = len(self.enrolments.by_key) >= limit and len(self.enrolments.durable) >= limit
+            return f"the broker keeps {limit} durable subscriptions" if is_full else None
+        if known.patterns.keys() == set(request.patterns) and known.terms.where == str(where):
+            return None
+        terms = ", ".join(known.patterns) + (f" where {known.where}" if known.where else "")
+        return f"the durable subscription {request.durable!r} is for {terms}; ask for that, or delete it"
+
+    def attach(self, subscription: Subscription, request: Subscribe, instance: int, now: float) -> bool:
+        """Whether it is new here, and so gets the history or the replay that it asks for."""
+        key = durable_key(request.durable) if request.durable else passing_key(instance, request.subscription)
+        known = self.enrolments.by_key.get(key)
+        gap = known.terms.gap if known else 0
+        if known:
+            self.enrolments.remove(known)
+        terms = Enrolment(
+            key,
+            request.durable,
+            subscription.client,
+            request.patterns,
+            str(subscription.where),
+            request.expiry_s,
+        )
+        enrollee = self.enrolments.add(terms, now)
+        enrollee.subscription = subscription
+        self._attached[subscription] = enrollee, Desk(subscription, self._journal.disk)
+        if request.standing_us and enrollee.is_stored and not known:
+            gap = GapReason.SUBSCRIPTION_EXPIRED
+        elif (
+            request.standing_us
+            and self._loss
+            and subscription.since < self._loss[0]
+            and not enrollee.is_stored
+        ):
+            gap = GapReason.COPIES_LOST if any(map(self._loss[1], enrollee.patterns)) else 0
+        if gap:
+            self.enrolments.tell_gap(enrollee, gap)
+        placed = [owned for owned in self._owned_among(enrollee) if key in owned.log.places]
+        for owned in placed:
+            self._add_reader(owned, enrollee)
+        self.confirm_places(subscription, bool(request.standing_us) and not gap)
+        return not placed and (known is None or known.has_expired)
+
+    def confirm_places(self, subscription: Subscription, has_stood: bool) -> None:
+        """A subscription that only names topics is known by its places, so it gets them at once."""
+        enrollee, _ = self._attached.get(subscription, (None, None))
+        if enrollee and not enrollee.is_stored:
+            for owned in self._owned_among(enrollee):
+                if enrollee.key not in owned.log.places:
+                    if has_stood:
+                        subscription.tell(owned.log.topic, GapNotice(GapReason.SUBSCRIPTION_EXPIRED))
+                    self._place(owned, [enrollee])
+
+    def detach(self, subscription: Subscription, now: float) -> None:
+        if subscription not in self._attached:
+            return
+        enrollee, desk = self._attached.pop(subscription)
+        self._behind.pop(desk, None)
+        for topic, reader in desk.readers.items():
+            del self._journal.owned[topic].readers[enrollee.key]
+            reader.close(now)
+        enrollee.subscription, enrollee.used_at = None, now
+        if not enrollee.terms.durable:
+            self._strike_off(enrollee)
+        else:
+            self.enrolments.save(enrollee)
+            if reason := subscription.untold_gap:
+                self.enrolments.tell_gap(enrollee, reason)
+
+    def consume(self, request: Consumed) -> None:
+        key = durable_key(request.durable)
+        for topic, log_id, offset in request.marks:
+            owned = self._journal.owned.get(topic)
+            if (
+                owned
+                and owned.log.head.log == log_id
+                and owned.log.places.get(key, offset) < offset <= owned.log.end
+            ):
+                self._journal.ledger.amend(topic, owned.log.head, [Place(key, offset)])
+                self._journal.touched[topic] = None
+                if key in owned.readers:
+                    owned.readers[key].skip_to(offset)
+
+    def delete(self, durable: str) -> tuple[Code, str]:
+        enrollee = self.enrolments.by_key.get(durable_key(durable))
+        if enrollee is None:
+            return Code.NOT_SUBSCRIBED, ""
+        if enrollee.subscription:
+            return Code.INVALID, f"the client {enrollee.client!r} is using it; stop or evict that first"
+        self._strike_off(enrollee)
+        return Code.OK, ""
+
+    def listing(self, now: float) -> list[dict[str, Any]]:
+        unread: dict[int, int] = {}
+        for owned in self._journal.owned.values():
+            for key, offset in owned.log.places.items():
+                unread[key] = unread.get(key, 0) + owned.log.end - max(offset, owned.log.head.start)
+        return [
+            {
+                "name": each.terms.durable,
+                "patterns": list(each.patterns),
+                "filter": each.terms.where or None,
+                "client": each.client if each.subscription else None,
+                "unread": unread.get(each.key, 0),
+                "idle_s": 0 if each.subscription else round(max(0.0, now - each.used_at), 1),
+                "expiry_s": each.terms.expiry_s or self._exchange.settings.durable_expiry or None,
+            }
+            for each in self.enrolments.durable
+        ]
+
+    def replace_stored(self, enrolments: Iterable[Enrolment], now: float) -> None:
+        """With those of a ring that this broker joins. A client that is here and not among them has left."""
+        wanted = {terms.key: terms for terms in enrolments}
+        for enrollee in [each for each in self.enrolments.by_key.values() if each.is_stored]:
+            if enrollee.subscription and enrollee.key not in wanted:
+                self._exchange.unsubscribe(enrollee.subscription, now)
+            if enrollee.key not in wanted and enrollee.key in self.enrolments.by_key:
+                self.enrolments.remove(enrollee)
+        for key, terms in wanted.items():
+            if key not in self.enrolments.by_key:
+                self.enrolments.add(terms, now - terms.idle_s)
+
+    def suspect_loss(self, is_affected: Callable[[str], bool], reason: int, now: float) -> None:
+        self._loss = now, is_affected
+        for enrollee in self.enrolments.by_key.values():
+            if is_spread(enrollee.patterns) or any(map(is_affected, enrollee.patterns)):
+                self.enrolments.tell_gap(enrollee, reason)
+
+    def tell_absent(self, topic: str | None, reason: int) -> None:
+        """Of a gap that those who are here have been told of."""
+        for enrollee in self.enrolments.durable if topic is None else self.enrolments.including(topic):
+            if not enrollee.subscription:
+                self.enrolments.tell_gap(enrollee, reason)
+
+    def give_places(self, owned: Owned) -> None:
+        """Before a batch is added, to those that want its topic and have had nothing of it yet."""
+        if owned.enrolments_version != self.enrolments.version:
+            owned.enrolments_version = self.enrolments.version
+            places = owned.log.places
+            wanting = self.enrolments.including(owned.log.topic)
+            if new := [each for each in wanting if each.key not in places]:
+                self._place(owned, new)
+
+    def on_opened(self, owned: Owned) -> None:
+        for enrollee in self.enrolments.including(owned.log.topic) if owned.is_open else ():
+            if enrollee.subscription and enrollee.key in owned.log.places:
+                self._add_reader(owned, enrollee)
+
+    def on_closed(self, owned: Owned, now: float) -> None:
+        for reader in owned.readers.values():
+            del reader.desk.readers[owned.log.topic]
+            reader.close(now)
+
+    def on_kept(self, owned: Owned, batch: Batch | None, now: float) -> None:
+        for key, reader in owned.readers.items():
+            if key & DURABLE_BIT:
+                reader.on_kept(owned.kept_end, batch, now)
+                if reader.desk.behind:
+                    self._behind[reader.desk] = None
+
+    def read(self) -> None:
+        for desk in list(self._behind):
+            desk.read()
+            if desk.is_idle:
+                del self._behind[desk]
+
+    def review(self, now: float) -> None:
+        for enrollee in self.enrolments.overdue(self._started_at, now):
+            self._strike_off(enrollee)
+            if enrollee.terms.durable and not enrollee.has_expired:
+                self.enrolments.add(enrollee.terms._replace(gap=GapReason.SUBSCRIPTION_EXPIRED), now)
+
+    def sweep(self, owned: Owned, now: float) -> None:
+        """Drops the places that nobody will come back to, and those that only keep a dropped topic's log."""
+        log, is_overdue = owned.log, now - owned.opened_at >= self._exchange.settings.grace
+
+        def is_useless(key: int) -> bool:
+            enrollee = self.enrolments.by_key.get(key)
+            if enrollee is None:
+                return is_overdue or bool(key & DURABLE_BIT)
+            return enrollee.has_expired or (
+                enrollee.is_stored and not log.head.exists and log.places[key] == log.end
+            )
+
+        if useless := list(filter(is_useless, log.places)):
+            for reader in [owned.readers.pop(key) for key in useless if key in owned.readers]:
+                del reader.desk.readers[log.topic]
+                reader.close(now)
+            self._drop_places(owned, useless)
+
+    def _owned_among(self, enrollee: Enrollee) -> list[Owned]:
+        owned = self._journal.owned
+        return [owned[name] for name in enrollee.among(owned) if name in owned and owned[name].is_open]
+
+    def _place(self, owned: Owned, enrollees: list[Enrollee]) -> None:
+        log = owned.log
+        self._journal.ledger.amend(log.topic, log.head, [Place(each.key, log.end) for each in enrollees])
+        for enrollee in enrollees:
+            self._add_reader(owned, enrollee)
+
+    def _add_reader(self, owned: Owned, enrollee: Enrollee) -> None:
+        if enrollee.subscription is None or enrollee.key in owned.readers:
+            return
+        desk, log = self._attached[enrollee.subscription][1], owned.log
+        end = owned.kept_end if enrollee.terms.durable else log.end
+        owned.readers[enrollee.key] = desk.readers[log.topic] = Reader(
+            desk, log, log.places[enrollee.key], end
+        )
+        self._behind[desk] = self._journal.touched[log.topic] = None
+
+    def _drop_places(self, owned: Owned, keys: list[int]) -> None:
+        owned.enrolments_version = -1
+        self._journal.ledger.amend(owned.log.topic, owned.log.head, departed=keys)
+        self._journal.touched[owned.log.topic] = None
+
+    def _strike_off(self, enrollee: Enrollee) -> None:
+        self.enrolments.remove(enrollee)
+        for owned in self._owned_among(enrollee):
+            if enrollee.key in owned.log.places:
+                self._drop_places(owned, [enrollee.key])

@@ -1,0 +1,41 @@
+"""Why a request cannot be carried out at this broker at present. Its client then tries again."""
+
+from collections.abc import Sequence
+
+from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.subscribing import named_topics
+from pubsub_udp.wire import control
+from pubsub_udp.wire.control import Command, Request
+
+
+def changes_what_is_kept(request: Request) -> bool:
+    if isinstance(request, Command):
+        return request.name in (control.DROP_TOPIC, control.DELETE_DURABLE)
+    return not isinstance(request, control.Service | control.Unsubscribe)
+
+
+def obstacle_to(request: Request, exchange: Exchange) -> str | None:
+    federation = exchange.federation
+    match request:
+        case control.Creation(name=topic) | control.Advertise(topic=topic) | control.Will(topic=topic):
+            return exchange.obstacle(topic)
+        case control.Subscribe():
+            needs_all = request.history and not request.standing_us
+            topics: Sequence[str | None] = [None] if needs_all else named_topics(request, exchange)
+            return federation.obstacle_to_members(request.epoch) or _first_obstacle(topics, exchange)
+        case control.Consumed():
+            owned = [mark.topic for mark in request.marks if federation.owns(mark.topic)]
+            return federation.obstacle_to_members(request.epoch) or _first_obstacle(owned, exchange)
+        case Command(name=control.DROP_TOPIC):
+            return exchange.obstacle(request.argument.decode(errors="replace"))
+        case Command(name=control.LIST_TOPICS | control.LIST_DURABLE | control.DELETE_DURABLE):
+            return federation.obstacle(None)
+        case control.Service(name=name) | Command(name=name) if not name.startswith("$"):
+            return federation.obstacle_to_members(None) or (
+                None if federation.owns(name) else "the ring is changing"
+            )
+    return None
+
+
+def _first_obstacle(topics: Sequence[str | None], exchange: Exchange) -> str | None:
+    return next(filter(None, map(exchange.obstacle, topics)), None)

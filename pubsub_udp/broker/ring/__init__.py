@@ -1,0 +1,1 @@
+"""A broker in a hash ring: links to all members, hands topics over, and copies them."""

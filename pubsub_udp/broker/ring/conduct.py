@@ -1,0 +1,256 @@
+"""A broker's dealings with the other members: carries the membership's messages, and starts each epoch."""
+
+from collections import Counter
+from collections.abc import Callable
+from random import Random
+from typing import Final
+
+from pubsub_udp.broker.journal.core import Journal
+from pubsub_udp.broker.links import Link, Links
+from pubsub_udp.broker.ring.memory import own_id, recall_saved, remember
+from pubsub_udp.broker.ring.mesh import Fellow, Mesh
+from pubsub_udp.broker.ring.tenure import Tenure
+from pubsub_udp.broker.settings import BrokerSettings
+from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.ring import founding
+from pubsub_udp.ring.membership import Membership
+from pubsub_udp.transport.node import Address
+from pubsub_udp.transport.records import Incoming
+from pubsub_udp.wire import ring
+from pubsub_udp.wire.control import Code
+from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
+from pubsub_udp.wire.ring import Ballot, RingMember, View
+
+TICK: Final = 0.1
+_OF_AN_EPOCH: Final = frozenset(
+    {Kind.HOLDINGS, Kind.FETCH, Kind.COPY, Kind.AMENDMENT, Kind.STATE, Kind.PROBE, Kind.HELD}
+)
+
+
+class Conduct:
+    def __init__(
+        self,
+        settings: BrokerSettings,
+        links: Links,
+        journal: Journal,
+        facts: dict[str, bytes],
+        address: Address,
+        announced: tuple[str, int],
+        on_view: Callable[[float], None],
+        random: Random,
+    ) -> None:
+        broker = own_id(facts, journal.disk, random)
+        own = RingMember(settings.name, broker, *announced, journal.has_store)
+        self.membership = Membership(own, settings.copies, recall_saved(facts), self, random)
+        self.mesh = Mesh(links, address, settings.grace, self._greet)
+        self.tenure: Tenure | None = None
+        self.copied: Counter[str] = Counter()  # messages, by peer
+        self._settings = settings
+        self._links = links
+        self._journal = journal
+        self._on_view = on_view
+        self._view = ring.REDIRECT.encode(self.membership.view) if self.membership.view else b""
+        self._is_stopping = False
+        self._was_cut_off = False
+        self._has_news = True
+        self._obstacle: str | None = "the broker has not joined a ring yet"
+        self._strangers: set[int] = set()
+        self._tick_at = 0.0
+        self._now = 0.0
+
+    @property
+    def has_work(self) -> bool:
+        return self._has_news or (self.tenure is not None and self.tenure.has_work)
+
+    @property
+    def has_left(self) -> bool:
+        """Whether the others have all its topics, or it is no use to wait for that."""
+        membership, view = self.membership, self.membership.view
+        heirs = [
+            each
+            for each in membership.member_ids
+            if each in membership.peers and not membership.peers[each].leaving
+        ]
+        if view is None or not heirs or not membership.is_quorum(membership.reachable):
+            return True
+        return not membership.is_member and membership.complete == view.epoch
+
+    def obstacle(self) -> str | None:
+        """To all that a client may ask."""
+        return self._obstacle
+
+    def leave(self) -> None:
+        self._is_stopping = self._has_news = True
+
+    def deadline(self) -> float:
+        return self._tick_at
+
+    def advance(self, now: float) -> None:
+        self._now = now
+        is_tick = now >= self._tick_at
+        if is_tick:
+            self._tick_at = now + TICK
+            self._links.review(now)
+        if self.tenure:
+            self.tenure.advance(now)
+            if is_tick:
+                self.tenure.review(now)
+        if is_tick or self._has_news:
+            self._has_news = False
+            self._advance_membership(now)
+
+    # The membership, as its `Host`.
+
+    def send_ballot(self, broker: int, ballot: Ballot) -> None:
+        if fellow := self.mesh.fellows.get(broker):
+            fellow.link.connection.send_control(Kind.BALLOT, ring.BALLOT.encode(ballot), self._now)
+
+    def save(self, then: Callable[[float], None]) -> None:
+        remember(self.membership.saved, self._journal.disk)
+        self._journal.disk.when_written(then)
+
+    def on_view(self, now: float) -> None:
+        view, journal = self.membership.view, self._journal
+        assert view
+        if self.tenure:
+            self.tenure.replication.is_over = True
+        self._view, self._has_news, self._obstacle = ring.REDIRECT.encode(view), True, "the ring is changing"
+        tenure = self.tenure = Tenure(
+            view, self.membership, journal, self._fellow, self._is_written_off, self.copied
+        )
+        journal.suspend(now)
+        journal.ledger.copies = tenure.replication
+        for topic in [
+            each
+            for each in journal.owned
+            if not tenure.owns(each) or journal.owned[each].log.epoch < view.floor
+        ]:
+            journal.close(topic, now)
+        for topic in [name for name, log in journal.logs.by_topic.items() if log.epoch < view.floor]:
+            journal.logs.delete(topic)
+        for fellow in self.mesh.fellows.values():
+            fellow.send(Kind.REDIRECT, self._view)  # ahead of the records that depend on it
+        self.save(lambda now: tenure.report(now) if tenure is self.tenure else None)
+        self._links.log.info("ring epoch %d: %s", view.epoch, ", ".join(each.name for each in view.members))
+        if view.copies != self._settings.copies and view.ring not in self._strangers:
+            self._strangers.add(view.ring)
+            self._links.log.warning("the ring keeps %d copies, as its first broker was told to", view.copies)
+        self._on_view(now)
+
+    # The links, as `LinkOwner`.
+
+    def is_name_taken(self, name: str, broker: int, now: float) -> bool:
+        return name == self._settings.name or any(
+            link.name == name and link.broker != broker for link in self._links.up
+        )
+
+    def on_link_up(self, link: Link, now: float) -> None:
+        self._has_news = True
+
+    def on_link_down(self, link: Link, now: float) -> None:
+        self._has_news = True
+        if (broker := self.mesh.remove(link)) is None:
+            return
+        view = self.membership.view
+        took_part = view and broker in view.participants
+        if broker in self.membership.member_ids or (took_part and not self.membership.restored):
+            self.membership.wants_view = True
+        if broker not in self.mesh.fellows:
+            self.membership.on_unlinked(broker, now)
+
+    def on_record(self, link: Link, incoming: Incoming, now: float) -> None:
+        kind, broker, membership = incoming.kind, self.mesh.broker_of.get(link), self.membership
+        if kind == Kind.REDIRECT:
+            if incoming.body != self._view:
+                self._on_redirect(ring.REDIRECT.decode(incoming.body), link, now)
+        elif kind == Kind.STANDING:
+            self._on_standing(ring.STANDING.decode(incoming.body), link, incoming.channel == CONTROL_CHANNEL)
+        elif kind == Kind.BALLOT and broker is not None:
+            membership.on_ballot(broker, ring.BALLOT.decode(incoming.body), now)
+        elif kind in _OF_AN_EPOCH and self.tenure and ring.epoch_of(incoming.body) == self.tenure.view.epoch:
+            try:
+                if broker is None:
+                    raise MalformedPacket("a broker sent copies before it said who it is")
+                self.tenure.receive(broker, incoming, now)
+            except MalformedPacket as error:
+                link.connection.close(
+                    Code.PROTOCOL_VIOLATION, now, str(error)[:200]
+                )  # a copy may skip nothing
+                raise
+
+    def _greet(self, fellow: Fellow) -> None:
+        """The channel of the copies may overtake the control channel, so it says for itself who we are."""
+        if self._view:
+            fellow.send(Kind.REDIRECT, self._view)
+        fellow.send(Kind.STANDING, ring.STANDING.encode(self.membership.standing))
+
+    def _on_standing(self, standing: ring.Standing, link: Link, is_latest: bool) -> None:
+        view, self._has_news = self.membership.view, True
+        if standing.member.broker != self.membership.own.broker and not (
+            view and standing.ring not in (0, view.ring)
+        ):
+            self.mesh.introduce(link, standing.member.broker)
+            if is_latest:
+                self.membership.on_standing(standing)
+
+    def _on_redirect(self, view: View, link: Link, now: float) -> None:
+        if not view.members or not view.copies:
+            raise MalformedPacket("a ring has no members or no copies")
+        own, logs = self.membership.view, self._journal.logs.by_topic
+        if own is None or view.ring != own.ring:
+            is_smaller = own is None or (
+                len(own.members) == 1 and (len(view.members), view.ring) > (1, own.ring)
+            )
+            if logs or not is_smaller:
+                if view.ring not in self._strangers:
+                    self._strangers.add(view.ring)
+                    self._links.log.warning(
+                        "the peer %r is in another ring; only a broker that holds no topics can join one",
+                        link.name,
+                    )
+                return
+            self.membership.abandon_ring()
+        self.membership.learn(view, now)
+
+    def _advance_membership(self, now: float) -> None:
+        membership, seeds = self.membership, self.mesh.seeds
+        membership.leaving = self._is_stopping or self._journal.disk.problem is not None
+        if not seeds:
+            membership.founding_rank = founding.NAMES_NO_PEER
+        else:
+            is_sure = all(dial.link in self.mesh.broker_of for dial in seeds)
+            membership.founding_rank = founding.NAMES_PEERS if is_sure else founding.UNSURE
+        membership.advance(now)
+        view = membership.view
+        if view and not self._links.is_closing:
+            self.mesh.call([each for each in view.members if each.name != membership.own.name], now)
+        self.mesh.tell(membership.standing, self._view, now)
+        self._obstacle = self._find_obstacle()
+        is_cut_off = bool(membership.standing.unlinked) and not membership.is_quorum(membership.reachable)
+        if is_cut_off and membership.is_member and not self._was_cut_off and not self._is_stopping:
+            self._links.log.warning("%s", self._obstacle)
+        self._was_cut_off = is_cut_off
+
+    def _find_obstacle(self) -> str | None:
+        membership = self.membership
+        if membership.view is None:
+            return "the broker has not joined a ring yet"
+        if not membership.is_quorum(reachable := membership.reachable):
+            return (
+                f"the broker {membership.own.name!r} reaches {len(reachable)} of the ring's"
+                f" {len(membership.view.members)} members, and a minority confirms nothing"
+            )
+        if not membership.is_member:
+            return f"the broker {membership.own.name!r} is not a member of the ring at present"
+        return None if self.tenure and self.tenure.has_begun else "the ring is changing"
+
+    def _fellow(self, broker: int) -> Fellow | None:
+        fellow = self.mesh.fellows.get(broker)
+        self.membership.wants_view |= fellow is None and broker in self.membership.member_ids
+        return fellow
+
+    def _is_written_off(self, member: RingMember) -> bool:
+        """Whether its copies are no longer worth waiting for."""
+        since = self.membership.missing_since.get(member.broker, self._now)
+        is_dead = not member.has_store and self.mesh.is_port_closed(member)
+        return is_dead or self.membership.has_successor(member) or self._now - since >= self._settings.grace

@@ -1,0 +1,236 @@
+"""Joins one broker's exchange, sessions and journal to the ring."""
+
+from collections.abc import Collection, Sequence
+from random import Random
+from typing import Any, Final
+
+from pubsub_udp.broker.advertisements import Advertisement
+from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.exchange import Topic
+from pubsub_udp.broker.federation import Reply, Then
+from pubsub_udp.broker.journal.core import Journal
+from pubsub_udp.broker.links import Links
+from pubsub_udp.broker.member import Member
+from pubsub_udp.broker.receipt import Receipt
+from pubsub_udp.broker.requests import Facilities
+from pubsub_udp.broker.ring.conduct import Conduct
+from pubsub_udp.broker.sessions import Sessions
+from pubsub_udp.broker.subscription import Subscription
+from pubsub_udp.matching.filters import Filter
+from pubsub_udp.transport.cursors import Cursors, Position
+from pubsub_udp.transport.node import Address, format_address
+from pubsub_udp.wire.control import EVICT, Code, Command, Outcome, Subscribe
+from pubsub_udp.wire.handshake import Rts
+from pubsub_udp.wire.header import Kind
+from pubsub_udp.wire.ring import REDIRECT
+
+RETURN_WAIT: Final = 0.5  # in which the clients of a topic or command reach its new owner
+
+
+class Ring:
+    """Clients take each request to its owner themselves, so most news need go nowhere."""
+
+    def __init__(
+        self,
+        facilities: Facilities,
+        sessions: Sessions,
+        links: Links,
+        journal: Journal,
+        facts: dict[str, bytes],
+        address: Address,
+        announced: tuple[str, int],
+        random: Random,
+    ) -> None:
+        self._exchange = facilities.exchange
+        self._commands = facilities.commands
+        self._sessions = sessions
+        self._journal = journal
+        self._links = links
+        self._redirect = b""
+        self._changed_at = 0.0
+        self._now = 0.0
+        self._after_return: list[Then] = []
+        self.conduct = Conduct(
+            self._exchange.settings, links, journal, facts, address, announced, self._on_view, random
+        )
+        self.link_owner = self.conduct
+
+    @property
+    def has_work(self) -> bool:
+        return self.conduct.has_work
+
+    @property
+    def is_linked(self) -> bool:
+        is_unanswered = any(dial.problem for dial in self.conduct.mesh.seeds) and not self._links.up
+        return is_unanswered or self.conduct.obstacle() is None
+
+    @property
+    def is_drained(self) -> bool:
+        return self.conduct.has_left
+
+    @property
+    def epoch(self) -> int:
+        return self.conduct.tenure.view.epoch if self.conduct.tenure else 0
+
+    def advance(self, now: float) -> None:
+        self._now = now
+        self.conduct.advance(now)
+        while self._after_return and not self.awaits_clients:
+            self._after_return.pop(0)(now)
+
+    def is_whole(self, names: Collection[str]) -> bool:
+        """Whether it consists of these brokers, and every topic has all its copies."""
+        membership, tenure = self.conduct.membership, self.conduct.tenure
+        if tenure is None or membership.complete != self.epoch or membership.wants_view:
+            return False
+        has_all = {member.name for member in tenure.view.members} == set(names)
+        return has_all and len(membership.reachable) == len(names) and self.obstacle(None) is None
+
+    def deadline(self) -> float:
+        return self.conduct.deadline()
+
+    def leave(self) -> None:
+        self.conduct.leave()
+
+    def review(self, now: float) -> None:
+        """The ring keeps a shorter interval of its own."""
+
+    def tidy(self, now: float) -> None:
+        """It has no channels to retire."""
+
+    def add_rows(self, status: dict[str, Any]) -> None:
+        membership, tenure, name = self.conduct.membership, self.conduct.tenure, self._exchange.settings.name
+        members = tenure.view.members if tenure else []
+        neighbours = tenure.placement.neighbours(name) if tenure and membership.is_member else (None, None)
+        logs = self._journal.logs.by_topic
+        status["ring"] = {
+            "members": [member.name for member in members],
+            "predecessor": neighbours[0],
+            "successor": neighbours[1],
+            "owned": sorted(self._exchange.topics),
+            "backed_up": sorted(
+                each for each, log in logs.items() if log.head.exists and each not in self._journal.owned
+            ),
+            "epoch": self.epoch,
+            "copies": tenure.placement.copies if tenure else None,
+            "restored": tenure is not None and membership.complete == self.epoch,
+            "problem": self.obstacle(None),
+        }
+        addresses = {
+            each.name: format_address((each.host, each.port)) for each in members if each.name != name
+        }
+        addresses |= {link.name: format_address(link.connection.path.remote) for link in self._links.up}
+        problems = {dial.name: dial.problem for dial in self.conduct.mesh.seeds if not dial.link}
+        up = {link.name for link in self._links.up}
+        status["peers"] = [
+            {
+                "name": each,
+                "up": each in up,
+                "publications_sent": self.conduct.copied[each],
+                "address": addresses.get(each),
+                "problem": None if each in up else problems.get(each),
+            }
+            for each in addresses | problems
+        ]
+
+    def owns(self, key: str) -> bool:
+        return self.conduct.tenure is not None and self.conduct.tenure.owns(key)
+
+    def obstacle(self, topic: str | None) -> str | None:
+        tenure = self.conduct.tenure
+        if (obstacle := self.conduct.obstacle()) or tenure is None:
+            return obstacle
+        if topic is not None and topic not in self._journal.owned and not tenure.owns(topic):
+            return f"the broker {tenure.placement.owner(topic).name!r} owns it"
+        return tenure.obstacle(topic)
+
+    def obstacle_to_members(self, epoch: int | None) -> str | None:
+        return self.conduct.obstacle() or (None if epoch in (None, self.epoch) else "the ring is changing")
+
+    @property
+    def awaits_clients(self) -> bool:
+        return self._now - self._changed_at < RETURN_WAIT
+
+    def on_presence(self, member: Member, is_away: bool | None) -> None:
+        if is_away is False:
+            self._tell_view(member)
+
+    def on_subscription(self, client: str, pattern: str, where: Filter, present: bool) -> None:
+        pass
+
+    def on_advertisement(
+        self, member: Member, topic: str, advertisement: Advertisement, present: bool
+    ) -> None:
+        pass
+
+    def on_offer(self, member: Member, command: str, present: bool) -> None:
+        pass
+
+    def on_topic(self, name: str, history: int | None, present: bool) -> None:
+        pass
+
+    def when_settled(self, then: Then, now: float) -> None:
+        then(now)
+
+    def when_rivals_are_known(self, then: Then, now: float) -> None:
+        if self.awaits_clients:
+            self._after_return.append(then)
+        else:
+            then(now)
+
+    def when_standing(self, subscription: Subscription, then: Then, now: float) -> None:
+        then(now)
+
+    def may_be_wanted(self, topic: str) -> bool:
+        return False
+
+    def objection_to_client(self, rts: Rts) -> Code:
+        return Code.OK if self._redirect else Code.UNAVAILABLE
+
+    def objection_to_batch(self, topic: str, recipient: str | None) -> Code:
+        if recipient is None or self._exchange.is_subscribed(recipient, topic):
+            return Code.OK
+        return Code.UNAVAILABLE if self.awaits_clients else Code.NO_SUCH_CLIENT
+
+    def publish(
+        self, topic: Topic, batch: Batch, advertised: Sequence[Filter], receipt: Receipt | None, now: float
+    ) -> None:
+        if not self._exchange.deliver(topic, batch, now, receipt):
+            self._exchange.note("dropped", topic.name, batch, why="no subscriber that is here matches")
+
+    def repeat(self, topic: str, batch: Batch, receipt: Receipt, now: float) -> None:
+        """The journal has it."""
+
+    def forget_stream(self, stream: int) -> None:
+        self._exchange.cursors.forget(stream)
+
+    def recall(self, subscription: Subscription, request: Subscribe, now: float) -> None:
+        steps = self._exchange.recall(
+            subscription, request.history, request.standing_us, request.cursors, now
+        )
+        self._exchange.send_recalled(subscription, steps)
+
+    def call(self, caller: Member, command: Command, reply: Reply, now: float) -> None:
+        if command.name == EVICT:
+            reply(Outcome(0, Code.NO_SUCH_CLIENT), now)
+        elif self.awaits_clients:
+            reply(Outcome(0, Code.UNAVAILABLE, b"the ring is changing"), now)
+        else:
+            reply(Outcome(0, Code.NO_SERVER), now)
+
+    def _on_view(self, now: float) -> None:
+        assert self.conduct.tenure
+        exchange, self._changed_at, self._now = self._exchange, now, now
+        self._redirect = REDIRECT.encode(self.conduct.tenure.view._replace(past=()))
+        exchange.cursors = Cursors(Position)  # only the logs know what has survived
+        for member, topics in list(exchange.advertisements.by_member.items()):
+            for topic in [each for each in topics if not self.owns(each)]:
+                exchange.advertisements.withdraw(member, topic)
+        for session in self._sessions.by_name.values():
+            for command in [each for each in self._commands.served_by(session.member) if not self.owns(each)]:
+                self._commands.withdraw(session.member, command)
+            self._tell_view(session.member)
+
+    def _tell_view(self, member: Member) -> None:
+        if member.peer:
+            member.peer.connection.send_control(Kind.REDIRECT, self._redirect, self._now)

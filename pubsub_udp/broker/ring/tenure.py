@@ -1,0 +1,222 @@
+"""What a broker does in one epoch: reports its copies, takes over its topics, and holds those of others."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Final
+
+from pubsub_udp.broker.journal.core import Journal
+from pubsub_udp.broker.journal.disk import Entry
+from pubsub_udp.broker.ring.mesh import Fellow
+from pubsub_udp.broker.ring.replication import Replication
+from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.ring.handover import Handover, Verdict
+from pubsub_udp.ring.membership import Membership
+from pubsub_udp.ring.placement import Placement
+from pubsub_udp.transport.records import Incoming
+from pubsub_udp.wire import ring
+from pubsub_udp.wire.batch import decode_batch_head
+from pubsub_udp.wire.control import GapReason
+from pubsub_udp.wire.header import Kind
+from pubsub_udp.wire.ring import Enrolment, Fetch, Holding, Holdings, RingMember, View
+
+PER_REPORT: Final = 1000
+OPENED_AT_ONCE: Final = 500
+
+
+class Tenure:
+    def __init__(
+        self,
+        view: View,
+        membership: Membership,
+        journal: Journal,
+        fellow: Callable[[int], Fellow | None],
+        is_written_off: Callable[[RingMember], bool],
+        copied: Counter[str],
+    ) -> None:
+        self.view = view
+        self.placement = Placement(view.members, view.copies)
+        self.handover = Handover(view, is_written_off)
+        self.replication = Replication(
+            view.epoch, membership.own.broker, self.placement, journal, fellow, copied
+        )
+        self.has_begun = False  # whether all members have reported
+        self.has_lost = False
+        self._own = membership.own.broker
+        self._membership = membership
+        self._journal = journal
+        self._logs = journal.logs
+        self._fellow = fellow
+        self._pending: dict[str, None] = {}  # topics that have copies, and are not open yet
+        self._to_try: list[str] = []
+        self._fetching: set[str] = set()
+        self._enrolments: dict[bool, dict[int, Enrolment]] = {True: {}, False: {}}  # by whether they are sure
+        self._has_sure_enrolments = False
+        self._restored_at_version: int | None = None
+        self._is_written = False
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._to_try) or self.replication.has_work
+
+    def owns(self, key: str) -> bool:
+        return self.placement.owner(key).broker == self._own
+
+    def obstacle(self, topic: str | None) -> str | None:
+        """For one of our topics, or for all of them."""
+        if not self.has_begun:
+            return "the ring is changing"
+        if topic in self._journal.owned and topic not in self._pending:
+            return None
+        if (
+            self.handover.verdict_on_all() if topic is None else self.handover.verdict(topic)
+        ) == Verdict.WAIT:
+            names = ", ".join(self.handover.awaited())
+            return f"most copies of the topic are on brokers that are cut off: {names}"
+        return (
+            "the ring is handing topics over"
+            if (self._pending if topic is None else topic in self._pending)
+            else None
+        )
+
+    def report(self, now: float) -> None:
+        """Once this epoch is on disk, so that not even a restart lets an earlier owner go on."""
+        by_owner: dict[int, list[Holding]] = {member.broker: [] for member in self.view.members}
+        for topic, log in self._logs.by_topic.items():
+            by_owner[self.placement.owner(topic).broker].append(log.holding)
+        membership = self._membership
+        enrolments = self._journal.subscribers.enrolments.to_pass_on(now)
+        for broker, holdings in by_owner.items():
+            standing = membership.standing if broker == self._own else membership.peers.get(broker)
+            wanted = enrolments if standing is None or not standing.knows_subscriptions else []
+            starts = range(0, max(len(holdings), len(wanted), 1), PER_REPORT)
+            for start in starts:
+                parts = holdings[start : start + PER_REPORT], wanted[start : start + PER_REPORT]
+                report = Holdings(
+                    self.view.epoch,
+                    start == starts[-1],
+                    membership.complete,
+                    membership.knows_subscriptions,
+                    *parts,
+                )
+                if broker == self._own:
+                    self._hear(broker, report, now)
+                elif fellow := self._fellow(broker):
+                    fellow.send(Kind.HOLDINGS, ring.HOLDINGS.encode(report))
+
+    def receive(self, broker: int, incoming: Incoming, now: float) -> None:
+        kind = incoming.kind
+        if kind == Kind.COPY:
+            self._take_copy(ring.decode_copy(incoming.body), incoming.born)
+        elif kind == Kind.HELD:
+            self.replication.on_held(broker, ring.decode_probe(incoming.body)[1])
+        elif kind == Kind.PROBE:
+            self._journal.disk.when_written(partial(self._answer_probe, broker, incoming.body))
+        elif kind == Kind.AMENDMENT:
+            self._logs.amend(ring.AMENDMENT.decode(incoming.body))
+        elif kind == Kind.HOLDINGS:
+            self._hear(broker, ring.HOLDINGS.decode(incoming.body), now)
+        elif kind == Kind.FETCH:
+            theirs = ring.FETCH.decode(incoming.body).holding
+            if theirs.topic in self._logs.by_topic:
+                self.replication.transfer(self._logs.by_topic[theirs.topic], broker, theirs)
+        elif kind == Kind.STATE:
+            state = ring.STATE.decode(incoming.body)
+            self._logs.install(state)
+            if state.topic in self._fetching:
+                self._open(state.topic, now)
+
+    def advance(self, now: float) -> None:
+        trying, self._to_try = self._to_try[-OPENED_AT_ONCE:], self._to_try[:-OPENED_AT_ONCE]
+        for topic in trying:
+            self._try(topic, now)
+        self.replication.advance()
+
+    def review(self, now: float) -> None:
+        if not self.has_begun:
+            self._clear_out()
+            return
+        verdict = self.handover.verdict_on_all()
+        if verdict == Verdict.LOSSY:
+            self._admit_loss(now)
+        self._to_try = [topic for topic in self._pending if topic not in self._fetching]
+        if not self._pending and verdict != Verdict.WAIT and not self.replication.is_transferring:
+            if self._restored_at_version is None:
+                self._restored_at_version = self._journal.ledger.version
+                self._journal.disk.when_written(self._note_written)
+            self._membership.restored |= self._is_written and self.replication.have_all_held(
+                self._restored_at_version
+            )
+        self._clear_out()
+
+    def _note_written(self, now: float) -> None:
+        self._is_written = True
+
+    def _hear(self, broker: int, report: Holdings, now: float) -> None:
+        if self.has_begun:  # a late report counts only for what was waiting for it
+            awaited = [each for each in report.holdings if self.handover.verdict(each.topic) == Verdict.WAIT]
+            report = report._replace(holdings=awaited)
+        self.handover.hear(broker, report)
+        self._enrolments[report.knows_subscriptions] |= {each.key: each for each in report.enrolments}
+        self._has_sure_enrolments |= report.knows_subscriptions
+        self._pending |= dict.fromkeys(each.topic for each in report.holdings)
+        if not self.has_begun and self.handover.has_heard_members:
+            self.has_begun = True
+            if not self._membership.knows_subscriptions:
+                self._journal.subscribers.replace_stored(
+                    self._enrolments[self._has_sure_enrolments].values(), now
+                )
+                self._membership.knows_subscriptions = True
+                self._membership.save(lambda _: None)
+        if self.has_begun:
+            self.review(now)
+
+    def _try(self, topic: str, now: float) -> None:
+        verdict, best = self.handover.verdict(topic), self.handover.best(topic)
+        if verdict == Verdict.WAIT or best is None or topic not in self._pending or topic in self._fetching:
+            return
+        if verdict == Verdict.LOSSY:
+            self._admit_loss(now)
+        own = self._logs.by_topic[topic].holding if topic in self._logs.by_topic else Holding(topic)
+        if own == best[1]:
+            self._open(topic, now)
+        elif fellow := self._fellow(best[0]):
+            self._journal.close(topic, now)
+            self._fetching.add(topic)
+            fellow.send(Kind.FETCH, ring.FETCH.encode(Fetch(self.view.epoch, own)))
+
+    def _open(self, topic: str, now: float) -> None:
+        del self._pending[topic]
+        self._fetching.discard(topic)
+        self.replication.bring_up(self._logs.by_topic[topic], self.handover.holdings[topic])
+        self._journal.open(topic, now)
+
+    def _admit_loss(self, now: float) -> None:
+        def is_affected(topic: str) -> bool:
+            return self.owns(topic) and self.handover.verdict(topic) != Verdict.WHOLE
+
+        if not self.has_lost:
+            self.has_lost = True
+            self._journal.subscribers.suspect_loss(is_affected, GapReason.COPIES_LOST, now)
+
+    def _take_copy(self, copy: ring.Copy, born: float) -> None:
+        head = decode_batch_head(copy.batch)
+        entry = Entry(copy.start, copy.start + head.messages, copy.batch, born, copy.nice, True)
+        if not copy.version:
+            self._logs.stage(copy.topic, entry)
+        elif (log := self._logs.by_topic.get(copy.topic)) and log.end == copy.start:
+            self._logs.append(log, copy.epoch, copy.version, entry, head)
+        else:
+            raise MalformedPacket("a COPY does not continue its log")
+
+    def _answer_probe(self, broker: int, body: bytes, now: float) -> None:
+        if not self.replication.is_over and (fellow := self._fellow(broker)):
+            fellow.send(Kind.HELD, body)
+
+    def _clear_out(self) -> None:
+        """Once every topic has all its copies in this epoch, the older ones are of no use."""
+        if self._membership.complete == self.view.epoch and not self.replication.is_complete:
+            self.replication.is_complete = True
+            for topic in [name for name, log in self._logs.by_topic.items() if log.epoch < self.view.epoch]:
+                self._logs.delete(topic)
+            self._membership.save(lambda _: None)

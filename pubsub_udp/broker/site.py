@@ -1,0 +1,17 @@
+"""What a broker is told of its surroundings when it starts."""
+
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+from pubsub_udp.broker.journal.disk import Contents
+from pubsub_udp.transport.node import Address
+
+
+class Site(NamedTuple):
+    address: Address = ("", 0)  # of its socket
+    announced: tuple[str, int] = ("", 0)  # where others reach it; without a host, a ring's members tell it
+    peers: Sequence[Sequence[Address]] = ()  # each with all its addresses
+    store: Contents | None = None
+
+
+NOWHERE: Final = Site()

@@ -1,0 +1,80 @@
+"""Carries out a SUBSCRIPTION: a new one, or one that its client asks for again."""
+
+from typing import Final
+
+from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.member import Member
+from pubsub_udp.broker.subscription import Subscription
+from pubsub_udp.errors import InvalidArgument
+from pubsub_udp.matching.filter_syntax import parse_filter
+from pubsub_udp.matching.filters import Filter
+from pubsub_udp.matching.names import check_name, check_pattern, has_wildcard
+from pubsub_udp.transport.listener import Peer
+from pubsub_udp.transport.node import Log
+from pubsub_udp.wire.control import Code, Subscribe
+
+NO_STORE: Final = "it has no durable subscriptions; start it with --store DIR, or in a ring"
+
+
+def named_topics(request: Subscribe, exchange: Exchange) -> list[str]:
+    """Those that this broker is the one for."""
+    names = (each for each in request.patterns if not has_wildcard(each) and not each.startswith("$"))
+    return list(filter(exchange.federation.owns, names))
+
+
+def subscribe(
+    request: Subscribe, member: Member, peer: Peer, exchange: Exchange, log: Log, now: float
+) -> tuple[Code, str]:
+    own, journal = exchange.subscriptions.get(member.name, {}), exchange.journal
+    kept = own.get(request.subscription)
+    if kept is None and len(own) >= exchange.settings.max_subscriptions:
+        return Code.LIMIT, f"a client may have {exchange.settings.max_subscriptions} subscriptions"
+    where = _checked_filter(request)
+    for name in named_topics(request, exchange) if kept is None or journal else ():
+        if (code := exchange.use(name)) != Code.OK and not request.standing_us:
+            return code, name
+    if kept:
+        kept.attach(peer)
+        if journal:
+            journal.subscribers.confirm_places(kept, bool(request.standing_us))
+        return Code.OK, ""
+    if request.durable:
+        if journal is None:
+            return Code.UNSUPPORTED, NO_STORE
+        if objection := journal.subscribers.objection(request, where):
+            return Code.INVALID, objection
+        if holder := journal.subscribers.holder_of(request.durable):
+            # Only a new subscription takes over, or two clients would take it from each other for ever.
+            if request.standing_us or holder.client == member.name:
+                return (
+                    Code.INVALID,
+                    f"the durable subscription {request.durable!r} is in use by {holder.client!r}",
+                )
+            holder.hang_up(now)
+            exchange.unsubscribe(holder, now)
+    subscription = Subscription(member.name, request, where, exchange.backlog, log, now)
+    subscription.attach(peer)
+    exchange.subscribe(subscription)
+    is_tracked = journal and (journal.tracks_all or request.durable)
+    is_new = (
+        journal.subscribers.attach(subscription, request, member.instance, now)
+        if journal and is_tracked
+        else True
+    )
+    if is_new and (request.history if not request.standing_us else not request.durable):
+        exchange.federation.recall(subscription, request, now)
+    return Code.OK, ""
+
+
+def _checked_filter(request: Subscribe) -> Filter:
+    if not request.patterns:
+        raise InvalidArgument("a subscription needs a pattern")
+    for pattern in request.patterns:
+        check_pattern(pattern)
+        if request.durable and pattern.startswith("$"):
+            raise InvalidArgument(
+                f"the broker does not keep {pattern!r}, so no durable subscription can have it"
+            )
+    if request.durable:
+        check_name(request.durable, "durable subscription's name")
+    return parse_filter(request.where)

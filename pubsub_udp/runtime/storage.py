@@ -1,0 +1,42 @@
+"""Runs a broker's storage jobs in a thread, so that no wait for the disk stalls a timer."""
+
+from collections.abc import Callable
+from time import monotonic
+
+import trio
+
+from pubsub_udp.broker.journal.disk import Disk, Result, Shelf
+
+
+class StorageWorker:
+    def __init__(self, shelf: Shelf, disk: Disk) -> None:
+        self.on_done: Callable[[], None] = lambda: None
+        self._shelf = shelf
+        self._disk = disk
+        self._token = trio.lowlevel.current_trio_token()
+        self._finished: trio.Event | None = None
+
+    def start_job(self) -> None:
+        """If there is one, and none is running."""
+        if self._disk.has_job(monotonic()):
+            job, self._finished = self._disk.take_job(), trio.Event()
+            trio.lowlevel.start_thread_soon(
+                lambda: self._shelf.run(job),
+                lambda result: self._token.run_sync_soon(self._finish, result.unwrap),
+            )
+
+    async def finish(self) -> None:
+        """Writes what is left, unless the disk refuses. After this no thread uses the store."""
+        with trio.CancelScope(shield=True):
+            self.on_done = lambda: None
+            self.start_job()
+            while self._finished is not None:
+                await self._finished.wait()
+                self.start_job()
+
+    def _finish(self, unwrap: Callable[[], Result]) -> None:
+        finished, self._finished = self._finished, None
+        if finished is not None:
+            finished.set()
+        self._disk.finish_job(unwrap(), monotonic())
+        self.on_done()

@@ -1,0 +1,1 @@
+"""A broker's logs and durable subscriptions in SQLite."""

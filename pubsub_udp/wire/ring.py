@@ -1,0 +1,391 @@
+"""The bodies of the packets of a hash ring: its membership, and the copies of its topics."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import Any, Final, NamedTuple
+
+from construct import (
+    Bytes,
+    Flag,
+    GreedyBytes,
+    Int8sb,
+    Int8ub,
+    Int16ub,
+    Int32ub,
+    Int64ub,
+    Prefixed,
+    PrefixedArray,
+    Struct,
+    this,
+)
+
+from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.wire.control import CURSOR_AS_TUPLE, FILTER, NAME, Cursor
+from pubsub_udp.wire.header import Kind
+from pubsub_udp.wire.layout import Codec, as_tuple, packer
+
+
+class RingMember(NamedTuple):
+    name: str
+    broker: int  # random for each run, or for each store
+    host: str  # empty while it does not know how others reach it
+    port: int
+    has_store: bool
+
+
+_MEMBER: Final = as_tuple(
+    RingMember, Struct("name" / NAME, "broker" / Int64ub, "host" / NAME, "port" / Int16ub, "has_store" / Flag)
+)
+
+
+class PastView(NamedTuple):
+    epoch: int
+    members: Sequence[RingMember]
+
+
+class View(NamedTuple):
+    """Who is in the ring. A client works out each topic's owner from it."""
+
+    ring: int
+    epoch: int
+    copies: int
+    members: Sequence[RingMember]  # by name
+    floor: int = 0  # a copy from an epoch before this is outdated
+    past: Sequence[PastView] = ()  # the views whose holders may still have the only copies of something
+
+    @property
+    def participants(self) -> set[int]:
+        return {each.broker for each in self.members} | {
+            each.broker for view in self.past for each in view.members
+        }
+
+
+REDIRECT: Final = Codec(
+    View,
+    Struct(
+        "ring" / Int64ub,
+        "epoch" / Int64ub,
+        "copies" / Int8ub,
+        "members" / PrefixedArray(Int16ub, _MEMBER),
+        "floor" / Int64ub,
+        "past"
+        / PrefixedArray(
+            Int16ub,
+            as_tuple(PastView, Struct("epoch" / Int64ub, "members" / PrefixedArray(Int16ub, _MEMBER))),
+        ),
+    ),
+)
+
+
+class Founder(NamedTuple):
+    """The best claim to found a ring that a broker without one has heard of. The least wins."""
+
+    rank: int
+    name: str
+    hops: int
+
+
+class Standing(NamedTuple):
+    """What a broker tells each of its peers whenever it changes."""
+
+    member: RingMember
+    ring: int
+    epoch: int
+    leaving: bool
+    wants_view: bool  # something that it sent in this epoch may not have arrived
+    restored: bool  # all its topics have all their copies
+    knows_subscriptions: bool
+    complete: int  # the latest epoch in which it knows all members to have been restored
+    unlinked: Sequence[int]
+    founder: Founder
+    seen_as: str = ""  # the receiver's IP address
+
+
+STANDING: Final = Codec(
+    Standing,
+    Struct(
+        "member" / _MEMBER,
+        "ring" / Int64ub,
+        "epoch" / Int64ub,
+        "leaving" / Flag,
+        "wants_view" / Flag,
+        "restored" / Flag,
+        "knows_subscriptions" / Flag,
+        "complete" / Int64ub,
+        "unlinked" / PrefixedArray(Int16ub, Int64ub),
+        "founder" / as_tuple(Founder, Struct("rank" / Int8ub, "name" / NAME, "hops" / Int8ub)),
+        "seen_as" / NAME,
+    ),
+)
+
+
+class BallotStep(IntEnum):
+    PREPARE = 0
+    PROMISE = 1
+    ACCEPT = 2
+    ACCEPTED = 3
+    REJECT = 4
+
+
+class Ballot(NamedTuple):
+    """One step of Paxos for the view that follows `epoch`."""
+
+    epoch: int
+    step: int
+    round: int
+    proposer: int
+    accepted_round: int = 0
+    accepted_from: int = 0
+    view: bytes = b""
+
+
+BALLOT: Final = Codec(
+    Ballot,
+    Struct(
+        "epoch" / Int64ub,
+        "step" / Int8ub,
+        "round" / Int64ub,
+        "proposer" / Int64ub,
+        "accepted_round" / Int64ub,
+        "accepted_from" / Int64ub,
+        "view" / Prefixed(Int32ub, GreedyBytes),
+    ),
+)
+
+
+class Holding(NamedTuple):
+    """How far one copy of a topic has come. Of two, the one with the later epoch and version is better."""
+
+    topic: str
+    epoch: int = 0
+    version: int = 0
+    log: int = 0
+    start: int = 0
+    end: int = 0
+
+
+_HOLDING: Final = as_tuple(
+    Holding,
+    Struct(
+        "topic" / NAME,
+        "epoch" / Int64ub,
+        "version" / Int64ub,
+        "log" / Int64ub,
+        "start" / Int64ub,
+        "end" / Int64ub,
+    ),
+)
+
+
+class Enrolment(NamedTuple):
+    """A subscription that every member has to know: a durable one, or one with a wildcard."""
+
+    key: int
+    durable: str
+    client: str
+    patterns: Sequence[str]
+    where: str
+    expiry_s: int
+    idle_s: int = 0
+    gap: int = 0  # a GapReason that it has still to be told
+
+
+_ENROLMENT: Final = as_tuple(
+    Enrolment,
+    Struct(
+        "key" / Int64ub,
+        "durable" / NAME,
+        "client" / NAME,
+        "patterns" / PrefixedArray(Int16ub, NAME),
+        "where" / FILTER,
+        "expiry_s" / Int32ub,
+        "idle_s" / Int32ub,
+        "gap" / Int8ub,
+    ),
+)
+
+
+class Holdings(NamedTuple):
+    """What a broker has of the topics that the receiver owns in a new view."""
+
+    epoch: int
+    is_last: bool
+    complete: int
+    knows_subscriptions: bool
+    holdings: Sequence[Holding]
+    enrolments: Sequence[Enrolment]
+
+
+HOLDINGS: Final = Codec(
+    Holdings,
+    Struct(
+        "epoch" / Int64ub,
+        "is_last" / Flag,
+        "complete" / Int64ub,
+        "knows_subscriptions" / Flag,
+        "holdings" / PrefixedArray(Int16ub, _HOLDING),
+        "enrolments" / PrefixedArray(Int16ub, _ENROLMENT),
+    ),
+)
+
+
+class Fetch(NamedTuple):
+    epoch: int
+    holding: Holding  # the asker's own
+
+
+FETCH: Final = Codec(Fetch, Struct("epoch" / Int64ub, "holding" / _HOLDING))
+
+
+class Copy(NamedTuple):
+    """One batch of a topic's log. With version 0 it is part of a transfer, and counts only with its STATE."""
+
+    epoch: int
+    version: int
+    start: int
+    nice: int
+    topic: str
+    batch: bytes
+
+
+_COPY_HEAD: Final = Struct(
+    "epoch" / Int64ub, "version" / Int64ub, "start" / Int64ub, "nice" / Int8sb, "topic_length" / Int8ub
+)
+COPY: Final = Struct(*_COPY_HEAD.subcons, "text" / Bytes(this.topic_length), "batch" / GreedyBytes)
+_COPY: Final = packer(_COPY_HEAD)
+
+
+def encode_copy(copy: Copy) -> bytes:
+    topic = copy.topic.encode()
+    return b"".join([_COPY.pack(*copy[:4], len(topic)), topic, copy.batch])
+
+
+def decode_copy(body: bytes) -> Copy:
+    if len(body) < _COPY.size:
+        raise MalformedPacket("a COPY is too short for its header")
+    epoch, version, start, nice, length = _COPY.unpack_from(body)
+    topic = body[_COPY.size : _COPY.size + length].decode(errors="replace")
+    return Copy(epoch, version, start, nice, topic, body[_COPY.size + length :])
+
+
+class Place(NamedTuple):
+    """A subscription has had all of a log's messages before this offset."""
+
+    key: int
+    offset: int
+
+
+_PLACES: Final = PrefixedArray(Int32ub, as_tuple(Place, Struct("key" / Int64ub, "offset" / Int64ub)))
+
+
+class LogHead(NamedTuple):
+    """Offsets count a topic's messages from 0."""
+
+    log: int  # random, so that an offset is never taken for one of another log of the same name
+    exists: bool
+    history: int
+    start: int = 0
+    history_start: int = 0
+
+
+_LOG_HEAD: Final = as_tuple(
+    LogHead,
+    Struct(
+        "log" / Int64ub, "exists" / Flag, "history" / Int32ub, "start" / Int64ub, "history_start" / Int64ub
+    ),
+)
+
+
+class Amendment(NamedTuple):
+    """Any change of a log but a new batch. Log id 0 deletes the copy."""
+
+    epoch: int
+    version: int
+    topic: str
+    head: LogHead
+    places: Sequence[Place] = ()
+    departed: Sequence[int] = ()  # keys
+    ended: Sequence[int] = ()  # streams
+
+
+AMENDMENT: Final = Codec(
+    Amendment,
+    Struct(
+        "epoch" / Int64ub,
+        "version" / Int64ub,
+        "topic" / NAME,
+        "head" / _LOG_HEAD,
+        "places" / _PLACES,
+        "departed" / PrefixedArray(Int32ub, Int64ub),
+        "ended" / PrefixedArray(Int32ub, Int64ub),
+    ),
+)
+
+
+class Era(NamedTuple):
+    epoch: int
+    start: int
+
+
+class State(NamedTuple):
+    """Ends a transfer. The receiver keeps its own batches before `common`."""
+
+    epoch: int
+    topic: str
+    head: LogHead
+    version: int
+    end: int
+    addressed_end: int
+    eras: Sequence[Era]
+    places: Sequence[Place]
+    cursors: Sequence[Cursor]
+    common: int = 0
+
+
+STATE: Final = Codec(
+    State,
+    Struct(
+        "epoch" / Int64ub,
+        "topic" / NAME,
+        "head" / _LOG_HEAD,
+        "version" / Int64ub,
+        "end" / Int64ub,
+        "addressed_end" / Int64ub,
+        "common" / Int64ub,
+        "eras" / PrefixedArray(Int8ub, as_tuple(Era, Struct("epoch" / Int64ub, "start" / Int64ub))),
+        "places" / _PLACES,
+        "cursors" / PrefixedArray(Int32ub, CURSOR_AS_TUPLE),
+    ),
+)
+
+# A PROBE asks for a HELD with the same fields, once all that came before it is kept.
+PROBE: Final = Struct("epoch" / Int64ub, "version" / Int64ub)
+HELD: Final = PROBE
+_PROBE: Final = packer(PROBE)
+
+
+def encode_probe(epoch: int, version: int) -> bytes:
+    return _PROBE.pack(epoch, version)
+
+
+def decode_probe(body: bytes) -> tuple[int, int]:
+    if len(body) < _PROBE.size:
+        raise MalformedPacket("a PROBE or HELD is too short")
+    epoch, version = _PROBE.unpack_from(body)
+    return epoch, version
+
+
+def epoch_of(body: bytes) -> int:
+    """HOLDINGS, and all the types after it, begin with the epoch that they belong to."""
+    return int.from_bytes(body[: Int64ub.sizeof()])
+
+
+CODECS: Final[dict[int, Codec[Any]]] = {
+    Kind.REDIRECT: REDIRECT,
+    Kind.STANDING: STANDING,
+    Kind.BALLOT: BALLOT,
+    Kind.HOLDINGS: HOLDINGS,
+    Kind.FETCH: FETCH,
+    Kind.AMENDMENT: AMENDMENT,
+    Kind.STATE: STATE,
+}
