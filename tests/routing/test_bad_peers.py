@@ -44,7 +44,7 @@ def test_a_topic_at_the_highest_version_can_still_be_given_a_history():
     overlay.run_for(1)
     client = overlay.client("c", "b")
     pending = client.node.requests.submit(
-        lambda number, _: Creation("t", request=number, history=5), overlay.now
+        lambda number, _: Creation("t", request=number, history=5), ["t"], overlay.now
     )
     assert client.outcome(pending).code == Code.ALREADY_EXISTS
     assert overlay.brokers["a"].exchange.topics["t"].history == 5
