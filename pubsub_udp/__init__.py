@@ -18,6 +18,7 @@ from pubsub_udp.errors import (
     NoServer,
     NoSuchTopic,
     NotAdvertised,
+    NotPermitted,
     PubSubError,
     Refused,
     Replaced,
@@ -25,6 +26,7 @@ from pubsub_udp.errors import (
     StoreError,
     Unavailable,
     Unconfirmed,
+    WrongKey,
 )
 
 if TYPE_CHECKING:
@@ -50,6 +52,7 @@ __all__ = [
     "NoServer",
     "NoSuchTopic",
     "NotAdvertised",
+    "NotPermitted",
     "PubSubError",
     "Refused",
     "Replaced",
@@ -58,6 +61,7 @@ __all__ = [
     "Subscription",
     "Unavailable",
     "Unconfirmed",
+    "WrongKey",
     "connect",
 ]
 

@@ -36,6 +36,14 @@ class NoSuchTopic(Refused):
     """The topic has to exist for this, and does not."""
 
 
+class WrongKey(Refused):
+    """The broker needs a key, has none, or does not know this one."""
+
+
+class NotPermitted(Refused):
+    """The client's key does not allow it."""
+
+
 class NoServer(Refused):
     """Nobody serves the command, so the request was not run."""
 
@@ -83,7 +91,7 @@ class ProtocolViolation(PubSubError):
 
 
 class ConfigError(PubSubError):
-    """A configuration file cannot be read, or has a mistake."""
+    """A configuration or key file cannot be read, or has a mistake."""
 
 
 class StoreError(PubSubError):

@@ -8,7 +8,9 @@ from pubsub_udp.broker.classic import ClassicAdapter
 from pubsub_udp.broker.commands import Commands
 from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.keeping import Keeping
+from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.broker.links import Links
+from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.network.core import Network
 from pubsub_udp.broker.requests import DONE, Answer, Facilities
 from pubsub_udp.broker.ring.core import Ring
@@ -51,7 +53,11 @@ class BrokerCore:
         self.keeping = Keeping(self.exchange, site, random, log)
         self.journal = self.exchange.journal = self.keeping.journal
         self.listener = Listener(
-            introduction._replace(tells_gaps=self.keeping.tells_gaps), self._admit, random
+            introduction._replace(tells_gaps=self.keeping.tells_gaps),
+            self._admit,
+            random,
+            settings.handshake_rate,
+            settings.total_reassembly_bytes,
         )
         self.sessions = Sessions(self._facilities, self.listener, random)
         keepalive_ms = round(settings.peer_keepalive * (500 if routing == Routing.RING else 1000))
@@ -67,6 +73,10 @@ class BrokerCore:
             self.network = Network(self._facilities, self.sessions, self.links, random)
         self.exchange.federation, self.links.owner = self.network, self.network.link_owner
         self.keeping.start(now)
+        if site.keys:
+            self.set_keys(site.keys, now)
+        self._speaks_classic = settings.classic and site.keys is None
+        self._classic_refused = 0
         self.classic = ClassicAdapter(self.exchange, random, log)
         self._review_at = 0.0
         self._tidy_at = 0.0
@@ -74,10 +84,25 @@ class BrokerCore:
 
     def status(self, now: float) -> dict[str, Any]:
         tables = status(self._facilities, self.sessions, self.classic, now)
+        doorman = self.listener.doorman
+        tables["dropped"] |= {"classic_off": self._classic_refused, "wrong_key": doorman.wrong_keys}
+        tables["limits"] = self.exchange.limits.table(
+            {
+                "handshake_rate": doorman.over_rate,
+                "total_reassembly_bytes": self.listener.reassembly.closed,
+                "max_streams": self.exchange.cursors.forgotten,
+            }
+        )
         self.network.add_rows(tables)
         if self.journal:
             self.journal.add_rows(tables, now)
         return tables
+
+    def set_keys(self, keys: Keyring, now: float) -> None:
+        """Connections whose key is no longer among them end."""
+        self.listener.set_secrets(keys.secrets)
+        self.sessions.set_keys(keys, now)
+        self.links.set_keys(keys, now)
 
     def stop_accepting(self) -> None:
         """Confirms nothing more, so that publishers keep their messages for the next broker."""
@@ -111,8 +136,10 @@ class BrokerCore:
             try:
                 if is_windowed(datagram):
                     self.receive(datagram, segment_size, path, now)
-                else:
+                elif self._speaks_classic:
                     self.classic.receive(datagram, path, now)
+                else:
+                    self._classic_refused += 1
             except MalformedPacket:
                 self.listener.drops.malformed += 1
 
@@ -162,7 +189,7 @@ class BrokerCore:
     def _admit(self, peer: Peer, rts: Rts, now: float) -> Code:
         return (self.links if rts.routing else self.sessions).admit(peer, rts, now)
 
-    def _run_own_command(self, command: Command, now: float) -> Answer:
+    def _run_own_command(self, command: Command, member: Member, now: float) -> Answer:
         argument = command.argument.decode(errors="replace")
         match command.name:
             case control.DROP_TOPIC:
@@ -171,7 +198,7 @@ class BrokerCore:
                 found = self.sessions.evict(argument, now) or self.classic.evict(argument)
                 return DONE if found else (Code.NO_SUCH_CLIENT, "")
             case control.LIST_TOPICS:
-                return _as_json(sorted(self.exchange.topics))
+                return _as_json(sorted(each for each in self.exchange.topics if member.may_see(each)))
             case control.LIST_DURABLE | control.DELETE_DURABLE if self.journal is None:
                 return Code.UNSUPPORTED, NO_STORE
             case control.LIST_DURABLE if self.journal:

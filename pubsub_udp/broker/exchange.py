@@ -1,5 +1,6 @@
 """The topics, and the way of a batch from its publisher to the queues of those who want it."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Final, Protocol
@@ -8,6 +9,7 @@ from pubsub_udp.broker.advertisements import IMPLICIT, Advertisements
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.federation import Federation
 from pubsub_udp.broker.history import History, Step, look_up
+from pubsub_udp.broker.limits import Limits, Quota
 from pubsub_udp.broker.lookups import Lookups
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.replay import ReplayBuffer, replay
@@ -36,11 +38,12 @@ class Tap(Protocol):
 
 
 class Topic:
-    __slots__ = ("groups", "history", "index_version", "name", "published", "suppressed", "taps")
+    __slots__ = ("creator", "groups", "history", "index_version", "name", "published", "suppressed", "taps")
 
     def __init__(self, name: str, history: int) -> None:
         self.name = name
         self.history = history
+        self.creator: Quota | None = None
         self.published = 0
         self.suppressed = 0  # messages of publishers that did not own it
         self.taps: dict[Tap, None] = {}
@@ -59,8 +62,10 @@ class Exchange:
         self.topics: dict[str, Topic] = {}
         self.subscriptions: dict[str, dict[int, Subscription]] = {}  # by client and number
         self.advertisements = Advertisements(lambda *change: self.federation.on_advertisement(*change))
-        self.backlog = Backlog(settings)
-        self.cursors = Cursors(Position)
+        self.patterns: Counter[str] = Counter()  # by client
+        self.limits = Limits(settings)
+        self.backlog = Backlog(settings, self.limits)
+        self.cursors = Cursors(Position, settings.max_streams)
         self.history = History(settings.history_bytes, settings.total_history_bytes)
         self.lookups = Lookups()
         self.trace = Trace()
@@ -71,8 +76,17 @@ class Exchange:
         """One that is not in the table, if need be."""
         return self.topics.get(name) or Topic(name, 0)
 
-    def create(self, name: str, history: int | None = None) -> Code:
+    def create(self, name: str, history: int | None = None, creator: Quota | None = None) -> Code:
+        if (
+            creator
+            and name not in self.topics
+            and self.limits.forbid("max_client_topics", creator.topics + 1)
+        ):
+            return Code.LIMIT
         code = self.put_topic(name, history)
+        if creator and code == Code.OK:
+            self.topics[name].creator = creator
+            creator.topics += 1
         if code == Code.OK or (code == Code.ALREADY_EXISTS and history is not None):
             self.federation.on_topic(name, history, True)
         return code
@@ -85,7 +99,7 @@ class Exchange:
                 self.history.trim(name, history)
                 self._note_topic(name, history, True)
             return Code.ALREADY_EXISTS
-        if len(self.topics) >= self.settings.max_topics:
+        if self.limits.forbid("max_topics", len(self.topics) + 1):
             return Code.LIMIT
         self.restore_topic(name, history)
         self._note_topic(name, history, True)
@@ -95,8 +109,8 @@ class Exchange:
         self.topics[name] = Topic(name, self.settings.history if history is None else history)
 
     def forget_topic(self, name: str) -> None:
-        """It goes on elsewhere."""
-        self.topics.pop(name, None)
+        if (topic := self.topics.pop(name, None)) and topic.creator:
+            topic.creator.topics -= 1
         self.history.trim(name, 0)
 
     def obstacle(self, topic: str | None) -> str | None:
@@ -113,11 +127,11 @@ class Exchange:
         if self.journal:
             self.journal.on_topic(name, history, present)
 
-    def use(self, name: str) -> Code:
+    def use(self, name: str, creator: Quota | None = None) -> Code:
         """OK if the topic exists, or has now been created on first use."""
         if name in self.topics:
             return Code.OK
-        return Code.NO_SUCH_TOPIC if self.settings.strict_topics else self.create(name)
+        return Code.NO_SUCH_TOPIC if self.settings.strict_topics else self.create(name, None, creator)
 
     def drop(self, name: str) -> Code:
         if name not in self.topics:
@@ -129,11 +143,11 @@ class Exchange:
     def remove_topic(self, name: str) -> None:
         for subscription in self.subscriptions_to(name):
             subscription.tell(name, GapNotice(GapReason.TOPIC_DROPPED))
-        self.history.trim(name, 0)
         for member in self.advertisements.by_member:
             self.advertisements.withdraw_implicit(member, name)
-        for tap in self.topics.pop(name).taps:
+        for tap in self.topics[name].taps:
             tap.topic_dropped(name)
+        self.forget_topic(name)
         self._note_topic(name, None, False)
 
     def subscriptions_to(self, topic: str) -> Iterable[Subscription]:
@@ -153,6 +167,7 @@ class Exchange:
 
     def subscribe(self, subscription: Subscription) -> None:
         self.subscriptions.setdefault(subscription.client, {})[subscription.number] = subscription
+        self.patterns[subscription.client] += len(subscription.patterns)
         self.trace.watchers += TRACE_TOPIC in subscription.patterns
         for pattern in subscription.patterns:
             self._index.add(pattern, subscription.where, subscription)
@@ -160,8 +175,9 @@ class Exchange:
 
     def unsubscribe(self, subscription: Subscription, now: float) -> None:
         del self.subscriptions[subscription.client][subscription.number]
+        self.patterns[subscription.client] -= len(subscription.patterns)
         if not self.subscriptions[subscription.client]:
-            del self.subscriptions[subscription.client]
+            del self.subscriptions[subscription.client], self.patterns[subscription.client]
         self.trace.watchers -= TRACE_TOPIC in subscription.patterns
         for pattern in subscription.patterns:
             self._index.remove(pattern, subscription.where, subscription)

@@ -6,6 +6,7 @@ from typing import Final, NamedTuple
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.member import Member
+from pubsub_udp.broker.permissions import denial
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.errors import InvalidArgument, MalformedPacket
 from pubsub_udp.matching.names import check_topic
@@ -29,7 +30,13 @@ class Inlet:
     """A slow subscriber delays the confirmation too, or ever new publishers would never feel it."""
 
     def __init__(
-        self, topic: str, member: Member, channel: int, connection: Connection, exchange: Exchange
+        self,
+        topic: str,
+        member: Member,
+        channel: int,
+        connection: Connection,
+        exchange: Exchange,
+        others: int,
     ) -> None:
         self._topic = topic
         self._member = member
@@ -37,6 +44,7 @@ class Inlet:
         self._connection = connection
         self._exchange = exchange
         self._stream = 0
+        self._owner = hash((member.name, topic))
         self._confirmed = 0
         self._open: deque[_Open] = deque()
         self._is_taking = True
@@ -45,6 +53,11 @@ class Inlet:
             check_topic(topic)
         except InvalidArgument as error:
             self._refuse(Code.INVALID, str(error))
+            return
+        if member.key and not member.key.may_publish(topic):
+            self._refuse(Code.DENIED, denial(member.key, f"publish on {topic!r}"))
+        elif exchange.limits.forbid("max_client_topics", others + 1):
+            self._refuse(Code.LIMIT, exchange.limits.latest)
 
     def receive(self, incoming: Incoming, now: float) -> None:
         if not self._is_taking or not self._exchange.accepting:
@@ -80,6 +93,10 @@ class Inlet:
         if exchange.obstacle(self._topic):
             return Code.UNAVAILABLE
         position = exchange.cursors.of(head.stream, now)
+        # A stream's id is readable even in a sealed datagram, and advancing another's would silence it.
+        if position.owner not in (None, self._owner):
+            return Code.INVALID
+        position.owner = self._owner
         if exchange.journal:
             position.reached = max(position.reached, exchange.journal.reached(self._topic, head.stream))
         self._stream = head.stream
@@ -90,7 +107,7 @@ class Inlet:
                 exchange.federation.repeat(self._topic, batch, receipt, now)
             return Code.OK
         code = exchange.federation.objection_to_batch(self._topic, head.handling.recipient)
-        if code != Code.OK or (code := exchange.use(self._topic)) != Code.OK:
+        if code != Code.OK or (code := exchange.use(self._topic, self._member.quota)) != Code.OK:
             return code
         position.reached = head.last
         topic = exchange.topics[self._topic]
@@ -110,6 +127,8 @@ class Inlet:
                 self._confirmed = last
             elif receipt.code == Code.UNAVAILABLE and not self._has_refused:
                 self._refuse(receipt.code, self._exchange.obstacle(self._topic) or "the ring is changing")
+            elif receipt.code == Code.LIMIT and not self._has_refused:
+                self._refuse(receipt.code, self._exchange.limits.latest)
             elif not self._has_refused:
                 self._refuse(
                     receipt.code, reason if receipt.code in (Code.NO_SUCH_CLIENT, Code.INVALID) else ""

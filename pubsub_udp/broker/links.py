@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from random import Random
 from typing import Final, Protocol
 
+from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.names import check_name
 from pubsub_udp.transport.connection import Connection
@@ -11,9 +12,10 @@ from pubsub_udp.transport.dialer import Dialer
 from pubsub_udp.transport.listener import Listener, Peer
 from pubsub_udp.transport.node import NEVER, Address, Log, Path, Transmit, format_address
 from pubsub_udp.transport.records import Incoming
+from pubsub_udp.transport.sealed_handshake import SECRET_SIZE
 from pubsub_udp.wire.control import Close, Code
 from pubsub_udp.wire.datagram import connection_of
-from pubsub_udp.wire.describe import code_name, routing_name
+from pubsub_udp.wire.describe import refusal_text, routing_name
 from pubsub_udp.wire.handshake import Cts, Rts
 
 PORT_CLOSED: Final = "nothing listens there"
@@ -68,7 +70,9 @@ class Dial:
         if self.dialer is None:
             if now < self._call_at:
                 return []
-            self.dialer = Dialer(self.addresses, self._links.own, self, self._links.random)
+            self.dialer = Dialer(
+                self.addresses, self._links.own, self, self._links.random, self._links.secret
+            )
         transmits = self.dialer.poll(now)
         if refusal := self.dialer.last_refusal:
             self.is_self = refusal.incarnation == self._links.own.instance
@@ -110,7 +114,7 @@ class Dial:
             self._links.remove(link, now)
 
     def on_refused(self, reason: Close) -> None:
-        self._complain(reason.text or code_name(reason.code))
+        self._complain(reason.text or self._links.explain(reason.code, "", 0))
 
     def _complain(self, problem: str) -> None:
         if problem != self.problem:
@@ -128,6 +132,8 @@ class Links:
         self.up: dict[Link, None] = {}
         self.dials: dict[Dial, None] = {}
         self.is_closing = False
+        self.secret: bytes | None = None  # for calling
+        self._keys: Keyring | None = None
         self._listener = listener
         self._dial_at: dict[Address, Dial] = {}
         self._accepted: dict[Link, Peer] = {}
@@ -145,10 +151,28 @@ class Links:
         self.dials.pop(dial, None)
         self._dial_at = {address: each for address, each in self._dial_at.items() if each is not dial}
 
+    def set_keys(self, keys: Keyring, now: float) -> None:
+        key = keys.for_calling_peers
+        # Without such a key it calls with one that nobody knows, rather than unsealed.
+        self._keys, self.secret = keys, key.secret if key else self.random.randbytes(SECRET_SIZE)
+        for peer in self._accepted.values():
+            if not self._may_link(peer.secret):
+                peer.connection.close(Code.WRONG_KEY, now)
+        for dial in self.dials:
+            if dial.dialer and dial.dialer.secret != self.secret:
+                dial.dialer.close(Code.UNAVAILABLE, now)
+
+    def _may_link(self, secret: bytes | None) -> bool:
+        key = self._keys.by_secret.get(secret or b"") if self._keys else None
+        return self._keys is None or (key is not None and key.peer)
+
     def admit(self, peer: Peer, rts: Rts, now: float) -> Code:
         if self.is_closing or rts.instance == self.own.instance:
             return Code.SHUTTING_DOWN
         remote = peer.connection.path.remote
+        if not self._may_link(peer.secret):
+            self._note_refusal(remote, "its key may not be used to link brokers")
+            return Code.DENIED
         earlier = [link for link, each in self._accepted.items() if each.connection.path.remote == remote]
         for link in earlier:
             self._listener.forget(self._accepted[link], now)
@@ -181,7 +205,7 @@ class Links:
                 f"the name {name!r} is in use in the network; give each broker its own --name"
                 " (after a restart, this passes in a few seconds)"
             )
-        return code_name(code)
+        return "our key may not be used to link brokers" if code == Code.DENIED else refusal_text(code)
 
     def add(self, connection: Connection, broker: int, name: str, now: float) -> Link:
         link = Link(connection, broker, name, self)

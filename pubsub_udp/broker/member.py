@@ -1,5 +1,7 @@
 """A client as the broker's tables know it."""
 
+from pubsub_udp.broker.keys import Key
+from pubsub_udp.broker.limits import Quota
 from pubsub_udp.transport.listener import Peer
 from pubsub_udp.transport.node import format_address
 from pubsub_udp.wire.control import Outcome, encode_outcome
@@ -8,7 +10,9 @@ from pubsub_udp.wire.header import Kind
 
 
 class Member:
-    def __init__(self, rts: Rts) -> None:
+    def __init__(self, rts: Rts, key: Key | None) -> None:
+        self.key = key
+        self.quota = Quota()
         self.name = rts.name
         self.instance = rts.instance
         self.nice = rts.nice
@@ -18,12 +22,19 @@ class Member:
         self._last_address = ""
 
     @property
+    def key_name(self) -> str:
+        return self.key.name if self.key else ""
+
+    @property
     def away_at(self) -> float:
         return self.peer.away_at if self.peer else self._last_peer_away_at
 
     @property
     def address(self) -> str:
         return format_address(self.peer.connection.path.remote) if self.peer else self._last_address
+
+    def may_see(self, topic: str) -> bool:
+        return self.key is None or self.key.may_see(topic)
 
     def disconnect(self) -> None:
         if self.peer:

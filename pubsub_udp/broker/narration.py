@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 from typing import Final
 from weakref import WeakKeyDictionary
 
@@ -12,9 +13,10 @@ from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.listener import Peer
 from pubsub_udp.transport.node import Path, Transmit, format_address
 from pubsub_udp.wire.classic import decode_classic
-from pubsub_udp.wire.datagram import Packet, decode_datagram, is_windowed, segments
+from pubsub_udp.wire.datagram import Packet, connection_of, decode_datagram, is_windowed, segments
 from pubsub_udp.wire.describe import describe_classic, describe_packet
 from pubsub_udp.wire.header import Kind
+from pubsub_udp.wire.sealing import is_sealed, unseal
 
 _ACKS: Final = (Kind.ACK, Kind.NAK)
 
@@ -53,6 +55,8 @@ class Narrated:
                     self._say(f"{arrow} {address} classic {describe_classic(decode_classic(data))}")
 
     def _narrate_windowed(self, data: bytes, arrow: str, address: str) -> None:
+        if is_sealed(data):
+            data = self._unsealed(data, arrow == "<-")
         datagram = decode_datagram(data)
         peer = self._broker.listener.peers.get(datagram.connection)
         link = next(
@@ -69,6 +73,15 @@ class Narrated:
         )
         for packet in datagram.packets:
             self._say(f"{arrow} {who} #{datagram.number} {describe_packet(packet)}")
+
+    def _unsealed(self, data: bytes, is_incoming: bool) -> bytes:
+        peers = (peer.connection for peer in [self._broker.listener.peers.get(connection_of(data))] if peer)
+        for connection in chain(peers, (link.connection for link in self._broker.links.up)):
+            if connection.id == connection_of(data) and connection.ciphers:
+                return unseal(
+                    data, connection.ciphers.receiving if is_incoming else connection.ciphers.sending
+                )
+        return data
 
     def _is_idle_talk(self, peer: Peer | Link, packets: list[Packet]) -> bool:
         """Heartbeats and their ACKs would drown the rest."""

@@ -10,6 +10,7 @@ from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.federation import Reply
 from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.obstacles import changes_what_is_kept, obstacle_to
+from pubsub_udp.broker.permissions import denial, forbidden_part
 from pubsub_udp.broker.subscribing import subscribe
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.errors import InvalidArgument
@@ -29,7 +30,7 @@ class Facilities(NamedTuple):
 
     exchange: Exchange
     commands: Commands
-    run_own_command: Callable[[Command, float], Answer]
+    run_own_command: Callable[[Command, Member, float], Answer]
     log: Log
 
 
@@ -45,6 +46,9 @@ class Requests:
 
     def handle(self, request: Request, peer: Peer, now: float) -> None:
         federation, reply = self._exchange.federation, partial(self._reply, peer, request.request)
+        if (key := self._member.key) and (wish := forbidden_part(request, key)):
+            reply(Outcome(0, Code.DENIED, denial(key, wish).encode()), now)
+            return
         if obstacle := obstacle_to(request, self._exchange):
             reply(Outcome(0, Code.UNAVAILABLE, obstacle.encode()), now)
             return
@@ -56,7 +60,9 @@ class Requests:
             code, text = self._carry_out(request, peer, now)
         except InvalidArgument as error:
             code, text = Code.INVALID, str(error)
-        outcome = Outcome(0, code, text.encode())
+        outcome = Outcome(
+            0, code, (text or (self._exchange.limits.latest if code == Code.LIMIT else "")).encode()
+        )
         tell = partial(self._exchange.when_kept, partial(self._reply_if_kept, reply, outcome))
         if isinstance(request, Command) and code == Code.NO_SUCH_CLIENT:
             federation.call(self._member, request, reply, now)
@@ -103,20 +109,22 @@ class Requests:
                     self._exchange.journal.subscribers.consume(request)
                 return DONE
             case Command():
-                return self._run_own_command(request, now)
+                return self._run_own_command(request, self._member, now)
 
     def _use(self, topic: str) -> Answer:
-        code = self._exchange.use(topic)
+        code = self._exchange.use(topic, self._member.quota)
+        if code == Code.LIMIT:
+            return code, ""
         # After a restart a client may be back before whoever creates its topic.
         return DONE if code == Code.OK or self._member.is_returning else (code, topic)
 
     def _create(self, request: control.Creation) -> Answer:
         check_topic(request.name)
         if request.history == control.DEFAULT_HISTORY:
-            return self._exchange.create(request.name), ""
+            return self._exchange.create(request.name, None, self._member.quota), ""
         if request.history > control.MAX_HISTORY:
             return Code.LIMIT, f"a topic keeps at most {control.MAX_HISTORY} messages"
-        return self._exchange.create(request.name, request.history), ""
+        return self._exchange.create(request.name, request.history, self._member.quota), ""
 
     def _advertise(self, request: control.Advertise) -> Answer:
         check_topic(request.topic)
@@ -124,8 +132,11 @@ class Requests:
             self._exchange.advertisements.withdraw(self._member, request.topic)
             return DONE
         standing = self._exchange.advertisements.by_member.get(self._member, {})
-        if request.topic not in standing and len(standing) >= self._exchange.settings.max_advertisements:
-            return Code.LIMIT, f"a client may advertise {len(standing)} topics"
+        limits, count = self._exchange.limits, len(standing) + (request.topic not in standing)
+        if limits.forbid("max_advertisements", count) or limits.forbid(
+            "max_filter_length", max(map(len, request.filters))
+        ):
+            return Code.LIMIT, ""
         filters = [parse_filter(text) for text in request.filters]
         if (answer := self._use(request.topic)) == DONE:
             advertisement = Advertisement(filters, request.strength if request.has_strength else None)
@@ -134,13 +145,13 @@ class Requests:
 
     def _serve(self, request: control.Service) -> Answer:
         check_command(request.name)
-        limit = self._exchange.settings.max_commands
+        served = self._commands.served_by(self._member)
         if not request.offered:
             self._commands.withdraw(self._member, request.name)
-        elif len(self._commands.served_by(self._member)) < limit:
-            self._commands.offer(self._member, request.name)
+        elif self._exchange.limits.forbid("max_commands", len(served) + (request.name not in served)):
+            return Code.LIMIT, ""
         else:
-            return Code.LIMIT, f"a client may serve {limit} commands"
+            self._commands.offer(self._member, request.name)
         return DONE
 
     def _keep_will(self, will: control.Will) -> Answer:

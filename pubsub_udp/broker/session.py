@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Final
 
 from pubsub_udp.broker.inlet import Inlet
+from pubsub_udp.broker.keys import Key
 from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.requests import Facilities, Requests
 from pubsub_udp.errors import MalformedPacket
@@ -44,6 +45,14 @@ class Session:
         for subscription in self.requests.subscriptions.values():
             subscription.detach(now)
 
+    def change_key(self, key: Key, now: float) -> None:
+        """After `detach`. What else it had registered is judged anew when it comes back."""
+        self.member.key, self.requests.will = key, None
+        self._exchange.advertisements.withdraw_all(self.member)
+        for subscription in list(self.requests.subscriptions.values()):
+            if not all(map(key.may_subscribe, subscription.patterns)):
+                self._exchange.unsubscribe(subscription, now)
+
     def end(self, now: float) -> None:
         self.detach(now)
         self._exchange.advertisements.withdraw_all(self.member)
@@ -73,7 +82,9 @@ class Session:
             inlet.receive(incoming, now)
         elif incoming.kind == Kind.CREATION and inlet is None:
             topic = CREATION.decode(incoming.body).name
-            self._inlets[channel] = Inlet(topic, self.member, channel, peer.connection, self._exchange)
+            self._inlets[channel] = Inlet(
+                topic, self.member, channel, peer.connection, self._exchange, len(self._inlets)
+            )
         elif incoming.kind == Kind.END and inlet:
             self._inlets.pop(channel).end_stream()
 

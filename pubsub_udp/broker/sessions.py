@@ -3,6 +3,7 @@
 from random import Random
 from typing import Final
 
+from pubsub_udp.broker.keys import Key, Keyring
 from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.presence import Presence
 from pubsub_udp.broker.requests import Facilities
@@ -11,6 +12,7 @@ from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.names import check_name
 from pubsub_udp.transport.listener import Listener, Peer
 from pubsub_udp.wire.control import Close, Code
+from pubsub_udp.wire.describe import code_name
 from pubsub_udp.wire.handshake import Rts
 from pubsub_udp.wire.header import MAX_NICE, MIN_NICE
 
@@ -21,6 +23,7 @@ class Sessions:
     def __init__(self, facilities: Facilities, listener: Listener, random: Random) -> None:
         self.by_name: dict[str, Session] = {}
         self.listener = listener
+        self.keys: Keyring | None = None
         self.presence = Presence(facilities.exchange, random, facilities.log)
         self._facilities = facilities
         self._exchange = facilities.exchange
@@ -54,13 +57,30 @@ class Sessions:
         else:
             self._expel(session, Code.REPLACED, now)
 
+    def set_keys(self, keys: Keyring, now: float) -> None:
+        self.keys = keys
+        for session in list(self.by_name.values()):
+            before = session.member.key
+            key = keys.by_secret.get(before.secret) if before else None
+            if key is None or not self._may_go_by(session.member.name, key, None):
+                session.requests.will = None
+                self._expel(session, Code.WRONG_KEY if key is None else Code.DENIED, now)
+            elif key != before:
+                if peer := session.member.peer:
+                    peer.connection.close(Code.UNAVAILABLE, now)
+                session.detach(now)
+                session.change_key(key, now)
+
     def close_all(self, now: float) -> None:
         for peer in self.listener.peers.values():
             peer.connection.close(Code.SHUTTING_DOWN, now)
 
     def admit(self, peer: Peer, rts: Rts, now: float) -> Code:
         session = self.by_name.get(rts.name)
-        if (code := self._objection(peer, rts, session)) != Code.OK:
+        key = self.keys.by_secret[peer.secret] if self.keys and peer.secret else None
+        if key and not self._may_go_by(rts.name, key, session):
+            return Code.DENIED
+        if (code := self._objection(peer, rts, session, key)) != Code.OK:
             return code
         if session and session.member.instance == rts.instance:
             self._hang_up(session, now)
@@ -69,7 +89,7 @@ class Sessions:
             return Code.OK
         if session:
             self._expel(session, Code.REPLACED, now)
-        member = Member(rts)
+        member = Member(rts, key)
         session = Session(member, self._random.getrandbits(64), self._facilities, self._on_left)
         self.by_name[rts.name] = session
         session.attach(peer)
@@ -77,7 +97,15 @@ class Sessions:
         self.presence.announce(member, "arrived", "connected", now)
         return Code.OK
 
-    def _objection(self, peer: Peer, rts: Rts, holder: Session | None) -> Code:
+    def _may_go_by(self, name: str, key: Key, holder: Session | None) -> bool:
+        is_another_keys = self.keys is not None and self.keys.by_name.get(name, key) is not key
+        return (
+            key.may_go_by(name)
+            and not is_another_keys
+            and (holder is None or holder.member.key_name == key.name)
+        )
+
+    def _objection(self, peer: Peer, rts: Rts, holder: Session | None, key: Key | None) -> Code:
         try:
             check_name(rts.name, "client name")
         except InvalidArgument:
@@ -89,8 +117,12 @@ class Sessions:
         if not self._exchange.accepting:
             return Code.SHUTTING_DOWN
         if holder is None:
-            is_full = len(self.by_name) >= self._exchange.settings.max_clients
-            return Code.LIMIT if is_full else self._exchange.federation.objection_to_client(rts)
+            is_full = self._exchange.limits.forbid("max_clients", len(self.by_name) + 1)
+            return (
+                Code.LIMIT
+                if is_full
+                else self._exchange.federation.objection_to_client(rts, key.name if key else "")
+            )
         # A client that was replaced and missed the news must not push its successor out in turn.
         was_replaced = rts.returning and holder.member.instance != rts.instance
         return Code.REPLACED if was_replaced or peer.cookie_time < holder.cookie_time else Code.OK
@@ -117,7 +149,7 @@ class Sessions:
     def _expel(self, session: Session, code: Code, now: float) -> None:
         if session.member.peer:
             session.member.peer.connection.close(code, now)
-        self._remove(session, code.name.lower(), now)
+        self._remove(session, code_name(code), now)
 
     def _on_left(self, session: Session, close: Close, now: float) -> None:
         self._remove(session, "closed" if close.code == Code.OK else "failed", now)

@@ -4,7 +4,9 @@ from dataclasses import dataclass, fields
 from typing import Final
 
 from pubsub_udp.errors import InvalidArgument
+from pubsub_udp.matching.filter_syntax import MAX_FILTER_LENGTH
 from pubsub_udp.matching.names import check_name
+from pubsub_udp.transport.cursors import MAX_CURSORS
 from pubsub_udp.transport.listener import LONGEST_KEEPALIVE, SHORTEST_KEEPALIVE
 from pubsub_udp.wire.control import MAX_HISTORY
 from pubsub_udp.wire.peering import Routing
@@ -21,6 +23,7 @@ class BrokerSettings:
     rendezvous: str = ""  # the broker that is wanted at the root of the network's tree
     copies: int = 3
     peer_keepalive: float = 1.0  # a ring halves it, to change hands within 3 s
+    classic: bool = True
     strict_topics: bool = False
     overflow: str = "wait"  # "drop" overrules the subscriptions that ask to be waited for
     history: int = 0  # of a topic that was not created with its own
@@ -40,7 +43,12 @@ class BrokerSettings:
     max_durable: int = 100_000
     max_clients: int = 100_000
     max_topics: int = 1_000_000
-    max_subscriptions: int = 100_000  # for each client
+    max_client_topics: int = 100_000
+    max_subscriptions: int = 100_000  # patterns, for each client
+    max_filter_length: int = MAX_FILTER_LENGTH
+    max_streams: int = MAX_CURSORS
+    handshake_rate: float = 5000.0  # a second
+    total_reassembly_bytes: int = 1 << 30
     max_advertisements: int = 100_000  # for each client
     max_commands: int = 10_000  # for each client
 
@@ -62,8 +70,17 @@ class BrokerSettings:
             raise InvalidArgument(
                 f"copies must be a whole number from 1 to {MAX_COPIES}, not {self.copies!r}"
             )
-        for name in ("retention_messages", "retention_bytes", "retention_age", "total_retention_bytes"):
+        for name in (
+            "retention_messages",
+            "retention_bytes",
+            "retention_age",
+            "total_retention_bytes",
+            "max_streams",
+            "handshake_rate",
+        ):
             if not getattr(self, name):
                 raise InvalidArgument(f"{name} must be above 0")
+        if self.max_filter_length > MAX_FILTER_LENGTH:
+            raise InvalidArgument(f"max_filter_length can be at most {MAX_FILTER_LENGTH}")
         if not isinstance(self.history, int) or self.history > MAX_HISTORY:
             raise InvalidArgument(f"history must be a whole number up to {MAX_HISTORY:,}, not {self.history}")

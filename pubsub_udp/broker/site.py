@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Final, NamedTuple
 
 from pubsub_udp.broker.journal.disk import Contents
+from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.transport.node import Address
 
 
@@ -12,6 +13,7 @@ class Site(NamedTuple):
     announced: tuple[str, int] = ("", 0)  # where others reach it; without a host, a ring's members tell it
     peers: Sequence[Sequence[Address]] = ()  # each with all its addresses
     store: Contents | None = None
+    keys: Keyring | None = None
 
 
 NOWHERE: Final = Site()

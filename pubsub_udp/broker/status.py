@@ -59,6 +59,7 @@ def _client(member: Member, facilities: Facilities, now: float) -> Row:
         "rtt_ms": round(member.peer.connection.rtt.smoothed * 1000, 3) if member.peer else None,
         "queued_bytes": sum(subscription.queued_bytes for subscription in subscriptions),
         "missed": sum(subscription.missed for subscription in subscriptions),
+        "key": member.key_name or None,
         "away": member.away_at <= now,
         "commands": list(facilities.commands.served_by(member)),
     }

@@ -27,12 +27,15 @@ def subscribe(
 ) -> tuple[Code, str]:
     own, journal = exchange.subscriptions.get(member.name, {}), exchange.journal
     kept = own.get(request.subscription)
-    if kept is None and len(own) >= exchange.settings.max_subscriptions:
-        return Code.LIMIT, f"a client may have {exchange.settings.max_subscriptions} subscriptions"
+    limits, patterns = exchange.limits, exchange.patterns[member.name] + len(request.patterns)
+    if kept is None and (
+        limits.forbid("max_subscriptions", patterns) or limits.forbid("max_filter_length", len(request.where))
+    ):
+        return Code.LIMIT, limits.latest
     where = _checked_filter(request)
     for name in named_topics(request, exchange) if kept is None or journal else ():
-        if (code := exchange.use(name)) != Code.OK and not request.standing_us:
-            return code, name
+        if (code := exchange.use(name, member.quota)) != Code.OK and not request.standing_us:
+            return code, limits.latest if code == Code.LIMIT else name
     if kept:
         kept.attach(peer)
         if journal:

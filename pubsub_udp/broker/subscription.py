@@ -7,6 +7,7 @@ from typing import Final
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.feed import Feed, Item
+from pubsub_udp.broker.limits import Limits
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.broker.wish import Wish
 from pubsub_udp.matching.filters import Filter
@@ -24,7 +25,8 @@ FEEDS_ALWAYS_KEPT: Final = 64
 class Backlog:
     """What is queued for all subscriptions together."""
 
-    def __init__(self, settings: BrokerSettings) -> None:
+    def __init__(self, settings: BrokerSettings, limits: Limits) -> None:
+        self.limits = limits
         self.settings = settings
         self.total = 0
         self.delivered = 0  # messages, since the broker started
@@ -128,8 +130,11 @@ class Subscription(Wish):
         else:
             self._deferred.append((topic, batch.nice, batch))
         self._account(batch.weight, now)
-        if self.queued_bytes > self._backlog.limit_for_each and not self._is_waited_for(now):
-            self._shed(now)
+        if self.queued_bytes > self._backlog.limit_for_each and not self.is_durable:
+            if not self._backlog.limits.forbid("queue_bytes", self.queued_bytes):
+                self._backlog.limits.forbid("total_queue_bytes", self._backlog.total)
+            if not self._is_waited_for(now):
+                self._shed(now)
 
     def tell(self, topic: str, gap: GapNotice, nice: int = 0) -> None:
         if self._deferred is None:

@@ -1,5 +1,8 @@
 """`pubsub-udp broker`"""
 
+import signal
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 import click
@@ -10,8 +13,30 @@ from pubsub_udp.broker.settings import MAX_COPIES, ROUTINGS
 from pubsub_udp.cli import exits
 from pubsub_udp.cli.options import HISTORY, Number, offload_option, pcap_option
 from pubsub_udp.cli.running import run, say
+from pubsub_udp.errors import PubSubError
 from pubsub_udp.runtime.addresses import DEFAULT_ADDRESS
 from pubsub_udp.runtime.broker import Broker
+from pubsub_udp.runtime.lifetime import in_background
+
+
+@asynccontextmanager
+async def _reloading_keys(running: Broker) -> AsyncIterator[None]:
+    """A broker without keys leaves SIGHUP alone, so that it ends with its terminal."""
+    if not running.has_keys or not hasattr(signal, "SIGHUP"):
+        yield
+        return
+
+    async def reload() -> None:
+        async for _ in signals:
+            try:
+                running.reload_keys()
+                say("reloaded the keys")
+            except PubSubError as error:
+                say(f"kept the old keys: {error}")
+
+    with trio.open_signal_receiver(signal.SIGHUP) as signals:
+        async with in_background(reload):
+            yield
 
 
 @click.command()
@@ -40,7 +65,22 @@ from pubsub_udp.runtime.broker import Broker
 @click.option(
     "--config", metavar="FILE.toml", type=click.Path(), help="Flags and limits. A flag overrules it."
 )
-@click.option("--open", is_flag=True, help="Allow an address other than loopback. Anyone there may connect.")
+@click.option(
+    "--key-file",
+    metavar="FILE",
+    type=click.Path(),
+    help="Admit only these keys, and seal all traffic. SIGHUP reloads it.",
+)
+@click.option(
+    "--classic/--no-classic",
+    default=None,
+    help="Speak the classic dialect too.  [default: on loopback, without keys]",
+)
+@click.option(
+    "--open",
+    is_flag=True,
+    help="Allow an address other than loopback, without keys. Anyone there may connect.",
+)
 @click.option("--strict-topics", is_flag=True, help="Topics must be created before they are used.")
 @click.option("--history", metavar="N", type=HISTORY, help="Messages that a topic keeps.  [default: 0]")
 @click.option(
@@ -72,7 +112,7 @@ def broker(context: click.Context, /, **options: Any) -> int:
     running = Broker(**{name: options[name] for name in given})
 
     async def serve() -> None:
-        async with running:
+        async with running, _reloading_keys(running):
             say(f"listening on {running.address}")
             if running.metrics_address:
                 say(f"metrics at http://{running.metrics_address}/metrics")

@@ -25,6 +25,7 @@ VERBS: Final = (
     "status",
     "trace",
     "evict",
+    "keygen",
     "relay",
     "analyze",
     "demo",

@@ -29,6 +29,7 @@ class Number(click.FloatRange):
 POSITIVE = Number(0, min_open=True)
 HISTORY = click.IntRange(0, MAX_HISTORY)
 COMPLETION_TIMEOUT = 0.3
+KEY_VARIABLE = "PUBSUB_UDP_KEY_FILE"
 
 
 def complete_topic(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
@@ -36,7 +37,10 @@ def complete_topic(context: click.Context, parameter: click.Parameter, start: st
     from pubsub_udp import blocking
 
     try:
-        with blocking.connect(context.params.get("broker"), timeout=COMPLETION_TIMEOUT) as client:
+        key_file = context.params.get("key_file") or os.environ.get(KEY_VARIABLE) or None
+        with blocking.connect(
+            context.params.get("broker"), key_file=key_file, timeout=COMPLETION_TIMEOUT
+        ) as client:
             # The shells' completion scripts put a name on the command line unquoted.
             return [name for name in client.topics() if name.startswith(start) and shlex.quote(name) == name]
     except PubSubError:
@@ -107,6 +111,13 @@ _CLIENT_OPTIONS = (
         metavar="MESSAGE",
         callback=lambda context, option, value: None if value is None else os.fsencode(value),
         help="What it publishes there.",
+    ),
+    click.option(
+        "--key-file",
+        metavar="FILE",
+        type=click.Path(),
+        envvar=KEY_VARIABLE,
+        help=f"From `keygen`.  [default: ${KEY_VARIABLE}]",
     ),
     click.option("--classic", is_flag=True, help="Speak the classic dialect."),
     pcap_option,

@@ -42,7 +42,7 @@ class Walker(Protocol):
 class Leg:
     def __init__(self, addresses: Sequence[Address], legs: "Legs") -> None:
         self.addresses = addresses
-        self.dialer = Dialer(addresses, legs.rts, self, legs.random)
+        self.dialer = Dialer(addresses, legs.rts, self, legs.random, legs.secret)
         self.dialer.drops = legs.drops
         self.connection: Connection | None = None
         self.answer = Cts(0)
@@ -69,7 +69,10 @@ class Leg:
 
 
 class Legs:
-    def __init__(self, seeds: Sequence[Address], rts: Rts, walker: Walker, random: Random) -> None:
+    def __init__(
+        self, seeds: Sequence[Address], rts: Rts, walker: Walker, random: Random, secret: bytes | None
+    ) -> None:
+        self.secret = secret
         self.rts = rts
         self.walker = walker
         self.random = random

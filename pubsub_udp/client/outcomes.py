@@ -1,10 +1,18 @@
 """Turns a broker's refusal into an error that says what to do."""
 
-from pubsub_udp.errors import Evicted, NoServer, NoSuchTopic, PubSubError, Refused, Replaced, RequestFailed
+from pubsub_udp.errors import (
+    Evicted,
+    NoServer,
+    NoSuchTopic,
+    NotPermitted,
+    PubSubError,
+    Refused,
+    Replaced,
+    RequestFailed,
+    WrongKey,
+)
 from pubsub_udp.wire.control import Close, Code, Outcome
-from pubsub_udp.wire.describe import code_name
-
-_REASONS: dict[int, str] = {Code.LIMIT: "it is at a limit", Code.UNAVAILABLE: "it has not joined a ring yet"}
+from pubsub_udp.wire.describe import refusal_text
 
 
 def explain(outcome: Outcome, subject: str) -> PubSubError:
@@ -20,6 +28,8 @@ def explain(outcome: Outcome, subject: str) -> PubSubError:
             return Refused(
                 f"there is no durable subscription {subject!r}; `pubsub-udp durable list` lists them"
             )
+        case Code.DENIED:
+            return NotPermitted(f"{outcome.text}; its rights are in the broker's --key-file")
         case Code.NO_SERVER:
             return NoServer(f"nobody serves {subject!r}; start a server with `pubsub-udp serve`")
         case Code.FAILED:
@@ -32,9 +42,15 @@ def explain_close(close: Close, client: str) -> Refused:
         return Replaced(f"another client took the name {client!r}; give each client a name of its own")
     if close.code == Code.EVICTED:
         return Evicted(f"the client {client!r} was evicted from the broker")
+    if close.code == Code.DENIED:
+        return NotPermitted(
+            f"this key may not go by the name {client!r}, or another key has it; choose another --name"
+        )
+    if close.code in (Code.KEY_NEEDED, Code.WRONG_KEY, Code.KEY_UNEXPECTED):
+        return WrongKey(f"the broker refused the connection: {refusal_text(close.code)}")
     return Refused(f"the broker refused the connection: {_reason(close.code, close.text)}")
 
 
 def _reason(code: int, text: str) -> str:
-    name = _REASONS.get(code) or code_name(code)
+    name = refusal_text(code)
     return f"{name} ({text!r})" if text else name

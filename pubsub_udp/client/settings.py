@@ -1,6 +1,6 @@
 """A client's settings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.names import check_name
@@ -14,6 +14,7 @@ class ClientSettings:
     mtu: int = MAX_DATAGRAM
     keepalive: float = 1.0
     nice: int = 0
+    secret: bytes | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         check_name(self.name, "client name")

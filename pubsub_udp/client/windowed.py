@@ -34,7 +34,9 @@ class WindowedClient(ClientNode):
         super().__init__(log)
         keepalive_ms = round(settings.keepalive * 1000)
         rts = Rts(settings.name, random.getrandbits(64), keepalive_ms, FIRST_CREDIT, window, settings.mtu)
-        self.legs = self.requests.legs = Legs(brokers, rts._replace(nice=settings.nice), self, random)
+        self.legs = self.requests.legs = Legs(
+            brokers, rts._replace(nice=settings.nice), self, random, settings.secret
+        )
         self.drops = self.legs.drops
         self.publisher = Publisher(settings.name, random, self.changed)
         self.publisher.connection_for = self._connection_for

@@ -1,7 +1,7 @@
 """The public broker."""
 
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from random import SystemRandom
@@ -16,7 +16,7 @@ from pubsub_udp.broker.journal.disk import Shelf
 from pubsub_udp.broker.narration import Narrated
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.broker.site import Site
-from pubsub_udp.errors import Closed, InvalidArgument
+from pubsub_udp.errors import Closed, ConfigError, InvalidArgument
 from pubsub_udp.runtime.addresses import (
     DEFAULT_ADDRESS,
     is_loopback,
@@ -25,6 +25,7 @@ from pubsub_udp.runtime.addresses import (
 from pubsub_udp.runtime.config import read_config
 from pubsub_udp.runtime.driver import Driver
 from pubsub_udp.runtime.in_process import InProcessPort, Switchboard
+from pubsub_udp.runtime.key_files import read_keyring
 from pubsub_udp.runtime.lifetime import in_background, open_socket
 from pubsub_udp.runtime.recorder import FilePath
 from pubsub_udp.runtime.site import find_site, name_for, peer_list
@@ -66,12 +67,24 @@ class Broker:
             options["covering"] = False
         self._store: FilePath | None = options.pop("store", None)
         self._announce: str | None = options.pop("announce", None)
+        self._key_file: FilePath | None = options.pop("key_file", None)
+        self._keys = None if self._key_file is None else read_keyring(self._key_file)
+        self._classic: bool | None = options.pop("classic", None)
+        self._wake: Callable[[], None] = lambda: None
         self._is_named = "name" in options
         self._settings = BrokerSettings(**options)
+        if self._keys and self._classic:
+            raise InvalidArgument("the classic dialect has no keys, so it cannot be on with --key-file")
+        if self._keys and (self._peers or self.ring_address) and not self._keys.for_calling_peers:
+            raise ConfigError(f"{self._key_file} has no key with `peer = true`, which linking brokers needs")
         self._core: BrokerCore | None = None
         self._switchboard: Switchboard | None = None
         self._token: trio.lowlevel.TrioToken | None = None
         self._running: AbstractAsyncContextManager[None]
+
+    @property
+    def has_keys(self) -> bool:
+        return self._keys is not None
 
     @property
     def ring_address(self) -> str | None:
@@ -83,6 +96,15 @@ class Broker:
         if self._core is None:
             raise Closed("the broker has not started; use it inside its `async with` block")
         return self._core.status(monotonic())
+
+    def reload_keys(self) -> None:
+        """Reads the key file again. Connections whose key has gone end. A faulty file changes nothing."""
+        if self._key_file is None:
+            raise InvalidArgument("the broker was started without --key-file, so there are no keys to reload")
+        self._keys = read_keyring(self._key_file)
+        if self._core:
+            self._core.set_keys(self._keys, monotonic())
+            self._wake()
 
     def plug_in(self) -> InProcessPort:
         """For `connect(broker)`."""
@@ -105,7 +127,9 @@ class Broker:
 
     @asynccontextmanager
     async def _run(self) -> AsyncIterator[None]:
-        address = self._allowed((await resolve(self.address))[0], "publish and subscribe")
+        address = (await resolve(self.address))[0]
+        if not self._keys:
+            self._allowed(address, "publish and subscribe", "give it keys with --key-file, ")
         async with AsyncExitStack() as stack:
             sock = stack.enter_context(open_socket(address, *self._socket_options))
             self.address = format_address(sock.address)
@@ -113,7 +137,10 @@ class Broker:
                 self._settings if self._is_named else replace(self._settings, name=name_for(sock.address))
             )
             shelf = await _open_store(self._store, stack) if self._store is not None else None
-            site = await find_site(sock.address, self._announce, self._peers)
+            site = (await find_site(sock.address, self._announce, self._peers))._replace(keys=self._keys)
+            settings = replace(
+                settings, classic=is_loopback(address) if self._classic is None else self._classic
+            )
             core = self._core = await trio.to_thread.run_sync(_start_core, settings, sock.window, site, shelf)
             if self.metrics_address is not None:
                 from pubsub_udp.runtime.metrics import serve_metrics  # few need it, and it is slow to import
@@ -132,7 +159,7 @@ class Broker:
                 worker.on_done = driver.service
             else:
                 driver = Driver(node, switchboard)
-            switchboard.wake_broker = driver.wake
+            switchboard.wake_broker = self._wake = driver.wake
             is_ring = settings.routing == "ring"
             try:
                 if self._peers or is_ring:
@@ -144,12 +171,12 @@ class Broker:
                 await _shut_down(core, driver, HANDOVER_WAIT if is_ring else DRAIN_WAIT)
                 switchboard.is_open = False
 
-    def _allowed(self, address: Address, risk: str) -> Address:
+    def _allowed(self, address: Address, risk: str, cure: str = "") -> Address:
         if self._open or is_loopback(address):
             return address
         raise InvalidArgument(
             f"anyone who can reach {format_address(address)} could {risk};"
-            " listen on loopback, or allow that with --open (open=True)"
+            f" {cure}listen on loopback, or allow that with --open (open=True)"
         )
 
 

@@ -20,6 +20,7 @@ RUNTIME_KEYS: Final = {
     "peers": list[str],
     "announce": str,
     "store": str,
+    "key_file": str,
     "open": bool,
     "pcap": str,
     "receive_buffer": int,
@@ -39,7 +40,7 @@ def read_config(path: FilePath) -> dict[str, Any]:
             settings[key] = _checked(key, value)
         except (InvalidArgument, msgspec.ValidationError) as error:
             raise ConfigError(f"{os.fspath(path)}: key {written!r}: {error}") from None
-    for key in settings.keys() & {"pcap", "store"}:
+    for key in settings.keys() & {"pcap", "store", "key_file"}:
         settings[key] = Path(path).parent / settings[key]
     return settings
 

@@ -30,6 +30,7 @@ from pubsub_udp.transport.node import Address
 from pubsub_udp.wire.header import MAX_DATAGRAM
 
 if TYPE_CHECKING:
+    from pubsub_udp.broker.keys import Key
     from pubsub_udp.runtime.broker import Broker
 
 log = logging.getLogger("pubsub_udp")
@@ -50,6 +51,7 @@ async def connect(
     will_topic: str | None = None,
     will_payload: Payload | None = None,
     on_ack: Callable[[Acknowledgement], object] | None = None,
+    key_file: FilePath | None = None,
     classic: bool = False,
     pcap: FilePath | None = None,
     receive_buffer: int = SOCKET_BUFFER,
@@ -60,8 +62,13 @@ async def connect(
     Leaving the block normally waits for confirmation, as `flush` does.
     """
     random = SystemRandom()
-    name = f"client-{random.getrandbits(48):012x}" if name is None else name
-    settings = ClientSettings(name=name, mtu=mtu, keepalive=keepalive, nice=nice)
+    key = None if key_file is None else _read_key(key_file, classic)
+    if name is None:
+        allowed = key.names[0] if key and key.names and "*" not in key.names else "client-*"
+        name = allowed.replace("*", f"{random.getrandbits(48):012x}")
+    settings = ClientSettings(
+        name=name, mtu=mtu, keepalive=keepalive, nice=nice, secret=key.secret if key else None
+    )
     if not timeout > 0:
         raise InvalidArgument(f"timeout must be above 0 seconds, not {timeout}")
     if will_payload is not None and will_topic is None:
@@ -116,6 +123,14 @@ async def _running(pump: Pump) -> AsyncIterator[None]:
                 until=lambda: not node.is_connected or not any(each.request for each in _consumers(pump))
             )
         await pump.close(CLOSE_WAIT, failed)
+
+
+def _read_key(path: FilePath, classic: bool) -> "Key":
+    from pubsub_udp.runtime.key_files import read_key  # a client without a key starts faster
+
+    if classic:
+        raise InvalidArgument("the classic dialect has no keys; leave out --classic or --key-file")
+    return read_key(path)
 
 
 def _consumers(pump: Pump) -> list[Consumer]:

@@ -12,15 +12,15 @@ from pubsub_udp.runtime.recorder import FilePath
 MAX_SIZE: Final = 1 << 20
 
 
-def read_text(path: FilePath, expected: str) -> str:
+def read_text(path: FilePath, expected: str, max_size: int = MAX_SIZE) -> str:
     """With LF at the lines' ends. `expected` says what the file should be."""
     try:
         with open(path, "rb") as file:
-            content = file.read(MAX_SIZE + 1)
+            content = file.read(max_size + 1)
     except OSError as error:
         raise ConfigError(f"cannot read {os.fspath(path)}: {error.strerror}") from None
-    if len(content) > MAX_SIZE:
-        raise ConfigError(f"{os.fspath(path)} is over 1 MiB, so it is not {expected}")
+    if len(content) > max_size:
+        raise ConfigError(f"{os.fspath(path)} is over {max_size >> 20} MiB, so it is not {expected}")
     # Windows editors add a byte order mark, and PowerShell writes UTF-16.
     encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
@@ -30,13 +30,12 @@ def read_text(path: FilePath, expected: str) -> str:
         raise ConfigError(f"{os.fspath(path)}: line {line} is not UTF-8; save the file as UTF-8") from None
 
 
-def parse_toml(text: str, path: FilePath) -> dict[str, Any]:
+def parse_toml(text: str, path: FilePath, may_quote: bool = True) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise ConfigError(
-            f"{os.fspath(path)} is not valid TOML: {error}{_quote_line(text, str(error))}"
-        ) from None
+        quoted = _quote_line(text, str(error)) if may_quote else ""
+        raise ConfigError(f"{os.fspath(path)} is not valid TOML: {error}{quoted}") from None
 
 
 def _quote_line(text: str, complaint: str) -> str:

@@ -5,6 +5,7 @@ from random import Random
 from typing import Any
 
 from pubsub_udp.broker.core import BrokerCore
+from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.broker.site import Site
 from pubsub_udp.client.settings import ClientSettings
@@ -23,6 +24,7 @@ class Overlay(Network):
         seed: int = 0,
         faults: Faults = DEFAULT_FAULTS,
         stores: bool = False,
+        keys: Keyring | None = None,
         **settings: Any,
     ) -> None:
         """The first broker of each link calls the second."""
@@ -33,6 +35,7 @@ class Overlay(Network):
         self.broker_hosts: dict[str, Host] = {}
         self.disks: dict[str, SimulatedDisk] = {}
         self._stores = stores
+        self._keys = keys
         self._settings = settings
         self._clients = 0
         for name in dict.fromkeys(name for link in self.links for name in link):
@@ -45,7 +48,7 @@ class Overlay(Network):
             self.disks[host] = SimulatedDisk(self._new_random())
         address, disk = (host, DEFAULT_PORT), self.disks.get(host)
         peers = [[(called, DEFAULT_PORT)] for caller, called in self.links if caller == host]
-        site = Site(address, address, peers, disk.shelf.load() if disk else None)
+        site = Site(address, address, peers, disk.shelf.load() if disk else None, self._keys)
         broker = self.brokers[host] = BrokerCore(
             chosen, SOCKET_WINDOW, self._new_random(), self.log, site, self.now
         )

@@ -6,7 +6,9 @@ from random import Random
 from typing import Any, Final
 
 from pubsub_udp.broker.core import BrokerCore
+from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.broker.settings import BrokerSettings
+from pubsub_udp.broker.site import Site
 from pubsub_udp.client.base import ClientNode
 from pubsub_udp.client.classic import ClassicClient
 from pubsub_udp.client.message import Gap, Message
@@ -128,15 +130,24 @@ class SimulatedClient:
 class World(Network):
     """A network with one broker. A client's IP address is its name, unless it is given another."""
 
-    def __init__(self, seed: int = 0, faults: Faults = DEFAULT_FAULTS, **broker_settings: Any) -> None:
+    def __init__(
+        self,
+        seed: int = 0,
+        faults: Faults = DEFAULT_FAULTS,
+        keys: Keyring | None = None,
+        **broker_settings: Any,
+    ) -> None:
         super().__init__(seed, faults)
         self.log = RecordedLog()
+        self._site = Site(keys=keys)
         self._broker_settings = BrokerSettings(**broker_settings)
         self.start_broker()
 
     def start_broker(self) -> None:
         """A new run of the broker, which knows nothing of the one before."""
-        self.broker = BrokerCore(self._broker_settings, SOCKET_WINDOW, self._new_random(), self.log)
+        self.broker = BrokerCore(
+            self._broker_settings, SOCKET_WINDOW, self._new_random(), self.log, self._site, self.now
+        )
         self.broker_host = self.add(self.broker, BROKER_ADDRESS)
 
     def client(

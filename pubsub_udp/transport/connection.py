@@ -1,6 +1,7 @@
 """One open connection. It only wires its parts together; each rule lives in the part that it belongs to."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Final, NamedTuple
 
 from pubsub_udp.errors import MalformedPacket, ProtocolViolation
@@ -9,15 +10,17 @@ from pubsub_udp.transport.node import NEVER, Path, Transmit
 from pubsub_udp.transport.outbound import Outbound
 from pubsub_udp.transport.packer import Packer
 from pubsub_udp.transport.path_size import PathSize
+from pubsub_udp.transport.reassembly_budget import ReassemblyBudget
 from pubsub_udp.transport.received import ReceivedDatagrams
 from pubsub_udp.transport.records import Incoming, Record
 from pubsub_udp.transport.recovery import Recovery
 from pubsub_udp.transport.rtt import RoundTrip
+from pubsub_udp.transport.sealed_handshake import Ciphers
 from pubsub_udp.transport.turns import weight_of
 from pubsub_udp.wire.ack import decode_ack
 from pubsub_udp.wire.control import CLOSE, Close, Code, decode_credit, encode_credit
 from pubsub_udp.wire.datagram import FRAGMENT_HEAD, Datagram, Packet
-from pubsub_udp.wire.header import CONTROL_CHANNEL, FROM_LISTENER, SEQUENCED, Kind
+from pubsub_udp.wire.header import CONTROL_CHANNEL, FROM_LISTENER, SEQUENCED, TAG_SIZE, Kind
 from pubsub_udp.wire.runs import MAX_RUN
 
 KEEPALIVES_OF_SILENCE: Final = 3
@@ -42,8 +45,16 @@ class Terms(NamedTuple):
 
 
 class Connection:
-    def __init__(self, terms: Terms, path: Path, now: float, on_work: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        terms: Terms,
+        path: Path,
+        now: float,
+        on_work: Callable[[], None],
+        budget: ReassemblyBudget | None = None,
+    ) -> None:
         """`on_work` is called when there is something new to send."""
+        self.ciphers: Ciphers | None = None
         self.id = terms.connection_id
         self.keepalive = terms.keepalive
         self.path = path
@@ -52,7 +63,9 @@ class Connection:
         self.rtt = RoundTrip(min(max(terms.rtt, 1e-6), LONGEST_FIRST_RTT))
         self.path_size = PathSize(terms.datagram_size, terms.datagram_limit, now)
         self.received = ReceivedDatagrams()
-        self.inbound = Inbound(self._announce_credit)
+        self.inbound = Inbound(
+            self._announce_credit, partial(budget.change, self._give_up_reassembly) if budget else None
+        )
         self.outbound = Outbound(terms.peer_credit, on_work)
         self.recovery = Recovery(
             self.outbound, self.path_size, self.rtt, max(1, terms.peer_window), weight_of(terms.nice), now
@@ -76,7 +89,8 @@ class Connection:
     def batch_size(self) -> int:
         """The largest record worth making: it fits one run, and does not hog a slow path."""
         size = self.path_size.size
-        return min(MAX_RUN, int(self.recovery.window.size / 2 / size)) * (size - FRAGMENT_HEAD.size)
+        piece_size = size - FRAGMENT_HEAD.size - (TAG_SIZE if self.ciphers else 0)
+        return min(MAX_RUN, int(self.recovery.window.size / 2 / size)) * piece_size
 
     def send_control(self, kind: int, body: bytes, now: float) -> None:
         self.outbound.control_queue.put(Record(kind, body, now))
@@ -92,7 +106,15 @@ class Connection:
     def _begin_closing(self, now: float) -> None:
         wait = max(MIN_CLOSE_WAIT, 4 * self.rtt.probe_timeout)
         self._close_deadline = min(self._close_deadline, now + wait)
+        self.abandon()
+
+    def abandon(self) -> None:
         self.outbound.abandon()
+        self.inbound.drop_held()
+
+    def _give_up_reassembly(self, now: float) -> None:
+        self.close(Code.LIMIT, now, "too much is in reassembly at the broker")
+        self.abandon()
 
     def receive(self, datagram: Datagram, now: float) -> list[Incoming]:
         """Returns what is ready for the layer above. A MalformedPacket leaves the connection as it was."""
@@ -138,7 +160,8 @@ class Connection:
             self.recovery.run_timer(now)
         if not self.received.ack_due and not self.outbound.has_work:
             return []
-        packer = Packer(self.id, self._direction, self.path, self.path_size.size, self.recovery, now)
+        cipher = self.ciphers.sending if self.ciphers else None
+        packer = Packer(self.id, self._direction, self.path, self.path_size.size, self.recovery, cipher, now)
         if self.received.ack_due or self.received.totals_are_stale:
             packer.add_ack(*self.received.make_ack(now))
         packer.add_notices(self.outbound)

@@ -13,12 +13,13 @@ MAX_CURSORS: Final = 250_000
 
 
 class Position:
-    __slots__ = ("expired", "missed", "reached", "used_at")
+    __slots__ = ("expired", "missed", "owner", "reached", "used_at")
 
     def __init__(self) -> None:
         self.reached = 0  # 0 until the stream's first message or gap
         self.missed = 0  # since the last message
         self.expired = 0  # in the inbox, since the last message that was taken
+        self.owner: int | None = None  # at a broker: a hash of its publisher and topic
         self.used_at = 0.0
 
 
@@ -26,7 +27,9 @@ Kept = TypeVar("Kept", bound=Position)
 
 
 class Cursors(Generic[Kept]):
-    def __init__(self, kept_type: type[Kept]) -> None:
+    def __init__(self, kept_type: type[Kept], limit: int = 0) -> None:
+        self.forgotten = 0  # for want of room
+        self._limit = limit or MAX_CURSORS
         self._kept_type = kept_type
         self._positions: OrderedDict[int, Kept] = OrderedDict()  # least recently used first
 
@@ -46,6 +49,9 @@ class Cursors(Generic[Kept]):
         position.used_at = now
         return position
 
+    def clear(self) -> None:
+        self._positions.clear()
+
     def forget(self, stream: int) -> None:
         self._positions.pop(stream, None)
 
@@ -55,7 +61,8 @@ class Cursors(Generic[Kept]):
 
     def _make_room(self, now: float) -> None:
         positions = self._positions
-        while positions and (
-            len(positions) >= MAX_CURSORS or now - next(iter(positions.values())).used_at > CURSOR_LIFETIME
-        ):
+        while positions and now - next(iter(positions.values())).used_at > CURSOR_LIFETIME:
             positions.popitem(last=False)
+        if len(positions) >= self._limit:
+            positions.popitem(last=False)
+            self.forgotten += 1

@@ -5,11 +5,12 @@ from random import Random
 from typing import Protocol
 
 from pubsub_udp.errors import MalformedPacket
-from pubsub_udp.transport.connection import KEEPALIVES_OF_SILENCE, Connection
+from pubsub_udp.transport.connection import KEEPALIVES_OF_SILENCE, Connection, Terms
 from pubsub_udp.transport.endpoint import Endpoint
 from pubsub_udp.transport.handshake import Handshake
 from pubsub_udp.transport.node import NEVER, Address, Path, Transmit
 from pubsub_udp.transport.records import Incoming
+from pubsub_udp.transport.sealed_handshake import Ciphers, key_id_of
 from pubsub_udp.wire.control import Close, Code
 from pubsub_udp.wire.datagram import Datagram
 from pubsub_udp.wire.handshake import CTS, RTS, Cts, Rts, Verdict
@@ -17,8 +18,19 @@ from pubsub_udp.wire.header import CONTROL_CHANNEL, UNNUMBERED, VERSION, Kind
 
 # After these, calling again would only bring the same answer, or push the other client out in turn.
 FINAL_CODES = frozenset(
-    {Code.REPLACED, Code.EVICTED, Code.UNSUPPORTED, Code.INVALID, Code.PROTOCOL_VIOLATION}
+    {
+        Code.REPLACED,
+        Code.EVICTED,
+        Code.UNSUPPORTED,
+        Code.INVALID,
+        Code.PROTOCOL_VIOLATION,
+        Code.DENIED,
+        Code.KEY_NEEDED,
+        Code.WRONG_KEY,
+        Code.KEY_UNEXPECTED,
+    }
 )
+RESET_PATIENCE = 0.25
 
 
 class Caller(Protocol):
@@ -36,16 +48,26 @@ class Caller(Protocol):
 
 
 class Dialer(Endpoint):
-    def __init__(self, addresses: Sequence[Address], rts: Rts, caller: Caller, random: Random) -> None:
+    def __init__(
+        self,
+        addresses: Sequence[Address],
+        rts: Rts,
+        caller: Caller,
+        random: Random,
+        secret: bytes | None = None,
+    ) -> None:
         super().__init__(is_listener=False)
+        self.has_keys = secret is not None
+        self.secret = secret
         self.connection: Connection | None = None
         self.last_refusal: Cts | None = None  # one that may pass, such as a full broker's
         self._paths = [Path(address) for address in addresses]
-        self._rts = rts
+        self._rts = rts._replace(key_id=key_id_of(secret)) if secret else rts
         self._caller = caller
         self._random = random
         self._handshake: Handshake | None = None
         self._asking_since = NEVER  # when the first datagram left that has had no answer of any kind
+        self._is_doubted = False  # a RESET has come that anybody could have sent
         self._stopped = False
         self.has_work = False  # something was given to the connection since the last poll
 
@@ -81,6 +103,9 @@ class Dialer(Endpoint):
             return min(connection.deadline(), self._heartbeat_at(connection), self._give_up_at(connection))
         return self._handshake.deadline if self._handshake else NEVER
 
+    def _connection_with(self, connection_id: int) -> Connection | None:
+        return self.connection if self.connection and self.connection.id == connection_id else None
+
     def _on_work(self) -> None:
         self.has_work = True
 
@@ -92,6 +117,8 @@ class Dialer(Endpoint):
     def _give_up_at(self, connection: Connection) -> float:
         # Counted from our own asking, so that a process that was suspended does not blame the broker.
         patience = (KEEPALIVES_OF_SILENCE - 1) * connection.keepalive
+        if self._is_doubted:
+            patience = min(patience, RESET_PATIENCE)
         return self._asking_since + max(patience, 4 * connection.rtt.probe_timeout)
 
     def _poll_connection(self, connection: Connection, now: float) -> list[Transmit]:
@@ -113,7 +140,7 @@ class Dialer(Endpoint):
         connection, self.connection = self.connection, None
         if connection is None:
             return
-        connection.outbound.abandon()
+        connection.abandon()
         self._caller.on_disconnected(now)
         if connection.closed_by_peer and connection.closed_by_peer.code in FINAL_CODES:
             self._stop(connection.closed_by_peer)
@@ -128,7 +155,9 @@ class Dialer(Endpoint):
         if handshake is None or (handshake.exhausted and now >= handshake.deadline):
             if handshake:
                 self._paths = [*self._paths[1:], self._paths[0]]
-            handshake = self._handshake = Handshake(self._random.getrandbits(64), self._rts, self._paths, now)
+            handshake = self._handshake = Handshake(
+                self._random.getrandbits(64), self._rts, self._paths, self.secret, self._random, now
+            )
         if now >= handshake.deadline:
             number, rts, path, size, _ = handshake.next_attempt(now)
             self._send_unnumbered(Kind.RTS, handshake.connection_id, number, path, RTS.encode(rts), size)
@@ -141,8 +170,12 @@ class Dialer(Endpoint):
                 self.drops.stray += 1
             elif kind not in UNNUMBERED:
                 self._deliver(connection, datagram, now)
+            elif kind == Kind.CHALLENGE and connection.ciphers:
+                connection.outbound.notify(Kind.HEARTBEAT, CONTROL_CHANNEL, datagram.number.to_bytes(8))
             elif kind == Kind.CHALLENGE:
                 self._send_unnumbered(Kind.RESPONSE, connection.id, datagram.number, connection.path)
+            elif kind == Kind.RESET and connection.ciphers:
+                self._is_doubted = True
             elif kind == Kind.RESET:
                 self.drop(now)
         elif handshake and datagram.connection == handshake.connection_id:
@@ -154,9 +187,10 @@ class Dialer(Endpoint):
                 self._send_unnumbered(Kind.RESET, datagram.connection, datagram.number, path)
 
     def _deliver(self, connection: Connection, datagram: Datagram, now: float) -> None:
+        received_before = connection.received.received
         ready = connection.receive(datagram, now)
-        if connection.last_heard == now:
-            self._asking_since = NEVER
+        if connection.received.received > received_before:
+            self._asking_since, self._is_doubted = NEVER, False
         for incoming in ready:
             try:
                 self._caller.on_incoming(incoming, now)
@@ -169,20 +203,38 @@ class Dialer(Endpoint):
         if attempt is None:
             self.drops.stray += 1
         elif body and body[0] != VERSION:
-            self._stop(
-                Close(Code.UNSUPPORTED, f"it speaks protocol version {body[0]}, and we speak {VERSION}")
-            )
+            text = f"it speaks protocol version {body[0]}, and we speak {VERSION}"
+            self._on_refusal(handshake, Cts(Verdict.REFUSE, Code.UNSUPPORTED), not self.has_keys, now, text)
         elif (cts := CTS.decode(body)).verdict == Verdict.RETRY:
             handshake.retry(attempt, cts, now)
-        elif cts.verdict == Verdict.ACCEPT:
-            self.connection = Connection(handshake.terms(attempt, cts, now), attempt.path, now, self._on_work)
-            self._handshake = self.last_refusal = None
-            self._asking_since = NEVER
-            self._rts = self._rts._replace(returning=True)
-            self._paths.sort(key=lambda other: other != attempt.path)
-            self._caller.on_connected(self.connection, cts, now)
-        elif cts.code in FINAL_CODES:
-            self._stop(Close(cts.code))
+        else:
+            ciphers: Ciphers | None = None
+            if handshake.call and cts.noise:
+                cts, ciphers = handshake.call.read_answer(cts)
+            is_genuine = ciphers is not None or not self.has_keys
+            if cts.verdict != Verdict.ACCEPT:
+                self._on_refusal(handshake, cts, is_genuine, now)
+            elif is_genuine:
+                self._open(handshake.terms(attempt, cts, now), attempt.path, cts, ciphers, now)
+            else:
+                raise MalformedPacket("a CTS accepts a key without proving it")
+
+    def _open(self, terms: Terms, path: Path, answer: Cts, ciphers: Ciphers | None, now: float) -> None:
+        self.connection = Connection(terms, path, now, self._on_work)
+        self.connection.ciphers = ciphers
+        self._handshake = self.last_refusal = None
+        self._asking_since, self._is_doubted = NEVER, False
+        self._rts = self._rts._replace(returning=True)
+        self._paths.sort(key=lambda other: other != path)
+        self._caller.on_connected(self.connection, answer, now)
+
+    def _on_refusal(
+        self, handshake: Handshake, cts: Cts, is_genuine: bool, now: float, text: str = ""
+    ) -> None:
+        """A broker that lacks our key cannot prove its refusal, so that is believed only at first contact."""
+        is_about_the_key = cts.code in (Code.WRONG_KEY, Code.KEY_UNEXPECTED, Code.UNSUPPORTED)
+        if cts.code in FINAL_CODES and (is_genuine or (is_about_the_key and not self._rts.returning)):
+            self._stop(Close(cts.code, text))
         else:
             self.last_refusal = cts
             handshake.give_up(now)

@@ -1,13 +1,23 @@
 """What the two ends of the transport share: turning reads into datagrams, and counting what they drop."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.node import Path, Transmit
-from pubsub_udp.wire.datagram import PLAIN_HEAD, Datagram, decode_datagram, encode_plain, segments
-from pubsub_udp.wire.header import CONTROL_CHANNEL, FROM_LISTENER
+from pubsub_udp.wire.datagram import (
+    PLAIN_HEAD,
+    Datagram,
+    connection_of,
+    decode_datagram,
+    encode_plain,
+    segments,
+)
+from pubsub_udp.wire.header import CONTROL_CHANNEL, FROM_LISTENER, UNNUMBERED, WINDOWED, Kind
 from pubsub_udp.wire.runs import decode_run
+from pubsub_udp.wire.sealing import Cipher, is_sealed, unseal
 
 
 @dataclass
@@ -19,20 +29,44 @@ class Drops:
 class Endpoint(ABC):
     def __init__(self, is_listener: bool) -> None:
         self.drops = Drops()
+        self.has_keys = False
         self._is_listener = is_listener
         self._replies: list[Transmit] = []
 
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
-        run = decode_run(data, segment_size) if len(data) > segment_size else None
-        for piece in [run] if run else segments(data, segment_size):
+        if len(data) > segment_size and (run := decode_run(data, segment_size, self._cipher_for(data))):
+            pieces: Iterable[bytes | Datagram] = [run]
+        else:
+            pieces = segments(data, segment_size)
+        for piece in pieces:
             try:
-                datagram = piece if isinstance(piece, Datagram) else decode_datagram(piece)
+                datagram = piece if isinstance(piece, Datagram) else self._decode(piece)
                 if datagram.from_listener == self._is_listener:
                     self.drops.stray += 1  # answering our own kind could start an endless exchange
                 else:
                     self._on_datagram(datagram, path, now)
             except MalformedPacket:
                 self.drops.malformed += 1
+
+    def _decode(self, data: bytes) -> Datagram:
+        if not is_sealed(data):
+            if self.has_keys and self._cipher_for(data) and data[0] - WINDOWED not in UNNUMBERED:
+                raise MalformedPacket("a datagram of a sealed connection is not sealed")
+            return decode_datagram(data)
+        if cipher := self._cipher_for(data):
+            return decode_datagram(unseal(data, cipher))
+        # All that can be done with it is to say that its connection is unknown.
+        _, _, _, connection, number, _, flags, _ = PLAIN_HEAD.unpack_from(data)
+        if self._connection_with(connection):
+            raise MalformedPacket("a datagram of a connection without a key is sealed")
+        return decode_datagram(encode_plain(Kind.HEARTBEAT, 0, connection, number, flags & FROM_LISTENER))
+
+    def _cipher_for(self, data: bytes) -> Cipher | None:
+        connection = self._connection_with(connection_of(data)) if self.has_keys else None
+        return connection.ciphers.receiving if connection and connection.ciphers else None
+
+    @abstractmethod
+    def _connection_with(self, connection_id: int) -> Connection | None: ...
 
     @abstractmethod
     def _on_datagram(self, datagram: Datagram, path: Path, now: float) -> None: ...

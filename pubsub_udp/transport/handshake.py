@@ -1,10 +1,12 @@
 """The client's side of RTS and CTS, for one connection id."""
 
 from collections.abc import Sequence
+from random import Random
 from typing import Final, NamedTuple
 
 from pubsub_udp.transport.connection import Terms
 from pubsub_udp.transport.node import Path
+from pubsub_udp.transport.sealed_handshake import SealedCall
 from pubsub_udp.wire.handshake import NO_COOKIE, Cts, Rts
 from pubsub_udp.wire.header import SAFE_DATAGRAM
 
@@ -26,7 +28,18 @@ class Attempt(NamedTuple):
 
 
 class Handshake:
-    def __init__(self, connection_id: int, rts: Rts, paths: Sequence[Path], now: float) -> None:
+    def __init__(
+        self,
+        connection_id: int,
+        rts: Rts,
+        paths: Sequence[Path],
+        secret: bytes | None,
+        random: Random,
+        now: float,
+    ) -> None:
+        self.call: SealedCall | None = None
+        self._secret = secret
+        self._random = random
         self.connection_id = connection_id
         self.deadline = now
         self._rts = rts
@@ -55,9 +68,14 @@ class Handshake:
         self.deadline = now + min(self._first_wait * (1 << min(rounds, 10)), LONGEST_WAIT)
         self._attempts.pop(self._number - REMEMBERED_ATTEMPTS, None)
         attempt = self._attempts[self._number] = Attempt(
-            self._number, self._rts, self._paths[turn], size, now
+            self._number, self._visible_rts(), self._paths[turn], size, now
         )
         return attempt
+
+    def _visible_rts(self) -> Rts:
+        if self._secret is None:
+            return self._rts
+        return self.call.rts if self.call else self._rts._replace(name="")
 
     def attempt_answered(self, number: int, path: Path) -> Attempt | None:
         attempt = self._attempts.get(number)
@@ -68,6 +86,8 @@ class Handshake:
             return  # a late answer to the stage before
         rtt = now - attempt.sent_at
         self._rts = self._rts._replace(cookie=cts.cookie, rtt_us=min(int(rtt * 1e6), 0xFFFF_FFFF))
+        if self._secret is not None:
+            self.call = SealedCall(self._rts, self._secret, self.connection_id, self._random)
         self._paths = [attempt.path]
         self._first_wait = min(max(SHORTEST_WAIT, 3 * rtt), LONGEST_WAIT)
         self._tries = 0

@@ -45,12 +45,15 @@ class _Channel:
 
 
 class Inbound:
-    def __init__(self, announce_credit: Callable[[int, int], None]) -> None:
+    def __init__(
+        self, announce_credit: Callable[[int, int], None], on_held: Callable[[int], None] | None = None
+    ) -> None:
         self._announce_credit = announce_credit
         self._channels: dict[int, _Channel] = {}
         self._ended = RangeSet()
         self._pool = CreditPool()
         self._held_cost = 0
+        self._on_held = on_held
 
     def accept(self, packet: Packet, born: float, now: float, ready: list[Incoming]) -> None:
         """Takes a sequenced packet, and appends to `ready` the records whose turn has come."""
@@ -67,7 +70,7 @@ class Inbound:
             self._hold(channel, packet, born)
         while (held := channel.held.get(channel.next_sequence)) and not held.missing:
             del channel.held[channel.next_sequence]
-            self._held_cost -= cost(len(held.body))
+            self._account(-cost(len(held.body)))
             self._hand_on(channel, Incoming(held.kind, number, bytes(held.body), held.born, True), now, ready)
 
     def release(self, number: int, amount: int, now: float, by_application: bool = True) -> None:
@@ -75,6 +78,18 @@ class Inbound:
         channel = self._channels.get(number)
         if channel and number != CONTROL_CHANNEL and channel.credit.release(amount, now, by_application):
             self._announce_credit(number, channel.credit.limit)
+
+    def drop_held(self) -> None:
+        """The connection is ending."""
+        if self._held_cost:
+            self._account(-self._held_cost)
+            for channel in self._channels.values():
+                channel.held.clear()
+
+    def _account(self, change: int) -> None:
+        self._held_cost += change
+        if self._on_held:
+            self._on_held(change)
 
     def _open(self, number: int, now: float) -> _Channel | None:
         if number in self._ended:
@@ -87,7 +102,7 @@ class Inbound:
     def _hold(self, channel: _Channel, packet: Packet, born: float) -> None:
         held = channel.held.get(packet.sequence)
         if held is None:
-            self._held_cost += cost(packet.total)
+            self._account(cost(packet.total))
             if self._held_cost > REASSEMBLY_LIMIT:
                 raise ProtocolViolation(f"the records in reassembly exceed {REASSEMBLY_LIMIT} bytes")
             held = channel.held[packet.sequence] = _HeldRecord(packet.kind, packet.total, born)

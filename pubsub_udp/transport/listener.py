@@ -2,22 +2,24 @@
 
 import heapq
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from random import Random
 from typing import Final, Protocol
 
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.connection import KEEPALIVES_OF_SILENCE, Connection, Terms
-from pubsub_udp.transport.cookies import COOKIE_LIFETIME, Cookies
+from pubsub_udp.transport.cookies import COOKIE_LIFETIME
 from pubsub_udp.transport.credit import FIRST_CREDIT
+from pubsub_udp.transport.doorman import Doorman, Visitor
 from pubsub_udp.transport.endpoint import Endpoint
 from pubsub_udp.transport.migration import Candidate
 from pubsub_udp.transport.node import NEVER, Path, Transmit
+from pubsub_udp.transport.reassembly_budget import ReassemblyBudget
 from pubsub_udp.transport.records import Incoming
 from pubsub_udp.wire.control import Close, Code
 from pubsub_udp.wire.datagram import PLAIN_HEAD, Datagram, is_windowed
-from pubsub_udp.wire.handshake import CTS, RTS, Cts, Rts, Verdict
-from pubsub_udp.wire.header import MAX_DATAGRAM, MIN_DATAGRAM_LIMIT, UNNUMBERED, VERSION, Kind
+from pubsub_udp.wire.handshake import CTS, Cts, Rts, Verdict
+from pubsub_udp.wire.header import MAX_DATAGRAM, MIN_DATAGRAM_LIMIT, UNNUMBERED, Kind
 
 SHORTEST_KEEPALIVE: Final = 0.01
 LONGEST_KEEPALIVE: Final = 3600.0
@@ -38,10 +40,18 @@ class Peer:
     """An accepted connection, and what the listener knows about it."""
 
     def __init__(
-        self, terms: Terms, path: Path, cookie_time: float, now: float, busy: dict["Peer", None]
+        self,
+        terms: Terms,
+        path: Path,
+        visitor: Visitor,
+        now: float,
+        busy: dict["Peer", None],
+        budget: ReassemblyBudget,
     ) -> None:
-        self.connection = Connection(terms, path, now, lambda: busy.setdefault(self))
-        self.cookie_time = cookie_time
+        self.connection = Connection(terms, path, now, lambda: busy.setdefault(self), budget)
+        self.cookie_time = visitor.cookie_time
+        self.secret = visitor.secret
+        self.acceptance = b""  # the CTS, until the client has shown that it has it
         self.owner: Owner | None = None
         self.unreachable = False
         self.former_path = path
@@ -61,17 +71,28 @@ Admit = Callable[[Peer, Rts, float], Code]
 
 
 class Listener(Endpoint):
-    def __init__(self, introduction: Cts, admit: Admit, random: Random) -> None:
+    def __init__(
+        self, introduction: Cts, admit: Admit, random: Random, handshake_rate: float, reassembly_bytes: float
+    ) -> None:
         """`introduction` has what the CTS says of this broker."""
         super().__init__(is_listener=True)
         self.peers: dict[int, Peer] = {}
         self._admit = admit
         self._random = random
-        self._cookies = Cookies(random.randbytes(32))
+        self.doorman = Doorman(random, handshake_rate)
+        self.reassembly = ReassemblyBudget(reassembly_bytes)
         self._answer = introduction._replace(verdict=Verdict.ACCEPT, credit=FIRST_CREDIT)
         self._closed_at: OrderedDict[int, float] = OrderedDict()
         self._busy: dict[Peer, None] = {}  # a set that keeps its order, so that simulations repeat
         self._timers: list[tuple[float, int]] = []
+
+    def set_secrets(self, secrets: Mapping[int, Sequence[bytes]]) -> None:
+        """By key id. From now on nobody is admitted without one of them."""
+        self.doorman.secrets, self.has_keys = secrets, True
+
+    def _connection_with(self, connection_id: int) -> Connection | None:
+        peer = self.peers.get(connection_id)
+        return peer.connection if peer else None
 
     def poll(self, now: float) -> list[Transmit]:
         while self._timers and self._timers[0][0] <= now:
@@ -111,7 +132,7 @@ class Listener(Endpoint):
     def forget(self, peer: Peer, now: float) -> None:
         connection = peer.connection
         del self.peers[connection.id]
-        connection.outbound.abandon()
+        connection.abandon()
         self._closed_at[connection.id] = now
         while now - next(iter(self._closed_at.values())) > COOKIE_LIFETIME:
             self._closed_at.popitem(last=False)
@@ -147,8 +168,9 @@ class Listener(Endpoint):
 
     def _deliver(self, peer: Peer, datagram: Datagram, now: float) -> None:
         ready = peer.connection.receive(datagram, now)
-        peer.unreachable = False
+        peer.unreachable, peer.acceptance = False, b""
         self._busy[peer] = None
+        self.reassembly.enforce(now)
         for incoming in ready:
             try:
                 if peer.owner:
@@ -159,7 +181,10 @@ class Listener(Endpoint):
     def _challenge(self, peer: Peer, datagram: Datagram, path: Path, now: float) -> None:
         if peer.candidate is None or peer.candidate.path != path:
             peer.candidate = Candidate(path, self._random.getrandbits(64))
-        if peer.candidate.hold(datagram, now):
+        is_due = peer.candidate.hold(datagram, now)
+        if peer.connection.ciphers and peer.candidate.is_answered_by(datagram):
+            self._migrate(peer, peer.candidate, now)
+        elif is_due:
             self._send_unnumbered(Kind.CHALLENGE, datagram.connection, peer.candidate.token, path)
 
     def _migrate(self, peer: Peer, candidate: Candidate, now: float) -> None:
@@ -177,6 +202,8 @@ class Listener(Endpoint):
         candidate = peer.candidate if peer else None
         if kind == Kind.RTS:
             self._on_rts(datagram, peer, path, now)
+        elif self.has_keys:
+            self.drops.stray += 1  # anybody could have sent it
         elif kind == Kind.RESET and peer and path == peer.connection.path:
             self.forget(peer, now)
         elif kind == Kind.RESPONSE and peer and candidate and datagram.number == candidate.token:
@@ -187,34 +214,40 @@ class Listener(Endpoint):
     def _on_rts(self, datagram: Datagram, peer: Peer | None, path: Path, now: float) -> None:
         if datagram.size < MIN_DATAGRAM_LIMIT:
             raise MalformedPacket("an RTS is not padded")
-        if datagram.connection in self._closed_at:
+        if datagram.connection in self._closed_at or (peer and not peer.acceptance):
             self.drops.stray += 1
             return
-        answer = self._judge(datagram, peer, path, now)
-        pad_to = datagram.size if answer.verdict == Verdict.ACCEPT else 0
-        self._send_unnumbered(
-            Kind.CTS, datagram.connection, datagram.number, path, CTS.encode(answer), pad_to
-        )
-
-    def _judge(self, datagram: Datagram, peer: Peer | None, path: Path, now: float) -> Cts:
         body = datagram.packets[0].body
-        if body[0] != VERSION or (rts := RTS.decode(body)).key_id:
-            return Cts(Verdict.REFUSE, Code.UNSUPPORTED)
-        cookie_time = self._cookies.issued_at(rts.cookie, datagram.connection, path.remote, now)
-        if cookie_time is None:
-            return Cts(Verdict.RETRY, cookie=self._cookies.make(datagram.connection, path.remote, now))
-        if peer is None:
-            peer = Peer(_terms(datagram, rts), path, cookie_time, now, self._busy)
-            if (code := self._admit(peer, rts, now)) != Code.OK:
-                return self._answer._replace(verdict=Verdict.REFUSE, code=code)
+        answer, is_accepted = self.doorman.check_address(body, datagram.connection, path, now), False
+        if isinstance(answer, float):
+            answer, is_accepted = (
+                self._answer_again(datagram, peer, path) if peer else self._judge(datagram, answer, path, now)
+            )
+        pad_to = datagram.size if is_accepted else 0
+        self._send_unnumbered(Kind.CTS, datagram.connection, datagram.number, path, answer, pad_to)
+
+    def _answer_again(self, datagram: Datagram, peer: Peer, path: Path) -> tuple[bytes, bool]:
+        if peer.owner is None or path.remote != peer.connection.path.remote:
+            return CTS.encode(Cts(Verdict.REFUSE, Code.UNAVAILABLE)), False
+        path_size = peer.connection.path_size  # our last answer may have been too large to arrive
+        path_size.size = min(path_size.size, datagram.size)
+        return peer.acceptance, True
+
+    def _judge(self, datagram: Datagram, cookie_time: float, path: Path, now: float) -> tuple[bytes, bool]:
+        visitor = self.doorman.let_in(datagram.packets[0].body, datagram.connection, cookie_time, now)
+        if isinstance(visitor, bytes):
+            return visitor, False
+        peer = Peer(_terms(datagram, visitor.rts), path, visitor, now, self._busy, self.reassembly)
+        code = self._admit(peer, visitor.rts, now)
+        answer = self._answer._replace(verdict=Verdict.REFUSE, code=code)
+        if code == Code.OK and peer.owner:
+            keepalive_ms = round(peer.connection.keepalive * 1000)
+            answer = self._answer._replace(session=peer.owner.session_id, keepalive_ms=keepalive_ms)
             self.peers[datagram.connection] = peer
-        elif not peer.connection.received.largest:
-            path_size = peer.connection.path_size  # our last answer may have been too large to arrive
-            path_size.size = min(path_size.size, datagram.size)
-        if peer.owner is None:
-            return Cts(Verdict.REFUSE, Code.REPLACED)
-        keepalive_ms = round(peer.connection.keepalive * 1000)
-        return self._answer._replace(session=peer.owner.session_id, keepalive_ms=keepalive_ms)
+        if visitor.seal:
+            answer, peer.connection.ciphers = visitor.seal.answer(answer)
+        peer.acceptance = CTS.encode(answer)
+        return peer.acceptance, code == Code.OK
 
 
 def _terms(datagram: Datagram, rts: Rts) -> Terms:

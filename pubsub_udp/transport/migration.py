@@ -7,6 +7,7 @@ from typing import Final
 
 from pubsub_udp.transport.node import NEVER, Path
 from pubsub_udp.wire.datagram import Datagram
+from pubsub_udp.wire.header import Kind
 
 HELD_BYTES: Final = 256 << 10
 CHALLENGE_INTERVAL: Final = 0.001
@@ -19,6 +20,11 @@ class Candidate:
         self.held: list[Datagram] = []
         self._held_bytes = 0
         self._challenge_at = -NEVER
+
+    def is_answered_by(self, datagram: Datagram) -> bool:
+        """On a sealed connection the token comes back in a HEARTBEAT, which only the client can seal."""
+        token = self.token.to_bytes(8)
+        return any(packet.kind == Kind.HEARTBEAT and packet.body == token for packet in datagram.packets)
 
     def hold(self, datagram: Datagram, now: float) -> bool:
         """Returns whether to send a CHALLENGE, which is never larger than the datagram that drew it."""

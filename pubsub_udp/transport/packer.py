@@ -16,8 +16,9 @@ from pubsub_udp.wire.datagram import (
     encode_plain,
     encode_record,
 )
-from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
+from pubsub_udp.wire.header import CONTROL_CHANNEL, TAG_SIZE, Kind
 from pubsub_udp.wire.runs import MAX_RUN, encode_run
+from pubsub_udp.wire.sealing import Cipher, seal
 
 MAX_AGE_US: Final = (1 << 63) - 1
 
@@ -27,6 +28,7 @@ class Packer:
 
     __slots__ = (
         "_cargo",
+        "_cipher",
         "_connection",
         "_direction",
         "_now",
@@ -35,24 +37,34 @@ class Packer:
         "_recovery",
         "_room",
         "_size",
+        "_tag_size",
         "allowance",
         "transmits",
     )
 
     def __init__(
-        self, connection: int, direction: int, path: Path, size: int, recovery: Recovery, now: float
+        self,
+        connection: int,
+        direction: int,
+        path: Path,
+        size: int,
+        recovery: Recovery,
+        cipher: Cipher | None,
+        now: float,
     ) -> None:
         self.transmits: list[Transmit] = []
         self.allowance = recovery.allowance(now)
         self._connection = connection
         self._direction = direction
         self._path = path
-        self._size = size
+        self._cipher = cipher
+        self._tag_size = TAG_SIZE if cipher else 0
+        self._size = size - self._tag_size
         self._recovery = recovery
         self._now = now
         self._parts: list[bytes] = []
         self._cargo: Cargo = []
-        self._room = size
+        self._room = self._size
 
     def add_ack(self, kind: Kind, ack: Ack) -> None:
         self._append(self._plain(kind, CONTROL_CHANNEL, 0, encode_ack(ack)))
@@ -86,12 +98,15 @@ class Packer:
 
     def add_size_probe(self, size: int) -> None:
         self.finish_datagram()
-        self._send(self._plain(Kind.HEARTBEAT, CONTROL_CHANNEL, 0, bytes(size - PLAIN_HEAD.size)), size, [])
+        data = self._plain(Kind.HEARTBEAT, CONTROL_CHANNEL, 0, bytes(size - PLAIN_HEAD.size - self._tag_size))
+        self._send(seal(data, self._cipher) if self._cipher else data, size, [])
 
     def finish_datagram(self) -> None:
         if not self._parts:
             return
         data = b"".join(self._parts)
+        if self._cipher:
+            data = seal(data, self._cipher)
         if self._cargo:
             self._send(data, len(data), self._cargo)
         else:
@@ -129,8 +144,8 @@ class Packer:
             len(record.body),
             record.body[start:end],
         )
-        data = encode_run(self._connection, self._recovery.next_number, fragment, piece_size)
-        self._send(data, self._size, [Span(record, start, end)])
+        data = encode_run(self._connection, self._recovery.next_number, fragment, piece_size, self._cipher)
+        self._send(data, self._size + self._tag_size, [Span(record, start, end)])
         return end
 
     def _age_us(self, born: float) -> int:

@@ -46,6 +46,10 @@ class Code(IntEnum):
     OTHER_ROUTING = 14
     NAME_IN_USE = 15
     UNAVAILABLE = 16  # not now, or not at this member of the ring; nothing was lost, so try again
+    KEY_NEEDED = 17
+    WRONG_KEY = 18
+    KEY_UNEXPECTED = 19
+    DENIED = 20
 
 
 MAX_HISTORY: Final = 1_000_000
@@ -248,14 +252,13 @@ class GapNotice(NamedTuple):
     offset: int = 0  # where it ends in that log
 
 
+GAP_HEAD: Final = Struct(
+    "stream" / Int64ub, "first" / Int64ub, "last" / Int64ub, "missed" / Int64ub, "reason" / Int8ub
+)
 GAP: Final = Codec(
     GapNotice,
     Struct(
-        "stream" / Int64ub,
-        "first" / Int64ub,
-        "last" / Int64ub,
-        "missed" / Int64ub,
-        "reason" / Int8ub,
+        *GAP_HEAD.subcons,
         "publisher" / NAME,
         "previous" / Int64ub,
         "log" / Int64ub,

@@ -56,9 +56,9 @@ def is_windowed(data: bytes) -> bool:
 
 
 def connection_of(start_of_datagram: bytes) -> int:
-    """0 if it cannot be read."""
-    readable = is_windowed(start_of_datagram) and len(start_of_datagram) >= PLAIN_HEAD.size
-    return int(PLAIN_HEAD.unpack_from(start_of_datagram)[3]) if readable else 0
+    """-1 if it cannot be read."""
+    readable = len(start_of_datagram) >= PLAIN_HEAD.size
+    return int(PLAIN_HEAD.unpack_from(start_of_datagram)[3]) if readable else -1
 
 
 def directions(data: bytes, segment_size: int) -> bytes:
@@ -116,7 +116,7 @@ def decode_datagram(data: bytes) -> Datagram:
         if kind < WINDOWED:
             raise MalformedPacket("a classic packet is inside a windowed datagram")
         if flags & SEALED:
-            raise MalformedPacket("the datagram is sealed, and this node has no key")
+            raise MalformedPacket("the datagram is sealed")
         kind -= WINDOWED
         if not packets:
             identity = (connection, number, flags & FROM_LISTENER)

@@ -3,14 +3,15 @@
 from enum import IntEnum
 from typing import Final, NamedTuple
 
-from construct import Bytes, Flag, Int8sb, Int8ub, Int16ub, Int32ub, Int64ub, Struct
+from construct import Bytes, Flag, GreedyBytes, Int8sb, Int8ub, Int16ub, Int32ub, Int64ub, Prefixed, Struct
 
 from pubsub_udp.wire.control import NAME, Code
 from pubsub_udp.wire.header import MAX_DATAGRAM, VERSION
-from pubsub_udp.wire.layout import Codec
+from pubsub_udp.wire.layout import Codec, offset_of
 
 COOKIE_SIZE: Final = 24
 NO_COOKIE: Final = bytes(COOKIE_SIZE)
+_NOISE: Final = Prefixed(Int16ub, GreedyBytes)  # a handshake message, where there is a key
 
 
 class Rts(NamedTuple):
@@ -26,6 +27,7 @@ class Rts(NamedTuple):
     cookie: bytes = NO_COOKIE
     nice: int = 0
     routing: int = 0  # the model of a broker that calls as a peer
+    noise: bytes = b""
     version: int = VERSION
 
 
@@ -45,6 +47,7 @@ RTS: Final = Codec(
         "name" / NAME,
         "nice" / Int8sb,
         "routing" / Int8ub,
+        "noise" / _NOISE,
     ),
 )
 
@@ -67,6 +70,7 @@ class Cts(NamedTuple):
     name: str = ""
     routing: int = 0
     tells_gaps: bool = False  # it knows what a subscription missed, whatever became of its session
+    noise: bytes = b""
     version: int = VERSION
 
 
@@ -85,5 +89,19 @@ CTS: Final = Codec(
         "name" / NAME,
         "routing" / Int8ub,
         "tells_gaps" / Flag,
+        "noise" / _NOISE,
     ),
 )
+
+# An address that has not proved itself is answered without construct, which is slow.
+_RTS_COOKIE: Final = offset_of(RTS.layout, "cookie")
+_CTS_COOKIE: Final = offset_of(CTS.layout, "cookie")
+_RETRY: Final = CTS.encode(Cts(Verdict.RETRY))
+
+
+def cookie_of(rts: bytes) -> bytes:
+    return rts[_RTS_COOKIE : _RTS_COOKIE + COOKIE_SIZE]
+
+
+def encode_retry(cookie: bytes) -> bytes:
+    return _RETRY[:_CTS_COOKIE] + cookie + _RETRY[_CTS_COOKIE + COOKIE_SIZE :]

@@ -83,6 +83,8 @@ FRAGMENT: Final = 0x02
 RETRANSMISSION: Final = 0x04
 SEQUENCED: Final = 0x08
 SEALED: Final = 0x10
+TAGGED: Final = 0x20  # a sealed datagram's last packet, which ends with the tag
+TAG_SIZE: Final = 16
 
 HEADER: Final = Struct("type" / Int8ub, "sequence" / Int8ub, "topic" / Int32ub)
 

@@ -1,6 +1,7 @@
 """Derives codecs from construct layouts, so that each layout is written down only once."""
 
 import struct
+from itertools import takewhile
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from construct import ConstructError, ExprAdapter
@@ -26,6 +27,11 @@ def fields(*layouts: Layout) -> dict[str, Field]:
             found[member.name] = Field(offset, member.sizeof(), member.subcon.fmtstr[1:])
             offset += member.sizeof()
     return found
+
+
+def offset_of(layout: Layout, name: str) -> int:
+    """For a field that only fields of fixed size precede."""
+    return sum(member.sizeof() for member in takewhile(lambda member: member.name != name, layout.subcons))
 
 
 def packer(*layouts: Layout) -> struct.Struct:

@@ -125,6 +125,7 @@ class Route(NamedTuple):
     serial: int  # above that of each route to this name that its broker knew when the client came
     nice: int
     away: bool
+    key: str = ""
     present: bool = True
 
 
@@ -138,6 +139,7 @@ ROUTE: Final = Codec(
         "serial" / Int64ub,
         "nice" / Int8sb,
         "away" / Flag,
+        "key" / NAME,
     ),
 )
 

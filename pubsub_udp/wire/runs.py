@@ -10,8 +10,20 @@ from typing import Final
 
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire.datagram import FRAGMENT_HEAD, PLAIN_HEAD, Datagram, Packet, decode_datagram
-from pubsub_udp.wire.header import AGE, EXTENSION, FRAGMENT, FRAGMENT_PLACE, HEADER, SEQUENCED, WINDOWED
+from pubsub_udp.wire.header import (
+    AGE,
+    EXTENSION,
+    FRAGMENT,
+    FRAGMENT_PLACE,
+    HEADER,
+    SEALED,
+    SEQUENCED,
+    TAG_SIZE,
+    TAGGED,
+    WINDOWED,
+)
 from pubsub_udp.wire.layout import fields
+from pubsub_udp.wire.sealing import Cipher, seal, unseal
 
 MAX_RUN: Final = 46  # full datagrams in the 65,507 bytes that one send may hold
 
@@ -21,21 +33,41 @@ _OFFSET: Final = _FIELDS["offset"]
 _LENGTH_OVER_PIECE: Final = FRAGMENT_HEAD.size - PLAIN_HEAD.size
 
 
-def encode_run(connection: int, number: int, fragment: Packet, piece_size: int) -> bytes:
+def encode_run(
+    connection: int, number: int, fragment: Packet, piece_size: int, cipher: Cipher | None = None
+) -> bytes:
     """Cuts `fragment` into datagrams with `piece_size` bytes of the record each, numbered from `number`."""
     kind, topic, sequence, flags, age_us, offset, total, body = fragment
     kind |= WINDOWED
     flags |= SEQUENCED | FRAGMENT
     low, high = sequence & 0xFF, sequence >> 8
     pack = FRAGMENT_HEAD.pack
-    parts = []
+    parts: list[bytes] = []
+    sealed_flags = flags | SEALED | TAGGED
     for start in range(0, len(body), piece_size):
         piece = body[start : start + piece_size]
         length = len(piece) + _LENGTH_OVER_PIECE
-        parts.append(
-            pack(kind, low, topic, connection, number, high, flags, length, age_us, offset + start, total)
-        )
-        parts.append(piece)
+        if cipher and offset + start:  # only a record's start has anything readable
+            length += TAG_SIZE
+            head = pack(
+                kind,
+                low,
+                topic,
+                connection,
+                number,
+                high,
+                sealed_flags,
+                length,
+                age_us,
+                offset + start,
+                total,
+            )
+            parts += head, cipher.encrypt(number, piece, head)
+        else:
+            head = pack(
+                kind, low, topic, connection, number, high, flags, length, age_us, offset + start, total
+            )
+            parts += [seal(head + piece, cipher)] if cipher else (head, piece)
         number += 1
     return b"".join(parts)
 
@@ -48,20 +80,28 @@ def _columns(piece_size: int) -> struct.Struct:
     return struct.Struct(f">{_NUMBER.offset}s{_NUMBER.code}{between}s{_OFFSET.code}{after}s{piece_size}s")
 
 
-def decode_run(data: bytes, segment_size: int) -> Datagram | None:
+def decode_run(data: bytes, segment_size: int, cipher: Cipher | None = None) -> Datagram | None:
     """The datagrams in `data` as one large fragment, or None if they are not a well-formed run."""
-    full, tail_size = divmod(len(data), segment_size)
     try:
-        head = decode_datagram(data[:segment_size])
-        tail = decode_datagram(data[-tail_size:]) if tail_size else None
+        return _decode_run(data, segment_size, cipher)
     except MalformedPacket:
         return None
+
+
+def _decode_one(data: bytes, cipher: Cipher | None) -> Datagram:
+    return decode_datagram(unseal(data, cipher) if cipher else data)
+
+
+def _decode_run(data: bytes, segment_size: int, cipher: Cipher | None) -> Datagram | None:
+    full, tail_size = divmod(len(data), segment_size)
+    tag_size = TAG_SIZE if cipher else 0
+    head = _decode_one(data[:segment_size], cipher)
     first = head.packets[0]
     piece_size = len(first.body)
     if not first.flags & FRAGMENT or len(head.packets) > 1:
         return None
 
-    rows = _columns(piece_size).iter_unpack(memoryview(data)[: full * segment_size])
+    rows = _columns(piece_size + tag_size).iter_unpack(memoryview(data)[: full * segment_size])
     before, numbers, between, offsets, after, pieces = zip(*rows, strict=True)
     end = first.offset + full * piece_size
     if (
@@ -71,9 +111,16 @@ def decode_run(data: bytes, segment_size: int) -> Datagram | None:
         or offsets != tuple(range(first.offset, end, piece_size))
     ):
         return None
-    if tail is not None:
+    if cipher:
+        heads = [
+            data[start : start + FRAGMENT_HEAD.size]
+            for start in range(segment_size, full * segment_size, segment_size)
+        ]
+        pieces = (first.body, *map(cipher.decrypt, numbers[1:], pieces[1:], heads))
+    if tail_size:
+        tail = _decode_one(data[-tail_size:], cipher)
         last = tail.packets[0]
-        expected = head._replace(number=head.number + full, size=tail_size)
+        expected = head._replace(number=head.number + full, size=tail_size - tag_size)
         if tail != expected._replace(packets=[first._replace(offset=end, body=last.body)]):
             return None
         pieces += (last.body,)

@@ -28,7 +28,7 @@ def test_a_connection_opens_with_a_cookie_and_padded_packets():
     world.run_until(lambda: client.node.is_connected)
     assert [(packets(sent)[0].kind, len(sent.data)) for sent in tap] == [
         (2, 1200),
-        (3, 87),
+        (3, 89),
         (2, 1400),
         (3, 1400),
     ]

@@ -64,7 +64,7 @@ class _Passage(Position):
 class Arrivals:
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
-        self._passages = Cursors(_Passage)
+        self._passages = Cursors(_Passage, exchange.settings.max_streams)
 
     def deliver(
         self,

@@ -165,13 +165,13 @@ class Network:
     def may_be_wanted(self, topic: str) -> bool:
         return not self.is_alone and (not self.router.is_ready or self.router.model.may_be_wanted(topic))
 
-    def objection_to_client(self, rts: Rts) -> Code:
-        return self._roster.objection(rts)
+    def objection_to_client(self, rts: Rts, key_name: str) -> Code:
+        return self._roster.objection(rts, key_name)
 
     def objection_to_batch(self, topic: str, recipient: str | None) -> Code:
         if recipient is not None and (self.is_alone or recipient in self._sessions.by_name):
             return Code.OK if self._exchange.is_subscribed(recipient, topic) else Code.NO_SUCH_CLIENT
-        return Code.LIMIT if self.outbox.bytes > self._exchange.settings.total_queue_bytes else Code.OK
+        return Code.LIMIT if self._exchange.limits.forbid("total_queue_bytes", self.outbox.bytes) else Code.OK
 
     def publish(
         self, topic: Topic, batch: Batch, advertised: Sequence[Filter], receipt: Receipt | None, now: float

@@ -22,15 +22,25 @@ class Roster:
         if is_away is not None:
             serials = [route.serial for route in self._directory.routes.rows.get(member.name, ())]
             serial = before.serial if before else min(max(serials, default=0) + 1, (1 << 64) - 1)
-            route = Route(member.name, self._router.tree.own, member.instance, serial, member.nice, is_away)
+            route = Route(
+                member.name,
+                self._router.tree.own,
+                member.instance,
+                serial,
+                member.nice,
+                is_away,
+                member.key_name,
+            )
             self._routes[member] = route
             self._router.hold(route)
         if before:
             self._router.release(before)
 
-    def objection(self, rts: Rts) -> Code:
+    def objection(self, rts: Rts, key_name: str) -> Code:
         """A client that was replaced and missed the news must not push its successor out in turn."""
         holder = self._directory.route_to(rts.name)
+        if holder and holder.key != key_name:
+            return Code.DENIED
         was_replaced = rts.returning and holder and not holder.away and holder.instance != rts.instance
         return Code.REPLACED if was_replaced else Code.OK
 
@@ -40,7 +50,8 @@ class Roster:
         while directory.changed_clients:
             name, _ = directory.changed_clients.popitem()
             holder, session = directory.route_to(name), self._sessions.by_name.get(name)
-            if session and holder and not holder.away and holder.broker != self._router.tree.own:
+            is_distant = holder and not holder.away and holder.broker != self._router.tree.own
+            if session and holder and is_distant and holder.key == session.member.key_name:
                 self._sessions.yield_name(session, holder.instance, now)
         while directory.changed_topics:
             topic, _ = directory.changed_topics.popitem()

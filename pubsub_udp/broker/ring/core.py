@@ -17,7 +17,6 @@ from pubsub_udp.broker.ring.conduct import Conduct
 from pubsub_udp.broker.sessions import Sessions
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.matching.filters import Filter
-from pubsub_udp.transport.cursors import Cursors, Position
 from pubsub_udp.transport.node import Address, format_address
 from pubsub_udp.wire.control import EVICT, Code, Command, Outcome, Subscribe
 from pubsub_udp.wire.handshake import Rts
@@ -184,7 +183,7 @@ class Ring:
     def may_be_wanted(self, topic: str) -> bool:
         return False
 
-    def objection_to_client(self, rts: Rts) -> Code:
+    def objection_to_client(self, rts: Rts, key_name: str) -> Code:
         return Code.OK if self._redirect else Code.UNAVAILABLE
 
     def objection_to_batch(self, topic: str, recipient: str | None) -> Code:
@@ -222,7 +221,7 @@ class Ring:
         assert self.conduct.tenure
         exchange, self._changed_at, self._now = self._exchange, now, now
         self._redirect = REDIRECT.encode(self.conduct.tenure.view._replace(past=()))
-        exchange.cursors = Cursors(Position)  # only the logs know what has survived
+        exchange.cursors.clear()  # only the logs know what has survived
         for member, topics in list(exchange.advertisements.by_member.items()):
             for topic in [each for each in topics if not self.owns(each)]:
                 exchange.advertisements.withdraw(member, topic)

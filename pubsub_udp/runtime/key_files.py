@@ -1,0 +1,83 @@
+"""Key files: TOML with a [[key]] table for each key, so that joining several makes a keyring."""
+
+import difflib
+import json
+import logging
+import os
+import secrets
+import stat
+from base64 import b64encode
+from dataclasses import fields
+from typing import Any, Final
+
+import msgspec
+
+from pubsub_udp.broker.keys import Key, Keyring
+from pubsub_udp.errors import ConfigError, InvalidArgument
+from pubsub_udp.runtime.recorder import FilePath
+from pubsub_udp.runtime.text_files import parse_toml, read_text
+from pubsub_udp.transport.sealed_handshake import SECRET_SIZE
+
+log = logging.getLogger("pubsub_udp")
+
+MAX_KEYRING: Final = 64 << 20
+_FIELDS: Final = [each.name for each in fields(Key)]
+
+
+def new_key(name: str, **rights: Any) -> Key:
+    return Key(name=name, secret=secrets.token_bytes(SECRET_SIZE), **rights)
+
+
+def write_key(path: FilePath, key: Key) -> None:
+    """Never over another file, since a lost key cannot be made again."""
+    values = vars(key) | {"secret": b64encode(key.secret).decode()}
+    lines = [
+        f"{name} = {json.dumps(value, ensure_ascii=False)}".replace("\x7f", "\\u007f")
+        for name, value in values.items()
+    ]
+    try:
+        with open(
+            path, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)
+        ) as file:
+            file.write("\n".join(["[[key]]", *lines, "", ""]))
+    except FileExistsError:
+        raise ConfigError(f"{os.fspath(path)} exists; remove it first, or choose another name") from None
+    except OSError as error:
+        raise ConfigError(f"cannot write {os.fspath(path)}: {error.strerror}") from None
+
+
+def read_keyring(path: FilePath) -> Keyring:
+    name = os.fspath(path)
+    # Files that are joined each bring their own byte order mark.
+    text = read_text(path, "a key file", MAX_KEYRING).replace("\n\ufeff", "\n")
+    document = parse_toml(text, path, may_quote=False)
+    tables = document.get("key")
+    if not isinstance(tables, list) or not tables or len(document) > 1:
+        raise ConfigError(
+            f"{name} is not a key file, which holds only [[key]] tables; make one with `pubsub-udp keygen`"
+        )
+    if os.name == "posix" and (mode := os.stat(path).st_mode) & stat.S_IROTH and stat.S_ISREG(mode):
+        log.warning("every user of this machine can read %s; protect it with `chmod 600`", name)
+    try:
+        return Keyring([_key(table, number) for number, table in enumerate(tables, 1)])
+    except InvalidArgument as error:
+        raise ConfigError(f"{name}: {error}") from None
+
+
+def read_key(path: FilePath) -> Key:
+    keys = list(read_keyring(path).by_name.values())
+    if len(keys) > 1:
+        raise ConfigError(f"{os.fspath(path)} holds {len(keys)} keys; give a client the file of its own key")
+    return keys[0]
+
+
+def _key(table: object, number: int) -> Key:
+    try:
+        for name in table if isinstance(table, dict) else ():
+            if name not in _FIELDS:
+                close = difflib.get_close_matches(name, _FIELDS, 1)
+                hint = f"did you mean {close[0]!r}?" if close else f"a key has {', '.join(_FIELDS)}"
+                raise InvalidArgument(f"there is no field {name!r}; {hint}")
+        return msgspec.convert(table, Key)
+    except (InvalidArgument, msgspec.ValidationError) as error:
+        raise InvalidArgument(f"key {number}: {error}") from None

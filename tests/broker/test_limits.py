@@ -1,0 +1,114 @@
+"""Each limit has a setting, a counter and a refusal that names it."""
+
+import pytest
+
+from pubsub_udp.broker.limits import LIMITS
+from pubsub_udp.errors import Unconfirmed
+from pubsub_udp.sim.overlay import Overlay
+from pubsub_udp.sim.world import BROKER_ADDRESS, World
+from pubsub_udp.wire import control
+from pubsub_udp.wire.control import Code
+from pubsub_udp.wire.datagram import Packet
+from pubsub_udp.wire.header import MAX_MESSAGE, Kind
+from pubsub_udp.wire.runs import encode_run
+from tests.traffic import numbered
+
+REQUESTS = {
+    "max_topics": lambda n: control.Creation(f"t{n}"),
+    "max_client_topics": lambda n: control.Creation(f"t{n}"),
+    "max_subscriptions": lambda n: control.Subscribe(0, n, [f"t{n}/#"]),
+    "max_advertisements": lambda n: control.Advertise(0, f"t{n}", [""]),
+    "max_commands": lambda n: control.Service(0, f"c{n}"),
+    "max_filter_length": lambda n: control.Subscribe(0, n, ["t"], where="a=1" + "1" * (n // 4)),
+    "max_durable": lambda n: control.Subscribe(0, n, ["t"], durable=f"d{n}"),
+}
+
+
+def met(broker, now):
+    return {name: row["met"] for name, row in broker.status(now)["limits"].items() if row["met"]}
+
+
+def test_every_limit_is_tried_here():
+    others = {
+        "max_clients",
+        "max_streams",
+        "handshake_rate",
+        "total_reassembly_bytes",
+        "queue_bytes",
+        "total_queue_bytes",
+    }
+    assert set(LIMITS) == set(REQUESTS) | others
+
+
+@pytest.mark.parametrize("setting", REQUESTS)
+def test_a_request_over_a_limit_is_refused_with_the_settings_name(setting):
+    overlay = Overlay([], stores=True, **{setting: 3})
+    broker, client = overlay.start_broker("b"), overlay.client("c", "b")
+
+    def ask(n):
+        request = REQUESTS[setting](n)
+        return client.outcome(
+            client.node.requests.submit(
+                lambda number, _: request._replace(request=number), ["t"], overlay.now
+            )
+        )
+
+    *accepted, refused = map(ask, range(1, 5))
+    assert [each.code for each in accepted] == [Code.OK] * 3
+    assert refused.code == Code.LIMIT and setting in refused.text and met(broker, overlay.now) == {setting: 1}
+
+
+def test_a_clients_topics_count_when_it_publishes_and_until_they_are_dropped():
+    world = World(max_client_topics=2)
+    client = world.client("c")
+    for topic in "abc":
+        client.publish(topic, [b""])
+    world.run_for(1)
+    with pytest.raises(Unconfirmed, match="max_client_topics"):
+        client.node.publisher.reached(client.node.publisher.mark())
+    client.outcome(client.node.command("$drop", b"a", world.now))
+    assert client.outcome(client.node.create_topic("d", world.now)).code == Code.OK
+
+
+@pytest.mark.parametrize(("setting", "admitted_later"), [("max_clients", 2), ("handshake_rate", 5)])
+def test_clients_over_a_limit_are_told_and_keep_trying(setting, admitted_later):
+    world = World(**{setting: 2})
+    clients = [world.client(f"c{n}") for n in range(5)]
+    world.run_for(0.1)
+    assert met(world.broker, world.now) == {setting: 3}
+    assert sum("at a limit" in client.node.why_silent() for client in clients) == 3
+    world.run_for(3)
+    assert sum(client.node.is_connected for client in clients) == admitted_later
+
+
+def test_the_streams_remembered_are_bounded():
+    world = World(max_streams=4)
+    client = world.client("c")
+    for topic in range(10):
+        client.publish(str(topic), [b""])
+    world.run_until(lambda: client.is_flushed)
+    assert len(world.broker.exchange.cursors) == 4 and met(world.broker, world.now) == {"max_streams": 6}
+
+
+@pytest.mark.parametrize("setting", ["queue_bytes", "total_queue_bytes"])
+def test_a_full_queue_is_counted(setting):
+    world = World(**{setting: 100_000})
+    world.client("s").subscribe("t", overflow="drop").appetite = 0
+    world.client("p").publish("t", numbered(100, 10_000))
+    world.run_for(1)
+    assert setting in met(world.broker, world.now) and world.broker.exchange.backlog.total <= 100_000
+
+
+def test_the_client_that_holds_most_of_the_reassembly_is_closed_and_the_others_go_on():
+    world = World(total_reassembly_bytes=40 << 20)
+    reader, hog, publisher = world.client("s").subscribe("t"), world.client("hog"), world.client("p")
+    world.run_for(0.1)
+    connection = hog.node.legs.first.connection
+    for channel in (1, 2):
+        start = Packet(Kind.PUBLICATION, channel, 1, 0, 0, 0, MAX_MESSAGE, b"x")
+        world.inject(encode_run(connection.id, 100 + channel, start, 100), hog.host.address, BROKER_ADDRESS)
+    hog.host.suspended = True
+    publisher.publish("t", [bytes(10 << 20)])
+    world.run_until(lambda: reader.messages, within=1)
+    assert met(world.broker, world.now) == {"total_reassembly_bytes": 1}
+    assert world.broker.listener.reassembly.total == 0

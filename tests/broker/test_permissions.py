@@ -1,0 +1,141 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from pubsub_udp.broker.keys import Keyring
+from pubsub_udp.errors import NotPermitted, Replaced, Unconfirmed, WrongKey
+from pubsub_udp.sim.overlay import Overlay
+from pubsub_udp.sim.world import World
+from pubsub_udp.wire import control
+from pubsub_udp.wire.control import Code
+from tests.keys import MASTER, key
+from tests.traffic import numbered
+
+SENSOR = key("sensor", publish=("sensors/+",), serve=("sensor.*",))
+VIEWER = key("viewer", subscribe=("sensors/#",), call=("sensor.read",), names=("view-*",))
+KEYS = Keyring([MASTER, SENSOR, VIEWER])
+
+
+def connected(world, name, holder, *brokers):
+    client = world.client(name, *brokers, secret=holder.secret)
+    world.run_until(lambda: client.node.is_connected or client.node.failure)
+    return client
+
+
+@pytest.mark.parametrize(
+    ("holder", "request_", "is_allowed"),
+    [
+        (SENSOR, control.Creation("sensors/a"), True),
+        (SENSOR, control.Creation("sensors/a", history=0), False),
+        (SENSOR, control.Creation("sensors/a/b"), False),
+        (SENSOR, control.Advertise(0, "sensors/a", [""]), True),
+        (VIEWER, control.Advertise(0, "sensors/a", [""], True, 99), False),
+        (SENSOR, control.Will(0, "alarms", b""), False),
+        (SENSOR, control.Service(0, "sensor.read"), True),
+        (SENSOR, control.Service(0, "sensors"), False),
+        (SENSOR, control.Command(0, "sensor.read"), False),
+        (VIEWER, control.Command(0, "sensor.read"), True),
+        (VIEWER, control.Command(0, "sensor.reset"), False),
+        (VIEWER, control.Subscribe(0, 1, ["sensors/+/x", "sensors/#"]), True),
+        *(
+            (VIEWER, control.Subscribe(0, 1, ["sensors/a", each]), False)
+            for each in ("#", "+/a", "$trace", "$clients/#")
+        ),
+        (MASTER, control.Subscribe(0, 1, ["$trace", "$clients/#"]), True),
+        *(
+            (each, control.Command(0, name, b"x"), each is MASTER)
+            for each in (VIEWER, MASTER)
+            for name in ("$status", "$evict", "$drop")
+        ),
+    ],
+)
+def test_a_request_needs_the_right_to_it(holder, request_, is_allowed):
+    world = World(keys=KEYS)
+    client = connected(world, "view-1", holder)
+    outcome = client.outcome(
+        client.node.requests.submit(lambda number, _: request_._replace(request=number), ["t"], world.now)
+    )
+    assert (outcome.code != Code.DENIED) == is_allowed
+    assert is_allowed or (
+        f"the key {holder.name!r} may not" in outcome.text and not world.broker.exchange.topics
+    )
+
+
+def test_publishing_outside_the_rights_fails_loudly_and_hidden_topics_are_not_listed():
+    world = World(keys=KEYS)
+    master, sensor = connected(world, "m", MASTER), connected(world, "s", SENSOR)
+    reader = master.subscribe("#", "secret")
+    sensor.publish("alarms", [b"no"]), sensor.publish("sensors/a", [b"yes"])
+    world.run_for(1)
+    assert reader.payloads == [b"yes"]
+    with pytest.raises(Unconfirmed, match="may not publish on 'alarms'"):
+        sensor.node.publisher.reached(sensor.node.publisher.mark())
+    assert json.loads(sensor.outcome(sensor.node.command("$topics", b"", world.now)).body) == ["sensors/a"]
+
+
+def test_a_name_cannot_be_taken_from_another_key():
+    world = World(keys=KEYS)
+    first = connected(world, "view-1", VIEWER)
+    for port, (name, holder) in enumerate([("view-1", MASTER), ("sensor", MASTER), ("other", VIEWER)]):
+        assert isinstance(connected(world, name, holder, ("thief", port)).node.failure, NotPermitted)
+    assert first.node.failure is None
+    connected(world, "view-1", VIEWER, ("again", 1))
+    world.run_for(1)
+    assert isinstance(first.node.failure, Replaced)
+
+
+def test_a_publisher_cannot_silence_anothers_stream():
+    world = World(keys=KEYS)
+    reader = connected(world, "view-1", VIEWER).subscribe("sensors/a")
+    victim, other = connected(world, "m", MASTER), connected(world, "s", SENSOR)
+    victim.publish("sensors/a", [b"0"])
+    world.run_for(0.1)
+    other.node.publisher._open("sensors/b", world.now)._id = victim.node.publisher._streams["sensors/a"]._id
+    other.publish("sensors/b", numbered(50))
+    world.run_for(0.1)
+    victim.publish("sensors/a", [b"1"])
+    world.run_for(0.1)
+    assert reader.payloads == [b"0", b"1"]
+
+
+def test_new_keys_end_what_they_no_longer_allow_and_nothing_else():
+    world = World(keys=KEYS)
+    master, sensor, viewer = (
+        connected(world, "m", MASTER),
+        connected(world, "s", SENSOR),
+        connected(world, "view-1", VIEWER),
+    )
+    kept, lost = viewer.subscribe("sensors/a"), viewer.subscribe("sensors/b")
+    untouched = master.node.legs.first.connection
+    world.broker.set_keys(Keyring([MASTER, replace(VIEWER, subscribe=("sensors/a",))]), world.now)
+    master.publish("sensors/a", [b"a"]), master.publish("sensors/b", [b"b"])
+    world.run_for(1)
+    assert isinstance(sensor.node.failure, WrongKey) and "s" not in world.broker.sessions.by_name
+    assert (kept.payloads, kept.gaps, lost.payloads) == ([b"a"], [], [])
+    assert (
+        isinstance(lost.subscribed.failure, NotPermitted) and master.node.legs.first.connection is untouched
+    )
+
+
+@pytest.mark.parametrize("routing", ["advertise", "ring"])
+def test_links_between_brokers_are_sealed_and_need_the_right_to_peer(routing):
+    overlay, seen = Overlay([("b", "a"), ("c", "a")], keys=KEYS, routing=routing), []
+    overlay.intercept = lambda sent: seen.append(sent.data)
+    overlay.settle()
+    reader = connected(overlay, "view-1", VIEWER, "b").subscribe("sensors/#")
+    connected(overlay, "s", SENSOR, "c").publish("sensors/a", [b"the-payload"])
+    overlay.run_until(lambda: reader.messages)
+    assert not any(b"sensors" in data or b"the-payload" in data for data in seen)
+    thief = connected(overlay, "view-1", MASTER, "a")
+    overlay.run_for(1)
+    assert isinstance(thief.node.failure, NotPermitted)
+    overlay.links.append(("x", "a"))
+    overlay.start_broker("x").set_keys(Keyring([replace(SENSOR, peer=True)]), overlay.now)
+    overlay.run_for(3)
+    assert [peer["problem"] for peer in overlay.status("x")["peers"]] == [
+        "our key may not be used to link brokers"
+    ]
+    overlay.brokers["c"].set_keys(Keyring([SENSOR]), overlay.now)
+    overlay.run_for(3)
+    assert not overlay.brokers["c"].links.up
