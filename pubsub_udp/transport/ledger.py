@@ -4,7 +4,6 @@ from collections import deque
 from typing import cast
 
 from pubsub_udp.transport.records import Notice, Span
-from pubsub_udp.wire.datagram import FRAGMENT_HEAD
 
 Cargo = list[Span | Notice]
 
@@ -12,11 +11,20 @@ Cargo = list[Span | Notice]
 class Flight:
     """One datagram, or a run of them that carries a single span."""
 
-    __slots__ = ("cargo", "count", "first", "segment_size", "sent_at", "size")
+    __slots__ = ("cargo", "count", "first", "piece_size", "segment_size", "sent_at", "size")
 
     def __init__(
-        self, first: int, count: int, size: int, segment_size: int, sent_at: float, cargo: Cargo
+        self,
+        first: int,
+        count: int,
+        size: int,
+        segment_size: int,
+        sent_at: float,
+        cargo: Cargo,
+        piece_size: int = 0,
     ) -> None:
+        """`piece_size` is how much of its record each datagram of a run carries."""
+        self.piece_size = piece_size
         self.first = first
         self.count = count
         self.size = size
@@ -31,9 +39,17 @@ class Flight:
     def split_off(self, count: int) -> "Flight":
         """Removes a run's first `count` datagrams, and returns them as a flight of their own."""
         record, start, end = cast(Span, self.cargo[0])
-        middle = start + count * (self.segment_size - FRAGMENT_HEAD.size)
+        middle = start + count * self.piece_size
         size = count * self.segment_size
-        head = Flight(self.first, count, size, self.segment_size, self.sent_at, [Span(record, start, middle)])
+        head = Flight(
+            self.first,
+            count,
+            size,
+            self.segment_size,
+            self.sent_at,
+            [Span(record, start, middle)],
+            self.piece_size,
+        )
         self.first += count
         self.count -= count
         self.size -= size

@@ -145,7 +145,7 @@ class Packer:
             record.body[start:end],
         )
         data = encode_run(self._connection, self._recovery.next_number, fragment, piece_size, self._cipher)
-        self._send(data, self._size + self._tag_size, [Span(record, start, end)])
+        self._send(data, self._size + self._tag_size, [Span(record, start, end)], piece_size)
         return end
 
     def _age_us(self, born: float) -> int:
@@ -159,10 +159,12 @@ class Packer:
         self._parts.append(packet)
         self._room -= len(packet)
 
-    def _send(self, data: bytes, segment_size: int, cargo: Cargo) -> None:
+    def _send(self, data: bytes, segment_size: int, cargo: Cargo, piece_size: int = 0) -> None:
         count = -(-len(data) // segment_size)
         recovery = self._recovery
-        recovery.on_sent(Flight(recovery.next_number, count, len(data), segment_size, self._now, cargo))
+        recovery.on_sent(
+            Flight(recovery.next_number, count, len(data), segment_size, self._now, cargo, piece_size)
+        )
         recovery.next_number += count
         self.allowance -= count
         self.transmits.append(Transmit(data, segment_size, self._path))

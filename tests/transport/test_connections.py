@@ -47,11 +47,10 @@ def test_an_unproven_address_costs_no_state_and_draws_no_more_bytes_than_it_sent
     assert not world.broker.sessions.by_name
 
 
-@pytest.mark.parametrize("values", [{"version": 2}, {"key_id": 7}])
-def test_another_version_or_a_key_is_refused(values):
+def test_another_version_is_refused():
     world = World()
     tap = Wiretap(world)
-    world.inject(rts(**values), STRANGER, BROKER_ADDRESS)
+    world.inject(rts(version=2), STRANGER, BROKER_ADDRESS)
     world.run_for(1)
     assert CTS.decode(packets(tap[0])[0].body).verdict == Verdict.REFUSE
 

@@ -57,7 +57,6 @@ def test_replayed_altered_and_unsealed_datagrams_change_nothing():
     publisher.publish("the-topic", numbered(3, 3000))
     world.run_for(0.1)
     recorded = list(tap)
-    received = [peer.connection.received.received for peer in world.broker.listener.peers.values()]
     for sent in recorded:
         _, _, _, connection, number, _, flags, _ = PLAIN_HEAD.unpack_from(sent.data)
         altered = [bytearray(sent.data) for _ in range(min(len(sent.data), 80) + 1)]
@@ -76,7 +75,11 @@ def test_replayed_altered_and_unsealed_datagrams_change_nothing():
             world.inject(data, sent.source, sent.destination)
         world.inject(sent.data, ("elsewhere", 1), sent.destination)
         world.run_for(0.001)
-    assert [peer.connection.received.received for peer in world.broker.listener.peers.values()] == received
+    world.run_for(0.1)
+    for ours in before:  # each side has taken just what the other really sent
+        theirs = world.broker.listener.peers[ours.id].connection
+        assert theirs.received.received == theirs.received.largest == ours.recovery.next_number - 1
+        assert ours.received.received == ours.received.largest == theirs.recovery.next_number - 1
     publisher.publish("the-topic", [b"after"])
     world.run_for(5)
     assert reader.payloads == [*numbered(3, 3000), b"after"] and not reader.gaps
