@@ -17,15 +17,15 @@ from pubsub_udp.transport.noise import TransportCipher
 from pubsub_udp.transport.records import Record, RecordQueue
 from pubsub_udp.wire.classic import decode_classic
 from pubsub_udp.wire.control import CREATION, Creation
-from pubsub_udp.wire.datagram import decode_datagram, may_be_sequenced, segments
+from pubsub_udp.wire.datagram import Packet, decode_datagram, may_be_sequenced, segments
 from pubsub_udp.wire.describe import describe_packet
 from pubsub_udp.wire.header import SEQUENCED
-from pubsub_udp.wire.runs import decode_run
+from pubsub_udp.wire.runs import decode_run, encode_run
 from pubsub_udp.wire.sealing import seal, unseal
 from tests.capture.building import ETHERNET, SLL, Blocks, ip_packet, pcap_bytes, pcapng_bytes
 
 BROKER = ("b", 50003)
-STRANGER, BARE, FROM_CLIENT, TO_CLIENT, FROM_PEER = range(5)
+STRANGER, FROM_CLIENT, TO_CLIENT, FROM_PEER = WAYS = range(4)
 _RECORD = struct.Struct(">BBH")  # type, whether it is for a topic's channel, length
 
 
@@ -45,7 +45,7 @@ def _records(data):
             yield on_topic & 1, Record(kind & 0x7F, data[position - length : position], 0.0)
 
 
-def _parse(data):
+def datagrams(data):
     for parse in (decode_classic, lambda data: unseal(data, TransportCipher(bytes(32)))):
         with suppress(MalformedPacket):
             parse(data)
@@ -73,12 +73,9 @@ class _NoRenewal(TransportCipher):
         return super().decrypt(number % 1000, text, readable)
 
 
-def datagrams(data):
-    """The first byte says where the rest goes: to the parsers, or into a running broker or client."""
-    way, data = (data[0] if data else BARE), data[1:]
-    if way not in (STRANGER, FROM_CLIENT, TO_CLIENT, FROM_PEER):
-        _parse(data)
-        return
+def nodes(data):
+    """Datagrams and records, into a running broker or client. The first byte says from whom."""
+    way, data = WAYS[sum(data[:1]) % len(WAYS)], data[1:]
     overlay, client = _scene()
     ours = client.node.legs.first.connection
     if way == STRANGER:
@@ -119,8 +116,12 @@ def _traffic():
 
 
 def datagram_seeds():
+    yield from (sent.data for sent in _traffic())
+    yield encode_run(1, 1, Packet(5, 1, 0, 0, 0, 0, 100, bytes(100)), 19)
+
+
+def node_seeds():
     for sent in _traffic():
-        yield bytes([BARE]) + sent.data
         yield bytes([STRANGER]) + sent.data
         way = (
             FROM_CLIENT if sent.source[0] in "co" else TO_CLIENT if sent.destination[0] in "co" else FROM_PEER
@@ -157,7 +158,9 @@ def captures(data):
         file.write(data[:-1])
         file.flush()
         with suppress(CaptureError):
-            counts = {_count_packets(file.name, size) for size in (1 << 30, 256 + 16 * sum(data[-1:]))}
+            counts = {
+                _count_packets(file.name, size) for size in (1 << 30, len(data) // 3 + 32 + sum(data[-1:]))
+            }
             assert len(counts) == 1
 
 
@@ -198,6 +201,7 @@ def pcapng_seeds():
 
 TARGETS = {
     "datagrams": (datagrams, datagram_seeds),
+    "nodes": (nodes, node_seeds),
     "filters": (filters, filter_seeds),
     "pcap": (captures, pcap_seeds),
     "pcapng": (captures, pcapng_seeds),
