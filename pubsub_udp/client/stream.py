@@ -57,7 +57,7 @@ class Stream:
         self.has_rules = False  # whether `publish` has to look at the filters or the handling
         self.has_holes = False  # whether a subscriber may rightly get only some of its messages
         self._handlings: deque[tuple[int, Handling]] = deque([(1, PLAIN)])  # each from that index on
-        self._id = stream_id
+        self.id = stream_id
         self._publisher = publisher
         self._batched = 0
         self._sent: deque[SentBatch] = deque()
@@ -135,7 +135,7 @@ class Stream:
         delays = [int((time - born) * 1e6) for time in times] if times[-1] - born > SAME_TIME else []
         contents = Contents(payloads, attributes, delays)
         previous = 0 if self.has_holes else self._batched
-        body = encode_batch(self._id, first, previous, self._publisher, contents, handlings[0][1])
+        body = encode_batch(self.id, first, previous, self._publisher, contents, handlings[0][1])
         weight = content_size + count * MESSAGE_OVERHEAD
         self._batched += count
         self._batched_weight += weight

@@ -39,6 +39,8 @@ class Network:
         self.faults = faults  # of links that have not been used yet
         self.socket_buffer = socket_buffer  # reads that a suspended host keeps
         self.intercept: Callable[[Sent], bool] | None = None  # sees each datagram; True makes it vanish
+        self.on_send: Callable[[Sent], None] | None = None
+        self.on_arrival: Callable[[bytes], None] | None = None
         self._hosts: dict[Address, Host] = {}
         self._links: dict[tuple[str, str], FaultyLink] = {}
         self._events: list[tuple[float, int, Callable[[], None]]] = []
@@ -64,6 +66,9 @@ class Network:
 
     def wake(self, host: Host) -> None:
         self._to_poll[host] = None
+
+    def wake_all(self) -> None:
+        self._to_poll.update(dict.fromkeys(self._hosts.values()))
 
     def link(self, source: str, destination: str) -> FaultyLink:
         """The one-way link between two IP addresses. All their ports share it."""
@@ -93,7 +98,7 @@ class Network:
             raise TimeoutError(f"the condition did not come true within {within:g} virtual seconds")
 
     def _run(self, condition: Callable[[], object], end: float) -> bool:
-        self._to_poll.update(dict.fromkeys(self._hosts.values()))  # the caller may have touched any node
+        self.wake_all()  # the caller may have touched any node
         steps_at_this_time = 0
         while True:
             while self._to_poll:
@@ -134,6 +139,8 @@ class Network:
         # Datagrams of one send that arrive together are read together, as with UDP_GRO.
         groups: list[tuple[float, list[bytes]]] = []
         for data in segments(transmit.data, transmit.segment_size):
+            if self.on_send:
+                self.on_send(Sent(self.now, source, destination, data))
             if self.intercept and self.intercept(Sent(self.now, source, destination, data)):
                 continue
             for arrival in link.arrivals(len(data), self.now):
@@ -152,5 +159,8 @@ class Network:
             if host and len(host.unread) < self.socket_buffer:
                 host.unread.append((data, segment_size, Path(source)))
                 self.wake(host)
+                if self.on_arrival:
+                    for datagram in segments(data, segment_size):
+                        self.on_arrival(datagram)
 
         self.at(time, arrive)

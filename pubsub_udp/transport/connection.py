@@ -101,7 +101,7 @@ class Connection:
             return
         self._begin_closing(now)
         self.outbound.notify(Kind.CLOSE, CONTROL_CHANNEL, CLOSE.encode(Close(code, text)))
-        self.received.ack_due = self.received.largest > 0  # the final totals, for a capture
+        self.received.ack_due = self.received.received > 0  # the final totals, for a capture
 
     def _begin_closing(self, now: float) -> None:
         wait = max(MIN_CLOSE_WAIT, 4 * self.rtt.probe_timeout)

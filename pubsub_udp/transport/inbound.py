@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Final
 
 from pubsub_udp.errors import ProtocolViolation
+from pubsub_udp.transport import numbering
 from pubsub_udp.transport.credit import CreditPool, CreditWindow
 from pubsub_udp.transport.ranges import RangeSet
 from pubsub_udp.transport.records import MAX_CHANNELS, REASSEMBLY_LIMIT, Incoming, cost
@@ -40,7 +41,7 @@ class _Channel:
 
     def __init__(self, credit: CreditWindow) -> None:
         self.credit = credit
-        self.next_sequence = 0
+        self.next_sequence = numbering.FIRST_SEQUENCE
         self.held: dict[int, _HeldRecord] = {}
 
 

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from typing import Final
 
+from pubsub_udp.transport import numbering
 from pubsub_udp.transport.ranges import RangeSet
 from pubsub_udp.wire.ack import MAX_RANGES, Ack
 from pubsub_udp.wire.header import Kind
@@ -14,16 +15,16 @@ ACK_REPEATS: Final = 4  # ACKs get lost too, so each piece of news is in this ma
 
 class ReceivedDatagrams:
     def __init__(self) -> None:
-        self.largest = 0
+        self.largest = numbering.FIRST_NUMBER - 1
         self.received = 0
         self.duplicated = 0
         self.ack_due = False
         self._ranges = RangeSet()
-        self._forgotten_below = 1
+        self._forgotten_below = numbering.FIRST_NUMBER
         self._largest_at = 0.0
         self._fresh_gap = False
         self._reported = 0
-        self._lowest_news = [1]  # for the coming ACK, last, and the ones before it
+        self._lowest_news = [numbering.FIRST_NUMBER]  # for the coming ACK, last, and the ones before it
 
     @property
     def totals_are_stale(self) -> bool:

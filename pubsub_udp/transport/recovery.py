@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from pubsub_udp.transport import numbering
 from pubsub_udp.transport.congestion import CongestionWindow, Pacer
 from pubsub_udp.transport.ledger import Flight, Ledger
 from pubsub_udp.transport.loss import LossDetector
@@ -22,7 +23,7 @@ class Recovery:
     def __init__(
         self, outbound: Outbound, path: PathSize, rtt: RoundTrip, peer_window: int, weight: float, now: float
     ) -> None:
-        self.next_number = 1
+        self.next_number = numbering.FIRST_NUMBER
         self.last_sent_at = now  # of a datagram that wants an ACK
         self.lost = 0
         self.window = CongestionWindow(rtt, peer_window * MAX_DATAGRAM, weight)

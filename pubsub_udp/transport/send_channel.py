@@ -3,6 +3,7 @@
 from collections import deque
 from typing import Final
 
+from pubsub_udp.transport import numbering
 from pubsub_udp.transport.records import Record, Source, cost
 from pubsub_udp.wire.header import SEQUENCE_MASK, Kind
 
@@ -36,7 +37,7 @@ class SendChannel:
         self.scheduled = False
         self._creation = creation
         self._name_at = 0.0
-        self._next_sequence = 0
+        self._next_sequence = numbering.FIRST_SEQUENCE
         self._spent = 0
         self._taken: deque[Record] = deque()  # from the source, and not yet started
         self._open: deque[Record] = deque()

@@ -91,7 +91,7 @@ def test_a_publisher_cannot_silence_anothers_stream():
     victim, other = connected(world, "m", MASTER), connected(world, "s", SENSOR)
     victim.publish("sensors/a", [b"0"])
     world.run_for(0.1)
-    other.node.publisher._open("sensors/b", world.now)._id = victim.node.publisher._streams["sensors/a"]._id
+    other.node.publisher._open("sensors/b", world.now).id = victim.node.publisher._streams["sensors/a"].id
     other.publish("sensors/b", numbered(50))
     world.run_for(0.1)
     victim.publish("sensors/a", [b"1"])

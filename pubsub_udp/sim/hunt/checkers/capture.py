@@ -1,0 +1,42 @@
+"""A capture tells the truth: what the analysis reads from headers and ACKs is so, sealed or not."""
+
+from pubsub_udp.sim.hunt.scene import Checker, Scene
+from pubsub_udp.sim.network import Sent
+from pubsub_udp.transport import numbering
+from pubsub_udp.wire.ack import decode_ack
+from pubsub_udp.wire.datagram import PLAIN_HEAD
+from pubsub_udp.wire.header import FROM_LISTENER, MAX_DATAGRAM, UNNUMBERED, WINDOWED, Kind
+
+
+class Capture(Checker):
+    promise = "a capture tells the truth"
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self._first = numbering.FIRST_NUMBER
+        self._last: dict[tuple[int, int], int] = {}  # by connection and direction
+        self._arrived: dict[tuple[int, int], set[int]] = {}
+        scene.overlay.on_send = self._on_send
+        scene.overlay.on_arrival = self._on_arrival
+
+    def _on_send(self, sent: Sent) -> None:
+        kind, _, _, connection, number, _, flags, _ = PLAIN_HEAD.unpack_from(sent.data)
+        self.require(len(sent.data) <= MAX_DATAGRAM, "a datagram is too large")
+        if kind - WINDOWED in UNNUMBERED:
+            return
+        way = connection, flags & FROM_LISTENER
+        before, self._last[way] = self._last.get(way, self._first - 1), number
+        self.require(number == before + 1, "datagram numbers have a hole or a repeat")
+        if kind - WINDOWED <= Kind.NAK:
+            ack = decode_ack(sent.data[PLAIN_HEAD.size :])
+            arrived = self._arrived.get((connection, FROM_LISTENER - way[1]), set())
+            self.require(ack.received <= len(arrived), "an ACK counts more than has arrived")
+            self.require(
+                all(start in arrived and end - 1 in arrived for start, end in ack.ranges),
+                "an ACK names a datagram that has not arrived",
+            )
+
+    def _on_arrival(self, data: bytes) -> None:
+        kind, _, _, connection, number, _, flags, _ = PLAIN_HEAD.unpack_from(data)
+        if kind - WINDOWED not in UNNUMBERED:
+            self._arrived.setdefault((connection, flags & FROM_LISTENER), set()).add(number)

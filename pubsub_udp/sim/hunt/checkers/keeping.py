@@ -1,0 +1,37 @@
+"""Confirmed means kept: in memory, on disk, or on a majority of the copies."""
+
+from functools import partial
+
+from pubsub_udp.client.stream import Stream
+from pubsub_udp.sim.hunt.scene import Checker, Scene
+from pubsub_udp.sim.world import SimulatedClient
+
+
+class Keeping(Checker):
+    promise = "confirmed means kept"
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        for client in scene.workload.publishers.values():
+            client.host.after_poll = partial(self._look_at, client, {})
+
+    def _look_at(self, client: SimulatedClient, confirmed: dict[Stream, int]) -> None:
+        """At the very moment that the publisher hears of it."""
+        plan, has_crashed = self.scene.plan, self.scene.mishaps.has_crashed
+        needed = (2 if plan.shape == "ring" else 1) - (has_crashed and not plan.has_stores)
+        for stream in (*confirmed, *client.node.publisher.busy):
+            if stream.confirmed > confirmed.setdefault(stream, 0):
+                confirmed[stream] = stream.confirmed
+                copies = sum(reached >= stream.confirmed for reached in self._reached(stream))
+                self.require(copies >= needed, f"{stream.confirmed} of {stream.topic} has {copies} copies")
+
+    def _reached(self, stream: Stream) -> list[int]:
+        overlay, key = self.scene.overlay, (stream.topic, stream.id)
+        if overlay.disks:
+            return [disk.shelf.load().tables.cursors.get(key) or 0 for disk in overlay.disks.values()]
+        return [
+            log.cursors.get(stream.id, 0)
+            if broker.journal and (log := broker.journal.logs.by_topic.get(stream.topic))
+            else dict(broker.exchange.cursors.most_recent(100)).get(stream.id, 0)
+            for broker in overlay.brokers.values()
+        ]

@@ -1,0 +1,74 @@
+"""One seed, from the first datagram to the empty tables."""
+
+from contextlib import nullcontext
+from random import Random
+from typing import Any, Final
+
+from pubsub_udp.broker.keys import Key, Keyring
+from pubsub_udp.sim.faults import Faults
+from pubsub_udp.sim.hunt.checkers.capture import Capture
+from pubsub_udp.sim.hunt.checkers.convergence import Convergence
+from pubsub_udp.sim.hunt.checkers.keeping import Keeping
+from pubsub_udp.sim.hunt.checkers.locality import Locality
+from pubsub_udp.sim.hunt.checkers.loss import Loss
+from pubsub_udp.sim.hunt.checkers.memory import Memory
+from pubsub_udp.sim.hunt.checkers.order import Order
+from pubsub_udp.sim.hunt.mishaps import Mishaps
+from pubsub_udp.sim.hunt.near_wrap import near_wrap
+from pubsub_udp.sim.hunt.plan import SMALL_QUEUE, make_plan
+from pubsub_udp.sim.hunt.scene import BrokenPromise, Scene
+from pubsub_udp.sim.hunt.workload import DURATION, Workload
+from pubsub_udp.sim.overlay import Overlay
+
+CHECKERS: Final = (Order, Loss, Keeping, Memory, Capture, Locality, Convergence)
+CHECK_INTERVAL: Final = 0.25
+GRACE: Final = 30.0
+KEY: Final = Key(name="key", secret=bytes(32), publish=("#",), subscribe=("#",), peer=True)
+
+
+class Trial:
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._random = Random(seed)
+        self.plan = make_plan(self._random)
+        self.scene: Scene | None = None
+
+    def run(self) -> None:
+        with near_wrap(self.plan.is_sealed) if self.plan.is_near_wrap else nullcontext():
+            try:
+                self._play(self._set_up())
+            except TimeoutError as error:
+                raise BrokenPromise(f"convergence: {error}") from error
+
+    def _set_up(self) -> Scene:
+        plan = self.plan
+        settings: dict[str, Any] = {"covering": plan.covering, "grace": GRACE}
+        settings |= {} if plan.shape == "alone" else {"routing": plan.shape}
+        settings |= {"queue_bytes": SMALL_QUEUE} if plan.has_small_queues else {}
+        keys = Keyring([KEY]) if plan.is_sealed else None
+        overlay = Overlay(plan.links, self._seed, plan.faults, plan.has_stores, keys, **settings)
+        if not plan.links:
+            overlay.start_broker(plan.brokers[0])
+        workload = Workload(overlay, plan, KEY.secret if keys else None, self._random)
+        self.scene = Scene(plan, overlay, workload, Mishaps(overlay, plan, workload, self._random))
+        return self.scene
+
+    def _play(self, scene: Scene) -> None:
+        def check() -> None:
+            for checker in checkers:
+                checker.during()
+            overlay.at(overlay.now + CHECK_INTERVAL, check)
+
+        _, overlay, workload, mishaps = scene
+        checkers = [checker(scene) for checker in CHECKERS]
+        overlay.settle()
+        workload.start()
+        mishaps.schedule()
+        check()
+        overlay.run_for(DURATION)
+        overlay.run_until(lambda: not mishaps.under_way)
+        overlay.set_faults(Faults(delay=self.plan.faults.delay))
+        overlay.run_until(lambda: all(each.is_flushed for each in workload.publishers.values()))
+        overlay.settle()
+        for checker in checkers:
+            checker.after()

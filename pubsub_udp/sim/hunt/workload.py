@@ -1,0 +1,87 @@
+"""The publishers and subscribers of a trial, and what each subscriber is owed."""
+
+from random import Random
+from typing import Any, Final
+
+from pubsub_udp.matching.covering import pattern_matches
+from pubsub_udp.sim.hunt.plan import Plan
+from pubsub_udp.sim.overlay import Overlay
+from pubsub_udp.sim.world import Reader, SimulatedClient
+
+TOPICS: Final = ("t/a", "t/b")
+DURATION: Final = 4.0
+
+StreamName = tuple[str, str]  # publisher and topic
+
+
+class Watcher:
+    """One subscription. A message's payload starts with its index, and `odd` says whether that is."""
+
+    def __init__(self, client: SimulatedClient, pattern: str, is_filtered: bool, **options: Any) -> None:
+        self.pattern = pattern
+        self.is_filtered = is_filtered
+        self.is_durable = "durable" in options
+        self.owed_after: dict[StreamName, int] | None = None  # what had been published when it was answered
+        self.reader: Reader = client.subscribe(
+            pattern, where="odd = 1" if is_filtered else None, wait=False, **options
+        )
+        self.title = (
+            f"{client.host.address[0]}'s subscription to {pattern} {'where odd ' * is_filtered}{options}"
+        )
+
+    def wants(self, topic: str, index: int) -> bool:
+        return pattern_matches(self.pattern, topic) and (index % 2 == 1 or not self.is_filtered)
+
+
+class Workload:
+    def __init__(self, overlay: Overlay, plan: Plan, secret: bytes | None, random: Random) -> None:
+        self.clients: list[SimulatedClient] = []
+        self.watchers: list[Watcher] = []
+        self.published: dict[StreamName, int] = {}
+        self._overlay = overlay
+        self._plan = plan
+        self._secret = secret
+        self._random = random
+        self.publishers = {name: self.client(name) for name in ("p1", "p2")}
+        self.subscribers = [self.client(name) for name in ("s1", "s2")]
+
+    def client(self, name: str, broker: str | None = None) -> SimulatedClient:
+        at = broker or self._random.choice(self._plan.brokers)
+        self.clients.append(self._overlay.client(name, at, secret=self._secret))
+        return self.clients[-1]
+
+    def start(self) -> None:
+        overlay, random = self._overlay, self._random
+        for _ in range(3):
+            self._subscribe()
+        overlay.run_until(
+            lambda: (
+                all(each.node.is_connected for each in self.clients)
+                and all(each.owed_after is not None for each in self.watchers)
+            )
+        )
+        overlay.at(overlay.now + random.uniform(0, DURATION), self._subscribe)
+        for _ in range(30):
+            overlay.at(overlay.now + random.uniform(0, DURATION), self._publish)
+
+    def _subscribe(self) -> None:
+        random, client = self._random, self._random.choice(self.subscribers)
+        options: dict[str, Any] = {"overflow": random.choice(["wait", "drop"])}
+        if (self._plan.has_stores or self._plan.shape == "ring") and random.random() < 0.3:
+            options = {"durable": f"d{len(self.watchers)}"}
+        watcher = Watcher(client, random.choice(["t/#", "t/+", *TOPICS]), random.random() < 0.4, **options)
+        self.watchers.append(watcher)
+        client.host.after_poll = self._note_answers
+
+    def _note_answers(self) -> None:
+        for watcher in self.watchers:
+            if watcher.owed_after is None and watcher.reader.is_answered:
+                watcher.owed_after = dict(self.published)
+
+    def _publish(self) -> None:
+        random = self._random
+        name, topic = stream = random.choice(list(self.publishers)), random.choice(TOPICS)
+        count, size = random.choice([(1, 0), (1, 0), (6, 0), (1, 1400), (3, 6000)])
+        for _ in range(count):
+            index = self.published[stream] = self.published.get(stream, 0) + 1
+            self.publishers[name].publish(topic, [(b"%d" % index).ljust(size)], attributes={"odd": index % 2})
