@@ -13,7 +13,7 @@ from rich.text import Text
 from pubsub_udp.cli import exits
 from pubsub_udp.cli.options import POSITIVE, client_options
 from pubsub_udp.cli.running import run
-from pubsub_udp.cli.status_dot import draw_network
+from pubsub_udp.cli.status_dot import draw_network, draw_ring
 from pubsub_udp.cli.status_tables import Status, render_status
 from pubsub_udp.cli.stdio import Output, print_data
 from pubsub_udp.cli.tables import open_console
@@ -25,14 +25,14 @@ from pubsub_udp.runtime.connect import connect
 
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print JSON; with --watch, a line each time.")
-@click.option("--dot", is_flag=True, help="Draw the network, in Graphviz's DOT language.")
+@click.option("--dot", is_flag=True, help="Draw the network or the ring, in Graphviz's DOT language.")
 @click.option("--watch", is_flag=True, help="Keep it up to date, with message rates, until Ctrl-C.")
 @click.option(
     "--interval", metavar="SECONDS", type=POSITIVE, default=1.0, show_default=True, help="For --watch."
 )
 @client_options
 def status(as_json: bool, dot: bool, watch: bool, interval: float, **options: Any) -> int:
-    """Show a broker's clients, topics, peers and routing tables.
+    """Show a broker's clients, topics, peers and routing tables, and its ring and store.
 
     \b
     Examples:
@@ -58,7 +58,7 @@ def status(as_json: bool, dot: bool, watch: bool, interval: float, **options: An
         if as_json:
             await print_data(_as_json(found))
         elif dot:
-            await print_data(draw_network(found).encode())
+            await print_data((draw_ring if "ring" in found else draw_network)(found).encode())
         else:
             console.print(render_status(found, {}))
 
@@ -70,7 +70,8 @@ async def _fetch(client: Client) -> Status:
     found = await client.status()
     found["clients"] = [row for row in found["clients"] if row["name"] != client.name]
     found["routes"] = [row for row in found["routes"] if row["client"] != client.name]
-    found["network"]["clients"].pop(client.name, None)
+    if "network" in found:
+        found["network"]["clients"].pop(client.name, None)
     return found
 
 

@@ -22,18 +22,21 @@ def render_status(found: Status, rates: dict[str, float]) -> RenderableType:
     dropped = "".join(
         f"; {count:,} {what.replace('_', ' ')}" for what, count in found["dropped"].items() if count
     )
-    is_linked = bool(found["peers"])
+    is_linked = "network" in found and bool(found["peers"])
+    summary = [*(_network(found) if is_linked else ()), *_ring(found), *_store(found)]
     return Group(
         heading(f"{found['name']}: {counts}{dropped}"),
-        *(Text(printable(line)) for line in (_network(found) if is_linked else ())),
-        *_peers(found),
+        *(Text(printable(line)) for line in summary),
+        *(_members(found) if "ring" in found else _peers(found)),
         *_clients(found),
         *_topics(found, rates),
+        *_backed_up(found),
         # Without peers, an advertisement of a whole topic says no more than the topic's publishers do.
         *_routing_table(
             "advertisements", [row for row in found["advertisements"] if is_linked or row["filter"]]
         ),
         *_routing_table("subscriptions", found["subscriptions"]),
+        *_durable(found),
         *(_routes(found) if is_linked else ()),
     )
 
@@ -63,6 +66,59 @@ def _bloom(network: Status) -> str:
         f"{bloom['filters_sent']:,} Bloom filter(s) made here{last if bloom['last_bits'] else ''};"
         f" mean false-positive rate {100 * bloom['false_positive_rate']:.2g}%"
     )
+
+
+def _ring(found: Status) -> Iterator[str]:
+    if not (ring := found.get("ring")):
+        return
+    if ring["members"]:
+        copies = f"{ring['copies']}{'' if ring['restored'] else ', being restored'}"
+        yield f"ring: {len(ring['members'])} member(s), epoch {ring['epoch']}; copies of each topic: {copies}"
+        yield f"this broker owns {len(ring['owned']):,} topic(s), and backs up {len(ring['backed_up']):,}"
+    if ring["problem"]:
+        yield f"problem: {ring['problem']}"
+
+
+def _store(found: Status) -> Iterator[str]:
+    if store := found.get("store"):
+        yield f"kept: {store['bytes']:,} bytes of messages"
+        if store["problem"]:
+            yield f"problem: the store cannot be written ({store['problem']})"
+
+
+def _members(found: Status) -> list[RenderableType]:
+    ring, own = found["ring"], found["name"]
+    rows = {own: (None, "this broker", None, None)} | {
+        row["name"]: (row["address"], "up" if row["up"] else "down", row["publications_sent"], row["problem"])
+        for row in found["peers"]
+    }
+
+    def place(name: str) -> str:
+        sides = (side for side in ("predecessor", "successor") if ring[side] == name != own)
+        return ", ".join(sides) if name in ring["members"] else "not a member"
+
+    cells = ((name, address, place(name), *rest) for name, (address, *rest) in sorted(rows.items()))
+    return table(("member", "address", "place", "link", ">copied", "problem"), cells)
+
+
+def _backed_up(found: Status) -> list[RenderableType]:
+    return table(("backed-up topic",), ([name] for name in found.get("ring", {}).get("backed_up", ())))
+
+
+def _durable(found: Status) -> list[RenderableType]:
+    rows = (
+        (
+            row["name"],
+            ", ".join(row["patterns"]),
+            row["filter"],
+            row["unread"],
+            row["client"],
+            None if row["client"] else round(row["idle_s"]),
+        )
+        for row in found.get("durable", ())
+    )
+    unread = ">unread here" if "ring" in found else ">unread"
+    return table(("name", "patterns", "filter", unread, "client", ">idle s"), rows, "Durable subscriptions")
 
 
 def _peers(found: Status) -> list[RenderableType]:
@@ -108,7 +164,8 @@ def _topics(found: Status, rates: dict[str, float]) -> list[RenderableType]:
         )
         for row in found["topics"]
     )
-    return table(("topic", ">published", ">msg/s", ">history", "publishers"), rows)
+    title = "owned topic" if "ring" in found else "topic"
+    return table((title, ">published", ">msg/s", ">history", "publishers"), rows)
 
 
 def _publisher(row: Status) -> str:

@@ -70,7 +70,38 @@ def _measure(core: BrokerCore) -> Iterator[Metric]:
             ((row[key] * scale, row["name"]) for row in rows if row[key] is not None), reverse=True
         )
         yield _family(kind, name, text, [label], {(subject,): value for value, subject in known[:MAX_SERIES]})
-    yield from _measure_network(status["network"], status["peers"])
+    yield from _measure_peers(status["peers"])
+    if "network" in status:
+        yield from _measure_network(status["network"], status["peers"])
+    if "ring" in status:
+        yield from _measure_ring(status["ring"])
+    if "store" in status:
+        yield from _measure_store(status["store"], status["durable"])
+
+
+def _measure_ring(ring: dict[str, Any]) -> Iterator[Metric]:
+    for name, text, value in (
+        ("ring_members", "Members of the ring.", len(ring["members"])),
+        ("ring_epoch", "Rises with each change of the ring.", ring["epoch"]),
+        ("ring_copies", "Copies that the ring keeps of each topic.", ring["copies"] or 0),
+        ("ring_restored", "Whether every topic has all its copies.", ring["restored"]),
+        ("ring_serving", "Whether nothing keeps this member from serving.", ring["problem"] is None),
+        ("ring_owned_topics", "Topics that this member owns.", len(ring["owned"])),
+        ("ring_backed_up_topics", "Topics of others that it has a copy of.", len(ring["backed_up"])),
+    ):
+        yield _family(Gauge, name, text, [], {(): value})
+
+
+def _measure_store(store: dict[str, Any], durable: list[dict[str, Any]]) -> Iterator[Metric]:
+    for name, text, value in (
+        ("store_bytes", "Messages kept in topics' logs.", store["bytes"]),
+        ("store_writable", "Whether the last write succeeded.", store["problem"] is None),
+        ("durable_subscriptions", "Durable subscriptions.", len(durable)),
+    ):
+        yield _family(Gauge, name, text, [], {(): value})
+    largest = sorted(((row["unread"], row["name"]) for row in durable), reverse=True)[:MAX_SERIES]
+    unread = {(name,): count for count, name in largest}
+    yield _family(Gauge, "durable_unread", "Messages that it has not consumed.", ["name"], unread)
 
 
 def _measure_network(network: dict[str, Any], peers: list[dict[str, Any]]) -> Iterator[Metric]:
@@ -83,18 +114,21 @@ def _measure_network(network: dict[str, Any], peers: list[dict[str, Any]]) -> It
         yield _family(kind, name, text, [], {(): value})
     if (rate := network.get("bloom", {}).get("false_positive_rate")) is not None:
         yield _family(Gauge, "bloom_false_positive_ratio", "The mean of the filters sent.", [], {(): rate})
+    control = {
+        (peer["name"], type_): count for peer in peers for type_, count in peer["control_sent"].items()
+    }
+    yield _family(Counter, "peer_control_sent", "Control records sent to a peer.", ["peer", "type"], control)
+
+
+def _measure_peers(peers: list[dict[str, Any]]) -> Iterator[Metric]:
     for kind, name, text, key, scale in (
         (Gauge, "peer_up", "Whether the link to a peer stands.", "up", 1),
         (Gauge, "peer_on_tree", "Whether messages are routed over it.", "on_tree", 1),
         (Gauge, "peer_rtt_seconds", "A peer's smoothed round trip.", "rtt_ms", 0.001),
         (Counter, "peer_publications_sent", "Messages sent to a peer.", "publications_sent", 1),
     ):
-        known = {(peer["name"],): peer[key] * scale for peer in peers if peer[key] is not None}
+        known = {(peer["name"],): peer[key] * scale for peer in peers if peer.get(key) is not None}
         yield _family(kind, name, text, ["peer"], known)
-    control = {
-        (peer["name"], type_): count for peer in peers for type_, count in peer["control_sent"].items()
-    }
-    yield _family(Counter, "peer_control_sent", "Control records sent to a peer.", ["peer", "type"], control)
 
 
 def _family(

@@ -1,8 +1,8 @@
 """A packet in a few words, for people."""
 
-from typing import Final
+from typing import Any, Final
 
-from pubsub_udp.wire import control, peering
+from pubsub_udp.wire import control, peering, ring
 from pubsub_udp.wire.ack import decode_ack
 from pubsub_udp.wire.batch import decode_batch_head
 from pubsub_udp.wire.classic import ClassicPacket
@@ -13,6 +13,7 @@ from pubsub_udp.wire.header import RETRANSMISSION, SEQUENCED, Kind
 _EXCERPT: Final = 60
 _KINDS: Final = {kind.value: kind.name for kind in Kind}
 _VERDICTS: Final = {verdict.value: verdict.name.lower() for verdict in Verdict}
+_STEPS: Final = {step.value: step.name.lower() for step in ring.BallotStep}
 _CODES: Final = {code.value: code.name.lower().replace("_", " ") for code in control.Code}
 
 
@@ -64,14 +65,45 @@ def _gist(packet: Packet) -> str:
         values = peering.CODECS[kind].decode(body)._asdict()
         texts = [_excerpt(value) for value in values.values() if isinstance(value, str) and value]
         return " ".join(texts + ["withdrawn"] * (values.get("present") is False))
+    if kind in ring.CODECS:
+        return _ring_gist(ring.CODECS[kind].decode(body))
+    if kind == Kind.COPY:
+        copy = ring.decode_copy(body)
+        count = decode_batch_head(copy.batch).messages
+        return f"epoch {copy.epoch}: {count} message(s) of {copy.topic!r} from offset {copy.start}"
+    if kind in (Kind.PROBE, Kind.HELD):
+        return "epoch {}: up to version {}".format(*ring.decode_probe(body))
     if kind == Kind.GAP:
         gap = control.GAP.decode(body)
-        return f"{gap.missed} message(s) of {gap.publisher!r}"
+        return f"{gap.missed} message(s)" + (f" of {gap.publisher!r}" if gap.publisher else "")
     if kind == Kind.RTS:
         return repr(RTS.decode(body).name)
     if kind == Kind.CTS:
         return _VERDICTS.get(CTS.decode(body).verdict, "")
     return code_name(control.CLOSE.decode(body).code) if kind == Kind.CLOSE else ""
+
+
+def _ring_gist(value: Any) -> str:
+    match value:
+        case ring.View():
+            subject = _excerpt(", ".join(member.name for member in value.members))
+        case ring.Standing():
+            subject = repr(value.member.name) + " leaving" * value.leaving + " restored" * value.restored
+        case ring.Ballot():
+            subject = f"{_STEPS.get(value.step, f'step {value.step}')}, round {value.round}"
+        case ring.Holdings():
+            subject = f"{len(value.holdings)} topic(s), {len(value.enrolments)} subscription(s)"
+        case ring.Fetch():
+            subject = repr(value.holding.topic)
+        case ring.State():
+            subject = f"{value.topic!r} up to offset {value.end}"
+        case ring.Amendment() if not value.head.log:
+            subject = f"{value.topic!r} deleted"
+        case ring.Amendment():
+            subject = f"{value.topic!r} starts at offset {value.head.start}, {len(value.places)} place(s)"
+        case _:
+            return ""
+    return f"epoch {value.epoch}: {subject}"
 
 
 def _request_gist(request: control.Request) -> str:
@@ -80,12 +112,15 @@ def _request_gist(request: control.Request) -> str:
             subject = _excerpt(", ".join(request.patterns)) + (
                 f" where {request.where}" if request.where else ""
             )
+            subject += f" durable {request.durable!r}" if request.durable else ""
         case control.Unsubscribe():
             subject = f"subscription {request.subscription}"
         case control.Advertise() | control.Will():
             subject = repr(request.topic)
         case control.Consumed():
-            subject = repr(request.durable)
+            subject = f"{request.durable!r}" + "".join(
+                f", {mark.topic!r} up to offset {mark.offset}" for mark in request.marks[:3]
+            )
         case _:
             subject = repr(request.name)
     return f"request {request.request}: {subject}" if request.request else f"is {subject}"
