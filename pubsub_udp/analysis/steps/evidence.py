@@ -23,7 +23,9 @@ from pubsub_udp.wire.peering import CODECS
 
 _MAX_AGE_US: Final = 1 << 50  # keeps nanoseconds within 64 bits
 _MAX_COUNT: Final = (1 << 32) - 1
-_IS_PEERING: Final = np.isin(np.arange(256), [*CODECS, Kind.RECEIPT])
+# Not REDIRECT, which a ring's clients get too.
+_OF_A_RING: Final = range(Kind.STANDING, Kind.HELD + 1)
+_IS_PEERING: Final = np.isin(np.arange(256), [*CODECS, Kind.RECEIPT, *_OF_A_RING])
 
 
 def evidence_of(timeline: Timeline, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -85,7 +87,7 @@ def _names(packets: Packets, outbox: Outbox) -> None:
 
 
 def _peering(packets: Packets, outbox: Outbox) -> None:
-    """Every batch between brokers gets a RECEIPT, so this needs no handshake."""
+    """Every batch between brokers gets a RECEIPT or a HELD, so this needs no handshake."""
     is_peering = _IS_PEERING[packets["kind"]] | (packets["routing"] != 0)
     for connection in np.unique(packets.connection[is_peering]).tolist():
         outbox.note(tables.PEERING, Key(connection), True)
