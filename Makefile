@@ -3,10 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint format bench dissector pcaps tshark setup java
+.PHONY: demo ring test lint format bench dissector pcaps tshark setup java
 
 demo: setup  ## messages over a lossy link, and the loss measured from their capture
 	$(BIN)/pubsub-udp demo
+
+ring: $(INSTALLED)  ## a ring of five brokers on this machine, until Ctrl-C
+	@$(BIN)/python tools/local_ring.py
 
 test: lint tshark  ## lint, types, import rules and tests
 	$(BIN)/pytest -q
@@ -21,9 +24,10 @@ format: $(INSTALLED)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: $(INSTALLED)  ## message rate, beside NATS
+bench: $(INSTALLED)  ## message rates, beside NATS and JetStream
 	@sh tools/system_packages.sh nats
 	$(BIN)/python tools/benchmark_rate.py
+	$(BIN)/python tools/benchmark_store.py
 
 dissector: $(INSTALLED)  ## the Wireshark dissector, from the construct layouts
 	$(BIN)/python tools/wireshark/generate.py tools/wireshark/pubsub_udp.lua

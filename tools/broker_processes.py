@@ -1,0 +1,113 @@
+"""Brokers as child processes on loopback, for the tools that kill, restart or time them."""
+
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Final
+
+import click
+
+from pubsub_udp import blocking
+
+PATIENCE: Final = 120
+ANY_PORT: Final = "127.0.0.1:0"
+
+
+class BrokerProcess:
+    """Its log, and its store if it has one, are in `folder` under its name."""
+
+    def __init__(
+        self, name: str, folder: Path, has_store: bool, flags: Sequence[str] = (), address: str = ANY_PORT
+    ) -> None:
+        self.name = name
+        self.address = address
+        self.log = folder / f"{name}.log"
+        self.process: subprocess.Popen[bytes]
+        self._flags = [*flags, *([f"--store={folder / name}"] if has_store else [])]
+        self._log_start = 0
+        self.start()
+
+    @property
+    def command(self) -> list[str]:
+        own = [f"--name={self.name}", f"--listen={self.address}"]
+        return [sys.executable, "-m", "pubsub_udp", "broker", *own, *self._flags]
+
+    def start(self) -> None:
+        with self.log.open("ab") as log:
+            self._log_start = log.tell()
+            # In a session of its own, so that Ctrl-C reaches only the tool, which then ends it.
+            self.process = subprocess.Popen(self.command, stderr=log, start_new_session=True)
+
+    def await_ready(self) -> None:
+        for _ in _patiently(f"{self.name} to listen"):
+            has_ended = self.process.poll() is not None
+            said = self.log.read_bytes()[self._log_start :].decode(errors="replace")
+            address, newline, _ = said.partition("listening on ")[2].partition("\n")
+            if newline:
+                self.address = address
+                return
+            if has_ended:
+                raise click.ClickException(f"{self.name} did not start: {said.strip()}")
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+    def status(self) -> dict[str, Any]:
+        with blocking.connect(self.address, timeout=PATIENCE) as client:
+            return client.status()
+
+
+@contextmanager
+def lone_broker(folder: Path) -> Iterator[BrokerProcess]:
+    broker = BrokerProcess("broker", folder, has_store=True)
+    try:
+        broker.await_ready()
+        yield broker
+    finally:
+        broker.kill()
+
+
+@contextmanager
+def ring(
+    size: int, folder: Path, has_stores: bool, copies: int = 3, first_port: int = 0
+) -> Iterator[list[BrokerProcess]]:
+    members: list[BrokerProcess] = []
+    with ExitStack() as stack:
+        for number in range(size):
+            flags = ["--routing=ring", f"--copies={copies}", *(f"--peer={m.address}" for m in members[:1])]
+            address = f"127.0.0.1:{first_port + number}" if first_port else ANY_PORT
+            members.append(BrokerProcess(f"b{number + 1}", folder, has_stores, flags, address))
+            stack.callback(members[-1].kill)
+            members[-1].await_ready()
+        await_whole(members)
+        yield members
+
+
+def await_whole(members: Sequence[BrokerProcess]) -> None:
+    """Until these are the ring, and every topic has all its copies."""
+    names = sorted(member.name for member in members)
+    for _ in _patiently(f"the ring of {', '.join(names)}"):
+        views = (member.status()["ring"] for member in members)
+        if all(view["members"] == names and view["restored"] and not view["problem"] for view in views):
+            return
+
+
+def clean_up_on_signals() -> None:
+    """The brokers would outlive a tool that a signal ended without unwinding."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:  # as in a shell's background job
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _patiently(what: str) -> Iterator[None]:
+    deadline = time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        yield
+        time.sleep(0.05)
+    raise click.ClickException(f"gave up waiting for {what}")
