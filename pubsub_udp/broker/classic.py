@@ -52,9 +52,9 @@ class ClassicAdapter:
         journal = self._exchange.journal
         if not self._exchange.accepting or (journal and journal.obstacle(None)):
             return
-        if (
-            packet.kind == Kind.PUBLICATION
-            and self._exchange.federation.objection_to_batch("", None) != Code.OK
+        if packet.kind == Kind.PUBLICATION and (
+            (journal and journal.shortage)
+            or self._exchange.federation.objection_to_batch("", None) != Code.OK
         ):
             return  # without an ACK it comes again
         self._acks.append(Transmit.single(classic_ack(data), path))

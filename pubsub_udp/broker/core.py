@@ -125,7 +125,7 @@ class BrokerCore:
             self._review_at = now + REVIEW_INTERVAL
             for part in (self.exchange, self.sessions, self.links, self.network):
                 part.review(now)
-            self.keeping.review(bool(self.links.up), now)
+            self.keeping.review(now)
         if now >= self._tidy_at:
             self._tidy_at = now + TIDY_INTERVAL
             self.network.tidy(now)
@@ -133,7 +133,7 @@ class BrokerCore:
                 for subscription in by_number.values():
                     subscription.retire_idle_feeds(now)
         self.exchange.lookups.advance(now)
-        self.keeping.advance(now)
+        self.keeping.advance(bool(self.links.up), now)
         self.network.advance(now)
         if self.exchange.trace.events:
             self.sessions.presence.publish_trace(now)

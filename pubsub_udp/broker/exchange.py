@@ -103,9 +103,13 @@ class Exchange:
         """Why the topic, or one of all that this broker has, cannot be used at present."""
         return self.federation.obstacle(topic) or (self.journal.obstacle(topic) if self.journal else None)
 
+    def obstacle_to_batch(self, topic: str) -> str | None:
+        return self.obstacle(topic) or (self.journal.shortage if self.journal else None)
+
     def when_kept(self, then: Callable[[int, float], None], now: float) -> None:
+        """`then` gets OK once all changes so far are kept, or UNAVAILABLE."""
         if self.journal:
-            self.journal.when_kept(then, now)
+            self.journal.ledger.when_all_kept(then, now)
         else:
             then(Code.OK, now)
 
@@ -199,10 +203,12 @@ class Exchange:
         """For this broker's own publishers. Without a receipt, nothing holds the publisher back."""
         topic.published += batch.head.messages
         self.published += batch.head.messages
+        is_in_history = False
         if self.journal:
-            batch = self.journal.append(topic.name, batch, True, receipt, now)
+            is_in_history = batch.head.last <= self.journal.reached(topic.name, batch.head.stream)
+            batch = self.journal.append(topic.name, batch, True, receipt)
         self._replay.add(topic.name, batch)
-        if topic.history and batch.head.handling.recipient is None:
+        if topic.history and batch.head.handling.recipient is None and not is_in_history:
             self.history.add(topic.name, batch, topic.history)
         self.federation.publish(topic, batch, advertised, receipt, now)
 
@@ -216,7 +222,7 @@ class Exchange:
     ) -> bool:
         """To this broker's own subscribers. Returns whether any got it."""
         if self.journal and not batch.log:
-            batch = self.journal.append(topic.name, batch, False, receipt, now)
+            batch = self.journal.append(topic.name, batch, False, receipt)
         recipient = batch.head.handling.recipient
         taps = topic.taps if recipient is None else {}
         for tap in taps:

@@ -32,6 +32,7 @@ class Feed:
         self.waiting: deque[Item] = deque()  # may still be dropped
         self.used = True
         self.delivered_to = 0, 0  # a log, and the offset in it
+        self._dropped_to = 0  # an offset
         self._is_durable = is_durable
         self._nice = nice
         self._creation = CREATION.encode(Creation(topic, subscription=subscription_id))
@@ -76,10 +77,9 @@ class Feed:
     def drop_oldest(self, reason: GapReason, now: float) -> None:
         item = self.waiting.popleft()
         gap = self._gap_for(item.head, reason) if isinstance(item, Batch) else self._merged(item)
+        self._gaps[gap.stream, gap.reason] = gap._replace(log=item.log)
         if isinstance(item, Batch):
-            gap = gap._replace(log=item.log, offset=item.offset + item.head.messages)
-        self._gaps[gap.stream, gap.reason] = gap
-        if isinstance(item, Batch):
+            self._dropped_to = item.offset + item.head.messages
             self._on_left(item, False, now)
 
     def _merged(self, gap: GapNotice) -> GapNotice:
@@ -102,6 +102,11 @@ class Feed:
         while self.waiting and isinstance(oldest := self.waiting[0], Batch) and oldest.expires_at <= now:
             self.drop_oldest(GapReason.EXPIRED, now)
 
+    def _take_gap(self) -> GapNotice:
+        """Gaps of several streams interleave in the log, so only the last may move a mark past them."""
+        gap = self._gaps.pop(next(iter(self._gaps)))
+        return gap if self._gaps or not gap.stream else gap._replace(offset=self._dropped_to)
+
     def take(self, now: float) -> Record | None:
         if not self._gaps:  # or gaps of two reasons could merge across each other
             self._drop_expired(now)
@@ -109,7 +114,7 @@ class Feed:
         if self._to_resend:
             item = self._to_resend.popleft()
         elif self._gaps or self.waiting:
-            item = self._gaps.pop(next(iter(self._gaps))) if self._gaps else self.waiting.popleft()
+            item = self._take_gap() if self._gaps else self.waiting.popleft()
             self._unacked.append(item)
         else:
             return None

@@ -6,6 +6,7 @@ from typing import Final, NamedTuple
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.member import Member
+from pubsub_udp.broker.obstacles import PASSING_OBSTACLE
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.errors import InvalidArgument, MalformedPacket
 from pubsub_udp.matching.names import check_topic
@@ -77,10 +78,11 @@ class Inlet:
 
     def _take(self, batch: Batch, receipt: Receipt, now: float) -> Code:
         exchange, head = self._exchange, batch.head
-        if exchange.obstacle(self._topic):
+        if exchange.obstacle_to_batch(self._topic):
             return Code.UNAVAILABLE
         position = exchange.cursors.of(head.stream, now)
-        if exchange.journal:
+        # In a routed network, what was written before a crash may still have to reach the other brokers.
+        if exchange.journal and exchange.journal.tracks_all:
             position.reached = max(position.reached, exchange.journal.reached(self._topic, head.stream))
         self._stream = head.stream
         if head.last <= position.reached:
@@ -109,7 +111,7 @@ class Inlet:
             if receipt.code == Code.OK:
                 self._confirmed = last
             elif receipt.code == Code.UNAVAILABLE and not self._has_refused:
-                self._refuse(receipt.code, self._exchange.obstacle(self._topic) or "the ring is changing")
+                self._refuse(receipt.code, self._exchange.obstacle_to_batch(self._topic) or PASSING_OBSTACLE)
             elif not self._has_refused:
                 self._refuse(
                     receipt.code, reason if receipt.code in (Code.NO_SUCH_CLIENT, Code.INVALID) else ""

@@ -59,15 +59,15 @@ class Keeping:
             journal.has_work or (self._memory is not None and journal.disk.has_job(now))
         )
 
-    def advance(self, now: float) -> None:
+    def advance(self, has_peers: bool, now: float) -> None:
         if journal := self.journal:
+            if has_peers and not self._is_ring and HAS_HAD_PEERS not in self.facts:
+                self.facts[HAS_HAD_PEERS] = journal.disk.changes.facts[HAS_HAD_PEERS] = b""
             journal.advance(now)
             if self._memory and journal.disk.has_job(now):
                 journal.disk.finish_job(self._memory.run(journal.disk.take_job()), now)
                 journal.advance(now)
 
-    def review(self, has_peers: bool, now: float) -> None:
+    def review(self, now: float) -> None:
         if self.journal:
             self.journal.review(now)
-            if has_peers and not self._is_ring and HAS_HAD_PEERS not in self.facts:
-                self.facts[HAS_HAD_PEERS] = self.journal.disk.changes.facts[HAS_HAD_PEERS] = b""

@@ -1,11 +1,14 @@
 """Why a request cannot be carried out at this broker at present. Its client then tries again."""
 
 from collections.abc import Sequence
+from typing import Final
 
 from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.subscribing import named_topics
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Command, Request
+
+PASSING_OBSTACLE: Final = "the ring is changing, or the store could not be written"  # and is over by now
 
 
 def changes_what_is_kept(request: Request) -> bool:
@@ -28,7 +31,9 @@ def obstacle_to(request: Request, exchange: Exchange) -> str | None:
             return federation.obstacle_to_members(request.epoch) or _first_obstacle(owned, exchange)
         case Command(name=control.DROP_TOPIC):
             return exchange.obstacle(request.argument.decode(errors="replace"))
-        case Command(name=control.LIST_TOPICS | control.LIST_DURABLE | control.DELETE_DURABLE):
+        case Command(name=control.DELETE_DURABLE):
+            return exchange.obstacle(None)
+        case Command(name=control.LIST_TOPICS | control.LIST_DURABLE):
             return federation.obstacle(None)
         case control.Service(name=name) | Command(name=name) if not name.startswith("$"):
             return federation.obstacle_to_members(None) or (

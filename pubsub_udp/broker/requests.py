@@ -9,7 +9,7 @@ from pubsub_udp.broker.commands import Commands
 from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.federation import Reply
 from pubsub_udp.broker.member import Member
-from pubsub_udp.broker.obstacles import changes_what_is_kept, obstacle_to
+from pubsub_udp.broker.obstacles import PASSING_OBSTACLE, changes_what_is_kept, obstacle_to
 from pubsub_udp.broker.subscribing import subscribe
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.errors import InvalidArgument
@@ -74,7 +74,7 @@ class Requests:
             federation.when_settled(tell if changes_what_is_kept(request) else partial(reply, outcome), now)
 
     def _reply_if_kept(self, reply: Reply, outcome: Outcome, code: int, now: float) -> None:
-        obstacle = "" if code == Code.OK else self._exchange.obstacle(None) or "the ring is changing"
+        obstacle = "" if code == Code.OK else self._exchange.obstacle(None) or PASSING_OBSTACLE
         reply(Outcome(0, code, obstacle.encode()) if obstacle else outcome, now)
 
     def _reply(self, peer: Peer, request: int, outcome: Outcome, now: float) -> None:

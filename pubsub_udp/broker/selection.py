@@ -13,7 +13,7 @@ from pubsub_udp.wire.batch import Contents, decode_batch, decode_batch_head, enc
 class OpenedBatch:
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
-        self._parts: dict[tuple[int, int], Batch] = {}  # shared by the subscriptions that want the same
+        self._parts: dict[tuple[int, int, bool], Batch] = {}  # shared by the subscriptions that want the same
 
     def __len__(self) -> int:
         return self._batch.head.messages
@@ -39,7 +39,7 @@ class OpenedBatch:
         found = []
         for _, stretch in groupby(enumerate(positions), lambda pair: pair[1] - pair[0]):
             members = [position for _, position in stretch]
-            bounds = members[0], members[-1] + 1
+            bounds = members[0], members[-1] + 1, filtered
             if bounds not in self._parts:
                 self._parts[bounds] = self._cut(*bounds)
             found.append(self._parts[bounds])
@@ -48,15 +48,16 @@ class OpenedBatch:
     def narrowed(self, where: Filter) -> list[Batch]:
         return self.parts(self.positions_matching(where), bool(where))
 
-    def _cut(self, start: int, end: int) -> Batch:
+    def _cut(self, start: int, end: int, filtered: bool) -> Batch:
         head = self._batch.head
         payloads, attributes, delays_us = self._contents
         shift_us = delays_us[start] if delays_us else 0
         delays_us = [max(0, delay - shift_us) for delay in delays_us[start:end]]
         contents = Contents(payloads[start:end], attributes[start:end], delays_us if any(delays_us) else ())
-        # No previous index is claimed, because the holes that a filter makes are not loss.
+        # The holes that a filter makes are not loss, so after one no previous index is claimed.
+        previous = head.first + start - 1 if head.previous and not filtered else 0
         body = encode_batch(
-            head.stream, head.first + start, 0, head.publisher.encode(), contents, head.handling
+            head.stream, head.first + start, previous, head.publisher.encode(), contents, head.handling
         )
         return self._batch._replace(
             head=decode_batch_head(body),

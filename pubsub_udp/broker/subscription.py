@@ -50,6 +50,7 @@ class Subscription(Wish):
         self.is_durable = bool(request.durable)
         self.queued_bytes = 0
         self.missed = 0
+        self.on_room: Callable[[], None] | None = None  # called when a batch has left the queue
         self._may_wait = request.overflow == Overflow.WAIT and backlog.settings.overflow == "wait"
         self._backlog = backlog
         self._log = log
@@ -76,7 +77,7 @@ class Subscription(Wish):
         self._relieve(now)
 
     def close(self, now: float) -> None:
-        self.is_open = False
+        self.is_open, self.on_room = False, None
         self._account(-self.queued_bytes, now)
         self.detach(now)
         self._feeds.clear()
@@ -197,6 +198,8 @@ class Subscription(Wish):
         else:
             self.missed += batch.head.messages
             self._backlog.missed += batch.head.messages
+        if self.on_room:
+            self.on_room()
         if self._on_relief and not self.holds_back(now):
             self._relieve(now)
 

@@ -51,11 +51,10 @@ class Inbox:
         self._current: _Waiting | None = None
         self._deadlines: list[float] = []  # of the current batch's messages, if they have a time to live
         self._is_durable = is_durable
-        self._latest_marks: dict[str, Mark] = {}  # by topic: the end of all that has arrived
+        self._arrived: dict[str, Mark] = {}  # by topic: the end of all that has arrived
+        self._latest_marks: dict[str, Mark] = {}  # those of them that have not been taken
         self._log_and_shift = 0, 0  # from an index of the current batch to the offset after it
-        self._unattributed: dict[
-            str, int
-        ] = {}  # by topic: messages that were told missing without their stream
+        self._unattributed: dict[str, int] = {}  # by topic: messages told missing without their stream
         self._owed_credit = 0
         self._owed_for = 0  # messages
 
@@ -81,7 +80,8 @@ class Inbox:
         position = self.cursors.of(head.stream, now)
         if self._is_durable:
             log, offset = _log_place(body)
-            self._latest_marks[topic] = Mark(topic, log, min(offset + head.messages, MAX_INDEX))
+            mark = Mark(topic, log, min(offset + head.messages, MAX_INDEX))
+            self._note_arrived(mark, is_fresh=head.last > position.reached)
         if head.last <= position.reached:
             release(cost(len(body)), now)
             return
@@ -93,9 +93,13 @@ class Inbox:
 
     def put_gap(self, topic: str, notice: GapNotice, now: float) -> None:
         reason = _REASONS.get(notice.reason, f"reason {notice.reason}")
-        if self._is_durable and notice.log:
-            self._latest_marks[topic] = Mark(topic, notice.log, notice.offset)
+        # After a restart the broker goes on from what was consumed, and more than that may have arrived.
+        ahead = self._note_arrived(Mark(topic, notice.log, notice.offset)) if notice.log else None
         if not notice.stream:
+            if ahead is not None and notice.reason == GapReason.RETENTION:
+                if ahead <= 0:
+                    return
+                notice = notice._replace(missed=min(notice.missed, ahead))
             if notice.reason == GapReason.RETENTION and notice.missed:
                 self._unattributed[topic] = self._unattributed.get(topic, 0) + notice.missed
             known = notice.missed or notice.reason == GapReason.TOPIC_DROPPED
@@ -108,6 +112,18 @@ class Inbox:
             position.reached = notice.last
             position.missed += count
             self.report(Gap(topic, notice.publisher, reason, count))
+
+    def _note_arrived(self, mark: Mark, is_fresh: bool = False) -> int | None:
+        """Returns how far it is beyond all before, if that is known."""
+        if not self._is_durable:
+            return None
+        before = self._arrived.get(mark.topic)
+        ahead = mark.offset - before.offset if before and before.log == mark.log else None
+        # Offsets start lower with fresh messages only where a ring has lost copies.
+        if is_fresh or ahead is None or ahead > 0:
+            self._arrived[mark.topic] = mark
+        self._latest_marks[mark.topic] = self._arrived[mark.topic]
+        return ahead
 
     def _check_previous(self, topic: str, publisher: str, previous: int, position: Position) -> None:
         if 0 < position.reached < previous:

@@ -12,6 +12,7 @@ class SimulatedDisk:
     def __init__(self, random: Random, latency: float = 0.002) -> None:
         self.shelf = MemoryShelf()
         self.problem: str | None = None
+        self.is_short = False
         self.latency = latency
         self._random = random
 
@@ -23,7 +24,7 @@ class SimulatedDisk:
         def write(job: Job) -> None:
             if network.is_alive(host):
                 result = self.shelf.run(Job(Changes(), job.reads) if self.problem else job)
-                result = result._replace(problem=self.problem)
+                result = result._replace(problem=self.problem, is_short=self.is_short)
                 network.at(network.now + self.latency / 2, lambda: finish(result))
 
         def finish(result: Result) -> None:

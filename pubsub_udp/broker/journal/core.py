@@ -1,6 +1,5 @@
 """Writes what the exchange does into the logs of the topics that this broker owns."""
 
-from collections.abc import Callable
 from functools import partial
 from random import Random
 from typing import Any, Final
@@ -8,17 +7,21 @@ from typing import Any, Final
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.journal.disk import Contents, Disk, Entry, Read
+from pubsub_udp.broker.journal.enrolments import DURABLE_BIT
 from pubsub_udp.broker.journal.ledger import Ledger, batch_of
+from pubsub_udp.broker.journal.log import cursor_key
 from pubsub_udp.broker.journal.logs import Logs
 from pubsub_udp.broker.journal.owned import Owned
 from pubsub_udp.broker.journal.subscribers import Subscribers
 from pubsub_udp.broker.receipt import Receipt
+from pubsub_udp.broker.selection import OpenedBatch
 from pubsub_udp.transport.node import Log as Logger
-from pubsub_udp.wire.control import DEFAULT_HISTORY, Code
+from pubsub_udp.wire.control import DEFAULT_HISTORY
 from pubsub_udp.wire.ring import LogHead
 
 HISTORY_READ: Final = 1 << 20
 SWEEP_INTERVAL: Final = 10.0  # for what only time changes
+NEARLY_FULL: Final = "the broker's disk is nearly full, so its store takes no more messages"
 
 
 class Journal:
@@ -38,18 +41,28 @@ class Journal:
         self._random = random
         self._logger = logger
         self._grown: dict[str, None] = {}
-        self._known_problem: str | None = None
+        self._known_trouble: str | None = None
         self._topic_bytes = exchange.settings.retention_bytes
         self._sweep_at = 0.0
         self._now = 0.0
 
     @property
     def has_work(self) -> bool:
-        return self.ledger.has_work or self.subscribers.has_work or self.disk.problem != self._known_problem
+        return self.ledger.has_work or self.subscribers.has_work or self._trouble != self._known_trouble
+
+    @property
+    def shortage(self) -> str | None:
+        """Why no message is taken, though they can be consumed and removed."""
+        return NEARLY_FULL if self.disk.is_short else None
+
+    @property
+    def _trouble(self) -> str | None:
+        problem = self.disk.problem
+        return f"the broker's store cannot be written ({problem})" if problem else self.shortage
 
     def obstacle(self, topic: str | None) -> str | None:
         if self.disk.problem:
-            return f"the broker's store cannot be written ({self.disk.problem})"
+            return self._trouble
         owned = self.owned.get(topic or "")
         is_opening = self.opening if topic is None else owned and not owned.has_history
         return "the broker is reading its store" if is_opening else None
@@ -89,9 +102,7 @@ class Journal:
 
     def on_topic(self, topic: str, history: int | None, present: bool) -> None:
         if topic not in self.owned:
-            self.ledger.amend(topic, LogHead(self._random.getrandbits(64) or 1, True, DEFAULT_HISTORY))
-            self.owned[topic] = Owned(self.logs.by_topic[topic], self._now)
-            self.owned[topic].has_history = True
+            self._begin_log(topic, True)
             if history is None:
                 return
         log = self.owned[topic].log
@@ -99,14 +110,29 @@ class Journal:
         self.ledger.amend(topic, head if present else head._replace(start=log.end, history_start=log.end))
         self.touched[topic] = None
 
-    def append(self, topic: str, batch: Batch, is_own: bool, receipt: Receipt | None, now: float) -> Batch:
+    def append(self, topic: str, batch: Batch, is_own: bool, receipt: Receipt | None) -> Batch:
         """Returns it with its offset."""
         owned = self.owned.get(topic)
+        if owned is None and not is_own and self._is_awaited(topic):
+            owned = self._begin_log(topic, False)  # a batch can overtake the news of its topic
         if owned is None or not owned.is_writable:
             return batch
+        log, head = owned.log, batch.head
+        # In a routed network a batch comes again when this broker has restarted.
+        repeats = (
+            max(log.cursors.get(cursor_key(head.stream, own), 0) for own in (True, False)) + 1 - head.first
+        )
+        if repeats >= head.messages:
+            if receipt:
+                self.ledger.hold_until_kept(receipt, topic, is_own)
+            return batch._replace(log=log.head.log, offset=max(0, log.end - head.messages))
+        fresh = OpenedBatch(batch).parts(range(repeats, head.messages), False)[0] if repeats > 0 else batch
         self.subscribers.give_places(owned)
         self.touched[topic] = self._grown[topic] = None
-        return self.ledger.append(owned.log, batch, is_own, receipt)
+        if is_own and receipt is None:  # a will or a classic message, which nobody sends again
+            owned.ended[head.stream] = None
+        self.ledger.append(log, fresh, is_own, receipt)
+        return batch._replace(log=log.head.log, offset=max(0, log.end - head.messages))
 
     def reached(self, topic: str, stream: int) -> int:
         return self.owned[topic].log.cursors.get(stream, 0) if topic in self.owned else 0
@@ -115,19 +141,10 @@ class Journal:
         if owned := self.owned.get(topic):
             owned.ended[stream] = self.touched[topic] = None
 
-    def when_kept(self, then: Callable[[int, float], None], now: float) -> None:
-        """`then` gets OK once all changes so far are kept, or UNAVAILABLE."""
-        receipt: Receipt = Receipt(lambda now: then(receipt.code, now))
-        self.ledger.hold_until_kept(receipt)
-        if self.disk.problem or not self.disk.is_writing:
-            receipt.release(now, Code.UNAVAILABLE if self.disk.problem else Code.OK)
-        else:
-            self.disk.when_written(receipt.release)
-
     def advance(self, now: float) -> None:
         self._now = now
-        if self.disk.problem != self._known_problem:
-            self._note_problem(now)
+        if self._trouble != self._known_trouble:
+            self._note_trouble(now)
         while self._grown:
             owned = self.owned[self._grown.popitem()[0]]
             if owned.forced_start(self._exchange, self._topic_bytes, now) > owned.log.head.start:
@@ -155,8 +172,21 @@ class Journal:
             self._tidy(self.owned[topic], now)
 
     def add_rows(self, status: dict[str, Any], now: float) -> None:
-        status["store"] = {"bytes": self.logs.bytes, "problem": self.disk.problem}
+        status["store"] = {"bytes": self.logs.bytes, "problem": self.disk.problem or self.shortage}
         status["durable"] = self.subscribers.listing(now)
+
+    def _begin_log(self, topic: str, exists: bool) -> Owned:
+        self.ledger.amend(topic, LogHead(self._random.getrandbits(64) or 1, exists, DEFAULT_HISTORY))
+        owned = self.owned[topic] = Owned(self.logs.by_topic[topic], self._now)
+        owned.has_history = True
+        return owned
+
+    def _is_awaited(self, topic: str) -> bool:
+        """By a durable subscription, from another broker of a routed network."""
+        wanting = (
+            () if self._exchange.settings.routing == "ring" else self.subscribers.enrolments.including(topic)
+        )
+        return any(each.terms.durable for each in wanting)
 
     def _tidy(self, owned: Owned, now: float) -> None:
         log, topic = owned.log, owned.log.topic
@@ -168,7 +198,9 @@ class Journal:
         if moved or owned.ended or head != log.head:
             self.ledger.amend(topic, head, moved, (), list(owned.ended))
             owned.ended = {}
-        if owned.kept_end < log.end or any(log.places[key] < log.end for key in owned.readers):
+        # A durable subscription touches its topics when it consumes, so a stalled one costs nothing here.
+        places = (log.places[key] for key in owned.readers if not key & DURABLE_BIT)
+        if min(places, default=log.end) < log.end or owned.kept_end < log.end:
             self.touched[topic] = None
         elif (
             not head.exists
@@ -211,14 +243,15 @@ class Journal:
         self._read_history(owned, entries[-1].end if entries else log.end, now)
 
     def _on_kept(self, topic: str, end: int, batch: Batch | None, now: float) -> None:
-        if owned := self.owned.get(topic):
+        if (owned := self.owned.get(topic)) and end != owned.kept_end:
             owned.kept_end = end
             self.subscribers.on_kept(owned, batch, now)
 
-    def _note_problem(self, now: float) -> None:
-        self._known_problem = self.disk.problem
-        if self.disk.problem:
-            self._logger.warning("%s; nothing is confirmed until it can", self.obstacle(None))
-            self.ledger.fail_receipts(now)
+    def _note_trouble(self, now: float) -> None:
+        self._known_trouble = self._trouble
+        if self._trouble:
+            self._logger.warning("%s; nothing is confirmed until that is over", self._trouble)
         else:
             self._logger.warning("the broker's store can be written again")
+        if self.disk.problem:
+            self.ledger.fail_receipts(now)

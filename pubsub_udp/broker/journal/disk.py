@@ -93,6 +93,7 @@ class Job(NamedTuple):
 class Result(NamedTuple):
     found: list[list[Entry] | None]  # None where a read failed
     problem: str | None = None  # why the changes were not kept
+    is_short: bool = False  # of room: what is left is needed for removing messages
 
 
 class Shelf(Protocol):
@@ -105,14 +106,20 @@ class Disk:
     def __init__(self) -> None:
         self.changes = Changes()
         self.problem: str | None = None
+        self.is_short = False
         self._reads: list[tuple[Read, Callable[[list[Entry], float], None]]] = []
         self._thens: list[Then] = []
         self._running: tuple[Job, list[Callable[[list[Entry], float], None]], list[Then]] | None = None
         self._retry_at = 0.0
+        self._finished_at = 0.0
 
     @property
     def is_idle(self) -> bool:
         return not (self._running or self.changes or self._thens or self._reads)
+
+    @property
+    def is_failing(self) -> bool:
+        return self.problem is not None or self.is_short
 
     @property
     def is_writing(self) -> bool:
@@ -126,7 +133,8 @@ class Disk:
         self._reads.append((read, then))
 
     def has_job(self, now: float) -> bool:
-        return not self._running and not self.is_idle and now >= self._retry_at
+        is_probe_due = self.is_short and now >= self._finished_at + RETRY_INTERVAL
+        return not self._running and now >= self._retry_at and (is_probe_due or not self.is_idle)
 
     def take_job(self) -> Job:
         """All that has gathered while the last job ran, which is what makes a group commit."""
@@ -138,7 +146,7 @@ class Disk:
     def finish_job(self, result: Result, now: float) -> None:
         assert self._running
         (job, readers, thens), self._running = self._running, None
-        self.problem = result.problem
+        self.problem, self.is_short, self._finished_at = result.problem, result.is_short, now
         if result.problem:
             job.changes.add(self.changes)
             self.changes, self._thens, thens = job.changes, thens + self._thens, []

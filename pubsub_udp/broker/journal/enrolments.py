@@ -11,11 +11,11 @@ from pubsub_udp.broker.wish import Wish
 from pubsub_udp.matching.filter_syntax import parse_written_filter
 from pubsub_udp.matching.names import has_wildcard
 from pubsub_udp.matching.patterns import PatternIndex
+from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import GapNotice, GapReason
 from pubsub_udp.wire.ring import Enrolment
 
 DURABLE_BIT: Final = 1
-NOTE_USE_INTERVAL: Final = 60.0  # so that a crash makes no subscription look much longer unused than it was
 REMEMBER_EXPIRED: Final = 30 * 86400.0
 
 
@@ -66,8 +66,9 @@ class Enrolments:
     def including(self, topic: str) -> Sequence[Enrollee]:
         return self._index.matching(topic)
 
-    def add(self, terms: Enrolment, used_at: float) -> Enrollee:
+    def add(self, terms: Enrolment, used_at: float, subscription: Subscription | None = None) -> Enrollee:
         enrollee = self.by_key[terms.key] = Enrollee(terms._replace(idle_s=0), used_at)
+        enrollee.subscription = subscription
         if not enrollee.has_expired:
             self._list(enrollee, True)
         self.save(enrollee)
@@ -82,13 +83,16 @@ class Enrolments:
 
     def save(self, enrollee: Enrollee) -> None:
         if enrollee.is_stored:
-            self._disk.changes.enrolments[enrollee.key] = Enrolled(enrollee.terms, enrollee.used_at)
+            used_at = NEVER if enrollee.subscription else enrollee.used_at  # then the next run's start counts
+            self._disk.changes.enrolments[enrollee.key] = Enrolled(enrollee.terms, used_at)
 
     def tell_gap(self, enrollee: Enrollee, reason: int) -> None:
         """Of unknown size; now, or when its client comes."""
         if enrollee.subscription:
             enrollee.subscription.tell(next(iter(enrollee.patterns)), GapNotice(reason))
         elif not enrollee.terms.gap:
+            # That reason would mark it as expired, and this one has been made anew since.
+            reason = GapReason.RETENTION if reason == GapReason.SUBSCRIPTION_EXPIRED else reason
             enrollee.terms = enrollee.terms._replace(gap=reason)
             self.save(enrollee)
 
@@ -101,15 +105,8 @@ class Enrolments:
 
     def overdue(self, started_at: float, now: float) -> list[Enrollee]:
         """Those that have been unused for too long."""
-        found = []
-        for each in self.by_key.values():
-            if each.subscription:
-                if now - each.used_at >= NOTE_USE_INTERVAL:
-                    each.used_at = now
-                    self.save(each)
-            elif now >= self._expires_at(each, started_at):
-                found.append(each)
-        return found
+        absent = (each for each in self.by_key.values() if not each.subscription)
+        return [each for each in absent if now >= self._expires_at(each, started_at)]
 
     def _expires_at(self, enrollee: Enrollee, started_at: float) -> float:
         settings = self._exchange.settings
@@ -117,7 +114,7 @@ class Enrolments:
             return max(enrollee.used_at, started_at) + settings.grace
         if enrollee.has_expired:
             return enrollee.used_at + REMEMBER_EXPIRED
-        return enrollee.used_at + (enrollee.terms.expiry_s or settings.durable_expiry or float("inf"))
+        return enrollee.used_at + (enrollee.terms.expiry_s or settings.durable_expiry or NEVER)
 
     def _list(self, enrollee: Enrollee, present: bool) -> None:
         self.version += 1

@@ -14,6 +14,8 @@ from pubsub_udp.wire.batch import decode_batch_head
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.ring import Amendment, LogHead, Place
 
+Answer = Callable[[int, float], None]  # gets a Code
+
 
 class Copies(Protocol):
     """Where changes go, besides this broker's own storage."""
@@ -70,6 +72,7 @@ class Ledger:
         self._logs = logs
         self._on_kept = on_kept
         self._waits: dict[str, deque[_Wait]] = {}
+        self._barriers: deque[tuple[int, Answer]] = deque()  # each waits for all changes up to a version
         self._queued = self._written = self.version
 
     @property
@@ -78,16 +81,15 @@ class Ledger:
 
     @property
     def is_idle(self) -> bool:
-        return not self._waits
+        return not self._waits and not self._barriers
 
-    def append(self, log: Log, batch: Batch, is_own: bool, receipt: Receipt | None) -> Batch:
+    def append(self, log: Log, batch: Batch, is_own: bool, receipt: Receipt | None) -> None:
         batch = batch._replace(log=log.head.log, offset=log.end)
         entry = Entry(log.end, log.end + batch.head.messages, batch.body, batch.born, batch.nice, is_own)
         self.version += 1
         self._logs.append(log, self.copies.epoch, self.version, entry, batch.head)
         self.copies.send_entry(log.topic, self.version, entry)
         self._wait(log.topic, _Wait(self.version, log.end, receipt, batch, is_own))
-        return batch
 
     def amend(
         self,
@@ -107,10 +109,20 @@ class Ledger:
     def is_kept(self, topic: str) -> bool:
         return topic not in self._waits
 
-    def hold_until_kept(self, receipt: Receipt, topic: str | None = None) -> None:
-        """For all that has been changed so far, of one topic or of all."""
-        for name in self._waits if topic is None else self._waits.keys() & {topic}:
-            self._wait(name, self._waits[name][-1]._replace(receipt=receipt, batch=None, may_fail=True))
+    def hold_until_kept(self, receipt: Receipt, topic: str, may_fail: bool = True) -> None:
+        """For all of the topic's changes so far."""
+        if waits := self._waits.get(topic):
+            self._wait(topic, _Wait(waits[-1].version, waits[-1].end, receipt, None, may_fail))
+
+    def when_all_kept(self, then: Answer, now: float) -> None:
+        disk = self._logs.disk
+        if disk.problem:
+            then(Code.UNAVAILABLE, now)
+        elif self.is_idle and not disk.is_writing:
+            then(Code.OK, now)
+        else:
+            self.version += 1  # for changes outside the logs, such as enrolments
+            self._barriers.append((self.version, then))
 
     def fail_receipts(self, now: float) -> None:
         """Their publishers send again, and are told why they have to. The changes stay on their way."""
@@ -121,6 +133,9 @@ class Ledger:
             for wait in waits:
                 if wait.receipt and wait.may_fail:
                     wait.receipt.release(now, Code.UNAVAILABLE)
+        barriers, self._barriers = self._barriers, deque()
+        for _, then in barriers:
+            then(Code.UNAVAILABLE, now)
 
     def abandon(self, now: float) -> None:
         """Nothing that is under way will be kept in this epoch."""
@@ -132,6 +147,7 @@ class Ledger:
             self.has_progress = False
             for topic in list(self._waits):
                 self._end_waits(topic, now)
+            self._lift_barriers(now)
         if self._queued < self.version:
             self._queued = self.version
             self._logs.disk.when_written(partial(self._on_written, self.version))
@@ -143,6 +159,12 @@ class Ledger:
         if wait.receipt:
             wait.receipt.hold()
         (self._waits.get(topic) or self._waits.setdefault(topic, deque())).append(wait)
+
+    def _lift_barriers(self, now: float) -> None:
+        if self._barriers:
+            kept = min([self._written, *(waits[0].version - 1 for waits in self._waits.values())])
+            while self._barriers and self._barriers[0][0] <= kept:
+                self._barriers.popleft()[1](Code.OK, now)
 
     def _end_waits(self, topic: str, now: float) -> None:
         waits, kept = self._waits[topic], self.copies.kept_version(topic, self._written)

@@ -9,6 +9,12 @@ from pubsub_udp.wire.ring import Era, Holding, Place, State
 
 ENTRY_OVERHEAD: Final = 128  # counted against the limits in bytes
 REMEMBERED_ERAS: Final = 32
+STEP_SHARE: Final = 8  # no step grows beyond this part of its log, so that a small log can be cut too
+
+
+def cursor_key(stream: int, is_own: bool) -> int:
+    """Kept apart, because what came from another broker has not been passed on by this one as its origin."""
+    return stream if is_own else stream ^ ((1 << 64) - 1)
 
 
 class Extents:
@@ -27,7 +33,8 @@ class Extents:
         end, size, born = extent
         self.bytes += size + ENTRY_OVERHEAD
         last = self.steps[-1] if self.steps else None
-        if last and last.size + size <= self._step and born - self._step_began < self._span:
+        room = min(self._step, self.bytes // STEP_SHARE)
+        if last and last.size + size <= room and born - self._step_began < self._span:
             self.steps[-1] = Extent(end, last.size + size + ENTRY_OVERHEAD, max(born, last.born))
         else:
             self.steps.append(Extent(end, size + ENTRY_OVERHEAD, born))

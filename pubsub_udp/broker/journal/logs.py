@@ -3,7 +3,7 @@
 from typing import Final
 
 from pubsub_udp.broker.journal.disk import Contents, Disk, Entry, Erase, Extent, Summary
-from pubsub_udp.broker.journal.log import Extents, Log
+from pubsub_udp.broker.journal.log import Extents, Log, cursor_key
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.wire.batch import BatchHead
 from pubsub_udp.wire.ring import Amendment, State
@@ -17,6 +17,7 @@ class Logs:
     def __init__(self, settings: BrokerSettings, disk: Disk, contents: Contents) -> None:
         self.by_topic: dict[str, Log] = {}
         self.disk = disk
+        self._topics_by_key: dict[int, dict[str, None]] = {}  # where each subscription has places
         self._settings = settings
         self._arriving: dict[str, tuple[list[Entry], Extents]] = {}
         self._load(contents)
@@ -25,6 +26,9 @@ class Logs:
     def bytes(self) -> int:
         return sum(log.extents.bytes for log in self.by_topic.values())
 
+    def topics_with_place(self, key: int) -> list[str]:
+        return list(self._topics_by_key.get(key, ()))
+
     def append(self, log: Log, epoch: int, version: int, entry: Entry, head: BatchHead) -> None:
         changes = self.disk.changes
         log.stamp(epoch, version)
@@ -32,11 +36,11 @@ class Logs:
         log.extents.add(Extent(entry.end, len(entry.body), entry.born))
         if head.handling.recipient is not None:
             log.addressed_end = entry.end
-        if entry.is_own:
-            log.cursors.pop(head.stream, None)
-            log.cursors[head.stream] = changes.cursors[log.topic, head.stream] = head.last
-            if len(log.cursors) > MAX_STREAMS:
-                self._forget_stream(log, next(iter(log.cursors)))
+        stream = cursor_key(head.stream, entry.is_own)
+        log.cursors.pop(stream, None)
+        log.cursors[stream] = changes.cursors[log.topic, stream] = head.last
+        if len(log.cursors) > MAX_STREAMS:
+            self._forget_stream(log, next(iter(log.cursors)))
         changes.entries.append((log.topic, entry))
         changes.logs[log.topic] = log.summary
 
@@ -52,10 +56,10 @@ class Logs:
             log.extents.drop_up_to(head.start)
         log.head = head
         for key, offset in amendment.places:
-            log.places[key] = changes.places[topic, key] = offset
+            self._put_place(log, key, offset)
+            changes.places[topic, key] = offset
         for key in amendment.departed:
-            log.places.pop(key, None)
-            changes.places[topic, key] = None
+            self._remove_place(log, key)
         for stream in amendment.ended:
             self._forget_stream(log, stream)
         changes.logs[topic] = log.summary
@@ -90,7 +94,9 @@ class Logs:
         for step in arrived.steps:
             log.extents.add(step)
         log.extents.drop_up_to(state.head.start)
-        log.places, log.cursors = dict(state.places), dict(state.cursors)
+        log.cursors = dict(state.cursors)
+        for key, offset in state.places:
+            self._put_place(log, key, offset)
         changes.places |= {(topic, key): offset for key, offset in state.places}
         changes.cursors |= {(topic, stream): reached for stream, reached in state.cursors}
         changes.logs[topic] = summary
@@ -119,9 +125,21 @@ class Logs:
         log, changes = self.by_topic.pop(topic, None), self.disk.changes
         if log:
             changes.logs[topic] = None
-            changes.places |= dict.fromkeys((topic, key) for key in log.places)
+            for key in list(log.places):
+                self._remove_place(log, key)
             changes.cursors |= dict.fromkeys((topic, stream) for stream in log.cursors)
         return log
+
+    def _put_place(self, log: Log, key: int, offset: int) -> None:
+        log.places[key] = offset
+        self._topics_by_key.setdefault(key, {})[log.topic] = None
+
+    def _remove_place(self, log: Log, key: int) -> None:
+        if log.places.pop(key, None) is not None:
+            self.disk.changes.places[log.topic, key] = None
+            del self._topics_by_key[key][log.topic]
+            if not self._topics_by_key[key]:
+                del self._topics_by_key[key]
 
     def _forget_stream(self, log: Log, stream: int) -> None:
         log.cursors.pop(stream, None)
@@ -133,7 +151,7 @@ class Logs:
             if summary:
                 self._add(topic, summary)
         for (topic, key), offset in tables.places.items():
-            self.by_topic[topic].places[key] = offset or 0
+            self._put_place(self.by_topic[topic], key, offset or 0)
         for (topic, stream), reached in tables.cursors.items():
             self.by_topic[topic].cursors[stream] = reached or 0
         for topic, extent in contents.extents:

@@ -72,6 +72,7 @@ class Reader:
     def _queue_up(self) -> None:
         if self.next < self.end and not self.is_reading:
             self.desk.behind[self] = None
+            self.desk.wake()
 
     def _hand(self, batch: Batch, now: float) -> None:
         subscription, skipped = self._subscription, self.next - batch.offset
@@ -87,34 +88,41 @@ class Reader:
 
     def _pass_over(self, offset: int) -> None:
         if offset > self.next:
-            is_countable = not self._subscription.where and self.log.addressed_end <= self.next
+            subscription = self._subscription
+            # Only a durable one's client knows offsets, and can take off what it has had without our knowing.
+            is_countable = (
+                subscription.is_durable and not subscription.where and self.log.addressed_end <= self.next
+            )
             missed = offset - self.next if is_countable else 0
             gap = GapNotice(GapReason.RETENTION, missed=missed, log=self.log.head.log, offset=offset)
-            self._subscription.tell(self.log.topic, gap)
+            subscription.tell(self.log.topic, gap)
             self.next = self._handed_to = offset
 
 
 class Desk:
     """One subscription's readers. Those that are behind take turns."""
 
-    def __init__(self, subscription: Subscription, disk: Disk) -> None:
+    def __init__(self, subscription: Subscription, disk: Disk, awake: dict["Desk", None]) -> None:
+        """It enters itself in `awake` when it has something to read, and room for it."""
         self.subscription = subscription
         self.readers: dict[str, Reader] = {}
         self.behind: dict[Reader, None] = {}
         self._disk = disk
+        self._awake = awake
         self._reads = 0
+        subscription.on_room = self.wake
 
     @property
     def has_room(self) -> bool:
         return not self.subscription.is_durable or self.subscription.queued_bytes < DURABLE_WINDOW
 
     @property
-    def is_idle(self) -> bool:
-        return not self.behind and not self._reads
-
-    @property
     def can_read(self) -> bool:
         return bool(self.behind) and self._reads < READS_AT_ONCE and self.has_room
+
+    def wake(self) -> None:
+        if self.can_read:
+            self._awake[self] = None
 
     def read(self) -> None:
         while self.can_read:
@@ -130,3 +138,4 @@ class Desk:
         reader.is_reading = False
         if not reader.is_closed:
             reader.take(entries, asked_to, now)
+        self.wake()

@@ -32,18 +32,19 @@ class Subscribers:
         self._exchange = exchange
         self._stored = [each for each in contents.tables.enrolments.values() if each]
         self._attached: dict[Subscription, tuple[Enrollee, Desk]] = {}
-        self._behind: dict[Desk, None] = {}
+        self._awake: dict[Desk, None] = {}
         self._started_at = 0.0
         self._loss: tuple[float, Callable[[str], bool]] | None = None
 
     @property
     def has_work(self) -> bool:
-        return any(desk.can_read for desk in self._behind)
+        return bool(self._awake)
 
     def start(self, now: float) -> None:
         self._started_at = now
         while self._stored:
-            self.enrolments.add(*self._stored.pop())
+            terms, used_at = self._stored.pop()
+            self.enrolments.add(terms, min(used_at, now))
 
     def holder_of(self, durable: str) -> Subscription | None:
         enrollee = self.enrolments.by_key.get(durable_key(durable))
@@ -78,9 +79,8 @@ class Subscribers:
             str(subscription.where),
             request.expiry_s,
         )
-        enrollee = self.enrolments.add(terms, now)
-        enrollee.subscription = subscription
-        self._attached[subscription] = enrollee, Desk(subscription, self._journal.disk)
+        enrollee = self.enrolments.add(terms, now, subscription)
+        self._attached[subscription] = enrollee, Desk(subscription, self._journal.disk, self._awake)
         if request.standing_us and enrollee.is_stored and not known:
             gap = GapReason.SUBSCRIPTION_EXPIRED
         elif (
@@ -92,7 +92,7 @@ class Subscribers:
             gap = GapReason.COPIES_LOST if any(map(self._loss[1], enrollee.patterns)) else 0
         if gap:
             self.enrolments.tell_gap(enrollee, gap)
-        placed = [owned for owned in self._owned_among(enrollee) if key in owned.log.places]
+        placed = self._placed_in(enrollee)
         for owned in placed:
             self._add_reader(owned, enrollee)
         self.confirm_places(subscription, bool(request.standing_us) and not gap)
@@ -102,7 +102,7 @@ class Subscribers:
         """A subscription that only names topics is known by its places, so it gets them at once."""
         enrollee, _ = self._attached.get(subscription, (None, None))
         if enrollee and not enrollee.is_stored:
-            for owned in self._owned_among(enrollee):
+            for owned in self._open_among(enrollee.patterns):
                 if enrollee.key not in owned.log.places:
                     if has_stood:
                         subscription.tell(owned.log.topic, GapNotice(GapReason.SUBSCRIPTION_EXPIRED))
@@ -112,9 +112,12 @@ class Subscribers:
         if subscription not in self._attached:
             return
         enrollee, desk = self._attached.pop(subscription)
-        self._behind.pop(desk, None)
         for topic, reader in desk.readers.items():
-            del self._journal.owned[topic].readers[enrollee.key]
+            owned = self._journal.owned[topic]
+            known = owned.log.places[enrollee.key]
+            if enrollee.terms.durable and owned.is_open and reader.place(known) > known:
+                self._move(owned, Place(enrollee.key, reader.place(known)))  # past what its filter left out
+            del owned.readers[enrollee.key]
             reader.close(now)
         enrollee.subscription, enrollee.used_at = None, now
         if not enrollee.terms.durable:
@@ -133,8 +136,7 @@ class Subscribers:
                 and owned.log.head.log == log_id
                 and owned.log.places.get(key, offset) < offset <= owned.log.end
             ):
-                self._journal.ledger.amend(topic, owned.log.head, [Place(key, offset)])
-                self._journal.touched[topic] = None
+                self._move(owned, Place(key, offset))
                 if key in owned.readers:
                     owned.readers[key].skip_to(offset)
 
@@ -212,14 +214,11 @@ class Subscribers:
         for key, reader in owned.readers.items():
             if key & DURABLE_BIT:
                 reader.on_kept(owned.kept_end, batch, now)
-                if reader.desk.behind:
-                    self._behind[reader.desk] = None
 
     def read(self) -> None:
-        for desk in list(self._behind):
+        for desk in self._awake:
             desk.read()
-            if desk.is_idle:
-                del self._behind[desk]
+        self._awake.clear()
 
     def review(self, now: float) -> None:
         for enrollee in self.enrolments.overdue(self._started_at, now):
@@ -245,9 +244,15 @@ class Subscribers:
                 reader.close(now)
             self._drop_places(owned, useless)
 
-    def _owned_among(self, enrollee: Enrollee) -> list[Owned]:
-        owned = self._journal.owned
-        return [owned[name] for name in enrollee.among(owned) if name in owned and owned[name].is_open]
+    def _open_among(self, topics: Iterable[str]) -> list[Owned]:
+        return [owned for owned in map(self._journal.owned.get, topics) if owned and owned.is_open]
+
+    def _placed_in(self, enrollee: Enrollee) -> list[Owned]:
+        return self._open_among(filter(enrollee.includes, self._journal.logs.topics_with_place(enrollee.key)))
+
+    def _move(self, owned: Owned, place: Place) -> None:
+        self._journal.ledger.amend(owned.log.topic, owned.log.head, [place])
+        self._journal.touched[owned.log.topic] = None
 
     def _place(self, owned: Owned, enrollees: list[Enrollee]) -> None:
         log = owned.log
@@ -263,7 +268,7 @@ class Subscribers:
         owned.readers[enrollee.key] = desk.readers[log.topic] = Reader(
             desk, log, log.places[enrollee.key], end
         )
-        self._behind[desk] = self._journal.touched[log.topic] = None
+        self._journal.touched[log.topic] = None
 
     def _drop_places(self, owned: Owned, keys: list[int]) -> None:
         owned.enrolments_version = -1
@@ -272,6 +277,5 @@ class Subscribers:
 
     def _strike_off(self, enrollee: Enrollee) -> None:
         self.enrolments.remove(enrollee)
-        for owned in self._owned_among(enrollee):
-            if enrollee.key in owned.log.places:
-                self._drop_places(owned, [enrollee.key])
+        for owned in self._placed_in(enrollee):
+            self._drop_places(owned, [enrollee.key])

@@ -1,0 +1,65 @@
+"""A storing broker on virtual time, and the steps that its tests share."""
+
+from pubsub_udp.sim.overlay import Overlay
+from pubsub_udp.wire import control
+from pubsub_udp.wire.control import Code
+
+
+def numbered(start, end, size=0):
+    return [str(number).encode().ljust(size) for number in range(start, end)]
+
+
+class Storing(Overlay):
+    def __init__(self, links=(), **options):
+        super().__init__(links, stores=True, **options)
+        if not links:
+            self.start_broker("b")
+
+    @property
+    def disk(self):
+        return self.disks["b"]
+
+    @property
+    def journal(self):
+        return self.brokers["b"].journal
+
+    @property
+    def stored_bytes(self):
+        return sum(len(entry.body) for entries in self.disk.shelf.entries.values() for entry in entries)
+
+    def crash(self, pause=0.0, **settings):
+        self.kill_broker("b")
+        self.run_for(pause)
+        self.start_broker("b", **settings)
+
+    def enrol(self, *patterns, durable="d", **options):
+        """A durable subscription whose client has left."""
+        client = self.client("first", "b")
+        assert client.subscribe(*patterns, durable=durable, **options).subscribed.failure is None
+        client.close()
+
+    def resume(self, *patterns, durable="d", name="again", **options):
+        """A new client takes all that there is, and leaves."""
+        client = self.client(name, "b")
+        reader = client.subscribe(*patterns, durable=durable, **options)
+        self.run_for(2)
+        client.close()
+        return reader
+
+    def send(self, client, topic, payloads, **options):
+        client.publish(topic, payloads, **options)
+        self.run_until(lambda: client.is_flushed)
+        assert client.node.publisher.is_settled
+
+    def command(self, client, name, argument=""):
+        return client.outcome(client.node.command(name, argument.encode(), self.now))
+
+    def drop(self, client, topic):
+        assert self.command(client, control.DROP_TOPIC, topic).code == Code.OK
+
+    def unread(self):
+        return {row["name"]: row["unread"] for row in self.status("b")["durable"]}
+
+
+def told(reader):
+    return [(gap.reason, gap.count) for gap in reader.gaps]
