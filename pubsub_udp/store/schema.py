@@ -11,6 +11,7 @@ VERSION: Final = 1
 APPLICATION_ID: Final = int.from_bytes(b"PSUD")
 DATABASE: Final = "store.db"
 LOCK: Final = "lock"
+PAGE_SIZE: Final = 16384
 
 _TABLES: Final = """
 CREATE TABLE logs (
@@ -61,7 +62,7 @@ def open_database(folder: Path) -> sqlite3.Connection:
     try:
         # Large pages suit batches. Some builds zero deleted pages, which would double the writing.
         database.executescript(
-            "PRAGMA page_size = 16384; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;"
+            f"PRAGMA page_size = {PAGE_SIZE}; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;"
             " PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = OFF;"
             " PRAGMA journal_size_limit = 67108864"
         )
@@ -78,8 +79,9 @@ def open_database(folder: Path) -> sqlite3.Connection:
 
 def _check_untouched(path: Path) -> None:
     """Read-only, so that a file that is refused is not even checkpointed."""
-    has_log = path.with_name(f"{DATABASE}-wal").exists()
-    uri = f"{path.resolve().as_uri()}?{'mode=ro' if has_log else 'immutable=1'}"
+    has_log, has_index = (path.with_name(f"{DATABASE}-{each}").exists() for each in ("wal", "shm"))
+    options = f"mode=ro&readonly_shm={has_index:d}" if has_log else "immutable=1"
+    uri = f"{path.resolve().as_uri()}?{options}"
     with closing(sqlite3.connect(uri, uri=True)) as database:
         version = database.execute("PRAGMA user_version").fetchone()[0]
         application = database.execute("PRAGMA application_id").fetchone()[0]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping
@@ -23,11 +24,14 @@ from pubsub_udp.broker.journal.disk import (
     Summary,
 )
 from pubsub_udp.broker.journal.log import ENTRY_OVERHEAD
-from pubsub_udp.errors import StoreError
-from pubsub_udp.store.schema import lock_folder, open_database
+from pubsub_udp.errors import MalformedPacket, StoreError
+from pubsub_udp.store.schema import PAGE_SIZE, lock_folder, open_database
+from pubsub_udp.wire.batch import decode_batch_head
 from pubsub_udp.wire.ring import Enrolment, Era, LogHead
 
 SPARE_PAGES: Final = 8192  # 128 MiB; freed pages are reused, and only those beyond this go back to the system
+RESERVE: Final = 64 << 20  # of the disk, or a quarter of a small one: even deleting needs room
+CHECKPOINT: Final = "PRAGMA wal_checkpoint(TRUNCATE)"
 _SIGN: Final = 1 << 63
 
 
@@ -76,7 +80,9 @@ class SqliteShelf:
                 )
                 tables.enrolments[terms.key] = Enrolled(terms, self._own_time(used_at))
             tables.facts = dict(query("SELECT * FROM facts"))
-        except (sqlite3.Error, ValueError) as error:
+            if not {topic for topic, _ in (*tables.cursors, *tables.places)} <= tables.logs.keys():
+                raise ValueError("its tables contradict each other")
+        except (sqlite3.Error, ValueError, TypeError) as error:
             raise self._unreadable(error) from None
         return Contents(tables, self._extents())
 
@@ -90,7 +96,7 @@ class SqliteShelf:
             with suppress(sqlite3.Error):  # it may have rolled back by itself
                 self._database.execute("ROLLBACK")
             with suppress(sqlite3.Error):  # lets the next try start at the beginning of the log
-                self._database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                self._database.execute(CHECKPOINT)
         found: list[list[Entry] | None] = []
         for read in job.reads:
             try:
@@ -98,7 +104,22 @@ class SqliteShelf:
             except sqlite3.Error as error:
                 found.append(None)
                 problem = problem or str(error)
-        return Result(found, problem)
+        return Result(found, problem, not problem and self._is_short_of_room())
+
+    def _is_short_of_room(self) -> bool:
+        """Even after giving back what the store does not use."""
+        is_short = False
+        with suppress(OSError, sqlite3.Error):  # the next write will show what is wrong
+            total, _, free = shutil.disk_usage(self._folder)
+            reserve = min(RESERVE, total // 4)
+            if is_short := free < reserve:
+                # Each page that moves passes through the write-ahead log, which needs room itself.
+                pages = max(1, free // PAGE_SIZE // 4)
+                self._database.executescript(
+                    f"{CHECKPOINT}; PRAGMA incremental_vacuum({pages}); {CHECKPOINT}"
+                )
+                is_short = shutil.disk_usage(self._folder).free < reserve
+        return is_short
 
     def _write(self, changes: Changes) -> None:
         database, offset = self._database, self._clock_offset
@@ -168,6 +189,8 @@ class SqliteShelf:
         found, size = [], 0
         with closing(self._database.execute(query, read[:3])) as rows:
             for start, end, body, born, nice, is_own in rows:
+                if not _is_sound(body, end - start):
+                    continue  # its readers are told of a gap
                 found.append(Entry(start, end, body, self._own_time(born), nice, bool(is_own)))
                 size += len(body) + ENTRY_OVERHEAD
                 if size >= read.size:
@@ -192,6 +215,13 @@ class SqliteShelf:
             else getattr(error, "strerror", None) or error
         )
         return StoreError(f"cannot open the store {self._folder}: {reason}")
+
+
+def _is_sound(body: object, messages: int) -> bool:
+    try:
+        return isinstance(body, bytes) and decode_batch_head(body).messages == messages
+    except MalformedPacket:
+        return False
 
 
 def _log_row(summary: Summary) -> tuple[object, ...]:

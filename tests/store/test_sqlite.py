@@ -1,0 +1,159 @@
+import shutil
+import sqlite3
+import time
+from contextlib import closing
+from random import Random
+
+import pytest
+
+from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.journal.disk import Changes, Enrolled, Entry, Erase, Job, Read, Summary
+from pubsub_udp.broker.journal.memory import MemoryShelf
+from pubsub_udp.errors import StoreError
+from pubsub_udp.store.schema import DATABASE, VERSION
+from pubsub_udp.store.sqlite import RESERVE, SqliteShelf
+from pubsub_udp.transport.node import NEVER
+from pubsub_udp.wire.batch import Contents
+from pubsub_udp.wire.ring import Enrolment, Era, LogHead
+
+LARGEST = (1 << 64) - 1
+EVERYTHING = Read("t", 0, 1 << 40, 1 << 30)
+
+
+def entry(offset, size=10):
+    return Entry(
+        offset, offset + 1, Batch.of_one(1, offset + 1, "p", Contents([bytes(size)]), 0).body, 0, 0, True
+    )
+
+
+def adding(offsets, size=10):
+    return Job(Changes([("t", entry(each, size)) for each in offsets]), [])
+
+
+def offsets_in(shelf):
+    return [each.start for each in shelf.run(Job(Changes(), [EVERYTHING])).found[0]]
+
+
+def files_in(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def alter(folder, script):
+    with closing(sqlite3.connect(folder / DATABASE)) as database:
+        database.executescript(script)
+
+
+@pytest.fixture
+def shelf(tmp_path):
+    with closing(SqliteShelf(tmp_path)) as opened:
+        yield opened
+
+
+def test_all_tables_come_back_with_numbers_of_64_bits_and_any_name(tmp_path):
+    topic, terms = "é '\"%", Enrolment(LARGEST, "d", "c", ["é/#"], 'a = "b"', 5, gap=3)
+    changes = Changes(
+        logs={topic: Summary(LogHead(LARGEST, True, 3, 1, 2), 7, 9, 4, (Era(1, 0),))},
+        cursors={(topic, LARGEST): LARGEST},
+        places={(topic, LARGEST): 5},
+        enrolments={LARGEST: Enrolled(terms, NEVER)},
+        facts={"fact": b"\0"},
+    )
+    folder = tmp_path / "a ?#% folder" / "below"
+    with closing(SqliteShelf(folder)) as shelf:
+        assert shelf.run(Job(changes, [])).problem is None
+    with closing(SqliteShelf(folder)) as shelf:
+        tables = shelf.load().tables
+    used_at = tables.enrolments[LARGEST].used_at
+    changes.enrolments[LARGEST] = Enrolled(terms, used_at)
+    assert tables == changes and used_at <= time.monotonic()
+
+
+def test_it_reads_what_the_simulators_shelf_reads(shelf):
+    random, memory, end = Random(1), MemoryShelf(), 0
+    for _ in range(50):
+        job = adding(range(end, end := end + random.randrange(5)), random.randrange(500))
+        job.changes.entries.append(("t", Erase(start := random.randrange(end + 1), start + 2)))
+        job.reads.append(Read("t", random.randrange(end + 1), end, random.randrange(1, 3000)))
+        ours, theirs = ([each[:3] for each in one.run(job).found[0]] for one in (shelf, memory))
+        assert ours == theirs
+
+
+def test_a_second_user_of_the_folder_is_refused_until_the_first_has_closed(tmp_path):
+    with closing(SqliteShelf(tmp_path)) as first:
+        for _ in range(2):  # a refusal must not drop the lock
+            with pytest.raises(StoreError, match="another broker"):
+                SqliteShelf(tmp_path)
+        assert first.run(adding([0])).problem is None
+    SqliteShelf(tmp_path).close()
+
+
+@pytest.mark.parametrize("has_crashed", [False, True])
+def test_a_newer_version_is_refused_untouched(tmp_path, has_crashed):
+    folder, crashed = tmp_path / "clean", tmp_path / "crashed"
+    SqliteShelf(folder).close()
+    with closing(sqlite3.connect(folder / DATABASE)) as database:
+        database.execute(f"PRAGMA user_version = {VERSION + 1}")
+        shutil.copytree(folder, crashed)
+    folder = crashed if has_crashed else folder
+    before = files_in(folder)
+    with pytest.raises(StoreError, match=f"has version {VERSION + 1}"):
+        SqliteShelf(folder)
+    assert files_in(folder) == before
+
+
+def test_another_programs_database_is_refused_untouched(tmp_path):
+    alter(tmp_path, "CREATE TABLE theirs (x)")
+    before = (tmp_path / DATABASE).read_bytes()
+    with pytest.raises(StoreError, match="another program's"):
+        SqliteShelf(tmp_path)
+    assert (tmp_path / DATABASE).read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda folder: (folder / DATABASE).write_bytes(b"not a database" * 100),
+        lambda folder: (folder / DATABASE).write_bytes((folder / DATABASE).read_bytes()[:40_000]),
+        lambda folder: alter(folder, "DROP TABLE entries"),
+        lambda folder: alter(folder, "INSERT INTO places VALUES ('nowhere', 1, 1)"),
+        lambda folder: alter(folder, "INSERT INTO logs VALUES ('t', 'x', 1, 1, 1, 1, 1, 1, 1, '[]')"),
+        lambda folder: (shutil.rmtree(folder), folder.touch()),
+    ],
+    ids=["garbage", "cut short", "no table", "stray row", "wrong type", "a file"],
+)
+def test_a_damaged_store_is_refused_with_a_reason(tmp_path, damage):
+    folder = tmp_path / "store"
+    SqliteShelf(folder).close()
+    damage(folder)
+    with pytest.raises(StoreError, match="cannot open the store"), closing(SqliteShelf(folder)) as shelf:
+        list(shelf.load().extents)
+
+
+def test_a_damaged_batch_is_left_out(tmp_path, shelf):
+    shelf.run(adding(range(3)))
+    alter(tmp_path, "UPDATE entries SET batch = x'00' WHERE start = 1")
+    assert offsets_in(shelf) == [0, 2]
+
+
+def test_a_job_that_does_not_fit_leaves_nothing_and_can_be_run_again(shelf):
+    shelf.run(adding([0]))
+    shelf._database.execute("PRAGMA max_page_count = 20")
+    job = adding(range(1, 20), 50_000)
+    assert "full" in shelf.run(job).problem
+    assert offsets_in(shelf) == [0]
+    shelf._database.execute("PRAGMA max_page_count = 1000")
+    assert shelf.run(job).problem is None
+    assert offsets_in(shelf) == list(range(20))
+
+
+def test_near_a_full_disk_it_says_so_and_gives_back_what_was_erased(tmp_path, shelf, monkeypatch):
+    usage = type(shutil.disk_usage(tmp_path))
+
+    def disk_usage(folder):
+        return usage(1 << 40, 0, RESERVE + 1_000_000 - sum(map(len, files_in(folder).values())))
+
+    monkeypatch.setattr(shutil, "disk_usage", disk_usage)
+    assert not shelf.run(adding([0], 500_000)).is_short
+    assert shelf.run(adding([1], 500_000)).is_short
+    assert not shelf.run(Job(Changes([("t", Erase(0, 1))]), [])).is_short
+    assert offsets_in(shelf) == [1]
