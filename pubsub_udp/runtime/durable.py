@@ -1,11 +1,16 @@
 """A subscription that the broker keeps while its client is away."""
 
 from time import monotonic
+from typing import Final
+
+import trio
 
 from pubsub_udp.client.consumer import Consumer
 from pubsub_udp.client.message import Message
 from pubsub_udp.runtime.pump import Pump
 from pubsub_udp.runtime.subscription import Subscription
+
+LAST_REPORT_WAIT: Final = 2.0
 
 
 async def report_consumed(pump: Pump, consumer: Consumer) -> None:
@@ -37,19 +42,25 @@ class DurableSubscription(Subscription):
     async def aclose(self) -> None:
         """Waits until the broker has kept how far it was consumed. The subscription itself stays there."""
         self._note_done()
-        await self._leave()
-
-    async def __aexit__(self, *exception: object) -> None:
-        await (self.aclose() if exception[0] is None else self._leave())
-
-    async def _leave(self) -> None:
         try:
             if not self._closed and not self._pump.failure:
                 await report_consumed(self._pump, self._consumer)
         except BaseException:
-            self.close_nowait()
+            await self._abandon()
             raise
         await super().aclose()
+
+    async def __aexit__(self, *exception: object) -> None:
+        await (self.aclose() if exception[0] is None else self._abandon())
+
+    async def _abandon(self) -> None:
+        """The message in hand comes again. Those before it do not, even after a cancellation."""
+        pump = self._pump
+        if not self._closed and not pump.failure:
+            self.close_nowait()
+            with trio.CancelScope(relative_deadline=LAST_REPORT_WAIT, shield=True):
+                while self._consumer.request and pump.node.is_connected and not pump.failure:
+                    await pump.changed(self._consumer.request)
 
     async def _wait(self) -> None:
         self._note_done()  # with the gaps and repeats that have come since
