@@ -6,6 +6,7 @@ from typing import Final, NamedTuple
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.member import Member
+from pubsub_udp.broker.obstacles import PASSING_OBSTACLE
 from pubsub_udp.broker.permissions import denial
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.errors import InvalidArgument, MalformedPacket
@@ -90,14 +91,15 @@ class Inlet:
 
     def _take(self, batch: Batch, receipt: Receipt, now: float) -> Code:
         exchange, head = self._exchange, batch.head
-        if exchange.obstacle(self._topic):
+        if exchange.obstacle_to_batch(self._topic):
             return Code.UNAVAILABLE
         position = exchange.cursors.of(head.stream, now)
         # A stream's id is readable even in a sealed datagram, and advancing another's would silence it.
         if position.owner not in (None, self._owner):
             return Code.INVALID
         position.owner = self._owner
-        if exchange.journal:
+        # In a routed network, what was written before a crash may still have to reach the other brokers.
+        if exchange.journal and exchange.journal.tracks_all:
             position.reached = max(position.reached, exchange.journal.reached(self._topic, head.stream))
         self._stream = head.stream
         if head.last <= position.reached:
@@ -126,7 +128,7 @@ class Inlet:
             if receipt.code == Code.OK:
                 self._confirmed = last
             elif receipt.code == Code.UNAVAILABLE and not self._has_refused:
-                self._refuse(receipt.code, self._exchange.obstacle(self._topic) or "the ring is changing")
+                self._refuse(receipt.code, self._exchange.obstacle_to_batch(self._topic) or PASSING_OBSTACLE)
             elif receipt.code == Code.LIMIT and not self._has_refused:
                 self._refuse(receipt.code, self._exchange.limits.latest)
             elif not self._has_refused:

@@ -2,23 +2,33 @@
 
 from typing import Final
 
-from pubsub_udp.sim.hunt.scene import Checker
-from pubsub_udp.transport.credit import FIRST_CREDIT
+from pubsub_udp.broker.subscription import Subscription
+from pubsub_udp.sim.hunt.scene import Checker, Scene
 
-UNDER_WAY: Final = 2 * FIRST_CREDIT  # what the connection has taken cannot be dropped
+NOTICED_WITHIN: Final = 0.7  # a broker looks twice a second for subscribers that have stalled
 
 
 class Memory(Checker):
     promise = "memory is bounded"
 
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self._over_since: dict[Subscription, float] = {}
+
     def during(self) -> None:
+        now, over = self.scene.overlay.now, []
         for name, broker in self.scene.overlay.brokers.items():
             backlog = broker.exchange.backlog
-            queued = [each.queued_bytes for each in backlog.subscriptions]
-            self.require(sum(queued) == backlog.total, f"{name} has lost count of its queues")
-            for subscription in backlog.subscriptions:
-                is_exempt = subscription.is_durable or subscription.holds_back(self.scene.overlay.now)
-                self.require(
-                    is_exempt or subscription.queued_bytes <= backlog.limit_for_each + UNDER_WAY,
-                    f"{name} queues {subscription.queued_bytes} bytes for {subscription.client}",
-                )
+            queued = sum(each.queued_bytes for each in backlog.subscriptions)
+            self.require(queued == backlog.total, f"{name} has lost count of its queues")
+            # What is over the limit either holds its publishers back, or is down to one batch to drop.
+            over += [
+                each
+                for each in backlog.subscriptions
+                if each.queued_bytes > backlog.limit_for_each
+                and each.droppable_batches > 1
+                and not (each.is_durable or each.holds_back(now))
+            ]
+        self._over_since = {each: self._over_since.get(each, now) for each in over}
+        for each, since in self._over_since.items():
+            self.require(now - since < NOTICED_WITHIN, f"{each.client}'s queue has {each.queued_bytes} bytes")
