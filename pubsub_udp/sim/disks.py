@@ -24,7 +24,7 @@ class SimulatedDisk:
         def write(job: Job) -> None:
             if network.is_alive(host):
                 result = self.shelf.run(Job(Changes(), job.reads) if self.problem else job)
-                result = result._replace(problem=self.problem, is_short=self.is_short)
+                result = result._replace(problem=self.problem or result.problem, is_short=self.is_short)
                 network.at(network.now + self.latency / 2, lambda: finish(result))
 
         def finish(result: Result) -> None:

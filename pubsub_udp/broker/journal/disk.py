@@ -102,14 +102,20 @@ class Shelf(Protocol):
     def run(self, job: Job) -> Result: ...
 
 
+class _Reading(NamedTuple):
+    read: Read
+    then: Callable[[list[Entry], float], None]
+    is_wanted: Callable[[], bool]
+
+
 class Disk:
     def __init__(self) -> None:
         self.changes = Changes()
         self.problem: str | None = None
         self.is_short = False
-        self._reads: list[tuple[Read, Callable[[list[Entry], float], None]]] = []
+        self._reads: list[_Reading] = []
         self._thens: list[Then] = []
-        self._running: tuple[Job, list[Callable[[list[Entry], float], None]], list[Then]] | None = None
+        self._running: tuple[Job, list[_Reading], list[Then]] | None = None
         self._retry_at = 0.0
         self._finished_at = 0.0
 
@@ -129,34 +135,40 @@ class Disk:
         """Calls come in order."""
         self._thens.append(then)
 
-    def read(self, read: Read, then: Callable[[list[Entry], float], None]) -> None:
-        self._reads.append((read, then))
+    def read(
+        self,
+        read: Read,
+        then: Callable[[list[Entry], float], None],
+        is_wanted: Callable[[], bool] = lambda: True,
+    ) -> None:
+        """One that fails is tried again for as long as it is wanted, and then finds nothing."""
+        self._reads.append(_Reading(read, then, is_wanted))
 
     def has_job(self, now: float) -> bool:
-        is_probe_due = self.is_short and now >= self._finished_at + RETRY_INTERVAL
+        is_probe_due = self.is_failing and now >= self._finished_at + RETRY_INTERVAL
         return not self._running and now >= self._retry_at and (is_probe_due or not self.is_idle)
 
     def take_job(self) -> Job:
         """All that has gathered while the last job ran, which is what makes a group commit."""
-        job = Job(self.changes, [read for read, _ in self._reads])
-        self._running = job, [then for _, then in self._reads], self._thens
+        job = Job(self.changes, [each.read for each in self._reads])
+        self._running = job, self._reads, self._thens
         self.changes, self._reads, self._thens = Changes(), [], []
         return job
 
     def finish_job(self, result: Result, now: float) -> None:
         assert self._running
-        (job, readers, thens), self._running = self._running, None
+        (job, readings, thens), self._running = self._running, None
         self.problem, self.is_short, self._finished_at = result.problem, result.is_short, now
         if result.problem:
             job.changes.add(self.changes)
             self.changes, self._thens, thens = job.changes, thens + self._thens, []
-        for read, then, found in zip(job.reads, readers, result.found, strict=True):
+        for reading, found in zip(readings, result.found, strict=True):
             # While writes fail, finding nothing does not mean that it is gone.
-            if found is None or (result.problem and not found):
-                self._reads.append((read, then))
+            if (found is None or (result.problem and not found)) and reading.is_wanted():
+                self._reads.append(reading)
             else:
-                then(found, now)
-        if result.problem or None in result.found:
+                reading.then(found or [], now)
+        if result.problem:
             self._retry_at = now + RETRY_INTERVAL
         for written in thens:
             written(now)

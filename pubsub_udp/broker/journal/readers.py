@@ -26,7 +26,7 @@ class Reader:
         self.next = start
         self.end = end
         self.is_reading = False
-        self.is_closed = False
+        self._is_closed = False
         self.desk = desk
         self._subscription = desk.subscription
         self._handed_to = start
@@ -43,6 +43,9 @@ class Reader:
             return self.next if self.next < self.end else self.log.end
         return max(known, min(delivered_to, self.log.end))
 
+    def is_open(self) -> bool:
+        return not self._is_closed
+
     def skip_to(self, offset: int) -> None:
         self.next = max(self.next, offset)
 
@@ -54,13 +57,14 @@ class Reader:
             self._queue_up()
 
     def close(self, now: float) -> None:
-        self.is_closed = True
+        self._is_closed = True
         self.desk.behind.pop(self, None)
         self._subscription.release_topic(self.log.topic, now, deliver=False)
 
-    def take(self, entries: list[Entry], asked_to: int, now: float) -> None:
+    def take(self, entries: list[Entry], log_start: int, asked_to: int, now: float) -> None:
+        """`log_start` is one that storage has, or a crash could bring back what was told missing."""
         for entry in entries:
-            self._pass_over(max(entry.start, min(self.log.head.start, entry.end)))
+            self._pass_over(max(entry.start, min(log_start, entry.end)))
             if entry.end > self.next:
                 self._hand(batch_of(entry, self.log, now), now)
         if not entries:
@@ -131,11 +135,14 @@ class Desk:
             reader.is_reading = True
             self._reads += 1
             read = Read(reader.log.topic, reader.next, reader.end, READ_SIZE)
-            self._disk.read(read, partial(self._on_read, reader, reader.end))
+            then = partial(self._on_read, reader, reader.log.head.start, reader.end)
+            self._disk.read(read, then, reader.is_open)
 
-    def _on_read(self, reader: Reader, asked_to: int, entries: list[Entry], now: float) -> None:
+    def _on_read(
+        self, reader: Reader, log_start: int, asked_to: int, entries: list[Entry], now: float
+    ) -> None:
         self._reads -= 1
         reader.is_reading = False
-        if not reader.is_closed:
-            reader.take(entries, asked_to, now)
+        if reader.is_open():
+            reader.take(entries, 0 if self._disk.problem else log_start, asked_to, now)
         self.wake()
