@@ -19,6 +19,7 @@ from construct import (
 )
 
 from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.wire.derived import DerivedCodec
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.layout import Codec, as_tuple, packer
 
@@ -61,7 +62,7 @@ class Creation(NamedTuple):
     history: int = DEFAULT_HISTORY
 
 
-CREATION: Final = Codec(
+CREATION: Final = DerivedCodec(
     Creation, Struct("request" / Int64ub, "subscription" / Int32ub, "name" / NAME, "history" / Int32ub)
 )
 
@@ -94,7 +95,7 @@ class Subscribe(NamedTuple):
     epoch: int = 0  # of the ring, as the client knows it
 
 
-SUBSCRIPTION: Final = Codec(
+SUBSCRIPTION: Final = DerivedCodec(
     Subscribe,
     Struct(
         "request" / Int64ub,
@@ -201,7 +202,7 @@ class Consumed(NamedTuple):
     marks: Sequence[Mark]
 
 
-CONSUMED: Final = Codec(
+CONSUMED: Final = DerivedCodec(
     Consumed,
     Struct(
         "request" / Int64ub,

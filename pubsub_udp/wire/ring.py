@@ -21,8 +21,11 @@ from construct import (
 
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire.control import CURSOR_AS_TUPLE, FILTER, NAME, Cursor
+from pubsub_udp.wire.derived import DerivedCodec
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.layout import Codec, as_tuple, packer
+
+MAX_COUNT: Final = 1 << 62  # of epochs, rounds, versions and offsets, which have to grow and to fit a store
 
 
 class RingMember(NamedTuple):
@@ -60,7 +63,7 @@ class View(NamedTuple):
         }
 
 
-REDIRECT: Final = Codec(
+REDIRECT: Final = DerivedCodec(
     View,
     Struct(
         "ring" / Int64ub,
@@ -75,6 +78,15 @@ REDIRECT: Final = Codec(
         ),
     ),
 )
+
+
+def decode_view(body: bytes) -> View:
+    view = REDIRECT.decode(body)
+    if not view.copies or not view.members or not all(each.members for each in view.past):
+        raise MalformedPacket("a ring has no members or no copies")
+    if not view.floor <= view.epoch < MAX_COUNT:
+        raise MalformedPacket("a ring's epoch is out of range")
+    return view
 
 
 class Founder(NamedTuple):
@@ -101,7 +113,7 @@ class Standing(NamedTuple):
     seen_as: str = ""  # the receiver's IP address
 
 
-STANDING: Final = Codec(
+STANDING: Final = DerivedCodec(
     Standing,
     Struct(
         "member" / _MEMBER,
@@ -139,7 +151,7 @@ class Ballot(NamedTuple):
     view: bytes = b""
 
 
-BALLOT: Final = Codec(
+BALLOT: Final = DerivedCodec(
     Ballot,
     Struct(
         "epoch" / Int64ub,
@@ -216,7 +228,7 @@ class Holdings(NamedTuple):
     enrolments: Sequence[Enrolment]
 
 
-HOLDINGS: Final = Codec(
+HOLDINGS: Final = DerivedCodec(
     Holdings,
     Struct(
         "epoch" / Int64ub,
@@ -234,7 +246,7 @@ class Fetch(NamedTuple):
     holding: Holding  # the asker's own
 
 
-FETCH: Final = Codec(Fetch, Struct("epoch" / Int64ub, "holding" / _HOLDING))
+FETCH: Final = DerivedCodec(Fetch, Struct("epoch" / Int64ub, "holding" / _HOLDING))
 
 
 class Copy(NamedTuple):
@@ -308,7 +320,7 @@ class Amendment(NamedTuple):
     ended: Sequence[int] = ()  # streams
 
 
-AMENDMENT: Final = Codec(
+AMENDMENT: Final = DerivedCodec(
     Amendment,
     Struct(
         "epoch" / Int64ub,
@@ -342,7 +354,7 @@ class State(NamedTuple):
     common: int = 0
 
 
-STATE: Final = Codec(
+STATE: Final = DerivedCodec(
     State,
     Struct(
         "epoch" / Int64ub,
