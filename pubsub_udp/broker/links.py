@@ -63,13 +63,17 @@ class Dial:
         self.dialer: Dialer | None = None
         self._links = links
         self._call_at = 0.0
+        self._due_at = 0.0  # the dialer's deadline, kept because a ring's broker has a dial for each member
 
     def poll(self, now: float) -> list[Transmit]:
+        if self.dialer and now < self._due_at and not self.dialer.needs_poll:
+            return []
         if self.dialer is None:
             if now < self._call_at:
                 return []
             self.dialer = Dialer(self.addresses, self._links.own, self, self._links.random)
         transmits = self.dialer.poll(now)
+        self._due_at = self.dialer.deadline()
         if refusal := self.dialer.last_refusal:
             self.is_self = refusal.incarnation == self._links.own.instance
             if not self.is_self:
@@ -80,12 +84,17 @@ class Dial:
         return transmits
 
     def deadline(self) -> float:
-        return self.dialer.deadline() if self.dialer else self._call_at
+        return self._due_at if self.dialer else self._call_at
 
     def close(self, code: Code, now: float) -> None:
-        self._call_at = NEVER
+        self._call_at, self._due_at = NEVER, now
         if self.dialer:
             self.dialer.close(code, now)
+
+    def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
+        assert self.dialer
+        self._due_at = now
+        self.dialer.receive(data, segment_size, path, now)
 
     def unreachable(self, connection_id: int, now: float) -> None:
         if self.dialer and self.dialer.is_calling(connection_id):
@@ -205,7 +214,7 @@ class Links:
         """Takes what a listener has sent."""
         dial = self._dial_at.get(path.remote[:2])
         if dial and dial.dialer:
-            dial.dialer.receive(data, segment_size, path, now)
+            dial.receive(data, segment_size, path, now)
         else:
             self._listener.receive(data, segment_size, path, now)
 
