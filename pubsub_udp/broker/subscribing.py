@@ -37,6 +37,9 @@ def subscribe(
         kept.attach(peer)
         if journal:
             journal.subscribers.confirm_places(kept, bool(request.standing_us))
+        # The ring changed before all had answered, so topics may have come here since it last asked.
+        if request.epoch and request.history and not request.standing_us and not request.durable:
+            exchange.federation.recall(kept, request, now)
         return Code.OK, ""
     if request.durable:
         if journal is None:

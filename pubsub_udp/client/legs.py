@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from random import Random
 from typing import Final, Protocol
 
-from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.ring.placement import Placement
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.dialer import Dialer
@@ -16,7 +15,7 @@ from pubsub_udp.wire.datagram import connection_of, segments
 from pubsub_udp.wire.handshake import Cts, Rts
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
 from pubsub_udp.wire.peering import Routing
-from pubsub_udp.wire.ring import REDIRECT, RingMember, View
+from pubsub_udp.wire.ring import RingMember, View, decode_view
 
 SCOUT_INTERVAL: Final = 0.5
 WATCHERS: Final = 2  # members that are always connected, so that one is left to tell of the other's death
@@ -55,7 +54,7 @@ class Leg:
 
     def on_incoming(self, incoming: Incoming, now: float) -> None:
         if incoming.kind == Kind.REDIRECT and incoming.channel == CONTROL_CHANNEL:
-            self._legs.on_view(self, REDIRECT.decode(incoming.body), now)
+            self._legs.on_view(self, decode_view(incoming.body), now)
         else:
             self._legs.walker.on_incoming(self, incoming, now)
 
@@ -106,6 +105,12 @@ class Legs:
             return list(map(self._leg_to, self.view.members))
         return [] if self.first.answer.routing == Routing.RING else [self.first]
 
+    def to_known_members(self) -> list[Leg]:
+        """Also those that are out of touch at present."""
+        if self.view:
+            return [self._by_name[each.name] for each in self.view.members if each.name in self._by_name]
+        return self.to_every_member()
+
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
         if len(self.all) == 1:
             next(iter(self.all)).dialer.receive(data, segment_size, path, now)
@@ -113,7 +118,7 @@ class Legs:
         there = [leg for leg in self.all if any(each[:2] == path.remote[:2] for each in leg.addresses)]
         for piece in [data] if len(there) == 1 else segments(data, segment_size):
             leg = next((each for each in there if each.dialer.is_calling(connection_of(piece))), None)
-            (leg or self.first).dialer.receive(piece, segment_size, path, now)
+            (leg or next(iter(self.all), self.first)).dialer.receive(piece, segment_size, path, now)
 
     def poll(self, now: float) -> list[Transmit]:
         if len(self.all) == 1 and not self.view:
@@ -154,8 +159,6 @@ class Legs:
         self.walker.on_disconnected(leg, connection, now)
 
     def on_view(self, leg: Leg, view: View, now: float) -> None:
-        if not view.members or not view.copies:
-            raise MalformedPacket("a ring has no members or no copies")
         leg.ring, known = view.ring, self.view
         if known and view.ring == known.ring and view.epoch <= known.epoch:
             return

@@ -17,7 +17,7 @@ class Whom(Enum):
 
     ANY = auto()
     ALL = auto()
-    CONNECTED = auto()
+    KNOWN = auto()  # those that the client has a leg to
 
 
 To = Whom | Sequence[str]
@@ -76,9 +76,10 @@ class Requests:
             return []
         if to is Whom.ALL:
             return legs.to_every_member()
-        if isinstance(to, Whom):
-            connected = sorted(legs.connected, key=lambda leg: leg is not legs.first)
-            return connected[:1] if to is Whom.ANY else connected
+        if to is Whom.KNOWN:
+            return legs.to_known_members()
+        if to is Whom.ANY:
+            return sorted(legs.connected, key=lambda leg: leg is not legs.first)[:1]
         return list({leg: None for key in (to if legs.view else to[:1]) if (leg := legs.leg_for(key))})
 
     def send_due(self, now: float) -> None:
@@ -109,7 +110,7 @@ class Requests:
             self._setback.note(outcome.text, now)
             return
         pending.answers[leg] = outcome
-        if pending.is_for_one_view or pending.to in (Whom.ALL, Whom.CONNECTED):
+        if pending.is_for_one_view or pending.to in (Whom.ALL, Whom.KNOWN):
             self._conclude_if_answered(pending, self.targets(pending.to), now)
         else:
             self.conclude(outcome, now)

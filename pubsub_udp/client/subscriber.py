@@ -116,9 +116,7 @@ class Subscriber:
             self._requests.abandon(subscribed.request)
         subscribed.inbox.clear(now)
         self._changed.add(subscribed.inbox)
-        return self._requests.submit(
-            lambda request, _: Unsubscribe(request, subscribed.number), Whom.CONNECTED, now
-        )
+        return self._withdraw(subscribed, now)
 
     def check_pattern(self, pattern: str) -> None:
         check_pattern(pattern)
@@ -166,6 +164,11 @@ class Subscriber:
         elif incoming.kind == Kind.END:
             channels.pop(incoming.channel, None)
 
+    def _withdraw(self, subscribed: Subscribed, now: float) -> Pending:
+        return self._requests.submit(
+            lambda request, _: Unsubscribe(request, subscribed.number), Whom.KNOWN, now
+        )
+
     def _on_outcome(self, subscribed: Subscribed, outcome: Outcome, now: float) -> None:
         if outcome.code == Code.OK:
             answered = subscribed.request.answers if subscribed.request else {}
@@ -173,6 +176,8 @@ class Subscriber:
         else:
             subscribed.failure = explain(outcome, subscribed.title)
             del self.subscriptions[subscribed.number]
+            if self._requests.epoch:  # other members of the ring may have agreed to it
+                self._withdraw(subscribed, now)
             self._changed.add(subscribed.inbox)
 
     def _note_confirmed(self, subscribed: Subscribed, broker: Cts | None, now: float) -> None:

@@ -5,7 +5,7 @@ from an earlier epoch. So once they meet every such majority, the best copy amon
 ever confirmed.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from enum import Enum, auto
 
 from pubsub_udp.ring.placement import Placement
@@ -19,23 +19,34 @@ class Verdict(Enum):
 
 
 class Handover:
-    def __init__(self, view: View, is_written_off: Callable[[RingMember], bool]) -> None:
+    def __init__(self, view: View) -> None:
         self.holdings: dict[str, dict[int, Holding]] = {}  # by topic and broker
+        self.written_off: set[int] = set()  # brokers whose copies are no longer waited for
         self._view = view
-        self._is_written_off = is_written_off
-        self._heard: set[int] = set()
-        self._past = {each.epoch: Placement(each.members, view.copies) for each in view.past}
-        self._doubtful = self._past
+        self.heard: set[int] = set()
+        self._doubtful = {each.epoch: Placement(each.members, view.copies) for each in view.past}
 
     @property
     def has_heard_members(self) -> bool:
-        return all(member.broker in self._heard for member in self._view.members)
+        return all(member.broker in self.heard for member in self._view.members)
+
+    @property
+    def awaited(self) -> set[RingMember]:
+        unheard = (each for placement in self._doubtful.values() for each in self._unheard(placement.members))
+        return {member for member in unheard if member.broker not in self.written_off}
+
+    @property
+    def may_have_lost(self) -> bool:
+        return any(
+            sum(member.broker in self.written_off for member in placement.members) >= placement.majority
+            for placement in self._doubtful.values()
+        )
 
     def hear(self, broker: int, report: Holdings) -> None:
         for holding in report.holdings:
             self.holdings.setdefault(holding.topic, {})[broker] = holding
         if report.is_last:
-            self._heard.add(broker)
+            self.heard.add(broker)
         self._doubtful = {
             epoch: placement
             for epoch, placement in self._doubtful.items()
@@ -64,15 +75,11 @@ class Handover:
         """For any topic that there may be, also one of which no copy has been heard."""
         return self._judge([self._unheard(placement.members) for placement in self._doubtful.values()])
 
-    def awaited(self) -> list[str]:
-        unheard = (each for placement in self._doubtful.values() for each in self._unheard(placement.members))
-        return sorted({member.name for member in unheard if not self._is_written_off(member)})
-
     def _unheard(self, members: Iterable[RingMember]) -> list[RingMember]:
-        return [member for member in members if member.broker not in self._heard]
+        return [member for member in members if member.broker not in self.heard]
 
     def _judge(self, lacking: list[list[RingMember]]) -> Verdict:
         if not lacking:
             return Verdict.WHOLE
-        is_hopeless = all(self._is_written_off(member) for members in lacking for member in members)
+        is_hopeless = all(member.broker in self.written_off for members in lacking for member in members)
         return Verdict.LOSSY if is_hopeless else Verdict.WAIT

@@ -53,6 +53,7 @@ class Membership:
         self._ballots = Ballots(own.broker, self.member_ids, saved.vote, self)
         self._restored: set[int] = set()
         self._unlinked: list[int] = []
+        self._awaits_links = False
         self._claim = Founder(UNSURE, own.name, 0)
         self._view_at = 0.0
         self._act_at: float | None = None
@@ -71,13 +72,21 @@ class Membership:
         return [each for each in self.member_ids if each in self.peers or each == self.own.broker]
 
     @property
+    def is_doomed(self) -> bool:
+        """Most members are gone for good. Nobody can know what they decided, so no view may follow."""
+        members = self.view.members if self.view else ()
+        return 2 * sum(map(self.has_successor, members)) > len(members)
+
+    @property
     def saved(self) -> Saved:
         return Saved(self.view, self._ballots.vote, self.complete, self.knows_subscriptions)
 
     @property
     def standing(self) -> Standing:
         ring, epoch = self.view[:2] if self.view else (0, 0)
-        flags = self.leaving, self.wants_view, self.restored, self.knows_subscriptions
+        # Until it can say who is gone, the others would make view after view with that member in it.
+        wants_view = self.wants_view and not self._awaits_links
+        flags = self.leaving, wants_view, self.restored, self.knows_subscriptions
         return Standing(self.own, ring, epoch, *flags, self.complete, self._unlinked, self._claim)
 
     def has_successor(self, member: RingMember) -> bool:
@@ -129,8 +138,8 @@ class Membership:
         self._host.on_view(now)
 
     def abandon_ring(self) -> None:
-        """For a broker that has founded one in ignorance, and has nothing in it."""
-        self.view, self.complete, self.knows_subscriptions = None, 0, False
+        """For a broker that has nothing in it."""
+        self.view, self.complete, self.knows_subscriptions, self._act_at = None, 0, False, None
 
     def advance(self, now: float) -> None:
         if self.view is None:
@@ -142,11 +151,12 @@ class Membership:
         absent = [broker for broker in self.member_ids if broker in missing]
         overdue = [broker for broker in absent if now - self.missing_since[broker] >= LINK_WAIT]
         self._unlinked = overdue if self.is_member else absent
+        self._awaits_links = absent != overdue
         if self.restored:
             self._restored.add(self.own.broker)
         if self._restored.issuperset(self.member_ids):
             self.complete = self.view.epoch
-        if self.is_member and absent == overdue and self.is_quorum(self.reachable):
+        if self.is_member and not self._awaits_links and self.is_quorum(self.reachable):
             self._consider_change(self.view, now)
         else:
             self._act_at = None

@@ -75,14 +75,14 @@ class Overlay(Network):
         self._clients += 1
         return SimulatedClient(self, node, (name, self._clients))
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether the brokers that live are one network or ring, and no update or copy is under way."""
+        return all(each.network.is_whole(self.brokers) for each in self.brokers.values())
+
     def settle(self, within: float = 60.0) -> None:
-        """Runs until the brokers that live are one network or ring, and no update or copy is under way."""
-
-        def is_settled() -> bool:
-            return all(each.network.is_whole(self.brokers) for each in self.brokers.values())
-
         self.run_for(0)
-        self.run_until(is_settled, within)
+        self.run_until(lambda: self.is_settled, within)
 
     def status(self, host: str) -> dict[str, Any]:
         return self.brokers[host].status(self.now)

@@ -7,6 +7,7 @@ from typing import Final
 
 from pubsub_udp.broker.journal.core import Journal
 from pubsub_udp.broker.links import Link, Links
+from pubsub_udp.broker.ring.checks import check_ballot, require
 from pubsub_udp.broker.ring.memory import own_id, recall_saved, remember
 from pubsub_udp.broker.ring.mesh import Fellow, Mesh
 from pubsub_udp.broker.ring.tenure import Tenure
@@ -14,6 +15,7 @@ from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.ring import founding
 from pubsub_udp.ring.membership import Membership
+from pubsub_udp.ring.trouble import trouble_of
 from pubsub_udp.transport.node import Address
 from pubsub_udp.transport.records import Incoming
 from pubsub_udp.wire import ring
@@ -51,7 +53,8 @@ class Conduct:
         self._on_view = on_view
         self._view = ring.REDIRECT.encode(self.membership.view) if self.membership.view else b""
         self._is_stopping = False
-        self._was_cut_off = False
+        self._warned_of: str | None = None
+        self._abandoned = 0, 0  # a doomed ring, and its last epoch
         self._has_news = True
         self._obstacle: str | None = "the broker has not joined a ring yet"
         self._strangers: set[int] = set()
@@ -151,41 +154,50 @@ class Conduct:
         self._has_news = True
         if (broker := self.mesh.remove(link)) is None:
             return
-        view = self.membership.view
-        took_part = view and broker in view.participants
-        if broker in self.membership.member_ids or (took_part and not self.membership.restored):
+        if broker in self.membership.member_ids or (self.tenure and self.tenure.depends_on(broker)):
             self.membership.wants_view = True
         if broker not in self.mesh.fellows:
             self.membership.on_unlinked(broker, now)
 
     def on_record(self, link: Link, incoming: Incoming, now: float) -> None:
+        try:
+            self._take(link, incoming, now)
+        except MalformedPacket as error:
+            # Nothing may be skipped, and the end of a link brings a new view, in which copies are compared.
+            link.connection.close(
+                Code.PROTOCOL_VIOLATION, now, str(error).encode()[:200].decode(errors="ignore")
+            )
+            raise
+
+    def _take(self, link: Link, incoming: Incoming, now: float) -> None:
         kind, broker, membership = incoming.kind, self.mesh.broker_of.get(link), self.membership
+        if link.connection.closing:
+            return
         if kind == Kind.REDIRECT:
             if incoming.body != self._view:
-                self._on_redirect(ring.REDIRECT.decode(incoming.body), link, now)
+                self._on_redirect(ring.decode_view(incoming.body), link, now)
         elif kind == Kind.STANDING:
             self._on_standing(ring.STANDING.decode(incoming.body), link, incoming.channel == CONTROL_CHANNEL)
         elif kind == Kind.BALLOT and broker is not None:
-            membership.on_ballot(broker, ring.BALLOT.decode(incoming.body), now)
+            check_ballot(ballot := ring.BALLOT.decode(incoming.body), membership.view)
+            membership.on_ballot(broker, ballot, now)
         elif kind in _OF_AN_EPOCH and self.tenure and ring.epoch_of(incoming.body) == self.tenure.view.epoch:
-            try:
-                if broker is None:
-                    raise MalformedPacket("a broker sent copies before it said who it is")
-                self.tenure.receive(broker, incoming, now)
-            except MalformedPacket as error:
-                link.connection.close(
-                    Code.PROTOCOL_VIOLATION, now, str(error)[:200]
-                )  # a copy may skip nothing
-                raise
+            if broker is None:
+                raise MalformedPacket("a broker sent copies before it said who it is")
+            self.tenure.receive(broker, incoming, now)
 
     def _greet(self, fellow: Fellow) -> None:
         """The channel of the copies may overtake the control channel, so it says for itself who we are."""
         if self._view:
             fellow.send(Kind.REDIRECT, self._view)
         fellow.send(Kind.STANDING, ring.STANDING.encode(self.membership.standing))
+        if self.tenure:
+            self.tenure.on_linked(fellow.broker, self._now)
 
     def _on_standing(self, standing: ring.Standing, link: Link, is_latest: bool) -> None:
-        view, self._has_news = self.membership.view, True
+        view, self._has_news, member = self.membership.view, True, standing.member
+        is_same = member.name == link.name and self.mesh.broker_of.get(link, member.broker) == member.broker
+        require(is_same, "a broker has changed its identity")
         if standing.member.broker != self.membership.own.broker and not (
             view and standing.ring not in (0, view.ring)
         ):
@@ -194,8 +206,8 @@ class Conduct:
                 self.membership.on_standing(standing)
 
     def _on_redirect(self, view: View, link: Link, now: float) -> None:
-        if not view.members or not view.copies:
-            raise MalformedPacket("a ring has no members or no copies")
+        if view.ring == self._abandoned[0] and view.epoch <= self._abandoned[1]:
+            return
         own, logs = self.membership.view, self._journal.logs.by_topic
         if own is None or view.ring != own.ring:
             is_smaller = own is None or (
@@ -214,35 +226,45 @@ class Conduct:
 
     def _advance_membership(self, now: float) -> None:
         membership, seeds = self.membership, self.mesh.seeds
-        membership.leaving = self._is_stopping or self._journal.disk.problem is not None
+        membership.leaving = self._is_stopping or self._journal.disk.is_failing
         if not seeds:
             membership.founding_rank = founding.NAMES_NO_PEER
         else:
             is_sure = all(dial.link in self.mesh.broker_of for dial in seeds)
             membership.founding_rank = founding.NAMES_PEERS if is_sure else founding.UNSURE
+        if (
+            membership.view
+            and not membership.reachable
+            and not self._journal.logs.by_topic
+            and membership.is_doomed
+        ):
+            self._abandon(membership.view)
         membership.advance(now)
         view = membership.view
         if view and not self._links.is_closing:
             self.mesh.call([each for each in view.members if each.name != membership.own.name], now)
         self.mesh.tell(membership.standing, self._view, now)
-        self._obstacle = self._find_obstacle()
-        is_cut_off = bool(membership.standing.unlinked) and not membership.is_quorum(membership.reachable)
-        if is_cut_off and membership.is_member and not self._was_cut_off and not self._is_stopping:
-            self._links.log.warning("%s", self._obstacle)
-        self._was_cut_off = is_cut_off
+        self._review_obstacle(now)
 
-    def _find_obstacle(self) -> str | None:
-        membership = self.membership
-        if membership.view is None:
-            return "the broker has not joined a ring yet"
-        if not membership.is_quorum(reachable := membership.reachable):
-            return (
-                f"the broker {membership.own.name!r} reaches {len(reachable)} of the ring's"
-                f" {len(membership.view.members)} members, and a minority confirms nothing"
-            )
-        if not membership.is_member:
-            return f"the broker {membership.own.name!r} is not a member of the ring at present"
-        return None if self.tenure and self.tenure.has_begun else "the ring is changing"
+    def _review_obstacle(self, now: float) -> None:
+        membership, before = self.membership, self._obstacle
+        has_begun = self.tenure is not None and self.tenure.has_begun
+        self._obstacle = trouble_of(membership) or (None if has_begun else "the ring is changing")
+        if self._obstacle and not before:  # so that those who are already waiting learn why
+            self._journal.ledger.fail_receipts(now)
+        is_cut_off = bool(membership.standing.unlinked) and not membership.is_quorum(membership.reachable)
+        if (
+            is_cut_off
+            and membership.is_member
+            and not self._is_stopping
+            and self._obstacle != self._warned_of
+        ):
+            self._links.log.warning("%s", self._obstacle)
+        self._warned_of = self._obstacle if is_cut_off else None
+
+    def _abandon(self, view: View) -> None:
+        self._abandoned, self._view, self.tenure = (view.ring, view.epoch), b"", None
+        self.membership.abandon_ring()
 
     def _fellow(self, broker: int) -> Fellow | None:
         fellow = self.mesh.fellows.get(broker)

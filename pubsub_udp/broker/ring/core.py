@@ -24,7 +24,8 @@ from pubsub_udp.wire.handshake import Rts
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.ring import REDIRECT
 
-RETURN_WAIT: Final = 0.5  # in which the clients of a topic or command reach its new owner
+# In which the clients of a topic or command reach its new owner. One that was refused asks again in 0.5 s.
+RETURN_WAIT: Final = 0.75
 
 
 class Ring:
@@ -47,7 +48,6 @@ class Ring:
         self._journal = journal
         self._links = links
         self._redirect = b""
-        self._changed_at = 0.0
         self._now = 0.0
         self._after_return: list[Then] = []
         self.conduct = Conduct(
@@ -149,7 +149,8 @@ class Ring:
 
     @property
     def awaits_clients(self) -> bool:
-        return self._now - self._changed_at < RETURN_WAIT
+        tenure = self.conduct.tenure
+        return tenure is None or not tenure.has_begun or self._now - tenure.unblocked_at < RETURN_WAIT
 
     def on_presence(self, member: Member, is_away: bool | None) -> None:
         if is_away is False:
@@ -185,7 +186,7 @@ class Ring:
         return False
 
     def objection_to_client(self, rts: Rts) -> Code:
-        return Code.OK if self._redirect else Code.UNAVAILABLE
+        return Code.OK if self.conduct.tenure else Code.UNAVAILABLE
 
     def objection_to_batch(self, topic: str, recipient: str | None) -> Code:
         if recipient is None or self._exchange.is_subscribed(recipient, topic):
@@ -220,7 +221,7 @@ class Ring:
 
     def _on_view(self, now: float) -> None:
         assert self.conduct.tenure
-        exchange, self._changed_at, self._now = self._exchange, now, now
+        exchange, membership, self._now = self._exchange, self.conduct.membership, now
         self._redirect = REDIRECT.encode(self.conduct.tenure.view._replace(past=()))
         exchange.cursors = Cursors(Position)  # only the logs know what has survived
         for member, topics in list(exchange.advertisements.by_member.items()):
@@ -229,6 +230,12 @@ class Ring:
         for session in self._sessions.by_name.values():
             for command in [each for each in self._commands.served_by(session.member) if not self.owns(each)]:
                 self._commands.withdraw(session.member, command)
+            if session.requests.will and not self.owns(session.requests.will.topic):
+                session.requests.will = None
+            # While it was out, it was not told of clients that left. The others subscribe again.
+            if membership.is_member and not membership.knows_subscriptions:
+                for subscription in list(session.requests.subscriptions.values()):
+                    exchange.unsubscribe(subscription, now)
             self._tell_view(session.member)
 
     def _tell_view(self, member: Member) -> None:

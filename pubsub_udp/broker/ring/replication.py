@@ -8,6 +8,7 @@ from typing import Final
 from pubsub_udp.broker.journal.core import Journal
 from pubsub_udp.broker.journal.disk import Entry, Read
 from pubsub_udp.broker.journal.log import Log
+from pubsub_udp.broker.ring.checks import require
 from pubsub_udp.broker.ring.mesh import Fellow
 from pubsub_udp.ring.placement import Placement
 from pubsub_udp.wire.header import Kind
@@ -112,6 +113,7 @@ class Replication:
 
     def transfer(self, log: Log, broker: int, theirs: Holding) -> None:
         holder, transfer = self._holder(broker), _Transfer(log.state_for(theirs, self.epoch))
+        require(log.topic not in holder.transfers, "a topic is fetched twice")
         holder.transfers[log.topic], holder.counts_from[log.topic] = transfer, NOT_YET
         self._go_on(holder, transfer)
 
@@ -142,6 +144,7 @@ class Replication:
 
     def on_held(self, broker: int, version: int) -> None:
         holder = self._holder(broker)
+        require(version <= holder.probed, "a HELD answers no PROBE")
         holder.held = version
         while holder.lag_at and holder.lag_at[0][0] <= version:
             holder.lag -= holder.lag_at.popleft()[1]

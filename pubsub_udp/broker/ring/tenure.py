@@ -7,9 +7,9 @@ from typing import Final
 
 from pubsub_udp.broker.journal.core import Journal
 from pubsub_udp.broker.journal.disk import Entry
+from pubsub_udp.broker.ring.checks import check_change, check_copy, check_holdings, require
 from pubsub_udp.broker.ring.mesh import Fellow
 from pubsub_udp.broker.ring.replication import Replication
-from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.ring.handover import Handover, Verdict
 from pubsub_udp.ring.membership import Membership
 from pubsub_udp.ring.placement import Placement
@@ -36,24 +36,26 @@ class Tenure:
     ) -> None:
         self.view = view
         self.placement = Placement(view.members, view.copies)
-        self.handover = Handover(view, is_written_off)
+        self.handover = Handover(view)
         self.replication = Replication(
             view.epoch, membership.own.broker, self.placement, journal, fellow, copied
         )
         self.has_begun = False  # whether all members have reported
-        self.has_lost = False
+        self.unblocked_at = 0.0  # when it last took up a topic that clients may have been waiting for
         self._own = membership.own.broker
         self._membership = membership
         self._journal = journal
         self._logs = journal.logs
         self._fellow = fellow
+        self._is_written_off = is_written_off
         self._pending: dict[str, None] = {}  # topics that have copies, and are not open yet
         self._to_try: list[str] = []
-        self._fetching: set[str] = set()
+        self._fetching: dict[str, int] = {}  # by topic: from which broker
         self._enrolments: dict[bool, dict[int, Enrolment]] = {True: {}, False: {}}  # by whether they are sure
         self._has_sure_enrolments = False
         self._restored_at_version: int | None = None
         self._is_written = False
+        self._has_reported = False
 
     @property
     def has_work(self) -> bool:
@@ -68,60 +70,73 @@ class Tenure:
             return "the ring is changing"
         if topic in self._journal.owned and topic not in self._pending:
             return None
-        if (
-            self.handover.verdict_on_all() if topic is None else self.handover.verdict(topic)
-        ) == Verdict.WAIT:
-            names = ", ".join(self.handover.awaited())
+        verdict = self.handover.verdict_on_all() if topic is None else self.handover.verdict(topic)
+        if verdict == Verdict.WAIT:
+            names = ", ".join(sorted({member.name for member in self.handover.awaited}))
             return f"most copies of the topic are on brokers that are cut off: {names}"
-        return (
-            "the ring is handing topics over"
-            if (self._pending if topic is None else topic in self._pending)
-            else None
-        )
+        is_pending = self._pending if topic is None else topic in self._pending
+        return "the ring is handing topics over" if is_pending else None
+
+    def depends_on(self, broker: int) -> bool:
+        """Whether a topic that is not open yet may have to come from it."""
+        return any(broker in self.handover.holdings[topic] for topic in self._pending)
 
     def report(self, now: float) -> None:
         """Once this epoch is on disk, so that not even a restart lets an earlier owner go on."""
+        self._has_reported = True
         by_owner: dict[int, list[Holding]] = {member.broker: [] for member in self.view.members}
         for topic, log in self._logs.by_topic.items():
             by_owner[self.placement.owner(topic).broker].append(log.holding)
-        membership = self._membership
-        enrolments = self._journal.subscribers.enrolments.to_pass_on(now)
         for broker, holdings in by_owner.items():
-            standing = membership.standing if broker == self._own else membership.peers.get(broker)
-            wanted = enrolments if standing is None or not standing.knows_subscriptions else []
-            starts = range(0, max(len(holdings), len(wanted), 1), PER_REPORT)
-            for start in starts:
-                parts = holdings[start : start + PER_REPORT], wanted[start : start + PER_REPORT]
-                report = Holdings(
-                    self.view.epoch,
-                    start == starts[-1],
-                    membership.complete,
-                    membership.knows_subscriptions,
-                    *parts,
-                )
-                if broker == self._own:
-                    self._hear(broker, report, now)
-                elif fellow := self._fellow(broker):
-                    fellow.send(Kind.HOLDINGS, ring.HOLDINGS.encode(report))
+            self._report_to(broker, holdings, now)
+
+    def on_linked(self, broker: int, now: float) -> None:
+        """A former member's links bring no new view, so it makes up for a report that it could not send."""
+        if self._has_reported and not self._membership.is_member and broker in self._membership.member_ids:
+            logs = self._logs.by_topic.values()
+            self._report_to(
+                broker, [log.holding for log in logs if self.placement.owner(log.topic).broker == broker], now
+            )
+
+    def _report_to(self, broker: int, holdings: list[Holding], now: float) -> None:
+        membership = self._membership
+        standing = membership.standing if broker == self._own else membership.peers.get(broker)
+        is_ignorant = standing is None or not standing.knows_subscriptions
+        enrolments = self._journal.subscribers.enrolments.to_pass_on(now) if is_ignorant else []
+        starts = range(0, max(len(holdings), len(enrolments), 1), PER_REPORT)
+        for start in starts:
+            parts = holdings[start : start + PER_REPORT], enrolments[start : start + PER_REPORT]
+            knowledge = membership.complete, membership.knows_subscriptions
+            report = Holdings(self.view.epoch, start == starts[-1], *knowledge, *parts)
+            if broker == self._own:
+                self._hear(broker, report, now)
+            elif fellow := self._fellow(broker):
+                fellow.send(Kind.HOLDINGS, ring.HOLDINGS.encode(report))
 
     def receive(self, broker: int, incoming: Incoming, now: float) -> None:
         kind = incoming.kind
         if kind == Kind.COPY:
-            self._take_copy(ring.decode_copy(incoming.body), incoming.born)
+            self._take_copy(broker, ring.decode_copy(incoming.body), incoming.born)
         elif kind == Kind.HELD:
             self.replication.on_held(broker, ring.decode_probe(incoming.body)[1])
         elif kind == Kind.PROBE:
             self._journal.disk.when_written(partial(self._answer_probe, broker, incoming.body))
         elif kind == Kind.AMENDMENT:
-            self._logs.amend(ring.AMENDMENT.decode(incoming.body))
+            check_change(amendment := ring.AMENDMENT.decode(incoming.body))
+            self._check_source(broker, amendment.topic)
+            self._logs.amend(amendment)
         elif kind == Kind.HOLDINGS:
-            self._hear(broker, ring.HOLDINGS.decode(incoming.body), now)
+            check_holdings(report := ring.HOLDINGS.decode(incoming.body))
+            require(all(self.owns(each.topic) for each in report.holdings), "a holding is for another owner")
+            self._hear(broker, report, now)
         elif kind == Kind.FETCH:
             theirs = ring.FETCH.decode(incoming.body).holding
+            self._check_source(broker, theirs.topic)
             if theirs.topic in self._logs.by_topic:
                 self.replication.transfer(self._logs.by_topic[theirs.topic], broker, theirs)
         elif kind == Kind.STATE:
-            state = ring.STATE.decode(incoming.body)
+            check_change(state := ring.STATE.decode(incoming.body))
+            self._check_source(broker, state.topic)
             self._logs.install(state)
             if state.topic in self._fetching:
                 self._open(state.topic, now)
@@ -133,26 +148,43 @@ class Tenure:
         self.replication.advance()
 
     def review(self, now: float) -> None:
-        if not self.has_begun:
-            self._clear_out()
-            return
-        verdict = self.handover.verdict_on_all()
-        if verdict == Verdict.LOSSY:
-            self._admit_loss(now)
-        self._to_try = [topic for topic in self._pending if topic not in self._fetching]
-        if not self._pending and verdict != Verdict.WAIT and not self.replication.is_transferring:
-            if self._restored_at_version is None:
-                self._restored_at_version = self._journal.ledger.version
-                self._journal.disk.when_written(self._note_written)
-            self._membership.restored |= self._is_written and self.replication.have_all_held(
-                self._restored_at_version
-            )
+        if self.has_begun:
+            if self._write_off():
+                self._reconsider(now)
+            self._note_if_restored()
         self._clear_out()
+
+    def _write_off(self) -> bool:
+        gone = {member.broker for member in self.handover.awaited if self._is_written_off(member)}
+        self.handover.written_off |= gone
+        return bool(gone)
+
+    def _reconsider(self, now: float) -> None:
+        """Whenever verdicts may have changed, so that no topic goes on before its loss is told."""
+
+        def is_affected(topic: str) -> bool:
+            return self.owns(topic) and self.handover.verdict(topic) == Verdict.LOSSY
+
+        if self.handover.may_have_lost:
+            self._journal.subscribers.suspect_loss(is_affected, GapReason.COPIES_LOST, now)
+        self._to_try, self.unblocked_at = list(self._pending), now
+
+    def _note_if_restored(self) -> None:
+        if self._pending or self.handover.awaited or self.replication.is_transferring:
+            return
+        if self._restored_at_version is None:
+            self._restored_at_version = self._journal.ledger.version
+            self._journal.disk.when_written(self._note_written)
+        if self._is_written and self.replication.have_all_held(self._restored_at_version):
+            self._membership.restored = True
 
     def _note_written(self, now: float) -> None:
         self._is_written = True
 
     def _hear(self, broker: int, report: Holdings, now: float) -> None:
+        # The copies of one that was written off count again in the view that it joins.
+        if broker in self.handover.written_off or broker in self.handover.heard:
+            return
         if self.has_begun:  # a late report counts only for what was waiting for it
             awaited = [each for each in report.holdings if self.handover.verdict(each.topic) == Verdict.WAIT]
             report = report._replace(holdings=awaited)
@@ -168,46 +200,45 @@ class Tenure:
                 )
                 self._membership.knows_subscriptions = True
                 self._membership.save(lambda _: None)
-        if self.has_begun:
-            self.review(now)
+        if self.has_begun and report.is_last:
+            self._write_off()
+            self._reconsider(now)
+            self._note_if_restored()
 
     def _try(self, topic: str, now: float) -> None:
         verdict, best = self.handover.verdict(topic), self.handover.best(topic)
         if verdict == Verdict.WAIT or best is None or topic not in self._pending or topic in self._fetching:
             return
-        if verdict == Verdict.LOSSY:
-            self._admit_loss(now)
         own = self._logs.by_topic[topic].holding if topic in self._logs.by_topic else Holding(topic)
         if own == best[1]:
             self._open(topic, now)
         elif fellow := self._fellow(best[0]):
             self._journal.close(topic, now)
-            self._fetching.add(topic)
+            self._fetching[topic] = best[0]
             fellow.send(Kind.FETCH, ring.FETCH.encode(Fetch(self.view.epoch, own)))
 
     def _open(self, topic: str, now: float) -> None:
         del self._pending[topic]
-        self._fetching.discard(topic)
+        self._fetching.pop(topic, None)
+        self.unblocked_at = now
         self.replication.bring_up(self._logs.by_topic[topic], self.handover.holdings[topic])
         self._journal.open(topic, now)
 
-    def _admit_loss(self, now: float) -> None:
-        def is_affected(topic: str) -> bool:
-            return self.owns(topic) and self.handover.verdict(topic) != Verdict.WHOLE
+    def _check_source(self, broker: int, topic: str) -> None:
+        source = self._fetching.get(topic, self.placement.owner(topic).broker)
+        require(broker == source, "a broker speaks for a topic that is not its own")
 
-        if not self.has_lost:
-            self.has_lost = True
-            self._journal.subscribers.suspect_loss(is_affected, GapReason.COPIES_LOST, now)
-
-    def _take_copy(self, copy: ring.Copy, born: float) -> None:
+    def _take_copy(self, broker: int, copy: ring.Copy, born: float) -> None:
+        check_copy(copy)
+        self._check_source(broker, copy.topic)
         head = decode_batch_head(copy.batch)
         entry = Entry(copy.start, copy.start + head.messages, copy.batch, born, copy.nice, True)
         if not copy.version:
             self._logs.stage(copy.topic, entry)
-        elif (log := self._logs.by_topic.get(copy.topic)) and log.end == copy.start:
-            self._logs.append(log, copy.epoch, copy.version, entry, head)
-        else:
-            raise MalformedPacket("a COPY does not continue its log")
+            return
+        log = self._logs.by_topic.get(copy.topic)
+        require(log and log.end == copy.start, "a COPY does not continue its log")
+        self._logs.append(self._logs.by_topic[copy.topic], copy.epoch, copy.version, entry, head)
 
     def _answer_probe(self, broker: int, body: bytes, now: float) -> None:
         if not self.replication.is_over and (fellow := self._fellow(broker)):
