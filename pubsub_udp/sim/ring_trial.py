@@ -30,7 +30,10 @@ class RingTrial:
         links = [(name, "b0") for name in self._names[1:]]
         self.overlay = Overlay(links, seed, faults, stores=self.has_stores, routing="ring")
         self.story: list[str] = []
+        self._delay = delay
+        self._steady: dict[str, SimulatedClient] = {}
         self._published: dict[tuple[str, str], int] = {}
+        self._stranded: list[SimulatedClient] = []
         self._is_publishing = True
 
     def run(self) -> None:
@@ -41,9 +44,9 @@ class RingTrial:
         odd = self._client("odd").subscribe("t/+", where="odd = 1")
         durable_client = self._client("durable")
         durable = [durable_client.subscribe("t/#", durable="d")]
-        publishers = {name: self._client(name) for name in ("p1", "p2")}
-        for name, client in publishers.items():
-            self._publish(name, client)
+        for name in ("p1", "p2"):
+            self._steady[name] = self._client(name)
+            self._keep_publishing(name, self._steady[name])
         for _ in range(ROUNDS):
             is_away = self._random.random() < 0.5
             if is_away:
@@ -54,7 +57,9 @@ class RingTrial:
                 durable_client = self._client("durable")
                 durable.append(durable_client.subscribe("t/#", durable="d"))
         self._is_publishing = False
-        overlay.run_until(lambda: all(client.is_flushed for client in publishers.values()))
+        overlay.run_until(
+            lambda: all(client.is_flushed for client in [*self._steady.values(), *self._stranded])
+        )
         overlay.settle()
         overlay.run_for(3)
         self._check("all", [everything], TOPICS, 1)
@@ -73,17 +78,24 @@ class RingTrial:
         self.overlay.run_until(lambda: consumer and not consumer.request)
         client.close()
 
-    def _publish(self, name: str, client: SimulatedClient) -> None:
+    def _publish(self, name: str, client: SimulatedClient, topic: str) -> None:
+        index = self._published[name, topic] = self._published.get((name, topic), 0) + 1
+        client.publish(topic, [b"%d" % index], attributes={"odd": index % 2})
+
+    def _keep_publishing(self, name: str, client: SimulatedClient) -> None:
         if self._is_publishing:
             topic = self._random.choice(TOPICS)
             for _ in range(self._random.choice([1, 1, 1, 5])):
-                index = self._published[name, topic] = self._published.get((name, topic), 0) + 1
-                client.publish(topic, [b"%d" % index], attributes={"odd": index % 2})
-            self.overlay.at(
-                self.overlay.now + self._random.expovariate(10), partial(self._publish, name, client)
-            )
+                self._publish(name, client, topic)
+            again = partial(self._keep_publishing, name, client)
+            self.overlay.at(self.overlay.now + self._random.expovariate(2), again)
 
-    def _note(self, event: str) -> None:
+    def _herald(self, event: str) -> None:
+        """Just before the event, so that it finds messages at every stage of their way."""
+        for name, client in self._steady.items():
+            for topic in self._random.sample(TOPICS, 2):
+                self._publish(name, client, topic)
+            self.overlay.run_for(self._random.uniform(0, 3 * self._delay + 0.002))
         self.story.append(f"{self.overlay.now:7.3f} {event}")
 
     def _pause(self, longest: float) -> None:
@@ -98,7 +110,7 @@ class RingTrial:
             list(overlay.brokers), random.randint(1, len(overlay.brokers)) if self.has_stores else 1
         )
         for name in victims:
-            self._note(f"kill {name}")
+            self._herald(f"kill {name}")
             overlay.kill_broker(name)
             self._pause(2)
         self._pause(4)
@@ -109,7 +121,7 @@ class RingTrial:
             overlay.settle()
 
     def _start(self, name: str) -> None:
-        self._note(f"start {name}")
+        self._herald(f"start {name}")
         others = [each for each in self.overlay.brokers if each != name]
         self.overlay.links = [link for link in self.overlay.links if link[0] != name]
         self.overlay.links += [(name, other) for other in others[:2]]
@@ -126,27 +138,41 @@ class RingTrial:
         if len(self.overlay.brokers) > 3:
             self.overlay.settle()
             name = self._random.choice(list(self.overlay.brokers))
-            self._note(f"stop {name}")
+            self._herald(f"stop {name}")
             self.overlay.stop_broker(name)
 
     def _split(self) -> None:
         names = list(self.overlay.brokers)
         side = self._random.sample(names, self._random.randint(1, len(names) // 2))
-        pairs = [(one, other) for one in side for other in names if other not in side]
-        is_one_way = self._random.random() < 0.3
-        self._while_cut(pairs if is_one_way else pairs + [pair[::-1] for pair in pairs])
+        self._herald(f"split off {side}")
+        rest = [name for name in names if name not in side]
+        pairs = [(one, other) for one in side for other in rest]
+        if self._random.random() >= 0.3:
+            pairs += [pair[::-1] for pair in pairs]
+        # While the ring lacks members, a few brokers may well be most of it.
+        if not self.overlay.is_settled:
+            self._while_cut(pairs)
+            return
+        name = f"stranded{len(self._stranded)}"
+        stranded = self.overlay.client(name, side[0])
+        self._stranded.append(stranded)
+        for topic in TOPICS:
+            self._publish(name, stranded, topic)
+        self._while_cut(pairs + [(name, other) for other in rest], stranded)
 
     def _cut(self) -> None:
         names = list(self.overlay.brokers)
         pairs = [self._random.sample(names, 2) for _ in range(self._random.randint(1, 3))]
+        self._herald(f"cut {pairs}")
         self._while_cut([(one, other) for one, other in pairs])
 
-    def _while_cut(self, pairs: list[tuple[str, str]]) -> None:
-        self._note(f"cut {pairs}")
+    def _while_cut(self, pairs: list[tuple[str, str]], stranded: SimulatedClient | None = None) -> None:
         for pair in pairs:
             self.overlay.link(*pair).cut = True
         self.overlay.run_for(self._random.uniform(0.5, 6))
-        self._note("heal")
+        if stranded and stranded.node.publisher.confirmations:
+            raise BrokenPromise("a minority has confirmed a message")
+        self._herald("heal")
         for pair in pairs:
             self.overlay.link(*pair).cut = False
         self._pause(2)
