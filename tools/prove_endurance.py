@@ -136,7 +136,8 @@ async def play_clients(key_file: str, count: int, seconds: float) -> None:
         status = await watcher.status()
     tables = {name: len(status[name]) for name in ("clients", "routes", "subscriptions", "advertisements")}
     click.echo(
-        f"{count:,} clients in {took:.0f} s; {len(received):,} messages came, {received.total():,} times; gaps: {len(gaps)}"
+        f"{count:,} clients in {took:.0f} s; {len(received):,} messages came, {received.total():,} times;"
+        f" gaps: {len(gaps)}"
     )
     click.echo(f"rows at the end, with the client that asks: {tables}")
     require(len(received) == received.total() == count and not gaps, "messages were lost or repeated")

@@ -67,7 +67,7 @@ def suspended(megabytes: int) -> None:
         readers[-1][0].send_signal(signal.SIGSTOP)
         trio.run(_publish, broker.address, count)
         statuses = [process.wait(120) for process, _ in readers[:2]]
-        process, output = readers[-1]
+        process, _ = readers[-1]
         process.send_signal(signal.SIGCONT)
         deadline = time.monotonic() + 60
         while any(row["queued_bytes"] for row in broker.status()["clients"]) and time.monotonic() < deadline:
@@ -199,7 +199,8 @@ def caps(limit: int) -> None:
             met, said = trio.run(_overdo, broker.address, setting, value)
             peak = memory_of(broker.process.pid)
         click.echo(
-            f"{setting} = {value}: met {met} times in {time.monotonic() - start:.1f} s, peak {peak:.0f} MiB. {said}"
+            f"{setting} = {value}: met {met} times in {time.monotonic() - start:.1f} s,"
+            f" peak {peak:.0f} MiB. {said}"
         )
         require(met > 0, f"{setting} was never met")
 

@@ -50,11 +50,11 @@ class ClassicAdapter:
                 peer.on_ack(packet, now)
             return
         journal = self._exchange.journal
-        if not self._exchange.accepting or (journal and journal.obstacle(None)):
+        if not self._exchange.accepting or (journal and journal.opening):
             return
-        if packet.kind == Kind.PUBLICATION and (
-            (journal and journal.shortage)
-            or self._exchange.federation.objection_to_batch("", None) != Code.OK
+        if (
+            packet.kind == Kind.PUBLICATION
+            and self._exchange.federation.objection_to_batch("", None) != Code.OK
         ):
             return  # without an ACK it comes again
         self._acks.append(Transmit.single(classic_ack(data), path))
@@ -62,6 +62,12 @@ class ClassicAdapter:
             return
         peer = self._peer_at(path)
         peer.padded = len(data) == MAX_DATAGRAM
+        if journal and (
+            obstacle := journal.obstacle(None) or (packet.kind == Kind.PUBLICATION and journal.shortage)
+        ):
+            refusal = packet._replace(kind=Kind.MESSAGE, text=f"Not now: {obstacle}.".encode())
+            self._unscheduled.append((peer, Transmit.single(encode_classic(refusal, peer.padded), path)))
+            return
         if not packet.sequence or packet != peer.last_request:
             peer.last_answer = self._carry_out(packet, peer, now)
             peer.last_request = packet

@@ -202,7 +202,9 @@ class BrokerCore:
             case control.LIST_DURABLE | control.DELETE_DURABLE if self.journal is None:
                 return Code.UNSUPPORTED, NO_STORE
             case control.LIST_DURABLE if self.journal:
-                return _as_json(self.journal.subscribers.listing(now))
+                return _as_json(
+                    [row for row in self.journal.subscribers.listing(now) if member.may_manage(row["key"])]
+                )
             case control.DELETE_DURABLE if self.journal:
                 return self.journal.subscribers.delete(argument)
             case control.STATUS:

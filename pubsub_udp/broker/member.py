@@ -36,6 +36,10 @@ class Member:
     def may_see(self, topic: str) -> bool:
         return self.key is None or self.key.may_see(topic)
 
+    def may_manage(self, key_name: str | None) -> bool:
+        """Whether it may see and delete what that key has made."""
+        return self.key is None or self.key.admin or key_name == self.key.name
+
     def disconnect(self) -> None:
         if self.peer:
             self._last_peer_away_at, self._last_address = self.away_at, self.address

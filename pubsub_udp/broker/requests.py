@@ -46,7 +46,7 @@ class Requests:
 
     def handle(self, request: Request, peer: Peer, now: float) -> None:
         federation, reply = self._exchange.federation, partial(self._reply, peer, request.request)
-        if (key := self._member.key) and (wish := forbidden_part(request, key)):
+        if (key := self._member.key) and (wish := forbidden_part(request, key, self._exchange.journal)):
             reply(Outcome(0, Code.DENIED, denial(key, wish).encode()), now)
             return
         if obstacle := obstacle_to(request, self._exchange):

@@ -40,12 +40,15 @@ def subscribe(
         kept.attach(peer)
         if journal:
             journal.subscribers.confirm_places(kept, bool(request.standing_us))
+        # The ring changed before all had answered, so topics may have come here since it last asked.
+        if request.epoch and request.history and not request.standing_us and not request.durable:
+            exchange.federation.recall(kept, request, now)
         return Code.OK, ""
     if request.durable:
         if journal is None:
             return Code.UNSUPPORTED, NO_STORE
         if objection := journal.subscribers.objection(request, where):
-            return Code.INVALID, objection
+            return objection
         if holder := journal.subscribers.holder_of(request.durable):
             # Only a new subscription takes over, or two clients would take it from each other for ever.
             if request.standing_us or holder.client == member.name:
@@ -60,9 +63,7 @@ def subscribe(
     exchange.subscribe(subscription)
     is_tracked = journal and (journal.tracks_all or request.durable)
     is_new = (
-        journal.subscribers.attach(subscription, request, member.instance, now)
-        if journal and is_tracked
-        else True
+        journal.subscribers.attach(subscription, request, member, now) if journal and is_tracked else True
     )
     if is_new and (request.history if not request.standing_us else not request.durable):
         exchange.federation.recall(subscription, request, now)

@@ -33,7 +33,8 @@ CREATE TABLE places (
 ) WITHOUT ROWID;
 CREATE TABLE subscriptions (
     subscription INTEGER PRIMARY KEY, durable TEXT NOT NULL, client TEXT NOT NULL, patterns TEXT NOT NULL,
-    filter TEXT NOT NULL, expiry_s INTEGER NOT NULL, gap INTEGER NOT NULL, used_at REAL NOT NULL
+    filter TEXT NOT NULL, expiry_s INTEGER NOT NULL, gap INTEGER NOT NULL, used_at REAL NOT NULL,
+    owner TEXT NOT NULL
 );
 CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
 """

@@ -72,11 +72,11 @@ class SqliteShelf:
                 tables.cursors[topic, _unsigned(stream)] = _unsigned(reached)
             for topic, key, offset in query("SELECT * FROM places"):
                 tables.places[topic, _unsigned(key)] = offset
-            for key, durable, client, patterns, where, expiry, gap, used_at in query(
+            for key, durable, client, patterns, where, expiry, gap, used_at, owner in query(
                 "SELECT * FROM subscriptions"
             ):
                 terms = Enrolment(
-                    _unsigned(key), durable, client, json.loads(patterns), where, expiry, gap=gap
+                    _unsigned(key), durable, client, json.loads(patterns), where, expiry, gap=gap, owner=owner
                 )
                 tables.enrolments[terms.key] = Enrolled(terms, self._own_time(used_at))
             tables.facts = dict(query("SELECT * FROM facts"))
@@ -179,6 +179,7 @@ class SqliteShelf:
             terms.expiry_s,
             int(terms.gap),
             used_at + self._clock_offset,
+            terms.owner,
         )
 
     def _read(self, read: Read) -> list[Entry]:

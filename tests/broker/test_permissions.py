@@ -139,3 +139,34 @@ def test_links_between_brokers_are_sealed_and_need_the_right_to_peer(routing):
     overlay.brokers["c"].set_keys(Keyring([SENSOR]), overlay.now)
     overlay.run_for(3)
     assert not overlay.brokers["c"].links.up
+
+
+@pytest.mark.parametrize("links", [[], [("b", "a"), ("c", "a")]])
+def test_a_durable_subscription_is_its_keys_also_after_a_restart(links):
+    other = key("other", subscribe=("#",))
+    overlay = Overlay(
+        links, stores=True, keys=Keyring([MASTER, VIEWER, other]), routing="ring" if links else "flood"
+    )
+    if not links:
+        overlay.start_broker("a")
+    overlay.settle()
+    owner = connected(overlay, "view-1", VIEWER, "a")
+    owner.subscribe("sensors/a", durable="d")
+    owner.close()
+    overlay.kill_broker("a"), overlay.start_broker("a"), overlay.settle()
+    thief, admin = connected(overlay, "thief", other, "a"), connected(overlay, "admin", MASTER, "a")
+
+    def ask(client, name, argument=b""):
+        return client.outcome(client.node.command(name, argument, overlay.now))
+
+    for client in (thief, admin):
+        assert isinstance(client.subscribe("sensors/a", durable="d").subscribed.failure, NotPermitted)
+    consume = thief.node.requests.submit(
+        lambda number, _: control.Consumed(number, 0, "d", []), ["t"], overlay.now
+    )
+    assert [thief.outcome(consume).code, ask(thief, "$delete", b"d").code] == [Code.DENIED] * 2
+    assert [len(json.loads(ask(each, "$durables").body)) for each in (thief, admin)] == [0, 1]
+    assert (
+        connected(overlay, "view-2", VIEWER, "a").subscribe("sensors/a", durable="d").subscribed.failure
+        is None
+    )

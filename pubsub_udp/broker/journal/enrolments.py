@@ -6,6 +6,7 @@ from typing import Final
 
 from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.journal.disk import Disk, Enrolled
+from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.broker.wish import Wish
 from pubsub_udp.matching.filter_syntax import parse_written_filter
@@ -27,9 +28,9 @@ def durable_key(name: str) -> int:
     return _hashed(name) | DURABLE_BIT
 
 
-def passing_key(instance: int, number: int) -> int:
+def passing_key(member: Member, number: int) -> int:
     """For a subscription that ends with its client."""
-    return _hashed(f"{instance}/{number}") & ~DURABLE_BIT
+    return _hashed(f"{member.instance}/{number}/{member.name}") & ~DURABLE_BIT
 
 
 def is_spread(patterns: Iterable[str]) -> bool:

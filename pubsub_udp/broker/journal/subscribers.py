@@ -16,6 +16,7 @@ from pubsub_udp.broker.journal.enrolments import (
 )
 from pubsub_udp.broker.journal.owned import Owned
 from pubsub_udp.broker.journal.readers import Desk, Reader
+from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.wire.control import Code, Consumed, GapNotice, GapReason, Subscribe
@@ -50,23 +51,30 @@ class Subscribers:
         enrollee = self.enrolments.by_key.get(durable_key(durable))
         return enrollee.subscription if enrollee else None
 
-    def objection(self, request: Subscribe, where: Filter) -> str | None:
+    def exists(self, durable: str) -> bool:
+        return durable_key(durable) in self.enrolments.by_key
+
+    def owner_of(self, durable: str) -> str:
+        """The name of its key. Empty if it is new, or was made without one."""
+        enrollee = self.enrolments.by_key.get(durable_key(durable))
+        return enrollee.terms.owner if enrollee and not enrollee.has_expired else ""
+
+    def objection(self, request: Subscribe, where: Filter) -> tuple[Code, str] | None:
         """To a durable subscription."""
-        known, limit = (
-            self.enrolments.by_key.get(durable_key(request.durable)),
-            self._exchange.settings.max_durable,
-        )
+        known, limits = self.enrolments.by_key.get(durable_key(request.durable)), self._exchange.limits
         if known is None or known.has_expired:
-            is_full = len(self.enrolments.by_key) >= limit and len(self.enrolments.durable) >= limit
-            return f"the broker keeps {limit} durable subscriptions" if is_full else None
+            may_be_full = len(self.enrolments.by_key) >= self._exchange.settings.max_durable
+            is_full = may_be_full and limits.forbid("max_durable", len(self.enrolments.durable) + 1)
+            return (Code.LIMIT, limits.latest) if is_full else None
         if known.patterns.keys() == set(request.patterns) and known.terms.where == str(where):
             return None
         terms = ", ".join(known.patterns) + (f" where {known.where}" if known.where else "")
-        return f"the durable subscription {request.durable!r} is for {terms}; ask for that, or delete it"
+        cure = "ask for that, or delete it"
+        return Code.INVALID, f"the durable subscription {request.durable!r} is for {terms}; {cure}"
 
-    def attach(self, subscription: Subscription, request: Subscribe, instance: int, now: float) -> bool:
+    def attach(self, subscription: Subscription, request: Subscribe, member: Member, now: float) -> bool:
         """Whether it is new here, and so gets the history or the replay that it asks for."""
-        key = durable_key(request.durable) if request.durable else passing_key(instance, request.subscription)
+        key = durable_key(request.durable) if request.durable else passing_key(member, request.subscription)
         known = self.enrolments.by_key.get(key)
         gap = known.terms.gap if known else 0
         if known:
@@ -78,6 +86,7 @@ class Subscribers:
             request.patterns,
             str(subscription.where),
             request.expiry_s,
+            owner=member.key_name or (known.terms.owner if known else ""),
         )
         enrollee = self.enrolments.add(terms, now, subscription)
         self._attached[subscription] = enrollee, Desk(subscription, self._journal.disk, self._awake)
@@ -160,6 +169,7 @@ class Subscribers:
                 "patterns": list(each.patterns),
                 "filter": each.terms.where or None,
                 "client": each.client if each.subscription else None,
+                "key": each.terms.owner or None,
                 "unread": unread.get(each.key, 0),
                 "idle_s": 0 if each.subscription else round(max(0.0, now - each.used_at), 1),
                 "expiry_s": each.terms.expiry_s or self._exchange.settings.durable_expiry or None,
