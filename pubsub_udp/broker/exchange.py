@@ -206,7 +206,7 @@ class Exchange:
     def send_recalled(self, subscription: Subscription, steps: Iterator[Step]) -> None:
         subscription.await_history()
         put = partial(subscription.put_from_log, is_history=True)
-        self.lookups.start(subscription, steps, put, lambda _: subscription.go_live())
+        self.lookups.start(subscription, steps, put, subscription.go_live)
 
     def publish(
         self,

@@ -62,6 +62,8 @@ class Subscription(Wish):
         self._on_relief: dict[Callable[[float], None], None] = {}
         self._last_seen: dict[SendChannel, tuple[int, int]] = {}
         self._deferred: deque[tuple[str, int, Item]] | None = None  # what is live, while history is looked up
+        # What the client has, or is given as history. A repeat that overflowed would count as missed.
+        self._reached = {} if self.is_durable else dict(request.cursors)
         self._held: dict[str, list[Batch]] = {}  # live batches, while a topic's log is read
         self._progress_at = 0.0
         self._warned_at: dict[str, float] = {}
@@ -87,10 +89,16 @@ class Subscription(Wish):
     def await_history(self) -> None:
         self._deferred = self._deferred or deque()
 
-    def go_live(self) -> None:
+    def go_live(self, now: float) -> None:
         for topic, nice, item in self._deferred or ():
-            self._feed(topic, nice).put(item)
+            if isinstance(item, Batch) and self._is_repeat(item):
+                self._account(-item.weight, now)
+            else:
+                self._feed(topic, nice).put(item)
         self._deferred = None
+
+    def _is_repeat(self, batch: Batch) -> bool:
+        return batch.head.last <= self._reached.get(batch.head.stream, 0)
 
     def hang_up(self, now: float) -> None:
         """So that its client asks for it again, and hears why it cannot have it."""
@@ -126,6 +134,10 @@ class Subscription(Wish):
             self.put_from_log(topic, batch, now)
 
     def put_from_log(self, topic: str, batch: Batch, now: float, is_history: bool = False) -> None:
+        if self._reached and self._is_repeat(batch):
+            return
+        if is_history and not self.is_durable:
+            self._reached[batch.head.stream] = batch.head.last
         if self._deferred is None or is_history:
             self._feed(topic, batch.nice).put(batch)
         else:

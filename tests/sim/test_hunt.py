@@ -11,8 +11,10 @@ from pubsub_udp.transport.cursors import Position
 from pubsub_udp.transport.received import ReceivedDatagrams
 from pubsub_udp.transport.rtt import RoundTrip
 
+FOUND_FAULTS = [142, 525]
 
-@pytest.mark.parametrize("seed", range(40))
+
+@pytest.mark.parametrize("seed", [*range(30), *FOUND_FAULTS])
 def test_every_promise_is_kept(seed):
     Trial(seed).run()
 

@@ -53,6 +53,9 @@ class Absences:
     def __contains__(self, broker: object) -> bool:
         return broker in self._absent
 
+    def awaits(self, broker: int) -> bool:
+        return broker in self._absent and not self._absent[broker].is_given_up
+
     @property
     def are_awaited(self) -> bool:
         return self._kept_from is not None

@@ -106,7 +106,7 @@ class Outbox:
             self._enqueue(topic, _Entry(None, self._serial, receipt), now)
 
     def offer_recent(self, recent: Recent | None, supplies: Sequence[Supply] = ()) -> None:
-        """It is sent first on each new tree, until all of it is confirmed."""
+        """It is sent first on each new tree, until all of it is confirmed with its brokers there."""
         for supply in supplies:
             self._router.hold(supply)
         for supply in self._recent_supplies:
@@ -136,22 +136,35 @@ class Outbox:
         for supply in [each for each, used_at in self._lingering.items() if now - used_at > LINGER]:
             del self._lingering[supply]
             self._router.release(supply)
+        if self._recent and not any(map(self._is_in_reach_or_awaited, self._recent.brokers)):
+            self.offer_recent(None)
+
+    def _is_in_reach_or_awaited(self, broker: int) -> bool:
+        return broker in self._router.tree.brokers or self.absences.awaits(broker)
 
     def _resume(self, tree: Tree, now: float) -> None:
         if tree is not self._router.tree:
             return
         self._is_paused = False
-        if (returned := self.absences.returned(tree.brokers.__contains__)) or self._recent:
-            self._replay(returned, now)
+        recent = (
+            self._recent
+            if self._recent and not tree.brokers.keys().isdisjoint(self._recent.brokers)
+            else None
+        )
+        if (returned := self.absences.returned(tree.brokers.__contains__)) or recent:
+            self._replay(returned, recent, now)
         self._backlogs = OrderedDict.fromkeys(self._queues)
 
-    def _replay(self, brokers: list[int], now: float) -> None:
+    def _replay(self, brokers: list[int], recent: Recent | None, now: float) -> None:
         """If the tree changes before all is confirmed, it starts again."""
-        done, parcels = Receipt(partial(self._end_replay, brokers)), self.absences.parcels_for(brokers)
+        done, parcels = (
+            Receipt(partial(self._end_replay, brokers, recent)),
+            self.absences.parcels_for(brokers),
+        )
         losses = self.absences.losses_of(brokers)
         entries = [_Entry(loss, -1, done, REPLAYED, mark_brokers(concerned)) for loss, concerned in losses]
-        if self._recent:
-            entries += self._recent_entries(self._recent, parcels, done)
+        if recent:
+            entries += self._recent_entries(recent, parcels, done)
         entries += [_Entry(parcel, -1, done, REPLAYED) for parcel in parcels]
         for entry in reversed(entries):
             topic = entry.cargo.topic if entry.cargo else ""
@@ -171,9 +184,13 @@ class Outbox:
             if id(batch) not in following:
                 yield _Entry(Parcel(topic, batch, -1, ()), -1, done, REPLAYED | RECENT)
 
-    def _end_replay(self, brokers: list[int], now: float) -> None:
+    def _end_replay(self, brokers: list[int], recent: Recent | None, now: float) -> None:
         self.absences.forget(brokers)
-        self.offer_recent(None)
+        if recent and recent is self._recent:
+            rest = [each for each in recent.brokers if each not in self._router.tree.brokers]
+            self._recent = recent._replace(brokers=rest)
+            if not rest:
+                self.offer_recent(None)
 
     def _enqueue(self, topic: str, entry: _Entry, now: float) -> None:
         self._serial += 1

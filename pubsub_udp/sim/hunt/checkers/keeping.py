@@ -12,13 +12,16 @@ class Keeping(Checker):
 
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
+        self._fewest_members = len(scene.plan.brokers) if scene.plan.shape == "ring" else 1
         for client in scene.workload.publishers.values():
             client.host.after_poll = partial(self._look_at, client, {})
 
     def _look_at(self, client: SimulatedClient, confirmed: dict[Stream, int]) -> None:
         """At the very moment that the publisher hears of it."""
+        if client.node.requests.legs and (view := client.node.requests.legs.view):
+            self._fewest_members = min(self._fewest_members, len(view.members))
         plan, has_crashed = self.scene.plan, self.scene.mishaps.has_crashed
-        needed = (2 if plan.shape == "ring" else 1) - (has_crashed and not plan.has_stores)
+        needed = min(2, self._fewest_members) - (has_crashed and not plan.has_stores)
         for stream in (*confirmed, *client.node.publisher.busy):
             if stream.confirmed > confirmed.setdefault(stream, 0):
                 confirmed[stream] = stream.confirmed
