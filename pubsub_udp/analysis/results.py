@@ -26,7 +26,7 @@ _MESSAGES: Final = [
 LINKS: Final = pa.schema(
     [
         *_all(_TEXT, "src", "dst", "connection", "client", "dialect", "src_broker", "dst_broker"),
-        ("between_brokers", pa.bool_()),
+        *_all(pa.bool_(), "between_brokers", "sealed"),
         *_all(_INTEGER, "sent", "lost", "lost_before", "lost_after", "undecided", "missed_by_capture"),
         *_all(_INTEGER, "retransmitted", "duplicated", "reordered", "retransmitted_needlessly"),
         ("loss_bursts", pa.struct(_all(_INTEGER, "count", "longest"))),

@@ -1,6 +1,6 @@
 """Decodes what the analysis needs of packet bodies, as far as the capture shows them."""
 
-from typing import Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,18 +12,28 @@ from pubsub_udp.capture.columns import Column, gather, integers, ragged
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire.batch import HAS_DELAYS
 from pubsub_udp.wire.control import CREATION
-from pubsub_udp.wire.handshake import CTS, RTS
-from pubsub_udp.wire.header import SEALED, Kind
+from pubsub_udp.wire.handshake import CTS, RTS, Cts, Rts
+from pubsub_udp.wire.header import MAX_DATAGRAM, SEALED, Kind
+from pubsub_udp.wire.layout import Codec
+from pubsub_udp.wire.sealing import READABLE
 
 _MAX_INDEX: Final = 1 << 62  # leaves room for sums in signed 64-bit columns
+_READABLE: Final = np.array([READABLE.get(kind, 0) for kind in range(256)])
+_Handshake = TypeVar("_Handshake", Rts, Cts)
 
 
 class Bodies(NamedTuple):
     data: Column
     kind: Column  # -1 for the later fragments of a record
-    flags: Column
     start: Column
     end: Column  # of what is visible
+
+    def without_ciphertext(self, flags: Column) -> "Bodies":
+        """To every reader, a sealed body then looks like one that the capture cut short."""
+        if not (is_sealed := flags & SEALED != 0).any():
+            return self
+        readable_end = np.minimum(self.end, self.start + _READABLE[self.kind])
+        return self._replace(end=np.where(is_sealed, readable_end, self.end))
 
     def read(self, wanted: Column, layout: np.dtype[np.void]) -> tuple[Column, Column]:
         """The wanted rows that show all of `layout`, and its values in them."""
@@ -88,7 +98,7 @@ def _publishers(bodies: Bodies, rows: Column, batch: Column) -> pa.Array:
     """A stream has one publisher, so one of its batches is enough to read the name from."""
     start = bodies.start[rows] + layouts.BATCH_HEAD.itemsize
     end = start + batch["publisher_length"]
-    shown = np.flatnonzero((end <= bodies.end[rows]) & (bodies.flags[rows] & SEALED == 0))
+    shown = np.flatnonzero(end <= bodies.end[rows])
     codes, examples = factorize(batch["stream"][shown])
     places = zip(start[shown[examples]].tolist(), end[shown[examples]].tolist(), strict=True)
     names = [bodies.data[first:last].tobytes().decode(errors="replace") for first, last in places]
@@ -97,7 +107,7 @@ def _publishers(bodies: Bodies, rows: Column, batch: Column) -> pa.Array:
 
 def names(bodies: Bodies) -> Columns:
     """Handshakes and CREATIONs are few, so the wire's own decoders read them."""
-    wanted = np.isin(bodies.kind, [Kind.RTS, Kind.CTS, Kind.CREATION]) & (bodies.flags & SEALED == 0)
+    wanted = np.isin(bodies.kind, [Kind.RTS, Kind.CTS, Kind.CREATION]) & (bodies.start < bodies.end)
     subset = Subset(np.flatnonzero(wanted), len(bodies.kind))
     decoded = [
         _decode_named(bodies.kind[row], bodies.data[bodies.start[row] : bodies.end[row]].tobytes())
@@ -116,12 +126,23 @@ def names(bodies: Bodies) -> Columns:
 def _decode_named(kind: int, body: bytes) -> dict[str, Any]:
     try:
         if kind == Kind.RTS:
-            rts = RTS.decode(body)
-            return {"name": rts.name, "instance": signed(rts.instance), "routing": rts.routing}
+            rts = _decode_handshake(RTS, body)
+            return {"name": rts.name or None, "instance": signed(rts.instance), "routing": rts.routing}
         if kind == Kind.CTS:
-            cts = CTS.decode(body)
-            return {"name": cts.name, "verdict": cts.verdict}
+            cts = _decode_handshake(CTS, body)
+            return {"name": cts.name or None, "verdict": cts.verdict}
         creation = CREATION.decode(body)
         return {"name": creation.name, "subscription": creation.subscription}
     except MalformedPacket:
         return {}
+
+
+def _decode_handshake(codec: Codec[_Handshake], body: bytes) -> _Handshake:
+    """A snap length may cut the long Noise message, which is of no use here, and leave all before it."""
+    try:
+        return codec.decode(body)
+    except MalformedPacket:
+        padded = codec.decode(body.ljust(MAX_DATAGRAM, b"\0"))
+        if padded.noise:
+            return padded
+        raise

@@ -34,6 +34,7 @@ PACKETS: Final = pa.schema(
         ("from_listener", pa.bool_()),
         ("number", pa.int64()),
         ("retransmission", pa.bool_()),
+        ("sealed", pa.bool_()),
         ("age_us", pa.int64()),
         ("record_start", pa.int64()),
         ("record_end", pa.int64()),

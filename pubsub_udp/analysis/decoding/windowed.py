@@ -17,6 +17,7 @@ from pubsub_udp.wire.header import Kind
 MAX_NUMBER: Final = 1 << 48
 
 _HEAD_SIZE: Final = layouts.HEAD.itemsize
+_SEALED_AND_TAGGED: Final = header.SEALED | header.TAGGED
 _RANDOM_NUMBER_TYPES: Final = [header.WINDOWED | Kind.CHALLENGE, header.WINDOWED | Kind.RESPONSE]
 
 
@@ -54,10 +55,14 @@ def decode_windowed(data: Column, datagrams: Datagrams, candidates: Column) -> F
         "from_listener": pa.array(flags & header.FROM_LISTENER != 0),
         "number": pa.array(number),
         "retransmission": pa.array(flags & header.RETRANSMISSION != 0),
+        "sealed": pa.array(flags & header.SEALED != 0),
     }
-    visible_end = np.minimum(end, captured_end)
-    places, body_start, opens = _record_places(data, flags, start + _HEAD_SIZE, end, visible_end)
-    packets = bodies.Bodies(data, np.where(opens, kind, -1), flags, body_start, visible_end)
+    body_end = end - header.TAG_SIZE * (flags & _SEALED_AND_TAGGED == _SEALED_AND_TAGGED)
+    visible_end = np.minimum(body_end, captured_end)
+    places, body_start, opens = _record_places(data, flags, start + _HEAD_SIZE, body_end, visible_end)
+    packets = bodies.Bodies(data, np.where(opens, kind, -1), body_start, visible_end).without_ciphertext(
+        flags
+    )
     columns |= places | bodies.acks(packets) | bodies.messages(packets) | bodies.names(packets)
     return Found(datagram, start, columns)
 

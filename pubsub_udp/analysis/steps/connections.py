@@ -1,6 +1,7 @@
 """Puts one connection together from its blocks: drafts its two links, and describes its channels."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,8 @@ class _Connection:
         self._id = inbox.key.owner
         self._views = views
         self._unnumbered = set(inbox.notes(tables.UNNUMBERED_PACKETS))
-        greeting = min(inbox.notes(tables.GREETINGS), default=None)
+        greeting = min(inbox.notes(tables.GREETINGS), key=repr, default=None)
+        self._is_sealed = bool(inbox.notes(tables.SEALING))
         self._ends = Ends(inbox, views, greeting.name if greeting else None)
         self._paths = measure_paths(inbox.rows(tables.CROSSINGS), {view.view: view.file for view in views})
         self._instance = greeting.instance if greeting else self._id
@@ -66,6 +68,7 @@ class _Connection:
             "connection": hexadecimal(self._id),
             "client": self._ends.client,
             "between_brokers": self._ends.are_brokers,
+            "sealed": self._is_sealed,
             "dialect": WINDOWED_DIALECT,
             "rtt_ms": self._round_trips.samples.summary_ms(),
             "jitter_ms": self._round_trips.jitter_ms,
@@ -117,21 +120,41 @@ class _Connection:
         cut_off = {
             names[lane].name if lane in names else lane for lane in self._inbox.notes(tables.CUT_OFF_LANES)
         }
+        # Sealing hides which channels share a topic.
+        may_all_be_cut_off = self._is_sealed and bool(cut_off)
         for (lane, stream), span in spans.items():
             name = names[lane].name if lane in names else None
             role = self._ends.role(bool(lane % 2))
             hop = self._ends.towards(bool(lane % 2)) if role == Role.FORWARDING else None
-            was_cut_off = role == Role.DELIVERING and (name or lane) in cut_off
+            was_cut_off = role == Role.DELIVERING and (may_all_be_cut_off or (name or lane) in cut_off)
             carrier = Carrier(role, hop, was_cut_off, self._id, lane // 2, name, *span)
             outbox.note(tables.CARRIERS, Key(stream), carrier)
         self._ends.send_sightings(outbox)
         if self._ends.are_brokers and not self._paths:
             self._ends.send_forwards(spans, outbox)
-        routes = {lane: self._route(lane, names.get(lane)) for lane in {lane for lane, _ in spans}}
+        subscribers = self._subscribers(spans, names)
+        routes = {way: self._route(*way) for way in {(lane, who) for (lane, _), who in subscribers.items()}}
         for lane, stream, block in places:
-            outbox.send(tables.ROUTES, Key(stream, 0, block), routes[lane])
+            outbox.send(tables.ROUTES, Key(stream, 0, block), routes[lane, subscribers[lane, stream]])
 
-    def _route(self, lane: int, name: tables.ChannelName | None) -> Any:
+    def _subscribers(
+        self, carried: Iterable[tuple[int, int]], names: Mapping[int, tables.ChannelName]
+    ) -> dict[tuple[int, int], str]:
+        """By lane and stream. The instance outlasts a reconnection, so what is replayed to it counts once."""
+        subscribers = {}
+        channels: Counter[tuple[int, int]] = Counter()
+        for lane, stream in sorted(carried):
+            if self._is_sealed:
+                # Subscription ids are hidden, but each subscription gets a stream on a channel of its own.
+                channels[lane % 2, stream] += 1
+                subscribers[lane, stream] = f"{self._instance} channel {channels[lane % 2, stream]}"
+            elif lane in names:
+                subscribers[lane, stream] = f"{self._instance} {names[lane].subscription}"
+            else:
+                subscribers[lane, stream] = f"{self._id}"
+        return subscribers
+
+    def _route(self, lane: int, subscriber: str) -> Any:
         from_listener, flight_ns = bool(lane % 2), tables.UNKNOWN
         if self._median_trip_ns is not None:
             # A broker adds half its lowest round trip to an age. A subscriber's flight is still to come.
@@ -142,8 +165,8 @@ class _Connection:
             1,
             channel=mix(np.array([self._id]), np.array([lane])),
             **self._ends.route_columns[from_listener],
-            # The instance outlasts a reconnection, so what is replayed to it counts once.
-            subscriber=fingerprint(f"{self._instance} {name.subscription}" if name else f"{self._id}"),
+            subscriber=fingerprint(subscriber),
+            is_sealed=self._is_sealed,
             flight_ns=flight_ns,
             has_holes=any(side.counts.missed_by_capture or side.hides_packets for side in directions),
             hides_packets=self._directions[True].hides_packets,

@@ -44,6 +44,7 @@ def _gather(batch: pa.RecordBatch, timeline: Timeline, outbox: Outbox) -> None:
     packets = Packets(windowed)
     _names(packets, outbox)  # they hold within the window, wherever they were given
     _peering(packets, outbox)
+    _sealing(packets, outbox)
     held = timeline.holds(packets["time_ns"])
     if held.any():
         packets = packets if held.all() else Packets(windowed.filter(held))
@@ -75,7 +76,7 @@ def _classic_packets(batch: pa.RecordBatch, outbox: Outbox) -> None:
 
 def _names(packets: Packets, outbox: Outbox) -> None:
     named = packets.has("name")
-    rows = np.flatnonzero(named & (packets["kind"] == Kind.RTS))
+    rows = np.flatnonzero(packets.has("instance"))
     for connection, *values in set(packets.objects(rows, *tables.Greeting._fields)):
         outbox.note(tables.GREETINGS, Key(connection), tables.Greeting(*values))
     rows = np.flatnonzero(named & (packets["kind"] == Kind.CTS))
@@ -91,6 +92,11 @@ def _peering(packets: Packets, outbox: Outbox) -> None:
     is_peering = _IS_PEERING[packets["kind"]] | (packets["routing"] != 0)
     for connection in np.unique(packets.connection[is_peering]).tolist():
         outbox.note(tables.PEERING, Key(connection), True)
+
+
+def _sealing(packets: Packets, outbox: Outbox) -> None:
+    for connection in np.unique(packets.connection[packets["sealed"]]).tolist():
+        outbox.note(tables.SEALING, Key(connection), True)
 
 
 def _extremes(codes: Column, examples: Column, low: Column, high: Column) -> tuple[Column, Column]:

@@ -29,7 +29,7 @@ def finish_link(inbox: Inbox, outbox: Outbox) -> None:
 def link_row(figures: Mapping[str, Any]) -> dict[str, Any]:
     """What is not among the figures is unknown."""
     return {name: figures.get(name) for name in LINKS.names} | {
-        "between_brokers": figures.get("between_brokers", False)
+        name: figures.get(name, False) for name in ("between_brokers", "sealed")
     }
 
 

@@ -103,5 +103,6 @@ def _lost_between_connections(deliveries: Column, route: Column, gaps: Column, r
     before, after = route[:-1], route[1:]
     is_same_subscriber = routes["subscriber"][before] == routes["subscriber"][after]
     counted = (holes > 0) & follows[1:] & (before != after) & is_same_subscriber
-    doubtful = counted & (routes["has_holes"][before] | routes["has_holes"][after])
+    # On a sealed connection it may be a new subscription, which was not owed what lies between.
+    doubtful = counted & (routes["has_holes"][before] | (routes["has_holes"] | routes["is_sealed"])[after])
     return Outcomes(0, int(holes[counted].sum()), int(holes[doubtful].sum()))

@@ -95,7 +95,7 @@ class View(NamedTuple):
 
 
 class Greeting(NamedTuple):
-    name: str
+    name: str | None
     instance: int
 
 
@@ -130,6 +130,7 @@ VIEWS: Final = Notes[View](CONNECTIONS, "views")
 GREETINGS: Final = Notes[Greeting](CONNECTIONS, "greetings")
 LISTENER_NAMES: Final = Notes[str](CONNECTIONS, "listeners")
 PEERING: Final = Notes[bool](CONNECTIONS, "peering")  # it has a packet that only brokers exchange
+SEALING: Final = Notes[bool](CONNECTIONS, "sealing")
 CUT_OFF_LANES: Final = Notes[int](CONNECTIONS, "cut off")  # told of a loss that nobody could count
 UNNUMBERED_PACKETS: Final = Notes[Unnumbered](CONNECTIONS, "unnumbered")
 CHANNEL_NAMES: Final = Notes[ChannelName](CONNECTIONS, "names")
@@ -244,6 +245,7 @@ ROUTES: Final = Rows(
     has_holes="?",
     hides_packets="?",
     starts_late="?",
+    is_sealed="?",
 )
 # Messages that were published together. `age_ns` is theirs when handed on, without the flight on this hop;
 # `resend_ns` is the part of it that passed after their first transmission.

@@ -17,6 +17,7 @@ _BROKERS_NAMED: Final = 3
 def limit_findings(report: Report) -> Iterator[Finding]:
     yield from _no_traffic(report)
     yield from _file_problems(report)
+    yield from _sealed(report)
     yield from _snap_length(report)
     yield from _missed(report)
     yield from _clocks(report)
@@ -54,6 +55,20 @@ def _file_problems(report: Report) -> Iterator[Finding]:
         ]
         headline = f"{len(damaged):,} of {counted(len(report['files']), 'file')} could not be read in full."
         yield Finding(Level.LIMIT, headline, details)
+
+
+def _sealed(report: Report) -> Iterator[Finding]:
+    links = report["links"]
+    if sealed := sum(bool(link["sealed"]) for link in links):
+        yield Finding(
+            Level.LIMIT,
+            f"The traffic is sealed on {sealed:,} of {counted(len(links), 'link')}.",
+            [
+                "Loss, retransmissions and round trips need no key, and are as exact as without sealing.",
+                "Names are encrypted, so clients appear by connection, and topics as #NUMBER@CONNECTION.",
+                "All messages of a batch count as old as its first, so their latency is an upper bound.",
+            ],
+        )
 
 
 def _snap_length(report: Report) -> Iterator[Finding]:

@@ -1,0 +1,199 @@
+"""Sealed traffic gives the same link figures without the key, and none of its ciphertext is read as data."""
+
+from functools import cache
+from random import Random
+
+import numpy as np
+import pytest
+
+from pubsub_udp.analysis.output.findings import findings_of
+from pubsub_udp.broker.keys import Keyring
+from pubsub_udp.sim.faults import Faults
+from pubsub_udp.sim.overlay import Overlay
+from pubsub_udp.sim.world import World
+from pubsub_udp.wire.datagram import PLAIN_HEAD
+from pubsub_udp.wire.header import MAX_DATAGRAM, TAGGED
+from pubsub_udp.wire.sealing import is_sealed, seal, unseal
+from tests.analysis.test_simulated import ADDRESSES, COUNTS, tap
+from tests.analysis.without_spark import figures, link_from, packets_of, report_of
+from tests.capture.building import EPOCH_NS, ip_packet, write_pcap
+from tests.keys import MASTER
+
+MESSAGES = 600
+DELAY = 0.01
+
+
+def sealed_world(faults, **settings):
+    world = World(1, faults, Keyring([MASTER]), **settings)
+    frames = tap(world, world.broker_host)
+    return world, frames, *(world.client(name, secret=MASTER.secret) for name in ("pub", "sub"))
+
+
+def publish_mixed(world, publisher):
+    """Small messages and fragmented ones. Returns when each is published."""
+    times = world.now + 0.002 * np.arange(MESSAGES)
+    for index, time in enumerate(times.tolist()):
+        payload = bytes(6000 if index % 50 == 0 else 64)
+        world.at(time, lambda payload=payload: publisher.publish("stock", [payload]))
+    return times
+
+
+@cache
+def run(loss):
+    world, at_broker, publisher, subscriber = sealed_world(
+        Faults(loss=loss, duplicate=0.05, reorder=0.02, delay=DELAY)
+    )
+    frames = {"broker": at_broker, "pub": tap(world, publisher.host), "sub": tap(world, subscriber.host)}
+    reader = subscriber.subscribe("stock")
+    world.run_for(2)
+    times = publish_mixed(world, publisher)
+    world.run_until(lambda: len(reader.messages) == MESSAGES and publisher.is_flushed, within=600)
+    publisher.close()
+    subscriber.close()
+    return world, frames, (np.array(reader.arrival_times) - times) * 1000
+
+
+@pytest.mark.parametrize("loss", [0.05, 0.2])
+@pytest.mark.parametrize(
+    ("place", "client"), [("broker", "pub"), ("pub", "pub"), ("broker", "sub"), ("sub", "sub")]
+)
+def test_links_are_what_the_network_did(tmp_path, loss, place, client):
+    world, frames, _ = run(loss)
+    report = report_of(write_pcap(tmp_path / "a", frames[place]))
+    for source, destination in [(client, "broker"), ("broker", client)]:
+        truth = world.link(source, destination).counts
+        link = link_from(report, ADDRESSES[source], ADDRESSES[destination])
+        assert link["lost"] == pytest.approx(truth.dropped, abs=4)
+        assert link["sent"] == pytest.approx(truth.received, abs=2)
+        assert link["duplicated"] == pytest.approx(truth.duplicated, abs=2)
+        assert link["lost_after" if place == source else "lost_before"] == link["lost"]
+        assert link["rtt_ms"]["p50"] == pytest.approx(2000 * DELAY, rel=0.01)
+        assert figures(link, "sealed", "missed_by_capture") == (True, 0)
+        assert figures(link, "client", "src_broker", "dst_broker") == (None, None, None)
+
+
+class Scrambler:
+    """Stands in for a cipher, so that one run can be shown both ways."""
+
+    def encrypt(self, number, text, readable):
+        return Random(number).randbytes(len(text) + 16)
+
+    def decrypt(self, number, text, readable):
+        return bytes(len(text) - 16)
+
+
+def datagrams_in(payload):
+    start = end = 0
+    while end < len(payload):
+        *_, flags, length = PLAIN_HEAD.unpack_from(payload, end)
+        end += PLAIN_HEAD.size + length
+        if flags & TAGGED:
+            yield payload[start:end]
+            start = end
+
+
+def captured(path, frames, change, **options):
+    """The frames with each sealed datagram changed."""
+    changed = []
+    for time_ns, frame in frames:
+        payload = frame[28:]
+        if is_sealed(payload):
+            payload = b"".join(map(change, datagrams_in(payload)))
+        ends = [
+            (
+                ".".join(map(str, frame[12 + 4 * end : 16 + 4 * end])),
+                int.from_bytes(frame[20 + 2 * end :][:2]),
+            )
+            for end in (0, 1)
+        ]
+        changed.append((time_ns, ip_packet(*ends, payload)))
+    return write_pcap(path, changed, **options)
+
+
+def opened(datagram):
+    return unseal(datagram, Scrambler())
+
+
+def test_every_link_figure_is_that_of_the_same_datagrams_unsealed(tmp_path):
+    frames = run(0.2)[1]["broker"]
+    assert max(len(frame) for _, frame in frames) > 2 * MAX_DATAGRAM  # offload
+    sealed = report_of(captured(tmp_path / "a", frames, bytes))["links"]
+    unsealed = report_of(captured(tmp_path / "a", frames, opened))["links"]
+    assert sealed == [link | {"sealed": True} for link in unsealed]
+    assert not any(link["sealed"] for link in unsealed)
+
+
+def test_other_ciphertext_changes_no_packet(tmp_path):
+    frames = run(0.2)[1]["broker"]
+    packets = packets_of(captured(tmp_path / "a", frames, bytes))
+    assert packets == packets_of(captured(tmp_path / "a", frames, lambda one: seal(opened(one), Scrambler())))
+    assert not any(packet[name] for packet in packets for name in ("name", "publisher", "delays_us"))
+
+
+@pytest.mark.parametrize("snap_length", [114, 200])
+def test_a_snap_length_shows_no_false_loss(tmp_path, snap_length):
+    frames = run(0.2)[1]["broker"]
+    whole = report_of(write_pcap(tmp_path / "whole", frames))
+    cut = report_of(write_pcap(tmp_path / "cut", frames, snap_length=snap_length))
+    for link, expected in zip(cut["links"], whole["links"], strict=True):
+        assert figures(link, "sent", "duplicated") == figures(expected, "sent", "duplicated")
+        # The shorter one hides the handshake's verdicts, sealed or not.
+        assert link["lost"] == pytest.approx(expected["lost"], abs=2 if snap_length == 114 else 0)
+
+
+@pytest.mark.parametrize("loss", [0.05, 0.2])
+def test_a_topic_has_a_number_exact_counts_and_a_bound_on_its_latency(tmp_path, loss):
+    _, frames, latencies_ms = run(loss)
+    report = report_of(write_pcap(tmp_path / "a", frames["broker"]))
+    (topic,) = report["topics"]
+    assert topic["name"] == f"#1@{link_from(report, ADDRESSES['sub'])['connection']}"
+    assert figures(topic, *COUNTS) == (MESSAGES, MESSAGES, 0)
+    assert [row["publisher"] for row in report["publishers"]] == [None]
+    assert topic["latency_ms"]["p50"] >= 0.98 * np.median(latencies_ms)
+    assert topic["latency_ms"]["max"] == pytest.approx(latencies_ms.max(), rel=0.05)
+    assert "The traffic is sealed on 4 of 4 links." in [each.headline for each in findings_of(report)]
+
+
+def test_each_subscription_counts_once_across_a_reconnection(tmp_path):
+    world, frames, publisher, subscriber = sealed_world(Faults(delay=DELAY))
+    readers = [subscriber.subscribe(pattern) for pattern in ("stock", "#")]
+    publish_mixed(world, publisher)
+    for after, cut in ((0.5, True), (6, False)):  # its ACKs are lost, so the broker repeats what it has
+        world.at(world.now + after, lambda cut=cut: setattr(world.link("sub", "broker"), "cut", cut))
+    world.run_for(12)
+    assert [len(reader.messages) for reader in readers] == [MESSAGES] * 2
+    report = report_of(write_pcap(tmp_path / "a", frames))
+    assert len({link["connection"] for link in report["links"] if link["sealed"]}) == 3
+    assert [figures(topic, *COUNTS) for topic in report["topics"]] == [(MESSAGES, 2 * MESSAGES, 0)]
+
+
+def test_a_gap_is_counted(tmp_path):
+    world, frames, publisher, subscriber = sealed_world(Faults(delay=DELAY), queue_bytes=20_000)
+    reader = subscriber.subscribe("stock", overflow="drop")
+    publisher.publish("stock", [bytes(5000)] * 200)
+    world.run_until(lambda: len(reader.messages) + reader.missed == 200)
+    world.run_for(1)
+    (topic,) = report_of(write_pcap(tmp_path / "a", frames))["topics"]
+    assert reader.missed
+    assert figures(topic, *COUNTS) == (200, len(reader.messages), reader.missed)
+
+
+def test_messages_are_followed_between_brokers(tmp_path):
+    addresses, frames = {**ADDRESSES, "a": "10.0.1.1", "b": "10.0.1.2"}, []
+    overlay = Overlay([("a", "b")], 1, Faults(delay=DELAY), keys=Keyring([MASTER]))
+
+    def note(sent):
+        ends = ((addresses[name], port) for name, port in (sent.source, sent.destination))
+        frames.append((EPOCH_NS + round(sent.time * 1e9), ip_packet(*ends, bytes(sent.data))))
+
+    overlay.intercept = note
+    overlay.settle()
+    reader = overlay.client("sub", "b", secret=MASTER.secret).subscribe("stock")
+    publish_mixed(overlay, overlay.client("pub", "a", secret=MASTER.secret))
+    overlay.run_until(lambda: len(reader.messages) == MESSAGES)
+    overlay.run_for(1)
+    report = report_of(write_pcap(tmp_path / "a", frames))
+    assert [figures(topic, *COUNTS) for topic in report["topics"]] == [(MESSAGES, MESSAGES, 0)]
+    assert [figures(hop, "src_broker", "src", "messages") for hop in report["hops"]] == [
+        (None, "10.0.1.1:50003", MESSAGES)
+    ]
