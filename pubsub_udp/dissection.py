@@ -23,7 +23,7 @@ Expression = Any  # an integer, or a construct expression of earlier fields
 
 FLAGS: Final[dict[str, int]] = {
     name: getattr(header, name)
-    for name in ("FROM_LISTENER", "FRAGMENT", "RETRANSMISSION", "SEQUENCED", "SEALED")
+    for name in ("FROM_LISTENER", "FRAGMENT", "RETRANSMISSION", "SEQUENCED", "SEALED", "TAGGED")
 }
 _TEXTS: Final = ("publisher", "text", "attributes")  # UTF-8, though their layouts say bytes
 _RANDOM_IDS: Final = (

@@ -14,6 +14,7 @@ from scapy.fields import (
     FlagsField,
     PacketListField,
     StrField,
+    XStrField,
     XStrLenField,
 )
 from scapy.layers.inet import UDP
@@ -22,10 +23,13 @@ from scapy.packet import Packet, Raw, bind_bottom_up, bind_top_down
 from pubsub_udp import dissection
 from pubsub_udp.scapy_layer.fields import fields_of
 from pubsub_udp.wire import header
+from pubsub_udp.wire.batch import BATCH_HEAD
+from pubsub_udp.wire.control import GAP_HEAD
 from pubsub_udp.wire.datagram import PLAIN_HEAD, is_windowed
 from pubsub_udp.wire.envelope import ENVELOPE_TAIL
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.layout import fields
+from pubsub_udp.wire.sealing import READABLE
 
 _LENGTH: Final = fields(header.HEADER, header.EXTENSION)["length"]
 _MARKS_LENGTH: Final = fields(ENVELOPE_TAIL)["marks_length"]
@@ -64,7 +68,7 @@ class Classic(Packet):
 
 
 class Windowed(Packet):
-    """A windowed packet's head. Its payload is the body: Raw for a fragment, or if it is sealed."""
+    """A windowed packet's head. Its payload is the body: Raw for a fragment, unless it is sealed."""
 
     name = "pubsub-udp packet"
     fields_desc = _replacing(
@@ -86,8 +90,58 @@ class Windowed(Packet):
         return s[:size], s[size:]
 
     def guess_payload_class(self, payload: bytes) -> type[Packet]:
-        opaque = int(self.flags) & (header.FRAGMENT | header.SEALED)
-        return Raw if opaque else BODIES.get(self.type - header.WINDOWED, Raw)
+        kind, flags = self.type - header.WINDOWED, int(self.flags)
+        if flags & header.SEALED:
+            readable = _READABLE_STARTS.get(kind)
+            # A fragment may end inside the readable start.
+            is_whole = kind <= Kind.NAK or len(payload) - _tag_size(self) >= READABLE.get(kind, 0)
+            return readable if readable and is_whole and not self.offset else Sealed
+        return Raw if flags & header.FRAGMENT else BODIES.get(kind, Raw)
+
+
+def _head_of(layer: Any) -> Windowed | None:
+    while layer is not None and not isinstance(layer, Windowed):
+        layer = layer.underlayer
+    return layer
+
+
+def _tag_size(layer: Packet) -> int:
+    """How much of the tag the capture shows at the end of this layer's packet."""
+    head = _head_of(layer)
+    if head is None or not int(head.flags) & header.TAGGED:
+        return 0
+    cut_off = max(0, PLAIN_HEAD.size + int(head.length or 0) - len(head.original))
+    return max(0, header.TAG_SIZE - cut_off)
+
+
+class Sealed(Packet):
+    """The encrypted part of a body. Only a datagram's last packet has a tag."""
+
+    fields_desc = [  # noqa: RUF012
+        XStrLenField(
+            "ciphertext", b"", length_from=lambda part: max(0, len(part.original) - _tag_size(part))
+        ),
+        XStrField("tag", b""),
+    ]
+
+
+def _sealed_or_raw(layer: Packet, _: bytes) -> type[Packet]:
+    head = _head_of(layer)
+    return Sealed if head is not None and int(head.flags) & header.SEALED else Raw
+
+
+class PublicationHead(Packet):
+    """The readable start of a sealed PUBLICATION."""
+
+    fields_desc = fields_of(dissection.group("publication", BATCH_HEAD))
+    guess_payload_class = _sealed_or_raw
+
+
+class GapHead(Packet):
+    """The readable start of a sealed GAP."""
+
+    fields_desc = fields_of(dissection.group("gap", GAP_HEAD))
+    guess_payload_class = _sealed_or_raw
 
 
 class Envelope(Packet):
@@ -135,6 +189,8 @@ def _body_layer(kind: Kind, body: dissection.Group) -> Any:
     members: dict[str, Any] = {"fields_desc": fields_of(body), "__module__": __name__}
     if kind in dissection.ENVELOPED:
         members["guess_payload_class"] = _envelope_or_raw
+    elif kind <= Kind.NAK:
+        members["guess_payload_class"] = _sealed_or_raw
     layer: Any = type(kind.name.title().replace("_", ""), (Packet,), members)
     bind_top_down(Windowed, layer, type=kind | header.WINDOWED)
     return layer
@@ -144,6 +200,12 @@ BODIES: Final[dict[int, type[Packet]]] = {
     kind: _body_layer(kind, body) for kind, body in dissection.bodies().items()
 }
 globals().update({layer.__name__: layer for layer in BODIES.values()})
+_READABLE_STARTS: Final[dict[int, type[Packet]]] = {
+    Kind.ACK: BODIES[Kind.ACK],
+    Kind.NAK: BODIES[Kind.NAK],
+    Kind.PUBLICATION: PublicationHead,
+    Kind.GAP: GapHead,
+}
 
 bind_port(header.DEFAULT_PORT)
 for _layer in (Classic, Windowed, Datagram):

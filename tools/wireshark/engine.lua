@@ -43,6 +43,8 @@ local windowed_field = field("pubsub.windowed", "Windowed", "bool", 8, nil, WIND
 local topic_name_field = field("pubsub.topic_name", "Topic name", "string")
 local text_field = field("pubsub.text", "Text", "string")
 local rest_field = field("pubsub.rest", "Further bytes", "bytes")
+local ciphertext_field = field("pubsub.ciphertext", "Ciphertext", "bytes")
+local tag_field = field("pubsub.tag", "Authentication tag", "bytes")
 local flag_fields = {}
 for name, mask in pairs(FLAGS) do
     local label = name:lower():gsub("_", " "):gsub("^%l", string.upper)
@@ -195,17 +197,33 @@ local function topic_name(tvb, start, head, kind, body)
     return topic_names[channel]
 end
 
+-- What follows the readable start of a sealed body. The capture may end before `stop`.
+local function read_sealed(cursor, tree, body_stop, stop)
+    for _, part in ipairs({ { ciphertext_field, body_stop }, { tag_field, stop } }) do
+        cursor.stop = math.min(part[2], cursor.tvb:len())
+        if cursor.at < cursor.stop then tree:add(part[1], cursor.tvb(cursor.at, cursor.stop - cursor.at)) end
+        cursor.at = cursor.stop
+    end
+end
+
 -- Returns a summary, and where the next packet starts.
 local function dissect_packet(tvb, start, tree)
     local stop = start + HEAD_SIZE + fixed(tvb, start, "length"):uint()
     local subtree, cursor, kind, summary = start_packet(tvb, start, math.min(stop, tvb:len()), tree)
     local head, body = read_all(HEAD, cursor, subtree), {}
-    local opaque = has(head.flags, FLAGS.SEALED) or (head.offset or 0) > 0
+    local opaque, sealed = (head.offset or 0) > 0, has(head.flags, FLAGS.SEALED)
+    local body_stop = sealed and has(head.flags, FLAGS.TAGGED) and stop - TAG_SIZE or stop
+    if body_stop < cursor.at then cursor.short, body_stop = true, cursor.at end
+    if sealed then cursor.stop = math.min(cursor.stop, body_stop, cursor.at + (READABLE[kind] or 0)) end
     if BODIES[kind] and not opaque and not cursor.short and cursor.at < cursor.stop then
         body = read(BODIES[kind], cursor, subtree)
     end
     local ends_early = stop > tvb:len() or has(head.flags, FLAGS.FRAGMENT)
-    if ENVELOPED[kind] and not (opaque or ends_early or cursor.short) then read_envelope(cursor, subtree) end
+    if sealed then
+        read_sealed(cursor, subtree, body_stop, stop)
+    elseif ENVELOPED[kind] and not (opaque or ends_early or cursor.short) then
+        read_envelope(cursor, subtree)
+    end
     if cursor.at < cursor.stop then subtree:add(rest_field, tvb(cursor.at, cursor.stop - cursor.at)) end
     if stop > tvb:reported_len() or (cursor.short and not ends_early) then
         subtree:add_proto_expert_info(malformed)
@@ -229,7 +247,8 @@ local function dissect_windowed(tvb, tree)
     end
     local shown = table.concat(summaries, ", ", 1, math.min(#summaries, MAX_SUMMARIES))
     local datagram_number = tostring(fixed(tvb, 0, "number"):uint64())
-    return "#" .. datagram_number .. " " .. shown .. (#summaries > MAX_SUMMARIES and ", ..." or "")
+    local sealed = has(fixed(tvb, 0, "flags"):uint(), FLAGS.SEALED) and " sealed " or " "
+    return "#" .. datagram_number .. sealed .. shown .. (#summaries > MAX_SUMMARIES and ", ..." or "")
 end
 
 -- The text, and all after it.

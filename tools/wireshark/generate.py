@@ -18,6 +18,7 @@ from pubsub_udp.wire import header
 from pubsub_udp.wire.datagram import PLAIN_HEAD
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.layout import fields
+from pubsub_udp.wire.sealing import READABLE
 
 ENGINE: Final = Path(__file__).with_name("engine.lua")
 BANNER: Final = """\
@@ -56,6 +57,8 @@ def dissector() -> str:
         "UNNUMBERED": table({kind.value: "true" for kind in sorted(header.UNNUMBERED)}),
         "CLASSIC_HEAD": members(dissection.group("classic", header.HEADER).members, 1),
         "HEAD": members(dissection.head().members, 1),
+        "TAG_SIZE": header.TAG_SIZE,
+        "READABLE": table({int(kind): size for kind, size in READABLE.items()}),
         "ENVELOPED": table({kind.value: "true" for kind in dissection.ENVELOPED}),
         "ENVELOPE": member(dissection.envelope_tail(), 1),
         "BODIES": table({kind.value: member(body, 2) for kind, body in dissection.bodies().items()}, 1),

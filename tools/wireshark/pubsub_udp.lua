@@ -22,6 +22,7 @@ local FLAGS = {
     RETRANSMISSION = 4,
     SEQUENCED = 8,
     SEALED = 16,
+    TAGGED = 32,
 }
 local KINDS = {
     [0] = "ACK",
@@ -92,6 +93,8 @@ local HEAD = {
     { is = "Conditional", name = "offset", condition = function(values) return bit.band(values["flags"], 2) end, item = { is = "Number", name = "offset", type = "uint32", size = 4 } },
     { is = "Conditional", name = "total", condition = function(values) return bit.band(values["flags"], 2) end, item = { is = "Number", name = "total", type = "uint32", size = 4 } },
 }
+local TAG_SIZE = 16
+local READABLE = { [0] = 1400, [1] = 1400, [5] = 28, [9] = 33 }
 local ENVELOPED = { [5] = true, [9] = true }
 local ENVELOPE = { is = "Group", name = "envelope", members = {
     { is = "Number", name = "epoch", type = "uint64", size = 8, hex = true },
@@ -137,11 +140,12 @@ local BODIES = {
         { is = "Octets", name = "name", text = true, prefix = 1 },
         { is = "Number", name = "nice", type = "int8", size = 1 },
         { is = "Number", name = "routing", type = "uint8", size = 1, names = { [0] = "NONE", [1] = "ADVERTISE", [2] = "FLOOD", [3] = "RENDEZVOUS", [4] = "RING" } },
+        { is = "Octets", name = "noise", prefix = 2 },
     } },
     [3] = { is = "Group", name = "cts", members = {
         { is = "Number", name = "version", type = "uint8", size = 1 },
         { is = "Number", name = "verdict", type = "uint8", size = 1, names = { [0] = "RETRY", [1] = "ACCEPT", [2] = "REFUSE" } },
-        { is = "Number", name = "code", type = "uint8", size = 1, names = { [0] = "OK", [1] = "ALREADY_EXISTS", [2] = "NO_SUCH_TOPIC", [3] = "NOT_SUBSCRIBED", [4] = "INVALID", [5] = "UNSUPPORTED", [6] = "LIMIT", [7] = "REPLACED", [8] = "SHUTTING_DOWN", [9] = "PROTOCOL_VIOLATION", [10] = "NO_SUCH_CLIENT", [11] = "NO_SERVER", [12] = "FAILED", [13] = "EVICTED", [14] = "OTHER_ROUTING", [15] = "NAME_IN_USE", [16] = "UNAVAILABLE" } },
+        { is = "Number", name = "code", type = "uint8", size = 1, names = { [0] = "OK", [1] = "ALREADY_EXISTS", [2] = "NO_SUCH_TOPIC", [3] = "NOT_SUBSCRIBED", [4] = "INVALID", [5] = "UNSUPPORTED", [6] = "LIMIT", [7] = "REPLACED", [8] = "SHUTTING_DOWN", [9] = "PROTOCOL_VIOLATION", [10] = "NO_SUCH_CLIENT", [11] = "NO_SERVER", [12] = "FAILED", [13] = "EVICTED", [14] = "OTHER_ROUTING", [15] = "NAME_IN_USE", [16] = "UNAVAILABLE", [17] = "KEY_NEEDED", [18] = "WRONG_KEY", [19] = "KEY_UNEXPECTED", [20] = "DENIED" } },
         { is = "Number", name = "incarnation", type = "uint64", size = 8, hex = true },
         { is = "Number", name = "session", type = "uint64", size = 8, hex = true },
         { is = "Number", name = "keepalive_ms", type = "uint32", size = 4 },
@@ -151,6 +155,7 @@ local BODIES = {
         { is = "Octets", name = "name", text = true, prefix = 1 },
         { is = "Number", name = "routing", type = "uint8", size = 1, names = { [0] = "NONE", [1] = "ADVERTISE", [2] = "FLOOD", [3] = "RENDEZVOUS", [4] = "RING" } },
         { is = "Number", name = "tells_gaps", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
+        { is = "Octets", name = "noise", prefix = 2 },
     } },
     [4] = { is = "Group", name = "creation", members = {
         { is = "Number", name = "request", type = "uint64", size = 8 },
@@ -196,7 +201,7 @@ local BODIES = {
     } },
     [8] = { is = "Group", name = "message", members = {
         { is = "Number", name = "request", type = "uint64", size = 8 },
-        { is = "Number", name = "code", type = "uint8", size = 1, names = { [0] = "OK", [1] = "ALREADY_EXISTS", [2] = "NO_SUCH_TOPIC", [3] = "NOT_SUBSCRIBED", [4] = "INVALID", [5] = "UNSUPPORTED", [6] = "LIMIT", [7] = "REPLACED", [8] = "SHUTTING_DOWN", [9] = "PROTOCOL_VIOLATION", [10] = "NO_SUCH_CLIENT", [11] = "NO_SERVER", [12] = "FAILED", [13] = "EVICTED", [14] = "OTHER_ROUTING", [15] = "NAME_IN_USE", [16] = "UNAVAILABLE" } },
+        { is = "Number", name = "code", type = "uint8", size = 1, names = { [0] = "OK", [1] = "ALREADY_EXISTS", [2] = "NO_SUCH_TOPIC", [3] = "NOT_SUBSCRIBED", [4] = "INVALID", [5] = "UNSUPPORTED", [6] = "LIMIT", [7] = "REPLACED", [8] = "SHUTTING_DOWN", [9] = "PROTOCOL_VIOLATION", [10] = "NO_SUCH_CLIENT", [11] = "NO_SERVER", [12] = "FAILED", [13] = "EVICTED", [14] = "OTHER_ROUTING", [15] = "NAME_IN_USE", [16] = "UNAVAILABLE", [17] = "KEY_NEEDED", [18] = "WRONG_KEY", [19] = "KEY_UNEXPECTED", [20] = "DENIED" } },
         { is = "Number", name = "text_length", type = "uint32", size = 4 },
         { is = "Octets", name = "text", text = true, size = function(values) return values["text_length"] end },
     } },
@@ -217,7 +222,7 @@ local BODIES = {
         { is = "Octets", name = "argument", prefix = 4 },
     } },
     [12] = { is = "Group", name = "close", members = {
-        { is = "Number", name = "code", type = "uint8", size = 1, names = { [0] = "OK", [1] = "ALREADY_EXISTS", [2] = "NO_SUCH_TOPIC", [3] = "NOT_SUBSCRIBED", [4] = "INVALID", [5] = "UNSUPPORTED", [6] = "LIMIT", [7] = "REPLACED", [8] = "SHUTTING_DOWN", [9] = "PROTOCOL_VIOLATION", [10] = "NO_SUCH_CLIENT", [11] = "NO_SERVER", [12] = "FAILED", [13] = "EVICTED", [14] = "OTHER_ROUTING", [15] = "NAME_IN_USE", [16] = "UNAVAILABLE" } },
+        { is = "Number", name = "code", type = "uint8", size = 1, names = { [0] = "OK", [1] = "ALREADY_EXISTS", [2] = "NO_SUCH_TOPIC", [3] = "NOT_SUBSCRIBED", [4] = "INVALID", [5] = "UNSUPPORTED", [6] = "LIMIT", [7] = "REPLACED", [8] = "SHUTTING_DOWN", [9] = "PROTOCOL_VIOLATION", [10] = "NO_SUCH_CLIENT", [11] = "NO_SERVER", [12] = "FAILED", [13] = "EVICTED", [14] = "OTHER_ROUTING", [15] = "NAME_IN_USE", [16] = "UNAVAILABLE", [17] = "KEY_NEEDED", [18] = "WRONG_KEY", [19] = "KEY_UNEXPECTED", [20] = "DENIED" } },
         { is = "Octets", name = "text", text = true, prefix = 1 },
     } },
     [13] = { is = "Group", name = "credit", members = {
@@ -288,6 +293,7 @@ local BODIES = {
         { is = "Number", name = "serial", type = "uint64", size = 8 },
         { is = "Number", name = "nice", type = "int8", size = 1 },
         { is = "Number", name = "away", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
+        { is = "Octets", name = "key", text = true, prefix = 1 },
     } },
     [29] = { is = "Group", name = "offer", members = {
         { is = "Number", name = "present", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
@@ -304,7 +310,7 @@ local BODIES = {
         { is = "Repeated", name = "taken", item = { is = "Group", name = "taken", members = {
             { is = "Number", name = "channel", type = "uint32", size = 4 },
             { is = "Number", name = "records", type = "uint32", size = 4 },
-            { is = "Number", name = "code", type = "uint8", size = 1, names = { [0] = "OK", [1] = "ALREADY_EXISTS", [2] = "NO_SUCH_TOPIC", [3] = "NOT_SUBSCRIBED", [4] = "INVALID", [5] = "UNSUPPORTED", [6] = "LIMIT", [7] = "REPLACED", [8] = "SHUTTING_DOWN", [9] = "PROTOCOL_VIOLATION", [10] = "NO_SUCH_CLIENT", [11] = "NO_SERVER", [12] = "FAILED", [13] = "EVICTED", [14] = "OTHER_ROUTING", [15] = "NAME_IN_USE", [16] = "UNAVAILABLE" } },
+            { is = "Number", name = "code", type = "uint8", size = 1, names = { [0] = "OK", [1] = "ALREADY_EXISTS", [2] = "NO_SUCH_TOPIC", [3] = "NOT_SUBSCRIBED", [4] = "INVALID", [5] = "UNSUPPORTED", [6] = "LIMIT", [7] = "REPLACED", [8] = "SHUTTING_DOWN", [9] = "PROTOCOL_VIOLATION", [10] = "NO_SUCH_CLIENT", [11] = "NO_SERVER", [12] = "FAILED", [13] = "EVICTED", [14] = "OTHER_ROUTING", [15] = "NAME_IN_USE", [16] = "UNAVAILABLE", [17] = "KEY_NEEDED", [18] = "WRONG_KEY", [19] = "KEY_UNEXPECTED", [20] = "DENIED" } },
         } }, prefix = 2 },
     } },
     [32] = { is = "Group", name = "call", members = {
@@ -421,6 +427,7 @@ local BODIES = {
             { is = "Number", name = "expiry_s", type = "uint32", size = 4 },
             { is = "Number", name = "idle_s", type = "uint32", size = 4 },
             { is = "Number", name = "gap", type = "uint8", size = 1 },
+            { is = "Octets", name = "owner", text = true, prefix = 1 },
         } }, prefix = 2 },
     } },
     [40] = { is = "Group", name = "fetch", members = {
@@ -543,6 +550,8 @@ local windowed_field = field("pubsub.windowed", "Windowed", "bool", 8, nil, WIND
 local topic_name_field = field("pubsub.topic_name", "Topic name", "string")
 local text_field = field("pubsub.text", "Text", "string")
 local rest_field = field("pubsub.rest", "Further bytes", "bytes")
+local ciphertext_field = field("pubsub.ciphertext", "Ciphertext", "bytes")
+local tag_field = field("pubsub.tag", "Authentication tag", "bytes")
 local flag_fields = {}
 for name, mask in pairs(FLAGS) do
     local label = name:lower():gsub("_", " "):gsub("^%l", string.upper)
@@ -695,17 +704,33 @@ local function topic_name(tvb, start, head, kind, body)
     return topic_names[channel]
 end
 
+-- What follows the readable start of a sealed body. The capture may end before `stop`.
+local function read_sealed(cursor, tree, body_stop, stop)
+    for _, part in ipairs({ { ciphertext_field, body_stop }, { tag_field, stop } }) do
+        cursor.stop = math.min(part[2], cursor.tvb:len())
+        if cursor.at < cursor.stop then tree:add(part[1], cursor.tvb(cursor.at, cursor.stop - cursor.at)) end
+        cursor.at = cursor.stop
+    end
+end
+
 -- Returns a summary, and where the next packet starts.
 local function dissect_packet(tvb, start, tree)
     local stop = start + HEAD_SIZE + fixed(tvb, start, "length"):uint()
     local subtree, cursor, kind, summary = start_packet(tvb, start, math.min(stop, tvb:len()), tree)
     local head, body = read_all(HEAD, cursor, subtree), {}
-    local opaque = has(head.flags, FLAGS.SEALED) or (head.offset or 0) > 0
+    local opaque, sealed = (head.offset or 0) > 0, has(head.flags, FLAGS.SEALED)
+    local body_stop = sealed and has(head.flags, FLAGS.TAGGED) and stop - TAG_SIZE or stop
+    if body_stop < cursor.at then cursor.short, body_stop = true, cursor.at end
+    if sealed then cursor.stop = math.min(cursor.stop, body_stop, cursor.at + (READABLE[kind] or 0)) end
     if BODIES[kind] and not opaque and not cursor.short and cursor.at < cursor.stop then
         body = read(BODIES[kind], cursor, subtree)
     end
     local ends_early = stop > tvb:len() or has(head.flags, FLAGS.FRAGMENT)
-    if ENVELOPED[kind] and not (opaque or ends_early or cursor.short) then read_envelope(cursor, subtree) end
+    if sealed then
+        read_sealed(cursor, subtree, body_stop, stop)
+    elseif ENVELOPED[kind] and not (opaque or ends_early or cursor.short) then
+        read_envelope(cursor, subtree)
+    end
     if cursor.at < cursor.stop then subtree:add(rest_field, tvb(cursor.at, cursor.stop - cursor.at)) end
     if stop > tvb:reported_len() or (cursor.short and not ends_early) then
         subtree:add_proto_expert_info(malformed)
@@ -729,7 +754,8 @@ local function dissect_windowed(tvb, tree)
     end
     local shown = table.concat(summaries, ", ", 1, math.min(#summaries, MAX_SUMMARIES))
     local datagram_number = tostring(fixed(tvb, 0, "number"):uint64())
-    return "#" .. datagram_number .. " " .. shown .. (#summaries > MAX_SUMMARIES and ", ..." or "")
+    local sealed = has(fixed(tvb, 0, "flags"):uint(), FLAGS.SEALED) and " sealed " or " "
+    return "#" .. datagram_number .. sealed .. shown .. (#summaries > MAX_SUMMARIES and ", ..." or "")
 end
 
 -- The text, and all after it.
