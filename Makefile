@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo ring test lint format bench dissector pcaps tshark setup java
+.PHONY: demo ring test lint format soak fuzz bench dissector pcaps tshark setup java
 
 demo: setup  ## messages over a lossy link, and the loss measured from their capture
 	$(BIN)/pubsub-udp demo
@@ -24,7 +24,17 @@ format: $(INSTALLED)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-bench: $(INSTALLED)  ## message rates, beside NATS and JetStream
+SEEDS ?= 10000
+soak: $(INSTALLED)  ## many seeds of the whole simulated system
+	$(BIN)/python tools/soak.py --count $(SEEDS)
+
+FUZZ_TARGETS ?= datagrams nodes filters pcap pcapng
+FUZZ_SECONDS ?= 600
+fuzz: $(INSTALLED)  ## each parser under atheris, which only this needs
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check atheris
+	for target in $(FUZZ_TARGETS); do $(BIN)/python -m tools.fuzz.run $$target $(FUZZ_SECONDS) || exit 1; done
+
+bench: $(INSTALLED)  ## message rates, sealed and not, beside NATS and JetStream
 	@sh tools/system_packages.sh nats
 	$(BIN)/python tools/benchmark_rate.py
 	$(BIN)/python tools/benchmark_store.py

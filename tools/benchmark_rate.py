@@ -2,7 +2,7 @@
 
 Publisher, broker and subscriber are three processes on loopback. Each message takes one `publish` call and
 one step of the subscriber, which checks it. The time runs from the first `publish` to the last
-message's arrival. Runs of the two systems alternate.
+message's arrival. Runs take turns: ours, ours sealed with a key, and NATS.
 """
 
 import asyncio
@@ -19,6 +19,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from multiprocessing import get_context
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import click
 import nats
@@ -26,9 +27,11 @@ import trio
 from nats.aio.msg import Msg
 
 import pubsub_udp
+from pubsub_udp.runtime.key_files import new_key, write_key
 
 TOPIC = "benchmark"
 PATIENCE = 300
+LEAST_SEALED_SHARE = 0.7  # of the unsealed rate, at 64 bytes
 # So that NATS, which drops for a slow consumer, never has to.
 NATS_CONFIG = "max_pending: 2000000000\nwrite_deadline: 60s\n"
 
@@ -44,15 +47,15 @@ def check(got: bytes, expected: bytes) -> None:
         )
 
 
-async def our_publisher(address: str, payloads: list[bytes], pipe: Connection) -> None:
-    async with pubsub_udp.connect(address) as client:
+async def our_publisher(address: str, payloads: list[bytes], pipe: Connection, key: Path | None) -> None:
+    async with pubsub_udp.connect(address, key_file=key) as client:
         pipe.send(time.monotonic())
         for payload in payloads:
             await client.publish(TOPIC, payload)
 
 
-async def our_subscriber(address: str, payloads: list[bytes], pipe: Connection) -> None:
-    async with pubsub_udp.connect(address) as client:
+async def our_subscriber(address: str, payloads: list[bytes], pipe: Connection, key: Path | None) -> None:
+    async with pubsub_udp.connect(address, key_file=key) as client:
         subscription = await client.subscribe(TOPIC)
         pipe.send("ready")
         for payload in payloads:
@@ -93,10 +96,10 @@ async def nats_subscriber(address: str, payloads: list[bytes], pipe: Connection)
     await client.close()
 
 
-def play(role: str, address: str, count: int, size: int, pipe: Connection) -> None:
+def play(role: str, address: str, count: int, size: int, key: Path | None, pipe: Connection) -> None:
     arguments = address, make_payloads(count, size), pipe
     if role.startswith("our"):
-        trio.run(globals()[role], *arguments)
+        trio.run(globals()[role], *arguments, key)
     else:
         asyncio.run(globals()[role](*arguments))
 
@@ -113,13 +116,14 @@ def server(command: list[str], ready_text: str) -> Iterator[None]:
 
 
 @contextmanager
-def broker_of(system: str) -> Iterator[str]:
+def broker_of(system: str, key: Path | None) -> Iterator[str]:
     with socket.socket(type=socket.SOCK_DGRAM if system == "our" else socket.SOCK_STREAM) as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     address = f"127.0.0.1:{port}"
     if system == "our":
-        with server([sys.executable, "-m", "pubsub_udp", "broker", "--listen", address], "listening on"):
+        flags = ["--listen", address, *([f"--key-file={key}"] if key else [])]
+        with server([sys.executable, "-m", "pubsub_udp", "broker", *flags], "listening on"):
             yield address
         return
     with tempfile.NamedTemporaryFile("w", suffix=".conf") as config:
@@ -137,10 +141,10 @@ def find_nats_server() -> str:
 
 
 @contextmanager
-def client(role: str, address: str, count: int, size: int) -> Iterator[Connection]:
+def client(role: str, address: str, count: int, size: int, key: Path | None) -> Iterator[Connection]:
     context = get_context("spawn")
     ours, theirs = context.Pipe()
-    process = context.Process(target=play, args=(role, address, count, size, theirs))
+    process = context.Process(target=play, args=(role, address, count, size, key, theirs))
     process.start()
     theirs.close()
     try:
@@ -156,10 +160,13 @@ def answer(pipe: Connection) -> float:
     return pipe.recv()
 
 
-def measure(system: str, count: int, size: int) -> float:
-    with broker_of(system) as address, client(f"{system}_subscriber", address, count, size) as subscriber:
+def measure(system: str, count: int, size: int, key: Path | None) -> float:
+    with (
+        broker_of(system, key) as address,
+        client(f"{system}_subscriber", address, count, size, key) as subscriber,
+    ):
         answer(subscriber)
-        with client(f"{system}_publisher", address, count, size) as publisher:
+        with client(f"{system}_publisher", address, count, size, key) as publisher:
             started = answer(publisher)
             return count / (answer(subscriber) - started)
 
@@ -169,19 +176,24 @@ def measure(system: str, count: int, size: int) -> float:
 @click.option("--size", type=click.IntRange(8), default=64, show_default=True)
 @click.option("--runs", type=click.IntRange(1), default=5, show_default=True)
 def main(messages: int, size: int, runs: int) -> None:
-    rates: dict[str, list[float]] = {"our": [], "nats": []}
-    for _ in range(runs):
-        for system, measured in rates.items():
-            measured.append(measure(system, messages, size))
+    rates: dict[str, list[float]] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        key = Path(folder, "benchmark.key")
+        write_key(key, new_key("benchmark", publish=(TOPIC,), subscribe=(TOPIC,)))
+        turns = [("pubsub-udp", "our", None), ("sealed", "our", key), ("NATS", "nats", None)]
+        for title, system, its_key in turns * runs:
+            rates.setdefault(title, []).append(measure(system, messages, size, its_key))
     click.echo(f"{messages:,} messages of {size} bytes, {runs} runs, {os.cpu_count()} cores,", nl=False)
     click.echo(f" Python {platform.python_version()}")
-    for title, measured in zip(("pubsub-udp", "NATS"), rates.values(), strict=True):
+    for title, measured in rates.items():
         spread = f"{min(measured):,.0f} to {max(measured):,.0f}"
         click.echo(f"{title:<12}median {statistics.median(measured):>10,.0f} msg/s   ({spread})")
-    ratio = statistics.median(rates["our"]) / statistics.median(rates["nats"])
-    click.echo(f"ratio {ratio:.2f}")
-    if ratio < 1:
+    unsealed, sealed, of_nats = map(statistics.median, rates.values())
+    click.echo(f"ratio to NATS {unsealed / of_nats:.2f}; sealed to unsealed {sealed / unsealed:.2f}")
+    if unsealed < of_nats:
         raise click.ClickException("pubsub-udp is slower than NATS")
+    if size == 64 and sealed < LEAST_SEALED_SHARE * unsealed:
+        raise click.ClickException(f"sealing keeps less than {LEAST_SEALED_SHARE:.0%} of the rate")
 
 
 if __name__ == "__main__":

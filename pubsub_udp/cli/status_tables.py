@@ -28,6 +28,7 @@ def render_status(found: Status, rates: dict[str, float]) -> RenderableType:
         heading(f"{found['name']}: {counts}{dropped}"),
         *(Text(printable(line)) for line in summary),
         *(_members(found) if "ring" in found else _peers(found)),
+        *_limits(found),
         *_clients(found),
         *_topics(found, rates),
         *_backed_up(found),
@@ -136,12 +137,22 @@ def _peers(found: Status) -> list[RenderableType]:
     return table(("peer", "address", "link", ">rtt ms", ">sent", "problem"), rows)
 
 
+def _limits(found: Status) -> list[RenderableType]:
+    rows = (
+        (setting, round(row["limit"]) if row["limit"] % 1 == 0 else row["limit"], row["met"])
+        for setting, row in found.get("limits", {}).items()
+        if row["met"]
+    )
+    return table(("setting", ">limit", ">times met"), rows, "Limits that have been met")
+
+
 def _clients(found: Status) -> list[RenderableType]:
     nice = {route["client"]: route["nice"] for route in found["routes"]}
     rows = (
         (
             row["name"],
             row["address"],
+            row.get("key"),
             "away" if row["away"] else row["rtt_ms"],
             row["queued_bytes"],
             row["missed"],
@@ -150,7 +161,7 @@ def _clients(found: Status) -> list[RenderableType]:
         )
         for row in found["clients"]
     )
-    return table(("client", "address", ">rtt ms", ">queued", ">missed", ">nice", "serves"), rows)
+    return table(("client", "address", "key", ">rtt ms", ">queued", ">missed", ">nice", "serves"), rows)
 
 
 def _topics(found: Status, rates: dict[str, float]) -> list[RenderableType]:

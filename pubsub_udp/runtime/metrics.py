@@ -46,10 +46,16 @@ def _measure(core: BrokerCore) -> Iterator[Metric]:
     yield _family(
         Counter,
         "dropped",
-        "Datagrams and classic messages dropped.",
+        "Datagrams, handshakes and classic messages dropped.",
         ["reason"],
         {(reason,): count for reason, count in status["dropped"].items()},
     )
+    for kind, name, text, key in (
+        (Gauge, "limit", "A limit's setting.", "limit"),
+        (Counter, "limit_met", "How often a limit was met.", "met"),
+    ):
+        limits = {(setting,): row[key] for setting, row in status["limits"].items()}
+        yield _family(kind, name, text, ["setting"], limits)
     for kind, name, text, value in (
         (Gauge, "topics", "Topics.", len(topics)),
         (Gauge, "subscriptions", "Subscribed patterns.", len(status["subscriptions"])),
