@@ -14,7 +14,7 @@ from pubsub_udp.transport.node import NEVER, Address, Log, Path, Transmit, forma
 from pubsub_udp.transport.records import Incoming
 from pubsub_udp.transport.sealed_handshake import SECRET_SIZE
 from pubsub_udp.wire.control import Close, Code
-from pubsub_udp.wire.datagram import connection_of
+from pubsub_udp.wire.datagram import connection_of, directions
 from pubsub_udp.wire.describe import refusal_text, routing_name
 from pubsub_udp.wire.handshake import Cts, Rts
 
@@ -183,6 +183,8 @@ class Links:
             self._note_refusal(remote, "its key may not be used to link brokers")
             return Code.DENIED
         earlier = [link for link, each in self._accepted.items() if each.connection.path.remote == remote]
+        if any(peer.cookie_time < self._accepted[link].cookie_time for link in earlier):
+            return Code.UNAVAILABLE  # a late RTS of a call that was given up
         for link in earlier:
             self._listener.forget(self._accepted[link], now)
         code = self.objection(rts.name, rts.instance, rts.routing, now)
@@ -243,7 +245,8 @@ class Links:
             self._listener.receive(data, segment_size, path, now)
 
     def unreachable(self, start_of_datagram: bytes, now: float) -> None:
-        for dial in self.dials:
+        # What the listener sends bears any connection id that a stranger has chosen.
+        for dial in () if any(directions(start_of_datagram, len(start_of_datagram))) else self.dials:
             dial.unreachable(connection_of(start_of_datagram), now)
         self.review(now)
 

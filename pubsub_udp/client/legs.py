@@ -43,6 +43,7 @@ class Leg:
         self.addresses = addresses
         self.dialer = Dialer(addresses, legs.rts, self, legs.random, legs.secret)
         self.dialer.drops = legs.drops
+        self.dialer.is_first_contact = legs.view is None
         self.connection: Connection | None = None
         self.answer = Cts(0)
         self.ring = 0

@@ -22,6 +22,7 @@ from pubsub_udp.transport.node import NEVER, Address, Log, Path, Transmit, forma
 from pubsub_udp.transport.records import Incoming, Record
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import COMMAND, MAX_WILL, Close, Code, Command, Will, decode_outcome
+from pubsub_udp.wire.describe import refusal_text
 from pubsub_udp.wire.handshake import Rts
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
 
@@ -98,7 +99,9 @@ class WindowedClient(ClientNode):
 
     def why_silent(self) -> str:
         if self.legs.connected and (silent := [leg for leg in self.legs.all if not leg.connection]):
-            return f"the ring's member at {format_address(silent[0].addresses[0])} does not answer"
+            refusal = silent[0].dialer.last_refusal
+            problem = f"refuses us: {refusal_text(refusal.code)}" if refusal else "does not answer"
+            return f"the ring's member at {format_address(silent[0].addresses[0])} {problem}"
         refusal = self.legs.first.dialer.last_refusal
         return (
             super().why_silent() if refusal is None else str(explain_close(Close(refusal.code), self._name))

@@ -59,6 +59,7 @@ class Dialer(Endpoint):
         super().__init__(is_listener=False)
         self.has_keys = secret is not None
         self.secret = secret
+        self.is_first_contact = True  # the key has not been seen to work
         self.connection: Connection | None = None
         self.last_refusal: Cts | None = None  # one that may pass, such as a full broker's
         self._paths = [Path(address) for address in addresses]
@@ -224,7 +225,7 @@ class Dialer(Endpoint):
         self.connection.ciphers = ciphers
         self._handshake = self.last_refusal = None
         self._asking_since, self._is_doubted = NEVER, False
-        self._rts = self._rts._replace(returning=True)
+        self._rts, self.is_first_contact = self._rts._replace(returning=True), False
         self._paths.sort(key=lambda other: other != path)
         self._caller.on_connected(self.connection, answer, now)
 
@@ -233,7 +234,7 @@ class Dialer(Endpoint):
     ) -> None:
         """A broker that lacks our key cannot prove its refusal, so that is believed only at first contact."""
         is_about_the_key = cts.code in (Code.WRONG_KEY, Code.KEY_UNEXPECTED, Code.UNSUPPORTED)
-        if cts.code in FINAL_CODES and (is_genuine or (is_about_the_key and not self._rts.returning)):
+        if cts.code in FINAL_CODES and (is_genuine or (is_about_the_key and self.is_first_contact)):
             self._stop(Close(cts.code, text))
         else:
             self.last_refusal = cts

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from random import Random
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from pubsub_udp.transport.cookies import Cookies
 from pubsub_udp.transport.node import Path
 from pubsub_udp.transport.sealed_handshake import SealedAnswer
 from pubsub_udp.wire.control import Code
-from pubsub_udp.wire.handshake import CTS, RTS, Cts, Rts, Verdict, cookie_of, encode_retry
+from pubsub_udp.wire.handshake import CTS, RTS, Cts, Rts, Verdict, cookie_of, encode_retry, key_id_in
 from pubsub_udp.wire.header import VERSION
 
 
@@ -23,6 +24,7 @@ class Visitor(NamedTuple):
     seal: SealedAnswer | None = None
 
 
+@cache
 def _refusal(code: Code) -> bytes:
     return CTS.encode(Cts(Verdict.REFUSE, code))
 
@@ -38,7 +40,6 @@ class Doorman:
         self._rate = rate
         self._tokens = max(rate, 1.0)
         self._counted_at = 0.0
-        self._too_many = _refusal(Code.LIMIT)
 
     def check_address(self, body: bytes, connection: int, path: Path, now: float) -> float | bytes:
         """When its cookie was made, or the CTS to answer with. A flood costs no more than this."""
@@ -52,18 +53,27 @@ class Doorman:
         )
 
     def let_in(self, body: bytes, connection: int, cookie_time: float, now: float) -> Visitor | bytes:
+        # Before the rate, which callers without a key could otherwise use up.
+        key_id = key_id_in(body)
+        if self.secrets is None and key_id:
+            return _refusal(Code.KEY_UNEXPECTED)
+        if self.secrets is not None and key_id not in self.secrets:
+            return self._wrong_key(key_id)
         self._tokens = min(max(self._rate, 1.0), self._tokens + max(0.0, now - self._counted_at) * self._rate)
         self._counted_at = max(now, self._counted_at)
         if self._tokens < 1:
             self.over_rate += 1
-            return self._too_many
+            return _refusal(Code.LIMIT)
         self._tokens -= 1
         rts = RTS.decode(body)
         if self.secrets is None:
-            return _refusal(Code.KEY_UNEXPECTED) if rts.key_id else Visitor(rts, cookie_time)
-        for secret in self.secrets.get(rts.key_id, ()):
+            return Visitor(rts, cookie_time)
+        for secret in self.secrets[key_id]:
             with suppress(MalformedPacket):
                 seal = SealedAnswer(rts, secret, connection, self._random)
                 return Visitor(seal.rts, cookie_time, secret, seal)
+        return self._wrong_key(key_id)
+
+    def _wrong_key(self, key_id: int) -> bytes:
         self.wrong_keys += 1
-        return _refusal(Code.WRONG_KEY if rts.key_id else Code.KEY_NEEDED)
+        return _refusal(Code.WRONG_KEY if key_id else Code.KEY_NEEDED)

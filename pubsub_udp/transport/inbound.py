@@ -13,6 +13,8 @@ from pubsub_udp.wire.header import CONTROL_CHANNEL, SEQUENCE_MASK, Kind
 
 _PUBLICATION: Final = int(Kind.PUBLICATION)
 _END: Final = int(Kind.END)
+BYTES_PER_RANGE: Final = 256  # no datagram is so small, and smaller pieces cost more than was reserved
+SPARE_RANGES: Final = 8
 
 
 class _HeldRecord:
@@ -33,6 +35,8 @@ class _HeldRecord:
         end = packet.offset + len(packet.body)
         self.body[packet.offset : end] = packet.body
         self.missing -= self.filled.add(packet.offset, end)
+        if len(self.filled) > packet.total // BYTES_PER_RANGE + SPARE_RANGES:
+            raise ProtocolViolation("a record is cut into too many pieces")
         self.born = min(self.born, born)  # the packet that waited least in queues tells it best
 
 
@@ -128,3 +132,5 @@ class Inbound:
             raise ProtocolViolation(f"channel {number} has records after its END")
         channel.credit.close()
         self._ended.add(number, number + 1)
+        if len(self._ended) > MAX_CHANNELS + 1:  # between two ranges lies a channel that is still open
+            raise ProtocolViolation(f"more than {MAX_CHANNELS} channels are open")

@@ -83,6 +83,7 @@ class Listener(Endpoint):
         self.reassembly = ReassemblyBudget(reassembly_bytes)
         self._answer = introduction._replace(verdict=Verdict.ACCEPT, credit=FIRST_CREDIT)
         self._closed_at: OrderedDict[int, float] = OrderedDict()
+        self._refusals: dict[int, bytes] = {}  # so that a copy of a refused RTS is not judged anew
         self._busy: dict[Peer, None] = {}  # a set that keeps its order, so that simulations repeat
         self._timers: list[tuple[float, int]] = []
 
@@ -133,10 +134,13 @@ class Listener(Endpoint):
         connection = peer.connection
         del self.peers[connection.id]
         connection.abandon()
-        self._closed_at[connection.id] = now
-        while now - next(iter(self._closed_at.values())) > COOKIE_LIFETIME:
-            self._closed_at.popitem(last=False)
+        self._note_closed(connection.id, now)
         self._part_with_owner(peer, now)
+
+    def _note_closed(self, connection_id: int, now: float) -> None:
+        self._closed_at[connection_id] = now
+        while now - next(iter(self._closed_at.values())) > COOKIE_LIFETIME:
+            self._refusals.pop(self._closed_at.popitem(last=False)[0], None)
 
     def _part_with_owner(self, peer: Peer, now: float) -> None:
         owner, peer.owner = peer.owner, None
@@ -214,12 +218,15 @@ class Listener(Endpoint):
     def _on_rts(self, datagram: Datagram, peer: Peer | None, path: Path, now: float) -> None:
         if datagram.size < MIN_DATAGRAM_LIMIT:
             raise MalformedPacket("an RTS is not padded")
-        if datagram.connection in self._closed_at or (peer and not peer.acceptance):
+        refusal = self._refusals.get(datagram.connection)
+        if (datagram.connection in self._closed_at and not refusal) or (peer and not peer.acceptance):
             self.drops.stray += 1
             return
         body = datagram.packets[0].body
         answer, is_accepted = self.doorman.check_address(body, datagram.connection, path, now), False
-        if isinstance(answer, float):
+        if isinstance(answer, float) and refusal:
+            answer = refusal
+        elif isinstance(answer, float):
             answer, is_accepted = (
                 self._answer_again(datagram, peer, path) if peer else self._judge(datagram, answer, path, now)
             )
@@ -247,6 +254,9 @@ class Listener(Endpoint):
         if visitor.seal:
             answer, peer.connection.ciphers = visitor.seal.answer(answer)
         peer.acceptance = CTS.encode(answer)
+        if code != Code.OK:
+            self._refusals[datagram.connection] = peer.acceptance
+            self._note_closed(datagram.connection, now)
         return peer.acceptance, code == Code.OK
 
 

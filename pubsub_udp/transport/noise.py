@@ -73,27 +73,25 @@ class NoiseHandshake:
     def __init__(self, is_initiator: bool, secret: bytes, prologue: bytes, ephemeral: bytes) -> None:
         self._is_initiator = is_initiator
         self._ephemeral = X25519PrivateKey.from_private_bytes(ephemeral)
-        self._remote: bytes | None = None
+        self._shared: bytes | None = None
         self._hash = hashlib.sha256(PROTOCOL_NAME + prologue).digest()  # the name is one hash long
         self._chaining_key, mixed, _ = _derive(PROTOCOL_NAME, secret, 3)
         self._hash = hashlib.sha256(self._hash + mixed).digest()
 
     def write(self, payload: bytes) -> bytes:
         public = self._ephemeral.public_key().public_bytes_raw()
-        digest, self._chaining_key, key = self._mix(public, None if self._is_initiator else self._remote)
+        digest, self._chaining_key, key = self._mix(public, self._shared)
         text = key.encrypt(bytes(12), payload, digest)
         self._hash = hashlib.sha256(digest + text).digest()
         return public + text
 
     def read(self, message: bytes) -> bytes:
         public, text = message[:KEY_SIZE], message[KEY_SIZE:]
-        digest, chaining_key, key = self._mix(public, public if self._is_initiator else None)
+        digest, chaining_key, key = self._mix(public, self._exchange(public) if self._is_initiator else None)
         payload = _decrypt(key, 0, text, digest)
-        self._hash, self._chaining_key, self._remote = (
-            hashlib.sha256(digest + text).digest(),
-            chaining_key,
-            public,
-        )
+        if not self._is_initiator:  # now, so that the answer cannot fail once the caller has been admitted
+            self._shared = self._exchange(public)
+        self._hash, self._chaining_key = hashlib.sha256(digest + text).digest(), chaining_key
         return payload
 
     def split(self) -> tuple[TransportCipher, TransportCipher]:
@@ -101,13 +99,15 @@ class NoiseHandshake:
         first, second = map(TransportCipher, _derive(self._chaining_key, b"", 2))
         return (first, second) if self._is_initiator else (second, first)
 
-    def _mix(self, public: bytes, exchange_with: bytes | None) -> tuple[bytes, bytes, AESGCM]:
-        """The token e, and with `exchange_with` also ee."""
+    def _exchange(self, public: bytes) -> bytes:
+        try:
+            return self._ephemeral.exchange(X25519PublicKey.from_public_bytes(public))
+        except ValueError:
+            raise MalformedPacket("a handshake has an invalid public key") from None
+
+    def _mix(self, public: bytes, shared: bytes | None) -> tuple[bytes, bytes, AESGCM]:
+        """The token e, and with `shared` also ee."""
         chaining_key, key = _derive(self._chaining_key, public, 2)
-        if exchange_with is not None:
-            try:
-                shared = self._ephemeral.exchange(X25519PublicKey.from_public_bytes(exchange_with))
-            except ValueError:
-                raise MalformedPacket("a handshake has an invalid public key") from None
+        if shared is not None:
             chaining_key, key = _derive(chaining_key, shared, 2)
         return hashlib.sha256(self._hash + public).digest(), chaining_key, AESGCM(key)

@@ -95,12 +95,17 @@ CTS: Final = Codec(
 
 # An address that has not proved itself is answered without construct, which is slow.
 _RTS_COOKIE: Final = offset_of(RTS.layout, "cookie")
+_RTS_KEY_ID: Final = offset_of(RTS.layout, "key_id")
 _CTS_COOKIE: Final = offset_of(CTS.layout, "cookie")
 _RETRY: Final = CTS.encode(Cts(Verdict.RETRY))
 
 
 def cookie_of(rts: bytes) -> bytes:
     return rts[_RTS_COOKIE : _RTS_COOKIE + COOKIE_SIZE]
+
+
+def key_id_in(rts: bytes) -> int:
+    return int.from_bytes(rts[_RTS_KEY_ID:_RTS_COOKIE])
 
 
 def encode_retry(cookie: bytes) -> bytes:
