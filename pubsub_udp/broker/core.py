@@ -187,6 +187,8 @@ class BrokerCore:
         )
 
     def _admit(self, peer: Peer, rts: Rts, now: float) -> Code:
+        if rts.routing and self.exchange.limits.forbid("max_peers", len(self.links.up) + 1):
+            return Code.LIMIT
         return (self.links if rts.routing else self.sessions).admit(peer, rts, now)
 
     def _run_own_command(self, command: Command, member: Member, now: float) -> Answer:

@@ -69,7 +69,10 @@ class Feed:
             self._link = None
 
     def put(self, item: Item) -> None:
-        self.waiting.append(item)
+        # Gaps weigh nothing against the queue's limit, and one without a count says no more by coming twice.
+        is_vague = isinstance(item, GapNotice) and not (item.stream or item.missed)
+        if not (is_vague and self.waiting and self.waiting[-1] == item):
+            self.waiting.append(item)
         self.used = True
         if self._link:
             self._link[0].wake(self._link[1])

@@ -60,14 +60,16 @@ class Key:
     def may_call(self, command: str) -> bool:
         return _named(self.call, command)
 
-    def may_go_by(self, client: str) -> bool:
-        return _named(self.names, client)
+    def lists(self, client: str) -> bool:
+        """Whether it has that name by more than a bare *."""
+        return _named((each for each in self.names if each != "*"), client)
 
 
 class Keyring:
     def __init__(self, keys: Sequence[Key]) -> None:
         self.by_secret = {key.secret: key for key in keys}
         self.by_name = {key.name: key for key in keys}
+        self._listed = {each for key in keys for each in key.names} - {"*"}
         self.secrets: dict[int, list[bytes]] = {}
         for key in keys:
             self.secrets.setdefault(key_id_of(key.secret), []).append(key.secret)
@@ -76,6 +78,15 @@ class Keyring:
                 raise InvalidArgument(f"two keys are named {key.name!r}")
             if (other := self.by_secret[key.secret]) is not key:
                 raise InvalidArgument(f"the keys {key.name!r} and {other.name!r} have the same secret")
+
+    def may_go_by(self, key: Key, client: str) -> bool:
+        """A bare * stands only for the names that no key lists, or a squatter could get there first."""
+        if self.by_name.get(client, key) is not key:
+            return False
+        if key.lists(client):
+            return True
+        spellings = [client, *(client[:end] + "*" for end in range(1, len(client) + 1))]
+        return "*" in key.names and (client == key.name or self._listed.isdisjoint(spellings))
 
     @property
     def for_calling_peers(self) -> Key | None:

@@ -7,6 +7,7 @@ from pubsub_udp.broker.settings import BrokerSettings
 
 LIMITS: Final = {
     "max_clients": "the broker takes {:,} clients",
+    "max_peers": "the broker takes {:,} links to other brokers",
     "max_topics": "the broker keeps {:,} topics",
     "max_client_topics": "a client may create, and publish on, {:,} topics",
     "max_subscriptions": "a client may subscribe to {:,} patterns",

@@ -98,12 +98,8 @@ class Sessions:
         return Code.OK
 
     def _may_go_by(self, name: str, key: Key, holder: Session | None) -> bool:
-        is_another_keys = self.keys is not None and self.keys.by_name.get(name, key) is not key
-        return (
-            key.may_go_by(name)
-            and not is_another_keys
-            and (holder is None or holder.member.key_name == key.name)
-        )
+        assert self.keys
+        return self.keys.may_go_by(key, name) and (holder is None or holder.member.key_name == key.name)
 
     def _objection(self, peer: Peer, rts: Rts, holder: Session | None, key: Key | None) -> Code:
         try:

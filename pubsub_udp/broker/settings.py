@@ -42,6 +42,7 @@ class BrokerSettings:
     durable_expiry: float = 0.0  # how long a durable subscription may go unused; 0 is for ever
     max_durable: int = 100_000
     max_clients: int = 100_000
+    max_peers: int = 1000  # links to other brokers
     max_topics: int = 1_000_000
     max_client_topics: int = 100_000
     max_subscriptions: int = 100_000  # patterns, for each client

@@ -31,6 +31,7 @@ def met(broker, now):
 def test_every_limit_is_tried_here():
     others = {
         "max_clients",
+        "max_peers",
         "max_streams",
         "handshake_rate",
         "total_reassembly_bytes",
@@ -112,3 +113,35 @@ def test_the_client_that_holds_most_of_the_reassembly_is_closed_and_the_others_g
     world.run_until(lambda: reader.messages, within=1)
     assert met(world.broker, world.now) == {"total_reassembly_bytes": 1}
     assert world.broker.listener.reassembly.total == 0
+
+
+def test_links_from_other_brokers_are_bounded():
+    overlay = Overlay([(name, "a") for name in "bcd"], max_peers=2)
+    overlay.run_for(0.5)
+    assert len(overlay.brokers["a"].links.up) == 2
+    assert met(overlay.brokers["a"], overlay.now) == {"max_peers": 1}
+
+
+def test_the_expired_durable_subscriptions_that_are_remembered_are_bounded():
+    overlay = Overlay([], stores=True, max_durable=2, durable_expiry=0.1)
+    broker = overlay.start_broker("b")
+    for number in range(5):
+        client = overlay.client("c", "b")
+        client.subscribe("t", durable=f"d{number}")
+        client.close()
+        overlay.run_for(1.5)
+    remembered = broker.journal.subscribers.enrolments.by_key.values()
+    assert [each.terms.durable for each in remembered] == ["d3", "d4"]
+
+
+def test_gaps_without_a_count_do_not_pile_up_for_a_subscriber_that_takes_nothing():
+    world = World()
+    subscriber, admin = world.client("s"), world.client("admin")
+    subscriber.subscribe("t")
+    subscriber.host.suspended = True
+    world.run_for(4)
+    for _ in range(20):
+        admin.outcome(admin.node.command("$drop", b"t", world.now))
+        admin.outcome(admin.node.create_topic("t", world.now))
+    (subscription,) = world.broker.exchange.subscriptions["s"].values()
+    assert [len(feed.gaps) for feed in subscription._feeds.values()] == [1]

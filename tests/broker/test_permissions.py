@@ -52,7 +52,7 @@ def connected(world, name, holder, *brokers):
 )
 def test_a_request_needs_the_right_to_it(holder, request_, is_allowed):
     world = World(keys=KEYS)
-    client = connected(world, "view-1", holder)
+    client = connected(world, "view-1" if holder is VIEWER else "c", holder)
     outcome = client.outcome(
         client.node.requests.submit(lambda number, _: request_._replace(request=number), ["t"], world.now)
     )
@@ -79,7 +79,9 @@ def test_a_name_cannot_be_taken_from_another_key():
     first = connected(world, "view-1", VIEWER)
     for port, (name, holder) in enumerate([("view-1", MASTER), ("sensor", MASTER), ("other", VIEWER)]):
         assert isinstance(connected(world, name, holder, ("thief", port)).node.failure, NotPermitted)
-    assert first.node.failure is None
+    second = connected(world, "unlisted", SENSOR)
+    assert isinstance(connected(world, "unlisted", MASTER, ("thief", 9)).node.failure, NotPermitted)
+    assert first.node.failure is None and second.node.failure is None
     connected(world, "view-1", VIEWER, ("again", 1))
     world.run_for(1)
     assert isinstance(first.node.failure, Replaced)
@@ -130,6 +132,8 @@ def test_links_between_brokers_are_sealed_and_need_the_right_to_peer(routing):
     thief = connected(overlay, "view-1", MASTER, "a")
     overlay.run_for(1)
     assert isinstance(thief.node.failure, NotPermitted)
+    if routing != "ring":  # there, only a listed name is kept at every member
+        assert isinstance(connected(overlay, "s", MASTER, "a").node.failure, NotPermitted)
     overlay.links.append(("x", "a"))
     overlay.start_broker("x").set_keys(Keyring([replace(SENSOR, peer=True)]), overlay.now)
     overlay.run_for(3)
@@ -170,3 +174,28 @@ def test_a_durable_subscription_is_its_keys_also_after_a_restart(links):
         connected(overlay, "view-2", VIEWER, "a").subscribe("sensors/a", durable="d").subscribed.failure
         is None
     )
+
+
+def test_a_name_that_a_key_lists_is_kept_for_it_while_nobody_has_it():
+    world = World(keys=KEYS)
+    assert isinstance(connected(world, "view-1", SENSOR).node.failure, NotPermitted)
+    assert connected(world, "view", SENSOR).node.failure is None
+
+
+@pytest.mark.parametrize("routing", ["advertise", "flood", "rendezvous"])
+@pytest.mark.parametrize("at", ["a", "c"])
+@pytest.mark.parametrize("handling", [{}, {"to": "view-1"}])
+def test_a_publisher_at_another_broker_cannot_silence_a_stream(routing, at, handling):
+    overlay = Overlay([("b", "a"), ("c", "a")], keys=KEYS, routing=routing)
+    overlay.settle()
+    reader = connected(overlay, "view-1", VIEWER, "a").subscribe("sensors/#")
+    victim, other = connected(overlay, "m", MASTER, "b"), connected(overlay, "s", SENSOR, at)
+    victim.publish("sensors/a", [b"0"])
+    overlay.run_for(0.2)
+    other.node.publisher._open("sensors/b", overlay.now).id = victim.node.publisher._streams["sensors/a"].id
+    other.publish("sensors/b", numbered(50), **handling)
+    overlay.run_for(0.2)
+    victim.publish("sensors/a", [b"1"])
+    overlay.run_for(0.2)
+    assert reader.payloads == [b"0", b"1"]
+    assert {gap.topic for gap in reader.gaps} <= {"sensors/b"}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
+from heapq import nsmallest
 from typing import Final
 
 from pubsub_udp.broker.exchange import Exchange
@@ -105,9 +106,12 @@ class Enrolments:
         ]
 
     def overdue(self, started_at: float, now: float) -> list[Enrollee]:
-        """Those that have been unused for too long."""
-        absent = (each for each in self.by_key.values() if not each.subscription)
-        return [each for each in absent if now >= self._expires_at(each, started_at)]
+        """Those that have been unused for too long, and the oldest expired ones over `max_durable`."""
+        absent = [each for each in self.by_key.values() if not each.subscription]
+        expired = [each for each in absent if each.has_expired]
+        excess = max(0, len(expired) - self._exchange.settings.max_durable)
+        oldest = {each.key for each in nsmallest(excess, expired, key=lambda each: each.used_at)}
+        return [each for each in absent if each.key in oldest or now >= self._expires_at(each, started_at)]
 
     def _expires_at(self, enrollee: Enrollee, started_at: float) -> float:
         settings = self._exchange.settings

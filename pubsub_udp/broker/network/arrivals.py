@@ -44,6 +44,12 @@ class _Passage(Position):
         self.jumps: tuple[_Jump, ...] = ()
         self.refused: tuple[int, ...] = ()  # the ends of batches for a recipient that was not subscribed
 
+    def belongs_to(self, publisher: str, topic: str) -> bool:
+        """The first to use a stream's id has it. Another, at any broker, could silence it by advancing it."""
+        owner = hash((publisher, topic))
+        self.owner = owner if self.owner is None else self.owner
+        return self.owner == owner
+
     def advance(self, first: int, last: int, previous: int, origin: int, now: float) -> None:
         if origin != self.origin and first > self.reached + 1:
             jump = _Jump(
@@ -77,6 +83,10 @@ class Arrivals:
     ) -> bool:
         """Whether anybody got it, now or before."""
         head, passage = batch.head, self._passages.of(batch.head.stream, now)
+        if not passage.belongs_to(head.publisher, topic.name):
+            self._exchange.note("dropped", topic.name, batch, why="its stream is another publisher's")
+            self.tell_all(topic.name)
+            return False
         if head.last <= passage.reached:
             self._exchange.note("dropped", topic.name, batch, why="it has been here before")
             return True
@@ -93,7 +103,9 @@ class Arrivals:
             return subscription.since <= published_at + AGE_MARGIN and accepts(subscription)
 
         head, published_at = batch.head, batch.born + batch.head.last_delay_us / 1e6
-        if found := self._passages.of(head.stream, now).take_skipped(head.first, head.last, origin):
+        passage = self._passages.of(head.stream, now)
+        is_genuine = passage.belongs_to(head.publisher, topic.name)
+        if is_genuine and (found := passage.take_skipped(head.first, head.last, origin)):
             skipped, jump = found
             positions = range(skipped.start - head.first, skipped.stop - head.first)
             (late,) = OpenedBatch(batch).parts(positions, True)
@@ -106,6 +118,8 @@ class Arrivals:
 
     def deliver_addressed(self, topic: str, batch: Batch, origin: int, receipt: Receipt, now: float) -> Code:
         head, passage = batch.head, self._passages.of(batch.head.stream, now)
+        if not passage.belongs_to(head.publisher, topic):
+            return Code.NO_SUCH_CLIENT
         # A batch that comes again has the fate of its first copy, though later ones have passed since.
         if head.last <= passage.reached:
             return Code.NO_SUCH_CLIENT if head.last in passage.refused else Code.OK
@@ -120,7 +134,7 @@ class Arrivals:
         self, topic: str, gap: GapNotice, origin: int, nice: int, born: float, now: float
     ) -> None:
         """The origin could not keep these for as long as this broker was cut off."""
-        if not gap.stream:
+        if not gap.stream or not self._passages.of(gap.stream, now).belongs_to(gap.publisher, topic):
             self.tell_all(topic)
             return
         passage = self._passages.of(gap.stream, now)
