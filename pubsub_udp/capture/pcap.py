@@ -24,6 +24,8 @@ MAGICS: Final = {
 _FILE_HEADER: Final = 24
 _RECORD_HEADER: Final = 16
 _LINK_TYPE_MASK: Final = 0xFFFF  # the upper bits describe the frame check sequence
+_RESERVED_BITS: Final = 0x0BFF_0000
+_MAJOR_VERSION: Final = 2
 _GUESS_DEPTH: Final = 4  # records that must follow one another for a guess
 _GUESS_SECONDS: Final = 86_400  # and how far apart they may be
 
@@ -41,7 +43,12 @@ class Pcap:
         if size < _FILE_HEADER:
             raise CaptureError("the file ends inside its pcap header")
         byte_order, tick_ns = MAGICS[data[:4].tobytes()]
-        link_type = struct.unpack_from(byte_order + "20xI", data.data)[0] & _LINK_TYPE_MASK
+        version, link_field = struct.unpack_from(byte_order + "4xH14xI", data.data)
+        if version != _MAJOR_VERSION:
+            raise CaptureError(f"pcap version {version} is not supported")
+        if link_field & _RESERVED_BITS:
+            raise CaptureError("its pcap header is damaged: reserved bits of the link type are set")
+        link_type = link_field & _LINK_TYPE_MASK
         if link_type not in LINK_LAYERS:
             raise CaptureError(f"{link_name(link_type)} is not supported")
         return cls(byte_order, tick_ns, link_type)
