@@ -30,7 +30,7 @@ from tests.capture.building import EPOCH_NS, ip_packet, write_pcap
 )
 def test_numpy_and_construct_read_the_same_fields(dtype, layout):
     data = Random(1).randbytes(dtype.itemsize)
-    parsed, row = layout.parse(data + bytes(16)), np.frombuffer(data, dtype)[0]
+    parsed, row = layout.parse(data + bytes(64)), np.frombuffer(data, dtype)[0]
     assert {name: int(row[name]) for name in dtype.names} == {name: parsed[name] for name in dtype.names}
 
 

@@ -40,6 +40,7 @@ def test_each_fate_of_a_datagram_is_told_apart(tmp_path):
         "src_broker": None,
         "dst_broker": None,
         "between_brokers": False,
+        "sealed": False,
         "dialect": "windowed",
         "sent": 12,  # with two RTS
         "lost": 3,

@@ -38,7 +38,7 @@ SCHEMAS: Final = {
     "links": pa.schema(
         [
             *_fields(_TEXT, "src dst connection client dialect src_broker dst_broker"),
-            ("between_brokers", pa.bool_()),
+            *_fields(pa.bool_(), "between_brokers sealed"),
             *_fields(_INTEGER, "sent lost lost_before lost_after undecided missed_by_capture"),
             *_fields(_INTEGER, "retransmitted duplicated reordered retransmitted_needlessly"),
             ("loss_bursts", pa.struct(_fields(_INTEGER, "count longest"))),
