@@ -4,6 +4,7 @@ import difflib
 import json
 import logging
 import os
+import re
 import secrets
 import stat
 from base64 import b64encode
@@ -22,6 +23,10 @@ log = logging.getLogger("pubsub_udp")
 
 MAX_KEYRING: Final = 64 << 20
 _FIELDS: Final = [each.name for each in fields(Key)]
+# Files that are joined each bring their own byte order mark, and one may lack its last newline.
+_MARK: Final = re.compile("^\ufeff", re.MULTILINE)
+_SEAM: Final = re.compile(r'^([^#\n]*(?:\]|"|true|false))\ufeff?(?=\[\[key\]\]$)', re.MULTILINE)
+_LONGEST_QUOTED: Final = 20  # a longer word may be a secret that has slipped
 
 
 def new_key(name: str, **rights: Any) -> Key:
@@ -48,8 +53,7 @@ def write_key(path: FilePath, key: Key) -> None:
 
 def read_keyring(path: FilePath) -> Keyring:
     name = os.fspath(path)
-    # Files that are joined each bring their own byte order mark.
-    text = read_text(path, "a key file", MAX_KEYRING).replace("\n\ufeff", "\n")
+    text = _SEAM.sub(r"\1\n", _MARK.sub("", read_text(path, "a key file", MAX_KEYRING)))
     document = parse_toml(text, path, may_quote=False)
     tables = document.get("key")
     if not isinstance(tables, list) or not tables or len(document) > 1:
@@ -77,7 +81,8 @@ def _key(table: object, number: int) -> Key:
             if name not in _FIELDS:
                 close = difflib.get_close_matches(name, _FIELDS, 1)
                 hint = f"did you mean {close[0]!r}?" if close else f"a key has {', '.join(_FIELDS)}"
-                raise InvalidArgument(f"there is no field {name!r}; {hint}")
+                shown = repr(name) if len(name) <= _LONGEST_QUOTED else f"with a name of {len(name)} letters"
+                raise InvalidArgument(f"there is no field {shown}; {hint}")
         return msgspec.convert(table, Key)
     except (InvalidArgument, msgspec.ValidationError) as error:
         raise InvalidArgument(f"key {number}: {error}") from None
