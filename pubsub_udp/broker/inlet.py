@@ -45,7 +45,6 @@ class Inlet:
         self._connection = connection
         self._exchange = exchange
         self._stream = 0
-        self._owner = hash((member.name, topic))
         self._confirmed = 0
         self._open: deque[_Open] = deque()
         self._is_taking = True
@@ -95,9 +94,8 @@ class Inlet:
             return Code.UNAVAILABLE
         position = exchange.cursors.of(head.stream, now)
         # A stream's id is readable even in a sealed datagram, and advancing another's would silence it.
-        if position.owner not in (None, self._owner):
+        if not position.belongs_to(self._member.name, self._topic):
             return Code.INVALID
-        position.owner = self._owner
         # In a routed network, what was written before a crash may still have to reach the other brokers.
         if exchange.journal and exchange.journal.tracks_all:
             position.reached = max(position.reached, exchange.journal.reached(self._topic, head.stream))

@@ -19,8 +19,14 @@ class Position:
         self.reached = 0  # 0 until the stream's first message or gap
         self.missed = 0  # since the last message
         self.expired = 0  # in the inbox, since the last message that was taken
-        self.owner: int | None = None  # at a broker: a hash of its publisher and topic
+        self.owner: int | None = None  # a hash of its publisher and topic
         self.used_at = 0.0
+
+    def belongs_to(self, publisher: str, topic: str) -> bool:
+        """The first to use a stream's id has it. It is readable even when sealed, so another may copy it."""
+        owner = hash((publisher, topic))
+        self.owner = owner if self.owner is None else self.owner
+        return self.owner == owner
 
 
 Kept = TypeVar("Kept", bound=Position)

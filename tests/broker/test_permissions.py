@@ -199,3 +199,20 @@ def test_a_publisher_at_another_broker_cannot_silence_a_stream(routing, at, hand
     overlay.run_for(0.2)
     assert reader.payloads == [b"0", b"1"]
     assert {gap.topic for gap in reader.gaps} <= {"sensors/b"}
+
+
+def test_a_publisher_at_another_member_of_a_ring_cannot_silence_a_stream():
+    overlay = Overlay([("b", "a"), ("c", "a")], keys=KEYS, routing="ring")
+    overlay.settle()
+    reader = connected(overlay, "view-1", VIEWER, "a").subscribe("sensors/#")
+    victim, other = connected(overlay, "m", MASTER, "b"), connected(overlay, "s", SENSOR, "c")
+    victim.publish("sensors/a", [b"0"])
+    overlay.run_until(lambda: reader.messages)
+    leg_for = other.node.legs.leg_for
+    topic = next(each for n in range(99) if leg_for(each := f"sensors/{n}") is not leg_for("sensors/a"))
+    other.node.publisher._open(topic, overlay.now).id = victim.node.publisher._streams["sensors/a"].id
+    other.publish(topic, numbered(50))
+    overlay.run_for(0.2)
+    victim.publish("sensors/a", [b"1"])
+    overlay.run_for(0.2)
+    assert [each.payload for each in reader.messages if each.publisher == "m"] == [b"0", b"1"]

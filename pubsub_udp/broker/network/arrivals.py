@@ -44,12 +44,6 @@ class _Passage(Position):
         self.jumps: tuple[_Jump, ...] = ()
         self.refused: tuple[int, ...] = ()  # the ends of batches for a recipient that was not subscribed
 
-    def belongs_to(self, publisher: str, topic: str) -> bool:
-        """The first to use a stream's id has it. Another, at any broker, could silence it by advancing it."""
-        owner = hash((publisher, topic))
-        self.owner = owner if self.owner is None else self.owner
-        return self.owner == owner
-
     def advance(self, first: int, last: int, previous: int, origin: int, now: float) -> None:
         if origin != self.origin and first > self.reached + 1:
             jump = _Jump(
@@ -152,8 +146,11 @@ class Arrivals:
                 topic, exact if is_countable else UNKNOWN_GAP._replace(publisher=gap.publisher), nice
             )
 
-    def give_up_on(self, origin: int) -> None:
-        """It may have gone on confirming messages while we could not hear it."""
+    def give_up_on(self, origin: int, on_any_topic: bool) -> None:
+        """It may have confirmed messages that we never got: on any topic, or those that we know it by."""
+        if on_any_topic:
+            self.tell_all(EVERY_TOPIC)
+            return
         topics = {
             passage.topic: None
             for passage in self._passages
