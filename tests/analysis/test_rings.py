@@ -53,8 +53,10 @@ def assert_links_are_told_apart(report):
 @pytest.mark.parametrize("kills_owner", [False, True])
 def test_each_message_counts_once_however_many_copies_it_has(tmp_path, kills_owner):
     report = analysed(tmp_path, run(kills_owner)[0], MEMBERS)
+    # One ACK reaches only the dead owner, and its heir does not repeat what the subscriber has.
+    deliveries = (2 * MESSAGES - 1, None) if kills_owner else (2 * MESSAGES, 0)
     assert [figures(topic, "name", *COUNTS) for topic in report["topics"]] == [
-        ("stock", MESSAGES, 2 * MESSAGES, 0)
+        ("stock", MESSAGES, *deliveries)
     ]
     assert report["hops"] == []
     assert_links_are_told_apart(report)

@@ -86,7 +86,12 @@ def _outcomes(deliveries: Column, route: Column, received: Column, gaps: Column,
     settled = with_gaps(received)
     delivered_anyway = delivered + count_indices(gap_first, gap_last) - settled
     outstanding = with_gaps(np.ones_like(received)) - settled
-    in_doubt = with_gaps(received | routes["has_holes"][route]) - settled
+    # A subscriber that went on elsewhere may have had them: its ACK died with the broker, and none is resent.
+    _, subscriber = np.unique(routes["subscriber"][route], return_inverse=True)
+    reached = np.zeros(len(route), np.int64)
+    np.maximum.at(reached, subscriber[received], deliveries["last"][received])
+    is_passed = deliveries["last"] < reached[subscriber]
+    in_doubt = with_gaps(received | routes["has_holes"][route] | is_passed) - settled
     return Outcomes(delivered, outstanding + missed - delivered_anyway, in_doubt)
 
 
