@@ -125,8 +125,8 @@ class Sealed(Packet):
     ]
 
 
-def _sealed_or_raw(layer: Packet, _: bytes) -> type[Packet]:
-    head = _head_of(layer)
+def _sealed_or_raw(self: Packet, payload: bytes) -> type[Packet]:
+    head = _head_of(self)
     return Sealed if head is not None and int(head.flags) & header.SEALED else Raw
 
 

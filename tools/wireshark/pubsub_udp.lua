@@ -252,6 +252,7 @@ local BODIES = {
         { is = "Octets", name = "name", text = true, prefix = 1 },
         { is = "Octets", name = "rendezvous", text = true, prefix = 1 },
         { is = "Repeated", name = "links", item = { is = "Number", name = "links", type = "uint64", size = 8, hex = true }, prefix = 2 },
+        { is = "Repeated", name = "dead", item = { is = "Number", name = "dead", type = "uint64", size = 8 }, prefix = 1 },
     } },
     [22] = { is = "Group", name = "phase", members = {
         { is = "Number", name = "epoch", type = "uint64", size = 8, hex = true },
