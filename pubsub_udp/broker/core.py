@@ -209,6 +209,8 @@ class BrokerCore:
                 )
             case control.DELETE_DURABLE if self.journal:
                 return self.journal.subscribers.delete(argument)
+            case control.READY:
+                return DONE
             case control.STATUS:
                 return _as_json(self.status(now))
         return Code.UNSUPPORTED, f"there is no command {command.name!r}"

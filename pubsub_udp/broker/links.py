@@ -7,7 +7,7 @@ from typing import Final, Protocol
 from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.names import check_name
-from pubsub_udp.transport.connection import Connection
+from pubsub_udp.transport.connection import KEEPALIVES_OF_SILENCE, Connection
 from pubsub_udp.transport.dialer import Dialer
 from pubsub_udp.transport.listener import Listener, Peer
 from pubsub_udp.transport.node import NEVER, Address, Log, Path, Transmit, format_address
@@ -17,8 +17,10 @@ from pubsub_udp.wire.control import Close, Code
 from pubsub_udp.wire.datagram import connection_of, directions
 from pubsub_udp.wire.describe import refusal_text, routing_name
 from pubsub_udp.wire.handshake import Cts, Rts
+from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
 
 PORT_CLOSED: Final = "nothing listens there"
+OVERDUE: Final = 1.2  # keep-alives
 WAIT_AFTER_REFUSAL: Final = 1.0
 REMEMBERED_REFUSALS: Final = 1000
 
@@ -44,6 +46,12 @@ class Link:
         self.broker = broker
         self.name = name
         self._links = links
+
+    def has_died(self, now: float) -> bool:
+        """For a link that has ended: sooner than silence ends one, so its port was closed or is another's."""
+        connection = self.connection
+        is_early = now - connection.last_heard < (KEEPALIVES_OF_SILENCE - 1) * connection.keepalive
+        return is_early and not connection.closing
 
     def on_incoming(self, incoming: Incoming, now: float) -> None:
         if incoming.sequenced:
@@ -251,6 +259,12 @@ class Links:
         self.review(now)
 
     def review(self, now: float) -> None:
+        for peer in self._accepted.values():
+            connection = peer.connection
+            if (
+                now - connection.last_heard > OVERDUE * connection.keepalive
+            ):  # finds out if its port is closed
+                connection.outbound.notify(Kind.HEARTBEAT, CONTROL_CHANNEL, b"")
         for peer in [each for each in self._accepted.values() if not each.is_responsive(now)]:
             self._listener.forget(peer, now)
 

@@ -29,6 +29,8 @@ def obstacle_to(request: Request, exchange: Exchange) -> str | None:
         case control.Consumed():
             owned = [mark.topic for mark in request.marks if federation.owns(mark.topic)]
             return federation.obstacle_to_members(request.epoch) or _first_obstacle(owned, exchange)
+        case Command(name=control.READY):
+            return federation.obstacle_to_members(None)
         case Command(name=control.DROP_TOPIC):
             return exchange.obstacle(request.argument.decode(errors="replace"))
         case Command(name=control.DELETE_DURABLE):

@@ -5,7 +5,12 @@ from pubsub_udp.broker.keys import Key
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Command, Request
 
-_FOR_ANY_KEY = (control.LIST_TOPICS, control.LIST_DURABLE, control.DELETE_DURABLE)  # each sees only its own
+_FOR_ANY_KEY = (
+    control.READY,
+    control.LIST_TOPICS,
+    control.LIST_DURABLE,
+    control.DELETE_DURABLE,
+)  # each sees only its own
 
 
 def denial(key: Key | None, wish: str) -> str:

@@ -112,7 +112,7 @@ def broker(context: click.Context, /, **options: Any) -> int:
     running = Broker(**{name: options[name] for name in given})
 
     async def serve() -> None:
-        async with running, _reloading_keys(running):
+        async with _reloading_keys(running), running:
             say(f"listening on {running.address}")
             if running.metrics_address:
                 say(f"metrics at http://{running.metrics_address}/metrics")

@@ -37,6 +37,9 @@ class Walker(Protocol):
 
     def is_set_back(self, now: float) -> bool: ...
 
+    def ask_for_reason(self, now: float) -> None:
+        """A member that is silent cannot say that the ring is in trouble, but another can."""
+
 
 class Leg:
     def __init__(self, addresses: Sequence[Address], legs: "Legs") -> None:
@@ -192,6 +195,7 @@ class Legs:
         self._scout_at = NEVER
         if self.view is None or not self._is_in_trouble(now):
             return
+        self.walker.ask_for_reason(now)
         self._scouted += 1
         members = self.view.members
         self._leg_to(members[self._scouted % len(members)])

@@ -50,6 +50,7 @@ class WindowedClient(ClientNode):
         self._closing = False
         self._has_lost_connection = False
         self._polled_at = 0.0
+        self._inquiry: Pending | None = None
 
     @property
     def is_connected(self) -> bool:
@@ -126,6 +127,10 @@ class WindowedClient(ClientNode):
 
     def is_set_back(self, now: float) -> bool:
         return self.setback.reason(now) is not None
+
+    def ask_for_reason(self, now: float) -> None:
+        if self._inquiry is None or self._inquiry.outcome:
+            self._inquiry = self.command(control.READY, b"", now)
 
     def on_connected(self, leg: Leg, connection: Connection, now: float) -> None:
         if self._has_lost_connection:

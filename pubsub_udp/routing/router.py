@@ -69,10 +69,13 @@ class Router:
         self.hops[hop.link] = hop
         for state in self.tree.brokers.values():
             hop.send(state)
+        self.topology.note_life(hop.broker, False)
         self.announce(self.topology.own.leaving)
 
-    def remove_hop(self, hop: Hop) -> None:
+    def remove_hop(self, hop: Hop, is_dead: bool) -> None:
         del self.hops[hop.link]
+        if is_dead:
+            self.topology.note_life(hop.broker, True)
         self.convergence.forget(hop)
         self.announce(self.topology.own.leaving)
 

@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 
 from pubsub_udp.wire.peering import Links
 
+REMEMBERED_DEAD: Final = 16
 KEEP_UNREACHABLE: Final = 60.0  # seconds; the news that connects such a broker may be just behind
 
 
@@ -84,6 +85,11 @@ class Topology:
         self.own = self.own._replace(version=self.own.version + 1, links=sorted(links), leaving=leaving)
         self._states[self.own.broker] = self.own
         return self.own
+
+    def note_life(self, broker: int, is_dead: bool) -> None:
+        """For the next announcement."""
+        dead = [each for each in self.own.dead if each != broker] + [broker] * is_dead
+        self.own = self._states[self.own.broker] = self.own._replace(dead=dead[-REMEMBERED_DEAD:])
 
     def learn(self, state: Links) -> bool:
         """Whether it is news."""

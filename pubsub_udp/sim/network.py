@@ -11,6 +11,7 @@ from pubsub_udp.transport.node import NEVER, Address, Node, Path, Transmit
 from pubsub_udp.wire.datagram import segments
 
 DEFAULT_FAULTS: Final = Faults(delay=0.0005)
+ICMP_SIZE: Final = 548
 MAX_STEPS_AT_ONE_TIME: Final = 100_000
 
 
@@ -42,6 +43,7 @@ class Network:
         self.on_send: Callable[[Sent], None] | None = None
         self.on_arrival: Callable[[bytes], None] | None = None
         self._hosts: dict[Address, Host] = {}
+        self._closed_ports: set[Address] = set()
         self._links: dict[tuple[str, str], FaultyLink] = {}
         self._events: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()
@@ -49,10 +51,14 @@ class Network:
 
     def add(self, node: Node, address: Address) -> Host:
         host = self._hosts[address] = Host(node, address)
+        self._closed_ports.discard(address)
         self.wake(host)
         return host
 
-    def kill(self, host: Host) -> None:
+    def kill(self, host: Host, closes_port: bool = False) -> None:
+        """A machine that stays up answers for a dead process, with ICMP. One that goes down is silent."""
+        if closes_port:
+            self._closed_ports.add(host.address)
         del self._hosts[host.address]
 
     def is_alive(self, host: Host) -> bool:
@@ -154,7 +160,15 @@ class Network:
     def _arrive_at(
         self, time: float, data: bytes, segment_size: int, source: Address, destination: Address
     ) -> None:
+        def bounce() -> None:
+            if (sender := self._hosts.get(source)) and not sender.suspended:
+                sender.node.unreachable(data[:segment_size], self.now)
+                self.wake(sender)
+
         def arrive() -> None:
+            if destination in self._closed_ports:
+                for arrival in self.link(destination[0], source[0]).arrivals(ICMP_SIZE, self.now):
+                    self.at(arrival, bounce)
             host = self._hosts.get(destination)
             if host and len(host.unread) < self.socket_buffer:
                 host.unread.append((data, segment_size, Path(source)))

@@ -57,9 +57,9 @@ class Overlay(Network):
             disk.connect(broker, self.broker_hosts[host], self)
         return broker
 
-    def kill_broker(self, host: str) -> None:
+    def kill_broker(self, host: str, closes_port: bool = False) -> None:
         del self.brokers[host]
-        self.kill(self.broker_hosts.pop(host))
+        self.kill(self.broker_hosts.pop(host), closes_port)
 
     def stop_broker(self, host: str) -> None:
         """In good order, as on a signal."""

@@ -138,6 +138,7 @@ LIST_TOPICS: Final = "$topics"
 DROP_TOPIC: Final = "$drop"
 STATUS: Final = "$status"
 EVICT: Final = "$evict"
+READY: Final = "$ready"  # is answered once the broker can serve clients
 LIST_DURABLE: Final = "$durables"
 DELETE_DURABLE: Final = "$delete"
 TRACE_TOPIC: Final = "$trace"

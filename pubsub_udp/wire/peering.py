@@ -41,6 +41,7 @@ class Links(NamedTuple):
     rendezvous: str = ""  # the broker that it wants at the root of the tree
     leaving: bool = False
     links: Sequence[int] = ()
+    dead: Sequence[int] = ()  # neighbours that were gone before they could have noticed being cut off
 
 
 LINKS: Final = Codec(
@@ -52,6 +53,7 @@ LINKS: Final = Codec(
         "name" / NAME,
         "rendezvous" / NAME,
         "links" / PrefixedArray(Int16ub, Int64ub),
+        "dead" / PrefixedArray(Int8ub, Int64ub),
     ),
 )
 

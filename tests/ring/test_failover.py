@@ -2,6 +2,7 @@ from itertools import pairwise
 
 import pytest
 
+from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.wire.header import MAX_MESSAGE
 from tests.ring.rings import Ring, numbers
 
@@ -149,3 +150,19 @@ def test_members_that_come_and_go_leave_no_legs_links_or_dials_behind():
         assert len(broker.links.dials) <= 2
         assert len(broker.links.up) <= 4
         assert len(ring.conduct(name).mesh.fellows) == 2
+
+
+def test_a_client_learns_of_a_minority_though_its_topics_owner_is_dead():
+    overlay = Overlay([("b", "a"), ("c", "a")], routing="ring", stores=True)
+    overlay.settle()
+    overlay.kill_broker("a"), overlay.kill_broker("b"), overlay.kill_broker("c")
+    overlay.start_broker("c")
+    client = overlay.client("p", "c")
+    overlay.run_until(lambda: client.node.is_connected, within=1)
+    topic = next(
+        name for name in map(str, range(99)) if client.node.legs.leg_for(name) is not client.node.legs.first
+    )
+    client.publish(topic, [b""])
+    overlay.run_for(3)
+    assert "a minority confirms nothing" in client.node.setback.reason(overlay.now)
+    assert overlay.status("c")["ring"]["members"] == ["a", "b", "c"]

@@ -115,7 +115,7 @@ def test_a_partition_that_outlasts_the_grace_period_is_told_as_a_gap(routing):
     assert overlay.status("a")["network"]["kept_bytes"] == 0
     overlay.partition("a", "b", cut=False)
     overlay.run_for(3)
-    assert [gap.count for gap in fresh.gaps] == [None]
+    assert [gap.count for gap in fresh.gaps] == [None, None]  # from its own broker, and then from the other
 
 
 @in_every_model
@@ -207,3 +207,19 @@ def test_links_that_fail_and_return_at_random_lose_nothing(routing, seed):
         client.close()
     overlay.settle()
     assert_tables_empty(overlay)
+
+
+@in_every_model
+@pytest.mark.parametrize("was_cut_off", [True, False])
+def test_a_broker_that_was_cut_off_before_it_died_is_told_as_a_gap_on_any_topic(routing, was_cut_off):
+    overlay = line("abc", routing=routing)
+    reader, publisher = overlay.client("s", "c").subscribe("t", where="odd = 1"), overlay.client("p", "a")
+    overlay.run_for(1)
+    if was_cut_off:
+        overlay.partition("a", "b")
+        publish_tagged(overlay, publisher, 2, 0)
+        overlay.run_for(5)
+        assert publisher.is_flushed
+    overlay.kill_broker("a"), overlay.start_broker("a"), overlay.partition("a", "b", cut=False)
+    overlay.run_for(6)
+    assert [(gap.reason, gap.count) for gap in reader.gaps] == [("broker cut off", None)] * was_cut_off

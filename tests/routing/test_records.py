@@ -9,7 +9,7 @@ from pubsub_udp.wire.envelope import REPLAYED, Envelope, mark_brokers, marks_bro
 
 BIG = (1 << 64) - 1
 SAMPLES = [
-    peering.Links(BIG, 2, "bé", "root", True, [1, BIG]),
+    peering.Links(BIG, 2, "bé", "root", True, [1, BIG], [BIG]),
     peering.Phase(BIG, 2),
     peering.Settled(BIG),
     peering.Line("a/+", 's = "é"', "c", False),

@@ -12,7 +12,11 @@ from tests.traffic import numbered, publish_steadily
 
 
 def restart_with_late_links(overlay, name, how, late):
-    getattr(overlay, how)(name)
+    if how == "kill_broker":
+        overlay.kill_broker(name, closes_port=True)
+        overlay.run_until(lambda: name not in overlay.status("b")["network"]["brokers"], within=2)
+    else:
+        overlay.stop_broker(name)
     overlay.partition(name, "b")
     overlay.start_broker(name)
     overlay.run_for(late)

@@ -1,7 +1,7 @@
 import pytest
 
 from pubsub_udp.broker.feed import Feed
-from pubsub_udp.broker.journal.ledger import NoCopies
+from pubsub_udp.broker.journal.ledger import Ledger
 from pubsub_udp.broker.network.core import Network
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.client import inbox
@@ -11,7 +11,7 @@ from pubsub_udp.transport.cursors import Position
 from pubsub_udp.transport.received import ReceivedDatagrams
 from pubsub_udp.transport.rtt import RoundTrip
 
-FOUND_FAULTS = [142, 525]
+FOUND_FAULTS = [142, 525, 997]
 
 
 @pytest.mark.parametrize("seed", [*range(30), *FOUND_FAULTS])
@@ -37,12 +37,8 @@ def skip_deduplication(patch):
 
 
 def confirm_too_early(patch):
-    patch.setattr(NoCopies, "kept_version", lambda self, topic, written: 1 << 63)
-    patch.setattr(
-        "pubsub_udp.broker.journal.ledger.Ledger.has_progress",
-        property(lambda self: bool(self._waits), lambda *_: None),
-        raising=False,
-    )
+    append = Ledger.append
+    patch.setattr(Ledger, "append", lambda self, *arguments: append(self, *arguments[:-1], None))
 
 
 def drop_in_silence(patch):

@@ -112,9 +112,16 @@ class Network:
             names = {state.name for state in self.router.tree.brokers.values()}
             tree, grace = self.router.tree, self._exchange.settings.grace
             for broker in self.outbox.absences.give_up(now, grace, names, tree.brokers):
-                self._arrivals.give_up_on(broker)
+                self._arrivals.give_up_on(broker, self._may_have_gone_on_alone(broker))
+
+    def _may_have_gone_on_alone(self, broker: int) -> bool:
+        """Then its clients may have published on any topic, and it may have confirmed that."""
+        is_dead = any(broker in state.dead for state in self.router.tree.brokers.values())
+        return broker in self.router.directory.hosts and not is_dead
 
     def tidy(self, now: float) -> None:
+        hosts, tree = self.router.directory.hosts, self.router.tree
+        hosts &= {each for each in hosts if each in tree.brokers or self.outbox.absences.awaits(each)}
         for neighbour in self._neighbours.values():
             neighbour.retire_idle_lanes(now)
 
@@ -231,7 +238,7 @@ class Network:
 
     def on_link_down(self, link: Link, now: float) -> None:
         hop = self._neighbours.pop(link.connection.id).hop
-        self.router.remove_hop(hop)
+        self.router.remove_hop(hop, link.has_died(now))
         self.router.follow_news(now)
         self._calls.on_link_down(hop, now)
 

@@ -99,7 +99,7 @@ class Ring:
 
     def add_rows(self, status: dict[str, Any]) -> None:
         membership, tenure, name = self.conduct.membership, self.conduct.tenure, self._exchange.settings.name
-        members = tenure.view.members if tenure else []
+        members = membership.view.members if membership.view else []
         neighbours = tenure.placement.neighbours(name) if tenure and membership.is_member else (None, None)
         logs = self._journal.logs.by_topic
         status["ring"] = {
@@ -185,7 +185,7 @@ class Ring:
         return False
 
     def objection_to_client(self, rts: Rts, key_name: str) -> Code:
-        return Code.OK if self.conduct.tenure else Code.UNAVAILABLE
+        return Code.OK if self.conduct.membership.view else Code.UNAVAILABLE
 
     def objection_to_batch(self, topic: str, recipient: str | None) -> Code:
         if recipient is None or self._exchange.is_subscribed(recipient, topic):
@@ -238,5 +238,6 @@ class Ring:
             self._tell_view(session.member)
 
     def _tell_view(self, member: Member) -> None:
-        if member.peer:
+        if member.peer and (view := self.conduct.membership.view):
+            self._redirect = self._redirect or REDIRECT.encode(view._replace(past=()))  # from its store
             member.peer.connection.send_control(Kind.REDIRECT, self._redirect, self._now)

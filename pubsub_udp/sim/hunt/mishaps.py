@@ -108,5 +108,6 @@ class Mishaps:
         if name not in overlay.brokers:
             return f"{name} is down already", lambda: None
         self.has_crashed = True
-        overlay.kill_broker(name)
-        return f"{name} is killed", restart
+        closes_port = len(self.story) % 2 == 1
+        overlay.kill_broker(name, closes_port)
+        return f"{name} is killed" if closes_port else f"{name}'s machine is down", restart
