@@ -13,8 +13,8 @@ from pubsub_udp.errors import InvalidArgument, MalformedPacket
 from pubsub_udp.matching.names import check_topic
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.records import Incoming, cost
-from pubsub_udp.wire.batch import decode_batch_head
-from pubsub_udp.wire.control import Code, Outcome, encode_outcome
+from pubsub_udp.wire.batch import decode_batch_head, stream_id
+from pubsub_udp.wire.control import Code, Creation, Outcome, encode_outcome
 from pubsub_udp.wire.header import Kind
 
 MAX_REASON: Final = 400  # bytes; a notice has to fit the smallest datagram
@@ -32,14 +32,15 @@ class Inlet:
 
     def __init__(
         self,
-        topic: str,
+        creation: Creation,
         member: Member,
         channel: int,
         connection: Connection,
         exchange: Exchange,
         others: int,
     ) -> None:
-        self._topic = topic
+        self._topic = topic = creation.name
+        self._proven_stream = stream_id(creation.request, member.name.encode(), topic)
         self._member = member
         self._channel = channel
         self._connection = connection
@@ -68,6 +69,8 @@ class Inlet:
             head = decode_batch_head(incoming.body)
             if head.publisher != self._member.name:
                 raise MalformedPacket("a batch bears another client's name")
+            if self._member.key and head.stream != self._proven_stream:  # it could silence another's stream
+                raise MalformedPacket("a batch's stream id is not derived from its publisher and topic")
         except MalformedPacket as error:
             # Confirmations are cumulative, so going on would confirm the bad batch too.
             self._is_taking = False
@@ -93,9 +96,6 @@ class Inlet:
         if exchange.obstacle_to_batch(self._topic):
             return Code.UNAVAILABLE
         position = exchange.cursors.of(head.stream, now)
-        # A stream's id is readable even in a sealed datagram, and advancing another's would silence it.
-        if not position.belongs_to(self._member.name, self._topic):
-            return Code.INVALID
         # In a routed network, what was written before a crash may still have to reach the other brokers.
         if exchange.journal and exchange.journal.tracks_all:
             position.reached = max(position.reached, exchange.journal.reached(self._topic, head.stream))

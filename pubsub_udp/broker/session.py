@@ -81,9 +81,9 @@ class Session:
                 raise MalformedPacket("a PUBLICATION is on a channel without a name")
             inlet.receive(incoming, now)
         elif incoming.kind == Kind.CREATION and inlet is None:
-            topic = CREATION.decode(incoming.body).name
+            creation = CREATION.decode(incoming.body)
             self._inlets[channel] = Inlet(
-                topic, self.member, channel, peer.connection, self._exchange, len(self._inlets)
+                creation, self.member, channel, peer.connection, self._exchange, len(self._inlets)
             )
         elif incoming.kind == Kind.END and inlet:
             self._inlets.pop(channel).end_stream()

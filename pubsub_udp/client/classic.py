@@ -107,6 +107,9 @@ class ClassicClient(ClientNode):
     def deadline(self) -> float:
         return self._link.deadline() if self._link.errands or self._closed else self._renew_at
 
+    def why_silent(self) -> str:
+        return super().why_silent() + ("" if self.port_closed else ", or has the classic dialect off")
+
     def _plan(self, now: float) -> bool:
         if self.requests.pending:
             self._plan_request(next(iter(self.requests.pending.values())), now)

@@ -77,7 +77,7 @@ class Inbox:
 
     def put_batch(self, topic: str, body: bytes, born: float, release: Release, now: float) -> None:
         head = decode_batch_head(body)
-        position = self._position(head.stream, head.publisher, topic, now)
+        position = self.cursors.of(head.stream, now)
         if self._is_durable:
             log, offset = _log_place(body)
             mark = Mark(topic, log, min(offset + head.messages, MAX_INDEX))
@@ -105,20 +105,13 @@ class Inbox:
             known = notice.missed or notice.reason == GapReason.TOPIC_DROPPED
             self.report(Gap(topic, notice.publisher or None, reason, notice.missed if known else None))
             return
-        position = self._position(notice.stream, notice.publisher, topic, now)
+        position = self.cursors.of(notice.stream, now)
         count = min(notice.missed, notice.last - position.reached)
         if count > 0:
             self._check_previous(topic, notice.publisher, notice.previous, position)
             position.reached = notice.last
             position.missed += count
             self.report(Gap(topic, notice.publisher, reason, count))
-
-    def _position(self, stream: int, publisher: str, topic: str, now: float) -> Position:
-        """One that copies another's stream id gets a cursor of its own. In a ring no broker sees both."""
-        position = self.cursors.of(stream, now)
-        if position.belongs_to(publisher, topic):
-            return position
-        return self.cursors.of(hash((stream, publisher, topic)) % (1 << 64), now)
 
     def _note_arrived(self, mark: Mark, is_fresh: bool = False) -> int | None:
         """Returns how far it is beyond all before, if that is known."""

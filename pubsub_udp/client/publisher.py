@@ -14,7 +14,7 @@ from pubsub_udp.matching.names import check_topic
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.cursors import RESEND_HORIZON
 from pubsub_udp.wire.attributes import Value, encode_attributes
-from pubsub_udp.wire.control import CREATION, Code, Creation, Outcome
+from pubsub_udp.wire.control import CREATION, Code, Outcome
 from pubsub_udp.wire.header import MAX_MESSAGE
 
 TOPIC_WINDOW: Final = 8 << 20  # unconfirmed bytes; for each topic, so that one held back blocks no other
@@ -207,7 +207,7 @@ class Publisher:
                 return None
             for stream in idle[: MAX_STREAMS // 4]:
                 self._retire(stream, now)
-        stream = self._streams[topic] = Stream(topic, self._random.getrandbits(64) or 1, self._name)
+        stream = self._streams[topic] = Stream(topic, self._random.getrandbits(64), self._name)
         self._apply_advertisement(stream)
         return stream
 
@@ -223,7 +223,7 @@ class Publisher:
             stream.connection.outbound.wake(stream.channel)
         elif connection := self.connection_for(stream.topic):
             stream.connection = connection
-            stream.channel = connection.outbound.open_channel(stream, CREATION.encode(Creation(stream.topic)))
+            stream.channel = connection.outbound.open_channel(stream, CREATION.encode(stream.creation))
             self._by_channel[connection, stream.channel.number] = stream
 
     def _retire(self, stream: Stream, now: float) -> None:

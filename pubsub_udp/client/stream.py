@@ -23,7 +23,9 @@ from pubsub_udp.wire.batch import (
     Handling,
     decode_batch,
     encode_batch,
+    stream_id,
 )
+from pubsub_udp.wire.control import Creation
 from pubsub_udp.wire.header import Kind
 
 MESSAGE_OVERHEAD: Final = 64  # counted against the window, for what Python needs to hold a message
@@ -41,7 +43,7 @@ class SentBatch(NamedTuple):
 
 
 class Stream:
-    def __init__(self, topic: str, stream_id: int, publisher: bytes) -> None:
+    def __init__(self, topic: str, salt: int, publisher: bytes) -> None:
         self.topic = topic
         self.channel: SendChannel | None = None
         self.connection: Connection | None = None  # the channel's
@@ -57,7 +59,8 @@ class Stream:
         self.has_rules = False  # whether `publish` has to look at the filters or the handling
         self.has_holes = False  # whether a subscriber may rightly get only some of its messages
         self._handlings: deque[tuple[int, Handling]] = deque([(1, PLAIN)])  # each from that index on
-        self.id = stream_id
+        self.id = stream_id(salt, publisher, topic)
+        self.creation = Creation(topic, request=salt)
         self._publisher = publisher
         self._batched = 0
         self._sent: deque[SentBatch] = deque()

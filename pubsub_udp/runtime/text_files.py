@@ -42,4 +42,5 @@ def _quote_line(text: str, complaint: str) -> str:
     """tomllib names only a line's number, and the line shows the key."""
     found = re.search(r"at line (\d+)", complaint)
     lines = text.splitlines() or [""]
-    return f": {lines[min(int(found[1]), len(lines)) - 1 if found else -1].strip()[:80]}"
+    line = lines[min(int(found[1]), len(lines)) - 1 if found else -1].strip()[:80]
+    return "" if "[[key]]" in text else f": {line}"  # a key file may be given by mistake

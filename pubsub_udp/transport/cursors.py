@@ -13,20 +13,13 @@ MAX_CURSORS: Final = 250_000
 
 
 class Position:
-    __slots__ = ("expired", "missed", "owner", "reached", "used_at")
+    __slots__ = ("expired", "missed", "reached", "used_at")
 
     def __init__(self) -> None:
         self.reached = 0  # 0 until the stream's first message or gap
         self.missed = 0  # since the last message
         self.expired = 0  # in the inbox, since the last message that was taken
-        self.owner: int | None = None  # a hash of its publisher and topic
         self.used_at = 0.0
-
-    def belongs_to(self, publisher: str, topic: str) -> bool:
-        """The first to use a stream's id has it. It is readable even when sealed, so another may copy it."""
-        owner = hash((publisher, topic))
-        self.owner = owner if self.owner is None else self.owner
-        return self.owner == owner
 
 
 Kept = TypeVar("Kept", bound=Position)

@@ -6,13 +6,14 @@ Sizes stand in a column before the contents, so a whole batch is packed or unpac
 import io
 import struct
 from collections.abc import Sequence
+from hashlib import blake2b
 from typing import Final, NamedTuple
 
 from construct import Array, Bytes, If, Int8ub, Int16ub, Int32ub, Int64ub, Pass, Struct, this
 
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire.control import NAME
-from pubsub_udp.wire.layout import Codec, packer
+from pubsub_udp.wire.layout import Codec, fields, packer
 
 HAS_DELAYS: Final = 0x01
 HAS_ATTRIBUTES: Final = 0x02
@@ -46,6 +47,7 @@ BATCH: Final = Struct(
 )
 
 _HEAD: Final = packer(BATCH_HEAD)
+_PREVIOUS: Final = fields(BATCH_HEAD)["previous"]
 _CELL_SIZE: Final[int] = CELL.sizeof()
 _CELL_CODE: Final[str] = CELL.fmtstr[1:]
 
@@ -100,6 +102,17 @@ def encode_batch(
     cells = [*delays_us, *map(len, attributes), *map(len, payloads)]
     columns = struct.pack(f">{len(cells)}{_CELL_CODE}", *cells)
     return b"".join([head, publisher, columns, *attributes, *payloads, trailer])
+
+
+def stream_id(salt: int, publisher: bytes, topic: str) -> int:
+    """An id is readable even when sealed. Derived so, it cannot be used under another name or topic."""
+    text = salt.to_bytes(8) + bytes([len(publisher)]) + publisher + topic.encode()
+    return int.from_bytes(blake2b(text, digest_size=8).digest()) or 1
+
+
+def without_previous(body: bytes) -> bytes:
+    offset, size, _ = _PREVIOUS
+    return b"".join([body[:offset], bytes(size), body[offset + size :]])
 
 
 def decode_batch_head(body: bytes) -> BatchHead:

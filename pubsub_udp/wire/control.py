@@ -61,7 +61,7 @@ class Creation(NamedTuple):
     """On the control channel, a request to create a topic. On any other, that channel's topic name."""
 
     name: str
-    request: int = 0
+    request: int = 0  # on a publisher's channel, the salt of its stream's id
     subscription: int = 0  # which subscription a channel from the broker serves
     history: int = DEFAULT_HISTORY
 

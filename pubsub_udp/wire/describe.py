@@ -71,6 +71,8 @@ def _gist(packet: Packet) -> str:
         outcome = control.decode_outcome(body)
         subject = "request" if packet.flags & SEQUENCED else "up to message"
         return f"{subject} {outcome.request}: {code_name(outcome.code)}"
+    if kind == Kind.CREATION and packet.topic:
+        return f"is {control.CREATION.decode(body).name!r}"
     if kind in control.REQUEST_CODECS:
         return _request_gist(control.REQUEST_CODECS[kind].decode(body))
     if kind in peering.CODECS:
@@ -135,7 +137,7 @@ def _request_gist(request: control.Request) -> str:
             )
         case _:
             subject = repr(request.name)
-    return f"request {request.request}: {subject}" if request.request else f"is {subject}"
+    return f"request {request.request}: {subject}"
 
 
 def _excerpt(text: str) -> str:

@@ -198,7 +198,7 @@ def test_a_publisher_at_another_broker_cannot_silence_a_stream(routing, at, hand
     victim.publish("sensors/a", [b"1"])
     overlay.run_for(0.2)
     assert reader.payloads == [b"0", b"1"]
-    assert {gap.topic for gap in reader.gaps} <= {"sensors/b"}
+    assert not reader.gaps
 
 
 def test_a_publisher_at_another_member_of_a_ring_cannot_silence_a_stream():

@@ -11,6 +11,7 @@ from pubsub_udp.broker.selection import OpenedBatch
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.transport.cursors import Cursors, Position
 from pubsub_udp.transport.node import NEVER
+from pubsub_udp.wire.batch import without_previous
 from pubsub_udp.wire.control import Code, GapNotice, GapReason
 
 EVERY_TOPIC: Final = "$all"  # the channel of a gap that cannot be told by topic
@@ -77,15 +78,14 @@ class Arrivals:
     ) -> bool:
         """Whether anybody got it, now or before."""
         head, passage = batch.head, self._passages.of(batch.head.stream, now)
-        if not passage.belongs_to(head.publisher, topic.name):
-            self._exchange.note("dropped", topic.name, batch, why="its stream is another publisher's")
-            self.tell_all(topic.name)
-            return False
         if head.last <= passage.reached:
             self._exchange.note("dropped", topic.name, batch, why="it has been here before")
             return True
         if head.first <= passage.reached:
             (batch,) = OpenedBatch(batch).parts(range(passage.reached + 1 - head.first, head.messages), True)
+        elif head.previous > passage.reached and origin == passage.origin:
+            # Nobody here wanted those, which is no loss: what one origin loses, it sends as a gap.
+            batch = batch._replace(head=head._replace(previous=0), body=without_previous(batch.body))
         passage.topic = topic.name
         passage.advance(head.first, head.last, head.previous, origin, now)
         return self._exchange.deliver(topic, batch, now, receipt, accepts)
@@ -98,8 +98,7 @@ class Arrivals:
 
         head, published_at = batch.head, batch.born + batch.head.last_delay_us / 1e6
         passage = self._passages.of(head.stream, now)
-        is_genuine = passage.belongs_to(head.publisher, topic.name)
-        if is_genuine and (found := passage.take_skipped(head.first, head.last, origin)):
+        if found := passage.take_skipped(head.first, head.last, origin):
             skipped, jump = found
             positions = range(skipped.start - head.first, skipped.stop - head.first)
             (late,) = OpenedBatch(batch).parts(positions, True)
@@ -112,8 +111,6 @@ class Arrivals:
 
     def deliver_addressed(self, topic: str, batch: Batch, origin: int, receipt: Receipt, now: float) -> Code:
         head, passage = batch.head, self._passages.of(batch.head.stream, now)
-        if not passage.belongs_to(head.publisher, topic):
-            return Code.NO_SUCH_CLIENT
         # A batch that comes again has the fate of its first copy, though later ones have passed since.
         if head.last <= passage.reached:
             return Code.NO_SUCH_CLIENT if head.last in passage.refused else Code.OK
@@ -128,7 +125,7 @@ class Arrivals:
         self, topic: str, gap: GapNotice, origin: int, nice: int, born: float, now: float
     ) -> None:
         """The origin could not keep these for as long as this broker was cut off."""
-        if not gap.stream or not self._passages.of(gap.stream, now).belongs_to(gap.publisher, topic):
+        if not gap.stream:
             self.tell_all(topic)
             return
         passage = self._passages.of(gap.stream, now)
