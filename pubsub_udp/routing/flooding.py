@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 from pubsub_udp.routing.hop import Hop, Via
-from pubsub_udp.wire.peering import Claim, Offer, Route, Supply
+from pubsub_udp.wire.peering import Claim, Line, Offer, Route, Supply
 
-Flooded = TypeVar("Flooded", Supply, Claim, Route, Offer)
+Flooded = TypeVar("Flooded", Line, Supply, Claim, Route, Offer)
 
 
 class FloodedTable(Generic[Flooded]):

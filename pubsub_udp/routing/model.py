@@ -75,7 +75,7 @@ class Model(ABC):
         return ()
 
     def may_be_wanted(self, topic: str) -> bool:
-        """False only if no other broker has a subscriber for it."""
+        """For one of the broker's own topics. False only if no other broker has a subscriber for it."""
         return True
 
     def reaches(self, client: str, bloom: bytes) -> bool:

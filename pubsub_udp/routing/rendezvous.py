@@ -6,6 +6,7 @@ from typing import Any, Final, NamedTuple
 
 from pubsub_udp.matching.index import SubscriptionIndex
 from pubsub_udp.routing.bloom import LinkId, false_positive_rate, holds, make_bloom
+from pubsub_udp.routing.flooding import FloodedTable
 from pubsub_udp.routing.hop import Hop, Via
 from pubsub_udp.routing.model import Messages, Model, Row, Share, filter_of
 from pubsub_udp.routing.topology import Tree
@@ -28,6 +29,8 @@ class Rendezvous(Model):
 
     def __init__(self, covering: bool, trace: Trace) -> None:
         super().__init__(covering, trace)
+        # Subscriptions to the brokers' own topics, which no broker publishes until it knows of one.
+        self._watchers = FloodedTable[Line](lambda line: line.pattern)
         self._own: dict[Line, None] = {}
         self._hops: Mapping[int, Hop] = {}
         self._registered: dict[Registration, Hop] = {}
@@ -47,12 +50,17 @@ class Rendezvous(Model):
             self._register(line)
 
     def attach(self, hop: Hop) -> None:
-        """All is done in `enter`."""
+        self._watchers.attach(hop)
 
     def detach(self, hop: Hop) -> None:
-        """All is done in `enter`."""
+        self._watchers.detach(hop)
+
+    def may_be_wanted(self, topic: str) -> bool:
+        return bool(self._watchers.rows)
 
     def apply(self, update: Line | Supply | Registration, via: Via) -> None:
+        if isinstance(update, Line) and update.pattern.startswith("$"):
+            self._watchers.apply(update, via)
         if isinstance(update, Line) and via is None:
             if update.present:
                 self._own[update] = None

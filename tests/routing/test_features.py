@@ -258,3 +258,11 @@ def test_a_trace_gives_each_decision_with_its_reason():
         ("delivered", "pa", "s1", None),
         ("dropped", "pb", None, "no subscription matches"),
     ]
+
+
+@in_every_model
+def test_arrivals_cross_no_link_while_nobody_watches_them(routing):
+    overlay = line("abc", routing=routing)
+    overlay.client("one", "c").subscribe("t")
+    overlay.run_for(1)
+    assert sent(overlay, "c", "b") == 0
