@@ -7,7 +7,7 @@ from typing import Final
 from weakref import WeakKeyDictionary
 
 from pubsub_udp.broker.core import BrokerCore
-from pubsub_udp.broker.links import Link
+from pubsub_udp.broker.link import Link
 from pubsub_udp.broker.session import Session
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.listener import Peer

@@ -9,7 +9,8 @@ from pubsub_udp.broker.advertisements import Advertisement
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Topic
 from pubsub_udp.broker.federation import Reply, Then
-from pubsub_udp.broker.links import Link, Links
+from pubsub_udp.broker.link import Link
+from pubsub_udp.broker.links import Links
 from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.network.arrivals import Arrivals
 from pubsub_udp.broker.network.calls import Calls

@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from typing import Final, NamedTuple
 
-from pubsub_udp.broker.links import Link
+from pubsub_udp.broker.link import Link
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.routing.hop import Control, Hop
 from pubsub_udp.transport.connection import Connection

@@ -6,7 +6,8 @@ from random import Random
 from typing import Final
 
 from pubsub_udp.broker.journal.core import Journal
-from pubsub_udp.broker.links import Link, Links
+from pubsub_udp.broker.link import Link
+from pubsub_udp.broker.links import Links
 from pubsub_udp.broker.ring.checks import check_ballot, require
 from pubsub_udp.broker.ring.memory import own_id, recall_saved, remember
 from pubsub_udp.broker.ring.mesh import Fellow, Mesh

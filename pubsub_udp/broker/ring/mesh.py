@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
-from pubsub_udp.broker.links import PORT_CLOSED, Dial, Link, Links
+from pubsub_udp.broker.dial import PORT_CLOSED, Dial
+from pubsub_udp.broker.link import Link
+from pubsub_udp.broker.links import Links
 from pubsub_udp.transport.node import Address, address_like, plain_host
 from pubsub_udp.transport.records import Record
 from pubsub_udp.transport.side_channel import SideChannel
