@@ -119,9 +119,11 @@ class Sessions:
                 if is_full
                 else self._exchange.federation.objection_to_client(rts, key.name if key else "")
             )
+        is_overtaken = peer.cookie_time < holder.cookie_time
+        if holder.member.instance == rts.instance:  # a ring's client may call one member twice at once
+            return Code.UNAVAILABLE if is_overtaken else Code.OK
         # A client that was replaced and missed the news must not push its successor out in turn.
-        was_replaced = rts.returning and holder.member.instance != rts.instance
-        return Code.REPLACED if was_replaced or peer.cookie_time < holder.cookie_time else Code.OK
+        return Code.REPLACED if rts.returning or is_overtaken else Code.OK
 
     def _note_presence(self, session: Session, is_away: bool, now: float) -> None:
         if is_away:
