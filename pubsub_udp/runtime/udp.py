@@ -112,7 +112,8 @@ class UdpSocket:
             return data, len(data), Path(remote), time.monotonic()
         data, control, _, remote = self._socket.recvmsg(READ_SIZE, linux.CONTROL_SPACE)
         segment_size, local, stamp = linux.read_control(control)
-        now, waited = time.monotonic(), time.time() - stamp
+        # In this order, so that being preempted between the two dates it late, and never before it came.
+        waited, now = time.time() - stamp, time.monotonic()
         # A longer wait than since the socket was last empty can only be a step of the wall clock.
         arrived = now - waited if PAUSE < waited <= now - self._empty_at else now
         return data, segment_size or len(data), Path(remote, local), arrived

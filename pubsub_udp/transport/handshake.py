@@ -84,7 +84,7 @@ class Handshake:
     def retry(self, attempt: Attempt, cts: Cts, now: float) -> None:
         if attempt.rts.cookie != self._rts.cookie:
             return  # a late answer to the stage before
-        rtt = now - attempt.sent_at
+        rtt = max(0.0, now - attempt.sent_at)  # an arrival dated by the wall clock can seem earlier
         self._rts = self._rts._replace(cookie=cts.cookie, rtt_us=min(int(rtt * 1e6), 0xFFFF_FFFF))
         if self._secret is not None:
             self.call = SealedCall(self._rts, self._secret, self.connection_id, self._random)

@@ -84,7 +84,7 @@ class Recovery:
         sent_at, too_long = acked[-1].sent_at, 2 * self._rtt.probe_timeout + PAUSE
         if sent_at - acked[0].sent_at > too_long:  # one ACK for all those: they waited in the peer's socket
             self._distrust_before = now
-        if sent_at < self._distrust_before:
+        if sent_at < self._distrust_before or now < sent_at:  # the latter is a misdated arrival
             return
         is_outlier = now - sent_at > too_long
         if (

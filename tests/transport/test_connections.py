@@ -268,3 +268,13 @@ def test_a_restart_is_noticed_within_a_round_trip():
     world.run_until(lambda: not publisher.node.is_connected)
     assert world.now - started == pytest.approx(0.02)
     assert [decode_datagram(sent.data).connection for sent in tap if has(sent, Kind.RESET)] == [old_id]
+
+
+def test_an_answer_that_is_dated_before_its_question_gives_no_round_trip():
+    world = World()
+    client = world.client("c")
+    receive = client.node.receive
+    client.node.receive = lambda data, size, path, now: receive(data, size, path, now - 0.005)
+    client.publish("t", [b"x"])
+    world.run_until(lambda: client.is_flushed, within=1)
+    assert client.node.legs.first.connection.rtt.minimum > 0
