@@ -12,7 +12,6 @@ from typing import IO, Any, Final, cast
 import click
 from click.core import ParameterSource
 
-from pubsub_udp.broker.settings import ROUTINGS
 from pubsub_udp.cli import exits
 from pubsub_udp.cli.analyze import print_report, require_analysis
 from pubsub_udp.cli.options import Number
@@ -20,6 +19,7 @@ from pubsub_udp.cli.running import run
 from pubsub_udp.cli.topology.files import example_names, read_cases
 from pubsub_udp.cli.topology.lesson import play_all
 from pubsub_udp.errors import PubSubError
+from pubsub_udp.routing.router import MODELS
 
 TOPIC: Final = "sensors/demo"
 RATE: Final = 1000  # messages a second: slow enough that most travel in a datagram of their own
@@ -39,7 +39,7 @@ Process = subprocess.Popen[bytes]
     metavar="FILE",
     help=f"Play a network of brokers instead: a JSON or TOML file, or one of {', '.join(example_names())}.",
 )
-@click.option("--routing", type=click.Choice(list(ROUTINGS)), help="Overrule the topology's model.")
+@click.option("--routing", type=click.Choice(list(MODELS)), help="Overrule the topology's model.")
 @click.option("--no-covering", is_flag=True, help="Play the topology without covering.")
 @click.option("--no-pause", is_flag=True, help="On a terminal too, do not wait between its steps.")
 @click.pass_context

@@ -6,10 +6,10 @@ from typing import Any, Final
 
 from msgspec import Struct
 
-from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_name, check_topic
+from pubsub_udp.routing.router import MODELS
 from pubsub_udp.wire.attributes import encode_attributes
 
 MAX_BROKERS: Final = 50  # they share one thread, and each that joins or leaves makes work for all
@@ -63,7 +63,8 @@ class Case(Struct, forbid_unknown_fields=True):
 
 def check_case(case: Case) -> None:
     """Raises InvalidArgument, with the key that is at fault."""
-    BrokerSettings(routing=case.routing)
+    if case.routing not in MODELS:
+        raise InvalidArgument(f"routing must be one of {', '.join(MODELS)}, not {case.routing!r}")
     check_topic(case.topic)
     if not case.coverings:
         raise InvalidArgument("covering: give true, false, or a list of those")
