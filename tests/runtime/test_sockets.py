@@ -130,7 +130,7 @@ async def test_a_full_send_buffer_delays_datagrams_and_loses_none(monkeypatch):
 async def test_m5_a_broker_on_a_wildcard_address_replies_from_the_one_it_was_called_on(
     wildcard, classic, tmp_path
 ):
-    async with pubsub_udp.Broker(f"{wildcard}:0", open=True) as broker:
+    async with pubsub_udp.Broker(f"{wildcard}:0", open=True, classic=classic) as broker:
         port = parse_address(broker.address)[1]
         async with connect(f"127.0.0.2:{port}", classic=classic, pcap=tmp_path / "c.pcap") as client:
             await client.publish("t", b"x" * 1000)
