@@ -73,7 +73,8 @@ def test_errors_come_out_plain(cli):
 def test_ctrl_c_ends_a_waiting_script_and_says_goodbye(cli):
     broker = cli.broker("-v")
     script = f"""
-import pubsub_udp
+import pubsub_udp, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 with pubsub_udp.blocking.connect({broker.address!r}, name="script") as client:
     subscription = client.subscribe("t")
     print(flush=True)

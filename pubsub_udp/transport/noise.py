@@ -5,6 +5,9 @@
 """
 
 import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import repeat
 from typing import Final
 
 from cryptography.exceptions import InvalidTag
@@ -25,6 +28,10 @@ GENERATION_BITS: Final = 24
 def _derive(chaining_key: bytes, material: bytes, count: int) -> list[bytes]:
     output = HKDF(SHA256(), KEY_SIZE * count, chaining_key, b"").derive(material)
     return [output[start : start + KEY_SIZE] for start in range(0, len(output), KEY_SIZE)]
+
+
+def _nonces(numbers: range) -> Iterator[bytes]:
+    return map(int.to_bytes, numbers, repeat(12))
 
 
 def _decrypt(key: AESGCM, nonce: int, text: bytes, readable: bytes) -> bytes:
@@ -53,6 +60,21 @@ class TransportCipher:
         if generation > self._generation:
             self._move_to(generation)
         return plain
+
+    def encrypt_all(self, numbers: range, texts: Sequence[bytes], readable: Sequence[bytes]) -> list[bytes]:
+        if not self._is_current(numbers):
+            return list(map(self.encrypt, numbers, texts, readable))
+        return list(map(self._keys[self._generation].encrypt, _nonces(numbers), texts, readable))
+
+    def decrypt_all(self, numbers: range, texts: Sequence[bytes], readable: Sequence[bytes]) -> list[bytes]:
+        if self._is_current(numbers):
+            with suppress(InvalidTag):
+                return list(map(self._keys[self._generation].decrypt, _nonces(numbers), texts, readable))
+        return list(map(self.decrypt, numbers, texts, readable))
+
+    def _is_current(self, numbers: range) -> bool:
+        """Then a whole run needs no Python for each datagram."""
+        return numbers.start >> GENERATION_BITS == self._generation == numbers.stop >> GENERATION_BITS
 
     def _key(self, generation: int) -> AESGCM:
         if generation != self._generation + 1:

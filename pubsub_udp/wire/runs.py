@@ -6,6 +6,7 @@ Coding a run as one unit spares everything above this module the work for each d
 
 import struct
 from functools import lru_cache
+from itertools import count
 from typing import Final
 
 from pubsub_udp.errors import MalformedPacket
@@ -30,6 +31,7 @@ MAX_RUN: Final = 46  # full datagrams in the 65,507 bytes that one send may hold
 _FIELDS: Final = fields(HEADER, EXTENSION, AGE, FRAGMENT_PLACE)
 _NUMBER: Final = _FIELDS["number"]
 _OFFSET: Final = _FIELDS["offset"]
+_HEAD_SIZE: Final = FRAGMENT_HEAD.size
 _LENGTH_OVER_PIECE: Final = FRAGMENT_HEAD.size - PLAIN_HEAD.size
 
 
@@ -42,33 +44,22 @@ def encode_run(
     flags |= SEQUENCED | FRAGMENT
     low, high = sequence & 0xFF, sequence >> 8
     pack = FRAGMENT_HEAD.pack
-    parts: list[bytes] = []
-    sealed_flags = flags | SEALED | TAGGED
-    for start in range(0, len(body), piece_size):
-        piece = body[start : start + piece_size]
-        length = len(piece) + _LENGTH_OVER_PIECE
-        if cipher and offset + start:  # only a record's start has anything readable
-            length += TAG_SIZE
-            head = pack(
-                kind,
-                low,
-                topic,
-                connection,
-                number,
-                high,
-                sealed_flags,
-                length,
-                age_us,
-                offset + start,
-                total,
-            )
-            parts += head, cipher.encrypt(number, piece, head)
-        else:
-            head = pack(
-                kind, low, topic, connection, number, high, flags, length, age_us, offset + start, total
-            )
-            parts += [seal(head + piece, cipher)] if cipher else (head, piece)
-        number += 1
+    pieces = [body[start : start + piece_size] for start in range(0, len(body), piece_size)]
+    first = b""
+    if cipher and not offset:  # only a record's start has anything readable
+        length = len(pieces[0]) + _LENGTH_OVER_PIECE
+        head = pack(kind, low, topic, connection, number, high, flags, length, age_us, 0, total)
+        first, number, offset = seal(head + pieces.pop(0), cipher), number + 1, piece_size
+    flags, more = (
+        (flags | SEALED | TAGGED, _LENGTH_OVER_PIECE + TAG_SIZE) if cipher else (flags, _LENGTH_OVER_PIECE)
+    )
+    numbers = range(number, number + len(pieces))
+    heads = [
+        pack(kind, low, topic, connection, each, high, flags, len(piece) + more, age_us, start, total)
+        for each, start, piece in zip(numbers, count(offset, piece_size), pieces, strict=False)
+    ]
+    parts = [first] * (2 * len(pieces) + 1)
+    parts[1::2], parts[2::2] = heads, cipher.encrypt_all(numbers, pieces, heads) if cipher else pieces
     return b"".join(parts)
 
 
@@ -112,11 +103,12 @@ def _decode_run(data: bytes, segment_size: int, cipher: Cipher | None) -> Datagr
     ):
         return None
     if cipher:
-        heads = [
-            data[start : start + FRAGMENT_HEAD.size]
-            for start in range(segment_size, full * segment_size, segment_size)
-        ]
-        pieces = (first.body, *map(cipher.decrypt, numbers[1:], pieces[1:], heads))
+        starts = range(segment_size, full * segment_size, segment_size)
+        heads = [data[start : start + _HEAD_SIZE] for start in starts]
+        pieces = (
+            first.body,
+            *cipher.decrypt_all(range(head.number + 1, head.number + full), pieces[1:], heads),
+        )
     if tail_size:
         tail = _decode_one(data[-tail_size:], cipher)
         last = tail.packets[0]

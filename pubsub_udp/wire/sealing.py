@@ -4,7 +4,7 @@ Its packets keep their places. Headers, and the start of some bodies, stay reada
 the rest is encrypted as one text. The tag ends the last packet, and counts in its length.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Final, Protocol
 
 from pubsub_udp.errors import MalformedPacket
@@ -44,6 +44,14 @@ class Cipher(Protocol):
     def decrypt(self, number: int, text: bytes, readable: bytes) -> bytes:
         """Raises MalformedPacket unless it is genuine."""
 
+    def encrypt_all(
+        self, numbers: range, texts: Sequence[bytes], readable: Sequence[bytes]
+    ) -> list[bytes]: ...
+
+    def decrypt_all(
+        self, numbers: range, texts: Sequence[bytes], readable: Sequence[bytes]
+    ) -> list[bytes]: ...
+
 
 def is_sealed(data: bytes) -> bool:
     return len(data) >= PLAIN_HEAD.size and bool(data[_FLAGS] & SEALED)
@@ -67,9 +75,12 @@ def _spans(data: bytes, end: int) -> Iterator[tuple[int, int, int]]:
 
 
 def _apply(data: bytes, spans: list[tuple[int, int, int]], tag: bytes, number: int, cipher: Cipher) -> bytes:
+    work = cipher.decrypt if tag else cipher.encrypt
+    if len(spans) == 1:
+        _, secret, _ = spans[0]
+        return data[:secret] + work(number, data[secret:], data[:secret])
     readable = [data[start:secret] for start, secret, _ in spans]
     secrets = b"".join([data[secret:stop] for _, secret, stop in spans])
-    work = cipher.decrypt if tag else cipher.encrypt
     result, position = work(number, secrets + tag, b"".join(readable)), 0
     parts: list[bytes] = []
     for part, (_, secret, stop) in zip(readable, spans, strict=True):
