@@ -35,13 +35,14 @@ class _Jump:
 
 
 class _Passage(Position):
-    __slots__ = ("advanced_at", "jumps", "origin", "refused", "topic")
+    __slots__ = ("advanced_at", "jumps", "origin", "reaches_to", "refused", "topic")
 
     def __init__(self) -> None:
         super().__init__()
         self.topic = ""
         self.origin = 0
         self.advanced_at = -NEVER
+        self.reaches_to = -NEVER  # a subscription made by then may have had some of it, and is owed the rest
         self.jumps: tuple[_Jump, ...] = ()
         self.refused: tuple[int, ...] = ()  # the ends of batches for a recipient that was not subscribed
 
@@ -75,8 +76,9 @@ class Arrivals:
         receipt: Receipt | None,
         now: float,
         accepts: Accepts | None = None,
+        reaches_to: float | None = None,
     ) -> bool:
-        """Whether anybody got it, now or before."""
+        """Whether anybody got it, now or before. `reaches_to` says how new a subscription `accepts` takes."""
         head, passage = batch.head, self._passages.of(batch.head.stream, now)
         if head.last <= passage.reached:
             self._exchange.note("dropped", topic.name, batch, why="it has been here before")
@@ -88,16 +90,17 @@ class Arrivals:
             batch = batch._replace(head=head._replace(previous=0), body=without_previous(batch.body))
         passage.topic = topic.name
         passage.advance(head.first, head.last, head.previous, origin, now)
+        passage.reaches_to = now if reaches_to is None else reaches_to
         return self._exchange.deliver(topic, batch, now, receipt, accepts)
 
     def deliver_replayed(
         self, topic: Topic, batch: Batch, origin: int, receipt: Receipt, now: float, accepts: Accepts
     ) -> bool:
         def was_there(subscription: Subscription) -> bool:
-            return subscription.since <= published_at + AGE_MARGIN and accepts(subscription)
+            return subscription.since <= reaches_to and accepts(subscription)
 
-        head, published_at = batch.head, batch.born + batch.head.last_delay_us / 1e6
-        passage = self._passages.of(head.stream, now)
+        head, passage = batch.head, self._passages.of(batch.head.stream, now)
+        reaches_to = max(passage.reaches_to, batch.born + head.last_delay_us / 1e6 + AGE_MARGIN)
         if found := passage.take_skipped(head.first, head.last, origin):
             skipped, jump = found
             positions = range(skipped.start - head.first, skipped.stop - head.first)
@@ -107,7 +110,7 @@ class Arrivals:
                     missed = sum(part.head.messages for part in parts)
                     notice = UNKNOWN_GAP._replace(missed=missed, publisher=head.publisher)
                     subscription.tell(topic.name, notice, batch.nice)
-        return self.deliver(topic, batch, origin, receipt, now, was_there)
+        return self.deliver(topic, batch, origin, receipt, now, was_there, reaches_to)
 
     def deliver_addressed(self, topic: str, batch: Batch, origin: int, receipt: Receipt, now: float) -> Code:
         head, passage = batch.head, self._passages.of(batch.head.stream, now)
@@ -137,6 +140,7 @@ class Arrivals:
         exact = gap._replace(missed=min(gap.missed, gap.last - passage.reached), previous=0)
         passage.topic = topic
         passage.advance(gap.first, gap.last, 0, origin, now)
+        passage.reaches_to = max(passage.reaches_to, born)
         for subscription in self._exchange.subscriptions_to(topic):
             is_countable = not subscription.where and subscription.since <= born
             subscription.tell(
