@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo ring test lint format soak fuzz bench dissector pcaps tshark setup java
+.PHONY: demo ring test lint format soak fuzz bench bench-store dissector pcaps tshark setup java
 
 demo: setup  ## messages over a lossy link, and the loss measured from their capture
 	$(BIN)/pubsub-udp demo
@@ -34,10 +34,13 @@ fuzz: $(INSTALLED)  ## each parser under atheris, which only this needs
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check atheris
 	for target in $(FUZZ_TARGETS); do $(BIN)/python -m tools.fuzz.run $$target $(FUZZ_SECONDS) || exit 1; done
 
-bench: $(INSTALLED)  ## message rates, sealed and not, beside NATS and JetStream
+bench: $(INSTALLED)  ## beside NATS, ZeroMQ and Mosquitto; ROWS="flood-64 p99" picks rows. Bad links need root
+	@for name in nats mosquitto ip nft ethtool; do sh tools/system_packages.sh $$name || exit 1; done
+	$(BIN)/python -m tools.bench $(ROWS)
+
+bench-store: $(INSTALLED)  ## the store and the ring, beside JetStream
 	@sh tools/system_packages.sh nats
-	$(BIN)/python tools/benchmark_rate.py
-	$(BIN)/python tools/benchmark_store.py
+	$(BIN)/python -m tools.benchmark_store
 
 dissector: $(INSTALLED)  ## the Wireshark dissector, from the construct layouts
 	$(BIN)/python tools/wireshark/generate.py tools/wireshark/pubsub_udp.lua

@@ -20,11 +20,13 @@ from pathlib import Path
 import click
 import nats
 import trio
-from benchmark_rate import PATIENCE, TOPIC, find_nats_server, make_payloads, server
-from broker_processes import clean_up_on_signals, lone_broker, ring
 
 import pubsub_udp
+from tools.bench.job import PATIENCE, Job
+from tools.bench.processes import Child, Host, find_program
+from tools.broker_processes import clean_up_on_signals, lone_broker, ring
 
+TOPIC = "benchmark"
 WINDOW = 8192  # unconfirmed messages; at 1 KiB, the 8 MiB that our publisher allows itself
 STORE, JETSTREAM = "pubsub-udp --store", "NATS JetStream, files"
 SYNCING = """\
@@ -96,8 +98,9 @@ def time_jetstream(folder: Path, payloads: list[bytes]) -> float:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command = [find_nats_server(), "-a", "127.0.0.1", "-p", str(port), "-js", "-sd", str(folder)]
-    with server(command, "Server is ready"):
+    command = [find_program("nats-server"), "-a", "127.0.0.1", "-p", str(port), "-js", "-sd", str(folder)]
+    with Child(Host(), command) as server:
+        server.await_line("Server is ready")
         return asyncio.run(jetstream_publisher(f"nats://127.0.0.1:{port}", payloads))
 
 
@@ -140,10 +143,10 @@ def compare(
 )
 def main(messages: int, size: int, runs: int, ring_runs: int, folder: str | None) -> None:
     clean_up_on_signals()
-    version = subprocess.check_output([find_nats_server(), "-v"], text=True).strip()
+    version = subprocess.check_output([find_program("nats-server"), "-v"], text=True).strip()
     click.echo(f"{messages:,} messages of {size} bytes, {os.cpu_count()} cores,", nl=False)
     click.echo(f" Python {platform.python_version()}, {version}\n{SYNCING}")
-    payloads = make_payloads(messages, size)
+    payloads = [payload for _, payload in Job(messages, size).messages()]
     medians = compare(ALONE, runs, payloads, folder)
     ratio = medians[STORE] / medians[JETSTREAM]
     click.echo(f"ratio {ratio:.2f}")

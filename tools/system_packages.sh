@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what pip cannot, if it is missing. Without the right to, it stops with the line to run.
-# Usage: system_packages.sh java|venv|nats|tshark
+# Usage: system_packages.sh java|venv|tshark|nats|mosquitto|ip|nft|ethtool
 set -eu
 PATH="$PATH:/usr/sbin"
 
@@ -14,6 +14,10 @@ has_java() {
 has_venv() { "${PYTHON:-python3}" -c 'import ensurepip' 2>/dev/null; }
 has_nats() { has nats-server; }
 has_tshark() { has tshark; }
+has_mosquitto() { has mosquitto; }
+has_ip() { has ip; }
+has_nft() { has nft; }
+has_ethtool() { has ethtool; }
 
 wanted=$1
 "has_$wanted" && exit 0
@@ -24,6 +28,9 @@ case $wanted in
     venv) title="Python's venv module" apt=python3-venv dnf=python3 pacman=python apk=python3 brew=python ;;
     nats) title=nats-server apt=nats-server dnf=nats-server pacman=nats-server apk=nats-server brew=nats-server ;;
     tshark) title=tshark apt=tshark dnf=wireshark-cli pacman=wireshark-cli apk=tshark brew=wireshark ;;
+    ip) title=iproute2 apt=iproute2 dnf=iproute pacman=iproute2 apk=iproute2 brew=iproute2 ;;
+    nft) title=nftables apt=nftables dnf=nftables pacman=nftables apk=nftables brew=nftables ;;
+    mosquitto | ethtool) title=$wanted apt=$wanted dnf=$wanted pacman=$wanted apk=$wanted brew=$wanted ;;
 esac
 
 if [ "$wanted" = java ] && [ -n "${JAVA_HOME:-}" ]; then

@@ -15,18 +15,19 @@ from pubsub_udp.runtime.addresses import is_ipv6, is_wildcard
 from pubsub_udp.runtime.recorder import Recorder
 from pubsub_udp.transport.node import Address, Path, Transmit, format_address
 from pubsub_udp.wire.datagram import segments
+from pubsub_udp.wire.header import SAFE_DATAGRAM
 
 SOCKET_BUFFER: Final = 4 << 20  # asked for; the kernel may grant less
 BUFFER_PER_DATAGRAM: Final = 2304  # what Linux charges for a full datagram
 READ_SIZE: Final = 65_535
 READS_PER_BURST: Final = 64
 BYTES_PER_BURST: Final = 512 << 10
+MAX_JOINED: Final = 64
 MAX_UNSENT: Final = 4096
-PAUSE: Final = (
-    0.02  # a datagram that waited longer in the socket is dated by the kernel, so its age stays right
-)
+STAMP_LEAD: Final = 0.02  # the kernel may have dated a datagram so long before the socket shows it
 
 Read = tuple[bytes, int, Path, float]  # the data, its segment size, its path, and when it arrived
+Received = tuple[bytes, list[linux.ControlMessage], int, Address]  # as recvmsg gives it
 
 _NO_SEGMENTATION: Final = (errno.EIO, errno.EINVAL, errno.EMSGSIZE)
 _CURES: Final = {
@@ -46,6 +47,7 @@ class UdpSocket:
         self._unsent: deque[Transmit] = deque(maxlen=MAX_UNSENT)  # waiting for room in the send buffer
         self.segmenting = False
         self._woke = False
+        self._read_ahead: Received | None = None
         self._empty_at = time.monotonic()
         linux.try_option(self._socket, socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
         linux.try_option(self._socket, socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER)
@@ -76,11 +78,13 @@ class UdpSocket:
     def read_burst(self) -> Iterator[Read]:
         """It is bounded, so that a flood cannot starve timers and ACKs."""
         budget = BYTES_PER_BURST
-        for _ in range(READS_PER_BURST):
+        reads = 0
+        while self._read_ahead or (budget > 0 and reads < READS_PER_BURST):
+            reads += 1
             try:
-                data, segment_size, path, _ = read = self._read()
+                data, segment_size, path, _ = read = self._read(budget > 0 and reads < READS_PER_BURST)
             except BlockingIOError:
-                self._empty_at = time.monotonic() - PAUSE
+                self._empty_at = time.monotonic() - STAMP_LEAD
                 if self._woke:  # an error, not a datagram, made the socket ready
                     self._drain_errors()
                 return
@@ -92,8 +96,6 @@ class UdpSocket:
                 self.recorder.record(data, segment_size, path, self.address, None)
             yield read
             budget -= len(data)
-            if budget <= 0:
-                return
 
     def send(self, transmits: Iterable[Transmit]) -> None:
         queue, self._unsent = [*self._unsent, *transmits], deque(maxlen=MAX_UNSENT)
@@ -106,17 +108,41 @@ class UdpSocket:
         trio.lowlevel.notify_closing(self._socket)
         self._socket.close()
 
-    def _read(self) -> Read:
+    def _read(self, may_read_ahead: bool) -> Read:
         if not linux.AVAILABLE:
             data, remote = self._socket.recvfrom(READ_SIZE)
             return data, len(data), Path(remote), time.monotonic()
-        data, control, _, remote = self._socket.recvmsg(READ_SIZE, linux.CONTROL_SPACE)
+        data, control, _, remote = self._read_ahead or self._socket.recvmsg(READ_SIZE, linux.CONTROL_SPACE)
+        self._read_ahead = None
         segment_size, local, stamp = linux.read_control(control)
+        if not segment_size:
+            segment_size = len(data)
+            if segment_size >= SAFE_DATAGRAM and may_read_ahead and stamp:
+                data, stamp = self._join_followers(data, control, remote)
         # In this order, so that being preempted between the two dates it late, and never before it came.
         waited, now = time.time() - stamp, time.monotonic()
         # A longer wait than since the socket was last empty can only be a step of the wall clock.
-        arrived = now - waited if PAUSE < waited <= now - self._empty_at else now
-        return data, segment_size or len(data), Path(remote, local), arrived
+        arrived = now - waited if 0 < waited <= now - self._empty_at else now
+        return data, segment_size, Path(remote, local), arrived
+
+    def _join_followers(
+        self, first: bytes, control: list[linux.ControlMessage], remote: Address
+    ) -> tuple[bytes, float]:
+        """What UDP_GRO does, for a device that does not. Also returns when the last of them came."""
+        parts, size, besides_time, receive = [first], len(first), control[1:], self._socket.recvmsg
+        try:
+            while len(parts) < MAX_JOINED and len(parts[-1]) == size:
+                data, its_control, _, sender = received = receive(READ_SIZE, linux.CONTROL_SPACE)
+                if sender != remote or not 0 < len(data) <= size or its_control[1:] != besides_time:
+                    self._read_ahead = received
+                    break
+                parts.append(data)
+                control = its_control
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._drain_errors()
+        return b"".join(parts), linux.read_control(control)[2]
 
     def _send(self, transmit: Transmit) -> None:
         data, segment_size, path = transmit

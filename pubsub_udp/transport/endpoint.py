@@ -1,7 +1,6 @@
 """What the two ends of the transport share: turning reads into datagrams, and counting what they drop."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pubsub_udp.errors import MalformedPacket
@@ -13,10 +12,9 @@ from pubsub_udp.wire.datagram import (
     connection_of,
     decode_datagram,
     encode_plain,
-    segments,
 )
 from pubsub_udp.wire.header import CONTROL_CHANNEL, FROM_LISTENER, UNNUMBERED, WINDOWED, Kind
-from pubsub_udp.wire.runs import decode_run
+from pubsub_udp.wire.runs import find_runs
 from pubsub_udp.wire.sealing import Cipher, is_sealed, unseal
 
 
@@ -34,11 +32,8 @@ class Endpoint(ABC):
         self._replies: list[Transmit] = []
 
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
-        if len(data) > segment_size and (run := decode_run(data, segment_size, self._cipher_for(data))):
-            pieces: Iterable[bytes | Datagram] = [run]
-        else:
-            pieces = segments(data, segment_size)
-        for piece in pieces:
+        is_several = len(data) > segment_size
+        for piece in find_runs(data, segment_size, self._cipher_for) if is_several else (data,):
             try:
                 datagram = piece if isinstance(piece, Datagram) else self._decode(piece)
                 if datagram.from_listener == self._is_listener:

@@ -21,6 +21,8 @@ from pubsub_udp.wire.runs import MAX_RUN, encode_run
 from pubsub_udp.wire.sealing import Cipher, seal
 
 MAX_AGE_US: Final = (1 << 63) - 1
+# The rest waits for the next poll, and meanwhile gathers into fewer, larger batches.
+STEPS_PER_POLL: Final = 32
 
 
 class Packer:
@@ -83,7 +85,9 @@ class Packer:
             self._cargo.append(notice)
 
     def add_records(self, outbound: Outbound) -> None:
-        while self.allowance > 0 and (upcoming := outbound.peek(self._now)):
+        for _ in range(STEPS_PER_POLL):
+            if self.allowance <= 0 or not (upcoming := outbound.peek(self._now)):
+                return
             span, flags = upcoming
             record = span.record
             is_whole = span.end - span.start == len(record.body)

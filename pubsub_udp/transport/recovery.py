@@ -15,6 +15,7 @@ from pubsub_udp.wire.header import CONTROL_CHANNEL, MAX_DATAGRAM, Kind
 
 LONGEST_PROBE_WAIT: Final = 1.0
 PAUSE: Final = 0.05
+SCHEDULING: Final = 0.01
 PROBE_DATAGRAMS: Final = 2
 PROBES_OF_AN_OUTAGE: Final = 3
 
@@ -35,6 +36,7 @@ class Recovery:
         self._losses = LossDetector(self._ledger, rtt)
         self._pacer = Pacer(now)
         self._unanswered_probes = 0
+        self._earlier_probes = range(0)  # the numbers from the first unanswered probe up to the latest
         self._probe_allowance = 0
         self._distrust_before = now
         self._saw_outlier = False
@@ -68,12 +70,17 @@ class Recovery:
         lost_before = self.lost
         self._give_up_lost(now)
         if acked:
-            if (
-                self._unanswered_probes >= PROBES_OF_AN_OUTAGE
-                and self.lost - lost_before >= PROBES_OF_AN_OUTAGE
-            ):
+            if self._was_an_outage(acked, self.lost - lost_before):
                 self.window.on_outage(self.next_number)
             self._unanswered_probes = 0
+
+    def _was_an_outage(self, acked: list[Flight], lost: int) -> bool:
+        """A peer that was only kept from running acknowledges the earlier probes too."""
+        return (
+            self._unanswered_probes >= PROBES_OF_AN_OUTAGE
+            and lost >= PROBES_OF_AN_OUTAGE
+            and not any(flight.first in self._earlier_probes for flight in acked)
+        )
 
     def _notice_own_pause(self, now: float) -> None:
         if now > min(self._losses.deadline, self._probe_deadline()) + PAUSE:  # or that timer would have run
@@ -92,8 +99,12 @@ class Recovery:
         ):  # if the path really is that slow, the next round shows it too
             self._distrust_before = now
         else:
-            on_the_path = self._rtt.update(now - sent_at, ack.held_us / 1e6)
-            self.window.on_rtt_sample(on_the_path, ack.largest, self.next_number)
+            held = ack.held_us / 1e6
+            on_the_path = self._rtt.update(now - sent_at, held)
+            # A long wait in the peer's socket is a queue too, and a short one is only its scheduler.
+            self.window.on_rtt_sample(
+                max(on_the_path, now - sent_at - SCHEDULING), ack.largest, self.next_number
+            )
         self._saw_outlier = is_outlier and not self._saw_outlier
 
     def probe_soon(self) -> None:
@@ -121,6 +132,8 @@ class Recovery:
         return self.last_sent_at + min(backed_off, max(timeout, LONGEST_PROBE_WAIT))
 
     def _probe(self, now: float) -> None:
+        first = self._earlier_probes.start if self._unanswered_probes else self.next_number
+        self._earlier_probes = range(first, self.next_number)
         self._unanswered_probes += 1
         self._probe_allowance = PROBE_DATAGRAMS
         if flight := self._ledger.unload_oldest():

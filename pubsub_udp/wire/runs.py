@@ -5,12 +5,15 @@ Coding a run as one unit spares everything above this module the work for each d
 """
 
 import struct
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
-from itertools import count
-from typing import Final
+from itertools import accumulate, count, groupby
+from operator import sub
+from typing import Any, Final, NamedTuple
 
 from pubsub_udp.errors import MalformedPacket
-from pubsub_udp.wire.datagram import FRAGMENT_HEAD, PLAIN_HEAD, Datagram, Packet, decode_datagram
+from pubsub_udp.wire.datagram import FRAGMENT_HEAD, PLAIN_HEAD, Datagram, Packet, decode_datagram, segments
 from pubsub_udp.wire.header import (
     AGE,
     EXTENSION,
@@ -24,7 +27,7 @@ from pubsub_udp.wire.header import (
     WINDOWED,
 )
 from pubsub_udp.wire.layout import fields
-from pubsub_udp.wire.sealing import Cipher, seal, unseal
+from pubsub_udp.wire.sealing import Cipher, is_sealed, seal, unseal
 
 MAX_RUN: Final = 46  # full datagrams in the 65,507 bytes that one send may hold
 
@@ -32,7 +35,25 @@ _FIELDS: Final = fields(HEADER, EXTENSION, AGE, FRAGMENT_PLACE)
 _NUMBER: Final = _FIELDS["number"]
 _OFFSET: Final = _FIELDS["offset"]
 _HEAD_SIZE: Final = FRAGMENT_HEAD.size
+_BETWEEN: Final = slice(_NUMBER.offset + _NUMBER.size, _OFFSET.offset)
+_AFTER: Final = slice(_OFFSET.offset + _OFFSET.size, _HEAD_SIZE)
+_CELLS: Final = 6  # for each datagram of a table
+_MOST_ROWS: Final = 128  # no kernel joins more
 _LENGTH_OVER_PIECE: Final = FRAGMENT_HEAD.size - PLAIN_HEAD.size
+
+
+class _Table(NamedTuple):
+    """Takes a run apart, or puts it together, in one call into C."""
+
+    pieces: struct.Struct
+    datagrams: struct.Struct  # each as: same, number, same, offset, same, piece
+
+
+@lru_cache(maxsize=256)
+def _table(piece_size: int, rows: int) -> _Table:
+    between, after = (part.stop - part.start for part in (_BETWEEN, _AFTER))
+    row = f"{_NUMBER.offset}s{_NUMBER.code}{between}s{_OFFSET.code}{after}s{piece_size}s"
+    return _Table(struct.Struct(f"{piece_size}s" * rows), struct.Struct(">" + row * rows))
 
 
 def encode_run(
@@ -40,81 +61,108 @@ def encode_run(
 ) -> bytes:
     """Cuts `fragment` into datagrams with `piece_size` bytes of the record each, numbered from `number`."""
     kind, topic, sequence, flags, age_us, offset, total, body = fragment
-    kind |= WINDOWED
-    flags |= SEQUENCED | FRAGMENT
+    full, tail_size = divmod(len(body), piece_size)
+    table = _table(piece_size, full)
+    pieces = table.pieces.unpack_from(body)
+    if cipher:
+        tail = [body[-tail_size:]] if tail_size else []
+        return _seal_run(connection, number, fragment, [*pieces, *tail], cipher)
+    kind, flags, pack = kind | WINDOWED, flags | SEQUENCED | FRAGMENT, FRAGMENT_HEAD.pack
     low, high = sequence & 0xFF, sequence >> 8
-    pack = FRAGMENT_HEAD.pack
-    pieces = [body[start : start + piece_size] for start in range(0, len(body), piece_size)]
-    first = b""
-    if cipher and not offset:  # only a record's start has anything readable
-        length = len(pieces[0]) + _LENGTH_OVER_PIECE
+    length, end = piece_size + _LENGTH_OVER_PIECE, offset + full * piece_size
+    head = pack(kind, low, topic, connection, number, high, flags, length, age_us, offset, total)
+    cells: list[bytes | int] = [head[: _NUMBER.offset], 0, head[_BETWEEN], 0, head[_AFTER], b""] * full
+    cells[1::_CELLS], cells[3::_CELLS] = range(number, number + full), range(offset, end, piece_size)
+    cells[5::_CELLS] = pieces
+    if not tail_size:
+        return table.datagrams.pack(*cells)
+    length = tail_size + _LENGTH_OVER_PIECE
+    head = pack(kind, low, topic, connection, number + full, high, flags, length, age_us, end, total)
+    return table.datagrams.pack(*cells) + (head + body[-tail_size:])
+
+
+def _seal_run(connection: int, number: int, fragment: Packet, pieces: list[bytes], cipher: Cipher) -> bytes:
+    kind, topic, sequence, flags, age_us, offset, total, _ = fragment
+    kind, flags = kind | WINDOWED, flags | SEQUENCED | FRAGMENT
+    low, high = sequence & 0xFF, sequence >> 8
+    pack, piece_size, first = FRAGMENT_HEAD.pack, len(pieces[0]), b""
+    if not offset:  # only a record's start has anything readable
+        length = piece_size + _LENGTH_OVER_PIECE
         head = pack(kind, low, topic, connection, number, high, flags, length, age_us, 0, total)
         first, number, offset = seal(head + pieces.pop(0), cipher), number + 1, piece_size
-    flags, more = (
-        (flags | SEALED | TAGGED, _LENGTH_OVER_PIECE + TAG_SIZE) if cipher else (flags, _LENGTH_OVER_PIECE)
-    )
+    flags, more = flags | SEALED | TAGGED, _LENGTH_OVER_PIECE + TAG_SIZE
     numbers = range(number, number + len(pieces))
     heads = [
         pack(kind, low, topic, connection, each, high, flags, len(piece) + more, age_us, start, total)
         for each, start, piece in zip(numbers, count(offset, piece_size), pieces, strict=False)
     ]
     parts = [first] * (2 * len(pieces) + 1)
-    parts[1::2], parts[2::2] = heads, cipher.encrypt_all(numbers, pieces, heads) if cipher else pieces
+    parts[1::2], parts[2::2] = heads, cipher.encrypt_all(numbers, pieces, heads)
     return b"".join(parts)
 
 
-@lru_cache(maxsize=16)
-def _columns(piece_size: int) -> struct.Struct:
-    """A fragment's datagram as: same, number, same, offset, same, piece."""
-    between = _OFFSET.offset - _NUMBER.offset - _NUMBER.size
-    after = FRAGMENT_HEAD.size - _OFFSET.offset - _OFFSET.size
-    return struct.Struct(f">{_NUMBER.offset}s{_NUMBER.code}{between}s{_OFFSET.code}{after}s{piece_size}s")
+def find_runs(
+    data: bytes, segment_size: int, cipher_for: Callable[[bytes], Cipher | None] = lambda datagram: None
+) -> Iterator[Datagram | bytes]:
+    """The datagrams in `data`, in order: each well-formed run as one fragment, and the rest as bytes."""
+    piece_size = segment_size - _HEAD_SIZE - (TAG_SIZE if is_sealed(data) else 0)
+    full = len(data) // segment_size
+    if piece_size <= 0 or not 0 < full <= _MOST_ROWS:
+        yield from segments(data, segment_size)
+        return
+    cells = _table(segment_size - _HEAD_SIZE, full).datagrams.unpack_from(data)
+    row = 0
+    for end in _ends_of_runs(cells, piece_size):
+        stretch = data[row * segment_size : None if end == full else end * segment_size]
+        run = None
+        if len(stretch) > segment_size:
+            pieces = cells[row * _CELLS + 5 : end * _CELLS : _CELLS]
+            with suppress(MalformedPacket):
+                run = _join(stretch, segment_size, pieces, piece_size, cipher_for(stretch))
+        if run:
+            yield run
+            stretch = stretch[run.size :]
+        if stretch:
+            yield from segments(stretch, segment_size)
+        row = end
 
 
-def decode_run(data: bytes, segment_size: int, cipher: Cipher | None = None) -> Datagram | None:
-    """The datagrams in `data` as one large fragment, or None if they are not a well-formed run."""
-    try:
-        return _decode_run(data, segment_size, cipher)
-    except MalformedPacket:
-        return None
+def _ends_of_runs(cells: tuple[Any, ...], piece_size: int) -> Iterable[int]:
+    """A run's rows are alike, but for counting up their numbers and offsets."""
+    before, numbers, between, offsets, after = (cells[column::_CELLS] for column in range(5))
+    rows = len(numbers)
+    if (
+        numbers == tuple(range(numbers[0], numbers[0] + rows))
+        and offsets == tuple(range(offsets[0], offsets[0] + rows * piece_size, piece_size))
+        and before.count(before[0]) == between.count(between[0]) == after.count(after[0]) == rows
+    ):
+        return (rows,)
+    steps = map(sub, numbers, count()), map(sub, offsets, count(0, piece_size))
+    return accumulate(
+        len(list(alike)) for _, alike in groupby(zip(before, between, after, *steps, strict=True))
+    )
 
 
 def _decode_one(data: bytes, cipher: Cipher | None) -> Datagram:
     return decode_datagram(unseal(data, cipher) if cipher else data)
 
 
-def _decode_run(data: bytes, segment_size: int, cipher: Cipher | None) -> Datagram | None:
-    full, tail_size = divmod(len(data), segment_size)
-    tag_size = TAG_SIZE if cipher else 0
-    head = _decode_one(data[:segment_size], cipher)
-    first = head.packets[0]
-    piece_size = len(first.body)
-    if not first.flags & FRAGMENT or len(head.packets) > 1:
-        return None
-
-    rows = _columns(piece_size + tag_size).iter_unpack(memoryview(data)[: full * segment_size])
-    before, numbers, between, offsets, after, pieces = zip(*rows, strict=True)
-    end = first.offset + full * piece_size
-    if (
-        end > first.total
-        or any(column.count(column[0]) != full for column in (before, between, after))
-        or numbers != tuple(range(head.number, head.number + full))
-        or offsets != tuple(range(first.offset, end, piece_size))
-    ):
+def _join(
+    data: bytes, segment_size: int, pieces: Sequence[bytes], piece_size: int, cipher: Cipher | None
+) -> Datagram | None:
+    """A shorter datagram that follows the full ones is taken too, if it goes on where they end."""
+    connection, number, from_listener, (first, *others), *_ = _decode_one(data[:segment_size], cipher)
+    full = len(pieces)
+    end, size = first.offset + full * piece_size, full * segment_size
+    if others or not first.flags & FRAGMENT or len(first.body) != piece_size or end > first.total:
         return None
     if cipher:
-        starts = range(segment_size, full * segment_size, segment_size)
-        heads = [data[start : start + _HEAD_SIZE] for start in starts]
-        pieces = (
-            first.body,
-            *cipher.decrypt_all(range(head.number + 1, head.number + full), pieces[1:], heads),
-        )
-    if tail_size:
-        tail = _decode_one(data[-tail_size:], cipher)
-        last = tail.packets[0]
-        expected = head._replace(number=head.number + full, size=tail_size - tag_size)
-        if tail != expected._replace(packets=[first._replace(offset=end, body=last.body)]):
-            return None
-        pieces += (last.body,)
-    joined = first._replace(body=b"".join(pieces))
-    return Datagram(head.connection, head.number, head.from_listener, [joined], len(data), len(pieces))
+        heads = [data[start : start + _HEAD_SIZE] for start in range(segment_size, size, segment_size)]
+        pieces = (first.body, *cipher.decrypt_all(range(number + 1, number + full), pieces[1:], heads))
+    if len(data) > size:
+        tail = _decode_one(data[size:], cipher)
+        body = tail.packets[0].body
+        if tail[:4] == (connection, number + full, from_listener, [(*first[:5], end, first.total, body)]):
+            pieces, size = (*pieces, body), len(data)
+    joined = Packet(*first[:7], b"".join(pieces))
+    return Datagram(connection, number, from_listener, [joined], size, len(pieces))

@@ -110,6 +110,24 @@ async def test_when_the_kernel_refuses_a_run_its_datagrams_go_singly(monkeypatch
         assert not sender.segmenting
 
 
+@on_linux
+async def test_full_datagrams_that_come_singly_are_read_together_but_never_across_senders_or_sizes():
+    here = ("127.0.0.1", 0)
+    with (
+        open_socket(here, None) as one,
+        open_socket(here, None) as other,
+        open_socket(here, None) as receiver,
+    ):
+        for sender, sizes in ((one, [1300, 1300, 20, 1300, 1400, 1400]), (other, [1400, 0, 9])):
+            sender.send([Transmit.single(bytes(size), Path(receiver.address)) for size in sizes])
+        await receiver.wait_readable()
+        reads = [
+            (len(data), size, path.remote == one.address) for data, size, path, _ in receiver.read_burst()
+        ]
+    assert reads[:3] == [(2620, 1300, True), (1300, 1300, True), (2800, 1400, True)]
+    assert reads[3:] == [(1400, 1400, False), (0, 0, False), (9, 9, False)]
+
+
 async def test_a_full_send_buffer_delays_datagrams_and_loses_none(monkeypatch):
     def full(*arguments):
         raise BlockingIOError(errno.EAGAIN, "full")

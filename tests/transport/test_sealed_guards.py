@@ -10,6 +10,7 @@ from pubsub_udp.transport import inbound, noise
 from pubsub_udp.wire.datagram import PLAIN_HEAD, Packet, encode_plain
 from pubsub_udp.wire.handshake import NO_COOKIE, cookie_of
 from pubsub_udp.wire.header import DEFAULT_PORT, WINDOWED, Kind
+from pubsub_udp.wire.runs import encode_run
 from tests.keys import MASTER, key
 from tests.traffic import Wiretap
 
@@ -109,3 +110,21 @@ def test_the_ended_channels_that_are_remembered_are_bounded(monkeypatch):
     with pytest.raises(ProtocolViolation, match="channels"):
         for channel in range(1, 100, 2):
             receiver.accept(Packet(Kind.END, channel, 0, 0, 0, 0, 0, b""), 0, 0, [])
+
+
+@pytest.mark.parametrize("is_sealed", [True, False])
+def test_a_run_is_judged_by_its_own_connections_key_whatever_it_is_read_with(is_sealed):
+    world = World(keys=KEYS)
+    for name in ("other", "victim"):
+        world.client(name, secret=MASTER.secret)
+    world.run_for(0.1)
+    listener = world.broker.listener
+    other, victim = (peer.connection for peer in listener.peers.values())
+    cipher, piece_size = (other.ciphers.receiving, 84) if is_sealed else (None, 100)
+    piece = Packet(Kind.PUBLICATION, 1, 0, 0, 0, 0, 1000, bytes(2 * piece_size))
+    opener = encode_run(other.id if is_sealed else 12345, 500, piece, piece_size, cipher)
+    received = victim.received.received
+    listener.receive(
+        opener + encode_run(victim.id, 500, piece, piece_size, cipher), 145, victim.path, world.now
+    )
+    assert (victim.received.received, listener.drops.malformed) == (received, 2)

@@ -10,7 +10,7 @@ from pubsub_udp.wire import ack, batch, classic, control, handshake
 from pubsub_udp.wire.attributes import decode_attributes, encode_attributes
 from pubsub_udp.wire.datagram import PLAIN_HEAD, decode_datagram, encode_plain, encode_record
 from pubsub_udp.wire.layout import fields
-from pubsub_udp.wire.runs import decode_run
+from pubsub_udp.wire.runs import find_runs
 
 VALUES = [
     (handshake.RTS, handshake.Rts("sonde ü", 1, 2, 3, 4, 1200, True, 5, 0, bytes(range(24)))),
@@ -40,7 +40,7 @@ DATAGRAM = encode_plain(0, 0, 1, 2, 0, SAMPLE_ACK) + encode_record(5, 1, 0, 1, 2
 ALL_DECODERS = [
     *DECODERS,
     (decode_datagram, DATAGRAM),
-    (lambda data: decode_run(data.ljust(60), 50), DATAGRAM),
+    (lambda data: list(find_runs(data.ljust(60), 50)), DATAGRAM),
     (classic.decode_classic, b"\5\0\0\0\0\0text"),
     (decode_attributes, b'{"a":1}'),
 ]

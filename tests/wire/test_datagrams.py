@@ -8,7 +8,7 @@ from pubsub_udp.wire import header
 from pubsub_udp.wire.datagram import Packet, decode_datagram, encode_plain, encode_record, segments
 from pubsub_udp.wire.header import FRAGMENT, MAX_RECORD, SEALED, SEQUENCED, Kind
 from pubsub_udp.wire.layout import fields
-from pubsub_udp.wire.runs import decode_run, encode_run
+from pubsub_udp.wire.runs import encode_run, find_runs
 
 FULL_HEAD = Struct(
     *header.HEADER.subcons, *header.EXTENSION.subcons, *header.AGE.subcons, *header.FRAGMENT_PLACE.subcons
@@ -84,7 +84,7 @@ def test_a_malformed_datagram_is_refused_with_its_reason(data, reason):
 @given(st.binary(min_size=101, max_size=2000), st.integers(0, 1000))
 def test_a_run_decodes_as_one_fragment(body, offset):
     data = encode_run(9, 4, fragment(body, offset), 100)
-    run = decode_run(data, 145)
+    (run,) = find_runs(data, 145)
     assert (run.number, run.run_length, run.packets) == (4, -(-len(body) // 100), [fragment(body, offset)])
 
 
@@ -94,9 +94,27 @@ def test_a_damaged_run_is_never_read_differently_from_its_datagrams(size):
     for position in range(len(intact)):
         for flip in (0x01, 0x80):
             data = intact[:position] + bytes([intact[position] ^ flip]) + intact[position + 1 :]
-            run = decode_run(data, 55)
-            if position % 55 < 45:
-                assert run is None, position
-            else:
-                singles = [decode_datagram(each).packets[0].body for each in segments(data, 55)]
-                assert run.packets[0].body == b"".join(singles)
+            assert read_bytewise(find_runs(data, 55)) == read_bytewise(segments(data, 55)), position
+            assert (len(list(find_runs(data, 55))) > 1) == (position % 55 < 45), position
+
+
+def test_the_runs_between_lost_datagrams_are_each_decoded_as_one():
+    sent = list(segments(encode_run(9, 1, fragment(bytes(range(95)), total=95), 10), 55))
+    data = b"".join(sent[:3] + sent[4:5] + sent[6:])
+    found = list(find_runs(data, 55))
+    assert (found[0].run_length, found[1], found[2].run_length) == (3, sent[4], 4)
+    assert read_bytewise(found) == read_bytewise(segments(data, 55))
+
+
+def read_bytewise(datagrams):
+    """All that a receiver would learn: the numbers, and each byte with its place."""
+    numbers, contents = [], []
+    for each in datagrams:
+        try:
+            datagram = decode_datagram(each) if isinstance(each, bytes) else each
+        except MalformedPacket:
+            continue
+        numbers += [(datagram.connection, datagram.number + step) for step in range(datagram.run_length)]
+        for packet in datagram.packets:
+            contents += [(*packet[:5], packet.total, *cell) for cell in enumerate(packet.body, packet.offset)]
+    return numbers, contents

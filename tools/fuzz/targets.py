@@ -20,7 +20,7 @@ from pubsub_udp.wire.control import CREATION, Creation
 from pubsub_udp.wire.datagram import Packet, decode_datagram, may_be_sequenced, segments
 from pubsub_udp.wire.describe import describe_packet
 from pubsub_udp.wire.header import SEQUENCED
-from pubsub_udp.wire.runs import decode_run, encode_run
+from pubsub_udp.wire.runs import encode_run, find_runs
 from pubsub_udp.wire.sealing import seal, unseal
 from tests.capture.building import ETHERNET, SLL, Blocks, ip_packet, pcap_bytes, pcapng_bytes
 
@@ -57,9 +57,13 @@ def datagrams(data):
         for packet in datagram.packets:
             describe_packet(packet)
     for size in (64, 512):
-        if len(data) > size and (run := decode_run(data, size)):
-            bodies = [decode_datagram(each).packets[0].body for each in segments(data, size)]
-            assert run.packets[0].body == b"".join(bodies)
+        singles = segments(data, size)
+        for found in find_runs(data, size):
+            if isinstance(found, bytes):
+                assert found == next(singles)
+                continue
+            bodies = [decode_datagram(next(singles)).packets[0].body for _ in range(found.run_length)]
+            assert found.packets[0].body == b"".join(bodies)
 
 
 class _NoRenewal(TransportCipher):

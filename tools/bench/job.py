@@ -1,0 +1,64 @@
+"""The work that every system is given, and how its clients report to the benchmark."""
+
+import gc
+import json
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import cycle, islice
+from operator import length_hint
+from typing import Any
+
+PATIENCE = 120
+
+
+@dataclass(frozen=True)
+class Job:
+    count: int
+    size: int = 64
+    topics: int = 1  # taken in turn
+    subscribers: int = 1  # connections, all in one process
+    rate: float = 0  # messages a second; 0 is a flood
+
+    def topic_names(self) -> list[str]:
+        return [f"bench/{number:04}" for number in range(self.topics)]
+
+    def messages(self) -> list[tuple[str, bytes]]:
+        payloads = (number.to_bytes(8).ljust(self.size, b".") for number in range(self.count))
+        messages = list(zip(islice(cycle(self.topic_names()), self.count), payloads, strict=True))
+        gc.freeze()  # or each system's collections would be charged with going through them
+        return messages
+
+
+class Tally:
+    """What a subscriber's process has got. It is read off the iterators, so counting costs nothing."""
+
+    def __init__(self) -> None:
+        self.times: list[float] = []  # of each arrival, in a paced job
+        self._lists: list[tuple[int, Iterator[Any]]] = []
+
+    def expect(self, items: list[Any]) -> Iterator[Any]:
+        self._lists.append((len(items), iter(items)))
+        return self._lists[-1][1]
+
+    def report(self, event: str) -> None:
+        taken = sum(count - length_hint(rest) for count, rest in self._lists)
+        say(event, taken=taken, times=self.times)
+
+
+def say(event: str, **figures: object) -> None:
+    line = memoryview(json.dumps({"event": event, "at": time.monotonic(), **figures}).encode() + b"\n")
+    while line:  # not through sys.stdout, which a signal handler may not enter twice
+        line = line[os.write(1, line) :]
+
+
+def schedule(job: Job) -> Iterator[float]:
+    """How long to sleep before each message of a paced job."""
+    start = time.monotonic()
+    for number in range(job.count):
+        yield max(0.0, start + (number + 1) / job.rate - time.monotonic())
+
+
+def mismatch(got: bytes) -> AssertionError:
+    return AssertionError(f"a message is damaged, repeated or out of order; it starts with {got[:24]!r}")

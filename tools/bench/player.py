@@ -1,0 +1,23 @@
+"""One process of a run: `player SYSTEM ROLE HOST PORT [JOB]`. SIGUSR1 asks a subscriber how far it is."""
+
+import json
+import resource
+import signal
+import sys
+from importlib import import_module
+
+from tools.bench.job import Job, Tally
+
+
+def main(system: str, role: str, host: str, port: str, *job: str) -> None:
+    arguments: list[object] = [host, int(port), *(Job(**json.loads(each)) for each in job)]
+    if role == "subscribe":
+        tally = Tally()
+        signal.signal(signal.SIGUSR1, lambda *_: tally.report("progress"))
+        arguments.append(tally)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    getattr(import_module(f"tools.bench.systems.{system}"), role)(*arguments)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,84 @@
+"""Child processes, on this host or in a network namespace. Each ends with its `with` block."""
+
+import json
+import os
+import queue
+import shutil
+import signal
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import click
+
+from tools.bench.job import PATIENCE
+
+ROOT = Path(__file__).parents[2]
+
+
+class Host(NamedTuple):
+    address: str = "127.0.0.1"
+    namespace: str | None = None
+
+    def wrap(self, command: Sequence[str]) -> list[str]:
+        return (
+            [find_program("ip"), "netns", "exec", self.namespace, *command] if self.namespace else [*command]
+        )
+
+
+def find_program(name: str) -> str:
+    found = shutil.which(name, path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
+    if found is None:
+        raise click.ClickException(f"{name} is missing; `make bench` installs it")
+    return found
+
+
+class Child:
+    def __init__(self, host: Host, command: Sequence[str], environment: Mapping[str, str] = {}) -> None:
+        self._title = " ".join(command)
+        self._process = subprocess.Popen(
+            host.wrap(command),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            cwd=ROOT,
+            env=os.environ | dict(environment),
+            start_new_session=True,
+        )
+        self.pid = self._process.pid
+        self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._said: list[str] = []
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._process.kill()
+        self._reader.join()
+        self._process.__exit__(None, None, None)
+
+    def await_line(self, text: str, within: float = PATIENCE) -> str:
+        try:
+            while (line := self._lines.get(timeout=within)) is not None:
+                if text in line:
+                    return line
+                self._said.append(line)
+        except queue.Empty:
+            raise TimeoutError(f"{self._title} did not say {text!r} within {within:g} s") from None
+        raise click.ClickException(f"{self._title} ended early:\n{''.join(self._said[-30:])}")
+
+    def next_report(self, within: float = PATIENCE) -> dict[str, Any]:
+        return json.loads(self.await_line('{"event"', within))
+
+    def progress(self) -> dict[str, Any]:
+        self._process.send_signal(signal.SIGUSR1)
+        return self.next_report()
+
+    def _read(self) -> None:
+        for line in self._process.stdout or ():
+            self._lines.put(line)
+        self._lines.put(None)

@@ -1,0 +1,263 @@
+"""The rows of the table: what is measured in one run, and what the medians have to show."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, nullcontext
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Final, NamedTuple
+
+from tools.bench.job import Job
+from tools.bench.links import bottleneck, lossy_loopback
+from tools.bench.processes import Host
+from tools.bench.runs import (
+    BBR,
+    CUBIC,
+    MOSQUITTO,
+    NATS,
+    OURS,
+    SEALED,
+    ZEROMQ,
+    flood_rate,
+    flowing,
+    latencies,
+    serving,
+)
+
+PEERS: Final = (NATS, ZEROMQ, MOSQUITTO)
+ALL: Final = (OURS, *PEERS)
+LINK_RATE: Final = 20e6
+BULK: Final = Job(100_000, 1024)
+SMALL_FLOOD: Final = Job(1_000_000)
+IDLE_CLIENTS: Final = 5000
+PLOTTED_LOSSES: Final = (0, 1, 2, 5, 10, 20)  # percent
+
+Figures = dict[str, float]
+
+
+class Target(NamedTuple):
+    title: str
+    figure: Callable[[Figures], float]  # of the medians
+    least: float = 0
+    most: float = float("inf")
+
+
+class Row(NamedTuple):
+    title: str
+    measure: Callable[[], Figures]
+    targets: list[Target]
+    needs_root: bool = False
+
+
+def floods(job: Job, systems: tuple[str, ...] = ALL, loss: float = 0, tcp: str = "cubic") -> Figures:
+    figures = {}
+    for system in systems:
+        with (
+            lossy_loopback(loss, tcp) if loss else nullcontext(Host()) as host,
+            serving(system, host) as service,
+        ):
+            figures[system] = flood_rate(service, job)
+    return figures
+
+
+def percentiles(
+    job: Job, share: float, loss: float | None, together: bool = False, tcp: str = "bbr"
+) -> Figures:
+    """`together` runs the systems at once, each on its own link, where they leave the cores idle."""
+
+    def measure(system: str) -> float:
+        with nullcontext(Host()) if loss is None else lossy_loopback(loss, tcp) as host:
+            with serving(system, host) as service:
+                found = latencies(service, job)
+            return found[min(int(share * len(found)), len(found) - 1)]
+
+    if not together:
+        return {system: measure(system) for system in ALL}
+    with ThreadPoolExecutor(len(ALL)) as pool:
+        return dict(zip(ALL, pool.map(measure, ALL), strict=True))
+
+
+def percent_of_link(messages_a_second: float) -> float:
+    return 100 * messages_a_second * BULK.size * 8 / LINK_RATE
+
+
+def long_links(round_trip: float) -> Figures:
+    def measure(system: str) -> float:
+        with (
+            bottleneck(LINK_RATE, round_trip, round_trip, 0.05) as (near, far),
+            serving(system, far) as service,
+        ):
+            return percent_of_link(flood_rate(service, BULK, near, seconds=20))
+
+    with ThreadPoolExecutor(len(ALL)) as pool:
+        return dict(zip(ALL, pool.map(measure, ALL), strict=True))
+
+
+def shares(first: str, second: str, queue: float = 0.04) -> Figures:
+    """The second flow starts 3 s late, and both are measured from 5 s after that."""
+    with ExitStack() as stack:
+        near, far = stack.enter_context(bottleneck(LINK_RATE, 0.04, queue, 0))
+        subscribers = []
+        for system, wait in ((first, 3), (second, 5)):
+            service = stack.enter_context(serving(system, far))
+            subscribers.append(stack.enter_context(flowing(service, BULK, near)).subscriber)
+            time.sleep(wait)
+        starts = [each.progress() for each in subscribers]
+        time.sleep(20)
+        ends = [each.progress() for each in subscribers]
+    rates = [(b["taken"] - a["taken"]) / (b["at"] - a["at"]) for a, b in zip(starts, ends, strict=True)]
+    return {f"{first}, first": percent_of_link(rates[0]), f"{second}, second": percent_of_link(rates[1])}
+
+
+def resident_kib(pid: int | None) -> float:
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1024
+
+
+def cpu_seconds(pid: int | None) -> float:
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def idle_clients() -> Figures:
+    """They arrive over one keep-alive. The active client takes turns at their broker and at an empty one."""
+    with serving(OURS, Host()) as crowded, serving(OURS, Host()) as empty:
+        memory = resident_kib(crowded.pid)
+        with crowded.player("idle", Job(IDLE_CLIENTS, rate=IDLE_CLIENTS / 15)) as crowd:
+            crowd.next_report()
+            used = cpu_seconds(crowded.pid)
+            time.sleep(30)
+            figures = {
+                "KiB each": (resident_kib(crowded.pid) - memory) / IDLE_CLIENTS,
+                "% of a core": 100 * (cpu_seconds(crowded.pid) - used) / 30,
+            }
+            rates = [[flood_rate(each, SMALL_FLOOD) for each in (crowded, empty)] for _ in range(5)]
+    return figures | dict(
+        zip(("msg/s beside them", "msg/s alone"), map(median, zip(*rates, strict=True)), strict=True)
+    )
+
+
+def start_to_exit() -> Figures:
+    def milliseconds(*command: str) -> float:
+        start = time.monotonic()
+        subprocess.run(command, check=True)
+        return 1000 * (time.monotonic() - start)
+
+    with serving(OURS, Host()) as service:
+        pub = [
+            str(Path(sys.executable).with_name("pubsub-udp")),
+            "pub",
+            "t",
+            "x",
+            f"-b127.0.0.1:{service.port}",
+        ]
+        imports = [sys.executable, "-c", "import trio, construct"]
+        times = [[milliseconds(*pub), milliseconds(*imports)] for _ in range(15)]
+    return dict(zip(("pub", "imports"), map(median, zip(*times, strict=True)), strict=True))
+
+
+def ratio(one: str, other: str, least: float = 0, most: float = float("inf")) -> Target:
+    return Target(f"{one} / {other}", lambda figures: figures[one] / figures[other], least, most)
+
+
+def to_best_peer(best: Callable[..., float], least: float = 0, most: float = float("inf")) -> Target:
+    return Target(
+        f"{OURS} / the best", lambda got: got[OURS] / best(got[each] for each in PEERS), least, most
+    )
+
+
+def plain(name: str, least: float = 0, most: float = float("inf")) -> Target:
+    return Target(name, lambda figures: figures[name], least, most)
+
+
+FAIR: Final = [Target("the smaller share", lambda figures: min(figures.values()), least=100 / 3)]
+
+ROWS: Final = {
+    "p99": Row(
+        "p99 latency, 200 msg/s, 5% loss, ms",
+        partial(percentiles, Job(2000, rate=200), 0.99, 0.05),
+        [to_best_peer(min, most=1 / 20)],
+        needs_root=True,
+    ),
+    "p99-slow": Row(
+        "p99 latency, 10 msg/s, 5% loss, ms",
+        partial(percentiles, Job(400, rate=10), 0.99, 0.05, together=True),
+        [to_best_peer(min, most=1 / 20)],
+        needs_root=True,
+    ),
+    "lossy-flood": Row(
+        "1 KiB flood, 5% loss, TCP with CUBIC, msg/s",
+        partial(floods, Job(300_000, 1024), loss=0.05),
+        [to_best_peer(max, least=10)],
+        needs_root=True,
+    ),
+    "lossy-flood-bbr": Row(
+        "1 KiB flood, 5% loss, TCP with BBR, msg/s",
+        partial(floods, Job(300_000, 1024), loss=0.05, tcp="bbr"),
+        [to_best_peer(max, least=10)],
+        needs_root=True,
+    ),
+    "flood-64": Row(
+        "64 B flood, msg/s",
+        partial(floods, SMALL_FLOOD, (OURS, SEALED, *PEERS)),
+        [ratio(OURS, ZEROMQ, least=1), ratio(SEALED, OURS, least=0.7)],
+    ),
+    "flood-1k": Row(
+        "1 KiB flood, msg/s",
+        partial(floods, Job(300_000, 1024), (OURS, SEALED, *PEERS)),
+        [ratio(OURS, ZEROMQ, least=0.75), ratio(OURS, NATS, least=1)],
+    ),
+    "median": Row(
+        "median latency, 200 msg/s, no loss, ms",
+        partial(percentiles, Job(600, rate=200), 0.5, None),
+        [ratio(OURS, NATS, most=1.25)],
+    ),
+    "fan-out": Row(
+        "64 B to 20 subscribers, deliveries/s",
+        partial(floods, Job(100_000, subscribers=20)),
+        [ratio(OURS, NATS, least=1)],
+    ),
+    "topics": Row(
+        "64 B in turn over 1,000 topics, msg/s",
+        partial(floods, Job(1_000_000, topics=1000)),
+        [ratio(OURS, NATS, least=1)],
+    ),
+    "long-link": Row(
+        "20 Mbit/s, 40 ms round trip, 5% loss each way, % of the link",
+        partial(long_links, 0.04),
+        [plain(OURS, least=80)],
+        needs_root=True,
+    ),
+    "longer-link": Row(
+        "the same with 40 ms each way, % of the link",
+        partial(long_links, 0.08),
+        [plain(OURS, least=80)],
+        needs_root=True,
+    ),
+    "two-flows": Row("two of ours on a bottleneck, % of the link", partial(shares, OURS, OURS), FAIR, True),
+    "cubic": Row("ours joins TCP CUBIC, % of the link", partial(shares, CUBIC, OURS), FAIR, True),
+    "cubic-joins": Row("TCP CUBIC joins ours, % of the link", partial(shares, OURS, CUBIC), FAIR, True),
+    "bbr": Row("ours joins TCP BBR, % of the link", partial(shares, BBR, OURS), FAIR, True),
+    "idle": Row(
+        f"{IDLE_CLIENTS:,} idle clients at a 15 s keep-alive",
+        idle_clients,
+        [
+            plain("KiB each", most=20),
+            plain("% of a core", most=5),
+            ratio("msg/s beside them", "msg/s alone", least=0.9),
+        ],
+    ),
+    "start": Row("`pub t x` from start to exit, ms", start_to_exit, [ratio("pub", "imports", most=1.5)]),
+} | {
+    f"loss-{loss}": Row(
+        f"p99 latency, 50 msg/s, {loss}% loss, ms",
+        partial(percentiles, Job(500, rate=50), 0.99, loss / 100, together=True),
+        [],
+        needs_root=True,
+    )
+    for loss in PLOTTED_LOSSES
+}

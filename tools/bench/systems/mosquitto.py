@@ -1,0 +1,85 @@
+"""Mosquitto with paho-mqtt, at QoS 1."""
+
+import queue
+import socket
+import threading
+import time
+from pathlib import Path
+
+from paho.mqtt.client import CallbackAPIVersion, Client, MQTTMessage
+
+from tools.bench.job import PATIENCE, Job, Tally, mismatch, say, schedule
+from tools.bench.processes import find_program
+
+READY = " running"
+WINDOW = 1000  # unacknowledged messages; paho's default is 20
+CONFIG = """allow_anonymous true
+set_tcp_nodelay true
+max_inflight_messages 1000
+max_queued_messages 0
+connection_messages false
+"""
+
+
+def broker_command(host: str, port: int, folder: Path) -> list[str]:
+    (folder / "mosquitto.conf").write_text(f"listener {port} {host}\n{CONFIG}")
+    return [find_program("mosquitto"), "-c", str(folder / "mosquitto.conf")]
+
+
+def connect(host: str, port: int) -> Client:
+    client, is_connected = Client(CallbackAPIVersion.VERSION2), threading.Event()
+    client.max_inflight_messages_set(WINDOW)
+    client.connect_timeout = PATIENCE
+    client.on_connect = lambda *_: is_connected.set()
+    client.on_socket_open = lambda _, __, sock: sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    client.connect(host, port)
+    client.loop_start()
+    is_connected.wait()
+    return client
+
+
+def publish(host: str, port: int, job: Job) -> None:
+    messages, times, client = job.messages(), [], connect(host, port)
+    room: queue.SimpleQueue[None] = queue.SimpleQueue()  # paho would queue until its 16-bit ids run out
+    for _ in range(WINDOW):
+        room.put(None)
+    client.on_publish = lambda *_: room.put(None)
+    say("started")
+    waits = schedule(job)
+    for topic, payload in messages:
+        if job.rate:
+            time.sleep(next(waits))
+            times.append(time.monotonic())
+        room.get()
+        client.publish(topic, payload, qos=1)
+    for _ in range(WINDOW):
+        room.get()
+    say("done", times=times)
+
+
+def subscribe(host: str, port: int, job: Job, tally: Tally) -> None:
+    def start() -> None:
+        expected, last, times = tally.expect(payloads), payloads[-1], tally.times if job.rate else None
+
+        def on_message(client: Client, user_data: object, message: MQTTMessage) -> None:
+            if times is not None:
+                times.append(time.monotonic())
+            if message.payload != (payload := next(expected)):
+                ends.put(mismatch(message.payload))
+            elif payload is last:
+                ends.put(None)
+
+        client, is_subscribed = connect(host, port), threading.Event()
+        client.on_message, client.on_subscribe = on_message, lambda *_: is_subscribed.set()
+        client.subscribe("bench/+", qos=1)
+        is_subscribed.wait()
+
+    payloads = [payload for _, payload in job.messages()]
+    ends: queue.Queue[Exception | None] = queue.Queue()
+    for _ in range(job.subscribers):
+        start()
+    say("ready")
+    for _ in range(job.subscribers):
+        if failure := ends.get():
+            raise failure
+    tally.report("done")

@@ -1,0 +1,28 @@
+"""A bare TCP transfer, to share a bottleneck with. Its receiver listens, so there is no broker."""
+
+import os
+import socket
+
+from tools.bench.job import Job, Tally, mismatch, say
+
+
+def publish(host: str, port: int, job: Job) -> None:
+    messages = job.messages()
+    with socket.socket() as sock:
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, os.environ["BENCH_TCP"].encode())
+        sock.connect((host, port))
+        say("started")
+        for _, payload in messages:
+            sock.sendall(payload)
+    say("done", times=[])
+
+
+def subscribe(host: str, port: int, job: Job, tally: Tally) -> None:
+    expected = tally.expect([payload for _, payload in job.messages()])
+    with socket.create_server((host, port)) as server:
+        say("ready")
+        with server.accept()[0].makefile("rb") as stream:
+            for _ in range(job.count):
+                if (payload := stream.read(job.size)) != next(expected):
+                    raise mismatch(payload)
+    tally.report("done")
