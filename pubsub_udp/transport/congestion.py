@@ -16,6 +16,7 @@ MIN_WINDOW: Final = 4 * MAX_DATAGRAM
 MIN_GAIN: Final = 1 / 8
 MAX_GAIN: Final = 2.0
 CUT: Final = 0.7
+GENTLEST_CUT: Final = 0.9
 HISTORY_LENGTH: Final = 200
 HEAVY_LOSS: Final = 30  # of the last HISTORY_LENGTH datagrams
 MIN_QUEUE_DELAY: Final = 0.002
@@ -36,6 +37,7 @@ class CongestionWindow:
         self._round_ends_at = 0
         self._round_minimum = math.inf
         self._queue_seen = False
+        self._unqueued_share = 1.0  # of the last round's round trip
         self._queued_rounds_at_minimum = 0
 
     @property
@@ -59,19 +61,27 @@ class CongestionWindow:
             return
         path = self._rtt.minimum
         self._queue_seen = self._round_minimum > path + max(path / 8, MIN_QUEUE_DELAY)
+        self._unqueued_share = path / max(self._round_minimum, path) if path else 0.0
         # A delay that stays while we send next to nothing is not our queue: the route has changed.
         idling = self._queue_seen and self.size < 2 * MIN_WINDOW
         self._queued_rounds_at_minimum = self._queued_rounds_at_minimum + 1 if idling else 0
         if self._queued_rounds_at_minimum >= ROUNDS_TO_ACCEPT_A_LONGER_PATH:
             self._rtt.minimum = self._round_minimum
+        self._start_round(next_number)
+
+    def _start_round(self, next_number: int) -> None:
         self._round_ends_at = next_number
         self._round_minimum = math.inf
 
     def on_lost(self, number: int, count: int, next_number: int) -> None:
         self._history = ((self._history + 1 << count) - 1) & _HISTORY_MASK
-        if number >= self._cut_before and (self._queue_seen or self._history.bit_count() > HEAVY_LOSS):
-            self.size = self._threshold = max(self.size * CUT, MIN_WINDOW)
+        is_heavy = self._history.bit_count() > HEAVY_LOSS
+        if number >= self._cut_before and (self._queue_seen or is_heavy):
+            # Cutting more than the queue holds would leave the link idle.
+            cut = CUT if is_heavy else min(max(self._unqueued_share, CUT), GENTLEST_CUT)
+            self.size = self._threshold = max(self.size * cut, MIN_WINDOW)
             self._cut_before = next_number
+            self._start_round(next_number)  # so that the next cut is judged by what this one has left
 
     def on_found(self) -> None:
         """A datagram taken for lost was only late."""
