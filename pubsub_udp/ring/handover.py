@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from enum import Enum, auto
 
 from pubsub_udp.ring.placement import Placement
-from pubsub_udp.wire.ring import Holding, Holdings, RingMember, View
+from pubsub_udp.wire.copies import Holding, Holdings
+from pubsub_udp.wire.ring import RingMember, View
 
 
 class Verdict(Enum):

@@ -27,7 +27,7 @@ from pubsub_udp.broker.journal.log import ENTRY_OVERHEAD
 from pubsub_udp.errors import MalformedPacket, StoreError
 from pubsub_udp.store.schema import PAGE_SIZE, lock_folder, open_database
 from pubsub_udp.wire.batch import decode_batch_head
-from pubsub_udp.wire.ring import Enrolment, Era, LogHead
+from pubsub_udp.wire.copies import Enrolment, Era, LogHead
 
 SPARE_PAGES: Final = 8192  # 128 MiB; freed pages are reused, and only those beyond this go back to the system
 RESERVE: Final = 64 << 20  # of the disk, or a quarter of a small one: even deleting needs room

@@ -2,7 +2,7 @@
 
 from typing import Any, Final
 
-from pubsub_udp.wire import control, peering, ring
+from pubsub_udp.wire import control, copies, peering, ring
 from pubsub_udp.wire.ack import decode_ack
 from pubsub_udp.wire.batch import decode_batch_head
 from pubsub_udp.wire.classic import ClassicPacket
@@ -11,6 +11,7 @@ from pubsub_udp.wire.handshake import CTS, RTS, Verdict
 from pubsub_udp.wire.header import RETRANSMISSION, SEQUENCED, Kind
 
 _EXCERPT: Final = 60
+_RING_CODECS: Final = ring.CODECS | copies.CODECS
 _KINDS: Final = {kind.value: kind.name for kind in Kind}
 _VERDICTS: Final = {verdict.value: verdict.name.lower() for verdict in Verdict}
 _STEPS: Final = {step.value: step.name.lower() for step in ring.BallotStep}
@@ -79,14 +80,14 @@ def _gist(packet: Packet) -> str:
         values = peering.CODECS[kind].decode(body)._asdict()
         texts = [_excerpt(value) for value in values.values() if isinstance(value, str) and value]
         return " ".join(texts + ["withdrawn"] * (values.get("present") is False))
-    if kind in ring.CODECS:
-        return _ring_gist(ring.CODECS[kind].decode(body))
+    if kind in _RING_CODECS:
+        return _ring_gist(_RING_CODECS[kind].decode(body))
     if kind == Kind.COPY:
-        copy = ring.decode_copy(body)
+        copy = copies.decode_copy(body)
         count = decode_batch_head(copy.batch).messages
         return f"epoch {copy.epoch}: {count} message(s) of {copy.topic!r} from offset {copy.start}"
     if kind in (Kind.PROBE, Kind.HELD):
-        return "epoch {}: up to version {}".format(*ring.decode_probe(body))
+        return "epoch {}: up to version {}".format(*copies.decode_probe(body))
     if kind == Kind.GAP:
         gap = control.GAP.decode(body)
         return f"{gap.missed} message(s)" + (f" of {gap.publisher!r}" if gap.publisher else "")
@@ -105,15 +106,15 @@ def _ring_gist(value: Any) -> str:
             subject = repr(value.member.name) + " leaving" * value.leaving + " restored" * value.restored
         case ring.Ballot():
             subject = f"{_STEPS.get(value.step, f'step {value.step}')}, round {value.round}"
-        case ring.Holdings():
+        case copies.Holdings():
             subject = f"{len(value.holdings)} topic(s), {len(value.enrolments)} subscription(s)"
-        case ring.Fetch():
+        case copies.Fetch():
             subject = repr(value.holding.topic)
-        case ring.State():
+        case copies.State():
             subject = f"{value.topic!r} up to offset {value.end}"
-        case ring.Amendment() if not value.head.log:
+        case copies.Amendment() if not value.head.log:
             subject = f"{value.topic!r} deleted"
-        case ring.Amendment():
+        case copies.Amendment():
             subject = f"{value.topic!r} starts at offset {value.head.start}, {len(value.places)} place(s)"
         case _:
             return ""

@@ -4,7 +4,7 @@ import pytest
 from scapy.packet import Raw
 
 from pubsub_udp import scapy_layer as layer
-from pubsub_udp.wire import peering, ring
+from pubsub_udp.wire import copies, peering, ring
 from pubsub_udp.wire.batch import Contents, encode_batch
 from pubsub_udp.wire.control import CONSUMED, GAP, Consumed, GapNotice, GapReason, Mark
 from pubsub_udp.wire.envelope import DESCENDING, Envelope, wrap
@@ -13,9 +13,9 @@ from tests.ecosystem.test_wireshark import capture_of, needs_tshark, record, tsh
 
 BATCH = encode_batch(9, 1, 0, b"probe", Contents([b"ab"]))
 MEMBER = ring.RingMember("a", 1, "10.0.0.1", 50003, True)
-HOLDING = ring.Holding("stock", 1, 2, 3, 4, 5)
-ENROLMENT = ring.Enrolment(1, "archive", "probe", ["stock/#"], "", 0)
-HEAD = ring.LogHead(3, True, 0)
+HOLDING = copies.Holding("stock", 1, 2, 3, 4, 5)
+ENROLMENT = copies.Enrolment(1, "archive", "probe", ["stock/#"], "", 0)
+HEAD = copies.LogHead(3, True, 0)
 CONSUMPTION = CONSUMED.encode(Consumed(1, 2, "archive", [Mark("stock", 3, 4)]))
 # A value, and one of its fields as tshark shows it.
 CONTROLS = [
@@ -35,21 +35,25 @@ CONTROLS = [
     (ring.View(1, 2, 3, [MEMBER], 1, [ring.PastView(1, [MEMBER])]), "redirect.members.port", "50003"),
     (ring.Standing(MEMBER, 1, 2, *[False] * 4, 2, [9], ring.Founder(1, "a", 0)), "standing.member.name", "a"),
     (ring.Ballot(1, ring.BallotStep.ACCEPT, 7, 4, view=b"view"), "ballot.round", "7"),
-    (ring.Holdings(1, True, 1, True, [HOLDING], [ENROLMENT]), "holdings.enrolments.durable", "archive"),
-    (ring.Fetch(1, HOLDING), "fetch.holding.topic", "stock"),
-    (ring.Amendment(1, 2, "stock", HEAD, [ring.Place(5, 6)], [7], [8]), "amendment.places.offset", "6"),
-    (ring.State(1, "stock", HEAD, 2, 30, 0, [ring.Era(1, 0)], [ring.Place(5, 6)], []), "state.end", "30"),
+    (copies.Holdings(1, True, 1, True, [HOLDING], [ENROLMENT]), "holdings.enrolments.durable", "archive"),
+    (copies.Fetch(1, HOLDING), "fetch.holding.topic", "stock"),
+    (copies.Amendment(1, 2, "stock", HEAD, [copies.Place(5, 6)], [7], [8]), "amendment.places.offset", "6"),
+    (
+        copies.State(1, "stock", HEAD, 2, 30, 0, [copies.Era(1, 0)], [copies.Place(5, 6)], []),
+        "state.end",
+        "30",
+    ),
 ]
 RECORDS = [
     *(
         (kind, codec.encode(value), field, shown)
         for value, field, shown in CONTROLS
-        for kind, codec in (peering.CODECS | ring.CODECS).items()
+        for kind, codec in (peering.CODECS | ring.CODECS | copies.CODECS).items()
         if codec.value_type is type(value)
     ),
-    (Kind.COPY, ring.encode_copy(ring.Copy(1, 2, 30, 0, "stock", BATCH)), "copy.start", "30"),
-    (Kind.PROBE, ring.encode_probe(1, 2), "probe.version", "2"),
-    (Kind.HELD, ring.encode_probe(1, 3), "probe.version", "3"),
+    (Kind.COPY, copies.encode_copy(copies.Copy(1, 2, 30, 0, "stock", BATCH)), "copy.start", "30"),
+    (Kind.PROBE, copies.encode_probe(1, 2), "probe.version", "2"),
+    (Kind.HELD, copies.encode_probe(1, 3), "probe.version", "3"),
     (Kind.CONSUMED, CONSUMPTION, "consumed.marks.offset", "4"),
     (Kind.RECEIPT, peering.encode_receipt([peering.Taken(4, 6, 0)]), "receipt.taken.records", "6"),
     (Kind.PUBLICATION, wrap(BATCH, Envelope(1, 2, DESCENDING, -3, b"\xb1\x00")), "envelope.marks", "b100"),

@@ -2,24 +2,25 @@
 
 import pytest
 
+from pubsub_udp.wire import copies
 from pubsub_udp.wire import ring as wire
 from pubsub_udp.wire.batch import Contents, encode_batch
 from pubsub_udp.wire.header import Kind
 from tests.ring.rings import Ring, numbers
 
 HUGE = (1 << 64) - 1
-HEAD = wire.LogHead(7, True, 0)
+HEAD = copies.LogHead(7, True, 0)
 BATCH = encode_batch(1, 1, 0, b"p", Contents([b"forged"]))
 MEMBER = wire.RingMember("é", HUGE, "::1", 50003, True)
-ENROLMENT = wire.Enrolment(1, "d", "c", ["#"], "", 0)
+ENROLMENT = copies.Enrolment(1, "d", "c", ["#"], "", 0)
 
 
 def holdings(epoch, topics=(), enrolments=()):
-    return Kind.HOLDINGS, wire.HOLDINGS.encode(wire.Holdings(epoch, True, 0, True, topics, enrolments))
+    return Kind.HOLDINGS, copies.HOLDINGS.encode(copies.Holdings(epoch, True, 0, True, topics, enrolments))
 
 
 def amendment(epoch, topic, head, version=9):
-    return Kind.AMENDMENT, wire.AMENDMENT.encode(wire.Amendment(epoch, version, topic, head))
+    return Kind.AMENDMENT, copies.AMENDMENT.encode(copies.Amendment(epoch, version, topic, head))
 
 
 def ballot(epoch, step, number, view=b""):
@@ -30,18 +31,21 @@ def records(view, standing, ours, theirs):
     """`ours` is a topic of the receiver, and `theirs` one of the sender."""
     epoch = view.epoch
     return {
-        "holding of no log": holdings(epoch, [wire.Holding(ours + "x")]),
-        "holding for another owner": holdings(epoch, [wire.Holding(theirs, epoch, 99, 7)]),
+        "holding of no log": holdings(epoch, [copies.Holding(ours + "x")]),
+        "holding for another owner": holdings(epoch, [copies.Holding(theirs, epoch, 99, 7)]),
         "bad filter": holdings(epoch, enrolments=[ENROLMENT._replace(where="=")]),
         "no patterns": holdings(epoch, enrolments=[ENROLMENT._replace(patterns=[])]),
         "deletion by another than the owner": amendment(epoch, ours, HEAD._replace(log=0)),
         "offset beyond a store": amendment(epoch, theirs, HEAD._replace(start=HUGE)),
-        "state unasked": (Kind.STATE, wire.STATE.encode(wire.State(epoch, ours, HEAD, 1, 0, 0, [], [], []))),
+        "state unasked": (
+            Kind.STATE,
+            copies.STATE.encode(copies.State(epoch, ours, HEAD, 1, 0, 0, [], [], [])),
+        ),
         "copy by another than the owner": (
             Kind.COPY,
-            wire.encode_copy(wire.Copy(epoch, 9, 1, 0, ours, BATCH)),
+            copies.encode_copy(copies.Copy(epoch, 9, 1, 0, ours, BATCH)),
         ),
-        "held unasked": (Kind.HELD, wire.encode_probe(epoch, HUGE)),
+        "held unasked": (Kind.HELD, copies.encode_probe(epoch, HUGE)),
         "vote for no view": ballot(epoch, wire.BallotStep.ACCEPT, 5, b"junk"),
         "last round": ballot(epoch, wire.BallotStep.PREPARE, HUGE),
         "last epoch": (Kind.REDIRECT, wire.REDIRECT.encode(view._replace(epoch=HUGE))),

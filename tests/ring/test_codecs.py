@@ -1,6 +1,7 @@
 import pytest
 
 from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.wire import copies
 from pubsub_udp.wire import ring as wire
 from pubsub_udp.wire.control import (
     CONSUMED,
@@ -15,9 +16,9 @@ from pubsub_udp.wire.control import (
 from pubsub_udp.wire.layout import Codec
 
 HUGE = (1 << 64) - 1
-HEAD = wire.LogHead(7, True, 0)
+HEAD = copies.LogHead(7, True, 0)
 MEMBER = wire.RingMember("é", HUGE, "::1", 50003, True)
-ENROLMENT = wire.Enrolment(1, "d", "c", ["#"], "", 0)
+ENROLMENT = copies.Enrolment(1, "d", "c", ["#"], "", 0)
 
 
 VALUES = [
@@ -27,16 +28,16 @@ VALUES = [
     wire.View(1, 2, 3, [MEMBER], 4, [wire.PastView(1, [MEMBER, MEMBER])]),
     wire.Standing(MEMBER, 1, 2, True, False, True, False, 3, [4, 5], wire.Founder(1, "b", 2), "10.0.0.1"),
     wire.Ballot(1, 2, 3, 4, 5, 6, b"view"),
-    wire.Holdings(1, True, 2, False, [wire.Holding("t", 1, 2, 3, 4, 5)], [ENROLMENT]),
-    wire.Fetch(1, wire.Holding("t")),
-    wire.Amendment(1, 2, "t", HEAD, [wire.Place(1, 2)], [3], [4, 5]),
-    wire.State(1, "t", HEAD, 2, 3, 4, [wire.Era(5, 6)], [wire.Place(7, 8)], [Cursor(9, 10)], 11),
+    copies.Holdings(1, True, 2, False, [copies.Holding("t", 1, 2, 3, 4, 5)], [ENROLMENT]),
+    copies.Fetch(1, copies.Holding("t")),
+    copies.Amendment(1, 2, "t", HEAD, [copies.Place(1, 2)], [3], [4, 5]),
+    copies.State(1, "t", HEAD, 2, 3, 4, [copies.Era(5, 6)], [copies.Place(7, 8)], [Cursor(9, 10)], 11),
 ]
 
 
 @pytest.mark.parametrize(
     "codec",
-    [*wire.CODECS.values(), CREATION, SUBSCRIPTION, CONSUMED],
+    [*wire.CODECS.values(), *copies.CODECS.values(), CREATION, SUBSCRIPTION, CONSUMED],
     ids=lambda codec: codec.value_type.__name__,
 )
 def test_a_derived_codec_agrees_with_construct(codec):

@@ -14,7 +14,7 @@ from pubsub_udp.store.schema import DATABASE, VERSION
 from pubsub_udp.store.sqlite import RESERVE, SqliteShelf
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.batch import Contents
-from pubsub_udp.wire.ring import Enrolment, Era, LogHead
+from pubsub_udp.wire.copies import Enrolment, Era, LogHead
 
 LARGEST = (1 << 64) - 1
 EVERYTHING = Read("t", 0, 1 << 40, 1 << 30)

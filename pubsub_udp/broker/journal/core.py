@@ -17,7 +17,7 @@ from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.selection import OpenedBatch
 from pubsub_udp.transport.node import Log as Logger
 from pubsub_udp.wire.control import DEFAULT_HISTORY
-from pubsub_udp.wire.ring import LogHead
+from pubsub_udp.wire.copies import LogHead
 
 HISTORY_READ: Final = 1 << 20
 SWEEP_INTERVAL: Final = 10.0  # for what only time changes

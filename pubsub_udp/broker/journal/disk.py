@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple, Protocol
 
-from pubsub_udp.wire.ring import Enrolment, Era, LogHead
+from pubsub_udp.wire.copies import Enrolment, Era, LogHead
 
 RETRY_INTERVAL: Final = 0.5
 

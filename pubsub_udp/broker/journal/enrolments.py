@@ -15,7 +15,7 @@ from pubsub_udp.matching.names import has_wildcard
 from pubsub_udp.matching.patterns import PatternIndex
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import GapNotice, GapReason
-from pubsub_udp.wire.ring import Enrolment
+from pubsub_udp.wire.copies import Enrolment
 
 DURABLE_BIT: Final = 1
 REMEMBER_EXPIRED: Final = 30 * 86400.0

@@ -12,7 +12,7 @@ from pubsub_udp.broker.journal.logs import Logs
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.wire.batch import decode_batch_head
 from pubsub_udp.wire.control import Code
-from pubsub_udp.wire.ring import Amendment, LogHead, Place
+from pubsub_udp.wire.copies import Amendment, LogHead, Place
 
 Answer = Callable[[int, float], None]  # gets a Code
 

@@ -5,7 +5,7 @@ from typing import Final
 
 from pubsub_udp.broker.journal.disk import Extent, Summary
 from pubsub_udp.wire.control import Cursor
-from pubsub_udp.wire.ring import Era, Holding, Place, State
+from pubsub_udp.wire.copies import Era, Holding, Place, State
 
 ENTRY_OVERHEAD: Final = 128  # counted against the limits in bytes
 REMEMBERED_ERAS: Final = 32

@@ -6,7 +6,7 @@ from pubsub_udp.broker.journal.disk import Contents, Disk, Entry, Erase, Extent,
 from pubsub_udp.broker.journal.log import Extents, Log, cursor_key
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.wire.batch import BatchHead
-from pubsub_udp.wire.ring import Amendment, State
+from pubsub_udp.wire.copies import Amendment, State
 
 LAST_OFFSET: Final = (1 << 63) - 1
 MAX_STREAMS: Final = 100_000  # for each topic

@@ -4,7 +4,7 @@ from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.journal.enrolments import DURABLE_BIT
 from pubsub_udp.broker.journal.log import Log
 from pubsub_udp.broker.journal.readers import Reader
-from pubsub_udp.wire.ring import LogHead, Place
+from pubsub_udp.wire.copies import LogHead, Place
 
 
 class Owned:

@@ -20,7 +20,7 @@ from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.wire.control import Code, Consumed, GapNotice, GapReason, Subscribe
-from pubsub_udp.wire.ring import Enrolment, Place
+from pubsub_udp.wire.copies import Enrolment, Place
 
 if TYPE_CHECKING:
     from pubsub_udp.broker.journal.core import Journal

@@ -3,18 +3,9 @@
 from pubsub_udp.errors import InvalidArgument, MalformedPacket
 from pubsub_udp.matching.filter_syntax import parse_written_filter
 from pubsub_udp.matching.names import check_pattern, check_topic
+from pubsub_udp.wire.copies import Amendment, Copy, Holdings, State
 from pubsub_udp.wire.header import MAX_NICE, MIN_NICE
-from pubsub_udp.wire.ring import (
-    MAX_COUNT,
-    Amendment,
-    Ballot,
-    BallotStep,
-    Copy,
-    Holdings,
-    State,
-    View,
-    decode_view,
-)
+from pubsub_udp.wire.ring import MAX_COUNT, Ballot, BallotStep, View, decode_view
 
 
 def require(condition: object, problem: str) -> None:

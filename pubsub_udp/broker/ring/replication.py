@@ -11,8 +11,17 @@ from pubsub_udp.broker.journal.log import Log
 from pubsub_udp.broker.ring.checks import require
 from pubsub_udp.broker.ring.mesh import Fellow
 from pubsub_udp.ring.placement import Placement
+from pubsub_udp.wire.copies import (
+    AMENDMENT,
+    STATE,
+    Amendment,
+    Copy,
+    Holding,
+    State,
+    encode_copy,
+    encode_probe,
+)
 from pubsub_udp.wire.header import Kind
-from pubsub_udp.wire.ring import AMENDMENT, STATE, Amendment, Copy, Holding, State, encode_copy, encode_probe
 
 MAX_LAG: Final = 32 << 20  # bytes; beyond it even a holder that no majority needs is waited for
 TRANSFER_READ: Final = 256 << 10

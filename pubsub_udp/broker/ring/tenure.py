@@ -14,11 +14,12 @@ from pubsub_udp.ring.handover import Handover, Verdict
 from pubsub_udp.ring.membership import Membership
 from pubsub_udp.ring.placement import Placement
 from pubsub_udp.transport.records import Incoming
-from pubsub_udp.wire import ring
+from pubsub_udp.wire import copies as ring
 from pubsub_udp.wire.batch import decode_batch_head
 from pubsub_udp.wire.control import GapReason
+from pubsub_udp.wire.copies import Enrolment, Fetch, Holding, Holdings
 from pubsub_udp.wire.header import Kind
-from pubsub_udp.wire.ring import Enrolment, Fetch, Holding, Holdings, RingMember, View
+from pubsub_udp.wire.ring import RingMember, View
 
 PER_REPORT: Final = 1000
 OPENED_AT_ONCE: Final = 500
