@@ -26,9 +26,8 @@ from pubsub_udp.transport.node import Log, Path, Transmit
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Code, Command
 from pubsub_udp.wire.datagram import directions, is_windowed, segments
-from pubsub_udp.wire.handshake import Cts, Rts
+from pubsub_udp.wire.handshake import Cts, Routing, Rts
 from pubsub_udp.wire.header import FROM_LISTENER, MAX_MESSAGE
-from pubsub_udp.wire.peering import Routing
 
 REVIEW_INTERVAL: Final = 0.5
 TIDY_INTERVAL: Final = 30.0

@@ -16,9 +16,9 @@ from pubsub_udp.transport.records import Incoming
 from pubsub_udp.transport.sealed_handshake import SECRET_SIZE
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.datagram import connection_of, directions
-from pubsub_udp.wire.describe import refusal_text, routing_name
 from pubsub_udp.wire.handshake import Rts
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
+from pubsub_udp.wire.reasons import refusal_text, routing_name
 
 OVERDUE: Final = 1.2  # keep-alives
 REMEMBERED_REFUSALS: Final = 1000

@@ -12,9 +12,9 @@ from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.names import check_name
 from pubsub_udp.transport.listener import Listener, Peer
 from pubsub_udp.wire.control import Close, Code
-from pubsub_udp.wire.describe import code_name
 from pubsub_udp.wire.handshake import Rts
 from pubsub_udp.wire.header import MAX_NICE, MIN_NICE
+from pubsub_udp.wire.reasons import code_name
 
 REMEMBERED_EVICTIONS: Final = 10_000
 

@@ -9,7 +9,7 @@ from pubsub_udp.matching.names import check_name
 from pubsub_udp.transport.cursors import MAX_CURSORS
 from pubsub_udp.transport.listener import LONGEST_KEEPALIVE, SHORTEST_KEEPALIVE
 from pubsub_udp.wire.control import MAX_HISTORY
-from pubsub_udp.wire.peering import Routing
+from pubsub_udp.wire.handshake import Routing
 
 MAX_COPIES: Final = 255
 ROUTINGS: Final = {each.name.lower(): each for each in Routing if each}

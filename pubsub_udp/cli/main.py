@@ -1,5 +1,6 @@
 """Finds the verb, and turns whatever it raises into one line and an exit status."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -40,7 +41,18 @@ class _LazyVerbs(click.Group):
         return list(VERBS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return getattr(import_module(f"pubsub_udp.cli.{cmd_name}"), cmd_name) if cmd_name in VERBS else None
+        return _import_verb(cmd_name) if cmd_name in VERBS else None
+
+
+def _import_verb(name: str) -> click.Command:
+    """Modules live until the exit, so searching them for garbage, now or later, only costs time."""
+    gc.disable()
+    try:
+        verb: click.Command = getattr(import_module(f"pubsub_udp.cli.{name}"), name)
+    finally:
+        gc.freeze()
+        gc.enable()
+    return verb
 
 
 @click.group(PROGRAM, cls=_LazyVerbs, context_settings={"help_option_names": ["-h", "--help"]})

@@ -12,9 +12,8 @@ from pubsub_udp.transport.node import NEVER, Address, Path, Transmit, address_li
 from pubsub_udp.transport.records import Incoming
 from pubsub_udp.wire.control import Close, Code
 from pubsub_udp.wire.datagram import connection_of, segments
-from pubsub_udp.wire.handshake import Cts, Rts
+from pubsub_udp.wire.handshake import Cts, Routing, Rts
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
-from pubsub_udp.wire.peering import Routing
 from pubsub_udp.wire.ring import RingMember, View, decode_view
 
 SCOUT_INTERVAL: Final = 0.5

@@ -12,7 +12,7 @@ from pubsub_udp.errors import (
     WrongKey,
 )
 from pubsub_udp.wire.control import Close, Code, Outcome
-from pubsub_udp.wire.describe import refusal_text
+from pubsub_udp.wire.reasons import refusal_text
 
 
 def explain(outcome: Outcome, subject: str) -> PubSubError:

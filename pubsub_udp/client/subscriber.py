@@ -26,9 +26,8 @@ from pubsub_udp.wire.control import (
     Subscribe,
     Unsubscribe,
 )
-from pubsub_udp.wire.handshake import Cts
+from pubsub_udp.wire.handshake import Cts, Routing
 from pubsub_udp.wire.header import Kind
-from pubsub_udp.wire.peering import Routing
 
 MAX_PATTERNS: Final = 10_000
 CURSORS_SENT: Final = 1000  # they only spare traffic: the inbox discards a repeat of any stream

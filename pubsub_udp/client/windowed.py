@@ -22,9 +22,9 @@ from pubsub_udp.transport.node import NEVER, Address, Log, Path, Transmit, forma
 from pubsub_udp.transport.records import Incoming, Record
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import COMMAND, MAX_WILL, Close, Code, Command, Will, decode_outcome
-from pubsub_udp.wire.describe import refusal_text
 from pubsub_udp.wire.handshake import Rts
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
+from pubsub_udp.wire.reasons import refusal_text
 
 
 class WindowedClient(ClientNode):

@@ -12,7 +12,6 @@ import trio
 
 from pubsub_udp.client.base import ClientNode
 from pubsub_udp.client.checks import Payload, as_bytes
-from pubsub_udp.client.classic import ClassicClient
 from pubsub_udp.client.consumer import Consumer
 from pubsub_udp.client.message import Acknowledgement
 from pubsub_udp.client.settings import ClientSettings
@@ -85,6 +84,8 @@ async def connect(
             brokers, destinations = ["this process"], [BROKER_ADDRESS]
         node: ClientNode
         if classic:
+            from pubsub_udp.client.classic import ClassicClient  # other clients start faster without it
+
             node = ClassicClient(settings, destinations, random)
         else:
             node = WindowedClient(settings, destinations, port.window, random, log)

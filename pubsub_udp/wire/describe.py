@@ -9,33 +9,13 @@ from pubsub_udp.wire.classic import ClassicPacket
 from pubsub_udp.wire.datagram import Packet
 from pubsub_udp.wire.handshake import CTS, RTS, Verdict
 from pubsub_udp.wire.header import RETRANSMISSION, SEQUENCED, Kind
+from pubsub_udp.wire.reasons import code_name
 
 _EXCERPT: Final = 60
 _RING_CODECS: Final = ring.CODECS | copies.CODECS
 _KINDS: Final = {kind.value: kind.name for kind in Kind}
 _VERDICTS: Final = {verdict.value: verdict.name.lower() for verdict in Verdict}
 _STEPS: Final = {step.value: step.name.lower() for step in ring.BallotStep}
-_CODES: Final = {code.value: code.name.lower().replace("_", " ") for code in control.Code}
-_REFUSALS: Final[dict[int, str]] = {
-    control.Code.LIMIT: "it is at a limit",
-    control.Code.UNAVAILABLE: "it has not joined a ring yet",
-    control.Code.KEY_NEEDED: "it needs a key; give one with --key-file (key_file=)",
-    control.Code.WRONG_KEY: "it does not know this key; the key has to be in the broker's --key-file",
-    control.Code.KEY_UNEXPECTED: "it has no keys; start it with --key-file, or connect without one",
-}
-
-
-def code_name(code: int) -> str:
-    return _CODES.get(code, f"code {code}")
-
-
-def refusal_text(code: int) -> str:
-    """For a connection that is refused or closed."""
-    return _REFUSALS.get(code) or code_name(code)
-
-
-def routing_name(routing: int) -> str:
-    return next((each.name.lower() for each in peering.Routing if each == routing), f"number {routing}")
 
 
 def describe_classic(packet: ClassicPacket) -> str:

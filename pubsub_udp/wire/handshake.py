@@ -14,6 +14,14 @@ NO_COOKIE: Final = bytes(COOKIE_SIZE)
 _NOISE: Final = Prefixed(Int16ub, GreedyBytes)  # a handshake message, where there is a key
 
 
+class Routing(IntEnum):
+    NONE = 0  # a client's
+    ADVERTISE = 1
+    FLOOD = 2
+    RENDEZVOUS = 3
+    RING = 4
+
+
 class Rts(NamedTuple):
     name: str
     instance: int  # random for each run of a client: tells its reconnection from a namesake

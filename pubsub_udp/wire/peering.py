@@ -1,7 +1,6 @@
 """The bodies of the packets that only the brokers of a network exchange."""
 
 from collections.abc import Sequence
-from enum import IntEnum
 from typing import Any, Final, NamedTuple
 
 from construct import (
@@ -22,14 +21,6 @@ from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire.control import CURSOR_AS_TUPLE, FILTER, NAME, Cursor
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.layout import Codec, as_tuple, packer
-
-
-class Routing(IntEnum):
-    NONE = 0  # a client's
-    ADVERTISE = 1
-    FLOOD = 2
-    RENDEZVOUS = 3
-    RING = 4
 
 
 class Links(NamedTuple):

@@ -1,0 +1,28 @@
+"""Why a request or a connection was refused, in words."""
+
+from typing import Final
+
+from pubsub_udp.wire.control import Code
+from pubsub_udp.wire.handshake import Routing
+
+_CODES: Final = {code.value: code.name.lower().replace("_", " ") for code in Code}
+_REFUSALS: Final[dict[int, str]] = {
+    Code.LIMIT: "it is at a limit",
+    Code.UNAVAILABLE: "it has not joined a ring yet",
+    Code.KEY_NEEDED: "it needs a key; give one with --key-file (key_file=)",
+    Code.WRONG_KEY: "it does not know this key; the key has to be in the broker's --key-file",
+    Code.KEY_UNEXPECTED: "it has no keys; start it with --key-file, or connect without one",
+}
+
+
+def code_name(code: int) -> str:
+    return _CODES.get(code, f"code {code}")
+
+
+def refusal_text(code: int) -> str:
+    """For a connection that is refused or closed."""
+    return _REFUSALS.get(code) or code_name(code)
+
+
+def routing_name(routing: int) -> str:
+    return next((each.name.lower() for each in Routing if each == routing), f"number {routing}")
