@@ -30,6 +30,7 @@ VERBS: Final = (
     "relay",
     "analyze",
     "demo",
+    "bench",
     "completion",
 )
 
