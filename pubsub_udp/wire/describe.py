@@ -2,39 +2,20 @@
 
 from typing import Any, Final
 
-from pubsub_udp.wire import control, peering, ring
+from pubsub_udp.wire import control, copies, peering, ring
 from pubsub_udp.wire.ack import decode_ack
 from pubsub_udp.wire.batch import decode_batch_head
 from pubsub_udp.wire.classic import ClassicPacket
 from pubsub_udp.wire.datagram import Packet
 from pubsub_udp.wire.handshake import CTS, RTS, Verdict
 from pubsub_udp.wire.header import RETRANSMISSION, SEQUENCED, Kind
+from pubsub_udp.wire.reasons import code_name
 
 _EXCERPT: Final = 60
+_RING_CODECS: Final = ring.CODECS | copies.CODECS
 _KINDS: Final = {kind.value: kind.name for kind in Kind}
 _VERDICTS: Final = {verdict.value: verdict.name.lower() for verdict in Verdict}
 _STEPS: Final = {step.value: step.name.lower() for step in ring.BallotStep}
-_CODES: Final = {code.value: code.name.lower().replace("_", " ") for code in control.Code}
-_REFUSALS: Final[dict[int, str]] = {
-    control.Code.LIMIT: "it is at a limit",
-    control.Code.UNAVAILABLE: "it has not joined a ring yet",
-    control.Code.KEY_NEEDED: "it needs a key; give one with --key-file (key_file=)",
-    control.Code.WRONG_KEY: "it does not know this key; the key has to be in the broker's --key-file",
-    control.Code.KEY_UNEXPECTED: "it has no keys; start it with --key-file, or connect without one",
-}
-
-
-def code_name(code: int) -> str:
-    return _CODES.get(code, f"code {code}")
-
-
-def refusal_text(code: int) -> str:
-    """For a connection that is refused or closed."""
-    return _REFUSALS.get(code) or code_name(code)
-
-
-def routing_name(routing: int) -> str:
-    return next((each.name.lower() for each in peering.Routing if each == routing), f"number {routing}")
 
 
 def describe_classic(packet: ClassicPacket) -> str:
@@ -79,14 +60,14 @@ def _gist(packet: Packet) -> str:
         values = peering.CODECS[kind].decode(body)._asdict()
         texts = [_excerpt(value) for value in values.values() if isinstance(value, str) and value]
         return " ".join(texts + ["withdrawn"] * (values.get("present") is False))
-    if kind in ring.CODECS:
-        return _ring_gist(ring.CODECS[kind].decode(body))
+    if kind in _RING_CODECS:
+        return _ring_gist(_RING_CODECS[kind].decode(body))
     if kind == Kind.COPY:
-        copy = ring.decode_copy(body)
+        copy = copies.decode_copy(body)
         count = decode_batch_head(copy.batch).messages
         return f"epoch {copy.epoch}: {count} message(s) of {copy.topic!r} from offset {copy.start}"
     if kind in (Kind.PROBE, Kind.HELD):
-        return "epoch {}: up to version {}".format(*ring.decode_probe(body))
+        return "epoch {}: up to version {}".format(*copies.decode_probe(body))
     if kind == Kind.GAP:
         gap = control.GAP.decode(body)
         return f"{gap.missed} message(s)" + (f" of {gap.publisher!r}" if gap.publisher else "")
@@ -105,15 +86,15 @@ def _ring_gist(value: Any) -> str:
             subject = repr(value.member.name) + " leaving" * value.leaving + " restored" * value.restored
         case ring.Ballot():
             subject = f"{_STEPS.get(value.step, f'step {value.step}')}, round {value.round}"
-        case ring.Holdings():
+        case copies.Holdings():
             subject = f"{len(value.holdings)} topic(s), {len(value.enrolments)} subscription(s)"
-        case ring.Fetch():
+        case copies.Fetch():
             subject = repr(value.holding.topic)
-        case ring.State():
+        case copies.State():
             subject = f"{value.topic!r} up to offset {value.end}"
-        case ring.Amendment() if not value.head.log:
+        case copies.Amendment() if not value.head.log:
             subject = f"{value.topic!r} deleted"
-        case ring.Amendment():
+        case copies.Amendment():
             subject = f"{value.topic!r} starts at offset {value.head.start}, {len(value.places)} place(s)"
         case _:
             return ""
