@@ -1,6 +1,7 @@
 """The broker as a node: both dialects on one port, over one exchange."""
 
 import json
+from collections.abc import Iterator
 from random import Random
 from typing import Any, Final
 
@@ -146,7 +147,7 @@ class BrokerCore:
         self.listener.unreachable(start_of_datagram, now)
         self.links.unreachable(start_of_datagram, now)
 
-    def poll(self, now: float) -> list[Transmit]:
+    def poll(self, now: float) -> Iterator[Transmit]:
         if now >= self._review_at:
             self._review_at = now + REVIEW_INTERVAL
             for part in (self.exchange, self.sessions, self.links, self.network):
@@ -164,7 +165,9 @@ class BrokerCore:
         if self.exchange.trace.events:
             self.sessions.presence.publish_trace(now)
         self._polled_at = now
-        return self.listener.poll(now) + self.links.poll(now) + self.classic.poll(now)
+        yield from self.listener.poll(now)
+        yield from self.links.poll(now)
+        yield from self.classic.poll(now)
 
     def deadline(self) -> float:
         exchange = self.exchange

@@ -37,7 +37,7 @@ class Narrated:
         self._broker.unreachable(start_of_datagram, now)
 
     def poll(self, now: float) -> list[Transmit]:
-        transmits = self._broker.poll(now)
+        transmits = list(self._broker.poll(now))
         for transmit in transmits:
             self._narrate(transmit, "->")
         return transmits

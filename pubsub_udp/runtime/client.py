@@ -46,7 +46,7 @@ class Client:
         if now < self._pump.publish_until and self._publisher.publish(
             topic, payload, attributes, now, ttl, to
         ):
-            if self._driver.sleep:
+            if self._driver.is_asleep:
                 self._driver.wake()
             return
         await trio.lowlevel.checkpoint_if_cancelled()

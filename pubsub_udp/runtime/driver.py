@@ -6,10 +6,13 @@ from typing import Final, Protocol
 
 import trio
 
+from pubsub_udp.runtime.lifetime import plain_nursery
 from pubsub_udp.runtime.udp import Read
-from pubsub_udp.transport.node import Node, Transmit
+from pubsub_udp.transport.node import NEVER, Node, Transmit
 
 SEND_RETRY: Final = 0.001
+LONGEST_HAND_OVER: Final = 0.001
+HAND_OVER_PAUSE: Final = 1.0
 
 
 class Port(Protocol):
@@ -28,17 +31,31 @@ class Port(Protocol):
 
 
 class Driver:
-    def __init__(self, node: Node, sock: Port, after_service: Callable[[], None] = lambda: None) -> None:
-        self.sleep: trio.CancelScope | None = None  # set while it waits and has not been woken
+    """One task waits for the socket and another for the time, so a datagram costs no cancel scope."""
+
+    def __init__(
+        self,
+        node: Node,
+        sock: Port,
+        after_service: Callable[[], object] = lambda: None,
+        hand_over: Callable[[], bool] | None = None,
+    ) -> None:
+        """`hand_over` wakes the tasks that wait for what has been read, and says whether there were any."""
+        self.is_asleep = False  # and has not been woken
         self._node = node
         self._socket = sock
         self._after_service = after_service
+        self._hand_over = hand_over
+        self._hand_over_from = 0.0
+        self._sleeper = trio.lowlevel.ParkingLot()
+        self._alarm = trio.CancelScope()
+        self._alarm_at = NEVER
 
     def wake(self) -> None:
         """The node has something new to send."""
-        if self.sleep:
-            self.sleep.cancel()
-            self.sleep = None
+        if self.is_asleep:
+            self.is_asleep = False
+            self._sleeper.unpark()
 
     @trio.lowlevel.enable_ki_protection
     def service(self) -> None:
@@ -50,22 +67,50 @@ class Driver:
             node.unreachable(start_of_datagram, monotonic())
         sock.send(node.poll(monotonic()))
         self._after_service()
-        if self.sleep and (deadline := self._deadline()) < self.sleep.deadline:
-            self.sleep.deadline = deadline
+        deadline = min(node.deadline(), monotonic() + SEND_RETRY) if sock.needs_retry else node.deadline()
+        if deadline != self._alarm_at:
+            self._alarm_at = deadline
+            self._alarm.deadline = _on_trios_clock(deadline)
 
     @trio.lowlevel.enable_ki_protection
     async def run(self, until: Callable[[], bool] = lambda: False) -> None:
-        self.service()
-        while not until():
-            try:
-                with trio.CancelScope(deadline=self._deadline()) as self.sleep:
-                    await self._socket.wait_readable()
-            finally:
-                self.sleep = None
+        def serve() -> None:
             self.service()
+            if until():
+                nursery.cancel_scope.cancel()
 
-    def _deadline(self) -> float:
-        wait = self._node.deadline() - monotonic()
-        if self._socket.needs_retry:
-            wait = min(wait, SEND_RETRY)
-        return trio.current_time() + wait
+        self.service()
+        if until():
+            return
+        async with plain_nursery() as nursery:
+            nursery.start_soon(self._keep_time, serve)
+            while True:
+                await self._socket.wait_readable()
+                if self._hand_over and monotonic() >= self._hand_over_from:
+                    await self._let_waiters_go_first(self._hand_over)
+                serve()
+
+    @trio.lowlevel.enable_ki_protection
+    async def _keep_time(self, serve: Callable[[], None]) -> None:
+        while True:
+            with trio.CancelScope() as self._alarm:
+                self._alarm_at = NEVER
+                while True:
+                    serve()
+                    self.is_asleep = True
+                    await self._sleeper.park()
+
+    async def _let_waiters_go_first(self, hand_over: Callable[[], bool]) -> None:
+        """A message reaches the application before its ACK is made, unless that makes ACKs late."""
+        for read in self._socket.read_burst():
+            self._node.receive(*read)
+        if hand_over():
+            start = monotonic()
+            for _ in range(2):  # trio runs the tasks of one turn in any order
+                await trio.lowlevel.cancel_shielded_checkpoint()
+            if monotonic() - start > LONGEST_HAND_OVER:
+                self._hand_over_from = start + HAND_OVER_PAUSE
+
+
+def _on_trios_clock(deadline: float) -> float:
+    return trio.current_time() + deadline - monotonic()

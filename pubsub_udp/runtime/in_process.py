@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import count
+from itertools import chain, count
 from time import monotonic
 from typing import Final
 
@@ -43,17 +43,19 @@ class Switchboard:
         return self.ports[path]
 
     def read_burst(self) -> Iterator[Read]:
-        yield from _drain(self.reads)
-        yield from self._socket.read_burst()
+        return (
+            chain(_drain(self.reads), self._socket.read_burst()) if self.reads else self._socket.read_burst()
+        )
 
     def send(self, transmits: Iterable[Transmit]) -> None:
-        over_udp = []
+        self._socket.send(self._without_those_in_process(transmits))
+
+    def _without_those_in_process(self, transmits: Iterable[Transmit]) -> Iterator[Transmit]:
         for transmit in transmits:
             if transmit.path.remote[0] != IN_PROCESS:
-                over_udp.append(transmit)
+                yield transmit
             elif port := self.ports.get(transmit.path):
                 port.deliver(transmit)
-        self._socket.send(over_udp)
 
 
 class InProcessPort:
@@ -81,9 +83,10 @@ class InProcessPort:
 
     def send(self, transmits: Iterable[Transmit]) -> None:
         switchboard = self._switchboard
-        for data, segment_size, _ in transmits if switchboard.is_open else ():
-            switchboard.reads.append((data, segment_size, self._path, monotonic()))
-            switchboard.wake_broker()
+        for data, segment_size, _ in transmits:
+            if switchboard.is_open:
+                switchboard.reads.append((data, segment_size, self._path, monotonic()))
+                switchboard.wake_broker()
 
     def close(self) -> None:
         del self._switchboard.ports[self._path]

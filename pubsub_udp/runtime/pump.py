@@ -21,7 +21,7 @@ YIELD_INTERVAL: Final = 0.001  # the longest that `publish` and iteration go wit
 class Pump:
     def __init__(self, node: ClientNode, sock: Port, broker: str, timeout: float) -> None:
         self.node = node
-        self.driver = Driver(node, sock, self.announce)
+        self.driver = Driver(node, sock, self.announce, self.announce)
         self.timeout = timeout
         self.failure: PubSubError | None = None  # why nothing more can be done
         self.publish_until = 0.0  # before this, `publish` need neither yield nor look for a failure
@@ -29,8 +29,9 @@ class Pump:
         self._broker = broker
         self._events: dict[object, trio.Event] = {}
 
-    def announce(self) -> None:
-        changed = self.node.changed
+    def announce(self) -> bool:
+        """Returns whether a task was waiting."""
+        changed, waits = self.node.changed, len(self._events)
         if self.node in changed:  # connecting, disconnecting and failing concern everyone
             self.failure = self.failure or self.node.failure
             self.publish_until = 0.0
@@ -41,6 +42,7 @@ class Pump:
                 self._events.pop(part).set()
             if watcher := self.watchers.get(part):
                 watcher()
+        return len(self._events) < waits
 
     def stop(self) -> None:
         self.failure = self.failure or Closed("the client is closed; use it inside its `async with` block")

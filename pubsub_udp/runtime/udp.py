@@ -5,6 +5,7 @@ import socket
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Final
 
 import trio
@@ -98,8 +99,9 @@ class UdpSocket:
             budget -= len(data)
 
     def send(self, transmits: Iterable[Transmit]) -> None:
-        queue, self._unsent = [*self._unsent, *transmits], deque(maxlen=MAX_UNSENT)
-        for transmit in queue:
+        if self._unsent:
+            transmits, self._unsent = chain(self._unsent, transmits), deque(maxlen=MAX_UNSENT)
+        for transmit in transmits:
             self._send(transmit)
         if self.recorder:
             self.recorder.flush()

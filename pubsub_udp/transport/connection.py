@@ -71,11 +71,8 @@ class Connection:
             self.outbound, self.path_size, self.rtt, max(1, terms.peer_window), weight_of(terms.nice), now
         )
         self._direction = FROM_LISTENER if terms.is_listener else 0
+        self.closing = False
         self._close_deadline = NEVER
-
-    @property
-    def closing(self) -> bool:
-        return self._close_deadline < NEVER
 
     def finished(self, now: float) -> bool:
         """Whether the connection can be forgotten. Ask after `poll`."""
@@ -105,6 +102,7 @@ class Connection:
 
     def _begin_closing(self, now: float) -> None:
         wait = max(MIN_CLOSE_WAIT, 4 * self.rtt.probe_timeout)
+        self.closing = True
         self._close_deadline = min(self._close_deadline, now + wait)
         self.abandon()
 
@@ -164,7 +162,8 @@ class Connection:
         packer = Packer(self.id, self._direction, self.path, self.path_size.size, self.recovery, cipher, now)
         if self.received.ack_due or self.received.totals_are_stale:
             packer.add_ack(*self.received.make_ack(now))
-        packer.add_notices(self.outbound)
+        if self.outbound.due_notices:
+            packer.add_notices(self.outbound)
         packer.add_records(self.outbound)
         packer.finish_datagram()
         if packer.allowance <= 0 and self.outbound.has_work:

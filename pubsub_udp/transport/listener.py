@@ -2,7 +2,7 @@
 
 import heapq
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from random import Random
 from typing import Final, Protocol
 
@@ -95,18 +95,20 @@ class Listener(Endpoint):
         peer = self.peers.get(connection_id)
         return peer.connection if peer else None
 
-    def poll(self, now: float) -> list[Transmit]:
+    def poll(self, now: float) -> Iterator[Transmit]:
         while self._timers and self._timers[0][0] <= now:
             due, connection_id = heapq.heappop(self._timers)
             if (peer := self.peers.get(connection_id)) and peer.timer_at == due:
                 peer.timer_at = NEVER
                 self._busy[peer] = None
-        transmits = self._take_replies()
+        if self._replies:
+            yield from self._take_replies()
         while self._busy:
-            for peer in list(self._busy):
-                transmits += self._poll_peer(peer, now)
+            # The latest first, so that a message is passed on before its ACK is made.
+            for peer in reversed(list(self._busy)):
+                transmits = self._poll_peer(peer, now)
                 self._busy.pop(peer, None)
-        return transmits
+                yield from transmits
 
     def _poll_peer(self, peer: Peer, now: float) -> list[Transmit]:
         connection = peer.connection
@@ -117,9 +119,10 @@ class Listener(Endpoint):
             self._part_with_owner(peer, now)
         if connection.finished(now):
             self.forget(peer, now)
-        elif (deadline := connection.deadline()) < peer.timer_at:
+        elif (deadline := connection.deadline()) != peer.timer_at:
             peer.timer_at = deadline
-            heapq.heappush(self._timers, (deadline, connection.id))
+            if deadline < NEVER:
+                heapq.heappush(self._timers, (deadline, connection.id))
         return transmits
 
     @property
@@ -128,7 +131,10 @@ class Listener(Endpoint):
         return bool(self._busy)
 
     def deadline(self) -> float:
-        return self._timers[0][0] if self._timers else NEVER
+        timers = self._timers
+        while timers and not ((peer := self.peers.get(timers[0][1])) and peer.timer_at == timers[0][0]):
+            heapq.heappop(timers)  # it has moved, and would wake us for nothing
+        return timers[0][0] if timers else NEVER
 
     def forget(self, peer: Peer, now: float) -> None:
         connection = peer.connection

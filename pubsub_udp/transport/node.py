@@ -1,6 +1,7 @@
 """What the socket runtime and the simulator need of a broker or a client."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, Final, NamedTuple, Protocol
 
 NEVER: Final = math.inf
@@ -32,8 +33,8 @@ class Node(Protocol):
     def unreachable(self, start_of_datagram: bytes, now: float) -> None:
         """Takes the network's word that nothing listens where this datagram went."""
 
-    def poll(self, now: float) -> list[Transmit]:
-        """Runs the timers that are due, and returns all that may be sent now."""
+    def poll(self, now: float) -> Iterable[Transmit]:
+        """Runs the timers that are due, and gives what may be sent now. Take all, before any other call."""
 
     def deadline(self) -> float:
         """When to poll again, if nothing arrives before."""

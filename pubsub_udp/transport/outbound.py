@@ -31,7 +31,7 @@ class Outbound:
 
     @property
     def has_work(self) -> bool:
-        return bool(self._turns or self._resends or self.due_notices)
+        return bool(self._turns.rounds or self._resends or self.due_notices)
 
     @property
     def has_resends(self) -> bool:
@@ -81,7 +81,7 @@ class Outbound:
         """The span to send next, and its flags."""
         if self._resends:
             return self._resends[0], RETRANSMISSION
-        while self._turns:
+        while self._turns.rounds:
             channel = self._turns.current()
             if span := self._unsent.get(channel.number) or self._start_record(channel, now):
                 return span, 0

@@ -112,6 +112,8 @@ class Recovery:
         self._unanswered_probes = min(self._unanswered_probes, PROBES_OF_AN_OUTAGE)
 
     def run_timer(self, now: float) -> None:
+        if not self._ledger.datagrams_in_flight:
+            return
         self._notice_own_pause(now)
         if now >= self._losses.deadline:
             self._give_up_lost(now)

@@ -14,38 +14,35 @@ def weight_of(nice: int) -> float:
 
 class Turns:
     def __init__(self) -> None:
-        self._rounds: dict[int, deque[SendChannel]] = {}  # by nice value; none is empty
+        self.rounds: dict[int, deque[SendChannel]] = {}  # by nice value; none is empty
         self._spent: dict[int, float] = {}  # bytes sent, over the weight
         self._clock = 0.0  # what the value that sent last had spent before it did
 
-    def __bool__(self) -> bool:
-        return bool(self._rounds)
-
     def add(self, channel: SendChannel, first: bool = False) -> None:
-        if channel.nice not in self._rounds:
-            self._rounds[channel.nice] = deque()
+        if channel.nice not in self.rounds:
+            self.rounds[channel.nice] = deque()
             # Being idle earns no right to a burst later.
             self._spent[channel.nice] = max(self._spent.get(channel.nice, 0.0), self._clock)
         if first:
-            self._rounds[channel.nice].appendleft(channel)
+            self.rounds[channel.nice].appendleft(channel)
         else:
-            self._rounds[channel.nice].append(channel)
+            self.rounds[channel.nice].append(channel)
 
     def current(self) -> SendChannel:
-        if len(self._rounds) == 1:
-            return next(iter(self._rounds.values()))[0]
-        return self._rounds[min(self._rounds, key=lambda nice: (self._spent[nice], nice))][0]
+        if len(self.rounds) == 1:
+            return next(iter(self.rounds.values()))[0]
+        return self.rounds[min(self.rounds, key=lambda nice: (self._spent[nice], nice))][0]
 
     def remove(self, current: SendChannel) -> None:
-        channels = self._rounds[current.nice]
+        channels = self.rounds[current.nice]
         channels.remove(current)
         if not channels:
-            del self._rounds[current.nice]
+            del self.rounds[current.nice]
 
     def pass_on(self, current: SendChannel, size: int) -> None:
-        self._rounds[current.nice].rotate(-1)
+        self.rounds[current.nice].rotate(-1)
         self._clock = self._spent[current.nice]
         self._spent[current.nice] += size / weight_of(current.nice)
 
     def clear(self) -> None:
-        self._rounds.clear()
+        self.rounds.clear()

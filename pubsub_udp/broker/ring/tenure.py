@@ -14,7 +14,7 @@ from pubsub_udp.ring.handover import Handover, Verdict
 from pubsub_udp.ring.membership import Membership
 from pubsub_udp.ring.placement import Placement
 from pubsub_udp.transport.records import Incoming
-from pubsub_udp.wire import copies as ring
+from pubsub_udp.wire import copies
 from pubsub_udp.wire.batch import decode_batch_head
 from pubsub_udp.wire.control import GapReason
 from pubsub_udp.wire.copies import Enrolment, Fetch, Holding, Holdings
@@ -112,31 +112,31 @@ class Tenure:
             if broker == self._own:
                 self._hear(broker, report, now)
             elif fellow := self._fellow(broker):
-                fellow.send(Kind.HOLDINGS, ring.HOLDINGS.encode(report))
+                fellow.send(Kind.HOLDINGS, copies.HOLDINGS.encode(report))
 
     def receive(self, broker: int, incoming: Incoming, now: float) -> None:
         kind = incoming.kind
         if kind == Kind.COPY:
-            self._take_copy(broker, ring.decode_copy(incoming.body), incoming.born)
+            self._take_copy(broker, copies.decode_copy(incoming.body), incoming.born)
         elif kind == Kind.HELD:
-            self.replication.on_held(broker, ring.decode_probe(incoming.body)[1])
+            self.replication.on_held(broker, copies.decode_probe(incoming.body)[1])
         elif kind == Kind.PROBE:
             self._journal.disk.when_written(partial(self._answer_probe, broker, incoming.body))
         elif kind == Kind.AMENDMENT:
-            check_change(amendment := ring.AMENDMENT.decode(incoming.body))
+            check_change(amendment := copies.AMENDMENT.decode(incoming.body))
             self._check_source(broker, amendment.topic)
             self._logs.amend(amendment)
         elif kind == Kind.HOLDINGS:
-            check_holdings(report := ring.HOLDINGS.decode(incoming.body))
+            check_holdings(report := copies.HOLDINGS.decode(incoming.body))
             require(all(self.owns(each.topic) for each in report.holdings), "a holding is for another owner")
             self._hear(broker, report, now)
         elif kind == Kind.FETCH:
-            theirs = ring.FETCH.decode(incoming.body).holding
+            theirs = copies.FETCH.decode(incoming.body).holding
             self._check_source(broker, theirs.topic)
             if theirs.topic in self._logs.by_topic:
                 self.replication.transfer(self._logs.by_topic[theirs.topic], broker, theirs)
         elif kind == Kind.STATE:
-            check_change(state := ring.STATE.decode(incoming.body))
+            check_change(state := copies.STATE.decode(incoming.body))
             self._check_source(broker, state.topic)
             self._logs.install(state)
             if state.topic in self._fetching:
@@ -216,7 +216,7 @@ class Tenure:
         elif fellow := self._fellow(best[0]):
             self._journal.close(topic, now)
             self._fetching[topic] = best[0]
-            fellow.send(Kind.FETCH, ring.FETCH.encode(Fetch(self.view.epoch, own)))
+            fellow.send(Kind.FETCH, copies.FETCH.encode(Fetch(self.view.epoch, own)))
 
     def _open(self, topic: str, now: float) -> None:
         del self._pending[topic]
@@ -229,7 +229,7 @@ class Tenure:
         source = self._fetching.get(topic, self.placement.owner(topic).broker)
         require(broker == source, "a broker speaks for a topic that is not its own")
 
-    def _take_copy(self, broker: int, copy: ring.Copy, born: float) -> None:
+    def _take_copy(self, broker: int, copy: copies.Copy, born: float) -> None:
         check_copy(copy)
         self._check_source(broker, copy.topic)
         head = decode_batch_head(copy.batch)
