@@ -8,7 +8,7 @@ import socket
 import struct
 import sys
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Final
 
 AVAILABLE: Final = sys.platform == "linux"
@@ -25,6 +25,7 @@ IPV6_PKTINFO: Final = 50
 PMTUDISC_PROBE: Final = 3  # never fragment, and leave finding the path's size to us
 SO_TIMESTAMPNS: Final = 35
 CONTROL_SPACE: Final = 256
+HEAP_SLACK: Final = 8 << 20
 
 ControlMessage = tuple[int, int, bytes]
 
@@ -52,6 +53,15 @@ def configure(sock: socket.socket, report_local_address: bool) -> None:
         try_option(sock, socket.IPPROTO_IPV6, IPV6_RECVPKTINFO, report_local_address)
     else:
         try_option(sock, socket.IPPROTO_IP, IP_PKTINFO, report_local_address)
+
+
+@cache
+def keep_heap_warm() -> None:
+    """glibc gives a free heap top of 128 KiB back, and each burst would fault it in again.
+
+    Freeing one large block raises that bound to twice the block's size: see M_MMAP_THRESHOLD in mallopt(3).
+    """
+    bytes(HEAP_SLACK // 2)
 
 
 def read_control(messages: list[ControlMessage]) -> tuple[int, str, float]:

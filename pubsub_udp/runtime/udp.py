@@ -54,6 +54,7 @@ class UdpSocket:
         linux.try_option(self._socket, socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER)
         if linux.AVAILABLE:
             linux.configure(self._socket, report_local_address=is_wildcard(address))
+            linux.keep_heap_warm()
             if offload:
                 self.segmenting = linux.try_option(self._socket, socket.IPPROTO_UDP, linux.UDP_SEGMENT, 0)
                 linux.try_option(self._socket, socket.IPPROTO_UDP, linux.UDP_GRO, 1)
