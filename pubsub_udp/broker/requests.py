@@ -16,6 +16,7 @@ from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_command, check_topic
+from pubsub_udp.routing.convergence import Then
 from pubsub_udp.transport.listener import Peer
 from pubsub_udp.transport.node import Log
 from pubsub_udp.wire import control
@@ -45,39 +46,48 @@ class Requests:
         return self._exchange.subscriptions.get(self._member.name, {})
 
     def handle(self, request: Request, peer: Peer, now: float) -> None:
-        federation, reply = self._exchange.federation, partial(self._reply, peer, request.request)
-        if (key := self._member.key) and (wish := forbidden_part(request, key, self._exchange.journal)):
-            reply(Outcome(0, Code.DENIED, denial(key, wish).encode()), now)
-            return
-        if obstacle := obstacle_to(request, self._exchange):
-            reply(Outcome(0, Code.UNAVAILABLE, obstacle.encode()), now)
-            return
-        if isinstance(request, Command) and not request.name.startswith("$"):
+        reply = partial(self._reply, peer, request.request)
+        if refusal := self._refusal(request):
+            reply(refusal, now)
+        elif isinstance(request, Command) and not request.name.startswith("$"):
             if not self._commands.call(self._member.name, request, reply, now):
-                federation.call(self._member, request, reply, now)
-            return
+                self._exchange.federation.call(self._member, request, reply, now)
+        else:
+            self._reply_when_due(request, self._outcome(request, peer, now), reply, now)
+
+    def _refusal(self, request: Request) -> Outcome | None:
+        if (key := self._member.key) and (wish := forbidden_part(request, key, self._exchange.journal)):
+            return Outcome(0, Code.DENIED, denial(key, wish).encode())
+        if obstacle := obstacle_to(request, self._exchange):
+            return Outcome(0, Code.UNAVAILABLE, obstacle.encode())
+        return None
+
+    def _outcome(self, request: Request, peer: Peer, now: float) -> Outcome:
         try:
             code, text = self._carry_out(request, peer, now)
         except InvalidArgument as error:
             code, text = Code.INVALID, str(error)
-        outcome = Outcome(
-            0, code, (text or (self._exchange.limits.latest if code == Code.LIMIT else "")).encode()
-        )
-        tell = partial(self._exchange.when_kept, partial(self._reply_if_kept, reply, outcome))
-        if isinstance(request, Command) and code == Code.NO_SUCH_CLIENT:
-            federation.call(self._member, request, reply, now)
-        elif (
-            not changes_what_is_kept(request)
-            and isinstance(request, Command)
-            and request.name != control.EVICT
-        ):
-            reply(outcome, now)
-        elif isinstance(request, control.Subscribe) and code == Code.OK:
-            federation.when_standing(self.subscriptions[request.subscription], tell, now)
-        elif isinstance(request, control.Advertise) and request.has_strength:
-            federation.when_rivals_are_known(tell, now)
-        else:
-            federation.when_settled(tell if changes_what_is_kept(request) else partial(reply, outcome), now)
+        if code == Code.LIMIT and not text:
+            text = self._exchange.limits.latest
+        return Outcome(0, code, text.encode())
+
+    def _reply_when_due(self, request: Request, outcome: Outcome, reply: Reply, now: float) -> None:
+        """A change is confirmed once it holds at the other brokers, and then once it is kept."""
+        federation, is_kept = self._exchange.federation, changes_what_is_kept(request)
+        tell: Then = partial(reply, outcome)
+        if is_kept:
+            tell = partial(self._exchange.when_kept, partial(self._reply_if_kept, reply, outcome))
+        match request:
+            case Command() if outcome.code == Code.NO_SUCH_CLIENT:  # it may be at another broker
+                federation.call(self._member, request, reply, now)
+            case Command() if not is_kept and request.name != control.EVICT:  # it has changed nothing
+                tell(now)
+            case control.Subscribe() if outcome.code == Code.OK:
+                federation.when_standing(self.subscriptions[request.subscription], tell, now)
+            case control.Advertise(has_strength=True):
+                federation.when_rivals_are_known(tell, now)
+            case _:
+                federation.when_settled(tell, now)
 
     def _reply_if_kept(self, reply: Reply, outcome: Outcome, code: int, now: float) -> None:
         obstacle = "" if code == Code.OK else self._exchange.obstacle(None) or PASSING_OBSTACLE
