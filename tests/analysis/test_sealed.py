@@ -1,6 +1,6 @@
 """Sealed traffic gives the same link figures without the key, and none of its ciphertext is read as data."""
 
-from functools import cache
+from functools import partial
 from random import Random
 
 import numpy as np
@@ -14,13 +14,22 @@ from pubsub_udp.sim.world import World
 from pubsub_udp.wire.datagram import PLAIN_HEAD
 from pubsub_udp.wire.header import MAX_DATAGRAM, TAGGED
 from pubsub_udp.wire.sealing import is_sealed, seal, unseal
-from tests.analysis.test_simulated import ADDRESSES, COUNTS, tap
+from tests.analysis.test_simulated import (
+    ADDRESSES,
+    COUNTS,
+    DELAY,
+    ENDS,
+    checked_links,
+    publish_mixed,
+    run,
+    tap,
+)
 from tests.analysis.without_spark import figures, link_from, packets_of, report_of
 from tests.capture.building import EPOCH_NS, ip_packet, write_pcap
 from tests.keys import MASTER
 
 MESSAGES = 600
-DELAY = 0.01
+sealed_run = partial(run, count=MESSAGES, key=MASTER)
 
 
 def sealed_world(faults, **settings):
@@ -29,46 +38,13 @@ def sealed_world(faults, **settings):
     return world, frames, *(world.client(name, secret=MASTER.secret) for name in ("pub", "sub"))
 
 
-def publish_mixed(world, publisher):
-    """Small messages and fragmented ones. Returns when each is published."""
-    times = world.now + 0.002 * np.arange(MESSAGES)
-    for index, time in enumerate(times.tolist()):
-        payload = bytes(6000 if index % 50 == 0 else 64)
-        world.at(time, lambda payload=payload: publisher.publish("stock", [payload]))
-    return times
-
-
-@cache
-def run(loss):
-    world, at_broker, publisher, subscriber = sealed_world(
-        Faults(loss=loss, duplicate=0.05, reorder=0.02, delay=DELAY)
-    )
-    frames = {"broker": at_broker, "pub": tap(world, publisher.host), "sub": tap(world, subscriber.host)}
-    reader = subscriber.subscribe("stock")
-    world.run_for(2)
-    times = publish_mixed(world, publisher)
-    world.run_until(lambda: len(reader.messages) == MESSAGES and publisher.is_flushed, within=600)
-    publisher.close()
-    subscriber.close()
-    return world, frames, (np.array(reader.arrival_times) - times) * 1000
-
-
 @pytest.mark.parametrize("loss", [0.05, 0.2])
-@pytest.mark.parametrize(
-    ("place", "client"), [("broker", "pub"), ("pub", "pub"), ("broker", "sub"), ("sub", "sub")]
-)
+@pytest.mark.parametrize(("place", "client"), ENDS)
 def test_links_are_what_the_network_did(tmp_path, loss, place, client):
-    world, frames, _ = run(loss)
+    world, frames, _ = sealed_run(loss)
     report = report_of(write_pcap(tmp_path / "a", frames[place]))
-    for source, destination in [(client, "broker"), ("broker", client)]:
-        truth = world.link(source, destination).counts
-        link = link_from(report, ADDRESSES[source], ADDRESSES[destination])
-        assert link["lost"] == pytest.approx(truth.dropped, abs=4)
-        assert link["sent"] == pytest.approx(truth.received, abs=2)
-        assert link["duplicated"] == pytest.approx(truth.duplicated, abs=2)
-        assert link["lost_after" if place == source else "lost_before"] == link["lost"]
-        assert link["rtt_ms"]["p50"] == pytest.approx(2000 * DELAY, rel=0.01)
-        assert figures(link, "sealed", "missed_by_capture") == (True, 0)
+    for link, _, _ in checked_links(world, report, place, client):
+        assert link["sealed"] is True
         assert figures(link, "client", "src_broker", "dst_broker") == (None, None, None)
 
 
@@ -115,7 +91,7 @@ def opened(datagram):
 
 
 def test_every_link_figure_is_that_of_the_same_datagrams_unsealed(tmp_path):
-    frames = run(0.2)[1]["broker"]
+    frames = sealed_run(0.2)[1]["broker"]
     assert max(len(frame) for _, frame in frames) > 2 * MAX_DATAGRAM  # offload
     sealed = report_of(captured(tmp_path / "a", frames, bytes))["links"]
     unsealed = report_of(captured(tmp_path / "a", frames, opened))["links"]
@@ -124,7 +100,7 @@ def test_every_link_figure_is_that_of_the_same_datagrams_unsealed(tmp_path):
 
 
 def test_other_ciphertext_changes_no_packet(tmp_path):
-    frames = run(0.2)[1]["broker"]
+    frames = sealed_run(0.2)[1]["broker"]
     packets = packets_of(captured(tmp_path / "a", frames, bytes))
     assert packets == packets_of(captured(tmp_path / "a", frames, lambda one: seal(opened(one), Scrambler())))
     assert not any(packet[name] for packet in packets for name in ("name", "publisher", "delays_us"))
@@ -132,7 +108,7 @@ def test_other_ciphertext_changes_no_packet(tmp_path):
 
 @pytest.mark.parametrize("snap_length", [114, 200])
 def test_a_snap_length_shows_no_false_loss(tmp_path, snap_length):
-    frames = run(0.2)[1]["broker"]
+    frames = sealed_run(0.2)[1]["broker"]
     whole = report_of(write_pcap(tmp_path / "whole", frames))
     cut = report_of(write_pcap(tmp_path / "cut", frames, snap_length=snap_length))
     for link, expected in zip(cut["links"], whole["links"], strict=True):
@@ -143,7 +119,7 @@ def test_a_snap_length_shows_no_false_loss(tmp_path, snap_length):
 
 @pytest.mark.parametrize("loss", [0.05, 0.2])
 def test_a_topic_has_a_number_exact_counts_and_a_bound_on_its_latency(tmp_path, loss):
-    _, frames, latencies_ms = run(loss)
+    _, frames, latencies_ms = sealed_run(loss)
     report = report_of(write_pcap(tmp_path / "a", frames["broker"]))
     (topic,) = report["topics"]
     assert topic["name"] == f"#1@{link_from(report, ADDRESSES['sub'])['connection']}"
@@ -157,7 +133,7 @@ def test_a_topic_has_a_number_exact_counts_and_a_bound_on_its_latency(tmp_path, 
 def test_each_subscription_counts_once_across_a_reconnection(tmp_path):
     world, frames, publisher, subscriber = sealed_world(Faults(delay=DELAY))
     readers = [subscriber.subscribe(pattern) for pattern in ("stock", "#")]
-    publish_mixed(world, publisher)
+    publish_mixed(world, publisher, MESSAGES)
     for after, cut in ((0.5, True), (6, False)):  # its ACKs are lost, so the broker repeats what it has
         world.at(world.now + after, lambda cut=cut: setattr(world.link("sub", "broker"), "cut", cut))
     world.run_for(12)
@@ -189,7 +165,7 @@ def test_messages_are_followed_between_brokers(tmp_path):
     overlay.intercept = note
     overlay.settle()
     reader = overlay.client("sub", "b", secret=MASTER.secret).subscribe("stock")
-    publish_mixed(overlay, overlay.client("pub", "a", secret=MASTER.secret))
+    publish_mixed(overlay, overlay.client("pub", "a", secret=MASTER.secret), MESSAGES)
     overlay.run_until(lambda: len(reader.messages) == MESSAGES)
     overlay.run_for(1)
     report = report_of(write_pcap(tmp_path / "a", frames))

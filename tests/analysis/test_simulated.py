@@ -15,6 +15,7 @@ from pubsub_udp.analysis.steps import (
     round_trips,
     tables,
 )
+from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World
 from tests.analysis.without_spark import figures, link_from, report_of
@@ -25,6 +26,12 @@ MESSAGES = 1500
 INTERVAL = 0.002
 DELAY = 0.01
 COUNTS = ("published", "delivered", "undelivered")
+ENDS = [
+    ("broker", "pub"),
+    ("pub", "pub"),
+    ("broker", "sub"),
+    ("sub", "sub"),
+]  # the capture's place, the client
 
 
 def tap(world, host, addresses=ADDRESSES):
@@ -50,32 +57,33 @@ def tap(world, host, addresses=ADDRESSES):
     return frames
 
 
+def publish_mixed(world, publisher, count):
+    """Small messages and fragmented ones. Returns when each is published."""
+    times = world.now + INTERVAL * np.arange(count)
+    for index, time in enumerate(times.tolist()):
+        payload = bytes(6000 if index % 50 == 0 else 64)
+        world.at(time, lambda payload=payload: publisher.publish("stock", [payload]))
+    return times
+
+
 @cache
-def run(loss, seed=1):
+def run(loss, seed=1, count=MESSAGES, key=None):
     """Returns the world, each host's frames, and each message's true latency in ms."""
-    world = World(seed, Faults(loss=loss, duplicate=0.05, reorder=0.02, delay=DELAY))
-    publisher, subscriber = world.client("pub"), world.client("sub")
+    world = World(seed, Faults(loss=loss, duplicate=0.05, reorder=0.02, delay=DELAY), key and Keyring([key]))
+    publisher, subscriber = (world.client(name, secret=key and key.secret) for name in ("pub", "sub"))
     hosts = {"broker": world.broker_host, "pub": publisher.host, "sub": subscriber.host}
     frames = {name: tap(world, host) for name, host in hosts.items()}
     reader = subscriber.subscribe("stock")
     world.run_for(2)
-    times = world.now + INTERVAL * np.arange(MESSAGES)
-    for index, time in enumerate(times.tolist()):
-        payload = bytes(6000 if index % 50 == 0 else 64)
-        world.at(time, lambda payload=payload: publisher.publish("stock", [payload]))
-    world.run_until(lambda: len(reader.messages) == MESSAGES and publisher.is_flushed, within=600)
+    times = publish_mixed(world, publisher, count)
+    world.run_until(lambda: len(reader.messages) == count and publisher.is_flushed, within=600)
     publisher.close()
     subscriber.close()
     return world, frames, (np.array(reader.arrival_times) - times) * 1000
 
 
-@pytest.mark.parametrize("loss", [0.05, 0.2])
-@pytest.mark.parametrize(
-    ("place", "client"), [("broker", "pub"), ("pub", "pub"), ("broker", "sub"), ("sub", "sub")]
-)
-def test_either_end_measures_both_directions(tmp_path, loss, place, client):
-    world, frames, _ = run(loss)
-    report = report_of(write_pcap(tmp_path / "a", frames[place]))
+def checked_links(world, report, place, client):
+    """Yields each direction's figures, the truth and its receiver, after the checks that need no key."""
     for source, destination in [(client, "broker"), ("broker", client)]:
         truth = world.link(source, destination).counts
         link = link_from(report, ADDRESSES[source], ADDRESSES[destination])
@@ -83,9 +91,18 @@ def test_either_end_measures_both_directions(tmp_path, loss, place, client):
         assert link["sent"] == pytest.approx(truth.received, abs=2)
         assert link["duplicated"] == pytest.approx(truth.duplicated, abs=2)
         assert link["lost_after" if place == source else "lost_before"] == link["lost"]
-        assert (place == destination) <= link["reordered"] <= truth.reordered
         assert link["missed_by_capture"] == 0
         assert link["rtt_ms"]["p50"] == pytest.approx(2000 * DELAY, rel=0.01)
+        yield link, truth, destination
+
+
+@pytest.mark.parametrize("loss", [0.05, 0.2])
+@pytest.mark.parametrize(("place", "client"), ENDS)
+def test_either_end_measures_both_directions(tmp_path, loss, place, client):
+    world, frames, _ = run(loss)
+    report = report_of(write_pcap(tmp_path / "a", frames[place]))
+    for link, truth, destination in checked_links(world, report, place, client):
+        assert (place == destination) <= link["reordered"] <= truth.reordered
 
 
 @pytest.mark.parametrize("loss", [0.05, 0.2])
