@@ -3,7 +3,8 @@
 import argparse
 import sys
 
-from pubsub_udp.sim.ring_trial import BrokenPromise, RingTrial
+from pubsub_udp.sim.promises import BrokenPromise
+from pubsub_udp.sim.ring_trial import RingTrial
 
 
 def main():

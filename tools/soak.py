@@ -7,8 +7,8 @@ import traceback
 from collections import Counter
 from multiprocessing import Pool
 
-from pubsub_udp.sim.hunt.scene import BrokenPromise
 from pubsub_udp.sim.hunt.trial import Trial
+from pubsub_udp.sim.promises import BrokenPromise
 
 
 def attempt(seed):

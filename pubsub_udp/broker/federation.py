@@ -8,6 +8,7 @@ from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.matching.filters import Filter
+from pubsub_udp.routing.convergence import Then
 from pubsub_udp.wire.control import Code, Command, Outcome, Subscribe
 from pubsub_udp.wire.handshake import Rts
 
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from pubsub_udp.broker.advertisements import Advertisement
     from pubsub_udp.broker.exchange import Topic
 
-Then = Callable[[float], None]
 Reply = Callable[[Outcome, float], None]
 
 

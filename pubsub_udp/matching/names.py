@@ -56,6 +56,11 @@ def has_wildcard(pattern: str) -> bool:
     return ONE_LEVEL in pattern or ALL_LEVELS in pattern
 
 
+def is_spread(pattern: str) -> bool:
+    """Whether what it matches can come from any member of a ring, and not from one topic's owner."""
+    return has_wildcard(pattern) or pattern.startswith("$")
+
+
 def check_command(name: str) -> None:
     check_name(name, "command name")
     if name.startswith("$"):

@@ -18,7 +18,7 @@ from pubsub_udp.wire.peering import Phase, Settled
 
 LAST_PHASE: Final = 2
 
-Then = Callable[[float], None]
+Then = Callable[[float], None]  # is called with the time, when a wait is over
 
 
 class _Wait(NamedTuple):

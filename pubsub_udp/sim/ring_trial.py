@@ -6,14 +6,11 @@ from typing import Final
 
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.overlay import Overlay
+from pubsub_udp.sim.promises import BrokenPromise
 from pubsub_udp.sim.world import Reader, SimulatedClient
 
 TOPICS: Final = [f"t/{number}" for number in range(5)]
 ROUNDS: Final = 5
-
-
-class BrokenPromise(AssertionError):
-    pass
 
 
 class RingTrial:

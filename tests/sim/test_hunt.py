@@ -5,8 +5,8 @@ from pubsub_udp.broker.journal.ledger import Ledger
 from pubsub_udp.broker.network.core import Network
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.client import inbox
-from pubsub_udp.sim.hunt.scene import BrokenPromise
 from pubsub_udp.sim.hunt.trial import Trial
+from pubsub_udp.sim.promises import BrokenPromise
 from pubsub_udp.transport.cursors import Position
 from pubsub_udp.transport.received import ReceivedDatagrams
 from pubsub_udp.transport.rtt import RoundTrip

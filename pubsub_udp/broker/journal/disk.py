@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple, Protocol
 
+from pubsub_udp.routing.convergence import Then
 from pubsub_udp.wire.ring import Enrolment, Era, LogHead
 
 RETRY_INTERVAL: Final = 0.5
-
-Then = Callable[[float], None]
 
 
 class Entry(NamedTuple):

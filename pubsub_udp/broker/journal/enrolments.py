@@ -1,6 +1,6 @@
 """The subscriptions that logs are kept for, also while their clients are not here."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from hashlib import blake2b
 from heapq import nsmallest
 from typing import Final
@@ -11,7 +11,7 @@ from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.broker.wish import Wish
 from pubsub_udp.matching.filter_syntax import parse_written_filter
-from pubsub_udp.matching.names import has_wildcard
+from pubsub_udp.matching.names import is_spread
 from pubsub_udp.matching.patterns import PatternIndex
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import GapNotice, GapReason
@@ -34,10 +34,6 @@ def passing_key(member: Member, number: int) -> int:
     return _hashed(f"{member.instance}/{number}/{member.name}") & ~DURABLE_BIT
 
 
-def is_spread(patterns: Iterable[str]) -> bool:
-    return any(has_wildcard(pattern) or pattern.startswith("$") for pattern in patterns)
-
-
 class Enrollee(Wish):
     def __init__(self, terms: Enrolment, used_at: float) -> None:
         super().__init__(terms.client, terms.patterns, parse_written_filter(terms.where))
@@ -46,7 +42,7 @@ class Enrollee(Wish):
         self.used_at = used_at
         self.subscription: Subscription | None = None
         # The others are known by their places in the logs of the topics that they name.
-        self.is_stored = bool(terms.durable) or is_spread(terms.patterns)
+        self.is_stored = bool(terms.durable) or any(map(is_spread, terms.patterns))
 
     @property
     def has_expired(self) -> bool:

@@ -11,7 +11,6 @@ from pubsub_udp.broker.journal.enrolments import (
     Enrollee,
     Enrolments,
     durable_key,
-    is_spread,
     passing_key,
 )
 from pubsub_udp.broker.journal.owned import Owned
@@ -19,6 +18,7 @@ from pubsub_udp.broker.journal.readers import Desk, Reader
 from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.matching.filters import Filter
+from pubsub_udp.matching.names import is_spread
 from pubsub_udp.wire.control import Code, Consumed, GapNotice, GapReason, Subscribe
 from pubsub_udp.wire.ring import Enrolment, Place
 
@@ -192,7 +192,7 @@ class Subscribers:
     def suspect_loss(self, is_affected: Callable[[str], bool], reason: int, now: float) -> None:
         self._loss = now, is_affected
         for enrollee in self.enrolments.by_key.values():
-            if is_spread(enrollee.patterns) or any(map(is_affected, enrollee.patterns)):
+            if any(is_spread(pattern) or is_affected(pattern) for pattern in enrollee.patterns):
                 self.enrolments.tell_gap(enrollee, reason)
 
     def tell_absent(self, topic: str | None, reason: int) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Final
 from pubsub_udp.broker.advertisements import Advertisement
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Topic
-from pubsub_udp.broker.federation import Reply, Then
+from pubsub_udp.broker.federation import Reply
 from pubsub_udp.broker.link import Link
 from pubsub_udp.broker.links import Links
 from pubsub_udp.broker.member import Member
@@ -28,6 +28,7 @@ from pubsub_udp.broker.sessions import Sessions
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.errors import InvalidArgument, MalformedPacket
 from pubsub_udp.matching.filters import EVERYTHING, Filter
+from pubsub_udp.routing.convergence import Then
 from pubsub_udp.routing.hop import Hop
 from pubsub_udp.routing.router import MODELS, Router
 from pubsub_udp.routing.topology import Tree

@@ -7,13 +7,13 @@ from random import Random
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Exchange
-from pubsub_udp.broker.federation import Then
 from pubsub_udp.broker.history import look_up
 from pubsub_udp.broker.network.arrivals import UNKNOWN_GAP
 from pubsub_udp.broker.network.neighbour import Neighbour, record_of
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.broker.wish import Wish
 from pubsub_udp.matching.filters import EVERYTHING
+from pubsub_udp.routing.convergence import Then
 from pubsub_udp.routing.hop import Hop, Via
 from pubsub_udp.routing.model import filter_of
 from pubsub_udp.routing.router import Router

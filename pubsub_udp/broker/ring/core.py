@@ -7,7 +7,7 @@ from typing import Any, Final
 from pubsub_udp.broker.advertisements import Advertisement
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Topic
-from pubsub_udp.broker.federation import Reply, Then
+from pubsub_udp.broker.federation import Reply
 from pubsub_udp.broker.journal.core import Journal
 from pubsub_udp.broker.links import Links
 from pubsub_udp.broker.member import Member
@@ -17,6 +17,7 @@ from pubsub_udp.broker.ring.conduct import Conduct
 from pubsub_udp.broker.sessions import Sessions
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.matching.filters import Filter
+from pubsub_udp.routing.convergence import Then
 from pubsub_udp.transport.node import Address, format_address
 from pubsub_udp.wire.control import EVICT, Code, Command, Outcome, Subscribe
 from pubsub_udp.wire.handshake import Rts

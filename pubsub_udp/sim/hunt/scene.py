@@ -6,10 +6,7 @@ from pubsub_udp.sim.hunt.mishaps import Mishaps
 from pubsub_udp.sim.hunt.plan import Plan
 from pubsub_udp.sim.hunt.workload import Workload
 from pubsub_udp.sim.overlay import Overlay
-
-
-class BrokenPromise(AssertionError):
-    pass
+from pubsub_udp.sim.promises import BrokenPromise
 
 
 class Scene(NamedTuple):

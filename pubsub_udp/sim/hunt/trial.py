@@ -16,9 +16,10 @@ from pubsub_udp.sim.hunt.checkers.order import Order
 from pubsub_udp.sim.hunt.mishaps import Mishaps
 from pubsub_udp.sim.hunt.near_wrap import near_wrap
 from pubsub_udp.sim.hunt.plan import SMALL_QUEUE, make_plan
-from pubsub_udp.sim.hunt.scene import BrokenPromise, Scene
+from pubsub_udp.sim.hunt.scene import Scene
 from pubsub_udp.sim.hunt.workload import DURATION, Workload
 from pubsub_udp.sim.overlay import Overlay
+from pubsub_udp.sim.promises import BrokenPromise
 
 CHECKERS: Final = (Order, Loss, Keeping, Memory, Capture, Locality, Convergence)
 CHECK_INTERVAL: Final = 0.25

@@ -1,0 +1,5 @@
+"""How a simulated trial fails."""
+
+
+class BrokenPromise(AssertionError):
+    pass
