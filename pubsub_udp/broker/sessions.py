@@ -17,6 +17,7 @@ from pubsub_udp.wire.handshake import Rts
 from pubsub_udp.wire.header import MAX_NICE, MIN_NICE
 
 REMEMBERED_EVICTIONS: Final = 10_000
+SWEEP_INTERVAL: Final = 10.0
 
 
 class Sessions:
@@ -29,9 +30,18 @@ class Sessions:
         self._exchange = facilities.exchange
         self._random = random
         self._evicted: dict[int, None] = {}  # instances, in case they missed the news and call again
+        self._watched: dict[Session, None] = {}  # those that may be away before the next sweep
+        self._sweep_at = 0.0
 
     def review(self, now: float) -> None:
-        for session in list(self.by_name.values()):
+        if now >= self._sweep_at:
+            self._sweep_at = now + SWEEP_INTERVAL
+            self._watched = {
+                each: None
+                for each in self.by_name.values()
+                if each.announced_away or each.member.away_at < self._sweep_at
+            }
+        for session in list(self._watched):
             away_at = session.member.away_at
             if session.announced_away != (now >= away_at):
                 self._note_presence(session, now >= away_at, now)
@@ -84,7 +94,7 @@ class Sessions:
             return code
         if session and session.member.instance == rts.instance:
             self._hang_up(session, now)
-            session.attach(peer)
+            self._attach(session, peer)
             self._note_presence(session, False, now)
             return Code.OK
         if session:
@@ -92,10 +102,14 @@ class Sessions:
         member = Member(rts, key)
         session = Session(member, self._random.getrandbits(64), self._facilities, self._on_left)
         self.by_name[rts.name] = session
-        session.attach(peer)
+        self._attach(session, peer)
         self._exchange.federation.on_presence(member, False)
         self.presence.announce(member, "arrived", "connected", now)
         return Code.OK
+
+    def _attach(self, session: Session, peer: Peer) -> None:
+        session.attach(peer)
+        self._watched[session] = None
 
     def _may_go_by(self, name: str, key: Key, holder: Session | None) -> bool:
         assert self.keys
@@ -154,6 +168,7 @@ class Sessions:
 
     def _remove(self, session: Session, reason: str, now: float) -> None:
         del self.by_name[session.member.name]
+        self._watched.pop(session, None)
         session.end(now)
         self._exchange.federation.on_presence(session.member, None)
         self.presence.announce(session.member, "departed", reason, now)

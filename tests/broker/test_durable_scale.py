@@ -4,6 +4,8 @@ import cProfile
 
 import pytest
 
+from pubsub_udp.matching.filters import EVERYTHING
+from pubsub_udp.wire.control import Code, Subscribe
 from tests.broker.storing import Storing
 
 
@@ -48,6 +50,34 @@ def test_stalled_durable_subscribers_cost_nothing_between_sweeps():
         publisher = world.client("p", "b")
         for each in range(count):
             world.send(publisher, f"t/{each}", [b"x"])
+        world.run_for(2)
+        return calls(lambda: world.run_for(5))
+
+    assert idle_calls(40) == pytest.approx(idle_calls(4), rel=0.5)
+
+
+def test_a_refusal_at_max_durable_costs_the_same_however_many_there_are():
+    def refusal_calls(limit):
+        world = Storing(max_durable=limit)
+        client = world.client("s", "b")
+        for each in range(limit):
+            client.subscribe("t", durable=f"d{each}")
+        subscribers = world.brokers["b"].journal.subscribers
+        request, answers = Subscribe(0, 0, ["t"], durable="one more"), []
+        count = calls(lambda: answers.append(subscribers.objection(request, EVERYTHING)))
+        assert answers[0][0] == Code.LIMIT
+        return count
+
+    assert refusal_calls(40) == refusal_calls(4)
+
+
+def test_absent_durable_subscribers_cost_nothing_until_one_can_expire():
+    def idle_calls(count):
+        world = Storing()
+        client = world.client("s", "b")
+        for each in range(count):
+            client.subscribe("t", durable=f"d{each}")
+        client.close()
         world.run_for(2)
         return calls(lambda: world.run_for(5))
 

@@ -2,11 +2,13 @@
 
 import pytest
 
+from pubsub_udp.broker.core import REVIEW_INTERVAL
 from pubsub_udp.broker.limits import LIMITS
+from pubsub_udp.broker.member import Member
 from pubsub_udp.errors import Unconfirmed
 from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.sim.world import BROKER_ADDRESS, World
-from pubsub_udp.wire import control
+from pubsub_udp.wire import control, peering
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.datagram import Packet
 from pubsub_udp.wire.header import MAX_MESSAGE, Kind
@@ -82,6 +84,20 @@ def test_clients_over_a_limit_are_told_and_keep_trying(setting, admitted_later):
     assert sum(client.node.is_connected for client in clients) == admitted_later
 
 
+def test_quiet_clients_are_not_looked_at_in_each_review_and_are_still_missed_in_time(monkeypatch):
+    world = World()
+    client = world.client("c", keepalive=20)
+    world.run_for(11)
+    client.host.suspended = True
+    session, away_at, looks = world.broker.sessions.by_name["c"], Member.away_at.fget, []
+    due = session.member.away_at
+    monkeypatch.setattr(Member, "away_at", property(lambda member: looks.append(member) or away_at(member)))
+    world.run_for(30)
+    assert len(looks) <= 3
+    world.run_until(lambda: session.announced_away, within=60)
+    assert due <= world.now <= due + REVIEW_INTERVAL
+
+
 def test_the_streams_remembered_are_bounded():
     world = World(max_streams=4)
     client = world.client("c")
@@ -120,6 +136,35 @@ def test_links_from_other_brokers_are_bounded():
     overlay.run_for(0.5)
     assert len(overlay.brokers["a"].links.up) == 2
     assert met(overlay.brokers["a"], overlay.now) == {"max_peers": 1}
+
+
+def test_a_hub_encodes_its_list_of_links_once_for_all_its_neighbours(monkeypatch):
+    encode, versions = peering.LINKS.encode, []
+
+    def noting(state):
+        versions.extend([state.version] if state.name == "hub" else [])
+        return encode(state)
+
+    overlay = Overlay([(f"b{number}", "hub") for number in range(10)])
+    overlay.settle()
+    monkeypatch.setattr(peering.LINKS, "encode", noting)
+    overlay.brokers["hub"].network.router.announce(leaving=False)
+    assert len(versions) == 1
+
+
+def test_a_deleted_or_expired_durable_subscription_makes_room_for_another():
+    overlay = Overlay([], stores=True, max_durable=1, durable_expiry=1)
+    broker = overlay.start_broker("b")
+    for number, is_deleted in enumerate([True, False, True]):
+        client = overlay.client("c", "b")
+        client.subscribe("t", durable=f"d{number}")
+        client.close()
+        if is_deleted:
+            admin = overlay.client(f"admin{number}", "b")
+            assert admin.outcome(admin.node.command("$delete", b"d%d" % number, overlay.now)).code == Code.OK
+        else:
+            overlay.run_for(3)
+    assert met(broker, overlay.now) == {}
 
 
 def test_the_expired_durable_subscriptions_that_are_remembered_are_bounded():

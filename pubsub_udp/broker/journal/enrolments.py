@@ -53,9 +53,11 @@ class Enrolments:
     def __init__(self, exchange: Exchange, disk: Disk) -> None:
         self.by_key: dict[int, Enrollee] = {}
         self.version = 0  # changes when an answer of `including` may
+        self.durable_count = 0  # so that a refusal at `max_durable` need not go through them all
         self._exchange = exchange
         self._disk = disk
         self._index: PatternIndex[Enrollee] = PatternIndex()
+        self._due_at = 0.0  # none is overdue before
 
     @property
     def durable(self) -> list[Enrollee]:
@@ -80,6 +82,8 @@ class Enrolments:
             self._disk.changes.enrolments[enrollee.key] = None
 
     def save(self, enrollee: Enrollee) -> None:
+        if not enrollee.subscription:
+            self._due_at = 0.0
         if enrollee.is_stored:
             used_at = NEVER if enrollee.subscription else enrollee.used_at  # then the next run's start counts
             self._disk.changes.enrolments[enrollee.key] = Enrolled(enrollee.terms, used_at)
@@ -103,11 +107,16 @@ class Enrolments:
 
     def overdue(self, started_at: float, now: float) -> list[Enrollee]:
         """Those that have been unused for too long, and the oldest expired ones over `max_durable`."""
-        absent = [each for each in self.by_key.values() if not each.subscription]
+        if now < self._due_at:
+            return []
+        absent = {
+            each: self._expires_at(each, started_at) for each in self.by_key.values() if not each.subscription
+        }
+        self._due_at = min(absent.values(), default=NEVER)
         expired = [each for each in absent if each.has_expired]
         excess = max(0, len(expired) - self._exchange.settings.max_durable)
         oldest = {each.key for each in nsmallest(excess, expired, key=lambda each: each.used_at)}
-        return [each for each in absent if each.key in oldest or now >= self._expires_at(each, started_at)]
+        return [each for each in absent if each.key in oldest or now >= absent[each]]
 
     def _expires_at(self, enrollee: Enrollee, started_at: float) -> float:
         settings = self._exchange.settings
@@ -119,6 +128,8 @@ class Enrolments:
 
     def _list(self, enrollee: Enrollee, present: bool) -> None:
         self.version += 1
+        if enrollee.terms.durable:
+            self.durable_count += 1 if present else -1
         for pattern in enrollee.patterns:
             (self._index.add if present else self._index.remove)(pattern, enrollee)
             if enrollee.terms.durable:

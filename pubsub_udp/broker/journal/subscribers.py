@@ -63,8 +63,7 @@ class Subscribers:
         """To a durable subscription."""
         known, limits = self.enrolments.by_key.get(durable_key(request.durable)), self._exchange.limits
         if known is None or known.has_expired:
-            may_be_full = len(self.enrolments.by_key) >= self._exchange.settings.max_durable
-            is_full = may_be_full and limits.forbid("max_durable", len(self.enrolments.durable) + 1)
+            is_full = limits.forbid("max_durable", self.enrolments.durable_count + 1)
             return (Code.LIMIT, limits.latest) if is_full else None
         if known.patterns.keys() == set(request.patterns) and known.terms.where == str(where):
             return None

@@ -1,6 +1,7 @@
 """One link of the network: its channels in both directions, and the receipts for what crosses it."""
 
 from collections import Counter, deque
+from functools import lru_cache
 from typing import Final, NamedTuple
 
 from pubsub_udp.broker.link import Link
@@ -12,7 +13,17 @@ from pubsub_udp.transport.send_channel import SendChannel
 from pubsub_udp.transport.side_channel import SideChannel
 from pubsub_udp.wire.control import CREATION, Creation
 from pubsub_udp.wire.header import MIN_NICE, Kind
-from pubsub_udp.wire.peering import CODECS, MAX_TAKEN, Answer, Call, Query, Taken, encode_receipt
+from pubsub_udp.wire.peering import (
+    CODECS,
+    LINKS,
+    MAX_TAKEN,
+    Answer,
+    Call,
+    Links,
+    Query,
+    Taken,
+    encode_receipt,
+)
 
 LANES_ALWAYS_KEPT: Final = 64
 _KINDS: Final = {codec.value_type: kind for kind, codec in CODECS.items()}
@@ -24,7 +35,16 @@ def _open(connection: Connection, source: Source, name: str, nice: int) -> SendC
 
 def record_of(value: Control | Call | Query | Answer, born: float) -> Record:
     kind = _KINDS[type(value)]
+    if isinstance(value, Links):
+        hashable = value._replace(links=tuple(value.links), dead=tuple(value.dead))
+        return Record(kind, _encode_links(hashable), born)
     return Record(kind, CODECS[kind].encode(value), born)
+
+
+@lru_cache(maxsize=1)
+def _encode_links(state: Links) -> bytes:
+    """It lists every link and goes over every link, so one encoding for each would take quadratic time."""
+    return LINKS.encode(state)
 
 
 class _Receipts:
