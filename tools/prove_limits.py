@@ -1,13 +1,12 @@
 """Tries a real broker under strain, on loopback. Each proof ends by itself, and fails if it does not hold."""
 
-import resource
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from multiprocessing import Process
 from pathlib import Path
@@ -173,67 +172,6 @@ async def _echo_during(address: str, flood: Process) -> list[float]:
         finally:
             flood.kill()
     return waits
-
-
-Attempt = Callable[[pubsub_udp.Client, int], Awaitable[object]]
-ATTEMPTS: dict[str, Attempt] = {
-    "max_topics": lambda client, n: client.create_topic(f"t{n}"),
-    "max_client_topics": lambda client, n: client.create_topic(f"t{n}"),
-    "max_subscriptions": lambda client, n: client.subscribe(f"t{n}/#"),
-    "max_advertisements": lambda client, n: client.advertise(f"t{n}"),
-    "max_filter_length": lambda client, n: client.subscribe("t", where="a = 'b'".ljust(n + 1)),
-    "max_durable": lambda client, n: client.subscribe("t", durable=f"d{n}"),
-}
-
-
-@main.command()
-@click.option("--limit", default=2000)
-def caps(limit: int) -> None:
-    """Asks for twice each limit, of a broker that may use 1 GiB of address space and a minute of CPU."""
-    for setting in [*ATTEMPTS, "max_clients", "max_streams", "max_commands", "handshake_rate"]:
-        value = {"max_clients": limit // 10, "handshake_rate": limit // 100}.get(setting, limit)
-        with broker_with(f"{setting} = {value}", has_store=setting == "max_durable") as broker:
-            resource.prlimit(broker.process.pid, resource.RLIMIT_AS, (1024 * MIB,) * 2)
-            resource.prlimit(broker.process.pid, resource.RLIMIT_CPU, (60, 60))
-            start = time.monotonic()
-            met, said = trio.run(_overdo, broker.address, setting, value)
-            peak = memory_of(broker.process.pid)
-        click.echo(
-            f"{setting} = {value}: met {met} times in {time.monotonic() - start:.1f} s,"
-            f" peak {peak:.0f} MiB. {said}"
-        )
-        require(met > 0, f"{setting} was never met")
-
-
-async def _overdo(address: str, setting: str, limit: int) -> tuple[int, str]:
-    said = ""
-
-    async def visit(client: pubsub_udp.Client, number: int) -> None:
-        nonlocal said
-        try:
-            if setting in ATTEMPTS:
-                await ATTEMPTS[setting](client, number)
-            elif setting == "max_streams":
-                await client.publish(f"t{number}", b"")
-            elif setting == "max_commands":
-                await nursery.start(client.serve, f"c{number}", trio.lowlevel.checkpoint)
-            else:
-                async with pubsub_udp.connect(address, timeout=3, receive_buffer=1 << 16):
-                    await trio.sleep(4)
-        except pubsub_udp.PubSubError as error:
-            said = str(error)
-
-    async with pubsub_udp.connect(address) as client, trio.open_nursery() as nursery:
-        async with trio.open_nursery() as visitors:
-            for number in range(2 * limit):
-                if setting in ("max_clients", "handshake_rate"):
-                    visitors.start_soon(visit, client, number)
-                else:
-                    await visit(client, number)
-        await client.flush()
-        met = (await client.status())["limits"][setting]["met"]
-        nursery.cancel_scope.cancel()
-    return met, said
 
 
 if __name__ == "__main__":

@@ -1,0 +1,145 @@
+"""Many bare connections on one socket. They cost less than clients, so the broker sets the pace."""
+
+import heapq
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, closing
+from random import Random
+from time import monotonic
+from typing import Final
+
+import trio
+
+from pubsub_udp.runtime.addresses import parse_address
+from pubsub_udp.runtime.driver import Driver
+from pubsub_udp.runtime.lifetime import in_background
+from pubsub_udp.runtime.udp import UdpSocket
+from pubsub_udp.transport.connection import Connection
+from pubsub_udp.transport.credit import FIRST_CREDIT
+from pubsub_udp.transport.dialer import Dialer
+from pubsub_udp.transport.listener import LONGEST_KEEPALIVE
+from pubsub_udp.transport.node import NEVER, Path, Transmit
+from pubsub_udp.transport.records import Incoming
+from pubsub_udp.wire.control import REQUEST_CODECS, Close, Outcome, Request, decode_outcome
+from pubsub_udp.wire.datagram import connection_of
+from pubsub_udp.wire.handshake import Cts, Rts
+from pubsub_udp.wire.header import MAX_DATAGRAM, Kind
+
+KINDS: Final = {codec.value_type: kind for kind, codec in REQUEST_CODECS.items()}
+RANDOM: Final = Random()
+
+
+class Guest:
+    """A client, or with `routing` a broker, that does nothing unasked. Its keep-alive outlasts a trial."""
+
+    def __init__(self, crowd: "Crowd", routing: int = 0, mtu: int = MAX_DATAGRAM) -> None:
+        instance, keepalive_ms = RANDOM.getrandbits(64), round(1000 * LONGEST_KEEPALIVE)
+        rts = Rts(f"{instance:016x}", instance, keepalive_ms, FIRST_CREDIT, crowd.socket.window, mtu)
+        self.dialer = Dialer([crowd.broker], rts._replace(routing=routing), self, RANDOM)
+        self.outcomes: list[Outcome] = []
+        self.has_heard = False
+        self.is_mute = False  # then it only listens
+        self.timer_at = NEVER
+
+    @property
+    def connection(self) -> Connection:
+        assert self.dialer.connection, "the broker has hung up"
+        return self.dialer.connection
+
+    @property
+    def is_answered(self) -> bool:
+        return bool(self.dialer.connection or self.dialer.last_refusal)
+
+    def has_outcomes(self, count: int) -> bool:
+        return len(self.outcomes) >= count
+
+    def ask(self, request: Request) -> None:
+        kind = KINDS[type(request)]
+        self.connection.send_control(kind, REQUEST_CODECS[kind].encode(request), monotonic())
+
+    def on_incoming(self, incoming: Incoming, now: float) -> None:
+        if incoming.kind == Kind.MESSAGE:
+            self.outcomes.append(decode_outcome(incoming.body))
+
+    def on_connected(self, connection: Connection, answer: Cts, now: float) -> None:
+        pass
+
+    def on_disconnected(self, now: float) -> None:
+        pass
+
+    def on_refused(self, reason: Close) -> None:
+        raise AssertionError(f"the broker has refused for good: {reason}")
+
+
+class Crowd:
+    """A node that is made of guests. It polls only those that have something to do."""
+
+    def __init__(self, broker: str, socket: UdpSocket) -> None:
+        self.broker = parse_address(broker)
+        self.socket = socket
+        self._driver = Driver(self, socket, self._on_serviced)
+        self._serviced = trio.Event()
+        self._by_connection: dict[int, Guest] = {}
+        self._busy: set[Guest] = set()
+        self._timers: list[tuple[float, int, Guest]] = []
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, broker: str) -> AsyncIterator["Crowd"]:
+        with closing(UdpSocket(("127.0.0.1", 0))) as socket:
+            crowd = cls(broker, socket)
+            async with in_background(crowd._driver.run):
+                yield crowd
+
+    def wake(self, guests: Iterable[Guest]) -> None:
+        self._busy.update(guests)
+        self._driver.wake()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self._serviced.wait()
+
+    async def call(self, guests: list[Guest]) -> None:
+        """Until each is accepted or refused."""
+        self.wake(guests)
+        waiting = guests.copy()
+        while waiting:
+            await self.until(lambda: waiting[-1].is_answered)
+            waiting.pop()
+
+    def transmits_of(self, guest: Guest) -> list[Transmit]:
+        transmits = guest.dialer.poll(monotonic())
+        for transmit in transmits:
+            self._by_connection[connection_of(transmit.data)] = guest
+        return transmits
+
+    def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
+        if guest := self._by_connection.get(connection_of(data)):
+            guest.dialer.receive(data, segment_size, path, now)
+            guest.has_heard = True
+            guest.is_mute |= guest.dialer.last_refusal is not None  # so that each refusal counts once
+            self._busy.add(guest)
+
+    def unreachable(self, start_of_datagram: bytes, now: float) -> None:
+        raise ConnectionError("the broker has died")
+
+    def poll(self, now: float) -> list[Transmit]:
+        while self._timers and self._timers[0][0] <= now:
+            due, _, guest = heapq.heappop(self._timers)
+            if due == guest.timer_at:
+                guest.timer_at = NEVER
+                self._busy.add(guest)
+        transmits = []
+        while self._busy:
+            if not (guest := self._busy.pop()).is_mute:
+                transmits += self.transmits_of(guest)
+                if (due := guest.dialer.deadline()) < guest.timer_at:
+                    guest.timer_at = due
+                    heapq.heappush(self._timers, (due, id(guest), guest))
+        return transmits
+
+    def deadline(self) -> float:
+        return self._timers[0][0] if self._timers else NEVER
+
+    def _on_serviced(self) -> None:
+        self._serviced.set()
+        self._serviced = trio.Event()

@@ -1,0 +1,257 @@
+"""For each counted limit: takes a broker right up to it, and then beyond."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack
+from functools import partial
+from time import monotonic
+from typing import Final, NamedTuple
+
+import pubsub_udp
+from pubsub_udp.client.outcomes import explain, explain_close
+from pubsub_udp.transport.node import Transmit
+from pubsub_udp.transport.records import cost
+from pubsub_udp.wire import control
+from pubsub_udp.wire.control import Close, Code, Outcome, Request
+from pubsub_udp.wire.header import MAX_MESSAGE, MIN_DATAGRAM_LIMIT, Kind
+from pubsub_udp.wire.peering import Routing
+from pubsub_udp.wire.runs import MAX_RUN
+from tools.caps.crowd import Crowd, Guest
+from tools.prove_limits import MIB, require
+
+EXCESS: Final = 500  # so many at once, so that a refusal that scans a full table shows as slow
+IN_FLIGHT: Final = 2000  # requests
+CALLING: Final = 100  # handshakes
+SHARE: Final = 50_000  # of a limit on the whole broker, for one client
+
+
+class Site(NamedTuple):
+    address: str
+    crowd: Crowd
+    stack: AsyncExitStack  # keeps the broker at its limit until it has been examined
+
+    async def client(self) -> pubsub_udp.Client:
+        return await self.stack.enter_async_context(pubsub_udp.connect(self.address, keepalive=60))
+
+
+class Result(NamedTuple):
+    met: int | None  # what the counter has to show, if that is known exactly
+    wait: float  # for all the answers beyond the limit
+    told: str
+
+
+class Trial(NamedTuple):
+    run: Callable[[Site, int], Awaitable[Result]]  # gets the limit
+    memory: int  # MiB of address space
+    cpu: int  # seconds
+    clue: str = ""  # what the client has to be told, if not the setting's name
+
+
+def _slices(total: int, size: int) -> Iterator[range]:
+    return (range(start, min(start + size, total)) for start in range(0, total, size))
+
+
+async def _admit(crowd: Crowd, count: int) -> list[Guest]:
+    guests: list[Guest] = []
+    for part in _slices(count, CALLING):
+        guests += (Guest(crowd) for _ in part)
+        await crowd.call(guests[part.start :])
+    require(all(guest.dialer.connection for guest in guests), "a client within the limit was refused")
+    return guests
+
+
+async def _ask(crowd: Crowd, guest: Guest, requests: list[Request]) -> list[Outcome]:
+    guest.outcomes = []
+    for part in _slices(len(requests), IN_FLIGHT // 4):
+        for number in part:
+            guest.ask(requests[number])
+        crowd.wake([guest])
+        await crowd.until(partial(guest.has_outcomes, part.stop - IN_FLIGHT))
+    await crowd.until(partial(guest.has_outcomes, len(requests)))
+    return guest.outcomes
+
+
+async def _fill(crowd: Crowd, guest: Guest, requests: list[Request]) -> None:
+    refused = [each for each in await _ask(crowd, guest, requests) if each.code != Code.OK]
+    require(not refused, f"a request within the limit was refused: {refused[:1]}")
+
+
+async def _exceed(crowd: Crowd, guest: Guest, requests: list[Request]) -> Result:
+    start = monotonic()
+    outcomes = await _ask(crowd, guest, requests)
+    require(all(each.code == Code.LIMIT for each in outcomes), "a request over the limit was not refused")
+    return Result(len(requests), monotonic() - start, str(explain(outcomes[-1], "it")))
+
+
+async def of_one_client(make: Callable[[int], Request], site: Site, limit: int) -> Result:
+    (guest,) = await _admit(site.crowd, 1)
+    await _fill(site.crowd, guest, list(map(make, range(limit))))
+    return await _exceed(site.crowd, guest, list(map(make, range(limit, limit + EXCESS))))
+
+
+async def of_all_clients(make: Callable[[int], Request], site: Site, limit: int) -> Result:
+    for part in _slices(limit, SHARE):
+        await _fill(site.crowd, (await _admit(site.crowd, 1))[0], list(map(make, part)))
+    return await _exceed(
+        site.crowd, (await _admit(site.crowd, 1))[0], list(map(make, range(limit, limit + EXCESS)))
+    )
+
+
+async def topics(site: Site, limit: int) -> Result:
+    return await of_all_clients(_creation, site, limit - 1)  # the healthy client has one
+
+
+def _creation(number: int) -> Request:
+    return control.Creation(f"t{number}")
+
+
+def _subscription(number: int, where: str = "", durable: str = "") -> Request:
+    return control.Subscribe(0, number, [f"t{number}/#"], where=where, durable=durable)
+
+
+async def filter_length(site: Site, limit: int) -> Result:
+    def of_length(length: int, first: int) -> list[Request]:
+        return [
+            _subscription(n, f"a = '{n}".ljust(length - 1, "x") + "'") for n in range(first, first + EXCESS)
+        ]
+
+    (guest,) = await _admit(site.crowd, 1)
+    await _fill(site.crowd, guest, of_length(limit, 0))
+    return await _exceed(site.crowd, guest, of_length(limit + 1, EXCESS))
+
+
+def _refusals(guests: list[Guest], start: float) -> Result:
+    refusals = [refusal for guest in guests if (refusal := guest.dialer.last_refusal)]
+    require(bool(refusals), "no handshake was refused")
+    return Result(len(refusals), monotonic() - start, str(explain_close(Close(refusals[-1].code), "")))
+
+
+async def _turn_away(crowd: Crowd, guests: list[Guest]) -> Result:
+    start = monotonic()
+    await crowd.call(guests)
+    require(not any(guest.dialer.connection for guest in guests), "a call over the limit was accepted")
+    return _refusals(guests, start)
+
+
+async def clients(site: Site, limit: int) -> Result:
+    leaver, *_ = await _admit(site.crowd, limit)
+    result = await _turn_away(site.crowd, [Guest(site.crowd) for _ in range(CALLING)])
+    leaver.dialer.close(Code.OK, monotonic())  # makes room for the healthy client
+    site.crowd.wake([leaver])
+    await site.crowd.until(lambda: leaver.dialer.finished)
+    return result
+
+
+async def peers(site: Site, limit: int) -> Result:
+    """They take in what the broker says, and say nothing. Each has a socket, or it would replace the last."""
+    for _ in range(limit):
+        own = await site.stack.enter_async_context(Crowd.open(site.address))
+        await own.call([guest := Guest(own, Routing.ADVERTISE)])
+        require(guest.dialer.connection is not None, "a link within the limit was refused")
+    return await _turn_away(site.crowd, [Guest(site.crowd, Routing.ADVERTISE) for _ in range(CALLING)])
+
+
+async def handshakes(site: Site, limit: int) -> Result:
+    """All fetch their cookies first, and then call at once. A steady stream would be too slow."""
+    guests = [Guest(site.crowd, mtu=MIN_DATAGRAM_LIMIT) for _ in range(limit * 3 // 2)]
+    for part in _slices(len(guests), CALLING):
+        group = guests[part.start : part.stop]
+        for guest in group:
+            guest.is_mute = True
+            site.crowd.socket.send(site.crowd.transmits_of(guest))
+        await site.crowd.until(partial(_have_heard, group))
+    calls = [transmit for guest in guests for transmit in site.crowd.transmits_of(guest)]
+    # As runs, which take less of the broker's socket buffer.
+    runs = [b"".join(calls[each].data for each in part) for part in _slices(len(calls), MAX_RUN)]
+    start = monotonic()
+    site.crowd.socket.send(Transmit(run, MIN_DATAGRAM_LIMIT, calls[0].path) for run in runs)
+    await site.crowd.call(guests)
+    result = _refusals(guests, start)
+    require(sum(bool(guest.dialer.connection) for guest in guests) >= limit, "too few were accepted")
+    return result
+
+
+def _have_heard(guests: list[Guest]) -> bool:
+    return all(guest.has_heard for guest in guests)
+
+
+async def streams(site: Site, limit: int) -> Result:
+    async def publish(client: pubsub_udp.Client, count: int) -> None:
+        for part in _slices(count, IN_FLIGHT):
+            for number in part:
+                client.publish_nowait(f"t{number}", b"")
+            await client.flush()
+
+    for part in _slices(limit, SHARE):
+        await publish(await site.client(), len(part))
+    last, start = await site.client(), monotonic()
+    await publish(last, EXCESS)
+    return Result(EXCESS, monotonic() - start, "all were confirmed")
+
+
+async def reassembly(site: Site, limit: int) -> Result:
+    """Each client begins a record of the largest size, and falls silent."""
+    body, excess = bytes(MAX_MESSAGE), 8
+    guests = await _admit(site.crowd, limit // cost(MAX_MESSAGE) + excess)
+    connections = [guest.connection for guest in guests]
+
+    async def begin(guest: Guest) -> None:
+        guest.is_mute, guest.has_heard = True, False
+        guest.connection.send_control(Kind.COMMAND, body, monotonic())
+        site.crowd.socket.send(site.crowd.transmits_of(guest)[:1])
+        await site.crowd.until(lambda: guest.has_heard)
+
+    def closes() -> list[Close]:
+        return [each.closed_by_peer for each in connections if each.closed_by_peer]
+
+    for guest in guests[:-excess]:
+        await begin(guest)
+    require(not closes(), "a connection was closed within the limit")
+    start = monotonic()
+    for guest in guests[-excess:]:
+        await begin(guest)
+    await site.crowd.until(lambda: len(closes()) == excess)
+    return Result(excess, monotonic() - start, str(explain_close(closes()[-1], "")))
+
+
+async def queues(count: int, load: float, site: Site, limit: int) -> Result:
+    """Each stalled subscription has a topic of its own, so that the queues share no memory."""
+    payload, gaps = bytes(MIB // 4), list[pubsub_udp.Gap]()
+    rounds, wait, taken = int(load * limit / count / len(payload)), 0.0, 0
+    publisher, subscriber = await site.client(), await site.client()
+    stalled = [
+        await subscriber.subscribe(f"t{each}", overflow="drop", on_gap=gaps.append) for each in range(count)
+    ]
+    for number in range(rounds):
+        start = monotonic()
+        for each in range(count):
+            await publisher.publish(f"t{each}", payload if number < rounds - 1 else b"")
+        await publisher.flush()
+        wait = max(wait, monotonic() - start)
+    for subscription in stalled:
+        taken += 1
+        while (await anext(subscription)).payload:
+            taken += 1
+    missed = sum(gap.count or 0 for gap in gaps)
+    require(missed > 0 and taken + missed == rounds * count, "received + missed is not what was sent")
+    require(taken * len(payload) > 0.9 * limit, "the queues held less than their limit")
+    return Result(None, wait, f"{taken * len(payload) // MIB:,} MiB came, and gaps such as: {gaps[0]}")
+
+
+TRIALS: Final = {
+    "max_clients": Trial(clients, 2048, 240, "at a limit"),
+    "max_peers": Trial(peers, 1024, 240, "at a limit"),
+    "handshake_rate": Trial(handshakes, 512, 30, "at a limit"),
+    "max_topics": Trial(topics, 2048, 240),
+    "max_client_topics": Trial(partial(of_one_client, _creation), 512, 60),
+    "max_subscriptions": Trial(partial(of_one_client, _subscription), 1024, 60),
+    "max_advertisements": Trial(
+        partial(of_one_client, lambda n: control.Advertise(0, f"t{n}", [""])), 1024, 60
+    ),
+    "max_commands": Trial(partial(of_one_client, lambda n: control.Service(0, f"c{n}")), 512, 30),
+    "max_filter_length": Trial(filter_length, 512, 30),
+    "max_durable": Trial(partial(of_all_clients, lambda n: _subscription(n, durable=f"d{n}")), 1536, 120),
+    "max_streams": Trial(streams, 1536, 120, "confirmed"),
+    "total_reassembly_bytes": Trial(reassembly, 1536, 30, "reassembly"),
+    "queue_bytes": Trial(partial(queues, 1, 2.0), 512, 30, "overflow"),
+    "total_queue_bytes": Trial(partial(queues, 20, 1.2), 2048, 60, "overflow"),
+}
