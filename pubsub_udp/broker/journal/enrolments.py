@@ -1,6 +1,6 @@
 """The subscriptions that logs are kept for, also while their clients are not here."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from hashlib import blake2b
 from heapq import nsmallest
 from typing import Final
@@ -11,7 +11,7 @@ from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.broker.wish import Wish
 from pubsub_udp.matching.filter_syntax import parse_written_filter
-from pubsub_udp.matching.names import has_wildcard
+from pubsub_udp.matching.names import is_spread
 from pubsub_udp.matching.patterns import PatternIndex
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import GapNotice, GapReason
@@ -34,10 +34,6 @@ def passing_key(member: Member, number: int) -> int:
     return _hashed(f"{member.instance}/{number}/{member.name}") & ~DURABLE_BIT
 
 
-def is_spread(patterns: Iterable[str]) -> bool:
-    return any(has_wildcard(pattern) or pattern.startswith("$") for pattern in patterns)
-
-
 class Enrollee(Wish):
     def __init__(self, terms: Enrolment, used_at: float) -> None:
         super().__init__(terms.client, terms.patterns, parse_written_filter(terms.where))
@@ -46,7 +42,7 @@ class Enrollee(Wish):
         self.used_at = used_at
         self.subscription: Subscription | None = None
         # The others are known by their places in the logs of the topics that they name.
-        self.is_stored = bool(terms.durable) or is_spread(terms.patterns)
+        self.is_stored = bool(terms.durable) or any(map(is_spread, terms.patterns))
 
     @property
     def has_expired(self) -> bool:
@@ -57,9 +53,11 @@ class Enrolments:
     def __init__(self, exchange: Exchange, disk: Disk) -> None:
         self.by_key: dict[int, Enrollee] = {}
         self.version = 0  # changes when an answer of `including` may
+        self.durable_count = 0  # so that a refusal at `max_durable` need not go through them all
         self._exchange = exchange
         self._disk = disk
         self._index: PatternIndex[Enrollee] = PatternIndex()
+        self._due_at = 0.0  # none is overdue before
 
     @property
     def durable(self) -> list[Enrollee]:
@@ -84,6 +82,8 @@ class Enrolments:
             self._disk.changes.enrolments[enrollee.key] = None
 
     def save(self, enrollee: Enrollee) -> None:
+        if not enrollee.subscription:
+            self._due_at = 0.0
         if enrollee.is_stored:
             used_at = NEVER if enrollee.subscription else enrollee.used_at  # then the next run's start counts
             self._disk.changes.enrolments[enrollee.key] = Enrolled(enrollee.terms, used_at)
@@ -107,11 +107,16 @@ class Enrolments:
 
     def overdue(self, started_at: float, now: float) -> list[Enrollee]:
         """Those that have been unused for too long, and the oldest expired ones over `max_durable`."""
-        absent = [each for each in self.by_key.values() if not each.subscription]
+        if now < self._due_at:
+            return []
+        absent = {
+            each: self._expires_at(each, started_at) for each in self.by_key.values() if not each.subscription
+        }
+        self._due_at = min(absent.values(), default=NEVER)
         expired = [each for each in absent if each.has_expired]
         excess = max(0, len(expired) - self._exchange.settings.max_durable)
         oldest = {each.key for each in nsmallest(excess, expired, key=lambda each: each.used_at)}
-        return [each for each in absent if each.key in oldest or now >= self._expires_at(each, started_at)]
+        return [each for each in absent if each.key in oldest or now >= absent[each]]
 
     def _expires_at(self, enrollee: Enrollee, started_at: float) -> float:
         settings = self._exchange.settings
@@ -123,6 +128,8 @@ class Enrolments:
 
     def _list(self, enrollee: Enrollee, present: bool) -> None:
         self.version += 1
+        if enrollee.terms.durable:
+            self.durable_count += 1 if present else -1
         for pattern in enrollee.patterns:
             (self._index.add if present else self._index.remove)(pattern, enrollee)
             if enrollee.terms.durable:

@@ -11,7 +11,6 @@ from pubsub_udp.broker.journal.enrolments import (
     Enrollee,
     Enrolments,
     durable_key,
-    is_spread,
     passing_key,
 )
 from pubsub_udp.broker.journal.owned import Owned
@@ -19,6 +18,7 @@ from pubsub_udp.broker.journal.readers import Desk, Reader
 from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.matching.filters import Filter
+from pubsub_udp.matching.names import is_spread
 from pubsub_udp.wire.control import Code, Consumed, GapNotice, GapReason, Subscribe
 from pubsub_udp.wire.copies import Enrolment, Place
 
@@ -63,8 +63,7 @@ class Subscribers:
         """To a durable subscription."""
         known, limits = self.enrolments.by_key.get(durable_key(request.durable)), self._exchange.limits
         if known is None or known.has_expired:
-            may_be_full = len(self.enrolments.by_key) >= self._exchange.settings.max_durable
-            is_full = may_be_full and limits.forbid("max_durable", len(self.enrolments.durable) + 1)
+            is_full = limits.forbid("max_durable", self.enrolments.durable_count + 1)
             return (Code.LIMIT, limits.latest) if is_full else None
         if known.patterns.keys() == set(request.patterns) and known.terms.where == str(where):
             return None
@@ -192,7 +191,7 @@ class Subscribers:
     def suspect_loss(self, is_affected: Callable[[str], bool], reason: int, now: float) -> None:
         self._loss = now, is_affected
         for enrollee in self.enrolments.by_key.values():
-            if is_spread(enrollee.patterns) or any(map(is_affected, enrollee.patterns)):
+            if any(is_spread(pattern) or is_affected(pattern) for pattern in enrollee.patterns):
                 self.enrolments.tell_gap(enrollee, reason)
 
     def tell_absent(self, topic: str | None, reason: int) -> None:
