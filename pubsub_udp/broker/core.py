@@ -23,7 +23,7 @@ from pubsub_udp.broker.subscribing import NO_STORE
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.credit import FIRST_CREDIT
 from pubsub_udp.transport.listener import Listener, Peer
-from pubsub_udp.transport.node import Log, Path, Transmit
+from pubsub_udp.transport.node import NEVER, Log, Path, Transmit
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Code, Command
 from pubsub_udp.wire.datagram import directions, is_windowed, segments
@@ -77,6 +77,7 @@ class BrokerCore:
             self.set_keys(site.keys, now)
         self._speaks_classic = settings.classic and site.keys is None
         self._classic_refused = 0
+        self._has_heard_classic = False
         self.classic = ClassicAdapter(self.exchange, random, log)
         self._review_at = 0.0
         self._tidy_at = 0.0
@@ -137,6 +138,7 @@ class BrokerCore:
                 if is_windowed(datagram):
                     self.receive(datagram, segment_size, path, now)
                 elif self._speaks_classic:
+                    self._has_heard_classic = True
                     self.classic.receive(datagram, path, now)
                 else:
                     self._classic_refused += 1
@@ -159,32 +161,37 @@ class BrokerCore:
             for by_number in self.exchange.subscriptions.values():
                 for subscription in by_number.values():
                     subscription.retire_idle_feeds(now)
-        self.exchange.lookups.advance(now)
-        self.keeping.advance(bool(self.links.up), now)
+        if self.exchange.lookups.running:
+            self.exchange.lookups.advance(now)
+        if self.journal:
+            self.keeping.advance(bool(self.links.up), now)
         self.network.advance(now)
         if self.exchange.trace.events:
             self.sessions.presence.publish_trace(now)
         self._polled_at = now
         yield from self.listener.poll(now)
-        yield from self.links.poll(now)
-        yield from self.classic.poll(now)
+        if self.links.dials:
+            yield from self.links.poll(now)
+        if self._has_heard_classic:
+            yield from self.classic.poll(now)
 
     def deadline(self) -> float:
-        exchange = self.exchange
+        """Parts that are not in use are not asked, since this runs for every wake-up."""
+        exchange, links = self.exchange, self.links
         if (
-            exchange.lookups
+            exchange.lookups.running
             or exchange.trace.events
             or self.network.has_work
-            or self.keeping.has_work(self._polled_at)
+            or (self.journal and self.keeping.has_work(self._polled_at))
+            or self.listener.has_work  # one connection's poll can give another work
+            or (links.dials and links.has_work)
         ):
-            return self._polled_at
-        if self.listener.has_work or self.links.has_work:  # one connection's poll can give another work
             return self._polled_at
         return min(
             self._review_at,
             self.listener.deadline(),
-            self.links.deadline(),
-            self.classic.deadline(),
+            links.deadline() if links.dials else NEVER,
+            self.classic.deadline() if self._has_heard_classic else NEVER,
             self.network.deadline(),
         )
 

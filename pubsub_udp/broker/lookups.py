@@ -17,10 +17,7 @@ class _Lookup(NamedTuple):
 
 class Lookups:
     def __init__(self) -> None:
-        self._running: dict[Hashable, _Lookup] = {}  # they take turns
-
-    def __bool__(self) -> bool:
-        return bool(self._running)
+        self.running: dict[Hashable, _Lookup] = {}  # they take turns
 
     def start(
         self,
@@ -29,21 +26,21 @@ class Lookups:
         on_found: Callable[[str, Batch, float], None],
         on_done: Callable[[float], None],
     ) -> None:
-        self._running[key] = _Lookup(steps, on_found, on_done)
+        self.running[key] = _Lookup(steps, on_found, on_done)
 
     def cancel(self, key: Hashable) -> None:
-        self._running.pop(key, None)
+        self.running.pop(key, None)
 
     def advance(self, now: float) -> None:
-        if not self._running:
+        if not self.running:
             return
-        key = next(iter(self._running))
-        lookup, budget = self._running.pop(key), SLICE
+        key = next(iter(self.running))
+        lookup, budget = self.running.pop(key), SLICE
         for work, found in lookup.steps:
             if found:
                 lookup.on_found(*found, now)
             budget -= work
             if budget <= 0:
-                self._running[key] = lookup
+                self.running[key] = lookup
                 return
         lookup.on_done(now)

@@ -188,10 +188,10 @@ class Inbox:
                 Message,
                 repeat(waiting.topic),
                 payloads,
-                map(decode_attributes, attributes) if attributes else iter(dict, None),
                 repeat(head.publisher),
                 range(head.first, head.last + 1),
                 [time + delay / 1e6 for delay in delays_us] if delays_us else repeat(time),
+                *([map(decode_attributes, attributes)] if attributes else ()),
             )
         )
         ttl_us = head.handling.ttl_us

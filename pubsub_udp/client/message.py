@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from pubsub_udp.wire.attributes import Attributes
 
@@ -12,10 +12,10 @@ class Message(Struct, gc=False):
 
     topic: str
     payload: bytes
-    attributes: Attributes
     publisher: str
     index: int  # from 1, for each run of a publisher and each topic
     time: float  # when it was published, in seconds since the epoch by the subscriber's clock
+    attributes: Attributes = field(default_factory=dict)
     missed: int = 0  # this stream's messages that were lost just before this one
 
 

@@ -52,7 +52,8 @@ class Publisher:
             stream: Stream | None = self._streams[topic]
         except (KeyError, TypeError):
             stream = None
-        stream = stream or self._open(topic, now)
+        if stream is None:  # out here, so that its errors do not seem to come from the KeyError
+            stream = self._open(topic, now)
         if type(payload) is not bytes:
             payload = as_bytes(payload)
         weight = len(payload)
@@ -60,16 +61,8 @@ class Publisher:
             raise too_large("message", weight)
         if stream is None or stream.weight >= TOPIC_WINDOW or self._weight >= TOTAL_WINDOW:
             return False
-        encoded = encode_attributes(attributes) if attributes else None
-        if stream.has_rules or ttl is not None or to is not None:
-            check_advertised(topic, stream.filters, attributes or {})
-            handling = handling_of(ttl, to)
-            self._failures.check((topic, to))
-            stream.handle_next(handling)
-        if encoded:
-            stream.attributes += [b""] * (len(stream.payloads) - len(stream.attributes))
-            stream.attributes.append(encoded)
-            weight += len(encoded)
+        if attributes or stream.has_rules or ttl is not None or to is not None:
+            weight += self._note_extras(stream, attributes or {}, ttl, to)
         if not stream.payloads:
             self.busy[stream] = None
             stream.used_at = now
@@ -80,6 +73,21 @@ class Publisher:
         stream.weight += weight
         self._weight += weight
         return True
+
+    def _note_extras(
+        self, stream: Stream, attributes: Mapping[str, Value], ttl: float | None, to: str | None
+    ) -> int:
+        """Of the message that is about to be added. Returns their size."""
+        encoded = encode_attributes(attributes) if attributes else b""
+        if stream.has_rules or ttl is not None or to is not None:
+            check_advertised(stream.topic, stream.filters, attributes)
+            handling = handling_of(ttl, to)
+            self._failures.check((stream.topic, to))
+            stream.handle_next(handling)
+        if encoded:
+            stream.attributes += [b""] * (len(stream.payloads) - len(stream.attributes))
+            stream.attributes.append(encoded)
+        return len(encoded)
 
     def restrict(self, topic: str, filters: Sequence[Filter], has_strength: bool) -> None:
         if filters:

@@ -15,7 +15,6 @@ from pubsub_udp.wire.attributes import decode_attributes
 from pubsub_udp.wire.batch import (
     BATCH_HEAD,
     CELL,
-    MAX_BATCH_COUNT,
     MAX_CELL,
     PLAIN,
     BatchHead,
@@ -29,6 +28,7 @@ from pubsub_udp.wire.control import Creation
 from pubsub_udp.wire.header import Kind
 
 MESSAGE_OVERHEAD: Final = 64  # counted against the window, for what Python needs to hold a message
+MESSAGES_PER_BATCH: Final = 2048  # a subscriber unpacks so many within a millisecond
 SAME_TIME: Final = 0.001
 _HEAD_SIZE: Final[int] = BATCH_HEAD.sizeof()
 _CELL_SIZE: Final[int] = CELL.sizeof()
@@ -128,9 +128,8 @@ class Stream:
         first, handlings = self._batched + 1, self._handlings
         while len(handlings) > 1 and handlings[1][0] <= first:
             handlings.popleft()
-        count, content_size = self._measure_batch(
-            handlings[1][0] - first if len(handlings) > 1 else MAX_BATCH_COUNT
-        )
+        alike = handlings[1][0] - first if len(handlings) > 1 else MESSAGES_PER_BATCH
+        count, content_size = self._measure_batch(min(alike, MESSAGES_PER_BATCH))
         payloads, times, attributes = self.payloads[:count], self.times[:count], self.attributes[:count]
         del self.payloads[:count], self.times[:count], self.attributes[:count]
         attributes = attributes + [b""] * (count - len(attributes)) if any(attributes) else []

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from random import Random
-from typing import Any, Self
+from typing import Any, Final, Self
 
 from pubsub_udp.client.advertiser import Advertiser
 from pubsub_udp.client.base import ClientNode
@@ -25,6 +25,9 @@ from pubsub_udp.wire.control import COMMAND, MAX_WILL, Close, Code, Command, Wil
 from pubsub_udp.wire.handshake import Rts
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
 from pubsub_udp.wire.reasons import refusal_text
+
+# A busy publisher's other topics wait for the next poll, and meanwhile gather into larger batches.
+STEPS_PER_POLL: Final = 24
 
 
 class WindowedClient(ClientNode):
@@ -136,6 +139,7 @@ class WindowedClient(ClientNode):
         if self._has_lost_connection:
             self._log.info("connected again, to %s", format_address(connection.path.remote))
         self._has_lost_connection = False
+        connection.outbound.steps_per_poll = STEPS_PER_POLL
         if self.on_ack:
             connection.outbound.on_record_acked = self._on_record_acked
         self.requests.send_due(now)

@@ -15,6 +15,7 @@ MIN_WINDOW: Final = 4 * MAX_DATAGRAM
 # Datagrams a round. The most urgent leaves room for other people, and the least still fills an idle link.
 MIN_GAIN: Final = 1 / 8
 MAX_GAIN: Final = 2.0
+GAIN_IN_A_QUEUE: Final = 0.4  # a cut that is milder than TCP's needs slower growth, to share evenly with it
 CUT: Final = 0.7
 GENTLEST_CUT: Final = 0.9
 HISTORY_LENGTH: Final = 200
@@ -52,7 +53,8 @@ class CongestionWindow:
     def on_acked(self, number: int, count: int, size: int) -> None:
         self._history = self._history << count & _HISTORY_MASK
         if self._cut_before <= number < self._filled_before:
-            growth = size if self.size < self._threshold else self._gain * MAX_DATAGRAM * size / self.size
+            gain = self._gain * (GAIN_IN_A_QUEUE if self._queue_seen else 1)
+            growth = size if self.size < self._threshold else gain * MAX_DATAGRAM * size / self.size
             self.size = min(self.size + growth, self._ceiling)
 
     def on_rtt_sample(self, sample: float, number: int, next_number: int) -> None:

@@ -27,6 +27,7 @@ KEEPALIVES_OF_SILENCE: Final = 3
 MAX_NUMBER_JUMP: Final = 1 << 24  # no outage loses this many datagrams; a damaged number often claims to
 LONGEST_FIRST_RTT: Final = 1.0  # a handshake that took longer has more likely met a pause
 MIN_CLOSE_WAIT: Final = 0.25
+RUNS_PER_BATCH: Final = 8
 _NAK: Final = int(Kind.NAK)
 
 
@@ -84,10 +85,10 @@ class Connection:
 
     @property
     def batch_size(self) -> int:
-        """The largest record worth making: it fits one run, and does not hog a slow path."""
+        """The largest record worth making: it fills a few runs, and does not hog a slow path."""
         size = self.path_size.size
         piece_size = size - FRAGMENT_HEAD.size - (TAG_SIZE if self.ciphers else 0)
-        return min(MAX_RUN, int(self.recovery.window.size / 2 / size)) * piece_size
+        return min(RUNS_PER_BATCH * MAX_RUN, int(self.recovery.window.size / 2 / size)) * piece_size
 
     def send_control(self, kind: int, body: bytes, now: float) -> None:
         self.outbound.control_queue.put(Record(kind, body, now))
@@ -123,7 +124,7 @@ class Connection:
             packets, ack = packets[1:], decode_ack(packets[0].body)
             if ack.largest >= self.recovery.next_number:
                 raise MalformedPacket("an ACK names a datagram that was never sent")
-        credits, close = _decode_own_notices(packets)
+        credits, close = _decode_own_notices(packets) if packets else ((), None)
         if not self.received.add(datagram.number, datagram.run_length, bool(packets), now):
             return []
         if now - self.last_heard > self.keepalive:
@@ -133,7 +134,7 @@ class Connection:
             self.recovery.on_ack(ack, now)
         for channel, limit in credits:
             self.outbound.on_credit(channel, limit)
-        ready = [] if self.closing else self._accept(packets, now)
+        ready = [] if self.closing or not packets else self._accept(packets, now)
         if close:
             self.closed_by_peer = close
             self._begin_closing(now)
@@ -156,17 +157,20 @@ class Connection:
     def poll(self, now: float) -> list[Transmit]:
         if self.closed_by_peer is None:
             self.recovery.run_timer(now)
-        if not self.received.ack_due and not self.outbound.has_work:
+        has_work = self.outbound.has_work
+        if not has_work and not self.received.ack_due:
             return []
         cipher = self.ciphers.sending if self.ciphers else None
         packer = Packer(self.id, self._direction, self.path, self.path_size.size, self.recovery, cipher, now)
         if self.received.ack_due or self.received.totals_are_stale:
             packer.add_ack(*self.received.make_ack(now))
-        if self.outbound.due_notices:
-            packer.add_notices(self.outbound)
-        packer.add_records(self.outbound)
+        if has_work:
+            packer.allowance = self.recovery.allowance(now)
+            if self.outbound.due_notices:
+                packer.add_notices(self.outbound)
+            packer.add_records(self.outbound)
         packer.finish_datagram()
-        if packer.allowance <= 0 and self.outbound.has_work:
+        if packer.allowance <= 0 and has_work and self.outbound.has_work:
             self.recovery.window.on_filled(self.recovery.next_number)
         if not self.closing and self.path_size.take_probe(now):
             packer.add_size_probe(self.path_size.ceiling)

@@ -1,6 +1,7 @@
 """Puts the peer's records together, and hands them on in each channel's order."""
 
 from collections.abc import Callable
+from io import BytesIO
 from typing import Final
 
 from pubsub_udp.errors import ProtocolViolation
@@ -20,20 +21,22 @@ SPARE_RANGES: Final = 8
 class _HeldRecord:
     """A record that is incomplete, or ahead of its turn."""
 
-    __slots__ = ("body", "born", "filled", "kind", "missing")
+    __slots__ = ("body", "born", "filled", "kind", "missing", "total")
 
     def __init__(self, kind: int, total: int, born: float) -> None:
         self.kind = kind
         self.born = born
-        self.body = bytearray(total)
+        self.body = BytesIO(bytes(total))  # unlike a bytearray, it becomes bytes without a copy
+        self.total = total
         self.filled = RangeSet()
         self.missing = total
 
     def add(self, packet: Packet, born: float) -> None:
-        if packet.total != len(self.body) or packet.kind != self.kind:
+        if packet.total != self.total or packet.kind != self.kind:
             raise ProtocolViolation("the fragments of one record disagree on its size or type")
         end = packet.offset + len(packet.body)
-        self.body[packet.offset : end] = packet.body
+        self.body.seek(packet.offset)
+        self.body.write(packet.body)
         self.missing -= self.filled.add(packet.offset, end)
         if len(self.filled) > packet.total // BYTES_PER_RANGE + SPARE_RANGES:
             raise ProtocolViolation("a record is cut into too many pieces")
@@ -75,8 +78,10 @@ class Inbound:
             self._hold(channel, packet, born)
         while (held := channel.held.get(channel.next_sequence)) and not held.missing:
             del channel.held[channel.next_sequence]
-            self._account(-cost(len(held.body)))
-            self._hand_on(channel, Incoming(held.kind, number, bytes(held.body), held.born, True), now, ready)
+            self._account(-cost(held.total))
+            self._hand_on(
+                channel, Incoming(held.kind, number, held.body.getvalue(), held.born, True), now, ready
+            )
 
     def release(self, number: int, amount: int, now: float, by_application: bool = True) -> None:
         """Returns the credit of consumed publications. That of other records returns by itself."""

@@ -180,7 +180,8 @@ class Listener(Endpoint):
         ready = peer.connection.receive(datagram, now)
         peer.unreachable, peer.acceptance = False, b""
         self._busy[peer] = None
-        self.reassembly.enforce(now)
+        if self.reassembly.total:
+            self.reassembly.enforce(now)
         for incoming in ready:
             try:
                 if peer.owner:

@@ -1,6 +1,7 @@
 """What a connection sends next: notices, then lost data, then its channels in turn."""
 
 import math
+import sys
 from collections import deque
 from collections.abc import Callable
 
@@ -17,6 +18,7 @@ class Outbound:
         self.control = SendChannel(CONTROL_CHANNEL, self.control_queue, math.inf, None, MIN_NICE)
         self.due_notices: dict[tuple[int, int], tuple[Notice, int]] = {}  # with their flags
         self.on_record_acked: Callable[[Record, float], None] | None = None
+        self.steps_per_poll = sys.maxsize  # each packs a record or a run, or ends a datagram
         self._first_credit = first_credit
         self._on_work = on_work
         self._channels = {CONTROL_CHANNEL: self.control}

@@ -21,8 +21,6 @@ from pubsub_udp.wire.runs import MAX_RUN, encode_run
 from pubsub_udp.wire.sealing import Cipher, seal
 
 MAX_AGE_US: Final = (1 << 63) - 1
-# The rest waits for the next poll, and meanwhile gathers into fewer, larger batches.
-STEPS_PER_POLL: Final = 32
 
 
 class Packer:
@@ -55,7 +53,7 @@ class Packer:
         now: float,
     ) -> None:
         self.transmits: list[Transmit] = []
-        self.allowance = recovery.allowance(now)
+        self.allowance = 0  # datagrams; an ACK needs none
         self._connection = connection
         self._direction = direction
         self._path = path
@@ -85,7 +83,7 @@ class Packer:
             self._cargo.append(notice)
 
     def add_records(self, outbound: Outbound) -> None:
-        for _ in range(STEPS_PER_POLL):
+        for _ in range(outbound.steps_per_poll):
             if self.allowance <= 0 or not (upcoming := outbound.peek(self._now)):
                 return
             span, flags = upcoming

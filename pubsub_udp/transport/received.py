@@ -47,7 +47,7 @@ class ReceivedDatagrams:
             self._fresh_gap |= start > self.largest + 1
             self.largest = end - 1
             self._largest_at = now
-        if len(self._ranges) > REMEMBERED_RANGES:
+        if len(self._ranges.starts) > REMEMBERED_RANGES:
             self._forgotten_below = self._ranges.drop_lowest()
         return True
 

@@ -121,7 +121,8 @@ class Recovery:
             self._probe(now)
 
     def deadline(self) -> float:
-        deadline = min(self._losses.deadline, self._probe_deadline())
+        in_flight = self._ledger.datagrams_in_flight
+        deadline = min(self._losses.deadline, self._probe_deadline()) if in_flight else NEVER
         if self._outbound.has_work and self._room() > 0:
             return min(deadline, self._pacer.time_for(self._path.size, self.window.pacing_rate))
         return deadline

@@ -19,7 +19,6 @@ HAS_DELAYS: Final = 0x01
 HAS_ATTRIBUTES: Final = 0x02
 HAS_TTL: Final = 0x04
 HAS_RECIPIENT: Final = 0x08
-MAX_BATCH_COUNT: Final = 0xFFFF
 MAX_INDEX: Final = (1 << 64) - 1
 
 BATCH_HEAD: Final = Struct(

@@ -46,14 +46,14 @@ class _Table(NamedTuple):
     """Takes a run apart, or puts it together, in one call into C."""
 
     pieces: struct.Struct
-    datagrams: struct.Struct  # each as: same, number, same, offset, same, piece
+    datagrams: struct.Struct  # each as: same, number, same, offset, same, piece; then a shorter one, whole
 
 
 @lru_cache(maxsize=256)
-def _table(piece_size: int, rows: int) -> _Table:
+def _table(piece_size: int, rows: int, tail_size: int = 0) -> _Table:
     between, after = (part.stop - part.start for part in (_BETWEEN, _AFTER))
     row = f"{_NUMBER.offset}s{_NUMBER.code}{between}s{_OFFSET.code}{after}s{piece_size}s"
-    return _Table(struct.Struct(f"{piece_size}s" * rows), struct.Struct(">" + row * rows))
+    return _Table(struct.Struct(f"{piece_size}s" * rows), struct.Struct(f">{row * rows}{tail_size}s"))
 
 
 def encode_run(
@@ -62,7 +62,7 @@ def encode_run(
     """Cuts `fragment` into datagrams with `piece_size` bytes of the record each, numbered from `number`."""
     kind, topic, sequence, flags, age_us, offset, total, body = fragment
     full, tail_size = divmod(len(body), piece_size)
-    table = _table(piece_size, full)
+    table = _table(piece_size, full, tail_size and _HEAD_SIZE + tail_size)
     pieces = table.pieces.unpack_from(body)
     if cipher:
         tail = [body[-tail_size:]] if tail_size else []
@@ -74,11 +74,10 @@ def encode_run(
     cells: list[bytes | int] = [head[: _NUMBER.offset], 0, head[_BETWEEN], 0, head[_AFTER], b""] * full
     cells[1::_CELLS], cells[3::_CELLS] = range(number, number + full), range(offset, end, piece_size)
     cells[5::_CELLS] = pieces
-    if not tail_size:
-        return table.datagrams.pack(*cells)
     length = tail_size + _LENGTH_OVER_PIECE
     head = pack(kind, low, topic, connection, number + full, high, flags, length, age_us, end, total)
-    return table.datagrams.pack(*cells) + (head + body[-tail_size:])
+    cells.append(head + body[-tail_size:] if tail_size else b"")
+    return table.datagrams.pack(*cells)
 
 
 def _seal_run(connection: int, number: int, fragment: Packet, pieces: list[bytes], cipher: Cipher) -> bytes:
@@ -110,7 +109,7 @@ def find_runs(
     if piece_size <= 0 or not 0 < full <= _MOST_ROWS:
         yield from segments(data, segment_size)
         return
-    cells = _table(segment_size - _HEAD_SIZE, full).datagrams.unpack_from(data)
+    cells = _table(segment_size - _HEAD_SIZE, full).datagrams.unpack_from(data)[:-1]
     row = 0
     for end in _ends_of_runs(cells, piece_size):
         stretch = data[row * segment_size : None if end == full else end * segment_size]

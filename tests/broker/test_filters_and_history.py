@@ -209,7 +209,7 @@ def test_a_long_history_is_searched_in_slices_and_live_messages_wait_behind_it()
     exchange, slices = world.broker.exchange, []
 
     def between_slices():
-        if exchange.lookups:
+        if exchange.lookups.running:
             slices.append(world.now)
             contents = Contents([b"99999"], [b'{"n":0}'])
             exchange.publish(

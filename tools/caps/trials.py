@@ -12,8 +12,8 @@ from pubsub_udp.transport.node import Transmit
 from pubsub_udp.transport.records import cost
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Close, Code, Outcome, Request
+from pubsub_udp.wire.handshake import Routing
 from pubsub_udp.wire.header import MAX_MESSAGE, MIN_DATAGRAM_LIMIT, Kind
-from pubsub_udp.wire.peering import Routing
 from pubsub_udp.wire.runs import MAX_RUN
 from tools.caps.crowd import Crowd, Guest
 from tools.prove_limits import MIB, require

@@ -43,12 +43,14 @@ def subscribe(host: str, port: int, job: Job, tally: Tally) -> None:
         async with pubsub_udp.connect(f"{host}:{port}", key_file=KEY_FILE) as client:
             subscription, times = await client.subscribe("bench/+"), tally.times if job.rate else None
             task_status.started()
-            for _ in range(job.count):
-                message = await anext(subscription)
+            to_come = job.count
+            async for message in subscription:
                 if times is not None:
                     times.append(time.monotonic())
                 if message.payload != next(expected[message.topic]):
                     raise mismatch(message.payload)
+                if not (to_come := to_come - 1):
+                    break
             unfinished.pop()
             if not unfinished:
                 tally.report("done")
