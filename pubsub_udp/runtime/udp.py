@@ -24,6 +24,7 @@ READ_SIZE: Final = 65_535
 READS_PER_BURST: Final = 64
 BYTES_PER_BURST: Final = 1536 << 10
 MAX_JOINED: Final = 64
+QUIET: Final = 0.0005
 MAX_UNSENT: Final = 4096
 STAMP_LEAD: Final = 0.02  # the kernel may have dated a datagram so long before the socket shows it
 
@@ -48,6 +49,7 @@ class UdpSocket:
         self._unsent: deque[Transmit] = deque(maxlen=MAX_UNSENT)  # waiting for room in the send buffer
         self.segmenting = False
         self._woke = False
+        self._last_arrival = 0.0
         self._read_ahead: Received | None = None
         self._empty_at = time.monotonic()
         linux.try_option(self._socket, socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
@@ -84,7 +86,7 @@ class UdpSocket:
         while self._read_ahead or (budget > 0 and reads < READS_PER_BURST):
             reads += 1
             try:
-                data, segment_size, path, _ = read = self._read(budget > 0 and reads < READS_PER_BURST)
+                data, segment_size, path, arrived = read = self._read(budget > 0 and reads < READS_PER_BURST)
             except BlockingIOError:
                 self._empty_at = time.monotonic() - STAMP_LEAD
                 if self._woke:  # an error, not a datagram, made the socket ready
@@ -93,11 +95,18 @@ class UdpSocket:
             except OSError:
                 self._drain_errors()
                 continue
-            self._woke = False
+            is_lone = self._woke and len(data) < SAFE_DATAGRAM and self._is_fresh_after_quiet(arrived)
+            self._woke, self._last_arrival = False, arrived
             if self.recorder:
                 self.recorder.record(data, segment_size, path, self.address, None)
             yield read
+            if is_lone:  # looking for more would only delay it
+                self._empty_at = arrived - STAMP_LEAD
+                return
             budget -= len(data)
+
+    def _is_fresh_after_quiet(self, arrived: float) -> bool:
+        return self._last_arrival + QUIET < arrived > time.monotonic() - QUIET
 
     def send(self, transmits: Iterable[Transmit]) -> None:
         if self._unsent:
