@@ -5,22 +5,15 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
-from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.network.arrivals import EVERY_TOPIC, UNKNOWN_GAP
+from pubsub_udp.broker.network.lately import Lately, Parcel
+from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import GapNotice, GapReason
-from pubsub_udp.wire.peering import Supply
 
 MAX_NAMED_GAPS: Final = 10_000
 MAX_ABSENT: Final = 1000
 HANDOVER: Final = 2.0  # seconds for a successor to show which streams go on through it
-
-
-class Parcel(NamedTuple):
-    topic: str
-    batch: Batch
-    serial: int
-    supplies: Sequence[Supply]  # they stay advertised while it is kept, or no subscription would lead here
 
 
 class Loss(NamedTuple):
@@ -41,9 +34,14 @@ class _Absent:
 
 
 class Absences:
-    def __init__(self, max_bytes: int, release: Callable[[Parcel], None]) -> None:
+    def __init__(
+        self, settings: BrokerSettings, hold: Callable[[Parcel], None], release: Callable[[Parcel], None]
+    ) -> None:
+        """`hold` and `release` are for a parcel's supplies."""
         self.bytes = 0
-        self._max_bytes = max_bytes
+        self.lately = Lately(settings)
+        self._max_bytes = settings.queue_bytes
+        self._hold = hold
         self._release = release
         self._absent: dict[int, _Absent] = {}
         self._kept_from: int | None = None
@@ -66,11 +64,21 @@ class Absences:
             each.name for each in self._absent.values() if each.since is not None and not each.is_given_up
         ]
 
-    def on_left(self, broker: int, name: str, serial: int, now: float) -> None:
-        self._absent.setdefault(broker, _Absent(name, serial, now)).since = now
-        if len(self._absent) > MAX_ABSENT:
+    def on_left(self, brokers: dict[int, str], serial: int, now: float) -> None:
+        """`serial` is that of the first parcel that is not confirmed."""
+        for parcel in self.lately.take(now):
+            self._hold(parcel)
+            self._kept.append(parcel)
+            self.bytes += parcel.batch.weight
+        self._kept = deque(sorted(self._kept, key=lambda parcel: parcel.serial))
+        unnoticed = (each.serial for each in self._kept if each.batch.arrived >= now - self.lately.span)
+        serial = min(serial, next(unnoticed, serial))
+        for broker, name in brokers.items():
+            self._absent.setdefault(broker, _Absent(name, serial, now)).since = now
+        while len(self._absent) > MAX_ABSENT:
             del self._absent[next(iter(self._absent))]
         self._tidy()
+        self._shed()
 
     def returned(self, is_present: Callable[[int], bool]) -> list[int]:
         brokers = list(filter(is_present, self._absent))
@@ -105,9 +113,13 @@ class Absences:
     def keep(self, parcel: Parcel) -> None:
         if self._kept_from is None or parcel.serial < self._kept_from:
             self._release(parcel)
+            self.lately.add(parcel)
             return
         self._kept.append(parcel)
         self.bytes += parcel.batch.weight
+        self._shed()
+
+    def _shed(self) -> None:
         while self.bytes > self._max_bytes:
             self._count_lost(self._drop_oldest())
 
@@ -148,7 +160,7 @@ class Absences:
         start = min((each.serial for each in self._absent.values() if not each.is_given_up), default=None)
         self._kept_from = start
         while self._kept and (start is None or self._kept[0].serial < start):
-            self._drop_oldest()
+            self.lately.add(self._drop_oldest())
         self._losses = {
             key: each for key, each in self._losses.items() if start is not None and each.serial >= start
         }

@@ -56,7 +56,7 @@ class Network:
         self._neighbours: dict[int, Neighbour] = {}  # by link
         self._arrivals = Arrivals(exchange)
         self.forwarding = Forwarding(router, exchange, self._arrivals, self._neighbour)
-        self.outbox = Outbox(router, self.forwarding, settings.queue_bytes)
+        self.outbox = Outbox(router, self.forwarding, settings)
         self._newcomers = Newcomers(exchange)
         self._calls = Calls(router, facilities.commands, sessions.evict, self._neighbour)
         self._recall = Recall(router, exchange, self._neighbour, random)

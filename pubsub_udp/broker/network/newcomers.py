@@ -6,17 +6,16 @@ never knew, so this comes from the replay buffer.
 
 from collections import Counter
 from collections.abc import Container
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.network.absences import MAX_ABSENT, MAX_NAMED_GAPS
 from pubsub_udp.broker.network.arrivals import EVERY_TOPIC
+from pubsub_udp.broker.network.lately import KEEPALIVES_UNNOTICED
 from pubsub_udp.broker.wish import Wish
 from pubsub_udp.matching.filters import EVERYTHING
 from pubsub_udp.routing.topology import Tree
-
-KEEPALIVES_UNNOTICED: Final = 5  # for so long a broker may have been dead before it left the tree
 
 
 class Recent(NamedTuple):

@@ -10,11 +10,13 @@ from functools import partial
 from typing import Final
 
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.network.absences import Absences, Loss, Parcel
+from pubsub_udp.broker.network.absences import Absences, Loss
 from pubsub_udp.broker.network.arrivals import UNKNOWN_GAP
 from pubsub_udp.broker.network.forwarding import Forwarding
+from pubsub_udp.broker.network.lately import Parcel
 from pubsub_udp.broker.network.newcomers import Recent
 from pubsub_udp.broker.receipt import Receipt
+from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.routing.router import Router
 from pubsub_udp.routing.topology import Tree
 from pubsub_udp.wire.envelope import RECENT, REPLAYED, Envelope, mark_brokers
@@ -60,8 +62,8 @@ class _Queue:
 
 
 class Outbox:
-    def __init__(self, router: Router, forwarding: Forwarding, keep_bytes: int) -> None:
-        self.absences = Absences(keep_bytes, self._release_supplies)
+    def __init__(self, router: Router, forwarding: Forwarding, settings: BrokerSettings) -> None:
+        self.absences = Absences(settings, self._hold_supplies, self._release_supplies)
         self.bytes = 0
         self._router = router
         self._forwarding = forwarding
@@ -120,9 +122,13 @@ class Outbox:
             entries = [entry for entry in (*queue.under_way, *queue.waiting) if not entry.is_replay]
             queue.under_way, queue.waiting = deque(), deque(entries)
         waiting = [queue.waiting[0].serial for queue in self._queues.values() if queue.waiting]
-        for broker, state in before.brokers.items():
-            if broker not in self._router.tree.brokers and not state.leaving:
-                self.absences.on_left(broker, state.name, min(waiting, default=self._serial), now)
+        present = self._router.tree.brokers
+        if cut_off := {
+            broker: state.name
+            for broker, state in before.brokers.items()
+            if broker not in present and not state.leaving
+        }:
+            self.absences.on_left(cut_off, min(waiting, default=self._serial), now)
         self._router.when_settled(partial(self._resume, self._router.tree))
 
     def advance(self, now: float) -> None:
@@ -133,6 +139,7 @@ class Outbox:
             allowed -= max(1, self._send_waiting(topic, now, allowed))
 
     def review(self, now: float) -> None:
+        self.absences.lately.expire(now)
         for supply in [each for each, used_at in self._lingering.items() if now - used_at > LINGER]:
             del self._lingering[supply]
             self._router.release(supply)
@@ -242,6 +249,10 @@ class Outbox:
                 entry.receipt.release(now, attempt.code)
         if not queue.under_way and not queue.waiting and self._queues.get(topic) is queue:
             del self._queues[topic]
+
+    def _hold_supplies(self, parcel: Parcel) -> None:
+        for supply in parcel.supplies:
+            self._router.hold(supply)
 
     def _release_supplies(self, parcel: Parcel) -> None:
         for supply in parcel.supplies:

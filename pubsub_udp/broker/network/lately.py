@@ -1,0 +1,50 @@
+"""What this broker's publishers have sent in the last seconds.
+
+The far side of a cut may notice it first, and then takes subscriptions that we do not hear of. What we
+confirm until we notice it too has to be kept for them as well.
+"""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.settings import BrokerSettings
+from pubsub_udp.wire.peering import Supply
+
+KEEPALIVES_UNNOTICED: Final = 5  # for so long a broker may have been out of reach before it left the tree
+
+
+class Parcel(NamedTuple):
+    topic: str
+    batch: Batch
+    serial: int
+    supplies: Sequence[Supply]  # they stay advertised while it is kept, or no subscription would lead here
+
+
+class Lately:
+    """The replay buffer holds the same batches, so this costs little."""
+
+    def __init__(self, settings: BrokerSettings) -> None:
+        self.span = KEEPALIVES_UNNOTICED * settings.peer_keepalive
+        self._max_bytes = settings.replay_bytes
+        self._bytes = 0
+        self._parcels: deque[Parcel] = deque()
+
+    def add(self, parcel: Parcel) -> None:
+        self._parcels.append(parcel)
+        self._bytes += parcel.batch.weight
+        while self._bytes > self._max_bytes:
+            self._drop_oldest()
+
+    def expire(self, now: float) -> None:
+        while self._parcels and self._parcels[0].batch.arrived < now - self.span:
+            self._drop_oldest()
+
+    def take(self, now: float) -> deque[Parcel]:
+        self.expire(now)
+        parcels, self._parcels, self._bytes = self._parcels, deque(), 0
+        return parcels
+
+    def _drop_oldest(self) -> None:
+        self._bytes -= self._parcels.popleft().batch.weight
