@@ -96,24 +96,11 @@ async def _echo(address: str) -> float:
         return monotonic() - start
 
 
-async def _counters(broker: BrokerProcess) -> tuple[dict[str, int], str]:
-    """Those that are not 0, and where they were read."""
+async def _counters(broker: BrokerProcess) -> dict[str, int]:
+    """Those that are not 0."""
     async with pubsub_udp.connect(broker.address, timeout=PATIENCE, keepalive=60) as client:
-        try:
-            rows = (await client.status())["limits"]
-        except pubsub_udp.Refused as error:
-            return await trio.to_thread.run_sync(_scrape, broker), f"the metrics, since {error}"
-    return {setting: row["met"] for setting, row in rows.items() if row["met"]}, "the status"
-
-
-def _scrape(broker: BrokerProcess) -> dict[str, int]:
-    (address,) = re.findall(r"metrics at http://(.*)/", broker.log.read_text())
-    with closing(HTTPConnection(address, timeout=PATIENCE)) as connection:
-        connection.request("GET", "/metrics")
-        rows = re.findall(
-            r'limit_met_total\{setting="(\w+)"\} (.*)', connection.getresponse().read().decode()
-        )
-    return {setting: int(float(count)) for setting, count in rows if float(count)}
+        rows = (await client.status())["limits"]
+    return {setting: row["met"] for setting, row in rows.items() if row["met"]}
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from pubsub_udp.broker.ring.core import Ring
 from pubsub_udp.broker.sessions import Sessions
 from pubsub_udp.broker.settings import ROUTINGS, BrokerSettings
 from pubsub_udp.broker.site import NOWHERE, Site
-from pubsub_udp.broker.status import status
+from pubsub_udp.broker.status import shortened, status
 from pubsub_udp.broker.subscribing import NO_STORE
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.credit import FIRST_CREDIT
@@ -32,6 +32,7 @@ from pubsub_udp.wire.header import FROM_LISTENER, MAX_MESSAGE
 
 REVIEW_INTERVAL: Final = 0.5
 TIDY_INTERVAL: Final = 30.0
+TOO_LONG: Final = Code.LIMIT, "the answer is over 16 MiB"
 
 
 class BrokerCore:
@@ -221,10 +222,12 @@ class BrokerCore:
             case control.READY:
                 return DONE
             case control.STATUS:
-                return _as_json(self.status(now))
+                tables = self.status(now)
+                answers = (_as_json(shortened(tables, most) if most else tables) for most in (0, 10_000, 100))
+                return next((each for each in answers if each[0] == Code.OK), TOO_LONG)
         return Code.UNSUPPORTED, f"there is no command {command.name!r}"
 
 
 def _as_json(value: object) -> Answer:
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return (Code.OK, text) if len(text.encode()) <= MAX_MESSAGE else (Code.LIMIT, "the answer is over 16 MiB")
+    return (Code.OK, text) if len(text.encode()) <= MAX_MESSAGE else TOO_LONG

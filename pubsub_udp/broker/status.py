@@ -1,5 +1,6 @@
 """A broker's tables, as plain data."""
 
+from itertools import islice
 from typing import Any
 
 from pubsub_udp.broker.classic import ClassicAdapter
@@ -49,6 +50,23 @@ def status(facilities: Facilities, sessions: Sessions, classic: ClassicAdapter, 
             "classic_overflowed": classic.counts.overflowed,
         },
     }
+
+
+def shortened(tables: Row, most: int) -> Row:
+    """With at most so many rows in each table. `cut` tells how many each had, if it had more."""
+    cut: dict[str, int] = {}
+
+    def shorten(value: Any, path: str) -> Any:
+        if not isinstance(value, list | dict):
+            return value
+        if len(value) > most:
+            cut[path] = max(cut.get(path, 0), len(value))
+        if isinstance(value, list):
+            return [shorten(each, path) for each in value[:most]]
+        rows = islice(value.items(), most)
+        return {key: shorten(each, f"{path}.{key}" if path else key) for key, each in rows}
+
+    return {**shorten(tables, ""), "cut": cut}
 
 
 def _client(member: Member, facilities: Facilities, now: float) -> Row:

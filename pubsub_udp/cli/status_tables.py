@@ -18,12 +18,16 @@ TITLES: Final = {
 
 
 def render_status(found: Status, rates: dict[str, float]) -> RenderableType:
-    counts = ", ".join(f"{len(found[name])} {name}" for name in ("clients", "topics", "subscriptions"))
+    cut = found.get("cut", {})
+    counts = ", ".join(
+        f"{cut.get(name, len(found[name]))} {name}" for name in ("clients", "topics", "subscriptions")
+    )
     dropped = "".join(
         f"; {count:,} {what.replace('_', ' ')}" for what, count in found["dropped"].items() if count
     )
     is_linked = "network" in found and bool(found["peers"])
     summary = [*(_network(found) if is_linked else ()), *_ring(found), *_store(found)]
+    summary += [f"too long to send whole, and cut short: {', '.join(cut)}"] if cut else []
     return Group(
         heading(f"{found['name']}: {counts}{dropped}"),
         *(Text(printable(line)) for line in summary),

@@ -48,6 +48,8 @@ def explain_close(close: Close, client: str) -> Refused:
         )
     if close.code in (Code.KEY_NEEDED, Code.WRONG_KEY, Code.KEY_UNEXPECTED):
         return WrongKey(f"the broker refused the connection: {refusal_text(close.code)}")
+    if close.code == Code.LIMIT and not close.text:
+        return Refused("the broker refused the connection: it is at a limit, max_clients or handshake_rate")
     return Refused(f"the broker refused the connection: {_reason(close.code, close.text)}")
 
 

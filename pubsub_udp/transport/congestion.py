@@ -28,7 +28,10 @@ _HISTORY_MASK: Final = (1 << HISTORY_LENGTH) - 1
 class CongestionWindow:
     def __init__(self, rtt: RoundTrip, ceiling: int, weight: float) -> None:
         self.size: float = INITIAL_WINDOW
-        self._gain = min(max(weight**2, MIN_GAIN), MAX_GAIN)  # a bottleneck is shared by the gains' roots
+        # A bottleneck is shared by the gains' roots.
+        self._gain, self._gain_in_a_queue = (
+            min(max(share * weight**2, MIN_GAIN), MAX_GAIN) for share in (1, GAIN_IN_A_QUEUE)
+        )
         self._rtt = rtt
         self._ceiling = max(ceiling, INITIAL_WINDOW)
         self._threshold = math.inf
@@ -53,7 +56,7 @@ class CongestionWindow:
     def on_acked(self, number: int, count: int, size: int) -> None:
         self._history = self._history << count & _HISTORY_MASK
         if self._cut_before <= number < self._filled_before:
-            gain = self._gain * (GAIN_IN_A_QUEUE if self._queue_seen else 1)
+            gain = self._gain_in_a_queue if self._queue_seen else self._gain
             growth = size if self.size < self._threshold else gain * MAX_DATAGRAM * size / self.size
             self.size = min(self.size + growth, self._ceiling)
 

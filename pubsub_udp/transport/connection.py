@@ -112,7 +112,7 @@ class Connection:
         self.inbound.drop_held()
 
     def _give_up_reassembly(self, now: float) -> None:
-        self.close(Code.LIMIT, now, "too much is in reassembly at the broker")
+        self.close(Code.LIMIT, now, "the broker reassembles no more than total_reassembly_bytes")
         self.abandon()
 
     def receive(self, datagram: Datagram, now: float) -> list[Incoming]:

@@ -48,7 +48,7 @@ def tap(world, host, addresses=ADDRESSES):
         receive(data, segment_size, path, now)
 
     def tapped_poll(now):
-        transmits = poll(now)
+        transmits = list(poll(now))
         for transmit in transmits:
             note(host.address, transmit.path.remote, transmit.data)
         return transmits

@@ -1,7 +1,10 @@
 """Each limit has a setting, a counter and a refusal that names it."""
 
+import json
+
 import pytest
 
+from pubsub_udp.broker import core
 from pubsub_udp.broker.core import REVIEW_INTERVAL
 from pubsub_udp.broker.limits import LIMITS
 from pubsub_udp.broker.member import Member
@@ -190,3 +193,16 @@ def test_gaps_without_a_count_do_not_pile_up_for_a_subscriber_that_takes_nothing
         admin.outcome(admin.node.create_topic("t", world.now))
     (subscription,) = world.broker.exchange.subscriptions["s"].values()
     assert [len(feed.gaps) for feed in subscription._feeds.values()] == [1]
+
+
+def test_a_status_that_is_too_long_is_cut_and_keeps_its_counters(monkeypatch):
+    monkeypatch.setattr(core, "MAX_MESSAGE", 20_000)
+    world = World(max_topics=500)
+    for number in range(501):
+        world.broker.exchange.create(f"t{number}")
+    client = world.client("c")
+    pending = client.node.command("$status", b"", world.now)
+    world.run_until(lambda: pending.outcome is not None)
+    found = json.loads(pending.outcome.body)
+    assert (len(found["topics"]), found["cut"]) == (100, {"topics": 500})
+    assert found["limits"]["max_topics"]["met"] == 1

@@ -36,7 +36,7 @@ def broker_traffic(loss=0.1, offload=False):
         receive(data, segment_size, path, now)
 
     def tapped_poll(now):
-        transmits = poll(now)
+        transmits = list(poll(now))
         for transmit in transmits:
             note(host.address, transmit.path.remote, transmit.data, transmit.segment_size)
         return transmits

@@ -8,7 +8,7 @@ from pubsub_udp.wire import control
 from pubsub_udp.wire.datagram import encode_record
 from pubsub_udp.wire.header import TAG_SIZE, Kind
 from pubsub_udp.wire.sealing import is_sealed, seal
-from tests.analysis.test_sealed import Scrambler, run
+from tests.analysis.test_sealed import Scrambler, sealed_run
 from tests.analysis.without_spark import packets_of
 from tests.ecosystem.test_wireshark import FIELDS, capture_of, needs_tshark, tshark  # noqa: F401
 
@@ -17,7 +17,7 @@ from tests.ecosystem.test_wireshark import FIELDS, capture_of, needs_tshark, tsh
 def payloads():
     gap = control.GAP.encode(control.GapNotice(1, stream=9, first=3, last=4, missed=2, publisher="probe"))
     sealed_gap = seal(encode_record(Kind.GAP, 1, 0, 7, 1, 0, 0, gap), Scrambler())
-    return [*(frame[28:] for _, frame in run(0.05)[1]["broker"][:400]), sealed_gap]
+    return [*(frame[28:] for _, frame in sealed_run(0.05)[1]["broker"][:400]), sealed_gap]
 
 
 @needs_tshark
