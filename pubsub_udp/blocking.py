@@ -40,7 +40,6 @@ class Client:
         self,
         topic: str,
         payload: Payload,
-        *,
         attributes: Mapping[str, Value] | None = None,
         ttl: float | None = None,
         to: str | None = None,

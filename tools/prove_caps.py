@@ -5,10 +5,8 @@ client works afterwards. Without SETTINGS it tries all.
 """
 
 import os
-import re
 import resource
-from contextlib import AsyncExitStack, closing
-from http.client import HTTPConnection
+from contextlib import AsyncExitStack
 from pathlib import Path
 from time import monotonic
 from typing import Final
@@ -19,7 +17,7 @@ import trio
 import pubsub_udp
 from pubsub_udp.broker.limits import LIMITS
 from pubsub_udp.broker.settings import BrokerSettings
-from tools.broker_processes import ANY_PORT, PATIENCE, BrokerProcess, clean_up_on_signals
+from tools.broker_processes import PATIENCE, BrokerProcess, clean_up_on_signals
 from tools.caps.crowd import Crowd
 from tools.caps.trials import TRIALS, Site
 from tools.prove_limits import MIB, broker_with, memory_of, require
@@ -42,7 +40,7 @@ def main(settings: tuple[str, ...], value: int | None) -> None:
 
 def _holds(setting: str, value: int | None) -> bool:
     trial, limit = TRIALS[setting], value or int(getattr(BrokerSettings(), setting))
-    config = f'metrics = "{ANY_PORT}"\n' + (f"{setting} = {value}" if value else "")
+    config = f"{setting} = {value}" if value else ""
     click.echo(f"{setting} = {limit:,}, within {trial.memory:,} MiB and {trial.cpu} s of CPU")
     with broker_with(config, has_store=setting == "max_durable") as broker:
         resource.prlimit(broker.process.pid, resource.RLIMIT_AS, (trial.memory * MIB,) * 2)
@@ -68,10 +66,10 @@ async def _prove(broker: BrokerProcess, setting: str, limit: int) -> None:
             used = f"{monotonic() - start:.1f} s, {_cpu_of(pid):.1f} s of CPU, peak {memory_of(pid):,.0f} MiB"
             click.echo(f"  {used}. Answered in {1000 * result.wait:,.0f} ms: {result.told}")
             start = monotonic()
-            met, source = await _counters(broker)
+            met = await _counters(broker)
             took = monotonic() - start
             click.echo(
-                f"  counted {met} by {source}, in {took:.1f} s; the peak is then {memory_of(pid):,.0f} MiB"
+                f"  counted {met} by the status, in {took:.1f} s; the peak is then {memory_of(pid):,.0f} MiB"
             )
             echo = await _echo(broker.address)
             click.echo(f"  a new client connects, subscribes and gets its message in {1000 * echo:,.0f} ms")

@@ -41,6 +41,7 @@ class Client:
         to: str | None = None,
     ) -> None:
         """Waits only for room in the window. If it is cancelled, the message was not published."""
+        # No argument is keyword-only, since that makes each call an eighth slower.
         now = monotonic()
         if now < self._pump.publish_until and self._publisher.publish(
             topic, payload, attributes, now, ttl, to

@@ -6,7 +6,7 @@ import pytest
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.overlay import Overlay
 from tests.routing.graphs import assert_tables_empty, cycle, in_every_model, line, random_links, settled
-from tests.traffic import numbered, publish_steadily
+from tests.traffic import Wiretap, numbered, publish_steadily
 
 
 def publish_tagged(overlay, client, count, interval, start=0, size=0):
@@ -223,3 +223,43 @@ def test_a_broker_that_was_cut_off_before_it_died_is_told_as_a_gap_on_any_topic(
     overlay.kill_broker("a"), overlay.start_broker("a"), overlay.partition("a", "b", cut=False)
     overlay.run_for(6)
     assert [(gap.reason, gap.count) for gap in reader.gaps] == [("broker cut off", None)] * was_cut_off
+
+
+@in_every_model
+def test_a_subscription_on_the_side_that_notices_a_cut_first_gets_what_the_other_still_confirms(routing):
+    overlay = line("ab", routing=routing, rendezvous="a")
+    publisher, subscriber = overlay.client("p", "a"), overlay.client("s", "b")
+    publisher.publish("t", [b"before"])
+    overlay.run_for(1)
+    overlay.link("a", "b").cut = True
+    overlay.run_until(lambda: overlay.status("b")["network"]["awaited"] == ["a"])
+    overlay.partition("a", "b")
+    reader = subscriber.subscribe("t")
+    publisher.publish("t", [b"unnoticed"])
+    overlay.run_until(lambda: publisher.is_flushed)
+    assert overlay.status("a")["network"]["awaited"] == []
+    overlay.run_for(5)
+    overlay.partition("a", "b", cut=False)
+    overlay.run_for(3)
+    assert reader.payloads == [b"unnoticed"] and not reader.gaps
+
+
+def test_a_subscription_that_a_straggler_has_reached_gets_the_rest_of_its_stream():
+    overlay = line("ab", routing="flood")
+    publisher, subscriber = overlay.client("p", "a"), overlay.client("s", "b")
+    subscriber.subscribe("t")
+    publisher.publish("t", [b"0"])
+    overlay.run_for(1)
+    held = Wiretap(overlay, lambda sent: sent.source[0] == "a" and sent.destination[0] == "b").lost
+    publish_steadily(overlay, publisher, "t", [b"straggler", b"older than the subscription"], 0.1)
+    overlay.run_for(1)
+    late = subscriber.subscribe("t", wait=False)
+    overlay.run_for(0.1)
+    straggler = next(sent for sent in held if b"straggler" in sent.data)
+    overlay.inject(straggler.data, straggler.source, straggler.destination)
+    overlay.run_for(6)
+    publisher.publish("t", [b"newer"])
+    overlay.run_for(0.1)
+    overlay.intercept = None
+    overlay.run_for(3)
+    assert late.payloads == [b"straggler", b"older than the subscription", b"newer"] and not late.gaps

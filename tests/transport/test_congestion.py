@@ -82,3 +82,24 @@ def test_a_dead_path_is_sent_only_a_few_probes():
     tap = Wiretap(world)
     world.run_for(10)
     assert 5 < len(tap) < 40
+
+
+def test_a_cut_takes_no_more_than_the_queue_so_a_lossy_link_stays_full():
+    world = World(0, Faults(delay=0.02, bandwidth=20e6, queue_time=0.04, loss=0.05))
+    flood(world)
+    world.run_for(2)
+    assert share_of_link(world, 5, "p")[0] * LINK.bandwidth / 20e6 > 0.88
+
+
+def test_a_broker_that_is_kept_from_running_is_not_taken_for_an_outage():
+    world = World(0, Faults(delay=0.0005, bandwidth=1e9, loss=0.05))
+    publisher = world.client("p")
+    publisher.publish("t", [bytes(1000)] * 8000)
+    world.run_for(0.012)
+    window = publisher.node.legs.first.connection.recovery.window
+    before, world.broker_host.suspended = window.size, True
+    world.run_for(0.04)
+    world.broker_host.suspended = False
+    world.wake(world.broker_host)
+    world.run_for(0.002)
+    assert window.size > before / 2 > 50_000

@@ -181,3 +181,19 @@ def test_a_brokers_pause_during_the_handshake_does_not_slow_the_rest_of_it():
     Wiretap(world, lambda sent: len(sent.data) == 1400, times=1)
     world.broker_host.suspended = False
     world.run_until(lambda: client.node.is_connected, 1.1)
+
+
+def test_a_publisher_of_many_topics_sends_some_at_a_time_and_the_rest_gather():
+    world, publisher, reader = pair(topic="#")
+    core, topics = publisher.node, [f"t{number}" for number in range(500)]
+    publisher.publish("t0", [bytes(1000)] * 1000)  # opens the window, which is then no limit
+    world.run_for(1)
+    tap = Wiretap(world)
+    for _ in range(20):
+        for topic in topics:
+            core.publisher.publish(topic, b"x", None, world.now)
+        world.wake(publisher.host)
+        world.run_for(0)
+    world.run_until(lambda: len(reader.messages) == 11_000)
+    batches = sum(each.kind == Kind.PUBLICATION for sent in tap if to_broker(sent) for each in packets(sent))
+    assert batches < 1000

@@ -242,6 +242,9 @@ ROWS: Final = {
     "cubic": Row("ours joins TCP CUBIC, % of the link", partial(shares, CUBIC, OURS), FAIR, True),
     "cubic-joins": Row("TCP CUBIC joins ours, % of the link", partial(shares, OURS, CUBIC), FAIR, True),
     "bbr": Row("ours joins TCP BBR, % of the link", partial(shares, BBR, OURS), FAIR, True),
+    "cubic-bbr": Row(
+        "to compare: TCP CUBIC joins TCP BBR, % of the link", partial(shares, BBR, CUBIC), [], True
+    ),
     "idle": Row(
         f"{IDLE_CLIENTS:,} idle clients at a 15 s keep-alive",
         idle_clients,

@@ -1,0 +1,89 @@
+"""The driver, with a node and a port that only note what they are asked."""
+
+from time import monotonic
+
+import pytest
+import trio
+import trio.testing
+
+from pubsub_udp.runtime import driver
+from pubsub_udp.runtime.driver import Driver
+from pubsub_udp.transport.node import NEVER
+
+
+class Stage:
+    """Both the node and its port."""
+
+    needs_retry = False
+
+    def __init__(self):
+        self.story, self.due_at, self._unread, self._owes = [], NEVER, [], False
+        self._readable, self._delivered = trio.lowlevel.ParkingLot(), trio.lowlevel.ParkingLot()
+
+    def arrive(self):
+        self._unread.append(())
+        self._readable.unpark()
+
+    async def wait_readable(self):
+        await (trio.lowlevel.checkpoint() if self._unread else self._readable.park())
+
+    def read_burst(self):
+        reads, self._unread = self._unread, []
+        return reads
+
+    def take_refused(self):
+        return []
+
+    def send(self, transmits):
+        self.story += transmits
+
+    def receive(self):
+        self._owes = True
+
+    def poll(self, now):
+        said = ["ACK"] * self._owes + ["timer"] * (now >= self.due_at)
+        self._owes, self.due_at = False, NEVER if now >= self.due_at else self.due_at
+        return said
+
+    def deadline(self):
+        return self.due_at
+
+    def hand_over(self):
+        return bool(self._delivered.unpark_all())
+
+    async def application(self):
+        await self._delivered.park()
+        self.story.append("application")
+
+
+async def story_of_two_arrivals(nursery):
+    stage = Stage()
+    nursery.start_soon(Driver(stage, stage, lambda: stage.story and stage.hand_over(), stage.hand_over).run)
+    for _ in range(2):
+        await trio.testing.wait_all_tasks_blocked()
+        nursery.start_soon(stage.application)
+        await trio.testing.wait_all_tasks_blocked()
+        stage.arrive()
+    await trio.testing.wait_all_tasks_blocked()
+    return stage.story
+
+
+@pytest.mark.parametrize(("patience", "second"), [(60, ["application", "ACK"]), (-1, ["ACK", "application"])])
+async def test_the_application_goes_before_the_ack_until_it_proves_slow(
+    nursery, monkeypatch, patience, second
+):
+    monkeypatch.setattr(driver, "LONGEST_HAND_OVER", patience)
+    monkeypatch.setattr(driver, "HAND_OVER_PAUSE", 60)
+    assert await story_of_two_arrivals(nursery) == ["application", "ACK", *second]
+
+
+async def test_a_deadline_that_another_task_sets_is_kept():
+    stage = Stage()
+    running = Driver(stage, stage)
+    with trio.fail_after(30):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(running.run, lambda: bool(stage.story))
+            await trio.testing.wait_all_tasks_blocked()
+            stage.due_at = monotonic() + 0.01
+            running.service()
+    assert stage.story == ["timer"]
