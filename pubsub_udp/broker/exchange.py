@@ -27,8 +27,6 @@ if TYPE_CHECKING:
     from pubsub_udp.broker.journal.core import Journal
 
 FEW_SUBSCRIPTIONS: Final = 8
-BATCHES_IN_A_QUEUE: Final = 16
-NEVER_CUT: Final = 60_000  # bytes
 
 
 class Tap(Protocol):
@@ -71,9 +69,6 @@ class Exchange:
         self.history = History(settings.history_bytes, settings.total_history_bytes)
         self.lookups = Lookups()
         self.trace = Trace()
-        # A queue sheds whole batches, so a small one needs small ones.
-        smallest_queue = min(settings.queue_bytes, settings.total_queue_bytes)
-        self._largest_queued = max(smallest_queue // BATCHES_IN_A_QUEUE, NEVER_CUT)
         self._replay = ReplayBuffer(settings.replay_bytes, settings.replay_time)
         self._index: SubscriptionIndex[Subscription] = SubscriptionIndex()
 
@@ -275,8 +270,8 @@ class Exchange:
 
     def share_out(self, topic: Topic, batch: Batch) -> dict[Subscription, list[Batch]]:
         groups, whole = self.groups_of(topic), [batch]
-        if len(batch.body) > self._largest_queued:
-            whole = OpenedBatch(batch).cut_to(self._largest_queued)
+        if len(batch.body) > self.backlog.largest_batch:  # or each queue would cut it for itself
+            whole = OpenedBatch(batch).cut_to(self.backlog.largest_batch)
         shares = {subscription: whole for group in groups for subscription in group.unfiltered}
         if filtering := [group for group in groups if group.has_filters]:
             opened = OpenedBatch(batch)

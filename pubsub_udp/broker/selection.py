@@ -48,7 +48,7 @@ class OpenedBatch:
     def cut_to(self, size: int) -> list[Batch]:
         """Into batches of about so many bytes."""
         count = len(self)
-        step = max(1, int(count * size / len(self._batch.body)))
+        step = max(1, int(count * size) // len(self._batch.body))
         if step >= count:
             return [self._batch]
         return [self._cut(start, min(start + step, count), False) for start in range(0, count, step)]

@@ -1,7 +1,7 @@
 """A broker's tables, as plain data."""
 
 from itertools import islice
-from typing import Any
+from typing import Any, Final
 
 from pubsub_udp.broker.classic import ClassicAdapter
 from pubsub_udp.broker.member import Member
@@ -11,6 +11,8 @@ from pubsub_udp.transport.node import IN_PROCESS, format_address
 from pubsub_udp.wire.control import TRACE_TOPIC
 
 Row = dict[str, Any]
+
+NEVER_CUT: Final = ("peers", "network.brokers", "network.links", "ring.members")  # they refer to each other
 
 
 def status(facilities: Facilities, sessions: Sessions, classic: ClassicAdapter, now: float) -> Row:
@@ -57,7 +59,7 @@ def shortened(tables: Row, most: int) -> Row:
     cut: dict[str, int] = {}
 
     def shorten(value: Any, path: str) -> Any:
-        if not isinstance(value, list | dict):
+        if not isinstance(value, list | dict) or path in NEVER_CUT:
             return value
         if len(value) > most:
             cut[path] = max(cut.get(path, 0), len(value))

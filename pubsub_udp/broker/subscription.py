@@ -8,6 +8,7 @@ from typing import Final
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.feed import Feed, Item
 from pubsub_udp.broker.limits import Limits
+from pubsub_udp.broker.selection import OpenedBatch
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.broker.wish import Wish
 from pubsub_udp.matching.filters import Filter
@@ -20,6 +21,8 @@ SHED_TO: Final = 63 / 64  # of the limit, so that the search for the oldest is n
 HARD_CEILING: Final = 2  # times the cap on all queues; what publishers had under way can take them this far
 WARNING_INTERVAL: Final = 30.0
 FEEDS_ALWAYS_KEPT: Final = 64
+BATCHES_IN_A_QUEUE: Final = 16
+NEVER_CUT: Final = 60_000  # bytes
 
 
 class Backlog:
@@ -28,6 +31,9 @@ class Backlog:
     def __init__(self, settings: BrokerSettings, limits: Limits) -> None:
         self.limits = limits
         self.settings = settings
+        # A queue sheds whole batches, so a small one needs small ones.
+        smallest_queue = min(settings.queue_bytes, settings.total_queue_bytes)
+        self.largest_batch = max(smallest_queue // BATCHES_IN_A_QUEUE, NEVER_CUT)
         self.total = 0
         self.delivered = 0  # messages, since the broker started
         self.missed = 0
@@ -135,6 +141,10 @@ class Subscription(Wish):
 
     def put_from_log(self, topic: str, batch: Batch, now: float, is_history: bool = False) -> None:
         if self._reached and self._is_repeat(batch):
+            return
+        if len(batch.body) > self._backlog.largest_batch and batch.head.messages > 1 and not self.is_durable:
+            for part in OpenedBatch(batch).cut_to(self._backlog.largest_batch):
+                self.put_from_log(topic, part, now, is_history)
             return
         if is_history and not self.is_durable:
             self._reached[batch.head.stream] = batch.head.last

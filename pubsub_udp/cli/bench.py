@@ -13,7 +13,7 @@ from pubsub_udp.cli.load.payloads import HEAD_SIZE, MAX_MESSAGES
 from pubsub_udp.cli.load.plan import Plan
 from pubsub_udp.cli.load.report import announcement, as_text, faults, summarise
 from pubsub_udp.cli.load.topics import own_topics
-from pubsub_udp.cli.options import POSITIVE, client_options
+from pubsub_udp.cli.options import Number, client_options
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.cli.stdio import print_data
 from pubsub_udp.matching.names import check_topic
@@ -69,7 +69,12 @@ MAX_TOPICS: Final = 10_000
     show_default=True,
     help="Each publisher uses them in turn.",
 )
-@click.option("--rate", metavar="HZ", type=POSITIVE, help="Messages a second, from all publishers together.")
+@click.option(
+    "--rate",
+    metavar="HZ",
+    type=Number(0, 1e9, min_open=True),
+    help="Messages a second, from all publishers together.",
+)
 @click.option(
     "--prefix",
     metavar="TOPIC",

@@ -3,6 +3,7 @@
 from itertools import pairwise
 from typing import Any
 
+from pubsub_udp.cli.status_tables import ring_counts
 from pubsub_udp.cli.text import printable
 from pubsub_udp.ring.placement import Placement
 from pubsub_udp.wire.ring import RingMember
@@ -44,7 +45,7 @@ def draw_ring(status: dict[str, Any]) -> str:
     for name, node in nodes.items():
         notes = [] if name in circle else ["(not a member)"]
         if name == own:
-            notes.append(f"owns {len(ring['owned']):,}, backs up {len(ring['backed_up']):,}")
+            notes.append("owns {:,}, backs up {:,}".format(*ring_counts(status)))
         look = "style=dashed, color=red" if name in down else "style=filled, fillcolor=lightblue"
         lines.append(f"{node} [label={_label(name, *notes)}, {look}{', penwidth=2' if name == own else ''}]")
     sides = pairwise([*circle, circle[0]] if len(circle) > 2 else circle)

@@ -73,13 +73,20 @@ def _bloom(network: Status) -> str:
     )
 
 
+def ring_counts(found: Status) -> list[int]:
+    """Of the topics owned and backed up, even if their lists are cut."""
+    cut = found.get("cut", {})
+    return [cut.get(f"ring.{name}", len(found["ring"][name])) for name in ("owned", "backed_up")]
+
+
 def _ring(found: Status) -> Iterator[str]:
     if not (ring := found.get("ring")):
         return
     if ring["members"]:
         copies = f"{ring['copies']}{'' if ring['restored'] else ', being restored'}"
         yield f"ring: {len(ring['members'])} member(s), epoch {ring['epoch']}; copies of each topic: {copies}"
-        yield f"this broker owns {len(ring['owned']):,} topic(s), and backs up {len(ring['backed_up']):,}"
+        owned, backed_up = ring_counts(found)
+        yield f"this broker owns {owned:,} topic(s), and backs up {backed_up:,}"
     if ring["problem"]:
         yield f"problem: {ring['problem']}"
 

@@ -46,6 +46,10 @@ class ClientNode(Node, ABC):
         """Whether consuming messages has left something to tell the broker."""
         return False
 
+    def hurry(self) -> None:
+        """The next poll is the last before closing, so nothing is to wait for a later one."""
+        return
+
     @abstractmethod
     def close(self, now: float, failed: bool = False) -> None: ...
 

@@ -1,5 +1,6 @@
 """The client of the windowed dialect."""
 
+import sys
 from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any, Final, Self
@@ -66,6 +67,11 @@ class WindowedClient(ClientNode):
     @property
     def has_news(self) -> bool:
         return any(leg.dialer.has_work for leg in self.legs.all)
+
+    def hurry(self) -> None:
+        for leg in self.legs.all:
+            if leg.connection:
+                leg.connection.outbound.steps_per_poll = sys.maxsize
 
     def close(self, now: float, failed: bool = False) -> None:
         self._closing = True

@@ -75,9 +75,15 @@ class Driver:
     @trio.lowlevel.enable_ki_protection
     async def run(self, until: Callable[[], bool] = lambda: False) -> None:
         def serve() -> None:
-            self.service()
-            if until():
-                nursery.cancel_scope.cancel()
+            if nursery.cancel_scope.cancel_called:  # the other task has raised, and one error is enough
+                return
+            is_over = True
+            try:
+                self.service()
+                is_over = until()
+            finally:
+                if is_over:
+                    nursery.cancel_scope.cancel()
 
         self.service()
         if until():
@@ -86,7 +92,8 @@ class Driver:
             nursery.start_soon(self._keep_time, serve)
             while True:
                 await self._socket.wait_readable()
-                if self._hand_over and monotonic() >= self._hand_over_from:
+                is_running = not nursery.cancel_scope.cancel_called
+                if self._hand_over and is_running and monotonic() >= self._hand_over_from:
                     await self._let_waiters_go_first(self._hand_over)
                 serve()
 

@@ -102,6 +102,7 @@ class Pump:
     async def close(self, within: float, failed: bool) -> None:
         """Says goodbye, also when cancelled: it spares the broker a wait of three keep-alives."""
         self.stop()
+        self.node.hurry()
         self.driver.service()  # last replies and requests leave before the CLOSE cuts them off
         self.node.close(monotonic(), failed)
         with trio.CancelScope(relative_deadline=within, shield=True):

@@ -206,3 +206,14 @@ def test_a_status_that_is_too_long_is_cut_and_keeps_its_counters(monkeypatch):
     found = json.loads(pending.outcome.body)
     assert (len(found["topics"]), found["cut"]) == (100, {"topics": 500})
     assert found["limits"]["max_topics"]["met"] == 1
+
+
+@pytest.mark.parametrize("where", [None, "wanted = 1"])
+def test_a_small_queue_keeps_its_limit_whatever_the_size_of_the_batches(where):
+    world = World(queue_bytes=200_000)
+    subscriber = world.client("s")
+    subscriber.subscribe("t", where=where, overflow="drop")
+    subscriber.host.suspended = True
+    world.client("p").publish("t", [bytes(1000)] * 5000, attributes={"wanted": 1})
+    world.run_for(1)
+    assert 100_000 < world.broker.exchange.backlog.total <= 200_000

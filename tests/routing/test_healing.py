@@ -263,3 +263,31 @@ def test_a_subscription_that_a_straggler_has_reached_gets_the_rest_of_its_stream
     overlay.intercept = None
     overlay.run_for(3)
     assert late.payloads == [b"straggler", b"older than the subscription", b"newer"] and not late.gaps
+
+
+@in_every_model
+def test_what_a_moved_publisher_sent_before_a_subscription_is_no_gap_for_it(routing):
+    overlay = line("ab", routing=routing)
+    publisher = overlay.client("p", "a", "b")
+    publisher.publish("t", numbered(10))
+    overlay.run_for(1)
+    reader = overlay.client("s", "b").subscribe("t")
+    overlay.partition("a", "b"), overlay.partition("p", "a")
+    overlay.run_for(8)
+    publisher.publish("t", [b"new"])
+    overlay.run_for(3)
+    overlay.partition("a", "b", cut=False)
+    overlay.run_for(5)
+    assert reader.payloads == [b"new"] and not reader.gaps
+
+
+def test_a_partition_in_which_nothing_is_published_is_no_gap_even_with_small_queues():
+    overlay = line("ab", queue_bytes=20_000)
+    publish_steadily(overlay, overlay.client("p", "a"), "t", numbered(100, 500), 0.005)
+    overlay.run_for(1)
+    reader = overlay.client("s", "b").subscribe("t")
+    overlay.partition("a", "b")
+    overlay.run_for(8)
+    overlay.partition("a", "b", cut=False)
+    overlay.run_for(5)
+    assert not reader.messages and not reader.gaps

@@ -197,3 +197,29 @@ async def test_arguments_of_the_wrong_type_are_named(broker):
         ):
             with pytest.raises(pubsub_udp.InvalidArgument, match=words):
                 await attempt()
+
+
+async def test_a_server_that_leaves_still_sends_all_the_replies_that_it_has_made(broker):
+    count, replies, running, may_end = 200, [], set(), trio.Event()
+
+    async def handler(payload):
+        running.add(payload)
+        await may_end.wait()
+        running.remove(payload)
+        return payload
+
+    async def ask(payload):
+        replies.append(await caller.request("echo", payload))
+
+    async with pubsub_udp.connect(broker.address) as caller, trio.open_nursery() as callers:  # noqa: SIM117
+        async with pubsub_udp.connect(broker.address) as server, trio.open_nursery() as serving:
+            await serving.start(server.serve, "echo", handler)
+            for number in range(count):
+                callers.start_soon(ask, b"%d" % number)
+            while len(running) < count:
+                await trio.sleep(0.01)
+            may_end.set()
+            while running:
+                await trio.sleep(0)
+            serving.cancel_scope.cancel()
+    assert len(set(replies)) == count

@@ -48,12 +48,14 @@ def main(names: tuple[str, ...], runs: int, plot: Path | None) -> None:
         row = ROWS[name]
         click.echo(f"\n{name}: {row.title}")
         if row.needs_root and os.geteuid():
+            if name in names or name in plotted:
+                raise click.ClickException(f"{name} makes network namespaces, which needs root")
             click.echo("  skipped: network namespaces need root")
             continue
         results[name] = measure(row, runs)
         if not report(row, results[name]):
             missed.append(name)
-    if plot and plotted[0] in results:
+    if plot:
         from tools.bench.plot import plot_latency
 
         plot_latency(results, plot)

@@ -9,7 +9,7 @@ import subprocess
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import click
 
@@ -36,6 +36,8 @@ def find_program(name: str) -> str:
 
 
 class Child:
+    running: ClassVar[set["Child"]] = set()
+
     def __init__(self, host: Host, command: Sequence[str], environment: Mapping[str, str] = {}) -> None:
         self._title = " ".join(command)
         self._process = subprocess.Popen(
@@ -48,6 +50,7 @@ class Child:
             start_new_session=True,
         )
         self.pid = self._process.pid
+        self.running.add(self)
         self._lines: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         self._said: list[str] = []
         self._reader = threading.Thread(target=self._read, daemon=True)
@@ -57,9 +60,18 @@ class Child:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._process.kill()
+        self.running.discard(self)
+        self.kill()
         self._reader.join()
         self._process.__exit__(None, None, None)
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def check(self) -> None:
+        """A system that has crashed must not pass for a slow one."""
+        if self._process.poll():
+            self.await_line("\0")  # which raises, with its last words
 
     def await_line(self, text: str, within: float = PATIENCE) -> str:
         try:

@@ -14,7 +14,7 @@ from typing import Final, NamedTuple
 
 from tools.bench.job import Job
 from tools.bench.links import bottleneck, lossy_loopback
-from tools.bench.processes import Host
+from tools.bench.processes import Child, Host
 from tools.bench.runs import (
     BBR,
     CUBIC,
@@ -54,6 +54,16 @@ class Row(NamedTuple):
     needs_root: bool = False
 
 
+def all_at_once(measure: Callable[[str], float]) -> Figures:
+    with ThreadPoolExecutor(len(ALL)) as pool:
+        try:
+            return dict(zip(ALL, pool.map(measure, ALL), strict=True))
+        except BaseException:
+            for child in list(Child.running):  # or Ctrl-C would wait for the whole run
+                child.kill()
+            raise
+
+
 def floods(job: Job, systems: tuple[str, ...] = ALL, loss: float = 0, tcp: str = "cubic") -> Figures:
     figures = {}
     for system in systems:
@@ -78,8 +88,7 @@ def percentiles(
 
     if not together:
         return {system: measure(system) for system in ALL}
-    with ThreadPoolExecutor(len(ALL)) as pool:
-        return dict(zip(ALL, pool.map(measure, ALL), strict=True))
+    return all_at_once(measure)
 
 
 def percent_of_link(messages_a_second: float) -> float:
@@ -94,8 +103,7 @@ def long_links(round_trip: float) -> Figures:
         ):
             return percent_of_link(flood_rate(service, BULK, near, seconds=20))
 
-    with ThreadPoolExecutor(len(ALL)) as pool:
-        return dict(zip(ALL, pool.map(measure, ALL), strict=True))
+    return all_at_once(measure)
 
 
 def shares(first: str, second: str, queue: float = 0.04) -> Figures:
@@ -114,26 +122,27 @@ def shares(first: str, second: str, queue: float = 0.04) -> Figures:
     return {f"{first}, first": percent_of_link(rates[0]), f"{second}, second": percent_of_link(rates[1])}
 
 
-def resident_kib(pid: int | None) -> float:
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1024
+def resident_kib(broker: Child) -> float:
+    return int(Path(f"/proc/{broker.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1024
 
 
-def cpu_seconds(pid: int | None) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+def cpu_seconds(broker: Child) -> float:
+    fields = Path(f"/proc/{broker.pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
 def idle_clients() -> Figures:
     """They arrive over one keep-alive. The active client takes turns at their broker and at an empty one."""
     with serving(OURS, Host()) as crowded, serving(OURS, Host()) as empty:
-        memory = resident_kib(crowded.pid)
+        memory = resident_kib(crowded.broker)
         with crowded.player("idle", Job(IDLE_CLIENTS, rate=IDLE_CLIENTS / 15)) as crowd:
             crowd.next_report()
-            used = cpu_seconds(crowded.pid)
+            used = cpu_seconds(crowded.broker)
             time.sleep(30)
+            crowd.check()
             figures = {
-                "KiB each": (resident_kib(crowded.pid) - memory) / IDLE_CLIENTS,
-                "% of a core": 100 * (cpu_seconds(crowded.pid) - used) / 30,
+                "KiB each": (resident_kib(crowded.broker) - memory) / IDLE_CLIENTS,
+                "% of a core": 100 * (cpu_seconds(crowded.broker) - used) / 30,
             }
             rates = [[flood_rate(each, SMALL_FLOOD) for each in (crowded, empty)] for _ in range(5)]
     return figures | dict(
@@ -178,13 +187,13 @@ FAIR: Final = [Target("the smaller share", lambda figures: min(figures.values())
 
 ROWS: Final = {
     "p99": Row(
-        "p99 latency, 200 msg/s, 5% loss, ms",
+        "p99 latency, 200 msg/s, 5% loss, TCP with BBR, ms",
         partial(percentiles, Job(2000, rate=200), 0.99, 0.05),
         [to_best_peer(min, most=1 / 20)],
         needs_root=True,
     ),
     "p99-slow": Row(
-        "p99 latency, 10 msg/s, 5% loss, ms",
+        "p99 latency, 10 msg/s, 5% loss, TCP with BBR, ms",
         partial(percentiles, Job(400, rate=10), 0.99, 0.05, together=True),
         [to_best_peer(min, most=1 / 20)],
         needs_root=True,
@@ -227,7 +236,7 @@ ROWS: Final = {
         [ratio(OURS, NATS, least=1)],
     ),
     "long-link": Row(
-        "20 Mbit/s, 40 ms round trip, 5% loss each way, % of the link",
+        "20 Mbit/s, 40 ms round trip, 5% loss each way, TCP with BBR, % of the link",
         partial(long_links, 0.04),
         [plain(OURS, least=80)],
         needs_root=True,
@@ -257,7 +266,7 @@ ROWS: Final = {
     "start": Row("`pub t x` from start to exit, ms", start_to_exit, [ratio("pub", "imports", most=1.5)]),
 } | {
     f"loss-{loss}": Row(
-        f"p99 latency, 50 msg/s, {loss}% loss, ms",
+        f"p99 latency, 50 msg/s, {loss}% loss, TCP with BBR, ms",
         partial(percentiles, Job(500, rate=50), 0.99, loss / 100, together=True),
         [],
         needs_root=True,

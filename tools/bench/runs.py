@@ -11,6 +11,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Final, NamedTuple
 
+import click
+
 from pubsub_udp.runtime.key_files import new_key, write_key
 from tools.bench.job import PATIENCE, Job
 from tools.bench.processes import Child, Host
@@ -36,7 +38,7 @@ class Service(NamedTuple):
     host: Host
     port: int
     environment: dict[str, str]
-    pid: int | None
+    broker: Child | None
 
     def player(self, role: str, job: Job, at: Host | None = None) -> Child:
         arguments = [MODULES[self.system], role, self.host.address, str(self.port), json.dumps(asdict(job))]
@@ -75,7 +77,7 @@ def serving(system: str, host: Host) -> Iterator[Service]:
             command, environment = [*command, f"--key-file={key}"], {"BENCH_KEY_FILE": str(key)}
         with Child(host, command) as broker:
             broker.await_line(module.READY)
-            yield Service(system, host, port, environment, broker.pid)
+            yield Service(system, host, port, environment, broker)
 
 
 @contextmanager
@@ -85,6 +87,8 @@ def flowing(service: Service, job: Job, source: Host | None = None) -> Iterator[
         subscriber.next_report()
         with service.player("publish", job, source) as publisher:
             yield Flow(publisher, subscriber, publisher.next_report()["at"])
+            for child in filter(None, (publisher, subscriber, service.broker)):
+                child.check()
 
 
 def flood_rate(
@@ -96,6 +100,8 @@ def flood_rate(
             end = flow.subscriber.next_report(seconds)
         except TimeoutError:
             end = flow.subscriber.progress()
+        if not end["taken"]:
+            raise click.ClickException(f"{service.system} delivered nothing in {seconds:g} s")
         return end["taken"] / (end["at"] - flow.started_at)
 
 

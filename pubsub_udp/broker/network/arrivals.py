@@ -100,13 +100,15 @@ class Arrivals:
             return subscription.since <= reaches_to and accepts(subscription)
 
         head, passage = batch.head, self._passages.of(batch.head.stream, now)
-        reaches_to = max(passage.reaches_to, batch.born + head.last_delay_us / 1e6 + AGE_MARGIN)
+        published_by = batch.born + head.last_delay_us / 1e6 + AGE_MARGIN
+        reaches_to = max(passage.reaches_to, published_by)
         if found := passage.take_skipped(head.first, head.last, origin):
             skipped, jump = found
             positions = range(skipped.start - head.first, skipped.stop - head.first)
             (late,) = OpenedBatch(batch).parts(positions, True)
             for subscription, parts in self._exchange.share_out(topic, late).items():
-                if was_there(subscription) and (subscription.where or subscription.since > jump.seen_by):
+                is_owed = subscription.since <= published_by and accepts(subscription)
+                if is_owed and (subscription.where or subscription.since > jump.seen_by):
                     missed = sum(part.head.messages for part in parts)
                     notice = UNKNOWN_GAP._replace(missed=missed, publisher=head.publisher)
                     subscription.tell(topic.name, notice, batch.nice)

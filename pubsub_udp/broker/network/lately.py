@@ -27,7 +27,7 @@ class Lately:
 
     def __init__(self, settings: BrokerSettings) -> None:
         self.span = KEEPALIVES_UNNOTICED * settings.peer_keepalive
-        self._max_bytes = settings.replay_bytes
+        self._max_bytes = min(settings.replay_bytes, settings.queue_bytes)
         self._bytes = 0
         self._parcels: deque[Parcel] = deque()
 
