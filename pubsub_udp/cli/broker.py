@@ -15,7 +15,7 @@ from pubsub_udp.cli.options import HISTORY, Number, offload_option, pcap_option
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.errors import PubSubError
 from pubsub_udp.runtime.addresses import DEFAULT_ADDRESS
-from pubsub_udp.runtime.broker import Broker
+from pubsub_udp.runtime.broker import Broker, StandaloneBroker
 from pubsub_udp.runtime.lifetime import in_background
 
 
@@ -109,7 +109,7 @@ def broker(context: click.Context, /, **options: Any) -> int:
       pubsub-udp broker --listen 127.0.0.1:50004 --routing ring --peer 127.0.0.1:50003 --store b1
     """
     given = {name for name in options if context.get_parameter_source(name) != ParameterSource.DEFAULT}
-    running = Broker(**{name: options[name] for name in given})
+    running = StandaloneBroker(**{name: options[name] for name in given})
 
     async def serve() -> None:
         async with _reloading_keys(running), running:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from random import SystemRandom
 from time import monotonic
 from types import TracebackType
@@ -48,6 +49,8 @@ class Broker:
 
     Its keywords are the command line's flags, and the limits in `BrokerSettings`. They overrule `config`.
     """
+
+    _has_own_thread = False
 
     def __init__(self, listen: str | None = None, *, config: FilePath | None = None, **options: Any) -> None:
         given = {key: value for key, value in {"listen": listen, **options}.items() if value is not None}
@@ -165,7 +168,9 @@ class Broker:
                 if self._peers or is_ring:
                     with trio.move_on_after(JOIN_WAIT if is_ring else LINK_WAIT):
                         await driver.run(until=lambda: core.network.is_linked)
-                async with in_background(driver.run):
+                # A store's commits come back through trio, and must not wait.
+                block = sock.block_until_readable if self._has_own_thread and not shelf else None
+                async with in_background(partial(driver.run, block=block)):
                     yield
             finally:
                 await _shut_down(core, driver, HANDOVER_WAIT if is_ring else DRAIN_WAIT)
@@ -178,6 +183,12 @@ class Broker:
             f"anyone who can reach {format_address(address)} could {risk};"
             f" {cure}listen on loopback, or allow that with --open (open=True)"
         )
+
+
+class StandaloneBroker(Broker):
+    """For a process that does nothing else. It is a little faster, by keeping trio waiting now and then."""
+
+    _has_own_thread = True
 
 
 async def _open_store(folder: FilePath, stack: AsyncExitStack) -> Shelf:

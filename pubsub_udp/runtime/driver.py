@@ -13,6 +13,7 @@ from pubsub_udp.transport.node import NEVER, Node, Transmit
 SEND_RETRY: Final = 0.001
 LONGEST_HAND_OVER: Final = 0.001
 HAND_OVER_PAUSE: Final = 1.0
+LINGER: Final = 0.04
 
 
 class Port(Protocol):
@@ -73,7 +74,11 @@ class Driver:
             self._alarm.deadline = _on_trios_clock(deadline)
 
     @trio.lowlevel.enable_ki_protection
-    async def run(self, until: Callable[[], bool] = lambda: False) -> None:
+    async def run(
+        self, until: Callable[[], bool] = lambda: False, block: Callable[[float], bool] | None = None
+    ) -> None:
+        """`block` waits for the socket without trio. Give it only where other tasks can wait for LINGER."""
+
         def serve() -> None:
             if nursery.cancel_scope.cancel_called:  # the other task has raised, and one error is enough
                 return
@@ -96,6 +101,15 @@ class Driver:
                 if self._hand_over and is_running and monotonic() >= self._hand_over_from:
                     await self._let_waiters_go_first(self._hand_over)
                 serve()
+                if block:
+                    self._linger(block)
+
+    def _linger(self, block: Callable[[float], bool]) -> None:
+        """A turn of trio's loop is a quarter of what a heartbeat costs."""
+        end = monotonic() + LINGER
+        while (now := monotonic()) < end:
+            if block(max(0.0, min(end, self._alarm_at) - now)) or self._alarm_at <= end:
+                self.service()
 
     @trio.lowlevel.enable_ki_protection
     async def _keep_time(self, serve: Callable[[], None]) -> None:

@@ -1,6 +1,7 @@
 """A non-blocking UDP socket that reads in bursts and, where the kernel can, sends in bursts too."""
 
 import errno
+import select
 import socket
 import time
 from collections import deque
@@ -78,6 +79,10 @@ class UdpSocket:
     async def wait_readable(self) -> None:
         await trio.lowlevel.wait_readable(self._socket)
         self._woke = True
+
+    def block_until_readable(self, timeout: float) -> bool:
+        self._woke = bool(select.select([self._socket], [], [], timeout)[0])
+        return self._woke
 
     def read_burst(self) -> Iterator[Read]:
         """It is bounded, so that a flood cannot starve timers and ACKs."""

@@ -77,6 +77,24 @@ async def test_the_application_goes_before_the_ack_until_it_proves_slow(
     assert await story_of_two_arrivals(nursery) == ["application", "ACK", *second]
 
 
+async def test_a_driver_that_blocks_still_reads_keeps_time_and_yields(nursery):
+    def block(timeout):
+        timeouts.append(timeout)
+        if len(timeouts) == 1:
+            stage.arrive()
+            stage.due_at = monotonic()
+        return len(timeouts) == 1
+
+    stage, timeouts = Stage(), []
+    with pytest.MonkeyPatch.context() as patch, trio.fail_after(30):
+        patch.setattr(driver, "LINGER", 0.3)
+        nursery.start_soon(Driver(stage, stage).run, lambda: False, block)
+        await trio.testing.wait_all_tasks_blocked()
+        stage.arrive()
+        await trio.testing.wait_all_tasks_blocked()
+    assert stage.story == ["ACK", "ACK", "timer"] and max(timeouts) <= 0.3
+
+
 async def test_a_deadline_that_another_task_sets_is_kept():
     stage = Stage()
     running = Driver(stage, stage)
