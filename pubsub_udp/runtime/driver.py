@@ -77,7 +77,7 @@ class Driver:
     async def run(
         self, until: Callable[[], bool] = lambda: False, block: Callable[[float], bool] | None = None
     ) -> None:
-        """`block` waits for the socket without trio. Give it only where other tasks can wait for LINGER."""
+        """`block` waits for the socket without trio. Give it only where other tasks can wait 2 * LINGER."""
 
         def serve() -> None:
             if nursery.cancel_scope.cancel_called:  # the other task has raised, and one error is enough
@@ -108,8 +108,10 @@ class Driver:
         """A turn of trio's loop is a quarter of what a heartbeat costs."""
         end = monotonic() + LINGER
         while (now := monotonic()) < end:
-            if block(max(0.0, min(end, self._alarm_at) - now)) or self._alarm_at <= end:
-                self.service()
+            wait = self._alarm_at - now
+            if not block(min(max(wait, 0.0), LINGER)) and wait > LINGER:
+                return
+            self.service()
 
     @trio.lowlevel.enable_ki_protection
     async def _keep_time(self, serve: Callable[[], None]) -> None:

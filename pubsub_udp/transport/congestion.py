@@ -15,9 +15,10 @@ MIN_WINDOW: Final = 4 * MAX_DATAGRAM
 # Datagrams a round. The most urgent leaves room for other people, and the least still fills an idle link.
 MIN_GAIN: Final = 1 / 8
 MAX_GAIN: Final = 2.0
-GAIN_IN_A_QUEUE: Final = 0.4  # a cut that is milder than TCP's needs slower growth, to share evenly with it
+GAIN_IN_A_QUEUE: Final = 0.3  # a cut that is milder than TCP's needs slower growth, to share evenly with it
 CUT: Final = 0.7
 GENTLEST_CUT: Final = 0.9
+YIELDING: Final = 0.85
 HISTORY_LENGTH: Final = 200
 HEAVY_LOSS: Final = 30  # of the last HISTORY_LENGTH datagrams
 MIN_QUEUE_DELAY: Final = 0.002
@@ -38,6 +39,7 @@ class CongestionWindow:
         self._history = 0  # a bit for each datagram, set if it was lost
         self._filled_before = 0  # datagrams numbered below this were sent while the window was the limit
         self._cut_before = 0
+        self._size_before_cut = 0.0
         self._round_ends_at = 0
         self._round_minimum = math.inf
         self._queue_seen = False
@@ -82,11 +84,17 @@ class CongestionWindow:
         self._history = ((self._history + 1 << count) - 1) & _HISTORY_MASK
         is_heavy = self._history.bit_count() > HEAVY_LOSS
         if number >= self._cut_before and (self._queue_seen or is_heavy):
-            # Cutting more than the queue holds would leave the link idle.
-            cut = CUT if is_heavy else min(max(self._unqueued_share, CUT), GENTLEST_CUT)
-            self.size = self._threshold = max(self.size * cut, MIN_WINDOW)
-            self._cut_before = next_number
+            before, cut = self.size, CUT if is_heavy else self._cut_for_a_queue(count)
+            self.size = self._threshold = max(before * cut, MIN_WINDOW)
+            self._size_before_cut, self._cut_before = before, next_number
             self._start_round(next_number)  # so that the next cut is judged by what this one has left
+
+    def _cut_for_a_queue(self, lost: int) -> float:
+        if self._history.bit_count() > lost + 1:
+            # On a lossy link this may be chance too, and cutting more than the queue would idle the link.
+            return min(max(self._unqueued_share, CUT), GENTLEST_CUT)
+        # The queue has filled sooner than last time, so another flow wants room.
+        return CUT * YIELDING if self.size < self._size_before_cut else CUT
 
     def on_found(self) -> None:
         """A datagram taken for lost was only late."""

@@ -4,6 +4,8 @@ import pytest
 
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World
+from pubsub_udp.transport.congestion import CongestionWindow
+from pubsub_udp.transport.rtt import RoundTrip
 from pubsub_udp.wire.header import Kind
 from tests.traffic import Wiretap, has
 
@@ -103,3 +105,14 @@ def test_a_broker_that_is_kept_from_running_is_not_taken_for_an_outage():
     world.wake(world.broker_host)
     world.run_for(0.002)
     assert window.size > before / 2 > 50_000
+
+
+def test_a_flow_that_meets_the_queue_sooner_than_last_time_makes_more_room():
+    window, kept = CongestionWindow(RoundTrip(0.04), 1 << 30, 1), []
+    for number, size in enumerate((200_000, 150_000, 160_000), 1):
+        window.size, first = size, 1000 * number
+        window.on_acked(0, 500, 0)
+        window.on_rtt_sample(0.08, first, first + 100)
+        window.on_lost(first, 1, first + 100)
+        kept.append(round(window.size / size, 2))
+    assert kept[0] == kept[2] == 0.7 and kept[1] < 0.61

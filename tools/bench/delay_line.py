@@ -26,6 +26,8 @@ def main(bandwidth: float, delay: float, queue_time: float) -> None:
     near, far = open_tun("near"), open_tun("far")
     faults = Faults(bandwidth=bandwidth, delay=delay, queue_time=queue_time)
     ways = [(*ends, FaultyLink(faults, Random()), deque()) for ends in ((near, far), (far, near))]
+    with suppress(PermissionError):  # or a wait for a core would add to the link's delay
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
     print("ready", flush=True)
     while True:
         due = min((under_way[0][0] for *_, under_way in ways if under_way), default=monotonic() + 1)

@@ -53,10 +53,12 @@ def lossy_loopback(loss: float, tcp: str) -> Iterator[Host]:
 
 
 @contextmanager
-def bottleneck(bandwidth: float, round_trip: float, queue: float, loss: float) -> Iterator[tuple[Host, Host]]:
+def bottleneck(
+    bandwidth: float, round_trip: float, queue: float, loss: float, tcp: str | None = None
+) -> Iterator[tuple[Host, Host]]:
     """Two hosts. Packets are lost after the bottleneck, so they use it up. `queue` is in seconds.
 
-    TCP has BBR here unless a socket asks for another, since it is the best on long, lossy links.
+    `tcp` names a congestion control, which overrules any that a socket asks for.
     """
     with namespace("10.78.0.1") as near, namespace("10.78.0.2") as far:
         settings = map(str, (bandwidth, round_trip / 2, queue))
@@ -66,6 +68,7 @@ def bottleneck(bandwidth: float, round_trip: float, queue: float, loss: float) -
             for host, device in ((near, "near"), (far, "far")):
                 run(host, "ip", "address", "add", f"{host.address}/24", "dev", device)
                 run(host, "ip", "link", "set", device, "up", "txqueuelen", "10000")
-                run(host, "ip", "route", "change", "10.78.0.0/24", "dev", device, "congctl", "bbr")
+                if tcp:
+                    run(host, "ip", "route", "change", "10.78.0.0/24", "dev", device, "congctl", tcp)
                 drop_on_arrival(host, device, loss)
             yield near, far

@@ -95,15 +95,15 @@ def percent_of_link(messages_a_second: float) -> float:
     return 100 * messages_a_second * BULK.size * 8 / LINK_RATE
 
 
-def long_links(round_trip: float) -> Figures:
+def long_links(round_trip: float, systems: tuple[str, ...]) -> Figures:
     def measure(system: str) -> float:
         with (
-            bottleneck(LINK_RATE, round_trip, round_trip, 0.05) as (near, far),
+            bottleneck(LINK_RATE, round_trip, round_trip, 0.05, "bbr") as (near, far),
             serving(system, far) as service,
         ):
-            return percent_of_link(flood_rate(service, BULK, near, seconds=20))
+            return percent_of_link(flood_rate(service, BULK, near, seconds=15))
 
-    return all_at_once(measure)
+    return {system: measure(system) for system in systems}
 
 
 def shares(first: str, second: str, queue: float = 0.04) -> Figures:
@@ -237,13 +237,13 @@ ROWS: Final = {
     ),
     "long-link": Row(
         "20 Mbit/s, 40 ms round trip, 5% loss each way, TCP with BBR, % of the link",
-        partial(long_links, 0.04),
+        partial(long_links, 0.04, ALL),
         [plain(OURS, least=80)],
         needs_root=True,
     ),
     "longer-link": Row(
         "the same with 40 ms each way, % of the link",
-        partial(long_links, 0.08),
+        partial(long_links, 0.08, (OURS, NATS)),
         [plain(OURS, least=80)],
         needs_root=True,
     ),

@@ -11,6 +11,9 @@ def publish(host: str, port: int, job: Job) -> None:
     with socket.socket() as sock:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, os.environ["BENCH_TCP"].encode())
         sock.connect((host, port))
+        in_use = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, 16).rstrip(b"\0").decode()
+        if in_use != os.environ["BENCH_TCP"]:
+            raise RuntimeError(f"the route has overruled the congestion control, with {in_use}")
         say("started")
         for _, payload in messages:
             sock.sendall(payload)
