@@ -139,7 +139,8 @@ class Arrivals:
                 self.tell_all(topic)
             return
         self._tell_absent(topic)
-        exact = gap._replace(missed=min(gap.missed, gap.last - passage.reached), previous=0)
+        first = max(gap.first, passage.reached + 1)
+        exact = gap._replace(first=first, missed=min(gap.missed, gap.last - passage.reached), previous=0)
         passage.topic = topic
         passage.advance(gap.first, gap.last, 0, origin, now)
         passage.reaches_to = max(passage.reaches_to, born)
