@@ -291,3 +291,16 @@ def test_a_partition_in_which_nothing_is_published_is_no_gap_even_with_small_que
     overlay.partition("a", "b", cut=False)
     overlay.run_for(5)
     assert not reader.messages and not reader.gaps
+
+
+def test_what_the_root_routed_before_it_knew_a_subscription_leaves_no_gap_in_it():
+    overlay = line("ab", routing="rendezvous", rendezvous="a", faults=Faults(delay=0.001))
+    overlay.client("other", "b").subscribe("t")
+    subscriber, publisher = overlay.client("s", "b"), overlay.client("p", "a")
+    subscriber.subscribe("t", where="odd = 1")
+    overlay.link("a", "b").faults = Faults(delay=0.2)
+    publish_tagged(overlay, publisher, 40, 0.02)
+    overlay.run_for(0.3)
+    reader = subscriber.subscribe("t")
+    overlay.run_for(3)
+    assert reader.messages[-1].index == 40 and not reader.gaps

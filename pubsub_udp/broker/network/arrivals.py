@@ -35,7 +35,7 @@ class _Jump:
 
 
 class _Passage(Position):
-    __slots__ = ("advanced_at", "jumps", "origin", "reaches_to", "refused", "topic")
+    __slots__ = ("advanced_at", "has_passed_over", "jumps", "origin", "reaches_to", "refused", "topic")
 
     def __init__(self) -> None:
         super().__init__()
@@ -43,6 +43,7 @@ class _Passage(Position):
         self.origin = 0
         self.advanced_at = -NEVER
         self.reaches_to = -NEVER  # a subscription made by then may have had some of it, and is owed the rest
+        self.has_passed_over = False  # a subscription that the last batch matched
         self.jumps: tuple[_Jump, ...] = ()
         self.refused: tuple[int, ...] = ()  # the ends of batches for a recipient that was not subscribed
 
@@ -85,13 +86,17 @@ class Arrivals:
             return True
         if head.first <= passage.reached:
             (batch,) = OpenedBatch(batch).parts(range(passage.reached + 1 - head.first, head.messages), True)
-        elif head.previous > passage.reached and origin == passage.origin:
+        elif passage.has_passed_over or (head.previous > passage.reached and origin == passage.origin):
             # Nobody here wanted those, which is no loss: what one origin loses, it sends as a gap.
             batch = batch._replace(head=head._replace(previous=0), body=without_previous(batch.body))
-        passage.topic = topic.name
+        passage.topic, passage.has_passed_over = topic.name, False
         passage.advance(head.first, head.last, head.previous, origin, now)
         passage.reaches_to = now if reaches_to is None else reaches_to
         return self._exchange.deliver(topic, batch, now, receipt, accepts)
+
+    def note_passed_over(self, stream: int, now: float) -> None:
+        """A subscription may get only some of what was routed before the root knew it. That is no loss."""
+        self._passages.of(stream, now).has_passed_over = True
 
     def deliver_replayed(
         self, topic: Topic, batch: Batch, origin: int, receipt: Receipt, now: float, accepts: Accepts

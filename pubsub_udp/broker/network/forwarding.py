@@ -102,7 +102,10 @@ class Forwarding:
 
     def _deliver(self, topic: str, batch: Batch, envelope: Envelope, receipt: Receipt, now: float) -> bool:
         def accepts(subscription: Subscription) -> bool:
-            return self._router.model.reaches(subscription.client, envelope.marks)
+            if self._router.model.reaches(subscription.client, envelope.marks):
+                return True
+            self._arrivals.note_passed_over(batch.head.stream, now)
+            return False
 
         deliver = self._arrivals.deliver_replayed if envelope.stage & REPLAYED else self._arrivals.deliver
         # A classic subscriber has no age, and would get what was published before it came.
