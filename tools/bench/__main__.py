@@ -1,5 +1,6 @@
 """pubsub-udp beside NATS, ZeroMQ and Mosquitto. ROWS picks some by name. It fails if a target is missed."""
 
+import compileall
 import os
 import platform
 from pathlib import Path
@@ -7,6 +8,7 @@ from statistics import median
 
 import click
 
+from tools.bench.processes import ROOT
 from tools.bench.rows import PLOTTED_LOSSES, ROWS, Row
 from tools.broker_processes import clean_up_on_signals
 
@@ -40,6 +42,7 @@ def report(row: Row, results: dict[str, list[float]]) -> bool:
 @click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw latency against loss.")
 def main(names: tuple[str, ...], runs: int, plot: Path | None) -> None:
     clean_up_on_signals()
+    compileall.compile_dir(ROOT / "pubsub_udp", quiet=1)  # as pip did for the other libraries
     plotted = [f"loss-{loss}" for loss in PLOTTED_LOSSES]
     chosen = [*(names or (name for name in ROWS if name not in plotted)), *(plotted if plot else ())]
     click.echo(f"{os.cpu_count()} cores, Python {platform.python_version()}; median and range of {runs} runs")
