@@ -1,7 +1,8 @@
 """One subscription's messages, from their arrival until the application takes them."""
 
+from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import repeat
 from typing import NamedTuple
 
@@ -28,6 +29,15 @@ _REASONS: dict[int, str] = {
 def _log_place(body: bytes) -> tuple[int, int]:
     log, offset = PACKED_LOG_PLACE.unpack(body[-PACKED_LOG_PLACE.size :])
     return log, offset
+
+
+def _times(first: float, delays_us: Sequence[int]) -> list[float]:
+    """Delays never fall, and in a flood they come in long runs."""
+    times: list[float] = []
+    while (start := len(times)) < len(delays_us):
+        end = bisect_right(delays_us, delays_us[start], start + 1)
+        times += [first + delays_us[start] / 1e6] * (end - start)
+    return times
 
 
 class _Waiting(NamedTuple):
@@ -190,7 +200,7 @@ class Inbox:
                 payloads,
                 repeat(head.publisher),
                 range(head.first, head.last + 1),
-                [time + delay / 1e6 for delay in delays_us] if delays_us else repeat(time),
+                _times(time, delays_us) if delays_us else repeat(time),
                 *([map(decode_attributes, attributes)] if attributes else ()),
             )
         )

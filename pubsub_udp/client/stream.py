@@ -29,7 +29,8 @@ from pubsub_udp.wire.header import Kind
 
 MESSAGE_OVERHEAD: Final = 64  # counted against the window, for what Python needs to hold a message
 MESSAGES_PER_BATCH: Final = 2048  # a subscriber unpacks so many within a millisecond
-SAME_TIME: Final = 0.001
+SAME_TIME: Final = 0.001  # a batch that spans less carries no delays
+DELAY_STEP: Final = 0.0001
 _HEAD_SIZE: Final[int] = BATCH_HEAD.sizeof()
 _CELL_SIZE: Final[int] = CELL.sizeof()
 
@@ -40,6 +41,15 @@ class SentBatch(NamedTuple):
     born: float
     first_sent: float
     weight: int
+
+
+def _delays_us(times: list[float]) -> list[int]:
+    """Messages within one step share a delay, so a flood costs both ends a sum for each step, not message."""
+    delays: list[int] = []
+    while (start := len(delays)) < len(times):
+        end = bisect_right(times, times[start] + DELAY_STEP, start + 1)
+        delays += [int((times[start] - times[0]) * 1e6)] * (end - start)
+    return delays
 
 
 class Stream:
@@ -134,7 +144,7 @@ class Stream:
         del self.payloads[:count], self.times[:count], self.attributes[:count]
         attributes = attributes + [b""] * (count - len(attributes)) if any(attributes) else []
         born = times[0]
-        delays = [int((time - born) * 1e6) for time in times] if times[-1] - born > SAME_TIME else []
+        delays = _delays_us(times) if times[-1] - born > SAME_TIME else []
         contents = Contents(payloads, attributes, delays)
         previous = 0 if self.has_holes else self._batched
         body = encode_batch(self.id, first, previous, self._publisher, contents, handlings[0][1])
@@ -153,7 +163,7 @@ class Stream:
         # Guessing from the average size spares a pass over all that is waiting.
         count = min(waiting, most, int(room / (waiting_size / waiting + self._cell_bytes(waiting))))
         count = max(1, min(count, bisect_right(self.times, self.times[0] + MAX_CELL // 1_000_000)))
-        size = self._content_size(count)
+        size = waiting_size if count == waiting else self._content_size(count)
         room -= count * self._cell_bytes(count)
         if size > room and count > 1:
             pairs = zip_longest(self.payloads[:count], self.attributes[:count], fillvalue=b"")
