@@ -40,6 +40,7 @@ class Tally:
 
     def expect(self, items: list[Any]) -> Iterator[Any]:
         self._lists.append((len(items), iter(items)))
+        gc.freeze()  # as for the messages
         return self._lists[-1][1]
 
     def report(self, event: str) -> None:
