@@ -12,7 +12,8 @@ ring: $(INSTALLED)  ## a ring of five brokers on this machine, until Ctrl-C
 	@$(BIN)/python tools/local_ring.py
 
 test: lint tshark  ## lint, types, import rules and tests
-	$(BIN)/pytest -q
+	$(BIN)/python -m compileall -q pubsub_udp
+	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadgroup
 
 lint: setup
 	$(BIN)/ruff check .
