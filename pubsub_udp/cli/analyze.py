@@ -1,25 +1,16 @@
-"""The `analyze` verb."""
+"""`pubsub-udp analyze`"""
 
-import importlib.util
 import json
-import os
 import re
-import shutil
-import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any, Final, Literal
+from typing import Any, Literal
 
 import click
 
+from pubsub_udp.cli.analyze_needs import REPORT_MODULES, require_analysis
 from pubsub_udp.cli.analyze_times import Interval, Moment, check_order
 from pubsub_udp.cli.text import printable
-from pubsub_udp.errors import CaptureError
-
-_MODULES: Final = ("numpy", "pandas", "pyarrow", "pyspark")
-_REPORT_MODULES: Final = ("jinja2", "matplotlib")
-_MIN_JAVA: Final = 17
 
 
 def _settings(_context: click.Context, _option: click.Parameter, values: Sequence[str]) -> dict[str, str]:
@@ -76,7 +67,7 @@ def analyze(
       pubsub-udp analyze run.pcap --since 60 --until 90 --interval 1 --out report
     """
     check_order(since, until)
-    require_analysis(_REPORT_MODULES if out is not None else ())
+    require_analysis(REPORT_MODULES if out is not None else ())
     from pubsub_udp import analysis
     from pubsub_udp.cli.analyze_progress import showing_progress
 
@@ -103,26 +94,6 @@ def analyze(
                 click.echo(printable(f"wrote {page}, and Parquet tables beside it"), err=True)
 
 
-def require_analysis(further_modules: Sequence[str] = ()) -> None:
-    """Raises CaptureError, saying what to install, unless Spark can run."""
-    if missing := [name for name in (*_MODULES, *further_modules) if importlib.util.find_spec(name) is None]:
-        raise CaptureError(
-            f"the analysis needs {', '.join(missing)}: run `pip install 'pubsub-udp[analysis]'`"
-        )
-    home = os.environ.get("JAVA_HOME")  # Spark prefers it to the PATH
-    java = shutil.which("java", path=os.path.join(home, "bin") if home else None)
-    if home and java is None:
-        raise CaptureError(
-            f"JAVA_HOME is {home}, which has no bin/java: unset it, or point it to Java {_MIN_JAVA}+"
-        )
-    version = _java_version(java) if java else None
-    if version is None or version < _MIN_JAVA:
-        found = "none was found" if version is None else f"{java} is Java {version}"
-        raise CaptureError(
-            f"the analysis needs Java {_MIN_JAVA} or newer, and {found}: run `{_java_install_line()}`"
-        )
-
-
 def print_report(report: Mapping[str, Any], over_time: bool = False, all_rows: bool = False) -> None:
     from pubsub_udp.cli.analyze_terminal import Terminal
 
@@ -135,25 +106,6 @@ def _warn(report: Mapping[str, Any], ports: Sequence[int], is_limited: bool) -> 
             click.echo(printable(f"warning: {file['path']}: {file['problem']}"), err=True)
     if not report["links"]:
         click.echo(_nothing_found(report["files"], ports, is_limited), err=True)
-
-
-def _java_version(java: str) -> int | None:
-    try:
-        banner = subprocess.run([java, "-version"], capture_output=True, text=True, timeout=60).stderr
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    match = re.search(r'version "(?:1\.)?(\d+)', banner)  # Java 8 calls itself 1.8
-    return int(match[1]) if match else None
-
-
-def _java_install_line() -> str:
-    if sys.platform == "darwin":
-        return "brew install --cask temurin@21"
-    if sys.platform == "win32":
-        return "winget install EclipseAdoptium.Temurin.21.JRE"
-    if shutil.which("dnf"):
-        return "sudo dnf install java-21-openjdk-headless"
-    return "sudo apt-get install openjdk-17-jre-headless"
 
 
 def _nothing_found(files: Sequence[Mapping[str, Any]], ports: Sequence[int], is_limited: bool) -> str:

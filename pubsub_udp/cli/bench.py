@@ -13,7 +13,7 @@ from pubsub_udp.cli.load.payloads import HEAD_SIZE, MAX_MESSAGES
 from pubsub_udp.cli.load.plan import Plan
 from pubsub_udp.cli.load.report import announcement, as_text, faults, summarise
 from pubsub_udp.cli.load.topics import own_topics
-from pubsub_udp.cli.options import Number, client_options
+from pubsub_udp.cli.options import Number, client_options, overflow_option
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.cli.stdio import print_data
 from pubsub_udp.matching.names import check_topic
@@ -82,13 +82,7 @@ MAX_TOPICS: Final = 10_000
     show_default=True,
     help="The topics are PREFIX/RANDOM/NUMBER.",
 )
-@click.option(
-    "--overflow",
-    type=click.Choice(["wait", "drop"]),
-    default="wait",
-    show_default=True,
-    help="When a subscriber is too far behind: slow the publishers, or lose the oldest messages.",
-)
+@overflow_option
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @client_options
 def bench(prefix: str, messages: int | None, as_json: bool, **options: Any) -> int:

@@ -60,6 +60,19 @@ offload_option = click.option(
     default=True,
     help="Send and read datagrams one by one, so that tcpdump shows each as a frame.",
 )
+count_option = click.option(
+    "-C", "--count", type=click.IntRange(1), metavar="COUNT", help="Stop after printing this many."
+)
+wait_option = click.option(
+    "-W", "--wait", type=Number(0), metavar="SECONDS", help="Stop then; fail if -C was not reached."
+)
+overflow_option = click.option(
+    "--overflow",
+    type=click.Choice(["wait", "drop"]),
+    default="wait",
+    show_default=True,
+    help="When a subscriber is too far behind: slow the publishers, or lose the oldest messages.",
+)
 
 _CLIENT_OPTIONS = (
     click.option(

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Final, cast
+from typing import Any, Final
 
 import click
 import trio
@@ -15,7 +15,7 @@ from pubsub_udp.cli.running import run, say
 from pubsub_udp.errors import PubSubError, RequestFailed
 from pubsub_udp.matching.names import check_command
 from pubsub_udp.runtime.connect import connect
-from pubsub_udp.runtime.lifetime import in_background
+from pubsub_udp.runtime.lifetime import in_background, plain_nursery
 from pubsub_udp.wire.header import MAX_MESSAGE
 
 COMPLAINT_SIZE: Final = 1000  # the end of a failed program's standard error goes to the caller
@@ -50,18 +50,11 @@ def serve(command: str, program: tuple[str, ...], jobs: int, **options: Any) -> 
             async with slots:
                 return await _run_program(program, body)
 
-        async with connect(**options) as client:
-            await client.serve(command, handle, task_status=cast(trio.TaskStatus[None], _Announce(command)))
+        async with connect(**options) as client, plain_nursery() as nursery:
+            await nursery.start(client.serve, command, handle)
+            say(f"serving {command}")
 
     return run(job, on_sigterm=lambda: exits.DONE)
-
-
-class _Announce:
-    def __init__(self, command: str) -> None:
-        self._command = command
-
-    def started(self) -> None:
-        say(f"serving {self._command}")
 
 
 async def _run_program(program: Sequence[str], body: bytes) -> bytes:

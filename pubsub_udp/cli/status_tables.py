@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from pubsub_udp.cli.tables import heading, table
-from pubsub_udp.cli.text import printable
+from pubsub_udp.cli.text import counted, printable
 
 Status = dict[str, Any]
 
@@ -20,7 +20,7 @@ TITLES: Final = {
 def render_status(found: Status, rates: dict[str, float]) -> RenderableType:
     cut = found.get("cut", {})
     counts = ", ".join(
-        f"{cut.get(name, len(found[name]))} {name}" for name in ("clients", "topics", "subscriptions")
+        counted(cut.get(name, len(found[name])), name[:-1]) for name in ("clients", "topics", "subscriptions")
     )
     dropped = "".join(
         f"; {count:,} {what.replace('_', ' ')}" for what, count in found["dropped"].items() if count

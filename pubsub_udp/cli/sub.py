@@ -6,7 +6,15 @@ from typing import Any
 
 import click
 
-from pubsub_udp.cli.options import HISTORY, Number, client_options, complete_topic
+from pubsub_udp.cli.options import (
+    HISTORY,
+    Number,
+    client_options,
+    complete_topic,
+    count_option,
+    overflow_option,
+    wait_option,
+)
 from pubsub_udp.cli.printer import Printer, Render
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.cli.stdio import Output
@@ -36,20 +44,12 @@ from pubsub_udp.runtime.connect import connect
     type=Number(0),
     help="The broker forgets the durable subscription after so long unused.",
 )
-@click.option("-C", "--count", type=click.IntRange(1), metavar="COUNT", help="Stop after this many messages.")
-@click.option(
-    "-W", "--wait", type=Number(0), metavar="SECONDS", help="Stop then; fail if -C was not reached."
-)
+@count_option
+@wait_option
 @click.option("-v", "--verbose", is_flag=True, help="Print the topic before each message.")
 @click.option("-N", "--no-newline", is_flag=True, help="Print no newline after a message.")
 @click.option("--json", "as_json", is_flag=True, help="Print each message as a line of JSON.")
-@click.option(
-    "--overflow",
-    type=click.Choice(["wait", "drop"]),
-    default="wait",
-    show_default=True,
-    help="When too far behind: slow the publishers, or lose the oldest messages.",
-)
+@overflow_option
 @client_options
 def sub(
     patterns: tuple[str, ...],

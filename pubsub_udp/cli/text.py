@@ -1,4 +1,4 @@
-"""Keeps other people's text from acting on a terminal."""
+"""Text for people. That of others is kept from acting on a terminal."""
 
 import re
 from typing import Final
@@ -11,3 +11,7 @@ def printable(text: str | bytes) -> str:
     if isinstance(text, bytes):
         text = text.decode(errors="backslashreplace")
     return _ACTIVE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

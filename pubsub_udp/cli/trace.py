@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from pubsub_udp.cli.decisions import describe
-from pubsub_udp.cli.options import Number, client_options
+from pubsub_udp.cli.options import client_options, count_option, wait_option
 from pubsub_udp.cli.printer import Printer
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.cli.stdio import Output
@@ -19,12 +19,8 @@ from pubsub_udp.wire.control import TRACE_TOPIC
 
 
 @click.command()
-@click.option(
-    "-C", "--count", type=click.IntRange(1), metavar="COUNT", help="Stop after this many decisions."
-)
-@click.option(
-    "-W", "--wait", type=Number(0), metavar="SECONDS", help="Stop then; fail if -C was not reached."
-)
+@count_option
+@wait_option
 @click.option("--json", "as_json", is_flag=True, help="Print each decision as a line of JSON.")
 @client_options
 def trace(count: int | None, wait: float | None, as_json: bool, **options: Any) -> int:

@@ -26,14 +26,16 @@ def open_socket(
 
 
 @asynccontextmanager
-async def plain_nursery() -> AsyncIterator[trio.Nursery]:
-    """A lone exception comes out as itself and not in a group, so a plain `except` catches it."""
+async def plain_nursery(one_cause: type[Exception] = Refused) -> AsyncIterator[trio.Nursery]:
+    """A lone exception comes out as itself and not in a group, so a plain `except` catches it.
+
+    So does the first of several that are all `one_cause`: when a client stops, each task that uses it raises.
+    """
     try:
         async with trio.open_nursery() as nursery:
             yield nursery
     except BaseExceptionGroup as group:
-        # When a client stops, every task that uses it raises for that one reason.
-        if len(group.exceptions) > 1 and not all(isinstance(each, Refused) for each in group.exceptions):
+        if len(group.exceptions) > 1 and not all(isinstance(each, one_cause) for each in group.exceptions):
             raise
         error = group.exceptions[0]
     else:

@@ -14,6 +14,7 @@ import trio
 from pubsub_udp import PubSubError
 from pubsub_udp.cli.load.lines import Lines
 from pubsub_udp.cli.load.plan import Plan
+from pubsub_udp.runtime.lifetime import plain_nursery
 
 GOODBYE_WAIT: Final = 3.0
 
@@ -57,7 +58,7 @@ class Crew:
                 await member.lines.send(monotonic())
 
         start = monotonic()
-        async with first_error() as nursery:
+        async with plain_nursery(PubSubError) as nursery:
             nursery.start_soon(lead)
             nursery.start_soon(_gather, self._subscribers, received)
         return start, published, received
@@ -80,21 +81,11 @@ async def ready_crew(plan: Plan, options: dict[str, Any]) -> AsyncIterator[Crew]
             await _dismiss(members)
 
 
-@asynccontextmanager
-async def first_error() -> AsyncIterator[trio.Nursery]:
-    """When several tasks fail it is for one reason, and the user gets one line."""
-    try:
-        async with trio.open_nursery() as nursery:
-            yield nursery
-    except BaseExceptionGroup as group:
-        raise next((each for each in group.exceptions if isinstance(each, PubSubError)), group) from None
-
-
 async def _gather(members: list[_Member], results: list[Result]) -> None:
     async def take(member: _Member) -> None:
         results.append(await member.answer())
 
-    async with first_error() as nursery:
+    async with plain_nursery(PubSubError) as nursery:
         for member in members:
             nursery.start_soon(take, member)
 

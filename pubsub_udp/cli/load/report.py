@@ -4,6 +4,7 @@ from typing import Any
 
 from pubsub_udp.cli.load.latencies import Latencies
 from pubsub_udp.cli.load.plan import Plan
+from pubsub_udp.cli.text import counted
 
 
 def summarise(
@@ -45,10 +46,10 @@ def _latency(received: list[dict[str, Any]]) -> dict[str, float]:
 
 def announcement(plan: Plan) -> str:
     return (
-        f"sending {_some(plan.messages, 'message')} of {plan.size:,} bytes"
+        f"sending {counted(plan.messages, 'message')} of {plan.size:,} bytes"
         f" {f'at {plan.rate:,g} a second' if plan.rate else 'at full speed'}:"
-        f" {_some(plan.publishers, 'publisher')}, {_some(plan.subscribers, 'subscriber')},"
-        f" {_some(plan.topics, 'topic')} under {plan.root}/"
+        f" {counted(plan.publishers, 'publisher')}, {counted(plan.subscribers, 'subscriber')},"
+        f" {counted(plan.topics, 'topic')} under {plan.root}/"
     )
 
 
@@ -75,8 +76,4 @@ def as_text(report: dict[str, Any]) -> str:
 def faults(report: dict[str, Any]) -> str:
     """What must never happen, or nothing."""
     found = {"came twice or out of order": report["disordered"], "had the wrong content": report["damaged"]}
-    return ", and ".join(f"{_some(count, 'message')} {what}" for what, count in found.items() if count)
-
-
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return ", and ".join(f"{counted(count, 'message')} {what}" for what, count in found.items() if count)

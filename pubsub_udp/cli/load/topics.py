@@ -7,9 +7,9 @@ from typing import Final
 import trio
 
 from pubsub_udp import Client, InvalidArgument, NoSuchTopic, NotPermitted, PubSubError
-from pubsub_udp.cli.load.crew import first_error
 from pubsub_udp.cli.load.plan import Plan
 from pubsub_udp.cli.running import say
+from pubsub_udp.runtime.lifetime import plain_nursery
 
 AT_ONCE: Final = 32
 DROP_WAIT: Final = 2.0  # shorter than the time-out, since Ctrl-C has to wait for it
@@ -62,6 +62,6 @@ async def _for_each(names: list[str], request: Callable[[str], Awaitable[None]])
         for name in waiting:
             await request(name)
 
-    async with first_error() as nursery:
+    async with plain_nursery(PubSubError) as nursery:
         for _ in range(AT_ONCE):
             nursery.start_soon(work)

@@ -1,0 +1,55 @@
+"""Checks that Spark can run, and says what to install if it cannot."""
+
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from typing import Final
+
+from pubsub_udp.errors import CaptureError
+
+REPORT_MODULES: Final = ("jinja2", "matplotlib")
+_MODULES: Final = ("numpy", "pandas", "pyarrow", "pyspark")
+_MIN_JAVA: Final = 17
+
+
+def require_analysis(further_modules: Sequence[str] = ()) -> None:
+    """Raises CaptureError, saying what to install, unless Spark can run."""
+    if missing := [name for name in (*_MODULES, *further_modules) if importlib.util.find_spec(name) is None]:
+        raise CaptureError(
+            f"the analysis needs {', '.join(missing)}: run `pip install 'pubsub-udp[analysis]'`"
+        )
+    home = os.environ.get("JAVA_HOME")  # Spark prefers it to the PATH
+    java = shutil.which("java", path=os.path.join(home, "bin") if home else None)
+    if home and java is None:
+        raise CaptureError(
+            f"JAVA_HOME is {home}, which has no bin/java: unset it, or point it to Java {_MIN_JAVA}+"
+        )
+    version = _java_version(java) if java else None
+    if version is None or version < _MIN_JAVA:
+        found = "none was found" if version is None else f"{java} is Java {version}"
+        raise CaptureError(
+            f"the analysis needs Java {_MIN_JAVA} or newer, and {found}: run `{_java_install_line()}`"
+        )
+
+
+def _java_version(java: str) -> int | None:
+    try:
+        banner = subprocess.run([java, "-version"], capture_output=True, text=True, timeout=60).stderr
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    match = re.search(r'version "(?:1\.)?(\d+)', banner)  # Java 8 calls itself 1.8
+    return int(match[1]) if match else None
+
+
+def _java_install_line() -> str:
+    if sys.platform == "darwin":
+        return "brew install --cask temurin@21"
+    if sys.platform == "win32":
+        return "winget install EclipseAdoptium.Temurin.21.JRE"
+    if shutil.which("dnf"):
+        return "sudo dnf install java-21-openjdk-headless"
+    return "sudo apt-get install openjdk-17-jre-headless"
