@@ -26,17 +26,19 @@ from pubsub_udp.errors import (
     StoreError,
     Unavailable,
     Unconfirmed,
+    UnconfirmedMessage,
     WrongKey,
 )
 
 if TYPE_CHECKING:
-    from pubsub_udp.client.message import Gap, Message
+    from pubsub_udp.client.message import Acknowledgement, Gap, Message
     from pubsub_udp.runtime.broker import Broker
     from pubsub_udp.runtime.client import Client
     from pubsub_udp.runtime.connect import connect
     from pubsub_udp.runtime.subscription import Subscription
 
 __all__ = [
+    "Acknowledgement",
     "AddressUnavailable",
     "Broker",
     "BrokerUnreachable",
@@ -61,11 +63,13 @@ __all__ = [
     "Subscription",
     "Unavailable",
     "Unconfirmed",
+    "UnconfirmedMessage",
     "WrongKey",
     "connect",
 ]
 
 _LAZY = {
+    "Acknowledgement": "client.message",
     "Broker": "runtime.broker",
     "Client": "runtime.client",
     "Gap": "client.message",
@@ -73,6 +77,12 @@ _LAZY = {
     "Subscription": "runtime.subscription",
     "connect": "runtime.connect",
 }
+
+
+def __dir__() -> list[str]:
+    """Without `analysis`: tools that fetch every name would fail where Spark is not installed."""
+    return [*__all__, "blocking", *(name for name in globals() if name.startswith("__"))]
+
 
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import trio
 
 from pubsub_udp.client.checks import Payload
-from pubsub_udp.client.message import Message
+from pubsub_udp.client.message import Gap, Message
 from pubsub_udp.errors import Closed, RequestFailed
 from pubsub_udp.runtime import client as asynchronous
 from pubsub_udp.runtime import subscription as asynchronous_subscription
@@ -16,11 +16,14 @@ from pubsub_udp.runtime.connect import connect as connect_asynchronously
 from pubsub_udp.runtime.portal import Portal, open_portal
 from pubsub_udp.wire.attributes import Value
 
+if TYPE_CHECKING:
+    from pubsub_udp.runtime.broker import Broker
+
 __all__ = ["Client", "Service", "Subscription", "connect"]
 
 
 @contextmanager
-def connect(broker: str | Sequence[str] | None = None, **options: Any) -> Iterator["Client"]:
+def connect(broker: "str | Sequence[str] | Broker | None" = None, **options: Any) -> Iterator["Client"]:
     """Takes what `pubsub_udp.connect` takes. Leaving the block normally waits for confirmation."""
     with open_portal(
         partial(connect_asynchronously, getattr(broker, "address", broker), **options)
@@ -46,8 +49,15 @@ class Client:
     ) -> None:
         self._portal.call(self._client.publish, topic, payload, attributes=attributes, ttl=ttl, to=to)
 
-    def publish_nowait(self, topic: str, payload: Payload, **options: Any) -> None:
-        self._portal.call_sync(self._client.publish_nowait, topic, payload, **options)
+    def publish_nowait(
+        self,
+        topic: str,
+        payload: Payload,
+        attributes: Mapping[str, Value] | None = None,
+        ttl: float | None = None,
+        to: str | None = None,
+    ) -> None:
+        self._portal.call_sync(self._client.publish_nowait, topic, payload, attributes, ttl, to)
 
     def flush(self) -> None:
         self._portal.call(self._client.flush)
@@ -58,9 +68,29 @@ class Client:
     def unadvertise(self, topic: str) -> None:
         self._portal.call(self._client.unadvertise, topic)
 
-    def subscribe(self, pattern: str | Sequence[str], **options: Any) -> "Subscription":
+    def subscribe(
+        self,
+        pattern: str | Sequence[str],
+        *,
+        where: str | None = None,
+        history: int = 0,
+        durable: str | None = None,
+        expiry: float | None = None,
+        overflow: str = "wait",
+        on_gap: Callable[[Gap], object] | None = None,
+    ) -> "Subscription":
         """`on_gap` runs on the client's own thread, so it must be quick and cannot call the client."""
-        return Subscription(self._portal, self._portal.call(self._client.subscribe, pattern, **options))
+        subscription = self._portal.call(
+            self._client.subscribe,
+            pattern,
+            where=where,
+            history=history,
+            durable=durable,
+            expiry=expiry,
+            overflow=overflow,
+            on_gap=on_gap,
+        )
+        return Subscription(self._portal, subscription)
 
     def create_topic(self, name: str, history: int | None = None) -> bool:
         return self._portal.call(self._client.create_topic, name, history)
@@ -83,6 +113,9 @@ class Client:
     def statistics(self) -> dict[str, Any]:
         return self._portal.call_sync(self._client.statistics)
 
+    def wait_stopped(self) -> None:
+        self._portal.call(self._client.wait_stopped)
+
     def evict(self, name: str) -> None:
         self._portal.call(self._client.evict, name)
 
@@ -102,8 +135,13 @@ class Client:
 
 
 class Service:
+    """A command that is being served."""
+
     def __init__(self, stop: Callable[[], None]) -> None:
-        self.close = stop
+        self._stop = stop
+
+    def close(self) -> None:
+        self._stop()
 
     def __enter__(self) -> Self:
         return self
@@ -135,6 +173,9 @@ class Subscription:
     def receive(self, timeout: float | None = None) -> Message:
         """Raises TimeoutError if no message comes in time, and `Closed` after the end."""
         return self._portal.call(self._receive, timeout)
+
+    def receive_nowait(self) -> Message:
+        return self._portal.call_sync(self._subscription.receive_nowait)
 
     async def _receive(self, timeout: float | None) -> Message:
         try:

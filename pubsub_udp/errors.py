@@ -69,6 +69,8 @@ class Closed(PubSubError):
 
 
 class UnconfirmedMessage(NamedTuple):
+    """One of `Unconfirmed.messages`."""
+
     topic: str
     payload: bytes
     attributes: dict[str, str | int | float | bool]

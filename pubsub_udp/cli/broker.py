@@ -15,12 +15,12 @@ from pubsub_udp.cli.options import HISTORY, Number, offload_option, pcap_option
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.errors import PubSubError
 from pubsub_udp.runtime.addresses import DEFAULT_ADDRESS
-from pubsub_udp.runtime.broker import Broker, StandaloneBroker
+from pubsub_udp.runtime.broker import StandaloneBroker
 from pubsub_udp.runtime.lifetime import in_background
 
 
 @asynccontextmanager
-async def _reloading_keys(running: Broker) -> AsyncIterator[None]:
+async def _reloading_keys(running: StandaloneBroker) -> AsyncIterator[None]:
     """A broker without keys leaves SIGHUP alone, so that it ends with its terminal."""
     if not running.has_keys or not hasattr(signal, "SIGHUP"):
         yield
@@ -122,4 +122,4 @@ def broker(context: click.Context, /, **options: Any) -> int:
                 if malformed := running.status()["dropped"]["malformed"]:
                     say(f"dropped {malformed} malformed datagram(s)")
 
-    return run(serve, on_sigterm=lambda: exits.DONE, verbose=running.verbose)
+    return run(serve, on_sigterm=lambda: exits.DONE, verbose=running.is_verbose)

@@ -63,7 +63,7 @@ class Printer:
                     await self._output.write(b"".join(parts))
                     self.printed += len(parts)
                 return
-        subscription.close_nowait()  # nobody reads on, so what is in hand was not consumed
+        subscription._close_nowait()  # nobody reads on, so what is in hand was not consumed
 
     def _gather(self, first: Message, subscription: Subscription) -> list[bytes]:
         """One write's worth of what has arrived."""
@@ -71,6 +71,6 @@ class Printer:
         size = len(parts[0])
         with suppress(trio.WouldBlock):
             while size < self._output.chunk_size and self.printed + len(parts) < self._count:
-                parts.append(self._render(subscription.read_ahead()))
+                parts.append(self._render(subscription._read_ahead()))
                 size += len(parts[-1]) or 1
         return parts

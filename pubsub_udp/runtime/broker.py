@@ -18,12 +18,8 @@ from pubsub_udp.broker.narration import Narrated
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.broker.site import Site
 from pubsub_udp.errors import Closed, ConfigError, InvalidArgument
-from pubsub_udp.runtime.addresses import (
-    DEFAULT_ADDRESS,
-    is_loopback,
-    resolve,
-)
-from pubsub_udp.runtime.config import read_config
+from pubsub_udp.runtime.addresses import DEFAULT_ADDRESS, is_loopback, resolve
+from pubsub_udp.runtime.config import broker_options
 from pubsub_udp.runtime.driver import Driver
 from pubsub_udp.runtime.in_process import InProcessPort, Switchboard
 from pubsub_udp.runtime.key_files import read_keyring
@@ -53,12 +49,11 @@ class Broker:
     _has_own_thread = False
 
     def __init__(self, listen: str | None = None, *, config: FilePath | None = None, **options: Any) -> None:
-        given = {key: value for key, value in {"listen": listen, **options}.items() if value is not None}
-        options = (read_config(config) if config is not None else {}) | given
+        options = broker_options(config, {"listen": listen, **options})
         # Inside the block, the addresses have the ports that the system picked.
         self.address: str = options.pop("listen", DEFAULT_ADDRESS)
         self.metrics_address: str | None = options.pop("metrics", None)
-        self.verbose: bool = options.pop("verbose", False)
+        self._verbose: bool = options.pop("verbose", False)
         self._open = options.pop("open", False)
         self._socket_options = (
             options.pop("pcap", None),
@@ -66,8 +61,6 @@ class Broker:
             options.pop("offload", True),
         )
         self._peers = peer_list(options.pop("peers", ()))
-        if options.pop("no_covering", False):
-            options["covering"] = False
         self._store: FilePath | None = options.pop("store", None)
         self._announce: str | None = options.pop("announce", None)
         self._key_file: FilePath | None = options.pop("key_file", None)
@@ -78,7 +71,7 @@ class Broker:
         self._settings = BrokerSettings(**options)
         if self._keys and self._classic:
             raise InvalidArgument("the classic dialect has no keys, so it cannot be on with --key-file")
-        if self._keys and (self._peers or self.ring_address) and not self._keys.for_calling_peers:
+        if self._keys and (self._peers or self._ring_address) and not self._keys.for_calling_peers:
             raise ConfigError(f"{self._key_file} has no key with `peer = true`, which linking brokers needs")
         self._core: BrokerCore | None = None
         self._switchboard: Switchboard | None = None
@@ -86,11 +79,7 @@ class Broker:
         self._running: AbstractAsyncContextManager[None]
 
     @property
-    def has_keys(self) -> bool:
-        return self._keys is not None
-
-    @property
-    def ring_address(self) -> str | None:
+    def _ring_address(self) -> str | None:
         """A client of a ring needs a socket for the other members, even in this process."""
         return self.address if self._settings.routing == "ring" else None
 
@@ -109,7 +98,7 @@ class Broker:
             self._core.set_keys(self._keys, monotonic())
             self._wake()
 
-    def plug_in(self) -> InProcessPort:
+    def _plug_in(self) -> InProcessPort:
         """For `connect(broker)`."""
         if self._switchboard is None or not self._switchboard.is_open:
             raise Closed("the broker is not running; use it inside its `async with` block")
@@ -154,7 +143,7 @@ class Broker:
                 self.metrics_address = await stack.enter_async_context(serve_metrics(core, exposed))
             switchboard = self._switchboard = Switchboard(sock)
             self._token = trio.lowlevel.current_trio_token()
-            node = Narrated(core, log.info) if self.verbose else core
+            node = Narrated(core, log.info) if self._verbose else core
             if shelf and core.journal:
                 worker = StorageWorker(shelf, core.journal.disk)
                 stack.push_async_callback(worker.finish)
@@ -189,6 +178,14 @@ class StandaloneBroker(Broker):
     """For a process that does nothing else. It is a little faster, by keeping trio waiting now and then."""
 
     _has_own_thread = True
+
+    @property
+    def has_keys(self) -> bool:
+        return self._keys is not None
+
+    @property
+    def is_verbose(self) -> bool:
+        return self._verbose
 
 
 async def _open_store(folder: FilePath, stack: AsyncExitStack) -> Shelf:

@@ -118,7 +118,7 @@ class Client:
             if subscribed.failure:
                 raise subscribed.failure
         except BaseException:
-            subscription.close_nowait()
+            subscription._close_nowait()
             raise
         return subscription
 

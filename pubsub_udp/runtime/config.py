@@ -1,6 +1,5 @@
-"""`--config`: a broker's flags and limits as a TOML file."""
+"""A broker's flags and limits, from the TOML file of `--config` and from keywords."""
 
-import difflib
 import os
 from pathlib import Path
 from typing import Any, Final, get_type_hints
@@ -11,7 +10,7 @@ from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.errors import ConfigError, InvalidArgument
 from pubsub_udp.runtime.addresses import parse_address
 from pubsub_udp.runtime.recorder import FilePath
-from pubsub_udp.runtime.text_files import parse_toml, read_text
+from pubsub_udp.runtime.text_files import parse_toml, read_text, suggestion
 from pubsub_udp.runtime.udp import check_receive_buffer
 
 RUNTIME_KEYS: Final = {
@@ -27,7 +26,21 @@ RUNTIME_KEYS: Final = {
     "offload": bool,
     "verbose": bool,
 }
-_TYPES: Final = RUNTIME_KEYS | get_type_hints(BrokerSettings)
+KEYS: Final = RUNTIME_KEYS | get_type_hints(BrokerSettings)
+KEYWORDS: Final = KEYS | {"no_covering": bool}
+
+
+def broker_options(config: FilePath | None, keywords: dict[str, Any]) -> dict[str, Any]:
+    """The file's settings, overruled by those keywords that are not None."""
+    for key, value in keywords.items():
+        if key not in KEYWORDS:
+            raise InvalidArgument(f"a broker has no option {key!r}; {suggestion(key, KEYWORDS)}")
+        if KEYWORDS[key] is bool and value not in (True, False, None):  # or open="no" would open it
+            raise InvalidArgument(f"{key} must be True or False, not {value!r}")
+    given = {key: value for key, value in keywords.items() if value is not None}
+    if given.pop("no_covering", False):
+        given["covering"] = False
+    return ({} if config is None else read_config(config)) | given
 
 
 def read_config(path: FilePath) -> dict[str, Any]:
@@ -46,12 +59,11 @@ def read_config(path: FilePath) -> dict[str, Any]:
 
 
 def _checked(key: str, value: object) -> object:
-    if key not in _TYPES:
-        close = difflib.get_close_matches(key.lower(), _TYPES, 1)
-        hint = f"did you mean {close[0]!r}?" if close else f"the keys are {', '.join(sorted(_TYPES))}"
-        is_table = isinstance(value, dict)
-        raise InvalidArgument("keys go at the top, outside any table" if is_table else f"no such key; {hint}")
-    checked = msgspec.convert(value, _TYPES[key])
+    if key not in KEYS:
+        if isinstance(value, dict):
+            raise InvalidArgument("keys go at the top, outside any table")
+        raise InvalidArgument(f"no such key; {suggestion(key, KEYS)}")
+    checked = msgspec.convert(value, KEYS[key])
     if key in ("listen", "metrics", "announce"):
         parse_address(checked)
     elif key == "peers":

@@ -74,7 +74,7 @@ async def connect(
         raise InvalidArgument("a last will needs a topic: --will-topic (will_topic=)")
     with ExitStack() as stack:
         port: UdpSocket | InProcessPort
-        broker = getattr(broker, "ring_address", None) or broker
+        broker = getattr(broker, "_ring_address", None) or broker
         if broker is None or isinstance(broker, str | list | tuple):
             brokers = _broker_list(broker)
             local, destinations = await _plan_route(brokers, bind)
@@ -145,20 +145,16 @@ def _plug_in(broker: object, socket_option: object) -> InProcessPort:
         raise InvalidArgument(f"the broker must be 'HOST:PORT', a list of those or a Broker, not {broker!r}")
     if socket_option:
         raise InvalidArgument("a client in the broker's process has no socket to bind or record")
-    return broker.plug_in()
+    return broker._plug_in()
 
 
 def _broker_list(broker: str | Sequence[str] | None) -> list[str]:
     if broker is None:
-        return (os.environ.get(addresses.BROKER_VARIABLE) or addresses.DEFAULT_ADDRESS).split(",")
+        broker = os.environ.get(addresses.BROKER_VARIABLE) or addresses.DEFAULT_ADDRESS
     brokers = [broker] if isinstance(broker, str) else broker
-    if (
-        not isinstance(brokers, list | tuple)
-        or not brokers
-        or not all(isinstance(each, str) for each in brokers)
-    ):
+    if not brokers or not all(isinstance(each, str) for each in brokers):
         raise InvalidArgument(f"the broker must be 'HOST:PORT' or a list of those, not {broker!r}")
-    return list(brokers)
+    return [address.strip() for each in brokers for address in each.split(",")]
 
 
 async def _plan_route(brokers: list[str], bind: str | None) -> tuple[Address, list[Address]]:

@@ -34,10 +34,10 @@ class DurableSubscription(Subscription):
 
     def receive_nowait(self) -> Message:
         self._note_done()
-        return self.read_ahead()
+        return super().receive_nowait()
 
-    def read_ahead(self) -> Message:
-        return self._in_hand(super().receive_nowait())
+    def _read_ahead(self) -> Message:
+        return self._in_hand(super()._read_ahead())
 
     async def aclose(self) -> None:
         """Waits until the broker has kept how far it was consumed. The subscription itself stays there."""
@@ -57,7 +57,7 @@ class DurableSubscription(Subscription):
         """The message in hand comes again. Those before it do not, even after a cancellation."""
         pump = self._pump
         if not self._closed and not pump.failure:
-            self.close_nowait()
+            self._close_nowait()
             with trio.CancelScope(relative_deadline=LAST_REPORT_WAIT, shield=True):
                 while self._consumer.request and pump.node.is_connected and not pump.failure:
                     await pump.changed(self._consumer.request)

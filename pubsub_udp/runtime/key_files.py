@@ -1,6 +1,5 @@
 """Key files: TOML with a [[key]] table for each key, so that joining several makes a keyring."""
 
-import difflib
 import json
 import logging
 import os
@@ -16,7 +15,7 @@ import msgspec
 from pubsub_udp.broker.keys import Key, Keyring
 from pubsub_udp.errors import ConfigError, InvalidArgument
 from pubsub_udp.runtime.recorder import FilePath
-from pubsub_udp.runtime.text_files import parse_toml, read_text
+from pubsub_udp.runtime.text_files import parse_toml, read_text, suggestion
 from pubsub_udp.transport.sealed_handshake import SECRET_SIZE
 
 log = logging.getLogger("pubsub_udp")
@@ -79,10 +78,8 @@ def _key(table: object, number: int) -> Key:
     try:
         for name in table if isinstance(table, dict) else ():
             if name not in _FIELDS:
-                close = difflib.get_close_matches(name, _FIELDS, 1)
-                hint = f"did you mean {close[0]!r}?" if close else f"a key has {', '.join(_FIELDS)}"
                 shown = repr(name) if len(name) <= _LONGEST_QUOTED else f"with a name of {len(name)} letters"
-                raise InvalidArgument(f"there is no field {shown}; {hint}")
+                raise InvalidArgument(f"there is no field {shown}; {suggestion(name, _FIELDS)}")
         return msgspec.convert(table, Key)
     except (InvalidArgument, msgspec.ValidationError) as error:
         raise InvalidArgument(f"key {number}: {error}") from None

@@ -59,14 +59,21 @@ class Subscription:
         return self._ready.popleft()
 
     def receive_nowait(self) -> Message:
-        """The next message if one has arrived. Otherwise it raises `trio.WouldBlock`."""
+        """The next message if one has arrived. Otherwise `trio.WouldBlock`, or why no more will come."""
+        try:
+            return self._read_ahead()
+        except trio.WouldBlock:
+            pass
+        if self._closed:
+            raise Closed("the subscription is closed")
+        self._pump.check()
+        raise self._subscribed.failure or trio.WouldBlock
+
+    def _read_ahead(self) -> Message:
+        """Takes a message that has arrived. A durable subscription's earlier ones stay unconsumed."""
         if (self._ready and monotonic() < self._checked_until) or self._advance():
             return self._ready.popleft()
         raise trio.WouldBlock
-
-    def read_ahead(self) -> Message:
-        """As `receive_nowait`, but a durable subscription's earlier messages do not yet count as consumed."""
-        return self.receive_nowait()
 
     async def aclose(self) -> None:
         """Unsubscribes, and discards what was not taken. Waits for the broker only while it is connected."""
@@ -74,12 +81,12 @@ class Subscription:
         if self._closed or pump.failure:
             await trio.lowlevel.checkpoint()
             return
-        pending = self.close_nowait()
+        pending = self._close_nowait()
         with trio.move_on_after(pump.timeout):
             while pending.outcome is None and pump.node.is_connected and not pump.failure:
                 await pump.changed(pending)
 
-    def close_nowait(self) -> Pending:
+    def _close_nowait(self) -> Pending:
         self._closed = True
         self._pump.watchers.pop(self._inbox, None)
         self._pump.driver.wake()

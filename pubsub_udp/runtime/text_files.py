@@ -1,9 +1,11 @@
 """Reads the small files that people write by hand, however their editor saved them."""
 
 import codecs
+import difflib
 import os
 import re
 import tomllib
+from collections.abc import Collection
 from typing import Any, Final
 
 from pubsub_udp.errors import ConfigError
@@ -36,6 +38,12 @@ def parse_toml(text: str, path: FilePath, may_quote: bool = True) -> dict[str, A
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         quoted = _quote_line(text, str(error)) if may_quote else ""
         raise ConfigError(f"{os.fspath(path)} is not valid TOML: {error}{quoted}") from None
+
+
+def suggestion(word: str, known: Collection[str]) -> str:
+    """What to say of a word that is not among the known ones."""
+    close = difflib.get_close_matches(word.lower(), known, 1)
+    return f"did you mean {close[0]!r}?" if close else f"there are {', '.join(sorted(known))}"
 
 
 def _quote_line(text: str, complaint: str) -> str:

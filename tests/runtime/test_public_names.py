@@ -1,0 +1,69 @@
+"""What looks public is public: it is in the manual, and the blocking client has it too."""
+
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+import trio
+
+import pubsub_udp
+from pubsub_udp import blocking
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "python-api.md").read_text()
+
+
+def public(thing):
+    return {name for name in dir(thing) if not name.startswith("_")}
+
+
+async def test_every_public_name_is_in_the_manual(broker):
+    async with pubsub_udp.connect(broker) as client:
+        names = public(broker) | public(client) | public(await client.subscribe("t"))
+    names |= public(pubsub_udp) | set(inspect.signature(pubsub_udp.connect).parameters)
+    assert names - set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", MANUAL)))) == set()
+
+
+def test_dir_shows_the_names_that_are_imported_on_first_use():
+    assert public(pubsub_udp) == {*pubsub_udp.__all__, "blocking"}
+
+
+@pytest.mark.parametrize("name", sorted(public(pubsub_udp.Client) - {"serve"}))
+def test_the_blocking_client_takes_the_same_arguments(name):
+    one, other = (inspect.signature(getattr(each.Client, name)) for each in (pubsub_udp, blocking))
+    assert one.parameters == other.parameters
+
+
+def test_the_blocking_subscription_has_the_same_calls():
+    assert public(blocking.Subscription) ^ public(pubsub_udp.Subscription) == {"aclose", "close", "receive"}
+
+
+def test_a_misspelt_keyword_of_a_broker_is_named():
+    with pytest.raises(pubsub_udp.InvalidArgument, match="no option 'peer'; did you mean 'peers'"):
+        pubsub_udp.Broker(peer="127.0.0.1:9")
+
+
+async def test_commas_separate_addresses_as_in_the_environment(broker):
+    both = f"{broker.address},{broker.address}"
+    async with pubsub_udp.connect(both) as one, pubsub_udp.connect([both]) as other:
+        assert await one.topics() == await other.topics() == []
+
+
+async def test_polling_learns_why_no_more_will_come(broker):
+    async with pubsub_udp.connect(broker) as admin, pubsub_udp.connect(broker, name="poller") as client:
+        closed, standing = await client.subscribe("a"), await client.subscribe("b")
+        await closed.aclose()
+        with pytest.raises(pubsub_udp.Closed):
+            closed.receive_nowait()
+        with pytest.raises(trio.WouldBlock):
+            standing.receive_nowait()
+        await admin.evict("poller")
+        with pytest.raises(pubsub_udp.Evicted):
+            await client.wait_stopped()
+        with pytest.raises(pubsub_udp.Evicted):
+            standing.receive_nowait()
+
+
+def test_a_switch_of_a_broker_takes_no_text():
+    with pytest.raises(pubsub_udp.InvalidArgument, match="open must be True or False, not 'no'"):
+        pubsub_udp.Broker("127.0.0.1:0", open="no")
