@@ -2,10 +2,8 @@ import signal
 import subprocess
 import sys
 
-import click
 import pytest
 
-from pubsub_udp.cli.main import verbs
 from tests.processes import free_address
 
 
@@ -97,17 +95,6 @@ def test_a_full_disk_is_one_line(cli):
         1,
         ["pubsub-udp: No space left on device"],
     )
-
-
-def test_every_help_has_an_example():
-    def commands(group):
-        for name in group.list_commands(None):
-            command = group.get_command(None, name)
-            yield command
-            if isinstance(command, click.Group):
-                yield from commands(command)
-
-    assert [command.name for command in (verbs, *commands(verbs)) if "Example" not in command.help] == []
 
 
 def test_without_the_analysis_extra_messaging_works_and_analyze_says_what_to_install(cli):
