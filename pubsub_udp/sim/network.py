@@ -11,6 +11,7 @@ from pubsub_udp.transport.node import NEVER, Address, Node, Path, Transmit
 from pubsub_udp.wire.datagram import segments
 
 DEFAULT_FAULTS: Final = Faults(delay=0.0005)
+SOCKET_WINDOW: Final = 2048
 ICMP_SIZE: Final = 548
 MAX_STEPS_AT_ONE_TIME: Final = 100_000
 
@@ -20,6 +21,16 @@ class Sent(NamedTuple):
     source: Address
     destination: Address
     data: bytes
+
+
+class RecordedLog:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    def info(self, text: str, /, *values: object) -> None:
+        self.lines.append(text % values)
+
+    warning = info
 
 
 class Host:
@@ -37,6 +48,7 @@ class Network:
     def __init__(self, seed: int, faults: Faults = DEFAULT_FAULTS, socket_buffer: int = 4096) -> None:
         self.now = 0.0
         self.random = Random(seed)
+        self.log = RecordedLog()
         self.faults = faults  # of links that have not been used yet
         self.socket_buffer = socket_buffer  # reads that a suspended host keeps
         self.intercept: Callable[[Sent], bool] | None = None  # sees each datagram; True makes it vanish
@@ -48,6 +60,10 @@ class Network:
         self._events: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()
         self._to_poll: dict[Host, None] = {}
+
+    def new_random(self) -> Random:
+        """For one part alone, so that its draws do not shift those of the others."""
+        return Random(self.random.getrandbits(64))
 
     def add(self, node: Node, address: Address) -> Host:
         host = self._hosts[address] = Host(node, address)
@@ -79,7 +95,7 @@ class Network:
     def link(self, source: str, destination: str) -> FaultyLink:
         """The one-way link between two IP addresses. All their ports share it."""
         if (source, destination) not in self._links:
-            self._links[source, destination] = FaultyLink(self.faults, Random(self.random.getrandbits(64)))
+            self._links[source, destination] = FaultyLink(self.faults, self.new_random())
         return self._links[source, destination]
 
     def partition(self, one: str, other: str, cut: bool = True) -> None:

@@ -1,7 +1,6 @@
 """Linked brokers and their clients on a virtual network. A host's IP address is its name."""
 
 from collections.abc import Iterable
-from random import Random
 from typing import Any
 
 from pubsub_udp.broker.core import BrokerCore
@@ -10,10 +9,10 @@ from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.broker.site import Site
 from pubsub_udp.client.settings import ClientSettings
 from pubsub_udp.client.windowed import WindowedClient
+from pubsub_udp.sim.applications import SimulatedClient
 from pubsub_udp.sim.disks import SimulatedDisk
 from pubsub_udp.sim.faults import Faults
-from pubsub_udp.sim.network import DEFAULT_FAULTS, Host, Network
-from pubsub_udp.sim.world import SOCKET_WINDOW, RecordedLog, SimulatedClient
+from pubsub_udp.sim.network import DEFAULT_FAULTS, SOCKET_WINDOW, Host, Network
 from pubsub_udp.wire.header import DEFAULT_PORT
 
 
@@ -30,7 +29,6 @@ class Overlay(Network):
         """The first broker of each link calls the second."""
         super().__init__(seed, faults)
         self.links = list(links)
-        self.log = RecordedLog()
         self.brokers: dict[str, BrokerCore] = {}
         self.broker_hosts: dict[str, Host] = {}
         self.disks: dict[str, SimulatedDisk] = {}
@@ -45,12 +43,12 @@ class Overlay(Network):
         """A new run, which knows nothing of any before."""
         chosen = BrokerSettings(**{"name": host, **self._settings, **settings})
         if self._stores and host not in self.disks:
-            self.disks[host] = SimulatedDisk(self._new_random())
+            self.disks[host] = SimulatedDisk(self.new_random())
         address, disk = (host, DEFAULT_PORT), self.disks.get(host)
         peers = [[(called, DEFAULT_PORT)] for caller, called in self.links if caller == host]
         site = Site(address, address, peers, disk.shelf.load() if disk else None, self._keys)
         broker = self.brokers[host] = BrokerCore(
-            chosen, SOCKET_WINDOW, self._new_random(), self.log, site, self.now
+            chosen, SOCKET_WINDOW, self.new_random(), self.log, site, self.now
         )
         self.broker_hosts[host] = self.add(broker, address)
         if disk:
@@ -73,7 +71,7 @@ class Overlay(Network):
     def client(self, name: str, *brokers: str, **settings: Any) -> SimulatedClient:
         addresses = [(broker, DEFAULT_PORT) for broker in brokers]
         node = WindowedClient(
-            ClientSettings(name=name, **settings), addresses, SOCKET_WINDOW, self._new_random(), self.log
+            ClientSettings(name=name, **settings), addresses, SOCKET_WINDOW, self.new_random(), self.log
         )
         self._clients += 1
         return SimulatedClient(self, node, (name, self._clients))
@@ -89,6 +87,3 @@ class Overlay(Network):
 
     def status(self, host: str) -> dict[str, Any]:
         return self.brokers[host].status(self.now)
-
-    def _new_random(self) -> Random:
-        return Random(self.random.getrandbits(64))

@@ -4,10 +4,10 @@ from functools import partial
 from random import Random
 from typing import Final
 
+from pubsub_udp.sim.applications import Reader, SimulatedClient
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.sim.promises import BrokenPromise
-from pubsub_udp.sim.world import Reader, SimulatedClient
 
 TOPICS: Final = [f"t/{number}" for number in range(5)]
 ROUNDS: Final = 5

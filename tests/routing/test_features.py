@@ -7,8 +7,8 @@ import pytest
 from pubsub_udp.client.classic import ClassicClient
 from pubsub_udp.client.settings import ClientSettings
 from pubsub_udp.errors import Evicted, Replaced, Unconfirmed
+from pubsub_udp.sim.applications import SimulatedClient
 from pubsub_udp.sim.faults import Faults
-from pubsub_udp.sim.world import SimulatedClient
 from pubsub_udp.wire.control import Code
 from tests.routing.graphs import advertise, assert_tables_empty, in_every_model, line, sent, settled
 from tests.traffic import numbered, publish_steadily

@@ -5,7 +5,7 @@ import pytest
 from pubsub_udp.broker.network.outbox import SENT_PER_TURN
 from pubsub_udp.client.classic import ClassicClient
 from pubsub_udp.client.settings import ClientSettings
-from pubsub_udp.sim.world import SimulatedClient
+from pubsub_udp.sim.applications import SimulatedClient
 from tests.routing.graphs import assert_tables_empty, in_every_model, line, sent
 from tests.routing.test_healing import publish_tagged
 from tests.traffic import numbered, publish_steadily

@@ -41,10 +41,8 @@ class Mishaps:
             self.under_way -= 1
 
         what, undo = kind()
-        overlay, length = (
-            self._overlay,
-            self._random.choice([0.2, 1.5, LONGEST]) * self._random.uniform(0.5, 1),
-        )
+        overlay = self._overlay
+        length = self._random.choice([0.2, 1.5, LONGEST]) * self._random.uniform(0.5, 1)
         self.story.append(f"{overlay.now:7.3f} s, for {length:.3f} s: {what}")
         overlay.at(overlay.now + length, end)
 

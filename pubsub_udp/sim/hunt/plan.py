@@ -6,13 +6,7 @@ from typing import Final
 
 from pubsub_udp.sim.faults import Faults
 
-SHAPES: Final = {
-    "alone": 42,
-    "advertise": 20,
-    "flood": 12,
-    "rendezvous": 14,
-    "ring": 12,
-}  # with their weights
+_SHAPE_WEIGHTS: Final = {"alone": 42, "advertise": 20, "flood": 12, "rendezvous": 14, "ring": 12}
 SMALL_QUEUE: Final = 30_000
 
 
@@ -38,7 +32,7 @@ class Plan:
 
 
 def make_plan(random: Random) -> Plan:
-    (shape,) = random.choices(list(SHAPES), list(SHAPES.values()))
+    (shape,) = random.choices(list(_SHAPE_WEIGHTS), list(_SHAPE_WEIGHTS.values()))
     count = {"alone": 1, "ring": random.choice([3, 3, 4])}.get(shape) or random.randint(2, 5)
     brokers = [f"b{number}" for number in range(count)]
     links = [(name, random.choice(brokers[:position])) for position, name in enumerate(brokers) if position]

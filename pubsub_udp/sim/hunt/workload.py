@@ -4,9 +4,9 @@ from random import Random
 from typing import Any, Final
 
 from pubsub_udp.matching.covering import pattern_matches
+from pubsub_udp.sim.applications import Reader, SimulatedClient
 from pubsub_udp.sim.hunt.plan import Plan
 from pubsub_udp.sim.overlay import Overlay
-from pubsub_udp.sim.world import Reader, SimulatedClient
 
 TOPICS: Final = ("t/a", "t/b")
 DURATION: Final = 4.0

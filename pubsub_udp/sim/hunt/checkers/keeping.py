@@ -3,8 +3,8 @@
 from functools import partial
 
 from pubsub_udp.client.stream import Stream
+from pubsub_udp.sim.applications import SimulatedClient
 from pubsub_udp.sim.hunt.scene import Checker, Scene
-from pubsub_udp.sim.world import SimulatedClient
 
 
 class Keeping(Checker):

@@ -3,9 +3,9 @@
 from contextlib import suppress
 from typing import Final
 
+from pubsub_udp.sim.applications import Reader, SimulatedClient
 from pubsub_udp.sim.hunt.scene import Checker
 from pubsub_udp.sim.network import Sent
-from pubsub_udp.sim.world import Reader, SimulatedClient
 
 ROUND_TRIPS: Final = 8  # to mend one loss, with a handful to spare
 SLACK: Final = 0.02
