@@ -9,7 +9,7 @@ demo: setup  ## messages over a lossy link, and the loss measured from their cap
 	$(BIN)/pubsub-udp demo
 
 ring: $(INSTALLED)  ## a ring of five brokers on this machine, until Ctrl-C
-	@$(BIN)/python tools/local_ring.py
+	@$(BIN)/python -m tools.local_ring
 
 test: lint tshark  ## lint, types, import rules and tests
 	$(BIN)/python -m compileall -q pubsub_udp

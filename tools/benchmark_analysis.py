@@ -18,7 +18,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import click
-from synthesize_capture import compare, synthesize
+
+from tools.synthesize_capture import compare, synthesize
 
 SMALL = 10_000
 TSHARK_FIELDS = ("frame.time_epoch", "ip.src", "udp.srcport", "ip.dst", "udp.dstport", "udp.payload")

@@ -6,6 +6,8 @@ confirmation and the subscriber's datagram coming out. Publications go to each s
 
 import statistics
 import time
+from collections.abc import Callable
+from typing import Any
 
 import click
 
@@ -38,8 +40,8 @@ class Bench:
             setattr(self.world.broker, name, self._timed(getattr(self.world.broker, name)))
         self.microseconds(count)  # opens every channel, which happens only once
 
-    def _timed(self, function):
-        def timed(*arguments):
+    def _timed(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def timed(*arguments: Any) -> Any:
             started = time.process_time()
             result = function(*arguments)
             self.spent += time.process_time() - started

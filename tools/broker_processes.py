@@ -1,8 +1,9 @@
-"""Brokers as child processes on loopback, for the tools that kill, restart or time them."""
+"""Brokers as child processes on loopback, for the tools that kill, restart, strain or time them."""
 
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -15,6 +16,7 @@ from pubsub_udp import blocking
 
 PATIENCE: Final = 120
 ANY_PORT: Final = "127.0.0.1:0"
+MIB: Final = 1 << 20
 
 
 class BrokerProcess:
@@ -63,8 +65,8 @@ class BrokerProcess:
 
 
 @contextmanager
-def lone_broker(folder: Path) -> Iterator[BrokerProcess]:
-    broker = BrokerProcess("broker", folder, has_store=True)
+def lone_broker(folder: Path, has_store: bool = True, flags: Sequence[str] = ()) -> Iterator[BrokerProcess]:
+    broker = BrokerProcess("broker", folder, has_store, flags)
     try:
         broker.await_ready()
         yield broker
@@ -95,6 +97,27 @@ def await_whole(members: Sequence[BrokerProcess]) -> None:
         views = (member.status()["ring"] for member in members)
         if all(view["members"] == names and view["restored"] and not view["problem"] for view in views):
             return
+
+
+def memory_of(pid: int, figure: str = "VmHWM") -> float:
+    """In MiB. VmHWM is the peak of what was resident."""
+    line = next(
+        each for each in Path(f"/proc/{pid}/status").read_text().splitlines() if each.startswith(figure)
+    )
+    return int(line.split()[1]) / 1024
+
+
+def require(holds: bool, complaint: str) -> None:
+    if not holds:
+        raise click.ClickException(complaint)
+
+
+@contextmanager
+def broker_with(config: str = "", has_store: bool = False) -> Iterator[BrokerProcess]:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "broker.toml").write_text(config)
+        with lone_broker(Path(folder), has_store, [f"--config={folder}/broker.toml"]) as broker:
+            yield broker
 
 
 def clean_up_on_signals() -> None:

@@ -7,9 +7,9 @@ from typing import Final, NoReturn
 
 import click
 import trio
-from broker_processes import PATIENCE
 
 import pubsub_udp
+from tools.broker_processes import PATIENCE
 
 TOPIC: Final = "proof/numbers"
 BURST: Final = 25

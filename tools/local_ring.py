@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import click
-from broker_processes import BrokerProcess, clean_up_on_signals, ring
 
 from pubsub_udp import blocking
 from pubsub_udp.wire.header import DEFAULT_PORT
+from tools.broker_processes import BrokerProcess, clean_up_on_signals, ring
 
 
 def explain(members: list[BrokerProcess]) -> None:

@@ -17,10 +17,17 @@ import trio
 import pubsub_udp
 from pubsub_udp.broker.limits import LIMITS
 from pubsub_udp.broker.settings import BrokerSettings
-from tools.broker_processes import PATIENCE, BrokerProcess, clean_up_on_signals
+from tools.broker_processes import (
+    MIB,
+    PATIENCE,
+    BrokerProcess,
+    broker_with,
+    clean_up_on_signals,
+    memory_of,
+    require,
+)
 from tools.caps.crowd import Crowd
 from tools.caps.trials import TRIALS, Site
-from tools.prove_limits import MIB, broker_with, memory_of, require
 
 QUICK: Final = 5.0  # seconds; half of what a client waits by default
 

@@ -14,11 +14,11 @@ from random import Random
 
 import click
 import trio
-from broker_processes import BrokerProcess, await_whole, clean_up_on_signals, lone_broker, ring
-from checked_load import TOPIC, checked_load
 from trio.to_thread import run_sync
 
 import pubsub_udp
+from tools.broker_processes import BrokerProcess, await_whole, clean_up_on_signals, lone_broker, ring
+from tools.checked_load import TOPIC, checked_load
 
 SIGNALS = {"kill": signal.SIGKILL, "stop": signal.SIGSTOP}
 VERDICT = "messages confirmed, and each delivered once and in order to all three subscribers"

@@ -18,8 +18,7 @@ import trio
 
 import pubsub_udp
 from pubsub_udp.runtime.key_files import new_key, write_key
-from tools.broker_processes import clean_up_on_signals
-from tools.prove_limits import memory_of, require
+from tools.broker_processes import clean_up_on_signals, memory_of, require
 
 BROKER = "10.77.0.1:50003"
 GRACE = 20

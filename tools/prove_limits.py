@@ -20,34 +20,7 @@ from pubsub_udp.runtime.addresses import parse_address
 from pubsub_udp.wire.datagram import encode_plain
 from pubsub_udp.wire.handshake import RTS, Rts
 from pubsub_udp.wire.header import Kind
-from tools.broker_processes import BrokerProcess, clean_up_on_signals
-
-MIB = 1 << 20
-
-
-def memory_of(pid: int, figure: str = "VmHWM") -> float:
-    """In MiB. VmHWM is the peak of what was resident."""
-    line = next(
-        each for each in Path(f"/proc/{pid}/status").read_text().splitlines() if each.startswith(figure)
-    )
-    return int(line.split()[1]) / 1024
-
-
-def require(holds: bool, complaint: str) -> None:
-    if not holds:
-        raise click.ClickException(complaint)
-
-
-@contextmanager
-def broker_with(config: str = "", has_store: bool = False) -> Iterator[BrokerProcess]:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "broker.toml").write_text(config)
-        broker = BrokerProcess("broker", Path(folder), has_store, [f"--config={folder}/broker.toml"])
-        try:
-            broker.await_ready()
-            yield broker
-        finally:
-            broker.kill()
+from tools.broker_processes import MIB, broker_with, clean_up_on_signals, memory_of, require
 
 
 @click.group(help=__doc__)

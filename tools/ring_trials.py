@@ -1,34 +1,34 @@
-"""Runs seeds of the simulated ring: python tools/ring_trials.py FIRST COUNT"""
+"""Runs COUNT seeds of the simulated ring, from FIRST on. A lone seed is narrated."""
 
-import argparse
 import sys
+
+import click
 
 from pubsub_udp.sim.promises import BrokenPromise
 from pubsub_udp.sim.ring_trial import RingTrial
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("first", type=int)
-    parser.add_argument("count", type=int, nargs="?", default=1, help="with 1, the run is narrated")
-    arguments = parser.parse_args()
-    failed = []
-    for seed in range(arguments.first, arguments.first + arguments.count):
+@click.command(help=__doc__)
+@click.argument("first", type=int)
+@click.argument("count", type=click.IntRange(1), default=1)
+def main(first: int, count: int) -> None:
+    failures = 0
+    for seed in range(first, first + count):
         trial = RingTrial(seed)
         try:
             trial.run()
         except (BrokenPromise, TimeoutError) as error:
-            failed.append(seed)
-            print(f"seed {seed}: {error}"[:400], flush=True)
+            failures += 1
+            click.echo(f"seed {seed}: {error}"[:400])
         except Exception as error:
             error.add_note(f"in seed {seed}")
             raise
         finally:
-            if arguments.count == 1:
-                print(*trial.story, sep="\n")
-    print(f"{arguments.count - len(failed)} of {arguments.count} seeds kept every promise")
-    return bool(failed)
+            if count == 1:
+                click.echo("\n".join(trial.story))
+    click.echo(f"{count - failures} of {count} seeds kept every promise")
+    sys.exit(1 if failures else 0)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -1,17 +1,19 @@
 """Runs seeds of the whole simulated system. With one seed, it replays that and tells what happened."""
 
-import argparse
 import os
 import sys
 import traceback
 from collections import Counter
 from multiprocessing import Pool
 
+import click
+
 from pubsub_udp.sim.hunt.trial import Trial
 from pubsub_udp.sim.promises import BrokenPromise
 
 
-def attempt(seed):
+def attempt(seed: int) -> tuple[int, str, str | None]:
+    """The seed, its shape, and what went wrong."""
     trial = Trial(seed)
     try:
         trial.run()
@@ -22,41 +24,41 @@ def attempt(seed):
     return seed, trial.plan.shape, None
 
 
-def replay(seed):
+def replay(seed: int) -> None:
     trial = Trial(seed)
-    print(trial.plan)
+    click.echo(trial.plan)
     try:
         trial.run()
     finally:
-        print(*(trial.scene.mishaps.story if trial.scene else ()), sep="\n", flush=True)
-    print("every promise was kept")
+        click.echo("\n".join(trial.scene.mishaps.story if trial.scene else ()))
+    click.echo("every promise was kept")
 
 
-def soak(seeds, jobs):
-    shapes, failures = Counter(), 0
+def count_failures(seeds: range, jobs: int) -> int:
+    shapes, failures = Counter[str](), 0
     with Pool(jobs) as pool:
         for seed, shape, failure in pool.imap_unordered(attempt, seeds, 10):
             shapes[shape] += 1
             if failure:
                 failures += 1
-                print(f"python tools/soak.py --seed {seed}  # {shape}: {failure[:500]}", flush=True)
+                click.echo(f"python -m tools.soak --seed {seed}  # {shape}: {failure[:500]}")
             if shapes.total() % 500 == 0:
-                print(f"{shapes.total():,} seeds so far", file=sys.stderr)
-    print(f"{failures} of {shapes.total():,} seeds broke a promise; they were {dict(shapes)}")
+                click.echo(f"{shapes.total():,} seeds so far", err=True)
+    click.echo(f"{failures} of {shapes.total():,} seeds broke a promise; they were {dict(shapes)}")
     return failures
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, help="replay this one")
-    parser.add_argument("--first", type=int, default=0)
-    parser.add_argument("--count", type=int, default=10_000)
-    parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    arguments = parser.parse_args()
-    if arguments.seed is not None:
-        return replay(arguments.seed)
-    return bool(soak(range(arguments.first, arguments.first + arguments.count), arguments.jobs))
+@click.command(help=__doc__)
+@click.option("--seed", type=int, help="Replay this one.")
+@click.option("--first", default=0, show_default=True)
+@click.option("--count", type=click.IntRange(1), default=10_000, show_default=True)
+@click.option("--jobs", type=click.IntRange(1), default=os.cpu_count(), show_default=True)
+def main(seed: int | None, first: int, count: int, jobs: int) -> None:
+    if seed is not None:
+        replay(seed)
+    elif count_failures(range(first, first + count), jobs):
+        sys.exit(1)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

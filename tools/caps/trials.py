@@ -15,8 +15,8 @@ from pubsub_udp.wire.control import Close, Code, Outcome, Request
 from pubsub_udp.wire.handshake import Routing
 from pubsub_udp.wire.header import MAX_MESSAGE, MIN_DATAGRAM_LIMIT, Kind
 from pubsub_udp.wire.runs import MAX_RUN
+from tools.broker_processes import MIB, require
 from tools.caps.crowd import Crowd, Guest
-from tools.prove_limits import MIB, require
 
 EXCESS: Final = 500  # so many at once, so that a refusal that scans a full table shows as slow
 IN_FLIGHT: Final = 2000  # requests

@@ -15,7 +15,7 @@ with atheris.instrument_imports(include=["pubsub_udp"]):
 HANG = 10  # seconds for one input
 
 
-def main():
+def main() -> None:
     name, extent = sys.argv[1], (sys.argv[2:] or ["600"])[0]
     target, seeds = TARGETS[name]
     if not extent.isdigit():

@@ -3,6 +3,7 @@
 import gzip
 import struct
 import tempfile
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -12,6 +13,8 @@ from pubsub_udp.capture.files import inspect
 from pubsub_udp.capture.splits import plan_splits, survey
 from pubsub_udp.errors import CaptureError, InvalidArgument, MalformedPacket
 from pubsub_udp.matching.filter_syntax import parse_filter, parse_written_filter
+from pubsub_udp.sim.applications import SimulatedClient
+from pubsub_udp.sim.network import Sent
 from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.transport.noise import TransportCipher
 from pubsub_udp.transport.records import Record, RecordQueue
@@ -29,14 +32,14 @@ STRANGER, FROM_CLIENT, TO_CLIENT, FROM_PEER = WAYS = range(4)
 _RECORD = struct.Struct(">BBH")  # type, whether it is for a topic's channel, length
 
 
-def _scene():
+def _scene() -> tuple[Overlay, SimulatedClient]:
     overlay = Overlay([("a", "b")], stores=True, history=2)
     client = overlay.client("c", "b")
     client.subscribe("t", durable="d"), client.subscribe("#", where="n > 0")
     return overlay, client
 
 
-def _records(data):
+def _records(data: bytes) -> Iterator[tuple[int, Record]]:
     position = 0
     while position + _RECORD.size <= len(data):
         kind, on_topic, length = _RECORD.unpack_from(data, position)
@@ -45,7 +48,7 @@ def _records(data):
             yield on_topic & 1, Record(kind & 0x7F, data[position - length : position], 0.0)
 
 
-def datagrams(data):
+def datagrams(data: bytes) -> None:
     for parse in (decode_classic, lambda data: unseal(data, TransportCipher(bytes(32)))):
         with suppress(MalformedPacket):
             parse(data)
@@ -67,17 +70,17 @@ def datagrams(data):
 
 
 class _NoRenewal(TransportCipher):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__(bytes(32))
 
-    def encrypt(self, number, text, readable):
+    def encrypt(self, number: int, text: bytes, readable: bytes) -> bytes:
         return super().encrypt(number % 1000, text, readable)
 
-    def decrypt(self, number, text, readable):
+    def decrypt(self, number: int, text: bytes, readable: bytes) -> bytes:
         return super().decrypt(number % 1000, text, readable)
 
 
-def nodes(data):
+def nodes(data: bytes) -> None:
     """Datagrams and records, into a running broker or client. The first byte says from whom."""
     way, data = WAYS[sum(data[:1]) % len(WAYS)], data[1:]
     overlay, client = _scene()
@@ -104,7 +107,7 @@ def nodes(data):
 
 
 @cache
-def _traffic():
+def _traffic() -> list[Sent]:
     overlay, sent = Overlay([("a", "b")], stores=True, history=2), []
     overlay.intercept = sent.append
     client, other = overlay.client("c", "b"), overlay.client("o", "a")
@@ -119,12 +122,12 @@ def _traffic():
     return sent
 
 
-def datagram_seeds():
+def datagram_seeds() -> Iterator[bytes]:
     yield from (sent.data for sent in _traffic())
     yield encode_run(1, 1, Packet(5, 1, 0, 0, 0, 0, 100, bytes(100)), 19)
 
 
-def node_seeds():
+def node_seeds() -> Iterator[bytes]:
     for sent in _traffic():
         yield bytes([STRANGER]) + sent.data
         way = (
@@ -137,7 +140,7 @@ def node_seeds():
     yield bytes([STRANGER, 4, 0, 0, 0, 0, 0]) + b"topic"
 
 
-def filters(data):
+def filters(data: bytes) -> None:
     with suppress(InvalidArgument):
         parsed = parse_filter(data.decode(errors="surrogateescape"))
         try:
@@ -148,7 +151,7 @@ def filters(data):
         assert not parsed.matches({"p": 1, "s": "a"}) or parsed.overlaps(again)
 
 
-def filter_seeds():
+def filter_seeds() -> list[bytes]:
     return [
         b's = "AAPL" and p > 100',
         b"[s,=,AAPL], [t,>, +20][p,=,*]",
@@ -156,7 +159,7 @@ def filter_seeds():
     ]
 
 
-def captures(data):
+def captures(data: bytes) -> None:
     """The last byte picks a split size, and the frames found must not depend on it."""
     with tempfile.NamedTemporaryFile() as file:
         file.write(data[:-1])
@@ -168,13 +171,13 @@ def captures(data):
             assert len(counts) == 1
 
 
-def _count_packets(path, split_size):
+def _count_packets(path: str, split_size: int) -> int:
     described = inspect(path)
     splits = plan_splits([described], split_size, lambda splits: [survey(split) for split in splits])
     return sum(batch.num_rows for split in splits for batch in SplitReader(split))
 
 
-def _frames():
+def _frames() -> Iterator[tuple[int, bytes]]:
     hosts = {"a": "10.0.0.1", "b": "10.0.0.2", "c": "10.0.0.3", "o": "10.0.0.4"}
     small = [each for each in _traffic() if len(each.data) < 200][:60:4]
     for time_ns, sent in enumerate(small):
@@ -183,7 +186,7 @@ def _frames():
     yield 99, ip_packet(("::1", 1), ("::2", 50003), b"\4\0\0\0\0\0topic")
 
 
-def pcap_seeds():
+def pcap_seeds() -> Iterator[bytes]:
     frames = list(_frames())
     yield pcap_bytes(frames) + b"\0"
     yield gzip.compress(pcap_bytes(frames[:3], byte_order=">", nanoseconds=False, snap_length=60)) + b"\0"
@@ -195,7 +198,7 @@ def pcap_seeds():
     yield Path("pcaps/clean.pcap").read_bytes()[:4000]
 
 
-def pcapng_seeds():
+def pcapng_seeds() -> Iterator[bytes]:
     frames, blocks = list(_frames()), Blocks(">")
     yield pcapng_bytes(frames) + b"\0"
     yield pcapng_bytes(frames[:2]) + pcapng_bytes(frames[2:4], ">") + b"\1"
