@@ -10,6 +10,8 @@ import pyarrow as pa
 
 from pubsub_udp.capture.columns import Column
 
+NEVER: Final = np.iinfo(np.int64).max
+ALWAYS: Final = np.iinfo(np.int64).min
 _MULTIPLIER: Final = np.uint64(0x9E37_79B9_7F4A_7C15)
 
 
@@ -73,3 +75,17 @@ def run_starts(values: Column) -> Column:
     starts = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=starts[1:])
     return starts
+
+
+def least(size: int, owners: Column, values: Column) -> Column:
+    """Each owner's least value, or NEVER if it has none."""
+    found = np.full(size, NEVER)
+    np.minimum.at(found, owners, np.ascontiguousarray(values))
+    return found
+
+
+def greatest(size: int, owners: Column, values: Column) -> Column:
+    """Each owner's greatest value, or ALWAYS if it has none."""
+    found = np.full(size, ALWAYS)
+    np.maximum.at(found, owners, values)
+    return found

@@ -6,39 +6,38 @@ a filter on `time_ns`, they keep the names of clients and topics that were given
 
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, functions
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from pubsub_udp.analysis import results
-from pubsub_udp.analysis.parcels import ADDRESS, PARCELS, Notes, read_notes, run_steps, unpack
+from pubsub_udp.analysis.parcels import PARCELS, unpack
 from pubsub_udp.analysis.shipping import ship_code
-from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.shuffle import run_rounds
 from pubsub_udp.analysis.steps.evidence import evidence_of
 from pubsub_udp.analysis.steps.pipeline import ALL_ROUNDS, CLOCK_ROUNDS, LINK_ROUNDS, Rounds
-from pubsub_udp.analysis.timeline import Interval, Span, Timeline, plan_timeline
+from pubsub_udp.analysis.timeline import Interval, Span, plan_timeline
 
 
 def links(packets: DataFrame, *, since: float | None = None, until: float | None = None) -> DataFrame:
     """A row for each direction of each connection. Its counts are datagrams."""
-    return _open(_measure(packets, LINK_ROUNDS, since, until), tables.LINK_RESULTS, results.LINKS)
+    return _open(_measure(packets, LINK_ROUNDS, since, until), results.LINKS)
 
 
 def topics(packets: DataFrame, *, since: float | None = None, until: float | None = None) -> DataFrame:
     """A row for each topic. Its counts are messages."""
-    return _open(_measure(packets, ALL_ROUNDS, since, until), tables.TOPIC_RESULTS, results.TOPICS)
+    return _open(_measure(packets, ALL_ROUNDS, since, until), results.TOPICS)
 
 
 def publishers(packets: DataFrame, *, since: float | None = None, until: float | None = None) -> DataFrame:
     """A row for each topic and publisher."""
-    return _open(_measure(packets, ALL_ROUNDS, since, until), tables.PUBLISHER_RESULTS, results.PUBLISHERS)
+    return _open(_measure(packets, ALL_ROUNDS, since, until), results.PUBLISHERS)
 
 
 def hops(packets: DataFrame, *, since: float | None = None, until: float | None = None) -> DataFrame:
     """A row for each topic, and each step from broker to broker that its messages took."""
-    return _open(_measure(packets, ALL_ROUNDS, since, until), tables.HOP_RESULTS, results.HOPS)
+    return _open(_measure(packets, ALL_ROUNDS, since, until), results.HOPS)
 
 
 def intervals(
@@ -46,12 +45,12 @@ def intervals(
 ) -> DataFrame:
     """A row for each interval, of so many seconds, that has traffic."""
     parcels = _measure(packets, ALL_ROUNDS, since, until, interval)
-    return _open(parcels, tables.INTERVAL_RESULTS, results.INTERVALS)
+    return _open(parcels, results.INTERVALS)
 
 
 def clocks(packets: DataFrame) -> DataFrame:
     """A row for each file whose clock can be compared with another file's."""
-    return _open(_measure(packets, CLOCK_ROUNDS), tables.CLOCK_RESULTS, results.CLOCKS)
+    return _open(_measure(packets, CLOCK_ROUNDS), results.CLOCKS)
 
 
 def align_clocks(packets: DataFrame) -> DataFrame:
@@ -61,17 +60,6 @@ def align_clocks(packets: DataFrame) -> DataFrame:
     joined = packets.join(functions.broadcast(offsets), "file", "left")
     time_ns = functions.col("time_ns") - functions.coalesce("offset_ns", functions.lit(0))
     return joined.withColumn("time_ns", time_ns).select(packets.columns)
-
-
-def run_rounds(parcels: DataFrame, rounds: Rounds, timeline: Timeline) -> DataFrame:
-    """Takes the evidence through the steps, and returns the parcels of results."""
-    for place, steps in enumerate(rounds):
-        wanted = [tables.RESULTS, *(name for later in rounds[place:] for name in later)]
-        if rounds is not ALL_ROUNDS:
-            parcels = parcels.where(parcels["step"].isin(wanted))
-        gathered = parcels.repartition(*ADDRESS).sortWithinPartitions(*ADDRESS)
-        parcels = gathered.mapInArrow(partial(run_steps, steps, timeline), from_arrow_schema(PARCELS))
-    return parcels.where(parcels["step"] == tables.RESULTS)
 
 
 def _measure(
@@ -91,9 +79,9 @@ def _measure(
     return run_rounds(evidence, rounds, timeline)
 
 
-def _open(parcels: DataFrame, table: Notes[dict[str, Any]], schema: pa.Schema) -> DataFrame:
+def _open(parcels: DataFrame, section: results.Section) -> DataFrame:
     def open_parcels(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            yield pa.RecordBatch.from_pylist(list(read_notes(table, unpack([batch]))), schema)
+            yield pa.RecordBatch.from_pylist(section.rows(unpack([batch])), section.schema)
 
-    return parcels.mapInArrow(open_parcels, from_arrow_schema(schema))
+    return parcels.mapInArrow(open_parcels, from_arrow_schema(section.schema))

@@ -22,6 +22,7 @@ from pubsub_udp.analysis.timeline import Timeline
 from pubsub_udp.capture.columns import Column
 
 Note = TypeVar("Note")
+Parcel = tuple[Any, ...]  # a row of PARCELS
 
 ADDRESS: Final = ("step", "owner", "part", "block")
 PARCELS: Final = pa.schema(
@@ -172,14 +173,14 @@ def run_steps(
     yield from outbox.drain()
 
 
-def _contents_by_table(parcels: Iterable[tuple[Any, ...]]) -> dict[str, bytes]:
+def _contents_by_table(parcels: Iterable[Parcel]) -> dict[str, bytes]:
     parts = defaultdict(list)
     for *_, name, content in parcels:
         parts[name].append(content)
     return {name: b"".join(contents) for name, contents in parts.items()}
 
 
-def read_notes(table: Notes[Note], parcels: Iterable[tuple[Any, ...]]) -> Iterator[Note]:
+def read_notes(table: Notes[Note], parcels: Iterable[Parcel]) -> Iterator[Note]:
     for step, *_, name, content in parcels:
         if (step, name) == (table.step, table.name):
             yield from _unpickle(content)
@@ -191,6 +192,6 @@ def _unpickle(content: bytes) -> Iterator[Any]:
         yield from pickle.load(stream)
 
 
-def unpack(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Any, ...]]:
+def unpack(batches: Iterable[pa.RecordBatch]) -> Iterator[Parcel]:
     for batch in batches:
         yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)

@@ -3,30 +3,27 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from math import inf
-from operator import itemgetter
 from typing import Any, Final
 
 import pyarrow as pa
 from pyspark.sql import SparkSession
 
-from pubsub_udp.analysis.metrics import run_rounds
-from pubsub_udp.analysis.parcels import PARCELS, read_notes
+from pubsub_udp.analysis import results
+from pubsub_udp.analysis.parcels import PARCELS, Parcel, read_notes
 from pubsub_udp.analysis.progress import OnProgress, watched
 from pubsub_udp.analysis.session import spark_session
-from pubsub_udp.analysis.source import Paths, inspect_files, map_splits, split_files
-from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.shuffle import run_rounds
+from pubsub_udp.analysis.source import Paths, inspect_files, map_splits, require_readable, split_files
 from pubsub_udp.analysis.steps.pipeline import ALL_ROUNDS, CLOCK_ROUNDS, Rounds
 from pubsub_udp.analysis.steps.reading import split_evidence, split_times
 from pubsub_udp.analysis.timeline import Interval, Span, Timeline, check_times, plan_timeline
 from pubsub_udp.capture.files import CaptureFile
 from pubsub_udp.capture.splits import Split
 from pubsub_udp.capture.totals import file_entry
-from pubsub_udp.errors import CaptureError
 
 REPORT_VERSION: Final = 1
 
-Parcels = Sequence[tuple[Any, ...]]
+Parcels = Sequence[Parcel]
 Read = Callable[[int, Split], Iterable[pa.RecordBatch]]
 # Takes a stage's name. Reads the splits, sends what that gives through the rounds, and returns the results.
 Run = Callable[[str, Sequence[Split], Read, Rounds, Timeline], Parcels]
@@ -50,8 +47,7 @@ def analyze(
     """
     check_times(since, until, interval)
     files = inspect_files(paths)
-    if all(file.problem for file in files):
-        raise CaptureError("; ".join(f"{file.path}: {file.problem}" for file in files))
+    require_readable(files)
     with spark_session(master, conf or {}, sum(file.size for file in files)) as spark:
         with watched(spark, "splitting", on_progress):
             splits = split_files(spark, files, split_size)
@@ -90,19 +86,16 @@ def build_report(
     # Most sets of files share a clock, so one pass is enough. But a window by the wrong clock may hide that.
     if len(files) > 1 and (since, until) != (None, None):
         read = partial(split_evidence, ports, Timeline())
-        clocks = _sorted(
-            tables.CLOCK_RESULTS, run("comparing clocks", splits, read, CLOCK_ROUNDS, Timeline()), "file"
-        )
-        timeline, results = measure(clocks)
+        clocks = results.CLOCKS.rows(run("comparing clocks", splits, read, CLOCK_ROUNDS, Timeline()))
+        timeline, parcels = measure(clocks)
     else:
-        timeline, results = measure([])
-        if _offsets_ns(clocks := _sorted(tables.CLOCK_RESULTS, results, "file")):
-            timeline, results = measure(clocks)
+        timeline, parcels = measure([])
+        if _offsets_ns(clocks := results.CLOCKS.rows(parcels)):
+            timeline, parcels = measure(clocks)
 
     totals = defaultdict(list)
-    for of_split in sorted(read_notes(tables.SPLIT_RESULTS, results), key=lambda of_split: of_split.start):
+    for of_split in sorted(read_notes(results.SPLITS, parcels), key=lambda of_split: of_split.start):
         totals[of_split.path].append(of_split)
-    publishers = read_notes(tables.PUBLISHER_RESULTS, results)
     return {
         "version": REPORT_VERSION,
         "files": [file_entry(file, totals[file.path]) for file in files],
@@ -111,17 +104,9 @@ def build_report(
             "until_ns": timeline.until_ns,
             "interval_s": timeline.interval_ns and timeline.interval_ns / 1e9,
         },
-        "links": sorted(read_notes(tables.LINK_RESULTS, results), key=_link_order),
-        "topics": _sorted(tables.TOPIC_RESULTS, results, "name"),
-        "publishers": sorted(publishers, key=lambda row: (row["topic"], row["publisher"] or "")),
-        "hops": sorted(read_notes(tables.HOP_RESULTS, results), key=_hop_order),
-        "intervals": _sorted(tables.INTERVAL_RESULTS, results, "start_ns"),
-        "clocks": clocks,
+        **{section.name: section.rows(parcels) for section in results.SECTIONS},
+        "clocks": clocks,  # as they were before their offsets were taken out
     }
-
-
-def _sorted(table: Any, results: Parcels, column: str) -> list[dict[str, Any]]:
-    return sorted(read_notes(table, results), key=itemgetter(column))
 
 
 def _offsets_ns(clocks: Sequence[Mapping[str, Any]]) -> dict[str, int]:
@@ -132,24 +117,11 @@ def _offsets_ns(clocks: Sequence[Mapping[str, Any]]) -> dict[str, int]:
 
 
 def _span(run: Run, splits: Sequence[Split], offsets_ns: Mapping[str, int]) -> Span:
-    results = run("finding the time span", list(_outer_splits(splits)), split_times, [], Timeline())
-    times_ns = [
-        time_ns - offsets_ns.get(file, 0) for file, time_ns in read_notes(tables.SPAN_RESULTS, results)
-    ]
+    parcels = run("finding the time span", list(_outer_splits(splits)), split_times, [], Timeline())
+    times_ns = [time_ns - offsets_ns.get(file, 0) for file, time_ns in read_notes(results.TIMES, parcels)]
     return min(times_ns, default=0), max(times_ns, default=0)
 
 
 def _outer_splits(splits: Sequence[Split]) -> Iterator[Split]:
     paths = [None, *(split.file.path for split in splits), None]
     return (split for place, split in enumerate(splits) if len(set(paths[place : place + 3])) > 1)
-
-
-def _hop_order(hop: Mapping[str, Any]) -> tuple[Any, ...]:
-    """Messages age on their way, so this is the order in which they took the hops."""
-    age_ms = hop["age_ms"]["p50"] if hop["age_ms"] else inf
-    return hop["topic"], age_ms, hop["src_broker"] or hop["src"], hop["dst_broker"] or hop["dst"]
-
-
-def _link_order(link: Mapping[str, Any]) -> tuple[Any, ...]:
-    """Keeps a connection's two directions together."""
-    return link["client"] or "", sorted([link["src"], link["dst"]]), link["connection"] or "", link["src"]

@@ -39,10 +39,8 @@ def read_packets(
     Warns of each file that cannot be read, and raises CaptureError if none can.
     """
     files = inspect_files(paths)
-    problems = [f"{file.path}: {file.problem}" for file in files if file.problem]
-    if len(problems) == len(files):
-        raise CaptureError("; ".join(problems))
-    for problem in problems:
+    require_readable(files)
+    for problem in _problems(files):
         warnings.warn(problem, stacklevel=2)
 
     def decode(_: int, split: Split) -> Iterator[pa.RecordBatch]:
@@ -57,6 +55,11 @@ def inspect_files(paths: Paths) -> list[CaptureFile]:
     if not texts:
         raise InvalidArgument("no capture file was given")
     return find_captures(texts)
+
+
+def require_readable(files: Sequence[CaptureFile]) -> None:
+    if all(file.problem for file in files):
+        raise CaptureError("; ".join(_problems(files)))
 
 
 def split_files(spark: SparkSession, files: Sequence[CaptureFile], split_size: int | None) -> list[Split]:
@@ -86,6 +89,10 @@ def map_splits(
     full_splits = sum(split.end - split.start for split in splits) // _MIN_SPLIT
     tasks = max(1, min(len(splits), max(full_splits + 1, spark.sparkContext.defaultParallelism)))
     return spark.range(0, len(splits), 1, tasks).mapInArrow(task, from_arrow_schema(schema))
+
+
+def _problems(files: Sequence[CaptureFile]) -> list[str]:
+    return [f"{file.path}: {file.problem}" for file in files if file.problem]
 
 
 def _task_count(spark: SparkSession) -> int:

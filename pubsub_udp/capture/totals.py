@@ -26,9 +26,7 @@ class SplitTotals:
     cut_datagrams: int = 0  # by the snap length
     first_ns: int | None = None
     last_ns: int | None = None
-    by_port: Counter[int] = field(
-        default_factory=Counter
-    )  # the lower of the two, which is mostly the server's
+    by_port: Counter[int] = field(default_factory=Counter)  # the lower of the two: mostly the server's
     cautions: set[str] = field(default_factory=set)
     damage: str | None = None  # why the rest of the file could not be read
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from pubsub_udp.analysis.output.document import SCHEMAS
 from pubsub_udp.analysis.output.folder import reserved_folder, write_folder
+from pubsub_udp.analysis.results import SCHEMAS
 from pubsub_udp.errors import CaptureError, InvalidArgument
 from tests.analysis.documents import HOSTILE_NAMES, crowd, document, file, link, with_names
 
@@ -83,3 +83,11 @@ def test_a_folder_that_cannot_take_the_results_is_refused(tmp_path, monkeypatch,
     with pytest.raises(InvalidArgument, match="cannot write"), reserved_folder(name):
         pass
     assert sorted(path.name for path in tmp_path.iterdir()) == ["file", "taken"]
+
+
+@pytest.mark.parametrize("name", ["", "s3://bucket/out"])
+def test_a_caller_in_python_is_refused_a_url_too(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InvalidArgument, match="give a local folder"):
+        write_folder(document(), name)
+    assert list(tmp_path.iterdir()) == []

@@ -13,7 +13,7 @@ from pubsub_udp.analysis.steps import (
     numbering,
     records,
     round_trips,
-    tables,
+    blocks,
 )
 from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.sim.faults import Faults
@@ -126,9 +126,9 @@ def test_the_split_size_changes_nothing(tmp_path):
 def test_cutting_connections_into_blocks_changes_no_count(tmp_path, monkeypatch, part):
     path = write_pcap(tmp_path / "a", run(0.05)[1]["broker"][part])
     whole = report_of(path)
-    for module in (tables, evidence, numbering, number_block, bursts, round_trips):
+    for module in (blocks, evidence, numbering, number_block, bursts, round_trips):
         monkeypatch.setattr(module, "BLOCK", 128)
-    for module in (tables, records):
+    for module in (blocks, records):
         monkeypatch.setattr(module, "OVERLAP", 64)
     for module in (evidence, records, messages):
         monkeypatch.setattr(module, "INDEX_BLOCK", 100)

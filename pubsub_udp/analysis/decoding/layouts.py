@@ -1,10 +1,8 @@
 """The wire's construct layouts as numpy types."""
 
-from itertools import takewhile
 from typing import Final
 
 import numpy as np
-from construct import Struct
 
 from pubsub_udp.wire import ack, batch, control, header
 from pubsub_udp.wire.layout import Layout, fields
@@ -19,10 +17,6 @@ def dtype_of(*layouts: Layout) -> np.dtype[np.void]:
             "offsets": [field.offset for field in members.values()],
         }
     )
-
-
-def _before(name: str, layout: Layout) -> Layout:
-    return Struct(*takewhile(lambda member: member.name != name, layout.subcons))
 
 
 HEADER: Final = dtype_of(header.HEADER)

@@ -19,8 +19,6 @@ from pubsub_udp.capture.totals import SplitTotals
 from pubsub_udp.errors import CaptureError
 from pubsub_udp.wire.header import DEFAULT_PORT
 
-__all__ = ["SplitReader", "SplitTotals"]
-
 _UNTIMED: Final = "some pubsub-udp packets have no timestamp, so disregard the times measured from this file"
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
-from pubsub_udp.analysis.output.figures import HOP_PARTS, LATENCY_PARTS, Row, judged, mean_parts_ms, member
+from pubsub_udp.analysis.output.figures import Row, judged, mean_parts_ms, member
 from pubsub_udp.analysis.output.wording import UNKNOWN, Timeline, bit_rate, count, number, share
+from pubsub_udp.analysis.results import HOP_PARTS, LATENCY_PARTS
 
 
 class Column(NamedTuple):

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Final, NamedTuple
 
+from pubsub_udp.analysis.results import LATENCY_PARTS
+
 Report = Mapping[str, Any]
 Row = Mapping[str, Any]
 
-LATENCY_PARTS: Final = ("publisher", "network", "retransmission", "broker")
-HOP_PARTS: Final = ("broker", "network", "retransmission")
 # Added to a link's datagrams for ranking, so that 1 lost of 2 does not outrank 400 of 1,000.
 _BENEFIT_OF_DOUBT: Final = 100
 

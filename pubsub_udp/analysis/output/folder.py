@@ -7,10 +7,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Final
 
-from pubsub_udp.analysis.output.document import SCHEMAS, completed
+from pubsub_udp.analysis.output.document import completed
 from pubsub_udp.analysis.output.figures import Report
-from pubsub_udp.analysis.output.page import html_page
-from pubsub_udp.analysis.output.parquet import parquet_bytes
+from pubsub_udp.analysis.results import SCHEMAS
 from pubsub_udp.errors import CaptureError, InvalidArgument
 
 PAGE: Final = "report.html"
@@ -20,9 +19,7 @@ TABLES: Final = {name: f"{name}.parquet" for name in SCHEMAS}
 @contextmanager
 def reserved_folder(name: str) -> Iterator[Path]:
     """Makes sure that the results can be written, before the long wait for them. Leaves no empty folder."""
-    if not name or "://" in name:
-        raise InvalidArgument(f"cannot write to {name!r}: give --out a local folder")
-    folder = Path(name)
+    folder = _local(name)
     new = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
     try:
         _prepare(folder)
@@ -35,7 +32,11 @@ def reserved_folder(name: str) -> Iterator[Path]:
 
 def write_folder(report: Report, folder: str | Path) -> Path:
     """Writes the Parquet tables and the HTML report, over any earlier ones. Returns the report's path."""
-    report, folder = completed(report), Path(folder)
+    # Executors import this package too, and have neither Jinja2 nor matplotlib.
+    from pubsub_udp.analysis.output.page import html_page
+    from pubsub_udp.analysis.output.parquet import parquet_bytes
+
+    report, folder = completed(report), _local(os.fspath(folder))
     contents = {TABLES[name]: parquet_bytes(report[name], schema) for name, schema in SCHEMAS.items()}
     contents[PAGE] = html_page(report).encode()
     # Earlier results are replaced only when all the new ones are on disk, so a full disk mixes no runs.
@@ -49,6 +50,12 @@ def write_folder(report: Report, folder: str | Path) -> Path:
     except OSError as error:
         raise CaptureError(f"cannot write to {folder}: {error.strerror or error}") from error
     return folder / PAGE
+
+
+def _local(name: str) -> Path:
+    if not name or "://" in name:
+        raise InvalidArgument(f"cannot write to {name!r}: give a local folder")
+    return Path(name)
 
 
 def _prepare(folder: Path) -> None:

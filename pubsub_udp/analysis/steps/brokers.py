@@ -6,8 +6,8 @@ from typing import Final
 
 from pubsub_udp.analysis.grouping import fingerprint
 from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
-from pubsub_udp.analysis.steps import tables
-from pubsub_udp.analysis.steps.tables import NAMELESS, Broker
+from pubsub_udp.analysis.steps import link_tables, message_tables
+from pubsub_udp.analysis.steps.link_tables import NAMELESS, Broker
 
 _ON_EVERY_HOST: Final = ("127.", "[::1]", "0.0.0.0", "[::]")
 
@@ -27,9 +27,9 @@ def identify(brokers: Iterable[Broker]) -> dict[Broker, int]:
 
 def find_horizon(inbox: Inbox, outbox: Outbox) -> None:
     """A file that has only one broker's connections cannot show what its neighbours did with a message."""
-    if not (forwards := inbox.notes(tables.FORWARDS)):
+    if not (forwards := inbox.notes(link_tables.FORWARDS)):
         return
-    sighted = set(inbox.notes(tables.SIGHTED_BROKERS))
+    sighted = set(inbox.notes(link_tables.SIGHTED_BROKERS))
     identity = identify(broker for _, brokers in sighted for broker in brokers)
     connections = defaultdict(list)
     for file, brokers in sighted:
@@ -38,4 +38,4 @@ def find_horizon(inbox: Inbox, outbox: Outbox) -> None:
     for hop, senders, streams in forwards:
         if all(identity[sender] in centres[file] for file, sender in senders):
             for stream in streams:
-                outbox.note(tables.LAST_SEEN_HOPS, Key(stream), hop)
+                outbox.note(message_tables.LAST_SEEN_HOPS, Key(stream), hop)

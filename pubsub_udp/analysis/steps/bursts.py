@@ -4,10 +4,11 @@ from typing import Any, Final, NamedTuple
 
 import numpy as np
 
+from pubsub_udp.analysis.grouping import NEVER, least
 from pubsub_udp.analysis.parcels import Key, Outbox
-from pubsub_udp.analysis.steps import tables
-from pubsub_udp.analysis.steps.number_block import NEVER, NumberBlock
-from pubsub_udp.analysis.steps.tables import BLOCK
+from pubsub_udp.analysis.steps import link_tables
+from pubsub_udp.analysis.steps.blocks import BLOCK
+from pubsub_udp.analysis.steps.number_block import NumberBlock
 from pubsub_udp.capture.columns import Column
 
 _MIN_BURST: Final = 2
@@ -44,9 +45,8 @@ def _send_bursts(block: NumberBlock, outbox: Outbox) -> None:
     first, end = first[wanted], np.minimum(end[wanted], block.size - 1)
     # A start that the capture lacks came after the datagram before it. The link may have been idle since
     # then, so it is also taken to be no older than what is sent again once the link is back.
-    born_ns = np.full(block.size + 1, NEVER)
     again = block.pieces[block.pieces["resent"]]
-    np.minimum.at(born_ns, again["number"], block.time_ns[again["number"]] - again["age_us"] * 1000)
+    born_ns = least(block.size + 1, again["number"], block.time_ns[again["number"]] - again["age_us"] * 1000)
     oldest_ns = born_ns[block.next_seen[end]]
     before_ns = np.maximum(
         block.known_ns[np.maximum(first - 1, 0)], np.where(oldest_ns == NEVER, 0, oldest_ns)
@@ -57,7 +57,7 @@ def _send_bursts(block: NumberBlock, outbox: Outbox) -> None:
 
 
 def _send(block: NumberBlock, first: Column, last: Column, outbox: Outbox, **columns: Any) -> None:
-    runs = tables.LOST_RUNS.of(
+    runs = link_tables.LOST_RUNS.of(
         len(first),
         from_listener=block.from_listener,
         first=first + block.base,
@@ -65,7 +65,7 @@ def _send(block: NumberBlock, first: Column, last: Column, outbox: Outbox, **col
         **block.places(np.minimum(block.next_seen[first], block.size - 1)),
         **columns,
     )
-    outbox.send(tables.LOST_RUNS, Key(block.connection), runs)
+    outbox.send(link_tables.LOST_RUNS, Key(block.connection), runs)
 
 
 def find_disruptions(runs: Column, lowest: int, last_acked: int, round_trip_ns: int) -> Disruptions:
@@ -87,7 +87,7 @@ def find_disruptions(runs: Column, lowest: int, last_acked: int, round_trip_ns: 
             "longest_ms": max(durations_ns, default=0) / 1e6,
             "longest_at_ns": int(outages["from_ns"][0]) if len(outages) else None,
         },
-        outages[outages["frame"] > 0][: tables.MAX_EXAMPLES],
+        outages[outages["frame"] > 0][: link_tables.MAX_EXAMPLES],
     )
 
 

@@ -7,16 +7,18 @@ from typing import Any, Final
 
 import numpy as np
 
+from pubsub_udp.analysis import results
 from pubsub_udp.analysis.decoding.schema import CLASSIC_DIALECT
 from pubsub_udp.analysis.grouping import fingerprint
 from pubsub_udp.analysis.histogram import Histogram
 from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
-from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.steps import classic_tables, link_tables, message_tables
 from pubsub_udp.analysis.steps.classic_sightings import first_sightings
+from pubsub_udp.analysis.steps.classic_tables import ClassicMessage, ClassicPacket
+from pubsub_udp.analysis.steps.link_tables import Event
 from pubsub_udp.analysis.steps.links import first_examples, goodput_bps, link_row
 from pubsub_udp.analysis.steps.loss import Counts
 from pubsub_udp.analysis.steps.round_trips import RoundTrips, jitter_of, join_halves
-from pubsub_udp.analysis.steps.tables import ClassicMessage, ClassicPacket, Event
 from pubsub_udp.analysis.timeline import Timeline
 from pubsub_udp.capture.columns import Column
 from pubsub_udp.wire.classic import NO_SUCH_TOPIC
@@ -46,7 +48,7 @@ class _Exchange:
 
 
 def follow_classic_flow(inbox: Inbox, outbox: Outbox) -> None:
-    packets = _each_once(inbox.notes(tables.CLASSIC_PACKETS))
+    packets = _each_once(inbox.notes(classic_tables.CLASSIC_PACKETS))
     exchanges, stray_acks = _pair_up(packets)
     addresses = (packets[0].src, packets[0].dst)
     on_default_port = any(address.endswith(f":{DEFAULT_PORT}") for address in addresses)
@@ -67,7 +69,7 @@ def follow_classic_flow(inbox: Inbox, outbox: Outbox) -> None:
         if counts.sent:
             own = [exchange for exchange in exchanges if exchange.packet.src == src]
             figures = {"src": src, "dst": dst, "first_ns": packets[0].time_ns, "last_ns": packets[-1].time_ns}
-            outbox.note(tables.LINK_RESULTS, inbox.key, _link(figures, counts, own, round_trips))
+            outbox.note(results.LINKS, inbox.key, _link(figures, counts, own, round_trips))
             if timeline.interval_ns:
                 _send_traffic([p for p in packets if p.src == src], own, counts, timeline, outbox)
 
@@ -106,7 +108,7 @@ def _send_traffic(
 ) -> None:
     repeats = {packet for exchange in own for packet in exchange.repeats}
     outbox.add(
-        tables.TRAFFIC,
+        message_tables.TRAFFIC,
         len(packets),
         owner=timeline.interval_starts(np.array([packet.time_ns for packet in packets], np.int64)),
         sent=1,
@@ -116,7 +118,9 @@ def _send_traffic(
         hiding=0,
     )
     start_ns = timeline.interval_starts(np.array([exchange.packet.time_ns for exchange in own], np.int64))
-    outbox.add(tables.GOODPUT, len(own), owner=start_ns, size=[exchange.good_bytes for exchange in own])
+    outbox.add(
+        message_tables.GOODPUT, len(own), owner=start_ns, size=[exchange.good_bytes for exchange in own]
+    )
 
 
 def _each_once(packets: Sequence[ClassicPacket]) -> list[ClassicPacket]:
@@ -179,7 +183,9 @@ def _round_trips(halves: Sequence[Column]) -> RoundTrips:
     rows, jitters = [], []
     for from_broker, samples_ns in zip((False, True), halves, strict=True):
         ns, weight = Histogram.of(samples_ns)
-        rows.append(tables.HALF_TRIPS.of(len(ns), view=0, from_listener=from_broker, ns=ns, weight=weight))
+        rows.append(
+            link_tables.HALF_TRIPS.of(len(ns), view=0, from_listener=from_broker, ns=ns, weight=weight)
+        )
         jitters.append(jitter_of(samples_ns, 0, from_broker))
     return join_halves(np.concatenate(rows), jitters)
 
@@ -261,4 +267,6 @@ def _send_messages(
                 flight_ns,
                 resend_ns,
             )
-            outbox.note(tables.CLASSIC_MESSAGES, Key(fingerprint(packet.text), fingerprint(broker)), message)
+            outbox.note(
+                classic_tables.CLASSIC_MESSAGES, Key(fingerprint(packet.text), fingerprint(broker)), message
+            )

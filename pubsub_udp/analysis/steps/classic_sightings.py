@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Final
 
-from pubsub_udp.analysis.steps.tables import ClassicPacket
+from pubsub_udp.analysis.steps.classic_tables import ClassicPacket
 
 _ACROSS_A_HOST_NS: Final = 1_000_000
 

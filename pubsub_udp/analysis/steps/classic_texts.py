@@ -5,9 +5,10 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from pubsub_udp.analysis.parcels import Inbox, Outbox
-from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.steps import classic_tables, message_tables
+from pubsub_udp.analysis.steps.classic_tables import ClassicMessage
 from pubsub_udp.analysis.steps.intervals import send_interval_latencies
-from pubsub_udp.analysis.steps.tables import ClassicMessage, Part, TopicTally
+from pubsub_udp.analysis.steps.message_tables import Part, TopicTally
 from pubsub_udp.analysis.steps.topics import name_by_number, send_to_topic
 
 
@@ -16,7 +17,7 @@ def match_classic_text(inbox: Inbox, outbox: Outbox) -> None:
     accounted_for: Counter[str] = Counter()  # publications that came before each subscriber's last delivery
     counts: dict[tuple[str, str | None], Counter[str]] = defaultdict(Counter)  # by topic and publisher
     latencies: dict[tuple[str, str | None], list[tuple[int, int, int, int]]] = defaultdict(list)
-    for message in sorted(inbox.notes(tables.CLASSIC_MESSAGES), key=lambda message: message[:4]):
+    for message in sorted(inbox.notes(classic_tables.CLASSIC_MESSAGES), key=lambda message: message[:4]):
         if not message.from_broker:
             publications.append(message)
             counts[_name(message), message.client]["published_classic"] += 1
@@ -34,7 +35,7 @@ def match_classic_text(inbox: Inbox, outbox: Outbox) -> None:
             time_ns, latency_ns = np.array([[message.time_ns], [parts[Part.WHOLE]]])
             send_interval_latencies(inbox.timeline, time_ns, latency_ns, 1, outbox)
     for (name, publisher), tally in counts.items():
-        rows = np.array(latencies[name, publisher], tables.STREAM_LATENCIES.dtype)
+        rows = np.array(latencies[name, publisher], message_tables.STREAM_LATENCIES.dtype)
         send_to_topic(TopicTally(name, publisher, **tally), rows, outbox)
 
 

@@ -12,12 +12,14 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from pubsub_udp.analysis.grouping import groups
+from pubsub_udp.analysis import results
+from pubsub_udp.analysis.grouping import NEVER, groups
 from pubsub_udp.analysis.histogram import Histogram
 from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
-from pubsub_udp.analysis.steps import tables
-from pubsub_udp.analysis.steps.number_block import NEVER, NumberBlock
-from pubsub_udp.analysis.steps.tables import ADDRESS_BITS, BLOCK, Comparison
+from pubsub_udp.analysis.steps import link_tables
+from pubsub_udp.analysis.steps.blocks import BLOCK
+from pubsub_udp.analysis.steps.link_tables import ADDRESS_BITS, Comparison
+from pubsub_udp.analysis.steps.number_block import NumberBlock
 from pubsub_udp.capture.columns import Column
 
 _SAME_DISTANCE: Final = 0.75  # files at least this far apart, of the farthest, are rotations of those two
@@ -40,10 +42,10 @@ def send_crossings(block: NumberBlock, outbox: Outbox) -> None:
         both = np.flatnonzero(((by_file[one] != NEVER) & (by_file[other] != NEVER))[:BLOCK])
         if len(both) and not _are_rotations(block, one, other):
             ns, weight = Histogram.around_median(by_file[other][both] - by_file[one][both])
-            rows = tables.CROSSINGS.of(
+            rows = link_tables.CROSSINGS.of(
                 len(ns), one=one, other=other, from_listener=block.from_listener, ns=ns, weight=weight
             )
-            outbox.send(tables.CROSSINGS, Key(block.connection), rows)
+            outbox.send(link_tables.CROSSINGS, Key(block.connection), rows)
 
 
 def _are_rotations(block: NumberBlock, one: int, other: int) -> bool:
@@ -87,7 +89,7 @@ def one_way_delays(paths: list[Path], from_listener: bool) -> Histogram:
 def relate_clocks(inbox: Inbox, outbox: Outbox) -> None:
     """Of the files that are tied together, the first by name is the reference. The surest ties are used."""
     ties: dict[str, dict[str, tuple[int, int]]] = defaultdict(dict)
-    for uncertainty_ns, one, other, offset_ns in sorted(inbox.notes(tables.COMPARISONS), reverse=True):
+    for uncertainty_ns, one, other, offset_ns in sorted(inbox.notes(link_tables.COMPARISONS), reverse=True):
         ties[one][other], ties[other][one] = (uncertainty_ns, offset_ns), (uncertainty_ns, -offset_ns)
     settled: set[str] = set()
     for reference in sorted(ties):
@@ -98,7 +100,7 @@ def relate_clocks(inbox: Inbox, outbox: Outbox) -> None:
             settled.add(file)
             if file != reference:
                 clock = {"offset_ms": offset_ns / 1e6, "uncertainty_ms": uncertainty_ns / 1e6}
-                outbox.note(tables.CLOCK_RESULTS, inbox.key, {"file": file, "reference": reference} | clock)
+                outbox.note(results.CLOCKS, inbox.key, {"file": file, "reference": reference} | clock)
             for other, (more_uncertainty_ns, more_offset_ns) in ties[file].items():
                 if other not in settled:
                     estimate = (uncertainty_ns + more_uncertainty_ns, offset_ns + more_offset_ns)

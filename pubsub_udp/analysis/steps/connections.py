@@ -9,19 +9,20 @@ import numpy as np
 from pubsub_udp.analysis.decoding.schema import WINDOWED_DIALECT
 from pubsub_udp.analysis.grouping import fingerprint, hexadecimal, mix
 from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
-from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.steps import link_tables, message_tables
 from pubsub_udp.analysis.steps.bursts import Disruptions, find_disruptions
 from pubsub_udp.analysis.steps.clocks import measure_paths, one_way_delays
 from pubsub_udp.analysis.steps.ends import Ends
 from pubsub_udp.analysis.steps.handshakes import count_unnumbered
+from pubsub_udp.analysis.steps.link_tables import BlockTally, Event, LinkDraft
 from pubsub_udp.analysis.steps.loss import Counts, count_numbered
+from pubsub_udp.analysis.steps.message_tables import Carrier, Role
 from pubsub_udp.analysis.steps.round_trips import join_halves
-from pubsub_udp.analysis.steps.tables import BlockTally, Carrier, Event, LinkDraft, Role
 from pubsub_udp.wire.header import Kind
 
 
 def sum_up_connection(inbox: Inbox, outbox: Outbox) -> None:
-    if views := inbox.notes(tables.VIEWS):  # else only its names came, from outside the window
+    if views := inbox.notes(link_tables.VIEWS):  # else only its names came, from outside the window
         connection = _Connection(inbox, views)
         connection.draft_links(outbox)
         connection.describe_channels(outbox)
@@ -39,21 +40,23 @@ class _Direction:
 
 
 class _Connection:
-    def __init__(self, inbox: Inbox, views: Sequence[tables.View]) -> None:
+    def __init__(self, inbox: Inbox, views: Sequence[link_tables.View]) -> None:
         self._inbox = inbox
         self._id = inbox.key.owner
         self._views = views
-        self._unnumbered = set(inbox.notes(tables.UNNUMBERED_PACKETS))
-        greeting = min(inbox.notes(tables.GREETINGS), key=repr, default=None)
-        self._is_sealed = bool(inbox.notes(tables.SEALING))
+        self._unnumbered = set(inbox.notes(link_tables.UNNUMBERED_PACKETS))
+        greeting = min(inbox.notes(link_tables.GREETINGS), key=repr, default=None)
+        self._is_sealed = bool(inbox.notes(link_tables.SEALING))
         self._ends = Ends(inbox, views, greeting.name if greeting else None)
-        self._paths = measure_paths(inbox.rows(tables.CROSSINGS), {view.view: view.file for view in views})
+        self._paths = measure_paths(
+            inbox.rows(link_tables.CROSSINGS), {view.view: view.file for view in views}
+        )
         self._instance = greeting.instance if greeting else self._id
-        self._round_trips = join_halves(inbox.rows(tables.HALF_TRIPS), inbox.notes(tables.JITTERS))
+        self._round_trips = join_halves(inbox.rows(link_tables.HALF_TRIPS), inbox.notes(link_tables.JITTERS))
         samples = self._round_trips.samples
         self._median_trip_ns = samples.median() if len(samples.ns) else None
 
-        tallies = inbox.notes(tables.BLOCK_TALLIES)
+        tallies = inbox.notes(link_tables.BLOCK_TALLIES)
         shook_hands = any(packet.kind in (Kind.RTS, Kind.CTS) for packet in self._unnumbered)
         self._directions = {
             side: _Direction([tally for tally in tallies if tally.from_listener == side], shook_hands)
@@ -63,7 +66,7 @@ class _Connection:
     def draft_links(self, outbox: Outbox) -> None:
         files = {view.view: view.file for view in self._views}
         if paths := self._paths:
-            outbox.note(tables.COMPARISONS, Key(0), *(path.comparison for path in paths))
+            outbox.note(link_tables.COMPARISONS, Key(0), *(path.comparison for path in paths))
         shared = {
             "connection": hexadecimal(self._id),
             "client": self._ends.client,
@@ -90,35 +93,36 @@ class _Connection:
                 }
                 is_judged = direction.counts.lost is not None and direction.is_seen
                 draft = LinkDraft(figures, files, shows_records=is_judged and not direction.hides_packets)
-                outbox.note(tables.LINK_DRAFTS, key, draft)
+                outbox.note(link_tables.LINK_DRAFTS, key, draft)
 
     def _disruptions(self, link: Key, outbox: Outbox) -> dict[str, Any]:
         direction = self._directions[bool(link.part)]
-        runs = self._inbox.rows(tables.LOST_RUNS)
+        runs = self._inbox.rows(link_tables.LOST_RUNS)
         found = Disruptions(None, None, runs[:0])
         if direction.last_acked:
             own = runs[runs["from_listener"] == link.part]
             found = find_disruptions(own, direction.lowest, direction.last_acked, self._median_trip_ns or 0)
         if len(found.examples):
-            places = found.examples[["first", *tables.PLACE_COLUMNS]].tolist()
-            outbox.note(tables.EXAMPLES, link, *((int(Event.OUTAGE), *place) for place in places))
+            places = found.examples[["first", *link_tables.PLACE_COLUMNS]].tolist()
+            outbox.note(link_tables.EXAMPLES, link, *((int(Event.OUTAGE), *place) for place in places))
         return {"loss_bursts": found.loss_bursts, "outages": found.outages}
 
     def describe_channels(self, outbox: Outbox) -> None:
         """To each block of messages that a channel carried, and to each of its streams."""
         names = {
             name.topic * 2 + name.from_listener: name
-            for name in sorted(self._inbox.notes(tables.CHANNEL_NAMES))
+            for name in sorted(self._inbox.notes(link_tables.CHANNEL_NAMES))
         }
         spans: dict[tuple[int, int], tuple[int, int]] = {}
         places = set()
-        for lane, stream, block, first, last in self._inbox.rows(tables.CARRIED).tolist():
+        for lane, stream, block, first, last in self._inbox.rows(link_tables.CARRIED).tolist():
             lowest, highest = spans.get((lane, stream), (first, last))
             spans[lane, stream] = min(first, lowest), max(last, highest)
             places.add((lane, stream, block))
         # A GAP that names no stream is about its whole topic, which may have several channels.
         cut_off = {
-            names[lane].name if lane in names else lane for lane in self._inbox.notes(tables.CUT_OFF_LANES)
+            names[lane].name if lane in names else lane
+            for lane in self._inbox.notes(link_tables.CUT_OFF_LANES)
         }
         # Sealing hides which channels share a topic.
         may_all_be_cut_off = self._is_sealed and bool(cut_off)
@@ -128,17 +132,17 @@ class _Connection:
             hop = self._ends.towards(bool(lane % 2)) if role == Role.FORWARDING else None
             was_cut_off = role == Role.DELIVERING and (may_all_be_cut_off or (name or lane) in cut_off)
             carrier = Carrier(role, hop, was_cut_off, self._id, lane // 2, name, *span)
-            outbox.note(tables.CARRIERS, Key(stream), carrier)
+            outbox.note(message_tables.CARRIERS, Key(stream), carrier)
         self._ends.send_sightings(outbox)
         if self._ends.are_brokers and not self._paths:
             self._ends.send_forwards(spans, outbox)
         subscribers = self._subscribers(spans, names)
         routes = {way: self._route(*way) for way in {(lane, who) for (lane, _), who in subscribers.items()}}
         for lane, stream, block in places:
-            outbox.send(tables.ROUTES, Key(stream, 0, block), routes[lane, subscribers[lane, stream]])
+            outbox.send(message_tables.ROUTES, Key(stream, 0, block), routes[lane, subscribers[lane, stream]])
 
     def _subscribers(
-        self, carried: Iterable[tuple[int, int]], names: Mapping[int, tables.ChannelName]
+        self, carried: Iterable[tuple[int, int]], names: Mapping[int, link_tables.ChannelName]
     ) -> dict[tuple[int, int], str]:
         """By lane and stream. The instance outlasts a reconnection, so what is replayed to it counts once."""
         subscribers = {}
@@ -155,13 +159,13 @@ class _Connection:
         return subscribers
 
     def _route(self, lane: int, subscriber: str) -> Any:
-        from_listener, flight_ns = bool(lane % 2), tables.UNKNOWN
+        from_listener, flight_ns = bool(lane % 2), message_tables.UNKNOWN
         if self._median_trip_ns is not None:
             # A broker adds half its lowest round trip to an age. A subscriber's flight is still to come.
             is_last = self._ends.role(from_listener) == Role.DELIVERING
             flight_ns = (self._median_trip_ns if is_last else int(self._round_trips.samples.ns.min())) // 2
         directions = self._directions.values()
-        return tables.ROUTES.of(
+        return message_tables.ROUTES.of(
             1,
             channel=mix(np.array([self._id]), np.array([lane])),
             **self._ends.route_columns[from_listener],

@@ -4,17 +4,18 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
-from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.steps import link_tables
 from pubsub_udp.analysis.steps.brokers import broker_at
-from pubsub_udp.analysis.steps.tables import Broker, Forward, Hop, Role, View
+from pubsub_udp.analysis.steps.link_tables import Broker, Forward, Hop, View
+from pubsub_udp.analysis.steps.message_tables import Role
 
 
 class Ends:
     def __init__(self, inbox: Inbox, views: Sequence[View], caller: str | None) -> None:
-        self.are_brokers = bool(inbox.notes(tables.PEERING))
+        self.are_brokers = bool(inbox.notes(link_tables.PEERING))
         self.client = None if self.are_brokers else caller
         self._caller = caller if self.are_brokers else None
-        self._listener = max(inbox.notes(tables.LISTENER_NAMES), default=None) or None
+        self._listener = max(inbox.notes(link_tables.LISTENER_NAMES), default=None) or None
         self._views = views
         self._earliest = min(views, key=lambda view: (view.first_ns, view.client, view.listener, view.file))
 
@@ -48,7 +49,7 @@ class Ends:
     def send_sightings(self, outbox: Outbox) -> None:
         start = 0 if self.are_brokers else 1
         outbox.note(
-            tables.SIGHTED_BROKERS, Key(0), *{(v.file, self._brokers(v)[start:]) for v in self._views}
+            link_tables.SIGHTED_BROKERS, Key(0), *{(v.file, self._brokers(v)[start:]) for v in self._views}
         )
 
     def send_forwards(self, carried: Collection[tuple[int, int]], outbox: Outbox) -> None:
@@ -56,7 +57,9 @@ class Ends:
         for side in (False, True):
             if streams := {stream for lane, stream in carried if lane % 2 == side}:
                 senders = {(view.file, self._brokers(view)[side]) for view in self._views}
-                outbox.note(tables.FORWARDS, Key(0), Forward(self.towards(side).id, [*senders], [*streams]))
+                outbox.note(
+                    link_tables.FORWARDS, Key(0), Forward(self.towards(side).id, [*senders], [*streams])
+                )
 
     def _brokers(self, view: View) -> tuple[Broker, Broker]:
         """The caller and the listener."""

@@ -12,9 +12,9 @@ from pubsub_udp.analysis.decoding.windowed import MAX_NUMBER
 from pubsub_udp.analysis.grouping import factorize, fingerprint, mix
 from pubsub_udp.analysis.parcels import Key, Outbox
 from pubsub_udp.analysis.spans import cut_at_border
-from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.steps import classic_tables, link_tables, message_tables
+from pubsub_udp.analysis.steps.blocks import BLOCK, INDEX_BLOCK, number_blocks
 from pubsub_udp.analysis.steps.packets import Packets, map_texts
-from pubsub_udp.analysis.steps.tables import BLOCK, INDEX_BLOCK, number_blocks
 from pubsub_udp.analysis.timeline import Timeline
 from pubsub_udp.capture.columns import Column, ragged
 from pubsub_udp.wire.control import GapReason
@@ -67,36 +67,38 @@ def _of_dialect(batch: pa.RecordBatch, dialect: str) -> pa.RecordBatch:
 
 def _classic_packets(batch: pa.RecordBatch, outbox: Outbox) -> None:
     flows = defaultdict(list)
-    for values in zip(*(batch[name].to_pylist() for name in tables.ClassicPacket._fields), strict=True):
-        packet = tables.ClassicPacket(*values)
+    for values in zip(
+        *(batch[name].to_pylist() for name in classic_tables.ClassicPacket._fields), strict=True
+    ):
+        packet = classic_tables.ClassicPacket(*values)
         flows[min(packet.src, packet.dst), max(packet.src, packet.dst)].append(packet)
     for addresses, packets in flows.items():
-        outbox.note(tables.CLASSIC_PACKETS, Key(*map(fingerprint, addresses)), *packets)
+        outbox.note(classic_tables.CLASSIC_PACKETS, Key(*map(fingerprint, addresses)), *packets)
 
 
 def _names(packets: Packets, outbox: Outbox) -> None:
     named = packets.has("name")
     rows = np.flatnonzero(packets.has("instance"))
-    for connection, *values in set(packets.objects(rows, *tables.Greeting._fields)):
-        outbox.note(tables.GREETINGS, Key(connection), tables.Greeting(*values))
+    for connection, *values in set(packets.objects(rows, *link_tables.Greeting._fields)):
+        outbox.note(link_tables.GREETINGS, Key(connection), link_tables.Greeting(*values))
     rows = np.flatnonzero(named & (packets["kind"] == Kind.CTS))
     for connection, name in set(packets.objects(rows, "name")):
-        outbox.note(tables.LISTENER_NAMES, Key(connection), name)
+        outbox.note(link_tables.LISTENER_NAMES, Key(connection), name)
     rows = np.flatnonzero(named & packets.on_topic & (packets["kind"] == Kind.CREATION))
-    for connection, *values in set(packets.objects(rows, *tables.ChannelName._fields)):
-        outbox.note(tables.CHANNEL_NAMES, Key(connection), tables.ChannelName(*values))
+    for connection, *values in set(packets.objects(rows, *link_tables.ChannelName._fields)):
+        outbox.note(link_tables.CHANNEL_NAMES, Key(connection), link_tables.ChannelName(*values))
 
 
 def _peering(packets: Packets, outbox: Outbox) -> None:
     """Every batch between brokers gets a RECEIPT or a HELD, so this needs no handshake."""
     is_peering = _IS_PEERING[packets["kind"]] | (packets["routing"] != 0)
     for connection in np.unique(packets.connection[is_peering]).tolist():
-        outbox.note(tables.PEERING, Key(connection), True)
+        outbox.note(link_tables.PEERING, Key(connection), True)
 
 
 def _sealing(packets: Packets, outbox: Outbox) -> None:
     for connection in np.unique(packets.connection[packets["sealed"]]).tolist():
-        outbox.note(tables.SEALING, Key(connection), True)
+        outbox.note(link_tables.SEALING, Key(connection), True)
 
 
 def _extremes(codes: Column, examples: Column, low: Column, high: Column) -> tuple[Column, Column]:
@@ -115,28 +117,30 @@ def _views(packets: Packets, outbox: Outbox) -> None:
     ):
         client, listener = (dst, src) if from_listener else (src, dst)
         outbox.note(
-            tables.VIEWS, Key(connection), tables.View(first_ns, last_ns, client, listener, file, view)
+            link_tables.VIEWS,
+            Key(connection),
+            link_tables.View(first_ns, last_ns, client, listener, file, view),
         )
 
 
 def _unnumbered(packets: Packets, outbox: Outbox) -> None:
     rows = np.flatnonzero(~packets.is_numbered)
-    for connection, *values in set(packets.objects(rows, *tables.Unnumbered._fields)):
-        outbox.note(tables.UNNUMBERED_PACKETS, Key(connection), tables.Unnumbered(*values))
+    for connection, *values in set(packets.objects(rows, *link_tables.Unnumbered._fields)):
+        outbox.note(link_tables.UNNUMBERED_PACKETS, Key(connection), link_tables.Unnumbered(*values))
 
 
 def _sightings(packets: Packets, outbox: Outbox) -> None:
     resent, hides_packets = packets["retransmission"], packets["hides_packets"]
     rows = np.flatnonzero(packets.is_numbered & (packets["starts_datagram"] | resent | hides_packets))
     marks = (
-        resent * np.uint8(tables.RESENT)
-        | hides_packets * np.uint8(tables.HIDES_PACKETS)
-        | packets["hides_datagrams"] * np.uint8(tables.HIDES_DATAGRAMS)
-        | (packets["kind"] > Kind.NAK) * np.uint8(tables.WANTS_ACK)
+        resent * np.uint8(link_tables.RESENT)
+        | hides_packets * np.uint8(link_tables.HIDES_PACKETS)
+        | packets["hides_datagrams"] * np.uint8(link_tables.HIDES_DATAGRAMS)
+        | (packets["kind"] > Kind.NAK) * np.uint8(link_tables.WANTS_ACK)
     )
     chosen, blocks = number_blocks(packets["number"][rows])
     rows = rows[chosen]
-    sightings = tables.SIGHTINGS.of(
+    sightings = link_tables.SIGHTINGS.of(
         len(rows),
         number=packets["number"][rows] - blocks * BLOCK,
         marks=marks[rows],
@@ -145,7 +149,7 @@ def _sightings(packets: Packets, outbox: Outbox) -> None:
         time_ns=packets["time_ns"][rows],
     )
     outbox.scatter(
-        tables.SIGHTINGS, sightings, packets.connection[rows], packets["from_listener"][rows], blocks
+        link_tables.SIGHTINGS, sightings, packets.connection[rows], packets["from_listener"][rows], blocks
     )
 
 
@@ -157,7 +161,7 @@ def _acks(packets: Packets, outbox: Outbox) -> None:
     rows = rows[chosen]
     key = (packets.connection[rows], ~packets["from_listener"][rows], blocks)
     number = largest[rows] - blocks * BLOCK
-    acks = tables.ACKS.of(
+    acks = link_tables.ACKS.of(
         len(rows),
         number=number,
         view=packets.view[rows],
@@ -165,7 +169,7 @@ def _acks(packets: Packets, outbox: Outbox) -> None:
         holes=largest[rows] - received[rows],
         duplicated=packets["ack_duplicated"][rows],
     )
-    outbox.scatter(tables.ACKS, acks, *key)
+    outbox.scatter(link_tables.ACKS, acks, *key)
 
     counts, items = packets.lists("ack_ranges", rows)
     arrived, missing = (items.field(name).to_numpy() for name in ("arrived", "missing"))
@@ -174,10 +178,10 @@ def _acks(packets: Packets, outbox: Outbox) -> None:
     end = number[ack] + 1 - (depth - depth[np.arange(len(ack)) - place])
     kept = np.flatnonzero(end > 0)
     start = (end - arrived)[kept]
-    ranges = tables.ACK_RANGES.of(
+    ranges = link_tables.ACK_RANGES.of(
         len(kept), floor=np.maximum(start - missing[kept], 0), start=np.maximum(start, 0), end=end[kept]
     )
-    outbox.scatter(tables.ACK_RANGES, ranges, *(column[ack[kept]] for column in key))
+    outbox.scatter(link_tables.ACK_RANGES, ranges, *(column[ack[kept]] for column in key))
 
 
 def _pieces(packets: Packets, outbox: Outbox) -> None:
@@ -187,7 +191,7 @@ def _pieces(packets: Packets, outbox: Outbox) -> None:
     blocks = number // BLOCK
     first, kind = packets["first_index"][rows], packets["kind"][rows]
     skipped = np.clip(first - 1 - packets["previous_index"][rows], 0, _MAX_COUNT)
-    pieces = tables.SENT_PIECES.of(
+    pieces = link_tables.SENT_PIECES.of(
         len(rows),
         number=number - blocks * BLOCK,
         topic=packets["topic"][rows],
@@ -204,7 +208,7 @@ def _pieces(packets: Packets, outbox: Outbox) -> None:
         resent=packets["retransmission"][rows],
     )
     outbox.scatter(
-        tables.SENT_PIECES, pieces, packets.connection[rows], packets["from_listener"][rows], blocks
+        link_tables.SENT_PIECES, pieces, packets.connection[rows], packets["from_listener"][rows], blocks
     )
 
 
@@ -217,8 +221,8 @@ def _delays(packets: Packets, outbox: Outbox) -> None:
     moves = np.flatnonzero((place > 0) & (delay_us != np.roll(delay_us, 1)))
     rows = rows[batch[moves]]
     blocks, sequence = np.divmod(packets["sequence"][rows], BLOCK)
-    delays = tables.DELAYS.of(len(rows), sequence=sequence, place=place[moves], delay_us=delay_us[moves])
-    outbox.scatter(tables.DELAYS, delays, packets.connection[rows], packets.lane[rows], blocks)
+    delays = link_tables.DELAYS.of(len(rows), sequence=sequence, place=place[moves], delay_us=delay_us[moves])
+    outbox.scatter(link_tables.DELAYS, delays, packets.connection[rows], packets.lane[rows], blocks)
 
 
 def _in_index_blocks(packets: Packets, rows: Column) -> tuple[Column, Column, Column, Column]:
@@ -235,7 +239,7 @@ def _streams(packets: Packets, outbox: Outbox) -> None:
     connection, lane, stream = packets.connection[rows], packets.lane[rows], packets["stream"][rows]
     codes, leaders = factorize(connection, lane, stream, blocks)
     first, last = _extremes(codes, leaders, first, last)
-    carried = tables.CARRIED.of(
+    carried = link_tables.CARRIED.of(
         len(leaders),
         lane=lane[leaders],
         stream=stream[leaders],
@@ -243,26 +247,26 @@ def _streams(packets: Packets, outbox: Outbox) -> None:
         first=first,
         last=last,
     )
-    outbox.scatter(tables.CARRIED, carried, connection[leaders])
+    outbox.scatter(link_tables.CARRIED, carried, connection[leaders])
 
     rows = rows[packets.has("publisher")[rows]]
     rows = rows[factorize(packets["stream"][rows])[1]]
     for _, its_stream, publisher in packets.objects(rows, "stream", "publisher"):
-        outbox.note(tables.PUBLISHER_NAMES, Key(its_stream), publisher)
+        outbox.note(message_tables.PUBLISHER_NAMES, Key(its_stream), publisher)
 
 
 def _gaps(packets: Packets, outbox: Outbox) -> None:
     """What a GAP names will not come, whether or not the GAP itself does."""
     is_gap = packets.on_topic & (packets["kind"] == Kind.GAP) & packets["from_listener"]
     rows, blocks, first, last = _in_index_blocks(packets, np.flatnonzero(is_gap & packets.has("stream")))
-    gaps = tables.GAPS.of(
+    gaps = message_tables.GAPS.of(
         len(rows),
         channel=mix(packets.connection[rows], packets.lane[rows]),
         first=first,
         last=last,
         missed=packets["missed"][rows] * (first == packets["first_index"][rows]),
     )
-    outbox.scatter(tables.GAPS, gaps, packets["stream"][rows], np.zeros_like(blocks), blocks)
+    outbox.scatter(message_tables.GAPS, gaps, packets["stream"][rows], np.zeros_like(blocks), blocks)
 
 
 def _cut_offs(packets: Packets, outbox: Outbox) -> None:
@@ -270,4 +274,4 @@ def _cut_offs(packets: Packets, outbox: Outbox) -> None:
     for connection, lane in set(
         zip(packets.connection[rows].tolist(), packets.lane[rows].tolist(), strict=True)
     ):
-        outbox.note(tables.CUT_OFF_LANES, Key(connection), lane)
+        outbox.note(link_tables.CUT_OFF_LANES, Key(connection), lane)

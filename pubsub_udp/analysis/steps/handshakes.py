@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from typing import Final
 
+from pubsub_udp.analysis.steps.link_tables import Unnumbered
 from pubsub_udp.analysis.steps.loss import Counts
-from pubsub_udp.analysis.steps.tables import Unnumbered
 from pubsub_udp.wire.handshake import Verdict
 from pubsub_udp.wire.header import Kind
 

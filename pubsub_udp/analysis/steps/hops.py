@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pubsub_udp.analysis import results
 from pubsub_udp.analysis.grouping import fingerprint, groups
 from pubsub_udp.analysis.histogram import Histogram
 from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
 from pubsub_udp.analysis.spans import count_indices
-from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.steps import link_tables, message_tables
+from pubsub_udp.analysis.steps.message_tables import Carrier, HopCounts, HopTally, Part
 from pubsub_udp.analysis.steps.routes import Routes
-from pubsub_udp.analysis.steps.tables import Carrier, HopCounts, HopTally, Part
 from pubsub_udp.analysis.steps.ways import UNSEEN, Parts, Ways, youngest_copies
 from pubsub_udp.capture.columns import Column
 
@@ -30,7 +31,7 @@ def measure_hops(stream: int, forwards: Column, routes: Routes, ways: Ways, outb
         counts = HopCounts(
             messages, _count(forwards[own & forwards["resent"]]), unacknowledged, in_doubt, unsure
         )
-        outbox.note(tables.STREAM_HOP_COUNTS, Key(stream), (hop, counts))
+        outbox.note(message_tables.STREAM_HOP_COUNTS, Key(stream), (hop, counts))
 
 
 def _count(passages: Column) -> int:
@@ -46,7 +47,13 @@ def _send_delays(stream: int, hop: int, rows: Column, routes: Routes, ways: Ways
         for part, samples in parts.items():
             ns, weight = Histogram.of(samples, count[chosen])
             outbox.add(
-                tables.STREAM_HOP_DELAYS, len(ns), owner=stream, hop=hop, part=part, ns=ns, weight=weight
+                message_tables.STREAM_HOP_DELAYS,
+                len(ns),
+                owner=stream,
+                hop=hop,
+                part=part,
+                ns=ns,
+                weight=weight,
             )
 
     traced = before != UNSEEN
@@ -61,33 +68,33 @@ def _send_delays(stream: int, hop: int, rows: Column, routes: Routes, ways: Ways
 
 def send_to_hops(topic: str, carriers: Sequence[Carrier], inbox: Inbox, outbox: Outbox) -> None:
     """`inbox` is the stream's."""
-    if not (counted := inbox.notes(tables.STREAM_HOP_COUNTS)):
+    if not (counted := inbox.notes(message_tables.STREAM_HOP_COUNTS)):
         return
     hops = {hop.id: hop for hop in sorted((c.hop for c in carriers if c.hop), key=_addresses, reverse=True)}
     owners = {hop: fingerprint(f"{hop} {topic}") for hop in hops}
-    last_seen = set(inbox.notes(tables.LAST_SEEN_HOPS))
+    last_seen = set(inbox.notes(message_tables.LAST_SEEN_HOPS))
     for hop, counts in counted:
         outbox.note(
-            tables.HOP_TALLIES, Key(owners[hop]), HopTally(topic, hops[hop], counts, hop in last_seen)
+            message_tables.HOP_TALLIES, Key(owners[hop]), HopTally(topic, hops[hop], counts, hop in last_seen)
         )
-    for rows in groups(inbox.rows(tables.STREAM_HOP_DELAYS), "hop"):
+    for rows in groups(inbox.rows(message_tables.STREAM_HOP_DELAYS), "hop"):
         columns = {name: rows[name] for name in ("part", "ns", "weight")}
-        outbox.add(tables.HOP_DELAYS, len(rows), owner=owners[int(rows["hop"][0])], **columns)
+        outbox.add(message_tables.HOP_DELAYS, len(rows), owner=owners[int(rows["hop"][0])], **columns)
 
 
-def _addresses(hop: tables.Hop) -> tuple[str, str]:
+def _addresses(hop: link_tables.Hop) -> tuple[str, str]:
     return hop.src, hop.dst
 
 
 def sum_up_hop(inbox: Inbox, outbox: Outbox) -> None:
-    tallies, delays = inbox.notes(tables.HOP_TALLIES), inbox.rows(tables.HOP_DELAYS)
+    tallies, delays = inbox.notes(message_tables.HOP_TALLIES), inbox.rows(message_tables.HOP_DELAYS)
     total = HopCounts(*map(sum, zip(*(tally.counts for tally in tallies), strict=True)))
     times = {
         part: Histogram.from_rows(delays[delays["part"] == part]).summary_with_mean_ms() for part in Part
     }
     if total.unsure_resends and not times[Part.WHOLE]:
         times[Part.RETRANSMISSION] = None  # the rest are the messages that needed none
-    parts = {part.name.lower(): times[part] for part in (Part.BROKER, Part.NETWORK, Part.RETRANSMISSION)}
+    parts = {name: times[Part[name.upper()]] for name in results.HOP_PARTS}
     row = {
         "topic": tallies[0].topic,
         **min((tally.hop for tally in tallies), key=_addresses)._asdict(),
@@ -99,4 +106,4 @@ def sum_up_hop(inbox: Inbox, outbox: Outbox) -> None:
         "age_ms": times[Part.AGE],
         "leaves_capture": any(tally.leaves_capture for tally in tallies),
     }
-    outbox.note(tables.HOP_RESULTS, inbox.key, row)
+    outbox.note(results.HOPS, inbox.key, row)

@@ -1,8 +1,9 @@
 """All links and topics together, in steps of time."""
 
+from pubsub_udp.analysis import results
 from pubsub_udp.analysis.histogram import Histogram, rounded
 from pubsub_udp.analysis.parcels import Inbox, Outbox
-from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.steps import message_tables
 from pubsub_udp.analysis.timeline import Timeline
 from pubsub_udp.capture.columns import Column
 
@@ -13,19 +14,23 @@ def send_interval_latencies(
     if timeline.interval_ns:
         start_ns = timeline.interval_starts(time_ns)
         outbox.add(
-            tables.INTERVAL_LATENCIES, len(time_ns), owner=start_ns, ns=rounded(latency_ns), weight=count
+            message_tables.INTERVAL_LATENCIES,
+            len(time_ns),
+            owner=start_ns,
+            ns=rounded(latency_ns),
+            weight=count,
         )
 
 
 def sum_up_interval(inbox: Inbox, outbox: Outbox) -> None:
     start_ns, length_ns = inbox.key.owner, inbox.timeline.interval_ns
     assert length_ns is not None
-    traffic = inbox.rows(tables.TRAFFIC)
+    traffic = inbox.rows(message_tables.TRAFFIC)
     sent, judged, lost, retransmitted, hiding = (
         int(traffic[name].sum()) for name in ("sent", "judged", "lost", "retransmitted", "hiding")
     )
-    size = int(inbox.rows(tables.GOODPUT)["size"].sum())
-    latencies = Histogram.from_rows(inbox.rows(tables.INTERVAL_LATENCIES))
+    size = int(inbox.rows(message_tables.GOODPUT)["size"].sum())
+    latencies = Histogram.from_rows(inbox.rows(message_tables.INTERVAL_LATENCIES))
     row = {
         "start_ns": start_ns,
         "end_ns": start_ns + length_ns,
@@ -36,4 +41,4 @@ def sum_up_interval(inbox: Inbox, outbox: Outbox) -> None:
         "delivered": int(latencies.weight.sum()),
         "latency_ms": latencies.summary_ms(),
     }
-    outbox.note(tables.INTERVAL_RESULTS, inbox.key, row)
+    outbox.note(results.INTERVALS, inbox.key, row)

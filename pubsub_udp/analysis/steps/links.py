@@ -5,30 +5,32 @@ from collections.abc import Iterable, Mapping
 from itertools import groupby, islice
 from typing import Any
 
+from pubsub_udp.analysis import results
 from pubsub_udp.analysis.parcels import Inbox, Outbox
-from pubsub_udp.analysis.results import LINKS
-from pubsub_udp.analysis.steps import tables
-from pubsub_udp.analysis.steps.tables import Event
+from pubsub_udp.analysis.steps import link_tables
+from pubsub_udp.analysis.steps.link_tables import Event
 
 
 def finish_link(inbox: Inbox, outbox: Outbox) -> None:
-    for figures, files, shows_records in inbox.notes(tables.LINK_DRAFTS):
+    for figures, files, shows_records in inbox.notes(link_tables.LINK_DRAFTS):
         # A datagram was needless only if all that it repeated was.
-        pieces = Counter(inbox.rows(tables.NEEDLESS_PIECES).tolist())
+        pieces = Counter(inbox.rows(link_tables.NEEDLESS_PIECES).tolist())
         needless = [(number, *place) for (number, of, *place), count in pieces.items() if count >= of]
-        examples = inbox.notes(tables.EXAMPLES) + [(Event.RETRANSMITTED_NEEDLESSLY, *row) for row in needless]
+        examples = inbox.notes(link_tables.EXAMPLES) + [
+            (Event.RETRANSMITTED_NEEDLESSLY, *row) for row in needless
+        ]
         figures["examples"] = first_examples(
             (event, number, files[view], frame, time_ns) for event, number, view, frame, time_ns in examples
         )
         if shows_records:
             figures["retransmitted_needlessly"] = len(needless)
-            figures["goodput_bps"] = goodput_bps(sum(inbox.notes(tables.RECEIVED_BYTES)), figures)
-        outbox.note(tables.LINK_RESULTS, inbox.key, link_row(figures))
+            figures["goodput_bps"] = goodput_bps(sum(inbox.notes(link_tables.RECEIVED_BYTES)), figures)
+        outbox.note(results.LINKS, inbox.key, link_row(figures))
 
 
 def link_row(figures: Mapping[str, Any]) -> dict[str, Any]:
     """What is not among the figures is unknown."""
-    return {name: figures.get(name) for name in LINKS.names} | {
+    return {name: figures.get(name) for name in results.LINKS.schema.names} | {
         name: figures.get(name, False) for name in ("between_brokers", "sealed")
     }
 
@@ -43,5 +45,5 @@ def first_examples(examples: Iterable[tuple[int, int, str, int, int]]) -> list[d
     return [
         {"event": Event(event).name.lower(), "file": file, "frame": frame, "time_ns": time_ns}
         for _, of_event in groupby(sorted(set(examples)), lambda example: example[0])
-        for event, _, file, frame, time_ns in islice(of_event, tables.MAX_EXAMPLES)
+        for event, _, file, frame, time_ns in islice(of_event, link_tables.MAX_EXAMPLES)
     ]

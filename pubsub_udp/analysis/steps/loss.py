@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from pubsub_udp.analysis.steps.tables import AckTotals, BlockTally
+from pubsub_udp.analysis.steps.link_tables import AckTotals, BlockTally
 
 _DUPLICATED_MODULUS: Final = 1 << 32
 

@@ -6,26 +6,29 @@ from pubsub_udp.analysis.grouping import run_starts
 from pubsub_udp.analysis.histogram import Histogram
 from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
 from pubsub_udp.analysis.spans import count_indices
-from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.steps import message_tables
+from pubsub_udp.analysis.steps.blocks import INDEX_BLOCK
 from pubsub_udp.analysis.steps.hops import measure_hops
 from pubsub_udp.analysis.steps.intervals import send_interval_latencies
+from pubsub_udp.analysis.steps.message_tables import Outcomes, Part, Role
 from pubsub_udp.analysis.steps.routes import Routes
-from pubsub_udp.analysis.steps.tables import INDEX_BLOCK, Outcomes, Part, Role
 from pubsub_udp.analysis.steps.ways import Ways
 from pubsub_udp.capture.columns import Column
 
 
 def follow_messages(inbox: Inbox, outbox: Outbox) -> None:
-    routes = Routes(inbox.rows(tables.ROUTES), inbox.key.block * INDEX_BLOCK)
+    routes = Routes(inbox.rows(message_tables.ROUTES), inbox.key.block * INDEX_BLOCK)
     if (routes["role"] == Role.PUBLISHING).all():
         return
-    published, forwards, deliveries = (routes.in_role(inbox.rows(tables.PASSAGES), role) for role in Role)
+    published, forwards, deliveries = (
+        routes.in_role(inbox.rows(message_tables.PASSAGES), role) for role in Role
+    )
     arrivals = np.concatenate([published, forwards[routes.received(forwards, routes.of(forwards))]])
     arrivals = arrivals.take(np.flatnonzero(arrivals["age_ns"] >= 0))
     ways = Ways(arrivals, routes)
     if len(forwards):
         measure_hops(inbox.key.owner, forwards, routes, ways, outbox)
-    gaps = routes.in_role(inbox.rows(tables.GAPS), Role.DELIVERING)
+    gaps = routes.in_role(inbox.rows(message_tables.GAPS), Role.DELIVERING)
     if len(deliveries) or len(gaps):
         received = _count_deliveries(inbox.key.owner, deliveries, gaps, arrivals, routes, outbox)
         _time_deliveries(inbox, deliveries, received, routes, ways, outbox)
@@ -46,7 +49,7 @@ def _count_deliveries(
         first, last = (np.concatenate([rows[end] for rows in seen]) for end in ("first", "last"))
         possible = int(last.max() - first.min() + 1) * len(np.unique(routes["subscriber"][route]))
         hidden = Outcomes(in_doubt=max(0, possible - outcomes.delivered - outcomes.undelivered))
-    outbox.note(tables.OUTCOMES, Key(stream), outcomes, skipped, hidden)
+    outbox.note(message_tables.OUTCOMES, Key(stream), outcomes, skipped, hidden)
     return received
 
 
@@ -63,7 +66,7 @@ def _time_deliveries(
     histograms = {Part.WHOLE: Histogram.of(latency_ns, count)}
     histograms |= {part: Histogram.of(samples, count[joined]) for part, samples in parts.items()}
     for part, (ns, weight) in histograms.items():
-        outbox.add(tables.STREAM_LATENCIES, len(ns), owner=stream, part=part, ns=ns, weight=weight)
+        outbox.add(message_tables.STREAM_LATENCIES, len(ns), owner=stream, part=part, ns=ns, weight=weight)
     send_interval_latencies(inbox.timeline, deliveries["time_ns"], latency_ns, count, outbox)
 
 

@@ -1,17 +1,14 @@
 """What the capture and the ACKs say of each number in one block of one link."""
 
 from functools import cached_property
-from typing import Final
 
 import numpy as np
 
-from pubsub_udp.analysis.grouping import groups
+from pubsub_udp.analysis.grouping import NEVER, groups, least
 from pubsub_udp.analysis.parcels import Inbox, Key
-from pubsub_udp.analysis.steps import tables
-from pubsub_udp.analysis.steps.tables import BLOCK
+from pubsub_udp.analysis.steps import link_tables
+from pubsub_udp.analysis.steps.blocks import BLOCK
 from pubsub_udp.capture.columns import Column
-
-NEVER: Final = np.iinfo(np.int64).max
 
 
 class NumberBlock:
@@ -22,16 +19,16 @@ class NumberBlock:
         self.from_listener = bool(from_listener)
         self.link = Key(self.connection, from_listener)
         self.base = self.index * BLOCK
-        self.acks = inbox.rows(tables.ACKS)
-        self.pieces = inbox.rows(tables.SENT_PIECES)
-        sightings = inbox.rows(tables.SIGHTINGS)
+        self.acks = inbox.rows(link_tables.ACKS)
+        self.pieces = inbox.rows(link_tables.SENT_PIECES)
+        sightings = inbox.rows(link_tables.SIGHTINGS)
         self.acked = self.acks["number"].astype(np.intp)
         self.last_acked = int(self.acked.max(initial=0))
         self.size = 1 + max(
             self.last_acked, *(int(rows["number"].max(initial=0)) for rows in (sightings, self.pieces))
         )
 
-        ranges = inbox.rows(tables.ACK_RANGES)
+        ranges = inbox.rows(link_tables.ACK_RANGES)
         floor, start, end = (
             np.bincount(ranges[edge], minlength=self.size + 1) for edge in ranges.dtype.names or ()
         )
@@ -44,9 +41,10 @@ class NumberBlock:
         self.late = was_missing & self.arrived
 
         self.resent, self.hides_packets, self.wants_ack = (
-            self._marked(sightings, mark) for mark in (tables.RESENT, tables.HIDES_PACKETS, tables.WANTS_ACK)
+            self._marked(sightings, mark)
+            for mark in (link_tables.RESENT, link_tables.HIDES_PACKETS, link_tables.WANTS_ACK)
         )
-        self.hides_datagrams = bool((sightings["marks"] & tables.HIDES_DATAGRAMS).any())
+        self.hides_datagrams = bool((sightings["marks"] & link_tables.HIDES_DATAGRAMS).any())
         self.seen = np.zeros(self.size, bool)
         self.time_ns = np.zeros(self.size, np.int64)  # in the last view that it passed
         self.passed_ns: dict[int, Column] = {}  # by view
@@ -56,11 +54,6 @@ class NumberBlock:
         first_seen = int(self.seen.argmax())
         shows_any = self.seen[first_seen] and first_seen < BLOCK
         self.lowest = first_seen if shows_any else int(self.acked.min(initial=BLOCK - 1)) + 1
-
-    def least(self, numbers: Column, values: Column) -> Column:
-        least = np.full(self.size, NEVER)
-        np.minimum.at(least, numbers, np.ascontiguousarray(values))
-        return least
 
     def places(self, numbers: Column) -> dict[str, Column]:
         return {"view": self._view[numbers], "frame": self._frame[numbers], "time_ns": self.time_ns[numbers]}
@@ -73,7 +66,7 @@ class NumberBlock:
     @cached_property
     def known_ns(self) -> Column:
         """A time for every number: its own, or else that of the next datagram or ACK."""
-        time_ns = np.where(self.seen, self.time_ns, self.least(self.acked, self.acks["prompt_ns"]))
+        time_ns = np.where(self.seen, self.time_ns, least(self.size, self.acked, self.acks["prompt_ns"]))
         is_known = time_ns != NEVER
         known_ns: Column = np.append(time_ns, self.time_ns.max())[self._next_of(is_known)]
         return known_ns
@@ -89,8 +82,8 @@ class NumberBlock:
     def _add_view(self, sightings: Column) -> None:
         """Only a view's first copy of a number counts. Further ones tell nothing that ACKs don't."""
         view, numbers = int(sightings["view"][0]), sightings["number"].astype(np.intp)
-        frame = self.least(numbers, sightings["frame"])
-        time_ns = self.passed_ns[view] = self.least(numbers, sightings["time_ns"])
+        frame = least(self.size, numbers, sightings["frame"])
+        time_ns = self.passed_ns[view] = least(self.size, numbers, sightings["time_ns"])
         seen = frame != NEVER
         self.late |= seen & (np.minimum.accumulate(frame[::-1])[::-1] < frame)
         is_last = seen & (~self.seen | (time_ns > self.time_ns))

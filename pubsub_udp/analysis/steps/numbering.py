@@ -7,19 +7,20 @@ import numpy as np
 
 from pubsub_udp.analysis.grouping import run_starts
 from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
-from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.steps import link_tables, message_tables
+from pubsub_udp.analysis.steps.blocks import BLOCK, sequence_blocks
 from pubsub_udp.analysis.steps.bursts import send_lost_runs
 from pubsub_udp.analysis.steps.clocks import send_crossings
+from pubsub_udp.analysis.steps.link_tables import AckTotals, BlockTally, Event
 from pubsub_udp.analysis.steps.number_block import NumberBlock
 from pubsub_udp.analysis.steps.round_trips import send_half_trips
-from pubsub_udp.analysis.steps.tables import BLOCK, AckTotals, BlockTally, Event, sequence_blocks
 from pubsub_udp.analysis.timeline import Timeline
 from pubsub_udp.capture.columns import Column
 
 
 def judge_numbers(inbox: Inbox, outbox: Outbox) -> None:
     block = NumberBlock(inbox)
-    outbox.note(tables.BLOCK_TALLIES, Key(block.connection), _tally(block))
+    outbox.note(link_tables.BLOCK_TALLIES, Key(block.connection), _tally(block))
     send_half_trips(block, outbox)
     send_crossings(block, outbox)
     send_lost_runs(block, outbox)
@@ -41,11 +42,11 @@ def _send_examples(block: NumberBlock, outbox: Outbox) -> None:
         numbers = np.flatnonzero(happened[block.lowest : BLOCK]) + block.lowest
         if len(numbers):
             shown = block.next_seen[numbers]
-            shown = shown[run_starts(shown) & (shown < block.size)][: tables.MAX_EXAMPLES]
+            shown = shown[run_starts(shown) & (shown < block.size)][: link_tables.MAX_EXAMPLES]
             columns = [shown + block.base, *block.places(shown).values()]
             examples += [(int(event), *row) for row in zip(*(c.tolist() for c in columns), strict=True)]
     if examples:
-        outbox.note(tables.EXAMPLES, block.link, *examples)
+        outbox.note(link_tables.EXAMPLES, block.link, *examples)
 
 
 def _send_traffic(block: NumberBlock, timeline: Timeline, outbox: Outbox) -> None:
@@ -62,16 +63,16 @@ def _send_traffic(block: NumberBlock, timeline: Timeline, outbox: Outbox) -> Non
         "hiding": block.hides_packets,
     }
     counts = {name: np.add.reduceat(flag[own], starts, dtype=np.int64) for name, flag in flags.items()}
-    outbox.add(tables.TRAFFIC, len(starts), owner=start_ns[starts], **counts)
+    outbox.add(message_tables.TRAFFIC, len(starts), owner=start_ns[starts], **counts)
 
 
 def _send_pieces(block: NumberBlock, outbox: Outbox) -> None:
     if not len(sent := block.pieces):
         return
-    fates = np.full(block.size, tables.NOT_ARRIVED, np.int8)
-    fates[: block.last_acked] = tables.NOT_REPORTED
-    fates[block.lost] = tables.NOT_ARRIVED
-    fates[block.arrived] = tables.ARRIVED
+    fates = np.full(block.size, link_tables.NOT_ARRIVED, np.int8)
+    fates[: block.last_acked] = link_tables.NOT_REPORTED
+    fates[block.lost] = link_tables.NOT_ARRIVED
+    fates[block.arrived] = link_tables.ARRIVED
     resent_counts = np.bincount(sent["number"][sent["resent"]], minlength=block.size)
     if sent["start"].any():
         sent = _join_fragments(sent, fates)
@@ -79,29 +80,29 @@ def _send_pieces(block: NumberBlock, outbox: Outbox) -> None:
     rows, blocks = sequence_blocks(sent["sequence"])
     sent = sent.take(rows) if len(rows) > len(sent) else sent
     number = sent["number"].astype(np.intp)
-    pieces = tables.PIECES.of(
+    pieces = link_tables.PIECES.of(
         len(sent),
         number=number + block.base,
         time_ns=block.time_ns[number],
         sequence=sent["sequence"] - blocks * BLOCK,
         fate=fates[number],
-        **{name: sent[name] for name in tables.PIECE_COLUMNS},
+        **{name: sent[name] for name in link_tables.PIECE_COLUMNS},
     )
     key = (np.full(len(sent), block.connection), sent["topic"] * np.int64(2) + block.from_listener, blocks)
-    outbox.scatter(tables.PIECES, pieces, *key)
+    outbox.scatter(link_tables.PIECES, pieces, *key)
 
     if len(again := np.flatnonzero(sent["resent"])):
         number = number[again]
-        resent = tables.RESENT_DATAGRAMS.of(
+        resent = link_tables.RESENT_DATAGRAMS.of(
             len(again), number=number + block.base, pieces=resent_counts[number], **block.places(number)
         )
-        outbox.scatter(tables.RESENT_DATAGRAMS, resent, *(column[again] for column in key))
+        outbox.scatter(link_tables.RESENT_DATAGRAMS, resent, *(column[again] for column in key))
 
 
 def _join_fragments(sent: Column, fates: Column) -> Column:
     """Fragments that arrived one after another become one piece, so that large records stay few rows."""
     sent = sent.take(np.lexsort((sent["start"], sent["sequence"], sent["topic"])))
-    is_plain = ~sent["resent"] & (fates[sent["number"]] == tables.ARRIVED)
+    is_plain = ~sent["resent"] & (fates[sent["number"]] == link_tables.ARRIVED)
     starts = run_starts(sent["topic"]) | run_starts(sent["sequence"])
     starts[1:] |= ~(is_plain[1:] & is_plain[:-1]) | (sent["start"][1:] > sent["end"][:-1])
     joined = sent.take(np.flatnonzero(starts))

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pubsub_udp.analysis.grouping import fingerprint, signed
-from pubsub_udp.analysis.steps.tables import ADDRESS_BITS
+from pubsub_udp.analysis.steps.link_tables import ADDRESS_BITS
 from pubsub_udp.capture.columns import Column
 from pubsub_udp.wire.header import CONTROL_CHANNEL, UNNUMBERED
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Final
 
 from pubsub_udp.analysis.parcels import Step
-from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.steps import classic_tables, link_tables, message_tables
 from pubsub_udp.analysis.steps.brokers import find_horizon
 from pubsub_udp.analysis.steps.classic_flows import follow_classic_flow
 from pubsub_udp.analysis.steps.classic_texts import match_classic_text
@@ -21,20 +21,24 @@ from pubsub_udp.analysis.steps.topics import sum_up_publisher, sum_up_stream, su
 Rounds = Sequence[Mapping[str, Step]]
 
 ALL_ROUNDS: Final[Rounds] = (
-    {tables.NUMBERING: judge_numbers, tables.CLASSIC_FLOWS: follow_classic_flow},
+    {link_tables.NUMBERING: judge_numbers, classic_tables.CLASSIC_FLOWS: follow_classic_flow},
     {
-        tables.RECORDS: replay_records,
-        tables.CONNECTIONS: sum_up_connection,
-        tables.CLASSIC_TEXTS: match_classic_text,
+        link_tables.RECORDS: replay_records,
+        link_tables.CONNECTIONS: sum_up_connection,
+        classic_tables.CLASSIC_TEXTS: match_classic_text,
     },
     {
-        tables.MESSAGES: follow_messages,
-        tables.LINKS: finish_link,
-        tables.CLOCKS: relate_clocks,
-        tables.BROKERS: find_horizon,
+        message_tables.MESSAGES: follow_messages,
+        link_tables.LINKS: finish_link,
+        link_tables.CLOCKS: relate_clocks,
+        link_tables.BROKERS: find_horizon,
     },
-    {tables.STREAMS: sum_up_stream, tables.INTERVALS: sum_up_interval},
-    {tables.TOPICS: sum_up_topic, tables.PUBLISHERS: sum_up_publisher, tables.HOPS: sum_up_hop},
+    {message_tables.STREAMS: sum_up_stream, message_tables.INTERVALS: sum_up_interval},
+    {
+        message_tables.TOPICS: sum_up_topic,
+        message_tables.PUBLISHERS: sum_up_publisher,
+        message_tables.HOPS: sum_up_hop,
+    },
 )
 
 
@@ -43,7 +47,11 @@ def _only(*steps: str) -> Rounds:
     return [chosen for chosen in rounds if chosen]
 
 
-CLOCK_ROUNDS: Final = _only(tables.NUMBERING, tables.CONNECTIONS, tables.CLOCKS)
+CLOCK_ROUNDS: Final = _only(link_tables.NUMBERING, link_tables.CONNECTIONS, link_tables.CLOCKS)
 LINK_ROUNDS: Final = _only(
-    tables.NUMBERING, tables.CLASSIC_FLOWS, tables.RECORDS, tables.CONNECTIONS, tables.LINKS
+    link_tables.NUMBERING,
+    classic_tables.CLASSIC_FLOWS,
+    link_tables.RECORDS,
+    link_tables.CONNECTIONS,
+    link_tables.LINKS,
 )

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 import pyarrow as pa
 
+from pubsub_udp.analysis import results
 from pubsub_udp.analysis.decoding.reader import SplitReader
 from pubsub_udp.analysis.parcels import Key, Outbox
-from pubsub_udp.analysis.steps import tables
 from pubsub_udp.analysis.steps.evidence import evidence_of
 from pubsub_udp.analysis.timeline import Timeline
 from pubsub_udp.capture.frames import NO_TIME
@@ -22,7 +22,7 @@ def split_evidence(
     reader = SplitReader(split, ports)
     yield from evidence_of(timeline, reader)
     outbox = Outbox()
-    outbox.note(tables.SPLIT_RESULTS, Key(position), reader.totals)
+    outbox.note(results.SPLITS, Key(position), reader.totals)
     yield from outbox.drain()
 
 
@@ -32,5 +32,5 @@ def split_times(position: int, split: Split) -> Iterator[pa.RecordBatch]:
         for frames in read_split(split):
             if len(time_ns := frames.time_ns[frames.time_ns != NO_TIME]):
                 extremes = ((split.file.path, int(extreme)) for extreme in (time_ns.min(), time_ns.max()))
-                outbox.note(tables.SPAN_RESULTS, Key(position), *extremes)
+                outbox.note(results.TIMES, Key(position), *extremes)
     yield from outbox.drain()

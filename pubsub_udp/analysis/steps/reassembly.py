@@ -4,13 +4,11 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from pubsub_udp.analysis.grouping import run_starts
-from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.grouping import ALWAYS, NEVER, greatest, least, run_starts
+from pubsub_udp.analysis.steps import link_tables, message_tables
 from pubsub_udp.capture.columns import Column, ragged
 from pubsub_udp.wire.header import MAX_RECORD
 
-_NEVER: Final = np.iinfo(np.int64).max
-_ALWAYS: Final = np.iinfo(np.int64).min
 _RECORD_BITS: Final = (MAX_RECORD + 1).bit_length()
 
 
@@ -48,8 +46,8 @@ class Records:
         """The resent pieces of which every byte had arrived in an earlier datagram."""
         piece, segment, record, _ = self._segments
         number = self._pieces["number"][piece]
-        arrived = self._fate[piece] == tables.ARRIVED
-        first_arrival = _least(len(record), segment[arrived], number[arrived])
+        arrived = self._fate[piece] == link_tables.ARRIVED
+        first_arrival = least(len(record), segment[arrived], number[arrived])
         needless = self._pieces["resent"].copy()
         needless[piece[first_arrival[segment] >= number]] = False
         return np.flatnonzero(needless)
@@ -72,23 +70,25 @@ class Records:
         """Whether all of each record arrived, and when the last part did."""
         piece, segment, record, size = self._segments
         time_ns, fate = self._time_ns[piece], self._fate[piece]
-        certain, possible = fate == tables.ARRIVED, fate == tables.NOT_REPORTED
-        arrived_ns = _least(len(record), segment[certain], time_ns[certain])
+        certain, possible = fate == link_tables.ARRIVED, fate == link_tables.NOT_REPORTED
+        arrived_ns = least(len(record), segment[certain], time_ns[certain])
         # Without an ACK's word, the copy that arrived is the one after which the sender stopped.
-        last_sent_ns = _greatest(len(record), segment[possible], time_ns[possible])
-        arrived_ns = np.where(arrived_ns != _NEVER, arrived_ns, last_sent_ns)
-        covered_bytes = np.bincount(record, size * (arrived_ns != _ALWAYS), len(self.size))
-        return covered_bytes >= np.maximum(self.size, 1), _greatest(len(self.size), record, arrived_ns)
+        last_sent_ns = greatest(len(record), segment[possible], time_ns[possible])
+        arrived_ns = np.where(arrived_ns != NEVER, arrived_ns, last_sent_ns)
+        covered_bytes = np.bincount(record, size * (arrived_ns != ALWAYS), len(self.size))
+        return covered_bytes >= np.maximum(self.size, 1), greatest(len(self.size), record, arrived_ns)
 
     def _ages(self) -> tuple[Column, Column]:
         """How old each record was when handed on, and how long after its first transmission that was."""
         count, record, age_ns = len(self.size), self.of_piece, self._pieces["age_us"] * 1000
         # Lost pieces may have been timed at an earlier capture point than the others.
-        born_ns = _least(
-            count, record, np.where(self._fate == tables.NOT_ARRIVED, _NEVER, self._time_ns - age_ns)
+        born_ns = least(
+            count, record, np.where(self._fate == link_tables.NOT_ARRIVED, NEVER, self._time_ns - age_ns)
         )
         born_ns *= self.complete
-        sent_age_ns = _greatest(count, record, np.where(self._pieces["resent"], tables.UNKNOWN, age_ns))
+        sent_age_ns = greatest(
+            count, record, np.where(self._pieces["resent"], message_tables.UNKNOWN, age_ns)
+        )
         unseen = np.flatnonzero(sent_age_ns < 0)
         if len(unseen):
             # A first transmission that the capture lacks left as soon as it could: after the record before.
@@ -96,16 +96,4 @@ class Records:
             sent_age_ns[unseen] = (sent_ns - born_ns)[unseen]
         handed_on_age_ns = np.maximum(self.handed_on_ns - born_ns, 0)
         resend_ns = np.maximum(handed_on_age_ns - sent_age_ns, 0)
-        return np.where(self.complete, handed_on_age_ns, tables.UNKNOWN), resend_ns * self.complete
-
-
-def _least(size: int, owners: Column, values: Column) -> Column:
-    least = np.full(size, _NEVER)
-    np.minimum.at(least, owners, values)
-    return least
-
-
-def _greatest(size: int, owners: Column, values: Column) -> Column:
-    greatest = np.full(size, _ALWAYS)
-    np.maximum.at(greatest, owners, values)
-    return greatest
+        return np.where(self.complete, handed_on_age_ns, message_tables.UNKNOWN), resend_ns * self.complete

@@ -7,9 +7,9 @@ import numpy as np
 from pubsub_udp.analysis.grouping import mix, run_starts
 from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
 from pubsub_udp.analysis.spans import cut_at_border
-from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.steps import link_tables, message_tables
+from pubsub_udp.analysis.steps.blocks import INDEX_BLOCK, OVERLAP
 from pubsub_udp.analysis.steps.reassembly import Records
-from pubsub_udp.analysis.steps.tables import INDEX_BLOCK, OVERLAP
 from pubsub_udp.capture.columns import Column
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
 
@@ -28,7 +28,7 @@ class _Heads(NamedTuple):
 
 
 def replay_records(inbox: Inbox, outbox: Outbox) -> None:
-    pieces = inbox.rows(tables.PIECES)
+    pieces = inbox.rows(link_tables.PIECES)
     if pieces["sequence"].max(initial=-1) < 0:
         return
     topic, from_listener = divmod(inbox.key.part, 2)
@@ -37,7 +37,7 @@ def replay_records(inbox: Inbox, outbox: Outbox) -> None:
         return
     pieces = pieces.take(np.argsort(pieces["sequence"], kind="stable"))
     records = Records(pieces)
-    if len(resent := inbox.rows(tables.RESENT_DATAGRAMS)):
+    if len(resent := inbox.rows(link_tables.RESENT_DATAGRAMS)):
         _send_needless(pieces.take(records.needless_pieces()), resent, link, outbox)
     if topic != CONTROL_CHANNEL:
         _send_goodput(records, inbox, link, outbox)
@@ -51,18 +51,22 @@ def _send_needless(pieces: Column, resent: Column, link: Key, outbox: Outbox) ->
     if len(numbers := pieces["number"][pieces["sequence"] >= 0]):
         order = np.argsort(resent["number"])
         outbox.send(
-            tables.NEEDLESS_PIECES, link, resent[order[np.searchsorted(resent["number"][order], numbers)]]
+            link_tables.NEEDLESS_PIECES,
+            link,
+            resent[order[np.searchsorted(resent["number"][order], numbers)]],
         )
 
 
 def _send_goodput(records: Records, inbox: Inbox, link: Key, outbox: Outbox) -> None:
     rows = np.flatnonzero(records.complete & (records.kind == Kind.PUBLICATION) & (records.sequence >= 0))
     size = records.size[rows].astype(np.int64)
-    outbox.note(tables.RECEIVED_BYTES, link, int(size.sum()))
+    outbox.note(link_tables.RECEIVED_BYTES, link, int(size.sum()))
     if inbox.timeline.interval_ns:
         start_ns = inbox.timeline.interval_starts(records.handed_on_ns[rows])
         starts = np.flatnonzero(run_starts(start_ns))
-        outbox.add(tables.GOODPUT, len(starts), owner=start_ns[starts], size=np.add.reduceat(size, starts))
+        outbox.add(
+            message_tables.GOODPUT, len(starts), owner=start_ns[starts], size=np.add.reduceat(size, starts)
+        )
 
 
 class _Channel:
@@ -71,7 +75,7 @@ class _Channel:
         self._id = mix(np.array([connection]), np.array([lane]))[0]
         self._first_sequence = -OVERLAP if block else 0
         self._records = records
-        self._delays = inbox.rows(tables.DELAYS)
+        self._delays = inbox.rows(link_tables.DELAYS)
         rows = np.flatnonzero(pieces["stream"])
         rows = rows[run_starts(records.of_piece[rows])]
         first = pieces["first"][rows]
@@ -86,9 +90,9 @@ class _Channel:
         """A record that never arrived holds back all after it."""
         records = self._records
         in_place = records.sequence == np.arange(len(records.sequence)) + self._first_sequence
-        state = np.full(len(in_place), tables.OUTSTANDING, np.int8)
-        state[: np.flatnonzero(records.complete).max(initial=-1) + 1] = tables.BEHIND_HOLE
-        state[np.logical_and.accumulate(in_place & records.complete)] = tables.HANDED_ON
+        state = np.full(len(in_place), message_tables.OUTSTANDING, np.int8)
+        state[: np.flatnonzero(records.complete).max(initial=-1) + 1] = message_tables.BEHIND_HOLE
+        state[np.logical_and.accumulate(in_place & records.complete)] = message_tables.HANDED_ON
         return state
 
     def send_batches(self, outbox: Outbox) -> None:
@@ -98,7 +102,7 @@ class _Channel:
         )
         age_ns = records.age_ns[heads.record]
         columns = {
-            "age_ns": np.where(age_ns < 0, tables.UNKNOWN, np.maximum(age_ns - delay_ns, 0)),
+            "age_ns": np.where(age_ns < 0, message_tables.UNKNOWN, np.maximum(age_ns - delay_ns, 0)),
             "resend_ns": records.resend_ns[heads.record],
             "time_ns": records.handed_on_ns[heads.record],
             "state": self._state[heads.record],
@@ -150,7 +154,7 @@ class _Channel:
         unseen = after._replace(first=np.where(is_filtered, last, before.last + 1), last=last).take(rows)
         nothing = np.zeros(len(rows), np.int64)
         columns = {
-            "age_ns": nothing + tables.UNKNOWN,
+            "age_ns": nothing + message_tables.UNKNOWN,
             "resend_ns": nothing,
             "time_ns": records.handed_on_ns[unseen.record],
             "state": self._state[unseen.record],
@@ -167,5 +171,5 @@ class _Channel:
         chosen, blocks, first, last = cut_at_border(spans.first, spans.last, low, high, INDEX_BLOCK)
         columns = {name: column[chosen] for name, column in columns.items()}
         columns["follows"] = spans.skipped[chosen] == 0
-        rows = tables.PASSAGES.of(len(chosen), channel=self._id, first=first, last=last, **columns)
-        outbox.scatter(tables.PASSAGES, rows, spans.stream[chosen], np.zeros_like(blocks), blocks)
+        rows = message_tables.PASSAGES.of(len(chosen), channel=self._id, first=first, last=last, **columns)
+        outbox.scatter(message_tables.PASSAGES, rows, spans.stream[chosen], np.zeros_like(blocks), blocks)

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pubsub_udp.analysis.grouping import groups
+from pubsub_udp.analysis.grouping import NEVER, groups, least
 from pubsub_udp.analysis.histogram import Histogram
 from pubsub_udp.analysis.parcels import Key, Outbox
-from pubsub_udp.analysis.steps import tables
-from pubsub_udp.analysis.steps.number_block import NEVER, NumberBlock
-from pubsub_udp.analysis.steps.tables import BLOCK, Jitter
+from pubsub_udp.analysis.steps import link_tables
+from pubsub_udp.analysis.steps.blocks import BLOCK
+from pubsub_udp.analysis.steps.link_tables import Jitter
+from pubsub_udp.analysis.steps.number_block import NumberBlock
 from pubsub_udp.capture.columns import Column
 
 
@@ -23,17 +24,17 @@ def send_half_trips(block: NumberBlock, outbox: Outbox) -> None:
     """From the capture point to the receiver and back."""
     for view, passed_ns in block.passed_ns.items():
         in_view = block.acks["view"] == view
-        answered_ns = block.least(block.acked[in_view], block.acks["prompt_ns"][in_view])
+        answered_ns = least(block.size, block.acked[in_view], block.acks["prompt_ns"][in_view])
         paired = np.flatnonzero(((answered_ns != NEVER) & (passed_ns != NEVER))[:BLOCK])
         if len(paired):
             samples = answered_ns[paired] - passed_ns[paired]
             ns, weight = Histogram.of(samples)
             from_listener, key = block.from_listener, Key(block.connection)
-            halves = tables.HALF_TRIPS.of(
+            halves = link_tables.HALF_TRIPS.of(
                 len(ns), view=view, from_listener=from_listener, ns=ns, weight=weight
             )
-            outbox.send(tables.HALF_TRIPS, key, halves)
-            outbox.note(tables.JITTERS, key, jitter_of(samples, view, from_listener))
+            outbox.send(link_tables.HALF_TRIPS, key, halves)
+            outbox.note(link_tables.JITTERS, key, jitter_of(samples, view, from_listener))
 
 
 def jitter_of(samples_ns: Column, view: int, from_listener: bool) -> Jitter:

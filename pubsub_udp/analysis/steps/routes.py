@@ -4,9 +4,10 @@ from typing import Final
 
 import numpy as np
 
-from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.steps import message_tables
 from pubsub_udp.analysis.steps.brokers import identify
-from pubsub_udp.analysis.steps.tables import NAMELESS, Broker, Role
+from pubsub_udp.analysis.steps.link_tables import NAMELESS, Broker
+from pubsub_udp.analysis.steps.message_tables import Role
 from pubsub_udp.capture.columns import Column
 
 _INDEX_BITS: Final = 40  # for an index within its block, which leaves the rest for the subscriber
@@ -33,7 +34,8 @@ class Routes:
     def received(self, passages: Column, route: Column) -> Column:
         is_incomplete = self["has_holes"] | self["starts_late"]
         received: Column = (
-            passages["state"] >= np.where(is_incomplete, tables.BEHIND_HOLE, tables.HANDED_ON)[route]
+            passages["state"]
+            >= np.where(is_incomplete, message_tables.BEHIND_HOLE, message_tables.HANDED_ON)[route]
         )
         return received
 

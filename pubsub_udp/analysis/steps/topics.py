@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pubsub_udp.analysis import results
 from pubsub_udp.analysis.grouping import fingerprint, hexadecimal
 from pubsub_udp.analysis.histogram import Histogram
 from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
-from pubsub_udp.analysis.steps import tables
+from pubsub_udp.analysis.steps import message_tables
 from pubsub_udp.analysis.steps.hops import send_to_hops
-from pubsub_udp.analysis.steps.tables import Carrier, Outcomes, Part, Role, TopicTally
+from pubsub_udp.analysis.steps.message_tables import Carrier, Outcomes, Part, Role, TopicTally
 from pubsub_udp.capture.columns import Column
 
 
 def sum_up_stream(inbox: Inbox, outbox: Outbox) -> None:
-    carriers = inbox.notes(tables.CARRIERS)
+    carriers = inbox.notes(message_tables.CARRIERS)
     messages = max(carrier.last for carrier in carriers) - min(carrier.first for carrier in carriers) + 1
     roles = {carrier.role for carrier in carriers}
     name = _topic_name(carriers)
@@ -21,17 +22,17 @@ def sum_up_stream(inbox: Inbox, outbox: Outbox) -> None:
         return  # every client's arrival is announced to a rendezvous broker, on a topic of its own
     saw_publisher = Role.PUBLISHING in roles
     uncounted = Outcomes(in_doubt=sum(carrier.was_cut_off for carrier in carriers))
-    outcomes = Outcomes(*map(sum, zip(uncounted, *inbox.notes(tables.OUTCOMES), strict=True)))
+    outcomes = Outcomes(*map(sum, zip(uncounted, *inbox.notes(message_tables.OUTCOMES), strict=True)))
     tally = TopicTally(
         name,
-        min(inbox.notes(tables.PUBLISHER_NAMES), default=None),
+        min(inbox.notes(message_tables.PUBLISHER_NAMES), default=None),
         published=messages if saw_publisher else 0,
         only_forwarded=0 if saw_publisher else messages,
         from_elsewhere=messages if Role.FORWARDING in roles and not saw_publisher else 0,
-        left_capture=bool(inbox.notes(tables.LAST_SEEN_HOPS)),
+        left_capture=bool(inbox.notes(message_tables.LAST_SEEN_HOPS)),
         **outcomes._asdict(),
     )
-    send_to_topic(tally, inbox.rows(tables.STREAM_LATENCIES), outbox)
+    send_to_topic(tally, inbox.rows(message_tables.STREAM_LATENCIES), outbox)
     send_to_hops(tally.name, carriers, inbox, outbox)
 
 
@@ -39,25 +40,28 @@ def send_to_topic(tally: TopicTally, latencies: Column, outbox: Outbox) -> None:
     """`latencies` are rows as in STREAM_LATENCIES."""
     columns = {name: latencies[name] for name in ("part", "ns", "weight")}
     for tallies, sums, owner in (
-        (tables.TOPIC_TALLIES, tables.TOPIC_LATENCIES, fingerprint(tally.name)),
-        (tables.PUBLISHER_TALLIES, tables.PUBLISHER_LATENCIES, fingerprint(repr(tally[:2]))),
+        (message_tables.TOPIC_TALLIES, message_tables.TOPIC_LATENCIES, fingerprint(tally.name)),
+        (message_tables.PUBLISHER_TALLIES, message_tables.PUBLISHER_LATENCIES, fingerprint(repr(tally[:2]))),
     ):
         outbox.note(tallies, Key(owner), tally)
         outbox.add(sums, len(latencies), owner=owner, **columns)
 
 
 def sum_up_topic(inbox: Inbox, outbox: Outbox) -> None:
-    tallies, latencies = inbox.notes(tables.TOPIC_TALLIES), inbox.rows(tables.TOPIC_LATENCIES)
+    tallies, latencies = inbox.notes(message_tables.TOPIC_TALLIES), inbox.rows(message_tables.TOPIC_LATENCIES)
     histogram = {"latency_histogram": _part(latencies, Part.WHOLE).buckets_ms()}
     outbox.note(
-        tables.TOPIC_RESULTS, inbox.key, {"name": tallies[0].name} | _figures(tallies, latencies) | histogram
+        results.TOPICS, inbox.key, {"name": tallies[0].name} | _figures(tallies, latencies) | histogram
     )
 
 
 def sum_up_publisher(inbox: Inbox, outbox: Outbox) -> None:
-    tallies, latencies = inbox.notes(tables.PUBLISHER_TALLIES), inbox.rows(tables.PUBLISHER_LATENCIES)
+    tallies, latencies = (
+        inbox.notes(message_tables.PUBLISHER_TALLIES),
+        inbox.rows(message_tables.PUBLISHER_LATENCIES),
+    )
     names = {"topic": tallies[0].name, "publisher": tallies[0].publisher}
-    outbox.note(tables.PUBLISHER_RESULTS, inbox.key, names | _figures(tallies, latencies))
+    outbox.note(results.PUBLISHERS, inbox.key, names | _figures(tallies, latencies))
 
 
 def _figures(tallies: Sequence[TopicTally], latencies: Column) -> dict[str, Any]:
@@ -71,8 +75,7 @@ def _figures(tallies: Sequence[TopicTally], latencies: Column) -> dict[str, Any]
     # With no subscriber in sight, the capture may just have been taken elsewhere.
     is_certain = bool(undelivered or (total.delivered and not total.left_capture)) and not total.in_doubt
     parts = {
-        part.name.lower(): _part(latencies, part).summary_with_mean_ms()
-        for part in (Part.PUBLISHER, Part.NETWORK, Part.RETRANSMISSION, Part.BROKER)
+        name: _part(latencies, Part[name.upper()]).summary_with_mean_ms() for name in results.LATENCY_PARTS
     }
     return {
         "published": published or None,

@@ -9,8 +9,8 @@ from typing import Final
 import numpy as np
 
 from pubsub_udp.analysis.grouping import run_starts
+from pubsub_udp.analysis.steps.message_tables import Part, Role
 from pubsub_udp.analysis.steps.routes import Routes
-from pubsub_udp.analysis.steps.tables import Part, Role
 from pubsub_udp.capture.columns import Column
 
 UNSEEN: Final = -1  # as the arrival before a passage

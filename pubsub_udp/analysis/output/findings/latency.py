@@ -5,7 +5,7 @@ from statistics import median
 from typing import Final
 
 from pubsub_udp.analysis.output.columns import PART_MEANINGS
-from pubsub_udp.analysis.output.figures import LATENCY_PARTS, Report, Row, mean_parts_ms, member, total
+from pubsub_udp.analysis.output.figures import Report, Row, mean_parts_ms, member, total
 from pubsub_udp.analysis.output.findings.finding import Finding, Level
 from pubsub_udp.analysis.output.wording import (
     Timeline,
@@ -17,6 +17,7 @@ from pubsub_udp.analysis.output.wording import (
     share,
     were,
 )
+from pubsub_udp.analysis.results import LATENCY_PARTS
 
 _TOPICS_NAMED: Final = 2
 _NEGLIGIBLE: Final = 0.005  # of the mean latency

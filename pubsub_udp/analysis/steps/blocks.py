@@ -1,0 +1,29 @@
+"""Numbers, sequences and indices are cut into blocks, so that a busy connection or stream is many groups."""
+
+from typing import Final
+
+import numpy as np
+
+from pubsub_udp.capture.columns import Column
+
+BLOCK: Final = 1 << 16  # of datagram numbers, or of record sequences
+# Such a block also gets the near end of its neighbour, to see reordering and waiting that cross the border.
+OVERLAP: Final = 1 << 12
+INDEX_BLOCK: Final = 1 << 15  # of a stream's messages
+
+
+def number_blocks(numbers: Column) -> tuple[Column, Column]:
+    """Each row with its block, and the rows at a block's start once more with the block before."""
+    return _with_overlap(numbers, (numbers & BLOCK - 1 < OVERLAP) & (numbers >= BLOCK), -1)
+
+
+def sequence_blocks(sequences: Column) -> tuple[Column, Column]:
+    """Each row with its block, and the rows at a block's end once more with the block after."""
+    return _with_overlap(sequences, sequences & BLOCK - 1 >= BLOCK - OVERLAP, 1)
+
+
+def _with_overlap(values: Column, shared: Column, step: int) -> tuple[Column, Column]:
+    rows = np.concatenate([np.arange(len(values)), np.flatnonzero(shared)])
+    blocks = values[rows] // BLOCK
+    blocks[len(values) :] += step
+    return rows, blocks
