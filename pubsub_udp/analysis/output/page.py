@@ -9,6 +9,7 @@ from pubsub_udp.analysis.output import columns, figures, plots, wording
 from pubsub_udp.analysis.output.figures import Report, Row
 from pubsub_udp.analysis.output.findings import findings_of
 from pubsub_udp.analysis.output.findings.examples import EVENT_NAMES, example_frames
+from pubsub_udp.text import printable
 
 ROWS: Final = 25
 DISTRIBUTIONS: Final = 6
@@ -26,7 +27,7 @@ def html_page(report: Report) -> str:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: wording.visible(value) if type(value) is str else value,
+        finalize=lambda value: printable(value, is_name=True) if type(value) is str else value,
     )
     links, topics = figures.worst_links(report["links"])[:ROWS], figures.worst_topics(report["topics"])
     timed = [topic for topic in topics if topic["latency_histogram"]]

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Final
 
 from pubsub_udp.analysis.output.figures import Report, Row, capture_span
+from pubsub_udp.text import printable
 
 UNKNOWN: Final = "?"
 _EPOCH: Final = datetime.fromtimestamp(0, UTC)
@@ -61,16 +62,11 @@ def listed(items: Sequence[str]) -> str:
     return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
 
 
-def visible(text: str) -> str:
-    """Spells out what has no glyph: such characters could hide a name, or reverse the figures after it."""
-    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
-
-
 def quoted(name: str) -> str:
     """Shortens in the middle, since names differ at either end."""
     if len(name) > _LONGEST_NAME:
         name = f"{name[: _LONGEST_NAME // 2]}...{name[-_LONGEST_NAME // 2 + 3 :]}"
-    return f'"{visible(name)}"'
+    return f'"{printable(name, is_name=True)}"'
 
 
 def host_of(address: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from pubsub_udp.analysis.output.figures import Report, Row
-from pubsub_udp.analysis.output.wording import visible
+from pubsub_udp.text import printable
 
 EVENT_NAMES: Final = {
     "lost_after": "lost after capture",
@@ -35,4 +35,4 @@ def file_name(report: Report, path: str) -> str:
     """Without its folder, unless another file has the same name."""
     name = path.rpartition("/")[2]
     namesakes = sum(file["path"].rpartition("/")[2] == name for file in report["files"])
-    return visible(name if namesakes == 1 else path)
+    return printable(name if namesakes == 1 else path, is_name=True)

@@ -7,7 +7,8 @@ from typing import Final
 from pubsub_udp.analysis.output.figures import Report, capture_span, total
 from pubsub_udp.analysis.output.findings.examples import file_name
 from pubsub_udp.analysis.output.findings.finding import Finding, Level
-from pubsub_udp.analysis.output.wording import broker_name, counted, duration, listed, share, visible
+from pubsub_udp.analysis.output.wording import broker_name, counted, duration, listed, share
+from pubsub_udp.text import printable
 
 _FILES_NAMED: Final = 3
 _PORTS_NAMED: Final = 3
@@ -50,7 +51,7 @@ def _no_traffic(report: Report) -> Iterator[Finding]:
 def _file_problems(report: Report) -> Iterator[Finding]:
     if damaged := [file for file in report["files"] if file["problem"]]:
         details = [
-            f"{file_name(report, file['path'])}: {visible(file['problem'])}."
+            f"{file_name(report, file['path'])}: {printable(file['problem'], is_name=True)}."
             for file in damaged[:_FILES_NAMED]
         ]
         headline = f"{len(damaged):,} of {counted(len(report['files']), 'file')} could not be read in full."
