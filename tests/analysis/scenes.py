@@ -4,8 +4,8 @@ from functools import cache
 
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World
-from tests.analysis.test_simulated import tap
 from tests.capture.building import write_pcap
+from tests.capture.taps import tap
 from tests.traffic import numbered, publish_steadily
 
 MESSAGES = 1500

@@ -13,9 +13,9 @@ from pubsub_udp.analysis.steps import evidence, messages, records
 from pubsub_udp.cli.analyze_terminal import Terminal
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.overlay import Overlay
-from tests.analysis.test_simulated import COUNTS, tap
-from tests.analysis.without_spark import figures, link_from, report_of
-from tests.capture.building import EPOCH_NS, ip_packet, write_pcap
+from tests.analysis.without_spark import COUNTS, analysed, figures, link_from, report_of
+from tests.capture.building import EPOCH_NS, write_pcap
+from tests.capture.taps import tap, tap_everywhere
 
 MODELS = ["advertise", "flood", "rendezvous"]
 BROKERS = ["a", "b", "c", "d"]
@@ -39,13 +39,7 @@ def start(links, routing, **settings):
         settings["rendezvous"] = "d"
     overlay = Overlay(links, 1, Faults(delay=DELAY_MS / 1000), routing=routing, **settings)
     frames = {name: tap(overlay, host, ADDRESSES) for name, host in overlay.broker_hosts.items()}
-    frames["whole"] = []
-
-    def note(sent):
-        ends = ((ADDRESSES[name], port) for name, port in (sent.source, sent.destination))
-        frames["whole"].append((EPOCH_NS + round(sent.time * 1e9), ip_packet(*ends, bytes(sent.data))))
-
-    overlay.intercept = note
+    frames["whole"] = tap_everywhere(overlay, ADDRESSES)
     return overlay, frames
 
 
@@ -74,10 +68,6 @@ def run(routing, links=FORK, cut=None):
         for reader in readers.values()
     ]
     return Run(overlay, frames, np.concatenate(latencies) * 1000, readers)
-
-
-def analysed(folder, frames, places, **options):
-    return report_of(*(write_pcap(folder / place, frames[place]) for place in places), **options)
 
 
 def hops_of(report):

@@ -105,7 +105,7 @@ def classic_session():
     ],
     ids=["SLL2", "SLL"],
 )
-def test_c1_a_packet_seen_on_two_interfaces_counts_once(tmp_path, traffic, link_type, interfaces):
+def test_a_packet_seen_on_two_interfaces_counts_once(tmp_path, traffic, link_type, interfaces):
     once = packets(traffic())
     headers = [bytes(interface) for interface in interfaces]
     twice = [
@@ -118,25 +118,25 @@ def test_c1_a_packet_seen_on_two_interfaces_counts_once(tmp_path, traffic, link_
     assert counts(report, names) == counts(report_of(write(tmp_path / "once", once)), names)
 
 
-def test_c1_a_classic_packet_that_was_sent_twice_at_once_counts_twice(tmp_path):
+def test_a_classic_packet_that_was_sent_twice_at_once_counts_twice(tmp_path):
     publication = classic_session()[-4]
     twice = packets((publication, publication._replace(time_ns=publication.time_ns + 4000)))
     assert [link["sent"] for link in report_of(write(tmp_path / "a", twice, SLL))["links"]] == [2]
 
 
-def test_c2_an_offloaded_frame_is_taken_apart(tmp_path, plain):
+def test_an_offloaded_frame_is_taken_apart(tmp_path, plain):
     offloaded = packets(broker_traffic(offload=True))
     assert max(len(packet) for _, packet in offloaded) > 4000
     assert counts(report_of(write(tmp_path / "a", offloaded))) == counts(plain)
 
 
 @pytest.mark.parametrize("link_type", [ETHERNET, SLL, SLL2])
-def test_c3_every_link_type_gives_the_same_figures(tmp_path, link_type):
+def test_every_link_type_gives_the_same_figures(tmp_path, link_type):
     expected = findings(report_of(write(tmp_path / "a", lossy())))
     assert findings(report_of(write(tmp_path / "a", lossy(), link_type))) == expected
 
 
-def test_c4_files_are_recognised_by_content_and_rotated_ones_join_up(tmp_path, plain):
+def test_files_are_recognised_by_content_and_rotated_ones_join_up(tmp_path, plain):
     third = len(lossy()) // 3
     write_pcapng(tmp_path / "x.pcap", lossy()[:third])
     packed = Path(write(tmp_path / "x.pcap2", lossy()[third : 2 * third]))
@@ -153,7 +153,7 @@ def test_c4_files_are_recognised_by_content_and_rotated_ones_join_up(tmp_path, p
 
 @pytest.mark.parametrize("split_size", [9000, 1 << 30])
 @pytest.mark.parametrize("writer", [write, write_pcapng])
-def test_c5_all_before_a_cut_off_record_is_analysed(tmp_path, writer, split_size):
+def test_all_before_a_cut_off_record_is_analysed(tmp_path, writer, split_size):
     path = Path(writer(tmp_path / "a", lossy()[:-1]))
     offset, expected = path.stat().st_size, findings(report_of(path))
     path.write_bytes(Path(writer(path, lossy())).read_bytes()[:-9])
@@ -162,7 +162,7 @@ def test_c5_all_before_a_cut_off_record_is_analysed(tmp_path, writer, split_size
     assert report["files"][0]["problem"] == f"the last record, at offset {offset}, is cut off"
 
 
-def test_c6_a_snap_length_keeps_the_links_figures_and_leaves_names_unknown(tmp_path, plain):
+def test_a_snap_length_keeps_the_links_figures_and_leaves_names_unknown(tmp_path, plain):
     report = report_of(write(tmp_path / "a", lossy(), ETHERNET, snap_length=128))
     by_address = {link["src"] + link["dst"]: link for link in plain["links"]}
     assert len(report["links"]) == len(by_address)
@@ -174,7 +174,7 @@ def test_c6_a_snap_length_keeps_the_links_figures_and_leaves_names_unknown(tmp_p
     assert report["files"][0]["udp_payload_bytes"] == plain["files"][0]["udp_payload_bytes"]
 
 
-def test_c7_packets_100_ns_apart_stay_so(tmp_path):
+def test_packets_100_ns_apart_stay_so(tmp_path):
     ends = ("10.0.0.2", 40000), ("10.0.0.1", 50003)
     times = [EPOCH_NS + 1 + 100 * place for place in range(5)]
     heartbeats = (bytes(Windowed(type="HEARTBEAT", connection=7, number=number)) for number in range(1, 6))
@@ -186,7 +186,7 @@ def test_c7_packets_100_ns_apart_stay_so(tmp_path):
 
 @pytest.mark.parametrize("pack", [bytes, lambda data: gzip.compress(data, 1)], ids=["plain", "gzip"])
 @pytest.mark.parametrize("writer", [write, write_pcapng])
-def test_c9_a_capture_is_read_in_a_fraction_of_its_size(tmp_path, monkeypatch, writer, pack):
+def test_a_capture_is_read_in_a_fraction_of_its_size(tmp_path, monkeypatch, writer, pack):
     for module in (pcap, pcapng):
         monkeypatch.setattr(module, "CHUNK_SIZE", 1 << 20)
     runs = [frame for frame in packets(broker_traffic(offload=True)) if len(frame[1]) > 4000][:5]
@@ -217,7 +217,7 @@ def fragmented():
 
 
 @pytest.mark.parametrize("split_size", [2500, 1 << 30])
-def test_c10_ip_fragments_are_joined_also_across_splits(tmp_path, plain, split_size):
+def test_ip_fragments_are_joined_also_across_splits(tmp_path, plain, split_size):
     parts = fragmented()
     path = write(tmp_path / "a", parts)
     report = report_of(path, split_size=split_size)
@@ -226,7 +226,7 @@ def test_c10_ip_fragments_are_joined_also_across_splits(tmp_path, plain, split_s
     assert len(parts) > len(lossy())
 
 
-def test_c10_spark_hands_fragments_and_interfaces_from_split_to_split(spark, tmp_path):
+def test_spark_hands_fragments_and_interfaces_from_split_to_split(spark, tmp_path):
     parts = fragmented()
     half = len(parts) // 2
     path = tmp_path / "a"
@@ -238,14 +238,14 @@ def test_c10_spark_hands_fragments_and_interfaces_from_split_to_split(spark, tmp
     assert sorted(map(tuple, rows)) == sorted(figures(packet, "time_ns", "number") for packet in expected)
 
 
-def test_c11_a_late_start_shows_no_loss_and_topics_by_number(tmp_path):
+def test_a_late_start_shows_no_loss_and_topics_by_number(tmp_path):
     clean = packets(broker_traffic(loss=0))
     report = report_of(write(tmp_path / "a", clean[len(clean) // 3 :]))
     assert [link["lost"] for link in report["links"]] == [0] * 4
     assert [topic["name"][:3] for topic in report["topics"]] == ["#1@"]
 
 
-def test_c11_packets_that_the_capture_dropped_are_not_loss(tmp_path):
+def test_packets_that_the_capture_dropped_are_not_loss(tmp_path):
     clean = packets(broker_traffic(loss=0))
     dropped = range(30, len(clean) - 60, 7)
     report = report_of(

@@ -5,10 +5,10 @@ import pytest
 from pubsub_udp.analysis.steps.blocks import BLOCK, INDEX_BLOCK
 from pubsub_udp.wire.header import RETRANSMISSION, Kind
 from tests.analysis.scripted import Script, batch, gap
+from tests.analysis.simulated import DELAY, run
 from tests.analysis.test_links import sending, upstream
-from tests.analysis.test_simulated import DELAY, run
-from tests.analysis.test_topics import COUNTS, served, subscriber, topic_of
-from tests.analysis.without_spark import figures, report_of
+from tests.analysis.test_topics import served, subscriber, topic_of
+from tests.analysis.without_spark import COUNTS, figures, report_of
 from tests.capture.building import EPOCH_NS, write_pcap
 from tools.synthesize_capture import compare, synthesize
 

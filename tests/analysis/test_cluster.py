@@ -1,28 +1,23 @@
-"""A standalone master and two workers on loopback, whose Python has nothing of ours."""
+"""A standalone master and two workers on loopback, whose executors have a Python with nothing of ours."""
 
 import json
 import os
-import re
 import subprocess
 import sys
 import venv
-from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
 import pyspark
+import pytest
 
-from tests.analysis.test_simulated import run
+from tests.analysis.manual import JOB_EXAMPLE
+from tests.analysis.simulated import run
 from tests.analysis.without_spark import report_of
 from tests.capture.building import write_pcap
 
 SPARK_HOME = Path(pyspark.__file__).parent
 PATIENCE = 300
-DRIVER = """
-import json, sys
-from pubsub_udp import analysis
-print(json.dumps(analysis.analyze(sys.argv[1], interval=1, split_size=200_000)))
-"""
 
 
 def bare_python(folder):
@@ -36,55 +31,42 @@ def bare_python(folder):
     return folder / "bin" / "python"
 
 
-@contextmanager
-def daemon(name, *arguments, ready, **options):
-    """Yields the match of `ready` in its log."""
-    command = [SPARK_HOME / "bin" / "spark-class", f"org.apache.spark.deploy.{name}", "--host", "127.0.0.1"]
-    command += ["--port", "0", "--webui-port", "0", *arguments]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
-    ) as process:
-        try:
-            yield next(filter(None, (re.search(ready, line) for line in process.stdout)))[0]
-        finally:
-            process.terminate()
+def spark_home(folder):
+    """Workers keep their logs in Spark's home, so it gets one that may be written to."""
+    folder.mkdir()
+    for name in ("bin", "jars", "python"):
+        (folder / name).symlink_to(SPARK_HOME / name)
+    return folder
 
 
-def test_spark_submit_on_a_cluster_gives_the_same_report(tmp_path):
+@pytest.mark.xdist_group("cluster")  # it has JVMs of its own, so any worker may take it
+def test_the_manuals_job_on_a_cluster_gives_the_same_report(tmp_path):
     capture = write_pcap(tmp_path / "a.pcap", run(0.05)[1]["broker"])
-    python = bare_python(tmp_path / "python")
+    python, home = bare_python(tmp_path / "python"), spark_home(tmp_path / "spark")
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "PYSPARK"))
     }
     quick = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
-    environment |= {"SPARK_HOME": str(SPARK_HOME), "SPARK_LOCAL_IP": "127.0.0.1", "JAVA_TOOL_OPTIONS": quick}
-    environment["SPARK_MASTER_OPTS"] = "-Dspark.master.rest.enabled=false"
+    environment |= {"SPARK_HOME": str(home), "SPARK_LOCAL_IP": "127.0.0.1", "JAVA_TOOL_OPTIONS": quick}
     options = {"env": environment, "cwd": tmp_path}
     assert subprocess.run([python, "-c", "import pubsub_udp"], capture_output=True, **options).returncode
-    (tmp_path / "job.py").write_text(DRIVER)
+    (tmp_path / "job.py").write_text(JOB_EXAMPLE.replace('interval="auto"', "interval=1, split_size=200_000"))
 
-    with ExitStack() as stack:
-        master = stack.enter_context(daemon("master.Master", ready=r"spark://127\.0\.0\.1:\d+", **options))
-        for name in ("one", "two"):
-            arguments = ("--cores", "1", "--memory", "1g", "--work-dir", tmp_path / name, master)
-            stack.enter_context(
-                daemon("worker.Worker", *arguments, ready="Successfully registered", **options)
-            )
-        command = [SPARK_HOME / "bin" / "spark-submit", "--master", master]
-        for setting in (
-            f"spark.pyspark.python={python}",
-            f"spark.pyspark.driver.python={sys.executable}",
-            "spark.scheduler.minRegisteredResourcesRatio=1",
-            "spark.cores.max=2",
-            "spark.sql.shuffle.partitions=2",
-        ):
-            command += ["--conf", setting]
-        job = subprocess.run(
-            [*command, "job.py", capture], capture_output=True, text=True, timeout=PATIENCE, **options
-        )
+    # The master and the workers share the driver's JVM. Each executor has its own.
+    command = [home / "bin" / "spark-submit", "--master", "local-cluster[2,1,1024]"]
+    for setting in (
+        f"spark.pyspark.python={python}",
+        f"spark.pyspark.driver.python={sys.executable}",
+        "spark.scheduler.minRegisteredResourcesRatio=1",
+        f"spark.scheduler.maxRegisteredResourcesWaitingTime={PATIENCE}s",
+        "spark.cores.max=2",
+        "spark.sql.shuffle.partitions=2",
+    ):
+        command += ["--conf", setting]
+    job = subprocess.run(
+        [*command, "job.py", capture], capture_output=True, text=True, timeout=PATIENCE, **options
+    )
 
     assert job.returncode == 0, job.stdout + job.stderr[-4000:]
     assert json.loads(job.stdout.splitlines()[-1]) == report_of(capture, interval=1)
-    for name in ("one", "two"):
-        (log,) = (tmp_path / name).glob("app-*/*/stderr")
-        assert "Finished task" in log.read_text()
+    assert ["Finished task" in log.read_text() for log in home.glob("work/app-*/*/stderr")] == [True, True]

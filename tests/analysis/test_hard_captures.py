@@ -5,9 +5,9 @@ from functools import cache
 from pubsub_udp.analysis.output.findings import findings_of
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World
-from tests.analysis.test_simulated import COUNTS, tap
-from tests.analysis.without_spark import figures, link_from, report_of
+from tests.analysis.without_spark import COUNTS, figures, link_from, report_of
 from tests.capture.building import ip_packet, write_pcap
+from tests.capture.taps import tap
 from tests.traffic import numbered, publish_steadily
 
 LINK = Faults(delay=0.01)

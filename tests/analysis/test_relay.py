@@ -2,21 +2,25 @@
 
 import json
 import shutil
+import signal
 import socket
 import subprocess
-import sys
-import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
+from functools import cache
 from typing import NamedTuple
 
 import pytest
 
 from tests.analysis.without_spark import figures, report_of
+from tests.processes import Commands, wait_for
+
+pytestmark = pytest.mark.xdist_group("relay")  # its runs are shared
 
 MESSAGES = 1500
-PATIENCE = 60
 DELAY_MS = 2
 TOLERANCE = 4  # datagrams
+
+report_once = cache(report_of)
 
 
 class Run(NamedTuple):
@@ -25,59 +29,46 @@ class Run(NamedTuple):
     caused: dict[str, dict[str, int]]
 
 
-@contextmanager
-def started(*command, stdout=subprocess.PIPE):
-    options = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(list(map(str, command)), **options) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
-
-
-def said(process, words):
-    """What follows the words on the process's standard error, or None if it ends without them."""
-    return next((line.partition(words)[2].strip() for line in process.stderr if words in line), None)
-
-
 def exchange(folder, loss):
     # Some messages are large, so that segmentation offload joins their datagrams into one frame.
     lines = "".join(f"{n:0{20_000 if n % 100 == 0 else 60}}\n" for n in range(MESSAGES))
     (folder / "sent").write_text(lines)
     places = {"broker": ["broker"], "clients": ["pub", "sub"], "relay": ["relay"]}
     with ExitStack() as stack:
-
-        def node(verb, *arguments, **options):
-            command = (sys.executable, "-m", "pubsub_udp", verb, *arguments, "--pcap", folder / verb)
-            return stack.enter_context(started(*command, **options))
-
-        broker = said(node("broker", "--listen", "127.0.0.1:0"), "listening on ")
+        cli = Commands(stack, folder)
+        broker = cli.broker(f"--pcap={folder}/broker")
         faults = (f"--loss={loss}", "--duplicate=5", "--reorder=5", f"--delay={DELAY_MS}", "--seed=1")
-        relay = node("relay", "127.0.0.1:0", broker, *faults, "--json")
-        via = said(relay, "listening on ")
-        if shutil.which("tcpdump"):
-            ports = " or ".join(f"udp port {address.rpartition(':')[2]}" for address in (broker, via))
-            with (folder / "tcpdump").open("wb") as output:
-                command = ("tcpdump", "-i", "lo", "-B", "32768", "-U", "-w", "-", ports)
-                tcpdump = stack.enter_context(started(*command, stdout=output))
-            if said(tcpdump, "listening on "):
-                places["tcpdump"] = ["tcpdump"]
+        relay = cli.relay(broker.address, *faults, "--json", f"--pcap={folder}/relay")
+        listeners = {broker.address, relay.address}
+        if start_tcpdump(stack, folder / "tcpdump", listeners):
+            places["tcpdump"] = ["tcpdump"]
 
-        with (folder / "received").open("w") as output:
-            subscriber = node("sub", "stock", "-b", via, f"-C{MESSAGES}", stdout=output)
-        said(subscriber, "subscribed to ")
-        publisher = node("pub", "stock", "-b", via, "-l", "-f", folder / "sent", "--rate=1000")
+        subscriber = cli.sub("stock", f"-C{MESSAGES}", f"--pcap={folder}/sub")
+        publisher = cli.start(
+            "pub", "stock", "-l", "-f", folder / "sent", "--rate=1000", f"--pcap={folder}/pub"
+        )
         for client in (publisher, subscriber):
-            assert client.wait(PATIENCE) == 0, client.stderr.read()
-        relay.terminate()
-        caused = json.loads(relay.communicate(timeout=PATIENCE)[0])
+            assert client.wait() == 0, client.log
+        for server in (relay, broker):
+            server.signal(signal.SIGTERM).wait()
         if "tcpdump" in places:
-            await_tcpdump(folder / "tcpdump", via)
-    assert (folder / "received").read_text() == lines
+            await_tcpdump(folder / "tcpdump", relay.address)
+    assert subscriber.output.decode() == lines
     captures = {place: [str(folder / name) for name in names] for place, names in places.items()}
-    return Run(
-        captures | {"all": [path for paths in captures.values() for path in paths]}, {broker, via}, caused
-    )
+    captures["all"] = [path for paths in captures.values() for path in paths]
+    return Run(captures, listeners, json.loads(relay.output))
+
+
+def start_tcpdump(stack, path, addresses):
+    """Returns whether it is installed, and may capture."""
+    if not shutil.which("tcpdump"):
+        return False
+    ports = " or ".join(f"udp port {address.rpartition(':')[2]}" for address in addresses)
+    command = ("tcpdump", "-i", "lo", "-B", "32768", "-U", "-w", "-", ports)
+    with path.open("wb") as output:
+        process = stack.enter_context(subprocess.Popen(command, stdout=output, stderr=subprocess.PIPE))
+    stack.callback(process.terminate)
+    return any(b"listening on " in line for line in process.stderr)
 
 
 def await_tcpdump(path, address):
@@ -86,10 +77,7 @@ def await_tcpdump(path, address):
     marker = b"the end of the test's traffic"
     with socket.socket(type=socket.SOCK_DGRAM) as sock:
         sock.sendto(marker, (host, int(port)))
-    deadline = time.monotonic() + PATIENCE
-    while marker not in path.read_bytes():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
+    wait_for(lambda: marker in path.read_bytes(), "tcpdump")
 
 
 @pytest.fixture(scope="module", params=[5, 20], ids="{}% loss".format)
@@ -101,7 +89,7 @@ def run(request, tmp_path_factory):
 def report(request, run):
     if request.param not in run.captures:
         pytest.skip("tcpdump is missing, or may not capture")
-    return report_of(*run.captures[request.param])
+    return report_once(*run.captures[request.param])
 
 
 def total(report, run, direction, name):

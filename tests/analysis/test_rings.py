@@ -7,9 +7,8 @@ import pytest
 from pubsub_udp.analysis.output.page import html_page
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.overlay import Overlay
-from tests.analysis.test_broker_networks import analysed
-from tests.analysis.test_simulated import COUNTS, tap
-from tests.analysis.without_spark import figures
+from tests.analysis.without_spark import COUNTS, analysed, figures
+from tests.capture.taps import tap
 
 MEMBERS = ["a", "b", "c"]
 ADDRESSES = {name: f"10.0.0.{n}" for n, name in enumerate([*MEMBERS, "pub", "plain", "durable"], 1)}

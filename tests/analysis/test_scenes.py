@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 
-from pubsub_udp.analysis.results import SCHEMAS
 from pubsub_udp.analysis.output.findings import Level, findings_of
+from pubsub_udp.analysis.results import SCHEMAS
 from pubsub_udp.cli.analyze import analyze
 from tests.analysis.documents import at
 from tests.analysis.scenes import OUTAGE, capture

@@ -1,8 +1,5 @@
 """Sealed traffic gives the same link figures without the key, and none of its ciphertext is read as data."""
 
-from functools import partial
-from random import Random
-
 import numpy as np
 import pytest
 
@@ -14,22 +11,19 @@ from pubsub_udp.sim.world import World
 from pubsub_udp.wire.datagram import PLAIN_HEAD
 from pubsub_udp.wire.header import MAX_DATAGRAM, TAGGED
 from pubsub_udp.wire.sealing import is_sealed, seal, unseal
-from tests.analysis.test_simulated import (
-    ADDRESSES,
-    COUNTS,
+from tests.analysis.simulated import (
     DELAY,
     ENDS,
+    SEALED_MESSAGES,
+    Scrambler,
     checked_links,
     publish_mixed,
-    run,
-    tap,
+    sealed_run,
 )
-from tests.analysis.without_spark import figures, link_from, packets_of, report_of
-from tests.capture.building import EPOCH_NS, ip_packet, write_pcap
+from tests.analysis.without_spark import COUNTS, figures, link_from, packets_of, report_of
+from tests.capture.building import ip_packet, write_pcap
+from tests.capture.taps import ADDRESSES, tap, tap_everywhere
 from tests.keys import MASTER
-
-MESSAGES = 600
-sealed_run = partial(run, count=MESSAGES, key=MASTER)
 
 
 def sealed_world(faults, **settings):
@@ -46,16 +40,6 @@ def test_links_are_what_the_network_did(tmp_path, loss, place, client):
     for link, _, _ in checked_links(world, report, place, client):
         assert link["sealed"] is True
         assert figures(link, "client", "src_broker", "dst_broker") == (None, None, None)
-
-
-class Scrambler:
-    """Stands in for a cipher, so that one run can be shown both ways."""
-
-    def encrypt(self, number, text, readable):
-        return Random(number).randbytes(len(text) + 16)
-
-    def decrypt(self, number, text, readable):
-        return bytes(len(text) - 16)
 
 
 def datagrams_in(payload):
@@ -123,7 +107,7 @@ def test_a_topic_has_a_number_exact_counts_and_a_bound_on_its_latency(tmp_path, 
     report = report_of(write_pcap(tmp_path / "a", frames["broker"]))
     (topic,) = report["topics"]
     assert topic["name"] == f"#1@{link_from(report, ADDRESSES['sub'])['connection']}"
-    assert figures(topic, *COUNTS) == (MESSAGES, MESSAGES, 0)
+    assert figures(topic, *COUNTS) == (SEALED_MESSAGES, SEALED_MESSAGES, 0)
     assert [row["publisher"] for row in report["publishers"]] == [None]
     assert topic["latency_ms"]["p50"] >= 0.98 * np.median(latencies_ms)
     assert topic["latency_ms"]["max"] == pytest.approx(latencies_ms.max(), rel=0.05)
@@ -133,14 +117,16 @@ def test_a_topic_has_a_number_exact_counts_and_a_bound_on_its_latency(tmp_path, 
 def test_each_subscription_counts_once_across_a_reconnection(tmp_path):
     world, frames, publisher, subscriber = sealed_world(Faults(delay=DELAY))
     readers = [subscriber.subscribe(pattern) for pattern in ("stock", "#")]
-    publish_mixed(world, publisher, MESSAGES)
+    publish_mixed(world, publisher, SEALED_MESSAGES)
     for after, cut in ((0.5, True), (6, False)):  # its ACKs are lost, so the broker repeats what it has
         world.at(world.now + after, lambda cut=cut: setattr(world.link("sub", "broker"), "cut", cut))
     world.run_for(12)
-    assert [len(reader.messages) for reader in readers] == [MESSAGES] * 2
+    assert [len(reader.messages) for reader in readers] == [SEALED_MESSAGES] * 2
     report = report_of(write_pcap(tmp_path / "a", frames))
     assert len({link["connection"] for link in report["links"] if link["sealed"]}) == 3
-    assert [figures(topic, *COUNTS) for topic in report["topics"]] == [(MESSAGES, 2 * MESSAGES, 0)]
+    assert [figures(topic, *COUNTS) for topic in report["topics"]] == [
+        (SEALED_MESSAGES, 2 * SEALED_MESSAGES, 0)
+    ]
 
 
 def test_a_gap_is_counted(tmp_path):
@@ -155,21 +141,17 @@ def test_a_gap_is_counted(tmp_path):
 
 
 def test_messages_are_followed_between_brokers(tmp_path):
-    addresses, frames = {**ADDRESSES, "a": "10.0.1.1", "b": "10.0.1.2"}, []
+    addresses = {**ADDRESSES, "a": "10.0.1.1", "b": "10.0.1.2"}
     overlay = Overlay([("a", "b")], 1, Faults(delay=DELAY), keys=Keyring([MASTER]))
 
-    def note(sent):
-        ends = ((addresses[name], port) for name, port in (sent.source, sent.destination))
-        frames.append((EPOCH_NS + round(sent.time * 1e9), ip_packet(*ends, bytes(sent.data))))
-
-    overlay.intercept = note
+    frames = tap_everywhere(overlay, addresses)
     overlay.settle()
     reader = overlay.client("sub", "b", secret=MASTER.secret).subscribe("stock")
-    publish_mixed(overlay, overlay.client("pub", "a", secret=MASTER.secret), MESSAGES)
-    overlay.run_until(lambda: len(reader.messages) == MESSAGES)
+    publish_mixed(overlay, overlay.client("pub", "a", secret=MASTER.secret), SEALED_MESSAGES)
+    overlay.run_until(lambda: len(reader.messages) == SEALED_MESSAGES)
     overlay.run_for(1)
     report = report_of(write_pcap(tmp_path / "a", frames))
-    assert [figures(topic, *COUNTS) for topic in report["topics"]] == [(MESSAGES, MESSAGES, 0)]
+    assert [figures(topic, *COUNTS) for topic in report["topics"]] == [(SEALED_MESSAGES, SEALED_MESSAGES, 0)]
     assert [figures(hop, "src_broker", "src", "messages") for hop in report["hops"]] == [
-        (None, "10.0.1.1:50003", MESSAGES)
+        (None, "10.0.1.1:50003", SEALED_MESSAGES)
     ]

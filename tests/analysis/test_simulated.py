@@ -1,11 +1,10 @@
 """The real nodes on a virtual network, which knows what it did to them."""
 
-from functools import cache
-
 import numpy as np
 import pytest
 
 from pubsub_udp.analysis.steps import (
+    blocks,
     bursts,
     evidence,
     messages,
@@ -13,87 +12,10 @@ from pubsub_udp.analysis.steps import (
     numbering,
     records,
     round_trips,
-    blocks,
 )
-from pubsub_udp.broker.keys import Keyring
-from pubsub_udp.sim.faults import Faults
-from pubsub_udp.sim.world import World
-from tests.analysis.without_spark import figures, link_from, report_of
-from tests.capture.building import EPOCH_NS, ip_packet, write_pcap
-
-ADDRESSES = {"broker": "10.0.0.1", "pub": "10.0.0.2", "sub": "10.0.0.3"}
-MESSAGES = 1500
-INTERVAL = 0.002
-DELAY = 0.01
-COUNTS = ("published", "delivered", "undelivered")
-ENDS = [
-    ("broker", "pub"),
-    ("pub", "pub"),
-    ("broker", "sub"),
-    ("sub", "sub"),
-]  # the capture's place, the client
-
-
-def tap(world, host, addresses=ADDRESSES):
-    """The frames that tcpdump would see on the host, offload included."""
-    frames = []
-    receive, poll = host.node.receive, host.node.poll
-
-    def note(source, destination, data):
-        ends = ((addresses[name], port) for name, port in (source, destination))
-        frames.append((EPOCH_NS + round(world.now * 1e9), ip_packet(*ends, bytes(data))))
-
-    def tapped_receive(data, segment_size, path, now):
-        note(path.remote, host.address, data)
-        receive(data, segment_size, path, now)
-
-    def tapped_poll(now):
-        transmits = list(poll(now))
-        for transmit in transmits:
-            note(host.address, transmit.path.remote, transmit.data)
-        return transmits
-
-    host.node.receive, host.node.poll = tapped_receive, tapped_poll
-    return frames
-
-
-def publish_mixed(world, publisher, count):
-    """Small messages and fragmented ones. Returns when each is published."""
-    times = world.now + INTERVAL * np.arange(count)
-    for index, time in enumerate(times.tolist()):
-        payload = bytes(6000 if index % 50 == 0 else 64)
-        world.at(time, lambda payload=payload: publisher.publish("stock", [payload]))
-    return times
-
-
-@cache
-def run(loss, seed=1, count=MESSAGES, key=None):
-    """Returns the world, each host's frames, and each message's true latency in ms."""
-    world = World(seed, Faults(loss=loss, duplicate=0.05, reorder=0.02, delay=DELAY), key and Keyring([key]))
-    publisher, subscriber = (world.client(name, secret=key and key.secret) for name in ("pub", "sub"))
-    hosts = {"broker": world.broker_host, "pub": publisher.host, "sub": subscriber.host}
-    frames = {name: tap(world, host) for name, host in hosts.items()}
-    reader = subscriber.subscribe("stock")
-    world.run_for(2)
-    times = publish_mixed(world, publisher, count)
-    world.run_until(lambda: len(reader.messages) == count and publisher.is_flushed, within=600)
-    publisher.close()
-    subscriber.close()
-    return world, frames, (np.array(reader.arrival_times) - times) * 1000
-
-
-def checked_links(world, report, place, client):
-    """Yields each direction's figures, the truth and its receiver, after the checks that need no key."""
-    for source, destination in [(client, "broker"), ("broker", client)]:
-        truth = world.link(source, destination).counts
-        link = link_from(report, ADDRESSES[source], ADDRESSES[destination])
-        assert link["lost"] == pytest.approx(truth.dropped, abs=4)
-        assert link["sent"] == pytest.approx(truth.received, abs=2)
-        assert link["duplicated"] == pytest.approx(truth.duplicated, abs=2)
-        assert link["lost_after" if place == source else "lost_before"] == link["lost"]
-        assert link["missed_by_capture"] == 0
-        assert link["rtt_ms"]["p50"] == pytest.approx(2000 * DELAY, rel=0.01)
-        yield link, truth, destination
+from tests.analysis.simulated import ENDS, MESSAGES, checked_links, run
+from tests.analysis.without_spark import COUNTS, figures, report_of
+from tests.capture.building import write_pcap
 
 
 @pytest.mark.parametrize("loss", [0.05, 0.2])

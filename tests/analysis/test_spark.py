@@ -9,8 +9,8 @@ from pubsub_udp.analysis.session import spark_session
 from pubsub_udp.analysis.shipping import _archive
 from pubsub_udp.cli.analyze import analyze
 from pubsub_udp.errors import CaptureError
+from tests.analysis.simulated import run
 from tests.analysis.test_classic import lossy_session
-from tests.analysis.test_simulated import run
 from tests.analysis.without_spark import packets_of, report_of
 from tests.capture.building import write_pcap
 

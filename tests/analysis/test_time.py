@@ -1,17 +1,14 @@
 """Windows, intervals, and the clocks of several hosts."""
 
-from decimal import Decimal
-
 import pytest
-from scapy.layers.inet import IP
-from scapy.utils import wrpcap
 
 from pubsub_udp.analysis.timeline import check_times
 from pubsub_udp.errors import InvalidArgument
+from tests.analysis.simulated import DELAY, MESSAGES, run
 from tests.analysis.test_classic import lossy_session
-from tests.analysis.test_simulated import ADDRESSES, DELAY, MESSAGES, run
 from tests.analysis.without_spark import figures, link_from, report_of
 from tests.capture.building import write_pcap
+from tests.capture.taps import ADDRESSES
 
 
 @pytest.fixture(scope="module")
@@ -64,12 +61,9 @@ def test_senseless_times_are_refused(times):
 
 
 @pytest.mark.parametrize(("offset_ms", "window"), [(50, {}), (-50, {}), (3_600_000, {"since": 2.5})])
-def test_c8_the_offset_between_two_hosts_clocks_is_shown_and_taken_out(tmp_path, capture, offset_ms, window):
+def test_the_offset_between_two_hosts_clocks_is_shown_and_taken_out(tmp_path, capture, offset_ms, window):
     def report_with(offset_ms):
-        packets = [IP(frame) for _, frame in frames]
-        for packet, (time_ns, _) in zip(packets, frames, strict=True):
-            packet.time = Decimal(time_ns + offset_ms * 10**6) / 10**9
-        wrpcap(str(tmp_path / "sub"), packets, linktype=101, nano=True)
+        write_pcap(tmp_path / "sub", [(time_ns + offset_ms * 10**6, frame) for time_ns, frame in frames])
         return report_of(capture, tmp_path / "sub", **window)
 
     frames = run(0.05)[1]["sub"][:1500]

@@ -3,10 +3,8 @@ import pytest
 from pubsub_udp.analysis.steps.blocks import BLOCK
 from pubsub_udp.wire.header import RETRANSMISSION, Kind
 from tests.analysis.scripted import Script, batch, gap
-from tests.analysis.without_spark import figures, report_of
+from tests.analysis.without_spark import COUNTS, figures, report_of
 from tests.capture.building import write_pcap
-
-COUNTS = ("published", "delivered", "undelivered")
 
 
 def subscriber(connection=2, instance=7, name="stock"):

@@ -7,6 +7,9 @@ from pubsub_udp.analysis.parcels import ADDRESS, PARCELS, run_steps, unpack
 from pubsub_udp.analysis.report import build_report
 from pubsub_udp.analysis.source import inspect_files
 from pubsub_udp.capture.splits import plan_splits, survey
+from tests.capture.building import write_pcap
+
+COUNTS = ("published", "delivered", "undelivered")
 
 
 def _splits(files, split_size):
@@ -24,6 +27,11 @@ def _run(_, splits, read, rounds, timeline):
 def report_of(*paths, split_size=1 << 30, ports=(), since=None, until=None, interval=None):
     files = inspect_files(paths)
     return build_report(_run, files, _splits(files, split_size), ports, since, until, interval)
+
+
+def analysed(folder, frames, places, **options):
+    """`frames` are by place, and each place gets a file."""
+    return report_of(*(write_pcap(folder / place, frames[place]) for place in places), **options)
 
 
 def without_frames(links):

@@ -7,8 +7,8 @@ from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World
 from pubsub_udp.wire.datagram import segments
 from tests.capture.building import EPOCH_NS
+from tests.capture.taps import ADDRESSES, watch
 
-ADDRESSES = {"broker": "10.0.0.1", "pub": "10.0.0.2", "sub": "10.0.0.3"}
 MESSAGES = 60
 
 
@@ -23,25 +23,14 @@ class Sent(NamedTuple):
 def broker_traffic(loss=0.1, offload=False):
     """Small messages and fragmented ones. With `offload`, a run is one payload."""
     world = World(1, Faults(loss=loss, delay=0.005))
-    host, sent = world.broker_host, []
-    receive, poll = host.node.receive, host.node.poll
+    sent = []
 
     def note(source, destination, data, segment_size):
         ends = [(ADDRESSES[name], port) for name, port in (source, destination)]
         for payload in [data] if offload else segments(data, segment_size or len(data)):
             sent.append(Sent(EPOCH_NS + round(world.now * 1e6) * 1000, *ends, bytes(payload)))
 
-    def tapped_receive(data, segment_size, path, now):
-        note(path.remote, host.address, data, segment_size)
-        receive(data, segment_size, path, now)
-
-    def tapped_poll(now):
-        transmits = list(poll(now))
-        for transmit in transmits:
-            note(host.address, transmit.path.remote, transmit.data, transmit.segment_size)
-        return transmits
-
-    host.node.receive, host.node.poll = tapped_receive, tapped_poll
+    watch(world.broker_host, note)
     reader = world.client("sub").subscribe("stock")
     publisher = world.client("pub")
     world.run_until(lambda: publisher.node.is_connected)

@@ -9,7 +9,7 @@ from pubsub_udp.wire.batch import Contents, encode_batch
 from pubsub_udp.wire.control import CONSUMED, GAP, Consumed, GapNotice, GapReason, Mark
 from pubsub_udp.wire.envelope import DESCENDING, Envelope, wrap
 from pubsub_udp.wire.header import Kind
-from tests.ecosystem.test_wireshark import capture_of, needs_tshark, record, tshark  # noqa: F401
+from tests.ecosystem.dissecting import capture_of, needs_tshark, record
 
 BATCH = encode_batch(9, 1, 0, b"probe", Contents([b"ab"]))
 MEMBER = ring.RingMember("a", 1, "10.0.0.1", 50003, True)
@@ -62,7 +62,7 @@ RECORDS = [
 
 
 @needs_tshark
-def test_tshark_reads_every_byte_of_every_type(tmp_path, tshark):  # noqa: F811
+def test_tshark_reads_every_byte_of_every_type(tmp_path, tshark):
     assert {kind for kind, *_ in RECORDS} >= {kind for kind in Kind if kind >= Kind.LINKS}
     path = capture_of(tmp_path / "a", [record(kind, body) for kind, body, _, _ in RECORDS])
     frames = tshark(path, "topic", "rest", "malformed", *(field for _, _, field, _ in RECORDS))

@@ -8,9 +8,11 @@ from pubsub_udp.wire import control
 from pubsub_udp.wire.datagram import encode_record
 from pubsub_udp.wire.header import TAG_SIZE, Kind
 from pubsub_udp.wire.sealing import is_sealed, seal
-from tests.analysis.test_sealed import Scrambler, sealed_run
+from tests.analysis.simulated import Scrambler, sealed_run
 from tests.analysis.without_spark import packets_of
-from tests.ecosystem.test_wireshark import FIELDS, capture_of, needs_tshark, tshark  # noqa: F401
+from tests.ecosystem.dissecting import FIELDS, capture_of, needs_tshark
+
+pytestmark = pytest.mark.xdist_group("analysis")  # for its cached simulation
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +24,7 @@ def payloads():
 
 @needs_tshark
 @pytest.mark.parametrize("snap_length", [262_144, 128])
-def test_tshark_reads_the_readable_parts_and_no_more(tmp_path, tshark, payloads, snap_length):  # noqa: F811
+def test_tshark_reads_the_readable_parts_and_no_more(tmp_path, tshark, payloads, snap_length):
     path = capture_of(tmp_path / "a", payloads, snap_length=snap_length)
     hidden = ["malformed", "creation.name", "publication.publisher", "gap.publisher", "envelope", "rts.name"]
     frames = tshark(path, *FIELDS.values(), *hidden, "tag", "ciphertext", "rts.noise", "gap.missed")

@@ -1,7 +1,7 @@
 """tshark with our dissector shares only the layouts with the analysis's decoder, so each checks the other."""
 
-import json
-import shutil
+import re
+import shlex
 import subprocess
 from pathlib import Path
 from random import Random
@@ -11,58 +11,15 @@ import pytest
 from pubsub_udp.wire import control
 from pubsub_udp.wire.batch import Contents, encode_batch
 from pubsub_udp.wire.classic import ClassicPacket, encode_classic
-from pubsub_udp.wire.datagram import encode_plain, encode_record
+from pubsub_udp.wire.datagram import encode_plain
 from pubsub_udp.wire.header import RETRANSMISSION, Kind
 from tests.analysis.without_spark import packets_of
-from tests.capture.building import EPOCH_NS, ip_packet, write_pcap
 from tests.capture.traffic import broker_traffic
+from tests.ecosystem.dissecting import FIELDS, capture_of, needs_tshark, record, tshark_environment
 from tools.wireshark.generate import dissector
 
-DISSECTOR = Path(__file__).parents[2] / "tools" / "wireshark" / "pubsub_udp.lua"
-OTHER_PORT = 41999
-FIELDS = {
-    "kind": "kind",
-    "topic": "topic",
-    "number": "number",
-    "age_us": "age_us",
-    "ack_largest": "ack.largest",
-    "ack_received": "ack.received",
-    "ack_duplicated": "ack.duplicated",
-    "ack_held_us": "ack.held_us",
-    "first_index": "publication.first",
-    "previous_index": "publication.previous",
-}
-
-needs_tshark = pytest.mark.skipif(not shutil.which("tshark"), reason="tshark is not installed")
-
-
-@pytest.fixture
-def tshark(tmp_path):
-    """For each frame, every value of the fields."""
-    script = tmp_path / "dissector.lua"
-    script.write_text(dissector())
-
-    def run(path, *names):
-        command = ["tshark", "-n", "-X", f"lua_script:{script}", "-r", path, "-Tjson", "-e_ws.lua.error"]
-        command += [f"-epubsub.{name}" for name in names]
-        # A home of its own keeps out an installed copy of the dissector.
-        environment = {"HOME": str(tmp_path), "PATH": str(Path(shutil.which("tshark")).parent)}
-        result = subprocess.run(command, capture_output=True, text=True, env=environment)
-        assert result.returncode == 0 and "Lua" not in result.stderr, result.stderr
-        frames = [frame["_source"]["layers"] for frame in json.loads(result.stdout)]
-        assert not [frame for frame in frames if "_ws.lua.error" in frame]
-        return [{name: frame.get(f"pubsub.{name}", []) for name in names} for frame in frames]
-
-    return run
-
-
-def capture_of(path, payloads, port=OTHER_PORT, **options):
-    ends = ("10.0.0.1", 41998), ("10.0.0.2", port)
-    return write_pcap(path, [(EPOCH_NS, ip_packet(*ends, payload)) for payload in payloads], **options)
-
-
-def record(kind, body):
-    return encode_record(kind, 1, 0, 7, 1, 0, 0, body)
+ROOT = Path(__file__).parents[2]
+DISSECTOR = ROOT / "tools" / "wireshark" / "pubsub_udp.lua"
 
 
 def test_the_shipped_dissector_is_that_of_the_layouts():
@@ -136,3 +93,20 @@ def test_noise_is_not_claimed_and_damage_raises_no_lua_error(tmp_path, tshark):
         payload[random.randrange(len(payload))] = random.randrange(256)
     frames = tshark(capture_of(tmp_path / "b", map(bytes, noise + damaged), port=50003), "malformed")
     assert sum(bool(frame["malformed"]) for frame in frames) > 100
+
+
+@needs_tshark
+def test_the_manuals_filters_are_understood_and_its_command_finds_retransmissions(tmp_path):
+    manual = (ROOT / "docs" / "wireshark.md").read_text()
+    (command,) = map(shlex.split, re.findall("^tshark .*", manual, re.MULTILINE))
+    filters = re.findall(r"^\| `(pubsub\..*?)` \|", manual, re.MULTILINE)
+    assert len(filters) > 10
+    command[-1] += "".join(f" && (frame || ({each}))" for each in filters)
+    result = subprocess.run(
+        command, capture_output=True, text=True, cwd=ROOT, env=tshark_environment(tmp_path)
+    )
+    assert result.returncode == 0, result.stderr
+    resent = {
+        packet["frame"] for packet in packets_of(ROOT / "pcaps" / "lossy.pcap") if packet["retransmission"]
+    }
+    assert {int(line.split()[0]) for line in result.stdout.splitlines()} == resent != set()

@@ -15,7 +15,7 @@ SEEDS = pytest.mark.parametrize("seed", range(5))
 
 @SEEDS
 @pytest.mark.parametrize("who", ["p", "s"])
-def test_m1_a_stream_goes_on_when_the_source_port_changes(who, seed):
+def test_a_stream_goes_on_when_the_source_port_changes(who, seed):
     world = World(seed, LOSSY)
     clients = {name: world.client(name) for name in "ps"}
     reader = clients["s"].subscribe("t")
@@ -29,7 +29,7 @@ def test_m1_a_stream_goes_on_when_the_source_port_changes(who, seed):
 
 
 @SEEDS
-def test_m2_clients_resume_when_the_broker_is_killed_and_back_in_200_ms(seed):
+def test_clients_resume_when_the_broker_is_killed_and_back_in_200_ms(seed):
     world, publisher, reader = pair(seed, LOSSY)
     publish_steadily(world, publisher, "t", numbered(2000), 0.001)
     world.run_for(0.5)
@@ -48,7 +48,7 @@ def test_m2_clients_resume_when_the_broker_is_killed_and_back_in_200_ms(seed):
 
 
 @SEEDS
-def test_m3_a_client_that_restarts_on_its_port_starts_clean(seed):
+def test_a_client_that_restarts_on_its_port_starts_clean(seed):
     world = World(seed, LOSSY)
     old, publisher = world.client("old", address=("host", 7)), world.client("p")
     old.subscribe("a")
@@ -66,7 +66,7 @@ def test_m3_a_client_that_restarts_on_its_port_starts_clean(seed):
     ]
 
 
-def test_m4_one_message_and_exit_at_20_percent_loss():
+def test_one_message_and_exit_at_20_percent_loss():
     world = World(0, Faults(delay=0.001, loss=0.2))
     reader = world.client("s").subscribe("t")
     for payload in numbered(200):
@@ -78,7 +78,7 @@ def test_m4_one_message_and_exit_at_20_percent_loss():
     assert reader.payloads == numbered(200)
 
 
-def test_m6_a_client_that_starts_first_keeps_trying():
+def test_a_client_that_starts_first_keeps_trying():
     world = World()
     world.kill(world.broker_host)
     client = world.client("c")
@@ -88,7 +88,7 @@ def test_m6_a_client_that_starts_first_keeps_trying():
     assert client.node.legs.first.dialer.connection.path_size.size == 1400
 
 
-def test_m7_nine_subscribers_see_no_pause_when_the_tenth_is_killed():
+def test_nine_subscribers_see_no_pause_when_the_tenth_is_killed():
     world = World()
     clients = [world.client(f"s{number}") for number in range(10)]
     readers = [client.subscribe("t") for client in clients]
@@ -101,7 +101,7 @@ def test_m7_nine_subscribers_see_no_pause_when_the_tenth_is_killed():
         assert max(at - m.time for at, m in zip(reader.arrival_times, reader.messages, strict=True)) < 0.005
 
 
-def test_m8_a_small_receive_buffer_is_never_overrun():
+def test_a_small_receive_buffer_is_never_overrun():
     world = World(0, Faults(delay=0.001))
     subscriber = world.client("s", window=40)
     reader = subscriber.subscribe("t")
@@ -117,7 +117,7 @@ def test_m8_a_small_receive_buffer_is_never_overrun():
 
 @SEEDS
 @pytest.mark.parametrize("limited", ["up", "down", "both"])
-def test_m9_a_path_that_drops_datagrams_over_1232_bytes(limited, seed):
+def test_a_path_that_drops_datagrams_over_1232_bytes(limited, seed):
     world = World(seed, Faults(delay=0.01, loss=0.05))
     for direction, ends in (("up", ("c", "broker")), ("down", ("broker", "c"))):
         if limited in (direction, "both"):
@@ -130,7 +130,7 @@ def test_m9_a_path_that_drops_datagrams_over_1232_bytes(limited, seed):
 
 
 @pytest.mark.parametrize(("queue_bytes", "misses"), [(1 << 20, True), (64 << 20, False)])
-def test_m10_a_subscriber_is_suspended_for_20_s_under_load(queue_bytes, misses):
+def test_a_subscriber_is_suspended_for_20_s_under_load(queue_bytes, misses):
     world, publisher, awake = pair(queue_bytes=queue_bytes)
     sleeper = world.client("sleeper")
     reader = sleeper.subscribe("t")
@@ -148,7 +148,7 @@ def test_m10_a_subscriber_is_suspended_for_20_s_under_load(queue_bytes, misses):
 
 
 @SEEDS
-def test_m12_every_datagram_arrives_twice_some_minutes_late(seed):
+def test_every_datagram_arrives_twice_some_minutes_late(seed):
     world, publisher, reader = pair(seed, Faults(delay=0.002, duplicate=1, duplicate_delay=300))
     publish_steadily(world, publisher, "t", numbered(100), 2)
     for payload in numbered(5, start=100):
