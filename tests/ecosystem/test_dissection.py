@@ -12,7 +12,7 @@ WITHOUT_BODY = {"HEARTBEAT", "END", "RESET", "CHALLENGE", "RESPONSE"}
 
 
 def test_every_type_with_a_body_has_its_layout_found():
-    lacking = {kind.name for kind in Kind if kind not in dissection.bodies()} - WITHOUT_BODY
+    lacking = {kind.name for kind in set(Kind) - set(dissection.bodies())} - WITHOUT_BODY
     assert not lacking, "give the layout its type's name, or add the type to WITHOUT_BODY"
 
 
