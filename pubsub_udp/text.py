@@ -1,4 +1,4 @@
-"""Keeps other people's text from acting on a terminal or a page."""
+"""Text for people. That of others is kept from acting on a terminal or a page."""
 
 import re
 from typing import Final
@@ -14,6 +14,10 @@ def printable(text: str | bytes, *, is_name: bool = False) -> str:
     if is_name:
         return "".join(char if char.isprintable() else _spelled_out(char) for char in text)
     return _ACTIVE.sub(lambda found: _spelled_out(found[0]), text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _spelled_out(char: str) -> str:

@@ -10,7 +10,7 @@ import click
 
 from pubsub_udp.cli.analyze_needs import REPORT_MODULES, require_analysis
 from pubsub_udp.cli.analyze_times import Interval, Moment, check_order
-from pubsub_udp.cli.text import printable
+from pubsub_udp.text import printable
 
 
 def _settings(_context: click.Context, _option: click.Parameter, values: Sequence[str]) -> dict[str, str]:

@@ -12,8 +12,8 @@ from pubsub_udp.analysis.output.columns import Column
 from pubsub_udp.analysis.output.document import completed
 from pubsub_udp.analysis.output.figures import Report, Row
 from pubsub_udp.analysis.output.findings import Finding, Level, findings_of
-from pubsub_udp.analysis.output.wording import Timeline, counted, duration, scope
-from pubsub_udp.cli.text import printable
+from pubsub_udp.analysis.output.wording import Timeline, duration, scope
+from pubsub_udp.text import counted, printable
 
 ROWS: Final = 10
 HOP_ROWS: Final = 20

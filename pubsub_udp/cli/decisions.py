@@ -2,7 +2,7 @@
 
 from typing import Any, Final
 
-from pubsub_udp.cli.text import printable
+from pubsub_udp.text import printable
 
 Event = dict[str, Any]
 

@@ -8,8 +8,8 @@ import click
 from pubsub_udp.cli.options import client_options
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.cli.stdio import print_data
-from pubsub_udp.cli.text import printable
 from pubsub_udp.runtime.connect import connect
+from pubsub_udp.text import printable
 
 
 @click.group()

@@ -9,8 +9,8 @@ from typing import Final, NoReturn
 import click
 
 from pubsub_udp.cli import exits
-from pubsub_udp.cli.text import printable
 from pubsub_udp.errors import InvalidArgument, MessageTooLarge, NotAdvertised, PubSubError
+from pubsub_udp.text import printable
 
 PROGRAM: Final = "pubsub-udp"
 VERBS: Final = (

@@ -9,8 +9,8 @@ from contextlib import suppress
 import trio
 
 from pubsub_udp.cli import exits
-from pubsub_udp.cli.text import printable
 from pubsub_udp.runtime.lifetime import in_background
+from pubsub_udp.text import printable
 
 
 class _Say(logging.Handler):

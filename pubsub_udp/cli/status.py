@@ -17,10 +17,10 @@ from pubsub_udp.cli.status_dot import draw_network, draw_ring
 from pubsub_udp.cli.status_tables import Status, render_status
 from pubsub_udp.cli.stdio import Output, print_data
 from pubsub_udp.cli.tables import open_console
-from pubsub_udp.cli.text import printable
 from pubsub_udp.errors import BrokerUnreachable
 from pubsub_udp.runtime.client import Client
 from pubsub_udp.runtime.connect import connect
+from pubsub_udp.text import printable
 
 
 @click.command()

@@ -7,7 +7,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from pubsub_udp.cli.tables import heading, table
-from pubsub_udp.cli.text import counted, printable
+from pubsub_udp.text import counted, printable
 
 Status = dict[str, Any]
 

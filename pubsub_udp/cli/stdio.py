@@ -11,8 +11,8 @@ from typing import BinaryIO, Final
 
 import trio
 
-from pubsub_udp.cli.text import printable
 from pubsub_udp.errors import MessageTooLarge, PubSubError
+from pubsub_udp.text import printable
 from pubsub_udp.wire.header import MAX_MESSAGE
 
 CHUNK: Final = 1 << 16

@@ -18,11 +18,11 @@ from pubsub_udp.cli.options import (
 from pubsub_udp.cli.printer import Printer, Render
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.cli.stdio import Output
-from pubsub_udp.cli.text import printable
 from pubsub_udp.client.message import Message
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_classic_topic, check_pattern
 from pubsub_udp.runtime.connect import connect
+from pubsub_udp.text import printable
 
 
 @click.command()

@@ -8,7 +8,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from pubsub_udp.cli.text import printable
+from pubsub_udp.text import printable
 
 UNLIMITED_WIDTH: Final = 2000  # in a pipe, nothing is folded
 

@@ -12,9 +12,9 @@ from pubsub_udp.cli.options import client_options, count_option, wait_option
 from pubsub_udp.cli.printer import Printer
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.cli.stdio import Output
-from pubsub_udp.cli.text import printable
 from pubsub_udp.client.message import Message
 from pubsub_udp.runtime.connect import connect
+from pubsub_udp.text import printable
 from pubsub_udp.wire.control import TRACE_TOPIC
 
 

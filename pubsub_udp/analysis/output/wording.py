@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Final
 
 from pubsub_udp.analysis.output.figures import Report, Row, capture_span
-from pubsub_udp.text import printable
+from pubsub_udp.text import counted, printable
 
 UNKNOWN: Final = "?"
 _EPOCH: Final = datetime.fromtimestamp(0, UTC)
@@ -15,10 +15,6 @@ _LONGEST_NAME: Final = 60
 
 def count(value: int | None) -> str:
     return UNKNOWN if value is None else f"{value:,}"
-
-
-def counted(value: int, noun: str) -> str:
-    return f"{value:,} {noun}{'' if value == 1 else 's'}"
 
 
 def were(value: int) -> str:

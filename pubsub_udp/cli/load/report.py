@@ -4,7 +4,7 @@ from typing import Any
 
 from pubsub_udp.cli.load.latencies import Latencies
 from pubsub_udp.cli.load.plan import Plan
-from pubsub_udp.cli.text import counted
+from pubsub_udp.text import counted
 
 
 def summarise(

@@ -16,8 +16,8 @@ from prompt_toolkit.patch_stdout import StdoutProxy
 from prompt_toolkit.shortcuts import CompleteStyle
 
 from pubsub_udp.cli.terminal.words import Interrupted, Word, find_word, quote
-from pubsub_udp.cli.text import printable
 from pubsub_udp.errors import InvalidArgument
+from pubsub_udp.text import printable
 
 REDRAW_INTERVAL: Final = 0.03
 BYTES_A_SECOND: Final = 1 << 20  # prompt_toolkit queues output without limit, so a flood waits at the broker

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 import trio
 
 from pubsub_udp.cli.stdio import Output
-from pubsub_udp.cli.text import printable
+from pubsub_udp.text import printable
 
 
 class Pipe:

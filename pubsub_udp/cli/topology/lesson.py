@@ -13,13 +13,13 @@ from pubsub_udp.cli.decisions import Event, describe
 from pubsub_udp.cli.status_tables import TITLES
 from pubsub_udp.cli.stdio import STDIN, Output
 from pubsub_udp.cli.tables import heading, open_console, table
-from pubsub_udp.cli.text import printable
 from pubsub_udp.cli.topology.answers import Answers
 from pubsub_udp.cli.topology.case import Case, Party, Publication
 from pubsub_udp.cli.topology.stage import Stage, open_stage, take_all
 from pubsub_udp.errors import NotAdvertised, PubSubError
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.runtime.subscription import Subscription
+from pubsub_udp.text import printable
 
 
 async def play_all(cases: Sequence[Case], routing: str | None, no_covering: bool, may_pause: bool) -> None:

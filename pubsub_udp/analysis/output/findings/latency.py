@@ -9,7 +9,6 @@ from pubsub_udp.analysis.output.figures import Report, Row, mean_parts_ms, membe
 from pubsub_udp.analysis.output.findings.finding import Finding, Level
 from pubsub_udp.analysis.output.wording import (
     Timeline,
-    counted,
     duration,
     link_name,
     listed,
@@ -18,6 +17,7 @@ from pubsub_udp.analysis.output.wording import (
     were,
 )
 from pubsub_udp.analysis.results import LATENCY_PARTS
+from pubsub_udp.text import counted
 
 _TOPICS_NAMED: Final = 2
 _NEGLIGIBLE: Final = 0.005  # of the mean latency

@@ -7,8 +7,8 @@ from typing import Final
 from pubsub_udp.analysis.output.figures import Report, capture_span, total
 from pubsub_udp.analysis.output.findings.examples import file_name
 from pubsub_udp.analysis.output.findings.finding import Finding, Level
-from pubsub_udp.analysis.output.wording import broker_name, counted, duration, listed, share
-from pubsub_udp.text import printable
+from pubsub_udp.analysis.output.wording import broker_name, duration, listed, share
+from pubsub_udp.text import counted, printable
 
 _FILES_NAMED: Final = 3
 _PORTS_NAMED: Final = 3

@@ -10,13 +10,13 @@ from pubsub_udp.analysis.output.findings.finding import Finding, Level
 from pubsub_udp.analysis.output.wording import (
     Timeline,
     count,
-    counted,
     duration,
     host_of,
     link_name,
     share,
     were,
 )
+from pubsub_udp.text import counted
 
 _LINKS_NAMED: Final = 3
 _MOST: Final = 0.8  # of the loss: a period or a host with this much, and ...
