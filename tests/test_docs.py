@@ -126,6 +126,12 @@ def test_a_help_has_an_example_and_explains_each_flag(command):
     assert [each.name for each in command.params if isinstance(each, click.Option) and not each.help] == []
 
 
+def test_the_list_of_verbs_cuts_no_summary_short(cli):
+    listed = cli.run("--help").stdout.decode().partition("Commands:\n")[2].splitlines()
+    assert [line.split()[0] for line in listed] == verbs.list_commands(None)
+    assert [line for line in listed if line.endswith("...")] == []
+
+
 def test_the_page_of_the_command_line_names_every_verb_and_flag():
     named = set(re.findall(r"[\w-]+", (ROOT / "docs" / "command-line.md").read_text()))
     options = [

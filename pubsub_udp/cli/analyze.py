@@ -20,7 +20,7 @@ def _settings(_context: click.Context, _option: click.Parameter, values: Sequenc
     return dict(value.split("=", 1) for value in values)
 
 
-@click.command()
+@click.command(short_help="Measure loss and latency from packet captures.")
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True)
 @click.option(
     "--port",

@@ -28,7 +28,7 @@ MAX_PROCESSES: Final = 100  # of each kind
 MAX_TOPICS: Final = 10_000
 
 
-@click.command()
+@click.command(short_help="Load a running broker, and report rates and latency.")
 @click.option(
     "-n",
     "--messages",

@@ -6,7 +6,7 @@ from click.shell_completion import shell_complete
 from pubsub_udp.cli.main import PROGRAM, verbs
 
 
-@click.command()
+@click.command(short_help="Print a completion script for a shell.")
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 def completion(shell: str) -> int:
     """Print a script that completes verbs, flags and the broker's topics.

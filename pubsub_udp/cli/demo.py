@@ -14,7 +14,7 @@ from pubsub_udp.cli.topology.lesson import play_all
 from pubsub_udp.routing.router import MODELS
 
 
-@click.command()
+@click.command(short_help="Show messages crossing a lossy link, or a network.")
 @click.option(
     "--messages",
     metavar="N",

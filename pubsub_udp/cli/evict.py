@@ -9,7 +9,7 @@ from pubsub_udp.cli.running import run, say
 from pubsub_udp.runtime.connect import connect
 
 
-@click.command()
+@click.command(short_help="Remove a client from the broker.")
 @click.argument("victim", metavar="CLIENT")
 @client_options
 def evict(victim: str, **options: Any) -> int:

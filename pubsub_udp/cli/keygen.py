@@ -19,7 +19,7 @@ EVERYTHING = {
 }
 
 
-@click.command()
+@click.command(short_help="Make a key file.")
 @click.argument("file", type=click.Path(dir_okay=False))
 @click.option("--name", help="The key's name.  [default: the file's, without its ending]")
 @click.option("--publish", metavar="PATTERN", multiple=True, help="Topics that it may publish on.")

@@ -9,7 +9,7 @@ from pubsub_udp.cli.terminal.publishing import PublisherTerminal
 from pubsub_udp.cli.terminal.session import run_terminal
 
 
-@click.command()
+@click.command(short_help="Create topics and publish, interactively.")
 @client_options
 def publisher(**options: Any) -> int:
     """Create topics and publish, in a terminal that shows each ACK and outcome.

@@ -17,7 +17,7 @@ PERCENT = Number(0, 100)
 MILLISECONDS = Number(0, 3_600_000)
 
 
-@click.command()
+@click.command(short_help="Be a bad link, to try things out.")
 @click.argument("listen")
 @click.argument("target")
 @click.option("--loss", metavar="PERCENT", type=PERCENT, default=0.0, help="Drop datagrams.")

@@ -12,7 +12,7 @@ from pubsub_udp.matching.names import check_command
 from pubsub_udp.runtime.connect import connect
 
 
-@click.command()
+@click.command(short_help="Call a command, and print its reply.")
 @click.argument("command", metavar="NAME")
 @click.argument("body", required=False)
 @click.option("-f", "--file", type=click.File("rb"), help="The file is the body; - is standard input.")

@@ -21,7 +21,7 @@ from pubsub_udp.wire.header import MAX_MESSAGE
 COMPLAINT_SIZE: Final = 1000  # the end of a failed program's standard error goes to the caller
 
 
-@click.command()
+@click.command(short_help="Answer a command by running a program.")
 @click.argument("command", metavar="NAME")
 @click.argument("program", metavar="-- COMMAND...", nargs=-1, required=True)
 @click.option(

@@ -23,7 +23,7 @@ from pubsub_udp.runtime.connect import connect
 from pubsub_udp.text import printable
 
 
-@click.command()
+@click.command(short_help="Show the tables of a broker.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON; with --watch, a line each time.")
 @click.option("--dot", is_flag=True, help="Draw the network or the ring, in Graphviz's DOT language.")
 @click.option("--watch", is_flag=True, help="Keep it up to date, with message rates, until Ctrl-C.")

@@ -9,7 +9,7 @@ from pubsub_udp.cli.terminal.session import run_terminal
 from pubsub_udp.cli.terminal.subscribing import SubscriberTerminal
 
 
-@click.command()
+@click.command(short_help="Subscribe and unsubscribe, interactively.")
 @client_options
 def subscriber(**options: Any) -> int:
     """Subscribe and unsubscribe, in a terminal that shows messages as they arrive.

@@ -18,7 +18,7 @@ from pubsub_udp.text import printable
 from pubsub_udp.wire.control import TRACE_TOPIC
 
 
-@click.command()
+@click.command(short_help="Print routing decisions as they are made.")
 @count_option
 @wait_option
 @click.option("--json", "as_json", is_flag=True, help="Print each decision as a line of JSON.")
