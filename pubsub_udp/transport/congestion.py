@@ -15,10 +15,12 @@ MIN_WINDOW: Final = 4 * MAX_DATAGRAM
 # Datagrams a round. The most urgent leaves room for other people, and the least still fills an idle link.
 MIN_GAIN: Final = 1 / 8
 MAX_GAIN: Final = 2.0
-GAIN_IN_A_QUEUE: Final = 0.3  # a cut that is milder than TCP's needs slower growth, to share evenly with it
+GAIN_IN_A_QUEUE: Final = 0.6  # a cut that is milder than TCP's needs slower growth, to share evenly with it
 CUT: Final = 0.7
 GENTLEST_CUT: Final = 0.9
 YIELDING: Final = 0.85
+NEARLY_FULL: Final = 0.8  # of the queue's delay when it last overflowed
+ROUNDS_TO_DRAIN: Final = 3  # until then, a shrinking queue is our own cut's doing
 HISTORY_LENGTH: Final = 200
 HEAVY_LOSS: Final = 30  # of the last HISTORY_LENGTH datagrams
 MIN_QUEUE_DELAY: Final = 0.002
@@ -39,11 +41,12 @@ class CongestionWindow:
         self._history = 0  # a bit for each datagram, set if it was lost
         self._filled_before = 0  # datagrams numbered below this were sent while the window was the limit
         self._cut_before = 0
-        self._size_before_cut = 0.0
+        self._full_round_trip = math.inf  # at which a clean link last lost a datagram of ours
         self._round_ends_at = 0
         self._round_minimum = math.inf
         self._queue_seen = False
-        self._unqueued_share = 1.0  # of the last round's round trip
+        self._last_minimum = 0.0
+        self._rounds_since_cut = 0
         self._queued_rounds_at_minimum = 0
 
     @property
@@ -68,13 +71,24 @@ class CongestionWindow:
             return
         path = self._rtt.minimum
         self._queue_seen = self._round_minimum > path + max(path / 8, MIN_QUEUE_DELAY)
-        self._unqueued_share = path / max(self._round_minimum, path) if path else 0.0
+        if self._has_another_backed_off() and self._cut_before <= number < self._filled_before:
+            self._cut(YIELDING, next_number)
+            return
+        self._last_minimum = self._round_minimum
+        self._rounds_since_cut += 1
         # A delay that stays while we send next to nothing is not our queue: the route has changed.
         idling = self._queue_seen and self.size < 2 * MIN_WINDOW
         self._queued_rounds_at_minimum = self._queued_rounds_at_minimum + 1 if idling else 0
         if self._queued_rounds_at_minimum >= ROUNDS_TO_ACCEPT_A_LONGER_PATH:
             self._rtt.minimum = self._round_minimum
         self._start_round(next_number)
+
+    def _has_another_backed_off(self) -> bool:
+        """A full queue drops from TCP's bursts and spares a paced flow, which would then crowd it out."""
+        path = self._rtt.minimum
+        was_full = self._last_minimum - path > NEARLY_FULL * (self._full_round_trip - path)
+        has_fallen = self._round_minimum < self._last_minimum - MIN_QUEUE_DELAY
+        return was_full and has_fallen and self._rounds_since_cut >= ROUNDS_TO_DRAIN
 
     def _start_round(self, next_number: int) -> None:
         self._round_ends_at = next_number
@@ -83,18 +97,23 @@ class CongestionWindow:
     def on_lost(self, number: int, count: int, next_number: int) -> None:
         self._history = ((self._history + 1 << count) - 1) & _HISTORY_MASK
         is_heavy = self._history.bit_count() > HEAVY_LOSS
-        if number >= self._cut_before and (self._queue_seen or is_heavy):
-            before, cut = self.size, CUT if is_heavy else self._cut_for_a_queue(count)
-            self.size = self._threshold = max(before * cut, MIN_WINDOW)
-            self._size_before_cut, self._cut_before = before, next_number
-            self._start_round(next_number)  # so that the next cut is judged by what this one has left
-
-    def _cut_for_a_queue(self, lost: int) -> float:
-        if self._history.bit_count() > lost + 1:
+        if number < self._cut_before or not (self._queue_seen or is_heavy):
+            return
+        if is_heavy:
+            self._cut(CUT, next_number)
+        elif self._history.bit_count() > count + 1:
             # On a lossy link this may be chance too, and cutting more than the queue would idle the link.
-            return min(max(self._unqueued_share, CUT), GENTLEST_CUT)
-        # The queue has filled sooner than last time, so another flow wants room.
-        return CUT * YIELDING if self.size < self._size_before_cut else CUT
+            unqueued_share = self._rtt.minimum / max(self._last_minimum, self._rtt.minimum, 1e-6)
+            self._full_round_trip = math.inf
+            self._cut(min(max(unqueued_share, CUT), GENTLEST_CUT), next_number)
+        else:
+            self._full_round_trip = self._last_minimum
+            self._cut(CUT, next_number)
+
+    def _cut(self, share: float, next_number: int) -> None:
+        self.size = self._threshold = max(self.size * share, MIN_WINDOW)
+        self._cut_before, self._rounds_since_cut = next_number, 0
+        self._start_round(next_number)  # so that the next cut is judged by what this one has left
 
     def on_found(self) -> None:
         """A datagram taken for lost was only late."""

@@ -107,12 +107,22 @@ def test_a_broker_that_is_kept_from_running_is_not_taken_for_an_outage():
     assert window.size > before / 2 > 50_000
 
 
-def test_a_flow_that_meets_the_queue_sooner_than_last_time_makes_more_room():
-    window, kept = CongestionWindow(RoundTrip(0.04), 1 << 30, 1), []
-    for number, size in enumerate((200_000, 150_000, 160_000), 1):
-        window.size, first = size, 1000 * number
-        window.on_acked(0, 500, 0)
-        window.on_rtt_sample(0.08, first, first + 100)
-        window.on_lost(first, 1, first + 100)
-        kept.append(round(window.size / size, 2))
-    assert kept[0] == kept[2] == 0.7 and kept[1] < 0.61
+@pytest.mark.parametrize(
+    ("round_trips", "kept"),
+    [
+        pytest.param([65, 70, 75, 78, 74], 0.85, id="a full queue shrinks"),
+        pytest.param([65, 70, 75, 78, 77], 1, id="by very little"),
+        pytest.param([55, 58, 60, 62, 56], 1, id="a half-full queue shrinks"),
+        pytest.param([80, 76, 65], 1, id="by our own cut"),
+    ],
+)
+def test_a_flow_yields_when_another_has_taken_the_loss(round_trips, kept):
+    window = CongestionWindow(RoundTrip(0.04), 1 << 30, 1)
+    window.size = 200_000
+    window.on_rtt_sample(0.08, 1, 100)
+    window.on_lost(2, 1, 100)
+    before = window.size
+    for number, milliseconds in enumerate(round_trips, 1):
+        window.on_filled(100 * number + 100)
+        window.on_rtt_sample(milliseconds / 1000, 100 * number, 100 * number + 100)
+    assert (before, window.size) == pytest.approx((140_000, 140_000 * kept))

@@ -14,7 +14,8 @@ from tools.broker_processes import clean_up_on_signals
 
 
 def number(value: float) -> str:
-    return f"{float(f'{value:.3g}'):,g}" if value < 1e6 else f"{float(f'{value:.3g}'):,.0f}"
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:g}" if rounded < 1000 else f"{rounded:,.0f}"
 
 
 def measure(row: Row, runs: int) -> dict[str, list[float]]:
