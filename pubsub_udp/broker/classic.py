@@ -17,9 +17,8 @@ from pubsub_udp.wire.classic import ClassicPacket, classic_ack, decode_classic, 
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.header import MAX_DATAGRAM, Kind
 
-ANSWER_DELAY: Final = (
-    0.02  # the Java clients lose a wake-up, and hang, if the MESSAGE follows the ACK at once
-)
+# The Java clients lose a wake-up, and hang, if the MESSAGE follows the ACK at once.
+ANSWER_DELAY: Final = 0.02
 NOT_IN_A_RING: Final = b"This broker is in a ring, and a classic client cannot be redirected."
 MAX_PEERS: Final = 10_000
 MAX_BOUND_TOPICS: Final = 10_000  # for each peer
@@ -52,10 +51,7 @@ class ClassicAdapter:
         journal = self._exchange.journal
         if not self._exchange.accepting or (journal and journal.opening):
             return
-        if (
-            packet.kind == Kind.PUBLICATION
-            and self._exchange.federation.objection_to_batch("", None) != Code.OK
-        ):
+        if packet.kind == Kind.PUBLICATION and self._exchange.federation.objection_to_batch("", None):
             return  # without an ACK it comes again
         self._acks.append(Transmit.single(classic_ack(data), path))
         if packet.kind not in _REQUESTS:
@@ -158,7 +154,7 @@ class ClassicAdapter:
         peer.bound_topics.pop(number, None)
         if not name or len(peer.bound_topics) >= MAX_BOUND_TOPICS:
             return classic.NO_SUCH_TOPIC
-        code = self._exchange.create(name)
+        code, _ = self._exchange.create(name)
         if code == Code.LIMIT:
             return classic.NO_SUCH_TOPIC
         peer.bound_topics[number] = name

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from random import Random
 from typing import Any, Final
 
+from pubsub_udp.broker.answer import DONE, Answer
 from pubsub_udp.broker.classic import ClassicAdapter
 from pubsub_udp.broker.commands import Commands
 from pubsub_udp.broker.exchange import Exchange
@@ -13,7 +14,7 @@ from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.broker.links import Links
 from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.network.core import Network
-from pubsub_udp.broker.requests import DONE, Answer, Facilities
+from pubsub_udp.broker.requests import Facilities
 from pubsub_udp.broker.ring.core import Ring
 from pubsub_udp.broker.sessions import Sessions
 from pubsub_udp.broker.settings import ROUTINGS, BrokerSettings
@@ -197,7 +198,7 @@ class BrokerCore:
         )
 
     def _admit(self, peer: Peer, rts: Rts, now: float) -> Code:
-        if rts.routing and self.exchange.limits.forbid("max_peers", len(self.links.up) + 1):
+        if rts.routing and self.exchange.limits.refusal("max_peers", len(self.links.up) + 1):
             return Code.LIMIT
         return (self.links if rts.routing else self.sessions).admit(peer, rts, now)
 

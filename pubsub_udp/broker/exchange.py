@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Final, Protocol
 
 from pubsub_udp.broker.advertisements import IMPLICIT, Advertisements
+from pubsub_udp.broker.answer import DONE, Answer
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.federation import Federation
 from pubsub_udp.broker.history import History, Step, look_up
@@ -76,34 +77,31 @@ class Exchange:
         """One that is not in the table, if need be."""
         return self.topics.get(name) or Topic(name, 0)
 
-    def create(self, name: str, history: int | None = None, creator: Quota | None = None) -> Code:
-        if (
-            creator
-            and name not in self.topics
-            and self.limits.forbid("max_client_topics", creator.topics + 1)
-        ):
-            return Code.LIMIT
-        code = self.put_topic(name, history)
-        if creator and code == Code.OK:
+    def create(self, name: str, history: int | None = None, creator: Quota | None = None) -> Answer:
+        is_new = name not in self.topics
+        if creator and is_new and (refusal := self.limits.refusal("max_client_topics", creator.topics + 1)):
+            return refusal
+        answer = self.put_topic(name, history)
+        if creator and answer == DONE:
             self.topics[name].creator = creator
             creator.topics += 1
-        if code == Code.OK or (code == Code.ALREADY_EXISTS and history is not None):
+        if answer == DONE or (not is_new and history is not None):
             self.federation.on_topic(name, history, True)
-        return code
+        return answer
 
-    def put_topic(self, name: str, history: int | None) -> Code:
+    def put_topic(self, name: str, history: int | None) -> Answer:
         """A depth of history applies also to a topic that exists, since first use may have created it."""
         if topic := self.topics.get(name):
             if history is not None:
                 topic.history = history
                 self.history.trim(name, history)
                 self._note_topic(name, history, True)
-            return Code.ALREADY_EXISTS
-        if self.limits.forbid("max_topics", len(self.topics) + 1):
-            return Code.LIMIT
+            return Code.ALREADY_EXISTS, ""
+        if refusal := self.limits.refusal("max_topics", len(self.topics) + 1):
+            return refusal
         self.restore_topic(name, history)
         self._note_topic(name, history, True)
-        return Code.OK
+        return DONE
 
     def restore_topic(self, name: str, history: int | None) -> None:
         self.topics[name] = Topic(name, self.settings.history if history is None else history)
@@ -131,11 +129,11 @@ class Exchange:
         if self.journal:
             self.journal.on_topic(name, history, present)
 
-    def use(self, name: str, creator: Quota | None = None) -> Code:
-        """OK if the topic exists, or has now been created on first use."""
+    def use(self, name: str, creator: Quota | None = None) -> Answer:
+        """DONE if the topic exists, or has now been created on first use."""
         if name in self.topics:
-            return Code.OK
-        return Code.NO_SUCH_TOPIC if self.settings.strict_topics else self.create(name, None, creator)
+            return DONE
+        return (Code.NO_SUCH_TOPIC, name) if self.settings.strict_topics else self.create(name, None, creator)
 
     def drop(self, name: str) -> Code:
         if name not in self.topics:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
 
+from pubsub_udp.broker.answer import Answer
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.receipt import Receipt
@@ -53,7 +54,7 @@ class Federation(Protocol):
 
     def objection_to_client(self, rts: Rts, key_name: str) -> Code: ...
 
-    def objection_to_batch(self, topic: str, recipient: str | None) -> Code: ...
+    def objection_to_batch(self, topic: str, recipient: str | None) -> Answer | None: ...
 
     def publish(
         self, topic: "Topic", batch: Batch, advertised: Sequence[Filter], receipt: Receipt | None, now: float

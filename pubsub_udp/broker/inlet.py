@@ -3,6 +3,7 @@
 from collections import deque
 from typing import Final, NamedTuple
 
+from pubsub_udp.broker.answer import DONE, Answer
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.member import Member
@@ -57,8 +58,8 @@ class Inlet:
             return
         if member.key and not member.key.may_publish(topic):
             self._refuse(Code.DENIED, denial(member.key, f"publish on {topic!r}"))
-        elif exchange.limits.forbid("max_client_topics", others + 1):
-            self._refuse(Code.LIMIT, exchange.limits.latest)
+        elif refusal := exchange.limits.refusal("max_client_topics", others + 1):
+            self._refuse(*refusal)
 
     def receive(self, incoming: Incoming, now: float) -> None:
         if not self._is_taking or not self._exchange.accepting:
@@ -77,8 +78,10 @@ class Inlet:
             self._open.append(_Open(receipt, cost(len(incoming.body)), 0, str(error)))
             receipt.release(now, Code.INVALID)
             raise
-        self._open.append(_Open(receipt, cost(len(incoming.body)), head.last, head.handling.recipient or ""))
-        code = self._take(Batch(head, incoming.body, incoming.born, now, self._member.nice), receipt, now)
+        batch = Batch(head, incoming.body, incoming.born, now, self._member.nice)
+        code, reason = self._take(batch, receipt, now)
+        reason = reason or head.handling.recipient or ""  # whose broker may yet say that it is not there
+        self._open.append(_Open(receipt, cost(len(incoming.body)), head.last, reason))
         self._is_taking &= code == Code.OK
         receipt.release(now, code)
 
@@ -91,10 +94,10 @@ class Inlet:
             if has_left and self._exchange.journal:
                 self._exchange.journal.end_stream(self._topic, self._stream)
 
-    def _take(self, batch: Batch, receipt: Receipt, now: float) -> Code:
+    def _take(self, batch: Batch, receipt: Receipt, now: float) -> Answer:
         exchange, head = self._exchange, batch.head
         if exchange.obstacle_to_batch(self._topic):
-            return Code.UNAVAILABLE
+            return Code.UNAVAILABLE, ""
         position = exchange.cursors.of(head.stream, now)
         # In a routed network, what was written before a crash may still have to reach the other brokers.
         if exchange.journal and exchange.journal.tracks_all:
@@ -105,10 +108,11 @@ class Inlet:
                 exchange.journal.ledger.hold_until_kept(receipt, self._topic)
             if exchange.advertisements.lets_through(self._member, self._topic, now):
                 exchange.federation.repeat(self._topic, batch, receipt, now)
-            return Code.OK
-        code = exchange.federation.objection_to_batch(self._topic, head.handling.recipient)
-        if code != Code.OK or (code := exchange.use(self._topic, self._member.quota)) != Code.OK:
-            return code
+            return DONE
+        if objection := exchange.federation.objection_to_batch(self._topic, head.handling.recipient):
+            return objection
+        if (answer := exchange.use(self._topic, self._member.quota)) != DONE:
+            return answer
         position.reached = head.last
         topic = exchange.topics[self._topic]
         if advertisement := exchange.advertisements.lets_through(self._member, self._topic, now):
@@ -116,7 +120,7 @@ class Inlet:
         else:
             topic.suppressed += head.messages
             exchange.note("dropped", self._topic, batch, why="a stronger publisher owns the topic")
-        return Code.OK
+        return DONE
 
     def _confirm(self, now: float) -> None:
         told, credit = self._confirmed, 0
@@ -127,12 +131,8 @@ class Inlet:
                 self._confirmed = last
             elif receipt.code == Code.UNAVAILABLE and not self._has_refused:
                 self._refuse(receipt.code, self._exchange.obstacle_to_batch(self._topic) or PASSING_OBSTACLE)
-            elif receipt.code == Code.LIMIT and not self._has_refused:
-                self._refuse(receipt.code, self._exchange.limits.latest)
             elif not self._has_refused:
-                self._refuse(
-                    receipt.code, reason if receipt.code in (Code.NO_SUCH_CLIENT, Code.INVALID) else ""
-                )
+                self._refuse(receipt.code, reason)
         if self._confirmed > told and not self._has_refused:
             self._tell(Code.OK)
         self._connection.inbound.release(self._channel, credit, now)

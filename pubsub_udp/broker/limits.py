@@ -3,7 +3,9 @@
 from collections import Counter
 from typing import Final
 
+from pubsub_udp.broker.answer import Answer
 from pubsub_udp.broker.settings import BrokerSettings
+from pubsub_udp.wire.control import Code
 
 LIMITS: Final = {
     "max_clients": "the broker takes {:,} clients",
@@ -26,17 +28,15 @@ LIMITS: Final = {
 class Limits:
     def __init__(self, settings: BrokerSettings) -> None:
         self.met: Counter[str] = Counter()
-        self.latest = ""  # the reason for the refusal that has just been made
         self._settings = settings
 
-    def forbid(self, setting: str, amount: float) -> bool:
-        """Whether so many would be too many."""
+    def refusal(self, setting: str, amount: float) -> Answer | None:
+        """If so many would be too many."""
         limit = getattr(self._settings, setting)
         if amount <= limit:
-            return False
+            return None
         self.met[setting] += 1
-        self.latest = f"{LIMITS[setting].format(limit)}; its setting is {setting}"
-        return True
+        return Code.LIMIT, f"{LIMITS[setting].format(limit)}; its setting is {setting}"
 
     def table(self, counted_elsewhere: dict[str, int]) -> dict[str, dict[str, float]]:
         met = self.met + Counter(counted_elsewhere)

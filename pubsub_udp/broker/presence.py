@@ -5,6 +5,7 @@ from collections import Counter
 from random import Random
 from typing import Final
 
+from pubsub_udp.broker.answer import DONE
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Exchange, Topic
 from pubsub_udp.broker.member import Member
@@ -12,7 +13,7 @@ from pubsub_udp.matching.names import MAX_NAME_BYTES
 from pubsub_udp.transport.node import Log
 from pubsub_udp.wire.attributes import encode_attributes
 from pubsub_udp.wire.batch import Contents, decode_batch_head, encode_batch
-from pubsub_udp.wire.control import TRACE_TOPIC, Code, Will
+from pubsub_udp.wire.control import TRACE_TOPIC, Will
 
 PREFIX: Final = "$clients/"
 TRACE_BATCH: Final = 100  # events
@@ -40,7 +41,7 @@ class Presence:
             self._publish(topic, self._exchange.settings.name, contents, now)
 
     def publish_will(self, member: Member, will: Will, now: float) -> None:
-        if not self._exchange.federation.obstacle(will.topic) and self._exchange.use(will.topic) == Code.OK:
+        if not self._exchange.federation.obstacle(will.topic) and self._exchange.use(will.topic) == DONE:
             self._publish(self._exchange.topics[will.topic], member.name, Contents([will.payload]), now)
 
     def publish_trace(self, now: float) -> None:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from pubsub_udp.broker.advertisements import Advertisement
+from pubsub_udp.broker.answer import DONE, Answer
 from pubsub_udp.broker.commands import Commands
 from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.federation import Reply
@@ -21,9 +22,6 @@ from pubsub_udp.transport.listener import Peer
 from pubsub_udp.transport.node import Log
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Code, Command, Outcome, Request
-
-Answer = tuple[Code, str]
-DONE: Answer = Code.OK, ""
 
 
 class Facilities(NamedTuple):
@@ -67,8 +65,6 @@ class Requests:
             code, text = self._carry_out(request, peer, now)
         except InvalidArgument as error:
             code, text = Code.INVALID, str(error)
-        if code == Code.LIMIT and not text:
-            text = self._exchange.limits.latest
         return Outcome(0, code, text.encode())
 
     def _reply_when_due(self, request: Request, outcome: Outcome, reply: Reply, now: float) -> None:
@@ -122,19 +118,17 @@ class Requests:
                 return self._run_own_command(request, self._member, now)
 
     def _use(self, topic: str) -> Answer:
-        code = self._exchange.use(topic, self._member.quota)
-        if code == Code.LIMIT:
-            return code, ""
+        code, text = self._exchange.use(topic, self._member.quota)
         # After a restart a client may be back before whoever creates its topic.
-        return DONE if code == Code.OK or self._member.is_returning else (code, topic)
+        return DONE if code == Code.NO_SUCH_TOPIC and self._member.is_returning else (code, text)
 
     def _create(self, request: control.Creation) -> Answer:
         check_topic(request.name)
         if request.history == control.DEFAULT_HISTORY:
-            return self._exchange.create(request.name, None, self._member.quota), ""
+            return self._exchange.create(request.name, None, self._member.quota)
         if request.history > control.MAX_HISTORY:
             return Code.LIMIT, f"a topic keeps at most {control.MAX_HISTORY} messages"
-        return self._exchange.create(request.name, request.history, self._member.quota), ""
+        return self._exchange.create(request.name, request.history, self._member.quota)
 
     def _advertise(self, request: control.Advertise) -> Answer:
         check_topic(request.topic)
@@ -143,10 +137,10 @@ class Requests:
             return DONE
         standing = self._exchange.advertisements.by_member.get(self._member, {})
         limits, count = self._exchange.limits, len(standing) + (request.topic not in standing)
-        if limits.forbid("max_advertisements", count) or limits.forbid(
-            "max_filter_length", max(map(len, request.filters))
-        ):
-            return Code.LIMIT, ""
+        if refusal := limits.refusal("max_advertisements", count):
+            return refusal
+        if refusal := limits.refusal("max_filter_length", max(map(len, request.filters))):
+            return refusal
         filters = [parse_filter(text) for text in request.filters]
         if (answer := self._use(request.topic)) == DONE:
             advertisement = Advertisement(filters, request.strength if request.has_strength else None)
@@ -155,11 +149,11 @@ class Requests:
 
     def _serve(self, request: control.Service) -> Answer:
         check_command(request.name)
-        served = self._commands.served_by(self._member)
+        limits, served = self._exchange.limits, self._commands.served_by(self._member)
         if not request.offered:
             self._commands.withdraw(self._member, request.name)
-        elif self._exchange.limits.forbid("max_commands", len(served) + (request.name not in served)):
-            return Code.LIMIT, ""
+        elif refusal := limits.refusal("max_commands", len(served) + (request.name not in served)):
+            return refusal
         else:
             self._commands.offer(self._member, request.name)
         return DONE

@@ -127,7 +127,7 @@ class Sessions:
         if not self._exchange.accepting:
             return Code.SHUTTING_DOWN
         if holder is None:
-            is_full = self._exchange.limits.forbid("max_clients", len(self.by_name) + 1)
+            is_full = self._exchange.limits.refusal("max_clients", len(self.by_name) + 1)
             return (
                 Code.LIMIT
                 if is_full

@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from pubsub_udp.broker.answer import DONE, Answer
 from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.subscription import Subscription
@@ -24,18 +25,15 @@ def named_topics(request: Subscribe, exchange: Exchange) -> list[str]:
 
 def subscribe(
     request: Subscribe, member: Member, peer: Peer, exchange: Exchange, log: Log, now: float
-) -> tuple[Code, str]:
+) -> Answer:
     own, journal = exchange.subscriptions.get(member.name, {}), exchange.journal
     kept = own.get(request.subscription)
-    limits, patterns = exchange.limits, exchange.patterns[member.name] + len(request.patterns)
-    if kept is None and (
-        limits.forbid("max_subscriptions", patterns) or limits.forbid("max_filter_length", len(request.where))
-    ):
-        return Code.LIMIT, limits.latest
+    if kept is None and (refusal := _over_a_limit(request, member, exchange)):
+        return refusal
     where = _checked_filter(request)
     for name in named_topics(request, exchange) if kept is None or journal else ():
-        if (code := exchange.use(name, member.quota)) != Code.OK and not request.standing_us:
-            return code, limits.latest if code == Code.LIMIT else name
+        if (answer := exchange.use(name, member.quota)) != DONE and not request.standing_us:
+            return answer
     if kept:
         kept.attach(peer)
         if journal:
@@ -43,7 +41,7 @@ def subscribe(
         # The ring changed before all had answered, so topics may have come here since it last asked.
         if request.epoch and request.history and not request.standing_us and not request.durable:
             exchange.federation.recall(kept, request, now)
-        return Code.OK, ""
+        return DONE
     if request.durable:
         if journal is None:
             return Code.UNSUPPORTED, NO_STORE
@@ -67,7 +65,12 @@ def subscribe(
     )
     if is_new and (request.history if not request.standing_us else not request.durable):
         exchange.federation.recall(subscription, request, now)
-    return Code.OK, ""
+    return DONE
+
+
+def _over_a_limit(request: Subscribe, member: Member, exchange: Exchange) -> Answer | None:
+    refusal, patterns = exchange.limits.refusal, exchange.patterns[member.name] + len(request.patterns)
+    return refusal("max_subscriptions", patterns) or refusal("max_filter_length", len(request.where))
 
 
 def _checked_filter(request: Subscribe) -> Filter:

@@ -154,8 +154,8 @@ class Subscription(Wish):
             self._deferred.append((topic, batch.nice, batch))
         self._account(batch.weight, now)
         if self.queued_bytes > self._backlog.limit_for_each and not self.is_durable:
-            if not self._backlog.limits.forbid("queue_bytes", self.queued_bytes):
-                self._backlog.limits.forbid("total_queue_bytes", self._backlog.total)
+            if not self._backlog.limits.refusal("queue_bytes", self.queued_bytes):
+                self._backlog.limits.refusal("total_queue_bytes", self._backlog.total)
             if not self._is_waited_for(now):
                 self._shed(now)
 

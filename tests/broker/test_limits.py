@@ -9,6 +9,7 @@ from pubsub_udp.broker.core import REVIEW_INTERVAL
 from pubsub_udp.broker.limits import LIMITS
 from pubsub_udp.broker.member import Member
 from pubsub_udp.errors import Unconfirmed
+from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.sim.world import BROKER_ADDRESS, World
 from pubsub_udp.wire import control, peering
@@ -74,6 +75,21 @@ def test_a_clients_topics_count_when_it_publishes_and_until_they_are_dropped():
         client.node.publisher.reached(client.node.publisher.mark())
     client.outcome(client.node.command("$drop", b"a", world.now))
     assert client.outcome(client.node.create_topic("d", world.now)).code == Code.OK
+
+
+def test_a_refusal_that_waits_behind_earlier_batches_names_its_own_limit():
+    overlay = Overlay([("a", "b")], total_queue_bytes=1, max_commands=0)
+    overlay.settle()
+    overlay.client("s", "b").subscribe("t")
+    overlay.link("a", "b").faults = Faults(delay=0.2)
+    client = overlay.client("p", "a")
+    for payload in (b"taken", b"refused"):
+        client.publish("t", [payload])
+        overlay.run_for(0.02)
+    assert "max_commands" in client.outcome(client.node.server.offer("c", overlay.now)).text
+    overlay.run_until(lambda: client.is_flushed)
+    with pytest.raises(Unconfirmed, match=r"1 message was .* total_queue_bytes"):
+        client.node.publisher.reached(client.node.publisher.mark())
 
 
 @pytest.mark.parametrize(("setting", "admitted_later"), [("max_clients", 2), ("handshake_rate", 5)])

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from pubsub_udp.broker.answer import DONE, Answer
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.journal.disk import Contents
@@ -59,12 +60,11 @@ class Subscribers:
         enrollee = self.enrolments.by_key.get(durable_key(durable))
         return enrollee.terms.owner if enrollee and not enrollee.has_expired else ""
 
-    def objection(self, request: Subscribe, where: Filter) -> tuple[Code, str] | None:
+    def objection(self, request: Subscribe, where: Filter) -> Answer | None:
         """To a durable subscription."""
         known, limits = self.enrolments.by_key.get(durable_key(request.durable)), self._exchange.limits
         if known is None or known.has_expired:
-            is_full = limits.forbid("max_durable", self.enrolments.durable_count + 1)
-            return (Code.LIMIT, limits.latest) if is_full else None
+            return limits.refusal("max_durable", self.enrolments.durable_count + 1)
         if known.patterns.keys() == set(request.patterns) and known.terms.where == str(where):
             return None
         terms = ", ".join(known.patterns) + (f" where {known.where}" if known.where else "")
@@ -148,14 +148,14 @@ class Subscribers:
                 if key in owned.readers:
                     owned.readers[key].skip_to(offset)
 
-    def delete(self, durable: str) -> tuple[Code, str]:
+    def delete(self, durable: str) -> Answer:
         enrollee = self.enrolments.by_key.get(durable_key(durable))
         if enrollee is None:
             return Code.NOT_SUBSCRIBED, ""
         if enrollee.subscription:
             return Code.INVALID, f"the client {enrollee.client!r} is using it; stop or evict that first"
         self._strike_off(enrollee)
-        return Code.OK, ""
+        return DONE
 
     def listing(self, now: float) -> list[dict[str, Any]]:
         unread: dict[int, int] = {}

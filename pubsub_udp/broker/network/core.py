@@ -6,6 +6,7 @@ from random import Random
 from typing import Any, Final
 
 from pubsub_udp.broker.advertisements import Advertisement
+from pubsub_udp.broker.answer import Answer
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Topic
 from pubsub_udp.broker.federation import Reply
@@ -177,10 +178,10 @@ class Network:
     def objection_to_client(self, rts: Rts, key_name: str) -> Code:
         return self._roster.objection(rts, key_name)
 
-    def objection_to_batch(self, topic: str, recipient: str | None) -> Code:
+    def objection_to_batch(self, topic: str, recipient: str | None) -> Answer | None:
         if recipient is not None and (self.is_alone or recipient in self._sessions.by_name):
-            return Code.OK if self._exchange.is_subscribed(recipient, topic) else Code.NO_SUCH_CLIENT
-        return Code.LIMIT if self._exchange.limits.forbid("total_queue_bytes", self.outbox.bytes) else Code.OK
+            return None if self._exchange.is_subscribed(recipient, topic) else (Code.NO_SUCH_CLIENT, "")
+        return self._exchange.limits.refusal("total_queue_bytes", self.outbox.bytes)
 
     def publish(
         self, topic: Topic, batch: Batch, advertised: Sequence[Filter], receipt: Receipt | None, now: float

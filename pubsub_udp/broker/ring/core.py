@@ -5,6 +5,7 @@ from random import Random
 from typing import Any, Final
 
 from pubsub_udp.broker.advertisements import Advertisement
+from pubsub_udp.broker.answer import Answer
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Topic
 from pubsub_udp.broker.federation import Reply
@@ -188,10 +189,10 @@ class Ring:
     def objection_to_client(self, rts: Rts, key_name: str) -> Code:
         return Code.OK if self.conduct.membership.view else Code.UNAVAILABLE
 
-    def objection_to_batch(self, topic: str, recipient: str | None) -> Code:
+    def objection_to_batch(self, topic: str, recipient: str | None) -> Answer | None:
         if recipient is None or self._exchange.is_subscribed(recipient, topic):
-            return Code.OK
-        return Code.UNAVAILABLE if self.awaits_clients else Code.NO_SUCH_CLIENT
+            return None
+        return Code.UNAVAILABLE if self.awaits_clients else Code.NO_SUCH_CLIENT, ""
 
     def publish(
         self, topic: Topic, batch: Batch, advertised: Sequence[Filter], receipt: Receipt | None, now: float
