@@ -53,11 +53,11 @@ class Topic:
 
 
 class Exchange:
-    federation: Federation
     journal: "Journal | None" = None
 
     def __init__(self, settings: BrokerSettings) -> None:
         self.settings = settings
+        self.federation = Federation(self)
         self.accepting = True
         self.published = 0
         self.topics: dict[str, Topic] = {}
@@ -224,7 +224,12 @@ class Exchange:
         self._replay.add(topic.name, batch)
         if topic.history and batch.head.handling.recipient is None and not is_in_history:
             self.history.add(topic.name, batch, topic.history)
-        self.federation.publish(topic, batch, advertised, receipt, now)
+        if self.federation.route(topic, batch, advertised, receipt, now):
+            return
+        if not self.deliver(topic, batch, now, receipt):
+            # The log may keep it for one that is away.
+            why = "no subscriber that is here matches" if self.journal else "no subscription matches"
+            self.note("dropped", topic.name, batch, why=why)
 
     def deliver(
         self,

@@ -89,7 +89,7 @@ class Inlet:
         """The publisher will resend nothing that we have taken. After a refusal, it may go on elsewhere."""
         self._exchange.advertisements.withdraw_implicit(self._member, self._topic)
         if self._is_taking:
-            self._exchange.federation.forget_stream(self._stream)
+            self._exchange.cursors.forget(self._stream)
             # In a ring a channel also ends when its stream goes on at the topic's next owner.
             if has_left and self._exchange.journal:
                 self._exchange.journal.end_stream(self._topic, self._stream)

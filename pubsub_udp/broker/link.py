@@ -1,13 +1,16 @@
 """One connection to another broker."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
+from pubsub_udp.errors import InvalidArgument, MalformedPacket
 from pubsub_udp.transport.connection import KEEPALIVES_OF_SILENCE, Connection
 from pubsub_udp.transport.records import Incoming
-from pubsub_udp.wire.control import Close
+from pubsub_udp.wire.control import Close, Code
 
 if TYPE_CHECKING:
     from pubsub_udp.broker.links import Links
+
+MAX_REASON: Final = 200  # bytes
 
 
 class Link:
@@ -28,8 +31,16 @@ class Link:
         return is_early and not connection.closing
 
     def on_incoming(self, incoming: Incoming, now: float) -> None:
-        if incoming.sequenced:
-            self._links.owner.on_record(self, incoming, now)
+        try:
+            if incoming.sequenced:
+                self._links.owner.on_record(self, incoming, now)
+        except MalformedPacket as error:
+            # Records are answered by count, so none may be skipped. A new link starts from a known state.
+            reason = str(error).encode()[:MAX_REASON].decode(errors="ignore")
+            self.connection.close(Code.PROTOCOL_VIOLATION, now, reason)
+            raise
+        except InvalidArgument as error:  # its record has been counted, and has changed nothing
+            raise MalformedPacket(str(error)) from None
 
     def on_disconnected(self, close: Close | None, now: float) -> None:
         self._links.remove(self, now)

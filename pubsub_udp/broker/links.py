@@ -32,7 +32,7 @@ class LinkOwner(Protocol):
     def on_link_down(self, link: Link, now: float) -> None: ...
 
     def on_record(self, link: Link, incoming: Incoming, now: float) -> None:
-        """May raise MalformedPacket, which is counted."""
+        """May raise MalformedPacket, which is counted and ends the link."""
 
 
 class Links:

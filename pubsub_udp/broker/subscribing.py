@@ -40,7 +40,7 @@ def subscribe(
             journal.subscribers.confirm_places(kept, bool(request.standing_us))
         # The ring changed before all had answered, so topics may have come here since it last asked.
         if request.epoch and request.history and not request.standing_us and not request.durable:
-            exchange.federation.recall(kept, request, now)
+            _recall(kept, request, exchange, now)
         return DONE
     if request.durable:
         if journal is None:
@@ -64,8 +64,15 @@ def subscribe(
         journal.subscribers.attach(subscription, request, member, now) if journal and is_tracked else True
     )
     if is_new and (request.history if not request.standing_us else not request.durable):
-        exchange.federation.recall(subscription, request, now)
+        _recall(subscription, request, exchange, now)
     return DONE
+
+
+def _recall(subscription: Subscription, request: Subscribe, exchange: Exchange, now: float) -> None:
+    """Starts it with the history or the replay that it asks for."""
+    if not exchange.federation.recall(subscription, request, now):
+        steps = exchange.recall(subscription, request.history, request.standing_us, request.cursors, now)
+        exchange.send_recalled(subscription, steps)
 
 
 def _over_a_limit(request: Subscribe, member: Member, exchange: Exchange) -> Answer | None:

@@ -9,7 +9,7 @@ from tests.routing.graphs import line
 
 
 def neighbour_of(overlay, name):
-    (neighbour,) = overlay.brokers[name].network._neighbours.values()
+    (neighbour,) = overlay.brokers[name].network.neighbours.by_link.values()
     return neighbour
 
 

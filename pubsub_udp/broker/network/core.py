@@ -1,75 +1,68 @@
 """Joins one broker's exchange, sessions and links to the network."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from random import Random
-from typing import Any, Final
+from typing import Any
 
 from pubsub_udp.broker.advertisements import Advertisement
 from pubsub_udp.broker.answer import Answer
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Topic
-from pubsub_udp.broker.federation import Reply
-from pubsub_udp.broker.link import Link
+from pubsub_udp.broker.federation import Federation, Reply
 from pubsub_udp.broker.links import Links
 from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.network.arrivals import Arrivals
 from pubsub_udp.broker.network.calls import Calls
 from pubsub_udp.broker.network.catalog import Catalog
 from pubsub_udp.broker.network.forwarding import Forwarding
-from pubsub_udp.broker.network.neighbour import Neighbour
+from pubsub_udp.broker.network.neighbour import Neighbours
 from pubsub_udp.broker.network.newcomers import Newcomers
 from pubsub_udp.broker.network.outbox import Outbox
 from pubsub_udp.broker.network.recall import Recall
+from pubsub_udp.broker.network.reception import Reception
 from pubsub_udp.broker.network.roster import Roster
 from pubsub_udp.broker.network.tables import add_network_rows
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.requests import Facilities
 from pubsub_udp.broker.sessions import Sessions
 from pubsub_udp.broker.subscription import Subscription
-from pubsub_udp.errors import InvalidArgument, MalformedPacket
 from pubsub_udp.matching.filters import EVERYTHING, Filter
 from pubsub_udp.routing.convergence import Then
 from pubsub_udp.routing.hop import Hop
 from pubsub_udp.routing.router import MODELS, Router
 from pubsub_udp.routing.topology import Tree
 from pubsub_udp.transport.node import NEVER
-from pubsub_udp.transport.records import Incoming
 from pubsub_udp.wire import peering
-from pubsub_udp.wire.control import TRACE_TOPIC, Code, Command, Subscribe, decode_outcome
+from pubsub_udp.wire.control import TRACE_TOPIC, Code, Command, Subscribe
 from pubsub_udp.wire.handshake import Rts
-from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.peering import Claim, Fact, Line, Offer, Supply, TopicNews
 
-REMEMBERED_PEERS: Final = 1000
 
-
-class Network:
+class Network(Federation):
     def __init__(self, facilities: Facilities, sessions: Sessions, links: Links, random: Random) -> None:
-        exchange = self._exchange = facilities.exchange
+        super().__init__(exchange := facilities.exchange)
         settings, own = exchange.settings, links.own.instance
         model = MODELS[settings.routing](settings.covering, exchange.trace)
         router = self.router = Router(peering.Links(own, 0, settings.name, settings.rendezvous), model, self)
         self.links = links
-        self.link_owner = self
-        self.sent: dict[str, Counter[str]] = {}  # by peer
+        self.neighbours = Neighbours()
         self._sessions = sessions
-        self._neighbours: dict[int, Neighbour] = {}  # by link
         self._arrivals = Arrivals(exchange)
-        self.forwarding = Forwarding(router, exchange, self._arrivals, self._neighbour)
+        self.forwarding = Forwarding(router, exchange, self._arrivals, self.neighbours.at)
         self.outbox = Outbox(router, self.forwarding, settings)
         self._newcomers = Newcomers(exchange)
-        self._calls = Calls(router, facilities.commands, sessions.evict, self._neighbour)
-        self._recall = Recall(router, exchange, self._neighbour, random)
+        self._calls = Calls(router, facilities.commands, sessions.evict, self.neighbours.at)
+        self._recall = Recall(router, exchange, self.neighbours.at, random)
         self._catalog = Catalog(router, exchange)
         self._roster = Roster(router, sessions, exchange.advertisements)
+        self.link_owner = Reception(self.neighbours, router, self.forwarding, self._calls, self._recall)
 
     @property
     def is_alone(self) -> bool:
         """Then nothing need be kept for others, or asked of them."""
         outbox = self.outbox
         return (
-            not self._neighbours
+            not self.neighbours.by_link
             and self.router.is_ready
             and outbox.is_empty
             and not outbox.absences.are_awaited
@@ -125,7 +118,7 @@ class Network:
     def tidy(self, now: float) -> None:
         hosts, tree = self.router.directory.hosts, self.router.tree
         hosts &= {each for each in hosts if each in tree.brokers or self.outbox.absences.awaits(each)}
-        for neighbour in self._neighbours.values():
+        for neighbour in self.neighbours.by_link.values():
             neighbour.retire_idle_lanes(now)
 
     def add_rows(self, status: dict[str, Any]) -> None:
@@ -160,18 +153,6 @@ class Network:
         else:
             self.router.when_settled(then)
 
-    def when_rivals_are_known(self, then: Then, now: float) -> None:
-        self.when_settled(then, now)
-
-    def owns(self, key: str) -> bool:
-        return True
-
-    def obstacle(self, topic: str | None) -> str | None:
-        return None
-
-    def obstacle_to_members(self, epoch: int | None) -> str | None:
-        return None
-
     def may_be_wanted(self, topic: str) -> bool:
         return not self.is_alone and (not self.router.is_ready or self.router.model.may_be_wanted(topic))
 
@@ -180,16 +161,14 @@ class Network:
 
     def objection_to_batch(self, topic: str, recipient: str | None) -> Answer | None:
         if recipient is not None and (self.is_alone or recipient in self._sessions.by_name):
-            return None if self._exchange.is_subscribed(recipient, topic) else (Code.NO_SUCH_CLIENT, "")
+            return super().objection_to_batch(topic, recipient)
         return self._exchange.limits.refusal("total_queue_bytes", self.outbox.bytes)
 
-    def publish(
+    def route(
         self, topic: Topic, batch: Batch, advertised: Sequence[Filter], receipt: Receipt | None, now: float
-    ) -> None:
+    ) -> bool:
         if self.is_alone:
-            if not self._exchange.deliver(topic, batch, now, receipt):
-                self._exchange.note("dropped", topic.name, batch, why="no subscription matches")
-            return
+            return False
         recipient = batch.head.handling.recipient
         if recipient is None or recipient in self._sessions.by_name:
             self._arrivals.deliver(topic, batch, self.router.tree.own, receipt, now)
@@ -198,6 +177,7 @@ class Network:
             for supply in supplies if receipt is None else ():
                 self.outbox.linger(supply, now)
             self.outbox.put(topic.name, batch, supplies, receipt, now)
+        return True
 
     def repeat(self, topic: str, batch: Batch, receipt: Receipt, now: float) -> None:
         recipient = batch.head.handling.recipient
@@ -206,17 +186,10 @@ class Network:
         else:
             self.outbox.put(topic, batch, (), receipt, now)  # only its recipient's broker knows its fate
 
-    def forget_stream(self, stream: int) -> None:
-        self._exchange.cursors.forget(stream)
-
-    def recall(self, subscription: Subscription, request: Subscribe, now: float) -> None:
-        if self._neighbours:
+    def recall(self, subscription: Subscription, request: Subscribe, now: float) -> bool:
+        if has_others := bool(self.neighbours.by_link):
             self._recall.start(subscription, request, now)
-        else:
-            steps = self._exchange.recall(
-                subscription, request.history, request.standing_us, request.cursors, now
-            )
-            self._exchange.send_recalled(subscription, steps)
+        return has_others
 
     def when_standing(self, subscription: Subscription, then: Then, now: float) -> None:
         if not self._recall.postpone(subscription, then):
@@ -225,53 +198,10 @@ class Network:
     def call(self, caller: Member, command: Command, reply: Reply, now: float) -> None:
         self._calls.ask(caller.name, command, reply, now)
 
-    # The links, as `LinkOwner`.
-
-    def is_name_taken(self, name: str, broker: int, now: float) -> bool:
-        self.router.follow_news(now)
-        return any(each.name == name and each.broker != broker for each in self.router.tree.brokers.values())
-
-    def on_link_up(self, link: Link, now: float) -> None:
-        self.sent[link.name] = self.sent.pop(link.name, Counter())
-        neighbour = self._neighbours[link.connection.id] = Neighbour(link, self.sent[link.name])
-        if len(self.sent) > len(self._neighbours) + REMEMBERED_PEERS:
-            names = {each.name for each in self.links.up}
-            del self.sent[next(name for name in self.sent if name not in names)]
-        self.router.add_hop(neighbour.hop, now)
-
-    def on_link_down(self, link: Link, now: float) -> None:
-        hop = self._neighbours.pop(link.connection.id).hop
-        self.router.remove_hop(hop, link.has_died(now))
-        self.router.follow_news(now)
-        self._calls.on_link_down(hop, now)
-
-    def on_record(self, link: Link, incoming: Incoming, now: float) -> None:
-        try:
-            self._take_record(self._neighbours[link.connection.id], incoming, now)
-        except MalformedPacket as error:
-            # Updates are settled and batches confirmed by count, so skipping one would stall all after it.
-            link.connection.close(Code.PROTOCOL_VIOLATION, now, str(error)[:200])
-            raise
-        except InvalidArgument as error:
-            raise MalformedPacket(str(error)) from None
-
-    def _take_record(self, neighbour: Neighbour, incoming: Incoming, now: float) -> None:
-        kind = incoming.kind
-        if kind in (Kind.PUBLICATION, Kind.GAP):
-            self.forwarding.receive(neighbour, incoming, now)
-        elif kind == Kind.RECEIPT:
-            neighbour.on_receipt(peering.decode_receipt(incoming.body), now)
-        elif kind in (Kind.CREATION, Kind.END):
-            neighbour.on_channel(incoming)
-        elif kind == Kind.MESSAGE:
-            self._calls.on_reply(decode_outcome(incoming.body), neighbour.hop, now)
-        elif codec := peering.CODECS.get(kind):
-            self._on_control(codec.decode(incoming.body), neighbour, incoming.born, now)
-
     # The router, as its `Listener`.
 
     def on_epoch(self, before: Tree, joined: list[Hop], now: float) -> None:
-        for neighbour in self._neighbours.values():
+        for neighbour in self.neighbours.by_link.values():
             neighbour.abandon_epoch(now)
         self._catalog.tell_all(joined)
         if recent := self._newcomers.on_epoch(before, self.router.tree, self.outbox.absences, now):
@@ -286,20 +216,6 @@ class Network:
 
     def on_topic_news(self, news: TopicNews, hop: Hop) -> None:
         self._catalog.on_news(news, hop)
-
-    def _on_control(self, control: Any, neighbour: Neighbour, born: float, now: float) -> None:
-        if isinstance(control, peering.Call):
-            self._calls.on_call(control, neighbour, now)
-        elif isinstance(control, peering.Query):
-            self.router.follow_news(now)
-            self._recall.on_query(control, neighbour, now)
-        elif isinstance(control, peering.Answer):
-            self._recall.on_answer(control, neighbour.hop, born, now)
-        else:
-            self.router.receive(control, neighbour.hop, now)
-
-    def _neighbour(self, hop: Hop) -> Neighbour:
-        return self._neighbours[hop.link]
 
     def _say(self, fact: Fact, present: bool) -> None:
         (self.router.hold if present else self.router.release)(fact)

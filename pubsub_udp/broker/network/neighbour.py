@@ -26,6 +26,7 @@ from pubsub_udp.wire.peering import (
 )
 
 LANES_ALWAYS_KEPT: Final = 64
+REMEMBERED_PEERS: Final = 1000  # that have no link, and whose counts are kept
 _KINDS: Final = {codec.value_type: kind for kind, codec in CODECS.items()}
 
 
@@ -178,6 +179,23 @@ class Neighbour:
         lane = self._lanes.pop(key)
         del self._lane_on[lane.channel.number]
         self.connection.outbound.end_channel(lane.channel, now)
+
+
+class Neighbours:
+    def __init__(self) -> None:
+        self.by_link: dict[int, Neighbour] = {}
+        self.sent: dict[str, Counter[str]] = {}  # by peer
+
+    def at(self, hop: Hop) -> Neighbour:
+        return self.by_link[hop.link]
+
+    def add(self, link: Link) -> Neighbour:
+        self.sent[link.name] = self.sent.pop(link.name, Counter())
+        neighbour = self.by_link[link.connection.id] = Neighbour(link, self.sent[link.name])
+        if len(self.sent) > len(self.by_link) + REMEMBERED_PEERS:
+            linked = {each.hop.name for each in self.by_link.values()}
+            del self.sent[next(name for name in self.sent if name not in linked)]
+        return neighbour
 
 
 def _credit_of(incoming: Incoming) -> int:

@@ -57,7 +57,7 @@ def _routes(network: "Network", lines: list[TableRow]) -> list[Row]:
 
 def _peers(network: "Network") -> list[Row]:
     router = network.router
-    peers = {name: _peer(network, name) for name in network.sent}
+    peers = {name: _peer(network, name) for name in network.neighbours.sent}
     for dial in network.links.dials:
         if not dial.is_self:
             row = peers.setdefault(dial.name, _peer(network, dial.name))
@@ -72,7 +72,7 @@ def _peers(network: "Network") -> list[Row]:
 
 
 def _peer(network: "Network", name: str) -> Row:
-    sent = dict(network.sent.get(name, {}))
+    sent = dict(network.neighbours.sent.get(name, {}))
     return {
         "name": name,
         "up": False,

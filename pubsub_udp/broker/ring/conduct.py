@@ -20,7 +20,6 @@ from pubsub_udp.ring.trouble import trouble_of
 from pubsub_udp.transport.node import Address
 from pubsub_udp.transport.records import Incoming
 from pubsub_udp.wire import ring
-from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
 from pubsub_udp.wire.ring import Ballot, RingMember, View
 
@@ -161,16 +160,6 @@ class Conduct:
             self.membership.on_unlinked(broker, now)
 
     def on_record(self, link: Link, incoming: Incoming, now: float) -> None:
-        try:
-            self._take(link, incoming, now)
-        except MalformedPacket as error:
-            # Nothing may be skipped, and the end of a link brings a new view, in which copies are compared.
-            link.connection.close(
-                Code.PROTOCOL_VIOLATION, now, str(error).encode()[:200].decode(errors="ignore")
-            )
-            raise
-
-    def _take(self, link: Link, incoming: Incoming, now: float) -> None:
         kind, broker, membership = incoming.kind, self.mesh.broker_of.get(link), self.membership
         if link.connection.closing:
             return

@@ -1,26 +1,20 @@
 """Joins one broker's exchange, sessions and journal to the ring."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from random import Random
 from typing import Any, Final
 
-from pubsub_udp.broker.advertisements import Advertisement
 from pubsub_udp.broker.answer import Answer
-from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.exchange import Topic
-from pubsub_udp.broker.federation import Reply
+from pubsub_udp.broker.federation import Federation, Reply
 from pubsub_udp.broker.journal.core import Journal
 from pubsub_udp.broker.links import Links
 from pubsub_udp.broker.member import Member
-from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.requests import Facilities
 from pubsub_udp.broker.ring.conduct import Conduct
 from pubsub_udp.broker.sessions import Sessions
-from pubsub_udp.broker.subscription import Subscription
-from pubsub_udp.matching.filters import Filter
 from pubsub_udp.routing.convergence import Then
 from pubsub_udp.transport.node import Address, format_address
-from pubsub_udp.wire.control import EVICT, Code, Command, Outcome, Subscribe
+from pubsub_udp.wire.control import EVICT, Code, Command, Outcome
 from pubsub_udp.wire.handshake import Rts
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.ring import REDIRECT
@@ -29,7 +23,7 @@ from pubsub_udp.wire.ring import REDIRECT
 RETURN_WAIT: Final = 0.75
 
 
-class Ring:
+class Ring(Federation):
     """Clients take each request to its owner themselves, so most news need go nowhere."""
 
     def __init__(
@@ -43,7 +37,7 @@ class Ring:
         announced: tuple[str, int],
         random: Random,
     ) -> None:
-        self._exchange = facilities.exchange
+        super().__init__(facilities.exchange)
         self._commands = facilities.commands
         self._sessions = sessions
         self._journal = journal
@@ -157,68 +151,24 @@ class Ring:
         if is_away is False:
             self._tell_view(member)
 
-    def on_subscription(self, client: str, pattern: str, where: Filter, present: bool) -> None:
-        pass
-
-    def on_advertisement(
-        self, member: Member, topic: str, advertisement: Advertisement, present: bool
-    ) -> None:
-        pass
-
-    def on_offer(self, member: Member, command: str, present: bool) -> None:
-        pass
-
-    def on_topic(self, name: str, history: int | None, present: bool) -> None:
-        pass
-
-    def when_settled(self, then: Then, now: float) -> None:
-        then(now)
-
     def when_rivals_are_known(self, then: Then, now: float) -> None:
         if self.awaits_clients:
             self._after_return.append(then)
         else:
             then(now)
 
-    def when_standing(self, subscription: Subscription, then: Then, now: float) -> None:
-        then(now)
-
-    def may_be_wanted(self, topic: str) -> bool:
-        return False
-
     def objection_to_client(self, rts: Rts, key_name: str) -> Code:
         return Code.OK if self.conduct.membership.view else Code.UNAVAILABLE
 
     def objection_to_batch(self, topic: str, recipient: str | None) -> Answer | None:
-        if recipient is None or self._exchange.is_subscribed(recipient, topic):
-            return None
-        return Code.UNAVAILABLE if self.awaits_clients else Code.NO_SUCH_CLIENT, ""
-
-    def publish(
-        self, topic: Topic, batch: Batch, advertised: Sequence[Filter], receipt: Receipt | None, now: float
-    ) -> None:
-        if not self._exchange.deliver(topic, batch, now, receipt):
-            self._exchange.note("dropped", topic.name, batch, why="no subscriber that is here matches")
-
-    def repeat(self, topic: str, batch: Batch, receipt: Receipt, now: float) -> None:
-        """The journal has it."""
-
-    def forget_stream(self, stream: int) -> None:
-        self._exchange.cursors.forget(stream)
-
-    def recall(self, subscription: Subscription, request: Subscribe, now: float) -> None:
-        steps = self._exchange.recall(
-            subscription, request.history, request.standing_us, request.cursors, now
-        )
-        self._exchange.send_recalled(subscription, steps)
+        objection = super().objection_to_batch(topic, recipient)
+        return (Code.UNAVAILABLE, "") if objection and self.awaits_clients else objection
 
     def call(self, caller: Member, command: Command, reply: Reply, now: float) -> None:
-        if command.name == EVICT:
-            reply(Outcome(0, Code.NO_SUCH_CLIENT), now)
-        elif self.awaits_clients:
+        if command.name != EVICT and self.awaits_clients:
             reply(Outcome(0, Code.UNAVAILABLE, b"the ring is changing"), now)
         else:
-            reply(Outcome(0, Code.NO_SERVER), now)
+            super().call(caller, command, reply, now)
 
     def _on_view(self, now: float) -> None:
         assert self.conduct.tenure
