@@ -1,39 +1,35 @@
 """The broker as a node: both dialects on one port, over one exchange."""
 
-import json
 from collections.abc import Iterator
+from functools import partial
 from random import Random
 from typing import Any, Final
 
-from pubsub_udp.broker.answer import DONE, Answer
 from pubsub_udp.broker.classic import ClassicAdapter
 from pubsub_udp.broker.commands import Commands
 from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.keeping import Keeping
 from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.broker.links import Links
-from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.network.core import Network
+from pubsub_udp.broker.own_commands import run_own_command
 from pubsub_udp.broker.requests import Facilities
 from pubsub_udp.broker.ring.core import Ring
 from pubsub_udp.broker.sessions import Sessions
 from pubsub_udp.broker.settings import ROUTINGS, BrokerSettings
 from pubsub_udp.broker.site import NOWHERE, Site
-from pubsub_udp.broker.status import shortened, status
-from pubsub_udp.broker.subscribing import NO_STORE
+from pubsub_udp.broker.status import status
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.credit import FIRST_CREDIT
 from pubsub_udp.transport.listener import Listener, Peer
 from pubsub_udp.transport.node import NEVER, Log, Path, Transmit
-from pubsub_udp.wire import control
-from pubsub_udp.wire.control import Code, Command
+from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.datagram import directions, is_windowed, segments
 from pubsub_udp.wire.handshake import Cts, Routing, Rts
-from pubsub_udp.wire.header import FROM_LISTENER, MAX_MESSAGE
+from pubsub_udp.wire.header import FROM_LISTENER
 
 REVIEW_INTERVAL: Final = 0.5
 TIDY_INTERVAL: Final = 30.0
-TOO_LONG: Final = Code.LIMIT, "the answer is over 16 MiB"
 
 
 class BrokerCore:
@@ -49,7 +45,7 @@ class BrokerCore:
         """`window` is how many datagrams the socket can hold."""
         self.exchange = Exchange(settings)
         self.commands = Commands(self.exchange)
-        self._facilities = Facilities(self.exchange, self.commands, self._run_own_command, log)
+        self._facilities = Facilities(self.exchange, self.commands, partial(run_own_command, self), log)
         incarnation, routing = random.getrandbits(64), ROUTINGS[settings.routing]
         introduction = Cts(0, incarnation=incarnation, window=window, name=settings.name, routing=routing)
         self.keeping = Keeping(self.exchange, site, random, log)
@@ -201,34 +197,3 @@ class BrokerCore:
         if rts.routing and self.exchange.limits.refusal("max_peers", len(self.links.up) + 1):
             return Code.LIMIT
         return (self.links if rts.routing else self.sessions).admit(peer, rts, now)
-
-    def _run_own_command(self, command: Command, member: Member, now: float) -> Answer:
-        argument = command.argument.decode(errors="replace")
-        match command.name:
-            case control.DROP_TOPIC:
-                return self.exchange.drop(argument), ""
-            case control.EVICT:
-                found = self.sessions.evict(argument, now) or self.classic.evict(argument)
-                return DONE if found else (Code.NO_SUCH_CLIENT, "")
-            case control.LIST_TOPICS:
-                return _as_json(sorted(each for each in self.exchange.topics if member.may_see(each)))
-            case control.LIST_DURABLE | control.DELETE_DURABLE if self.journal is None:
-                return Code.UNSUPPORTED, NO_STORE
-            case control.LIST_DURABLE if self.journal:
-                return _as_json(
-                    [row for row in self.journal.subscribers.listing(now) if member.may_manage(row["key"])]
-                )
-            case control.DELETE_DURABLE if self.journal:
-                return self.journal.subscribers.delete(argument)
-            case control.READY:
-                return DONE
-            case control.STATUS:
-                tables = self.status(now)
-                answers = (_as_json(shortened(tables, most) if most else tables) for most in (0, 10_000, 100))
-                return next((each for each in answers if each[0] == Code.OK), TOO_LONG)
-        return Code.UNSUPPORTED, f"there is no command {command.name!r}"
-
-
-def _as_json(value: object) -> Answer:
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return (Code.OK, text) if len(text.encode()) <= MAX_MESSAGE else TOO_LONG

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from pubsub_udp.broker import core
+from pubsub_udp.broker import own_commands
 from pubsub_udp.broker.core import REVIEW_INTERVAL
 from pubsub_udp.broker.limits import LIMITS
 from pubsub_udp.broker.member import Member
@@ -212,7 +212,7 @@ def test_gaps_without_a_count_do_not_pile_up_for_a_subscriber_that_takes_nothing
 
 
 def test_a_status_that_is_too_long_is_cut_and_keeps_its_counters(monkeypatch):
-    monkeypatch.setattr(core, "MAX_MESSAGE", 20_000)
+    monkeypatch.setattr(own_commands, "MAX_MESSAGE", 20_000)
     world = World(max_topics=500)
     for number in range(501):
         world.broker.exchange.create(f"t{number}")
