@@ -27,20 +27,6 @@ def pattern_covers(wide: str, narrow: str) -> bool:
     return len(ours) == len(theirs)
 
 
-def patterns_overlap(one: str, other: str) -> bool:
-    """Whether some topic matches both."""
-    shorter, longer = sorted((_levels(one), _levels(other)), key=len)
-    firsts = shorter[0], longer[0]
-    if any(first in _WILDCARDS for first in firsts) and any(first.startswith("$") for first in firsts):
-        return False
-    for pair in zip(shorter, longer, strict=False):
-        if ALL_LEVELS in pair:
-            return True
-        if ONE_LEVEL not in pair and pair[0] != pair[1]:
-            return False
-    return longer[len(shorter) :] in ([], [ALL_LEVELS])
-
-
 def _levels(pattern: str) -> list[str]:
     # Every topic has a first level, so "#" and "+/#" are one pattern.
     return [ONE_LEVEL, ALL_LEVELS] if pattern == ALL_LEVELS else pattern.split("/")

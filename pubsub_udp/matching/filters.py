@@ -39,6 +39,11 @@ class Filter:
     def __str__(self) -> str:
         return " and ".join(map(str, self.conditions))
 
+    @property
+    def equalities(self) -> dict[str, Value]:
+        """The value that it demands of each attribute that it pins down with =."""
+        return {name: value for name, sign, value in self.conditions if sign == "=" and value is not None}
+
     def matches(self, attributes: Mapping[str, Value]) -> bool:
         return all(
             name in attributes and contains(values, attributes[name])

@@ -66,8 +66,7 @@ class FilterGroup(Generic[Item]):
     def covering(self, narrow: Filter) -> Iterator[Item]:
         """The items whose filter covers it. Of those with equalities, only ones that it spells out too."""
         yield from self.unfiltered
-        fixed = {name: value for name, sign, value in narrow.conditions if sign == "=" and value is not None}
-        yield from (item for item, where in self._candidates(fixed) if where.covers(narrow))
+        yield from (item for item, where in self._candidates(narrow.equalities) if where.covers(narrow))
 
     def _candidates(self, attributes: Mapping[str, Value]) -> Iterator[tuple[Item, Filter]]:
         candidates = [self._without_equality]
@@ -80,13 +79,9 @@ class FilterGroup(Generic[Item]):
 
 
 def _equalities(where: Filter) -> tuple[Names, tuple[Point, ...]]:
-    wanted = {
-        name: point(value)
-        for name, operator, value in where.conditions
-        if operator == "=" and value is not None
-    }
+    wanted = where.equalities
     names = tuple(sorted(wanted))
-    return names, tuple(wanted[name] for name in names)
+    return names, tuple(point(wanted[name]) for name in names)
 
 
 class SubscriptionIndex(Generic[Item]):

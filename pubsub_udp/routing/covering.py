@@ -47,8 +47,7 @@ class _Coverers:
 
 
 def _shape(interest: Interest, where: Filter) -> object:
-    equalities = (each for each in where.conditions if each.operator == "=" and each.value is not None)
-    return interest.pattern, bool(where), frozenset(equalities)
+    return interest.pattern, bool(where), frozenset(where.equalities.items())
 
 
 class Carried:

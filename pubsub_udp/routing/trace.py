@@ -10,7 +10,5 @@ class Trace:
 
     def note(self, action: str, what: str, topic: str, **details: object) -> None:
         if self.watchers:
-            given = {
-                key.removesuffix("_"): value for key, value in details.items() if value not in (None, "")
-            }
+            given = {key: value for key, value in details.items() if value not in (None, "")}
             self.events.append({"action": action, "what": what, "topic": topic, **given})

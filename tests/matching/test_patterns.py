@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pubsub_udp.errors import InvalidArgument
-from pubsub_udp.matching.covering import pattern_covers, pattern_matches, patterns_overlap
+from pubsub_udp.matching.covering import pattern_covers, pattern_matches
 from pubsub_udp.matching.names import check_pattern, check_topic
 from pubsub_udp.matching.patterns import PatternIndex
 
@@ -75,8 +75,7 @@ def test_a_bad_topic_is_refused_with_the_reason(topic, reason):
 
 
 @given(st.lists(PATTERNS, min_size=8, max_size=8), TOPICS)
-def test_matching_covering_and_overlapping_equal_brute_force(patterns, topic):
+def test_matching_and_covering_equal_brute_force(patterns, topic):
     for one, other in product([*patterns, "#", "+/#"], repeat=2):
         assert pattern_matches(one, topic) == matches(one, topic)
         assert pattern_covers(one, other) == (topics_of(one) >= topics_of(other)), (one, other)
-        assert patterns_overlap(one, other) == bool(topics_of(one) & topics_of(other)), (one, other)
