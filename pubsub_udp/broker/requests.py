@@ -72,7 +72,7 @@ class Requests:
         federation, is_kept = self._exchange.federation, changes_what_is_kept(request)
         tell: Then = partial(reply, outcome)
         if is_kept:
-            tell = partial(self._exchange.when_kept, partial(self._reply_if_kept, reply, outcome))
+            tell = partial(self._exchange.when_kept, partial(self._reply_if_kept, request, reply, outcome))
         match request:
             case Command() if outcome.code == Code.NO_SUCH_CLIENT:  # it may be at another broker
                 federation.call(self._member, request, reply, now)
@@ -85,9 +85,13 @@ class Requests:
             case _:
                 federation.when_settled(tell, now)
 
-    def _reply_if_kept(self, reply: Reply, outcome: Outcome, code: int, now: float) -> None:
-        obstacle = "" if code == Code.OK else self._exchange.obstacle(None) or PASSING_OBSTACLE
-        reply(Outcome(0, code, obstacle.encode()) if obstacle else outcome, now)
+    def _reply_if_kept(self, request: Request, reply: Reply, outcome: Outcome, code: int, now: float) -> None:
+        if code != Code.OK:
+            # Its client asks again, and has to know that it may then meet its own creation or removal.
+            if outcome.code == Code.OK and isinstance(request, control.Creation | Command):
+                code = Code.FAILED
+            outcome = Outcome(0, code, (self._exchange.obstacle(None) or PASSING_OBSTACLE).encode())
+        reply(outcome, now)
 
     def _reply(self, peer: Peer, request: int, outcome: Outcome, now: float) -> None:
         if self._member.peer is peer:  # else the client has asked again, or has taken it for failed

@@ -10,6 +10,7 @@ from pubsub_udp.wire.control import REQUEST_CODECS, Code, Outcome, Request
 
 _KINDS = {codec.value_type: kind for kind, codec in REQUEST_CODECS.items()}
 _NOT_HERE = (Code.NO_SUCH_CLIENT, Code.NOT_SUBSCRIBED)
+_GONE = (*_NOT_HERE, Code.NO_SUCH_TOPIC)
 
 
 class Whom(Enum):
@@ -39,8 +40,17 @@ class Pending:
         self.outlives_its_waiter = False
         self.may_repeat = True
         self.is_for_one_view = False  # answers from before the ring changed do not count
+        self.is_removal = False
+        self.has_run = False  # a broker has carried it out, but could not confirm that
+        self.may_have_run = False  # at a broker whose answer was lost, or no longer counts
         self.sent: dict[Leg, Connection] = {}
         self.answers: dict[Leg, Outcome] = {}
+
+    def is_own_doing(self, code: int) -> bool:
+        """Whether a refusal only reports what an earlier sending has done."""
+        if code == Code.ALREADY_EXISTS:
+            return self.has_run  # a guess could tell two clients that each has created the topic
+        return self.is_removal and code in _GONE and (self.has_run or self.may_have_run)
 
 
 class Requests:
@@ -87,6 +97,8 @@ class Requests:
             self._send(pending, now)
 
     def on_redirect(self, now: float) -> None:
+        for pending in self.pending.values():
+            pending.may_have_run |= bool(pending.sent)
         for pending in [each for each in self.pending.values() if each.is_for_one_view]:
             del self.pending[pending.number]
             pending.sent, pending.answers = {}, {}
@@ -98,14 +110,17 @@ class Requests:
         for pending in list(self.pending.values()):
             if pending.is_for_one_view:
                 pending.answers.pop(leg, None)
-            if pending.sent.pop(leg, None) and not pending.may_repeat:
-                self.conclude(Outcome(pending.number, Code.FAILED, reason), now)
+            if pending.sent.pop(leg, None):
+                pending.may_have_run = True
+                if not pending.may_repeat:
+                    self.conclude(Outcome(pending.number, Code.FAILED, reason), now)
 
     def on_outcome(self, leg: Leg, outcome: Outcome, now: float) -> None:
         pending = self.pending.get(outcome.request)
         if pending is None or leg not in pending.sent:
             return
-        if outcome.code == Code.UNAVAILABLE:
+        if outcome.code == Code.UNAVAILABLE or (outcome.code == Code.FAILED and pending.may_repeat):
+            pending.has_run |= outcome.code == Code.FAILED
             del pending.sent[leg]
             self._setback.note(outcome.text, now)
             return
@@ -117,6 +132,7 @@ class Requests:
 
     def conclude(self, outcome: Outcome, now: float) -> None:
         if pending := self.pending.pop(outcome.request, None):
+            outcome = Outcome(outcome.request) if pending.is_own_doing(outcome.code) else outcome
             pending.outcome = outcome
             self._changed.add(pending)
             if pending.on_outcome:

@@ -85,6 +85,7 @@ class WindowedClient(ClientNode):
             lambda request, _: Command(request, name, argument), _addressees(name, argument), now
         )
         pending.may_repeat = name.startswith("$")
+        pending.is_removal = name in (control.DROP_TOPIC, control.DELETE_DURABLE, control.EVICT)
         pending.is_for_one_view = name in (control.LIST_TOPICS, control.LIST_DURABLE, control.DELETE_DURABLE)
         return pending
 
