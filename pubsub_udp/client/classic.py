@@ -27,6 +27,11 @@ from pubsub_udp.wire.header import MAX_DATAGRAM, Kind
 
 RENEWAL_INTERVAL: Final = 5.0  # a broker that restarted, or took us for silent, does not say so
 MAX_WAITING: Final = 10_000  # messages, for each subscription
+_CREATION_CODES: Final = {
+    classic.CREATED: Code.OK,
+    classic.ALREADY_EXISTS: Code.ALREADY_EXISTS,
+    classic.NO_SUCH_TOPIC: Code.LIMIT,  # the dialect has no other word for it
+}
 
 
 class _ClassicPublisher(Publisher):
@@ -135,16 +140,21 @@ class ClassicClient(ClientNode):
             if answer == classic.SUBSCRIBED:
                 self._subscribed[name] = 0
                 self._renew_at = min(self._renew_at, now + RENEWAL_INTERVAL)
-            else:
+            elif answer == classic.NO_SUCH_TOPIC:
                 conclude(Code.NO_SUCH_TOPIC, now, name)
+            else:
+                conclude(Code.UNAVAILABLE, now, answer.decode(errors="replace"))
+
+        def on_created(answer: bytes, now: float) -> None:
+            if answer in _CREATION_CODES:
+                conclude(_CREATION_CODES[answer], now)
+            else:
+                conclude(Code.UNAVAILABLE, now, answer.decode(errors="replace"))
 
         # A request of several steps is planned again after each, until none is left.
         match pending.make(pending.number, now):
             case Creation(name=name):
-                codes = {classic.CREATED: Code.OK, classic.ALREADY_EXISTS: Code.ALREADY_EXISTS}
-                self._ask(
-                    Kind.CREATION, name, lambda answer, now: conclude(codes.get(answer, Code.LIMIT), now)
-                )
+                self._ask(Kind.CREATION, name, on_created)
             case Subscribe(patterns=names) if missing := [
                 name for name in names if name not in self._subscribed
             ]:

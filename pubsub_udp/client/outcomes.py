@@ -32,6 +32,8 @@ def explain(outcome: Outcome, subject: str) -> PubSubError:
             return NotPermitted(f"{outcome.text}; its rights are in the broker's --key-file")
         case Code.NO_SERVER:
             return NoServer(f"nobody serves {subject!r}; start a server with `pubsub-udp serve`")
+        case Code.UNAVAILABLE:
+            return Refused(f"the broker refused {subject!r}: {outcome.text}")
         case Code.FAILED:
             return RequestFailed(f"the request {subject!r} failed: {outcome.text}")
     return Refused(f"the broker refused {subject!r}: {_reason(outcome.code, outcome.text)}")
