@@ -26,6 +26,11 @@ class Federation:
     def __init__(self, exchange: "Exchange") -> None:
         self._exchange = exchange
 
+    @property
+    def awaits_clients(self) -> bool:
+        """Whether clients are still following their topics, commands and names to this broker."""
+        return False
+
     def on_presence(self, member: Member, is_away: bool | None) -> None:
         """None if the client has left."""
 

@@ -3,7 +3,7 @@
 from pubsub_udp.broker.keys import Key
 from pubsub_udp.broker.limits import Quota
 from pubsub_udp.transport.listener import Peer
-from pubsub_udp.transport.node import format_address
+from pubsub_udp.transport.node import NEVER, format_address
 from pubsub_udp.wire.control import Outcome, encode_outcome
 from pubsub_udp.wire.handshake import Rts
 from pubsub_udp.wire.header import Kind
@@ -18,6 +18,7 @@ class Member:
         self.nice = rts.nice
         self.is_returning = rts.returning  # it came from a session that this broker does not have
         self.peer: Peer | None = None
+        self.watched_until = -NEVER  # if it is away by then, it has not heard that its name has moved
         self._last_peer_away_at = 0.0
         self._last_address = ""
 

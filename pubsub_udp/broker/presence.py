@@ -1,7 +1,7 @@
 """What the broker publishes itself: arrivals and departures under `$clients/`, last wills, and its trace."""
 
 import json
-from collections import Counter
+from collections import Counter, deque
 from random import Random
 from typing import Final
 
@@ -17,6 +17,8 @@ from pubsub_udp.wire.control import TRACE_TOPIC, Will
 
 PREFIX: Final = "$clients/"
 TRACE_BATCH: Final = 100  # events
+REMEMBERED_ABSENT: Final = 10_000
+MAX_DUE_WILLS: Final = 10_000
 
 
 class Presence:
@@ -27,12 +29,19 @@ class Presence:
         self._log = log
         self._trace_stream = random.getrandbits(64) or 1
         self._traced = 0
+        self._absent: dict[int, None] = {}  # instances that this broker has announced as away or gone
+        self._due_wills: deque[tuple[str, Will]] = deque(maxlen=MAX_DUE_WILLS)  # with their clients' names
 
     def announce(self, member: Member, event: str, reason: str, now: float) -> None:
         self.counts[event, reason] += 1
         self._log.info("%r %s: %s (%s)", member.name, event, reason, member.address)
-        if not self._exchange.federation.owns(member.name):
+        if not self._is_ours_to_tell(member, reason):
             return
+        self._absent.pop(member.instance, None)
+        if reason in ("away", "gone"):
+            self._absent[member.instance] = None
+            if len(self._absent) > REMEMBERED_ABSENT:
+                del self._absent[next(iter(self._absent))]
         # The topic is not entered in the table, which would then grow with every client that ever came.
         topic = Topic((PREFIX + member.name).encode()[:MAX_NAME_BYTES].decode(errors="ignore"), 0)
         if self._exchange.groups_of(topic) or self._exchange.federation.may_be_wanted(topic.name):
@@ -41,8 +50,12 @@ class Presence:
             self._publish(topic, self._exchange.settings.name, contents, now)
 
     def publish_will(self, member: Member, will: Will, now: float) -> None:
-        if not self._exchange.federation.obstacle(will.topic) and self._exchange.use(will.topic) == DONE:
-            self._publish(self._exchange.topics[will.topic], member.name, Contents([will.payload]), now)
+        self._publish_or_postpone(member.name, will, now)
+
+    def publish_due_wills(self, now: float) -> None:
+        """Those that came due while their topics could not be used."""
+        for _ in range(len(self._due_wills)):
+            self._publish_or_postpone(*self._due_wills.popleft(), now)
 
     def publish_trace(self, now: float) -> None:
         trace, name = self._exchange.trace, self._exchange.settings.name
@@ -55,6 +68,23 @@ class Presence:
             body = encode_batch(self._trace_stream, self._traced + 1, 0, name.encode(), Contents(lines))
             self._traced += len(lines)
             self._exchange.deliver(Topic(TRACE_TOPIC, 0), Batch(decode_batch_head(body), body, now, now), now)
+
+    def _is_ours_to_tell(self, member: Member, reason: str) -> bool:
+        """In a ring, the owner of a client's name tells of it. A former one finishes what it has begun."""
+        federation = self._exchange.federation
+        if member.instance in self._absent or member.away_at <= member.watched_until:
+            return True
+        follows_its_name = reason == "connected" and member.is_returning and federation.awaits_clients
+        return federation.owns(member.name) and not follows_its_name
+
+    def _publish_or_postpone(self, client: str, will: Will, now: float) -> None:
+        exchange = self._exchange
+        if not exchange.federation.owns(will.topic):
+            return  # its client may be alive at the new owner, or have said goodbye there
+        if exchange.federation.obstacle(will.topic) or (exchange.journal and exchange.journal.opening):
+            self._due_wills.append((client, will))
+        elif exchange.use(will.topic) == DONE:
+            self._publish(exchange.topics[will.topic], client, Contents([will.payload]), now)
 
     def _publish(self, topic: Topic, publisher: str, contents: Contents, now: float) -> None:
         batch = Batch.of_one(self._random.getrandbits(64), 1, publisher, contents, now)

@@ -41,9 +41,12 @@ class Sessions:
                 for each in self.by_name.values()
                 if each.announced_away or each.member.away_at < self._sweep_at
             }
+        self.presence.publish_due_wills(now)
+        # A member that may be out of its ring cannot tell a silent client from one that has moved on.
+        can_tell = not self._exchange.federation.obstacle_to_members(None)
         for session in list(self._watched):
             away_at = session.member.away_at
-            if session.announced_away != (now >= away_at):
+            if can_tell and session.announced_away != (now >= away_at):
                 self._note_presence(session, now >= away_at, now)
             if now >= away_at + self._exchange.settings.grace:
                 self._hang_up(session, now)
@@ -66,6 +69,13 @@ class Sessions:
             self._remove(session, "moved", now)
         else:
             self._expel(session, Code.REPLACED, now)
+
+    def dismiss_all(self, now: float) -> None:
+        """Without a word to anybody else. Clients that are still there call again."""
+        for session in list(self.by_name.values()):
+            if session.member.peer:
+                session.member.peer.connection.close(Code.UNAVAILABLE, now)
+            self._end(session, now)
 
     def set_keys(self, keys: Keyring, now: float) -> None:
         self.keys = keys
@@ -127,12 +137,9 @@ class Sessions:
         if not self._exchange.accepting:
             return Code.SHUTTING_DOWN
         if holder is None:
-            is_full = self._exchange.limits.refusal("max_clients", len(self.by_name) + 1)
-            return (
-                Code.LIMIT
-                if is_full
-                else self._exchange.federation.objection_to_client(rts, key.name if key else "")
-            )
+            if self._exchange.limits.refusal("max_clients", len(self.by_name) + 1):
+                return Code.LIMIT
+            return self._exchange.federation.objection_to_client(rts, key.name if key else "")
         is_overtaken = peer.cookie_time < holder.cookie_time
         if holder.member.instance == rts.instance:  # a ring's client may call one member twice at once
             return Code.UNAVAILABLE if is_overtaken else Code.OK
@@ -166,11 +173,14 @@ class Sessions:
     def _on_left(self, session: Session, close: Close, now: float) -> None:
         self._remove(session, "closed" if close.code == Code.OK else "failed", now)
 
-    def _remove(self, session: Session, reason: str, now: float) -> None:
+    def _end(self, session: Session, now: float) -> None:
         del self.by_name[session.member.name]
         self._watched.pop(session, None)
         session.end(now)
         self._exchange.federation.on_presence(session.member, None)
+
+    def _remove(self, session: Session, reason: str, now: float) -> None:
+        self._end(session, now)
         self.presence.announce(session.member, "departed", reason, now)
         if reason not in ("closed", "moved"):
             self._publish_will(session, now)

@@ -41,9 +41,10 @@ class Walker(Protocol):
 
 
 class Leg:
-    def __init__(self, addresses: Sequence[Address], legs: "Legs") -> None:
+    def __init__(self, addresses: Sequence[Address], legs: "Legs", returning: bool = False) -> None:
         self.addresses = addresses
-        self.dialer = Dialer(addresses, legs.rts, self, legs.random, legs.secret)
+        rts = legs.rts._replace(returning=returning)
+        self.dialer = Dialer(addresses, rts, self, legs.random, legs.secret)
         self.dialer.drops = legs.drops
         self.dialer.is_first_contact = legs.view is None
         self.connection: Connection | None = None
@@ -171,6 +172,7 @@ class Legs:
         # A member that has restarted may found a ring of its own before it hears of the old one.
         if known and view.ring != known.ring and any(each.ring == known.ring for each in self.connected):
             return
+        is_announced = self._is_known_to_its_names_owner()
         self.view, self._placement = view, Placement(view.members, WATCHERS)
         if known is None:
             self._name(leg, now)
@@ -180,10 +182,16 @@ class Legs:
                 not each.connection and self._address_of(members[name]) not in each.addresses
             ):
                 self._retire(each, now)
-        # The owner of the client's name settles who holds that name.
+        # The owner of the client's name settles who holds that name, and announces it unless it is returning.
+        # An older member may hold the name for an earlier run, and would refuse a returning client for that.
+        older = known.members if known and known.ring == view.ring else view.members
         for member in self._placement.holders(self.rts.name):
-            self._leg_to(member)
+            self._leg_to(member, is_announced and member not in older)
         self.walker.on_redirect(now)
+
+    def _is_known_to_its_names_owner(self) -> bool:
+        leg = self._by_name.get(self._placement.owner(self.rts.name).name) if self._placement else None
+        return leg is not None and leg.connection is not None
 
     def _is_in_trouble(self, now: float) -> bool:
         lacks_any = not self._by_name or any(not leg.connection for leg in self._by_name.values())
@@ -207,11 +215,10 @@ class Legs:
     def _address_of(self, member: RingMember) -> Address:
         return address_like(self._seeds[0], member.host, member.port)
 
-    def _leg_to(self, member: RingMember) -> Leg:
+    def _leg_to(self, member: RingMember, returning: bool = False) -> Leg:
         if member.name not in self._by_name:
-            leg = self._by_name[member.name] = Leg(
-                [self._address_of(member)] if member.host else self._seeds, self
-            )
+            addresses = [self._address_of(member)] if member.host else self._seeds
+            leg = self._by_name[member.name] = Leg(addresses, self, returning)
             self.all[leg] = None
             if self._is_closing:
                 leg.dialer.close(Code.OK, 0.0)

@@ -52,3 +52,80 @@ def test_a_creation_or_drop_that_a_change_overtakes_is_answered_as_without_it(ex
     else:
         pending, refusal = client.node.create_topic(topic, ring.now), Code.ALREADY_EXISTS
     assert client.outcome(pending).code == (Code.OK if exists == drops else refusal)
+
+
+@pytest.mark.parametrize("ending", ["dies", "fails"])
+def test_a_will_that_comes_due_while_the_ring_stands_still_is_published_afterwards(ending):
+    ring = Ring(3, stores=True)
+    topic, client = ring.key_of("b0"), ring.client("c", "b0")
+    client.outcome(client.node.leave_will(topic, b"gone", ring.now))
+    reader = ring.client("s", "b0").subscribe(topic)
+    for name in ("b1", "b2"):
+        ring.kill_broker(name)
+    ring.run_for(3)
+    ring.kill(client.host) if ending == "dies" else client.node.close(ring.now, failed=True)
+    ring.run_for(5)
+    for name in ("b1", "b2"):
+        ring.start_broker(name)
+    ring.expect(reader, [b"gone"], within=10)
+
+
+NAME = Ring(4).key_of("b3")  # a client's, which moves when b3 joins
+
+
+def watch(ring):
+    return ring.client(ring.key_of("b0"), "b0").subscribe(f"$clients/{NAME}")
+
+
+def reasons(reader):
+    return [message.attributes["reason"] for message in reader.messages]
+
+
+def test_a_client_whose_name_moves_to_a_new_member_does_not_arrive_again():
+    ring = Ring(3)
+    reader, client = watch(ring), ring.client(NAME, "b0")
+    ring.run_for(1)
+    ring.join("b3", "b0")
+    ring.settle()
+    ring.run_for(1)
+    client.close()
+    ring.run_for(5)
+    assert (reasons(reader), reader.gaps) == (["connected", "closed"], [])
+
+
+@pytest.mark.parametrize("silent_before", [0, 5])
+def test_a_client_that_is_silent_when_its_name_moves_departs_once(silent_before):
+    ring = Ring(3, grace=10)
+    reader, client = watch(ring), ring.client(NAME, "b0")
+    ring.run_for(1)
+    ring.kill(client.host)
+    ring.run_for(silent_before)
+    ring.join("b3", "b0")
+    ring.run_for(15)
+    assert reasons(reader) == ["connected", "away", "gone"]
+
+
+@pytest.mark.parametrize("leaves", [False, True])
+def test_a_member_that_was_out_announces_nothing_stale_and_its_failure_is_a_gap(leaves):
+    ring = Ring(4, grace=10)
+    reader, client = watch(ring), ring.client(NAME, "b0")
+    ring.run_for(1)
+    ring.isolate("b3")
+    ring.run_for(6)
+    if leaves:
+        client.close()
+    ring.isolate("b3", cut=False)
+    ring.settle()
+    ring.run_for(12)
+    assert reasons(reader) == ["connected", "closed"][: 1 + leaves]
+    assert set(told(reader)) == {("broker cut off", None)}
+
+
+def test_a_client_that_was_cut_off_with_its_member_is_announced_when_both_are_back():
+    ring = Ring(4)
+    reader, _ = watch(ring), ring.client(NAME, "b0")
+    ring.run_for(1)
+    for cut in (True, False):
+        ring.isolate("b3", NAME, cut=cut)
+        ring.run_for(8)
+    assert reasons(reader) == ["connected", "away", "back"]

@@ -38,9 +38,10 @@ class Conduct:
         facts: dict[str, bytes],
         address: Address,
         announced: tuple[str, int],
-        on_view: Callable[[float], None],
+        on_view: Callable[[Tenure | None, float], None],
         random: Random,
     ) -> None:
+        """`on_view` gets the tenure that has ended."""
         broker = own_id(facts, journal.disk, random)
         own = RingMember(settings.name, broker, *announced, journal.has_store)
         self.membership = Membership(own, settings.copies, recall_saved(facts), self, random)
@@ -113,10 +114,10 @@ class Conduct:
         self._journal.disk.when_written(then)
 
     def on_view(self, now: float) -> None:
-        view, journal = self.membership.view, self._journal
+        view, journal, before = self.membership.view, self._journal, self.tenure
         assert view
-        if self.tenure:
-            self.tenure.replication.is_over = True
+        if before:
+            before.replication.is_over = True
         self._view, self._has_news, self._obstacle = ring.REDIRECT.encode(view), True, "the ring is changing"
         tenure = self.tenure = Tenure(
             view, self.membership, journal, self._fellow, self._is_written_off, self.copied
@@ -138,7 +139,7 @@ class Conduct:
         if view.copies != self._settings.copies and view.ring not in self._strangers:
             self._strangers.add(view.ring)
             self._links.log.warning("the ring keeps %d copies, as its first broker was told to", view.copies)
-        self._on_view(now)
+        self._on_view(before, now)
 
     # The links, as `LinkOwner`.
 

@@ -9,12 +9,15 @@ from pubsub_udp.broker.federation import Federation, Reply
 from pubsub_udp.broker.journal.core import Journal
 from pubsub_udp.broker.links import Links
 from pubsub_udp.broker.member import Member
+from pubsub_udp.broker.presence import PREFIX
 from pubsub_udp.broker.requests import Facilities
 from pubsub_udp.broker.ring.conduct import Conduct
+from pubsub_udp.broker.ring.tenure import Tenure
+from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.sessions import Sessions
 from pubsub_udp.routing.convergence import Then
-from pubsub_udp.transport.node import Address, format_address
-from pubsub_udp.wire.control import EVICT, Code, Command, Outcome
+from pubsub_udp.transport.node import NEVER, Address, format_address
+from pubsub_udp.wire.control import EVICT, Code, Command, GapReason, Outcome
 from pubsub_udp.wire.handshake import Rts
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.ring import REDIRECT
@@ -170,7 +173,7 @@ class Ring(Federation):
         else:
             super().call(caller, command, reply, now)
 
-    def _on_view(self, now: float) -> None:
+    def _on_view(self, before: Tenure | None, now: float) -> None:
         assert self.conduct.tenure
         exchange, membership, self._now = self._exchange, self.conduct.membership, now
         self._redirect = REDIRECT.encode(self.conduct.tenure.view._replace(past=()))
@@ -178,16 +181,38 @@ class Ring(Federation):
         for member, topics in list(exchange.advertisements.by_member.items()):
             for topic in [each for each in topics if not self.owns(each)]:
                 exchange.advertisements.withdraw(member, topic)
+        if membership.is_member and not membership.knows_subscriptions:
+            self._sessions.dismiss_all(now)  # while it was out, it was not told of clients that left
         for session in self._sessions.by_name.values():
-            for command in [each for each in self._commands.served_by(session.member) if not self.owns(each)]:
-                self._commands.withdraw(session.member, command)
-            if session.requests.will and not self.owns(session.requests.will.topic):
-                session.requests.will = None
-            # While it was out, it was not told of clients that left. The others subscribe again.
-            if membership.is_member and not membership.knows_subscriptions:
-                for subscription in list(session.requests.subscriptions.values()):
-                    exchange.unsubscribe(subscription, now)
+            self._let_go_of_what_has_moved(session, before)
             self._tell_view(session.member)
+        self._sessions.presence.publish_due_wills(now)  # drops those whose topics have moved
+        if not self._is_planned(before):
+            self._doubt_announcements()
+
+    def _let_go_of_what_has_moved(self, session: Session, before: Tenure | None) -> None:
+        member, will = session.member, session.requests.will
+        for command in [each for each in self._commands.served_by(member) if not self.owns(each)]:
+            self._commands.withdraw(member, command)
+        if will and not self.owns(will.topic):
+            session.requests.will = None
+        if not self.conduct.membership.is_member:
+            member.watched_until = -NEVER
+        elif before and before.owns(member.name):
+            member.watched_until = member.away_at
+
+    def _is_planned(self, before: Tenure | None) -> bool:
+        """Whether the view has changed for a broker that joins or leaves in good order."""
+        membership = self.conduct.membership
+        earlier = [member.broker for member in before.view.members] if before else membership.member_ids
+        return earlier != membership.member_ids and {membership.own.broker, *membership.peers} >= set(earlier)
+
+    def _doubt_announcements(self) -> None:
+        """No log keeps them, so a member that fails takes with it those that it had still to make."""
+        enrolments = self._journal.subscribers.enrolments
+        for enrollee in enrolments.by_key.values():
+            if any(each.startswith(PREFIX) for each in enrollee.patterns) and self.owns(enrollee.client):
+                enrolments.tell_gap(enrollee, GapReason.CUT_OFF)
 
     def _tell_view(self, member: Member) -> None:
         if member.peer and (view := self.conduct.membership.view):
