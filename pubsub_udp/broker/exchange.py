@@ -11,7 +11,7 @@ from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.federation import Federation
 from pubsub_udp.broker.history import History, Step, look_up
 from pubsub_udp.broker.limits import Limits, Quota
-from pubsub_udp.broker.lookups import Lookups
+from pubsub_udp.broker.lookups import Lookups, OnFound
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.replay import ReplayBuffer, replay
 from pubsub_udp.broker.selection import OpenedBatch
@@ -201,9 +201,11 @@ class Exchange:
         kept = [(name, self.history.batches(name), self.topics[name].history) for name in names]
         return look_up(kept, wish.where, history)
 
-    def send_recalled(self, subscription: Subscription, steps: Iterator[Step]) -> None:
+    def send_recalled(
+        self, subscription: Subscription, steps: Iterator[Step], put: OnFound | None = None
+    ) -> None:
         subscription.await_history()
-        put = partial(subscription.put_from_log, is_history=True)
+        put = put or partial(subscription.put_from_log, is_history=True)
         self.lookups.start(subscription, steps, put, subscription.go_live)
 
     def publish(

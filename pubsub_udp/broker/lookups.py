@@ -8,10 +8,12 @@ from pubsub_udp.broker.history import Step
 
 SLICE: Final = 1000  # messages
 
+OnFound = Callable[[str, Batch, float], None]
+
 
 class _Lookup(NamedTuple):
     steps: Iterator[Step]
-    on_found: Callable[[str, Batch, float], None]
+    on_found: OnFound
     on_done: Callable[[float], None]
 
 
@@ -20,11 +22,7 @@ class Lookups:
         self.running: dict[Hashable, _Lookup] = {}  # they take turns
 
     def start(
-        self,
-        key: Hashable,
-        steps: Iterator[Step],
-        on_found: Callable[[str, Batch, float], None],
-        on_done: Callable[[float], None],
+        self, key: Hashable, steps: Iterator[Step], on_found: OnFound, on_done: Callable[[float], None]
     ) -> None:
         self.running[key] = _Lookup(steps, on_found, on_done)
 

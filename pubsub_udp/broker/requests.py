@@ -79,7 +79,10 @@ class Requests:
             case Command() if not is_kept and request.name != control.EVICT:  # it has changed nothing
                 tell(now)
             case control.Subscribe() if outcome.code == Code.OK:
-                federation.when_standing(self.subscriptions[request.subscription], tell, now)
+                subscription = self.subscriptions[request.subscription]
+                if self._exchange.journal and not request.standing_us:  # history moves its places
+                    tell = partial(subscription.when_live, tell)
+                federation.when_standing(subscription, tell, now)
             case control.Advertise(has_strength=True):
                 federation.when_rivals_are_known(tell, now)
             case _:

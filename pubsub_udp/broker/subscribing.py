@@ -1,5 +1,6 @@
 """Carries out a SUBSCRIPTION: a new one, or one that its client asks for again."""
 
+from functools import partial
 from typing import Final
 
 from pubsub_udp.broker.answer import DONE, Answer
@@ -38,9 +39,6 @@ def subscribe(
         kept.attach(peer)
         if journal:
             journal.subscribers.confirm_places(kept, bool(request.standing_us))
-        # The ring changed before all had answered, so topics may have come here since it last asked.
-        if request.epoch and request.history and not request.standing_us and not request.durable:
-            _recall(kept, request, exchange, now)
         return DONE
     if request.durable:
         if journal is None:
@@ -70,9 +68,13 @@ def subscribe(
 
 def _recall(subscription: Subscription, request: Subscribe, exchange: Exchange, now: float) -> None:
     """Starts it with the history or the replay that it asks for."""
-    if not exchange.federation.recall(subscription, request, now):
-        steps = exchange.recall(subscription, request.history, request.standing_us, request.cursors, now)
-        exchange.send_recalled(subscription, steps)
+    if exchange.federation.recall(subscription, request, now):
+        return
+    steps = exchange.recall(subscription, request.history, request.standing_us, request.cursors, now)
+    journal, put = exchange.journal, None
+    if journal and journal.tracks_all and not request.standing_us:
+        put = partial(journal.subscribers.put_history, subscription)
+    exchange.send_recalled(subscription, steps, put)
 
 
 def _over_a_limit(request: Subscribe, member: Member, exchange: Exchange) -> Answer | None:

@@ -66,6 +66,7 @@ class Subscription(Wish):
         self._nices: set[int] = set()
         self._peer: Peer | None = None
         self._on_relief: dict[Callable[[float], None], None] = {}
+        self._on_live: list[Callable[[float], None]] = []
         self._last_seen: dict[SendChannel, tuple[int, int]] = {}
         self._deferred: deque[tuple[str, int, Item]] | None = None  # what is live, while history is looked up
         # What the client has, or is given as history. A repeat that overflowed would count as missed.
@@ -92,6 +93,16 @@ class Subscription(Wish):
         self.detach(now)
         self._feeds.clear()
 
+    @property
+    def awaits_history(self) -> bool:
+        return self._deferred is not None
+
+    def when_live(self, then: Callable[[float], None], now: float) -> None:
+        if self.awaits_history:
+            self._on_live.append(then)
+        else:
+            then(now)
+
     def await_history(self) -> None:
         self._deferred = self._deferred or deque()
 
@@ -102,6 +113,8 @@ class Subscription(Wish):
             else:
                 self._feed(topic, nice).put(item)
         self._deferred = None
+        while self._on_live:
+            self._on_live.pop(0)(now)
 
     def _is_repeat(self, batch: Batch) -> bool:
         return batch.head.last <= self._reached.get(batch.head.stream, 0)
@@ -121,8 +134,6 @@ class Subscription(Wish):
 
     def delivered_to(self, topic: str, log: int) -> int | None:
         """An offset before which the client has all that it was given of the log. None if it has all."""
-        if self._deferred is not None:
-            return 0
         feeds = (self._feeds.get((topic, nice)) for nice in self._nices)
         places = [feed.delivered_to for feed in feeds if feed and not feed.is_empty]
         return min((offset if whose == log else 0 for whose, offset in places), default=None)

@@ -188,6 +188,14 @@ class Inbox:
         self.ready.clear()
         self.advance(now, 0)
 
+    def start_over(self, now: float) -> None:
+        """As if nothing had arrived."""
+        self.clear(now)
+        self.cursors.clear()
+        self.gaps.clear()
+        self._unattributed.clear()
+        self.missed = 0
+
     def _unpack(self, waiting: _Waiting, time: float) -> None:
         head, (payloads, attributes, delays_us) = decode_batch(waiting.body)
         if self._is_durable:

@@ -51,12 +51,26 @@ class Subscribed:
         )
         self._terms = terms
         self._requests = requests
+        self._was_sent = False
 
     @property
     def title(self) -> str:
         return ", ".join(self.patterns)
 
+    @property
+    def may_lack_history(self) -> bool:
+        """If the ring changes now: a member gives the history of the topics that it has when it is asked."""
+        is_half_made = self._was_sent and self.confirmed_at is None
+        return is_half_made and bool(self._terms.history) and not self._terms.durable
+
+    def start_over(self, number: int, now: float) -> None:
+        """The application does not have it yet, and so has taken nothing from its inbox."""
+        self.number, self._was_sent = number, False
+        self._terms = self._terms._replace(subscription=number)
+        self.inbox.start_over(now)
+
     def make_request(self, request: int, now: float) -> Subscribe:
+        self._was_sent = True
         standing_us = 0 if self.confirmed_at is None else max(1, int((now - self.confirmed_at) * 1e6))
         cursors = self.inbox.cursors.most_recent(CURSORS_SENT)
         return self._terms._replace(
@@ -131,6 +145,15 @@ class Subscriber:
             if concerns(subscribed.to):
                 self.ask_for(subscribed, now)
 
+    def on_redirect(self, now: float) -> None:
+        """Under a new number, since live messages of the old one may have overtaken their history."""
+        for subscribed in [each for each in self.subscriptions.values() if each.may_lack_history]:
+            del self.subscriptions[subscribed.number]
+            self._withdraw(subscribed, now)
+            self._last_number += 1
+            subscribed.start_over(self._last_number, now)
+            self.subscriptions[subscribed.number] = subscribed
+
     def detach(self, leg: Leg) -> None:
         self._channels.pop(leg, None)
 
@@ -162,9 +185,8 @@ class Subscriber:
             channels.pop(incoming.channel, None)
 
     def _withdraw(self, subscribed: Subscribed, now: float) -> Pending:
-        return self._requests.submit(
-            lambda request, _: Unsubscribe(request, subscribed.number), Whom.KNOWN, now
-        )
+        number = subscribed.number
+        return self._requests.submit(lambda request, _: Unsubscribe(request, number), Whom.KNOWN, now)
 
     def _on_outcome(self, subscribed: Subscribed, outcome: Outcome, now: float) -> None:
         if outcome.code == Code.OK:

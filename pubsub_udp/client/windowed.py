@@ -153,6 +153,7 @@ class WindowedClient(ClientNode):
         self._register(lambda to: leg in self.requests.targets(to), now)
 
     def on_redirect(self, now: float) -> None:
+        self.subscriber.on_redirect(now)
         self.requests.on_redirect(now)
         self._register(lambda to: True, now)
 

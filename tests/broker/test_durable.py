@@ -99,6 +99,28 @@ def test_history_is_given_only_when_it_is_new():
     assert world.resume("t", history=2).payloads == numbered(10, 11)
 
 
+@pytest.mark.parametrize("pattern", ["t", "#"])
+def test_history_that_its_first_client_did_not_take_is_left_for_the_next(pattern):
+    world = Storing(history=5)
+    world.send(world.client("p", "b"), "t", numbered(0, 10))
+    client = world.client("first", "b")
+    reader = client.subscribe(pattern, durable="d", history=3, wait=False)
+    reader.appetite = 1
+    world.run_for(1)
+    client.close()
+    world.crash()
+    assert (reader.payloads, world.resume(pattern).payloads) == (numbered(7, 8), numbered(8, 10))
+
+
+def test_what_a_filter_has_passed_over_behind_its_history_is_not_unread():
+    world = Storing(history=5)
+    publisher = world.client("p", "b")
+    for number, payload in enumerate(numbered(0, 3)):
+        world.send(publisher, "t", [payload], attributes={"n": number})
+    assert world.resume("t", history=5, where="n = 1").payloads == numbered(1, 2)
+    assert world.unread() == {"d": 0}
+
+
 def test_expired_messages_of_several_publishers_are_told_once():
     world = Storing()
     world.enrol("t")

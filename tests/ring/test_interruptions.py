@@ -129,3 +129,67 @@ def test_a_client_that_was_cut_off_with_its_member_is_announced_when_both_are_ba
         ring.isolate("b3", NAME, cut=cut)
         ring.run_for(8)
     assert reasons(reader) == ["connected", "away", "back"]
+
+
+def with_history(world, broker, topic, size=0):
+    publisher = world.client("p", broker)
+    publisher.outcome(publisher.node.create_topic(topic, world.now, history=100))
+    for payload in numbers(20):
+        world.send(publisher, topic, [payload.ljust(size)])
+    return publisher
+
+
+def subscribe_as_applications_do(world, client, pattern, **options):
+    """They take nothing before the answer."""
+    reader = client.subscribe(pattern, wait=False, **options)
+    reader.appetite = 0
+    client.host.after_poll = lambda: setattr(reader, "appetite", float("inf") if reader.is_answered else 0)
+    return reader
+
+
+@pytest.mark.parametrize("wildcard", [False, True])
+@pytest.mark.parametrize("was_asked", [False, True])
+def test_a_subscription_that_is_made_as_the_owner_dies_gets_its_history(wildcard, was_asked):
+    ring = Ring(3)
+    topic, client = ring.key_of("b1"), ring.client("s", "b0")
+    publisher = with_history(ring, "b0", topic)
+    client.subscribe("nothing/#")  # so that it is connected to every member
+    for name in ("b0", "b2"):
+        ring.link("s", name).faults = Faults(delay=0.1)  # the publisher is back first
+    ring.link("b1", "s").cut = True
+    reader = subscribe_as_applications_do(ring, client, "t/#" if wildcard else topic, history=9)
+    ring.run_for(0.1 if was_asked else 0)
+    ring.kill_broker("b1")
+    ring.send(publisher, topic, [b"20"])
+    ring.run_for(2)
+    assert reader.payloads == numbers(9, 12) and reader.gaps == []
+
+
+@pytest.mark.parametrize("pattern", ["t", "#"])
+@pytest.mark.parametrize("is_answered", [False, True])
+def test_history_that_is_under_way_at_a_crash_still_comes(pattern, is_answered):
+    world = Storing()
+    with_history(world, "b", "t", size=5000)
+    client = world.client("s", "b")
+    world.run_for(0.1)
+    world.link("b", "s").faults = Faults(bandwidth=1e6)
+    world.link("b", "s").cut = not is_answered
+    reader = client.subscribe(pattern, history=15, wait=is_answered)
+    world.run_for(0.1)
+    assert len(reader.messages) < 15
+    world.crash()
+    world.link("b", "s").cut = False
+    world.run_for(10)
+    assert [each.strip() for each in reader.payloads] == numbers(15, 5) and reader.gaps == []
+
+
+@pytest.mark.parametrize("durable", [None, "d"])
+def test_history_that_is_under_way_when_the_owner_dies_still_comes(durable):
+    ring = Ring(3)
+    topic = ring.key_of("b1")
+    with_history(ring, "b0", topic, size=5000)
+    ring.link("b1", "s").faults = Faults(bandwidth=1e6)
+    reader = ring.client("s", "b0").subscribe("t/#", history=15, durable=durable)
+    assert len(reader.messages) < 15
+    ring.kill_broker("b1")
+    ring.expect(reader, [each.ljust(5000) for each in numbers(15, 5)], within=10)

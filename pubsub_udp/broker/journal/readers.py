@@ -23,7 +23,7 @@ class Reader:
 
     def __init__(self, desk: "Desk", log: Log, start: int, end: int) -> None:
         self.log = log
-        self.next = start
+        self.start = self.next = start
         self.end = end
         self.is_reading = False
         self._is_closed = False
@@ -36,12 +36,19 @@ class Reader:
 
     def place(self, known: int) -> int:
         """Before which offset the subscription has had all, given that it has had all before `known`."""
+        if self._subscription.awaits_history:
+            return known
         if self._subscription.is_durable:
             return max(known, self.next) if known >= self._handed_to else known
         delivered_to = self._subscription.delivered_to(self.log.topic, self.log.head.log)
         if delivered_to is None:
             return self.next if self.next < self.end else self.log.end
         return max(known, min(delivered_to, self.log.end))
+
+    def note_history(self, batch: Batch) -> None:
+        """Its subscription is given this, from before the start."""
+        if self._handed_to <= self.start:
+            self._handed_to = batch.offset + batch.head.messages
 
     def is_open(self) -> bool:
         return not self._is_closed

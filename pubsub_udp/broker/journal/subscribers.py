@@ -104,7 +104,22 @@ class Subscribers:
         for owned in placed:
             self._add_reader(owned, enrollee)
         self.confirm_places(subscription, bool(request.standing_us) and not gap)
-        return not placed and (known is None or known.has_expired)
+        is_first_request = not request.durable and not request.standing_us  # its answer may have been lost
+        return is_first_request or (not placed and (known is None or known.has_expired))
+
+    def put_history(self, subscription: Subscription, topic: str, batch: Batch, now: float) -> None:
+        """Its place moves back to the batch, so that a crash or a change of owner does not lose it."""
+        enrollee, owned = self._attached[subscription][0], self._journal.owned.get(topic)
+        if owned and owned.is_open and owned.log.head.log == batch.log:
+            if enrollee.key not in owned.log.places:
+                self._place(owned, [enrollee])
+            reader = owned.readers[enrollee.key]
+            if batch.offset >= reader.start:
+                return  # it is read from the log
+            reader.note_history(batch)
+            if batch.offset < owned.log.places[enrollee.key]:
+                self._move(owned, Place(enrollee.key, batch.offset))
+        subscription.put_from_log(topic, batch, now, is_history=True)
 
     def confirm_places(self, subscription: Subscription, has_stood: bool) -> None:
         """A subscription that only names topics is known by its places, so it gets them at once."""
