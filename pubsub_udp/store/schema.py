@@ -7,7 +7,7 @@ from typing import Final
 
 from pubsub_udp.errors import StoreError
 
-VERSION: Final = 1
+VERSION: Final = 1  # released: what an older broker would misread needs the next number
 APPLICATION_ID: Final = int.from_bytes(b"PSUD")
 DATABASE: Final = "store.db"
 LOCK: Final = "lock"
@@ -42,6 +42,8 @@ CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
 
 def lock_folder(folder: Path) -> sqlite3.Connection:
     """SQLite's own locks work on every system, between processes and within one, and end with a crash."""
+    if not (folder / LOCK).exists():
+        _check_untouched(folder / DATABASE)  # a folder that is refused does not even gain a lock file
     lock = sqlite3.connect(folder / LOCK, timeout=0, isolation_level=None, check_same_thread=False)
     try:
         lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
@@ -57,8 +59,7 @@ def lock_folder(folder: Path) -> sqlite3.Connection:
 
 def open_database(folder: Path) -> sqlite3.Connection:
     path = folder / DATABASE
-    if path.exists():
-        _check_untouched(path)
+    _check_untouched(path)
     database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
     try:
         # Large pages suit batches. Some builds zero deleted pages, which would double the writing.
@@ -80,6 +81,8 @@ def open_database(folder: Path) -> sqlite3.Connection:
 
 def _check_untouched(path: Path) -> None:
     """Read-only, so that a file that is refused is not even checkpointed."""
+    if not path.exists():
+        return
     has_log, has_index = (path.with_name(f"{DATABASE}-{each}").exists() for each in ("wal", "shm"))
     options = f"mode=ro&readonly_shm={has_index:d}" if has_log else "immutable=1"
     uri = f"{path.resolve().as_uri()}?{options}"
@@ -87,10 +90,13 @@ def _check_untouched(path: Path) -> None:
         version = database.execute("PRAGMA user_version").fetchone()[0]
         application = database.execute("PRAGMA application_id").fetchone()[0]
         is_empty = not database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
-    if application != APPLICATION_ID and not is_empty:
+    if is_empty and not version and not application:
+        return  # a first start was cut short
+    if application != APPLICATION_ID:
         raise StoreError(f"{path} is another program's database; choose another folder")
-    if version > VERSION:
+    if version != VERSION:
+        cure = "Upgrade pubsub-udp" if version > VERSION else "No release has written that version"
         raise StoreError(
-            f"the store {path.parent} has version {version}, and this release reads up to {VERSION};"
-            " it was left as it is. Upgrade pubsub-udp"
+            f"the store {path.parent} has version {version}, and this release reads version {VERSION};"
+            f" it was left as it is. {cure}"
         )

@@ -10,7 +10,7 @@ from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.journal.disk import Changes, Enrolled, Entry, Erase, Job, Read, Summary
 from pubsub_udp.broker.journal.memory import MemoryShelf
 from pubsub_udp.errors import StoreError
-from pubsub_udp.store.schema import DATABASE, VERSION
+from pubsub_udp.store.schema import DATABASE, LOCK, VERSION
 from pubsub_udp.store.sqlite import RESERVE, SqliteShelf
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.batch import Contents
@@ -87,26 +87,36 @@ def test_a_second_user_of_the_folder_is_refused_until_the_first_has_closed(tmp_p
     SqliteShelf(tmp_path).close()
 
 
-@pytest.mark.parametrize("has_crashed", [False, True])
-def test_a_newer_version_is_refused_untouched(tmp_path, has_crashed):
+@pytest.mark.parametrize("version", [VERSION + 1, 0, -1])
+@pytest.mark.parametrize("state", ["clean", "crashed", "without a lock file"])
+def test_a_newer_or_unknown_version_is_refused_untouched(tmp_path, version, state):
     folder, crashed = tmp_path / "clean", tmp_path / "crashed"
     SqliteShelf(folder).close()
     with closing(sqlite3.connect(folder / DATABASE)) as database:
-        database.execute(f"PRAGMA user_version = {VERSION + 1}")
+        database.execute(f"PRAGMA user_version = {version}")
         shutil.copytree(folder, crashed)
-    folder = crashed if has_crashed else folder
+    folder = crashed if state == "crashed" else folder
+    if state == "without a lock file":
+        (folder / LOCK).unlink()
     before = files_in(folder)
-    with pytest.raises(StoreError, match=f"has version {VERSION + 1}"):
+    with pytest.raises(StoreError, match=f"has version {version}, and this release reads version {VERSION}"):
         SqliteShelf(folder)
     assert files_in(folder) == before
 
 
-def test_another_programs_database_is_refused_untouched(tmp_path):
-    alter(tmp_path, "CREATE TABLE theirs (x)")
-    before = (tmp_path / DATABASE).read_bytes()
+@pytest.mark.parametrize("script", ["CREATE TABLE t (x)", "PRAGMA user_version=1", "PRAGMA application_id=7"])
+def test_another_programs_database_is_refused_untouched(tmp_path, script):
+    alter(tmp_path, script)
+    before = files_in(tmp_path)
     with pytest.raises(StoreError, match="another program's"):
         SqliteShelf(tmp_path)
-    assert (tmp_path / DATABASE).read_bytes() == before
+    assert files_in(tmp_path) == before
+
+
+def test_a_database_whose_first_start_was_cut_short_is_taken_for_new(tmp_path):
+    alter(tmp_path, "PRAGMA journal_mode = WAL")
+    with closing(SqliteShelf(tmp_path)) as shelf:
+        assert shelf.run(adding([0])).problem is None
 
 
 @pytest.mark.parametrize(
