@@ -13,7 +13,7 @@ from pubsub_udp.matching.names import MAX_NAME_BYTES
 from pubsub_udp.transport.node import Log
 from pubsub_udp.wire.attributes import encode_attributes
 from pubsub_udp.wire.batch import Contents, decode_batch_head, encode_batch
-from pubsub_udp.wire.control import TRACE_TOPIC, Will
+from pubsub_udp.wire.control import TRACE_TOPIC, GapReason, Will
 
 PREFIX: Final = "$clients/"
 TRACE_BATCH: Final = 100  # events
@@ -44,10 +44,20 @@ class Presence:
                 del self._absent[next(iter(self._absent))]
         # The topic is not entered in the table, which would then grow with every client that ever came.
         topic = Topic((PREFIX + member.name).encode()[:MAX_NAME_BYTES].decode(errors="ignore"), 0)
+        if self._exchange.journal:  # no log keeps it for a subscriber that is still on its way here
+            self._exchange.journal.subscribers.tell_absent(topic.name, GapReason.CUT_OFF)
         if self._exchange.groups_of(topic) or self._exchange.federation.may_be_wanted(topic.name):
             facts = {"client": member.name, "event": event, "reason": reason, "address": member.address}
             contents = Contents([json.dumps(facts, ensure_ascii=False).encode()], [encode_attributes(facts)])
             self._publish(topic, self._exchange.settings.name, contents, now)
+
+    def admit_loss(self) -> None:
+        """No log keeps announcements, so those that a failed broker had still to make are lost."""
+        if journal := self._exchange.journal:
+            enrolments, owns = journal.subscribers.enrolments, self._exchange.federation.owns
+            for enrollee in enrolments.by_key.values():
+                if any(each.startswith(PREFIX) for each in enrollee.patterns) and owns(enrollee.client):
+                    enrolments.tell_gap(enrollee, GapReason.CUT_OFF)
 
     def publish_will(self, member: Member, will: Will, now: float) -> None:
         self._publish_or_postpone(member.name, will, now)

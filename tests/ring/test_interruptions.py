@@ -70,11 +70,11 @@ def test_a_will_that_comes_due_while_the_ring_stands_still_is_published_afterwar
     ring.expect(reader, [b"gone"], within=10)
 
 
-NAME = Ring(4).key_of("b3")  # a client's, which moves when b3 joins
+NAME, WATCHER = map(Ring(4).key_of, ("b3", "b0"))  # of clients; the first moves when b3 joins
 
 
 def watch(ring):
-    return ring.client(ring.key_of("b0"), "b0").subscribe(f"$clients/{NAME}")
+    return ring.client(WATCHER, "b0").subscribe(f"$clients/{NAME}")
 
 
 def reasons(reader):
@@ -85,12 +85,36 @@ def test_a_client_whose_name_moves_to_a_new_member_does_not_arrive_again():
     ring = Ring(3)
     reader, client = watch(ring), ring.client(NAME, "b0")
     ring.run_for(1)
+    ring.link(NAME, "b3").faults = Faults(delay=0.05)  # so that the watcher is there first
     ring.join("b3", "b0")
     ring.settle()
     ring.run_for(1)
     client.close()
     ring.run_for(5)
     assert (reasons(reader), reader.gaps) == (["connected", "closed"], [])
+
+
+def test_an_arrival_at_a_new_member_that_its_watcher_has_not_reached_yet_is_a_gap():
+    ring = Ring(3)
+    reader = watch(ring)
+    ring.partition(WATCHER, "b3")
+    ring.join("b3", "b0")
+    ring.settle()
+    ring.client(NAME, "b0")
+    ring.run_for(1)
+    ring.partition(WATCHER, "b3", cut=False)
+    ring.run_for(3)
+    assert told(reader) == [("broker cut off", None)]
+
+
+def test_a_departure_that_a_storing_broker_was_not_there_to_see_is_a_gap():
+    world = Storing()
+    reader, client = world.client("s", "b").subscribe("$clients/c"), world.client("c", "b")
+    world.run_for(1)
+    world.kill(client.host)
+    world.crash()
+    world.run_for(5)
+    assert (reasons(reader), told(reader)) == (["connected"], [("broker cut off", None)])
 
 
 @pytest.mark.parametrize("silent_before", [0, 5])

@@ -9,7 +9,6 @@ from pubsub_udp.broker.federation import Federation, Reply
 from pubsub_udp.broker.journal.core import Journal
 from pubsub_udp.broker.links import Links
 from pubsub_udp.broker.member import Member
-from pubsub_udp.broker.presence import PREFIX
 from pubsub_udp.broker.requests import Facilities
 from pubsub_udp.broker.ring.conduct import Conduct
 from pubsub_udp.broker.ring.tenure import Tenure
@@ -17,7 +16,7 @@ from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.sessions import Sessions
 from pubsub_udp.routing.convergence import Then
 from pubsub_udp.transport.node import NEVER, Address, format_address
-from pubsub_udp.wire.control import EVICT, Code, Command, GapReason, Outcome
+from pubsub_udp.wire.control import EVICT, Code, Command, Outcome
 from pubsub_udp.wire.handshake import Rts
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.ring import REDIRECT
@@ -188,7 +187,7 @@ class Ring(Federation):
             self._tell_view(session.member)
         self._sessions.presence.publish_due_wills(now)  # drops those whose topics have moved
         if not self._is_planned(before):
-            self._doubt_announcements()
+            self._sessions.presence.admit_loss()
 
     def _let_go_of_what_has_moved(self, session: Session, before: Tenure | None) -> None:
         member, will = session.member, session.requests.will
@@ -206,13 +205,6 @@ class Ring(Federation):
         membership = self.conduct.membership
         earlier = [member.broker for member in before.view.members] if before else membership.member_ids
         return earlier != membership.member_ids and {membership.own.broker, *membership.peers} >= set(earlier)
-
-    def _doubt_announcements(self) -> None:
-        """No log keeps them, so a member that fails takes with it those that it had still to make."""
-        enrolments = self._journal.subscribers.enrolments
-        for enrollee in enrolments.by_key.values():
-            if any(each.startswith(PREFIX) for each in enrollee.patterns) and self.owns(enrollee.client):
-                enrolments.tell_gap(enrollee, GapReason.CUT_OFF)
 
     def _tell_view(self, member: Member) -> None:
         if member.peer and (view := self.conduct.membership.view):
