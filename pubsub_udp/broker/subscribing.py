@@ -39,6 +39,9 @@ def subscribe(
         kept.attach(peer)
         if journal:
             journal.subscribers.confirm_places(kept, bool(request.standing_us))
+        # A new durable one cannot start over as others do, and topics may have come here since it last asked.
+        if request.epoch and request.durable and kept.is_recalled and not request.standing_us:
+            _recall(kept, request, exchange, now)
         return DONE
     if request.durable:
         if journal is None:
@@ -68,6 +71,7 @@ def subscribe(
 
 def _recall(subscription: Subscription, request: Subscribe, exchange: Exchange, now: float) -> None:
     """Starts it with the history or the replay that it asks for."""
+    subscription.is_recalled = True
     if exchange.federation.recall(subscription, request, now):
         return
     steps = exchange.recall(subscription, request.history, request.standing_us, request.cursors, now)

@@ -56,6 +56,7 @@ class Subscription(Wish):
         self.since = now - request.standing_us / 1e6
         self.is_open = True
         self.is_durable = bool(request.durable)
+        self.is_recalled = False  # whether it has started with history or a replay
         self.queued_bytes = 0
         self.missed = 0
         self.on_room: Callable[[], None] | None = None  # called when a batch has left the queue

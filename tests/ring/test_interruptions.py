@@ -189,6 +189,19 @@ def test_a_subscription_that_is_made_as_the_owner_dies_gets_its_history(wildcard
     assert reader.payloads == numbers(9, 12) and reader.gaps == []
 
 
+@pytest.mark.parametrize("is_new", [False, True])
+def test_a_durable_subscription_that_is_asked_for_as_the_owner_dies_gets_history_if_it_is_new(is_new):
+    ring = Ring(3)
+    topic, client = ring.key_of("b1"), ring.client("s", "b0")
+    with_history(ring, "b0", topic)
+    if not is_new:
+        client.outcome(client.unsubscribe(client.subscribe("t/#", durable="d")))
+    ring.kill_broker("b1")
+    reader = subscribe_as_applications_do(ring, client, "t/#", history=9, durable="d")
+    ring.run_for(5)
+    assert reader.is_answered and reader.payloads == numbers(9, 11) * is_new
+
+
 @pytest.mark.parametrize("pattern", ["t", "#"])
 @pytest.mark.parametrize("is_answered", [False, True])
 def test_history_that_is_under_way_at_a_crash_still_comes(pattern, is_answered):
