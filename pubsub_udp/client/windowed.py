@@ -153,6 +153,9 @@ class WindowedClient(ClientNode):
         self._register(lambda to: leg in self.requests.targets(to), now)
 
     def on_redirect(self, now: float) -> None:
+        if self._has_lost_connection and self.legs.view:
+            self._has_lost_connection = False
+            self._log.info("going on with %s", ", ".join(each.name for each in self.legs.view.members))
         self.subscriber.on_redirect(now)
         self.requests.on_redirect(now)
         self._register(lambda to: True, now)
@@ -160,7 +163,8 @@ class WindowedClient(ClientNode):
     def on_disconnected(self, leg: Leg, connection: Connection, now: float) -> None:
         if not self._closing:
             self._has_lost_connection = True
-            self._log.info("lost the connection to the broker")
+            whom = "the ring's member" if self.legs.view else "the broker"
+            self._log.info("lost the connection to %s at %s", whom, format_address(connection.path.remote))
         self.requests.detach(leg, now)
         self.publisher.detach(connection)
         self.subscriber.detach(leg)

@@ -166,3 +166,14 @@ def test_a_client_learns_of_a_minority_though_its_topics_owner_is_dead():
     overlay.run_for(3)
     assert "a minority confirms nothing" in client.node.setback.reason(overlay.now)
     assert overlay.status("c")["ring"]["members"] == ["a", "b", "c"]
+
+
+def test_a_client_says_which_member_it_lost_and_that_it_goes_on():
+    ring = Ring(3)
+    owner = ring.owner("t")
+    ring.stream(ring.client("p", owner), "t", 100)
+    ring.run_for(1)
+    ring.kill_broker(owner)
+    ring.run_for(5)
+    assert f"lost the connection to the ring's member at {owner}:50003" in ring.log.lines
+    assert f"going on with {', '.join(sorted(ring.brokers))}" in ring.log.lines
