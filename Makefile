@@ -27,7 +27,7 @@ format: $(INSTALLED)
 
 SEEDS ?= 10000
 soak: $(INSTALLED)  ## many seeds of the whole simulated system
-	$(BIN)/python tools/soak.py --count $(SEEDS)
+	$(BIN)/python -m tools.soak --count $(SEEDS)
 
 FUZZ_TARGETS ?= datagrams nodes filters pcap pcapng
 FUZZ_SECONDS ?= 600
@@ -47,7 +47,7 @@ dissector: $(INSTALLED)  ## the Wireshark dissector, from the construct layouts
 	$(BIN)/python tools/wireshark/generate.py tools/wireshark/pubsub_udp.lua
 
 pcaps: $(INSTALLED)  ## the sample captures, recorded again
-	$(BIN)/python tools/record_samples.py pcaps
+	$(BIN)/python -m tools.record_samples pcaps
 
 tshark:
 	@sh tools/system_packages.sh tshark || echo "Without tshark, the tests of the dissector are skipped." >&2
