@@ -41,6 +41,7 @@ class Pending:
         self.may_repeat = True
         self.is_for_one_view = False  # answers from before the ring changed do not count
         self.is_removal = False
+        self.failure_is_final = False  # else FAILED says that it ran, but could not be kept yet
         self.has_run = False  # a broker has carried it out, but could not confirm that
         self.may_have_run = False  # at a broker whose answer was lost, or no longer counts
         self.sent: dict[Leg, Connection] = {}
@@ -119,7 +120,7 @@ class Requests:
         pending = self.pending.get(outcome.request)
         if pending is None or leg not in pending.sent:
             return
-        if outcome.code == Code.UNAVAILABLE or (outcome.code == Code.FAILED and pending.may_repeat):
+        if outcome.code == Code.UNAVAILABLE or (outcome.code == Code.FAILED and not pending.failure_is_final):
             pending.has_run |= outcome.code == Code.FAILED
             del pending.sent[leg]
             self._setback.note(outcome.text, now)

@@ -86,6 +86,7 @@ class WindowedClient(ClientNode):
         )
         pending.may_repeat = name.startswith("$")
         pending.is_removal = name in (control.DROP_TOPIC, control.DELETE_DURABLE, control.EVICT)
+        pending.failure_is_final = name not in (control.DROP_TOPIC, control.DELETE_DURABLE)
         pending.is_for_one_view = name in (control.LIST_TOPICS, control.LIST_DURABLE, control.DELETE_DURABLE)
         return pending
 

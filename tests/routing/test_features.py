@@ -266,3 +266,13 @@ def test_arrivals_cross_no_link_while_nobody_watches_them(routing):
     overlay.client("one", "c").subscribe("t")
     overlay.run_for(1)
     assert sent(overlay, "c", "b") == 0
+
+
+def test_an_eviction_whose_link_fails_is_not_reported_as_done():
+    overlay = settled(STAR, routing="flood")
+    victim, admin = overlay.client("s", "a"), overlay.client("admin", "b")
+    overlay.run_for(1)
+    overlay.partition("a", "hub")
+    outcome = request(overlay, admin, "$evict", b"s")
+    assert (outcome.code, victim.node.failure) == (Code.FAILED, None)
+    assert "the link to the broker 'a' was lost" in outcome.text
