@@ -71,7 +71,7 @@ class BrokerCore:
             self.network = Network(self._facilities, self.sessions, self.links, random)
         self.exchange.federation, self.links.owner = self.network, self.network.link_owner
         self.keeping.start(now)
-        self.sessions.presence.admit_loss()
+        self.sessions.presence.admit_loss(self.network.owns)
         if site.keys:
             self.set_keys(site.keys, now)
         self._speaks_classic = settings.classic and site.keys is None

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, deque
+from collections.abc import Callable
 from random import Random
 from typing import Final
 
@@ -51,12 +52,13 @@ class Presence:
             contents = Contents([json.dumps(facts, ensure_ascii=False).encode()], [encode_attributes(facts)])
             self._publish(topic, self._exchange.settings.name, contents, now)
 
-    def admit_loss(self) -> None:
+    def admit_loss(self, is_ours_to_warn: Callable[[str], bool]) -> None:
         """No log keeps announcements, so those that a failed broker had still to make are lost."""
         if journal := self._exchange.journal:
-            enrolments, owns = journal.subscribers.enrolments, self._exchange.federation.owns
+            enrolments = journal.subscribers.enrolments
             for enrollee in enrolments.by_key.values():
-                if any(each.startswith(PREFIX) for each in enrollee.patterns) and owns(enrollee.client):
+                is_watching = any(each.startswith(PREFIX) for each in enrollee.patterns)
+                if is_watching and is_ours_to_warn(enrollee.client):
                     enrolments.tell_gap(enrollee, GapReason.CUT_OFF)
 
     def publish_will(self, member: Member, will: Will, now: float) -> None:

@@ -107,6 +107,19 @@ def test_an_arrival_at_a_new_member_that_its_watcher_has_not_reached_yet_is_a_ga
     assert told(reader) == [("broker cut off", None)]
 
 
+def test_a_failure_is_a_gap_to_a_watcher_whose_name_moves_to_a_newcomer_in_the_same_change():
+    ring = Ring(3)
+    reader = ring.client(Ring(4).key_of("b3", "b1"), "b0").subscribe("$clients/#")
+    ring.run_for(1)
+    epoch = ring.row("b0", "epoch")
+    ring.kill_broker("b1")
+    ring.join("b3", "b0")
+    ring.settle()
+    ring.run_for(3)
+    assert ring.row("b0", "epoch") == epoch + 1
+    assert set(told(reader)) == {("broker cut off", None)}
+
+
 def test_a_departure_that_a_storing_broker_was_not_there_to_see_is_a_gap():
     world = Storing()
     reader, client = world.client("s", "b").subscribe("$clients/c"), world.client("c", "b")

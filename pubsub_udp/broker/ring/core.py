@@ -1,6 +1,7 @@
 """Joins one broker's exchange, sessions and journal to the ring."""
 
 from collections.abc import Collection
+from functools import partial
 from random import Random
 from typing import Any, Final
 
@@ -187,7 +188,14 @@ class Ring(Federation):
             self._tell_view(session.member)
         self._sessions.presence.publish_due_wills(now)  # drops those whose topics have moved
         if not self._is_planned(before):
-            self._sessions.presence.admit_loss()
+            self._sessions.presence.admit_loss(partial(self._is_ours_to_warn, before))
+
+    def _is_ours_to_warn(self, before: Tenure | None, client: str) -> bool:
+        """A newcomer has no subscriptions yet, so the others speak for it."""
+        assert self.conduct.tenure
+        owner = self.conduct.tenure.placement.owner(client).broker
+        is_newcomer = before is not None and all(each.broker != owner for each in before.view.members)
+        return is_newcomer or self.owns(client)
 
     def _let_go_of_what_has_moved(self, session: Session, before: Tenure | None) -> None:
         member, will = session.member, session.requests.will
