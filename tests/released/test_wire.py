@@ -6,10 +6,13 @@ from types import SimpleNamespace
 import pytest
 
 from pubsub_udp.broker.journal.enrolments import durable_key, passing_key
+from pubsub_udp.broker.network.arrivals import EVERY_TOPIC
 from pubsub_udp.ring.placement import Placement
 from pubsub_udp.routing.bloom import make_bloom
 from pubsub_udp.routing.topology import Tree
+from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.sim.world import BROKER_ADDRESS, World
+from pubsub_udp.transport.records import RECORD_OVERHEAD
 from pubsub_udp.transport.sealed_handshake import SealedAnswer, SealedCall, key_id_of
 from pubsub_udp.wire import control, header
 from pubsub_udp.wire.batch import decode_batch, stream_id
@@ -20,6 +23,7 @@ from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.peering import Links
 from pubsub_udp.wire.ring import BallotStep, RingMember
 from pubsub_udp.wire.sealing import seal, unseal
+from tests.broker.storing import Storing
 from tests.released.wire_samples import (
     AGE_US,
     CHANNEL,
@@ -143,6 +147,43 @@ def test_a_classic_datagram_decodes_and_is_still_what_is_sent(name):
 )
 def test_numbers_keep_their_meanings(numbered, first, names):
     assert [numbered[name] for name in names.split()] == list(range(first, first + len(names.split())))
+
+
+def test_names_and_the_credit_of_a_record_keep_their_values():
+    assert (EVERY_TOPIC, control.TRACE_TOPIC, RECORD_OVERHEAD) == ("$all", "$trace", 128)
+    lists = control.LIST_TOPICS, control.LIST_DURABLE, control.STATUS, control.READY
+    removals = control.DROP_TOPIC, control.DELETE_DURABLE, control.EVICT
+    assert lists + removals == ("$topics", "$durables", "$status", "$ready", "$drop", "$delete", "$evict")
+
+
+@pytest.mark.parametrize(
+    ("routing", "names"), [("flood", {"$calls", "$history", "$receipts"}), ("ring", {"$copies"})]
+)
+def test_a_link_opens_its_channels_under_the_same_names(routing, names):
+    overlay = Overlay([("a", "b")], routing=routing)
+    tap = Wiretap(overlay)
+    overlay.settle()
+    here, there = overlay.client("p", "a"), overlay.client("s", "b")
+    here.outcome(here.node.create_topic("t", overlay.now, history=1))
+    there.subscribe("t", history=1)
+    here.publish("t", [b"x"])
+    overlay.run_for(1)
+    here.outcome(here.node.command(control.EVICT, b"s", overlay.now))
+    creations = [each for sent in tap for each in packets(sent) if each.kind == Kind.CREATION]
+    assert {control.CREATION.decode(each.body).name for each in creations} >= names
+
+
+def test_a_durable_subscriber_gets_the_log_and_the_offset_after_each_batch():
+    world = Storing()
+    world.client("s", "b").subscribe("t", durable="d")
+    publisher, tap = world.client("p", "b"), Wiretap(world)
+    for payloads in ([b"a", b"b", b"c"], [b"d"]):
+        publisher.publish("t", payloads)
+        world.run_for(0.5)
+    delivered = [each for sent in tap if sent.destination[0] == "s" for each in packets(sent)]
+    bodies = [bytes(each.body) for each in delivered if each.kind == Kind.PUBLICATION]
+    log = world.journal.logs.by_topic["t"].head.log.to_bytes(8)
+    assert [body[-17:] for body in bodies] == [b"c" + log + bytes(8), b"d" + log + (3).to_bytes(8)]
 
 
 def test_hashes_come_out_the_same():
