@@ -18,12 +18,12 @@ MAX_GAIN: Final = 2.0
 GAIN_IN_A_QUEUE: Final = 0.6  # a cut that is milder than TCP's needs slower growth, to share evenly with it
 CUT: Final = 0.7
 GENTLEST_CUT: Final = 0.9
-YIELDING: Final = 0.85
-NEARLY_FULL: Final = 0.8  # of the queue's delay when it last overflowed
+NEARLY_FULL: Final = 0.8  # of a full queue's delay
 ROUNDS_TO_DRAIN: Final = 3  # until then, a shrinking queue is our own cut's doing
 HISTORY_LENGTH: Final = 200
 HEAVY_LOSS: Final = 30  # of the last HISTORY_LENGTH datagrams
 MIN_QUEUE_DELAY: Final = 0.002
+MIN_FULL_QUEUE: Final = 0.008  # the changes of a shorter one are no more than jitter
 ROUNDS_TO_ACCEPT_A_LONGER_PATH: Final = 4
 _HISTORY_MASK: Final = (1 << HISTORY_LENGTH) - 1
 
@@ -41,7 +41,7 @@ class CongestionWindow:
         self._history = 0  # a bit for each datagram, set if it was lost
         self._filled_before = 0  # datagrams numbered below this were sent while the window was the limit
         self._cut_before = 0
-        self._full_round_trip = math.inf  # at which a clean link last lost a datagram of ours
+        self._full_round_trip = math.inf  # the longest since a loss last cut the window
         self._round_ends_at = 0
         self._round_minimum = math.inf
         self._queue_seen = False
@@ -72,23 +72,24 @@ class CongestionWindow:
         path = self._rtt.minimum
         self._queue_seen = self._round_minimum > path + max(path / 8, MIN_QUEUE_DELAY)
         if self._has_another_backed_off() and self._cut_before <= number < self._filled_before:
-            self._cut(YIELDING, next_number)
+            self._cut_the_queue(next_number)
             return
         self._last_minimum = self._round_minimum
+        self._full_round_trip = max(self._full_round_trip, self._round_minimum)
         self._rounds_since_cut += 1
         # A delay that stays while we send next to nothing is not our queue: the route has changed.
         idling = self._queue_seen and self.size < 2 * MIN_WINDOW
         self._queued_rounds_at_minimum = self._queued_rounds_at_minimum + 1 if idling else 0
         if self._queued_rounds_at_minimum >= ROUNDS_TO_ACCEPT_A_LONGER_PATH:
-            self._rtt.minimum = self._round_minimum
+            self._rtt.minimum, self._full_round_trip = self._round_minimum, math.inf
         self._start_round(next_number)
 
     def _has_another_backed_off(self) -> bool:
         """A full queue drops from TCP's bursts and spares a paced flow, which would then crowd it out."""
-        path = self._rtt.minimum
-        was_full = self._last_minimum - path > NEARLY_FULL * (self._full_round_trip - path)
+        full = max(NEARLY_FULL * (self._full_round_trip - self._rtt.minimum), MIN_FULL_QUEUE)
+        was_full = self._last_minimum - self._rtt.minimum > full
         has_fallen = self._round_minimum < self._last_minimum - MIN_QUEUE_DELAY
-        return was_full and has_fallen and self._rounds_since_cut >= ROUNDS_TO_DRAIN
+        return was_full and has_fallen and self._rounds_since_cut >= ROUNDS_TO_DRAIN and not self._history
 
     def _start_round(self, next_number: int) -> None:
         self._round_ends_at = next_number
@@ -99,16 +100,16 @@ class CongestionWindow:
         is_heavy = self._history.bit_count() > HEAVY_LOSS
         if number < self._cut_before or not (self._queue_seen or is_heavy):
             return
-        if is_heavy:
-            self._cut(CUT, next_number)
-        elif self._history.bit_count() > count + 1:
-            # On a lossy link this may be chance too, and cutting more than the queue would idle the link.
-            unqueued_share = self._rtt.minimum / max(self._last_minimum, self._rtt.minimum, 1e-6)
-            self._full_round_trip = math.inf
-            self._cut(min(max(unqueued_share, CUT), GENTLEST_CUT), next_number)
+        self._full_round_trip = self._last_minimum
+        if not is_heavy and self._history.bit_count() > count + 1:  # on a lossy link it may be chance too
+            self._cut_the_queue(next_number)
         else:
-            self._full_round_trip = self._last_minimum
             self._cut(CUT, next_number)
+
+    def _cut_the_queue(self, next_number: int) -> None:
+        """On a sign that may mislead, where cutting more than the queue would idle the link."""
+        unqueued_share = self._rtt.minimum / max(self._last_minimum, self._rtt.minimum, 1e-6)
+        self._cut(min(max(unqueued_share, CUT), GENTLEST_CUT), next_number)
 
     def _cut(self, share: float, next_number: int) -> None:
         self.size = self._threshold = max(self.size * share, MIN_WINDOW)
@@ -123,7 +124,7 @@ class CongestionWindow:
         """Nothing got through for a while, so what the path can carry must be learnt again."""
         self._threshold = max(self.size * CUT, INITIAL_WINDOW)
         self.size = MIN_WINDOW
-        self._history = 0
+        self._history, self._full_round_trip = 0, math.inf
         self._cut_before = next_number
 
 

@@ -4,7 +4,12 @@ import pytest
 
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World
-from pubsub_udp.transport.congestion import CongestionWindow
+from pubsub_udp.transport.congestion import (
+    HISTORY_LENGTH,
+    MIN_WINDOW,
+    ROUNDS_TO_ACCEPT_A_LONGER_PATH,
+    CongestionWindow,
+)
 from pubsub_udp.transport.rtt import RoundTrip
 from pubsub_udp.wire.header import Kind
 from tests.traffic import Wiretap, has
@@ -107,22 +112,59 @@ def test_a_broker_that_is_kept_from_running_is_not_taken_for_an_outage():
     assert window.size > before / 2 > 50_000
 
 
-@pytest.mark.parametrize(
-    ("round_trips", "kept"),
-    [
-        pytest.param([65, 70, 75, 78, 74], 0.85, id="a full queue shrinks"),
-        pytest.param([65, 70, 75, 78, 77], 1, id="by very little"),
-        pytest.param([55, 58, 60, 62, 56], 1, id="a half-full queue shrinks"),
-        pytest.param([80, 76, 65], 1, id="by our own cut"),
-    ],
-)
-def test_a_flow_yields_when_another_has_taken_the_loss(round_trips, kept):
-    window = CongestionWindow(RoundTrip(0.04), 1 << 30, 1)
-    window.size = 200_000
-    window.on_rtt_sample(0.08, 1, 100)
+def after_an_overflow(at=80, path=40):
+    window = CongestionWindow(RoundTrip(path / 1000), 1 << 30, 1)
+    window.on_rtt_sample(at / 1000, 1, 100)
     window.on_lost(2, 1, 100)
-    before = window.size
+    window.on_acked(3, HISTORY_LENGTH, 0)
+    return window
+
+
+def share_kept(window, round_trips):
+    window.size = 100_000
     for number, milliseconds in enumerate(round_trips, 1):
         window.on_filled(100 * number + 100)
         window.on_rtt_sample(milliseconds / 1000, 100 * number, 100 * number + 100)
-    assert (before, window.size) == pytest.approx((140_000, 140_000 * kept))
+    return window.size / 100_000
+
+
+@pytest.mark.parametrize(
+    ("round_trips", "kept"),
+    [
+        pytest.param([65, 70, 75, 78, 74], 0.7, id="a full queue shrinks"),
+        pytest.param([65, 70, 75, 78, 77], 1, id="by very little"),
+        pytest.param([55, 58, 60, 62, 56], 1, id="a half-full queue shrinks"),
+        pytest.param([80, 76, 65], 1, id="by our own cut"),
+        pytest.param([120, 78, 78, 78, 74], 1, id="a queue that has been far longer shrinks"),
+    ],
+)
+def test_a_flow_yields_when_another_has_taken_the_loss(round_trips, kept):
+    assert share_kept(after_an_overflow(), round_trips) == pytest.approx(kept)
+
+
+def test_a_flow_yields_no_more_than_the_queue():
+    assert share_kept(after_an_overflow(at=50), [45, 47, 49, 50, 46]) == pytest.approx(0.8)
+
+
+def test_jitter_in_a_short_queue_is_no_reason_to_yield():
+    assert share_kept(after_an_overflow(at=46), [43, 44, 45, 46, 42]) == 1
+
+
+def test_a_flow_that_has_losses_of_its_own_does_not_yield():
+    window = after_an_overflow()
+    window.on_lost(4, 1, 100)
+    assert share_kept(window, [65, 70, 75, 78, 74]) == 1
+
+
+def test_the_size_of_the_queue_is_forgotten_in_an_outage():
+    window = after_an_overflow()
+    window.on_outage(100)
+    assert share_kept(window, [65, 70, 75, 78, 74]) == 1
+
+
+def test_the_size_of_the_queue_is_forgotten_on_a_longer_route():
+    window = after_an_overflow()
+    window.size = MIN_WINDOW
+    for _ in range(ROUNDS_TO_ACCEPT_A_LONGER_PATH):
+        window.on_rtt_sample(0.1, 100, 100)
+    assert share_kept(window, [105, 110, 115, 118, 114]) == 1
