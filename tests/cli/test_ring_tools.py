@@ -12,14 +12,14 @@ import pytest
 
 from tests.processes import PATIENCE
 
-TOOLS = Path(__file__).parents[2] / "tools"
+ROOT = Path(__file__).parents[2]
 
 
 @contextmanager
 def tool(name, *arguments):
     """SIGTERM lets it end its brokers."""
-    command = [sys.executable, TOOLS / name, *arguments]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    command = [sys.executable, "-m", f"tools.{name}", *arguments]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process
         finally:
@@ -27,7 +27,7 @@ def tool(name, *arguments):
 
 
 def prove(*arguments):
-    with tool("prove_crashes.py", *arguments) as process:
+    with tool("prove_crashes", *arguments) as process:
         output, _ = process.communicate(timeout=3 * PATIENCE)
     assert process.returncode == 0
     return output
@@ -47,7 +47,7 @@ def test_the_local_ring_can_be_used_as_it_says_and_ends_its_brokers(cli):
     def read_until(text):
         return "".join(iter(lambda: "" if text in (line := process.stdout.readline()) else line, ""))
 
-    with tool("local_ring.py", "--members=3", "--port=0") as process:
+    with tool("local_ring", "--members=3", "--port=0") as process:
         said = read_until("Ctrl-C ends")
         cli.environment["PUBSUB_UDP_BROKER"] = re.search(r"PUBSUB_UDP_BROKER=(\S+)", said)[1]
         reader = cli.sub("news", "--durable", "reader", "-C", "1")

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from tests.processes import PATIENCE
 
-TOOL = Path(__file__).parents[2] / "tools" / "benchmark_routing.py"
+ROOT = Path(__file__).parents[2]
 
 
 def test_the_benchmark_counts_what_routing_and_covering_save():
-    command = [sys.executable, TOOL, "--brokers", "8", "--workload", "feeds"]
-    lines = subprocess.check_output(command, text=True, timeout=PATIENCE).splitlines()
+    command = [sys.executable, "-m", "tools.benchmark_routing", "--brokers", "8", "--workload", "feeds"]
+    lines = subprocess.check_output(command, cwd=ROOT, text=True, timeout=PATIENCE).splitlines()
     header, _, *rows = ([cell.strip() for cell in line.split("|")[2:-1]] for line in lines)
     table = {
         row[0]: {column: int(cell.replace(",", "")) for column, cell in zip(header[1:], row[1:], strict=True)}
