@@ -99,7 +99,6 @@ class Connection:
             return
         self._begin_closing(now)
         self.outbound.notify(Kind.CLOSE, CONTROL_CHANNEL, CLOSE.encode(Close(code, text)))
-        self.received.ack_due = self.received.received > 0  # the final totals, for a capture
 
     def _begin_closing(self, now: float) -> None:
         wait = max(MIN_CLOSE_WAIT, 4 * self.rtt.probe_timeout)
@@ -162,7 +161,9 @@ class Connection:
             return []
         cipher = self.ciphers.sending if self.ciphers else None
         packer = Packer(self.id, self._direction, self.path, self.path_size.size, self.recovery, cipher, now)
-        if self.received.ack_due or self.received.totals_are_stale:
+        # Each copy of a CLOSE brings the final totals for a capture, since any may be the only one to arrive.
+        is_farewell = self.closing and self.received.received > 0
+        if self.received.ack_due or self.received.totals_are_stale or is_farewell:
             packer.add_ack(*self.received.make_ack(now))
         if has_work:
             packer.allowance = self.recovery.allowance(now)

@@ -120,6 +120,18 @@ def test_a_client_that_closes_is_forgotten_at_once():
     assert (len(world.broker.listener.peers), len(world.broker.exchange.cursors)) == (1, 0)
 
 
+def test_every_repeat_of_a_close_brings_the_final_ack():
+    world, publisher, _ = pair()
+    publisher.publish("t", [b"x"])
+    world.run_until(lambda: publisher.is_flushed)
+    tap = Wiretap(world, lambda sent: has(sent, Kind.CLOSE), times=2)
+    publisher.close()
+    world.run_for(0.3)
+    closes = [[packet.kind for packet in packets(sent)] for sent in tap if has(sent, Kind.CLOSE)]
+    assert len(closes) > 2
+    assert closes == [[Kind.ACK, Kind.CLOSE]] * len(closes)
+
+
 def test_a_path_that_shrinks_in_mid_message_falls_back_and_recovers_later():
     world, publisher, reader = pair(0, Faults(delay=0.005, bandwidth=20e6))
     message = world.random.randbytes(2_000_000)
