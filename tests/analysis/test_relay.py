@@ -19,6 +19,7 @@ pytestmark = pytest.mark.xdist_group("relay")  # its runs are shared
 MESSAGES = 1500
 DELAY_MS = 2
 TOLERANCE = 4  # datagrams
+STAY_CONNECTED = "--keepalive=10"  # or a few lost probes in a row would now and then add a connection
 
 report_once = cache(report_of)
 
@@ -43,9 +44,9 @@ def exchange(folder, loss):
         if start_tcpdump(stack, folder / "tcpdump", listeners):
             places["tcpdump"] = ["tcpdump"]
 
-        subscriber = cli.sub("stock", f"-C{MESSAGES}", f"--pcap={folder}/sub")
+        subscriber = cli.sub("stock", f"-C{MESSAGES}", STAY_CONNECTED, f"--pcap={folder}/sub")
         publisher = cli.start(
-            "pub", "stock", "-l", "-f", folder / "sent", "--rate=1000", f"--pcap={folder}/pub"
+            "pub", "stock", "-l", "-f", folder / "sent", "--rate=1000", STAY_CONNECTED, f"--pcap={folder}/pub"
         )
         for client in (publisher, subscriber):
             assert client.wait() == 0, client.log
