@@ -32,6 +32,7 @@ class ClientNode(Node, ABC):
         self.failure: PubSubError | None = None  # set when the client has stopped for good
         self.on_ack: Callable[[Acknowledgement], object] | None = None
         self.port_closed = False  # the network says that nothing listens where we call
+        self.has_been_answered = False
 
     @property
     @abstractmethod
@@ -62,6 +63,11 @@ class ClientNode(Node, ABC):
 
     def why_silent(self) -> str:
         return "nothing listens there" if self.port_closed else "it does not answer"
+
+    def advice(self) -> str:
+        if self.has_been_answered and not self.port_closed:
+            return "it answered earlier, so check the link and the broker, or allow a longer time-out"
+        return "start one with `pubsub-udp broker`, or check the address"
 
     def create_topic(self, name: str, now: float, history: int | None = None) -> Pending:
         self.publisher.check_topic(name)

@@ -98,7 +98,7 @@ class ClassicClient(ClientNode):
         raise InvalidArgument(f"the classic dialect has no {wish}; leave out --classic (classic=True)")
 
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
-        self.port_closed = False
+        self.port_closed, self.has_been_answered = False, True
         for datagram in segments(data, segment_size):
             self._link.receive(datagram, path, now)
 

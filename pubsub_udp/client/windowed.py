@@ -120,7 +120,7 @@ class WindowedClient(ClientNode):
         )
 
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
-        self.port_closed = False
+        self.port_closed, self.has_been_answered = False, True
         self.legs.receive(data, segment_size, path, now)
 
     def poll(self, now: float) -> list[Transmit]:

@@ -113,5 +113,5 @@ class Pump:
             return Unavailable(f"gave up after {self.timeout:g} s: {reason}")
         return BrokerUnreachable(
             f"cannot reach a broker at {self._broker} within {self.timeout:g} s ({self.node.why_silent()});"
-            " start one with `pubsub-udp broker`, or check the address"
+            f" {self.node.advice()}"
         )

@@ -240,6 +240,19 @@ async def test_m6_a_client_keeps_trying_through_icmp_errors_until_its_timeout():
         nursery.cancel_scope.cancel()
 
 
+@pytest.mark.parametrize("classic", [False, True])
+async def test_only_a_client_that_was_never_answered_is_told_to_start_a_broker(broker, classic):
+    async with open_relay("127.0.0.1:0", broker.address, Faults()) as relay:
+        async with connect(relay.address, classic=classic, timeout=2) as client:
+            await client.create_topic("t")
+            relay.to_target.cut = True
+            with pytest.raises(pubsub_udp.BrokerUnreachable, match="answered earlier, so check the link"):
+                await client.create_topic("u")
+        with pytest.raises(pubsub_udp.BrokerUnreachable, match=r"does not answer.*; start one with"):
+            async with connect(relay.address, classic=classic, timeout=0.2) as client:
+                await client.create_topic("u")
+
+
 @pytest.mark.parametrize("jump", [3600, -3600])
 async def test_m11_nothing_happens_when_the_wall_clock_jumps(broker, monkeypatch, caplog, jump):
     caplog.set_level(logging.INFO)
