@@ -2,9 +2,14 @@
 
 import json
 import signal
+import socket
+from itertools import pairwise
+from statistics import mean
 
+from pubsub_udp.runtime.addresses import parse_address
+from pubsub_udp.transport.node import format_address
 from tests.analysis.without_spark import packets_of
-from tests.processes import free_address, wait_for
+from tests.processes import PATIENCE, free_address, wait_for
 
 
 def status(cli):
@@ -34,6 +39,29 @@ def test_a_ring_has_the_copies_and_a_durable_subscription_the_expiry_that_were_g
     assert cli.run("sub", "t", "--durable", "d", "--expiry", "3600", "-W0").returncode == 0
     found = status(cli)
     assert (found["ring"]["copies"], found["durable"][0]["expiry_s"]) == (1, 3600)
+
+
+def test_a_rings_client_calls_another_member_at_its_announced_address(cli, tmp_path):
+    hidden, capture = free_address(), tmp_path / "sub.pcap"
+    mapped = cli.relay(hidden).address
+    cli.broker("--name", "a", "--routing", "ring", "--announce", mapped, listen=hidden)
+    seed = cli.broker("--name", "b", "--routing", "ring", "--peer", mapped).address
+    wait_for(lambda: (status(cli)["ring"] or {}).get("members") == ["a", "b"], "the ring")
+    assert cli.run("sub", "#", "-W0", "--pcap", capture).returncode == 0
+    assert {packet["dst"] for packet in packets_of(capture)} & {seed, mapped, hidden} == {seed, mapped}
+
+
+def test_a_relay_loses_in_bursts_of_the_length_that_was_given(cli):
+    """The seed fixes the losses. Each on its own, they would come two in a row on average."""
+    with socket.socket(type=socket.SOCK_DGRAM) as target, socket.socket(type=socket.SOCK_DGRAM) as source:
+        target.bind(("127.0.0.1", 0))
+        target.settimeout(PATIENCE)
+        relay = cli.relay(format_address(target.getsockname()), "--loss=50", "--burst=10", "--seed=1")
+        for number in range(200):
+            source.sendto(bytes([number]), parse_address(relay.address))
+        arrived = [target.recv(1)[0] for _ in range(40)]
+    bursts = [later - earlier - 1 for earlier, later in pairwise(arrived) if later > earlier + 1]
+    assert mean(bursts) > 5
 
 
 def test_a_relay_holds_datagrams_back_by_its_bandwidth_and_delay(cli):

@@ -51,6 +51,13 @@ def test_keygen_gives_only_the_rights_that_are_named(cli, tmp_path):
     assert not (tmp_path / "b").exists()
 
 
+@pytest.mark.parametrize("right", ["admin", "peer"])
+def test_a_switch_of_keygen_gives_its_right_alone(cli, tmp_path, right):
+    assert cli.run("keygen", tmp_path / "k", f"--{right}").returncode == 0
+    made = vars(read_key(tmp_path / "k"))
+    assert made == vars(key("k", **{right: True})) | {"secret": made["secret"]}
+
+
 def test_keys_carry_messages_within_their_rights_and_a_capture_shows_none(cli, files, tmp_path):
     broker = cli.broker("--key-file", files["ring"], "--pcap", tmp_path / "a.pcap")
     reader = cli.sub("sensors/#", "--key-file", files["reader"], "--name", "listener", "-C", "1")

@@ -102,6 +102,13 @@ def test_a_terminal_waits_for_enter_before_each_step(write):
         assert (terminal.wait(), b"Traceback" in terminal.before) == (130, False)
 
 
+def test_no_pause_plays_to_the_end_on_a_terminal(write):
+    arguments = ["-m", "pubsub_udp", "demo", "--topology", write(), "--no-pause"]
+    with pexpect.spawn(sys.executable, arguments, timeout=PATIENCE) as terminal:
+        assert terminal.expect([pexpect.EOF, "Enter goes on"]) == 0
+        assert (terminal.wait(), b"Step 3" in terminal.before) == (0, True)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("clean", [EXAMPLES / "stock-quotes.toml", CASES], ids=["toml", "json"])
 def test_a_file_from_windows_reads_like_a_clean_one(tmp_path, encoding, clean):

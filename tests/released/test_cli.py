@@ -14,6 +14,7 @@ import pytest
 from pubsub_udp import blocking
 from pubsub_udp.analysis.results import SCHEMAS
 from pubsub_udp.broker.keys import Key
+from pubsub_udp.broker.status import shortened
 from pubsub_udp.cli import exits
 from pubsub_udp.cli.main import verbs
 from pubsub_udp.cli.topology.case import Case, Party, Publication
@@ -23,7 +24,7 @@ from tests.processes import PATIENCE, wait_for
 from tests.released.listings import check, differences
 from tests.verbs import commands
 
-BY_NAME = ("attributes", "network.clients", "peers[].control_sent")  # their keys are data
+BY_NAME = ("attributes", "cut", "network.clients", "peers[].control_sent")  # their keys are data
 
 
 def of_flags():
@@ -126,6 +127,7 @@ def of_lone_broker(cli):
     with blocking.connect(broker.address) as client:
         client.advertise("t")
         yield from of_lines("status --json", cli.run("status", "--json").stdout)
+        yield from of_lines("status --json", json.dumps(shortened(client.status(), 1)))  # as if over 16 MiB
     relay = cli.relay(broker.address, "--json")
     yield from of_lines("bench --json", cli.run("bench", "-n10", "--json").stdout)
     assert relay.signal(signal.SIGTERM).wait() == 0
