@@ -4,6 +4,7 @@ The broker and the clients are in two network namespaces that this makes, and nf
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -62,6 +63,9 @@ def main(minutes: float, clients: int, key_file: str | None) -> None:
     if key_file:
         trio.run(play_clients, key_file, clients, 60 * minutes)
         return
+    for program in ("ip", "nft"):
+        advice = f"install it with: sh tools/system_packages.sh {program}"
+        require(shutil.which(program) is not None, f"{program} is missing; {advice}")
     clean_up_on_signals()
     with two_hosts() as hosts, tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         key = Path(folder, "all.key")
