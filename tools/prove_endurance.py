@@ -4,7 +4,6 @@ The broker and the clients are in two network namespaces that this makes, and nf
 """
 
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,7 @@ import trio
 
 import pubsub_udp
 from pubsub_udp.runtime.key_files import new_key, write_key
+from tools.bench.processes import find_program
 from tools.broker_processes import clean_up_on_signals, memory_of, require
 
 BROKER = "10.77.0.1:50003"
@@ -31,7 +31,7 @@ RULES = """table inet damage {{ chain in {{ type filter hook input priority 0;
 
 
 def ip(*arguments: str, **options: object) -> None:
-    subprocess.run(["ip", *arguments], check=True, **options)  # type: ignore[call-overload]
+    subprocess.run([find_program("ip"), *arguments], check=True, **options)  # type: ignore[call-overload]
 
 
 @contextmanager
@@ -52,7 +52,7 @@ def set_loss(hosts: list[str], percent: int) -> None:
     # nftables takes no bound above the modulus, so a cut has a rule of its own.
     rules = RULES.format(percent=percent).replace("numgen random mod 100 < 100", "")
     for host in hosts:
-        ip("netns", "exec", host, "nft", "-f", "-", input=f"flush ruleset\n{rules}\n".encode())
+        ip("netns", "exec", host, find_program("nft"), "-f", "-", input=f"flush ruleset\n{rules}\n".encode())
 
 
 @click.command(help=__doc__)
@@ -63,9 +63,6 @@ def main(minutes: float, clients: int, key_file: str | None) -> None:
     if key_file:
         trio.run(play_clients, key_file, clients, 60 * minutes)
         return
-    for program in ("ip", "nft"):
-        advice = f"install it with: sh tools/system_packages.sh {program}"
-        require(shutil.which(program) is not None, f"{program} is missing; {advice}")
     clean_up_on_signals()
     with two_hosts() as hosts, tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         key = Path(folder, "all.key")
