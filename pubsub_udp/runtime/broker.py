@@ -6,7 +6,6 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from dataclasses import replace
 from functools import partial
 from random import SystemRandom
-from time import monotonic
 from types import TracebackType
 from typing import Any, Final, Self
 
@@ -17,6 +16,7 @@ from pubsub_udp.broker.journal.disk import Shelf
 from pubsub_udp.broker.narration import Narrated
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.broker.site import Site
+from pubsub_udp.clock import monotonic
 from pubsub_udp.errors import Closed, ConfigError, InvalidArgument
 from pubsub_udp.runtime.addresses import DEFAULT_ADDRESS, is_loopback, resolve
 from pubsub_udp.runtime.config import broker_options

@@ -3,7 +3,6 @@
 import inspect
 import json
 from collections.abc import Callable, Mapping, Sequence
-from time import monotonic
 from typing import Any, cast
 
 import trio
@@ -12,6 +11,7 @@ from pubsub_udp.client.checks import Payload, as_body
 from pubsub_udp.client.message import Gap
 from pubsub_udp.client.outcomes import explain
 from pubsub_udp.client.requests import Pending
+from pubsub_udp.clock import monotonic
 from pubsub_udp.errors import BrokerUnreachable, InvalidArgument, NoSuchTopic, RequestFailed, Unavailable
 from pubsub_udp.matching.names import check_command, check_name
 from pubsub_udp.runtime.durable import DurableSubscription

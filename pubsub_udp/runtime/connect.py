@@ -5,7 +5,6 @@ import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing
 from random import SystemRandom
-from time import monotonic
 from typing import TYPE_CHECKING, Final
 
 import trio
@@ -16,6 +15,7 @@ from pubsub_udp.client.consumer import Consumer
 from pubsub_udp.client.message import Acknowledgement
 from pubsub_udp.client.settings import ClientSettings
 from pubsub_udp.client.windowed import WindowedClient
+from pubsub_udp.clock import monotonic
 from pubsub_udp.errors import AddressUnavailable, InvalidArgument
 from pubsub_udp.runtime import addresses
 from pubsub_udp.runtime.client import Client

@@ -1,11 +1,11 @@
 """Connects a node to a socket and the clock. trio's price is paid for each burst, not each datagram."""
 
 from collections.abc import Callable, Iterable, Iterator
-from time import monotonic
 from typing import Final, Protocol
 
 import trio
 
+from pubsub_udp.clock import monotonic
 from pubsub_udp.runtime.lifetime import plain_nursery
 from pubsub_udp.runtime.udp import Read
 from pubsub_udp.transport.node import NEVER, Node, Transmit

@@ -1,12 +1,12 @@
 """A subscription that the broker keeps while its client is away."""
 
-from time import monotonic
 from typing import Final
 
 import trio
 
 from pubsub_udp.client.consumer import Consumer
 from pubsub_udp.client.message import Message
+from pubsub_udp.clock import monotonic
 from pubsub_udp.runtime.pump import Pump
 from pubsub_udp.runtime.subscription import Subscription
 

@@ -3,11 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, count
-from time import monotonic
 from typing import Final
 
 import trio
 
+from pubsub_udp.clock import monotonic
 from pubsub_udp.runtime.udp import Read, UdpSocket
 from pubsub_udp.transport.node import IN_PROCESS, Path, Transmit
 

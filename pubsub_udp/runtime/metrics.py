@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
-from time import monotonic
 from typing import Any
 
 import trio
@@ -13,6 +12,7 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from pubsub_udp.broker.core import BrokerCore
+from pubsub_udp.clock import monotonic
 from pubsub_udp.runtime.udp import unusable
 from pubsub_udp.transport.node import Address, format_address
 

@@ -1,7 +1,6 @@
 """Runs a client node, and lets tasks wait for its parts to change."""
 
 from collections.abc import Callable
-from time import monotonic
 from typing import Final
 
 import trio
@@ -10,6 +9,7 @@ from pubsub_udp.client.base import ClientNode
 from pubsub_udp.client.failures import Mark
 from pubsub_udp.client.outcomes import explain
 from pubsub_udp.client.requests import Pending
+from pubsub_udp.clock import monotonic
 from pubsub_udp.errors import BrokerUnreachable, Closed, PubSubError, Unavailable
 from pubsub_udp.runtime.driver import Driver, Port
 from pubsub_udp.wire.control import Code, Outcome

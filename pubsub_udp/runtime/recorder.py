@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from pubsub_udp.capture.writer import PcapWriter
+from pubsub_udp.clock import monotonic_ns
 from pubsub_udp.errors import CaptureError
 from pubsub_udp.runtime.addresses import is_ipv6, is_wildcard
 from pubsub_udp.transport.node import Address, Path, plain_host
@@ -27,7 +28,7 @@ class Recorder:
             raise CaptureError(f"cannot write the capture {self._path!r}: {error.strerror}") from None
         self._writer = PcapWriter(self._file)
         # Times follow the monotonic clock, so a step of the wall clock does not show as delay.
-        self._epoch_ns = time.time_ns() - time.monotonic_ns()
+        self._epoch_ns = time.time_ns() - monotonic_ns()
         self.flush()
 
     def record(self, data: bytes, segment_size: int, path: Path, bound: Address, sent_ns: int | None) -> None:
@@ -37,7 +38,7 @@ class Recorder:
         ours = plain_host(path.local or _source_for(bound, path.remote)), bound[1]
         theirs = plain_host(path.remote[0]), path.remote[1]
         source, destination = (ours, theirs) if sent_ns else (theirs, ours)
-        time_ns = self._epoch_ns + (sent_ns or time.monotonic_ns())
+        time_ns = self._epoch_ns + (sent_ns or monotonic_ns())
         try:
             for datagram in segments(data, segment_size):
                 self._writer.write(time_ns, source, destination, datagram)

@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-from time import monotonic
 
 import trio
 
 from pubsub_udp.client.checks import Payload, as_body
 from pubsub_udp.client.server import Call
+from pubsub_udp.clock import monotonic
 from pubsub_udp.errors import Closed, RequestFailed
 from pubsub_udp.runtime.pump import Pump
 from pubsub_udp.wire.control import Code

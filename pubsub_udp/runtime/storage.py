@@ -1,11 +1,11 @@
 """Runs a broker's storage jobs in a thread, so that no wait for the disk stalls a timer."""
 
 from collections.abc import Callable
-from time import monotonic
 
 import trio
 
 from pubsub_udp.broker.journal.disk import Disk, Result, Shelf
+from pubsub_udp.clock import monotonic
 
 
 class StorageWorker:

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Callable
-from time import monotonic
 from typing import Self
 
 import trio
@@ -11,6 +10,7 @@ import trio
 from pubsub_udp.client.message import Gap, Message
 from pubsub_udp.client.requests import Pending
 from pubsub_udp.client.subscriber import Subscribed
+from pubsub_udp.clock import monotonic
 from pubsub_udp.errors import Closed
 from pubsub_udp.runtime.pump import YIELD_INTERVAL, Pump
 

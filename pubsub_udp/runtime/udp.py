@@ -11,6 +11,7 @@ from typing import Final
 
 import trio
 
+from pubsub_udp.clock import monotonic, monotonic_ns
 from pubsub_udp.errors import AddressUnavailable, InvalidArgument
 from pubsub_udp.runtime import linux
 from pubsub_udp.runtime.addresses import is_ipv6, is_wildcard
@@ -52,7 +53,7 @@ class UdpSocket:
         self._woke = False
         self._last_arrival = 0.0
         self._read_ahead: Received | None = None
-        self._empty_at = time.monotonic()
+        self._empty_at = monotonic()
         linux.try_option(self._socket, socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
         linux.try_option(self._socket, socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER)
         if linux.AVAILABLE:
@@ -93,7 +94,7 @@ class UdpSocket:
             try:
                 data, segment_size, path, arrived = read = self._read(budget > 0 and reads < READS_PER_BURST)
             except BlockingIOError:
-                self._empty_at = time.monotonic() - STAMP_LEAD
+                self._empty_at = monotonic() - STAMP_LEAD
                 if self._woke:  # an error, not a datagram, made the socket ready
                     self._drain_errors()
                 return
@@ -111,7 +112,7 @@ class UdpSocket:
             budget -= len(data)
 
     def _is_fresh_after_quiet(self, arrived: float) -> bool:
-        return self._last_arrival + QUIET < arrived > time.monotonic() - QUIET
+        return self._last_arrival + QUIET < arrived > monotonic() - QUIET
 
     def send(self, transmits: Iterable[Transmit]) -> None:
         if self._unsent:
@@ -128,7 +129,7 @@ class UdpSocket:
     def _read(self, may_read_ahead: bool) -> Read:
         if not linux.AVAILABLE:
             data, remote = self._socket.recvfrom(READ_SIZE)
-            return data, len(data), Path(remote), time.monotonic()
+            return data, len(data), Path(remote), monotonic()
         data, control, _, remote = self._read_ahead or self._socket.recvmsg(READ_SIZE, linux.CONTROL_SPACE)
         self._read_ahead = None
         segment_size, local, stamp = linux.read_control(control)
@@ -137,7 +138,7 @@ class UdpSocket:
             if segment_size >= SAFE_DATAGRAM and may_read_ahead and stamp:
                 data, stamp = self._join_followers(data, control, remote)
         # In this order, so that being preempted between the two dates it late, and never before it came.
-        waited, now = time.time() - stamp, time.monotonic()
+        waited, now = time.time() - stamp, monotonic()
         # A longer wait than since the socket was last empty can only be a step of the wall clock.
         arrived = now - waited if 0 < waited <= now - self._empty_at else now
         return data, segment_size, Path(remote, local), arrived
@@ -183,7 +184,7 @@ class UdpSocket:
         failure = None
         # The first failure may be an ICMP error about an earlier datagram, to any peer.
         for _ in range(2):
-            sent_ns = time.monotonic_ns()
+            sent_ns = monotonic_ns()
             try:
                 if segment_size or path.local:
                     self._socket.sendmsg(

@@ -24,6 +24,7 @@ from pubsub_udp.broker.journal.disk import (
     Summary,
 )
 from pubsub_udp.broker.journal.log import ENTRY_OVERHEAD
+from pubsub_udp.clock import monotonic
 from pubsub_udp.errors import MalformedPacket, StoreError
 from pubsub_udp.store.schema import PAGE_SIZE, lock_folder, open_database
 from pubsub_udp.wire.batch import decode_batch_head
@@ -48,7 +49,7 @@ class SqliteShelf:
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._folder = Path(folder)
         # The broker counts on the monotonic clock, which starts anew with the machine.
-        self._clock_offset = time.time() - time.monotonic()
+        self._clock_offset = time.time() - monotonic()
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             with ExitStack() as stack:
@@ -207,7 +208,7 @@ class SqliteShelf:
             raise self._unreadable(error) from None
 
     def _own_time(self, stored: float) -> float:
-        return min(stored - self._clock_offset, time.monotonic())
+        return min(stored - self._clock_offset, monotonic())
 
     def _unreadable(self, error: Exception) -> StoreError:
         reason = (
