@@ -1,6 +1,6 @@
 """Messages that will never be confirmed, kept until the application has been told."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Final
 from weakref import WeakSet
 
@@ -27,6 +27,15 @@ class Mark:
 
     def __bool__(self) -> bool:
         return bool(self.limits or self.failures)
+
+    def is_passed(self, busy: Container[Stream]) -> bool:
+        """Return whether every message up to the mark has been confirmed or has failed."""
+        while self.waiting:
+            stream = self.waiting[-1]
+            if stream in busy and stream.confirmed < self.limits[stream]:
+                return False
+            self.waiting.pop()
+        return True
 
 
 class Failures:

@@ -37,6 +37,8 @@ class Publisher:
         self.connection_for: Callable[[str], Connection | None] = lambda topic: None
         self._refused: dict[Stream, None] = {}  # for the time being
         self._weight = 0
+        self._expired: set[Stream] = set()  # those whose expired batches `publish` has yet to report
+        self._backlog = Mark((), {})  # what was waiting when batches last expired
 
     def publish(
         self,
@@ -82,8 +84,14 @@ class Publisher:
         if stream.has_rules or ttl is not None or to is not None:
             check_advertised(stream.topic, stream.filters, attributes)
             handling = handling_of(ttl, to)
-            self._failures.check((stream.topic, to))
+            if stream in self._expired and self._backlog.is_passed(self.busy):
+                # The error may end the application, so it waits until the outage's backlog is safe.
+                self._expired.remove(stream)
+                self._failures.check((stream.topic, None))
+            if to is not None:
+                self._failures.check((stream.topic, to))
             stream.handle_next(handling)
+            stream.has_rules |= stream in self._expired
         if encoded:
             stream.attributes += [b""] * (len(stream.payloads) - len(stream.attributes))
             stream.attributes.append(encoded)
@@ -113,11 +121,8 @@ class Publisher:
 
     def reached(self, mark: Mark) -> bool:
         """Whether all up to the mark is confirmed. Raises for what never will be."""
-        while mark.waiting:
-            stream = mark.waiting[-1]
-            if stream in self.busy and stream.confirmed < mark.limits[stream]:
-                return False
-            mark.waiting.pop()
+        if not mark.is_passed(self.busy):
+            return False
         if mark.failures:
             raise self._failures.tell(mark)
         return True
@@ -148,13 +153,11 @@ class Publisher:
                 self._end_channel(stream, now)
                 stream.rewind()
         self._refused.clear()
-        for stream in [each for each in self.busy if each.channel is None]:
-            sent_at = stream.oldest_sent_at
-            if sent_at is not None and now - sent_at > RESEND_HORIZON:
-                self.fail(
-                    stream, "the broker was away for over an hour, so resending could deliver twice", now
-                )
-            else:
+        waiting = [each for each in self.busy if each.channel is None]
+        if sum(self._expire_batches(stream, now) for stream in waiting):
+            self._backlog = Mark(self.busy, {})
+        for stream in waiting:
+            if stream in self.busy:
                 self._wake(stream)
 
     def detach(self, connection: Connection) -> None:
@@ -170,7 +173,7 @@ class Publisher:
                 self._end_channel(stream, now)
                 stream.rewind()
                 stream.is_refused, self._refused[stream] = True, None
-            elif outcome.code == Code.NO_SUCH_CLIENT and stream.oldest_sent_at is not None:
+            elif outcome.code == Code.NO_SUCH_CLIENT and stream.has_sent_batches:
                 self._skip_batch(stream, str(explain(outcome, stream.topic)), now)
             elif outcome.code != Code.OK:
                 self.fail(stream, str(explain(outcome, stream.topic)), now)
@@ -190,6 +193,21 @@ class Publisher:
         self._weight -= stream.weight
         self._changed.add(self)
         self._retire(stream, now)
+
+    def _expire_batches(self, stream: Stream, now: float) -> int:
+        """Fail the batches that were first sent before the horizon, and return the number of messages.
+
+        The broker may have taken them and forgotten that since, so resending could deliver them twice.
+        The stream goes on with its id and indices, which keeps its later messages in order and unique.
+        """
+        last, messages = stream.sent_before(now - RESEND_HORIZON)
+        if messages:
+            cause = "the broker was away for over an hour, so resending could deliver twice"
+            self._failures.add(stream, None, unconfirmed(messages, cause))
+            self.confirm(stream, last)
+            self._expired.add(stream)
+            stream.has_rules = True
+        return len(messages)
 
     def _skip_batch(self, stream: Stream, cause: str, now: float) -> None:
         """Only this batch is refused, so the stream goes on, on a new channel."""
@@ -237,6 +255,7 @@ class Publisher:
     def _retire(self, stream: Stream, now: float) -> None:
         del self._streams[stream.topic]
         self.busy.pop(stream, None)
+        self._expired.discard(stream)
         self._end_channel(stream, now)
 
     def _end_channel(self, stream: Stream, now: float) -> None:

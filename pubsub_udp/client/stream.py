@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, chain, zip_longest
+from itertools import accumulate, chain, takewhile, zip_longest
 from typing import Final, NamedTuple
 
 from pubsub_udp.errors import UnconfirmedMessage
@@ -66,7 +66,7 @@ class Stream:
         self.times: list[float] = []
         self.attributes: list[bytes] = []
         self.filters: Sequence[Filter] = ()  # what it has advertised; none means all
-        self.has_rules = False  # whether `publish` has to look at the filters or the handling
+        self.has_rules = False  # whether `publish` has to look at filters, handling or failures
         self.has_holes = False  # whether a subscriber may rightly get only some of its messages
         self._handlings: deque[tuple[int, Handling]] = deque([(1, PLAIN)])  # each from that index on
         self.id = stream_id(salt, publisher, topic)
@@ -82,9 +82,8 @@ class Stream:
         return self._batched + len(self.payloads)
 
     @property
-    def oldest_sent_at(self) -> float | None:
-        oldest = next(chain(self._sent, self._to_resend), None)
-        return oldest.first_sent if oldest else None
+    def has_sent_batches(self) -> bool:
+        return bool(self._sent or self._to_resend)
 
     def handle_next(self, handling: Handling) -> None:
         """For the message that is published next, and those after it."""
@@ -126,6 +125,12 @@ class Stream:
     def oldest_batch(self) -> tuple[BatchHead, list[UnconfirmedMessage]]:
         head, contents = decode_batch(next(chain(self._sent, self._to_resend)).body)
         return head, self._as_messages([contents])
+
+    def sent_before(self, time: float) -> tuple[int, list[UnconfirmedMessage]]:
+        """Return the last index and the unconfirmed messages of the batches first sent before `time`."""
+        old = list(takewhile(lambda batch: batch.first_sent < time, chain(self._sent, self._to_resend)))
+        last = old[-1].last if old else self.confirmed
+        return last, self._as_messages(decode_batch(batch.body)[1] for batch in old)
 
     def _as_messages(self, batches: Iterable[Contents]) -> list[UnconfirmedMessage]:
         return [
