@@ -1,6 +1,6 @@
 """Who publishes what, and among those that declare a strength, who owns the topic."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Final, NamedTuple
 
 from pubsub_udp.broker.member import Member
@@ -21,11 +21,23 @@ class Advertisements:
         self.rivals: dict[str, dict[str, int]] = {}  # strengths at other brokers, by topic and client
         self._on_change = on_change
         self._strengths: dict[str, dict[Member, int]] = {}  # by topic
+        # Most topics have one publisher, which is kept without a dict around it to save memory.
+        self._publishers: dict[str, Member | dict[Member, None]] = {}
+
+    def publishers(self, topic: str) -> Collection[Member]:
+        """Return this broker's clients that advertise the topic."""
+        found = self._publishers.get(topic, ())
+        return (found,) if isinstance(found, Member) else found
 
     def put(self, member: Member, topic: str, advertisement: Advertisement) -> None:
         self._on_change(member, topic, advertisement, True)  # first, so that what stays is never withdrawn
         self.withdraw(member, topic)
         self.by_member.setdefault(member, {})[topic] = advertisement
+        others = self._publishers.setdefault(topic, member)
+        if isinstance(others, dict):
+            others[member] = None
+        elif others is not member:
+            self._publishers[topic] = {others: None, member: None}
         if advertisement.strength is not None:
             self._strengths.setdefault(topic, {})[member] = advertisement.strength
 
@@ -33,6 +45,11 @@ class Advertisements:
         withdrawn = self.by_member.get(member, {}).pop(topic, None)
         if withdrawn is None:
             return
+        publishers = self._publishers[topic]
+        if isinstance(publishers, dict) and len(publishers) > 1:
+            del publishers[member]
+        else:
+            del self._publishers[topic]
         self._on_change(member, topic, withdrawn, False)
         if withdrawn.strength is not None:
             del self._strengths[topic][member]

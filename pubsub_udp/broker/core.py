@@ -10,9 +10,11 @@ from pubsub_udp.broker.commands import Commands
 from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.keeping import Keeping
 from pubsub_udp.broker.keys import Keyring
+from pubsub_udp.broker.lazy_tables import materialize
 from pubsub_udp.broker.links import Links
+from pubsub_udp.broker.listings import Listings
 from pubsub_udp.broker.network.core import Network
-from pubsub_udp.broker.own_commands import run_own_command
+from pubsub_udp.broker.own_commands import make_listing, run_own_command
 from pubsub_udp.broker.requests import Facilities
 from pubsub_udp.broker.ring.core import Ring
 from pubsub_udp.broker.sessions import Sessions
@@ -45,7 +47,10 @@ class BrokerCore:
         """`window` is how many datagrams the socket can hold."""
         self.exchange = Exchange(settings)
         self.commands = Commands(self.exchange)
-        self._facilities = Facilities(self.exchange, self.commands, partial(run_own_command, self), log)
+        listings = Listings(self.exchange.lookups, partial(make_listing, self))
+        self._facilities = Facilities(
+            self.exchange, self.commands, partial(run_own_command, self), listings, log
+        )
         incarnation, routing = random.getrandbits(64), ROUTINGS[settings.routing]
         introduction = Cts(0, incarnation=incarnation, window=window, name=settings.name, routing=routing)
         self.keeping = Keeping(self.exchange, site, random, log)
@@ -83,6 +88,11 @@ class BrokerCore:
         self._polled_at = 0.0
 
     def status(self, now: float) -> dict[str, Any]:
+        """Return the whole status at once, as plain data."""
+        return dict(materialize(self.tables(now)))
+
+    def tables(self, now: float) -> dict[str, Any]:
+        """Return the status with its long lists lazy, so that they cost nothing until they are read."""
         tables = status(self._facilities, self.sessions, self.classic, now)
         doorman = self.listener.doorman
         tables["dropped"] |= {"classic_off": self._classic_refused, "wrong_key": doorman.wrong_keys}

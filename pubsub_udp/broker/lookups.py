@@ -1,30 +1,37 @@
-"""Searches of history, done a slice at a time, so that a long one stops nobody else."""
+"""Runs long work, such as a search of history or the status, a slice at a time, so that it stops nobody."""
 
-from collections.abc import Callable, Hashable, Iterator
-from typing import Final, NamedTuple
+from collections.abc import Callable, Generator, Hashable, Iterator
+from typing import Any, Final, NamedTuple, TypeVar
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.history import Step
 
-SLICE: Final = 1000  # messages
+SLICE: Final = 1000  # messages or rows
 
+Result = TypeVar("Result")
+Work = Generator[int, None, Result]  # it yields how many messages or rows it has dealt with
 OnFound = Callable[[str, Batch, float], None]
 
 
 class _Lookup(NamedTuple):
-    steps: Iterator[Step]
-    on_found: OnFound
-    on_done: Callable[[float], None]
+    work: Work[Any]
+    then: Callable[[Any, float], None]
 
 
 class Lookups:
     def __init__(self) -> None:
         self.running: dict[Hashable, _Lookup] = {}  # they take turns
+        self._now = 0.0
+
+    def run(self, key: Hashable, work: Work[Result], then: Callable[[Result, float], None]) -> None:
+        """Call `then` with what the work returns."""
+        self.running[key] = _Lookup(work, then)
 
     def start(
         self, key: Hashable, steps: Iterator[Step], on_found: OnFound, on_done: Callable[[float], None]
     ) -> None:
-        self.running[key] = _Lookup(steps, on_found, on_done)
+        """Run a search of history, and pass on each batch as it is found."""
+        self.run(key, self._search(steps, on_found), lambda _, now: on_done(now))
 
     def cancel(self, key: Hashable) -> None:
         self.running.pop(key, None)
@@ -32,13 +39,18 @@ class Lookups:
     def advance(self, now: float) -> None:
         if not self.running:
             return
-        key = next(iter(self.running))
+        key, self._now = next(iter(self.running)), now
         lookup, budget = self.running.pop(key), SLICE
-        for work, found in lookup.steps:
+        try:
+            while budget > 0:
+                budget -= next(lookup.work)
+        except StopIteration as end:
+            lookup.then(end.value, now)
+        else:
+            self.running[key] = lookup
+
+    def _search(self, steps: Iterator[Step], on_found: OnFound) -> Work[None]:
+        for work, found in steps:
             if found:
-                lookup.on_found(*found, now)
-            budget -= work
-            if budget <= 0:
-                self.running[key] = lookup
-                return
-        lookup.on_done(now)
+                on_found(*found, self._now)
+            yield work

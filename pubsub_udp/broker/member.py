@@ -1,5 +1,7 @@
 """A client as the broker's tables know it."""
 
+from typing import Final
+
 from pubsub_udp.broker.keys import Key
 from pubsub_udp.broker.limits import Quota
 from pubsub_udp.transport.listener import Peer
@@ -7,6 +9,8 @@ from pubsub_udp.transport.node import NEVER, format_address
 from pubsub_udp.wire.control import Outcome, encode_outcome
 from pubsub_udp.wire.handshake import Rts
 from pubsub_udp.wire.header import Kind
+
+MAX_UNREAD_OUTCOMES: Final = 256 << 20  # bytes
 
 
 class Member:

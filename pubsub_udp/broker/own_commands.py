@@ -1,23 +1,29 @@
 """The commands that the broker serves itself. Their names start with `$`."""
 
-import json
-from typing import TYPE_CHECKING, Final
+from io import BytesIO
+from typing import TYPE_CHECKING, Any, Final
 
 from pubsub_udp.broker.answer import DONE, Answer
+from pubsub_udp.broker.lazy_tables import LazyList, in_order, json_pieces
+from pubsub_udp.broker.lookups import Work
 from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.status import shortened
 from pubsub_udp.broker.subscribing import NO_STORE
 from pubsub_udp.wire import control
-from pubsub_udp.wire.control import Code, Command
+from pubsub_udp.wire.control import Code, Command, Outcome
 from pubsub_udp.wire.header import MAX_MESSAGE
 
 if TYPE_CHECKING:
     from pubsub_udp.broker.core import BrokerCore
 
-TOO_LONG: Final = Code.LIMIT, "the answer is over 16 MiB"
+TOO_LONG: Final = Outcome(
+    0, Code.LIMIT, b"the answer is over 16 MiB; `pubsub-udp status` gives the count and the first entries"
+)
+SHORTER_LENGTHS: Final = (10_000, 100)  # to which the lists of a status that is too long are cut
 
 
 def run_own_command(broker: "BrokerCore", command: Command, member: Member, now: float) -> Answer:
+    """Carry out a command that is not a listing."""
     argument, journal = command.argument.decode(errors="replace"), broker.journal
     match command.name:
         case control.DROP_TOPIC:
@@ -25,24 +31,35 @@ def run_own_command(broker: "BrokerCore", command: Command, member: Member, now:
         case control.EVICT:
             found = broker.sessions.evict(argument, now) or broker.classic.evict(argument)
             return DONE if found else (Code.NO_SUCH_CLIENT, "")
-        case control.LIST_TOPICS:
-            return _as_json(sorted(filter(member.may_see, broker.exchange.topics)))
-        case control.LIST_DURABLE if journal:
-            rows = journal.subscribers.listing(now)
-            return _as_json([row for row in rows if member.may_manage(row["key"])])
-        case control.DELETE_DURABLE if journal:
-            return journal.subscribers.delete(argument)
-        case control.LIST_DURABLE | control.DELETE_DURABLE:
-            return Code.UNSUPPORTED, NO_STORE
+        case control.DELETE_DURABLE:
+            return journal.subscribers.delete(argument) if journal else (Code.UNSUPPORTED, NO_STORE)
         case control.READY:
             return DONE
-        case control.STATUS:
-            tables = broker.status(now)
-            answers = (_as_json(shortened(tables, most) if most else tables) for most in (0, 10_000, 100))
-            return next((each for each in answers if each[0] == Code.OK), TOO_LONG)
     return Code.UNSUPPORTED, f"there is no command {command.name!r}"
 
 
-def _as_json(value: object) -> Answer:
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return (Code.OK, text) if len(text.encode()) <= MAX_MESSAGE else TOO_LONG
+def make_listing(broker: "BrokerCore", command: str, member: Member, now: float) -> Work[Outcome]:
+    """Make the answer to a request for the status, the topics or the durable subscriptions."""
+    if command == control.LIST_TOPICS:
+        return (yield from _as_json(LazyList(in_order(list(broker.exchange.topics), member.may_see))))
+    if command == control.LIST_DURABLE:
+        if broker.journal is None:
+            return Outcome(0, Code.UNSUPPORTED, NO_STORE.encode())
+        rows = broker.journal.subscribers.listing(now).items
+        visible = (row if row and member.may_manage(row["key"]) else None for row in rows)
+        return (yield from _as_json(LazyList(visible)))
+    outcome = yield from _as_json(broker.tables(now))
+    for most in SHORTER_LENGTHS:
+        if outcome is TOO_LONG:
+            outcome = yield from _as_json(shortened(broker.tables(now), most))
+    return outcome
+
+
+def _as_json(document: Any) -> Work[Outcome]:
+    body = BytesIO()
+    for work, text in json_pieces(document):
+        body.write(text.encode())
+        if body.tell() > MAX_MESSAGE:
+            return TOO_LONG
+        yield work
+    return Outcome(0, Code.OK, body.getvalue())

@@ -9,6 +9,7 @@ from pubsub_udp.broker.answer import DONE, Answer
 from pubsub_udp.broker.commands import Commands
 from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.federation import Reply
+from pubsub_udp.broker.listings import LISTINGS, Listings
 from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.obstacles import PASSING_OBSTACLE, changes_what_is_kept, obstacle_to
 from pubsub_udp.broker.permissions import denial, forbidden_part
@@ -30,6 +31,7 @@ class Facilities(NamedTuple):
     exchange: Exchange
     commands: Commands
     run_own_command: Callable[[Command, Member, float], Answer]
+    listings: Listings
     log: Log
 
 
@@ -37,7 +39,7 @@ class Requests:
     def __init__(self, member: Member, facilities: Facilities) -> None:
         self.will: control.Will | None = None
         self._member = member
-        self._exchange, self._commands, self._run_own_command, self._log = facilities
+        self._exchange, self._commands, self._run_own_command, self._listings, self._log = facilities
 
     @property
     def subscriptions(self) -> dict[int, Subscription]:
@@ -47,6 +49,8 @@ class Requests:
         reply = partial(self._reply, peer, request.request)
         if refusal := self._refusal(request):
             reply(refusal, now)
+        elif isinstance(request, Command) and request.name in LISTINGS:
+            self._listings.ask(request.name, self._member, peer, reply, now)
         elif isinstance(request, Command) and not request.name.startswith("$"):
             if not self._commands.call(self._member.name, request, reply, now):
                 self._exchange.federation.call(self._member, request, reply, now)

@@ -1,19 +1,16 @@
 """One run of one client, across its connections."""
 
 from collections.abc import Callable
-from typing import Final
 
 from pubsub_udp.broker.inlet import Inlet
 from pubsub_udp.broker.keys import Key
-from pubsub_udp.broker.member import Member
+from pubsub_udp.broker.member import MAX_UNREAD_OUTCOMES, Member
 from pubsub_udp.broker.requests import Facilities, Requests
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.listener import Peer
 from pubsub_udp.transport.records import Incoming, cost
 from pubsub_udp.wire.control import CREATION, REQUEST_CODECS, Close, Code, decode_outcome
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
-
-MAX_UNREAD_OUTCOMES: Final = 256 << 20  # bytes
 
 
 class Session:

@@ -119,7 +119,7 @@ def broker(context: click.Context, /, **options: Any) -> int:
             try:
                 await trio.sleep_forever()
             finally:
-                if malformed := running.status()["dropped"]["malformed"]:
+                if malformed := running.malformed_datagrams:
                     say(f"dropped {malformed} malformed datagram(s)")
 
     return run(serve, on_sigterm=lambda: exits.DONE, verbose=running.is_verbose)

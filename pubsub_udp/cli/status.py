@@ -60,7 +60,7 @@ def status(as_json: bool, dot: bool, watch: bool, interval: float, **options: An
         elif dot:
             await print_data((draw_ring if "ring" in found else draw_network)(found).encode())
         else:
-            console.print(render_status(found, {}))
+            console.print(render_status(found, {}), crop=False)
 
     return run(job, on_sigterm=lambda: exits.DONE if watch else exits.INTERRUPTED, verbose=False)
 
@@ -110,5 +110,5 @@ async def _watch(client: Client, console: Console, interval: float) -> None:
             if console.is_terminal:
                 live.update(view, refresh=True)
             else:
-                console.print(view)
+                console.print(view, crop=False)
             await trio.sleep(interval)

@@ -59,5 +59,6 @@ class Advertise(Flood):
         del self._beyond[hop]
 
     def advertisements(self) -> Iterable[Row]:
-        for hop, beyond in self._beyond.items():
-            yield from (Row(topic, text, hop) for topic, filters in beyond.topics.items() for text in filters)
+        for hop, beyond in self._beyond.copy().items():
+            for topic, filters in beyond.topics.copy().items():
+                yield from [Row(topic, text, hop) for text in filters]

@@ -77,11 +77,12 @@ class Flood(Model):
     def may_be_wanted(self, topic: str) -> bool:
         return bool(self._onward.groups_for(topic))
 
-    def subscriptions(self) -> Iterable[Row]:
-        for interest, subscribers in self.table.items():
-            for via, clients in subscribers.by_via.items():
-                if via:
-                    yield Row(*interest, via, next(reversed(clients)))
+    def subscriptions(self) -> Iterable[Row | None]:
+        for interest, subscribers in self.table.copy().items():
+            by_via = subscribers.by_via.items()
+            yield from [
+                Row(*interest, via, next(reversed(clients))) if via else None for via, clients in by_via
+            ]
 
     def on_interest(self, interest: Interest, where: Filter, present: bool) -> None:
         """The table has gained or lost it."""

@@ -65,8 +65,11 @@ class Model(ABC):
         """The hop has left the tree. What it had told has been withdrawn."""
 
     @abstractmethod
-    def subscriptions(self) -> Iterable[Row]:
-        """Those that lead to another broker."""
+    def subscriptions(self) -> Iterable[Row | None]:
+        """Yield those that lead to another broker, and None for each entry that gives no row.
+
+        The tables may change between two rows, so this and `advertisements` iterate over copies.
+        """
 
     def enter(self, tree: Tree, hops: Mapping[int, Hop]) -> None:  # noqa: B027
         """A new epoch has begun. `hops` are those of the tree, by link."""

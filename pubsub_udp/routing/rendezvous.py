@@ -87,7 +87,8 @@ class Rendezvous(Model):
         return self.uphill is None or holds(bloom, (self._tree.own, client))
 
     def subscriptions(self) -> Iterable[Row]:
-        return (Row(each.pattern, each.where, hop, each.client) for each, hop in self._registered.items())
+        for each, hop in self._registered.copy().items():
+            yield Row(each.pattern, each.where, hop, each.client)
 
     def status(self) -> dict[str, Any]:
         way, sent = self._last_way, self._filters_sent

@@ -140,7 +140,9 @@ class Broker:
                 exposed = self._allowed(
                     (await resolve(self.metrics_address, DEFAULT_METRICS_PORT))[0], "read names"
                 )
-                self.metrics_address = await stack.enter_async_context(serve_metrics(core, exposed))
+                self.metrics_address = await stack.enter_async_context(
+                    serve_metrics(core, exposed, lambda: self._wake())
+                )
             switchboard = self._switchboard = Switchboard(sock)
             self._token = trio.lowlevel.current_trio_token()
             node = Narrated(core, log.info) if self._verbose else core
@@ -186,6 +188,10 @@ class StandaloneBroker(Broker):
     @property
     def is_verbose(self) -> bool:
         return self._verbose
+
+    @property
+    def malformed_datagrams(self) -> int:
+        return self._core.listener.drops.malformed if self._core else 0
 
 
 async def _open_store(folder: FilePath, stack: AsyncExitStack) -> Shelf:

@@ -1,6 +1,6 @@
 """Gives each subscription a place in the logs of its topics, and brings it back there when it returns."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from pubsub_udp.broker.answer import DONE, Answer
@@ -16,6 +16,7 @@ from pubsub_udp.broker.journal.enrolments import (
 )
 from pubsub_udp.broker.journal.owned import Owned
 from pubsub_udp.broker.journal.readers import Desk, Reader
+from pubsub_udp.broker.lazy_tables import LazyList
 from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.matching.filters import Filter
@@ -172,24 +173,31 @@ class Subscribers:
         self._strike_off(enrollee)
         return DONE
 
-    def listing(self, now: float) -> list[dict[str, Any]]:
-        unread: dict[int, int] = {}
-        for owned in self._journal.owned.values():
-            for key, offset in owned.log.places.items():
-                unread[key] = unread.get(key, 0) + owned.log.end - max(offset, owned.log.head.start)
-        return [
-            {
+    def listing(self, now: float) -> LazyList:
+        """Return a row for each durable subscription."""
+        return LazyList(self._rows(now))
+
+    def _rows(self, now: float) -> Iterator[dict[str, Any] | None]:
+        for each in list(self.enrolments.by_key.values()):
+            if not each.terms.durable or each.has_expired:
+                yield None
+                continue
+            unread = 0
+            for topic in self._journal.logs.topics_with_place(each.key):
+                if owned := self._journal.owned.get(topic):
+                    log = owned.log
+                    unread += log.end - max(log.places.get(each.key, log.end), log.head.start)
+                yield None
+            yield {
                 "name": each.terms.durable,
                 "patterns": list(each.patterns),
                 "filter": each.terms.where or None,
                 "client": each.client if each.subscription else None,
                 "key": each.terms.owner or None,
-                "unread": unread.get(each.key, 0),
+                "unread": unread,
                 "idle_s": 0 if each.subscription else round(max(0.0, now - each.used_at), 1),
                 "expiry_s": each.terms.expiry_s or self._exchange.settings.durable_expiry or None,
             }
-            for each in self.enrolments.durable
-        ]
 
     def replace_stored(self, enrolments: Iterable[Enrolment], now: float) -> None:
         """With those of a ring that this broker joins. A client that is here and not among them has left."""

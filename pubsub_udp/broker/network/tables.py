@@ -1,8 +1,13 @@
 """The network's part of a broker's status."""
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+from pubsub_udp.broker.lazy_tables import LazyDict, LazyList
+from pubsub_udp.routing.directory import Directory
 from pubsub_udp.routing.model import Row as TableRow
+from pubsub_udp.routing.topology import Tree
 from pubsub_udp.transport.node import format_address
 
 if TYPE_CHECKING:
@@ -13,46 +18,53 @@ Row = dict[str, Any]
 
 def add_network_rows(status: Row, network: "Network") -> None:
     model = network.router.model
-    lines = list(model.subscriptions())
     if not model.needs_advertisements:
-        status["advertisements"] = []
-    status["advertisements"] += map(_table_row, model.advertisements())
-    status["subscriptions"] += map(_table_row, lines)
-    status["routes"] += _routes(network, lines)
+        status["advertisements"] = LazyList(())
+    for table, rows in (
+        ("advertisements", map(_table_row, model.advertisements())),
+        ("subscriptions", map(_table_row, model.subscriptions())),
+        ("routes", _routes(network)),
+    ):
+        status[table] = LazyList(chain(status[table].items, rows))
     status["peers"] = _peers(network)
     status["network"] = _network(network) | model.status()
 
 
-def _table_row(row: TableRow) -> Row:
-    return {"topic": row.topic, "filter": row.where or None, "via": row.hop.name}
+def _table_row(row: TableRow | None) -> Row | None:
+    return {"topic": row.topic, "filter": row.where or None, "via": row.hop.name} if row else None
 
 
-def _routes(network: "Network", lines: list[TableRow]) -> list[Row]:
+def _routes(network: "Network") -> Iterator[Row | None]:
+    """Yield a row for each client of another broker."""
     router, directory = network.router, network.router.directory
-    routes = {}
-    for client in directory.routes.rows:
+    lines: dict[str, dict[str, None]] = {}
+    for line in router.model.subscriptions():
+        if line:
+            lines.setdefault(line.client, {})[line.topic] = None
+        yield None
+    hordes: dict[str, dict[str, None]] = {}
+    for offers in list(directory.offers.rows.values()):
+        for offer in list(offers):
+            hordes.setdefault(offer.client, {})[offer.command.partition(".")[0]] = None
+            yield None
+    for client in list(directory.routes.rows):
         if (route := directory.route_to(client)) and (hop := router.hop_towards(route.broker)):
-            routes[client] = {
+            yield {
                 "client": client,
                 "via": hop.name,
                 "link": "udp",
-                "hordes": [],
+                "hordes": sorted(hordes.pop(client, ())),
                 "nice": route.nice,
-                "lines": [],
+                "lines": list(lines.pop(client, ())),
             }
-    listed: list[tuple[str, str, str]] = [(row.client, "lines", row.topic) for row in lines]
-    listed += sorted(
-        (offer.client, "hordes", offer.command.partition(".")[0])
-        for offers in directory.offers.rows.values()
-        for offer in offers
-    )
-    names: dict[tuple[str, str], dict[str, None]] = {}
-    for client, column, name in listed:
-        names.setdefault((client, column), {})[name] = None
-    return [
-        row | {column: list(names.get((client, column), ())) for column in ("hordes", "lines")}
-        for client, row in routes.items()
-    ]
+        else:
+            yield None
+
+
+def _brokers_of_clients(directory: Directory, tree: Tree) -> Iterator[tuple[str, str] | None]:
+    for client in list(directory.routes.rows):
+        route = directory.route_to(client)
+        yield (client, tree.name_of(route.broker)) if route else None
 
 
 def _peers(network: "Network") -> list[Row]:
@@ -92,13 +104,12 @@ def _network(network: "Network") -> Row:
     for link, ends in tree.edges.items():
         names = tuple(sorted(map(tree.name_of, ends)))
         links[names] = links.get(names, False) or link in on_tree
-    clients = (network.router.directory.route_to(client) for client in network.router.directory.routes.rows)
     return {
         "ready": network.router.is_ready,
         "root": tree.name_of(tree.root),
         "brokers": sorted(state.name for state in tree.brokers.values()),
         "links": [{"between": list(names), "on_tree": links[names]} for names in sorted(links)],
-        "clients": {route.client: tree.name_of(route.broker) for route in clients if route},
+        "clients": LazyDict(_brokers_of_clients(network.router.directory, tree)),
         "awaited": network.outbox.absences.names,
         "kept_bytes": network.outbox.absences.bytes,
         "wasted": network.forwarding.wasted,

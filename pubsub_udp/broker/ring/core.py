@@ -8,6 +8,7 @@ from typing import Any, Final
 from pubsub_udp.broker.answer import Answer
 from pubsub_udp.broker.federation import Federation, Reply
 from pubsub_udp.broker.journal.core import Journal
+from pubsub_udp.broker.lazy_tables import LazyList, in_order
 from pubsub_udp.broker.links import Links
 from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.requests import Facilities
@@ -100,15 +101,12 @@ class Ring(Federation):
         membership, tenure, name = self.conduct.membership, self.conduct.tenure, self._exchange.settings.name
         members = membership.view.members if membership.view else []
         neighbours = tenure.placement.neighbours(name) if tenure and membership.is_member else (None, None)
-        logs = self._journal.logs.by_topic
         status["ring"] = {
             "members": [member.name for member in members],
             "predecessor": neighbours[0],
             "successor": neighbours[1],
-            "owned": sorted(self._exchange.topics),
-            "backed_up": sorted(
-                each for each, log in logs.items() if log.head.exists and each not in self._journal.owned
-            ),
+            "owned": LazyList(in_order(list(self._exchange.topics))),
+            "backed_up": LazyList(in_order(list(self._journal.logs.by_topic), self._is_backed_up)),
             "epoch": self.epoch,
             "copies": tenure.placement.copies if tenure else None,
             "restored": tenure is not None and membership.complete == self.epoch,
@@ -130,6 +128,10 @@ class Ring(Federation):
             }
             for each in addresses | problems
         ]
+
+    def _is_backed_up(self, topic: str) -> bool:
+        log = self._journal.logs.by_topic.get(topic)
+        return log is not None and bool(log.head.exists) and topic not in self._journal.owned
 
     def owns(self, key: str) -> bool:
         return self.conduct.tenure is not None and self.conduct.tenure.owns(key)

@@ -1,0 +1,194 @@
+"""Turns the broker's counters into Prometheus metrics."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from heapq import heappush, heappushpop
+from typing import Any, Final
+
+from prometheus_client.core import CounterMetricFamily as Counter
+from prometheus_client.core import GaugeMetricFamily as Gauge
+from prometheus_client.metrics_core import Metric
+
+from pubsub_udp.broker.core import BrokerCore
+from pubsub_udp.broker.lookups import Work
+from pubsub_udp.broker.ring.core import Ring
+
+MAX_SERIES: Final = 1000  # of each metric that has one for every topic or client; the largest are kept
+PREFIX: Final = "pubsub_udp_"
+
+Scan = Iterator[Metric | None]  # None stands for a row that has been read
+
+
+def measure(core: BrokerCore, is_wanted: Callable[[str], bool], now: float) -> Work[list[Metric]]:
+    """Read the counters, and go through those tables that a wanted metric needs, a slice at a time."""
+    tables = core.tables(now)
+    metrics = list(_read_counters(core, tables))
+    scans = {
+        ("clients", "client_queued_bytes", "client_rtt_seconds"): _scan_clients(tables["clients"].items),
+        ("topic_published",): _scan_topics(core),
+        ("subscriptions",): _count_subscriptions(core),
+    }
+    if "ring" in tables:
+        scans["ring_backed_up_topics",] = _count_backed_up(tables["ring"]["backed_up"].items)
+    if "durable" in tables:
+        scans["durable_unread",] = _scan_durable(tables["durable"].items)
+    for names, scan in scans.items():
+        for metric in scan if any(is_wanted(PREFIX + name) for name in names) else ():
+            if metric:
+                metrics.append(metric)
+            yield len(metric.samples) if metric else 1
+    return metrics
+
+
+class _Largest:
+    """Keeps the MAX_SERIES largest values, with their labels."""
+
+    def __init__(self) -> None:
+        self._heap: list[tuple[float, str]] = []
+
+    def add(self, value: float, label: str) -> None:
+        (heappush if len(self._heap) < MAX_SERIES else heappushpop)(self._heap, (value, label))
+
+    @property
+    def series(self) -> dict[tuple[str], float]:
+        return {(label,): value for value, label in sorted(self._heap, reverse=True)}
+
+
+def _scan_clients(rows: Iterable[dict[str, Any] | None]) -> Scan:
+    states = {("present",): 0, ("away",): 0}
+    queued, round_trips = _Largest(), _Largest()
+    for row in rows:
+        if row:
+            states["away" if row["away"] else "present",] += 1
+            queued.add(row["queued_bytes"], row["name"])
+            if row["rtt_ms"] is not None:
+                round_trips.add(row["rtt_ms"] * 0.001, row["name"])
+        yield None
+    yield _family(Gauge, "clients", "Clients.", ["state"], states)
+    yield _family(Gauge, "client_queued_bytes", "Queued for a client.", ["client"], queued.series)
+    yield _family(
+        Gauge, "client_rtt_seconds", "A client's smoothed round trip.", ["client"], round_trips.series
+    )
+
+
+def _scan_topics(core: BrokerCore) -> Scan:
+    published = _Largest()
+    for topic in list(core.exchange.topics.values()):
+        published.add(topic.published, topic.name)
+        yield None
+    yield _family(Counter, "topic_published", "Messages published on a topic.", ["topic"], published.series)
+
+
+def _scan_durable(rows: Iterable[dict[str, Any] | None]) -> Scan:
+    unread = _Largest()
+    for row in rows:
+        if row:
+            unread.add(row["unread"], row["name"])
+        yield None
+    yield _family(Gauge, "durable_unread", "Messages that it has not consumed.", ["name"], unread.series)
+
+
+def _count_subscriptions(core: BrokerCore) -> Scan:
+    count = core.exchange.patterns.total() - core.exchange.trace.watchers
+    count += sum(len(peer.subscribed) for peer in core.classic.peers.values())
+    for row in () if isinstance(core.network, Ring) else core.network.router.model.subscriptions():
+        count += row is not None
+        yield None
+    yield _family(Gauge, "subscriptions", "Subscribed patterns.", [], {(): count})
+
+
+def _count_backed_up(names: Iterable[str | None]) -> Scan:
+    count = 0
+    for name in names:
+        count += name is not None
+        yield None
+    yield _family(Gauge, "ring_backed_up_topics", "Topics of others that it has a copy of.", [], {(): count})
+
+
+def _read_counters(core: BrokerCore, tables: dict[str, Any]) -> Iterator[Metric]:
+    exchange, backlog = core.exchange, core.exchange.backlog
+    events = core.sessions.presence.counts
+    yield _family(Counter, "client_events", "Arrivals and departures.", ["event", "reason"], events)
+    dropped = {(reason,): count for reason, count in tables["dropped"].items()}
+    yield _family(
+        Counter, "dropped", "Datagrams, handshakes and classic messages dropped.", ["reason"], dropped
+    )
+    for kind, name, text, key in (
+        (Gauge, "limit", "A limit's setting.", "limit"),
+        (Counter, "limit_met", "How often a limit was met.", "met"),
+    ):
+        limits = {(setting,): row[key] for setting, row in tables["limits"].items()}
+        yield _family(kind, name, text, ["setting"], limits)
+    for kind, name, text, value in (
+        (Gauge, "topics", "Topics.", len(exchange.topics)),
+        (Gauge, "queued_bytes", "Queued for all subscribers.", backlog.total),
+        (Gauge, "history_bytes", "Kept as history.", exchange.history.bytes),
+        (Counter, "messages_published", "Messages taken from publishers.", exchange.published),
+        (Counter, "messages_delivered", "Messages that subscribers acknowledged.", backlog.delivered),
+        (Counter, "messages_missed", "Messages that overflowed or expired in a queue.", backlog.missed),
+        (Counter, "requests", "Requests passed to a server.", core.commands.calls_made),
+    ):
+        yield _family(kind, name, text, [], {(): value})
+    yield from _measure_peers(tables["peers"])
+    if "network" in tables:
+        yield from _measure_network(tables["network"], tables["peers"])
+    if "ring" in tables:
+        yield from _measure_ring(tables["ring"], len(exchange.topics))
+    if core.journal:
+        yield from _measure_store(tables["store"], core.journal.subscribers.enrolments.durable_count)
+
+
+def _measure_ring(ring: dict[str, Any], owned: int) -> Iterator[Metric]:
+    for name, text, value in (
+        ("ring_members", "Members of the ring.", len(ring["members"])),
+        ("ring_epoch", "Rises with each change of the ring.", ring["epoch"]),
+        ("ring_copies", "Copies that the ring keeps of each topic.", ring["copies"] or 0),
+        ("ring_restored", "Whether every topic has all its copies.", ring["restored"]),
+        ("ring_serving", "Whether nothing keeps this member from serving.", ring["problem"] is None),
+        ("ring_owned_topics", "Topics that this member owns.", owned),
+    ):
+        yield _family(Gauge, name, text, [], {(): value})
+
+
+def _measure_store(store: dict[str, Any], durable: int) -> Iterator[Metric]:
+    for name, text, value in (
+        ("store_bytes", "Messages kept in topics' logs.", store["bytes"]),
+        ("store_writable", "Whether the last write succeeded.", store["problem"] is None),
+        ("durable_subscriptions", "Durable subscriptions.", durable),
+    ):
+        yield _family(Gauge, name, text, [], {(): value})
+
+
+def _measure_network(network: dict[str, Any], peers: list[dict[str, Any]]) -> Iterator[Metric]:
+    for kind, name, text, value in (
+        (Gauge, "network_brokers", "Brokers in reach, with this one.", len(network["brokers"])),
+        (Gauge, "network_awaited_brokers", "Brokers that are cut off.", len(network["awaited"])),
+        (Gauge, "network_kept_bytes", "Kept for brokers that are cut off.", network["kept_bytes"]),
+        (Counter, "network_wasted", "Messages that came from a peer for nobody.", network["wasted"]),
+    ):
+        yield _family(kind, name, text, [], {(): value})
+    if (rate := network.get("bloom", {}).get("false_positive_rate")) is not None:
+        yield _family(Gauge, "bloom_false_positive_ratio", "The mean of the filters sent.", [], {(): rate})
+    control = {
+        (peer["name"], type_): count for peer in peers for type_, count in peer["control_sent"].items()
+    }
+    yield _family(Counter, "peer_control_sent", "Control records sent to a peer.", ["peer", "type"], control)
+
+
+def _measure_peers(peers: list[dict[str, Any]]) -> Iterator[Metric]:
+    for kind, name, text, key, scale in (
+        (Gauge, "peer_up", "Whether the link to a peer stands.", "up", 1),
+        (Gauge, "peer_on_tree", "Whether messages are routed over it.", "on_tree", 1),
+        (Gauge, "peer_rtt_seconds", "A peer's smoothed round trip.", "rtt_ms", 0.001),
+        (Counter, "peer_publications_sent", "Messages sent to a peer.", "publications_sent", 1),
+    ):
+        known = {(peer["name"],): peer[key] * scale for peer in peers if peer.get(key) is not None}
+        yield _family(kind, name, text, ["peer"], known)
+
+
+def _family(
+    kind: type[Counter] | type[Gauge], name: str, text: str, labels: list[str], values: Mapping[Any, float]
+) -> Metric:
+    family = kind(PREFIX + name, text, labels=labels)
+    for label_values, value in values.items():
+        family.add_metric(label_values, value)
+    return family
