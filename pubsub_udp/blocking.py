@@ -1,7 +1,7 @@
 """The client without `async`, for scripts and threads. It runs the real one on a thread of its own."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -189,12 +189,10 @@ class Subscription:
         raise TimeoutError(f"no message came within {timeout:g} s")
 
     def close(self) -> None:
-        with suppress(Closed):
-            self._portal.call(self._subscription.aclose)
+        self._portal.close_with(self._subscription.aclose)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        with suppress(Closed):
-            self._portal.call(self._subscription.__aexit__, *exception)
+        self._portal.close_with(self._subscription.__aexit__, *exception)

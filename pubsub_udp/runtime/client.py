@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 import trio
+from trio.lowlevel import current_task
 
 from pubsub_udp.client.checks import Payload, as_body
 from pubsub_udp.client.message import Gap
@@ -31,6 +32,7 @@ class Client:
         self._node = pump.node
         self._driver = pump.driver
         self._publisher = pump.node.publisher
+        self._task = current_task()  # the last to publish; finding it anew each time is slower
 
     async def publish(
         self,
@@ -42,15 +44,19 @@ class Client:
     ) -> None:
         """Waits only for room in the window. If it is cancelled, the message was not published."""
         # No argument is keyword-only, since that makes each call an eighth slower.
-        now = monotonic()
-        if now < self._pump.publish_until and self._publisher.publish(
-            topic, payload, attributes, now, ttl, to
+        now, task = monotonic(), self._task
+        if not task.coro.cr_running:  # type: ignore[attr-defined]
+            task = self._task = current_task()
+        if (
+            now < self._pump.publish_until
+            # This is the test that `checkpoint_if_cancelled` makes. Calling that is much slower.
+            and not task._cancel_status.effectively_cancelled
+            and self._publisher.publish(topic, payload, attributes, now, ttl, to)
         ):
             if self._driver.is_asleep:
                 self._driver.wake()
             return
-        await trio.lowlevel.checkpoint_if_cancelled()
-        self._pump.check()
+        await self._pump.check_before_call()
         while not self._publisher.publish(topic, payload, attributes, monotonic(), ttl, to):
             await self._pump.changed(self._publisher)
             self._pump.check()
@@ -100,7 +106,7 @@ class Client:
         on_gap: Callable[[Gap], object] | None = None,
     ) -> Subscription:
         """Returns once every later publication will reach it. With several patterns, a message comes once."""
-        self._pump.check()
+        await self._pump.check_before_call()
         if inspect.iscoroutinefunction(on_gap) or not (on_gap is None or callable(on_gap)):
             raise InvalidArgument("on_gap must be a plain function, not an async one")
         if where or history or durable is not None:
@@ -124,7 +130,7 @@ class Client:
 
     async def create_topic(self, name: str, history: int | None = None) -> bool:
         """False if it existed. `history` is how many messages it keeps, by default as the broker is set."""
-        self._pump.check()
+        await self._pump.check_before_call()
         outcome = await self._pump.outcome(self._node.create_topic(name, monotonic(), history))
         if outcome.code not in (Code.OK, Code.ALREADY_EXISTS):
             raise explain(outcome, name)
@@ -184,6 +190,7 @@ class Client:
 
     async def wait_stopped(self) -> None:
         """Raises when the broker stops this client for good, as `Replaced` or `Evicted`. Never returns."""
+        await self._pump.check_before_call()
         while True:
             await self._pump.changed(self._node)
 
@@ -196,18 +203,18 @@ class Client:
         check_name(topic, "topic")
         if mark := self._publisher.mark(topic):
             await self._pump.confirmed(mark)
-        self._pump.check()
+        await self._pump.check_before_call()
 
     async def _command(self, name: str, argument: bytes, subject: str) -> bytes:
-        return await self._pump.succeed(self._submit(name, argument), subject)
+        return await self._pump.succeed(await self._submit(name, argument), subject)
 
     async def _gather(self, name: str, subject: str) -> list[Any]:
         """The lists of all members of a ring, joined."""
-        pending = self._submit(name, b"")
+        pending = await self._submit(name, b"")
         await self._pump.succeed(pending, subject)
         return [item for answer in pending.answers.values() for item in json.loads(answer.body)]
 
-    def _submit(self, name: str, argument: bytes) -> Pending:
-        self._pump.check()
+    async def _submit(self, name: str, argument: bytes) -> Pending:
+        await self._pump.check_before_call()
         node = self._node.windowed("request but to create, publish, subscribe and unsubscribe")
         return node.command(name, argument, monotonic())

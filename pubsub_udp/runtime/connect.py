@@ -60,6 +60,7 @@ async def connect(
 
     Leaving the block normally waits for confirmation, as `flush` does.
     """
+    await trio.lowlevel.checkpoint_if_cancelled()
     random = SystemRandom()
     key = None if key_file is None else _read_key(key_file, classic)
     if name is None:
@@ -109,6 +110,8 @@ async def _running(pump: Pump) -> AsyncIterator[None]:
         async with in_background(pump.driver.run):
             await pump.connected()
             yield
+            if pump.is_inherited:
+                return
             while not publisher.is_settled:  # other tasks may publish while this one waits
                 await pump.confirmed(publisher.mark())
             for consumer in _consumers(pump):
@@ -118,12 +121,16 @@ async def _running(pump: Pump) -> AsyncIterator[None]:
         failed = True
         raise
     finally:
-        with trio.CancelScope(relative_deadline=CLOSE_WAIT, shield=True):  # also after Ctrl-C
-            node = pump.node
-            await pump.driver.run(
-                until=lambda: not node.is_connected or not any(each.request for each in _consumers(pump))
-            )
-        await pump.close(CLOSE_WAIT, failed)
+        if not pump.is_inherited:  # a child's goodbye would end its parent's session
+            await _say_goodbye(pump, failed)
+
+
+async def _say_goodbye(pump: Pump, failed: bool) -> None:
+    with trio.CancelScope(relative_deadline=CLOSE_WAIT, shield=True):  # also after Ctrl-C
+        await pump.driver.run(
+            until=lambda: not pump.node.is_connected or not any(each.request for each in _consumers(pump))
+        )
+    await pump.close(CLOSE_WAIT, failed)
 
 
 def _read_key(path: FilePath, classic: bool) -> "Key":

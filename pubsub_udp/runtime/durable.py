@@ -29,6 +29,7 @@ class DurableSubscription(Subscription):
         return self._subscribed.consumer
 
     async def __anext__(self) -> Message:
+        await trio.lowlevel.checkpoint_if_cancelled()  # a cancelled call does not consume the message in hand
         self._note_done()
         return self._in_hand(await super().__anext__())
 

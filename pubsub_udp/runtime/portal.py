@@ -1,14 +1,17 @@
 """Keeps an async context open on a thread of its own, and lets other threads call into it."""
 
+import os
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, contextmanager, suppress
+from functools import partial
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import trio
 
 from pubsub_udp.errors import Closed, InvalidArgument, PubSubError
+from pubsub_udp.runtime.pump import USED_AFTER_FORK
 
 Held = TypeVar("Held")
 Result = TypeVar("Result")
@@ -28,6 +31,12 @@ class Portal(Generic[Held]):
         self._nursery = nursery
         self._token = trio.lowlevel.current_trio_token()
         self._thread = threading.current_thread()
+        self._process = os.getpid()
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork, which has a copy of the portal but not its thread."""
+        return os.getpid() != self._process
 
     def call(
         self,
@@ -51,6 +60,12 @@ class Portal(Generic[Held]):
 
         return self.call(run)
 
+    def close_with(self, function: Callable[..., Awaitable[object]], *args: object) -> None:
+        """Call a function that closes something, unless that is closed already or belongs to the parent."""
+        if not self.is_inherited:
+            with suppress(Closed):
+                self.call(function, *args)
+
     def start(self, task: Callable[..., Awaitable[None]]) -> Callable[[], None]:
         """As `nursery.start`. Returns a function that cancels the task."""
         future: Future[None] = Future()
@@ -67,14 +82,15 @@ class Portal(Generic[Held]):
         scope = self._wait(run, future)
         future.result()
 
-        def stop() -> None:
-            with suppress(Closed):
-                self.call_sync(scope.cancel)
+        async def stop() -> None:
+            scope.cancel()
 
-        return stop
+        return partial(self.close_with, stop)
 
     def _wait(self, run: Callable[[], Awaitable[None]], future: Future[Any]) -> trio.CancelScope:
         """Not `trio.from_thread.run`, which Ctrl-C would leave running, to swallow the next message."""
+        if self.is_inherited:
+            raise InvalidArgument(USED_AFTER_FORK)
         if threading.current_thread() is self._thread:
             raise InvalidArgument("a callback of the blocking client cannot call the client")
         scope = trio.CancelScope()
@@ -145,12 +161,16 @@ def open_portal(opener: Callable[[], AbstractAsyncContextManager[Held]]) -> Iter
             if not ended.done():
                 ended.set_result(None)
 
+    def leave(error: BaseException | None) -> None:
+        if os.getpid() == process:  # a fork has no thread to wait for
+            leaving.set_result(error)
+            ended.result()
+
+    process = os.getpid()
     threading.Thread(target=run, name="pubsub-udp", daemon=True).start()
     try:
         yield opened.result()
     except BaseException as error:
-        leaving.set_result(error)
-        ended.result()
+        leave(error)
         raise
-    leaving.set_result(None)
-    ended.result()
+    leave(None)

@@ -1,7 +1,9 @@
 """Runs a client node, and lets tasks wait for its parts to change."""
 
+import os
 from collections.abc import Callable
 from typing import Final
+from weakref import WeakSet
 
 import trio
 
@@ -10,12 +12,13 @@ from pubsub_udp.client.failures import Mark
 from pubsub_udp.client.outcomes import explain
 from pubsub_udp.client.requests import Pending
 from pubsub_udp.clock import monotonic
-from pubsub_udp.errors import BrokerUnreachable, Closed, PubSubError, Unavailable
+from pubsub_udp.errors import BrokerUnreachable, Closed, InvalidArgument, PubSubError, Unavailable
 from pubsub_udp.runtime.driver import Driver, Port
 from pubsub_udp.wire.control import Code, Outcome
 
 PROGRESS_CHECKS: Final = 10  # in one time-out
 YIELD_INTERVAL: Final = 0.001  # the longest that `publish` and iteration go without letting other tasks run
+USED_AFTER_FORK: Final = "the client was opened before this process was forked; connect again in this process"
 
 
 class Pump:
@@ -28,6 +31,8 @@ class Pump:
         self.watchers: dict[object, Callable[[], None]] = {}
         self._broker = broker
         self._events: dict[object, trio.Event] = {}
+        self.is_inherited = False  # this process is a fork of the one that opened the client
+        _pumps.add(self)
 
     def announce(self) -> bool:
         """Returns whether a task was waiting."""
@@ -53,6 +58,11 @@ class Pump:
     def check(self) -> None:
         if self.failure:
             raise type(self.failure)(*self.failure.args)
+
+    async def check_before_call(self) -> None:
+        """Raise if the task is cancelled or the client has stopped, so that a call has no effect then."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self.check()
 
     async def changed(self, part: object) -> None:
         self.check()
@@ -115,3 +125,15 @@ class Pump:
             f"cannot reach a broker at {self._broker} within {self.timeout:g} s ({self.node.why_silent()});"
             f" {self.node.advice()}"
         )
+
+
+def _stop_inherited_clients() -> None:
+    """Make a child's copies of the clients fail, because their connections belong to the parent."""
+    for pump in _pumps:
+        pump.is_inherited, pump.publish_until = True, 0.0
+        pump.failure = InvalidArgument(USED_AFTER_FORK)
+
+
+_pumps: WeakSet[Pump] = WeakSet()
+if os.name == "posix":
+    os.register_at_fork(after_in_child=_stop_inherited_clients)

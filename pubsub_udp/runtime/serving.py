@@ -20,7 +20,7 @@ Handler = Callable[[bytes], Awaitable[Payload | None]]
 
 
 async def serve(pump: Pump, name: str, handler: Handler, task_status: trio.TaskStatus[None]) -> None:
-    pump.check()
+    await pump.check_before_call()
     server = pump.node.windowed("commands").server
     pending = server.offer(name, monotonic())
     offer = server.offers[name]

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Self
 
 import trio
+from trio.lowlevel import current_task
 
 from pubsub_udp.client.message import Gap, Message
 from pubsub_udp.client.requests import Pending
@@ -31,6 +32,7 @@ class Subscription:
         self._ready = subscribed.inbox.ready
         self._on_gap = on_gap
         self._yield_at = 0.0
+        self._task = current_task()  # the last to take a message; finding it anew each time is slower
         self._checked_until = 0.0  # for messages that expire
         self._closed = False
         pump.watchers[self._inbox] = self._report_gaps
@@ -44,11 +46,15 @@ class Subscription:
         return self
 
     async def __anext__(self) -> Message:
-        if self._ready and monotonic() < self._yield_at:
-            return self._ready.popleft()
-        if monotonic() >= self._yield_at:
+        # This is the test that `checkpoint_if_cancelled` makes. Calling that is much slower.
+        task = self._task
+        if not task.coro.cr_running:  # type: ignore[attr-defined]
+            task = self._task = current_task()
+        if task._cancel_status.effectively_cancelled or monotonic() >= self._yield_at:
             await trio.lowlevel.checkpoint()
             self._yield_at = monotonic() + YIELD_INTERVAL
+        elif self._ready:
+            return self._ready.popleft()
         while not self._advance():
             if self._closed or isinstance(self._pump.failure, Closed):
                 raise StopAsyncIteration
@@ -76,12 +82,16 @@ class Subscription:
         raise trio.WouldBlock
 
     async def aclose(self) -> None:
-        """Unsubscribes, and discards what was not taken. Waits for the broker only while it is connected."""
+        """Unsubscribes, and discards what was not taken. Waits for the broker only while it is connected.
+
+        Like every `aclose` in trio, it closes the subscription even when it is cancelled.
+        """
         pump = self._pump
         if self._closed or pump.failure:
             await trio.lowlevel.checkpoint()
             return
         pending = self._close_nowait()
+        await trio.lowlevel.checkpoint()
         with trio.move_on_after(pump.timeout):
             while pending.outcome is None and pump.node.is_connected and not pump.failure:
                 await pump.changed(pending)
