@@ -101,6 +101,7 @@ class BrokerCore:
                 "handshake_rate": doorman.over_rate,
                 "total_reassembly_bytes": self.listener.reassembly.closed,
                 "max_streams": self.exchange.cursors.forgotten,
+                **self.exchange.history.evicted,
             }
         )
         self.network.add_rows(tables)

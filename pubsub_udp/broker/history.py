@@ -1,11 +1,16 @@
 """The last messages of each topic, for subscribers that come late."""
 
-from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Final
+
+from sortedcontainers import SortedList  # type: ignore[import-untyped]
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.selection import OpenedBatch
 from pubsub_udp.matching.filters import Filter
+
+LONGEST_LIST: Final = 64  # batches; a deque is faster beyond that, but takes over 600 bytes even for one
 
 Step = tuple[int, tuple[str, Batch] | None]  # the work done, and a topic's next batch if one is ready
 
@@ -13,39 +18,58 @@ Step = tuple[int, tuple[str, Batch] | None]  # the work done, and a topic's next
 class _Kept:
     """Whole batches, so the oldest may hold a few messages more than the depth."""
 
-    def __init__(self) -> None:
-        self.batches: deque[Batch] = deque()
+    __slots__ = ("batches", "bytes", "messages")
+
+    def __init__(self, batch: Batch) -> None:
+        self.batches: list[Batch] | deque[Batch] = [batch]
         self.messages = 0
         self.bytes = 0
 
 
 class History:
+    """When all topics together are over their limit, the batch that was published first goes."""
+
     def __init__(self, topic_bytes: int, total_bytes: int) -> None:
         self.bytes = 0
+        self.evicted: Counter[str] = Counter(history_bytes=0, total_history_bytes=0)  # messages, by limit
+        self.on_evicted: Callable[[str], None] = lambda topic: None  # hears of what the total has removed
         self._topic_bytes = topic_bytes
         self._total_bytes = total_bytes
         self._by_topic: dict[str, _Kept] = {}
+        # An entry for each topic: when its first batch was published, and its name. Batches do not arrive
+        # in that order when they are read from a store, or when a topic moves here in a ring.
+        self._by_age = SortedList()
 
     @property
     def topics(self) -> Collection[str]:
         return self._by_topic
 
     def add(self, topic: str, batch: Batch, depth: int) -> None:
-        kept = self._by_topic.get(topic) or self._by_topic.setdefault(topic, _Kept())
-        kept.batches.append(batch)
+        kept = self._by_topic.get(topic)
+        if kept is None:
+            kept = self._by_topic[topic] = _Kept(batch)
+            self._by_age.add((batch.born, topic))
+        else:
+            kept.batches.append(batch)
+            if len(kept.batches) > LONGEST_LIST and isinstance(kept.batches, list):
+                kept.batches = deque(kept.batches)
         self._account(kept, batch, 1)
         self.trim(topic, depth)
+        while self.bytes > self._total_bytes:
+            _, oldest = self._by_age[0]
+            self.evicted["total_history_bytes"] += self._drop_first(oldest)
+            self.on_evicted(oldest)
 
     def trim(self, topic: str, depth: int) -> None:
-        kept = self._by_topic.get(topic)
-        while kept and (
-            kept.messages - kept.batches[0].head.messages >= depth
-            or kept.bytes > self._topic_bytes
-            or self.bytes > self._total_bytes
-        ):
-            self._account(kept, kept.batches.popleft(), -1)
-            if not kept.batches:
-                del self._by_topic[topic]
+        """Apply the topic's own limits. What could never fit the total goes here, at no cost to others."""
+        while kept := self._by_topic.get(topic):
+            if kept.messages - kept.batches[0].head.messages >= depth:
+                self._drop_first(topic)
+            elif kept.bytes > self._topic_bytes:
+                self.evicted["history_bytes"] += self._drop_first(topic)
+            elif kept.batches[-1].weight > self._total_bytes:
+                self.evicted["total_history_bytes"] += self._drop_first(topic)
+            else:
                 return
 
     def oldest(self, topic: str) -> Batch | None:
@@ -53,6 +77,19 @@ class History:
 
     def batches(self, topic: str) -> list[Batch]:
         return list(self._by_topic[topic].batches)
+
+    def _drop_first(self, topic: str) -> int:
+        """Remove the topic's first batch, and return how many messages it had."""
+        kept = self._by_topic[topic]
+        batch = kept.batches[0]
+        del kept.batches[0]
+        self._account(kept, batch, -1)
+        self._by_age.remove((batch.born, topic))
+        if kept.batches:
+            self._by_age.add((kept.batches[0].born, topic))
+        else:
+            del self._by_topic[topic]
+        return batch.head.messages
 
     def _account(self, kept: _Kept, batch: Batch, sign: int) -> None:
         kept.messages += sign * batch.head.messages

@@ -41,7 +41,8 @@ class Limits:
     def table(self, counted_elsewhere: dict[str, int]) -> dict[str, dict[str, float]]:
         met = self.met + Counter(counted_elsewhere)
         return {
-            setting: {"limit": getattr(self._settings, setting), "met": met[setting]} for setting in LIMITS
+            setting: {"limit": getattr(self._settings, setting), "met": met[setting]}
+            for setting in (*LIMITS, *counted_elsewhere)
         }
 
 
