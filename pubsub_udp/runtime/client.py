@@ -45,7 +45,7 @@ class Client:
         """Waits only for room in the window. If it is cancelled, the message was not published."""
         # No argument is keyword-only, since that makes each call an eighth slower.
         now, task = monotonic(), self._task
-        if not task.coro.cr_running:  # type: ignore[attr-defined]
+        if not task.coro.cr_running:
             task = self._task = current_task()
         if (
             now < self._pump.publish_until

@@ -48,7 +48,7 @@ class Subscription:
     async def __anext__(self) -> Message:
         # This is the test that `checkpoint_if_cancelled` makes. Calling that is much slower.
         task = self._task
-        if not task.coro.cr_running:  # type: ignore[attr-defined]
+        if not task.coro.cr_running:
             task = self._task = current_task()
         if task._cancel_status.effectively_cancelled or monotonic() >= self._yield_at:
             await trio.lowlevel.checkpoint()
