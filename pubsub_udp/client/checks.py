@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Final
 
+from pubsub_udp.arguments import shown
 from pubsub_udp.errors import InvalidArgument, MessageTooLarge, NotAdvertised
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.names import check_name
@@ -41,7 +42,7 @@ def as_body(payload: Payload, what: str) -> bytes:
 
 def handling_of(ttl: float | None, to: str | None) -> Handling:
     if ttl is not None and not (isinstance(ttl, int | float) and ttl > 0):
-        raise InvalidArgument(f"ttl must be a number of seconds above 0, not {ttl!r}")
+        raise InvalidArgument(f"ttl must be a number of seconds above 0, not {shown(ttl)}")
     if to is not None:
         check_name(to, "recipient")
     return Handling(None if ttl is None else round(min(ttl, LONGEST_TTL) * 1e6), to)
@@ -49,7 +50,7 @@ def handling_of(ttl: float | None, to: str | None) -> Handling:
 
 def check_history(count: int) -> None:
     if type(count) is not int or not 0 <= count <= MAX_HISTORY:
-        raise InvalidArgument(f"history must be a whole number from 0 to {MAX_HISTORY:,}, not {count!r}")
+        raise InvalidArgument(f"history must be a whole number from 0 to {MAX_HISTORY:,}, not {shown(count)}")
 
 
 def check_advertised(topic: str, filters: Sequence[Filter], attributes: Mapping[str, Value]) -> None:
@@ -69,5 +70,5 @@ def checked_expiry(durable: str | None, expiry: float | None) -> int:
     if durable is None:
         raise InvalidArgument("only a durable subscription has an expiry; name it with --durable (durable=)")
     if not isinstance(expiry, int | float) or not 0 < expiry < 1 << 32:
-        raise InvalidArgument(f"expiry must be above 0 seconds and below 136 years, not {expiry!r}")
+        raise InvalidArgument(f"expiry must be above 0 seconds and below 136 years, not {shown(expiry)}")
     return min(math.ceil(expiry), (1 << 32) - 1)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from pubsub_udp.arguments import check_number
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.names import check_name
 from pubsub_udp.transport.listener import LONGEST_KEEPALIVE, SHORTEST_KEEPALIVE
@@ -18,9 +19,12 @@ class ClientSettings:
 
     def __post_init__(self) -> None:
         check_name(self.name, "client name")
-        if not MIN_DATAGRAM_LIMIT <= self.mtu <= MAX_DATAGRAM:
+        for name in ("mtu", "nice", "keepalive"):
+            check_number(name, getattr(self, name))
+        if not isinstance(self.mtu, int) or not MIN_DATAGRAM_LIMIT <= self.mtu <= MAX_DATAGRAM:
             raise InvalidArgument(
-                f"mtu, the largest datagram, must be {MIN_DATAGRAM_LIMIT} to {MAX_DATAGRAM}, not {self.mtu}"
+                "mtu, the largest datagram, must be a whole number from"
+                f" {MIN_DATAGRAM_LIMIT} to {MAX_DATAGRAM}, not {self.mtu}"
             )
         if type(self.nice) is not int or not MIN_NICE <= self.nice <= MAX_NICE:
             raise InvalidArgument(

@@ -6,6 +6,7 @@ from typing import Any, Final, get_type_hints
 
 import msgspec
 
+from pubsub_udp.arguments import LARGEST_INTEGER, check_flag, check_number, check_path, check_text, shown
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.errors import ConfigError, InvalidArgument
 from pubsub_udp.runtime.addresses import parse_address
@@ -28,16 +29,17 @@ RUNTIME_KEYS: Final = {
 }
 KEYS: Final = RUNTIME_KEYS | get_type_hints(BrokerSettings)
 KEYWORDS: Final = KEYS | {"no_covering": bool}
+PATH_KEYS: Final = ("pcap", "store", "key_file")
 
 
 def broker_options(config: FilePath | None, keywords: dict[str, Any]) -> dict[str, Any]:
     """The file's settings, overruled by those keywords that are not None."""
-    for key, value in keywords.items():
+    if config is not None:
+        check_path("config", config)
+    for key in keywords:
         if key not in KEYWORDS:
             raise InvalidArgument(f"a broker has no option {key!r}; {suggestion(key, KEYWORDS)}")
-        if KEYWORDS[key] is bool and value not in (True, False, None):  # or open="no" would open it
-            raise InvalidArgument(f"{key} must be True or False, not {value!r}")
-    given = {key: value for key, value in keywords.items() if value is not None}
+    given = {key: _of_right_type(key, value) for key, value in keywords.items() if value is not None}
     if given.pop("no_covering", False):
         given["covering"] = False
     return ({} if config is None else read_config(config)) | given
@@ -53,9 +55,31 @@ def read_config(path: FilePath) -> dict[str, Any]:
             settings[key] = _checked(key, value)
         except (InvalidArgument, msgspec.ValidationError) as error:
             raise ConfigError(f"{os.fspath(path)}: key {written!r}: {error}") from None
-    for key in settings.keys() & {"pcap", "store", "key_file"}:
+    for key in settings.keys() & PATH_KEYS:
         settings[key] = Path(path).parent / settings[key]
     return settings
+
+
+def _of_right_type(key: str, value: Any) -> Any:
+    """Return the value as its setting holds it. A whole number may be written as 1e9, or as infinity."""
+    kind = KEYWORDS[key]
+    if key in PATH_KEYS:
+        check_path(key, value)
+        return os.fsdecode(value)
+    if kind is bool:
+        check_flag(key, value)
+    elif kind is str:
+        check_text(key, value)
+    elif kind in (int, float):
+        check_number(key, value)
+        if key == "receive_buffer":
+            check_receive_buffer(value)
+        value = min(value, LARGEST_INTEGER)  # infinity cannot be written in the status, which is JSON
+        if kind is int and isinstance(value, float) and value.is_integer():
+            return int(value)
+    elif not all(isinstance(each, str) for each in (value if isinstance(value, list | tuple) else [value])):
+        raise InvalidArgument(f"{key} must be a list of 'HOST:PORT', not {shown(value)}")
+    return value
 
 
 def _checked(key: str, value: object) -> object:
@@ -63,14 +87,12 @@ def _checked(key: str, value: object) -> object:
         if isinstance(value, dict):
             raise InvalidArgument("keys go at the top, outside any table")
         raise InvalidArgument(f"no such key; {suggestion(key, KEYS)}")
-    checked = msgspec.convert(value, KEYS[key])
+    checked = _of_right_type(key, msgspec.convert(value, KEYS[key]))
     if key in ("listen", "metrics", "announce"):
         parse_address(checked)
     elif key == "peers":
         for peer in checked:
             parse_address(peer)
-    elif key == "receive_buffer":
-        check_receive_buffer(checked)
     elif key not in RUNTIME_KEYS:
         BrokerSettings(**{key: checked})
     return checked

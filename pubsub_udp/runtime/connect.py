@@ -1,6 +1,8 @@
 """Opens a client, and closes it so that nothing is lost in silence."""
 
+import inspect
 import logging
+import math
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing
@@ -9,6 +11,7 @@ from typing import TYPE_CHECKING, Final
 
 import trio
 
+from pubsub_udp.arguments import check_flag, check_number, check_path, check_text, shown
 from pubsub_udp.client.base import ClientNode
 from pubsub_udp.client.checks import Payload, as_bytes
 from pubsub_udp.client.consumer import Consumer
@@ -24,7 +27,7 @@ from pubsub_udp.runtime.in_process import BROKER_ADDRESS, InProcessPort
 from pubsub_udp.runtime.lifetime import in_background, open_socket
 from pubsub_udp.runtime.pump import Pump
 from pubsub_udp.runtime.recorder import FilePath
-from pubsub_udp.runtime.udp import SOCKET_BUFFER, UdpSocket
+from pubsub_udp.runtime.udp import SOCKET_BUFFER, UdpSocket, check_receive_buffer
 from pubsub_udp.transport.node import Address
 from pubsub_udp.wire.header import MAX_DATAGRAM
 
@@ -45,7 +48,7 @@ async def connect(
     bind: str | None = None,
     mtu: int = MAX_DATAGRAM,
     keepalive: float = 1.0,
-    timeout: float = 10.0,
+    timeout: float | None = 10.0,
     nice: int = 0,
     will_topic: str | None = None,
     will_payload: Payload | None = None,
@@ -61,6 +64,8 @@ async def connect(
     Leaving the block normally waits for confirmation, as `flush` does.
     """
     await trio.lowlevel.checkpoint_if_cancelled()
+    timeout = math.inf if timeout is None else timeout
+    _check_keywords(timeout, bind, on_ack, key_file, pcap, classic, offload, receive_buffer)
     random = SystemRandom()
     key = None if key_file is None else _read_key(key_file, classic)
     if name is None:
@@ -69,8 +74,6 @@ async def connect(
     settings = ClientSettings(
         name=name, mtu=mtu, keepalive=keepalive, nice=nice, secret=key.secret if key else None
     )
-    if not timeout > 0:
-        raise InvalidArgument(f"timeout must be above 0 seconds, not {timeout}")
     if will_payload is not None and will_topic is None:
         raise InvalidArgument("a last will needs a topic: --will-topic (will_topic=)")
     with ExitStack() as stack:
@@ -97,7 +100,7 @@ async def connect(
         async with _running(pump):
             if will_topic is not None:
                 will = node.windowed("last will").leave_will(
-                    will_topic, as_bytes(will_payload or b""), monotonic()
+                    will_topic, as_bytes(b"" if will_payload is None else will_payload), monotonic()
                 )
                 await pump.succeed(will, will_topic)
             yield Client(name, pump)
@@ -133,6 +136,33 @@ async def _say_goodbye(pump: Pump, failed: bool) -> None:
     await pump.close(CLOSE_WAIT, failed)
 
 
+def _check_keywords(
+    timeout: float,
+    bind: object,
+    on_ack: object,
+    key_file: object,
+    pcap: object,
+    classic: object,
+    offload: object,
+    receive_buffer: int,
+) -> None:
+    """Check the keywords that `ClientSettings` does not hold, before any of them opens a file or socket."""
+    check_number("timeout", timeout)
+    if timeout <= 0:
+        raise InvalidArgument(f"timeout must be above 0 seconds, or None for no limit, not {timeout}")
+    if bind is not None:
+        check_text("bind", bind)
+    if inspect.iscoroutinefunction(on_ack) or not (on_ack is None or callable(on_ack)):
+        raise InvalidArgument(f"on_ack must be a plain function, not {shown(on_ack)}")
+    for name, path in (("key_file", key_file), ("pcap", pcap)):
+        if path is not None:
+            check_path(name, path)
+    check_flag("classic", classic)
+    check_flag("offload", offload)
+    check_number("receive_buffer", receive_buffer)
+    check_receive_buffer(receive_buffer)
+
+
 def _read_key(path: FilePath, classic: bool) -> "Key":
     from pubsub_udp.runtime.key_files import read_key  # a client without a key starts faster
 
@@ -149,7 +179,9 @@ def _plug_in(broker: object, socket_option: object) -> InProcessPort:
     from pubsub_udp.runtime.broker import Broker  # a plain client starts faster without it
 
     if not isinstance(broker, Broker):
-        raise InvalidArgument(f"the broker must be 'HOST:PORT', a list of those or a Broker, not {broker!r}")
+        raise InvalidArgument(
+            f"the broker must be 'HOST:PORT', a list of those or a Broker, not {shown(broker)}"
+        )
     if socket_option:
         raise InvalidArgument("a client in the broker's process has no socket to bind or record")
     return broker._plug_in()
@@ -160,7 +192,7 @@ def _broker_list(broker: str | Sequence[str] | None) -> list[str]:
         broker = os.environ.get(addresses.BROKER_VARIABLE) or addresses.DEFAULT_ADDRESS
     brokers = [broker] if isinstance(broker, str) else broker
     if not brokers or not all(isinstance(each, str) for each in brokers):
-        raise InvalidArgument(f"the broker must be 'HOST:PORT' or a list of those, not {broker!r}")
+        raise InvalidArgument(f"the broker must be 'HOST:PORT' or a list of those, not {shown(broker)}")
     return [address.strip() for each in brokers for address in each.split(",")]
 
 

@@ -38,6 +38,10 @@ def parse_toml(text: str, path: FilePath, may_quote: bool = True) -> dict[str, A
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         quoted = _quote_line(text, str(error)) if may_quote else ""
         raise ConfigError(f"{os.fspath(path)} is not valid TOML: {error}{quoted}") from None
+    except ValueError:  # Python refuses to read an integer of over 4,300 digits
+        number = re.search(r"[\d_]{600,}", text)
+        line = text.count("\n", 0, number.start() if number else 0) + 1
+        raise ConfigError(f"{os.fspath(path)}: the number in line {line} has too many digits") from None
 
 
 def suggestion(word: str, known: Collection[str]) -> str:
