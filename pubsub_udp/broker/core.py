@@ -73,7 +73,9 @@ class BrokerCore:
             parts = self._facilities, self.sessions, self.links, self.journal
             self.network = Ring(*parts, self.keeping.facts, site.address, site.announced, random)
         else:
-            self.network = Network(self._facilities, self.sessions, self.links, random)
+            self.network = Network(
+                self._facilities, self.sessions, self.links, self.keeping.facts, random, now
+            )
         self.exchange.federation, self.links.owner = self.network, self.network.link_owner
         self.keeping.start(now)
         self.sessions.presence.admit_loss(self.network.owns)

@@ -70,7 +70,7 @@ class Exchange:
         self.history = History(settings.history_bytes, settings.total_history_bytes)
         self.lookups = Lookups()
         self.trace = Trace()
-        self._replay = ReplayBuffer(settings.replay_bytes, settings.replay_time)
+        self.replay_buffer = ReplayBuffer(settings.replay_bytes, settings.replay_time)
         self._index: SubscriptionIndex[Subscription] = SubscriptionIndex()
 
     def topic(self, name: str) -> Topic:
@@ -195,7 +195,10 @@ class Exchange:
         """From what is kept at this moment: a replay for a subscription that stood before, else history."""
         if standing_us:
             since = now - standing_us / 1e6
-            recent = [(name, self._replay.since(name, since)) for name in wish.among(self._replay.topics)]
+            recent = [
+                (name, self.replay_buffer.since(name, since))
+                for name in wish.among(self.replay_buffer.topics)
+            ]
             return replay(recent, wish, cursors)
         names = [name for name in wish.among(self.history.topics) if name in self.history.topics]
         kept = [(name, self.history.batches(name), self.topics[name].history) for name in names]
@@ -223,7 +226,7 @@ class Exchange:
         if self.journal:
             is_in_history = batch.head.last <= self.journal.reached(topic.name, batch.head.stream)
             batch = self.journal.append(topic.name, batch, True, receipt)
-        self._replay.add(topic.name, batch)
+        self.replay_buffer.add(topic.name, batch)
         if topic.history and batch.head.handling.recipient is None and not is_in_history:
             self.history.add(topic.name, batch, topic.history)
         if self.federation.route(topic, batch, advertised, receipt, now):
@@ -289,6 +292,6 @@ class Exchange:
         return shares
 
     def review(self, now: float) -> None:
-        self._replay.expire(now)
+        self.replay_buffer.expire(now)
         for subscription in list(self.backlog.subscriptions):
             subscription.review(now)

@@ -30,6 +30,11 @@ class Link:
         is_early = now - connection.last_heard < (KEEPALIVES_OF_SILENCE - 1) * connection.keepalive
         return is_early and not connection.closing
 
+    @property
+    def has_said_goodbye(self) -> bool:
+        close = self.connection.closed_by_peer
+        return close is not None and close.code == Code.SHUTTING_DOWN
+
     def on_incoming(self, incoming: Incoming, now: float) -> None:
         try:
             if incoming.sequenced:

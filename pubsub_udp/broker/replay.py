@@ -1,13 +1,16 @@
 """The last few batches of all topics, for subscribers that come back after their publishers."""
 
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
+from typing import Final
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.history import Step
 from pubsub_udp.broker.selection import OpenedBatch
 from pubsub_udp.broker.wish import Wish
 from pubsub_udp.wire.control import Cursor
+
+MAX_DROPPED_TOPICS: Final = 10_000
 
 
 class ReplayBuffer:
@@ -17,6 +20,8 @@ class ReplayBuffer:
         self._bytes = 0
         self._by_topic: dict[str, deque[Batch]] = {}
         self._arrivals: deque[str] = deque()
+        self._dropped_at: OrderedDict[str, float] = OrderedDict()  # by topic, the oldest first
+        self._others_dropped_at: float | None = None
 
     @property
     def topics(self) -> Iterable[str]:
@@ -34,6 +39,12 @@ class ReplayBuffer:
     def since(self, topic: str, time: float) -> list[Batch]:
         return [batch for batch in self._by_topic.get(topic, ()) if batch.arrived >= time]
 
+    def last_dropped(self) -> Iterator[tuple[str | None, float]]:
+        """Yield each topic with the arrival of its last batch that is gone. None stands for any topic."""
+        if self._others_dropped_at is not None:
+            yield None, self._others_dropped_at
+        yield from self._dropped_at.items()
+
     def expire(self, now: float) -> None:
         while self._arrivals and now - self._by_topic[self._arrivals[0]][0].arrived > self._max_age:
             self._drop_oldest()
@@ -41,9 +52,15 @@ class ReplayBuffer:
     def _drop_oldest(self) -> None:
         topic = self._arrivals.popleft()
         batches = self._by_topic[topic]
-        self._bytes -= batches.popleft().weight
+        batch = batches.popleft()
+        self._bytes -= batch.weight
         if not batches:
             del self._by_topic[topic]
+        if batch.head.handling.recipient is None and topic[0] != "$":
+            self._dropped_at[topic] = batch.arrived
+            self._dropped_at.move_to_end(topic)
+            if len(self._dropped_at) > MAX_DROPPED_TOPICS:
+                _, self._others_dropped_at = self._dropped_at.popitem(last=False)
 
 
 def replay(

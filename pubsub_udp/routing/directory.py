@@ -19,13 +19,11 @@ class Directory:
         self.claims = FloodedTable[Claim](lambda claim: claim.topic)
         self.changed_clients: dict[str, None] = {}  # these two are emptied by whoever acts on them
         self.changed_topics: dict[str, None] = {}
-        self.hosts: set[int] = set()  # the brokers that have had clients
         self._claimed: dict[str, dict[tuple[Claim, Via], None]] = {}  # by client
 
     def apply(self, update: Route | Offer | Claim, via: Via) -> None:
         if isinstance(update, Route):
             self.routes.apply(update, via)
-            self.hosts.add(update.broker)
             self.changed_clients[update.client] = None
             self.changed_topics |= {claim.topic: None for claim, _ in self._claimed.get(update.client, ())}
         elif isinstance(update, Offer):

@@ -14,7 +14,8 @@ from pubsub_udp.wire.layout import packer
 
 DESCENDING: Final = 0x01  # it has passed the rendezvous broker, or needs none
 REPLAYED: Final = 0x02  # sent again, for brokers that were cut off
-RECENT: Final = 0x04  # with REPLAYED: for brokers that have started afresh, from the replay buffer
+RECENT: Final = 0x04  # with REPLAYED: from the replay buffer, for brokers that nothing was kept for
+UNNOTICED: Final = 0x08  # with RECENT: a gap only for subscriptions made before a cut was noticed
 MAX_MARKS: Final = 32 << 10
 
 ENVELOPE_TAIL: Final = Struct(
@@ -55,6 +56,5 @@ def mark_brokers(brokers: Sequence[int]) -> bytes:
     return b"".join(map(_BROKER.pack, brokers))
 
 
-def marks_broker(marks: bytes, broker: int) -> bool:
-    wanted = _BROKER.pack(broker)
-    return any(marks.startswith(wanted, at) for at in range(0, len(marks), _BROKER.size))
+def marked_brokers(marks: bytes) -> list[int]:
+    return [broker for (broker,) in _BROKER.iter_unpack(marks[: len(marks) - len(marks) % _BROKER.size])]

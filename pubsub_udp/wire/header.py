@@ -72,6 +72,8 @@ class Kind(IntEnum):
     STATE = 43
     PROBE = 44
     HELD = 45
+    # Between the brokers of a network.
+    INCARNATION = 46
 
 
 # These travel alone and outside a connection's datagram numbering.

@@ -49,6 +49,38 @@ LINKS: Final = Codec(
 )
 
 
+class Incarnation(NamedTuple):
+    """What is known of one run of a broker. It outlives the run, so that others learn what they missed."""
+
+    broker: int
+    version: int  # of the next five fields, which the broker sets itself; 0 if it has not
+    name: str
+    knows_last_publisher: bool = False
+    last_publisher: int = 0  # the last incarnation that published on its store before it, or 0
+    has_published: bool = False
+    is_replaying: bool = False  # it still owes messages or gaps to a broker in reach
+    has_ended: bool = False
+    started_us: int = 0  # how long ago
+    left_us: int = 0  # how long ago it ended or left the sender's reach; 0 if it is in reach
+
+
+INCARNATION: Final = Codec(
+    Incarnation,
+    Struct(
+        "broker" / Int64ub,
+        "version" / Int64ub,
+        "name" / NAME,
+        "knows_last_publisher" / Flag,
+        "last_publisher" / Int64ub,
+        "has_published" / Flag,
+        "is_replaying" / Flag,
+        "has_ended" / Flag,
+        "started_us" / Int64ub,
+        "left_us" / Int64ub,
+    ),
+)
+
+
 class Phase(NamedTuple):
     epoch: int
     phase: int
@@ -264,4 +296,5 @@ CODECS: Final[dict[int, Codec[Any]]] = {
     Kind.CALL: CALL,
     Kind.QUERY: QUERY,
     Kind.ANSWER: ANSWER,
+    Kind.INCARNATION: INCARNATION,
 }

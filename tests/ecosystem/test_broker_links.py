@@ -20,6 +20,7 @@ CONSUMPTION = CONSUMED.encode(Consumed(1, 2, "archive", [Mark("stock", 3, 4)]))
 # A value, and one of its fields as tshark shows it.
 CONTROLS = [
     (peering.Links(1, 2, "a", links=[255]), "links.links", "0x00000000000000ff"),
+    (peering.Incarnation(1, 2, "a", started_us=7), "incarnation.started_us", "7"),
     (peering.Phase(1, 2), "phase.phase", "2"),
     (peering.Settled(3), "settled.updates", "3"),
     (peering.Line("stock/#", "price > 1", "probe"), "line.where", "price > 1"),

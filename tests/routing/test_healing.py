@@ -49,8 +49,9 @@ def test_the_last_message_before_a_cut_arrives_with_none_behind_it(routing):
 
 
 @in_every_model
-def test_the_network_goes_on_when_its_root_dies_and_when_it_returns(routing):
-    overlay = cycle("abcd", routing=routing, rendezvous="c")
+@pytest.mark.parametrize("stores", [True, False])
+def test_the_network_goes_on_when_its_root_dies_and_when_it_returns(routing, stores):
+    overlay = cycle("abcd", routing=routing, rendezvous="c", stores=stores)
     reader = overlay.client("s", "d").subscribe("t")
     publish_steadily(overlay, overlay.client("p", "b"), "t", numbered(1000), 0.01)
     overlay.run_for(1)
@@ -61,7 +62,9 @@ def test_the_network_goes_on_when_its_root_dies_and_when_it_returns(routing):
     overlay.start_broker("c")
     overlay.run_for(6)
     assert overlay.status("a")["network"]["root"] == "c"
-    assert reader.payloads == numbered(1000) and not reader.gaps
+    assert reader.payloads == numbered(1000)
+    # Only its store can show that it was not cut off and confirming messages in its silence.
+    assert [gap.count for gap in reader.gaps] == ([] if stores else [None])
     assert overlay.status("b")["network"]["kept_bytes"] == 0
 
 
@@ -115,7 +118,7 @@ def test_a_partition_that_outlasts_the_grace_period_is_told_as_a_gap(routing):
     assert overlay.status("a")["network"]["kept_bytes"] == 0
     overlay.partition("a", "b", cut=False)
     overlay.run_for(3)
-    assert [gap.count for gap in fresh.gaps] == [None, None]  # from its own broker, and then from the other
+    assert [gap.count for gap in fresh.gaps] == [None] and fresh.payloads == [b"0"]  # from the replay buffer
 
 
 @in_every_model

@@ -5,11 +5,12 @@ import pytest
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire import peering
 from pubsub_udp.wire.control import Cursor
-from pubsub_udp.wire.envelope import REPLAYED, Envelope, mark_brokers, marks_broker, unwrap, wrap
+from pubsub_udp.wire.envelope import REPLAYED, Envelope, mark_brokers, marked_brokers, unwrap, wrap
 
 BIG = (1 << 64) - 1
 SAMPLES = [
     peering.Links(BIG, 2, "bé", "root", True, [1, BIG], [BIG]),
+    peering.Incarnation(BIG, 2, "bé", True, BIG, True, False, True, BIG, 3),
     peering.Phase(BIG, 2),
     peering.Settled(BIG),
     peering.Line("a/+", 's = "é"', "c", False),
@@ -57,4 +58,4 @@ def test_an_envelope_comes_off_as_it_went_on():
 
 def test_marks_hold_whole_brokers_only():
     marks = mark_brokers([1, 2 << 56])
-    assert [marks_broker(marks, each) for each in (1, 2 << 56, 0x0102)] == [True, True, False]
+    assert marked_brokers(marks) == marked_brokers(marks + b"\1") == [1, 2 << 56]

@@ -71,6 +71,7 @@ local KINDS = {
     [43] = "STATE",
     [44] = "PROBE",
     [45] = "HELD",
+    [46] = "INCARNATION",
 }
 local LAST_CLASSIC_KIND = 8
 local FIRST_PEERING_KIND = 21
@@ -503,6 +504,18 @@ local BODIES = {
     [45] = { is = "Group", name = "probe", members = {
         { is = "Number", name = "epoch", type = "uint64", size = 8, hex = true },
         { is = "Number", name = "version", type = "uint64", size = 8 },
+    } },
+    [46] = { is = "Group", name = "incarnation", members = {
+        { is = "Number", name = "broker", type = "uint64", size = 8, hex = true },
+        { is = "Number", name = "version", type = "uint64", size = 8 },
+        { is = "Octets", name = "name", text = true, prefix = 1 },
+        { is = "Number", name = "knows_last_publisher", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
+        { is = "Number", name = "last_publisher", type = "uint64", size = 8 },
+        { is = "Number", name = "has_published", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
+        { is = "Number", name = "is_replaying", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
+        { is = "Number", name = "has_ended", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
+        { is = "Number", name = "started_us", type = "uint64", size = 8 },
+        { is = "Number", name = "left_us", type = "uint64", size = 8 },
     } },
 }
 

@@ -40,6 +40,7 @@ class Enrollee(Wish):
         self.terms = terms
         self.key = terms.key
         self.used_at = used_at
+        self.since = -NEVER  # when it was made, if that was in this run of the broker
         self.subscription: Subscription | None = None
         # The others are known by their places in the logs of the topics that they name.
         self.is_stored = bool(terms.durable) or any(map(is_spread, terms.patterns))

@@ -21,6 +21,7 @@ from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.names import is_spread
+from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import Code, Consumed, GapNotice, GapReason, Subscribe
 from pubsub_udp.wire.copies import Enrolment, Place
 
@@ -89,6 +90,8 @@ class Subscribers:
             owner=member.key_name or (known.terms.owner if known else ""),
         )
         enrollee = self.enrolments.add(terms, now, subscription)
+        if request.durable:
+            subscription.since = enrollee.since = known.since if known else subscription.since
         self._attached[subscription] = enrollee, Desk(subscription, self._journal.disk, self._awake)
         if request.standing_us and enrollee.is_stored and not known:
             gap = GapReason.SUBSCRIPTION_EXPIRED
@@ -217,10 +220,12 @@ class Subscribers:
             if any(is_spread(pattern) or is_affected(pattern) for pattern in enrollee.patterns):
                 self.enrolments.tell_gap(enrollee, reason)
 
-    def tell_absent(self, topic: str | None, reason: int) -> None:
-        """Of a gap that those who are here have been told of."""
+    def tell_absent(
+        self, topic: str | None, reason: int, made_before: float = NEVER, made_after: float = -NEVER
+    ) -> None:
+        """Keep a gap for the subscriptions without a client that were made between those times."""
         for enrollee in self.enrolments.durable if topic is None else self.enrolments.including(topic):
-            if not enrollee.subscription:
+            if not enrollee.subscription and made_after <= enrollee.since <= made_before:
                 self.enrolments.tell_gap(enrollee, reason)
 
     def give_places(self, owned: Owned) -> None:

@@ -1,19 +1,18 @@
 """Keeps what this broker's publishers send while other brokers are cut off, and counts what does not fit."""
 
 from collections import deque
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 from pubsub_udp.broker.network.arrivals import EVERY_TOPIC, UNKNOWN_GAP
 from pubsub_udp.broker.network.lately import Lately, Parcel
 from pubsub_udp.broker.settings import BrokerSettings
-from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import GapNotice, GapReason
+from pubsub_udp.wire.envelope import RECENT, UNNOTICED
 
 MAX_NAMED_GAPS: Final = 10_000
 MAX_ABSENT: Final = 1000
-HANDOVER: Final = 2.0  # seconds for a successor to show which streams go on through it
 
 
 class Loss(NamedTuple):
@@ -22,15 +21,15 @@ class Loss(NamedTuple):
     nice: int
     born: float
     serial: int  # of the last parcel
+    stage: int = 0  # flags for its envelope
 
 
 @dataclass
 class _Absent:
     name: str
     serial: int  # of the first parcel that it may lack
-    since: float | None  # None while it is back, and being brought up to date
-    is_given_up: bool = False
-    succeeded_at: float = NEVER  # when another broker was first seen to have its name
+    overflowed_at: float | None  # if a batch from before the cut was noticed is gone, when it arrived
+    is_back: bool = False  # and is being brought up to date
 
 
 class Absences:
@@ -51,18 +50,13 @@ class Absences:
     def __contains__(self, broker: object) -> bool:
         return broker in self._absent
 
-    def awaits(self, broker: int) -> bool:
-        return broker in self._absent and not self._absent[broker].is_given_up
-
     @property
     def are_awaited(self) -> bool:
         return self._kept_from is not None
 
     @property
     def names(self) -> list[str]:
-        return [
-            each.name for each in self._absent.values() if each.since is not None and not each.is_given_up
-        ]
+        return [each.name for each in self._absent.values() if not each.is_back]
 
     def on_left(self, brokers: dict[int, str], serial: int, now: float) -> None:
         """`serial` is that of the first parcel that is not confirmed."""
@@ -73,8 +67,11 @@ class Absences:
         self._kept = deque(sorted(self._kept, key=lambda parcel: parcel.serial))
         unnoticed = (each.serial for each in self._kept if each.batch.arrived >= now - self.lately.span)
         serial = min(serial, next(unnoticed, serial))
+        overflowed_at = (
+            self.lately.overflowed_at if self.lately.overflowed_at >= now - self.lately.span else None
+        )
         for broker, name in brokers.items():
-            self._absent.setdefault(broker, _Absent(name, serial, now)).since = now
+            self._absent.setdefault(broker, _Absent(name, serial, overflowed_at)).is_back = False
         while len(self._absent) > MAX_ABSENT:
             del self._absent[next(iter(self._absent))]
         self._tidy()
@@ -83,32 +80,13 @@ class Absences:
     def returned(self, is_present: Callable[[int], bool]) -> list[int]:
         brokers = list(filter(is_present, self._absent))
         for broker in brokers:
-            self._absent[broker].since = None
+            self._absent[broker].is_back = True
         return brokers
 
     def forget(self, brokers: Sequence[int]) -> None:
         for broker in brokers:
             self._absent.pop(broker, None)
         self._tidy()
-
-    def give_up(self, now: float, grace: float, names_in_use: set[str], present: Container[int]) -> list[int]:
-        """On those that have been away too long, or whose successor has come."""
-        for broker, each in self._absent.items():
-            is_succeeded = each.name in names_in_use and broker not in present
-            each.succeeded_at = min(each.succeeded_at, now) if is_succeeded else NEVER
-        brokers = [
-            broker
-            for broker, each in self._absent.items()
-            if each.since is not None
-            and broker not in present
-            and not each.is_given_up
-            and (now >= min(each.since + grace, each.succeeded_at + HANDOVER))
-        ]
-        for broker in brokers:
-            self._absent[broker].is_given_up = True
-        if brokers:
-            self._tidy()
-        return brokers
 
     def keep(self, parcel: Parcel) -> None:
         if self._kept_from is None or parcel.serial < self._kept_from:
@@ -125,16 +103,16 @@ class Absences:
 
     def losses_of(self, brokers: Sequence[int]) -> Iterator[tuple[Loss, list[int]]]:
         """Each with the brokers that it concerns."""
-        if given_up := [broker for broker in brokers if self._absent[broker].is_given_up]:
-            yield Loss(EVERY_TOPIC, UNKNOWN_GAP, 0, 0.0, 0), given_up
-        awaited = {each: self._absent[each].serial for each in brokers if each not in given_up}
+        for broker in brokers:
+            if (time := self._absent[broker].overflowed_at) is not None:
+                yield Loss(EVERY_TOPIC, UNKNOWN_GAP, 0, time, -1, RECENT | UNNOTICED), [broker]
+        awaited = {each: self._absent[each].serial for each in brokers}
         for loss in self._losses.values():
             if concerned := [broker for broker, serial in awaited.items() if serial <= loss.serial]:
                 yield loss, concerned
 
     def parcels_for(self, brokers: Sequence[int]) -> list[Parcel]:
-        serials = [self._absent[each].serial for each in brokers if not self._absent[each].is_given_up]
-        start = min(serials, default=None)
+        start = min((self._absent[each].serial for each in brokers), default=None)
         return [] if start is None else [parcel for parcel in self._kept if parcel.serial >= start]
 
     def _drop_oldest(self) -> Parcel:
@@ -157,7 +135,7 @@ class Absences:
             self._losses[EVERY_TOPIC, 0] = Loss(EVERY_TOPIC, UNKNOWN_GAP, 0, batch.born, parcel.serial)
 
     def _tidy(self) -> None:
-        start = min((each.serial for each in self._absent.values() if not each.is_given_up), default=None)
+        start = min((each.serial for each in self._absent.values()), default=None)
         self._kept_from = start
         while self._kept and (start is None or self._kept[0].serial < start):
             self.lately.add(self._drop_oldest())

@@ -155,11 +155,11 @@ class Arrivals:
                 topic, exact if is_countable else UNKNOWN_GAP._replace(publisher=gap.publisher), nice
             )
 
-    def give_up_on(self, origin: int, on_any_topic: bool) -> None:
-        """It may have confirmed messages that we never got: on any topic, or those that we know it by."""
-        if on_any_topic:
-            self.tell_all(EVERY_TOPIC)
-            return
+    def tell_of_streams_from(self, origin: int) -> None:
+        """Tell of a gap in each stream of a killed broker that has not resumed elsewhere.
+
+        Classic publishers are acknowledged before their messages have left their broker.
+        """
         topics = {
             passage.topic: None
             for passage in self._passages
@@ -170,17 +170,17 @@ class Arrivals:
             if not topic.startswith("$"):
                 self.tell_all(topic)
 
-    def _tell_absent(self, topic: str) -> None:
+    def _tell_absent(self, topic: str, made_before: float = NEVER, made_after: float = -NEVER) -> None:
         if self._exchange.journal:
             self._exchange.journal.subscribers.tell_absent(
-                None if topic == EVERY_TOPIC else topic, GapReason.CUT_OFF
+                None if topic == EVERY_TOPIC else topic, GapReason.CUT_OFF, made_before, made_after
             )
 
-    def tell_all(self, topic: str, made_before: float = NEVER) -> None:
-        """That they may have missed something."""
+    def tell_all(self, topic: str, made_before: float = NEVER, made_after: float = -NEVER) -> None:
+        """Tell the subscriptions that were made between those times that they may have missed something."""
         exchange, is_for_all = self._exchange, topic == EVERY_TOPIC
-        self._tell_absent(topic)
+        self._tell_absent(topic, made_before, made_after)
         every = (each for by_number in exchange.subscriptions.values() for each in by_number.values())
         for subscription in every if is_for_all else exchange.subscriptions_to(topic):
-            if subscription.since <= made_before:
+            if made_after <= subscription.since <= made_before:
                 subscription.tell(next(iter(subscription.patterns)) if is_for_all else topic, UNKNOWN_GAP)

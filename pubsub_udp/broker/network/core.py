@@ -15,8 +15,8 @@ from pubsub_udp.broker.network.arrivals import Arrivals
 from pubsub_udp.broker.network.calls import Calls
 from pubsub_udp.broker.network.catalog import Catalog
 from pubsub_udp.broker.network.forwarding import Forwarding
+from pubsub_udp.broker.network.incarnations import Incarnations
 from pubsub_udp.broker.network.neighbour import Neighbours
-from pubsub_udp.broker.network.newcomers import Newcomers
 from pubsub_udp.broker.network.outbox import Outbox
 from pubsub_udp.broker.network.recall import Recall
 from pubsub_udp.broker.network.reception import Reception
@@ -26,7 +26,7 @@ from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.requests import Facilities
 from pubsub_udp.broker.sessions import Sessions
 from pubsub_udp.broker.subscription import Subscription
-from pubsub_udp.matching.filters import EVERYTHING, Filter
+from pubsub_udp.matching.filters import Filter
 from pubsub_udp.routing.convergence import Then
 from pubsub_udp.routing.hop import Hop
 from pubsub_udp.routing.router import MODELS, Router
@@ -35,11 +35,20 @@ from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire import peering
 from pubsub_udp.wire.control import TRACE_TOPIC, Code, Command, Subscribe
 from pubsub_udp.wire.handshake import Rts
-from pubsub_udp.wire.peering import Claim, Fact, Line, Offer, Supply, TopicNews
+from pubsub_udp.wire.peering import Claim, Fact, Line, Offer, TopicNews
 
 
 class Network(Federation):
-    def __init__(self, facilities: Facilities, sessions: Sessions, links: Links, random: Random) -> None:
+    def __init__(
+        self,
+        facilities: Facilities,
+        sessions: Sessions,
+        links: Links,
+        facts: dict[str, bytes],
+        random: Random,
+        now: float,
+    ) -> None:
+        """`facts` are those that the store held at the start."""
         super().__init__(exchange := facilities.exchange)
         settings, own = exchange.settings, links.own.instance
         model = MODELS[settings.routing](settings.covering, exchange.trace)
@@ -49,13 +58,15 @@ class Network(Federation):
         self._sessions = sessions
         self._arrivals = Arrivals(exchange)
         self.forwarding = Forwarding(router, exchange, self._arrivals, self.neighbours.at)
-        self.outbox = Outbox(router, self.forwarding, settings)
-        self._newcomers = Newcomers(exchange)
+        self._incarnations = Incarnations(own, exchange, facts, self._arrivals, self.neighbours, now)
+        self.outbox = Outbox(router, self.forwarding, exchange, self._incarnations)
         self._calls = Calls(router, facilities.commands, sessions.evict, self.neighbours.at)
         self._recall = Recall(router, exchange, self.neighbours.at, random)
         self._catalog = Catalog(router, exchange)
         self._roster = Roster(router, sessions, exchange.advertisements)
-        self.link_owner = Reception(self.neighbours, router, self.forwarding, self._calls, self._recall)
+        self.link_owner = Reception(
+            self.neighbours, router, self.forwarding, self._calls, self._recall, self._incarnations
+        )
 
     @property
     def is_alone(self) -> bool:
@@ -83,7 +94,7 @@ class Network(Federation):
 
     @property
     def is_drained(self) -> bool:
-        return self.outbox.is_empty and self.router.is_ready
+        return self.outbox.is_drained and self.router.is_ready
 
     def is_whole(self, names: Collection[str]) -> bool:
         """Whether it consists of these brokers, and is at rest."""
@@ -104,20 +115,10 @@ class Network(Federation):
     def review(self, now: float) -> None:
         self.outbox.review(now)
         self.router.topology.forget_unreachable(now)
-        if self.outbox.absences.are_awaited:
-            names = {state.name for state in self.router.tree.brokers.values()}
-            tree, grace = self.router.tree, self._exchange.settings.grace
-            for broker in self.outbox.absences.give_up(now, grace, names, tree.brokers):
-                self._arrivals.give_up_on(broker, self._may_have_gone_on_alone(broker))
-
-    def _may_have_gone_on_alone(self, broker: int) -> bool:
-        """Then its clients may have published on any topic, and it may have confirmed that."""
-        is_dead = any(broker in state.dead for state in self.router.tree.brokers.values())
-        return broker in self.router.directory.hosts and not is_dead
+        if brokers := self._incarnations.give_up(now):
+            self.outbox.give_up(brokers)
 
     def tidy(self, now: float) -> None:
-        hosts, tree = self.router.directory.hosts, self.router.tree
-        hosts &= {each for each in hosts if each in tree.brokers or self.outbox.absences.awaits(each)}
         for neighbour in self.neighbours.by_link.values():
             neighbour.retire_idle_lanes(now)
 
@@ -136,7 +137,7 @@ class Network(Federation):
     def on_advertisement(
         self, member: Member, topic: str, advertisement: Advertisement, present: bool
     ) -> None:
-        for supply in self._supplies(topic, advertisement.filters):
+        for supply in self.outbox.supplies(topic, advertisement.filters):
             (self.outbox.advertise if present else self.router.release)(supply)
         if advertisement.strength is not None:
             self._say(Claim(topic, member.name, advertisement.strength), present)
@@ -167,13 +168,15 @@ class Network(Federation):
     def route(
         self, topic: Topic, batch: Batch, advertised: Sequence[Filter], receipt: Receipt | None, now: float
     ) -> bool:
+        if not self._incarnations.has_published and not topic.name.startswith("$"):
+            self._incarnations.note_first_message(now)
         if self.is_alone:
             return False
         recipient = batch.head.handling.recipient
         if recipient is None or recipient in self._sessions.by_name:
             self._arrivals.deliver(topic, batch, self.router.tree.own, receipt, now)
         if recipient not in self._sessions.by_name:
-            supplies = self._supplies(topic.name, advertised) if recipient is None else []
+            supplies = self.outbox.supplies(topic.name, advertised) if recipient is None else []
             for supply in supplies if receipt is None else ():
                 self.outbox.linger(supply, now)
             self.outbox.put(topic.name, batch, supplies, receipt, now)
@@ -204,14 +207,12 @@ class Network(Federation):
         for neighbour in self.neighbours.by_link.values():
             neighbour.abandon_epoch(now)
         self._catalog.tell_all(joined)
-        if recent := self._newcomers.on_epoch(before, self.router.tree, self.outbox.absences, now):
-            topics = dict.fromkeys(topic for topic, _ in recent.batches)
-            supplies = [each for topic in topics for each in self._supplies(topic, [EVERYTHING])]
-            self.outbox.offer_recent(recent, supplies)
+        self._incarnations.on_epoch(before, self.router.tree, now)
         self.outbox.on_epoch(before, now)
         self._recall.on_epoch()
 
     def on_ready(self, now: float) -> None:
+        self._incarnations.on_ready(self.router.tree)
         self._roster.act_on_changes(now)
 
     def on_topic_news(self, news: TopicNews, hop: Hop) -> None:
@@ -219,8 +220,3 @@ class Network(Federation):
 
     def _say(self, fact: Fact, present: bool) -> None:
         (self.router.hold if present else self.router.release)(fact)
-
-    def _supplies(self, topic: str, filters: Sequence[Filter]) -> list[Supply]:
-        if not self.router.model.needs_advertisements or topic.startswith("$"):
-            return []
-        return [Supply(topic, str(where)) for where in filters]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Exchange, Topic
 from pubsub_udp.broker.network.arrivals import Arrivals
+from pubsub_udp.broker.network.lately import KEEPALIVES_UNNOTICED
 from pubsub_udp.broker.network.neighbour import Neighbour
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.selection import OpenedBatch
@@ -14,7 +15,16 @@ from pubsub_udp.routing.router import Router
 from pubsub_udp.transport.records import Incoming, Record
 from pubsub_udp.wire.batch import decode_batch_head
 from pubsub_udp.wire.control import GAP, Code, GapNotice
-from pubsub_udp.wire.envelope import DESCENDING, RECENT, REPLAYED, Envelope, marks_broker, unwrap, wrap
+from pubsub_udp.wire.envelope import (
+    DESCENDING,
+    RECENT,
+    REPLAYED,
+    UNNOTICED,
+    Envelope,
+    marked_brokers,
+    unwrap,
+    wrap,
+)
 from pubsub_udp.wire.header import Kind
 
 
@@ -88,17 +98,25 @@ class Forwarding:
         if envelope.stage & DESCENDING or router.model.uphill is None:
             came_from = came_from if envelope.stage & DESCENDING else None
             envelope = envelope._replace(stage=envelope.stage | DESCENDING)
-            hops = [hop for hop in router.tree_hops.values() if hop is not came_from]
-            if marks_broker(envelope.marks, router.tree.own):
-                if envelope.stage & RECENT:
-                    self._arrivals.tell_all(topic, made_before=born)
-                else:
-                    self._arrivals.deliver_gap(topic, gap, envelope.origin, envelope.nice, born, now)
+            brokers = marked_brokers(envelope.marks)
+            towards = dict.fromkeys(map(router.hop_towards, brokers))
+            hops = [hop for hop in towards if hop and hop is not came_from]
+            if router.tree.own in brokers:
+                self._deliver_gap(topic, gap, born, envelope, now)
         else:
             hops = [router.model.uphill]
         for hop in hops:
             record = Record(Kind.GAP, wrap(GAP.encode(gap), envelope), born)
             self._neighbour(hop).forward(topic, envelope.nice, record, receipt)
+
+    def _deliver_gap(self, topic: str, gap: GapNotice, born: float, envelope: Envelope, now: float) -> None:
+        if envelope.stage & UNNOTICED:
+            span = KEEPALIVES_UNNOTICED * self._exchange.settings.peer_keepalive
+            self._arrivals.tell_all(topic, made_before=born, made_after=born - span)
+        elif envelope.stage & RECENT:
+            self._arrivals.tell_all(topic, made_before=born)
+        else:
+            self._arrivals.deliver_gap(topic, gap, envelope.origin, envelope.nice, born, now)
 
     def _deliver(self, topic: str, batch: Batch, envelope: Envelope, receipt: Receipt, now: float) -> bool:
         def accepts(subscription: Subscription) -> bool:

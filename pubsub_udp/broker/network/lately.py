@@ -10,6 +10,7 @@ from typing import Final, NamedTuple
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.settings import BrokerSettings
+from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.peering import Supply
 
 KEEPALIVES_UNNOTICED: Final = 5  # for so long a broker may have been out of reach before it left the tree
@@ -27,6 +28,7 @@ class Lately:
 
     def __init__(self, settings: BrokerSettings) -> None:
         self.span = KEEPALIVES_UNNOTICED * settings.peer_keepalive
+        self.overflowed_at = -NEVER  # the arrival of the last batch that was dropped for want of room
         self._max_bytes = min(settings.replay_bytes, settings.queue_bytes)
         self._bytes = 0
         self._parcels: deque[Parcel] = deque()
@@ -35,6 +37,7 @@ class Lately:
         self._parcels.append(parcel)
         self._bytes += parcel.batch.weight
         while self._bytes > self._max_bytes:
+            self.overflowed_at = max(self.overflowed_at, self._parcels[0].batch.arrived)
             self._drop_oldest()
 
     def expire(self, now: float) -> None:

@@ -19,6 +19,7 @@ from pubsub_udp.wire.peering import (
     MAX_TAKEN,
     Answer,
     Call,
+    Incarnation,
     Links,
     Query,
     Taken,
@@ -34,7 +35,7 @@ def _open(connection: Connection, source: Source, name: str, nice: int) -> SendC
     return connection.outbound.open_channel(source, CREATION.encode(Creation(name)), nice)
 
 
-def record_of(value: Control | Call | Query | Answer, born: float) -> Record:
+def record_of(value: Control | Call | Query | Answer | Incarnation, born: float) -> Record:
     kind = _KINDS[type(value)]
     if isinstance(value, Links):
         hashable = value._replace(links=tuple(value.links), dead=tuple(value.dead))
@@ -120,8 +121,8 @@ class Neighbour:
         self._lane_on: dict[int, _Lane] = {}  # by channel
         self._entrances: dict[int, _Entrance] = {}
 
-    def send(self, control: Control | Query) -> None:
-        record = record_of(control, self.connection.last_heard)
+    def send(self, control: Control | Query | Incarnation, born: float | None = None) -> None:
+        record = record_of(control, self.connection.last_heard if born is None else born)
         self.sent[Kind(record.kind).name.lower()] += 1
         self.connection.send_control(record.kind, record.body, record.born)
 

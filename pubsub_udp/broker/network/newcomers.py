@@ -1,73 +1,71 @@
-"""Finds what this broker's publishers sent while a broker that has started afresh was not yet linked.
+"""Finds what this broker owes to a broker that comes into reach, if nothing was kept for that one.
 
-Clients can be back at a restarted broker before its links are. Nobody has kept anything for a broker that it
-never knew, so this comes from the replay buffer.
+It is owed all that this broker's publishers sent since it was last up to date, or else since it started.
+The replay buffer has the newest of that. For the rest it gets a gap on each topic, which bears the time of
+the last message that is gone, so that only subscriptions older than that are told.
 """
 
-from collections import Counter
-from collections.abc import Container
-from typing import NamedTuple
+from collections.abc import Container, Iterable, Iterator
 
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.exchange import Exchange
-from pubsub_udp.broker.network.absences import MAX_ABSENT, MAX_NAMED_GAPS
-from pubsub_udp.broker.network.arrivals import EVERY_TOPIC
-from pubsub_udp.broker.network.lately import KEEPALIVES_UNNOTICED
-from pubsub_udp.broker.wish import Wish
-from pubsub_udp.matching.filters import EVERYTHING
+from pubsub_udp.broker.network.absences import MAX_ABSENT, Loss
+from pubsub_udp.broker.network.arrivals import EVERY_TOPIC, UNKNOWN_GAP
+from pubsub_udp.broker.network.incarnations import Incarnations
+from pubsub_udp.broker.replay import ReplayBuffer
 from pubsub_udp.routing.topology import Tree
-
-
-class Recent(NamedTuple):
-    brokers: list[int]
-    batches: list[tuple[str, Batch]]
-    incomplete: list[str]  # topics that had more, before `kept_since`
-    kept_since: float
+from pubsub_udp.wire.envelope import RECENT
 
 
 class Newcomers:
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
-        self._first_linked_at: float | None = None
-        self._left_at: dict[str, float] = {}  # by name
+    def __init__(self, buffer: ReplayBuffer, incarnations: Incarnations, unnoticed: float) -> None:
+        """`unnoticed` is how long a broker may have been out of reach before it left the tree."""
+        self._buffer = buffer
+        self._incarnations = incarnations
+        self._unnoticed = unnoticed
+        self._owed: dict[int, None] = {}
+        self._up_to_date_at: dict[int, float] = {}  # for brokers that have left since
 
-    def on_epoch(self, before: Tree, tree: Tree, awaited: Container[int], now: float) -> Recent | None:
-        """Nothing for a broker that merely joins an old network: live messages would wait behind it."""
-        self._note_departures(before, tree, now)
-        come = {each: state.name for each, state in tree.brokers.items() if each not in before.brokers}
-        left_at = {each: self._left_at.pop(name) for each, name in come.items() if name in self._left_at}
-        strangers = [each for each in come if each not in awaited]
-        if not strangers:
-            return None
-        settings = self._exchange.settings
-        if is_first := self._first_linked_at is None:
-            self._first_linked_at = now
-        if now - (self._first_linked_at or 0.0) <= settings.replay_time:
-            return self._look_back(strangers, 2 * settings.replay_time, is_first, now)
-        if times := [left_at[each] for each in strangers if each in left_at]:
-            span = now - min(times) + KEEPALIVES_UNNOTICED * settings.peer_keepalive
-            return self._look_back(strangers, span, False, now)
-        return None
+    def on_epoch(self, before: Tree, tree: Tree, kept_for: Container[int], confirmed_to: float) -> None:
+        """All batches that arrived before `confirmed_to` have been confirmed."""
+        for broker in before.brokers:
+            if broker not in tree.brokers and broker not in self._owed:
+                self._up_to_date_at.setdefault(broker, confirmed_to - self._unnoticed)
+        for broker in tree.brokers:
+            if broker not in before.brokers and broker not in kept_for:
+                self._owed[broker] = None
+        while len(self._up_to_date_at) > MAX_ABSENT:
+            del self._up_to_date_at[next(iter(self._up_to_date_at))]
 
-    def _note_departures(self, before: Tree, tree: Tree, now: float) -> None:
-        self._left_at |= {
-            state.name: now for each, state in before.brokers.items() if each not in tree.brokers
-        }
-        while len(self._left_at) > MAX_ABSENT:
-            del self._left_at[next(iter(self._left_at))]
+    def among(self, brokers: Container[int]) -> list[int]:
+        return [each for each in self._owed if each in brokers]
 
-    def _look_back(self, brokers: list[int], span: float, wants_all: bool, now: float) -> Recent | None:
-        exchange = self._exchange
-        steps = exchange.recall(Wish("", ["#"], EVERYTHING), 0, max(1, int(span * 1e6)), (), now)
-        batches = [found for _, found in steps if found]
-        incomplete = self._incomplete(batches) if wants_all else []
-        kept_since = min((batch.arrived for _, batch in batches), default=now - exchange.settings.replay_time)
-        return Recent(brokers, batches, incomplete, kept_since) if batches or incomplete else None
+    def on_replayed(self, brokers: Iterable[int]) -> None:
+        for broker in brokers:
+            self._owed.pop(broker, None)
+            self._up_to_date_at.pop(broker, None)
 
-    def _incomplete(self, batches: list[tuple[str, Batch]]) -> list[str]:
-        kept: Counter[str] = Counter()
-        for topic, batch in batches:
-            kept[topic] += batch.head.messages
-        topics = self._exchange.topics.values()
-        names = [each.name for each in topics if each.published > kept[each.name] and each.name[:1] != "$"]
-        return names if len(names) <= MAX_NAMED_GAPS else [EVERY_TOPIC]
+    def give_up(self, brokers: Iterable[int]) -> None:
+        """Stop listing them. One that returns after all is a newcomer again."""
+        for broker in brokers:
+            self._owed.pop(broker, None)
+
+    def batches_for(self, brokers: list[int]) -> Iterator[tuple[str, Batch]]:
+        """Go back to when a predecessor left, since its subscribers may have resumed at the newcomer."""
+        if not brokers:
+            return
+        left_at = min(map(self._incarnations.predecessor_left_at, brokers)) - self._unnoticed
+        start = min(left_at, *map(self._owed_from, brokers))
+        for topic in self._buffer.topics:
+            for batch in self._buffer.since(topic, start):
+                if batch.head.handling.recipient is None:
+                    yield topic, batch
+
+    def losses_of(self, brokers: list[int]) -> Iterator[tuple[Loss, list[int]]]:
+        """Yield each with the brokers that it concerns."""
+        owed_from = {broker: self._owed_from(broker) for broker in brokers}
+        for topic, time in self._buffer.last_dropped() if brokers else ():
+            if concerned := [broker for broker, start in owed_from.items() if start <= time]:
+                yield Loss(topic or EVERY_TOPIC, UNKNOWN_GAP, 0, time, -1, RECENT), concerned
+
+    def _owed_from(self, broker: int) -> float:
+        return self._up_to_date_at.get(broker, self._incarnations.started_at(broker))

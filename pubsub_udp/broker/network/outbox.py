@@ -2,21 +2,25 @@
 
 Only the origin sends anything again: after a change of the tree, all that is unconfirmed, in order. So each
 broker gets a stream without holes from a point that it has passed, and needs only to skip the repeats.
+
+Before that, each broker that has come into reach gets a replay: every message that was confirmed without it,
+or a gap. `absences.py` has those for a broker that was awaited, and `newcomers.py` for any other.
 """
 
 from collections import OrderedDict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Final
 
 from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.network.absences import Absences, Loss
-from pubsub_udp.broker.network.arrivals import UNKNOWN_GAP
 from pubsub_udp.broker.network.forwarding import Forwarding
+from pubsub_udp.broker.network.incarnations import Incarnations
 from pubsub_udp.broker.network.lately import Parcel
-from pubsub_udp.broker.network.newcomers import Recent
+from pubsub_udp.broker.network.newcomers import Newcomers
 from pubsub_udp.broker.receipt import Receipt
-from pubsub_udp.broker.settings import BrokerSettings
+from pubsub_udp.matching.filters import EVERYTHING, Filter
 from pubsub_udp.routing.router import Router
 from pubsub_udp.routing.topology import Tree
 from pubsub_udp.wire.envelope import RECENT, REPLAYED, Envelope, mark_brokers
@@ -62,19 +66,22 @@ class _Queue:
 
 
 class Outbox:
-    def __init__(self, router: Router, forwarding: Forwarding, settings: BrokerSettings) -> None:
-        self.absences = Absences(settings, self._hold_supplies, self._release_supplies)
+    def __init__(
+        self, router: Router, forwarding: Forwarding, exchange: Exchange, incarnations: Incarnations
+    ) -> None:
+        self.absences = Absences(exchange.settings, self._hold_supplies, self._release_supplies)
         self.bytes = 0
         self._router = router
         self._forwarding = forwarding
+        self._incarnations = incarnations
+        self._newcomers = Newcomers(exchange.replay_buffer, incarnations, self.absences.lately.span)
         self._queues: dict[str, _Queue] = {}
         self._serial = 0
         self._gates: dict[str, deque[int]] = {}  # by topic: serials from which on an advertisement is awaited
         self._lingering: dict[Supply, float] = {}
         self._is_paused = False
         self._backlogs: OrderedDict[str, None] = OrderedDict()  # topics that `advance` sends, in turns
-        self._recent: Recent | None = None
-        self._recent_supplies: Sequence[Supply] = ()
+        self._replay_supplies: dict[Supply, None] = {}  # advertised for batches from the replay buffer
 
     @property
     def has_work(self) -> bool:
@@ -83,6 +90,16 @@ class Outbox:
     @property
     def is_empty(self) -> bool:
         return not self._queues
+
+    @property
+    def is_drained(self) -> bool:
+        return not self._queues and not self._is_paused
+
+    def supplies(self, topic: str, filters: Sequence[Filter]) -> list[Supply]:
+        """Return the advertisements that such messages need in this routing model."""
+        if not self._router.model.needs_advertisements or topic.startswith("$"):
+            return []
+        return [Supply(topic, str(where)) for where in filters]
 
     def advertise(self, supply: Supply) -> None:
         """Later messages of its topic wait until the subscriptions have come."""
@@ -107,13 +124,10 @@ class Outbox:
         if topic in self._queues:
             self._enqueue(topic, _Entry(None, self._serial, receipt), now)
 
-    def offer_recent(self, recent: Recent | None, supplies: Sequence[Supply] = ()) -> None:
-        """It is sent first on each new tree, until all of it is confirmed with its brokers there."""
-        for supply in supplies:
-            self._router.hold(supply)
-        for supply in self._recent_supplies:
-            self._router.release(supply)
-        self._recent, self._recent_supplies = recent, supplies
+    def give_up(self, brokers: Sequence[int]) -> None:
+        """Keep nothing more for them."""
+        self.absences.forget(brokers)
+        self._newcomers.give_up(brokers)
 
     def on_epoch(self, before: Tree, now: float) -> None:
         self._is_paused = True
@@ -129,6 +143,10 @@ class Outbox:
             if broker not in present and not state.leaving
         }:
             self.absences.on_left(cut_off, min(waiting, default=self._serial), now)
+        confirmed_to = min((each.batch.arrived for each in self._waiting_parcels()), default=now)
+        self._newcomers.on_epoch(before, self._router.tree, self.absences, confirmed_to)
+        owes = self._newcomers.among(present) or any(broker in self.absences for broker in present)
+        self._incarnations.set_replaying(bool(owes), now)
         self._router.when_settled(partial(self._resume, self._router.tree))
 
     def advance(self, now: float) -> None:
@@ -143,61 +161,57 @@ class Outbox:
         for supply in [each for each, used_at in self._lingering.items() if now - used_at > LINGER]:
             del self._lingering[supply]
             self._router.release(supply)
-        if self._recent and not any(map(self._is_in_reach_or_awaited, self._recent.brokers)):
-            self.offer_recent(None)
 
-    def _is_in_reach_or_awaited(self, broker: int) -> bool:
-        return broker in self._router.tree.brokers or self.absences.awaits(broker)
+    def _waiting_parcels(self) -> list[Parcel]:
+        cargoes = (entry.cargo for queue in self._queues.values() for entry in queue.waiting)
+        return [each for each in cargoes if isinstance(each, Parcel)]
 
     def _resume(self, tree: Tree, now: float) -> None:
+        """Send the replay, and then all that is unconfirmed. If the tree changes, both start again."""
         if tree is not self._router.tree:
             return
-        self._is_paused = False
-        recent = (
-            self._recent
-            if self._recent and not tree.brokers.keys().isdisjoint(self._recent.brokers)
-            else None
-        )
-        if (returned := self.absences.returned(tree.brokers.__contains__)) or recent:
-            self._replay(returned, recent, now)
-        self._backlogs = OrderedDict.fromkeys(self._queues)
-
-    def _replay(self, brokers: list[int], recent: Recent | None, now: float) -> None:
-        """If the tree changes before all is confirmed, it starts again."""
-        done, parcels = (
-            Receipt(partial(self._end_replay, brokers, recent)),
-            self.absences.parcels_for(brokers),
-        )
-        losses = self.absences.losses_of(brokers)
-        entries = [_Entry(loss, -1, done, REPLAYED, mark_brokers(concerned)) for loss, concerned in losses]
-        if recent:
-            entries += self._recent_entries(recent, parcels, done)
-        entries += [_Entry(parcel, -1, done, REPLAYED) for parcel in parcels]
+        returned = self.absences.returned(tree.brokers.__contains__)
+        newcomers = self._newcomers.among(tree.brokers)
+        kept = self.absences.parcels_for(returned)
+        following = {id(each.batch) for each in (*kept, *self._waiting_parcels())} if newcomers else ()
+        recent = [
+            Parcel(topic, batch, -1, ())
+            for topic, batch in self._newcomers.batches_for(newcomers)
+            if id(batch) not in following
+        ]
+        if self._advertise_for_replay(recent):
+            self._router.when_settled(partial(self._resume, tree))
+            return
+        done = Receipt(partial(self._end_replay, [*returned, *newcomers]))
+        entries = [
+            _Entry(loss, -1, done, REPLAYED | loss.stage, mark_brokers(concerned))
+            for loss, concerned in (*self._newcomers.losses_of(newcomers), *self.absences.losses_of(returned))
+        ]
+        entries += [_Entry(parcel, -1, done, REPLAYED | RECENT) for parcel in recent]
+        entries += [_Entry(parcel, -1, done, REPLAYED) for parcel in kept]
         for entry in reversed(entries):
             topic = entry.cargo.topic if entry.cargo else ""
             (self._queues.get(topic) or self._queues.setdefault(topic, _Queue())).waiting.appendleft(entry)
         done.release(now)
+        self._is_paused = False
+        self._backlogs = OrderedDict.fromkeys(self._queues)
 
-    def _recent_entries(self, recent: Recent, kept: list[Parcel], done: Receipt) -> Iterator[_Entry]:
-        """Without those that follow anyway."""
-        waiting = (entry.cargo for queue in self._queues.values() for entry in queue.waiting)
-        following = {id(each.batch) for each in (*kept, *waiting) if isinstance(each, Parcel)}
-        marks = mark_brokers(recent.brokers)
-        for topic in recent.incomplete:
-            yield _Entry(
-                Loss(topic, UNKNOWN_GAP, 0, recent.kept_since, -1), -1, done, REPLAYED | RECENT, marks
-            )
-        for topic, batch in recent.batches:
-            if id(batch) not in following:
-                yield _Entry(Parcel(topic, batch, -1, ()), -1, done, REPLAYED | RECENT)
+    def _advertise_for_replay(self, parcels: list[Parcel]) -> bool:
+        """Return whether any advertisement is new, so that its subscriptions have yet to come."""
+        count = len(self._replay_supplies)
+        for topic in dict.fromkeys(each.topic for each in parcels):
+            for supply in self.supplies(topic, [EVERYTHING]):
+                if supply not in self._replay_supplies:
+                    self._replay_supplies[supply] = None
+                    self._router.hold(supply)
+        return len(self._replay_supplies) > count
 
-    def _end_replay(self, brokers: list[int], recent: Recent | None, now: float) -> None:
+    def _end_replay(self, brokers: list[int], now: float) -> None:
         self.absences.forget(brokers)
-        if recent and recent is self._recent:
-            rest = [each for each in recent.brokers if each not in self._router.tree.brokers]
-            self._recent = recent._replace(brokers=rest)
-            if not rest:
-                self.offer_recent(None)
+        self._newcomers.on_replayed(brokers)
+        self._incarnations.set_replaying(False, now)
+        while self._replay_supplies:
+            self._router.release(self._replay_supplies.popitem()[0])
 
     def _enqueue(self, topic: str, entry: _Entry, now: float) -> None:
         self._serial += 1
@@ -249,6 +263,7 @@ class Outbox:
                 entry.receipt.release(now, attempt.code)
         if not queue.under_way and not queue.waiting and self._queues.get(topic) is queue:
             del self._queues[topic]
+            assert self._queues or not self.bytes, "an empty outbox counts bytes"
 
     def _hold_supplies(self, parcel: Parcel) -> None:
         for supply in parcel.supplies:

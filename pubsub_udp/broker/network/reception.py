@@ -5,6 +5,7 @@ from typing import Any
 from pubsub_udp.broker.link import Link
 from pubsub_udp.broker.network.calls import Calls
 from pubsub_udp.broker.network.forwarding import Forwarding
+from pubsub_udp.broker.network.incarnations import Incarnations
 from pubsub_udp.broker.network.neighbour import Neighbour, Neighbours
 from pubsub_udp.broker.network.recall import Recall
 from pubsub_udp.routing.router import Router
@@ -18,24 +19,34 @@ class Reception:
     """A routed network's `LinkOwner`."""
 
     def __init__(
-        self, neighbours: Neighbours, router: Router, forwarding: Forwarding, calls: Calls, recall: Recall
+        self,
+        neighbours: Neighbours,
+        router: Router,
+        forwarding: Forwarding,
+        calls: Calls,
+        recall: Recall,
+        incarnations: Incarnations,
     ) -> None:
         self._neighbours = neighbours
         self._router = router
         self._forwarding = forwarding
         self._calls = calls
         self._recall = recall
+        self._incarnations = incarnations
 
     def is_name_taken(self, name: str, broker: int, now: float) -> bool:
         self._router.follow_news(now)
         return any(each.name == name and each.broker != broker for each in self._router.tree.brokers.values())
 
     def on_link_up(self, link: Link, now: float) -> None:
-        self._router.add_hop(self._neighbours.add(link).hop, now)
+        self._router.follow_news(now)
+        neighbour = self._neighbours.add(link)
+        self._incarnations.on_link_up(neighbour, now)
+        self._router.add_hop(neighbour.hop, now)
 
     def on_link_down(self, link: Link, now: float) -> None:
         hop = self._neighbours.by_link.pop(link.connection.id).hop
-        self._router.remove_hop(hop, link.has_died(now))
+        self._router.remove_hop(hop, link.has_died(now) or link.has_said_goodbye)
         self._router.follow_news(now)
         self._calls.on_link_down(hop, now)
 
@@ -60,5 +71,7 @@ class Reception:
             self._recall.on_query(control, neighbour, now)
         elif isinstance(control, peering.Answer):
             self._recall.on_answer(control, neighbour.hop, born, now)
+        elif isinstance(control, peering.Incarnation):
+            self._incarnations.receive(control, neighbour, born, now)
         else:
             self._router.receive(control, neighbour.hop, now)
