@@ -1,8 +1,6 @@
 """`pubsub-udp broker`"""
 
-import signal
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 import click
@@ -12,31 +10,22 @@ from click.core import ParameterSource
 from pubsub_udp.broker.settings import MAX_COPIES, ROUTINGS
 from pubsub_udp.cli import exits
 from pubsub_udp.cli.options import HISTORY, Number, offload_option, pcap_option
+from pubsub_udp.cli.queued_stderr import queued_stderr
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.errors import PubSubError
 from pubsub_udp.runtime.addresses import DEFAULT_ADDRESS
 from pubsub_udp.runtime.broker import StandaloneBroker
-from pubsub_udp.runtime.lifetime import in_background
 
 
-@asynccontextmanager
-async def _reloading_keys(running: StandaloneBroker) -> AsyncIterator[None]:
-    """A broker without keys leaves SIGHUP alone, so that it ends with its terminal."""
-    if not running.has_keys or not hasattr(signal, "SIGHUP"):
-        yield
+def _reload_keys(running: StandaloneBroker) -> None:
+    if not running.has_keys:
+        say("ignored SIGHUP, since there is no --key-file to reload; SIGTERM stops the broker")
         return
-
-    async def reload() -> None:
-        async for _ in signals:
-            try:
-                running.reload_keys()
-                say("reloaded the keys")
-            except PubSubError as error:
-                say(f"kept the old keys: {error}")
-
-    with trio.open_signal_receiver(signal.SIGHUP) as signals:
-        async with in_background(reload):
-            yield
+    try:
+        running.reload_keys()
+        say("reloaded the keys")
+    except PubSubError as error:
+        say(f"kept the old keys: {error}")
 
 
 @click.command()
@@ -109,10 +98,11 @@ def broker(context: click.Context, /, **options: Any) -> int:
       pubsub-udp broker --listen 127.0.0.1:50004 --routing ring --peer 127.0.0.1:50003 --store b1
     """
     given = {name for name in options if context.get_parameter_source(name) != ParameterSource.DEFAULT}
+    context.with_resource(queued_stderr())
     running = StandaloneBroker(**{name: options[name] for name in given})
 
     async def serve() -> None:
-        async with _reloading_keys(running), running:
+        async with running:
             say(f"listening on {running.address}")
             if running.metrics_address:
                 say(f"metrics at http://{running.metrics_address}/metrics")
@@ -122,4 +112,4 @@ def broker(context: click.Context, /, **options: Any) -> int:
                 if malformed := running.malformed_datagrams:
                     say(f"dropped {malformed} malformed datagram(s)")
 
-    return run(serve, on_sigterm=lambda: exits.DONE, verbose=running.is_verbose)
+    return run(serve, lambda: exits.DONE, running.is_verbose, on_sighup=partial(_reload_keys, running))

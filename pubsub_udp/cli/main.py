@@ -1,6 +1,7 @@
 """Finds the verb, and turns whatever it raises into one line and an exit status."""
 
 import gc
+import io
 import os
 import sys
 from importlib import import_module
@@ -70,6 +71,8 @@ def verbs() -> None:
 
 
 def main() -> NoReturn:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as Python does for standard error
     sys.exit(_run())
 
 

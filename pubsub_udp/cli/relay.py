@@ -9,6 +9,7 @@ import trio
 
 from pubsub_udp.cli import exits
 from pubsub_udp.cli.options import POSITIVE, Number, pcap_option
+from pubsub_udp.cli.queued_stderr import queued_stderr
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.runtime.relay import Relay, open_relay
 from pubsub_udp.sim.faults import Faults
@@ -72,7 +73,8 @@ def relay(
             finally:
                 _report(running, as_json)
 
-    return run(serve, on_sigterm=lambda: exits.DONE)
+    with queued_stderr():
+        return run(serve, on_sigterm=lambda: exits.DONE)
 
 
 def _report(running: Relay, as_json: bool) -> None:

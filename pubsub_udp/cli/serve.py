@@ -11,6 +11,7 @@ import trio
 
 from pubsub_udp.cli import exits
 from pubsub_udp.cli.options import client_options
+from pubsub_udp.cli.queued_stderr import queued_stderr
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.errors import PubSubError, RequestFailed
 from pubsub_udp.matching.names import check_command
@@ -54,7 +55,8 @@ def serve(command: str, program: tuple[str, ...], jobs: int, **options: Any) -> 
             await nursery.start(client.serve, command, handle)
             say(f"serving {command}")
 
-    return run(job, on_sigterm=lambda: exits.DONE)
+    with queued_stderr():
+        return run(job, on_sigterm=lambda: exits.DONE)
 
 
 async def _run_program(program: Sequence[str], body: bytes) -> bytes:

@@ -110,10 +110,15 @@ def source_of(file: BinaryIO | None) -> tuple[int, str]:
     return descriptor, repr(file.name) if file and descriptor != STDIN else "standard input"
 
 
+def for_terminal(text: str | bytes) -> bytes:
+    """Spell out control characters, and those that the terminal's encoding lacks."""
+    return printable(text).encode(sys.stdout.encoding, "backslashreplace")
+
+
 async def print_data(data: bytes) -> None:
     """For a verb's whole result. A terminal gets it as text, and a reader that has left is no error."""
     output = Output()
     if output.is_terminal and data:
-        data = "".join(f"{printable(line)}\n" for line in data.removesuffix(b"\n").split(b"\n")).encode()
+        data = b"".join(for_terminal(line) + b"\n" for line in data.removesuffix(b"\n").split(b"\n"))
     with suppress(BrokenPipeError):
         await output.write(data)

@@ -17,12 +17,11 @@ from pubsub_udp.cli.options import (
 )
 from pubsub_udp.cli.printer import Printer, Render
 from pubsub_udp.cli.running import run, say
-from pubsub_udp.cli.stdio import Output
+from pubsub_udp.cli.stdio import Output, for_terminal
 from pubsub_udp.client.message import Message
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_classic_topic, check_pattern
 from pubsub_udp.runtime.connect import connect
-from pubsub_udp.text import printable
 
 
 @click.command()
@@ -108,7 +107,7 @@ def _plain_renderer(output: Output, with_topic: bool, no_newline: bool) -> Rende
 
     def render(message: Message) -> bytes:
         line = b"%b %b" % (message.topic.encode(), message.payload) if with_topic else message.payload
-        return (printable(line).encode() if output.is_terminal else line) + end
+        return (for_terminal(line) if output.is_terminal else line) + end
 
     return render
 
