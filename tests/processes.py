@@ -63,6 +63,8 @@ class Running:
 
 
 class Commands:
+    command = COMMAND
+
     def __init__(self, stack, folder):
         self.environment = {key: value for key, value in os.environ.items() if key != "PUBSUB_UDP_BROKER"}
         self._stack = stack
@@ -74,7 +76,11 @@ class Commands:
         output_path, log_path = (self._folder / f"{self._started}.{end}" for end in ("out", "log"))
         with output_path.open("wb") as output, log_path.open("wb") as log:
             process = subprocess.Popen(
-                [*COMMAND, *arguments], stdin=stdin, stdout=stdout or output, stderr=log, env=self.environment
+                [*self.command, *arguments],
+                stdin=stdin,
+                stdout=stdout or output,
+                stderr=log,
+                env=self.environment,
             )
         self._stack.enter_context(process)
         self._stack.callback(process.kill)
@@ -82,7 +88,11 @@ class Commands:
 
     def run(self, *arguments, input=b""):
         result = subprocess.run(
-            [*COMMAND, *arguments], input=input, capture_output=True, timeout=PATIENCE, env=self.environment
+            [*self.command, *arguments],
+            input=input,
+            capture_output=True,
+            timeout=PATIENCE,
+            env=self.environment,
         )
         assert b"Traceback" not in result.stderr, result.stderr.decode()
         return result

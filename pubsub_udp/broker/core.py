@@ -24,7 +24,7 @@ from pubsub_udp.broker.status import status
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.credit import FIRST_CREDIT
 from pubsub_udp.transport.listener import Listener, Peer
-from pubsub_udp.transport.node import NEVER, Log, Path, Transmit
+from pubsub_udp.transport.node import NEVER, Log, Path, SendError, Transmit
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.datagram import directions, is_windowed, segments
 from pubsub_udp.wire.handshake import Cts, Routing, Rts
@@ -160,6 +160,9 @@ class BrokerCore:
     def unreachable(self, start_of_datagram: bytes, now: float) -> None:
         self.listener.unreachable(start_of_datagram, now)
         self.links.unreachable(start_of_datagram, now)
+
+    def send_failed(self, error: SendError, now: float) -> None:
+        self.links.send_failed(error, now)
 
     def poll(self, now: float) -> Iterator[Transmit]:
         if now >= self._review_at:

@@ -5,32 +5,72 @@ from typing import TYPE_CHECKING, Final
 
 from pubsub_udp.broker.link import Link
 from pubsub_udp.transport.connection import Connection
+from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.dialer import Dialer
-from pubsub_udp.transport.node import NEVER, Address, Path, Transmit, format_address
+from pubsub_udp.transport.node import NEVER, Address, Path, SendError, Transmit, ip_overhead
 from pubsub_udp.transport.records import Incoming
 from pubsub_udp.wire.control import Close, Code
 from pubsub_udp.wire.handshake import Cts
+from pubsub_udp.wire.header import SAFE_DATAGRAM
 
 if TYPE_CHECKING:
     from pubsub_udp.broker.links import Links
 
 PORT_CLOSED: Final = "nothing listens there"
 WAIT_AFTER_REFUSAL: Final = 1.0
+IDLE_LOOKUP_INTERVAL: Final = 10.0
 
 
 class Dial:
-    """Calls one address for as long as the broker runs."""
+    """Calls one peer for as long as the broker runs."""
 
-    def __init__(self, addresses: Sequence[Address], links: "Links") -> None:
-        self.addresses = addresses
-        self.name = format_address(addresses[0])  # until it has told its own
-        self.problem: str | None = None
+    def __init__(self, destination: Destination, links: "Links") -> None:
+        self.destination = destination
+        self.is_port_closed = False
         self.is_self = False
         self.link: Link | None = None
         self.dialer: Dialer | None = None
         self._links = links
+        self._told_name: str | None = None
+        self._refusal: str | None = None
+        self._network_problem: str | None = None  # a failed lookup or send
+        self._known_addresses = destination.addresses
+        self._look_up_at = 0.0
         self._call_at = 0.0
         self._due_at = 0.0  # the dialer's deadline, kept because a ring's broker has a dial for each member
+
+    @property
+    def name(self) -> str:
+        """The peer's name, or its address until it has told that."""
+        return self._told_name or str(self.destination)
+
+    @property
+    def problem(self) -> str | None:
+        """Why calling it fails, if that is known."""
+        return self._network_problem or (PORT_CLOSED if self.is_port_closed else self._refusal)
+
+    @property
+    def addresses(self) -> Sequence[Address]:
+        """Where its answers come from. A link outlives a change of the name's address."""
+        if self.link and self.link.connection.path.remote not in self.destination.addresses:
+            return [self.link.connection.path.remote]
+        return self.destination.addresses
+
+    def take_new_addresses(self, now: float) -> bool:
+        """Returns whether a lookup has found other addresses. What the old ones answered no longer holds."""
+        known, self._known_addresses = self._known_addresses, self.destination.addresses
+        if known is self._known_addresses or set(known) == set(self._known_addresses):
+            return False
+        if self.is_self and not self._links.is_closing:
+            self._call_at = now
+        self.is_self, self.is_port_closed, self._refusal = False, False, None
+        return True
+
+    def look_up_while_idle(self, now: float) -> None:
+        """Watches the name of a peer that is not called, since it may come to mean another broker."""
+        if now >= self._look_up_at:
+            self._look_up_at = now + IDLE_LOOKUP_INTERVAL
+            self.destination.refresh()
 
     def poll(self, now: float) -> list[Transmit]:
         if self.dialer and now < self._due_at and not self.dialer.needs_poll:
@@ -39,10 +79,12 @@ class Dial:
             if now < self._call_at:
                 return []
             self.dialer = Dialer(
-                self.addresses, self._links.own, self, self._links.random, self._links.secret
+                self.destination, self._links.own, self, self._links.random, self._links.secret
             )
         transmits = self.dialer.poll(now)
         self._due_at = self.dialer.deadline()
+        if not self.link:
+            self._review_network()
         if refusal := self.dialer.last_refusal:
             self.is_self = refusal.incarnation == self._links.own.instance
             if not self.is_self:
@@ -67,7 +109,7 @@ class Dial:
 
     def unreachable(self, connection_id: int, now: float) -> None:
         if self.dialer and self.dialer.is_calling(connection_id):
-            self.problem = PORT_CLOSED
+            self.is_port_closed, self._refusal = True, None
             self.dialer.drop(now)
 
     def on_connected(self, connection: Connection, answer: Cts, now: float) -> None:
@@ -75,7 +117,9 @@ class Dial:
             self._complain(self._links.explain(code, answer.name, answer.routing))
             self.close(code, now)
         else:
-            self.name, self.problem = answer.name, None
+            self._told_name, self.is_port_closed = answer.name, False
+            self._refusal = self._network_problem = None
+            self._links.send_errors.on_connected(connection.path.remote)
             self.link = self._links.add(connection, answer.incarnation, answer.name, now)
 
     def on_incoming(self, incoming: Incoming, now: float) -> None:
@@ -90,7 +134,29 @@ class Dial:
     def on_refused(self, reason: Close) -> None:
         self._complain(reason.text or self._links.explain(reason.code, "", 0))
 
-    def _complain(self, problem: str) -> None:
-        if problem != self.problem:
-            self._links.log.warning("no link to the peer %s: %s", format_address(self.addresses[0]), problem)
-        self.problem = problem
+    def _complain(self, refusal: str) -> None:
+        if refusal != self._refusal:
+            self._warn(refusal)
+        self._refusal, self.is_port_closed = refusal, False
+
+    def _review_network(self) -> None:
+        addresses, send_errors = self.destination.addresses, self._links.send_errors
+        errors = send_errors.of(addresses)
+        if len(errors) < len(addresses):  # another of its addresses may be about to answer
+            errors = send_errors.of(addresses, only_lasting=True)
+        problems = [*map(explain_for_peer, errors[:1]), *map(str, self.destination.lookup_problems)]
+        problem = "; also, ".join(problems) or None
+        if problem and problem != self._network_problem:
+            self._warn(problem)
+        self._network_problem = problem
+
+    def _warn(self, problem: str) -> None:
+        self._links.log.warning("no link to the peer %s: %s", self.destination, problem)
+
+
+def explain_for_peer(error: SendError) -> str:
+    """A broker has no --mtu, so a small path has another cure than for a client."""
+    if not error.largest_datagram:
+        return str(error.problem)
+    needed = SAFE_DATAGRAM + ip_overhead(error.remote)
+    return f"{error.problem.reason}; raise it to {needed:,} or more, which a link between brokers needs"

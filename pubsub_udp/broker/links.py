@@ -4,16 +4,18 @@ from collections.abc import Sequence
 from random import Random
 from typing import Final, Protocol
 
-from pubsub_udp.broker.dial import Dial
+from pubsub_udp.broker.dial import Dial, explain_for_peer
 from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.broker.link import Link
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.names import check_name
 from pubsub_udp.transport.connection import Connection
+from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.listener import Listener, Peer
-from pubsub_udp.transport.node import NEVER, Address, Log, Path, Transmit, format_address
+from pubsub_udp.transport.node import NEVER, Address, Log, Path, SendError, Transmit, format_address
 from pubsub_udp.transport.records import Incoming
 from pubsub_udp.transport.sealed_handshake import SECRET_SIZE
+from pubsub_udp.transport.send_errors import SendErrors
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.datagram import connection_of, directions
 from pubsub_udp.wire.handshake import Rts
@@ -44,25 +46,57 @@ class Links:
         self.log = log
         self.up: dict[Link, None] = {}
         self.dials: dict[Dial, None] = {}
+        self.duplicates: list[Dial] = []  # they rest while others call all their addresses
+        self.send_errors = SendErrors()
         self.is_closing = False
         self.secret: bytes | None = None  # for calling
         self._keys: Keyring | None = None
         self._listener = listener
         self._dial_at: dict[Address, Dial] = {}
+        self._named: list[Dial] = []  # those whose addresses can change
+        self._needs_index = False
         self._accepted: dict[Link, Peer] = {}
         self._refusals: dict[tuple[Address, str], None] = {}
 
-    def dial(self, addresses: Sequence[Address]) -> Dial:
-        """`addresses` are those of one broker."""
-        dial = self._dial_at.get(addresses[0][:2]) or Dial(addresses, self)
-        self.dials[dial] = None
-        self._dial_at |= {address[:2]: dial for address in addresses}
+    def dial(self, addresses: Destination | Sequence[Address]) -> Dial:
+        """`addresses` are those of one broker. Fixed ones that are being called already get no new dial."""
+        destination = Destination.of(addresses)
+        if not destination.has_names:
+            for address in destination.addresses:
+                if known := self._dial_for(address):
+                    return known
+        dial = Dial(destination, self)
+        if destination.has_names:
+            self._named.append(dial)
+        self._index(dial)
         return dial
 
     def hang_up(self, dial: Dial) -> None:
         """For one that has no link."""
         self.dials.pop(dial, None)
-        self._dial_at = {address: each for address, each in self._dial_at.items() if each is not dial}
+        self.duplicates = [each for each in self.duplicates if each is not dial]
+        self._index_all()
+
+    def _dial_for(self, remote: Address) -> Dial | None:
+        """A link-local peer that was given without a scope is called on whichever interface answers."""
+        return self._dial_at.get(remote) or self._dial_at.get((*remote[:2], 0, 0))
+
+    def _index(self, dial: Dial) -> None:
+        """Each address gets one dial, since a peer ends a link when a second comes from the same socket."""
+        free = [address for address in dial.addresses if address not in self._dial_at]
+        self._dial_at |= dict.fromkeys(free, dial)
+        if free or dial.link or not dial.addresses:
+            self.dials[dial] = None
+        else:
+            self.dials.pop(dial, None)
+            self.duplicates.append(dial)
+            dial.dialer = None
+
+    def _index_all(self) -> None:
+        dials, self.duplicates, self._dial_at = [*self.dials, *self.duplicates], [], {}
+        self._needs_index = False
+        for dial in sorted(dials, key=lambda dial: dial.link is None):
+            self._index(dial)
 
     def set_keys(self, keys: Keyring, now: float) -> None:
         key = keys.for_calling_peers
@@ -132,6 +166,7 @@ class Links:
     def remove(self, link: Link, now: float) -> None:
         del self.up[link]
         self._accepted.pop(link, None)
+        self._needs_index = bool(self._named)
         close = link.connection.closed_by_peer
         if close and close.code == Code.NAME_IN_USE:
             self._note_refusal(link.connection.path.remote, self.explain(close.code, self.own.name, 0))
@@ -142,7 +177,7 @@ class Links:
 
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
         """Takes what a listener has sent."""
-        dial = self._dial_at.get(path.remote[:2])
+        dial = self._dial_at.get(path.remote) or self._dial_for(path.remote)
         if dial and dial.dialer:
             dial.receive(data, segment_size, path, now)
         else:
@@ -154,7 +189,22 @@ class Links:
             dial.unreachable(connection_of(start_of_datagram), now)
         self.review(now)
 
+    def send_failed(self, error: SendError, now: float) -> None:
+        link = next((each for each in self.up if each.connection.path.remote == error.remote), None)
+        is_lasting = (link or self._dial_for(error.remote)) and self.send_errors.note(error, now)
+        if is_lasting and link:
+            self.log.warning("cannot send to the peer %r: %s", link.name, explain_for_peer(error))
+
+    def problem_of(self, link: Link) -> str | None:
+        """A link stays up over a path that is too small for its data, because its heartbeats still fit."""
+        errors = self.send_errors.of([link.connection.path.remote])
+        return next((explain_for_peer(error) for error in errors if error.largest_datagram), None)
+
     def review(self, now: float) -> None:
+        self.send_errors.expire(now)
+        for dial in self._named:
+            if dial.is_self or dial not in self.dials:
+                dial.look_up_while_idle(now)
         for peer in self._accepted.values():
             connection = peer.connection
             if (
@@ -165,6 +215,10 @@ class Links:
             self._listener.forget(peer, now)
 
     def poll(self, now: float) -> list[Transmit]:
+        for dial in self._named:
+            self._needs_index |= dial.take_new_addresses(now)
+        if self._needs_index:
+            self._index_all()
         return [transmit for dial in list(self.dials) for transmit in dial.poll(now)]
 
     def deadline(self) -> float:
@@ -177,7 +231,7 @@ class Links:
 
     def close_all(self, now: float) -> None:
         self.is_closing = True
-        for dial in self.dials:
+        for dial in [*self.dials, *self.duplicates]:
             dial.close(Code.SHUTTING_DOWN, now)
 
     def _note_refusal(self, remote: Address, problem: str) -> None:

@@ -11,7 +11,7 @@ from pubsub_udp.broker.link import Link
 from pubsub_udp.broker.session import Session
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.listener import Peer
-from pubsub_udp.transport.node import Path, Transmit, format_address
+from pubsub_udp.transport.node import Path, SendError, Transmit, format_address
 from pubsub_udp.wire.classic import decode_classic
 from pubsub_udp.wire.datagram import Packet, connection_of, decode_datagram, is_windowed, segments
 from pubsub_udp.wire.describe import describe_classic, describe_packet
@@ -35,6 +35,9 @@ class Narrated:
 
     def unreachable(self, start_of_datagram: bytes, now: float) -> None:
         self._broker.unreachable(start_of_datagram, now)
+
+    def send_failed(self, error: SendError, now: float) -> None:
+        self._broker.send_failed(error, now)
 
     def poll(self, now: float) -> list[Transmit]:
         transmits = list(self._broker.poll(now))

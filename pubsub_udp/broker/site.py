@@ -5,13 +5,14 @@ from typing import Final, NamedTuple
 
 from pubsub_udp.broker.journal.disk import Contents
 from pubsub_udp.broker.keys import Keyring
+from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.node import Address
 
 
 class Site(NamedTuple):
     address: Address = ("", 0)  # of its socket
     announced: tuple[str, int] = ("", 0)  # where others reach it; without a host, a ring's members tell it
-    peers: Sequence[Sequence[Address]] = ()  # each with all its addresses
+    peers: Sequence[Destination | Sequence[Address]] = ()  # each with all its addresses
     store: Contents | None = None
     keys: Keyring | None = None
 

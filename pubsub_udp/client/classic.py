@@ -16,7 +16,8 @@ from pubsub_udp.client.stream import Stream
 from pubsub_udp.client.subscriber import Subscriber
 from pubsub_udp.errors import InvalidArgument, MessageTooLarge
 from pubsub_udp.matching.names import check_classic_topic
-from pubsub_udp.transport.node import NEVER, Address, Path, Transmit
+from pubsub_udp.transport.destination import Destination
+from pubsub_udp.transport.node import NEVER, Address, Log, Path, Transmit
 from pubsub_udp.wire import classic
 from pubsub_udp.wire.attributes import Value
 from pubsub_udp.wire.batch import Contents, decode_batch, encode_batch
@@ -63,13 +64,19 @@ class _ClassicSubscriber(Subscriber):
 
 
 class ClassicClient(ClientNode):
-    def __init__(self, settings: ClientSettings, brokers: Sequence[Address], random: Random) -> None:
-        super().__init__()
+    def __init__(
+        self,
+        settings: ClientSettings,
+        brokers: Destination | Sequence[Address],
+        random: Random,
+        log: Log | None = None,
+    ) -> None:
+        super().__init__(brokers, log)
         self.publisher = _ClassicPublisher(settings.name, random, self.changed)
         self.subscriber = _ClassicSubscriber(self.requests, self.changed)
         # A random start, so that a restart on the same port is not taken for a retransmission.
         self._link = ClassicLink(
-            brokers, settings.mtu == MAX_DATAGRAM, random.randrange(255), self._on_publication
+            self.brokers, settings.mtu == MAX_DATAGRAM, random.randrange(255), self._on_publication
         )
         self._link.on_ack = self._on_ack
         self.drops = self._link.drops
@@ -99,10 +106,12 @@ class ClassicClient(ClientNode):
 
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
         self.port_closed, self.has_been_answered = False, True
+        self.send_errors.on_heard(path.remote)
         for datagram in segments(data, segment_size):
             self._link.receive(datagram, path, now)
 
     def poll(self, now: float) -> list[Transmit]:
+        self.send_errors.expire(now)
         while not self._link.errands and not self._closed and self._plan(now):
             pass
         if self.is_closed:
@@ -112,8 +121,8 @@ class ClassicClient(ClientNode):
     def deadline(self) -> float:
         return self._link.deadline() if self._link.errands or self._closed else self._renew_at
 
-    def why_silent(self) -> str:
-        return super().why_silent() + ("" if self.port_closed else ", or has the classic dialect off")
+    def _silence(self) -> str:
+        return super()._silence() + ("" if self.port_closed else ", or has the classic dialect off")
 
     def _plan(self, now: float) -> bool:
         if self.requests.pending:

@@ -1,13 +1,14 @@
 """A classic client's conversation: one request at a time, each with its ACK and then its MESSAGE."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Final, NamedTuple
 
 from pubsub_udp.client.message import Acknowledgement
 from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.endpoint import Drops
-from pubsub_udp.transport.node import Address, Path, Transmit
+from pubsub_udp.transport.node import Path, Transmit, same_address
 from pubsub_udp.transport.stop_and_wait import StopAndWait
 from pubsub_udp.wire.classic import ClassicPacket, classic_ack, decode_classic, encode_classic, next_sequence
 from pubsub_udp.wire.header import Kind
@@ -25,7 +26,7 @@ class Errand(NamedTuple):
 class ClassicLink:
     def __init__(
         self,
-        brokers: Sequence[Address],
+        brokers: Destination,
         padded: bool,
         first_sequence: int,
         on_publication: Callable[[ClassicPacket, float], bool],
@@ -34,7 +35,8 @@ class ClassicLink:
         self.errands: deque[Errand] = deque()  # the first is under way
         self.drops = Drops()
         self.on_ack: Callable[[Acknowledgement], None] = lambda acknowledgement: None
-        self._paths = deque(Path(address) for address in brokers)
+        self._brokers = brokers
+        self._paths = deque(Path(address) for address in brokers.addresses)  # the first is in use
         self._padded = padded
         self._on_publication = on_publication
         self._sequence = first_sequence
@@ -53,7 +55,7 @@ class ClassicLink:
         except MalformedPacket:
             self.drops.malformed += 1
             return
-        if path.remote[:2] != self._paths[0].remote[:2]:
+        if not same_address(path.remote, self._paths[0].remote):
             self.drops.stray += 1
         elif packet.kind == Kind.ACK:
             if (asked := self._unacked) and packet[1:] == asked[1:]:
@@ -83,10 +85,19 @@ class ClassicLink:
             self._unacked = ClassicPacket(kind, self._sequence, topic, text)
             self._sender.start(self._unacked, now)
         if packet := self._sender.due(now):
-            if self._sender.tries > 1 and self._sender.tries % TRIES_FOR_EACH_BROKER == 1:
-                self._paths.rotate(-1)
+            if self._sender.tries > 1:
+                self._choose_broker()
             transmits.append(Transmit.single(encode_classic(packet, self._padded), self._paths[0]))
         return transmits
+
+    def _choose_broker(self) -> None:
+        """The dialect has no handshake, so an unanswered request is what makes it look names up again."""
+        self._brokers.refresh()
+        in_use = self._paths[0]
+        self._paths = deque(Path(address) for address in self._brokers.addresses)
+        if in_use in self._paths:
+            has_had_its_tries = self._sender.tries % TRIES_FOR_EACH_BROKER == 1
+            self._paths.rotate(-self._paths.index(in_use) - has_had_its_tries)
 
     def deadline(self) -> float:
         return self._sender.deadline

@@ -6,9 +6,10 @@ from typing import Final, Protocol
 
 from pubsub_udp.ring.placement import Placement
 from pubsub_udp.transport.connection import Connection
+from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.dialer import Dialer
 from pubsub_udp.transport.endpoint import Drops
-from pubsub_udp.transport.node import NEVER, Address, Path, Transmit, address_like
+from pubsub_udp.transport.node import NEVER, Address, Path, Transmit, addresses_like, same_address, scope_of
 from pubsub_udp.transport.records import Incoming
 from pubsub_udp.wire.control import Close, Code
 from pubsub_udp.wire.datagram import connection_of, segments
@@ -41,16 +42,19 @@ class Walker(Protocol):
 
 
 class Leg:
-    def __init__(self, addresses: Sequence[Address], legs: "Legs", returning: bool = False) -> None:
-        self.addresses = addresses
+    def __init__(self, destination: Destination, legs: "Legs", returning: bool = False) -> None:
         rts = legs.rts._replace(returning=returning)
-        self.dialer = Dialer(addresses, rts, self, legs.random, legs.secret)
+        self.dialer = Dialer(destination, rts, self, legs.random, legs.secret)
         self.dialer.drops = legs.drops
         self.dialer.is_first_contact = legs.view is None
         self.connection: Connection | None = None
         self.answer = Cts(0)
         self.ring = 0
         self._legs = legs
+
+    @property
+    def addresses(self) -> Sequence[Address]:
+        return self.dialer.addresses
 
     def on_connected(self, connection: Connection, answer: Cts, now: float) -> None:
         self.connection, self.answer, self.ring = connection, answer, 0
@@ -73,7 +77,7 @@ class Leg:
 
 class Legs:
     def __init__(
-        self, seeds: Sequence[Address], rts: Rts, walker: Walker, random: Random, secret: bytes | None
+        self, seeds: Destination, rts: Rts, walker: Walker, random: Random, secret: bytes | None
     ) -> None:
         self.secret = secret
         self.rts = rts
@@ -84,6 +88,7 @@ class Legs:
         self.first = Leg(seeds, self)  # to a broker that the client was given
         self.all: dict[Leg, None] = {self.first: None}
         self._seeds = seeds
+        self._scopes: list[int] = []  # the interface on which link-local members are, once it is known
         self._placement: Placement | None = None
         self._by_name: dict[str, Leg] = {}
         self._scout_at = NEVER
@@ -122,7 +127,7 @@ class Legs:
         if len(self.all) == 1:
             next(iter(self.all)).dialer.receive(data, segment_size, path, now)
             return
-        there = [leg for leg in self.all if any(each[:2] == path.remote[:2] for each in leg.addresses)]
+        there = [leg for leg in self.all if any(same_address(each, path.remote) for each in leg.addresses)]
         for piece in [data] if len(there) == 1 else segments(data, segment_size):
             leg = next((each for each in there if each.dialer.is_calling(connection_of(piece))), None)
             (leg or next(iter(self.all), self.first)).dialer.receive(piece, segment_size, path, now)
@@ -167,6 +172,8 @@ class Legs:
 
     def on_view(self, leg: Leg, view: View, now: float) -> None:
         leg.ring, known = view.ring, self.view
+        if scope := scope_of(self._seeds.bound_to or ()) or scope_of(leg.addresses[0]):
+            self._scopes = [scope]
         if known and view.ring == known.ring and view.epoch <= known.epoch:
             return
         # A member that has restarted may found a ring of its own before it hears of the old one.
@@ -179,7 +186,7 @@ class Legs:
         members = {member.name: member for member in view.members}
         for name, each in list(self._by_name.items()):
             if name not in members or (
-                not each.connection and self._address_of(members[name]) not in each.addresses
+                not each.connection and set(self._addresses_of(members[name])).isdisjoint(each.addresses)
             ):
                 self._retire(each, now)
         # The owner of the client's name settles who holds that name, and announces it unless it is returning.
@@ -212,13 +219,13 @@ class Legs:
             self.first = Leg(self._seeds, self)
             self.all[self.first] = None
 
-    def _address_of(self, member: RingMember) -> Address:
-        return address_like(self._seeds[0], member.host, member.port)
+    def _addresses_of(self, member: RingMember) -> list[Address]:
+        return addresses_like(self._seeds.addresses[0], member.host, member.port, self._scopes)
 
     def _leg_to(self, member: RingMember, returning: bool = False) -> Leg:
         if member.name not in self._by_name:
-            addresses = [self._address_of(member)] if member.host else self._seeds
-            leg = self._by_name[member.name] = Leg(addresses, self, returning)
+            destination = Destination(self._addresses_of(member)) if member.host else self._seeds
+            leg = self._by_name[member.name] = Leg(destination, self, returning)
             self.all[leg] = None
             if self._is_closing:
                 leg.dialer.close(Code.OK, 0.0)

@@ -19,6 +19,7 @@ from pubsub_udp.errors import MessageTooLarge
 from pubsub_udp.matching.names import check_topic
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.credit import FIRST_CREDIT
+from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.node import NEVER, Address, Log, Path, Transmit, format_address
 from pubsub_udp.transport.records import Incoming, Record
 from pubsub_udp.wire import control
@@ -33,14 +34,19 @@ STEPS_PER_POLL: Final = 24
 
 class WindowedClient(ClientNode):
     def __init__(
-        self, settings: ClientSettings, brokers: Sequence[Address], window: int, random: Random, log: Log
+        self,
+        settings: ClientSettings,
+        brokers: Destination | Sequence[Address],
+        window: int,
+        random: Random,
+        log: Log,
     ) -> None:
         """`window` is how many datagrams the socket can hold."""
-        super().__init__(log)
+        super().__init__(brokers, log)
         keepalive_ms = round(settings.keepalive * 1000)
         rts = Rts(settings.name, random.getrandbits(64), keepalive_ms, FIRST_CREDIT, window, settings.mtu)
         self.legs = self.requests.legs = Legs(
-            brokers, rts._replace(nice=settings.nice), self, random, settings.secret
+            self.brokers, rts._replace(nice=settings.nice), self, random, settings.secret
         )
         self.drops = self.legs.drops
         self.publisher = Publisher(settings.name, random, self.changed)
@@ -110,21 +116,43 @@ class WindowedClient(ClientNode):
         }
 
     def why_silent(self) -> str:
-        if self.legs.connected and (silent := [leg for leg in self.legs.all if not leg.connection]):
-            refusal = silent[0].dialer.last_refusal
-            problem = f"refuses us: {refusal_text(refusal.code)}" if refusal else "does not answer"
-            return f"the ring's member at {format_address(silent[0].addresses[0])} {problem}"
+        if silent := self._silent_member():
+            refusal, errors = silent.dialer.last_refusal, self.send_errors.of(silent.addresses)
+            problem = f"cannot be reached: {errors[0].problem.reason}" if errors else "does not answer"
+            if refusal:
+                problem = f"refuses us: {refusal_text(refusal.code)}"
+            return f"the ring's member at {format_address(silent.addresses[0])} {problem}"
         refusal = self.legs.first.dialer.last_refusal
         return (
             super().why_silent() if refusal is None else str(explain_close(Close(refusal.code), self._name))
         )
 
+    def _silent_member(self) -> Leg | None:
+        """Returns the leg to a member of the ring that is out of reach while another is connected."""
+        return (
+            next((leg for leg in self.legs.all if not leg.connection), None) if self.legs.connected else None
+        )
+
+    def _unanswered_addresses(self) -> Sequence[Address]:
+        if silent := self._silent_member():
+            return silent.addresses
+        connected = [leg.addresses[0] for leg in self.legs.connected]
+        return (
+            [error.remote for error in self.send_errors.of(connected)]
+            or connected[:1]
+            or self.brokers.addresses
+        )
+
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
         self.port_closed, self.has_been_answered = False, True
+        if self.send_errors.by_address:
+            self.send_errors.on_heard(path.remote)
         self.legs.receive(data, segment_size, path, now)
 
     def poll(self, now: float) -> list[Transmit]:
         self._polled_at = now
+        if self.send_errors.by_address:
+            self.send_errors.expire(now)
         if now >= self.setback.retry_at:
             self.setback.retry_at = NEVER
             self.requests.send_due(now)
@@ -147,6 +175,7 @@ class WindowedClient(ClientNode):
         if self._has_lost_connection:
             self._log.info("connected again, to %s", format_address(connection.path.remote))
         self._has_lost_connection = False
+        self.send_errors.on_connected(connection.path.remote)
         connection.outbound.steps_per_poll = STEPS_PER_POLL
         if self.on_ack:
             connection.outbound.on_record_acked = self._on_record_acked

@@ -2,17 +2,35 @@
 
 import socket
 from collections.abc import Sequence
+from contextlib import suppress
 from ipaddress import IPv6Address, ip_address
 from typing import Final
 
 import trio
 
 from pubsub_udp.errors import AddressUnavailable, InvalidArgument
-from pubsub_udp.transport.node import IPV4_MAPPED, Address, plain_host
+from pubsub_udp.transport.node import INTERFACES, IPV4_MAPPED, Address, Problem, is_link_local, plain_host
 from pubsub_udp.wire.header import DEFAULT_PORT
 
 DEFAULT_ADDRESS: Final = f"127.0.0.1:{DEFAULT_PORT}"
 BROKER_VARIABLE: Final = "PUBSUB_UDP_BROKER"
+_NO_SUCH_NAME: Final = (socket.EAI_NONAME, socket.EAI_NODATA)
+
+
+class LookupFailed(AddressUnavailable):
+    """A host name was not found. `may_pass` says that the name server gave no answer, rather than a no."""
+
+    def __init__(self, host: str, reason: object, may_pass: bool) -> None:
+        cure = "check its spelling, and this machine's name server" if may_pass else "check its spelling"
+        if "%" in host:
+            cure = "check that this machine has that network interface, and that the address is link-local"
+        self.problem = Problem(f"cannot find the host {host!r} ({reason})", cure)
+        self.may_pass = may_pass
+        super().__init__(str(self.problem))
+
+    @classmethod
+    def unanswered(cls, text: str) -> "LookupFailed":
+        return cls(parse_address(text)[0], "the lookup has had no answer", may_pass=True)
 
 
 def parse_address(text: str, default_port: int = DEFAULT_PORT) -> tuple[str, int]:
@@ -48,6 +66,29 @@ def _is_ipv6(host: str) -> bool:
     return True
 
 
+def parse_destination(text: str) -> tuple[str, int]:
+    """As `parse_address`, for an address to call."""
+    host, port = parse_address(text)
+    if not port:
+        raise InvalidArgument(f"bad address {text!r}: nothing can listen on port 0")
+    return host, port
+
+
+def is_name(host: str) -> bool:
+    """Returns whether its address can change. A scope counts, since a replugged interface has a new index."""
+    try:
+        ip_address(host)
+    except ValueError:
+        return True
+    return "%" in host
+
+
+def note_interfaces() -> None:
+    """Tells the protocol core, which makes no system call, the names of the network interfaces."""
+    with suppress(OSError):  # a sandbox may forbid asking; scopes are then shown as numbers
+        INTERFACES.update(socket.if_nameindex())
+
+
 async def resolve(text: str, default_port: int = DEFAULT_PORT) -> list[Address]:
     """IPv4 first, so that a broker and its clients agree on what `localhost` is."""
     host, port = parse_address(text, default_port)
@@ -55,15 +96,22 @@ async def resolve(text: str, default_port: int = DEFAULT_PORT) -> list[Address]:
         found = await trio.socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)
     except (OSError, UnicodeError) as error:
         reason = getattr(error, "strerror", None) or error
-        raise AddressUnavailable(f"cannot find the host {host!r} ({reason}); check its spelling") from None
-    return sorted(dict.fromkeys(entry[4] for entry in found), key=is_ipv6)
+        may_pass = isinstance(error, OSError) and error.errno not in _NO_SUCH_NAME
+        raise LookupFailed(host, reason, may_pass) from None
+    if "%" in host:
+        note_interfaces()
+    return sorted(dict.fromkeys(_as_received(entry[4]) for entry in found), key=is_ipv6)
+
+
+def _as_received(address: Address) -> Address:
+    """Drops a scope that means nothing, as the kernel does in the address of a datagram's sender."""
+    return (*address[:2], 0, 0) if is_ipv6(address) and not is_link_local(address[0]) else address
 
 
 async def resolve_destination(text: str) -> list[Address]:
     """As `resolve`, for an address to call. A wildcard address means this machine."""
+    parse_destination(text)
     addresses = await resolve(text)
-    if not addresses[0][1]:
-        raise InvalidArgument(f"bad address {text!r}: nothing can listen on port 0")
     loopback = {"0.0.0.0": "127.0.0.1", "::": "::1"}
     return [(loopback.get(host, host), *rest) for host, *rest in addresses]
 
@@ -80,8 +128,11 @@ def is_loopback(address: Address) -> bool:
     return ip_address(plain_host(address[0])).is_loopback
 
 
-def wildcard_for(destinations: Sequence[Address]) -> Address:
-    return ("::", 0, 0, 0) if any(map(is_ipv6, destinations)) else ("0.0.0.0", 0)
+def wildcard_for(destinations: Sequence[str]) -> Address:
+    """Returns the address to bind for calling these. A name gets both IPv4 and IPv6, since it may move."""
+    hosts = [parse_destination(text)[0] for text in destinations]
+    needs_ipv6 = any(":" in host or (is_name(host) and socket.has_dualstack_ipv6()) for host in hosts)
+    return ("::", 0, 0, 0) if needs_ipv6 else ("0.0.0.0", 0)
 
 
 def reachable_from(local: Address, destinations: Sequence[Address]) -> list[Address]:

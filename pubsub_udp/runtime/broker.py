@@ -14,6 +14,7 @@ import trio
 from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.journal.disk import Shelf
 from pubsub_udp.broker.narration import Narrated
+from pubsub_udp.broker.ring.core import Ring
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.broker.site import Site
 from pubsub_udp.clock import monotonic
@@ -25,7 +26,8 @@ from pubsub_udp.runtime.in_process import InProcessPort, Switchboard
 from pubsub_udp.runtime.key_files import read_keyring
 from pubsub_udp.runtime.lifetime import in_background, open_socket
 from pubsub_udp.runtime.recorder import FilePath
-from pubsub_udp.runtime.site import find_site, name_for, peer_list
+from pubsub_udp.runtime.resolver import open_resolver
+from pubsub_udp.runtime.site import find_site, follow_announced, name_for, peer_list
 from pubsub_udp.runtime.storage import StorageWorker
 from pubsub_udp.runtime.udp import SOCKET_BUFFER
 from pubsub_udp.transport.node import Address, format_address
@@ -129,7 +131,9 @@ class Broker:
                 self._settings if self._is_named else replace(self._settings, name=name_for(sock.address))
             )
             shelf = await _open_store(self._store, stack) if self._store is not None else None
-            site = (await find_site(sock.address, self._announce, self._peers))._replace(keys=self._keys)
+            resolver = await stack.enter_async_context(open_resolver())
+            site = await find_site(resolver, sock.address, self._announce, self._peers)
+            site = site._replace(keys=self._keys)
             settings = replace(
                 settings, classic=is_loopback(address) if self._classic is None else self._classic
             )
@@ -153,7 +157,10 @@ class Broker:
                 worker.on_done = driver.service
             else:
                 driver = Driver(node, switchboard)
-            switchboard.wake_broker = self._wake = driver.wake
+            switchboard.wake_broker = resolver.on_answer = self._wake = driver.wake
+            if self._announce is not None and isinstance(core.network, Ring):
+                follow = partial(follow_announced, sock.address, self._announce, core.network.announce)
+                await stack.enter_async_context(in_background(follow))
             is_ring = settings.routing == "ring"
             try:
                 if self._peers or is_ring:

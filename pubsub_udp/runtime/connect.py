@@ -5,7 +5,8 @@ import logging
 import math
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import ExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from functools import partial
 from random import SystemRandom
 from typing import TYPE_CHECKING, Final
 
@@ -19,7 +20,7 @@ from pubsub_udp.client.message import Acknowledgement
 from pubsub_udp.client.settings import ClientSettings
 from pubsub_udp.client.windowed import WindowedClient
 from pubsub_udp.clock import monotonic
-from pubsub_udp.errors import AddressUnavailable, InvalidArgument
+from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.runtime import addresses
 from pubsub_udp.runtime.client import Client
 from pubsub_udp.runtime.durable import report_consumed
@@ -27,8 +28,10 @@ from pubsub_udp.runtime.in_process import BROKER_ADDRESS, InProcessPort
 from pubsub_udp.runtime.lifetime import in_background, open_socket
 from pubsub_udp.runtime.pump import Pump
 from pubsub_udp.runtime.recorder import FilePath
+from pubsub_udp.runtime.resolver import Resolver, open_resolver
 from pubsub_udp.runtime.udp import SOCKET_BUFFER, UdpSocket, check_receive_buffer
-from pubsub_udp.transport.node import Address
+from pubsub_udp.transport.destination import Destination
+from pubsub_udp.transport.node import Address, format_host
 from pubsub_udp.wire.header import MAX_DATAGRAM
 
 if TYPE_CHECKING:
@@ -76,27 +79,29 @@ async def connect(
     )
     if will_payload is not None and will_topic is None:
         raise InvalidArgument("a last will needs a topic: --will-topic (will_topic=)")
-    with ExitStack() as stack:
+    async with AsyncExitStack() as stack:
+        resolver = await stack.enter_async_context(open_resolver())
         port: UdpSocket | InProcessPort
         broker = getattr(broker, "_ring_address", None) or broker
         if broker is None or isinstance(broker, str | list | tuple):
             brokers = _broker_list(broker)
-            local, destinations = await _plan_route(brokers, bind)
+            local, destination = await _plan_route(resolver, brokers, bind, timeout)
             port = stack.enter_context(open_socket(local, pcap, receive_buffer, offload))
         else:
             port = stack.enter_context(closing(_plug_in(broker, bind or pcap)))
-            brokers, destinations = ["this process"], [BROKER_ADDRESS]
+            brokers, destination = ["this process"], Destination([BROKER_ADDRESS])
         node: ClientNode
         if classic:
             from pubsub_udp.client.classic import ClassicClient  # other clients start faster without it
 
-            node = ClassicClient(settings, destinations, random)
+            node = ClassicClient(settings, destination, random, log)
         else:
-            node = WindowedClient(settings, destinations, port.window, random, log)
+            node = WindowedClient(settings, destination, port.window, random, log)
         node.on_ack = on_ack
         if nice:
             node.windowed("nice")
         pump = Pump(node, port, " or ".join(brokers), timeout)
+        resolver.on_answer = pump.driver.wake
         async with _running(pump):
             if will_topic is not None:
                 will = node.windowed("last will").leave_will(
@@ -196,19 +201,18 @@ def _broker_list(broker: str | Sequence[str] | None) -> list[str]:
     return [address.strip() for each in brokers for address in each.split(",")]
 
 
-async def _plan_route(brokers: list[str], bind: str | None) -> tuple[Address, list[Address]]:
-    destinations: list[Address] = []
-    unknown: list[AddressUnavailable] = []
-    for text in brokers:
-        try:
-            destinations += await addresses.resolve_destination(text)
-        except AddressUnavailable as error:
-            unknown.append(error)
-    if not destinations:
-        raise unknown[0]
-    for failure in unknown:
-        log.warning("%s", failure)
-    local = (await addresses.resolve(bind, 0))[0] if bind else addresses.wildcard_for(destinations)
-    if reachable := addresses.reachable_from(local, destinations):
-        return local, reachable
-    raise InvalidArgument(f"cannot call {brokers[0]} from {bind}: one is IPv4 and the other IPv6")
+async def _plan_route(
+    resolver: Resolver, brokers: list[str], bind: str | None, timeout: float
+) -> tuple[Address, Destination]:
+    """Returns the address to bind, and the brokers' addresses as soon as one of them is known."""
+    local = (await addresses.resolve(bind, 0))[0] if bind else addresses.wildcard_for(brokers)
+    destination = resolver.destination(brokers, partial(_callable_from, local))
+    destination.bound_to = None if addresses.is_wildcard(local) else local
+    await destination.wait_for_address(timeout, log)
+    return local, destination
+
+
+def _callable_from(local: Address, broker: str, found: list[Address]) -> list[Address]:
+    if reachable := addresses.reachable_from(local, found):
+        return reachable
+    raise InvalidArgument(f"cannot call {broker} from {format_host(local)}: one is IPv4 and the other IPv6")

@@ -7,13 +7,14 @@ import trio
 
 from pubsub_udp.clock import monotonic
 from pubsub_udp.runtime.lifetime import plain_nursery
-from pubsub_udp.runtime.udp import Read
+from pubsub_udp.runtime.udp import Read, Refusal
 from pubsub_udp.transport.node import NEVER, Node, Transmit
 
 SEND_RETRY: Final = 0.001
 LONGEST_HAND_OVER: Final = 0.001
 HAND_OVER_PAUSE: Final = 1.0
 LINGER: Final = 0.04
+LONGEST_SLEEP: Final = 1.0
 
 
 class Port(Protocol):
@@ -26,7 +27,7 @@ class Port(Protocol):
 
     def read_burst(self) -> Iterator[Read]: ...
 
-    def take_refused(self) -> list[bytes]: ...
+    def take_refused(self) -> list[Refusal]: ...
 
     def send(self, transmits: Iterable[Transmit]) -> None: ...
 
@@ -64,8 +65,11 @@ class Driver:
         node, sock = self._node, self._socket
         for read in sock.read_burst():
             node.receive(*read)
-        for start_of_datagram in sock.take_refused():
-            node.unreachable(start_of_datagram, monotonic())
+        for refusal in sock.take_refused():
+            if isinstance(refusal, bytes):
+                node.unreachable(refusal, monotonic())
+            else:
+                node.send_failed(refusal, monotonic())
         sock.send(node.poll(monotonic()))
         self._after_service()
         deadline = min(node.deadline(), monotonic() + SEND_RETRY) if sock.needs_retry else node.deadline()
@@ -136,4 +140,5 @@ class Driver:
 
 
 def _on_trios_clock(deadline: float) -> float:
-    return trio.current_time() + deadline - monotonic()
+    """trio's clock stops while the host is suspended. Short sleeps find the timers that ran out meanwhile."""
+    return trio.current_time() + min(deadline - monotonic(), LONGEST_SLEEP) if deadline < NEVER else NEVER

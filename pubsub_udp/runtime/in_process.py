@@ -8,7 +8,7 @@ from typing import Final
 import trio
 
 from pubsub_udp.clock import monotonic
-from pubsub_udp.runtime.udp import Read, UdpSocket
+from pubsub_udp.runtime.udp import Read, Refusal, UdpSocket
 from pubsub_udp.transport.node import IN_PROCESS, Path, Transmit
 
 BROKER_ADDRESS: Final = (IN_PROCESS, 0)
@@ -78,7 +78,7 @@ class InProcessPort:
     def read_burst(self) -> Iterator[Read]:
         return _drain(self._reads)
 
-    def take_refused(self) -> list[bytes]:
+    def take_refused(self) -> list[Refusal]:
         return []
 
     def send(self, transmits: Iterable[Transmit]) -> None:

@@ -3,13 +3,14 @@
 Python 3.11's socket module lacks most of these constants.
 """
 
-import errno
 import socket
 import struct
 import sys
 from contextlib import suppress
 from functools import cache, lru_cache
-from typing import Final
+from typing import Final, NamedTuple
+
+from pubsub_udp.transport.node import Address, is_link_local
 
 AVAILABLE: Final = sys.platform == "linux"
 
@@ -32,6 +33,27 @@ ControlMessage = tuple[int, int, bytes]
 _IN_PKTINFO: Final = struct.Struct("=i4s4s")  # interface, local address, header's destination
 _TIMESPEC: Final = struct.Struct("@ll")
 _IN6_PKTINFO: Final = struct.Struct("=16sI")
+_EXTENDED_ERROR: Final = struct.Struct("=IBBBxII")  # error number, origin, ICMP type and code, info, data
+_ERROR_MESSAGES: Final = ((socket.IPPROTO_IP, IP_RECVERR), (socket.IPPROTO_IPV6, IPV6_RECVERR))
+_ORIGIN_ICMP: Final = 2
+_ORIGIN_ICMP6: Final = 3
+# By origin, type and code: RFC 1812, 5.2.7.1, and RFC 4443, 3.1.
+_PROHIBITED: Final = {(_ORIGIN_ICMP, 3, code) for code in (9, 10, 13)} | {
+    (_ORIGIN_ICMP6, 1, code) for code in (1, 5, 6)
+}
+_TIME_EXCEEDED: Final = {(_ORIGIN_ICMP, 11), (_ORIGIN_ICMP6, 3)}
+
+
+class QueuedError(NamedTuple):
+    """An entry of a socket's error queue."""
+
+    number: int
+    remote: Address  # where the datagram was going
+    start_of_datagram: bytes
+    reporter: str  # who sent the ICMP error; empty if a send on this machine failed
+    mtu: int  # with EMSGSIZE
+    is_prohibited: bool
+    is_hop_limit: bool
 
 
 def try_option(sock: socket.socket, level: int, option: int, value: int) -> bool:
@@ -76,8 +98,16 @@ def read_control(messages: list[ControlMessage]) -> tuple[int, str, float]:
         elif level == socket.IPPROTO_IP and kind == IP_PKTINFO:
             local = socket.inet_ntoa(_IN_PKTINFO.unpack(data)[1])
         elif level == socket.IPPROTO_IPV6 and kind == IPV6_PKTINFO:
-            local = socket.inet_ntop(socket.AF_INET6, _IN6_PKTINFO.unpack(data)[0])
+            local = _local_ipv6_address(data)
     return segment_size, local, stamp
+
+
+@lru_cache(maxsize=256)
+def _local_ipv6_address(packet_info: bytes) -> str:
+    """A link-local one keeps its interface's index, without which the kernel refuses to send from it."""
+    packed, interface = _IN6_PKTINFO.unpack(packet_info)
+    host = socket.inet_ntop(socket.AF_INET6, packed)
+    return f"{host}%{interface}" if is_link_local(host) else host
 
 
 @lru_cache(maxsize=256)
@@ -86,8 +116,9 @@ def write_control(segment_size: int, local: str) -> list[ControlMessage]:
     if segment_size:
         messages.append((socket.IPPROTO_UDP, UDP_SEGMENT, struct.pack("=H", segment_size)))
     if ":" in local:
-        packed = socket.inet_pton(socket.AF_INET6, local)
-        messages.append((socket.IPPROTO_IPV6, IPV6_PKTINFO, _IN6_PKTINFO.pack(packed, 0)))
+        host, _, interface = local.partition("%")
+        packet_info = _IN6_PKTINFO.pack(socket.inet_pton(socket.AF_INET6, host), int(interface or 0))
+        messages.append((socket.IPPROTO_IPV6, IPV6_PKTINFO, packet_info))
     elif local:
         messages.append(
             (socket.IPPROTO_IP, IP_PKTINFO, _IN_PKTINFO.pack(0, socket.inet_aton(local), bytes(4)))
@@ -95,17 +126,27 @@ def write_control(segment_size: int, local: str) -> list[ControlMessage]:
     return messages
 
 
-def drain_errors(sock: socket.socket) -> list[bytes]:
-    """Empties the error queue, and returns the start of each datagram that met a closed port."""
-    refused = []
+def drain_errors(sock: socket.socket) -> list[QueuedError]:
+    """Empties the error queue."""
+    errors = []
     with suppress(OSError):
         while True:
-            data, messages, _, _ = sock.recvmsg(64, CONTROL_SPACE, socket.MSG_ERRQUEUE)
+            data, messages, _, remote = sock.recvmsg(64, CONTROL_SPACE, socket.MSG_ERRQUEUE)
             for level, kind, detail in messages:
-                is_error = (level, kind) in (
-                    (socket.IPPROTO_IP, IP_RECVERR),
-                    (socket.IPPROTO_IPV6, IPV6_RECVERR),
-                )
-                if is_error and int.from_bytes(detail[:4], sys.byteorder) == errno.ECONNREFUSED:
-                    refused.append(data)
-    return refused
+                if (level, kind) in _ERROR_MESSAGES:
+                    errors.append(_decode_error(detail, remote, data))
+    return errors
+
+
+def _decode_error(detail: bytes, remote: Address, data: bytes) -> QueuedError:
+    """`detail` is a sock_extended_err, followed by the socket address of whoever sent the ICMP error."""
+    number, origin, kind, code, mtu, _ = _EXTENDED_ERROR.unpack_from(detail)
+    offender = detail[_EXTENDED_ERROR.size :]
+    if origin not in (_ORIGIN_ICMP, _ORIGIN_ICMP6):
+        reporter = ""
+    elif int.from_bytes(offender[:2], sys.byteorder) == socket.AF_INET6:
+        reporter = socket.inet_ntop(socket.AF_INET6, offender[8:24])
+    else:
+        reporter = socket.inet_ntoa(offender[4:8])
+    is_prohibited, is_hop_limit = (origin, kind, code) in _PROHIBITED, (origin, kind) in _TIME_EXCEEDED
+    return QueuedError(number, remote, data, reporter, mtu, is_prohibited, is_hop_limit)

@@ -98,13 +98,14 @@ class Pump:
     async def confirmed(self, mark: Mark) -> None:
         publisher = self.node.publisher
         await trio.lowlevel.checkpoint()
-        progress, progress_at = publisher.progress(), monotonic()
+        # The time-out runs on trio's clock, as all others do, so that a suspend does not use it up.
+        progress, progress_at = publisher.progress(), trio.current_time()
         while not publisher.reached(mark):
             if self.failure:
                 raise publisher.give_up(mark, str(self.failure))
             if progress != (progress := publisher.progress()):
-                progress_at = monotonic()
-            elif monotonic() - progress_at >= self.timeout:
+                progress_at = trio.current_time()
+            elif trio.current_time() - progress_at >= self.timeout:
                 raise publisher.give_up(mark, str(self.unreachable()))
             with trio.move_on_after(self.timeout / PROGRESS_CHECKS):
                 await self.changed(publisher)

@@ -4,6 +4,7 @@ import heapq
 import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing
+from functools import partial
 from itertools import count
 from random import Random
 from typing import Final
@@ -15,15 +16,20 @@ from pubsub_udp.runtime import addresses
 from pubsub_udp.runtime.driver import Driver
 from pubsub_udp.runtime.lifetime import in_background, open_socket
 from pubsub_udp.runtime.recorder import FilePath
+from pubsub_udp.runtime.resolver import open_resolver
 from pubsub_udp.runtime.udp import UdpSocket
 from pubsub_udp.sim.faults import Faults, FaultyLink
-from pubsub_udp.transport.node import NEVER, Address, Path, Transmit, format_address
+from pubsub_udp.transport.destination import Destination
+from pubsub_udp.transport.node import NEVER, Address, Path, SendError, Transmit, format_address, same_address
+from pubsub_udp.transport.send_errors import SendErrors
 from pubsub_udp.wire.datagram import segments
 
 log = logging.getLogger("pubsub_udp")
 
 MAX_CLIENTS: Final = 500  # each needs a socket, and a process may usually have 1,024
 MAX_HELD: Final = 100_000  # datagrams, for each socket
+LOOK_UP_AFTER: Final = 2.0  # of silence from the target
+FIRST_LOOKUP_WAIT: Final = 10.0
 
 
 class _Side:
@@ -35,6 +41,7 @@ class _Side:
         self._forward = forward
         self._held: list[tuple[float, int, Transmit]] = []
         self._order = count()
+        self._send_errors = SendErrors()
 
     def carry(self, link: FaultyLink, datagram: bytes, path: Path, now: float) -> None:
         for arrival in link.arrivals(len(datagram), now, has_room=len(self._held) < MAX_HELD):
@@ -47,6 +54,12 @@ class _Side:
 
     def unreachable(self, start_of_datagram: bytes, now: float) -> None:
         """A bad link does not pass ICMP on."""
+
+    def send_failed(self, error: SendError, now: float) -> None:
+        """The client sees only silence, so the relay has to give the reason."""
+        self._send_errors.expire(now)
+        if self._send_errors.note(error, now):
+            log.warning("cannot send to %s (%s); %s", format_address(error.remote), *error.problem)
 
     def poll(self, now: float) -> list[Transmit]:
         due = []
@@ -61,13 +74,19 @@ class _Side:
 class Relay:
     """Gives each client its own socket towards the target, as a NAT does. All share one link each way."""
 
-    def __init__(self, sock: UdpSocket, target: Address, faults: Faults, seed: int | None) -> None:
+    def __init__(
+        self, sock: UdpSocket, target: Destination, source: Address, faults: Faults, seed: int | None
+    ) -> None:
+        """`source` is the address that the sockets towards the target are bound to."""
         random = Random(seed)
         self.address = format_address(sock.address)
         self.to_target = FaultyLink(faults, Random(random.getrandbits(64)))
         self.to_clients = FaultyLink(faults, Random(random.getrandbits(64)))
         self._recorder = sock.recorder
-        self._target = Path(target)
+        self._source = source
+        self._destination = target
+        self._target = Path(target.addresses[0])
+        self._heard_at = -NEVER
         self._front = _Side(sock, self._from_client)
         self._backs: dict[Path, _Side] = {}  # least recently used first
         self._nursery: trio.Nursery
@@ -82,6 +101,10 @@ class Relay:
             self._backs.popitem()[1].scope.cancel()
 
     def _from_client(self, datagram: bytes, client: Path, now: float) -> None:
+        if now - self._heard_at > LOOK_UP_AFTER:
+            self._destination.refresh()
+            if self._target.remote not in self._destination.addresses:
+                self._target = Path(self._destination.addresses[0])
         try:
             back = self._backs.pop(client) if client in self._backs else self._open_back(client)
         except AddressUnavailable as error:
@@ -92,7 +115,8 @@ class Relay:
 
     def _open_back(self, client: Path) -> _Side:
         def from_target(datagram: bytes, source: Path, now: float) -> None:
-            if source.remote[:2] == self._target.remote[:2]:
+            if same_address(source.remote, self._target.remote):
+                self._heard_at = now
                 self._front.carry(self.to_clients, datagram, client, now)
 
         async def serve() -> None:
@@ -101,7 +125,7 @@ class Relay:
 
         if len(self._backs) >= MAX_CLIENTS:
             self._backs.pop(next(iter(self._backs))).scope.cancel()
-        sock = UdpSocket(addresses.wildcard_for([self._target.remote]))
+        sock = UdpSocket(self._source)
         sock.recorder = self._recorder
         back = _Side(sock, from_target)
         self._nursery.start_soon(serve)
@@ -113,15 +137,25 @@ async def open_relay(
     listen: str, target: str, faults: Faults, seed: int | None = None, pcap: FilePath | None = None
 ) -> AsyncIterator[Relay]:
     local = (await addresses.resolve(listen))[0]
-    destination = (await addresses.resolve_destination(target))[0]
-    is_own_host = local[0] == destination[0] or (
-        addresses.is_wildcard(local) and addresses.is_loopback(destination)
+    source = addresses.wildcard_for([target])
+    async with open_resolver() as resolver:
+        destination = resolver.destination([target], partial(_targets, local, source))
+        await destination.wait_for_address(FIRST_LOOKUP_WAIT, log)
+        with open_socket(local, pcap) as sock:
+            relay = Relay(sock, destination, source, faults, seed)
+            async with in_background(relay.run):
+                yield relay
+
+
+def _targets(listening: Address, source: Address, target: str, found: list[Address]) -> list[Address]:
+    """Returns the target's addresses as a socket that is bound to `source` spells them."""
+    is_own_host = same_address(listening, found[0]) or (
+        addresses.is_wildcard(listening) and addresses.is_loopback(found[0])
     )
-    if is_own_host and local[1] == destination[1]:
+    if is_own_host and listening[1] == found[0][1]:
         raise InvalidArgument(
             f"the relay would forward to itself at {target}; give it another port to listen on"
         )
-    with open_socket(local, pcap) as sock:
-        relay = Relay(sock, destination, faults, seed)
-        async with in_background(relay.run):
-            yield relay
+    if reachable := addresses.reachable_from(source, found):
+        return reachable
+    raise InvalidArgument(f"cannot call {target}: it has only IPv6 addresses, and this machine has no IPv6")

@@ -1,25 +1,73 @@
 """Works out a broker's surroundings from what its user has typed."""
 
+import logging
+import math
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Final
+
+import trio
 
 from pubsub_udp.broker.site import Site
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.runtime.addresses import (
+    LookupFailed,
     is_loopback,
+    is_name,
     is_wildcard,
     parse_address,
     reachable_from,
     resolve,
-    resolve_destination,
 )
+from pubsub_udp.runtime.resolver import LOOKUP_TIMEOUT, Resolver
 from pubsub_udp.transport.node import Address, format_address, plain_host
 
+log = logging.getLogger("pubsub_udp")
 
-async def find_site(local: Address, announce: str | None, peers: Sequence[str]) -> Site:
-    public = local if announce is None else (await resolve(announce, local[1]))[0]
-    announced = "" if is_wildcard(public) else plain_host(public[0]), public[1] or local[1]
-    return Site(local, announced, [await _addresses_of(peer, local) for peer in peers])
+LOOKUP_WAIT: Final = 1.0  # the longest that host names delay the start
+ANNOUNCE_INTERVAL: Final = 5.0
+
+
+async def find_site(resolver: Resolver, local: Address, announce: str | None, peers: Sequence[str]) -> Site:
+    """A name that is not found in time does not stop the start, since it is looked up again."""
+    destinations = [resolver.destination([peer], partial(_callable_from, local)) for peer in peers]
+    public, deadline = local, trio.current_time() + LOOKUP_WAIT
+    if announce is not None:
+        with trio.move_on_at(deadline), suppress(LookupFailed):
+            public = (await resolve(announce, local[1]))[0]
+    for destination in destinations:
+        with trio.move_on_at(deadline if destination.has_names else math.inf):
+            await destination.wait_for_answers()
+        destination.check_usable()
+    return Site(local, _as_announced(public, local), destinations)
+
+
+async def follow_announced(local: Address, announce: str, tell: Callable[[str, int], None]) -> None:
+    """Looks up the name of `--announce` for as long as the broker runs, and calls `tell` with its address.
+
+    The wire carries addresses only, so those who dial a member cannot look its name up themselves.
+    """
+    current, problem = None, ""
+    while is_name(parse_address(announce)[0]):
+        try:
+            with trio.fail_after(LOOKUP_TIMEOUT):
+                found = [_as_announced(each, local) for each in await resolve(announce, local[1])]
+        except (LookupFailed, trio.TooSlowError) as error:
+            failure = error if isinstance(error, LookupFailed) else LookupFailed.unanswered(announce)
+            if problem != (problem := str(failure)):
+                log.warning("--announce: %s", problem)
+        else:
+            problem = ""
+            if current not in found:  # each change costs the ring an epoch, and a name may have several
+                current = found[0]
+                tell(*current)
+        await trio.sleep(ANNOUNCE_INTERVAL)
+
+
+def _as_announced(public: Address, local: Address) -> tuple[str, int]:
+    return "" if is_wildcard(public) else plain_host(public[0]), public[1] or local[1]
 
 
 def peer_list(peers: str | Sequence[str]) -> list[str]:
@@ -31,9 +79,9 @@ def peer_list(peers: str | Sequence[str]) -> list[str]:
     return listed
 
 
-async def _addresses_of(peer: str, local: Address) -> list[Address]:
+def _callable_from(local: Address, peer: str, addresses: list[Address]) -> list[Address]:
     """A broker calls its peers from the socket that it listens on."""
-    found = reachable_from(local, await resolve_destination(peer))
+    found = reachable_from(local, addresses)
     if not found:
         raise InvalidArgument(
             f"cannot call the peer {peer} from {format_address(local)}: one is IPv4 and the other IPv6"
@@ -46,5 +94,5 @@ async def _addresses_of(peer: str, local: Address) -> list[Address]:
 
 
 def name_for(address: Address) -> str:
-    """One that no other broker of a network is likely to have."""
-    return f"{socket.gethostname()}:{address[1]}" if is_wildcard(address) else format_address(address)
+    """One that no other broker of a network is likely to have. A scope means nothing to the others."""
+    return f"{socket.gethostname()}:{address[1]}" if is_wildcard(address) else format_address(address[:2])

@@ -14,9 +14,19 @@ import trio
 from pubsub_udp.clock import monotonic, monotonic_ns
 from pubsub_udp.errors import AddressUnavailable, InvalidArgument
 from pubsub_udp.runtime import linux
-from pubsub_udp.runtime.addresses import is_ipv6, is_wildcard
+from pubsub_udp.runtime.addresses import is_ipv6, is_wildcard, note_interfaces
+from pubsub_udp.runtime.offload import OffloadRefusals
 from pubsub_udp.runtime.recorder import Recorder
-from pubsub_udp.transport.node import Address, Path, Transmit, format_address
+from pubsub_udp.runtime.socket_errors import explain_icmp_error, explain_send_error
+from pubsub_udp.transport.node import (
+    Address,
+    Path,
+    SendError,
+    Transmit,
+    format_address,
+    is_link_local,
+    scope_of,
+)
 from pubsub_udp.wire.datagram import segments
 from pubsub_udp.wire.header import SAFE_DATAGRAM
 
@@ -32,7 +42,9 @@ STAMP_LEAD: Final = 0.02  # the kernel may have dated a datagram so long before 
 
 Read = tuple[bytes, int, Path, float]  # the data, its segment size, its path, and when it arrived
 Received = tuple[bytes, list[linux.ControlMessage], int, Address]  # as recvmsg gives it
+Refusal = bytes | SendError  # the start of a datagram that met a closed port, or another failure
 
+_BUFFER_FULL: Final = (errno.EAGAIN, errno.EWOULDBLOCK)
 _NO_SEGMENTATION: Final = (errno.EIO, errno.EINVAL, errno.EMSGSIZE)
 _CURES: Final = {
     errno.EADDRINUSE: "the port is in use; stop what uses it, or choose another",
@@ -47,20 +59,23 @@ class UdpSocket:
         self._socket = _bind(address)
         self.address: Address = self._socket.getsockname()
         self.recorder: Recorder | None = None
-        self._refused: list[bytes] = []  # the starts of datagrams that met a closed port
+        self._refused: list[Refusal] = []
         self._unsent: deque[Transmit] = deque(maxlen=MAX_UNSENT)  # waiting for room in the send buffer
-        self.segmenting = False
+        self._can_segment = False
+        self._offload_refusals = OffloadRefusals()
         self._woke = False
         self._last_arrival = 0.0
         self._read_ahead: Received | None = None
         self._empty_at = monotonic()
         linux.try_option(self._socket, socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
         linux.try_option(self._socket, socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER)
+        if is_ipv6(address):
+            note_interfaces()
         if linux.AVAILABLE:
             linux.configure(self._socket, report_local_address=is_wildcard(address))
             linux.keep_heap_warm()
             if offload:
-                self.segmenting = linux.try_option(self._socket, socket.IPPROTO_UDP, linux.UDP_SEGMENT, 0)
+                self._can_segment = linux.try_option(self._socket, socket.IPPROTO_UDP, linux.UDP_SEGMENT, 0)
                 linux.try_option(self._socket, socket.IPPROTO_UDP, linux.UDP_GRO, 1)
 
     @property
@@ -73,7 +88,7 @@ class UdpSocket:
     def needs_retry(self) -> bool:
         return bool(self._unsent or self._refused)
 
-    def take_refused(self) -> list[bytes]:
+    def take_refused(self) -> list[Refusal]:
         refused, self._refused = self._refused, []
         return refused
 
@@ -168,20 +183,22 @@ class UdpSocket:
         if self._unsent:
             self._unsent.append(transmit)
             return
-        if not is_several or self.segmenting:
+        if not is_several or (
+            self._can_segment and not self._offload_refusals.holds(path.remote, segment_size, monotonic())
+        ):
             error = self._write(data, segment_size if is_several else 0, path)
-            if error in (errno.EAGAIN, errno.EWOULDBLOCK):
+            if error in _BUFFER_FULL:
                 self._unsent.append(transmit)
             # Any other failure is a loss like one on the path, and is recovered the same way.
             if not is_several or error not in _NO_SEGMENTATION:
                 return
-            self.segmenting = False
+            self._offload_refusals.add(path.remote, segment_size, monotonic())
         for datagram in segments(data, segment_size):
             self._send(Transmit.single(datagram, path))
 
-    def _write(self, data: bytes, segment_size: int, path: Path) -> int | None:
-        """Returns the error number, if any."""
-        failure = None
+    def _write(self, data: bytes, segment_size: int, path: Path) -> int:
+        """Returns the error number, or 0."""
+        failure = mtu = 0
         # The first failure may be an ICMP error about an earlier datagram, to any peer.
         for _ in range(2):
             sent_ns = monotonic_ns()
@@ -193,18 +210,32 @@ class UdpSocket:
                 else:
                     self._socket.sendto(data, path.remote)
             except OSError as error:
-                failure = error.errno
-                self._drain_errors()
+                failure, mtu = error.errno or errno.EIO, self._drain_errors()
                 continue
             if self.recorder:
                 self.recorder.record(data, segment_size or len(data), path, self.address, sent_ns)
-            return None
+            return 0
+        is_sent_again = failure in _BUFFER_FULL or (segment_size and failure in _NO_SEGMENTATION)
+        # A closed port is never this send's own failure, and the error queue has reported it.
+        if not is_sent_again and failure != errno.ECONNREFUSED:
+            self._report(explain_send_error(failure, path.remote, self.address, len(data), mtu))
         return failure
 
-    def _drain_errors(self) -> None:
-        self._woke = False
-        if linux.AVAILABLE:
-            self._refused += linux.drain_errors(self._socket)
+    def _drain_errors(self) -> int:
+        """Reports the ICMP errors that have come. Returns the MTU if the last send exceeded it, or 0."""
+        self._woke, mtu = False, 0
+        for error in linux.drain_errors(self._socket) if linux.AVAILABLE else ():
+            if error.number == errno.ECONNREFUSED:
+                self._refused.append(error.start_of_datagram)
+            elif error.reporter:
+                self._report(explain_icmp_error(error))
+            elif error.number == errno.EMSGSIZE:
+                mtu = error.mtu
+        return mtu
+
+    def _report(self, error: SendError | None) -> None:
+        if error and error not in self._refused[-1:]:  # a whole burst fails in the same way
+            self._refused.append(error)
 
 
 def check_receive_buffer(size: int) -> None:
@@ -213,9 +244,10 @@ def check_receive_buffer(size: int) -> None:
 
 
 def unusable(address: Address, error: OSError) -> AddressUnavailable:
-    return AddressUnavailable(
-        f"cannot use {format_address(address)}: {_CURES.get(error.errno or 0, error.strerror)}"
-    )
+    cure = _CURES.get(error.errno or 0, error.strerror)
+    if is_link_local(address[0]) and not scope_of(address):
+        cure = f"a link-local address needs its network interface, as in [{address[0]}%eth0]"
+    return AddressUnavailable(f"cannot use {format_address(address)}: {cure}")
 
 
 def _bind(address: Address) -> socket.socket:

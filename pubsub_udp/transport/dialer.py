@@ -6,9 +6,10 @@ from typing import Protocol
 
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.connection import KEEPALIVES_OF_SILENCE, Connection, Terms
+from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.endpoint import Endpoint
-from pubsub_udp.transport.handshake import Handshake
-from pubsub_udp.transport.node import NEVER, Address, Path, Transmit
+from pubsub_udp.transport.handshake import LONGEST_WAIT, Handshake
+from pubsub_udp.transport.node import NEVER, Address, Path, Transmit, same_address
 from pubsub_udp.transport.records import Incoming
 from pubsub_udp.transport.sealed_handshake import Ciphers, key_id_of
 from pubsub_udp.wire.control import Close, Code
@@ -31,6 +32,7 @@ FINAL_CODES = frozenset(
     }
 )
 RESET_PATIENCE = 0.25
+LOOKUP_PATIENCE = 0.25  # how long a new call waits for its lookup, before it tries the addresses that it has
 
 
 class Caller(Protocol):
@@ -50,7 +52,7 @@ class Caller(Protocol):
 class Dialer(Endpoint):
     def __init__(
         self,
-        addresses: Sequence[Address],
+        destination: Destination | Sequence[Address],
         rts: Rts,
         caller: Caller,
         random: Random,
@@ -62,7 +64,9 @@ class Dialer(Endpoint):
         self.is_first_contact = True  # the key has not been seen to work
         self.connection: Connection | None = None
         self.last_refusal: Cts | None = None  # one that may pass, such as a full broker's
-        self._paths = [Path(address) for address in addresses]
+        self._destination = Destination.of(destination)
+        self._lookups_seen = self._destination.lookups
+        self.addresses = list(self._destination.addresses)  # in the order in which they are tried
         self._rts = rts._replace(key_id=key_id_of(secret)) if secret else rts
         self._caller = caller
         self._random = random
@@ -79,7 +83,9 @@ class Dialer(Endpoint):
     @property
     def needs_poll(self) -> bool:
         """Whether it has something to send that no timer stands for."""
-        return self.has_work or not (self.connection or self._handshake or self._stopped)
+        if self.has_work or self.connection or self._stopped:
+            return self.has_work
+        return self._handshake is None or self._lookups_seen != self._destination.lookups
 
     def close(self, code: Code, now: float) -> None:
         self._stopped = True
@@ -152,22 +158,42 @@ class Dialer(Endpoint):
         self._caller.on_refused(reason)
 
     def _call(self, now: float) -> None:
+        if self._lookups_seen != self._destination.lookups:
+            self._take_lookup(now)
         handshake = self._handshake
         if handshake is None or (handshake.exhausted and now >= handshake.deadline):
             if handshake:
-                self._paths = [*self._paths[1:], self._paths[0]]
+                self.addresses = self.addresses[1:] + self.addresses[:1]
             handshake = self._handshake = Handshake(
-                self._random.getrandbits(64), self._rts, self._paths, self.secret, self._random, now
+                self._random.getrandbits(64), self._rts, self._paths(), self.secret, self._random, now
             )
+            if self._destination.refresh():
+                handshake.deadline = now + LOOKUP_PATIENCE
         if now >= handshake.deadline:
+            self._destination.refresh()
+            if not self.addresses:
+                handshake.deadline = now + LONGEST_WAIT
+                return
             number, rts, path, size, _ = handshake.next_attempt(now)
             self._send_unnumbered(Kind.RTS, handshake.connection_id, number, path, RTS.encode(rts), size)
+
+    def _take_lookup(self, now: float) -> None:
+        self._lookups_seen, found = self._destination.lookups, self._destination.addresses
+        if set(found) != set(self.addresses):  # a name server may give the same ones in another order
+            self.addresses = list(found)
+        if self._handshake:
+            self._handshake.on_lookup(self._paths(), now)
+
+    def _paths(self) -> list[Path]:
+        return [Path(address) for address in self.addresses]
 
     def _on_datagram(self, datagram: Datagram, path: Path, now: float) -> None:
         kind = datagram.packets[0].kind
         connection, handshake = self.connection, self._handshake
         if connection and datagram.connection == connection.id:
-            if path.remote[:2] != connection.path.remote[:2]:
+            if path.remote != connection.path.remote and not same_address(
+                path.remote, connection.path.remote
+            ):
                 self.drops.stray += 1
             elif kind not in UNNUMBERED:
                 self._deliver(connection, datagram, now)
@@ -226,7 +252,7 @@ class Dialer(Endpoint):
         self._handshake = self.last_refusal = None
         self._asking_since, self._is_doubted = NEVER, False
         self._rts, self.is_first_contact = self._rts._replace(returning=True), False
-        self._paths.sort(key=lambda other: other != path)
+        self.addresses = [path.remote, *(each for each in self.addresses if each != path.remote)]
         self._caller.on_connected(self.connection, answer, now)
 
     def _on_refusal(

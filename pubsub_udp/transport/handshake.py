@@ -5,7 +5,7 @@ from random import Random
 from typing import Final, NamedTuple
 
 from pubsub_udp.transport.connection import Terms
-from pubsub_udp.transport.node import Path
+from pubsub_udp.transport.node import Path, same_address
 from pubsub_udp.transport.sealed_handshake import SealedCall
 from pubsub_udp.wire.handshake import NO_COOKIE, Cts, Rts
 from pubsub_udp.wire.header import SAFE_DATAGRAM
@@ -59,6 +59,13 @@ class Handshake:
         self._tries = TRIES_WITH_A_COOKIE
         self.deadline = now + WAIT_AFTER_REFUSAL
 
+    def on_lookup(self, paths: Sequence[Path], now: float) -> None:
+        """Takes the addresses that a lookup has found, unless a broker has answered already."""
+        if self._rts.cookie == NO_COOKIE:
+            if self._number == 0 or paths != self._paths:
+                self.deadline = now
+            self._paths = paths
+
     def next_attempt(self, now: float) -> Attempt:
         rounds, turn = divmod(self._tries, len(self._paths))
         probing = self._rts.cookie != NO_COOKIE and (self._tries < FULL_SIZE_TRIES or self._tries % 2 == 1)
@@ -79,7 +86,7 @@ class Handshake:
 
     def attempt_answered(self, number: int, path: Path) -> Attempt | None:
         attempt = self._attempts.get(number)
-        return attempt if attempt and attempt.path.remote[:2] == path.remote[:2] else None
+        return attempt if attempt and same_address(attempt.path.remote, path.remote) else None
 
     def retry(self, attempt: Attempt, cts: Cts, now: float) -> None:
         if attempt.rts.cookie != self._rts.cookie:

@@ -1,7 +1,7 @@
 """What the socket runtime and the simulator need of a broker or a client."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Final, NamedTuple, Protocol
 
 NEVER: Final = math.inf
@@ -9,6 +9,9 @@ IN_PROCESS: Final = "in-process"  # the host of a client that has no socket
 IPV4_MAPPED: Final = "::ffff:"
 
 Address = tuple[Any, ...]  # host and port first, as the socket module gives it
+
+# This machine's network interfaces by index, which is a link-local address's scope. The runtime fills it.
+INTERFACES: Final[dict[int, str]] = {}
 
 
 class Path(NamedTuple):
@@ -26,12 +29,31 @@ class Transmit(NamedTuple):
         return cls(data, len(data), path)
 
 
+class Problem(NamedTuple):
+    reason: str
+    cure: str
+
+    def __str__(self) -> str:
+        return f"{self.reason}; {self.cure}" if self.cure else self.reason
+
+
+class SendError(NamedTuple):
+    """Why this machine or a router could not send a datagram on."""
+
+    remote: Address
+    problem: Problem
+    largest_datagram: int = 0  # what fits the path, if the datagram was too large for it
+
+
 class Node(Protocol):
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
         """Takes one read from the socket. Never raises on bad input."""
 
     def unreachable(self, start_of_datagram: bytes, now: float) -> None:
         """Takes the network's word that nothing listens where this datagram went."""
+
+    def send_failed(self, error: SendError, now: float) -> None:
+        """Takes any other reason why a datagram did not arrive. It only serves to tell the user."""
 
     def poll(self, now: float) -> Iterable[Transmit]:
         """Runs the timers that are due, and gives what may be sent now. Take all, before any other call."""
@@ -53,13 +75,44 @@ def plain_host(host: str) -> str:
     return host.removeprefix(IPV4_MAPPED) if "." in host else host
 
 
-def address_like(other: Address, host: str, port: int) -> Address:
-    """As the socket that uses the `other` address has to spell it."""
+def ip_overhead(remote: Address) -> int:
+    """Returns the size of the IP and UDP headers of a datagram to this address."""
+    return 48 if ":" in plain_host(remote[0]) else 28
+
+
+def is_link_local(host: str) -> bool:
+    """Returns whether it is in fe80::/10, where an address means nothing without its interface."""
+    return host[4:5] == ":" and host[:3].lower() in ("fe8", "fe9", "fea", "feb")
+
+
+def scope_of(address: Address) -> int:
+    """Returns the index of a link-local address's interface, or 0."""
+    return address[3] if len(address) > 3 else 0
+
+
+def same_address(one: Address, other: Address) -> bool:
+    """Two links may each have an fe80::1. An address that was given without a scope matches both."""
+    return one == other or (one[:2] == other[:2] and not (scope_of(one) and scope_of(other)))
+
+
+def addresses_like(other: Address, host: str, port: int, scopes: Sequence[int]) -> list[Address]:
+    """Spells an address from the wire as the socket that uses the `other` address needs it.
+
+    The wire carries no scope, since each machine numbers and names its interfaces in its own way.
+    So a link-local host is tried on each of `scopes`, or if none is known, on every interface.
+    """
     if ":" not in other[0]:
-        return host, port
-    return host if ":" in host else IPV4_MAPPED + host, port, 0, 0
+        return [(host, port)]
+    if is_link_local(host):
+        return [(host, port, 0, scope) for scope in scopes or INTERFACES or [0]]
+    return [(host if ":" in host else IPV4_MAPPED + host, port, 0, 0)]
+
+
+def format_host(address: Address) -> str:
+    host, scope = plain_host(address[0]), scope_of(address)
+    return f"{host}%{INTERFACES.get(scope, scope)}" if scope else host
 
 
 def format_address(address: Address) -> str:
-    host, port = plain_host(address[0]), address[1]
+    host, port = format_host(address), address[1]
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

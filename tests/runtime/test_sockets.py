@@ -10,7 +10,7 @@ from scapy.utils import RawPcapReader
 
 import pubsub_udp
 from pubsub_udp import connect
-from pubsub_udp.runtime import linux
+from pubsub_udp.runtime import linux, offload, udp
 from pubsub_udp.runtime.addresses import parse_address
 from pubsub_udp.runtime.lifetime import open_socket
 from pubsub_udp.runtime.relay import open_relay
@@ -107,7 +107,41 @@ async def test_when_the_kernel_refuses_a_run_its_datagrams_go_singly(monkeypatch
             (RUN[1000:2000], 1000),
             (RUN[2000:], 500),
         ]
-        assert not sender.segmenting
+
+
+@on_linux
+async def test_offload_is_off_only_for_the_path_and_size_that_were_refused_and_only_for_a_while(monkeypatch):
+    def sendmsg(self, buffers, control, flags, remote):
+        offloaded.append(remote)
+        if remote == narrow.address and len(buffers[0]) == len(RUN):
+            raise OSError(errno.EMSGSIZE, "refused")
+
+    def is_offloaded(receiver, data=RUN, segment_size=1000):
+        offloaded.clear()
+        sender.send([Transmit(data, segment_size, Path(receiver.address))])
+        return bool(offloaded)
+
+    here, offloaded = ("127.0.0.1", 0), []
+    monkeypatch.setattr(socket.socket, "sendmsg", sendmsg)
+    with (
+        open_socket(here, None) as sender,
+        open_socket(here, None) as narrow,
+        open_socket(here, None) as wide,
+    ):
+        assert is_offloaded(narrow) and not is_offloaded(narrow)
+        assert is_offloaded(wide) and is_offloaded(narrow, RUN[:1600], 800)
+        later = udp.monotonic() + offload.RETRY_AFTER
+        monkeypatch.setattr(udp, "monotonic", lambda: later)
+        assert is_offloaded(narrow)
+        assert sender.take_refused() == []
+
+
+def test_refusals_of_offload_take_bounded_memory():
+    refusals = offload.OffloadRefusals()
+    for port in range(3 * offload.MAX_REFUSALS):
+        refusals.add(("10.0.0.1", port), 1400, 0.0)
+    assert len(refusals) == offload.MAX_REFUSALS
+    assert refusals.holds(("10.0.0.1", port), 1400, 1.0) and not refusals.holds(("10.0.0.1", 0), 1400, 1.0)
 
 
 @on_linux

@@ -17,7 +17,7 @@ from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.credit import FIRST_CREDIT
 from pubsub_udp.transport.dialer import Dialer
 from pubsub_udp.transport.listener import LONGEST_KEEPALIVE
-from pubsub_udp.transport.node import NEVER, Path, Transmit
+from pubsub_udp.transport.node import NEVER, Path, SendError, Transmit
 from pubsub_udp.transport.records import Incoming
 from pubsub_udp.wire.control import REQUEST_CODECS, Close, Outcome, Request, decode_outcome
 from pubsub_udp.wire.datagram import connection_of
@@ -121,6 +121,9 @@ class Crowd:
 
     def unreachable(self, start_of_datagram: bytes, now: float) -> None:
         raise ConnectionError("the broker has died")
+
+    def send_failed(self, error: SendError, now: float) -> None:
+        raise ConnectionError(f"cannot send to the broker: {error.problem}")
 
     def poll(self, now: float) -> list[Transmit]:
         while self._timers and self._timers[0][0] <= now:

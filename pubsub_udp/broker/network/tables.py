@@ -73,13 +73,13 @@ def _peers(network: "Network") -> list[Row]:
     for dial in network.links.dials:
         if not dial.is_self:
             row = peers.setdefault(dial.name, _peer(network, dial.name))
-            row |= {"address": format_address(dial.addresses[0]), "problem": dial.problem}
+            row |= {"address": str(dial.destination), "problem": dial.problem}
     for link in network.links.up:
         row, connection = peers[link.name], link.connection
         row["up"] |= connection.id in router.tree.edges
         row["on_tree"] |= connection.id in router.tree_hops
         row["address"] = format_address(connection.path.remote)
-        row |= {"rtt_ms": round(connection.rtt.smoothed * 1000, 3), "problem": None}
+        row |= {"rtt_ms": round(connection.rtt.smoothed * 1000, 3), "problem": network.links.problem_of(link)}
     return list(peers.values())
 
 

@@ -91,6 +91,11 @@ class Ring(Federation):
     def leave(self) -> None:
         self.conduct.leave()
 
+    def announce(self, host: str, port: int) -> None:
+        """Sets the address at which others reach this member. A change reaches them in the next view."""
+        membership = self.conduct.membership
+        membership.own = membership.own._replace(host=host or membership.own.host, port=port)
+
     def review(self, now: float) -> None:
         """The ring keeps a shorter interval of its own."""
 
@@ -112,11 +117,21 @@ class Ring(Federation):
             "restored": tenure is not None and membership.complete == self.epoch,
             "problem": self.obstacle(None),
         }
-        addresses = {
-            each.name: format_address((each.host, each.port)) for each in members if each.name != name
-        }
-        addresses |= {link.name: format_address(link.connection.path.remote) for link in self._links.up}
-        problems = {dial.name: dial.problem for dial in self.conduct.mesh.seeds if not dial.link}
+        addresses: dict[str, str] = {}
+        problems: dict[str, str | None] = {}
+        for dial in self.conduct.mesh.seeds:
+            if not dial.link:
+                problems[dial.name] = dial.problem
+        for member in [each for each in members if each.name != name]:
+            call = self.conduct.mesh.dial_of(member)
+            addresses[member.name] = (
+                str(call.destination) if call else format_address((member.host, member.port))
+            )
+            if call and call.problem:
+                problems[member.name] = call.problem
+        for link in self._links.up:
+            addresses[link.name] = format_address(link.connection.path.remote)
+            problems[link.name] = self._links.problem_of(link)
         up = {link.name for link in self._links.up}
         status["peers"] = [
             {
@@ -124,7 +139,7 @@ class Ring(Federation):
                 "up": each in up,
                 "publications_sent": self.conduct.copied[each],
                 "address": addresses.get(each),
-                "problem": None if each in up else problems.get(each),
+                "problem": problems.get(each),
             }
             for each in addresses | problems
         ]

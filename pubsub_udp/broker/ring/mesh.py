@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
-from pubsub_udp.broker.dial import PORT_CLOSED, Dial
+from pubsub_udp.broker.dial import Dial
 from pubsub_udp.broker.link import Link
 from pubsub_udp.broker.links import Links
-from pubsub_udp.transport.node import Address, address_like, plain_host
+from pubsub_udp.transport.node import Address, addresses_like, plain_host, scope_of
 from pubsub_udp.transport.records import Record
 from pubsub_udp.transport.side_channel import SideChannel
 from pubsub_udp.wire.header import Kind
@@ -34,7 +34,7 @@ class Mesh:
         self._own_address = own_address
         self._grace = grace
         self._greet = greet
-        self._seeds: list[Dial] | None = None
+        self._seeds = [*links.dials, *links.duplicates]
         self._dials: dict[tuple[str, int], tuple[Dial, float]] = {}  # with when it was last wanted
         self._told: dict[Link, Standing] = {}
         self._told_view: dict[Link, bytes] = {}
@@ -42,9 +42,7 @@ class Mesh:
     @property
     def seeds(self) -> list[Dial]:
         """The peers that the broker was started with."""
-        if self._seeds is None:
-            self._seeds = list(self._links.dials)
-        return [dial for dial in self._seeds if not dial.is_self]
+        return [dial for dial in self._seeds if not dial.is_self and dial in self._links.dials]
 
     def introduce(self, link: Link, broker: int) -> None:
         self.broker_of[link] = broker
@@ -77,19 +75,37 @@ class Mesh:
 
     def call(self, members: Iterable[RingMember], now: float) -> None:
         """Those that have dropped out are called for a while longer, in case they restart without a peer."""
-        seeds = self.seeds
         for member in members:
             address = member.host, member.port
-            if address in self._dials:
-                self._dials[address] = self._dials[address][0], now
-            elif member.broker not in self.fellows and member.host:
-                self._dials[address] = self._links.dial([address_like(self._own_address, *address)]), now
+            dial = before = self.dial_of(member)
+            # It is chosen anew, since a seed whose name has moved no longer calls the member's address.
+            if member.host and member.broker not in self.fellows and not (dial and dial.link):
+                dial = self._links.dial(addresses_like(self._own_address, *address, self._scopes()))
+            if dial:
+                self._dials[address] = dial, now
+            if before and before is not dial:
+                self._hang_up(before)
         for address, (dial, wanted_at) in list(self._dials.items()):
             if now - wanted_at > self._grace and not dial.link:
                 del self._dials[address]
-                if dial not in seeds:
-                    self._links.hang_up(dial)
+                self._hang_up(dial)
+
+    def dial_of(self, member: RingMember) -> Dial | None:
+        address = member.host, member.port
+        return self._dials[address][0] if address in self._dials else None
 
     def is_port_closed(self, member: RingMember) -> bool:
-        address = member.host, member.port
-        return address in self._dials and self._dials[address][0].problem == PORT_CLOSED
+        dial = self.dial_of(member)
+        return dial is not None and dial.is_port_closed
+
+    def _hang_up(self, dial: Dial) -> None:
+        if dial not in self._seeds:
+            self._links.hang_up(dial)
+
+    def _scopes(self) -> list[int]:
+        """Returns the interfaces on which link-local members can be: its own, or those of its peers."""
+        if own := scope_of(self._own_address):
+            return [own]
+        peers = [link.connection.path.remote for link in self._links.up]
+        peers += [address for dial in self._seeds for address in dial.addresses]
+        return sorted(set(map(scope_of, peers)) - {0})

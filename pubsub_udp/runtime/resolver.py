@@ -1,0 +1,155 @@
+"""Looks host names up again whenever a node dials. Each lookup runs in a thread, so nothing waits for it."""
+
+import math
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Final
+
+import trio
+
+from pubsub_udp.clock import monotonic
+from pubsub_udp.errors import InvalidArgument
+from pubsub_udp.runtime.addresses import LookupFailed, is_name, parse_destination, resolve_destination
+from pubsub_udp.runtime.lifetime import in_background
+from pubsub_udp.transport.destination import Destination
+from pubsub_udp.transport.node import Address, Log, Problem
+
+LOOKUP_PAUSE: Final = 0.75  # between two lookups of a name; a little less than between two calls
+LOOKUP_TIMEOUT: Final = 30.0  # the system's resolver usually gives up sooner
+MAX_LOOKUPS: Final = 16  # at a time, which leaves most of trio's 40 threads to the application
+WAIT_FOR_ALL: Final = 0.25  # so that a list of brokers is tried in its order unless a lookup is slow
+
+# Takes a HOST:PORT and its addresses. Returns those that the socket can call, or raises InvalidArgument.
+Usable = Callable[[str, list[Address]], list[Address]]
+
+
+@dataclass
+class _Host:
+    text: str
+    is_name: bool
+    addresses: Sequence[Address] = ()
+    error: LookupFailed | InvalidArgument | None = None
+    next_lookup_at: float = -math.inf  # infinite while one runs
+
+    @property
+    def is_unanswered(self) -> bool:
+        return not self.addresses and self.error is None
+
+    @property
+    def is_hopeless(self) -> bool:
+        return self.error is not None and not (isinstance(self.error, LookupFailed) and self.error.may_pass)
+
+    @property
+    def failure(self) -> LookupFailed | InvalidArgument:
+        return self.error or LookupFailed.unanswered(self.text)
+
+
+class ResolvedDestination(Destination):
+    """The addresses of one or more HOST:PORT. It keeps a name's last addresses while its lookups fail."""
+
+    def __init__(self, texts: Sequence[str], usable: Usable, resolver: "Resolver") -> None:
+        super().__init__((), texts[0])
+        self._log: Log | None = None
+        self._hosts = [_Host(text, is_name(parse_destination(text)[0])) for text in texts]
+        self.has_names = any(host.is_name for host in self._hosts)
+        self._usable = usable
+        self._resolver = resolver
+        self._changed = trio.Event()
+        self._summarize()
+        self.refresh()
+
+    def refresh(self) -> bool:
+        now = monotonic()
+        due = [host for host in self._hosts if now >= host.next_lookup_at]
+        for host in due:
+            host.next_lookup_at = math.inf
+            self._resolver.lookups.send_nowait((self, host))
+        return bool(due)
+
+    async def wait_for_answers(self) -> None:
+        """Waits until the first lookup of each host has ended."""
+        while any(host.is_unanswered for host in self._hosts):
+            await self._changed.wait()
+
+    def check_usable(self) -> None:
+        """Raises if a host was found at addresses that the socket cannot call."""
+        for host in self._hosts:
+            if isinstance(host.error, InvalidArgument):
+                raise host.error
+
+    async def wait_for_address(self, timeout: float, log: Log) -> None:
+        """Waits for an address to call first. It fails at once if none of the hosts exists.
+
+        From then on, failed lookups go to the log.
+        """
+        with trio.move_on_after(timeout if self.has_names else math.inf):
+            with trio.move_on_after(WAIT_FOR_ALL):
+                await self.wait_for_answers()
+            while not self.addresses and not all(host.is_hopeless for host in self._hosts):
+                self.refresh()
+                with trio.move_on_after(LOOKUP_PAUSE):
+                    await self._changed.wait()
+        if not self.addresses:
+            self.check_usable()
+            raise self._hosts[0].failure
+        self._log = log
+        for host in self._hosts:
+            if isinstance(host.error, LookupFailed):
+                log.warning("%s", host.error)
+
+    async def look_up(self, host: _Host) -> None:
+        earlier_error = host.error
+        try:
+            with trio.fail_after(LOOKUP_TIMEOUT):
+                host.addresses = self._usable(host.text, await resolve_destination(host.text))
+            host.error = None
+        except trio.TooSlowError:
+            host.error = LookupFailed.unanswered(host.text)
+        except (LookupFailed, InvalidArgument) as error:
+            host.error = error
+        if self._log and host.error and str(host.error) != str(earlier_error):
+            self._log.warning("%s", host.error)
+        if host.is_name:
+            host.next_lookup_at = monotonic() + LOOKUP_PAUSE
+        self.lookups += 1
+        self._summarize()
+        self._changed.set()
+        self._changed = trio.Event()
+
+    def _summarize(self) -> None:
+        self.addresses = list(dict.fromkeys(each for host in self._hosts for each in host.addresses))
+        failures = [host.failure for host in self._hosts if host.error or not host.addresses]
+        self.lookup_problems = [
+            each.problem if isinstance(each, LookupFailed) else Problem(str(each), "") for each in failures
+        ]
+
+
+class Resolver:
+    """Runs the lookups of one node. Each host has at most one waiting or running, which bounds the queue."""
+
+    def __init__(self) -> None:
+        self.on_answer: Callable[[], None] = lambda: None  # wakes the node
+        self.lookups, self._queue = trio.open_memory_channel[tuple[ResolvedDestination, _Host]](math.inf)
+        self._limiter = trio.CapacityLimiter(MAX_LOOKUPS)
+
+    def destination(self, texts: Sequence[str], usable: Usable) -> ResolvedDestination:
+        """Starts the first lookups, and does not wait for them."""
+        return ResolvedDestination(texts, usable, self)
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            async for destination, host in self._queue:
+                nursery.start_soon(self._look_up, destination, host)
+
+    async def _look_up(self, destination: ResolvedDestination, host: _Host) -> None:
+        async with self._limiter if host.is_name else nullcontext():
+            await destination.look_up(host)
+        self.on_answer()
+
+
+@asynccontextmanager
+async def open_resolver() -> AsyncIterator[Resolver]:
+    resolver = Resolver()
+    async with in_background(resolver.run):
+        yield resolver
