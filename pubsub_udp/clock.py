@@ -1,13 +1,18 @@
-"""The clock that timers and the ages of messages use. Setting the time does not move it."""
+"""The machine's clocks. Timers and ages use `monotonic`, which setting the time does not move."""
 
 import sys
-import time
+import time as _time
 from functools import partial
 
 if sys.platform == "linux":
     # Linux stops CLOCK_MONOTONIC while the host is suspended, so a message would wake up too young.
-    monotonic = partial(time.clock_gettime, time.CLOCK_BOOTTIME)
-    monotonic_ns = partial(time.clock_gettime_ns, time.CLOCK_BOOTTIME)
+    monotonic = partial(_time.clock_gettime, _time.CLOCK_BOOTTIME)
+    monotonic_ns = partial(_time.clock_gettime_ns, _time.CLOCK_BOOTTIME)
 else:
-    monotonic = time.monotonic
-    monotonic_ns = time.monotonic_ns
+    monotonic = _time.monotonic
+    monotonic_ns = _time.monotonic_ns
+
+
+def time() -> float:
+    """Return the wall clock, which can step either way."""
+    return _time.time()

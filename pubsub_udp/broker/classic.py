@@ -58,9 +58,7 @@ class ClassicAdapter:
             return
         peer = self._peer_at(path)
         peer.padded = len(data) == MAX_DATAGRAM
-        if journal and (
-            obstacle := journal.obstacle(None) or (packet.kind == Kind.PUBLICATION and journal.shortage)
-        ):
+        if obstacle := self._obstacle_to(packet, peer):
             refusal = packet._replace(kind=Kind.MESSAGE, text=f"Not now: {obstacle}.".encode())
             self._unscheduled.append((peer, Transmit.single(encode_classic(refusal, peer.padded), path)))
             return
@@ -107,6 +105,15 @@ class ClassicAdapter:
         for peer in found:
             self._forget(peer)
         return bool(found)
+
+    def _obstacle_to(self, packet: ClassicPacket, peer: ClassicPeer) -> str | None:
+        journal = self._exchange.journal
+        if journal is None or self._exchange.settings.routing == "ring":
+            return None
+        if packet.kind == Kind.PUBLICATION:
+            return journal.shortage(peer.bound_topics.get(packet.topic, ""), MAX_DATAGRAM)
+        is_new_topic = packet.text.decode(errors="replace") not in self._exchange.topics
+        return self._exchange.obstacle_to_bookkeeping(None) if is_new_topic or journal.disk.problem else None
 
     def _peer_at(self, path: Path) -> ClassicPeer:
         if path.remote not in self.peers:

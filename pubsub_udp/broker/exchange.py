@@ -115,8 +115,18 @@ class Exchange:
         """Why the topic, or one of all that this broker has, cannot be used at present."""
         return self.federation.obstacle(topic) or (self.journal.obstacle(topic) if self.journal else None)
 
-    def obstacle_to_batch(self, topic: str) -> str | None:
-        return self.obstacle(topic) or (self.journal.shortage if self.journal else None)
+    def obstacle_to_batch(self, topic: str, size: int) -> str | None:
+        return self.obstacle(topic) or (self.journal.shortage(topic, size) if self.journal else None)
+
+    def obstacle_to_bookkeeping(self, topic: str | None) -> str | None:
+        """Return why a new topic or a new durable subscription cannot be kept at present, or None."""
+        if self.journal is None:
+            return None
+        return (
+            self.journal.health.trouble
+            if self.journal.disk.problem
+            else self.journal.bookkeeping_shortage(topic)
+        )
 
     def when_kept(self, then: Callable[[int, float], None], now: float) -> None:
         """`then` gets OK once all changes so far are kept, or UNAVAILABLE."""

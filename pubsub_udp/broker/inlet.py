@@ -96,7 +96,7 @@ class Inlet:
 
     def _take(self, batch: Batch, receipt: Receipt, now: float) -> Answer:
         exchange, head = self._exchange, batch.head
-        if exchange.obstacle_to_batch(self._topic):
+        if exchange.obstacle_to_batch(self._topic, len(batch.body)):
             return Code.UNAVAILABLE, ""
         position = exchange.cursors.of(head.stream, now)
         # In a routed network, what was written before a crash may still have to reach the other brokers.
@@ -130,7 +130,8 @@ class Inlet:
             if receipt.code == Code.OK:
                 self._confirmed = last
             elif receipt.code == Code.UNAVAILABLE and not self._has_refused:
-                self._refuse(receipt.code, self._exchange.obstacle_to_batch(self._topic) or PASSING_OBSTACLE)
+                obstacle = self._exchange.obstacle_to_batch(self._topic, batch_cost)
+                self._refuse(receipt.code, obstacle or PASSING_OBSTACLE)
             elif not self._has_refused:
                 self._refuse(receipt.code, reason)
         if self._confirmed > told and not self._has_refused:

@@ -5,12 +5,14 @@ from typing import Final
 
 from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.journal.core import Journal
+from pubsub_udp.broker.journal.disk import LOST_FACTS, LOST_WRITES
 from pubsub_udp.broker.journal.memory import MemoryShelf
-from pubsub_udp.broker.ring.memory import VIEW
+from pubsub_udp.broker.ring.memory import VIEW, recall_saved
 from pubsub_udp.broker.site import Site
 from pubsub_udp.errors import StoreError
-from pubsub_udp.transport.node import Log
+from pubsub_udp.transport.node import NEVER, Log
 from pubsub_udp.wire.control import GapReason
+from pubsub_udp.wire.copies import Amendment
 
 HAS_HAD_PEERS: Final = "has had peers"
 
@@ -18,6 +20,7 @@ HAS_HAD_PEERS: Final = "has had peers"
 class Keeping:
     def __init__(self, exchange: Exchange, site: Site, random: Random, log: Log) -> None:
         self._is_ring = exchange.settings.routing == "ring"
+        self._random = random
         self._memory = MemoryShelf() if self._is_ring and site.store is None else None
         contents = self._memory.load() if self._memory else site.store
         self.facts = contents.tables.facts if contents else {}
@@ -28,11 +31,19 @@ class Keeping:
             raise StoreError(
                 "the store is a ring member's; start the broker with --routing ring, or on another folder"
             )
+        if self._is_ring and self.facts.get(LOST_FACTS):
+            raise StoreError(
+                "the store's record of its ring is damaged; start the broker on an empty folder,"
+                " and the other members give it new copies"
+            )
         if self._is_ring and site.peers and VIEW not in self.facts and self.journal.logs.by_topic:
             raise StoreError(
                 "the store has topics from outside a ring; start it as the first member, without --peer,"
                 " or join on an empty folder"
             )
+        view = recall_saved(self.facts).view
+        if self._is_ring and (site.peers or (view and len(view.members) > 1)):
+            self.journal.subscribers.lost_at = -NEVER  # the other members know the subscriptions
         # What other brokers of a network confirm while this one is down is in no log of ours.
         self.journal.tracks_all = self._is_ring or not (site.peers or HAS_HAD_PEERS in self.facts)
 
@@ -50,8 +61,22 @@ class Keeping:
             journal.subscribers.start(now)
             if HAS_HAD_PEERS in self.facts and not self._is_ring:
                 journal.subscribers.tell_absent(None, GapReason.CUT_OFF)
+            if self.facts.get(LOST_WRITES):
+                self._admit_lost_writes(journal, now)
             for topic in () if self._is_ring else list(journal.logs.by_topic):
                 journal.open(topic, now)
+
+    def _admit_lost_writes(self, journal: Journal, now: float) -> None:
+        """Give every subscription a gap, since nobody knows what the store has lost."""
+        journal.subscribers.suspect_loss(lambda _: True, GapReason.STORE_DAMAGED, now)
+        journal.disk.changes.facts[LOST_WRITES] = b""
+        view = recall_saved(self.facts).view
+        for topic, log in list(journal.logs.by_topic.items()):
+            # Offsets will be used again, so a client's marks from before must not count. In a ring that
+            # is settled by comparing the copies, where a record that had to be made anew loses.
+            if not self._is_ring or not log.eras:
+                head = log.head._replace(log=self._random.getrandbits(64) or 1)
+                journal.logs.amend(Amendment(view.epoch if view else 0, log.version, topic, head))
 
     def has_work(self, now: float) -> bool:
         journal = self.journal
@@ -65,7 +90,7 @@ class Keeping:
                 self.facts[HAS_HAD_PEERS] = journal.disk.changes.facts[HAS_HAD_PEERS] = b""
             journal.advance(now)
             if self._memory and journal.disk.has_job(now):
-                journal.disk.finish_job(self._memory.run(journal.disk.take_job()), now)
+                journal.disk.finish_job(self._memory.run(journal.disk.take_job(now)), now)
                 journal.advance(now)
 
     def review(self, now: float) -> None:

@@ -17,7 +17,42 @@ def changes_what_is_kept(request: Request) -> bool:
     return not isinstance(request, control.Service | control.Unsubscribe)
 
 
+def only_reads(request: Request, exchange: Exchange) -> bool:
+    """Return whether the request may be answered although the store cannot be written.
+
+    What it changes is written once the store can be. A crash before that repeats messages, and loses none.
+    """
+    journal = exchange.journal
+    if journal is None or journal.disk.problem is None or exchange.settings.routing == "ring":
+        return False
+    if isinstance(request, control.Subscribe):
+        return not request.durable or journal.subscribers.is_written(request.durable)
+    return isinstance(request, control.Consumed)
+
+
 def obstacle_to(request: Request, exchange: Exchange) -> str | None:
+    return _obstacle_to_use(request, exchange) or _obstacle_to_growth(request, exchange)
+
+
+def _obstacle_to_growth(request: Request, exchange: Exchange) -> str | None:
+    """Return why the store has no room for the topics or the durable subscription that the request makes."""
+    if exchange.journal is None:
+        return None
+    new: list[str | None] = []
+    match request:
+        case control.Creation(name=topic):
+            new = [topic] if topic not in exchange.topics or exchange.journal.disk.problem else []
+        case control.Advertise(topic=topic) | control.Will(topic=topic):
+            new = [] if topic in exchange.topics else [topic]
+        case control.Subscribe(durable=durable) if not durable or not exchange.journal.subscribers.exists(
+            durable
+        ):
+            new = [each for each in named_topics(request, exchange) if each not in exchange.topics]
+            new += [None] if durable else []
+    return next(filter(None, map(exchange.obstacle_to_bookkeeping, new)), None)
+
+
+def _obstacle_to_use(request: Request, exchange: Exchange) -> str | None:
     federation = exchange.federation
     match request:
         case control.Creation(name=topic) | control.Advertise(topic=topic) | control.Will(topic=topic):

@@ -93,7 +93,10 @@ class Presence:
         exchange = self._exchange
         if not exchange.federation.owns(will.topic):
             return  # its client may be alive at the new owner, or have said goodbye there
-        if exchange.federation.obstacle(will.topic) or (exchange.journal and exchange.journal.opening):
+        journal = exchange.journal
+        if exchange.federation.obstacle(will.topic) or (
+            journal and (journal.opening or journal.bookkeeping_shortage(will.topic))
+        ):
             self._due_wills.append((client, will))
         elif exchange.use(will.topic) == DONE:
             self._publish(exchange.topics[will.topic], client, Contents([will.payload]), now)

@@ -11,7 +11,7 @@ from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.federation import Reply
 from pubsub_udp.broker.listings import LISTINGS, Listings
 from pubsub_udp.broker.member import Member
-from pubsub_udp.broker.obstacles import PASSING_OBSTACLE, changes_what_is_kept, obstacle_to
+from pubsub_udp.broker.obstacles import PASSING_OBSTACLE, changes_what_is_kept, obstacle_to, only_reads
 from pubsub_udp.broker.permissions import denial, forbidden_part
 from pubsub_udp.broker.subscribing import subscribe
 from pubsub_udp.broker.subscription import Subscription
@@ -93,11 +93,13 @@ class Requests:
                 federation.when_settled(tell, now)
 
     def _reply_if_kept(self, request: Request, reply: Reply, outcome: Outcome, code: int, now: float) -> None:
-        if code != Code.OK:
+        exchange = self._exchange
+        if code != Code.OK and not only_reads(request, exchange):
             # Its client asks again, and has to know that it may then meet its own creation or removal.
             if outcome.code == Code.OK and isinstance(request, control.Creation | Command):
                 code = Code.FAILED
-            outcome = Outcome(0, code, (self._exchange.obstacle(None) or PASSING_OBSTACLE).encode())
+            obstacle = exchange.obstacle(None) or exchange.obstacle_to_bookkeeping(None)
+            outcome = Outcome(0, code, (obstacle or PASSING_OBSTACLE).encode())
         reply(outcome, now)
 
     def _reply(self, peer: Peer, request: int, outcome: Outcome, now: float) -> None:

@@ -22,6 +22,7 @@ VERBS: Final = (
     "subscriber",
     "topic",
     "durable",
+    "store",
     "request",
     "serve",
     "status",

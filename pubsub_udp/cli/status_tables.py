@@ -94,6 +94,8 @@ def _ring(found: Status) -> Iterator[str]:
 def _store(found: Status) -> Iterator[str]:
     if store := found.get("store"):
         yield f"kept: {store['bytes']:,} bytes of messages"
+        if store.get("damaged"):
+            yield f"damaged: {store['damaged']:,} items since the broker started; its log names them"
         if store["problem"]:
             yield f"problem: the store cannot be written ({store['problem']})"
 

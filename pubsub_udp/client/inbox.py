@@ -23,7 +23,9 @@ _REASONS: dict[int, str] = {
     GapReason.RETENTION: "retention",
     GapReason.COPIES_LOST: "copies lost",
     GapReason.SUBSCRIPTION_EXPIRED: "subscription expired",
+    GapReason.STORE_DAMAGED: "store damaged",
 }
+_TOLD_BY_OFFSET = (GapReason.RETENTION, GapReason.STORE_DAMAGED)
 
 
 def _log_place(body: bytes) -> tuple[int, int]:
@@ -106,11 +108,11 @@ class Inbox:
         # After a restart the broker goes on from what was consumed, and more than that may have arrived.
         ahead = self._note_arrived(Mark(topic, notice.log, notice.offset)) if notice.log else None
         if not notice.stream:
-            if ahead is not None and notice.reason == GapReason.RETENTION:
+            if ahead is not None and notice.reason in _TOLD_BY_OFFSET:
                 if ahead <= 0:
                     return
                 notice = notice._replace(missed=min(notice.missed, ahead))
-            if notice.reason == GapReason.RETENTION and notice.missed:
+            if notice.reason in _TOLD_BY_OFFSET and notice.missed:
                 self._unattributed[topic] = self._unattributed.get(topic, 0) + notice.missed
             known = notice.missed or notice.reason == GapReason.TOPIC_DROPPED
             self.report(Gap(topic, notice.publisher or None, reason, notice.missed if known else None))

@@ -156,6 +156,7 @@ def _measure_store(store: dict[str, Any], durable: int) -> Iterator[Metric]:
         ("durable_subscriptions", "Durable subscriptions.", durable),
     ):
         yield _family(Gauge, name, text, [], {(): value})
+    yield _family(Counter, "store_damaged", "Batches and records found damaged.", [], {(): store["damaged"]})
 
 
 def _measure_network(network: dict[str, Any], peers: list[dict[str, Any]]) -> Iterator[Metric]:

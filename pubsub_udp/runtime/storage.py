@@ -19,7 +19,7 @@ class StorageWorker:
     def start_job(self) -> None:
         """If there is one, and none is running."""
         if self._disk.has_job(monotonic()):
-            job, self._finished = self._disk.take_job(), trio.Event()
+            job, self._finished = self._disk.take_job(monotonic()), trio.Event()
             trio.lowlevel.start_thread_soon(
                 lambda: self._shelf.run(job),
                 lambda result: self._token.run_sync_soon(self._finish, result.unwrap),

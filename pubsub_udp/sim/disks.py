@@ -1,20 +1,29 @@
-"""A disk that takes virtual time, can fail, and outlives its broker."""
+"""Disks that take virtual time, can fail, and outlive their brokers."""
 
 from random import Random
 
 from pubsub_udp.broker.core import BrokerCore
-from pubsub_udp.broker.journal.disk import Changes, Job, Result
+from pubsub_udp.broker.journal.disk import Changes, Contents, Job, Result, Shelf
 from pubsub_udp.broker.journal.memory import MemoryShelf
 from pubsub_udp.sim.network import Host, Network
 
 
 class SimulatedDisk:
+    """Keeps its broker's logs in memory. `volume.py` has one that runs the real store."""
+
     def __init__(self, random: Random, latency: float = 0.002) -> None:
-        self.shelf = MemoryShelf()
-        self.problem: str | None = None
-        self.is_short = False
+        self.shelf: Shelf = MemoryShelf()
+        self.problem: str | None = None  # makes every write fail
+        self.cursors: dict[tuple[str, int], int | None] = {}  # as they were written
         self.latency = latency
         self._random = random
+
+    def load(self) -> Contents:
+        """Return what a broker finds when it starts."""
+        return self.shelf.load()
+
+    def on_broker_gone(self, has_crashed: bool) -> None:
+        """Do nothing, since memory has no files to leave behind."""
 
     def connect(self, broker: BrokerCore, host: Host, network: Network) -> None:
         """A crash may come before a job is written, or after that but before the broker hears of it."""
@@ -23,8 +32,7 @@ class SimulatedDisk:
 
         def write(job: Job) -> None:
             if network.is_alive(host):
-                result = self.shelf.run(Job(Changes(), job.reads) if self.problem else job)
-                result = result._replace(problem=self.problem or result.problem, is_short=self.is_short)
+                result = self.run(job)
                 network.at(network.now + self.latency / 2, lambda: finish(result))
 
         def finish(result: Result) -> None:
@@ -33,7 +41,15 @@ class SimulatedDisk:
 
         def start_job() -> None:
             if disk.has_job(network.now):
-                job = disk.take_job()
+                job = disk.take_job(network.now)
                 network.at(network.now + self._random.uniform(0, self.latency), lambda: write(job))
 
         host.after_poll = start_job
+
+    def run(self, job: Job) -> Result:
+        if self.problem:
+            return self.shelf.run(Job(Changes(), job.reads))._replace(problem=self.problem)
+        result = self.shelf.run(job)
+        if not result.problem:
+            self.cursors |= job.changes.cursors
+        return result

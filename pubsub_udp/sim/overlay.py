@@ -46,7 +46,7 @@ class Overlay(Network):
             self.disks[host] = SimulatedDisk(self.new_random())
         address, disk = (host, DEFAULT_PORT), self.disks.get(host)
         peers = [[(called, DEFAULT_PORT)] for caller, called in self.links if caller == host]
-        site = Site(address, address, peers, disk.shelf.load() if disk else None, self._keys)
+        site = Site(address, address, peers, disk.load() if disk else None, self._keys)
         broker = self.brokers[host] = BrokerCore(
             chosen, SOCKET_WINDOW, self.new_random(), self.log, site, self.now
         )
@@ -55,8 +55,10 @@ class Overlay(Network):
             disk.connect(broker, self.broker_hosts[host], self)
         return broker
 
-    def kill_broker(self, host: str, closes_port: bool = False) -> None:
+    def kill_broker(self, host: str, closes_port: bool = False, has_crashed: bool = True) -> None:
         del self.brokers[host]
+        if host in self.disks:
+            self.disks[host].on_broker_gone(has_crashed)
         self.kill(self.broker_hosts.pop(host), closes_port)
 
     def stop_broker(self, host: str) -> None:
@@ -66,7 +68,7 @@ class Overlay(Network):
         self.run_until(lambda: broker.is_drained(self.now))
         broker.close_all(self.now)
         self.run_until(lambda: broker.is_closed)
-        self.kill_broker(host)
+        self.kill_broker(host, has_crashed=False)
 
     def client(self, name: str, *brokers: str, **settings: Any) -> SimulatedClient:
         addresses = [(broker, DEFAULT_PORT) for broker in brokers]

@@ -1,19 +1,34 @@
-"""The store's tables, and how a folder is opened. Times are seconds since the Unix epoch."""
+"""The store's tables, and how a folder is opened. Times are seconds on the store's own clock."""
 
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Final
 
+from pubsub_udp.broker.journal.room import PAGE_SIZE
 from pubsub_udp.errors import StoreError
 
-VERSION: Final = 1  # released: what an older broker would misread needs the next number
+VERSION: Final = 2  # what an older broker would misread needs the next number
 APPLICATION_ID: Final = int.from_bytes(b"PSUD")
 DATABASE: Final = "store.db"
+WRITE_AHEAD_LOG: Final = f"{DATABASE}-wal"
+WAL_INDEX: Final = f"{DATABASE}-shm"
 LOCK: Final = "lock"
-PAGE_SIZE: Final = 16384
 
-_TABLES: Final = """
+# Each table but that of the batches, with the columns of its key.
+SMALL_TABLES: Final = {
+    "logs": ("topic",),
+    "cursors": ("topic", "stream"),
+    "places": ("topic", "subscription"),
+    "subscriptions": ("subscription",),
+    "facts": ("name",),
+}
+# Version 2 ends each row with a checksum. These tables had no column that could take it.
+CHECKSUM_COLUMNS: Final = {
+    table: f"ALTER TABLE {table} ADD COLUMN checksum BLOB" for table in ("cursors", "places", "subscriptions")
+}
+_TABLES_OF_VERSION_1: Final = """
 CREATE TABLE logs (
     topic TEXT PRIMARY KEY, log INTEGER NOT NULL, present INTEGER NOT NULL, history INTEGER NOT NULL,
     start INTEGER NOT NULL, history_start INTEGER NOT NULL, version INTEGER NOT NULL, next INTEGER NOT NULL,
@@ -43,7 +58,7 @@ CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
 def lock_folder(folder: Path) -> sqlite3.Connection:
     """SQLite's own locks work on every system, between processes and within one, and end with a crash."""
     if not (folder / LOCK).exists():
-        _check_untouched(folder / DATABASE)  # a folder that is refused does not even gain a lock file
+        check_identity(folder)  # a folder that is refused does not even gain a lock file
     lock = sqlite3.connect(folder / LOCK, timeout=0, isolation_level=None, check_same_thread=False)
     try:
         lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
@@ -57,46 +72,99 @@ def lock_folder(folder: Path) -> sqlite3.Connection:
     return lock
 
 
-def open_database(folder: Path) -> sqlite3.Connection:
-    path = folder / DATABASE
-    _check_untouched(path)
-    database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+def connect(path: Path | str, is_uri: bool = False) -> sqlite3.Connection:
+    database = sqlite3.connect(path, isolation_level=None, check_same_thread=False, uri=is_uri)
+    # Damaged text is let through, so that it fails its row's checksum and does not end the query.
+    database.text_factory = lambda text: text.decode(errors="replace")
+    return database
+
+
+def connect_read_only(folder: Path) -> sqlite3.Connection:
+    """Open the database without changing it, not even by a checkpoint, and even if it is cut short."""
+    has_log, has_index = ((folder / each).exists() for each in (WRITE_AHEAD_LOG, WAL_INDEX))
+    options = f"mode=ro&readonly_shm={has_index:d}" if has_log else "immutable=1"
+    database = connect(f"{(folder / DATABASE).resolve().as_uri()}?{options}", is_uri=True)
+    database.execute("PRAGMA writable_schema = ON")  # makes SQLite read on where the file is too short
+    return database
+
+
+def open_database(folder: Path, syncs: bool) -> sqlite3.Connection:
+    database = connect(folder / DATABASE)
     try:
         # Large pages suit batches. Some builds zero deleted pages, which would double the writing.
         database.executescript(
             f"PRAGMA page_size = {PAGE_SIZE}; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;"
-            " PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = OFF;"
-            " PRAGMA journal_size_limit = 67108864"
+            f" PRAGMA synchronous = {'FULL' if syncs else 'OFF'}; PRAGMA fullfsync = ON;"
+            " PRAGMA secure_delete = OFF; PRAGMA journal_size_limit = 67108864; PRAGMA cell_size_check = ON"
         )
-        if not database.execute("PRAGMA user_version").fetchone()[0]:
-            database.executescript(
-                f"BEGIN; {_TABLES} PRAGMA application_id = {APPLICATION_ID};"
-                f" PRAGMA user_version = {VERSION}; COMMIT; PRAGMA wal_checkpoint(TRUNCATE)"
-            )
+        if not version_of(database):
+            create_tables(database)
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     except sqlite3.Error:
         database.close()
         raise
     return database
 
 
-def _check_untouched(path: Path) -> None:
-    """Read-only, so that a file that is refused is not even checkpointed."""
-    if not path.exists():
-        return
-    has_log, has_index = (path.with_name(f"{DATABASE}-{each}").exists() for each in ("wal", "shm"))
-    options = f"mode=ro&readonly_shm={has_index:d}" if has_log else "immutable=1"
-    uri = f"{path.resolve().as_uri()}?{options}"
-    with closing(sqlite3.connect(uri, uri=True)) as database:
-        version = database.execute("PRAGMA user_version").fetchone()[0]
-        application = database.execute("PRAGMA application_id").fetchone()[0]
+def create_tables(database: sqlite3.Connection, version: int = VERSION) -> None:
+    additions = CHECKSUM_COLUMNS.values() if version > 1 else ()
+    database.executescript(
+        f"PRAGMA page_size = {PAGE_SIZE}; PRAGMA auto_vacuum = INCREMENTAL; BEGIN; {_TABLES_OF_VERSION_1}"
+        f" {'; '.join(additions)}; PRAGMA application_id = {APPLICATION_ID};"
+        f" PRAGMA user_version = {version}; COMMIT"
+    )
+
+
+def version_of(database: sqlite3.Connection) -> int:
+    return pragma(database, "user_version")
+
+
+def pragma(database: sqlite3.Connection, name: str) -> int:
+    value: int = database.execute(f"PRAGMA {name}").fetchone()[0]
+    return value
+
+
+@contextmanager
+def transaction(database: sqlite3.Connection) -> Iterator[None]:
+    database.execute("BEGIN IMMEDIATE")
+    try:
+        yield
+        database.execute("COMMIT")
+    except BaseException:
+        with suppress(sqlite3.Error):  # it may have rolled back by itself
+            database.execute("ROLLBACK")
+        raise
+
+
+def check_identity(folder: Path) -> int:
+    """Return the store's version, or 0 if there is no store yet. Refuse what this release must not touch."""
+    path = folder / DATABASE
+    if not path.exists() or not path.stat().st_size:
+        return 0
+    with closing(connect_read_only(folder)) as database:
+        version, application = version_of(database), pragma(database, "application_id")
         is_empty = not database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
-    if is_empty and not version and not application:
-        return  # a first start was cut short
-    if application != APPLICATION_ID:
-        raise StoreError(f"{path} is another program's database; choose another folder")
-    if version != VERSION:
-        cure = "Upgrade pubsub-udp" if version > VERSION else "No release has written that version"
-        raise StoreError(
-            f"the store {path.parent} has version {version}, and this release reads version {VERSION};"
-            f" it was left as it is. {cure}"
-        )
+        if is_empty and not version and not application:
+            return 0  # a first start was cut short
+        if application != APPLICATION_ID:
+            raise StoreError(f"{path} is another program's database; choose another folder")
+        if not 1 <= version <= VERSION:
+            cure = "Upgrade pubsub-udp" if version > VERSION else "No release has written that version"
+            raise StoreError(
+                f"the store {folder} has version {version}, and this release reads version {VERSION};"
+                f" it was left as it is. {cure}"
+            )
+        with closing(connect(":memory:")) as model:
+            create_tables(model, version)
+            if _layout(database) != _layout(model):
+                raise sqlite3.DatabaseError("the list of its tables is damaged")
+    return version
+
+
+def _layout(database: sqlite3.Connection) -> list[object]:
+    queries = [f"PRAGMA table_info({table})" for table in (*SMALL_TABLES, "entries")]
+    queries += ["PRAGMA index_list(entries)", "PRAGMA index_info(entries_in_order)"]
+    try:
+        return [database.execute(query).fetchall() for query in queries]
+    except UnicodeDecodeError:  # SQLite's complaint quotes the damaged text
+        return []

@@ -1,231 +1,213 @@
-"""Carries out the broker's jobs, each as one transaction. It blocks, so the runtime calls it in a thread."""
+"""Carries out the broker's jobs on a folder, and gets round damage. It blocks, so it is called in a thread.
 
-import json
+A batch that fails its checksum is skipped, and its readers get a gap. Damage to the pages that lead to rows,
+or to a row of the small tables, makes the store rebuild its database from all that is sound. Neither is a
+failed write, so the broker goes on confirming.
+"""
+
 import os
 import shutil
 import sqlite3
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
-from itertools import groupby
+from math import inf
 from pathlib import Path
-from typing import Any, Final
+from typing import Final, TypeVar
 
+from pubsub_udp import clock as time
 from pubsub_udp.broker.journal.disk import (
+    READ_TRIES,
     Changes,
     Contents,
-    Enrolled,
+    Damage,
     Entry,
-    Erase,
     Extent,
     Job,
     Read,
     Result,
-    Summary,
 )
-from pubsub_udp.broker.journal.log import ENTRY_OVERHEAD
-from pubsub_udp.clock import monotonic
-from pubsub_udp.errors import MalformedPacket, StoreError
-from pubsub_udp.store.schema import PAGE_SIZE, lock_folder, open_database
-from pubsub_udp.wire.batch import decode_batch_head
-from pubsub_udp.wire.copies import Enrolment, Era, LogHead
+from pubsub_udp.broker.journal.room import Space
+from pubsub_udp.errors import StoreError
+from pubsub_udp.store.batches import Found
+from pubsub_udp.store.database import Database, NoRoom
+from pubsub_udp.store.errors import is_damage, is_full, is_unreadable, reason_of
+from pubsub_udp.store.machine import Machine, read_boot_id
+from pubsub_udp.store.rebuild import DAMAGED, install_copy, write_copy
+from pubsub_udp.store.salvage import check_index
+from pubsub_udp.store.schema import check_identity, lock_folder
+from pubsub_udp.store.space import DiskSpace
+from pubsub_udp.store.tables import load_tables
 
-SPARE_PAGES: Final = 8192  # 128 MiB; freed pages are reused, and only those beyond this go back to the system
-RESERVE: Final = 64 << 20  # of the disk, or a quarter of a small one: even deleting needs room
-CHECKPOINT: Final = "PRAGMA wal_checkpoint(TRUNCATE)"
-_SIGN: Final = 1 << 63
+QUICK_REBUILD: Final = (
+    64 << 20
+)  # a larger database leaves a damaged batch in place, since all topics would wait
+REBUILD_INTERVAL: Final = 60.0  # after one that failed
+INDEX_CHECK_INTERVAL: Final = 3600.0
+REMEMBERED_DAMAGE: Final = 100_000
 
-
-def _signed(value: int) -> int:
-    """SQLite's integers have 64 bits and a sign."""
-    return value - 2 * _SIGN if value >= _SIGN else value
-
-
-def _unsigned(value: int) -> int:
-    return value % (2 * _SIGN)
+T = TypeVar("T")
 
 
 class SqliteShelf:
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], machine: Machine | None = None) -> None:
         self._folder = Path(folder)
-        # The broker counts on the monotonic clock, which starts anew with the machine.
-        self._clock_offset = time.time() - monotonic()
+        self._machine = machine or Machine(time, read_boot_id(), shutil.disk_usage)
+        self._clock = self._machine.clock
+        self._damage: list[Damage] = []
+        self._known_damaged: set[tuple[str, int]] = set()
+        self._unreadable_writes = 0
+        self._index_checked_at = -inf
+        self._failed_rebuild: tuple[float, int, sqlite3.Error] | None = (
+            None  # when, with how much free, and why
+        )
+        self._open_database: Database | None = None
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             with ExitStack() as stack:
                 stack.enter_context(closing(lock_folder(self._folder)))
-                self._database = stack.enter_context(closing(open_database(self._folder)))
+                self._disk = DiskSpace(self._folder, self._machine)
+                stack.callback(self._close_database)
+                install_copy(self._folder)
+                check_identity(self._folder)
+                if self._disk.free < self._disk.reserve // 2:
+                    self._disk.drop_ballast()
+                self._space: Space = self._despite_damage(lambda: self._disk.tidy(self._database.connection))
                 self.close = stack.pop_all().close
         except (OSError, sqlite3.Error) as error:
-            raise self._unreadable(error) from None
+            raise self._cannot_open(error) from None
 
     def load(self) -> Contents:
-        tables, query = Changes(), self._database.execute
         try:
-            for topic, log, present, history, start, history_start, *counts, eras in query(
-                "SELECT * FROM logs"
-            ):
-                head = LogHead(_unsigned(log), bool(present), history, start, history_start)
-                tables.logs[topic] = Summary(
-                    head, counts[0], counts[1], counts[2], tuple(map(Era._make, json.loads(eras)))
-                )
-            for topic, stream, reached in query("SELECT * FROM cursors"):
-                tables.cursors[topic, _unsigned(stream)] = _unsigned(reached)
-            for topic, key, offset in query("SELECT * FROM places"):
-                tables.places[topic, _unsigned(key)] = offset
-            for key, durable, client, patterns, where, expiry, gap, used_at, owner in query(
-                "SELECT * FROM subscriptions"
-            ):
-                terms = Enrolment(
-                    _unsigned(key), durable, client, json.loads(patterns), where, expiry, gap=gap, owner=owner
-                )
-                tables.enrolments[terms.key] = Enrolled(terms, self._own_time(used_at))
-            tables.facts = dict(query("SELECT * FROM facts"))
-            if not {topic for topic, _ in (*tables.cursors, *tables.places)} <= tables.logs.keys():
-                raise ValueError("its tables contradict each other")
-        except (sqlite3.Error, ValueError, TypeError) as error:
-            raise self._unreadable(error) from None
-        return Contents(tables, self._extents())
+            tables = self._despite_damage(
+                lambda: load_tables(self._database.connection, self._database.clock)
+            )
+        except (OSError, sqlite3.Error, ValueError) as error:
+            raise self._cannot_open(error) from None
+        lost_at = self._database.subscriptions_lost_at
+        return Contents(tables, self._extents(), self._space, self._take_damage(), lost_at)
 
     def run(self, job: Job) -> Result:
         problem = None
         try:
-            if job.changes:
-                self._write(job.changes)
+            # Before a read is given up, a write shows whether only a spot of the disk fails, or all of it.
+            if (
+                job.changes
+                or self._database.clock.needs_saving
+                or any(each.is_last_try for each in job.reads)
+            ):
+                self._despite_damage(lambda: self._database.write(job.changes), job.changes)
+            self._unreadable_writes = 0
+        except (OSError, sqlite3.Error) as error:
+            problem = reason_of(error)
+        # The job is committed by now. If tidying fails, the next write shows what is wrong.
+        try:
+            self._despite_damage(self._tidy)
+        except (OSError, sqlite3.Error):
+            with suppress(OSError, sqlite3.Error):
+                self._space = self._disk.measure(self._database.connection)
+        found = [self._read(read._replace(is_last_try=False) if problem else read) for read in job.reads]
+        return Result(found, problem, self._space, self._take_damage())
+
+    @property
+    def _database(self) -> Database:
+        if self._open_database is None:
+            install_copy(self._folder)
+            self._open_database = Database(self._folder, self._disk, self._machine)
+            self._damage += self._open_database.damage
+        return self._open_database
+
+    def _close_database(self) -> None:
+        database, self._open_database = self._open_database, None
+        if database:
+            database.close()
+            with suppress(OSError):
+                self._disk.lay_ballast()  # in the room of the write-ahead log, for the next start
+
+    def _tidy(self) -> None:
+        self._database.finish_erasing()
+        self._space = self._disk.tidy(self._database.connection)
+        if self._space.room < 0:
+            (self._folder / DAMAGED).unlink(missing_ok=True)
+
+    def _despite_damage(self, action: Callable[[], T], changes: Changes | None = None) -> T:
+        """Run the action. If it meets damage, get that out of the way, and run it again."""
+        try:
+            return action()
         except sqlite3.Error as error:
-            problem = str(error)
-            with suppress(sqlite3.Error):  # it may have rolled back by itself
-                self._database.execute("ROLLBACK")
-            with suppress(sqlite3.Error):  # lets the next try start at the beginning of the log
-                self._database.execute(CHECKPOINT)
-        found: list[list[Entry] | None] = []
-        for read in job.reads:
-            try:
-                found.append(self._read(read))
-            except sqlite3.Error as error:
-                found.append(None)
-                problem = problem or str(error)
-        return Result(found, problem, not problem and self._is_short_of_room())
-
-    def _is_short_of_room(self) -> bool:
-        """Even after giving back what the store does not use."""
-        is_short = False
-        with suppress(OSError, sqlite3.Error):  # the next write will show what is wrong
-            total, _, free = shutil.disk_usage(self._folder)
-            reserve = min(RESERVE, total // 4)
-            if is_short := free < reserve:
-                # Each page that moves passes through the write-ahead log, which needs room itself.
-                pages = max(1, free // PAGE_SIZE // 4)
-                self._database.executescript(
-                    f"{CHECKPOINT}; PRAGMA incremental_vacuum({pages}); {CHECKPOINT}"
+            self._unreadable_writes += is_unreadable(error) and changes is not None
+            if not is_damage(error) and not (is_unreadable(error) and self._unreadable_writes >= READ_TRIES):
+                raise
+            cause = error
+        database = self._open_database
+        if database:
+            with suppress(sqlite3.Error):
+                is_quick = self._disk.measure(database.connection).used <= min(
+                    QUICK_REBUILD, self._disk.free // 2
                 )
-                is_short = shutil.disk_usage(self._folder).free < reserve
-        return is_short
+                erasures = [*database.unerased, *(changes.entries if changes else ())]
+                if not is_quick and database.batches.spare_stuck(erasures):
+                    self._damage.append(Damage("a damaged batch cannot be erased, and is left where it is"))
+                    return action()
+        self._rebuild(cause)
+        return action()
 
-    def _write(self, changes: Changes) -> None:
-        database, offset = self._database, self._clock_offset
-        database.execute("BEGIN IMMEDIATE")
-        has_erased = False
-        for is_erasing, group in groupby(changes.entries, lambda each: isinstance(each[1], Erase)):
-            has_erased |= is_erasing
-            database.executemany(
-                "DELETE FROM entries WHERE topic = ? AND next > ? AND next <= ?"
-                if is_erasing
-                else "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (
-                    (topic, *each)
-                    if isinstance(each, Erase)
-                    else (topic, each.start, each.end, each.born + offset, each.nice, each.is_own, each.body)
-                    for topic, each in group
-                ),
+    def _rebuild(self, cause: sqlite3.Error) -> None:
+        now = self._clock.monotonic()
+        if self._failed_rebuild:
+            failed_at, free, error = self._failed_rebuild
+            if now < failed_at + REBUILD_INTERVAL and self._disk.free <= 2 * free:
+                raise error
+        (self._folder / DAMAGED).unlink(missing_ok=True)
+        unerased = list(self._open_database.unerased) if self._open_database else []
+        try:
+            self._damage.append(write_copy(self._folder, str(cause), self._disk.free))
+        except sqlite3.Error as failure:
+            cure = "make room for a copy of it" if is_full(failure) else str(failure)
+            error = NoRoom(f"its database is damaged ({cause}) and cannot be rebuilt: {cure}")
+            self._failed_rebuild = now, self._disk.free, error
+            raise error from None
+        self._failed_rebuild, self._unreadable_writes = None, 0
+        self._close_database()
+        self._database.write(Changes(list(unerased)))
+
+    def _read(self, read: Read) -> list[Entry] | None:
+        """Return the sound entries, or None after an error that may pass."""
+        try:
+            found = self._despite_damage(lambda: self._read_checked(read))
+        except (OSError, sqlite3.Error) as error:
+            if read.is_last_try:
+                self._damage.append(Damage(f"batches of {read.topic!r} cannot be read ({reason_of(error)})"))
+            return None
+        if new := [end for end in found.damaged if (read.topic, end) not in self._known_damaged]:
+            if len(self._known_damaged) < REMEMBERED_DAMAGE:
+                self._known_damaged.update((read.topic, end) for end in new)
+            which = "a batch" if len(new) == 1 else f"{len(new):,} batches"
+            self._damage.append(
+                Damage(f"{which} of {read.topic!r} failed the check, from offset {new[0]}", len(new))
             )
-        self._put(
-            "logs", "topic = ?", {(topic,): each and _log_row(each) for topic, each in changes.logs.items()}
-        )
-        for table, column, values in (
-            ("cursors", "stream", changes.cursors),
-            ("places", "subscription", changes.places),
+        return found.entries
+
+    def _read_checked(self, read: Read) -> Found:
+        """Read, and check the index if batches are missing without a trace, since it may be hiding them."""
+        found = self._database.batches.read(read)
+        now = self._clock.monotonic()
+        if now >= self._index_checked_at + INDEX_CHECK_INTERVAL and self._database.batches.has_hole(
+            read, found
         ):
-            rows = {
-                (topic, _signed(key)): None if value is None else (_signed(value),)
-                for (topic, key), value in values.items()
-            }
-            self._put(table, f"topic = ? AND {column} = ?", rows)
-        enrolments = {
-            (_signed(key),): each and self._enrolment_row(each) for key, each in changes.enrolments.items()
-        }
-        self._put("subscriptions", "subscription = ?", enrolments)
-        self._put("facts", "name = ?", {(name,): (value,) for name, value in changes.facts.items()})
-        if has_erased and (free := database.execute("PRAGMA freelist_count").fetchone()[0]) > 2 * SPARE_PAGES:
-            for _ in range(min(free - SPARE_PAGES, SPARE_PAGES)):  # Python steps such a pragma only once
-                database.execute("PRAGMA incremental_vacuum(1)")
-        database.execute("COMMIT")
-
-    def _put(self, table: str, by_key: str, rows: Mapping[Any, tuple[object, ...] | None]) -> None:
-        if deleted := [key for key, values in rows.items() if values is None]:
-            self._database.executemany(f"DELETE FROM {table} WHERE {by_key}", deleted)
-        if kept := [(*key, *values) for key, values in rows.items() if values is not None]:
-            self._database.executemany(
-                f"INSERT OR REPLACE INTO {table} VALUES ({', '.join('?' * len(kept[0]))})", kept
-            )
-
-    def _enrolment_row(self, enrolled: Enrolled) -> tuple[object, ...]:
-        terms, used_at = enrolled
-        patterns = json.dumps(list(terms.patterns), ensure_ascii=False)
-        return (
-            terms.durable,
-            terms.client,
-            patterns,
-            terms.where,
-            terms.expiry_s,
-            int(terms.gap),
-            used_at + self._clock_offset,
-            terms.owner,
-        )
-
-    def _read(self, read: Read) -> list[Entry]:
-        query = (
-            "SELECT start, next, batch, born, nice, own FROM entries"
-            " WHERE topic = ? AND next > ? AND next <= ? ORDER BY next"
-        )
-        found, size = [], 0
-        with closing(self._database.execute(query, read[:3])) as rows:
-            for start, end, body, born, nice, is_own in rows:
-                if not _is_sound(body, end - start):
-                    continue  # its readers are told of a gap
-                found.append(Entry(start, end, body, self._own_time(born), nice, bool(is_own)))
-                size += len(body) + ENTRY_OVERHEAD
-                if size >= read.size:
-                    break
+            self._index_checked_at = now
+            check_index(self._database.connection)
         return found
 
     def _extents(self) -> Iterator[tuple[str, Extent]]:
-        query = "SELECT topic, next, length(batch), born FROM entries ORDER BY topic, next"
         try:
-            for topic, end, size, born in self._database.execute(query):
-                yield topic, Extent(end, size, self._own_time(born))
+            yield from self._database.batches.extents()
         except sqlite3.Error as error:
-            raise self._unreadable(error) from None
+            raise self._cannot_open(error) from None
 
-    def _own_time(self, stored: float) -> float:
-        return min(stored - self._clock_offset, monotonic())
+    def _take_damage(self) -> list[Damage]:
+        damage, self._damage = self._damage, []
+        return damage
 
-    def _unreadable(self, error: Exception) -> StoreError:
-        reason = (
-            "it is a file, not a folder"
-            if isinstance(error, FileExistsError)
-            else getattr(error, "strerror", None) or error
-        )
+    def _cannot_open(self, error: Exception) -> StoreError:
+        reason = "it is a file, not a folder" if isinstance(error, FileExistsError) else reason_of(error)
         return StoreError(f"cannot open the store {self._folder}: {reason}")
-
-
-def _is_sound(body: object, messages: int) -> bool:
-    try:
-        return isinstance(body, bytes) and decode_batch_head(body).messages == messages
-    except MalformedPacket:
-        return False
-
-
-def _log_row(summary: Summary) -> tuple[object, ...]:
-    head = summary.head
-    return _signed(head.log), *head[1:], *summary[1:4], json.dumps(summary.eras)

@@ -238,6 +238,7 @@ class GapReason(IntEnum):
     RETENTION = 5
     COPIES_LOST = 6
     SUBSCRIPTION_EXPIRED = 7
+    STORE_DAMAGED = 8
 
 
 class GapNotice(NamedTuple):

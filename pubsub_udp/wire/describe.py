@@ -80,6 +80,10 @@ def _gist(packet: Packet) -> str:
 
 def _ring_gist(value: Any) -> str:
     match value:
+        case ring.Capacity():
+            return f"{value.used:,} bytes used" + (
+                f", room for {max(0, value.room):,}" if value.reserve else ""
+            )
         case ring.View():
             subject = _excerpt(", ".join(member.name for member in value.members))
         case ring.Standing():

@@ -74,6 +74,8 @@ class Kind(IntEnum):
     HELD = 45
     # Between the brokers of a network.
     INCARNATION = 46
+    # In a ring.
+    CAPACITY = 47
 
 
 # These travel alone and outside a connection's datagram numbering.

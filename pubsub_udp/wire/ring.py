@@ -10,6 +10,7 @@ from construct import (
     Int8ub,
     Int16ub,
     Int32ub,
+    Int64sb,
     Int64ub,
     Prefixed,
     PrefixedArray,
@@ -162,6 +163,20 @@ BALLOT: Final = DerivedCodec(
 )
 
 
+class Capacity(NamedTuple):
+    """What a broker tells its peers about its disk, in bytes."""
+
+    room: int  # for further batches; it is negative once part of the reserve is taken
+    reserve: int
+    used: int
+    demand: int  # the room that the largest recent batch of its own publishers needs
+
+
+CAPACITY: Final = DerivedCodec(
+    Capacity, Struct("room" / Int64sb, "reserve" / Int64ub, "used" / Int64ub, "demand" / Int64ub)
+)
+
+
 def epoch_of(body: bytes) -> int:
     """Every body of `copies` begins with the epoch of the view that it belongs to."""
     return int.from_bytes(body[: Int64ub.sizeof()])
@@ -171,4 +186,5 @@ CODECS: Final[dict[int, Codec[Any]]] = {
     Kind.REDIRECT: REDIRECT,
     Kind.STANDING: STANDING,
     Kind.BALLOT: BALLOT,
+    Kind.CAPACITY: CAPACITY,
 }

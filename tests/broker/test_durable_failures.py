@@ -4,11 +4,12 @@ from random import Random
 
 import pytest
 
-from pubsub_udp.broker.journal.disk import Result
+from pubsub_udp.broker.journal.disk import READ_TRIES
+from pubsub_udp.broker.journal.room import Space
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Code
-from tests.broker.storing import Storing, numbered
+from tests.broker.storing import Storing, numbered, told
 
 FULL = "database or disk is full"
 
@@ -147,34 +148,52 @@ def test_a_disk_that_is_nearly_full_takes_no_messages_but_can_be_emptied():
     world.enrol("t")
     publisher = world.client("p", "b")
     world.run_for(1)
-    world.disk.is_short = True
     world.send(publisher, "t", [b"last"])
+    run, room = world.disk.shelf.run, 0
+    world.disk.shelf.run = lambda job: run(job)._replace(space=Space(room, 1 << 20, 0))
+    world.send(publisher, "other", [b"measures the disk"])
     publisher.publish("t", [b"refused"])
     assert world.resume("t").payloads == [b"last"]
     assert "nearly full" in publisher.node.setback.reason(world.now)
     assert world.stored_bytes == 0
     world.run_for(30)
-    world.disk.is_short = False
+    room = 1 << 20
     world.run_until(lambda: publisher.is_flushed, within=3)
 
 
-def test_a_backlog_that_cannot_be_read_stops_the_broker_only_while_it_is_asked_for():
+@pytest.mark.parametrize(("failures", "got", "gaps"), [(2, [b"x"], []), (1000, [], [("store damaged", 1)])])
+def test_a_read_that_fails_is_tried_a_few_times_and_stops_nobody(failures, got, gaps):
     def run(job):
-        run_soundly(job)
-        return Result([None] * len(job.reads), "malformed" if job.reads else None)
+        reads.extend(job.reads)
+        result = run_soundly(job)
+        return result._replace(found=[None] * len(job.reads)) if len(reads) <= failures else result
 
-    world = Storing()
+    world, reads = Storing(), []
     world.enrol("t")
     publisher, run_soundly = world.client("p", "b"), world.disk.shelf.run
     world.send(publisher, "t", [b"x"])
     world.disk.shelf.run = run
-    client = world.client("s", "b")
-    reader = client.subscribe("t", durable="d", wait=False)
-    world.run_for(3)
-    assert (world.status("b")["store"]["problem"], reader.gaps) == ("malformed", [])
-    client.close()
-    world.send(publisher, "t", [b"y"])
-    assert world.unread() == {"d": 2}
+    reader = world.client("s", "b").subscribe("t", durable="d")
+    publisher.publish("other", [b"y"])
+    world.run_for(0.1)
+    assert publisher.is_flushed and world.status("b")["store"]["problem"] is None
+    world.run_for(10)
+    assert (reader.payloads, told(reader), len(reads)) == (got, gaps, min(failures + 1, READ_TRIES))
+
+
+def test_a_backlog_can_be_read_while_nothing_can_be_written():
+    world = Storing()
+    world.enrol("t")
+    publisher = world.client("p", "b")
+    world.send(publisher, "t", numbered(0, 5))
+    world.disk.problem = FULL
+    publisher.publish("other", [b"x"])
+    world.run_for(1)
+    assert world.resume("t").payloads == numbered(0, 5)
+    world.disk.problem = None
+    world.run_for(1)
+    world.crash()
+    assert world.resume("t").payloads == []
 
 
 def linked(**options):

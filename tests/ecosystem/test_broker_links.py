@@ -38,6 +38,7 @@ CONTROLS = [
     (ring.Ballot(1, ring.BallotStep.ACCEPT, 7, 4, view=b"view"), "ballot.round", "7"),
     (copies.Holdings(1, True, 1, True, [HOLDING], [ENROLMENT]), "holdings.enrolments.durable", "archive"),
     (copies.Fetch(1, HOLDING), "fetch.holding.topic", "stock"),
+    (ring.Capacity(-5, 6, 7, 8), "capacity.room", "-5"),
     (copies.Amendment(1, 2, "stock", HEAD, [copies.Place(5, 6)], [7], [8]), "amendment.places.offset", "6"),
     (
         copies.State(1, "stock", HEAD, 2, 30, 0, [copies.Era(1, 0)], [copies.Place(5, 6)], []),

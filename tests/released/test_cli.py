@@ -120,6 +120,8 @@ def of_ring(cli, folder):
     assert cli.run("sub", "t", "--durable", "reader", "-W0").returncode == 0
     yield from of_lines("durable list --json", cli.run("durable", "list", "--json").stdout)
     yield from of_broker(cli, member)
+    assert member.signal(signal.SIGTERM).wait() == 0
+    yield from of_lines("store check --json", cli.run("store", "check", "--json", folder).stdout)
 
 
 def of_lone_broker(cli):

@@ -296,4 +296,5 @@ SEQUENCED = {
     ),
     "PROBE": (PROBE, (1, 2)),
     "HELD": (PROBE, (3, 4)),
+    "CAPACITY": (ring.CAPACITY, ring.Capacity(room=-2, reserve=3, used=4, demand=5)),
 }

@@ -27,6 +27,7 @@ VALUES = [
     Consumed(1, 2, "d", [Mark("t", 3, 4)]),
     wire.View(1, 2, 3, [MEMBER], 4, [wire.PastView(1, [MEMBER, MEMBER])]),
     wire.Standing(MEMBER, 1, 2, True, False, True, False, 3, [4, 5], wire.Founder(1, "b", 2), "10.0.0.1"),
+    wire.Capacity(-1, 2, 3, 4),
     wire.Ballot(1, 2, 3, 4, 5, 6, b"view"),
     copies.Holdings(1, True, 2, False, [copies.Holding("t", 1, 2, 3, 4, 5)], [ENROLMENT]),
     copies.Fetch(1, copies.Holding("t")),

@@ -8,7 +8,7 @@ import trio
 
 import pubsub_udp
 from pubsub_udp.errors import BrokerUnreachable, Refused, StoreError, Unconfirmed
-from pubsub_udp.store.sqlite import SqliteShelf
+from pubsub_udp.store.database import Database
 from tests.processes import PATIENCE
 
 END = b"end"
@@ -120,7 +120,7 @@ async def test_an_io_error_is_told_to_publishers_and_requests_and_then_overcome(
         await fill(broker, 0)
         async with pubsub_udp.connect(broker, timeout=1) as client:
             with monkeypatch.context() as patch:
-                patch.setattr(SqliteShelf, "_write", fail)
+                patch.setattr(Database, "write", fail)
                 with pytest.raises(BrokerUnreachable, match="disk I/O error"):
                     await client.create_topic("u")
                 await client.publish("t", "7")

@@ -1,6 +1,5 @@
 import shutil
 import sqlite3
-import time
 from contextlib import closing
 from random import Random
 
@@ -9,9 +8,10 @@ import pytest
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.journal.disk import Changes, Enrolled, Entry, Erase, Job, Read, Summary
 from pubsub_udp.broker.journal.memory import MemoryShelf
+from pubsub_udp.clock import monotonic
 from pubsub_udp.errors import StoreError
 from pubsub_udp.store.schema import DATABASE, LOCK, VERSION
-from pubsub_udp.store.sqlite import RESERVE, SqliteShelf
+from pubsub_udp.store.sqlite import SqliteShelf
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.batch import Contents
 from pubsub_udp.wire.copies import Enrolment, Era, LogHead
@@ -65,7 +65,7 @@ def test_all_tables_come_back_with_numbers_of_64_bits_and_any_name(tmp_path):
         tables = shelf.load().tables
     used_at = tables.enrolments[LARGEST].used_at
     changes.enrolments[LARGEST] = Enrolled(terms, used_at)
-    assert tables == changes and used_at <= time.monotonic()
+    assert tables == changes and used_at <= monotonic()
 
 
 def test_it_reads_what_the_simulators_shelf_reads(shelf):
@@ -123,15 +123,12 @@ def test_a_database_whose_first_start_was_cut_short_is_taken_for_new(tmp_path):
     "damage",
     [
         lambda folder: (folder / DATABASE).write_bytes(b"not a database" * 100),
-        lambda folder: (folder / DATABASE).write_bytes((folder / DATABASE).read_bytes()[:40_000]),
         lambda folder: alter(folder, "DROP TABLE entries"),
-        lambda folder: alter(folder, "INSERT INTO places VALUES ('nowhere', 1, 1)"),
-        lambda folder: alter(folder, "INSERT INTO logs VALUES ('t', 'x', 1, 1, 1, 1, 1, 1, 1, '[]')"),
         lambda folder: (shutil.rmtree(folder), folder.touch()),
     ],
-    ids=["garbage", "cut short", "no table", "stray row", "wrong type", "a file"],
+    ids=["garbage", "no table", "a file"],
 )
-def test_a_damaged_store_is_refused_with_a_reason(tmp_path, damage):
+def test_a_folder_that_is_past_reading_is_refused_with_a_reason(tmp_path, damage):
     folder = tmp_path / "store"
     SqliteShelf(folder).close()
     damage(folder)
@@ -147,23 +144,10 @@ def test_a_damaged_batch_is_left_out(tmp_path, shelf):
 
 def test_a_job_that_does_not_fit_leaves_nothing_and_can_be_run_again(shelf):
     shelf.run(adding([0]))
-    shelf._database.execute("PRAGMA max_page_count = 20")
+    shelf._database.connection.execute("PRAGMA max_page_count = 20")
     job = adding(range(1, 20), 50_000)
     assert "full" in shelf.run(job).problem
     assert offsets_in(shelf) == [0]
-    shelf._database.execute("PRAGMA max_page_count = 1000")
+    shelf._database.connection.execute("PRAGMA max_page_count = 1000")
     assert shelf.run(job).problem is None
     assert offsets_in(shelf) == list(range(20))
-
-
-def test_near_a_full_disk_it_says_so_and_gives_back_what_was_erased(tmp_path, shelf, monkeypatch):
-    usage = type(shutil.disk_usage(tmp_path))
-
-    def disk_usage(folder):
-        return usage(1 << 40, 0, RESERVE + 1_000_000 - sum(map(len, files_in(folder).values())))
-
-    monkeypatch.setattr(shutil, "disk_usage", disk_usage)
-    assert not shelf.run(adding([0], 500_000)).is_short
-    assert shelf.run(adding([1], 500_000)).is_short
-    assert not shelf.run(Job(Changes([("t", Erase(0, 1))]), [])).is_short
-    assert offsets_in(shelf) == [1]

@@ -72,6 +72,7 @@ local KINDS = {
     [44] = "PROBE",
     [45] = "HELD",
     [46] = "INCARNATION",
+    [47] = "CAPACITY",
 }
 local LAST_CLASSIC_KIND = 8
 local FIRST_PEERING_KIND = 21
@@ -211,7 +212,7 @@ local BODIES = {
         { is = "Number", name = "first", type = "uint64", size = 8 },
         { is = "Number", name = "last", type = "uint64", size = 8 },
         { is = "Number", name = "missed", type = "uint64", size = 8 },
-        { is = "Number", name = "reason", type = "uint8", size = 1, names = { [1] = "OVERFLOW", [2] = "TOPIC_DROPPED", [3] = "EXPIRED", [4] = "CUT_OFF", [5] = "RETENTION", [6] = "COPIES_LOST", [7] = "SUBSCRIPTION_EXPIRED" } },
+        { is = "Number", name = "reason", type = "uint8", size = 1, names = { [1] = "OVERFLOW", [2] = "TOPIC_DROPPED", [3] = "EXPIRED", [4] = "CUT_OFF", [5] = "RETENTION", [6] = "COPIES_LOST", [7] = "SUBSCRIPTION_EXPIRED", [8] = "STORE_DAMAGED" } },
         { is = "Octets", name = "publisher", text = true, prefix = 1 },
         { is = "Number", name = "previous", type = "uint64", size = 8 },
         { is = "Number", name = "log", type = "uint64", size = 8, hex = true },
@@ -516,6 +517,12 @@ local BODIES = {
         { is = "Number", name = "has_ended", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
         { is = "Number", name = "started_us", type = "uint64", size = 8 },
         { is = "Number", name = "left_us", type = "uint64", size = 8 },
+    } },
+    [47] = { is = "Group", name = "capacity", members = {
+        { is = "Number", name = "room", type = "int64", size = 8 },
+        { is = "Number", name = "reserve", type = "uint64", size = 8 },
+        { is = "Number", name = "used", type = "uint64", size = 8 },
+        { is = "Number", name = "demand", type = "uint64", size = 8 },
     } },
 }
 

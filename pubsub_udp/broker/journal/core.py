@@ -1,6 +1,8 @@
 """Writes what the exchange does into the logs of the topics that this broker owns."""
 
+from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from random import Random
 from typing import Any, Final
 
@@ -8,20 +10,23 @@ from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.journal.disk import Contents, Disk, Entry, Read
 from pubsub_udp.broker.journal.enrolments import DURABLE_BIT
+from pubsub_udp.broker.journal.health import NEARLY_FULL, StoreHealth
 from pubsub_udp.broker.journal.ledger import Ledger, batch_of
 from pubsub_udp.broker.journal.log import cursor_key
 from pubsub_udp.broker.journal.logs import Logs
 from pubsub_udp.broker.journal.owned import Owned
+from pubsub_udp.broker.journal.room import footprint
 from pubsub_udp.broker.journal.subscribers import Subscribers
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.selection import OpenedBatch
+from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.transport.node import Log as Logger
-from pubsub_udp.wire.control import DEFAULT_HISTORY
+from pubsub_udp.wire.control import DEFAULT_HISTORY, GapNotice, GapReason
 from pubsub_udp.wire.copies import LogHead
 
 HISTORY_READ: Final = 1 << 20
+LOGGED_AT_ONCE: Final = 1000
 SWEEP_INTERVAL: Final = 10.0  # for what only time changes
-NEARLY_FULL: Final = "the broker's disk is nearly full, so its store takes no more messages"
 
 
 class Journal:
@@ -30,39 +35,50 @@ class Journal:
     ) -> None:
         self.has_store = has_store
         self.tracks_all = True  # or only the durable subscriptions
-        self.disk = Disk()
+        self.disk = Disk(contents.space)
+        self.disk.damage += contents.damage
+        self.health = StoreHealth(self.disk, logger)
         self.logs = Logs(exchange.settings, self.disk, contents)
         self.ledger = Ledger(self.logs, self._on_kept)
         self.owned: dict[str, Owned] = {}
         self.touched: dict[str, None] = {}  # topics whose places or start may have to move
         self.subscribers = Subscribers(self, exchange, contents)
         self.opening = 0  # topics whose history is being read
+        self.room_waiters: dict[Callable[[float], bool], None] = {}  # each is called until it returns False
         self._exchange = exchange
         self._random = random
-        self._logger = logger
         self._grown: dict[str, None] = {}
-        self._known_trouble: str | None = None
+        self._unlogged: dict[str, int | None] = {}  # topics whose logs wait for room, with their history
+        self._damaged_history: dict[str, int] = {}  # by topic: the offset at which its last hole ends
         self._topic_bytes = exchange.settings.retention_bytes
         self._sweep_at = 0.0
         self._now = 0.0
 
     @property
     def has_work(self) -> bool:
-        return self.ledger.has_work or self.subscribers.has_work or self._trouble != self._known_trouble
+        return self.ledger.has_work or self.subscribers.has_work or self.health.has_news
 
-    @property
-    def shortage(self) -> str | None:
-        """Why no message is taken, though they can be consumed and removed."""
-        return NEARLY_FULL if self.disk.is_short else None
+    def shortage(self, topic: str, size: int) -> str | None:
+        """Return why a batch of this size cannot be written, here or by the topic's other holders."""
+        needed = footprint(topic, size)
+        if self.disk.problem:
+            return self.health.trouble
+        return (
+            self.ledger.copies.shortage(topic, needed) if self.disk.room.has_room_for(needed) else NEARLY_FULL
+        )
 
-    @property
-    def _trouble(self) -> str | None:
-        problem = self.disk.problem
-        return f"the broker's store cannot be written ({problem})" if problem else self.shortage
+    def bookkeeping_shortage(self, topic: str | None) -> str | None:
+        """Return why not even a new topic, a new durable subscription or a will can be written, or None."""
+        if self.disk.room.left_for_bookkeeping < 0:
+            return NEARLY_FULL
+        return None if topic is None else self.ledger.copies.shortage(topic, None)
+
+    def must_hold_back(self, topic: str, size: int) -> bool:
+        """Return whether a batch from another broker of a network has to wait until the store has room."""
+        return self.shortage(topic, size) is not None and self._is_awaited(topic)
 
     def obstacle(self, topic: str | None) -> str | None:
-        if self.disk.problem:
-            return self._trouble
+        """Return why the topic, or one of them all, cannot even be read at present."""
         owned = self.owned.get(topic or "")
         is_opening = self.opening if topic is None else owned and not owned.has_history
         return "the broker is reading its store" if is_opening else None
@@ -97,11 +113,19 @@ class Journal:
         if owned := self.owned.pop(topic, None):
             self.touched.pop(topic, None)
             self._grown.pop(topic, None)
+            self._damaged_history.pop(topic, None)
             self.subscribers.on_closed(owned, now)
             self._exchange.forget_topic(topic)
 
     def on_topic(self, topic: str, history: int | None, present: bool) -> None:
         if topic not in self.owned:
+            # Clients are refused at this point, but the news of another broker's topic cannot be.
+            if self.disk.problem or self.disk.room.left_for_bookkeeping < 0:
+                if present:
+                    self._unlogged[topic] = history
+                else:
+                    self._unlogged.pop(topic, None)
+                return
             self._begin_log(topic, True)
             if history is None:
                 return
@@ -112,11 +136,15 @@ class Journal:
 
     def append(self, topic: str, batch: Batch, is_own: bool, receipt: Receipt | None) -> Batch:
         """Returns it with its offset."""
+        if topic in self._unlogged and (is_own or self._is_awaited(topic)):
+            self._log_late(topic)
         owned = self.owned.get(topic)
         if owned is None and not is_own and self._is_awaited(topic):
             owned = self._begin_log(topic, False)  # a batch can overtake the news of its topic
         if owned is None or not owned.is_writable:
             return batch
+        if not is_own and self.shortage(topic, len(batch.body)) and not self._is_awaited(topic):
+            return batch  # no durable subscription wants it, so it can pass through a full broker
         log, head = owned.log, batch.head
         # In a routed network a batch comes again when this broker has restarted.
         repeats = (
@@ -143,8 +171,10 @@ class Journal:
 
     def advance(self, now: float) -> None:
         self._now = now
-        if self._trouble != self._known_trouble:
-            self._note_trouble(now)
+        if self.health.has_news:
+            self.health.report()
+            if self.disk.problem:
+                self.ledger.fail_receipts(now)
         while self._grown:
             owned = self.owned[self._grown.popitem()[0]]
             if owned.forced_start(self._exchange, self._topic_bytes, now) > owned.log.head.start:
@@ -153,8 +183,11 @@ class Journal:
         self.subscribers.read()
 
     def review(self, now: float) -> None:
-        if self.disk.problem:
-            return
+        self.disk.room.topics = len(self.logs.by_topic)
+        for topic in list(islice(self._unlogged, LOGGED_AT_ONCE)):
+            if not self.disk.problem and not self.bookkeeping_shortage(topic):
+                self._log_late(topic)
+        self.room_waiters = dict.fromkeys(each for each in self.room_waiters if each(now))
         self.subscribers.review(now)
         settings = self._exchange.settings
         if now >= self._sweep_at:
@@ -172,8 +205,27 @@ class Journal:
             self._tidy(self.owned[topic], now)
 
     def add_rows(self, status: dict[str, Any], now: float) -> None:
-        status["store"] = {"bytes": self.logs.bytes, "problem": self.disk.problem or self.shortage}
+        status["store"] = {
+            "bytes": self.logs.bytes,
+            "problem": self.disk.problem or self.health.trouble,
+            "damaged": self.health.damaged,
+        }
         status["durable"] = self.subscribers.listing(now)
+
+    def tell_damaged_history(self, subscription: Subscription, count: int) -> None:
+        """Give a new subscription a gap for each topic whose last `count` messages are not all there."""
+        for topic, end in list(self._damaged_history.items()):
+            since, depth = self.owned[topic].log.end - end, self._exchange.topic(topic).history
+            if since >= depth:
+                del self._damaged_history[topic]
+            elif since < count and subscription.includes(topic):
+                subscription.tell(topic, GapNotice(GapReason.STORE_DAMAGED))
+
+    def _log_late(self, topic: str) -> None:
+        history = self._unlogged.pop(topic)
+        head = self._begin_log(topic, True).log.head
+        if history is not None:
+            self.ledger.amend(topic, head._replace(history=history))
 
     def _begin_log(self, topic: str, exists: bool) -> Owned:
         self.ledger.amend(topic, LogHead(self._random.getrandbits(64) or 1, exists, DEFAULT_HISTORY))
@@ -227,16 +279,24 @@ class Journal:
     def _read_history(self, owned: Owned, start: int, now: float) -> None:
         log = owned.log
         if self.owned.get(log.topic) is owned and start < log.end:
-            self.disk.read(Read(log.topic, start, log.end, HISTORY_READ), partial(self._on_history, owned))
+            self.disk.read(
+                Read(log.topic, start, log.end, HISTORY_READ), partial(self._on_history, owned, start)
+            )
             return
         self.opening -= 1
         if self.owned.get(log.topic) is owned:
             owned.has_history = True
             self.subscribers.on_opened(owned)
 
-    def _on_history(self, owned: Owned, entries: list[Entry], now: float) -> None:
+    def _on_history(self, owned: Owned, start: int, entries: list[Entry], now: float) -> None:
         log, exchange = owned.log, self._exchange
-        for entry in entries if self.owned.get(log.topic) is owned else ():
+        is_current = self.owned.get(log.topic) is owned
+        if is_current and not entries:
+            self._damaged_history[log.topic] = log.end
+        for entry in entries if is_current else ():
+            if entry.start > start:
+                self._damaged_history[log.topic] = entry.start
+            start = entry.end
             batch = batch_of(entry, log, now)
             if entry.is_own and batch.head.handling.recipient is None:
                 exchange.history.add(log.topic, batch, exchange.topic(log.topic).history)
@@ -246,12 +306,3 @@ class Journal:
         if (owned := self.owned.get(topic)) and end != owned.kept_end:
             owned.kept_end = end
             self.subscribers.on_kept(owned, batch, now)
-
-    def _note_trouble(self, now: float) -> None:
-        self._known_trouble = self._trouble
-        if self._trouble:
-            self._logger.warning("%s; nothing is confirmed until that is over", self._trouble)
-        else:
-            self._logger.warning("the broker's store can be written again")
-        if self.disk.problem:
-            self.ledger.fail_receipts(now)

@@ -1,13 +1,20 @@
 """The queue between the broker and its storage. The broker never waits: it is told when a job is done."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from math import inf
 from typing import Final, NamedTuple, Protocol
 
+from pubsub_udp.broker.journal.room import UNLIMITED, Room, Space, footprint
 from pubsub_udp.routing.convergence import Then
 from pubsub_udp.wire.copies import Enrolment, Era, LogHead
 
-RETRY_INTERVAL: Final = 0.5
+RETRY_INTERVAL: Final = 0.5  # also how often an idle store measures its disk, which others may fill
+READ_TRIES: Final = 4
+
+# Facts by which the store reports a loss. Each holds until the broker empties it.
+LOST_WRITES: Final = "lost writes"
+LOST_FACTS: Final = "lost facts"
 
 
 class Entry(NamedTuple):
@@ -19,12 +26,13 @@ class Entry(NamedTuple):
     born: float
     nice: int
     is_own: bool  # its publisher is a client of this broker or its ring, not of a routed network
+    downtime: float = 0.0  # the part of its age that only the wall clock vouches for; retention leaves it out
 
 
 class Extent(NamedTuple):
     end: int
     size: int
-    born: float
+    born: float  # without the downtime of its entry
 
 
 class Erase(NamedTuple):
@@ -45,6 +53,7 @@ class Summary(NamedTuple):
 class Enrolled(NamedTuple):
     terms: Enrolment
     used_at: float
+    downtime: float = 0.0  # it may have been idle for so much longer, which does not count towards its expiry
 
 
 class Read(NamedTuple):
@@ -54,6 +63,7 @@ class Read(NamedTuple):
     start: int
     end: int
     size: int
+    is_last_try: bool = False  # then entries that the disk cannot deliver count as damaged
 
 
 @dataclass
@@ -77,11 +87,21 @@ class Changes:
                 getattr(self, name).update(table)
 
 
+class Damage(NamedTuple):
+    """Something that the store has found lost or altered."""
+
+    text: str
+    items: int = 1
+
+
 class Contents(NamedTuple):
     """What a broker finds when it starts."""
 
     tables: Changes  # without the entries
     extents: Iterable[tuple[str, Extent]]  # of the entries, in each topic's order
+    space: Space = UNLIMITED
+    damage: Sequence[Damage] = ()
+    subscriptions_lost_at: float = -inf  # when damage last cost the records of subscriptions
 
 
 class Job(NamedTuple):
@@ -92,7 +112,8 @@ class Job(NamedTuple):
 class Result(NamedTuple):
     found: list[list[Entry] | None]  # None where a read failed
     problem: str | None = None  # why the changes were not kept
-    is_short: bool = False  # of room: what is left is needed for removing messages
+    space: Space = UNLIMITED
+    damage: Sequence[Damage] = ()
 
 
 class Shelf(Protocol):
@@ -105,17 +126,28 @@ class _Reading(NamedTuple):
     read: Read
     then: Callable[[list[Entry], float], None]
     is_wanted: Callable[[], bool]
+    failures: int = 0
+
+
+class _Running(NamedTuple):
+    job: Job
+    readings: list[_Reading]
+    thens: list[Then]
+    reserved: int
 
 
 class Disk:
-    def __init__(self) -> None:
+    def __init__(self, space: Space = UNLIMITED) -> None:
         self.changes = Changes()
-        self.problem: str | None = None
-        self.is_short = False
+        self.problem: str | None = None  # why the last write failed
+        self.damage: list[Damage] = []  # that has not been logged yet
+        self.room = Room(space)
         self._reads: list[_Reading] = []
+        self._failed_reads: list[_Reading] = []
         self._thens: list[Then] = []
-        self._running: tuple[Job, list[_Reading], list[Then]] | None = None
+        self._running: _Running | None = None
         self._retry_at = 0.0
+        self._reread_at = 0.0
         self._finished_at = 0.0
 
     @property
@@ -123,12 +155,13 @@ class Disk:
         return not (self._running or self.changes or self._thens or self._reads)
 
     @property
-    def is_failing(self) -> bool:
-        return self.problem is not None or self.is_short
-
-    @property
     def is_writing(self) -> bool:
-        return bool(self.changes or (self._running and self._running[0].changes))
+        return bool(self.changes or (self._running and self._running.job.changes))
+
+    def add_entry(self, topic: str, entry: Entry) -> None:
+        """Queue a batch, and reserve the room that it will take."""
+        self.room.reserved += footprint(topic, len(entry.body))
+        self.changes.entries.append((topic, entry))
 
     def when_written(self, then: Then) -> None:
         """Calls come in order."""
@@ -140,34 +173,55 @@ class Disk:
         then: Callable[[list[Entry], float], None],
         is_wanted: Callable[[], bool] = lambda: True,
     ) -> None:
-        """One that fails is tried again for as long as it is wanted, and then finds nothing."""
+        """Queue a read. One that fails is tried a few more times, and then skips what cannot be read."""
         self._reads.append(_Reading(read, then, is_wanted))
 
     def has_job(self, now: float) -> bool:
-        is_probe_due = self.is_failing and now >= self._finished_at + RETRY_INTERVAL
-        return not self._running and now >= self._retry_at and (is_probe_due or not self.is_idle)
+        if self._running or now < self._retry_at:
+            return False
+        needs_probe = self.problem or self._failed_reads or self.room.space.room < inf
+        return not self.is_idle or (bool(needs_probe) and now >= self._finished_at + RETRY_INTERVAL)
 
-    def take_job(self) -> Job:
-        """All that has gathered while the last job ran, which is what makes a group commit."""
+    def take_job(self, now: float) -> Job:
+        """Return all that has gathered while the last job ran, which is what makes a group commit."""
+        if self._failed_reads and now >= self._reread_at:
+            self._reads, self._failed_reads = self._failed_reads + self._reads, []
         job = Job(self.changes, [each.read for each in self._reads])
-        self._running = job, self._reads, self._thens
+        assert self.room.reserved == _footprint_of(job.changes), "a batch was queued without its disk room"
+        self._running = _Running(job, self._reads, self._thens, self.room.reserved)
         self.changes, self._reads, self._thens = Changes(), [], []
         return job
 
     def finish_job(self, result: Result, now: float) -> None:
         assert self._running
-        (job, readings, thens), self._running = self._running, None
-        self.problem, self.is_short, self._finished_at = result.problem, result.is_short, now
+        (job, readings, thens, reserved), self._running = self._running, None
+        self.problem, self._finished_at = result.problem, now
+        self.damage += result.damage
+        self.room.on_measured(result.space, 0 if result.problem else reserved, now)
         if result.problem:
             job.changes.add(self.changes)
             self.changes, self._thens, thens = job.changes, thens + self._thens, []
-        for reading, found in zip(readings, result.found, strict=True):
-            # While writes fail, finding nothing does not mean that it is gone.
-            if (found is None or (result.problem and not found)) and reading.is_wanted():
-                self._reads.append(reading)
-            else:
-                reading.then(found or [], now)
-        if result.problem:
             self._retry_at = now + RETRY_INTERVAL
+        for reading, found in zip(readings, result.found, strict=True):
+            self._finish_read(reading, found, now)
         for written in thens:
             written(now)
+
+    def _finish_read(self, reading: _Reading, found: list[Entry] | None, now: float) -> None:
+        if found or not reading.is_wanted():
+            reading.then(found or [], now)
+        elif self.problem:
+            # While writes fail, the entries may still be in the queue, or the whole disk may be away.
+            self._reads.append(reading)
+        elif found is None and not reading.read.is_last_try:
+            failures = reading.failures + 1
+            read = reading.read._replace(is_last_try=failures == READ_TRIES - 1)
+            if not self._failed_reads:
+                self._reread_at = now + RETRY_INTERVAL
+            self._failed_reads.append(reading._replace(read=read, failures=failures))
+        else:
+            reading.then([], now)
+
+
+def _footprint_of(changes: Changes) -> int:
+    return sum(footprint(topic, len(each.body)) for topic, each in changes.entries if isinstance(each, Entry))

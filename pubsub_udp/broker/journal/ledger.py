@@ -32,6 +32,9 @@ class Copies(Protocol):
 
     def are_all_current(self, log: Log) -> bool: ...
 
+    def shortage(self, topic: str, needed: int | None) -> str | None:
+        """Return why another holder of the topic cannot take so many bytes, or with None a new topic."""
+
 
 class NoCopies:
     epoch = 0
@@ -47,6 +50,9 @@ class NoCopies:
 
     def are_all_current(self, log: Log) -> bool:
         return True
+
+    def shortage(self, topic: str, needed: int | None) -> str | None:
+        return None
 
 
 class _Wait(NamedTuple):

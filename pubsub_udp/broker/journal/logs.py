@@ -29,6 +29,14 @@ class Logs:
     def topics_with_place(self, key: int) -> list[str]:
         return list(self._topics_by_key.get(key, ()))
 
+    def born_for_a_copy(self, entry: Entry) -> float:
+        """Return when a batch was born, as another member should take it.
+
+        That member counts the whole age towards retention. So it gets no more of the downtime than one step
+        of retention's precision, in case the wall clock was wrong.
+        """
+        return entry.born + max(0.0, entry.downtime - self._settings.retention_age / STEPS)
+
     def append(self, log: Log, epoch: int, version: int, entry: Entry, head: BatchHead) -> None:
         changes = self.disk.changes
         log.stamp(epoch, version)
@@ -41,7 +49,7 @@ class Logs:
         log.cursors[stream] = changes.cursors[log.topic, stream] = head.last
         if len(log.cursors) > MAX_STREAMS:
             self._forget_stream(log, next(iter(log.cursors)))
-        changes.entries.append((log.topic, entry))
+        self.disk.add_entry(log.topic, entry)
         changes.logs[log.topic] = log.summary
 
     def amend(self, amendment: Amendment) -> None:
@@ -77,13 +85,14 @@ class Logs:
         if entry.end <= self._end_of(topic):
             overlapping.append(entry)
         else:
-            self.disk.changes.entries.append((topic, entry))
+            self.disk.add_entry(topic, entry)
 
     def install(self, state: State) -> None:
         topic, changes = state.topic, self.disk.changes
         overlapping, arrived = self._arriving.pop(topic, ([], self._new_extents()))
         changes.entries.append((topic, Erase(state.common, self._end_of(topic))))
-        changes.entries += [(topic, entry) for entry in overlapping]
+        for entry in overlapping:
+            self.disk.add_entry(topic, entry)
         changes.entries.append((topic, Erase(0, state.head.start)))
         before = self._unlist(topic)
         summary = Summary(state.head, state.version, state.end, state.addressed_end, tuple(state.eras))
@@ -154,9 +163,13 @@ class Logs:
             self._put_place(self.by_topic[topic], key, offset or 0)
         for (topic, stream), reached in tables.cursors.items():
             self.by_topic[topic].cursors[stream] = reached or 0
+        leftovers: dict[tuple[str, Erase], None] = {}
         for topic, extent in contents.extents:
-            if extent.end <= self._end_of(topic):
-                self.by_topic[topic].extents.add(extent)
-            elif topic not in self._arriving:  # of a transfer that was cut short
-                self._arriving[topic] = [], self._new_extents()
-        self.abandon_transfers()
+            log = self.by_topic.get(topic)
+            if log is None or extent.end > log.end:  # a transfer or a deletion was cut short
+                leftovers[topic, Erase(self._end_of(topic), LAST_OFFSET)] = None
+            elif extent.end <= log.head.start:  # so was the erasing that follows a commit on a tight disk
+                leftovers[topic, Erase(0, log.head.start)] = None
+            else:
+                log.extents.add(extent)
+        self.disk.changes.entries += leftovers

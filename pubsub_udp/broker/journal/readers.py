@@ -98,6 +98,11 @@ class Reader:
             self._handed_to = part.offset + part.head.messages
 
     def _pass_over(self, offset: int) -> None:
+        """Report what is missing up to the offset. Within the log, only damage leaves a hole."""
+        self._tell_gap(min(offset, self.log.head.start), GapReason.RETENTION)
+        self._tell_gap(offset, GapReason.STORE_DAMAGED)
+
+    def _tell_gap(self, offset: int, reason: GapReason) -> None:
         if offset > self.next:
             subscription = self._subscription
             # Only a durable one's client knows offsets, and can take off what it has had without our knowing.
@@ -105,7 +110,7 @@ class Reader:
                 subscription.is_durable and not subscription.where and self.log.addressed_end <= self.next
             )
             missed = offset - self.next if is_countable else 0
-            gap = GapNotice(GapReason.RETENTION, missed=missed, log=self.log.head.log, offset=offset)
+            gap = GapNotice(reason, missed=missed, log=self.log.head.log, offset=offset)
             subscription.tell(self.log.topic, gap)
             self.next = self._handed_to = offset
 

@@ -1,7 +1,7 @@
 """Gives each subscription a place in the logs of its topics, and brings it back there when it returns."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from pubsub_udp.broker.answer import DONE, Answer
 from pubsub_udp.broker.batch import Batch
@@ -9,6 +9,7 @@ from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.journal.disk import Contents
 from pubsub_udp.broker.journal.enrolments import (
     DURABLE_BIT,
+    REMEMBER_EXPIRED,
     Enrollee,
     Enrolments,
     durable_key,
@@ -29,16 +30,31 @@ if TYPE_CHECKING:
     from pubsub_udp.broker.journal.core import Journal
 
 
+DOWNTIME_SHARE: Final = 1 / 16
+MAX_PASSED_DOWNTIME: Final = 86400.0
+
+
+class _Loss(NamedTuple):
+    """Confirmed messages may have been lost. Subscriptions that return from before then get a gap."""
+
+    noticed_at: float
+    is_affected: Callable[[str], bool]
+    reason: int
+
+
 class Subscribers:
     def __init__(self, journal: "Journal", exchange: Exchange, contents: Contents) -> None:
         self.enrolments = Enrolments(exchange, journal.disk)
+        self.lost_at = contents.subscriptions_lost_at  # when damage last cost the store subscriptions
         self._journal = journal
         self._exchange = exchange
         self._stored = [each for each in contents.tables.enrolments.values() if each]
         self._attached: dict[Subscription, tuple[Enrollee, Desk]] = {}
         self._awake: dict[Desk, None] = {}
         self._started_at = 0.0
-        self._loss: tuple[float, Callable[[str], bool]] | None = None
+        self._unwritten: set[int] = set()  # the keys of new durable subscriptions
+        self._loss: _Loss | None = None
+        self._downtime: dict[int, float] = {}  # by key: idle time from before a reboot, which is only shown
 
     @property
     def has_work(self) -> bool:
@@ -47,7 +63,9 @@ class Subscribers:
     def start(self, now: float) -> None:
         self._started_at = now
         while self._stored:
-            terms, used_at = self._stored.pop()
+            terms, used_at, downtime = self._stored.pop()
+            if downtime:
+                self._downtime[terms.key] = downtime
             self.enrolments.add(terms, min(used_at, now))
 
     def holder_of(self, durable: str) -> Subscription | None:
@@ -56,6 +74,10 @@ class Subscribers:
 
     def exists(self, durable: str) -> bool:
         return durable_key(durable) in self.enrolments.by_key
+
+    def is_written(self, durable: str) -> bool:
+        """Return whether the store has the durable subscription's record, so that it outlives a crash."""
+        return durable_key(durable) not in self._unwritten
 
     def owner_of(self, durable: str) -> str:
         """The name of its key. Empty if it is new, or was made without one."""
@@ -93,15 +115,21 @@ class Subscribers:
         if request.durable:
             subscription.since = enrollee.since = known.since if known else subscription.since
         self._attached[subscription] = enrollee, Desk(subscription, self._journal.disk, self._awake)
-        if request.standing_us and enrollee.is_stored and not known:
+        self._downtime.pop(key, None)
+        if request.durable and (known is None or known.has_expired):
+            self._unwritten.add(key)
+            self._journal.disk.when_written(lambda _: self._unwritten.discard(key))
+        if request.durable and not known and self._may_be_forgotten(now):
+            gap = GapReason.STORE_DAMAGED
+        elif request.standing_us and enrollee.is_stored and not known:
             gap = GapReason.SUBSCRIPTION_EXPIRED
         elif (
             request.standing_us
             and self._loss
-            and subscription.since < self._loss[0]
+            and subscription.since < self._loss.noticed_at
             and not enrollee.is_stored
         ):
-            gap = GapReason.COPIES_LOST if any(map(self._loss[1], enrollee.patterns)) else 0
+            gap = self._loss.reason if any(map(self._loss.is_affected, enrollee.patterns)) else 0
         if gap:
             self.enrolments.tell_gap(enrollee, gap)
         placed = self._placed_in(enrollee)
@@ -191,6 +219,7 @@ class Subscribers:
                     log = owned.log
                     unread += log.end - max(log.places.get(each.key, log.end), log.head.start)
                 yield None
+            idle = max(0.0, now - each.used_at) + self._downtime.get(each.key, 0.0)
             yield {
                 "name": each.terms.durable,
                 "patterns": list(each.patterns),
@@ -198,9 +227,23 @@ class Subscribers:
                 "client": each.client if each.subscription else None,
                 "key": each.terms.owner or None,
                 "unread": unread,
-                "idle_s": 0 if each.subscription else round(max(0.0, now - each.used_at), 1),
+                "idle_s": 0 if each.subscription else round(idle, 1),
                 "expiry_s": each.terms.expiry_s or self._exchange.settings.durable_expiry or None,
             }
+
+    def to_pass_on(self, now: float) -> list[Enrolment]:
+        """Return the stored subscriptions, for a member of the ring that does not know them.
+
+        That member counts all their idle time. So downtime, which a wrong clock may have made up, is cut to
+        a small share of the expiry.
+        """
+
+        def with_downtime(terms: Enrolment) -> Enrolment:
+            expiry = terms.expiry_s or self._exchange.settings.durable_expiry or NEVER
+            downtime = min(self._downtime.get(terms.key, 0.0), expiry * DOWNTIME_SHARE, MAX_PASSED_DOWNTIME)
+            return terms._replace(idle_s=terms.idle_s + int(downtime)) if terms.durable else terms
+
+        return list(map(with_downtime, self.enrolments.to_pass_on(now)))
 
     def replace_stored(self, enrolments: Iterable[Enrolment], now: float) -> None:
         """With those of a ring that this broker joins. A client that is here and not among them has left."""
@@ -215,7 +258,7 @@ class Subscribers:
                 self.enrolments.add(terms, now - terms.idle_s)
 
     def suspect_loss(self, is_affected: Callable[[str], bool], reason: int, now: float) -> None:
-        self._loss = now, is_affected
+        self._loss = _Loss(now, is_affected, reason)
         for enrollee in self.enrolments.by_key.values():
             if any(is_spread(pattern) or is_affected(pattern) for pattern in enrollee.patterns):
                 self.enrolments.tell_gap(enrollee, reason)
@@ -270,7 +313,7 @@ class Subscribers:
         def is_useless(key: int) -> bool:
             enrollee = self.enrolments.by_key.get(key)
             if enrollee is None:
-                return is_overdue or bool(key & DURABLE_BIT)
+                return not self._may_be_forgotten(now) if key & DURABLE_BIT else is_overdue
             return enrollee.has_expired or (
                 enrollee.is_stored and not log.head.exists and log.places[key] == log.end
             )
@@ -280,6 +323,10 @@ class Subscribers:
                 del reader.desk.readers[log.topic]
                 reader.close(now)
             self._drop_places(owned, useless)
+
+    def _may_be_forgotten(self, now: float) -> bool:
+        """Return whether a durable subscription that is not known may be one whose record was damaged."""
+        return now < self.lost_at + REMEMBER_EXPIRED
 
     def _open_among(self, topics: Iterable[str]) -> list[Owned]:
         return [owned for owned in map(self._journal.owned.get, topics) if owned and owned.is_open]

@@ -1,6 +1,8 @@
 """The way of a batch or a gap through one broker of the network."""
 
+from collections import deque
 from collections.abc import Callable
+from typing import NamedTuple
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Exchange, Topic
@@ -28,6 +30,15 @@ from pubsub_udp.wire.envelope import (
 from pubsub_udp.wire.header import Kind
 
 
+class _Arrival(NamedTuple):
+    topic: str
+    receipt: Receipt
+    cargo: Batch | GapNotice
+    born: float
+    envelope: Envelope
+    came_from: Hop
+
+
 class Forwarding:
     def __init__(
         self, router: Router, exchange: Exchange, arrivals: Arrivals, neighbour: Callable[[Hop], Neighbour]
@@ -37,6 +48,7 @@ class Forwarding:
         self._exchange = exchange
         self._arrivals = arrivals
         self._neighbour = neighbour
+        self._held: dict[tuple[int, int, int], deque[_Arrival]] = {}  # by epoch, link and channel
 
     def receive(self, neighbour: Neighbour, incoming: Incoming, now: float) -> None:
         body, envelope = unwrap(incoming.body)
@@ -49,11 +61,45 @@ class Forwarding:
         if envelope.epoch != self._router.tree.epoch or not (admitted := neighbour.admit(incoming)):
             neighbour.discard(incoming, now)
             return
-        topic, receipt = admitted
-        if isinstance(cargo, Batch):
-            receipt.release(now, self.pass_batch(topic, cargo, envelope, neighbour.hop, receipt, now))
+        arrival = _Arrival(*admitted, cargo, incoming.born, envelope, neighbour.hop)
+        channel = envelope.epoch, neighbour.hop.link, incoming.channel
+        if channel in self._held or self._lacks_room(arrival):
+            # Its receipt and its credit wait with it, which holds its publisher back and bounds the memory.
+            self._held.setdefault(channel, deque()).append(arrival)
+            assert self._exchange.journal
+            self._exchange.journal.room_waiters[self._release_held] = None
         else:
-            self.pass_gap(topic, cargo, incoming.born, envelope, neighbour.hop, receipt, now)
+            self._pass_on(arrival, now)
+
+    def _lacks_room(self, arrival: _Arrival) -> bool:
+        """Return whether the batch has to be stored here, and does not fit at present."""
+        journal, envelope = self._exchange.journal, arrival.envelope
+        if (
+            journal is None
+            or not isinstance(arrival.cargo, Batch)
+            or envelope.origin == self._router.tree.own
+        ):
+            return False
+        is_delivered_here = bool(envelope.stage & DESCENDING) or self._router.model.uphill is None
+        return is_delivered_here and journal.must_hold_back(arrival.topic, len(arrival.cargo.body))
+
+    def _release_held(self, now: float) -> bool:
+        """Pass on what fits by now, and return whether anything still waits."""
+        self._router.follow_news(now)
+        for channel, arrivals in list(self._held.items()):
+            # What came in an earlier epoch is dropped, since its origin sends it again.
+            while arrivals and channel[0] == self._router.tree.epoch and not self._lacks_room(arrivals[0]):
+                self._pass_on(arrivals.popleft(), now)
+            if not arrivals or channel[0] != self._router.tree.epoch:
+                del self._held[channel]
+        return bool(self._held)
+
+    def _pass_on(self, arrival: _Arrival, now: float) -> None:
+        topic, receipt, cargo, born, envelope, came_from = arrival
+        if isinstance(cargo, Batch):
+            receipt.release(now, self.pass_batch(topic, cargo, envelope, came_from, receipt, now))
+        else:
+            self.pass_gap(topic, cargo, born, envelope, came_from, receipt, now)
             receipt.release(now)
 
     def pass_batch(

@@ -8,6 +8,7 @@ from typing import Final
 from pubsub_udp.broker.journal.core import Journal
 from pubsub_udp.broker.link import Link
 from pubsub_udp.broker.links import Links
+from pubsub_udp.broker.ring.capacity import Capacities
 from pubsub_udp.broker.ring.checks import check_ballot, require
 from pubsub_udp.broker.ring.memory import own_id, recall_saved, remember
 from pubsub_udp.broker.ring.mesh import Fellow, Mesh
@@ -45,6 +46,7 @@ class Conduct:
         broker = own_id(facts, journal.disk, random)
         own = RingMember(settings.name, broker, *announced, journal.has_store)
         self.membership = Membership(own, settings.copies, recall_saved(facts), self, random)
+        self.capacities = Capacities(journal, self.membership)
         self.mesh = Mesh(links, address, settings.grace, self._greet)
         self.tenure: Tenure | None = None
         self.copied: Counter[str] = Counter()  # messages, by peer
@@ -99,6 +101,7 @@ class Conduct:
             self.tenure.advance(now)
             if is_tick:
                 self.tenure.review(now)
+        self.capacities.tell(self.mesh.fellows.values())
         if is_tick or self._has_news:
             self._has_news = False
             self._advance_membership(now)
@@ -120,7 +123,13 @@ class Conduct:
             before.replication.is_over = True
         self._view, self._has_news, self._obstacle = ring.REDIRECT.encode(view), True, "the ring is changing"
         tenure = self.tenure = Tenure(
-            view, self.membership, journal, self._fellow, self._is_written_off, self.copied
+            view,
+            self.membership,
+            journal,
+            self._fellow,
+            self._is_written_off,
+            self.copied,
+            self.capacities.reports,
         )
         journal.suspend(now)
         journal.ledger.copies = tenure.replication
@@ -159,6 +168,7 @@ class Conduct:
             self.membership.wants_view = True
         if broker not in self.mesh.fellows:
             self.membership.on_unlinked(broker, now)
+            self.capacities.on_report(broker, None)
 
     def on_record(self, link: Link, incoming: Incoming, now: float) -> None:
         kind, broker, membership = incoming.kind, self.mesh.broker_of.get(link), self.membership
@@ -172,6 +182,8 @@ class Conduct:
         elif kind == Kind.BALLOT and broker is not None:
             check_ballot(ballot := ring.BALLOT.decode(incoming.body), membership.view)
             membership.on_ballot(broker, ballot, now)
+        elif kind == Kind.CAPACITY and broker is not None:
+            self.capacities.on_report(broker, ring.CAPACITY.decode(incoming.body))
         elif kind in _OF_AN_EPOCH and self.tenure and ring.epoch_of(incoming.body) == self.tenure.view.epoch:
             if broker is None:
                 raise MalformedPacket("a broker sent copies before it said who it is")
@@ -182,6 +194,7 @@ class Conduct:
         if self._view:
             fellow.send(Kind.REDIRECT, self._view)
         fellow.send(Kind.STANDING, ring.STANDING.encode(self.membership.standing))
+        self.capacities.greet(fellow)
         if self.tenure:
             self.tenure.on_linked(fellow.broker, self._now)
 
@@ -217,7 +230,10 @@ class Conduct:
 
     def _advance_membership(self, now: float) -> None:
         membership, seeds = self.membership, self.mesh.seeds
-        membership.leaving = self._is_stopping or self._journal.disk.is_failing
+        had_shortfall, lacks_room = self.capacities.shortfall is not None, self.capacities.must_stay_out(now)
+        membership.leaving = self._is_stopping or lacks_room or self._journal.disk.problem is not None
+        if self.capacities.shortfall and not had_shortfall:
+            self._links.log.warning("the broker stays out of the ring for now: %s", self.capacities.shortfall)
         if not seeds:
             membership.founding_rank = founding.NAMES_NO_PEER
         else:
@@ -241,6 +257,8 @@ class Conduct:
         membership, before = self.membership, self._obstacle
         has_begun = self.tenure is not None and self.tenure.has_begun
         self._obstacle = trouble_of(membership) or (None if has_begun else "the ring is changing")
+        if self.capacities.shortfall and not membership.is_member:
+            self._obstacle = f"{self._obstacle}; {self.capacities.shortfall}"
         if self._obstacle and not before:  # so that those who are already waiting learn why
             self._journal.ledger.fail_receipts(now)
         is_cut_off = bool(membership.standing.unlinked) and not membership.is_quorum(membership.reachable)

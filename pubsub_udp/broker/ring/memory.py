@@ -3,7 +3,7 @@
 from random import Random
 from typing import Final
 
-from pubsub_udp.broker.journal.disk import Disk
+from pubsub_udp.broker.journal.disk import LOST_WRITES, Disk
 from pubsub_udp.ring.membership import Saved
 from pubsub_udp.wire.ring import BALLOT, REDIRECT
 
@@ -24,7 +24,8 @@ def recall_saved(facts: dict[str, bytes]) -> Saved:
     if VIEW not in facts:
         return Saved()
     view, vote = REDIRECT.decode(facts[VIEW]), BALLOT.decode(facts[_VOTE])
-    return Saved(view, vote, int.from_bytes(facts[_COMPLETE]), any(facts[_KNOWS]))
+    knows_subscriptions = any(facts[_KNOWS]) and not facts.get(LOST_WRITES)
+    return Saved(view, vote, int.from_bytes(facts[_COMPLETE]), knows_subscriptions)
 
 
 def remember(saved: Saved, disk: Disk) -> None:

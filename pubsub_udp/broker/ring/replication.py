@@ -1,13 +1,15 @@
 """Sends the owner's changes to the other holders, and works out which of them are kept."""
 
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from math import inf
 from typing import Final
 
 from pubsub_udp.broker.journal.core import Journal
 from pubsub_udp.broker.journal.disk import Entry, Read
 from pubsub_udp.broker.journal.log import Log
+from pubsub_udp.broker.journal.room import footprint
 from pubsub_udp.broker.ring.checks import require
 from pubsub_udp.broker.ring.mesh import Fellow
 from pubsub_udp.ring.placement import Placement
@@ -22,6 +24,7 @@ from pubsub_udp.wire.copies import (
     encode_probe,
 )
 from pubsub_udp.wire.header import Kind
+from pubsub_udp.wire.ring import Capacity
 
 MAX_LAG: Final = 32 << 20  # bytes; beyond it even a holder that no majority needs is waited for
 TRANSFER_READ: Final = 256 << 10
@@ -39,19 +42,26 @@ class _Transfer:
         self.state = state
         self.next = max(state.common, state.head.start)
         self.later: list[_Change] = []
+        self.needs = 0  # the room that its next batch waits for
 
 
 class _Holder:
     """Another broker, for one epoch."""
 
-    def __init__(self, fellow: Fellow | None) -> None:
+    def __init__(self, broker: int, fellow: Fellow | None) -> None:
+        self.broker = broker
         self.fellow = fellow
         self.held = 0  # the version that it has answered for
         self.probed = 0
         self.owes = False  # whether it has been sent anything since its last probe
         self.lag = 0
-        self.lag_at: deque[tuple[int, int]] = deque()  # by probe: the bytes that its answer clears
+        self.reserved = 0  # of its disk, for the batches that it has not answered for
+        self.lag_at: deque[tuple[int, int, int]] = (
+            deque()
+        )  # by probe: the lag and the room that its answer clears
         self.unprobed_bytes = 0
+        self.unprobed_room = 0
+        self.stalled: list[_Transfer] = []  # until it has room
         self.transfers: dict[str, _Transfer] = {}
         self.to_read: deque[_Transfer] = deque()
         self.reads = 0
@@ -62,6 +72,11 @@ class _Holder:
         self.unprobed_bytes += len(change[1])
         if self.fellow:
             self.fellow.send(*change)
+
+    def reserve(self, room: int) -> None:
+        self.owes = True
+        self.reserved += room
+        self.unprobed_room += room
 
     def version_of(self, topic: str) -> int:
         return self.held if self.held >= self.counts_from.get(topic, 0) else 0
@@ -83,7 +98,9 @@ class Replication:
         journal: Journal,
         fellow: Callable[[int], Fellow | None],
         copied: Counter[str],
+        capacities: Mapping[int, Capacity],
     ) -> None:
+        self._capacities = capacities
         self.epoch = epoch
         self.is_over = False
         self.is_complete = False
@@ -131,6 +148,7 @@ class Replication:
             body = encode_copy(Copy(self.epoch, version, entry.start, entry.nice, topic, entry.body))
             self._spread(topic, (Kind.COPY, body, entry.born))
             for holder in self._followers_of(topic):
+                holder.reserve(footprint(topic, len(entry.body)))
                 if holder.fellow:
                     self._copied[holder.fellow.link.name] += entry.end - entry.start
 
@@ -151,12 +169,39 @@ class Replication:
         versions = (holder.version_of(log.topic) for holder in self._followers_of(log.topic))
         return self.is_complete and all(version >= log.version for version in versions)
 
+    def shortage(self, topic: str, needed: int | None) -> str | None:
+        # The holders of a topic that may never be made are not worth remembering.
+        holders = self._followers.get(topic) or [
+            self._holder(each.broker) for each in self._placement.holders(topic)[1:]
+        ]
+        for holder in holders:
+            if holder.fellow and self._room_at(holder, needed is None) < (needed or 0):
+                name = holder.fellow.link.name
+                return f"the disk of the member {name!r} is nearly full, so its topics take no more messages"
+        return None
+
+    def resume_transfers(self) -> None:
+        """Go on with the transfers that waited for room, if there is some or their messages are gone."""
+        for holder in self._holders.values():
+            stalled, holder.stalled = holder.stalled, []
+            for transfer in stalled:
+                log, state = self._journal.logs.by_topic.get(transfer.state.topic), transfer.state
+                start = log.head.start if log and log.head.log == state.head.log else state.end
+                if start > transfer.next or transfer.needs <= self._room_at(holder, True):
+                    transfer.next = max(transfer.next, start)
+                    self._go_on(holder, transfer)
+                else:
+                    holder.stalled.append(transfer)
+
     def on_held(self, broker: int, version: int) -> None:
         holder = self._holder(broker)
         require(version <= holder.probed, "a HELD answers no PROBE")
         holder.held = version
         while holder.lag_at and holder.lag_at[0][0] <= version:
-            holder.lag -= holder.lag_at.popleft()[1]
+            _, lag, room = holder.lag_at.popleft()
+            holder.lag -= lag
+            holder.reserved -= room
+        assert holder.reserved >= 0, "a holder has answered for more room than was reserved"
         if self._members:
             seen = sorted(self._holder(each).held for each in self._members)
             self._ring_has_seen = seen[-((len(seen) + 1) // 2)]
@@ -174,8 +219,8 @@ class Replication:
                 self._read(holder, holder.to_read.popleft())
             if holder.owes:
                 holder.owes, holder.probed = False, version
-                holder.lag_at.append((version, holder.unprobed_bytes))
-                holder.unprobed_bytes = 0
+                holder.lag_at.append((version, holder.unprobed_bytes, holder.unprobed_room))
+                holder.unprobed_bytes = holder.unprobed_room = 0
                 if holder.fellow:
                     holder.fellow.send(Kind.PROBE, encode_probe(self.epoch, version))
 
@@ -184,7 +229,20 @@ class Replication:
         return 2 * self._placement.majority > len(self._placement.members)
 
     def _holder(self, broker: int) -> _Holder:
-        return self._holders.get(broker) or self._holders.setdefault(broker, _Holder(self._fellow(broker)))
+        return self._holders.get(broker) or self._holders.setdefault(
+            broker, _Holder(broker, self._fellow(broker))
+        )
+
+    def _room_at(self, holder: _Holder, may_use_reserve: bool) -> float:
+        """Return the room that the holder has told of, less what we and the other owners may have sent since.
+
+        Messages that are confirmed already, and new topics, may take half of its reserve.
+        """
+        if (capacity := self._capacities.get(holder.broker)) is None:
+            return inf
+        return (
+            capacity.room + may_use_reserve * (capacity.reserve // 2) - len(self._members) * holder.reserved
+        )
 
     def _followers_of(self, topic: str) -> list[_Holder]:
         if topic not in self._followers:
@@ -211,9 +269,16 @@ class Replication:
         if self.is_over or holder.fellow is None:
             return
         for entry in entries:
+            transfer.needs = footprint(transfer.state.topic, len(entry.body))
+            if transfer.needs > self._room_at(holder, True):
+                holder.stalled.append(transfer)
+                return
+            holder.reserve(transfer.needs)
             copy = Copy(self.epoch, 0, entry.start, entry.nice, transfer.state.topic, entry.body)
-            holder.fellow.send(Kind.COPY, encode_copy(copy), entry.born)
-        transfer.next = entries[-1].end if entries else transfer.state.end
+            holder.fellow.send(Kind.COPY, encode_copy(copy), self._journal.logs.born_for_a_copy(entry))
+            transfer.next = entry.end
+        if not entries:
+            transfer.next = transfer.state.end
         self._go_on(holder, transfer)
 
     def _go_on(self, holder: _Holder, transfer: _Transfer) -> None:

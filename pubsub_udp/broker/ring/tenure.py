@@ -1,7 +1,7 @@
 """What a broker does in one epoch: reports its copies, takes over its topics, and holds those of others."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Final
 
@@ -19,7 +19,7 @@ from pubsub_udp.wire.batch import decode_batch_head
 from pubsub_udp.wire.control import GapReason
 from pubsub_udp.wire.copies import Enrolment, Fetch, Holding, Holdings
 from pubsub_udp.wire.header import Kind
-from pubsub_udp.wire.ring import RingMember, View
+from pubsub_udp.wire.ring import Capacity, RingMember, View
 
 PER_REPORT: Final = 1000
 OPENED_AT_ONCE: Final = 500
@@ -34,12 +34,13 @@ class Tenure:
         fellow: Callable[[int], Fellow | None],
         is_written_off: Callable[[RingMember], bool],
         copied: Counter[str],
+        capacities: Mapping[int, Capacity],
     ) -> None:
         self.view = view
         self.placement = Placement(view.members, view.copies)
         self.handover = Handover(view)
         self.replication = Replication(
-            view.epoch, membership.own.broker, self.placement, journal, fellow, copied
+            view.epoch, membership.own.broker, self.placement, journal, fellow, copied, capacities
         )
         self.has_begun = False  # whether all members have reported
         self.unblocked_at = 0.0  # when it last took up a topic that clients may have been waiting for
@@ -103,7 +104,7 @@ class Tenure:
         membership = self._membership
         standing = membership.standing if broker == self._own else membership.peers.get(broker)
         is_ignorant = standing is None or not standing.knows_subscriptions
-        enrolments = self._journal.subscribers.enrolments.to_pass_on(now) if is_ignorant else []
+        enrolments = self._journal.subscribers.to_pass_on(now) if is_ignorant else []
         starts = range(0, max(len(holdings), len(enrolments), 1), PER_REPORT)
         for start in starts:
             parts = holdings[start : start + PER_REPORT], enrolments[start : start + PER_REPORT]
@@ -149,6 +150,7 @@ class Tenure:
         self.replication.advance()
 
     def review(self, now: float) -> None:
+        self.replication.resume_transfers()
         if self.has_begun:
             if self._write_off():
                 self._reconsider(now)

@@ -1,0 +1,126 @@
+"""Measures the disk, and keeps enough of it for reading and deleting to work when it is full.
+
+Three things see to that. The broker takes no messages once the free room is down to a reserve. The
+write-ahead log never shrinks below a minimum size, so a small commit needs no new room even after another
+program has taken every byte. And a ballast file is deleted at that point, to take what was already accepted.
+"""
+
+import sqlite3
+from contextlib import suppress
+from pathlib import Path
+from typing import Final
+
+from pubsub_udp.broker.journal.room import PAGE_SIZE, Space, footprint
+from pubsub_udp.store.machine import Machine
+from pubsub_udp.store.schema import DATABASE, WRITE_AHEAD_LOG, pragma, transaction
+from pubsub_udp.wire.header import MAX_RECORD
+
+RESERVE: Final = 64 << 20  # of the disk, or a quarter of a small one
+BALLAST: Final = "ballast"
+BALLAST_SIZE: Final = 1 << 20  # also the minimum of the write-ahead log; at most a quarter of the reserve
+SPARE_PAGES: Final = 8192  # 128 MiB; freed pages are reused, and only those beyond this go back to the system
+TIGHT_ROOM: Final = 2 * footprint("", MAX_RECORD)  # with less, the store keeps nothing that it does not use
+PAGES_PER_MOVE: Final = 4  # that vacuuming writes for each page that it moves, at most
+
+
+class DiskSpace:
+    def __init__(self, folder: Path, machine: Machine) -> None:
+        self._folder = folder
+        self._disk_usage = machine.disk_usage
+        self.reserve = min(RESERVE, machine.disk_usage(folder)[0] // 4)
+        self._ballast_size = min(BALLAST_SIZE, self.reserve // 4)
+        self._has_ballast = self._size_of(BALLAST) == self._ballast_size
+
+    @property
+    def free(self) -> int:
+        return self._disk_usage(self._folder)[2]
+
+    @property
+    def transaction_budget(self) -> int:
+        """Return how many bytes one transaction may write, leaving room for what else it has to touch."""
+        return max(self._ballast_size, min(self.free, RESERVE)) // 2
+
+    def measure(self, database: sqlite3.Connection) -> Space:
+        pages, free_pages = _page_counts(database)
+        # The database file grows only at a checkpoint, so that growth is owed until then.
+        owed = max(0, pages * PAGE_SIZE - self._size_of(DATABASE))
+        return Space(self.free - owed - self.reserve, self.reserve, (pages - free_pages) * PAGE_SIZE)
+
+    def has_room_for(self, database: sqlite3.Connection, size: int) -> bool:
+        """Return whether rows of `size` bytes fit in an empty write-ahead log, and then in the database."""
+        log_growth = max(0, size - self._size_of(WRITE_AHEAD_LOG))
+        growth = max(0, size - pragma(database, "freelist_count") * PAGE_SIZE)
+        return log_growth + growth <= self.free
+
+    def tidy(self, database: sqlite3.Connection) -> Space:
+        """Give back what the store does not use, if the disk is tight, and return the new measurement."""
+        space = self.measure(database)
+        if space.room < TIGHT_ROOM:
+            if space.room < self._ballast_size - self.reserve:
+                self.drop_ballast()
+            self.compact(database)
+            space = self.measure(database)
+        if not self._has_ballast and space.room > self._ballast_size - self.reserve // 2:
+            self.lay_ballast()
+            self._extend_log()
+            space = self.measure(database)
+        return space
+
+    def compact(self, database: sqlite3.Connection) -> None:
+        """Empty the write-ahead log, and return free pages to the system in steps that fit the disk."""
+        self.checkpoint(database)
+        while self.free < self.reserve + TIGHT_ROOM and (free_pages := pragma(database, "freelist_count")):
+            with transaction(database):
+                _vacuum(
+                    database, min(free_pages, max(1, self.transaction_budget // PAGE_SIZE // PAGES_PER_MOVE))
+                )
+            self.checkpoint(database)
+            if pragma(database, "freelist_count") >= free_pages:
+                return
+
+    def checkpoint(self, database: sqlite3.Connection) -> int:
+        """Empty the write-ahead log, down to its minimum size. Return how many bytes it held."""
+        held: int = database.execute("PRAGMA wal_checkpoint(RESTART)").fetchone()[1] * PAGE_SIZE
+        if self._size_of(WRITE_AHEAD_LOG) > self._ballast_size:
+            database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        self._extend_log()
+        return held
+
+    def trim_spare_pages(self, database: sqlite3.Connection) -> None:
+        """Within a transaction, return some of the free pages that are beyond those kept for reuse."""
+        if (free_pages := pragma(database, "freelist_count")) > 2 * SPARE_PAGES:
+            _vacuum(database, min(free_pages - SPARE_PAGES, SPARE_PAGES))
+
+    def lay_ballast(self) -> None:
+        if not self._has_ballast and self.free >= self._ballast_size:
+            with suppress(OSError):  # the store works without it
+                (self._folder / BALLAST).write_bytes(bytes(self._ballast_size))
+                self._has_ballast = True
+
+    def drop_ballast(self) -> None:
+        (self._folder / BALLAST).unlink(missing_ok=True)
+        self._has_ballast = False
+
+    def _extend_log(self) -> None:
+        """Pad the write-ahead log with zeros. SQLite overwrites them, and takes them for the log's end."""
+        if (missing := min(self._ballast_size - self._size_of(WRITE_AHEAD_LOG), self.free)) > 0:
+            with suppress(OSError), (self._folder / WRITE_AHEAD_LOG).open("ab") as log:
+                log.write(bytes(missing))
+
+    def _size_of(self, name: str) -> int:
+        try:
+            return (self._folder / name).stat().st_size
+        except FileNotFoundError:
+            return 0
+
+
+def _page_counts(database: sqlite3.Connection) -> tuple[int, int]:
+    counts: tuple[int, int] = database.execute(
+        "SELECT * FROM pragma_page_count, pragma_freelist_count"
+    ).fetchone()
+    return counts
+
+
+def _vacuum(database: sqlite3.Connection, pages: int) -> None:
+    for _ in range(pages):  # Python steps such a pragma only once
+        database.execute("PRAGMA incremental_vacuum(1)")

@@ -1,0 +1,1 @@
+from tests.store.volumes import make_world  # noqa: F401
