@@ -1,13 +1,24 @@
 """Looks inside a batch, for content filters and history. Everything else forwards it unopened."""
 
 from collections.abc import Collection, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import groupby
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.wire.attributes import Attributes, decode_attributes
 from pubsub_udp.wire.batch import Contents, decode_batch, decode_batch_head, encode_batch
+
+
+# The journal and then the exchange open the same batch, so the last one is remembered.
+@lru_cache(maxsize=1)
+def _contents_of(body: bytes) -> Contents:
+    return decode_batch(body)[1]
+
+
+@lru_cache(maxsize=1)
+def _attributes_of(body: bytes) -> list[Attributes]:
+    return list(map(decode_attributes, _contents_of(body).attributes))
 
 
 class OpenedBatch:
@@ -20,12 +31,12 @@ class OpenedBatch:
 
     @cached_property
     def _contents(self) -> Contents:
-        return decode_batch(self._batch.body)[1]
+        return _contents_of(self._batch.body)
 
     @cached_property
     def attributes(self) -> list[Attributes]:
         """For each message. Empty if none has any, and then no filter matches."""
-        return list(map(decode_attributes, self._contents.attributes))
+        return _attributes_of(self._batch.body)
 
     def positions_matching(self, where: Filter) -> Sequence[int]:
         if not where:

@@ -28,7 +28,9 @@ class FilterGroup(Generic[Item]):
         return bool(self._without_equality or self._by_equality)
 
     def __iter__(self) -> Iterator[Item]:
-        yield from self.unfiltered
+        return chain(self.unfiltered, self.with_filters())
+
+    def with_filters(self) -> Iterator[Item]:
         yield from self._without_equality
         for shapes in self._by_equality.values():
             for by_key in shapes.values():

@@ -155,7 +155,7 @@ class Journal:
                 self.ledger.hold_until_kept(receipt, topic, is_own)
             return batch._replace(log=log.head.log, offset=max(0, log.end - head.messages))
         fresh = OpenedBatch(batch).parts(range(repeats, head.messages), False)[0] if repeats > 0 else batch
-        self.subscribers.give_places(owned)
+        self.subscribers.give_places(owned, fresh)
         self.touched[topic] = self._grown[topic] = None
         if is_own and receipt is None:  # a will or a classic message, which nobody sends again
             owned.ended[head.stream] = None
@@ -245,14 +245,16 @@ class Journal:
         if not owned.is_open:
             self.touched[topic] = None
             return
-        moved = owned.moved_places()
+        is_due = owned.are_places_due(now)
+        moved = owned.moved_places(now) if is_due else []
         head = owned.trimmed_head(moved, self._exchange, self._topic_bytes, now)
-        if moved or owned.ended or head != log.head:
-            self.ledger.amend(topic, head, moved, (), list(owned.ended))
+        departed = self.subscribers.release_caught_up(owned, moved, now)
+        if moved or departed or owned.ended or head != log.head:
+            self.ledger.amend(topic, head, moved, departed, list(owned.ended))
             owned.ended = {}
         # A durable subscription touches its topics when it consumes, so a stalled one costs nothing here.
         places = (log.places[key] for key in owned.readers if not key & DURABLE_BIT)
-        if min(places, default=log.end) < log.end or owned.kept_end < log.end:
+        if not is_due or min(places, default=log.end) < log.end or owned.kept_end < log.end:
             self.touched[topic] = None
         elif (
             not head.exists

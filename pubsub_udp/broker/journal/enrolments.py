@@ -1,8 +1,9 @@
 """The subscriptions that logs are kept for, also while their clients are not here."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from hashlib import blake2b
 from heapq import nsmallest
+from itertools import chain
 from typing import Final
 
 from pubsub_udp.broker.exchange import Exchange
@@ -11,8 +12,9 @@ from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.broker.wish import Wish
 from pubsub_udp.matching.filter_syntax import parse_written_filter
+from pubsub_udp.matching.filters import EVERYTHING
+from pubsub_udp.matching.index import FilterGroup, SubscriptionIndex
 from pubsub_udp.matching.names import is_spread
-from pubsub_udp.matching.patterns import PatternIndex
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import GapNotice, GapReason
 from pubsub_udp.wire.copies import Enrolment
@@ -44,6 +46,9 @@ class Enrollee(Wish):
         self.subscription: Subscription | None = None
         # The others are known by their places in the logs of the topics that they name.
         self.is_stored = bool(terms.durable) or any(map(is_spread, terms.patterns))
+        # With a filter, it has a place in a log only from a batch that matches until it has caught up.
+        # Otherwise each topic would have to keep a place for each subscription.
+        self.place_filter = self.where if self.is_stored else EVERYTHING
 
     @property
     def has_expired(self) -> bool:
@@ -57,15 +62,19 @@ class Enrolments:
         self.durable_count = 0  # so that a refusal at `max_durable` need not go through them all
         self._exchange = exchange
         self._disk = disk
-        self._index: PatternIndex[Enrollee] = PatternIndex()
+        self._index: SubscriptionIndex[Enrollee] = SubscriptionIndex()
         self._due_at = 0.0  # none is overdue before
 
     @property
     def durable(self) -> list[Enrollee]:
         return [each for each in self.by_key.values() if each.terms.durable and not each.has_expired]
 
-    def including(self, topic: str) -> Sequence[Enrollee]:
-        return self._index.matching(topic)
+    def groups_for(self, topic: str) -> list[FilterGroup[Enrollee]]:
+        return self._index.groups_for(topic)
+
+    def including(self, topic: str) -> Iterator[Enrollee]:
+        """Yield those whose patterns match the topic, once for each pattern that does."""
+        return chain.from_iterable(self._index.groups_for(topic))
 
     def add(self, terms: Enrolment, used_at: float, subscription: Subscription | None = None) -> Enrollee:
         enrollee = self.by_key[terms.key] = Enrollee(terms._replace(idle_s=0), used_at)
@@ -132,7 +141,7 @@ class Enrolments:
         if enrollee.terms.durable:
             self.durable_count += 1 if present else -1
         for pattern in enrollee.patterns:
-            (self._index.add if present else self._index.remove)(pattern, enrollee)
+            (self._index.add if present else self._index.remove)(pattern, enrollee.place_filter, enrollee)
             if enrollee.terms.durable:
                 self._exchange.federation.on_subscription(
                     enrollee.terms.durable, pattern, enrollee.where, present

@@ -1,20 +1,28 @@
 """A topic whose log this broker writes, and how much of the log has to stay."""
 
+from typing import Final
+
 from pubsub_udp.broker.exchange import Exchange
-from pubsub_udp.broker.journal.enrolments import DURABLE_BIT
+from pubsub_udp.broker.journal.enrolments import DURABLE_BIT, Enrollee
 from pubsub_udp.broker.journal.log import Log
 from pubsub_udp.broker.journal.readers import Reader
+from pubsub_udp.matching.index import FilterGroup
 from pubsub_udp.wire.copies import LogHead, Place
+
+PLACES_PER_SECOND: Final = 100  # that are brought up to date in one log
+LONGEST_LAG: Final = 10.0
 
 
 class Owned:
     __slots__ = (
         "ended",
         "enrolments_version",
+        "filter_groups",
         "has_history",
         "is_writable",
         "kept_end",
         "log",
+        "moved_at",
         "opened_at",
         "readers",
     )
@@ -23,17 +31,24 @@ class Owned:
         self.log = log
         self.has_history = False
         self.is_writable = True  # not from a change of the ring until its copies have been compared
-        self.opened_at = now
+        self.opened_at = self.moved_at = now
         self.kept_end = log.head.start
         self.readers: dict[int, Reader] = {}  # by key
         self.enrolments_version = -1
+        self.filter_groups: tuple[FilterGroup[Enrollee], ...] = ()  # a cache, good for that version
         self.ended: dict[int, None] = {}  # streams that the next amendment forgets
 
     @property
     def is_open(self) -> bool:
         return self.has_history and self.is_writable
 
-    def moved_places(self) -> list[Place]:
+    def are_places_due(self, now: float) -> bool:
+        """Return whether to move the places now. A log with many does so less often, to bound the writing."""
+        interval = min(len(self.readers) // PLACES_PER_SECOND, LONGEST_LAG)
+        return now >= self.moved_at + interval
+
+    def moved_places(self, now: float) -> list[Place]:
+        self.moved_at = now
         known = self.log.places
         places = (Place(key, reader.place(known[key])) for key, reader in self.readers.items())
         return [place for place in places if place.offset != known[place.key]]

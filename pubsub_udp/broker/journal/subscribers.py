@@ -19,6 +19,7 @@ from pubsub_udp.broker.journal.owned import Owned
 from pubsub_udp.broker.journal.readers import Desk, Reader
 from pubsub_udp.broker.lazy_tables import LazyList
 from pubsub_udp.broker.member import Member
+from pubsub_udp.broker.selection import OpenedBatch
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.names import is_spread
@@ -271,18 +272,36 @@ class Subscribers:
             if not enrollee.subscription and made_after <= enrollee.since <= made_before:
                 self.enrolments.tell_gap(enrollee, reason)
 
-    def give_places(self, owned: Owned) -> None:
-        """Before a batch is added, to those that want its topic and have had nothing of it yet."""
+    def give_places(self, owned: Owned, batch: Batch) -> None:
+        """Give a place at the log's end to each subscription that wants the batch and has none yet."""
+        places, wanting = owned.log.places, dict[Enrollee, None]()
         if owned.enrolments_version != self.enrolments.version:
             owned.enrolments_version = self.enrolments.version
-            places = owned.log.places
-            wanting = self.enrolments.including(owned.log.topic)
-            if new := [each for each in wanting if each.key not in places]:
-                self._place(owned, new)
+            groups = self.enrolments.groups_for(owned.log.topic)
+            owned.filter_groups = tuple(group for group in groups if group.has_filters)
+            wanting = {each: None for group in groups for each in group.unfiltered}
+        for group in owned.filter_groups:
+            if any(each.key not in places for each in group.with_filters()):
+                for attributes in OpenedBatch(batch).attributes:
+                    wanting.update(dict.fromkeys(group.filtered(attributes)))
+        if new := [each for each in wanting if each.key not in places]:
+            self._place(owned, new)
+
+    def release_caught_up(self, owned: Owned, moved: list[Place], now: float) -> list[int]:
+        """Close the readers of filtered subscriptions that have had the whole log, and return their keys."""
+        log, by_key = owned.log, self.enrolments.by_key
+        keys = [
+            key
+            for key, offset in (log.places | dict(moved)).items()
+            if offset == log.end and key in by_key and by_key[key].place_filter
+        ]
+        self._close_readers(owned, keys, now)
+        return keys
 
     def on_opened(self, owned: Owned) -> None:
-        for enrollee in self.enrolments.including(owned.log.topic) if owned.is_open else ():
-            if enrollee.subscription and enrollee.key in owned.log.places:
+        for key in owned.log.places if owned.is_open else ():
+            enrollee = self.enrolments.by_key.get(key)
+            if enrollee and enrollee.subscription and enrollee.includes(owned.log.topic):
                 self._add_reader(owned, enrollee)
 
     def on_closed(self, owned: Owned, now: float) -> None:
@@ -319,14 +338,17 @@ class Subscribers:
             )
 
         if useless := list(filter(is_useless, log.places)):
-            for reader in [owned.readers.pop(key) for key in useless if key in owned.readers]:
-                del reader.desk.readers[log.topic]
-                reader.close(now)
+            self._close_readers(owned, useless, now)
             self._drop_places(owned, useless)
 
     def _may_be_forgotten(self, now: float) -> bool:
         """Return whether a durable subscription that is not known may be one whose record was damaged."""
         return now < self.lost_at + REMEMBER_EXPIRED
+
+    def _close_readers(self, owned: Owned, keys: list[int], now: float) -> None:
+        for reader in [owned.readers.pop(key) for key in keys if key in owned.readers]:
+            del reader.desk.readers[owned.log.topic]
+            reader.close(now)
 
     def _open_among(self, topics: Iterable[str]) -> list[Owned]:
         return [owned for owned in map(self._journal.owned.get, topics) if owned and owned.is_open]
