@@ -3,10 +3,16 @@ import pytest
 from pubsub_udp.broker.feed import Feed
 from pubsub_udp.broker.journal.ledger import Ledger
 from pubsub_udp.broker.network.core import Network
+from pubsub_udp.broker.network.incarnations import Incarnations
+from pubsub_udp.broker.network.newcomers import Newcomers
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.client import inbox
+from pubsub_udp.client.message import Gap
+from pubsub_udp.sim.hunt.horizons import NEAR
 from pubsub_udp.sim.hunt.trial import Trial
+from pubsub_udp.sim.hunt.workload import Told
 from pubsub_udp.sim.promises import BrokenPromise
+from pubsub_udp.transport.credit import CreditWindow
 from pubsub_udp.transport.cursors import Position
 from pubsub_udp.transport.received import ReceivedDatagrams
 from pubsub_udp.transport.rtt import RoundTrip
@@ -26,6 +32,17 @@ def test_a_seed_replays_exactly():
         return trial.scene.overlay.now, [each.reader.arrival_times for each in trial.scene.workload.watchers]
 
     assert outcome() == outcome()
+
+
+def test_a_gap_stands_only_for_earlier_messages_of_its_topic_and_publisher():
+    published = {("p", "t/a"): 3, ("p", "t/b"): 3, ("q", "t/a"): 3}
+    messages = [("p", "t/a", 3), ("p", "t/a", 4), ("p", "t/b", 1), ("q", "t/a", 1)]
+
+    def excused(topic, publisher):
+        return list(map(Told(Gap(topic, publisher, "", None), published).can_stand_for, messages))
+
+    assert excused("t/a", "p") == [True, False, False, False]
+    assert excused("t/#", None) == [True, False, True, True]
 
 
 def skip_deduplication(patch):
@@ -73,6 +90,23 @@ def keep_routes(patch):
     )
 
 
+def send_newcomers_no_gap(patch):
+    patch.setattr(Newcomers, "losses_of", lambda self, brokers: ())
+
+
+def trust_the_dead(patch):
+    patch.setattr(Incarnations, "_tell_of_gap", lambda self, until: None)
+
+
+def return_credit_twice(patch):
+    release = CreditWindow.release
+    patch.setattr(CreditWindow, "release", lambda self, amount, *rest: release(self, 2 * amount, *rest))
+
+
+def has_near_horizons_in_a_network(plan):
+    return plan.is_routed and plan.horizons is NEAR
+
+
 PLANTED = [
     (skip_deduplication, "in order, once", lambda plan: plan.shape == "alone" and plan.faults.loss),
     (confirm_too_early, "confirmed means kept", lambda plan: plan.shape == "alone" and plan.has_stores),
@@ -81,6 +115,9 @@ PLANTED = [
     (resend_late, "loss stays local", lambda plan: plan.shape == "alone" and not plan.faults.loss),
     (count_duplicates_as_new, "a capture tells the truth", lambda plan: plan.faults.duplicate),
     (keep_routes, "convergence", lambda plan: plan.is_routed),
+    (send_newcomers_no_gap, "no silent loss", has_near_horizons_in_a_network),
+    (trust_the_dead, "no silent loss", has_near_horizons_in_a_network),
+    (return_credit_twice, "assertion in release: more credit", lambda plan: True),
 ]
 
 

@@ -1,6 +1,12 @@
-"""What befalls a trial's hosts and links. Each mishap ends by itself."""
+"""Runs a trial's mishaps, and gives them the means to break and mend things.
 
-from collections.abc import Callable
+A mishap is a generator. It breaks something, yields how many seconds to wait, and mends it again.
+`mishap_kinds.py` has them all.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from random import Random
 from typing import Final
@@ -9,103 +15,103 @@ from pubsub_udp.sim.hunt.plan import Plan
 from pubsub_udp.sim.hunt.workload import DURATION, Workload
 from pubsub_udp.sim.overlay import Overlay
 
-LONGEST: Final = 5.0
+DRAIN_WAIT: Final = 3.0
+CLOSE_WAIT: Final = 1.0
+POLL_INTERVAL: Final = 0.05
+PROCESS_START: Final = 0.6  # a routed network counts on a restart taking some time
+PUBLISHING_INTERVAL: Final = 2.0
 
-Undo = Callable[[], None]
+Waits = Iterator[float]
+Mishap = Callable[["Mishaps"], Waits]
 
 
 class Mishaps:
     def __init__(self, overlay: Overlay, plan: Plan, workload: Workload, random: Random) -> None:
+        self.overlay = overlay
+        self.plan = plan
+        self.workload = workload
+        self.random = random
+        self.brokers = list(plan.brokers)  # with those that have joined
         self.story: list[str] = []
-        self.has_crashed = False
-        self.under_way = 0
-        self._overlay = overlay
-        self._plan = plan
-        self._workload = workload
-        self._random = random
+        self.has_crashed = False  # or was stopped
+        self.under_way = 0  # with those that have not begun
+        self.duration = 0.0  # from the start of the first to the end of the last
+        self._began_at: float | None = None
+        self._cuts = Counter[tuple[str, str]]()
+        self._restarting: set[str] = set()
 
-    def schedule(self) -> None:
-        plan, random = self._plan, self._random
-        kinds = [self._cut_client, self._rebind, self._suspend, self._stall]
-        kinds += [self._cut_link] * 2 * bool(plan.links) + [self._fill_disk] * plan.has_stores
-        chosen = random.choices(kinds, k=random.randint(1, 3))
-        # Without stores, a ring survives one crash at a time, and a network tells of one.
-        chosen += [self._crash] * random.randint(0, 2 if plan.shape == "alone" else 1)
-        for kind in chosen:
+    def schedule(self, mishaps: Iterable[Mishap]) -> None:
+        for mishap in mishaps:
             self.under_way += 1
-            self._overlay.at(self._overlay.now + random.uniform(0, DURATION), partial(self._begin, kind))
+            start = self.overlay.now + self.random.uniform(0, DURATION)
+            self.overlay.at(start, partial(self._go_on, mishap(self)))
 
-    def _begin(self, kind: Callable[[], tuple[str, Undo]]) -> None:
-        def end() -> None:
-            undo()
+    def _go_on(self, waits: Waits) -> None:
+        now = self.overlay.now
+        self._began_at = now if self._began_at is None else self._began_at
+        self.duration = now - self._began_at
+        if (wait := next(waits, None)) is None:
             self.under_way -= 1
+        else:
+            self.overlay.at(now + wait, partial(self._go_on, waits))
 
-        what, undo = kind()
-        overlay = self._overlay
-        length = self._random.choice([0.2, 1.5, LONGEST]) * self._random.uniform(0.5, 1)
-        self.story.append(f"{overlay.now:7.3f} s, for {length:.3f} s: {what}")
-        overlay.at(overlay.now + length, end)
+    def tell(self, what: str) -> None:
+        self.story.append(f"{self.overlay.now:7.3f} s: {what}")
 
-    def _cut(self, pairs: list[tuple[str, str]]) -> tuple[str, Undo]:
-        def set_cut(is_cut: bool) -> None:
-            for pair in pairs:
-                self._overlay.link(*pair).cut = is_cut
+    def outage(self, what: str, at_least: float = 0.0, at_most: float = float("inf")) -> Waits:
+        """Wait for one of the plan's outage lengths, while clients go on publishing and subscribing."""
+        overlay, random = self.overlay, self.random
+        lengths = [each for each in self.plan.horizons.outages if each <= at_most]
+        length = max(at_least, random.choice(lengths) * random.uniform(0.8, 1))
+        self.tell(f"for {length:.3f} s, {what}")
+        for _ in range(int(length / PUBLISHING_INTERVAL)):
+            overlay.at(overlay.now + random.uniform(0, length), self.workload.publish)
+        if length > PUBLISHING_INTERVAL and random.random() < 0.3:
+            overlay.at(overlay.now + random.uniform(0, length), self.workload.subscribe)
+        yield length
 
-        pairs += [(other, one) for one, other in pairs] if self._random.random() < 0.7 else []
-        set_cut(True)
-        return f"cut {', '.join(map('>'.join, pairs))}", lambda: set_cut(False)
+    @contextmanager
+    def cut(self, pairs: Iterable[tuple[str, str]]) -> Iterator[str]:
+        """Cut the way from the first of each pair to the second, and mostly the way back. Yield the story."""
+        ways = list(pairs)
+        ways += [(other, one) for one, other in ways] if self.random.random() < 0.7 else []
+        self._count_cuts(ways, 1)
+        yield f"cut {', '.join(map('>'.join, ways))}"
+        self._count_cuts(ways, -1)
 
-    def _cut_client(self) -> tuple[str, Undo]:
-        name, step = self._random.choice(self._workload.clients).host.address[0], self._random.choice([1, -1])
-        return self._cut(
-            [(ends[0], ends[1]) for ends in ([name, each][::step] for each in self._plan.brokers)]
-        )
+    def _count_cuts(self, ways: list[tuple[str, str]], change: int) -> None:
+        for way in ways:
+            self._cuts[way] += change
+            self.overlay.link(*way).cut = self._cuts[way] > 0
 
-    def _cut_link(self) -> tuple[str, Undo]:
-        one, other = self._random.sample(self._random.choice(self._plan.links), 2)
-        return self._cut([(one, other)])
-
-    def _rebind(self) -> tuple[str, Undo]:
-        host = self._random.choice(self._workload.clients).host
-        self._overlay.move(host, (host.address[0], host.address[1] + 1000))
-        return f"{host.address[0]} has a new port", lambda: None
-
-    def _suspend(self) -> tuple[str, Undo]:
-        def resume() -> None:
-            host.suspended = False
-            self._overlay.wake(host)
-
-        host = self._random.choice(self._workload.clients).host
-        host.suspended = True
-        return f"{host.address[0]} is suspended", resume
-
-    def _stall(self) -> tuple[str, Undo]:
-        def resume() -> None:
-            watcher.reader.appetite = float("inf")
-            self._overlay.wake_all()
-
-        watcher = self._random.choice(self._workload.watchers)
-        watcher.reader.appetite = 0
-        return f"{watcher.title} takes nothing", resume
-
-    def _fill_disk(self) -> tuple[str, Undo]:
-        name = self._random.choice(self._plan.brokers)
-        disk = self._overlay.disks[name]
-        disk.problem = "the disk is full"
-        return f"{name}'s disk is full", lambda: setattr(disk, "problem", None)
-
-    def _crash(self) -> tuple[str, Undo]:
-        def restart() -> None:
-            if self._plan.shape == "ring":  # one that knows no peer could found a ring of its own
-                overlay.links += [
-                    (name, other) for other in self._plan.brokers if (name, other) not in overlay.links
-                ]
-            overlay.start_broker(name)
-
-        overlay, name = self._overlay, self._random.choice(self._plan.brokers)
-        if name not in overlay.brokers:
-            return f"{name} is down already", lambda: None
+    def stop(self, name: str) -> Waits:
+        """Stop a broker in one of three ways. If another mishap has stopped it, first wait for its return."""
+        overlay, how = self.overlay, self.random.choice(["stops", "is killed", "loses its machine"])
+        while name in self._restarting:
+            yield PROCESS_START
+        self._restarting.add(name)
         self.has_crashed = True
-        closes_port = len(self.story) % 2 == 1
-        overlay.kill_broker(name, closes_port)
-        return f"{name} is killed" if closes_port else f"{name}'s machine is down", restart
+        self.tell(f"{name} {how}")
+        if how == "stops":
+            broker = overlay.brokers[name]
+            broker.stop_accepting()
+            yield from self._wait_until(lambda: broker.is_drained(overlay.now), DRAIN_WAIT)
+            broker.close_all(overlay.now)
+            yield from self._wait_until(lambda: broker.is_closed, CLOSE_WAIT)
+        overlay.kill_broker(name, closes_port=how != "loses its machine")
+
+    def start(self, name: str) -> Waits:
+        overlay = self.overlay
+        if self.plan.is_routed:
+            yield PROCESS_START
+        if self.plan.shape == "ring":  # One that knows no peer could found a ring of its own.
+            overlay.links += [(name, other) for other in self.brokers if (name, other) not in overlay.links]
+        self.tell(f"{name} starts")
+        overlay.start_broker(name)
+        self._restarting.discard(name)
+
+    def _wait_until(self, condition: Callable[[], bool], within: float) -> Waits:
+        end = self.overlay.now + within
+        self.overlay.wake_all()
+        while not condition() and self.overlay.now < end:
+            yield POLL_INTERVAL

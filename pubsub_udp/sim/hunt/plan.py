@@ -5,6 +5,7 @@ from random import Random
 from typing import Final
 
 from pubsub_udp.sim.faults import Faults
+from pubsub_udp.sim.hunt.horizons import FAR, NEAR, Horizons
 
 _SHAPE_WEIGHTS: Final = {"alone": 42, "advertise": 20, "flood": 12, "rendezvous": 14, "ring": 12}
 SMALL_QUEUE: Final = 30_000
@@ -21,6 +22,7 @@ class Plan:
     is_near_wrap: bool
     has_small_queues: bool
     covering: bool
+    horizons: Horizons
 
     @property
     def is_routed(self) -> bool:
@@ -55,6 +57,16 @@ def make_plan(random: Random) -> Plan:
     has_stores, is_sealed, is_near_wrap, has_small_queues, covering = (
         random.random() < chance for chance in (0.4, 0.3, 0.3, 0.25, 0.7)
     )
+    horizons = NEAR if random.random() < 0.4 else FAR
     return Plan(
-        shape, brokers, links, faults, has_stores, is_sealed, is_near_wrap, has_small_queues, covering
+        shape,
+        brokers,
+        links,
+        faults,
+        has_stores,
+        is_sealed,
+        is_near_wrap,
+        has_small_queues,
+        covering,
+        horizons,
     )

@@ -1,5 +1,6 @@
 """One seed, from the first datagram to the empty tables."""
 
+import traceback
 from contextlib import nullcontext
 from random import Random
 from typing import Any, Final
@@ -13,6 +14,7 @@ from pubsub_udp.sim.hunt.checkers.locality import Locality
 from pubsub_udp.sim.hunt.checkers.loss import Loss
 from pubsub_udp.sim.hunt.checkers.memory import Memory
 from pubsub_udp.sim.hunt.checkers.order import Order
+from pubsub_udp.sim.hunt.mishap_kinds import choose
 from pubsub_udp.sim.hunt.mishaps import Mishaps
 from pubsub_udp.sim.hunt.near_wrap import near_wrap
 from pubsub_udp.sim.hunt.plan import SMALL_QUEUE, make_plan
@@ -23,7 +25,7 @@ from pubsub_udp.sim.promises import BrokenPromise
 
 CHECKERS: Final = (Order, Loss, Keeping, Memory, Capture, Locality, Convergence)
 CHECK_INTERVAL: Final = 0.25
-GRACE: Final = 30.0
+LONGEST_TRIAL: Final = 300.0
 KEY: Final = Key(name="key", secret=bytes(32), publish=("#",), subscribe=("#",), peer=True)
 
 
@@ -35,15 +37,21 @@ class Trial:
         self.scene: Scene | None = None
 
     def run(self) -> None:
-        with near_wrap(self.plan.is_sealed) if self.plan.is_near_wrap else nullcontext():
+        plan = self.plan
+        with near_wrap(plan.is_sealed) if plan.is_near_wrap else nullcontext(), plan.horizons.applied():
             try:
                 self._play(self._set_up())
             except TimeoutError as error:
                 raise BrokenPromise(f"convergence: {error}") from error
+            except BrokenPromise:
+                raise
+            except AssertionError as error:
+                frame = traceback.extract_tb(error.__traceback__)[-1]
+                raise BrokenPromise(f"assertion in {frame.name}: {str(error) or frame.line}") from error
 
     def _set_up(self) -> Scene:
         plan = self.plan
-        settings: dict[str, Any] = {"covering": plan.covering, "grace": GRACE}
+        settings: dict[str, Any] = {"covering": plan.covering, **plan.horizons.settings}
         settings |= {} if plan.shape == "alone" else {"routing": plan.shape}
         settings |= {"queue_bytes": SMALL_QUEUE} if plan.has_small_queues else {}
         keys = Keyring([KEY]) if plan.is_sealed else None
@@ -64,10 +72,10 @@ class Trial:
         checkers = [checker(scene) for checker in CHECKERS]
         overlay.settle()
         workload.start()
-        mishaps.schedule()
+        mishaps.schedule(choose(self.plan, self._random))
         check()
         overlay.run_for(DURATION)
-        overlay.run_until(lambda: not mishaps.under_way)
+        overlay.run_until(lambda: not mishaps.under_way, LONGEST_TRIAL)
         overlay.set_faults(Faults(delay=self.plan.faults.delay))
         overlay.run_until(lambda: all(each.is_flushed for each in workload.publishers.values()))
         overlay.settle()

@@ -1,8 +1,12 @@
 """The publishers and subscribers of a trial, and what each subscriber is owed."""
 
+from collections.abc import Callable
+from functools import partial
 from random import Random
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
+from pubsub_udp.client.message import Gap
+from pubsub_udp.errors import Unconfirmed
 from pubsub_udp.matching.covering import pattern_matches
 from pubsub_udp.sim.applications import Reader, SimulatedClient
 from pubsub_udp.sim.hunt.plan import Plan
@@ -12,6 +16,19 @@ TOPICS: Final = ("t/a", "t/b")
 DURATION: Final = 4.0
 
 StreamName = tuple[str, str]  # publisher and topic
+MessageName = tuple[str, str, int]  # and index
+
+
+class Told(NamedTuple):
+    """A gap, and how far each stream had been published when its subscriber heard of it."""
+
+    gap: Gap
+    published: dict[StreamName, int]
+
+    def can_stand_for(self, message: MessageName) -> bool:
+        publisher, topic, index = message
+        is_about_it = pattern_matches(self.gap.topic, topic) and self.gap.publisher in (None, publisher)
+        return is_about_it and index <= self.published.get((publisher, topic), 0)
 
 
 class Watcher:
@@ -22,6 +39,7 @@ class Watcher:
         self.is_filtered = is_filtered
         self.is_durable = "durable" in options
         self.owed_after: dict[StreamName, int] | None = None  # what had been published when it was answered
+        self.told: list[Told] = []
         self.reader: Reader = client.subscribe(
             pattern, where="odd = 1" if is_filtered else None, wait=False, **options
         )
@@ -38,11 +56,16 @@ class Workload:
         self.clients: list[SimulatedClient] = []
         self.watchers: list[Watcher] = []
         self.published: dict[StreamName, int] = {}
+        self.failed: dict[MessageName, float] = {}  # with its age when its publisher heard of that
+        self.publishers: dict[str, SimulatedClient] = {}
+        self._published_at: dict[MessageName, float] = {}
         self._overlay = overlay
         self._plan = plan
         self._secret = secret
         self._random = random
-        self.publishers = {name: self.client(name) for name in ("p1", "p2")}
+        self.first_publishers_brokers = random.choices(plan.brokers, k=2)
+        for broker in self.first_publishers_brokers:
+            self._add_publisher(broker)
         self.subscribers = [self.client(name) for name in ("s1", "s2")]
 
     def client(self, name: str, broker: str | None = None) -> SimulatedClient:
@@ -50,38 +73,70 @@ class Workload:
         self.clients.append(self._overlay.client(name, at, secret=self._secret))
         return self.clients[-1]
 
+    def add_clients_at(self, broker: str) -> None:
+        self._add_publisher(broker)
+        self.subscribers.append(self.client(f"s{len(self.subscribers) + 1}", broker))
+        self.subscribe(self.subscribers[-1])
+
+    def _add_publisher(self, broker: str) -> None:
+        name = f"p{len(self.publishers) + 1}"
+        client = self.publishers[name] = self.client(name, broker)
+        client.host.before_poll = partial(self._noting_failures, name, client.host.before_poll)
+
+    def _noting_failures(self, name: str, action: Callable[[], object]) -> None:
+        while True:
+            try:
+                action()
+                return
+            except Unconfirmed as error:
+                for each in error.messages:
+                    message = name, each.topic, int(each.payload)
+                    self.failed[message] = self._overlay.now - self._published_at[message]
+
+    def collect_failures(self) -> None:
+        """Take those that no later `publish` has raised, as a last `flush` would."""
+        for name, client in self.publishers.items():
+            self._noting_failures(name, partial(_flush, client))
+
     def start(self) -> None:
         overlay, random = self._overlay, self._random
         for _ in range(3):
-            self._subscribe()
+            self.subscribe()
         overlay.run_until(
             lambda: (
                 all(each.node.is_connected for each in self.clients)
                 and all(each.owed_after is not None for each in self.watchers)
             )
         )
-        overlay.at(overlay.now + random.uniform(0, DURATION), self._subscribe)
+        overlay.at(overlay.now + random.uniform(0, DURATION), self.subscribe)
         for _ in range(30):
-            overlay.at(overlay.now + random.uniform(0, DURATION), self._publish)
+            overlay.at(overlay.now + random.uniform(0, DURATION), self.publish)
 
-    def _subscribe(self) -> None:
-        random, client = self._random, self._random.choice(self.subscribers)
+    def subscribe(self, client: SimulatedClient | None = None) -> None:
+        random, client = self._random, client or self._random.choice(self.subscribers)
         options: dict[str, Any] = {"overflow": random.choice(["wait", "drop"])}
         if (self._plan.has_stores or self._plan.shape == "ring") and random.random() < 0.3:
             options = {"durable": f"d{len(self.watchers)}"}
         watcher = Watcher(client, random.choice(["t/#", "t/+", *TOPICS]), random.random() < 0.4, **options)
         self.watchers.append(watcher)
-        client.host.after_poll = self._note_answers
+        client.host.after_poll = self._note_answers_and_gaps
 
-    def _note_answers(self) -> None:
+    def _note_answers_and_gaps(self) -> None:
         for watcher in self.watchers:
             if watcher.owed_after is None and watcher.reader.is_answered:
                 watcher.owed_after = dict(self.published)
+            for gap in watcher.reader.gaps[len(watcher.told) :]:
+                watcher.told.append(Told(gap, dict(self.published)))
 
-    def _publish(self) -> None:
+    def publish(self) -> None:
         random = self._random
         name, topic = stream = random.choice(list(self.publishers)), random.choice(TOPICS)
         count, size = random.choice([(1, 0), (1, 0), (6, 0), (1, 1400), (3, 6000)])
         for _ in range(count):
             index = self.published[stream] = self.published.get(stream, 0) + 1
+            self._published_at[name, topic, index] = self._overlay.now
             self.publishers[name].publish(topic, [(b"%d" % index).ljust(size)], attributes={"odd": index % 2})
+
+
+def _flush(client: SimulatedClient) -> None:
+    client.node.publisher.reached(client.node.publisher.mark())

@@ -13,8 +13,13 @@ class Keeping(Checker):
     def __init__(self, scene: Scene) -> None:
         super().__init__(scene)
         self._fewest_members = len(scene.plan.brokers) if scene.plan.shape == "ring" else 1
-        for client in scene.workload.publishers.values():
+        self._watched = 0  # publishers
+
+    def during(self) -> None:
+        publishers = list(self.scene.workload.publishers.values())
+        for client in publishers[self._watched :]:
             client.host.after_poll = partial(self._look_at, client, {})
+        self._watched = len(publishers)
 
     def _look_at(self, client: SimulatedClient, confirmed: dict[Stream, int]) -> None:
         """At the very moment that the publisher hears of it."""
@@ -26,7 +31,18 @@ class Keeping(Checker):
             if stream.confirmed > confirmed.setdefault(stream, 0):
                 confirmed[stream] = stream.confirmed
                 copies = sum(reached >= stream.confirmed for reached in self._reached(stream))
-                self.require(copies >= needed, f"{stream.confirmed} of {stream.topic} has {copies} copies")
+                is_kept = copies >= needed or self._has_failed(client, stream)
+                self.require(is_kept, f"{stream.confirmed} of {stream.topic} has {copies} copies")
+
+    def _has_failed(self, client: SimulatedClient, stream: Stream) -> bool:
+        """A stream also moves past the messages that are too old to be sent again."""
+        untold = (
+            each for error in client.node.publisher.mark(stream.topic).failures for each in error.messages
+        )
+        name = client.host.address[0], stream.topic, stream.confirmed
+        return name in self.scene.workload.failed or any(
+            int(each.payload) == stream.confirmed for each in untold
+        )
 
     def _reached(self, stream: Stream) -> list[int]:
         overlay, key = self.scene.overlay, (stream.topic, stream.id)

@@ -1,34 +1,49 @@
 """No silent loss, and no report of loss where there was no cause for any."""
 
-from contextlib import suppress
 from typing import Final
 
 from pubsub_udp.sim.hunt.scene import Checker
-from pubsub_udp.sim.hunt.workload import Watcher
+from pubsub_udp.sim.hunt.workload import MessageName, Watcher
 
 PATIENCE: Final = 15.0
+STEP: Final = 0.25
+RECOVERY: Final = 3.0  # seconds that an outage can seem to last longer, on a lossy link
 
 
 class Loss(Checker):
     promise = "no silent loss"
 
     def after(self) -> None:
-        plan, overlay, workload, mishaps = self.scene
-        with suppress(TimeoutError):
-            overlay.run_until(lambda: all(map(self._is_accounted_for, workload.watchers)), PATIENCE)
-        for name, client in workload.publishers.items():
-            self.require(client.node.publisher.is_settled, f"some of {name}'s messages were refused")
-        may_lose = plan.has_small_queues or (mishaps.has_crashed and not plan.survives_crashes)
+        plan, overlay, workload, _ = self.scene
+        workload.collect_failures()
+        for message, age in workload.failed.items():
+            self.require(age > plan.horizons.resend_horizon, f"{message} failed after only {age:.1f} s")
+        end = overlay.now + PATIENCE
+        while overlay.now < end and not all(map(self._is_accounted_for, workload.watchers)):
+            overlay.run_for(STEP)
         for watcher in workload.watchers:
-            missing, gaps = self._missing(watcher), watcher.reader.gaps
-            complaint = f"{watcher.title} lacks {missing}, and was told {gaps}"
-            self.require(self._is_accounted_for(watcher), complaint)
-            self.require(may_lose or not gaps, complaint)
+            self.require(watcher.owed_after is not None, f"{watcher.title} was never answered")
+            missing, told = self._missing(watcher), f"and was told {watcher.reader.gaps}"
+            untold = self._untold(watcher)
+            self.require(not untold, f"{watcher.title} lacks {untold}, {told}")
+            complaint = f"{watcher.title} lacks {missing}, {told}"
+            self.require(self._may_lose or not watcher.reader.gaps, complaint)
             if not watcher.owed_after:  # it has been there from the start
                 self.require(watcher.reader.missed <= len(missing), complaint)
 
-    def _missing(self, watcher: Watcher) -> list[tuple[str, str, int]]:
-        got = {(each.publisher, each.topic, each.index) for each in watcher.reader.messages}
+    @property
+    def _may_lose(self) -> bool:
+        plan, _, _, mishaps = self.scene
+        has_joined = len(mishaps.brokers) > len(plan.brokers)
+        horizon = plan.horizons.replay_time if plan.is_routed and has_joined else plan.horizons.grace
+        return (
+            plan.has_small_queues
+            or (mishaps.has_crashed and not plan.survives_crashes)
+            or mishaps.duration + RECOVERY > horizon
+        )
+
+    def _missing(self, watcher: Watcher) -> list[MessageName]:
+        got = {(each.publisher, each.topic, int(each.payload)) for each in watcher.reader.messages}
         return [
             (*stream, index)
             for stream, count in self.scene.workload.published.items()
@@ -36,7 +51,15 @@ class Loss(Checker):
             if watcher.wants(stream[1], index) and (*stream, index) not in got
         ]
 
+    def _untold(self, watcher: Watcher) -> list[MessageName]:
+        """Return the missing messages that no gap stands for. A gap with a count stands for only so many."""
+        untold = [each for each in self._missing(watcher) if each not in self.scene.workload.failed]
+        for told in sorted(
+            watcher.told, key=lambda each: (each.gap.count is not None, not each.gap.publisher)
+        ):
+            excused = set(list(filter(told.can_stand_for, untold))[: told.gap.count])
+            untold = [each for each in untold if each not in excused]
+        return untold
+
     def _is_accounted_for(self, watcher: Watcher) -> bool:
-        reader = watcher.reader
-        is_vague = any(gap.count is None for gap in reader.gaps)
-        return watcher.owed_after is not None and (is_vague or len(self._missing(watcher)) <= reader.missed)
+        return watcher.owed_after is not None and not self._untold(watcher)
