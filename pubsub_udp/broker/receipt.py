@@ -21,5 +21,6 @@ class Receipt:
     def release(self, now: float, code: int = Code.OK) -> None:
         self.code = self.code or code
         self.holds -= 1
-        if not self.holds:
+        if self.holds <= 0:
+            assert not self.holds, "a receipt is released more often than it was held"
             self._on_done(now)

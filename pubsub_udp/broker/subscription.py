@@ -252,8 +252,10 @@ class Subscription(Wish):
             self._progress_at = now
         self.queued_bytes += change
         self._backlog.total += change
+        assert 0 <= self.queued_bytes <= self._backlog.total, "a queue's bytes are miscounted"
         if not self.queued_bytes:
             del self._backlog.subscriptions[self]
+            assert self._backlog.subscriptions or not self._backlog.total, "an empty backlog counts bytes"
 
     def _relieve(self, now: float) -> None:
         callbacks, self._on_relief = self._on_relief, {}

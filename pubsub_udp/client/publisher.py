@@ -184,8 +184,10 @@ class Publisher:
             self.confirmations += 1
             stream.is_refused = False
             self._changed.add(self)
+            assert 0 <= stream.weight <= self._weight, "a send window is miscounted"
             if not stream.weight:
                 del self.busy[stream]
+                assert self.busy or not self._weight, "an idle publisher counts unconfirmed bytes"
 
     def fail(self, stream: Stream, cause: str, now: float) -> None:
         if messages := stream.unconfirmed():

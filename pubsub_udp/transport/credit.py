@@ -39,6 +39,7 @@ class CreditWindow:
     def release(self, amount: int, now: float, by_application: bool = True) -> bool:
         """Takes note that `amount` was consumed. Returns whether `limit` rose and must be announced."""
         self._released += amount
+        assert self._released <= self.received, "more credit is returned than was spent"
         gain = self._released + self._size - self.limit
         slow = now - self._announced_at >= SLOW_INTERVAL
         # While any channel is running out, the sender hears of even a little, to tell slow from stuck.
@@ -68,3 +69,4 @@ class CreditWindow:
     def _resize(self, change: int) -> None:
         self._size += change
         self._pool.free -= change
+        assert 0 <= self._pool.free <= POOL_SIZE, "the credit pool is miscounted"

@@ -98,6 +98,7 @@ class Inbound:
 
     def _account(self, change: int) -> None:
         self._held_cost += change
+        assert self._held_cost >= 0, "more leaves reassembly than entered it"
         if self._on_held:
             self._on_held(change)
 

@@ -85,6 +85,7 @@ class Ledger:
                 else:
                     acked.append(self.take_oldest(end))
         flights.extendleft(reversed(passed))
+        assert flights or self.bytes_in_flight == self.datagrams_in_flight == 0, "flights are miscounted"
         return acked
 
     def take_oldest(self, below: int) -> Flight:

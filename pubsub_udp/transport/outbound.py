@@ -137,6 +137,7 @@ class Outbound:
         if self.on_record_acked:
             self.on_record_acked(record, now)
         self._open_cost -= channel.close_acked(now)
+        assert self._open_cost >= 0, "more is acknowledged than was sent"
         if channel.finished:
             del self._channels[channel.number]
         while self._waiting_for_room:

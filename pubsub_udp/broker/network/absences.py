@@ -118,6 +118,7 @@ class Absences:
     def _drop_oldest(self) -> Parcel:
         parcel = self._kept.popleft()
         self.bytes -= parcel.batch.weight
+        assert self._kept or not self.bytes, "nothing is kept, but bytes are counted"
         self._release(parcel)
         return parcel
 
