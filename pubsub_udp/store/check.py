@@ -10,11 +10,12 @@ from pathlib import Path
 from pubsub_udp.errors import StoreError
 from pubsub_udp.store import facts
 from pubsub_udp.store.commits import Commits, describe_lost_commits, read_commits
-from pubsub_udp.store.errors import reason_of
+from pubsub_udp.store.errors import Damaged, reason_of
 from pubsub_udp.store.rebuild import describe_losses
 from pubsub_udp.store.rows import BATCH_TRAILER, Row, enrolment_of
 from pubsub_udp.store.salvage import Salvage, check_index
 from pubsub_udp.store.schema import DATABASE, LOCK, SMALL_TABLES, check_identity, connect_read_only
+from pubsub_udp.store.table_list import find_restoration
 from pubsub_udp.wire.control import GapReason
 
 
@@ -39,6 +40,8 @@ def check_store(folder: Path) -> Report:
             if (folder / LOCK).exists():
                 _keep_brokers_out(stack.enter_context(closing(_open_lock(folder))), folder)
             report = Report(check_identity(folder))
+            if report.version and find_restoration(folder, report.version):
+                raise Damaged("its list of tables is damaged; a broker restores that at its start")
             if report.version:
                 _check_database(stack.enter_context(closing(connect_read_only(folder))), report, expected)
             elif text := describe_lost_commits(Commits(), expected):

@@ -76,6 +76,9 @@ def connect(path: Path | str, is_uri: bool = False) -> sqlite3.Connection:
     database = sqlite3.connect(path, isolation_level=None, check_same_thread=False, uri=is_uri)
     # Damaged text is let through, so that it fails its row's checksum and does not end the query.
     database.text_factory = lambda text: text.decode(errors="replace")
+    database.execute(
+        "PRAGMA secure_delete = OFF"
+    )  # some builds zero deleted pages, which doubles the writing
     return database
 
 
@@ -91,11 +94,11 @@ def connect_read_only(folder: Path) -> sqlite3.Connection:
 def open_database(folder: Path, syncs: bool) -> sqlite3.Connection:
     database = connect(folder / DATABASE)
     try:
-        # Large pages suit batches. Some builds zero deleted pages, which would double the writing.
+        # Large pages suit batches.
         database.executescript(
             f"PRAGMA page_size = {PAGE_SIZE}; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;"
             f" PRAGMA synchronous = {'FULL' if syncs else 'OFF'}; PRAGMA fullfsync = ON;"
-            " PRAGMA secure_delete = OFF; PRAGMA journal_size_limit = 67108864; PRAGMA cell_size_check = ON"
+            " PRAGMA journal_size_limit = 67108864; PRAGMA cell_size_check = ON"
         )
         if not version_of(database):
             create_tables(database)
@@ -143,28 +146,14 @@ def check_identity(folder: Path) -> int:
         return 0
     with closing(connect_read_only(folder)) as database:
         version, application = version_of(database), pragma(database, "application_id")
-        is_empty = not database.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
-        if is_empty and not version and not application:
+        if not version and not application and not database.execute("SELECT * FROM sqlite_master").fetchone():
             return 0  # a first start was cut short
-        if application != APPLICATION_ID:
-            raise StoreError(f"{path} is another program's database; choose another folder")
-        if not 1 <= version <= VERSION:
-            cure = "Upgrade pubsub-udp" if version > VERSION else "No release has written that version"
-            raise StoreError(
-                f"the store {folder} has version {version}, and this release reads version {VERSION};"
-                f" it was left as it is. {cure}"
-            )
-        with closing(connect(":memory:")) as model:
-            create_tables(model, version)
-            if _layout(database) != _layout(model):
-                raise sqlite3.DatabaseError("the list of its tables is damaged")
+    if application != APPLICATION_ID:
+        raise StoreError(f"{path} is another program's database; choose another folder")
+    if not 1 <= version <= VERSION:
+        cure = "Upgrade pubsub-udp" if version > VERSION else "No release has written that version"
+        raise StoreError(
+            f"the store {folder} has version {version}, and this release reads version {VERSION};"
+            f" it was left as it is. {cure}"
+        )
     return version
-
-
-def _layout(database: sqlite3.Connection) -> list[object]:
-    queries = [f"PRAGMA table_info({table})" for table in (*SMALL_TABLES, "entries")]
-    queries += ["PRAGMA index_list(entries)", "PRAGMA index_info(entries_in_order)"]
-    try:
-        return [database.execute(query).fetchall() for query in queries]
-    except UnicodeDecodeError:  # SQLite's complaint quotes the damaged text
-        return []

@@ -36,6 +36,7 @@ from pubsub_udp.store.rebuild import DAMAGED, install_copy, write_copy
 from pubsub_udp.store.salvage import check_index
 from pubsub_udp.store.schema import check_identity, lock_folder
 from pubsub_udp.store.space import DiskSpace
+from pubsub_udp.store.table_list import find_restoration, restore
 from pubsub_udp.store.tables import load_tables
 
 QUICK_REBUILD: Final = (
@@ -68,7 +69,11 @@ class SqliteShelf:
                 self._disk = DiskSpace(self._folder, self._machine)
                 stack.callback(self._close_database)
                 install_copy(self._folder)
-                check_identity(self._folder)
+                if (version := check_identity(self._folder)) and (
+                    page := find_restoration(self._folder, version)
+                ):
+                    restore(self._folder, page)
+                    self._damage.append(Damage("its list of tables was altered, and has been restored"))
                 if self._disk.free < self._disk.reserve // 2:
                     self._disk.drop_ballast()
                 self._space: Space = self._despite_damage(lambda: self._disk.tidy(self._database.connection))
@@ -166,7 +171,7 @@ class SqliteShelf:
             error = NoRoom(f"its database is damaged ({cause}) and cannot be rebuilt: {cure}")
             self._failed_rebuild = now, self._disk.free, error
             raise error from None
-        self._failed_rebuild, self._unreadable_writes = None, 0
+        self._failed_rebuild, self._unreadable_writes, self._index_checked_at = None, 0, -inf
         self._close_database()
         self._database.write(Changes(list(unerased)))
 

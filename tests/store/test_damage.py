@@ -172,6 +172,25 @@ def test_a_damaged_index_costs_nothing(make_world):
     assert (reader.payloads, reader.gaps) == (payloads("ta"), [])
 
 
+@pytest.mark.parametrize("needle", [b"CREATE TABLE places", b"addressed_end", b"tableentriesentries"])
+@pytest.mark.parametrize("offset", [2, 19])
+def test_a_damaged_list_of_tables_is_restored(make_world, needle, offset):
+    world = filled(make_world)
+    world.stop_broker("b")
+    world.flip(needle, offset, bit=7 if offset == 2 else 1)
+    world.start_broker("b")
+    reader = resume(world, "ta")
+    assert (reader.payloads, reader.gaps) == (payloads("ta"), []) and world.warnings("restored")
+
+
+def test_a_store_that_its_operator_has_vacuumed_opens_as_it_is(make_world):
+    world = filled(make_world)
+    world.stop_broker("b")
+    alter(world, "ANALYZE; VACUUM")
+    world.start_broker("b")
+    assert resume(world, "ta").payloads == payloads("ta") and not world.warnings("damaged")
+
+
 def test_a_database_that_is_cut_short_keeps_what_is_left(make_world):
     world = filled(make_world, size=10_000)
     world.stop_broker("b")
@@ -257,7 +276,7 @@ def test_any_flipped_bit_is_survived_or_refused_and_never_silent(make_world, see
     try:
         world.start_broker("b")
     except StoreError:
-        assert position < PAGE_SIZE  # the header, or the list of tables
+        assert position < 100  # the file's header
         return
     for topic in ("ta", "tb"):
         reader, wanted = resume(world, topic), payloads(topic, 6, Random(seed).choice([20, 3000, 40_000]))
