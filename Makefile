@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
+MINIMUM := $(VENV)/minimum
 
-.PHONY: demo ring test lint format soak fuzz bench bench-store dissector pcaps tshark setup java
+.PHONY: demo ring test minimum lint format soak fuzz bench bench-store dissector pcaps tshark setup java
 
 demo: setup  ## messages over a lossy link, and the loss measured from their capture
 	$(BIN)/pubsub-udp demo
@@ -11,9 +12,18 @@ demo: setup  ## messages over a lossy link, and the loss measured from their cap
 ring: $(INSTALLED)  ## a ring of five brokers on this machine, until Ctrl-C
 	@$(BIN)/python -m tools.local_ring
 
-test: lint tshark  ## lint, types, import rules and tests
+test: setup tshark  ## lint, types, import rules, the oldest dependencies, and tests
 	$(BIN)/python -m compileall -q pubsub_udp
+	@$(MAKE) --no-print-directory --jobs 2 lint minimum
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadgroup
+
+# Python compiles only what the test imports, and without a cache Java writes no archive of Spark's classes.
+minimum: setup  ## a smoke test on the oldest version that setup.cfg allows of each runtime dependency
+	@if $(BIN)/python -c 'import sys; sys.exit(sys.version_info >= (3, 13))'; then \
+		$(MAKE) --no-print-directory $(MINIMUM)/.installed && \
+		TESTED_PYTHON=$(abspath $(MINIMUM))/bin/python PYTHONDONTWRITEBYTECODE= XDG_CACHE_HOME=/dev/null \
+		$(BIN)/pytest -q --numprocesses 2 tests/test_smoke.py; \
+	else echo "Skipped the oldest dependencies, which do not install on Python 3.13 or newer." >&2; fi
 
 lint: setup
 	$(BIN)/ruff check .
@@ -62,4 +72,11 @@ $(INSTALLED): setup.cfg pyproject.toml
 	@PYTHON=$(PYTHON) sh tools/system_packages.sh venv
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[analysis,dev]'
+	touch $@
+
+$(MINIMUM)/.installed: $(INSTALLED) tools/minimum_versions.py
+	$(BIN)/python -m venv --clear --without-pip $(MINIMUM)
+	$(BIN)/python -m tools.minimum_versions > $(MINIMUM)/constraints.txt
+	$(BIN)/python -m pip --python $(MINIMUM)/bin/python install --quiet --disable-pip-version-check --no-compile \
+		--constraint $(MINIMUM)/constraints.txt --editable '.[analysis]'
 	touch $@

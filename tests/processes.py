@@ -7,7 +7,8 @@ import sys
 import time
 
 PATIENCE = 120
-COMMAND = [sys.executable, "-m", "pubsub_udp"]
+# `make minimum` names another Python, which has the oldest versions of the dependencies.
+COMMAND = [os.environ.get("TESTED_PYTHON", sys.executable), "-m", "pubsub_udp"]
 
 
 def wait_for(condition, what="the condition"):

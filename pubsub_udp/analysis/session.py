@@ -7,6 +7,7 @@ import signal
 import sys
 import tempfile
 import threading
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Final
@@ -52,6 +53,8 @@ _LOCALLY: Final = {
 def spark_session(master: str | None, conf: Mapping[str, str], input_size: int) -> Iterator[SparkSession]:
     """The running session, which is left as it is. If there is none, a new one, stopped at the end."""
     logging.root.addFilter(_is_not_from_py4j)
+    # Spark wants pandas installed, but the analysis hands it only Arrow data.
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
     try:
         if running := _running_session():
             yield running

@@ -14,6 +14,8 @@ from pubsub_udp.errors import CaptureError
 REPORT_MODULES: Final = ("jinja2", "matplotlib")
 _MODULES: Final = ("numpy", "pandas", "pyarrow", "pyspark")
 _MIN_JAVA: Final = 17
+# From each release's documentation. A later Spark is trusted with any Java from 17 on.
+_JAVA_FOR_SPARK: Final = {"4.0": (17, 21), "4.1": (17, 21), "4.2": (17, 21, 25), "4.3": (17, 21, 25)}
 
 
 def require_analysis(further_modules: Sequence[str] = ()) -> None:
@@ -33,6 +35,13 @@ def require_analysis(further_modules: Sequence[str] = ()) -> None:
         found = "none was found" if version is None else f"{java} is Java {version}"
         raise CaptureError(
             f"the analysis needs Java {_MIN_JAVA} or newer, and {found}: run `{_java_install_line()}`"
+        )
+    spark = ".".join(importlib.import_module("pyspark").__version__.split(".")[:2])
+    if (supported := _JAVA_FOR_SPARK.get(spark)) and version > supported[-1]:
+        raise CaptureError(
+            f"{java} is Java {version}, which is too new: Spark {spark} supports Java"
+            f" {', '.join(map(str, supported[:-1]))} and {supported[-1]}. Point JAVA_HOME to one of those;"
+            f" `{_java_install_line()}` installs one"
         )
 
 

@@ -32,7 +32,7 @@ _MOMENTS: Final = (
 )
 
 
-class Moment(click.ParamType[float]):
+class Moment(click.ParamType):  # type: ignore[type-arg]  # it takes no type arguments before click 8.4
     """Gives seconds from the capture's start, or else nanoseconds since the epoch."""
 
     name = "time"
@@ -53,7 +53,7 @@ class Moment(click.ParamType[float]):
         return time_ns
 
 
-class Interval(click.ParamType[float | Literal["auto"]]):
+class Interval(click.ParamType):  # type: ignore[type-arg]  # it takes no type arguments before click 8.4
     name = "length"
 
     def convert(

@@ -2,6 +2,7 @@ import importlib.util
 import json
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 from click.testing import CliRunner
@@ -50,6 +51,31 @@ def test_without_java_17_it_says_what_to_install(tmp_path, monkeypatch, version,
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("JAVA_HOME", raising=False)
     with pytest.raises(CaptureError, match=f"Java 17 or newer, and .*{complaint}: run `.* install "):
+        require_analysis()
+
+
+@pytest.mark.parametrize(
+    ("spark", "java", "supported"),
+    [
+        ("4.0.1", "25.0.1", "17 and 21"),
+        ("4.3.0", "27", "17, 21 and 25"),
+        ("4.0.1", "21.0.4", None),
+        ("4.2.0", "25.0.3", None),
+        ("4.9.0", "29", None),
+    ],
+)
+def test_a_java_that_is_too_new_for_the_installed_spark_is_named(
+    tmp_path, monkeypatch, spark, java, supported
+):
+    (tmp_path / "java").write_text(f"#!/bin/sh\necho 'openjdk version \"{java}\"' >&2\n")
+    (tmp_path / "java").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("JAVA_HOME", raising=False)
+    monkeypatch.setattr("pyspark.__version__", spark)
+    complaint = (
+        f"is Java {java[:2]}, which is too new: Spark {spark[:3]} supports Java {supported}. .*JAVA_HOME"
+    )
+    with pytest.raises(CaptureError, match=complaint) if supported else nullcontext():
         require_analysis()
 
 
