@@ -179,6 +179,33 @@ def test_after_both_sides_have_restarted_a_new_subscription_is_told(routing):
     assert [(gap.reason, gap.count) for gap in reader.gaps] == [CUT_OFF]
 
 
+@in_every_model
+@with_and_without_stores
+def test_a_resumed_subscription_is_told_when_the_other_side_restarts_after_its_own(routing, stores):
+    net = Partitioned(routing, stores, "ac")
+    net.cut()
+    net.restart("c", "kill")
+    net.overlay.run_until(lambda: all(reader.gaps for reader in net.readers))
+    net.publish("a")
+    net.restart("a", "kill")
+    net.heal()
+    assert [[(gap.reason, gap.count) for gap in each.gaps[1:]] for each in net.readers] == [[CUT_OFF]] * len(
+        net.readers
+    )
+
+
+def test_a_durable_subscription_is_told_of_a_restart_before_its_brokers_first_link():
+    net = Partitioned(stores=True)
+    net.overlay.partition("n", "c")
+    net.join("n", "c")
+    reader = net.overlay.client("new", "n").subscribe("t/1", durable="d")
+    net.publish("a")
+    net.restart("n", "kill")
+    net.overlay.partition("n", "c", cut=False)
+    net.overlay.run_for(5)
+    assert [(gap.reason, gap.count) for gap in reader.gaps] == [CUT_OFF]
+
+
 def test_a_subscription_made_after_the_grace_period_is_told_when_the_successor_comes():
     net = Partitioned(names="ac")
     net.cut()

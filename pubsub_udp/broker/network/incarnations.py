@@ -16,7 +16,8 @@ from dataclasses import dataclass
 from typing import Final
 
 from pubsub_udp.broker.exchange import Exchange
-from pubsub_udp.broker.network.arrivals import EVERY_TOPIC, Arrivals
+from pubsub_udp.broker.keeping import HAS_HAD_PEERS
+from pubsub_udp.broker.network.arrivals import AGE_MARGIN, EVERY_TOPIC, Arrivals
 from pubsub_udp.broker.network.neighbour import Neighbour, Neighbours
 from pubsub_udp.routing.topology import Tree
 from pubsub_udp.transport.node import NEVER
@@ -63,6 +64,7 @@ class Incarnations:
         self._arrivals = arrivals
         self._neighbours = neighbours
         self._is_in_store = last is not None
+        self._is_store_new_to_networks = exchange.journal is not None and HAS_HAD_PEERS not in facts
         self._ready_tree: Tree | None = None
 
     def started_at(self, broker: int) -> float:
@@ -87,6 +89,10 @@ class Incarnations:
     def on_link_up(self, neighbour: Neighbour, now: float) -> None:
         if not self._is_in_store:
             self._store(0)
+        if self._is_store_new_to_networks:
+            # Peers account only for the time since this broker's start, and its store told of no gap then.
+            self._is_store_new_to_networks = False
+            self._arrivals.tell_all(EVERY_TOPIC, made_before=self._own.started_at - AGE_MARGIN)
         passed_on = Counter[str]()
         for known in sorted(self._known.values(), key=lambda each: -each.started_at):
             passed_on[known.state.name] += 1
@@ -187,11 +193,24 @@ class Incarnations:
             has_missed = was_away or not all(each.is_up_to_date for each in earlier)
         if has_missed:
             self._tell_of_gap(successor.started_at)
+        elif state.version and not state.knows_last_publisher and not earlier:
+            self._suspect_forgotten_name(successor)
         for each in earlier:
             if not has_missed and not each.is_given_up:
                 self._tell_of_streams(each)
             each.is_up_to_date = each.is_given_up = each.is_succeeded = True
         return [each.state.broker for each in earlier]
+
+    def _suspect_forgotten_name(self, stranger: _Known) -> None:
+        """Tell the subscriptions that are older than all brokers, if nobody remembers this one's last run.
+
+        The stranger may then be no new broker, but the successor of one that only those subscriptions met.
+        """
+        own = self._own
+        others = (each for each in self._known.values() if each is not own)
+        if stranger.started_at > own.started_at and all(each.state.name != own.state.name for each in others):
+            oldest = min(each.started_at for each in self._known.values())
+            self._arrivals.tell_all(EVERY_TOPIC, made_before=oldest - AGE_MARGIN)
 
     def _settle_last_publisher(self, successor: _Known) -> bool:
         """Return whether its messages may be missing. It is remembered, so that it causes only one gap."""
