@@ -1,9 +1,10 @@
 """The client without `async`, for scripts and threads. It runs the real one on a thread of its own."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Final, Self
 
 import trio
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from pubsub_udp.runtime.broker import Broker
 
 __all__ = ["Client", "Service", "Subscription", "connect"]
+
+HANDLER_THREADS: Final = 40
 
 
 @contextmanager
@@ -38,6 +41,7 @@ class Client:
         self._portal = portal
         self._client = portal.value
         self.name = self._client.name
+        self._slots = trio.CapacityLimiter(HANDLER_THREADS)
 
     def publish(
         self,
@@ -124,14 +128,17 @@ class Client:
 
     def serve(self, name: str, handler: Callable[[bytes], Payload | None]) -> "Service":
         """Returns once requests can reach it. The handler runs on worker threads, and may call the client."""
+        unlimited = trio.CapacityLimiter(math.inf)  # a request waits for a slot instead, where it can expire
 
         async def in_thread(payload: bytes) -> Payload | None:
             try:
-                return await trio.to_thread.run_sync(handler, payload, abandon_on_cancel=True)
+                return await trio.to_thread.run_sync(
+                    handler, payload, abandon_on_cancel=True, limiter=unlimited
+                )
             except SystemExit as ending:  # as on any other thread, it ends only the handler
                 raise RequestFailed(f"its handler exited with {ending.code!r}") from None
 
-        return Service(self._portal.start(partial(self._client.serve, name, in_thread)))
+        return Service(self._portal.start(partial(self._client._serve, name, in_thread, self._slots)))
 
 
 class Service:

@@ -55,6 +55,7 @@ class Number(Member):
     code: str  # as in the struct module
     size: int
     value_names: dict[int, str]
+    is_optional: bool = False  # earlier releases end the body before it
 
     @property
     def is_id(self) -> bool:
@@ -179,8 +180,9 @@ def _describe(name: str, layout: Layout) -> Member:
             return group(name, layout)
         case c.IfThenElse() if layout.elsesubcon is c.Pass:
             return Conditional(name, _describe(name, layout.thensubcon), layout.condfunc)
-        case c.Select():  # an Optional: both readers take a body that ends between two fields
-            return _describe(name, layout.subcons[0])
+        case c.Select():  # an Optional
+            member = _describe(name, layout.subcons[0])
+            return replace(member, is_optional=True) if isinstance(member, Number) else member
         case c.Renamed() | c.Adapter() | c.Default() | c.Rebuild() | c.Const():
             return _describe(name, layout.subcon)
     raise TypeError(f"the field {name!r} is a {type(layout).__name__}, which {__name__} cannot describe")

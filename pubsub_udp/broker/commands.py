@@ -1,53 +1,77 @@
 """Named commands: passes each request to one server, once, and its reply back to the caller."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Final
 
 from pubsub_udp.broker.exchange import Exchange
-from pubsub_udp.broker.federation import Reply
 from pubsub_udp.broker.member import Member
-from pubsub_udp.wire.control import COMMAND, Code, Command, Outcome
+from pubsub_udp.broker.open_requests import OpenRequest
+from pubsub_udp.transport.records import Record
+from pubsub_udp.wire.control import CANCEL, COMMAND, Code, Command, Outcome
+from pubsub_udp.wire.deadlines import ttl_until
 from pubsub_udp.wire.header import Kind
 
 MAX_OPEN_CALLS: Final = 10_000  # for each server, and each link
 MAX_OPEN_BYTES: Final = 64 << 20
+TOO_LATE: Final = Outcome(0, Code.FAILED, b"it did not reach its server in time, and was not run")
 
 
 class OpenCalls:
     """The requests that were passed to one server or over one link, each with the way back."""
 
-    def __init__(self) -> None:
-        self.replies: dict[int, tuple[Reply, int]] = {}
+    def __init__(self, send_cancel: Callable[[int, float], object]) -> None:
+        self._send_cancel = send_cancel
+        self.replies: dict[int, tuple[OpenRequest, int]] = {}
         self._bytes = 0
         self._last_number = 0
 
-    def add(self, reply: Reply, size: int, now: float) -> int | None:
-        """The number to pass it on under. None if it has been refused."""
+    def pass_on(
+        self, request: OpenRequest, size: int, send: Callable[[int, int], Record], now: float
+    ) -> bool:
+        """Call `send` with a new number and the time to live. Return False if it is refused instead."""
+        if not request.is_wanted(now):
+            request.reply(TOO_LATE, now)
+            return False
         if len(self.replies) >= MAX_OPEN_CALLS or self._bytes >= MAX_OPEN_BYTES:
-            reply(Outcome(0, Code.LIMIT, b"its servers have too many requests open"), now)
-            return None
-        self._last_number += 1
-        self.replies[self._last_number] = reply, size
+            request.reply(Outcome(0, Code.LIMIT, b"its servers have too many requests open"), now)
+            return False
+        number = self._last_number = self._last_number + 1
+        self.replies[number] = request, size
         self._bytes += size
-        return self._last_number
+        ttl_us = ttl_until(request.deadline, now)
+        record = send(number, ttl_us)
+
+        def cancel(now: float) -> None:
+            record.expire(ttl_us)
+            self._send_cancel(number, now)
+
+        request.on_cancel = cancel
+        return True
 
     def reply(self, outcome: Outcome, now: float) -> None:
         if outcome.request in self.replies:
-            reply, size = self.replies.pop(outcome.request)
+            request, size = self.replies.pop(outcome.request)
             self._bytes -= size
-            reply(outcome, now)
+            request.reply(outcome, now)
 
     def fail(self, reason: str, now: float) -> None:
-        """No other server gets them, because they may have run."""
-        for number in list(self.replies):
+        """No other server gets them, because they may have run. Those that have not must not start later."""
+        for number, (request, _) in list(self.replies.items()):
+            request.cancel(now)
             self.reply(Outcome(number, Code.FAILED, reason.encode()), now)
 
 
 class _Server:
-    def __init__(self) -> None:
+    def __init__(self, member: Member) -> None:
         self.names: dict[str, None] = {}
-        self.calls = OpenCalls()
+        self.calls = OpenCalls(partial(_send_cancel, member))
         self.last_call = 0
+
+
+def _send_cancel(server: Member, number: int, now: float) -> None:
+    if server.peer:
+        server.peer.connection.send_control(Kind.COMMAND, COMMAND.encode(Command(number, CANCEL)), now)
 
 
 class Commands:
@@ -61,7 +85,7 @@ class Commands:
         return self._servers[member].names if member in self._servers else ()
 
     def offer(self, member: Member, name: str) -> None:
-        server = self._servers.setdefault(member, _Server())
+        server = self._servers.setdefault(member, _Server(member))
         if name not in server.names:
             server.names[name] = None
             self._by_name.setdefault(name, {})[member] = server
@@ -74,7 +98,7 @@ class Commands:
                 del self._by_name[name]
             self._exchange.federation.on_offer(member, name, False)
 
-    def call(self, caller: str, command: Command, reply: Reply, now: float) -> bool:
+    def call(self, caller: str, command: Command, request: OpenRequest, now: float) -> bool:
         """False if no client here serves it."""
         live = [
             (member.name, member.peer, server)
@@ -85,9 +109,13 @@ class Commands:
             return False
         # The least busy, and of those the one that has waited longest.
         name, peer, server = min(live, key=lambda each: (len(each[2].calls.replies), each[2].last_call))
-        if (number := server.calls.add(reply, len(command.argument), now)) is not None:
+
+        def send(number: int, ttl_us: int) -> Record:
+            body = COMMAND.encode(command._replace(request=number, ttl_us=ttl_us))
+            return peer.connection.send_control(Kind.COMMAND, body, now)
+
+        if server.calls.pass_on(request, len(command.argument), send, now):
             self.calls_made = server.last_call = self.calls_made + 1
-            peer.connection.send_control(Kind.COMMAND, COMMAND.encode(command._replace(request=number)), now)
             self._exchange.trace.note("delivered", "request", command.name, client=caller, to=name)
         return True
 

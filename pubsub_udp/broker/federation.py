@@ -1,12 +1,13 @@
 """What a broker's own parts tell, and ask of, the other brokers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from pubsub_udp.broker.advertisements import Advertisement
 from pubsub_udp.broker.answer import Answer
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.member import Member
+from pubsub_udp.broker.open_requests import OpenRequest
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.matching.filters import Filter
@@ -16,8 +17,6 @@ from pubsub_udp.wire.handshake import Rts
 
 if TYPE_CHECKING:
     from pubsub_udp.broker.exchange import Exchange, Topic
-
-Reply = Callable[[Outcome, float], None]
 
 
 class Federation:
@@ -96,6 +95,6 @@ class Federation:
         """Gathers a new subscription's history or replay. False leaves it to the exchange, which has all."""
         return False
 
-    def call(self, caller: Member, command: Command, reply: Reply, now: float) -> None:
+    def call(self, caller: Member, command: Command, request: OpenRequest, now: float) -> None:
         """For a command that no client here serves, or the eviction of a client that is not here."""
-        reply(Outcome(0, Code.NO_SUCH_CLIENT if command.name == EVICT else Code.NO_SERVER), now)
+        request.reply(Outcome(0, Code.NO_SUCH_CLIENT if command.name == EVICT else Code.NO_SERVER), now)

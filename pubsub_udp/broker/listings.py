@@ -5,9 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final, NamedTuple
 
-from pubsub_udp.broker.federation import Reply
 from pubsub_udp.broker.lookups import Lookups, Work
 from pubsub_udp.broker.member import MAX_UNREAD_OUTCOMES, Member
+from pubsub_udp.broker.open_requests import Reply
 from pubsub_udp.transport.listener import Peer
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Code, Outcome

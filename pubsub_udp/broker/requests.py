@@ -8,10 +8,10 @@ from pubsub_udp.broker.advertisements import Advertisement
 from pubsub_udp.broker.answer import DONE, Answer
 from pubsub_udp.broker.commands import Commands
 from pubsub_udp.broker.exchange import Exchange
-from pubsub_udp.broker.federation import Reply
 from pubsub_udp.broker.listings import LISTINGS, Listings
 from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.obstacles import PASSING_OBSTACLE, changes_what_is_kept, obstacle_to, only_reads
+from pubsub_udp.broker.open_requests import OpenRequests, Reply
 from pubsub_udp.broker.permissions import denial, forbidden_part
 from pubsub_udp.broker.subscribing import subscribe
 from pubsub_udp.broker.subscription import Subscription
@@ -20,9 +20,10 @@ from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_command, check_topic
 from pubsub_udp.routing.convergence import Then
 from pubsub_udp.transport.listener import Peer
-from pubsub_udp.transport.node import Log
+from pubsub_udp.transport.node import NEVER, Log
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Code, Command, Outcome, Request
+from pubsub_udp.wire.deadlines import deadline_of
 
 
 class Facilities(NamedTuple):
@@ -38,6 +39,7 @@ class Facilities(NamedTuple):
 class Requests:
     def __init__(self, member: Member, facilities: Facilities) -> None:
         self.will: control.Will | None = None
+        self.open = OpenRequests()
         self._member = member
         self._exchange, self._commands, self._run_own_command, self._listings, self._log = facilities
 
@@ -45,17 +47,29 @@ class Requests:
     def subscriptions(self) -> dict[int, Subscription]:
         return self._exchange.subscriptions.get(self._member.name, {})
 
-    def handle(self, request: Request, peer: Peer, now: float) -> None:
-        reply = partial(self._reply, peer, request.request)
+    def handle(self, request: Request, peer: Peer, born: float, now: float) -> None:
+        reply, deadline = partial(self._reply, peer, request.request), NEVER
+        if isinstance(request, Command):
+            if request.name == control.CANCEL:
+                self.open.cancel(request.request, now)
+                return
+            if now >= (deadline := deadline_of(request.ttl_us, born)):
+                return  # its caller has given up, and reads no answer
         if refusal := self._refusal(request):
             reply(refusal, now)
         elif isinstance(request, Command) and request.name in LISTINGS:
             self._listings.ask(request.name, self._member, peer, reply, now)
         elif isinstance(request, Command) and not request.name.startswith("$"):
-            if not self._commands.call(self._member.name, request, reply, now):
-                self._exchange.federation.call(self._member, request, reply, now)
+            opened = self.open.add(request.request, reply, deadline)
+            if not self._commands.call(self._member.name, request, opened, now):
+                self._exchange.federation.call(self._member, request, opened, now)
         else:
-            self._reply_when_due(request, self._outcome(request, peer, now), reply, now)
+            outcome = self._outcome(request, peer, now)
+            if isinstance(request, Command) and outcome.code == Code.NO_SUCH_CLIENT:
+                opened = self.open.add(request.request, reply, deadline)  # it may be at another broker
+                self._exchange.federation.call(self._member, request, opened, now)
+            else:
+                self._reply_when_due(request, outcome, reply, now)
 
     def _refusal(self, request: Request) -> Outcome | None:
         if (key := self._member.key) and (wish := forbidden_part(request, key, self._exchange.journal)):
@@ -78,8 +92,6 @@ class Requests:
         if is_kept:
             tell = partial(self._exchange.when_kept, partial(self._reply_if_kept, request, reply, outcome))
         match request:
-            case Command() if outcome.code == Code.NO_SUCH_CLIENT:  # it may be at another broker
-                federation.call(self._member, request, reply, now)
             case Command() if not is_kept and request.name != control.EVICT:  # it has changed nothing
                 tell(now)
             case control.Subscribe() if outcome.code == Code.OK:

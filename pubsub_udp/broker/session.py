@@ -38,6 +38,7 @@ class Session:
         """Subscriptions go on queueing, and attach again one by one as the client asks for them."""
         self.member.disconnect()
         self._inlets.clear()
+        self.requests.open.cancel_all(now)
         self._commands.remove(self.member, now)
         for subscription in self.requests.subscriptions.values():
             subscription.detach(now)
@@ -91,4 +92,4 @@ class Session:
         elif incoming.kind == Kind.MESSAGE:
             self._commands.reply(self.member, decode_outcome(incoming.body), now)
         elif codec := REQUEST_CODECS.get(incoming.kind):
-            self.requests.handle(codec.decode(incoming.body), peer, now)
+            self.requests.handle(codec.decode(incoming.body), peer, incoming.born, now)

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Final
 
 import click
@@ -45,14 +46,10 @@ def serve(command: str, program: tuple[str, ...], jobs: int, **options: Any) -> 
         )
 
     async def job() -> None:
-        slots = trio.CapacityLimiter(jobs)
-
-        async def handle(body: bytes) -> bytes:
-            async with slots:
-                return await _run_program(program, body)
-
         async with connect(**options) as client, plain_nursery() as nursery:
-            await nursery.start(client.serve, command, handle)
+            await nursery.start(
+                client._serve, command, partial(_run_program, program), trio.CapacityLimiter(jobs)
+            )
             say(f"serving {command}")
 
     with queued_stderr():

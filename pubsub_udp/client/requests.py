@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
+from functools import partial
 
 from pubsub_udp.client.legs import Leg, Legs
 from pubsub_udp.client.setback import Setback
 from pubsub_udp.transport.connection import Connection
-from pubsub_udp.wire.control import REQUEST_CODECS, Code, Outcome, Request
+from pubsub_udp.transport.records import Record
+from pubsub_udp.wire.control import CANCEL, COMMAND, REQUEST_CODECS, Code, Command, Outcome, Request
+from pubsub_udp.wire.header import Kind
 
 _KINDS = {codec.value_type: kind for kind, codec in REQUEST_CODECS.items()}
 _NOT_HERE = (Code.NO_SUCH_CLIENT, Code.NOT_SUBSCRIBED)
@@ -45,6 +48,7 @@ class Pending:
         self.has_run = False  # a broker has carried it out, but could not confirm that
         self.may_have_run = False  # at a broker whose answer was lost, or no longer counts
         self.sent: dict[Leg, Connection] = {}
+        self.cancellations: dict[Leg, Callable[[float], None]] = {}  # of a command's latest sending
         self.answers: dict[Leg, Outcome] = {}
 
     def is_own_doing(self, code: int) -> bool:
@@ -80,6 +84,12 @@ class Requests:
     def abandon(self, pending: Pending) -> None:
         if not pending.outlives_its_waiter:
             self.pending.pop(pending.number, None)
+
+    def give_up(self, pending: Pending, now: float) -> None:
+        """Abandon the request, and keep it from starting if it is a command that is still on its way."""
+        self.abandon(pending)
+        for cancel in pending.cancellations.values():
+            cancel(now)
 
     def targets(self, to: To) -> list[Leg]:
         legs = self.legs
@@ -153,7 +163,9 @@ class Requests:
                 pending.sent[leg] = leg.connection
                 request = pending.make(pending.number, now)
                 kind = _KINDS[type(request)]
-                leg.connection.send_control(kind, REQUEST_CODECS[kind].encode(request), now)
+                record = leg.connection.send_control(kind, REQUEST_CODECS[kind].encode(request), now)
+                if isinstance(request, Command):
+                    pending.cancellations[leg] = partial(_cancel, request, record, leg.connection)
         self._conclude_if_answered(pending, targets, now)
 
     def _conclude_if_answered(self, pending: Pending, targets: list[Leg], now: float) -> None:
@@ -161,3 +173,8 @@ class Requests:
         if targets and all(leg in pending.answers for leg in targets):
             answers = pending.answers.values()
             self.conclude(max(answers, key=lambda each: (each.code not in _NOT_HERE, each.code)), now)
+
+
+def _cancel(command: Command, record: Record, connection: Connection, now: float) -> None:
+    record.expire(command.ttl_us or 0)
+    connection.send_control(Kind.COMMAND, COMMAND.encode(Command(command.request, CANCEL)), now)

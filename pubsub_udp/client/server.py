@@ -2,20 +2,31 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Final
+from weakref import WeakValueDictionary
 
 from pubsub_udp.client.requests import Pending, Requests, To
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.names import check_command
 from pubsub_udp.transport.connection import Connection
-from pubsub_udp.wire.control import Code, Command, Outcome, Service, encode_outcome
+from pubsub_udp.transport.node import NEVER
+from pubsub_udp.wire.control import CANCEL, Code, Command, Outcome, Service, encode_outcome
+from pubsub_udp.wire.deadlines import deadline_of
 from pubsub_udp.wire.header import Kind
 
+TOO_LATE: Final = b"it could not be started in time, and was not run"
 
-class Call(NamedTuple):
+
+@dataclass
+class Call:
     number: int
     argument: bytes
     connection: Connection  # the broker fails a call when this is lost, so a reply goes here or nowhere
+    deadline: float  # when its caller gives up
+
+    def is_late(self, now: float) -> bool:
+        return now >= self.deadline
 
     def reply(self, code: Code, body: bytes, now: float) -> None:
         self.connection.send_control(Kind.MESSAGE, encode_outcome(Outcome(self.number, code, body)), now)
@@ -31,6 +42,7 @@ class Server:
         self.offers: dict[str, Offer] = {}
         self._requests = requests
         self._changed = changed
+        self._calls: WeakValueDictionary[tuple[Connection, int], Call] = WeakValueDictionary()
 
     def offer(self, name: str, now: float) -> Pending:
         check_command(name)
@@ -49,9 +61,22 @@ class Server:
             if concerns([name]):
                 self._tell(name, now)
 
-    def on_command(self, command: Command, connection: Connection, now: float) -> None:
-        call = Call(command.request, command.argument, connection)
-        if offer := self.offers.get(command.name):
+    def detach(self, connection: Connection) -> None:
+        """The broker fails the calls of a lost connection, so those that still wait must not start."""
+        for call in list(self._calls.values()):
+            if call.connection is connection:
+                call.deadline = -NEVER
+
+    def on_command(self, command: Command, connection: Connection, born: float, now: float) -> None:
+        if command.name == CANCEL:
+            if cancelled := self._calls.get((connection, command.request)):
+                cancelled.deadline = -NEVER
+            return
+        call = Call(command.request, command.argument, connection, deadline_of(command.ttl_us, born))
+        if call.is_late(now):
+            call.reply(Code.FAILED, TOO_LATE, now)
+        elif offer := self.offers.get(command.name):
+            self._calls[connection, call.number] = call
             offer.calls.append(call)
             self._changed.add(offer)
         else:

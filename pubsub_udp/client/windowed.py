@@ -24,6 +24,7 @@ from pubsub_udp.transport.node import NEVER, Address, Log, Path, Transmit, forma
 from pubsub_udp.transport.records import Incoming, Record
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import COMMAND, MAX_WILL, Close, Code, Command, Will, decode_outcome
+from pubsub_udp.wire.deadlines import ttl_until
 from pubsub_udp.wire.handshake import Rts
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
 from pubsub_udp.wire.reasons import refusal_text
@@ -86,9 +87,12 @@ class WindowedClient(ClientNode):
     def windowed(self, wish: str) -> Self:
         return self
 
-    def command(self, name: str, argument: bytes, now: float) -> Pending:
+    def command(self, name: str, argument: bytes, now: float, deadline: float = NEVER) -> Pending:
+        """The command is not started after the deadline."""
         pending = self.requests.submit(
-            lambda request, _: Command(request, name, argument), _addressees(name, argument), now
+            lambda request, now: Command(request, name, argument, ttl_until(deadline, now)),
+            _addressees(name, argument),
+            now,
         )
         pending.may_repeat = name.startswith("$")
         pending.is_removal = name in (control.DROP_TOPIC, control.DELETE_DURABLE, control.EVICT)
@@ -197,6 +201,7 @@ class WindowedClient(ClientNode):
             self._log.info("lost the connection to %s at %s", whom, format_address(connection.path.remote))
         self.requests.detach(leg, now)
         self.publisher.detach(connection)
+        self.server.detach(connection)
         self.subscriber.detach(leg)
         self.changed.add(self)
 
@@ -219,7 +224,7 @@ class WindowedClient(ClientNode):
             if incoming.channel != CONTROL_CHANNEL:
                 self.subscriber.on_record(incoming, leg, connection, now)
             elif incoming.kind == Kind.COMMAND:
-                self.server.on_command(COMMAND.decode(incoming.body), connection, now)
+                self.server.on_command(COMMAND.decode(incoming.body), connection, incoming.born, now)
 
     def _register(self, concerns: Callable[[To], bool], now: float) -> None:
         """Says again what a broker has to know of this client."""

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
@@ -186,7 +187,12 @@ class Client:
         self, name: str, handler: Handler, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
     ) -> None:
         """Answers each request with `await handler(payload)`, until cancelled or the client closes."""
-        await serve(self._pump, name, handler, task_status)
+        await self._serve(name, handler, trio.CapacityLimiter(math.inf), task_status=task_status)
+
+    async def _serve(
+        self, name: str, handler: Handler, slots: trio.CapacityLimiter, *, task_status: trio.TaskStatus[None]
+    ) -> None:
+        await serve(self._pump, name, handler, slots, task_status)
 
     async def wait_stopped(self) -> None:
         """Raises when the broker stops this client for good, as `Replaced` or `Evicted`. Never returns."""
@@ -217,4 +223,8 @@ class Client:
     async def _submit(self, name: str, argument: bytes) -> Pending:
         await self._pump.check_before_call()
         node = self._node.windowed("request but to create, publish, subscribe and unsubscribe")
-        return node.command(name, argument, monotonic())
+        wait, now = (
+            min(self._pump.timeout, trio.current_effective_deadline() - trio.current_time()),
+            monotonic(),
+        )
+        return node.command(name, argument, now, now + wait)

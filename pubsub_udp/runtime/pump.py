@@ -85,7 +85,9 @@ class Pump:
                     await self.changed(pending)
                 return pending.outcome
         finally:
-            self.node.requests.abandon(pending)
+            if pending.outcome is None:
+                self.node.requests.give_up(pending, monotonic())
+                self.driver.wake()
             self._events.pop(pending, None)
         raise self.unreachable()
 

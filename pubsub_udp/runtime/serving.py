@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from pubsub_udp.client.checks import Payload, as_body
-from pubsub_udp.client.server import Call
+from pubsub_udp.client.server import TOO_LATE, Call
 from pubsub_udp.clock import monotonic
 from pubsub_udp.errors import Closed, RequestFailed
 from pubsub_udp.runtime.pump import Pump
@@ -19,7 +19,10 @@ MAX_REASON = 4096  # characters
 Handler = Callable[[bytes], Awaitable[Payload | None]]
 
 
-async def serve(pump: Pump, name: str, handler: Handler, task_status: trio.TaskStatus[None]) -> None:
+async def serve(
+    pump: Pump, name: str, handler: Handler, slots: trio.CapacityLimiter, task_status: trio.TaskStatus[None]
+) -> None:
+    """Each request waits for one of the slots, and starts only if its caller still waits then."""
     await pump.check_before_call()
     server = pump.node.windowed("commands").server
     pending = server.offer(name, monotonic())
@@ -30,7 +33,7 @@ async def serve(pump: Pump, name: str, handler: Handler, task_status: trio.TaskS
         async with trio.open_nursery() as nursery:
             while not pump.failure:
                 while offer.calls:
-                    nursery.start_soon(_answer, pump, name, handler, offer.calls.popleft())
+                    nursery.start_soon(_answer, pump, name, handler, slots, offer.calls.popleft())
                 await pump.changed(offer)
             nursery.cancel_scope.cancel()
         if not isinstance(pump.failure, Closed):
@@ -40,10 +43,14 @@ async def serve(pump: Pump, name: str, handler: Handler, task_status: trio.TaskS
         pump.driver.wake()
 
 
-async def _answer(pump: Pump, name: str, handler: Handler, call: Call) -> None:
+async def _answer(pump: Pump, name: str, handler: Handler, slots: trio.CapacityLimiter, call: Call) -> None:
     code, body = Code.FAILED, b"its server stopped while running it"
     try:
-        reply = await handler(call.argument)
+        async with slots:
+            if call.is_late(monotonic()):
+                body = TOO_LATE
+                return
+            reply = await handler(call.argument)
         code, body = Code.OK, as_body(b"" if reply is None else reply, "reply")
     except Exception as error:
         reason = str(error) if isinstance(error, RequestFailed) else f"{type(error).__name__}: {error}"

@@ -48,6 +48,8 @@ def _fields(member: Member, group: Group) -> Iterator[Field]:
 
 def _number(number: Number) -> Field:
     name, code = _field_name(number.name), f"!{number.code}"
+    if number.is_optional:
+        return _OptionalNumber(name, None, code)
     if number.value_names:
         return scapy.EnumField(name, 0, number.value_names, code)
     return (_Id if number.is_id else scapy.Field)(name, 0, code)
@@ -112,6 +114,16 @@ class _Part(Packet):
 class _Id(scapy.Field[int, int]):
     def i2repr(self, pkt: Packet | None, x: int) -> str:
         return f"{x:016x}"
+
+
+class _OptionalNumber(scapy.Field[int | None, int | None]):
+    """A number at the end of a body, which is None where the body ends before it."""
+
+    def addfield(self, pkt: Packet, s: bytes, val: int | None) -> bytes:
+        return s if val is None else super().addfield(pkt, s, val)
+
+    def getfield(self, pkt: Packet, s: bytes) -> tuple[bytes, int | None]:
+        return super().getfield(pkt, s) if s else (s, None)
 
 
 class _PrefixedOctets(scapy.StrField):

@@ -90,9 +90,11 @@ class Connection:
         piece_size = size - FRAGMENT_HEAD.size - (TAG_SIZE if self.ciphers else 0)
         return min(RUNS_PER_BATCH * MAX_RUN, int(self.recovery.window.size / 2 / size)) * piece_size
 
-    def send_control(self, kind: int, body: bytes, now: float) -> None:
-        self.outbound.control_queue.put(Record(kind, body, now))
+    def send_control(self, kind: int, body: bytes, now: float) -> Record:
+        record = Record(kind, body, now)
+        self.outbound.control_queue.put(record)
         self.outbound.wake(self.outbound.control)
+        return record
 
     def close(self, code: Code, now: float, text: str = "") -> None:
         if self.closing:

@@ -27,6 +27,13 @@ class Record:
         self.unacked_bytes = len(body)
         self.acked = False
 
+    def expire(self, ttl_us: int) -> None:
+        """Make the record older than its time to live, so that what is still to be sent arrives expired.
+
+        A record cannot be taken back once it has a sequence, but each packet of it tells its age anew.
+        """
+        self.born -= ttl_us / 1e6
+
 
 class Span(NamedTuple):
     """Part of a record. Each unacknowledged byte is in exactly one span, so counting bytes is enough."""

@@ -12,6 +12,7 @@ from construct import (
     Int32ub,
     Int64sb,
     Int64ub,
+    Optional,
     PascalString,
     Prefixed,
     PrefixedArray,
@@ -129,15 +130,23 @@ class Command(NamedTuple):
     request: int
     name: str
     argument: bytes = b""
+    ttl_us: int | None = None  # how long the caller waits, from when the record was made
 
 
 COMMAND: Final = Codec(
-    Command, Struct("request" / Int64ub, "name" / NAME, "argument" / Prefixed(Int32ub, GreedyBytes))
+    Command,
+    Struct(
+        "request" / Int64ub,
+        "name" / NAME,
+        "argument" / Prefixed(Int32ub, GreedyBytes),
+        "ttl_us" / Optional(Int64ub),
+    ),
 )
 LIST_TOPICS: Final = "$topics"
 DROP_TOPIC: Final = "$drop"
 STATUS: Final = "$status"
 EVICT: Final = "$evict"
+CANCEL: Final = "$cancel"  # bears the id of the request whose caller has given up, and gets no answer
 READY: Final = "$ready"  # is answered once the broker can serve clients
 LIST_DURABLE: Final = "$durables"
 DELETE_DURABLE: Final = "$delete"

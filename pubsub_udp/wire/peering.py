@@ -12,6 +12,7 @@ from construct import (
     Int32ub,
     Int64sb,
     Int64ub,
+    Optional,
     Prefixed,
     PrefixedArray,
     Struct,
@@ -200,6 +201,7 @@ class Call(NamedTuple):
     hops_left: int
     name: str
     argument: bytes
+    ttl_us: int | None = None  # as in a COMMAND
 
 
 CALL: Final = Codec(
@@ -211,6 +213,7 @@ CALL: Final = Codec(
         "caller" / NAME,
         "name" / NAME,
         "argument" / Prefixed(Int32ub, GreedyBytes),
+        "ttl_us" / Optional(Int64ub),
     ),
 )
 

@@ -18,7 +18,6 @@ VALUES = [
     (control.CREATION, control.Creation("a b/ü", 7, 8)),
     (control.SUBSCRIPTION, control.Subscribe(1, 2, ["a", "b/#"], 1, 9, [control.Cursor(5, 6)], 3, "p > 1")),
     (control.UNSUBSCRIPTION, control.Unsubscribe(1, 2)),
-    (control.COMMAND, control.Command(1, "$drop", b"\xff")),
     (control.GAP, control.GapNotice(1, 2, 3, 4, 2, "p")),
     (control.ADVERTISEMENT, control.Advertise(1, "t", ["", "p = *"], True, -5)),
     (control.SERVICE, control.Service(1, "a.b", False)),
@@ -37,7 +36,9 @@ DECODERS = [
     (batch.decode_batch, SAMPLE_BATCH),
 ]
 DATAGRAM = encode_plain(0, 0, 1, 2, 0, SAMPLE_ACK) + encode_record(5, 1, 0, 1, 2, 0, 0, SAMPLE_BATCH)
+COMMAND = control.Command(1, "$drop", b"\xff", ttl_us=5)
 ALL_DECODERS = [
+    (control.COMMAND.decode, control.COMMAND.encode(COMMAND)),
     *DECODERS,
     (decode_datagram, DATAGRAM),
     (lambda data: list(find_runs(data.ljust(60), 50)), DATAGRAM),
@@ -55,6 +56,15 @@ def test_a_body_survives_encoding(codec, value):
 def test_trailing_fields_are_ignored_and_missing_ones_refused(decode, body):
     assert decode(body + b"from a later release") == decode(body)
     for size in range(len(body)):
+        with pytest.raises(MalformedPacket):
+            decode(body[:size])
+
+
+def test_only_the_time_to_live_may_be_missing_from_a_command():
+    decode, body = control.COMMAND.decode, control.COMMAND.encode(COMMAND)
+    assert decode(body) == decode(body + b"from a later release") == COMMAND
+    assert decode(body[:-8]) == COMMAND._replace(ttl_us=None)
+    for size in range(len(body) - 8):
         with pytest.raises(MalformedPacket):
             decode(body[:size])
 

@@ -8,7 +8,7 @@ from pubsub_udp.broker.advertisements import Advertisement
 from pubsub_udp.broker.answer import Answer
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Topic
-from pubsub_udp.broker.federation import Federation, Reply
+from pubsub_udp.broker.federation import Federation
 from pubsub_udp.broker.links import Links
 from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.network.arrivals import Arrivals
@@ -22,6 +22,7 @@ from pubsub_udp.broker.network.recall import Recall
 from pubsub_udp.broker.network.reception import Reception
 from pubsub_udp.broker.network.roster import Roster
 from pubsub_udp.broker.network.tables import add_network_rows
+from pubsub_udp.broker.open_requests import OpenRequest
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.requests import Facilities
 from pubsub_udp.broker.sessions import Sessions
@@ -198,8 +199,8 @@ class Network(Federation):
         if not self._recall.postpone(subscription, then):
             self.when_settled(then, now)
 
-    def call(self, caller: Member, command: Command, reply: Reply, now: float) -> None:
-        self._calls.ask(caller.name, command, reply, now)
+    def call(self, caller: Member, command: Command, request: OpenRequest, now: float) -> None:
+        self._calls.ask(caller.name, command, request, now)
 
     # The router, as its `Listener`.
 

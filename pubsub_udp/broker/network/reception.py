@@ -65,7 +65,7 @@ class Reception:
 
     def _on_control(self, control: Any, neighbour: Neighbour, born: float, now: float) -> None:
         if isinstance(control, peering.Call):
-            self._calls.on_call(control, neighbour, now)
+            self._calls.on_call(control, neighbour, born, now)
         elif isinstance(control, peering.Query):
             self._router.follow_news(now)
             self._recall.on_query(control, neighbour, now)

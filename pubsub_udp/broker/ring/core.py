@@ -6,11 +6,12 @@ from random import Random
 from typing import Any, Final
 
 from pubsub_udp.broker.answer import Answer
-from pubsub_udp.broker.federation import Federation, Reply
+from pubsub_udp.broker.federation import Federation
 from pubsub_udp.broker.journal.core import Journal
 from pubsub_udp.broker.lazy_tables import LazyList, in_order
 from pubsub_udp.broker.links import Links
 from pubsub_udp.broker.member import Member
+from pubsub_udp.broker.open_requests import OpenRequest
 from pubsub_udp.broker.requests import Facilities
 from pubsub_udp.broker.ring.conduct import Conduct
 from pubsub_udp.broker.ring.tenure import Tenure
@@ -184,11 +185,11 @@ class Ring(Federation):
         objection = super().objection_to_batch(topic, recipient)
         return (Code.UNAVAILABLE, "") if objection and self.awaits_clients else objection
 
-    def call(self, caller: Member, command: Command, reply: Reply, now: float) -> None:
+    def call(self, caller: Member, command: Command, request: OpenRequest, now: float) -> None:
         if command.name != EVICT and self.awaits_clients:
-            reply(Outcome(0, Code.UNAVAILABLE, b"the ring is changing"), now)
+            request.reply(Outcome(0, Code.UNAVAILABLE, b"the ring is changing"), now)
         else:
-            super().call(caller, command, reply, now)
+            super().call(caller, command, request, now)
 
     def _on_view(self, before: Tenure | None, now: float) -> None:
         assert self.conduct.tenure
