@@ -54,11 +54,11 @@ class Incarnation(NamedTuple):
     """What is known of one run of a broker. It outlives the run, so that others learn what they missed."""
 
     broker: int
-    version: int  # of the next five fields, which the broker sets itself; 0 if it has not
+    version: int  # of the fields up to `is_replaying`, which the broker sets itself; 0 if it has not
     name: str
     knows_last_publisher: bool = False
     last_publisher: int = 0  # the last incarnation that published on its store before it, or 0
-    has_published: bool = False
+    never_published: bool = False  # it says so only as it stops
     is_replaying: bool = False  # it still owes messages or gaps to a broker in reach
     has_ended: bool = False
     started_us: int = 0  # how long ago
@@ -73,7 +73,7 @@ INCARNATION: Final = Codec(
         "name" / NAME,
         "knows_last_publisher" / Flag,
         "last_publisher" / Int64ub,
-        "has_published" / Flag,
+        "never_published" / Flag,
         "is_replaying" / Flag,
         "has_ended" / Flag,
         "started_us" / Int64ub,

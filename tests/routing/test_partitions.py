@@ -264,6 +264,21 @@ def test_a_store_shows_that_a_broker_published_nothing_while_it_was_away(how):
     net.assert_all_have([b"confirmed"], [])
 
 
+@in_every_model
+def test_what_a_partition_could_not_keep_is_no_gap_for_a_later_subscription(routing):
+    net = Partitioned(routing, names="ac", grace=120, queue_bytes=5000)
+    net.cut()
+    net.overlay.run_for(5)
+    publish_steadily(net.overlay, net.overlay.client("p", "a"), "t/1", numbered(50), 0.04)
+    net.overlay.run_for(1)
+    during = net.subscriber.subscribe("t/1")
+    net.overlay.run_for(2)
+    after = net.subscriber.subscribe("t/1")
+    net.heal()
+    assert net.readers[0].missed + len(net.readers[0].messages) == 50
+    assert [(gap.reason, gap.count) for gap in during.gaps] == [CUT_OFF] and not after.gaps
+
+
 def test_a_broker_that_joins_is_told_of_nothing_from_before_its_start():
     net = Partitioned(stores=False)
     net.publish("x")

@@ -222,6 +222,7 @@ local BODIES = {
         { is = "Number", name = "request", type = "uint64", size = 8 },
         { is = "Octets", name = "name", text = true, prefix = 1 },
         { is = "Octets", name = "argument", prefix = 4 },
+        { is = "Number", name = "ttl_us", type = "uint64", size = 8 },
     } },
     [12] = { is = "Group", name = "close", members = {
         { is = "Number", name = "code", type = "uint8", size = 1, names = { [0] = "OK", [1] = "ALREADY_EXISTS", [2] = "NO_SUCH_TOPIC", [3] = "NOT_SUBSCRIBED", [4] = "INVALID", [5] = "UNSUPPORTED", [6] = "LIMIT", [7] = "REPLACED", [8] = "SHUTTING_DOWN", [9] = "PROTOCOL_VIOLATION", [10] = "NO_SUCH_CLIENT", [11] = "NO_SERVER", [12] = "FAILED", [13] = "EVICTED", [14] = "OTHER_ROUTING", [15] = "NAME_IN_USE", [16] = "UNAVAILABLE", [17] = "KEY_NEEDED", [18] = "WRONG_KEY", [19] = "KEY_UNEXPECTED", [20] = "DENIED" } },
@@ -323,6 +324,7 @@ local BODIES = {
         { is = "Octets", name = "caller", text = true, prefix = 1 },
         { is = "Octets", name = "name", text = true, prefix = 1 },
         { is = "Octets", name = "argument", prefix = 4 },
+        { is = "Number", name = "ttl_us", type = "uint64", size = 8 },
     } },
     [33] = { is = "Group", name = "query", members = {
         { is = "Number", name = "query", type = "uint64", size = 8, hex = true },
@@ -512,7 +514,7 @@ local BODIES = {
         { is = "Octets", name = "name", text = true, prefix = 1 },
         { is = "Number", name = "knows_last_publisher", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
         { is = "Number", name = "last_publisher", type = "uint64", size = 8 },
-        { is = "Number", name = "has_published", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
+        { is = "Number", name = "never_published", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
         { is = "Number", name = "is_replaying", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
         { is = "Number", name = "has_ended", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
         { is = "Number", name = "started_us", type = "uint64", size = 8 },

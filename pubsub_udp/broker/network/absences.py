@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Final, NamedTuple
 
+from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.network.arrivals import EVERY_TOPIC, UNKNOWN_GAP
 from pubsub_udp.broker.network.lately import Lately, Parcel
 from pubsub_udp.broker.settings import BrokerSettings
@@ -125,12 +126,13 @@ class Absences:
     def _count_lost(self, parcel: Parcel) -> None:
         topic, batch, head = parcel.topic, parcel.batch, parcel.batch.head
         if known := self._losses.get((topic, head.stream)):
-            notice = known.notice._replace(last=head.last, missed=known.notice.missed + head.messages)
+            missed, span_us = known.notice.missed + head.messages, _span_us(known.born, batch)
+            notice = known.notice._replace(last=head.last, missed=missed, offset=span_us)
             self._losses[topic, head.stream] = known._replace(notice=notice, serial=parcel.serial)
         elif len(self._losses) < MAX_NAMED_GAPS:
             notice = GapNotice(
                 GapReason.CUT_OFF, head.stream, head.first, head.last, head.messages, head.publisher
-            )
+            )._replace(offset=_span_us(batch.born, batch))
             self._losses[topic, head.stream] = Loss(topic, notice, batch.nice, batch.born, parcel.serial)
         else:
             self._losses[EVERY_TOPIC, 0] = Loss(EVERY_TOPIC, UNKNOWN_GAP, 0, batch.born, parcel.serial)
@@ -143,3 +145,8 @@ class Absences:
         self._losses = {
             key: each for key, each in self._losses.items() if start is not None and each.serial >= start
         }
+
+
+def _span_us(start: float, last: Batch) -> int:
+    """Return how long a loss lasted. Between brokers a gap's `offset` carries that, and 0 means unknown."""
+    return max(1, int((last.arrived - start) * 1e6))

@@ -143,13 +143,18 @@ class Arrivals:
             if passage.take_skipped(gap.first, gap.last, origin):
                 self.tell_all(topic)
             return
-        self._tell_absent(topic)
+        lost_until = max(born + gap.offset / 1e6 + AGE_MARGIN, passage.reaches_to) if gap.offset else NEVER
+        self._tell_absent(topic, made_before=lost_until)
         first = max(gap.first, passage.reached + 1)
-        exact = gap._replace(first=first, missed=min(gap.missed, gap.last - passage.reached), previous=0)
+        exact = gap._replace(
+            first=first, missed=min(gap.missed, gap.last - passage.reached), previous=0, offset=0
+        )
         passage.topic = topic
         passage.advance(gap.first, gap.last, 0, origin, now)
         passage.reaches_to = max(passage.reaches_to, born)
         for subscription in self._exchange.subscriptions_to(topic):
+            if subscription.since > lost_until:
+                continue
             is_countable = not subscription.where and subscription.since <= born
             subscription.tell(
                 topic, exact if is_countable else UNKNOWN_GAP._replace(publisher=gap.publisher), nice

@@ -81,7 +81,7 @@ class Incarnations:
         """Record it in the store with the message itself, and so before that is confirmed."""
         self.has_published = True
         self._store(self._own.state.broker)
-        self._announce(self._own.state._replace(has_published=True), now)
+        self._announce(self._own.state._replace(never_published=False), now)
 
     def set_replaying(self, is_replaying: bool, now: float) -> None:
         self._announce(self._own.state._replace(is_replaying=is_replaying and self.has_published), now)
@@ -95,6 +95,8 @@ class Incarnations:
             self._arrivals.tell_all(EVERY_TOPIC, made_before=self._own.started_at - AGE_MARGIN)
         passed_on = Counter[str]()
         for known in sorted(self._known.values(), key=lambda each: -each.started_at):
+            if known.is_succeeded and not known.state.version:
+                continue  # Its times are guesses, and its successor says all that matters.
             passed_on[known.state.name] += 1
             if known.left_at is None or passed_on[known.state.name] <= PASSED_ON_PER_NAME:
                 neighbour.send(_describe(known, now), now)
@@ -110,14 +112,21 @@ class Incarnations:
         elif is_news:
             known.started_at = known.started_at if known.state.version else started_at
             known.state = state
-        if state.has_ended and known.left_at is not None and known.ended_at is None:
+        if (
+            state.has_ended
+            and known.left_at is not None
+            and known.ended_at is None
+            and not known.is_succeeded
+        ):
             known.state, known.heard_at, known.left_at, known.ended_at = state, now, left_at, left_at
-            known.is_up_to_date, known.is_given_up = not state.has_published, False
+            known.is_up_to_date, known.is_given_up = state.never_published, False
             is_news = True
         if is_news:
             self._spread(known, came_from, now)
 
     def on_epoch(self, before: Tree, tree: Tree, now: float) -> None:
+        if tree.brokers[tree.own].leaving and not self.has_published:
+            self._announce(self._own.state._replace(never_published=True), now)
         dead = {broker for links in tree.brokers.values() for broker in links.dead}
         for broker, links in (before.brokers | tree.brokers).items():
             known = self._known.get(broker)
@@ -134,7 +143,7 @@ class Incarnations:
                 continue
             known.left_at, known.was_killed = now, not links.leaving
             known.is_up_to_date &= known.ended_at is not None and not known.state.is_replaying
-            if known.ended_at is not None and not _may_have_published(known):
+            if known.ended_at is not None and known.state.never_published:
                 known.is_up_to_date = True
 
     def on_ready(self, tree: Tree) -> None:
@@ -182,8 +191,9 @@ class Incarnations:
     def _check_predecessors(self, successor: _Known) -> list[int]:
         """Return the incarnations that this one has succeeded."""
         earlier, state = list(self._predecessors(successor)), successor.state
-        if any(each.left_at is None for each in earlier):
+        if successor.left_at is None and any(each.left_at is None for each in earlier):
             return []  # Some link to it has not timed out yet.
+        earlier = [each for each in earlier if each.left_at is not None]
         successor.has_checked_predecessors = True
         if state.knows_last_publisher:
             has_missed = self._settle_last_publisher(successor)
@@ -219,7 +229,7 @@ class Incarnations:
             return False
         known = self._known.get(broker)
         if known is None:
-            state = Incarnation(broker, 0, name, has_published=True)
+            state = Incarnation(broker, 0, name)
             known = self._known[broker] = _Known(state, time, time, time, time, has_checked_predecessors=True)
         has_missed = not known.is_up_to_date
         known.is_up_to_date = known.is_given_up = known.is_succeeded = True
@@ -257,20 +267,13 @@ class Incarnations:
                 neighbour.send(_describe(known, now), now)
 
 
-def _may_have_published(known: _Known) -> bool:
-    """A broker that is killed may not have got to say that it had begun to publish."""
-    return known.state.has_published or known.was_killed or not known.state.version
-
-
 def _describe(known: _Known, now: float) -> Incarnation:
     def ago_us(time: float) -> int:
         return min(max(0, int((now - time) * 1e6)), (1 << 64) - 1)
 
-    state = known.state._replace(started_us=ago_us(known.started_at), left_us=0, has_ended=False)
-    if known.left_at is None:
-        return state
-    if known.ended_at is None:
-        return state._replace(left_us=ago_us(known.left_at))
-    return state._replace(
-        left_us=ago_us(known.ended_at), has_ended=True, has_published=_may_have_published(known)
+    left_at = known.left_at if known.ended_at is None else known.ended_at
+    return known.state._replace(
+        started_us=ago_us(known.started_at),
+        left_us=0 if known.left_at is None or left_at is None else ago_us(left_at),
+        has_ended=known.left_at is not None and known.ended_at is not None,
     )
