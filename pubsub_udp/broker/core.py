@@ -1,6 +1,6 @@
 """The broker as a node: both dialects on one port, over one exchange."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from random import Random
 from typing import Any, Final
@@ -83,6 +83,7 @@ class BrokerCore:
             self.set_keys(site.keys, now)
         self._speaks_classic = settings.classic and site.keys is None
         self._classic_refused = 0
+        self.dropped_log_lines: Callable[[], int] = lambda: 0  # only the log's writer can know
         self._has_heard_classic = False
         self.classic = ClassicAdapter(self.exchange, random, log)
         self._review_at = 0.0
@@ -98,6 +99,7 @@ class BrokerCore:
         tables = status(self._facilities, self.sessions, self.classic, now)
         doorman = self.listener.doorman
         tables["dropped"] |= {"classic_off": self._classic_refused, "wrong_key": doorman.wrong_keys}
+        tables["dropped"]["log_lines"] = self.dropped_log_lines()
         tables["limits"] = self.exchange.limits.table(
             {
                 "handshake_rate": doorman.over_rate,

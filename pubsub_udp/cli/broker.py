@@ -98,11 +98,12 @@ def broker(context: click.Context, /, **options: Any) -> int:
       pubsub-udp broker --listen 127.0.0.1:50004 --routing ring --peer 127.0.0.1:50003 --store b1
     """
     given = {name for name in options if context.get_parameter_source(name) != ParameterSource.DEFAULT}
-    context.with_resource(queued_stderr())
+    log = context.with_resource(queued_stderr())
     running = StandaloneBroker(**{name: options[name] for name in given})
 
     async def serve() -> None:
         async with running:
+            running.report_dropped_log_lines(lambda: log.dropped)
             say(f"listening on {running.address}")
             if running.metrics_address:
                 say(f"metrics at http://{running.metrics_address}/metrics")

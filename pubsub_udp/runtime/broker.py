@@ -121,6 +121,7 @@ class Broker:
 
     @asynccontextmanager
     async def _run(self) -> AsyncIterator[None]:
+        await trio.lowlevel.checkpoint_if_cancelled()
         address = (await resolve(self.address))[0]
         if not self._keys:
             self._allowed(address, "publish and subscribe", "give it keys with --key-file, ")
@@ -199,6 +200,11 @@ class StandaloneBroker(Broker):
     @property
     def malformed_datagrams(self) -> int:
         return self._core.listener.drops.malformed if self._core else 0
+
+    def report_dropped_log_lines(self, count: Callable[[], int]) -> None:
+        """Show this count in the status and the metrics of the running broker."""
+        assert self._core
+        self._core.dropped_log_lines = count
 
 
 async def _open_store(folder: FilePath, stack: AsyncExitStack) -> Shelf:

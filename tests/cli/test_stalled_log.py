@@ -1,5 +1,6 @@
 """A server goes on when nobody reads its standard error."""
 
+import json
 import os
 import re
 import signal
@@ -71,6 +72,18 @@ def test_a_broker_whose_log_is_stalled_serves_and_ends_on_sigterm(full_pipe, sta
         assert subscription.receive(PATIENCE).payload == b"x"
     broker.terminate()
     assert broker.wait(PATIENCE) == 0
+
+
+def test_the_status_counts_the_lines_that_a_vanished_reader_missed(cli, full_pipe, start):
+    address = free_address()
+    full_pipe[0].close()
+    start("broker", "--listen", address, "-v", stderr=full_pipe[1])
+
+    def dropped():
+        status = cli.run("status", "--json", "-b", address, "--timeout", str(PATIENCE))
+        return json.loads(status.stdout)["dropped"]["log_lines"]
+
+    assert wait_for(dropped) > 0
 
 
 def test_a_relay_and_a_command_server_with_stalled_logs_go_on(cli, full_pipe, start):
