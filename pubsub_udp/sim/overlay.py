@@ -1,6 +1,6 @@
 """Linked brokers and their clients on a virtual network. A host's IP address is its name."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from pubsub_udp.broker.core import BrokerCore
@@ -22,11 +22,11 @@ class Overlay(Network):
         links: Iterable[tuple[str, str]],
         seed: int = 0,
         faults: Faults = DEFAULT_FAULTS,
-        stores: bool = False,
+        stores: bool | Callable[[Network], SimulatedDisk] = False,
         keys: Keyring | None = None,
         **settings: Any,
     ) -> None:
-        """The first broker of each link calls the second."""
+        """The first broker of each link calls the second. `stores` may be a function that makes each disk."""
         super().__init__(seed, faults)
         self.links = list(links)
         self.brokers: dict[str, BrokerCore] = {}
@@ -43,7 +43,9 @@ class Overlay(Network):
         """A new run, which knows nothing of any before."""
         chosen = BrokerSettings(**{"name": host, **self._settings, **settings})
         if self._stores and host not in self.disks:
-            self.disks[host] = SimulatedDisk(self.new_random())
+            self.disks[host] = (
+                self._stores(self) if callable(self._stores) else SimulatedDisk(self.new_random())
+            )
         address, disk = (host, DEFAULT_PORT), self.disks.get(host)
         peers = [[(called, DEFAULT_PORT)] for caller, called in self.links if caller == host]
         site = Site(address, address, peers, disk.load() if disk else None, self._keys)

@@ -3,15 +3,17 @@
 The files are real, in a temporary folder. The disk's size, the clocks and the boots are simulated.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Final
 
-from pubsub_udp.broker.journal.disk import Contents
+from pubsub_udp.broker.journal.disk import Contents, Job, Result
 from pubsub_udp.sim.disks import SimulatedDisk
 from pubsub_udp.sim.network import Network
 from pubsub_udp.store.machine import Machine
 from pubsub_udp.store.schema import WAL_INDEX
+from pubsub_udp.store.space import RESERVE
 from pubsub_udp.store.sqlite import SqliteShelf
 
 SIZE: Final = 8 << 20
@@ -22,10 +24,12 @@ class Volume(SimulatedDisk):
     def __init__(self, network: Network, size: int = SIZE) -> None:
         super().__init__(network.new_random())
         self.size = size
-        self.reserve = size // 4
+        self.reserve = min(RESERVE, size // 4)
         self.taken = 0  # by other programs
         self.clock_error = 0.0  # by how much the wall clock is ahead
         self.boots = 0
+        self.lowest_free = size  # that the store has ever left
+        self.before_job: Callable[[Job], None] = lambda job: None
         self._network = network
         self._directory = TemporaryDirectory(prefix="pubsub-udp-")
         self.folder = Path(self._directory.name)
@@ -50,6 +54,10 @@ class Volume(SimulatedDisk):
         self.shelf = self._store = SqliteShelf(self.folder, machine)
         return super().load()
 
+    def run(self, job: Job) -> Result:
+        self.before_job(job)
+        return super().run(job)
+
     def on_broker_gone(self, has_crashed: bool) -> None:
         """Close the store. After a crash the files are left as they were, with the write-ahead log."""
         files = {each: each.read_bytes() for each in self.folder.iterdir()} if has_crashed else {}
@@ -57,8 +65,7 @@ class Volume(SimulatedDisk):
             self._store.close()
             self._store = None
         if has_crashed:
-            for each in self.folder.iterdir():
-                each.unlink()
+            self.wipe()
             for path, content in files.items():
                 if path.name != WAL_INDEX:  # SQLite makes it anew
                     path.write_bytes(content)
@@ -66,6 +73,10 @@ class Volume(SimulatedDisk):
     def close(self) -> None:
         self.on_broker_gone(has_crashed=False)
         self._directory.cleanup()
+
+    def wipe(self) -> None:
+        for each in self.folder.iterdir():
+            each.unlink()
 
     def flip_bit(self, name: str, position: int, bit: int) -> None:
         with (self.folder / name).open("r+b") as file:
@@ -75,5 +86,6 @@ class Volume(SimulatedDisk):
             file.write(bytes([byte ^ (1 << bit)]))
 
     def _disk_usage(self, _: Path) -> tuple[int, int, int]:
-        free = max(0, self.free)
-        return self.size, self.size - free, free
+        free = self.free
+        self.lowest_free = min(self.lowest_free, free)
+        return self.size, self.size - free, max(0, free)

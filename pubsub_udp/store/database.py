@@ -18,7 +18,7 @@ from pubsub_udp.store.errors import is_full
 from pubsub_udp.store.machine import Machine
 from pubsub_udp.store.migration import FIRST_BOOT, migrate
 from pubsub_udp.store.salvage import check_structure
-from pubsub_udp.store.schema import open_database, transaction
+from pubsub_udp.store.schema import DATABASE, open_database, transaction
 from pubsub_udp.store.space import DiskSpace
 from pubsub_udp.store.tables import change_tables
 
@@ -37,6 +37,8 @@ class Database:
         self._commits = Commits()
         self._unerased: deque[tuple[str, Erase]] = deque()
         with ExitStack() as stack:
+            # This is closed last, since closing any descriptor of a file drops SQLite's locks on it.
+            self._file = stack.enter_context((folder / DATABASE).open("ab"))
             self.connection = stack.enter_context(closing(open_database(folder, machine.can_lose_power)))
             check_structure(self.connection)
             migrate(self.connection, space)
@@ -52,6 +54,8 @@ class Database:
         space, entries = self._space.measure(self.connection), changes.entries
         is_roomy = space.room > space.used + 2 * _size_of(entries)
         erasures: list[tuple[str, Erase]] = []
+        if space.room < 0:  # the disk may have filled since the last commit
+            self._space.checkpoint(self.connection)
         if not is_roomy:
             entries, erasures = split_off_erasures(entries)
             self._make_room(_size_of(entries), erasures)
@@ -126,6 +130,7 @@ class Database:
         self._commits = commits
         self.clock.on_saved(reading)
         self._commits_file.write(commits)
+        self._space.grow_ahead(self.connection, self._file)
 
     def _resume(self, expected: Commits, machine: Machine) -> None:
         """Go on with the count of commits and the clock where the last run left them."""

@@ -1,6 +1,7 @@
 """The store's tables, and how a folder is opened. Times are seconds on the store's own clock."""
 
 import sqlite3
+import struct
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -84,11 +85,27 @@ def connect(path: Path | str, is_uri: bool = False) -> sqlite3.Connection:
 
 def connect_read_only(folder: Path) -> sqlite3.Connection:
     """Open the database without changing it, not even by a checkpoint, and even if it is cut short."""
-    has_log, has_index = ((folder / each).exists() for each in (WRITE_AHEAD_LOG, WAL_INDEX))
-    options = f"mode=ro&readonly_shm={has_index:d}" if has_log else "immutable=1"
+    has_index = (folder / WAL_INDEX).exists()
+    options = f"mode=ro&readonly_shm={has_index:d}" if _has_write_ahead_log(folder) else "immutable=1"
     database = connect(f"{(folder / DATABASE).resolve().as_uri()}?{options}", is_uri=True)
     database.execute("PRAGMA writable_schema = ON")  # makes SQLite read on where the file is too short
     return database
+
+
+def _has_write_ahead_log(folder: Path) -> bool:
+    """Return whether there is one with a sound header. On another, a read-only SQLite retries and then fails.
+
+    The checksum is that of section 4.2 of SQLite's "Database File Format".
+    """
+    with suppress(FileNotFoundError, struct.error), (folder / WRITE_AHEAD_LOG).open("rb") as log:
+        header = log.read(32)
+        magic, *_, first, second = struct.unpack(">8I", header)
+        sums = 0, 0
+        for even, odd in struct.iter_unpack(">2I" if magic & 1 else "<2I", header[:24]):
+            low = (sums[0] + even + sums[1]) % (1 << 32)
+            sums = low, (sums[1] + odd + low) % (1 << 32)
+        return bool(magic) and sums == (first, second)
+    return False
 
 
 def open_database(folder: Path, syncs: bool) -> sqlite3.Connection:

@@ -1,14 +1,17 @@
 """Measures the disk, and keeps enough of it for reading and deleting to work when it is full.
 
-Three things see to that. The broker takes no messages once the free room is down to a reserve. The
-write-ahead log never shrinks below a minimum size, so a small commit needs no new room even after another
-program has taken every byte. And a ballast file is deleted at that point, to take what was already accepted.
+The broker takes no messages once the free room is down to a reserve. But another program may take every
+byte. So the database file is grown ahead of each checkpoint, and the write-ahead log never shrinks below a
+minimum size: a small commit then needs no new room. And a ballast file is deleted at that point, to take the
+batches that were already accepted.
 """
 
+import os
 import sqlite3
+import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Final
+from typing import BinaryIO, Final
 
 from pubsub_udp.broker.journal.room import PAGE_SIZE, Space, footprint
 from pubsub_udp.store.machine import Machine
@@ -42,7 +45,7 @@ class DiskSpace:
 
     def measure(self, database: sqlite3.Connection) -> Space:
         pages, free_pages = _page_counts(database)
-        # The database file grows only at a checkpoint, so that growth is owed until then.
+        # Where the database file cannot be grown ahead, a checkpoint will still take this much.
         owed = max(0, pages * PAGE_SIZE - self._size_of(DATABASE))
         return Space(self.free - owed - self.reserve, self.reserve, (pages - free_pages) * PAGE_SIZE)
 
@@ -85,6 +88,13 @@ class DiskSpace:
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
         self._extend_log()
         return held
+
+    def grow_ahead(self, database: sqlite3.Connection, file: BinaryIO) -> None:
+        """Allocate the room in the database file that the next checkpoint will fill."""
+        needed, size = pragma(database, "page_count") * PAGE_SIZE, self._size_of(DATABASE)
+        if needed > size and sys.platform == "linux":
+            with suppress(OSError):  # the commit is safe in the write-ahead log
+                os.posix_fallocate(file.fileno(), size, needed - size)
 
     def trim_spare_pages(self, database: sqlite3.Connection) -> None:
         """Within a transaction, return some of the free pages that are beyond those kept for reuse."""

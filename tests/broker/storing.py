@@ -10,8 +10,8 @@ def numbered(start, end, size=0):
 
 
 class Storing(Overlay):
-    def __init__(self, links=(), **options):
-        super().__init__(links, stores=True, **options)
+    def __init__(self, links=(), stores=True, **options):
+        super().__init__(links, stores=stores, **options)
         if not links:
             self.start_broker("b")
 

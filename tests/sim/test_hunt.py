@@ -1,10 +1,13 @@
 import pytest
 
 from pubsub_udp.broker.feed import Feed
+from pubsub_udp.broker.journal.core import Journal
+from pubsub_udp.broker.journal.disk import Disk
 from pubsub_udp.broker.journal.ledger import Ledger
 from pubsub_udp.broker.network.core import Network
 from pubsub_udp.broker.network.incarnations import Incarnations
 from pubsub_udp.broker.network.newcomers import Newcomers
+from pubsub_udp.broker.ring.capacity import Capacities
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.client import inbox
 from pubsub_udp.client.message import Gap
@@ -12,6 +15,7 @@ from pubsub_udp.sim.hunt.horizons import NEAR
 from pubsub_udp.sim.hunt.trial import Trial
 from pubsub_udp.sim.hunt.workload import Told
 from pubsub_udp.sim.promises import BrokenPromise
+from pubsub_udp.store.clock import StoreClock
 from pubsub_udp.transport.credit import CreditWindow
 from pubsub_udp.transport.cursors import Position
 from pubsub_udp.transport.received import ReceivedDatagrams
@@ -103,6 +107,28 @@ def return_credit_twice(patch):
     patch.setattr(CreditWindow, "release", lambda self, amount, *rest: release(self, 2 * amount, *rest))
 
 
+def believe_the_wall_clock(patch):
+    start = StoreClock.__init__
+
+    def start_by_the_wall_clock(self, machine, *rest):
+        start(self, machine, *rest)
+        self._offset = machine.clock.time() - machine.clock.monotonic()
+
+    patch.setattr(StoreClock, "__init__", start_by_the_wall_clock)
+
+
+def leave_the_ring_when_full(patch):
+    patch.setattr(Capacities, "must_stay_out", lambda self, now: self._room.is_short)
+
+
+def store_a_peers_messages_without_room(patch):
+    patch.setattr(Journal, "must_hold_back", lambda self, topic, size: False)
+
+
+def queue_without_reserving(patch):
+    patch.setattr(Disk, "add_entry", lambda self, *change: self.changes.entries.append(change))
+
+
 def has_near_horizons_in_a_network(plan):
     return plan.is_routed and plan.horizons is NEAR
 
@@ -118,6 +144,18 @@ PLANTED = [
     (send_newcomers_no_gap, "no silent loss", has_near_horizons_in_a_network),
     (trust_the_dead, "no silent loss", has_near_horizons_in_a_network),
     (return_credit_twice, "assertion in release: more credit", lambda plan: True),
+    (
+        believe_the_wall_clock,
+        "no silent loss.*retention",
+        lambda plan: plan.shape == "alone" and plan.has_stores,
+    ),
+    (leave_the_ring_when_full, "room is reserved", lambda plan: plan.shape == "ring" and plan.has_stores),
+    (
+        store_a_peers_messages_without_room,
+        "room is reserved",
+        lambda plan: plan.is_routed and plan.has_stores,
+    ),
+    (queue_without_reserving, "assertion in take_job", lambda plan: plan.has_stores),
 ]
 
 

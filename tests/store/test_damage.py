@@ -11,7 +11,7 @@ from pubsub_udp.broker.journal.room import PAGE_SIZE
 from pubsub_udp.errors import StoreError
 from pubsub_udp.store import sqlite
 from pubsub_udp.store.rebuild import DAMAGED, REBUILT, write_copy
-from pubsub_udp.store.schema import DATABASE, WRITE_AHEAD_LOG
+from pubsub_udp.store.schema import DATABASE, WAL_INDEX, WRITE_AHEAD_LOG
 from pubsub_udp.wire.control import DELETE_DURABLE, Code
 from tests.broker.storing import told
 
@@ -221,6 +221,18 @@ def test_a_store_that_went_back_in_time_says_so_and_tells_every_subscriber(make_
     assert running.payloads == plain.payloads == [*payloads("ta"), *[b"after"] * 3]
     assert (DAMAGE, None) in told(running) and len(world.warnings("gone back in time")) == 1
     assert world.resume("ta", durable="new").gaps == []
+
+
+@pytest.mark.parametrize("position", [0, 10, 20, 30])
+def test_a_write_ahead_log_with_a_damaged_header_counts_as_lost_commits(make_world, position):
+    world = make_world(size=1 << 30)
+    world.enrol("ta")
+    world.kill_broker("b")
+    world.disk.flip_bit(WRITE_AHEAD_LOG, position, 3)
+    (world.disk.folder / WAL_INDEX).write_bytes(bytes(32768))
+    assert "gone back in time" in world.check().problems[0]
+    world.start_broker("b")
+    assert told(world.resume("ta")) == [(DAMAGE, None)]
 
 
 @pytest.mark.parametrize("how", ["emptied", "deleted", "put back"])

@@ -61,22 +61,23 @@ def test_a_message_that_can_never_fit_does_not_stop_smaller_ones(make_world):
     assert world.unread() == {"d": 1}
 
 
+@pytest.mark.parametrize("size", [8 * MIB, 1024 * MIB])
 @pytest.mark.parametrize("restarts", [False, True])
-def test_a_disk_that_another_program_has_filled_can_be_read_and_emptied(make_world, restarts):
-    world = make_world()
+def test_a_disk_that_another_program_has_filled_can_be_read_and_emptied(make_world, restarts, size):
+    world = make_world(size=size)
     world.enrol("t")
     world.enrol("t", durable="e")
-    world.send(world.client("p", "b"), "t", numbered(0, 1000, 1000))
+    world.send(world.client("p", "b"), "t", numbered(0, 2000, 1000))
     if restarts:
         world.stop_broker("b")
     world.disk.leave_free(0)
     lowest = lowest_free(world)
     if restarts:
         world.start_broker("b")
-    assert world.resume("t").payloads == numbered(0, 1000, 1000)
+    assert world.resume("t").payloads == numbered(0, 2000, 1000)
     assert world.command(world.client("admin", "b"), DELETE_DURABLE, "e").code == Code.OK
     world.run_for(2)
-    assert lowest["b"] >= 0 and world.disk.free > 1000 * 1000
+    assert min(lowest["b"], world.disk.lowest_free) >= 0 and world.disk.free > MIB
 
 
 def test_batches_that_were_taken_before_the_disk_filled_do_not_block_the_deleting(make_world):

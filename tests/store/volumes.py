@@ -1,5 +1,7 @@
 """Simulated brokers on the real store, with disks, clocks and boots that a test controls."""
 
+from functools import partial
+
 import pytest
 
 from pubsub_udp.sim.volume import SIZE, Volume
@@ -11,13 +13,6 @@ DAY = 86400.0
 
 
 class OnVolumes(Storing):
-    size = SIZE
-
-    def start_broker(self, host, **settings):
-        if host not in self.disks:
-            self.disks[host] = Volume(self, self.size)
-        return super().start_broker(host, **settings)
-
     def flip(self, needle, offset=0, name=DATABASE, bit=0, host="b"):
         """Flip a bit in every copy of the bytes, since a page that SQLite has left may hold an old one."""
         disk = self.disks[host]
@@ -45,7 +40,7 @@ def make_world():
     worlds = []
 
     def make(links=(), size=SIZE, **options):
-        worlds.append(type("World", (OnVolumes,), {"size": size})(links, **options))
+        worlds.append(OnVolumes(links, stores=partial(Volume, size=size), **options))
         return worlds[-1]
 
     yield make

@@ -5,6 +5,13 @@ from random import Random
 
 from pubsub_udp.sim.hunt.mishaps import Mishap, Mishaps, Waits
 from pubsub_udp.sim.hunt.plan import Plan
+from pubsub_udp.sim.hunt.storage_mishaps import (
+    fail_writes,
+    fill_disks,
+    restart_with_another_date,
+    rot,
+    step_clock,
+)
 
 
 def choose(plan: Plan, random: Random) -> list[Mishap]:
@@ -16,12 +23,15 @@ def choose(plan: Plan, random: Random) -> list[Mishap]:
         stall_subscriber: 1,
         cut_link: 2 * has_links,
         partition: has_links,
-        fill_disk: plan.has_stores,
+        fail_writes: plan.has_stores,
+        step_clock: plan.has_stores,
     }
     broker_weights: dict[Mishap, float] = {
         restart: 2,
         restart_in_partition: 3 * has_links,
         join_in_partition: has_links,
+        restart_with_another_date: 1.5 * plan.has_stores,
+        rot: 3 * plan.has_stores,
     }
     most_broker_mishaps = 1 if plan.shape == "ring" else 2  # Without stores, it survives one crash at a time.
     return [
@@ -29,6 +39,7 @@ def choose(plan: Plan, random: Random) -> list[Mishap]:
         *random.choices(
             list(broker_weights), list(broker_weights.values()), k=random.randint(0, most_broker_mishaps)
         ),
+        *[fill_disks] * (plan.has_stores and random.random() < 0.35),
     ]
 
 
@@ -71,14 +82,6 @@ def cut_link(mishaps: Mishaps) -> Waits:
 def partition(mishaps: Mishaps) -> Waits:
     with mishaps.cut(_across(mishaps, _pick_broker(mishaps))) as what:
         yield from mishaps.outage(what)
-
-
-def fill_disk(mishaps: Mishaps) -> Waits:
-    name = mishaps.random.choice(mishaps.plan.brokers)
-    disk = mishaps.overlay.disks[name]
-    disk.problem = "the disk is full"
-    yield from mishaps.outage(f"{name}'s disk is full")
-    disk.problem = None
 
 
 def restart(mishaps: Mishaps) -> Waits:

@@ -1,7 +1,7 @@
 """Runs a trial's mishaps, and gives them the means to break and mend things.
 
 A mishap is a generator. It breaks something, yields how many seconds to wait, and mends it again.
-`mishap_kinds.py` has them all.
+`mishap_kinds.py` and `storage_mishaps.py` have them all.
 """
 
 from collections import Counter
@@ -11,9 +11,11 @@ from functools import partial
 from random import Random
 from typing import Final
 
+from pubsub_udp.errors import StoreError
 from pubsub_udp.sim.hunt.plan import Plan
 from pubsub_udp.sim.hunt.workload import DURATION, Workload
 from pubsub_udp.sim.overlay import Overlay
+from pubsub_udp.sim.volume import Volume
 
 DRAIN_WAIT: Final = 3.0
 CLOSE_WAIT: Final = 1.0
@@ -34,7 +36,9 @@ class Mishaps:
         self.brokers = list(plan.brokers)  # with those that have joined
         self.story: list[str] = []
         self.has_crashed = False  # or was stopped
+        self.has_rotted = False
         self.under_way = 0  # with those that have not begun
+        self.patient = 0  # those of them that only wait for the product
         self.duration = 0.0  # from the start of the first to the end of the last
         self._began_at: float | None = None
         self._cuts = Counter[tuple[str, str]]()
@@ -54,6 +58,11 @@ class Mishaps:
             self.under_way -= 1
         else:
             self.overlay.at(now + wait, partial(self._go_on, waits))
+
+    def volume(self, name: str) -> Volume:
+        volume = self.overlay.disks[name]
+        assert isinstance(volume, Volume)
+        return volume
 
     def tell(self, what: str) -> None:
         self.story.append(f"{self.overlay.now:7.3f} s: {what}")
@@ -98,7 +107,9 @@ class Mishaps:
             yield from self._wait_until(lambda: broker.is_drained(overlay.now), DRAIN_WAIT)
             broker.close_all(overlay.now)
             yield from self._wait_until(lambda: broker.is_closed, CLOSE_WAIT)
-        overlay.kill_broker(name, closes_port=how != "loses its machine")
+        overlay.kill_broker(name, closes_port=how != "loses its machine", has_crashed=how != "stops")
+        if self.plan.has_stores:
+            self.volume(name).boots += how == "loses its machine"
 
     def start(self, name: str) -> Waits:
         overlay = self.overlay
@@ -107,7 +118,15 @@ class Mishaps:
         if self.plan.shape == "ring":  # One that knows no peer could found a ring of its own.
             overlay.links += [(name, other) for other in self.brokers if (name, other) not in overlay.links]
         self.tell(f"{name} starts")
-        overlay.start_broker(name)
+        try:
+            overlay.start_broker(name)
+        except StoreError as error:
+            if not self.has_rotted or "an empty folder" not in str(error):
+                raise
+            self.tell(f"{name} is given an empty folder, as it asks")
+            self.volume(name).on_broker_gone(has_crashed=False)
+            self.volume(name).wipe()
+            overlay.start_broker(name)
         self._restarting.discard(name)
 
     def _wait_until(self, condition: Callable[[], bool], within: float) -> Waits:

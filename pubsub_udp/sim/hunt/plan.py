@@ -9,6 +9,7 @@ from pubsub_udp.sim.hunt.horizons import FAR, NEAR, Horizons
 
 _SHAPE_WEIGHTS: Final = {"alone": 42, "advertise": 20, "flood": 12, "rendezvous": 14, "ring": 12}
 SMALL_QUEUE: Final = 30_000
+DISK_SIZES: Final = (8 << 20, 1 << 30)  # on the small one a store always works as it does when room is tight
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Plan:
     has_small_queues: bool
     covering: bool
     horizons: Horizons
+    disk_size: int
 
     @property
     def is_routed(self) -> bool:
@@ -69,4 +71,5 @@ def make_plan(random: Random) -> Plan:
         has_small_queues,
         covering,
         horizons,
+        random.choice(DISK_SIZES),
     )

@@ -1,7 +1,7 @@
 """One seed, from the first datagram to the empty tables."""
 
 import traceback
-from contextlib import nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from random import Random
 from typing import Any, Final
 
@@ -14,16 +14,19 @@ from pubsub_udp.sim.hunt.checkers.locality import Locality
 from pubsub_udp.sim.hunt.checkers.loss import Loss
 from pubsub_udp.sim.hunt.checkers.memory import Memory
 from pubsub_udp.sim.hunt.checkers.order import Order
+from pubsub_udp.sim.hunt.checkers.room import Room
 from pubsub_udp.sim.hunt.mishap_kinds import choose
 from pubsub_udp.sim.hunt.mishaps import Mishaps
 from pubsub_udp.sim.hunt.near_wrap import near_wrap
 from pubsub_udp.sim.hunt.plan import SMALL_QUEUE, make_plan
 from pubsub_udp.sim.hunt.scene import Scene
 from pubsub_udp.sim.hunt.workload import DURATION, Workload
+from pubsub_udp.sim.network import Network
 from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.sim.promises import BrokenPromise
+from pubsub_udp.sim.volume import Volume
 
-CHECKERS: Final = (Order, Loss, Keeping, Memory, Capture, Locality, Convergence)
+CHECKERS: Final = (Order, Loss, Keeping, Room, Memory, Capture, Locality, Convergence)
 CHECK_INTERVAL: Final = 0.25
 LONGEST_TRIAL: Final = 300.0
 KEY: Final = Key(name="key", secret=bytes(32), publish=("#",), subscribe=("#",), peer=True)
@@ -35,10 +38,15 @@ class Trial:
         self._random = Random(seed)
         self.plan = make_plan(self._random)
         self.scene: Scene | None = None
+        self._volumes = ExitStack()
 
     def run(self) -> None:
         plan = self.plan
-        with near_wrap(plan.is_sealed) if plan.is_near_wrap else nullcontext(), plan.horizons.applied():
+        with (
+            near_wrap(plan.is_sealed) if plan.is_near_wrap else nullcontext(),
+            plan.horizons.applied(),
+            self._volumes,
+        ):
             try:
                 self._play(self._set_up())
             except TimeoutError as error:
@@ -55,12 +63,22 @@ class Trial:
         settings |= {} if plan.shape == "alone" else {"routing": plan.shape}
         settings |= {"queue_bytes": SMALL_QUEUE} if plan.has_small_queues else {}
         keys = Keyring([KEY]) if plan.is_sealed else None
-        overlay = Overlay(plan.links, self._seed, plan.faults, plan.has_stores, keys, **settings)
+        overlay = Overlay(
+            plan.links,
+            self._seed,
+            plan.faults,
+            self._new_volume if plan.has_stores else False,
+            keys,
+            **settings,
+        )
         if not plan.links:
             overlay.start_broker(plan.brokers[0])
         workload = Workload(overlay, plan, KEY.secret if keys else None, self._random)
         self.scene = Scene(plan, overlay, workload, Mishaps(overlay, plan, workload, self._random))
         return self.scene
+
+    def _new_volume(self, network: Network) -> Volume:
+        return self._volumes.enter_context(closing(Volume(network, self.plan.disk_size)))
 
     def _play(self, scene: Scene) -> None:
         def check() -> None:

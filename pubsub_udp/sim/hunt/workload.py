@@ -73,6 +73,10 @@ class Workload:
         self.clients.append(self._overlay.client(name, at, secret=self._secret))
         return self.clients[-1]
 
+    def unwatched_client(self, name: str, broker: str) -> SimulatedClient:
+        """Return a client for a mishap's own use, which no other mishap and no checker picks."""
+        return self._overlay.client(name, broker, secret=self._secret)
+
     def add_clients_at(self, broker: str) -> None:
         self._add_publisher(broker)
         self.subscribers.append(self.client(f"s{len(self.subscribers) + 1}", broker))

@@ -16,6 +16,7 @@ class Capture(Checker):
         self._first = numbering.FIRST_NUMBER
         self._last: dict[tuple[int, int], int] = {}  # by connection and direction
         self._arrived: dict[tuple[int, int], set[int]] = {}
+        self._accepted_by: dict[int, object] = {}  # by connection
         scene.overlay.on_send = self._on_send
         scene.overlay.on_arrival = self._on_arrival
 
@@ -25,6 +26,11 @@ class Capture(Checker):
         if kind - WINDOWED in UNNUMBERED:
             return
         way = connection, flags & FROM_LISTENER
+        # A client whose handshake a restart has cut short is accepted anew, under the same connection id.
+        broker = self.scene.overlay.brokers.get(sent.source[0])
+        if way[1] and self._accepted_by.setdefault(connection, broker) is not broker:
+            self._accepted_by[connection] = broker
+            del self._last[way]
         before, self._last[way] = self._last.get(way, self._first - 1), number
         self.require(number == before + 1, "datagram numbers have a hole or a repeat")
         if kind - WINDOWED <= Kind.NAK:

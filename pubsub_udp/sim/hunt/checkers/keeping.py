@@ -47,7 +47,7 @@ class Keeping(Checker):
     def _reached(self, stream: Stream) -> list[int]:
         overlay, key = self.scene.overlay, (stream.topic, stream.id)
         if overlay.disks:
-            return [disk.shelf.load().tables.cursors.get(key) or 0 for disk in overlay.disks.values()]
+            return [disk.cursors.get(key) or 0 for disk in overlay.disks.values()]
         return [
             log.cursors.get(stream.id, 0)
             if broker.journal and (log := broker.journal.logs.by_topic.get(stream.topic))

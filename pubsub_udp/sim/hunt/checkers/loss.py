@@ -14,7 +14,7 @@ class Loss(Checker):
     promise = "no silent loss"
 
     def after(self) -> None:
-        plan, overlay, workload, _ = self.scene
+        plan, overlay, workload, mishaps = self.scene
         workload.collect_failures()
         for message, age in workload.failed.items():
             self.require(age > plan.horizons.resend_horizon, f"{message} failed after only {age:.1f} s")
@@ -28,6 +28,12 @@ class Loss(Checker):
             self.require(not untold, f"{watcher.title} lacks {untold}, {told}")
             complaint = f"{watcher.title} lacks {missing}, {told}"
             self.require(self._may_lose or not watcher.reader.gaps, complaint)
+            for gap in watcher.reader.gaps:
+                self.require(gap.reason != "store damaged" or mishaps.has_rotted, complaint)
+                # No trial comes near the limits of retention, whatever its wall clocks do.
+                self.require(
+                    gap.reason != "retention" or not watcher.is_durable or mishaps.has_rotted, complaint
+                )
             if not watcher.owed_after:  # it has been there from the start
                 self.require(watcher.reader.missed <= len(missing), complaint)
 
@@ -38,6 +44,7 @@ class Loss(Checker):
         horizon = plan.horizons.replay_time if plan.is_routed and has_joined else plan.horizons.grace
         return (
             plan.has_small_queues
+            or mishaps.has_rotted
             or (mishaps.has_crashed and not plan.survives_crashes)
             or mishaps.duration + RECOVERY > horizon
         )

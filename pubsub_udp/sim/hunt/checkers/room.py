@@ -1,0 +1,36 @@
+"""Room is reserved: a store never writes more than its disk has, and takes no messages into its reserve."""
+
+from functools import partial
+from typing import Final
+
+from pubsub_udp.broker.journal.disk import Entry, Job
+from pubsub_udp.sim.hunt.scene import Checker, Scene
+from pubsub_udp.sim.volume import Volume
+
+NOTICED_WITHIN: Final = 4.0  # the broker has to measure its disk, and in a ring to tell the others
+
+
+class Room(Checker):
+    promise = "room is reserved"
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene)
+        self._full_since: dict[str, float] = {}
+        self._offered: dict[str, list[Entry]] = {}  # by broker: the batches of its last job
+
+    def during(self) -> None:
+        for name, volume in self.scene.overlay.disks.items():
+            if isinstance(volume, Volume):
+                volume.before_job = partial(self._look_at, name, volume)
+
+    def _look_at(self, name: str, volume: Volume, job: Job) -> None:
+        now, free = self.scene.overlay.now, volume.free
+        self.require(volume.lowest_free >= 0, f"{name} has written {-volume.lowest_free} bytes too many")
+        # A ring may use half of the reserve to restore the copies of messages that it has confirmed.
+        if free >= volume.reserve // (2 if self.scene.plan.shape == "ring" else 1):
+            self._full_since.pop(name, None)
+        full_for = now - self._full_since.setdefault(name, now)
+        entries = [each for _, each in job.changes.entries if isinstance(each, Entry)]
+        is_new = any(each not in self._offered.get(name, ()) for each in entries)
+        self._offered[name] = entries
+        self.require(not is_new or full_for < NOTICED_WITHIN, f"{name} takes messages with {free} bytes free")
