@@ -129,6 +129,7 @@ class ClassicAdapter:
     def _forget(self, peer: ClassicPeer) -> None:
         for name in list(peer.subscribed):
             del self._exchange.topics[name].taps[peer]
+            self._exchange.idle.touch(name)
             peer.unsubscribe(name)
         del self.peers[peer.path.remote]
         self._busy.pop(peer, None)
@@ -153,6 +154,7 @@ class ClassicAdapter:
         if topic and name in peer.subscribed:
             peer.unsubscribe(name)
             del topic.taps[peer]
+            self._exchange.idle.touch(name)
             return classic.UNSUBSCRIBED
         return classic.NO_SUCH_TOPIC
 

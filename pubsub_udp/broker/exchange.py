@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Final, Protocol
 
-from pubsub_udp.broker.advertisements import IMPLICIT, Advertisements
+from pubsub_udp.broker.advertisements import IMPLICIT, Advertisement, Advertisements
 from pubsub_udp.broker.answer import DONE, Answer
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.federation import Federation
 from pubsub_udp.broker.history import History, Step, look_up
+from pubsub_udp.broker.idle_topics import IdleTopics
 from pubsub_udp.broker.limits import Limits, Quota
-from pubsub_udp.broker.lookups import Lookups, OnFound
+from pubsub_udp.broker.lookups import Lookups, OnFound, Work
+from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.replay import ReplayBuffer, replay
 from pubsub_udp.broker.selection import OpenedBatch
@@ -20,14 +22,17 @@ from pubsub_udp.broker.subscription import Backlog, Subscription
 from pubsub_udp.broker.wish import Wish
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.index import FilterGroup, SubscriptionIndex
+from pubsub_udp.matching.names import is_spread
 from pubsub_udp.routing.trace import Trace
 from pubsub_udp.transport.cursors import Cursors, Position
 from pubsub_udp.wire.control import TRACE_TOPIC, Code, Cursor, GapNotice, GapReason
+from pubsub_udp.wire.topic_state import TopicState
 
 if TYPE_CHECKING:
     from pubsub_udp.broker.journal.core import Journal
 
 FEW_SUBSCRIPTIONS: Final = 8
+EXPIRY_WORK: Final = 10  # removing a topic, and telling others, takes as long as so many rows of a table
 
 
 class Tap(Protocol):
@@ -39,10 +44,21 @@ class Tap(Protocol):
 
 
 class Topic:
-    __slots__ = ("creator", "groups", "history", "index_version", "name", "published", "suppressed", "taps")
+    __slots__ = (
+        "creator",
+        "groups",
+        "history",
+        "index_version",
+        "name",
+        "origin",
+        "published",
+        "suppressed",
+        "taps",
+    )
 
-    def __init__(self, name: str, history: int) -> None:
+    def __init__(self, name: str, history: int, origin: TopicState = TopicState.CREATED) -> None:
         self.name = name
+        self.origin = origin
         self.history = history
         self.creator: Quota | None = None
         self.published = 0
@@ -62,12 +78,14 @@ class Exchange:
         self.published = 0
         self.topics: dict[str, Topic] = {}
         self.subscriptions: dict[str, dict[int, Subscription]] = {}  # by client and number
-        self.advertisements = Advertisements(lambda *change: self.federation.on_advertisement(*change))
+        self.advertisements = Advertisements(self._on_advertisement)
         self.patterns: Counter[str] = Counter()  # by client
         self.limits = Limits(settings)
         self.backlog = Backlog(settings, self.limits)
         self.cursors = Cursors(Position, settings.max_streams)
         self.history = History(settings.history_bytes, settings.total_history_bytes)
+        self.history.on_evicted = self._on_history_evicted
+        self.idle = IdleTopics(settings.grace, self.topics, self._is_needed, self.advertisements.publishers)
         self.lookups = Lookups()
         self.trace = Trace()
         self.replay_buffer = ReplayBuffer(settings.replay_bytes, settings.replay_time)
@@ -77,36 +95,95 @@ class Exchange:
         """One that is not in the table, if need be."""
         return self.topics.get(name) or Topic(name, 0)
 
-    def create(self, name: str, history: int | None = None, creator: Quota | None = None) -> Answer:
+    def create(
+        self,
+        name: str,
+        history: int | None = None,
+        creator: Quota | None = None,
+        origin: TopicState = TopicState.CREATED,
+    ) -> Answer:
+        """Carry out the wish of a client here, and tell the other brokers what has changed."""
+        known = self.topics.get(name)
+        if known is None and creator and (refusal := self._make_room(creator, True)):
+            return refusal
+        if known is None and (refusal := self._make_room(None, True)):
+            return refusal
+        if known is None or history is not None or origin < known.origin:
+            self._put_topic(name, history, origin, creator)
+            self.federation.on_topic(name, history, origin)
+        return (Code.ALREADY_EXISTS, "") if known else DONE
+
+    def learn_topic(self, name: str, history: int | None, origin: TopicState) -> None:
+        """Enter what another broker has told of a topic, unless the table is full of topics in use."""
         is_new = name not in self.topics
-        if creator and is_new and (refusal := self.limits.refusal("max_client_topics", creator.topics + 1)):
-            return refusal
-        answer = self.put_topic(name, history)
-        if creator and answer == DONE:
-            self.topics[name].creator = creator
-            creator.topics += 1
-        if answer == DONE or (not is_new and history is not None):
-            self.federation.on_topic(name, history, True)
-        return answer
+        # Evicting what another broker has just objected to would start an exchange without end.
+        if not is_new or not self._make_room(None, takes_recent=False):
+            self._put_topic(name, history, origin, None)
+            if is_new and origin == TopicState.SUBSCRIBED:
+                self.idle.leave_expiry_to_others(name)
 
-    def put_topic(self, name: str, history: int | None) -> Answer:
+    def _put_topic(self, name: str, history: int | None, origin: TopicState, creator: Quota | None) -> None:
         """A depth of history applies also to a topic that exists, since first use may have created it."""
-        if topic := self.topics.get(name):
-            if history is not None:
-                topic.history = history
-                self.history.trim(name, history)
-                self._note_topic(name, history, True)
-            return Code.ALREADY_EXISTS, ""
-        if refusal := self.limits.refusal("max_topics", len(self.topics) + 1):
-            return refusal
-        self.restore_topic(name, history)
-        self._note_topic(name, history, True)
-        return DONE
+        if name not in self.topics:
+            self.restore_topic(name, history, origin)
+            if creator:
+                self.topics[name].creator = creator
+                creator.topics += 1
+        topic = self.topics[name]
+        topic.origin = min(origin, topic.origin)
+        if history is not None:
+            topic.history = history
+            self.history.trim(name, history)
+        self._note_topic(name, history, topic.origin)
+        self.idle.touch(name)
 
-    def restore_topic(self, name: str, history: int | None) -> None:
-        self.topics[name] = Topic(name, self.settings.history if history is None else history)
+    def _make_room(self, creator: Quota | None, takes_recent: bool) -> Answer | None:
+        """Evict an idle topic if the client's topics, or all, are at their limit. Refuse if none is idle."""
+        setting, count = (
+            ("max_client_topics", creator.topics) if creator else ("max_topics", len(self.topics))
+        )
+        refusal = self.limits.refusal(setting, count + 1)
+        if refusal and (idle := self.idle.next_to_evict(creator, takes_recent)) is not None:
+            self.remove_idle_topic(idle)
+            self.federation.on_topic(idle, None, TopicState.EVICTED)
+            return None
+        return refusal
+
+    def remove_idle_topic(self, name: str) -> None:
+        """Nobody gets a gap, since nothing is lost: what is queued stays, and the next use makes it again."""
+        self.forget_topic(name)
+        self._note_topic(name, None, TopicState.EVICTED)
+
+    def _expire_topics(self) -> Work[None]:
+        while (name := self.idle.next_to_expire()) is not None:
+            self.remove_idle_topic(name)
+            self.federation.on_topic(name, None, TopicState.EXPIRED)
+            yield EXPIRY_WORK
+
+    def _is_needed(self, name: str) -> bool:
+        if name in self.history.topics or self.topics[name].taps:
+            return True
+        return self.journal is not None and self.journal.is_needed(name)
+
+    def _on_history_evicted(self, name: str) -> None:
+        self.idle.consider(name)
+        if self.journal:
+            self.journal.on_history_evicted(name)
+
+    def _on_advertisement(
+        self, member: Member, topic: str, advertisement: Advertisement, present: bool
+    ) -> None:
+        self.federation.on_advertisement(member, topic, advertisement, present)
+        if advertisement is not IMPLICIT:
+            (self.idle.hold if present else self.idle.release)(topic)
+        elif not present:
+            self.idle.touch(topic)
+
+    def restore_topic(self, name: str, history: int | None, origin: TopicState) -> None:
+        self.topics[name] = Topic(name, self.settings.history if history is None else history, origin)
 
     def forget_topic(self, name: str) -> None:
+        self.idle.forget(name)
         if (topic := self.topics.pop(name, None)) and topic.creator:
             topic.creator.topics -= 1
         self.history.trim(name, 0)
@@ -135,21 +212,27 @@ class Exchange:
         else:
             then(Code.OK, now)
 
-    def _note_topic(self, name: str, history: int | None, present: bool) -> None:
+    def _note_topic(self, name: str, history: int | None, state: TopicState) -> None:
         if self.journal:
-            self.journal.on_topic(name, history, present)
+            self.journal.on_topic(name, history, state)
 
-    def use(self, name: str, creator: Quota | None = None) -> Answer:
+    def use(
+        self, name: str, creator: Quota | None = None, origin: TopicState = TopicState.PUBLISHED
+    ) -> Answer:
         """DONE if the topic exists, or has now been created on first use."""
-        if name in self.topics:
+        if topic := self.topics.get(name):
+            if origin < topic.origin:
+                self.create(name, None, None, origin)
             return DONE
-        return (Code.NO_SUCH_TOPIC, name) if self.settings.strict_topics else self.create(name, None, creator)
+        if self.settings.strict_topics:
+            return Code.NO_SUCH_TOPIC, name
+        return self.create(name, None, creator, origin)
 
     def drop(self, name: str) -> Code:
         if name not in self.topics:
             return Code.NO_SUCH_TOPIC
         self.remove_topic(name)
-        self.federation.on_topic(name, None, False)
+        self.federation.on_topic(name, None, TopicState.DROPPED)
         return Code.OK
 
     def remove_topic(self, name: str) -> None:
@@ -160,7 +243,7 @@ class Exchange:
         for tap in self.topics[name].taps:
             tap.topic_dropped(name)
         self.forget_topic(name)
-        self._note_topic(name, None, False)
+        self._note_topic(name, None, TopicState.DROPPED)
 
     def subscriptions_to(self, topic: str) -> Iterable[Subscription]:
         return dict.fromkeys(each for group in self._index.groups_for(topic) for each in group)
@@ -184,6 +267,8 @@ class Exchange:
         for pattern in subscription.patterns:
             self._index.add(pattern, subscription.where, subscription)
             self.federation.on_subscription(subscription.client, pattern, subscription.where, True)
+            if not is_spread(pattern):
+                self.idle.hold(pattern)
 
     def unsubscribe(self, subscription: Subscription, now: float) -> None:
         del self.subscriptions[subscription.client][subscription.number]
@@ -194,6 +279,8 @@ class Exchange:
         for pattern in subscription.patterns:
             self._index.remove(pattern, subscription.where, subscription)
             self.federation.on_subscription(subscription.client, pattern, subscription.where, False)
+            if not is_spread(pattern):
+                self.idle.release(pattern)
         self.lookups.cancel(subscription)
         if self.journal:
             self.journal.subscribers.detach(subscription, now)
@@ -239,6 +326,7 @@ class Exchange:
         self.replay_buffer.add(topic.name, batch)
         if topic.history and batch.head.handling.recipient is None and not is_in_history:
             self.history.add(topic.name, batch, topic.history)
+        self.idle.on_published(topic.name)
         if self.federation.route(topic, batch, advertised, receipt, now):
             return
         if not self.deliver(topic, batch, now, receipt):
@@ -302,6 +390,9 @@ class Exchange:
         return shares
 
     def review(self, now: float) -> None:
+        self.idle.review(now)
+        if self.idle.next_to_expire() is not None:
+            self.lookups.run(self.idle, self._expire_topics(), lambda *_: None)
         self.replay_buffer.expire(now)
         for subscription in list(self.backlog.subscriptions):
             subscription.review(now)

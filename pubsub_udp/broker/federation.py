@@ -14,6 +14,7 @@ from pubsub_udp.matching.filters import Filter
 from pubsub_udp.routing.convergence import Then
 from pubsub_udp.wire.control import EVICT, Code, Command, Outcome, Subscribe
 from pubsub_udp.wire.handshake import Rts
+from pubsub_udp.wire.topic_state import TopicState
 
 if TYPE_CHECKING:
     from pubsub_udp.broker.exchange import Exchange, Topic
@@ -44,7 +45,7 @@ class Federation:
     def on_offer(self, member: Member, command: str, present: bool) -> None:
         pass
 
-    def on_topic(self, name: str, history: int | None, present: bool) -> None:
+    def on_topic(self, name: str, history: int | None, state: TopicState) -> None:
         pass
 
     def when_settled(self, then: Then, now: float) -> None:

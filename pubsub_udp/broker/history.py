@@ -32,7 +32,7 @@ class History:
     def __init__(self, topic_bytes: int, total_bytes: int) -> None:
         self.bytes = 0
         self.evicted: Counter[str] = Counter(history_bytes=0, total_history_bytes=0)  # messages, by limit
-        self.on_evicted: Callable[[str], None] = lambda topic: None  # hears of what the total has removed
+        self.on_evicted: Callable[[str], None] = lambda topic: None
         self._topic_bytes = topic_bytes
         self._total_bytes = total_bytes
         self._by_topic: dict[str, _Kept] = {}
@@ -57,8 +57,7 @@ class History:
         self.trim(topic, depth)
         while self.bytes > self._total_bytes:
             _, oldest = self._by_age[0]
-            self.evicted["total_history_bytes"] += self._drop_first(oldest)
-            self.on_evicted(oldest)
+            self._evict(oldest, "total_history_bytes")
 
     def trim(self, topic: str, depth: int) -> None:
         """Apply the topic's own limits. What could never fit the total goes here, at no cost to others."""
@@ -66,9 +65,9 @@ class History:
             if kept.messages - kept.batches[0].head.messages >= depth:
                 self._drop_first(topic)
             elif kept.bytes > self._topic_bytes:
-                self.evicted["history_bytes"] += self._drop_first(topic)
+                self._evict(topic, "history_bytes")
             elif kept.batches[-1].weight > self._total_bytes:
-                self.evicted["total_history_bytes"] += self._drop_first(topic)
+                self._evict(topic, "total_history_bytes")
             else:
                 return
 
@@ -77,6 +76,10 @@ class History:
 
     def batches(self, topic: str) -> list[Batch]:
         return list(self._by_topic[topic].batches)
+
+    def _evict(self, topic: str, limit: str) -> None:
+        self.evicted[limit] += self._drop_first(topic)
+        self.on_evicted(topic)
 
     def _drop_first(self, topic: str) -> int:
         """Remove the topic's first batch, and return how many messages it had."""

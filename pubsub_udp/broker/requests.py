@@ -38,10 +38,23 @@ class Facilities(NamedTuple):
 
 class Requests:
     def __init__(self, member: Member, facilities: Facilities) -> None:
-        self.will: control.Will | None = None
+        self._will: control.Will | None = None
         self.open = OpenRequests()
         self._member = member
         self._exchange, self._commands, self._run_own_command, self._listings, self._log = facilities
+
+    @property
+    def will(self) -> control.Will | None:
+        return self._will
+
+    @will.setter
+    def will(self, will: control.Will | None) -> None:
+        """A will holds its topic, so that there is room for it when it is published."""
+        if will:
+            self._exchange.idle.hold(will.topic)
+        if self._will:
+            self._exchange.idle.release(self._will.topic)
+        self._will = will
 
     @property
     def subscriptions(self) -> dict[int, Subscription]:

@@ -76,6 +76,7 @@ class Sessions:
             if session.member.peer:
                 session.member.peer.connection.close(Code.UNAVAILABLE, now)
             self._end(session, now)
+            session.requests.will = None
 
     def set_keys(self, keys: Keyring, now: float) -> None:
         self.keys = keys
@@ -184,3 +185,4 @@ class Sessions:
         self.presence.announce(session.member, "departed", reason, now)
         if reason not in ("closed", "moved"):
             self._publish_will(session, now)
+        session.requests.will = None

@@ -14,6 +14,7 @@ from pubsub_udp.matching.names import check_name, check_pattern, is_spread
 from pubsub_udp.transport.listener import Peer
 from pubsub_udp.transport.node import Log
 from pubsub_udp.wire.control import Code, Subscribe
+from pubsub_udp.wire.topic_state import TopicState
 
 NO_STORE: Final = "it has no durable subscriptions; start it with --store DIR, or in a ring"
 
@@ -32,9 +33,13 @@ def subscribe(
     if kept is None and (refusal := _over_a_limit(request, member, exchange)):
         return refusal
     where = _checked_filter(request)
-    for name in named_topics(request, exchange) if kept is None or journal else ():
-        if (answer := exchange.use(name, member.quota)) != DONE and not request.standing_us:
-            return answer
+    names = named_topics(request, exchange) if kept is None or journal else []
+    with exchange.idle.holding(names):
+        for name in names:
+            if (
+                answer := exchange.use(name, member.quota, TopicState.SUBSCRIBED)
+            ) != DONE and not request.standing_us:
+                return answer
     if kept:
         kept.attach(peer)
         if journal:

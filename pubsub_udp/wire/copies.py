@@ -155,7 +155,7 @@ class LogHead(NamedTuple):
     """Offsets count a topic's messages from 0."""
 
     log: int  # random, so that an offset is never taken for one of another log of the same name
-    exists: bool
+    exists: int  # a TopicState
     history: int
     start: int = 0
     history_start: int = 0
@@ -164,7 +164,7 @@ class LogHead(NamedTuple):
 _LOG_HEAD: Final = as_tuple(
     LogHead,
     Struct(
-        "log" / Int64ub, "exists" / Flag, "history" / Int32ub, "start" / Int64ub, "history_start" / Int64ub
+        "log" / Int64ub, "exists" / Int8ub, "history" / Int32ub, "start" / Int64ub, "history_start" / Int64ub
     ),
 )
 

@@ -22,6 +22,7 @@ from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire.control import CURSOR_AS_TUPLE, FILTER, NAME, Cursor
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.layout import Codec, as_tuple, packer
+from pubsub_udp.wire.topic_state import TopicState
 
 
 class Links(NamedTuple):
@@ -183,11 +184,11 @@ class TopicNews(NamedTuple):
     name: str
     version: int  # of its depth of history; 0 leaves that to each broker
     history: int
-    present: bool = True
+    present: int = TopicState.CREATED
 
 
 TOPIC: Final = Codec(
-    TopicNews, Struct("present" / Flag, "name" / NAME, "version" / Int64ub, "history" / Int32ub)
+    TopicNews, Struct("present" / Int8ub, "name" / NAME, "version" / Int64ub, "history" / Int32ub)
 )
 
 Fact = Line | Supply | Claim | Route | Offer  # these hold until they are withdrawn

@@ -305,7 +305,7 @@ local BODIES = {
         { is = "Octets", name = "client", text = true, prefix = 1 },
     } },
     [30] = { is = "Group", name = "topic_body", members = {
-        { is = "Number", name = "present", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
+        { is = "Number", name = "present", type = "uint8", size = 1 },
         { is = "Octets", name = "name", text = true, prefix = 1 },
         { is = "Number", name = "version", type = "uint64", size = 8 },
         { is = "Number", name = "history", type = "uint32", size = 4 },
@@ -461,7 +461,7 @@ local BODIES = {
         { is = "Octets", name = "topic", text = true, prefix = 1 },
         { is = "Group", name = "head", members = {
             { is = "Number", name = "log", type = "uint64", size = 8, hex = true },
-            { is = "Number", name = "exists", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
+            { is = "Number", name = "exists", type = "uint8", size = 1 },
             { is = "Number", name = "history", type = "uint32", size = 4 },
             { is = "Number", name = "start", type = "uint64", size = 8 },
             { is = "Number", name = "history_start", type = "uint64", size = 8 },
@@ -478,7 +478,7 @@ local BODIES = {
         { is = "Octets", name = "topic", text = true, prefix = 1 },
         { is = "Group", name = "head", members = {
             { is = "Number", name = "log", type = "uint64", size = 8, hex = true },
-            { is = "Number", name = "exists", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
+            { is = "Number", name = "exists", type = "uint8", size = 1 },
             { is = "Number", name = "history", type = "uint32", size = 4 },
             { is = "Number", name = "start", type = "uint64", size = 8 },
             { is = "Number", name = "history_start", type = "uint64", size = 8 },

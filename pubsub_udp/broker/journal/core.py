@@ -23,6 +23,7 @@ from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.transport.node import Log as Logger
 from pubsub_udp.wire.control import DEFAULT_HISTORY, GapNotice, GapReason
 from pubsub_udp.wire.copies import LogHead
+from pubsub_udp.wire.topic_state import TopicState, origin_of
 
 HISTORY_READ: Final = 1 << 20
 LOGGED_AT_ONCE: Final = 1000
@@ -95,7 +96,9 @@ class Journal:
         owned = self.owned[topic] = Owned(log, now)
         if log.head.exists:
             self._exchange.restore_topic(
-                topic, None if log.head.history == DEFAULT_HISTORY else log.head.history
+                topic,
+                None if log.head.history == DEFAULT_HISTORY else log.head.history,
+                origin_of(log.head.exists),
             )
         self.opening += 1
         self._read_history(
@@ -117,7 +120,8 @@ class Journal:
             self.subscribers.on_closed(owned, now)
             self._exchange.forget_topic(topic)
 
-    def on_topic(self, topic: str, history: int | None, present: bool) -> None:
+    def on_topic(self, topic: str, history: int | None, state: TopicState) -> None:
+        present = state not in (TopicState.DROPPED, TopicState.EVICTED)
         if topic not in self.owned:
             # Clients are refused at this point, but the news of another broker's topic cannot be.
             if self.disk.problem or self.disk.room.left_for_bookkeeping < 0:
@@ -126,13 +130,28 @@ class Journal:
                 else:
                     self._unlogged.pop(topic, None)
                 return
-            self._begin_log(topic, True)
+            self._begin_log(topic, state if present else TopicState.DROPPED)
             if history is None:
                 return
         log = self.owned[topic].log
-        head = log.head._replace(exists=present, history=DEFAULT_HISTORY if history is None else history)
+        if state == TopicState.DROPPED:
+            self.owned[topic].cursors_needed_until = 0.0
+        head = log.head._replace(
+            exists=state if present else TopicState.DROPPED,
+            history=DEFAULT_HISTORY if history is None else history,
+        )
         self.ledger.amend(topic, head if present else head._replace(start=log.end, history_start=log.end))
         self.touched[topic] = None
+
+    def is_needed(self, topic: str) -> bool:
+        """Return whether removing the topic would lose anything that a subscription has been promised."""
+        if topic in self._damaged_history:
+            return True  # a subscriber that asks for its history is owed a gap
+        return topic in self.owned and self.owned[topic].is_needed(self.subscribers.enrolments.by_key)
+
+    def on_history_evicted(self, topic: str) -> None:
+        if topic in self.owned:
+            self.touched[topic] = None
 
     def append(self, topic: str, batch: Batch, is_own: bool, receipt: Receipt | None) -> Batch:
         """Returns it with its offset."""
@@ -140,7 +159,7 @@ class Journal:
             self._log_late(topic)
         owned = self.owned.get(topic)
         if owned is None and not is_own and self._is_awaited(topic):
-            owned = self._begin_log(topic, False)  # a batch can overtake the news of its topic
+            owned = self._begin_log(topic, TopicState.DROPPED)  # a batch can overtake the news of its topic
         if owned is None or not owned.is_writable:
             return batch
         if not is_own and self.shortage(topic, len(batch.body)) and not self._is_awaited(topic):
@@ -223,12 +242,12 @@ class Journal:
 
     def _log_late(self, topic: str) -> None:
         history = self._unlogged.pop(topic)
-        head = self._begin_log(topic, True).log.head
+        head = self._begin_log(topic, self._exchange.topic(topic).origin).log.head
         if history is not None:
             self.ledger.amend(topic, head._replace(history=history))
 
-    def _begin_log(self, topic: str, exists: bool) -> Owned:
-        self.ledger.amend(topic, LogHead(self._random.getrandbits(64) or 1, exists, DEFAULT_HISTORY))
+    def _begin_log(self, topic: str, state: TopicState) -> Owned:
+        self.ledger.amend(topic, LogHead(self._random.getrandbits(64) or 1, state, DEFAULT_HISTORY))
         owned = self.owned[topic] = Owned(self.logs.by_topic[topic], self._now)
         owned.has_history = True
         return owned
@@ -252,6 +271,7 @@ class Journal:
         if moved or departed or owned.ended or head != log.head:
             self.ledger.amend(topic, head, moved, departed, list(owned.ended))
             owned.ended = {}
+        self._exchange.idle.consider(topic)
         # A durable subscription touches its topics when it consumes, so a stalled one costs nothing here.
         places = (log.places[key] for key in owned.readers if not key & DURABLE_BIT)
         if not is_due or min(places, default=log.end) < log.end or owned.kept_end < log.end:
@@ -259,6 +279,7 @@ class Journal:
         elif (
             not head.exists
             and not log.places
+            and not (log.cursors and now < owned.cursors_needed_until)
             and self.ledger.is_kept(topic)
             and self.ledger.copies.are_all_current(log)
         ):

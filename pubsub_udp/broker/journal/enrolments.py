@@ -142,6 +142,8 @@ class Enrolments:
             self.durable_count += 1 if present else -1
         for pattern in enrollee.patterns:
             (self._index.add if present else self._index.remove)(pattern, enrollee.place_filter, enrollee)
+            if enrollee.terms.durable and not is_spread(pattern):
+                (self._exchange.idle.hold if present else self._exchange.idle.release)(pattern)
             if enrollee.terms.durable:
                 self._exchange.federation.on_subscription(
                     enrollee.terms.durable, pattern, enrollee.where, present

@@ -1,5 +1,6 @@
 """A topic whose log this broker writes, and how much of the log has to stay."""
 
+from collections.abc import Container
 from typing import Final
 
 from pubsub_udp.broker.exchange import Exchange
@@ -7,6 +8,7 @@ from pubsub_udp.broker.journal.enrolments import DURABLE_BIT, Enrollee
 from pubsub_udp.broker.journal.log import Log
 from pubsub_udp.broker.journal.readers import Reader
 from pubsub_udp.matching.index import FilterGroup
+from pubsub_udp.transport.cursors import CURSOR_LIFETIME
 from pubsub_udp.wire.copies import LogHead, Place
 
 PLACES_PER_SECOND: Final = 100  # that are brought up to date in one log
@@ -15,6 +17,7 @@ LONGEST_LAG: Final = 10.0
 
 class Owned:
     __slots__ = (
+        "cursors_needed_until",
         "ended",
         "enrolments_version",
         "filter_groups",
@@ -32,6 +35,8 @@ class Owned:
         self.has_history = False
         self.is_writable = True  # not from a change of the ring until its copies have been compared
         self.opened_at = self.moved_at = now
+        # Only the log remembers what publishers sent before a restart or a move, and they may send it again.
+        self.cursors_needed_until = now + CURSOR_LIFETIME if log.cursors and log.head.exists else 0.0
         self.kept_end = log.head.start
         self.readers: dict[int, Reader] = {}  # by key
         self.enrolments_version = -1
@@ -46,6 +51,14 @@ class Owned:
         """Return whether to move the places now. A log with many does so less often, to bound the writing."""
         interval = min(len(self.readers) // PLACES_PER_SECOND, LONGEST_LAG)
         return now >= self.moved_at + interval
+
+    def is_needed(self, enrolled: Container[int]) -> bool:
+        """Return whether a subscription has still to get a message, or may come back to its place."""
+        log = self.log
+        return not self.is_open or any(
+            key not in enrolled or (self.readers[key].place(at) if key in self.readers else at) < log.end
+            for key, at in log.places.items()
+        )
 
     def moved_places(self, now: float) -> list[Place]:
         self.moved_at = now

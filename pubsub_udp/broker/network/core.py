@@ -37,6 +37,7 @@ from pubsub_udp.wire import peering
 from pubsub_udp.wire.control import TRACE_TOPIC, Code, Command, Subscribe
 from pubsub_udp.wire.handshake import Rts
 from pubsub_udp.wire.peering import Claim, Fact, Line, Offer, TopicNews
+from pubsub_udp.wire.topic_state import TopicState
 
 
 class Network(Federation):
@@ -146,8 +147,8 @@ class Network(Federation):
     def on_offer(self, member: Member, command: str, present: bool) -> None:
         self._say(Offer(command, member.name), present)
 
-    def on_topic(self, name: str, history: int | None, present: bool) -> None:
-        self._catalog.on_own_change(name, history, present)
+    def on_topic(self, name: str, history: int | None, state: TopicState) -> None:
+        self._catalog.on_own_change(name, history, state)
 
     def when_settled(self, then: Then, now: float) -> None:
         if self.is_alone:
@@ -207,13 +208,14 @@ class Network(Federation):
     def on_epoch(self, before: Tree, joined: list[Hop], now: float) -> None:
         for neighbour in self.neighbours.by_link.values():
             neighbour.abandon_epoch(now)
-        self._catalog.tell_all(joined)
+        self._catalog.on_epoch(joined)
         self._incarnations.on_epoch(before, self.router.tree, now)
         self.outbox.on_epoch(before, now)
         self._recall.on_epoch()
 
     def on_ready(self, now: float) -> None:
         self._incarnations.on_ready(self.router.tree)
+        self._catalog.on_ready()
         self._roster.act_on_changes(now)
 
     def on_topic_news(self, news: TopicNews, hop: Hop) -> None:
