@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.batch import BatchHead, Contents, decode_batch_head, encode_batch
 
-_BOOKKEEPING: Final = 512  # about what Python needs for these objects
+BOOKKEEPING: Final = 512  # about what Python needs for these objects
 
 
 class Batch(NamedTuple):
@@ -26,7 +26,7 @@ class Batch(NamedTuple):
     @property
     def weight(self) -> int:
         """What it counts against a limit in bytes."""
-        return len(self.body) + _BOOKKEEPING
+        return len(self.body) + BOOKKEEPING
 
     @property
     def expires_at(self) -> float:

@@ -49,7 +49,7 @@ class ClassicAdapter:
                 peer.on_ack(packet, now)
             return
         journal = self._exchange.journal
-        if not self._exchange.accepting or (journal and journal.opening):
+        if not self._exchange.accepting or (journal and journal.opener.reading):
             return
         if packet.kind == Kind.PUBLICATION and self._exchange.federation.objection_to_batch("", None):
             return  # without an ACK it comes again
@@ -128,8 +128,7 @@ class ClassicAdapter:
 
     def _forget(self, peer: ClassicPeer) -> None:
         for name in list(peer.subscribed):
-            del self._exchange.topics[name].taps[peer]
-            self._exchange.idle.touch(name)
+            self._exchange.remove_tap(name, peer)
             peer.unsubscribe(name)
         del self.peers[peer.path.remote]
         self._busy.pop(peer, None)
@@ -149,12 +148,11 @@ class ClassicAdapter:
         topic = self._exchange.topics.get(name)
         if topic and packet.kind == Kind.SUBSCRIPTION:
             peer.subscribe(name, packet.topic)
-            topic.taps[peer] = None
+            self._exchange.add_tap(name, peer)
             return classic.SUBSCRIBED
         if topic and name in peer.subscribed:
             peer.unsubscribe(name)
-            del topic.taps[peer]
-            self._exchange.idle.touch(name)
+            self._exchange.remove_tap(name, peer)
             return classic.UNSUBSCRIBED
         return classic.NO_SUCH_TOPIC
 

@@ -5,9 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Final, Protocol
 
+from msgspec import Struct
+
 from pubsub_udp.broker.advertisements import IMPLICIT, Advertisement, Advertisements
 from pubsub_udp.broker.answer import DONE, Answer
 from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.batch_queue import QueuedBatch
 from pubsub_udp.broker.federation import Federation
 from pubsub_udp.broker.history import History, Step, look_up
 from pubsub_udp.broker.idle_topics import IdleTopics
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
     from pubsub_udp.broker.journal.core import Journal
 
 FEW_SUBSCRIPTIONS: Final = 8
+CACHED_TOPICS: Final = 20_000  # whose matching subscriptions are remembered
 EXPIRY_WORK: Final = 10  # removing a topic, and telling others, takes as long as so many rows of a table
 
 
@@ -43,29 +47,16 @@ class Tap(Protocol):
     def topic_dropped(self, topic: str) -> None: ...
 
 
-class Topic:
-    __slots__ = (
-        "creator",
-        "groups",
-        "history",
-        "index_version",
-        "name",
-        "origin",
-        "published",
-        "suppressed",
-        "taps",
-    )
+class Topic(Struct, gc=False, eq=False):
+    """The garbage collector does not visit topics, so none may refer to anything that refers back to it."""
 
-    def __init__(self, name: str, history: int, origin: TopicState = TopicState.CREATED) -> None:
-        self.name = name
-        self.origin = origin
-        self.history = history
-        self.creator: Quota | None = None
-        self.published = 0
-        self.suppressed = 0  # messages of publishers that did not own it
-        self.taps: dict[Tap, None] = {}
-        self.groups: list[FilterGroup[Subscription]] = []  # a cache, good for `index_version`
-        self.index_version = -1
+    name: str
+    history: int
+    origin: TopicState = TopicState.CREATED
+    creator: Quota | None = None
+    published: int = 0
+    suppressed: int = 0  # messages of publishers that did not own it
+    has_taps: bool = False
 
 
 class Exchange:
@@ -77,6 +68,7 @@ class Exchange:
         self.accepting = True
         self.published = 0
         self.topics: dict[str, Topic] = {}
+        self.taps: dict[str, dict[Tap, None]] = {}  # by topic
         self.subscriptions: dict[str, dict[int, Subscription]] = {}  # by client and number
         self.advertisements = Advertisements(self._on_advertisement)
         self.patterns: Counter[str] = Counter()  # by client
@@ -90,6 +82,8 @@ class Exchange:
         self.trace = Trace()
         self.replay_buffer = ReplayBuffer(settings.replay_bytes, settings.replay_time)
         self._index: SubscriptionIndex[Subscription] = SubscriptionIndex()
+        self._groups: dict[str, list[FilterGroup[Subscription]]] = {}  # a cache, good for `_groups_version`
+        self._groups_version = -1
 
     def topic(self, name: str) -> Topic:
         """One that is not in the table, if need be."""
@@ -161,7 +155,7 @@ class Exchange:
             yield EXPIRY_WORK
 
     def _is_needed(self, name: str) -> bool:
-        if name in self.history.topics or self.topics[name].taps:
+        if name in self.history.topics or name in self.taps:
             return True
         return self.journal is not None and self.journal.is_needed(name)
 
@@ -184,6 +178,7 @@ class Exchange:
 
     def forget_topic(self, name: str) -> None:
         self.idle.forget(name)
+        self.taps.pop(name, None)
         if (topic := self.topics.pop(name, None)) and topic.creator:
             topic.creator.topics -= 1
         self.history.trim(name, 0)
@@ -240,7 +235,7 @@ class Exchange:
             subscription.tell(name, GapNotice(GapReason.TOPIC_DROPPED))
         for member in self.advertisements.by_member:
             self.advertisements.withdraw_implicit(member, name)
-        for tap in self.topics[name].taps:
+        for tap in self.taps.get(name, ()):
             tap.topic_dropped(name)
         self.forget_topic(name)
         self._note_topic(name, None, TopicState.DROPPED)
@@ -249,10 +244,22 @@ class Exchange:
         return dict.fromkeys(each for group in self._index.groups_for(topic) for each in group)
 
     def groups_of(self, topic: Topic) -> list[FilterGroup[Subscription]]:
-        if topic.index_version != self._index.version:
-            topic.groups = self._index.groups_for(topic.name)
-            topic.index_version = self._index.version
-        return topic.groups
+        if self._groups_version != self._index.version or len(self._groups) > CACHED_TOPICS:
+            self._groups, self._groups_version = {}, self._index.version
+        if (groups := self._groups.get(topic.name)) is None:
+            groups = self._groups[topic.name] = self._index.groups_for(topic.name)
+        return groups
+
+    def add_tap(self, topic: str, tap: Tap) -> None:
+        self.taps.setdefault(topic, {})[tap] = None
+        self.topics[topic].has_taps = True
+
+    def remove_tap(self, topic: str, tap: Tap) -> None:
+        del self.taps[topic][tap]
+        if not self.taps[topic]:
+            del self.taps[topic]
+            self.topics[topic].has_taps = False
+        self.idle.touch(topic)
 
     def is_subscribed(self, client: str, topic: str) -> bool:
         own = self.subscriptions.get(client, {})
@@ -323,9 +330,10 @@ class Exchange:
         if self.journal:
             is_in_history = batch.head.last <= self.journal.reached(topic.name, batch.head.stream)
             batch = self.journal.append(topic.name, batch, True, receipt)
-        self.replay_buffer.add(topic.name, batch)
-        if topic.history and batch.head.handling.recipient is None and not is_in_history:
-            self.history.add(topic.name, batch, topic.history)
+        queued = QueuedBatch.of(batch)
+        self.replay_buffer.add(topic.name, queued)
+        if topic.history and not queued.is_addressed and not is_in_history:
+            self.history.add(topic.name, queued, topic.history)
         self.idle.on_published(topic.name)
         if self.federation.route(topic, batch, advertised, receipt, now):
             return
@@ -346,7 +354,7 @@ class Exchange:
         if self.journal and not batch.log:
             batch = self.journal.append(topic.name, batch, False, receipt)
         recipient = batch.head.handling.recipient
-        taps = topic.taps if recipient is None else {}
+        taps = self.taps[topic.name] if topic.has_taps and recipient is None else ()
         for tap in taps:
             tap.put(topic.name, batch, now)
         delivered = bool(taps)
@@ -372,7 +380,7 @@ class Exchange:
             self.trace.note(action, "publication", topic, **indices, **details)
 
     def is_wanted_here(self, topic: str, batch: Batch) -> bool:
-        return bool(self.topic(topic).taps or self.share_out(self.topic(topic), batch))
+        return topic in self.taps or bool(self.share_out(self.topic(topic), batch))
 
     def share_out(self, topic: Topic, batch: Batch) -> dict[Subscription, list[Batch]]:
         groups, whole = self.groups_of(topic), [batch]

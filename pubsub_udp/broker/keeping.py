@@ -27,6 +27,8 @@ class Keeping:
         self.journal = Journal(exchange, contents, site.store is not None, random, log) if contents else None
         if self.journal is None:
             return
+        for each in self.journal.logs.load() if self._is_ring else ():
+            self.journal.logs.by_topic.pack(each.topic)
         if VIEW in self.facts and not self._is_ring:
             raise StoreError(
                 "the store is a ring member's; start the broker with --routing ring, or on another folder"
@@ -63,20 +65,23 @@ class Keeping:
                 journal.subscribers.tell_absent(None, GapReason.CUT_OFF)
             if self.facts.get(LOST_WRITES):
                 self._admit_lost_writes(journal, now)
-            for topic in () if self._is_ring else list(journal.logs.by_topic):
-                journal.open(topic, now)
+            elif not self._is_ring:
+                journal.opener.open_stored(journal.logs.load(), now)
 
     def _admit_lost_writes(self, journal: Journal, now: float) -> None:
         """Give every subscription a gap, since nobody knows what the store has lost."""
         journal.subscribers.suspect_loss(lambda _: True, GapReason.STORE_DAMAGED, now)
         journal.disk.changes.facts[LOST_WRITES] = b""
         view = recall_saved(self.facts).view
-        for topic, log in list(journal.logs.by_topic.items()):
+        logs = list(journal.logs.by_topic.values() if self._is_ring else journal.logs.load())
+        for log in logs:
             # Offsets will be used again, so a client's marks from before must not count. In a ring that
             # is settled by comparing the copies, where a record that had to be made anew loses.
             if not self._is_ring or not log.eras:
                 head = log.head._replace(log=self._random.getrandbits(64) or 1)
-                journal.logs.amend(Amendment(view.epoch if view else 0, log.version, topic, head))
+                journal.logs.amend(Amendment(view.epoch if view else 0, log.version, log.topic, head))
+        if not self._is_ring:
+            journal.opener.open_stored(logs, now)
 
     def has_work(self, now: float) -> bool:
         journal = self.journal

@@ -1,16 +1,25 @@
 """Runs long work, such as a search of history or the status, a slice at a time, so that it stops nobody."""
 
-from collections.abc import Callable, Generator, Hashable, Iterator
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
 from typing import Any, Final, NamedTuple, TypeVar
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.history import Step
 
 SLICE: Final = 1000  # messages or rows
+SKIMMED: Final = 100  # names that `select` tests between two steps
 
+Name = TypeVar("Name")
 Result = TypeVar("Result")
 Work = Generator[int, None, Result]  # it yields how many messages or rows it has dealt with
 OnFound = Callable[[str, Batch, float], None]
+
+
+def select(names: Sequence[Name], is_wanted: Callable[[Name], bool]) -> Iterator[Name | None]:
+    """Yield the names that pass a cheap test, and None now and then, so that the caller can stop there."""
+    for start in range(0, len(names), SKIMMED):
+        yield from filter(is_wanted, names[start : start + SKIMMED])
+        yield None
 
 
 class _Lookup(NamedTuple):

@@ -95,7 +95,7 @@ class Presence:
             return  # its client may be alive at the new owner, or have said goodbye there
         journal = exchange.journal
         if exchange.federation.obstacle(will.topic) or (
-            journal and (journal.opening or journal.bookkeeping_shortage(will.topic))
+            journal and (journal.opener.reading or journal.bookkeeping_shortage(will.topic))
         ):
             self._due_wills.append((client, will))
         elif exchange.use(will.topic) == DONE:

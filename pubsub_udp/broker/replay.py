@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Final
 
 from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.batch_queue import BatchQueue, DecodedBatches, QueuedBatch
 from pubsub_udp.broker.history import Step
 from pubsub_udp.broker.selection import OpenedBatch
 from pubsub_udp.broker.wish import Wish
@@ -18,7 +19,7 @@ class ReplayBuffer:
         self._max_bytes = max_bytes
         self._max_age = max_age
         self._bytes = 0
-        self._by_topic: dict[str, deque[Batch]] = {}
+        self._by_topic: dict[str, BatchQueue] = {}
         self._arrivals: deque[str] = deque()
         self._dropped_at: OrderedDict[str, float] = OrderedDict()  # by topic, the oldest first
         self._others_dropped_at: float | None = None
@@ -27,17 +28,18 @@ class ReplayBuffer:
     def topics(self) -> Iterable[str]:
         return self._by_topic
 
-    def add(self, topic: str, batch: Batch) -> None:
+    def add(self, topic: str, batch: QueuedBatch) -> None:
         if topic not in self._by_topic:
-            self._by_topic[topic] = deque()
+            self._by_topic[topic] = BatchQueue()
         self._by_topic[topic].append(batch)
-        self._arrivals.append(topic)
         self._bytes += batch.weight
+        self._arrivals.append(topic)
         while self._bytes > self._max_bytes:
             self._drop_oldest()
 
-    def since(self, topic: str, time: float) -> list[Batch]:
-        return [batch for batch in self._by_topic.get(topic, ()) if batch.arrived >= time]
+    def since(self, topic: str, time: float) -> DecodedBatches:
+        batches = self._by_topic[topic].batches if topic in self._by_topic else ()
+        return DecodedBatches([batch for batch in batches if batch.arrived >= time])
 
     def last_dropped(self) -> Iterator[tuple[str | None, float]]:
         """Yield each topic with the arrival of its last batch that is gone. None stands for any topic."""
@@ -46,17 +48,17 @@ class ReplayBuffer:
         yield from self._dropped_at.items()
 
     def expire(self, now: float) -> None:
-        while self._arrivals and now - self._by_topic[self._arrivals[0]][0].arrived > self._max_age:
+        while self._arrivals and now - self._by_topic[self._arrivals[0]].batches[0].arrived > self._max_age:
             self._drop_oldest()
 
     def _drop_oldest(self) -> None:
         topic = self._arrivals.popleft()
-        batches = self._by_topic[topic]
-        batch = batches.popleft()
+        queue = self._by_topic[topic]
+        batch = queue.pop_oldest()
         self._bytes -= batch.weight
-        if not batches:
+        if not queue.batches:
             del self._by_topic[topic]
-        if batch.head.handling.recipient is None and topic[0] != "$":
+        if not batch.is_addressed and topic[0] != "$":
             self._dropped_at[topic] = batch.arrived
             self._dropped_at.move_to_end(topic)
             if len(self._dropped_at) > MAX_DROPPED_TOPICS:
@@ -64,7 +66,7 @@ class ReplayBuffer:
 
 
 def replay(
-    recent: Iterable[tuple[str, list[Batch]]], wish: Wish, cursors: Iterable[Cursor]
+    recent: Iterable[tuple[str, Iterable[Batch]]], wish: Wish, cursors: Iterable[Cursor]
 ) -> Iterator[Step]:
     reached = {cursor.stream: cursor.reached for cursor in cursors}
     for topic, batches in recent:

@@ -78,7 +78,7 @@ def _recall(subscription: Subscription, request: Subscribe, exchange: Exchange, 
     """Starts it with the history or the replay that it asks for."""
     subscription.is_recalled = True
     if exchange.journal and not request.standing_us:
-        exchange.journal.tell_damaged_history(subscription, request.history)
+        exchange.journal.opener.tell_damaged_history(subscription, request.history)
     if exchange.federation.recall(subscription, request, now):
         return
     steps = exchange.recall(subscription, request.history, request.standing_us, request.cursors, now)

@@ -2,12 +2,12 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Final
 
-from pubsub_udp.broker.journal.disk import Entry, Erase, Extent, Read
+from pubsub_udp.broker.journal.disk import LARGEST_PRELOADED, Entry, Erase, Extent, Read
 from pubsub_udp.broker.journal.log import ENTRY_OVERHEAD
 from pubsub_udp.store.clock import StoreClock
 from pubsub_udp.store.errors import is_damage, is_unreadable
@@ -37,6 +37,21 @@ class Batches:
         query = "SELECT topic, next, length(batch), born FROM entries ORDER BY topic, next"
         for topic, end, size, born in self._database.execute(query):
             yield topic, Extent(end, max(0, size - BATCH_TRAILER), self._clock.to_monotonic(born))
+
+    def history(self) -> Iterator[tuple[str, Entry]]:
+        """Yield the small batches of all topics' history in one query.
+
+        What is damaged or unreadable is only left out. The broker then asks `read` for it, which reports it.
+        """
+        query = (
+            "SELECT entries.* FROM logs CROSS JOIN entries"
+            " ON entries.topic = logs.topic AND entries.next > logs.history_start"
+            " WHERE length(batch) <= ? ORDER BY logs.topic, entries.next"
+        )
+        with suppress(sqlite3.Error):
+            for row in self._database.execute(query, (LARGEST_PRELOADED + BATCH_TRAILER,)):
+                if entry := self._entry(row):
+                    yield row[0], entry
 
     def apply(self, changes: Iterable[Change]) -> None:
         for is_erasing, group in groupby(changes, lambda each: isinstance(each[1], Erase)):
@@ -103,17 +118,24 @@ class Batches:
                 row is not None and (row[0], row[2]) == (read.topic, end) and read.start < end <= read.end
             )
             found.is_index_suspect |= row is not None and not is_in_place
-            if row is None or not is_in_place or (content := unseal_entry(row)) is None:
+            if row is None or not is_in_place or (entry := self._entry(row)) is None:
                 found.damaged.append(end)
                 continue
-            (_, start, _, stored, nice, is_own, _), (body, boot) = row, content
-            downtime = self._clock.downtime(stored, boot)
-            born = self._clock.to_monotonic(stored) - downtime
-            found.entries.append(Entry(start, end, body, born, nice, bool(is_own), downtime))
-            size += len(body) + ENTRY_OVERHEAD
+            found.entries.append(entry)
+            size += len(entry.body) + ENTRY_OVERHEAD
             if size >= read.size:
                 break
         return found
+
+    def _entry(self, row: Row) -> Entry | None:
+        """Return the row's batch, or None if it fails its checksum."""
+        if (content := unseal_entry(row)) is None:
+            return None
+        (_, start, end, stored, nice, is_own, _), (body, boot) = row, content
+        downtime = self._clock.downtime(stored, boot)
+        return Entry(
+            start, end, body, self._clock.to_monotonic(stored) - downtime, nice, bool(is_own), downtime
+        )
 
     def _fetch(self, rowid: int, skips_unreadable: bool) -> Row | None:
         try:

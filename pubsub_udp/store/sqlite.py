@@ -89,7 +89,8 @@ class SqliteShelf:
         except (OSError, sqlite3.Error, ValueError) as error:
             raise self._cannot_open(error) from None
         lost_at = self._database.subscriptions_lost_at
-        return Contents(tables, self._extents(), self._space, self._take_damage(), lost_at)
+        history = self._database.batches.history()
+        return Contents(tables, self._extents(), self._space, self._take_damage(), lost_at, history)
 
     def run(self, job: Job) -> Result:
         problem = None

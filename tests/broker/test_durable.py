@@ -142,7 +142,7 @@ def test_what_a_dropped_topic_held_for_it_is_counted():
     world.crash()
     assert world.resume("#").missed == 7
     world.run_for(30)
-    assert world.journal.logs.by_topic == {}
+    assert not world.journal.logs.by_topic
     world.send(publisher, "t", [b"anew"])
     reader = world.resume("#")
     assert (reader.payloads, reader.gaps) == ([b"anew"], [])

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.history import LONGEST_LIST, History
+from pubsub_udp.broker.batch_queue import LONGEST_TUPLE, QueuedBatch
+from pubsub_udp.broker.history import History
 from pubsub_udp.broker.replay import ReplayBuffer
 from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.sim.world import World
@@ -20,7 +21,7 @@ OLD = [f"old/{number}" for number in range(9, -1, -1)]  # their age is not in th
 
 
 def batch_at(time, size=SIZE):
-    return Batch.of_one(1, 1, "p", Contents([bytes(size)]), time)
+    return QueuedBatch.of(Batch.of_one(1, 1, "p", Contents([bytes(size)]), time))
 
 
 def publish_singly(world, client, topics):
@@ -87,7 +88,7 @@ def test_a_message_larger_than_the_total_costs_other_topics_nothing():
 
 @given(st.lists(st.tuples(st.sampled_from("abcd"), st.integers(1, 3)), max_size=30), st.integers(1, 200))
 def test_history_keeps_what_one_list_in_order_of_age_would(runs, room):
-    depths, weight = {"a": 1, "b": 3, "c": 2 * LONGEST_LIST, "d": 1000}, batch_at(0, 1).weight
+    depths, weight = {"a": 1, "b": 3, "c": 2 * LONGEST_TUPLE, "d": 1000}, batch_at(0, 1).weight
     history, expected = History(1 << 30, room * weight), []
     topics = [topic for topic, length in runs for _ in range(length**4)]
     for time, topic in enumerate(topics):

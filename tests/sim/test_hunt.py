@@ -129,6 +129,10 @@ def queue_without_reserving(patch):
     patch.setattr(Disk, "add_entry", lambda self, *change: self.changes.entries.append(change))
 
 
+def is_alone_on_a_clean_path(plan):
+    return plan.shape == "alone" and not plan.faults.loss and plan.faults.mtu == 1400
+
+
 def has_near_horizons_in_a_network(plan):
     return plan.is_routed and plan.horizons is NEAR
 
@@ -138,7 +142,7 @@ PLANTED = [
     (confirm_too_early, "confirmed means kept", lambda plan: plan.shape == "alone" and plan.has_stores),
     (drop_in_silence, "no silent loss", lambda plan: plan.shape == "alone" and plan.has_small_queues),
     (never_drop, "memory is bounded", lambda plan: plan.shape == "alone" and plan.has_small_queues),
-    (resend_late, "loss stays local", lambda plan: plan.shape == "alone" and not plan.faults.loss),
+    (resend_late, "loss stays local", is_alone_on_a_clean_path),
     (count_duplicates_as_new, "a capture tells the truth", lambda plan: plan.faults.duplicate),
     (keep_routes, "convergence", lambda plan: plan.is_routed),
     (send_newcomers_no_gap, "no silent loss", has_near_horizons_in_a_network),

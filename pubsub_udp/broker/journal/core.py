@@ -1,33 +1,31 @@
 """Writes what the exchange does into the logs of the topics that this broker owns."""
 
 from collections.abc import Callable
-from functools import partial
 from itertools import islice
 from random import Random
 from typing import Any, Final
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Exchange
-from pubsub_udp.broker.journal.disk import Contents, Disk, Entry, Read
-from pubsub_udp.broker.journal.enrolments import DURABLE_BIT
+from pubsub_udp.broker.journal.disk import Contents, Disk
 from pubsub_udp.broker.journal.health import NEARLY_FULL, StoreHealth
-from pubsub_udp.broker.journal.ledger import Ledger, batch_of
+from pubsub_udp.broker.journal.ledger import Ledger
 from pubsub_udp.broker.journal.log import cursor_key
 from pubsub_udp.broker.journal.logs import Logs
+from pubsub_udp.broker.journal.opener import Opener
 from pubsub_udp.broker.journal.owned import Owned
+from pubsub_udp.broker.journal.owned_topics import OwnedTopics
+from pubsub_udp.broker.journal.retention import Retention
 from pubsub_udp.broker.journal.room import footprint
 from pubsub_udp.broker.journal.subscribers import Subscribers
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.selection import OpenedBatch
-from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.transport.node import Log as Logger
-from pubsub_udp.wire.control import DEFAULT_HISTORY, GapNotice, GapReason
+from pubsub_udp.wire.control import DEFAULT_HISTORY
 from pubsub_udp.wire.copies import LogHead
-from pubsub_udp.wire.topic_state import TopicState, origin_of
+from pubsub_udp.wire.topic_state import TopicState
 
-HISTORY_READ: Final = 1 << 20
 LOGGED_AT_ONCE: Final = 1000
-SWEEP_INTERVAL: Final = 10.0  # for what only time changes
 
 
 class Journal:
@@ -41,18 +39,15 @@ class Journal:
         self.health = StoreHealth(self.disk, logger)
         self.logs = Logs(exchange.settings, self.disk, contents)
         self.ledger = Ledger(self.logs, self._on_kept)
-        self.owned: dict[str, Owned] = {}
+        self.owned = OwnedTopics(self.logs.by_topic, self._touch)
         self.touched: dict[str, None] = {}  # topics whose places or start may have to move
         self.subscribers = Subscribers(self, exchange, contents)
-        self.opening = 0  # topics whose history is being read
+        self.retention = Retention(self, exchange)
+        self.opener = Opener(self, exchange, contents)
         self.room_waiters: dict[Callable[[float], bool], None] = {}  # each is called until it returns False
         self._exchange = exchange
         self._random = random
-        self._grown: dict[str, None] = {}
         self._unlogged: dict[str, int | None] = {}  # topics whose logs wait for room, with their history
-        self._damaged_history: dict[str, int] = {}  # by topic: the offset at which its last hole ends
-        self._topic_bytes = exchange.settings.retention_bytes
-        self._sweep_at = 0.0
         self._now = 0.0
 
     @property
@@ -80,43 +75,23 @@ class Journal:
 
     def obstacle(self, topic: str | None) -> str | None:
         """Return why the topic, or one of them all, cannot even be read at present."""
-        owned = self.owned.get(topic or "")
-        is_opening = self.opening if topic is None else owned and not owned.has_history
+        owned = self.owned.active.get(topic or "")
+        is_opening = self.opener.reading if topic is None else owned and not owned.has_history
         return "the broker is reading its store" if is_opening else None
-
-    def open(self, topic: str, now: float) -> None:
-        """Makes this broker the writer of a log that it holds."""
-        log = self.logs.by_topic[topic]
-        self.ledger.amend(topic, log.head)
-        self.touched[topic] = None
-        if owned := self.owned.get(topic):
-            owned.is_writable = True
-            self.subscribers.on_opened(owned)
-            return
-        owned = self.owned[topic] = Owned(log, now)
-        if log.head.exists:
-            self._exchange.restore_topic(
-                topic,
-                None if log.head.history == DEFAULT_HISTORY else log.head.history,
-                origin_of(log.head.exists),
-            )
-        self.opening += 1
-        self._read_history(
-            owned, log.head.history_start if self._exchange.topic(topic).history else log.end, now
-        )
 
     def suspend(self, now: float) -> None:
         """Until each topic is opened again."""
         self.ledger.abandon(now)
         self.logs.abandon_transfers()
-        for owned in self.owned.values():
-            owned.is_writable = False
+        self.owned.suspend()
 
     def close(self, topic: str, now: float) -> None:
-        if owned := self.owned.pop(topic, None):
+        if topic in self.owned:
+            owned = self.owned.peek(topic)
+            self.owned.remove(topic)
+            self.retention.forget(owned)
             self.touched.pop(topic, None)
-            self._grown.pop(topic, None)
-            self._damaged_history.pop(topic, None)
+            self.opener.damaged_history.pop(topic, None)
             self.subscribers.on_closed(owned, now)
             self._exchange.forget_topic(topic)
 
@@ -145,9 +120,9 @@ class Journal:
 
     def is_needed(self, topic: str) -> bool:
         """Return whether removing the topic would lose anything that a subscription has been promised."""
-        if topic in self._damaged_history:
+        if topic in self.opener.damaged_history:
             return True  # a subscriber that asks for its history is owed a gap
-        return topic in self.owned and self.owned[topic].is_needed(self.subscribers.enrolments.by_key)
+        return topic in self.owned and self.owned.peek(topic).is_needed(self.subscribers.enrolments.by_key)
 
     def on_history_evicted(self, topic: str) -> None:
         if topic in self.owned:
@@ -175,7 +150,7 @@ class Journal:
             return batch._replace(log=log.head.log, offset=max(0, log.end - head.messages))
         fresh = OpenedBatch(batch).parts(range(repeats, head.messages), False)[0] if repeats > 0 else batch
         self.subscribers.give_places(owned, fresh)
-        self.touched[topic] = self._grown[topic] = None
+        self.touched[topic] = self.retention.grown[topic] = None
         if is_own and receipt is None:  # a will or a classic message, which nobody sends again
             owned.ended[head.stream] = None
         self.ledger.append(log, fresh, is_own, receipt)
@@ -194,10 +169,7 @@ class Journal:
             self.health.report()
             if self.disk.problem:
                 self.ledger.fail_receipts(now)
-        while self._grown:
-            owned = self.owned[self._grown.popitem()[0]]
-            if owned.forced_start(self._exchange, self._topic_bytes, now) > owned.log.head.start:
-                self._tidy(owned, now)
+        self.retention.advance(now)
         self.ledger.advance(now)
         self.subscribers.read()
 
@@ -208,20 +180,7 @@ class Journal:
                 self._log_late(topic)
         self.room_waiters = dict.fromkeys(each for each in self.room_waiters if each(now))
         self.subscribers.review(now)
-        settings = self._exchange.settings
-        if now >= self._sweep_at:
-            self._sweep_at = now + min(SWEEP_INTERVAL, settings.retention_age / 8, settings.grace / 4)
-            self._share_out_bytes()
-            for topic, owned in self.owned.items():
-                if owned.is_open:
-                    self.subscribers.sweep(owned, now)
-                if owned.log.extents.steps or not owned.log.head.exists:
-                    self.touched[topic] = None
-        elif self.touched:
-            self._share_out_bytes()
-        touched, self.touched = self.touched, {}
-        for topic in touched:
-            self._tidy(self.owned[topic], now)
+        self.retention.review(now)
 
     def add_rows(self, status: dict[str, Any], now: float) -> None:
         status["store"] = {
@@ -231,14 +190,8 @@ class Journal:
         }
         status["durable"] = self.subscribers.listing(now)
 
-    def tell_damaged_history(self, subscription: Subscription, count: int) -> None:
-        """Give a new subscription a gap for each topic whose last `count` messages are not all there."""
-        for topic, end in list(self._damaged_history.items()):
-            since, depth = self.owned[topic].log.end - end, self._exchange.topic(topic).history
-            if since >= depth:
-                del self._damaged_history[topic]
-            elif since < count and subscription.includes(topic):
-                subscription.tell(topic, GapNotice(GapReason.STORE_DAMAGED))
+    def _touch(self, topic: str) -> None:
+        self.touched[topic] = None
 
     def _log_late(self, topic: str) -> None:
         history = self._unlogged.pop(topic)
@@ -248,7 +201,8 @@ class Journal:
 
     def _begin_log(self, topic: str, state: TopicState) -> Owned:
         self.ledger.amend(topic, LogHead(self._random.getrandbits(64) or 1, state, DEFAULT_HISTORY))
-        owned = self.owned[topic] = Owned(self.logs.by_topic[topic], self._now)
+        owned = self.owned.add(topic, self._now)
+        self.touched[topic] = None
         owned.has_history = True
         return owned
 
@@ -259,73 +213,7 @@ class Journal:
         )
         return any(each.terms.durable for each in wanting)
 
-    def _tidy(self, owned: Owned, now: float) -> None:
-        log, topic = owned.log, owned.log.topic
-        if not owned.is_open:
-            self.touched[topic] = None
-            return
-        is_due = owned.are_places_due(now)
-        moved = owned.moved_places(now) if is_due else []
-        head = owned.trimmed_head(moved, self._exchange, self._topic_bytes, now)
-        departed = self.subscribers.release_caught_up(owned, moved, now)
-        if moved or departed or owned.ended or head != log.head:
-            self.ledger.amend(topic, head, moved, departed, list(owned.ended))
-            owned.ended = {}
-        self._exchange.idle.consider(topic)
-        # A durable subscription touches its topics when it consumes, so a stalled one costs nothing here.
-        places = (log.places[key] for key in owned.readers if not key & DURABLE_BIT)
-        if not is_due or min(places, default=log.end) < log.end or owned.kept_end < log.end:
-            self.touched[topic] = None
-        elif (
-            not head.exists
-            and not log.places
-            and not (log.cursors and now < owned.cursors_needed_until)
-            and self.ledger.is_kept(topic)
-            and self.ledger.copies.are_all_current(log)
-        ):
-            # Until every copy knew that it was dropped, an older one could have brought it back.
-            self.close(topic, now)
-            self.ledger.amend(topic, head._replace(log=0))
-
-    def _share_out_bytes(self) -> None:
-        """Over the limit for all together, the largest logs are cut to one size."""
-        settings = self._exchange.settings
-        sizes = sorted(owned.log.extents.bytes for owned in self.owned.values() if owned.log.extents.bytes)
-        left, self._topic_bytes = settings.total_retention_bytes, settings.retention_bytes
-        for position, size in enumerate(sizes):
-            if size * (len(sizes) - position) > left:
-                self._topic_bytes = min(self._topic_bytes, left // (len(sizes) - position))
-                self.touched |= dict.fromkeys(self.owned)
-                return
-            left -= size
-
-    def _read_history(self, owned: Owned, start: int, now: float) -> None:
-        log = owned.log
-        if self.owned.get(log.topic) is owned and start < log.end:
-            self.disk.read(
-                Read(log.topic, start, log.end, HISTORY_READ), partial(self._on_history, owned, start)
-            )
-            return
-        self.opening -= 1
-        if self.owned.get(log.topic) is owned:
-            owned.has_history = True
-            self.subscribers.on_opened(owned)
-
-    def _on_history(self, owned: Owned, start: int, entries: list[Entry], now: float) -> None:
-        log, exchange = owned.log, self._exchange
-        is_current = self.owned.get(log.topic) is owned
-        if is_current and not entries:
-            self._damaged_history[log.topic] = log.end
-        for entry in entries if is_current else ():
-            if entry.start > start:
-                self._damaged_history[log.topic] = entry.start
-            start = entry.end
-            batch = batch_of(entry, log, now)
-            if entry.is_own and batch.head.handling.recipient is None:
-                exchange.history.add(log.topic, batch, exchange.topic(log.topic).history)
-        self._read_history(owned, entries[-1].end if entries else log.end, now)
-
     def _on_kept(self, topic: str, end: int, batch: Batch | None, now: float) -> None:
-        if (owned := self.owned.get(topic)) and end != owned.kept_end:
+        if (owned := self.owned.active.get(topic)) and end != owned.kept_end:
             owned.kept_end = end
             self.subscribers.on_kept(owned, batch, now)

@@ -11,6 +11,7 @@ from pubsub_udp.wire.copies import Enrolment, Era, LogHead
 
 RETRY_INTERVAL: Final = 0.5  # also how often an idle store measures its disk, which others may fill
 READ_TRIES: Final = 4
+LARGEST_PRELOADED: Final = 16 << 10  # bytes; larger batches of history do not delay the start
 
 # Facts by which the store reports a loss. Each holds until the broker empties it.
 LOST_WRITES: Final = "lost writes"
@@ -98,10 +99,11 @@ class Contents(NamedTuple):
     """What a broker finds when it starts."""
 
     tables: Changes  # without the entries
-    extents: Iterable[tuple[str, Extent]]  # of the entries, in each topic's order
+    extents: Iterable[tuple[str, Extent]]  # of the entries, by topic and offset
     space: Space = UNLIMITED
     damage: Sequence[Damage] = ()
     subscriptions_lost_at: float = -inf  # when damage last cost the records of subscriptions
+    history: Iterable[tuple[str, Entry]] = ()  # by topic and offset; what is left out is read later
 
 
 class Job(NamedTuple):

@@ -74,7 +74,7 @@ class Ledger:
         """`on_kept` hears up to which offset a topic is kept, and of the batch that has brought it there."""
         self.copies: Copies = NoCopies()
         self.has_progress = False
-        self.version = max((log.version for log in logs.by_topic.values()), default=0)  # counts all changes
+        self.version = logs.stored_version  # counts all changes
         self._logs = logs
         self._on_kept = on_kept
         self._waits: dict[str, deque[_Wait]] = {}

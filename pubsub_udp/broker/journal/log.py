@@ -1,7 +1,9 @@
 """One copy of one topic: all that is known of it but the batches themselves, which are in storage."""
 
 from collections import deque
-from typing import Final
+from collections.abc import Iterable
+from math import inf
+from typing import Any, Final
 
 from pubsub_udp.broker.journal.disk import Extent, Summary
 from pubsub_udp.wire.control import Cursor
@@ -29,6 +31,15 @@ class Extents:
         self._span = span
         self._step_began = 0.0
 
+    @property
+    def state(self) -> tuple[int, float, list[Extent]]:
+        return self.bytes, self._step_began, list(self.steps)
+
+    def restore(self, size: int, step_began: float, steps: Iterable[Iterable[Any]]) -> None:
+        """Take over what `state` has returned."""
+        self.bytes, self._step_began = size, step_began
+        self.steps.extend(map(Extent._make, steps))
+
     def add(self, extent: Extent) -> None:
         end, size, born = extent
         self.bytes += size + ENTRY_OVERHEAD
@@ -47,6 +58,11 @@ class Extents:
     def drop_after(self, offset: int) -> None:
         while self.steps and self.steps[-1].end > offset:
             self.bytes -= self.steps.pop().size
+
+    @property
+    def first_born(self) -> float:
+        """Return the time from which the age of the oldest step counts."""
+        return self.steps[0].born if self.steps else inf
 
     def start_within(self, size: int, born_after: float) -> int:
         """The offset from which on the log is no larger and no older. The newest step may be larger."""

@@ -4,7 +4,17 @@ from bisect import bisect_right, insort
 from operator import attrgetter
 from typing import Final
 
-from pubsub_udp.broker.journal.disk import Changes, Contents, Entry, Erase, Extent, Job, Read, Result
+from pubsub_udp.broker.journal.disk import (
+    LARGEST_PRELOADED,
+    Changes,
+    Contents,
+    Entry,
+    Erase,
+    Extent,
+    Job,
+    Read,
+    Result,
+)
 from pubsub_udp.broker.journal.log import ENTRY_OVERHEAD
 
 _END: Final = attrgetter("end")
@@ -20,10 +30,16 @@ class MemoryShelf:
         tables.add(self._tables)
         extents = [
             (topic, Extent(entry.end, len(entry.body), entry.born))
-            for topic, entries in self.entries.items()
+            for topic, entries in sorted(self.entries.items())
             for entry in entries
         ]
-        return Contents(tables, extents)
+        history = [
+            (topic, entry)
+            for topic, summary in sorted(tables.logs.items())
+            for entry in self.entries.get(topic, ())
+            if summary and entry.end > summary.head.history_start and len(entry.body) <= LARGEST_PRELOADED
+        ]
+        return Contents(tables, extents, history=history)
 
     def run(self, job: Job) -> Result:
         for topic, change in job.changes.entries:

@@ -17,6 +17,7 @@ LONGEST_LAG: Final = 10.0
 
 class Owned:
     __slots__ = (
+        "counted_bytes",
         "cursors_needed_until",
         "ended",
         "enrolments_version",
@@ -26,7 +27,6 @@ class Owned:
         "kept_end",
         "log",
         "moved_at",
-        "opened_at",
         "readers",
     )
 
@@ -34,7 +34,8 @@ class Owned:
         self.log = log
         self.has_history = False
         self.is_writable = True  # not from a change of the ring until its copies have been compared
-        self.opened_at = self.moved_at = now
+        self.moved_at = now
+        self.counted_bytes = 0  # the log's size as `Sizes` knows it
         # Only the log remembers what publishers sent before a restart or a move, and they may send it again.
         self.cursors_needed_until = now + CURSOR_LIFETIME if log.cursors and log.head.exists else 0.0
         self.kept_end = log.head.start
@@ -77,8 +78,8 @@ class Owned:
         forced = self.forced_start(exchange, max_bytes, now)
         if forced > log.head.start:
             exchange.history.trim(log.topic, min(exchange.topic(log.topic).history, log.end - forced))
-        oldest = exchange.history.oldest(log.topic)
-        history_start = oldest.offset if oldest else log.end
+        oldest = exchange.history.oldest_offset(log.topic)
+        history_start = log.end if oldest is None else oldest
         # A subscription that is not durable would have lost from its queue what is further back than this.
         queue_start = log.extents.start_within(2 * settings.queue_bytes, float("-inf"))
         places = (log.places | dict(moved)).items()

@@ -18,6 +18,7 @@ from pubsub_udp.broker.journal.enrolments import (
 from pubsub_udp.broker.journal.owned import Owned
 from pubsub_udp.broker.journal.readers import Desk, Reader
 from pubsub_udp.broker.lazy_tables import LazyList
+from pubsub_udp.broker.lookups import select
 from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.selection import OpenedBatch
 from pubsub_udp.broker.subscription import Subscription
@@ -216,8 +217,8 @@ class Subscribers:
                 continue
             unread = 0
             for topic in self._journal.logs.topics_with_place(each.key):
-                if owned := self._journal.owned.get(topic):
-                    log = owned.log
+                if topic in self._journal.owned:
+                    log = self._journal.logs.by_topic.peek(topic)
                     unread += log.end - max(log.places.get(each.key, log.end), log.head.start)
                 yield None
             idle = max(0.0, now - each.used_at) + self._downtime.get(each.key, 0.0)
@@ -287,14 +288,21 @@ class Subscribers:
         if new := [each for each in wanting if each.key not in places]:
             self._place(owned, new)
 
-    def release_caught_up(self, owned: Owned, moved: list[Place], now: float) -> list[int]:
-        """Close the readers of filtered subscriptions that have had the whole log, and return their keys."""
+    def release_caught_up(self, owned: Owned, moved: list[Place], of_all: bool, now: float) -> list[int]:
+        """Close the readers of filtered subscriptions that have had the whole log, and return their keys.
+
+        With `of_all`, do so for every stored subscription. The next batch gives it a new place.
+        """
         log, by_key = owned.log, self.enrolments.by_key
         keys = [
             key
             for key, offset in (log.places | dict(moved)).items()
-            if offset == log.end and key in by_key and by_key[key].place_filter
+            if offset == log.end
+            and key in by_key
+            and (by_key[key].is_stored if of_all else by_key[key].place_filter)
         ]
+        if keys and of_all:
+            owned.enrolments_version = -1
         self._close_readers(owned, keys, now)
         return keys
 
@@ -327,19 +335,30 @@ class Subscribers:
 
     def sweep(self, owned: Owned, now: float) -> None:
         """Drops the places that nobody will come back to, and those that only keep a dropped topic's log."""
-        log, is_overdue = owned.log, now - owned.opened_at >= self._exchange.settings.grace
+        log, by_key = owned.log, self.enrolments.by_key
 
         def is_useless(key: int) -> bool:
-            enrollee = self.enrolments.by_key.get(key)
-            if enrollee is None:
-                return not self._may_be_forgotten(now) if key & DURABLE_BIT else is_overdue
-            return enrollee.has_expired or (
-                enrollee.is_stored and not log.head.exists and log.places[key] == log.end
+            is_stored = key in by_key and by_key[key].is_stored
+            return self._is_abandoned(key, now) or (
+                is_stored and not log.head.exists and log.places[key] == log.end
             )
 
         if useless := list(filter(is_useless, log.places)):
             self._close_readers(owned, useless, now)
             self._drop_places(owned, useless)
+
+    def topics_with_abandoned_places(self, now: float) -> Iterator[str | None]:
+        """Yield the topics in which `sweep` has such places to drop, as `select` does."""
+        logs = self._journal.logs
+        for key in select(logs.keys_with_places(), lambda key: self._is_abandoned(key, now)):
+            yield from [None] if key is None else logs.topics_with_place(key)
+
+    def _is_abandoned(self, key: int, now: float) -> bool:
+        if enrollee := self.enrolments.by_key.get(key):
+            return enrollee.has_expired
+        if key & DURABLE_BIT:
+            return not self._may_be_forgotten(now)
+        return now >= self._journal.owned.opened_at + self._exchange.settings.grace
 
     def _may_be_forgotten(self, now: float) -> bool:
         """Return whether a durable subscription that is not known may be one whose record was damaged."""

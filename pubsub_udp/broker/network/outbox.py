@@ -173,11 +173,11 @@ class Outbox:
         returned = self.absences.returned(tree.brokers.__contains__)
         newcomers = self._newcomers.among(tree.brokers)
         kept = self.absences.parcels_for(returned)
-        following = {id(each.batch) for each in (*kept, *self._waiting_parcels())} if newcomers else ()
+        following = {each.batch.head for each in (*kept, *self._waiting_parcels())} if newcomers else ()
         recent = [
             Parcel(topic, batch, -1, ())
             for topic, batch in self._newcomers.batches_for(newcomers)
-            if id(batch) not in following
+            if batch.head not in following
         ]
         if self._advertise_for_replay(recent):
             self._router.when_settled(partial(self._resume, tree))

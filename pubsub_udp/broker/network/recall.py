@@ -6,6 +6,7 @@ from functools import partial
 from random import Random
 
 from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.batch_queue import QueuedBatch
 from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.history import look_up
 from pubsub_udp.broker.network.arrivals import UNKNOWN_GAP
@@ -143,9 +144,9 @@ class Recall:
         query, kept = search.query, []
         for topic, batches in search.found.items():
             depth = self._exchange.topic(topic).history or query.history
-            kept.append((topic, _in_order(batches), depth))
+            kept.append((topic, list(map(QueuedBatch.of, _in_order(batches))), depth))
         steps = (
-            ((1, (topic, batch)) for topic, batches, _ in kept for batch in batches)
+            ((1, (topic, batch.decode())) for topic, batches, _ in kept for batch in batches)
             if query.standing_us
             else look_up(kept, EVERYTHING, query.history)
         )

@@ -136,10 +136,10 @@ class Conduct:
         for topic in [
             each
             for each in journal.owned
-            if not tenure.owns(each) or journal.owned[each].log.epoch < view.floor
+            if not tenure.owns(each) or journal.logs.by_topic.peek(each).epoch < view.floor
         ]:
             journal.close(topic, now)
-        for topic in [name for name, log in journal.logs.by_topic.items() if log.epoch < view.floor]:
+        for topic in [log.topic for log in journal.logs.by_topic.values() if log.epoch < view.floor]:
             journal.logs.delete(topic)
         for fellow in self.mesh.fellows.values():
             fellow.send(Kind.REDIRECT, self._view)  # ahead of the records that depend on it

@@ -146,8 +146,8 @@ class Ring(Federation):
         ]
 
     def _is_backed_up(self, topic: str) -> bool:
-        log = self._journal.logs.by_topic.get(topic)
-        return log is not None and bool(log.head.exists) and topic not in self._journal.owned
+        logs = self._journal.logs.by_topic
+        return topic in logs and topic not in self._journal.owned and bool(logs.peek(topic).head.exists)
 
     def owns(self, key: str) -> bool:
         return self.conduct.tenure is not None and self.conduct.tenure.owns(key)

@@ -87,8 +87,8 @@ class Tenure:
         """Once this epoch is on disk, so that not even a restart lets an earlier owner go on."""
         self._has_reported = True
         by_owner: dict[int, list[Holding]] = {member.broker: [] for member in self.view.members}
-        for topic, log in self._logs.by_topic.items():
-            by_owner[self.placement.owner(topic).broker].append(log.holding)
+        for log in self._logs.by_topic.values():
+            by_owner[self.placement.owner(log.topic).broker].append(log.holding)
         for broker, holdings in by_owner.items():
             self._report_to(broker, holdings, now)
 
@@ -225,7 +225,7 @@ class Tenure:
         self._fetching.pop(topic, None)
         self.unblocked_at = now
         self.replication.bring_up(self._logs.by_topic[topic], self.handover.holdings[topic])
-        self._journal.open(topic, now)
+        self._journal.opener.open(topic, now)
 
     def _check_source(self, broker: int, topic: str) -> None:
         source = self._fetching.get(topic, self.placement.owner(topic).broker)
@@ -251,6 +251,6 @@ class Tenure:
         """Once every topic has all its copies in this epoch, the older ones are of no use."""
         if self._membership.complete == self.view.epoch and not self.replication.is_complete:
             self.replication.is_complete = True
-            for topic in [name for name, log in self._logs.by_topic.items() if log.epoch < self.view.epoch]:
+            for topic in [log.topic for log in self._logs.by_topic.values() if log.epoch < self.view.epoch]:
                 self._logs.delete(topic)
             self._membership.save(lambda _: None)

@@ -1,0 +1,83 @@
+"""The logs by topic. One that is not in use is packed into bytes.
+
+A `Log` is six objects and about 2 kB, and a full garbage collection stops the broker while it visits them.
+A packed log is one small object that the collector does not track.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Final
+
+from msgspec import msgpack
+
+from pubsub_udp.broker.journal.disk import Summary
+from pubsub_udp.broker.journal.log import Extents, Log
+from pubsub_udp.wire.copies import Era, LogHead
+
+_encode: Final = msgpack.Encoder().encode
+_decode: Final = msgpack.Decoder().decode
+
+
+class LogTable:
+    """`table[topic]` and `get` unpack a log until the next `pack`. Other ways of reading leave it packed."""
+
+    def __init__(self, new_extents: Callable[[], Extents]) -> None:
+        self._newly_unpacked: list[str] = []
+        self._new_extents = new_extents
+        self._unpacked: dict[str, Log] = {}
+        # Every topic is listed here, and one that is unpacked has no bytes. If this dict ever held a `Log`,
+        # the collector would go through all of it.
+        self._packed: dict[str, bytes] = {}
+
+    def __len__(self) -> int:
+        return len(self._packed)
+
+    def __contains__(self, topic: str) -> bool:
+        return topic in self._packed
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._packed)
+
+    def __getitem__(self, topic: str) -> Log:
+        return self._unpacked.get(topic) or self.add(self.peek(topic))
+
+    def get(self, topic: str) -> Log | None:
+        return self[topic] if topic in self._packed else None
+
+    def peek(self, topic: str) -> Log:
+        """Return the log for reading only, since it may be a copy."""
+        if log := self._unpacked.get(topic):
+            return log
+        head, version, end, addressed_end, eras, extents, places, cursors = _decode(self._packed[topic])
+        summary = Summary(LogHead(*head), version, end, addressed_end, tuple(map(Era._make, eras)))
+        log = Log(topic, summary, self._new_extents())
+        log.extents.restore(*extents)
+        log.places, log.cursors = places, cursors
+        return log
+
+    def values(self) -> Iterator[Log]:
+        """Yield each log for reading only."""
+        return map(self.peek, self._packed)
+
+    def add(self, log: Log) -> Log:
+        self._unpacked[log.topic], self._packed[log.topic] = log, b""
+        self._newly_unpacked.append(log.topic)
+        return log
+
+    def pop(self, topic: str) -> Log | None:
+        if topic not in self._packed:
+            return None
+        log = self.peek(topic)
+        self._unpacked.pop(topic, None)
+        del self._packed[topic]
+        return log
+
+    def take_newly_unpacked(self) -> list[str]:
+        """Return the topics that were unpacked since the last call. The caller sees to their packing."""
+        topics, self._newly_unpacked = self._newly_unpacked, []
+        return topics
+
+    def pack(self, topic: str) -> None:
+        """Nobody may hold on to the `Log` after this."""
+        if log := self._unpacked.pop(topic, None):
+            fields = log.head, log.version, log.end, log.addressed_end, log.eras
+            self._packed[topic] = _encode((*fields, log.extents.state, log.places, log.cursors))

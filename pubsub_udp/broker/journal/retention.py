@@ -1,0 +1,148 @@
+"""Moves the places and the start of each owned log, and packs the topics that are at rest.
+
+A topic is visited when it has been touched, when its oldest messages get too old, and when all logs together
+are too large and it is among the largest. The visits go a slice at a time, so that the broker never pauses.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import TYPE_CHECKING, Final
+
+from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.journal.enrolments import DURABLE_BIT
+from pubsub_udp.broker.journal.log import Log
+from pubsub_udp.broker.journal.owned import Owned
+from pubsub_udp.broker.journal.sizes import Sizes
+from pubsub_udp.broker.lookups import Work
+
+if TYPE_CHECKING:
+    from pubsub_udp.broker.journal.core import Journal
+
+SWEEP_INTERVAL: Final = 10.0  # for what only time changes
+VISIT_WORK: Final = 10  # tidying a topic takes as long as so many rows of a table
+MANY_ACTIVE: Final = (
+    4000  # topics; beyond that, wildcard subscriptions keep places only where they are behind
+)
+
+
+class Retention:
+    def __init__(self, journal: "Journal", exchange: Exchange) -> None:
+        self.grown: dict[str, None] = {}  # topics that may be over a limit
+        self._journal = journal
+        self._exchange = exchange
+        self._sizes = Sizes(exchange.settings)
+        self._sweep_at = 0.0
+        self._now = 0.0
+
+    def add_inactive(self, log: Log) -> bool:
+        """Take over a stored log without a visit if it has nothing to trim, and return whether it did."""
+        if log.end - log.head.start > self._exchange.settings.retention_messages or not self._is_trimmed(log):
+            return False
+        self._sizes.update(log, 0)
+        self._sizes.has_fallen = True  # the limit may be lower than in the last run
+        self._deactivate(log)
+        return True
+
+    def forget(self, owned: Owned) -> None:
+        self._sizes.remove(owned.log.topic, owned.counted_bytes)
+        self.grown.pop(owned.log.topic, None)
+
+    def advance(self, now: float) -> None:
+        """Cut at once the logs that have grown past a limit."""
+        self._now = now
+        while self.grown:
+            owned = self._journal.owned[self.grown.popitem()[0]]
+            owned.counted_bytes = self._sizes.update(owned.log, owned.counted_bytes)
+            if owned.forced_start(self._exchange, self._sizes.limit, now) > owned.log.head.start:
+                self._tidy(owned, now)
+
+    def review(self, now: float) -> None:
+        self._now = now
+        self._sizes.review()
+        settings, lookups = self._exchange.settings, self._exchange.lookups
+        if self._sweep not in lookups.running and now >= self._sweep_at:
+            self._sweep_at = now + min(SWEEP_INTERVAL, settings.retention_age / 8, settings.grace / 4)
+            lookups.run(self._sweep, self._sweep(now), lambda *_: None)
+        if self._tidy_touched not in lookups.running:
+            lookups.run(self._tidy_touched, self._tidy_touched(), lambda *_: None)
+
+    def _is_trimmed(self, log: Log) -> bool:
+        """Return whether the log has nothing to trim: all is history, or waits for a durable subscription."""
+        oldest = self._exchange.history.oldest_offset(log.topic)
+        history_start = log.end if oldest is None else oldest
+        if not log.head.exists or history_start != log.head.history_start:
+            return False
+        start = log.head.start
+        return history_start <= start or any(
+            key & DURABLE_BIT and at <= start for key, at in log.places.items()
+        )
+
+    def _deactivate(self, log: Log) -> None:
+        self._journal.owned.deactivate(
+            log.topic, log.extents.first_born + self._exchange.settings.retention_age
+        )
+
+    def _tidy(self, owned: Owned, now: float) -> None:
+        log, topic = owned.log, owned.log.topic
+        if not owned.is_open:
+            self._journal.touched[topic] = None
+            return
+        is_due = owned.are_places_due(now)
+        moved = owned.moved_places(now) if is_due else []
+        head = owned.trimmed_head(moved, self._exchange, self._sizes.limit, now)
+        departed = self._journal.subscribers.release_caught_up(
+            owned, moved, len(self._journal.owned.active) > MANY_ACTIVE, now
+        )
+        if moved or departed or owned.ended or head != log.head:
+            self._journal.ledger.amend(topic, head, moved, departed, list(owned.ended))
+            owned.ended = {}
+        owned.counted_bytes = self._sizes.update(log, owned.counted_bytes)
+        self._exchange.idle.consider(topic)
+        # A durable subscription touches its topics when it consumes, so a stalled one costs nothing here.
+        places = (log.places[key] for key in owned.readers if not key & DURABLE_BIT)
+        if not is_due or min(places, default=log.end) < log.end or owned.kept_end < log.end:
+            self._journal.touched[topic] = None
+        elif (
+            not head.exists
+            and not log.places
+            and not (log.cursors and now < owned.cursors_needed_until)
+            and self._journal.ledger.is_kept(topic)
+            and self._journal.ledger.copies.are_all_current(log)
+        ):
+            # Until every copy knew that it was dropped, an older one could have brought it back.
+            self._journal.close(topic, now)
+            self._journal.ledger.amend(topic, head._replace(log=0))
+        elif head.exists and not owned.readers:
+            if self._journal.ledger.is_kept(topic) and topic not in self.grown:
+                self._journal.touched.pop(topic, None)
+                self._deactivate(log)
+            else:
+                self._journal.touched[topic] = None
+
+    def _sweep(self, now: float) -> Work[None]:
+        """Visit the topics that time alone may have changed. Most inactive ones are not among them."""
+        abandoned = self._journal.subscribers.topics_with_abandoned_places(now)
+        for owned in self._visit(
+            chain(list(self._journal.owned.active), self._journal.owned.overdue(now), abandoned)
+        ):
+            if owned:
+                if owned.is_open:
+                    self._journal.subscribers.sweep(owned, self._now)
+                self._tidy(owned, self._now)
+            yield VISIT_WORK
+
+    def _tidy_touched(self) -> Work[None]:
+        """Tidy the logs that have changed or are too large, and pack the backup copies that were used."""
+        touched, self._journal.touched = self._journal.touched, {}
+        for owned in self._visit(chain(touched, self._sizes.oversized() if self._sizes.has_fallen else ())):
+            if owned:
+                self._tidy(owned, self._now)
+            yield VISIT_WORK
+        for topic in self._journal.logs.by_topic.take_newly_unpacked():
+            if topic not in self._journal.owned.active:
+                self._journal.logs.by_topic.pack(topic)
+            yield 1
+
+    def _visit(self, topics: Iterable[str | None]) -> Iterator[Owned | None]:
+        """Activate each topic when its turn comes. None stands for one that is no longer owned."""
+        return (self._journal.owned.get(topic) if topic else None for topic in topics)
