@@ -111,7 +111,8 @@ class Exchange:
         """Enter what another broker has told of a topic, unless the table is full of topics in use."""
         is_new = name not in self.topics
         # Evicting what another broker has just objected to would start an exchange without end.
-        if not is_new or not self._make_room(None, takes_recent=False):
+        refusal = self._make_room(None, takes_recent=False) if is_new else None
+        if refusal is None:
             self._put_topic(name, history, origin, None)
             if is_new and origin == TopicState.SUBSCRIBED:
                 self.idle.leave_expiry_to_others(name)

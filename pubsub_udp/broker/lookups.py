@@ -45,10 +45,17 @@ class Lookups:
     def cancel(self, key: Hashable) -> None:
         self.running.pop(key, None)
 
+    def finish(self, key: Hashable, now: float) -> None:
+        """Do the rest of the work at once, if it is running."""
+        while key in self.running:
+            self._run_slice(key, now)
+
     def advance(self, now: float) -> None:
-        if not self.running:
-            return
-        key, self._now = next(iter(self.running)), now
+        if self.running:
+            self._run_slice(next(iter(self.running)), now)
+
+    def _run_slice(self, key: Hashable, now: float) -> None:
+        self._now = now
         lookup, budget = self.running.pop(key), SLICE
         try:
             while budget > 0:

@@ -68,14 +68,14 @@ class SqliteShelf:
                 stack.enter_context(closing(lock_folder(self._folder)))
                 self._disk = DiskSpace(self._folder, self._machine)
                 stack.callback(self._close_database)
+                if self._disk.free < self._disk.reserve // 2:
+                    self._disk.drop_ballast()
                 install_copy(self._folder)
                 if (version := check_identity(self._folder)) and (
                     page := find_restoration(self._folder, version)
                 ):
                     restore(self._folder, page)
                     self._damage.append(Damage("its list of tables was altered, and has been restored"))
-                if self._disk.free < self._disk.reserve // 2:
-                    self._disk.drop_ballast()
                 self._space: Space = self._despite_damage(lambda: self._disk.tidy(self._database.connection))
                 self.close = stack.pop_all().close
         except (OSError, sqlite3.Error) as error:

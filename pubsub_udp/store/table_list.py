@@ -1,6 +1,7 @@
 """Checks the list of tables on the first page. It is the same in every store, so it can be restored."""
 
 import os
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -52,4 +53,5 @@ def _listed(database: sqlite3.Connection) -> dict[Row, object]:
         if not is_damage(error):
             raise
         return {}
-    return {(*names, "".join(str(sql).split())): first_page for first_page, *names, sql in rows}
+    # Python's own idea of white space is wider than SQLite's.
+    return {(*names, re.sub(r"[ \n]", "", str(sql))): first_page for first_page, *names, sql in rows}

@@ -300,3 +300,58 @@ def test_a_network_whose_topics_are_all_in_use_comes_to_rest():
     far.publish("v", [b"still delivered"])
     world.run_for(1)
     assert reader.payloads == [b"still delivered"] and not reader.gaps
+
+
+@pytest.mark.parametrize("uptime", [0, 3 * 3600])
+def test_a_message_that_is_sent_again_after_an_eviction_and_a_restart_is_not_repeated(uptime):
+    world = Storing(grace=GRACE, max_topics=1)
+    world.enrol("#")
+    world.run_for(uptime)
+    publisher = world.client("p", "b")
+    world.run_for(1)
+    world.link("b", "p").cut = True
+    publisher.publish("t", [b"once"])
+    world.run_for(0.5)
+    world.link("p", "b").cut = True
+    assert world.resume("#").payloads == [b"once"]
+    world.run_for(30)
+    client = world.client("c", "b")
+    client.outcome(client.unsubscribe(client.subscribe("other")))
+    world.run_for(LATER)
+    assert not world.brokers["b"].exchange.topics
+    world.crash()
+    world.run_for(LATER)
+    world.link("b", "p").cut = world.link("p", "b").cut = False
+    world.run_until(lambda: publisher.is_flushed)
+    assert not world.resume("#").payloads
+
+
+def test_the_logs_of_evicted_topics_are_few_and_go_with_their_cursors(monkeypatch):
+    monkeypatch.setattr("pubsub_udp.transport.cursors.CURSOR_LIFETIME", 100)
+    world = Storing(grace=GRACE, max_topics=10, max_streams=25)
+    publisher = world.client("p", "b")
+    for job in range(6):
+        for part in range(10):
+            world.send(publisher, f"job/{job}/{part}", [b""])
+        world.run_for(GRACE + 2)
+    assert len(world.journal.logs.by_topic) == 10 + 25 and not world.journal.owned.active
+    world.run_for(110)
+    assert len(world.journal.logs.by_topic) == 10
+
+
+def test_a_topic_that_is_dropped_while_it_waits_for_its_log_stays_dropped():
+    world = Storing(links=[("a", "b")])
+    world.settle()
+    client = world.client("c", "a")
+    world.disk.problem = "disk I/O error"
+    world.journal.disk.changes.facts["any"] = b""
+    world.run_for(2)
+    world.send(client, "t", [b""])
+    world.disk.problem = None
+    world.run_until(lambda: not world.journal.disk.problem)
+    assert "t" in world.brokers["b"].exchange.topics and "t" not in world.journal.owned
+    world.drop(client, "t")
+    world.run_for(LATER)
+    world.crash()
+    world.run_for(LATER)
+    assert not any(broker.exchange.topics for broker in world.brokers.values())

@@ -151,3 +151,27 @@ def test_a_wildcard_subscriber_keeps_few_topics_active_and_misses_nothing(durabl
     world.wake_all()
     world.run_for(10)
     assert reader.payloads == [b"1"] * TOPICS + [b"2"] * TOPICS and not reader.gaps
+
+
+def test_a_deletion_goes_in_slices_and_leaves_a_namesake_nothing():
+    world = Storing()
+    world.enrol("dev/#")
+    retain(world)
+    client = world.client("c", "b")
+    world.run_for(1)
+    assert world.journal.subscribers.delete("d")[0] == Code.OK
+    assert len(world.journal.owned.active) < TOPICS / 2
+    world.brokers["b"].exchange.lookups.advance = lambda now: None
+    world.brokers["b"].deadline = lambda: world.now + 0.01
+    reader = client.subscribe("dev/#", durable="d")
+    world.run_for(2)
+    assert reader.subscribed.failure is None and not reader.messages and world.unread() == {"d": 0}
+
+
+def test_a_log_with_many_places_is_not_decoded_for_each_of_them(monkeypatch):
+    world = Storing()
+    for number in range(40):
+        world.enrol("dev/#", durable=f"d{number}")
+    retain(world, 5)
+    monkeypatch.setattr("pubsub_udp.broker.journal.log_table._decode", None)
+    assert set(world.unread().values()) == {5}

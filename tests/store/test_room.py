@@ -189,6 +189,28 @@ def test_a_full_ring_can_be_read_after_a_member_has_died(make_world):
     drain(world, publisher)
 
 
+@pytest.mark.parametrize(("size", "cure"), [(10_000, "read"), (100_000, "delete")])
+def test_a_backlog_whose_majority_needs_a_copy_on_a_full_disk_can_be_emptied(make_world, size, cure):
+    world = make_world([*RING, ("d", "a")], routing="ring", copies=2)
+    world.settle()
+    owner, backup = (each.name for each in world.brokers["a"].network.conduct.tenure.placement.holders("t"))
+    client = world.client("admin", owner)
+    client.outcome(client.unsubscribe(client.subscribe("t", durable="d")))
+    for _ in range(20):
+        world.send(client, "t", [bytes(size)])
+    for disk in world.disks.values():
+        disk.leave_free(disk.reserve // 3 if cure == "read" else 0)
+    world.run_for(2)
+    world.kill_broker(backup)
+    world.run_for(5)
+    if cure == "read":
+        reader = client.subscribe("t", durable="d")
+        world.run_until(lambda: len(reader.messages) == 20)
+    else:
+        assert world.command(client, DELETE_DURABLE, "d").code == Code.OK
+        world.run_until(lambda: not world.status(owner)["store"]["bytes"])
+
+
 def test_a_member_with_a_small_disk_steps_out_and_stays_out_until_its_share_fits(make_world):
     world = ring(make_world, b=200 * MIB, c=200 * MIB)
     lowest, publisher = lowest_free(world), world.client("p", "b")

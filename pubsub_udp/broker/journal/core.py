@@ -10,7 +10,7 @@ from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.journal.disk import Contents, Disk
 from pubsub_udp.broker.journal.health import NEARLY_FULL, StoreHealth
 from pubsub_udp.broker.journal.ledger import Ledger
-from pubsub_udp.broker.journal.log import cursor_key
+from pubsub_udp.broker.journal.log import EVICTED_HISTORY, cursor_key
 from pubsub_udp.broker.journal.logs import Logs
 from pubsub_udp.broker.journal.opener import Opener
 from pubsub_udp.broker.journal.owned import Owned
@@ -80,7 +80,7 @@ class Journal:
         return "the broker is reading its store" if is_opening else None
 
     def suspend(self, now: float) -> None:
-        """Until each topic is opened again."""
+        """Stop writing to all logs, until each topic is opened again."""
         self.ledger.abandon(now)
         self.logs.abandon_transfers()
         self.owned.suspend()
@@ -99,18 +99,20 @@ class Journal:
         present = state not in (TopicState.DROPPED, TopicState.EVICTED)
         if topic not in self.owned:
             # Clients are refused at this point, but the news of another broker's topic cannot be.
+            if not present:
+                self._unlogged.pop(topic, None)
             if self.disk.problem or self.disk.room.left_for_bookkeeping < 0:
                 if present:
                     self._unlogged[topic] = history
-                else:
-                    self._unlogged.pop(topic, None)
                 return
+            if history is None:
+                history = self._unlogged.get(topic)
             self._begin_log(topic, state if present else TopicState.DROPPED)
             if history is None:
                 return
         log = self.owned[topic].log
-        if state == TopicState.DROPPED:
-            self.owned[topic].cursors_needed_until = 0.0
+        if state == TopicState.EVICTED:
+            history = EVICTED_HISTORY
         head = log.head._replace(
             exists=state if present else TopicState.DROPPED,
             history=DEFAULT_HISTORY if history is None else history,
@@ -129,7 +131,7 @@ class Journal:
             self.touched[topic] = None
 
     def append(self, topic: str, batch: Batch, is_own: bool, receipt: Receipt | None) -> Batch:
-        """Returns it with its offset."""
+        """Write the batch to its topic's log, and return it with its offset."""
         if topic in self._unlogged and (is_own or self._is_awaited(topic)):
             self._log_late(topic)
         owned = self.owned.get(topic)
@@ -194,12 +196,14 @@ class Journal:
         self.touched[topic] = None
 
     def _log_late(self, topic: str) -> None:
-        history = self._unlogged.pop(topic)
+        history = self._unlogged[topic]
         head = self._begin_log(topic, self._exchange.topic(topic).origin).log.head
         if history is not None:
             self.ledger.amend(topic, head._replace(history=history))
 
     def _begin_log(self, topic: str, state: TopicState) -> Owned:
+        assert topic not in self.owned, "a topic would get a second log"
+        self._unlogged.pop(topic, None)
         self.ledger.amend(topic, LogHead(self._random.getrandbits(64) or 1, state, DEFAULT_HISTORY))
         owned = self.owned.add(topic, self._now)
         self.touched[topic] = None
@@ -207,7 +211,7 @@ class Journal:
         return owned
 
     def _is_awaited(self, topic: str) -> bool:
-        """By a durable subscription, from another broker of a routed network."""
+        """Return whether a durable subscription here wants the topic from other brokers of a network."""
         wanting = (
             () if self._exchange.settings.routing == "ring" else self.subscribers.enrolments.including(topic)
         )

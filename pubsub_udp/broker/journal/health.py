@@ -37,6 +37,6 @@ class StoreHealth:
         if (trouble := self.trouble) != self._logged_trouble:
             self._logged_trouble = trouble
             if trouble:
-                self._log.warning("%s; nothing is confirmed until that is over", trouble)
+                self._log.warning("%s; what it cannot keep is not confirmed", trouble)
             else:
                 self._log.warning("the broker's store can be written again")

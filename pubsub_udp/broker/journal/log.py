@@ -11,6 +11,7 @@ from pubsub_udp.wire.copies import Era, Holding, Place, State
 
 ENTRY_OVERHEAD: Final = 128  # counted against the limits in bytes
 REMEMBERED_ERAS: Final = 32
+EVICTED_HISTORY: Final = 0  # in the head of a topic that is gone, it says that it was evicted and not dropped
 STEP_SHARE: Final = 8  # no step grows beyond this part of its log, so that a small log can be cut too
 
 

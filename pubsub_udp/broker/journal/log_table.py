@@ -13,6 +13,8 @@ from pubsub_udp.broker.journal.disk import Summary
 from pubsub_udp.broker.journal.log import Extents, Log
 from pubsub_udp.wire.copies import Era, LogHead
 
+MOST_PACKED_ROWS: Final = 32  # steps, places and cursors; a larger log would be slow to unpack at each use
+
 _encode: Final = msgpack.Encoder().encode
 _decode: Final = msgpack.Decoder().decode
 
@@ -77,7 +79,9 @@ class LogTable:
         return topics
 
     def pack(self, topic: str) -> None:
-        """Nobody may hold on to the `Log` after this."""
-        if log := self._unpacked.pop(topic, None):
+        """Pack the log if it is small. Nobody may hold on to the `Log` after this."""
+        log = self._unpacked.get(topic)
+        if log and len(log.extents.steps) + len(log.places) + len(log.cursors) <= MOST_PACKED_ROWS:
+            del self._unpacked[topic]
             fields = log.head, log.version, log.end, log.addressed_end, log.eras
             self._packed[topic] = _encode((*fields, log.extents.state, log.places, log.cursors))

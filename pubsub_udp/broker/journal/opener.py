@@ -37,7 +37,7 @@ class Opener:
         self._journal.ledger.amend(topic, log.head)
         self._journal.touched[topic] = None
         if owned:
-            owned.is_writable = True
+            owned.is_writable, owned.opened_end = True, log.end
             self._journal.subscribers.on_opened(owned)
         else:
             self._journal.owned.opened_at = now

@@ -8,7 +8,6 @@ from pubsub_udp.broker.journal.enrolments import DURABLE_BIT, Enrollee
 from pubsub_udp.broker.journal.log import Log
 from pubsub_udp.broker.journal.readers import Reader
 from pubsub_udp.matching.index import FilterGroup
-from pubsub_udp.transport.cursors import CURSOR_LIFETIME
 from pubsub_udp.wire.copies import LogHead, Place
 
 PLACES_PER_SECOND: Final = 100  # that are brought up to date in one log
@@ -18,7 +17,6 @@ LONGEST_LAG: Final = 10.0
 class Owned:
     __slots__ = (
         "counted_bytes",
-        "cursors_needed_until",
         "ended",
         "enrolments_version",
         "filter_groups",
@@ -27,6 +25,7 @@ class Owned:
         "kept_end",
         "log",
         "moved_at",
+        "opened_end",
         "readers",
     )
 
@@ -36,9 +35,8 @@ class Owned:
         self.is_writable = True  # not from a change of the ring until its copies have been compared
         self.moved_at = now
         self.counted_bytes = 0  # the log's size as `Sizes` knows it
-        # Only the log remembers what publishers sent before a restart or a move, and they may send it again.
-        self.cursors_needed_until = now + CURSOR_LIFETIME if log.cursors and log.head.exists else 0.0
         self.kept_end = log.head.start
+        self.opened_end = log.end  # what is before it can go even while its copies still wait for room
         self.readers: dict[int, Reader] = {}  # by key
         self.enrolments_version = -1
         self.filter_groups: tuple[FilterGroup[Enrollee], ...] = ()  # a cache, good for that version
@@ -84,5 +82,5 @@ class Owned:
         queue_start = log.extents.start_within(2 * settings.queue_bytes, float("-inf"))
         places = (log.places | dict(moved)).items()
         wanted = [offset if key & DURABLE_BIT else max(offset, queue_start) for key, offset in places]
-        start = max(forced, min(history_start, self.kept_end, *wanted))
+        start = max(forced, min(history_start, max(self.kept_end, self.opened_end), *wanted))
         return log.head._replace(start=start, history_start=max(start, history_start))

@@ -69,7 +69,7 @@ class OwnedTopics:
             owned.is_writable = False
 
     def overdue(self, now: float) -> Iterator[str | None]:
-        """Yield the topics whose deadline has passed, as `select` does. The caller has to activate each."""
+        """Yield the topics whose deadline has passed, and None as a pause. The caller activates each."""
 
         def is_overdue(topic: str) -> bool:
             deadline = self._deadlines.get(topic, NEVER)

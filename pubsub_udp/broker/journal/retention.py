@@ -4,16 +4,18 @@ A topic is visited when it has been touched, when its oldest messages get too ol
 are too large and it is among the largest. The visits go a slice at a time, so that the broker never pauses.
 """
 
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import TYPE_CHECKING, Final
 
 from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.journal.enrolments import DURABLE_BIT
-from pubsub_udp.broker.journal.log import Log
+from pubsub_udp.broker.journal.log import EVICTED_HISTORY, Log
 from pubsub_udp.broker.journal.owned import Owned
 from pubsub_udp.broker.journal.sizes import Sizes
 from pubsub_udp.broker.lookups import Work
+from pubsub_udp.transport import cursors
 
 if TYPE_CHECKING:
     from pubsub_udp.broker.journal.core import Journal
@@ -31,6 +33,7 @@ class Retention:
         self._journal = journal
         self._exchange = exchange
         self._sizes = Sizes(exchange.settings)
+        self._evicted: OrderedDict[str, float] = OrderedDict()  # logs that stay for their cursors, until when
         self._sweep_at = 0.0
         self._now = 0.0
 
@@ -46,6 +49,7 @@ class Retention:
     def forget(self, owned: Owned) -> None:
         self._sizes.remove(owned.log.topic, owned.counted_bytes)
         self.grown.pop(owned.log.topic, None)
+        self._evicted.pop(owned.log.topic, None)
 
     def advance(self, now: float) -> None:
         """Cut at once the logs that have grown past a limit."""
@@ -102,22 +106,35 @@ class Retention:
         places = (log.places[key] for key in owned.readers if not key & DURABLE_BIT)
         if not is_due or min(places, default=log.end) < log.end or owned.kept_end < log.end:
             self._journal.touched[topic] = None
-        elif (
-            not head.exists
-            and not log.places
-            and not (log.cursors and now < owned.cursors_needed_until)
-            and self._journal.ledger.is_kept(topic)
-            and self._journal.ledger.copies.are_all_current(log)
-        ):
+        elif not (owned.readers if head.exists else log.places):
+            self._put_to_rest(owned, now)
+
+    def _put_to_rest(self, owned: Owned, now: float) -> None:
+        """Pack a log that nobody reads, or delete it if its topic is gone."""
+        log, topic, ledger = owned.log, owned.log.topic, self._journal.ledger
+        if not ledger.is_kept(topic) or topic in self.grown:
+            self._journal.touched[topic] = None
+        elif log.head.exists:
+            self._evicted.pop(topic, None)
+            self._deactivate(log)
+        elif now < (until := self._cursors_needed_until(log, now)):
+            self._journal.owned.deactivate(topic, until)
+        elif ledger.copies.are_all_current(log):
             # Until every copy knew that it was dropped, an older one could have brought it back.
             self._journal.close(topic, now)
-            self._journal.ledger.amend(topic, head._replace(log=0))
-        elif head.exists and not owned.readers:
-            if self._journal.ledger.is_kept(topic) and topic not in self.grown:
-                self._journal.touched.pop(topic, None)
-                self._deactivate(log)
-            else:
-                self._journal.touched[topic] = None
+            ledger.amend(topic, log.head._replace(log=0))
+
+    def _cursors_needed_until(self, log: Log, now: float) -> float:
+        """Return how long an evicted topic's log stays. After a crash only its cursors can tell a repeat."""
+        topic = log.topic
+        if not log.cursors or log.head.history != EVICTED_HISTORY:
+            return now
+        if topic not in self._evicted:
+            self._evicted[topic] = now + cursors.CURSOR_LIFETIME
+            if self._exchange.limits.refusal("max_streams", len(self._evicted)):
+                oldest = self._journal.owned[self._evicted.popitem(last=False)[0]]
+                oldest.ended |= dict.fromkeys(() if oldest.log.head.exists else oldest.log.cursors)
+        return self._evicted[topic]
 
     def _sweep(self, now: float) -> Work[None]:
         """Visit the topics that time alone may have changed. Most inactive ones are not among them."""

@@ -45,7 +45,7 @@ class Sizes:
         self.has_fallen |= self.limit < before
 
     def oversized(self) -> Iterator[str | None]:
-        """Return the logs that are over the limit, as `select` does."""
+        """Return the logs that are over the limit, with None where the caller may pause."""
         self.has_fallen = False
         return select(list(self._cuttable), lambda topic: self._cuttable.get(topic, 0) > self.limit)
 

@@ -1,6 +1,7 @@
 """Gives each subscription a place in the logs of its topics, and brings it back there when it returns."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Final, NamedTuple
 
 from pubsub_udp.broker.answer import DONE, Answer
@@ -18,7 +19,7 @@ from pubsub_udp.broker.journal.enrolments import (
 from pubsub_udp.broker.journal.owned import Owned
 from pubsub_udp.broker.journal.readers import Desk, Reader
 from pubsub_udp.broker.lazy_tables import LazyList
-from pubsub_udp.broker.lookups import select
+from pubsub_udp.broker.lookups import Work, select
 from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.selection import OpenedBatch
 from pubsub_udp.broker.subscription import Subscription
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from pubsub_udp.broker.journal.core import Journal
 
 
+DROPPED_AT_ONCE: Final = 100  # places of a subscription that ends; the rest go a slice at a time
+DROP_WORK: Final = 10  # dropping a place takes as long as so many rows of a table
 DOWNTIME_SHARE: Final = 1 / 16
 MAX_PASSED_DOWNTIME: Final = 86400.0
 
@@ -102,6 +105,7 @@ class Subscribers:
         key = durable_key(request.durable) if request.durable else passing_key(member, request.subscription)
         known = self.enrolments.by_key.get(key)
         gap = known.terms.gap if known else 0
+        self._exchange.lookups.finish((self, key), now)  # the places of a namesake that was deleted
         if known:
             self.enrolments.remove(known)
         terms = Enrolment(
@@ -348,7 +352,7 @@ class Subscribers:
             self._drop_places(owned, useless)
 
     def topics_with_abandoned_places(self, now: float) -> Iterator[str | None]:
-        """Yield the topics in which `sweep` has such places to drop, as `select` does."""
+        """Yield the topics in which `sweep` has such places to drop, and None where the caller may pause."""
         logs = self._journal.logs
         for key in select(logs.keys_with_places(), lambda key: self._is_abandoned(key, now)):
             yield from [None] if key is None else logs.topics_with_place(key)
@@ -402,5 +406,13 @@ class Subscribers:
 
     def _strike_off(self, enrollee: Enrollee) -> None:
         self.enrolments.remove(enrollee)
-        for owned in self._placed_in(enrollee):
-            self._drop_places(owned, [enrollee.key])
+        work = self._drop_all_places(enrollee.key)
+        if sum(islice(work, DROPPED_AT_ONCE)) == DROPPED_AT_ONCE * DROP_WORK:
+            self._exchange.lookups.run((self, enrollee.key), work, lambda *_: None)
+
+    def _drop_all_places(self, key: int) -> Work[None]:
+        for topic in self._journal.logs.topics_with_place(key):
+            owned = self._journal.owned.get(topic)
+            if owned and owned.is_open and key in owned.log.places:
+                self._drop_places(owned, [key])
+            yield DROP_WORK

@@ -31,6 +31,10 @@ TRANSFER_READ: Final = 256 << 10
 TRANSFER_WINDOW: Final = 1 << 20  # so that live changes never wait long behind a transfer
 READS_AT_ONCE: Final = 8
 NOT_YET: Final = 1 << 64
+# Shares of a disk's reserve. Copies of confirmed messages, and new topics, may take half of it. The copies
+# that make a topic's majority may take all, since nobody can read the topic before they are there.
+HALF: Final = 0.5
+ALL: Final = 1.0
 
 _Change = tuple[int, bytes, float]  # a record's type, body and time
 
@@ -175,7 +179,7 @@ class Replication:
             self._holder(each.broker) for each in self._placement.holders(topic)[1:]
         ]
         for holder in holders:
-            if holder.fellow and self._room_at(holder, needed is None) < (needed or 0):
+            if holder.fellow and self._room_at(holder, HALF if needed is None else 0) < (needed or 0):
                 name = holder.fellow.link.name
                 return f"the disk of the member {name!r} is nearly full, so its topics take no more messages"
         return None
@@ -187,7 +191,7 @@ class Replication:
             for transfer in stalled:
                 log, state = self._journal.logs.by_topic.get(transfer.state.topic), transfer.state
                 start = log.head.start if log and log.head.log == state.head.log else state.end
-                if start > transfer.next or transfer.needs <= self._room_at(holder, True):
+                if start > transfer.next or self._fits(holder, transfer):
                     transfer.next = max(transfer.next, start)
                     self._go_on(holder, transfer)
                 else:
@@ -233,16 +237,16 @@ class Replication:
             broker, _Holder(broker, self._fellow(broker))
         )
 
-    def _room_at(self, holder: _Holder, may_use_reserve: bool) -> float:
-        """Return the room that the holder has told of, less what we and the other owners may have sent since.
+    def _fits(self, holder: _Holder, transfer: _Transfer) -> bool:
+        majority = self._placement.holders(transfer.state.topic)[: self._placement.majority]
+        is_needed = any(each.broker == holder.broker for each in majority)
+        return transfer.needs <= self._room_at(holder, ALL if is_needed else HALF)
 
-        Messages that are confirmed already, and new topics, may take half of its reserve.
-        """
+    def _room_at(self, holder: _Holder, share_of_reserve: float) -> float:
+        """Return the room that the holder has told of, less what all owners may have sent it since."""
         if (capacity := self._capacities.get(holder.broker)) is None:
             return inf
-        return (
-            capacity.room + may_use_reserve * (capacity.reserve // 2) - len(self._members) * holder.reserved
-        )
+        return capacity.room + share_of_reserve * capacity.reserve - len(self._members) * holder.reserved
 
     def _followers_of(self, topic: str) -> list[_Holder]:
         if topic not in self._followers:
@@ -270,7 +274,7 @@ class Replication:
             return
         for entry in entries:
             transfer.needs = footprint(transfer.state.topic, len(entry.body))
-            if transfer.needs > self._room_at(holder, True):
+            if not self._fits(holder, transfer):
                 holder.stalled.append(transfer)
                 return
             holder.reserve(transfer.needs)

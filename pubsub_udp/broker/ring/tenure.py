@@ -77,6 +77,8 @@ class Tenure:
             names = ", ".join(sorted({member.name for member in self.handover.awaited}))
             return f"most copies of the topic are on brokers that are cut off: {names}"
         is_pending = self._pending if topic is None else topic in self._pending
+        if is_pending and self._journal.disk.room.left < 0:
+            return "the ring is handing topics over to a member whose disk is nearly full; make room there"
         return "the ring is handing topics over" if is_pending else None
 
     def depends_on(self, broker: int) -> bool:

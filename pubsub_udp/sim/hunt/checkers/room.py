@@ -4,6 +4,7 @@ from functools import partial
 from typing import Final
 
 from pubsub_udp.broker.journal.disk import Entry, Job
+from pubsub_udp.broker.ring.core import Ring
 from pubsub_udp.sim.hunt.scene import Checker, Scene
 from pubsub_udp.sim.volume import Volume
 
@@ -30,7 +31,18 @@ class Room(Checker):
         if free >= volume.reserve // (2 if self.scene.plan.shape == "ring" else 1):
             self._full_since.pop(name, None)
         full_for = now - self._full_since.setdefault(name, now)
-        entries = [each for _, each in job.changes.entries if isinstance(each, Entry)]
+        entries = [
+            each
+            for topic, each in job.changes.entries
+            if isinstance(each, Entry) and not self._is_handed_over(name, topic, each)
+        ]
         is_new = any(each not in self._offered.get(name, ()) for each in entries)
         self._offered[name] = entries
         self.require(not is_new or full_for < NOTICED_WITHIN, f"{name} takes messages with {free} bytes free")
+
+    def _is_handed_over(self, name: str, topic: str, entry: Entry) -> bool:
+        """Return whether it is an older batch that a ring's majority needs, which may use all the reserve."""
+        broker = self.scene.overlay.brokers.get(name)
+        tenure = broker.network.conduct.tenure if broker and isinstance(broker.network, Ring) else None
+        majority = tenure.placement.holders(topic)[: tenure.placement.majority] if tenure else ()
+        return entry.born < self._full_since[name] and any(each.name == name for each in majority)
