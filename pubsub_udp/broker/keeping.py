@@ -15,12 +15,16 @@ from pubsub_udp.wire.control import GapReason
 from pubsub_udp.wire.copies import Amendment
 
 HAS_HAD_PEERS: Final = "has had peers"
+# Set for the grace period after a loss, so that another restart does not hide it from absent clients.
+RECENT_LOSS: Final = "recent loss"
 
 
 class Keeping:
     def __init__(self, exchange: Exchange, site: Site, random: Random, log: Log) -> None:
         self._is_ring = exchange.settings.routing == "ring"
         self._random = random
+        self._grace = exchange.settings.grace
+        self._loss_is_old_at = NEVER
         self._memory = MemoryShelf() if self._is_ring and site.store is None else None
         contents = self._memory.load() if self._memory else site.store
         self.facts = contents.tables.facts if contents else {}
@@ -63,6 +67,9 @@ class Keeping:
             journal.subscribers.start(now)
             if HAS_HAD_PEERS in self.facts and not self._is_ring:
                 journal.subscribers.tell_absent(None, GapReason.CUT_OFF)
+            if self.facts.get(LOST_WRITES) or self.facts.get(RECENT_LOSS):
+                journal.subscribers.note_loss(lambda _: True, GapReason.STORE_DAMAGED, now)
+                journal.disk.changes.facts[RECENT_LOSS], self._loss_is_old_at = b"1", now + self._grace
             if self.facts.get(LOST_WRITES):
                 self._admit_lost_writes(journal, now)
             elif not self._is_ring:
@@ -101,3 +108,5 @@ class Keeping:
     def review(self, now: float) -> None:
         if self.journal:
             self.journal.review(now)
+            if now >= self._loss_is_old_at:
+                self.journal.disk.changes.facts[RECENT_LOSS], self._loss_is_old_at = b"", NEVER

@@ -11,6 +11,9 @@ if TYPE_CHECKING:
     from pubsub_udp.broker.links import Links
 
 MAX_REASON: Final = 200  # bytes
+SOONER_THAN_SILENCE: Final = (
+    KEEPALIVES_OF_SILENCE - 1.1
+)  # keep-alives; a caller gives up after exactly one less
 
 
 class Link:
@@ -27,7 +30,7 @@ class Link:
     def has_died(self, now: float) -> bool:
         """For a link that has ended: sooner than silence ends one, so its port was closed or is another's."""
         connection = self.connection
-        is_early = now - connection.last_heard < (KEEPALIVES_OF_SILENCE - 1) * connection.keepalive
+        is_early = now - connection.last_heard < SOONER_THAN_SILENCE * connection.keepalive
         return is_early and not connection.closing
 
     @property

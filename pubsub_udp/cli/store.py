@@ -59,6 +59,8 @@ def _lines(report: Report, is_sound: bool) -> Iterator[str]:
         yield f"lost: {count:,} of the messages of {topic!r}"
     if len(report.lost) > TOPICS_SHOWN:
         yield f"lost: messages of {len(report.lost) - TOPICS_SHOWN:,} more topics, which --json lists"
+    if len(report.lost) > 1:
+        yield f"lost in all: {sum(report.lost.values()):,} messages"
     if 0 < report.version < VERSION:
         yield "This version has no checksums, so only its structure was checked. A broker will upgrade it."
     if is_sound:

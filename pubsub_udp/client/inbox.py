@@ -64,6 +64,7 @@ class Inbox:
         self._deadlines: list[float] = []  # of the current batch's messages, if they have a time to live
         self._is_durable = is_durable
         self._arrived: dict[str, Mark] = {}  # by topic: the end of all that has arrived
+        self._replaced: dict[str, int] = {}  # by topic: how far a log had arrived when another took its place
         self._latest_marks: dict[str, Mark] = {}  # those of them that have not been taken
         self._log_and_shift = 0, 0  # from an index of the current batch to the offset after it
         self._unattributed: dict[str, int] = {}  # by topic: messages told missing without their stream
@@ -112,6 +113,9 @@ class Inbox:
                 if ahead <= 0:
                     return
                 notice = notice._replace(missed=min(notice.missed, ahead))
+            is_new = notice.offset - notice.missed >= self._replaced.get(topic, 0)
+            if notice.reason == GapReason.STORE_DAMAGED and not is_new:
+                notice = notice._replace(missed=0)  # a damaged store renames its logs, so these may have come
             if notice.reason in _TOLD_BY_OFFSET and notice.missed:
                 self._unattributed[topic] = self._unattributed.get(topic, 0) + notice.missed
             known = notice.missed or notice.reason == GapReason.TOPIC_DROPPED
@@ -131,6 +135,8 @@ class Inbox:
             return None
         before = self._arrived.get(mark.topic)
         ahead = mark.offset - before.offset if before and before.log == mark.log else None
+        if before and ahead is None:
+            self._replaced[mark.topic] = before.offset
         # Offsets start lower with fresh messages only where a ring has lost copies.
         if is_fresh or ahead is None or ahead > 0:
             self._arrived[mark.topic] = mark

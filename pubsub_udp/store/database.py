@@ -39,7 +39,9 @@ class Database:
         with ExitStack() as stack:
             # This is closed last, since closing any descriptor of a file drops SQLite's locks on it.
             self._file = stack.enter_context((folder / DATABASE).open("ab"))
-            self.connection = stack.enter_context(closing(open_database(folder, machine.can_lose_power)))
+            self.connection = stack.enter_context(
+                closing(open_database(folder, machine.can_lose_power, space.is_exhausted))
+            )
             check_structure(self.connection)
             migrate(self.connection, space)
             self._commits_file = stack.enter_context(closing(CommitsFile(folder)))

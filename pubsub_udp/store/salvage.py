@@ -45,7 +45,7 @@ class Salvage:
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self.damaged: Counter[str] = Counter()  # by table: rows that were found, and cannot be trusted
-        self.broken: set[str] = set()  # small tables from which rows may be missing unseen
+        self.broken: set[str] = set()  # tables from which rows may be missing unseen
         self._database = database
         self._has_checksums = version_of(database) == VERSION
         try:
@@ -80,11 +80,13 @@ class Salvage:
 
     def entries(self) -> Iterator[Row]:
         """Yield the sound batches. Each is sought by itself, so that a damaged one does not hide the next."""
-        listed, _ = self._scan(f"SELECT rowid, topic {_INDEXED}", ("topic", "next"))
+        listed, is_index_whole = self._scan(f"SELECT rowid, topic {_INDEXED}", ("topic", "next"))
         topics: dict[int, set[str]] = {}
         for rowid, topic in listed:
             topics.setdefault(rowid, set()).add(topic)
-        stored, _ = self._scan("SELECT rowid FROM entries NOT INDEXED", ("rowid",))
+        stored, is_table_whole = self._scan("SELECT rowid FROM entries NOT INDEXED", ("rowid",))
+        if not (is_index_whole or is_table_whole):
+            self.broken.add("entries")
         for rowid in sorted({each for (each,) in stored} | {each for each in topics if type(each) is int}):
             try:
                 row = self._database.execute("SELECT * FROM entries WHERE rowid = ?", (rowid,)).fetchone()

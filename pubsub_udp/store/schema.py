@@ -108,9 +108,12 @@ def _has_write_ahead_log(folder: Path) -> bool:
     return False
 
 
-def open_database(folder: Path, syncs: bool) -> sqlite3.Connection:
+def open_database(folder: Path, syncs: bool, is_exclusive: bool = False) -> sqlite3.Connection:
+    """An exclusive connection keeps the log's index in memory, and so needs no room for that file."""
     database = connect(folder / DATABASE)
     try:
+        if is_exclusive:
+            database.execute("PRAGMA locking_mode = EXCLUSIVE")
         # Large pages suit batches.
         database.executescript(
             f"PRAGMA page_size = {PAGE_SIZE}; PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;"

@@ -9,7 +9,8 @@ batches that were already accepted.
 import os
 import sqlite3
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Final
 
@@ -33,6 +34,8 @@ class DiskSpace:
         self.reserve = min(RESERVE, machine.disk_usage(folder)[0] // 4)
         self._ballast_size = min(BALLAST_SIZE, self.reserve // 4)
         self._has_ballast = self._size_of(BALLAST) == self._ballast_size
+        if self._has_ballast and (folder / BALLAST).stat().st_nlink > 1:  # a crash has left it as the log too
+            self.drop_ballast()
 
     @property
     def free(self) -> int:
@@ -106,6 +109,32 @@ class DiskSpace:
             with suppress(OSError):  # the store works without it
                 (self._folder / BALLAST).write_bytes(bytes(self._ballast_size))
                 self._has_ballast = True
+
+    @property
+    def is_exhausted(self) -> bool:
+        """Return whether the disk may lack even the room for a write-ahead log."""
+        return self.free < self._ballast_size
+
+    def turn_ballast_into_log(self) -> None:
+        """Give the write-ahead log the ballast's room by renaming it, so that no other program gets that."""
+        if self._has_ballast and not self._size_of(WRITE_AHEAD_LOG):
+            with (self._folder / BALLAST).open("r+b") as ballast:
+                ballast.write(bytes(PAGE_SIZE))  # it may have been a log before
+                os.fsync(ballast.fileno())
+            (self._folder / BALLAST).replace(self._folder / WRITE_AHEAD_LOG)
+            self._has_ballast = False
+
+    @contextmanager
+    def keeping_the_logs_room(self) -> Iterator[None]:
+        """SQLite deletes the write-ahead log as it closes. Keep its room as ballast, for the next start."""
+        with suppress(OSError):  # not every file system has hard links
+            if not self._has_ballast and self._size_of(WRITE_AHEAD_LOG) == self._ballast_size:
+                (self._folder / BALLAST).hardlink_to(self._folder / WRITE_AHEAD_LOG)
+                self._has_ballast = True
+        yield
+        if self._has_ballast and (self._folder / BALLAST).stat().st_nlink > 1:  # the log is still needed
+            self.drop_ballast()
+        self.lay_ballast()
 
     def drop_ballast(self) -> None:
         (self._folder / BALLAST).unlink(missing_ok=True)

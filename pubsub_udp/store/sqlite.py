@@ -35,7 +35,7 @@ from pubsub_udp.store.machine import Machine, read_boot_id
 from pubsub_udp.store.rebuild import DAMAGED, install_copy, write_copy
 from pubsub_udp.store.salvage import check_index
 from pubsub_udp.store.schema import check_identity, lock_folder
-from pubsub_udp.store.space import DiskSpace
+from pubsub_udp.store.space import BALLAST_SIZE, DiskSpace
 from pubsub_udp.store.table_list import find_restoration, restore
 from pubsub_udp.store.tables import load_tables
 
@@ -68,9 +68,11 @@ class SqliteShelf:
                 stack.enter_context(closing(lock_folder(self._folder)))
                 self._disk = DiskSpace(self._folder, self._machine)
                 stack.callback(self._close_database)
+                install_copy(self._folder)
+                if self._disk.is_exhausted:
+                    self._disk.turn_ballast_into_log()
                 if self._disk.free < self._disk.reserve // 2:
                     self._disk.drop_ballast()
-                install_copy(self._folder)
                 if (version := check_identity(self._folder)) and (
                     page := find_restoration(self._folder, version)
                 ):
@@ -125,9 +127,8 @@ class SqliteShelf:
     def _close_database(self) -> None:
         database, self._open_database = self._open_database, None
         if database:
-            database.close()
-            with suppress(OSError):
-                self._disk.lay_ballast()  # in the room of the write-ahead log, for the next start
+            with self._disk.keeping_the_logs_room():
+                database.close()
 
     def _tidy(self) -> None:
         self._database.finish_erasing()
@@ -216,4 +217,8 @@ class SqliteShelf:
 
     def _cannot_open(self, error: Exception) -> StoreError:
         reason = "it is a file, not a folder" if isinstance(error, FileExistsError) else reason_of(error)
+        with suppress(OSError):  # SQLite calls some of what a full disk causes an I/O error
+            is_lack_of_room = isinstance(error, sqlite3.OperationalError) and not isinstance(error, NoRoom)
+            if is_lack_of_room and self._machine.disk_usage(self._folder)[2] < BALLAST_SIZE:
+                reason = f"its disk is full ({reason}); free 2 MiB there, and start again"
         return StoreError(f"cannot open the store {self._folder}: {reason}")

@@ -355,3 +355,14 @@ def test_a_topic_that_is_dropped_while_it_waits_for_its_log_stays_dropped():
     world.crash()
     world.run_for(LATER)
     assert not any(broker.exchange.topics for broker in world.brokers.values())
+
+
+def test_a_ring_member_makes_room_as_soon_as_it_has_started():
+    world = Brokers([], routing="ring", stores=True, max_topics=3)
+    for number in range(3):
+        world.publish_once(f"reply/{number}")
+    world.run_for(1)
+    world.kill_broker("a")
+    broker = world.start_broker("a")
+    world.run_until(lambda: not broker.exchange.obstacle(None))
+    assert broker.exchange.use("fresh")[0] == Code.OK

@@ -21,7 +21,26 @@ from pubsub_udp.transport.cursors import Position
 from pubsub_udp.transport.received import ReceivedDatagrams
 from pubsub_udp.transport.rtt import RoundTrip
 
-FOUND_FAULTS = [142, 175, 207, 525, 882, 997, 1272, 1309, 1426, 1430, 2139, 2262, 3227, 5388, 7427]
+FOUND_FAULTS = [
+    142,
+    175,
+    207,
+    525,
+    882,
+    997,
+    1272,
+    1309,
+    1426,
+    1430,
+    2139,
+    2262,
+    2451,
+    3041,
+    3227,
+    3300,
+    5388,
+    7427,
+]
 
 
 @pytest.mark.parametrize("seed", [*range(30), *FOUND_FAULTS])

@@ -2,6 +2,7 @@
 
 import pytest
 
+from pubsub_udp.store.schema import WRITE_AHEAD_LOG
 from pubsub_udp.wire.control import DELETE_DURABLE, Code
 from tests.broker.storing import numbered
 
@@ -226,3 +227,20 @@ def test_a_member_with_a_small_disk_steps_out_and_stays_out_until_its_share_fits
     drain(world, publisher)
     world.settle()
     assert lowest["a"] > 0.9 * world.disks["a"].reserve
+
+
+def test_the_logs_room_is_never_given_up_between_a_stop_and_a_start_on_a_full_disk(make_world):
+    """Another program would take it at once."""
+    world = make_world()
+    world.enrol("t")
+    world.send(world.client("p", "b"), "t", [b"kept"])
+    world.disk.leave_free(0)
+    world.run_for(2)
+    world.disk.leave_free(0)
+    log = (world.disk.folder / WRITE_AHEAD_LOG).stat().st_ino
+    world.kill_broker("b", has_crashed=False)
+    assert (world.disk.folder / "ballast").stat().st_ino == log
+    world.disk.leave_free(0)
+    world.start_broker("b")
+    assert (world.disk.folder / WRITE_AHEAD_LOG).stat().st_ino == log
+    assert world.resume("t").payloads == [b"kept"] and world.disk.lowest_free >= 0

@@ -38,7 +38,7 @@ class Opener:
         self._journal.touched[topic] = None
         if owned:
             owned.is_writable, owned.opened_end = True, log.end
-            self._journal.subscribers.on_opened(owned)
+            self._on_opened(owned)
         else:
             self._journal.owned.opened_at = now
             self._open_from(self._restore_topic(log), topic, now)
@@ -104,7 +104,11 @@ class Opener:
         self.reading -= 1
         if self._journal.owned.active.get(log.topic) is owned:
             owned.has_history = True
-            self._journal.subscribers.on_opened(owned)
+            self._on_opened(owned)
+
+    def _on_opened(self, owned: Owned) -> None:
+        self._journal.subscribers.on_opened(owned)
+        self._exchange.idle.consider(owned.log.topic)
 
     def _on_history(self, owned: Owned, start: int, entries: list[Entry], now: float) -> None:
         log = owned.log

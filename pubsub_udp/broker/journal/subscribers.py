@@ -263,8 +263,12 @@ class Subscribers:
             if key not in self.enrolments.by_key:
                 self.enrolments.add(terms, now - terms.idle_s)
 
-    def suspect_loss(self, is_affected: Callable[[str], bool], reason: int, now: float) -> None:
+    def note_loss(self, is_affected: Callable[[str], bool], reason: int, now: float) -> None:
+        """Keep a gap for the subscriptions without a record that return from before now."""
         self._loss = _Loss(now, is_affected, reason)
+
+    def suspect_loss(self, is_affected: Callable[[str], bool], reason: int, now: float) -> None:
+        self.note_loss(is_affected, reason, now)
         for enrollee in self.enrolments.by_key.values():
             if any(is_spread(pattern) or is_affected(pattern) for pattern in enrollee.patterns):
                 self.enrolments.tell_gap(enrollee, reason)

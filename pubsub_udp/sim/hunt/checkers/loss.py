@@ -3,7 +3,7 @@
 from typing import Final
 
 from pubsub_udp.sim.hunt.scene import Checker
-from pubsub_udp.sim.hunt.workload import MessageName, Watcher
+from pubsub_udp.sim.hunt.workload import MessageName, StreamName, Watcher
 
 PATIENCE: Final = 15.0
 STEP: Final = 0.25
@@ -27,7 +27,7 @@ class Loss(Checker):
             untold = self._untold(watcher)
             self.require(not untold, f"{watcher.title} lacks {untold}, {told}")
             complaint = f"{watcher.title} lacks {missing}, {told}"
-            self.require(self._may_lose or not watcher.reader.gaps, complaint)
+            self.require(self._may_lose or self._has_only_early_holes(watcher), complaint)
             for gap in watcher.reader.gaps:
                 self.require(gap.reason != "store damaged" or mishaps.has_rotted, complaint)
                 # No trial comes near the limits of retention, whatever its wall clocks do.
@@ -48,6 +48,18 @@ class Loss(Checker):
             or (mishaps.has_crashed and not plan.survives_crashes)
             or mishaps.duration + RECOVERY > horizon
         )
+
+    def _has_only_early_holes(self, watcher: Watcher) -> bool:
+        """Return whether its gaps count exactly what it missed between its first messages and its answer."""
+        got: dict[StreamName, set[int]] = {}
+        for each in watcher.reader.messages:
+            got.setdefault((each.publisher, each.topic), set()).add(int(each.payload))
+        holes = sum(
+            len(set(range(min(indices), (watcher.owed_after or {}).get(stream, 0) + 1)) - indices)
+            for stream, indices in got.items()
+        )
+        gaps = watcher.reader.gaps
+        return not gaps or (all(each.count for each in gaps) and watcher.reader.missed == holes)
 
     def _missing(self, watcher: Watcher) -> list[MessageName]:
         got = {(each.publisher, each.topic, int(each.payload)) for each in watcher.reader.messages}
