@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from math import ceil
 from random import Random
 from typing import Any, Final
 
@@ -23,15 +24,17 @@ from pubsub_udp.broker.site import NOWHERE, Site
 from pubsub_udp.broker.status import status
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.credit import FIRST_CREDIT
+from pubsub_udp.transport.link_options import REPAIR_MODES
 from pubsub_udp.transport.listener import Listener, Peer
 from pubsub_udp.transport.node import NEVER, Log, Path, SendError, Transmit
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.datagram import directions, is_windowed, segments
-from pubsub_udp.wire.handshake import Cts, Routing, Rts
+from pubsub_udp.wire.handshake import Cts, Repair, Routing, Rts
 from pubsub_udp.wire.header import FROM_LISTENER
 
 REVIEW_INTERVAL: Final = 0.5
 TIDY_INTERVAL: Final = 30.0
+LONGEST_TOLD_GRACE: Final = 0xFFFF_FFFF
 
 
 class BrokerCore:
@@ -52,7 +55,21 @@ class BrokerCore:
             self.exchange, self.commands, partial(run_own_command, self), listings, log
         )
         incarnation, routing = random.getrandbits(64), ROUTINGS[settings.routing]
-        introduction = Cts(0, incarnation=incarnation, window=window, name=settings.name, routing=routing)
+        keepalive_ms = round(settings.peer_keepalive * (500 if routing == Routing.RING else 1000))
+        repair, is_metered = REPAIR_MODES[settings.repair], settings.link == "metered"
+        introduction = Cts(
+            0,
+            incarnation=incarnation,
+            keepalive_ms=keepalive_ms,
+            window=window,
+            name=settings.name,
+            routing=routing,
+            capabilities=site.capabilities,
+            repair=repair,
+            metered=is_metered,
+            datagram_limit=settings.mtu,
+            grace_s=ceil(min(settings.grace, LONGEST_TOLD_GRACE)),
+        )
         self.keeping = Keeping(self.exchange, site, random, log)
         self.journal = self.exchange.journal = self.keeping.journal
         self.listener = Listener(
@@ -63,8 +80,18 @@ class BrokerCore:
             settings.total_reassembly_bytes,
         )
         self.sessions = Sessions(self._facilities, self.listener, random)
-        keepalive_ms = round(settings.peer_keepalive * (500 if routing == Routing.RING else 1000))
-        as_peer = Rts(settings.name, incarnation, keepalive_ms, FIRST_CREDIT, window, routing=routing)
+        as_peer = Rts(
+            settings.name,
+            incarnation,
+            keepalive_ms,
+            FIRST_CREDIT,
+            window,
+            settings.mtu,
+            routing=routing,
+            capabilities=site.capabilities,
+            repair=Repair.UNSPECIFIED if repair == Repair.AUTO else repair,
+            metered=is_metered,
+        )
         self.links = Links(as_peer, self.listener, random, log)
         for addresses in site.peers:
             self.links.dial(addresses)

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Final
 
 from pubsub_udp.broker.link import Link
+from pubsub_udp.transport.backoff import Backoff
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.destination import Destination
-from pubsub_udp.transport.dialer import Dialer
-from pubsub_udp.transport.node import NEVER, Address, Path, SendError, Transmit, ip_overhead
+from pubsub_udp.transport.dialer import KEY_CODES, Dialer
+from pubsub_udp.transport.node import NEVER, Address, Path, Transmit
 from pubsub_udp.transport.records import Incoming
 from pubsub_udp.wire.control import Close, Code
 from pubsub_udp.wire.handshake import Cts
-from pubsub_udp.wire.header import SAFE_DATAGRAM
 
 if TYPE_CHECKING:
     from pubsub_udp.broker.links import Links
@@ -31,6 +31,8 @@ class Dial:
         self.link: Link | None = None
         self.dialer: Dialer | None = None
         self._links = links
+        self._backoff = Backoff(links.own.metered, links.random)
+        self._is_key_refused = False
         self._told_name: str | None = None
         self._refusal: str | None = None
         self._network_problem: str | None = None  # a failed lookup or send
@@ -79,7 +81,7 @@ class Dial:
             if now < self._call_at:
                 return []
             self.dialer = Dialer(
-                self.destination, self._links.own, self, self._links.random, self._links.secret
+                self.destination, self._links.own, self, self._links.random, self._links.secret, self._backoff
             )
         transmits = self.dialer.poll(now)
         self._due_at = self.dialer.deadline()
@@ -91,11 +93,18 @@ class Dial:
                 self._complain(self._links.explain(refusal.code, self._links.own.name, refusal.routing))
         if refusal or self.dialer.finished:
             self.dialer = None
-            self._call_at = NEVER if self.is_self or self._links.is_closing else now + WAIT_AFTER_REFUSAL
+            wait = max(WAIT_AFTER_REFUSAL, self._backoff.after_refusal(self._is_key_refused, now))
+            self._call_at = NEVER if self.is_self or self._links.is_closing else now + wait
+            self._is_key_refused = False
         return transmits
 
     def deadline(self) -> float:
         return self._due_at if self.dialer else self._call_at
+
+    def call_soon(self, now: float) -> None:
+        """End a long wait after a refusal, since its cause may be over."""
+        if self.dialer is None and self._call_at < NEVER:
+            self._call_at = min(self._call_at, now + WAIT_AFTER_REFUSAL)
 
     def close(self, code: Code, now: float) -> None:
         self._call_at, self._due_at = NEVER, now
@@ -132,6 +141,7 @@ class Dial:
             self._links.remove(link, now)
 
     def on_refused(self, reason: Close) -> None:
+        self._is_key_refused = reason.code in KEY_CODES
         self._complain(reason.text or self._links.explain(reason.code, "", 0))
 
     def _complain(self, refusal: str) -> None:
@@ -144,7 +154,7 @@ class Dial:
         errors = send_errors.of(addresses)
         if len(errors) < len(addresses):  # another of its addresses may be about to answer
             errors = send_errors.of(addresses, only_lasting=True)
-        problems = [*map(explain_for_peer, errors[:1]), *map(str, self.destination.lookup_problems)]
+        problems = [*(str(each.problem) for each in errors[:1]), *map(str, self.destination.lookup_problems)]
         problem = "; also, ".join(problems) or None
         if problem and problem != self._network_problem:
             self._warn(problem)
@@ -152,11 +162,3 @@ class Dial:
 
     def _warn(self, problem: str) -> None:
         self._links.log.warning("no link to the peer %s: %s", self.destination, problem)
-
-
-def explain_for_peer(error: SendError) -> str:
-    """A broker has no --mtu, so a small path has another cure than for a client."""
-    if not error.largest_datagram:
-        return str(error.problem)
-    needed = SAFE_DATAGRAM + ip_overhead(error.remote)
-    return f"{error.problem.reason}; raise it to {needed:,} or more, which a link between brokers needs"

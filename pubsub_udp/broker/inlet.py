@@ -84,6 +84,8 @@ class Inlet:
         self._open.append(_Open(receipt, cost(len(incoming.body)), head.last, reason))
         self._is_taking &= code == Code.OK
         receipt.release(now, code)
+        if self._open:
+            self._connection.hold_ack(now)
 
     def end_stream(self, has_left: bool = False) -> None:
         """The publisher will resend nothing that we have taken. After a refusal, it may go on elsewhere."""
@@ -135,13 +137,10 @@ class Inlet:
             elif not self._has_refused:
                 self._refuse(receipt.code, reason)
         if self._confirmed > told and not self._has_refused:
-            self._tell(Code.OK)
+            self._connection.confirm(self._channel, self._confirmed)
         self._connection.inbound.release(self._channel, credit, now)
 
     def _refuse(self, code: int, text: str) -> None:
         self._is_taking, self._has_refused = False, True
-        self._tell(code, text)
-
-    def _tell(self, code: int, text: str = "") -> None:
         outcome = Outcome(self._confirmed, code, text.encode()[:MAX_REASON])
         self._connection.outbound.notify(Kind.MESSAGE, self._channel, encode_outcome(outcome))

@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING, Final
 
 from pubsub_udp.errors import InvalidArgument, MalformedPacket
-from pubsub_udp.transport.connection import KEEPALIVES_OF_SILENCE, Connection
+from pubsub_udp.transport.connection import Connection
+from pubsub_udp.transport.liveness import KEEPALIVES_OF_SILENCE
 from pubsub_udp.transport.records import Incoming
 from pubsub_udp.wire.control import Close, Code
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from random import Random
 from typing import Final, Protocol
 
-from pubsub_udp.broker.dial import Dial, explain_for_peer
+from pubsub_udp.broker.dial import Dial
 from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.broker.link import Link
 from pubsub_udp.errors import InvalidArgument
@@ -108,6 +108,7 @@ class Links:
         for dial in self.dials:
             if dial.dialer and dial.dialer.secret != self.secret:
                 dial.dialer.close(Code.UNAVAILABLE, now)
+            dial.call_soon(now)
 
     def _may_link(self, secret: bytes | None) -> bool:
         key = self._keys.by_secret.get(secret or b"") if self._keys else None
@@ -193,12 +194,12 @@ class Links:
         link = next((each for each in self.up if each.connection.path.remote == error.remote), None)
         is_lasting = (link or self._dial_for(error.remote)) and self.send_errors.note(error, now)
         if is_lasting and link:
-            self.log.warning("cannot send to the peer %r: %s", link.name, explain_for_peer(error))
+            self.log.warning("cannot send to the peer %r: %s", link.name, error.problem)
 
     def problem_of(self, link: Link) -> str | None:
         """A link stays up over a path that is too small for its data, because its heartbeats still fit."""
         errors = self.send_errors.of([link.connection.path.remote])
-        return next((explain_for_peer(error) for error in errors if error.largest_datagram), None)
+        return next((str(error.problem) for error in errors if error.is_too_large), None)
 
     def review(self, now: float) -> None:
         self.send_errors.expire(now)
@@ -207,9 +208,8 @@ class Links:
                 dial.look_up_while_idle(now)
         for peer in self._accepted.values():
             connection = peer.connection
-            if (
-                now - connection.last_heard > OVERDUE * connection.keepalive
-            ):  # finds out if its port is closed
+            is_overdue = now - connection.last_heard > OVERDUE * connection.keepalive
+            if is_overdue and not connection.terms.is_metered:  # this finds out if its port is closed
                 connection.outbound.notify(Kind.HEARTBEAT, CONTROL_CHANNEL, b"")
         for peer in [each for each in self._accepted.values() if not each.is_responsive(now)]:
             self._listener.forget(peer, now)

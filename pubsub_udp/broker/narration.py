@@ -13,9 +13,10 @@ from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.listener import Peer
 from pubsub_udp.transport.node import Path, SendError, Transmit, format_address
 from pubsub_udp.wire.classic import decode_classic
-from pubsub_udp.wire.datagram import Packet, connection_of, decode_datagram, is_windowed, segments
+from pubsub_udp.wire.datagram import connection_of, decode_datagram, is_windowed, segments
 from pubsub_udp.wire.describe import describe_classic, describe_packet
 from pubsub_udp.wire.header import Kind
+from pubsub_udp.wire.packet import Packet
 from pubsub_udp.wire.sealing import is_sealed, unseal
 
 _ACKS: Final = (Kind.ACK, Kind.NAK)

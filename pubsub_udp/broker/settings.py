@@ -7,9 +7,10 @@ from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.filter_syntax import MAX_FILTER_LENGTH
 from pubsub_udp.matching.names import check_name
 from pubsub_udp.transport.cursors import MAX_CURSORS
-from pubsub_udp.transport.listener import LONGEST_KEEPALIVE, SHORTEST_KEEPALIVE
+from pubsub_udp.transport.link_options import DEFAULT_KEEPALIVE, check_link_options, keepalive_for
 from pubsub_udp.wire.control import MAX_HISTORY
 from pubsub_udp.wire.handshake import Routing
+from pubsub_udp.wire.header import MAX_DATAGRAM
 
 MAX_COPIES: Final = 255
 ROUTINGS: Final = {each.name.lower(): each for each in Routing if each}
@@ -22,7 +23,10 @@ class BrokerSettings:
     covering: bool = True
     rendezvous: str = ""  # the broker that is wanted at the root of the network's tree
     copies: int = 3
-    peer_keepalive: float = 1.0  # a ring halves it, to change hands within 3 s
+    peer_keepalive: float = DEFAULT_KEEPALIVE  # a ring halves it, to change hands within 3 s
+    link: str = "default"  # to its peers
+    repair: str = "auto"  # for its peers, and for clients that do not choose
+    mtu: int = MAX_DATAGRAM
     classic: bool = True
     strict_topics: bool = False
     overflow: str = "wait"  # "drop" overrules the subscriptions that ask to be waited for
@@ -65,8 +69,8 @@ class BrokerSettings:
             name, value = field.name, getattr(self, field.name)
             if field.type in (int, float) and not (isinstance(value, int | float) and value >= 0):
                 raise InvalidArgument(f"{name} must be a number of at least 0, not {value!r}")
-        if not SHORTEST_KEEPALIVE <= self.peer_keepalive <= LONGEST_KEEPALIVE:
-            raise InvalidArgument(f"peer_keepalive must be {SHORTEST_KEEPALIVE:g} to {LONGEST_KEEPALIVE:g} s")
+        check_link_options(self.link, self.repair, self.mtu, self.peer_keepalive, "peer_keepalive")
+        object.__setattr__(self, "peer_keepalive", keepalive_for(self.link, self.peer_keepalive))
         if type(self.copies) is not int or not 1 <= self.copies <= MAX_COPIES:
             raise InvalidArgument(
                 f"copies must be a whole number from 1 to {MAX_COPIES}, not {self.copies!r}"

@@ -7,6 +7,7 @@ from pubsub_udp.broker.journal.disk import Contents
 from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.node import Address
+from pubsub_udp.wire.handshake import ALL_CAPABILITIES
 
 
 class Site(NamedTuple):
@@ -15,6 +16,7 @@ class Site(NamedTuple):
     peers: Sequence[Destination | Sequence[Address]] = ()  # each with all its addresses
     store: Contents | None = None
     keys: Keyring | None = None
+    capabilities: int = ALL_CAPABILITIES  # the simulator leaves some out, to mix releases
 
 
 NOWHERE: Final = Site()

@@ -15,6 +15,8 @@ from pubsub_udp.cli.running import run, say
 from pubsub_udp.errors import PubSubError
 from pubsub_udp.runtime.addresses import DEFAULT_ADDRESS
 from pubsub_udp.runtime.broker import StandaloneBroker
+from pubsub_udp.transport.link_options import LINKS, REPAIR_MODES
+from pubsub_udp.wire.header import MAX_DATAGRAM, MIN_DATAGRAM_LIMIT
 
 
 def _reload_keys(running: StandaloneBroker) -> None:
@@ -82,6 +84,22 @@ def _reload_keys(running: StandaloneBroker) -> None:
     metavar="SECONDS",
     type=Number(0),
     help="How long a silent client's subscriptions are kept.  [default: 120]",
+)
+@click.option(
+    "--link",
+    type=click.Choice(LINKS),
+    help="With metered, its links to peers spend the fewest bytes: rare heartbeats, slow retries.",
+)
+@click.option(
+    "--repair",
+    type=click.Choice(list(REPAIR_MODES)),
+    help="Redundancy against loss, for peers and for clients that do not choose.  [default: auto]",
+)
+@click.option(
+    "--mtu",
+    metavar="BYTES",
+    type=click.IntRange(MIN_DATAGRAM_LIMIT, MAX_DATAGRAM),
+    help=f"The largest datagram, without UDP and IP headers.  [default: {MAX_DATAGRAM}]",
 )
 @click.option("--metrics", metavar="HOST:PORT", help="Serve Prometheus metrics there, over HTTP.")
 @click.option("-v", "--verbose", is_flag=True, help="Narrate every request and ACK, and who comes and goes.")

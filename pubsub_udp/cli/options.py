@@ -7,9 +7,11 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from pubsub_udp.errors import PubSubError
 from pubsub_udp.runtime.addresses import BROKER_VARIABLE, DEFAULT_ADDRESS
+from pubsub_udp.transport.link_options import DEFAULT_KEEPALIVE, LINKS, REPAIR_MODES
 from pubsub_udp.wire.control import MAX_HISTORY
 from pubsub_udp.wire.header import MAX_DATAGRAM, MAX_NICE, MIN_DATAGRAM_LIMIT, MIN_NICE
 
@@ -100,8 +102,23 @@ _CLIENT_OPTIONS = (
         metavar="SECONDS",
         type=POSITIVE,
         default=1.0,
-        show_default=True,
-        help="Between heartbeats.",
+        callback=lambda context, option, value: (
+            DEFAULT_KEEPALIVE
+            if context.get_parameter_source("keepalive") == ParameterSource.DEFAULT
+            else value
+        ),
+        help="Between heartbeats.  [default: 1, or 60 on a metered link]",
+    ),
+    click.option(
+        "--link",
+        type=click.Choice(LINKS),
+        default="default",
+        help="With metered, spend the fewest bytes: rare heartbeats, a small handshake, slow retries.",
+    ),
+    click.option(
+        "--repair",
+        type=click.Choice(list(REPAIR_MODES)),
+        help="Redundancy against loss, in both directions.  [default: the broker's, which is auto]",
     ),
     click.option(
         "--timeout",

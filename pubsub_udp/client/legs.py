@@ -35,6 +35,9 @@ class Walker(Protocol):
     def on_redirect(self, now: float) -> None:
         """Topics may have other owners now."""
 
+    def is_listening(self) -> bool:
+        """Return whether a broker may send it something unasked."""
+
     def is_set_back(self, now: float) -> bool: ...
 
     def ask_for_reason(self, now: float) -> None:
@@ -46,6 +49,7 @@ class Leg:
         rts = legs.rts._replace(returning=returning)
         self.dialer = Dialer(destination, rts, self, legs.random, legs.secret)
         self.dialer.drops = legs.drops
+        self.dialer.is_listening = legs.walker.is_listening
         self.dialer.is_first_contact = legs.view is None
         self.connection: Connection | None = None
         self.answer = Cts(0)

@@ -5,15 +5,19 @@ from dataclasses import dataclass, field
 from pubsub_udp.arguments import check_number
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.names import check_name
-from pubsub_udp.transport.listener import LONGEST_KEEPALIVE, SHORTEST_KEEPALIVE
-from pubsub_udp.wire.header import MAX_DATAGRAM, MAX_NICE, MIN_DATAGRAM_LIMIT, MIN_NICE
+from pubsub_udp.transport.link_options import DEFAULT_KEEPALIVE, check_link_options, keepalive_for
+from pubsub_udp.wire.handshake import ALL_CAPABILITIES
+from pubsub_udp.wire.header import MAX_DATAGRAM, MAX_NICE, MIN_NICE
 
 
 @dataclass(frozen=True, kw_only=True)
 class ClientSettings:
     name: str
     mtu: int = MAX_DATAGRAM
-    keepalive: float = 1.0
+    keepalive: float = DEFAULT_KEEPALIVE
+    link: str = "default"
+    repair: str | None = None  # None leaves it to the broker
+    capabilities: int = ALL_CAPABILITIES  # the simulator leaves some out, to mix releases
     nice: int = 0
     secret: bytes | None = field(default=None, repr=False)
 
@@ -21,16 +25,10 @@ class ClientSettings:
         check_name(self.name, "client name")
         for name in ("mtu", "nice", "keepalive"):
             check_number(name, getattr(self, name))
-        if not isinstance(self.mtu, int) or not MIN_DATAGRAM_LIMIT <= self.mtu <= MAX_DATAGRAM:
-            raise InvalidArgument(
-                "mtu, the largest datagram, must be a whole number from"
-                f" {MIN_DATAGRAM_LIMIT} to {MAX_DATAGRAM}, not {self.mtu}"
-            )
+        repair = "auto" if self.repair is None else self.repair
+        check_link_options(self.link, repair, self.mtu, self.keepalive, "keepalive")
+        object.__setattr__(self, "keepalive", keepalive_for(self.link, self.keepalive))
         if type(self.nice) is not int or not MIN_NICE <= self.nice <= MAX_NICE:
             raise InvalidArgument(
                 f"nice must be a whole number from {MIN_NICE} to {MAX_NICE}, not {self.nice!r}"
-            )
-        if not SHORTEST_KEEPALIVE <= self.keepalive <= LONGEST_KEEPALIVE:
-            raise InvalidArgument(
-                f"keepalive must be {SHORTEST_KEEPALIVE:g} to {LONGEST_KEEPALIVE:g} s, not {self.keepalive}"
             )

@@ -20,12 +20,13 @@ from pubsub_udp.matching.names import check_topic
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.credit import FIRST_CREDIT
 from pubsub_udp.transport.destination import Destination
+from pubsub_udp.transport.link_options import REPAIR_MODES
 from pubsub_udp.transport.node import NEVER, Address, Log, Path, Transmit, format_address
 from pubsub_udp.transport.records import Incoming, Record
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import COMMAND, MAX_WILL, Close, Code, Command, Will, decode_outcome
 from pubsub_udp.wire.deadlines import ttl_until
-from pubsub_udp.wire.handshake import Rts
+from pubsub_udp.wire.handshake import Repair, Rts
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
 from pubsub_udp.wire.reasons import refusal_text
 
@@ -46,9 +47,13 @@ class WindowedClient(ClientNode):
         super().__init__(brokers, log)
         keepalive_ms = round(settings.keepalive * 1000)
         rts = Rts(settings.name, random.getrandbits(64), keepalive_ms, FIRST_CREDIT, window, settings.mtu)
-        self.legs = self.requests.legs = Legs(
-            self.brokers, rts._replace(nice=settings.nice), self, random, settings.secret
+        rts = rts._replace(
+            nice=settings.nice,
+            capabilities=settings.capabilities,
+            repair=REPAIR_MODES[settings.repair] if settings.repair else Repair.UNSPECIFIED,
+            metered=settings.link == "metered",
         )
+        self.legs = self.requests.legs = Legs(self.brokers, rts, self, random, settings.secret)
         self.drops = self.legs.drops
         self.publisher = Publisher(settings.name, random, self.changed)
         self.publisher.connection_for = self._connection_for
@@ -167,6 +172,9 @@ class WindowedClient(ClientNode):
 
     def deadline(self) -> float:
         return max(self._polled_at, min(self.legs.deadline(), self.setback.retry_at))
+
+    def is_listening(self) -> bool:
+        return bool(self.subscriber.subscriptions or self.server.offers)
 
     def is_set_back(self, now: float) -> bool:
         return self.setback.reason(now) is not None

@@ -31,6 +31,7 @@ from pubsub_udp.runtime.recorder import FilePath
 from pubsub_udp.runtime.resolver import Resolver, open_resolver
 from pubsub_udp.runtime.udp import SOCKET_BUFFER, UdpSocket, check_receive_buffer
 from pubsub_udp.transport.destination import Destination
+from pubsub_udp.transport.link_options import DEFAULT_KEEPALIVE
 from pubsub_udp.transport.node import Address, format_host
 from pubsub_udp.wire.header import MAX_DATAGRAM
 
@@ -50,7 +51,9 @@ async def connect(
     name: str | None = None,
     bind: str | None = None,
     mtu: int = MAX_DATAGRAM,
-    keepalive: float = 1.0,
+    keepalive: float = DEFAULT_KEEPALIVE,
+    link: str = "default",
+    repair: str | None = None,
     timeout: float | None = 10.0,
     nice: int = 0,
     will_topic: str | None = None,
@@ -75,8 +78,18 @@ async def connect(
         allowed = key.names[0] if key and key.names and "*" not in key.names else "client-*"
         name = allowed.replace("*", f"{random.getrandbits(48):012x}")
     settings = ClientSettings(
-        name=name, mtu=mtu, keepalive=keepalive, nice=nice, secret=key.secret if key else None
+        name=name,
+        mtu=mtu,
+        keepalive=keepalive,
+        link=link,
+        repair=repair,
+        nice=nice,
+        secret=key.secret if key else None,
     )
+    if classic and (link != "default" or repair not in (None, "off")):
+        raise InvalidArgument(
+            "the classic dialect has neither --link metered nor --repair; leave out --classic"
+        )
     if will_payload is not None and will_topic is None:
         raise InvalidArgument("a last will needs a topic: --will-topic (will_topic=)")
     async with AsyncExitStack() as stack:

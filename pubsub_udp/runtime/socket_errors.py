@@ -7,7 +7,7 @@ from typing import Final
 from pubsub_udp.runtime.addresses import is_loopback, is_wildcard
 from pubsub_udp.runtime.linux import QueuedError
 from pubsub_udp.transport.node import Address, Problem, SendError, format_host, ip_overhead, plain_host
-from pubsub_udp.wire.header import MIN_DATAGRAM_LIMIT, SAFE_DATAGRAM
+from pubsub_udp.wire.header import MIN_DATAGRAM_LIMIT
 
 _CHECK_ROUTE: Final = "check the address, and the route to it with `ip route get`"
 _LOCAL_CURES: Final = {
@@ -32,7 +32,7 @@ def explain_send_error(number: int, remote: Address, bound: Address, size: int, 
     if number in _CONGESTION:
         return None
     if number == errno.EMSGSIZE:
-        return _too_large(remote, mtu) if mtu or size <= SAFE_DATAGRAM else None
+        return _too_large(remote, mtu) if mtu or size <= MIN_DATAGRAM_LIMIT else None
     cure = _LOCAL_CURES.get(number, _CHECK_ROUTE)
     is_dual_stack = bound[0] == "::"
     if not is_dual_stack and (":" in plain_host(bound[0])) != (":" in plain_host(remote[0])):
@@ -60,16 +60,9 @@ def explain_icmp_error(error: QueuedError) -> SendError | None:
 
 
 def _too_large(remote: Address, mtu: int) -> SendError | None:
-    """A connection falls back to SAFE_DATAGRAM by itself, so only a smaller path needs the user."""
-    reason = os.strerror(errno.EMSGSIZE)
-    if not mtu:
-        cure = f"set --mtu (mtu=) to the path's MTU less {ip_overhead(remote)}"
-        return SendError(remote, Problem(f"the system says: {reason}", cure), MIN_DATAGRAM_LIMIT)
-    largest = mtu - ip_overhead(remote)
-    if largest >= SAFE_DATAGRAM:
+    """A connection finds any size from MIN_DATAGRAM_LIMIT up, so only a smaller path needs the user."""
+    reason, needed = os.strerror(errno.EMSGSIZE), MIN_DATAGRAM_LIMIT + ip_overhead(remote)
+    if mtu >= needed:
         return None
-    if largest >= MIN_DATAGRAM_LIMIT:
-        cure = f"use --mtu {largest} (mtu={largest})"
-    else:
-        cure = f"raise it to {MIN_DATAGRAM_LIMIT + ip_overhead(remote)} or more, and set --mtu (mtu=) to fit"
-    return SendError(remote, Problem(f"{reason}: the path's MTU is {mtu:,} bytes", cure), max(largest, 1))
+    reason = f"{reason}: the path's MTU is {mtu:,} bytes" if mtu else f"the system says: {reason}"
+    return SendError(remote, Problem(reason, f"raise the path's MTU to {needed} or more"), is_too_large=True)

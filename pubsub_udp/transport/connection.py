@@ -2,47 +2,67 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Final, NamedTuple
+from typing import Final
 
 from pubsub_udp.errors import MalformedPacket, ProtocolViolation
+from pubsub_udp.transport.cadence import LONG_ROUND_TRIP, Cadence, ack_delay
+from pubsub_udp.transport.compact_packer import CompactPacker
+from pubsub_udp.transport.confirmations import Confirmations
 from pubsub_udp.transport.inbound import Inbound
+from pubsub_udp.transport.liveness import Liveness
 from pubsub_udp.transport.node import NEVER, Path, Transmit
 from pubsub_udp.transport.outbound import Outbound
 from pubsub_udp.transport.packer import Packer
 from pubsub_udp.transport.path_size import PathSize
+from pubsub_udp.transport.queue_delay import QueueDelay
 from pubsub_udp.transport.reassembly_budget import ReassemblyBudget
 from pubsub_udp.transport.received import ReceivedDatagrams
 from pubsub_udp.transport.records import Incoming, Record
-from pubsub_udp.transport.recovery import Recovery
+from pubsub_udp.transport.recovery import LONGEST_PROBE_WAIT, METERED_ACK_DELAY, Recovery
+from pubsub_udp.transport.repair import RepairSender
+from pubsub_udp.transport.repair_receiver import RepairReceiver
 from pubsub_udp.transport.rtt import RoundTrip
 from pubsub_udp.transport.sealed_handshake import Ciphers
+from pubsub_udp.transport.send_channel import BY_THE_CLOCK, Naming
+from pubsub_udp.transport.terms import Terms
 from pubsub_udp.transport.turns import weight_of
-from pubsub_udp.wire.ack import decode_ack
-from pubsub_udp.wire.control import CLOSE, Close, Code, decode_credit, encode_credit
-from pubsub_udp.wire.datagram import FRAGMENT_HEAD, Datagram, Packet
-from pubsub_udp.wire.header import CONTROL_CHANNEL, FROM_LISTENER, SEQUENCED, TAG_SIZE, Kind
+from pubsub_udp.wire.ack import Ack, ack_in
+from pubsub_udp.wire.control import (
+    CLOSE,
+    Close,
+    Code,
+    Outcome,
+    decode_credit,
+    decode_idle_probe,
+    encode_credit,
+    encode_outcome,
+)
+from pubsub_udp.wire.datagram import FRAGMENT_HEAD, STAMPED_HEAD
+from pubsub_udp.wire.handshake import Repair
+from pubsub_udp.wire.header import (
+    ACK_LATER,
+    CONTROL_CHANNEL,
+    FROM_LISTENER,
+    SEQUENCED,
+    STAMP_MASK,
+    STAMPS_PER_SECOND,
+    TAG_SIZE,
+    Kind,
+)
+from pubsub_udp.wire.packet import Datagram, Packet
 from pubsub_udp.wire.runs import MAX_RUN
 
-KEEPALIVES_OF_SILENCE: Final = 3
 MAX_NUMBER_JUMP: Final = 1 << 24  # no outage loses this many datagrams; a damaged number often claims to
 LONGEST_FIRST_RTT: Final = 1.0  # a handshake that took longer has more likely met a pause
 MIN_CLOSE_WAIT: Final = 0.25
 RUNS_PER_BATCH: Final = 8
+FEW_CONFIRMATIONS: Final = 2
+# By whether the link is metered:
+NAME_SHARES: Final = {False: 0.02, True: 0.01}  # of a channel's bytes, for repeating its names
+ACK_REACHES: Final = {False: 16_000, True: 100}  # which take two bytes and one
+UNREPORTED_LIMITS: Final = {False: 4, True: 16}
 _NAK: Final = int(Kind.NAK)
-
-
-class Terms(NamedTuple):
-    """What the handshake settled."""
-
-    connection_id: int
-    is_listener: bool
-    keepalive: float
-    rtt: float
-    peer_credit: int
-    peer_window: int
-    datagram_size: int
-    datagram_limit: int
-    nice: int
+_MESSAGE: Final = int(Kind.MESSAGE)
 
 
 class Connection:
@@ -56,21 +76,49 @@ class Connection:
     ) -> None:
         """`on_work` is called when there is something new to send."""
         self.ciphers: Ciphers | None = None
+        self.terms = terms
         self.id = terms.connection_id
         self.keepalive = terms.keepalive
         self.path = path
         self.last_heard = now
         self.closed_by_peer: Close | None = None
         self.rtt = RoundTrip(min(max(terms.rtt, 1e-6), LONGEST_FIRST_RTT))
-        self.path_size = PathSize(terms.datagram_size, terms.datagram_limit, now)
-        self.received = ReceivedDatagrams()
+        self.liveness = Liveness(terms, self.rtt)
+        self.idle_probe_after = NEVER  # the silence after which the peer wants to hear from us
+        self.path_size = PathSize(terms.datagram_size, terms.datagram_limit, now, terms.is_metered)
+        is_compact, is_metered, repair = terms.is_compact, terms.is_metered, terms.repair_in_force
+        self.received = (
+            ReceivedDatagrams(ACK_REACHES[is_metered], UNREPORTED_LIMITS[is_metered])
+            if is_compact
+            else ReceivedDatagrams()
+        )
         self.inbound = Inbound(
-            self._announce_credit, partial(budget.change, self._give_up_reassembly) if budget else None
+            self._announce_credit,
+            partial(budget.change, self._give_up_reassembly) if budget else None,
+            terms.bindings_from(not terms.is_listener),
         )
-        self.outbound = Outbound(terms.peer_credit, on_work)
+        naming = Naming(NAME_SHARES[is_metered], terms.bindings_from(terms.is_listener))
+        self.outbound = Outbound(terms.peer_credit, on_work, naming if is_compact else BY_THE_CLOCK)
         self.recovery = Recovery(
-            self.outbound, self.path_size, self.rtt, max(1, terms.peer_window), weight_of(terms.nice), now
+            self.outbound,
+            self.path_size,
+            self.rtt,
+            max(1, terms.peer_window),
+            weight_of(terms.nice),
+            now,
+            is_metered,
         )
+        self._on_work = on_work
+        self._is_compact = is_compact
+        self._opened_at = now
+        self._queue_delay = QueueDelay(self.rtt, now)
+        self._confirmations = Confirmations()
+        self._holds_ack = False  # for a confirmation
+        self._cadence = Cadence(self.rtt)
+        self._long_round_trip = 0.0 if repair == Repair.MAX else LONG_ROUND_TRIP
+        self._repair: RepairSender | None = None  # made when the path turns out to be long
+        is_repaired = repair != Repair.OFF and self.rtt.minimum >= self._long_round_trip / 2
+        self._repair_receiver = RepairReceiver() if is_repaired else None
         self._direction = FROM_LISTENER if terms.is_listener else 0
         self.closing = False
         self._close_deadline = NEVER
@@ -87,7 +135,11 @@ class Connection:
     def batch_size(self) -> int:
         """The largest record worth making: it fills a few runs, and does not hog a slow path."""
         size = self.path_size.size
-        piece_size = size - FRAGMENT_HEAD.size - (TAG_SIZE if self.ciphers else 0)
+        piece_size = (
+            size
+            - (STAMPED_HEAD if self._is_compact else FRAGMENT_HEAD).size
+            - (TAG_SIZE if self.ciphers else 0)
+        )
         return min(RUNS_PER_BATCH * MAX_RUN, int(self.recovery.window.size / 2 / size)) * piece_size
 
     def send_control(self, kind: int, body: bytes, now: float) -> Record:
@@ -109,6 +161,8 @@ class Connection:
         self.abandon()
 
     def abandon(self) -> None:
+        self._repair = None
+        self._cadence.on_ack_asked()
         self.outbound.abandon()
         self.inbound.drop_held()
 
@@ -116,77 +170,186 @@ class Connection:
         self.close(Code.LIMIT, now, "the broker reassembles no more than total_reassembly_bytes")
         self.abandon()
 
+    def confirm(self, channel: int, index: int) -> None:
+        """Confirm a publisher's messages up to this index, in an ACK if it is waiting for one."""
+        received = self.received
+        if (
+            self._is_compact
+            and received.is_awaited
+            and self._confirmations.add(channel, index, self.recovery.next_number)
+        ):
+            received.ack_due |= self._holds_ack
+            self._on_work()
+        else:
+            self.outbound.notify(Kind.MESSAGE, channel, encode_outcome(Outcome(index)))
+
+    def hold_ack(self, now: float) -> None:
+        """On a long or metered path, let the ACK wait for a confirmation, which saves two datagrams."""
+        if (
+            self._is_compact
+            and self.received.ack_due
+            and (self.terms.is_metered or self.rtt.minimum >= LONG_ROUND_TRIP)
+        ):
+            self.received.hold_ack(
+                now + (METERED_ACK_DELAY if self.terms.is_metered else self.rtt.minimum / 8)
+            )
+            self._holds_ack = True
+
+    def ping(self) -> None:
+        """Send a heartbeat at the next poll, even if the window is full."""
+        self.outbound.notify(Kind.HEARTBEAT, CONTROL_CHANNEL, b"")
+        self.recovery.allow_probe()
+        if self._is_compact and self.received.has_news:
+            self.received.report_soon()
+
     def receive(self, datagram: Datagram, now: float) -> list[Incoming]:
         """Returns what is ready for the layer above. A MalformedPacket leaves the connection as it was."""
-        if not 0 < datagram.number <= self.received.largest + MAX_NUMBER_JUMP:
+        received, packets, ack = self.received, datagram.packets, None
+        if not 0 < datagram.number <= received.largest + MAX_NUMBER_JUMP:
             raise MalformedPacket("a datagram number is out of range")
-        packets, ack = datagram.packets, None
         if packets[0].kind <= _NAK:
-            packets, ack = packets[1:], decode_ack(packets[0].body)
+            packets, ack = packets[1:], ack_in(packets[0])
             if ack.largest >= self.recovery.next_number:
                 raise MalformedPacket("an ACK names a datagram that was never sent")
         credits, close = _decode_own_notices(packets) if packets else ((), None)
-        if not self.received.add(datagram.number, datagram.run_length, bool(packets), now):
+        may_wait = datagram.compact and datagram.packets[0].flags & ACK_LATER and not received.ack_due
+        if not received.add(datagram.number, datagram.run_length, bool(packets), now):
             return []
-        if now - self.last_heard > self.keepalive:
+        if may_wait:
+            received.hold_ack(now + ack_delay(self.rtt))
+        if now - self.last_heard > LONGEST_PROBE_WAIT or now - self.last_heard > self.keepalive:
             self.recovery.probe_soon()
         self.last_heard = now
-        if ack:
-            self.recovery.on_ack(ack, now)
+        ready = self._on_ack(ack, datagram.stamp, now) if ack else []
         for channel, limit in credits:
             self.outbound.on_credit(channel, limit)
-        ready = [] if self.closing or not packets else self._accept(packets, now)
+        if packets and not self.closing:
+            self._accept(packets, datagram.stamp, now, ready)
+            if datagram.compact and self._repair_receiver:
+                for lost in self._repair_receiver.receive(datagram):
+                    self._accept(
+                        [each for each in lost.packets if each.flags & SEQUENCED], lost.stamp, now, ready
+                    )
+        if self.closing:
+            ready.clear()
         if close:
             self.closed_by_peer = close
             self._begin_closing(now)
         return ready
 
-    def _accept(self, packets: list[Packet], now: float) -> list[Incoming]:
-        ready: list[Incoming] = []
-        sent_at = now - self.rtt.minimum / 2
+    def _on_ack(self, ack: Ack, stamp: int | None, now: float) -> list[Incoming]:
+        """Return the confirmations in the ACK, as if each had come by itself."""
+        sent_at = self.recovery.on_ack(ack, now)
+        if stamp is None:
+            return []
+        if sent_at is not None:
+            self._queue_delay.on_round_trip(now - sent_at - ack.held_us / 1e6, ack.held_us / 1e6, stamp, now)
+        if self._confirmations.riding:
+            self._confirmations.on_ack(ack.ranges)
+        if self._repair:
+            self._repair.on_ack(ack.largest)
+        if len(ack.confirmations) > FEW_CONFIRMATIONS:
+            self.received.report_soon()  # so that the peer stops repeating them
+        return [
+            Incoming(_MESSAGE, channel, encode_outcome(Outcome(index)), now, False)
+            for channel, index in ack.confirmations
+        ]
+
+    def _accept(self, packets: list[Packet], stamp: int | None, now: float, ready: list[Incoming]) -> None:
+        sent_at = now - self.rtt.minimum / 2 - (0.0 if stamp is None else self._queue_delay.of(stamp, now))
         try:
             for packet in packets:
                 if packet.flags & SEQUENCED:
                     self.inbound.accept(packet, sent_at - packet.age_us / 1e6, now, ready)
+                elif packet.kind == Kind.IDLE_PROBE:
+                    self.idle_probe_after = decode_idle_probe(packet.body) or NEVER
                 elif packet.kind not in _OWN_NOTICES:
                     ready.append(Incoming(packet.kind, packet.topic, packet.body, sent_at, False))
         except ProtocolViolation as violation:
             self.close(Code.PROTOCOL_VIOLATION, now, str(violation))
-            return []
-        return ready
 
     def poll(self, now: float) -> list[Transmit]:
+        received, outbound, repair = self.received, self.outbound, self._repair
         if self.closed_by_peer is None:
             self.recovery.run_timer(now)
-        has_work = self.outbound.has_work
-        if not has_work and not self.received.ack_due:
+        received.ack_due |= now >= received.ack_by
+        is_repair_due = repair is not None and now >= repair.deadline
+        if now >= self._cadence.ack_wanted_at:
+            self._cadence.on_ack_asked()
+            if not is_repair_due:
+                outbound.notify(Kind.HEARTBEAT, CONTROL_CHANNEL, b"")
+        has_work = outbound.has_work
+        if not (has_work or received.ack_due or is_repair_due):
             return []
-        cipher = self.ciphers.sending if self.ciphers else None
-        packer = Packer(self.id, self._direction, self.path, self.path_size.size, self.recovery, cipher, now)
+        packer = self._new_packer(now)
         # Each copy of a CLOSE brings the final totals for a capture, since any may be the only one to arrive.
-        is_farewell = self.closing and self.received.received > 0
-        if self.received.ack_due or self.received.totals_are_stale or is_farewell:
-            packer.add_ack(*self.received.make_ack(now))
-        if has_work:
+        is_farewell = self.closing and received.received > 0
+        if (
+            received.ack_due
+            or is_farewell
+            or (has_work and (received.totals_are_stale or received.is_awaited))
+        ):
+            self._add_ack(packer, now)
+        if has_work or is_repair_due:
             packer.allowance = self.recovery.allowance(now)
-            if self.outbound.due_notices:
-                packer.add_notices(self.outbound)
-            packer.add_records(self.outbound)
+            if outbound.due_notices:
+                packer.add_notices(outbound)
+            packer.add_records(outbound)
         packer.finish_datagram()
-        if packer.allowance <= 0 and has_work and self.outbound.has_work:
+        if packer.allowance <= 0 and has_work and outbound.has_work:
             self.recovery.window.on_filled(self.recovery.next_number)
-        if not self.closing and self.path_size.take_probe(now):
-            packer.add_size_probe(self.path_size.ceiling)
+            if self._repair:
+                self._repair.on_backlog(now)
+        if (repair := self._repair) and isinstance(packer, CompactPacker):
+            if is_repair_due:
+                packer.add_timed_repair(repair)
+                if packer.allowance <= 0:  # so that the window grows to hold the repair too
+                    self.recovery.window.on_filled(self.recovery.next_number)
+            repair.set_timer()
+        self.path_size.is_too_small |= packer.has_cut
+        if not self.closing and (size := self.path_size.take_probe(now)):
+            packer.add_size_probe(size)
         return packer.transmits
 
     def deadline(self) -> float:
-        return min(NEVER if self.closed_by_peer else self.recovery.deadline(), self._close_deadline)
+        if self.closed_by_peer:
+            return min(self._close_deadline, self.received.ack_by)
+        return min(
+            self.recovery.deadline(),
+            self._close_deadline,
+            self.received.ack_by,
+            self._cadence.ack_wanted_at,
+            self._repair.deadline if self._repair else NEVER,
+        )
+
+    def _new_packer(self, now: float) -> Packer:
+        cipher = self.ciphers.sending if self.ciphers else None
+        shared = self.id, self._direction, self.path, self.path_size.size, self.recovery, cipher, now
+        if not self._is_compact:
+            return Packer(*shared)
+        packer = CompactPacker(*shared, int((now - self._opened_at) * STAMPS_PER_SECOND) & STAMP_MASK)
+        if self.rtt.minimum >= self._long_round_trip and not self.closing:
+            if self._repair is None and self.terms.repair_in_force != Repair.OFF:
+                self._repair = RepairSender(
+                    self.terms, self.rtt, self._cadence, self.recovery.loss, self.received.loss
+                )
+            packer.on_a_long_path(
+                self._cadence, self._repair if self._repair and self._repair.is_wanted(now) else None
+            )
+        return packer
+
+    def _add_ack(self, packer: Packer, now: float) -> None:
+        kind, ack = self.received.make_ack(now)
+        if self._confirmations.riding:
+            ack = Ack(*ack[:5], self._confirmations.take(self.recovery.next_number))
+        self._holds_ack = False
+        packer.add_ack(kind, ack)
 
     def _announce_credit(self, channel: int, limit: int) -> None:
         self.outbound.notify(Kind.CREDIT, channel, encode_credit(limit))
 
 
-_OWN_NOTICES: Final = frozenset({Kind.CREDIT, Kind.CLOSE, Kind.HEARTBEAT})
+_OWN_NOTICES: Final = frozenset({Kind.CREDIT, Kind.CLOSE, Kind.HEARTBEAT, Kind.REPAIR})
 
 
 def _decode_own_notices(packets: list[Packet]) -> tuple[list[tuple[int, int]], Close | None]:

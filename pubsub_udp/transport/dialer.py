@@ -1,21 +1,27 @@
 """The calling end of the transport: one connection, opened again whenever it is lost."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from random import Random
 from typing import Protocol
 
 from pubsub_udp.errors import MalformedPacket
-from pubsub_udp.transport.connection import KEEPALIVES_OF_SILENCE, Connection, Terms
+from pubsub_udp.transport.backoff import EAGER_WAIT, Backoff
+from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.endpoint import Endpoint
-from pubsub_udp.transport.handshake import LONGEST_WAIT, Handshake
+from pubsub_udp.transport.handshake import Handshake
+from pubsub_udp.transport.heartbeats import Heartbeats
+from pubsub_udp.transport.liveness import KEEPALIVES_OF_SILENCE
+from pubsub_udp.transport.nat import NatTimeout
 from pubsub_udp.transport.node import NEVER, Address, Path, Transmit, same_address
 from pubsub_udp.transport.records import Incoming
 from pubsub_udp.transport.sealed_handshake import Ciphers, key_id_of
+from pubsub_udp.transport.terms import Terms
+from pubsub_udp.wire.compact import CONNECTION_BITS
 from pubsub_udp.wire.control import Close, Code
-from pubsub_udp.wire.datagram import Datagram
 from pubsub_udp.wire.handshake import CTS, RTS, Cts, Rts, Verdict
 from pubsub_udp.wire.header import CONTROL_CHANNEL, UNNUMBERED, VERSION, Kind
+from pubsub_udp.wire.packet import Datagram
 
 # After these, calling again would only bring the same answer, or push the other client out in turn.
 FINAL_CODES = frozenset(
@@ -31,7 +37,7 @@ FINAL_CODES = frozenset(
         Code.KEY_UNEXPECTED,
     }
 )
-RESET_PATIENCE = 0.25
+KEY_CODES = frozenset({Code.KEY_NEEDED, Code.WRONG_KEY, Code.KEY_UNEXPECTED, Code.DENIED})
 LOOKUP_PATIENCE = 0.25  # how long a new call waits for its lookup, before it tries the addresses that it has
 
 
@@ -57,7 +63,9 @@ class Dialer(Endpoint):
         caller: Caller,
         random: Random,
         secret: bytes | None = None,
+        backoff: Backoff | None = None,
     ) -> None:
+        """A `backoff` that is given carries on from the dialer before."""
         super().__init__(is_listener=False)
         self.has_keys = secret is not None
         self.secret = secret
@@ -71,8 +79,11 @@ class Dialer(Endpoint):
         self._caller = caller
         self._random = random
         self._handshake: Handshake | None = None
-        self._asking_since = NEVER  # when the first datagram left that has had no answer of any kind
-        self._is_doubted = False  # a RESET has come that anybody could have sent
+        self.is_listening: Callable[[], bool] = lambda: True  # whether the broker may send something unasked
+        self._backoff = backoff or Backoff(rts.metered, random)
+        self._nat = NatTimeout()
+        self._heartbeats: Heartbeats | None = None  # of the connection
+        self._known_capabilities = 0
         self._stopped = False
         self.has_work = False  # something was given to the connection since the last poll
 
@@ -99,15 +110,15 @@ class Dialer(Endpoint):
         return self._handshake is not None and self._handshake.connection_id == connection_id
 
     def poll(self, now: float) -> list[Transmit]:
-        transmits = self._poll_connection(self.connection, now) if self.connection else []
+        transmits = self._poll_connection(self._heartbeats, now) if self._heartbeats else []
         self.has_work = False
         if self.connection is None and not self._stopped:
             self._call(now)
         return self._take_replies() + transmits if self._replies else transmits
 
     def deadline(self) -> float:
-        if connection := self.connection:
-            return min(connection.deadline(), self._heartbeat_at(connection), self._give_up_at(connection))
+        if heartbeats := self._heartbeats:
+            return min(heartbeats.connection.deadline(), heartbeats.deadline())
         return self._handshake.deadline if self._handshake else NEVER
 
     def _connection_with(self, connection_id: int) -> Connection | None:
@@ -116,37 +127,23 @@ class Dialer(Endpoint):
     def _on_work(self) -> None:
         self.has_work = True
 
-    def _heartbeat_at(self, connection: Connection) -> float:
-        if self._asking_since < NEVER or connection.closing or connection.outbound.has_work:
-            return NEVER
-        return connection.recovery.last_sent_at + connection.keepalive
-
-    def _give_up_at(self, connection: Connection) -> float:
-        # Counted from our own asking, so that a process that was suspended does not blame the broker.
-        patience = (KEEPALIVES_OF_SILENCE - 1) * connection.keepalive
-        if self._is_doubted:
-            patience = min(patience, RESET_PATIENCE)
-        return self._asking_since + max(patience, 4 * connection.rtt.probe_timeout)
-
-    def _poll_connection(self, connection: Connection, now: float) -> list[Transmit]:
-        if now >= self._give_up_at(connection):
+    def _poll_connection(self, heartbeats: Heartbeats, now: float) -> list[Transmit]:
+        connection = heartbeats.connection
+        if now >= heartbeats.give_up_at():
             self.drop(now)
             return []
-        transmits = connection.poll(now)
-        if now >= self._heartbeat_at(connection):
-            connection.outbound.notify(Kind.HEARTBEAT, CONTROL_CHANNEL, b"")
-            transmits += connection.poll(now)
-        if transmits and connection.recovery.last_sent_at == now:
-            self._asking_since = min(self._asking_since, now)
+        transmits = heartbeats.poll(now)
         if connection.closed_by_peer or connection.finished(now):
             self.drop(now)
         return transmits
 
     def drop(self, now: float) -> None:
         """Gives the connection up, without a word."""
-        connection, self.connection = self.connection, None
-        if connection is None:
+        connection, heartbeats = self.connection, self._heartbeats
+        self.connection = self._heartbeats = None
+        if connection is None or heartbeats is None:
             return
+        self._backoff.on_failing(min(heartbeats.asking_since, now))
         connection.abandon()
         self._caller.on_disconnected(now)
         if connection.closed_by_peer and connection.closed_by_peer.code in FINAL_CODES:
@@ -164,15 +161,25 @@ class Dialer(Endpoint):
         if handshake is None or (handshake.exhausted and now >= handshake.deadline):
             if handshake:
                 self.addresses = self.addresses[1:] + self.addresses[:1]
+            self._backoff.on_failing(now)
+            # An id that fits the compact form is the same in both forms, so no reader needs the handshake.
+            connection_id = self._random.getrandbits(CONNECTION_BITS if self._rts.capabilities else 64)
             handshake = self._handshake = Handshake(
-                self._random.getrandbits(64), self._rts, self._paths(), self.secret, self._random, now
+                connection_id,
+                self._rts,
+                self._paths(),
+                self.secret,
+                self._random,
+                self._backoff,
+                self._known_capabilities,
+                now,
             )
             if self._destination.refresh():
                 handshake.deadline = now + LOOKUP_PATIENCE
         if now >= handshake.deadline:
             self._destination.refresh()
             if not self.addresses:
-                handshake.deadline = now + LONGEST_WAIT
+                handshake.deadline = now + EAGER_WAIT
                 return
             number, rts, path, size, _ = handshake.next_attempt(now)
             self._send_unnumbered(Kind.RTS, handshake.connection_id, number, path, RTS.encode(rts), size)
@@ -189,20 +196,19 @@ class Dialer(Endpoint):
 
     def _on_datagram(self, datagram: Datagram, path: Path, now: float) -> None:
         kind = datagram.packets[0].kind
-        connection, handshake = self.connection, self._handshake
-        if connection and datagram.connection == connection.id:
+        connection, heartbeats, handshake = self.connection, self._heartbeats, self._handshake
+        if connection and heartbeats and datagram.connection == connection.id:
             if path.remote != connection.path.remote and not same_address(
                 path.remote, connection.path.remote
             ):
                 self.drops.stray += 1
             elif kind not in UNNUMBERED:
-                self._deliver(connection, datagram, now)
-            elif kind == Kind.CHALLENGE and connection.ciphers:
-                connection.outbound.notify(Kind.HEARTBEAT, CONTROL_CHANNEL, datagram.number.to_bytes(8))
+                self._deliver(heartbeats, datagram, now)
             elif kind == Kind.CHALLENGE:
-                self._send_unnumbered(Kind.RESPONSE, connection.id, datagram.number, connection.path)
+                heartbeats.on_challenged(now)
+                self._answer_challenge(connection, datagram.number)
             elif kind == Kind.RESET and connection.ciphers:
-                self._is_doubted = True
+                heartbeats.is_doubted = True
             elif kind == Kind.RESET:
                 self.drop(now)
         elif handshake and datagram.connection == handshake.connection_id:
@@ -211,13 +217,24 @@ class Dialer(Endpoint):
         else:
             self.drops.stray += 1
             if kind not in UNNUMBERED:
-                self._send_unnumbered(Kind.RESET, datagram.connection, datagram.number, path)
+                self._send_reset(datagram, path)
 
-    def _deliver(self, connection: Connection, datagram: Datagram, now: float) -> None:
-        received_before = connection.received.received
+    def _answer_challenge(self, connection: Connection, token: int) -> None:
+        if connection.ciphers:
+            connection.outbound.notify(Kind.HEARTBEAT, CONTROL_CHANNEL, token.to_bytes(8))
+            connection.recovery.allow_probe()
+        else:
+            self._send_unnumbered(Kind.RESPONSE, connection.id, token, connection.path)
+
+    def _deliver(self, heartbeats: Heartbeats, datagram: Datagram, now: float) -> None:
+        connection = heartbeats.connection
+        received_before, missed = (
+            connection.received.received,
+            datagram.number - connection.received.largest - 1,
+        )
         ready = connection.receive(datagram, now)
         if connection.received.received > received_before:
-            self._asking_since, self._is_doubted = NEVER, False
+            heartbeats.on_heard(missed, now)
         for incoming in ready:
             try:
                 self._caller.on_incoming(incoming, now)
@@ -250,7 +267,9 @@ class Dialer(Endpoint):
         self.connection = Connection(terms, path, now, self._on_work)
         self.connection.ciphers = ciphers
         self._handshake = self.last_refusal = None
-        self._asking_since, self._is_doubted = NEVER, False
+        self._heartbeats = Heartbeats(self.connection, self._nat, self.is_listening, now)
+        self._known_capabilities = terms.capabilities
+        self._backoff.on_connected(answer.grace_s, (KEEPALIVES_OF_SILENCE + 1) * terms.keepalive)
         self._rts, self.is_first_contact = self._rts._replace(returning=True), False
         self.addresses = [path.remote, *(each for each in self.addresses if each != path.remote)]
         self._caller.on_connected(self.connection, answer, now)
@@ -264,4 +283,4 @@ class Dialer(Endpoint):
             self._stop(Close(cts.code, text))
         else:
             self.last_refusal = cts
-            handshake.give_up(now)
+            handshake.give_up(cts.code in KEY_CODES, now)

@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.node import Path, Transmit
+from pubsub_udp.wire.compact import encode_first_head, plain_tail
 from pubsub_udp.wire.datagram import (
     PLAIN_HEAD,
-    Datagram,
     connection_of,
     decode_datagram,
     encode_plain,
+    is_compact,
+    read_head,
 )
-from pubsub_udp.wire.header import CONTROL_CHANNEL, FROM_LISTENER, UNNUMBERED, WINDOWED, Kind
+from pubsub_udp.wire.header import CONTROL_CHANNEL, FROM_LISTENER, UNNUMBERED, Kind
+from pubsub_udp.wire.packet import Datagram
 from pubsub_udp.wire.runs import find_runs
 from pubsub_udp.wire.sealing import Cipher, is_sealed, unseal
 
@@ -45,16 +48,18 @@ class Endpoint(ABC):
 
     def _decode(self, data: bytes) -> Datagram:
         if not is_sealed(data):
-            if self.has_keys and self._cipher_for(data) and data[0] - WINDOWED not in UNNUMBERED:
+            if self.has_keys and self._cipher_for(data) and read_head(data)[0] not in UNNUMBERED:
                 raise MalformedPacket("a datagram of a sealed connection is not sealed")
             return decode_datagram(data)
         if cipher := self._cipher_for(data):
             return decode_datagram(unseal(data, cipher))
         # All that can be done with it is to say that its connection is unknown.
-        _, _, _, connection, number, _, flags, _ = PLAIN_HEAD.unpack_from(data)
+        _, flags, connection, number = read_head(data)
         if self._connection_with(connection):
             raise MalformedPacket("a datagram of a connection without a key is sealed")
-        return decode_datagram(encode_plain(Kind.HEARTBEAT, 0, connection, number, flags & FROM_LISTENER))
+        return decode_datagram(
+            _empty(Kind.HEARTBEAT, connection, number, flags & FROM_LISTENER, is_compact(data))
+        )
 
     def _cipher_for(self, data: bytes) -> Cipher | None:
         connection = self._connection_with(connection_of(data)) if self.has_keys else None
@@ -74,6 +79,18 @@ class Endpoint(ABC):
         data = encode_plain(kind, CONTROL_CHANNEL, connection, number, flags, body)
         self._replies.append(Transmit.single(data, path))
 
+    def _send_reset(self, datagram: Datagram, path: Path) -> None:
+        """Answer in the datagram's own form, so that the answer is never the larger."""
+        flags = FROM_LISTENER if self._is_listener else 0
+        data = _empty(Kind.RESET, datagram.connection, datagram.number, flags, bool(datagram.compact))
+        self._replies.append(Transmit.single(data, path))
+
     def _take_replies(self) -> list[Transmit]:
         replies, self._replies = self._replies, []
         return replies
+
+
+def _empty(kind: int, connection: int, number: int, flags: int, is_compact: bool) -> bytes:
+    if is_compact:
+        return encode_first_head(kind, CONTROL_CHANNEL, 0, flags, connection, 0, number) + plain_tail(b"")
+    return encode_plain(kind, CONTROL_CHANNEL, connection, number, flags)

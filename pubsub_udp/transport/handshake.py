@@ -4,18 +4,28 @@ from collections.abc import Sequence
 from random import Random
 from typing import Final, NamedTuple
 
-from pubsub_udp.transport.connection import Terms
+from pubsub_udp.transport.backoff import Backoff
 from pubsub_udp.transport.node import Path, same_address
+from pubsub_udp.transport.repair import SHARES
 from pubsub_udp.transport.sealed_handshake import SealedCall
-from pubsub_udp.wire.handshake import NO_COOKIE, Cts, Rts
-from pubsub_udp.wire.header import SAFE_DATAGRAM
+from pubsub_udp.transport.terms import Terms
+from pubsub_udp.wire.handshake import NO_COOKIE, SHORTEST_RTS, Capability, Cts, Repair, Rts
+from pubsub_udp.wire.header import MAX_DATAGRAM, MIN_DATAGRAM_LIMIT, SAFE_DATAGRAM
 
 FIRST_WAIT: Final = 0.1
 SHORTEST_WAIT: Final = 0.01
-LONGEST_WAIT: Final = 1.0
-WAIT_AFTER_REFUSAL: Final = 0.5
-FULL_SIZE_TRIES: Final = 2
-TRIES_WITH_A_COOKIE: Final = 7
+FIRST_METERED_WAIT: Final = 1.0
+# An RTS with a cookie is padded to these sizes in turn, to test the path.
+SIZES: Final = (
+    MAX_DATAGRAM,
+    MAX_DATAGRAM,
+    SAFE_DATAGRAM,
+    MIN_DATAGRAM_LIMIT,
+    MAX_DATAGRAM,
+    SAFE_DATAGRAM,
+    MIN_DATAGRAM_LIMIT,
+)
+PADDED_EVERY: Final = 4  # rounds without a cookie, in case the broker has gone back to the first release
 REMEMBERED_ATTEMPTS: Final = 32
 
 
@@ -35,8 +45,14 @@ class Handshake:
         paths: Sequence[Path],
         secret: bytes | None,
         random: Random,
+        backoff: Backoff,
+        known_capabilities: int,
         now: float,
     ) -> None:
+        """`known_capabilities` are those of the last connection to these addresses."""
+        self._backoff = backoff
+        self._needs_padding = not known_capabilities & Capability.COMPACT
+        self._is_refused = False
         self.call: SealedCall | None = None
         self._secret = secret
         self._random = random
@@ -47,17 +63,17 @@ class Handshake:
         self._attempts: dict[int, Attempt] = {}
         self._number = 0
         self._tries = 0  # with the present cookie, or none
-        self._first_wait = FIRST_WAIT
+        self._first_wait = FIRST_METERED_WAIT if backoff.is_metered else FIRST_WAIT
 
     @property
     def exhausted(self) -> bool:
-        """The broker that gave the cookie has stopped answering."""
-        return self._rts.cookie != NO_COOKIE and self._tries >= TRIES_WITH_A_COOKIE
+        """The broker that gave the cookie has stopped answering, or has refused."""
+        return self._is_refused or (self._rts.cookie != NO_COOKIE and self._tries >= len(SIZES))
 
-    def give_up(self, now: float) -> None:
+    def give_up(self, is_about_the_key: bool, now: float) -> None:
         """The broker has refused for the time being."""
-        self._tries = TRIES_WITH_A_COOKIE
-        self.deadline = now + WAIT_AFTER_REFUSAL
+        if not self._is_refused:
+            self._is_refused, self.deadline = True, now + self._backoff.after_refusal(is_about_the_key, now)
 
     def on_lookup(self, paths: Sequence[Path], now: float) -> None:
         """Takes the addresses that a lookup has found, unless a broker has answered already."""
@@ -68,11 +84,16 @@ class Handshake:
 
     def next_attempt(self, now: float) -> Attempt:
         rounds, turn = divmod(self._tries, len(self._paths))
-        probing = self._rts.cookie != NO_COOKIE and (self._tries < FULL_SIZE_TRIES or self._tries % 2 == 1)
-        size = self._rts.datagram_limit if probing else min(self._rts.datagram_limit, SAFE_DATAGRAM)
+        size = MIN_DATAGRAM_LIMIT
+        if self._rts.cookie != NO_COOKIE and not self._backoff.is_metered:
+            size = min(SIZES[self._tries], self._rts.datagram_limit)
+        elif self._rts.cookie == NO_COOKIE and not self._needs_padding and (rounds + 1) % PADDED_EVERY:
+            size = SHORTEST_RTS
         self._number += 1
         self._tries += 1
-        self.deadline = now + min(self._first_wait * (1 << min(rounds, 10)), LONGEST_WAIT)
+        self.deadline = now + self._backoff.after_silence(
+            self._first_wait * (1 << min(rounds, 12)), len(self._paths), now
+        )
         self._attempts.pop(self._number - REMEMBERED_ATTEMPTS, None)
         attempt = self._attempts[self._number] = Attempt(
             self._number, self._visible_rts(), self._paths[turn], size, now
@@ -89,18 +110,19 @@ class Handshake:
         return attempt if attempt and same_address(attempt.path.remote, path.remote) else None
 
     def retry(self, attempt: Attempt, cts: Cts, now: float) -> None:
-        if attempt.rts.cookie != self._rts.cookie:
+        if attempt.rts.cookie != self._rts.cookie or self._is_refused:
             return  # a late answer to the stage before
         rtt = max(0.0, now - attempt.sent_at)  # an arrival dated by the wall clock can seem earlier
         self._rts = self._rts._replace(cookie=cts.cookie, rtt_us=min(int(rtt * 1e6), 0xFFFF_FFFF))
         if self._secret is not None:
             self.call = SealedCall(self._rts, self._secret, self.connection_id, self._random)
         self._paths = [attempt.path]
-        self._first_wait = min(max(SHORTEST_WAIT, 3 * rtt), LONGEST_WAIT)
+        self._first_wait = max(FIRST_METERED_WAIT if self._backoff.is_metered else SHORTEST_WAIT, 3 * rtt)
         self._tries = 0
         self.deadline = now
 
     def terms(self, attempt: Attempt, cts: Cts, now: float) -> Terms:
+        limit = min(self._rts.datagram_limit, max(cts.datagram_limit or MAX_DATAGRAM, MIN_DATAGRAM_LIMIT))
         return Terms(
             connection_id=self.connection_id,
             is_listener=False,
@@ -108,7 +130,11 @@ class Handshake:
             rtt=min(now - attempt.sent_at, self._rts.rtt_us / 1e6),
             peer_credit=cts.credit,
             peer_window=cts.window,
-            datagram_size=attempt.size,
-            datagram_limit=self._rts.datagram_limit,
+            datagram_size=min(max(attempt.size, MIN_DATAGRAM_LIMIT), limit),
+            datagram_limit=limit,
             nice=self._rts.nice,
+            capabilities=cts.capabilities & self._rts.capabilities,
+            repair=cts.repair if cts.repair in SHARES else Repair.OFF,
+            is_metered=bool(self._rts.metered or cts.metered),
+            is_between_brokers=bool(self._rts.routing),
         )

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from io import BytesIO
 from typing import Final
 
-from pubsub_udp.errors import ProtocolViolation
+from pubsub_udp.errors import MalformedPacket, ProtocolViolation
 from pubsub_udp.transport import numbering
 from pubsub_udp.transport.credit import CreditPool, CreditWindow
 from pubsub_udp.transport.ranges import RangeSet
 from pubsub_udp.transport.records import MAX_CHANNELS, REASSEMBLY_LIMIT, Incoming, cost
-from pubsub_udp.wire.datagram import Packet
-from pubsub_udp.wire.header import CONTROL_CHANNEL, SEQUENCE_MASK, Kind
+from pubsub_udp.wire.abridged import Source, expand
+from pubsub_udp.wire.header import ABRIDGED, CONTROL_CHANNEL, SEQUENCE_MASK, Kind
+from pubsub_udp.wire.packet import Packet
 
 _PUBLICATION: Final = int(Kind.PUBLICATION)
 _END: Final = int(Kind.END)
@@ -21,10 +22,11 @@ SPARE_RANGES: Final = 8
 class _HeldRecord:
     """A record that is incomplete, or ahead of its turn."""
 
-    __slots__ = ("body", "born", "filled", "kind", "missing", "total")
+    __slots__ = ("body", "born", "filled", "form", "kind", "missing", "total")
 
-    def __init__(self, kind: int, total: int, born: float) -> None:
+    def __init__(self, kind: int, form: int, total: int, born: float) -> None:
         self.kind = kind
+        self.form = form  # ABRIDGED or 0
         self.born = born
         self.body = BytesIO(bytes(total))  # unlike a bytearray, it becomes bytes without a copy
         self.total = total
@@ -32,7 +34,7 @@ class _HeldRecord:
         self.missing = total
 
     def add(self, packet: Packet, born: float) -> None:
-        if packet.total != self.total or packet.kind != self.kind:
+        if packet.total != self.total or packet.kind != self.kind or packet.flags & ABRIDGED != self.form:
             raise ProtocolViolation("the fragments of one record disagree on its size or type")
         end = packet.offset + len(packet.body)
         self.body.seek(packet.offset)
@@ -44,18 +46,24 @@ class _HeldRecord:
 
 
 class _Channel:
-    __slots__ = ("credit", "held", "next_sequence")
+    __slots__ = ("bindings", "credit", "held", "next_sequence")
 
     def __init__(self, credit: CreditWindow) -> None:
         self.credit = credit
+        self.bindings: dict[int, Source] = {}
         self.next_sequence = numbering.FIRST_SEQUENCE
         self.held: dict[int, _HeldRecord] = {}
 
 
 class Inbound:
     def __init__(
-        self, announce_credit: Callable[[int, int], None], on_held: Callable[[int], None] | None = None
+        self,
+        announce_credit: Callable[[int, int], None],
+        on_held: Callable[[int], None] | None = None,
+        bindings: int = 1,
     ) -> None:
+        """`bindings` is how many streams the peer can have bound on one channel."""
+        self._bindings = bindings
         self._announce_credit = announce_credit
         self._channels: dict[int, _Channel] = {}
         self._ended = RangeSet()
@@ -73,15 +81,15 @@ class Inbound:
         if ahead > SEQUENCE_MASK // 2:
             return
         if not ahead and len(packet.body) == packet.total and packet.sequence not in channel.held:
-            self._hand_on(channel, Incoming(packet.kind, number, packet.body, born, True), now, ready)
+            body = self._expanded(channel, packet.body) if packet.flags & ABRIDGED else packet.body
+            self._hand_on(channel, Incoming(packet.kind, number, body, born, True), now, ready)
         else:
             self._hold(channel, packet, born)
         while (held := channel.held.get(channel.next_sequence)) and not held.missing:
             del channel.held[channel.next_sequence]
             self._account(-cost(held.total))
-            self._hand_on(
-                channel, Incoming(held.kind, number, held.body.getvalue(), held.born, True), now, ready
-            )
+            body = self._expanded(channel, held.body.getvalue()) if held.form else held.body.getvalue()
+            self._hand_on(channel, Incoming(held.kind, number, body, held.born, True), now, ready)
 
     def release(self, number: int, amount: int, now: float, by_application: bool = True) -> None:
         """Returns the credit of consumed publications. That of other records returns by itself."""
@@ -95,6 +103,12 @@ class Inbound:
             self._account(-self._held_cost)
             for channel in self._channels.values():
                 channel.held.clear()
+
+    def _expanded(self, channel: _Channel, body: bytes) -> bytes:
+        try:
+            return expand(body, channel.bindings, self._bindings)
+        except MalformedPacket as error:
+            raise ProtocolViolation(str(error)) from None
 
     def _account(self, change: int) -> None:
         self._held_cost += change
@@ -116,7 +130,9 @@ class Inbound:
             self._account(cost(packet.total))
             if self._held_cost > REASSEMBLY_LIMIT:
                 raise ProtocolViolation(f"the records in reassembly exceed {REASSEMBLY_LIMIT} bytes")
-            held = channel.held[packet.sequence] = _HeldRecord(packet.kind, packet.total, born)
+            held = channel.held[packet.sequence] = _HeldRecord(
+                packet.kind, packet.flags & ABRIDGED, packet.total, born
+            )
         held.add(packet, born)
 
     def _hand_on(self, channel: _Channel, record: Incoming, now: float, ready: list[Incoming]) -> None:

@@ -38,7 +38,7 @@ class Flight:
 
     def split_off(self, count: int) -> "Flight":
         """Removes a run's first `count` datagrams, and returns them as a flight of their own."""
-        record, start, end = cast(Span, self.cargo[0])
+        record, start, end, _ = cast(Span, self.cargo[0])
         middle = start + count * self.piece_size
         size = count * self.segment_size
         head = Flight(
@@ -55,6 +55,10 @@ class Flight:
         self.size -= size
         self.cargo = [Span(record, middle, end)]
         return head
+
+
+def _is_still_needed(item: Span | Notice) -> bool:
+    return isinstance(item, Notice) or not (item.is_copy or item.record.acked)
 
 
 class Ledger:
@@ -100,9 +104,9 @@ class Ledger:
         return flight
 
     def unload_oldest(self) -> Flight | None:
-        """A copy of the oldest datagram that has cargo. The original stays in flight, but empty."""
+        """Return a copy of the oldest datagram whose cargo is needed. The original stays in flight, empty."""
         for position, flight in enumerate(self._flights):
-            if not flight.cargo:
+            if not any(map(_is_still_needed, flight.cargo)):
                 continue
             single = flight
             if flight.count > 1:

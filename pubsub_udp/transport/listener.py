@@ -4,25 +4,27 @@ import heapq
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from random import Random
-from typing import Final, Protocol
+from typing import Protocol
 
 from pubsub_udp.errors import MalformedPacket
-from pubsub_udp.transport.connection import KEEPALIVES_OF_SILENCE, Connection, Terms
+from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.cookies import COOKIE_LIFETIME
 from pubsub_udp.transport.credit import FIRST_CREDIT
 from pubsub_udp.transport.doorman import Doorman, Visitor
 from pubsub_udp.transport.endpoint import Endpoint
+from pubsub_udp.transport.liveness import OVERDUE
 from pubsub_udp.transport.migration import Candidate
 from pubsub_udp.transport.node import NEVER, Path, Transmit
 from pubsub_udp.transport.reassembly_budget import ReassemblyBudget
 from pubsub_udp.transport.records import Incoming
+from pubsub_udp.transport.repair import SHARES
+from pubsub_udp.transport.terms import LONGEST_KEEPALIVE, SHORTEST_KEEPALIVE, Terms
+from pubsub_udp.wire.compact import CONNECTION_BITS
 from pubsub_udp.wire.control import Close, Code
-from pubsub_udp.wire.datagram import PLAIN_HEAD, Datagram, is_windowed
-from pubsub_udp.wire.handshake import CTS, Cts, Rts, Verdict
+from pubsub_udp.wire.datagram import connection_of, is_windowed, read_head
+from pubsub_udp.wire.handshake import CTS, SHORTEST_RTS, Cts, Repair, Rts, Verdict
 from pubsub_udp.wire.header import MAX_DATAGRAM, MIN_DATAGRAM_LIMIT, UNNUMBERED, Kind
-
-SHORTEST_KEEPALIVE: Final = 0.01
-LONGEST_KEEPALIVE: Final = 3600.0
+from pubsub_udp.wire.packet import Datagram
 
 
 class Owner(Protocol):
@@ -57,10 +59,29 @@ class Peer:
         self.former_path = path
         self.candidate: Candidate | None = None
         self.timer_at = NEVER
+        self._probed_for = -NEVER  # the start of the silence that the last idle probe was for
 
     @property
     def away_at(self) -> float:
-        return self.connection.last_heard + KEEPALIVES_OF_SILENCE * self.connection.keepalive
+        connection, loss = self.connection, self.connection.received.loss
+        patience = connection.liveness.patience(loss.chance_after_loss if loss.has_lost else 0.0)
+        return connection.last_heard + connection.keepalive + patience
+
+    def ping_at(self) -> float:
+        """Return when to send a heartbeat: one that the caller has asked for, or one of a volley."""
+        connection, since = self.connection, self.connection.last_heard
+        if connection.closing or self.acceptance:
+            return NEVER
+        if connection.idle_probe_after < NEVER:
+            return since + connection.idle_probe_after if since != self._probed_for else NEVER
+        if not connection.liveness.needs_volleys:
+            return NEVER
+        return connection.liveness.volley_at(since, since + OVERDUE * connection.keepalive, self.away_at)
+
+    def ping(self, now: float) -> None:
+        self._probed_for = self.connection.last_heard
+        self.connection.liveness.on_volley(self._probed_for, self.away_at, now)
+        self.connection.ping()
 
     def is_responsive(self, now: float) -> bool:
         return not self.unreachable and now < self.away_at
@@ -74,7 +95,7 @@ class Listener(Endpoint):
     def __init__(
         self, introduction: Cts, admit: Admit, random: Random, handshake_rate: float, reassembly_bytes: float
     ) -> None:
-        """`introduction` has what the CTS says of this broker."""
+        """`introduction` has what the CTS says of this broker. Its keep-alive is for metered peers."""
         super().__init__(is_listener=True)
         self.peers: dict[int, Peer] = {}
         self._admit = admit
@@ -82,6 +103,7 @@ class Listener(Endpoint):
         self.doorman = Doorman(random, handshake_rate)
         self.reassembly = ReassemblyBudget(reassembly_bytes)
         self._answer = introduction._replace(verdict=Verdict.ACCEPT, credit=FIRST_CREDIT)
+        self._datagram_limit = introduction.datagram_limit or MAX_DATAGRAM
         self._closed_at: OrderedDict[int, float] = OrderedDict()
         self._refusals: dict[int, bytes] = {}  # so that a copy of a refused RTS is not judged anew
         self._busy: dict[Peer, None] = {}  # a set that keeps its order, so that simulations repeat
@@ -114,12 +136,15 @@ class Listener(Endpoint):
         connection = peer.connection
         if self.peers.get(connection.id) is not peer or not (peer.is_responsive(now) or connection.closing):
             return []  # a client that is away speaks first when it is back
+        if now >= (ping_at := peer.ping_at()):
+            peer.ping(now)
+            ping_at = peer.ping_at()
         transmits = connection.poll(now)
         if connection.closed_by_peer:
             self._part_with_owner(peer, now)
         if connection.finished(now):
             self.forget(peer, now)
-        elif (deadline := connection.deadline()) != peer.timer_at:
+        elif (deadline := min(connection.deadline(), ping_at)) != peer.timer_at:
             peer.timer_at = deadline
             if deadline < NEVER:
                 heapq.heappush(self._timers, (deadline, connection.id))
@@ -154,10 +179,9 @@ class Listener(Endpoint):
             owner.on_disconnected(peer.connection.closed_by_peer, now)
 
     def unreachable(self, start_of_datagram: bytes, now: float) -> None:
-        if is_windowed(start_of_datagram) and len(start_of_datagram) >= PLAIN_HEAD.size:
-            kind, _, _, connection_id, *_ = PLAIN_HEAD.unpack_from(start_of_datagram)
-            if kind & 0x7F not in UNNUMBERED and (peer := self.peers.get(connection_id)):
-                peer.unreachable = True
+        peer = self.peers.get(connection_of(start_of_datagram)) if is_windowed(start_of_datagram) else None
+        if peer and read_head(start_of_datagram)[0] not in UNNUMBERED:
+            peer.unreachable = True
 
     def _on_datagram(self, datagram: Datagram, path: Path, now: float) -> None:
         kind = datagram.packets[0].kind
@@ -166,7 +190,7 @@ class Listener(Endpoint):
             self._on_unnumbered(datagram, peer, path, now)
         elif peer is None:
             self.drops.stray += 1
-            self._send_unnumbered(Kind.RESET, datagram.connection, datagram.number, path)
+            self._send_reset(datagram, path)
         elif path == peer.connection.path:
             self._deliver(peer, datagram, now)
         elif datagram.number > peer.connection.received.largest:
@@ -223,21 +247,27 @@ class Listener(Endpoint):
             self.drops.stray += 1
 
     def _on_rts(self, datagram: Datagram, peer: Peer | None, path: Path, now: float) -> None:
-        if datagram.size < MIN_DATAGRAM_LIMIT:
+        if datagram.size < SHORTEST_RTS or datagram.compact:
             raise MalformedPacket("an RTS is not padded")
+        if peer and not peer.acceptance and path.remote != peer.connection.path.remote:
+            taken = CTS.encode(Cts(Verdict.REFUSE, Code.UNAVAILABLE))  # the caller then draws another id
+            self._send_unnumbered(Kind.CTS, datagram.connection, datagram.number, path, taken)
+            return
         refusal = self._refusals.get(datagram.connection)
         if (datagram.connection in self._closed_at and not refusal) or (peer and not peer.acceptance):
             self.drops.stray += 1
             return
         body = datagram.packets[0].body
         answer, is_accepted = self.doorman.check_address(body, datagram.connection, path, now), False
+        if isinstance(answer, float) and datagram.size < MIN_DATAGRAM_LIMIT:
+            raise MalformedPacket("an RTS with a cookie is not padded")
         if isinstance(answer, float) and refusal:
             answer = refusal
         elif isinstance(answer, float):
             answer, is_accepted = (
                 self._answer_again(datagram, peer, path) if peer else self._judge(datagram, answer, path, now)
             )
-        pad_to = datagram.size if is_accepted else 0
+        pad_to = min(datagram.size, self._datagram_limit) if is_accepted else 0
         self._send_unnumbered(Kind.CTS, datagram.connection, datagram.number, path, answer, pad_to)
 
     def _answer_again(self, datagram: Datagram, peer: Peer, path: Path) -> tuple[bytes, bool]:
@@ -251,12 +281,19 @@ class Listener(Endpoint):
         visitor = self.doorman.let_in(datagram.packets[0].body, datagram.connection, cookie_time, now)
         if isinstance(visitor, bytes):
             return visitor, False
-        peer = Peer(_terms(datagram, visitor.rts), path, visitor, now, self._busy, self.reassembly)
+        terms = self._terms(datagram, visitor.rts)
+        peer = Peer(terms, path, visitor, now, self._busy, self.reassembly)
         code = self._admit(peer, visitor.rts, now)
         answer = self._answer._replace(verdict=Verdict.REFUSE, code=code)
         if code == Code.OK and peer.owner:
             keepalive_ms = round(peer.connection.keepalive * 1000)
-            answer = self._answer._replace(session=peer.owner.session_id, keepalive_ms=keepalive_ms)
+            answer = self._answer._replace(
+                session=peer.owner.session_id,
+                keepalive_ms=keepalive_ms,
+                capabilities=terms.capabilities,
+                repair=terms.repair,
+                metered=terms.is_metered,
+            )
             self.peers[datagram.connection] = peer
         if visitor.seal:
             answer, peer.connection.ciphers = visitor.seal.answer(answer)
@@ -266,16 +303,24 @@ class Listener(Endpoint):
             self._note_closed(datagram.connection, now)
         return peer.acceptance, code == Code.OK
 
-
-def _terms(datagram: Datagram, rts: Rts) -> Terms:
-    return Terms(
-        connection_id=datagram.connection,
-        is_listener=True,
-        keepalive=min(max(rts.keepalive_ms / 1000, SHORTEST_KEEPALIVE), LONGEST_KEEPALIVE),
-        rtt=rts.rtt_us / 1e6,
-        peer_credit=rts.credit,
-        peer_window=rts.window,
-        datagram_size=datagram.size,
-        datagram_limit=min(max(rts.datagram_limit, datagram.size), MAX_DATAGRAM),
-        nice=rts.nice,
-    )
+    def _terms(self, datagram: Datagram, rts: Rts) -> Terms:
+        own, limit = self._answer, min(max(rts.datagram_limit, datagram.size), self._datagram_limit)
+        is_metered_peer = bool(rts.routing and own.metered)
+        keepalive_ms = max(rts.keepalive_ms, own.keepalive_ms if is_metered_peer else 0)
+        return Terms(
+            connection_id=datagram.connection,
+            is_listener=True,
+            keepalive=min(max(keepalive_ms / 1000, SHORTEST_KEEPALIVE), LONGEST_KEEPALIVE),
+            rtt=rts.rtt_us / 1e6,
+            peer_credit=rts.credit,
+            peer_window=rts.window,
+            datagram_size=min(datagram.size, limit),
+            datagram_limit=limit,
+            nice=rts.nice,
+            capabilities=0 if datagram.connection >> CONNECTION_BITS else rts.capabilities & own.capabilities,
+            repair=rts.repair
+            if rts.repair in SHARES or rts.repair == Repair.OFF
+            else own.repair or Repair.AUTO,
+            is_metered=bool(rts.metered or is_metered_peer),
+            is_between_brokers=bool(rts.routing),
+        )

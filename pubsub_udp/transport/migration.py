@@ -6,8 +6,8 @@ Until then its datagrams are held, not processed, so a stray copy of one cannot 
 from typing import Final
 
 from pubsub_udp.transport.node import NEVER, Path
-from pubsub_udp.wire.datagram import Datagram
 from pubsub_udp.wire.header import Kind
+from pubsub_udp.wire.packet import Datagram
 
 HELD_BYTES: Final = 256 << 10
 CHALLENGE_INTERVAL: Final = 0.001
@@ -27,7 +27,7 @@ class Candidate:
         return any(packet.kind == Kind.HEARTBEAT and packet.body == token for packet in datagram.packets)
 
     def hold(self, datagram: Datagram, now: float) -> bool:
-        """Returns whether to send a CHALLENGE, which is never larger than the datagram that drew it."""
+        """Returns whether to send a CHALLENGE."""
         if self._held_bytes + datagram.size <= HELD_BYTES:
             self.held.append(datagram)
             self._held_bytes += datagram.size

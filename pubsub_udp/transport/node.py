@@ -42,7 +42,7 @@ class SendError(NamedTuple):
 
     remote: Address
     problem: Problem
-    largest_datagram: int = 0  # what fits the path, if the datagram was too large for it
+    is_too_large: bool = False  # for the path
 
 
 class Node(Protocol):

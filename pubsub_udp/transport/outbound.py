@@ -7,19 +7,20 @@ from collections.abc import Callable
 
 from pubsub_udp.transport.ledger import Cargo
 from pubsub_udp.transport.records import REASSEMBLY_LIMIT, Notice, Record, RecordQueue, Source, Span, cost
-from pubsub_udp.transport.send_channel import SendChannel
+from pubsub_udp.transport.send_channel import BY_THE_CLOCK, Naming, SendChannel
 from pubsub_udp.transport.turns import Turns
 from pubsub_udp.wire.header import CONTROL_CHANNEL, MIN_NICE, RETRANSMISSION
 
 
 class Outbound:
-    def __init__(self, first_credit: int, on_work: Callable[[], None]) -> None:
+    def __init__(self, first_credit: int, on_work: Callable[[], None], naming: Naming = BY_THE_CLOCK) -> None:
         self.control_queue = RecordQueue()
         self.control = SendChannel(CONTROL_CHANNEL, self.control_queue, math.inf, None, MIN_NICE)
         self.due_notices: dict[tuple[int, int], tuple[Notice, int]] = {}  # with their flags
         self.on_record_acked: Callable[[Record, float], None] | None = None
         self.steps_per_poll = sys.maxsize  # each packs a record or a run, or ends a datagram
         self._first_credit = first_credit
+        self._naming = naming
         self._on_work = on_work
         self._channels = {CONTROL_CHANNEL: self.control}
         self._next_channel = 1
@@ -40,7 +41,7 @@ class Outbound:
         return bool(self._resends or self.due_notices)
 
     def open_channel(self, source: Source, creation: bytes, nice: int = 0) -> SendChannel:
-        channel = SendChannel(self._next_channel, source, self._first_credit, creation, nice)
+        channel = SendChannel(self._next_channel, source, self._first_credit, creation, nice, self._naming)
         self._channels[channel.number] = channel
         self._next_channel += 1
         self.wake(channel)
@@ -93,7 +94,7 @@ class Outbound:
 
     def advance(self, span: Span, position: int) -> None:
         """The span that `peek` gave has been sent up to `position`."""
-        record, start, end = span
+        record, start, end, _ = span
         if self._resends:
             self._resends.popleft()
             if position < end:
@@ -128,7 +129,9 @@ class Outbound:
                 self._on_span_acked(channel, item, now)
 
     def _on_span_acked(self, channel: SendChannel, span: Span, now: float) -> None:
-        record, start, end = span
+        record, start, end, _ = span
+        if record.acked:  # by a redundant copy
+            return
         channel.acked_bytes += end - start
         record.unacked_bytes -= end - start
         if record.unacked_bytes:
@@ -148,5 +151,5 @@ class Outbound:
             if isinstance(item, Notice):
                 if self._unacked_notices.get(item[:2]) is item:
                     self.due_notices[item[:2]] = item, RETRANSMISSION
-            elif not self._abandoned:
+            elif not (self._abandoned or item.is_copy or item.record.acked):
                 self._resends.append(item)

@@ -1,4 +1,4 @@
-"""Fills datagrams. Small packets share one; a large record goes as a run of fragments."""
+"""Fills datagrams in the long form. Small packets share one; a large record goes as a run of fragments."""
 
 from typing import Final
 
@@ -12,11 +12,12 @@ from pubsub_udp.wire.datagram import (
     FRAGMENT_HEAD,
     PLAIN_HEAD,
     RECORD_HEAD,
-    Packet,
+    STAMPED_HEAD,
     encode_plain,
     encode_record,
 )
 from pubsub_udp.wire.header import CONTROL_CHANNEL, TAG_SIZE, Kind
+from pubsub_udp.wire.packet import Packet
 from pubsub_udp.wire.runs import MAX_RUN, encode_run
 from pubsub_udp.wire.sealing import Cipher, seal
 
@@ -31,16 +32,22 @@ class Packer:
         "_cipher",
         "_connection",
         "_direction",
+        "_empty_room",
         "_now",
         "_parts",
         "_path",
         "_recovery",
         "_room",
         "_size",
+        "_stamp",
         "_tag_size",
         "allowance",
+        "has_cut",
         "transmits",
     )
+
+    PLAIN_HEAD_SIZE: int = PLAIN_HEAD.size
+    RECORD_HEAD_SIZE: int = RECORD_HEAD.size
 
     def __init__(
         self,
@@ -64,22 +71,24 @@ class Packer:
         self._now = now
         self._parts: list[bytes] = []
         self._cargo: Cargo = []
-        self._room = self._size
+        self._room = self._empty_room = self._size
+        self._stamp: int | None = None
+        self.has_cut = False  # whether a record was too large for one datagram
 
     def add_ack(self, kind: Kind, ack: Ack) -> None:
-        self._append(self._plain(kind, CONTROL_CHANNEL, 0, encode_ack(ack)))
+        self._add_plain(kind, CONTROL_CHANNEL, 0, encode_ack(ack))
 
     def add_notices(self, outbound: Outbound) -> None:
         """Notices that fit beside an ACK go with it even when the window is full."""
         due = outbound.due_notices
         while due:
             notice, flags = due[key := next(iter(due))]
-            if PLAIN_HEAD.size + len(notice.body) > self._room:
+            if self.PLAIN_HEAD_SIZE + len(notice.body) > self._room:
                 self.finish_datagram()
             if self.allowance <= 0 and not self._parts:
                 return
             del due[key]
-            self._append(self._plain(notice.kind, notice.channel, flags, notice.body))
+            self._add_plain(notice.kind, notice.channel, flags, notice.body)
             self._cargo.append(notice)
 
     def add_records(self, outbound: Outbound) -> None:
@@ -89,32 +98,35 @@ class Packer:
             span, flags = upcoming
             record = span.record
             is_whole = span.end - span.start == len(record.body)
-            size = RECORD_HEAD.size + len(record.body)
+            size = self.RECORD_HEAD_SIZE + len(record.abridged or record.body)
             if is_whole and size <= self._room:
                 self._add_whole(span, flags)
                 outbound.advance(span, span.end)
             elif self._parts:
                 self.finish_datagram()
             else:
+                self.has_cut = True
                 outbound.advance(span, self._add_run(span, flags))
 
     def add_size_probe(self, size: int) -> None:
         self.finish_datagram()
-        data = self._plain(Kind.HEARTBEAT, CONTROL_CHANNEL, 0, bytes(size - PLAIN_HEAD.size - self._tag_size))
-        self._send(seal(data, self._cipher) if self._cipher else data, size, [])
+        self._add_plain(Kind.HEARTBEAT, CONTROL_CHANNEL, 0, bytes(size - PLAIN_HEAD.size - self._tag_size))
+        self._send_datagram(self._parts[0], is_eliciting=True)
 
     def finish_datagram(self) -> None:
-        if not self._parts:
-            return
-        data = b"".join(self._parts)
+        if self._parts:
+            self._send_datagram(b"".join(self._parts), is_eliciting=False)
+
+    def _send_datagram(self, data: bytes, is_eliciting: bool) -> None:
+        """`is_eliciting` says that it draws an ACK even if it has no cargo."""
         if self._cipher:
             data = seal(data, self._cipher)
-        if self._cargo:
+        if self._cargo or is_eliciting:
             self._send(data, len(data), self._cargo)
         else:
             self.transmits.append(Transmit(data, len(data), self._path))
-            self._recovery.next_number += 1
-        self._parts, self._cargo, self._room = [], [], self._size
+            self._recovery.on_ack_sent(self._now)
+        self._parts, self._cargo, self._room = [], [], self._empty_room
 
     def _add_whole(self, span: Span, flags: int) -> None:
         record = span.record
@@ -133,8 +145,8 @@ class Packer:
 
     def _add_run(self, span: Span, flags: int) -> int:
         """Sends as much of the span as one run may hold, and returns the position reached."""
-        record, start, end = span
-        piece_size = self._size - FRAGMENT_HEAD.size
+        record, start, end, _ = span
+        piece_size = self._size - (FRAGMENT_HEAD if self._stamp is None else STAMPED_HEAD).size
         end = min(end, start + min(self.allowance, MAX_RUN) * piece_size)
         fragment = Packet(
             record.kind,
@@ -146,16 +158,18 @@ class Packer:
             len(record.body),
             record.body[start:end],
         )
-        data = encode_run(self._connection, self._recovery.next_number, fragment, piece_size, self._cipher)
+        data = encode_run(
+            self._connection, self._recovery.next_number, fragment, piece_size, self._cipher, self._stamp
+        )
         self._send(data, self._size + self._tag_size, [Span(record, start, end)], piece_size)
         return end
 
     def _age_us(self, born: float) -> int:
         return min(max(0, int((self._now - born) * 1e6)), MAX_AGE_US)
 
-    def _plain(self, kind: int, channel: int, flags: int, body: bytes) -> bytes:
+    def _add_plain(self, kind: int, channel: int, flags: int, body: bytes) -> None:
         number = self._recovery.next_number
-        return encode_plain(kind, channel, self._connection, number, flags | self._direction, body)
+        self._append(encode_plain(kind, channel, self._connection, number, flags | self._direction, body))
 
     def _append(self, packet: bytes) -> None:
         self._parts.append(packet)

@@ -4,6 +4,8 @@ from bisect import bisect_right
 from typing import Final
 
 from pubsub_udp.transport import numbering
+from pubsub_udp.transport.loss_rate import LossRate
+from pubsub_udp.transport.node import NEVER
 from pubsub_udp.transport.ranges import RangeSet
 from pubsub_udp.wire.ack import MAX_RANGES, Ack
 from pubsub_udp.wire.header import Kind
@@ -11,14 +13,21 @@ from pubsub_udp.wire.header import Kind
 REMEMBERED_RANGES: Final = 1024
 UNREPORTED_LIMIT: Final = 4
 ACK_REPEATS: Final = 4  # ACKs get lost too, so each piece of news is in this many
+LONGEST_REACH: Final = 1 << 30
 
 
 class ReceivedDatagrams:
-    def __init__(self) -> None:
+    def __init__(self, reach: int = LONGEST_REACH, unreported_limit: int = UNREPORTED_LIMIT) -> None:
+        """`reach` is how far an ACK goes down an unbroken range beyond its news."""
+        self._reach = reach
+        self._unreported_limit = unreported_limit
+        self.loss = LossRate(numbering.FIRST_NUMBER)
         self.largest = numbering.FIRST_NUMBER - 1
         self.received = 0
         self.duplicated = 0
         self.ack_due = False
+        self.ack_by = NEVER  # when an ACK that is being held is due
+        self.is_awaited = False  # the peer cannot have had an ACK of its latest datagram, and wants one
         self._ranges = RangeSet()
         self._forgotten_below = numbering.FIRST_NUMBER
         self._largest_at = 0.0
@@ -29,7 +38,20 @@ class ReceivedDatagrams:
     @property
     def totals_are_stale(self) -> bool:
         """ACKs draw no ACK, so without this a capture would learn their fate only at the next heartbeat."""
-        return self.received - self._reported >= UNREPORTED_LIMIT
+        return self.received - self._reported >= self._unreported_limit
+
+    @property
+    def has_news(self) -> bool:
+        return self.received > self._reported
+
+    def report_soon(self) -> None:
+        """Send an ACK with the next datagram."""
+        self._reported = self.received - self._unreported_limit
+
+    def hold_ack(self, until: float) -> None:
+        """Put off the ACK that is due, unless it has a fresh gap to report."""
+        if self.ack_due and not self._fresh_gap:
+            self.ack_due, self.ack_by = False, min(self.ack_by, until)
 
     def add(self, number: int, count: int, wants_ack: bool, now: float) -> bool:
         """Records `count` datagrams from `number` on, and returns whether any was new."""
@@ -44,9 +66,14 @@ class ReceivedDatagrams:
         if start < self._lowest_news[-1]:
             self._lowest_news[-1] = start
         if end - 1 > self.largest:
-            self._fresh_gap |= start > self.largest + 1
-            self.largest = end - 1
+            if start > self.largest + 1:
+                self._fresh_gap = True
+                self.loss.on_gap(start - self.largest - 1, end - 1)
+            self.largest = self.loss.largest = end - 1
             self._largest_at = now
+            self.is_awaited |= wants_ack
+        else:
+            self.loss.on_found(new)
         if len(self._ranges.starts) > REMEMBERED_RANGES:
             self._forgotten_below = self._ranges.drop_lowest()
         return True
@@ -59,12 +86,13 @@ class ReceivedDatagrams:
             lowest = len(ends) - MAX_RANGES
             floor = ends[lowest - 1]
         ranges = list(zip(starts[lowest:], ends[lowest:], strict=True))
-        # Reaching further down an unbroken range costs no bytes.
-        floor = max(min(floor, ranges[0][0]), floor - (1 << 30))
+        # Reaching further down an unbroken range costs next to nothing.
+        floor = max(min(floor, ranges[0][0]), floor - self._reach)
         ranges[0] = (max(ranges[0][0], floor), ranges[0][1])
 
         kind = Kind.NAK if self._fresh_gap else Kind.ACK
-        self.ack_due = self._fresh_gap = False
+        self.ack_due = self.is_awaited = self._fresh_gap = False
+        self.ack_by = NEVER
         self._reported = self.received
         self._lowest_news = [*self._lowest_news[1 - ACK_REPEATS :], self.largest + 1]
         held_us = int((now - self._largest_at) * 1e6)

@@ -15,11 +15,22 @@ def cost(size: int) -> int:
 class Record:
     """Bytes that arrive once, whole and in their channel's order."""
 
-    __slots__ = ("acked", "body", "born", "channel", "kind", "sequence", "started_at", "unacked_bytes")
+    __slots__ = (
+        "abridged",
+        "acked",
+        "body",
+        "born",
+        "channel",
+        "kind",
+        "sequence",
+        "started_at",
+        "unacked_bytes",
+    )
 
     def __init__(self, kind: int, body: bytes, born: float) -> None:
         self.kind = kind
         self.body = body
+        self.abridged = b""  # what stands for the body on the wire, if anything does
         self.born = born
         self.channel = 0
         self.sequence = 0
@@ -36,11 +47,15 @@ class Record:
 
 
 class Span(NamedTuple):
-    """Part of a record. Each unacknowledged byte is in exactly one span, so counting bytes is enough."""
+    """Part of a record. Each unacknowledged byte is in exactly one span, so counting bytes is enough.
+
+    A redundant copy is the exception. It is always of a whole record that is too small to be cut.
+    """
 
     record: Record
     start: int
     end: int
+    is_copy: bool = False
 
 
 class Notice(NamedTuple):

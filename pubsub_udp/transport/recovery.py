@@ -1,11 +1,14 @@
 """The sender's timing: when datagrams may leave, and what becomes of them."""
 
+from collections import deque
 from typing import Final
 
 from pubsub_udp.transport import numbering
+from pubsub_udp.transport.cadence import ack_delay
 from pubsub_udp.transport.congestion import CongestionWindow, Pacer
 from pubsub_udp.transport.ledger import Flight, Ledger
 from pubsub_udp.transport.loss import LossDetector
+from pubsub_udp.transport.loss_rate import LossRate
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.transport.outbound import Outbound
 from pubsub_udp.transport.path_size import PathSize
@@ -14,6 +17,9 @@ from pubsub_udp.wire.ack import Ack
 from pubsub_udp.wire.header import CONTROL_CHANNEL, MAX_DATAGRAM, Kind
 
 LONGEST_PROBE_WAIT: Final = 1.0
+LONGEST_METERED_PROBE_WAIT: Final = 30.0
+METERED_ACK_DELAY: Final = 0.1  # for which a broker may hold an ACK, so that the confirmation can ride in it
+REMEMBERED_ACKS: Final = 256
 PAUSE: Final = 0.05
 SCHEDULING: Final = 0.01
 PROBE_DATAGRAMS: Final = 2
@@ -22,11 +28,19 @@ PROBES_OF_AN_OUTAGE: Final = 3
 
 class Recovery:
     def __init__(
-        self, outbound: Outbound, path: PathSize, rtt: RoundTrip, peer_window: int, weight: float, now: float
+        self,
+        outbound: Outbound,
+        path: PathSize,
+        rtt: RoundTrip,
+        peer_window: int,
+        weight: float,
+        now: float,
+        is_metered: bool = False,
     ) -> None:
         self.next_number = numbering.FIRST_NUMBER
         self.last_sent_at = now  # of a datagram that wants an ACK
         self.lost = 0
+        self.loss = LossRate(numbering.FIRST_NUMBER)
         self.window = CongestionWindow(rtt, peer_window * MAX_DATAGRAM, weight)
         self._outbound = outbound
         self._path = path
@@ -40,6 +54,11 @@ class Recovery:
         self._probe_allowance = 0
         self._distrust_before = now
         self._saw_outlier = False
+        self._longest_probe_wait = LONGEST_METERED_PROBE_WAIT if is_metered else LONGEST_PROBE_WAIT
+        self._ack_delay = METERED_ACK_DELAY if is_metered else 0.0
+        self._late_ack: int | None = None  # the number of the last datagram whose ACK may be held
+        self._missing = 0  # as the latest ACK has told
+        self._acks_sent: deque[tuple[int, float]] = deque(maxlen=REMEMBERED_ACKS)  # their numbers and times
 
     def allowance(self, now: float) -> int:
         """How many datagrams may leave now."""
@@ -56,12 +75,33 @@ class Recovery:
         self._pacer.spend(flight.size)
         self.last_sent_at = flight.sent_at
 
-    def on_ack(self, ack: Ack, now: float) -> None:
+    def on_ack_sent(self, now: float) -> None:
+        """Give the next number to a datagram that wants no ACK."""
+        self._acks_sent.append((self.next_number, now))
+        self.next_number += 1
+
+    def expect_late_ack(self) -> None:
+        """Note that the next datagram lets the peer hold its ACK."""
+        self._late_ack = self.next_number
+
+    def allow_probe(self) -> None:
+        self._probe_allowance = max(1, self._probe_allowance)
+
+    def on_ack(self, ack: Ack, now: float) -> float | None:
+        """Return when the ACK's largest number left, if this is the first news of it."""
         self._notice_own_pause(now)
+        largest, sent_at = ack.largest, None
+        if largest - ack.received != self._missing:
+            self._measure_loss(ack)
+        self.loss.largest = max(self.loss.largest, largest)
+        while self._acks_sent and self._acks_sent[0][0] <= largest:
+            number, time = self._acks_sent.popleft()
+            sent_at = time if number == largest else None
         for _ in range(self._losses.on_ack(ack, now)):
             self.window.on_found()
         acked = self._ledger.take_acked(ack.ranges)
-        if acked and acked[-1].first + acked[-1].count > ack.largest:
+        if acked and acked[-1].first + acked[-1].count > largest:
+            sent_at = acked[-1].sent_at
             self._sample_rtt(acked, ack, now)
         for flight in acked:
             self.window.on_acked(flight.first, flight.count, flight.size)
@@ -73,6 +113,21 @@ class Recovery:
             if self._was_an_outage(acked, self.lost - lost_before):
                 self.window.on_outage(self.next_number)
             self._unanswered_probes = 0
+        return sent_at
+
+    def _measure_loss(self, ack: Ack) -> None:
+        """The ranges show the runs of missing numbers, and the total shows those that have come after all."""
+        known, below, expected = self.loss.largest, ack.floor, self._missing
+        if ack.largest < known:
+            return
+        for start, end in ack.ranges:
+            if (count := start - max(below, known + 1)) > 0:
+                self.loss.on_gap(count, start)
+                expected += count
+            below = end
+        self._missing = ack.largest - ack.received
+        if expected > self._missing:
+            self.loss.on_found(expected - self._missing)
 
     def _was_an_outage(self, acked: list[Flight], lost: int) -> bool:
         """A peer that was only kept from running acknowledges the earlier probes too."""
@@ -89,7 +144,12 @@ class Recovery:
     def _sample_rtt(self, acked: list[Flight], ack: Ack, now: float) -> None:
         """A sample that spans either process's pause would make the next loss cost as long as that."""
         sent_at, too_long = acked[-1].sent_at, 2 * self._rtt.probe_timeout + PAUSE
-        if sent_at - acked[0].sent_at > too_long:  # one ACK for all those: they waited in the peer's socket
+        held = ack.held_us / 1e6
+        if self._late_ack is not None and acked[-1].first <= self._late_ack:  # we have asked it to wait
+            sent_at, held = sent_at + held, 0.0
+        if (
+            acked[-1].sent_at - acked[0].sent_at > too_long
+        ):  # one ACK for all those: they waited in the peer's socket
             self._distrust_before = now
         if sent_at < self._distrust_before or now < sent_at:  # the latter is a misdated arrival
             return
@@ -99,7 +159,6 @@ class Recovery:
         ):  # if the path really is that slow, the next round shows it too
             self._distrust_before = now
         else:
-            held = ack.held_us / 1e6
             on_the_path = self._rtt.update(now - sent_at, held)
             # A long wait in the peer's socket is a queue too, and a short one is only its scheduler.
             self.window.on_rtt_sample(
@@ -130,9 +189,11 @@ class Recovery:
     def _probe_deadline(self) -> float:
         if not self._ledger.datagrams_in_flight or self._losses.deadline < NEVER:
             return NEVER
-        timeout = self._rtt.probe_timeout
+        timeout = self._rtt.probe_timeout + self._ack_delay
+        if self._late_ack == self.next_number - 1:
+            timeout += ack_delay(self._rtt)
         backed_off = timeout * (1 << min(self._unanswered_probes, 20))
-        return self.last_sent_at + min(backed_off, max(timeout, LONGEST_PROBE_WAIT))
+        return self.last_sent_at + min(backed_off, max(timeout, self._longest_probe_wait))
 
     def _probe(self, now: float) -> None:
         first = self._earlier_probes.start if self._unanswered_probes else self.next_number

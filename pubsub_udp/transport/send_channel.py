@@ -1,21 +1,37 @@
 """The sending end of one channel: its sequence, its credit and its records under way."""
 
 from collections import deque
-from typing import Final
+from typing import Final, NamedTuple
 
 from pubsub_udp.transport import numbering
 from pubsub_udp.transport.records import Record, Source, cost
+from pubsub_udp.wire.abridged import Abridger
 from pubsub_udp.wire.header import SEQUENCE_MASK, Kind
 
 NAME_INTERVAL: Final = 10.0  # so that a capture that starts late learns the topic's name
+RECORD_COST: Final = 50  # bytes; about what a record in a datagram of its own takes beyond its body
+_PUBLICATION: Final = int(Kind.PUBLICATION)
+
+
+class Naming(NamedTuple):
+    """How a connection's channels tell their names."""
+
+    share: float  # of a channel's bytes, at most, for repeating them
+    bindings: int  # how many streams of a channel can be bound at a time; 0 abridges nothing
+
+
+BY_THE_CLOCK: Final = Naming(float("inf"), 0)
 
 
 class SendChannel:
     __slots__ = (
+        "_abridger",
         "_creation",
         "_name_at",
+        "_naming",
         "_next_sequence",
         "_open",
+        "_sent_since_name",
         "_spent",
         "_taken",
         "acked_bytes",
@@ -27,7 +43,15 @@ class SendChannel:
         "source",
     )
 
-    def __init__(self, number: int, source: Source, credit: float, creation: bytes | None, nice: int) -> None:
+    def __init__(
+        self,
+        number: int,
+        source: Source,
+        credit: float,
+        creation: bytes | None,
+        nice: int,
+        naming: Naming = BY_THE_CLOCK,
+    ) -> None:
         self.number = number
         self.nice = nice
         self.source: Source | None = source  # None once the channel is ending
@@ -36,7 +60,10 @@ class SendChannel:
         self.credit_rises = 0
         self.scheduled = False
         self._creation = creation
+        self._naming = naming
+        self._abridger: Abridger | None = None
         self._name_at = 0.0
+        self._sent_since_name = 0
         self._next_sequence = numbering.FIRST_SEQUENCE
         self._spent = 0
         self._taken: deque[Record] = deque()  # from the source, and not yet started
@@ -58,9 +85,13 @@ class SendChannel:
             record = self.source.take(now) if self.source else None
             if record is None:
                 return None
-            if self._creation is not None and (not self._spent or now >= self._name_at):
+            if self._creation is not None and (
+                not self._spent or (now >= self._name_at and self._has_earned_names())
+            ):
                 self._taken.append(Record(Kind.CREATION, self._creation, now))
-                self._name_at = now + NAME_INTERVAL
+                self._name_at, self._sent_since_name = now + NAME_INTERVAL, 0
+                if self._abridger:
+                    self._abridger.repeat_bindings()
             self._taken.append(record)
         return self._taken[0]
 
@@ -72,6 +103,14 @@ class SendChannel:
         self._next_sequence = self._next_sequence + 1 & SEQUENCE_MASK
         self._spent += cost(len(record.body))
         self._open.append(record)
+        if record.kind == _PUBLICATION and self._naming.bindings:
+            self._abridger = self._abridger or Abridger(self._naming.bindings)
+            record.abridged = self._abridger.abridge(record.body) or b""
+        self._sent_since_name += RECORD_COST + len(record.abridged or record.body)
+
+    def _has_earned_names(self) -> bool:
+        size = len(self._creation or b"") + (self._abridger.size_of_names if self._abridger else 0)
+        return size <= self._naming.share * self._sent_since_name
 
     def end(self, now: float) -> None:
         self.source = None

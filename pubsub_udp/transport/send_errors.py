@@ -38,7 +38,7 @@ class SendErrors:
 
     def on_heard(self, remote: Address) -> None:
         """An answer shows that the path works, but not that large datagrams fit through it."""
-        if (entry := self.by_address.get(remote)) and not entry.error.largest_datagram:
+        if (entry := self.by_address.get(remote)) and not entry.error.is_too_large:
             del self.by_address[remote]
 
     def on_connected(self, remote: Address) -> None:

@@ -301,9 +301,11 @@ class Outcome(NamedTuple):
 
 OUTCOME_HEAD: Final = Struct("request" / Int64ub, "code" / Int8ub, "text_length" / Int32ub)
 CREDIT: Final = Struct("limit" / Int64ub)
+IDLE_PROBE: Final = Struct("after_ms" / Int32ub)  # of silence from the sender; 0 asks for no probe
 
 _OUTCOME_HEAD: Final = packer(OUTCOME_HEAD)
 _CREDIT: Final = packer(CREDIT)
+_IDLE_PROBE: Final = packer(IDLE_PROBE)
 
 
 def encode_outcome(outcome: Outcome) -> bytes:
@@ -328,3 +330,16 @@ def decode_credit(body: bytes) -> int:
     if len(body) < _CREDIT.size:
         raise MalformedPacket("a CREDIT is too short for its limit")
     return int(_CREDIT.unpack_from(body)[0])
+
+
+def encode_idle_probe(after: float) -> bytes:
+    return _IDLE_PROBE.pack(round(after * 1000))
+
+
+def decode_idle_probe(body: bytes) -> float:
+    """Return the silence in seconds, or 0 for none. A body that is too short asks for none."""
+    return (
+        max(1000, _IDLE_PROBE.unpack_from(body)[0]) / 1000
+        if any(body) and len(body) >= _IDLE_PROBE.size
+        else 0.0
+    )

@@ -1,10 +1,17 @@
-"""Windowed datagrams: packets laid end to end, all with one connection id and datagram number."""
+"""Windowed datagrams: packets laid end to end, all with one connection id and datagram number.
+
+This module has the long form, which every release reads, and the functions that take either form.
+"""
 
 from collections.abc import Iterator
-from typing import Final, NamedTuple
+from struct import Struct
+from typing import Final
 
 from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.wire import compact
+from pubsub_udp.wire.compact import FIRST_TYPE, decode_compact
 from pubsub_udp.wire.header import (
+    ABRIDGED,
     AGE,
     EXTENSION,
     FRAGMENT,
@@ -15,54 +22,63 @@ from pubsub_udp.wire.header import (
     MAX_RECORD,
     SEALED,
     SEQUENCED,
+    STAMP,
+    STAMP_MASK,
+    STAMPED,
     UNNUMBERED,
     WINDOWED,
     Kind,
 )
 from pubsub_udp.wire.layout import fields, packer
+from pubsub_udp.wire.packet import LAST_ACK_KIND, Datagram, Packet, may_be_sequenced
 
 PLAIN_HEAD: Final = packer(HEADER, EXTENSION)
 RECORD_HEAD: Final = packer(HEADER, EXTENSION, AGE)
 FRAGMENT_HEAD: Final = packer(HEADER, EXTENSION, AGE, FRAGMENT_PLACE)
+STAMPED_HEAD: Final = packer(HEADER, EXTENSION, AGE, FRAGMENT_PLACE, STAMP)
+_STAMP: Final = packer(STAMP)
 _AGE: Final = packer(AGE)
 _AGE_AND_PLACE: Final = packer(AGE, FRAGMENT_PLACE)
-_LAST_ACK_KIND: Final = int(Kind.NAK)
 _FLAGS_AT: Final = fields(HEADER, EXTENSION)["flags"].offset
 _ONLY_DIRECTION: Final = bytes(flags & FROM_LISTENER for flags in range(256))
-
-
-class Packet(NamedTuple):
-    kind: int
-    topic: int
-    sequence: int
-    flags: int
-    age_us: int
-    offset: int  # of `body` in its record
-    total: int  # the record's size
-    body: bytes
-
-
-class Datagram(NamedTuple):
-    connection: int
-    number: int
-    from_listener: bool
-    packets: list[Packet]
-    size: int
-    run_length: int = 1  # above 1, this stands for that many consecutive datagrams of one record
 
 
 def is_windowed(data: bytes) -> bool:
     return bool(data) and data[0] >= WINDOWED
 
 
+def is_compact(data: bytes) -> bool:
+    return bool(data) and data[0] >= FIRST_TYPE
+
+
+def read_head(start_of_datagram: bytes) -> tuple[int, int, int, int]:
+    """Return the first packet's type and flags, the connection id and the number, which are never sealed."""
+    if is_compact(start_of_datagram):
+        return compact.read_first_head(start_of_datagram)[:4]
+    if len(start_of_datagram) < PLAIN_HEAD.size:
+        raise MalformedPacket("the datagram ends inside a packet header")
+    kind, _, _, connection, number, _, flags, _ = PLAIN_HEAD.unpack_from(start_of_datagram)
+    return kind - WINDOWED, flags, connection, number
+
+
 def connection_of(start_of_datagram: bytes) -> int:
     """-1 if it cannot be read."""
-    readable = len(start_of_datagram) >= PLAIN_HEAD.size
-    return int(PLAIN_HEAD.unpack_from(start_of_datagram)[3]) if readable else -1
+    try:
+        return read_head(start_of_datagram)[2]
+    except MalformedPacket:
+        return -1
+
+
+def flags_of(data: bytes) -> int:
+    """Return the flags of a windowed datagram's first packet, or 0 if it is too short for them."""
+    position = compact.FLAGS_AT if is_compact(data) else _FLAGS_AT
+    return data[position] if position < len(data) else 0
 
 
 def directions(data: bytes, segment_size: int) -> bytes:
     """For each windowed datagram in the buffer, its FROM_LISTENER flag."""
+    if max(data[:: segment_size or 1], default=0) >= FIRST_TYPE:
+        return bytes(flags_of(each) & FROM_LISTENER for each in segments(data, segment_size))
     return data[_FLAGS_AT :: segment_size or 1].translate(_ONLY_DIRECTION)
 
 
@@ -102,7 +118,10 @@ def decode_datagram(data: bytes) -> Datagram:
     size = len(data)
     if size > MAX_DATAGRAM:
         raise MalformedPacket(f"a datagram of {size} bytes is over the limit of {MAX_DATAGRAM}")
+    if size and data[0] >= FIRST_TYPE:
+        return decode_compact(data)
     packets: list[Packet] = []
+    stamp = None
     identity = (0, 0, 0)
     position = 0
     while position < size or not packets:
@@ -113,26 +132,33 @@ def decode_datagram(data: bytes) -> Datagram:
         position = start + length
         if position > size:
             raise MalformedPacket("a packet is longer than its datagram")
-        if kind < WINDOWED:
-            raise MalformedPacket("a classic packet is inside a windowed datagram")
+        if not WINDOWED <= kind < FIRST_TYPE:
+            raise MalformedPacket("a classic or a compact packet is inside a datagram of the long form")
         if flags & SEALED:
             raise MalformedPacket("the datagram is sealed")
-        kind -= WINDOWED
+        kind, flags = kind - WINDOWED, flags & ~ABRIDGED
         if not packets:
             identity = (connection, number, flags & FROM_LISTENER)
         elif identity != (connection, number, flags & FROM_LISTENER):
             raise MalformedPacket("the packets of one datagram disagree on connection, number or direction")
-        elif kind <= _LAST_ACK_KIND:
+        elif kind <= LAST_ACK_KIND:
             raise MalformedPacket("an ACK is not first in its datagram")
         if kind in UNNUMBERED and length + PLAIN_HEAD.size != size:
             raise MalformedPacket(f"{Kind(kind).name} shares its datagram")
         if flags & SEQUENCED:
             packets.append(_decode_sequenced(data, start, position, kind, topic, high << 8 | low, flags))
+            if head_of_record(flags) is STAMPED_HEAD:
+                stamp = _STAMP.unpack_from(data, start + _AGE_AND_PLACE.size)[0] & STAMP_MASK
         elif flags & FRAGMENT:
             raise MalformedPacket("a fragment is not sequenced")
         else:
             packets.append(Packet(kind, topic, 0, flags, 0, 0, length, data[start:position]))
-    return Datagram(identity[0], identity[1], bool(identity[2]), packets, size)
+    return Datagram(identity[0], identity[1], bool(identity[2]), packets, size, 1, stamp)
+
+
+def head_of_record(flags: int) -> Struct:
+    """Return the head of a sequenced packet in the long form."""
+    return RECORD_HEAD if not flags & FRAGMENT else STAMPED_HEAD if flags & STAMPED else FRAGMENT_HEAD
 
 
 def _decode_sequenced(
@@ -140,7 +166,7 @@ def _decode_sequenced(
 ) -> Packet:
     if not may_be_sequenced(kind):
         raise MalformedPacket(f"{Kind(kind).name} cannot be sequenced")
-    body_start = start + (_AGE_AND_PLACE.size if flags & FRAGMENT else _AGE.size)
+    body_start = start + head_of_record(flags).size - PLAIN_HEAD.size
     if body_start > end:
         raise MalformedPacket("a sequenced packet is too short for its age and place")
     if flags & FRAGMENT:
@@ -151,7 +177,3 @@ def _decode_sequenced(
         (age_us,) = _AGE.unpack_from(data, start)
         offset, total = 0, end - body_start
     return Packet(kind, topic, sequence, flags, age_us, offset, total, data[body_start:end])
-
-
-def may_be_sequenced(kind: int) -> bool:
-    return kind > _LAST_ACK_KIND and kind not in UNNUMBERED

@@ -2,14 +2,17 @@
 
 from typing import Any, Final
 
+from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire import control, copies, peering, ring
-from pubsub_udp.wire.ack import decode_ack
+from pubsub_udp.wire.abridged import read_abridged_head
+from pubsub_udp.wire.ack import ack_in
 from pubsub_udp.wire.batch import decode_batch_head
 from pubsub_udp.wire.classic import ClassicPacket
-from pubsub_udp.wire.datagram import Packet
 from pubsub_udp.wire.handshake import CTS, RTS, Verdict
-from pubsub_udp.wire.header import RETRANSMISSION, SEQUENCED, Kind
+from pubsub_udp.wire.header import ABRIDGED, REDUNDANT, RETRANSMISSION, SEQUENCED, Kind
+from pubsub_udp.wire.packet import IS_COMPACT, Packet
 from pubsub_udp.wire.reasons import code_name
+from pubsub_udp.wire.repair import decode_repair
 
 _EXCERPT: Final = 60
 _RING_CODECS: Final = ring.CODECS | copies.CODECS
@@ -27,7 +30,7 @@ def describe_packet(packet: Packet) -> str:
     words = [_KINDS.get(packet.kind, f"type {packet.kind}")]
     if packet.flags & SEQUENCED:
         words.append(f"seq {packet.sequence}")
-    if packet.topic:
+    if packet.topic and packet.kind not in (Kind.ACK, Kind.NAK):
         words.append(f"topic {packet.topic}")
     if len(packet.body) < packet.total:
         words.append(f"bytes {packet.offset}-{packet.offset + len(packet.body) - 1} of {packet.total}")
@@ -35,15 +38,25 @@ def describe_packet(packet: Packet) -> str:
         words.append(gist)
     if packet.flags & RETRANSMISSION:
         words.append("(again)")
+    if packet.flags & IS_COMPACT and packet.flags & REDUNDANT:
+        words.append("(repair)")
     return " ".join(words)
 
 
 def _gist(packet: Packet) -> str:
     kind, body = packet.kind, packet.body
     if kind in (Kind.ACK, Kind.NAK):
-        ack = decode_ack(body)
-        missing = ack.largest - ack.received
-        return f"up to #{ack.largest}" + (f", {missing} missing so far" if missing else "")
+        ack = ack_in(packet)
+        missing = [f"{ack.largest - ack.received} missing so far"] if ack.largest > ack.received else []
+        confirmed = [f"confirms topic {topic} up to message {index}" for topic, index in ack.confirmations]
+        return ", ".join([f"up to #{ack.largest}", *missing, *confirmed])
+    if packet.flags & ABRIDGED:
+        try:
+            return f"message {read_abridged_head(body)[3]}"
+        except IndexError:
+            raise MalformedPacket("an abridged batch ends inside its head") from None
+    if kind == Kind.REPAIR:
+        return f"for {len(decode_repair(0, body)[0])} datagram(s)"
     if kind == Kind.PUBLICATION:
         head = decode_batch_head(body)
         indices = f"message {head.first}" if head.messages == 1 else f"messages {head.first}-{head.last}"

@@ -1,16 +1,17 @@
 """The bodies of RTS and CTS. Both may be padded with zero bytes."""
 
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from typing import Final, NamedTuple
 
 from construct import Bytes, Flag, GreedyBytes, Int8sb, Int8ub, Int16ub, Int32ub, Int64ub, Prefixed, Struct
 
 from pubsub_udp.wire.control import NAME, Code
 from pubsub_udp.wire.header import MAX_DATAGRAM, VERSION
-from pubsub_udp.wire.layout import Codec, offset_of
+from pubsub_udp.wire.layout import Codec, offset_of, trailing
 
 COOKIE_SIZE: Final = 24
 NO_COOKIE: Final = bytes(COOKIE_SIZE)
+SHORTEST_RTS: Final = 112  # as a datagram; no answer to an RTS without a cookie is larger
 _NOISE: Final = Prefixed(Int16ub, GreedyBytes)  # a handshake message, where there is a key
 
 
@@ -20,6 +21,24 @@ class Routing(IntEnum):
     FLOOD = 2
     RENDEZVOUS = 3
     RING = 4
+
+
+class Capability(IntFlag):
+    """A connection uses those that both of its ends have. The first release has none."""
+
+    COMPACT = 0x01  # compact datagrams, send stamps, and a first RTS without padding
+    REPAIR = 0x02  # redundant copies and repair symbols; it needs COMPACT
+    IDLE_PROBE = 0x04
+
+
+ALL_CAPABILITIES: Final = int(Capability.COMPACT | Capability.REPAIR | Capability.IDLE_PROBE)
+
+
+class Repair(IntEnum):
+    UNSPECIFIED = 0  # the caller leaves it to the listener
+    AUTO = 1
+    OFF = 2
+    MAX = 3
 
 
 class Rts(NamedTuple):
@@ -37,6 +56,9 @@ class Rts(NamedTuple):
     routing: int = 0  # the model of a broker that calls as a peer
     noise: bytes = b""
     version: int = VERSION
+    capabilities: int = 0
+    repair: int = Repair.UNSPECIFIED
+    metered: bool = False
 
 
 RTS: Final = Codec(
@@ -56,6 +78,9 @@ RTS: Final = Codec(
         "nice" / Int8sb,
         "routing" / Int8ub,
         "noise" / _NOISE,
+        "capabilities" / trailing(Int32ub),
+        "repair" / trailing(Int8ub),
+        "metered" / trailing(Flag),
     ),
 )
 
@@ -80,6 +105,11 @@ class Cts(NamedTuple):
     tells_gaps: bool = False  # it knows what a subscription missed, whatever became of its session
     noise: bytes = b""
     version: int = VERSION
+    capabilities: int = 0  # those in force, like the next two
+    repair: int = Repair.UNSPECIFIED
+    metered: bool = False
+    datagram_limit: int = 0  # the broker's; 0 if it does not say
+    grace_s: int = 0  # how long the broker waits for an absent caller; 0 if it does not say
 
 
 CTS: Final = Codec(
@@ -98,6 +128,11 @@ CTS: Final = Codec(
         "routing" / Int8ub,
         "tells_gaps" / Flag,
         "noise" / _NOISE,
+        "capabilities" / trailing(Int32ub),
+        "repair" / trailing(Int8ub),
+        "metered" / trailing(Flag),
+        "datagram_limit" / trailing(Int16ub),
+        "grace_s" / trailing(Int32ub),
     ),
 )
 

@@ -19,10 +19,11 @@ MAX_NICE: Final = 19
 CONTROL_CHANNEL: Final = 0
 SEQUENCE_MASK: Final = (1 << 40) - 1
 WINDOWED: Final = 0x80  # the type byte's top bit
+COMPACT: Final = 0x40  # its next bit, which marks the form in `compact.py`
 
 
 class Kind(IntEnum):
-    """The type byte without its top bit. The classic dialect ends at MESSAGE."""
+    """The type byte without its top two bits. The classic dialect ends at MESSAGE."""
 
     ACK = 0
     NAK = 1
@@ -76,6 +77,9 @@ class Kind(IntEnum):
     INCARNATION = 46
     # In a ring.
     CAPACITY = 47
+    # With the capability of the same name.
+    REPAIR = 48
+    IDLE_PROBE = 49
 
 
 # These travel alone and outside a connection's datagram numbering.
@@ -88,7 +92,17 @@ RETRANSMISSION: Final = 0x04
 SEQUENCED: Final = 0x08
 SEALED: Final = 0x10
 TAGGED: Final = 0x20  # a sealed datagram's last packet, which ends with the tag
+STAMPED: Final = 0x40  # a fragment that has a send stamp
 TAG_SIZE: Final = 16
+# In the compact form, the upper three bits mean these instead.
+ACK_LATER: Final = 0x20  # another datagram follows soon, so one ACK can serve both
+REDUNDANT: Final = 0x40  # a copy of a record, sent before anything is known to be lost
+ABRIDGED: Final = 0x80  # a PUBLICATION in the form of `abridged.py`
+
+# A send stamp is the sender's clock since the handshake. It wraps after 35 minutes.
+STAMPS_PER_SECOND: Final = 8000
+STAMP_BITS: Final = 24
+STAMP_MASK: Final = (1 << STAMP_BITS) - 1
 
 HEADER: Final = Struct("type" / Int8ub, "sequence" / Int8ub, "topic" / Int32ub)
 
@@ -105,3 +119,6 @@ AGE: Final = Struct("age_us" / Int64ub)
 
 # Follows the age when FRAGMENT is set. Byte offsets let a sender cut a record anew when the path shrinks.
 FRAGMENT_PLACE: Final = Struct("offset" / Int32ub, "total" / Int32ub)
+
+# Follows the fragment's place when STAMPED is set.
+STAMP: Final = Struct("stamp" / Int32ub)

@@ -4,7 +4,7 @@ import struct
 from itertools import takewhile
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from construct import ConstructError, ExprAdapter
+from construct import ConstructError, ExprAdapter, Optional
 
 from pubsub_udp.errors import MalformedPacket
 
@@ -46,6 +46,11 @@ def as_tuple(value_type: type[Value], layout: Layout) -> Layout:
         lambda parsed, _: value_type._make(parsed[name] for name in value_type._fields),
         lambda value, _: value._asdict(),
     )
+
+
+def trailing(field: Layout) -> Layout:
+    """Return the layout of an integer that was added to a body's end. It is 0 if the body ends before it."""
+    return ExprAdapter(Optional(field), lambda value, _: value or 0, lambda value, _: value)
 
 
 class Codec(Generic[Value]):

@@ -20,9 +20,10 @@ from pubsub_udp.transport.noise import TransportCipher
 from pubsub_udp.transport.records import Record, RecordQueue
 from pubsub_udp.wire.classic import decode_classic
 from pubsub_udp.wire.control import CREATION, Creation
-from pubsub_udp.wire.datagram import Packet, decode_datagram, may_be_sequenced, segments
+from pubsub_udp.wire.datagram import decode_datagram, may_be_sequenced, segments
 from pubsub_udp.wire.describe import describe_packet
 from pubsub_udp.wire.header import SEQUENCED
+from pubsub_udp.wire.packet import Packet
 from pubsub_udp.wire.runs import encode_run, find_runs
 from pubsub_udp.wire.sealing import seal, unseal
 from tests.capture.building import ETHERNET, SLL, Blocks, ip_packet, pcap_bytes, pcapng_bytes

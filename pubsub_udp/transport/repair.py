@@ -1,0 +1,214 @@
+"""Sends redundancy before anything is known to be lost, where a resend would cost a long round trip.
+
+A small record rides again in the next datagrams. Datagrams with larger records are covered by repair symbols
+(`wire/repair.py`). If nothing follows soon, a timer sends the repair by itself. The amount follows the
+measured loss and its bursts, within a budget of bytes, and all of it counts against the congestion window.
+
+There is none on a link that has proved clean, on a short one, in a long queue, or while a backlog waits. A
+repaired loss is still a loss to the ACKs and to congestion control, and resending remains the backstop.
+"""
+
+from math import ceil, comb, log
+from typing import Final
+
+from pubsub_udp.transport.cadence import LONG_ROUND_TRIP, Cadence
+from pubsub_udp.transport.loss_rate import LossRate
+from pubsub_udp.transport.node import NEVER
+from pubsub_udp.transport.records import Record
+from pubsub_udp.transport.rtt import RoundTrip
+from pubsub_udp.transport.terms import Terms
+from pubsub_udp.wire.handshake import Repair
+from pubsub_udp.wire.repair import WINDOW
+
+SMALL: Final = 160  # bytes; a record up to this size is copied, and a larger datagram can be covered
+LARGEST_COVERED: Final = 24_000  # a larger record is bulk
+UDP_AND_IP: Final = 28
+# By mode: the bytes of repair for each byte of the datagrams that it protects.
+SHARES: Final[dict[int, float]] = {Repair.AUTO: 1.5, Repair.MAX: 4.0}
+DEEPEST_BUDGET: Final = 16_000
+LEAST_LOSS: Final = 0.005
+ASSUMED_LOSS: Final = 0.1  # at least, for `max`, and for a path that is untried
+VERY_LONG_ROUND_TRIP: Final = 0.2
+TRIAL_SAMPLES: Final = 24  # datagrams; on a very long path, copies ride until so many have had no loss
+OWN_SAMPLES: Final = 100  # until then, loss in the other direction counts too
+COPY_RESIDUE: Final = 0.0005  # the share of records that may be left to a resend
+SYMBOL_RESIDUE: Final = 0.005
+MOST_COPIES: Final = 5
+MOST_TIMED: Final = 2  # of them, in datagrams of their own
+MOST_SYMBOLS: Final = 8
+BURSTY: Final = 0.25  # the chance of a loss after a loss
+BURST_BREAKERS: Final = 6  # datagrams of copies, sent when an ACK is overdue on a bursty link
+MOST_WAITING: Final = 64
+SHORTEST_SPACING: Final = 0.002
+
+
+class Copy:
+    """A small record that is not acknowledged yet."""
+
+    __slots__ = ("first_sent_at", "number", "record", "rides", "sent_at", "timed")
+
+    def __init__(self, record: Record, number: int, rides: int, timed: int, now: float) -> None:
+        self.record = record
+        self.number = number  # of its first datagram
+        self.rides = rides  # copies still to be sent
+        self.timed = timed  # those of them that are worth a datagram of their own
+        self.first_sent_at = self.sent_at = now
+
+
+class RepairSender:
+    def __init__(
+        self, terms: Terms, rtt: RoundTrip, cadence: Cadence, outgoing: LossRate, incoming: LossRate
+    ) -> None:
+        self.deadline = NEVER
+        self.is_bursty = False
+        self.sources: dict[int, bytes] = {}  # the covered datagrams whose fate is not known, by number
+        self._mode = terms.repair_in_force
+        self._rtt = rtt
+        self._cadence = cadence
+        self._outgoing = outgoing
+        self._incoming = incoming
+        self._loss = self._loss_after_loss = 0.0
+        self._is_guessing = False
+        self._is_metered = terms.is_metered
+        self._budget = 0.0
+        self._bulk_until = -NEVER
+        self._copies: list[Copy] = []
+        self._uncovered = 0  # sources since the last symbols
+        self._uncovered_since = NEVER
+        self._breakers = BURST_BREAKERS
+        self._breaker_sent_at = -NEVER
+
+    def is_wanted(self, now: float) -> bool:
+        """Measure the link anew, and return whether what leaves now should be protected."""
+        rtt, is_max = self._rtt, self._mode == Repair.MAX
+        if self._mode == Repair.OFF or now < self._bulk_until:
+            return False
+        if not is_max and (rtt.minimum < LONG_ROUND_TRIP or rtt.smoothed > 2 * rtt.minimum):
+            return False
+        rate = self._outgoing
+        if rate.samples < OWN_SAMPLES and self._incoming.chance > rate.chance:
+            rate = self._incoming
+        self._is_guessing = not (is_max or rate.has_lost) and self._is_untried
+        self._loss = max(rate.chance, ASSUMED_LOSS if is_max or self._is_guessing else 0.0)
+        self._loss_after_loss = max(rate.chance_after_loss, self._loss)
+        self.is_bursty = any(
+            each.chance_after_loss > max(BURSTY, 3 * each.chance) for each in (self._outgoing, self._incoming)
+        )
+        return self._loss >= LEAST_LOSS
+
+    def on_backlog(self, now: float) -> None:
+        """Stop repairing for a while. Where data waits for the window, repair only takes its place."""
+        self._bulk_until, self.deadline = now + 2 * self._rtt.smoothed, NEVER
+        self._copies, self.sources, self._uncovered, self._uncovered_since = [], {}, 0, NEVER
+
+    def protect(self, record: Record, number: int, now: float) -> None:
+        """Take a small record that has just left for the first time."""
+        loss, again = min(self._loss, 0.9), min(self._loss_after_loss, 0.9)
+        copies = min(max(1, ceil(log(COPY_RESIDUE / loss) / log(again))), MOST_COPIES)
+        timed = 0 if self._is_frugal else min(copies, MOST_TIMED)
+        self._copies.append(Copy(record, number, max(copies, timed + (self._mode == Repair.MAX)), timed, now))
+
+    @property
+    def sends_symbols(self) -> bool:
+        return not self._is_frugal
+
+    def cover(self, number: int, datagram: bytes, now: float) -> None:
+        self.sources[number] = datagram
+        self._uncovered, self._uncovered_since = self._uncovered + 1, min(self._uncovered_since, now)
+
+    def earn(self, size: int) -> None:
+        self._budget = min(self._budget + SHARES[self._mode] * (size + UDP_AND_IP), DEEPEST_BUDGET)
+
+    def spend(self, size: int) -> bool:
+        """Return whether the budget has so many bytes, and take them if so."""
+        if is_affordable := size <= self._budget:
+            self._budget -= size
+        return is_affordable
+
+    def on_ack(self, largest: int) -> None:
+        if self._copies:
+            count, self._copies = len(self._copies), [each for each in self._copies if not each.record.acked]
+            self._breakers = BURST_BREAKERS if len(self._copies) < count else self._breakers
+        if self.sources:
+            self.sources = {number: each for number, each in self.sources.items() if number > largest}
+        self.set_timer()
+
+    def take_riders(self, now: float) -> list[Copy]:
+        """Return the copies for a datagram that leaves anyway, the newest first."""
+        return self._taken([each for each in self._copies if each.rides and each.sent_at < now], now)
+
+    def take_timed(self, now: float) -> list[Copy]:
+        """Return the copies for a datagram of their own, if one is due."""
+        if now >= self._breaker_at():
+            self._breakers, self._breaker_sent_at = self._breakers - 1, now
+            return self._copies[::-1]
+        return self.take_riders(now) if now >= self._copies_at() else []
+
+    def take_symbols(self, number: int, now: float) -> int:
+        """Return how many symbols are due. The first would have this number."""
+        if now < self._symbols_at():
+            return 0
+        count, self._uncovered, self._uncovered_since = self._uncovered, 0, NEVER
+        loss = min(self._loss, 0.5)
+        symbols = next(
+            (each for each in range(MOST_SYMBOLS) if _more_lost(count + each, each, loss) <= SYMBOL_RESIDUE),
+            MOST_SYMBOLS,
+        )
+        self.sources = {
+            each: data for each, data in self.sources.items() if number + symbols - each <= WINDOW
+        }
+        return symbols if self.sources else 0
+
+    def follows_at_once(self, now: float) -> bool:
+        """Return whether a timer will send more repair in a moment, so that the ACK can wait for that."""
+        return min(self._copies_at(), self._symbols_at()) <= now + self._spacing
+
+    def set_timer(self) -> None:
+        del self._copies[:-MOST_WAITING]
+        self.deadline = min(self._copies_at(), self._breaker_at(), self._symbols_at())
+
+    @property
+    def _is_untried(self) -> bool:
+        """Return whether little is known of a path on which waiting for the first loss would cost much."""
+        is_very_long = self._rtt.minimum >= VERY_LONG_ROUND_TRIP
+        return is_very_long and self._outgoing.samples < TRIAL_SAMPLES and not self._is_metered
+
+    @property
+    def _is_frugal(self) -> bool:
+        """Return whether repair may only ride, and gets no datagram of its own."""
+        return self._is_guessing or (self._is_metered and self._mode == Repair.AUTO)
+
+    @property
+    def _spacing(self) -> float:
+        return max(SHORTEST_SPACING, self._rtt.minimum / 50)
+
+    def _taken(self, copies: list[Copy], now: float) -> list[Copy]:
+        for each in copies:
+            each.rides, each.timed, each.sent_at = max(0, each.rides - 1), max(0, each.timed - 1), now
+        return copies[::-1]
+
+    def _copies_at(self) -> float:
+        """`auto` waits for the next record if that comes well before a resend could."""
+        sent_at = min((each.sent_at for each in self._copies if each.timed), default=NEVER)
+        wait = self._cadence.expected_within
+        is_worth_waiting = self._mode == Repair.AUTO and wait <= 0.75 * self._rtt.minimum
+        return sent_at + (max(wait, self._spacing) if is_worth_waiting else self._spacing)
+
+    def _breaker_at(self) -> float:
+        """Return when to send all copies again. A burst swallows those that ride, and shows as a late ACK."""
+        if not (self.is_bursty and self._breakers and self._copies) or self._is_frugal:
+            return NEVER
+        overdue_at = self._copies[0].first_sent_at + 1.1 * self._rtt.minimum + self._rtt.variation
+        return max(overdue_at, self._breaker_sent_at + self._spacing)
+
+    def _symbols_at(self) -> float:
+        if self._uncovered >= WINDOW // 2:
+            return self._uncovered_since
+        if self._mode == Repair.AUTO and self._cadence.expected_within <= self._rtt.minimum / 4:
+            return self._uncovered_since + self._rtt.minimum / 4
+        return self._uncovered_since + self._spacing
+
+
+def _more_lost(sent: int, spare: int, loss: float) -> float:
+    """Return the chance that more than `spare` of so many datagrams are lost."""
+    return 1 - sum(comb(sent, lost) * loss**lost * (1 - loss) ** (sent - lost) for lost in range(spare + 1))
