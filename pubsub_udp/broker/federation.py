@@ -76,6 +76,9 @@ class Federation:
         """Whether another broker may have a subscriber for it."""
         return False
 
+    def on_returning_client(self, now: float) -> None:
+        """Note that a client which has no session here has been connected before."""
+
     def objection_to_client(self, rts: Rts, key_name: str) -> Code:
         return Code.OK
 

@@ -110,6 +110,8 @@ class Sessions:
             return Code.OK
         if session:
             self._expel(session, Code.REPLACED, now)
+        if rts.returning:
+            self._exchange.federation.on_returning_client(now)
         member = Member(rts, key)
         session = Session(member, self._random.getrandbits(64), self._facilities, self._on_left)
         self.by_name[rts.name] = session

@@ -7,6 +7,7 @@ from itertools import repeat
 from typing import NamedTuple
 
 from pubsub_udp.client.message import Gap, Message
+from pubsub_udp.transport import cursors
 from pubsub_udp.transport.cursors import Cursors, Position
 from pubsub_udp.transport.records import cost
 from pubsub_udp.wire.attributes import decode_attributes
@@ -58,6 +59,7 @@ class Inbox:
         self.gaps: deque[Gap] = deque()
         self.missed = 0
         self.cursors = Cursors(Position)
+        self._clock = self._heard_at = 0.0  # the first is the cursors' time, which leaves out long silences
         self._changed = changed
         self._waiting: deque[_Waiting] = deque()
         self._current: _Waiting | None = None
@@ -90,7 +92,7 @@ class Inbox:
 
     def put_batch(self, topic: str, body: bytes, born: float, release: Release, now: float) -> None:
         head = decode_batch_head(body)
-        position = self.cursors.of(head.stream, now)
+        position = self._position_of(head.stream, now)
         if self._is_durable:
             log, offset = _log_place(body)
             mark = Mark(topic, log, min(offset + head.messages, MAX_INDEX))
@@ -121,13 +123,19 @@ class Inbox:
             known = notice.missed or notice.reason == GapReason.TOPIC_DROPPED
             self.report(Gap(topic, notice.publisher or None, reason, notice.missed if known else None))
             return
-        position = self.cursors.of(notice.stream, now)
+        position = self._position_of(notice.stream, now)
         count = min(notice.missed, notice.last - position.reached)
         if count > 0:
             self._check_previous(topic, notice.publisher, notice.previous, position)
             position.reached = notice.last
             position.missed += count
             self.report(Gap(topic, notice.publisher, reason, count))
+
+    def _position_of(self, stream: int, now: float) -> Position:
+        """Let an outage age no cursor, since a broker with a log may send again what came before it."""
+        self._clock += min(now - self._heard_at, cursors.CURSOR_LIFETIME / 8)
+        self._heard_at = now
+        return self.cursors.of(stream, self._clock)
 
     def _note_arrived(self, mark: Mark, is_fresh: bool = False) -> int | None:
         """Returns how far it is beyond all before, if that is known."""

@@ -55,7 +55,7 @@ class Incarnation(NamedTuple):
     """What is known of one run of a broker. It outlives the run, so that others learn what they missed."""
 
     broker: int
-    version: int  # of the fields up to `is_replaying`, which the broker sets itself; 0 if it has not
+    version: int  # of the fields that the broker sets itself, all but its end and the times; else 0
     name: str
     knows_last_publisher: bool = False
     last_publisher: int = 0  # the last incarnation that published on its store before it, or 0
@@ -64,6 +64,8 @@ class Incarnation(NamedTuple):
     has_ended: bool = False
     started_us: int = 0  # how long ago
     left_us: int = 0  # how long ago it ended or left the sender's reach; 0 if it is in reach
+    has_returners: bool = False  # clients have come back to it, so an earlier run may have had them
+    keepalive_ms: int = 0  # its `peer_keepalive`
 
 
 INCARNATION: Final = Codec(
@@ -79,6 +81,8 @@ INCARNATION: Final = Codec(
         "has_ended" / Flag,
         "started_us" / Int64ub,
         "left_us" / Int64ub,
+        "has_returners" / Flag,
+        "keepalive_ms" / Int32ub,
     ),
 )
 

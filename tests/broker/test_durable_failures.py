@@ -4,10 +4,12 @@ from random import Random
 
 import pytest
 
+from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.journal.disk import READ_TRIES
 from pubsub_udp.broker.journal.room import Space
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.wire import control
+from pubsub_udp.wire.batch import Contents
 from pubsub_udp.wire.control import Code
 from tests.broker.storing import Storing, numbered, told
 
@@ -240,3 +242,26 @@ def test_a_message_is_kept_though_this_broker_does_not_list_its_topic():
     world.enrol("#")
     world.send(world.client("p", "a"), "t", [b"x"])
     assert world.resume("#").payloads == [b"x"]
+
+
+def test_an_outage_longer_than_the_cursors_lifetime_repeats_nothing(monkeypatch):
+    monkeypatch.setattr("pubsub_udp.transport.cursors.CURSOR_LIFETIME", 40)
+    world = Storing()
+    reader = world.client("s", "b").subscribe("#", durable="d")
+    reader.appetite = 0
+    world.send(world.client("p", "b"), "old", [b"once"])
+    world.run_for(1)
+    world.kill_broker("b")
+    world.run_for(100)
+    reader.subscribed.inbox.put_batch(
+        "new",
+        Batch.of_one(7, 1, "q", Contents([b"new"]), 0).body + bytes(16),
+        world.now,
+        lambda *_: None,
+        world.now,
+    )
+    world.start_broker("b")
+    world.run_for(20)
+    reader.appetite = float("inf")
+    world.run_for(1)
+    assert reader.payloads == [b"once", b"new"]

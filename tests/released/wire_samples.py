@@ -186,6 +186,8 @@ SEQUENCED = {
             has_ended=True,
             started_us=6,
             left_us=5,
+            has_returners=True,
+            keepalive_ms=7,
         ),
     ),
     "PHASE": (peering.PHASE, peering.Phase(epoch=1, phase=2)),

@@ -519,6 +519,8 @@ local BODIES = {
         { is = "Number", name = "has_ended", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
         { is = "Number", name = "started_us", type = "uint64", size = 8 },
         { is = "Number", name = "left_us", type = "uint64", size = 8 },
+        { is = "Number", name = "has_returners", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
+        { is = "Number", name = "keepalive_ms", type = "uint32", size = 4 },
     } },
     [47] = { is = "Group", name = "capacity", members = {
         { is = "Number", name = "room", type = "int64", size = 8 },

@@ -35,11 +35,15 @@ class _Absent:
 
 class Absences:
     def __init__(
-        self, settings: BrokerSettings, hold: Callable[[Parcel], None], release: Callable[[Parcel], None]
+        self,
+        settings: BrokerSettings,
+        unnoticed: Callable[[], float],
+        hold: Callable[[Parcel], None],
+        release: Callable[[Parcel], None],
     ) -> None:
         """`hold` and `release` are for a parcel's supplies."""
         self.bytes = 0
-        self.lately = Lately(settings)
+        self.lately = Lately(settings, unnoticed)
         self._max_bytes = settings.queue_bytes
         self._hold = hold
         self._release = release
@@ -66,10 +70,10 @@ class Absences:
             self._kept.append(parcel)
             self.bytes += parcel.batch.weight
         self._kept = deque(sorted(self._kept, key=lambda parcel: parcel.serial))
-        unnoticed = (each.serial for each in self._kept if each.batch.arrived >= now - self.lately.span)
+        unnoticed = (each.serial for each in self._kept if each.batch.arrived >= now - self.lately.span())
         serial = min(serial, next(unnoticed, serial))
         overflowed_at = (
-            self.lately.overflowed_at if self.lately.overflowed_at >= now - self.lately.span else None
+            self.lately.overflowed_at if self.lately.overflowed_at >= now - self.lately.span() else None
         )
         for broker, name in brokers.items():
             self._absent.setdefault(broker, _Absent(name, serial, overflowed_at)).is_back = False

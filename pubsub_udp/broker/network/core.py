@@ -59,8 +59,10 @@ class Network(Federation):
         self.neighbours = Neighbours()
         self._sessions = sessions
         self._arrivals = Arrivals(exchange)
-        self.forwarding = Forwarding(router, exchange, self._arrivals, self.neighbours.at)
         self._incarnations = Incarnations(own, exchange, facts, self._arrivals, self.neighbours, now)
+        self.forwarding = Forwarding(
+            router, exchange, self._arrivals, self.neighbours.at, self._incarnations.unnoticed
+        )
         self.outbox = Outbox(router, self.forwarding, exchange, self._incarnations)
         self._calls = Calls(router, facilities.commands, sessions.evict, self.neighbours.at)
         self._recall = Recall(router, exchange, self.neighbours.at, random)
@@ -158,6 +160,9 @@ class Network(Federation):
 
     def may_be_wanted(self, topic: str) -> bool:
         return not self.is_alone and (not self.router.is_ready or self.router.model.may_be_wanted(topic))
+
+    def on_returning_client(self, now: float) -> None:
+        self._incarnations.note_returning_client(now)
 
     def objection_to_client(self, rts: Rts, key_name: str) -> Code:
         return self._roster.objection(rts, key_name)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Exchange, Topic
 from pubsub_udp.broker.network.arrivals import Arrivals
-from pubsub_udp.broker.network.lately import KEEPALIVES_UNNOTICED
 from pubsub_udp.broker.network.neighbour import Neighbour
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.selection import OpenedBatch
@@ -41,8 +40,14 @@ class _Arrival(NamedTuple):
 
 class Forwarding:
     def __init__(
-        self, router: Router, exchange: Exchange, arrivals: Arrivals, neighbour: Callable[[Hop], Neighbour]
+        self,
+        router: Router,
+        exchange: Exchange,
+        arrivals: Arrivals,
+        neighbour: Callable[[Hop], Neighbour],
+        unnoticed: Callable[[], float],
     ) -> None:
+        self._unnoticed = unnoticed
         self.wasted = 0  # messages that came, and that nobody here or further on wanted
         self._router = router
         self._exchange = exchange
@@ -157,8 +162,7 @@ class Forwarding:
 
     def _deliver_gap(self, topic: str, gap: GapNotice, born: float, envelope: Envelope, now: float) -> None:
         if envelope.stage & UNNOTICED:
-            span = KEEPALIVES_UNNOTICED * self._exchange.settings.peer_keepalive
-            self._arrivals.tell_all(topic, made_before=born, made_after=born - span)
+            self._arrivals.tell_all(topic, made_before=born, made_after=born - self._unnoticed())
         elif envelope.stage & RECENT:
             self._arrivals.tell_all(topic, made_before=born)
         else:

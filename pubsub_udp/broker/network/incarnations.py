@@ -7,7 +7,8 @@ When it is out of reach for good, this broker's subscribers get a gap, unless on
 - It never published. It says so itself when it stops in good order, and its store says so after a crash.
 
 An incarnation that this broker never met counts too. Brokers pass on those that they know of, a store names
-the last one that published on it, and without a store one may have run whenever a name was away for a while.
+the last one that published on it, and without a store one may have run whenever a name was away for a while,
+or clients have come back to a name that nobody has met.
 """
 
 from collections import Counter
@@ -24,6 +25,7 @@ from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.peering import Incarnation
 
 LAST_PUBLISHER: Final = "last incarnation that published"  # the name of a fact in the store
+KEEPALIVES_UNNOTICED: Final = 5
 HANDOVER: Final = 2.0  # seconds for a successor to show which streams go on through it
 RESTART_TIME: Final = 1.0  # seconds; too short for a process to start, confirm, stop and start again
 MAX_DEPARTED: Final = 1000
@@ -42,6 +44,7 @@ class _Known:
     has_checked_predecessors: bool = False
     is_given_up: bool = False
     is_succeeded: bool = False
+    is_stranger: bool = False  # nothing shows an earlier run of its name, so far
 
 
 class Incarnations:
@@ -57,7 +60,9 @@ class Incarnations:
         """`facts` are those that the store held at the start."""
         last = facts.get(LAST_PUBLISHER)
         state = Incarnation(own, 1, exchange.settings.name, last is not None, int.from_bytes(last or b""))
+        state = state._replace(keepalive_ms=round(exchange.settings.peer_keepalive * 1000))
         self.has_published = False
+        self._longest_keepalive = exchange.settings.peer_keepalive
         self._own = _Known(state, now, now, None)
         self._known = {own: self._own}
         self._exchange = exchange
@@ -66,6 +71,14 @@ class Incarnations:
         self._is_in_store = last is not None
         self._is_store_new_to_networks = exchange.journal is not None and HAS_HAD_PEERS not in facts
         self._ready_tree: Tree | None = None
+
+    def unnoticed(self) -> float:
+        """Return how long a broker may have been out of reach before it left the tree, over any link."""
+        return KEEPALIVES_UNNOTICED * self._longest_keepalive
+
+    def note_returning_client(self, now: float) -> None:
+        if not self._own.state.knows_last_publisher:
+            self._announce(self._own.state._replace(has_returners=True), now)
 
     def started_at(self, broker: int) -> float:
         """Return when a broker in reach started, or minus infinity if it does not say."""
@@ -122,6 +135,8 @@ class Incarnations:
             known.is_up_to_date, known.is_given_up = state.never_published, False
             is_news = True
         if is_news:
+            self._longest_keepalive = max(self._longest_keepalive, state.keepalive_ms / 1000)
+            self._check_returners(known)
             self._spread(known, came_from, now)
 
     def on_epoch(self, before: Tree, tree: Tree, now: float) -> None:
@@ -204,12 +219,20 @@ class Incarnations:
         if has_missed:
             self._tell_of_gap(successor.started_at)
         elif state.version and not state.knows_last_publisher and not earlier:
-            self._suspect_forgotten_name(successor)
+            successor.is_stranger = True
+            self._check_returners(successor)
+            if successor.is_stranger:
+                self._suspect_forgotten_name(successor)
         for each in earlier:
             if not has_missed and not each.is_given_up:
                 self._tell_of_streams(each)
             each.is_up_to_date = each.is_given_up = each.is_succeeded = True
         return [each.state.broker for each in earlier]
+
+    def _check_returners(self, known: _Known) -> None:
+        if known.is_stranger and known.state.has_returners:
+            known.is_stranger = False
+            self._tell_of_gap(known.started_at)
 
     def _suspect_forgotten_name(self, stranger: _Known) -> None:
         """Tell the subscriptions that are older than all brokers, if nobody remembers this one's last run.

@@ -5,15 +5,13 @@ confirm until we notice it too has to be kept for them as well.
 """
 
 from collections import deque
-from collections.abc import Sequence
-from typing import Final, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.peering import Supply
-
-KEEPALIVES_UNNOTICED: Final = 5  # for so long a broker may have been out of reach before it left the tree
 
 
 class Parcel(NamedTuple):
@@ -26,8 +24,8 @@ class Parcel(NamedTuple):
 class Lately:
     """The replay buffer holds the same batches, so this costs little."""
 
-    def __init__(self, settings: BrokerSettings) -> None:
-        self.span = KEEPALIVES_UNNOTICED * settings.peer_keepalive
+    def __init__(self, settings: BrokerSettings, span: Callable[[], float]) -> None:
+        self.span = span
         self.overflowed_at = -NEVER  # the arrival of the last batch that was dropped for want of room
         self._max_bytes = min(settings.replay_bytes, settings.queue_bytes)
         self._bytes = 0
@@ -41,7 +39,7 @@ class Lately:
             self._drop_oldest()
 
     def expire(self, now: float) -> None:
-        while self._parcels and self._parcels[0].batch.arrived < now - self.span:
+        while self._parcels and self._parcels[0].batch.arrived < now - self.span():
             self._drop_oldest()
 
     def take(self, now: float) -> deque[Parcel]:

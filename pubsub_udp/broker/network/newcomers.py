@@ -17,11 +17,9 @@ from pubsub_udp.wire.envelope import RECENT
 
 
 class Newcomers:
-    def __init__(self, buffer: ReplayBuffer, incarnations: Incarnations, unnoticed: float) -> None:
-        """`unnoticed` is how long a broker may have been out of reach before it left the tree."""
+    def __init__(self, buffer: ReplayBuffer, incarnations: Incarnations) -> None:
         self._buffer = buffer
         self._incarnations = incarnations
-        self._unnoticed = unnoticed
         self._owed: dict[int, None] = {}
         self._up_to_date_at: dict[int, float] = {}  # for brokers that have left since
 
@@ -29,7 +27,7 @@ class Newcomers:
         """All batches that arrived before `confirmed_to` have been confirmed."""
         for broker in before.brokers:
             if broker not in tree.brokers and broker not in self._owed:
-                self._up_to_date_at.setdefault(broker, confirmed_to - self._unnoticed)
+                self._up_to_date_at.setdefault(broker, confirmed_to - self._incarnations.unnoticed())
         for broker in tree.brokers:
             if broker not in before.brokers and broker not in kept_for:
                 self._owed[broker] = None
@@ -53,7 +51,7 @@ class Newcomers:
         """Go back to when a predecessor left, since its subscribers may have resumed at the newcomer."""
         if not brokers:
             return
-        left_at = min(map(self._incarnations.predecessor_left_at, brokers)) - self._unnoticed
+        left_at = min(map(self._incarnations.predecessor_left_at, brokers)) - self._incarnations.unnoticed()
         start = min(left_at, *map(self._owed_from, brokers))
         for topic in self._buffer.topics:
             for batch in self._buffer.since(topic, start):

@@ -69,12 +69,14 @@ class Outbox:
     def __init__(
         self, router: Router, forwarding: Forwarding, exchange: Exchange, incarnations: Incarnations
     ) -> None:
-        self.absences = Absences(exchange.settings, self._hold_supplies, self._release_supplies)
+        self.absences = Absences(
+            exchange.settings, incarnations.unnoticed, self._hold_supplies, self._release_supplies
+        )
         self.bytes = 0
         self._router = router
         self._forwarding = forwarding
         self._incarnations = incarnations
-        self._newcomers = Newcomers(exchange.replay_buffer, incarnations, self.absences.lately.span)
+        self._newcomers = Newcomers(exchange.replay_buffer, incarnations)
         self._queues: dict[str, _Queue] = {}
         self._serial = 0
         self._gates: dict[str, deque[int]] = {}  # by topic: serials from which on an advertisement is awaited

@@ -37,6 +37,7 @@ class Mishaps:
         self.story: list[str] = []
         self.has_crashed = False  # or was stopped
         self.has_rotted = False
+        self.has_lost_writes = False  # a broker has stopped while its disk failed
         self.under_way = 0  # with those that have not begun
         self.patient = 0  # those of them that only wait for the product
         self.duration = 0.0  # from the start of the first to the end of the last
@@ -109,6 +110,7 @@ class Mishaps:
             yield from self._wait_until(lambda: broker.is_closed, CLOSE_WAIT)
         overlay.kill_broker(name, closes_port=how != "loses its machine", has_crashed=how != "stops")
         if self.plan.has_stores:
+            self.has_lost_writes |= overlay.disks[name].problem is not None
             self.volume(name).boots += how == "loses its machine"
 
     def start(self, name: str) -> Waits:

@@ -27,7 +27,9 @@ class Loss(Checker):
             untold = self._untold(watcher)
             self.require(not untold, f"{watcher.title} lacks {untold}, {told}")
             complaint = f"{watcher.title} lacks {missing}, {told}"
-            self.require(self._may_lose or self._has_only_early_holes(watcher), complaint)
+            # A plain subscription is answered on a failing disk, and then a restart may forget it.
+            is_forgotten = mishaps.has_lost_writes and not watcher.is_durable and not missing
+            self.require(self._may_lose or is_forgotten or self._has_only_early_holes(watcher), complaint)
             for gap in watcher.reader.gaps:
                 self.require(gap.reason != "store damaged" or mishaps.has_rotted, complaint)
                 # No trial comes near the limits of retention, whatever its wall clocks do.
