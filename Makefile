@@ -45,7 +45,7 @@ fuzz: $(INSTALLED)  ## each parser under atheris, which only this needs
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check atheris
 	for target in $(FUZZ_TARGETS); do $(BIN)/python -m tools.fuzz.run $$target $(FUZZ_SECONDS) || exit 1; done
 
-bench: $(INSTALLED)  ## beside NATS, ZeroMQ and Mosquitto; ROWS="flood-64 p99" picks rows. Bad links need root
+bench: $(INSTALLED)  ## beside NATS, ZeroMQ, Mosquitto and Zenoh; ROWS="cellular p99" picks rows. Bad links need root
 	@for name in nats mosquitto ip nft ethtool; do sh tools/system_packages.sh $$name || exit 1; done
 	$(BIN)/python -m tools.bench $(ROWS)
 

@@ -1,8 +1,13 @@
-"""Joins the TUN devices `near` and `far`, since not every kernel has netem: `delay_line RATE DELAY QUEUE`."""
+"""Joins the TUN devices `near` and `far`, since not every kernel has netem: `delay_line LINK SEED`.
+
+It loses nothing at random until its cue. SIGUSR1 asks for the time and size of every packet that has entered.
+"""
 
 import fcntl
+import json
 import os
 import select
+import signal
 import struct
 import sys
 from collections import deque
@@ -11,6 +16,7 @@ from random import Random
 from time import monotonic
 
 from pubsub_udp.sim.faults import UDP_AND_IP_HEADERS, Faults, FaultyLink
+from tools.bench.job import Link, await_cue, say
 
 TUNSETIFF = 0x400454CA
 TUN_WITHOUT_PACKET_INFO = 0x0001 | 0x1000
@@ -22,26 +28,48 @@ def open_tun(name: str) -> int:
     return device
 
 
-def main(bandwidth: float, delay: float, queue_time: float) -> None:
+class Direction:
+    """Packets are lost after the bottleneck, so they use it up."""
+
+    def __init__(self, link: Link, seed: str) -> None:
+        self.is_losing = False
+        self.entered: list[tuple[float, int]] = []
+        self.under_way: deque[tuple[float, bytes]] = deque()
+        bottleneck = Faults(bandwidth=link.bandwidth, delay=link.round_trip / 2, queue_time=link.queue)
+        self._bottleneck = FaultyLink(bottleneck, Random())
+        self._losses = FaultyLink(Faults(loss=link.loss, burst=link.burst), Random(seed))
+
+    def enter(self, packet: bytes, now: float) -> None:
+        if packet[0] >> 4 != 4:  # the kernel's own IPv6 router solicitations are nobody's cost
+            return
+        self.entered.append((now, len(packet)))
+        size = len(packet) - UDP_AND_IP_HEADERS
+        for arrival in self._bottleneck.arrivals(size, now):
+            if not self.is_losing or self._losses.arrivals(size, now):
+                self.under_way.append((arrival, packet))
+
+
+def main(link: Link, seed: str) -> None:
     near, far = open_tun("near"), open_tun("far")
-    faults = Faults(bandwidth=bandwidth, delay=delay, queue_time=queue_time)
-    ways = [(*ends, FaultyLink(faults, Random()), deque()) for ends in ((near, far), (far, near))]
+    there, back = Direction(link, f"{seed} there"), Direction(link, f"{seed} back")
+    signal.signal(signal.SIGUSR1, lambda *_: say("progress", entered=there.entered + back.entered))
     with suppress(PermissionError):  # or a wait for a core would add to the link's delay
         os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
-    print("ready", flush=True)
+    say("ready")
     while True:
-        due = min((under_way[0][0] for *_, under_way in ways if under_way), default=monotonic() + 1)
-        readable = select.select([near, far], [], [], max(0.0, due - monotonic()))[0]
-        for source, sink, link, under_way in ways:
+        due = min((way.under_way[0][0] for way in (there, back) if way.under_way), default=monotonic() + 1)
+        readable = select.select([near, far, sys.stdin], [], [], max(0.0, due - monotonic()))[0]
+        if sys.stdin in readable:
+            await_cue()
+            there.is_losing = back.is_losing = True
+        for source, sink, way in ((near, far, there), (far, near, back)):
             with suppress(BlockingIOError):
                 while source in readable:
-                    packet = os.read(source, 2048)
-                    arrivals = link.arrivals(len(packet) - UDP_AND_IP_HEADERS, monotonic())
-                    under_way += ((arrival, packet) for arrival in arrivals)
-            while under_way and under_way[0][0] <= monotonic():
+                    way.enter(os.read(source, 2048), monotonic())
+            while way.under_way and way.under_way[0][0] <= monotonic():
                 with suppress(OSError):  # the device is not up yet
-                    os.write(sink, under_way.popleft()[1])
+                    os.write(sink, way.under_way.popleft()[1])
 
 
 if __name__ == "__main__":
-    main(*map(float, sys.argv[1:]))
+    main(Link(*json.loads(sys.argv[1])), sys.argv[2])

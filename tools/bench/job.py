@@ -3,14 +3,28 @@
 import gc
 import json
 import os
+import sys
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import cycle, islice
 from operator import length_hint
-from typing import Any
+from typing import Any, NamedTuple
 
 PATIENCE = 120
+
+
+class Link(NamedTuple):
+    """The same in each direction. Times are in seconds."""
+
+    round_trip: float
+    loss: float = 0
+    burst: float = 1  # the mean number of packets lost in a row
+    bandwidth: float = 20e6
+
+    @property
+    def queue(self) -> float:
+        return self.round_trip
 
 
 @dataclass(frozen=True)
@@ -32,10 +46,10 @@ class Job:
 
 
 class Tally:
-    """What a subscriber's process has got. It is read off the iterators, so counting costs nothing."""
+    """How far a client's process is. Arrivals are read off the iterators, so counting costs nothing."""
 
     def __init__(self) -> None:
-        self.times: list[float] = []  # of each arrival, in a paced job
+        self.times: list[float] = []  # of each departure or arrival, in a paced job
         self._lists: list[tuple[int, Iterator[Any]]] = []
 
     def expect(self, items: list[Any]) -> Iterator[Any]:
@@ -54,9 +68,13 @@ def say(event: str, **figures: object) -> None:
         line = line[os.write(1, line) :]
 
 
-def schedule(job: Job) -> Iterator[float]:
+def await_cue() -> float:
+    """Wait until the benchmark names the time to start, and return it. A parent that has died ends this."""
+    return float(sys.stdin.readline() or sys.exit())
+
+
+def schedule(job: Job, start: float) -> Iterator[float]:
     """How long to sleep before each message of a paced job."""
-    start = time.monotonic()
     for number in range(job.count):
         yield max(0.0, start + (number + 1) / job.rate - time.monotonic())
 

@@ -1,5 +1,6 @@
 """Bad links, between network namespaces that this makes. They treat TCP and UDP alike, and need root."""
 
+import json
 import os
 import subprocess
 import sys
@@ -7,11 +8,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 
+from tools.bench.job import Link
 from tools.bench.processes import Child, Host, find_program
 
 OFFLOADS = ("tso", "gso", "gro", "tx-udp-segmentation", "tx-gso-list")
 LOSS_RULE = """table inet loss {{ chain input {{ type filter hook input priority 0;
-    iifname "{device}" meta l4proto {{ tcp, udp }} numgen random mod 1000 < {thousandths} drop
+    meta l4proto {{ tcp, udp }} numgen random mod 1000 < {thousandths} drop
 }}; }}"""
 
 _numbers = count()
@@ -33,11 +35,6 @@ def namespace(address: str) -> Iterator[Host]:
         run(Host(), "ip", "netns", "delete", str(host.namespace))
 
 
-def drop_on_arrival(host: Host, device: str, loss: float) -> None:
-    if loss:
-        run(host, "nft", "-f", "-", text=LOSS_RULE.format(device=device, thousandths=round(1000 * loss)))
-
-
 @contextmanager
 def lossy_loopback(loss: float, tcp: str) -> Iterator[Host]:
     """Without offloads, so that the rule meets the packets that an Ethernet would carry.
@@ -48,27 +45,25 @@ def lossy_loopback(loss: float, tcp: str) -> Iterator[Host]:
         run(host, "ip", "link", "set", "lo", "mtu", "1500")
         run(host, "ethtool", "-K", "lo", *(word for offload in OFFLOADS for word in (offload, "off")))
         run(host, "ip", "route", "change", "local", host.address, "dev", "lo", "congctl", tcp)
-        drop_on_arrival(host, "lo", loss)
+        if loss:
+            run(host, "nft", "-f", "-", text=LOSS_RULE.format(thousandths=round(1000 * loss)))
         yield host
 
 
 @contextmanager
-def bottleneck(
-    bandwidth: float, round_trip: float, queue: float, loss: float, tcp: str | None = None
-) -> Iterator[tuple[Host, Host]]:
-    """Two hosts. Packets are lost after the bottleneck, so they use it up. `queue` is in seconds.
+def bottleneck(link: Link, tcp: str | None = None, seed: int = 0) -> Iterator[tuple[Host, Host, Child]]:
+    """Two hosts, and the delay line between them, whose loss begins when it is cued.
 
     `tcp` names a congestion control, which overrules any that a socket asks for.
     """
     with namespace("10.78.0.1") as near, namespace("10.78.0.2") as far:
-        settings = map(str, (bandwidth, round_trip / 2, queue))
+        settings = json.dumps(link), str(seed)
         with Child(near, [sys.executable, "-m", "tools.bench.delay_line", *settings]) as line:
-            line.await_line("ready")
+            line.next_report()
             run(near, "ip", "link", "set", "far", "netns", str(far.namespace))
             for host, device in ((near, "near"), (far, "far")):
                 run(host, "ip", "address", "add", f"{host.address}/24", "dev", device)
                 run(host, "ip", "link", "set", device, "up", "txqueuelen", "10000")
                 if tcp:
                     run(host, "ip", "route", "change", "10.78.0.0/24", "dev", device, "congctl", tcp)
-                drop_on_arrival(host, device, loss)
-            yield near, far
+            yield near, far, line

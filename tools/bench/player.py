@@ -1,4 +1,4 @@
-"""One process of a run: `player SYSTEM ROLE HOST PORT [JOB]`. SIGUSR1 asks a subscriber how far it is."""
+"""One process of a run: `player SYSTEM ROLE HOST PORT [JOB]`. SIGUSR1 asks a client how far it is."""
 
 import json
 import resource
@@ -11,12 +11,13 @@ from tools.bench.job import Job, Tally
 
 def main(system: str, role: str, host: str, port: str, *job: str) -> None:
     arguments: list[object] = [host, int(port), *(Job(**json.loads(each)) for each in job)]
-    if role == "subscribe":
+    if role in ("publish", "subscribe"):
         tally = Tally()
         signal.signal(signal.SIGUSR1, lambda *_: tally.report("progress"))
         arguments.append(tally)
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     getattr(import_module(f"tools.bench.systems.{system}"), role)(*arguments)
+    sys.stdin.read()  # until it is ended, since Python's exit would take a core from runs that are not over
 
 
 if __name__ == "__main__":

@@ -7,15 +7,20 @@ import shutil
 import signal
 import subprocess
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import click
 
 from tools.bench.job import PATIENCE
 
 ROOT = Path(__file__).parents[2]
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Host(NamedTuple):
@@ -42,6 +47,7 @@ class Child:
         self._title = " ".join(command)
         self._process = subprocess.Popen(
             host.wrap(command),
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -68,6 +74,10 @@ class Child:
     def kill(self) -> None:
         self._process.kill()
 
+    def cue(self, start: float) -> None:
+        with suppress(BrokenPipeError):  # the wait for its next report tells why it has ended
+            os.write(self._process.stdin.fileno(), f"{start}\n".encode())
+
     def check(self) -> None:
         """A system that has crashed must not pass for a slow one."""
         if self._process.poll():
@@ -90,7 +100,24 @@ class Child:
         self._process.send_signal(signal.SIGUSR1)
         return self.next_report()
 
+    def last_report(self, within: float) -> dict[str, Any]:
+        """Return the report that it is done, or else how far it has come by then."""
+        try:
+            return self.next_report(max(0.0, within))
+        except TimeoutError:
+            return self.progress()
+
     def _read(self) -> None:
         for line in self._process.stdout or ():
             self._lines.put(line)
         self._lines.put(None)
+
+
+def all_at_once(function: Callable[[Item], Result], items: Sequence[Item]) -> dict[Item, Result]:
+    with ThreadPoolExecutor(len(items)) as pool:
+        try:
+            return dict(zip(items, pool.map(function, items), strict=True))
+        except BaseException:
+            for child in list(Child.running):  # or Ctrl-C would wait for the whole run
+                child.kill()
+            raise

@@ -1,20 +1,20 @@
 """The rows of the table: what is measured in one run, and what the medians have to show."""
 
 import os
+import random
 import subprocess
 import sys
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Final, NamedTuple
 
-from tools.bench.job import Job
+from tools.bench.job import Job, Link
 from tools.bench.links import bottleneck, lossy_loopback
-from tools.bench.processes import Child, Host
+from tools.bench.processes import Child, Host, all_at_once
 from tools.bench.runs import (
     BBR,
     CUBIC,
@@ -26,25 +26,18 @@ from tools.bench.runs import (
     flood_rate,
     flowing,
     latencies,
+    percentile,
     serving,
 )
+from tools.bench.targets import Figures, Target, plain, ratio
 
 PEERS: Final = (NATS, ZEROMQ, MOSQUITTO)
 ALL: Final = (OURS, *PEERS)
-LINK_RATE: Final = 20e6
+SHARED_LINK: Final = Link(0.04)
 BULK: Final = Job(100_000, 1024)
 SMALL_FLOOD: Final = Job(1_000_000)
 IDLE_CLIENTS: Final = 5000
 PLOTTED_LOSSES: Final = (0, 1, 2, 5, 10, 20)  # percent
-
-Figures = dict[str, float]
-
-
-class Target(NamedTuple):
-    title: str
-    figure: Callable[[Figures], float]  # of the medians
-    least: float = 0
-    most: float = float("inf")
 
 
 class Row(NamedTuple):
@@ -52,16 +45,6 @@ class Row(NamedTuple):
     measure: Callable[[], Figures]
     targets: list[Target]
     needs_root: bool = False
-
-
-def all_at_once(measure: Callable[[str], float]) -> Figures:
-    with ThreadPoolExecutor(len(ALL)) as pool:
-        try:
-            return dict(zip(ALL, pool.map(measure, ALL), strict=True))
-        except BaseException:
-            for child in list(Child.running):  # or Ctrl-C would wait for the whole run
-                child.kill()
-            raise
 
 
 def floods(job: Job, systems: tuple[str, ...] = ALL, loss: float = 0, tcp: str = "cubic") -> Figures:
@@ -84,32 +67,31 @@ def percentiles(
         with nullcontext(Host()) if loss is None else lossy_loopback(loss, tcp) as host:
             with serving(system, host) as service:
                 found = latencies(service, job)
-            return found[min(int(share * len(found)), len(found) - 1)]
+            return percentile(found, share)
 
     if not together:
         return {system: measure(system) for system in ALL}
-    return all_at_once(measure)
+    return all_at_once(measure, ALL)
 
 
-def percent_of_link(messages_a_second: float) -> float:
-    return 100 * messages_a_second * BULK.size * 8 / LINK_RATE
+def percent_of(link: Link, messages_a_second: float) -> float:
+    return 100 * messages_a_second * BULK.size * 8 / link.bandwidth
 
 
-def long_links(round_trip: float, systems: tuple[str, ...]) -> Figures:
+def long_links(link: Link, systems: tuple[str, ...]) -> Figures:
     def measure(system: str) -> float:
-        with (
-            bottleneck(LINK_RATE, round_trip, round_trip, 0.05, "bbr") as (near, far),
-            serving(system, far) as service,
-        ):
-            return percent_of_link(flood_rate(service, BULK, near, seconds=15))
+        with bottleneck(link, "bbr", seed) as (near, far, line), serving(system, far) as service:
+            line.cue(time.monotonic())
+            return percent_of(link, flood_rate(service, BULK, near, seconds=15))
 
+    seed = random.getrandbits(32)
     return {system: measure(system) for system in systems}
 
 
-def shares(first: str, second: str, queue: float = 0.04) -> Figures:
+def shares(first: str, second: str) -> Figures:
     """The second flow starts 3 s late, and both are measured from 5 s after that."""
     with ExitStack() as stack:
-        near, far = stack.enter_context(bottleneck(LINK_RATE, 0.04, queue, 0))
+        near, far, _ = stack.enter_context(bottleneck(SHARED_LINK))
         subscribers = []
         for system, wait in ((first, 3), (second, 5)):
             service = stack.enter_context(serving(system, far))
@@ -119,7 +101,10 @@ def shares(first: str, second: str, queue: float = 0.04) -> Figures:
         time.sleep(20)
         ends = [each.progress() for each in subscribers]
     rates = [(b["taken"] - a["taken"]) / (b["at"] - a["at"]) for a, b in zip(starts, ends, strict=True)]
-    return {f"{first}, first": percent_of_link(rates[0]), f"{second}, second": percent_of_link(rates[1])}
+    return {
+        f"{first}, first": percent_of(SHARED_LINK, rates[0]),
+        f"{second}, second": percent_of(SHARED_LINK, rates[1]),
+    }
 
 
 def resident_kib(broker: Child) -> float:
@@ -169,18 +154,10 @@ def start_to_exit() -> Figures:
     return dict(zip(("pub", "imports"), map(median, zip(*times, strict=True)), strict=True))
 
 
-def ratio(one: str, other: str, least: float = 0, most: float = float("inf")) -> Target:
-    return Target(f"{one} / {other}", lambda figures: figures[one] / figures[other], least, most)
-
-
 def to_best_peer(best: Callable[..., float], least: float = 0, most: float = float("inf")) -> Target:
     return Target(
         f"{OURS} / the best", lambda got: got[OURS] / best(got[each] for each in PEERS), least, most
     )
-
-
-def plain(name: str, least: float = 0, most: float = float("inf")) -> Target:
-    return Target(name, lambda figures: figures[name], least, most)
 
 
 FAIR: Final = [Target("the smaller share", lambda figures: min(figures.values()), least=100 / 3)]
@@ -237,14 +214,20 @@ ROWS: Final = {
     ),
     "long-link": Row(
         "20 Mbit/s, 40 ms round trip, 5% loss each way, TCP with BBR, % of the link",
-        partial(long_links, 0.04, ALL),
+        partial(long_links, Link(0.04, loss=0.05), ALL),
         [plain(OURS, least=80)],
         needs_root=True,
     ),
     "longer-link": Row(
         "the same with 40 ms each way, % of the link",
-        partial(long_links, 0.08, (OURS, NATS)),
+        partial(long_links, Link(0.08, loss=0.05), (OURS, NATS)),
         [plain(OURS, least=80)],
+        needs_root=True,
+    ),
+    "very-lossy-link": Row(
+        "20 Mbit/s, 40 ms round trip, 25% loss each way, % of the link",
+        partial(long_links, Link(0.04, loss=0.25), (OURS,)),
+        [plain(OURS, least=50)],
         needs_root=True,
     ),
     "two-flows": Row("two of ours on a bottleneck, % of the link", partial(shares, OURS, OURS), FAIR, True),

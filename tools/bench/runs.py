@@ -4,7 +4,8 @@ import json
 import socket
 import sys
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from importlib import import_module
@@ -13,20 +14,35 @@ from typing import Final, NamedTuple
 
 import click
 
-from pubsub_udp.runtime.key_files import new_key, write_key
+from tools.bench.credentials import make_certificate, make_key_file
 from tools.bench.job import PATIENCE, Job
 from tools.bench.processes import Child, Host
 
+
+class System(NamedTuple):
+    module: str
+    environment: Mapping[str, str] = {}
+    make_credentials: Callable[[str, Path], dict[str, str]] = lambda host, folder: {}
+
+
 OURS, SEALED, NATS, ZEROMQ, MOSQUITTO = "pubsub-udp", "sealed", "NATS", "ZeroMQ", "Mosquitto"
+REPAIR_MAX, METERED, METERED_SEALED = "repair max", "metered", "metered, sealed"
+MOSQUITTO_TLS, ZENOH_QUIC, ZENOH_TCP = "Mosquitto TLS", "Zenoh QUIC", "Zenoh TCP"
 CUBIC, BBR = "TCP CUBIC", "TCP BBR"
-MODULES: Final = {
-    OURS: "ours",
-    SEALED: "ours",
-    NATS: "nats",
-    ZEROMQ: "zeromq",
-    MOSQUITTO: "mosquitto",
-    CUBIC: "tcp",
-    BBR: "tcp",
+SYSTEMS: Final = {
+    OURS: System("ours"),
+    SEALED: System("ours", make_credentials=make_key_file),
+    REPAIR_MAX: System("ours", {"BENCH_REPAIR": "max"}),
+    METERED: System("ours", {"BENCH_LINK": "metered"}),
+    METERED_SEALED: System("ours", {"BENCH_LINK": "metered"}, make_key_file),
+    NATS: System("nats"),
+    ZEROMQ: System("zeromq"),
+    MOSQUITTO: System("mosquitto"),
+    MOSQUITTO_TLS: System("mosquitto", make_credentials=make_certificate),
+    ZENOH_QUIC: System("zenoh", {"BENCH_LOCATOR": "udp/{}?rel=1"}),
+    ZENOH_TCP: System("zenoh", {"BENCH_LOCATOR": "tcp/{}"}),
+    CUBIC: System("tcp", {"BENCH_TCP": "cubic"}),
+    BBR: System("tcp", {"BENCH_TCP": "bbr"}),
 }
 LONGEST_FLOOD: Final = 5.0  # a system that has not finished by then is judged by what has arrived
 
@@ -41,8 +57,8 @@ class Service(NamedTuple):
     broker: Child | None
 
     def player(self, role: str, job: Job, at: Host | None = None) -> Child:
-        arguments = [MODULES[self.system], role, self.host.address, str(self.port), json.dumps(asdict(job))]
-        command = [sys.executable, "-m", "tools.bench.player", *arguments]
+        arguments = [role, self.host.address, str(self.port), json.dumps(asdict(job))]
+        command = [sys.executable, "-m", "tools.bench.player", SYSTEMS[self.system].module, *arguments]
         return Child(at or self.host, command, self.environment)
 
 
@@ -64,18 +80,15 @@ def free_port() -> int:
 
 @contextmanager
 def serving(system: str, host: Host) -> Iterator[Service]:
-    port = free_port()
+    port, setup = free_port(), SYSTEMS[system]
     if system in (CUBIC, BBR):
-        yield Service(system, host, port, {"BENCH_TCP": system.split()[1].lower()}, None)
+        yield Service(system, host, port, {**setup.environment}, None)
         return
-    module = import_module(f"tools.bench.systems.{MODULES[system]}")
+    module = import_module(f"tools.bench.systems.{setup.module}")
     with tempfile.TemporaryDirectory() as folder:
-        command, environment = module.broker_command(host.address, port, Path(folder)), {}
-        if system == SEALED:
-            key = Path(folder, "bench.key")
-            write_key(key, new_key("bench", publish=("#",), subscribe=("#",)))
-            command, environment = [*command, f"--key-file={key}"], {"BENCH_KEY_FILE": str(key)}
-        with Child(host, command) as broker:
+        environment = {**setup.environment, **setup.make_credentials(host.address, Path(folder))}
+        command = module.broker_command(host.address, port, Path(folder), environment)
+        with Child(host, command, environment) as broker:
             broker.await_line(module.READY)
             yield Service(system, host, port, environment, broker)
 
@@ -96,18 +109,20 @@ def flood_rate(
 ) -> float:
     """Deliveries a second, from the first call of `publish` to the last arrival."""
     with flowing(service, job, source) as flow:
-        try:
-            end = flow.subscriber.next_report(seconds)
-        except TimeoutError:
-            end = flow.subscriber.progress()
+        end = flow.subscriber.last_report(seconds)
         if not end["taken"]:
             raise click.ClickException(f"{service.system} delivered nothing in {seconds:g} s")
         return end["taken"] / (end["at"] - flow.started_at)
 
 
+def percentile(ordered: list[float], share: float) -> float:
+    return ordered[min(int(share * len(ordered)), len(ordered) - 1)]
+
+
 def latencies(service: Service, job: Job) -> list[float]:
     """Sorted, in milliseconds, from before `publish` to after the subscriber's step."""
     with flowing(service, job) as flow:
+        flow.publisher.cue(time.monotonic())
         arrivals = flow.subscriber.next_report(job.count / job.rate + 3 * PATIENCE)["times"]
         departures = flow.publisher.next_report()["times"]
     return sorted(

@@ -1,5 +1,6 @@
-"""Mosquitto with paho-mqtt, at QoS 1."""
+"""Mosquitto with paho-mqtt, at QoS 1, with TLS if it is given a certificate."""
 
+import os
 import queue
 import socket
 import threading
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from paho.mqtt.client import CallbackAPIVersion, Client, MQTTMessage
 
-from tools.bench.job import PATIENCE, Job, Tally, mismatch, say, schedule
+from tools.bench.job import PATIENCE, Job, Tally, await_cue, mismatch, say, schedule
 from tools.bench.processes import find_program
 
 READY = " running"
@@ -19,10 +20,14 @@ max_inflight_messages 1000
 max_queued_messages 0
 connection_messages false
 """
+# Started by root, it would become a user who cannot read the certificate.
+TLS_CONFIG = "certfile {0}\nkeyfile {0}\nuser root\n"
 
 
-def broker_command(host: str, port: int, folder: Path) -> list[str]:
-    (folder / "mosquitto.conf").write_text(f"listener {port} {host}\n{CONFIG}")
+def broker_command(host: str, port: int, folder: Path, environment: dict[str, str]) -> list[str]:
+    certificate = environment.get("BENCH_CERTIFICATE")
+    tls = TLS_CONFIG.format(certificate) if certificate else ""
+    (folder / "mosquitto.conf").write_text(f"listener {port} {host}\n{tls}{CONFIG}")
     return [find_program("mosquitto"), "-c", str(folder / "mosquitto.conf")]
 
 
@@ -32,29 +37,31 @@ def connect(host: str, port: int) -> Client:
     client.connect_timeout = PATIENCE
     client.on_connect = lambda *_: is_connected.set()
     client.on_socket_open = lambda _, __, sock: sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if certificate := os.environ.get("BENCH_CERTIFICATE"):
+        client.tls_set(certificate)
     client.connect(host, port)
     client.loop_start()
     is_connected.wait()
     return client
 
 
-def publish(host: str, port: int, job: Job) -> None:
-    messages, times, client = job.messages(), [], connect(host, port)
+def publish(host: str, port: int, job: Job, tally: Tally) -> None:
+    messages, times, client = job.messages(), tally.times, connect(host, port)
     room: queue.SimpleQueue[None] = queue.SimpleQueue()  # paho would queue until its 16-bit ids run out
     for _ in range(WINDOW):
         room.put(None)
     client.on_publish = lambda *_: room.put(None)
     say("started")
-    waits = schedule(job)
+    waits = schedule(job, await_cue()) if job.rate else None
     for topic, payload in messages:
-        if job.rate:
+        if waits:
             time.sleep(next(waits))
             times.append(time.monotonic())
         room.get()
         client.publish(topic, payload, qos=1)
     for _ in range(WINDOW):
         room.get()
-    say("done", times=times)
+    tally.report("done")
 
 
 def subscribe(host: str, port: int, job: Job, tally: Tally) -> None:

@@ -8,24 +8,25 @@ import nats
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 
-from tools.bench.job import PATIENCE, Job, Tally, mismatch, say, schedule
+from tools.bench.job import PATIENCE, Job, Tally, await_cue, mismatch, say, schedule
 from tools.bench.processes import find_program
 
 READY = "Server is ready"
 NO_DROPS = "max_pending: 2000000000\nwrite_deadline: 120s\n"
 
 
-def broker_command(host: str, port: int, folder: Path) -> list[str]:
+def broker_command(host: str, port: int, folder: Path, environment: dict[str, str]) -> list[str]:
     (folder / "nats.conf").write_text(f"listen: {host}:{port}\n{NO_DROPS}")
     return [find_program("nats-server"), "-c", str(folder / "nats.conf")]
 
 
-def publish(host: str, port: int, job: Job) -> None:
+def publish(host: str, port: int, job: Job, tally: Tally) -> None:
     async def main() -> None:
         client = await nats.connect(f"nats://{host}:{port}", connect_timeout=PATIENCE)
         say("started")
         if job.rate:
-            for wait, (topic, payload) in zip(schedule(job), messages, strict=True):
+            waits = schedule(job, await asyncio.to_thread(await_cue))
+            for wait, (topic, payload) in zip(waits, messages, strict=True):
                 await asyncio.sleep(wait)
                 times.append(time.monotonic())
                 await client.publish(topic, payload)
@@ -36,9 +37,9 @@ def publish(host: str, port: int, job: Job) -> None:
         await client.close()
 
     subjects = {topic: topic.replace("/", ".") for topic in job.topic_names()}
-    messages, times = [(subjects[topic], payload) for topic, payload in job.messages()], []
+    messages, times = [(subjects[topic], payload) for topic, payload in job.messages()], tally.times
     asyncio.run(main())
-    say("done", times=times)
+    tally.report("done")
 
 
 def subscribe(host: str, port: int, job: Job, tally: Tally) -> None:

@@ -1,4 +1,4 @@
-"""pubsub-udp, with default settings. The sealed variant adds only a key."""
+"""pubsub-udp, with default settings. Variants add a key, or the publisher's `repair` or `link`."""
 
 import os
 import sys
@@ -8,32 +8,35 @@ from pathlib import Path
 import trio
 
 import pubsub_udp
-from tools.bench.job import Job, Tally, mismatch, say, schedule
+from tools.bench.job import Job, Tally, await_cue, mismatch, say, schedule
 
 READY = "listening on"
 KEY_FILE = os.environ.get("BENCH_KEY_FILE")
+LINK_OPTIONS = {"repair": os.environ.get("BENCH_REPAIR"), "link": os.environ.get("BENCH_LINK", "default")}
 
 
-def broker_command(host: str, port: int, folder: Path) -> list[str]:
-    return [sys.executable, "-m", "pubsub_udp", "broker", f"--listen={host}:{port}", "--open"]
+def broker_command(host: str, port: int, folder: Path, environment: dict[str, str]) -> list[str]:
+    keys = [f"--key-file={environment['BENCH_KEY_FILE']}"] if "BENCH_KEY_FILE" in environment else []
+    return [sys.executable, "-m", "pubsub_udp", "broker", f"--listen={host}:{port}", "--open", *keys]
 
 
-def publish(host: str, port: int, job: Job) -> None:
+def publish(host: str, port: int, job: Job, tally: Tally) -> None:
     async def main() -> None:
-        async with pubsub_udp.connect(f"{host}:{port}", key_file=KEY_FILE) as client:
+        async with pubsub_udp.connect(f"{host}:{port}", key_file=KEY_FILE, **LINK_OPTIONS) as client:
             say("started")
             if not job.rate:
                 for topic, payload in messages:
                     await client.publish(topic, payload)
                 return
-            for wait, (topic, payload) in zip(schedule(job), messages, strict=True):
+            waits = schedule(job, await trio.to_thread.run_sync(await_cue))
+            for wait, (topic, payload) in zip(waits, messages, strict=True):
                 await trio.sleep(wait)
                 times.append(time.monotonic())
                 await client.publish(topic, payload)
 
-    messages, times = job.messages(), []
+    messages, times = job.messages(), tally.times
     trio.run(main)
-    say("done", times=times)
+    tally.report("done")
 
 
 def subscribe(host: str, port: int, job: Job, tally: Tally) -> None:
@@ -79,7 +82,7 @@ def idle(host: str, port: int, job: Job) -> None:
 
     async def main() -> None:
         async with trio.open_nursery() as nursery:
-            for number, wait in enumerate(schedule(job)):
+            for number, wait in enumerate(schedule(job, time.monotonic())):
                 await trio.sleep(wait)
                 await nursery.start(stay, number)
             say("ready")

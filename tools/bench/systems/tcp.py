@@ -6,7 +6,7 @@ import socket
 from tools.bench.job import Job, Tally, mismatch, say
 
 
-def publish(host: str, port: int, job: Job) -> None:
+def publish(host: str, port: int, job: Job, tally: Tally) -> None:
     messages = job.messages()
     with socket.socket() as sock:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, os.environ["BENCH_TCP"].encode())
@@ -17,7 +17,7 @@ def publish(host: str, port: int, job: Job) -> None:
         say("started")
         for _, payload in messages:
             sock.sendall(payload)
-    say("done", times=[])
+    tally.report("done")
 
 
 def subscribe(host: str, port: int, job: Job, tally: Tally) -> None:

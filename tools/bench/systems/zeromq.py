@@ -6,12 +6,12 @@ from pathlib import Path
 
 import zmq
 
-from tools.bench.job import Job, Tally, mismatch, say, schedule
+from tools.bench.job import Job, Tally, await_cue, mismatch, say, schedule
 
 READY = "proxying"
 
 
-def broker_command(host: str, port: int, folder: Path) -> list[str]:
+def broker_command(host: str, port: int, folder: Path, environment: dict[str, str]) -> list[str]:
     return [sys.executable, "-m", "tools.bench.player", "zeromq", "proxy", host, str(port)]
 
 
@@ -33,21 +33,21 @@ def proxy(host: str, port: int) -> None:
     zmq.proxy(inlet, outlet)
 
 
-def publish(host: str, port: int, job: Job) -> None:
-    frames, times, sock = frames_of(job), [], open_socket(zmq.XPUB)
+def publish(host: str, port: int, job: Job, tally: Tally) -> None:
+    frames, times, sock = frames_of(job), tally.times, open_socket(zmq.XPUB)
     sock.connect(f"tcp://{host}:{port}")
     for _ in range(1 + job.subscribers):  # what is sent before the subscriptions have come is dropped
         sock.recv()
     say("started")
     if job.rate:
-        for wait, frame in zip(schedule(job), frames, strict=True):
+        for wait, frame in zip(schedule(job, await_cue()), frames, strict=True):
             time.sleep(wait)
             times.append(time.monotonic())
             sock.send(frame)
     else:
         for frame in frames:
             sock.send(frame)
-    say("done", times=times)
+    tally.report("done")
     zmq.Context.instance().destroy(linger=-1)
 
 
