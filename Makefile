@@ -6,7 +6,7 @@ MINIMUM := $(VENV)/minimum
 
 .PHONY: demo ring test minimum lint format soak fuzz bench bench-store dissector pcaps tshark setup java
 
-demo: setup  ## messages over a lossy link, and the loss measured from their capture
+demo: setup  ## what repair buys on a long, lossy link, and the loss measured from a capture
 	$(BIN)/pubsub-udp demo
 
 ring: $(INSTALLED)  ## a ring of five brokers on this machine, until Ctrl-C

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import click
 from click.core import ParameterSource
 
-from pubsub_udp.cli import exits
 from pubsub_udp.cli.demo_loss import show_loss
 from pubsub_udp.cli.options import Number
 from pubsub_udp.cli.running import run
@@ -48,7 +47,7 @@ def demo(
     no_covering: bool,
     no_pause: bool,
 ) -> int:
-    """Send messages over a lossy link, check that all arrive, and measure the loss from a capture.
+    """Send messages over a long, lossy link, with and without repair, and measure the loss from a capture.
 
     With --topology, start a network of brokers and show its routing step by step.
 
@@ -59,8 +58,7 @@ def demo(
     """
     if topology is None:
         _refuse(context, ("routing", "no_covering", "no_pause"), "needs --topology")
-        show_loss(messages, loss, pcap)
-        return exits.DONE
+        return show_loss(messages, loss, pcap)
     _refuse(context, ("messages", "loss", "pcap"), "does not go with --topology")
     cases = read_cases(topology)
     return run(lambda: play_all(cases, routing, no_covering, not no_pause), verbose=False)

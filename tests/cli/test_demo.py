@@ -1,7 +1,12 @@
 import re
 
 
-def test_the_demo_measures_the_loss_that_its_relay_caused(cli):
+def off_and_auto(output, title):
+    found = re.search(rf"{title} +([\d,]+) +([\d,]+)\n", output)
+    return [int(figure.replace(",", "")) for figure in found.groups()]
+
+
+def test_the_demo_measures_its_relays_loss_and_shows_what_repair_buys(cli):
     result = cli.run("demo", "--messages", "1000")
     assert result.returncode == 0, result.stderr
     output = result.stdout.decode()
@@ -11,3 +16,8 @@ def test_the_demo_measures_the_loss_that_its_relay_caused(cli):
     for measured, caused in rows:
         assert int(caused) > 20
         assert abs(int(measured) - int(caused)) <= 4
+    without, with_repair = off_and_auto(output, "median latency, ms")
+    assert 100 <= with_repair < without
+    for title in ("that were repaired", "of them repair"):
+        without, with_repair = off_and_auto(output, title)
+        assert without == 0 < with_repair
