@@ -1,6 +1,6 @@
 """Linked brokers and their clients on a virtual network. A host's IP address is its name."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from pubsub_udp.broker.core import BrokerCore
@@ -13,6 +13,7 @@ from pubsub_udp.sim.applications import SimulatedClient
 from pubsub_udp.sim.disks import SimulatedDisk
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.network import DEFAULT_FAULTS, SOCKET_WINDOW, Host, Network
+from pubsub_udp.wire.handshake import ALL_CAPABILITIES
 from pubsub_udp.wire.header import DEFAULT_PORT
 
 
@@ -24,6 +25,7 @@ class Overlay(Network):
         faults: Faults = DEFAULT_FAULTS,
         stores: bool | Callable[[Network], SimulatedDisk] = False,
         keys: Keyring | None = None,
+        capabilities: Mapping[str, int] | None = None,
         **settings: Any,
     ) -> None:
         """The first broker of each link calls the second. `stores` may be a function that makes each disk."""
@@ -32,6 +34,7 @@ class Overlay(Network):
         self.brokers: dict[str, BrokerCore] = {}
         self.broker_hosts: dict[str, Host] = {}
         self.disks: dict[str, SimulatedDisk] = {}
+        self.capabilities: dict[str, int] = dict(capabilities or {})  # of the brokers that lack some
         self._stores = stores
         self._keys = keys
         self._settings = settings
@@ -48,7 +51,14 @@ class Overlay(Network):
             )
         address, disk = (host, DEFAULT_PORT), self.disks.get(host)
         peers = [[(called, DEFAULT_PORT)] for caller, called in self.links if caller == host]
-        site = Site(address, address, peers, disk.load() if disk else None, self._keys)
+        site = Site(
+            address,
+            address,
+            peers,
+            disk.load() if disk else None,
+            self._keys,
+            self.capabilities.get(host, ALL_CAPABILITIES),
+        )
         broker = self.brokers[host] = BrokerCore(
             chosen, SOCKET_WINDOW, self.new_random(), self.log, site, self.now
         )

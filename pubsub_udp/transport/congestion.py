@@ -1,12 +1,15 @@
 """How much may be sent, and how fast.
 
 Paced AIMD that tells random loss from congestion: a loss cuts the window only when a queue
-has built up on the path, or when there is too much loss for it to be chance.
+has built up on the path, or when there is too much loss for it to be chance (`loss_history.py`). On a thin
+link a deep queue would delay every other topic by many seconds, so a long queue cuts the window without loss.
 """
 
 import math
 from typing import Final
 
+from pubsub_udp.transport.delivery_rate import DeliveryRate
+from pubsub_udp.transport.loss_history import LossHistory
 from pubsub_udp.transport.rtt import TIMER_GRANULARITY, RoundTrip
 from pubsub_udp.wire.header import MAX_DATAGRAM
 
@@ -20,12 +23,11 @@ CUT: Final = 0.7
 GENTLEST_CUT: Final = 0.9
 NEARLY_FULL: Final = 0.8  # of a full queue's delay
 ROUNDS_TO_DRAIN: Final = 3  # until then, a shrinking queue is our own cut's doing
-HISTORY_LENGTH: Final = 200
-HEAVY_LOSS: Final = 30  # of the last HISTORY_LENGTH datagrams
 MIN_QUEUE_DELAY: Final = 0.002
 MIN_FULL_QUEUE: Final = 0.008  # the changes of a shorter one are no more than jitter
 ROUNDS_TO_ACCEPT_A_LONGER_PATH: Final = 4
-_HISTORY_MASK: Final = (1 << HISTORY_LENGTH) - 1
+LONG_QUEUE: Final = 0.3  # seconds
+THIN_WINDOW: Final = 2 * MAX_DATAGRAM  # the least, where even MIN_WINDOW makes a long queue
 
 
 class CongestionWindow:
@@ -38,7 +40,8 @@ class CongestionWindow:
         self._rtt = rtt
         self._ceiling = max(ceiling, INITIAL_WINDOW)
         self._threshold = math.inf
-        self._history = 0  # a bit for each datagram, set if it was lost
+        self._history = LossHistory()
+        self.delivery = DeliveryRate()
         self._filled_before = 0  # datagrams numbered below this were sent while the window was the limit
         self._cut_before = 0
         self._full_round_trip = math.inf  # the longest since a loss last cut the window
@@ -55,11 +58,16 @@ class CongestionWindow:
         gain = 2 if self.size < self._threshold else 1.25
         return gain * self.size / max(self._rtt.smoothed, 1e-6)
 
+    @property
+    def burst(self) -> int:
+        """Return how many bytes may leave at once. While heavy loss is on trial, bursts must cause none."""
+        return MAX_DATAGRAM if self._history.is_on_trial else INITIAL_WINDOW
+
     def on_filled(self, next_number: int) -> None:
         self._filled_before = next_number
 
     def on_acked(self, number: int, count: int, size: int) -> None:
-        self._history = self._history << count & _HISTORY_MASK
+        self._history.on_acked(number, count)
         if self._cut_before <= number < self._filled_before:
             gain = self._gain_in_a_queue if self._queue_seen else self._gain
             growth = size if self.size < self._threshold else gain * MAX_DATAGRAM * size / self.size
@@ -67,10 +75,15 @@ class CongestionWindow:
 
     def on_rtt_sample(self, sample: float, number: int, next_number: int) -> None:
         self._round_minimum = min(self._round_minimum, sample)
+        path = self._rtt.minimum
+        if sample > path + LONG_QUEUE:
+            # By the best rate so far and not the present one, or another flow's queue would starve us.
+            self.size = min(self.size, max(self.delivery.peak * (path + LONG_QUEUE), THIN_WINDOW))
         if number < self._round_ends_at:
             return
-        path = self._rtt.minimum
         self._queue_seen = self._round_minimum > path + max(path / 8, MIN_QUEUE_DELAY)
+        if self._history.end_trial():
+            self._threshold = math.inf
         if self._has_another_backed_off() and self._cut_before <= number < self._filled_before:
             self._cut_the_queue(next_number)
             return
@@ -78,7 +91,9 @@ class CongestionWindow:
         self._full_round_trip = max(self._full_round_trip, self._round_minimum)
         self._rounds_since_cut += 1
         # A delay that stays while we send next to nothing is not our queue: the route has changed.
-        idling = self._queue_seen and self.size < 2 * MIN_WINDOW
+        is_full = self.delivery.latest > self.delivery.peak / 2
+        is_thin = is_full and self._round_minimum > path + LONG_QUEUE / 2
+        idling = self._queue_seen and self.size < 2 * MIN_WINDOW and not is_thin
         self._queued_rounds_at_minimum = self._queued_rounds_at_minimum + 1 if idling else 0
         if self._queued_rounds_at_minimum >= ROUNDS_TO_ACCEPT_A_LONGER_PATH:
             self._rtt.minimum, self._full_round_trip = self._round_minimum, math.inf
@@ -89,22 +104,28 @@ class CongestionWindow:
         full = max(NEARLY_FULL * (self._full_round_trip - self._rtt.minimum), MIN_FULL_QUEUE)
         was_full = self._last_minimum - self._rtt.minimum > full
         has_fallen = self._round_minimum < self._last_minimum - MIN_QUEUE_DELAY
-        return was_full and has_fallen and self._rounds_since_cut >= ROUNDS_TO_DRAIN and not self._history
+        return (
+            was_full and has_fallen and self._rounds_since_cut >= ROUNDS_TO_DRAIN and not self._history.bits
+        )
 
     def _start_round(self, next_number: int) -> None:
         self._round_ends_at = next_number
         self._round_minimum = math.inf
 
     def on_lost(self, number: int, count: int, next_number: int) -> None:
-        self._history = ((self._history + 1 << count) - 1) & _HISTORY_MASK
-        is_heavy = self._history.bit_count() > HEAVY_LOSS
+        self._history.on_lost(number, count)
+        is_heavy, before = self._history.is_heavy, self.size
         if number < self._cut_before or not (self._queue_seen or is_heavy):
             return
         self._full_round_trip = self._last_minimum
-        if not is_heavy and self._history.bit_count() > count + 1:  # on a lossy link it may be chance too
+        if (
+            not is_heavy and self._history.bits.bit_count() > count + 1
+        ):  # on a lossy link it may be chance too
             self._cut_the_queue(next_number)
         else:
             self._cut(CUT, next_number)
+        if is_heavy:
+            self._history.on_heavy_cut(before, self.size, next_number)
 
     def _cut_the_queue(self, next_number: int) -> None:
         """On a sign that may mislead, where cutting more than the queue would idle the link."""
@@ -112,19 +133,19 @@ class CongestionWindow:
         self._cut(min(max(unqueued_share, CUT), GENTLEST_CUT), next_number)
 
     def _cut(self, share: float, next_number: int) -> None:
-        self.size = self._threshold = max(self.size * share, MIN_WINDOW)
+        self.size = self._threshold = max(self.size * share, min(self.size, MIN_WINDOW))
         self._cut_before, self._rounds_since_cut = next_number, 0
         self._start_round(next_number)  # so that the next cut is judged by what this one has left
 
     def on_found(self) -> None:
         """A datagram taken for lost was only late."""
-        self._history &= self._history - 1
+        self._history.on_found()
 
     def on_outage(self, next_number: int) -> None:
         """Nothing got through for a while, so what the path can carry must be learnt again."""
         self._threshold = max(self.size * CUT, INITIAL_WINDOW)
-        self.size = MIN_WINDOW
-        self._history, self._full_round_trip = 0, math.inf
+        self.size = min(self.size, MIN_WINDOW)
+        self._history.bits, self._full_round_trip = 0, math.inf
         self._cut_before = next_number
 
 
@@ -137,8 +158,8 @@ class Pacer:
         self._tokens: float = INITIAL_WINDOW
         self._filled_at = now
 
-    def available(self, rate: float, now: float) -> float:
-        depth = max(INITIAL_WINDOW, rate * 2.5 * TIMER_GRANULARITY)
+    def available(self, rate: float, burst: int, now: float) -> float:
+        depth = max(burst, rate * 2.5 * TIMER_GRANULARITY)
         self._tokens = min(depth, self._tokens + (now - self._filled_at) * rate)
         self._filled_at = now
         return self._tokens

@@ -70,7 +70,7 @@ class Peer:
     def ping_at(self) -> float:
         """Return when to send a heartbeat: one that the caller has asked for, or one of a volley."""
         connection, since = self.connection, self.connection.last_heard
-        if connection.closing or self.acceptance:
+        if connection.closing:
             return NEVER
         if connection.idle_probe_after < NEVER:
             return since + connection.idle_probe_after if since != self._probed_for else NEVER
@@ -265,14 +265,17 @@ class Listener(Endpoint):
             answer = refusal
         elif isinstance(answer, float):
             answer, is_accepted = (
-                self._answer_again(datagram, peer, path) if peer else self._judge(datagram, answer, path, now)
+                self._answer_again(datagram, peer, path, now)
+                if peer
+                else self._judge(datagram, answer, path, now)
             )
         pad_to = min(datagram.size, self._datagram_limit) if is_accepted else 0
         self._send_unnumbered(Kind.CTS, datagram.connection, datagram.number, path, answer, pad_to)
 
-    def _answer_again(self, datagram: Datagram, peer: Peer, path: Path) -> tuple[bytes, bool]:
+    def _answer_again(self, datagram: Datagram, peer: Peer, path: Path, now: float) -> tuple[bytes, bool]:
         if peer.owner is None or path.remote != peer.connection.path.remote:
             return CTS.encode(Cts(Verdict.REFUSE, Code.UNAVAILABLE)), False
+        peer.connection.last_heard, self._busy[peer] = now, None
         path_size = peer.connection.path_size  # our last answer may have been too large to arrive
         path_size.size = min(path_size.size, datagram.size)
         return peer.acceptance, True
@@ -301,6 +304,8 @@ class Listener(Endpoint):
         if code != Code.OK:
             self._refusals[datagram.connection] = peer.acceptance
             self._note_closed(datagram.connection, now)
+        else:
+            self._busy[peer] = None
         return peer.acceptance, code == Code.OK
 
     def _terms(self, datagram: Datagram, rts: Rts) -> Terms:

@@ -6,6 +6,8 @@ from typing import Final
 MEMORY: Final = 512  # datagrams, after which a loss counts for 1/e
 LONGEST_BURST: Final = 12  # a longer run of losses is an outage, and says nothing of the link otherwise
 FEWEST_SAMPLES: Final = 10  # added to the count, so that one early loss is not taken for a dead link
+BURSTY: Final = 0.25  # the chance of a loss after a loss
+FEW_RUNS: Final = 3
 PRIOR_LOSSES: Final = 2  # that count as independent, so that one pair of losses is not taken for a habit
 
 
@@ -51,6 +53,14 @@ class LossRate:
         """Return the chance that a datagram is lost if the one before it was."""
         chance = self.chance
         return max(chance, (self._lost - self._runs + PRIOR_LOSSES * chance) / (self._lost + PRIOR_LOSSES))
+
+    @property
+    def may_be_bursty(self) -> bool:
+        """Return whether losses have come in runs, or there have been too few to say that they do not."""
+        chance = self.chance
+        return self.chance_after_loss > max(BURSTY, 3 * chance) or (
+            self.samples < MEMORY and 0.5 < self._runs < FEW_RUNS
+        )
 
     def _decay(self) -> None:
         factor, self._decayed_at = exp((self._decayed_at - self.largest) / MEMORY), self.largest

@@ -4,12 +4,15 @@ import math
 import sys
 from collections import deque
 from collections.abc import Callable
+from typing import Final
 
 from pubsub_udp.transport.ledger import Cargo
 from pubsub_udp.transport.records import REASSEMBLY_LIMIT, Notice, Record, RecordQueue, Source, Span, cost
 from pubsub_udp.transport.send_channel import BY_THE_CLOCK, Naming, SendChannel
 from pubsub_udp.transport.turns import Turns
 from pubsub_udp.wire.header import CONTROL_CHANNEL, MIN_NICE, RETRANSMISSION
+
+SMALL_RECORD: Final = 400  # bytes; it fits any datagram
 
 
 class Outbound:
@@ -26,6 +29,7 @@ class Outbound:
         self._next_channel = 1
         self._unacked_notices: dict[tuple[int, int], Notice] = {}
         self._resends: deque[Span] = deque()
+        self._small_resends = 0  # they come first
         self._turns = Turns()
         self._unsent: dict[int, Span] = {}  # by channel: the rest of the record that it has started
         self._waiting_for_room: list[SendChannel] = []
@@ -97,6 +101,7 @@ class Outbound:
         record, start, end, _ = span
         if self._resends:
             self._resends.popleft()
+            self._small_resends = max(0, self._small_resends - 1)
             if position < end:
                 self._resends.appendleft(Span(record, position, end))
             return
@@ -152,4 +157,8 @@ class Outbound:
                 if self._unacked_notices.get(item[:2]) is item:
                     self.due_notices[item[:2]] = item, RETRANSMISSION
             elif not (self._abandoned or item.is_copy or item.record.acked):
-                self._resends.append(item)
+                # On a thin link, a small record would wait for seconds behind the lost parts of a large one.
+                is_small = len(item.record.body) <= SMALL_RECORD
+                place = self._small_resends if is_small else len(self._resends)
+                self._resends.insert(place, item)
+                self._small_resends += is_small

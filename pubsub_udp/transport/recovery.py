@@ -63,7 +63,7 @@ class Recovery:
     def allowance(self, now: float) -> int:
         """How many datagrams may leave now."""
         probes, self._probe_allowance = self._probe_allowance, 0
-        paced = int(self._pacer.available(self.window.pacing_rate, now) // self._path.size)
+        paced = int(self._pacer.available(self.window.pacing_rate, self.window.burst, now) // self._path.size)
         return max(probes, min(self._room(), paced))
 
     def _room(self) -> int:
@@ -100,6 +100,8 @@ class Recovery:
         for _ in range(self._losses.on_ack(ack, now)):
             self.window.on_found()
         acked = self._ledger.take_acked(ack.ranges)
+        for flight in acked:
+            self.window.delivery.acked += flight.size
         if acked and acked[-1].first + acked[-1].count > largest:
             sent_at = acked[-1].sent_at
             self._sample_rtt(acked, ack, now)
@@ -160,6 +162,7 @@ class Recovery:
             self._distrust_before = now
         else:
             on_the_path = self._rtt.update(now - sent_at, held)
+            self.window.delivery.on_rtt_sample(now - sent_at, on_the_path - self._rtt.minimum, now)
             # A long wait in the peer's socket is a queue too, and a short one is only its scheduler.
             self.window.on_rtt_sample(
                 max(on_the_path, now - sent_at - SCHEDULING), ack.largest, self.next_number

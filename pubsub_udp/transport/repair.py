@@ -4,8 +4,9 @@ A small record rides again in the next datagrams. Datagrams with larger records 
 (`wire/repair.py`). If nothing follows soon, a timer sends the repair by itself. The amount follows the
 measured loss and its bursts, within a budget of bytes, and all of it counts against the congestion window.
 
-There is none on a link that has proved clean, on a short one, in a long queue, or while a backlog waits. A
-repaired loss is still a loss to the ACKs and to congestion control, and resending remains the backstop.
+There is none on a link that has proved clean until an ACK is overdue, and none on a short one, in a long
+queue, or while a backlog waits. A repaired loss is still a loss to the ACKs and to congestion control, and
+resending remains the backstop.
 """
 
 from math import ceil, comb, log
@@ -36,7 +37,6 @@ SYMBOL_RESIDUE: Final = 0.005
 MOST_COPIES: Final = 5
 MOST_TIMED: Final = 2  # of them, in datagrams of their own
 MOST_SYMBOLS: Final = 8
-BURSTY: Final = 0.25  # the chance of a loss after a loss
 BURST_BREAKERS: Final = 6  # datagrams of copies, sent when an ACK is overdue on a bursty link
 MOST_WAITING: Final = 64
 SHORTEST_SPACING: Final = 0.002
@@ -79,7 +79,7 @@ class RepairSender:
         self._breaker_sent_at = -NEVER
 
     def is_wanted(self, now: float) -> bool:
-        """Measure the link anew, and return whether what leaves now should be protected."""
+        """Measure the link anew, and return whether what leaves now should be watched or protected."""
         rtt, is_max = self._rtt, self._mode == Repair.MAX
         if self._mode == Repair.OFF or now < self._bulk_until:
             return False
@@ -91,10 +91,9 @@ class RepairSender:
         self._is_guessing = not (is_max or rate.has_lost) and self._is_untried
         self._loss = max(rate.chance, ASSUMED_LOSS if is_max or self._is_guessing else 0.0)
         self._loss_after_loss = max(rate.chance_after_loss, self._loss)
-        self.is_bursty = any(
-            each.chance_after_loss > max(BURSTY, 3 * each.chance) for each in (self._outgoing, self._incoming)
-        )
-        return self._loss >= LEAST_LOSS
+        self.is_bursty = self._outgoing.may_be_bursty or self._incoming.may_be_bursty
+        self.is_bursty &= self._is_lossy
+        return self._is_lossy or not self._is_metered
 
     def on_backlog(self, now: float) -> None:
         """Stop repairing for a while. Where data waits for the window, repair only takes its place."""
@@ -103,6 +102,9 @@ class RepairSender:
 
     def protect(self, record: Record, number: int, now: float) -> None:
         """Take a small record that has just left for the first time."""
+        if not self._is_lossy:
+            self._copies.append(Copy(record, number, 0, 0, now))
+            return
         loss, again = min(self._loss, 0.9), min(self._loss_after_loss, 0.9)
         copies = min(max(1, ceil(log(COPY_RESIDUE / loss) / log(again))), MOST_COPIES)
         timed = 0 if self._is_frugal else min(copies, MOST_TIMED)
@@ -110,7 +112,7 @@ class RepairSender:
 
     @property
     def sends_symbols(self) -> bool:
-        return not self._is_frugal
+        return self._is_lossy and not self._is_frugal
 
     def cover(self, number: int, datagram: bytes, now: float) -> None:
         self.sources[number] = datagram
@@ -168,6 +170,10 @@ class RepairSender:
         self.deadline = min(self._copies_at(), self._breaker_at(), self._symbols_at())
 
     @property
+    def _is_lossy(self) -> bool:
+        return self._loss >= LEAST_LOSS
+
+    @property
     def _is_untried(self) -> bool:
         """Return whether little is known of a path on which waiting for the first loss would cost much."""
         is_very_long = self._rtt.minimum >= VERY_LONG_ROUND_TRIP
@@ -196,9 +202,16 @@ class RepairSender:
 
     def _breaker_at(self) -> float:
         """Return when to send all copies again. A burst swallows those that ride, and shows as a late ACK."""
-        if not (self.is_bursty and self._breakers and self._copies) or self._is_frugal:
+        copies, rtt = self._copies, self._rtt
+        if not (self._breakers and copies) or self._is_frugal:
             return NEVER
-        overdue_at = self._copies[0].first_sent_at + 1.1 * self._rtt.minimum + self._rtt.variation
+        if self.is_bursty:
+            overdue_at = copies[0].first_sent_at + 1.1 * rtt.minimum + rtt.variation
+        elif not self._is_lossy and len(copies) > 2:
+            # A flow keeps putting its probe off, so the first burst on a clean link would go on for long.
+            overdue_at = copies[1].first_sent_at + rtt.probe_timeout + rtt.minimum / 8
+        else:
+            return NEVER
         return max(overdue_at, self._breaker_sent_at + self._spacing)
 
     def _symbols_at(self) -> float:

@@ -16,10 +16,12 @@ from pubsub_udp.sim.hunt.trial import Trial
 from pubsub_udp.sim.hunt.workload import Told
 from pubsub_udp.sim.promises import BrokenPromise
 from pubsub_udp.store.clock import StoreClock
+from pubsub_udp.transport.confirmations import Confirmations
 from pubsub_udp.transport.credit import CreditWindow
 from pubsub_udp.transport.cursors import Position
 from pubsub_udp.transport.received import ReceivedDatagrams
 from pubsub_udp.transport.rtt import RoundTrip
+from pubsub_udp.wire.abridged import Abridger
 
 FOUND_FAULTS = [
     142,
@@ -152,6 +154,15 @@ def is_alone_on_a_clean_path(plan):
     return plan.shape == "alone" and not plan.faults.loss and plan.faults.mtu == 1400
 
 
+def forget_confirmations_at_once(patch):
+    take = Confirmations.take
+    patch.setattr(Confirmations, "take", lambda self, number: (take(self, number), self.__init__())[0])
+
+
+def bind_all_streams_alike(patch):
+    patch.setattr(Abridger, "_bind", lambda self, source: self._bindings.setdefault(source, 0))
+
+
 def has_near_horizons_in_a_network(plan):
     return plan.is_routed and plan.horizons is NEAR
 
@@ -166,6 +177,8 @@ PLANTED = [
     (keep_routes, "convergence", lambda plan: plan.is_routed),
     (send_newcomers_no_gap, "no silent loss", has_near_horizons_in_a_network),
     (trust_the_dead, "no silent loss", has_near_horizons_in_a_network),
+    (forget_confirmations_at_once, "convergence", lambda plan: plan.shape == "alone" and plan.faults.loss),
+    (bind_all_streams_alike, "in order, once|no silent loss", lambda plan: plan.shape == "alone"),
     (return_credit_twice, "assertion in release: more credit", lambda plan: True),
     (
         believe_the_wall_clock,

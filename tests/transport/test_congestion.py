@@ -5,11 +5,11 @@ import pytest
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World
 from pubsub_udp.transport.congestion import (
-    HISTORY_LENGTH,
     MIN_WINDOW,
     ROUNDS_TO_ACCEPT_A_LONGER_PATH,
     CongestionWindow,
 )
+from pubsub_udp.transport.loss_history import LENGTH as HISTORY_LENGTH
 from pubsub_udp.transport.rtt import RoundTrip
 from pubsub_udp.wire.header import Kind
 from tests.traffic import Wiretap, has

@@ -27,8 +27,8 @@ def test_a_connection_opens_with_a_cookie_and_padded_packets():
     client = world.client("c")
     world.run_until(lambda: client.node.is_connected)
     assert [(packets(sent)[0].kind, len(sent.data)) for sent in tap] == [
-        (2, 1200),
-        (3, 89),
+        (2, 512),
+        (3, 101),
         (2, 1400),
         (3, 1400),
     ]
@@ -177,9 +177,9 @@ def test_unknown_types_leave_no_hole():
     world.run_for(0.1)
     outbound = publisher.node.legs.first.dialer.connection.outbound
     channel = outbound._channels[1]
-    channel._taken.extend(Record(99, bytes(30_000), world.now) for _ in range(10))
-    outbound.notify(98, 1, b"news")
-    publisher.node.legs.first.dialer.connection.send_control(97, b"?", world.now)
+    channel._taken.extend(Record(63, bytes(30_000), world.now) for _ in range(10))
+    outbound.notify(62, 1, b"news")
+    publisher.node.legs.first.dialer.connection.send_control(61, b"?", world.now)
     publisher.publish("t", [b"after"])
     assert publisher.outcome(publisher.node.create_topic("new", world.now)).code == 0
     world.run_for(0.1)

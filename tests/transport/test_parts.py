@@ -71,7 +71,7 @@ def test_the_ledger_takes_exactly_the_acked_part_of_a_run(numbers):
     ledger, record = Ledger(), Record(5, bytes(950), 0)
     ledger.add(Flight(1, 10, 950 + 10 * 45, 145, 0, [Span(record, 0, 950)], 100))
     acked = ledger.take_acked([(number, number + 1) for number in sorted(numbers)])
-    assert [flight.cargo[0][1:] for flight in acked] == [
+    assert [flight.cargo[0][1:3] for flight in acked] == [
         (100 * n - 100, min(100 * n, 950)) for n in sorted(numbers)
     ]
     assert ledger.datagrams_in_flight == 10 - len(numbers)

@@ -54,11 +54,11 @@ def test_datagrams_are_small_numbered_without_holes_and_all_acknowledged():
 
 def test_only_what_was_lost_is_sent_again_and_a_nak_asks_for_it():
     world, publisher, reader = pair()
-    third = lambda sent: to_broker(sent) and packets(sent)[0].offset == 2 * 1355  # noqa: E731
+    third = lambda sent: to_broker(sent) and packets(sent)[0].offset == 2 * 1351  # noqa: E731
     tap = Wiretap(world, third, times=1)
     publisher.publish("t", [bytes(12_000)])
     world.run_until(lambda: reader.messages)
-    assert [(packet.offset, len(packet.body)) for packet in resent(tap)] == [(2 * 1355, 1355)]
+    assert [(packet.offset, len(packet.body)) for packet in resent(tap)] == [(2 * 1351, 1351)]
     assert sum(has(sent, Kind.NAK) for sent in tap) == 1
 
 

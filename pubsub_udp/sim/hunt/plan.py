@@ -6,6 +6,7 @@ from typing import Final
 
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.hunt.horizons import FAR, NEAR, Horizons
+from pubsub_udp.wire.handshake import ALL_CAPABILITIES, Capability
 
 _SHAPE_WEIGHTS: Final = {"alone": 42, "advertise": 20, "flood": 12, "rendezvous": 14, "ring": 12}
 SMALL_QUEUE: Final = 30_000
@@ -25,6 +26,14 @@ class Plan:
     covering: bool
     horizons: Horizons
     disk_size: int
+    mixes_capabilities: bool  # some nodes speak as the first release does, or lack only a feature
+    has_metered_clients: bool
+    repair: str  # the brokers'
+
+    def capabilities_of_a_node(self, random: Random) -> int:
+        if not self.mixes_capabilities:
+            return ALL_CAPABILITIES
+        return random.choice([0, 0, Capability.COMPACT, ALL_CAPABILITIES, ALL_CAPABILITIES])
 
     @property
     def is_routed(self) -> bool:
@@ -54,7 +63,7 @@ def make_plan(random: Random) -> Plan:
         duplicate=random.choice([0, 0.1]),
         duplicate_delay=random.choice([0, 3]),
         bandwidth=random.choice([2e6, float("inf")]),
-        mtu=random.choice([1232, 1400, 1400, 1400]),
+        mtu=random.choice([700, 1232, 1400, 1400, 1400, 1400]),
     )
     has_stores, is_sealed, is_near_wrap, has_small_queues, covering = (
         random.random() < chance for chance in (0.4, 0.3, 0.3, 0.25, 0.7)
@@ -72,4 +81,7 @@ def make_plan(random: Random) -> Plan:
         covering,
         horizons,
         random.choice(DISK_SIZES),
+        random.random() < 0.35,
+        random.random() < 0.15,
+        random.choice(["auto", "auto", "max"]),
     )

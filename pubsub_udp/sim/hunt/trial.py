@@ -59,7 +59,11 @@ class Trial:
 
     def _set_up(self) -> Scene:
         plan = self.plan
-        settings: dict[str, Any] = {"covering": plan.covering, **plan.horizons.settings}
+        settings: dict[str, Any] = {
+            "covering": plan.covering,
+            "repair": plan.repair,
+            **plan.horizons.settings,
+        }
         settings |= {} if plan.shape == "alone" else {"routing": plan.shape}
         settings |= {"queue_bytes": SMALL_QUEUE} if plan.has_small_queues else {}
         keys = Keyring([KEY]) if plan.is_sealed else None
@@ -69,6 +73,7 @@ class Trial:
             plan.faults,
             self._new_volume if plan.has_stores else False,
             keys,
+            {name: plan.capabilities_of_a_node(self._random) for name in plan.brokers},
             **settings,
         )
         if not plan.links:

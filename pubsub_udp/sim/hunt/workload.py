@@ -70,11 +70,16 @@ class Workload:
 
     def client(self, name: str, broker: str | None = None) -> SimulatedClient:
         at = broker or self._random.choice(self._plan.brokers)
-        self.clients.append(self._overlay.client(name, at, secret=self._secret))
+        random, plan = self._random, self._plan
+        options: dict[str, Any] = {"capabilities": plan.capabilities_of_a_node(random)}
+        options["repair"] = random.choice([None, None, "off", "max"])
+        if plan.has_metered_clients and random.random() < 0.5:
+            options |= {"link": "metered", "keepalive": 1.0}  # a minute would outlast every mishap
+        self.clients.append(self._overlay.client(name, at, secret=self._secret, **options))
         return self.clients[-1]
 
     def unwatched_client(self, name: str, broker: str) -> SimulatedClient:
-        """Return a client for a mishap's own use, which no other mishap and no checker picks."""
+        """Return a client with default settings, which no mishap and no other checker picks."""
         return self._overlay.client(name, broker, secret=self._secret)
 
     def add_clients_at(self, broker: str) -> None:

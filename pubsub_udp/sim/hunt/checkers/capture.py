@@ -3,9 +3,13 @@
 from pubsub_udp.sim.hunt.scene import Checker, Scene
 from pubsub_udp.sim.network import Sent
 from pubsub_udp.transport import numbering
-from pubsub_udp.wire.ack import decode_ack
-from pubsub_udp.wire.datagram import PLAIN_HEAD
-from pubsub_udp.wire.header import FROM_LISTENER, MAX_DATAGRAM, UNNUMBERED, WINDOWED, Kind
+from pubsub_udp.wire import compact
+from pubsub_udp.wire.ack import Ack, ack_in, decode_ack
+from pubsub_udp.wire.datagram import PLAIN_HEAD, is_compact, read_head
+from pubsub_udp.wire.header import FROM_LISTENER, HEADER, MAX_DATAGRAM, SEALED, TAG_SIZE, UNNUMBERED, Kind
+from pubsub_udp.wire.layout import packer
+from pubsub_udp.wire.packet import IS_COMPACT, Packet
+from pubsub_udp.wire.varint import decode_varint
 
 
 class Capture(Checker):
@@ -21,9 +25,9 @@ class Capture(Checker):
         scene.overlay.on_arrival = self._on_arrival
 
     def _on_send(self, sent: Sent) -> None:
-        kind, _, _, connection, number, _, flags, _ = PLAIN_HEAD.unpack_from(sent.data)
+        kind, flags, connection, number = read_head(sent.data)
         self.require(len(sent.data) <= MAX_DATAGRAM, "a datagram is too large")
-        if kind - WINDOWED in UNNUMBERED:
+        if kind in UNNUMBERED:
             return
         way = connection, flags & FROM_LISTENER
         # A client whose handshake a restart has cut short is accepted anew, under the same connection id.
@@ -33,8 +37,8 @@ class Capture(Checker):
             del self._last[way]
         before, self._last[way] = self._last.get(way, self._first - 1), number
         self.require(number == before + 1, "datagram numbers have a hole or a repeat")
-        if kind - WINDOWED <= Kind.NAK:
-            ack = decode_ack(sent.data[PLAIN_HEAD.size :])
+        if kind <= Kind.NAK:
+            ack = _ack_of(sent.data)
             arrived = self._arrived.get((connection, FROM_LISTENER - way[1]), set())
             self.require(ack.received <= len(arrived), "an ACK counts more than has arrived")
             self.require(
@@ -43,6 +47,16 @@ class Capture(Checker):
             )
 
     def _on_arrival(self, data: bytes) -> None:
-        kind, _, _, connection, number, _, flags, _ = PLAIN_HEAD.unpack_from(data)
-        if kind - WINDOWED not in UNNUMBERED:
+        kind, flags, connection, number = read_head(data)
+        if kind not in UNNUMBERED:
             self._arrived.setdefault((connection, flags & FROM_LISTENER), set()).add(number)
+
+
+def _ack_of(data: bytes) -> Ack:
+    """Read a datagram's ACK as somebody without the key does."""
+    if not is_compact(data):
+        return decode_ack(data[PLAIN_HEAD.size :])
+    kind, flags, _, _, position = compact.read_first_head(data)
+    length, start = decode_varint(data, position + (TAG_SIZE if flags & SEALED else 0))
+    _, count, topic = packer(HEADER).unpack_from(data)
+    return ack_in(Packet(kind, topic, count, IS_COMPACT, 0, 0, length, data[start : start + length]))

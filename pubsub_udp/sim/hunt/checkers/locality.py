@@ -16,7 +16,10 @@ class Locality(Checker):
 
     def after(self) -> None:
         plan, overlay, workload, _ = self.scene
-        publisher, subscriber = (workload.client(name, plan.brokers[0]) for name in ("probe", "listener"))
+        publisher, subscriber = (
+            workload.unwatched_client(name, plan.brokers[0]) for name in ("probe", "listener")
+        )
+        workload.clients += publisher, subscriber
         lossy, quick = subscriber.subscribe("lossy"), subscriber.subscribe("quick")
         for topic in ("lossy", "quick"):
             publisher.publish(topic, [b"to open the way"])
@@ -28,7 +31,7 @@ class Locality(Checker):
 
     def _lose_one(self, publisher: SimulatedClient, lossy: Reader, quick: Reader) -> None:
         def lose(sent: Sent) -> bool:
-            if is_hit := sent.source == publisher.host.address and len(sent.data) > 1000:
+            if is_hit := sent.source == publisher.host.address and len(sent.data) > 400:
                 overlay.intercept = None
             return is_hit
 

@@ -8,6 +8,7 @@ from pubsub_udp.sim.hunt.workload import MessageName, StreamName, Watcher
 PATIENCE: Final = 15.0
 STEP: Final = 0.25
 RECOVERY: Final = 3.0  # seconds that an outage can seem to last longer, on a lossy link
+METERED_BACKOFF: Final = 1.5  # a metered client notices the end of an outage later
 
 
 class Loss(Checker):
@@ -48,7 +49,7 @@ class Loss(Checker):
             plan.has_small_queues
             or mishaps.has_rotted
             or (mishaps.has_crashed and not plan.survives_crashes)
-            or mishaps.duration + RECOVERY > horizon
+            or (mishaps.duration + RECOVERY) * (METERED_BACKOFF if plan.has_metered_clients else 1) > horizon
         )
 
     def _has_only_early_holes(self, watcher: Watcher) -> bool:
