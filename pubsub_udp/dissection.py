@@ -2,12 +2,16 @@
 
 A packet type's body is the Codec or Struct of the same name in any module of `wire`. An integer's values are
 named by the IntEnum there whose name ends with the field's.
+
+The compact form is described with the names, values and units of the long one, so that one display filter or
+one scapy program serves both.
 """
 
 import importlib
 import pkgutil
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cache
 from typing import Any, Final
@@ -15,15 +19,24 @@ from typing import Any, Final
 import construct as c
 
 from pubsub_udp import wire
-from pubsub_udp.wire import ack, batch, control, envelope, header
+from pubsub_udp.wire import abridged, ack, batch, compact, control, envelope, handshake, header, repair
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.layout import Codec, Layout
 
 Expression = Any  # an integer, or a construct expression of earlier fields
 
-FLAGS: Final[dict[str, int]] = {
-    name: getattr(header, name)
-    for name in ("FROM_LISTENER", "FRAGMENT", "RETRANSMISSION", "SEQUENCED", "SEALED", "TAGGED")
+_SHARED_FLAGS: Final = ("FROM_LISTENER", "FRAGMENT", "RETRANSMISSION", "SEQUENCED", "SEALED")
+FLAGS: Final[dict[str, int]] = {name: getattr(header, name) for name in (*_SHARED_FLAGS, "TAGGED", "STAMPED")}
+COMPACT_FLAGS: Final[dict[str, int]] = {
+    name: getattr(header, name) for name in (*_SHARED_FLAGS, "ACK_LATER", "REDUNDANT", "ABRIDGED")
+}
+KIND_MASK: Final = header.COMPACT - 1
+_DATAGRAM_FLAGS: Final = (
+    header.FROM_LISTENER | header.SEALED
+)  # only a compact datagram's first packet has them
+_BIT_NAMES: Final = {
+    "flags": FLAGS,
+    "capabilities": {name: int(bit) for name, bit in handshake.Capability.__members__.items()},
 }
 _TEXTS: Final = ("publisher", "text", "attributes")  # UTF-8, though their layouts say bytes
 _RANDOM_IDS: Final = (
@@ -49,17 +62,46 @@ ENVELOPED: Final = (Kind.PUBLICATION, Kind.GAP)  # between brokers
 class Member:
     name: str
 
+    @property
+    def is_id(self) -> bool:
+        return self.name in _RANDOM_IDS
+
 
 @dataclass(frozen=True, eq=False)
 class Number(Member):
     code: str  # as in the struct module
-    size: int
+    size: int  # it may be less than the code's
     value_names: dict[int, str]
+    bit_names: dict[str, int] = field(default_factory=dict)
     is_optional: bool = False  # earlier releases end the body before it
 
-    @property
-    def is_id(self) -> bool:
-        return self.name in _RANDOM_IDS
+
+@dataclass(frozen=True, eq=False)
+class Varint(Member):
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Converted(Member):
+    """An integer that is shown otherwise than it is sent. Each expression has the input under its name."""
+
+    number: Member
+    shown: Expression
+    sent: Expression
+
+
+@dataclass(frozen=True, eq=False)
+class Implied(Member):
+    """An integer that takes no bytes, since other fields give its value."""
+
+    value: Expression
+
+
+@dataclass(frozen=True, eq=False)
+class ImpliedSizes(Member):
+    """A list of one size that takes no bytes: that of the rest of the packet, less the sizes in `less`."""
+
+    less: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +131,16 @@ class Repeated(Member):
 
 
 @dataclass(frozen=True, eq=False)
+class Ranges(Repeated):
+    """Pairs of varints. `count` counts the varints, and if it is odd the last pair ends with 0."""
+
+
+@dataclass(frozen=True, eq=False)
+class Confirmations(Repeated):
+    """Pairs of varints. The very first is not sent here: it is the head's topic, unless that is 0."""
+
+
+@dataclass(frozen=True, eq=False)
 class Group(Member):
     members: tuple[Member, ...]
 
@@ -97,20 +149,119 @@ class Group(Member):
 class Conditional(Member):
     member: Member
     condition: Expression
+    otherwise: Member | None = None
 
 
 def head() -> Group:
-    """What a windowed packet has before its body."""
+    """Describe what a packet in the long form has before its body."""
+    stamped = header.FRAGMENT | header.STAMPED
+    optional = [
+        (header.AGE, c.this.flags & header.SEQUENCED),
+        (header.FRAGMENT_PLACE, c.this.flags & header.FRAGMENT),
+        (header.STAMP, c.this.flags & stamped == stamped),
+    ]
     layout = c.Struct(
         *header.HEADER.subcons,
         *header.EXTENSION.subcons,
-        *(field.name / c.If(c.this.flags & header.SEQUENCED, field) for field in header.AGE.subcons),
-        *(
-            field.name / c.If(c.this.flags & header.FRAGMENT, field)
-            for field in header.FRAGMENT_PLACE.subcons
-        ),
+        *(each.name / c.If(condition, each) for part, condition in optional for each in part.subcons),
     )
     return group("head", layout)
+
+
+def first_head() -> Group:
+    """Describe what the first packet of a compact datagram has before its body."""
+    return _compact_head(compact.FIRST_HEAD, compact.FIRST_TYPE)
+
+
+def later_head() -> Group:
+    """Describe the head of a later packet, which takes the datagram's fields from the packet before."""
+    described = _compact_head(compact.LATER_HEAD, header.COMPACT)
+    own, shared = c.this.flags, c.this._.flags & _DATAGRAM_FLAGS
+    flags = Converted("flags", _member(described, "flags"), own | shared, own & ~_DATAGRAM_FLAGS)
+    inherited = [Implied(name, c.this._[name]) for name in ("connection", "stamp", "number")]
+    return _with(described, flags=[flags], topic=[_member(described, "topic"), *inherited])
+
+
+def _compact_head(start: Layout, form: int) -> Group:
+    described = group("head", c.Struct(*start.subcons, *compact.COMPACT_EXTENSION.subcons))
+    kind, age = c.this.type & KIND_MASK, _member(described, "age")
+    return _with(
+        described,
+        type=[Converted("type", _member(described, "type"), kind | header.WINDOWED, kind | form)],
+        flags=[replace(_member(described, "flags"), bit_names=COMPACT_FLAGS)],
+        sequence_high=[_or_implied(described, "sequence_high", 0)],
+        age=[Conditional("age_us", _microseconds("age_us"), age.condition)],
+    )
+
+
+def compact_ack() -> Group:
+    described = group("ack", ack.COMPACT_ACK)
+    counts, others = _member(described, "counts").count, c.this.largest - c.this.received
+    pair = Group("ranges", tuple(Varint(each.name) for each in ack.ACK_RANGE.subcons))
+    return _with(
+        described,
+        missing=[Converted("received", Varint("received"), others, others)],
+        held=[_microseconds("held_us")],
+        counts=[Implied("range_count", (counts + 1) // 2), Ranges("ranges", pair, counts)],
+        confirmed=[],
+        confirmations=[Confirmations("confirmations", _member(described, "confirmations").item)],
+    )
+
+
+def abridged_head() -> Group:
+    """Describe the part of an abridged batch that stays readable when it is sealed."""
+    return _with_batch_head(group("publication", abridged.ABRIDGED_HEAD))
+
+
+def abridged_batch() -> Group:
+    described, whole = group("publication", abridged.ABRIDGED_BATCH), group("publication", batch.BATCH)
+
+    def sizes(of: str, otherwise: Member | None = None) -> list[Member]:
+        name, condition = f"{of}_sizes", _member(described, f"{of}_size").condition
+        return [Conditional(name, Repeated(name, Varint(name), 1), condition, otherwise)]
+
+    return _with(
+        _with_batch_head(described),
+        attribute_size=sizes("attribute"),
+        payload_size=sizes("payload", ImpliedSizes("payload_sizes", "attribute_sizes")),
+        attributes=[_member(whole, "attributes")],
+        payload=[_member(whole, "payloads")],
+        rest=whole.members[whole.members.index(_member(whole, "payloads")) + 1 :],
+    )
+
+
+def _with_batch_head(described: Group) -> Group:
+    return _with(
+        described,
+        binding=[_or_implied(described, "binding", 0)],
+        previous=[Implied("count", 1), _or_implied(described, "previous", c.this.first - 1)],
+    )
+
+
+def repair_head() -> Group:
+    """Describe the part of a REPAIR that stays readable when it is sealed."""
+    return _with(group("repair", repair.REPAIR), symbol=[])
+
+
+def _member(described: Group, name: str) -> Any:
+    return next(member for member in described.members if member.name == name)
+
+
+def _with(described: Group, **replacements: Sequence[Member]) -> Group:
+    """Return the group with these members in place of those that are named."""
+    assert replacements.keys() <= {member.name for member in described.members}
+    members = (new for old in described.members for new in replacements.get(old.name, [old]))
+    return Group(described.name, tuple(members))
+
+
+def _or_implied(described: Group, name: str, value: Expression) -> Member:
+    conditional: Conditional = _member(described, name)
+    return replace(conditional, otherwise=Implied(name, value))
+
+
+def _microseconds(name: str) -> Member:
+    value = c.this[name]
+    return Converted(name, Varint(name), value * compact.TIME_UNIT_US, value // compact.TIME_UNIT_US)
 
 
 def bodies() -> dict[Kind, Group]:
@@ -156,7 +307,13 @@ def field_named_by(expression: Expression) -> str | None:
 def _describe(name: str, layout: Layout) -> Member:
     match layout:
         case c.FormatField():
-            return Number(name, layout.fmtstr[1:], layout.length, _value_names(name))
+            return Number(
+                name, layout.fmtstr[1:], layout.length, _value_names(name), _BIT_NAMES.get(name, {})
+            )
+        case c.BytesInteger() if not layout.signed:
+            return Number(name, "Q" if layout.length > 4 else "I", layout.length, {})
+        case _ if layout is c.VarInt:
+            return Varint(name)
         case _ if layout is c.Flag:
             return Number(name, "B", 1, {0: "no", 1: "yes"})
         case _ if layout is c.GreedyBytes:
@@ -190,7 +347,8 @@ def _describe(name: str, layout: Layout) -> Member:
 
 def _prefix(name: str, layout: Layout) -> Number:
     number = _describe(f"{name}_prefix", layout)
-    assert isinstance(number, Number)
+    if not isinstance(number, Number):
+        raise TypeError(f"the prefix of the field {name!r} must have a fixed size")
     return number
 
 
@@ -200,18 +358,18 @@ def _summed_field(name: str, size_of: Any) -> str:
     asked: defaultdict[str, tuple[int, ...]] = defaultdict(lambda: sizes)
 
     class Context:
-        def __getattr__(self, field: str) -> tuple[int, ...]:
-            return asked[field]
+        def __getattr__(self, attribute: str) -> tuple[int, ...]:
+            return asked[attribute]
 
     if size_of(Context()) != sum(sizes) or len(asked) != 1:
         raise TypeError(f"the size of the field {name!r} must be a `this` expression, or the sum of a list")
     return next(iter(asked))
 
 
-def _value_names(field: str) -> dict[int, str]:
+def _value_names(field_name: str) -> dict[int, str]:
     for name, value in _wire_members():
         is_enum = isinstance(value, type) and issubclass(value, IntEnum)
-        if is_enum and name.endswith(field.title().replace("_", "")):
+        if is_enum and name.endswith(field_name.title().replace("_", "")):
             return {member.value: member.name for member in value}
     return {}
 

@@ -338,8 +338,5 @@ def encode_idle_probe(after: float) -> bytes:
 
 def decode_idle_probe(body: bytes) -> float:
     """Return the silence in seconds, or 0 for none. A body that is too short asks for none."""
-    return (
-        max(1000, _IDLE_PROBE.unpack_from(body)[0]) / 1000
-        if any(body) and len(body) >= _IDLE_PROBE.size
-        else 0.0
-    )
+    after_ms = _IDLE_PROBE.unpack_from(body)[0] if len(body) >= _IDLE_PROBE.size else 0
+    return max(1000, after_ms) / 1000 if after_ms else 0.0

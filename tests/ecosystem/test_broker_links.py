@@ -65,7 +65,9 @@ RECORDS = [
 
 @needs_tshark
 def test_tshark_reads_every_byte_of_every_type(tmp_path, tshark):
-    assert {kind for kind, *_ in RECORDS} >= {kind for kind in Kind if kind >= Kind.LINKS}
+    assert {kind for kind, *_ in RECORDS} >= {
+        kind for kind in Kind if Kind.LINKS <= kind <= Kind.CAPACITY or kind > Kind.IDLE_PROBE
+    }
     path = capture_of(tmp_path / "a", [record(kind, body) for kind, body, _, _ in RECORDS])
     frames = tshark(path, "topic", "rest", "malformed", *(field for _, _, field, _ in RECORDS))
     for frame, (_, _, field, shown) in zip(frames, RECORDS, strict=True):

@@ -1,7 +1,7 @@
 from enum import IntEnum
 
 import pytest
-from construct import Default, Int8ub, Int16ub, Optional, PrefixedArray, Struct, VarInt
+from construct import Default, Int8ub, Int16ub, Optional, PrefixedArray, Struct, ZigZag
 
 from pubsub_udp import dissection
 from pubsub_udp.wire import control
@@ -20,13 +20,13 @@ def test_a_new_type_and_its_layout_need_no_other_change(monkeypatch):
     layout = Struct("code" / Default(Int8ub, 0), "hops" / Optional(PrefixedArray(Int16ub, control.NAME)))
     members = [*dissection._wire_members(), ("TRACE", layout)]
     monkeypatch.setattr(dissection, "_wire_members", lambda: members)
-    monkeypatch.setattr(dissection, "Kind", IntEnum("Kind", {**Kind.__members__, "TRACE": 99}))
-    code, hops = dissection.bodies()[99].members
+    monkeypatch.setattr(dissection, "Kind", IntEnum("Kind", {**Kind.__members__, "TRACE": 63}))
+    code, hops = dissection.bodies()[63].members
     assert code.value_names[control.Code.LIMIT] == "LIMIT"
     assert (hops.prefix.size, hops.item.prefix.size, hops.item.is_text) == (2, 1, True)
-    assert '[99] = { is = "Group", name = "trace"' in dissector()
+    assert '[63] = { is = "Group", name = "trace"' in dissector()
 
 
 def test_a_construct_that_cannot_be_described_is_named():
-    with pytest.raises(TypeError, match="the field 'size' is a VarInt"):
-        dissection.group("new", Struct("size" / VarInt))
+    with pytest.raises(TypeError, match="the field 'size' is a ZigZag"):
+        dissection.group("new", Struct("size" / ZigZag))

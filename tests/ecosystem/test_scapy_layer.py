@@ -8,11 +8,12 @@ from scapy.packet import Raw
 from pubsub_udp import scapy_layer as layer
 from pubsub_udp.scapy_layer import Classic, Datagram, PubSub, Windowed
 from pubsub_udp.wire import control
-from pubsub_udp.wire.ack import Ack, decode_ack, encode_ack
+from pubsub_udp.wire.ack import Ack, ack_in, encode_ack
 from pubsub_udp.wire.batch import HAS_ATTRIBUTES, Contents, encode_batch
 from pubsub_udp.wire.classic import ClassicPacket, encode_classic
 from pubsub_udp.wire.datagram import decode_datagram, encode_plain, encode_record
 from pubsub_udp.wire.header import FRAGMENT, Kind
+from pubsub_udp.wire.packet import IS_COMPACT
 from tests.capture.building import ip_packet
 from tests.capture.traffic import broker_traffic
 
@@ -20,13 +21,15 @@ from tests.capture.traffic import broker_traffic
 def test_real_traffic_is_read_as_the_wire_reads_it_and_built_again_from_its_fields():
     for sent in broker_traffic():
         datagram = IP(ip_packet(*sent[1:]))[Datagram]
-        for ours, theirs in zip(decode_datagram(sent.payload).packets, datagram.packets, strict=True):
-            assert (theirs.type & 0x7F, theirs.topic, theirs.flags) == (ours.kind, ours.topic, ours.flags)
+        decoded = decode_datagram(sent.payload)
+        for ours, theirs in zip(decoded.packets, datagram.packets, strict=True):
+            flags = ours.flags & ~IS_COMPACT | decoded.from_listener
+            assert (theirs.type & 0x7F, theirs.topic, theirs.flags) == (ours.kind, ours.topic, flags)
             assert (theirs.age_us or 0, bytes(theirs.payload)) == (ours.age_us, ours.body)
             if ours.body:
-                assert type(theirs.payload) is (Raw if ours.flags & FRAGMENT else layer.BODIES[ours.kind])
+                assert isinstance(theirs.payload, Raw if ours.flags & FRAGMENT else layer.BODIES[ours.kind])
             if ours.kind == Kind.ACK:
-                assert theirs[layer.Ack].largest == decode_ack(ours.body).largest
+                assert theirs[layer.Ack].largest == ack_in(ours).largest
             theirs.length = None
         datagram.clear_cache()
         assert bytes(datagram) == sent.payload
@@ -56,7 +59,7 @@ def test_a_request_built_by_scapy_is_one_that_the_wire_decodes(kind):
 
 def test_unknown_types_and_trailing_fields_stay_with_their_packet():
     ack = encode_plain(Kind.ACK, 0, 7, 1, 0, encode_ack(Ack(1, 0, 0, 1, [(1, 2)])) + b"newer")
-    first, second = PubSub(ack + encode_plain(100, 0, 7, 1, 0, b"new")).packets
+    first, second = PubSub(ack + encode_plain(63, 0, 7, 1, 0, b"new")).packets
     assert (first[Raw].load, second[Raw].load) == (b"newer", b"new")
 
 

@@ -15,6 +15,7 @@ from pubsub_udp.wire.datagram import encode_plain
 from pubsub_udp.wire.header import RETRANSMISSION, Kind
 from tests.analysis.without_spark import packets_of
 from tests.capture.traffic import broker_traffic
+from tests.ecosystem.compact_traffic import long_link_traffic
 from tests.ecosystem.dissecting import FIELDS, capture_of, needs_tshark, record, tshark_environment
 from tools.wireshark.generate import dissector
 
@@ -44,8 +45,10 @@ def test_tshark_and_our_decoder_agree_on_every_packet_on_any_port(tmp_path, tsha
             values = [packet[column] for packet in packets if packet[column] is not None]
             # tshark also shows the first fields of a body that is cut off, where we show none.
             assert values == numbers[name][: len(values) if snap_length == 128 else None]
-        sequences = zip(numbers["sequence_high"], numbers["sequence"], strict=True)
-        assert [packet["sequence"] for packet in packets] == [high << 8 | low for high, low in sequences]
+        sequences = zip(numbers["kind"], numbers["sequence_high"], numbers["sequence"], strict=True)
+        # A compact ACK has a count in its sequence byte, which the analysis does not call a sequence.
+        expected = [high << 8 | low if kind > Kind.NAK else 0 for kind, high, low in sequences]
+        assert [packet["sequence"] for packet in packets] == expected
         assert [int(packet["connection"], 16) for packet in packets] == numbers["connection"]
         resent = [bool(flags & RETRANSMISSION) for flags in numbers["flags"]]
         assert [packet["retransmission"] for packet in packets] == resent
@@ -63,7 +66,7 @@ def test_lists_names_and_messages_are_fields(tmp_path, tshark):
         record(Kind.CREATION, control.CREATION.encode(control.Creation("stock"))),
         record(Kind.PUBLICATION, encode_batch(9, 1, 0, b"probe", contents) + b"\xee"),
         record(Kind.MESSAGE, control.encode_outcome(control.Outcome(1, body=b"too long"))[:-1]),
-        encode_plain(100, 0, 7, 1, 0, b"\x01"),
+        encode_plain(63, 0, 7, 1, 0, b"\x01"),
         encode_classic(ClassicPacket(Kind.CREATION, 3, 4, b"weather"), padded=True),
     ]
     expected = [
@@ -72,7 +75,7 @@ def test_lists_names_and_messages_are_fields(tmp_path, tshark):
         {"publication.attributes": ['{"p":1}', "{}"], "publication.payloads": ["6162", "63"]}
         | {"publication.delays_us": ["0", "1500"], "topic_name": ["stock"], "rest": ["ee"]},
         {"message.text_length": ["8"]},
-        {"kind": ["100"], "rest": ["01"]},
+        {"kind": ["63"], "rest": ["01"]},
         {"kind": ["4"], "sequence": ["3"], "topic": ["4"], "text": ["weather"]},
     ]
     frames = tshark(capture_of(tmp_path / "a", payloads), "malformed", *set().union(*expected))
@@ -86,9 +89,15 @@ def test_lists_names_and_messages_are_fields(tmp_path, tshark):
 def test_noise_is_not_claimed_and_damage_raises_no_lua_error(tmp_path, tshark):
     random = Random(0)
     noise = [random.randbytes(random.randrange(200)) for _ in range(500)]
+    noise += [bytes([0xC0 | random.randrange(64)]) + each for each in noise]
     assert not any(frame["kind"] for frame in tshark(capture_of(tmp_path / "a", noise), "kind"))
 
-    damaged = [bytearray(sent.payload[: random.randrange(1, 300)]) for sent in broker_traffic() * 3]
+    real = [
+        *(sent.payload for sent in broker_traffic()),
+        *long_link_traffic(),
+        *long_link_traffic(sealed=True),
+    ]
+    damaged = [bytearray(payload[: random.randrange(1, 300)]) for payload in real * 3]
     for payload in damaged:
         payload[random.randrange(len(payload))] = random.randrange(256)
     frames = tshark(capture_of(tmp_path / "b", map(bytes, noise + damaged), port=50003), "malformed")

@@ -18,7 +18,7 @@ from pubsub_udp.wire import control, header
 from pubsub_udp.wire.batch import decode_batch, stream_id
 from pubsub_udp.wire.classic import ClassicPacket, decode_classic, encode_classic
 from pubsub_udp.wire.datagram import decode_datagram, encode_plain, encode_record
-from pubsub_udp.wire.handshake import CTS, RTS, Cts, Routing, Rts, Verdict
+from pubsub_udp.wire.handshake import CTS, RTS, Capability, Cts, Repair, Routing, Rts, Verdict
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.peering import Links
 from pubsub_udp.wire.ring import BallotStep, RingMember
@@ -142,6 +142,9 @@ def test_a_classic_datagram_decodes_and_is_still_what_is_sent(name):
         (control.Overflow, 0, "WAIT DROP"),
         (Verdict, 0, "RETRY ACCEPT REFUSE"),
         (Routing, 0, "NONE ADVERTISE FLOOD RENDEZVOUS RING"),
+        (Repair, 0, "UNSPECIFIED AUTO OFF MAX"),
+        (Capability, 1, "COMPACT REPAIR"),
+        (Capability, 4, "IDLE_PROBE"),
         (BallotStep, 0, "PREPARE PROMISE ACCEPT ACCEPTED REJECT"),
     ],
 )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from pubsub_udp.wire import control, copies, peering, ring
+from pubsub_udp.wire import control, copies, peering, repair, ring
 from pubsub_udp.wire.ack import Ack, decode_ack, encode_ack
 from pubsub_udp.wire.batch import BatchHead, Contents, Handling, decode_batch, encode_batch
 from pubsub_udp.wire.envelope import Envelope, unwrap, wrap
@@ -38,6 +38,7 @@ BATCH = Format(_encode_batch, decode_batch)
 OUTCOME = Format(control.encode_outcome, control.decode_outcome)
 ENVELOPED = Format(lambda value: wrap(*value), unwrap)
 PROBE = Format(lambda value: copies.encode_probe(*value), copies.decode_probe)
+REPAIR = Format(repair.REPAIR.build, repair.REPAIR.parse)
 
 CURSORS = [control.Cursor(stream=91, reached=92), control.Cursor(stream=93, reached=94)]
 MEMBER = ring.RingMember(name="b1", broker=81, host="192.0.2.1", port=50003, has_store=True)
@@ -105,7 +106,14 @@ PLAIN = {
     "RESET": (EMPTY, b""),
     "CHALLENGE": (EMPTY, b""),
     "RESPONSE": (EMPTY, b""),
+    "REPAIR": (REPAIR, {"covered": 0x4182, "symbol": b"\0\3sum"}),
+    "IDLE_PROBE": (Format(control.encode_idle_probe, control.decode_idle_probe), 25.5),
 }
+PLAIN["RTS.capabilities"] = RTS, PLAIN["RTS"][1]._replace(capabilities=0x0A0B0C0D, repair=3, metered=True)
+PLAIN["CTS.capabilities"] = (
+    CTS,
+    PLAIN["CTS"][1]._replace(capabilities=0x0A0B0C0D, repair=2, metered=True, datagram_limit=900, grace_s=30),
+)
 SEQUENCED = {
     "CREATION": (control.CREATION, control.Creation(name="tür", request=1, subscription=2, history=3)),
     "PUBLICATION": (

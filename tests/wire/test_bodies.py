@@ -6,15 +6,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pubsub_udp.errors import InvalidArgument, MalformedPacket
-from pubsub_udp.wire import ack, batch, classic, control, handshake
+from pubsub_udp.wire import ack, batch, classic, compact, control, handshake
+from pubsub_udp.wire.abridged import expand
 from pubsub_udp.wire.attributes import decode_attributes, encode_attributes
 from pubsub_udp.wire.datagram import PLAIN_HEAD, decode_datagram, encode_plain, encode_record
+from pubsub_udp.wire.describe import describe_packet
 from pubsub_udp.wire.layout import fields
+from pubsub_udp.wire.repair import SymbolDecoder, decode_repair
 from pubsub_udp.wire.runs import find_runs
+from pubsub_udp.wire.sealing import seal, unseal
+from tests.wire.compact_samples import datagram
+from tests.wire.sealing_samples import ACK, CIPHER, EVERYTHING, PACKETS, READING, stamped
 
+RTS = handshake.Rts("sonde ü", 1, 2, 3, 4, 1200, True, 5, 0, bytes(range(24)))
+CTS = handshake.Cts(1, 0, 2, 3, 4, 5, 6, bytes(range(24)), "b1")
+TERMS = {"capabilities": 7, "repair": 3, "metered": True}
+# A value as the first release has it, the fields that were added to its end, and their size.
+HANDSHAKES = [
+    (handshake.RTS, RTS, TERMS, 6),
+    (handshake.CTS, CTS, TERMS | {"datagram_limit": 900, "grace_s": 30}, 12),
+]
 VALUES = [
-    (handshake.RTS, handshake.Rts("sonde ü", 1, 2, 3, 4, 1200, True, 5, 0, bytes(range(24)))),
-    (handshake.CTS, handshake.Cts(1, 0, 2, 3, 4, 5, 6, bytes(range(24)), "b1")),
     (control.CREATION, control.Creation("a b/ü", 7, 8)),
     (control.SUBSCRIPTION, control.Subscribe(1, 2, ["a", "b/#"], 1, 9, [control.Cursor(5, 6)], 3, "p > 1")),
     (control.UNSUBSCRIPTION, control.Unsubscribe(1, 2)),
@@ -37,10 +49,22 @@ DECODERS = [
 ]
 DATAGRAM = encode_plain(0, 0, 1, 2, 0, SAMPLE_ACK) + encode_record(5, 1, 0, 1, 2, 0, 0, SAMPLE_BATCH)
 COMMAND = control.Command(1, "$drop", b"\xff", ttl_us=5)
+SMALL_PACKETS = [PACKETS[name][0] for name in ("repair", "copy", "credit")]
 ALL_DECODERS = [
     (control.COMMAND.decode, control.COMMAND.encode(COMMAND)),
     *DECODERS,
+    *((codec.decode, codec.encode(value)) for codec, value, _, _ in HANDSHAKES),
     (decode_datagram, DATAGRAM),
+    (decode_datagram, EVERYTHING),
+    (decode_datagram, stamped(SAMPLE_BATCH)),
+    (lambda data: list(map(describe_packet, decode_datagram(data).packets)), datagram(ACK, *SMALL_PACKETS)),
+    (lambda data: list(compact.bodies(data)), EVERYTHING),
+    (lambda data: unseal(data, CIPHER), seal(EVERYTHING, CIPHER)),
+    (lambda data: unseal(data, CIPHER), seal(stamped(SAMPLE_BATCH), CIPHER)),
+    (lambda data: expand(data, {0: (1, b"p")}, 1), READING),
+    (lambda data: SymbolDecoder().add(9, *decode_repair(9, data), {8: b"known"}), b"\3\0\5symbol"),
+    (control.decode_idle_probe, control.encode_idle_probe(25)),
+    (lambda data: list(find_runs(data.ljust(60), 50)), stamped(b"x") * 3),
     (lambda data: list(find_runs(data.ljust(60), 50)), DATAGRAM),
     (classic.decode_classic, b"\5\0\0\0\0\0text"),
     (decode_attributes, b'{"a":1}'),
@@ -60,6 +84,26 @@ def test_trailing_fields_are_ignored_and_missing_ones_refused(decode, body):
             decode(body[:size])
 
 
+@pytest.mark.parametrize(("codec", "released", "terms", "size"), HANDSHAKES)
+def test_only_the_terms_that_the_first_release_lacks_may_be_missing_from_a_handshake(
+    codec, released, terms, size
+):
+    body = codec.encode(released._replace(**terms))
+    assert codec.decode(body) == codec.decode(body + b"from a later release") == released._replace(**terms)
+    assert codec.decode(body[:-size]) == codec.decode(body[:-size] + bytes(100)) == released
+    for end in range(len(body) - size):
+        with pytest.raises(MalformedPacket):
+            codec.decode(body[:end])
+
+
+@pytest.mark.parametrize(("asked", "granted"), [(0, 0), (0.001, 1), (25, 25)])
+def test_an_idle_probe_ignores_trailing_fields_and_waits_at_least_a_second(asked, granted):
+    body = control.encode_idle_probe(asked)
+    assert control.IDLE_PROBE.parse(body).after_ms == asked * 1000
+    assert control.decode_idle_probe(body) == control.decode_idle_probe(body + b"later") == granted
+    assert control.decode_idle_probe(body[:-1]) == 0
+
+
 def test_only_the_time_to_live_may_be_missing_from_a_command():
     decode, body = control.COMMAND.decode, control.COMMAND.encode(COMMAND)
     assert decode(body) == decode(body + b"from a later release") == COMMAND
@@ -70,7 +114,7 @@ def test_only_the_time_to_live_may_be_missing_from_a_command():
 
 
 @pytest.mark.parametrize(("decode", "body"), ALL_DECODERS)
-@given(junk=st.binary(max_size=200), changes=st.dictionaries(st.integers(0, 199), st.integers(0, 255)))
+@given(junk=st.binary(max_size=200), changes=st.dictionaries(st.integers(0, 999), st.integers(0, 255)))
 def test_a_decoder_raises_nothing_but_malformed_packet(decode, body, junk, changes):
     damaged = bytearray(body)
     for position, byte in changes.items():

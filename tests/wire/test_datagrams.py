@@ -5,18 +5,24 @@ from hypothesis import strategies as st
 
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire import header
-from pubsub_udp.wire.datagram import Packet, decode_datagram, encode_plain, encode_record, segments
-from pubsub_udp.wire.header import FRAGMENT, MAX_RECORD, SEALED, SEQUENCED, Kind
+from pubsub_udp.wire.datagram import (
+    STAMPED_HEAD,
+    Packet,
+    decode_datagram,
+    encode_plain,
+    encode_record,
+    segments,
+)
+from pubsub_udp.wire.header import FRAGMENT, MAX_RECORD, SEALED, SEQUENCED, STAMPED, TAG_SIZE, Kind
 from pubsub_udp.wire.layout import fields
 from pubsub_udp.wire.runs import encode_run, find_runs
+from pubsub_udp.wire.sealing import seal
+from tests.wire.compact_samples import bits, datagram, notice
+from tests.wire.sealing_samples import BATCH, CIPHER
 
 FULL_HEAD = Struct(
     *header.HEADER.subcons, *header.EXTENSION.subcons, *header.AGE.subcons, *header.FRAGMENT_PLACE.subcons
 )
-
-
-def bits(count):
-    return st.integers(0, 2**count - 1)
 
 
 def fragment(body, offset=0, total=None):
@@ -88,14 +94,35 @@ def test_a_run_decodes_as_one_fragment(body, offset):
     assert (run.number, run.run_length, run.packets) == (4, -(-len(body) // 100), [fragment(body, offset)])
 
 
+@given(st.integers(2, len(BATCH) // 2), bits(24), st.sampled_from([0, 500]), st.sampled_from([None, CIPHER]))
+def test_a_stamped_run_is_found_again_beside_compact_datagrams(piece_size, stamp, offset, cipher):
+    size = STAMPED_HEAD.size + piece_size + (TAG_SIZE if cipher else 0)
+    sent = fragment(BATCH, offset)
+    data = encode_run(9, 4, sent, piece_size, cipher, stamp)
+    assert Struct(*FULL_HEAD.subcons, *header.STAMP.subcons).parse(data).stamp == stamp
+    before = datagram(notice(Kind.HEARTBEAT, bytes(size - len(datagram(notice(Kind.HEARTBEAT))))))
+    heartbeat = datagram(notice(Kind.HEARTBEAT))
+    after = [] if len(data) % size else [seal(heartbeat, cipher) if cipher else heartbeat]
+    first, run, *others = find_runs(b"".join([before, data, *after]), size, lambda _: cipher)
+    assert (first, others) == (before, after)
+    assert (run.number, run.stamp, run.run_length) == (4, stamp, -(-len(BATCH) // piece_size))
+    assert run.packets == [sent._replace(flags=sent.flags | STAMPED)]
+
+
+@pytest.mark.parametrize("stamp", [None, 77])
 @pytest.mark.parametrize("size", [30, 34])
-def test_a_damaged_run_is_never_read_differently_from_its_datagrams(size):
-    intact = encode_run(9, 4, fragment(bytes(range(size)), total=size), 10)
+def test_a_damaged_run_is_never_read_differently_from_its_datagrams(size, stamp):
+    intact = encode_run(9, 4, fragment(bytes(range(size)), total=size), 10, stamp=stamp)
+    head = 45 if stamp is None else 49
     for position in range(len(intact)):
-        for flip in (0x01, 0x80):
+        for flip in (0x01, 0x40, 0x80):
             data = intact[:position] + bytes([intact[position] ^ flip]) + intact[position + 1 :]
-            assert read_bytewise(find_runs(data, 55)) == read_bytewise(segments(data, 55)), position
-            assert (len(list(find_runs(data, 55))) > 1) == (position % 55 < 45), position
+            found = list(find_runs(data, head + 10))
+            assert read_bytewise(found) == read_bytewise(segments(data, head + 10)), position
+            # The shorter last datagram is decoded, which drops the top flag. Its stamp is not compared.
+            in_last = position - 3 * (head + 10)
+            is_ignored = (in_last, flip) == (26, 0x80) or in_last >= 45
+            assert (len(found) > 1) == (position % (head + 10) < head and not is_ignored), position
 
 
 def test_the_runs_between_lost_datagrams_are_each_decoded_as_one():
@@ -111,10 +138,10 @@ def read_bytewise(datagrams):
     numbers, contents = [], []
     for each in datagrams:
         try:
-            datagram = decode_datagram(each) if isinstance(each, bytes) else each
+            read = decode_datagram(each) if isinstance(each, bytes) else each
         except MalformedPacket:
             continue
-        numbers += [(datagram.connection, datagram.number + step) for step in range(datagram.run_length)]
-        for packet in datagram.packets:
+        numbers += [(read.connection, read.number + step) for step in range(read.run_length)]
+        for packet in read.packets:
             contents += [(*packet[:5], packet.total, *cell) for cell in enumerate(packet.body, packet.offset)]
     return numbers, contents

@@ -5,56 +5,82 @@ local malformed = ProtoExpert.new("pubsub.malformed", "The packet ends inside a 
     expert.group.MALFORMED, expert.severity.ERROR)
 proto.experts = { malformed }
 
-local KIND_MASK = WINDOWED - 1
 local MAX_SUMMARIES = 6
-local fields = {}
+local KIND = {}
+for value, name in pairs(KINDS) do KIND[name] = value end
+local fields, types = {}, {}
 
+-- A path keeps the type that it is given first, so the compact form shares the long form's fields.
 local function field(path, label, type, ...)
-    fields[path] = fields[path] or ProtoField[type](path, label, ...)
+    if not fields[path] then
+        fields[path] = ProtoField[type](path, label, ...)
+        types[path] = type
+    end
     return fields[path]
 end
 
+local function label_of(name)
+    return (name:lower():gsub("_", " "):gsub("^%l", string.upper))
+end
+
+local function register_bits(member)
+    member.bit_fields = {}
+    for name, mask in pairs(member.bits or {}) do
+        local bit_field = field(member.path .. "." .. name:lower(), label_of(name), "bool", member.size * 8, nil, mask)
+        table.insert(member.bit_fields, { mask = mask, field = bit_field })
+    end
+    table.sort(member.bit_fields, function(one, other) return one.mask < other.mask end)
+end
+
 local function register(member, parent)
-    local path = parent .. "." .. member.name
-    local label = member.name:gsub("_", " "):gsub("^%l", string.upper)
+    local path, label = parent .. "." .. member.name, label_of(member.name)
+    member.path = path
+    if member.otherwise then register(member.otherwise, parent) end
     if member.item then
         register(member.item, parent)
     elseif member.is == "Group" then
         member.field = field(path, label, "none")
         for _, inner in ipairs(member.members) do register(inner, path) end
-    elseif member.is ~= "Number" then
+    elseif member.is == "Octets" or member.is == "Pieces" then
         member.field = field(path, label, member.text and "string" or "bytes")
     elseif member.type == "float" or member.type == "double" then
         member.field = field(path, label, member.type)
     else
-        member.field = field(path, label, member.type, member.hex and base.HEX or base.DEC, member.names)
+        local radix = (member.hex or member.bits) and base.HEX or base.DEC
+        member.field = field(path, label, member.type or "uint64", radix, member.names)
+        register_bits(member)
     end
 end
 
-field("pubsub.flags", "Flags", "uint8", base.HEX)
-for _, head in ipairs({ CLASSIC_HEAD, HEAD }) do
+local tag_field = field("pubsub.tag", "Authentication tag", "bytes")
+for _, head in ipairs({ CLASSIC_HEAD, HEAD, FIRST_HEAD, LATER_HEAD }) do
     for _, member in ipairs(head) do register(member, "pubsub") end
 end
 for _, body in pairs(BODIES) do register(body, "pubsub") end
-register(ENVELOPE, "pubsub")
+for _, part in ipairs({ ENVELOPE, COMPACT_ACK, ABRIDGED_HEAD, ABRIDGED_BATCH, REPAIR_HEAD }) do
+    register(part, "pubsub")
+end
 local marks_field = field("pubsub.envelope.marks", "Marks", "bytes")
-local kind_field = field("pubsub.kind", "Kind", "uint8", base.DEC, KINDS, KIND_MASK)
-local windowed_field = field("pubsub.windowed", "Windowed", "bool", 8, nil, WINDOWED)
+local kind_field = field("pubsub.kind", "Kind", "uint8", base.DEC, KINDS)
+local windowed_field = field("pubsub.windowed", "Windowed", "bool")
+local compact_field = field("pubsub.compact", "Compact", "bool")
 local topic_name_field = field("pubsub.topic_name", "Topic name", "string")
+local covered_number_field = field("pubsub.repair.numbers", "Covers datagram", "uint64")
 local text_field = field("pubsub.text", "Text", "string")
 local rest_field = field("pubsub.rest", "Further bytes", "bytes")
 local ciphertext_field = field("pubsub.ciphertext", "Ciphertext", "bytes")
-local tag_field = field("pubsub.tag", "Authentication tag", "bytes")
-local flag_fields = {}
-for name, mask in pairs(FLAGS) do
-    local label = name:lower():gsub("_", " "):gsub("^%l", string.upper)
-    flag_fields[mask] = field("pubsub.flags." .. name:lower(), label, "bool", 8, nil, mask)
-end
 local all_fields = {}
 for _, one in pairs(fields) do all_fields[#all_fields + 1] = one end
 proto.fields = all_fields
 
--- A cursor is { tvb, at, stop }. Once it has run out inside a field, it is `short` and gives nothing more.
+-- This stands in for a tree where fields are only looked at.
+local NO_TREE = {}
+for _, method in ipairs({ "add", "add_packet_field", "set_generated" }) do
+    NO_TREE[method] = function() return NO_TREE end
+end
+
+-- A cursor is { tvb, at, stop, packet_stop }, of which the last may lie beyond the capture's end.
+-- Once it has run out inside a field, it is `short` and gives nothing more.
 
 local function take(cursor, size)
     if cursor.short or size < 0 or cursor.at + size > cursor.stop then
@@ -87,18 +113,45 @@ local function add_octets(member, cursor, tree, size)
     return range:string(ENC_UTF_8)
 end
 
+-- Shows an integer that is not the bytes of `range` as they stand. One without a range is marked as generated.
+local function add_integer(member, tree, range, value)
+    local shown = value
+    if types[member.path] ~= "uint64" then
+        shown = math.floor(math.max(0, math.min(type(value) == "number" and value or value:tonumber(), 0xFFFFFFFF)))
+    elseif type(value) == "number" then
+        shown = UInt64.new(math.max(0, math.min(value, 2 ^ 63)))
+    end
+    if not range then return tree:add(member.field, shown):set_generated() end
+    local item = tree:add(member.field, range, shown)
+    for _, one in ipairs(member.bit_fields) do item:add(one.field, range, shown) end
+end
+
+-- Each reader returns the member's value. That of an integer on the wire also returns its range.
 local readers = {}
+local TAKES_NO_BYTES = { Implied = true, ImpliedSizes = true }
 
 local function read(member, cursor, tree, values)
     return readers[member.is](member, cursor, tree, values)
 end
 
--- An older node leaves out the newer fields, so a body may end between two members.
-local function read_all(members, cursor, tree)
-    local values = {}
-    for _, member in ipairs(members) do
-        if cursor.short or cursor.at == cursor.stop then break end
-        values[member.name] = read(member, cursor, tree, values)
+local function chosen(member, values)
+    if member.is ~= "Conditional" then return member end
+    return member.condition(values) ~= 0 and member.item or member.otherwise
+end
+
+-- An older node leaves out the newer fields, so a body may end between two members. It is then `_incomplete`.
+-- As in construct, `_` holds the values around these.
+local function read_all(members, cursor, tree, outer, last_name)
+    local values = { _ = outer, _tree = tree, _ranges = {} }
+    for _, listed in ipairs(members) do
+        if cursor.short then break end
+        local member = chosen(listed, values)
+        if member and cursor.at == cursor.stop and not TAKES_NO_BYTES[member.is] then
+            values._incomplete = true
+            break
+        end
+        if member then values[member.name], values._ranges[member.name] = read(member, cursor, tree, values) end
+        if listed.name == last_name then break end
     end
     return values
 end
@@ -107,13 +160,44 @@ function readers.Number(member, cursor, tree)
     local range = take(cursor, member.size)
     if not range then return nil end
     local item = tree:add(member.field, range)
-    if member.field == fields["pubsub.flags"] then
-        for power = 0, 7 do
-            local flag = flag_fields[bit.lshift(1, power)]
-            if flag then item:add(flag, range) end
+    for _, one in ipairs(member.bit_fields or {}) do item:add(one.field, range) end
+    return number(range), range
+end
+
+function readers.Varint(member, cursor, tree)
+    local start, value = cursor.at, UInt64.new(0)
+    for shift = 0, 63, 7 do
+        local byte = take(cursor, 1)
+        if not byte then return nil end
+        value = value + UInt64.new(byte:uint() % 0x80):lshift(shift)
+        if byte:uint() < 0x80 then
+            local range = cursor.tvb(start, cursor.at - start)
+            add_integer(member, tree, range, value)
+            return value:tonumber(), range
         end
     end
-    return number(range)
+    cursor.short = true
+end
+
+function readers.Converted(member, cursor, tree, values)
+    local sent, range = read(member.item, cursor, NO_TREE, values)
+    if not sent then return nil end
+    values[member.name] = sent
+    local shown = member.shown(values)
+    add_integer(member.item, tree, range, shown)
+    return shown, range
+end
+
+function readers.Implied(member, _, tree, values)
+    local value = member.value(values)
+    add_integer(member, tree, nil, value)
+    return value
+end
+
+function readers.ImpliedSizes(member, cursor, tree, values)
+    local size = cursor.packet_stop - cursor.at - ((values[member.less] or {})[1] or 0)
+    add_integer(member, tree, nil, size)
+    return { size }
 end
 
 function readers.Octets(member, cursor, tree, values)
@@ -134,33 +218,52 @@ function readers.Repeated(member, cursor, tree, values)
     return items
 end
 
-function readers.Group(member, cursor, tree)
+function readers.Group(member, cursor, tree, outer)
     local start = cursor.at
     local subtree = tree:add(member.field, cursor.tvb(start, cursor.stop - start))
-    local values = read_all(member.members, cursor, subtree)
+    local values = read_all(member.members, cursor, subtree, outer)
     subtree:set_len(cursor.at - start)
     return values
 end
 
-function readers.Conditional(member, cursor, tree, values)
-    if member.condition(values) ~= 0 then return read(member.item, cursor, tree, values) end
+-- Returns the pair of varints with the one at this place implied.
+local function implying(pair, place, value)
+    local members = { pair.members[1], pair.members[2] }
+    local implied = { is = "Implied", value = function() return value end }
+    members[place] = setmetatable(implied, { __index = members[place] })
+    return { is = "Group", field = pair.field, members = members }
 end
 
-local function fixed(tvb, start, name)
-    return tvb(start + PLACES[name][1], PLACES[name][2])
+function readers.Ranges(member, cursor, tree, values)
+    for left = member.count(values), 1, -2 do
+        if cursor.at == cursor.stop then cursor.short = true end
+        if cursor.short then break end
+        read(left > 1 and member.item or implying(member.item, 2, 0), cursor, tree, values)
+    end
+end
+
+function readers.Confirmations(member, cursor, tree, values)
+    local first = values._.topic ~= 0 and read(implying(member.item, 1, values._.topic), cursor, tree, values)
+    local items = readers.Repeated(member, cursor, tree, values)
+    if first then table.insert(items, 1, first) end
+    return items
 end
 
 local function has(flags, flag)
     return bit.band(flags, flag) ~= 0
 end
 
-local function start_packet(tvb, start, stop, tree)
-    local kind = bit.band(tvb(start, 1):uint(), KIND_MASK)
+local function whole(value)
+    return string.format("%.0f", value)
+end
+
+local function start_packet(tvb, start, stop, tree, kind, windowed, compact)
     local name = KINDS[kind] or "type " .. kind
     local subtree = tree:add(proto, tvb(start, stop - start)):append_text(", " .. name)
-    subtree:add(windowed_field, tvb(start, 1))
-    subtree:add(kind_field, tvb(start, 1))
-    return subtree, { tvb = tvb, at = start, stop = stop }, kind, name
+    subtree:add(windowed_field, tvb(start, 1), windowed and 1 or 0)
+    subtree:add(compact_field, tvb(start, 1), compact and 1 or 0)
+    subtree:add(kind_field, tvb(start, 1), kind)
+    return subtree, { tvb = tvb, at = start, stop = stop }, name
 end
 
 -- It is read from the end, and is believed if it takes up exactly what the body left.
@@ -179,76 +282,175 @@ end
 local SUBJECTS = { "pattern", "command", "topic", "name", "client" }
 
 local function subject_of(kind, body)
-    if kind < FIRST_PEERING_KIND then return "" end
+    if kind < KIND.LINKS then return "" end
     for _, name in ipairs(SUBJECTS) do
         if (body[name] or "") ~= "" then return " " .. body[name] .. (body.present == 0 and " (withdrawn)" or "") end
     end
     return ""
 end
 
-local topic_names = {}
-function proto.init() topic_names = {} end
+local topic_names, bindings = {}, {}
+function proto.init() topic_names, bindings = {}, {} end
 
-local function topic_name(tvb, start, head, kind, body)
-    if head.topic == 0 then return nil end
-    local direction = bit.band(head.flags, FLAGS.FROM_LISTENER)
-    local channel = table.concat({ fixed(tvb, start, "connection"):bytes():tohex(), direction, head.topic }, " ")
-    if KINDS[kind] == "CREATION" and body.name then topic_names[channel] = body.name end
-    return topic_names[channel]
+local function channel_of(head, from_listener, topic)
+    return table.concat({ whole(head.connection), tostring(from_listener), whole(topic) }, " ")
 end
 
--- What follows the readable start of a sealed body. The capture may end before `stop`.
-local function read_sealed(cursor, tree, body_stop, stop)
-    for _, part in ipairs({ { ciphertext_field, body_stop }, { tag_field, stop } }) do
-        cursor.stop = math.min(part[2], cursor.tvb:len())
-        if cursor.at < cursor.stop then tree:add(part[1], cursor.tvb(cursor.at, cursor.stop - cursor.at)) end
-        cursor.at = cursor.stop
+-- Shows the topic's name if its channel's CREATION has been seen, and returns it for the summary.
+local function add_topic_name(channel, tree)
+    if not topic_names[channel] then return "" end
+    tree:add(topic_name_field, topic_names[channel]):set_generated()
+    return " " .. topic_names[channel]
+end
+
+-- A confirmation is about a channel of the other direction. Returns words for the summary.
+local function add_confirmed_names(head, confirmations)
+    local words = ""
+    for place, each in ipairs(confirmations) do
+        if not each.confirmed then break end
+        local name = add_topic_name(channel_of(head, not has(head.flags, FLAGS.FROM_LISTENER), each.topic), each._tree)
+        if place == 1 then words = " (confirms" .. name .. (#confirmations > 1 and " and others)" or ")") end
+    end
+    return words
+end
+
+-- Remembers the stream and the publisher that an abridged batch binds, or else shows those of its binding.
+local function follow_binding(channel, batch)
+    local key = channel .. " " .. whole(batch.binding)
+    if batch.stream then
+        bindings[key] = { stream = batch._ranges.stream:uint64(), publisher = batch.publisher }
+    elseif bindings[key] and batch.first then
+        for _, name in ipairs({ "stream", "publisher" }) do
+            local value = bindings[key][name]
+            if value then batch._tree:add(fields["pubsub.publication." .. name], value):set_generated() end
+        end
     end
 end
 
--- Returns a summary, and where the next packet starts.
-local function dissect_packet(tvb, start, tree)
-    local stop = start + HEAD_SIZE + fixed(tvb, start, "length"):uint()
-    local subtree, cursor, kind, summary = start_packet(tvb, start, math.min(stop, tvb:len()), tree)
-    local head, body = read_all(HEAD, cursor, subtree), {}
+local function add_covered_numbers(head, repair)
+    for distance = REPAIR_WINDOW, 1, -1 do
+        if distance < head.number and math.floor(repair.covered / 2 ^ (distance - 1)) % 2 == 1 then
+            repair._tree:add(covered_number_field, UInt64.new(head.number) - distance):set_generated()
+        end
+    end
+end
+
+-- Shows the bytes up to `stop`, or as many of them as were captured.
+local function add_up_to(stop, field_of_bytes, cursor, tree)
+    stop = math.min(stop, cursor.tvb:len())
+    if cursor.at >= stop then return end
+    tree:add(field_of_bytes, cursor.tvb(cursor.at, stop - cursor.at))
+    cursor.at = stop
+end
+
+local function member_named(group, name)
+    for _, member in ipairs(group.members) do
+        if member.name == name then return member end
+    end
+end
+
+-- In a compact packet or a stamped fragment, a sealed batch has readable delays after its encrypted name.
+local function read_sealed_delays(cursor, tree, batch, body_stop)
+    if not batch.publisher_length or not has(batch.options, HAS_DELAYS) then return end
+    add_up_to(math.min(cursor.at + batch.publisher_length, body_stop), ciphertext_field, cursor, tree)
+    cursor.stop = math.min(body_stop, cursor.tvb:len())
+    read(member_named(BODIES[KIND.PUBLICATION], "delays_us").item, cursor, batch._tree, batch)
+end
+
+-- Returns the body's layout, and for a sealed one the most bytes that are readable.
+local function layout_of_body(kind, flags, compact)
+    local sealed = has(flags, FLAGS.SEALED)
+    if not compact then return BODIES[kind], READABLE[kind] or 0 end
+    if kind <= KIND.NAK then return COMPACT_ACK, MAX_DATAGRAM end
+    if has(flags, FLAGS.ABRIDGED) then return sealed and ABRIDGED_HEAD or ABRIDGED_BATCH, MAX_DATAGRAM end
+    if kind == KIND.REPAIR and sealed then return REPAIR_HEAD, MAX_DATAGRAM end
+    return BODIES[kind], READABLE_IF_COMPACT[kind] or 0
+end
+
+-- Shows all that follows a packet's head, and returns the body's values.
+local function read_body(packet, head, cursor, tree)
+    local kind, stop, body = packet.kind, packet.stop, {}
     local opaque, sealed = (head.offset or 0) > 0, has(head.flags, FLAGS.SEALED)
-    local body_stop = sealed and has(head.flags, FLAGS.TAGGED) and stop - TAG_SIZE or stop
+    local body_stop = sealed and not packet.compact and has(head.flags, FLAGS.TAGGED) and stop - TAG_SIZE or stop
     if body_stop < cursor.at then cursor.short, body_stop = true, cursor.at end
-    if sealed then cursor.stop = math.min(cursor.stop, body_stop, cursor.at + (READABLE[kind] or 0)) end
-    if BODIES[kind] and not opaque and not cursor.short and cursor.at < cursor.stop then
-        body = read(BODIES[kind], cursor, subtree)
+    local layout, readable = layout_of_body(kind, head.flags, packet.compact)
+    if sealed then cursor.stop = math.min(cursor.stop, body_stop, cursor.at + readable) end
+    if layout and not opaque and not cursor.short and cursor.at < cursor.stop then
+        body = read(layout, cursor, tree, head)
     end
-    local ends_early = stop > tvb:len() or has(head.flags, FLAGS.FRAGMENT)
     if sealed then
-        read_sealed(cursor, subtree, body_stop, stop)
-    elseif ENVELOPED[kind] and not (opaque or ends_early or cursor.short) then
-        read_envelope(cursor, subtree)
+        if head.stamp or packet.compact then read_sealed_delays(cursor, tree, body, body_stop) end
+        add_up_to(body_stop, ciphertext_field, cursor, tree)
+        add_up_to(stop, tag_field, cursor, tree)
+    elseif ENVELOPED[kind] and not (opaque or packet.ends_early or cursor.short) then
+        read_envelope(cursor, tree)
     end
-    if cursor.at < cursor.stop then subtree:add(rest_field, tvb(cursor.at, cursor.stop - cursor.at)) end
-    if stop > tvb:reported_len() or (cursor.short and not ends_early) then
+    add_up_to(stop, rest_field, cursor, tree)
+    return body
+end
+
+-- Returns the packet at `start`, with its head as far as the length. Returns nil if that cannot be read.
+-- A compact datagram's later packets take some fields from the packet `before`.
+local function locate(tvb, start, before)
+    if start >= tvb:len() then return nil end
+    local type = tvb(start, 1):uint()
+    local compact, windowed = has(type, COMPACT), has(type, WINDOWED)
+    if not windowed and not (compact and before and before.compact) then return nil end
+    local layout = not compact and HEAD or windowed and FIRST_HEAD or LATER_HEAD
+    local cursor = { tvb = tvb, at = start, stop = tvb:len() }
+    local head = read_all(layout, cursor, NO_TREE, before and before.head, "length")
+    if not head.length then return nil end
+    local stop = cursor.at + head.length
+    return {
+        kind = bit.band(type, KIND_MASK), compact = compact, layout = layout, head = head, start = start, stop = stop,
+        ends_early = stop > tvb:len() or has(head.flags, FLAGS.FRAGMENT),
+    }
+end
+
+-- Returns a summary.
+local function dissect_packet(tvb, packet, tree)
+    local kind, captured_stop = packet.kind, math.min(packet.stop, tvb:len())
+    local subtree, cursor, summary = start_packet(tvb, packet.start, captured_stop, tree, kind, true, packet.compact)
+    cursor.packet_stop = packet.stop
+    local head = read_all(packet.layout, cursor, subtree, packet.head._)
+    cursor.short = cursor.short or head._incomplete
+    local body = read_body(packet, head, cursor, subtree)
+    if packet.stop > tvb:reported_len() or (cursor.short and not packet.ends_early) then
         subtree:add_proto_expert_info(malformed)
     end
 
-    local name = topic_name(tvb, start, head, kind, body)
-    if name then
-        subtree:add(topic_name_field, name):set_generated()
-        summary = summary .. " " .. name
+    local channel = channel_of(head, has(head.flags, FLAGS.FROM_LISTENER), head.topic)
+    if kind <= KIND.NAK then
+        summary = summary .. add_confirmed_names(head, body.confirmations or {})
+    elseif head.topic ~= 0 then
+        if kind == KIND.CREATION and body.name then topic_names[channel] = body.name end
+        summary = summary .. add_topic_name(channel, subtree)
     end
+    if body.binding then follow_binding(channel, body) end
+    if kind == KIND.REPAIR and body.covered then add_covered_numbers(head, body) end
     summary = summary .. subject_of(kind, body)
     if has(head.flags, FLAGS.FRAGMENT) then summary = summary .. " (fragment)" end
     if has(head.flags, FLAGS.RETRANSMISSION) then summary = summary .. " (resent)" end
-    return summary, stop
+    if packet.compact and has(head.flags, FLAGS.REDUNDANT) then summary = summary .. " (redundant)" end
+    return summary
 end
 
-local function dissect_windowed(tvb, tree)
-    local summaries, start = {}, 0
-    while start + HEAD_SIZE <= tvb:len() do
-        summaries[#summaries + 1], start = dissect_packet(tvb, start, tree)
+local function is_cut(tvb)
+    return tvb:len() < tvb:reported_len()
+end
+
+local function dissect_windowed(tvb, first, tree)
+    local summaries, packet, stop = {}, first, 0
+    while packet do
+        summaries[#summaries + 1], stop = dissect_packet(tvb, packet, tree), packet.stop
+        packet = locate(tvb, stop, packet)
+    end
+    if stop < tvb:len() and not is_cut(tvb) then
+        tree:add(proto, tvb(stop)):add(rest_field, tvb(stop)):add_proto_expert_info(malformed)
     end
     local shown = table.concat(summaries, ", ", 1, math.min(#summaries, MAX_SUMMARIES))
-    local datagram_number = tostring(fixed(tvb, 0, "number"):uint64())
-    local sealed = has(fixed(tvb, 0, "flags"):uint(), FLAGS.SEALED) and " sealed " or " "
-    return "#" .. datagram_number .. sealed .. shown .. (#summaries > MAX_SUMMARIES and ", ..." or "")
+    local sealed = has(first.head.flags, FLAGS.SEALED) and " sealed " or " "
+    return "#" .. whole(first.head.number) .. sealed .. shown .. (#summaries > MAX_SUMMARIES and ", ..." or "")
 end
 
 -- The text, and all after it.
@@ -259,40 +461,51 @@ local function classic_body(tvb)
 end
 
 local function dissect_classic(tvb, tree)
-    local subtree, cursor, _, summary = start_packet(tvb, 0, tvb:len(), tree)
+    local subtree, cursor, summary = start_packet(tvb, 0, tvb:len(), tree, tvb(0, 1):uint())
     read_all(CLASSIC_HEAD, cursor, subtree)
     local text = add_octets({ field = text_field, text = true }, cursor, subtree, #classic_body(tvb))
     return "classic " .. summary .. " " .. text
 end
 
 local function dissect(tvb, pinfo, tree)
-    local windowed = tvb:len() > 0 and tvb(0, 1):uint() >= WINDOWED
-    if tvb:len() < (windowed and HEAD_SIZE or CLASSIC_HEAD_SIZE) then return 0 end
+    local first = locate(tvb, 0)
+    if not first and (tvb:len() < CLASSIC_HEAD_SIZE or tvb(0, 1):uint() >= WINDOWED) then return 0 end
     pinfo.cols.protocol = "PUBSUB"
-    pinfo.cols.info = (windowed and dissect_windowed or dissect_classic)(tvb, tree)
+    pinfo.cols.info = first and dissect_windowed(tvb, first, tree) or dissect_classic(tvb, tree)
     return tvb:len()
+end
+
+-- A compact head has no run of zero bytes to tell it from noise, so its fields have to agree with each other.
+local function looks_compact(packet)
+    local kind, head = packet.kind, packet.head
+    if head.topic >= 2 ^ 24 or (has(head.flags, FLAGS.ABRIDGED) and kind ~= KIND.PUBLICATION) then return false end
+    if has(head.flags, FLAGS.SEQUENCED) then return kind > KIND.NAK and not UNNUMBERED[kind] end
+    if has(head.flags, FLAGS.FRAGMENT + FLAGS.REDUNDANT + FLAGS.ABRIDGED) then return false end
+    if kind > KIND.NAK then return head.sequence == 0 end
+    return packet.layout == FIRST_HEAD and head.sequence > 0 and head.length > head.sequence
 end
 
 -- Packets of one connection fill the payload exactly, and no datagram number gets near 2^48.
 local function looks_windowed(tvb)
-    local start = 0
-    while start + HEAD_SIZE <= tvb:len() do
-        local kind = tvb(start, 1):uint() - WINDOWED
-        local size = HEAD_SIZE + fixed(tvb, start, "length"):uint()
-        local datagram_number = number(fixed(tvb, start, "number"))
-        local counts = UNNUMBERED[kind] or (datagram_number > 0 and datagram_number < 2 ^ 48)
-        local same = fixed(tvb, start, "connection"):uint64() == fixed(tvb, 0, "connection"):uint64()
-        if kind < 0 or size > MAX_DATAGRAM or not counts or not same then return false end
-        start = start + size
+    local first = locate(tvb, 0)
+    local packet, stop = first, 0
+    while packet do
+        local head = packet.head
+        local counts = UNNUMBERED[packet.kind] or (head.number > 0 and head.number < 2 ^ 48)
+        local fits = packet.stop - packet.start <= MAX_DATAGRAM
+        if not (counts and fits and head.connection == first.head.connection) then return false end
+        if packet.compact and not looks_compact(packet) then return false end
+        stop, packet = packet.stop, locate(tvb, packet.stop, packet)
     end
-    local cut = tvb:len() < tvb:reported_len()
-    return start > 0 and (start == tvb:reported_len() or (cut and start + HEAD_SIZE <= tvb:reported_len()))
+    local next_is_cut = is_cut(tvb) and stop < tvb:reported_len() and (stop >= tvb:len() or tvb(stop, 1):uint() >= COMPACT)
+    return stop > 0 and (stop == tvb:reported_len() or next_is_cut)
 end
 
 -- The header is too small to tell from noise, so it takes a small topic number, and text with only NULs after it.
 local function looks_classic(tvb)
     if tvb:len() <= CLASSIC_HEAD_SIZE or tvb:reported_len() > MAX_DATAGRAM then return false end
-    if tvb(0, 1):uint() > LAST_CLASSIC_KIND or fixed(tvb, 0, "topic"):uint() > 0xFFFF then return false end
+    local head = read_all(CLASSIC_HEAD, { tvb = tvb, at = 0, stop = CLASSIC_HEAD_SIZE }, NO_TREE)
+    if head.type > KIND.MESSAGE or head.topic > 0xFFFF then return false end
     local text, padding = classic_body(tvb)
     return #text > 0 and not text:find("[\1-\8\14-\31]") and padding == ("\0"):rep(#padding)
 end

@@ -5,6 +5,7 @@ Usage: generate.py OUT
 
 import json
 import operator
+import struct
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -13,12 +14,24 @@ from typing import Any, Final
 from construct.expr import BinExpr
 
 from pubsub_udp import dissection
-from pubsub_udp.dissection import Conditional, Expression, Group, Member, Number, Octets, Pieces, Repeated
+from pubsub_udp.dissection import (
+    Conditional,
+    Converted,
+    Expression,
+    Group,
+    Implied,
+    ImpliedSizes,
+    Member,
+    Number,
+    Octets,
+    Pieces,
+    Repeated,
+)
 from pubsub_udp.wire import header
-from pubsub_udp.wire.datagram import PLAIN_HEAD
+from pubsub_udp.wire.batch import HAS_DELAYS
 from pubsub_udp.wire.header import Kind
-from pubsub_udp.wire.layout import fields
-from pubsub_udp.wire.sealing import READABLE
+from pubsub_udp.wire.repair import WINDOW
+from pubsub_udp.wire.sealing import READABLE, READABLE_IF_COMPACT
 
 ENGINE: Final = Path(__file__).with_name("engine.lua")
 BANNER: Final = """\
@@ -32,6 +45,7 @@ OPERATORS: Final = {
     operator.add: "({} + {})",
     operator.sub: "({} - {})",
     operator.mul: "({} * {})",
+    operator.floordiv: "math.floor({} / {})",
     operator.eq: "({} == {} and 1 or 0)",
     operator.ne: "({} ~= {} and 1 or 0)",
     operator.gt: "({} > {} and 1 or 0)",
@@ -42,23 +56,29 @@ OPERATORS: Final = {
 
 
 def dissector() -> str:
-    places = fields(header.HEADER, header.EXTENSION)
     constants = {
         "DEFAULT_PORT": header.DEFAULT_PORT,
         "MAX_DATAGRAM": header.MAX_DATAGRAM,
         "WINDOWED": header.WINDOWED,
+        "COMPACT": header.COMPACT,
+        "KIND_MASK": dissection.KIND_MASK,
         "CLASSIC_HEAD_SIZE": header.HEADER.sizeof(),
-        "HEAD_SIZE": PLAIN_HEAD.size,
-        "PLACES": table({name: f"{{ {field.offset}, {field.size} }}" for name, field in places.items()}, 1),
-        "FLAGS": table(dissection.FLAGS, 1),
+        "FLAGS": table(dissection.FLAGS | dissection.COMPACT_FLAGS, 1),
         "KINDS": table({kind.value: json.dumps(kind.name) for kind in Kind}, 1),
-        "LAST_CLASSIC_KIND": Kind.MESSAGE.value,
-        "FIRST_PEERING_KIND": Kind.LINKS.value,
         "UNNUMBERED": table({kind.value: "true" for kind in sorted(header.UNNUMBERED)}),
         "CLASSIC_HEAD": members(dissection.group("classic", header.HEADER).members, 1),
         "HEAD": members(dissection.head().members, 1),
+        "FIRST_HEAD": members(dissection.first_head().members, 1),
+        "LATER_HEAD": members(dissection.later_head().members, 1),
+        "COMPACT_ACK": member(dissection.compact_ack(), 1),
+        "ABRIDGED_HEAD": member(dissection.abridged_head(), 1),
+        "ABRIDGED_BATCH": member(dissection.abridged_batch(), 1),
+        "REPAIR_HEAD": member(dissection.repair_head(), 1),
+        "REPAIR_WINDOW": WINDOW,
+        "HAS_DELAYS": HAS_DELAYS,
         "TAG_SIZE": header.TAG_SIZE,
         "READABLE": table({int(kind): size for kind, size in READABLE.items()}),
+        "READABLE_IF_COMPACT": table({int(kind): size for kind, size in READABLE_IF_COMPACT.items()}),
         "ENVELOPED": table({kind.value: "true" for kind in dissection.ENVELOPED}),
         "ENVELOPE": member(dissection.envelope_tail(), 1),
         "BODIES": table({kind.value: member(body, 2) for kind, body in dissection.bodies().items()}, 1),
@@ -74,6 +94,13 @@ def member(described: Member, depth: int) -> str:
             names = {value: json.dumps(name) for value, name in described.value_names.items()}
             entries |= {"type": json.dumps(number_type(described)), "size": described.size}
             entries |= {"hex": described.is_id and "true", "names": names and table(names)}
+            entries |= {"bits": described.bit_names and table(described.bit_names)}
+        case Converted():
+            entries |= {"shown": function(described.shown), "item": member(described.number, depth)}
+        case Implied():
+            entries |= {"value": function(described.value)}
+        case ImpliedSizes():
+            entries |= {"less": json.dumps(described.less)}
         case Octets():
             entries |= {"text": described.is_text and "true", "size": function(described.size)}
             entries |= {"prefix": described.prefix and described.prefix.size}
@@ -86,11 +113,12 @@ def member(described: Member, depth: int) -> str:
             entries |= {"members": members(described.members, depth)}
         case Conditional():
             entries |= {"condition": function(described.condition), "item": member(described.member, depth)}
+            entries |= {"otherwise": described.otherwise and member(described.otherwise, depth)}
     return table({key: value for key, value in entries.items() if value})
 
 
 def number_type(number: Number) -> str:
-    whole = f"{'int' if number.code.islower() else 'uint'}{number.size * 8}"
+    whole = f"{'int' if number.code.islower() else 'uint'}{struct.calcsize(f'>{number.code}') * 8}"
     return {"f": "float", "d": "double"}.get(number.code, whole)
 
 
@@ -105,8 +133,8 @@ def function(expression: Expression) -> str | None:
 def formula(expression: Expression) -> str:
     if isinstance(expression, int):
         return str(int(expression))
-    if name := dissection.field_named_by(expression):
-        return f"values[{json.dumps(name)}]"
+    if dissection.field_named_by(expression):
+        return repr(expression).replace("this", "values", 1).replace("'", '"')
     if isinstance(expression, BinExpr) and expression.op in OPERATORS:
         return OPERATORS[expression.op].format(formula(expression.lhs), formula(expression.rhs))
     raise TypeError(f"{expression!r} cannot be written in Lua; use a `this` expression")
