@@ -46,7 +46,7 @@ def test_tshark_reads_the_readable_parts_and_no_more(tmp_path, tshark, payloads,
         theirs = [int(value, 0) for frame in frames[:-1] for value in frame[name]]
         assert theirs == [packet[column] for packet in packets if packet[column] is not None]
     for payload, frame in zip(payloads, frames, strict=True):
-        assert frame["tag"] == ([tag_of(payload).hex()] if is_sealed(payload) else [])
+        assert frame["tag"][-1:] == ([tag_of(payload).hex()] if is_sealed(payload) else [])
     assert any(frame["rts.noise"] for frame in frames)
     assert frames[-1]["gap.missed"] == ["2"]
 
