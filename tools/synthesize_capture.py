@@ -3,7 +3,7 @@
 Each topic has one publisher and one to three subscribers, at a distance and a rate of loss of their own.
 The busiest topic has a third of the traffic. Datagrams with messages are lost and resent, some several times;
 ACKs always arrive. A link's delay is constant; the waits in publisher and broker are random.
-The truth goes to OUT.json.
+The datagrams are compact, with abridged batches and without repair. The truth goes to OUT.json.
 """
 
 import json
@@ -15,15 +15,27 @@ from typing import Any, NamedTuple
 import click
 import numpy as np
 
-from pubsub_udp.analysis.decoding import layouts
 from pubsub_udp.capture.columns import Column
+from pubsub_udp.wire.abridged import BINDS
+from pubsub_udp.wire.compact import CONNECTION_BITS, FIRST_TYPE, TIME_UNIT_US
 from pubsub_udp.wire.control import CREATION, Creation
-from pubsub_udp.wire.header import DEFAULT_PORT, FROM_LISTENER, RETRANSMISSION, SEQUENCED, WINDOWED, Kind
+from pubsub_udp.wire.header import (
+    ABRIDGED,
+    DEFAULT_PORT,
+    FROM_LISTENER,
+    RETRANSMISSION,
+    SEQUENCED,
+    STAMP_BITS,
+    STAMP_MASK,
+    STAMPS_PER_SECOND,
+    Kind,
+)
 
 START_US = 1_700_000_000 * 10**6
 PACKETS_PER_PERIOD = 500_000  # made at once. All recovery ends within its period.
 BUSY_US, PERIOD_US = 10_000_000, 11_000_000
 MAX_ATTEMPTS = 5
+PAYLOAD = bytes(32)
 HEAD = np.dtype(
     [
         ("record", "<u4", 4),
@@ -31,20 +43,41 @@ HEAD = np.dtype(
         ("ip", ">u2", 6),
         ("hosts", ">u4", 2),
         ("udp", ">u2", 4),
-        ("packet", layouts.HEAD),
-    ]
-)
-ACK = np.dtype([("head", layouts.ACK_HEAD), ("range", layouts.ACK_RANGE)])
-BATCH = np.dtype(
-    [
-        ("age_us", ">u8"),
-        ("head", layouts.BATCH_HEAD),
-        ("publisher", "S8"),
-        ("size", ">u4"),
-        ("payload", "S32"),
     ]
 )
 Frames = tuple[Column, Column]  # times, and pcap records of one size
+Field = Column  # a row of bytes for each packet, or one row for all, with ABSENT where a byte is left out
+ABSENT = -1
+
+
+def fixed(values: Any, size: int) -> Field:
+    return (np.reshape(values, (-1, 1)) >> 8 * np.arange(size)[::-1] & 0xFF).astype(np.int16)
+
+
+def varint(values: Any) -> Field:
+    values = np.reshape(values, (-1, 1))
+    rest = values >> np.arange(0, max(int(values.max()).bit_length(), 1), 7)
+    is_present = (rest > 0) | (np.arange(rest.shape[1]) == 0)
+    return np.where(is_present, rest & 0x7F | 0x80 * (rest > 0x7F), ABSENT).astype(np.int16)
+
+
+def constant(data: bytes) -> Field:
+    return np.array([list(data)], np.int16)
+
+
+def only_where(condition: Column, field: Field) -> Field:
+    return np.where(condition[:, None], field, ABSENT)
+
+
+def joined(count: int, *fields: Field) -> Field:
+    return np.hstack(
+        [np.empty((count, 0), np.int16), *(np.broadcast_to(f, (count, f.shape[1])) for f in fields)]
+    )
+
+
+def whole_units(time_us: Any) -> Any:
+    """The wire rounds ages, so the truth has only times that it can tell."""
+    return time_us // TIME_UNIT_US * TIME_UNIT_US
 
 
 class Hop(NamedTuple):
@@ -56,9 +89,9 @@ class Connection:
     """Carries one topic in one direction. ACKs go the other way."""
 
     def __init__(self, random: np.random.Generator, place: int, topic: int, to_subscriber: bool) -> None:
-        self.id = int(random.integers(1, 1 << 63))
+        self.id = int(random.integers(1, 1 << CONNECTION_BITS))
         self.to_subscriber = to_subscriber
-        self.delay_us = int(np.exp(random.uniform(np.log(100), np.log(20_000))))
+        self.delay_us = whole_units(int(np.exp(random.uniform(np.log(100), np.log(20_000)))))
         self.lost = 0
         self._random, self._place, self._topic = random, place, topic
         self._loss = random.choice([0, 0.001, 0.01, 0.05])
@@ -66,12 +99,12 @@ class Connection:
 
     def open(self) -> Iterator[Frames]:
         """The channel's name, its ACK, and an ACK of that."""
-        name = bytes(8) + CREATION.encode(Creation(f"sensors/{self._topic}"))
+        record = [varint(0), varint(0), constant(CREATION.encode(Creation(f"sensors/{self._topic}")))]
         there_us, back_us = self._half_trips_us()
         time_us = np.array([START_US - 100_000])
-        yield self._frames(time_us, True, Kind.CREATION, 1, np.array([name], f"V{len(name)}"), SEQUENCED)
+        yield from self._frames(time_us, True, Kind.CREATION, 1, record, topic=1, flags=SEQUENCED)
         self._numbers = 1
-        yield self._ack(time_us + there_us, False, 1, np.array([1]), 1)
+        yield from self._ack(time_us + there_us, False, 1, np.array([1]), 1)
         self._acks = 1
         yield from self._heartbeat(time_us + there_us + back_us + 1)
 
@@ -90,41 +123,46 @@ class Connection:
         number = self._numbers + 1 + np.arange(len(message))
         index = self._messages + 1 + message
 
-        body = np.zeros(len(message), BATCH)
-        body["age_us"], body["publisher"], body["size"] = (
-            sent_us - born_us[message],
-            f"pub-{self._topic:04}",
-            32,
-        )
-        head = body["head"]
-        head["stream"], head["first"], head["previous"] = self._topic + 1, index, index - 1
-        head["count"], head["publisher_length"] = 1, 8
-        flags = SEQUENCED | RETRANSMISSION * (attempt > 0)
+        binds, name = message == 0, f"pub-{self._topic:04}".encode()  # once in each period
+        record = [
+            varint(index >> 8),
+            varint((sent_us - born_us[message]) // TIME_UNIT_US),
+            fixed(BINDS * binds, 1),
+            only_where(binds, fixed(self._topic + 1, 8)),
+            varint(index),
+            only_where(binds, constant(len(name).to_bytes() + name)),
+            constant(PAYLOAD),
+        ]
+        flags = SEQUENCED | ABRIDGED | RETRANSMISSION * (attempt > 0)
         time_us = sent_us if self.to_subscriber else sent_us + self.delay_us
         seen = arrives | self.to_subscriber
+        tail = [joined(len(message), *record)[seen]]
         data = self._frames(
-            time_us[seen], True, Kind.PUBLICATION, number[seen], body[seen], flags[seen], index[seen]
+            time_us[seen], True, Kind.PUBLICATION, number[seen], tail, 1, flags[seen], index[seen]
         )
 
         largest = number[arrives]
         count = 1 + np.arange(len(largest))
         ack_us = time_us[arrives] + self._half_trips_us()[0]
         missing = np.diff(largest, prepend=self._numbers) - 1
+        # A publisher's messages are confirmed as far as they have arrived in order.
+        in_order = np.searchsorted(handed_on_us, sent_us[arrives] + self.delay_us, side="right")
+        confirmed = None if self.to_subscriber else self._messages + in_order
         acks = self._ack(
-            ack_us, False, self._acks + count, largest, self._numbers - self.lost + count, missing
+            ack_us, False, self._acks + count, largest, self._numbers - self.lost + count, missing, confirmed
         )
         self._numbers += len(message)
         self._acks += len(largest)
         self._messages += len(born_us)
         self.lost += len(message) - len(largest)
-        return Hop([data, acks, *self._heartbeat(ack_us[-1:] + 200_000)], handed_on_us)
+        return Hop([*data, *acks, *self._heartbeat(ack_us[-1:] + 200_000)], handed_on_us)
 
     def _heartbeat(self, time_us: Column) -> Iterator[Frames]:
         """From the side that otherwise only acknowledges."""
         self._acks += 1
         self._numbers += 1
-        yield self._frames(time_us, False, Kind.HEARTBEAT, self._acks, np.zeros(1, "u1"))
-        yield self._ack(
+        yield from self._frames(time_us, False, Kind.HEARTBEAT, self._acks, [])
+        yield from self._ack(
             time_us + self._half_trips_us()[1], True, self._numbers, np.array([self._acks]), self._acks
         )
 
@@ -133,12 +171,22 @@ class Connection:
         return (2 * self.delay_us, 0) if self.to_subscriber else (0, 2 * self.delay_us)
 
     def _ack(
-        self, time_us: Column, forward: bool, number: Any, largest: Column, received: Any, missing: Any = 0
-    ) -> Frames:
-        body = np.zeros(len(time_us), ACK)
-        body["head"]["largest"], body["head"]["received"], body["head"]["range_count"] = largest, received, 1
-        body["range"]["arrived"], body["range"]["missing"] = 1, missing
-        return self._frames(time_us, forward, Kind.ACK, number, body)
+        self,
+        time_us: Column,
+        forward: bool,
+        number: Any,
+        largest: Column,
+        received: Any,
+        missing: Any = 0,
+        confirmed: Column | None = None,
+    ) -> list[Frames]:
+        has_gap = np.broadcast_to(missing, len(time_us)) > 0
+        totals = [varint(each) for each in (largest, largest - received, 0, 0)]
+        body = [*totals, varint(1), only_where(has_gap, varint(missing))]
+        body += [] if confirmed is None else [varint(confirmed)]
+        return self._frames(
+            time_us, forward, Kind.ACK, number, body, int(confirmed is not None), 0, 1 + has_gap
+        )
 
     def _frames(
         self,
@@ -146,26 +194,43 @@ class Connection:
         forward: bool,
         kind: Kind,
         number: Any,
-        body: Column,
+        tail: list[Field],
+        topic: int = 0,
         flags: Any = 0,
         sequence: Any = 0,
-    ) -> Frames:
-        from_broker = forward == self.to_subscriber
+    ) -> list[Frames]:
+        """`tail` is all that follows the packet's length."""
+        from_broker, count = forward == self.to_subscriber, len(time_us)
+        sent_us = time_us - (0 if from_broker else self.delay_us) - START_US + PERIOD_US
+        rest = joined(count, *tail)
+        packets = joined(
+            count,
+            fixed(FIRST_TYPE | kind, 1),
+            fixed(sequence, 1),
+            fixed(topic, 4),
+            fixed(flags | FROM_LISTENER * from_broker, 1),
+            fixed(self.id, CONNECTION_BITS // 8),
+            fixed(sent_us * STAMPS_PER_SECOND // 10**6 & STAMP_MASK, STAMP_BITS // 8),
+            varint(number),
+            varint((rest != ABSENT).sum(axis=1)),
+            rest,
+        )
+        sizes, frames = (packets != ABSENT).sum(axis=1), []
+        for size in np.unique(sizes):
+            alike = packets[sizes == size]
+            payloads = alike[alike != ABSENT].astype(np.uint8).reshape(-1, size)
+            frames.append(self._records(time_us[sizes == size], from_broker, payloads))
+        return frames
+
+    def _records(self, time_us: Column, from_broker: bool, payloads: Column) -> Frames:
         ends = [(0x0A01_0001 + self._place, 40_000 + self._place % 20_000), (0x0A00_0001, DEFAULT_PORT)]
         hosts, ports = zip(*(ends[::-1] if from_broker else ends), strict=True)
-        rows = np.zeros(len(time_us), [("head", HEAD), ("body", body.dtype)])
-        rows["body"] = body
-        head, size = rows["head"], rows.itemsize - 16
+        head, size = np.zeros(len(time_us), HEAD), HEAD.itemsize + payloads.shape[1] - 16
         head["record"][:, 0], head["record"][:, 1] = np.divmod(time_us, 10**6)
         head["record"][:, 2:] = size
         head["ethernet"], head["hosts"] = b"\2\0\0\0\0\1\2\0\0\0\0\2\x08\0", hosts
         head["ip"], head["udp"] = (0x4500, size - 14, 0, 0x4000, 0x4011, 0), (*ports, size - 34, 0)
-        packet = head["packet"]
-        packet["type"], packet["connection"], packet["number"] = WINDOWED | kind, self.id, number
-        packet["topic"] = kind in (Kind.CREATION, Kind.PUBLICATION)
-        packet["sequence_high"], packet["sequence"] = np.divmod(sequence, 256)
-        packet["flags"], packet["length"] = flags | FROM_LISTENER * from_broker, body.itemsize
-        return time_us, rows.view(np.uint8).reshape(len(rows), -1)
+        return time_us, np.hstack([head.view(np.uint8).reshape(len(head), -1), payloads])
 
 
 def in_order_of_time(parts: list[Frames]) -> bytes:
@@ -193,7 +258,9 @@ def synthesize(path: Path, packets: int, topics: int = 50, seed: int = 0) -> dic
                 connections, shares, latencies_us, strict=True
             ):
                 count = int(share * packets / periods) + 1
-                born_us = START_US + period * PERIOD_US + np.sort(random.integers(0, BUSY_US, count))
+                born_us = (
+                    START_US + period * PERIOD_US + whole_units(np.sort(random.integers(0, BUSY_US, count)))
+                )
                 up = publisher.carry(born_us, after_a_wait(random, born_us, 30))
                 frames += up.frames
                 for subscriber in subscribers:
@@ -218,7 +285,7 @@ def synthesize(path: Path, packets: int, topics: int = 50, seed: int = 0) -> dic
 
 def after_a_wait(random: np.random.Generator, time_us: Column, median_us: int) -> Column:
     return np.maximum.accumulate(
-        time_us + random.lognormal(np.log(median_us), 0.8, len(time_us)).astype(np.int64)
+        time_us + whole_units(random.lognormal(np.log(median_us), 0.8, len(time_us)).astype(np.int64))
     )
 
 

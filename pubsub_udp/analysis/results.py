@@ -8,6 +8,7 @@ from typing import Any, Final
 
 import pyarrow as pa
 
+from pubsub_udp.analysis.decoding.schema import BYTE_USES
 from pubsub_udp.analysis.parcels import Notes, Parcel, read_notes
 from pubsub_udp.capture.totals import SplitTotals
 
@@ -78,6 +79,8 @@ _LINK: Final = [
     *_all(_REAL, "jitter_ms", "goodput_bps"),
     *_all(_INTEGER, "first_ns", "last_ns"),
     ("examples", pa.list_(pa.struct(_all(_TEXT, "event", "file") + _all(_INTEGER, "frame", "time_ns")))),
+    ("repaired", _INTEGER),
+    ("bytes", pa.struct(_all(_INTEGER, *BYTE_USES))),
 ]
 _TOPIC: Final = [("name", _TEXT), *_MESSAGES, ("latency_histogram", pa.list_(_BUCKET))]
 _PUBLISHER: Final = [*_all(_TEXT, "topic", "publisher"), *_MESSAGES]

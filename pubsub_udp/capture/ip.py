@@ -127,6 +127,12 @@ class IpPackets:
             self.fragments.append((row, fragment))
 
 
+def fixed_header_sizes(high: Column, low: Column) -> Column:
+    """Return the size of the IP header, without options, that goes with each address."""
+    is_ipv4 = (high == 0) & (low >> np.uint64(32) == _IPV4_MAPPED >> 32)
+    return np.where(is_ipv4, np.uint8(_IPV4.itemsize), np.uint8(_IPV6.itemsize))
+
+
 def skip_extensions(data: Column, protocol: Column, start: Column, end: Column) -> tuple[Column, Column]:
     """The protocol and position of what follows the IPv6 extension headers. A true fragment stops it."""
     protocol, position = protocol.copy(), start.copy()

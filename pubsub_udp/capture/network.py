@@ -8,7 +8,7 @@ import numpy as np
 from pubsub_udp.capture.columns import SLACK, Column, gather
 from pubsub_udp.capture.fragments import Reassembler, join
 from pubsub_udp.capture.frames import Frames
-from pubsub_udp.capture.ip import UDP, IpPackets, skip_extensions
+from pubsub_udp.capture.ip import UDP, IpPackets, fixed_header_sizes, skip_extensions
 
 _UDP: Final = np.dtype([("source", ">u2"), ("destination", ">u2"), ("length", ">u2"), ("checksum", ">u2")])
 
@@ -37,6 +37,10 @@ class Datagrams(NamedTuple):
     captured_end: Column
     offset: Column  # of the payload in the file; of a joined datagram, that of the same fragment's bytes
     ip_id: Column
+
+    def header_sizes(self) -> Column:
+        """Return the size of the IP and UDP headers that each datagram in a payload has on the wire."""
+        return fixed_header_sizes(self.source.high, self.source.low) + _UDP.itemsize
 
 
 def find_datagrams(frames: Frames, reassembler: Reassembler) -> Datagrams:

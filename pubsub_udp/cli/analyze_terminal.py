@@ -65,6 +65,10 @@ class Terminal:
         self._table(
             title, shown, columns.LINK_NAMES, [*columns.LINK_RECOVERY, *one_way, *columns.LINK_TIMING]
         )
+        if any(link["bytes"] for link in shown):
+            self._table(
+                "The same links' IP bytes in the capture", shown, columns.LINK_NAMES, columns.LINK_BYTES
+            )
         self._left_out(len(links) - len(shown), "link")
 
     def _topics(self, report: Report) -> None:

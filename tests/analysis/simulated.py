@@ -9,6 +9,7 @@ import pytest
 from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World
+from pubsub_udp.wire.handshake import ALL_CAPABILITIES
 from tests.analysis.without_spark import link_from
 from tests.capture.taps import ADDRESSES, tap
 from tests.keys import MASTER
@@ -19,6 +20,7 @@ INTERVAL = 0.002
 DELAY = 0.01
 # The capture's place, and the client.
 ENDS = [("broker", "pub"), ("pub", "pub"), ("broker", "sub"), ("sub", "sub")]
+in_both_forms = pytest.mark.parametrize("capabilities", [0, ALL_CAPABILITIES], ids=["long", "compact"])
 
 
 def publish_mixed(world, publisher, count):
@@ -31,10 +33,12 @@ def publish_mixed(world, publisher, count):
 
 
 @cache
-def run(loss, seed=1, count=MESSAGES, key=None):
+def run(loss, seed=1, count=MESSAGES, key=None, capabilities=ALL_CAPABILITIES):
     """Returns the world, each host's frames, and each message's true latency in ms."""
     world = World(seed, Faults(loss=loss, duplicate=0.05, reorder=0.02, delay=DELAY), key and Keyring([key]))
-    publisher, subscriber = (world.client(name, secret=key and key.secret) for name in ("pub", "sub"))
+    publisher, subscriber = (
+        world.client(name, secret=key and key.secret, capabilities=capabilities) for name in ("pub", "sub")
+    )
     hosts = {"broker": world.broker_host, "pub": publisher.host, "sub": subscriber.host}
     frames = {name: tap(world, host) for name, host in hosts.items()}
     reader = subscriber.subscribe("stock")
@@ -46,8 +50,8 @@ def run(loss, seed=1, count=MESSAGES, key=None):
     return world, frames, (np.array(reader.arrival_times) - times) * 1000
 
 
-def sealed_run(loss):
-    return run(loss, count=SEALED_MESSAGES, key=MASTER)
+def sealed_run(loss, capabilities=ALL_CAPABILITIES):
+    return run(loss, count=SEALED_MESSAGES, key=MASTER, capabilities=capabilities)
 
 
 class Scrambler:

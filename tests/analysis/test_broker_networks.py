@@ -44,9 +44,9 @@ def start(links, routing, **settings):
 
 
 @cache
-def run(routing, links=FORK, cut=None):
+def run(routing, links=FORK, cut=None, repair="off"):
     """The way from b to c is slow and lossy. `picky` has a filter, and nobody else at its broker."""
-    overlay, frames = start(links, routing)
+    overlay, frames = start(links, routing, repair=repair)
     overlay.link("b", "c").faults = Faults(delay=SLOW_MS / 1000, loss=0.1)
     overlay.link("c", "b").faults = Faults(delay=SLOW_MS / 1000)
     overlay.link("c", "far").faults = Faults(delay=DELAY_MS / 1000, loss=0.05)
@@ -117,6 +117,17 @@ def test_a_whole_network_shows_every_delivery_and_hop(tmp_path, routing, places)
     assert link["lost"] == pytest.approx(truth.overlay.link("b", "c").counts.dropped, abs=3)
     link = link_from(report, ADDRESSES["far"])
     assert figures(link, "between_brokers", "src_broker", "dst_broker", "client") == (False, None, "c", "far")
+
+
+@pytest.mark.parametrize("places", [["whole"], BROKERS])
+def test_repair_between_brokers_shortens_the_wait_on_its_hop(tmp_path, places):
+    truth = run("advertise", repair="auto")
+    report = analysed(tmp_path, truth.frames, places)
+    assert_deliveries_are_true(report, truth)
+    hops, link = hops_of(report), link_from(report, ADDRESSES["b"], ADDRESSES["c"])
+    assert {ends: hop["messages"] for ends, hop in hops.items()} == crossings("advertise")
+    assert 0 < hops["b", "c"]["delay_parts_ms"]["retransmission"]["mean"] < 5
+    assert 0 < link["repaired"] <= link["lost"]
 
 
 @pytest.mark.parametrize("routing", MODELS)

@@ -16,6 +16,7 @@ from pubsub_udp.analysis.source import read_packets
 from pubsub_udp.capture import pcap, pcapng
 from pubsub_udp.scapy_layer import Classic, Windowed
 from pubsub_udp.wire.classic import PUBLISHED
+from pubsub_udp.wire.handshake import ALL_CAPABILITIES
 from pubsub_udp.wire.header import Kind
 from tests.analysis.without_spark import figures, packets_of, report_of
 from tests.capture.building import EPOCH_NS, ETHERNET, RAW, SLL, SLL2, pcap_bytes, pcapng_bytes
@@ -238,11 +239,14 @@ def test_spark_hands_fragments_and_interfaces_from_split_to_split(spark, tmp_pat
     assert sorted(map(tuple, rows)) == sorted(figures(packet, "time_ns", "number") for packet in expected)
 
 
-def test_a_late_start_shows_no_loss_and_topics_by_number(tmp_path):
-    clean = packets(broker_traffic(loss=0))
+@pytest.mark.parametrize(("capabilities", "rows"), [(0, 1), (ALL_CAPABILITIES, 2)])
+def test_a_late_start_shows_no_loss_and_topics_by_number(tmp_path, capabilities, rows):
+    """The abridged batches do not name their stream again, so each connection has a row for them."""
+    clean = packets(broker_traffic(loss=0, capabilities=capabilities))
     report = report_of(write(tmp_path / "a", clean[len(clean) // 3 :]))
     assert [link["lost"] for link in report["links"]] == [0] * 4
-    assert [topic["name"][:3] for topic in report["topics"]] == ["#1@"]
+    assert [topic["name"][:3] for topic in report["topics"]] == ["#1@"] * rows
+    assert not any(topic["undelivered"] for topic in report["topics"])
 
 
 def test_packets_that_the_capture_dropped_are_not_loss(tmp_path):

@@ -8,15 +8,18 @@ from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.sim.world import World
-from pubsub_udp.wire.datagram import PLAIN_HEAD
-from pubsub_udp.wire.header import MAX_DATAGRAM, TAGGED
+from pubsub_udp.wire.compact import read_first_head
+from pubsub_udp.wire.datagram import PLAIN_HEAD, is_compact
+from pubsub_udp.wire.header import MAX_DATAGRAM, TAG_SIZE, TAGGED, WINDOWED
 from pubsub_udp.wire.sealing import is_sealed, seal, unseal
+from pubsub_udp.wire.varint import decode_varint
 from tests.analysis.simulated import (
     DELAY,
     ENDS,
     SEALED_MESSAGES,
     Scrambler,
     checked_links,
+    in_both_forms,
     publish_mixed,
     sealed_run,
 )
@@ -34,8 +37,9 @@ def sealed_world(faults, **settings):
 
 @pytest.mark.parametrize("loss", [0.05, 0.2])
 @pytest.mark.parametrize(("place", "client"), ENDS)
-def test_links_are_what_the_network_did(tmp_path, loss, place, client):
-    world, frames, _ = sealed_run(loss)
+@in_both_forms
+def test_links_are_what_the_network_did(tmp_path, loss, place, client, capabilities):
+    world, frames, _ = sealed_run(loss, capabilities)
     report = report_of(write_pcap(tmp_path / "a", frames[place]))
     for link, _, _ in checked_links(world, report, place, client):
         assert link["sealed"] is True
@@ -45,11 +49,18 @@ def test_links_are_what_the_network_did(tmp_path, loss, place, client):
 def datagrams_in(payload):
     start = end = 0
     while end < len(payload):
-        *_, flags, length = PLAIN_HEAD.unpack_from(payload, end)
-        end += PLAIN_HEAD.size + length
-        if flags & TAGGED:
-            yield payload[start:end]
-            start = end
+        if is_compact(payload[end:]):
+            tag_at = end + read_first_head(payload[end:])[-1]
+            end = sum(decode_varint(payload, tag_at + TAG_SIZE))
+            while end < len(payload) and payload[end] < WINDOWED:
+                end = sum(decode_varint(payload, decode_varint(payload, end + 3)[1]))
+        else:
+            *_, flags, length = PLAIN_HEAD.unpack_from(payload, end)
+            end += PLAIN_HEAD.size + length
+            if not flags & TAGGED:
+                continue
+        yield payload[start:end]
+        start = end
 
 
 def captured(path, frames, change, **options):
@@ -74,20 +85,25 @@ def opened(datagram):
     return unseal(datagram, Scrambler())
 
 
-def test_every_link_figure_is_that_of_the_same_datagrams_unsealed(tmp_path):
-    frames = sealed_run(0.2)[1]["broker"]
+@in_both_forms
+def test_every_link_figure_is_that_of_the_same_datagrams_unsealed(tmp_path, capabilities):
+    frames = sealed_run(0.2, capabilities)[1]["broker"]
     assert max(len(frame) for _, frame in frames) > 2 * MAX_DATAGRAM  # offload
     sealed = report_of(captured(tmp_path / "a", frames, bytes))["links"]
     unsealed = report_of(captured(tmp_path / "a", frames, opened))["links"]
-    assert sealed == [link | {"sealed": True} for link in unsealed]
+    assert [link | {"bytes": None} for link in sealed] == [
+        link | {"sealed": True, "bytes": None} for link in unsealed
+    ]
     assert not any(link["sealed"] for link in unsealed)
 
 
-def test_other_ciphertext_changes_no_packet(tmp_path):
-    frames = sealed_run(0.2)[1]["broker"]
+@in_both_forms
+def test_other_ciphertext_changes_no_packet(tmp_path, capabilities):
+    frames = sealed_run(0.2, capabilities)[1]["broker"]
     packets = packets_of(captured(tmp_path / "a", frames, bytes))
     assert packets == packets_of(captured(tmp_path / "a", frames, lambda one: seal(opened(one), Scrambler())))
-    assert not any(packet[name] for packet in packets for name in ("name", "publisher", "delays_us"))
+    assert not any(packet[name] for packet in packets for name in ("name", "publisher"))
+    assert any(packet["delays_us"] for packet in packets) == bool(capabilities)
 
 
 @pytest.mark.parametrize("snap_length", [114, 200])

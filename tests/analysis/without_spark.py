@@ -6,6 +6,17 @@ from pubsub_udp.analysis.decoding.reader import SplitReader
 from pubsub_udp.analysis.parcels import ADDRESS, PARCELS, run_steps, unpack
 from pubsub_udp.analysis.report import build_report
 from pubsub_udp.analysis.source import inspect_files
+from pubsub_udp.analysis.steps import (
+    blocks,
+    bursts,
+    evidence,
+    messages,
+    number_block,
+    numbering,
+    records,
+    repairs,
+    round_trips,
+)
 from pubsub_udp.capture.splits import plan_splits, survey
 from tests.capture.building import write_pcap
 
@@ -27,6 +38,15 @@ def _run(_, splits, read, rounds, timeline):
 def report_of(*paths, split_size=1 << 30, ports=(), since=None, until=None, interval=None):
     files = inspect_files(paths)
     return build_report(_run, files, _splits(files, split_size), ports, since, until, interval)
+
+
+def use_small_blocks(monkeypatch):
+    for module in (blocks, evidence, numbering, number_block, bursts, repairs, round_trips):
+        monkeypatch.setattr(module, "BLOCK", 128)
+    for module in (blocks, records):
+        monkeypatch.setattr(module, "OVERLAP", 64)
+    for module in (evidence, records, messages):
+        monkeypatch.setattr(module, "INDEX_BLOCK", 100)
 
 
 def analysed(folder, frames, places, **options):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World
 from pubsub_udp.wire.datagram import segments
+from pubsub_udp.wire.handshake import ALL_CAPABILITIES
 from tests.capture.building import EPOCH_NS
 from tests.capture.taps import ADDRESSES, watch
 
@@ -20,7 +21,7 @@ class Sent(NamedTuple):
 
 
 @cache
-def broker_traffic(loss=0.1, offload=False):
+def broker_traffic(loss=0.1, offload=False, capabilities=ALL_CAPABILITIES):
     """Small messages and fragmented ones. With `offload`, a run is one payload."""
     world = World(1, Faults(loss=loss, delay=0.005))
     sent = []
@@ -31,8 +32,8 @@ def broker_traffic(loss=0.1, offload=False):
             sent.append(Sent(EPOCH_NS + round(world.now * 1e6) * 1000, *ends, bytes(payload)))
 
     watch(world.broker_host, note)
-    reader = world.client("sub").subscribe("stock")
-    publisher = world.client("pub")
+    reader = world.client("sub", capabilities=capabilities).subscribe("stock")
+    publisher = world.client("pub", capabilities=capabilities)
     world.run_until(lambda: publisher.node.is_connected)
     for number in range(MESSAGES):
         payload = b"%d" % number * (1 if number % 10 else 4000)

@@ -1,4 +1,4 @@
-"""Decodes what the analysis needs of packet bodies, as far as the capture shows them."""
+"""The packets' bodies as far as they can be read, and the contents of the small ones."""
 
 from typing import Any, Final, NamedTuple, TypeVar
 
@@ -6,34 +6,51 @@ import numpy as np
 import pyarrow as pa
 
 from pubsub_udp.analysis.decoding import layouts
-from pubsub_udp.analysis.decoding.schema import ACK_RANGE, Columns, Subset, labels
-from pubsub_udp.analysis.grouping import factorize, signed
-from pubsub_udp.capture.columns import Column, gather, integers, ragged
+from pubsub_udp.analysis.decoding.fields import LARGEST_VARINT, varints
+from pubsub_udp.analysis.decoding.heads import NO_STAMP, Heads
+from pubsub_udp.analysis.decoding.schema import Columns, Subset
+from pubsub_udp.analysis.grouping import signed
+from pubsub_udp.capture.columns import Column, gather, ragged
 from pubsub_udp.errors import MalformedPacket
-from pubsub_udp.wire.batch import HAS_DELAYS
 from pubsub_udp.wire.control import CREATION
 from pubsub_udp.wire.handshake import CTS, RTS, Cts, Rts
-from pubsub_udp.wire.header import MAX_DATAGRAM, SEALED, Kind
+from pubsub_udp.wire.header import ABRIDGED, MAX_DATAGRAM, SEALED, Kind
 from pubsub_udp.wire.layout import Codec
-from pubsub_udp.wire.sealing import READABLE
+from pubsub_udp.wire.sealing import READABLE, READABLE_IF_COMPACT
 
-_MAX_INDEX: Final = 1 << 62  # leaves room for sums in signed 64-bit columns
-_READABLE: Final = np.array([READABLE.get(kind, 0) for kind in range(256)])
+# By whether the form is compact, and then by kind.
+_READABLE: Final = [
+    np.array([sizes.get(kind, 0) for kind in range(256)]) for sizes in (READABLE, READABLE_IF_COMPACT)
+]
 _Handshake = TypeVar("_Handshake", Rts, Cts)
 
 
 class Bodies(NamedTuple):
+    """Up to `end`, a sealed body looks like one that the capture cut short."""
+
     data: Column
+    heads: Heads
+    is_compact: bool
+    is_abridged: Column
     kind: Column  # -1 for the later fragments of a record
     start: Column
-    end: Column  # of what is visible
+    end: Column  # of what is captured and not encrypted
+    captured_end: Column  # for the heads of variable size, which are never encrypted
+    delays_end: Column  # for a batch's delays, which only the released form encrypts
 
-    def without_ciphertext(self, flags: Column) -> "Bodies":
-        """To every reader, a sealed body then looks like one that the capture cut short."""
-        if not (is_sealed := flags & SEALED != 0).any():
-            return self
-        readable_end = np.minimum(self.end, self.start + _READABLE[self.kind])
-        return self._replace(end=np.where(is_sealed, readable_end, self.end))
+    @classmethod
+    def of(
+        cls, data: Column, heads: Heads, opens: Column, captured_end: Column, is_compact: bool
+    ) -> "Bodies":
+        """`opens` says whether a body's content begins in the packet."""
+        kind, start = np.where(opens, heads.kind, -1), heads.body_start
+        is_abridged = heads.flags & ABRIDGED * is_compact != 0
+        end = delays_end = captured_end
+        if (is_sealed := heads.flags & SEALED != 0).any():
+            readable_end = np.minimum(end, start + _READABLE[is_compact][kind] * ~is_abridged)
+            end = np.where(is_sealed, readable_end, end)
+            delays_end = np.where(heads.stamp == NO_STAMP, end, captured_end)
+        return cls(data, heads, is_compact, is_abridged, kind, start, end, captured_end, delays_end)
 
     def read(self, wanted: Column, layout: np.dtype[np.void]) -> tuple[Column, Column]:
         """The wanted rows that show all of `layout`, and its values in them."""
@@ -47,62 +64,17 @@ class Bodies(NamedTuple):
         return counts, start[owner] + place * item_size
 
 
-def acks(bodies: Bodies) -> Columns:
-    rows, head = bodies.read((bodies.kind == Kind.ACK) | (bodies.kind == Kind.NAK), layouts.ACK_HEAD)
-    first_range = bodies.start[rows] + layouts.ACK_HEAD.itemsize
-    counts, positions = bodies.items(rows, first_range, head["range_count"], layouts.ACK_RANGE.itemsize)
-    ranges = gather(bodies.data, positions, layouts.ACK_RANGE)
-    members = [ranges[field.name].astype(np.int64) for field in ACK_RANGE]
-    subset = Subset(rows, len(bodies.kind))
-    return {
-        "ack_largest": subset.integers(head["largest"]),
-        "ack_received": subset.integers(head["received"]),
-        "ack_duplicated": subset.integers(head["duplicated"]),
-        "ack_held_us": subset.integers(head["held_us"]),
-        "ack_ranges": subset.lists(counts, pa.StructArray.from_arrays(members, fields=list(ACK_RANGE))),
-    }
-
-
-def messages(bodies: Bodies) -> Columns:
-    """Which messages a PUBLICATION holds, or a GAP gives up."""
-    size = len(bodies.kind)
-    stream, first, last = np.zeros((3, size), np.int64)
-
-    gap_rows, gap = bodies.read(bodies.kind == Kind.GAP, layouts.GAP_HEAD)
-    stream[gap_rows], first[gap_rows], last[gap_rows] = gap["stream"], gap["first"], gap["last"]
-    rows, batch = bodies.read(bodies.kind == Kind.PUBLICATION, layouts.BATCH_HEAD)
-    stream[rows], first[rows] = batch["stream"], batch["first"]
-    last[rows] = first[rows] + batch["count"] - 1
-    named = Subset(np.flatnonzero((stream != 0) & (first > 0) & (first <= last) & (last < _MAX_INDEX)), size)
-
-    delayed = batch["options"] & HAS_DELAYS != 0
-    first_delay = bodies.start[rows] + layouts.BATCH_HEAD.itemsize + batch["publisher_length"]
-    counts, positions = bodies.items(
-        rows[delayed], first_delay[delayed], batch["count"][delayed], layouts.BATCH_CELL.itemsize
-    )
-    delays_us = pa.array(integers(bodies.data, positions, layouts.BATCH_CELL))
-    gaps = Subset(gap_rows, size)
-    return {
-        "stream": named.integers(stream[named.rows]),
-        "first_index": named.integers(first[named.rows]),
-        "last_index": named.integers(last[named.rows]),
-        "previous_index": Subset(rows, size).integers(batch["previous"]),
-        "missed": gaps.integers(np.minimum(gap["missed"], _MAX_INDEX)),
-        "reason": gaps.integers(gap["reason"]),
-        "publisher": _publishers(bodies, rows, batch),
-        "delays_us": Subset(rows[delayed], size).lists(counts, delays_us),
-    }
-
-
-def _publishers(bodies: Bodies, rows: Column, batch: Column) -> pa.Array:
-    """A stream has one publisher, so one of its batches is enough to read the name from."""
-    start = bodies.start[rows] + layouts.BATCH_HEAD.itemsize
-    end = start + batch["publisher_length"]
-    shown = np.flatnonzero(end <= bodies.end[rows])
-    codes, examples = factorize(batch["stream"][shown])
-    places = zip(start[shown[examples]].tolist(), end[shown[examples]].tolist(), strict=True)
-    names = [bodies.data[first:last].tobytes().decode(errors="replace") for first, last in places]
-    return labels(Subset(rows[shown], len(bodies.kind)).integers(codes), names)
+def notices(bodies: Bodies) -> Columns:
+    """Return the limit of each CREDIT, and the datagrams that each REPAIR covers."""
+    size, columns = len(bodies.kind), {}
+    rows, credit = bodies.read(bodies.kind == Kind.CREDIT, layouts.CREDIT)
+    if len(rows):
+        columns["credit_limit"] = Subset(rows, size).integers(np.minimum(credit["limit"], LARGEST_VARINT))
+    if bodies.is_compact and len(rows := np.flatnonzero(bodies.kind == Kind.REPAIR)):
+        covered, end = varints(bodies.data, bodies.start[rows])
+        shown = end <= bodies.captured_end[rows]
+        columns["covered"] = Subset(rows[shown], size).integers(covered[shown])
+    return columns
 
 
 def names(bodies: Bodies) -> Columns:

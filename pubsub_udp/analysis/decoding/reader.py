@@ -42,12 +42,10 @@ class SplitReader:
         ports = self._ports or [DEFAULT_PORT]
         on_our_port = np.isin(datagrams.source.port, ports) | np.isin(datagrams.destination.port, ports)
         candidates = np.flatnonzero(on_our_port) if self._ports else np.arange(len(on_our_port))
-        for dialect, found in (
-            (WINDOWED_DIALECT, decode_windowed(datagrams.data, datagrams, candidates)),
-            (CLASSIC_DIALECT, decode_classic(datagrams.data, datagrams, candidates, on_our_port)),
-        ):
-            if len(found.start):
-                yield self._batch(frames, datagrams, dialect, found)
+        for found in decode_windowed(datagrams, candidates, on_our_port):
+            yield self._batch(frames, datagrams, WINDOWED_DIALECT, found)
+        if len((found := decode_classic(datagrams.data, datagrams, candidates, on_our_port)).start):
+            yield self._batch(frames, datagrams, CLASSIC_DIALECT, found)
 
     def _batch(self, frames: Frames, datagrams: Datagrams, dialect: str, found: Found) -> pa.RecordBatch:
         frame = datagrams.frame[found.datagram]

@@ -12,6 +12,9 @@ WINDOWED_DIALECT: Final = "windowed"
 CLASSIC_DIALECT: Final = "classic"
 
 ACK_RANGE: Final = pa.struct([("arrived", pa.int64()), ("missing", pa.int64())])
+CONFIRMATION: Final = pa.struct([("topic", pa.int64()), ("confirmed", pa.int64())])
+BYTE_USES: Final = ("payload", "headers", "acks", "repair", "resends", "keepalives")
+DATAGRAM_BYTES: Final = pa.struct([(name, pa.int32()) for name in BYTE_USES])
 
 # Spark has no unsigned types, so 64-bit ids are their bits as a signed number.
 PACKETS: Final = pa.schema(
@@ -59,6 +62,16 @@ PACKETS: Final = pa.schema(
         ("routing", pa.int16()),
         ("text", pa.binary()),
         ("ip_id", pa.int32()),
+        ("compact", pa.bool_()),
+        ("stamp", pa.int64()),
+        ("ack_later", pa.bool_()),
+        ("binding", pa.int64()),
+        ("redundant", pa.bool_()),
+        ("distance", pa.int64()),
+        ("covered", pa.int64()),
+        ("ack_confirmations", pa.list_(CONFIRMATION)),
+        ("credit_limit", pa.int64()),
+        ("datagram_bytes", DATAGRAM_BYTES),
     ]
 )
 
@@ -79,6 +92,21 @@ def labels(codes: Column | pa.Array, texts: Iterable[str | None]) -> pa.Array:
     return pa.DictionaryArray.from_arrays(indices, pa.array(texts, pa.string()), safe=False)
 
 
+def bitmap(flags: Column) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))
+
+
+def flagged(flags: Column) -> pa.Array:
+    """Return a boolean column. Arrow's own conversion goes bit by bit, and is many times slower."""
+    return pa.Array.from_buffers(pa.bool_(), len(flags), [None, bitmap(flags)])
+
+
+def masked(values: Column, is_present: Column) -> pa.Array:
+    """Return a column of integers that is null where they are not present."""
+    buffers = [bitmap(is_present), pa.py_buffer(np.ascontiguousarray(values, np.int64))]
+    return pa.Array.from_buffers(pa.int64(), len(values), buffers)
+
+
 class Subset:
     """Some rows of a table, in ascending order. Makes columns that are null in all other rows."""
 
@@ -86,7 +114,7 @@ class Subset:
         self.rows = rows
         self._present = np.zeros(size, bool)
         self._present[rows] = True
-        self._validity = pa.py_buffer(np.packbits(self._present, bitorder="little"))
+        self._validity = bitmap(self._present)
 
     def integers(self, values: Any) -> pa.Array:
         spread = np.zeros(len(self._present), np.int64)

@@ -1,24 +1,22 @@
-"""Finds and decodes the windowed dialect's packets."""
+"""Decodes the windowed dialect's packets, in both of its forms."""
 
-from typing import Final, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from pubsub_udp.analysis.decoding import bodies, layouts
-from pubsub_udp.analysis.decoding.schema import Columns, Subset, labels
+from pubsub_udp.analysis.decoding import bodies
+from pubsub_udp.analysis.decoding.acks import acks
+from pubsub_udp.analysis.decoding.batches import Batches
+from pubsub_udp.analysis.decoding.datagram_bytes import datagram_bytes
+from pubsub_udp.analysis.decoding.framing import Framing
+from pubsub_udp.analysis.decoding.heads import NO_STAMP, Heads
+from pubsub_udp.analysis.decoding.schema import Columns, flagged, labels, masked
 from pubsub_udp.analysis.grouping import factorize, hexadecimal
-from pubsub_udp.capture.columns import Column, gather
+from pubsub_udp.capture.columns import Column
 from pubsub_udp.capture.network import Datagrams
 from pubsub_udp.wire import header
-from pubsub_udp.wire.header import Kind
-
-# No connection gets this far, and other protocols' bytes nearly always do.
-MAX_NUMBER: Final = 1 << 48
-
-_HEAD_SIZE: Final = layouts.HEAD.itemsize
-_SEALED_AND_TAGGED: Final = header.SEALED | header.TAGGED
-_RANDOM_NUMBER_TYPES: Final = [header.WINDOWED | Kind.CHALLENGE, header.WINDOWED | Kind.RESPONSE]
 
 
 class Found(NamedTuple):
@@ -27,109 +25,68 @@ class Found(NamedTuple):
     columns: Columns
 
 
-def decode_windowed(data: Column, datagrams: Datagrams, candidates: Column) -> Found:
-    datagram, start = _find_packets(data, datagrams, candidates)
-    head = gather(data, start, layouts.HEAD)
-    kind = (head["type"] - header.WINDOWED).astype(np.int16)
-    flags = head["flags"].copy()
-    number = head["number"].astype(np.int64)
-    connection = head["connection"].astype(np.int64)
-    end = start + _HEAD_SIZE + head["length"]
-    captured_end = datagrams.captured_end[datagram]
+def decode_windowed(datagrams: Datagrams, candidates: Column, on_our_port: Column) -> Iterator[Found]:
+    """Yield the packets of the long form, and then the compact ones."""
+    framing = Framing(datagrams, candidates, on_our_port)
+    for heads, is_compact in ((framing.long, False), (framing.compact, True)):
+        if heads is not None:
+            columns = _of_heads(heads, is_compact) | _hidden(heads, datagrams, framing.reached)
+            yield Found(heads.buffer, heads.start, columns | _of_contents(heads, datagrams, is_compact))
 
-    # Offload joins datagrams without a mark, but no two neighbours have the same number.
-    starts_datagram = np.ones(len(start), bool)
-    starts_datagram[1:] = (datagram[1:] != datagram[:-1]) | (number[1:] != number[:-1])
-    hides_packets = (end < datagrams.end[datagram]) & (end + _HEAD_SIZE > captured_end)
-    is_offloaded = (datagrams.end - datagrams.start > header.MAX_DATAGRAM)[datagram]
-    codes, examples = factorize(connection)
-    columns = {
-        "kind": pa.array(kind),
-        "topic": pa.array(head["topic"].astype(np.int64)),
-        "sequence": pa.array(head["sequence_high"].astype(np.int64) << 8 | head["sequence"]),
-        "size": pa.array((end - start).astype(np.int32)),
-        "starts_datagram": pa.array(starts_datagram),
-        "hides_packets": pa.array(hides_packets),
-        "hides_datagrams": pa.array(hides_packets & is_offloaded),
-        "connection": labels(codes, map(hexadecimal, connection[examples].tolist())),
-        "from_listener": pa.array(flags & header.FROM_LISTENER != 0),
-        "number": pa.array(number),
-        "retransmission": pa.array(flags & header.RETRANSMISSION != 0),
-        "sealed": pa.array(flags & header.SEALED != 0),
+
+def _of_heads(heads: Heads, is_compact: bool) -> Columns:
+    codes, examples = factorize(heads.connection)
+    flags = {
+        "from_listener": header.FROM_LISTENER,
+        "retransmission": header.RETRANSMISSION,
+        "sealed": header.SEALED,
+        "redundant": header.REDUNDANT * is_compact,
+        "ack_later": header.ACK_LATER * is_compact,
     }
-    body_end = end - header.TAG_SIZE * (flags & _SEALED_AND_TAGGED == _SEALED_AND_TAGGED)
-    visible_end = np.minimum(body_end, captured_end)
-    places, body_start, opens = _record_places(data, flags, start + _HEAD_SIZE, body_end, visible_end)
-    packets = bodies.Bodies(data, np.where(opens, kind, -1), body_start, visible_end).without_ciphertext(
-        flags
-    )
-    columns |= places | bodies.acks(packets) | bodies.messages(packets) | bodies.names(packets)
-    return Found(datagram, start, columns)
-
-
-def _find_packets(data: Column, datagrams: Datagrams, candidates: Column) -> tuple[Column, Column]:
-    """Follows the length fields through all payloads at once. Ours are those that packets fill exactly."""
-    start = datagrams.start[candidates]
-    active = candidates[
-        (data[start] >= header.WINDOWED) & (start + _HEAD_SIZE <= datagrams.captured_end[candidates])
-    ]
-    start = datagrams.start[active]
-    connection = None
-    foreign = np.zeros(len(datagrams.start), bool)
-    found_in, found_at = [active[:0]], [start[:0]]
-    while len(active):
-        head = gather(data, start, layouts.HEAD)
-        if connection is None:
-            connection = head["connection"].copy()
-        size = head["length"].astype(np.int64) + _HEAD_SIZE
-        left = datagrams.end[active] - start - size
-        next_is_visible = start + size + _HEAD_SIZE <= datagrams.captured_end[active]
-        sound = (
-            _is_plausible(head)
-            & (head["connection"] == connection)
-            & (size <= header.MAX_DATAGRAM)
-            & ((left == 0) | (left >= _HEAD_SIZE))
-        )
-        foreign[active[~sound]] = True
-        found_in.append(active)
-        found_at.append(start)
-        more = np.flatnonzero(sound & next_is_visible)
-        active, start, connection = active[more], (start + size)[more], connection[more]
-    datagram, start = np.concatenate(found_in), np.concatenate(found_at)
-    order = np.argsort(start, kind="stable")
-    order = order[~foreign[datagram[order]]]
-    return datagram[order], start[order]
-
-
-def _is_plausible(head: Column) -> Column:
-    number = head["number"].astype(np.uint64)
-    counts = (number > 0) & (number < MAX_NUMBER)
-    counts[~counts] = np.isin(head["type"][~counts], _RANDOM_NUMBER_TYPES)
-    plausible: Column = counts & (head["type"] >= header.WINDOWED)
-    return plausible
-
-
-def _record_places(
-    data: Column, flags: Column, start: Column, end: Column, visible_end: Column
-) -> tuple[Columns, Column, Column]:
-    """The columns of sequenced packets; where each body starts; and whether its content begins there."""
-    is_sequenced = flags & header.SEQUENCED != 0
-    is_fragment = is_sequenced & (flags & header.FRAGMENT != 0)
-    body_start = start + is_sequenced * layouts.AGE.itemsize + is_fragment * layouts.FRAGMENT_PLACE.itemsize
-    rows = np.flatnonzero(is_sequenced & (body_start <= visible_end))
-    age_us = gather(data, start[rows], layouts.AGE)["age_us"]
-    place = gather(data, start[rows] + layouts.AGE.itemsize, layouts.FRAGMENT_PLACE)
-    body_size = (end - body_start)[rows]
-    record_start = np.where(is_fragment[rows], place["offset"], 0)
-    record_size = np.where(is_fragment[rows], place["total"], body_size)
-    sound = (record_start + body_size <= record_size) & (record_size <= header.MAX_RECORD)
-    records = Subset(rows[sound], len(flags))
-    columns = {
-        "age_us": records.integers(age_us[sound]),
-        "record_start": records.integers(record_start[sound]),
-        "record_end": records.integers((record_start + body_size)[sound]),
-        "record_size": records.integers(record_size[sound]),
+    return {
+        "kind": pa.array(heads.kind),
+        "topic": pa.array(heads.topic),
+        "size": pa.array((heads.end - heads.start).astype(np.int32)),
+        "starts_datagram": flagged(heads.starts_datagram),
+        "connection": labels(codes, map(hexadecimal, heads.connection[examples].tolist())),
+        "number": pa.array(heads.number),
+        "compact": flagged(np.full(len(codes), is_compact)),
+        **{name: flagged(heads.flags & flag != 0) for name, flag in flags.items()},
     }
-    opens = ~is_sequenced
-    opens[rows[sound & (record_start == 0)]] = True
-    return columns, body_start, opens
+
+
+def _hidden(heads: Heads, datagrams: Datagrams, reached: Column) -> Columns:
+    hides_packets = heads.end == np.where(reached < datagrams.end, reached, -1)[heads.buffer]
+    is_offloaded = (datagrams.end - datagrams.start > header.MAX_DATAGRAM)[heads.buffer]
+    return {"hides_packets": flagged(hides_packets), "hides_datagrams": flagged(hides_packets & is_offloaded)}
+
+
+def _of_contents(heads: Heads, datagrams: Datagrams, is_compact: bool) -> Columns:
+    """Return the columns of what follows the length field, as far as the capture shows it."""
+    visible_end = np.minimum(heads.body_end, datagrams.captured_end[heads.buffer])
+    shows_head = heads.body_start <= visible_end
+    is_sequenced = heads.flags & header.SEQUENCED != 0
+    record_end = heads.offset + (heads.body_end - heads.body_start)
+    record_size = np.where(heads.flags & header.FRAGMENT != 0, heads.total, record_end)
+    is_piece = is_sequenced & shows_head & (record_size <= header.MAX_RECORD)
+    is_piece &= (heads.offset <= record_end) & (record_end <= record_size)
+    columns = {
+        "age_us": masked(heads.age_us, is_piece),
+        "record_start": masked(heads.offset, is_piece),
+        "record_end": masked(record_end, is_piece),
+        "record_size": masked(record_size, is_piece),
+    }
+    if is_compact:
+        columns["sequence"] = masked(heads.sequence * is_sequenced, shows_head)
+        columns["stamp"] = pa.array(heads.stamp)
+        columns["distance"] = masked(heads.distance, is_piece & (heads.flags & header.REDUNDANT != 0))
+    else:
+        columns["sequence"] = pa.array(heads.sequence)
+        columns["stamp"] = masked(heads.stamp, shows_head & (heads.stamp != NO_STAMP))
+
+    opens = ~is_sequenced | (is_piece & (heads.offset == 0))
+    packets = bodies.Bodies.of(datagrams.data, heads, opens, visible_end, is_compact)
+    batches = Batches(packets)
+    ip_size = datagrams.header_sizes()[heads.buffer]
+    columns["datagram_bytes"] = datagram_bytes(heads, is_compact, ip_size, is_piece, batches.overhead)
+    return columns | acks(packets) | batches.columns | bodies.notices(packets) | bodies.names(packets)

@@ -23,6 +23,10 @@ def _timing(heading: str, group: str, name: str, meaning: str = "", optional: bo
     return Column(heading, lambda row: number(member(row, group, name)), meaning, optional)
 
 
+def _bytes(use: str, meaning: str) -> Column:
+    return Column(use, lambda link: count(member(link, "bytes", use)), meaning)
+
+
 def _mean_part(name: str, group: str = "latency_parts_ms") -> Column:
     heading = "resending" if name == "retransmission" else name
     return Column(heading, lambda row: number(mean_parts_ms(row, group).get(name)), PART_MEANINGS[name], True)
@@ -80,6 +84,7 @@ LINK_LOSS: Final = (
     ),
 )
 LINK_RECOVERY: Final = (
+    _counter("repaired", "repaired", "lost, but a copy or a repair symbol brought their records"),
     _counter("resent", "retransmitted", "repeat earlier content"),
     _counter("needless", "retransmitted_needlessly", "resent although the content had arrived", True),
     _counter("duplicated", "duplicated", "further copies that reached the receiver", True),
@@ -96,6 +101,15 @@ LINK_TIMING: Final = (
         True,
     ),
     _GOODPUT,
+)
+LINK_BYTES: Final = (
+    _bytes("payload", "the messages' payloads and attributes, when first sent"),
+    _bytes("headers", "all other bytes of new messages, and handshakes and control packets"),
+    _bytes("acks", "acknowledgements"),
+    _bytes("repair", "copies and symbols, sent before anything was known to be lost"),
+    _bytes("resends", "retransmissions"),
+    _bytes("keepalives", "heartbeats and probes"),
+    Column("total", lambda link: count(link["bytes"] and sum(link["bytes"].values())), optional=True),
 )
 ONE_WAY: Final = _timing("one way", "one_way_ms", "p50", "the median delay between two hosts' captures")
 

@@ -216,6 +216,7 @@ def _count(
         retransmitted=sum(exchange.copies - 1 for exchange in own),
         duplicated=None,
         reordered=None,
+        repaired=None,
     )
 
 

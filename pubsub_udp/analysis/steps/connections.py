@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from pubsub_udp.analysis.decoding.schema import WINDOWED_DIALECT
+from pubsub_udp.analysis.decoding.schema import BYTE_USES, WINDOWED_DIALECT
 from pubsub_udp.analysis.grouping import fingerprint, hexadecimal, mix
 from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
 from pubsub_udp.analysis.steps import link_tables, message_tables
 from pubsub_udp.analysis.steps.bursts import Disruptions, find_disruptions
 from pubsub_udp.analysis.steps.clocks import measure_paths, one_way_delays
 from pubsub_udp.analysis.steps.ends import Ends
-from pubsub_udp.analysis.steps.handshakes import count_unnumbered
+from pubsub_udp.analysis.steps.handshakes import count_unnumbered, unnumbered_size
 from pubsub_udp.analysis.steps.link_tables import BlockTally, Event, LinkDraft
 from pubsub_udp.analysis.steps.loss import Counts, count_numbered
 from pubsub_udp.analysis.steps.message_tables import Carrier, Role
@@ -37,6 +37,23 @@ class _Direction:
         starts = [tally.lowest for tally in blocks if tally.seen or not self.is_seen]
         self.lowest = 1 if self.from_start else min(starts, default=1)
         self.last_acked = max((tally.last_ack.largest for tally in blocks if tally.last_ack), default=0)
+        lacks_recovered = any(tally.lacks_recovered for tally in blocks)
+        self.has_holes = bool(self.counts.missed_by_capture) or self.hides_packets or lacks_recovered
+        self._blocks = blocks
+
+    def sizes(self, unnumbered: int) -> dict[str, int] | None:
+        """Return the IP bytes by their use, or None if a snap length hides what some were for."""
+        if self.hides_packets:
+            return None
+        sizes = {
+            use: sum(tally.sizes[place] for tally in self._blocks) for place, use in enumerate(BYTE_USES)
+        }
+        # A batch's first fragment accounts for the overhead in later ones, which the capture may lack.
+        excess = min(sizes["payload"], 0)
+        return sizes | {
+            "payload": sizes["payload"] - excess,
+            "headers": sizes["headers"] + excess + unnumbered,
+        }
 
 
 class _Connection:
@@ -89,6 +106,7 @@ class _Connection:
                     "one_way_ms": one_way_delays(paths, from_listener).summary_ms() if paths else None,
                     **shared,
                     **vars(counts),
+                    "bytes": direction.sizes(unnumbered_size(self._unnumbered, from_listener)),
                     **self._disruptions(key, outbox),
                 }
                 is_judged = direction.counts.lost is not None and direction.is_seen
@@ -115,7 +133,9 @@ class _Connection:
         }
         spans: dict[tuple[int, int], tuple[int, int]] = {}
         places = set()
-        for lane, stream, block, first, last in self._inbox.rows(link_tables.CARRIED).tolist():
+        carried = self._inbox.rows(link_tables.CARRIED)
+        provisional = set(carried["stream"][carried["is_provisional"]].tolist())
+        for lane, stream, block, first, last, _ in carried.tolist():
             lowest, highest = spans.get((lane, stream), (first, last))
             spans[lane, stream] = min(first, lowest), max(last, highest)
             places.add((lane, stream, block))
@@ -131,7 +151,7 @@ class _Connection:
             role = self._ends.role(bool(lane % 2))
             hop = self._ends.towards(bool(lane % 2)) if role == Role.FORWARDING else None
             was_cut_off = role == Role.DELIVERING and (may_all_be_cut_off or (name or lane) in cut_off)
-            carrier = Carrier(role, hop, was_cut_off, self._id, lane // 2, name, *span)
+            carrier = Carrier(role, hop, was_cut_off, self._id, lane // 2, name, *span, stream in provisional)
             outbox.note(message_tables.CARRIERS, Key(stream), carrier)
         self._ends.send_sightings(outbox)
         if self._ends.are_brokers and not self._paths:
@@ -172,7 +192,7 @@ class _Connection:
             subscriber=fingerprint(subscriber),
             is_sealed=self._is_sealed,
             flight_ns=flight_ns,
-            has_holes=any(side.counts.missed_by_capture or side.hides_packets for side in directions),
+            has_holes=any(side.has_holes for side in directions),
             hides_packets=self._directions[True].hides_packets,
             starts_late=not all(side.from_start for side in directions),
         )

@@ -7,19 +7,20 @@ from typing import Final
 import numpy as np
 import pyarrow as pa
 
+from pubsub_udp.analysis.decoding.framing import MAX_NUMBER
 from pubsub_udp.analysis.decoding.schema import CLASSIC_DIALECT, WINDOWED_DIALECT
-from pubsub_udp.analysis.decoding.windowed import MAX_NUMBER
 from pubsub_udp.analysis.grouping import factorize, fingerprint, mix
 from pubsub_udp.analysis.parcels import Key, Outbox
 from pubsub_udp.analysis.spans import cut_at_border
 from pubsub_udp.analysis.steps import classic_tables, link_tables, message_tables
-from pubsub_udp.analysis.steps.blocks import BLOCK, INDEX_BLOCK, number_blocks
+from pubsub_udp.analysis.steps.blocks import BLOCK, INDEX_BLOCK, number_blocks, sequence_blocks
 from pubsub_udp.analysis.steps.packets import Packets, map_texts
 from pubsub_udp.analysis.timeline import Timeline
 from pubsub_udp.capture.columns import Column, ragged
 from pubsub_udp.wire.control import GapReason
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.peering import CODECS
+from pubsub_udp.wire.repair import WINDOW
 
 _MAX_AGE_US: Final = 1 << 50  # keeps nanoseconds within 64 bits
 _MAX_COUNT: Final = (1 << 32) - 1
@@ -43,12 +44,15 @@ def _gather(batch: pa.RecordBatch, timeline: Timeline, outbox: Outbox) -> None:
         return
     packets = Packets(windowed)
     _names(packets, outbox)  # they hold within the window, wherever they were given
+    _bindings(packets, outbox)
     _peering(packets, outbox)
     _sealing(packets, outbox)
     held = timeline.holds(packets["time_ns"])
     if held.any():
         packets = packets if held.all() else Packets(windowed.filter(held))
-        for gather in (_views, _unnumbered, _sightings, _acks, _pieces, _delays, _streams, _gaps, _cut_offs):
+        for gather in (_views, _unnumbered, _sightings, _acks, _repairs):
+            gather(packets, outbox)
+        for gather in (_pieces, _delays, _streams, _bound_records, _gaps, _cut_offs):
             gather(packets, outbox)
 
 
@@ -89,6 +93,17 @@ def _names(packets: Packets, outbox: Outbox) -> None:
         outbox.note(link_tables.CHANNEL_NAMES, Key(connection), link_tables.ChannelName(*values))
 
 
+def _bindings(packets: Packets, outbox: Outbox) -> None:
+    rows = np.flatnonzero(packets.on_topic & packets.has("binding") & packets.has("stream"))
+    if not len(rows):
+        return
+    provisional, stream = packets.provisional_stream[rows], packets["stream"][rows]
+    chosen = factorize(provisional, stream)[1]
+    bound = link_tables.BOUND_STREAMS.of(len(chosen), provisional=provisional[chosen], stream=stream[chosen])
+    rows = rows[chosen]
+    outbox.scatter(link_tables.BOUND_STREAMS, bound, packets.connection[rows], packets.lane[rows])
+
+
 def _peering(packets: Packets, outbox: Outbox) -> None:
     """Every batch between brokers gets a RECEIPT or a HELD, so this needs no handshake."""
     is_peering = _IS_PEERING[packets["kind"]] | (packets["routing"] != 0)
@@ -125,8 +140,11 @@ def _views(packets: Packets, outbox: Outbox) -> None:
 
 def _unnumbered(packets: Packets, outbox: Outbox) -> None:
     rows = np.flatnonzero(~packets.is_numbered)
-    for connection, *values in set(packets.objects(rows, *link_tables.Unnumbered._fields)):
-        outbox.note(link_tables.UNNUMBERED_PACKETS, Key(connection), link_tables.Unnumbered(*values))
+    ip_sizes = sum(packets.members("datagram_bytes", rows).values(), np.zeros(len(rows), np.int64)).tolist()
+    described = packets.objects(rows, *link_tables.Unnumbered._fields[:-1])
+    for (connection, *values), ip_size in set(zip(described, ip_sizes, strict=True)):
+        packet = link_tables.Unnumbered._make([*values, ip_size])
+        outbox.note(link_tables.UNNUMBERED_PACKETS, Key(connection), packet)
 
 
 def _sightings(packets: Packets, outbox: Outbox) -> None:
@@ -137,6 +155,8 @@ def _sightings(packets: Packets, outbox: Outbox) -> None:
         | hides_packets * np.uint8(link_tables.HIDES_PACKETS)
         | packets["hides_datagrams"] * np.uint8(link_tables.HIDES_DATAGRAMS)
         | (packets["kind"] > Kind.NAK) * np.uint8(link_tables.WANTS_ACK)
+        | packets["starts_datagram"] * np.uint8(link_tables.STARTS_DATAGRAM)
+        | packets["compact"] * np.uint8(link_tables.IS_COMPACT)
     )
     chosen, blocks = number_blocks(packets["number"][rows])
     rows = rows[chosen]
@@ -147,6 +167,7 @@ def _sightings(packets: Packets, outbox: Outbox) -> None:
         view=packets.view[rows],
         frame=packets["frame"][rows],
         time_ns=packets["time_ns"][rows],
+        **packets.members("datagram_bytes", rows),
     )
     outbox.scatter(
         link_tables.SIGHTINGS, sightings, packets.connection[rows], packets["from_listener"][rows], blocks
@@ -184,6 +205,23 @@ def _acks(packets: Packets, outbox: Outbox) -> None:
     outbox.scatter(link_tables.ACK_RANGES, ranges, *(column[ack[kept]] for column in key))
 
 
+def _repairs(packets: Packets, outbox: Outbox) -> None:
+    rows = np.flatnonzero(packets.is_numbered & (packets.has("distance") | packets.has("covered")))
+    if not len(rows):
+        return
+    chosen, blocks = number_blocks(packets["number"][rows])
+    rows = rows[chosen]
+    repairs = link_tables.REPAIRS.of(
+        len(rows),
+        number=packets["number"][rows] - blocks * BLOCK,
+        distance=np.minimum(packets["distance"][rows], 2 * BLOCK),
+        covered=packets["covered"][rows] & (1 << WINDOW) - 1,
+    )
+    outbox.scatter(
+        link_tables.REPAIRS, repairs, packets.connection[rows], packets["from_listener"][rows], blocks
+    )
+
+
 def _pieces(packets: Packets, outbox: Outbox) -> None:
     """Parts of records. Each goes with its datagram, to learn its fate."""
     rows = np.flatnonzero(packets.is_piece)
@@ -197,7 +235,7 @@ def _pieces(packets: Packets, outbox: Outbox) -> None:
         topic=packets["topic"][rows],
         sequence=packets["sequence"][rows],
         age_us=np.clip(packets["age_us"][rows], 0, _MAX_AGE_US),
-        stream=packets["stream"][rows] * packets.on_topic[rows],
+        stream=packets.stream[rows],
         first=first,
         count=np.minimum(packets["last_index"][rows] - first + 1, _MAX_COUNT),
         skipped=skipped * (kind != Kind.GAP),
@@ -206,6 +244,7 @@ def _pieces(packets: Packets, outbox: Outbox) -> None:
         size=packets["record_size"][rows],
         kind=kind,
         resent=packets["retransmission"][rows],
+        redundant=packets["redundant"][rows],
     )
     outbox.scatter(
         link_tables.SENT_PIECES, pieces, packets.connection[rows], packets["from_listener"][rows], blocks
@@ -233,10 +272,8 @@ def _in_index_blocks(packets: Packets, rows: Column) -> tuple[Column, Column, Co
 
 def _streams(packets: Packets, outbox: Outbox) -> None:
     """Which blocks of which streams each channel carries, and whose streams they are."""
-    rows, blocks, first, last = _in_index_blocks(
-        packets, np.flatnonzero(packets.on_topic & packets.has("stream"))
-    )
-    connection, lane, stream = packets.connection[rows], packets.lane[rows], packets["stream"][rows]
+    rows, blocks, first, last = _in_index_blocks(packets, np.flatnonzero(packets.stream))
+    connection, lane, stream = packets.connection[rows], packets.lane[rows], packets.stream[rows]
     codes, leaders = factorize(connection, lane, stream, blocks)
     first, last = _extremes(codes, leaders, first, last)
     carried = link_tables.CARRIED.of(
@@ -246,13 +283,27 @@ def _streams(packets: Packets, outbox: Outbox) -> None:
         block=blocks[leaders],
         first=first,
         last=last,
+        is_provisional=packets.is_provisional[rows[leaders]],
     )
-    outbox.scatter(link_tables.CARRIED, carried, connection[leaders])
+    connection, waits = connection[leaders], carried["is_provisional"]
+    outbox.scatter(link_tables.CARRIED, carried[~waits], connection[~waits])
+    outbox.scatter(link_tables.BOUND_MESSAGES, carried[waits], connection[waits], carried["lane"][waits])
 
-    rows = rows[packets.has("publisher")[rows]]
+    rows = rows[(packets.has("publisher") & packets.has("stream"))[rows]]
     rows = rows[factorize(packets["stream"][rows])[1]]
     for _, its_stream, publisher in packets.objects(rows, "stream", "publisher"):
         outbox.note(message_tables.PUBLISHER_NAMES, Key(its_stream), publisher)
+
+
+def _bound_records(packets: Packets, outbox: Outbox) -> None:
+    """Tell each channel's bindings which of its blocks will need them."""
+    if not len(rows := np.flatnonzero(packets.is_provisional)):
+        return
+    chosen, blocks = sequence_blocks(packets["sequence"][rows])
+    leaders = factorize(packets.stream[rows[chosen]], blocks)[1]
+    rows = rows[chosen[leaders]]
+    bound = link_tables.BOUND_RECORDS.of(len(rows), provisional=packets.stream[rows], block=blocks[leaders])
+    outbox.scatter(link_tables.BOUND_RECORDS, bound, packets.connection[rows], packets.lane[rows])
 
 
 def _gaps(packets: Packets, outbox: Outbox) -> None:

@@ -29,6 +29,14 @@ def count_unnumbered(
     return counts
 
 
+def unnumbered_size(packets: Collection[Unnumbered], from_listener: bool) -> int:
+    """Return their IP bytes. Each counts once, as it was first seen."""
+    own = sorted(
+        (p for p in packets if p.from_listener == from_listener), key=lambda p: (p.time_ns, p.ip_size)
+    )
+    return sum({(p.kind, p.number): p.ip_size for p in reversed(own)}.values())
+
+
 def _by_number(packets: Collection[Unnumbered], kind: int) -> dict[int, Unnumbered]:
     """The earliest copy of each."""
     latest_first = sorted(packets, key=lambda packet: -packet.time_ns)

@@ -7,6 +7,7 @@ A *lane* names a channel within its connection: twice the topic number, plus 1 i
 from enum import IntEnum
 from typing import Any, Final, NamedTuple
 
+from pubsub_udp.analysis.decoding.schema import BYTE_USES
 from pubsub_udp.analysis.grouping import fingerprint
 from pubsub_udp.analysis.parcels import Notes, Rows
 
@@ -17,16 +18,22 @@ PLACE_COLUMNS: Final = tuple(_PLACE)
 
 # Key: connection, from_listener, block of datagram numbers. Numbers count from the block's start.
 NUMBERING: Final = "numbering"
-SIGHTINGS: Final = Rows(NUMBERING, "sightings", number="i4", marks="u1", **_PLACE)
+# The first fragment of a batch accounts for all of its overhead, which may exceed a datagram.
+_BYTES: Final = dict.fromkeys(BYTE_USES, "i2") | {"payload": "i4", "headers": "i4"}
+SIGHTINGS: Final = Rows(NUMBERING, "sightings", number="i4", marks="u1", **_PLACE, **_BYTES)
 RESENT: Final = 1
 HIDES_PACKETS: Final = 2
 WANTS_ACK: Final = 4
 HIDES_DATAGRAMS: Final = 8
+STARTS_DATAGRAM: Final = 16
+IS_COMPACT: Final = 32
+# Each names the datagram that a copy repeats, or has the bits of those that a symbol covers.
+REPAIRS: Final = Rows(NUMBERING, "repairs", number="i4", distance="i4", covered="u4")
 ACKS: Final = Rows(NUMBERING, "acks", number="i4", view="i8", prompt_ns="i8", holes="i8", duplicated="u4")
 ACK_RANGES: Final = Rows(NUMBERING, "ranges", floor="i4", start="i4", end="i4")
 _PIECE: Final = {
     "age_us": "i8",
-    "stream": "i8",  # 0 unless the piece shows which messages its record holds
+    "stream": "i8",  # 0 unless the piece shows which messages its record holds; it may be provisional
     "first": "i8",
     "count": "u4",
     "skipped": "u4",  # indices between the batch's `previous` and `first`
@@ -35,15 +42,32 @@ _PIECE: Final = {
     "size": "i4",
     "kind": "i1",
     "resent": "?",
+    "redundant": "?",  # a copy, or what a symbol recovered
 }
 PIECE_COLUMNS: Final = tuple(_PIECE)
 SENT_PIECES: Final = Rows(NUMBERING, "pieces", number="i4", topic="u4", sequence="i8", **_PIECE)
+
+# Key: connection, lane. An abridged batch that does not name its stream has a *provisional* stream id.
+BINDINGS: Final = "bindings"
+BOUND_STREAMS: Final = Rows(BINDINGS, "streams", provisional="i8", stream="i8")
+BOUND_RECORDS: Final = Rows(BINDINGS, "records", provisional="i8", block="i8")  # of sequences
+_CARRIED: Final = {
+    "lane": "i8",
+    "stream": "i8",
+    "block": "i8",
+    "first": "i8",
+    "last": "i8",
+    "is_provisional": "?",
+}
+BOUND_MESSAGES: Final = Rows(BINDINGS, "messages", **_CARRIED)
 
 # Key: connection, lane, block of sequences. Sequences count from the block's start.
 RECORDS: Final = "records"
 PIECES: Final = Rows(RECORDS, "pieces", number="i8", time_ns="i8", sequence="i4", fate="i1", **_PIECE)
 RESENT_DATAGRAMS: Final = Rows(RECORDS, "resent", number="i8", pieces="i4", **_PLACE)
 DELAYS: Final = Rows(RECORDS, "delays", sequence="i4", place="u2", delay_us="u4")
+# The two ids are the same if the capture never shows the binding.
+RESOLVED_STREAMS: Final = Rows(RECORDS, "streams", provisional="i8", stream="i8")
 NOT_ARRIVED: Final = 0
 NOT_REPORTED: Final = 1  # the ACKs in the capture passed it without a word
 ARRIVED: Final = 2
@@ -74,6 +98,12 @@ class BlockTally(NamedTuple):
     last_ack: AckTotals | None
     head_unconfirmed: int
     head_unconfirmed_holes: int
+    repaired: int
+    repaired_in_head: int  # and below it
+    is_compact: bool
+    shows_repair: bool
+    lacks_recovered: bool  # symbols recovered a datagram whose records the capture does not show
+    sizes: tuple[int, ...]  # as in BYTE_USES
 
 
 class View(NamedTuple):
@@ -96,6 +126,7 @@ class Unnumbered(NamedTuple):
     number: int
     from_listener: bool
     verdict: int | None
+    ip_size: int
 
 
 class ChannelName(NamedTuple):
@@ -134,7 +165,7 @@ CROSSINGS: Final = Rows(
 # Datagrams in a row that did not arrive. `unanswered` ones are those after their block's last ACK.
 _RUN: Final = {"first": "i8", "last": "i8", "length": "i8", "from_ns": "i8", "until_ns": "i8"}
 LOST_RUNS: Final = Rows(CONNECTIONS, "runs", from_listener="?", unanswered="?", **_RUN, **_PLACE)
-CARRIED: Final = Rows(CONNECTIONS, "carried", lane="i8", stream="i8", block="i8", first="i8", last="i8")
+CARRIED: Final = Rows(CONNECTIONS, "carried", **_CARRIED)
 
 
 class Event(IntEnum):

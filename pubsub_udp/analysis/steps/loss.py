@@ -26,6 +26,7 @@ class Counts:
     retransmitted: int = 0
     duplicated: int | None = 0
     reordered: int | None = 0
+    repaired: int | None = 0
 
 
 def count_numbered(blocks: Sequence[BlockTally], from_start: bool) -> Counts:
@@ -49,7 +50,7 @@ def count_numbered(blocks: Sequence[BlockTally], from_start: bool) -> Counts:
     if first_ack is None or last_ack is None:
         counts.undecided = counts.sent
         counts.lost = counts.lost_before = counts.lost_after = None
-        counts.missed_by_capture = counts.duplicated = None
+        counts.missed_by_capture = counts.duplicated = counts.repaired = None
         return counts
 
     # Only the change in the totals belongs to this capture.
@@ -69,7 +70,21 @@ def count_numbered(blocks: Sequence[BlockTally], from_start: bool) -> Counts:
     if counts.lost_before and (hides_datagrams or (is_blind and counts.missed_by_capture)):
         # A datagram that the capture does not show may have passed all the same.
         counts.lost_before = counts.lost_after = None
+
+    repaired = sum(tally.repaired for tally in blocks) - sum(tally.repaired_in_head for tally in head)
+    counts.repaired = min(repaired, counts.lost)
+    if repaired < counts.lost and _may_hide_repair(blocks, bool(counts.missed_by_capture)):
+        counts.repaired = None
     return counts
+
+
+def _may_hide_repair(blocks: Sequence[BlockTally], has_missed: bool) -> bool:
+    """Only compact datagrams have repair. One that the capture has missed matters if others have any."""
+    if not any(tally.seen for tally in blocks):
+        return True
+    if any(tally.hides_packets for tally in blocks) and any(tally.is_compact for tally in blocks):
+        return True
+    return has_missed and any(tally.shows_repair for tally in blocks)
 
 
 def _head(blocks: Sequence[BlockTally]) -> Sequence[BlockTally]:

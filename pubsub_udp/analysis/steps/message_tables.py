@@ -69,6 +69,7 @@ class Carrier(NamedTuple):
     name: str | None
     first: int
     last: int
+    is_provisional: bool  # the capture does not show which stream the channel's binding stands for
 
 
 class Outcomes(NamedTuple):
@@ -118,6 +119,7 @@ class TopicTally(NamedTuple):
     delivered: int = 0
     undelivered: int = 0
     in_doubt: int = 0
+    provisional: int = 0  # streams that are known only by a binding, and may be the same as another
 
 
 # Key: topic name.

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pubsub_udp.analysis.decoding.schema import BYTE_USES
 from pubsub_udp.analysis.grouping import NEVER, groups, least
 from pubsub_udp.analysis.parcels import Inbox, Key
 from pubsub_udp.analysis.steps import link_tables
@@ -21,11 +22,13 @@ class NumberBlock:
         self.base = self.index * BLOCK
         self.acks = inbox.rows(link_tables.ACKS)
         self.pieces = inbox.rows(link_tables.SENT_PIECES)
-        sightings = inbox.rows(link_tables.SIGHTINGS)
+        self.repairs = inbox.rows(link_tables.REPAIRS)
+        sightings = self._sightings = inbox.rows(link_tables.SIGHTINGS)
         self.acked = self.acks["number"].astype(np.intp)
         self.last_acked = int(self.acked.max(initial=0))
         self.size = 1 + max(
-            self.last_acked, *(int(rows["number"].max(initial=0)) for rows in (sightings, self.pieces))
+            self.last_acked,
+            *(int(rows["number"].max(initial=0)) for rows in (sightings, self.pieces, self.repairs)),
         )
 
         ranges = inbox.rows(link_tables.ACK_RANGES)
@@ -45,6 +48,7 @@ class NumberBlock:
             for mark in (link_tables.RESENT, link_tables.HIDES_PACKETS, link_tables.WANTS_ACK)
         )
         self.hides_datagrams = bool((sightings["marks"] & link_tables.HIDES_DATAGRAMS).any())
+        self.is_compact = bool((sightings["marks"] & link_tables.IS_COMPACT).any())
         self.seen = np.zeros(self.size, bool)
         self.time_ns = np.zeros(self.size, np.int64)  # in the last view that it passed
         self.passed_ns: dict[int, Column] = {}  # by view
@@ -57,6 +61,28 @@ class NumberBlock:
 
     def places(self, numbers: Column) -> dict[str, Column]:
         return {"view": self._view[numbers], "frame": self._frame[numbers], "time_ns": self.time_ns[numbers]}
+
+    def elapsed_ns(self, earlier: Column, later: Column) -> Column:
+        """Return the time between datagrams that the capture holds, at one capture point if one has both."""
+        elapsed_ns: Column = self.time_ns[later] - self.time_ns[earlier]
+        for passed_ns in self.passed_ns.values():
+            both = (passed_ns[earlier] != NEVER) & (passed_ns[later] != NEVER)
+            elapsed_ns[both] = passed_ns[later[both]] - passed_ns[earlier[both]]
+        return elapsed_ns
+
+    def sizes(self) -> tuple[int, ...]:
+        """Return the IP bytes by their use. A datagram that was seen several times counts as it was first."""
+        sightings = self._sightings
+        rows = np.flatnonzero(
+            (sightings["marks"] & link_tables.STARTS_DATAGRAM != 0) & (sightings["number"] < BLOCK)
+        )
+        numbers = sightings["number"][rows].astype(np.intp)
+        if len(self.passed_ns) > 1:
+            order = np.lexsort((sightings["view"][rows], sightings["time_ns"][rows]))
+            rows, numbers = rows[order], numbers[order]
+        first = least(self.size, numbers, np.arange(len(rows)))
+        rows = rows[first[first != NEVER]]
+        return tuple(int(sightings[use][rows].sum(dtype=np.int64)) for use in BYTE_USES)
 
     @cached_property
     def next_seen(self) -> Column:

@@ -13,6 +13,7 @@ from pubsub_udp.analysis.steps.bursts import send_lost_runs
 from pubsub_udp.analysis.steps.clocks import send_crossings
 from pubsub_udp.analysis.steps.link_tables import AckTotals, BlockTally, Event
 from pubsub_udp.analysis.steps.number_block import NumberBlock
+from pubsub_udp.analysis.steps.repairs import Repairs
 from pubsub_udp.analysis.steps.round_trips import send_half_trips
 from pubsub_udp.analysis.timeline import Timeline
 from pubsub_udp.capture.columns import Column
@@ -20,12 +21,13 @@ from pubsub_udp.capture.columns import Column
 
 def judge_numbers(inbox: Inbox, outbox: Outbox) -> None:
     block = NumberBlock(inbox)
-    outbox.note(link_tables.BLOCK_TALLIES, Key(block.connection), _tally(block))
+    repairs = Repairs(block)
+    outbox.note(link_tables.BLOCK_TALLIES, Key(block.connection), _tally(block, repairs))
     send_half_trips(block, outbox)
     send_crossings(block, outbox)
     send_lost_runs(block, outbox)
     _send_examples(block, outbox)
-    _send_pieces(block, outbox)
+    _send_pieces(block, repairs.pieces, outbox)
     if inbox.timeline.interval_ns:
         _send_traffic(block, inbox.timeline, outbox)
 
@@ -66,8 +68,8 @@ def _send_traffic(block: NumberBlock, timeline: Timeline, outbox: Outbox) -> Non
     outbox.add(message_tables.TRAFFIC, len(starts), owner=start_ns[starts], **counts)
 
 
-def _send_pieces(block: NumberBlock, outbox: Outbox) -> None:
-    if not len(sent := block.pieces):
+def _send_pieces(block: NumberBlock, recovered: Column, outbox: Outbox) -> None:
+    if not len(sent := np.concatenate([block.pieces, recovered]) if len(recovered) else block.pieces):
         return
     fates = np.full(block.size, link_tables.NOT_ARRIVED, np.int8)
     fates[: block.last_acked] = link_tables.NOT_REPORTED
@@ -102,7 +104,7 @@ def _send_pieces(block: NumberBlock, outbox: Outbox) -> None:
 def _join_fragments(sent: Column, fates: Column) -> Column:
     """Fragments that arrived one after another become one piece, so that large records stay few rows."""
     sent = sent.take(np.lexsort((sent["start"], sent["sequence"], sent["topic"])))
-    is_plain = ~sent["resent"] & (fates[sent["number"]] == link_tables.ARRIVED)
+    is_plain = ~sent["resent"] & ~sent["redundant"] & (fates[sent["number"]] == link_tables.ARRIVED)
     starts = run_starts(sent["topic"]) | run_starts(sent["sequence"])
     starts[1:] |= ~(is_plain[1:] & is_plain[:-1]) | (sent["start"][1:] > sent["end"][:-1])
     joined = sent.take(np.flatnonzero(starts))
@@ -112,7 +114,7 @@ def _join_fragments(sent: Column, fates: Column) -> Column:
     return joined
 
 
-def _tally(block: NumberBlock) -> BlockTally:
+def _tally(block: NumberBlock, repairs: Repairs) -> BlockTally:
     base = block.base
     seen, arrived = block.seen[:BLOCK], block.arrived[:BLOCK]
     numbers = np.flatnonzero(seen)
@@ -140,6 +142,12 @@ def _tally(block: NumberBlock) -> BlockTally:
         last_ack=last_ack,
         head_unconfirmed=int((~arrived[head]).sum()),
         head_unconfirmed_holes=int((~arrived[head] & ~seen[head]).sum()),
+        repaired=int(repairs.repaired[:BLOCK].sum()),
+        repaired_in_head=int(repairs.repaired[: head.stop if first_ack else BLOCK].sum()),
+        is_compact=block.is_compact,
+        shows_repair=bool(len(block.repairs)),
+        lacks_recovered=repairs.lacks_recovered,
+        sizes=block.sizes(),
     )
 
 

@@ -1,13 +1,14 @@
 """A batch of the packet table, as the numpy columns that the evidence is taken from."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pubsub_udp.analysis.grouping import fingerprint, signed
+from pubsub_udp.analysis.grouping import fingerprint, mix, signed
 from pubsub_udp.analysis.steps.link_tables import ADDRESS_BITS
 from pubsub_udp.capture.columns import Column
 from pubsub_udp.wire.header import CONTROL_CHANNEL, UNNUMBERED
@@ -36,6 +37,33 @@ class Packets:
             filled = column.fill_null(pa.scalar(0).cast(column.type)) if column.null_count else column
             self._columns[name] = filled.to_numpy(zero_copy_only=False)
         return self._columns[name]
+
+    @cached_property
+    def provisional_stream(self) -> Column:
+        """A binding is never reused on its channel, so this stands for one stream."""
+        return mix(self["binding"], self.lane, self.connection, self["binding"])
+
+    @cached_property
+    def is_provisional(self) -> Column:
+        is_bound: Column = self.on_topic & self.has("binding") & self.has("first_index")
+        return is_bound & ~self.has("stream")
+
+    @cached_property
+    def stream(self) -> Column:
+        """The stream that a packet on a topic names, or else its provisional one, or else 0."""
+        named = self["stream"] * self.on_topic
+        return (
+            np.where(self.is_provisional, self.provisional_stream, named)
+            if self.is_provisional.any()
+            else named
+        )
+
+    def members(self, name: str, rows: Column) -> dict[str, Column]:
+        """Return the integer members of a struct in these rows."""
+        column = self.batch[name]
+        present = self.has(name)[rows]
+        members = {field.name: column.field(field.name).fill_null(0) for field in column.type}
+        return {name: member.to_numpy()[rows] * present for name, member in members.items()}
 
     def has(self, name: str) -> Column:
         present: Column = self.batch[name].is_valid().to_numpy(zero_copy_only=False)

@@ -5,6 +5,7 @@ from typing import Final
 
 from pubsub_udp.analysis.parcels import Step
 from pubsub_udp.analysis.steps import classic_tables, link_tables, message_tables
+from pubsub_udp.analysis.steps.bindings import resolve_bindings
 from pubsub_udp.analysis.steps.brokers import find_horizon
 from pubsub_udp.analysis.steps.classic_flows import follow_classic_flow
 from pubsub_udp.analysis.steps.classic_texts import match_classic_text
@@ -21,7 +22,11 @@ from pubsub_udp.analysis.steps.topics import sum_up_publisher, sum_up_stream, su
 Rounds = Sequence[Mapping[str, Step]]
 
 ALL_ROUNDS: Final[Rounds] = (
-    {link_tables.NUMBERING: judge_numbers, classic_tables.CLASSIC_FLOWS: follow_classic_flow},
+    {
+        link_tables.NUMBERING: judge_numbers,
+        link_tables.BINDINGS: resolve_bindings,
+        classic_tables.CLASSIC_FLOWS: follow_classic_flow,
+    },
     {
         link_tables.RECORDS: replay_records,
         link_tables.CONNECTIONS: sum_up_connection,

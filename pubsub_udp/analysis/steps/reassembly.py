@@ -34,13 +34,14 @@ class Records:
         self.size = pieces["size"][self._first_piece]
         self.kind = pieces["kind"][self._first_piece]
         self._fate, self._time_ns = pieces["fate"].copy(), pieces["time_ns"].copy()
+        self._is_repeat = pieces["resent"] | pieces["redundant"]
         self._segments = self._cut()
         self.complete, completed_ns = self._completion()
         # A record waits for all before it on its channel.
         self.handed_on_ns = np.maximum.accumulate(np.where(self.complete, completed_ns, 0))
         self.age_ns, self.resend_ns = self._ages()
         self.resent = np.logical_or.reduceat(pieces["resent"], self._first_piece)
-        self.saw_departure = ~np.logical_and.reduceat(pieces["resent"], self._first_piece)
+        self.saw_departure = ~np.logical_and.reduceat(self._is_repeat, self._first_piece)
 
     def needless_pieces(self) -> Column:
         """The resent pieces of which every byte had arrived in an earlier datagram."""
@@ -86,9 +87,7 @@ class Records:
             count, record, np.where(self._fate == link_tables.NOT_ARRIVED, NEVER, self._time_ns - age_ns)
         )
         born_ns *= self.complete
-        sent_age_ns = greatest(
-            count, record, np.where(self._pieces["resent"], message_tables.UNKNOWN, age_ns)
-        )
+        sent_age_ns = greatest(count, record, np.where(self._is_repeat, message_tables.UNKNOWN, age_ns))
         unseen = np.flatnonzero(sent_age_ns < 0)
         if len(unseen):
             # A first transmission that the capture lacks left as soon as it could: after the record before.

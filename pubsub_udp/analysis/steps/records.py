@@ -8,6 +8,7 @@ from pubsub_udp.analysis.grouping import mix, run_starts
 from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
 from pubsub_udp.analysis.spans import cut_at_border
 from pubsub_udp.analysis.steps import link_tables, message_tables
+from pubsub_udp.analysis.steps.bindings import resolved
 from pubsub_udp.analysis.steps.blocks import INDEX_BLOCK, OVERLAP
 from pubsub_udp.analysis.steps.reassembly import Records
 from pubsub_udp.capture.columns import Column
@@ -80,9 +81,13 @@ class _Channel:
         rows = rows[run_starts(records.of_piece[rows])]
         first = pieces["first"][rows]
         last = first + pieces["count"][rows] - 1
-        self._heads = _Heads(
-            records.of_piece[rows], pieces["stream"][rows], first, last, pieces["skipped"][rows]
-        )
+        bound = inbox.rows(link_tables.RESOLVED_STREAMS)
+        stream = resolved(pieces["stream"][rows], bound)
+        self._heads = _Heads(records.of_piece[rows], stream, first, last, pieces["skipped"][rows])
+        # Under two ids, one stream's batches would seem to leave holes for each other.
+        self._may_have_aliases = (bound["provisional"] == bound["stream"]).any() and (
+            stream != stream[:1]
+        ).any()
         self._is_batch = (records.kind == Kind.PUBLICATION) & (records.sequence >= 0)
         self._state = self._states()
 
@@ -133,7 +138,7 @@ class _Channel:
         is_read = (records.kind != Kind.PUBLICATION) & (records.kind != Kind.GAP)
         is_read[self._heads.record] = True
         unread_before = records.sequence - np.cumsum(is_read)
-        if unread_before[0] == unread_before[-1]:
+        if unread_before[0] == unread_before[-1] or self._may_have_aliases:
             return
         heads = self._heads.take(np.argsort(self._heads.stream, kind="stable"))
         before, after = (

@@ -31,6 +31,7 @@ def sum_up_stream(inbox: Inbox, outbox: Outbox) -> None:
         from_elsewhere=messages if Role.FORWARDING in roles and not saw_publisher else 0,
         left_capture=bool(inbox.notes(message_tables.LAST_SEEN_HOPS)),
         **outcomes._asdict(),
+        provisional=any(carrier.is_provisional for carrier in carriers),
     )
     send_to_topic(tally, inbox.rows(message_tables.STREAM_LATENCIES), outbox)
     send_to_hops(tally.name, carriers, inbox, outbox)
@@ -74,6 +75,10 @@ def _figures(tallies: Sequence[TopicTally], latencies: Column) -> dict[str, Any]
     undelivered = max(0, total.undelivered)
     # With no subscriber in sight, the capture may just have been taken elsewhere.
     is_certain = bool(undelivered or (total.delivered and not total.left_capture)) and not total.in_doubt
+    if total.provisional and len(tallies) > 1:
+        published, is_certain = 0, False  # one stream may be here under two ids
+    elif total.provisional and undelivered:
+        is_certain = False  # they may have been delivered on another connection, under the stream's own id
     parts = {
         name: _part(latencies, Part[name.upper()]).summary_with_mean_ms() for name in results.LATENCY_PARTS
     }

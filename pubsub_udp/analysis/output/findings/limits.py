@@ -67,7 +67,7 @@ def _sealed(report: Report) -> Iterator[Finding]:
             [
                 "Loss, retransmissions and round trips need no key, and are as exact as without sealing.",
                 "Names are encrypted, so clients appear by connection, and topics as #NUMBER@CONNECTION.",
-                "All messages of a batch count as old as its first, so their latency is an upper bound.",
+                "Without compact packets, all messages of a batch count as old as its first.",
             ],
         )
 
@@ -139,6 +139,11 @@ def _unknown_on_topics(report: Report) -> Iterator[str]:
         yield f"No subscriber's ACK was seen on {counted(unheard, 'topic')}, so deliveries there are unknown."
     if doubtful := sum(topic["delivered"] is not None and topic["undelivered"] is None for topic in topics):
         yield f"On {counted(doubtful, 'topic')} some deliveries are in doubt, so the count is a lower bound."
+    if (unnamed := sum(topic["name"].startswith("#") for topic in topics)) > 1:
+        yield (
+            f"It lacks the names of {unnamed:,} topics. One topic may have a row for each connection, "
+            "if its batches there never name their stream."
+        )
     if untimed := sum(bool(topic["delivered"]) and not topic["latency_ms"] for topic in topics):
         yield f"Latency is unknown on {counted(untimed, 'topic')} with deliveries."
 
