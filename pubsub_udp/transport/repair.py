@@ -207,9 +207,11 @@ class RepairSender:
             return NEVER
         if self.is_bursty:
             overdue_at = copies[0].first_sent_at + 1.1 * rtt.minimum + rtt.variation
-        elif not self._is_lossy and len(copies) > 2:
+        elif not self._is_lossy and len(copies) > 2 and copies[-1].number > copies[0].number:
             # A flow keeps putting its probe off, so the first burst on a clean link would go on for long.
-            overdue_at = copies[1].first_sent_at + rtt.probe_timeout + rtt.minimum / 8
+            # The wait counts from the second datagram, because the first may share its ACK.
+            second = next(each for each in copies if each.number > copies[0].number)
+            overdue_at = second.first_sent_at + rtt.probe_timeout + rtt.minimum / 8
         else:
             return NEVER
         return max(overdue_at, self._breaker_sent_at + self._spacing)

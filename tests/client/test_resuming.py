@@ -5,6 +5,7 @@ from pubsub_udp.client.inbox import Inbox
 from pubsub_udp.errors import Unconfirmed
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World
+from pubsub_udp.transport.backoff import LONGEST_WAIT
 from pubsub_udp.wire.batch import Contents, encode_batch
 from tests.traffic import numbered, pair, publish_steadily
 
@@ -92,7 +93,7 @@ def test_nothing_is_resent_past_the_horizon_and_the_publisher_fails_loudly():
     publisher.publish("t", [b"in doubt"])
     world.run_for(3700)
     world.partition("p", "broker", cut=False)
-    world.run_for(5)
+    world.run_for(LONGEST_WAIT + 5)
     assert "t" not in world.broker.exchange.topics
     with pytest.raises(Unconfirmed, match="over an hour") as failure:
         publisher.node.publisher.publish("t", b"next", None, world.now)

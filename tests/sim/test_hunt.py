@@ -12,6 +12,8 @@ from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.client import inbox
 from pubsub_udp.client.message import Gap
 from pubsub_udp.sim.hunt.horizons import NEAR
+from pubsub_udp.sim.hunt.mishap_kinds import restart
+from pubsub_udp.sim.hunt.storage_mishaps import fill_disks, restart_with_another_date
 from pubsub_udp.sim.hunt.trial import Trial
 from pubsub_udp.sim.hunt.workload import Told
 from pubsub_udp.sim.promises import BrokenPromise
@@ -194,11 +196,17 @@ PLANTED = [
     (queue_without_reserving, "assertion in take_job", lambda plan: plan.has_stores),
 ]
 
+NEEDED_MISHAPS = {
+    believe_the_wall_clock: {restart_with_another_date},
+    leave_the_ring_when_full: {fill_disks, restart},
+    store_a_peers_messages_without_room: {fill_disks},
+}
+
 
 @pytest.mark.parametrize(("plant", "promise", "suits"), PLANTED, ids=[each[0].__name__ for each in PLANTED])
 def test_a_planted_bug_is_caught_by_its_checker(plant, promise, suits, monkeypatch):
     plant(monkeypatch)
     with pytest.raises(BrokenPromise, match=promise):
-        for trial in map(Trial, range(400)):
-            if suits(trial.plan):
+        for trial in map(Trial, range(2000)):
+            if suits(trial.plan) and NEEDED_MISHAPS.get(plant, set()) <= set(trial.mishap_kinds):
                 trial.run()

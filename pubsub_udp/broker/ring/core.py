@@ -26,6 +26,8 @@ from pubsub_udp.wire.ring import REDIRECT
 
 # In which the clients of a topic or command reach its new owner. One that was refused asks again in 0.5 s.
 RETURN_WAIT: Final = 0.75
+# After a restart, an idle client first needs one default keep-alive to notice that its connection is gone.
+RETURN_WAIT_AFTER_START: Final = RETURN_WAIT + 1.05
 
 
 class Ring(Federation):
@@ -49,11 +51,13 @@ class Ring(Federation):
         self._links = links
         self._redirect = b""
         self._now = 0.0
+        self._started_at = NEVER
         self._after_return: list[Then] = []
         self.conduct = Conduct(
             self._exchange.settings, links, journal, facts, address, announced, self._on_view, random
         )
         self.link_owner = self.conduct
+        self._has_restarted = self.conduct.membership.view is not None
 
     @property
     def has_work(self) -> bool:
@@ -73,7 +77,7 @@ class Ring(Federation):
         return self.conduct.tenure.view.epoch if self.conduct.tenure else 0
 
     def advance(self, now: float) -> None:
-        self._now = now
+        self._now, self._started_at = now, min(self._started_at, now)
         self.conduct.advance(now)
         while self._after_return and not self.awaits_clients:
             self._after_return.pop(0)(now)
@@ -166,6 +170,8 @@ class Ring(Federation):
     @property
     def awaits_clients(self) -> bool:
         tenure = self.conduct.tenure
+        if self._has_restarted and self._now - self._started_at < RETURN_WAIT_AFTER_START:
+            return True
         return tenure is None or not tenure.has_begun or self._now - tenure.unblocked_at < RETURN_WAIT
 
     def on_presence(self, member: Member, is_away: bool | None) -> None:

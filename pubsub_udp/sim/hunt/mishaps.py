@@ -37,7 +37,7 @@ class Mishaps:
         self.story: list[str] = []
         self.has_crashed = False  # or was stopped
         self.has_rotted = False
-        self.has_lost_writes = False  # a broker has stopped while its disk failed
+        self.has_lost_writes = False  # a broker has stopped before it could repeat a failed write
         self.under_way = 0  # with those that have not begun
         self.patient = 0  # those of them that only wait for the product
         self.duration = 0.0  # from the start of the first to the end of the last
@@ -108,9 +108,10 @@ class Mishaps:
             yield from self._wait_until(lambda: broker.is_drained(overlay.now), DRAIN_WAIT)
             broker.close_all(overlay.now)
             yield from self._wait_until(lambda: broker.is_closed, CLOSE_WAIT)
+        journal = overlay.brokers[name].exchange.journal
+        self.has_lost_writes |= journal is not None and journal.disk.problem is not None
         overlay.kill_broker(name, closes_port=how != "loses its machine", has_crashed=how != "stops")
         if self.plan.has_stores:
-            self.has_lost_writes |= overlay.disks[name].problem is not None
             self.volume(name).boots += how == "loses its machine"
 
     def start(self, name: str) -> Waits:

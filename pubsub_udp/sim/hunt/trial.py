@@ -37,6 +37,7 @@ class Trial:
         self._seed = seed
         self._random = Random(seed)
         self.plan = make_plan(self._random)
+        self.mishap_kinds = choose(self.plan, self._random)
         self.scene: Scene | None = None
         self._volumes = ExitStack()
 
@@ -95,7 +96,7 @@ class Trial:
         checkers = [checker(scene) for checker in CHECKERS]
         overlay.settle()
         workload.start()
-        mishaps.schedule(choose(self.plan, self._random))
+        mishaps.schedule(self.mishap_kinds)
         check()
         overlay.run_for(DURATION)
         overlay.run_until(lambda: not mishaps.under_way, LONGEST_TRIAL)

@@ -1,5 +1,6 @@
 """A capture tells the truth: what the analysis reads from headers and ACKs is so, sealed or not."""
 
+from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.sim.hunt.scene import Checker, Scene
 from pubsub_udp.sim.network import Sent
 from pubsub_udp.transport import numbering
@@ -38,7 +39,10 @@ class Capture(Checker):
         before, self._last[way] = self._last.get(way, self._first - 1), number
         self.require(number == before + 1, "datagram numbers have a hole or a repeat")
         if kind <= Kind.NAK:
-            ack = _ack_of(sent.data)
+            try:
+                ack = _ack_of(sent.data)
+            except MalformedPacket as error:
+                self.require(False, f"an ACK cannot be read: {error}")
             arrived = self._arrived.get((connection, FROM_LISTENER - way[1]), set())
             self.require(ack.received <= len(arrived), "an ACK counts more than has arrived")
             self.require(
