@@ -58,7 +58,7 @@ MIN_CLOSE_WAIT: Final = 0.25
 RUNS_PER_BATCH: Final = 8
 FEW_CONFIRMATIONS: Final = 2
 # By whether the link is metered:
-NAME_SHARES: Final = {False: 0.02, True: 0.01}  # of a channel's bytes, for repeating its names
+NAME_SHARES: Final = {False: 0.01, True: 0.005}  # of a channel's bytes, for repeating its names
 ACK_REACHES: Final = {False: 16_000, True: 100}  # which take two bytes and one
 UNREPORTED_LIMITS: Final = {False: 4, True: 16}
 _NAK: Final = int(Kind.NAK)

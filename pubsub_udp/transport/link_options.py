@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from pubsub_udp.arguments import shown
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.transport.terms import LONGEST_KEEPALIVE, SHORTEST_KEEPALIVE
 from pubsub_udp.wire.handshake import Repair
@@ -27,15 +28,14 @@ def check_link_options(
     link: object, repair: object, mtu: object, keepalive: float, keepalive_name: str
 ) -> None:
     if link not in LINKS:
-        raise InvalidArgument(f"link must be 'default' or 'metered', not {link!r}")
+        raise InvalidArgument(f"link must be 'default' or 'metered', not {shown(link)}")
     if repair not in tuple(REPAIR_MODES):
-        raise InvalidArgument(f"repair must be 'auto', 'off' or 'max', not {repair!r}")
+        raise InvalidArgument(f"repair must be 'auto', 'off' or 'max', not {shown(repair)}")
     if not isinstance(mtu, int) or not MIN_DATAGRAM_LIMIT <= mtu <= MAX_DATAGRAM:
         raise InvalidArgument(
             "mtu, the largest datagram, must be a whole number from"
-            f" {MIN_DATAGRAM_LIMIT} to {MAX_DATAGRAM}, not {mtu}"
+            f" {MIN_DATAGRAM_LIMIT} to {MAX_DATAGRAM}, not {shown(mtu)}"
         )
     if not SHORTEST_KEEPALIVE <= keepalive <= LONGEST_KEEPALIVE:
-        raise InvalidArgument(
-            f"{keepalive_name} must be {SHORTEST_KEEPALIVE:g} to {LONGEST_KEEPALIVE:g} s, not {keepalive}"
-        )
+        limits = f"{SHORTEST_KEEPALIVE:g} to {LONGEST_KEEPALIVE:g} s"
+        raise InvalidArgument(f"{keepalive_name} must be {limits}, not {shown(keepalive)}")

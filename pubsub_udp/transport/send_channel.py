@@ -16,7 +16,7 @@ _PUBLICATION: Final = int(Kind.PUBLICATION)
 class Naming(NamedTuple):
     """How a connection's channels tell their names."""
 
-    share: float  # of a channel's bytes, at most, for repeating them
+    share: float  # of a channel's bytes, for repeating its topic's name, and as much for its bindings
     bindings: int  # how many streams of a channel can be bound at a time; 0 abridges nothing
 
 
@@ -31,6 +31,7 @@ class SendChannel:
         "_naming",
         "_next_sequence",
         "_open",
+        "_sent_since_bindings",
         "_sent_since_name",
         "_spent",
         "_taken",
@@ -63,7 +64,7 @@ class SendChannel:
         self._naming = naming
         self._abridger: Abridger | None = None
         self._name_at = 0.0
-        self._sent_since_name = 0
+        self._sent_since_name = self._sent_since_bindings = 0
         self._next_sequence = numbering.FIRST_SEQUENCE
         self._spent = 0
         self._taken: deque[Record] = deque()  # from the source, and not yet started
@@ -86,12 +87,13 @@ class SendChannel:
             if record is None:
                 return None
             if self._creation is not None and (
-                not self._spent or (now >= self._name_at and self._has_earned_names())
+                not self._spent
+                or (
+                    now >= self._name_at and len(self._creation) <= self._naming.share * self._sent_since_name
+                )
             ):
                 self._taken.append(Record(Kind.CREATION, self._creation, now))
                 self._name_at, self._sent_since_name = now + NAME_INTERVAL, 0
-                if self._abridger:
-                    self._abridger.repeat_bindings()
             self._taken.append(record)
         return self._taken[0]
 
@@ -104,13 +106,16 @@ class SendChannel:
         self._spent += cost(len(record.body))
         self._open.append(record)
         if record.kind == _PUBLICATION and self._naming.bindings:
-            self._abridger = self._abridger or Abridger(self._naming.bindings)
-            record.abridged = self._abridger.abridge(record.body) or b""
+            self._abridge(record)
         self._sent_since_name += RECORD_COST + len(record.abridged or record.body)
 
-    def _has_earned_names(self) -> bool:
-        size = len(self._creation or b"") + (self._abridger.size_of_names if self._abridger else 0)
-        return size <= self._naming.share * self._sent_since_name
+    def _abridge(self, record: Record) -> None:
+        abridger = self._abridger = self._abridger or Abridger(self._naming.bindings)
+        if abridger.size_of_names <= self._naming.share * self._sent_since_bindings:
+            abridger.repeat_bindings()
+            self._sent_since_bindings = 0
+        record.abridged = abridger.abridge(record.body) or b""
+        self._sent_since_bindings += RECORD_COST + len(record.abridged or record.body)
 
     def end(self, now: float) -> None:
         self.source = None

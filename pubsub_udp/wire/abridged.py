@@ -52,18 +52,14 @@ Source = tuple[int, bytes]  # a stream id, and its publisher's name
 class Abridger:
     """The sender's bindings for one channel. Beyond `capacity`, both ends forget the oldest."""
 
-    __slots__ = ("_bindings", "_capacity", "_count", "_told")
+    __slots__ = ("_bindings", "_capacity", "_count", "_told", "size_of_names")
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._bindings: dict[Source, int] = {}
         self._count = 0
         self._told: set[int] = set()
-
-    @property
-    def size_of_names(self) -> int:
-        """Return how many bytes it takes to give all bindings again."""
-        return sum(_STREAM_SIZE + 1 + len(name) for _, name in self._bindings)
+        self.size_of_names = 0  # the bytes that it takes to give all bindings again
 
     def repeat_bindings(self) -> None:
         """Give each binding again at its next use, for captures that have started since."""
@@ -101,7 +97,10 @@ class Abridger:
 
     def _bind(self, source: Source) -> int:
         if len(self._bindings) == self._capacity:
-            self._told.discard(self._bindings.pop(next(iter(self._bindings))))
+            oldest = next(iter(self._bindings))
+            self._told.discard(self._bindings.pop(oldest))
+            self.size_of_names -= _STREAM_SIZE + 1 + len(oldest[1])
+        self.size_of_names += _STREAM_SIZE + 1 + len(source[1])
         self._bindings[source] = self._count
         self._count += 1
         return self._count - 1

@@ -15,7 +15,7 @@ def complaint(result, status):
 def test_a_port_in_use_is_one_line_and_spares_the_first_brokers_capture(cli, tmp_path):
     capture = tmp_path / "b.pcap"
     address = cli.broker("--pcap", str(capture)).address
-    cli.run("pub", "t", "x")
+    cli.run("pub", "t", "x" * 4000)
     assert "the port is in use" in complaint(
         cli.run("broker", "--listen", address, "--pcap", str(capture)), 1
     )

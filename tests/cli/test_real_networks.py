@@ -52,8 +52,8 @@ def hosts(new_host):
         (0, "true", [FAR, "--bind", "127.0.0.1"], "Invalid argument", "--bind an address that reaches it"),
         (0, "true", [FAR6, "--bind", "[::1]"], "", "--bind an address that it can reach"),
         (0, "ip address add 10.9.0.2 dev eth0", [FAR, "--bind", "10.9.0.2"], "", "back to --bind 10.9.0.2"),
-        (0, "ip link set eth0 mtu 1000", [FAR], "MTU is 1,000 bytes", "--mtu 972"),
-        (1, "ip link set far mtu 1000", [FAR], "MTU is 1,000 bytes", "--mtu 972"),
+        (0, "ip link set eth0 mtu 500", [FAR], "MTU is 500 bytes", "raise the path's MTU to 540"),
+        (1, "ip link set far mtu 500", [FAR], "MTU is 500 bytes", "raise the path's MTU to 540"),
         (1, "ip route add prohibit 10.2.0.2", [FAR], "10.1.0.1 reports: No route to host", "prohibits it"),
         (1, "ip route add prohibit fd02::2", [FAR6], "fd01::1 reports: Permission denied", "prohibits it"),
         (1, "ip link set far down", [FAR], "10.1.0.1 reports: Network is unreachable", "the routes to it"),
@@ -99,9 +99,9 @@ def test_a_peers_problem_follows_the_network_until_the_link_is_up(hosts, routing
     assert "Permission denied" in caller.said(f"no link to the peer {FAR}: ")
     if routing != "ring":  # a broker that has not joined its ring serves no client
         assert "route to it is prohibited" in problem()
-    router.shell("ip link set far mtu 1000")
+    router.shell("ip link set far mtu 500")
     near.shell("ip route del prohibit 10.2.0.2")
-    assert "raise it to 1,228" in caller.said("MTU is 1,000 bytes")
+    assert "raise the path's MTU to 540" in caller.said("MTU is 500 bytes")
     router.shell("ip link set far mtu 1500")
     wait_for(lambda: [row["up"] for row in far.status(FAR)["peers"]] == [True])
     wait_for(lambda: not problem())
@@ -112,10 +112,24 @@ def test_a_link_whose_path_shrinks_says_so_though_it_stays_up(hosts):
     far.broker("--open", "--name", "far", listen=FAR)
     caller = near.broker("--open", "--peer", FAR, listen="0.0.0.0:50003")
     far.sub("t")
-    router.shell("ip link set far mtu 1000")
+    router.shell("ip link set far mtu 500")
     near.start("pub", "t", "x" * 3000, "-b", "127.0.0.1")
-    assert "MTU is 1,000 bytes" in caller.said("cannot send to the peer 'far'")
-    assert "raise it to 1,228" in near.status("127.0.0.1")["peers"][0]["problem"]
+    assert "MTU is 500 bytes" in caller.said("cannot send to the peer 'far'")
+    assert "raise the path's MTU to 540" in near.status("127.0.0.1")["peers"][0]["problem"]
+
+
+@pytest.mark.parametrize("is_small_at_first", [True, False])
+def test_clients_and_peers_find_and_use_a_small_path(hosts, is_small_at_first):
+    near, router, far = hosts
+    router.shell(f"ip link set far mtu {576 if is_small_at_first else 1500}")
+    far.broker("--open", listen=FAR)
+    near.broker("--open", "--peer", FAR, listen="0.0.0.0:50003")
+    subscriber = far.sub("t", "--count", "2")
+    wait_for(lambda: near.status("127.0.0.1")["peers"][0]["up"])
+    router.shell("ip link set far mtu 576")
+    for broker in (FAR, "127.0.0.1"):
+        assert near.run("pub", "t", "x" * 3000, "-b", broker).returncode == 0
+    assert subscriber.wait() == 0 and subscriber.output.split() == [b"x" * 3000] * 2
 
 
 def test_a_running_subscriber_says_why_it_cannot_reconnect(hosts):

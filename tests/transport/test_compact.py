@@ -5,6 +5,7 @@ import pytest
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.transport.confirmations import MAX_RIDING
 from pubsub_udp.transport.terms import BINDINGS_FROM_A_BROKER
+from pubsub_udp.wire.abridged import BINDS
 from pubsub_udp.wire.ack import ack_in
 from pubsub_udp.wire.datagram import is_compact
 from pubsub_udp.wire.header import ABRIDGED, Kind
@@ -98,3 +99,12 @@ def test_a_publisher_that_waits_for_each_confirmation_is_not_slowed():
         world.far.publish("t", [b""])
         world.run_until(lambda: world.far.is_flushed)
     assert world.now - start < 1.01
+
+
+def test_a_busy_channel_names_its_stream_several_times_a_second():
+    world = LongLink(Faults(delay=0.001))
+    tap = Wiretap(world)
+    _, size = world.readings(1000, 0.002)
+    sent = [packet for each in tap if each.source[0] == "far" for packet in packets(each)]
+    bindings = [each for each in sent if each.kind == Kind.PUBLICATION and each.body[0] & BINDS]
+    assert len(bindings) >= 20 and len(bindings) * len(b"stream id far") < 0.01 * 1000 * size
