@@ -5,9 +5,11 @@ from pubsub_udp.sim.faults import UDP_AND_IP_HEADERS, Faults
 from pubsub_udp.sim.world import World
 from tests.keys import MASTER
 
+CLEAN = Faults(delay=0.05)
 CELLULAR = Faults(delay=0.05, loss=0.05)
 BURSTY = Faults(delay=0.05, loss=0.05, burst=3)
 SATELLITE = Faults(delay=0.3, loss=0.1)
+MONTH = 30 * 86400
 
 
 class LongLink(World):
@@ -48,6 +50,26 @@ class LongLink(World):
             arrival - time for arrival, time in zip(self.reader.arrival_times, self.times, strict=True)
         ]
         return sorted(latencies), self.take_bytes() / count
+
+
+class Nat:
+    """Forgets the far client's mapping when it has sent nothing for a while."""
+
+    def __init__(self, world, timeout, keeps_port):
+        self._world, self._timeout, self._keeps_port = world, timeout, keeps_port
+        self._used_at = world.now
+        world.intercept = self._is_dropped
+
+    def _is_dropped(self, sent):
+        world, is_forgotten = self._world, sent.time - self._used_at > self._timeout
+        if sent.source[0] != "far":
+            return is_forgotten and sent.destination[0] == "far"
+        self._used_at = sent.time
+        if is_forgotten and not self._keeps_port:
+            world.move(world.far.host, ("far", sent.source[1] + 1))
+            world.inject(sent.data, world.far.host.address, sent.destination, CLEAN.delay)
+            return True
+        return False
 
 
 def p99(latencies):

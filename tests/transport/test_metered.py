@@ -10,10 +10,7 @@ from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.wire.header import Kind
 from tests.keys import MASTER
 from tests.traffic import Wiretap, has, packets
-from tests.transport.long_links import LongLink
-
-CLEAN = Faults(delay=0.05)
-MONTH = 30 * 86400
+from tests.transport.long_links import CLEAN, MONTH, LongLink, Nat
 
 
 def metered(faults=CLEAN, sealed=True, **options):
@@ -114,26 +111,6 @@ def test_a_large_message_makes_a_metered_link_find_its_full_size():
     world.far.publish("big", [bytes(200_000)])
     world.run_until(lambda: world.far.is_flushed)
     assert max(len(each.data) for each in tap if has(each, Kind.PUBLICATION)) == 1400
-
-
-class Nat:
-    """Forgets the far client's mapping when it has sent nothing for a while."""
-
-    def __init__(self, world, timeout, keeps_port):
-        self._world, self._timeout, self._keeps_port = world, timeout, keeps_port
-        self._used_at = world.now
-        world.intercept = self._is_dropped
-
-    def _is_dropped(self, sent):
-        world, is_forgotten = self._world, sent.time - self._used_at > self._timeout
-        if sent.source[0] != "far":
-            return is_forgotten and sent.destination[0] == "far"
-        self._used_at = sent.time
-        if is_forgotten and not self._keeps_port:
-            world.move(world.far.host, ("far", sent.source[1] + 1))
-            world.inject(sent.data, world.far.host.address, sent.destination, CLEAN.delay)
-            return True
-        return False
 
 
 @pytest.mark.parametrize("keeps_port", [False, True])
