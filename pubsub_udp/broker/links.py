@@ -12,6 +12,7 @@ from pubsub_udp.matching.names import check_name
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.listener import Listener, Peer
+from pubsub_udp.transport.liveness import OVERDUE
 from pubsub_udp.transport.node import NEVER, Address, Log, Path, SendError, Transmit, format_address
 from pubsub_udp.transport.records import Incoming
 from pubsub_udp.transport.sealed_handshake import SECRET_SIZE
@@ -22,7 +23,6 @@ from pubsub_udp.wire.handshake import Rts
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
 from pubsub_udp.wire.reasons import refusal_text, routing_name
 
-OVERDUE: Final = 1.2  # keep-alives
 REMEMBERED_REFUSALS: Final = 1000
 
 

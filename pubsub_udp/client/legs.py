@@ -38,6 +38,9 @@ class Walker(Protocol):
     def is_listening(self) -> bool:
         """Return whether a broker may send it something unasked."""
 
+    def is_waiting(self, leg: "Leg") -> bool:
+        """Return whether this leg's broker owes it a confirmation or a reply."""
+
     def is_set_back(self, now: float) -> bool: ...
 
     def ask_for_reason(self, now: float) -> None:
@@ -50,6 +53,7 @@ class Leg:
         self.dialer = Dialer(destination, rts, self, legs.random, legs.secret)
         self.dialer.drops = legs.drops
         self.dialer.is_listening = legs.walker.is_listening
+        self.dialer.is_waiting = lambda: legs.walker.is_waiting(self)
         self.dialer.is_first_contact = legs.view is None
         self.connection: Connection | None = None
         self.answer = Cts(0)

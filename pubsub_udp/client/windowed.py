@@ -176,6 +176,11 @@ class WindowedClient(ClientNode):
     def is_listening(self) -> bool:
         return bool(self.subscriber.subscriptions or self.server.offers)
 
+    def is_waiting(self, leg: Leg) -> bool:
+        return any(stream.connection is leg.connection for stream in self.publisher.busy) or any(
+            leg in pending.sent for pending in self.requests.pending.values()
+        )
+
     def is_set_back(self, now: float) -> bool:
         return self.setback.reason(now) is not None
 

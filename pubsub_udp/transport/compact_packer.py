@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from pubsub_udp.transport.cadence import Cadence
+from pubsub_udp.transport.delayed_acks import DelayedAckPolicy
 from pubsub_udp.transport.node import Path
 from pubsub_udp.transport.packer import Packer
 from pubsub_udp.transport.records import Span
@@ -16,18 +16,16 @@ from pubsub_udp.wire.repair import encode_repair
 from pubsub_udp.wire.sealing import Cipher
 from pubsub_udp.wire.varint import encode_varint
 
-FIRST_HEAD_EXTRA: Final = (
-    compact.NUMBER_AT + 8 - 4
-)  # a datagram's head, beyond the shortest of a later packet
-SYMBOL_EXTRA: Final = (
-    compact.NUMBER_AT + 8 + 2 + 5 + 2
-)  # a symbol's datagram, beyond the largest that it covers
+# The first packet's head is at most this much longer than the shortest head of a later packet.
+FIRST_HEAD_EXTRA: Final = compact.NUMBER_AT + 8 - 4
+# A symbol's datagram is at most this much longer than the largest datagram that it covers.
+SYMBOL_EXTRA: Final = compact.NUMBER_AT + 8 + 2 + 5 + 2
 LARGEST_UNACKED: Final = 300  # bytes of a datagram that may go without an ACK of its own
 MAX_DISTANCE: Final = 0x3FFF
 
 
 class CompactPacker(Packer):
-    __slots__ = ("_cadence", "_first", "_has_new", "_is_covered", "_repair")
+    __slots__ = ("_ack_policy", "_first", "_has_new", "_is_covered", "_repair")
 
     PLAIN_HEAD_SIZE = compact.LARGEST_PLAIN_HEAD
     RECORD_HEAD_SIZE = compact.LARGEST_RECORD_HEAD
@@ -47,13 +45,13 @@ class CompactPacker(Packer):
         self._stamp = stamp
         self._room = self._empty_room = self._size - FIRST_HEAD_EXTRA
         self._first = 0, 0, 0, 0  # the type, topic, sequence byte and flags of the datagram's first packet
-        self._cadence: Cadence | None = None
+        self._ack_policy: DelayedAckPolicy | None = None
         self._repair: RepairSender | None = None
         self._has_new = self._is_covered = False
 
-    def on_a_long_path(self, cadence: Cadence, repair: RepairSender | None) -> None:
+    def on_a_long_path(self, ack_policy: DelayedAckPolicy, repair: RepairSender | None) -> None:
         """Save ACKs, and protect what leaves if there is a `repair`. Call this before adding anything."""
-        self._cadence, self._repair = cadence, repair
+        self._ack_policy, self._repair = ack_policy, repair
         if repair and repair.sends_symbols:
             self._room = self._empty_room = self._empty_room - SYMBOL_EXTRA
 
@@ -85,18 +83,18 @@ class CompactPacker(Packer):
     def finish_datagram(self) -> None:
         if not self._parts:
             return
-        cadence, repair, now = self._cadence, self._repair, self._now
-        if cadence is None or not self._cargo:
+        ack_policy, repair, now = self._ack_policy, self._repair, self._now
+        if ack_policy is None or not self._cargo:
             self._finish(0)
             return
         size = self._empty_room - self._room + FIRST_HEAD_EXTRA
         if repair:
             repair.earn(size + self._tag_size)
-            self._add_copies(repair.take_riders(now), repair)
+            self._add_copies(repair.take_piggybacked(now), repair)
         is_followed = bool(repair and repair.follows_at_once(now))
         may_wait = self._has_new and size <= LARGEST_UNACKED and not (repair and repair.is_bursty)
         number = self._recovery.next_number
-        data = self._finish(ACK_LATER * (is_followed or (may_wait and cadence.take_ack_later(now))))
+        data = self._finish(ACK_LATER * (is_followed or (may_wait and ack_policy.take_ack_later(now))))
         if repair and self._is_covered and repair.sends_symbols:
             repair.cover(number, data, now)
         self._has_new = self._is_covered = False
@@ -117,8 +115,8 @@ class CompactPacker(Packer):
         data += b"".join(self._parts)
         if flag:
             self._recovery.expect_late_ack()
-        elif self._cadence and (self._cargo or is_eliciting):
-            self._cadence.on_ack_asked()
+        elif self._ack_policy and (self._cargo or is_eliciting):
+            self._ack_policy.on_ack_asked()
         self._send_datagram(data, is_eliciting)
         return data
 
@@ -140,7 +138,7 @@ class CompactPacker(Packer):
         form = SEQUENCED | ABRIDGED if record.abridged else SEQUENCED
         self._add(record.kind, record.channel, record.sequence & 0xFF, flags | form, tail)
         self._cargo.append(span)
-        if self._cadence and not flags:
+        if self._ack_policy and not flags:
             self._note_new()
             if self._repair and len(body) <= SMALL:
                 self._repair.protect(record, self._recovery.next_number, self._now)
@@ -162,9 +160,9 @@ class CompactPacker(Packer):
         return end
 
     def _note_new(self) -> None:
-        if self._cadence and not self._has_new:
+        if self._ack_policy and not self._has_new:
             self._has_new = True
-            self._cadence.on_new_records(self._now)
+            self._ack_policy.on_new_records(self._now)
 
     def _add_copies(self, copies: list[Copy], repair: RepairSender) -> None:
         for copy in copies:

@@ -1,40 +1,41 @@
 """The confirmations that ride in ACKs.
 
 An ACK is never sent again, so each one repeats a confirmation until the peer has acknowledged one that had
-it. A confirmation may ride only if the peer is still waiting for an ACK: it then asks until it gets one.
+it. A confirmation may ride only if the peer is still waiting for an ACK: that peer keeps probing until
+an ACK arrives, so the confirmation cannot be lost for good.
 """
 
 from bisect import bisect_left
 from typing import Final
 
-MAX_RIDING: Final = 8
+MAX_PIGGYBACKED: Final = 8
 REMEMBERED_ACKS: Final = 16
 
 
 class Confirmations:
-    __slots__ = ("_acks", "_first_numbers", "riding")
+    __slots__ = ("_acks", "_first_numbers", "piggybacked")
 
     def __init__(self) -> None:
-        self.riding: dict[int, int] = {}  # by channel: the index up to which it is confirmed
+        self.piggybacked: dict[int, int] = {}  # by channel: the index up to which it is confirmed
         self._first_numbers: dict[int, int] = {}  # by channel: no earlier datagram has had that index
         self._acks: list[int] = []  # the numbers of the last datagrams that have had any
 
     def add(self, channel: int, index: int, next_number: int) -> bool:
         """Return whether there was room for it."""
-        if len(self.riding) >= MAX_RIDING and channel not in self.riding:
+        if len(self.piggybacked) >= MAX_PIGGYBACKED and channel not in self.piggybacked:
             return False
-        self.riding[channel], self._first_numbers[channel] = index, next_number
+        self.piggybacked[channel], self._first_numbers[channel] = index, next_number
         return True
 
     def take(self, number: int) -> list[tuple[int, int]]:
         """Return those for the ACK in the datagram with this number."""
         self._acks = [*self._acks[1 - REMEMBERED_ACKS :], number]
-        return list(self.riding.items())
+        return list(self.piggybacked.items())
 
     def on_ack(self, ranges: list[tuple[int, int]]) -> None:
         for number in reversed(self._acks):
             position = bisect_left(ranges, (number + 1,))
             if position and ranges[position - 1][1] > number:
                 for channel in [each for each, first in self._first_numbers.items() if first <= number]:
-                    del self.riding[channel], self._first_numbers[channel]
+                    del self.piggybacked[channel], self._first_numbers[channel]
                 return

@@ -82,6 +82,8 @@ class CongestionWindow:
         if number < self._round_ends_at:
             return
         self._queue_seen = self._round_minimum > path + max(path / 8, MIN_QUEUE_DELAY)
+        if not self._queue_seen:  # a smaller window was only for a long queue, and leaves repair no room
+            self.size = max(self.size, MIN_WINDOW)
         if self._history.end_trial():
             self._threshold = math.inf
         if self._has_another_backed_off() and self._cut_before <= number < self._filled_before:

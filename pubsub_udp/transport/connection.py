@@ -1,13 +1,13 @@
-"""One open connection. It only wires its parts together; each rule lives in the part that it belongs to."""
+"""One open connection. It joins its parts, and decides when an ACK, a record or a repair leaves."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Final
 
 from pubsub_udp.errors import MalformedPacket, ProtocolViolation
-from pubsub_udp.transport.cadence import LONG_ROUND_TRIP, Cadence, ack_delay
 from pubsub_udp.transport.compact_packer import CompactPacker
 from pubsub_udp.transport.confirmations import Confirmations
+from pubsub_udp.transport.delayed_acks import LONG_ROUND_TRIP, DelayedAckPolicy, ack_delay
 from pubsub_udp.transport.inbound import Inbound
 from pubsub_udp.transport.liveness import Liveness
 from pubsub_udp.transport.node import NEVER, Path, Transmit
@@ -57,12 +57,14 @@ LONGEST_FIRST_RTT: Final = 1.0  # a handshake that took longer has more likely m
 MIN_CLOSE_WAIT: Final = 0.25
 RUNS_PER_BATCH: Final = 8
 FEW_CONFIRMATIONS: Final = 2
-# By whether the link is metered:
+# The key of the next three tables is whether the link is metered.
 NAME_SHARES: Final = {False: 0.01, True: 0.005}  # of a channel's bytes, for repeating its names
-ACK_REACHES: Final = {False: 16_000, True: 100}  # which take two bytes and one
+# An ACK goes back over at most this many old datagrams, so that the count fits in two bytes, or in one.
+ACK_REACHES: Final = {False: 16_000, True: 100}
 UNREPORTED_LIMITS: Final = {False: 4, True: 16}
 _NAK: Final = int(Kind.NAK)
 _MESSAGE: Final = int(Kind.MESSAGE)
+_REPAIR: Final = int(Kind.REPAIR)
 
 
 class Connection:
@@ -114,7 +116,7 @@ class Connection:
         self._queue_delay = QueueDelay(self.rtt, now)
         self._confirmations = Confirmations()
         self._holds_ack = False  # for a confirmation
-        self._cadence = Cadence(self.rtt)
+        self._ack_policy = DelayedAckPolicy(self.rtt)
         self._long_round_trip = 0.0 if repair == Repair.MAX else LONG_ROUND_TRIP
         self._repair: RepairSender | None = None  # made when the path turns out to be long
         is_repaired = repair != Repair.OFF and self.rtt.minimum >= self._long_round_trip / 2
@@ -162,7 +164,7 @@ class Connection:
 
     def abandon(self) -> None:
         self._repair = None
-        self._cadence.on_ack_asked()
+        self._ack_policy.on_ack_asked()
         self.outbound.abandon()
         self.inbound.drop_held()
 
@@ -225,6 +227,8 @@ class Connection:
             self.outbound.on_credit(channel, limit)
         if packets and not self.closing:
             self._accept(packets, datagram.stamp, now, ready)
+            if packets[-1].kind == _REPAIR and self._repair_receiver is None:  # the path has become longer
+                self._repair_receiver = RepairReceiver()
             if datagram.compact and self._repair_receiver:
                 for lost in self._repair_receiver.receive(datagram):
                     self._accept(
@@ -244,7 +248,7 @@ class Connection:
             return []
         if sent_at is not None:
             self._queue_delay.on_round_trip(now - sent_at - ack.held_us / 1e6, ack.held_us / 1e6, stamp, now)
-        if self._confirmations.riding:
+        if self._confirmations.piggybacked:
             self._confirmations.on_ack(ack.ranges)
         if self._repair:
             self._repair.on_ack(ack.largest)
@@ -274,8 +278,8 @@ class Connection:
             self.recovery.run_timer(now)
         received.ack_due |= now >= received.ack_by
         is_repair_due = repair is not None and now >= repair.deadline
-        if now >= self._cadence.ack_wanted_at:
-            self._cadence.on_ack_asked()
+        if now >= self._ack_policy.ack_wanted_at:
+            self._ack_policy.on_ack_asked()
             if not is_repair_due:
                 outbound.notify(Kind.HEARTBEAT, CONTROL_CHANNEL, b"")
         has_work = outbound.has_work
@@ -306,8 +310,9 @@ class Connection:
                 if packer.allowance <= 0:  # so that the window grows to hold the repair too
                     self.recovery.window.on_filled(self.recovery.next_number)
             repair.set_timer()
-        self.path_size.is_too_small |= packer.has_cut
+        self.path_size.should_search |= packer.has_cut
         if not self.closing and (size := self.path_size.take_probe(now)):
+            self.recovery.expect_size_probe()
             packer.add_size_probe(size)
         return packer.transmits
 
@@ -318,7 +323,7 @@ class Connection:
             self.recovery.deadline(),
             self._close_deadline,
             self.received.ack_by,
-            self._cadence.ack_wanted_at,
+            self._ack_policy.ack_wanted_at,
             self._repair.deadline if self._repair else NEVER,
         )
 
@@ -331,16 +336,16 @@ class Connection:
         if self.rtt.minimum >= self._long_round_trip and not self.closing:
             if self._repair is None and self.terms.repair_in_force != Repair.OFF:
                 self._repair = RepairSender(
-                    self.terms, self.rtt, self._cadence, self.recovery.loss, self.received.loss
+                    self.terms, self.rtt, self._ack_policy, self.recovery.loss, self.received.loss
                 )
             packer.on_a_long_path(
-                self._cadence, self._repair if self._repair and self._repair.is_wanted(now) else None
+                self._ack_policy, self._repair if self._repair and self._repair.is_wanted(now) else None
             )
         return packer
 
     def _add_ack(self, packer: Packer, now: float) -> None:
         kind, ack = self.received.make_ack(now)
-        if self._confirmations.riding:
+        if self._confirmations.piggybacked:
             ack = Ack(*ack[:5], self._confirmations.take(self.recovery.next_number))
         self._holds_ack = False
         packer.add_ack(kind, ack)

@@ -80,6 +80,7 @@ class Dialer(Endpoint):
         self._random = random
         self._handshake: Handshake | None = None
         self.is_listening: Callable[[], bool] = lambda: True  # whether the broker may send something unasked
+        self.is_waiting: Callable[[], bool] = lambda: False  # for a confirmation or a reply
         self._backoff = backoff or Backoff(rts.metered, random)
         self._nat = NatTimeout()
         self._heartbeats: Heartbeats | None = None  # of the connection
@@ -206,9 +207,10 @@ class Dialer(Endpoint):
                 self._deliver(heartbeats, datagram, now)
             elif kind == Kind.CHALLENGE:
                 heartbeats.on_challenged(now)
+                connection.rtt.on_new_path()
                 self._answer_challenge(connection, datagram.number)
             elif kind == Kind.RESET and connection.ciphers:
-                heartbeats.is_doubted = True
+                heartbeats.has_unverified_reset = True
             elif kind == Kind.RESET:
                 self.drop(now)
         elif handshake and datagram.connection == handshake.connection_id:
@@ -267,8 +269,9 @@ class Dialer(Endpoint):
         self.connection = Connection(terms, path, now, self._on_work)
         self.connection.ciphers = ciphers
         self._handshake = self.last_refusal = None
-        self._heartbeats = Heartbeats(self.connection, self._nat, self.is_listening, now)
+        self._heartbeats = Heartbeats(self.connection, self._nat, self.is_listening, self.is_waiting, now)
         self._known_capabilities = terms.capabilities
+        self._backoff.is_metered = terms.is_metered  # the broker may have chosen that
         self._backoff.on_connected(answer.grace_s, (KEEPALIVES_OF_SILENCE + 1) * terms.keepalive)
         self._rts, self.is_first_contact = self._rts._replace(returning=True), False
         self.addresses = [path.remote, *(each for each in self.addresses if each != path.remote)]

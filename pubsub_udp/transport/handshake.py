@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from random import Random
 from typing import Final, NamedTuple
 
-from pubsub_udp.transport.backoff import Backoff
+from pubsub_udp.transport.backoff import EAGER_WAIT, Backoff
+from pubsub_udp.transport.link_options import REPAIR_MODES
 from pubsub_udp.transport.node import Path, same_address
-from pubsub_udp.transport.repair import SHARES
 from pubsub_udp.transport.sealed_handshake import SealedCall
 from pubsub_udp.transport.terms import Terms
 from pubsub_udp.wire.handshake import NO_COOKIE, SHORTEST_RTS, Capability, Cts, Repair, Rts
@@ -84,16 +84,15 @@ class Handshake:
 
     def next_attempt(self, now: float) -> Attempt:
         rounds, turn = divmod(self._tries, len(self._paths))
-        size = MIN_DATAGRAM_LIMIT
+        size, wait = MIN_DATAGRAM_LIMIT, self._first_wait * (1 << min(rounds, 12))
         if self._rts.cookie != NO_COOKIE and not self._backoff.is_metered:
             size = min(SIZES[self._tries], self._rts.datagram_limit)
+            wait = min(wait, EAGER_WAIT)  # every size must have its turn before the cookie expires
         elif self._rts.cookie == NO_COOKIE and not self._needs_padding and (rounds + 1) % PADDED_EVERY:
             size = SHORTEST_RTS
         self._number += 1
         self._tries += 1
-        self.deadline = now + self._backoff.after_silence(
-            self._first_wait * (1 << min(rounds, 12)), len(self._paths), now
-        )
+        self.deadline = now + self._backoff.after_silence(wait, len(self._paths), now)
         self._attempts.pop(self._number - REMEMBERED_ATTEMPTS, None)
         attempt = self._attempts[self._number] = Attempt(
             self._number, self._visible_rts(), self._paths[turn], size, now
@@ -134,7 +133,7 @@ class Handshake:
             datagram_limit=limit,
             nice=self._rts.nice,
             capabilities=cts.capabilities & self._rts.capabilities,
-            repair=cts.repair if cts.repair in SHARES else Repair.OFF,
+            repair=cts.repair if cts.repair in REPAIR_MODES.values() else Repair.OFF,
             is_metered=bool(self._rts.metered or cts.metered),
             is_between_brokers=bool(self._rts.routing),
         )

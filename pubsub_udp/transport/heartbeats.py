@@ -1,7 +1,8 @@
 """The caller's side of staying connected: when it sends a heartbeat, and when it gives the broker up.
 
 Any datagram stands in for a heartbeat, so one is sent only when either direction has been quiet for a
-keep-alive.
+keep-alive. While the caller waits for a confirmation or a reply, a long keep-alive is shortened: the answers
+show that waiting still makes sense, and keep a NAT open for what is to come.
 """
 
 from collections.abc import Callable
@@ -15,21 +16,27 @@ from pubsub_udp.wire.control import encode_idle_probe
 from pubsub_udp.wire.handshake import Capability
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
 
-RESET_PATIENCE: Final = 0.25
-LEEWAY: Final = (
-    1.05  # times the keep-alive, so that a message in each keep-alive is not preceded by a heartbeat
-)
+RESET_TIMEOUT: Final = 0.25
+# A heartbeat after data waits this many keep-alives, so that one message a keep-alive needs no heartbeat.
+LEEWAY: Final = 1.05
+LONGEST_INTERVAL_WHILE_WAITING: Final = 3.0
 
 
 class Heartbeats:
     def __init__(
-        self, connection: Connection, nat: NatTimeout, is_listening: Callable[[], bool], now: float
+        self,
+        connection: Connection,
+        nat: NatTimeout,
+        is_listening: Callable[[], bool],
+        is_waiting: Callable[[], bool],
+        now: float,
     ) -> None:
         self.connection = connection
         self.asking_since = NEVER  # when the first datagram left that has had no answer of any kind
-        self.is_doubted = False  # a RESET has come that anybody could have sent
+        self.has_unverified_reset = False  # a RESET has come that anybody could have sent
         self._nat = nat if connection.terms.is_metered else None
         self._is_listening = is_listening
+        self._is_waiting = is_waiting
         self._interval = connection.keepalive
         self._probe_after = 0.0  # what the broker has been asked for
         self._sent_at = self._heard_at = now
@@ -40,7 +47,7 @@ class Heartbeats:
         if self.asking_since == NEVER:
             return self._heartbeat_at()
         give_up_at = self.give_up_at()
-        return min(give_up_at, self._volley_at(give_up_at))
+        return min(give_up_at, self._burst_probe_at(give_up_at))
 
     def give_up_at(self) -> float:
         """Count from our own asking, so that a process that was suspended does not blame the broker."""
@@ -49,19 +56,19 @@ class Heartbeats:
         connection = self.connection
         there, back = connection.recovery.loss, connection.received.loss
         has_lost = there.has_lost or back.has_lost
-        patience = connection.liveness.patience(
+        timeout = connection.liveness.silence_timeout(
             1 - (1 - there.chance_after_loss) * (1 - back.chance_after_loss) if has_lost else 0.0
         )
-        if self.is_doubted:
-            patience = min(patience, RESET_PATIENCE)
-        return self.asking_since + max(patience, 4 * connection.rtt.probe_timeout)
+        if self.has_unverified_reset:
+            timeout = min(timeout, RESET_TIMEOUT)
+        return self.asking_since + max(timeout, 4 * connection.rtt.probe_timeout)
 
     def poll(self, now: float) -> list[Transmit]:
         connection = self.connection
         if self._nat and not connection.closing:
             self._follow_nat(self._nat, now)
-        if self.asking_since < now and now >= self._volley_at(give_up_at := self.give_up_at()):
-            connection.liveness.on_volley(self.asking_since, give_up_at, now)
+        if self.asking_since < now and now >= self._burst_probe_at(give_up_at := self.give_up_at()):
+            connection.liveness.on_burst_probe(self.asking_since, give_up_at, now)
             connection.ping()
         transmits, is_heartbeat = connection.poll(now), False
         if not transmits and now >= self._heartbeat_at():
@@ -84,14 +91,14 @@ class Heartbeats:
             self._nat.on_reached()
         elif missed >= MISSED_AT_LEAST:
             self._note_forgotten(False, now)
-        self.asking_since, self.is_doubted, self._heard_at = NEVER, False, now
+        self.asking_since, self.has_unverified_reset, self._heard_at = NEVER, False, now
 
     def on_challenged(self, now: float) -> None:
         self._note_forgotten(True, now)
 
     def _note_forgotten(self, is_certain: bool, now: float) -> None:
         """Only a prompt answer counts. After an outage, datagrams are missing whatever the NAT does."""
-        is_prompt = 0 <= now - self.asking_since < 3 * self.connection.rtt.probe_timeout + RESET_PATIENCE
+        is_prompt = 0 <= now - self.asking_since < 3 * self.connection.rtt.probe_timeout + RESET_TIMEOUT
         if self._nat and is_prompt and self._is_listening():
             self._nat.on_forgotten(self._silence, is_certain, now)
         self._silence = 0.0
@@ -108,11 +115,14 @@ class Heartbeats:
         connection = self.connection
         if self.asking_since < NEVER or connection.closing or connection.outbound.has_work:
             return NEVER
-        return min(self._sent_at, self._heard_at) + self._interval * (1 if self._was_heartbeat else LEEWAY)
+        interval = self._interval * (1 if self._was_heartbeat else LEEWAY)
+        if interval > LONGEST_INTERVAL_WHILE_WAITING and self._is_waiting():
+            interval = LONGEST_INTERVAL_WHILE_WAITING
+        return min(self._sent_at, self._heard_at) + interval
 
-    def _volley_at(self, give_up_at: float) -> float:
+    def _burst_probe_at(self, give_up_at: float) -> float:
         connection = self.connection
         if connection.closing:
             return NEVER
         overdue_at = self.asking_since + connection.rtt.smoothed + (OVERDUE - 1) * connection.keepalive
-        return connection.liveness.volley_at(self.asking_since, overdue_at, give_up_at)
+        return connection.liveness.burst_probe_at(self.asking_since, overdue_at, give_up_at)

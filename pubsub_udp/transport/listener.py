@@ -12,12 +12,12 @@ from pubsub_udp.transport.cookies import COOKIE_LIFETIME
 from pubsub_udp.transport.credit import FIRST_CREDIT
 from pubsub_udp.transport.doorman import Doorman, Visitor
 from pubsub_udp.transport.endpoint import Endpoint
+from pubsub_udp.transport.link_options import REPAIR_MODES
 from pubsub_udp.transport.liveness import OVERDUE
 from pubsub_udp.transport.migration import Candidate
 from pubsub_udp.transport.node import NEVER, Path, Transmit
 from pubsub_udp.transport.reassembly_budget import ReassemblyBudget
 from pubsub_udp.transport.records import Incoming
-from pubsub_udp.transport.repair import SHARES
 from pubsub_udp.transport.terms import LONGEST_KEEPALIVE, SHORTEST_KEEPALIVE, Terms
 from pubsub_udp.wire.compact import CONNECTION_BITS
 from pubsub_udp.wire.control import Close, Code
@@ -64,23 +64,23 @@ class Peer:
     @property
     def away_at(self) -> float:
         connection, loss = self.connection, self.connection.received.loss
-        patience = connection.liveness.patience(loss.chance_after_loss if loss.has_lost else 0.0)
-        return connection.last_heard + connection.keepalive + patience
+        timeout = connection.liveness.silence_timeout(loss.chance_after_loss if loss.has_lost else 0.0)
+        return connection.last_heard + connection.keepalive + timeout
 
     def ping_at(self) -> float:
-        """Return when to send a heartbeat: one that the caller has asked for, or one of a volley."""
+        """Return when to send a heartbeat: one that the caller has asked for, or one of a burst."""
         connection, since = self.connection, self.connection.last_heard
         if connection.closing:
             return NEVER
         if connection.idle_probe_after < NEVER:
             return since + connection.idle_probe_after if since != self._probed_for else NEVER
-        if not connection.liveness.needs_volleys:
+        if not connection.liveness.needs_probe_bursts:
             return NEVER
-        return connection.liveness.volley_at(since, since + OVERDUE * connection.keepalive, self.away_at)
+        return connection.liveness.burst_probe_at(since, since + OVERDUE * connection.keepalive, self.away_at)
 
     def ping(self, now: float) -> None:
         self._probed_for = self.connection.last_heard
-        self.connection.liveness.on_volley(self._probed_for, self.away_at, now)
+        self.connection.liveness.on_burst_probe(self._probed_for, self.away_at, now)
         self.connection.ping()
 
     def is_responsive(self, now: float) -> bool:
@@ -180,7 +180,9 @@ class Listener(Endpoint):
 
     def unreachable(self, start_of_datagram: bytes, now: float) -> None:
         peer = self.peers.get(connection_of(start_of_datagram)) if is_windowed(start_of_datagram) else None
-        if peer and read_head(start_of_datagram)[0] not in UNNUMBERED:
+        # A caller that asks for idle probes may be behind a NAT, which reports a forgotten mapping this way.
+        is_believed = peer and peer.connection.idle_probe_after == NEVER
+        if peer and is_believed and read_head(start_of_datagram)[0] not in UNNUMBERED:
             peer.unreachable = True
 
     def _on_datagram(self, datagram: Datagram, path: Path, now: float) -> None:
@@ -225,6 +227,7 @@ class Listener(Endpoint):
     def _migrate(self, peer: Peer, candidate: Candidate, now: float) -> None:
         peer.former_path, peer.connection.path = peer.connection.path, candidate.path
         peer.candidate = None
+        peer.connection.rtt.on_new_path()
         peer.connection.recovery.probe_soon()
         for datagram in candidate.held:
             try:
@@ -323,9 +326,7 @@ class Listener(Endpoint):
             datagram_limit=limit,
             nice=rts.nice,
             capabilities=0 if datagram.connection >> CONNECTION_BITS else rts.capabilities & own.capabilities,
-            repair=rts.repair
-            if rts.repair in SHARES or rts.repair == Repair.OFF
-            else own.repair or Repair.AUTO,
+            repair=rts.repair if rts.repair in REPAIR_MODES.values() else own.repair or Repair.AUTO,
             is_metered=bool(rts.metered or is_metered_peer),
             is_between_brokers=bool(rts.routing),
         )

@@ -1,4 +1,8 @@
-"""How much one direction of a link has lost lately, and whether its losses come in bursts."""
+"""How much one direction of a link has lost lately, and whether its losses come in bursts.
+
+Repair and liveness use this slow average, which either end can measure and which leaves outages out.
+Congestion control must react within a few round trips, so it has its own short `LossHistory`.
+"""
 
 from math import exp
 from typing import Final

@@ -11,7 +11,8 @@ from pubsub_udp.transport.node import NEVER
 
 INTERVALS: Final = (25.0, 12.0, 5.0)  # below the usual time-outs of 30, 15 and 10 s
 PROBE_SHARE: Final = 0.9  # of the interval; the rest is for the probe's retries
-MISSED_AT_LEAST: Final = 2  # a probe and a retry, since one alone may be chance
+# The broker's probe and one retry must both be missing, because a single loss may be chance.
+MISSED_AT_LEAST: Final = 2
 RETRY_LONGER_AFTER: Final = 6 * 3600.0
 
 

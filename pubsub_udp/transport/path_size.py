@@ -14,10 +14,11 @@ LONGEST_SEARCH_WAIT: Final = 600.0
 
 class PathSize:
     def __init__(self, size: int, ceiling: int, now: float, probes_on_demand: bool = False) -> None:
-        """With `probes_on_demand`, it searches only once a record has not fitted."""
+        """With `probes_on_demand`, each search waits for a record that has not fitted."""
         self.size = size
         self.ceiling = ceiling
-        self.is_too_small = not probes_on_demand
+        self.should_search = not probes_on_demand
+        self._probes_on_demand = probes_on_demand
         self._failed_rounds = 0
         self._smallest_lost = ceiling
         self._round_ends_at = 0
@@ -49,7 +50,7 @@ class PathSize:
 
     def take_probe(self, now: float) -> int:
         """Return the size of a padded datagram to send now, or 0."""
-        if self.size >= self.ceiling or now < self._probe_at or not (self._is_heard and self.is_too_small):
+        if self.size >= self.ceiling or now < self._probe_at or not (self._is_heard and self.should_search):
             return 0
         self._tries = self._tries + 1 if self._candidate > self.size else 0
         if self._tries >= TRIES_OF_A_SIZE:
@@ -59,6 +60,7 @@ class PathSize:
             self._is_heard, self._probe_at = False, now + PROBE_INTERVAL
         else:
             self._too_large, self._probe_at = self.ceiling + 1, now + self._search_wait
+            self.should_search = not self._probes_on_demand
             self._search_wait = min(4 * self._search_wait, LONGEST_SEARCH_WAIT)
         return self._candidate
 

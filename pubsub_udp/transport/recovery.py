@@ -4,8 +4,8 @@ from collections import deque
 from typing import Final
 
 from pubsub_udp.transport import numbering
-from pubsub_udp.transport.cadence import ack_delay
 from pubsub_udp.transport.congestion import CongestionWindow, Pacer
+from pubsub_udp.transport.delayed_acks import ack_delay
 from pubsub_udp.transport.ledger import Flight, Ledger
 from pubsub_udp.transport.loss import LossDetector
 from pubsub_udp.transport.loss_rate import LossRate
@@ -20,6 +20,7 @@ LONGEST_PROBE_WAIT: Final = 1.0
 LONGEST_METERED_PROBE_WAIT: Final = 30.0
 METERED_ACK_DELAY: Final = 0.1  # for which a broker may hold an ACK, so that the confirmation can ride in it
 REMEMBERED_ACKS: Final = 256
+REMEMBERED_SIZE_PROBES: Final = 16
 PAUSE: Final = 0.05
 SCHEDULING: Final = 0.01
 PROBE_DATAGRAMS: Final = 2
@@ -59,6 +60,7 @@ class Recovery:
         self._late_ack: int | None = None  # the number of the last datagram whose ACK may be held
         self._missing = 0  # as the latest ACK has told
         self._acks_sent: deque[tuple[int, float]] = deque(maxlen=REMEMBERED_ACKS)  # their numbers and times
+        self._size_probes: deque[int] = deque(maxlen=REMEMBERED_SIZE_PROBES)  # their numbers
 
     def allowance(self, now: float) -> int:
         """How many datagrams may leave now."""
@@ -83,6 +85,10 @@ class Recovery:
     def expect_late_ack(self) -> None:
         """Note that the next datagram lets the peer hold its ACK."""
         self._late_ack = self.next_number
+
+    def expect_size_probe(self) -> None:
+        """Note that the next datagram may be too large for the path, so its loss says nothing else."""
+        self._size_probes.append(self.next_number)
 
     def allow_probe(self) -> None:
         self._probe_allowance = max(1, self._probe_allowance)
@@ -124,7 +130,8 @@ class Recovery:
             return
         for start, end in ack.ranges:
             if (count := start - max(below, known + 1)) > 0:
-                self.loss.on_gap(count, start)
+                if lost := count - sum(start - count <= each < start for each in self._size_probes):
+                    self.loss.on_gap(lost, start)
                 expected += count
             below = end
         self._missing = ack.largest - ack.received
@@ -212,6 +219,7 @@ class Recovery:
     def _give_up_lost(self, now: float) -> None:
         for flight in self._losses.take_lost(now):
             self.lost += flight.count
-            self.window.on_lost(flight.first, flight.count, self.next_number)
+            if flight.first not in self._size_probes:
+                self.window.on_lost(flight.first, flight.count, self.next_number)
             self._path.on_lost(flight.largest_datagram, flight.first, self.next_number, now)
             self._outbound.resend(flight.cargo)

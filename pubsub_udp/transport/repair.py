@@ -12,7 +12,7 @@ resending remains the backstop.
 from math import ceil, comb, log
 from typing import Final
 
-from pubsub_udp.transport.cadence import LONG_ROUND_TRIP, Cadence
+from pubsub_udp.transport.delayed_acks import LONG_ROUND_TRIP, DelayedAckPolicy
 from pubsub_udp.transport.loss_rate import LossRate
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.transport.records import Record
@@ -37,7 +37,7 @@ SYMBOL_RESIDUE: Final = 0.005
 MOST_COPIES: Final = 5
 MOST_TIMED: Final = 2  # of them, in datagrams of their own
 MOST_SYMBOLS: Final = 8
-BURST_BREAKERS: Final = 6  # datagrams of copies, sent when an ACK is overdue on a bursty link
+BURST_REPAIRS: Final = 6  # datagrams of copies, sent when an ACK is overdue on a bursty link
 MOST_WAITING: Final = 64
 SHORTEST_SPACING: Final = 0.002
 
@@ -57,14 +57,19 @@ class Copy:
 
 class RepairSender:
     def __init__(
-        self, terms: Terms, rtt: RoundTrip, cadence: Cadence, outgoing: LossRate, incoming: LossRate
+        self,
+        terms: Terms,
+        rtt: RoundTrip,
+        ack_policy: DelayedAckPolicy,
+        outgoing: LossRate,
+        incoming: LossRate,
     ) -> None:
         self.deadline = NEVER
         self.is_bursty = False
         self.sources: dict[int, bytes] = {}  # the covered datagrams whose fate is not known, by number
         self._mode = terms.repair_in_force
         self._rtt = rtt
-        self._cadence = cadence
+        self._ack_policy = ack_policy
         self._outgoing = outgoing
         self._incoming = incoming
         self._loss = self._loss_after_loss = 0.0
@@ -75,13 +80,13 @@ class RepairSender:
         self._copies: list[Copy] = []
         self._uncovered = 0  # sources since the last symbols
         self._uncovered_since = NEVER
-        self._breakers = BURST_BREAKERS
-        self._breaker_sent_at = -NEVER
+        self._burst_repairs_left = BURST_REPAIRS
+        self._burst_repair_sent_at = -NEVER
 
     def is_wanted(self, now: float) -> bool:
         """Measure the link anew, and return whether what leaves now should be watched or protected."""
         rtt, is_max = self._rtt, self._mode == Repair.MAX
-        if self._mode == Repair.OFF or now < self._bulk_until:
+        if now < self._bulk_until:
             return False
         if not is_max and (rtt.minimum < LONG_ROUND_TRIP or rtt.smoothed > 2 * rtt.minimum):
             return False
@@ -107,12 +112,12 @@ class RepairSender:
             return
         loss, again = min(self._loss, 0.9), min(self._loss_after_loss, 0.9)
         copies = min(max(1, ceil(log(COPY_RESIDUE / loss) / log(again))), MOST_COPIES)
-        timed = 0 if self._is_frugal else min(copies, MOST_TIMED)
+        timed = 0 if self._is_piggyback_only else min(copies, MOST_TIMED)
         self._copies.append(Copy(record, number, max(copies, timed + (self._mode == Repair.MAX)), timed, now))
 
     @property
     def sends_symbols(self) -> bool:
-        return self._is_lossy and not self._is_frugal
+        return self._is_lossy and not self._is_piggyback_only
 
     def cover(self, number: int, datagram: bytes, now: float) -> None:
         self.sources[number] = datagram
@@ -129,22 +134,28 @@ class RepairSender:
 
     def on_ack(self, largest: int) -> None:
         if self._copies:
-            count, self._copies = len(self._copies), [each for each in self._copies if not each.record.acked]
-            self._breakers = BURST_BREAKERS if len(self._copies) < count else self._breakers
+            # On a clean link, a record that the ACK shows to be lost is left to its resend.
+            count, resent_below = len(self._copies), 0 if self._is_lossy else largest
+            self._copies = [
+                each for each in self._copies if not each.record.acked and each.number >= resent_below
+            ]
+            self._burst_repairs_left = (
+                BURST_REPAIRS if len(self._copies) < count else self._burst_repairs_left
+            )
         if self.sources:
             self.sources = {number: each for number, each in self.sources.items() if number > largest}
         self.set_timer()
 
-    def take_riders(self, now: float) -> list[Copy]:
+    def take_piggybacked(self, now: float) -> list[Copy]:
         """Return the copies for a datagram that leaves anyway, the newest first."""
         return self._taken([each for each in self._copies if each.rides and each.sent_at < now], now)
 
     def take_timed(self, now: float) -> list[Copy]:
         """Return the copies for a datagram of their own, if one is due."""
-        if now >= self._breaker_at():
-            self._breakers, self._breaker_sent_at = self._breakers - 1, now
+        if now >= self._burst_repair_at():
+            self._burst_repairs_left, self._burst_repair_sent_at = self._burst_repairs_left - 1, now
             return self._copies[::-1]
-        return self.take_riders(now) if now >= self._copies_at() else []
+        return self.take_piggybacked(now) if now >= self._copies_at() else []
 
     def take_symbols(self, number: int, now: float) -> int:
         """Return how many symbols are due. The first would have this number."""
@@ -167,7 +178,7 @@ class RepairSender:
 
     def set_timer(self) -> None:
         del self._copies[:-MOST_WAITING]
-        self.deadline = min(self._copies_at(), self._breaker_at(), self._symbols_at())
+        self.deadline = min(self._copies_at(), self._burst_repair_at(), self._symbols_at())
 
     @property
     def _is_lossy(self) -> bool:
@@ -180,7 +191,7 @@ class RepairSender:
         return is_very_long and self._outgoing.samples < TRIAL_SAMPLES and not self._is_metered
 
     @property
-    def _is_frugal(self) -> bool:
+    def _is_piggyback_only(self) -> bool:
         """Return whether repair may only ride, and gets no datagram of its own."""
         return self._is_guessing or (self._is_metered and self._mode == Repair.AUTO)
 
@@ -196,14 +207,14 @@ class RepairSender:
     def _copies_at(self) -> float:
         """`auto` waits for the next record if that comes well before a resend could."""
         sent_at = min((each.sent_at for each in self._copies if each.timed), default=NEVER)
-        wait = self._cadence.expected_within
+        wait = self._ack_policy.expected_within
         is_worth_waiting = self._mode == Repair.AUTO and wait <= 0.75 * self._rtt.minimum
         return sent_at + (max(wait, self._spacing) if is_worth_waiting else self._spacing)
 
-    def _breaker_at(self) -> float:
+    def _burst_repair_at(self) -> float:
         """Return when to send all copies again. A burst swallows those that ride, and shows as a late ACK."""
         copies, rtt = self._copies, self._rtt
-        if not (self._breakers and copies) or self._is_frugal:
+        if not (self._burst_repairs_left and copies) or self._is_piggyback_only:
             return NEVER
         if self.is_bursty:
             overdue_at = copies[0].first_sent_at + 1.1 * rtt.minimum + rtt.variation
@@ -214,12 +225,12 @@ class RepairSender:
             overdue_at = second.first_sent_at + rtt.probe_timeout + rtt.minimum / 8
         else:
             return NEVER
-        return max(overdue_at, self._breaker_sent_at + self._spacing)
+        return max(overdue_at, self._burst_repair_sent_at + self._spacing)
 
     def _symbols_at(self) -> float:
         if self._uncovered >= WINDOW // 2:
             return self._uncovered_since
-        if self._mode == Repair.AUTO and self._cadence.expected_within <= self._rtt.minimum / 4:
+        if self._mode == Repair.AUTO and self._ack_policy.expected_within <= self._rtt.minimum / 4:
             return self._uncovered_since + self._rtt.minimum / 4
         return self._uncovered_since + self._spacing
 

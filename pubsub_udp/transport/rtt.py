@@ -6,23 +6,29 @@ TIMER_GRANULARITY: Final = 0.001
 
 
 class RoundTrip:
-    __slots__ = ("_is_a_guess", "latest", "minimum", "smoothed", "variation")
+    __slots__ = ("_is_a_guess", "_is_a_new_path", "latest", "minimum", "smoothed", "variation")
 
     def __init__(self, first_sample: float) -> None:
         """The first sample is the handshake's, and stands only until an ACK gives one."""
         self.latest = self.smoothed = self.minimum = first_sample
         self.variation = first_sample / 2
         self._is_a_guess = True
+        self._is_a_new_path = False
+
+    def on_new_path(self) -> None:
+        """Let the next sample replace the minimum, so that a longer path is not taken for a queue."""
+        self._is_a_new_path = True
 
     def update(self, sample: float, held: float) -> float:
         """Takes a sample, and returns the network's share of it.
 
-        No ACK is delayed on purpose, so the time that one was held is the peer being busy.
+        `held` is how long the peer kept the ACK, because it was busy or waited for a confirmation.
         Time-outs must allow for that; the path's minimum must not.
         """
         on_the_path = sample - held if held < sample else sample
         self.latest = sample
-        self.minimum = min(self.minimum, on_the_path)
+        self.minimum = on_the_path if self._is_a_new_path else min(self.minimum, on_the_path)
+        self._is_a_new_path = False
         if self._is_a_guess:
             self.smoothed, self.variation, self._is_a_guess = sample, sample / 2, False
         self.variation += (abs(self.smoothed - sample) - self.variation) / 4

@@ -48,9 +48,7 @@ class Ack(NamedTuple):
     held_us: int
     floor: int  # the ACK says nothing of numbers below this
     ranges: list[tuple[int, int]]  # numbers that arrived: ascending, each end excluded, never empty
-    confirmations: Sequence[
-        tuple[int, int]
-    ] = ()  # each is a channel, and the index up to which it is confirmed
+    confirmations: Sequence[tuple[int, int]] = ()  # channels, each with the index up to which it is confirmed
 
     @property
     def largest(self) -> int:

@@ -34,9 +34,8 @@ from pubsub_udp.wire.varint import decode_varint, encode_varint
 
 CONNECTION_BITS: Final = 40
 TIME_UNIT_US: Final = 10  # of an age, and of the time for which an ACK was held
-FIRST_TYPE: Final = (
-    WINDOWED | COMPACT
-)  # a later packet's type lacks WINDOWED, so joined datagrams can be told apart
+# A later packet's type lacks WINDOWED, so joined datagrams can be told apart.
+FIRST_TYPE: Final = WINDOWED | COMPACT
 
 FIRST_HEAD: Final = Struct(
     *HEADER.subcons,

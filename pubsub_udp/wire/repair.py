@@ -28,9 +28,8 @@ _POWERS: Final = list(
 )
 _LOGARITHMS: Final = {power: exponent for exponent, power in enumerate(_POWERS)}
 
-_Equation = tuple[
-    dict[int, int], bytes
-]  # the coefficients of the unknown datagrams, by number, and their sum
+# An equation is the coefficients of the unknown datagrams, by number, and their sum.
+_Equation = tuple[dict[int, int], bytes]
 
 
 @cache

@@ -55,7 +55,8 @@ class LongLink(World):
 class Nat:
     """Forgets the far client's mapping when it has sent nothing for a while."""
 
-    def __init__(self, world, timeout, keeps_port):
+    def __init__(self, world, timeout, keeps_port, answers_with_icmp=False):
+        self._answers_with_icmp = answers_with_icmp
         self._world, self._timeout, self._keeps_port = world, timeout, keeps_port
         self._used_at = world.now
         world.intercept = self._is_dropped
@@ -63,7 +64,10 @@ class Nat:
     def _is_dropped(self, sent):
         world, is_forgotten = self._world, sent.time - self._used_at > self._timeout
         if sent.source[0] != "far":
-            return is_forgotten and sent.destination[0] == "far"
+            is_dropped = is_forgotten and sent.destination[0] == "far"
+            if is_dropped and self._answers_with_icmp:
+                world.at(sent.time + CLEAN.delay, lambda: world.broker.unreachable(sent.data, world.now))
+            return is_dropped
         self._used_at = sent.time
         if is_forgotten and not self._keeps_port:
             world.move(world.far.host, ("far", sent.source[1] + 1))

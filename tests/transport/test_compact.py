@@ -3,7 +3,7 @@
 import pytest
 
 from pubsub_udp.sim.faults import Faults
-from pubsub_udp.transport.confirmations import MAX_RIDING
+from pubsub_udp.transport.confirmations import MAX_PIGGYBACKED
 from pubsub_udp.transport.terms import BINDINGS_FROM_A_BROKER
 from pubsub_udp.wire.abridged import BINDS
 from pubsub_udp.wire.ack import ack_in
@@ -52,7 +52,7 @@ def test_a_confirmation_in_a_lost_ack_comes_again(lost):
 def test_confirmations_beyond_those_that_ride_are_sent_by_themselves():
     world = LongLink(CLEAN)
     tap = Wiretap(world)
-    for number in range(3 * MAX_RIDING):
+    for number in range(3 * MAX_PIGGYBACKED):
         world.far.publish(f"t/{number}", [b""])
     world.run_until(lambda: world.far.is_flushed, 0.3)
     world.run_for(3)
@@ -61,7 +61,7 @@ def test_confirmations_beyond_those_that_ride_are_sent_by_themselves():
         for each in on_the_link(tap)
         if each.source[0] == "broker" and has(each, Kind.ACK)
     ]
-    assert max(len(each.confirmations) for each in acks) == MAX_RIDING and not acks[-1].confirmations
+    assert max(len(each.confirmations) for each in acks) == MAX_PIGGYBACKED and not acks[-1].confirmations
 
 
 def test_more_publishers_than_bindings_share_a_channel():

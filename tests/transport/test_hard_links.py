@@ -4,6 +4,7 @@ import pytest
 
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.overlay import Overlay
+from pubsub_udp.transport.congestion import MIN_WINDOW
 from pubsub_udp.wire.header import Kind
 from tests.traffic import Wiretap, has
 from tests.transport.long_links import LongLink
@@ -58,6 +59,34 @@ def test_a_path_below_the_safe_size_is_found_and_used(mtu, shrinks_later, sealed
             world.broker.sessions.by_name["far"].member.peer.connection,
         )
         assert mtu - 32 <= connections[downwards].path_size.size <= mtu
+
+
+@pytest.mark.parametrize("outage", [60, 600])
+def test_a_client_on_a_long_small_path_comes_back_after_an_outage(outage):
+    world = LongLink(Faults(delay=0.3, mtu=1000))
+    world.partition("far", "broker")
+    world.run_for(outage)
+    world.partition("far", "broker", cut=False)
+    world.run_for(25)
+    assert world.far.node.is_connected
+
+
+def test_size_probes_that_are_too_large_do_not_count_as_loss():
+    world = LongLink(Faults(delay=0.05, mtu=1280))
+    world.readings(300, 0.1)
+    recovery = world.far.node.legs.first.connection.recovery
+    assert recovery.lost >= 2 and not recovery.loss.has_lost
+
+
+def test_a_window_that_a_long_queue_has_shrunk_opens_again_without_a_backlog():
+    world = LongLink(Faults(delay=0.3), repair="max")
+    world.at(world.now + 3, lambda: world.set_link(Faults(delay=0.55)))
+    world.at(world.now + 5, lambda: world.set_link(Faults(delay=0.3)))
+    window, sizes = world.far.node.legs.first.connection.recovery.window, []
+    for step in range(100):
+        world.at(world.now + step / 10, lambda: sizes.append(window.size))
+    world.readings(12, 1)
+    assert min(sizes) < MIN_WINDOW <= sizes[-1]
 
 
 def test_a_brokers_mtu_holds_for_its_clients_and_its_peers():

@@ -113,12 +113,51 @@ def test_a_large_message_makes_a_metered_link_find_its_full_size():
     assert max(len(each.data) for each in tap if has(each, Kind.PUBLICATION)) == 1400
 
 
+def test_one_large_message_starts_only_one_search_on_a_small_path():
+    world = metered(Faults(delay=0.05, mtu=1280), sealed=False)
+    world.far.publish("big", [bytes(5000)])
+    world.run_for(1200)
+    world.take_bytes()
+    world.run_for(3600)
+    assert max(len(each.data) for each in world.sent) < 100
+
+
+def test_a_caller_retries_slowly_if_the_broker_that_it_calls_is_metered():
+    world = Overlay([], faults=CLEAN)
+    world.links = [("edge", "hub")]
+    world.start_broker("hub", link="metered")
+    world.start_broker("edge")
+    world.run_for(10)
+    world.partition("edge", "hub")
+    world.run_for(200)
+    tap = Wiretap(world)
+    world.run_for(240)
+    assert 0 < sum(has(each, Kind.RTS) for each in tap) <= 20
+
+
+def test_a_publisher_hears_from_its_broker_while_a_confirmation_is_delayed():
+    world = metered(sealed=False, broker={"queue_bytes": 1 << 20})
+    reader = world.near.subscribe("t")
+    reader.appetite = 0
+    for second in range(100):
+        world.at(world.now + second, lambda: setattr(reader, "appetite", 1))
+    world.far.publish("t", [bytes(1000)] * 10_000)
+    world.run_for(20)
+    for _ in range(20):
+        progress = world.far.node.publisher.progress()
+        world.run_for(4)
+        assert not world.far.is_flushed and world.far.node.publisher.progress() != progress
+
+
+@pytest.mark.parametrize("answers_with_icmp", [False, True])
 @pytest.mark.parametrize("keeps_port", [False, True])
 @pytest.mark.parametrize(("timeout", "megabytes"), [(30, 18), (20, 37), (90, 8)])
-def test_a_subscriber_behind_a_nat_shortens_its_keep_alive_as_far_as_it_must(timeout, megabytes, keeps_port):
+def test_a_subscriber_behind_a_nat_shortens_its_keep_alive_as_far_as_it_must(
+    timeout, megabytes, keeps_port, answers_with_icmp
+):
     world = metered()
     reader = world.far.subscribe("commands")
-    Nat(world, timeout, keeps_port)
+    Nat(world, timeout, keeps_port, answers_with_icmp)
     world.run_for(200)
     world.take_bytes()
     world.run_for(600)

@@ -149,3 +149,15 @@ def test_links_between_brokers_are_repaired_too(routing):
         return sum(count < index + 2 for index, count in enumerate(confirmed))
 
     assert late("auto") <= late("off") / 3
+
+
+@pytest.mark.parametrize("downwards", [False, True])
+@pytest.mark.parametrize("size", [20, 600])
+def test_a_client_that_moves_from_a_short_path_to_a_long_one_gets_repair(size, downwards):
+    world = LongLink(Faults(delay=0.001))
+    world.run_for(3)
+    world.set_link(CELLULAR)
+    world.move(world.far.host, ("far", 50_000))
+    world.run_for(10)
+    latencies, _ = world.readings(1000, 0.05, size, downwards)
+    assert p99(latencies) < 0.15

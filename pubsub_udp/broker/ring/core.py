@@ -18,6 +18,7 @@ from pubsub_udp.broker.ring.tenure import Tenure
 from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.sessions import Sessions
 from pubsub_udp.routing.convergence import Then
+from pubsub_udp.transport.backoff import WAIT_WITHIN_GRACE
 from pubsub_udp.transport.node import NEVER, Address, format_address
 from pubsub_udp.wire.control import EVICT, Code, Command, Outcome
 from pubsub_udp.wire.handshake import Rts
@@ -26,8 +27,8 @@ from pubsub_udp.wire.ring import REDIRECT
 
 # In which the clients of a topic or command reach its new owner. One that was refused asks again in 0.5 s.
 RETURN_WAIT: Final = 0.75
-# After a restart, an idle client first needs one default keep-alive to notice that its connection is gone.
-RETURN_WAIT_AFTER_START: Final = RETURN_WAIT + 1.05
+# After a restart, a client's next call or heartbeat may be a whole retry interval away.
+RETURN_WAIT_AFTER_START: Final = RETURN_WAIT + WAIT_WITHIN_GRACE
 
 
 class Ring(Federation):

@@ -1,4 +1,4 @@
-"""The rhythm in which a connection sends new records, and the ACKs that it can do without."""
+"""Measures the interval between new records, and decides which datagrams can do without their own ACK."""
 
 from typing import Final
 
@@ -16,7 +16,7 @@ def ack_delay(rtt: RoundTrip) -> float:
     return min(0.75 * rtt.minimum, LONGEST_ACK_DELAY) + 2 * SLACK
 
 
-class Cadence:
+class DelayedAckPolicy:
     """In a steady flow of small datagrams on a long path, every second one goes without an ACK of its own."""
 
     __slots__ = ("_gaps", "_rtt", "_sent_at", "ack_wanted_at")
