@@ -12,6 +12,10 @@ else:
     monotonic = _time.monotonic
     monotonic_ns = _time.monotonic_ns
 
+# This clock leaves a suspend out, and takes half the time to read. It is for the calls made for each message,
+# over spans of a millisecond: suspending and resuming take longer than that on this clock too.
+awake_time = _time.monotonic
+
 
 def time() -> float:
     """Return the wall clock, which can step either way."""

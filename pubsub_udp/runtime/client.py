@@ -13,7 +13,7 @@ from pubsub_udp.client.checks import Payload, as_body
 from pubsub_udp.client.message import Gap
 from pubsub_udp.client.outcomes import explain
 from pubsub_udp.client.requests import Pending
-from pubsub_udp.clock import monotonic
+from pubsub_udp.clock import awake_time, monotonic
 from pubsub_udp.errors import BrokerUnreachable, InvalidArgument, NoSuchTopic, RequestFailed, Unavailable
 from pubsub_udp.matching.names import check_command, check_name
 from pubsub_udp.runtime.durable import DurableSubscription
@@ -34,6 +34,7 @@ class Client:
         self._driver = pump.driver
         self._publisher = pump.node.publisher
         self._task = current_task()  # the last to publish; finding it anew each time is slower
+        self._time_asleep = -math.inf  # how far `monotonic` is ahead of `awake_time`, at least
 
     async def publish(
         self,
@@ -45,25 +46,31 @@ class Client:
     ) -> None:
         """Waits only for room in the window. If it is cancelled, the message was not published."""
         # No argument is keyword-only, since that makes each call an eighth slower.
-        now, task = monotonic(), self._task
+        now, task = awake_time(), self._task
         if not task.coro.cr_running:
             task = self._task = current_task()
         if (
             now < self._pump.publish_until
             # This is the test that `checkpoint_if_cancelled` makes. Calling that is much slower.
             and not task._cancel_status.effectively_cancelled
-            and self._publisher.publish(topic, payload, attributes, now, ttl, to)
+            and self._publisher.publish(topic, payload, attributes, now + self._time_asleep, ttl, to)
         ):
             if self._driver.is_asleep:
                 self._driver.wake()
             return
         await self._pump.check_before_call()
-        while not self._publisher.publish(topic, payload, attributes, monotonic(), ttl, to):
+        while not self._publisher.publish(topic, payload, attributes, self._publishing_time(), ttl, to):
             await self._pump.changed(self._publisher)
             self._pump.check()
         self._driver.service()  # a lone message leaves now, whatever the caller does next
         await trio.lowlevel.cancel_shielded_checkpoint()
-        self._pump.publish_until = 0.0 if self._pump.failure else monotonic() + YIELD_INTERVAL
+        yield_at = self._publishing_time() - self._time_asleep + YIELD_INTERVAL
+        self._pump.publish_until = 0.0 if self._pump.failure else yield_at
+
+    def _publishing_time(self) -> float:
+        """Return `monotonic` as `publish` works it out, so that the messages' times never fall."""
+        self._time_asleep = max(self._time_asleep, monotonic() - awake_time())
+        return awake_time() + self._time_asleep
 
     def publish_nowait(
         self,
@@ -75,7 +82,7 @@ class Client:
     ) -> None:
         """As `publish`, but raises `trio.WouldBlock` when the window is full."""
         self._pump.check()
-        if not self._publisher.publish(topic, payload, attributes, monotonic(), ttl, to):
+        if not self._publisher.publish(topic, payload, attributes, self._publishing_time(), ttl, to):
             raise trio.WouldBlock
         self._driver.wake()
 

@@ -27,7 +27,7 @@ class Pump:
         self.driver = Driver(node, sock, self.announce, self.announce)
         self.timeout = timeout
         self.failure: PubSubError | None = None  # why nothing more can be done
-        self.publish_until = 0.0  # before this, `publish` need neither yield nor look for a failure
+        self.publish_until = 0.0  # until this `awake_time`, `publish` neither yields nor looks for a failure
         self.watchers: dict[object, Callable[[], None]] = {}
         self._broker = broker
         self._events: dict[object, trio.Event] = {}

@@ -11,7 +11,7 @@ from trio.lowlevel import current_task
 from pubsub_udp.client.message import Gap, Message
 from pubsub_udp.client.requests import Pending
 from pubsub_udp.client.subscriber import Subscribed
-from pubsub_udp.clock import monotonic
+from pubsub_udp.clock import awake_time, monotonic
 from pubsub_udp.errors import Closed
 from pubsub_udp.runtime.pump import YIELD_INTERVAL, Pump
 
@@ -50,9 +50,9 @@ class Subscription:
         task = self._task
         if not task.coro.cr_running:
             task = self._task = current_task()
-        if task._cancel_status.effectively_cancelled or monotonic() >= self._yield_at:
+        if task._cancel_status.effectively_cancelled or awake_time() >= self._yield_at:
             await trio.lowlevel.checkpoint()
-            self._yield_at = monotonic() + YIELD_INTERVAL
+            self._yield_at = awake_time() + YIELD_INTERVAL
         elif self._ready:
             return self._ready.popleft()
         while not self._advance():
@@ -61,7 +61,7 @@ class Subscription:
             if self._subscribed.failure:
                 raise self._subscribed.failure
             await self._wait()
-            self._yield_at = monotonic() + YIELD_INTERVAL
+            self._yield_at = awake_time() + YIELD_INTERVAL
         return self._ready.popleft()
 
     def receive_nowait(self) -> Message:

@@ -80,9 +80,7 @@ class BatchHead(NamedTuple):
 class Contents(NamedTuple):
     payloads: Sequence[bytes]
     attributes: Sequence[bytes] = ()  # a JSON object or nothing for each message; empty if none has any
-    delays_us: Sequence[
-        int
-    ] = ()  # of each message after the first one; empty if they were published together
+    delays_us: Sequence[int] = ()  # since the first message; empty if all were published together
 
 
 def encode_batch(
@@ -98,8 +96,8 @@ def encode_batch(
         options |= HAS_RECIPIENT
         trailer += _RECIPIENT.encode(handling)
     head = _HEAD.pack(stream, first, len(payloads), previous, options, len(publisher))
-    cells = [*delays_us, *map(len, attributes), *map(len, payloads)]
-    columns = struct.pack(f">{len(cells)}{_CELL_CODE}", *cells)
+    cells = len(delays_us) + len(attributes) + len(payloads)
+    columns = struct.pack(f">{cells}{_CELL_CODE}", *delays_us, *map(len, attributes), *map(len, payloads))
     return b"".join([head, publisher, columns, *attributes, *payloads, trailer])
 
 
@@ -120,7 +118,8 @@ def decode_batch_head(body: bytes) -> BatchHead:
 
 
 def decode_batch(body: bytes) -> tuple[BatchHead, Contents]:
-    head, delays_us, sizes, contents_start = _parse(body)
+    head, delay_count, sizes, contents_start = _parse(body)
+    delays_us = _cells(body, contents_start - (delay_count + len(sizes)) * _CELL_SIZE, delay_count)
     reader = io.BytesIO(body)
     reader.seek(contents_start)
     parts = list(map(reader.read, sizes))
@@ -128,7 +127,12 @@ def decode_batch(body: bytes) -> tuple[BatchHead, Contents]:
     return head, Contents(parts[attribute_count:], parts[:attribute_count], delays_us)
 
 
-def _parse(body: bytes) -> tuple[BatchHead, Sequence[int], Sequence[int], int]:
+def _cells(body: bytes, start: int, count: int) -> Sequence[int]:
+    return struct.unpack_from(f">{count}{_CELL_CODE}", body, start) if count else ()
+
+
+def _parse(body: bytes) -> tuple[BatchHead, int, Sequence[int], int]:
+    """Return the head, the number of delays, the sizes, and where the contents start."""
     if len(body) < _HEAD.size:
         raise MalformedPacket("a PUBLICATION is too short for its batch header")
     stream, first, count, previous, options, publisher_length = _HEAD.unpack_from(body)
@@ -141,8 +145,8 @@ def _parse(body: bytes) -> tuple[BatchHead, Sequence[int], Sequence[int], int]:
     contents_start = columns_start + cell_count * _CELL_SIZE
     if contents_start > len(body):
         raise MalformedPacket("a batch ends inside its columns")
-    cells = struct.unpack_from(f">{cell_count}{_CELL_CODE}", body, columns_start)
-    sizes = cells[delay_count:]
+    sizes_start = columns_start + delay_count * _CELL_SIZE
+    sizes = _cells(body, sizes_start, cell_count - delay_count)
     contents_end = contents_start + sum(sizes)
     if contents_end > len(body):
         raise MalformedPacket("a batch ends inside its messages")
@@ -151,9 +155,9 @@ def _parse(body: bytes) -> tuple[BatchHead, Sequence[int], Sequence[int], int]:
     except UnicodeDecodeError:
         raise MalformedPacket("a batch's publisher name is not UTF-8") from None
     handling = _parse_handling(body[contents_end:], options) if options & (HAS_TTL | HAS_RECIPIENT) else PLAIN
-    delays_us = cells[:delay_count]
-    head = BatchHead(stream, first, last, previous, publisher, handling, delays_us[-1] if delays_us else 0)
-    return head, delays_us, sizes, contents_start
+    last_delay_us = _cells(body, sizes_start - _CELL_SIZE, 1)[0] if delay_count else 0
+    head = BatchHead(stream, first, last, previous, publisher, handling, last_delay_us)
+    return head, delay_count, sizes, contents_start
 
 
 def _parse_handling(trailer: bytes, options: int) -> Handling:
