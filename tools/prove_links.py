@@ -44,6 +44,9 @@ def costs() -> None:
     world.run_for(240)
     _check("an outage of 240 s", world.take_bytes(), 6000)
     _check("an idle month", _idle_month(_metered()), 8e6)
+    world = _metered()
+    Nat(world, 30, keeps_port=False)
+    click.echo(f"an idle month of a publisher, with a NAT that forgets after 30 s: {_idle_month(world):,.0f}")
     for timeout in (None, 30, 20, 10):
         world = _metered()
         world.far.subscribe("commands")

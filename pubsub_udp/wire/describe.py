@@ -4,7 +4,7 @@ from typing import Any, Final
 
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire import control, copies, peering, ring
-from pubsub_udp.wire.abridged import read_abridged_head
+from pubsub_udp.wire.abridged import BINDS, read_abridged_head
 from pubsub_udp.wire.ack import ack_in
 from pubsub_udp.wire.batch import decode_batch_head
 from pubsub_udp.wire.classic import ClassicPacket
@@ -43,6 +43,15 @@ def describe_packet(packet: Packet) -> str:
     return " ".join(words)
 
 
+def _abridged_gist(body: bytes) -> str:
+    try:
+        options, binding, _, index, _, end = read_abridged_head(body)
+        name = body[end + 1 : end + 1 + body[end]].decode(errors="replace") if options & BINDS else None
+    except IndexError:
+        raise MalformedPacket("an abridged batch ends inside its head") from None
+    return f"message {index} of " + ("" if name is None else f"{name!r}, ") + f"binding {binding}"
+
+
 def _gist(packet: Packet) -> str:
     kind, body = packet.kind, packet.body
     if kind in (Kind.ACK, Kind.NAK):
@@ -51,10 +60,7 @@ def _gist(packet: Packet) -> str:
         confirmed = [f"confirms topic {topic} up to message {index}" for topic, index in ack.confirmations]
         return ", ".join([f"up to #{ack.largest}", *missing, *confirmed])
     if packet.flags & ABRIDGED:
-        try:
-            return f"message {read_abridged_head(body)[3]}"
-        except IndexError:
-            raise MalformedPacket("an abridged batch ends inside its head") from None
+        return _abridged_gist(body)
     if kind == Kind.REPAIR:
         return f"for {len(decode_repair(0, body)[0])} datagram(s)"
     if kind == Kind.PUBLICATION:

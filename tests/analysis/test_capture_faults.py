@@ -239,13 +239,12 @@ def test_spark_hands_fragments_and_interfaces_from_split_to_split(spark, tmp_pat
     assert sorted(map(tuple, rows)) == sorted(figures(packet, "time_ns", "number") for packet in expected)
 
 
-@pytest.mark.parametrize(("capabilities", "rows"), [(0, 1), (ALL_CAPABILITIES, 2)])
-def test_a_late_start_shows_no_loss_and_topics_by_number(tmp_path, capabilities, rows):
-    """The abridged batches do not name their stream again, so each connection has a row for them."""
+@pytest.mark.parametrize("capabilities", [0, ALL_CAPABILITIES])
+def test_a_late_start_shows_no_loss_and_topics_by_number(tmp_path, capabilities):
     clean = packets(broker_traffic(loss=0, capabilities=capabilities))
     report = report_of(write(tmp_path / "a", clean[len(clean) // 3 :]))
     assert [link["lost"] for link in report["links"]] == [0] * 4
-    assert [topic["name"][:3] for topic in report["topics"]] == ["#1@"] * rows
+    assert [topic["name"][:3] for topic in report["topics"]] == ["#1@"]
     assert not any(topic["undelivered"] for topic in report["topics"])
 
 

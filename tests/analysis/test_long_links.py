@@ -12,7 +12,7 @@ from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.cli.analyze_terminal import Terminal
 from pubsub_udp.sim.faults import UDP_AND_IP_HEADERS, Faults
 from pubsub_udp.sim.world import World
-from pubsub_udp.transport.connection import Connection
+from pubsub_udp.transport.connection import NAME_SHARES, Connection
 from pubsub_udp.transport.repair_receiver import RepairReceiver
 from pubsub_udp.wire import compact
 from pubsub_udp.wire.datagram import decode_datagram
@@ -35,6 +35,7 @@ from tests.keys import MASTER
 READINGS = 400
 INTERVAL = 0.05
 COPIED, COVERED, FRAGMENTED = 20, 300, 3000  # sizes
+RARE_NAMES = 0.001  # of a channel's bytes
 
 
 class Run(NamedTuple):
@@ -59,7 +60,7 @@ def originals_of_copies(datagram):
 
 
 @cache
-def run(size, is_sealed=False, pub=ALL_CAPABILITIES, sub=ALL_CAPABILITIES):
+def run(size, is_sealed=False, pub=ALL_CAPABILITIES, sub=ALL_CAPABILITIES, name_share=NAME_SHARES[False]):
     """Both clients are across a link of 100 ms that loses 10%. `pub` and `sub` are their capabilities."""
     sent, arrived, repaired = {}, {}, {}
     receive, recover = Connection.receive, RepairReceiver.receive
@@ -79,6 +80,7 @@ def run(size, is_sealed=False, pub=ALL_CAPABILITIES, sub=ALL_CAPABILITIES):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Connection, "receive", on_arrival)
         patch.setattr(RepairReceiver, "receive", on_repair)
+        patch.setitem(NAME_SHARES, False, name_share)
         world = World(1, Faults(delay=0.05, loss=0.1), Keyring([MASTER]) if is_sealed else None)
         world.on_send = lambda each: sent.setdefault((each.source[0], each.destination[0]), []).append(each)
         secret = MASTER.secret if is_sealed else None
@@ -166,7 +168,12 @@ def test_the_bytes_add_up_to_what_was_sent(tmp_path, size, is_sealed, capabiliti
         len(each.data) + UDP_AND_IP_HEADERS for each in truth.sent["pub", "broker"]
     )
     # Each time that a sealed batch names its binding, the three letters of "pub" count too.
-    assert 0 <= sizes["payload"] - READINGS * size <= (9 if is_sealed and capabilities else 0)
+    rows = packets_of(tmp_path / "pub")
+    first_sent = (
+        row for row in rows if not (row["from_listener"] or row["retransmission"] or row["redundant"])
+    )
+    namings = sum(row["binding"] is not None and row["stream"] is not None for row in first_sent)
+    assert sizes["payload"] == READINGS * size + 3 * namings * is_sealed
     assert all(sizes[use] for use in ("headers", "acks", "resends", "keepalives"))
 
 
@@ -215,7 +222,7 @@ def between_namings(tmp_path, frames):
 
 @pytest.mark.parametrize("is_sealed", [False, True])
 def test_a_binding_holds_backwards_in_time_and_across_splits_and_blocks(tmp_path, monkeypatch, is_sealed):
-    frames, naming = between_namings(tmp_path, run(COPIED, is_sealed).frames["broker"])
+    frames, naming = between_namings(tmp_path, run(COPIED, is_sealed, name_share=RARE_NAMES).frames["broker"])
     path = write_pcap(tmp_path / "a", frames)
     use_small_blocks(monkeypatch)
     (topic,) = report_of(path, split_size=5000)["topics"]
@@ -226,7 +233,7 @@ def test_a_binding_holds_backwards_in_time_and_across_splits_and_blocks(tmp_path
 
 
 def test_a_binding_that_is_never_named_leaves_its_stream_unknown(tmp_path):
-    frames, naming = between_namings(tmp_path, run(COPIED).frames["broker"])
+    frames, naming = between_namings(tmp_path, run(COPIED, name_share=RARE_NAMES).frames["broker"])
     path = write_pcap(tmp_path / "a", frames[: naming - 10])
     report = report_of(path)
     up, down = sorted(report["topics"], key=lambda topic: topic["delivered"] or 0)

@@ -12,7 +12,6 @@ from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.client import inbox
 from pubsub_udp.client.message import Gap
 from pubsub_udp.sim.hunt.horizons import NEAR
-from pubsub_udp.sim.hunt.mishap_kinds import restart
 from pubsub_udp.sim.hunt.storage_mishaps import fill_disks, restart_with_another_date
 from pubsub_udp.sim.hunt.trial import Trial
 from pubsub_udp.sim.hunt.workload import Told
@@ -162,7 +161,12 @@ def forget_confirmations_at_once(patch):
 
 
 def bind_all_streams_alike(patch):
-    patch.setattr(Abridger, "_bind", lambda self, source: self._bindings.setdefault(source, 0))
+    bind = Abridger._bind
+    patch.setattr(
+        Abridger,
+        "_bind",
+        lambda self, source: (self._bindings.setdefault(source, 0), bind(self, (0, b"")))[0],
+    )
 
 
 def has_near_horizons_in_a_network(plan):
@@ -198,7 +202,7 @@ PLANTED = [
 
 NEEDED_MISHAPS = {
     believe_the_wall_clock: {restart_with_another_date},
-    leave_the_ring_when_full: {fill_disks, restart},
+    leave_the_ring_when_full: {fill_disks},
     store_a_peers_messages_without_room: {fill_disks},
 }
 
