@@ -1,8 +1,9 @@
 """Writes a broker's capture of small messages on many connections, and beside it what really happened.
 
 Each topic has one publisher and one to three subscribers, at a distance and a rate of loss of their own.
-The busiest topic has a third of the traffic. Datagrams with messages are lost and resent, some several times;
-ACKs always arrive. A link's delay is constant; the waits in publisher and broker are random.
+The busiest topic has a third of the traffic. Datagrams with messages are lost and resent, some several times,
+and as many ACKs are lost. On the messages' way, a queue builds up and drains every few seconds. The waits in
+publisher and broker are random.
 The datagrams are compact, with abridged batches and without repair. The truth goes to OUT.json.
 """
 
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 import click
 import numpy as np
 
+from pubsub_udp.analysis.stamps import ROUNDING_NS
 from pubsub_udp.capture.columns import Column
 from pubsub_udp.wire.abridged import BINDS
 from pubsub_udp.wire.compact import CONNECTION_BITS, FIRST_TYPE, TIME_UNIT_US
@@ -35,6 +37,8 @@ START_US = 1_700_000_000 * 10**6
 PACKETS_PER_PERIOD = 500_000  # made at once. All recovery ends within its period.
 BUSY_US, PERIOD_US = 10_000_000, 11_000_000
 MAX_ATTEMPTS = 5
+QUEUE_PERIOD_US = 2_000_000
+LONGEST_QUEUE_US = 100_000  # so that it drains no faster than time passes, and keeps the order
 PAYLOAD = bytes(32)
 HEAD = np.dtype(
     [
@@ -92,10 +96,22 @@ class Connection:
         self.id = int(random.integers(1, 1 << CONNECTION_BITS))
         self.to_subscriber = to_subscriber
         self.delay_us = whole_units(int(np.exp(random.uniform(np.log(100), np.log(20_000)))))
-        self.lost = 0
+        self._lost_data = 0
         self._random, self._place, self._topic = random, place, topic
         self._loss = random.choice([0, 0.001, 0.01, 0.05])
-        self._numbers = self._acks = self._messages = 0
+        self._numbers = self._acks = self._messages = self._lost_acks = 0
+        self._longest_queue_us = random.uniform(0, LONGEST_QUEUE_US)
+        self._queue_phase = random.uniform(0, 2 * np.pi)
+        self.round_trips_us = [np.array([2 * self.delay_us])]  # those that the broker's capture shows
+
+    @property
+    def lost(self) -> int:
+        return self._lost_data + self._lost_acks
+
+    def _queue_us(self, sent_us: Column) -> Column:
+        """Return the wait of datagrams that leave at these times. There is none for half of the time."""
+        wave = np.sin(2 * np.pi * (sent_us - START_US) / QUEUE_PERIOD_US + self._queue_phase)
+        return whole_units((self._longest_queue_us * np.maximum(wave, 0) ** 2).astype(np.int64))
 
     def open(self) -> Iterator[Frames]:
         """The channel's name, its ACK, and an ACK of that."""
@@ -115,7 +131,7 @@ class Connection:
         attempt = np.arange(len(message)) - (np.cumsum(attempts) - attempts)[message]
         sent_us = ready_us[message] + attempt * (2 * self.delay_us + 1000)
         arrives = attempt == attempts[message] - 1
-        handed_on_us = np.maximum.accumulate(sent_us[arrives] + self.delay_us)
+        handed_on_us = np.maximum.accumulate((sent_us + self.delay_us + self._queue_us(sent_us))[arrives])
         order = np.argsort(sent_us, kind="stable")
         message, attempt, sent_us, arrives = (
             column[order] for column in (message, attempt, sent_us, arrives)
@@ -134,27 +150,54 @@ class Connection:
             constant(PAYLOAD),
         ]
         flags = SEQUENCED | ABRIDGED | RETRANSMISSION * (attempt > 0)
-        time_us = sent_us if self.to_subscriber else sent_us + self.delay_us
+        arrival_us = sent_us + self.delay_us + self._queue_us(sent_us)
+        time_us = sent_us if self.to_subscriber else arrival_us
         seen = arrives | self.to_subscriber
         tail = [joined(len(message), *record)[seen]]
         data = self._frames(
-            time_us[seen], True, Kind.PUBLICATION, number[seen], tail, 1, flags[seen], index[seen]
+            time_us[seen],
+            True,
+            Kind.PUBLICATION,
+            number[seen],
+            tail,
+            1,
+            flags[seen],
+            index[seen],
+            sent_us[seen],
         )
 
         largest = number[arrives]
         count = 1 + np.arange(len(largest))
-        ack_us = time_us[arrives] + self._half_trips_us()[0]
+        ack_us = arrival_us[arrives] + self.delay_us * self.to_subscriber
         missing = np.diff(largest, prepend=self._numbers) - 1
         # A publisher's messages are confirmed as far as they have arrived in order.
-        in_order = np.searchsorted(handed_on_us, sent_us[arrives] + self.delay_us, side="right")
+        in_order = np.searchsorted(handed_on_us, arrival_us[arrives], side="right")
         confirmed = None if self.to_subscriber else self._messages + in_order
-        acks = self._ack(
-            ack_us, False, self._acks + count, largest, self._numbers - self.lost + count, missing, confirmed
+        is_lost = self._random.random(len(count)) < self._loss
+        is_lost[-1] = False  # it has the totals
+        shown = ~(is_lost & self.to_subscriber)
+        # Each ACK covers the datagrams since the last hole, and so makes up for those that were lost.
+        since_hole = np.maximum.accumulate(np.where(missing > 0, count - 1, 0))
+        columns = (
+            self._acks + count,
+            largest,
+            self._numbers - self._lost_data + count,
+            missing[since_hole],
+            count - since_hole,
         )
+        acks = self._ack(
+            ack_us[shown],
+            False,
+            *(each[shown] for each in columns),
+            None if confirmed is None else confirmed[shown],
+        )
+        if self.to_subscriber:
+            self.round_trips_us.append((ack_us - sent_us[arrives])[shown].astype(np.int32))
+        self._lost_acks += int(is_lost.sum())
         self._numbers += len(message)
         self._acks += len(largest)
         self._messages += len(born_us)
-        self.lost += len(message) - len(largest)
+        self._lost_data += len(message) - len(largest)
         return Hop([*data, *acks, *self._heartbeat(ack_us[-1:] + 200_000)], handed_on_us)
 
     def _heartbeat(self, time_us: Column) -> Iterator[Frames]:
@@ -163,7 +206,11 @@ class Connection:
         self._numbers += 1
         yield from self._frames(time_us, False, Kind.HEARTBEAT, self._acks, [])
         yield from self._ack(
-            time_us + self._half_trips_us()[1], True, self._numbers, np.array([self._acks]), self._acks
+            time_us + self._half_trips_us()[1],
+            True,
+            self._numbers,
+            np.array([self._acks]),
+            self._acks - self._lost_acks,
         )
 
     def _half_trips_us(self) -> tuple[int, int]:
@@ -178,11 +225,12 @@ class Connection:
         largest: Column,
         received: Any,
         missing: Any = 0,
+        arrived: Any = 1,
         confirmed: Column | None = None,
     ) -> list[Frames]:
         has_gap = np.broadcast_to(missing, len(time_us)) > 0
         totals = [varint(each) for each in (largest, largest - received, 0, 0)]
-        body = [*totals, varint(1), only_where(has_gap, varint(missing))]
+        body = [*totals, varint(arrived), only_where(has_gap, varint(missing))]
         body += [] if confirmed is None else [varint(confirmed)]
         return self._frames(
             time_us, forward, Kind.ACK, number, body, int(confirmed is not None), 0, 1 + has_gap
@@ -198,10 +246,13 @@ class Connection:
         topic: int = 0,
         flags: Any = 0,
         sequence: Any = 0,
+        sent_us: Column | None = None,
     ) -> list[Frames]:
         """`tail` is all that follows the packet's length."""
         from_broker, count = forward == self.to_subscriber, len(time_us)
-        sent_us = time_us - (0 if from_broker else self.delay_us) - START_US + PERIOD_US
+        if sent_us is None:
+            sent_us = time_us - (0 if from_broker else self.delay_us)
+        sent_us = sent_us - START_US + (PERIOD_US if from_broker else self.id % 10**9 + PERIOD_US)
         rest = joined(count, *tail)
         packets = joined(
             count,
@@ -273,7 +324,10 @@ def synthesize(path: Path, packets: int, topics: int = 50, seed: int = 0) -> dic
     return {
         "packets": written,
         "connections": {
-            f"{each.id:016x}": {"lost": each.lost, "rtt_ms": each.delay_us / 500}
+            f"{each.id:016x}": {
+                "lost": each.lost,
+                "rtt_ms": percentiles_ms(np.concatenate(each.round_trips_us)),
+            }
             for hops in connections
             for each in hops
         },
@@ -289,27 +343,34 @@ def after_a_wait(random: np.random.Generator, time_us: Column, median_us: int) -
     )
 
 
+def percentiles_ms(samples_us: Column) -> dict[str, float]:
+    return {f"p{p}": np.percentile(samples_us, p, method="inverted_cdf") / 1000 for p in (50, 90, 99)}
+
+
 def topic_truth(latencies_us: Column) -> dict[str, Any]:
-    percentiles = {
-        f"p{p}": np.percentile(latencies_us, p, method="inverted_cdf") / 1000 for p in (50, 90, 99)
-    }
-    return {"delivered": len(latencies_us), "latency_ms": percentiles}
+    return {"delivered": len(latencies_us), "latency_ms": percentiles_ms(latencies_us)}
 
 
 def compare(report: dict[str, Any], truth: dict[str, Any]) -> tuple[int, float]:
-    """How many counts of loss and deliveries are wrong, and the largest relative error of a percentile."""
+    """Return how many counts of loss and deliveries are wrong, and a percentile's largest relative error.
+
+    A latency rests on send stamps, so their rounding is no error.
+    """
     lost = dict.fromkeys(truth["connections"], 0)
     errors = []
     for link in report["links"]:
         lost[link["connection"]] += link["lost"]
         errors += [
-            ms / truth["connections"][link["connection"]]["rtt_ms"] - 1 for ms in link["rtt_ms"].values()
+            link["rtt_ms"][p] / ms - 1 for p, ms in truth["connections"][link["connection"]]["rtt_ms"].items()
         ]
     wrong = sum(lost[name] != known["lost"] for name, known in truth["connections"].items())
     topics = {topic["name"]: topic for topic in report["topics"]}
     for name, known in truth["topics"].items():
         wrong += (topics[name]["delivered"], topics[name]["undelivered"]) != (known["delivered"], 0)
-        errors += [topics[name]["latency_ms"][p] / ms - 1 for p, ms in known["latency_ms"].items()]
+        errors += [
+            max(0, abs(topics[name]["latency_ms"][p] - ms) - ROUNDING_NS / 1e6) / ms
+            for p, ms in known["latency_ms"].items()
+        ]
     return wrong, max(map(abs, errors))
 
 

@@ -1,6 +1,15 @@
 """Loss, round trips and latency from packet captures, on Spark. See docs/analysis.md."""
 
-from pubsub_udp.analysis.metrics import align_clocks, clocks, hops, intervals, links, publishers, topics
+from pubsub_udp.analysis.metrics import (
+    align_clocks,
+    clocks,
+    hops,
+    intervals,
+    links,
+    messages,
+    publishers,
+    topics,
+)
 from pubsub_udp.analysis.output.folder import write_folder
 from pubsub_udp.analysis.report import analyze
 from pubsub_udp.analysis.source import read_packets
@@ -12,6 +21,7 @@ __all__ = [
     "hops",
     "intervals",
     "links",
+    "messages",
     "publishers",
     "read_packets",
     "topics",

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Final
 
@@ -11,17 +12,20 @@ from pyspark.sql import SparkSession
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.parcels import PARCELS, Parcel, read_notes
 from pubsub_udp.analysis.progress import OnProgress, watched
+from pubsub_udp.analysis.results import ClockFault
 from pubsub_udp.analysis.session import spark_session
 from pubsub_udp.analysis.shuffle import run_rounds
 from pubsub_udp.analysis.source import Paths, inspect_files, map_splits, require_readable, split_files
+from pubsub_udp.analysis.steps.clock_faults import describe_fault, merged_faults
 from pubsub_udp.analysis.steps.pipeline import ALL_ROUNDS, CLOCK_ROUNDS, Rounds
 from pubsub_udp.analysis.steps.reading import split_evidence, split_times
-from pubsub_udp.analysis.timeline import Interval, Span, Timeline, check_times, plan_timeline
+from pubsub_udp.analysis.timeline import FileClock, Interval, Span, Timeline, check_times, plan_timeline
 from pubsub_udp.capture.files import CaptureFile
 from pubsub_udp.capture.splits import Split
-from pubsub_udp.capture.totals import file_entry
+from pubsub_udp.capture.totals import SplitTotals, file_entry
 
 REPORT_VERSION: Final = 1
+_FAULTS_NAMED: Final = 3
 
 Parcels = Sequence[Parcel]
 Read = Callable[[int, Split], Iterable[pa.RecordBatch]]
@@ -76,29 +80,32 @@ def build_report(
     until: float | None,
     interval: Interval | None,
 ) -> dict[str, Any]:
-    def measure(clocks: Sequence[Mapping[str, Any]]) -> tuple[Timeline, Parcels]:
-        offsets_ns = _offsets_ns(clocks)
-        timeline = plan_timeline(since, until, interval, partial(_span, run, splits, offsets_ns), offsets_ns)
-        return timeline, run(
-            "analysing", splits, partial(split_evidence, ports, timeline), ALL_ROUNDS, timeline
-        )
+    def measure(clocks: Mapping[str, FileClock]) -> tuple[Timeline, Parcels]:
+        timeline = plan_timeline(since, until, interval, partial(_span, run, splits, clocks), clocks)
+        read = partial(split_evidence, ports, timeline)
+        return timeline, run("analysing", splits, read, ALL_ROUNDS, timeline)
 
-    # Most sets of files share a clock, so one pass is enough. But a window by the wrong clock may hide that.
-    if len(files) > 1 and (since, until) != (None, None):
-        read = partial(split_evidence, ports, Timeline())
-        clocks = results.CLOCKS.rows(run("comparing clocks", splits, read, CLOCK_ROUNDS, Timeline()))
-        timeline, parcels = measure(clocks)
-    else:
-        timeline, parcels = measure([])
-        if _offsets_ns(clocks := results.CLOCKS.rows(parcels)):
-            timeline, parcels = measure(clocks)
+    def compare(clocks: Mapping[str, FileClock]) -> tuple[Timeline, Parcels]:
+        timeline = Timeline(clocks=clocks)
+        read = partial(split_evidence, ports, timeline)
+        return timeline, run("comparing clocks", splits, read, CLOCK_ROUNDS, timeline)
+
+    # Most captures have one sound clock, so one pass is enough. But a window by a wrong clock may hide that.
+    first_pass = compare if len(files) > 1 and (since, until) != (None, None) else measure
+    timeline, parcels = first_pass({})
+    faults = merged_faults(read_notes(results.CLOCK_FAULTS, parcels))
+    if stepped := _without_steps(faults):
+        timeline, parcels = first_pass(stepped)
+    clocks = results.CLOCKS.rows(parcels)
+    if (aligned := _without_offsets(stepped, clocks)) != stepped or first_pass is compare:
+        timeline, parcels = measure(aligned)
 
     totals = defaultdict(list)
     for of_split in sorted(read_notes(results.SPLITS, parcels), key=lambda of_split: of_split.start):
         totals[of_split.path].append(of_split)
     return {
         "version": REPORT_VERSION,
-        "files": [file_entry(file, totals[file.path]) for file in files],
+        "files": [_file_row(file, totals[file.path], faults) for file in files],
         "window": {
             "since_ns": timeline.since_ns,
             "until_ns": timeline.until_ns,
@@ -109,16 +116,43 @@ def build_report(
     }
 
 
-def _offsets_ns(clocks: Sequence[Mapping[str, Any]]) -> dict[str, int]:
-    """Nothing, unless some clock is off for certain."""
-    if all(abs(clock["offset_ms"]) <= clock["uncertainty_ms"] for clock in clocks):
-        return {}
-    return {clock["file"]: round(clock["offset_ms"] * 1e6) for clock in clocks}
+def _file_row(
+    file: CaptureFile, totals: Sequence[SplitTotals], faults: Sequence[ClockFault]
+) -> dict[str, Any]:
+    row = file_entry(file, totals)
+    problems = [describe_fault(fault) for fault in faults if fault.file == file.path]
+    if len(problems) > _FAULTS_NAMED:
+        problems[_FAULTS_NAMED:] = [f"its clock has {len(problems) - _FAULTS_NAMED:,} more such faults"]
+    return row | {"problem": "; ".join(filter(None, [row["problem"], *problems])) or None}
 
 
-def _span(run: Run, splits: Sequence[Split], offsets_ns: Mapping[str, int]) -> Span:
-    parcels = run("finding the time span", list(_outer_splits(splits)), split_times, [], Timeline())
-    times_ns = [time_ns - offsets_ns.get(file, 0) for file, time_ns in read_notes(results.TIMES, parcels)]
+def _without_steps(faults: Sequence[ClockFault]) -> dict[str, FileClock]:
+    steps = defaultdict(list)
+    for fault in faults:
+        if fault.step_ns:
+            steps[fault.file].append((fault.last_frame, fault.step_ns))
+    return {file: FileClock(tuple(its_steps)) for file, its_steps in steps.items()}
+
+
+def _without_offsets(known: dict[str, FileClock], rows: Sequence[Mapping[str, Any]]) -> dict[str, FileClock]:
+    """Add nothing, unless some clock is off for certain."""
+    if all(abs(row["offset_ms"]) <= row["uncertainty_ms"] and not row["drift_ppm"] for row in rows):
+        return known
+    return known | {
+        row["file"]: replace(
+            known.get(row["file"], FileClock()),
+            offset_ns=round(row["offset_ms"] * 1e6),
+            drift=row["drift_ppm"] / 1e6,
+            time_ns=row["time_ns"],
+        )
+        for row in rows
+    }
+
+
+def _span(run: Run, splits: Sequence[Split], clocks: Mapping[str, FileClock]) -> Span:
+    outer = list(_outer_splits(splits))
+    parcels = run("finding the time span", outer, partial(split_times, clocks), [], Timeline())
+    times_ns = list(read_notes(results.TIMES, parcels))
     return min(times_ns, default=0), max(times_ns, default=0)
 
 

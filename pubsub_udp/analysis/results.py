@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from math import inf
 from operator import itemgetter
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 import pyarrow as pa
 
 from pubsub_udp.analysis.decoding.schema import BYTE_USES
-from pubsub_udp.analysis.parcels import Notes, Parcel, read_notes
+from pubsub_udp.analysis.parcels import Notes, Parcel, Rows, read_notes
 from pubsub_udp.capture.totals import SplitTotals
 
 RESULTS: Final = "results"  # the step to which answers are addressed; nothing runs it
@@ -60,6 +60,7 @@ _MESSAGES: Final = [
     *_all(_INTEGER, "published", "delivered", "undelivered"),
     ("latency_ms", _PERCENTILES),
     ("latency_parts_ms", pa.struct(_all(_PART, *LATENCY_PARTS))),
+    ("queue_ms", _PART),
 ]
 
 _FILE: Final = [
@@ -81,6 +82,7 @@ _LINK: Final = [
     ("examples", pa.list_(pa.struct(_all(_TEXT, "event", "file") + _all(_INTEGER, "frame", "time_ns")))),
     ("repaired", _INTEGER),
     ("bytes", pa.struct(_all(_INTEGER, *BYTE_USES))),
+    ("stamped", pa.bool_()),
 ]
 _TOPIC: Final = [("name", _TEXT), *_MESSAGES, ("latency_histogram", pa.list_(_BUCKET))]
 _PUBLISHER: Final = [*_all(_TEXT, "topic", "publisher"), *_MESSAGES]
@@ -98,7 +100,11 @@ _INTERVAL: Final = [
     ("delivered", _INTEGER),
     ("latency_ms", _PERCENTILES),
 ]
-_CLOCK: Final = [*_all(_TEXT, "file", "reference"), *_all(_REAL, "offset_ms", "uncertainty_ms")]
+_CLOCK: Final = [
+    *_all(_TEXT, "file", "reference"),
+    *_all(_REAL, "offset_ms", "uncertainty_ms", "drift_ppm"),
+    ("time_ns", _INTEGER),
+]
 
 LINKS: Final = Section(RESULTS, "links", pa.schema(_LINK), _link_order)
 TOPICS: Final = Section(RESULTS, "topics", pa.schema(_TOPIC), itemgetter("name"))
@@ -109,6 +115,36 @@ CLOCKS: Final = Section(RESULTS, "clocks", pa.schema(_CLOCK), itemgetter("file")
 SECTIONS: Final = (LINKS, TOPICS, PUBLISHERS, HOPS, INTERVALS, CLOCKS)
 SCHEMAS: Final = {"files": pa.schema(_FILE)} | {section.name: section.schema for section in SECTIONS}
 
+# What the table of messages is made from. A row of DELIVERIES stands for messages that were published
+# together. Its durations are nanoseconds, negative where they are unknown.
+STREAMS: Final = Section(
+    RESULTS,
+    "streams",
+    pa.schema([("stream", _INTEGER), *_all(_TEXT, "topic", "publisher")]),
+    itemgetter("stream"),
+)
+DURATIONS: Final = (
+    *("latency", "latency_low", "latency_high"),
+    *("publisher", "flight", "queue", "retransmission", "broker"),
+    *("last_hop_queue", "last_hop_retransmission"),
+)
+DELIVERIES: Final = Rows(
+    RESULTS,
+    "deliveries",
+    **dict.fromkeys(("stream", "first", "last", "connection", "received_ns", *DURATIONS), "i8"),
+)
+
+
+class ClockFault(NamedTuple):
+    """A file's clock has stepped between two frames, or stood still if `step_ns` is 0."""
+
+    file: str
+    first_frame: int
+    last_frame: int
+    step_ns: int
+
+
 # What the driver makes `files` and `window` from.
 SPLITS: Final = Notes[SplitTotals](RESULTS, "splits")
-TIMES: Final = Notes[tuple[str, int]](RESULTS, "times")  # a file, and a time in it
+CLOCK_FAULTS: Final = Notes[ClockFault](RESULTS, "clock faults")
+TIMES: Final = Notes[int](RESULTS, "times")

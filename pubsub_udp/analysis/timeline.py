@@ -27,11 +27,28 @@ _ROUND_LENGTHS_NS: Final = [
 
 
 @dataclass(frozen=True)
+class FileClock:
+    """How a file's clock differs from the one that the analysis goes by."""
+
+    steps: tuple[tuple[int, int], ...] = ()  # each is the first frame after a step, and its nanoseconds
+    offset_ns: int = 0  # how far it is ahead at `time_ns`, without the steps
+    drift: float = 0.0
+    time_ns: int = 0
+
+    def corrected(self, frame: Column, time_ns: Column) -> Column:
+        for first_frame, step_ns in self.steps:
+            time_ns = time_ns - step_ns * (frame >= first_frame)
+        time_ns = time_ns - self.offset_ns
+        drifted_ns = (time_ns - self.time_ns) * (self.drift / (1 + self.drift))
+        return np.asarray(time_ns - drifted_ns.astype(np.int64))
+
+
+@dataclass(frozen=True)
 class Timeline:
     since_ns: int | None = None
     until_ns: int | None = None
     interval_ns: int | None = None
-    offsets_ns: Mapping[str, int] = field(default_factory=dict)  # how far each file's clock is ahead
+    clocks: Mapping[str, FileClock] = field(default_factory=dict)  # of the files that need a correction
 
     def holds(self, time_ns: Column) -> Column:
         held = np.ones(len(time_ns), bool)
@@ -68,7 +85,7 @@ def plan_timeline(
     until: float | None,
     interval: Interval | None,
     find_span: Callable[[], Span],
-    offsets_ns: Mapping[str, int],
+    clocks: Mapping[str, FileClock],
 ) -> Timeline:
     """`find_span` gives the capture's first and last time. It is called only if the arguments need it."""
     check_times(since, until, interval)
@@ -86,7 +103,7 @@ def plan_timeline(
         interval_ns = _round_length(min(last_ns, until_ns or last_ns) - max(first_ns, since_ns or first_ns))
     else:
         interval_ns = None if interval is None else min(round(interval * _SECOND), _LATEST_NS)
-    return Timeline(since_ns, until_ns, interval_ns, offsets_ns)
+    return Timeline(since_ns, until_ns, interval_ns, clocks)
 
 
 def _is_absolute(value: float) -> bool:

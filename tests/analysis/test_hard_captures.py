@@ -37,7 +37,7 @@ def said(report):
     return " ".join(" ".join([finding.headline, *finding.details]) for finding in findings_of(report))
 
 
-def test_a_stall_on_the_path_is_named_because_latency_leaves_it_out(tmp_path):
+def test_a_stall_on_the_path_is_named_and_counts_in_the_latency(tmp_path):
     scene = Scene()
     scene.world.run_for(1)
     scene.world.link("broker", "sub").faults = Faults(delay=0.8)
@@ -45,7 +45,7 @@ def test_a_stall_on_the_path_is_named_because_latency_leaves_it_out(tmp_path):
     scene.world.link("broker", "sub").faults = LINK
     text = said(report_of(write_pcap(tmp_path / "a", scene.finish().at_broker)))
     assert "A queue or a stall held datagrams up" in text and '"sub"' in text.partition("A queue")[2][:120]
-    assert "Some may have taken longer" in text
+    assert "The latencies include what messages waited there" in text and "the slowest in 810 ms" in text
     assert "stall" not in said(report_of(write_pcap(tmp_path / "b", plain().at_broker)))
 
 

@@ -61,6 +61,7 @@ def test_each_fate_of_a_datagram_is_told_apart(tmp_path):
         "first_ns": EPOCH_NS - 8 * 10**6,
         "last_ns": EPOCH_NS + 30 * 10**6,
         "repaired": 0,
+        "stamped": False,
         "bytes": {"payload": 0, "headers": 258, "acks": 0, "repair": 0, "resends": 57, "keepalives": 7 * 57},
     }
 

@@ -55,4 +55,8 @@ def test_the_example_for_a_session_gives_tables_with_the_documents_columns(spark
     shown = []
     monkeypatch.setattr(type(spark.range(0)), "show", lambda table: shown.append(table.columns))
     exec(SESSION_EXAMPLE, {"spark": spark})
-    assert shown == [*(section.schema.names for section in SECTIONS), ["file", "frame"]]
+    table = (
+        MANUAL.partition("### The table of messages")[2].partition("| columns | |")[2].partition("\n\n")[0]
+    )
+    columns = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE)))
+    assert shown == [*(section.schema.names for section in SECTIONS), columns, ["file", "frame"]]

@@ -48,7 +48,10 @@ def test_cutting_connections_into_blocks_changes_no_count(tmp_path, monkeypatch,
     whole = report_of(path)
     use_small_blocks(monkeypatch)
     cut = report_of(path)
-    timings = {"links": {"rtt_ms": 0.005, "jitter_ms": 0.1}, "topics": {"latency_ms": 0.005}}
+    timings = {
+        "links": {"rtt_ms": 0.005, "jitter_ms": 0.1},
+        "topics": {"latency_ms": 0.005, "queue_ms": 0.005},
+    }
     for section, timing in timings.items():
         for entry, expected in zip(cut[section], whole[section], strict=True):
             close = {name: pytest.approx(expected[name], rel=rel) for name, rel in timing.items()}

@@ -9,6 +9,7 @@ from pubsub_udp.analysis.session import spark_session
 from pubsub_udp.analysis.shipping import _archive
 from pubsub_udp.cli.analyze import analyze
 from pubsub_udp.errors import CaptureError
+from tests.analysis.incidents import run_incident
 from tests.analysis.simulated import run
 from tests.analysis.test_classic import lossy_session
 from tests.analysis.without_spark import packets_of, report_of
@@ -45,6 +46,20 @@ def test_the_dataframe_metrics_agree_with_the_report_however_the_rows_are_spread
     for section in ("links", "topics", "publishers", "intervals"):
         rows = [row.asDict(recursive=True) for row in getattr(analysis, section)(packets).collect()]
         assert in_any_order(rows) == in_any_order(report[section])
+
+
+def test_the_table_of_messages_has_a_row_for_each_with_its_true_latency(spark, tmp_path):
+    truth = run_incident(1, "queue", "sub", is_sealed=False)
+    packets = analysis.read_packets(spark, truth.files(tmp_path, ["broker"]))
+    rows = analysis.messages(packets).orderBy("index").collect()
+    assert [row["index"] for row in rows] == list(range(1, len(truth.latencies_ms) + 1))
+    assert {(row["topic"], row["publisher"], row["subscriber"]) for row in rows} == {("stock", "pub", "sub")}
+    for row, true_ms in zip(rows, truth.latencies_ms, strict=True):
+        assert row["latency_low_ms"] <= true_ms <= row["latency_high_ms"]
+        assert row["received_ns"] - row["published_ns"] == pytest.approx(row["latency_ms"] * 1e6)
+    assert max(row["queue_ms"] for row in rows) > 200
+    (tmp_path / "broker").unlink()  # further metrics do not read the capture again
+    assert analysis.topics(packets).first()["delivered"] == len(rows) and analysis.links(packets).count() == 4
 
 
 def test_aligning_moves_each_file_to_its_reference_clock(spark, tmp_path):

@@ -47,6 +47,7 @@ def test_messages_are_published_once_and_delivered_to_each_subscriber(tmp_path):
         "undelivered": 0,
         "latency_ms": {"p50": 7.0, "p90": 7.0, "p99": 7.0, "max": 7.0},
         "latency_parts_ms": None,  # the publisher's link shows no ACK
+        "queue_ms": None,
         "latency_histogram": [{"from_ms": 6.31, "to_ms": 7.94, "count": 18}],
     }
 

@@ -1,7 +1,11 @@
 """Runs the real steps in this process, with a sort in place of Spark's shuffle. It takes milliseconds."""
 
+from functools import partial
+
+import numpy as np
 import pyarrow as pa
 
+from pubsub_udp.analysis import results
 from pubsub_udp.analysis.decoding.reader import SplitReader
 from pubsub_udp.analysis.parcels import ADDRESS, PARCELS, run_steps, unpack
 from pubsub_udp.analysis.report import build_report
@@ -17,6 +21,9 @@ from pubsub_udp.analysis.steps import (
     repairs,
     round_trips,
 )
+from pubsub_udp.analysis.steps.pipeline import DELIVERY_ROUNDS, LINK_ROUNDS
+from pubsub_udp.analysis.steps.reading import split_evidence
+from pubsub_udp.analysis.timeline import Timeline
 from pubsub_udp.capture.splits import plan_splits, survey
 from tests.capture.building import write_pcap
 
@@ -38,6 +45,14 @@ def _run(_, splits, read, rounds, timeline):
 def report_of(*paths, split_size=1 << 30, ports=(), since=None, until=None, interval=None):
     files = inspect_files(paths)
     return build_report(_run, files, _splits(files, split_size), ports, since, until, interval)
+
+
+def deliveries_of(*paths):
+    """Return the rows that the table of messages is made from, by index."""
+    splits, read = _splits(inspect_files(paths), 1 << 30), partial(split_evidence, (), Timeline())
+    parcels = _run("", splits, read, [*LINK_ROUNDS, *DELIVERY_ROUNDS], Timeline())
+    contents = (content for *_, table, content in parcels if table == results.DELIVERIES.name)
+    return np.sort(np.frombuffer(b"".join(contents), results.DELIVERIES.dtype), order="first")
 
 
 def use_small_blocks(monkeypatch):

@@ -6,18 +6,21 @@ from typing import Any
 
 import numpy as np
 
+from pubsub_udp.analysis import results
 from pubsub_udp.analysis.decoding.schema import BYTE_USES, WINDOWED_DIALECT
-from pubsub_udp.analysis.grouping import fingerprint, hexadecimal, mix
+from pubsub_udp.analysis.grouping import fingerprint, groups, hexadecimal, mix
 from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
 from pubsub_udp.analysis.steps import link_tables, message_tables
 from pubsub_udp.analysis.steps.bursts import Disruptions, find_disruptions
+from pubsub_udp.analysis.steps.clock_faults import clock_faults
 from pubsub_udp.analysis.steps.clocks import measure_paths, one_way_delays
 from pubsub_udp.analysis.steps.ends import Ends
 from pubsub_udp.analysis.steps.handshakes import count_unnumbered, unnumbered_size
 from pubsub_udp.analysis.steps.link_tables import BlockTally, Event, LinkDraft
 from pubsub_udp.analysis.steps.loss import Counts, count_numbered
 from pubsub_udp.analysis.steps.message_tables import Carrier, Role
-from pubsub_udp.analysis.steps.round_trips import join_halves
+from pubsub_udp.analysis.steps.path_delays import PathDelays
+from pubsub_udp.analysis.steps.round_trips import downstream_shares, join_halves
 from pubsub_udp.wire.header import Kind
 
 
@@ -39,6 +42,7 @@ class _Direction:
         self.last_acked = max((tally.last_ack.largest for tally in blocks if tally.last_ack), default=0)
         lacks_recovered = any(tally.lacks_recovered for tally in blocks)
         self.has_holes = bool(self.counts.missed_by_capture) or self.hides_packets or lacks_recovered
+        self.payload = max(0, sum(tally.sizes[BYTE_USES.index("payload")] for tally in blocks))
         self._blocks = blocks
 
     def sizes(self, unnumbered: int) -> dict[str, int] | None:
@@ -65,11 +69,14 @@ class _Connection:
         greeting = min(inbox.notes(link_tables.GREETINGS), key=repr, default=None)
         self._is_sealed = bool(inbox.notes(link_tables.SEALING))
         self._ends = Ends(inbox, views, greeting.name if greeting else None)
-        self._paths = measure_paths(
-            inbox.rows(link_tables.CROSSINGS), {view.view: view.file for view in views}
-        )
+        self._files = {view.view: view.file for view in views}
+        self._paths = measure_paths(inbox, self._files)
+        self._clock_faults = clock_faults(inbox, self._files)
         self._instance = greeting.instance if greeting else self._id
-        self._round_trips = join_halves(inbox.rows(link_tables.HALF_TRIPS), inbox.notes(link_tables.JITTERS))
+        halves = inbox.rows(link_tables.HALF_TRIPS)
+        self._downstream_shares = downstream_shares(halves)
+        jitters = inbox.notes(link_tables.JITTERS)
+        self._round_trips = join_halves(halves[:0] if self._clock_faults else halves, jitters)
         samples = self._round_trips.samples
         self._median_trip_ns = samples.median() if len(samples.ns) else None
 
@@ -79,16 +86,26 @@ class _Connection:
             side: _Direction([tally for tally in tallies if tally.from_listener == side], shook_hands)
             for side in (False, True)
         }
+        self._delays = PathDelays(inbox, (self._directions[False].payload, self._directions[True].payload))
+        self._flight_ns = self._find_flight_ns()
+
+    def _find_flight_ns(self) -> int:
+        """Return half of the lowest round trip. The stamps give it less exactly, but without the capture."""
+        if self._delays.is_known and self._median_trip_ns is not None:
+            return int(self._round_trips.samples.ns.min()) // 2
+        return self._delays.offset.uncertainty_ns if self._delays.offset else message_tables.UNKNOWN
 
     def draft_links(self, outbox: Outbox) -> None:
-        files = {view.view: view.file for view in self._views}
         if paths := self._paths:
-            outbox.note(link_tables.COMPARISONS, Key(0), *(path.comparison for path in paths))
+            outbox.note(link_tables.COMPARISONS, Key(0), *(way for path in paths for way in path.comparisons))
+        if self._clock_faults:
+            outbox.note(results.CLOCK_FAULTS, Key(self._id), *self._clock_faults)
         shared = {
             "connection": hexadecimal(self._id),
             "client": self._ends.client,
             "between_brokers": self._ends.are_brokers,
             "sealed": self._is_sealed,
+            "stamped": self._delays.is_stamped,
             "dialect": WINDOWED_DIALECT,
             "rtt_ms": self._round_trips.samples.summary_ms(),
             "jitter_ms": self._round_trips.jitter_ms,
@@ -110,7 +127,9 @@ class _Connection:
                     **self._disruptions(key, outbox),
                 }
                 is_judged = direction.counts.lost is not None and direction.is_seen
-                draft = LinkDraft(figures, files, shows_records=is_judged and not direction.hides_packets)
+                draft = LinkDraft(
+                    figures, self._files, shows_records=is_judged and not direction.hides_packets
+                )
                 outbox.note(link_tables.LINK_DRAFTS, key, draft)
 
     def _disruptions(self, link: Key, outbox: Outbox) -> dict[str, Any]:
@@ -132,13 +151,11 @@ class _Connection:
             for name in sorted(self._inbox.notes(link_tables.CHANNEL_NAMES))
         }
         spans: dict[tuple[int, int], tuple[int, int]] = {}
-        places = set()
         carried = self._inbox.rows(link_tables.CARRIED)
         provisional = set(carried["stream"][carried["is_provisional"]].tolist())
-        for lane, stream, block, first, last, _ in carried.tolist():
+        for lane, stream, first, last in carried[["lane", "stream", "first", "last"]].tolist():
             lowest, highest = spans.get((lane, stream), (first, last))
             spans[lane, stream] = min(first, lowest), max(last, highest)
-            places.add((lane, stream, block))
         # A GAP that names no stream is about its whole topic, which may have several channels.
         cut_off = {
             names[lane].name if lane in names else lane
@@ -158,8 +175,11 @@ class _Connection:
             self._ends.send_forwards(spans, outbox)
         subscribers = self._subscribers(spans, names)
         routes = {way: self._route(*way) for way in {(lane, who) for (lane, _), who in subscribers.items()}}
-        for lane, stream, block in places:
-            outbox.send(message_tables.ROUTES, Key(stream, 0, block), routes[lane, subscribers[lane, stream]])
+        for rows in groups(carried, "lane", "stream", "block"):
+            lane, stream, block = rows[["lane", "stream", "block"]][0].tolist()
+            key, route = Key(stream, 0, block), routes[lane, subscribers[lane, stream]]
+            outbox.send(message_tables.ROUTES, key, route)
+            self._delays.send(key, int(route["channel"][0]), bool(lane % 2), rows, outbox)
 
     def _subscribers(
         self, carried: Iterable[tuple[int, int]], names: Mapping[int, link_tables.ChannelName]
@@ -179,19 +199,21 @@ class _Connection:
         return subscribers
 
     def _route(self, lane: int, subscriber: str) -> Any:
-        from_listener, flight_ns = bool(lane % 2), message_tables.UNKNOWN
-        if self._median_trip_ns is not None:
-            # A broker adds half its lowest round trip to an age. A subscriber's flight is still to come.
-            is_last = self._ends.role(from_listener) == Role.DELIVERING
-            flight_ns = (self._median_trip_ns if is_last else int(self._round_trips.samples.ns.min())) // 2
-        directions = self._directions.values()
+        from_listener, directions = bool(lane % 2), self._directions.values()
+        clock_doubt_ns = max((path.uncertainty_ns for path in self._paths), default=0)
         return message_tables.ROUTES.of(
             1,
             channel=mix(np.array([self._id]), np.array([lane])),
             **self._ends.route_columns[from_listener],
             subscriber=fingerprint(subscriber),
             is_sealed=self._is_sealed,
-            flight_ns=flight_ns,
+            connection=self._id,
+            flight_ns=self._flight_ns,
+            downstream_share=self._downstream_shares[from_listener],
+            clock_doubt_ns=0 if self._delays.is_stamped else clock_doubt_ns,
+            is_seen_at_sender=not (self._downstream_shares[not from_listener] or self._clock_faults),
+            is_seen_at_receiver=not (self._downstream_shares[from_listener] or self._clock_faults),
+            is_stamped=self._delays.is_stamped,
             has_holes=any(side.has_holes for side in directions),
             hides_packets=self._directions[True].hides_packets,
             starts_late=not all(side.from_start for side in directions),

@@ -6,12 +6,14 @@ from typing import Final
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pubsub_udp.analysis.decoding.framing import MAX_NUMBER
 from pubsub_udp.analysis.decoding.schema import CLASSIC_DIALECT, WINDOWED_DIALECT
-from pubsub_udp.analysis.grouping import factorize, fingerprint, mix
+from pubsub_udp.analysis.grouping import NEVER, factorize, fingerprint, mix
 from pubsub_udp.analysis.parcels import Key, Outbox
 from pubsub_udp.analysis.spans import cut_at_border
+from pubsub_udp.analysis.stamps import TICK_NS
 from pubsub_udp.analysis.steps import classic_tables, link_tables, message_tables
 from pubsub_udp.analysis.steps.blocks import BLOCK, INDEX_BLOCK, number_blocks, sequence_blocks
 from pubsub_udp.analysis.steps.packets import Packets, map_texts
@@ -57,11 +59,15 @@ def _gather(batch: pa.RecordBatch, timeline: Timeline, outbox: Outbox) -> None:
 
 
 def _by_one_clock(batch: pa.RecordBatch, timeline: Timeline) -> pa.RecordBatch:
-    if not timeline.offsets_ns:
+    if not timeline.clocks:
         return batch
-    offsets_ns = map_texts(batch["file"], lambda file: timeline.offsets_ns.get(file, 0))
-    time_ns = pa.array(batch["time_ns"].to_numpy() - offsets_ns)
-    return batch.set_column(batch.schema.get_field_index("time_ns"), "time_ns", time_ns)
+    files = pc.dictionary_encode(batch["file"])
+    frame, time_ns = batch["frame"].to_numpy(), batch["time_ns"].to_numpy().copy()
+    for code, file in enumerate(files.dictionary.to_pylist()):
+        if clock := timeline.clocks.get(file):
+            rows = files.indices.to_numpy() == code
+            time_ns[rows] = clock.corrected(frame[rows], time_ns[rows])
+    return batch.set_column(batch.schema.get_field_index("time_ns"), "time_ns", pa.array(time_ns))
 
 
 def _of_dialect(batch: pa.RecordBatch, dialect: str) -> pa.RecordBatch:
@@ -164,6 +170,7 @@ def _sightings(packets: Packets, outbox: Outbox) -> None:
         len(rows),
         number=packets["number"][rows] - blocks * BLOCK,
         marks=marks[rows],
+        stamp=np.where(packets.has("stamp")[rows], packets["stamp"][rows], link_tables.NO_STAMP),
         view=packets.view[rows],
         frame=packets["frame"][rows],
         time_ns=packets["time_ns"][rows],
@@ -182,11 +189,13 @@ def _acks(packets: Packets, outbox: Outbox) -> None:
     rows = rows[chosen]
     key = (packets.connection[rows], ~packets["from_listener"][rows], blocks)
     number = largest[rows] - blocks * BLOCK
+    held_ns = packets["ack_held_us"][rows] * 1000
     acks = link_tables.ACKS.of(
         len(rows),
         number=number,
         view=packets.view[rows],
-        prompt_ns=packets["time_ns"][rows] - packets["ack_held_us"][rows] * 1000,
+        prompt_ns=packets["time_ns"][rows] - held_ns,
+        arrived_ns=np.where(packets.has("stamp")[rows], packets["stamp"][rows] * TICK_NS - held_ns, NEVER),
         holes=largest[rows] - received[rows],
         duplicated=packets["ack_duplicated"][rows],
     )
@@ -276,6 +285,7 @@ def _streams(packets: Packets, outbox: Outbox) -> None:
     connection, lane, stream = packets.connection[rows], packets.lane[rows], packets.stream[rows]
     codes, leaders = factorize(connection, lane, stream, blocks)
     first, last = _extremes(codes, leaders, first, last)
+    first_ns, last_ns = _extremes(codes, leaders, packets["time_ns"][rows], packets["time_ns"][rows])
     carried = link_tables.CARRIED.of(
         len(leaders),
         lane=lane[leaders],
@@ -283,6 +293,8 @@ def _streams(packets: Packets, outbox: Outbox) -> None:
         block=blocks[leaders],
         first=first,
         last=last,
+        first_ns=first_ns,
+        last_ns=last_ns,
         is_provisional=packets.is_provisional[rows[leaders]],
     )
     connection, waits = connection[leaders], carried["is_provisional"]

@@ -24,7 +24,7 @@ def measure_hops(stream: int, forwards: Column, routes: Routes, ways: Ways, outb
     for hop in np.unique(hop_of_forward).tolist():
         own = hop_of_forward == hop
         timed = youngest_copies(ways.arrivals, np.flatnonzero(hop_of_arrival == hop))
-        unsure = _send_delays(stream, hop, timed, routes, ways, outbox)
+        unsure = _send_delays(stream, hop, timed, ways, outbox)
         messages = _count(forwards[own & received])
         unacknowledged = _count(forwards[own]) - messages
         in_doubt = unacknowledged * bool(routes["has_holes"][route[own]].any())
@@ -38,10 +38,10 @@ def _count(passages: Column) -> int:
     return count_indices(passages["first"], passages["last"])
 
 
-def _send_delays(stream: int, hop: int, rows: Column, routes: Routes, ways: Ways, outbox: Outbox) -> int:
+def _send_delays(stream: int, hop: int, rows: Column, ways: Ways, outbox: Outbox) -> int:
     """Returns how many of the rows do not show their wait for a retransmission."""
     passages, before = ways.arrivals.take(rows), ways.before[rows]
-    flight_ns, count = routes["flight_ns"][ways.route[rows]], passages["last"] - passages["first"] + 1
+    count = passages["last"] - passages["first"] + 1
 
     def send(chosen: Column, parts: Parts) -> None:
         for part, samples in parts.items():
@@ -57,12 +57,13 @@ def _send_delays(stream: int, hop: int, rows: Column, routes: Routes, ways: Ways
             )
 
     traced = before != UNSEEN
-    parts = ways.last_hop(passages[traced], flight_ns[traced], before[traced])
+    parts, _ = ways.last_hop(passages[traced], before[traced])
+    del parts[Part.QUEUE]
     send(traced, parts | {Part.WHOLE: np.sum(list(parts.values()), axis=0)})
-    send(~traced, {Part.NETWORK: flight_ns[~traced]})
+    send(~traced, {Part.NETWORK: passages["delay_ns"][~traced]})
     sure = ~traced & passages["saw_departure"]
     send(sure, {Part.RETRANSMISSION: passages["resend_ns"][sure]})
-    send(np.arange(len(rows)), {Part.AGE: passages["age_ns"] + flight_ns})
+    send(np.arange(len(rows)), {Part.AGE: ways.ages_ns(rows)})
     return int((~traced & ~sure).sum())
 
 

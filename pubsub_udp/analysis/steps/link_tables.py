@@ -7,6 +7,7 @@ A *lane* names a channel within its connection: twice the topic number, plus 1 i
 from enum import IntEnum
 from typing import Any, Final, NamedTuple
 
+from pubsub_udp.analysis.clock_offset import Delays
 from pubsub_udp.analysis.decoding.schema import BYTE_USES
 from pubsub_udp.analysis.grouping import fingerprint
 from pubsub_udp.analysis.parcels import Notes, Rows
@@ -20,7 +21,8 @@ PLACE_COLUMNS: Final = tuple(_PLACE)
 NUMBERING: Final = "numbering"
 # The first fragment of a batch accounts for all of its overhead, which may exceed a datagram.
 _BYTES: Final = dict.fromkeys(BYTE_USES, "i2") | {"payload": "i4", "headers": "i4"}
-SIGHTINGS: Final = Rows(NUMBERING, "sightings", number="i4", marks="u1", **_PLACE, **_BYTES)
+SIGHTINGS: Final = Rows(NUMBERING, "sightings", number="i4", marks="u1", stamp="i4", **_PLACE, **_BYTES)
+NO_STAMP: Final = -1
 RESENT: Final = 1
 HIDES_PACKETS: Final = 2
 WANTS_ACK: Final = 4
@@ -29,7 +31,11 @@ STARTS_DATAGRAM: Final = 16
 IS_COMPACT: Final = 32
 # Each names the datagram that a copy repeats, or has the bits of those that a symbol covers.
 REPAIRS: Final = Rows(NUMBERING, "repairs", number="i4", distance="i4", covered="u4")
-ACKS: Final = Rows(NUMBERING, "acks", number="i4", view="i8", prompt_ns="i8", holes="i8", duplicated="u4")
+# `prompt_ns` is when the ACK would have passed, had it not been held. `arrived_ns` is when its largest number
+# arrived, by the receiver's stamps, or NEVER.
+ACKS: Final = Rows(
+    NUMBERING, "acks", number="i4", view="i8", prompt_ns="i8", arrived_ns="i8", holes="i8", duplicated="u4"
+)
 ACK_RANGES: Final = Rows(NUMBERING, "ranges", floor="i4", start="i4", end="i4")
 _PIECE: Final = {
     "age_us": "i8",
@@ -57,13 +63,18 @@ _CARRIED: Final = {
     "block": "i8",
     "first": "i8",
     "last": "i8",
+    "first_ns": "i8",
+    "last_ns": "i8",
     "is_provisional": "?",
 }
 BOUND_MESSAGES: Final = Rows(BINDINGS, "messages", **_CARRIED)
 
 # Key: connection, lane, block of sequences. Sequences count from the block's start.
 RECORDS: Final = "records"
-PIECES: Final = Rows(RECORDS, "pieces", number="i8", time_ns="i8", sequence="i4", fate="i1", **_PIECE)
+_TRANSIT: Final = dict.fromkeys(("left_ns", "delay_ns", "doubt_ns", "crossing_ns"), "i8")  # as in `Transit`
+PIECES: Final = Rows(
+    RECORDS, "pieces", number="i8", time_ns="i8", sequence="i4", fate="i1", **_TRANSIT, **_PIECE
+)
 RESENT_DATAGRAMS: Final = Rows(RECORDS, "resent", number="i8", pieces="i4", **_PLACE)
 DELAYS: Final = Rows(RECORDS, "delays", sequence="i4", place="u2", delay_us="u4")
 # The two ids are the same if the capture never shows the binding.
@@ -145,6 +156,17 @@ class Jitter(NamedTuple):
     changes: int
 
 
+class ClockSign(NamedTuple):
+    """A sign that the capture's clock has stepped between two frames, or stood still if `step_ns` is 0."""
+
+    view: int
+    from_listener: bool
+    first_frame: int
+    last_frame: int
+    step_ns: int
+    is_certain: bool  # else the opposite link has to show it too
+
+
 # Key: connection.
 CONNECTIONS: Final = "connections"
 BLOCK_TALLIES: Final = Notes[BlockTally](CONNECTIONS, "blocks")
@@ -158,7 +180,17 @@ UNNUMBERED_PACKETS: Final = Notes[Unnumbered](CONNECTIONS, "unnumbered")
 CHANNEL_NAMES: Final = Notes[ChannelName](CONNECTIONS, "names")
 JITTERS: Final = Notes[Jitter](CONNECTIONS, "jitters")
 HALF_TRIPS: Final = Rows(CONNECTIONS, "halves", view="i8", from_listener="?", ns="i8", weight="i8")
-# A datagram's time in the `other` file, less its time in `one`.
+CLOCK_SIGNS: Final = Notes[ClockSign](CONNECTIONS, "clock signs")
+# With send stamps: the lowest delays of each stretch of datagrams, from one end's clock to the other's.
+LOWEST_DELAYS: Final = Rows(CONNECTIONS, "lowest delays", from_listener="?", time_ns="i8", ns="i8")
+# Without them: the half trips of the datagrams that passed between two times.
+HALF_TRIP_SERIES: Final = Rows(
+    CONNECTIONS, "series", from_listener="?", first_ns="i8", last_ns="i8", mean_ns="i8", longest_ns="i8"
+)
+# A datagram's time in the `other` file, less its time in `one`. The extremes are those of each stretch.
+EXTREME_CROSSINGS: Final = Rows(
+    CONNECTIONS, "extreme crossings", one="i8", other="i8", from_listener="?", time_ns="i8", ns="i8"
+)
 CROSSINGS: Final = Rows(
     CONNECTIONS, "crossings", one="i8", other="i8", from_listener="?", ns="i8", weight="i8"
 )
@@ -193,12 +225,11 @@ NEEDLESS_PIECES: Final = Rows(LINKS, "needless", number="i8", pieces="i4", **_PL
 
 
 class Comparison(NamedTuple):
-    """How far the `other` file's clock is ahead, as one connection shows it."""
+    """The fastest datagrams of one connection from `one` file to the `other`, by those files' clocks."""
 
-    uncertainty_ns: int
     one: str
     other: str
-    offset_ns: int
+    delays: Delays
 
 
 # One group.

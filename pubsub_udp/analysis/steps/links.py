@@ -31,7 +31,7 @@ def finish_link(inbox: Inbox, outbox: Outbox) -> None:
 def link_row(figures: Mapping[str, Any]) -> dict[str, Any]:
     """What is not among the figures is unknown."""
     return {name: figures.get(name) for name in results.LINKS.schema.names} | {
-        name: figures.get(name, False) for name in ("between_brokers", "sealed")
+        name: figures.get(name, False) for name in ("between_brokers", "sealed", "stamped")
     }
 
 

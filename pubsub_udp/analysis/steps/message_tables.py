@@ -21,6 +21,7 @@ ROUTES: Final = Rows(
     MESSAGES,
     "routes",
     channel="i8",
+    connection="i8",
     role="i1",
     hop="i8",
     sender_name="i8",
@@ -28,14 +29,20 @@ ROUTES: Final = Rows(
     receiver_name="i8",
     receiver_address="i8",
     subscriber="i8",
-    flight_ns="i8",
+    flight_ns="i8",  # half of the lowest round trip, or UNKNOWN if the connection's delays are
+    downstream_share="f8",  # of a delay, after the last capture point
+    clock_doubt_ns="i8",  # how far the capture points' clocks may differ, where delays rest on them
+    is_stamped="?",
+    is_seen_at_sender="?",  # by a capture with a sound clock
+    is_seen_at_receiver="?",
     has_holes="?",
     hides_packets="?",
     starts_late="?",
     is_sealed="?",
 )
-# Messages that were published together. `age_ns` is theirs when handed on, without the flight on this hop;
-# `resend_ns` is the part of it that passed after their first transmission.
+# Messages that were published together. `age_ns` is theirs when handed on, without the delay on this hop;
+# `resend_ns` is the part of it that passed after their first transmission. `delay_ns`, `doubt_ns` and
+# `crossing_ns` are as in `Transit`.
 # `follows` says that the index before `first` was meant for this route too.
 PASSAGES: Final = Rows(
     MESSAGES,
@@ -45,11 +52,21 @@ PASSAGES: Final = Rows(
     last="i8",
     age_ns="i8",
     resend_ns="i8",
+    delay_ns="i8",
+    doubt_ns="i8",
+    crossing_ns="i8",
     time_ns="i8",
     state="i1",
     follows="?",
+    hides_delays="?",  # its later messages may be younger
     resent="?",
     saw_departure="?",
+)
+# With send stamps: the bounds of how far the receiver's clock is ahead of the sender's.
+CLOCK_OFFSETS: Final = Rows(MESSAGES, "offsets", channel="i8", time_ns="i8", low_ns="i8", high_ns="i8")
+# Without them: the estimated delay before or after the capture points, for what passed between two times.
+UNSEEN_DELAYS: Final = Rows(
+    MESSAGES, "unseen", channel="i8", is_downstream="?", first_ns="i8", last_ns="i8", ns="i8", longest_ns="i8"
 )
 GAPS: Final = Rows(MESSAGES, "gaps", channel="i8", first="i8", last="i8", missed="i8")
 UNKNOWN: Final = -1  # as a flight or an age
@@ -87,6 +104,7 @@ class Part(IntEnum):
     RETRANSMISSION = 3
     BROKER = 4
     AGE = 5  # of a hop's messages when they arrive: the latency so far
+    QUEUE = 6  # the part of NETWORK that is above the links' floors
 
 
 class HopCounts(NamedTuple):

@@ -1,5 +1,7 @@
 """Follows one block of one stream's messages from their publisher to each subscriber."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pubsub_udp.analysis.grouping import run_starts
@@ -11,27 +13,58 @@ from pubsub_udp.analysis.steps.blocks import INDEX_BLOCK
 from pubsub_udp.analysis.steps.hops import measure_hops
 from pubsub_udp.analysis.steps.intervals import send_interval_latencies
 from pubsub_udp.analysis.steps.message_tables import Outcomes, Part, Role
+from pubsub_udp.analysis.steps.one_way import timed_passages
 from pubsub_udp.analysis.steps.routes import Routes
 from pubsub_udp.analysis.steps.ways import Ways
 from pubsub_udp.capture.columns import Column
 
 
+class MessageBlock(NamedTuple):
+    routes: Routes
+    passages: Column  # as in TIMED_PASSAGES
+    arrivals: Column  # those that reached a broker
+    ways: Ways
+
+    @classmethod
+    def of(cls, inbox: Inbox) -> "MessageBlock | None":
+        """Return None if the capture shows the messages only on their way from the publisher."""
+        routes = Routes(inbox.rows(message_tables.ROUTES), inbox.key.block * INDEX_BLOCK)
+        if (routes["role"] == Role.PUBLISHING).all():
+            return None
+        passages = timed_passages(inbox, routes)
+        published, forwards = (routes.in_role(passages, role) for role in (Role.PUBLISHING, Role.FORWARDING))
+        arrivals = np.concatenate([published, forwards[routes.received(forwards, routes.of(forwards))]])
+        arrivals = arrivals.take(np.flatnonzero(arrivals["age_ns"] >= 0))
+        return cls(routes, passages, arrivals, Ways(arrivals, routes))
+
+
 def follow_messages(inbox: Inbox, outbox: Outbox) -> None:
-    routes = Routes(inbox.rows(message_tables.ROUTES), inbox.key.block * INDEX_BLOCK)
-    if (routes["role"] == Role.PUBLISHING).all():
+    if (block := MessageBlock.of(inbox)) is None:
         return
-    published, forwards, deliveries = (
-        routes.in_role(inbox.rows(message_tables.PASSAGES), role) for role in Role
-    )
-    arrivals = np.concatenate([published, forwards[routes.received(forwards, routes.of(forwards))]])
-    arrivals = arrivals.take(np.flatnonzero(arrivals["age_ns"] >= 0))
-    ways = Ways(arrivals, routes)
-    if len(forwards):
+    routes, passages, arrivals, ways = block
+    if len(forwards := routes.in_role(passages, Role.FORWARDING)):
         measure_hops(inbox.key.owner, forwards, routes, ways, outbox)
+    deliveries = routes.in_role(passages, Role.DELIVERING)
     gaps = routes.in_role(inbox.rows(message_tables.GAPS), Role.DELIVERING)
     if len(deliveries) or len(gaps):
         received = _count_deliveries(inbox.key.owner, deliveries, gaps, arrivals, routes, outbox)
-        _time_deliveries(inbox, deliveries, received, routes, ways, outbox)
+        _time_deliveries(
+            inbox,
+            first_receipts(deliveries if received.all() else deliveries[received], routes),
+            block,
+            outbox,
+        )
+
+
+def first_receipts(received: Column, routes: Routes) -> Column:
+    """Leave out what a subscriber had before. After it reconnects, a broker may send it messages again."""
+    if len(np.unique(routes["subscriber"])) == len(routes["subscriber"]):
+        return received
+    first, last = routes.spans(received, routes.of(received))
+    order = np.lexsort((received["received_ns"], first))
+    received, first, last = received.take(order), first[order], last[order]
+    received["first"][1:] += np.maximum(np.maximum.accumulate(last)[:-1] + 1 - first[1:], 0)
+    return received.take(np.flatnonzero(received["first"] <= received["last"]))
 
 
 def _count_deliveries(
@@ -53,21 +86,18 @@ def _count_deliveries(
     return received
 
 
-def _time_deliveries(
-    inbox: Inbox, deliveries: Column, received: Column, routes: Routes, ways: Ways, outbox: Outbox
-) -> None:
-    stream, route = inbox.key.owner, routes.of(deliveries)
-    flight_ns = routes["flight_ns"][route]
-    timed = np.flatnonzero(received & (deliveries["age_ns"] >= 0) & (flight_ns >= 0))
-    deliveries, flight_ns = deliveries.take(timed), flight_ns[timed]
-    count = deliveries["last"] - deliveries["first"] + 1
-    latency_ns = deliveries["age_ns"] + flight_ns
-    joined, parts = ways.whole_way(deliveries, route[timed])
-    histograms = {Part.WHOLE: Histogram.of(latency_ns, count)}
-    histograms |= {part: Histogram.of(samples, count[joined]) for part, samples in parts.items()}
+def _time_deliveries(inbox: Inbox, deliveries: Column, block: MessageBlock, outbox: Outbox) -> None:
+    latencies = block.ways.latencies(deliveries, block.routes.of(deliveries))
+    count = (deliveries["last"] - deliveries["first"] + 1)[latencies.timed]
+    histograms = {Part.WHOLE: Histogram.of(latencies.ns, count)}
+    histograms |= {part: Histogram.of(ns, count[latencies.traced]) for part, ns in latencies.parts.items()}
     for part, (ns, weight) in histograms.items():
-        outbox.add(message_tables.STREAM_LATENCIES, len(ns), owner=stream, part=part, ns=ns, weight=weight)
-    send_interval_latencies(inbox.timeline, deliveries["time_ns"], latency_ns, count, outbox)
+        outbox.add(
+            message_tables.STREAM_LATENCIES, len(ns), owner=inbox.key.owner, part=part, ns=ns, weight=weight
+        )
+    send_interval_latencies(
+        inbox.timeline, deliveries["received_ns"][latencies.timed], latencies.ns, count, outbox
+    )
 
 
 def _outcomes(deliveries: Column, route: Column, received: Column, gaps: Column, routes: Routes) -> Outcomes:

@@ -1,6 +1,6 @@
 """What the capture and the ACKs say of each number in one block of one link."""
 
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -52,6 +52,9 @@ class NumberBlock:
         self.seen = np.zeros(self.size, bool)
         self.time_ns = np.zeros(self.size, np.int64)  # in the last view that it passed
         self.passed_ns: dict[int, Column] = {}  # by view
+        self.frames: dict[int, Column] = {}  # by view
+        self.stamps = np.full(self.size, link_tables.NO_STAMP)
+        np.maximum.at(self.stamps, sightings["number"], sightings["stamp"].astype(np.int64))
         self._view, self._frame = np.zeros((2, self.size), np.int64)
         for of_view in sorted(groups(sightings, "view"), key=lambda rows: int(rows["view"][0])):
             self._add_view(of_view)
@@ -85,6 +88,22 @@ class NumberBlock:
         return tuple(int(sightings[use][rows].sum(dtype=np.int64)) for use in BYTE_USES)
 
     @cached_property
+    def half_trips_ns(self) -> dict[int, Column]:
+        """By view: each datagram's time from the capture point to its receiver and back, or NEVER."""
+        halves = {}
+        for view, passed_ns in self.passed_ns.items():
+            in_view = self.acks["view"] == view
+            answered_ns = least(self.size, self.acked[in_view], self.acks["prompt_ns"][in_view])
+            is_paired = (answered_ns != NEVER) & (passed_ns != NEVER)
+            halves[view] = np.where(is_paired, answered_ns - passed_ns, NEVER)
+        return halves
+
+    @cached_property
+    def half_trip_ns(self) -> Column:
+        """The half trips from the capture point that is nearest to the receiver."""
+        return reduce(np.minimum, self.half_trips_ns.values(), np.full(self.size, NEVER))
+
+    @cached_property
     def next_seen(self) -> Column:
         """The nearest number, from each one up, that the capture holds; `size` if there is none."""
         return self._next_of(self.seen)
@@ -108,11 +127,21 @@ class NumberBlock:
     def _add_view(self, sightings: Column) -> None:
         """Only a view's first copy of a number counts. Further ones tell nothing that ACKs don't."""
         view, numbers = int(sightings["view"][0]), sightings["number"].astype(np.intp)
-        frame = least(self.size, numbers, sightings["frame"])
+        frame = self.frames[view] = least(self.size, numbers, sightings["frame"])
         time_ns = self.passed_ns[view] = least(self.size, numbers, sightings["time_ns"])
         seen = frame != NEVER
-        self.late |= seen & (np.minimum.accumulate(frame[::-1])[::-1] < frame)
+        self.late[seen] |= _is_overtaken(time_ns[seen], frame[seen])
         is_last = seen & (~self.seen | (time_ns > self.time_ns))
         for column, values in ((self.time_ns, time_ns), (self._view, view), (self._frame, frame)):
             np.copyto(column, values, where=is_last)
         self.seen |= seen
+
+
+def _is_overtaken(time_ns: Column, frame: Column) -> Column:
+    """Return which datagrams passed after a later one. Frames only break ties, since files can be joined."""
+    if (np.diff(time_ns) >= 0).all() and (np.diff(frame) >= 0).all():
+        return np.zeros(len(frame), bool)
+    rank = np.empty(len(frame), np.int64)
+    rank[np.lexsort((frame, time_ns))] = np.arange(len(frame))
+    is_overtaken: Column = np.minimum.accumulate(rank[::-1])[::-1] < rank
+    return is_overtaken

@@ -10,11 +10,13 @@ from pubsub_udp.analysis.parcels import Inbox, Key, Outbox
 from pubsub_udp.analysis.steps import link_tables, message_tables
 from pubsub_udp.analysis.steps.blocks import BLOCK, sequence_blocks
 from pubsub_udp.analysis.steps.bursts import send_lost_runs
+from pubsub_udp.analysis.steps.clock_faults import send_clock_signs
 from pubsub_udp.analysis.steps.clocks import send_crossings
 from pubsub_udp.analysis.steps.link_tables import AckTotals, BlockTally, Event
 from pubsub_udp.analysis.steps.number_block import NumberBlock
 from pubsub_udp.analysis.steps.repairs import Repairs
 from pubsub_udp.analysis.steps.round_trips import send_half_trips
+from pubsub_udp.analysis.steps.transit import Transit
 from pubsub_udp.analysis.timeline import Timeline
 from pubsub_udp.capture.columns import Column
 
@@ -24,10 +26,13 @@ def judge_numbers(inbox: Inbox, outbox: Outbox) -> None:
     repairs = Repairs(block)
     outbox.note(link_tables.BLOCK_TALLIES, Key(block.connection), _tally(block, repairs))
     send_half_trips(block, outbox)
+    transit = Transit(block)
+    transit.send(outbox)
     send_crossings(block, outbox)
+    send_clock_signs(block, outbox)
     send_lost_runs(block, outbox)
     _send_examples(block, outbox)
-    _send_pieces(block, repairs.pieces, outbox)
+    _send_pieces(block, transit, repairs.pieces, outbox)
     if inbox.timeline.interval_ns:
         _send_traffic(block, inbox.timeline, outbox)
 
@@ -68,7 +73,7 @@ def _send_traffic(block: NumberBlock, timeline: Timeline, outbox: Outbox) -> Non
     outbox.add(message_tables.TRAFFIC, len(starts), owner=start_ns[starts], **counts)
 
 
-def _send_pieces(block: NumberBlock, recovered: Column, outbox: Outbox) -> None:
+def _send_pieces(block: NumberBlock, transit: Transit, recovered: Column, outbox: Outbox) -> None:
     if not len(sent := np.concatenate([block.pieces, recovered]) if len(recovered) else block.pieces):
         return
     fates = np.full(block.size, link_tables.NOT_ARRIVED, np.int8)
@@ -86,6 +91,10 @@ def _send_pieces(block: NumberBlock, recovered: Column, outbox: Outbox) -> None:
         len(sent),
         number=number + block.base,
         time_ns=block.time_ns[number],
+        left_ns=transit.left_ns[number],
+        delay_ns=transit.delay_ns[number],
+        crossing_ns=transit.crossing_ns[number],
+        doubt_ns=transit.doubt_ns[number],
         sequence=sent["sequence"] - blocks * BLOCK,
         fate=fates[number],
         **{name: sent[name] for name in link_tables.PIECE_COLUMNS},

@@ -11,6 +11,7 @@ from pubsub_udp.analysis.steps.classic_flows import follow_classic_flow
 from pubsub_udp.analysis.steps.classic_texts import match_classic_text
 from pubsub_udp.analysis.steps.clocks import relate_clocks
 from pubsub_udp.analysis.steps.connections import sum_up_connection
+from pubsub_udp.analysis.steps.deliveries import list_deliveries
 from pubsub_udp.analysis.steps.hops import sum_up_hop
 from pubsub_udp.analysis.steps.intervals import sum_up_interval
 from pubsub_udp.analysis.steps.links import finish_link
@@ -53,10 +54,7 @@ def _only(*steps: str) -> Rounds:
 
 
 CLOCK_ROUNDS: Final = _only(link_tables.NUMBERING, link_tables.CONNECTIONS, link_tables.CLOCKS)
-LINK_ROUNDS: Final = _only(
-    link_tables.NUMBERING,
-    classic_tables.CLASSIC_FLOWS,
-    link_tables.RECORDS,
-    link_tables.CONNECTIONS,
-    link_tables.LINKS,
-)
+# These two make up ALL_ROUNDS. The table of messages branches off between them.
+LINK_ROUNDS: Final = ALL_ROUNDS[:2]
+TOTAL_ROUNDS: Final = ALL_ROUNDS[2:]
+DELIVERY_ROUNDS: Final[Rounds] = ({message_tables.MESSAGES: list_deliveries},)

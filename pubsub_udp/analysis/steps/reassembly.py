@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from pubsub_udp.analysis.grouping import ALWAYS, NEVER, greatest, least, run_starts
+from pubsub_udp.analysis.stamps import ROUNDING_NS, unwrapped
 from pubsub_udp.analysis.steps import link_tables, message_tables
 from pubsub_udp.capture.columns import Column, ragged
 from pubsub_udp.wire.header import MAX_RECORD
@@ -33,13 +34,28 @@ class Records:
         self.sequence = pieces["sequence"][self._first_piece].astype(np.int64)
         self.size = pieces["size"][self._first_piece]
         self.kind = pieces["kind"][self._first_piece]
-        self._fate, self._time_ns = pieces["fate"].copy(), pieces["time_ns"].copy()
+        self._fate = pieces["fate"].copy()
+        # These two are by the sender's and the receiver's clocks, if the datagrams have stamps.
+        self._left_ns = pieces["time_ns"] - unwrapped(pieces["time_ns"] - pieces["left_ns"])
+        self._arrived_ns = self._left_ns + _known_or_first(pieces["delay_ns"])
         self._is_repeat = pieces["resent"] | pieces["redundant"]
         self._segments = self._cut()
         self.complete, completed_ns = self._completion()
+        last_piece = self._first_piece.copy()
+        completing = np.flatnonzero(self._arrived_ns == completed_ns[self.of_piece])
+        last_piece[self.of_piece[completing]] = completing
         # A record waits for all before it on its channel.
-        self.handed_on_ns = np.maximum.accumulate(np.where(self.complete, completed_ns, 0))
-        self.age_ns, self.resend_ns = self._ages()
+        completed_ns = np.where(self.complete, completed_ns, ALWAYS)
+        held_ns = np.where(self.complete, np.maximum.accumulate(completed_ns) - completed_ns, 0)
+        if (pieces["left_ns"] != pieces["time_ns"]).any():
+            held_ns[held_ns <= ROUNDING_NS] = 0
+        self.handed_on_ns = pieces["time_ns"][last_piece] + held_ns  # as the capture point sees it
+        self.crossing_ns = pieces["crossing_ns"][last_piece]
+        self.delay_ns, self.doubt_ns = pieces["delay_ns"][last_piece], pieces["doubt_ns"][last_piece]
+        # The doubt about a record's arrival is also one about the wait of those behind it.
+        latest_ns = np.maximum.accumulate(np.where(self.complete, completed_ns + self.doubt_ns, ALWAYS))
+        self.doubt_ns = np.maximum(self.doubt_ns, (latest_ns - completed_ns - held_ns) * self.complete)
+        self.age_ns, self.resend_ns = self._ages(self._left_ns[last_piece] + held_ns)
         self.resent = np.logical_or.reduceat(pieces["resent"], self._first_piece)
         self.saw_departure = ~np.logical_and.reduceat(self._is_repeat, self._first_piece)
 
@@ -70,7 +86,7 @@ class Records:
     def _completion(self) -> tuple[Column, Column]:
         """Whether all of each record arrived, and when the last part did."""
         piece, segment, record, size = self._segments
-        time_ns, fate = self._time_ns[piece], self._fate[piece]
+        time_ns, fate = self._arrived_ns[piece], self._fate[piece]
         certain, possible = fate == link_tables.ARRIVED, fate == link_tables.NOT_REPORTED
         arrived_ns = least(len(record), segment[certain], time_ns[certain])
         # Without an ACK's word, the copy that arrived is the one after which the sender stopped.
@@ -79,20 +95,25 @@ class Records:
         covered_bytes = np.bincount(record, size * (arrived_ns != ALWAYS), len(self.size))
         return covered_bytes >= np.maximum(self.size, 1), greatest(len(self.size), record, arrived_ns)
 
-    def _ages(self) -> tuple[Column, Column]:
-        """How old each record was when handed on, and how long after its first transmission that was."""
+    def _ages(self, handed_on_ns: Column) -> tuple[Column, Column]:
+        """Return each record's age at these times of its sender, and the time since it was first sent."""
         count, record, age_ns = len(self.size), self.of_piece, self._pieces["age_us"] * 1000
         # Lost pieces may have been timed at an earlier capture point than the others.
         born_ns = least(
-            count, record, np.where(self._fate == link_tables.NOT_ARRIVED, NEVER, self._time_ns - age_ns)
+            count, record, np.where(self._fate == link_tables.NOT_ARRIVED, NEVER, self._left_ns - age_ns)
         )
-        born_ns *= self.complete
+        born_ns[~self.complete] = ALWAYS // 2
         sent_age_ns = greatest(count, record, np.where(self._is_repeat, message_tables.UNKNOWN, age_ns))
         unseen = np.flatnonzero(sent_age_ns < 0)
         if len(unseen):
             # A first transmission that the capture lacks left as soon as it could: after the record before.
             sent_ns = np.maximum.accumulate(born_ns + np.maximum(sent_age_ns, 0))
             sent_age_ns[unseen] = (sent_ns - born_ns)[unseen]
-        handed_on_age_ns = np.maximum(self.handed_on_ns - born_ns, 0)
+        handed_on_age_ns = np.maximum(handed_on_ns - born_ns, 0)
         resend_ns = np.maximum(handed_on_age_ns - sent_age_ns, 0)
         return np.where(self.complete, handed_on_age_ns, message_tables.UNKNOWN), resend_ns * self.complete
+
+
+def _known_or_first(delay_ns: Column) -> Column:
+    is_known = delay_ns != NEVER
+    return unwrapped(np.where(is_known, delay_ns, delay_ns[is_known.argmax()] * is_known.any()))

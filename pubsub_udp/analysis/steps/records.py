@@ -1,6 +1,6 @@
 """Replays one block of one channel, and tells each stream what became of its messages there."""
 
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from pubsub_udp.analysis.steps.blocks import INDEX_BLOCK, OVERLAP
 from pubsub_udp.analysis.steps.reassembly import Records
 from pubsub_udp.capture.columns import Column
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
+
+# Only the delays in a batch's first datagram are read. The smallest holds so many beside the longest name.
+_DELAYS_ALWAYS_READ: Final = 40
 
 
 class _Heads(NamedTuple):
@@ -102,15 +105,20 @@ class _Channel:
 
     def send_batches(self, outbox: Outbox) -> None:
         records = self._records
-        heads, delay_ns = self._by_time_of_publishing(
-            self._heads.take(np.flatnonzero(self._is_batch[self._heads.record]))
-        )
+        batches = self._heads.take(np.flatnonzero(self._is_batch[self._heads.record]))
+        heads, delay_ns = self._by_time_of_publishing(batches)
+        batch = batches.take(np.searchsorted(batches.record, heads.record))
+        is_long = batch.last - batch.first >= _DELAYS_ALWAYS_READ
         age_ns = records.age_ns[heads.record]
         columns = {
             "age_ns": np.where(age_ns < 0, message_tables.UNKNOWN, np.maximum(age_ns - delay_ns, 0)),
             "resend_ns": records.resend_ns[heads.record],
+            "delay_ns": records.delay_ns[heads.record],
+            "crossing_ns": records.crossing_ns[heads.record],
+            "doubt_ns": records.doubt_ns[heads.record],
             "time_ns": records.handed_on_ns[heads.record],
             "state": self._state[heads.record],
+            "hides_delays": is_long & (heads.last == batch.last) & (heads.first > batch.first),
             "resent": records.resent[heads.record],
             "saw_departure": records.saw_departure[heads.record],
         }
@@ -161,8 +169,12 @@ class _Channel:
         columns = {
             "age_ns": nothing + message_tables.UNKNOWN,
             "resend_ns": nothing,
+            "delay_ns": records.delay_ns[unseen.record],
+            "crossing_ns": nothing,
+            "doubt_ns": nothing,
             "time_ns": records.handed_on_ns[unseen.record],
             "state": self._state[unseen.record],
+            "hides_delays": nothing,
             "resent": nothing,
             "saw_departure": nothing,
         }

@@ -1,11 +1,11 @@
 """A capture point cuts a round trip in two: to the listener and back, and to the client and back."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import numpy as np
 
-from pubsub_udp.analysis.grouping import NEVER, groups, least
+from pubsub_udp.analysis.grouping import NEVER, groups
 from pubsub_udp.analysis.histogram import Histogram
 from pubsub_udp.analysis.parcels import Key, Outbox
 from pubsub_udp.analysis.steps import link_tables
@@ -13,6 +13,8 @@ from pubsub_udp.analysis.steps.blocks import BLOCK
 from pubsub_udp.analysis.steps.link_tables import Jitter
 from pubsub_udp.analysis.steps.number_block import NumberBlock
 from pubsub_udp.capture.columns import Column
+
+_WITHIN_A_HOST_NS: Final = 300_000
 
 
 class RoundTrips(NamedTuple):
@@ -22,12 +24,8 @@ class RoundTrips(NamedTuple):
 
 def send_half_trips(block: NumberBlock, outbox: Outbox) -> None:
     """From the capture point to the receiver and back."""
-    for view, passed_ns in block.passed_ns.items():
-        in_view = block.acks["view"] == view
-        answered_ns = least(block.size, block.acked[in_view], block.acks["prompt_ns"][in_view])
-        paired = np.flatnonzero(((answered_ns != NEVER) & (passed_ns != NEVER))[:BLOCK])
-        if len(paired):
-            samples = answered_ns[paired] - passed_ns[paired]
+    for view, half_trip_ns in block.half_trips_ns.items():
+        if len(samples := half_trip_ns[:BLOCK][half_trip_ns[:BLOCK] != NEVER]):
             ns, weight = Histogram.of(samples)
             from_listener, key = block.from_listener, Key(block.connection)
             halves = link_tables.HALF_TRIPS.of(
@@ -40,6 +38,18 @@ def send_half_trips(block: NumberBlock, outbox: Outbox) -> None:
 def jitter_of(samples_ns: Column, view: int, from_listener: bool) -> Jitter:
     changes = np.abs(samples_ns[1:] - samples_ns[:-1])
     return Jitter(view, from_listener, int(changes.sum()), len(changes))
+
+
+def downstream_shares(halves: Column) -> dict[bool, float]:
+    """Return the share of the path beyond the last capture point, by from_listener. It is 0 at the end."""
+    shares = {False: 1.0, True: 1.0}
+    for of_view in groups(halves, "view"):
+        sides = [of_view[of_view["from_listener"] == side] for side in shares]
+        if all(map(len, sides)):
+            medians = [Histogram.from_rows(side).median() for side in sides]
+            medians = [ns * (ns > min(_WITHIN_A_HOST_NS, max(medians) / 4)) for ns in medians]
+            shares = {side: min(shares[side], medians[side] / max(sum(medians), 1)) for side in shares}
+    return shares
 
 
 def join_halves(halves: Column, jitters: Sequence[Jitter]) -> RoundTrips:

@@ -33,6 +33,9 @@ def sum_up_stream(inbox: Inbox, outbox: Outbox) -> None:
         **outcomes._asdict(),
         provisional=any(carrier.is_provisional for carrier in carriers),
     )
+    outbox.note(
+        results.STREAMS, inbox.key, {"stream": inbox.key.owner, "topic": name, "publisher": tally.publisher}
+    )
     send_to_topic(tally, inbox.rows(message_tables.STREAM_LATENCIES), outbox)
     send_to_hops(tally.name, carriers, inbox, outbox)
 
@@ -88,6 +91,7 @@ def _figures(tallies: Sequence[TopicTally], latencies: Column) -> dict[str, Any]
         "undelivered": undelivered if is_certain else None,
         "latency_ms": _part(latencies, Part.WHOLE).summary_ms(),
         "latency_parts_ms": parts if any(parts.values()) else None,
+        "queue_ms": _part(latencies, Part.QUEUE).summary_with_mean_ms(),
     }
 
 

@@ -81,16 +81,15 @@ def _doubts(report: Report, topic: Row) -> Iterator[str]:
     timed = total(topic["latency_histogram"], "count")
     if timed < (1 - _NEGLIGIBLE) * (topic["delivered"] or 0):
         yield f"That covers only {timed:,} of its {topic['delivered']:,} deliveries, and the rest may differ."
-    if _stalled_link(report):
-        yield "Some may have taken longer: these figures leave out the delay on the path that is named below."
+    if (link := _queued_link(report)) and not link["stamped"]:
+        yield "They rest on an estimate of the delay on the path that is named below."
 
 
-def _stalled_link(report: Report) -> Row | None:
-    """The link whose round trip rose most above its median, if that would have shown in a topic's latency."""
+def _queued_link(report: Report) -> Row | None:
+    """Return the link whose round trip rose most above its median, if it at least doubled."""
     measured = (link for link in report["links"] if link["rtt_ms"] and link["dialect"] != "classic")
-    worst = max(measured, key=_rise_ms, default=None)
-    latencies = [topic["latency_ms"]["p99"] for topic in report["topics"] if topic["latency_ms"]]
-    return worst if worst and _rise_ms(worst) > max(_SMALLEST_STALL_MS, min(latencies)) else None
+    queued = (link for link in measured if _rise_ms(link) > max(_SMALLEST_STALL_MS, link["rtt_ms"]["p50"]))
+    return max(queued, key=_rise_ms, default=None)
 
 
 def _rise_ms(link: Row) -> float:
@@ -98,15 +97,17 @@ def _rise_ms(link: Row) -> float:
 
 
 def _held_up_on_the_path(report: Report) -> Iterator[Finding]:
-    if link := _stalled_link(report):
+    if link := _queued_link(report):
         p50, p99, longest = (duration(link["rtt_ms"][name]) for name in ("p50", "p99", "max"))
         yield Finding(
             Level.PROBLEM,
             f"A queue or a stall held datagrams up on the path of {link_name(link)}.",
             [
                 f"Its round trip was {p50} at the median, {p99} at the 99th percentile, {longest} at worst.",
-                "That does not show which direction was slow, so latencies count only the usual flight. "
-                f"A message may have been up to {duration(_rise_ms(link))} later than they say.",
+                "The latencies include what messages waited there."
+                if link["stamped"]
+                else "Without send stamps, only captures from both ends show which direction was slow. "
+                "With one, the latencies take it to be the messages' own.",
             ],
         )
 
@@ -126,6 +127,9 @@ def _parts(report: Report, topic: Row) -> Iterator[str]:
         if mean >= _NEGLIGIBLE * whole
     ]
     yield f"The average message spent {listed(pieces)}."
+    if (queue_ms := member(topic, "queue_ms", "mean") or 0) >= _NEGLIGIBLE * whole:
+        p99 = duration(topic["queue_ms"]["p99"])
+        yield f"Of its time on the network, {duration(queue_ms)} was in queues; {p99} at the 99th percentile."
     if not is_complete:
         unknown = [PART_MEANINGS[name] for name in LATENCY_PARTS if name not in means]
         yield f"The capture cannot show the time spent {listed(unknown)}."

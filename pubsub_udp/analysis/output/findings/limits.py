@@ -54,8 +54,8 @@ def _file_problems(report: Report) -> Iterator[Finding]:
             f"{file_name(report, file['path'])}: {printable(file['problem'], is_name=True)}."
             for file in damaged[:_FILES_NAMED]
         ]
-        headline = f"{len(damaged):,} of {counted(len(report['files']), 'file')} could not be read in full."
-        yield Finding(Level.LIMIT, headline, details)
+        files = f"{len(damaged):,} of {counted(len(report['files']), 'file')}"
+        yield Finding(Level.LIMIT, f"{files} could not be read in full, or had a fault.", details)
 
 
 def _sealed(report: Report) -> Iterator[Finding]:
@@ -113,6 +113,12 @@ def _clocks(report: Report) -> Iterator[Finding]:
             f"that of {reference}, give or take {duration(doubt)}."
         )
     details = [f"That is the largest of {len(clocks):,} offsets."] if len(clocks) > 1 else []
+    fastest = max(clocks, key=lambda clock: abs(clock["drift_ppm"] or 0))
+    if drift := fastest["drift_ppm"]:
+        details.append(
+            f"That is at the start. The clock of {file_name(report, fastest['file'])} then "
+            f"{'gains' if drift > 0 else 'loses'} {duration(abs(drift) * 0.06)} a minute, which is taken out."
+        )
     yield Finding(Level.NOTE, headline, [*details, "One-way delays rest on this estimate."])
 
 
