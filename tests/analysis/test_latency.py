@@ -9,7 +9,7 @@ from pubsub_udp.analysis.grouping import NEVER
 from pubsub_udp.analysis.results import LATENCY_PARTS
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World
-from tests.analysis.incidents import CLIENTS, KINDS, errors_of, run_incident
+from tests.analysis.incidents import CLIENTS, KINDS, errors_of, outside_their_range, run_incident
 from tests.analysis.without_spark import deliveries_of, report_of, use_small_blocks
 from tests.capture.building import write_pcap
 from tests.capture.taps import tap
@@ -100,3 +100,13 @@ def test_latency_holds_for_hours_while_the_stamps_wrap_and_the_captures_clock_dr
     drifting = [(time_ns + (time_ns - frames[0][0]) // 10_000, frame) for time_ns, frame in frames]
     rows = deliveries_of(write_pcap(tmp_path / "a", drifting))
     assert len(rows) == 300 and rows["latency"] / 1e6 == pytest.approx(true_ms, abs=0.5)
+
+
+@pytest.mark.parametrize("place", ["broker", "sub"])
+def test_a_message_that_lost_only_its_ack_in_an_outage_counts_once_and_when_it_first_came(tmp_path, place):
+    truth = incident(38, "outage", "sub")
+    paths = truth.files(tmp_path, [place])
+    rows = deliveries_of(*paths)
+    assert (rows["last"] - rows["first"] + 1).sum() == len(truth.latencies_ms)
+    assert (rows["latency"] / 1e6 - truth.latencies_ms[rows["first"] - 1] > 1000).sum() <= 3
+    assert outside_their_range(truth, rows) == []

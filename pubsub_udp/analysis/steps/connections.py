@@ -43,6 +43,7 @@ class _Direction:
         lacks_recovered = any(tally.lacks_recovered for tally in blocks)
         self.has_holes = bool(self.counts.missed_by_capture) or self.hides_packets or lacks_recovered
         self.payload = max(0, sum(tally.sizes[BYTE_USES.index("payload")] for tally in blocks))
+        self.has_repair = any(tally.shows_repair for tally in blocks)
         self._blocks = blocks
 
     def sizes(self, unnumbered: int) -> dict[str, int] | None:
@@ -214,6 +215,7 @@ class _Connection:
             is_seen_at_sender=not (self._downstream_shares[not from_listener] or self._clock_faults),
             is_seen_at_receiver=not (self._downstream_shares[from_listener] or self._clock_faults),
             is_stamped=self._delays.is_stamped,
+            has_repair=self._directions[from_listener].has_repair,
             has_holes=any(side.has_holes for side in directions),
             hides_packets=self._directions[True].hides_packets,
             starts_late=not all(side.from_start for side in directions),

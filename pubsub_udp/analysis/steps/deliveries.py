@@ -4,10 +4,9 @@ import numpy as np
 
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.parcels import Inbox, Outbox
-from pubsub_udp.analysis.spans import merge_spans
 from pubsub_udp.analysis.steps.message_tables import UNKNOWN, Part, Role
-from pubsub_udp.analysis.steps.messages import MessageBlock, first_receipts
-from pubsub_udp.analysis.steps.routes import Routes
+from pubsub_udp.analysis.steps.messages import MessageBlock
+from pubsub_udp.analysis.steps.receipts import first_receipts
 from pubsub_udp.capture.columns import Column
 
 
@@ -16,16 +15,17 @@ def list_deliveries(inbox: Inbox, outbox: Outbox) -> None:
         return
     routes = block.routes
     sent = routes.in_role(block.passages, Role.DELIVERING)
-    is_received = routes.received(sent, routes.of(sent))
-    deliveries = first_receipts(sent[is_received], routes)
+    deliveries = first_receipts(sent, routes.received(sent, routes.of(sent)), routes)
     route = routes.of(deliveries)
 
     latencies = block.ways.latencies(deliveries, route)
     timed, traced = latencies.timed, latencies.timed[latencies.traced]
     low_ns, high_ns = block.ways.latency_range(deliveries.take(timed), route[timed], latencies)
-    low_ns[_may_have_come_earlier(deliveries.take(timed), sent[~is_received], routes)] = 0
     hides_delays = deliveries["hides_delays"] | (routes["is_sealed"] & ~routes["is_stamped"])[route]
     low_ns[(hides_delays & (deliveries["last"] > deliveries["first"]))[timed]] = 0
+    # Near the receiver, it is only inferred which of the lost datagrams' records a symbol has recovered.
+    is_inferred = (routes["has_repair"] & ~routes["is_seen_at_sender"])[route]
+    low_ns = np.maximum(low_ns - (deliveries["resend_ns"] * is_inferred)[timed], 0)
 
     def spread(rows: Column, ns: Column) -> Column:
         column = np.full(len(deliveries), UNKNOWN)
@@ -53,13 +53,3 @@ def list_deliveries(inbox: Inbox, outbox: Outbox) -> None:
         last_hop_retransmission=spread(timed, last_hop["resend_ns"]),
     )
     outbox.send(results.DELIVERIES, inbox.key, rows)
-
-
-def _may_have_come_earlier(deliveries: Column, unanswered: Column, routes: Routes) -> Column:
-    """Return which of them were also sent on a connection that broke, and may have lost only their ACK."""
-    if not len(unanswered):
-        return np.zeros(len(deliveries), bool)
-    starts, ends = merge_spans(*routes.spans(unanswered, routes.of(unanswered)))
-    first, last = routes.spans(deliveries, routes.of(deliveries))
-    place = np.searchsorted(starts, last, side="right") - 1
-    return np.asarray((place >= 0) & (first <= ends[place]))

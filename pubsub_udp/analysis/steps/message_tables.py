@@ -36,6 +36,7 @@ ROUTES: Final = Rows(
     is_seen_at_sender="?",  # by a capture with a sound clock
     is_seen_at_receiver="?",
     has_holes="?",
+    has_repair="?",
     hides_packets="?",
     starts_late="?",
     is_sealed="?",

@@ -14,6 +14,7 @@ from pubsub_udp.analysis.steps.hops import measure_hops
 from pubsub_udp.analysis.steps.intervals import send_interval_latencies
 from pubsub_udp.analysis.steps.message_tables import Outcomes, Part, Role
 from pubsub_udp.analysis.steps.one_way import timed_passages
+from pubsub_udp.analysis.steps.receipts import first_receipts
 from pubsub_udp.analysis.steps.routes import Routes
 from pubsub_udp.analysis.steps.ways import Ways
 from pubsub_udp.capture.columns import Column
@@ -50,21 +51,10 @@ def follow_messages(inbox: Inbox, outbox: Outbox) -> None:
         received = _count_deliveries(inbox.key.owner, deliveries, gaps, arrivals, routes, outbox)
         _time_deliveries(
             inbox,
-            first_receipts(deliveries if received.all() else deliveries[received], routes),
+            first_receipts(deliveries, received, routes),
             block,
             outbox,
         )
-
-
-def first_receipts(received: Column, routes: Routes) -> Column:
-    """Leave out what a subscriber had before. After it reconnects, a broker may send it messages again."""
-    if len(np.unique(routes["subscriber"])) == len(routes["subscriber"]):
-        return received
-    first, last = routes.spans(received, routes.of(received))
-    order = np.lexsort((received["received_ns"], first))
-    received, first, last = received.take(order), first[order], last[order]
-    received["first"][1:] += np.maximum(np.maximum.accumulate(last)[:-1] + 1 - first[1:], 0)
-    return received.take(np.flatnonzero(received["first"] <= received["last"]))
 
 
 def _count_deliveries(
