@@ -27,6 +27,7 @@ MIN_QUEUE_DELAY: Final = 0.002
 MIN_FULL_QUEUE: Final = 0.008  # the changes of a shorter one are no more than jitter
 ROUNDS_TO_ACCEPT_A_LONGER_PATH: Final = 4
 LONG_QUEUE: Final = 0.3  # seconds
+TRIAL_BURST: Final = 3 * MAX_DATAGRAM // 2  # one full datagram, or a small one with its repair
 THIN_WINDOW: Final = 2 * MAX_DATAGRAM  # the least, where even MIN_WINDOW makes a long queue
 
 
@@ -61,7 +62,7 @@ class CongestionWindow:
     @property
     def burst(self) -> int:
         """Return how many bytes may leave at once. While heavy loss is on trial, bursts must cause none."""
-        return MAX_DATAGRAM if self._history.is_on_trial else INITIAL_WINDOW
+        return TRIAL_BURST if self._history.is_on_trial else INITIAL_WINDOW
 
     def on_filled(self, next_number: int) -> None:
         self._filled_before = next_number

@@ -37,7 +37,7 @@ SYMBOL_RESIDUE: Final = 0.005
 MOST_COPIES: Final = 5
 MOST_TIMED: Final = 2  # of them, in datagrams of their own
 MOST_SYMBOLS: Final = 8
-BURST_REPAIRS: Final = 6  # datagrams of copies, sent when an ACK is overdue on a bursty link
+BURST_REPAIRS: Final = 4  # datagrams of copies, sent when an ACK is overdue on a bursty link
 MOST_WAITING: Final = 64
 SHORTEST_SPACING: Final = 0.002
 

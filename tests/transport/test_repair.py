@@ -161,3 +161,8 @@ def test_a_client_that_moves_from_a_short_path_to_a_long_one_gets_repair(size, d
     world.run_for(10)
     latencies, _ = world.readings(1000, 0.05, size, downwards)
     assert p99(latencies) < 0.15
+
+
+def test_repair_goes_on_while_heavy_loss_is_on_trial():
+    latencies, _ = LongLink(replace(SATELLITE, loss=0.14), repair="max").readings(400, 0.1)
+    assert p99(latencies) < 0.45
