@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Final, NamedTuple
 
 from pubsub_udp.capture import pcap, pcapng
-from pubsub_udp.capture.compressed import GZIP_MAGIC, Gunzipped
+from pubsub_udp.capture.compressed import CODECS, Decompressed
 from pubsub_udp.capture.frames import Format
 from pubsub_udp.capture.storage import Source, locate, open_file, without_secrets
 from pubsub_udp.errors import CaptureError
@@ -20,11 +20,9 @@ _OTHER_CAPTURES: Final = {
     b"GMBU": "Network Monitor",
 }
 _ARCHIVES: Final = {
-    GZIP_MAGIC: "gzip",
+    **CODECS,
     b"BZh": "bzip2",
     b"\xfd7zXZ\0": "xz",
-    b"\x28\xb5\x2f\xfd": "zstd",
-    b"\x04\x22\x4d\x18": "lz4",
     b"PK\x03\x04": "zip",
 }
 _NAMES: Final = {**dict.fromkeys(pcap.MAGICS, "pcap"), pcapng.MAGIC: "pcapng", **_OTHER_CAPTURES, **_ARCHIVES}
@@ -39,7 +37,7 @@ class CaptureFile(NamedTuple):
     format_name: str | None = None
     format: Format | None = None
     problem: str | None = None
-    compressed: bool = False  # offsets then count the bytes that it holds
+    codec: str | None = None  # If it is compressed, offsets count the bytes that it holds.
 
 
 def named(path: str, problem: str | None = None) -> CaptureFile:
@@ -47,17 +45,17 @@ def named(path: str, problem: str | None = None) -> CaptureFile:
 
 
 def inspect(path: str) -> CaptureFile:
-    file, gunzipped = named(path), None
+    file, unpacked = named(path), None
     try:
         with open_file(file.location) as stored:
             file = file._replace(size=stored.size)
             file = file._replace(format_name=_format_name(stored))
-            if file.format_name == "gzip":
-                gunzipped = Gunzipped(stored)
-                file = file._replace(format_name=_format_name(gunzipped), compressed=True)
-            return file._replace(format=_reader(str(file.format_name))(gunzipped or stored))
+            if (codec := str(file.format_name)) in CODECS.values():
+                unpacked = Decompressed(stored, codec)
+                file = file._replace(format_name=_format_name(unpacked), codec=codec)
+            return file._replace(format=_reader(str(file.format_name))(unpacked or stored))
     except CaptureError as error:
-        return file._replace(problem=(gunzipped and gunzipped.problem) or str(error))
+        return file._replace(problem=(unpacked and unpacked.problem) or str(error))
 
 
 def _format_name(source: Source) -> str:

@@ -1,7 +1,9 @@
 """What every capture format is read into, and what a format has to provide."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple, Protocol, Self
+
+import numpy as np
 
 from pubsub_udp.capture.columns import Column
 from pubsub_udp.capture.storage import Source
@@ -25,6 +27,21 @@ class Frames(NamedTuple):
     end: Column  # of the captured bytes, which a snap length may have cut short
     time_ns: Column  # or NO_TIME
     link_type: Column  # or NO_LINK_TYPE
+
+
+class Run(NamedTuple):
+    """The columns of Frames for consecutive records that one format reads."""
+
+    start: Column
+    end: Column
+    time_ns: Column
+    link_type: Column
+
+    @classmethod
+    def joined(cls, runs: Sequence["Run"]) -> "Run":
+        if len(runs) == 1:
+            return runs[0]
+        return cls(*map(np.concatenate, zip(np.zeros((4, 0), np.int64), *runs, strict=True)))
 
 
 class DamagedRecord(CaptureError):

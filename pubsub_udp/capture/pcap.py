@@ -1,14 +1,17 @@
-"""The pcap format: one file header, then records that only their lengths hold together."""
+"""The pcap format: a file header, then records that only their lengths hold together.
+
+Files that were joined with `cat` have further file headers between their records.
+"""
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Final
 
 import numpy as np
 
 from pubsub_udp.capture.columns import Column, gather
-from pubsub_udp.capture.frames import CHUNK_SIZE, MAX_FRAME, SECOND_NS, DamagedRecord, Frames
+from pubsub_udp.capture.frames import CHUNK_SIZE, MAX_FRAME, SECOND_NS, DamagedRecord, Frames, Run
 from pubsub_udp.capture.link import LINK_LAYERS, link_name
 from pubsub_udp.capture.storage import Source
 from pubsub_udp.errors import CaptureError
@@ -23,9 +26,18 @@ MAGICS: Final = {
 
 _FILE_HEADER: Final = 24
 _RECORD_HEADER: Final = 16
+_MAX_RECORD: Final = _RECORD_HEADER + MAX_FRAME
 _LINK_TYPE_MASK: Final = 0xFFFF  # the upper bits describe the frame check sequence
 _RESERVED_BITS: Final = 0x0BFF_0000
 _MAJOR_VERSION: Final = 2
+# A magic number alone is also a time in some second after 2055, so the version must follow it.
+_HEADER_STARTS: Final = {
+    magic + struct.pack(byte_order + "HH", _MAJOR_VERSION, minor)
+    for magic, (byte_order, _) in MAGICS.items()
+    for minor in range(5)
+}
+_MAGIC_WORDS: Final = [int.from_bytes(magic) for magic in MAGICS]  # The set is the same in both byte orders.
+_MIN_WINDOW: Final = 1 << 12
 _GUESS_DEPTH: Final = 4  # records that must follow one another for a guess
 _GUESS_SECONDS: Final = 86_400  # and how far apart they may be
 
@@ -35,28 +47,59 @@ class Pcap:
     byte_order: str
     tick_ns: int
     link_type: int
-    first_record: int = _FILE_HEADER
+    first_record: int = field(default=_FILE_HEADER, compare=False)  # It follows the latest file header.
 
     @classmethod
     def open(cls, source: Source) -> "Pcap":
         data, size = source.read(0, _FILE_HEADER)
         if size < _FILE_HEADER:
             raise CaptureError("the file ends inside its pcap header")
-        byte_order, tick_ns = MAGICS[data[:4].tobytes()]
-        version, link_field = struct.unpack_from(byte_order + "4xH14xI", data.data)
+        format = cls.parse(data, 0)
+        if format.link_type not in LINK_LAYERS:
+            raise CaptureError(f"{link_name(format.link_type)} is not supported")
+        return format
+
+    @classmethod
+    def parse(cls, header: Column, offset: int) -> "Pcap":
+        byte_order, tick_ns = MAGICS[header[:4].tobytes()]
+        version, link_field = struct.unpack_from(byte_order + "4xH14xI", header.data)
         if version != _MAJOR_VERSION:
             raise CaptureError(f"pcap version {version} is not supported")
         if link_field & _RESERVED_BITS:
             raise CaptureError("its pcap header is damaged: reserved bits of the link type are set")
-        link_type = link_field & _LINK_TYPE_MASK
-        if link_type not in LINK_LAYERS:
-            raise CaptureError(f"{link_name(link_type)} is not supported")
-        return cls(byte_order, tick_ns, link_type)
+        return cls(byte_order, tick_ns, link_field & _LINK_TYPE_MASK, offset + _FILE_HEADER)
 
     def guess_record(self, source: Source, start: int, end: int) -> "tuple[int, Pcap] | None":
-        longest = _RECORD_HEADER + MAX_FRAME
-        data, size = source.read(start, _GUESS_DEPTH * longest)
-        candidates = np.arange(min(end - start, longest, size - _RECORD_HEADER + 1))
+        """Try this format and then the others, since the range may lie in a file that was appended."""
+        data, size = source.read(start, _GUESS_DEPTH * _MAX_RECORD)
+        others = (replace(self, byte_order=byte_order, tick_ns=1) for byte_order in "<>")
+        for format in dict.fromkeys([self, *others]):
+            if len(found := format._chained_records(data, size, end - start)):
+                return start + int(found[0]), format
+        return None
+
+    def frames(self, source: Source, start: int, end: int) -> Iterator[Frames]:
+        current = self
+        while start < end:
+            span = min(end - start, CHUNK_SIZE)
+            data, size = source.read(start, span + _MAX_RECORD)
+            if not size:
+                return
+            chunk = _Chunk(current, data, size, start)
+            run = chunk.read(min(span, size))
+            current = chunk.format
+            if chunk.position:
+                yield Frames(data, start, start + chunk.position, current, *run)
+            if chunk.damage:
+                raise chunk.damage
+            start += chunk.position
+
+    def advanced(self, before: "Pcap", after: "Pcap") -> "Pcap":
+        return self if after.first_record == before.first_record else after
+
+    def _chained_records(self, data: Column, size: int, limit: int) -> Column:
+        """Return the positions before `limit` from which several plausible records follow one another."""
+        candidates = np.arange(min(limit, _MAX_RECORD, size - _RECORD_HEADER + 1))
         seconds = self._headers(data, candidates)["seconds"].astype(np.int64)
         positions = candidates
         for _ in range(_GUESS_DEPTH):
@@ -72,27 +115,7 @@ class Pcap:
             )
             positions = np.where(at_the_end, positions, positions + _RECORD_HEADER + headers["captured"])
             candidates, positions, seconds = candidates[plausible], positions[plausible], seconds[plausible]
-        return (start + int(candidates[0]), self) if len(candidates) else None
-
-    def frames(self, source: Source, start: int, end: int) -> Iterator[Frames]:
-        while start < end:
-            span = min(end - start, CHUNK_SIZE)
-            data, size = source.read(start, span + _RECORD_HEADER + MAX_FRAME)
-            if not size:
-                return
-            records = self._walk(data, min(span, size))
-            headers = self._headers(data, records)
-            ends = records + _RECORD_HEADER + headers["captured"]
-            damaged = np.flatnonzero((headers["captured"] > MAX_FRAME) | (ends > size))
-            good = int(damaged[0]) if len(damaged) else len(records)
-            if good:
-                yield self._frames(data, start, records[:good], headers[:good], ends[:good])
-            if len(damaged):
-                raise _damage(start + int(records[good]), int(headers["captured"][good]))
-            start += int(ends[-1])
-
-    def advanced(self, before: "Pcap", after: "Pcap") -> "Pcap":
-        return self
+        return candidates
 
     def _headers(self, data: Column, positions: Column) -> Column:
         cell = self.byte_order + "u4"
@@ -136,13 +159,66 @@ class Pcap:
         proved: Column = places[: breaks[0] + 1] if len(breaks) else places
         return proved
 
-    def _frames(self, data: Column, offset: int, records: Column, headers: Column, ends: Column) -> Frames:
+    def records(self, data: Column, limit: int) -> tuple[Column, Column]:
+        """Return the position and header of each record before `limit`, up to the next file header."""
+        positions = self._walk(data, limit)
+        headers = self._headers(data, positions)
+        for row in np.flatnonzero(np.isin(headers["seconds"], _MAGIC_WORDS)):
+            if _is_file_header(data, positions[row]):
+                return positions[:row], headers[:row]
+        return positions, headers
+
+
+class _Chunk:
+    """Follows the records and file headers in a buffer, up to one that is damaged or not all there."""
+
+    def __init__(self, format: Pcap, data: Column, size: int, offset: int) -> None:
+        self._data, self._size, self._offset = data, size, offset
+        self.format = format
+        self.position = 0
+        self.damage: DamagedRecord | None = None
+
+    def read(self, limit: int) -> Run:
+        runs, window = [], limit
+        while self.position < limit and not self.damage:
+            if _is_file_header(self._data, self.position):
+                self._read_file_header()
+                # A search of all the rest after each of many small files would take quadratic time.
+                window = _MIN_WINDOW
+            else:
+                runs.append(self._read_run(min(window, limit - self.position)))
+                window *= 2
+        return Run.joined(runs)
+
+    def _read_file_header(self) -> None:
+        offset = self._offset + self.position
+        if self.position + _FILE_HEADER > self._size:
+            self.damage = DamagedRecord.cut_off(offset)
+            return
+        try:
+            self.format = Pcap.parse(self._data[self.position :], offset)
+            self.position += _FILE_HEADER
+        except CaptureError as error:
+            self.damage = DamagedRecord.at(offset, f"starts another file, but {error}")
+
+    def _read_run(self, window: int) -> Run:
+        records, headers = self.format.records(self._data[self.position :], window)
+        starts = records + (self.position + _RECORD_HEADER)
+        ends = starts + headers["captured"]
+        if len(damaged := np.flatnonzero((headers["captured"] > MAX_FRAME) | (ends > self._size))):
+            good = damaged[0]
+            offset = self._offset + self.position + int(records[good])
+            self.damage = _damage(offset, int(headers["captured"][good]))
+            starts, ends, headers = starts[:good], ends[:good], headers[:good]
+        if len(ends):
+            self.position = int(ends[-1])
         time_ns = headers["seconds"].astype(np.int64) * SECOND_NS
-        time_ns += headers["fraction"].astype(np.int64) * self.tick_ns
-        link_type = np.full(len(records), self.link_type, np.int32)
-        return Frames(
-            data, offset, offset + int(ends[-1]), self, records + _RECORD_HEADER, ends, time_ns, link_type
-        )
+        time_ns += headers["fraction"].astype(np.int64) * self.format.tick_ns
+        return Run(starts, ends, time_ns, np.full(len(starts), self.format.link_type, np.int32))
+
+
+def _is_file_header(data: Column, position: int) -> bool:
+    return data[position : position + 8].tobytes() in _HEADER_STARTS
 
 
 def _damage(offset: int, captured: int) -> DamagedRecord:

@@ -3,12 +3,12 @@
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Final, NamedTuple
+from typing import Final
 
 import numpy as np
 
 from pubsub_udp.capture.columns import Column, gather, integers
-from pubsub_udp.capture.frames import CHUNK_SIZE, MAX_FRAME, NO_LINK_TYPE, NO_TIME, DamagedRecord, Frames
+from pubsub_udp.capture.frames import CHUNK_SIZE, MAX_FRAME, NO_LINK_TYPE, NO_TIME, DamagedRecord, Frames, Run
 from pubsub_udp.capture.interfaces import Interface
 from pubsub_udp.capture.storage import Source
 from pubsub_udp.errors import CaptureError
@@ -32,13 +32,6 @@ _PACKET_DATA: Final = 28  # where the frame starts in its block
 _SIMPLE_PACKET_DATA: Final = 12
 _PREAMBLE: Final = 1 << 16  # where to look for the interfaces that a file starts with
 _GUESS_DEPTH: Final = 3  # blocks that must follow one another for a guess
-
-
-class _Packets(NamedTuple):
-    start: Column
-    end: Column
-    time_ns: Column
-    link_type: Column
 
 
 @dataclass(frozen=True)
@@ -129,14 +122,14 @@ class _Chunk:
         self.damage: DamagedRecord | None = None
         self.needed = 0  # the size of the block at `position`, if the buffer ends inside it
 
-    def read(self, limit: int) -> _Packets:
-        runs = [_Packets(*np.zeros((4, 0), np.int64))]
+    def read(self, limit: int) -> Run:
+        runs = []
         while self.position < limit and not (self.damage or self.needed):
             if self.is_at_description():
                 self.read_description()
             else:
                 runs.append(self._read_run(limit))
-        return _Packets(*map(np.concatenate, zip(*runs, strict=True)))
+        return Run.joined(runs)
 
     def is_at_description(self) -> bool:
         return self._word(self.position, self.format.byte_order) in _MIN_SIZES
@@ -164,7 +157,7 @@ class _Chunk:
         self.position = end
         return True
 
-    def _read_run(self, limit: int) -> _Packets:
+    def _read_run(self, limit: int) -> Run:
         """The packets up to the next description."""
         cell = self.format.byte_order + "u4"
         blocks = self._walk(limit)
@@ -186,7 +179,7 @@ class _Chunk:
             self._refuse(f"claims {end[faulty[0]] - start[faulty[0]]} bytes, more than its block holds")
 
         rows = np.flatnonzero(is_packet & (blocks < self.position))
-        return _Packets(start[rows], end[rows], *self._times_and_link_types(heads.take(rows)))
+        return Run(start[rows], end[rows], *self._times_and_link_types(heads.take(rows)))
 
     def _walk(self, limit: int) -> Column:
         """The only work that Python does for each frame: every block's place depends on the one before."""

@@ -2,15 +2,15 @@
 
 A capture has no sync marker, so the first record of a range can only be guessed, and a payload that is itself
 a capture fools any guess. So ranges are surveyed first: each tells where it started and where the next record
-lies. A range counts only if it starts where the one before it stopped, and with the format (the pcapng
-interfaces) that it stopped with; the others are surveyed again.
+lies. A range counts only if it starts where the one before it stopped, and with the format (the last pcap
+header, or the pcapng interfaces) that it stopped with; the others are surveyed again.
 """
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Final, NamedTuple
 
-from pubsub_udp.capture.compressed import Gunzipped
+from pubsub_udp.capture.compressed import Decompressed
 from pubsub_udp.capture.files import CaptureFile
 from pubsub_udp.capture.fragments import Fragment, LooseEnds, Reassembler
 from pubsub_udp.capture.frames import DamagedRecord, Format, Frames
@@ -56,8 +56,8 @@ Surveyor = Callable[[Sequence[Split]], Sequence[Extent]]
 def read_split(split: Split) -> Iterator[Frames]:
     assert split.aligned
     with open_file(split.file.location, split.file.size) as stored:
-        if split.file.compressed:
-            yield from _read_compressed(split, Gunzipped(stored))
+        if split.file.codec:
+            yield from _read_compressed(split, Decompressed(stored, split.file.codec))
         else:
             yield from _format_of(split).frames(stored, split.start, split.end)
 
@@ -96,7 +96,7 @@ def _format_of(split: Split) -> Format:
     return format
 
 
-def _read_compressed(split: Split, source: Gunzipped) -> Iterator[Frames]:
+def _read_compressed(split: Split, source: Decompressed) -> Iterator[Frames]:
     try:
         yield from _format_of(split).frames(source, split.start, sys.maxsize)
     except DamagedRecord as error:
@@ -153,7 +153,7 @@ class _Chain:
             Split(file, start, min(start + split_size, file.size), aligned=start == first.offset)
             for start in range(first.offset, file.size, split_size)
         ]
-        if file.compressed:
+        if file.codec:
             self._ranges = [Split(file, first.offset, max(file.size, first.offset))]
         self._extents: dict[int, dict[Format, Extent]] = {}  # by the offset and format that they start with
         self._guesses: dict[int, Place | None] = {}  # by the range's end

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Protocol
+from typing import Final, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,8 @@ from pyarrow import fs
 
 from pubsub_udp.capture.columns import SLACK, Column
 from pubsub_udp.errors import CaptureError
+
+_STREAM_BUFFER: Final = 1 << 20
 
 
 class Source(Protocol):
@@ -35,6 +37,10 @@ class StoredFile:
             if self._file.readinto(data[:count]) < count:
                 raise CaptureError("the file shrank while it was being read")
         return data, count
+
+    def stream(self) -> pa.NativeFile:
+        """Return a new stream from the first byte. It is buffered, since each read may be a request."""
+        return pa.BufferedInputStream(self._file.get_stream(0, self.size), _STREAM_BUFFER)
 
 
 def is_url(path: str) -> bool:

@@ -1,7 +1,7 @@
 """What a capture file holds, whoever's traffic it is."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Final
 
@@ -26,16 +26,20 @@ class SplitTotals:
     cut_datagrams: int = 0  # by the snap length
     first_ns: int | None = None
     last_ns: int | None = None
+    starts_untimed: bool = False  # Its first datagram has no timestamp, so the least time is unknown.
+    ends_untimed: bool = False
     by_port: Counter[int] = field(default_factory=Counter)  # the lower of the two: mostly the server's
     cautions: set[str] = field(default_factory=set)
     damage: str | None = None  # why the rest of the file could not be read
 
     def add(self, frames: Frames, datagrams: Datagrams) -> None:
-        if len(datagrams.frame):
-            times = frames.time_ns[datagrams.frame[[0, -1]]].tolist()
-            first_ns, self.last_ns = (None if time_ns == NO_TIME else time_ns for time_ns in times)
+        if len(times := frames.time_ns[datagrams.frame]):
             if not self.udp_datagrams:
-                self.first_ns = first_ns
+                self.starts_untimed = bool(times[0] == NO_TIME)
+            self.ends_untimed = bool(times[-1] == NO_TIME)
+        if len(times := times[times != NO_TIME]):
+            self.first_ns = _extreme(min, [self.first_ns, int(times.min())])
+            self.last_ns = _extreme(max, [self.last_ns, int(times.max())])
         self.frames += len(frames.start)
         self.udp_datagrams += len(datagrams.frame)
         self.udp_payload_bytes += int((datagrams.end - datagrams.start).sum())
@@ -49,6 +53,7 @@ class SplitTotals:
 def file_entry(file: CaptureFile, splits: Sequence[SplitTotals]) -> dict[str, Any]:
     """The file's part of the report, from its splits in file order."""
     with_udp = [split for split in splits if split.udp_datagrams]
+    first_ns, last_ns = [split.first_ns for split in with_udp], [split.last_ns for split in with_udp]
     by_port: Counter[int] = Counter()
     for split in splits:
         by_port.update(split.by_port)
@@ -59,8 +64,13 @@ def file_entry(file: CaptureFile, splits: Sequence[SplitTotals]) -> dict[str, An
         "path": file.path,
         "format": file.format_name,
         **{name: None if file.problem else sum(getattr(split, name) for split in splits) for name in _COUNTS},
-        "first_ns": with_udp[0].first_ns if with_udp else None,
-        "last_ns": with_udp[-1].last_ns if with_udp else None,
+        "first_ns": None if with_udp and with_udp[0].starts_untimed else _extreme(min, first_ns),
+        "last_ns": None if with_udp and with_udp[-1].ends_untimed else _extreme(max, last_ns),
         "busiest_ports": [{"port": port, "udp_datagrams": count} for port, count in busiest],
         "problem": "; ".join(dict.fromkeys(filter(None, problems))) or None,
     }
+
+
+def _extreme(choose: Callable[[list[int]], int], times: list[int | None]) -> int | None:
+    known = [time_ns for time_ns in times if time_ns is not None]
+    return choose(known) if known else None

@@ -32,7 +32,7 @@ def test_all_before_a_cut_is_read(tmp_path, name):
 def test_a_wrong_checksum_is_told(tmp_path):
     packed = gzip.compress(FORMATS["pcap"])
     (tmp_path / "a").write_bytes(packed[:-8] + bytes(4) + packed[-4:])
-    assert entry_of(tmp_path / "a")["problem"].startswith("the gzip stream is damaged (incorrect data check)")
+    assert entry_of(tmp_path / "a")["problem"].startswith("the gzip stream is damaged (CRC check failed 0x0 ")
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_a_wrong_checksum_is_told(tmp_path):
         (gzip.compress(b"some notes", mtime=0), "not a packet capture"),
         (gzip.compress(b"", mtime=0), "the file is empty"),
         (b"\x1f\x8b", "the gzip stream is cut off"),
-        (b"\x1f\x8b" + b"?" * 30, "the gzip stream is damaged (unknown compression method)"),
+        (b"\x1f\x8b" + b"?" * 30, "the gzip stream is damaged (Unknown compression method)"),
     ],
 )
 def test_an_unreadable_one_has_its_cause(tmp_path, content, problem):
