@@ -1,25 +1,35 @@
 """Joins IP fragments, in one pass over a file or in many splits of it, with the same outcome."""
 
 import heapq
-from collections import OrderedDict
-from collections.abc import Iterable
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable
 from typing import Final, NamedTuple
 
 # A datagram's fragments must lie within so many bytes of the file. That bounds the memory for those that
 # wait, and keeps a stray one from joining a later datagram with the same identification.
 REACH: Final = 4 << 20
 
+# A key ends with the number of IP headers around the datagram's own.
 DatagramKey = tuple[int, ...]
 
 
+class Carrier(NamedTuple):
+    """The fragments of a tunnel's packet that held an inner fragment, and where that starts in the packet."""
+
+    fragments: tuple["Fragment", ...]
+    start: int
+
+
 class Fragment(NamedTuple):
-    offset: int  # of its bytes in the file
+    offset: int  # of its bytes in the file, or of those of its carrier's last fragment
     key: DatagramKey
     protocol: int
     place: int  # of its bytes in the datagram
     size: int
     is_last: bool
     content: bytes = b""  # left out where only the outcome matters
+    carrier: Carrier | None = None
+    may_open_tunnel: bool = False  # It is the first fragment of what may be a tunnel's packet.
 
 
 class _Datagram:
@@ -42,26 +52,27 @@ class _Datagram:
 
 
 class Reassembler:
-    """Takes fragments in file order."""
+    """Takes the fragments of each depth of nesting in file order."""
 
     def __init__(self, waiting: Iterable[Fragment] = ()) -> None:
-        self._datagrams: OrderedDict[DatagramKey, _Datagram] = OrderedDict()  # oldest first
+        # Each depth has its own queue, oldest first, because the depths are read one after another.
+        self._by_depth: dict[int, OrderedDict[DatagramKey, _Datagram]] = defaultdict(OrderedDict)
         for fragment in waiting:
             self.add(fragment)
 
     def add(self, fragment: Fragment) -> list[Fragment]:
         """All fragments of the datagram that this one completes, if it does."""
-        while self._datagrams and self._oldest_offset() + REACH < fragment.offset:
-            self._datagrams.popitem(last=False)
-        datagram = self._datagrams.setdefault(fragment.key, _Datagram())
-        return self._datagrams.pop(fragment.key).fragments if datagram.add(fragment) else []
+        datagrams = self._by_depth[fragment.key[-1]]
+        while datagrams and next(iter(datagrams.values())).fragments[0].offset + REACH < fragment.offset:
+            datagrams.popitem(last=False)
+        datagram = datagrams.setdefault(fragment.key, _Datagram())
+        return datagrams.pop(fragment.key).fragments if datagram.add(fragment) else []
 
     def waiting(self, keys: Iterable[DatagramKey] | None = None) -> list[Fragment]:
-        keys = self._datagrams if keys is None else [key for key in keys if key in self._datagrams]
-        return sorted(fragment for key in keys for fragment in self._datagrams[key].fragments)
-
-    def _oldest_offset(self) -> int:
-        return next(iter(self._datagrams.values())).fragments[0].offset
+        if keys is None:
+            keys = [key for datagrams in self._by_depth.values() for key in datagrams]
+        found = (self._by_depth[key[-1]].get(key) for key in keys)
+        return sorted(fragment for datagram in found if datagram for fragment in datagram.fragments)
 
 
 def join(fragments: list[Fragment]) -> tuple[int, bytes]:
@@ -70,6 +81,21 @@ def join(fragments: list[Fragment]) -> tuple[int, bytes]:
     for fragment in fragments:
         content[fragment.place : fragment.place + fragment.size] = fragment.content
     return next(fragment.protocol for fragment in fragments if not fragment.place), bytes(content)
+
+
+def stored_parts(fragment: Fragment) -> list[Fragment]:
+    """Return the outermost fragments that hold this one's bytes, which are the ones that lie in the file."""
+    if fragment.carrier is None:
+        return [fragment]
+    return [part for outer in fragment.carrier.fragments for part in stored_parts(outer)]
+
+
+def with_content(fragment: Fragment, read: Callable[[int, int], bytes]) -> Fragment:
+    """Return the fragment with its bytes. `read` takes an offset in the file and a size."""
+    if fragment.carrier is None:
+        return fragment._replace(content=read(fragment.offset, fragment.size))
+    _, packet = join([with_content(outer, read) for outer in fragment.carrier.fragments])
+    return fragment._replace(content=packet[fragment.carrier.start :][: fragment.size])
 
 
 class LooseEnds:

@@ -1,15 +1,15 @@
-"""IPv4 and IPv6: where a packet's UDP header lies, or what part of a datagram it is."""
+"""IPv4 and IPv6: where a packet's payload lies, or what part of a datagram it is."""
 
 from typing import Final, NamedTuple
 
 import numpy as np
 
+from pubsub_udp.capture import protocols
 from pubsub_udp.capture.columns import Column, gather, integers
+from pubsub_udp.capture.encapsulation import HAS_DECODER
 from pubsub_udp.capture.fragments import Fragment
-from pubsub_udp.capture.frames import Frames
-from pubsub_udp.capture.link import find_ip
+from pubsub_udp.capture.protocols import IP_PROTOCOL, IPV4, IPV6, MALFORMED, TRUNCATED, UDP
 
-UDP: Final = 17
 NO_IP_ID: Final = -1
 
 _IPV4: Final = np.dtype(
@@ -25,9 +25,9 @@ _IPV4_MAPPED: Final = 0xFFFF << 32
 
 _IPV6: Final = np.dtype(
     {
-        "names": ["length", "next_header", "addresses"],
-        "formats": [">u2", "u1", (">u8", 4)],
-        "offsets": [4, 6, 8],
+        "names": ["version_and_class", "length", "next_header", "addresses"],
+        "formats": ["u1", ">u2", "u1", (">u8", 4)],
+        "offsets": [0, 4, 6, 8],
     }
 )
 _IPV6_EXTENSION: Final = np.dtype(
@@ -42,12 +42,14 @@ _IS_EXTENSION: Final = np.isin(
     np.arange(256), [_HOP_BY_HOP, _ROUTING, _FRAGMENT_HEADER, _AUTHENTICATION_HEADER, _DESTINATION_OPTIONS]
 )
 _MAX_EXTENSIONS: Final = 16
+# Only fragments of these IP protocols are joined. The others are counted under their protocol's name.
+_MAY_HOLD_UDP: Final = HAS_DECODER[IP_PROTOCOL:][:256] | (np.arange(256) + IP_PROTOCOL == UDP)
 
 
 class _Parts(NamedTuple):
     """Fragments, as columns."""
 
-    frame: Column
+    row: Column
     identification: Column
     protocol: Column
     place: Column
@@ -57,24 +59,31 @@ class _Parts(NamedTuple):
 
 
 class IpPackets:
-    """The IP headers of frames. Its columns have a row per frame."""
+    """The IP headers at given positions. Its columns have a row per position, also where no IP lies."""
 
-    def __init__(self, frames: Frames) -> None:
-        self._frames = frames
-        ip_start, version = find_ip(frames)
-        self.udp_start = np.zeros(len(ip_start), np.int64)  # 0 without a UDP header
-        self.fragments: list[tuple[int, Fragment]] = []  # each with its row, in file order
+    def __init__(self, data: Column, protocol: Column, start: Column, end: Column) -> None:
+        self._data, self._version, self._start, self._end = data, protocol, start, end
+        self.protocol = protocol.copy()  # of the payload, or why it cannot be read
+        self.payload_start = start.copy()
+        self.fragments: list[tuple[int, Fragment]] = []  # each with its row; offsets count in `data`
 
-        self._ipv4_rows, self._ipv6_rows = np.flatnonzero(version == 4), np.flatnonzero(version == 6)
-        self._ipv4 = gather(frames.data, ip_start[self._ipv4_rows], _IPV4)
-        self._ipv6 = gather(frames.data, ip_start[self._ipv6_rows], _IPV6)
-        self._read_ipv4(ip_start[self._ipv4_rows])
-        self._read_ipv6(ip_start[self._ipv6_rows])
+        self._ipv4_rows, self._ipv6_rows = np.flatnonzero(protocol == IPV4), np.flatnonzero(protocol == IPV6)
+        self._ipv4 = gather(data, start[self._ipv4_rows], _IPV4)
+        self._ipv6 = gather(data, start[self._ipv6_rows], _IPV6)
+        self._read_ipv4(start[self._ipv4_rows])
+        self._read_ipv6(start[self._ipv6_rows])
+        self.protocol[self.payload_start > end] = TRUNCATED
         self.fragments.sort(key=lambda found: found[0])
+
+    def trim(self, end: Column, rows: Column) -> None:
+        """Move `end` back to where these packets end, so that no trailer is taken for a tunnel's payload."""
+        rows = rows[end[rows] == self._end[rows]]  # A datagram that was joined from fragments has no trailer.
+        stated = self._start[rows] + packet_sizes(self._data, self._version[rows], self._start[rows])
+        end[rows] = np.where(stated > self.payload_start[rows], np.minimum(stated, end[rows]), end[rows])
 
     def addresses(self) -> Column:
         """The halves of the source and of the destination, with IPv4 mapped into IPv6."""
-        halves = np.zeros((4, len(self.udp_start)), np.uint64)
+        halves = np.zeros((4, len(self.protocol)), np.uint64)
         halves[1][self._ipv4_rows] = self._ipv4["addresses"][:, 0].astype(np.uint64) | _IPV4_MAPPED
         halves[3][self._ipv4_rows] = self._ipv4["addresses"][:, 1].astype(np.uint64) | _IPV4_MAPPED
         halves[:, self._ipv6_rows] = self._ipv6["addresses"].T
@@ -82,49 +91,70 @@ class IpPackets:
 
     def identifications(self) -> Column:
         """NO_IP_ID for IPv6."""
-        found = np.full(len(self.udp_start), NO_IP_ID, np.int32)
+        found = np.full(len(self.protocol), NO_IP_ID, np.int32)
         found[self._ipv4_rows] = self._ipv4["identification"]
         return found
 
     def _read_ipv4(self, start: Column) -> None:
         rows, heads = self._ipv4_rows, self._ipv4
         header_size = (heads["version_and_size"] & 0x0F) * 4
-        is_udp = (heads["protocol"] == UDP) & (header_size >= _IPV4.itemsize)
-        self.udp_start[rows] = (start + header_size) * is_udp
+        is_sound = (heads["version_and_size"] >> 4 == 4) & (header_size >= _IPV4.itemsize)
+        self._set_payloads(rows, is_sound, heads["protocol"], start + header_size)
 
-        chosen = np.flatnonzero(is_udp & (heads["fragment"] & (_IPV4_MORE | _IPV4_PLACE) != 0))
+        chosen = np.flatnonzero(heads["fragment"] & (_IPV4_MORE | _IPV4_PLACE))
+        chosen = chosen[is_sound[chosen] & _MAY_HOLD_UDP[heads["protocol"][chosen]]]
         heads, start = heads[chosen], start[chosen]
         place, more = (heads["fragment"] & _IPV4_PLACE) * 8, heads["fragment"] & _IPV4_MORE != 0
         span = start + header_size[chosen], start + heads["length"]
         parts = _Parts(rows[chosen], heads["identification"], heads["protocol"], place, more, *span)
-        self._add_fragments(parts, heads["addresses"])
+        self._add_fragments(parts, np.column_stack([heads["addresses"], heads["protocol"]]))
 
     def _read_ipv6(self, start: Column) -> None:
-        rows, heads, data = self._ipv6_rows, self._ipv6, self._frames.data
+        rows, heads, data = self._ipv6_rows, self._ipv6, self._data
         payload = start + _IPV6.itemsize
-        protocol, position = skip_extensions(data, heads["next_header"], payload, self._frames.end[rows])
-        self.udp_start[rows] = position * (protocol == UDP)
+        protocol, position = skip_extensions(data, heads["next_header"], payload, self._end[rows])
+        is_sound = heads["version_and_class"] >> 4 == 6
+        # An extension header that is left over counts as header, so that a cut in it shows.
+        header_end = position + _IS_EXTENSION[protocol] * _IPV6_EXTENSION.itemsize
+        self._set_payloads(rows, is_sound, protocol, header_end)
 
-        chosen = np.flatnonzero((protocol == _FRAGMENT_HEADER) & (position < self._frames.end[rows]))
+        chosen = np.flatnonzero(is_sound & (protocol == _FRAGMENT_HEADER) & (header_end <= self._end[rows]))
         rows, heads = rows[chosen], heads[chosen]
         part = gather(data, position[chosen], _IPV6_EXTENSION)
         place, more = part["fragment"] & _IPV6_PLACE, part["fragment"] & _IPV6_MORE != 0
         start, end = position[chosen] + _IPV6_EXTENSION.itemsize, payload[chosen] + heads["length"]
-        protocol, position = skip_extensions(data, part["next_header"], start, self._frames.end[rows])
-        self.udp_start[rows] = position * (protocol == UDP)
+        protocol, position = skip_extensions(data, part["next_header"], start, self._end[rows])
+        self._set_payloads(rows, is_sound[chosen], protocol, position)
+        # Only the first fragment holds the further extension headers.
+        self._set_payloads(rows[place > 0], True, part["next_header"][place > 0], start[place > 0])
         parts = _Parts(rows, part["identification"], part["next_header"], place, more, start, end)
-        self._add_fragments(parts, heads["addresses"])
+        wanted = (_MAY_HOLD_UDP | _IS_EXTENSION)[part["next_header"]]
+        self._add_fragments(_Parts(*(column[wanted] for column in parts)), heads["addresses"][wanted])
 
-    def _add_fragments(self, parts: _Parts, addresses: Column) -> None:
+    def _set_payloads(self, rows: Column, is_sound: Column | bool, number: Column, start: Column) -> None:
+        self.protocol[rows] = np.where(is_sound, number.astype(np.int64) + IP_PROTOCOL, MALFORMED)
+        self.payload_start[rows] = start
+
+    def _add_fragments(self, parts: _Parts, flows: Column) -> None:
         """What a snap length has cut cannot be joined. Its first part then stands for the datagram."""
-        is_cut = parts.end > self._frames.end[parts.frame]
-        self.udp_start[parts.frame[~is_cut | (parts.place > 0)]] = 0
+        is_cut = parts.end > self._end[parts.row]
         whole = ~is_cut & (parts.start < parts.end)
-        columns = [column[whole].tolist() for column in (addresses, *parts)]
-        for ends, row, identification, protocol, place, more, start, end in zip(*columns, strict=True):
-            offset = self._frames.data_offset + start
-            fragment = Fragment(offset, (identification, *ends), protocol, place, end - start, not more)
+        self.protocol[parts.row[is_cut & (parts.place > 0)]] = protocols.TRUNCATED_FRAGMENT
+        self.protocol[parts.row[~is_cut]] = np.where(whole[~is_cut], protocols.INCOMPLETE_FRAGMENT, MALFORMED)
+        self.payload_start[parts.row[whole]] = parts.start[whole]
+        columns = [column[whole].tolist() for column in (flows, *parts)]
+        for flow, row, identification, protocol, place, more, start, end in zip(*columns, strict=True):
+            fragment = Fragment(start, (identification, *flow), protocol, place, end - start, not more)
             self.fragments.append((row, fragment))
+
+
+def packet_sizes(data: Column, protocol: Column, start: Column) -> Column:
+    """Return the size that each IP header states for its packet, or 0 where no such header lies."""
+    version = data[start] >> 4
+    return np.select(
+        [(protocol == IPV4) & (version == 4), (protocol == IPV6) & (version == 6)],
+        [integers(data, start + 2, ">u2"), integers(data, start + 4, ">u2") + _IPV6.itemsize],
+    )
 
 
 def fixed_header_sizes(high: Column, low: Column) -> Column:

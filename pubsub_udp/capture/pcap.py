@@ -12,7 +12,8 @@ import numpy as np
 
 from pubsub_udp.capture.columns import Column, gather
 from pubsub_udp.capture.frames import CHUNK_SIZE, MAX_FRAME, SECOND_NS, DamagedRecord, Frames, Run
-from pubsub_udp.capture.link import LINK_LAYERS, link_name
+from pubsub_udp.capture.link import LINK_LAYERS
+from pubsub_udp.capture.protocols import link_name
 from pubsub_udp.capture.storage import Source
 from pubsub_udp.errors import CaptureError
 

@@ -3,7 +3,8 @@
 A capture has no sync marker, so the first record of a range can only be guessed, and a payload that is itself
 a capture fools any guess. So ranges are surveyed first: each tells where it started and where the next record
 lies. A range counts only if it starts where the one before it stopped, and with the format (the last pcap
-header, or the pcapng interfaces) that it stopped with; the others are surveyed again.
+header, or the pcapng interfaces) that it stopped with; the others are surveyed again. So is a range in which
+a tunnel's fragmented packet goes on, because that packet may hold an inner fragment.
 """
 
 import sys
@@ -11,10 +12,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Final, NamedTuple
 
 from pubsub_udp.capture.compressed import Decompressed
+from pubsub_udp.capture.dissection import Dissection
 from pubsub_udp.capture.files import CaptureFile
-from pubsub_udp.capture.fragments import Fragment, LooseEnds, Reassembler
+from pubsub_udp.capture.fragments import Fragment, LooseEnds, Reassembler, stored_parts, with_content
 from pubsub_udp.capture.frames import DamagedRecord, Format, Frames
-from pubsub_udp.capture.ip import IpPackets
 from pubsub_udp.capture.network import Datagrams, find_datagrams
 from pubsub_udp.capture.storage import Source, open_file
 from pubsub_udp.errors import CaptureError
@@ -48,6 +49,7 @@ class Extent(NamedTuple):
     stop: Place | None  # the record after its last; None if the file cannot be followed that far
     frames: int = 0
     loose_fragments: tuple[Fragment, ...] = ()
+    waiting: tuple[Fragment, ...] = ()  # the earlier fragments that the survey was given
 
 
 Surveyor = Callable[[Sequence[Split]], Sequence[Extent]]
@@ -63,7 +65,7 @@ def read_split(split: Split) -> Iterator[Frames]:
 
 
 def read_datagrams(split: Split) -> Iterator[tuple[Frames, Datagrams]]:
-    reassembler = Reassembler(_with_contents(split) if split.waiting else ())
+    reassembler = Reassembler(_with_contents(split))
     for frames in read_split(split):
         yield frames, find_datagrams(frames, reassembler)
 
@@ -72,7 +74,7 @@ def survey(split: Split) -> Extent:
     try:
         with open_file(split.file.location, split.file.size) as stored:
             if split.aligned:
-                return _follow(stored, Place(split.start, _format_of(split)), split.end)[0]
+                return _follow(stored, Place(split.start, _format_of(split)), split)[0]
             return _guess_and_follow(stored, split)
     except CaptureError as error:
         raise CaptureError(f"{split.file.path}: {error}") from error
@@ -106,13 +108,17 @@ def _read_compressed(split: Split, source: Decompressed) -> Iterator[Frames]:
 
 
 def _with_contents(split: Split) -> list[Fragment]:
-    first, last = split.waiting[0], split.waiting[-1]
+    if not split.waiting:
+        return []
+    parts = [part for fragment in split.waiting for part in stored_parts(fragment)]
+    first, end = min(part.offset for part in parts), max(part.offset + part.size for part in parts)
     with open_file(split.file.location, split.file.size) as stored:
-        data, _ = stored.read(first.offset, last.offset + last.size - first.offset)
-    return [
-        fragment._replace(content=data[fragment.offset - first.offset :][: fragment.size].tobytes())
-        for fragment in split.waiting
-    ]
+        data, _ = stored.read(first, end - first)
+
+    def read(offset: int, size: int) -> bytes:
+        return data[offset - first :][:size].tobytes()
+
+    return [with_content(fragment, read) for fragment in split.waiting]
 
 
 def _guess_and_follow(source: Source, split: Split) -> Extent:
@@ -122,25 +128,26 @@ def _guess_and_follow(source: Source, split: Split) -> Extent:
         guess = _format_of(split).guess_record(source, offset, split.end)
         if guess is None:
             break
-        extent, reached = _follow(source, Place(*guess), split.end)
+        extent, reached = _follow(source, Place(*guess), split)
         if extent.stop is not None:
             return extent
         offset = reached + 1
     return Extent(None, None)
 
 
-def _follow(source: Source, start: Place, end: int) -> tuple[Extent, int]:
+def _follow(source: Source, start: Place, split: Split) -> tuple[Extent, int]:
     """Also returns the offset that it got to."""
     stop, frame_count, loose = start, 0, LooseEnds(start.offset)
+    reassembler = Reassembler(_with_contents(split))
     try:
-        for frames in start.format.frames(source, start.offset, end):
+        for frames in start.format.frames(source, start.offset, split.end):
             stop = Place(frames.next_offset, frames.next_format)
             frame_count += len(frames.start)
-            for _, fragment in IpPackets(frames).fragments:
+            for fragment in Dissection(frames, reassembler).fragments:
                 loose.add(fragment)
     except DamagedRecord:
-        return Extent(start, None, frame_count, loose.fragments()), stop.offset
-    return Extent(start, stop, frame_count, loose.fragments()), stop.offset
+        return Extent(start, None, frame_count, loose.fragments(), split.waiting), stop.offset
+    return Extent(start, stop, frame_count, loose.fragments(), split.waiting), stop.offset
 
 
 class _Chain:
@@ -185,7 +192,7 @@ class _Chain:
             place = self._after(place)
             if place is None and not wanted:
                 break
-        return wanted
+        return wanted or self._lacking_tunnel_fragments()
 
     def splits(self) -> list[Split]:
         if len(self._ranges) <= 1:
@@ -198,6 +205,19 @@ class _Chain:
             for fragment in extent.loose_fragments:
                 reassembler.add(fragment)
         return splits
+
+    def _lacking_tunnel_fragments(self) -> list[Split]:
+        """Return the splits that were surveyed without the earlier fragments of a tunnel's packet.
+
+        Each round settles one more depth of nesting, because outer fragments never depend on inner ones.
+        """
+        wanted = []
+        for split, (_, extent) in zip(self.splits(), self._joined, strict=True):
+            keys = {part.key for part in split.waiting + extent.loose_fragments if part.may_open_tunnel}
+            waiting = tuple(part for part in split.waiting if part.key in keys)
+            if waiting != extent.waiting:
+                wanted.append(split._replace(waiting=waiting))
+        return wanted
 
     def _after(self, place: Place) -> Place | None:
         """A survey that assumed other interfaces still shows where the next range starts, and how."""

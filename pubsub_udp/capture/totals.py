@@ -1,19 +1,21 @@
 """What a capture file holds, whoever's traffic it is."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 import numpy as np
 
 from pubsub_udp.capture.files import CaptureFile
-from pubsub_udp.capture.frames import NO_TIME, Frames
-from pubsub_udp.capture.link import link_problems
+from pubsub_udp.capture.frames import NO_LINK_TYPE, NO_TIME, Frames
 from pubsub_udp.capture.network import Datagrams
+from pubsub_udp.capture.protocols import LINK_TYPE, link_name, protocol_name
 
 _COUNTS: Final = ("frames", "udp_datagrams", "udp_payload_bytes", "cut_datagrams")
 _PORTS_SHOWN: Final = 5
+
+_Key = TypeVar("_Key", int, str)
 
 
 @dataclass
@@ -29,6 +31,7 @@ class SplitTotals:
     starts_untimed: bool = False  # Its first datagram has no timestamp, so the least time is unknown.
     ends_untimed: bool = False
     by_port: Counter[int] = field(default_factory=Counter)  # the lower of the two: mostly the server's
+    skipped: Counter[int] = field(default_factory=Counter)  # the frames without a datagram, by protocol
     cautions: set[str] = field(default_factory=set)
     damage: str | None = None  # why the rest of the file could not be read
 
@@ -47,7 +50,8 @@ class SplitTotals:
         counts = np.bincount(np.minimum(datagrams.source.port, datagrams.destination.port))
         ports = np.flatnonzero(counts)
         self.by_port.update(dict(zip(ports.tolist(), counts[ports].tolist(), strict=True)))
-        self.cautions.update(link_problems(frames))
+        self.skipped.update(datagrams.skipped)
+        self.cautions.update(_link_problems(datagrams.skipped))
 
 
 def file_entry(file: CaptureFile, splits: Sequence[SplitTotals]) -> dict[str, Any]:
@@ -55,9 +59,12 @@ def file_entry(file: CaptureFile, splits: Sequence[SplitTotals]) -> dict[str, An
     with_udp = [split for split in splits if split.udp_datagrams]
     first_ns, last_ns = [split.first_ns for split in with_udp], [split.last_ns for split in with_udp]
     by_port: Counter[int] = Counter()
+    skipped: Counter[str] = Counter()
     for split in splits:
         by_port.update(split.by_port)
-    busiest = sorted(by_port.items(), key=lambda item: (-item[1], item[0]))[:_PORTS_SHOWN]
+        for protocol, count in split.skipped.items():
+            skipped[protocol_name(protocol)] += count
+    busiest = _largest_first(by_port)[:_PORTS_SHOWN]
     problems = [file.problem, *(split.damage for split in splits)]
     problems += sorted({caution for split in splits for caution in split.cautions})
     return {
@@ -67,8 +74,21 @@ def file_entry(file: CaptureFile, splits: Sequence[SplitTotals]) -> dict[str, An
         "first_ns": None if with_udp and with_udp[0].starts_untimed else _extreme(min, first_ns),
         "last_ns": None if with_udp and with_udp[-1].ends_untimed else _extreme(max, last_ns),
         "busiest_ports": [{"port": port, "udp_datagrams": count} for port, count in busiest],
+        "skipped": [{"what": what, "frames": count} for what, count in _largest_first(+skipped)],
         "problem": "; ".join(dict.fromkeys(filter(None, problems))) or None,
     }
+
+
+def _link_problems(skipped: Iterable[int]) -> Iterator[str]:
+    for link_type in (protocol - LINK_TYPE for protocol in skipped):
+        if link_type == NO_LINK_TYPE:
+            yield "packets of an interface that the file does not describe were passed over"
+        elif link_type >= 0:
+            yield f"{link_name(link_type)} is not supported; its frames were passed over"
+
+
+def _largest_first(counts: Counter[_Key]) -> list[tuple[_Key, int]]:
+    return sorted(counts.items(), key=lambda item: (-item[1], item[0]))
 
 
 def _extreme(choose: Callable[[list[int]], int], times: list[int | None]) -> int | None:

@@ -38,6 +38,14 @@ def entry_of(path, split_size=WHOLE):
     return file_entry(inspect(str(path)), [reader.totals for reader in readers])
 
 
+def skipped_of(path, split_size=WHOLE):
+    """Return the skipped frames by name, after checking that every frame is accounted for."""
+    entry = entry_of(path, split_size)
+    skipped = {each["what"]: each["frames"] for each in entry["skipped"]}
+    assert entry["udp_datagrams"] + sum(skipped.values()) == entry["frames"]
+    return skipped
+
+
 def datagrams_of(path, split_size=WHOLE, rounds=None):
     """All UDP before any damage."""
     found = []

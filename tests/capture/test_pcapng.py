@@ -122,10 +122,10 @@ def test_a_simple_packet_has_no_time_and_its_interfaces_snap_length(write, split
 @pytest.mark.parametrize("split_size", [50, WHOLE])
 def test_frames_that_cannot_be_looked_into_are_named_while_the_rest_are_read(write, split_size):
     strange = [LITTLE.packet(0, udp(b"?"), interface) for interface in (1, 2)]
-    entry = entry_of(write(START, LITTLE.interface(127), *strange, GOOD), split_size)
+    entry = entry_of(write(START, LITTLE.interface(239), *strange, GOOD), split_size)
     assert (entry["frames"], entry["udp_datagrams"]) == (3, 1)
     assert entry["problem"] == (
-        "link type 127 (802.11 with radiotap) is not supported; its frames were passed over; "
+        "link type 239 (NFLOG) is not supported; its frames were passed over; "
         "packets of an interface that the file does not describe were passed over"
     )
 

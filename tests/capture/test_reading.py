@@ -145,7 +145,7 @@ def test_an_absurd_length_is_refused(tmp_path):
         (b"", "the file is empty"),
         (b"some text, not a capture at all", "not a packet capture"),
         (pcap_bytes([])[:10], "ends inside its pcap header"),
-        (pcap_bytes([], link_type=127), "link type 127 (802.11 with radiotap) is not supported"),
+        (pcap_bytes([], link_type=239), "link type 239 (NFLOG) is not supported"),
         (b"BZh91AY&SY", "the bzip2 format is not supported; unpack it first"),
         (b"snoop\0\0\0" + bytes(30), "the snoop format is not supported"),
     ],

@@ -8,17 +8,20 @@ from pubsub_udp.analysis.output.figures import Report, capture_span, total
 from pubsub_udp.analysis.output.findings.examples import file_name
 from pubsub_udp.analysis.output.findings.finding import Finding, Level
 from pubsub_udp.analysis.output.wording import broker_name, duration, listed, share
+from pubsub_udp.capture.protocols import REASSEMBLED_FRAGMENT, protocol_name
 from pubsub_udp.text import counted, printable
 
 _FILES_NAMED: Final = 3
 _PORTS_NAMED: Final = 3
 _BROKERS_NAMED: Final = 3
+_SKIPPED_NAMED: Final = 5
 
 
 def limit_findings(report: Report) -> Iterator[Finding]:
     yield from _no_traffic(report)
     yield from _file_problems(report)
     yield from _sealed(report)
+    yield from _skipped(report)
     yield from _snap_length(report)
     yield from _missed(report)
     yield from _clocks(report)
@@ -69,6 +72,25 @@ def _sealed(report: Report) -> Iterator[Finding]:
                 "Names are encrypted, so clients appear by connection, and topics as #NUMBER@CONNECTION.",
                 "Without compact packets, all messages of a batch count as old as its first.",
             ],
+        )
+
+
+def _skipped(report: Report) -> Iterator[Finding]:
+    """Name the frames that gave no datagram. Reassembled fragments are left out, since they were read."""
+    counts: Counter[str] = Counter()
+    for file in report["files"]:
+        counts.update({each["what"]: each["frames"] for each in file["skipped"] or ()})
+    del counts[protocol_name(REASSEMBLED_FRAGMENT)]
+    if skipped := counts.total():
+        ranked = counts.most_common()
+        kinds = [f"{what} ({frames:,})" for what, frames in ranked[:_SKIPPED_NAMED]]
+        if others := ranked[_SKIPPED_NAMED:]:
+            kinds.append(f"{counted(len(others), 'other kind')} ({sum(frames for _, frames in others):,})")
+        frames = counted(total(report["files"], "frames"), "frame")
+        yield Finding(
+            Level.LIMIT,
+            f"The analysis skipped {skipped:,} of {frames}, in which it could read no UDP datagram.",
+            [f"By kind: {listed(kinds)}.", "Any pubsub-udp traffic in them is missing from the figures."],
         )
 
 
