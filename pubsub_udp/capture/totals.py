@@ -1,19 +1,21 @@
 """What a capture file holds, whoever's traffic it is."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Final
+from typing import Any, Final, TypeVar
 
 import numpy as np
 
 from pubsub_udp.capture.files import CaptureFile
-from pubsub_udp.capture.frames import NO_TIME, Frames
-from pubsub_udp.capture.link import link_problems
+from pubsub_udp.capture.frames import NO_LINK_TYPE, NO_TIME, Frames
 from pubsub_udp.capture.network import Datagrams
+from pubsub_udp.capture.protocols import LINK_TYPE, link_name, protocol_name
 
 _COUNTS: Final = ("frames", "udp_datagrams", "udp_payload_bytes", "cut_datagrams")
 _PORTS_SHOWN: Final = 5
+
+_Key = TypeVar("_Key", int, str)
 
 
 @dataclass
@@ -26,16 +28,21 @@ class SplitTotals:
     cut_datagrams: int = 0  # by the snap length
     first_ns: int | None = None
     last_ns: int | None = None
+    starts_untimed: bool = False  # Its first datagram has no timestamp, so the least time is unknown.
+    ends_untimed: bool = False
     by_port: Counter[int] = field(default_factory=Counter)  # the lower of the two: mostly the server's
+    skipped: Counter[int] = field(default_factory=Counter)  # the frames without a datagram, by protocol
     cautions: set[str] = field(default_factory=set)
     damage: str | None = None  # why the rest of the file could not be read
 
     def add(self, frames: Frames, datagrams: Datagrams) -> None:
-        if len(datagrams.frame):
-            times = frames.time_ns[datagrams.frame[[0, -1]]].tolist()
-            first_ns, self.last_ns = (None if time_ns == NO_TIME else time_ns for time_ns in times)
+        if len(times := frames.time_ns[datagrams.frame]):
             if not self.udp_datagrams:
-                self.first_ns = first_ns
+                self.starts_untimed = bool(times[0] == NO_TIME)
+            self.ends_untimed = bool(times[-1] == NO_TIME)
+        if len(times := times[times != NO_TIME]):
+            self.first_ns = _extreme(min, [self.first_ns, int(times.min())])
+            self.last_ns = _extreme(max, [self.last_ns, int(times.max())])
         self.frames += len(frames.start)
         self.udp_datagrams += len(datagrams.frame)
         self.udp_payload_bytes += int((datagrams.end - datagrams.start).sum())
@@ -43,24 +50,47 @@ class SplitTotals:
         counts = np.bincount(np.minimum(datagrams.source.port, datagrams.destination.port))
         ports = np.flatnonzero(counts)
         self.by_port.update(dict(zip(ports.tolist(), counts[ports].tolist(), strict=True)))
-        self.cautions.update(link_problems(frames))
+        self.skipped.update(datagrams.skipped)
+        self.cautions.update(_link_problems(datagrams.skipped))
 
 
 def file_entry(file: CaptureFile, splits: Sequence[SplitTotals]) -> dict[str, Any]:
     """The file's part of the report, from its splits in file order."""
     with_udp = [split for split in splits if split.udp_datagrams]
+    first_ns, last_ns = [split.first_ns for split in with_udp], [split.last_ns for split in with_udp]
     by_port: Counter[int] = Counter()
+    skipped: Counter[str] = Counter()
     for split in splits:
         by_port.update(split.by_port)
-    busiest = sorted(by_port.items(), key=lambda item: (-item[1], item[0]))[:_PORTS_SHOWN]
+        for protocol, count in split.skipped.items():
+            skipped[protocol_name(protocol)] += count
+    busiest = _largest_first(by_port)[:_PORTS_SHOWN]
     problems = [file.problem, *(split.damage for split in splits)]
     problems += sorted({caution for split in splits for caution in split.cautions})
     return {
         "path": file.path,
         "format": file.format_name,
         **{name: None if file.problem else sum(getattr(split, name) for split in splits) for name in _COUNTS},
-        "first_ns": with_udp[0].first_ns if with_udp else None,
-        "last_ns": with_udp[-1].last_ns if with_udp else None,
+        "first_ns": None if with_udp and with_udp[0].starts_untimed else _extreme(min, first_ns),
+        "last_ns": None if with_udp and with_udp[-1].ends_untimed else _extreme(max, last_ns),
         "busiest_ports": [{"port": port, "udp_datagrams": count} for port, count in busiest],
+        "skipped": [{"what": what, "frames": count} for what, count in _largest_first(+skipped)],
         "problem": "; ".join(dict.fromkeys(filter(None, problems))) or None,
     }
+
+
+def _link_problems(skipped: Iterable[int]) -> Iterator[str]:
+    for link_type in (protocol - LINK_TYPE for protocol in skipped):
+        if link_type == NO_LINK_TYPE:
+            yield "packets of an interface that the file does not describe were passed over"
+        elif link_type >= 0:
+            yield f"{link_name(link_type)} is not supported; its frames were passed over"
+
+
+def _largest_first(counts: Counter[_Key]) -> list[tuple[_Key, int]]:
+    return sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+
+
+def _extreme(choose: Callable[[list[int]], int], times: list[int | None]) -> int | None:
+    known = [time_ns for time_ns in times if time_ns is not None]
+    return choose(known) if known else None
