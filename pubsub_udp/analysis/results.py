@@ -66,6 +66,7 @@ _MESSAGES: Final = [
 _FILE: Final = [
     *_all(_TEXT, "path", "format"),
     *_all(_INTEGER, "frames", "udp_datagrams", "udp_payload_bytes", "cut_datagrams", "first_ns", "last_ns"),
+    *_all(_INTEGER, "earliest_ns", "latest_ns"),
     ("busiest_ports", pa.list_(pa.struct(_all(_INTEGER, "port", "udp_datagrams")))),
     ("skipped", pa.list_(pa.struct([("what", _TEXT), ("frames", _INTEGER)]))),
     ("problem", _TEXT),

@@ -28,8 +28,8 @@ class SplitTotals:
     cut_datagrams: int = 0  # by the snap length
     first_ns: int | None = None
     last_ns: int | None = None
-    starts_untimed: bool = False  # Its first datagram has no timestamp, so the least time is unknown.
-    ends_untimed: bool = False
+    earliest_ns: int | None = None  # These two differ from those above if records are out of order.
+    latest_ns: int | None = None
     by_port: Counter[int] = field(default_factory=Counter)  # the lower of the two: mostly the server's
     skipped: Counter[int] = field(default_factory=Counter)  # the frames without a datagram, by protocol
     cautions: set[str] = field(default_factory=set)
@@ -37,12 +37,12 @@ class SplitTotals:
 
     def add(self, frames: Frames, datagrams: Datagrams) -> None:
         if len(times := frames.time_ns[datagrams.frame]):
+            first_ns, self.last_ns = (None if each == NO_TIME else each for each in times[[0, -1]].tolist())
             if not self.udp_datagrams:
-                self.starts_untimed = bool(times[0] == NO_TIME)
-            self.ends_untimed = bool(times[-1] == NO_TIME)
+                self.first_ns = first_ns
         if len(times := times[times != NO_TIME]):
-            self.first_ns = _extreme(min, [self.first_ns, int(times.min())])
-            self.last_ns = _extreme(max, [self.last_ns, int(times.max())])
+            self.earliest_ns = _extreme(min, [self.earliest_ns, int(times.min())])
+            self.latest_ns = _extreme(max, [self.latest_ns, int(times.max())])
         self.frames += len(frames.start)
         self.udp_datagrams += len(datagrams.frame)
         self.udp_payload_bytes += int((datagrams.end - datagrams.start).sum())
@@ -57,7 +57,6 @@ class SplitTotals:
 def file_entry(file: CaptureFile, splits: Sequence[SplitTotals]) -> dict[str, Any]:
     """The file's part of the report, from its splits in file order."""
     with_udp = [split for split in splits if split.udp_datagrams]
-    first_ns, last_ns = [split.first_ns for split in with_udp], [split.last_ns for split in with_udp]
     by_port: Counter[int] = Counter()
     skipped: Counter[str] = Counter()
     for split in splits:
@@ -71,8 +70,10 @@ def file_entry(file: CaptureFile, splits: Sequence[SplitTotals]) -> dict[str, An
         "path": file.path,
         "format": file.format_name,
         **{name: None if file.problem else sum(getattr(split, name) for split in splits) for name in _COUNTS},
-        "first_ns": None if with_udp and with_udp[0].starts_untimed else _extreme(min, first_ns),
-        "last_ns": None if with_udp and with_udp[-1].ends_untimed else _extreme(max, last_ns),
+        "first_ns": with_udp[0].first_ns if with_udp else None,
+        "last_ns": with_udp[-1].last_ns if with_udp else None,
+        "earliest_ns": _extreme(min, [split.earliest_ns for split in with_udp]),
+        "latest_ns": _extreme(max, [split.latest_ns for split in with_udp]),
         "busiest_ports": [{"port": port, "udp_datagrams": count} for port, count in busiest],
         "skipped": [{"what": what, "frames": count} for what, count in _largest_first(+skipped)],
         "problem": "; ".join(dict.fromkeys(filter(None, problems))) or None,

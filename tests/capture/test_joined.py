@@ -58,4 +58,4 @@ def test_a_time_that_equals_the_magic_number_is_no_header(tmp_path):
 def test_files_joined_out_of_order_have_their_least_and_greatest_time(tmp_path, split_size):
     (tmp_path / "a").write_bytes(part([5, 6]) + part([1, 2]) + part([3, 4]))
     entry = entry_of(tmp_path / "a", split_size)
-    assert (entry["first_ns"], entry["last_ns"]) == (EPOCH_NS + 1000, EPOCH_NS + 6000)
+    assert (entry["earliest_ns"], entry["latest_ns"]) == (EPOCH_NS + 1000, EPOCH_NS + 6000)

@@ -11,9 +11,8 @@ PUBLIC = Path(__file__).parents[3] / "shared" / "captures" / "public"
 EXPECTED = json.loads((PUBLIC / "expected.json").read_text()) if PUBLIC.is_dir() else []
 FIGURES = ("format", "frames", "udp_datagrams", "udp_payload_bytes", "first_ns", "last_ns")
 
-# `expected.json` has only the outermost UDP, in file order, and no radiotap. These figures are tshark's too.
+# `expected.json` has only the outermost UDP, and no radiotap. These figures are tshark's too.
 AMENDMENTS = {
-    "many_interfaces.pcapng": {"first_ns": 1439753725701568000},
     "tunnel_vxlan.pcap": {"udp_datagrams": 0, "udp_payload_bytes": 0, "first_ns": None, "last_ns": None},
     "unsupported_80211_radiotap.pcap": {"supported": True},
 }

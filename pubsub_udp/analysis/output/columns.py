@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
-from pubsub_udp.analysis.output.figures import Row, judged, mean_parts_ms, member
+from pubsub_udp.analysis.output.figures import Row, file_span, judged, mean_parts_ms, member
 from pubsub_udp.analysis.output.wording import UNKNOWN, Timeline, bit_rate, count, number, share
 from pubsub_udp.analysis.results import HOP_PARTS, LATENCY_PARTS
 
@@ -39,8 +39,8 @@ def _user(link: Row) -> str:
 
 
 def _seconds(file: Row) -> str:
-    first_ns, last_ns = file["first_ns"], file["last_ns"]
-    return UNKNOWN if first_ns is None or last_ns is None else f"{(last_ns - first_ns) / 1e9:,.3f}"
+    span = file_span(file)
+    return f"{(span.end_ns - span.start_ns) / 1e9:,.3f}" if span else UNKNOWN
 
 
 PART_MEANINGS: Final = {

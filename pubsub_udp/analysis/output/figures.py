@@ -17,11 +17,16 @@ class Span(NamedTuple):
     end_ns: int
 
 
-def capture_span(report: Report) -> Span | None:
-    timed = [file for file in report["files"] if None not in (file["first_ns"], file["last_ns"])]
-    if not timed:
+def file_span(file: Row) -> Span | None:
+    if None in (file["first_ns"], file["last_ns"]):
         return None
-    return Span(min(file["first_ns"] for file in timed), max(file["last_ns"] for file in timed))
+    # A document from the first release has only the first and the last time.
+    return Span(file["earliest_ns"] or file["first_ns"], file["latest_ns"] or file["last_ns"])
+
+
+def capture_span(report: Report) -> Span | None:
+    spans = [span for span in map(file_span, report["files"]) if span]
+    return Span(min(span.start_ns for span in spans), max(span.end_ns for span in spans)) if spans else None
 
 
 def total(rows: Iterable[Row], name: str) -> int:
