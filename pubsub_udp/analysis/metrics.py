@@ -9,12 +9,12 @@ from functools import partial
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, functions
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.parcels import PARCELS, unpack
 from pubsub_udp.analysis.shipping import ship_code
 from pubsub_udp.analysis.shuffle import run_rounds
+from pubsub_udp.analysis.spark_types import from_arrow_schema
 from pubsub_udp.analysis.steps.evidence import evidence_of
 from pubsub_udp.analysis.steps.pipeline import ALL_ROUNDS, CLOCK_ROUNDS, LINK_ROUNDS, Rounds
 from pubsub_udp.analysis.timeline import Interval, Span, plan_timeline

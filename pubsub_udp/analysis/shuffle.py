@@ -3,10 +3,10 @@
 from functools import partial
 
 from pyspark.sql import DataFrame
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from pubsub_udp.analysis.parcels import ADDRESS, PARCELS, run_steps
 from pubsub_udp.analysis.results import RESULTS
+from pubsub_udp.analysis.spark_types import from_arrow_schema
 from pubsub_udp.analysis.steps.pipeline import ALL_ROUNDS, Rounds
 from pubsub_udp.analysis.timeline import Timeline
 
