@@ -1,5 +1,6 @@
 """Loss, round trips and latency from packet captures, on Spark. See docs/analysis.md."""
 
+from pubsub_udp.analysis.data_source import register
 from pubsub_udp.analysis.metrics import align_clocks, clocks, hops, intervals, links, publishers, topics
 from pubsub_udp.analysis.output.folder import write_folder
 from pubsub_udp.analysis.report import analyze
@@ -14,6 +15,7 @@ __all__ = [
     "links",
     "publishers",
     "read_packets",
+    "register",
     "topics",
     "write_folder",
 ]

@@ -2,11 +2,13 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Final
 
 from py4j.protocol import Py4JError
 from pyspark.sql import SparkSession
+
+from pubsub_udp.analysis.deployment import is_connect
 
 OnProgress = Callable[[str, float], None]
 
@@ -18,6 +20,15 @@ def watched(spark: SparkSession, stage: str, on_progress: OnProgress | None) -> 
     if on_progress is None:
         yield
         return
+    on_progress(stage, 0.0)
+    # Spark Connect has no status tracker, so there a stage reports only its start and its end.
+    with nullcontext() if is_connect(spark) else _polled(spark, stage, on_progress):
+        yield
+    on_progress(stage, 1.0)
+
+
+@contextmanager
+def _polled(spark: SparkSession, stage: str, on_progress: OnProgress) -> Iterator[None]:
     finished = threading.Event()
 
     def watch() -> None:
@@ -27,7 +38,6 @@ def watched(spark: SparkSession, stage: str, on_progress: OnProgress | None) -> 
                 done = max(done, _part_done(spark))
                 on_progress(stage, done)
 
-    on_progress(stage, 0.0)
     thread = threading.Thread(target=watch, daemon=True)
     thread.start()
     try:
@@ -35,7 +45,6 @@ def watched(spark: SparkSession, stage: str, on_progress: OnProgress | None) -> 
     finally:
         finished.set()
         thread.join()
-    on_progress(stage, 1.0)
 
 
 def _part_done(spark: SparkSession) -> float:

@@ -14,12 +14,13 @@ from typing import Final
 
 from py4j.protocol import Py4JError
 from pyspark import SparkConf, SparkContext
-from pyspark.errors import PySparkException
-from pyspark.java_gateway import launch_gateway
+from pyspark.errors import PySparkException, PySparkRuntimeError
 from pyspark.sql import SparkSession
 
+from pubsub_udp.analysis.child_output import children_write_to
 from pubsub_udp.analysis.class_archive import archive_option
-from pubsub_udp.analysis.shipping import is_local
+from pubsub_udp.analysis.connect import connect_session
+from pubsub_udp.analysis.deployment import is_local
 from pubsub_udp.errors import CaptureError
 
 _SMALL_INPUT: Final = 32 << 20
@@ -59,6 +60,10 @@ def spark_session(master: str | None, conf: Mapping[str, str], input_size: int) 
         if running := _running_session():
             yield running
             return
+        if master and master.startswith("sc://"):
+            with connect_session(master, conf) as remote:
+                yield remote
+            return
         spark = _start(_settings(master, conf, input_size))
         try:
             yield spark
@@ -66,8 +71,9 @@ def spark_session(master: str | None, conf: Mapping[str, str], input_size: int) 
             _stop(spark)
     except (Py4JError, PySparkException) as error:
         # Some messages only introduce the Java stack trace that holds the cause.
-        trace = getattr(error, "_stackTrace", "") if str(error).endswith(":") else ""
-        raise CaptureError(f"Spark failed: {_cause(trace or str(error))}") from error
+        # That is in py4j's exception, which PySpark was handling when it raised its own.
+        detailed = error.__context__ if str(error).endswith(":") else None
+        raise CaptureError(f"Spark failed: {_cause(str(detailed or error))}") from error
     finally:
         logging.root.removeFilter(_is_not_from_py4j)
 
@@ -125,21 +131,18 @@ def _sized_for(input_size: int, cores: int) -> dict[str, str]:
 
 def _start(settings: Mapping[str, str]) -> SparkSession:
     conf = SparkConf(loadDefaults=False).setAll(list(settings.items()))
-    gateway = SparkContext._gateway
-    if gateway is None:
-        if settings.get(_JAVA_OPTIONS) == _LOCALLY[_JAVA_OPTIONS]:
-            conf.set(_JAVA_OPTIONS, f"{settings[_JAVA_OPTIONS]} {archive_option()}")
-        # Java keeps this file as its standard output and error, so its logs never mix with our data.
-        with tempfile.TemporaryFile() as log:
-            try:
-                gateway = launch_gateway(conf, {"stdout": log, "stderr": log})  # type: ignore[no-untyped-call]
-            except (PySparkException, OSError) as error:
-                log.seek(0)
-                output = log.read().decode(errors="replace")
-                raise CaptureError(f"Spark did not start: {_cause(output or str(error))}") from error
+    if settings.get(_JAVA_OPTIONS) == _LOCALLY[_JAVA_OPTIONS]:
+        conf.set(_JAVA_OPTIONS, f"{settings[_JAVA_OPTIONS]} {archive_option()}")
     on_interrupt = signal.getsignal(signal.SIGINT)
-    with _workers_python(settings):
-        context = SparkContext(conf=conf, gateway=gateway)
+    # Java keeps this file as its standard output and error, so its logs never mix with our data.
+    with tempfile.TemporaryFile() as log:
+        try:
+            with _workers_python(settings), children_write_to(log):
+                context = SparkContext(conf=conf)
+        except (PySparkRuntimeError, OSError) as error:
+            log.seek(0)
+            output = log.read().decode(errors="replace")
+            raise CaptureError(f"Spark did not start: {_cause(output or str(error))}") from error
     if signal.getsignal(signal.SIGINT) is not on_interrupt:
         # Spark's own handler would outlive the session, and stopping cancels the jobs anyway.
         signal.signal(signal.SIGINT, on_interrupt)

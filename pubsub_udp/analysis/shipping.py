@@ -6,16 +6,24 @@ import tempfile
 import zipfile
 from functools import cache
 from pathlib import Path
+from typing import Final
+from weakref import WeakSet
 
 import construct
 from pyspark.sql import SparkSession
 
+from pubsub_udp.analysis.deployment import is_connect, is_local
 
-def is_local(master: str) -> bool:
-    return master.partition("[")[0] == "local"
+# Spark Connect cannot list a session's artifacts, so this remembers the sessions that have the code.
+_shipped_to: Final[WeakSet[SparkSession]] = WeakSet()
 
 
 def ship_code(spark: SparkSession) -> None:
+    if is_connect(spark):
+        if spark not in _shipped_to:
+            spark.addArtifacts(str(_archive()), pyfile=True)
+            _shipped_to.add(spark)
+        return
     context = spark.sparkContext
     if is_local(str(context.master)):
         return

@@ -9,17 +9,18 @@ from typing import Final
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from pubsub_udp.analysis.decoding.reader import SplitReader
 from pubsub_udp.analysis.decoding.schema import PACKETS
+from pubsub_udp.analysis.deployment import default_parallelism
 from pubsub_udp.analysis.shipping import ship_code
+from pubsub_udp.analysis.spark_types import from_arrow_schema
 from pubsub_udp.capture.files import CaptureFile
 from pubsub_udp.capture.inputs import find_captures
 from pubsub_udp.capture.splits import Extent, Split, plan_splits, survey
 from pubsub_udp.errors import CaptureError, InvalidArgument
 
-_MIN_SPLIT: Final = 32 << 20
+MIN_SPLIT: Final = 32 << 20
 _MAX_SPLIT: Final = 256 << 20
 _TASKS_PER_CORE: Final = 4
 _EXTENTS: Final = pa.schema([("split", pa.int64()), ("extent", pa.binary())])
@@ -38,15 +39,21 @@ def read_packets(
 
     Warns of each file that cannot be read, and raises CaptureError if none can.
     """
+    splits = split_files(spark, readable_files(paths), split_size)
+    return map_splits(spark, splits, lambda _, split: packet_batches(split, ports), PACKETS)
+
+
+def packet_batches(split: Split, ports: Sequence[int]) -> Iterator[pa.RecordBatch]:
+    return (batch.cast(PACKETS) for batch in SplitReader(split, ports))
+
+
+def readable_files(paths: Paths) -> list[CaptureFile]:
+    """Return the files that can be read, and warn of the others. Raise CaptureError if none can."""
     files = inspect_files(paths)
     require_readable(files)
     for problem in _problems(files):
-        warnings.warn(problem, stacklevel=2)
-
-    def decode(_: int, split: Split) -> Iterator[pa.RecordBatch]:
-        return (batch.cast(PACKETS) for batch in SplitReader(split, ports))
-
-    return map_splits(spark, split_files(spark, files, split_size), decode, PACKETS)
+        warnings.warn(problem, stacklevel=3)
+    return [file for file in files if not file.problem]
 
 
 def inspect_files(paths: Paths) -> list[CaptureFile]:
@@ -64,11 +71,26 @@ def require_readable(files: Sequence[CaptureFile]) -> None:
 
 def split_files(spark: SparkSession, files: Sequence[CaptureFile], split_size: int | None) -> list[Split]:
     if split_size is None:
-        fair_share = sum(file.size for file in files) // _task_count(spark) + 1
-        split_size = min(max(fair_share, _MIN_SPLIT), _MAX_SPLIT)
-    elif split_size < 1:
-        raise InvalidArgument(f"the split size must be at least 1 byte, not {split_size}")
+        split_size = default_split_size(files, default_parallelism(spark))
+    check_split_size(split_size)
     return plan_splits(files, split_size, partial(_survey_on_executors, spark))
+
+
+def default_split_size(files: Sequence[CaptureFile], parallelism: int) -> int:
+    fair_share = sum(file.size for file in files) // (parallelism * _TASKS_PER_CORE) + 1
+    return min(max(fair_share, MIN_SPLIT), _MAX_SPLIT)
+
+
+def check_split_size(split_size: int) -> None:
+    if split_size < 1:
+        raise InvalidArgument(f"the split size must be at least 1 byte, not {split_size}")
+
+
+def share_out(splits: Sequence[Split], parallelism: int) -> list[range]:
+    """Return the positions of each task's splits. Tiny splits share a task, since starting one costs more."""
+    full_splits = sum(split.end - split.start for split in splits) // MIN_SPLIT
+    tasks = max(1, min(len(splits), max(full_splits + 1, parallelism)))
+    return [range(task * len(splits) // tasks, (task + 1) * len(splits) // tasks) for task in range(tasks)]
 
 
 def map_splits(
@@ -85,18 +107,12 @@ def map_splits(
             for position in batch["id"].to_pylist():
                 yield from read(position, splits[position])
 
-    # Tiny splits share a task, since starting one costs more than reading them.
-    full_splits = sum(split.end - split.start for split in splits) // _MIN_SPLIT
-    tasks = max(1, min(len(splits), max(full_splits + 1, spark.sparkContext.defaultParallelism)))
+    tasks = len(share_out(splits, default_parallelism(spark)))
     return spark.range(0, len(splits), 1, tasks).mapInArrow(task, from_arrow_schema(schema))
 
 
 def _problems(files: Sequence[CaptureFile]) -> list[str]:
     return [f"{file.path}: {file.problem}" for file in files if file.problem]
-
-
-def _task_count(spark: SparkSession) -> int:
-    return spark.sparkContext.defaultParallelism * _TASKS_PER_CORE
 
 
 def _survey_on_executors(spark: SparkSession, splits: Sequence[Split]) -> list[Extent]:

@@ -67,7 +67,7 @@ def analyze(
       pubsub-udp analyze run.pcap --since 60 --until 90 --interval 1 --out report
     """
     check_order(since, until)
-    require_analysis(REPORT_MODULES if out is not None else ())
+    require_analysis(REPORT_MODULES if out is not None else (), options["master"])
     from pubsub_udp import analysis
     from pubsub_udp.cli.analyze_progress import showing_progress
 

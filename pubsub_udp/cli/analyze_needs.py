@@ -18,12 +18,14 @@ _MIN_JAVA: Final = 17
 _JAVA_FOR_SPARK: Final = {"4.0": (17, 21), "4.1": (17, 21), "4.2": (17, 21, 25), "4.3": (17, 21, 25)}
 
 
-def require_analysis(further_modules: Sequence[str] = ()) -> None:
+def require_analysis(further_modules: Sequence[str] = (), master: str | None = None) -> None:
     """Raises CaptureError, saying what to install, unless Spark can run."""
     if missing := [name for name in (*_MODULES, *further_modules) if importlib.util.find_spec(name) is None]:
         raise CaptureError(
             f"the analysis needs {', '.join(missing)}: run `pip install 'pubsub-udp[analysis]'`"
         )
+    if master and master.startswith("sc://"):
+        return  # Java runs on the Spark Connect server.
     home = os.environ.get("JAVA_HOME")  # Spark prefers it to the PATH
     java = shutil.which("java", path=os.path.join(home, "bin") if home else None)
     if home and java is None:

@@ -1,11 +1,12 @@
 """Shows on standard error how far a long analysis is."""
 
+import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Final
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Final, TextIO
 
 import click
 from rich.console import Console
@@ -20,24 +21,33 @@ LONGEST_PAUSE: Final = 60.0
 
 def showing_progress() -> AbstractContextManager[OnProgress]:
     """Gives a function to call, from any thread, with a stage's name and the part of it that is done."""
-    console = Console(stderr=True)
-    return _bar(console) if sys.stderr.isatty() and console.is_interactive else _lines()
+    return _bar() if sys.stderr.isatty() and Console(stderr=True).is_interactive else _lines()
 
 
 @contextmanager
-def _bar(console: Console) -> Iterator[OnProgress]:
+def _bar() -> Iterator[OnProgress]:
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
-    with Progress(
-        *columns,
-        TimeElapsedColumn(),
-        console=console,
-        transient=True,
-        refresh_per_second=4,
-        redirect_stdout=False,
-    ) as progress:
+    with (
+        _terminal() as terminal,
+        Progress(
+            *columns,
+            TimeElapsedColumn(),
+            console=Console(file=terminal),
+            transient=True,
+            refresh_per_second=4,
+            redirect_stdout=False,
+        ) as progress,
+    ):
         task = progress.add_task(FIRST_STAGE, total=None)
         # A task that reaches its total has its clock stopped for good, and more stages may follow.
         yield lambda stage, done: progress.update(task, description=stage, total=1, completed=min(done, 0.99))
+
+
+def _terminal() -> AbstractContextManager[TextIO]:
+    """Give the bar a descriptor of its own, because descriptor 2 points to Java's log while Spark starts."""
+    if sys.stderr is not sys.__stderr__:
+        return nullcontext(sys.stderr)
+    return open(os.dup(2), "w", encoding=sys.stderr.encoding)
 
 
 @contextmanager

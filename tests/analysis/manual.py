@@ -14,4 +14,4 @@ def blocks(language, name="analysis.md"):
     return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
 
 
-REPORT_EXAMPLE, SESSION_EXAMPLE, JOB_EXAMPLE = blocks("py")
+REPORT_EXAMPLE, SESSION_EXAMPLE, SOURCE_EXAMPLE, STREAM_EXAMPLE, JOB_EXAMPLE = blocks("py")

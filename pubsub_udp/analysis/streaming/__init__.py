@@ -1,0 +1,1 @@
+"""Reads a folder of growing and rotating captures as a Spark stream."""
