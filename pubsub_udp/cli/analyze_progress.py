@@ -45,9 +45,10 @@ def _bar() -> Iterator[OnProgress]:
 
 def _terminal() -> AbstractContextManager[TextIO]:
     """Give the bar a descriptor of its own, because descriptor 2 points to Java's log while Spark starts."""
-    if sys.stderr is not sys.__stderr__:
-        return nullcontext(sys.stderr)
-    return open(os.dup(2), "w", encoding=sys.stderr.encoding)
+    encoding = sys.stderr.encoding
+    return (
+        open(os.dup(2), "w", encoding=encoding) if sys.stderr is sys.__stderr__ else nullcontext(sys.stderr)
+    )
 
 
 @contextmanager
