@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
-from pyarrow import compute
 
 from pubsub_udp.analysis.decoding.reader import SplitReader
 from pubsub_udp.analysis.decoding.schema import PACKETS
@@ -24,10 +23,9 @@ class FrameRange(NamedTuple):
         """Raise CaptureError if frames are missing, so that Spark does not commit the micro-batch."""
         split = self._current_split()
         reader = SplitReader(split, ports)
-        frame = compute.field("frame")
         for batch in reader:
-            table = pa.Table.from_batches([batch.cast(PACKETS)])
-            yield from table.filter((frame >= self.first) & (frame <= self.last)).to_batches()
+            frame = batch["frame"].to_numpy()
+            yield batch.filter((frame >= self.first) & (frame <= self.last)).cast(PACKETS)
         if split.first_frame + reader.totals.frames <= self.last:
             raise CaptureError(f"{split.file.path}: {reader.totals.damage or 'the file shrank'}")
         self._current_split()  # A ring buffer may have overwritten the file during the read.
