@@ -25,10 +25,12 @@ def connect_session(url: str, conf: Mapping[str, str]) -> Iterator[SparkSession]
     variables = set(os.environ)
     try:
         try:
-            spark = SparkSession.builder.remote(url).config(map=dict(conf)).create()
+            spark = SparkSession.builder.remote(url).create()
         except ImportError as error:
             raise CaptureError(f"Spark Connect lacks a package: {_INSTALL} ({error})") from error
         try:
+            for key, value in conf.items():
+                spark.conf.set(key, value)  # The builder would only warn of a setting that it cannot make.
             yield spark
         finally:
             spark.stop()

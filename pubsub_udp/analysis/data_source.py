@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import ClassVar, Final
+from typing import Any, ClassVar, Final
 
 import pyarrow as pa
 from pyspark.sql import SparkSession
@@ -12,7 +12,7 @@ from pyspark.sql.types import StructType
 
 from pubsub_udp.analysis.decoding.schema import PACKETS
 from pubsub_udp.analysis.deployment import default_parallelism
-from pubsub_udp.analysis.shipping import ship_code
+from pubsub_udp.analysis.shipping import reduce_with_code, ship_code
 from pubsub_udp.analysis.source import default_split_size, packet_batches, readable_files, share_out
 from pubsub_udp.analysis.source_options import Registration, SourceOptions
 from pubsub_udp.analysis.spark_types import from_arrow_schema
@@ -36,6 +36,9 @@ def register(spark: SparkSession) -> None:
 
 class PacketSource(DataSource):
     registration: ClassVar[Registration]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduce_with_code(type(self), self.options)
 
     @classmethod
     def name(cls) -> str:

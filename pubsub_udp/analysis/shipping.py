@@ -1,12 +1,15 @@
 """Sends our code to a cluster's executors, which then need only numpy and pyarrow."""
 
 import atexit
+import operator
 import shutil
+import site
 import tempfile
 import zipfile
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Final
+from typing import Any, Final
 from weakref import WeakSet
 
 import construct
@@ -30,6 +33,28 @@ def ship_code(spark: SparkSession) -> None:
     archive = _archive()
     if not any(name.endswith(archive.name) for name in context.listFiles):
         context.addPyFile(str(archive))
+
+
+def reduce_with_code(function: Callable[..., object], *arguments: object) -> tuple[Any, ...]:
+    """Return a value for `__reduce__` that first puts the shipped archive on the path, if we run from it.
+
+    Spark starts the process that plans a stream without the session's Python files. It runs on the same
+    machine as the process that pickles the data source, so it can use that one's copy.
+    """
+    root = Path(__file__).parents[2]
+    if not root.is_file():
+        return function, arguments
+    return operator.getitem, ([_Call(site.addsitedir, str(root)), _Call(function, *arguments)], 1)
+
+
+class _Call:
+    """Unpickling this calls the function, and gives its result."""
+
+    def __init__(self, function: Callable[..., object], *arguments: object) -> None:
+        self._reduced = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._reduced
 
 
 @cache

@@ -30,7 +30,11 @@ spark = SparkSession.builder.remote(url).getOrCreate()
 analysis.register(spark)
 links = analysis.links(spark.read.format("pubsub_udp").load(capture)).toArrow().to_pylist()
 count = analysis.read_packets(spark, capture).count()
-print(json.dumps({"report": report, "progress": progress[-1], "links": links, "count": count}))
+stream = spark.readStream.format("pubsub_udp").load(capture).writeStream.format("memory").queryName("streamed")
+query = stream.trigger(availableNow=True).start()
+query.awaitTermination()
+counts = [count, spark.table("streamed").count()]
+print(json.dumps({"report": report, "progress": progress[-1], "links": links, "counts": counts}))
 """
 
 
@@ -81,7 +85,7 @@ def test_spark_connect_gives_the_same_results(server, tmp_path):
     found, report = json.loads(client.stdout), report_of(capture)
     assert (found["report"], found["progress"]) == (report, ["analysing", 1])
     assert sorted(map(json.dumps, found["links"])) == sorted(map(json.dumps, report["links"]))
-    assert found["count"] == len(packets_of(capture))
+    assert found["counts"] == [len(packets_of(capture))] * 2
 
 
 def test_a_wrong_address_fails_at_once():

@@ -9,6 +9,7 @@ from pubsub_udp.analysis.results import SCHEMAS
 from pubsub_udp.analysis.source_options import Registration, SourceOptions
 from pubsub_udp.analysis.spark_types import from_arrow_schema
 from pubsub_udp.errors import CaptureError, InvalidArgument
+from tests.analysis.manual import SOURCE_EXAMPLE
 from tests.analysis.simulated import run
 from tests.analysis.without_spark import packets_of
 from tests.capture.building import write_pcap
@@ -36,7 +37,10 @@ def test_the_format_reads_relative_folders_and_globs_in_parallel(spark, frames, 
     (tmp_path / "captures").mkdir()
     write_pcap(tmp_path / "captures" / "a.pcap", frames)
     write_pcap(tmp_path / "b.pcap", frames[:50])
-    analysis.register(spark)
+    shown = []
+    monkeypatch.setattr(type(spark.range(0)), "show", lambda table: shown.append(table.columns))
+    exec(SOURCE_EXAMPLE, {"spark": spark, "analysis": analysis})  # It registers the format.
+    assert shown == [["file", "count"]]
     packets = spark.read.format("pubsub_udp").option("split_size", 5000).load(["captures/", "*.pcap"])
 
     rows = packets.selectExpr("*", "spark_partition_id() AS task").toArrow().to_pylist()

@@ -9,16 +9,8 @@ import pytest
 from pubsub_udp import analysis
 from pubsub_udp.analysis.decoding.schema import PACKETS
 from pubsub_udp.analysis.results import SCHEMAS, SECTIONS
-from tests.analysis.manual import (
-    REPORT_EXAMPLE,
-    ROOT,
-    SESSION_EXAMPLE,
-    SOURCE_EXAMPLE,
-    STREAM_EXAMPLE,
-    blocks,
-    page,
-)
-from tests.analysis.without_spark import packets_of, report_of
+from tests.analysis.manual import REPORT_EXAMPLE, ROOT, SESSION_EXAMPLE, blocks, page
+from tests.analysis.without_spark import report_of
 
 MANUAL = page("analysis.md")
 
@@ -64,18 +56,3 @@ def test_the_example_for_a_session_gives_tables_with_the_documents_columns(spark
     monkeypatch.setattr(type(spark.range(0)), "show", lambda table: shown.append(table.columns))
     exec(SESSION_EXAMPLE, {"spark": spark})
     assert shown == [*(section.schema.names for section in SECTIONS), ["file", "frame"]]
-
-
-def test_the_examples_of_the_data_source_read_a_folder(spark, folder, capsys):
-    (folder / "captures").mkdir()
-    (folder / "captures" / "a.pcap").symlink_to(ROOT / "pcaps" / "lossy.pcap")
-    count, names = len(packets_of("a.pcap")), {"spark": spark, "analysis": analysis}
-    exec(SOURCE_EXAMPLE, names)
-    assert re.search(rf"captures/a.pcap\| *{count}\|", capsys.readouterr().out)
-    # Java has its own working directory.
-    exec(re.sub(r'"(checkpoint|packets)"', rf'"{folder}/\1"', STREAM_EXAMPLE), names)
-    try:
-        names["query"].processAllAvailable()
-    finally:
-        names["query"].stop()
-    assert spark.read.parquet(f"{folder}/packets").count() == count

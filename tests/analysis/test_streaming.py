@@ -1,13 +1,16 @@
 import gzip
 import json
+import re
 import struct
 
 import pytest
+from pyarrow import parquet
 
 from pubsub_udp import analysis
 from pubsub_udp.analysis.source_options import Registration, SourceOptions
 from pubsub_udp.analysis.streaming.reader import PacketStreamReader
 from pubsub_udp.errors import CaptureError
+from tests.analysis.manual import STREAM_EXAMPLE
 from tests.analysis.simulated import run
 from tests.analysis.without_spark import packets_of
 from tests.capture.building import pcap_bytes, pcapng_bytes
@@ -192,18 +195,18 @@ def test_an_offset_is_small_and_forgets_deleted_files(folder, frames):
     assert len(json.dumps(query.latest())) < 100
 
 
-def test_spark_resumes_from_its_checkpoint(spark, folder, frames, packets_in, tmp_path):
-    analysis.register(spark)
-    first, second, rows = pcap_bytes(frames[:80]), pcap_bytes(frames[80:]), []
-    writer = spark.readStream.format("pubsub_udp").load(str(folder)).writeStream
-    writer = writer.option("checkpointLocation", str(tmp_path / "checkpoint"))
-    writer = writer.foreachBatch(lambda batch, _: rows.extend(batch.toArrow().to_pylist()))
+def test_the_manuals_stream_resumes_from_its_checkpoint(spark, folder, frames, packets_in, monkeypatch):
+    monkeypatch.chdir(folder.parent)
+    # Java has its own working directory.
+    example = re.sub(r'"(checkpoint|packets)"', rf'"{folder.parent}/\1"', STREAM_EXAMPLE)
+    first, second, names = pcap_bytes(frames[:80]), pcap_bytes(frames[80:]), {"analysis": analysis}
     for files in ({"a": first[: len(first) // 2]}, {"a": first, "a1": second}):
         for name, content in files.items():
             (folder / name).write_bytes(content)
-        query = writer.start()
+        exec(example, {"spark": spark}, names)
         try:
-            query.processAllAvailable()
+            names["query"].processAllAvailable()
         finally:
-            query.stop()
+            names["query"].stop()
+    rows = parquet.read_table(folder.parent / "packets").to_pylist()
     assert contents(rows) == packets_in(first, second)
