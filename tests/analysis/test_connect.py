@@ -30,8 +30,8 @@ spark = SparkSession.builder.remote(url).getOrCreate()
 analysis.register(spark)
 links = analysis.links(spark.read.format("pubsub_udp").load(capture)).toArrow().to_pylist()
 count = analysis.read_packets(spark, capture).count()
-stream = spark.readStream.format("pubsub_udp").load(capture).writeStream.format("memory").queryName("streamed")
-query = stream.trigger(availableNow=True).start()
+stream = spark.readStream.format("pubsub_udp").load(capture).writeStream
+query = stream.format("memory").queryName("streamed").trigger(availableNow=True).start()
 query.awaitTermination()
 counts = [count, spark.table("streamed").count()]
 print(json.dumps({"report": report, "progress": progress[-1], "links": links, "counts": counts}))
