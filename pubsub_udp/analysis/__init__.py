@@ -1,5 +1,6 @@
 """Loss, round trips and latency from packet captures, on Spark. See docs/analysis.md."""
 
+from pubsub_udp.analysis.data_source import register
 from pubsub_udp.analysis.metrics import (
     align_clocks,
     clocks,
@@ -24,6 +25,7 @@ __all__ = [
     "messages",
     "publishers",
     "read_packets",
+    "register",
     "topics",
     "write_folder",
 ]

@@ -12,13 +12,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, functions
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.grouping import NEVER
 from pubsub_udp.analysis.parcels import PARCELS, unpack
 from pubsub_udp.analysis.shipping import ship_code
 from pubsub_udp.analysis.shuffle import run_round, run_rounds
+from pubsub_udp.analysis.spark_types import from_arrow_schema
 from pubsub_udp.analysis.steps.evidence import evidence_of
 from pubsub_udp.analysis.steps.pipeline import DELIVERY_ROUNDS, LINK_ROUNDS, TOTAL_ROUNDS
 from pubsub_udp.analysis.timeline import Interval, Span, Timeline, check_times, plan_timeline
