@@ -12,9 +12,8 @@ if TYPE_CHECKING:
     from pubsub_udp.broker.links import Links
 
 MAX_REASON: Final = 200  # bytes
-SOONER_THAN_SILENCE: Final = (
-    KEEPALIVES_OF_SILENCE - 1.1
-)  # keep-alives; a caller gives up after exactly one less
+# This is in keep-alives. A caller gives up one keep-alive sooner than a listener.
+SOONER_THAN_SILENCE: Final = KEEPALIVES_OF_SILENCE - 1.1
 
 
 class Link:
@@ -29,9 +28,12 @@ class Link:
         self._links = links
 
     def has_died(self, now: float) -> bool:
-        """For a link that has ended: sooner than silence ends one, so its port was closed or is another's."""
+        """For a link that has ended: sooner than silence ends one, so its port was closed or is another's.
+
+        The peer's silence counts, and so does ours to it: a peer that has given us up goes on without us.
+        """
         connection = self.connection
-        is_early = now - connection.last_heard < SOONER_THAN_SILENCE * connection.keepalive
+        is_early = now - connection.worked_both_ways_at < SOONER_THAN_SILENCE * connection.keepalive
         return is_early and not connection.closing
 
     @property

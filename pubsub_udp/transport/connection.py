@@ -134,6 +134,11 @@ class Connection:
         return self.closing and not lingering and self.outbound.is_acked(Kind.CLOSE, CONTROL_CHANNEL)
 
     @property
+    def worked_both_ways_at(self) -> float:
+        """Return the last time at which we heard the peer, and had no sign that it does not hear us."""
+        return min(self.last_heard, self.recovery.unanswered_since(UNREPORTED_LIMITS[self.terms.is_metered]))
+
+    @property
     def batch_size(self) -> int:
         """The largest record worth making: it fills a few runs, and does not hog a slow path."""
         size = self.path_size.size

@@ -50,6 +50,7 @@ class Recovery:
         self._ledger = Ledger()
         self._losses = LossDetector(self._ledger, rtt)
         self._pacer = Pacer(now)
+        self._asking_since = NEVER  # when the first datagram left that wants an ACK and has had none
         self._unanswered_probes = 0
         self._earlier_probes = range(0)  # the numbers from the first unanswered probe up to the latest
         self._probe_allowance = 0
@@ -76,6 +77,13 @@ class Recovery:
         self._ledger.add(flight)
         self._pacer.spend(flight.size)
         self.last_sent_at = flight.sent_at
+        if self._asking_since == NEVER:
+            self._asking_since = flight.sent_at
+
+    def unanswered_since(self, unreported_limit: int) -> float:
+        """Return since when the peer has owed an ACK. It owes one for ACKs only beyond its limit."""
+        place, acks = unreported_limit + 1, self._acks_sent
+        return min(self._asking_since, acks[place][1] if place < len(acks) else NEVER)
 
     def on_ack_sent(self, now: float) -> None:
         """Give the next number to a datagram that wants no ACK."""
@@ -121,6 +129,7 @@ class Recovery:
             if self._was_an_outage(acked, self.lost - lost_before):
                 self.window.on_outage(self.next_number)
             self._unanswered_probes = 0
+            self._asking_since = now if self._ledger.datagrams_in_flight else NEVER
         return sent_at
 
     def _measure_loss(self, ack: Ack) -> None:

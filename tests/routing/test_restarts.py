@@ -97,3 +97,23 @@ def test_a_long_backlog_is_sent_in_turns_so_that_links_are_served_meanwhile():
     overlay.run_for(3)
     assert reader.payloads == numbered(count)
     assert SENT_PER_TURN in totals
+
+
+@pytest.mark.parametrize("publishers_broker", ["a", "b"])
+def test_a_broker_that_dies_after_it_has_stopped_hearing_its_peer_leaves_a_gap(publishers_broker):
+    """The peer still heard it, and finds its port closed, but has not had all that it confirmed."""
+    overlay, other = line("ab", stores=True), "ab".replace(publishers_broker, "")
+    reader, publisher = overlay.client("s", other).subscribe("t"), overlay.client("p", publishers_broker)
+    overlay.client("busy", other).subscribe("other")
+    publish_steadily(overlay, publisher, "other", numbered(52), 0.1)
+    overlay.run_for(3)
+    overlay.link(other, publishers_broker).cut = True
+    overlay.run_until(lambda: other not in overlay.status(publishers_broker)["network"]["brokers"], within=5)
+    publisher.publish("t", [b"confirmed without the peer"])
+    overlay.run_for(0.25)
+    overlay.kill_broker(publishers_broker, closes_port=True)
+    overlay.link(other, publishers_broker).cut = False
+    overlay.run_for(10)
+    overlay.start_broker(publishers_broker)
+    overlay.run_for(10)
+    assert publisher.is_flushed and (reader.messages or ("broker cut off", None) in reasons(reader))
