@@ -1,6 +1,7 @@
 """What the capture and the ACKs say of each number in one block of one link."""
 
 from functools import cached_property, reduce
+from itertools import permutations
 
 import numpy as np
 
@@ -58,6 +59,9 @@ class NumberBlock:
         self._view, self._frame = np.zeros((2, self.size), np.int64)
         for of_view in sorted(groups(sightings, "view"), key=lambda rows: int(rows["view"][0])):
             self._add_view(of_view)
+        self.first_ns = reduce(np.minimum, self.passed_ns.values(), self.time_ns.copy())  # in the first view
+        for earlier_ns, later_ns in permutations(self.passed_ns.values(), 2):
+            self._time_missed(earlier_ns, later_ns)
         first_seen = int(self.seen.argmax())
         shows_any = self.seen[first_seen] and first_seen < BLOCK
         self.lowest = first_seen if shows_any else int(self.acked.min(initial=BLOCK - 1)) + 1
@@ -123,6 +127,19 @@ class NumberBlock:
         marked = np.zeros(self.size, bool)
         marked[sightings["number"][sightings["marks"] & mark != 0]] = True
         return marked
+
+    def _time_missed(self, earlier_ns: Column, later_ns: Column) -> None:
+        """Time the datagrams that one of two capture points has missed, by their neighbours."""
+        both = np.flatnonzero((earlier_ns != NEVER) & (later_ns != NEVER))
+        if not len(both) or np.median(crossings_ns := later_ns[both] - earlier_ns[both]) <= 0:
+            return
+        is_missed = ((earlier_ns == NEVER) != (later_ns == NEVER)) & self.arrived
+        missed = both[0] + np.flatnonzero(is_missed[both[0] : both[-1]])
+        seen_ns = np.minimum(earlier_ns[missed], later_ns[missed])
+        crossing_ns = np.interp(missed, both, crossings_ns).astype(np.int64)
+        left_ns = seen_ns - crossing_ns * (earlier_ns[missed] == NEVER)
+        self.first_ns[missed] = np.minimum(self.first_ns[missed], left_ns)
+        self.time_ns[missed] = np.maximum(self.time_ns[missed], left_ns + crossing_ns)
 
     def _add_view(self, sightings: Column) -> None:
         """Only a view's first copy of a number counts. Further ones tell nothing that ACKs don't."""

@@ -42,7 +42,10 @@ class Records:
         self._segments = self._cut()
         self.complete, completed_ns = self._completion()
         last_piece = self._first_piece.copy()
-        completing = np.flatnonzero(self._arrived_ns == completed_ns[self.of_piece])
+        is_last = (self._arrived_ns == completed_ns[self.of_piece]) & (self._fate != link_tables.NOT_ARRIVED)
+        # Of several that seem to arrive at once, the first that was sent counts, in whatever order they come.
+        first_number = least(len(last_piece), self.of_piece[is_last], pieces["number"][is_last])
+        completing = np.flatnonzero(is_last & (pieces["number"] == first_number[self.of_piece]))
         last_piece[self.of_piece[completing]] = completing
         # A record waits for all before it on its channel.
         completed_ns = np.where(self.complete, completed_ns, ALWAYS)

@@ -7,7 +7,6 @@ includes the offset between those clocks, which `path_delays.py` finds for the w
 Without stamps, the delay covers only the way between the capture points. The rest is estimated later.
 """
 
-from functools import reduce
 from typing import Final
 
 import numpy as np
@@ -36,10 +35,9 @@ class Transit:
         stamped = np.flatnonzero(block.stamps != link_tables.NO_STAMP)
         arrived_ns = least(block.size, block.acked, block.acks["arrived_ns"])
         self._is_stamped = bool(len(stamped) or (arrived_ns != NEVER).any())
-        first_ns = reduce(np.minimum, block.passed_ns.values(), block.time_ns)
-        self.crossing_ns = block.time_ns - first_ns  # from the first capture point to the last
+        self.crossing_ns = block.time_ns - block.first_ns  # from the first capture point to the last
         if not self._is_stamped:
-            self.left_ns, self.delay_ns = first_ns, self.crossing_ns
+            self.left_ns, self.delay_ns = block.first_ns, self.crossing_ns
         elif len(stamped):
             upstream_ns = unwrapped(block.time_ns[stamped] - block.stamps[stamped] * TICK_NS)
             self.left_ns = block.time_ns - self._interpolated(stamped, upstream_ns)
