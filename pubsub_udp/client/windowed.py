@@ -132,9 +132,10 @@ class WindowedClient(ClientNode):
                 problem = f"refuses us: {refusal_text(refusal.code)}"
             return f"the ring's member at {format_address(silent.addresses[0])} {problem}"
         refusal = self.legs.first.dialer.last_refusal
-        return (
-            super().why_silent() if refusal is None else str(explain_close(Close(refusal.code), self._name))
-        )
+        if refusal is None:
+            return super().why_silent()
+        lookups = (each.reason for each in self.brokers.lookup_problems)
+        return "; ".join([str(explain_close(Close(refusal.code), self._name)), *lookups])
 
     def _silent_member(self) -> Leg | None:
         """Returns the leg to a member of the ring that is out of reach while another is connected."""
