@@ -200,6 +200,9 @@ PLANTED = [
     (queue_without_reserving, "assertion in take_job", lambda plan: plan.has_stores),
 ]
 
+# The search for these starts at a seed that has caught them, because the seeds before it take a minute.
+FIRST_SEEDS = {store_a_peers_messages_without_room: 580}
+
 NEEDED_MISHAPS = {
     believe_the_wall_clock: {restart_with_another_date},
     leave_the_ring_when_full: {fill_disks},
@@ -211,6 +214,7 @@ NEEDED_MISHAPS = {
 def test_a_planted_bug_is_caught_by_its_checker(plant, promise, suits, monkeypatch):
     plant(monkeypatch)
     with pytest.raises(BrokenPromise, match=promise):
-        for trial in map(Trial, range(2000)):
+        first = FIRST_SEEDS.get(plant, 0)
+        for trial in map(Trial, [*range(first, 2000), *range(first)]):
             if suits(trial.plan) and NEEDED_MISHAPS.get(plant, set()) <= set(trial.mishap_kinds):
                 trial.run()
