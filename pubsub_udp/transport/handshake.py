@@ -85,10 +85,12 @@ class Handshake:
     def next_attempt(self, now: float) -> Attempt:
         rounds, turn = divmod(self._tries, len(self._paths))
         size, wait = MIN_DATAGRAM_LIMIT, self._first_wait * (1 << min(rounds, 12))
-        if self._rts.cookie != NO_COOKIE and not self._backoff.is_metered:
+        if self._rts.cookie != NO_COOKIE and self._backoff.is_metered:
+            wait = self._first_wait  # the broker has just answered, and its cookie will not last
+        elif self._rts.cookie != NO_COOKIE:
             size = min(SIZES[self._tries], self._rts.datagram_limit)
             wait = min(wait, EAGER_WAIT)  # every size must have its turn before the cookie expires
-        elif self._rts.cookie == NO_COOKIE and not self._needs_padding and (rounds + 1) % PADDED_EVERY:
+        elif not self._needs_padding and (rounds + 1) % PADDED_EVERY:
             size = SHORTEST_RTS
         self._number += 1
         self._tries += 1

@@ -122,6 +122,22 @@ def test_one_large_message_starts_only_one_search_on_a_small_path():
     assert max(len(each.data) for each in world.sent) < 100
 
 
+def test_a_metered_client_does_not_back_off_from_a_broker_that_has_just_answered():
+    world, lost = metered(sealed=False), []
+    world.partition("far", "broker")
+    world.run_for(300)
+
+    def is_one_of_four_acceptances(sent):
+        if is_lost := has(sent, Kind.CTS) and len(sent.data) >= 512 and len(lost) < 4:
+            lost.append(sent.time)
+        return is_lost
+
+    world.intercept = is_one_of_four_acceptances
+    world.partition("far", "broker", cut=False)
+    world.run_until(lambda: world.far.node.is_connected)
+    assert len(lost) == 4 and world.now - lost[0] < 4.5
+
+
 def test_a_caller_retries_slowly_if_the_broker_that_it_calls_is_metered():
     world = Overlay([], faults=CLEAN)
     world.links = [("edge", "hub")]
