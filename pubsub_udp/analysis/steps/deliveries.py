@@ -20,7 +20,8 @@ def list_deliveries(inbox: Inbox, outbox: Outbox) -> None:
 
     latencies = block.ways.latencies(deliveries, route)
     timed, traced = latencies.timed, latencies.timed[latencies.traced]
-    low_ns, high_ns = block.ways.latency_range(deliveries.take(timed), route[timed], latencies)
+    last_hop = deliveries.take(timed)
+    low_ns, high_ns = block.ways.latency_range(last_hop, route[timed], latencies)
     hides_delays = deliveries["hides_delays"] | (routes["is_sealed"] & ~routes["is_stamped"])[route]
     low_ns[(hides_delays & (deliveries["last"] > deliveries["first"]))[timed]] = 0
     # Near the receiver, it is only inferred which of the lost datagrams' records a symbol has recovered.
@@ -33,7 +34,6 @@ def list_deliveries(inbox: Inbox, outbox: Outbox) -> None:
         return column
 
     parts = {part: spread(traced, ns) for part, ns in latencies.parts.items()}
-    last_hop = deliveries.take(timed)
     rows = results.DELIVERIES.of(
         len(deliveries),
         stream=inbox.key.owner,

@@ -24,8 +24,9 @@ def first_receipts(sent: Column, is_received: Column, routes: Routes) -> Column:
     received = answered.copy()
     received["first"][1:] += np.maximum(np.maximum.accumulate(last)[:-1] + 1 - first[1:], 0)
     if not is_received.all():
-        _widen_range(received, first, last, sent[~is_received], routes)
-        _date_back(received, first, sent[~is_received], answered, routes)
+        unanswered = sent[~is_received]
+        _widen_range(received, first, last, unanswered, routes)
+        _date_back(received, first, unanswered, answered, routes)
     return received.take(np.flatnonzero(received["first"] <= received["last"]))
 
 
