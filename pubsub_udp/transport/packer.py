@@ -1,6 +1,6 @@
 """Fills datagrams in the long form. Small packets share one; a large record goes as a run of fragments."""
 
-from typing import Final
+from typing import Final, cast
 
 from pubsub_udp.transport.ledger import Cargo, Flight
 from pubsub_udp.transport.node import Path, Transmit
@@ -156,7 +156,7 @@ class Packer:
             self._age_us(record.born),
             start,
             len(record.body),
-            record.body[start:end],
+            cast(bytes, memoryview(record.body)[start:end]),  # `encode_run` only reads it, so no copy
         )
         data = encode_run(
             self._connection, self._recovery.next_number, fragment, piece_size, self._cipher, self._stamp

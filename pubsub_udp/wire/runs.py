@@ -8,9 +8,9 @@ import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import accumulate, count, groupby
+from itertools import accumulate, count, groupby, islice
 from operator import sub
-from typing import Any, Final, NamedTuple
+from typing import Final, NamedTuple
 
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire.datagram import (
@@ -44,24 +44,40 @@ MAX_RUN: Final = 46  # full datagrams in the 65,507 bytes that one send may hold
 _FIELDS: Final = fields(HEADER, EXTENSION, AGE, FRAGMENT_PLACE)
 _NUMBER: Final = _FIELDS["number"]
 _OFFSET: Final = _FIELDS["offset"]
-_BETWEEN: Final = slice(_NUMBER.offset + _NUMBER.size, _OFFSET.offset)
-_AFTER: Final = slice(_OFFSET.offset + _OFFSET.size, None)
-_CELLS: Final = 6  # for each datagram of a table
 _MOST_ROWS: Final = 128  # no kernel joins more
 
 
 class _Table(NamedTuple):
-    """Takes a run apart, or puts it together, in one call into C."""
+    """Takes a run apart, or puts it together, in a few calls into C.
 
-    pieces: struct.Struct
-    datagrams: struct.Struct  # each as: same, number, same, offset, same, piece; then a shorter one, whole
+    Read as big-endian integers, a run's heads rise in equal steps: by one in the number, and by the size of
+    a piece in the offset. So all heads, laid end to end, are the first one repeated, plus a constant.
+    """
+
+    heads: struct.Struct  # picks them out of the datagrams
+    pieces: struct.Struct  # likewise
+    rise: int  # that constant
 
 
 @lru_cache(maxsize=256)
-def _table(head_size: int, piece_size: int, rows: int, tail_size: int = 0) -> _Table:
-    between, after = _BETWEEN.stop - _BETWEEN.start, head_size - _AFTER.start
-    row = f"{_NUMBER.offset}s{_NUMBER.code}{between}s{_OFFSET.code}{after}s{piece_size}s"
-    return _Table(struct.Struct(f"{piece_size}s" * rows), struct.Struct(f">{row * rows}{tail_size}s"))
+def _table(head_size: int, piece_size: int, rest_size: int, rows: int) -> _Table:
+    """`rest_size` is that of a datagram after its head, which includes the tag of a sealed one."""
+    steps = islice(count(0, _step(head_size, piece_size)), rows)
+    return _Table(
+        struct.Struct(f"{head_size}s{rest_size}x" * rows),
+        struct.Struct(f"{head_size}x{rest_size}s" * rows),
+        int.from_bytes(b"".join(step.to_bytes(head_size) for step in steps)),
+    )
+
+
+def _step(head_size: int, piece_size: int) -> int:
+    after_number, after_offset = (head_size - field.offset - field.size for field in (_NUMBER, _OFFSET))
+    return (1 << 8 * after_number) + (piece_size << 8 * after_offset)
+
+
+@lru_cache(maxsize=256)
+def _cutter(size: int, count: int) -> struct.Struct:
+    return struct.Struct(f"{size}s" * count)
 
 
 def encode_run(
@@ -77,23 +93,23 @@ def encode_run(
     full, tail_size = divmod(len(body), piece_size)
     layout, ending = (FRAGMENT_HEAD, (total,)) if stamp is None else (STAMPED_HEAD, (total, stamp))
     kind, flags = kind | WINDOWED, flags | SEQUENCED | FRAGMENT | (0 if stamp is None else STAMPED)
-    table = _table(layout.size, piece_size, full, tail_size and layout.size + tail_size)
-    pieces = table.pieces.unpack_from(body)
+    pieces = _cutter(piece_size, full).unpack_from(body)
     if cipher:
-        tail = [body[-tail_size:]] if tail_size else []
+        tail = [bytes(body[-tail_size:])] if tail_size else []
         fragment = fragment._replace(kind=kind, flags=flags)
         return _seal_run(connection, number, fragment, [*pieces, *tail], cipher, layout, ending)
     pack, over_piece = layout.pack, layout.size - PLAIN_HEAD.size
     low, high = sequence & 0xFF, sequence >> 8
     length, end = piece_size + over_piece, offset + full * piece_size
     head = pack(kind, low, topic, connection, number, high, flags, length, age_us, offset, *ending)
-    cells: list[bytes | int] = [head[: _NUMBER.offset], 0, head[_BETWEEN], 0, head[_AFTER], b""] * full
-    cells[1::_CELLS], cells[3::_CELLS] = range(number, number + full), range(offset, end, piece_size)
-    cells[5::_CELLS] = pieces
-    length = tail_size + over_piece
-    head = pack(kind, low, topic, connection, number + full, high, flags, length, age_us, end, *ending)
-    cells.append(head + body[-tail_size:] if tail_size else b"")
-    return table.datagrams.pack(*cells)
+    heads = int.from_bytes(head * full) + _table(layout.size, piece_size, piece_size, full).rise
+    parts = [b""] * (2 * full)
+    parts[::2], parts[1::2] = _cutter(layout.size, full).unpack(heads.to_bytes(layout.size * full)), pieces
+    if tail_size:
+        length = tail_size + over_piece
+        head = pack(kind, low, topic, connection, number + full, high, flags, length, age_us, end, *ending)
+        parts += head, body[-tail_size:]
+    return b"".join(parts)
 
 
 def _seal_run(
@@ -139,15 +155,14 @@ def find_runs(
     if piece_size <= 0 or not 0 < full <= _MOST_ROWS:
         yield from segments(data, segment_size) if data else ()
         return
-    cells = _table(head_size, segment_size - head_size, full).datagrams.unpack_from(data)[:-1]
-    row = 0
-    for end in _ends_of_runs(cells, piece_size):
+    table = _table(head_size, piece_size, segment_size - head_size, full)
+    pieces, row = table.pieces.unpack_from(data), 0
+    for end in _ends_of_runs(table.heads.unpack_from(data), piece_size, table.rise):
         stretch = data[row * segment_size : None if end == full else end * segment_size]
         run = None
         if len(stretch) > segment_size and not is_compact(stretch):
-            pieces = cells[row * _CELLS + 5 : end * _CELLS : _CELLS]
             with suppress(MalformedPacket):
-                run = _join(stretch, segment_size, pieces, piece_size, cipher_for(stretch))
+                run = _join(stretch, segment_size, pieces[row:end], piece_size, cipher_for(stretch))
         if run:
             yield run
             stretch = stretch[run.size :]
@@ -156,20 +171,12 @@ def find_runs(
         row = end
 
 
-def _ends_of_runs(cells: tuple[Any, ...], piece_size: int) -> Iterable[int]:
-    """A run's rows are alike, but for counting up their numbers and offsets."""
-    before, numbers, between, offsets, after = (cells[column::_CELLS] for column in range(5))
-    rows = len(numbers)
-    if (
-        numbers == tuple(range(numbers[0], numbers[0] + rows))
-        and offsets == tuple(range(offsets[0], offsets[0] + rows * piece_size, piece_size))
-        and before.count(before[0]) == between.count(between[0]) == after.count(after[0]) == rows
-    ):
-        return (rows,)
-    steps = map(sub, numbers, count()), map(sub, offsets, count(0, piece_size))
-    return accumulate(
-        len(list(alike)) for _, alike in groupby(zip(before, between, after, *steps, strict=True))
-    )
+def _ends_of_runs(heads: Sequence[bytes], piece_size: int, rise: int) -> Iterable[int]:
+    """Return the rows before which the heads stop rising in equal steps."""
+    if int.from_bytes(b"".join(heads)) == int.from_bytes(heads[0] * len(heads)) + rise:
+        return (len(heads),)
+    origins = map(sub, map(int.from_bytes, heads), count(0, _step(len(heads[0]), piece_size)))
+    return accumulate(len(list(alike)) for _, alike in groupby(origins))
 
 
 def _decode_one(data: bytes, cipher: Cipher | None) -> Datagram:
