@@ -13,7 +13,7 @@ else:
     monotonic_ns = _time.monotonic_ns
 
 # This clock leaves a suspend out, and takes half the time to read. It is for the calls made for each message,
-# over spans of a millisecond: suspending and resuming take longer than that on this clock too.
+# over spans of 2 ms: suspending and resuming take longer than that on this clock too.
 awake_time = _time.monotonic
 
 

@@ -57,7 +57,7 @@ class Bench:
             attributes = {"kind": "temp", "id": number, "celsius": 21.5}
             self.publisher.publish(self._topic.format(number), [payload], attributes=attributes)
             self.world.run_until(lambda inbox=inbox: inbox.advance(self.world.now, 0))
-            if inbox.ready.popleft().payload != payload:
+            if next(inbox.ready).payload != payload:
                 raise click.ClickException("a message reached the wrong subscription")
         return self.spent / publications * 1e6
 

@@ -2,16 +2,19 @@
 
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable, Sequence
-from itertools import repeat
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice, repeat
+from operator import length_hint
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from pubsub_udp.client.message import Gap, Message
 from pubsub_udp.transport import cursors
 from pubsub_udp.transport.cursors import Cursors, Position
 from pubsub_udp.transport.records import cost
 from pubsub_udp.wire.attributes import decode_attributes
-from pubsub_udp.wire.batch import MAX_INDEX, decode_batch, decode_batch_head
+from pubsub_udp.wire.batch import MAX_INDEX, decode_batch_head, decode_batch_lazily
 from pubsub_udp.wire.control import PACKED_LOG_PLACE, GapNotice, GapReason, Mark
 
 Release = Callable[[int, float], None]  # returns so much credit to the sender
@@ -43,6 +46,11 @@ def _times(first: float, delays_us: Sequence[int]) -> list[float]:
     return times
 
 
+def _with_missed(messages: Iterator[Message], missed: int) -> Iterator[Message]:
+    """Return the messages, of which the first says that so many were missed before it."""
+    return chain((replace(first, missed=missed) for first in islice(messages, 1)), messages)
+
+
 class _Waiting(NamedTuple):
     topic: str
     body: bytes
@@ -55,7 +63,9 @@ class _Waiting(NamedTuple):
 
 class Inbox:
     def __init__(self, changed: set[object], is_durable: bool = False) -> None:
-        self.ready: deque[Message] = deque()  # the batch being consumed; the rest stay packed
+        # These are the messages of the current batch. Each is made as it is taken, which keeps it in
+        # the processor's cache and out of the garbage collector's way.
+        self.ready: Iterator[Message] = iter(())
         self.gaps: deque[Gap] = deque()
         self.missed = 0
         self.cursors = Cursors(Position)
@@ -63,6 +73,8 @@ class Inbox:
         self._changed = changed
         self._waiting: deque[_Waiting] = deque()
         self._current: _Waiting | None = None
+        self._messages: Iterator[Message] = iter(())  # the same, before `_with_missed`
+        self._indices: Iterator[int] = iter(())  # of the messages that are ready
         self._deadlines: list[float] = []  # of the current batch's messages, if they have a time to live
         self._is_durable = is_durable
         self._arrived: dict[str, Mark] = {}  # by topic: the end of all that has arrived
@@ -78,8 +90,12 @@ class Inbox:
         return len(self._waiting)
 
     @property
+    def ready_count(self) -> int:
+        return length_hint(self._indices)
+
+    @property
     def is_empty(self) -> bool:
-        return not self.ready and not self._waiting
+        return not self.ready_count and not self._waiting
 
     def mark_of(self, message: Message) -> Mark:
         """For the one that was taken last."""
@@ -171,7 +187,7 @@ class Inbox:
             if self._current:
                 self._drop_expired(self._current, now)
                 self._return_credit(self._current, now)
-            if self.ready:
+            if self.ready_count:
                 return True
             self._current = self._waiting.popleft() if self._waiting else None
             if self._current is None:
@@ -179,29 +195,28 @@ class Inbox:
             self._unpack(self._current, wall_clock - (now - self._current.born))
 
     def _drop_expired(self, current: _Waiting, now: float) -> None:
-        ready, deadlines = self.ready, self._deadlines
         expired = []
-        while deadlines and ready and deadlines[-len(ready)] <= now:
-            expired.append(ready.popleft())
+        while self._deadlines and self.ready_count and self._deadlines[-self.ready_count] <= now:
+            expired.append(next(self.ready))
         if expired:
-            current.position.expired += len(expired) + expired[0].missed
+            current.position.untold += len(expired) + expired[0].missed
             self.report(Gap(current.topic, expired[0].publisher, _REASONS[GapReason.EXPIRED], len(expired)))
-        if ready and current.position.expired:
-            ready[0].missed += current.position.expired
-            current.position.expired = 0
+        if current.position.untold and self.ready_count:
+            self.ready = _with_missed(self._messages, current.position.untold)
+            current.position.untold = 0
 
     def _return_credit(self, current: _Waiting, now: float) -> None:
-        if len(self.ready) < self._owed_for:
+        if (count := self.ready_count) < self._owed_for:
             # A share for each message, so that the broker sees even a very slow consumer move.
-            still_owed = self._owed_credit * len(self.ready) // self._owed_for
+            still_owed = self._owed_credit * count // self._owed_for
             current.release(self._owed_credit - still_owed, now)
-            self._owed_credit, self._owed_for = still_owed, len(self.ready)
+            self._owed_credit, self._owed_for = still_owed, count
 
     def clear(self, now: float) -> None:
         while self._waiting:
             waiting = self._waiting.popleft()
             waiting.release(cost(len(waiting.body)), now)
-        self.ready.clear()
+        self.ready, self._messages, self._indices = iter(()), iter(()), iter(())
         self.advance(now, 0)
 
     def start_over(self, now: float) -> None:
@@ -213,25 +228,25 @@ class Inbox:
         self.missed = 0
 
     def _unpack(self, waiting: _Waiting, time: float) -> None:
-        head, (payloads, attributes, delays_us) = decode_batch(waiting.body)
+        head, payloads, attributes, delays_us = decode_batch_lazily(waiting.body)
         if self._is_durable:
             log, offset = _log_place(waiting.body)
             self._log_and_shift = log, offset + 1 - head.first
-        self.ready.extend(
-            map(
-                Message,
-                repeat(waiting.topic),
-                payloads,
-                repeat(head.publisher),
-                range(head.first, head.last + 1),
-                _times(time, delays_us) if delays_us else repeat(time),
-                *([map(decode_attributes, attributes)] if attributes else ()),
-            )
+        self._indices = iter(range(head.first, head.last + 1))
+        self._messages = map(
+            Message,
+            repeat(waiting.topic),
+            payloads,
+            repeat(head.publisher),
+            self._indices,
+            _times(time, delays_us) if delays_us else repeat(time),
+            *([map(decode_attributes, attributes)] if attributes else ()),
         )
+        self.ready = self._messages
         ttl_us = head.handling.ttl_us
         delays = () if ttl_us is None else delays_us or [0] * head.messages
         self._deadlines = [waiting.born + (delay + (ttl_us or 0)) / 1e6 for delay in delays]
         for _ in range(waiting.repeats):
-            self.ready.popleft()
-        self.ready[0].missed = waiting.missed
-        self._owed_credit, self._owed_for = cost(len(waiting.body)), len(self.ready)
+            next(self.ready)
+        waiting.position.untold += waiting.missed
+        self._owed_credit, self._owed_for = cost(len(waiting.body)), self.ready_count

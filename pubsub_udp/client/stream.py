@@ -20,6 +20,7 @@ from pubsub_udp.wire.batch import (
     BatchHead,
     Contents,
     Handling,
+    cells,
     decode_batch,
     encode_batch,
     stream_id,
@@ -43,12 +44,15 @@ class SentBatch(NamedTuple):
     weight: int
 
 
-def _delays_us(times: list[float]) -> list[int]:
+def _delays_us(times: list[float]) -> Sequence[int]:
     """Messages within one step share a delay, so a flood costs both ends a sum for each step, not message."""
-    delays: list[int] = []
+    first = times[0]
+    if times[-1] - first >= len(times) * DELAY_STEP:  # few would share one
+        return [int((time - first) * 1e6) for time in times]
+    delays = cells()
     while (start := len(delays)) < len(times):
         end = bisect_right(times, times[start] + DELAY_STEP, start + 1)
-        delays += [int((times[start] - times[0]) * 1e6)] * (end - start)
+        delays += cells([int((times[start] - first) * 1e6)]) * (end - start)
     return delays
 
 

@@ -17,7 +17,7 @@ from pubsub_udp.runtime.driver import Driver, Port
 from pubsub_udp.wire.control import Code, Outcome
 
 PROGRESS_CHECKS: Final = 10  # in one time-out
-YIELD_INTERVAL: Final = 0.001  # the longest that `publish` and iteration go without letting other tasks run
+YIELD_INTERVAL: Final = 0.002  # the longest that `publish` and iteration go without letting other tasks run
 USED_AFTER_FORK: Final = "the client was opened before this process was forked; connect again in this process"
 
 

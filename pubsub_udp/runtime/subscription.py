@@ -29,7 +29,6 @@ class Subscription:
         self._pump = pump
         self._subscribed = subscribed
         self._inbox = subscribed.inbox
-        self._ready = subscribed.inbox.ready
         self._on_gap = on_gap
         self._yield_at = 0.0
         self._task = current_task()  # the last to take a message; finding it anew each time is slower
@@ -53,8 +52,9 @@ class Subscription:
         if task._cancel_status.effectively_cancelled or awake_time() >= self._yield_at:
             await trio.lowlevel.checkpoint()
             self._yield_at = awake_time() + YIELD_INTERVAL
-        elif self._ready:
-            return self._ready.popleft()
+        else:
+            for message in self._inbox.ready:  # this is quicker than calling `next`
+                return message
         while not self._advance():
             if self._closed or isinstance(self._pump.failure, Closed):
                 raise StopAsyncIteration
@@ -62,7 +62,7 @@ class Subscription:
                 raise self._subscribed.failure
             await self._wait()
             self._yield_at = awake_time() + YIELD_INTERVAL
-        return self._ready.popleft()
+        return next(self._inbox.ready)
 
     def receive_nowait(self) -> Message:
         """The next message if one has arrived. Otherwise `trio.WouldBlock`, or why no more will come."""
@@ -77,8 +77,8 @@ class Subscription:
 
     def _read_ahead(self) -> Message:
         """Takes a message that has arrived. A durable subscription's earlier ones stay unconsumed."""
-        if (self._ready and monotonic() < self._checked_until) or self._advance():
-            return self._ready.popleft()
+        if (self._inbox.ready_count and monotonic() < self._checked_until) or self._advance():
+            return next(self._inbox.ready)
         raise trio.WouldBlock
 
     async def aclose(self) -> None:

@@ -41,8 +41,8 @@ class Reader:
     def read(self, now: float) -> None:
         inbox, consumer = self.subscribed.inbox, self.subscribed.consumer
         while inbox.advance(now, now) and self.appetite >= 1:
-            count = int(min(self.appetite, len(inbox.ready)))
-            self.messages += [inbox.ready.popleft() for _ in range(count)]
+            count = int(min(self.appetite, inbox.ready_count))
+            self.messages += [next(inbox.ready) for _ in range(count)]
             self.arrival_times += [now] * count
             self.appetite -= count
             if consumer:

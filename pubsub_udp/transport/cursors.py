@@ -13,12 +13,12 @@ MAX_CURSORS: Final = 250_000
 
 
 class Position:
-    __slots__ = ("expired", "missed", "reached", "used_at")
+    __slots__ = ("missed", "reached", "untold", "used_at")
 
     def __init__(self) -> None:
         self.reached = 0  # 0 until the stream's first message or gap
         self.missed = 0  # since the last message
-        self.expired = 0  # in the inbox, since the last message that was taken
+        self.untold = 0  # missed or expired before the next message that the application takes
         self.used_at = 0.0
 
 

@@ -4,8 +4,9 @@ Sizes stand in a column before the contents, so a whole batch is packed or unpac
 """
 
 import io
-import struct
-from collections.abc import Sequence
+import sys
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
 from typing import Final, NamedTuple
 
@@ -48,7 +49,6 @@ BATCH: Final = Struct(
 _HEAD: Final = packer(BATCH_HEAD)
 _PREVIOUS: Final = fields(BATCH_HEAD)["previous"]
 _CELL_SIZE: Final[int] = CELL.sizeof()
-_CELL_CODE: Final[str] = CELL.fmtstr[1:]
 
 
 class Handling(NamedTuple):
@@ -96,9 +96,21 @@ def encode_batch(
         options |= HAS_RECIPIENT
         trailer += _RECIPIENT.encode(handling)
     head = _HEAD.pack(stream, first, len(payloads), previous, options, len(publisher))
-    cells = len(delays_us) + len(attributes) + len(payloads)
-    columns = struct.pack(f">{cells}{_CELL_CODE}", *delays_us, *map(len, attributes), *map(len, payloads))
-    return b"".join([head, publisher, columns, *attributes, *payloads, trailer])
+    columns = cells(delays_us)
+    columns.fromlist([*map(len, attributes), *map(len, payloads)])
+    return b"".join([head, publisher, _swapped(columns), *attributes, *payloads, trailer])
+
+
+def cells(values: Iterable[int] = ()) -> "array[int]":
+    """Return the values as an array of cells, which is packed and unpacked without a step for each."""
+    return array("I", values)
+
+
+def _swapped(column: "array[int]") -> "array[int]":
+    """Turn the cells from this machine's byte order to the network's, or back."""
+    if sys.byteorder == "little":
+        column.byteswap()
+    return column
 
 
 def stream_id(salt: int, publisher: bytes, topic: str) -> int:
@@ -118,17 +130,23 @@ def decode_batch_head(body: bytes) -> BatchHead:
 
 
 def decode_batch(body: bytes) -> tuple[BatchHead, Contents]:
+    head, payloads, attributes, delays_us = decode_batch_lazily(body)
+    return head, Contents(list(payloads), attributes, tuple(delays_us))
+
+
+def decode_batch_lazily(body: bytes) -> tuple[BatchHead, Iterator[bytes], list[bytes], Sequence[int]]:
+    """Return the head and the fields of `Contents`. Each payload is copied out only when it is asked for."""
     head, delay_count, sizes, contents_start = _parse(body)
     delays_us = _cells(body, contents_start - (delay_count + len(sizes)) * _CELL_SIZE, delay_count)
     reader = io.BytesIO(body)
     reader.seek(contents_start)
-    parts = list(map(reader.read, sizes))
-    attribute_count = len(parts) - head.messages
-    return head, Contents(parts[attribute_count:], parts[:attribute_count], delays_us)
+    attribute_count = len(sizes) - head.messages
+    attributes = list(map(reader.read, sizes[:attribute_count]))
+    return head, map(reader.read, sizes[attribute_count:]), attributes, delays_us
 
 
 def _cells(body: bytes, start: int, count: int) -> Sequence[int]:
-    return struct.unpack_from(f">{count}{_CELL_CODE}", body, start) if count else ()
+    return _swapped(cells(body[start : start + count * _CELL_SIZE])) if count else ()
 
 
 def _parse(body: bytes) -> tuple[BatchHead, int, Sequence[int], int]:

@@ -116,5 +116,5 @@ def test_a_batch_that_overlaps_the_one_before_repeats_no_message():
         body = encode_batch(7, first, first - 1, b"p", Contents(numbered(3, start=first)))
         inbox.put_batch("t", body, 0, lambda credit, now: None, 0)
     while inbox.advance(0, 0):
-        taken.append(inbox.ready.popleft().payload)
+        taken.append(next(inbox.ready).payload)
     assert taken == numbered(5, start=1)
