@@ -59,7 +59,15 @@ def test_a_terminal_carries_out_a_command(cli):
 
 def test_analyze_writes_a_report_of_a_sample_capture(cli, tmp_path):
     result = cli.run(
-        "analyze", str(SAMPLE), "--since", "0", "--interval", "1s", "--out", str(tmp_path / "out")
+        "analyze",
+        str(SAMPLE),
+        "--since",
+        "0",
+        "--interval",
+        "1s",
+        "--out",
+        str(tmp_path / "out"),
+        "--table=messages",
     )
     if b"which is too new" in result.stderr:
         pytest.skip(result.stderr.decode())
@@ -67,4 +75,5 @@ def test_analyze_writes_a_report_of_a_sample_capture(cli, tmp_path):
     assert b"lost" in result.stdout
     (page,) = (tmp_path / "out").glob("*.html")
     assert "data:image/svg+xml" in page.read_text(encoding="utf-8")
-    assert list((tmp_path / "out").rglob("*.parquet"))
+    assert (tmp_path / "out" / "links.parquet").is_file()
+    assert list((tmp_path / "out" / "messages.parquet").glob("*.parquet"))

@@ -1,13 +1,13 @@
 """Loss, round trips and latency from packet captures, on Spark. See docs/analysis.md."""
 
 from pubsub_udp.analysis.data_source import register
+from pubsub_udp.analysis.dataframes import datagrams, events, messages
 from pubsub_udp.analysis.metrics import (
     align_clocks,
     clocks,
     hops,
     intervals,
     links,
-    messages,
     publishers,
     topics,
 )
@@ -19,6 +19,8 @@ __all__ = [
     "align_clocks",
     "analyze",
     "clocks",
+    "datagrams",
+    "events",
     "hops",
     "intervals",
     "links",

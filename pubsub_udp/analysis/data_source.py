@@ -1,9 +1,8 @@
 """The `pubsub_udp` format of `spark.read` and `spark.readStream`, as a Python data source."""
 
 import os
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, ClassVar, Final
+from collections.abc import Iterator
+from typing import Any, ClassVar
 
 import pyarrow as pa
 from pyspark.sql import SparkSession
@@ -13,14 +12,18 @@ from pyspark.sql.types import StructType
 from pubsub_udp.analysis.decoding.schema import PACKETS
 from pubsub_udp.analysis.deployment import default_parallelism
 from pubsub_udp.analysis.shipping import reduce_with_code, ship_code
-from pubsub_udp.analysis.source import default_split_size, packet_batches, readable_files, share_out
+from pubsub_udp.analysis.source import (
+    default_split_size,
+    packet_batches,
+    readable_files,
+    share_out,
+    survey_on_driver,
+)
 from pubsub_udp.analysis.source_options import Registration, SourceOptions
 from pubsub_udp.analysis.spark_types import from_arrow_schema
 from pubsub_udp.analysis.streaming.reader import PacketStreamReader
-from pubsub_udp.capture.splits import Extent, Split, plan_splits, survey
+from pubsub_udp.capture.splits import plan_splits
 from pubsub_udp.errors import InvalidArgument
-
-_MAX_SURVEY_THREADS: Final = 8  # Each holds a chunk of a file in the driver's memory.
 
 
 def register(spark: SparkSession) -> None:
@@ -71,15 +74,9 @@ class PacketReader(DataSourceReader):
             files = readable_files(self._options.paths)
         parallelism = self._registration.parallelism
         split_size = self._options.split_size or default_split_size(files, parallelism)
-        splits = plan_splits(files, split_size, _survey_on_driver)
+        splits = plan_splits(files, split_size, survey_on_driver)
         return [InputPartition([splits[place] for place in task]) for task in share_out(splits, parallelism)]
 
     def read(self, partition: InputPartition) -> Iterator[pa.RecordBatch]:
         for split in partition.value:
             yield from packet_batches(split, self._options.ports)
-
-
-def _survey_on_driver(splits: Sequence[Split]) -> list[Extent]:
-    """Survey in threads, because a data source cannot start a Spark job while it plans."""
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_SURVEY_THREADS)) as pool:
-        return list(pool.map(survey, splits))

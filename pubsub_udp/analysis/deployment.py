@@ -11,6 +11,10 @@ def is_connect(spark: SparkSession) -> bool:
     return not hasattr(spark, "sparkContext")
 
 
+def runs_locally(spark: SparkSession) -> bool:
+    return not is_connect(spark) and is_local(str(spark.sparkContext.master))
+
+
 def default_parallelism(spark: SparkSession) -> int:
     """Return how many tasks Spark runs at once."""
     if not is_connect(spark):

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from pubsub_udp.capture.columns import Column
 
-NEVER: Final = np.iinfo(np.int64).max
+NEVER: Final = int(np.iinfo(np.int64).max)
 ALWAYS: Final = np.iinfo(np.int64).min
 _MULTIPLIER: Final = np.uint64(0x9E37_79B9_7F4A_7C15)
 

@@ -16,10 +16,7 @@ _POLL_SECONDS: Final = 0.5
 
 
 @contextmanager
-def watched(spark: SparkSession, stage: str, on_progress: OnProgress | None) -> Iterator[None]:
-    if on_progress is None:
-        yield
-        return
+def watched(spark: SparkSession, on_progress: OnProgress, stage: str) -> Iterator[None]:
     on_progress(stage, 0.0)
     # Spark Connect has no status tracker, so there a stage reports only its start and its end.
     with nullcontext() if is_connect(spark) else _polled(spark, stage, on_progress):

@@ -1,36 +1,48 @@
 """The whole analysis as one JSON document."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from contextlib import ExitStack
 from functools import partial
+from itertools import chain
 from typing import Any, Final
 
-import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from pubsub_udp.analysis import results
-from pubsub_udp.analysis.parcels import PARCELS, Parcel, read_notes
+from pubsub_udp.analysis.collector import Written
+from pubsub_udp.analysis.in_process import InProcessPipeline
+from pubsub_udp.analysis.measurement import Clocks, Pipeline, measure
+from pubsub_udp.analysis.on_spark import SparkPipeline, in_schema, schema_of
 from pubsub_udp.analysis.progress import OnProgress, watched
 from pubsub_udp.analysis.results import ClockFault
-from pubsub_udp.analysis.session import spark_session
-from pubsub_udp.analysis.shuffle import run_rounds
-from pubsub_udp.analysis.source import Paths, inspect_files, map_splits, require_readable, split_files
-from pubsub_udp.analysis.steps.clock_faults import describe_fault, merged_faults
-from pubsub_udp.analysis.steps.pipeline import ALL_ROUNDS, CLOCK_ROUNDS, Rounds
-from pubsub_udp.analysis.steps.reading import split_evidence, split_times
-from pubsub_udp.analysis.timeline import FileClock, Interval, Span, Timeline, check_times, plan_timeline
+from pubsub_udp.analysis.session import is_spark_chosen, spark_session
+from pubsub_udp.analysis.source import (
+    MAX_SPLIT,
+    Paths,
+    check_split_size,
+    inspect_files,
+    map_splits,
+    require_readable,
+    split_files,
+    survey_on_driver,
+)
+from pubsub_udp.analysis.stages.clock_faults import describe_fault
+from pubsub_udp.analysis.stages.pipeline import EXTRACTED
+from pubsub_udp.analysis.stages.reading import extract_split, split_times
+from pubsub_udp.analysis.timeline import Interval, Span, Timeline, check_times
 from pubsub_udp.capture.files import CaptureFile
-from pubsub_udp.capture.splits import Split
-from pubsub_udp.capture.totals import SplitTotals, file_entry
+from pubsub_udp.capture.splits import Split, plan_splits
+from pubsub_udp.capture.totals import SplitSummary, file_entry
 
 REPORT_VERSION: Final = 1
 _FAULTS_NAMED: Final = 3
+_WITHOUT_SPARK: Final = 256 << 20  # bytes; one core analyses so many in the time that Spark takes for none
+_COMPRESSION: Final = 10  # a compressed file counts as so many times its size
 
-Parcels = Sequence[Parcel]
-Read = Callable[[int, Split], Iterable[pa.RecordBatch]]
-# Takes a stage's name. Reads the splits, sends what that gives through the rounds, and returns the results.
-Run = Callable[[str, Sequence[Split], Read, Rounds, Timeline], Parcels]
+Extract = Callable[[Split], Iterable[Written]]
+Start = Callable[[Sequence[Split], Extract, Timeline], Pipeline]
 
 
 def analyze(
@@ -47,32 +59,53 @@ def analyze(
 ) -> dict[str, Any]:
     """What `analyze --json` prints. Uses the running Spark session, or else starts and stops a quiet one.
 
+    A small capture is analysed in this process instead, unless a session, `master` or `conf` asks for Spark.
     A file that cannot be read has its `problem` in the report. If none can be read, raises CaptureError.
     """
     check_times(since, until, interval)
+    check_split_size(split_size)
     files = inspect_files(paths)
     require_readable(files)
-    with spark_session(master, conf or {}, sum(file.size for file in files)) as spark:
-        with watched(spark, "splitting", on_progress):
-            splits = split_files(spark, files, split_size)
-        return build_report(partial(_run, spark, on_progress), files, splits, ports, since, until, interval)
+    size = sum(file.size * (_COMPRESSION if file.codec else 1) for file in files)
+    on_progress = on_progress or (lambda stage, done: None)
+    with ExitStack() as stack:
+        start: Start
+        on_progress("splitting", 0.0)
+        if size <= _WITHOUT_SPARK and not is_spark_chosen(master, conf):
+            splits = plan_splits(files, split_size or MAX_SPLIT, survey_on_driver)
+            start = start_in_process
+            on_progress("analysing", 0.0)
+        else:
+            spark = stack.enter_context(spark_session(master, conf or {}, size))
+            with watched(spark, on_progress, "splitting"):
+                splits = split_files(spark, files, split_size)
+            start = partial(_start_on_spark, spark, on_progress, stack)
+        report = build_report(start, files, splits, ports, since, until, interval)
+    on_progress("analysing", 1.0)
+    return report
 
 
-def _run(
+def start_in_process(splits: Sequence[Split], extract: Extract, timeline: Timeline) -> Pipeline:
+    return InProcessPipeline(chain.from_iterable(map(extract, splits)), timeline)
+
+
+def _start_on_spark(
     spark: SparkSession,
-    on_progress: OnProgress | None,
-    stage: str,
+    on_progress: OnProgress,
+    stack: ExitStack,
     splits: Sequence[Split],
-    read: Read,
-    rounds: Rounds,
+    extract: Extract,
     timeline: Timeline,
-) -> Parcels:
-    with watched(spark, stage, on_progress):
-        return run_rounds(map_splits(spark, splits, read, PARCELS), rounds, timeline).collect()
+) -> Pipeline:
+    schema = schema_of(EXTRACTED)
+    extracted = map_splits(spark, splits, lambda _, split: in_schema(schema, extract(split)), schema)
+    pipeline = SparkPipeline(extracted, timeline, partial(watched, spark, on_progress))
+    stack.callback(pipeline.release)
+    return pipeline
 
 
 def build_report(
-    run: Run,
+    start: Start,
     files: Sequence[CaptureFile],
     splits: Sequence[Split],
     ports: Sequence[int],
@@ -80,29 +113,19 @@ def build_report(
     until: float | None,
     interval: Interval | None,
 ) -> dict[str, Any]:
-    def measure(clocks: Mapping[str, FileClock]) -> tuple[Timeline, Parcels]:
-        timeline = plan_timeline(since, until, interval, partial(_span, run, splits, clocks), clocks)
-        read = partial(split_evidence, ports, timeline)
-        return timeline, run("analysing", splits, read, ALL_ROUNDS, timeline)
-
-    def compare(clocks: Mapping[str, FileClock]) -> tuple[Timeline, Parcels]:
-        timeline = Timeline(clocks=clocks)
-        read = partial(split_evidence, ports, timeline)
-        return timeline, run("comparing clocks", splits, read, CLOCK_ROUNDS, timeline)
-
-    # Most captures have one sound clock, so one pass is enough. But a window by a wrong clock may hide that.
-    first_pass = compare if len(files) > 1 and (since, until) != (None, None) else measure
-    timeline, parcels = first_pass({})
-    faults = merged_faults(read_notes(results.CLOCK_FAULTS, parcels))
-    if stepped := _without_steps(faults):
-        timeline, parcels = first_pass(stepped)
-    clocks = results.CLOCKS.rows(parcels)
-    if (aligned := _without_offsets(stepped, clocks)) != stepped or first_pass is compare:
-        timeline, parcels = measure(aligned)
-
-    totals = defaultdict(list)
-    for of_split in sorted(read_notes(results.SPLITS, parcels), key=lambda of_split: of_split.start):
-        totals[of_split.path].append(of_split)
+    # The outer splits miss the ends of a file that was joined out of order, which only a window would show.
+    timed = splits if (since, until) != (None, None) else list(_outer_splits(splits))
+    pipeline, faults, clocks = measure(
+        lambda timeline: start(splits, partial(extract_split, ports, timeline), timeline),
+        partial(_span, start, timed),
+        since,
+        until,
+        interval,
+    )
+    found = pipeline.collect([results.SPLITS, *results.SECTIONS])
+    totals, timeline = defaultdict(list), found.timeline
+    for of_split in sorted(found.rows(results.SPLITS), key=lambda of_split: of_split.start):
+        totals[os.fsdecode(of_split.path)].append(of_split)
     return {
         "version": REPORT_VERSION,
         "files": [_file_row(file, totals[file.path], faults) for file in files],
@@ -111,13 +134,13 @@ def build_report(
             "until_ns": timeline.until_ns,
             "interval_s": timeline.interval_ns and timeline.interval_ns / 1e9,
         },
-        **{section.name: section.rows(parcels) for section in results.SECTIONS},
-        "clocks": clocks,  # as they were before their offsets were taken out
+        **{section.name: sorted(found.rows(section), key=section.order) for section in results.SECTIONS},
+        "clocks": clocks,
     }
 
 
 def _file_row(
-    file: CaptureFile, totals: Sequence[SplitTotals], faults: Sequence[ClockFault]
+    file: CaptureFile, totals: Sequence[SplitSummary], faults: Sequence[ClockFault]
 ) -> dict[str, Any]:
     row = file_entry(file, totals)
     problems = [describe_fault(fault) for fault in faults if fault.file == file.path]
@@ -126,33 +149,9 @@ def _file_row(
     return row | {"problem": "; ".join(filter(None, [row["problem"], *problems])) or None}
 
 
-def _without_steps(faults: Sequence[ClockFault]) -> dict[str, FileClock]:
-    steps = defaultdict(list)
-    for fault in faults:
-        if fault.step_ns:
-            steps[fault.file].append((fault.last_frame, fault.step_ns))
-    return {file: FileClock(tuple(its_steps)) for file, its_steps in steps.items()}
-
-
-def _without_offsets(known: dict[str, FileClock], rows: Sequence[Mapping[str, Any]]) -> dict[str, FileClock]:
-    """Add nothing, unless some clock is off for certain."""
-    if all(abs(row["offset_ms"]) <= row["uncertainty_ms"] and not row["drift_ppm"] for row in rows):
-        return known
-    return known | {
-        row["file"]: replace(
-            known.get(row["file"], FileClock()),
-            offset_ns=round(row["offset_ms"] * 1e6),
-            drift=row["drift_ppm"] / 1e6,
-            time_ns=row["time_ns"],
-        )
-        for row in rows
-    }
-
-
-def _span(run: Run, splits: Sequence[Split], clocks: Mapping[str, FileClock]) -> Span:
-    outer = list(_outer_splits(splits))
-    parcels = run("finding the time span", outer, partial(split_times, clocks), [], Timeline())
-    times_ns = list(read_notes(results.TIMES, parcels))
+def _span(start: Start, splits: Sequence[Split], clocks: Clocks) -> Span:
+    found = start(splits, partial(split_times, clocks), Timeline()).collect([results.TIMES])
+    times_ns = found.rows(results.TIMES)
     return min(times_ns, default=0), max(times_ns, default=0)
 
 

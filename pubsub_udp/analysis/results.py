@@ -1,7 +1,7 @@
 """The report's sections. Each has the same columns in the JSON document, in Parquet and as a DataFrame."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
+from enum import IntEnum
 from math import inf
 from operator import itemgetter
 from typing import Any, Final, NamedTuple
@@ -9,39 +9,38 @@ from typing import Any, Final, NamedTuple
 import pyarrow as pa
 
 from pubsub_udp.analysis.decoding.schema import BYTE_USES
-from pubsub_udp.analysis.parcels import Notes, Parcel, Rows, read_notes
-from pubsub_udp.capture.totals import SplitTotals
+from pubsub_udp.analysis.file_clocks import RelatedClocks
+from pubsub_udp.analysis.tables import ArrayTable, Grouping, RowTable
+from pubsub_udp.capture.totals import SplitSummary
 
-RESULTS: Final = "results"  # the step to which answers are addressed; nothing runs it
+RESULTS: Final = Grouping("results", ())  # no stage reads it
 LATENCY_PARTS: Final = ("publisher", "network", "retransmission", "broker")
 HOP_PARTS: Final = ("broker", "network", "retransmission")
 
-_Row = dict[str, Any]
+Figures = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Section(Notes[_Row]):
-    schema: pa.Schema
-    order: Callable[[_Row], Any]
-
-    def rows(self, parcels: Iterable[Parcel]) -> list[_Row]:
-        return sorted(read_notes(self, parcels), key=self.order)
+class Section(RowTable[Figures]):
+    def __init__(self, name: str, fields: list[Any], order: Callable[[Figures], Any]) -> None:
+        self.schema = pa.schema(fields)
+        self.order = order
+        super().__init__(RESULTS, name, dict, self.schema)
 
 
 def _all(kind: pa.DataType, *names: str) -> list[tuple[str, Any]]:
     return [(name, kind) for name in names]
 
 
-def _link_order(link: _Row) -> tuple[Any, ...]:
+def _link_order(link: Figures) -> tuple[Any, ...]:
     """Keeps a connection's two directions together."""
     return link["client"] or "", sorted([link["src"], link["dst"]]), link["connection"] or "", link["src"]
 
 
-def _publisher_order(row: _Row) -> tuple[str, str]:
+def _publisher_order(row: Figures) -> tuple[str, str]:
     return row["topic"], row["publisher"] or ""
 
 
-def _hop_order(hop: _Row) -> tuple[Any, ...]:
+def _hop_order(hop: Figures) -> tuple[Any, ...]:
     """Messages age on their way, so this is the order in which they took the hops."""
     age_ms = hop["age_ms"]["p50"] if hop["age_ms"] else inf
     return hop["topic"], age_ms, hop["src_broker"] or hop["src"], hop["dst_broker"] or hop["dst"]
@@ -108,33 +107,102 @@ _CLOCK: Final = [
     ("time_ns", _INTEGER),
 ]
 
-LINKS: Final = Section(RESULTS, "links", pa.schema(_LINK), _link_order)
-TOPICS: Final = Section(RESULTS, "topics", pa.schema(_TOPIC), itemgetter("name"))
-PUBLISHERS: Final = Section(RESULTS, "publishers", pa.schema(_PUBLISHER), _publisher_order)
-HOPS: Final = Section(RESULTS, "hops", pa.schema(_HOP), _hop_order)
-INTERVALS: Final = Section(RESULTS, "intervals", pa.schema(_INTERVAL), itemgetter("start_ns"))
-CLOCKS: Final = Section(RESULTS, "clocks", pa.schema(_CLOCK), itemgetter("file"))
-SECTIONS: Final = (LINKS, TOPICS, PUBLISHERS, HOPS, INTERVALS, CLOCKS)
-SCHEMAS: Final = {"files": pa.schema(_FILE)} | {section.name: section.schema for section in SECTIONS}
+LINKS: Final = Section("links", _LINK, _link_order)
+TOPICS: Final = Section("topics", _TOPIC, itemgetter("name"))
+PUBLISHERS: Final = Section("publishers", _PUBLISHER, _publisher_order)
+HOPS: Final = Section("hops", _HOP, _hop_order)
+INTERVALS: Final = Section("intervals", _INTERVAL, itemgetter("start_ns"))
+SECTIONS: Final = (LINKS, TOPICS, PUBLISHERS, HOPS, INTERVALS)
+SCHEMAS: Final = {
+    "files": pa.schema(_FILE),
+    **{section.name: section.schema for section in SECTIONS},
+    "clocks": pa.schema(_CLOCK),
+}
 
 # What the table of messages is made from. A row of DELIVERIES stands for messages that were published
 # together. Its durations are nanoseconds, negative where they are unknown.
 STREAMS: Final = Section(
-    RESULTS,
-    "streams",
-    pa.schema([("stream", _INTEGER), *_all(_TEXT, "topic", "publisher")]),
-    itemgetter("stream"),
+    "streams", [("stream", _INTEGER), *_all(_TEXT, "topic", "publisher")], itemgetter("stream")
 )
 DURATIONS: Final = (
-    *("latency", "latency_low", "latency_high"),
-    *("publisher", "flight", "queue", "retransmission", "broker"),
-    *("last_hop_queue", "last_hop_retransmission"),
+    *("latency_ns", "latency_low_ns", "latency_high_ns"),
+    *("publisher_ns", "flight_ns", "queue_ns", "retransmission_ns", "broker_ns"),
+    *("last_hop_queue_ns", "last_hop_retransmission_ns"),
 )
-DELIVERIES: Final = Rows(
+DELIVERIES: Final = ArrayTable(
     RESULTS,
     "deliveries",
     **dict.fromkeys(("stream", "first", "last", "connection", "received_ns", *DURATIONS), "i8"),
 )
+
+
+class ClassicDelivery(NamedTuple):
+    topic: str
+    publisher: str | None
+    subscriber: str
+    received_ns: int
+    latency_ns: int | None
+    flight_ns: int | None
+    retransmission_ns: int | None
+    broker_ns: int | None
+
+
+CLASSIC_DELIVERIES: Final = RowTable(RESULTS, "classic_deliveries", ClassicDelivery)
+
+
+class Fate(IntEnum):
+    """What the ACKs in the capture say of a datagram."""
+
+    UNDECIDED = 0
+    ARRIVED = 1
+    LOST = 2
+
+
+class LinkEnds(NamedTuple):
+    """With send stamps, the receiver's clock is `offset_ns` ahead of the sender's at `offset_at_ns`."""
+
+    connection: int
+    from_listener: bool
+    client: str | None
+    src: str
+    dst: str
+    lowest: int  # the first datagram number within the capture
+    offset_ns: int | None = None
+    offset_at_ns: int | None = None
+    drift: float | None = None
+
+
+class FlowFile(NamedTuple):
+    flow: int
+    file: str
+
+
+# What the table of datagrams is made from. `raw_delay_ns` includes the offset between the ends' clocks.
+DATAGRAMS: Final = ArrayTable(
+    RESULTS,
+    "datagrams",
+    **dict.fromkeys(("connection", "number", "flow", "frame", "time_ns", "raw_delay_ns"), "i8"),
+    **dict.fromkeys(("from_listener", "captured", "retransmission", "reordered", "repaired"), "?"),
+    fate="i1",
+)
+LINK_ENDS: Final = RowTable(RESULTS, "link_ends", LinkEnds)
+FLOW_FILES: Final = RowTable(RESULTS, "flow_files", FlowFile)
+
+
+class ConnectionEvent(NamedTuple):
+    time_ns: int
+    client: str | None
+    kind: str
+    connection: str
+    src: str
+    dst: str
+    reason: str | None
+    missed: int | None
+    file: str
+    frame: int
+
+
+EVENTS: Final = RowTable(RESULTS, "events", ConnectionEvent)
 
 
 class ClockFault(NamedTuple):
@@ -146,7 +214,8 @@ class ClockFault(NamedTuple):
     step_ns: int
 
 
-# What the driver makes `files` and `window` from.
-SPLITS: Final = Notes[SplitTotals](RESULTS, "splits")
-CLOCK_FAULTS: Final = Notes[ClockFault](RESULTS, "clock faults")
-TIMES: Final = Notes[int](RESULTS, "times")
+# What the driver makes `files`, `window` and `clocks` from.
+SPLITS: Final = RowTable(RESULTS, "splits", SplitSummary)
+TIMES: Final = RowTable(RESULTS, "times", int)
+CLOCK_FAULTS: Final = RowTable(RESULTS, "clock_faults", ClockFault)
+CLOCK_RELATIONS: Final = RowTable(RESULTS, "clock_relations", RelatedClocks)

@@ -6,7 +6,6 @@ import re
 import signal
 import sys
 import tempfile
-import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -21,10 +20,11 @@ from pubsub_udp.analysis.child_output import children_write_to
 from pubsub_udp.analysis.class_archive import archive_option
 from pubsub_udp.analysis.connect import connect_session
 from pubsub_udp.analysis.deployment import is_local
+from pubsub_udp.analysis.java import require_java
 from pubsub_udp.errors import CaptureError
 
 _SMALL_INPUT: Final = 32 << 20
-_INPUT_PER_PARTITION: Final = 256 << 20  # so that a partition's parcels are sorted in memory
+_INPUT_PER_PARTITION: Final = 256 << 20  # so that a partition is sorted in memory
 _HEAP_MIB_PER_TASK: Final = 512
 _JAVA_OPTIONS: Final = "spark.driver.defaultJavaOptions"
 
@@ -32,27 +32,36 @@ _EVERYWHERE: Final = {
     "spark.app.name": "pubsub-udp analyze",
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
-    # Spark handles few rows here, so compiling code for them costs more than it saves.
-    "spark.sql.codegen.wholeStage": "false",
-    "spark.sql.codegen.factoryMode": "NO_CODEGEN",
     "spark.buffer.size": str(1 << 20),
+    "spark.sql.execution.arrow.maxBytesPerBatch": str(8 << 20),
 }
+# Compiling code for few rows costs more than it saves.
+_INTERPRETED: Final = {"spark.sql.codegen.wholeStage": "false", "spark.sql.codegen.factoryMode": "NO_CODEGEN"}
 _LOCALLY: Final = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.sql.adaptive.enabled": "false",
     "spark.shuffle.checksum.enabled": "false",
+    "spark.shuffle.compress": "false",
+    "spark.rdd.compress": "false",
+    "spark.buffer.pageSize": "4m",
     # Or glibc hands numpy's large arrays back to the kernel, and faults their pages in again for each chunk.
     "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(256 << 20),
     "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(256 << 20),
-    # Java mostly copies bytes here. Its optimising compiler would take more time than it gives back.
-    _JAVA_OPTIONS: "-XX:TieredStopAtLevel=1 -XX:+UseParallelGC",
+    _JAVA_OPTIONS: "-XX:+UseParallelGC -Darrow.enable_unsafe_memory_access=true",
 }
+# Without many rows, Java mostly copies bytes. Its optimising compiler would take more time than it saves.
+_QUICK_COMPILER: Final = "-XX:TieredStopAtLevel=1"
 
 
 @contextmanager
-def spark_session(master: str | None, conf: Mapping[str, str], input_size: int) -> Iterator[SparkSession]:
-    """The running session, which is left as it is. If there is none, a new one, stopped at the end."""
+def spark_session(
+    master: str | None, conf: Mapping[str, str], input_size: int, for_rows: bool = False
+) -> Iterator[SparkSession]:
+    """The running session, which is left as it is. If there is none, a new one, stopped at the end.
+
+    `for_rows` says that Spark will handle a row for each packet or message.
+    """
     logging.root.addFilter(_is_not_from_py4j)
     # Spark wants pandas installed, but the analysis hands it only Arrow data.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
@@ -64,11 +73,11 @@ def spark_session(master: str | None, conf: Mapping[str, str], input_size: int) 
             with connect_session(master, conf) as remote:
                 yield remote
             return
-        spark = _start(_settings(master, conf, input_size))
+        spark = _start(_settings(master, conf, input_size, for_rows and input_size > _SMALL_INPUT))
         try:
             yield spark
         finally:
-            _stop(spark)
+            spark.stop()
     except (Py4JError, PySparkException) as error:
         # Some messages only introduce the Java stack trace that holds the cause.
         # That is in py4j's exception, which PySpark was handling when it raised its own.
@@ -78,20 +87,18 @@ def spark_session(master: str | None, conf: Mapping[str, str], input_size: int) 
         logging.root.removeFilter(_is_not_from_py4j)
 
 
-def _stop(spark: SparkSession) -> None:
-    """Does not wait for PySpark's accumulator server, which takes up to a second to notice."""
-    context = spark.sparkContext
-    server, context._accumulatorServer = context._accumulatorServer, None  # type: ignore[assignment]
-    try:
-        spark.stop()
-    finally:
-        if server:
-            threading.Thread(target=server.shutdown, daemon=True).start()
-
-
 def _is_not_from_py4j(record: logging.LogRecord) -> bool:
     """py4j logs a stack trace to the root logger for every exception that it passes on, Ctrl-C included."""
     return "py4j" not in record.pathname
+
+
+def is_spark_chosen(master: str | None, conf: Mapping[str, str] | None) -> bool:
+    """Return whether the user has a session, or has said anything about one."""
+    return bool(master or conf or _is_submitted() or _running_session())
+
+
+def _is_submitted() -> bool:
+    return "PYSPARK_GATEWAY_PORT" in os.environ
 
 
 def _running_session() -> SparkSession | None:
@@ -101,14 +108,17 @@ def _running_session() -> SparkSession | None:
         return None
 
 
-def _settings(master: str | None, conf: Mapping[str, str], input_size: int) -> dict[str, str]:
-    settings = dict(_EVERYWHERE)
+def _settings(
+    master: str | None, conf: Mapping[str, str], input_size: int, has_many_rows: bool
+) -> dict[str, str]:
+    settings = _EVERYWHERE | ({} if has_many_rows else _INTERPRETED)
     master = master or conf.get("spark.master")
-    if "PYSPARK_GATEWAY_PORT" in os.environ and master is None:
+    if _is_submitted() and master is None:
         return settings | dict(conf)  # spark-submit has chosen where to run
     master = master or "local[*]"
     if is_local(master):
         settings |= _LOCALLY | _sized_for(input_size, os.cpu_count() or 1)
+        settings[_JAVA_OPTIONS] += f" {'' if has_many_rows else _QUICK_COMPILER} {archive_option()}"
         if _runs_our_pyspark(conf):
             settings["spark.python.daemon.module"] = "pubsub_udp.spark_daemon"
     return settings | dict(conf) | {"spark.master": master}
@@ -131,8 +141,8 @@ def _sized_for(input_size: int, cores: int) -> dict[str, str]:
 
 def _start(settings: Mapping[str, str]) -> SparkSession:
     conf = SparkConf(loadDefaults=False).setAll(list(settings.items()))
-    if settings.get(_JAVA_OPTIONS) == _LOCALLY[_JAVA_OPTIONS]:
-        conf.set(_JAVA_OPTIONS, f"{settings[_JAVA_OPTIONS]} {archive_option()}")
+    if not _is_submitted():
+        require_java()
     on_interrupt = signal.getsignal(signal.SIGINT)
     # Java keeps this file as its standard output and error, so its logs never mix with our data.
     with tempfile.TemporaryFile() as log:

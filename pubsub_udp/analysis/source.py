@@ -4,6 +4,7 @@ import os
 import pickle
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Final
 
@@ -21,8 +22,9 @@ from pubsub_udp.capture.splits import Extent, Split, plan_splits, survey
 from pubsub_udp.errors import CaptureError, InvalidArgument
 
 MIN_SPLIT: Final = 32 << 20
-_MAX_SPLIT: Final = 256 << 20
+MAX_SPLIT: Final = 256 << 20
 _TASKS_PER_CORE: Final = 4
+_MAX_SURVEY_THREADS: Final = 8  # Each holds a chunk of a file in the driver's memory.
 _EXTENTS: Final = pa.schema([("split", pa.int64()), ("extent", pa.binary())])
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -39,7 +41,13 @@ def read_packets(
 
     Warns of each file that cannot be read, and raises CaptureError if none can.
     """
-    splits = split_files(spark, readable_files(paths), split_size)
+    return packets_of(spark, readable_files(paths), ports, split_size)
+
+
+def packets_of(
+    spark: SparkSession, files: Sequence[CaptureFile], ports: Sequence[int], split_size: int | None = None
+) -> DataFrame:
+    splits = split_files(spark, files, split_size)
     return map_splits(spark, splits, lambda _, split: packet_batches(split, ports), PACKETS)
 
 
@@ -78,11 +86,11 @@ def split_files(spark: SparkSession, files: Sequence[CaptureFile], split_size: i
 
 def default_split_size(files: Sequence[CaptureFile], parallelism: int) -> int:
     fair_share = sum(file.size for file in files) // (parallelism * _TASKS_PER_CORE) + 1
-    return min(max(fair_share, MIN_SPLIT), _MAX_SPLIT)
+    return min(max(fair_share, MIN_SPLIT), MAX_SPLIT)
 
 
-def check_split_size(split_size: int) -> None:
-    if split_size < 1:
+def check_split_size(split_size: int | None) -> None:
+    if split_size is not None and split_size < 1:
         raise InvalidArgument(f"the split size must be at least 1 byte, not {split_size}")
 
 
@@ -113,6 +121,12 @@ def map_splits(
 
 def _problems(files: Sequence[CaptureFile]) -> list[str]:
     return [f"{file.path}: {file.problem}" for file in files if file.problem]
+
+
+def survey_on_driver(splits: Sequence[Split]) -> list[Extent]:
+    """Survey in threads, where there is no Spark, or where it is planning and cannot start a job."""
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_SURVEY_THREADS)) as pool:
+        return list(pool.map(survey, splits))
 
 
 def _survey_on_executors(spark: SparkSession, splits: Sequence[Split]) -> list[Extent]:

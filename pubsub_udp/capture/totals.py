@@ -1,9 +1,10 @@
 """What a capture file holds, whoever's traffic it is."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Final, TypeVar
+from typing import Any, Final, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,6 +17,30 @@ _COUNTS: Final = ("frames", "udp_datagrams", "udp_payload_bytes", "cut_datagrams
 _PORTS_SHOWN: Final = 5
 
 _Key = TypeVar("_Key", int, str)
+
+
+class Count(NamedTuple):
+    of: int
+    frames: int
+
+
+class SplitSummary(NamedTuple):
+    """The final `SplitTotals` of one split, in a form that a table can hold."""
+
+    path: bytes  # as the file system has it, which need not be UTF-8
+    start: int
+    frames: int
+    udp_datagrams: int
+    udp_payload_bytes: int
+    cut_datagrams: int
+    first_ns: int | None
+    last_ns: int | None
+    earliest_ns: int | None
+    latest_ns: int | None
+    by_port: tuple[Count, ...]
+    skipped: tuple[Count, ...]
+    cautions: tuple[str, ...]
+    damage: str | None
 
 
 @dataclass
@@ -53,15 +78,23 @@ class SplitTotals:
         self.skipped.update(datagrams.skipped)
         self.cautions.update(_link_problems(datagrams.skipped))
 
+    def summary(self) -> SplitSummary:
+        return SplitSummary(**vars(self))._replace(
+            path=os.fsencode(self.path),
+            by_port=tuple(map(Count._make, self.by_port.items())),
+            skipped=tuple(map(Count._make, self.skipped.items())),
+            cautions=tuple(self.cautions),
+        )
 
-def file_entry(file: CaptureFile, splits: Sequence[SplitTotals]) -> dict[str, Any]:
+
+def file_entry(file: CaptureFile, splits: Sequence[SplitSummary]) -> dict[str, Any]:
     """The file's part of the report, from its splits in file order."""
     with_udp = [split for split in splits if split.udp_datagrams]
     by_port: Counter[int] = Counter()
     skipped: Counter[str] = Counter()
     for split in splits:
-        by_port.update(split.by_port)
-        for protocol, count in split.skipped.items():
+        by_port.update(dict(split.by_port))
+        for protocol, count in split.skipped:
             skipped[protocol_name(protocol)] += count
     busiest = _largest_first(by_port)[:_PORTS_SHOWN]
     problems = [file.problem, *(split.damage for split in splits)]

@@ -38,6 +38,13 @@ def _settings(_context: click.Context, _option: click.Parameter, values: Sequenc
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON document, not findings and tables.")
 @click.option("--all", "all_rows", is_flag=True, help="Print every row of the tables, not only the worst.")
 @click.option("--out", metavar="DIR", help="Also write an HTML report and Parquet tables to this folder.")
+@click.option(
+    "--table",
+    "tables",
+    type=click.Choice(["packets", "datagrams", "messages", "events"]),
+    multiple=True,
+    help="With --out, also write this table, which has a row for each of them. Repeatable.",
+)
 @click.option("--master", metavar="URL", help="The Spark cluster to run on. Default: all local cores.")
 @click.option(
     "--conf", metavar="KEY=VALUE", multiple=True, callback=_settings, help="A Spark setting. Repeatable."
@@ -50,6 +57,7 @@ def analyze(
     as_json: bool,
     all_rows: bool,
     out: str | None,
+    tables: Sequence[str],
     **options: Any,
 ) -> None:
     """Find where and when packets were lost, and why messages were late, from packet captures.
@@ -65,9 +73,12 @@ def analyze(
       tcpdump -i any -w run.pcap udp port 50003
       pubsub-udp analyze run.pcap
       pubsub-udp analyze run.pcap --since 60 --until 90 --interval 1 --out report
+      pubsub-udp analyze run.pcap --out report --table messages
     """
     check_order(since, until)
-    require_analysis(REPORT_MODULES if out is not None else (), options["master"])
+    if tables and out is None:
+        raise click.UsageError("--table needs --out DIR, the folder to write it to")
+    require_analysis(REPORT_MODULES if out is not None else ())
     from pubsub_udp import analysis
     from pubsub_udp.cli.analyze_progress import showing_progress
 
@@ -92,6 +103,15 @@ def analyze(
             if out is not None:
                 page = write_folder(report, folder)
                 click.echo(printable(f"wrote {page}, and Parquet tables beside it"), err=True)
+        if tables:
+            from pubsub_udp.analysis.output.large_tables import write_large_tables
+
+            with showing_progress() as on_progress:
+                on_progress("writing tables", 0)
+                write_large_tables(paths, folder, tables, report["window"], **options)
+            click.echo(
+                printable(f"wrote {', '.join(str(folder / f'{name}.parquet') for name in tables)}"), err=True
+            )
 
 
 def print_report(report: Mapping[str, Any], over_time: bool = False, all_rows: bool = False) -> None:

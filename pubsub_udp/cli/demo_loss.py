@@ -44,7 +44,7 @@ def show_loss(messages: int, loss: float, pcap: str | None) -> int:
                 return status
             caused = _stop_relay(relay)
         click.echo(f"All {messages:,} arrived both times, in order and once each.")
-        click.echo("Analysing the broker's capture with Spark ...\n")
+        click.echo("Analysing the broker's capture ...\n")
         report = analyze([capture])
     print_report(report)
     _compare_loss(report["links"], broker, caused)

@@ -106,7 +106,7 @@ def outside_their_range(truth, rows):
     """Return the messages whose true latency is not between their bounds."""
     return [
         f"message {index}: {truth.latencies_ms[index - 1]:.2f} ms is not in {low / 1e6} to {high / 1e6}"
-        for first, last, low, high in rows[["first", "last", "latency_low", "latency_high"]].tolist()
+        for first, last, low, high in rows[["first", "last", "latency_low_ns", "latency_high_ns"]].tolist()
         for index in range(first, last + 1)
         if low >= 0 and not low / 1e6 <= truth.latencies_ms[index - 1] <= high / 1e6
     ]

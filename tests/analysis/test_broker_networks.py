@@ -9,7 +9,7 @@ import pytest
 from pubsub_udp import analysis
 from pubsub_udp.analysis.output.findings import findings_of
 from pubsub_udp.analysis.output.page import html_page
-from pubsub_udp.analysis.steps import evidence, messages, records
+from pubsub_udp.analysis.stages import extract, messages, records
 from pubsub_udp.cli.analyze_terminal import Terminal
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.overlay import Overlay
@@ -243,7 +243,7 @@ def test_neither_splits_nor_blocks_change_a_hop(tmp_path, monkeypatch):
     frames = run("rendezvous").frames
     whole = analysed(tmp_path, frames, BROKERS)
     assert analysed(tmp_path, frames, BROKERS, split_size=20_011) == whole
-    for module in (evidence, records, messages):
+    for module in (extract, records, messages):
         monkeypatch.setattr(module, "INDEX_BLOCK", 75)
     for hop, expected in zip(analysed(tmp_path, frames, BROKERS)["hops"], whole["hops"], strict=True):
         assert figures(hop, "messages", "resent") == figures(expected, "messages", "resent")

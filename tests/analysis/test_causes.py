@@ -2,7 +2,7 @@
 
 import pytest
 
-from pubsub_udp.analysis.steps.blocks import BLOCK, INDEX_BLOCK
+from pubsub_udp.analysis.stages.blocks import BLOCK, INDEX_BLOCK
 from pubsub_udp.wire.header import RETRANSMISSION, Kind
 from tests.analysis.scripted import Script, batch, gap
 from tests.analysis.simulated import DELAY, run

@@ -37,6 +37,17 @@ def test_a_step_back_is_named_and_taken_out(tmp_path, capabilities, place, secon
     )
 
 
+def test_a_step_before_a_window_does_not_shift_it(tmp_path):
+    frames, _ = sound(tmp_path, ALL_CAPABILITIES)
+    stepped = frames[:500] + [(time_ns - 60 * 10**9, frame) for time_ns, frame in frames[500:]]
+    since = (frames[len(frames) // 2][0] - frames[0][0]) / 1e9
+    expected, report = (
+        report_of(path, since=since) for path in (tmp_path / "sound", write_pcap(tmp_path / "a", stepped))
+    )
+    assert "its clock steps back by " in report["files"][0]["problem"]
+    assert report["topics"][0]["delivered"] == pytest.approx(expected["topics"][0]["delivered"], rel=0.02)
+
+
 def test_a_step_forward_shows_in_the_stamps(tmp_path):
     frames, expected = sound(tmp_path, ALL_CAPABILITIES)
     stepped = frames[:2000] + [(time_ns + 60 * 10**9, frame) for time_ns, frame in frames[2000:]]

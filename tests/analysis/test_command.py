@@ -1,5 +1,6 @@
 import importlib.util
 import json
+import os
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -7,6 +8,7 @@ from contextlib import nullcontext
 import pytest
 from click.testing import CliRunner
 
+from pubsub_udp.analysis.java import require_java
 from pubsub_udp.cli.analyze import analyze, require_analysis
 from pubsub_udp.errors import CaptureError, InvalidArgument
 from tests.analysis.scripted import Script, batch
@@ -23,12 +25,22 @@ def test_help_has_an_example_and_loads_neither_spark_nor_numpy():
     assert output.endswith("set()\n")
 
 
-def test_with_its_own_spark_it_prints_the_report_and_nothing_else(tmp_path):
+@pytest.mark.parametrize("with_spark", [True, False])
+def test_it_prints_the_report_and_nothing_else_and_a_small_file_needs_no_java(tmp_path, with_spark):
     script = Script().shake_hands()
     script.client.record(1, 1, 0, batch(1, 5))
     path = script.write(tmp_path / "a.pcap")
-    command = [sys.executable, "-m", "pubsub_udp", "analyze", path, "--json"]
-    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
+    command = [
+        sys.executable,
+        "-m",
+        "pubsub_udp",
+        "analyze",
+        path,
+        "--json",
+        *["--master=local[1]"] * with_spark,
+    ]
+    environment = None if with_spark else os.environ | {"JAVA_HOME": str(tmp_path)}
+    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=environment)
     assert result.returncode == 0
     assert [line for line in result.stderr.splitlines() if not line.startswith("progress: ")] == []
     assert json.loads(result.stdout) == report_of(path)
@@ -51,7 +63,7 @@ def test_without_java_17_it_says_what_to_install(tmp_path, monkeypatch, version,
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.delenv("JAVA_HOME", raising=False)
     with pytest.raises(CaptureError, match=f"Java 17 or newer, and .*{complaint}: run `.* install "):
-        require_analysis()
+        require_java()
 
 
 @pytest.mark.parametrize(
@@ -76,13 +88,13 @@ def test_a_java_that_is_too_new_for_the_installed_spark_is_named(
         f"is Java {java[:2]}, which is too new: Spark {spark[:3]} supports Java {supported}. .*JAVA_HOME"
     )
     with pytest.raises(CaptureError, match=complaint) if supported else nullcontext():
-        require_analysis()
+        require_java()
 
 
 def test_a_wrong_java_home_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("JAVA_HOME", str(tmp_path))
     with pytest.raises(CaptureError, match=r"JAVA_HOME is .* no bin/java"):
-        require_analysis()
+        require_java()
 
 
 @pytest.mark.parametrize(
@@ -94,6 +106,7 @@ def test_a_wrong_java_home_is_named(tmp_path, monkeypatch):
         ["a", "--since", "soon"],
         ["a", "--since", "2m", "--until", "60"],
         ["a", "--interval", "0"],
+        ["a", "--table", "messages"],
     ],
 )
 def test_wrong_usage_exits_with_2(arguments):

@@ -43,7 +43,7 @@ def test_without_stamps_a_queue_is_estimated_from_the_round_trips(tmp_path, clie
 
 def test_an_unseen_hop_without_stamps_leaves_no_upper_bound(tmp_path):
     truth = incident(1, "queue", "pub", is_stamped=False, is_sealed=False)
-    assert (deliveries_of(*truth.files(tmp_path, ["sub"]))["latency_high"] == NEVER).all()
+    assert (deliveries_of(*truth.files(tmp_path, ["sub"]))["latency_high_ns"] == NEVER).all()
 
 
 @pytest.mark.parametrize("is_stamped", [False, True])
@@ -51,15 +51,15 @@ def test_an_unseen_hop_without_stamps_leaves_no_upper_bound(tmp_path):
 def test_the_parts_add_up_and_show_the_queue(tmp_path, client, is_stamped):
     paths = incident(1, "queue", client, is_stamped=is_stamped, is_sealed=False).files(tmp_path, ["broker"])
     rows = deliveries_of(*paths)
-    parts = sum(rows[name] for name in ("publisher", "flight", "queue", "retransmission", "broker"))
-    assert np.abs(parts - rows["latency"]).max() <= 250_000
-    assert rows["queue"].max() > 2e8 and (rows["last_hop_queue"].max() > 2e8) == (client == "sub")
+    parts = sum(rows[f"{name}_ns"] for name in ("publisher", "flight", "queue", "retransmission", "broker"))
+    assert np.abs(parts - rows["latency_ns"]).max() <= 250_000
+    assert rows["queue_ns"].max() > 2e8 and (rows["last_hop_queue_ns"].max() > 2e8) == (client == "sub")
     (topic,) = report_of(*paths)["topics"]
-    mean_ms = np.average(rows["latency"], weights=rows["last"] - rows["first"] + 1) / 1e6
+    mean_ms = np.average(rows["latency_ns"], weights=rows["last"] - rows["first"] + 1) / 1e6
     assert sum(topic["latency_parts_ms"][name]["mean"] for name in LATENCY_PARTS) == pytest.approx(
         mean_ms, rel=0.01
     )
-    assert topic["queue_ms"]["max"] == pytest.approx(rows["queue"].max() / 1e6)
+    assert topic["queue_ms"]["max"] == pytest.approx(rows["queue_ns"].max() / 1e6)
 
 
 def test_a_queue_that_fills_whole_blocks_is_measured_against_the_connections_floor(tmp_path, monkeypatch):
@@ -88,18 +88,18 @@ def steady_readings(there, back, count, interval):
 def test_the_split_of_a_lopsided_path_is_given_as_a_range(tmp_path, there, back):
     frames, true_ms = steady_readings(there, back, 50, 0.1)
     rows = deliveries_of(write_pcap(tmp_path / "a", frames))
-    assert rows["latency"] / 1e6 == pytest.approx(105.5, abs=0.5)
-    assert (rows["latency_low"] / 1e6 <= true_ms.min()).all() and (
-        rows["latency_high"] / 1e6 >= true_ms.max()
+    assert rows["latency_ns"] / 1e6 == pytest.approx(105.5, abs=0.5)
+    assert (rows["latency_low_ns"] / 1e6 <= true_ms.min()).all() and (
+        rows["latency_high_ns"] / 1e6 >= true_ms.max()
     ).all()
-    assert rows["latency_high"].min() / 1e6 < 215
+    assert rows["latency_high_ns"].min() / 1e6 < 215
 
 
 def test_latency_holds_for_hours_while_the_stamps_wrap_and_the_captures_clock_drifts(tmp_path):
     frames, true_ms = steady_readings(0.02, 0.02, 300, 30)
     drifting = [(time_ns + (time_ns - frames[0][0]) // 10_000, frame) for time_ns, frame in frames]
     rows = deliveries_of(write_pcap(tmp_path / "a", drifting))
-    assert len(rows) == 300 and rows["latency"] / 1e6 == pytest.approx(true_ms, abs=0.5)
+    assert len(rows) == 300 and rows["latency_ns"] / 1e6 == pytest.approx(true_ms, abs=0.5)
 
 
 @pytest.mark.parametrize("place", ["broker", "sub"])
@@ -108,5 +108,5 @@ def test_a_message_that_lost_only_its_ack_in_an_outage_counts_once_and_when_it_f
     paths = truth.files(tmp_path, [place])
     rows = deliveries_of(*paths)
     assert (rows["last"] - rows["first"] + 1).sum() == len(truth.latencies_ms)
-    assert (rows["latency"] / 1e6 - truth.latencies_ms[rows["first"] - 1] > 1000).sum() <= 3
+    assert (rows["latency_ns"] / 1e6 - truth.latencies_ms[rows["first"] - 1] > 1000).sum() <= 3
     assert outside_their_range(truth, rows) == []

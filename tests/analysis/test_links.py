@@ -1,6 +1,6 @@
 import pytest
 
-from pubsub_udp.analysis.steps.blocks import BLOCK
+from pubsub_udp.analysis.stages.blocks import BLOCK
 from pubsub_udp.wire.handshake import Verdict
 from pubsub_udp.wire.header import RETRANSMISSION
 from tests.analysis.scripted import BROKER, CLIENT, Script, batch

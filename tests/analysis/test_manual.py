@@ -15,6 +15,11 @@ from tests.analysis.without_spark import report_of
 MANUAL = page("analysis.md")
 
 
+def columns_under(heading):
+    table = MANUAL.partition(heading)[2].partition("| columns | |")[2].partition("\n\n")[0]
+    return re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE)))
+
+
 def test_the_example_document_has_every_key_and_every_column_in_its_type():
     (example,) = map(json.loads, blocks("json"))
     real = report_of(ROOT / "pcaps" / "lossy.pcap")
@@ -30,8 +35,7 @@ def test_the_exported_names_are_those_in_the_manual():
 
 
 def test_the_packet_columns_are_those_in_the_manual():
-    table = MANUAL.partition("| columns | |")[2].partition("\n\n")[0]
-    assert re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE))) == PACKETS.names
+    assert columns_under("## In your own Spark session") == PACKETS.names
 
 
 @pytest.fixture
@@ -51,12 +55,9 @@ def test_the_first_example_writes_the_tables_that_the_reports_example_reads(spar
 
 
 def test_the_example_for_a_session_gives_tables_with_the_documents_columns(spark, folder, monkeypatch):
-    """Spark only plans these queries. Other tests run each metric."""
     shown = []
     monkeypatch.setattr(type(spark.range(0)), "show", lambda table: shown.append(table.columns))
     exec(SESSION_EXAMPLE, {"spark": spark})
-    table = (
-        MANUAL.partition("### The table of messages")[2].partition("| columns | |")[2].partition("\n\n")[0]
-    )
-    columns = re.findall(r"`(\w+)`", " ".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE)))
-    assert shown == [*(section.schema.names for section in SECTIONS), columns, ["file", "frame"]]
+    metrics = [*(section.schema.names for section in SECTIONS), SCHEMAS["clocks"].names]
+    tables = [columns_under(f"### The table of {name}") for name in ("datagrams", "messages", "events")]
+    assert shown == [*metrics, *tables, ["file", "frame"]]

@@ -1,18 +1,22 @@
 import json
 import zipfile
 
+import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
+from pyspark.sql import functions
 
 from pubsub_udp import analysis
+from pubsub_udp.analysis.decoding.schema import PACKETS
 from pubsub_udp.analysis.session import spark_session
 from pubsub_udp.analysis.shipping import _archive
 from pubsub_udp.cli.analyze import analyze
-from pubsub_udp.errors import CaptureError
+from pubsub_udp.errors import CaptureError, InvalidArgument
 from tests.analysis.incidents import run_incident
+from tests.analysis.scripted import Script, batch
 from tests.analysis.simulated import run
 from tests.analysis.test_classic import lossy_session
-from tests.analysis.without_spark import packets_of, report_of
+from tests.analysis.without_spark import figures, packets_of, report_of
 from tests.capture.building import write_pcap
 
 
@@ -40,12 +44,32 @@ def test_read_packets_has_every_packet_with_its_frame_number(spark, capture):
     assert sorted(map(tuple, rows)) == sorted(tuple(map(row.get, columns)) for row in packets_of(capture))
 
 
-def test_the_dataframe_metrics_agree_with_the_report_however_the_rows_are_spread(spark, capture):
-    packets = analysis.read_packets(spark, capture).repartition(3)
+@pytest.fixture(scope="module")
+def packets(spark, capture):
+    return analysis.read_packets(spark, capture).repartition(3)
+
+
+def test_the_dataframe_metrics_agree_with_the_report_however_the_rows_are_spread(packets, capture):
     report = report_of(capture, interval="auto")
-    for section in ("links", "topics", "publishers", "intervals"):
+    for section in ("intervals", "links", "topics", "publishers"):
         rows = [row.asDict(recursive=True) for row in getattr(analysis, section)(packets).collect()]
         assert in_any_order(rows) == in_any_order(report[section])
+
+
+def test_plain_aggregates_of_the_tables_give_the_reports_figures(packets, capture):
+    report = report_of(capture)
+    by_topic = (
+        analysis.messages(packets).groupBy("topic").agg(functions.count("*"), functions.max("latency_ms"))
+    )
+    expected = {(each["name"], each["delivered"], each["latency_ms"]["max"]) for each in report["topics"]}
+    assert set(map(tuple, by_topic.collect())) == expected
+
+    datagrams = analysis.datagrams(packets).groupBy("connection", "src")
+    counts = datagrams.agg(*(functions.count_if(name) for name in ("retransmission", "repaired")))
+    links = [link for link in report["links"] if link["connection"]]
+    expected = {figures(link, "connection", "src", "retransmitted", "repaired") for link in links}
+    assert set(map(tuple, counts.collect())) == expected
+    assert {"PUBLICATION", "ACK"} <= {name for (name,) in packets.select("kind_name").distinct().collect()}
 
 
 def test_the_table_of_messages_has_a_row_for_each_with_its_true_latency(spark, tmp_path):
@@ -58,8 +82,40 @@ def test_the_table_of_messages_has_a_row_for_each_with_its_true_latency(spark, t
         assert row["latency_low_ms"] <= true_ms <= row["latency_high_ms"]
         assert row["received_ns"] - row["published_ns"] == pytest.approx(row["latency_ms"] * 1e6)
     assert max(row["queue_ms"] for row in rows) > 200
-    (tmp_path / "broker").unlink()  # further metrics do not read the capture again
+    (tmp_path / "broker").unlink()  # further tables do not read the capture again
+    slowest = analysis.datagrams(packets).groupBy("client", "from_listener").max("delay_ms").collect()
+    assert {tuple(row[:2]) for row in slowest if row[2] > 200} == {("sub", True)}
+    assert {row["kind"] for row in analysis.events(packets).collect()} == {"connected", "closed"}
     assert analysis.topics(packets).first()["delivered"] == len(rows) and analysis.links(packets).count() == 4
+
+
+def test_out_writes_the_datagrams_with_a_row_for_each_that_was_lost(spark, tmp_path):
+    script = Script().shake_hands()
+    for sequence in (0, 2, 3):
+        script.client.record(10 + sequence, 1 + sequence, sequence, batch(1 + sequence))
+    script.broker.ack(20, 1, [1, 3, 4])
+    out = tmp_path / "out 100%"
+    (out / "datagrams.parquet").mkdir(parents=True)
+    (out / "datagrams.parquet" / "earlier.parquet").touch()
+    arguments = [script.write(tmp_path / "a.pcap"), "--out", str(out), "--table", "datagrams"]
+    assert CliRunner().invoke(analyze, arguments, catch_exceptions=False).exit_code == 0
+    rows = [row for row in pq.read_table(out / "datagrams.parquet").to_pylist() if not row["from_listener"]]
+    assert sorted((row["number"], row["fate"], row["frame"] is None) for row in rows) == [
+        (1, "arrived", False),
+        (2, "lost", True),
+        (3, "arrived", False),
+        (4, "arrived", False),
+    ]
+
+
+def test_rows_that_the_first_release_stored_still_give_their_figures(spark, tmp_path):
+    truth = run_incident(2, "loss", is_stamped=False, is_sealed=False)
+    (path,) = truth.files(tmp_path, ["broker"])
+    stored = analysis.read_packets(spark, path).select(PACKETS.names[: PACKETS.names.index("ip_id") + 1])
+    rows = [row.asDict(recursive=True) for row in analysis.links(stored).collect()]
+    assert in_any_order(rows) == in_any_order(link | {"bytes": None} for link in report_of(path)["links"])
+    with pytest.raises(InvalidArgument, match="lack columns of read_packets: frame"):
+        analysis.links(stored.drop("frame"))
 
 
 def test_aligning_moves_each_file_to_its_reference_clock(spark, tmp_path):
@@ -108,4 +164,4 @@ def test_a_failure_on_an_executor_is_one_line_with_its_cause(spark):
 
 def test_the_code_for_a_cluster_includes_construct():
     with zipfile.ZipFile(_archive()) as archive:
-        assert {"pubsub_udp/analysis/steps/pipeline.py", "construct/core.py"} <= set(archive.namelist())
+        assert {"pubsub_udp/analysis/stages/pipeline.py", "construct/core.py"} <= set(archive.namelist())

@@ -1,6 +1,6 @@
 import pytest
 
-from pubsub_udp.analysis.steps.blocks import BLOCK
+from pubsub_udp.analysis.stages.blocks import BLOCK
 from pubsub_udp.wire.header import RETRANSMISSION, Kind
 from tests.analysis.scripted import Script, batch, gap
 from tests.analysis.without_spark import COUNTS, figures, report_of

@@ -3,17 +3,17 @@
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.decoding.reader import SplitReader
-from pubsub_udp.analysis.parcels import ADDRESS, PARCELS, run_steps, unpack
-from pubsub_udp.analysis.report import build_report
+from pubsub_udp.analysis.measurement import measure
+from pubsub_udp.analysis.report import build_report, start_in_process
 from pubsub_udp.analysis.source import inspect_files
-from pubsub_udp.analysis.steps import (
+from pubsub_udp.analysis.stages import (
     blocks,
     bursts,
-    evidence,
+    datagrams,
+    extract,
     messages,
     number_block,
     numbering,
@@ -21,9 +21,7 @@ from pubsub_udp.analysis.steps import (
     repairs,
     round_trips,
 )
-from pubsub_udp.analysis.steps.pipeline import DELIVERY_ROUNDS, LINK_ROUNDS
-from pubsub_udp.analysis.steps.reading import split_evidence
-from pubsub_udp.analysis.timeline import Timeline
+from pubsub_udp.analysis.stages.reading import extract_split
 from pubsub_udp.capture.splits import plan_splits, survey
 from tests.capture.building import write_pcap
 
@@ -34,33 +32,35 @@ def _splits(files, split_size):
     return plan_splits(files, split_size, lambda splits: [survey(split) for split in splits])
 
 
-def _run(_, splits, read, rounds, timeline):
-    parcels = [batch for position, split in enumerate(splits) for batch in read(position, split)]
-    for steps in rounds:
-        shuffled = pa.Table.from_batches(parcels, PARCELS).sort_by([(name, "ascending") for name in ADDRESS])
-        parcels = list(run_steps(steps, timeline, shuffled.to_batches()))
-    return list(unpack(parcels))
-
-
 def report_of(*paths, split_size=1 << 30, ports=(), since=None, until=None, interval=None):
     files = inspect_files(paths)
-    return build_report(_run, files, _splits(files, split_size), ports, since, until, interval)
+    return build_report(start_in_process, files, _splits(files, split_size), ports, since, until, interval)
+
+
+def _results(table, paths):
+    splits = _splits(inspect_files(paths), 1 << 30)
+
+    def start(timeline):
+        return start_in_process(splits, partial(extract_split, (), timeline), timeline)
+
+    return measure(start, lambda clocks: None, None, None, None).pipeline.collect([table])
 
 
 def deliveries_of(*paths):
     """Return the rows that the table of messages is made from, by index."""
-    splits, read = _splits(inspect_files(paths), 1 << 30), partial(split_evidence, (), Timeline())
-    parcels = _run("", splits, read, [*LINK_ROUNDS, *DELIVERY_ROUNDS], Timeline())
-    contents = (content for *_, table, content in parcels if table == results.DELIVERIES.name)
-    return np.sort(np.frombuffer(b"".join(contents), results.DELIVERIES.dtype), order="first")
+    return np.sort(_results(results.DELIVERIES, paths).array(results.DELIVERIES), order="first")
+
+
+def events_of(*paths):
+    return sorted(_results(results.EVENTS, paths).rows(results.EVENTS), key=lambda event: event.time_ns)
 
 
 def use_small_blocks(monkeypatch):
-    for module in (blocks, evidence, numbering, number_block, bursts, repairs, round_trips):
+    for module in (blocks, datagrams, extract, numbering, number_block, bursts, repairs, round_trips):
         monkeypatch.setattr(module, "BLOCK", 128)
     for module in (blocks, records):
         monkeypatch.setattr(module, "OVERLAP", 64)
-    for module in (evidence, records, messages):
+    for module in (extract, records, messages):
         monkeypatch.setattr(module, "INDEX_BLOCK", 100)
 
 

@@ -35,7 +35,7 @@ def entry_of(path, split_size=WHOLE):
     readers = [SplitReader(split) for split in splits_of(path, split_size)]
     for reader in readers:
         list(reader)
-    return file_entry(inspect(str(path)), [reader.totals for reader in readers])
+    return file_entry(inspect(str(path)), [reader.totals.summary() for reader in readers])
 
 
 def skipped_of(path, split_size=WHOLE):

@@ -6,7 +6,7 @@ from typing import Final
 import numpy as np
 from construct import Bytes, IfThenElse, VarInt
 
-from pubsub_udp.capture.columns import Column, gather, integers, ragged
+from pubsub_udp.capture.columns import Column, gather, integers
 from pubsub_udp.wire.layout import Layout
 
 LARGEST_VARINT: Final = 1 << 62  # a larger one reads as this, which leaves room for sums in signed columns
@@ -67,11 +67,11 @@ def varints(data: Column, position: Column) -> tuple[Column, Column]:
 
 def all_varints(data: Column, start: Column, end: Column) -> tuple[Column, Column]:
     """Return how many whole varints lie in each range of bytes, and all their values in order."""
-    row, place = ragged(np.maximum(end - start, 0))
-    position = start[row] + place
-    last_bytes = np.flatnonzero(data[position] < _MORE)
-    row, position = row[last_bytes], position[last_bytes]
-    first_byte = start[row]
-    follows = np.flatnonzero(row[1:] == row[:-1])
-    first_byte[follows + 1] = position[follows] + 1
-    return np.bincount(row, minlength=len(start)), varints(data, first_byte)[0]
+    sizes = np.maximum(end - start, 0)
+    bounds = np.append(0, np.cumsum(sizes))
+    joined = data[np.repeat(start - bounds[:-1], sizes) + np.arange(bounds[-1])]
+    last_bytes = np.flatnonzero(joined < _MORE)
+    first_varint = np.searchsorted(last_bytes, bounds)
+    counts, first_bytes = np.diff(first_varint), np.roll(last_bytes, 1) + 1
+    first_bytes[first_varint[:-1][counts > 0]] = bounds[:-1][counts > 0]
+    return counts, varints(joined, first_bytes)[0]

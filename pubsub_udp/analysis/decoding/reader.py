@@ -17,8 +17,11 @@ from pubsub_udp.capture.network import Datagrams, Endpoints
 from pubsub_udp.capture.splits import Split, read_datagrams
 from pubsub_udp.capture.totals import SplitTotals
 from pubsub_udp.errors import CaptureError
-from pubsub_udp.wire.header import DEFAULT_PORT
+from pubsub_udp.wire.header import DEFAULT_PORT, Kind
 
+_KIND_NAMES: Final = [
+    {kind.value: kind.name for kind in Kind}.get(code, f"type {code}") for code in range(128)
+]
 _UNTIMED: Final = "some pubsub-udp packets have no timestamp, so disregard the times measured from this file"
 
 
@@ -28,6 +31,7 @@ class SplitReader:
     def __init__(self, split: Split, ports: Sequence[int] = ()) -> None:
         self._split = split
         self._ports = list(ports)
+        self._is_ours = np.isin(np.arange(1 << 16), self._ports or [DEFAULT_PORT])  # by port
         self.totals = SplitTotals(split.file.path, split.start)
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
@@ -39,8 +43,7 @@ class SplitReader:
             self.totals.damage = str(error)
 
     def _decode(self, frames: Frames, datagrams: Datagrams) -> Iterator[pa.RecordBatch]:
-        ports = self._ports or [DEFAULT_PORT]
-        on_our_port = np.isin(datagrams.source.port, ports) | np.isin(datagrams.destination.port, ports)
+        on_our_port = self._is_ours[datagrams.source.port] | self._is_ours[datagrams.destination.port]
         candidates = np.flatnonzero(on_our_port) if self._ports else np.arange(len(on_our_port))
         for found in decode_windowed(datagrams, candidates, on_our_port):
             yield self._batch(frames, datagrams, WINDOWED_DIALECT, found)
@@ -67,7 +70,9 @@ class SplitReader:
             # With no datagram number, only this tells a second sighting from a second sending.
             ip_id = datagrams.ip_id[found.datagram]
             whereabouts["ip_id"] = pa.array(ip_id, mask=ip_id == NO_IP_ID)
-        batch = packet_batch(whereabouts | found.columns)
+        batch = packet_batch(
+            whereabouts | found.columns | {"kind_name": labels(found.columns["kind"], _KIND_NAMES)}
+        )
         # Datagrams joined from fragments lie after all others in the buffer.
         return batch if datagrams.data is frames.data else batch.take(np.argsort(frame, kind="stable"))
 

@@ -72,6 +72,7 @@ PACKETS: Final = pa.schema(
         ("ack_confirmations", pa.list_(CONFIRMATION)),
         ("credit_limit", pa.int64()),
         ("datagram_bytes", DATAGRAM_BYTES),
+        ("kind_name", pa.string()),
     ]
 )
 

@@ -1,0 +1,98 @@
+"""Runs the pipeline once for each packet DataFrame and window, however many tables are asked of it."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import islice
+from typing import Final
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame, functions
+
+from pubsub_udp.analysis.decoding.schema import PACKETS
+from pubsub_udp.analysis.measurement import Clocks, Measurement, measure
+from pubsub_udp.analysis.on_spark import SparkPipeline, in_schema, schema_of
+from pubsub_udp.analysis.shipping import ship_code
+from pubsub_udp.analysis.spark_types import from_arrow_schema
+from pubsub_udp.analysis.stages.extract import UNUSED_COLUMNS, extract_tables
+from pubsub_udp.analysis.stages.pipeline import EXTRACTED
+from pubsub_udp.analysis.timeline import FileClock, Interval, Span, Timeline, check_times
+from pubsub_udp.errors import InvalidArgument
+
+_Window = tuple[float | None, float | None, Interval | None]
+_known: Final[WeakKeyDictionary[DataFrame, dict[_Window, Measurement[SparkPipeline]]]] = WeakKeyDictionary()
+# The first release's rows end before this column, and users may have stored them.
+_FIRST_ADDED: Final = PACKETS.get_field_index("compact")
+_BATCHES_AT_ONCE: Final = 12
+
+
+def measured(
+    packets: DataFrame,
+    since: float | None = None,
+    until: float | None = None,
+    interval: Interval | None = None,
+) -> Measurement[SparkPipeline]:
+    check_times(since, until, interval)
+    known = _known.setdefault(packets, {})
+    for (its_since, its_until, its_interval), measurement in known.items():
+        if (its_since, its_until) == (since, until) and interval in (None, its_interval):
+            return measurement
+    rows = _needed_columns(packets)
+    ship_code(packets.sparkSession)
+    known[since, until, interval] = measure(
+        partial(_start, rows), partial(_span, rows), since, until, interval
+    )
+    return known[since, until, interval]
+
+
+def _needed_columns(packets: DataFrame) -> DataFrame:
+    if packets.isStreaming:
+        raise InvalidArgument("the metrics need a whole capture: store the stream's rows, and read those")
+    present = set(packets.columns)
+    if missing := [name for name in PACKETS.names[:_FIRST_ADDED] if name not in present | UNUSED_COLUMNS]:
+        raise InvalidArgument(f"the packets lack columns of read_packets: {', '.join(missing)}")
+    return packets.select(
+        [
+            functions.col(field.name)
+            if field.name in present
+            else functions.lit(None).cast(field.dataType).alias(field.name)
+            for field in from_arrow_schema(PACKETS).fields
+            if field.name not in UNUSED_COLUMNS
+        ]
+    )
+
+
+def _start(packets: DataFrame, timeline: Timeline) -> SparkPipeline:
+    schema = from_arrow_schema(schema_of(EXTRACTED))
+    return SparkPipeline(packets.mapInArrow(partial(_extract, timeline), schema), timeline)
+
+
+def _extract(timeline: Timeline, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    return in_schema(schema_of(EXTRACTED), extract_tables(timeline, _enlarged(batches)))
+
+
+def _enlarged(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Join Spark's batches of 10,000 rows, because each costs some work for every connection in it."""
+    remaining = iter(batches)
+    while some := list(islice(remaining, _BATCHES_AT_ONCE)):
+        yield from pa.Table.from_batches(some).combine_chunks().to_batches()
+
+
+def _span(packets: DataFrame, clocks: Clocks) -> Span:
+    """Take each file's earliest and latest packet, between each two steps of its clock."""
+    stretch = functions.col("frame") * 0  # A literal would stand for the position of a column.
+    for frame in {frame for clock in clocks.values() for frame, _ in clock.steps}:
+        stretch += (functions.col("frame") >= frame).cast("int")
+    ends = packets.groupBy("file", stretch).agg(
+        functions.min("frame").alias("frame"),
+        functions.array(functions.min("time_ns"), functions.max("time_ns")).alias("times"),
+    )
+    times_ns = [
+        int(time_ns)
+        for row in ends.collect()
+        for time_ns in clocks.get(row["file"], FileClock()).corrected(
+            np.array(row["frame"]), np.array(row["times"])
+        )
+    ]
+    return min(times_ns, default=0), max(times_ns, default=0)

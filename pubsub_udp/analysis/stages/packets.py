@@ -1,0 +1,104 @@
+"""A batch of the packet table, as the numpy columns that the first tables are extracted from."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pubsub_udp.analysis.grouping import fingerprint, mix, signed
+from pubsub_udp.analysis.stages.link_tables import ADDRESS_BITS
+from pubsub_udp.capture.columns import Column
+from pubsub_udp.wire.header import CONTROL_CHANNEL, UNNUMBERED
+
+_IS_NUMBERED = ~np.isin(np.arange(256), list(UNNUMBERED))
+
+
+class Packets:
+    """Windowed packets, with 0 for null."""
+
+    def __init__(self, batch: pa.RecordBatch) -> None:
+        self.batch = batch
+        self._columns: dict[str, Column] = {}
+        self.connection = map_texts(batch["connection"], lambda text: signed(int(text, 16)))
+        file, src, dst = (map_texts(batch[name], fingerprint) for name in ("file", "src", "dst"))
+        # The sum is the same in both directions.
+        self.flow = file << ADDRESS_BITS | (src + dst) & (1 << ADDRESS_BITS) - 1
+        self.is_numbered = _IS_NUMBERED[self["kind"]]
+        self.is_piece = self.has("record_size") & self.is_numbered
+        self.on_topic = self.is_piece & (self["topic"] != CONTROL_CHANNEL)
+        self.lane = self["topic"] * 2 + self["from_listener"]
+
+    def __getitem__(self, name: str) -> Column:
+        if name not in self._columns:
+            self._columns[name] = _with_zeros(self.batch[name])
+        return self._columns[name]
+
+    @cached_property
+    def provisional_stream(self) -> Column:
+        """A binding is never reused on its channel, so this stands for one stream."""
+        return mix(self["binding"], self.lane, self.connection, self["binding"])
+
+    @cached_property
+    def is_provisional(self) -> Column:
+        is_bound: Column = self.on_topic & self.has("binding") & self.has("first_index")
+        return is_bound & ~self.has("stream")
+
+    @cached_property
+    def stream(self) -> Column:
+        """The stream that a packet on a topic names, or else its provisional one, or else 0."""
+        named = self["stream"] * self.on_topic
+        return (
+            np.where(self.is_provisional, self.provisional_stream, named)
+            if self.is_provisional.any()
+            else named
+        )
+
+    def members(self, name: str, rows: Column) -> dict[str, Column]:
+        """Return the integer members of a struct in these rows."""
+        column = self.batch[name]
+        present = self.has(name)[rows]
+        return {field.name: _with_zeros(column.field(field.name))[rows] * present for field in column.type}
+
+    def has(self, name: str) -> Column:
+        return _flags(self.batch[name].is_valid())
+
+    def lists(self, name: str, rows: Column) -> tuple[Column, pa.Array]:
+        """How many items each of the rows has, and all those items."""
+        lists = self.batch[name].take(rows)
+        return lists.value_lengths().fill_null(0).to_numpy(), lists.flatten()
+
+    def objects(self, rows: Column, *names: str) -> list[tuple[Any, ...]]:
+        """The rows' connections, followed by the named columns."""
+        columns = [_plain(self.batch[name].take(rows)).to_pylist() for name in names]
+        return list(zip(self.connection[rows].tolist(), *columns, strict=True))
+
+
+def map_texts(column: pa.Array, convert: Callable[[str], int]) -> Column:
+    encoded = pc.dictionary_encode(column)
+    values = np.array([convert(text) for text in encoded.dictionary.to_pylist()], np.int64)
+    converted: Column = values[encoded.indices.to_numpy()]
+    return converted
+
+
+def _with_zeros(column: pa.Array) -> Column:
+    """Return booleans or integers, with 0 for null. Arrow's own conversions take several times as long."""
+    if pa.types.is_boolean(column.type):
+        values = _flags(column)
+    else:
+        dtype = np.dtype(column.type.to_pandas_dtype())
+        values = np.frombuffer(column.buffers()[1], dtype, len(column), column.offset * dtype.itemsize)
+    return values * _flags(column.is_valid()) if column.null_count else values
+
+
+def _flags(column: pa.Array) -> Column:
+    bits = np.frombuffer(column.buffers()[1], np.uint8)
+    return np.unpackbits(bits, count=column.offset + len(column), bitorder="little")[column.offset :].view(
+        bool
+    )
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column

@@ -1,0 +1,59 @@
+"""Finds when each subscriber first had each message, where it has had several connections.
+
+When a connection breaks, the broker sends again all that was not acknowledged. The subscriber may have had
+some of that already, and then drops it. Its own capture shows that. The broker's capture cannot: it depends
+on where the path broke, which is taken to be half-way.
+"""
+
+import numpy as np
+
+from pubsub_udp.analysis.grouping import ALWAYS, greatest
+from pubsub_udp.analysis.spans import merge_spans
+from pubsub_udp.analysis.stages.routes import Routes
+from pubsub_udp.capture.columns import Column
+
+
+def first_receipts(sent: Column, is_received: Column, routes: Routes) -> Column:
+    """Return transfers that hold each message once for each subscriber. `sent` are those to subscribers."""
+    received = sent if is_received.all() else sent[is_received]
+    if len(np.unique(routes["subscriber"])) == len(routes["subscriber"]) or not len(received):
+        return received
+    first, last = routes.spans(received, routes.of(received))
+    order = np.lexsort((received["received_ns"], first))
+    answered, first, last = received.take(order), first[order], last[order]
+    received = answered.copy()
+    received["first"][1:] += np.maximum(np.maximum.accumulate(last)[:-1] + 1 - first[1:], 0)
+    if not is_received.all():
+        unanswered = sent[~is_received]
+        _widen_range(received, first, last, unanswered, routes)
+        _date_back(received, first, unanswered, answered, routes)
+    return received.take(np.flatnonzero(received["first"] <= received["last"]))
+
+
+def _widen_range(received: Column, first: Column, last: Column, unanswered: Column, routes: Routes) -> None:
+    """A message that was also sent without an answer may have lost only its ACK."""
+    starts, ends = merge_spans(*routes.spans(unanswered, routes.of(unanswered)))
+    place = np.searchsorted(starts, last, side="right") - 1
+    rows = (place >= 0) & (first <= ends[place])
+    received["less_ns"][rows] = (received["age_ns"] + received["delay_ns"])[rows]
+
+
+def _date_back(received: Column, first: Column, unanswered: Column, answered: Column, routes: Routes) -> None:
+    """Take what left within half a round trip of a connection's last acknowledged message to have arrived."""
+    route, count = routes.of(unanswered), len(routes["channel"])
+    latest_ns = greatest(count, routes.of(answered), answered["time_ns"])[route]
+    is_probable = (routes["is_seen_at_sender"] & ~routes["is_seen_at_receiver"])[route] & (
+        latest_ns != ALWAYS
+    )
+    is_probable &= unanswered["time_ns"] <= latest_ns + routes["flight_ns"][route]
+    unanswered, route = unanswered[is_probable], route[is_probable]
+    its_first, _ = routes.spans(unanswered, route)
+    rows = np.minimum(np.searchsorted(first, its_first), len(first) - 1)
+    earlier_ns = received["time_ns"][rows] - received["crossing_ns"][rows] - unanswered["time_ns"]
+    fits = (first[rows] == its_first) & (received["last"][rows] == unanswered["last"])
+    fits &= (earlier_ns > 0) & (received["age_ns"][rows] >= earlier_ns) & (received["delay_ns"][rows] >= 0)
+    rows, earlier_ns = rows[fits], earlier_ns[fits]
+    for name in ("age_ns", "time_ns", "received_ns", "less_ns"):
+        received[name][rows] -= earlier_ns
+    received["more_ns"][rows] += earlier_ns
+    received["resend_ns"][rows] = 0

@@ -1,0 +1,112 @@
+"""Finds the lost datagrams in one block of one link that copies or symbols made up for."""
+
+from typing import Final
+
+import numpy as np
+
+from pubsub_udp.analysis.grouping import greatest
+from pubsub_udp.analysis.stages.blocks import BLOCK
+from pubsub_udp.analysis.stages.number_block import NumberBlock
+from pubsub_udp.capture.columns import Column
+from pubsub_udp.wire.repair import SymbolDecoder, covered_numbers
+
+_NOT_RECOVERED: Final = -1
+_SLACK_NS: Final = 1_000_000  # for the rounding of ages, and a sender's delay between dating and sending
+
+
+class Repairs:
+    """`pieces` are the contents of the recovered datagrams, as if the symbols had been copies of them."""
+
+    def __init__(self, block: NumberBlock) -> None:
+        self._block = block
+        self.repaired = np.zeros(block.size, bool)
+        self.pieces = block.pieces[:0]
+        self.lacks_recovered = False
+        if not len(block.repairs) or not block.lost.any():
+            return
+        self._is_covered = np.zeros(block.size, bool)  # of the lost ones, by any symbol in the capture
+        self._recovered_by = np.full(block.size, _NOT_RECOVERED)
+        self._replay_symbols()
+        is_recovered = self._recovered_by != _NOT_RECOVERED
+        if is_recovered.any():
+            self.pieces = np.concatenate(
+                [self._seen_pieces(), self._unseen_pieces(is_recovered & ~block.seen)]
+            )
+        copies = block.repairs[(block.arrived | is_recovered)[block.repairs["number"]]]
+        originals = copies["number"] - copies["distance"]
+        self.repaired[originals[(copies["distance"] > 0) & (originals >= 0)]] = True
+        self.repaired = (self.repaired | is_recovered) & block.lost
+
+    def _replay_symbols(self) -> None:
+        """Do what the receiver did, without the contents."""
+        block, decoder = self._block, SymbolDecoder()
+        symbols = np.unique(block.repairs[block.repairs["covered"] != 0])
+        missing = set(np.flatnonzero(block.lost).tolist())
+        for number, bits in symbols[["number", "covered"]].tolist():
+            if unknown := [each for each in covered_numbers(number, bits) if each in missing]:
+                self._is_covered[unknown] = True
+                if block.arrived[number] and block.seen[number]:
+                    # The coefficients depend on the whole numbers.
+                    sources = [block.base + each for each in unknown]
+                    for source in decoder.add(block.base + number, sources, b"", {}):
+                        self._recovered_by[source - block.base] = number
+                        missing.discard(source - block.base)
+
+    def _seen_pieces(self) -> Column:
+        pieces = self._block.pieces
+        symbols = self._recovered_by[pieces["number"]]
+        return self._arriving_with(pieces[symbols != _NOT_RECOVERED], symbols[symbols != _NOT_RECOVERED])
+
+    def _unseen_pieces(self, is_recovered: Column) -> Column:
+        """Return the contents of recovered datagrams that were lost before the capture point.
+
+        The sender does not learn of the recovery, and resends them. A resent piece first left between its
+        neighbours on its channel, and after it was published. It is taken to have been in the first hole
+        there that a symbol covers, and to have arrived when all that is covered in that hole was recovered.
+        """
+        block = self._block
+        if not is_recovered.any():
+            return block.pieces[:0]
+        pieces, after, before = _resent_without_original(block.pieces)
+        born_ns = block.time_ns[pieces["number"]] - pieces["age_us"] * 1000
+        passed_ns = np.maximum.accumulate(block.time_ns)
+        earliest = np.maximum(after + 1, np.searchsorted(passed_ns, born_ns - _SLACK_NS))
+        lost = np.flatnonzero(self._is_covered & ~block.seen)
+        # A hole is known by the number of the datagram that ends it.
+        holes, hole_of = np.unique(block.next_seen[lost], return_inverse=True)
+        symbols = greatest(len(holes), hole_of, self._recovered_by[lost])
+        symbols[hole_of[~is_recovered[lost]]] = _NOT_RECOVERED
+        hole = np.searchsorted(holes, earliest)
+        rows = np.flatnonzero(hole < len(holes))
+        rows = rows[holes[hole[rows]] <= before[rows]]
+        unclaimed = (
+            ~np.isin(hole_of, hole[rows]) & is_recovered[lost] & (lost >= block.lowest) & (lost < BLOCK)
+        )
+        self.lacks_recovered = bool(unclaimed.any())
+        rows = rows[symbols[hole[rows]] != _NOT_RECOVERED]
+        return self._arriving_with(pieces[rows], symbols[hole[rows]])
+
+    def _arriving_with(self, pieces: Column, symbols: Column) -> Column:
+        elapsed_us = self._block.elapsed_ns(pieces["number"], symbols) // 1000
+        pieces["age_us"] = np.maximum(pieces["age_us"] + elapsed_us, 0)
+        pieces["number"], pieces["resent"], pieces["redundant"] = symbols, False, True
+        return pieces
+
+
+def _resent_without_original(pieces: Column) -> tuple[Column, Column, Column]:
+    """Return those pieces, and for each the numbers between which its first transmission must lie."""
+    pieces = pieces[~pieces["redundant"]]
+    pieces = pieces.take(np.lexsort((pieces["resent"], pieces["start"], pieces["sequence"], pieces["topic"])))
+    rows, originals = np.flatnonzero(pieces["resent"]), np.flatnonzero(~pieces["resent"])
+    resent = pieces[rows]
+    if not len(originals):
+        return resent, np.full(len(rows), -1), resent["number"]
+    place = np.searchsorted(originals, rows)
+    earlier, later = (pieces[originals.take(each, mode="clip")] for each in (place - 1, place))
+    has_earlier = (place > 0) & (earlier["topic"] == resent["topic"])
+    has_later = (place < len(originals)) & (later["topic"] == resent["topic"])
+    is_seen = has_earlier & (earlier["sequence"] == resent["sequence"])
+    is_seen &= np.maximum(earlier["end"], 1) > resent["start"]
+    after = np.where(has_earlier, earlier["number"], -1)
+    before = np.where(has_later, np.minimum(later["number"], resent["number"]), resent["number"])
+    return resent[~is_seen], after[~is_seen], before[~is_seen]

@@ -1,0 +1,60 @@
+"""The channels that carried one block of one stream's messages."""
+
+from typing import Final
+
+import numpy as np
+
+from pubsub_udp.analysis.stages import message_tables
+from pubsub_udp.analysis.stages.brokers import identify
+from pubsub_udp.analysis.stages.link_tables import NAMELESS, Broker
+from pubsub_udp.analysis.stages.message_tables import Role
+from pubsub_udp.capture.columns import Column
+
+_INDEX_BITS: Final = 40  # for an index within its block, which leaves the rest for the subscriber
+CLIENT: Final = -1  # as a sender or a receiver
+
+Spans = tuple[Column, Column]
+
+
+class Routes:
+    def __init__(self, routes: Column, first_index: int) -> None:
+        self._routes = routes.take(np.argsort(routes["channel"]))
+        self._base = first_index
+        self.sender, self.receiver = self._number_brokers()
+
+    def of(self, rows: Column) -> Column:
+        return np.searchsorted(self._routes["channel"], rows["channel"])
+
+    def __getitem__(self, name: str) -> Column:
+        return np.ascontiguousarray(self._routes[name])
+
+    def in_role(self, rows: Column, role: Role) -> Column:
+        return rows.take(np.flatnonzero((self["role"] == role)[self.of(rows)]))
+
+    def received(self, transfers: Column, route: Column) -> Column:
+        is_incomplete = self["has_holes"] | self["starts_late"]
+        received: Column = (
+            transfers["state"]
+            >= np.where(is_incomplete, message_tables.BEHIND_HOLE, message_tables.HANDED_ON)[route]
+        )
+        return received
+
+    def spans(self, rows: Column, route: Column) -> Spans:
+        """Indices that are moved apart for each subscriber, so that all can be counted at once."""
+        subscribers = np.sort(self["subscriber"])
+        shift = np.searchsorted(subscribers, self["subscriber"])[route] << _INDEX_BITS + 2
+        reach = 1 << _INDEX_BITS
+        first, last = (np.clip(rows[name] - self._base, -reach, reach) + shift for name in ("first", "last"))
+        return first, last
+
+    def _number_brokers(self) -> tuple[Column, Column]:
+        role, ends = self["role"], ("sender", "receiver")
+        names, addresses = (np.stack([self[f"{end}_{part}"] for end in ends]) for part in Broker._fields)
+        is_client = np.stack([role == Role.PUBLISHING, role == Role.DELIVERING])
+        numbers = np.where(is_client, CLIENT, 0)
+        # With no sign of a network there is one broker, whatever addresses its clients know it by.
+        if (role == Role.FORWARDING).any() or len(set(names[~is_client].tolist()) - {NAMELESS}) > 1:
+            brokers = list(map(Broker, names[~is_client].tolist(), addresses[~is_client].tolist()))
+            identity = identify(brokers)
+            numbers[~is_client] = np.unique([identity[broker] for broker in brokers], return_inverse=True)[1]
+        return numbers[0], numbers[1]

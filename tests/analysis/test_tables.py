@@ -1,0 +1,79 @@
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pubsub_udp.analysis.collector import Collector
+from pubsub_udp.analysis.groups import Group, groups_in, slices_of
+from pubsub_udp.analysis.stages.link_tables import Event
+from pubsub_udp.analysis.tables import ArrayTable, Grouping, PackedTable, RowTable, Runs
+from pubsub_udp.analysis.timeline import Timeline
+from tests.analysis.incidents import run_incident
+from tests.analysis.simulated import run
+from tests.analysis.without_spark import report_of
+from tests.capture.building import write_pcap
+
+GROUPING = Grouping("test", ("key",))
+
+
+def shuffled(table, collector):
+    """Return the groups as Spark gives them: sorted by key, and in batches that cut through groups."""
+    rows = pa.Table.from_batches([batch for _, batch in collector.drain()]).sort_by("key")
+    slices = (each for part in rows.to_batches(2) for each in slices_of(part, ("key",), {table.name: table}))
+    return list(groups_in(slices, Timeline()))
+
+
+@pytest.mark.parametrize("kind", [ArrayTable, PackedTable])
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(
+    st.lists(
+        st.lists(st.tuples(st.integers(0, 3), st.integers(-2, 0), st.booleans()), min_size=1), min_size=1
+    )
+)
+def test_every_row_of_an_array_table_reaches_its_group(kind, chunks):
+    table, collector = kind(GROUPING, "t", plain="i2", runs=Runs("i8"), flag=Runs("?")), Collector()
+    for key, value, flag in (np.array(chunk).T for chunk in chunks):
+        collector.scatter(table, {"plain": value, "runs": value << 60, "flag": flag}, key)
+    found = [
+        (*group.key, *row) for group in shuffled(table, collector) for row in group.array(table).tolist()
+    ]
+    assert sorted(found) == sorted((key, n, n << 60, flag) for chunk in chunks for key, n, flag in chunk)
+
+
+class Inner(NamedTuple):
+    event: Event
+    name: str | None
+
+
+class Outer(NamedTuple):
+    inner: Inner | None
+    many: tuple[Inner, ...]
+    text: bytes
+
+
+def test_nested_rows_come_back_as_they_were_written():
+    table, collector, inner = RowTable(GROUPING, "t", Outer), Collector(), Inner(Event.OUTAGE, None)
+    rows = [
+        Outer(None, (), b""),
+        Outer(inner, (Inner(Event.REORDERED, "é"), inner), b"\xff"),
+        Outer(None, (inner,), b"x"),
+    ]
+    for key, row in enumerate(rows):
+        collector.write(table, (key,), row)
+    assert [group.rows(table) for group in shuffled(table, collector)] == [[row] for row in rows]
+
+
+@pytest.mark.parametrize("is_stamped", [True, False])
+def test_no_figure_depends_on_the_order_in_which_a_shuffle_gives_the_rows(tmp_path, monkeypatch, is_stamped):
+    paths = run_incident(2, "loss", is_stamped=is_stamped).files(tmp_path, ["broker", "sub"])
+    captures = [paths, paths[:1], [write_pcap(tmp_path / "flood", run(0.2)[1]["broker"])]]
+    expected = [report_of(*capture, interval=1) for capture in captures]
+    array, rows, random = Group.array, Group.rows, np.random.default_rng(0)
+    monkeypatch.setattr(
+        Group, "array", lambda *arguments: (a := array(*arguments))[random.permutation(len(a))]
+    )
+    monkeypatch.setattr(Group, "rows", lambda *arguments: rows(*arguments)[::-1])
+    assert [report_of(*capture, interval=1) for capture in captures] == expected
