@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import partial
 from itertools import chain
@@ -22,6 +23,7 @@ from pubsub_udp.analysis.source import (
     MAX_SPLIT,
     Paths,
     check_split_size,
+    default_split_size,
     inspect_files,
     map_splits,
     require_readable,
@@ -39,6 +41,7 @@ from pubsub_udp.capture.totals import SplitSummary, file_entry
 REPORT_VERSION: Final = 1
 _FAULTS_NAMED: Final = 3
 _WITHOUT_SPARK: Final = 256 << 20  # bytes; one core analyses so many in the time that Spark takes for none
+_EARLY_SURVEY: Final = 2 << 30  # so many bytes are surveyed in the time that Java takes to start
 _COMPRESSION: Final = 10  # a compressed file counts as so many times its size
 
 Extract = Callable[[Split], Iterable[Written]]
@@ -71,18 +74,31 @@ def analyze(
     with ExitStack() as stack:
         start: Start
         on_progress("splitting", 0.0)
-        if size <= _WITHOUT_SPARK and not is_spark_chosen(master, conf):
+        is_own_choice = not is_spark_chosen(master, conf)
+        if is_own_choice and size <= _WITHOUT_SPARK:
             splits = plan_splits(files, split_size or MAX_SPLIT, survey_on_driver)
             start = start_in_process
             on_progress("analysing", 0.0)
         else:
+            early = (
+                _split_in_a_thread(files, split_size, stack)
+                if is_own_choice and size <= _EARLY_SURVEY
+                else None
+            )
             spark = stack.enter_context(spark_session(master, conf or {}, size))
             with watched(spark, on_progress, "splitting"):
-                splits = split_files(spark, files, split_size)
+                splits = early.result() if early else split_files(spark, files, split_size)
             start = partial(_start_on_spark, spark, on_progress, stack)
         report = build_report(start, files, splits, ports, since, until, interval)
     on_progress("analysing", 1.0)
     return report
+
+
+def _split_in_a_thread(
+    files: Sequence[CaptureFile], split_size: int | None, stack: ExitStack
+) -> Future[list[Split]]:
+    split_size = split_size or default_split_size(files, os.cpu_count() or 1)
+    return stack.enter_context(ThreadPoolExecutor(1)).submit(plan_splits, files, split_size, survey_on_driver)
 
 
 def start_in_process(splits: Sequence[Split], extract: Extract, timeline: Timeline) -> Pipeline:

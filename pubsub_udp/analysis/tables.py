@@ -5,23 +5,20 @@ key and many of the table's rows, in arrays, because a Spark row for each packet
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
-from typing import Any, Final, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from pubsub_udp.analysis.arrow_rows import arrow_type, from_arrow
-from pubsub_udp.analysis.grouping import run_starts
+from pubsub_udp.analysis.packing import PLAIN, RUN_LENGTHS, Reader
 from pubsub_udp.capture.columns import Column
 
 Row = TypeVar("Row")
 Columns = Mapping[str, Column]
 Slice = tuple[Any, int, int]  # an opened Arrow column, and a range of its Spark rows
-
-_RUNS: Final = pa.struct([("values", pa.binary()), ("lengths", pa.binary())])
-_LENGTH: Final = np.dtype(np.int32)
 
 
 class Grouping(NamedTuple):
@@ -69,9 +66,6 @@ class RowTable(Table, Generic[Row]):
         return [row for (offsets, rows), start, end in slices for row in rows[offsets[start] : offsets[end]]]
 
 
-_Reader = Callable[[int, int], Column]  # gives a column's values in a range of Spark rows
-
-
 class ArrayTable(Table):
     """A table of many rows, as a struct with an array for each column. Stages see a structured array."""
 
@@ -93,7 +87,7 @@ class ArrayTable(Table):
             arrays.append(self._encode(name, values, bounds))
         return pa.StructArray.from_arrays(arrays, self.columns)
 
-    def open(self, column: pa.Array) -> list[_Reader]:
+    def open(self, column: pa.Array) -> list[Reader]:
         return [self._reader(name, column.field(name)) for name in self.columns]
 
     def read(self, slices: Sequence[Slice]) -> Column:
@@ -111,7 +105,7 @@ class ArrayTable(Table):
     def _encode(self, name: str, values: Column, bounds: Column) -> pa.Array:
         return pa.ListArray.from_arrays(bounds, pa.array(values))
 
-    def _reader(self, name: str, column: pa.Array) -> _Reader:
+    def _reader(self, name: str, column: pa.Array) -> Reader:
         offsets, values = column.offsets.to_numpy(), column.values.to_numpy(zero_copy_only=False)
         return lambda start, end: values[offsets[start] : offsets[end]]
 
@@ -123,33 +117,24 @@ class Runs(str):
 class PackedTable(ArrayTable):
     """A table with about a row for each packet.
 
-    Spark copies an array element by element, which would double the time of the whole analysis. So each
-    array is packed as bytes, and a column of `Runs` is run-length encoded as `values` and `lengths`.
+    Spark copies an array element by element, which is too slow for these. So each array is packed as bytes,
+    as `packing.py` describes.
     """
 
     def __init__(self, grouping: Grouping, name: str, /, **columns: str) -> None:
-        self._in_runs = {name for name, code in columns.items() if isinstance(code, Runs)}
+        self._packings = {
+            name: RUN_LENGTHS if isinstance(code, Runs) else PLAIN for name, code in columns.items()
+        }
         super().__init__(grouping, name, **columns)
 
     def _type_of(self, name: str) -> pa.DataType:
-        return _RUNS if name in self._in_runs else pa.binary()
+        return self._packings[name].arrow_type
 
     def _encode(self, name: str, values: Column, bounds: Column) -> pa.Array:
-        if name not in self._in_runs:
-            return _packed(values, bounds)
-        is_start = run_starts(values)
-        is_start[bounds[:-1]] = True
-        starts = np.flatnonzero(is_start)
-        lengths, bounds = np.diff(starts, append=len(values)).astype(_LENGTH), np.searchsorted(starts, bounds)
-        arrays = _packed(values[starts], bounds), _packed(lengths, bounds)
-        return pa.StructArray.from_arrays(arrays, fields=list(_RUNS))
+        return self._packings[name].pack(values, bounds)
 
-    def _reader(self, name: str, column: pa.Array) -> _Reader:
-        if name not in self._in_runs:
-            return _unpacker(column, self.dtype[name])
-        values = _unpacker(column.field("values"), self.dtype[name])
-        lengths = _unpacker(column.field("lengths"), _LENGTH)
-        return lambda start, end: np.repeat(values(start, end), lengths(start, end))
+    def _reader(self, name: str, column: pa.Array) -> Reader:
+        return self._packings[name].reader(column, self.dtype[name])
 
 
 class SumTable(ArrayTable):
@@ -159,14 +144,3 @@ class SumTable(ArrayTable):
         super().__init__(grouping, name, **dict.fromkeys((*by, *summed), "i8"))
         self.by = by
         self.summed = summed
-
-
-def _packed(values: Column, bounds: Column) -> pa.Array:
-    offsets = (bounds * values.itemsize).astype(np.int32)
-    return pa.Array.from_buffers(pa.binary(), len(bounds) - 1, [None, *map(pa.py_buffer, (offsets, values))])
-
-
-def _unpacker(column: pa.Array, dtype: np.dtype[Any]) -> _Reader:
-    _, offsets, data = column.buffers()
-    offsets = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
-    return lambda start, end: np.frombuffer(data[offsets[start] : offsets[end]], dtype)
