@@ -41,6 +41,11 @@ def test_without_stamps_a_queue_is_estimated_from_the_round_trips(tmp_path, clie
     assert topic["latency_ms"]["p99"] == pytest.approx(np.percentile(truth.latencies_ms, 99), rel=0.15)
 
 
+def test_jitter_does_not_hide_which_records_a_symbol_recovered(tmp_path):
+    truth = incident(77, "loss", "sub")  # 500-byte messages, over 150 ms with 20% jitter
+    assert errors_of(truth, truth.files(tmp_path, ["sub"])) == []
+
+
 def test_an_unseen_hop_without_stamps_leaves_no_upper_bound(tmp_path):
     truth = incident(1, "queue", "pub", is_stamped=False, is_sealed=False)
     assert (deliveries_of(*truth.files(tmp_path, ["sub"]))["latency_high_ns"] == NEVER).all()

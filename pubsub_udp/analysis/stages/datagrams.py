@@ -14,6 +14,7 @@ from pubsub_udp.analysis.stages.transit import Transit
 
 def list_datagrams(group: Group, output: Collector) -> None:
     block = NumberBlock(group)
+    transit = Transit(block)
     is_known = block.seen | block.arrived | block.lost | (np.arange(block.size) >= block.lowest)
     numbers = np.flatnonzero(is_known[:BLOCK])
     fate = np.select([block.arrived, block.lost], [Fate.ARRIVED, Fate.LOST], Fate.UNDECIDED)
@@ -25,9 +26,9 @@ def list_datagrams(group: Group, output: Collector) -> None:
         "captured": block.seen[numbers],
         "retransmission": block.resent[numbers],
         "reordered": block.late[numbers],
-        "repaired": Repairs(block).repaired[numbers],
+        "repaired": Repairs(block, transit.left_ns).repaired[numbers],
         **block.places(numbers),
         "time_ns": block.known_ns[numbers],
-        "raw_delay_ns": Transit(block).delay_ns[numbers],
+        "raw_delay_ns": transit.delay_ns[numbers],
     }
     output.write_array(results.DATAGRAMS, (), columns)

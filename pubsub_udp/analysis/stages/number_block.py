@@ -69,14 +69,6 @@ class NumberBlock:
     def places(self, numbers: Column) -> dict[str, Column]:
         return {"flow": self._flow[numbers], "frame": self._frame[numbers], "time_ns": self.time_ns[numbers]}
 
-    def elapsed_ns(self, earlier: Column, later: Column) -> Column:
-        """Return the time between datagrams that the capture holds, at one capture point if one has both."""
-        elapsed_ns: Column = self.time_ns[later] - self.time_ns[earlier]
-        for passed_ns in self.passed_ns.values():
-            both = (passed_ns[earlier] != NEVER) & (passed_ns[later] != NEVER)
-            elapsed_ns[both] = passed_ns[later[both]] - passed_ns[earlier[both]]
-        return elapsed_ns
-
     def sizes(self) -> tuple[int, ...]:
         """Return the IP bytes by their use. A datagram that was seen several times counts as it was first."""
         observations = self._observations

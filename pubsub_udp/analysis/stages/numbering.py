@@ -24,10 +24,10 @@ from pubsub_udp.capture.columns import Column
 
 def classify_datagrams(group: Group, output: Collector) -> None:
     block = NumberBlock(group)
-    repairs = Repairs(block)
+    transit = Transit(block)
+    repairs = Repairs(block, transit.left_ns)
     output.write(link_tables.BLOCK_SUMMARIES, (block.connection,), _summary(block, repairs))
     write_half_rtts(block, output)
-    transit = Transit(block)
     transit.write(output)
     write_crossings(block, output)
     write_clock_signs(block, output)

@@ -17,8 +17,10 @@ _SLACK_NS: Final = 1_000_000  # for the rounding of ages, and a sender's delay b
 class Repairs:
     """`pieces` are the contents of the recovered datagrams, as if the symbols had been copies of them."""
 
-    def __init__(self, block: NumberBlock) -> None:
+    def __init__(self, block: NumberBlock, left_ns: Column) -> None:
+        """`left_ns` is when each datagram left its sender. Unlike a capture's times, it has no jitter."""
         self._block = block
+        self._left_ns = left_ns
         self.repaired = np.zeros(block.size, bool)
         self.pieces = block.pieces[:0]
         self.lacks_recovered = False
@@ -68,9 +70,9 @@ class Repairs:
         if not is_recovered.any():
             return block.pieces[:0]
         pieces, after, before = _resent_without_original(block.pieces)
-        born_ns = block.time_ns[pieces["number"]] - pieces["age_us"] * 1000
-        passed_ns = np.maximum.accumulate(block.time_ns)
-        earliest = np.maximum(after + 1, np.searchsorted(passed_ns, born_ns - _SLACK_NS))
+        born_ns = self._left_ns[pieces["number"]] - pieces["age_us"] * 1000
+        left_ns = np.maximum.accumulate(self._left_ns)
+        earliest = np.maximum(after + 1, np.searchsorted(left_ns, born_ns - _SLACK_NS))
         lost = np.flatnonzero(self._is_covered & ~block.seen)
         # A hole is known by the number of the datagram that ends it.
         holes, hole_of = np.unique(block.next_seen[lost], return_inverse=True)
@@ -87,7 +89,7 @@ class Repairs:
         return self._arriving_with(pieces[rows], symbols[hole[rows]])
 
     def _arriving_with(self, pieces: Column, symbols: Column) -> Column:
-        elapsed_us = self._block.elapsed_ns(pieces["number"], symbols) // 1000
+        elapsed_us = (self._left_ns[symbols] - self._left_ns[pieces["number"]]) // 1000
         pieces["age_us"] = np.maximum(pieces["age_us"] + elapsed_us, 0)
         pieces["number"], pieces["resent"], pieces["redundant"] = symbols, False, True
         return pieces
