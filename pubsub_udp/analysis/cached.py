@@ -6,10 +6,10 @@ from itertools import islice
 from typing import Final
 from weakref import WeakKeyDictionary
 
-import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, functions
 
+from pubsub_udp.analysis.corrected_times import with_corrected_time
 from pubsub_udp.analysis.decoding.schema import PACKETS
 from pubsub_udp.analysis.measurement import Clocks, Measurement, measure
 from pubsub_udp.analysis.on_spark import SparkPipeline, in_schema, schema_of
@@ -17,7 +17,7 @@ from pubsub_udp.analysis.shipping import ship_code
 from pubsub_udp.analysis.spark_types import from_arrow_schema
 from pubsub_udp.analysis.stages.extract import UNUSED_COLUMNS, extract_tables
 from pubsub_udp.analysis.stages.pipeline import EXTRACTED
-from pubsub_udp.analysis.timeline import FileClock, Interval, Span, Timeline, check_times
+from pubsub_udp.analysis.timeline import Interval, Span, Timeline, check_times
 from pubsub_udp.errors import InvalidArgument
 
 _Window = tuple[float | None, float | None, Interval | None]
@@ -80,19 +80,6 @@ def _enlarged(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 
 def _span(packets: DataFrame, clocks: Clocks) -> Span:
-    """Take each file's earliest and latest packet, between each two steps of its clock."""
-    stretch = functions.col("frame") * 0  # A literal would stand for the position of a column.
-    for frame in {frame for clock in clocks.values() for frame, _ in clock.steps}:
-        stretch += (functions.col("frame") >= frame).cast("int")
-    ends = packets.groupBy("file", stretch).agg(
-        functions.min("frame").alias("frame"),
-        functions.array(functions.min("time_ns"), functions.max("time_ns")).alias("times"),
-    )
-    times_ns = [
-        int(time_ns)
-        for row in ends.collect()
-        for time_ns in clocks.get(row["file"], FileClock()).corrected(
-            np.array(row["frame"]), np.array(row["times"])
-        )
-    ]
-    return min(times_ns, default=0), max(times_ns, default=0)
+    ends = functions.min("corrected_ns"), functions.max("corrected_ns")
+    ((first_ns, last_ns),) = with_corrected_time(packets, clocks).agg(*ends).collect()
+    return first_ns or 0, last_ns or 0

@@ -19,7 +19,7 @@ _BYTES_OF_A_ROW: Final = 200  # roughly, in a RowTable
 
 
 class _Chunks(NamedTuple):
-    """The rows of one table. Taken in order, so many of them belong to each key."""
+    """The rows of one table. The first `counts[0]` rows of the joined chunks have `keys[0]`, and so on."""
 
     keys: list[Key]
     counts: list[int]

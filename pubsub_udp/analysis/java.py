@@ -27,7 +27,8 @@ def require_java() -> None:
     if version is None or version < _MIN_JAVA:
         found = "none was found" if version is None else f"{java} is Java {version}"
         raise CaptureError(
-            f"the analysis needs Java {_MIN_JAVA} or newer, and {found}: run `{_java_install_line()}`"
+            f"this analysis runs on Spark, which needs Java {_MIN_JAVA} or newer, and {found}:"
+            f" run `{_java_install_line()}`"
         )
     spark = ".".join(pyspark.__version__.split(".")[:2])
     if (supported := _JAVA_FOR_SPARK.get(spark)) and version > supported[-1]:

@@ -1,4 +1,4 @@
-"""Runs the pipeline by one sound clock. If it finds steps or offsets, it starts again without them."""
+"""Runs the pipeline, and runs it again with corrected times if a file's clock steps or is off."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -29,6 +29,7 @@ P = TypeVar("P", bound=Pipeline)
 
 class Measurement(NamedTuple, Generic[P]):
     pipeline: P
+    corrections: Clocks  # those that the pipeline has applied
     faults: list[ClockFault]
     clocks: list[Figures]  # as they were before their offsets were taken out
 
@@ -55,17 +56,17 @@ def measure(
         pipeline.release()
         found = (pipeline := whole(stepped)).collect(of_clocks)
     clocks = clock_rows(found.rows(results.CLOCK_RELATIONS))
-    if (aligned := _without_offsets(stepped, clocks)) != stepped or has_window:
+    is_off = any(abs(row["offset_ms"]) > row["uncertainty_ms"] or row["drift_ppm"] for row in clocks)
+    corrections = without_offsets(stepped, clocks) if is_off else stepped
+    if is_off or has_window:
         pipeline.release()
-        pipeline = as_asked(aligned)
-    return Measurement(pipeline, faults, clocks)
+        pipeline = as_asked(corrections)
+    return Measurement(pipeline, corrections, faults, clocks)
 
 
-def _without_offsets(known: dict[str, FileClock], rows: Sequence[Figures]) -> dict[str, FileClock]:
-    """Add nothing, unless some clock is off for certain."""
-    if all(abs(row["offset_ms"]) <= row["uncertainty_ms"] and not row["drift_ppm"] for row in rows):
-        return known
-    return known | {
+def without_offsets(known: Clocks, rows: Sequence[Figures]) -> Clocks:
+    """Return the known corrections, extended by the offset and the drift in each row of `clocks`."""
+    return dict(known) | {
         row["file"]: replace(
             known.get(row["file"], FileClock()),
             offset_ns=round(row["offset_ms"] * 1e6),

@@ -1,14 +1,16 @@
-"""The metrics, as functions of the packet DataFrame.
+"""The lists of the report, as functions of the packet DataFrame.
 
 `since` and `until` are seconds from the first packet or, from 10**12 up, nanoseconds since the epoch. Unlike
 a filter on `time_ns`, they keep the names of clients and topics that were given outside the window.
 """
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, functions
+from pyspark.sql import DataFrame
 
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.cached import measured
+from pubsub_udp.analysis.corrected_times import with_corrected_time
+from pubsub_udp.analysis.measurement import without_offsets
 from pubsub_udp.analysis.timeline import Interval
 
 
@@ -46,15 +48,7 @@ def clocks(packets: DataFrame) -> DataFrame:
 
 
 def align_clocks(packets: DataFrame) -> DataFrame:
-    """The same packets, with `time_ns` by the clock of each file's reference."""
-    offsets = clocks(packets).select(
-        "file",
-        functions.round(functions.col("offset_ms") * 1e6).cast("long").alias("offset_ns"),
-        (functions.col("drift_ppm") / (1e6 + functions.col("drift_ppm"))).alias("drift"),
-        functions.col("time_ns").alias("measured_ns"),
-    )
-    joined = packets.join(functions.broadcast(offsets), "file", "left")
-    shifted_ns = functions.col("time_ns") - functions.col("offset_ns")
-    drifted_ns = ((shifted_ns - functions.col("measured_ns")) * functions.col("drift")).cast("long")
-    time_ns = functions.coalesce(shifted_ns - drifted_ns, functions.col("time_ns"))
-    return joined.withColumn("time_ns", time_ns).select(packets.columns)
+    """The same packets, with `time_ns` by the clock of each file's reference, and without its steps."""
+    found = measured(packets)
+    aligned = with_corrected_time(packets, without_offsets(found.corrections, found.clocks))
+    return aligned.withColumn("time_ns", aligned["corrected_ns"]).drop("corrected_ns")

@@ -36,7 +36,7 @@ class SparkPipeline:
         watch: Callable[[str], AbstractContextManager[object]] = nullcontext,
     ) -> None:
         """`extracted` has the schema of the EXTRACTED tables. `watch` is entered with each stage's name."""
-        self._timeline = timeline
+        self.timeline = timeline
         self._watch = watch
         self._spark = extracted.sparkSession
         self._cached: list[DataFrame] = []
@@ -56,9 +56,7 @@ class SparkPipeline:
     def collect(self, tables: Sequence[Table]) -> Group:
         batches = self._results(tables).toArrow().to_batches()
         by_name = {table.name: table for table in tables}
-        return Group(
-            (), (each for batch in batches for each in slices_of(batch, (), by_name)), self._timeline
-        )
+        return Group((), (each for batch in batches for each in slices_of(batch, (), by_name)), self.timeline)
 
     def release(self) -> None:
         for output in reversed(self._cached):
@@ -67,7 +65,7 @@ class SparkPipeline:
     def _results(self, tables: Sequence[Table]) -> DataFrame:
         for stage in stages_for(tables):
             if stage not in self._done and (inputs := self._written[stage.grouping]):
-                with self._watch(stage.grouping.name.replace("_", " ")):
+                with self._watch(stage.grouping.name):
                     self._keep(self._run(stage, inputs), stage.writes)
             self._done.add(stage)
         names = [table.name for table in tables]
@@ -82,7 +80,7 @@ class SparkPipeline:
         """Unlike `applyInArrow`, this lets one task add up and batch the output of many small groups."""
         key = stage.grouping.key
         grouped = _union(inputs).repartition(*key).sortWithinPartitions(*key)
-        task = partial(_run_stage, STAGES.index(stage), self._timeline)
+        task = partial(_run_stage, STAGES.index(stage), self.timeline)
         return grouped.mapInArrow(task, from_arrow_schema(schema_of(stage.writes)))
 
     def _keep(self, output: DataFrame, tables: Sequence[Table]) -> None:

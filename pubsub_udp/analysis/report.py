@@ -24,6 +24,7 @@ from pubsub_udp.analysis.source import (
     Paths,
     check_split_size,
     default_split_size,
+    input_size,
     inspect_files,
     map_splits,
     require_readable,
@@ -40,9 +41,8 @@ from pubsub_udp.capture.totals import SplitSummary, file_entry
 
 REPORT_VERSION: Final = 1
 _FAULTS_NAMED: Final = 3
-_WITHOUT_SPARK: Final = 256 << 20  # bytes; one core analyses so many in the time that Spark takes for none
+_WITHOUT_SPARK: Final = 256 << 20  # bytes; up to here, starting Spark takes longer than the analysis
 _EARLY_SURVEY: Final = 2 << 30  # so many bytes are surveyed in the time that Java takes to start
-_COMPRESSION: Final = 10  # a compressed file counts as so many times its size
 
 Extract = Callable[[Split], Iterable[Written]]
 Start = Callable[[Sequence[Split], Extract, Timeline], Pipeline]
@@ -69,7 +69,7 @@ def analyze(
     check_split_size(split_size)
     files = inspect_files(paths)
     require_readable(files)
-    size = sum(file.size * (_COMPRESSION if file.codec else 1) for file in files)
+    size = input_size(files)
     on_progress = on_progress or (lambda stage, done: None)
     with ExitStack() as stack:
         start: Start
@@ -77,8 +77,7 @@ def analyze(
         is_own_choice = not is_spark_chosen(master, conf)
         if is_own_choice and size <= _WITHOUT_SPARK:
             splits = plan_splits(files, split_size or MAX_SPLIT, survey_on_driver)
-            start = start_in_process
-            on_progress("analysing", 0.0)
+            start = partial(start_in_process, on_stage=lambda name: on_progress(name, 0.0))
         else:
             early = (
                 _split_in_a_thread(files, split_size, stack)
@@ -101,8 +100,13 @@ def _split_in_a_thread(
     return stack.enter_context(ThreadPoolExecutor(1)).submit(plan_splits, files, split_size, survey_on_driver)
 
 
-def start_in_process(splits: Sequence[Split], extract: Extract, timeline: Timeline) -> Pipeline:
-    return InProcessPipeline(chain.from_iterable(map(extract, splits)), timeline)
+def start_in_process(
+    splits: Sequence[Split],
+    extract: Extract,
+    timeline: Timeline,
+    on_stage: Callable[[str], None] = lambda name: None,
+) -> Pipeline:
+    return InProcessPipeline(chain.from_iterable(map(extract, splits)), timeline, on_stage)
 
 
 def _start_on_spark(
@@ -131,7 +135,7 @@ def build_report(
 ) -> dict[str, Any]:
     # The outer splits miss the ends of a file that was joined out of order, which only a window would show.
     timed = splits if (since, until) != (None, None) else list(_outer_splits(splits))
-    pipeline, faults, clocks = measure(
+    pipeline, _, faults, clocks = measure(
         lambda timeline: start(splits, partial(extract_split, ports, timeline), timeline),
         partial(_span, start, timed),
         since,

@@ -1,4 +1,7 @@
-"""The report's sections. Each has the same columns in the JSON document, in Parquet and as a DataFrame."""
+"""The tables that the stages end in: the report's sections, and what the other DataFrames are made from.
+
+A section has the same columns in the JSON document, in Parquet and as a DataFrame.
+"""
 
 from collections.abc import Callable
 from enum import IntEnum

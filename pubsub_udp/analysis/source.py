@@ -24,6 +24,7 @@ from pubsub_udp.errors import CaptureError, InvalidArgument
 MIN_SPLIT: Final = 32 << 20
 MAX_SPLIT: Final = 256 << 20
 _TASKS_PER_CORE: Final = 4
+_COMPRESSION: Final = 10
 _MAX_SURVEY_THREADS: Final = 8  # Each holds a chunk of a file in the driver's memory.
 _EXTENTS: Final = pa.schema([("split", pa.int64()), ("extent", pa.binary())])
 
@@ -70,6 +71,11 @@ def inspect_files(paths: Paths) -> list[CaptureFile]:
     if not texts:
         raise InvalidArgument("no capture file was given")
     return find_captures(texts)
+
+
+def input_size(files: Sequence[CaptureFile]) -> int:
+    """Return roughly how many bytes the files hold, since a compressed one does not say."""
+    return sum(file.size * (_COMPRESSION if file.codec else 1) for file in files)
 
 
 def require_readable(files: Sequence[CaptureFile]) -> None:

@@ -43,7 +43,7 @@ def _settings(_context: click.Context, _option: click.Parameter, values: Sequenc
     "tables",
     type=click.Choice(["packets", "datagrams", "messages", "events"]),
     multiple=True,
-    help="With --out, also write this table, which has a row for each of them. Repeatable.",
+    help="With --out, also write a table with a row for each packet, datagram, message or event. Repeatable.",
 )
 @click.option("--master", metavar="URL", help="The Spark cluster to run on. Default: all local cores.")
 @click.option(
@@ -82,6 +82,11 @@ def analyze(
     from pubsub_udp import analysis
     from pubsub_udp.cli.analyze_progress import showing_progress
 
+    if tables and not (options["master"] or "").startswith("sc://"):
+        from pubsub_udp.analysis.java import require_java
+
+        require_java()  # before the report, which may need no Spark
+
     # Findings and plots say when things happened, so only plain JSON does without intervals.
     step = interval or (None if as_json and out is None else "auto")
     with ExitStack() as stack:
@@ -108,7 +113,7 @@ def analyze(
 
             with showing_progress() as on_progress:
                 on_progress("writing tables", 0)
-                write_large_tables(paths, folder, tables, report["window"], **options)
+                write_large_tables(paths, folder, tables, since, until, **options)
             click.echo(
                 printable(f"wrote {', '.join(str(folder / f'{name}.parquet') for name in tables)}"), err=True
             )

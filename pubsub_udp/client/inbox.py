@@ -73,7 +73,7 @@ class Inbox:
         self._changed = changed
         self._waiting: deque[_Waiting] = deque()
         self._current: _Waiting | None = None
-        self._messages: Iterator[Message] = iter(())  # the same, before `_with_missed`
+        self._messages: Iterator[Message] = iter(())  # `ready`, without the count of missed messages
         self._indices: Iterator[int] = iter(())  # of the messages that are ready
         self._deadlines: list[float] = []  # of the current batch's messages, if they have a time to live
         self._is_durable = is_durable

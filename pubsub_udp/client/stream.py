@@ -29,7 +29,7 @@ from pubsub_udp.wire.control import Creation
 from pubsub_udp.wire.header import Kind
 
 MESSAGE_OVERHEAD: Final = 64  # counted against the window, for what Python needs to hold a message
-MESSAGES_PER_BATCH: Final = 2048  # a subscriber unpacks so many within a millisecond
+MESSAGES_PER_BATCH: Final = 2048  # a subscriber takes so many in about one turn of its event loop
 SAME_TIME: Final = 0.001  # a batch that spans less carries no delays
 DELAY_STEP: Final = 0.0001
 _HEAD_SIZE: Final[int] = BATCH_HEAD.sizeof()

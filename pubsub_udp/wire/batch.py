@@ -102,12 +102,12 @@ def encode_batch(
 
 
 def cells(values: Iterable[int] = ()) -> "array[int]":
-    """Return the values as an array of cells, which is packed and unpacked without a step for each."""
+    """Return an array of cells, which is packed without a step for each. Bytes are taken as raw cells."""
     return array("I", values)
 
 
 def _swapped(column: "array[int]") -> "array[int]":
-    """Turn the cells from this machine's byte order to the network's, or back."""
+    """Turn the cells, in place, from this machine's byte order to the network's or back."""
     if sys.byteorder == "little":
         column.byteswap()
     return column

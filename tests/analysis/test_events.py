@@ -23,6 +23,9 @@ def test_a_clients_life_is_told_once_from_two_captures(tmp_path):
     kinds = [event.kind for event in events if event.connection == events[-1].connection]
     assert (events[0].kind, kinds) == ("connected", ["reconnected", "closed"])
     assert {event.client for event in events} == {"sub"}
+    later = events_of(tmp_path / "0", since=events[0].time_ns + 21 * 10**9)
+    assert [event.kind for event in later if event.connection == events[-1].connection] == kinds
+    assert events[0].connection not in {event.connection for event in later if event.kind == "connected"}
 
 
 def test_a_gap_has_its_reason_and_its_count(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 
 from pubsub_udp import analysis
 from pubsub_udp.analysis.decoding.schema import PACKETS
-from pubsub_udp.analysis.results import SCHEMAS, SECTIONS
+from pubsub_udp.analysis.results import SCHEMAS
 from tests.analysis.manual import REPORT_EXAMPLE, ROOT, SESSION_EXAMPLE, blocks, page
 from tests.analysis.without_spark import report_of
 
@@ -58,6 +58,8 @@ def test_the_example_for_a_session_gives_tables_with_the_documents_columns(spark
     shown = []
     monkeypatch.setattr(type(spark.range(0)), "show", lambda table: shown.append(table.columns))
     exec(SESSION_EXAMPLE, {"spark": spark})
-    metrics = [*(section.schema.names for section in SECTIONS), SCHEMAS["clocks"].names]
+    metrics = [
+        SCHEMAS[name].names for name in ("intervals", "links", "topics", "publishers", "hops", "clocks")
+    ]
     tables = [columns_under(f"### The table of {name}") for name in ("datagrams", "messages", "events")]
     assert shown == [*metrics, *tables, ["file", "frame"]]

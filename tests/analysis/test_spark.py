@@ -97,8 +97,19 @@ def test_out_writes_the_datagrams_with_a_row_for_each_that_was_lost(spark, tmp_p
     out = tmp_path / "out 100%"
     (out / "datagrams.parquet").mkdir(parents=True)
     (out / "datagrams.parquet" / "earlier.parquet").touch()
-    arguments = [script.write(tmp_path / "a.pcap"), "--out", str(out), "--table", "datagrams"]
+    arguments = [
+        script.write(tmp_path / "a.pcap"),
+        "--out",
+        str(out),
+        "--table",
+        "datagrams",
+        "--table",
+        "packets",
+        "--since",
+        "0.015",
+    ]
     assert CliRunner().invoke(analyze, arguments, catch_exceptions=False).exit_code == 0
+    assert pq.read_table(out / "packets.parquet").num_rows == 4  # all but the handshake
     rows = [row for row in pq.read_table(out / "datagrams.parquet").to_pylist() if not row["from_listener"]]
     assert sorted((row["number"], row["fate"], row["frame"] is None) for row in rows) == [
         (1, "arrived", False),
@@ -118,9 +129,10 @@ def test_rows_that_the_first_release_stored_still_give_their_figures(spark, tmp_
         analysis.links(stored.drop("frame"))
 
 
-def test_aligning_moves_each_file_to_its_reference_clock(spark, tmp_path):
+def test_aligning_moves_each_file_to_its_reference_clock_and_takes_steps_out(spark, tmp_path):
     frames = run(0.2)[1]
     late = [(time_ns + 50 * 10**6, frame) for time_ns, frame in frames["sub"]]
+    late[500:] = [(time_ns - 60 * 10**9, frame) for time_ns, frame in late[500:]]
     paths = write_pcap(tmp_path / "a", frames["broker"]), write_pcap(tmp_path / "b", late)
     packets = analysis.align_clocks(analysis.read_packets(spark, paths))
     ((first_ns,),) = packets.where(packets["file"] == paths[1]).agg({"time_ns": "min"}).collect()

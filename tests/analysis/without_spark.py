@@ -37,13 +37,13 @@ def report_of(*paths, split_size=1 << 30, ports=(), since=None, until=None, inte
     return build_report(start_in_process, files, _splits(files, split_size), ports, since, until, interval)
 
 
-def _results(table, paths):
+def _results(table, paths, since=None):
     splits = _splits(inspect_files(paths), 1 << 30)
 
     def start(timeline):
         return start_in_process(splits, partial(extract_split, (), timeline), timeline)
 
-    return measure(start, lambda clocks: None, None, None, None).pipeline.collect([table])
+    return measure(start, lambda clocks: None, since, None, None).pipeline.collect([table])
 
 
 def deliveries_of(*paths):
@@ -51,8 +51,10 @@ def deliveries_of(*paths):
     return np.sort(_results(results.DELIVERIES, paths).array(results.DELIVERIES), order="first")
 
 
-def events_of(*paths):
-    return sorted(_results(results.EVENTS, paths).rows(results.EVENTS), key=lambda event: event.time_ns)
+def events_of(*paths, since=None):
+    return sorted(
+        _results(results.EVENTS, paths, since).rows(results.EVENTS), key=lambda event: event.time_ns
+    )
 
 
 def use_small_blocks(monkeypatch):

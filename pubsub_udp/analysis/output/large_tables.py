@@ -8,15 +8,25 @@ from typing import Final
 
 from pyspark.sql import DataFrame
 
+from pubsub_udp.analysis.cached import measured
+from pubsub_udp.analysis.corrected_times import with_corrected_time
 from pubsub_udp.analysis.dataframes import datagrams, events, messages
 from pubsub_udp.analysis.session import spark_session
-from pubsub_udp.analysis.source import Paths, inspect_files, packets_of
+from pubsub_udp.analysis.source import Paths, input_size, inspect_files, packets_of
 from pubsub_udp.errors import CaptureError
 
 
-def _packets(packets: DataFrame, *, since: int | None, until: int | None) -> DataFrame:
-    packets = packets if since is None else packets.where(packets["time_ns"] >= since)
-    return packets if until is None else packets.where(packets["time_ns"] < until)
+def _packets(packets: DataFrame, *, since: float | None, until: float | None) -> DataFrame:
+    """Return the packets in the window, which goes by corrected clocks. They keep their files' own times."""
+    if since is None and until is None:
+        return packets
+    timeline = measured(packets, since, until).pipeline.timeline
+    rows = with_corrected_time(packets, timeline.clocks)
+    if timeline.since_ns is not None:
+        rows = rows.where(rows["corrected_ns"] >= timeline.since_ns)
+    if timeline.until_ns is not None:
+        rows = rows.where(rows["corrected_ns"] < timeline.until_ns)
+    return rows.drop("corrected_ns")
 
 
 _TABLES: Final[dict[str, Callable[..., DataFrame]]] = {
@@ -31,7 +41,8 @@ def write_large_tables(
     paths: Paths,
     folder: Path,
     names: Sequence[str],
-    window: Mapping[str, int | None],
+    since: float | None,
+    until: float | None,
     ports: Sequence[int],
     master: str | None,
     conf: Mapping[str, str],
@@ -40,13 +51,13 @@ def write_large_tables(
     files = [file for file in inspect_files(paths) if not file.problem]
     try:
         with (
-            spark_session(master, conf, sum(file.size for file in files), for_rows=True) as spark,
+            spark_session(master, conf, input_size(files), for_rows=True) as spark,
             tempfile.TemporaryDirectory(prefix=".", dir=folder.resolve()) as drafts,
         ):
             packets = packets_of(spark, files, ports)
             for name in dict.fromkeys(names):
                 draft, target = Path(drafts, name), folder / f"{name}.parquet"
-                table = _TABLES[name](packets, since=window["since_ns"], until=window["until_ns"])
+                table = _TABLES[name](packets, since=since, until=until)
                 table.write.parquet(f"file://{draft}")
                 if not any(draft.glob("*.parquet")):
                     raise CaptureError(f"cannot write {target}: Spark's executors do not share that folder")

@@ -16,7 +16,7 @@ from pubsub_udp.analysis.stages.bursts import Disruptions, find_disruptions
 from pubsub_udp.analysis.stages.clock_faults import clock_faults
 from pubsub_udp.analysis.stages.clocks import measure_paths, one_way_delays
 from pubsub_udp.analysis.stages.ends import Ends
-from pubsub_udp.analysis.stages.events import events_of
+from pubsub_udp.analysis.stages.events import write_events
 from pubsub_udp.analysis.stages.handshakes import count_unnumbered, unnumbered_size
 from pubsub_udp.analysis.stages.link_tables import BlockSummary, Event, Example
 from pubsub_udp.analysis.stages.loss import Counts, count_numbered
@@ -27,6 +27,7 @@ from pubsub_udp.wire.header import Kind
 
 
 def summarise_connection(group: Group, output: Collector) -> None:
+    write_events(group, output)
     if flows := group.rows(link_tables.FLOWS):  # else only its names came, from outside the window
         connection = _Connection(group, flows)
         connection.write_partial_links(output)
@@ -139,7 +140,7 @@ class _Connection:
                 output.write(link_tables.LINK_FILES, key, *{flow.flow: flow for flow in self._flows}.values())
 
     def describe_ends(self, output: Collector) -> None:
-        """Write what the tables of datagrams, messages and events need to know of the connection."""
+        """Write what the tables of datagrams and messages need to know of the connection."""
         client, offset = self._ends.client, self._delays.offset
         for from_listener, direction in self._directions.items():
             hop, sign = self._ends.towards(from_listener), -1 if from_listener else 1
@@ -152,8 +153,6 @@ class _Connection:
                 )
             output.write(results.LINK_ENDS, (), ends)
         output.write(results.FLOW_FILES, (), *map(results.FlowFile._make, self._files.items()))
-        events = events_of(self._group.rows(link_tables.EVENT_PACKETS), hexadecimal(self._id), client)
-        output.write(link_tables.CLIENT_EVENTS, (self._instance,), *events)
 
     def _disruptions(self, link: Key, output: Collector) -> dict[str, Any]:
         direction = self._directions[bool(link[1])]

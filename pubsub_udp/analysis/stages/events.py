@@ -5,6 +5,7 @@ from typing import Final
 
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.collector import Collector
+from pubsub_udp.analysis.grouping import hexadecimal
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.results import ConnectionEvent
 from pubsub_udp.analysis.stages import link_tables
@@ -25,9 +26,18 @@ _REASONS: Final[dict[int | None, str]] = {each: each.name.lower().replace("_", "
 EVENT_KINDS: Final = (Kind.CTS, *_OTHERS)
 
 
-def events_of(
-    packets: Iterable[EventPacket], connection: str, client: str | None
-) -> Iterator[ConnectionEvent]:
+def write_events(group: Group, output: Collector) -> None:
+    """Write the events of one connection to the run of the client that it belongs to."""
+    if packets := group.rows(link_tables.EVENT_PACKETS):
+        (connection,) = group.key
+        name, instance = min(group.rows(link_tables.GREETINGS), key=repr, default=(None, connection))
+        client = None if group.rows(link_tables.PEERING) else name
+        output.write(
+            link_tables.CLIENT_EVENTS, (instance,), *_events(packets, hexadecimal(connection), client)
+        )
+
+
+def _events(packets: Iterable[EventPacket], connection: str, client: str | None) -> Iterator[ConnectionEvent]:
     """Yield each event of one connection once, from the first packet that shows it."""
     told = set()
     for packet in sorted(packets, key=lambda each: each[:3]):
@@ -58,5 +68,6 @@ def find_reconnections(group: Group, output: Collector) -> None:
     was_connected = False
     for event in sorted(group.rows(link_tables.CLIENT_EVENTS), key=lambda each: (each.time_ns, each.frame)):
         is_again = was_connected and event.kind == _CONNECTED
-        output.write(results.EVENTS, (), event._replace(kind="reconnected") if is_again else event)
+        if group.timeline.holds_one(event.time_ns):
+            output.write(results.EVENTS, (), event._replace(kind="reconnected") if is_again else event)
         was_connected |= event.kind == _CONNECTED

@@ -52,10 +52,11 @@ def _gather(batch: pa.RecordBatch, timeline: Timeline, output: Collector) -> Non
     _bindings(packets, output)
     _peering(packets, output)
     _sealing(packets, output)
+    _event_packets(packets, output)  # a connection before the window makes one within it a reconnection
     held = timeline.holds(packets["time_ns"])
     if held.any():
         packets = packets if held.all() else Packets(windowed.filter(held))
-        for gather in (_flows, _unnumbered, _event_packets, _observations, _acks, _repairs):
+        for gather in (_flows, _unnumbered, _observations, _acks, _repairs):
             gather(packets, output)
         for gather in (_pieces, _delays, _streams, _bound_records, _gaps, _cut_offs):
             gather(packets, output)

@@ -71,7 +71,7 @@ def _write_delays(stream: int, hop: int, rows: Column, paths: MessagePaths, outp
 
 
 def write_to_hops(topic: str, channels: Sequence[StreamChannel], group: Group, output: Collector) -> None:
-    """`group` is the stream's."""
+    """Pass the counts and delays of the stream in `group` on to the hops of its topic."""
     if not (counted := group.rows(message_tables.STREAM_HOP_COUNTS)):
         return
     hops = {hop.id: hop for hop in sorted((c.hop for c in channels if c.hop), key=_addresses, reverse=True)}

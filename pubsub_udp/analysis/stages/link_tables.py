@@ -67,7 +67,9 @@ SENT_PIECES: Final = PackedTable(NUMBERING, "pieces", number="i4", topic=Runs("i
 # An abridged batch that does not name its stream has a *provisional* stream id.
 BINDINGS: Final = Grouping("bindings", ("connection", "lane"))
 BOUND_STREAMS: Final = ArrayTable(BINDINGS, "streams", provisional="i8", stream="i8")
-BOUND_RECORDS: Final = ArrayTable(BINDINGS, "records", provisional="i8", block="i8")  # of sequences
+BOUND_RECORDS: Final = ArrayTable(
+    BINDINGS, "records", provisional="i8", block="i8"
+)  # each block of sequences that uses the id
 _CARRIED: Final = {
     "lane": "i8",
     "stream": "i8",
@@ -82,7 +84,7 @@ BOUND_MESSAGES: Final = ArrayTable(BINDINGS, "messages", **_CARRIED)
 
 # A block of sequences. Sequences count from the block's start.
 RECORDS: Final = Grouping("records", ("connection", "lane", "block"))
-# These are as in `Transit`.
+# `transit.py` measures these for the datagram that carried the piece.
 _TRANSIT: Final = {"left_ns": "i8", "delay_ns": "i8", "uncertainty_ns": Runs("i8"), "crossing_ns": Runs("i8")}
 PIECES: Final = PackedTable(
     RECORDS, "pieces", number="i8", time_ns="i8", sequence="i4", fate=Runs("i1"), **_TRANSIT, **_PIECE
@@ -277,7 +279,7 @@ NAMELESS: Final = 0
 
 
 class Broker(NamedTuple):
-    """As one connection shows it, in fingerprints."""
+    """The fingerprints of a broker's name and address, as one connection shows them."""
 
     name: int
     address: int
