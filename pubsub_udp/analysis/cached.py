@@ -50,7 +50,9 @@ def _needed_columns(packets: DataFrame) -> DataFrame:
     if packets.isStreaming:
         raise InvalidArgument("the metrics need a whole capture: store the stream's rows, and read those")
     present = set(packets.columns)
-    if missing := [name for name in PACKETS.names[:_FIRST_ADDED] if name not in present | UNUSED_COLUMNS]:
+    is_of_first_release = present.isdisjoint(PACKETS.names[_FIRST_ADDED:])
+    needed = PACKETS.names[:_FIRST_ADDED] if is_of_first_release else PACKETS.names
+    if missing := [name for name in needed if name not in present | UNUSED_COLUMNS]:
         raise InvalidArgument(f"the packets lack columns of read_packets: {', '.join(missing)}")
     return packets.select(
         [

@@ -1,46 +1,39 @@
 """Collects what a stage writes, and turns it into Arrow batches with a row for each key."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from typing import Any, Final, NamedTuple
+from collections.abc import Iterator
+from itertools import chain, pairwise
+from typing import Any, Final
 
 import numpy as np
 import pyarrow as pa
 
 from pubsub_udp.analysis.grouping import factorize, group_order
 from pubsub_udp.analysis.groups import Key
-from pubsub_udp.analysis.tables import ArrayTable, Columns, Row, RowTable, SumTable, Table
+from pubsub_udp.analysis.tables import ArrayTable, Chunk, Columns, Row, RowTable, SumTable, Table
 from pubsub_udp.capture.columns import Column
 
 Written = tuple[Table, pa.RecordBatch]  # the batch has the key's columns, and then the table's
 
-_FULL: Final = 24 << 20  # bytes
+_FULL: Final = 96 << 20  # bytes
 _BYTES_OF_A_ROW: Final = 200  # roughly, in a RowTable
-
-
-class _Chunks(NamedTuple):
-    """The rows of one table. The first `counts[0]` rows of the joined chunks have `keys[0]`, and so on."""
-
-    keys: list[Key]
-    counts: list[int]
-    chunks: list[Any]
 
 
 class Collector:
     def __init__(self) -> None:
-        self._arrays: dict[Table, _Chunks] = defaultdict(lambda: _Chunks([], [], []))
-        self._rows: dict[Table, dict[Key, list[Any]]] = defaultdict(lambda: defaultdict(list))
+        self._chunks: dict[Table, dict[Key, list[Chunk]]] = defaultdict(lambda: defaultdict(list))
         self._terms: dict[SumTable, list[Columns]] = defaultdict(list)
         self._size = 0
 
     def write(self, table: RowTable[Row], key: Key, *rows: Row) -> None:
         if rows:
-            self._rows[table][key] += rows
+            self._chunks[table][key].append((rows, 0, len(rows)))
             self._size += len(rows) * _BYTES_OF_A_ROW
 
     def write_array(self, table: ArrayTable, key: Key, rows: Column | Columns) -> None:
         if count := len(rows[table.columns[0]]):
-            self._append(table, [key], [count], rows)
+            self._chunks[table][key].append((rows, 0, count))
+            self._size += count * table.dtype.itemsize
 
     def scatter(self, table: ArrayTable, rows: Column | Columns, *keys: Column) -> None:
         """Write each row under its own key."""
@@ -52,7 +45,9 @@ class Collector:
         order, bounds = group_order(*keys)
         named = zip(*(column[order[bounds[:-1]]].astype(np.int64).tolist() for column in keys), strict=True)
         ordered = {name: rows[name].take(order) for name in table.columns}
-        self._append(table, list(named), np.diff(bounds).tolist(), ordered)
+        for key, (start, end) in zip(named, pairwise(bounds), strict=True):
+            self._chunks[table][key].append((ordered, start, end))
+        self._size += len(order) * table.dtype.itemsize
 
     def add(self, table: SumTable, size: int, /, **columns: Any) -> None:
         """Add so many terms. The columns include the key's, and each may be one value for all."""
@@ -67,22 +62,15 @@ class Collector:
     def drain(self) -> Iterator[Written]:
         while self._terms:
             self._add_up(*self._terms.popitem())
-        while self._rows:
-            table, by_key = self._rows.popitem()
-            self._arrays[table] = _Chunks([*by_key], [*map(len, by_key.values())], [*by_key.values()])
-        while self._arrays:
-            table, (keys, counts, chunks) = self._arrays.popitem()
-            column = table.to_arrow(chunks, np.cumsum([0, *counts], dtype=np.int32))
-            key_columns = np.array(keys, np.int64).T.copy()
+        while self._chunks:
+            table, by_key = self._chunks.popitem()
+            counts = [sum(end - start for _, start, end in chunks) for chunks in by_key.values()]
+            column = table.to_arrow(
+                [*chain.from_iterable(by_key.values())], np.cumsum([0, *counts], dtype=np.int32)
+            )
+            key_columns = np.array([*by_key], np.int64).T.copy()
             yield table, pa.record_batch([*key_columns, column], [*table.grouping.key, table.name])
         self._size = 0
-
-    def _append(self, table: ArrayTable, keys: Sequence[Key], counts: Sequence[int], rows: Any) -> None:
-        written = self._arrays[table]
-        written.keys.extend(keys)
-        written.counts.extend(counts)
-        written.chunks.append(rows)
-        self._size += sum(counts) * table.dtype.itemsize
 
     def _add_up(self, table: SumTable, terms: list[Columns]) -> None:
         columns = {name: np.concatenate([each[name] for each in terms]) for name in terms[0]}

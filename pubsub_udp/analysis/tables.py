@@ -6,7 +6,6 @@ key and many of the table's rows, in arrays, because a Spark row for each packet
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from itertools import chain
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -18,6 +17,7 @@ from pubsub_udp.capture.columns import Column
 
 Row = TypeVar("Row")
 Columns = Mapping[str, Column]
+Chunk = tuple[Any, int, int]  # what a stage has written, and a range of its rows
 Slice = tuple[Any, int, int]  # an opened Arrow column, and a range of its Spark rows
 
 
@@ -33,7 +33,7 @@ class Table(ABC):
         self.arrow_type = arrow_type
 
     @abstractmethod
-    def to_arrow(self, chunks: Sequence[Any], bounds: Column) -> pa.Array:
+    def to_arrow(self, chunks: Sequence[Chunk], bounds: Column) -> pa.Array:
         """Return the chunks' rows as one Arrow column, with a cell for the rows between each two bounds."""
 
     @abstractmethod
@@ -53,8 +53,10 @@ class RowTable(Table, Generic[Row]):
         super().__init__(grouping, name, pa.list_(pa.struct(schema) if schema else arrow_type(row_type)))
         self._row_type = row_type
 
-    def to_arrow(self, chunks: Sequence[Sequence[Row]], bounds: Column) -> pa.Array:
-        rows = pa.array(list(chain.from_iterable(chunks)), self.arrow_type.value_type)
+    def to_arrow(self, chunks: Sequence[Chunk], bounds: Column) -> pa.Array:
+        rows = pa.array(
+            [row for rows, start, end in chunks for row in rows[start:end]], self.arrow_type.value_type
+        )
         return pa.ListArray.from_arrays(bounds, rows)
 
     def open(self, column: pa.Array) -> tuple[list[int], list[Row]]:
@@ -80,10 +82,14 @@ class ArrayTable(Table):
             rows[name] = columns[name]
         return rows
 
-    def to_arrow(self, chunks: Sequence[Columns], bounds: Column) -> pa.Array:
+    def to_arrow(self, chunks: Sequence[Chunk], bounds: Column) -> pa.Array:
         arrays = []
         for name in self.columns:
-            values = np.concatenate([each[name] for each in chunks], dtype=self.dtype[name], casting="unsafe")
+            values = np.concatenate(
+                [rows[name][start:end] for rows, start, end in chunks],
+                dtype=self.dtype[name],
+                casting="unsafe",
+            )
             arrays.append(self._encode(name, values, bounds))
         return pa.StructArray.from_arrays(arrays, self.columns)
 

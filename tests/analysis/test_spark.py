@@ -127,6 +127,8 @@ def test_rows_that_the_first_release_stored_still_give_their_figures(spark, tmp_
     assert in_any_order(rows) == in_any_order(link | {"bytes": None} for link in report_of(path)["links"])
     with pytest.raises(InvalidArgument, match="lack columns of read_packets: frame"):
         analysis.links(stored.drop("frame"))
+    with pytest.raises(InvalidArgument, match="lack columns of read_packets: stamp"):
+        analysis.links(analysis.read_packets(spark, path).drop("stamp"))
 
 
 def test_aligning_moves_each_file_to_its_reference_clock_and_takes_steps_out(spark, tmp_path):

@@ -91,6 +91,7 @@ def names(bodies: Bodies) -> Columns:
         "instance": pa.int64(),
         "verdict": pa.int16(),
         "routing": pa.int16(),
+        "incarnation": pa.int64(),
     }
     return {name: subset.objects([row.get(name) for row in decoded], kind) for name, kind in types.items()}
 
@@ -102,7 +103,11 @@ def _decode_named(kind: int, body: bytes) -> dict[str, Any]:
             return {"name": rts.name or None, "instance": signed(rts.instance), "routing": rts.routing}
         if kind == Kind.CTS:
             cts = _decode_handshake(CTS, body)
-            return {"name": cts.name or None, "verdict": cts.verdict}
+            return {
+                "name": cts.name or None,
+                "verdict": cts.verdict,
+                "incarnation": signed(cts.incarnation) or None,
+            }
         creation = CREATION.decode(body)
         return {"name": creation.name, "subscription": creation.subscription}
     except MalformedPacket:

@@ -73,6 +73,7 @@ PACKETS: Final = pa.schema(
         ("credit_limit", pa.int64()),
         ("datagram_bytes", DATAGRAM_BYTES),
         ("kind_name", pa.string()),
+        ("incarnation", pa.int64()),
     ]
 )
 

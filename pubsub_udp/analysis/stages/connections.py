@@ -72,7 +72,12 @@ class _Connection:
         self._group = group
         (self._id,) = group.key
         self._flows = flows
-        self._unnumbered = set(group.rows(link_tables.UNNUMBERED_PACKETS))
+        unnumbered, since_ns = group.rows(link_tables.UNNUMBERED_PACKETS), group.timeline.since_ns or 0
+        self._unnumbered = {packet for packet in unnumbered if group.timeline.holds_one(packet.time_ns)}
+        self._earlier_attempts = max(
+            (each.number for each in unnumbered if each.kind == Kind.RTS and each.time_ns < since_ns),
+            default=0,
+        )
         greeting = min(group.rows(link_tables.GREETINGS), key=repr, default=None)
         self._is_sealed = bool(group.rows(link_tables.SEALING))
         self._ends = Ends(group, flows, greeting.name if greeting else None)
@@ -122,7 +127,9 @@ class _Connection:
         }
         client_went_on = self._directions[False].counts.sent > 0
         for from_listener, direction in self._directions.items():
-            others = count_unnumbered(self._unnumbered, from_listener, client_went_on, self._median_trip_ns)
+            others = count_unnumbered(
+                self._unnumbered, from_listener, client_went_on, self._median_trip_ns, self._earlier_attempts
+            )
             counts = _add(direction.counts, others)
             if counts.sent:
                 key = (self._id, int(from_listener))
@@ -230,6 +237,7 @@ class _Connection:
             channel=mix(np.array([self._id]), np.array([lane])),
             **self._ends.route_columns[from_listener],
             subscriber=fingerprint(subscriber),
+            incarnation=max(self._group.rows(link_tables.INCARNATIONS), default=0),
             is_sealed=self._is_sealed,
             connection=self._id,
             flight_ns=self._flight_ns,

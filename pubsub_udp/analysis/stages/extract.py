@@ -21,6 +21,7 @@ from pubsub_udp.analysis.stamps import TICK_NS
 from pubsub_udp.analysis.timeline import Timeline
 from pubsub_udp.capture.columns import Column, ragged
 from pubsub_udp.wire.control import GapReason
+from pubsub_udp.wire.handshake import Verdict
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.peering import CODECS
 from pubsub_udp.wire.repair import WINDOW
@@ -53,10 +54,11 @@ def _gather(batch: pa.RecordBatch, timeline: Timeline, output: Collector) -> Non
     _peering(packets, output)
     _sealing(packets, output)
     _event_packets(packets, output)  # a connection before the window makes one within it a reconnection
+    _unnumbered(packets, output)  # attempts before the window are then not taken for lost
     held = timeline.holds(packets["time_ns"])
     if held.any():
         packets = packets if held.all() else Packets(windowed.filter(held))
-        for gather in (_flows, _unnumbered, _observations, _acks, _repairs):
+        for gather in (_flows, _observations, _acks, _repairs):
             gather(packets, output)
         for gather in (_pieces, _delays, _streams, _bound_records, _gaps, _cut_offs):
             gather(packets, output)
@@ -98,6 +100,9 @@ def _names(packets: Packets, output: Collector) -> None:
     rows = np.flatnonzero(named & (packets["kind"] == Kind.CTS))
     for connection, name in set(packets.objects(rows, "name")):
         output.write(link_tables.LISTENER_NAMES, (connection,), name)
+    rows = np.flatnonzero(packets.has("incarnation") & (packets["verdict"] == Verdict.ACCEPT))
+    for connection, incarnation in set(packets.objects(rows, "incarnation")):
+        output.write(link_tables.INCARNATIONS, (connection,), incarnation)
     rows = np.flatnonzero(named & packets.on_topic & (packets["kind"] == Kind.CREATION))
     for connection, *values in set(packets.objects(rows, *link_tables.ChannelName._fields)):
         output.write(link_tables.CHANNEL_NAMES, (connection,), link_tables.ChannelName(*values))

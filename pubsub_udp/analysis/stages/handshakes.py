@@ -12,14 +12,21 @@ _PATIENCE: Final = 1.5  # round trips, after which an answer that has had no eff
 
 
 def count_unnumbered(
-    packets: Collection[Unnumbered], from_listener: bool, client_went_on: bool, round_trip_ns: int | None
+    packets: Collection[Unnumbered],
+    from_listener: bool,
+    client_went_on: bool,
+    round_trip_ns: int | None,
+    earlier_attempts: int,
 ) -> Counts:
-    """`client_went_on` says that the client sent numbered datagrams, so an ACCEPT reached it."""
+    """`client_went_on` says that the client sent numbered datagrams, so an ACCEPT reached it.
+
+    `earlier_attempts` is how many times it asked before the window.
+    """
     asked, answered = _by_number(packets, Kind.RTS), _by_number(packets, Kind.CTS)
     counts = (
         _answers(asked, answered, client_went_on, round_trip_ns)
         if from_listener
-        else _requests(asked, answered)
+        else _requests(asked, answered, earlier_attempts)
     )
     responses = _by_number(packets, Kind.RESPONSE)
     for kind, number in {(p.kind, p.number) for p in packets if p.from_listener == from_listener}:
@@ -43,12 +50,13 @@ def _by_number(packets: Collection[Unnumbered], kind: int) -> dict[int, Unnumber
     return {packet.number: packet for packet in latest_first if packet.kind == kind}
 
 
-def _requests(asked: dict[int, Unnumbered], answered: dict[int, Unnumbered]) -> Counts:
+def _requests(asked: dict[int, Unnumbered], answered: dict[int, Unnumbered], earlier_attempts: int) -> Counts:
     """Attempts count from 1, and a CTS repeats the attempt that it answers."""
     shown = asked.keys() | answered.keys()
     sent, first = max(shown, default=0), min(shown, default=1)
     # Before a RETRY no attempt had succeeded. Without one, the first stage may be older than the capture.
     before_capture = 0 if any(cts.verdict == Verdict.RETRY for cts in answered.values()) else first - 1
+    before_capture = max(before_capture, min(earlier_attempts, first - 1))
     vanished = sent - before_capture - len(shown)
     return Counts(
         sent=sent,

@@ -201,6 +201,7 @@ BLOCK_SUMMARIES: Final = RowTable(CONNECTIONS, "blocks", BlockSummary)
 FLOWS: Final = RowTable(CONNECTIONS, "flows", Flow)
 GREETINGS: Final = RowTable(CONNECTIONS, "greetings", Greeting)
 LISTENER_NAMES: Final = RowTable(CONNECTIONS, "listeners", str)
+INCARNATIONS: Final = RowTable(CONNECTIONS, "incarnations", int)  # of the listener, which accepted it
 PEERING: Final = RowTable(CONNECTIONS, "peering", bool)  # it has a packet that only brokers exchange
 SEALING: Final = RowTable(CONNECTIONS, "sealing", bool)
 CUT_OFF_LANES: Final = RowTable(CONNECTIONS, "cut_off", int)  # told of a loss that nobody could count

@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from pubsub_udp.analysis.grouping import NEVER, run_starts
+from pubsub_udp.analysis.grouping import NEVER, factorize, run_starts
 from pubsub_udp.analysis.stages.message_tables import Part, Role
 from pubsub_udp.analysis.stages.routes import Routes
 from pubsub_udp.capture.columns import Column
@@ -159,10 +159,12 @@ class MessagePaths:
         return ns, self._uncounted_ns[before] + ns - by_age_ns
 
     def _find_ingresses(self) -> Iterator[Column]:
-        """The rows by which messages came to a broker: first the publisher's, then each channel's."""
-        receiver = self._routes.receiver[self.route]
-        for broker in np.unique(receiver[self._is_published]):
-            yield youngest_copies(self.arrivals, np.flatnonzero(self._is_published & (receiver == broker)))
+        """Yield the arrivals from the publisher, for each run of a broker, and then each channel's."""
+        receiver, incarnation = self._routes.receiver[self.route], self._routes["incarnation"][self.route]
+        published = np.flatnonzero(self._is_published)
+        codes, examples = factorize(receiver[published], incarnation[published])
+        runs = (youngest_copies(self.arrivals, published[codes == code]) for code in range(len(examples)))
+        yield from sorted(runs, key=lambda rows: self.arrivals["time_ns"][rows].min())
         for route in np.unique(self.route[~self._is_published]):
             yield youngest_copies(self.arrivals, np.flatnonzero(self.route == route))
 
@@ -176,7 +178,13 @@ class MessagePaths:
             place = np.searchsorted(arrivals["first"][ingress], first, side="right") - 1
             found = ingress[place]
             fits = (place >= 0) & (first <= arrivals["last"][found])
-            if not self._is_published[ingress[0]]:
+            if self._is_published[ingress[0]]:
+                # After a restart the publisher sends again, and that copy is the one that the new run has.
+                is_same_run = (
+                    routes["incarnation"][route[rows]] == routes["incarnation"][self.route[ingress[0]]]
+                )
+                fits &= (before[rows] == UNSEEN) | is_same_run
+            else:
                 age_ns, rival = arrivals["age_ns"][found], before[rows]
                 # The publisher's own broker serves its subscribers at once, not on the way back down.
                 is_local = self._is_published[rival] & (routes["role"][route[rows]] == Role.DELIVERING)

@@ -29,6 +29,7 @@ ROUTES: Final = ArrayTable(
     receiver_name="i8",
     receiver_address="i8",
     subscriber="i8",
+    incarnation="i8",  # stands for one run of the listening broker, or is 0
     flight_ns="i8",  # half of the lowest round trip, or UNKNOWN if the connection's delays are
     downstream_share="f8",  # of a delay, after the last capture point
     clock_uncertainty_ns="i8",  # how far the capture points' clocks may differ, where delays rest on them

@@ -53,7 +53,7 @@ EXTRACTED: Final[tuple[Table, ...]] = (
     *(link.OBSERVATIONS, link.ACKS, link.ACK_RANGES, link.REPAIRS, link.SENT_PIECES),
     *(link.BOUND_STREAMS, link.BOUND_RECORDS, link.BOUND_MESSAGES, link.DELAYS),
     *(link.FLOWS, link.GREETINGS, link.LISTENER_NAMES, link.CHANNEL_NAMES, link.UNNUMBERED_PACKETS),
-    *(link.PEERING, link.SEALING, link.CUT_OFF_LANES, link.CARRIED, link.EVENT_PACKETS),
+    *(link.INCARNATIONS, link.PEERING, link.SEALING, link.CUT_OFF_LANES, link.CARRIED, link.EVENT_PACKETS),
     *(message.GAPS, message.PUBLISHER_NAMES, classic.CLASSIC_PACKETS, results.SPLITS, results.TIMES),
 )
 _TO_TOPICS: Final = (
