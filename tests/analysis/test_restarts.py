@@ -12,7 +12,8 @@ def test_a_message_that_is_sent_again_after_a_restart_has_not_waited_in_the_brok
     before = tap(world, world.broker_host)
     publisher, subscriber = world.client("pub"), world.client("sub")
     reader = subscriber.subscribe("stock")
-    world.run_for(1)
+    publisher.publish("stock", [b"first"])
+    world.run_for(10)  # so that ACKs have timed both directions
     to_publisher, to_subscriber = (world.link("broker", name) for name in ("pub", "sub"))
     to_publisher.faults = to_subscriber.faults = Faults(loss=1)
     publisher.publish("stock", [b"taken by both runs"])
@@ -22,10 +23,10 @@ def test_a_message_that_is_sent_again_after_a_restart_has_not_waited_in_the_brok
     to_subscriber.faults = Faults()
     world.run_for(6)
     to_publisher.faults = Faults()
-    world.run_until(lambda: reader.messages)
-    world.run_for(1)
+    world.run_until(lambda: len(reader.messages) == 2)
+    world.run_for(10)
 
-    (row,) = deliveries_of(write_pcap(tmp_path / "a", before + after))
+    _, row = deliveries_of(write_pcap(tmp_path / "a", before + after))
     assert row["latency_ns"] > 6e9 and 0 <= row["broker_ns"] < 1e7
 
 
