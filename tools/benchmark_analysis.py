@@ -1,6 +1,6 @@
 """Speed, accuracy, scaling and start-up time of `analyze --json`. Needs Linux, tshark and a quiet machine.
 
-Every time is of the whole command, Spark's start included. Exits with 1 if a target is missed.
+Every time is of the whole command, including any start of Spark. Exits with 1 if a target is missed.
 """
 
 import json
@@ -23,14 +23,6 @@ from tools.synthesize_capture import compare, synthesize
 
 SMALL = 10_000
 TSHARK_FIELDS = ("frame.time_epoch", "ip.src", "udp.srcport", "ip.dst", "udp.dstport", "udp.payload")
-# `analyze` leaves a running session as it is.
-WITH_SPARK_DEFAULTS = """
-import json, sys
-from pyspark.sql import SparkSession
-from pubsub_udp import analysis
-SparkSession.builder.getOrCreate()
-print(json.dumps(analysis.analyze(sys.argv[1])))
-"""
 
 
 class Run(NamedTuple):
@@ -66,10 +58,9 @@ def run(command: Sequence[object], output: Path) -> Run:
     return Run(time.monotonic() - start, peak_gib)
 
 
-def analyze(capture: Path) -> Run:
-    return run(
-        [sys.executable, "-m", "pubsub_udp", "analyze", "--json", capture], capture.with_suffix(".json")
-    )
+def analyze(capture: Path, *options: object) -> Run:
+    command = [sys.executable, "-m", "pubsub_udp", "analyze", "--json", capture, *options]
+    return run(command, capture.with_suffix(".json"))
 
 
 def judge(figure: str, target: str, met: bool) -> bool:
@@ -89,13 +80,12 @@ def await_archive(cache: Path) -> None:
 def check_start(folder: Path) -> bool:
     capture = folder / "small.pcap"
     synthesize(capture, SMALL, topics=5)
-    click.echo(f"the very first run, without Java's class archive: {analyze(capture).seconds:.1f} s")
+    first = analyze(capture, "--master=local[*]").seconds
     await_archive(folder)
-    plain = [sys.executable, "-c", WITH_SPARK_DEFAULTS, capture]
-    pairs = [(analyze(capture).seconds, run(plain, folder / "plain.json").seconds) for _ in range(3)]
-    ours, default = map(statistics.median, zip(*pairs, strict=True))
-    figure = f"{SMALL:,} packets: {ours:.1f} s, {ours / default:.2f} of {default:.1f} s with Spark's defaults"
-    return judge(f"{figure}, medians of 3", "0.5", ours <= default / 2)
+    later = analyze(capture, "--master=local[*]").seconds
+    click.echo(f"{SMALL:,} packets on Spark: {later:.1f} s, and {first:.1f} s without Java's class archive")
+    seconds = statistics.median(analyze(capture).seconds for _ in range(3))
+    return judge(f"{SMALL:,} packets: {seconds:.1f} s, the median of 3", "4.9 s", seconds <= 4.9)
 
 
 def check_scale(folder: Path, packets: int, tshark_packets: int) -> bool:
@@ -109,7 +99,7 @@ def check_scale(folder: Path, packets: int, tshark_packets: int) -> bool:
     fields = [word for field in TSHARK_FIELDS for word in ("-e", field)]
     command = ["tshark", "-n", "-r", whole, "-c", tshark_packets, "-T", "fields", *fields]
     os.sync()  # or the first run competes with the writing of its input
-    short = analyze(tenth)
+    short = analyze(tenth, "--master=local[*]")
     # A shared machine's speed drifts by a quarter within minutes, so the two alternate.
     pairs = [(analyze(whole), run(command, Path(os.devnull))) for _ in range(3)]
     click.echo(
@@ -125,16 +115,26 @@ def check_scale(folder: Path, packets: int, tshark_packets: int) -> bool:
         f"tshark, first {tshark_packets:,} packets: {tshark.seconds:.1f} s, {tshark_rate:,.0f} packets/s"
     )
     wrong, error = compare(json.loads(whole.with_suffix(".json").read_text()), truth)
+    one_core = analyze(whole, "--master=local[1]")
+    click.echo(f"on one core: {one_core.seconds:.1f} s, {one_core.seconds / long.seconds:.2f} times as long")
+    table = analyze(whole, "--out", folder / "out", "--table=messages")
+    table_rate = packets / (table.seconds - long.seconds)
     growth = long.seconds / short.seconds
     verdicts = [
-        judge(f"{rate / tshark_rate:.1f} times tshark's rate", "10", rate >= 10 * tshark_rate),
+        judge(f"{rate / tshark_rate:.1f} times tshark's rate", "12", rate >= 12 * tshark_rate),
+        judge(
+            f"the table of messages takes {table.seconds - long.seconds:.1f} s more,"
+            f" {table_rate / tshark_rate:.1f} times tshark's rate, and {table.peak_gib:.2f} GiB",
+            "4",
+            table_rate >= 4 * tshark_rate,
+        ),
         judge(f"{wrong} wrong counts of loss or deliveries", "0", not wrong),
         judge(f"percentiles within {error:.2%}", "1%", error <= 0.01),
         judge(
             f"{growth:.1f} times as long as a tenth of the input, {short.seconds:.1f} s", "11", growth <= 11
         ),
         judge(
-            f"{long.peak_gib:.2f} GiB at the peak; {short.peak_gib:.2f} for a tenth", "4", long.peak_gib <= 4
+            f"{long.peak_gib:.2f} GiB at the peak; {short.peak_gib:.2f} for a tenth", "3", long.peak_gib <= 3
         ),
     ]
     return all(verdicts)
