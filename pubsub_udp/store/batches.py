@@ -59,7 +59,8 @@ class Batches:
                 query = f"DELETE FROM entries AS listed WHERE {_IN_RANGE}{self._unless_stuck}"
                 self._database.executemany(query, ((topic, *each) for topic, each in group))
             else:
-                rows = [self._row(topic, each) for topic, each in group if isinstance(each, Entry)]
+                # Made one at a time, each row reuses the memory of the last, which is still in the cache.
+                rows = (self._row(topic, each) for topic, each in group if isinstance(each, Entry))
                 self._database.executemany(
                     "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)", rows
                 )

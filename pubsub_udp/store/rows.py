@@ -6,10 +6,10 @@ MessagePack array, and then the rest of that blob.
 
 import json
 from typing import Any, Final
-from zlib import crc32
 
 from construct import Int32ub
 from msgspec import msgpack
+from zlib_ng.zlib_ng import crc32  # zlib's own gives the same values, but slows the store by a fifteenth
 
 from pubsub_udp.broker.journal.disk import Summary
 from pubsub_udp.wire.copies import Enrolment, Era, LogHead
