@@ -1,4 +1,4 @@
-"""Collects what a stage writes, and turns it into Arrow batches with a row for each key."""
+"""Collects what a stage writes, and turns it into Arrow batches with keyed cells of rows."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,8 +15,16 @@ from pubsub_udp.capture.columns import Column
 
 Written = tuple[Table, pa.RecordBatch]  # the batch has the key's columns, and then the table's
 
-_FULL: Final = 96 << 20  # bytes
+_FULL: Final = 24 << 20  # bytes
+_LARGEST_CELL: Final = 4096  # rows; Java holds several copies of a cell at once
 _BYTES_OF_A_ROW: Final = 200  # roughly, in a RowTable
+
+
+def _cells(by_key: dict[Key, list[Chunk]]) -> Iterator[tuple[Key, int]]:
+    """Yield each cell's key and number of rows. A key with many rows takes several cells."""
+    for key, chunks in by_key.items():
+        count = sum(end - start for _, start, end in chunks)
+        yield from ((key, min(_LARGEST_CELL, count - done)) for done in range(0, count, _LARGEST_CELL))
 
 
 class Collector:
@@ -64,11 +72,11 @@ class Collector:
             self._add_up(*self._terms.popitem())
         while self._chunks:
             table, by_key = self._chunks.popitem()
-            counts = [sum(end - start for _, start, end in chunks) for chunks in by_key.values()]
+            keys, counts = zip(*_cells(by_key), strict=True)
             column = table.to_arrow(
                 [*chain.from_iterable(by_key.values())], np.cumsum([0, *counts], dtype=np.int32)
             )
-            key_columns = np.array([*by_key], np.int64).T.copy()
+            key_columns = np.array(keys, np.int64).T.copy()
             yield table, pa.record_batch([*key_columns, column], [*table.grouping.key, table.name])
         self._size = 0
 

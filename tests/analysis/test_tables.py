@@ -43,6 +43,15 @@ def test_every_row_of_an_array_table_reaches_its_group(kind, chunks):
     assert sorted(found) == sorted((key, n, n << 60, flag) for chunk in chunks for key, n, flag in chunk)
 
 
+def test_many_rows_of_one_key_take_several_small_cells():
+    table, collector = ArrayTable(GROUPING, "t", n="i8"), Collector()
+    collector.write_array(table, (7,), {"n": np.arange(10_000)})
+    ((_, batch),) = collector.drain()
+    cells = [cell["n"] for cell in batch["t"].to_pylist()]
+    assert [len(cell) for cell in cells] == [4096, 4096, 1808] and set(batch["key"].to_pylist()) == {7}
+    assert np.concatenate(cells).tolist() == list(range(10_000))
+
+
 class Inner(NamedTuple):
     event: Event
     name: str | None
