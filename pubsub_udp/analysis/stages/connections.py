@@ -15,7 +15,7 @@ from pubsub_udp.analysis.stages import link_tables, message_tables
 from pubsub_udp.analysis.stages.bursts import Disruptions, find_disruptions
 from pubsub_udp.analysis.stages.clock_faults import clock_faults
 from pubsub_udp.analysis.stages.clocks import measure_paths, one_way_delays
-from pubsub_udp.analysis.stages.ends import Ends
+from pubsub_udp.analysis.stages.ends import Ends, greeting_of
 from pubsub_udp.analysis.stages.events import write_events
 from pubsub_udp.analysis.stages.handshakes import count_unnumbered, unnumbered_size
 from pubsub_udp.analysis.stages.link_tables import BlockSummary, Event, Example
@@ -78,13 +78,13 @@ class _Connection:
             (each.number for each in unnumbered if each.kind == Kind.RTS and each.time_ns < since_ns),
             default=0,
         )
-        greeting = min(group.rows(link_tables.GREETINGS), key=repr, default=None)
+        greeting = greeting_of(group)
         self._is_sealed = bool(group.rows(link_tables.SEALING))
-        self._ends = Ends(group, flows, greeting.name if greeting else None)
+        self._ends = Ends(group, flows, greeting.name)
         self._files = {flow.flow: flow.file for flow in flows}
         self._paths = measure_paths(group, self._files)
         self._clock_faults = clock_faults(group, self._files)
-        self._instance = greeting.instance if greeting else self._id
+        self._instance = greeting.instance
         self._lost_runs = group.array(link_tables.LOST_RUNS)
         halves = group.array(link_tables.HALF_RTTS)
         self._downstream_shares = downstream_shares(halves)

@@ -7,8 +7,13 @@ from pubsub_udp.analysis.collector import Collector
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.stages import link_tables
 from pubsub_udp.analysis.stages.brokers import broker_at
-from pubsub_udp.analysis.stages.link_tables import Broker, BrokersInFile, Flow, Forward, Hop
+from pubsub_udp.analysis.stages.link_tables import Broker, BrokersInFile, Flow, Forward, Greeting, Hop
 from pubsub_udp.analysis.stages.message_tables import Role
+
+
+def greeting_of(group: Group) -> Greeting:
+    """Return who opened the connection. Without its handshake, the connection's id stands for the run."""
+    return min(group.rows(link_tables.GREETINGS), key=repr, default=Greeting(None, group.key[0]))
 
 
 class Ends:

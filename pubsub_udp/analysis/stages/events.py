@@ -9,6 +9,7 @@ from pubsub_udp.analysis.grouping import hexadecimal
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.results import ConnectionEvent
 from pubsub_udp.analysis.stages import link_tables
+from pubsub_udp.analysis.stages.ends import greeting_of
 from pubsub_udp.analysis.stages.link_tables import EventPacket
 from pubsub_udp.wire.control import GapReason
 from pubsub_udp.wire.handshake import Verdict
@@ -30,7 +31,7 @@ def write_events(group: Group, output: Collector) -> None:
     """Write the events of one connection to the run of the client that it belongs to."""
     if packets := group.rows(link_tables.EVENT_PACKETS):
         (connection,) = group.key
-        name, instance = min(group.rows(link_tables.GREETINGS), key=repr, default=(None, connection))
+        name, instance = greeting_of(group)
         client = None if group.rows(link_tables.PEERING) else name
         output.write(
             link_tables.CLIENT_EVENTS, (instance,), *_events(packets, hexadecimal(connection), client)
