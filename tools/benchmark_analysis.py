@@ -118,12 +118,12 @@ def check_scale(folder: Path, packets: int, tshark_packets: int) -> bool:
     one_core = analyze(whole, "--master=local[1]")
     click.echo(f"on one core: {one_core.seconds:.1f} s, {one_core.seconds / long.seconds:.2f} times as long")
     table = analyze(whole, "--out", folder / "out", "--table=messages")
-    table_rate = packets / (table.seconds - long.seconds)
+    table_rate = packets / table.seconds
     growth = long.seconds / short.seconds
     verdicts = [
         judge(f"{rate / tshark_rate:.1f} times tshark's rate", "12", rate >= 12 * tshark_rate),
         judge(
-            f"the table of messages takes {table.seconds - long.seconds:.1f} s more,"
+            f"with the table of messages it takes {table.seconds:.1f} s,"
             f" {table_rate / tshark_rate:.1f} times tshark's rate, and {table.peak_gib:.2f} GiB",
             "4",
             table_rate >= 4 * tshark_rate,

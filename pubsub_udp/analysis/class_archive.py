@@ -9,7 +9,7 @@ from typing import Final
 
 import pyspark
 
-from pubsub_udp.analysis.grouping import fingerprint, hexadecimal
+from pubsub_udp.analysis.keys import fingerprint, hexadecimal
 
 _SETTLED_SECONDS: Final = 3  # Java writes the file in one go, so one this old is whole
 

@@ -8,54 +8,54 @@ from typing import Any, Final
 import numpy as np
 import pyarrow as pa
 
-from pubsub_udp.analysis.grouping import factorize, group_order
 from pubsub_udp.analysis.groups import Key
-from pubsub_udp.analysis.tables import ArrayTable, Chunk, Columns, Row, RowTable, SumTable, Table
+from pubsub_udp.analysis.keys import factorize, group_order, key_runs
+from pubsub_udp.analysis.tables import Columns, ColumnTable, Row, RowRange, RowTable, SumTable, Table
 from pubsub_udp.capture.columns import Column
 
 Written = tuple[Table, pa.RecordBatch]  # the batch has the key's columns, and then the table's
 
-_FULL: Final = 24 << 20  # bytes
+_FULL: Final = 64 << 20  # bytes
 _LARGEST_CELL: Final = 4096  # rows; Java holds several copies of a cell at once
 _BYTES_OF_A_ROW: Final = 200  # roughly, in a RowTable
 
 
-def _cells(by_key: dict[Key, list[Chunk]]) -> Iterator[tuple[Key, int]]:
+def _cells(by_key: dict[Key, list[RowRange]]) -> Iterator[tuple[Key, int]]:
     """Yield each cell's key and number of rows. A key with many rows takes several cells."""
-    for key, chunks in by_key.items():
-        count = sum(end - start for _, start, end in chunks)
+    for key, ranges in by_key.items():
+        count = sum(end - start for _, start, end in ranges)
         yield from ((key, min(_LARGEST_CELL, count - done)) for done in range(0, count, _LARGEST_CELL))
 
 
 class Collector:
     def __init__(self) -> None:
-        self._chunks: dict[Table, dict[Key, list[Chunk]]] = defaultdict(lambda: defaultdict(list))
+        self._ranges: dict[Table, dict[Key, list[RowRange]]] = defaultdict(lambda: defaultdict(list))
         self._terms: dict[SumTable, list[Columns]] = defaultdict(list)
         self._size = 0
 
     def write(self, table: RowTable[Row], key: Key, *rows: Row) -> None:
         if rows:
-            self._chunks[table][key].append((rows, 0, len(rows)))
+            self._ranges[table][key].append((rows, 0, len(rows)))
             self._size += len(rows) * _BYTES_OF_A_ROW
 
-    def write_array(self, table: ArrayTable, key: Key, rows: Column | Columns) -> None:
+    def write_array(self, table: ColumnTable, key: Key, rows: Column | Columns) -> None:
         if count := len(rows[table.columns[0]]):
-            self._chunks[table][key].append((rows, 0, count))
+            self._ranges[table][key].append((rows, 0, count))
             self._size += count * table.dtype.itemsize
 
-    def scatter(self, table: ArrayTable, rows: Column | Columns, *keys: Column) -> None:
-        """Write each row under its own key."""
-        if not len(keys[0]):
+    def scatter(self, table: ColumnTable, rows: Column | Columns, *keys: Column) -> None:
+        """Write each row under its own key. Rows that come in long runs of one key are not copied."""
+        if not (count := len(keys[0])):
             return
-        if all((column == column[0]).all() for column in keys):
-            self.write_array(table, tuple(int(column[0]) for column in keys), rows)
-            return
-        order, bounds = group_order(*keys)
-        named = zip(*(column[order[bounds[:-1]]].astype(np.int64).tolist() for column in keys), strict=True)
-        ordered = {name: rows[name].take(order) for name in table.columns}
+        if (firsts := key_runs(*keys)) is None:
+            order, bounds = group_order(*keys)
+            rows, firsts = {name: rows[name].take(order) for name in table.columns}, order[bounds[:-1]]
+        else:
+            bounds = [*firsts.tolist(), count]
+        named = zip(*(column[firsts].astype(np.int64).tolist() for column in keys), strict=True)
         for key, (start, end) in zip(named, pairwise(bounds), strict=True):
-            self._chunks[table][key].append((ordered, start, end))
-        self._size += len(order) * table.dtype.itemsize
+            self._ranges[table][key].append((rows, start, end))
+        self._size += count * table.dtype.itemsize
 
     def add(self, table: SumTable, size: int, /, **columns: Any) -> None:
         """Add so many terms. The columns include the key's, and each may be one value for all."""
@@ -70,8 +70,8 @@ class Collector:
     def drain(self) -> Iterator[Written]:
         while self._terms:
             self._add_up(*self._terms.popitem())
-        while self._chunks:
-            table, by_key = self._chunks.popitem()
+        while self._ranges:
+            table, by_key = self._ranges.popitem()
             keys, counts = zip(*_cells(by_key), strict=True)
             column = table.to_arrow(
                 [*chain.from_iterable(by_key.values())], np.cumsum([0, *counts], dtype=np.int32)

@@ -8,14 +8,17 @@ from pyspark.sql import functions as f
 
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.cached import measured
-from pubsub_udp.analysis.grouping import NEVER
+from pubsub_udp.analysis.keys import NEVER
 from pubsub_udp.analysis.on_spark import SparkPipeline
 from pubsub_udp.analysis.stamps import PERIOD_NS
 
 
 def datagrams(packets: DataFrame, *, since: float | None = None, until: float | None = None) -> DataFrame:
     """A row for each numbered datagram of each link, with its fate and its delay. Lost ones have rows too."""
-    pipeline = measured(packets, since, until).pipeline
+    return datagrams_in(measured(packets, since, until).pipeline)
+
+
+def datagrams_in(pipeline: SparkPipeline) -> DataFrame:
     links, files = pipeline.table(results.LINK_ENDS), pipeline.table(results.FLOW_FILES).distinct()
     offset_ns = f.col("offset_ns") + (f.col("drift") * (f.col("time_ns") - f.col("offset_at_ns"))).cast(
         "long"
@@ -43,7 +46,10 @@ def datagrams(packets: DataFrame, *, since: float | None = None, until: float | 
 
 def messages(packets: DataFrame, *, since: float | None = None, until: float | None = None) -> DataFrame:
     """A row for each message and each subscription that received it, with the latency and its parts."""
-    pipeline = measured(packets, since, until).pipeline
+    return messages_in(measured(packets, since, until).pipeline)
+
+
+def messages_in(pipeline: SparkPipeline) -> DataFrame:
     classic = pipeline.table(results.CLASSIC_DELIVERIES)
     deliveries = _numbered_deliveries(pipeline).unionByName(classic, allowMissingColumns=True)
     latency_ns = f.when(f.col("latency_ns") >= 0, f.col("latency_ns"))

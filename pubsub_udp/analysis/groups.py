@@ -8,8 +8,9 @@ from operator import itemgetter
 import numpy as np
 import pyarrow as pa
 
-from pubsub_udp.analysis.grouping import run_starts
-from pubsub_udp.analysis.tables import ArrayTable, Row, RowTable, Slice, Table
+from pubsub_udp.analysis.keys import run_starts
+from pubsub_udp.analysis.rows import Rows
+from pubsub_udp.analysis.tables import ArrayTable, PackedTable, Row, RowTable, Slice, Table
 from pubsub_udp.analysis.timeline import Timeline
 from pubsub_udp.capture.columns import Column
 
@@ -28,6 +29,9 @@ class Group:
             self._slices[table].append(part)
 
     def array(self, table: ArrayTable) -> Column:
+        return table.read(self._slices[table])
+
+    def columns(self, table: PackedTable) -> Rows:
         return table.read(self._slices[table])
 
     def rows(self, table: RowTable[Row]) -> list[Row]:

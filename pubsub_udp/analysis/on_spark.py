@@ -38,7 +38,7 @@ class SparkPipeline:
         """`extracted` has the schema of the EXTRACTED tables. `watch` is entered with each stage's name."""
         self.timeline = timeline
         self._watch = watch
-        self._spark = extracted.sparkSession
+        self.spark = extracted.sparkSession
         self._cached: list[DataFrame] = []
         self._done: set[Stage] = set()
         self._written: dict[Grouping, list[DataFrame]] = defaultdict(list)
@@ -70,7 +70,7 @@ class SparkPipeline:
             self._done.add(stage)
         names = [table.name for table in tables]
         schema = from_arrow_schema(pa.schema([(table.name, table.arrow_type) for table in tables]))
-        nothing = self._spark.range(0).select(
+        nothing = self.spark.range(0).select(
             [functions.lit(None).cast(each.dataType).alias(each.name) for each in schema.fields]
         )
         found = [each for each in self._written[RESULTS] if set(each.columns) & set(names)]
@@ -99,7 +99,7 @@ class SparkPipeline:
 
     def _cache(self, frame: DataFrame) -> DataFrame:
         """A local checkpoint keeps later plans short, but would not survive the loss of an executor."""
-        if runs_locally(self._spark):
+        if runs_locally(self.spark):
             return frame.localCheckpoint(eager=False, storageLevel=StorageLevel.DISK_ONLY)
         self._cached.append(frame.persist(StorageLevel.DISK_ONLY))
         return frame

@@ -3,11 +3,10 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import chain
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from pyspark.sql import SparkSession
 
@@ -23,7 +22,6 @@ from pubsub_udp.analysis.source import (
     MAX_SPLIT,
     Paths,
     check_split_size,
-    default_split_size,
     input_size,
     inspect_files,
     map_splits,
@@ -42,10 +40,15 @@ from pubsub_udp.capture.totals import SplitSummary, file_entry
 REPORT_VERSION: Final = 1
 _FAULTS_NAMED: Final = 3
 _WITHOUT_SPARK: Final = 256 << 20  # bytes; up to here, starting Spark takes longer than the analysis
-_EARLY_SURVEY: Final = 2 << 30  # so many bytes are surveyed in the time that Java takes to start
 
 Extract = Callable[[Split], Iterable[Written]]
 Start = Callable[[Sequence[Split], Extract, Timeline], Pipeline]
+
+
+class Analysis(NamedTuple):
+    report: dict[str, Any]
+    pipeline: Pipeline  # which can make further tables without reading the capture again
+    splits: Sequence[Split]
 
 
 def analyze(
@@ -65,6 +68,25 @@ def analyze(
     A small capture is analysed in this process instead, unless a session, `master` or `conf` asks for Spark.
     A file that cannot be read has its `problem` in the report. If none can be read, raises CaptureError.
     """
+    arguments = ports, since, until, interval, master, conf, on_progress, split_size
+    with open_analysis(paths, *arguments) as analysis:
+        return analysis.report
+
+
+@contextmanager
+def open_analysis(
+    paths: Paths,
+    ports: Sequence[int] = (),
+    since: float | None = None,
+    until: float | None = None,
+    interval: Interval | None = None,
+    master: str | None = None,
+    conf: Mapping[str, str] | None = None,
+    on_progress: OnProgress | None = None,
+    split_size: int | None = None,
+    for_rows: bool = False,
+) -> Iterator[Analysis]:
+    """Do what `analyze` does, and keep the pipeline open. With `for_rows`, it always runs on Spark."""
     check_times(since, until, interval)
     check_split_size(split_size)
     files = inspect_files(paths)
@@ -74,30 +96,17 @@ def analyze(
     with ExitStack() as stack:
         start: Start
         on_progress("splitting", 0.0)
-        is_own_choice = not is_spark_chosen(master, conf)
-        if is_own_choice and size <= _WITHOUT_SPARK:
+        if size <= _WITHOUT_SPARK and not for_rows and not is_spark_chosen(master, conf):
             splits = plan_splits(files, split_size or MAX_SPLIT, survey_on_driver)
             start = partial(start_in_process, on_stage=lambda name: on_progress(name, 0.0))
         else:
-            early = (
-                _split_in_a_thread(files, split_size, stack)
-                if is_own_choice and size <= _EARLY_SURVEY
-                else None
-            )
-            spark = stack.enter_context(spark_session(master, conf or {}, size))
+            spark = stack.enter_context(spark_session(master, conf or {}, size, for_rows))
             with watched(spark, on_progress, "splitting"):
-                splits = early.result() if early else split_files(spark, files, split_size)
+                splits = split_files(spark, files, split_size)
             start = partial(_start_on_spark, spark, on_progress, stack)
-        report = build_report(start, files, splits, ports, since, until, interval)
-    on_progress("analysing", 1.0)
-    return report
-
-
-def _split_in_a_thread(
-    files: Sequence[CaptureFile], split_size: int | None, stack: ExitStack
-) -> Future[list[Split]]:
-    split_size = split_size or default_split_size(files, os.cpu_count() or 1)
-    return stack.enter_context(ThreadPoolExecutor(1)).submit(plan_splits, files, split_size, survey_on_driver)
+        analysis = run_analysis(start, files, splits, ports, since, until, interval)
+        on_progress("analysing", 1.0)
+        yield analysis
 
 
 def start_in_process(
@@ -124,7 +133,7 @@ def _start_on_spark(
     return pipeline
 
 
-def build_report(
+def run_analysis(
     start: Start,
     files: Sequence[CaptureFile],
     splits: Sequence[Split],
@@ -132,7 +141,7 @@ def build_report(
     since: float | None,
     until: float | None,
     interval: Interval | None,
-) -> dict[str, Any]:
+) -> Analysis:
     # The outer splits miss the ends of a file that was joined out of order, which only a window would show.
     timed = splits if (since, until) != (None, None) else list(_outer_splits(splits))
     pipeline, _, faults, clocks = measure(
@@ -146,7 +155,7 @@ def build_report(
     totals, timeline = defaultdict(list), found.timeline
     for of_split in sorted(found.rows(results.SPLITS), key=lambda of_split: of_split.start):
         totals[os.fsdecode(of_split.path)].append(of_split)
-    return {
+    report = {
         "version": REPORT_VERSION,
         "files": [_file_row(file, totals[file.path], faults) for file in files],
         "window": {
@@ -157,6 +166,7 @@ def build_report(
         **{section.name: sorted(found.rows(section), key=section.order) for section in results.SECTIONS},
         "clocks": clocks,
     }
+    return Analysis(report, pipeline, splits)
 
 
 def _file_row(

@@ -24,7 +24,7 @@ from pubsub_udp.analysis.java import require_java
 from pubsub_udp.errors import CaptureError
 
 _SMALL_INPUT: Final = 32 << 20
-_INPUT_PER_PARTITION: Final = 256 << 20  # so that a partition is sorted in memory
+_INPUT_PER_PARTITION: Final = 512 << 20  # so that a partition is sorted in memory
 _HEAP_MIB_PER_TASK: Final = 512
 _JAVA_OPTIONS: Final = "spark.driver.defaultJavaOptions"
 
@@ -37,6 +37,7 @@ _EVERYWHERE: Final = {
 }
 # Compiling code for few rows costs more than it saves.
 _INTERPRETED: Final = {"spark.sql.codegen.wholeStage": "false", "spark.sql.codegen.factoryMode": "NO_CODEGEN"}
+_HUGE_PAGES: Final = "-XX:+UseTransparentHugePages" if sys.platform == "linux" else ""
 _LOCALLY: Final = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
@@ -48,7 +49,7 @@ _LOCALLY: Final = {
     # Or glibc hands numpy's large arrays back to the kernel, and faults their pages in again for each chunk.
     "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(256 << 20),
     "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(256 << 20),
-    _JAVA_OPTIONS: "-XX:+UseParallelGC -Darrow.enable_unsafe_memory_access=true",
+    _JAVA_OPTIONS: f"-XX:+UseParallelGC {_HUGE_PAGES} -Darrow.enable_unsafe_memory_access=true",
 }
 # Without many rows, Java mostly copies bytes. Its optimising compiler would take more time than it saves.
 _QUICK_COMPILER: Final = "-XX:TieredStopAtLevel=1"

@@ -42,13 +42,10 @@ def read_packets(
 
     Warns of each file that cannot be read, and raises CaptureError if none can.
     """
-    return packets_of(spark, readable_files(paths), ports, split_size)
+    return packets_in(spark, split_files(spark, readable_files(paths), split_size), ports)
 
 
-def packets_of(
-    spark: SparkSession, files: Sequence[CaptureFile], ports: Sequence[int], split_size: int | None = None
-) -> DataFrame:
-    splits = split_files(spark, files, split_size)
+def packets_in(spark: SparkSession, splits: Sequence[Split], ports: Sequence[int]) -> DataFrame:
     return map_splits(spark, splits, lambda _, split: packet_batches(split, ports), PACKETS)
 
 

@@ -12,12 +12,13 @@ import numpy as np
 import pyarrow as pa
 
 from pubsub_udp.analysis.arrow_rows import arrow_type, from_arrow
-from pubsub_udp.analysis.packing import PLAIN, RUN_LENGTHS, Reader
+from pubsub_udp.analysis.packing import DELTAS, RUN_LENGTHS
+from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.capture.columns import Column
 
 Row = TypeVar("Row")
 Columns = Mapping[str, Column]
-Chunk = tuple[Any, int, int]  # what a stage has written, and a range of its rows
+RowRange = tuple[Any, int, int]  # what a stage has written, and a range of its rows
 Slice = tuple[Any, int, int]  # an opened Arrow column, and a range of its Spark rows
 
 
@@ -33,8 +34,8 @@ class Table(ABC):
         self.arrow_type = arrow_type
 
     @abstractmethod
-    def to_arrow(self, chunks: Sequence[Chunk], bounds: Column) -> pa.Array:
-        """Return the chunks' rows as one Arrow column, with a cell for the rows between each two bounds."""
+    def to_arrow(self, ranges: Sequence[RowRange], bounds: Column) -> pa.Array:
+        """Return the ranges' rows as one Arrow column, with a cell for the rows between each two bounds."""
 
     @abstractmethod
     def open(self, column: pa.Array) -> Any:
@@ -53,9 +54,9 @@ class RowTable(Table, Generic[Row]):
         super().__init__(grouping, name, pa.list_(pa.struct(schema) if schema else arrow_type(row_type)))
         self._row_type = row_type
 
-    def to_arrow(self, chunks: Sequence[Chunk], bounds: Column) -> pa.Array:
+    def to_arrow(self, ranges: Sequence[RowRange], bounds: Column) -> pa.Array:
         rows = pa.array(
-            [row for rows, start, end in chunks for row in rows[start:end]], self.arrow_type.value_type
+            [row for rows, start, end in ranges for row in rows[start:end]], self.arrow_type.value_type
         )
         return pa.ListArray.from_arrays(bounds, rows)
 
@@ -68,13 +69,31 @@ class RowTable(Table, Generic[Row]):
         return [row for (offsets, rows), start, end in slices for row in rows[offsets[start] : offsets[end]]]
 
 
-class ArrayTable(Table):
-    """A table of many rows, as a struct with an array for each column. Stages see a structured array."""
+class ColumnTable(Table):
+    """A table of many rows, as a struct with a field for each column. The columns have numpy's types."""
 
     def __init__(self, grouping: Grouping, name: str, /, **columns: str) -> None:
         self.dtype = np.dtype(list(columns.items()))
         self.columns = tuple(columns)
         super().__init__(grouping, name, pa.struct([(name, self._type_of(name)) for name in columns]))
+
+    def to_arrow(self, ranges: Sequence[RowRange], bounds: Column) -> pa.Array:
+        arrays = []
+        for name in self.columns:
+            parts = [rows[name][start:end] for rows, start, end in ranges]
+            values = np.concatenate(parts, dtype=self.dtype[name], casting="unsafe")
+            arrays.append(self._encode(name, values, bounds))
+        return pa.StructArray.from_arrays(arrays, self.columns)
+
+    @abstractmethod
+    def _type_of(self, name: str) -> pa.DataType: ...
+
+    @abstractmethod
+    def _encode(self, name: str, values: Column, bounds: Column) -> pa.Array: ...
+
+
+class ArrayTable(ColumnTable):
+    """Each column is an array. Stages see a structured array."""
 
     def of(self, size: int, /, **columns: Any) -> Column:
         rows = np.empty(size, self.dtype)
@@ -82,24 +101,15 @@ class ArrayTable(Table):
             rows[name] = columns[name]
         return rows
 
-    def to_arrow(self, chunks: Sequence[Chunk], bounds: Column) -> pa.Array:
-        arrays = []
-        for name in self.columns:
-            values = np.concatenate(
-                [rows[name][start:end] for rows, start, end in chunks],
-                dtype=self.dtype[name],
-                casting="unsafe",
-            )
-            arrays.append(self._encode(name, values, bounds))
-        return pa.StructArray.from_arrays(arrays, self.columns)
-
-    def open(self, column: pa.Array) -> list[Reader]:
-        return [self._reader(name, column.field(name)) for name in self.columns]
+    def open(self, column: pa.Array) -> list[tuple[Column, Column]]:
+        fields = map(column.field, self.columns)
+        return [(each.offsets.to_numpy(), each.values.to_numpy(zero_copy_only=False)) for each in fields]
 
     def read(self, slices: Sequence[Slice]) -> Column:
         rows = np.empty(0, self.dtype)
         for place, name in enumerate(self.columns if slices else ()):
-            parts = [readers[place](start, end) for readers, start, end in slices]
+            ranges = ((opened[place], start, end) for opened, start, end in slices)
+            parts = [values[offsets[start] : offsets[end]] for (offsets, values), start, end in ranges]
             if not place:
                 rows = np.empty(sum(map(len, parts)), self.dtype)
             rows[name] = parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -111,36 +121,41 @@ class ArrayTable(Table):
     def _encode(self, name: str, values: Column, bounds: Column) -> pa.Array:
         return pa.ListArray.from_arrays(bounds, pa.array(values))
 
-    def _reader(self, name: str, column: pa.Array) -> Reader:
-        offsets, values = column.offsets.to_numpy(), column.values.to_numpy(zero_copy_only=False)
-        return lambda start, end: values[offsets[start] : offsets[end]]
-
 
 class Runs(str):
     """Marks the numpy type of a column whose value seldom changes."""
 
 
-class PackedTable(ArrayTable):
-    """A table with about a row for each packet.
+class PackedTable(ColumnTable):
+    """A table with about a row for each packet. Stages see `Rows`.
 
-    Spark copies an array element by element, which is too slow for these. So each array is packed as bytes,
+    Spark copies an array element by element, which is too slow for these. So each column is packed as bytes,
     as `packing.py` describes.
     """
 
     def __init__(self, grouping: Grouping, name: str, /, **columns: str) -> None:
         self._packings = {
-            name: RUN_LENGTHS if isinstance(code, Runs) else PLAIN for name, code in columns.items()
+            name: RUN_LENGTHS if isinstance(code, Runs) else DELTAS for name, code in columns.items()
         }
         super().__init__(grouping, name, **columns)
+
+    def open(self, column: pa.Array) -> dict[str, Any]:
+        return {name: packing.open(column.field(name)) for name, packing in self._packings.items()}
+
+    def read(self, slices: Sequence[Slice]) -> Rows:
+        if not slices:
+            return Rows(0, {name: np.empty(0, self.dtype[name]) for name in self.columns})
+        columns = {
+            name: packing.unpack([(each[name], start, end) for each, start, end in slices], self.dtype[name])
+            for name, packing in self._packings.items()
+        }
+        return Rows(len(columns[self.columns[0]]), columns)
 
     def _type_of(self, name: str) -> pa.DataType:
         return self._packings[name].arrow_type
 
     def _encode(self, name: str, values: Column, bounds: Column) -> pa.Array:
         return self._packings[name].pack(values, bounds)
-
-    def _reader(self, name: str, column: pa.Array) -> Reader:
-        return self._packings[name].reader(column, self.dtype[name])
 
 
 class SumTable(ArrayTable):

@@ -39,6 +39,7 @@ _HEADER_STARTS: Final = {
 }
 _MAGIC_WORDS: Final = [int.from_bytes(magic) for magic in MAGICS]  # The set is the same in both byte orders.
 _MIN_WINDOW: Final = 1 << 12
+_SEARCHED_AT_ONCE: Final = 1 << 17  # bytes, which stay in the processor's cache
 _GUESS_DEPTH: Final = 4  # records that must follow one another for a guess
 _GUESS_SECONDS: Final = 86_400  # and how far apart they may be
 
@@ -142,20 +143,14 @@ class Pcap:
         The upper half of a timestamp's seconds stays the same for hours, so numpy can search for it.
         """
         upper = 2 if self.byte_order == "<" else 0
-        wanted = data[upper : upper + 2].view(np.uint16)[0]
-        found = []
-        for parity in (0, 1):
-            cells = data[upper + parity :][: (limit - parity + 1) // 2 * 2].view(np.uint16)
-            found.append(np.flatnonzero(cells == wanted) * 2 + parity)
-            if len(found[-1]) > limit // _RECORD_HEADER:  # such as zeros, in a capture dated 1970
-                return np.zeros(1, np.int64)
-        places = np.sort(np.concatenate(found), kind="stable")
+        places = _find_pair(data[upper : upper + limit + 1], limit // _RECORD_HEADER + 1)
         ends = places + _RECORD_HEADER + self._headers(data, places)["captured"]
         # A chance match is almost never where another one ends.
-        successors = np.minimum(np.searchsorted(places, ends), len(places) - 1)
-        is_reached = places == 0
-        is_reached[successors[places[successors] == ends]] = True
-        places, ends = places[is_reached], ends[is_reached]
+        is_reached = np.append(True, ends[:-1] == places[1:])
+        other_ends = ends[:-1][~is_reached[1:]]
+        successors = np.minimum(np.searchsorted(places, other_ends), len(places) - 1)
+        is_reached[successors[places[successors] == other_ends]] = True
+        places, ends = places.compress(is_reached), ends.compress(is_reached)
         breaks = np.flatnonzero(ends[:-1] != places[1:])
         proved: Column = places[: breaks[0] + 1] if len(breaks) else places
         return proved
@@ -216,6 +211,20 @@ class _Chunk:
         time_ns = headers["seconds"].astype(np.int64) * SECOND_NS
         time_ns += headers["fraction"].astype(np.int64) * self.format.tick_ns
         return Run(starts, ends, time_ns, np.full(len(starts), self.format.link_type, np.int32))
+
+
+def _find_pair(data: Column, most: int) -> Column:
+    """Return every place of the first two bytes, or only the first if there are more than `most`.
+
+    That happens with zeros, in a capture dated 1970.
+    """
+    found, count = [], 0
+    for start in range(0, len(data) - 1, _SEARCHED_AT_ONCE):
+        part = data[start : start + _SEARCHED_AT_ONCE + 1]
+        found.append(np.flatnonzero((part[:-1] == data[0]) & (part[1:] == data[1])) + start)
+        if (count := count + len(found[-1])) > most:
+            return np.zeros(1, np.int64)
+    return np.concatenate(found)
 
 
 def _is_file_header(data: Column, position: int) -> bool:

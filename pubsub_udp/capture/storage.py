@@ -31,7 +31,8 @@ class StoredFile:
 
     def read(self, start: int, count: int) -> tuple[Column, int]:
         count = max(0, min(count, self.size - start))
-        data = np.zeros(count + SLACK, np.uint8)
+        data = np.empty(count + SLACK, np.uint8)
+        data[count:] = 0
         if count:
             self._file.seek(start)
             if self._file.readinto(data[:count]) < count:

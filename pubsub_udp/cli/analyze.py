@@ -79,13 +79,8 @@ def analyze(
     if tables and out is None:
         raise click.UsageError("--table needs --out DIR, the folder to write it to")
     require_analysis(REPORT_MODULES if out is not None else ())
-    from pubsub_udp import analysis
+    from pubsub_udp.analysis.report import open_analysis
     from pubsub_udp.cli.analyze_progress import showing_progress
-
-    if tables and not (options["master"] or "").startswith("sc://"):
-        from pubsub_udp.analysis.java import require_java
-
-        require_java()  # before the report, which may need no Spark
 
     # Findings and plots say when things happened, so only plain JSON does without intervals.
     step = interval or (None if as_json and out is None else "auto")
@@ -95,9 +90,17 @@ def analyze(
 
             folder = stack.enter_context(reserved_folder(out))
         with showing_progress() as on_progress:
-            report = analysis.analyze(
-                paths, since=since, until=until, interval=step, on_progress=on_progress, **options
+            opened = open_analysis(
+                paths,
+                since=since,
+                until=until,
+                interval=step,
+                on_progress=on_progress,
+                for_rows=bool(tables),
+                **options,
             )
+            analysis = stack.enter_context(opened)
+        report = analysis.report
         _warn(report, options["ports"], is_limited=since is not None or until is not None)
         try:
             if as_json:
@@ -112,8 +115,7 @@ def analyze(
             from pubsub_udp.analysis.output.large_tables import write_large_tables
 
             with showing_progress() as on_progress:
-                on_progress("writing tables", 0)
-                write_large_tables(paths, folder, tables, since, until, **options)
+                write_large_tables(analysis, folder, tables, options["ports"], on_progress)
             click.echo(
                 printable(f"wrote {', '.join(str(folder / f'{name}.parquet') for name in tables)}"), err=True
             )

@@ -7,7 +7,7 @@ import pytest
 from construct import VarInt
 
 from pubsub_udp.analysis.decoding.fields import LARGEST_VARINT, read_fields, varints
-from pubsub_udp.analysis.grouping import signed
+from pubsub_udp.analysis.keys import signed
 from pubsub_udp.capture.columns import SLACK
 from pubsub_udp.wire import compact
 from pubsub_udp.wire.abridged import ABRIDGED_HEAD, BINDS, Abridger, read_abridged_head

@@ -5,7 +5,7 @@ import pytest
 from scapy.layers.dns import DNS, DNSQR
 
 from pubsub_udp.analysis.decoding import layouts
-from pubsub_udp.analysis.grouping import signed
+from pubsub_udp.analysis.keys import signed
 from pubsub_udp.wire import ack, batch, control, header
 from pubsub_udp.wire.datagram import decode_datagram, encode_plain, encode_record
 from pubsub_udp.wire.header import RETRANSMISSION, Kind

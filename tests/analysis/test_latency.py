@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import pytest
 
-from pubsub_udp.analysis.grouping import NEVER
+from pubsub_udp.analysis.keys import NEVER
 from pubsub_udp.analysis.results import LATENCY_PARTS
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World

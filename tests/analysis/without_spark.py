@@ -7,7 +7,7 @@ import numpy as np
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.decoding.reader import SplitReader
 from pubsub_udp.analysis.measurement import measure
-from pubsub_udp.analysis.report import build_report, start_in_process
+from pubsub_udp.analysis.report import run_analysis, start_in_process
 from pubsub_udp.analysis.source import inspect_files
 from pubsub_udp.analysis.stages import (
     blocks,
@@ -34,7 +34,8 @@ def _splits(files, split_size):
 
 def report_of(*paths, split_size=1 << 30, ports=(), since=None, until=None, interval=None):
     files = inspect_files(paths)
-    return build_report(start_in_process, files, _splits(files, split_size), ports, since, until, interval)
+    splits = _splits(files, split_size)
+    return run_analysis(start_in_process, files, splits, ports, since, until, interval).report
 
 
 def _results(table, paths, since=None):

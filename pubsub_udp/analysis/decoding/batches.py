@@ -9,7 +9,7 @@ from pubsub_udp.analysis.decoding import layouts
 from pubsub_udp.analysis.decoding.bodies import Bodies
 from pubsub_udp.analysis.decoding.fields import LARGEST_VARINT, read_fields
 from pubsub_udp.analysis.decoding.schema import Columns, Subset, labels, masked
-from pubsub_udp.analysis.grouping import factorize
+from pubsub_udp.analysis.keys import factorize
 from pubsub_udp.capture.columns import integers
 from pubsub_udp.wire.abridged import ABRIDGED_BATCH, ABRIDGED_HEAD, BINDS, HAS_PREVIOUS, HAS_SIZE
 from pubsub_udp.wire.batch import HAS_ATTRIBUTES, HAS_DELAYS, HAS_TTL, TTL

@@ -9,7 +9,7 @@ from pubsub_udp.analysis.decoding import layouts
 from pubsub_udp.analysis.decoding.fields import LARGEST_VARINT, varints
 from pubsub_udp.analysis.decoding.heads import NO_STAMP, Heads
 from pubsub_udp.analysis.decoding.schema import Columns, Subset
-from pubsub_udp.analysis.grouping import signed
+from pubsub_udp.analysis.keys import signed
 from pubsub_udp.capture.columns import Column, gather, ragged
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire.control import CREATION

@@ -25,14 +25,14 @@ _HAS_MESSAGES: Final = np.isin(np.arange(256), [Kind.PUBLICATION, Kind.COPY, Kin
 
 
 def datagram_bytes(
-    heads: Heads, is_compact: bool, ip_size: Column, is_piece: Column, batch_overhead: Column
+    heads: Heads, is_compact: bool, ip_size: Column, is_chunk: Column, batch_overhead: Column
 ) -> pa.Array:
     """Return a struct for each packet that starts a datagram. `ip_size` is that of the IP and UDP headers."""
     purpose = _BY_KIND.take(heads.kind)
     purpose[heads.flags & RETRANSMISSION != 0] = _RESENDS
     if is_compact:
         purpose[heads.flags & REDUNDANT != 0] = _REPAIR
-    has_payload = is_piece & (purpose == _NEW) & _HAS_MESSAGES.take(heads.kind)
+    has_payload = is_chunk & (purpose == _NEW) & _HAS_MESSAGES.take(heads.kind)
     payload = (heads.body_end - heads.body_start - batch_overhead).astype(np.int32) * has_payload
     own = (heads.end - heads.start - heads.shared_size).astype(np.int32) - payload
     shared = (heads.shared_size + ip_size * heads.starts_datagram).astype(np.int32)

@@ -6,12 +6,13 @@ from typing import Final
 import numpy as np
 from construct import Bytes, IfThenElse, VarInt
 
-from pubsub_udp.capture.columns import Column, gather, integers
+from pubsub_udp.capture.columns import Column, gather
 from pubsub_udp.wire.layout import Layout
 
 LARGEST_VARINT: Final = 1 << 62  # a larger one reads as this, which leaves room for sums in signed columns
 _MORE: Final = 0x80
 _BITS: Final = 7
+_DENSE_BITS: Final = 4 * _BITS
 
 Fields = dict[str, Column]
 
@@ -31,7 +32,10 @@ def read_fields(
             fields[member.name], position = _read(field, data, position)
             continue
         fields[member.name] = np.zeros(len(position), np.int64)
-        if len(rows := np.flatnonzero(field.condfunc(fields))):
+        is_present = field.condfunc(fields).astype(bool)
+        if is_present.all():
+            fields[member.name], position = _read(field.thensubcon, data, position)
+        elif len(rows := np.flatnonzero(is_present)):
             position = position.copy()
             fields[member.name][rows], position[rows] = _read(field.thensubcon, data, position[rows])
     return fields, position
@@ -44,22 +48,29 @@ def _read(field: Layout, data: Column, position: Column) -> tuple[Column, Column
     if isinstance(field, Bytes):
         return np.zeros(len(position), np.int64), position + size
     if size == 1:
-        return data[position].astype(np.int64), position + size
+        return data.take(position).astype(np.int64), position + size
     return (gather(data, position, ">u8") >> np.uint64(64 - 8 * size)).view(np.int64), position + size
 
 
 def varints(data: Column, position: Column) -> tuple[Column, Column]:
     """Return the varint at each position, and the positions after them."""
-    value, after = integers(data, position, "u1"), position + 1
-    rows = np.flatnonzero(value >= _MORE)
-    value &= _MORE - 1
-    for shift in range(_BITS, 63, _BITS):
+    byte = data.take(position)
+    value, after, goes_on = (byte & _MORE - 1).astype(np.int64), position + 1, byte >= _MORE
+    shift = _BITS
+    # While many go on, it is cheaper to read a further byte of all than to pick those out.
+    while shift < _DENSE_BITS and np.count_nonzero(goes_on) > len(goes_on) // 4:
+        byte = data.take(after, mode="clip") * goes_on
+        value |= (byte & _MORE - 1).astype(np.int64) << shift
+        after += goes_on
+        goes_on, shift = byte >= _MORE, shift + _BITS
+    rows = np.flatnonzero(goes_on)
+    for later_shift in range(shift, 63, _BITS):
         if not len(rows):
             return value, after
-        byte = integers(data, after[rows], "u1")
-        value[rows] |= (byte & _MORE - 1) << shift
+        byte = data.take(after[rows])
+        value[rows] |= (byte & _MORE - 1).astype(np.int64) << later_shift
         after[rows] += 1
-        rows = rows[byte >= _MORE]
+        rows = rows.compress(byte >= _MORE)
     value[rows] = LARGEST_VARINT
     after[rows] += 1
     return np.minimum(value, LARGEST_VARINT), after
@@ -69,7 +80,9 @@ def all_varints(data: Column, start: Column, end: Column) -> tuple[Column, Colum
     """Return how many whole varints lie in each range of bytes, and all their values in order."""
     sizes = np.maximum(end - start, 0)
     bounds = np.append(0, np.cumsum(sizes))
-    joined = data[np.repeat(start - bounds[:-1], sizes) + np.arange(bounds[-1])]
+    places = np.repeat(start - bounds[:-1], sizes)
+    places += np.arange(bounds[-1])
+    joined = data.take(places)
     last_bytes = np.flatnonzero(joined < _MORE)
     first_varint = np.searchsorted(last_bytes, bounds)
     counts, first_bytes = np.diff(first_varint), np.roll(last_bytes, 1) + 1

@@ -10,7 +10,7 @@ import numpy as np
 
 from pubsub_udp.analysis.decoding import layouts
 from pubsub_udp.analysis.decoding.heads import Heads, first_compact_heads, later_compact_heads, long_heads
-from pubsub_udp.analysis.grouping import factorize
+from pubsub_udp.analysis.keys import factorize
 from pubsub_udp.capture.columns import Column, gather
 from pubsub_udp.capture.network import Datagrams
 from pubsub_udp.wire import compact, header
@@ -129,6 +129,8 @@ class Framing:
         heads = self._compact[0]
         if len(self._compact) > 1:
             heads = Heads(*map(np.concatenate, zip(*self._compact, strict=True)))
+        elif not self._foreign.any():  # one round found them all, in order
+            return heads
         rows = self._ours_in_order(heads.buffer, heads.start)
         return heads.take(rows) if len(rows) else None
 

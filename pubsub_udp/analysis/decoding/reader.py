@@ -9,7 +9,7 @@ import pyarrow as pa
 from pubsub_udp.analysis.decoding.classic import decode_classic
 from pubsub_udp.analysis.decoding.schema import CLASSIC_DIALECT, WINDOWED_DIALECT, labels, packet_batch
 from pubsub_udp.analysis.decoding.windowed import Found, decode_windowed
-from pubsub_udp.analysis.grouping import factorize
+from pubsub_udp.analysis.keys import factorize
 from pubsub_udp.capture.columns import Column
 from pubsub_udp.capture.frames import NO_TIME, Frames
 from pubsub_udp.capture.ip import NO_IP_ID
@@ -78,5 +78,6 @@ class SplitReader:
 
 
 def _addresses(endpoints: Endpoints, rows: Column) -> pa.Array:
-    codes, examples = factorize(*(column[rows] for column in endpoints))
+    varying = [column[rows] for column in endpoints if column.min() < column.max()]
+    codes, examples = factorize(*varying or [np.zeros(len(rows), np.int64)])
     return labels(codes, map(endpoints.text, rows[examples].tolist()))

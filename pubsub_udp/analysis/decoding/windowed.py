@@ -13,7 +13,7 @@ from pubsub_udp.analysis.decoding.datagram_bytes import datagram_bytes
 from pubsub_udp.analysis.decoding.framing import Framing
 from pubsub_udp.analysis.decoding.heads import NO_STAMP, Heads
 from pubsub_udp.analysis.decoding.schema import Columns, flagged, labels, masked
-from pubsub_udp.analysis.grouping import factorize, hexadecimal
+from pubsub_udp.analysis.keys import factorize, hexadecimal
 from pubsub_udp.capture.columns import Column
 from pubsub_udp.capture.network import Datagrams
 from pubsub_udp.wire import header
@@ -68,25 +68,25 @@ def _of_contents(heads: Heads, datagrams: Datagrams, is_compact: bool) -> Column
     is_sequenced = heads.flags & header.SEQUENCED != 0
     record_end = heads.offset + (heads.body_end - heads.body_start)
     record_size = np.where(heads.flags & header.FRAGMENT != 0, heads.total, record_end)
-    is_piece = is_sequenced & shows_head & (record_size <= header.MAX_RECORD)
-    is_piece &= (heads.offset <= record_end) & (record_end <= record_size)
+    is_chunk = is_sequenced & shows_head & (record_size <= header.MAX_RECORD)
+    is_chunk &= (heads.offset <= record_end) & (record_end <= record_size)
     columns = {
-        "age_us": masked(heads.age_us, is_piece),
-        "record_start": masked(heads.offset, is_piece),
-        "record_end": masked(record_end, is_piece),
-        "record_size": masked(record_size, is_piece),
+        "age_us": masked(heads.age_us, is_chunk),
+        "record_start": masked(heads.offset, is_chunk),
+        "record_end": masked(record_end, is_chunk),
+        "record_size": masked(record_size, is_chunk),
     }
     if is_compact:
         columns["sequence"] = masked(heads.sequence * is_sequenced, shows_head)
         columns["stamp"] = pa.array(heads.stamp)
-        columns["distance"] = masked(heads.distance, is_piece & (heads.flags & header.REDUNDANT != 0))
+        columns["distance"] = masked(heads.distance, is_chunk & (heads.flags & header.REDUNDANT != 0))
     else:
         columns["sequence"] = pa.array(heads.sequence)
         columns["stamp"] = masked(heads.stamp, shows_head & (heads.stamp != NO_STAMP))
 
-    opens = ~is_sequenced | (is_piece & (heads.offset == 0))
+    opens = ~is_sequenced | (is_chunk & (heads.offset == 0))
     packets = bodies.Bodies.of(datagrams.data, heads, opens, visible_end, is_compact)
     batches = Batches(packets)
     ip_size = datagrams.header_sizes()[heads.buffer]
-    columns["datagram_bytes"] = datagram_bytes(heads, is_compact, ip_size, is_piece, batches.overhead)
+    columns["datagram_bytes"] = datagram_bytes(heads, is_compact, ip_size, is_chunk, batches.overhead)
     return columns | acks(packets) | batches.columns | bodies.notices(packets) | bodies.names(packets)

@@ -14,7 +14,7 @@ from pubsub_udp.capture.columns import Column
 
 
 def resolve_bindings(group: Group, output: Collector) -> None:
-    connection, lane = group.key
+    connection, channel_id = group.key
     bound = group.array(link_tables.BOUND_STREAMS)
 
     carried = group.array(link_tables.BOUND_MESSAGES)
@@ -26,7 +26,11 @@ def resolve_bindings(group: Group, output: Collector) -> None:
     provisional, size = wanted["provisional"], len(wanted)
     rows = link_tables.RESOLVED_STREAMS.of(size, provisional=provisional, stream=resolved(provisional, bound))
     output.scatter(
-        link_tables.RESOLVED_STREAMS, rows, np.full(size, connection), np.full(size, lane), wanted["block"]
+        link_tables.RESOLVED_STREAMS,
+        rows,
+        np.full(size, connection),
+        np.full(size, channel_id),
+        wanted["block"],
     )
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Final
 
 from pubsub_udp.analysis.collector import Collector
-from pubsub_udp.analysis.grouping import fingerprint
 from pubsub_udp.analysis.groups import Group
+from pubsub_udp.analysis.keys import fingerprint
 from pubsub_udp.analysis.stages import link_tables, message_tables
 from pubsub_udp.analysis.stages.link_tables import NAMELESS, Broker
 

@@ -5,7 +5,7 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 
 from pubsub_udp.analysis.collector import Collector
-from pubsub_udp.analysis.grouping import NEVER, least
+from pubsub_udp.analysis.keys import NEVER, least
 from pubsub_udp.analysis.stages import link_tables
 from pubsub_udp.analysis.stages.blocks import BLOCK
 from pubsub_udp.analysis.stages.number_block import NumberBlock
@@ -45,7 +45,7 @@ def _write_bursts(block: NumberBlock, output: Collector) -> None:
     first, end = first[wanted], np.minimum(end[wanted], block.size - 1)
     # A start that the capture lacks came after the datagram before it. The link may have been idle since
     # then, so it is also taken to be no older than what is sent again once the link is back.
-    again = block.pieces[block.pieces["resent"]]
+    again = block.chunks[block.chunks["resent"]]
     born_ns = least(block.size + 1, again["number"], block.time_ns[again["number"]] - again["age_us"] * 1000)
     oldest_ns = born_ns[block.next_seen[end]]
     before_ns = np.maximum(

@@ -10,9 +10,9 @@ import numpy as np
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.collector import Collector
 from pubsub_udp.analysis.decoding.schema import CLASSIC_DIALECT
-from pubsub_udp.analysis.grouping import fingerprint
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.histogram import Histogram
+from pubsub_udp.analysis.keys import fingerprint
 from pubsub_udp.analysis.stages import classic_tables, link_tables, message_tables
 from pubsub_udp.analysis.stages.classic_observations import first_observations
 from pubsub_udp.analysis.stages.classic_tables import ClassicMessage, ClassicPacket
@@ -154,12 +154,12 @@ def _pair_up(packets: Sequence[ClassicPacket]) -> tuple[list[_Exchange], list[Cl
             exchange.answered_ns = exchange.answered_ns if exchange.acks else packet.time_ns
             exchange.acks += 1
             continue
-        lane = (packet.src, packet.kind == Kind.MESSAGE)
+        channel_id = (packet.src, packet.kind == Kind.MESSAGE)
         exchange = by_content.get((packet.src, *content))
         if (
             packet.sequence
             and exchange
-            and exchange is latest.get(lane)
+            and exchange is latest.get(channel_id)
             and exchange.packet.kind == packet.kind
         ):
             exchange.repeats.append(packet)
@@ -167,7 +167,7 @@ def _pair_up(packets: Sequence[ClassicPacket]) -> tuple[list[_Exchange], list[Cl
                 exchange.last_sent_ns = packet.time_ns
             continue
         exchanges.append(_Exchange(packet, packet.time_ns))
-        latest[lane] = by_content[packet.src, *content] = exchanges[-1]
+        latest[channel_id] = by_content[packet.src, *content] = exchanges[-1]
         request = latest.get((packet.dst, False))
         if request and packet.kind == Kind.MESSAGE and packet.text == NO_SUCH_TOPIC:
             request.refused = True

@@ -14,8 +14,8 @@ from typing import Final
 import numpy as np
 
 from pubsub_udp.analysis.collector import Collector
-from pubsub_udp.analysis.grouping import NEVER, run_starts
 from pubsub_udp.analysis.groups import Group
+from pubsub_udp.analysis.keys import NEVER, run_starts
 from pubsub_udp.analysis.results import ClockFault
 from pubsub_udp.analysis.stages import link_tables
 from pubsub_udp.analysis.stages.link_tables import ClockSign

@@ -14,9 +14,9 @@ from pubsub_udp.analysis import results
 from pubsub_udp.analysis.clock_offset import ClockOffset, Delays
 from pubsub_udp.analysis.collector import Collector
 from pubsub_udp.analysis.file_clocks import ClockRelation, RelatedClocks
-from pubsub_udp.analysis.grouping import NEVER, groups
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.histogram import Histogram
+from pubsub_udp.analysis.keys import NEVER, groups
 from pubsub_udp.analysis.stages import link_tables
 from pubsub_udp.analysis.stages.blocks import BLOCK
 from pubsub_udp.analysis.stages.link_tables import ADDRESS_BITS, Comparison

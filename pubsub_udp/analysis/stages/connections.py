@@ -9,8 +9,8 @@ import numpy as np
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.collector import Collector
 from pubsub_udp.analysis.decoding.schema import BYTE_USES, WINDOWED_DIALECT
-from pubsub_udp.analysis.grouping import fingerprint, groups, hexadecimal, mix
 from pubsub_udp.analysis.groups import Group, Key
+from pubsub_udp.analysis.keys import fingerprint, groups, hexadecimal, mix
 from pubsub_udp.analysis.stages import link_tables, message_tables
 from pubsub_udp.analysis.stages.bursts import Disruptions, find_disruptions
 from pubsub_udp.analysis.stages.clock_faults import clock_faults
@@ -182,59 +182,64 @@ class _Connection:
         spans: dict[tuple[int, int], tuple[int, int]] = {}
         carried = self._group.array(link_tables.CARRIED)
         provisional = set(carried["stream"][carried["is_provisional"]].tolist())
-        for lane, stream, first, last in carried[["lane", "stream", "first", "last"]].tolist():
-            lowest, highest = spans.get((lane, stream), (first, last))
-            spans[lane, stream] = min(first, lowest), max(last, highest)
+        for channel_id, stream, first, last in carried[["channel_id", "stream", "first", "last"]].tolist():
+            lowest, highest = spans.get((channel_id, stream), (first, last))
+            spans[channel_id, stream] = min(first, lowest), max(last, highest)
         # A GAP that names no stream is about its whole topic, which may have several channels.
         cut_off = {
-            names[lane].name if lane in names else lane
-            for lane in self._group.rows(link_tables.CUT_OFF_LANES)
+            names[channel_id].name if channel_id in names else channel_id
+            for channel_id in self._group.rows(link_tables.CUT_OFF_CHANNEL_IDS)
         }
         # Sealing hides which channels share a topic.
         may_all_be_cut_off = self._is_sealed and bool(cut_off)
-        for (lane, stream), span in spans.items():
-            name = names[lane].name if lane in names else None
-            role = self._ends.role(bool(lane % 2))
-            hop = self._ends.towards(bool(lane % 2)) if role == Role.FORWARDING else None
-            was_cut_off = role == Role.DELIVERING and (may_all_be_cut_off or (name or lane) in cut_off)
+        for (channel_id, stream), span in spans.items():
+            name = names[channel_id].name if channel_id in names else None
+            role = self._ends.role(bool(channel_id % 2))
+            hop = self._ends.towards(bool(channel_id % 2)) if role == Role.FORWARDING else None
+            was_cut_off = role == Role.DELIVERING and (may_all_be_cut_off or (name or channel_id) in cut_off)
             channel = StreamChannel(
-                role, hop, was_cut_off, self._id, lane // 2, name, *span, stream in provisional
+                role, hop, was_cut_off, self._id, channel_id // 2, name, *span, stream in provisional
             )
             output.write(message_tables.STREAM_CHANNELS, (stream,), channel)
         self._ends.write_observations(output)
         if self._ends.are_brokers and not self._paths:
             self._ends.write_forwards(spans, output)
         subscribers = self._subscribers(spans, names)
-        routes = {way: self._route(*way) for way in {(lane, who) for (lane, _), who in subscribers.items()}}
-        for rows in groups(carried, "lane", "stream", "block"):
-            lane, stream, block = rows[["lane", "stream", "block"]][0].tolist()
-            key, route = (stream, block), routes[lane, subscribers[lane, stream]]
+        routes = {
+            way: self._route(*way)
+            for way in {(channel_id, who) for (channel_id, _), who in subscribers.items()}
+        }
+        for rows in groups(carried, "channel_id", "stream", "block"):
+            channel_id, stream, block = rows[["channel_id", "stream", "block"]][0].tolist()
+            key, route = (stream, block), routes[channel_id, subscribers[channel_id, stream]]
             output.write_array(message_tables.ROUTES, key, route)
-            self._delays.write(key, int(route["channel"][0]), bool(lane % 2), rows, output)
+            self._delays.write(key, int(route["channel"][0]), bool(channel_id % 2), rows, output)
 
     def _subscribers(
         self, carried: Iterable[tuple[int, int]], names: Mapping[int, link_tables.ChannelName]
     ) -> dict[tuple[int, int], str]:
-        """By lane and stream. The instance outlasts a reconnection, so what is replayed to it counts once."""
+        """By channel id and stream. The instance outlasts a reconnection, so a replay to it counts once."""
         subscribers = {}
         channels: Counter[tuple[int, int]] = Counter()
-        for lane, stream in sorted(carried):
+        for channel_id, stream in sorted(carried):
             if self._is_sealed:
                 # Subscription ids are hidden, but each subscription gets a stream on a channel of its own.
-                channels[lane % 2, stream] += 1
-                subscribers[lane, stream] = f"{self._instance} channel {channels[lane % 2, stream]}"
-            elif lane in names:
-                subscribers[lane, stream] = f"{self._instance} {names[lane].subscription}"
+                channels[channel_id % 2, stream] += 1
+                subscribers[channel_id, stream] = (
+                    f"{self._instance} channel {channels[channel_id % 2, stream]}"
+                )
+            elif channel_id in names:
+                subscribers[channel_id, stream] = f"{self._instance} {names[channel_id].subscription}"
             else:
-                subscribers[lane, stream] = f"{self._id}"
+                subscribers[channel_id, stream] = f"{self._id}"
         return subscribers
 
-    def _route(self, lane: int, subscriber: str) -> Any:
-        from_listener, directions = bool(lane % 2), self._directions.values()
+    def _route(self, channel_id: int, subscriber: str) -> Any:
+        from_listener, directions = bool(channel_id % 2), self._directions.values()
         clock_uncertainty_ns = max((path.uncertainty_ns for path in self._paths), default=0)
         return message_tables.ROUTES.of(
             1,
-            channel=mix(np.array([self._id]), np.array([lane])),
+            channel=mix(np.array([self._id]), np.array([channel_id])),
             **self._ends.route_columns[from_listener],
             subscriber=fingerprint(subscriber),
             incarnation=max(self._group.rows(link_tables.INCARNATIONS), default=0),

@@ -16,8 +16,8 @@ def list_deliveries(group: Group, output: Collector) -> None:
         return
     routes = block.routes
     sent = routes.in_role(block.transfers, Role.DELIVERING)
-    deliveries = first_receipts(sent, routes.received(sent, routes.of(sent)), routes)
-    route = routes.of(deliveries)
+    deliveries = first_receipts(sent, routes.received(sent), routes)
+    route = deliveries["route"]
 
     latencies = block.paths.latencies(deliveries, route)
     timed, traced = latencies.timed, latencies.timed[latencies.traced]

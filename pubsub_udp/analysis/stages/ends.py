@@ -61,9 +61,9 @@ class Ends:
         )
 
     def write_forwards(self, carried: Collection[tuple[int, int]], output: Collector) -> None:
-        """`carried` are lanes and their streams."""
+        """`carried` are channel ids and their streams."""
         for side in (False, True):
-            if streams := {stream for lane, stream in carried if lane % 2 == side}:
+            if streams := {stream for channel_id, stream in carried if channel_id % 2 == side}:
                 senders = {BrokersInFile(flow.file, (self._brokers(flow)[side],)) for flow in self._flows}
                 output.write(
                     link_tables.FORWARDS, (0,), Forward(self.towards(side).id, (*senders,), (*streams,))

@@ -5,8 +5,8 @@ from typing import Final
 
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.collector import Collector
-from pubsub_udp.analysis.grouping import hexadecimal
 from pubsub_udp.analysis.groups import Group
+from pubsub_udp.analysis.keys import hexadecimal
 from pubsub_udp.analysis.results import ConnectionEvent
 from pubsub_udp.analysis.stages import link_tables
 from pubsub_udp.analysis.stages.ends import greeting_of

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from pubsub_udp.analysis.collector import Collector, Written
 from pubsub_udp.analysis.decoding.framing import MAX_NUMBER
 from pubsub_udp.analysis.decoding.schema import CLASSIC_DIALECT, WINDOWED_DIALECT
-from pubsub_udp.analysis.grouping import NEVER, factorize, fingerprint, mix
+from pubsub_udp.analysis.keys import NEVER, factorize, fingerprint, mix
 from pubsub_udp.analysis.spans import cut_at_border
 from pubsub_udp.analysis.stages import classic_tables, link_tables, message_tables
 from pubsub_udp.analysis.stages.blocks import BLOCK, INDEX_BLOCK, number_blocks, sequence_blocks
@@ -60,7 +60,7 @@ def _gather(batch: pa.RecordBatch, timeline: Timeline, output: Collector) -> Non
         packets = packets if held.all() else Packets(windowed.filter(held))
         for gather in (_flows, _observations, _acks, _repairs):
             gather(packets, output)
-        for gather in (_pieces, _delays, _streams, _bound_records, _gaps, _cut_offs):
+        for gather in (_chunks, _delays, _streams, _bound_records, _gaps, _cut_offs):
             gather(packets, output)
 
 
@@ -116,7 +116,7 @@ def _bindings(packets: Packets, output: Collector) -> None:
     chosen = factorize(provisional, stream)[1]
     bound = link_tables.BOUND_STREAMS.of(len(chosen), provisional=provisional[chosen], stream=stream[chosen])
     rows = rows[chosen]
-    output.scatter(link_tables.BOUND_STREAMS, bound, packets.connection[rows], packets.lane[rows])
+    output.scatter(link_tables.BOUND_STREAMS, bound, packets.connection[rows], packets.channel_id[rows])
 
 
 def _peering(packets: Packets, output: Collector) -> None:
@@ -139,8 +139,10 @@ def _extremes(codes: Column, examples: Column, low: Column, high: Column) -> tup
 
 
 def _flows(packets: Packets, output: Collector) -> None:
-    codes, rows = factorize(packets.connection, packets.flow)
-    first, last = _extremes(codes, rows, packets["time_ns"], packets["time_ns"])
+    rows = packets.where(np.ones(len(packets.flow), bool))
+    codes, leaders = factorize(packets.connection[rows], packets.flow[rows])
+    time_ns, rows = packets["time_ns"][rows], rows[leaders]
+    first, last = _extremes(codes, leaders, time_ns, time_ns)
     described = packets.objects(rows, "from_listener", "src", "dst", "file")
     for (connection, from_listener, src, dst, file), first_ns, last_ns, flow in zip(
         described, first.tolist(), last.tolist(), packets.flow[rows].tolist(), strict=True
@@ -170,7 +172,7 @@ def _event_packets(packets: Packets, output: Collector) -> None:
 
 def _observations(packets: Packets, output: Collector) -> None:
     resent, hides_packets = packets["retransmission"], packets["hides_packets"]
-    rows = np.flatnonzero(packets.is_numbered & (packets["starts_datagram"] | resent | hides_packets))
+    rows = packets.where(packets.is_numbered & (packets["starts_datagram"] | resent | hides_packets))
     marks = (
         resent * np.uint8(link_tables.RESENT)
         | hides_packets * np.uint8(link_tables.HIDES_PACKETS)
@@ -202,7 +204,7 @@ def _observations(packets: Packets, output: Collector) -> None:
 def _acks(packets: Packets, output: Collector) -> None:
     """An ACK is evidence about the opposite link."""
     largest, received = packets["ack_largest"], packets["ack_received"]
-    rows = np.flatnonzero((received > 0) & (received <= largest) & (largest < MAX_NUMBER))
+    rows = packets.where((received > 0) & (received <= largest) & (largest < MAX_NUMBER))
     chosen, blocks = number_blocks(largest[rows])
     rows = rows[chosen]
     key = (packets.connection[rows], ~packets["from_listener"][rows], blocks)
@@ -246,14 +248,14 @@ def _repairs(packets: Packets, output: Collector) -> None:
     )
 
 
-def _pieces(packets: Packets, output: Collector) -> None:
+def _chunks(packets: Packets, output: Collector) -> None:
     """Parts of records. Each goes with its datagram, to learn its fate."""
-    rows = np.flatnonzero(packets.is_piece)
+    rows = packets.where(packets.is_chunk)
     number = packets["number"][rows]
     blocks = number // BLOCK
     first, kind = packets["first_index"][rows], packets["kind"][rows]
     skipped = np.clip(first - 1 - packets["previous_index"][rows], 0, _MAX_COUNT)
-    pieces = {
+    chunks = {
         "number": number - blocks * BLOCK,
         "topic": packets["topic"][rows],
         "sequence": packets["sequence"][rows],
@@ -270,7 +272,7 @@ def _pieces(packets: Packets, output: Collector) -> None:
         "redundant": packets["redundant"][rows],
     }
     output.scatter(
-        link_tables.SENT_PIECES, pieces, packets.connection[rows], packets["from_listener"][rows], blocks
+        link_tables.SENT_CHUNKS, chunks, packets.connection[rows], packets["from_listener"][rows], blocks
     )
 
 
@@ -284,7 +286,7 @@ def _delays(packets: Packets, output: Collector) -> None:
     rows = rows[batch[moves]]
     blocks, sequence = np.divmod(packets["sequence"][rows], BLOCK)
     delays = link_tables.DELAYS.of(len(rows), sequence=sequence, place=place[moves], delay_us=delay_us[moves])
-    output.scatter(link_tables.DELAYS, delays, packets.connection[rows], packets.lane[rows], blocks)
+    output.scatter(link_tables.DELAYS, delays, packets.connection[rows], packets.channel_id[rows], blocks)
 
 
 def _in_index_blocks(packets: Packets, rows: Column) -> tuple[Column, Column, Column, Column]:
@@ -295,14 +297,14 @@ def _in_index_blocks(packets: Packets, rows: Column) -> tuple[Column, Column, Co
 
 def _streams(packets: Packets, output: Collector) -> None:
     """Which blocks of which streams each channel carries, and whose streams they are."""
-    rows, blocks, first, last = _in_index_blocks(packets, np.flatnonzero(packets.stream))
-    connection, lane, stream = packets.connection[rows], packets.lane[rows], packets.stream[rows]
-    codes, leaders = factorize(connection, lane, stream, blocks)
+    rows, blocks, first, last = _in_index_blocks(packets, packets.where(packets.stream != 0))
+    connection, channel_id, stream = packets.connection[rows], packets.channel_id[rows], packets.stream[rows]
+    codes, leaders = factorize(connection, channel_id, stream, blocks)
     first, last = _extremes(codes, leaders, first, last)
     first_ns, last_ns = _extremes(codes, leaders, packets["time_ns"][rows], packets["time_ns"][rows])
     carried = link_tables.CARRIED.of(
         len(leaders),
-        lane=lane[leaders],
+        channel_id=channel_id[leaders],
         stream=stream[leaders],
         block=blocks[leaders],
         first=first,
@@ -313,7 +315,9 @@ def _streams(packets: Packets, output: Collector) -> None:
     )
     connection, waits = connection[leaders], carried["is_provisional"]
     output.scatter(link_tables.CARRIED, carried[~waits], connection[~waits])
-    output.scatter(link_tables.BOUND_MESSAGES, carried[waits], connection[waits], carried["lane"][waits])
+    output.scatter(
+        link_tables.BOUND_MESSAGES, carried[waits], connection[waits], carried["channel_id"][waits]
+    )
 
     rows = rows[(packets.has("publisher") & packets.has("stream"))[rows]]
     rows = rows[factorize(packets["stream"][rows])[1]]
@@ -323,13 +327,13 @@ def _streams(packets: Packets, output: Collector) -> None:
 
 def _bound_records(packets: Packets, output: Collector) -> None:
     """Tell each channel's bindings which of its blocks will need them."""
-    if not len(rows := np.flatnonzero(packets.is_provisional)):
+    if not len(rows := packets.where(packets.is_provisional)):
         return
     chosen, blocks = sequence_blocks(packets["sequence"][rows])
     leaders = factorize(packets.stream[rows[chosen]], blocks)[1]
     rows = rows[chosen[leaders]]
     bound = link_tables.BOUND_RECORDS.of(len(rows), provisional=packets.stream[rows], block=blocks[leaders])
-    output.scatter(link_tables.BOUND_RECORDS, bound, packets.connection[rows], packets.lane[rows])
+    output.scatter(link_tables.BOUND_RECORDS, bound, packets.connection[rows], packets.channel_id[rows])
 
 
 def _gaps(packets: Packets, output: Collector) -> None:
@@ -338,7 +342,7 @@ def _gaps(packets: Packets, output: Collector) -> None:
     rows, blocks, first, last = _in_index_blocks(packets, np.flatnonzero(is_gap & packets.has("stream")))
     gaps = message_tables.GAPS.of(
         len(rows),
-        channel=mix(packets.connection[rows], packets.lane[rows]),
+        channel=mix(packets.connection[rows], packets.channel_id[rows]),
         first=first,
         last=last,
         missed=packets["missed"][rows] * (first == packets["first_index"][rows]),
@@ -348,7 +352,7 @@ def _gaps(packets: Packets, output: Collector) -> None:
 
 def _cut_offs(packets: Packets, output: Collector) -> None:
     rows = np.flatnonzero((packets["reason"] == GapReason.CUT_OFF) & ~packets.has("stream"))
-    for connection, lane in set(
-        zip(packets.connection[rows].tolist(), packets.lane[rows].tolist(), strict=True)
+    for connection, channel_id in set(
+        zip(packets.connection[rows].tolist(), packets.channel_id[rows].tolist(), strict=True)
     ):
-        output.write(link_tables.CUT_OFF_LANES, (connection,), lane)
+        output.write(link_tables.CUT_OFF_CHANNEL_IDS, (connection,), channel_id)

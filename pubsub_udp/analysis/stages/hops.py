@@ -6,9 +6,10 @@ import numpy as np
 
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.collector import Collector
-from pubsub_udp.analysis.grouping import fingerprint
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.histogram import Histogram
+from pubsub_udp.analysis.keys import fingerprint
+from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.analysis.spans import count_indices
 from pubsub_udp.analysis.stages import link_tables, message_tables
 from pubsub_udp.analysis.stages.message_paths import UNSEEN, MessagePaths, Parts, youngest_copies
@@ -17,12 +18,10 @@ from pubsub_udp.analysis.stages.routes import Routes
 from pubsub_udp.capture.columns import Column
 
 
-def measure_hops(
-    stream: int, forwards: Column, routes: Routes, paths: MessagePaths, output: Collector
-) -> None:
-    route = routes.of(forwards)
+def measure_hops(stream: int, forwards: Rows, routes: Routes, paths: MessagePaths, output: Collector) -> None:
+    route = forwards["route"]
     # On a link, `previous` is the publisher's, so it cannot tell what a batch that the capture lacks held.
-    received = routes.received(forwards, route) & (forwards["age_ns"] >= 0)
+    received = routes.received(forwards) & (forwards["age_ns"] >= 0)
     hop_of_forward, hop_of_arrival = routes["hop"][route], routes["hop"][paths.route]
     for hop in np.unique(hop_of_forward).tolist():
         own = hop_of_forward == hop
@@ -37,7 +36,7 @@ def measure_hops(
         output.write(message_tables.STREAM_HOP_COUNTS, (stream,), counts)
 
 
-def _count(transfers: Column) -> int:
+def _count(transfers: Rows) -> int:
     return count_indices(transfers["first"], transfers["last"])
 
 

@@ -1,7 +1,8 @@
 """What the stages that follow datagrams read, and how their groups are keyed.
 
 A *flow* is one file's sight of one pair of addresses. Times and order compare only within a flow.
-A *lane* names a channel within its connection: twice the topic number, plus 1 if the listener sends on it.
+A *channel id* is twice the topic number, plus 1 if the listener sends on that channel.
+A *chunk*, as in SCTP, is what one packet carries of a record: all of it, or a fragment.
 """
 
 from enum import IntEnum
@@ -11,7 +12,7 @@ import pyarrow as pa
 
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.decoding.schema import BYTE_USES
-from pubsub_udp.analysis.grouping import fingerprint
+from pubsub_udp.analysis.keys import fingerprint
 from pubsub_udp.analysis.tables import ArrayTable, Grouping, PackedTable, RowTable, Runs
 
 ADDRESS_BITS: Final = 24  # a flow's lower bits; the others tell its file
@@ -24,7 +25,7 @@ NUMBERING: Final = Grouping("numbering", ("connection", "from_listener", "block"
 # The first fragment of a batch accounts for all of its overhead, which may exceed a datagram.
 _BYTES: Final = dict.fromkeys(BYTE_USES, Runs("i2")) | dict.fromkeys(("payload", "headers"), Runs("i4"))
 OBSERVATIONS: Final = PackedTable(
-    NUMBERING, "observations", number="i4", marks=Runs("i1"), stamp="i4", **_PLACE, **_BYTES
+    NUMBERING, "observations", number="i8", marks=Runs("i1"), stamp="i8", **_PLACE, **_BYTES
 )
 NO_STAMP: Final = -1
 RESENT: Final = 1
@@ -40,17 +41,17 @@ REPAIRS: Final = ArrayTable(NUMBERING, "repairs", number="i4", distance="i4", co
 ACKS: Final = PackedTable(
     NUMBERING,
     "acks",
-    number="i4",
+    number="i8",
     flow=Runs("i8"),
     prompt_ns="i8",
     arrived_ns="i8",
     holes=Runs("i8"),
     duplicated=Runs("i8"),
 )
-ACK_RANGES: Final = PackedTable(NUMBERING, "ranges", floor=Runs("i4"), start=Runs("i4"), end="i4")
-_PIECE: Final = {
+ACK_RANGES: Final = PackedTable(NUMBERING, "ranges", floor=Runs("i4"), start=Runs("i4"), end="i8")
+_CHUNK: Final = {
     "age_us": "i8",
-    "stream": Runs("i8"),  # 0 unless the piece shows which messages its record holds; it may be provisional
+    "stream": Runs("i8"),  # 0 unless the chunk shows which messages its record holds; it may be provisional
     "first": "i8",
     "count": Runs("i8"),
     "skipped": Runs("i8"),  # indices between the batch's `previous` and `first`
@@ -61,17 +62,17 @@ _PIECE: Final = {
     "resent": Runs("?"),
     "redundant": Runs("?"),  # a copy, or what a symbol recovered
 }
-PIECE_COLUMNS: Final = tuple(_PIECE)
-SENT_PIECES: Final = PackedTable(NUMBERING, "pieces", number="i4", topic=Runs("i8"), sequence="i8", **_PIECE)
+CHUNK_COLUMNS: Final = tuple(_CHUNK)
+SENT_CHUNKS: Final = PackedTable(NUMBERING, "chunks", number="i8", topic=Runs("i8"), sequence="i8", **_CHUNK)
 
 # An abridged batch that does not name its stream has a *provisional* stream id.
-BINDINGS: Final = Grouping("bindings", ("connection", "lane"))
+BINDINGS: Final = Grouping("bindings", ("connection", "channel_id"))
 BOUND_STREAMS: Final = ArrayTable(BINDINGS, "streams", provisional="i8", stream="i8")
 BOUND_RECORDS: Final = ArrayTable(
     BINDINGS, "records", provisional="i8", block="i8"
 )  # each block of sequences that uses the id
 _CARRIED: Final = {
-    "lane": "i8",
+    "channel_id": "i8",
     "stream": "i8",
     "block": "i8",
     "first": "i8",
@@ -83,13 +84,13 @@ _CARRIED: Final = {
 BOUND_MESSAGES: Final = ArrayTable(BINDINGS, "messages", **_CARRIED)
 
 # A block of sequences. Sequences count from the block's start.
-RECORDS: Final = Grouping("records", ("connection", "lane", "block"))
-# `transit.py` measures these for the datagram that carried the piece.
+RECORDS: Final = Grouping("records", ("connection", "channel_id", "block"))
+# `transit.py` measures these for the datagram that carried the chunk.
 _TRANSIT: Final = {"left_ns": "i8", "delay_ns": "i8", "uncertainty_ns": Runs("i8"), "crossing_ns": Runs("i8")}
-PIECES: Final = PackedTable(
-    RECORDS, "pieces", number="i8", time_ns="i8", sequence="i4", fate=Runs("i1"), **_TRANSIT, **_PIECE
+CHUNKS: Final = PackedTable(
+    RECORDS, "chunks", number="i8", time_ns="i8", sequence="i8", fate=Runs("i1"), **_TRANSIT, **_CHUNK
 )
-RESENT_DATAGRAMS: Final = ArrayTable(RECORDS, "resent", number="i8", pieces="i4", **_PLACE)
+RESENT_DATAGRAMS: Final = ArrayTable(RECORDS, "resent", number="i8", chunks="i4", **_PLACE)
 DELAYS: Final = ArrayTable(RECORDS, "delays", sequence="i4", place="i4", delay_us="i8")
 # The two ids are the same if the capture never shows the binding.
 RESOLVED_STREAMS: Final = ArrayTable(RECORDS, "streams", provisional="i8", stream="i8")
@@ -204,7 +205,7 @@ LISTENER_NAMES: Final = RowTable(CONNECTIONS, "listeners", str)
 INCARNATIONS: Final = RowTable(CONNECTIONS, "incarnations", int)  # of the listener, which accepted it
 PEERING: Final = RowTable(CONNECTIONS, "peering", bool)  # it has a packet that only brokers exchange
 SEALING: Final = RowTable(CONNECTIONS, "sealing", bool)
-CUT_OFF_LANES: Final = RowTable(CONNECTIONS, "cut_off", int)  # told of a loss that nobody could count
+CUT_OFF_CHANNEL_IDS: Final = RowTable(CONNECTIONS, "cut_off", int)  # told of a loss that nobody could count
 UNNUMBERED_PACKETS: Final = RowTable(CONNECTIONS, "unnumbered", Unnumbered)
 CHANNEL_NAMES: Final = RowTable(CONNECTIONS, "names", ChannelName)
 EVENT_PACKETS: Final = RowTable(CONNECTIONS, "event_packets", EventPacket)
@@ -255,7 +256,7 @@ LINK_FILES: Final = RowTable(LINKS, "files", Flow)
 RECEIVED_BYTES: Final = RowTable(LINKS, "bytes", int)
 EXAMPLES: Final = RowTable(LINKS, "examples", Example)
 MAX_EXAMPLES: Final = 3  # of each event
-NEEDLESS_PIECES: Final = ArrayTable(LINKS, "needless", number="i8", pieces="i4", **_PLACE)
+NEEDLESS_CHUNKS: Final = ArrayTable(LINKS, "needless", number="i8", chunks="i4", **_PLACE)
 
 
 # One run of a client, or a connection whose handshake is not in the capture.

@@ -16,8 +16,8 @@ def finish_link(group: Group, output: Collector) -> None:
     files = {flow.flow: flow.file for flow in group.rows(link_tables.LINK_FILES)}
     for figures in group.rows(link_tables.PARTIAL_LINKS):
         # A datagram was needless only if all that it repeated was.
-        pieces = Counter(group.array(link_tables.NEEDLESS_PIECES).tolist())
-        needless = [(number, *place) for (number, of, *place), count in pieces.items() if count >= of]
+        chunks = Counter(group.array(link_tables.NEEDLESS_CHUNKS).tolist())
+        needless = [(number, *place) for (number, of, *place), count in chunks.items() if count >= of]
         examples = group.rows(link_tables.EXAMPLES) + [
             Example(Event.RETRANSMITTED_NEEDLESSLY, *row) for row in needless
         ]

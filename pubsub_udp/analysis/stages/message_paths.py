@@ -8,7 +8,8 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from pubsub_udp.analysis.grouping import NEVER, factorize, run_starts
+from pubsub_udp.analysis.keys import NEVER, factorize, run_starts
+from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.analysis.stages.message_tables import Part, Role
 from pubsub_udp.analysis.stages.routes import Routes
 from pubsub_udp.capture.columns import Column
@@ -19,7 +20,7 @@ _BATCHING_NS: Final = 1_000_000  # messages that are published within this time 
 Parts = dict[Part, Column]
 
 
-def youngest_copies(transfers: Column, rows: Column) -> Column:
+def youngest_copies(transfers: Rows, rows: Column) -> Column:
     """Of these rows, one for each batch, in order. The youngest copy is the one that a broker took."""
     rows = rows[np.lexsort((transfers["age_ns"][rows], transfers["first"][rows]))]
     return rows[run_starts(transfers["first"][rows])]
@@ -34,11 +35,11 @@ class Latencies(NamedTuple):
 
 
 class MessagePaths:
-    def __init__(self, arrivals: Column, routes: Routes) -> None:
+    def __init__(self, arrivals: Rows, routes: Routes) -> None:
         """`arrivals` are the transfers that reached a broker, from the publisher or from another broker."""
         self._routes = routes
-        self.arrivals = arrivals.take(np.flatnonzero(arrivals["delay_ns"] >= 0))
-        self.route = routes.of(self.arrivals)
+        self.arrivals = arrivals[arrivals["delay_ns"] >= 0]
+        self.route = self.arrivals["route"]
         self._is_published = routes["role"][self.route] == Role.PUBLISHING
         self._ingresses = list(self._find_ingresses())
         # A broker adds a queue to an age only if send stamps show it. Else it adds just the flight.
@@ -74,7 +75,7 @@ class MessagePaths:
         ages_ns: Column = self.arrivals["age_ns"][rows] + self._counted_ns[rows] + self._uncounted_ns[rows]
         return ages_ns
 
-    def last_hop(self, transfers: Column, before: Column) -> tuple[Parts, Column]:
+    def last_hop(self, transfers: Rows, before: Column) -> tuple[Parts, Column]:
         """Return the parts of the time since the arrivals `before` them, and what their ages leave out."""
         after_arrival_ns, uncounted_ns = self._times_in_the_broker(transfers, before)
         after_arrival_ns = np.maximum(after_arrival_ns, 0)
@@ -86,7 +87,7 @@ class MessagePaths:
             Part.BROKER: after_arrival_ns - resend_ns,
         }, uncounted_ns
 
-    def latencies(self, deliveries: Column, route: Column) -> Latencies:
+    def latencies(self, deliveries: Rows, route: Column) -> Latencies:
         timed = np.flatnonzero((deliveries["age_ns"] >= 0) & (deliveries["delay_ns"] >= 0))
         if len(timed) < len(deliveries):
             deliveries, route = deliveries.take(timed), route[timed]
@@ -104,7 +105,7 @@ class MessagePaths:
         }
         return Latencies(timed, ns, seen[is_traced], parts, before)
 
-    def latency_range(self, deliveries: Column, route: Column, latencies: Latencies) -> tuple[Column, Column]:
+    def latency_range(self, deliveries: Rows, route: Column, latencies: Latencies) -> tuple[Column, Column]:
         """Return the bounds of the timed deliveries' latencies. The upper one is NEVER if there is none."""
         arrivals = self.arrivals
         less_ns, more_ns = self._errors_before(
@@ -124,12 +125,12 @@ class MessagePaths:
         low_ns = np.maximum(latencies.ns - last_less_ns - _BATCHING_NS, 0).astype(np.int64)
         return low_ns, np.where(np.isinf(last_more_ns), NEVER, high_ns)
 
-    def _overcount_ns(self, transfers: Column, before: Column) -> Column:
+    def _overcount_ns(self, transfers: Rows, before: Column) -> Column:
         """Return how much of the time in a broker it may have put into the age for the link before."""
         waits_ns = np.maximum(self._times_in_the_broker(transfers, before)[0] - transfers["resend_ns"], 0)
         return np.where(self._is_timed_at_the_broker(transfers, before), 0, waits_ns)
 
-    def _errors_before(self, transfers: Column, route: Column, is_first: Column) -> tuple[Column, Column]:
+    def _errors_before(self, transfers: Rows, route: Column, is_first: Column) -> tuple[Column, Column]:
         """Return how much less and more the delays may be. `is_first` marks those with unseen hops before.
 
         Each of those hops has put half of its round trip into the age, and may have taken none or all of it.
@@ -139,12 +140,12 @@ class MessagePaths:
         hidden_ns = np.where(is_first & ~self._routes["is_stamped"][route], np.inf, unseen_ns)
         return transfers["less_ns"] + unseen_ns, transfers["more_ns"] + hidden_ns
 
-    def _is_timed_at_the_broker(self, transfers: Column, before: Column) -> Column:
+    def _is_timed_at_the_broker(self, transfers: Rows, before: Column) -> Column:
         routes = self._routes
-        is_timed: Column = routes["is_seen_at_sender"][routes.of(transfers)]
+        is_timed: Column = routes["is_seen_at_sender"][transfers["route"]]
         return is_timed & routes["is_seen_at_receiver"][self.route[before]]
 
-    def _times_in_the_broker(self, transfers: Column, before: Column) -> tuple[Column, Column]:
+    def _times_in_the_broker(self, transfers: Rows, before: Column) -> tuple[Column, Column]:
         """Return the time since the arrivals `before` them, and the earlier time that their ages leave out.
 
         A broker's own capture shows the first directly. Else it is what the age has grown by, less what the
@@ -168,7 +169,7 @@ class MessagePaths:
         for route in np.unique(self.route[~self._is_published]):
             yield youngest_copies(self.arrivals, np.flatnonzero(self.route == route))
 
-    def _arrivals_before(self, transfers: Column, route: Column) -> Column:
+    def _arrivals_before(self, transfers: Rows, route: Column) -> Column:
         """The latest one at the sender. A message passes a broker twice around a rendezvous or a repair."""
         arrivals, routes = self.arrivals, self._routes
         before, sender = np.full(len(transfers), UNSEEN), routes.sender[route]

@@ -15,7 +15,7 @@ class Role(IntEnum):
     DELIVERING = 2
 
 
-# A block of message indices. A `channel` is a hash of connection and lane.
+# A block of message indices. A `channel` is a hash of connection and channel id.
 MESSAGES: Final = Grouping("messages", ("stream", "block"))
 ROUTES: Final = ArrayTable(
     MESSAGES,

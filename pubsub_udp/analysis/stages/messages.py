@@ -5,9 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pubsub_udp.analysis.collector import Collector
-from pubsub_udp.analysis.grouping import run_starts
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.histogram import Histogram
+from pubsub_udp.analysis.keys import run_starts
+from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.analysis.spans import count_indices
 from pubsub_udp.analysis.stages import message_tables
 from pubsub_udp.analysis.stages.blocks import INDEX_BLOCK
@@ -23,8 +24,8 @@ from pubsub_udp.capture.columns import Column
 
 class MessageBlock(NamedTuple):
     routes: Routes
-    transfers: Column  # as in TIMED_TRANSFERS
-    arrivals: Column  # those that reached a broker
+    transfers: Rows  # from `timed_transfers`
+    arrivals: Rows  # those that reached a broker
     paths: MessagePaths
 
     @classmethod
@@ -35,8 +36,8 @@ class MessageBlock(NamedTuple):
             return None
         transfers = timed_transfers(group, routes)
         published, forwards = (routes.in_role(transfers, role) for role in (Role.PUBLISHING, Role.FORWARDING))
-        arrivals = np.concatenate([published, forwards[routes.received(forwards, routes.of(forwards))]])
-        arrivals = arrivals.take(np.flatnonzero(arrivals["age_ns"] >= 0))
+        arrivals = Rows.joined([published, forwards[routes.received(forwards)]])
+        arrivals = arrivals[arrivals["age_ns"] >= 0]
         return cls(routes, transfers, arrivals, MessagePaths(arrivals, routes))
 
 
@@ -47,7 +48,7 @@ def follow_messages(group: Group, output: Collector) -> None:
     if len(forwards := routes.in_role(transfers, Role.FORWARDING)):
         measure_hops(group.key[0], forwards, routes, paths, output)
     deliveries = routes.in_role(transfers, Role.DELIVERING)
-    gaps = routes.in_role(group.array(message_tables.GAPS), Role.DELIVERING)
+    gaps = _gaps(group, routes)
     if len(deliveries) or len(gaps):
         received = _count_deliveries(group.key[0], deliveries, gaps, arrivals, routes, output)
         _time_deliveries(
@@ -58,12 +59,18 @@ def follow_messages(group: Group, output: Collector) -> None:
         )
 
 
+def _gaps(group: Group, routes: Routes) -> Rows:
+    found = group.array(message_tables.GAPS)
+    columns = {name: found[name] for name in message_tables.GAPS.columns}
+    return routes.in_role(Rows(len(found), columns | {"route": routes.of(found["channel"])}), Role.DELIVERING)
+
+
 def _count_deliveries(
-    stream: int, deliveries: Column, gaps: Column, arrivals: Column, routes: Routes, output: Collector
+    stream: int, deliveries: Rows, gaps: Rows, arrivals: Rows, routes: Routes, output: Collector
 ) -> Column:
     """Returns which of them were received."""
-    route = routes.of(deliveries)
-    received = routes.received(deliveries, route)
+    route = deliveries["route"]
+    received = routes.received(deliveries)
     outcomes = _outcomes(deliveries, route, received, gaps, routes)
     skipped = _lost_between_connections(deliveries, route, gaps, routes)
     hidden = Outcomes()
@@ -77,8 +84,8 @@ def _count_deliveries(
     return received
 
 
-def _time_deliveries(group: Group, deliveries: Column, block: MessageBlock, output: Collector) -> None:
-    latencies = block.paths.latencies(deliveries, block.routes.of(deliveries))
+def _time_deliveries(group: Group, deliveries: Rows, block: MessageBlock, output: Collector) -> None:
+    latencies = block.paths.latencies(deliveries, deliveries["route"])
     count = (deliveries["last"] - deliveries["first"] + 1)[latencies.timed]
     histograms = {Part.WHOLE: Histogram.of(latencies.ns, count)}
     histograms |= {part: Histogram.of(ns, count[latencies.traced]) for part, ns in latencies.parts.items()}
@@ -91,13 +98,13 @@ def _time_deliveries(group: Group, deliveries: Column, block: MessageBlock, outp
     )
 
 
-def _outcomes(deliveries: Column, route: Column, received: Column, gaps: Column, routes: Routes) -> Outcomes:
+def _outcomes(deliveries: Rows, route: Column, received: Column, gaps: Rows, routes: Routes) -> Outcomes:
     """Each subscriber's messages count once, however many of its connections carried them."""
-    first, last = routes.spans(deliveries, route)
-    delivered = count_indices(first[received], last[received])
+    first, last = routes.spans(deliveries)
+    delivered = count_indices(first.compress(received), last.compress(received))
     if received.all() and not len(gaps):
         return Outcomes(delivered)
-    gap_first, gap_last = routes.spans(gaps, routes.of(gaps))
+    gap_first, gap_last = routes.spans(gaps)
 
     def with_gaps(chosen: Column) -> int:
         return count_indices(np.append(first[chosen], gap_first), np.append(last[chosen], gap_last))
@@ -119,12 +126,12 @@ def _outcomes(deliveries: Column, route: Column, received: Column, gaps: Column,
     return Outcomes(delivered, outstanding + missed - delivered_anyway, in_doubt)
 
 
-def _lost_between_connections(deliveries: Column, route: Column, gaps: Column, routes: Routes) -> Outcomes:
+def _lost_between_connections(deliveries: Rows, route: Column, gaps: Rows, routes: Routes) -> Outcomes:
     """What died with a broker is in no GAP. It shows as a hole before the next connection's first batch."""
     if len(np.unique(routes["subscriber"])) == len(routes["subscriber"]):
         return Outcomes()
-    gap_route = routes.of(gaps)
-    first, last = map(np.append, routes.spans(deliveries, route), routes.spans(gaps, gap_route))
+    gap_route = gaps["route"]
+    first, last = map(np.append, routes.spans(deliveries), routes.spans(gaps))
     order = np.argsort(first, kind="stable")
     route = np.append(route, gap_route)[order]
     follows = np.append(deliveries["follows"], np.zeros(len(gaps), bool))[order]

@@ -6,8 +6,9 @@ from itertools import permutations
 import numpy as np
 
 from pubsub_udp.analysis.decoding.schema import BYTE_USES
-from pubsub_udp.analysis.grouping import NEVER, groups, least
 from pubsub_udp.analysis.groups import Group
+from pubsub_udp.analysis.keys import NEVER, groups, least
+from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.analysis.stages import link_tables
 from pubsub_udp.analysis.stages.blocks import BLOCK
 from pubsub_udp.capture.columns import Column
@@ -21,18 +22,18 @@ class NumberBlock:
         self.from_listener = bool(from_listener)
         self.link = (self.connection, from_listener)
         self.base = self.index * BLOCK
-        self.acks = group.array(link_tables.ACKS)
-        self.pieces = group.array(link_tables.SENT_PIECES)
+        self.acks = group.columns(link_tables.ACKS)
+        self.chunks = group.columns(link_tables.SENT_CHUNKS)
         self.repairs = group.array(link_tables.REPAIRS)
-        observations = self._observations = group.array(link_tables.OBSERVATIONS)
-        self.acked = self.acks["number"].astype(np.intp)
+        observations = self._observations = group.columns(link_tables.OBSERVATIONS)
+        self.acked = self.acks["number"]
         self.last_acked = int(self.acked.max(initial=0))
         self.size = 1 + max(
             self.last_acked,
-            *(int(rows["number"].max(initial=0)) for rows in (observations, self.pieces, self.repairs)),
+            *(int(rows["number"].max(initial=0)) for rows in (observations, self.chunks, self.repairs)),
         )
 
-        ranges = group.array(link_tables.ACK_RANGES)
+        ranges = group.columns(link_tables.ACK_RANGES)
         floor, start, end = (
             np.bincount(ranges[edge], minlength=self.size + 1) for edge in link_tables.ACK_RANGES.columns
         )
@@ -55,7 +56,7 @@ class NumberBlock:
         self.passed_ns: dict[int, Column] = {}  # by flow
         self.frames: dict[int, Column] = {}  # by flow
         self.stamps = np.full(self.size, link_tables.NO_STAMP)
-        np.maximum.at(self.stamps, observations["number"], observations["stamp"].astype(np.int64))
+        np.maximum.at(self.stamps, observations["number"], observations["stamp"])
         self._flow, self._frame = np.zeros((2, self.size), np.int64)
         for of_flow in sorted(groups(observations, "flow"), key=lambda rows: int(rows["flow"][0])):
             self._add_flow(of_flow)
@@ -75,14 +76,14 @@ class NumberBlock:
         rows = np.flatnonzero(
             (observations["marks"] & link_tables.STARTS_DATAGRAM != 0) & (observations["number"] < BLOCK)
         )
-        numbers = observations["number"][rows].astype(np.intp)
+        numbers = observations["number"][rows]
         if len(self.passed_ns) > 1:
             order = np.lexsort((observations["flow"][rows], observations["time_ns"][rows]))
             rows, numbers = rows[order], numbers[order]
         first = least(self.size, numbers, np.arange(len(rows)))
-        is_counted = np.zeros(len(observations), bool)
-        is_counted[rows[first[first != NEVER]]] = True
-        return tuple(int((observations[use] * is_counted).sum(dtype=np.int64)) for use in BYTE_USES)
+        if len(counted := first.compress(first != NEVER)) < len(observations):
+            observations = observations.take(rows[counted])
+        return tuple(int(observations[use].sum(dtype=np.int64)) for use in BYTE_USES)
 
     @cached_property
     def half_rtts_ns(self) -> dict[int, Column]:
@@ -116,9 +117,9 @@ class NumberBlock:
     def _next_of(self, chosen: Column) -> Column:
         return np.minimum.accumulate(np.where(chosen, np.arange(self.size), self.size)[::-1])[::-1]
 
-    def _marked(self, observations: Column, mark: int) -> Column:
+    def _marked(self, observations: Rows, mark: int) -> Column:
         marked = np.zeros(self.size, bool)
-        marked[observations["number"][observations["marks"] & mark != 0]] = True
+        marked[observations["number"].compress(observations["marks"] & mark != 0)] = True
         return marked
 
     def _time_missed(self, earlier_ns: Column, later_ns: Column) -> None:
@@ -134,9 +135,9 @@ class NumberBlock:
         self.first_ns[missed] = np.minimum(self.first_ns[missed], left_ns)
         self.time_ns[missed] = np.maximum(self.time_ns[missed], left_ns + crossing_ns)
 
-    def _add_flow(self, observations: Column) -> None:
+    def _add_flow(self, observations: Rows) -> None:
         """Only a flow's first copy of a number counts. Further ones tell nothing that ACKs don't."""
-        flow, numbers = int(observations["flow"][0]), observations["number"].astype(np.intp)
+        flow, numbers = int(observations["flow"][0]), observations["number"]
         frame = self.frames[flow] = least(self.size, numbers, observations["frame"])
         time_ns = self.passed_ns[flow] = least(self.size, numbers, observations["time_ns"])
         seen = frame != NEVER

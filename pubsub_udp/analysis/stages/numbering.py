@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from pubsub_udp.analysis.collector import Collector
-from pubsub_udp.analysis.grouping import run_starts
 from pubsub_udp.analysis.groups import Group
+from pubsub_udp.analysis.keys import run_starts
+from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.analysis.stages import link_tables, message_tables
 from pubsub_udp.analysis.stages.blocks import BLOCK, sequence_blocks
 from pubsub_udp.analysis.stages.bursts import write_lost_runs
@@ -33,7 +34,7 @@ def classify_datagrams(group: Group, output: Collector) -> None:
     write_clock_signs(block, output)
     write_lost_runs(block, output)
     _write_examples(block, output)
-    _write_pieces(block, transit, repairs.pieces, output)
+    _write_chunks(block, transit, repairs.chunks, output)
     if group.timeline.interval_ns:
         _write_traffic(block, group.timeline, output)
 
@@ -74,8 +75,8 @@ def _write_traffic(block: NumberBlock, timeline: Timeline, output: Collector) ->
     output.add(message_tables.TRAFFIC, len(starts), start_ns=start_ns[starts], **counts)
 
 
-def _write_pieces(block: NumberBlock, transit: Transit, recovered: Column, output: Collector) -> None:
-    if not len(sent := np.concatenate([block.pieces, recovered]) if len(recovered) else block.pieces):
+def _write_chunks(block: NumberBlock, transit: Transit, recovered: Rows, output: Collector) -> None:
+    if not len(sent := Rows.joined([block.chunks, recovered])):
         return
     fates = np.full(block.size, link_tables.NOT_ARRIVED, np.int8)
     fates[: block.last_acked] = link_tables.NOT_REPORTED
@@ -87,8 +88,8 @@ def _write_pieces(block: NumberBlock, transit: Transit, recovered: Column, outpu
 
     rows, blocks = sequence_blocks(sent["sequence"])
     sent = sent.take(rows) if len(rows) > len(sent) else sent
-    number = sent["number"].astype(np.intp)
-    pieces = dict(
+    number = sent["number"]
+    chunks = dict(
         number=number + block.base,
         time_ns=block.time_ns[number],
         left_ns=transit.left_ns[number],
@@ -97,22 +98,22 @@ def _write_pieces(block: NumberBlock, transit: Transit, recovered: Column, outpu
         uncertainty_ns=transit.uncertainty_ns[number],
         sequence=sent["sequence"] - blocks * BLOCK,
         fate=fates[number],
-        **{name: sent[name] for name in link_tables.PIECE_COLUMNS},
+        **{name: sent[name] for name in link_tables.CHUNK_COLUMNS},
     )
     key = (np.full(len(sent), block.connection), sent["topic"] * np.int64(2) + block.from_listener, blocks)
-    output.scatter(link_tables.PIECES, pieces, *key)
+    output.scatter(link_tables.CHUNKS, chunks, *key)
 
     if len(again := np.flatnonzero(sent["resent"])):
         number = number[again]
         resent = link_tables.RESENT_DATAGRAMS.of(
-            len(again), number=number + block.base, pieces=resent_counts[number], **block.places(number)
+            len(again), number=number + block.base, chunks=resent_counts[number], **block.places(number)
         )
         output.scatter(link_tables.RESENT_DATAGRAMS, resent, *(column[again] for column in key))
 
 
-def _join_fragments(sent: Column, fates: Column) -> Column:
-    """Fragments that arrived one after another become one piece, so that large records stay few rows."""
-    sent = sent.take(np.lexsort((sent["number"], sent["start"], sent["sequence"], sent["topic"])))
+def _join_fragments(sent: Rows, fates: Column) -> Rows:
+    """Fragments that arrived one after another become one chunk, so that large records stay few rows."""
+    sent = sent.sorted_by("topic", "sequence", "start", "number")
     is_plain = ~sent["resent"] & ~sent["redundant"] & (fates[sent["number"]] == link_tables.ARRIVED)
     starts = run_starts(sent["topic"]) | run_starts(sent["sequence"])
     starts[1:] |= ~(is_plain[1:] & is_plain[:-1]) | (sent["start"][1:] > sent["end"][:-1])

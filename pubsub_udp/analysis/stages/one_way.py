@@ -1,33 +1,27 @@
 """Gives each transfer of a block of messages its own one-way delay, with a range that holds the true one."""
 
-from typing import Final
-
 import numpy as np
 
-from pubsub_udp.analysis.grouping import NEVER, group_order, groups
 from pubsub_udp.analysis.groups import Group
+from pubsub_udp.analysis.keys import NEVER, group_order, groups
+from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.analysis.stages import message_tables
 from pubsub_udp.analysis.stages.routes import Routes
 from pubsub_udp.analysis.stamps import ROUNDING_NS, wrapped
 from pubsub_udp.capture.columns import Column
 
-# A transfer's `delay_ns` becomes the estimate, or UNKNOWN, and `received_ns` is when it arrived.
-# The true delay is at most `less_ns` shorter and `more_ns` longer. `queue_ns` is its part above the floor.
-TIMED_TRANSFERS: Final = np.dtype(
-    message_tables.TRANSFERS.dtype.descr
-    + [(name, "i8") for name in ("received_ns", "queue_ns", "less_ns", "more_ns")]
-)
-
 Estimates = tuple[Column, Column, Column]  # the best, the lowest and the highest
 
 
-def timed_transfers(group: Group, routes: Routes) -> Column:
-    raw = group.array(message_tables.TRANSFERS)
-    transfers = np.zeros(len(raw), TIMED_TRANSFERS)
-    transfers[list(raw.dtype.names or ())] = raw
-    if not len(raw):
-        return transfers
-    route = routes.of(raw)
+def timed_transfers(group: Group, routes: Routes) -> Rows:
+    """Return the rows of TRANSFERS, with `delay_ns` as the estimate or UNKNOWN, and with more columns.
+
+    `route` is the row in `routes`, and `received_ns` the time of arrival. The true delay is at most `less_ns`
+    shorter and `more_ns` longer. `queue_ns` is its part above the floor.
+    """
+    raw = group.columns(message_tables.TRANSFERS)
+    transfers = raw.copy()
+    route = transfers["route"] = routes.of(raw["channel"])
     floor_ns = routes["flight_ns"][route]
     is_known = (floor_ns >= 0) & (raw["delay_ns"] != NEVER)
     best, low, high = _estimates(group, raw, is_known)
@@ -45,23 +39,22 @@ def timed_transfers(group: Group, routes: Routes) -> Column:
     return transfers
 
 
-def _estimates(group: Group, raw: Column, is_known: Column) -> Column:
+def _estimates(group: Group, raw: Rows, is_known: Column) -> Column:
     offsets = _by_channel(group.array(message_tables.CLOCK_OFFSETS), "time_ns")
     unseen = _by_channel(group.array(message_tables.UNSEEN_DELAYS), "ns", "last_ns", "first_ns")
     estimates = np.zeros((3, len(raw)), np.int64)
-    order, bounds = group_order(raw["channel"])
+    order, bounds = group_order(raw["channel"]) if len(raw) else (np.arange(0), [])
     for rows in np.split(order, bounds[1:-1]):
-        if len(rows := rows[is_known[rows]]):
-            channel, time_ns, delay_ns = (
-                int(raw["channel"][rows[0]]),
-                raw["time_ns"][rows],
-                raw["delay_ns"][rows],
-            )
-            estimates[:, rows] = (
+        if len(rows := rows.compress(is_known[rows])):
+            channel = int(raw["channel"][rows[0]])
+            time_ns, delay_ns = raw["time_ns"][rows], raw["delay_ns"][rows]
+            found = (
                 _by_stamps(offsets[channel], time_ns, delay_ns)
                 if channel in offsets
                 else _by_round_trips(unseen[channel], time_ns, delay_ns)
             )
+            for column, values in zip(estimates, found, strict=True):
+                column[rows] = values
     return estimates
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pubsub_udp.analysis.grouping import fingerprint, mix, signed
+from pubsub_udp.analysis.keys import fingerprint, mix, signed, stable_order
 from pubsub_udp.analysis.stages.link_tables import ADDRESS_BITS
 from pubsub_udp.capture.columns import Column
 from pubsub_udp.wire.header import CONTROL_CHANNEL, UNNUMBERED
@@ -22,24 +22,31 @@ class Packets:
     def __init__(self, batch: pa.RecordBatch) -> None:
         self.batch = batch
         self._columns: dict[str, Column] = {}
-        self.connection = map_texts(batch["connection"], lambda text: signed(int(text, 16)))
+        connections = pc.dictionary_encode(batch["connection"])
+        self.connection = map_texts(connections, lambda text: signed(int(text, 16)))
+        link = connections.indices.to_numpy() * 2 + self["from_listener"]
+        self._by_link = stable_order(link, 2 * len(connections.dictionary))
         file, src, dst = (map_texts(batch[name], fingerprint) for name in ("file", "src", "dst"))
         # The sum is the same in both directions.
         self.flow = file << ADDRESS_BITS | (src + dst) & (1 << ADDRESS_BITS) - 1
         self.is_numbered = _IS_NUMBERED[self["kind"]]
-        self.is_piece = self.has("record_size") & self.is_numbered
-        self.on_topic = self.is_piece & (self["topic"] != CONTROL_CHANNEL)
-        self.lane = self["topic"] * 2 + self["from_listener"]
+        self.is_chunk = self.has("record_size") & self.is_numbered
+        self.on_topic = self.is_chunk & (self["topic"] != CONTROL_CHANNEL)
+        self.channel_id = self["topic"] * 2 + self["from_listener"]
 
     def __getitem__(self, name: str) -> Column:
         if name not in self._columns:
             self._columns[name] = _with_zeros(self.batch[name])
         return self._columns[name]
 
+    def where(self, is_chosen: Column) -> Column:
+        """Return the chosen rows link by link, so that each table gets long runs of one key."""
+        return self._by_link.compress(is_chosen.take(self._by_link))
+
     @cached_property
     def provisional_stream(self) -> Column:
         """A binding is never reused on its channel, so this stands for one stream."""
-        return mix(self["binding"], self.lane, self.connection, self["binding"])
+        return mix(self["binding"], self.channel_id, self.connection, self["binding"])
 
     @cached_property
     def is_provisional(self) -> Column:
@@ -59,8 +66,8 @@ class Packets:
     def members(self, name: str, rows: Column) -> dict[str, Column]:
         """Return the integer members of a struct in these rows."""
         column = self.batch[name]
-        present = self.has(name)[rows]
-        return {field.name: _with_zeros(column.field(field.name))[rows] * present for field in column.type}
+        present = self.has(name).take(rows)
+        return {each.name: _with_zeros(column.field(each.name)).take(rows) * present for each in column.type}
 
     def has(self, name: str) -> Column:
         return _flags(self.batch[name].is_valid())
@@ -79,8 +86,7 @@ class Packets:
 def map_texts(column: pa.Array, convert: Callable[[str], int]) -> Column:
     encoded = pc.dictionary_encode(column)
     values = np.array([convert(text) for text in encoded.dictionary.to_pylist()], np.int64)
-    converted: Column = values[encoded.indices.to_numpy()]
-    return converted
+    return np.full(len(column), values[0]) if len(values) == 1 else values.take(encoded.indices.to_numpy())
 
 
 def _with_zeros(column: pa.Array) -> Column:

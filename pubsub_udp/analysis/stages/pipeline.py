@@ -50,10 +50,17 @@ def _stage(grouping: Grouping, function: Callable[[Group, Collector], None], *wr
 
 
 EXTRACTED: Final[tuple[Table, ...]] = (
-    *(link.OBSERVATIONS, link.ACKS, link.ACK_RANGES, link.REPAIRS, link.SENT_PIECES),
+    *(link.OBSERVATIONS, link.ACKS, link.ACK_RANGES, link.REPAIRS, link.SENT_CHUNKS),
     *(link.BOUND_STREAMS, link.BOUND_RECORDS, link.BOUND_MESSAGES, link.DELAYS),
     *(link.FLOWS, link.GREETINGS, link.LISTENER_NAMES, link.CHANNEL_NAMES, link.UNNUMBERED_PACKETS),
-    *(link.INCARNATIONS, link.PEERING, link.SEALING, link.CUT_OFF_LANES, link.CARRIED, link.EVENT_PACKETS),
+    *(
+        link.INCARNATIONS,
+        link.PEERING,
+        link.SEALING,
+        link.CUT_OFF_CHANNEL_IDS,
+        link.CARRIED,
+        link.EVENT_PACKETS,
+    ),
     *(message.GAPS, message.PUBLISHER_NAMES, classic.CLASSIC_PACKETS, results.SPLITS, results.TIMES),
 )
 _TO_TOPICS: Final = (
@@ -66,7 +73,7 @@ STAGES: Final = (
     _stage(
         link.NUMBERING,
         classify_datagrams,
-        *(link.PIECES, link.RESENT_DATAGRAMS, link.EXAMPLES, message.TRAFFIC),
+        *(link.CHUNKS, link.RESENT_DATAGRAMS, link.EXAMPLES, message.TRAFFIC),
         *(link.BLOCK_SUMMARIES, link.LOST_RUNS, link.HALF_RTTS, link.JITTERS, link.CLOCK_SIGNS),
         *(link.LOWEST_DELAYS, link.HALF_RTT_SERIES, link.CROSSINGS, link.EXTREME_CROSSINGS),
     ),
@@ -75,7 +82,7 @@ STAGES: Final = (
     _stage(
         link.RECORDS,
         replay_records,
-        *(message.TRANSFERS, link.NEEDLESS_PIECES, link.RECEIVED_BYTES, message.GOODPUT),
+        *(message.TRANSFERS, link.NEEDLESS_CHUNKS, link.RECEIVED_BYTES, message.GOODPUT),
     ),
     _stage(
         link.CONNECTIONS,

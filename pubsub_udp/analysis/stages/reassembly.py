@@ -4,7 +4,8 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from pubsub_udp.analysis.grouping import ALWAYS, NEVER, greatest, least, run_starts
+from pubsub_udp.analysis.keys import ALWAYS, NEVER, greatest, least, run_starts
+from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.analysis.stages import link_tables, message_tables
 from pubsub_udp.analysis.stamps import ROUNDING_NS, unwrapped
 from pubsub_udp.capture.columns import Column, ragged
@@ -14,9 +15,9 @@ _RECORD_BITS: Final = (MAX_RECORD + 1).bit_length()
 
 
 class _Segments(NamedTuple):
-    """Pieces may overlap, so records are cut at every piece's edge. `piece` and `segment` pair them up."""
+    """Chunks may overlap, so records are cut at every chunk's edge. `chunk` and `segment` pair them up."""
 
-    piece: Column
+    chunk: Column
     segment: Column
     record: Column  # of each segment
     size: Column
@@ -25,76 +26,76 @@ class _Segments(NamedTuple):
 class Records:
     """Its columns have a cell for each record that the capture shows any part of, in order."""
 
-    def __init__(self, pieces: Column) -> None:
-        """`pieces` are in order of sequence."""
-        self._pieces = pieces
-        is_first = run_starts(pieces["sequence"])
-        self.of_piece = np.cumsum(is_first) - 1
-        self._first_piece = np.flatnonzero(is_first)
-        self.sequence = pieces["sequence"][self._first_piece].astype(np.int64)
-        self.size = pieces["size"][self._first_piece]
-        self.kind = pieces["kind"][self._first_piece]
-        self._fate = pieces["fate"].copy()
+    def __init__(self, chunks: Rows) -> None:
+        """`chunks` are in order of sequence."""
+        self._chunks = chunks
+        is_first = run_starts(chunks["sequence"])
+        self.of_chunk = np.cumsum(is_first) - 1
+        self._first_chunk = np.flatnonzero(is_first)
+        self.sequence = chunks["sequence"][self._first_chunk]
+        self.size = chunks["size"][self._first_chunk]
+        self.kind = chunks["kind"][self._first_chunk]
+        self._fate = chunks["fate"]
         # These two are by the sender's and the receiver's clocks, if the datagrams have stamps.
-        self._left_ns = pieces["time_ns"] - unwrapped(pieces["time_ns"] - pieces["left_ns"])
-        self._arrived_ns = self._left_ns + _known_or_first(pieces["delay_ns"])
-        self._is_repeat = pieces["resent"] | pieces["redundant"]
+        self._left_ns = chunks["time_ns"] - unwrapped(chunks["time_ns"] - chunks["left_ns"])
+        self._arrived_ns = self._left_ns + _known_or_first(chunks["delay_ns"])
+        self._is_repeat = chunks["resent"] | chunks["redundant"]
         self._segments = self._cut()
         self.complete, completed_ns = self._completion()
-        last_piece = self._first_piece.copy()
-        is_last = (self._arrived_ns == completed_ns[self.of_piece]) & (self._fate != link_tables.NOT_ARRIVED)
+        last_chunk = self._first_chunk.copy()
+        is_last = (self._arrived_ns == completed_ns[self.of_chunk]) & (self._fate != link_tables.NOT_ARRIVED)
         # Of several that seem to arrive at once, the first that was sent counts, in whatever order they come.
-        first_number = least(len(last_piece), self.of_piece[is_last], pieces["number"][is_last])
-        completing = np.flatnonzero(is_last & (pieces["number"] == first_number[self.of_piece]))
-        last_piece[self.of_piece[completing]] = completing
+        first_number = least(len(last_chunk), self.of_chunk[is_last], chunks["number"][is_last])
+        completing = np.flatnonzero(is_last & (chunks["number"] == first_number[self.of_chunk]))
+        last_chunk[self.of_chunk[completing]] = completing
         # A record waits for all before it on its channel.
         completed_ns = np.where(self.complete, completed_ns, ALWAYS)
         held_ns = np.where(self.complete, np.maximum.accumulate(completed_ns) - completed_ns, 0)
-        if (pieces["left_ns"] != pieces["time_ns"]).any():
+        if (chunks["left_ns"] != chunks["time_ns"]).any():
             held_ns[held_ns <= ROUNDING_NS] = 0
-        self.handed_on_ns = pieces["time_ns"][last_piece] + held_ns  # as the capture point sees it
-        self.crossing_ns = pieces["crossing_ns"][last_piece]
+        self.handed_on_ns = chunks["time_ns"][last_chunk] + held_ns  # as the capture point sees it
+        self.crossing_ns = chunks["crossing_ns"][last_chunk]
         self.delay_ns, self.uncertainty_ns = (
-            pieces["delay_ns"][last_piece],
-            pieces["uncertainty_ns"][last_piece],
+            chunks["delay_ns"][last_chunk],
+            chunks["uncertainty_ns"][last_chunk],
         )
         # The doubt about a record's arrival is also one about the wait of those behind it.
         latest_ns = np.maximum.accumulate(np.where(self.complete, completed_ns + self.uncertainty_ns, ALWAYS))
         self.uncertainty_ns = np.maximum(
             self.uncertainty_ns, (latest_ns - completed_ns - held_ns) * self.complete
         )
-        self.age_ns, self.resend_ns = self._ages(self._left_ns[last_piece] + held_ns)
-        self.resent = np.logical_or.reduceat(pieces["resent"], self._first_piece)
-        self.saw_departure = ~np.logical_and.reduceat(self._is_repeat, self._first_piece)
+        self.age_ns, self.resend_ns = self._ages(self._left_ns[last_chunk] + held_ns)
+        self.resent = np.logical_or.reduceat(chunks["resent"], self._first_chunk)
+        self.saw_departure = ~np.logical_and.reduceat(self._is_repeat, self._first_chunk)
 
-    def needless_pieces(self) -> Column:
-        """The resent pieces of which every byte had arrived in an earlier datagram."""
-        piece, segment, record, _ = self._segments
-        number = self._pieces["number"][piece]
-        arrived = self._fate[piece] == link_tables.ARRIVED
+    def needless_chunks(self) -> Column:
+        """The resent chunks of which every byte had arrived in an earlier datagram."""
+        chunk, segment, record, _ = self._segments
+        number = self._chunks["number"][chunk]
+        arrived = self._fate[chunk] == link_tables.ARRIVED
         first_arrival = least(len(record), segment[arrived], number[arrived])
-        needless = self._pieces["resent"].copy()
-        needless[piece[first_arrival[segment] >= number]] = False
+        needless = self._chunks["resent"].copy()
+        needless[chunk[first_arrival[segment] >= number]] = False
         return np.flatnonzero(needless)
 
     def _cut(self) -> _Segments:
-        pieces, record = self._pieces, self.of_piece
-        if not pieces["start"].any() and (pieces["end"] == pieces["size"]).all():
+        chunks, record = self._chunks, self.of_chunk
+        if not chunks["start"].any() and (chunks["end"] == chunks["size"]).all():
             return _Segments(
-                np.arange(len(pieces)), record, np.arange(len(self.size)), np.maximum(self.size, 1)
+                np.arange(len(chunks)), record, np.arange(len(self.size)), np.maximum(self.size, 1)
             )
-        start = (record << _RECORD_BITS) + pieces["start"]
-        end = (record << _RECORD_BITS) + np.maximum(pieces["end"], 1)  # an empty record has to arrive too
+        start = (record << _RECORD_BITS) + chunks["start"]
+        end = (record << _RECORD_BITS) + np.maximum(chunks["end"], 1)  # an empty record has to arrive too
         edges = np.sort(np.concatenate([start, end]), kind="stable")
         edges = edges[run_starts(edges)]
         first_segment = np.searchsorted(edges, start)
-        piece, place = ragged(np.searchsorted(edges, end) - first_segment)
-        return _Segments(piece, first_segment[piece] + place, edges[:-1] >> _RECORD_BITS, np.diff(edges))
+        chunk, place = ragged(np.searchsorted(edges, end) - first_segment)
+        return _Segments(chunk, first_segment[chunk] + place, edges[:-1] >> _RECORD_BITS, np.diff(edges))
 
     def _completion(self) -> tuple[Column, Column]:
         """Whether all of each record arrived, and when the last part did."""
-        piece, segment, record, size = self._segments
-        time_ns, fate = self._arrived_ns[piece], self._fate[piece]
+        chunk, segment, record, size = self._segments
+        time_ns, fate = self._arrived_ns[chunk], self._fate[chunk]
         certain, possible = fate == link_tables.ARRIVED, fate == link_tables.NOT_REPORTED
         arrived_ns = least(len(record), segment[certain], time_ns[certain])
         # Without an ACK's word, the copy that arrived is the one after which the sender stopped.
@@ -105,8 +106,8 @@ class Records:
 
     def _ages(self, handed_on_ns: Column) -> tuple[Column, Column]:
         """Return each record's age at these times of its sender, and the time since it was first sent."""
-        count, record, age_ns = len(self.size), self.of_piece, self._pieces["age_us"] * 1000
-        # Lost pieces may have been timed at an earlier capture point than the others.
+        count, record, age_ns = len(self.size), self.of_chunk, self._chunks["age_us"] * 1000
+        # Lost chunks may have been timed at an earlier capture point than the others.
         born_ns = least(
             count, record, np.where(self._fate == link_tables.NOT_ARRIVED, NEVER, self._left_ns - age_ns)
         )

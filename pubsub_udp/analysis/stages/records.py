@@ -5,8 +5,9 @@ from typing import Any, Final, NamedTuple
 import numpy as np
 
 from pubsub_udp.analysis.collector import Collector
-from pubsub_udp.analysis.grouping import mix, run_starts
 from pubsub_udp.analysis.groups import Group, Key
+from pubsub_udp.analysis.keys import mix, run_starts
+from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.analysis.spans import cut_at_border
 from pubsub_udp.analysis.stages import link_tables, message_tables
 from pubsub_udp.analysis.stages.bindings import resolved
@@ -33,31 +34,31 @@ class _Heads(NamedTuple):
 
 
 def replay_records(group: Group, output: Collector) -> None:
-    pieces = group.array(link_tables.PIECES)
-    if pieces["sequence"].max(initial=-1) < 0:
+    chunks = group.columns(link_tables.CHUNKS)
+    if chunks["sequence"].max(initial=-1) < 0:
         return
-    connection, lane, _ = group.key
-    topic, from_listener = divmod(lane, 2)
+    connection, channel_id, _ = group.key
+    topic, from_listener = divmod(channel_id, 2)
     link = connection, from_listener
-    if topic == CONTROL_CHANNEL and not pieces["resent"].any():
+    if topic == CONTROL_CHANNEL and not chunks["resent"].any():
         return
-    pieces = pieces.take(np.lexsort((pieces["start"], pieces["number"], pieces["sequence"])))
-    records = Records(pieces)
+    chunks = chunks.sorted_by("sequence", "number", "start")
+    records = Records(chunks)
     if len(resent := group.array(link_tables.RESENT_DATAGRAMS)):
-        _write_needless(pieces.take(records.needless_pieces()), resent, link, output)
+        _write_needless(chunks.take(records.needless_chunks()), resent, link, output)
     if topic != CONTROL_CHANNEL:
         _write_goodput(records, group, link, output)
-        channel = _Channel(group, pieces, records)
+        channel = _Channel(group, chunks, records)
         channel.write_batches(output)
         if from_listener:
             channel.write_unseen(output)
 
 
-def _write_needless(pieces: Column, resent: Column, link: Key, output: Collector) -> None:
-    if len(numbers := pieces["number"][pieces["sequence"] >= 0]):
+def _write_needless(chunks: Rows, resent: Column, link: Key, output: Collector) -> None:
+    if len(numbers := chunks["number"][chunks["sequence"] >= 0]):
         order = np.argsort(resent["number"])
         output.write_array(
-            link_tables.NEEDLESS_PIECES,
+            link_tables.NEEDLESS_CHUNKS,
             link,
             resent[order[np.searchsorted(resent["number"][order], numbers)]],
         )
@@ -76,19 +77,19 @@ def _write_goodput(records: Records, group: Group, link: Key, output: Collector)
 
 
 class _Channel:
-    def __init__(self, group: Group, pieces: Column, records: Records) -> None:
-        connection, lane, block = group.key
-        self._id = mix(np.array([connection]), np.array([lane]))[0]
+    def __init__(self, group: Group, chunks: Rows, records: Records) -> None:
+        connection, channel_id, block = group.key
+        self._id = mix(np.array([connection]), np.array([channel_id]))[0]
         self._first_sequence = -OVERLAP if block else 0
         self._records = records
         self._delays = group.array(link_tables.DELAYS)
-        rows = np.flatnonzero(pieces["stream"])
-        rows = rows[run_starts(records.of_piece[rows])]
-        first = pieces["first"][rows]
-        last = first + pieces["count"][rows] - 1
+        rows = np.flatnonzero(chunks["stream"] != 0)
+        rows = rows[run_starts(records.of_chunk[rows])]
+        first = chunks["first"][rows]
+        last = first + chunks["count"][rows] - 1
         bound = group.array(link_tables.RESOLVED_STREAMS)
-        stream = resolved(pieces["stream"][rows], bound)
-        self._heads = _Heads(records.of_piece[rows], stream, first, last, pieces["skipped"][rows])
+        stream = resolved(chunks["stream"][rows], bound)
+        self._heads = _Heads(records.of_chunk[rows], stream, first, last, chunks["skipped"][rows])
         # Under two ids, one stream's batches would seem to leave holes for each other.
         self._may_have_aliases = (bound["provisional"] == bound["stream"]).any() and (
             stream != stream[:1]
@@ -109,7 +110,7 @@ class _Channel:
         records = self._records
         batches = self._heads.take(np.flatnonzero(self._is_batch[self._heads.record]))
         heads, delay_ns = self._by_time_of_publishing(batches)
-        batch = batches.take(np.searchsorted(batches.record, heads.record))
+        batch = batches if heads is batches else batches.take(np.searchsorted(batches.record, heads.record))
         is_long = batch.last - batch.first >= _DELAYS_ALWAYS_READ
         age_ns = records.age_ns[heads.record]
         columns = {

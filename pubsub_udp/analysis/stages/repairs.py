@@ -4,7 +4,8 @@ from typing import Final
 
 import numpy as np
 
-from pubsub_udp.analysis.grouping import greatest
+from pubsub_udp.analysis.keys import greatest
+from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.analysis.stages.blocks import BLOCK
 from pubsub_udp.analysis.stages.number_block import NumberBlock
 from pubsub_udp.capture.columns import Column
@@ -15,14 +16,14 @@ _SLACK_NS: Final = 1_000_000  # for the rounding of ages, and a sender's delay b
 
 
 class Repairs:
-    """`pieces` are the contents of the recovered datagrams, as if the symbols had been copies of them."""
+    """`chunks` are the contents of the recovered datagrams, as if the symbols had been copies of them."""
 
     def __init__(self, block: NumberBlock, left_ns: Column) -> None:
         """`left_ns` is when each datagram left its sender. Unlike a capture's times, it has no jitter."""
         self._block = block
         self._left_ns = left_ns
         self.repaired = np.zeros(block.size, bool)
-        self.pieces = block.pieces[:0]
+        self.chunks = block.chunks.take(np.arange(0))
         self.lacks_recovered = False
         if not len(block.repairs) or not block.lost.any():
             return
@@ -31,9 +32,7 @@ class Repairs:
         self._replay_symbols()
         is_recovered = self._recovered_by != _NOT_RECOVERED
         if is_recovered.any():
-            self.pieces = np.concatenate(
-                [self._seen_pieces(), self._unseen_pieces(is_recovered & ~block.seen)]
-            )
+            self.chunks = Rows.joined([self._seen_chunks(), self._unseen_chunks(is_recovered & ~block.seen)])
         copies = block.repairs[(block.arrived | is_recovered)[block.repairs["number"]]]
         originals = copies["number"] - copies["distance"]
         self.repaired[originals[(copies["distance"] > 0) & (originals >= 0)]] = True
@@ -54,23 +53,23 @@ class Repairs:
                         self._recovered_by[source - block.base] = number
                         missing.discard(source - block.base)
 
-    def _seen_pieces(self) -> Column:
-        pieces = self._block.pieces
-        symbols = self._recovered_by[pieces["number"]]
-        return self._arriving_with(pieces[symbols != _NOT_RECOVERED], symbols[symbols != _NOT_RECOVERED])
+    def _seen_chunks(self) -> Rows:
+        chunks = self._block.chunks
+        symbols = self._recovered_by[chunks["number"]]
+        return self._arriving_with(chunks[symbols != _NOT_RECOVERED], symbols[symbols != _NOT_RECOVERED])
 
-    def _unseen_pieces(self, is_recovered: Column) -> Column:
+    def _unseen_chunks(self, is_recovered: Column) -> Rows:
         """Return the contents of recovered datagrams that were lost before the capture point.
 
-        The sender does not learn of the recovery, and resends them. A resent piece first left between its
+        The sender does not learn of the recovery, and resends them. A resent chunk first left between its
         neighbours on its channel, and after it was published. It is taken to have been in the first hole
         there that a symbol covers, and to have arrived when all that is covered in that hole was recovered.
         """
         block = self._block
         if not is_recovered.any():
-            return block.pieces[:0]
-        pieces, after, before = _resent_without_original(block.pieces)
-        born_ns = self._left_ns[pieces["number"]] - pieces["age_us"] * 1000
+            return block.chunks.take(np.arange(0))
+        chunks, after, before = _resent_without_original(block.chunks)
+        born_ns = self._left_ns[chunks["number"]] - chunks["age_us"] * 1000
         left_ns = np.maximum.accumulate(self._left_ns)
         earliest = np.maximum(after + 1, np.searchsorted(left_ns, born_ns - _SLACK_NS))
         lost = np.flatnonzero(self._is_covered & ~block.seen)
@@ -86,25 +85,24 @@ class Repairs:
         )
         self.lacks_recovered = bool(unclaimed.any())
         rows = rows[symbols[hole[rows]] != _NOT_RECOVERED]
-        return self._arriving_with(pieces[rows], symbols[hole[rows]])
+        return self._arriving_with(chunks[rows], symbols[hole[rows]])
 
-    def _arriving_with(self, pieces: Column, symbols: Column) -> Column:
-        elapsed_us = (self._left_ns[symbols] - self._left_ns[pieces["number"]]) // 1000
-        pieces["age_us"] = np.maximum(pieces["age_us"] + elapsed_us, 0)
-        pieces["number"], pieces["resent"], pieces["redundant"] = symbols, False, True
-        return pieces
+    def _arriving_with(self, chunks: Rows, symbols: Column) -> Rows:
+        elapsed_us = (self._left_ns[symbols] - self._left_ns[chunks["number"]]) // 1000
+        chunks["age_us"] = np.maximum(chunks["age_us"] + elapsed_us, 0)
+        chunks["number"], chunks["resent"], chunks["redundant"] = symbols, False, True
+        return chunks
 
 
-def _resent_without_original(pieces: Column) -> tuple[Column, Column, Column]:
-    """Return those pieces, and for each the numbers between which its first transmission must lie."""
-    pieces = pieces[~pieces["redundant"]]
-    pieces = pieces.take(np.lexsort((pieces["resent"], pieces["start"], pieces["sequence"], pieces["topic"])))
-    rows, originals = np.flatnonzero(pieces["resent"]), np.flatnonzero(~pieces["resent"])
-    resent = pieces[rows]
+def _resent_without_original(chunks: Rows) -> tuple[Rows, Column, Column]:
+    """Return those chunks, and for each the numbers between which its first transmission must lie."""
+    chunks = chunks[~chunks["redundant"]].sorted_by("topic", "sequence", "start", "resent")
+    rows, originals = np.flatnonzero(chunks["resent"]), np.flatnonzero(~chunks["resent"])
+    resent = chunks[rows]
     if not len(originals):
         return resent, np.full(len(rows), -1), resent["number"]
     place = np.searchsorted(originals, rows)
-    earlier, later = (pieces[originals.take(each, mode="clip")] for each in (place - 1, place))
+    earlier, later = (chunks[originals.take(each, mode="clip")] for each in (place - 1, place))
     has_earlier = (place > 0) & (earlier["topic"] == resent["topic"])
     has_later = (place < len(originals)) & (later["topic"] == resent["topic"])
     is_seen = has_earlier & (earlier["sequence"] == resent["sequence"])

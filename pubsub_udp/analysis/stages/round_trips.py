@@ -6,8 +6,8 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from pubsub_udp.analysis.collector import Collector
-from pubsub_udp.analysis.grouping import NEVER, groups
 from pubsub_udp.analysis.histogram import Histogram
+from pubsub_udp.analysis.keys import NEVER, groups
 from pubsub_udp.analysis.stages import link_tables
 from pubsub_udp.analysis.stages.blocks import BLOCK
 from pubsub_udp.analysis.stages.link_tables import Jitter

@@ -4,6 +4,8 @@ from typing import Final
 
 import numpy as np
 
+from pubsub_udp.analysis.keys import run_starts
+from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.analysis.stages import message_tables
 from pubsub_udp.analysis.stages.brokers import identify
 from pubsub_udp.analysis.stages.link_tables import NAMELESS, Broker
@@ -22,27 +24,30 @@ class Routes:
         self._base = first_index
         self.sender, self.receiver = self._number_brokers()
 
-    def of(self, rows: Column) -> Column:
-        return np.searchsorted(self._routes["channel"], rows["channel"])
+    def of(self, channels: Column) -> Column:
+        """Return each channel's row."""
+        starts = np.flatnonzero(run_starts(channels))
+        rows = np.searchsorted(self["channel"], channels[starts])
+        return np.repeat(rows, np.diff(starts, append=len(channels)))
 
     def __getitem__(self, name: str) -> Column:
         return np.ascontiguousarray(self._routes[name])
 
-    def in_role(self, rows: Column, role: Role) -> Column:
-        return rows.take(np.flatnonzero((self["role"] == role)[self.of(rows)]))
+    def in_role(self, rows: Rows, role: Role) -> Rows:
+        """This method and the next two take rows that have a `route`."""
+        is_in_role: Column = self["role"] == role
+        return rows[is_in_role.take(rows["route"])]
 
-    def received(self, transfers: Column, route: Column) -> Column:
+    def received(self, transfers: Rows) -> Column:
         is_incomplete = self["has_holes"] | self["starts_late"]
-        received: Column = (
-            transfers["state"]
-            >= np.where(is_incomplete, message_tables.BEHIND_HOLE, message_tables.HANDED_ON)[route]
-        )
+        enough = np.where(is_incomplete, message_tables.BEHIND_HOLE, message_tables.HANDED_ON)
+        received: Column = transfers["state"] >= enough[transfers["route"]]
         return received
 
-    def spans(self, rows: Column, route: Column) -> Spans:
-        """Indices that are moved apart for each subscriber, so that all can be counted at once."""
+    def spans(self, rows: Rows) -> Spans:
+        """Return indices that are moved apart for each subscriber, so that all can be counted at once."""
         subscribers = np.sort(self["subscriber"])
-        shift = np.searchsorted(subscribers, self["subscriber"])[route] << _INDEX_BITS + 2
+        shift = (np.searchsorted(subscribers, self["subscriber"]) << _INDEX_BITS + 2)[rows["route"]]
         reach = 1 << _INDEX_BITS
         first, last = (np.clip(rows[name] - self._base, -reach, reach) + shift for name in ("first", "last"))
         return first, last

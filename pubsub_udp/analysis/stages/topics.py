@@ -5,9 +5,9 @@ from typing import Any
 
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.collector import Collector
-from pubsub_udp.analysis.grouping import fingerprint, hexadecimal
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.histogram import Histogram
+from pubsub_udp.analysis.keys import fingerprint, hexadecimal
 from pubsub_udp.analysis.stages import message_tables
 from pubsub_udp.analysis.stages.hops import write_to_hops
 from pubsub_udp.analysis.stages.message_tables import Outcomes, Part, Role, StreamChannel, TopicSummary

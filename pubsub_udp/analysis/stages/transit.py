@@ -13,7 +13,7 @@ import numpy as np
 
 from pubsub_udp.analysis.clock_offset import Delays
 from pubsub_udp.analysis.collector import Collector
-from pubsub_udp.analysis.grouping import NEVER, least
+from pubsub_udp.analysis.keys import NEVER, least
 from pubsub_udp.analysis.stages import link_tables
 from pubsub_udp.analysis.stages.number_block import NumberBlock
 from pubsub_udp.analysis.stamps import TICK_NS, unwrapped

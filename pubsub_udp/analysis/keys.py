@@ -3,16 +3,20 @@
 import hashlib
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Final
+from typing import Final, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.capture.columns import Column
 
 NEVER: Final = int(np.iinfo(np.int64).max)
 ALWAYS: Final = np.iinfo(np.int64).min
 _MULTIPLIER: Final = np.uint64(0x9E37_79B9_7F4A_7C15)
+_SHORTEST_MEAN_RUN: Final = 32  # rows
+
+_Rows = TypeVar("_Rows", Column, Rows)
 
 
 def fingerprint(text: str | bytes) -> int:
@@ -36,38 +40,56 @@ def mix(first: Column, *others: Column) -> Column:
         mixed *= _MULTIPLIER
         mixed ^= mixed >> np.uint64(32)
         mixed *= _MULTIPLIER
-        mixed += column.astype(np.uint64)
+        np.add(mixed, column, out=mixed, dtype=np.uint64, casting="unsafe")
     return mixed.view(np.int64)
 
 
+def key_runs(*keys: Column) -> Column | None:
+    """Return where each run of rows with one key starts, or None if the runs are too short to be of use."""
+    is_start = run_starts(keys[0])
+    for column in keys[1:]:
+        is_start[1:] |= column[1:] != column[:-1]
+    is_few = np.count_nonzero(is_start) <= 1 + len(is_start) // _SHORTEST_MEAN_RUN
+    return np.flatnonzero(is_start) if is_few else None
+
+
 def factorize(*keys: Column) -> tuple[Column, Column]:
-    """Each row's group, numbered from 0, and one row of each group."""
-    encoded = pa.array(mix(*keys)).dictionary_encode()
-    codes = encoded.indices.to_numpy()
+    """Return each row's group, numbered from 0, and one row of each group."""
+    if (starts := key_runs(*keys)) is None:
+        return _factorize(mix(*keys))
+    codes, examples = _factorize(mix(*(column[starts] for column in keys)))
+    return np.repeat(codes, np.diff(starts, append=len(keys[0]))), starts[examples]
+
+
+def _factorize(hashes: Column) -> tuple[Column, Column]:
+    encoded = pa.array(hashes).dictionary_encode()
+    codes = encoded.indices.to_numpy().astype(np.intp)
     examples = np.empty(len(encoded.dictionary), np.int64)
     examples[codes] = np.arange(len(codes))
     return codes, examples
 
 
+def stable_order(codes: Column, count: int) -> Column:
+    """Sort by codes that are under `count`. numpy sorts 16 bits by radix, several times faster than more."""
+    return np.argsort(codes.astype(np.uint16) if count <= 1 << 16 else codes, kind="stable")
+
+
 def group_order(*keys: Column) -> tuple[Column, list[int]]:
     """An order of the rows that keeps each group together and in its order, and the groups' bounds in it."""
     codes, examples = factorize(*keys)
-    # numpy sorts 16-bit keys by radix, several times faster than wider ones.
-    order = np.argsort(codes.astype(np.uint16) if len(examples) <= 1 << 16 else codes, kind="stable")
-    return order, [0, *np.cumsum(np.bincount(codes)).tolist()]
+    return stable_order(codes, len(examples)), [0, *np.cumsum(np.bincount(codes)).tolist()]
 
 
-def groups(rows: Column, *fields: str) -> Iterator[Column]:
-    """The rows of a structured array that agree in `fields`."""
+def groups(rows: _Rows, *fields: str) -> Iterator[_Rows]:
+    """Yield the rows that agree in `fields`."""
     if not len(rows):
         return
     if all((rows[field] == rows[field][0]).all() for field in fields):
         yield rows
         return
     order, bounds = group_order(*(rows[field] for field in fields))
-    rows = rows.take(order)
     for start, end in pairwise(bounds):
-        yield rows[start:end]
+        yield rows.take(order[start:end])
 
 
 def run_starts(values: Column) -> Column:
