@@ -4,13 +4,14 @@ A section has the same columns in the JSON document, in Parquet and as a DataFra
 """
 
 from collections.abc import Callable
-from enum import IntEnum
+from enum import IntEnum, StrEnum
 from math import inf
 from operator import itemgetter
 from typing import Any, Final, NamedTuple
 
 import pyarrow as pa
 
+from pubsub_udp.analysis.arrow_rows import arrow_type
 from pubsub_udp.analysis.decoding.schema import BYTE_USES
 from pubsub_udp.analysis.file_clocks import RelatedClocks
 from pubsub_udp.analysis.tables import ArrayTable, Grouping, RowTable
@@ -21,6 +22,52 @@ LATENCY_PARTS: Final = ("publisher", "network", "retransmission", "broker")
 HOP_PARTS: Final = ("broker", "network", "retransmission")
 
 Figures = dict[str, Any]
+
+
+class Cause(StrEnum):
+    LOSS = "loss"
+    QUEUE = "queue"
+    OUTAGE = "outage"
+    DISTANCE = "distance"
+    SLOW_SUBSCRIBER = "slow subscriber"
+    BROKER_STALL = "broker stall"
+
+
+class Evidence(NamedTuple):
+    what: str
+    file: str
+    frame: int
+
+
+class Verdict(NamedTuple):
+    cause: str
+    client: str | None
+    direction: str | None
+    start_ns: int
+    end_ns: int
+    messages: int
+    text: str
+    undelivered: int
+    advice: str
+    capture_next: str | None  # what this capture cannot decide, and where one could
+    evidence: tuple[Evidence, ...]
+    broker: str
+    link: str  # the row of `timelines` that shows it
+    connections: tuple[str, ...]
+    rank: int = 0  # 1 for the worst
+
+
+class ConnectionEvent(NamedTuple):
+    time_ns: int
+    client: str | None
+    kind: str
+    connection: str
+    src: str
+    dst: str
+    reason: str | None
+    missed: int | None
+    file: str
+    frame: int
 
 
 class Section(RowTable[Figures]):
@@ -110,16 +157,43 @@ _CLOCK: Final = [
     ("time_ns", _INTEGER),
 ]
 
+_SUBSCRIBER: Final = [
+    ("client", _TEXT),
+    *_all(_INTEGER, "delivered", "undelivered", "under_way", "connections"),
+    ("latency_ms", _PERCENTILES),
+    ("lowest_rtt_ms", _REAL),
+]
+_SERIES: Final = pa.struct(
+    _all(pa.list_(_REAL), "delay_ms") + _all(pa.list_(_INTEGER), "sent", "lost", "in_flight_bytes")
+)
+_TIMELINE: Final = [
+    ("link", _TEXT),
+    ("between_brokers", pa.bool_()),
+    *_all(pa.list_(_INTEGER), "start_ns", "end_ns"),
+    *_all(_SERIES, "to_broker", "to_client"),
+]
+_TIME_SEQUENCE: Final = [
+    *_all(_TEXT, "connection", "direction", "event"),
+    *_all(_INTEGER, "number", "time_ns"),
+]
+
+VERDICTS: Final = Section("verdicts", list(arrow_type(Verdict)), itemgetter("rank"))
+SUBSCRIBERS: Final = Section("subscribers", _SUBSCRIBER, lambda row: (row["client"], row["delivered"]))
+EVENTS: Final = Section(
+    "events", list(arrow_type(ConnectionEvent)), itemgetter("time_ns", "file", "frame", "kind", "connection")
+)
+TIMELINES: Final = Section("timelines", _TIMELINE, itemgetter("link", "start_ns"))
 LINKS: Final = Section("links", _LINK, _link_order)
 TOPICS: Final = Section("topics", _TOPIC, itemgetter("name"))
 PUBLISHERS: Final = Section("publishers", _PUBLISHER, _publisher_order)
 HOPS: Final = Section("hops", _HOP, _hop_order)
 INTERVALS: Final = Section("intervals", _INTERVAL, itemgetter("start_ns"))
-SECTIONS: Final = (LINKS, TOPICS, PUBLISHERS, HOPS, INTERVALS)
+SECTIONS: Final = (VERDICTS, SUBSCRIBERS, EVENTS, LINKS, TOPICS, PUBLISHERS, HOPS, INTERVALS, TIMELINES)
 SCHEMAS: Final = {
     "files": pa.schema(_FILE),
     **{section.name: section.schema for section in SECTIONS},
     "clocks": pa.schema(_CLOCK),
+    "time_sequence": pa.schema(_TIME_SEQUENCE),
 }
 
 # What the table of messages is made from. A row of DELIVERIES stands for messages that were published
@@ -190,22 +264,6 @@ DATAGRAMS: Final = ArrayTable(
 )
 LINK_ENDS: Final = RowTable(RESULTS, "link_ends", LinkEnds)
 FLOW_FILES: Final = RowTable(RESULTS, "flow_files", FlowFile)
-
-
-class ConnectionEvent(NamedTuple):
-    time_ns: int
-    client: str | None
-    kind: str
-    connection: str
-    src: str
-    dst: str
-    reason: str | None
-    missed: int | None
-    file: str
-    frame: int
-
-
-EVENTS: Final = RowTable(RESULTS, "events", ConnectionEvent)
 
 
 class ClockFault(NamedTuple):

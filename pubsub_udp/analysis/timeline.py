@@ -49,6 +49,8 @@ class Timeline:
     until_ns: int | None = None
     interval_ns: int | None = None
     clocks: Mapping[str, FileClock] = field(default_factory=dict)  # of the files that need a correction
+    for_plots: bool = False  # also follow each client's links over time
+    message: int | None = None  # the index of the messages whose story is wanted
 
     def holds(self, time_ns: Column) -> Column:
         held = np.ones(len(time_ns), bool)

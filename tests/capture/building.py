@@ -3,6 +3,7 @@
 import ipaddress
 import struct
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 ETHERNET, RAW, SLL, SLL2 = 1, 101, 113, 276
@@ -31,8 +32,13 @@ def write_pcap(path: Path, frames: Iterable[tuple[int, bytes]], **options) -> st
     return str(path)
 
 
+@cache
+def _packed(host: str) -> bytes:
+    return ipaddress.ip_address(host).packed
+
+
 def ip_packet(source: tuple[str, int], destination: tuple[str, int], payload: bytes) -> bytes:
-    addresses = ipaddress.ip_address(source[0]).packed + ipaddress.ip_address(destination[0]).packed
+    addresses = _packed(source[0]) + _packed(destination[0])
     udp = struct.pack(">HHHH", source[1], destination[1], 8 + len(payload), 0) + payload
     if len(addresses) == 8:
         return struct.pack(">BBHHHBBH", 0x45, 0, 20 + len(udp), 0, 0x4000, 64, 17, 0) + addresses + udp

@@ -92,6 +92,7 @@ def names(bodies: Bodies) -> Columns:
         "verdict": pa.int16(),
         "routing": pa.int16(),
         "incarnation": pa.int64(),
+        "keepalive_ms": pa.int64(),
     }
     return {name: subset.objects([row.get(name) for row in decoded], kind) for name, kind in types.items()}
 
@@ -100,13 +101,19 @@ def _decode_named(kind: int, body: bytes) -> dict[str, Any]:
     try:
         if kind == Kind.RTS:
             rts = _decode_handshake(RTS, body)
-            return {"name": rts.name or None, "instance": signed(rts.instance), "routing": rts.routing}
+            return {
+                "name": rts.name or None,
+                "instance": signed(rts.instance),
+                "routing": rts.routing,
+                "keepalive_ms": rts.keepalive_ms,
+            }
         if kind == Kind.CTS:
             cts = _decode_handshake(CTS, body)
             return {
                 "name": cts.name or None,
                 "verdict": cts.verdict,
                 "incarnation": signed(cts.incarnation) or None,
+                "keepalive_ms": cts.keepalive_ms or None,
             }
         creation = CREATION.decode(body)
         return {"name": creation.name, "subscription": creation.subscription}

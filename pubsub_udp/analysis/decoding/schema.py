@@ -74,6 +74,7 @@ PACKETS: Final = pa.schema(
         ("datagram_bytes", DATAGRAM_BYTES),
         ("kind_name", pa.string()),
         ("incarnation", pa.int64()),
+        ("keepalive_ms", pa.int64()),
     ]
 )
 

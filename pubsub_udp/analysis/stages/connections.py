@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Final
 
 import numpy as np
 
@@ -11,10 +11,12 @@ from pubsub_udp.analysis.collector import Collector
 from pubsub_udp.analysis.decoding.schema import BYTE_USES, WINDOWED_DIALECT
 from pubsub_udp.analysis.groups import Group, Key
 from pubsub_udp.analysis.keys import fingerprint, groups, hexadecimal, mix
-from pubsub_udp.analysis.stages import link_tables, message_tables
+from pubsub_udp.analysis.stages import client_tables, link_tables, message_tables
 from pubsub_udp.analysis.stages.bursts import Disruptions, find_disruptions
+from pubsub_udp.analysis.stages.client_links import handshakes_of, write_client_bins
 from pubsub_udp.analysis.stages.clock_faults import clock_faults
 from pubsub_udp.analysis.stages.clocks import measure_paths, one_way_delays
+from pubsub_udp.analysis.stages.credit import write_credit_waits
 from pubsub_udp.analysis.stages.ends import Ends, greeting_of
 from pubsub_udp.analysis.stages.events import write_events
 from pubsub_udp.analysis.stages.handshakes import count_unnumbered, unnumbered_size
@@ -25,6 +27,8 @@ from pubsub_udp.analysis.stages.path_delays import PathDelays
 from pubsub_udp.analysis.stages.round_trips import downstream_shares, join_halves
 from pubsub_udp.wire.header import Kind
 
+_SETTLING_NS: Final = 10**9  # beyond two round trips, for a message to be resent and acknowledged
+
 
 def summarise_connection(group: Group, output: Collector) -> None:
     write_events(group, output)
@@ -33,6 +37,7 @@ def summarise_connection(group: Group, output: Collector) -> None:
         connection.write_partial_links(output)
         connection.describe_channels(output)
         connection.describe_ends(output)
+        connection.tell_client(output)
 
 
 class _Direction:
@@ -101,6 +106,42 @@ class _Connection:
         }
         self._delays = PathDelays(group, (self._directions[False].payload, self._directions[True].payload))
         self._flight_ns = self._find_flight_ns()
+        self._summary = self._summarise()
+
+    def _summarise(self) -> client_tables.Connection:
+        group, ends = self._group, self._ends.towards(False)
+        (identity,) = group.rows(client_tables.IDENTITY)
+        closes = (each.time_ns for each in group.rows(link_tables.EVENT_PACKETS) if each.kind == Kind.CLOSE)
+        return client_tables.Connection(
+            id=self._id,
+            identity=identity,
+            client=self._ends.client,
+            caller=ends.src_broker or ends.src,
+            listener=ends.dst_broker or self._ends.address_of(identity.listener),
+            are_brokers=self._ends.are_brokers,
+            incarnation=max(group.rows(link_tables.INCARNATIONS), default=0),
+            keepalive_ns=max((ms * 10**6 for ms in group.rows(client_tables.KEEPALIVES)), default=None),
+            first_ns=min(flow.first_ns for flow in self._flows),
+            last_ns=max(flow.last_ns for flow in self._flows),
+            closed_ns=min(filter(group.timeline.holds_one, closes), default=None),
+            flight_ns=None if self._flight_ns == message_tables.UNKNOWN else self._flight_ns,
+            is_stamped=self._delays.is_stamped,
+            is_seen_at_client=not self._downstream_shares[True],
+            is_seen_at_listener=not self._downstream_shares[False],
+            payloads=tuple(direction.payload for direction in self._directions.values()),
+            handshakes=handshakes_of(self._unnumbered, self._directions[False].counts.sent > 0),
+        )
+
+    def tell_client(self, output: Collector) -> None:
+        key = (self._summary.identity.client,)
+        output.write(client_tables.CLIENT_CONNECTIONS, key, self._summary)
+        output.write(client_tables.CLIENT_FILES, key, *map(results.FlowFile._make, self._files.items()))
+        write_client_bins(self._group, self._summary, self._delays, output)
+        if not self._ends.are_brokers:
+            to_broker_ns, to_client_ns = (
+                round((self._median_trip_ns or 0) * share) for share in self._downstream_shares.values()
+            )
+            write_credit_waits(self._group, self._summary, (to_broker_ns, to_client_ns), output)
 
     def _find_flight_ns(self) -> int:
         """Return half of the lowest round trip. The stamps give it less exactly, but without the capture."""
@@ -122,8 +163,8 @@ class _Connection:
             "dialect": WINDOWED_DIALECT,
             "rtt_ms": self._round_trips.samples.summary_ms(),
             "jitter_ms": self._round_trips.jitter_ms,
-            "first_ns": min(flow.first_ns for flow in self._flows),
-            "last_ns": max(flow.last_ns for flow in self._flows),
+            "first_ns": self._summary.first_ns,
+            "last_ns": self._summary.last_ns,
         }
         client_went_on = self._directions[False].counts.sent > 0
         for from_listener, direction in self._directions.items():
@@ -179,12 +220,15 @@ class _Connection:
             name.topic * 2 + name.from_listener: name
             for name in sorted(self._group.rows(link_tables.CHANNEL_NAMES))
         }
-        spans: dict[tuple[int, int], tuple[int, int]] = {}
+        spans: dict[tuple[int, int], tuple[int, int, int, int]] = {}
         carried = self._group.array(link_tables.CARRIED)
         provisional = set(carried["stream"][carried["is_provisional"]].tolist())
-        for channel_id, stream, first, last in carried[["channel_id", "stream", "first", "last"]].tolist():
-            lowest, highest = spans.get((channel_id, stream), (first, last))
-            spans[channel_id, stream] = min(first, lowest), max(last, highest)
+        columns = ["channel_id", "stream", "first", "last", "first_ns", "last_ns"]
+        for channel_id, stream, *span in carried[columns].tolist():
+            known = spans.get((channel_id, stream), span)
+            first, last, first_ns, last_ns = zip(known, span, strict=True)
+            spans[channel_id, stream] = min(first), max(last), min(first_ns), max(last_ns)
+        ended = set(self._group.rows(client_tables.ENDED_CHANNEL_IDS))
         # A GAP that names no stream is about its whole topic, which may have several channels.
         cut_off = {
             names[channel_id].name if channel_id in names else channel_id
@@ -198,7 +242,17 @@ class _Connection:
             hop = self._ends.towards(bool(channel_id % 2)) if role == Role.FORWARDING else None
             was_cut_off = role == Role.DELIVERING and (may_all_be_cut_off or (name or channel_id) in cut_off)
             channel = StreamChannel(
-                role, hop, was_cut_off, self._id, channel_id // 2, name, *span, stream in provisional
+                role,
+                hop,
+                was_cut_off,
+                self._id,
+                channel_id // 2,
+                name,
+                *span[:2],
+                stream in provisional,
+                self._summary.identity.client,
+                *span[2:],
+                channel_id in ended,
             )
             output.write(message_tables.STREAM_CHANNELS, (stream,), channel)
         self._ends.write_observations(output)
@@ -236,13 +290,16 @@ class _Connection:
 
     def _route(self, channel_id: int, subscriber: str) -> Any:
         from_listener, directions = bool(channel_id % 2), self._directions.values()
+        summary = self._summary
         clock_uncertainty_ns = max((path.uncertainty_ns for path in self._paths), default=0)
         return message_tables.ROUTES.of(
             1,
             channel=mix(np.array([self._id]), np.array([channel_id])),
             **self._ends.route_columns[from_listener],
             subscriber=fingerprint(subscriber),
-            incarnation=max(self._group.rows(link_tables.INCARNATIONS), default=0),
+            client=summary.identity.client,
+            settled_ns=(summary.closed_ns or summary.identity.end_ns) - _SETTLING_NS - 4 * self._flight_ns,
+            incarnation=summary.incarnation,
             is_sealed=self._is_sealed,
             connection=self._id,
             flight_ns=self._flight_ns,

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from pubsub_udp.analysis.collector import Collector
 from pubsub_udp.analysis.groups import Group
+from pubsub_udp.analysis.keys import fingerprint
 from pubsub_udp.analysis.stages import link_tables
 from pubsub_udp.analysis.stages.brokers import broker_at
 from pubsub_udp.analysis.stages.link_tables import Broker, BrokersInFile, Flow, Forward, Greeting, Hop
@@ -35,6 +36,11 @@ class Ends:
         if from_listener:
             return Hop(self._listener, self._caller, self._earliest.listener, self._earliest.client)
         return Hop(self._caller, self._listener, self._earliest.client, self._earliest.listener)
+
+    def address_of(self, listener: int) -> str:
+        """Return the listener's address that has this fingerprint."""
+        addresses = {fingerprint(flow.listener): flow.listener for flow in self._flows}
+        return addresses.get(listener, self._earliest.listener)
 
     @cached_property
     def route_columns(self) -> dict[bool, dict[str, int]]:

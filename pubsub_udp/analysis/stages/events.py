@@ -1,14 +1,14 @@
 """Turns the packets that open, move and end connections, and those that tell of gaps, into events."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Final
 
-from pubsub_udp.analysis import results
 from pubsub_udp.analysis.collector import Collector
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.keys import hexadecimal
 from pubsub_udp.analysis.results import ConnectionEvent
-from pubsub_udp.analysis.stages import link_tables
+from pubsub_udp.analysis.stages import client_tables, link_tables
+from pubsub_udp.analysis.stages.client_tables import ClientEvent, Connection
 from pubsub_udp.analysis.stages.ends import greeting_of
 from pubsub_udp.analysis.stages.link_tables import EventPacket
 from pubsub_udp.wire.control import GapReason
@@ -28,14 +28,14 @@ EVENT_KINDS: Final = (Kind.CTS, *_OTHERS)
 
 
 def write_events(group: Group, output: Collector) -> None:
-    """Write the events of one connection to the run of the client that it belongs to."""
+    """Write the events of one connection to the client that it belongs to."""
     if packets := group.rows(link_tables.EVENT_PACKETS):
         (connection,) = group.key
-        name, instance = greeting_of(group)
-        client = None if group.rows(link_tables.PEERING) else name
-        output.write(
-            link_tables.CLIENT_EVENTS, (instance,), *_events(packets, hexadecimal(connection), client)
-        )
+        client = None if group.rows(link_tables.PEERING) else greeting_of(group).name
+        events = _events(packets, hexadecimal(connection), client)
+        for identity in group.rows(client_tables.IDENTITY):  # without one, it all lies outside the window
+            rows = (ClientEvent(event, identity.instance) for event in events)
+            output.write(client_tables.CLIENT_EVENTS, (identity.client,), *rows)
 
 
 def _events(packets: Iterable[EventPacket], connection: str, client: str | None) -> Iterator[ConnectionEvent]:
@@ -64,11 +64,45 @@ def _events(packets: Iterable[EventPacket], connection: str, client: str | None)
             )
 
 
-def find_reconnections(group: Group, output: Collector) -> None:
-    """The group is one run of a client, so each of its connections after the first is a reconnection."""
-    was_connected = False
-    for event in sorted(group.rows(link_tables.CLIENT_EVENTS), key=lambda each: (each.time_ns, each.frame)):
-        is_again = was_connected and event.kind == _CONNECTED
-        if group.timeline.holds_one(event.time_ns):
-            output.write(results.EVENTS, (), event._replace(kind="reconnected") if is_again else event)
-        was_connected |= event.kind == _CONNECTED
+def with_reconnections(
+    events: Iterable[ClientEvent], connections: Sequence[Connection]
+) -> list[ConnectionEvent]:
+    """Return one client's events in order. A connection that follows another of its run is a reconnection.
+
+    `connections` are those within the window, in order. In a ring, a client has several at once.
+    """
+    by_id = {hexadecimal(each.id): each for each in connections}
+    latest: dict[tuple[int, int], Connection] = {}  # by run and broker
+    before = {}
+    for each in connections:
+        same_broker = each.identity.instance, each.identity.listener
+        ended = (
+            other
+            for (instance, _), other in latest.items()
+            if instance == each.identity.instance and other.last_ns < each.first_ns
+        )
+        before[each.id] = latest.get(same_broker) or next(ended, None)
+        latest[same_broker] = each
+    found, connected_earlier = [], set()
+    for event, instance in sorted(events, key=lambda each: (each.event.time_ns, each.event.frame)):
+        connection = by_id.get(event.connection)
+        if event.kind == _CONNECTED and connection is None:
+            connected_earlier.add(instance)
+        elif (
+            event.kind == _CONNECTED
+            and connection
+            and (before[connection.id] or instance in connected_earlier)
+        ):
+            earlier = before[connection.id]
+            is_restart = earlier is not None and has_restarted(earlier, connection)
+            event = event._replace(kind="reconnected", reason="broker restarted" if is_restart else None)
+        found.append(event)
+    return found
+
+
+def has_restarted(earlier: Connection, later: Connection) -> bool:
+    """Return whether two connections met different runs of one broker. Sealing hides that."""
+    is_known = (
+        earlier.incarnation and later.incarnation and earlier.identity.listener == later.identity.listener
+    )
+    return bool(is_known) and earlier.incarnation != later.incarnation

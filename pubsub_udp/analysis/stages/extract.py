@@ -13,7 +13,7 @@ from pubsub_udp.analysis.decoding.framing import MAX_NUMBER
 from pubsub_udp.analysis.decoding.schema import CLASSIC_DIALECT, WINDOWED_DIALECT
 from pubsub_udp.analysis.keys import NEVER, factorize, fingerprint, mix
 from pubsub_udp.analysis.spans import cut_at_border
-from pubsub_udp.analysis.stages import classic_tables, link_tables, message_tables
+from pubsub_udp.analysis.stages import classic_tables, client_tables, link_tables, message_tables
 from pubsub_udp.analysis.stages.blocks import BLOCK, INDEX_BLOCK, number_blocks, sequence_blocks
 from pubsub_udp.analysis.stages.events import EVENT_KINDS
 from pubsub_udp.analysis.stages.packets import Packets, map_texts
@@ -32,7 +32,7 @@ _MAX_COUNT: Final = (1 << 32) - 1
 _OF_A_RING: Final = range(Kind.STANDING, Kind.HELD + 1)
 _IS_PEERING: Final = np.isin(np.arange(256), [*CODECS, Kind.RECEIPT, *_OF_A_RING])
 _IS_EVENT: Final = np.isin(np.arange(256), EVENT_KINDS)
-UNUSED_COLUMNS: Final = {"offset", "size", "kind_name", "ack_later", "ack_confirmations", "credit_limit"}
+UNUSED_COLUMNS: Final = {"offset", "size", "kind_name", "ack_later", "ack_confirmations"}
 
 
 def extract_tables(timeline: Timeline, batches: Iterable[pa.RecordBatch]) -> Iterator[Written]:
@@ -60,7 +60,7 @@ def _gather(batch: pa.RecordBatch, timeline: Timeline, output: Collector) -> Non
         packets = packets if held.all() else Packets(windowed.filter(held))
         for gather in (_flows, _observations, _acks, _repairs):
             gather(packets, output)
-        for gather in (_chunks, _delays, _streams, _bound_records, _gaps, _cut_offs):
+        for gather in (_chunks, _delays, _streams, _bound_records, _gaps, _cut_offs, _credits):
             gather(packets, output)
 
 
@@ -96,7 +96,11 @@ def _names(packets: Packets, output: Collector) -> None:
     named = packets.has("name")
     rows = np.flatnonzero(packets.has("instance"))
     for connection, *values in set(packets.objects(rows, *link_tables.Greeting._fields)):
-        output.write(link_tables.GREETINGS, (connection,), link_tables.Greeting(*values))
+        output.write(link_tables.GREETINGS, (connection,), greeting := link_tables.Greeting(*values))
+        name = fingerprint(greeting.name) if greeting.name else 0
+        output.write(client_tables.CALLERS, (0,), client_tables.Caller(connection, name, greeting.instance))
+    for connection, ms in set(packets.objects(np.flatnonzero(packets.has("keepalive_ms")), "keepalive_ms")):
+        output.write(client_tables.KEEPALIVES, (connection,), ms)
     rows = np.flatnonzero(named & (packets["kind"] == Kind.CTS))
     for connection, name in set(packets.objects(rows, "name")):
         output.write(link_tables.LISTENER_NAMES, (connection,), name)
@@ -124,6 +128,7 @@ def _peering(packets: Packets, output: Collector) -> None:
     is_peering = _IS_PEERING[packets["kind"]] | (packets["routing"] != 0)
     for connection in np.unique(packets.connection[is_peering]).tolist():
         output.write(link_tables.PEERING, (connection,), True)
+        output.write(client_tables.BROKER_CONNECTIONS, (0,), connection)
 
 
 def _sealing(packets: Packets, output: Collector) -> None:
@@ -143,6 +148,15 @@ def _flows(packets: Packets, output: Collector) -> None:
     codes, leaders = factorize(packets.connection[rows], packets.flow[rows])
     time_ns, rows = packets["time_ns"][rows], rows[leaders]
     first, last = _extremes(codes, leaders, time_ns, time_ns)
+    ends = [packets.addresses(name, rows) for name in ("src", "dst")]
+    sightings = {
+        "connection": packets.connection[rows],
+        "client": np.where(packets["from_listener"][rows], ends[1], ends[0]),
+        "listener": np.where(packets["from_listener"][rows], ends[0], ends[1]),
+        "first_ns": first,
+        "last_ns": last,
+    }
+    output.write_array(client_tables.SIGHTINGS, (0,), sightings)
     described = packets.objects(rows, "from_listener", "src", "dst", "file")
     for (connection, from_listener, src, dst, file), first_ns, last_ns, flow in zip(
         described, first.tolist(), last.tolist(), packets.flow[rows].tolist(), strict=True
@@ -348,6 +362,21 @@ def _gaps(packets: Packets, output: Collector) -> None:
         missed=packets["missed"][rows] * (first == packets["first_index"][rows]),
     )
     output.scatter(message_tables.GAPS, gaps, packets["stream"][rows], blocks)
+
+
+def _credits(packets: Packets, output: Collector) -> None:
+    """Note the CREDITs that clients give, and the ends of the channels that those are for."""
+    rows = np.flatnonzero((packets["kind"] == Kind.CREDIT) & ~packets["from_listener"])
+    credits = {
+        "channel_id": packets.channel_id[rows] + 1,
+        "limit": packets["credit_limit"][rows],
+        "flow": packets.flow[rows],
+        **{name: packets[name][rows] for name in ("time_ns", "frame")},
+    }
+    output.scatter(client_tables.CREDITS, credits, packets.connection[rows])
+    rows = np.flatnonzero((packets["kind"] == Kind.END) & packets["from_listener"])
+    for connection, topic in set(packets.objects(rows, "topic")):
+        output.write(client_tables.ENDED_CHANNEL_IDS, (connection,), 2 * topic + 1)
 
 
 def _cut_offs(packets: Packets, output: Collector) -> None:

@@ -259,11 +259,6 @@ MAX_EXAMPLES: Final = 3  # of each event
 NEEDLESS_CHUNKS: Final = ArrayTable(LINKS, "needless", number="i8", chunks="i4", **_PLACE)
 
 
-# One run of a client, or a connection whose handshake is not in the capture.
-CLIENTS: Final = Grouping("clients", ("instance",))
-CLIENT_EVENTS: Final = RowTable(CLIENTS, "events", results.ConnectionEvent)
-
-
 class Comparison(NamedTuple):
     """The fastest datagrams of one connection from `one` file to the `other`, by those files' clocks."""
 

@@ -29,6 +29,8 @@ ROUTES: Final = ArrayTable(
     receiver_name="i8",
     receiver_address="i8",
     subscriber="i8",
+    client="i8",
+    settled_ns="i8",  # what was sent later had too little time to be acknowledged in the capture
     incarnation="i8",  # stands for one run of the listening broker, or is 0
     flight_ns="i8",  # half of the lowest round trip, or UNKNOWN if the connection's delays are
     downstream_share="f8",  # of a delay, after the last capture point
@@ -89,12 +91,17 @@ class StreamChannel(NamedTuple):
     first: int
     last: int
     is_provisional: bool  # the capture does not show which stream the channel's binding stands for
+    client: int
+    first_ns: int
+    last_ns: int
+    has_ended: bool
 
 
 class Outcomes(NamedTuple):
     delivered: int = 0
     undelivered: int = 0
     in_doubt: int = 0  # of the undelivered: those that a capture with holes fails to show as delivered
+    under_way: int = 0  # of the undelivered: those that were sent just before the end
 
 
 class Part(IntEnum):
@@ -125,6 +132,7 @@ OUTCOMES: Final = RowTable(STREAMS, "outcomes", Outcomes)
 STREAM_LATENCIES: Final = SumTable(STREAMS, "latencies", by=("part", "ns"), summed=("weight",))
 STREAM_HOP_COUNTS: Final = RowTable(STREAMS, "hop_counts", HopCounts)
 STREAM_HOP_DELAYS: Final = SumTable(STREAMS, "hop_delays", by=("hop", "part", "ns"), summed=("weight",))
+FILTERING_CLIENTS: Final = RowTable(STREAMS, "filtering", int)
 LAST_SEEN_HOPS: Final = RowTable(STREAMS, "last_seen", int)
 
 
@@ -139,12 +147,31 @@ class TopicSummary(NamedTuple):
     delivered: int = 0
     undelivered: int = 0
     in_doubt: int = 0
+    under_way: int = 0
     provisional: int = 0  # streams that are known only by a binding, and may be the same as another
+
+
+class StreamSpan(NamedTuple):
+    first_ns: int
+    last_ns: int
+    messages: int
+
+
+class Progress(NamedTuple):
+    """How far a subscriber got in one stream."""
+
+    client: int
+    last_ns: int
+    has_ended: bool  # its channel
+    is_filtered: bool
+    behind: int  # messages
 
 
 # This key, and the next two, are fingerprints of names.
 TOPICS: Final = Grouping("topics", ("topic",))
 TOPIC_SUMMARIES: Final = RowTable(TOPICS, "summaries", TopicSummary)
+STREAM_SPANS: Final = RowTable(TOPICS, "spans", StreamSpan)
+PROGRESS: Final = RowTable(TOPICS, "progress", Progress)
 TOPIC_LATENCIES: Final = SumTable(TOPICS, "latencies", by=("part", "ns"), summed=("weight",))
 
 PUBLISHERS: Final = Grouping("publishers", ("topic", "publisher"))

@@ -7,10 +7,10 @@ import numpy as np
 from pubsub_udp.analysis.collector import Collector
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.histogram import Histogram
-from pubsub_udp.analysis.keys import run_starts
+from pubsub_udp.analysis.keys import groups, key_runs, run_starts
 from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.analysis.spans import count_indices
-from pubsub_udp.analysis.stages import message_tables
+from pubsub_udp.analysis.stages import client_tables, message_tables
 from pubsub_udp.analysis.stages.blocks import INDEX_BLOCK
 from pubsub_udp.analysis.stages.hops import measure_hops
 from pubsub_udp.analysis.stages.intervals import write_interval_latencies
@@ -45,18 +45,16 @@ def follow_messages(group: Group, output: Collector) -> None:
     if (block := MessageBlock.of(group)) is None:
         return
     routes, transfers, arrivals, paths = block
+    _write_message_bins(arrivals, routes, output)
     if len(forwards := routes.in_role(transfers, Role.FORWARDING)):
         measure_hops(group.key[0], forwards, routes, paths, output)
     deliveries = routes.in_role(transfers, Role.DELIVERING)
     gaps = _gaps(group, routes)
     if len(deliveries) or len(gaps):
-        received = _count_deliveries(group.key[0], deliveries, gaps, arrivals, routes, output)
-        _time_deliveries(
-            group,
-            first_receipts(deliveries, received, routes),
-            block,
-            output,
-        )
+        _count_deliveries(group.key[0], deliveries, gaps, arrivals, routes, output)
+        received = first_receipts(deliveries, routes.received(deliveries), routes)
+        _time_deliveries(group, received, block, output)
+        _write_message_bins(received, routes, output)
 
 
 def _gaps(group: Group, routes: Routes) -> Rows:
@@ -65,14 +63,44 @@ def _gaps(group: Group, routes: Routes) -> Rows:
     return routes.in_role(Rows(len(found), columns | {"route": routes.of(found["channel"])}), Role.DELIVERING)
 
 
+def _write_message_bins(received: Rows, routes: Routes, output: Collector) -> None:
+    """Count the messages on each client's link by when they were published, by the capture's clock."""
+    rows = received[(received["age_ns"] >= 0) & (received["delay_ns"] >= 0)]
+    if not len(rows):
+        return
+    bins = (rows["received_ns"] - rows["age_ns"] - rows["delay_ns"]) // client_tables.BIN_NS
+    starts = key_runs(bins, rows["route"])
+    starts = np.arange(len(rows)) if starts is None else starts
+    count, route = rows["last"] - rows["first"] + 1, rows["route"][starts]
+    output.add(
+        client_tables.MESSAGE_BINS,
+        len(starts),
+        client=routes["client"][route],
+        role=routes["role"][route],
+        bin=bins[starts],
+        messages=np.add.reduceat(count, starts),
+        resent=np.add.reduceat(count * (rows["resend_ns"] > 0), starts),
+    )
+
+
+def _by_client(rows: Rows, routes: Routes) -> dict[int, Rows]:
+    rows = rows.copy()
+    rows["client"] = routes["client"][rows["route"]]
+    return {int(own["client"][0]): own for own in groups(rows, "client")}
+
+
 def _count_deliveries(
     stream: int, deliveries: Rows, gaps: Rows, arrivals: Rows, routes: Routes, output: Collector
-) -> Column:
-    """Returns which of them were received."""
-    route = deliveries["route"]
-    received = routes.received(deliveries)
-    outcomes = _outcomes(deliveries, route, received, gaps, routes)
-    skipped = _lost_between_connections(deliveries, route, gaps, routes)
+) -> None:
+    sent_to, told, nothing = _by_client(deliveries, routes), _by_client(gaps, routes), np.arange(0)
+    found = []
+    for client in sent_to.keys() | told.keys():
+        own, its_gaps = sent_to.get(client, deliveries.take(nothing)), told.get(client, gaps.take(nothing))
+        found += [_outcomes(own, its_gaps, routes), _lost_between_connections(own, its_gaps, routes)]
+        output.write(client_tables.CLIENT_OUTCOMES, (client,), *filter(any, found[-2:]))
+        if not own["follows"].all():
+            output.write(message_tables.FILTERING_CLIENTS, (stream,), client)
+    outcomes, route = Outcomes(*map(sum, zip(*found, strict=True))), deliveries["route"]
     hidden = Outcomes()
     if routes["hides_packets"][route].any():
         # A snap length can hide deliveries without a trace, so any that are unaccounted for are in doubt.
@@ -80,14 +108,24 @@ def _count_deliveries(
         first, last = (np.concatenate([rows[end] for rows in seen]) for end in ("first", "last"))
         possible = int(last.max() - first.min() + 1) * len(np.unique(routes["subscriber"][route]))
         hidden = Outcomes(in_doubt=max(0, possible - outcomes.delivered - outcomes.undelivered))
-    output.write(message_tables.OUTCOMES, (stream,), outcomes, skipped, hidden)
-    return received
+        for client in sent_to if hidden.in_doubt else ():
+            output.write(client_tables.CLIENT_OUTCOMES, (client,), hidden)
+    output.write(message_tables.OUTCOMES, (stream,), outcomes, hidden)
 
 
 def _time_deliveries(group: Group, deliveries: Rows, block: MessageBlock, output: Collector) -> None:
     latencies = block.paths.latencies(deliveries, deliveries["route"])
     count = (deliveries["last"] - deliveries["first"] + 1)[latencies.timed]
-    histograms = {Part.WHOLE: Histogram.of(latencies.ns, count)}
+    timed = Rows(
+        len(count), {"route": deliveries["route"][latencies.timed], "ns": latencies.ns, "count": count}
+    )
+    wholes = {
+        client: Histogram.of(own["ns"], own["count"])
+        for client, own in _by_client(timed, block.routes).items()
+    }
+    for client, (ns, weight) in wholes.items():
+        output.add(client_tables.CLIENT_LATENCIES, len(ns), client=client, ns=ns, weight=weight)
+    histograms = {Part.WHOLE: Histogram.merged(wholes.values())}
     histograms |= {part: Histogram.of(ns, count[latencies.traced]) for part, ns in latencies.parts.items()}
     for part, (ns, weight) in histograms.items():
         output.add(
@@ -98,8 +136,9 @@ def _time_deliveries(group: Group, deliveries: Rows, block: MessageBlock, output
     )
 
 
-def _outcomes(deliveries: Rows, route: Column, received: Column, gaps: Rows, routes: Routes) -> Outcomes:
+def _outcomes(deliveries: Rows, gaps: Rows, routes: Routes) -> Outcomes:
     """Each subscriber's messages count once, however many of its connections carried them."""
+    route, received = deliveries["route"], routes.received(deliveries)
     first, last = routes.spans(deliveries)
     delivered = count_indices(first.compress(received), last.compress(received))
     if received.all() and not len(gaps):
@@ -123,17 +162,19 @@ def _outcomes(deliveries: Rows, route: Column, received: Column, gaps: Rows, rou
     np.maximum.at(reached, subscriber[received], deliveries["last"][received])
     is_passed = deliveries["last"] < reached[subscriber]
     in_doubt = with_gaps(received | routes["has_holes"][route] | is_passed) - settled
-    return Outcomes(delivered, outstanding + missed - delivered_anyway, in_doubt)
+    is_recent = deliveries["time_ns"] > routes["settled_ns"][route]
+    under_way = outstanding + settled - with_gaps(received | ~is_recent)
+    return Outcomes(delivered, outstanding + missed - delivered_anyway, in_doubt, under_way)
 
 
-def _lost_between_connections(deliveries: Rows, route: Column, gaps: Rows, routes: Routes) -> Outcomes:
+def _lost_between_connections(deliveries: Rows, gaps: Rows, routes: Routes) -> Outcomes:
     """What died with a broker is in no GAP. It shows as a hole before the next connection's first batch."""
     if len(np.unique(routes["subscriber"])) == len(routes["subscriber"]):
         return Outcomes()
     gap_route = gaps["route"]
     first, last = map(np.append, routes.spans(deliveries), routes.spans(gaps))
     order = np.argsort(first, kind="stable")
-    route = np.append(route, gap_route)[order]
+    route = np.append(deliveries["route"], gap_route)[order]
     follows = np.append(deliveries["follows"], np.zeros(len(gaps), bool))[order]
     holes = first[order][1:] - np.maximum.accumulate(last[order])[:-1] - 1
     before, after = route[:-1], route[1:]

@@ -85,6 +85,14 @@ class NumberBlock:
             observations = observations.take(rows[counted])
         return tuple(int(observations[use].sum(dtype=np.int64)) for use in BYTE_USES)
 
+    def datagram_sizes(self) -> Column:
+        """Return each number's IP bytes. One that the capture lacks is taken to be of the mean size."""
+        sizes, observations = np.zeros(self.size, np.int64), self._observations
+        np.maximum.at(
+            sizes, observations["number"], sum(observations[use].astype(np.int64) for use in BYTE_USES)
+        )
+        return np.where(self.seen, sizes, sizes.sum() // np.count_nonzero(self.seen))
+
     @cached_property
     def half_rtts_ns(self) -> dict[int, Column]:
         """By flow: each datagram's time from the capture point to its receiver and back, or NEVER."""

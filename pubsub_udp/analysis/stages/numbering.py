@@ -14,6 +14,7 @@ from pubsub_udp.analysis.stages.blocks import BLOCK, sequence_blocks
 from pubsub_udp.analysis.stages.bursts import write_lost_runs
 from pubsub_udp.analysis.stages.clock_faults import write_clock_signs
 from pubsub_udp.analysis.stages.clocks import write_crossings
+from pubsub_udp.analysis.stages.link_bins import write_link_bins
 from pubsub_udp.analysis.stages.link_tables import AckTotals, BlockSummary, Event, Example
 from pubsub_udp.analysis.stages.number_block import NumberBlock
 from pubsub_udp.analysis.stages.repairs import Repairs
@@ -33,6 +34,7 @@ def classify_datagrams(group: Group, output: Collector) -> None:
     write_crossings(block, output)
     write_clock_signs(block, output)
     write_lost_runs(block, output)
+    write_link_bins(block, transit, group.timeline.for_plots, output)
     _write_examples(block, output)
     _write_chunks(block, transit, repairs.chunks, output)
     if group.timeline.interval_ns:

@@ -49,9 +49,9 @@ def _estimates(group: Group, raw: Rows, is_known: Column) -> Column:
             channel = int(raw["channel"][rows[0]])
             time_ns, delay_ns = raw["time_ns"][rows], raw["delay_ns"][rows]
             found = (
-                _by_stamps(offsets[channel], time_ns, delay_ns)
+                by_stamps(offsets[channel], time_ns, delay_ns)
                 if channel in offsets
-                else _by_round_trips(unseen[channel], time_ns, delay_ns)
+                else by_round_trips(unseen[channel], time_ns, delay_ns)
             )
             for column, values in zip(estimates, found, strict=True):
                 column[rows] = values
@@ -64,13 +64,13 @@ def _by_channel(rows: Column, *order: str) -> dict[int, Column]:
     return {int(own["channel"][0]): own for own in groups(rows, "channel")}
 
 
-def _by_stamps(offsets: Column, time_ns: Column, delay_ns: Column) -> Estimates:
+def by_stamps(offsets: Column, time_ns: Column, delay_ns: Column) -> Estimates:
     low_ns, high_ns = (_at(time_ns, offsets["time_ns"], offsets[name]) for name in ("low_ns", "high_ns"))
     best_ns, reach_ns = wrapped(delay_ns - (low_ns + high_ns) // 2), np.abs(high_ns - low_ns) // 2
     return best_ns, best_ns - reach_ns, best_ns + reach_ns
 
 
-def _by_round_trips(unseen: Column, time_ns: Column, seen_ns: Column) -> Estimates:
+def by_round_trips(unseen: Column, time_ns: Column, seen_ns: Column) -> Estimates:
     """A queue keeps its order, so a datagram arrives before a later one and has left after an earlier one."""
     down, up = (unseen[unseen["is_downstream"] == side] for side in (True, False))
     best_ns = seen_ns + sum(

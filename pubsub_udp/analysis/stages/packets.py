@@ -69,6 +69,10 @@ class Packets:
         present = self.has(name).take(rows)
         return {each.name: _with_zeros(column.field(each.name)).take(rows) * present for each in column.type}
 
+    def addresses(self, name: str, rows: Column) -> Column:
+        """Return the fingerprints of these rows' `src` or `dst`."""
+        return map_texts(self.batch[name].take(rows), fingerprint)
+
     def has(self, name: str) -> Column:
         return _flags(self.batch[name].is_valid())
 

@@ -13,6 +13,7 @@ from pubsub_udp.analysis.clock_offset import ClockOffset, Delays
 from pubsub_udp.analysis.collector import Collector
 from pubsub_udp.analysis.groups import Group, Key
 from pubsub_udp.analysis.stages import link_tables, message_tables
+from pubsub_udp.analysis.stages.one_way import by_round_trips, by_stamps
 from pubsub_udp.analysis.stamps import unwrapped, wrapped
 from pubsub_udp.capture.columns import Column
 
@@ -46,14 +47,7 @@ class PathDelays:
         """Send what a block of messages needs of this. `carried` are its rows in CARRIED."""
         first_ns, last_ns = int(carried["first_ns"].min()), int(carried["last_ns"].max())
         if self.offset:
-            count = min((last_ns - first_ns) // _OFFSET_EVERY_NS + 2, _MOST_OFFSETS)
-            time_ns = first_ns + np.arange(count) * ((last_ns - first_ns) // (count - 1))
-            low_ns, high_ns = self.offset.bounds_ns(time_ns)
-            if from_listener:
-                low_ns, high_ns = -high_ns, -low_ns
-            offsets = message_tables.CLOCK_OFFSETS.of(
-                count, channel=channel, time_ns=time_ns, low_ns=low_ns, high_ns=high_ns
-            )
+            offsets = self._offsets(channel, from_listener, first_ns, last_ns)
             output.write_array(message_tables.CLOCK_OFFSETS, key, offsets)
         elif self._stretches:
             both = self._stretches[from_listener]
@@ -64,6 +58,24 @@ class PathDelays:
                 chosen = _merged(_around(stretches, first_ns, last_ns), most)
                 chosen["channel"] = channel
                 output.write_array(message_tables.UNSEEN_DELAYS, key, chosen)
+
+    def estimate_ns(self, from_listener: bool, time_ns: Column, raw_ns: Column) -> Column:
+        """Return the one-way delays of datagrams that passed at these times, from those of `Transit`."""
+        if self.offset:
+            offsets = self._offsets(0, from_listener, int(time_ns.min()), int(time_ns.max()))
+            return np.maximum(by_stamps(offsets, time_ns, raw_ns)[0], 0)
+        return by_round_trips(self._stretches[from_listener], time_ns, raw_ns)[0]
+
+    def _offsets(self, channel: int, from_listener: bool, first_ns: int, last_ns: int) -> Column:
+        assert self.offset
+        count = min((last_ns - first_ns) // _OFFSET_EVERY_NS + 2, _MOST_OFFSETS)
+        time_ns = first_ns + np.arange(count) * ((last_ns - first_ns) // (count - 1))
+        low_ns, high_ns = self.offset.bounds_ns(time_ns)
+        if from_listener:
+            low_ns, high_ns = -high_ns, -low_ns
+        return message_tables.CLOCK_OFFSETS.of(
+            count, channel=channel, time_ns=time_ns, low_ns=low_ns, high_ns=high_ns
+        )
 
 
 def _listeners_offset(floors: Column) -> ClockOffset | None:

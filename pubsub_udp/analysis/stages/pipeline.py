@@ -9,8 +9,11 @@ from typing import Final, NamedTuple
 
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.collector import Collector, Written
+from pubsub_udp.analysis.diagnosis.clients import examine_client
+from pubsub_udp.analysis.diagnosis.verdicts import give_verdicts
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.stages import classic_tables as classic
+from pubsub_udp.analysis.stages import client_tables as client
 from pubsub_udp.analysis.stages import link_tables as link
 from pubsub_udp.analysis.stages import message_tables as message
 from pubsub_udp.analysis.stages.bindings import resolve_bindings
@@ -21,8 +24,8 @@ from pubsub_udp.analysis.stages.clocks import compare_clocks
 from pubsub_udp.analysis.stages.connections import summarise_connection
 from pubsub_udp.analysis.stages.datagrams import list_datagrams
 from pubsub_udp.analysis.stages.deliveries import list_deliveries
-from pubsub_udp.analysis.stages.events import find_reconnections
 from pubsub_udp.analysis.stages.hops import summarise_hop
+from pubsub_udp.analysis.stages.identities import identify_clients
 from pubsub_udp.analysis.stages.intervals import summarise_interval
 from pubsub_udp.analysis.stages.links import finish_link
 from pubsub_udp.analysis.stages.messages import follow_messages
@@ -62,6 +65,8 @@ EXTRACTED: Final[tuple[Table, ...]] = (
         link.EVENT_PACKETS,
     ),
     *(message.GAPS, message.PUBLISHER_NAMES, classic.CLASSIC_PACKETS, results.SPLITS, results.TIMES),
+    *(client.SIGHTINGS, client.CALLERS, client.BROKER_CONNECTIONS, client.KEEPALIVES, client.CREDITS),
+    client.ENDED_CHANNEL_IDS,
 )
 _TO_TOPICS: Final = (
     *(message.TOPIC_SUMMARIES, message.TOPIC_LATENCIES),
@@ -75,7 +80,7 @@ STAGES: Final = (
         classify_datagrams,
         *(link.CHUNKS, link.RESENT_DATAGRAMS, link.EXAMPLES, message.TRAFFIC),
         *(link.BLOCK_SUMMARIES, link.LOST_RUNS, link.HALF_RTTS, link.JITTERS, link.CLOCK_SIGNS),
-        *(link.LOWEST_DELAYS, link.HALF_RTT_SERIES, link.CROSSINGS, link.EXTREME_CROSSINGS),
+        *(link.LOWEST_DELAYS, link.HALF_RTT_SERIES, link.CROSSINGS, link.EXTREME_CROSSINGS, client.LINK_BINS),
     ),
     _stage(link.NUMBERING, list_datagrams, results.DATAGRAMS),
     _stage(link.BINDINGS, resolve_bindings, link.RESOLVED_STREAMS, link.CARRIED),
@@ -83,29 +88,34 @@ STAGES: Final = (
         link.RECORDS,
         replay_records,
         *(message.TRANSFERS, link.NEEDLESS_CHUNKS, link.RECEIVED_BYTES, message.GOODPUT),
+        *(client.PAUSES, client.SPENDING),
     ),
+    _stage(client.IDENTITIES, identify_clients, client.IDENTITY),
     _stage(
         link.CONNECTIONS,
         summarise_connection,
         *(link.PARTIAL_LINKS, link.LINK_FILES, link.EXAMPLES, link.COMPARISONS, results.CLOCK_FAULTS),
         *(message.ROUTES, message.CLOCK_OFFSETS, message.UNSEEN_DELAYS, message.STREAM_CHANNELS),
-        *(link.OBSERVED_BROKERS, link.FORWARDS, link.CLIENT_EVENTS, results.LINK_ENDS, results.FLOW_FILES),
+        *(link.OBSERVED_BROKERS, link.FORWARDS, results.LINK_ENDS, results.FLOW_FILES),
+        *(client.CLIENT_CONNECTIONS, client.CLIENT_EVENTS, client.CLIENT_FILES, client.CLIENT_BINS),
+        *(client.CREDIT_WAITS, client.BROKER_ACTIVITY),
     ),
     _stage(link.LINKS, finish_link, results.LINKS),
-    _stage(link.CLIENTS, find_reconnections, results.EVENTS),
     _stage(link.CLOCKS, compare_clocks, results.CLOCK_RELATIONS),
     _stage(link.BROKERS, find_edge_hops, message.LAST_SEEN_HOPS),
     _stage(
         message.MESSAGES,
         follow_messages,
         *(message.OUTCOMES, message.STREAM_LATENCIES, message.INTERVAL_LATENCIES),
-        *(message.STREAM_HOP_COUNTS, message.STREAM_HOP_DELAYS),
+        *(message.STREAM_HOP_COUNTS, message.STREAM_HOP_DELAYS, message.FILTERING_CLIENTS),
+        *(client.CLIENT_OUTCOMES, client.CLIENT_LATENCIES, client.MESSAGE_BINS),
     ),
     _stage(message.MESSAGES, list_deliveries, results.DELIVERIES),
     _stage(
         message.STREAMS,
         summarise_stream,
         *(*_TO_TOPICS, message.HOP_SUMMARIES, message.HOP_DELAYS, results.STREAMS),
+        *(message.STREAM_SPANS, message.PROGRESS),
     ),
     _stage(
         classic.CLASSIC_FLOWS,
@@ -119,10 +129,16 @@ STAGES: Final = (
         message.INTERVAL_LATENCIES,
         results.CLASSIC_DELIVERIES,
     ),
-    _stage(message.TOPICS, summarise_topic, results.TOPICS),
+    _stage(message.TOPICS, summarise_topic, results.TOPICS, client.UNSENT),
     _stage(message.PUBLISHERS, summarise_publisher, results.PUBLISHERS),
     _stage(message.HOPS, summarise_hop, results.HOPS),
     _stage(message.INTERVALS, summarise_interval, results.INTERVALS),
+    _stage(
+        client.CLIENTS,
+        examine_client,
+        *(client.SYMPTOMS, client.PRESENCES, results.SUBSCRIBERS, results.EVENTS, results.TIMELINES),
+    ),
+    _stage(client.DIAGNOSIS, give_verdicts, results.VERDICTS),
 )
 
 

@@ -54,6 +54,7 @@ class Records:
         if (chunks["left_ns"] != chunks["time_ns"]).any():
             held_ns[held_ns <= ROUNDING_NS] = 0
         self.handed_on_ns = chunks["time_ns"][last_chunk] + held_ns  # as the capture point sees it
+        self.first_sent_ns = chunks["time_ns"][self._first_chunk]
         self.crossing_ns = chunks["crossing_ns"][last_chunk]
         self.delay_ns, self.uncertainty_ns = (
             chunks["delay_ns"][last_chunk],

@@ -12,6 +12,7 @@ from pubsub_udp.analysis.spans import cut_at_border
 from pubsub_udp.analysis.stages import link_tables, message_tables
 from pubsub_udp.analysis.stages.bindings import resolved
 from pubsub_udp.analysis.stages.blocks import INDEX_BLOCK, OVERLAP
+from pubsub_udp.analysis.stages.credit import write_pauses
 from pubsub_udp.analysis.stages.reassembly import Records
 from pubsub_udp.capture.columns import Column
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
@@ -52,6 +53,7 @@ def replay_records(group: Group, output: Collector) -> None:
         channel.write_batches(output)
         if from_listener:
             channel.write_unseen(output)
+            write_pauses(records, connection, channel_id, output)
 
 
 def _write_needless(chunks: Rows, resent: Column, link: Key, output: Collector) -> None:

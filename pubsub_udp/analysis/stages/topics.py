@@ -11,6 +11,7 @@ from pubsub_udp.analysis.keys import fingerprint, hexadecimal
 from pubsub_udp.analysis.stages import message_tables
 from pubsub_udp.analysis.stages.hops import write_to_hops
 from pubsub_udp.analysis.stages.message_tables import Outcomes, Part, Role, StreamChannel, TopicSummary
+from pubsub_udp.analysis.stages.subscriptions import write_progress, write_unsent
 from pubsub_udp.capture.columns import Column
 
 
@@ -36,6 +37,7 @@ def summarise_stream(group: Group, output: Collector) -> None:
     )
     output.write(results.STREAMS, (), {"stream": group.key[0], "topic": name, "publisher": summary.publisher})
     write_to_topic(summary, group.array(message_tables.STREAM_LATENCIES), output)
+    write_progress(name, channels, set(group.rows(message_tables.FILTERING_CLIENTS)), output)
     write_to_hops(summary.name, channels, group, output)
 
 
@@ -56,6 +58,7 @@ def summarise_topic(group: Group, output: Collector) -> None:
         group.rows(message_tables.TOPIC_SUMMARIES),
         group.array(message_tables.TOPIC_LATENCIES),
     )
+    write_unsent(group, output)
     histogram = {"latency_histogram": _part(latencies, Part.WHOLE).buckets_ms()}
     output.write(results.TOPICS, (), {"name": summaries[0].name} | _figures(summaries, latencies) | histogram)
 

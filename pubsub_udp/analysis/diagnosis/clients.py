@@ -1,0 +1,154 @@
+"""Examines one client across all its connections, and writes its rows of the report."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Final
+
+from pubsub_udp.analysis import results
+from pubsub_udp.analysis.collector import Collector
+from pubsub_udp.analysis.diagnosis.session import Client, Period, Session, period_of
+from pubsub_udp.analysis.diagnosis.symptoms import symptoms_of
+from pubsub_udp.analysis.diagnosis.thresholds import CREDIT_WAIT_NS, SECOND_NS
+from pubsub_udp.analysis.diagnosis.timelines import timeline_of
+from pubsub_udp.analysis.groups import Group
+from pubsub_udp.analysis.histogram import Histogram
+from pubsub_udp.analysis.results import Cause, ConnectionEvent
+from pubsub_udp.analysis.stages import client_tables
+from pubsub_udp.analysis.stages.client_tables import BIN_NS, Connection, Presence, Symptom
+from pubsub_udp.analysis.stages.events import with_reconnections
+from pubsub_udp.analysis.stages.message_tables import Outcomes
+
+_MAY_LOSE_MESSAGES: Final = (Cause.OUTAGE, Cause.SLOW_SUBSCRIBER, Cause.QUEUE)
+_GAP_TOLD_WITHIN_NS: Final = 5 * SECOND_NS  # after the incident that caused it
+_FEWEST_UNSENT: Final = 3  # more than may just have been passing through the broker
+_AT_THE_END_NS: Final = 1_500_000_000
+
+
+def examine_client(group: Group, output: Collector) -> None:
+    connections = sorted(
+        group.rows(client_tables.CLIENT_CONNECTIONS), key=lambda each: (each.first_ns, each.id)
+    )
+    if not connections:  # they all lie outside the window
+        return
+    name = _name(connections)
+    events = [
+        each._replace(client=None if connections[0].are_brokers else name)
+        for each in with_reconnections(group.rows(client_tables.CLIENT_EVENTS), connections)
+        if group.timeline.holds_one(each.time_ns)
+    ]
+    output.write(results.EVENTS, (), *(each._asdict() for each in events))
+
+    files = dict(group.rows(client_tables.CLIENT_FILES))
+    client = Client(name, connections, files, group.array(client_tables.MESSAGE_BINS))
+    bins, waits = group.columns(client_tables.CLIENT_BINS), group.array(client_tables.CREDIT_WAITS)
+    unsent = group.rows(client_tables.UNSENT)
+    if not any(each.messages >= _FEWEST_UNSENT and each.span_ns >= CREDIT_WAIT_NS for each in unsent):
+        waits = waits[~waits["is_open"]]
+    overflows = [each for each in events if each.reason == "overflow"]
+    symptoms: list[Symptom] = []
+    for listener in sorted({each.identity.listener for each in connections}):
+        session = Session(client, listener, bins[bins["listener"] == listener])
+        symptoms += symptoms_of(session, waits[waits["listener"] == listener], overflows)
+        output.write(client_tables.PRESENCES, (0,), *_presence(session))
+    symptoms = _joined(symptoms)
+
+    outcomes = Outcomes(*map(sum, zip(Outcomes(), *group.rows(client_tables.CLIENT_OUTCOMES), strict=True)))
+    lacking = _charge_gaps(symptoms, events)
+    if (cut := _incident_at_the_end(symptoms, connections)) is not None:
+        never_sent = sum(each.messages for each in unsent)
+        told = sum(each.missed or 0 for each in events)
+        lacking[cut] += max(outcomes.undelivered - told, 0) + never_sent
+        outcomes = outcomes._replace(undelivered=outcomes.undelivered + never_sent, under_way=0)
+    output.write(client_tables.SYMPTOMS, (0,), *map(_with_undelivered, symptoms, lacking))
+    if any(outcomes):
+        output.write(results.SUBSCRIBERS, (), _subscriber(group, client, outcomes))
+    if group.timeline.for_plots and len(bins):
+        worst = sorted(symptoms, key=lambda each: -each.harm)
+        output.write(
+            results.TIMELINES, (), timeline_of(client, bins, [period_of(each.verdict) for each in worst])
+        )
+
+
+def _name(connections: Sequence[Connection]) -> str:
+    if connections[0].are_brokers:
+        return f"{connections[-1].caller} and {connections[-1].listener}"
+    return next((each.client for each in connections if each.client), connections[0].caller)
+
+
+def _presence(session: Session) -> Iterator[Presence]:
+    if session.first.are_brokers or not len(session.bins[False]):
+        return
+    last = session.connections[-1]
+    period = Period(session.first.first_ns, last.closed_ns or session.end_ns)
+    messages = session.messages(period.widened(3600 * SECOND_NS, BIN_NS))
+    timed = session.bins[False]
+    evidence = session.evidence("one of its fastest datagrams", timed, int(timed["least_delay_ns"].argmin()))
+    verdict = session.verdict(Cause.DISTANCE, period, [False, True], messages, evidence=evidence)
+    yield Presence(verdict, session.listener, session.flight_ns)
+
+
+def _joined(symptoms: Sequence[Symptom]) -> list[Symptom]:
+    """A client of a ring has a session with each member, and one fault of its link shows in all of them."""
+    kept: list[Symptom] = []
+    for symptom in sorted(symptoms, key=lambda each: (-period_of(each.verdict).ns, each.broker)):
+        verdict = symptom.verdict
+        is_own = verdict.cause != Cause.BROKER_STALL and not symptom.has_restarted
+        if not is_own or not any(
+            other.broker != symptom.broker
+            and other.verdict.cause == verdict.cause
+            and period_of(other.verdict).overlap_ns(period_of(verdict)) > 0
+            for other in kept
+        ):
+            kept.append(symptom)
+    return sorted(kept, key=lambda each: period_of(each.verdict))
+
+
+def _charge_gaps(symptoms: Sequence[Symptom], events: Sequence[ConnectionEvent]) -> list[int]:
+    """Return how many messages each symptom cost, by the gaps that the broker told of during it or after."""
+    lacking = [0] * len(symptoms)
+    periods = {
+        place: period_of(each.verdict).widened(SECOND_NS, _GAP_TOLD_WITHIN_NS)
+        for place, each in enumerate(symptoms)
+        if each.verdict.cause in _MAY_LOSE_MESSAGES
+    }
+    for event in events:
+        if event.missed and (
+            places := [p for p, (start, end) in periods.items() if start <= event.time_ns <= end]
+        ):
+            lacking[places[-1]] += event.missed
+    return lacking
+
+
+def _incident_at_the_end(symptoms: Sequence[Symptom], connections: Sequence[Connection]) -> int | None:
+    """Return the place of the outage or slowness that still kept messages from the client at the end."""
+    if connections[-1].closed_ns is not None:
+        return None
+    end_ns = max(each.identity.end_ns for each in connections)
+    places = (
+        place
+        for place, (verdict, *_) in enumerate(symptoms)
+        if verdict.cause in (Cause.OUTAGE, Cause.SLOW_SUBSCRIBER)
+        and end_ns - verdict.end_ns <= _AT_THE_END_NS * (verdict.cause == Cause.SLOW_SUBSCRIBER)
+    )
+    return max(places, default=None)
+
+
+def _with_undelivered(symptom: Symptom, undelivered: int) -> Symptom:
+    """Where a slow subscriber missed messages, those are the ones that count."""
+    verdict = symptom.verdict
+    late = 0 if undelivered and verdict.cause == Cause.SLOW_SUBSCRIBER else verdict.messages
+    return symptom._replace(verdict=verdict._replace(messages=late + undelivered, undelivered=undelivered))
+
+
+def _subscriber(group: Group, client: Client, outcomes: Outcomes) -> dict[str, Any]:
+    flights_ns = [each.flight_ns for each in client.connections if each.flight_ns is not None]
+    return {
+        "client": client.name,
+        "delivered": outcomes.delivered,
+        "undelivered": None
+        if outcomes.in_doubt > outcomes.under_way
+        else max(outcomes.undelivered - outcomes.under_way, 0),
+        "under_way": outcomes.under_way,
+        "connections": len(client.connections),
+        "latency_ms": Histogram.from_rows(group.array(client_tables.CLIENT_LATENCIES)).summary_ms(),
+        "lowest_rtt_ms": 2 * min(flights_ns) / 1e6 if flights_ns else None,
+    }

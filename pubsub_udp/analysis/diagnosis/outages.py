@@ -1,0 +1,201 @@
+"""Finds the periods in which nothing got through a link, in one direction or both.
+
+An outage lies between two datagrams that arrived, even if they belong to different connections. The link must
+have been tried in between, more often than its usual loss explains. Tries are lost and unanswered datagrams,
+the heartbeats that a client owed, and a reconnection.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from pubsub_udp.analysis.diagnosis.session import SIDES, Period, Session, touches
+from pubsub_udp.analysis.diagnosis.silences import gaps_in, quiet_periods
+from pubsub_udp.analysis.diagnosis.thresholds import SECOND_NS, SHORTEST_NS
+from pubsub_udp.analysis.keys import NEVER
+from pubsub_udp.analysis.results import Evidence
+from pubsub_udp.analysis.stages.client_tables import BIN_NS
+from pubsub_udp.analysis.stages.events import has_restarted
+from pubsub_udp.capture.columns import Column
+
+_FEWEST_FAILURES: Final = 2
+_CHANCE: Final = 0.02  # that the link's usual loss takes so many in a row, anywhere in the capture
+_RECONNECTION: Final = 4  # failures; a client asks at least so often before it gives a connection up
+_OVERDUE: Final = 2.2  # keep-alives
+_LONGEST_RETRY_NS: Final = SECOND_NS  # early in an outage
+_NEIGHBOURHOOD_NS: Final = 10 * SECOND_NS  # in which a link's usual loss is measured
+
+
+class Outage(NamedTuple):
+    period: Period
+    sides: tuple[bool, ...]
+    is_open: bool  # it lasts to the end of the capture
+    is_direction_known: bool
+    reconnections: int
+    has_broker_restarted: bool
+    has_client_restarted: bool
+    evidence: list[Evidence]
+
+
+class _Gap(NamedTuple):
+    """The time between two arrivals in one direction."""
+
+    side: bool
+    whole: Period
+    period: Period  # the best estimate of the outage in it
+    failures: int
+    is_open: bool
+
+
+def find_outages(session: Session) -> Iterator[Outage]:
+    arrivals = [_arrivals(session, side) for side in SIDES]
+    gaps = sorted(
+        (gap for side in SIDES for gap in _gaps(session, side, arrivals[side])), key=lambda g: g.period
+    )
+    while gaps:
+        together = [gaps.pop(0)]
+        while gaps and gaps[0].period.start_ns < max(gap.period.end_ns for gap in together):
+            together.append(gaps.pop(0))
+        main = max(together, key=lambda gap: (gap.period.ns >= SHORTEST_NS, gap.failures))
+        margin_ns = min(session.round_trip_ns + BIN_NS, main.period.ns // 3)
+        middle = main.period.widened(-margin_ns, -margin_ns)
+        others_got_through = touches(*arrivals[not main.side], [middle]).any()
+        if others_got_through:
+            together = [main]
+        period = Period(
+            min(gap.period.start_ns for gap in together), max(gap.period.end_ns for gap in together)
+        )
+        if period.ns >= SHORTEST_NS and _is_beyond_chance(session, together):
+            yield _outage(session, main, period, (main.side,) if others_got_through else SIDES)
+
+
+def _arrivals(session: Session, side: bool) -> tuple[Column, Column]:
+    bins = session.bins[side][session.bins[side]["first_arrival_ns"] != NEVER]
+    greetings = [
+        each.time_ns for each in session.handshakes if each.from_listener == side and each.has_arrived
+    ]
+    first_ns, last_ns = (
+        np.append(bins[name], np.array(greetings, np.int64))
+        for name in ("first_arrival_ns", "last_arrival_ns")
+    )
+    return first_ns, last_ns
+
+
+def _gaps(session: Session, side: bool, arrivals: tuple[Column, Column]) -> Iterator[_Gap]:
+    """Yield the gaps in which the link was tried."""
+    failed = session.bins[side][session.bins[side]["failures"] > 0]
+    refused = [
+        each.time_ns for each in session.handshakes if each.from_listener == side and not each.has_arrived
+    ]
+    overdue = [] if side else list(_overdue(session))
+    signs = [
+        *map(Period, failed["first_failure_ns"].tolist(), failed["last_failure_ns"].tolist()),
+        *(Period(time_ns, time_ns) for time_ns in refused),
+        *(Period(each.first_ns - 1, each.first_ns) for each in session.connections[1:]),
+        *overdue,
+    ]
+    wholes = np.array(gaps_in(*arrivals, session.end_ns + 1), np.int64).reshape(-1, 2)
+    for whole in map(Period._make, wholes[touches(wholes[:, 0] + 1, wholes[:, 1] - 1, signs)].tolist()):
+        whole, is_open = _while_connected(session, whole)
+        bins = session.bins_in(side, whole)
+        bins = bins[(bins["last_failure_ns"] > whole.start_ns) & (bins["first_failure_ns"] < whole.end_ns)]
+        greetings = [time_ns for time_ns in refused if whole.start_ns < time_ns < whole.end_ns]
+        silent = [each for each in overdue if each.overlap_ns(whole) > 0]
+        failures = int(bins["failures"].sum()) + len(greetings)
+        failures += _RECONNECTION * (bool(silent) or _reconnections(session, whole) > 0)
+        tries_ns = [*bins["first_failure_ns"].tolist(), *bins["last_failure_ns"].tolist(), *greetings]
+        tries_ns += [each.start_ns for each in silent]
+        if tries_ns and whole.ns >= SHORTEST_NS:
+            yield _Gap(
+                side, whole, _estimate(whole, min(tries_ns), max(tries_ns), is_open), failures, is_open
+            )
+
+
+def _overdue(session: Session) -> Iterator[Period]:
+    """Yield the periods in which the client owed heartbeats, and the capture has not just missed them."""
+    for quiet in quiet_periods(session, False, session.end_ns + 1):
+        connection = session.connection_at(quiet.start_ns)
+        keepalive_ns = connection.keepalive_ns or session.connection_at(quiet.end_ns).keepalive_ns
+        if keepalive_ns and quiet.ns >= _OVERDUE * keepalive_ns:
+            bins = session.bins_in(False, quiet.widened(-1, -1))
+            if (bins["sent"] - bins["seen"] - bins["lost"]).sum() < _FEWEST_FAILURES:
+                yield quiet
+
+
+def _while_connected(session: Session, gap: Period) -> tuple[Period, bool]:
+    """Cut a gap where its connection was closed, or the client went to another broker. Say if it is open."""
+    connection, later = session.connection_at(gap.start_ns), session.connection_at(gap.end_ns)
+    has_come_back = (
+        has_restarted(connection, later) and later.identity.instance == connection.identity.instance
+    )
+    if connection.closed_ns is not None and not has_come_back:
+        return Period(gap.start_ns, min(gap.end_ns, connection.closed_ns)), False
+    if gap.end_ns <= session.end_ns:
+        return gap, False
+    elsewhere = (
+        each.first_ns
+        for each in session.client.connections
+        if each.first_ns > gap.start_ns and each.identity.listener != session.listener and any(each.payloads)
+    )
+    moved_ns = next(elsewhere, None)
+    return Period(gap.start_ns, min(moved_ns or session.end_ns, session.end_ns)), moved_ns is None
+
+
+def _reconnections(session: Session, gap: Period) -> int:
+    return sum(gap.start_ns < each.first_ns <= gap.end_ns for each in session.connections[1:])
+
+
+def _estimate(gap: Period, first_try_ns: int, last_try_ns: int, is_open: bool) -> Period:
+    """Each end lies between a success and a failure, and is taken to be in the middle."""
+    first_try_ns, last_try_ns = max(first_try_ns, gap.start_ns), min(last_try_ns, gap.end_ns)
+    start_ns = first_try_ns - min(first_try_ns - gap.start_ns, _LONGEST_RETRY_NS) // 2
+    return Period(
+        start_ns, gap.end_ns - min(gap.end_ns - last_try_ns, _LONGEST_RETRY_NS) // 2 * (not is_open)
+    )
+
+
+def _is_beyond_chance(session: Session, gaps: Sequence[_Gap]) -> bool:
+    """Judge by the higher loss of that before the gaps and that after them, since a lossy time may border it."""
+    chance = float(sum(int(bins["sent"].sum()) for bins in session.bins))
+    for gap in gaps:
+        start_ns, end_ns = gap.whole
+        near = (
+            Period(start_ns - _NEIGHBOURHOOD_NS, start_ns - BIN_NS),
+            Period(end_ns + BIN_NS, end_ns + _NEIGHBOURHOOD_NS),
+        )
+        around = [session.bins_in(gap.side, period) for period in near]
+        loss = max((bins["lost"].sum() + 0.02) / (bins["sent"].sum() + 5) for bins in around)
+        chance *= float(loss) ** gap.failures
+    return sum(gap.failures for gap in gaps) >= _FEWEST_FAILURES and chance < _CHANCE
+
+
+def _outage(session: Session, main: _Gap, period: Period, sides: tuple[bool, ...]) -> Outage:
+    side, whole = main.side, main.whole
+    before = session.bins_in(side, Period(whole.start_ns - BIN_NS, whole.start_ns))
+    during = session.bins_in(side, period)
+    after = session.bins_in(side, Period(whole.end_ns, whole.end_ns + 8 * BIN_NS))
+    evidence = [
+        *session.evidence("the link still works", before, 0),
+        *session.evidence(
+            "the first to fail",
+            during[during["failures"] > during["sent"] - during["seen"]],
+            0,
+            "failure_frame",
+        ),
+        *(() if main.is_open else session.evidence("it works again", after, 0, "last_frame")),
+    ]
+    earlier, later = session.connection_at(whole.start_ns), session.connection_at(whole.end_ns)
+    is_told = all(session.bins_in(each, period)["lost"].any() for each in SIDES)
+    return Outage(
+        period=period,
+        sides=sides,
+        is_open=main.is_open,
+        is_direction_known=len(sides) == 1
+        or is_told
+        or (session.is_seen_at_client and session.is_seen_at_listener),
+        reconnections=0 if main.is_open else _reconnections(session, whole),
+        has_broker_restarted=has_restarted(earlier, later),
+        has_client_restarted=earlier.identity.instance != later.identity.instance,
+        evidence=evidence,
+    )

@@ -1,0 +1,101 @@
+"""Finds where one end stopped answering although the link went on carrying datagrams to it.
+
+Such an end sends nothing: its datagram numbers have no hole. What was sent to it in that time is acknowledged
+afterwards, all at once. An outage loses datagrams instead.
+"""
+
+from collections.abc import Iterator
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from pubsub_udp.analysis.diagnosis.session import Period, Session
+from pubsub_udp.analysis.diagnosis.thresholds import SHORTEST_NS
+from pubsub_udp.analysis.keys import NEVER
+from pubsub_udp.analysis.results import Evidence
+from pubsub_udp.analysis.stages.client_tables import BIN_NS
+from pubsub_udp.capture.columns import Column
+
+_SHORTEST_WAIT_NS: Final = 400_000_000  # ACKs are never held so long on purpose
+_PROBES: Final = 2  # a sender that gets no answer for a second has sent at least so many
+
+
+class Silence(NamedTuple):
+    side: bool  # the direction in which nothing was sent
+    since_ns: int  # the last datagram before it
+    period: Period  # from the first datagram that had to wait
+    evidence: list[Evidence]
+
+
+def gaps_in(first_ns: Column, last_ns: Column, end_ns: int | None = None) -> list[Period]:
+    """Return the long gaps between spans of time. With `end_ns`, also the one after the last."""
+    order = np.argsort(first_ns, kind="stable")
+    reached_ns, next_ns = np.maximum.accumulate(last_ns[order]), np.append(first_ns[order][1:], end_ns or 0)
+    rows = np.flatnonzero(next_ns[: len(order)] - reached_ns >= SHORTEST_NS)
+    return list(map(Period, reached_ns[rows].tolist(), next_ns[rows].tolist()))
+
+
+def quiet_periods(session: Session, side: bool, end_ns: int | None = None) -> list[Period]:
+    """Return the periods in which the capture shows nothing of one direction."""
+    seen = session.bins[side][session.bins[side]["seen"] > 0]
+    greetings = np.array(
+        [each.time_ns for each in session.handshakes if each.from_listener == side], np.int64
+    )
+    ends = (np.append(seen[name], greetings) for name in ("first_seen_ns", "last_seen_ns"))
+    return gaps_in(next(ends), next(ends), end_ns)
+
+
+def find_silences(session: Session, side: bool) -> Iterator[Silence]:
+    quiet = np.array(quiet_periods(session, side), np.int64).reshape(-1, 2)
+    waits_ns = np.maximum(_waits_in_sight(session, side, quiet), _waits_before_capture(session, side, quiet))
+    for row in np.flatnonzero(waits_ns >= _SHORTEST_WAIT_NS):
+        gap = Period(*quiet[row].tolist())
+        inside = session.bins_in(side, gap.widened(-1, -1))
+        was_closed = (session.connection_at(gap.start_ns).closed_ns or NEVER) < gap.end_ns
+        if was_closed or (inside["sent"] > inside["seen"]).any():
+            continue
+        period = Period(max(gap.end_ns - int(waits_ns[row]), gap.start_ns), gap.end_ns)
+        before, after = (session.bins_in(side, Period(time_ns, time_ns + BIN_NS)) for time_ns in gap)
+        asks = session.bins_in(not side, period.widened(0, BIN_NS))
+        evidence = [
+            *session.evidence("its last datagram before", before, 0, "last_frame"),
+            *session.evidence("a datagram that waited for it", asks, 0),
+            *session.evidence("its next datagram", after, 0),
+        ]
+        yield Silence(side, gap.start_ns, period, evidence)
+
+
+def _waits_in_sight(session: Session, side: bool, quiet: Column) -> Column:
+    """Return how long the first datagram that arrived in each period waited, if none before it failed."""
+    other = session.bins[not side]
+    asked_ns, failed_ns = (
+        np.sort(np.append(other[name], NEVER)) for name in ("first_arrived_ask_ns", "first_failure_ns")
+    )
+    asked_ns, failed_ns = (
+        each[np.searchsorted(each, quiet[:, 0], side="right")] for each in (asked_ns, failed_ns)
+    )
+    wait_ns = quiet[:, 1] - np.minimum(asked_ns, quiet[:, 1]) - session.round_trip_ns
+    return np.where(asked_ns < failed_ns, wait_ns - _queues_after(session, not side, quiet), 0)
+
+
+def _waits_before_capture(session: Session, side: bool, quiet: Column) -> Column:
+    """A node's own `--pcap` stops with it. What had waited in its socket then shows at the period's end."""
+    other = session.bins[not side]
+    other = other[other["first_arrived_ask_ns"] != NEVER]
+    if not len(other):
+        return np.zeros(len(quiet), np.int64)
+    first = other.take(
+        np.minimum(np.searchsorted(other["last_ns"], quiet[:, 1] - BIN_NS // 2), len(other) - 1)
+    )
+    is_at_the_end = np.abs(first["first_seen_ns"] - quiet[:, 1]) <= BIN_NS // 2
+    wait_ns = (quiet[:, 1] - quiet[:, 0]) * ((first["resent"] >= _PROBES) & (first["sent"] == first["seen"]))
+    if session.is_stamped:
+        wait_ns = np.where(first["most_queue_ns"] == NEVER, 0, first["most_queue_ns"])
+    return np.where(is_at_the_end, wait_ns - _queues_after(session, not side, quiet), 0)
+
+
+def _queues_after(session: Session, side: bool, quiet: Column) -> Column:
+    """Return the queue soon after each period. That much of a wait was the link's."""
+    timed = session.bins[side][session.bins[side]["least_queue_ns"] != NEVER]
+    places = np.searchsorted(timed["first_ns"], quiet[:, 1] + BIN_NS)
+    return np.append(timed["least_queue_ns"], 0).take(places).clip(0)

@@ -1,0 +1,240 @@
+"""Examines one session, and describes what it finds.
+
+The causes are looked for in order, and each hides what it leads to: an outage loses datagrams and is followed
+by a backlog, a full queue loses datagrams too, and either holds a subscriber's credit back.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Final
+
+import numpy as np
+
+from pubsub_udp.analysis.diagnosis.losses import Loss, find_losses, unexplained_bins
+from pubsub_udp.analysis.diagnosis.outages import Outage, find_outages
+from pubsub_udp.analysis.diagnosis.queues import Queue, find_queues
+from pubsub_udp.analysis.diagnosis.session import SIDES, Period, Session, touches
+from pubsub_udp.analysis.diagnosis.silences import Silence, find_silences
+from pubsub_udp.analysis.diagnosis.thresholds import CREDIT_WAIT_NS, LOSS_SHARE, SECOND_NS, SHORTEST_NS
+from pubsub_udp.analysis.output.wording import duration, quoted, share, were
+from pubsub_udp.analysis.results import Cause, ConnectionEvent, Evidence
+from pubsub_udp.analysis.stages.client_tables import BIN_NS, Symptom
+from pubsub_udp.capture.columns import Column
+from pubsub_udp.text import counted
+
+_AFTERMATH_NS: Final = 2 * SECOND_NS
+_LONGEST_RESPITE_NS: Final = 3 * SECOND_NS  # between two waits for credit in one incident
+_FEWEST_LOST_BACK: Final = 3  # datagrams, for the other direction of a lossy link to be named too
+
+
+def length(ns: float) -> str:
+    return duration(ns / 1e6)
+
+
+def symptoms_of(session: Session, waits: Column, overflows: Sequence[ConnectionEvent]) -> Iterator[Symptom]:
+    """`waits` are its rows of CREDIT_WAITS, and `overflows` the gaps that a full queue at the broker caused."""
+    silences = [each for side in SIDES for each in find_silences(session, side)]
+    yield from (_silence(session, each) for each in silences if _counts(session, each))
+    stopped = [Period(each.since_ns, each.period.end_ns) for each in silences]
+    outages = [
+        outage
+        for outage in find_outages(session)
+        if not any(2 * outage.period.overlap_ns(each) > outage.period.ns for each in stopped)
+    ]
+    yield from (_outage(session, each) for each in outages)
+    stopped += [each.period for each in outages]
+
+    margin_ns = session.round_trip_ns + BIN_NS
+    explained = [each.widened(margin_ns + 2 * BIN_NS, margin_ns + 2 * BIN_NS) for each in stopped]
+    queues = [each for side in SIDES for each in find_queues(session, side, explained)]
+    for queue in queues:
+        if not any(0 <= queue.period.start_ns - each.end_ns < _AFTERMATH_NS for each in stopped):
+            yield _queue(session, queue)
+
+    bins = [
+        unexplained_bins(
+            session,
+            side,
+            [*explained, *(q.period.widened(BIN_NS, BIN_NS) for q in queues if _hides(session, q, side))],
+        )
+        for side in SIDES
+    ]
+    losses = sorted(
+        (each for side in SIDES for each in find_losses(side, bins[side])), key=lambda e: e.period
+    )
+    while losses:
+        period = losses.pop(0).period
+        while losses and losses[0].period.start_ns <= period.end_ns + _AFTERMATH_NS:
+            period = Period(period.start_ns, max(period.end_ns, losses.pop(0).period.end_ns))
+        both = (
+            Loss(s, period, bins[s][touches(bins[s]["first_ns"], bins[s]["last_ns"], [period])])
+            for s in SIDES
+        )
+        if lossy := [
+            each for each in both if each.lost >= max(_FEWEST_LOST_BACK, LOSS_SHARE / 2 * each.sent)
+        ]:
+            yield _loss(session, lossy)
+
+    explained += [each.period for each in queues]
+    yield from _slow_subscriber(session, waits, overflows, explained)
+
+
+def _hides(session: Session, queue: Queue, side: bool) -> bool:
+    """Without send stamps a queue's direction is a guess, so it may explain loss in either."""
+    return queue.side == side or not session.is_stamped
+
+
+def _subject(session: Session) -> str:
+    if session.first.are_brokers:
+        return f"The link between brokers {session.client.name}"
+    return f"The link of {quoted(session.client.name)}"
+
+
+def _counts(session: Session, silence: Silence) -> bool:
+    """Whether a broker's silence is long enough is decided from all its clients together."""
+    return silence.side or session.first.are_brokers or silence.period.ns >= SHORTEST_NS
+
+
+def _silence(session: Session, silence: Silence) -> Symptom:
+    period, first = silence.period, session.first
+    messages = session.messages(period)
+    harm = messages * period.ns / 2e9
+    if silence.side or first.are_brokers:
+        verdict = session.verdict(
+            Cause.BROKER_STALL, period, [not silence.side], messages, evidence=silence.evidence
+        )
+        verdict = verdict._replace(broker=first.listener if silence.side else first.caller)
+        if not session.is_seen_at_listener and not first.are_brokers:
+            verdict = verdict._replace(
+                capture_next="A link that held its datagrams back looks the same from here. A capture at the broker would tell."
+            )
+        broker = session.listener if silence.side else first.identity.caller
+        return Symptom(verdict, broker, harm, session.carries_messages(False), silence.since_ns)
+    text = (
+        f"{quoted(session.client.name)} did not answer for {length(period.ns)}, and then acknowledged all that it had been"
+        " sent. Nothing was lost, so its process or its host stood still."
+    )
+    advice = "Look on its host for a pause: a blocking call in its event loop, swapping, or a suspend."
+    verdict = session.verdict(Cause.OUTAGE, period, SIDES, messages, text, advice, silence.evidence)
+    return Symptom(verdict, session.listener, harm)
+
+
+def _outage(session: Session, outage: Outage) -> Symptom:
+    period = outage.period
+    text = f"{_subject(session)} was out for {length(period.ns)}, {session.way(outage.sides)}"
+    advice = "Check that link: its signal, modem, firewall and NAT."
+    if outage.is_open:
+        text += ", and had not come back when the capture ended."
+        advice = "Check that link, and that the process at its far end still runs."
+    elif outage.has_client_restarted:
+        text += ". A new run of the process then connected, so the old one may have crashed."
+        advice = "Check why that process ended without closing its connection."
+    else:
+        text += ". It then reconnected." if outage.reconnections else ". Its connection survived."
+    capture_next = None
+    if not session.is_seen_at_listener and not outage.is_direction_known:
+        capture_next = "A broker that was down looks the same from here. A capture at the broker would tell."
+    elif not outage.is_direction_known:
+        capture_next = "This capture cannot show whether the broker's datagrams still arrived. One at the other end would."
+    messages = session.messages(period)
+    verdict = session.verdict(
+        Cause.OUTAGE, period, outage.sides, messages, text, advice, outage.evidence, capture_next
+    )
+    return Symptom(
+        verdict,
+        session.listener,
+        messages * period.ns / 2e9,
+        session.carries_messages(False),
+        has_restarted=outage.has_broker_restarted,
+    )
+
+
+def _queue(session: Session, queue: Queue) -> Symptom:
+    side, period, bins = queue
+    peak = int(bins["most_queue_ns"].argmax())
+    text = (
+        f"{_subject(session)} had a queue for {length(period.ns)}, {session.way([side])}. Datagrams took up to"
+        f" {length(bins['most_queue_ns'][peak])} longer than the {length(session.flight_ns or 0)} of an empty link."
+    )
+    if lost := int(session.bins_in(side, period)["lost"].sum()):
+        text += f" {counted(lost, 'datagram')} {were(lost)} lost from it."
+    advice = "That link carried less than it was offered. Send less, batch more, or find what else uses it."
+    if not session.carries_messages(side):
+        text += " That direction carries only ACKs, so it delayed messages only where it slowed their sender."
+        advice = "Find what else fills that direction of the link."
+    capture_next = None
+    if not session.is_stamped and not (session.is_seen_at_client and session.is_seen_at_listener):
+        capture_next = "Without send stamps the direction is a guess. Captures from both ends would show it."
+    evidence = [*session.evidence("it has built up", bins, 0), *session.evidence("its peak", bins, peak)]
+    # A capture behind the queue shows its datagrams late, by as long as they waited in it.
+    is_behind = session.is_seen_at_client if side else session.is_seen_at_listener
+    last_ns = period.end_ns - int(bins["least_queue_ns"][-1]) * is_behind * (
+        period.end_ns - bins["last_ns"][-1] < BIN_NS
+    )
+    messages = session.messages(Period(period.start_ns, int(last_ns)), [side])
+    verdict = session.verdict(Cause.QUEUE, period, [side], messages, text, advice, evidence, capture_next)
+    return Symptom(verdict, session.listener, messages * float(bins["least_queue_ns"].mean()) / 1e9)
+
+
+def _loss(session: Session, losses: Sequence[Loss]) -> Symptom:
+    period, sides = losses[0].period, [each.side for each in losses]
+    counts = " and ".join(
+        f"{each.lost:,} of {counted(each.sent, 'datagram')} ({share(each.lost, each.sent)}) {session.way([each.side])}"
+        for each in losses
+    )
+    text = f"{_subject(session)} lost {counts}."
+    messages = session.messages(period.widened(SECOND_NS, BIN_NS), sides, "resent")
+    advice = "Check that link's signal or errors. `--repair max` hides most loss, for more bytes."
+    if not any(map(session.carries_messages, sides)):
+        text += " Those were only ACKs and heartbeats, so messages were hardly delayed."
+        advice = "Check that link's signal or errors."
+    evidence = []
+    for each in losses:
+        is_unseen = (lossy := each.bins[each.bins["lost"] > 0])["seen"][0] < lossy["sent"][0]
+        what = f"{'the next after a loss' if is_unseen else 'one that was lost'} {session.way([each.side])}"
+        evidence += session.evidence(what, lossy, 0, "failure_frame")
+    verdict = session.verdict(Cause.LOSS, period, sides, messages, text, advice, evidence)
+    return Symptom(verdict, session.listener, messages * (session.round_trip_ns + 10**7) / 1e9)
+
+
+def _slow_subscriber(
+    session: Session, waits: Column, overflows: Sequence[ConnectionEvent], explained: Iterable[Period]
+) -> Iterator[Symptom]:
+    """A wait counts if the link worked for most of it."""
+    explained = [each.widened(0, SECOND_NS) for each in explained]
+    waits = np.sort(waits, order=["start_ns", "end_ns"])
+    middle_ns = waits["start_ns"] + (waits["end_ns"] - waits["start_ns"]) // 2
+    waits = waits[~touches(middle_ns, middle_ns, explained)]
+    breaks = np.flatnonzero(
+        waits["start_ns"][1:] - np.maximum.accumulate(waits["end_ns"])[:-1] > _LONGEST_RESPITE_NS
+    )
+    for start, end in pairwise([0, *(breaks + 1).tolist(), len(waits)]):
+        own = waits[start:end]
+        if (own["end_ns"] - own["start_ns"]).sum() < CREDIT_WAIT_NS:
+            continue
+        period, oldest_ns = (
+            Period(int(own["start_ns"][0]), int(own["end_ns"].max())),
+            int(own["age_ns"].max()),
+        )
+        text = (
+            f"{quoted(session.client.name)} took its messages more slowly than they came. Its credit ran out, so for"
+            f" {length(period.ns)} they waited in the broker, for up to {length(oldest_ns)}."
+        )
+        advice = "Make its handler faster, or narrow its subscription. Its link is not the cause."
+        files, credits = session.client.files, own[own["frame"] > 0]
+        evidence = [
+            Evidence(what, files[flow], frame)
+            for what, (flow, frame) in zip(
+                ("a late CREDIT", "its last late CREDIT"),
+                dict.fromkeys(credits[[0, -1][: len(credits)]][["flow", "frame"]].tolist()),
+                strict=False,
+            )
+        ]
+        dropped = [
+            each for each in overflows if 0 <= each.time_ns - period.start_ns <= period.ns + _AFTERMATH_NS
+        ]
+        evidence += [Evidence("the broker reports a gap", each.file, each.frame) for each in dropped[:1]]
+        published = Period(period.start_ns - BIN_NS, period.end_ns - int(own["age_ns"][-1]) + 2 * BIN_NS)
+        messages = session.messages(published, [True])
+        verdict = session.verdict(Cause.SLOW_SUBSCRIBER, period, [], messages, text, advice, evidence)
+        yield Symptom(verdict, session.listener, messages * oldest_ns / 2e9)

@@ -1,0 +1,13 @@
+"""What counts as an incident."""
+
+from typing import Final
+
+SECOND_NS: Final = 10**9
+
+LOSS_SHARE: Final = 0.02
+LOSS_DATAGRAMS: Final = 10
+QUEUE_NS: Final = 100_000_000  # above the floor
+DISTANCE_NS: Final = 100_000_000  # one way, beyond the other clients' median
+# Of a queue, an outage or a stall. A capture shows only what happened to its datagrams, and so a little less.
+SHORTEST_NS: Final = 850_000_000
+CREDIT_WAIT_NS: Final = 200_000_000  # in all

@@ -1,0 +1,54 @@
+"""Counts the messages that a broker never got round to sending to a subscriber."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from itertools import accumulate
+
+from pubsub_udp.analysis.collector import Collector
+from pubsub_udp.analysis.groups import Group
+from pubsub_udp.analysis.keys import fingerprint
+from pubsub_udp.analysis.stages import client_tables, message_tables
+from pubsub_udp.analysis.stages.client_tables import Unsent
+from pubsub_udp.analysis.stages.message_tables import Progress, Role, StreamChannel, StreamSpan
+
+
+def write_progress(
+    topic: str, channels: Sequence[StreamChannel], filtering: Collection[int], output: Collector
+) -> None:
+    """Tell the topic how far one stream got, and how far each subscriber got in it."""
+    key, last = (fingerprint(topic),), max(channel.last for channel in channels)
+    span = StreamSpan(
+        min(each.first_ns for each in channels),
+        max(each.last_ns for each in channels),
+        last - min(each.first for each in channels) + 1,
+    )
+    output.write(message_tables.STREAM_SPANS, key, span)
+    by_client = defaultdict(list)
+    for channel in channels:
+        if channel.role == Role.DELIVERING:
+            by_client[channel.client].append(channel)
+    for client, own in by_client.items():
+        latest = max(own, key=lambda each: (each.last_ns, each.has_ended))
+        behind = last - max(each.last for each in own)
+        progress = Progress(client, latest.last_ns, latest.has_ended, client in filtering, behind)
+        output.write(message_tables.PROGRESS, key, progress)
+
+
+def write_unsent(group: Group, output: Collector) -> None:
+    """A stream that began after a subscriber's last message was meant for it too.
+
+    Nothing is counted for one with a filter, since a capture cannot tell which of the messages it wanted.
+    """
+    spans = sorted(group.rows(message_tables.STREAM_SPANS))
+    last_ns = max((span.last_ns for span in spans), default=0)
+    earlier = [0, *accumulate(span.messages for span in spans)]
+    by_client = defaultdict(list)
+    for progress in group.rows(message_tables.PROGRESS):
+        by_client[progress.client].append(progress)
+    for client, own in by_client.items():
+        latest = max(own)
+        if not latest.has_ended and not any(each.is_filtered for each in own):
+            later = earlier[-1] - earlier[bisect_right(spans, latest.last_ns, key=lambda span: span.first_ns)]
+            if messages := later + sum(each.behind for each in own):
+                output.write(client_tables.UNSENT, (client,), Unsent(messages, last_ns - latest.last_ns))
