@@ -53,8 +53,8 @@ bench-store: $(INSTALLED)  ## the store and the ring, beside JetStream
 	@sh tools/system_packages.sh nats
 	$(BIN)/python -m tools.benchmark_store
 
-dissector: $(INSTALLED)  ## the Wireshark dissector, from the construct layouts
-	$(BIN)/python tools/wireshark/generate.py tools/wireshark/pubsub_udp.lua
+dissector: $(INSTALLED)  ## the checkout's copy of the Wireshark dissector, which users load by its path
+	$(BIN)/pubsub-udp dissector > tools/wireshark/pubsub_udp.lua
 
 pcaps: $(INSTALLED)  ## the sample captures, recorded again
 	$(BIN)/python -m tools.record_samples pcaps

@@ -31,6 +31,7 @@ VERBS: Final = (
     "keygen",
     "relay",
     "analyze",
+    "dissector",
     "demo",
     "bench",
     "completion",

@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
+from pubsub_udp.wireshark.generate import dissector
 from tests.ecosystem.dissecting import tshark_environment
-from tools.wireshark.generate import dissector
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ from construct import Default, Int8ub, Int16ub, Optional, PrefixedArray, Struct,
 from pubsub_udp import dissection
 from pubsub_udp.wire import control
 from pubsub_udp.wire.header import Kind
-from tools.wireshark.generate import dissector
+from pubsub_udp.wireshark.generate import dissector
 
 WITHOUT_BODY = {"HEARTBEAT", "END", "RESET", "CHALLENGE", "RESPONSE"}
 

@@ -13,11 +13,11 @@ from pubsub_udp.wire.batch import Contents, encode_batch
 from pubsub_udp.wire.classic import ClassicPacket, encode_classic
 from pubsub_udp.wire.datagram import encode_plain
 from pubsub_udp.wire.header import RETRANSMISSION, Kind
+from pubsub_udp.wireshark.generate import dissector
 from tests.analysis.without_spark import packets_of
 from tests.capture.traffic import broker_traffic
 from tests.ecosystem.compact_traffic import long_link_traffic
 from tests.ecosystem.dissecting import FIELDS, capture_of, needs_tshark, record, tshark_environment
-from tools.wireshark.generate import dissector
 
 ROOT = Path(__file__).parents[2]
 DISSECTOR = ROOT / "tools" / "wireshark" / "pubsub_udp.lua"

@@ -1,0 +1,1 @@
+"""The Wireshark dissector: its generator, and its installation. See docs/wireshark.md."""
