@@ -3,7 +3,17 @@
 local proto = Proto("pubsub", "pubsub-udp")
 local malformed = ProtoExpert.new("pubsub.malformed", "The packet ends inside a field",
     expert.group.MALFORMED, expert.severity.ERROR)
-proto.experts = { malformed }
+local resend = ProtoExpert.new("pubsub.expert.resend", "Resend of a record that was taken for lost",
+    expert.group.SEQUENCE, expert.severity.NOTE)
+local repair = ProtoExpert.new("pubsub.expert.repair", "Repair, sent before any loss was known",
+    expert.group.SEQUENCE, expert.severity.CHAT)
+local hole = ProtoExpert.new("pubsub.expert.hole", "The receiver reports a fresh hole in the datagram numbers",
+    expert.group.SEQUENCE, expert.severity.NOTE)
+local gap = ProtoExpert.new("pubsub.expert.gap", "Gap: messages will not be delivered",
+    expert.group.SEQUENCE, expert.severity.WARN)
+local refusal = ProtoExpert.new("pubsub.expert.refusal", "Refused",
+    expert.group.RESPONSE_CODE, expert.severity.WARN)
+proto.experts = { malformed, resend, repair, hole, gap, refusal }
 
 local MAX_SUMMARIES = 6
 local KIND = {}
@@ -327,10 +337,10 @@ local function follow_binding(channel, batch)
     end
 end
 
-local function add_covered_numbers(head, repair)
+local function add_covered_numbers(head, body)
     for distance = REPAIR_WINDOW, 1, -1 do
-        if distance < head.number and math.floor(repair.covered / 2 ^ (distance - 1)) % 2 == 1 then
-            repair._tree:add(covered_number_field, UInt64.new(head.number) - distance):set_generated()
+        if distance < head.number and math.floor(body.covered / 2 ^ (distance - 1)) % 2 == 1 then
+            body._tree:add(covered_number_field, UInt64.new(head.number) - distance):set_generated()
         end
     end
 end
@@ -407,6 +417,30 @@ local function locate(tvb, start, before)
     }
 end
 
+-- Returns the text of the refusal that a body holds, or nil. A sealed body has no readable code, and gives nil.
+local function refusal_in(kind, body)
+    local code = REFUSALS[body.code]
+    if kind == KIND.CTS and body.verdict == REFUSE then return "Connection refused" .. (code and ": " .. code or "") end
+    if kind == KIND.MESSAGE and code then return "Refused: " .. code end
+    for _, taken in ipairs(kind == KIND.RECEIPT and body.taken or {}) do
+        if REFUSALS[taken.code] then return "Refused: " .. REFUSALS[taken.code] end
+    end
+end
+
+-- Adds the items of Wireshark's Expert Information. All but refusals need only the head, which is never encrypted.
+local function add_expert_items(packet, head, body, tree)
+    local kind, refused = packet.kind, refusal_in(packet.kind, body)
+    if has(head.flags, FLAGS.RETRANSMISSION) then tree:add_proto_expert_info(resend) end
+    if kind == KIND.REPAIR then
+        tree:add_proto_expert_info(repair, "Repair symbol")
+    elseif packet.compact and has(head.flags, FLAGS.REDUNDANT) then
+        tree:add_proto_expert_info(repair, "Redundant copy")
+    end
+    if kind == KIND.NAK then tree:add_proto_expert_info(hole) end
+    if kind == KIND.GAP and (head.offset or 0) == 0 then tree:add_proto_expert_info(gap) end
+    if refused then tree:add_proto_expert_info(refusal, refused) end
+end
+
 -- Returns a summary.
 local function dissect_packet(tvb, packet, tree)
     local kind, captured_stop = packet.kind, math.min(packet.stop, tvb:len())
@@ -418,6 +452,7 @@ local function dissect_packet(tvb, packet, tree)
     if packet.stop > tvb:reported_len() or (cursor.short and not packet.ends_early) then
         subtree:add_proto_expert_info(malformed)
     end
+    add_expert_items(packet, head, body, subtree)
 
     local channel = channel_of(head, has(head.flags, FLAGS.FROM_LISTENER), head.topic)
     if kind <= KIND.NAK then

@@ -25,6 +25,8 @@ from pubsub_udp.dissection import (
 )
 from pubsub_udp.wire import header
 from pubsub_udp.wire.batch import HAS_DELAYS
+from pubsub_udp.wire.control import Code
+from pubsub_udp.wire.handshake import Verdict
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.repair import WINDOW
 from pubsub_udp.wire.sealing import READABLE, READABLE_IF_COMPACT
@@ -34,6 +36,8 @@ BANNER: Final = """\
 -- Wireshark dissector for pubsub-udp. `pubsub-udp dissector --install` installs it.
 -- Generated from pubsub_udp/wire/ and pubsub_udp/wireshark/engine.lua. Edit those, not this file.
 """
+# With these codes the request was taken: it worked, had nothing to do, or failed later.
+NOT_REFUSALS: Final = (Code.OK, Code.ALREADY_EXISTS, Code.FAILED)
 # Lua 5.2 has no bit operators, but every Wireshark has the `bit` library.
 OPERATORS: Final = {
     operator.and_: "bit.band({}, {})",
@@ -61,6 +65,8 @@ def dissector() -> str:
         "CLASSIC_HEAD_SIZE": header.HEADER.sizeof(),
         "FLAGS": table(dissection.FLAGS | dissection.COMPACT_FLAGS, 1),
         "KINDS": table({kind.value: json.dumps(kind.name) for kind in Kind}, 1),
+        "REFUSE": Verdict.REFUSE.value,
+        "REFUSALS": table({code.value: json.dumps(code.name) for code in Code if code not in NOT_REFUSALS}),
         "UNNUMBERED": table({kind.value: "true" for kind in sorted(header.UNNUMBERED)}),
         "CLASSIC_HEAD": members(dissection.group("classic", header.HEADER).members, 1),
         "HEAD": members(dissection.head().members, 1),
