@@ -11,6 +11,7 @@ _IPV4_HEADER: Final = struct.Struct(">BBHHHBBH4s4s")
 _IPV6_HEADER: Final = struct.Struct(">IHBB16s16s")
 _UDP_HEADER: Final = struct.Struct(">HHHH")
 
+FILE_HEADER_SIZE: Final = _FILE_HEADER.size
 _NANOSECOND_MAGIC: Final = 0xA1B23C4D
 _SNAP_LENGTH: Final = 262_144
 _LINKTYPE_RAW: Final = 101
@@ -29,6 +30,12 @@ class PcapWriter:
     def write(self, time_ns: int, source: Endpoint, destination: Endpoint, payload: bytes) -> None:
         packet = _ip_packet(source, destination, payload)
         self._file.write(_RECORD_HEADER.pack(*divmod(time_ns, 10**9), len(packet), len(packet)) + packet)
+
+
+def record_size(source: Endpoint, payload: bytes) -> int:
+    """Return how many bytes `PcapWriter.write` adds to the file for this datagram."""
+    ip_header = _IPV6_HEADER if len(_packed(source[0])) == 16 else _IPV4_HEADER
+    return _RECORD_HEADER.size + ip_header.size + _UDP_HEADER.size + len(payload)
 
 
 def _ip_packet(source: Endpoint, destination: Endpoint, payload: bytes) -> bytes:

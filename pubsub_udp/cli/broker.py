@@ -9,7 +9,7 @@ from click.core import ParameterSource
 
 from pubsub_udp.broker.settings import MAX_COPIES, ROUTINGS
 from pubsub_udp.cli import exits
-from pubsub_udp.cli.options import HISTORY, Number, offload_option, pcap_option
+from pubsub_udp.cli.options import HISTORY, Number, offload_option, pcap_options
 from pubsub_udp.cli.queued_stderr import queued_stderr
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.errors import PubSubError
@@ -103,7 +103,7 @@ def _reload_keys(running: StandaloneBroker) -> None:
 )
 @click.option("--metrics", metavar="HOST:PORT", help="Serve Prometheus metrics there, over HTTP.")
 @click.option("-v", "--verbose", is_flag=True, help="Narrate every request and ACK, and who comes and goes.")
-@pcap_option
+@pcap_options
 @offload_option
 @click.pass_context
 def broker(context: click.Context, /, **options: Any) -> int:

@@ -3,7 +3,7 @@
 import math
 import os
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import click
@@ -49,11 +49,21 @@ def complete_topic(context: click.Context, parameter: click.Parameter, start: st
         return []
 
 
-pcap_option = click.option(
-    "--pcap",
-    metavar="FILE",
-    type=click.Path(dir_okay=False),
-    help="Record this node's traffic, for `analyze`.",
+_PCAP_OPTIONS = (
+    click.option(
+        "--pcap",
+        metavar="FILE",
+        type=click.Path(dir_okay=False),
+        help="Record this node's traffic, for `analyze`.",
+    ),
+    click.option(
+        "--pcap-seconds",
+        metavar="SECONDS",
+        type=float,
+        help="Start a new capture file after this long. Each has its time in its name.",
+    ),
+    click.option("--pcap-size", metavar="SIZE", help="Start a new capture file at this size, such as 100M."),
+    click.option("--pcap-files", metavar="N", type=int, help="Keep only the newest N capture files."),
 )
 offload_option = click.option(
     "--no-offload",
@@ -150,12 +160,20 @@ _CLIENT_OPTIONS = (
         help=f"From `keygen`.  [default: ${KEY_VARIABLE}]",
     ),
     click.option("--classic", is_flag=True, help="Speak the classic dialect."),
-    pcap_option,
+    *_PCAP_OPTIONS,
     offload_option,
 )
 
 
 def client_options(verb: Verb) -> Verb:
-    for option in reversed(_CLIENT_OPTIONS):
+    return _with_options(verb, _CLIENT_OPTIONS)
+
+
+def pcap_options(verb: Verb) -> Verb:
+    return _with_options(verb, _PCAP_OPTIONS)
+
+
+def _with_options(verb: Verb, options: Sequence[Callable[[Verb], Verb]]) -> Verb:
+    for option in reversed(options):
         verb = option(verb)
     return verb

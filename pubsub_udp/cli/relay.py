@@ -8,10 +8,11 @@ import click
 import trio
 
 from pubsub_udp.cli import exits
-from pubsub_udp.cli.options import POSITIVE, Number, pcap_option
+from pubsub_udp.cli.options import POSITIVE, Number, pcap_options
 from pubsub_udp.cli.queued_stderr import queued_stderr
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.runtime.relay import Relay, open_relay
+from pubsub_udp.runtime.rotation import rotation_of
 from pubsub_udp.sim.faults import Faults
 
 PERCENT = Number(0, 100)
@@ -32,7 +33,7 @@ MILLISECONDS = Number(0, 3_600_000)
 @click.option("--bandwidth", metavar="MBIT/S", type=POSITIVE, help="Each way, behind a queue of 100 ms.")
 @click.option("--seed", type=int, help="Make the same choices as in another run.")
 @click.option("--json", "as_json", is_flag=True, help="At the end, print the counts as JSON.")
-@pcap_option
+@pcap_options
 def relay(
     listen: str,
     target: str,
@@ -46,6 +47,9 @@ def relay(
     seed: int | None,
     as_json: bool,
     pcap: str | None,
+    pcap_seconds: float | None,
+    pcap_size: str | None,
+    pcap_files: int | None,
 ) -> int:
     """Be a bad link, in both directions, between clients that call LISTEN and a broker at TARGET.
 
@@ -55,6 +59,7 @@ def relay(
     Example:
       pubsub-udp relay 127.0.0.1:50004 127.0.0.1:50003 --loss 5 --delay 20
     """
+    rotation = rotation_of(pcap, pcap_seconds, pcap_size, pcap_files)
     faults = Faults(
         loss=loss / 100,
         burst=burst,
@@ -66,7 +71,7 @@ def relay(
     )
 
     async def serve() -> None:
-        async with open_relay(listen, target, faults, seed, pcap) as running:
+        async with open_relay(listen, target, faults, seed, pcap, rotation) as running:
             say(f"listening on {running.address}")
             try:
                 await trio.sleep_forever()

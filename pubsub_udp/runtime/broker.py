@@ -24,9 +24,10 @@ from pubsub_udp.runtime.config import broker_options
 from pubsub_udp.runtime.driver import Driver
 from pubsub_udp.runtime.in_process import InProcessPort, Switchboard
 from pubsub_udp.runtime.key_files import read_keyring
-from pubsub_udp.runtime.lifetime import in_background, open_socket
+from pubsub_udp.runtime.lifetime import in_background, open_socket, rotating_capture
 from pubsub_udp.runtime.recorder import FilePath
 from pubsub_udp.runtime.resolver import open_resolver
+from pubsub_udp.runtime.rotation import rotation_of
 from pubsub_udp.runtime.site import find_site, follow_announced, name_for, peer_list
 from pubsub_udp.runtime.storage import StorageWorker
 from pubsub_udp.runtime.udp import SOCKET_BUFFER
@@ -57,6 +58,12 @@ class Broker:
         self.metrics_address: str | None = options.pop("metrics", None)
         self._verbose: bool = options.pop("verbose", False)
         self._open = options.pop("open", False)
+        self._rotation = rotation_of(
+            options.get("pcap"),
+            options.pop("pcap_seconds", None),
+            options.pop("pcap_size", None),
+            options.pop("pcap_files", None),
+        )
         self._socket_options = (
             options.pop("pcap", None),
             options.pop("receive_buffer", SOCKET_BUFFER),
@@ -126,7 +133,8 @@ class Broker:
         if not self._keys:
             self._allowed(address, "publish and subscribe", "give it keys with --key-file, ")
         async with AsyncExitStack() as stack:
-            sock = stack.enter_context(open_socket(address, *self._socket_options))
+            sock = stack.enter_context(open_socket(address, *self._socket_options, self._rotation))
+            await stack.enter_async_context(rotating_capture(sock, self._rotation))
             self.address = format_address(sock.address)
             settings = (
                 self._settings if self._is_named else replace(self._settings, name=name_for(sock.address))

@@ -11,6 +11,7 @@ from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.errors import ConfigError, InvalidArgument
 from pubsub_udp.runtime.addresses import parse_address
 from pubsub_udp.runtime.recorder import FilePath
+from pubsub_udp.runtime.rotation import rotation_limit
 from pubsub_udp.runtime.text_files import parse_toml, read_text, suggestion
 from pubsub_udp.runtime.udp import check_receive_buffer
 
@@ -23,6 +24,9 @@ RUNTIME_KEYS: Final = {
     "key_file": str,
     "open": bool,
     "pcap": str,
+    "pcap_seconds": float,
+    "pcap_size": int,
+    "pcap_files": int,
     "receive_buffer": int,
     "offload": bool,
     "verbose": bool,
@@ -30,6 +34,7 @@ RUNTIME_KEYS: Final = {
 KEYS: Final = RUNTIME_KEYS | get_type_hints(BrokerSettings)
 KEYWORDS: Final = KEYS | {"no_covering": bool}
 PATH_KEYS: Final = ("pcap", "store", "key_file")
+ROTATION_KEYS: Final = ("pcap_seconds", "pcap_size", "pcap_files")
 
 
 def broker_options(config: FilePath | None, keywords: dict[str, Any]) -> dict[str, Any]:
@@ -66,6 +71,8 @@ def _of_right_type(key: str, value: Any) -> Any:
     if key in PATH_KEYS:
         check_path(key, value)
         return os.fsdecode(value)
+    if key in ROTATION_KEYS:
+        return rotation_limit(key, value)
     if kind is bool:
         check_flag(key, value)
     elif kind is str:
@@ -87,6 +94,8 @@ def _checked(key: str, value: object) -> object:
         if isinstance(value, dict):
             raise InvalidArgument("keys go at the top, outside any table")
         raise InvalidArgument(f"no such key; {suggestion(key, KEYS)}")
+    if key in ROTATION_KEYS:  # a size may be a number or a text
+        return rotation_limit(key, value)
     checked = _of_right_type(key, msgspec.convert(value, KEYS[key]))
     if key in ("listen", "metrics", "announce"):
         parse_address(checked)

@@ -25,10 +25,11 @@ from pubsub_udp.runtime import addresses
 from pubsub_udp.runtime.client import Client
 from pubsub_udp.runtime.durable import report_consumed
 from pubsub_udp.runtime.in_process import BROKER_ADDRESS, InProcessPort
-from pubsub_udp.runtime.lifetime import in_background, open_socket
+from pubsub_udp.runtime.lifetime import in_background, open_socket, rotating_capture
 from pubsub_udp.runtime.pump import Pump
 from pubsub_udp.runtime.recorder import FilePath
 from pubsub_udp.runtime.resolver import Resolver, open_resolver
+from pubsub_udp.runtime.rotation import rotation_of
 from pubsub_udp.runtime.udp import SOCKET_BUFFER, UdpSocket, check_receive_buffer
 from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.link_options import DEFAULT_KEEPALIVE
@@ -62,6 +63,9 @@ async def connect(
     key_file: FilePath | None = None,
     classic: bool = False,
     pcap: FilePath | None = None,
+    pcap_seconds: float | None = None,
+    pcap_size: int | str | None = None,
+    pcap_files: int | None = None,
     receive_buffer: int = SOCKET_BUFFER,
     offload: bool = True,
 ) -> AsyncIterator[Client]:
@@ -72,6 +76,7 @@ async def connect(
     await trio.lowlevel.checkpoint_if_cancelled()
     timeout = math.inf if timeout is None else timeout
     _check_keywords(timeout, bind, on_ack, key_file, pcap, classic, offload, receive_buffer)
+    rotation = rotation_of(pcap, pcap_seconds, pcap_size, pcap_files)
     random = SystemRandom()
     key = None if key_file is None else _read_key(key_file, classic)
     if name is None:
@@ -99,7 +104,8 @@ async def connect(
         if broker is None or isinstance(broker, str | list | tuple):
             brokers = _broker_list(broker)
             local, destination = await _plan_route(resolver, brokers, bind, timeout)
-            port = stack.enter_context(open_socket(local, pcap, receive_buffer, offload))
+            port = stack.enter_context(open_socket(local, pcap, receive_buffer, offload, rotation))
+            await stack.enter_async_context(rotating_capture(port, rotation))
         else:
             port = stack.enter_context(closing(_plug_in(broker, bind or pcap)))
             brokers, destination = ["this process"], Destination([BROKER_ADDRESS])

@@ -1,28 +1,44 @@
 """What a node needs for as long as its `async with` block runs."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+)
 
 import trio
 
 from pubsub_udp.errors import Refused
 from pubsub_udp.runtime.recorder import FilePath, Recorder
+from pubsub_udp.runtime.rotation import Rotation
 from pubsub_udp.runtime.udp import SOCKET_BUFFER, UdpSocket
 from pubsub_udp.transport.node import Address
 
 
 @contextmanager
 def open_socket(
-    address: Address, pcap: FilePath | None, receive_buffer: int = SOCKET_BUFFER, offload: bool = True
+    address: Address,
+    pcap: FilePath | None,
+    receive_buffer: int = SOCKET_BUFFER,
+    offload: bool = True,
+    rotation: Rotation | None = None,
 ) -> Iterator[UdpSocket]:
     with ExitStack() as stack:
         # The socket comes first, so a second broker on a busy port does not wipe the first one's capture.
         sock = UdpSocket(address, receive_buffer, offload)
         stack.callback(sock.close)
         if pcap is not None:
-            sock.recorder = Recorder(pcap)
+            sock.recorder = Recorder(pcap, rotation)
             stack.callback(sock.recorder.close)
         yield sock
+
+
+def rotating_capture(sock: UdpSocket, rotation: Rotation | None) -> AbstractAsyncContextManager[None]:
+    """Runs the timer of the socket's capture until the block ends, if that capture rotates."""
+    return in_background(sock.recorder.rotate_on_time) if sock.recorder and rotation else nullcontext()
 
 
 @asynccontextmanager

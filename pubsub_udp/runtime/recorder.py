@@ -6,11 +6,15 @@ import socket
 import time
 from contextlib import suppress
 from functools import lru_cache
+from typing import Final
 
-from pubsub_udp.capture.writer import PcapWriter
-from pubsub_udp.clock import monotonic_ns
+import trio
+
+from pubsub_udp.clock import monotonic, monotonic_ns
 from pubsub_udp.errors import CaptureError
 from pubsub_udp.runtime.addresses import is_ipv6, is_wildcard
+from pubsub_udp.runtime.capture_files import CaptureFile, RotatingCapture
+from pubsub_udp.runtime.rotation import Rotation
 from pubsub_udp.transport.node import Address, Path, plain_host
 from pubsub_udp.wire.datagram import segments
 
@@ -18,22 +22,24 @@ log = logging.getLogger("pubsub_udp")
 
 FilePath = str | os.PathLike[str]
 
+CLOCK_CHECK: Final = 1.0  # trio's clock stops while the host is suspended, so a long sleep would end late
+
 
 class Recorder:
-    def __init__(self, path: FilePath) -> None:
-        self._path = os.fspath(path)
+    def __init__(self, path: FilePath, rotation: Rotation | None = None) -> None:
+        path = os.fspath(path)
         try:
-            self._file = open(path, "wb", buffering=1 << 18)  # noqa: SIM115
+            self._file = RotatingCapture(path, rotation) if rotation else CaptureFile(path)
         except OSError as error:
-            raise CaptureError(f"cannot write the capture {self._path!r}: {error.strerror}") from None
-        self._writer = PcapWriter(self._file)
+            raise CaptureError(f"cannot write the capture {path!r}: {error.strerror}") from None
+        self._is_closed = False
         # Times follow the monotonic clock, so a step of the wall clock does not show as delay.
         self._epoch_ns = time.time_ns() - monotonic_ns()
         self.flush()
 
     def record(self, data: bytes, segment_size: int, path: Path, bound: Address, sent_ns: int | None) -> None:
         """`sent_ns` is the monotonic time of sending, or None for what has just been read."""
-        if self._file.closed:
+        if self._is_closed:
             return
         ours = plain_host(path.local or _source_for(bound, path.remote)), bound[1]
         theirs = plain_host(path.remote[0]), path.remote[1]
@@ -41,23 +47,35 @@ class Recorder:
         time_ns = self._epoch_ns + (sent_ns or monotonic_ns())
         try:
             for datagram in segments(data, segment_size):
-                self._writer.write(time_ns, source, destination, datagram)
+                self._file.write(time_ns, source, destination, datagram)
         except OSError as error:
             self._give_up(error)
 
     def flush(self) -> None:
         try:
-            if not self._file.closed:
+            if not self._is_closed:
                 self._file.flush()
         except OSError as error:
             self._give_up(error)
 
     def close(self) -> None:
-        self.flush()
-        self._file.close()
+        """Close the file, without starting another even if one is due."""
+        try:
+            self._is_closed = True
+            self._file.close()
+        except OSError as error:
+            self._give_up(error)
+
+    async def rotate_on_time(self) -> None:
+        """Start each file when it is due, also without traffic. A forked child leaves that to its parent."""
+        process = os.getpid()
+        while isinstance(self._file, RotatingCapture) and not self._is_closed and os.getpid() == process:
+            self.flush()
+            await trio.sleep(min(max(self._file.ends_at - monotonic(), 0), CLOCK_CHECK))
 
     def _give_up(self, error: OSError) -> None:
-        log.warning("the capture %r ends here (%s); messaging goes on", self._path, error.strerror)
+        log.warning("the capture %r ends here (%s); messaging goes on", self._file.path, error.strerror)
+        self._is_closed = True
         with suppress(OSError):
             self._file.close()
 

@@ -14,9 +14,10 @@ import trio
 from pubsub_udp.errors import AddressUnavailable, InvalidArgument
 from pubsub_udp.runtime import addresses
 from pubsub_udp.runtime.driver import Driver
-from pubsub_udp.runtime.lifetime import in_background, open_socket
+from pubsub_udp.runtime.lifetime import in_background, open_socket, rotating_capture
 from pubsub_udp.runtime.recorder import FilePath
 from pubsub_udp.runtime.resolver import open_resolver
+from pubsub_udp.runtime.rotation import Rotation
 from pubsub_udp.runtime.udp import UdpSocket
 from pubsub_udp.sim.faults import Faults, FaultyLink
 from pubsub_udp.transport.destination import Destination
@@ -134,16 +135,21 @@ class Relay:
 
 @asynccontextmanager
 async def open_relay(
-    listen: str, target: str, faults: Faults, seed: int | None = None, pcap: FilePath | None = None
+    listen: str,
+    target: str,
+    faults: Faults,
+    seed: int | None = None,
+    pcap: FilePath | None = None,
+    rotation: Rotation | None = None,
 ) -> AsyncIterator[Relay]:
     local = (await addresses.resolve(listen))[0]
     source = addresses.wildcard_for([target])
     async with open_resolver() as resolver:
         destination = resolver.destination([target], partial(_targets, local, source))
         await destination.wait_for_address(FIRST_LOOKUP_WAIT, log)
-        with open_socket(local, pcap) as sock:
+        with open_socket(local, pcap, rotation=rotation) as sock:
             relay = Relay(sock, destination, source, faults, seed)
-            async with in_background(relay.run):
+            async with rotating_capture(sock, rotation), in_background(relay.run):
                 yield relay
 
 
