@@ -9,7 +9,9 @@ from pubsub_udp.analysis.metrics import (
     intervals,
     links,
     publishers,
+    subscribers,
     topics,
+    verdicts,
 )
 from pubsub_udp.analysis.output.folder import write_folder
 from pubsub_udp.analysis.report import analyze
@@ -28,6 +30,8 @@ __all__ = [
     "publishers",
     "read_packets",
     "register",
+    "subscribers",
     "topics",
+    "verdicts",
     "write_folder",
 ]

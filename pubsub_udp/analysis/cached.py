@@ -71,10 +71,10 @@ def _start(packets: DataFrame, timeline: Timeline) -> SparkPipeline:
 
 
 def _extract(timeline: Timeline, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    return in_schema(schema_of(EXTRACTED), extract_tables(timeline, _enlarged(batches)))
+    return in_schema(schema_of(EXTRACTED), extract_tables(timeline, enlarged(batches)))
 
 
-def _enlarged(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def enlarged(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Join Spark's batches of 10,000 rows, because each costs some work for every connection in it."""
     remaining = iter(batches)
     while some := list(islice(remaining, _BATCHES_AT_ONCE)):

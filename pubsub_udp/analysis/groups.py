@@ -28,6 +28,9 @@ class Group:
         for _, table, part in slices:
             self._slices[table].append(part)
 
+    def __bool__(self) -> bool:
+        return any(self._slices.values())
+
     def array(self, table: ArrayTable) -> Column:
         return table.read(self._slices[table])
 

@@ -14,6 +14,16 @@ from pubsub_udp.analysis.measurement import without_offsets
 from pubsub_udp.analysis.timeline import Interval
 
 
+def verdicts(packets: DataFrame, *, since: float | None = None, until: float | None = None) -> DataFrame:
+    """A row for each incident, with its cause. `rank` is 1 for the worst."""
+    return measured(packets, since, until).pipeline.table(results.VERDICTS)
+
+
+def subscribers(packets: DataFrame, *, since: float | None = None, until: float | None = None) -> DataFrame:
+    """A row for each client that was sent messages, over all its connections."""
+    return measured(packets, since, until).pipeline.table(results.SUBSCRIBERS)
+
+
 def links(packets: DataFrame, *, since: float | None = None, until: float | None = None) -> DataFrame:
     """A row for each direction of each connection. Its counts are datagrams."""
     return measured(packets, since, until).pipeline.table(results.LINKS)

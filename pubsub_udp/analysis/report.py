@@ -4,6 +4,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from typing import Any, Final, NamedTuple
@@ -31,7 +32,8 @@ from pubsub_udp.analysis.source import (
 )
 from pubsub_udp.analysis.stages.clock_faults import describe_fault
 from pubsub_udp.analysis.stages.pipeline import EXTRACTED
-from pubsub_udp.analysis.stages.reading import extract_split, split_times
+from pubsub_udp.analysis.stages.reading import extract_connections, extract_split, split_times
+from pubsub_udp.analysis.time_sequence import marks_of, plotted_period
 from pubsub_udp.analysis.timeline import Interval, Span, Timeline, check_times
 from pubsub_udp.capture.files import CaptureFile
 from pubsub_udp.capture.splits import Split, plan_splits
@@ -62,13 +64,15 @@ def analyze(
     conf: Mapping[str, str] | None = None,
     on_progress: OnProgress | None = None,
     split_size: int | None = None,
+    plots: bool = False,
 ) -> dict[str, Any]:
     """What `analyze --json` prints. Uses the running Spark session, or else starts and stops a quiet one.
 
     A small capture is analysed in this process instead, unless a session, `master` or `conf` asks for Spark.
+    With `plots`, it also has what the HTML report draws for each link and for the worst incident.
     A file that cannot be read has its `problem` in the report. If none can be read, raises CaptureError.
     """
-    arguments = ports, since, until, interval, master, conf, on_progress, split_size
+    arguments = ports, since, until, interval, master, conf, on_progress, split_size, plots
     with open_analysis(paths, *arguments) as analysis:
         return analysis.report
 
@@ -84,9 +88,14 @@ def open_analysis(
     conf: Mapping[str, str] | None = None,
     on_progress: OnProgress | None = None,
     split_size: int | None = None,
+    plots: bool = False,
     for_rows: bool = False,
+    message: int | None = None,
 ) -> Iterator[Analysis]:
-    """Do what `analyze` does, and keep the pipeline open. With `for_rows`, it always runs on Spark."""
+    """Do what `analyze` does, and keep the pipeline open. With `for_rows`, it always runs on Spark.
+
+    With `message`, the pipeline can tell the story of the messages with that index, but lists no others.
+    """
     check_times(since, until, interval)
     check_split_size(split_size)
     files = inspect_files(paths)
@@ -104,7 +113,7 @@ def open_analysis(
             with watched(spark, on_progress, "splitting"):
                 splits = split_files(spark, files, split_size)
             start = partial(_start_on_spark, spark, on_progress, stack)
-        analysis = run_analysis(start, files, splits, ports, since, until, interval)
+        analysis = run_analysis(start, files, splits, ports, since, until, interval, plots, message)
         on_progress("analysing", 1.0)
         yield analysis
 
@@ -141,11 +150,17 @@ def run_analysis(
     since: float | None,
     until: float | None,
     interval: Interval | None,
+    plots: bool = False,
+    message: int | None = None,
 ) -> Analysis:
+    def start_all(timeline: Timeline) -> Pipeline:
+        timeline = replace(timeline, for_plots=plots, message=message)
+        return start(splits, partial(extract_split, ports, timeline), timeline)
+
     # The outer splits miss the ends of a file that was joined out of order, which only a window would show.
     timed = splits if (since, until) != (None, None) else list(_outer_splits(splits))
     pipeline, _, faults, clocks = measure(
-        lambda timeline: start(splits, partial(extract_split, ports, timeline), timeline),
+        start_all,
         partial(_span, start, timed),
         since,
         until,
@@ -155,18 +170,50 @@ def run_analysis(
     totals, timeline = defaultdict(list), found.timeline
     for of_split in sorted(found.rows(results.SPLITS), key=lambda of_split: of_split.start):
         totals[os.fsdecode(of_split.path)].append(of_split)
-    report = {
+    sections = {section.name: sorted(found.rows(section), key=section.order) for section in results.SECTIONS}
+    report: dict[str, Any] = {
         "version": REPORT_VERSION,
+        **{name: sections.pop(name) for name in ("verdicts", "subscribers")},
         "files": [_file_row(file, totals[file.path], faults) for file in files],
         "window": {
             "since_ns": timeline.since_ns,
             "until_ns": timeline.until_ns,
             "interval_s": timeline.interval_ns and timeline.interval_ns / 1e9,
         },
-        **{section.name: sorted(found.rows(section), key=section.order) for section in results.SECTIONS},
+        **sections,
         "clocks": clocks,
+        "time_sequence": [],
     }
+    if plots and report["verdicts"]:
+        report["time_sequence"] = _time_sequence(
+            start, splits, totals, ports, timeline, report["verdicts"][0]
+        )
     return Analysis(report, pipeline, splits)
+
+
+def _time_sequence(
+    start: Start,
+    splits: Sequence[Split],
+    totals: Mapping[str, Sequence[SplitSummary]],
+    ports: Sequence[int],
+    timeline: Timeline,
+    verdict: results.Figures,
+) -> list[results.Figures]:
+    """Read the splits of an incident's time again, for the datagrams of its connections."""
+    since_ns, until_ns = plotted_period(verdict)
+    window = Timeline(since_ns, until_ns, clocks=timeline.clocks)
+    near = {
+        (path, each.start)
+        for path, summaries in totals.items()
+        for each in summaries
+        if path in timeline.clocks
+        or ((each.earliest_ns or 0) < until_ns and (each.latest_ns or 0) >= since_ns)
+    }
+    chosen = [split for split in splits if (split.file.path, split.start) in near]
+    pipeline = start(chosen, partial(extract_connections, verdict["connections"], ports, window), window)
+    return list(
+        marks_of(pipeline.collect([results.DATAGRAMS]).array(results.DATAGRAMS), verdict["direction"])
+    )
 
 
 def _file_row(

@@ -52,6 +52,7 @@ class Verdict(NamedTuple):
     capture_next: str | None  # what this capture cannot decide, and where one could
     evidence: tuple[Evidence, ...]
     broker: str
+    between_brokers: bool  # the cause lies on a link between two
     link: str  # the row of `timelines` that shows it
     connections: tuple[str, ...]
     rank: int = 0  # 1 for the worst
@@ -255,15 +256,37 @@ class FlowFile(NamedTuple):
 
 
 # What the table of datagrams is made from. `raw_delay_ns` includes the offset between the ends' clocks.
+# `ack_ns` is when an ACK with that largest number was due to pass, or NEVER.
 DATAGRAMS: Final = ArrayTable(
     RESULTS,
     "datagrams",
-    **dict.fromkeys(("connection", "number", "flow", "frame", "time_ns", "raw_delay_ns"), "i8"),
+    **dict.fromkeys(("connection", "number", "flow", "frame", "time_ns", "raw_delay_ns", "ack_ns"), "i8"),
     **dict.fromkeys(("from_listener", "captured", "retransmission", "reordered", "repaired"), "?"),
     fate="i1",
 )
 LINK_ENDS: Final = RowTable(RESULTS, "link_ends", LinkEnds)
 FLOW_FILES: Final = RowTable(RESULTS, "flow_files", FlowFile)
+
+
+# What a message's story is made from. An ACK's flow and frame are 0 if there is none.
+TRANSMISSION_COLUMNS: Final = {
+    **dict.fromkeys(("stream", "connection", "number", "flow", "frame", "time_ns"), "i8"),
+    **dict.fromkeys(("start", "end", "size", "ack_flow", "ack_frame", "fate"), "i8"),
+    **dict.fromkeys(("from_listener", "resent", "redundant", "by_symbol"), "?"),
+}
+TRANSMISSIONS: Final = ArrayTable(RESULTS, "transmissions", **TRANSMISSION_COLUMNS)
+
+
+class MessageGap(NamedTuple):
+    connection: int
+    stream: int
+    time_ns: int
+    frame: int
+    reason: str | None
+    flow: int
+
+
+MESSAGE_GAPS: Final = RowTable(RESULTS, "message_gaps", MessageGap)
 
 
 class ClockFault(NamedTuple):

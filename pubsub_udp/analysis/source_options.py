@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager, chdir, nullcontext
 from typing import Final, NamedTuple
 
-from pubsub_udp.analysis.source import check_split_size
 from pubsub_udp.errors import InvalidArgument
 
 _MAX_PORT: Final = 65_535
@@ -27,10 +26,17 @@ class SourceOptions(NamedTuple):
     paths: list[str]
     ports: list[int]
     split_size: int | None
+    max_frames: int | None  # in a micro-batch
 
     @classmethod
     def parse(cls, options: Mapping[str, str]) -> "SourceOptions":
-        return cls(_paths(options), _ports(options.get("ports", "")), _split_size(options.get("split_size")))
+        split_size = _count(options, "split_size", "bytes")
+        return cls(
+            _paths(options),
+            _ports(options.get("ports", "")),
+            split_size,
+            _count(options, "max_frames_per_trigger", "frames"),
+        )
 
 
 def _paths(options: Mapping[str, str]) -> list[str]:
@@ -56,12 +62,9 @@ def _ports(text: str) -> list[int]:
     return [int(word) for word in words]
 
 
-def _split_size(text: str | None) -> int | None:
-    if text is None:
+def _count(options: Mapping[str, str], name: str, unit: str) -> int | None:
+    if (text := options.get(name)) is None:
         return None
-    try:
-        split_size = int(text)
-    except ValueError:
-        raise InvalidArgument(f"`split_size` takes a number of bytes, not {text!r}") from None
-    check_split_size(split_size)
-    return split_size
+    if not text.strip().isdecimal() or not int(text):
+        raise InvalidArgument(f"`{name}` takes a number of {unit}, at least 1, not {text!r}")
+    return int(text)

@@ -1,13 +1,13 @@
-"""The analysis as text: findings, then the worst rows of each table."""
+"""The analysis as text: verdicts, findings, then the worst rows of each table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Final
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from pubsub_udp.analysis.output import columns, figures
+from pubsub_udp.analysis.output import columns, figures, verdicts
 from pubsub_udp.analysis.output.columns import Column
 from pubsub_udp.analysis.output.document import completed
 from pubsub_udp.analysis.output.figures import Report, Row
@@ -36,6 +36,9 @@ class Terminal:
 
     def show(self, report: Report, over_time: bool) -> None:
         report = completed(report)
+        self.show_verdicts(report)
+        self._subscribers(report)
+        self._console.print()
         self._line("Findings", "bold")
         for finding in findings_of(report):
             self._finding(finding)
@@ -47,6 +50,54 @@ class Terminal:
         files = self._first(figures.worst_files(report["files"]), ROWS)
         self._table(f"Files: {scope(report)}", files, columns.FILE_NAMES, columns.FILE_FIGURES)
         self._left_out(len(report["files"]) - len(files), "file")
+
+    def show_verdicts(self, report: Report) -> None:
+        if not report["verdicts"]:
+            is_healthy, line = verdicts.all_clear(report)
+            self._line(line, _STYLES[Level.FINE if is_healthy else Level.LIMIT])
+            return
+        self._line("Verdicts, worst first", "bold")
+        shown = self._first(report["verdicts"], ROWS)
+        for place, verdict in enumerate(shown, 1):
+            self._verdict(report, verdict, f"{place}. ")
+        self._left_out(len(report["verdicts"]) - len(shown), "verdict")
+
+    def announce(self, status: str, verdict: Row, files: Sequence[Row]) -> None:
+        """Print a live analysis's news of one verdict."""
+        if status == "withdrawn":
+            self._paragraph(
+                Text(self._safe(f"[{status}] {verdicts.headline(verdict)}. Later traffic speaks against it."))
+            )
+        else:
+            self._verdict({"files": files}, verdict, f"[{status}] ")
+
+    def print_lines(self, lines: Iterable[str]) -> None:
+        for line in lines:
+            self._line(self._safe(line))
+
+    def _verdict(self, report: Report, verdict: Row, mark: str) -> None:
+        headline = (self._safe(f"{verdicts.headline(verdict)}."), _STYLES[Level.PROBLEM])
+        extent = self._safe(f" {verdicts.extent(verdict, Timeline(report))}")
+        self._paragraph(Text.assemble(mark, headline, extent), "", "   ")
+        details = {
+            "": verdict["text"],
+            "Try: ": verdict["advice"],
+            "Undecided: ": verdict["capture_next"],
+            "Frames: ": verdicts.evidence(report, verdict),
+        }
+        for label, text in details.items():
+            if text:
+                self._paragraph(Text.assemble((label, "bold"), self._safe(text)), "   ", "   ")
+
+    def _subscribers(self, report: Report) -> None:
+        shown = self._first(figures.worst_subscribers(report["subscribers"]), ROWS)
+        title = "Subscribers, worst first, in messages, and latency, in ms"
+        self._table(title, shown, columns.SUBSCRIBER_NAMES, columns.SUBSCRIBER_FIGURES)
+        self._left_out(len(report["subscribers"]) - len(shown), "subscriber")
+        events = figures.notable_events(report["events"])
+        shown = self._first(events, ROWS)
+        self._table("Events", shown, columns.event_names(Timeline(report)), [columns.event_frame(report)])
+        self._left_out(len(events) - len(shown), "event")
 
     def _finding(self, finding: Finding) -> None:
         text = Text.assemble((self._safe(finding.headline), _STYLES[finding.level]))

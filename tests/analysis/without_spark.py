@@ -12,8 +12,10 @@ from pubsub_udp.analysis.source import inspect_files
 from pubsub_udp.analysis.stages import (
     blocks,
     bursts,
+    clocks,
     datagrams,
     extract,
+    link_bins,
     messages,
     number_block,
     numbering,
@@ -32,19 +34,19 @@ def _splits(files, split_size):
     return plan_splits(files, split_size, lambda splits: [survey(split) for split in splits])
 
 
-def report_of(*paths, split_size=1 << 30, ports=(), since=None, until=None, interval=None):
+def report_of(*paths, split_size=1 << 30, ports=(), since=None, until=None, interval=None, plots=False):
     files = inspect_files(paths)
     splits = _splits(files, split_size)
-    return run_analysis(start_in_process, files, splits, ports, since, until, interval).report
+    return run_analysis(start_in_process, files, splits, ports, since, until, interval, plots).report
 
 
-def _results(table, paths, since=None):
+def _results(table, paths):
     splits = _splits(inspect_files(paths), 1 << 30)
 
     def start(timeline):
         return start_in_process(splits, partial(extract_split, (), timeline), timeline)
 
-    return measure(start, lambda clocks: None, since, None, None).pipeline.collect([table])
+    return measure(start, lambda clocks: None, None, None, None).pipeline.collect([table])
 
 
 def deliveries_of(*paths):
@@ -53,13 +55,22 @@ def deliveries_of(*paths):
 
 
 def events_of(*paths, since=None):
-    return sorted(
-        _results(results.EVENTS, paths, since).rows(results.EVENTS), key=lambda event: event.time_ns
-    )
+    return [results.ConnectionEvent(**row) for row in report_of(*paths, since=since)["events"]]
 
 
 def use_small_blocks(monkeypatch):
-    for module in (blocks, datagrams, extract, numbering, number_block, bursts, repairs, round_trips):
+    for module in (
+        blocks,
+        clocks,
+        datagrams,
+        extract,
+        link_bins,
+        numbering,
+        number_block,
+        bursts,
+        repairs,
+        round_trips,
+    ):
         monkeypatch.setattr(module, "BLOCK", 128)
     for module in (blocks, records):
         monkeypatch.setattr(module, "OVERLAP", 64)

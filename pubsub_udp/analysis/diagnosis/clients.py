@@ -1,16 +1,17 @@
 """Examines one client across all its connections, and writes its rows of the report."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Final
 
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.collector import Collector
-from pubsub_udp.analysis.diagnosis.session import Client, Period, Session, period_of
+from pubsub_udp.analysis.diagnosis.session import BOTH, SIDES, Client, Period, Session, period_of
 from pubsub_udp.analysis.diagnosis.symptoms import symptoms_of
 from pubsub_udp.analysis.diagnosis.thresholds import CREDIT_WAIT_NS, SECOND_NS
 from pubsub_udp.analysis.diagnosis.timelines import timeline_of
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.histogram import Histogram
+from pubsub_udp.analysis.keys import NEVER
 from pubsub_udp.analysis.results import Cause, ConnectionEvent
 from pubsub_udp.analysis.stages import client_tables
 from pubsub_udp.analysis.stages.client_tables import BIN_NS, Connection, Presence, Symptom
@@ -19,6 +20,7 @@ from pubsub_udp.analysis.stages.message_tables import Outcomes
 
 _MAY_LOSE_MESSAGES: Final = (Cause.OUTAGE, Cause.SLOW_SUBSCRIBER, Cause.QUEUE)
 _GAP_TOLD_WITHIN_NS: Final = 5 * SECOND_NS  # after the incident that caused it
+_DRAINED_NS: Final = 5 * SECOND_NS  # after the last datagram that got into a queue
 _FEWEST_UNSENT: Final = 3  # more than may just have been passing through the broker
 _AT_THE_END_NS: Final = 1_500_000_000
 
@@ -45,11 +47,12 @@ def examine_client(group: Group, output: Collector) -> None:
         waits = waits[~waits["is_open"]]
     overflows = [each for each in events if each.reason == "overflow"]
     symptoms: list[Symptom] = []
-    for listener in sorted({each.identity.listener for each in connections}):
-        session = Session(client, listener, bins[bins["listener"] == listener])
+    listeners = sorted({each.identity.listener for each in connections})
+    sessions = {each: Session(client, each, bins[bins["listener"] == each]) for each in listeners}
+    for listener, session in sessions.items():
         symptoms += symptoms_of(session, waits[waits["listener"] == listener], overflows)
         output.write(client_tables.PRESENCES, (0,), *_presence(session))
-    symptoms = _joined(symptoms)
+    symptoms = _joined([each for each in symptoms if not _is_side_effect(each, symptoms, sessions)])
 
     outcomes = Outcomes(*map(sum, zip(Outcomes(), *group.rows(client_tables.CLIENT_OUTCOMES), strict=True)))
     lacking = _charge_gaps(symptoms, events)
@@ -84,6 +87,30 @@ def _presence(session: Session) -> Iterator[Presence]:
     evidence = session.evidence("one of its fastest datagrams", timed, int(timed["least_delay_ns"].argmin()))
     verdict = session.verdict(Cause.DISTANCE, period, [False, True], messages, evidence=evidence)
     yield Presence(verdict, session.listener, session.flight_ns)
+
+
+def _is_side_effect(symptom: Symptom, symptoms: Sequence[Symptom], sessions: Mapping[int, Session]) -> bool:
+    """Return whether the client's other traffic explains what looks like an outage or like loss."""
+    verdict, period = symptom.verdict, period_of(symptom.verdict)
+    if verdict.cause not in (Cause.OUTAGE, Cause.LOSS) or symptom.has_restarted:
+        return False
+    # A full queue drops all that comes, until it has drained.
+    queues = (each.verdict for each in symptoms if each.verdict.cause == Cause.QUEUE)
+    if verdict.direction != BOTH and any(
+        queue.direction == verdict.direction
+        and queue.start_ns < period.start_ns
+        and period.end_ns <= queue.end_ns + _DRAINED_NS
+        for queue in queues
+    ):
+        return True
+    # A ring's client has connections that carry nothing, and it may drop those without a word.
+    own, middle = sessions[symptom.broker], period.widened(-period.ns // 4, -period.ns // 4)
+    is_idle = verdict.cause == Cause.OUTAGE and not any(own.connection_at(period.start_ns).payloads)
+    return is_idle and any(
+        all((other.bins_in(side, middle)["first_arrival_ns"] != NEVER).any() for side in SIDES)
+        for other in sessions.values()
+        if other is not own
+    )
 
 
 def _joined(symptoms: Sequence[Symptom]) -> list[Symptom]:

@@ -22,6 +22,7 @@ from pubsub_udp.capture.columns import Column
 _FEWEST_FAILURES: Final = 2
 _CHANCE: Final = 0.02  # that the link's usual loss takes so many in a row, anywhere in the capture
 _RECONNECTION: Final = 4  # failures; a client asks at least so often before it gives a connection up
+_STEADY_BINS: Final = 4
 _OVERDUE: Final = 2.2  # keep-alives
 _LONGEST_RETRY_NS: Final = SECOND_NS  # early in an outage
 _NEIGHBOURHOOD_NS: Final = 10 * SECOND_NS  # in which a link's usual loss is measured
@@ -66,8 +67,20 @@ def find_outages(session: Session) -> Iterator[Outage]:
         period = Period(
             min(gap.period.start_ns for gap in together), max(gap.period.end_ns for gap in together)
         )
+        if not others_got_through:
+            period = _from_the_last_of_a_flow(session, period)
         if period.ns >= SHORTEST_NS and _is_beyond_chance(session, together):
             yield _outage(session, main, period, (main.side,) if others_got_through else SIDES)
+
+
+def _from_the_last_of_a_flow(session: Session, period: Period) -> Period:
+    """A receiver asks only after a second of quiet. If a steady flow to it stopped, the outage began then."""
+    before = Period(period.start_ns - 2 * _LONGEST_RETRY_NS, period.start_ns)
+    flows = [session.bins_in(side, before) for side in SIDES]
+    if all(np.count_nonzero(bins["first_arrived_ask_ns"] != NEVER) < _STEADY_BINS for bins in flows):
+        return period
+    last_ns = max(int(bins["last_arrival_ns"].max(initial=0)) for bins in flows)
+    return Period(min(max(last_ns, period.start_ns - _LONGEST_RETRY_NS), period.start_ns), period.end_ns)
 
 
 def _arrivals(session: Session, side: bool) -> tuple[Column, Column]:

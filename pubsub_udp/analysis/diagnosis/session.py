@@ -67,10 +67,18 @@ class Session:
         self.is_stamped = all(each.is_stamped or each.flight_ns is None for each in self.connections)
         self.is_seen_at_client = any(each.is_seen_at_client for each in self.connections)
         self.is_seen_at_listener = any(each.is_seen_at_listener for each in self.connections)
-        self.bins = [
+        # A live analysis forgets a connection's old bins.
+        since_ns = max(each.since_ns for each in self.connections)
+        bins = bins.take(np.flatnonzero(bins["first_ns"] >= since_ns))
+        self.bins: list[Rows] = [
             bins[bins["from_listener"] == side].sorted_by("first_ns", "frame", "sent") for side in SIDES
         ]
-        self.handshakes = sorted(each for connection in self.connections for each in connection.handshakes)
+        self.handshakes = sorted(
+            each
+            for connection in self.connections
+            for each in connection.handshakes
+            if each.time_ns >= since_ns
+        )
         self._starts_ns = np.array([each.first_ns for each in self.connections])
 
     def carries_messages(self, side: bool) -> bool:
@@ -137,6 +145,7 @@ class Session:
             capture_next=capture_next,
             evidence=tuple(evidence),
             broker=self.first.listener,
+            between_brokers=are_brokers,
             link=self.client.name,
             connections=tuple(map(hexadecimal, ids[:_MOST_CONNECTIONS_NAMED])),
         )

@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from pubsub_udp.analysis.diagnosis.session import Period, Session
-from pubsub_udp.analysis.diagnosis.thresholds import SHORTEST_NS
+from pubsub_udp.analysis.diagnosis.thresholds import QUEUE_NS, SHORTEST_NS
 from pubsub_udp.analysis.keys import NEVER
 from pubsub_udp.analysis.results import Evidence
 from pubsub_udp.analysis.stages.client_tables import BIN_NS
@@ -56,6 +56,8 @@ def find_silences(session: Session, side: bool) -> Iterator[Silence]:
             continue
         period = Period(max(gap.end_ns - int(waits_ns[row]), gap.start_ns), gap.end_ns)
         before, after = (session.bins_in(side, Period(time_ns, time_ns + BIN_NS)) for time_ns in gap)
+        if session.is_stamped and len(after) and QUEUE_NS <= after["least_queue_ns"][0] < NEVER:
+            continue  # It was sending, and its datagrams were in a queue.
         asks = session.bins_in(not side, period.widened(0, BIN_NS))
         evidence = [
             *session.evidence("its last datagram before", before, 0, "last_frame"),

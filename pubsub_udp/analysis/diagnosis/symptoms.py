@@ -15,7 +15,7 @@ from pubsub_udp.analysis.diagnosis.outages import Outage, find_outages
 from pubsub_udp.analysis.diagnosis.queues import Queue, find_queues
 from pubsub_udp.analysis.diagnosis.session import SIDES, Period, Session, touches
 from pubsub_udp.analysis.diagnosis.silences import Silence, find_silences
-from pubsub_udp.analysis.diagnosis.thresholds import CREDIT_WAIT_NS, LOSS_SHARE, SECOND_NS, SHORTEST_NS
+from pubsub_udp.analysis.diagnosis.thresholds import CREDIT_WAIT_NS, LONE_SILENCE_NS, LOSS_SHARE, SECOND_NS
 from pubsub_udp.analysis.output.wording import duration, quoted, share, were
 from pubsub_udp.analysis.results import Cause, ConnectionEvent, Evidence
 from pubsub_udp.analysis.stages.client_tables import BIN_NS, Symptom
@@ -33,8 +33,8 @@ def length(ns: float) -> str:
 
 def symptoms_of(session: Session, waits: Column, overflows: Sequence[ConnectionEvent]) -> Iterator[Symptom]:
     """`waits` are its rows of CREDIT_WAITS, and `overflows` the gaps that a full queue at the broker caused."""
-    silences = [each for side in SIDES for each in find_silences(session, side)]
-    yield from (_silence(session, each) for each in silences if _counts(session, each))
+    silences = [each for side in SIDES for each in find_silences(session, side) if _counts(session, each)]
+    yield from (_silence(session, each) for each in silences)
     stopped = [Period(each.since_ns, each.period.end_ns) for each in silences]
     outages = [
         outage
@@ -92,7 +92,7 @@ def _subject(session: Session) -> str:
 
 def _counts(session: Session, silence: Silence) -> bool:
     """Whether a broker's silence is long enough is decided from all its clients together."""
-    return silence.side or session.first.are_brokers or silence.period.ns >= SHORTEST_NS
+    return silence.side or session.first.are_brokers or silence.period.ns >= LONE_SILENCE_NS
 
 
 def _silence(session: Session, silence: Silence) -> Symptom:
@@ -106,12 +106,14 @@ def _silence(session: Session, silence: Silence) -> Symptom:
         verdict = verdict._replace(broker=first.listener if silence.side else first.caller)
         if not session.is_seen_at_listener and not first.are_brokers:
             verdict = verdict._replace(
-                capture_next="A link that held its datagrams back looks the same from here. A capture at the broker would tell."
+                capture_next="A link that held its datagrams back looks the same from here."
+                " A capture at the broker would tell."
             )
         broker = session.listener if silence.side else first.identity.caller
         return Symptom(verdict, broker, harm, session.carries_messages(False), silence.since_ns)
     text = (
-        f"{quoted(session.client.name)} did not answer for {length(period.ns)}, and then acknowledged all that it had been"
+        f"{quoted(session.client.name)} did not answer for {length(period.ns)},"
+        " and then acknowledged all that it had been"
         " sent. Nothing was lost, so its process or its host stood still."
     )
     advice = "Look on its host for a pause: a blocking call in its event loop, swapping, or a suspend."
@@ -135,7 +137,10 @@ def _outage(session: Session, outage: Outage) -> Symptom:
     if not session.is_seen_at_listener and not outage.is_direction_known:
         capture_next = "A broker that was down looks the same from here. A capture at the broker would tell."
     elif not outage.is_direction_known:
-        capture_next = "This capture cannot show whether the broker's datagrams still arrived. One at the other end would."
+        capture_next = (
+            "This capture cannot show whether the broker's datagrams still arrived."
+            " One at the other end would."
+        )
     messages = session.messages(period)
     verdict = session.verdict(
         Cause.OUTAGE, period, outage.sides, messages, text, advice, outage.evidence, capture_next
@@ -153,8 +158,10 @@ def _queue(session: Session, queue: Queue) -> Symptom:
     side, period, bins = queue
     peak = int(bins["most_queue_ns"].argmax())
     text = (
-        f"{_subject(session)} had a queue for {length(period.ns)}, {session.way([side])}. Datagrams took up to"
-        f" {length(bins['most_queue_ns'][peak])} longer than the {length(session.flight_ns or 0)} of an empty link."
+        f"{_subject(session)} had a queue for {length(period.ns)}, {session.way([side])}."
+        " Datagrams took up to"
+        f" {length(bins['most_queue_ns'][peak])} longer than the"
+        f" {length(session.flight_ns or 0)} of an empty link."
     )
     if lost := int(session.bins_in(side, period)["lost"].sum()):
         text += f" {counted(lost, 'datagram')} {were(lost)} lost from it."
@@ -179,7 +186,8 @@ def _queue(session: Session, queue: Queue) -> Symptom:
 def _loss(session: Session, losses: Sequence[Loss]) -> Symptom:
     period, sides = losses[0].period, [each.side for each in losses]
     counts = " and ".join(
-        f"{each.lost:,} of {counted(each.sent, 'datagram')} ({share(each.lost, each.sent)}) {session.way([each.side])}"
+        f"{each.lost:,} of {counted(each.sent, 'datagram')}"
+        f" ({share(each.lost, each.sent)}) {session.way([each.side])}"
         for each in losses
     )
     text = f"{_subject(session)} lost {counts}."
@@ -204,12 +212,12 @@ def _slow_subscriber(
     explained = [each.widened(0, SECOND_NS) for each in explained]
     waits = np.sort(waits, order=["start_ns", "end_ns"])
     middle_ns = waits["start_ns"] + (waits["end_ns"] - waits["start_ns"]) // 2
-    waits = waits[~touches(middle_ns, middle_ns, explained)]
+    counts = ~touches(middle_ns, middle_ns, explained)
     breaks = np.flatnonzero(
         waits["start_ns"][1:] - np.maximum.accumulate(waits["end_ns"])[:-1] > _LONGEST_RESPITE_NS
     )
     for start, end in pairwise([0, *(breaks + 1).tolist(), len(waits)]):
-        own = waits[start:end]
+        own = waits[start:end][counts[start:end]]
         if (own["end_ns"] - own["start_ns"]).sum() < CREDIT_WAIT_NS:
             continue
         period, oldest_ns = (
@@ -217,7 +225,8 @@ def _slow_subscriber(
             int(own["age_ns"].max()),
         )
         text = (
-            f"{quoted(session.client.name)} took its messages more slowly than they came. Its credit ran out, so for"
+            f"{quoted(session.client.name)} took its messages more slowly than they came."
+            " Its credit ran out, so for"
             f" {length(period.ns)} they waited in the broker, for up to {length(oldest_ns)}."
         )
         advice = "Make its handler faster, or narrow its subscription. Its link is not the cause."

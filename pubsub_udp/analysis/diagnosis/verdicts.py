@@ -14,7 +14,7 @@ from pubsub_udp.analysis import results
 from pubsub_udp.analysis.collector import Collector
 from pubsub_udp.analysis.diagnosis.session import BOTH, Period, period_of
 from pubsub_udp.analysis.diagnosis.symptoms import length
-from pubsub_udp.analysis.diagnosis.thresholds import DISTANCE_NS, SECOND_NS, SHORTEST_NS
+from pubsub_udp.analysis.diagnosis.thresholds import DISTANCE_NS, LONE_SILENCE_NS, SECOND_NS, SHORTEST_NS
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.output.wording import quoted
 from pubsub_udp.analysis.results import Cause
@@ -63,7 +63,9 @@ def _at_one_broker(
     for unanswered in _together(each for each in symptoms if each.verdict.cause == Cause.BROKER_STALL):
         if not (alone := [each for each in unanswered if _is_idle(active, period_of(each.verdict))]):
             yield from (
-                _held_by_the_link(each) for each in unanswered if period_of(each.verdict).ns >= SHORTEST_NS
+                _held_by_the_link(each)
+                for each in unanswered
+                if period_of(each.verdict).ns >= LONE_SILENCE_NS
             )
         elif stall := _stall(alone, active):
             stalls.append(stall)
@@ -110,6 +112,7 @@ def _as_one(symptoms: Sequence[Symptom], cause: Cause, period: Period, text: str
     verdict = worst.verdict._replace(
         cause=cause.value,
         client=None,
+        between_brokers=False,
         direction=None if cause == Cause.BROKER_STALL else directions.pop() if len(directions) == 1 else BOTH,
         start_ns=period.start_ns,
         end_ns=period.end_ns,
@@ -138,8 +141,10 @@ def _stall(unanswered: Sequence[Symptom], active: Column) -> Symptom | None:
     if period.ns < SHORTEST_NS:
         return None
     text = (
-        f"Broker {quoted(unanswered[0].verdict.broker)} answered nobody for {length(period.ns)}, although datagrams"
-        f" reached it, on {counted(len({each.verdict.link for each in unanswered}), 'link')}. It then caught up."
+        f"Broker {quoted(unanswered[0].verdict.broker)} answered nobody for"
+        f" {length(period.ns)}, although datagrams"
+        " reached it, on"
+        f" {counted(len({each.verdict.link for each in unanswered}), 'link')}. It then caught up."
     )
     advice = (
         "Look on its host for a pause: a stopped or swapped-out process, a blocked disk, or a busy processor."
@@ -150,7 +155,8 @@ def _stall(unanswered: Sequence[Symptom], active: Column) -> Symptom | None:
 def _restart(outages: Sequence[Symptom]) -> Symptom:
     period = _median_period(outages)
     text = (
-        f"Broker {quoted(outages[0].verdict.broker)} was down for {length(period.ns)}, and came back as a new process."
+        f"Broker {quoted(outages[0].verdict.broker)} was down for {length(period.ns)},"
+        " and came back as a new process."
         f" {counted(len(outages), 'client')} reconnected."
     )
     advice = "Read its log for why it ended. With `--store` it keeps its messages across a restart."
@@ -161,7 +167,8 @@ def _restart(outages: Sequence[Symptom]) -> Symptom:
 def _held_by_the_link(symptom: Symptom) -> Symptom:
     verdict = symptom.verdict
     text = (
-        f"Datagrams of {quoted(verdict.link)} were held up for {length(period_of(verdict).ns)} and then arrived together,"
+        f"Datagrams of {quoted(verdict.link)} were held up for"
+        f" {length(period_of(verdict).ns)} and then arrived together,"
         " while the broker was serving others."
     )
     advice = "Look for something on that link that buffers, such as a radio handover or a paused tunnel."
@@ -194,7 +201,10 @@ def _shared(alike: Sequence[Symptom], clients: Sequence[Presence], active: Colum
         capture_next = "Its log, or tcpdump on its host, would tell its process from its link."
         return [found._replace(verdict=found.verdict._replace(capture_next=capture_next)), *others]
     example = max(at_once, key=lambda each: each.harm).verdict.text
-    text = f"At broker {broker}, {who} had this at once, so it lies on the way that they share. For one: {example}"
+    text = (
+        f"At broker {broker}, {who} had this at once,"
+        f" so it lies on the way that they share. For one: {example}"
+    )
     return [
         _as_one(at_once, cause, period, text, "Check the broker's own link, and the load on its host."),
         *others,
@@ -215,7 +225,8 @@ def _distances(presences: Sequence[Presence]) -> Iterator[Symptom]:
         usual_ns = sum(flights_ns[each + (each >= place)] for each in ((others - 1) // 2, others // 2)) // 2
         if flight_ns - usual_ns >= DISTANCE_NS:
             text = (
-                f"{quoted(verdict.link)} is far from its broker: its lowest round trip is {length(2 * flight_ns)}, against"
+                f"{quoted(verdict.link)} is far from its broker: its lowest round trip is"
+                f" {length(2 * flight_ns)}, against"
                 f" {length(2 * usual_ns)} for the median other client. If both directions are equally long,"
                 f" its messages take {length(flight_ns - usual_ns)} more than theirs."
             )

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
-from pubsub_udp.analysis.output.figures import Row, file_span, judged, mean_parts_ms, member
-from pubsub_udp.analysis.output.wording import UNKNOWN, Timeline, bit_rate, count, number, share
+from pubsub_udp.analysis.output.figures import Report, Row, file_span, judged, mean_parts_ms, member
+from pubsub_udp.analysis.output.wording import UNKNOWN, Timeline, bit_rate, count, frame_name, number, share
 from pubsub_udp.analysis.results import HOP_PARTS, LATENCY_PARTS
 
 
@@ -124,6 +124,19 @@ DELIVERIES: Final = (
     _counter("undelivered", "undelivered", "given up by the broker, or still under way at the end"),
     *_LATENCY,
 )
+SUBSCRIBER_NAMES: Final = (Column("subscriber", lambda row: row["client"]),)
+SUBSCRIBER_FIGURES: Final = (
+    _counter("delivered", "delivered"),
+    _counter(
+        "undelivered",
+        "undelivered",
+        "given up by the broker, or kept from it by an incident that had not ended",
+    ),
+    _counter("under way", "under_way", "sent just before the capture or its connection ended", True),
+    *_LATENCY,
+    Column("lowest rtt", lambda row: number(row["lowest_rtt_ms"]), optional=True),
+    _counter("connections", "connections", optional=True),
+)
 MEAN_PARTS: Final = tuple(_mean_part(name) for name in LATENCY_PARTS)
 
 HOP_NAMES: Final = (
@@ -160,6 +173,24 @@ FILE_FIGURES: Final = (
     _counter("UDP bytes", "udp_payload_bytes", optional=True),
     Column("seconds", _seconds),
 )
+
+
+def event_names(timeline: Timeline) -> tuple[Column, ...]:
+    return (
+        Column("second", lambda event: timeline.offset(event["time_ns"])),
+        Column("client", lambda event: event["client"] or f"{event['src']} to {event['dst']}"),
+        Column("event", _event),
+    )
+
+
+def event_frame(report: Report) -> Column:
+    return Column("frame", lambda event: frame_name(report, event["file"], event["frame"]))
+
+
+def _event(event: Row) -> str:
+    missed = f" of {count(event['missed'])}" if event["missed"] else ""
+    address = f" to {event['dst']}" if event["kind"] == "address changed" else ""
+    return f"{event['kind']}{missed}{address}" + (f" ({event['reason']})" if event["reason"] else "")
 
 
 def interval_start(timeline: Timeline) -> tuple[Column, ...]:

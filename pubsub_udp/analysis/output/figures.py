@@ -66,6 +66,19 @@ def worst_links(links: Iterable[Row]) -> list[Row]:
     return sorted(links, key=badness, reverse=True)
 
 
+def worst_subscribers(subscribers: Iterable[Row]) -> list[Row]:
+    return sorted(
+        subscribers,
+        key=lambda row: (row["undelivered"] or 0, member(row, "latency_ms", "p99") or 0),
+        reverse=True,
+    )
+
+
+def notable_events(events: Iterable[Row]) -> list[Row]:
+    """Every connection starts and ends, so those two kinds say nothing of trouble."""
+    return [event for event in events if event["kind"] not in ("connected", "closed")]
+
+
 def worst_topics(topics: Iterable[Row]) -> list[Row]:
     """Also ranks publishers, which have the same figures."""
 

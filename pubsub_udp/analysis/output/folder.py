@@ -19,7 +19,7 @@ TABLES: Final = {name: f"{name}.parquet" for name in SCHEMAS}
 @contextmanager
 def reserved_folder(name: str) -> Iterator[Path]:
     """Makes sure that the results can be written, before the long wait for them. Leaves no empty folder."""
-    folder = _local(name)
+    folder = local_folder(name)
     new = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
     try:
         _prepare(folder)
@@ -36,7 +36,7 @@ def write_folder(report: Report, folder: str | Path) -> Path:
     from pubsub_udp.analysis.output.page import html_page
     from pubsub_udp.analysis.output.parquet import parquet_bytes
 
-    report, folder = completed(report), _local(os.fspath(folder))
+    report, folder = completed(report), local_folder(os.fspath(folder))
     contents = {TABLES[name]: parquet_bytes(report[name], schema) for name, schema in SCHEMAS.items()}
     contents[PAGE] = html_page(report).encode()
     # Earlier results are replaced only when all the new ones are on disk, so a full disk mixes no runs.
@@ -52,7 +52,7 @@ def write_folder(report: Report, folder: str | Path) -> Path:
     return folder / PAGE
 
 
-def _local(name: str) -> Path:
+def local_folder(name: str) -> Path:
     if not name or "://" in name:
         raise InvalidArgument(f"cannot write to {name!r}: give a local folder")
     return Path(name)

@@ -1,4 +1,4 @@
-"""Writes the tables that have a row for each packet, datagram, message or event, which Spark does."""
+"""Writes the tables that have a row for each packet, datagram or message, which Spark does."""
 
 import shutil
 import tempfile
@@ -7,7 +7,6 @@ from pathlib import Path
 
 from pyspark.sql import DataFrame
 
-from pubsub_udp.analysis import results
 from pubsub_udp.analysis.corrected_times import with_corrected_time
 from pubsub_udp.analysis.dataframes import datagrams_in, messages_in
 from pubsub_udp.analysis.on_spark import SparkPipeline
@@ -28,7 +27,6 @@ def write_large_tables(
         "packets": lambda: _in_window(packets_in(pipeline.spark, analysis.splits, ports), pipeline.timeline),
         "datagrams": lambda: datagrams_in(pipeline),
         "messages": lambda: messages_in(pipeline),
-        "events": lambda: pipeline.table(results.EVENTS),
     }
     try:
         with tempfile.TemporaryDirectory(prefix=".", dir=folder.resolve()) as drafts:

@@ -16,7 +16,13 @@ from pubsub_udp.analysis.output.figures import Row, member
 from pubsub_udp.analysis.output.wording import Timeline
 
 _RED, _BLUE, _AMBER, _GREY = "#c2362b", "#2563a8", "#d98e04", "#8a94a0"
-_WIDE, _SMALL = (10.5, 2.1), (3.5, 1.9)
+_WIDE, _SMALL, _TALL = (10.5, 2.1), (3.5, 1.9), (10.5, 3.6)
+_MARKS: Final = {
+    "acknowledged": ("#23794a", "_", 3),
+    "sent": (_BLUE, ".", 2.5),
+    "resent": (_AMBER, "^", 4),
+    "lost": (_RED, "x", 4),
+}
 _STYLE: Final[dict[str, Any]] = {
     "font.size": 9,
     "svg.hashsalt": "pubsub-udp",  # the same figures give the same file
@@ -75,6 +81,35 @@ def traffic_over_time(intervals: Sequence[Row], timeline: Timeline) -> str:
         return _finish_over_time(axes, intervals, timeline)
 
 
+def time_sequence(marks: Sequence[Row], verdict: Row, timeline: Timeline) -> str:
+    """Draw datagram numbers against time, as tcptrace does. A new connection starts from 1 again."""
+    with _axes(_TALL) as axes:
+        axes.axvspan(
+            *(timeline.seconds(verdict[end]) for end in ("start_ns", "end_ns")),
+            color=_AMBER,
+            alpha=0.15,
+            lw=0,
+        )
+        for event, (colour, marker, size) in _MARKS.items():
+            if own := [mark for mark in marks if mark["event"] == event]:
+                times, numbers = (
+                    [timeline.seconds(each["time_ns"]) for each in own],
+                    [each["number"] for each in own],
+                )
+                axes.plot(times, numbers, marker, color=colour, markersize=size, label=event)
+        times = [timeline.seconds(mark["time_ns"]) for mark in marks]
+        axes.set(
+            xlim=(min(times) - 0.1, max(times) + 0.1),
+            xlabel="seconds into the capture",
+            ylabel="datagram number",
+        )
+        axes.yaxis.set_major_formatter(FuncFormatter(_plain))
+        axes.legend(
+            loc="lower right", bbox_to_anchor=(1, 1), ncols=len(_MARKS), borderaxespad=0, markerscale=2
+        )
+        return _data_url(axes)
+
+
 def latency_distribution(buckets: Sequence[Row]) -> str:
     """Both scales are logarithmic: the few late messages are the ones of interest."""
     with _axes(_SMALL) as axes:
@@ -98,7 +133,7 @@ def latency_distribution(buckets: Sequence[Row]) -> str:
 def _axes(size: tuple[float, float]) -> Iterator[Axes]:
     """Needs no display, and ignores the user's matplotlibrc."""
     with style.context(["default", _STYLE]):
-        figure = Figure(size, layout="constrained" if size == _SMALL else None)
+        figure = Figure(size, layout=None if size == _WIDE else "constrained")
         if size == _WIDE:  # fixed margins line up the time axes of all plots
             figure.subplots_adjust(left=0.07, right=0.99, bottom=0.21, top=0.87)
         yield figure.add_subplot()

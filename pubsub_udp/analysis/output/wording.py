@@ -65,6 +65,17 @@ def quoted(name: str) -> str:
     return f'"{printable(name, is_name=True)}"'
 
 
+def file_name(report: Report, path: str) -> str:
+    """Without its folder, unless another file has the same name."""
+    name = path.rpartition("/")[2]
+    namesakes = sum(file["path"].rpartition("/")[2] == name for file in report["files"])
+    return printable(name if namesakes == 1 else path, is_name=True)
+
+
+def frame_name(report: Report, path: str, frame: int) -> str:
+    return f"{frame} of {file_name(report, path)}" if len(report["files"]) > 1 else str(frame)
+
+
 def host_of(address: str) -> str:
     return address.rpartition(":")[0]
 

@@ -7,6 +7,7 @@ capture has none, the provisional id stays, and the stream cannot be followed be
 
 import numpy as np
 
+from pubsub_udp.analysis import results
 from pubsub_udp.analysis.collector import Collector
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.stages import link_tables
@@ -21,6 +22,10 @@ def resolve_bindings(group: Group, output: Collector) -> None:
     streams = resolved(carried["stream"], bound)
     carried["is_provisional"], carried["stream"] = streams == carried["stream"], streams
     output.write_array(link_tables.CARRIED, (connection,), carried)
+
+    transmissions = group.array(link_tables.BOUND_TRANSMISSIONS)
+    transmissions["stream"] = resolved(transmissions["stream"], bound)
+    output.write_array(results.TRANSMISSIONS, (), transmissions)
 
     wanted = np.unique(group.array(link_tables.BOUND_RECORDS))
     provisional, size = wanted["provisional"], len(wanted)

@@ -5,8 +5,8 @@ from collections.abc import Collection
 import numpy as np
 
 from pubsub_udp.analysis.collector import Collector
-from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.keys import NEVER
+from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.analysis.stages import client_tables
 from pubsub_udp.analysis.stages.client_tables import Connection, Handshake
 from pubsub_udp.analysis.stages.link_tables import Unnumbered
@@ -15,9 +15,17 @@ from pubsub_udp.wire.handshake import Verdict
 from pubsub_udp.wire.header import Kind
 
 
-def write_client_bins(group: Group, connection: Connection, delays: PathDelays, output: Collector) -> None:
+def bins_since(all_bins: Rows, seen: int) -> int:
+    """Return the connection's `since_ns`. `seen` is how many of its datagrams the capture has."""
+    if all_bins["seen"].sum() >= seen:
+        return 0
+    sides = [all_bins["first_ns"][all_bins["from_listener"] == side] for side in (False, True)]
+    return max((int(side.min()) for side in sides if len(side)), default=0)
+
+
+def write_client_bins(all_bins: Rows, connection: Connection, delays: PathDelays, output: Collector) -> None:
     """Complete the bins' delays, and note when each broker was sending."""
-    identity, all_bins = connection.identity, group.columns(client_tables.LINK_BINS)
+    identity = connection.identity
     for from_listener in (False, True):
         bins = all_bins[all_bins["from_listener"] == from_listener]
         is_timed = (bins["least_delay_ns"] != NEVER) & delays.is_known & (connection.flight_ns is not None)

@@ -57,7 +57,8 @@ LINK_BINS: Final = PackedTable(CONNECTIONS, "bins", **_BIN)
 CREDITS: Final = ArrayTable(
     CONNECTIONS, "credits", channel_id="i8", time_ns="i8", limit="i8", flow="i8", frame="i8"
 )
-# A record was first sent at `end_ns`, although it was ready long before. All before it was there at `start_ns`.
+# A record was first sent at `end_ns`, although it was ready long before. All before it was there at
+# `start_ns`.
 PAUSES: Final = ArrayTable(CONNECTIONS, "pauses", channel_id="i8", start_ns="i8", end_ns="i8", age_ns="i8")
 # So much credit was spent on a channel from `time_ns` to the end of a block of its records, at `last_ns`.
 SPENDING: Final = ArrayTable(CONNECTIONS, "spending", channel_id="i8", time_ns="i8", cost="i8", last_ns="i8")
@@ -83,6 +84,7 @@ class Connection(NamedTuple):
     first_ns: int
     last_ns: int
     closed_ns: int | None
+    since_ns: int  # from which on it has bins in both directions, or 0 if that is from its start
     flight_ns: int | None  # half of the lowest round trip
     is_stamped: bool
     is_seen_at_client: bool

@@ -33,11 +33,11 @@ _MOST_SIGNS: Final = 64  # of each kind, in one block
 
 def write_clock_signs(block: NumberBlock, output: Collector) -> None:
     signs: list[ClockSign] = []
-    for flow, passed_ns in block.passed_ns.items():
-        numbers = np.flatnonzero(passed_ns != NEVER)
-        time_ns, frame = passed_ns[numbers], block.frames[flow][numbers]
-        is_instant = block.half_rtts_ns[flow][numbers] <= 0
-        found = [*_steps(time_ns, frame, block.stamps[numbers]), *_standstills(time_ns, frame, is_instant)]
+    for (flow, start, passed_ns, frames), half_rtt_ns in zip(block.flows, block.half_rtts_ns, strict=True):
+        places = np.flatnonzero(passed_ns != NEVER)
+        time_ns, frame, is_instant = passed_ns[places], frames[places], half_rtt_ns[places] <= 0
+        stamps = block.stamps[start:][places]
+        found = [*_steps(time_ns, frame, stamps), *_standstills(time_ns, frame, is_instant)]
         signs += [ClockSign(flow, block.from_listener, *each) for each in found]
     if signs:
         output.write(link_tables.CLOCK_SIGNS, (block.connection,), *signs)

@@ -4,8 +4,9 @@ Between two files a datagram seems to take its real delay plus the offset one wa
 other way. `clock_offset.py` finds the offset and its drift from the fastest of each direction.
 """
 
-from collections.abc import Mapping
-from itertools import combinations
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -20,8 +21,7 @@ from pubsub_udp.analysis.keys import NEVER, groups
 from pubsub_udp.analysis.stages import link_tables
 from pubsub_udp.analysis.stages.blocks import BLOCK
 from pubsub_udp.analysis.stages.link_tables import ADDRESS_BITS, Comparison
-from pubsub_udp.analysis.stages.number_block import NumberBlock
-from pubsub_udp.capture.columns import Column
+from pubsub_udp.analysis.stages.number_block import NumberBlock, Passages, overlaps
 
 _SAME_DISTANCE: Final = 0.75  # files at least this far apart, of the farthest, are rotations of those two
 _FASTEST_DRIFT: Final = 0.1  # of a wall clock, while a time service corrects it
@@ -38,15 +38,15 @@ class Path(NamedTuple):
 
 
 def write_crossings(block: NumberBlock, output: Collector) -> None:
-    by_file: dict[int, Column] = {}
-    for flow, passed_ns in block.passed_ns.items():
-        file = flow >> ADDRESS_BITS
-        by_file[file] = np.minimum(by_file[file], passed_ns) if file in by_file else passed_ns
-    for one, other in combinations(sorted(by_file), 2):
-        both = np.flatnonzero(((by_file[one] != NEVER) & (by_file[other] != NEVER))[:BLOCK])
-        if len(both) and not _are_rotations(block, one, other):
-            time_ns, key = by_file[one][both], (block.connection,)
-            crossings_ns = by_file[other][both] - time_ns
+    by_file = defaultdict(list)
+    for flow in block.flows:
+        by_file[flow.id >> ADDRESS_BITS].append(flow)
+    files = (_joined(file, flows) for file, flows in by_file.items())
+    for (one, *_), (other, *_), start, one_ns, other_ns in overlaps(files):
+        both = np.flatnonzero(((one_ns != NEVER) & (other_ns != NEVER))[: max(BLOCK - start, 0)])
+        if len(both) and not _are_rotations(by_file[one], by_file[other]):
+            time_ns, key = one_ns[both], (block.connection,)
+            crossings_ns = other_ns[both] - time_ns
             names = {"one": one, "other": other, "from_listener": block.from_listener}
             ns, weight = Histogram.around_median(crossings_ns)
             output.write_array(
@@ -58,14 +58,21 @@ def write_crossings(block: NumberBlock, output: Collector) -> None:
                 output.write_array(link_tables.EXTREME_CROSSINGS, key, extremes)
 
 
-def _are_rotations(block: NumberBlock, one: int, other: int) -> bool:
+def _joined(file: int, flows: Sequence[Passages]) -> Passages:
+    """Return when each number first passed in a file that may show it under several pairs of addresses."""
+    start = min(flow.start for flow in flows)
+    time_ns = np.full(max(flow.numbers.stop for flow in flows) - start, NEVER)
+    for flow in flows:
+        own_ns = time_ns[flow.start - start :][: len(flow.time_ns)]
+        np.minimum(own_ns, flow.time_ns, out=own_ns)
+    return Passages(file, start, time_ns, time_ns[:0])
+
+
+def _are_rotations(ones: Sequence[Passages], others: Sequence[Passages]) -> bool:
     """Both files show the same addresses, but never the same datagram with them."""
-    twins = [
-        (passed_ns, block.passed_ns[twin])
-        for flow, passed_ns in block.passed_ns.items()
-        if flow >> ADDRESS_BITS == one and (twin := flow + (other - one << ADDRESS_BITS)) in block.passed_ns
-    ]
-    return bool(twins) and not any(((a != NEVER) & (b != NEVER)).any() for a, b in twins)
+    twins = [pair for pair in product(ones, others) if not (pair[0].id - pair[1].id) % (1 << ADDRESS_BITS)]
+    shared = (((a != NEVER) & (b != NEVER)).any() for pair in twins for *_, a, b in overlaps(pair))
+    return bool(twins) and not any(shared)
 
 
 def measure_paths(group: Group, files: Mapping[int, str]) -> list[Path]:

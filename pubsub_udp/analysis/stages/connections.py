@@ -13,7 +13,7 @@ from pubsub_udp.analysis.groups import Group, Key
 from pubsub_udp.analysis.keys import fingerprint, groups, hexadecimal, mix
 from pubsub_udp.analysis.stages import client_tables, link_tables, message_tables
 from pubsub_udp.analysis.stages.bursts import Disruptions, find_disruptions
-from pubsub_udp.analysis.stages.client_links import handshakes_of, write_client_bins
+from pubsub_udp.analysis.stages.client_links import bins_since, handshakes_of, write_client_bins
 from pubsub_udp.analysis.stages.clock_faults import clock_faults
 from pubsub_udp.analysis.stages.clocks import measure_paths, one_way_delays
 from pubsub_udp.analysis.stages.credit import write_credit_waits
@@ -45,7 +45,8 @@ class _Direction:
         self.from_start = shook_hands or any(summary.seen and summary.lowest == 1 for summary in blocks)
         self.counts = count_numbered(blocks, self.from_start)
         self.hides_packets = any(summary.hides_packets for summary in blocks)
-        self.is_seen = any(summary.seen for summary in blocks)
+        self.seen = sum(summary.seen for summary in blocks)
+        self.is_seen = self.seen > 0
         starts = [summary.lowest for summary in blocks if summary.seen or not self.is_seen]
         self.lowest = 1 if self.from_start else min(starts, default=1)
         self.last_acked = max((summary.last_ack.largest for summary in blocks if summary.last_ack), default=0)
@@ -106,10 +107,12 @@ class _Connection:
         }
         self._delays = PathDelays(group, (self._directions[False].payload, self._directions[True].payload))
         self._flight_ns = self._find_flight_ns()
+        self._bins = group.columns(client_tables.LINK_BINS)
         self._summary = self._summarise()
 
     def _summarise(self) -> client_tables.Connection:
         group, ends = self._group, self._ends.towards(False)
+        first_ns = min(flow.first_ns for flow in self._flows)
         (identity,) = group.rows(client_tables.IDENTITY)
         closes = (each.time_ns for each in group.rows(link_tables.EVENT_PACKETS) if each.kind == Kind.CLOSE)
         return client_tables.Connection(
@@ -121,9 +124,10 @@ class _Connection:
             are_brokers=self._ends.are_brokers,
             incarnation=max(group.rows(link_tables.INCARNATIONS), default=0),
             keepalive_ns=max((ms * 10**6 for ms in group.rows(client_tables.KEEPALIVES)), default=None),
-            first_ns=min(flow.first_ns for flow in self._flows),
+            first_ns=first_ns,
             last_ns=max(flow.last_ns for flow in self._flows),
             closed_ns=min(filter(group.timeline.holds_one, closes), default=None),
+            since_ns=bins_since(self._bins, sum(each.seen for each in self._directions.values())),
             flight_ns=None if self._flight_ns == message_tables.UNKNOWN else self._flight_ns,
             is_stamped=self._delays.is_stamped,
             is_seen_at_client=not self._downstream_shares[True],
@@ -136,7 +140,7 @@ class _Connection:
         key = (self._summary.identity.client,)
         output.write(client_tables.CLIENT_CONNECTIONS, key, self._summary)
         output.write(client_tables.CLIENT_FILES, key, *map(results.FlowFile._make, self._files.items()))
-        write_client_bins(self._group, self._summary, self._delays, output)
+        write_client_bins(self._bins, self._summary, self._delays, output)
         if not self._ends.are_brokers:
             to_broker_ns, to_client_ns = (
                 round((self._median_trip_ns or 0) * share) for share in self._downstream_shares.values()
@@ -265,7 +269,10 @@ class _Connection:
         }
         for rows in groups(carried, "channel_id", "stream", "block"):
             channel_id, stream, block = rows[["channel_id", "stream", "block"]][0].tolist()
-            key, route = (stream, block), routes[channel_id, subscribers[channel_id, stream]]
+            key, route = (stream, block), routes[channel_id, subscribers[channel_id, stream]].copy()
+            route["settled_ns"] = min(
+                route["settled_ns"][0], rows["last_ns"].max()
+            )  # so an old block's stays as it is
             output.write_array(message_tables.ROUTES, key, route)
             self._delays.write(key, int(route["channel"][0]), bool(channel_id % 2), rows, output)
 

@@ -12,11 +12,14 @@ from pubsub_udp.capture.columns import Column
 
 
 def list_deliveries(group: Group, output: Collector) -> None:
-    if (block := MessageBlock.of(group)) is None:
-        return
+    block = MessageBlock.of(group)
     routes = block.routes
     sent = routes.in_role(block.transfers, Role.DELIVERING)
     deliveries = first_receipts(sent, routes.received(sent), routes)
+    if (index := group.timeline.message) is not None:
+        deliveries = deliveries.take(
+            np.flatnonzero((deliveries["first"] <= index) & (index <= deliveries["last"]))
+        )
     route = deliveries["route"]
 
     latencies = block.paths.latencies(deliveries, route)

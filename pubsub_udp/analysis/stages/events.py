@@ -23,7 +23,7 @@ _OTHERS: Final[dict[int, str]] = {
     Kind.CHALLENGE: "address changed",
     Kind.GAP: "gap",
 }
-_REASONS: Final[dict[int | None, str]] = {each: each.name.lower().replace("_", " ") for each in GapReason}
+GAP_REASONS: Final[dict[int | None, str]] = {each: each.name.lower().replace("_", " ") for each in GapReason}
 EVENT_KINDS: Final = (Kind.CTS, *_OTHERS)
 
 
@@ -49,7 +49,7 @@ def _events(packets: Iterable[EventPacket], connection: str, client: str | None)
         )
         if kind and (kind, identity) not in told:
             told.add((kind, identity))
-            reason = _REASONS.get(packet.reason) if packet.kind == Kind.GAP else None
+            reason = GAP_REASONS.get(packet.reason) if packet.kind == Kind.GAP else None
             yield ConnectionEvent(
                 packet.time_ns,
                 client,

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pubsub_udp.analysis import results
 from pubsub_udp.analysis.collector import Collector, Written
 from pubsub_udp.analysis.decoding.framing import MAX_NUMBER
 from pubsub_udp.analysis.decoding.schema import CLASSIC_DIALECT, WINDOWED_DIALECT
@@ -15,7 +16,7 @@ from pubsub_udp.analysis.keys import NEVER, factorize, fingerprint, mix
 from pubsub_udp.analysis.spans import cut_at_border
 from pubsub_udp.analysis.stages import classic_tables, client_tables, link_tables, message_tables
 from pubsub_udp.analysis.stages.blocks import BLOCK, INDEX_BLOCK, number_blocks, sequence_blocks
-from pubsub_udp.analysis.stages.events import EVENT_KINDS
+from pubsub_udp.analysis.stages.events import EVENT_KINDS, GAP_REASONS
 from pubsub_udp.analysis.stages.packets import Packets, map_texts
 from pubsub_udp.analysis.stamps import TICK_NS
 from pubsub_udp.analysis.timeline import Timeline
@@ -58,7 +59,10 @@ def _gather(batch: pa.RecordBatch, timeline: Timeline, output: Collector) -> Non
     held = timeline.holds(packets["time_ns"])
     if held.any():
         packets = packets if held.all() else Packets(windowed.filter(held))
-        for gather in (_flows, _observations, _acks, _repairs):
+        _acks(packets, timeline.message is not None, output)
+        if timeline.message is not None:
+            _gaps_with(timeline.message, packets, output)
+        for gather in (_flows, _observations, _repairs):
             gather(packets, output)
         for gather in (_chunks, _delays, _streams, _bound_records, _gaps, _cut_offs, _credits):
             gather(packets, output)
@@ -215,7 +219,7 @@ def _observations(packets: Packets, output: Collector) -> None:
     )
 
 
-def _acks(packets: Packets, output: Collector) -> None:
+def _acks(packets: Packets, with_frames: bool, output: Collector) -> None:
     """An ACK is evidence about the opposite link."""
     largest, received = packets["ack_largest"], packets["ack_received"]
     rows = packets.where((received > 0) & (received <= largest) & (largest < MAX_NUMBER))
@@ -227,6 +231,7 @@ def _acks(packets: Packets, output: Collector) -> None:
     acks = {
         "number": number,
         "flow": packets.flow[rows],
+        "frame": packets["frame"][rows] if with_frames else np.zeros_like(rows),
         "prompt_ns": packets["time_ns"][rows] - held_ns,
         "arrived_ns": np.where(packets.has("stamp")[rows], packets["stamp"][rows] * TICK_NS - held_ns, NEVER),
         "holes": largest[rows] - received[rows],
@@ -362,6 +367,16 @@ def _gaps(packets: Packets, output: Collector) -> None:
         missed=packets["missed"][rows] * (first == packets["first_index"][rows]),
     )
     output.scatter(message_tables.GAPS, gaps, packets["stream"][rows], blocks)
+
+
+def _gaps_with(index: int, packets: Packets, output: Collector) -> None:
+    is_gap = (packets["kind"] == Kind.GAP) & packets["from_listener"] & packets.has("stream")
+    rows = np.flatnonzero(is_gap & (packets["first_index"] <= index) & (index <= packets["last_index"]))
+    described = packets.objects(rows, "stream", "time_ns", "frame", "reason")
+    for (*values, reason), flow in zip(described, packets.flow[rows].tolist(), strict=True):
+        output.write(
+            results.MESSAGE_GAPS, (), results.MessageGap._make([*values, GAP_REASONS.get(reason), flow])
+        )
 
 
 def _credits(packets: Packets, output: Collector) -> None:

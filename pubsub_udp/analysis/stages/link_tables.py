@@ -43,6 +43,7 @@ ACKS: Final = PackedTable(
     "acks",
     number="i8",
     flow=Runs("i8"),
+    frame=Runs("i8"),  # 0 unless a message's story needs it
     prompt_ns="i8",
     arrived_ns="i8",
     holes=Runs("i8"),
@@ -82,6 +83,7 @@ _CARRIED: Final = {
     "is_provisional": "?",
 }
 BOUND_MESSAGES: Final = ArrayTable(BINDINGS, "messages", **_CARRIED)
+BOUND_TRANSMISSIONS: Final = ArrayTable(BINDINGS, "transmissions", **results.TRANSMISSION_COLUMNS)
 
 # A block of sequences. Sequences count from the block's start.
 RECORDS: Final = Grouping("records", ("connection", "channel_id", "block"))

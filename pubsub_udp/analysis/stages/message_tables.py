@@ -132,6 +132,7 @@ OUTCOMES: Final = RowTable(STREAMS, "outcomes", Outcomes)
 STREAM_LATENCIES: Final = SumTable(STREAMS, "latencies", by=("part", "ns"), summed=("weight",))
 STREAM_HOP_COUNTS: Final = RowTable(STREAMS, "hop_counts", HopCounts)
 STREAM_HOP_DELAYS: Final = SumTable(STREAMS, "hop_delays", by=("hop", "part", "ns"), summed=("weight",))
+LAST_ARRIVALS: Final = ArrayTable(STREAMS, "last_arrivals", index="i8", time_ns="i8")  # at any broker
 FILTERING_CLIENTS: Final = RowTable(STREAMS, "filtering", int)
 LAST_SEEN_HOPS: Final = RowTable(STREAMS, "last_seen", int)
 

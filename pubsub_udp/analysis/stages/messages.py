@@ -29,11 +29,8 @@ class MessageBlock(NamedTuple):
     paths: MessagePaths
 
     @classmethod
-    def of(cls, group: Group) -> "MessageBlock | None":
-        """Return None if the capture shows the messages only on their way from the publisher."""
+    def of(cls, group: Group) -> "MessageBlock":
         routes = Routes(group.array(message_tables.ROUTES), group.key[1] * INDEX_BLOCK)
-        if (routes["role"] == Role.PUBLISHING).all():
-            return None
         transfers = timed_transfers(group, routes)
         published, forwards = (routes.in_role(transfers, role) for role in (Role.PUBLISHING, Role.FORWARDING))
         arrivals = Rows.joined([published, forwards[routes.received(forwards)]])
@@ -42,9 +39,12 @@ class MessageBlock(NamedTuple):
 
 
 def follow_messages(group: Group, output: Collector) -> None:
-    if (block := MessageBlock.of(group)) is None:
-        return
-    routes, transfers, arrivals, paths = block
+    routes, transfers, arrivals, paths = block = MessageBlock.of(group)
+    if len(arrivals):
+        index = arrivals["last"].max()
+        time_ns = arrivals["time_ns"][arrivals["last"] == index].min()
+        rows = message_tables.LAST_ARRIVALS.of(1, index=index, time_ns=time_ns)
+        output.write_array(message_tables.LAST_ARRIVALS, group.key[:1], rows)
     _write_message_bins(arrivals, routes, output)
     if len(forwards := routes.in_role(transfers, Role.FORWARDING)):
         measure_hops(group.key[0], forwards, routes, paths, output)

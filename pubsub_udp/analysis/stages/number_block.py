@@ -1,17 +1,48 @@
 """What the capture and the ACKs say of each number in one block of one link."""
 
-from functools import cached_property, reduce
-from itertools import permutations
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from pubsub_udp.analysis.decoding.schema import BYTE_USES
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.keys import NEVER, groups, least
+from pubsub_udp.analysis.results import Fate
 from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.analysis.stages import link_tables
 from pubsub_udp.analysis.stages.blocks import BLOCK
 from pubsub_udp.capture.columns import Column
+
+
+class Passages(NamedTuple):
+    """When each number from `start` on passed in one flow or file, or NEVER.
+
+    It covers only the numbers that it has seen, because a block may be spread over thousands of rotated files.
+    """
+
+    id: int
+    start: int
+    time_ns: Column
+    frame: Column
+
+    @property
+    def numbers(self) -> slice:
+        return slice(self.start, self.start + len(self.time_ns))
+
+
+def overlaps(passages: Iterable[Passages]) -> Iterator[tuple[Passages, Passages, int, Column, Column]]:
+    """Yield the pairs whose numbers overlap, with the first of those numbers and each one's times for them."""
+    earlier: list[Passages] = []
+    for each in sorted(passages, key=lambda each: (each.start, each.id)):
+        earlier = [other for other in earlier if other.numbers.stop > each.start]
+        for other in earlier:
+            one, two = sorted([each, other], key=lambda either: either.id)
+            end = min(each.numbers.stop, other.numbers.stop)
+            times = (either.time_ns[each.start - either.start : end - either.start] for either in (one, two))
+            yield one, two, each.start, next(times), next(times)
+        earlier.append(each)
 
 
 class NumberBlock:
@@ -53,22 +84,26 @@ class NumberBlock:
         self.is_compact = bool((observations["marks"] & link_tables.IS_COMPACT).any())
         self.seen = np.zeros(self.size, bool)
         self.time_ns = np.zeros(self.size, np.int64)  # in the last flow that it passed
-        self.passed_ns: dict[int, Column] = {}  # by flow
-        self.frames: dict[int, Column] = {}  # by flow
+        self.first_ns = np.full(self.size, NEVER)  # in the first flow
+        self.flows: list[Passages] = []
         self.stamps = np.full(self.size, link_tables.NO_STAMP)
         np.maximum.at(self.stamps, observations["number"], observations["stamp"])
         self._flow, self._frame = np.zeros((2, self.size), np.int64)
         for of_flow in sorted(groups(observations, "flow"), key=lambda rows: int(rows["flow"][0])):
             self._add_flow(of_flow)
-        self.first_ns = reduce(np.minimum, self.passed_ns.values(), self.time_ns.copy())  # in the first flow
-        for earlier_ns, later_ns in permutations(self.passed_ns.values(), 2):
-            self._time_missed(earlier_ns, later_ns)
+        self.first_ns *= self.seen
+        for _, _, first, one_ns, other_ns in overlaps(self.flows):
+            self._time_missed(first, one_ns, other_ns)
+            self._time_missed(first, other_ns, one_ns)
         first_seen = int(self.seen.argmax())
         shows_any = self.seen[first_seen] and first_seen < BLOCK
         self.lowest = first_seen if shows_any else int(self.acked.min(initial=BLOCK - 1)) + 1
 
     def places(self, numbers: Column) -> dict[str, Column]:
         return {"flow": self._flow[numbers], "frame": self._frame[numbers], "time_ns": self.time_ns[numbers]}
+
+    def fates(self) -> Column:
+        return np.select([self.arrived, self.lost], [Fate.ARRIVED, Fate.LOST], Fate.UNDECIDED)
 
     def sizes(self) -> tuple[int, ...]:
         """Return the IP bytes by their use. A datagram that was seen several times counts as it was first."""
@@ -77,7 +112,7 @@ class NumberBlock:
             (observations["marks"] & link_tables.STARTS_DATAGRAM != 0) & (observations["number"] < BLOCK)
         )
         numbers = observations["number"][rows]
-        if len(self.passed_ns) > 1:
+        if len(self.flows) > 1:
             order = np.lexsort((observations["flow"][rows], observations["time_ns"][rows]))
             rows, numbers = rows[order], numbers[order]
         first = least(self.size, numbers, np.arange(len(rows)))
@@ -94,20 +129,24 @@ class NumberBlock:
         return np.where(self.seen, sizes, sizes.sum() // np.count_nonzero(self.seen))
 
     @cached_property
-    def half_rtts_ns(self) -> dict[int, Column]:
-        """By flow: each datagram's time from the capture point to its receiver and back, or NEVER."""
-        halves = {}
-        for flow, passed_ns in self.passed_ns.items():
-            in_flow = self.acks["flow"] == flow
-            answered_ns = least(self.size, self.acked[in_flow], self.acks["prompt_ns"][in_flow])
-            is_paired = (answered_ns != NEVER) & (passed_ns != NEVER)
-            halves[flow] = np.where(is_paired, answered_ns - passed_ns, NEVER)
+    def half_rtts_ns(self) -> list[Column]:
+        """For each of `flows`: the time from the capture point to the receiver and back, or NEVER."""
+        acks, halves = {int(own["flow"][0]): own for own in groups(self.acks, "flow")}, []
+        for flow in self.flows:
+            own, size = acks.get(flow.id) or self.acks.take(np.arange(0)), len(flow.time_ns)
+            own = own[(own["number"] >= flow.start) & (own["number"] < flow.start + size)]
+            answered_ns = least(size, own["number"] - flow.start, own["prompt_ns"])
+            is_paired = (answered_ns != NEVER) & (flow.time_ns != NEVER)
+            halves.append(np.where(is_paired, answered_ns - flow.time_ns, NEVER))
         return halves
 
     @cached_property
     def half_rtt_ns(self) -> Column:
         """The half-RTTs from the capture point that is nearest to the receiver."""
-        return reduce(np.minimum, self.half_rtts_ns.values(), np.full(self.size, NEVER))
+        nearest = np.full(self.size, NEVER)
+        for flow, half_rtt_ns in zip(self.flows, self.half_rtts_ns, strict=True):
+            np.minimum(nearest[flow.numbers], half_rtt_ns, out=nearest[flow.numbers])
+        return nearest
 
     @cached_property
     def next_seen(self) -> Column:
@@ -130,30 +169,35 @@ class NumberBlock:
         marked[observations["number"].compress(observations["marks"] & mark != 0)] = True
         return marked
 
-    def _time_missed(self, earlier_ns: Column, later_ns: Column) -> None:
+    def _time_missed(self, start: int, earlier_ns: Column, later_ns: Column) -> None:
         """Time the datagrams that one of two capture points has missed, by their neighbours."""
         both = np.flatnonzero((earlier_ns != NEVER) & (later_ns != NEVER))
         if not len(both) or np.median(crossings_ns := later_ns[both] - earlier_ns[both]) <= 0:
             return
-        is_missed = ((earlier_ns == NEVER) != (later_ns == NEVER)) & self.arrived
+        is_missed = ((earlier_ns == NEVER) != (later_ns == NEVER)) & self.arrived[start:][: len(later_ns)]
         missed = both[0] + np.flatnonzero(is_missed[both[0] : both[-1]])
         seen_ns = np.minimum(earlier_ns[missed], later_ns[missed])
         crossing_ns = np.interp(missed, both, crossings_ns).astype(np.int64)
         left_ns = seen_ns - crossing_ns * (earlier_ns[missed] == NEVER)
+        missed += start
         self.first_ns[missed] = np.minimum(self.first_ns[missed], left_ns)
         self.time_ns[missed] = np.maximum(self.time_ns[missed], left_ns + crossing_ns)
 
     def _add_flow(self, observations: Rows) -> None:
         """Only a flow's first copy of a number counts. Further ones tell nothing that ACKs don't."""
-        flow, numbers = int(observations["flow"][0]), observations["number"]
-        frame = self.frames[flow] = least(self.size, numbers, observations["frame"])
-        time_ns = self.passed_ns[flow] = least(self.size, numbers, observations["time_ns"])
-        seen = frame != NEVER
-        self.late[seen] |= _is_overtaken(time_ns[seen], frame[seen])
-        is_last = seen & (~self.seen | (time_ns > self.time_ns))
-        for column, values in ((self.time_ns, time_ns), (self._flow, flow), (self._frame, frame)):
-            np.copyto(column, values, where=is_last)
-        self.seen |= seen
+        start = int(observations["number"].min())
+        places = observations["number"] - start
+        time_ns, frame = (
+            least(int(places.max()) + 1, places, observations[name]) for name in ("time_ns", "frame")
+        )
+        self.flows.append(flow := Passages(int(observations["flow"][0]), start, time_ns, frame))
+        seen, own = frame != NEVER, flow.numbers
+        self.late[own][seen] |= _is_overtaken(time_ns[seen], frame[seen])
+        is_last = seen & (~self.seen[own] | (time_ns > self.time_ns[own]))
+        for column, values in ((self.time_ns, time_ns), (self._flow, flow.id), (self._frame, frame)):
+            np.copyto(column[own], values, where=is_last)
+        np.minimum(self.first_ns[own], time_ns, out=self.first_ns[own])
+        self.seen[own] |= seen
 
 
 def _is_overtaken(time_ns: Column, frame: Column) -> Column:

@@ -20,6 +20,7 @@ from pubsub_udp.analysis.stages.number_block import NumberBlock
 from pubsub_udp.analysis.stages.repairs import Repairs
 from pubsub_udp.analysis.stages.round_trips import write_half_rtts
 from pubsub_udp.analysis.stages.transit import Transit
+from pubsub_udp.analysis.stages.transmissions import write_transmissions
 from pubsub_udp.analysis.timeline import Timeline
 from pubsub_udp.capture.columns import Column
 
@@ -37,6 +38,8 @@ def classify_datagrams(group: Group, output: Collector) -> None:
     write_link_bins(block, transit, group.timeline.for_plots, output)
     _write_examples(block, output)
     _write_chunks(block, transit, repairs.chunks, output)
+    if group.timeline.message is not None:
+        write_transmissions(block, repairs.chunks, group.timeline.message, output)
     if group.timeline.interval_ns:
         _write_traffic(block, group.timeline, output)
 

@@ -66,7 +66,7 @@ EXTRACTED: Final[tuple[Table, ...]] = (
     ),
     *(message.GAPS, message.PUBLISHER_NAMES, classic.CLASSIC_PACKETS, results.SPLITS, results.TIMES),
     *(client.SIGHTINGS, client.CALLERS, client.BROKER_CONNECTIONS, client.KEEPALIVES, client.CREDITS),
-    client.ENDED_CHANNEL_IDS,
+    *(client.ENDED_CHANNEL_IDS, results.MESSAGE_GAPS),
 )
 _TO_TOPICS: Final = (
     *(message.TOPIC_SUMMARIES, message.TOPIC_LATENCIES),
@@ -81,9 +81,10 @@ STAGES: Final = (
         *(link.CHUNKS, link.RESENT_DATAGRAMS, link.EXAMPLES, message.TRAFFIC),
         *(link.BLOCK_SUMMARIES, link.LOST_RUNS, link.HALF_RTTS, link.JITTERS, link.CLOCK_SIGNS),
         *(link.LOWEST_DELAYS, link.HALF_RTT_SERIES, link.CROSSINGS, link.EXTREME_CROSSINGS, client.LINK_BINS),
+        link.BOUND_TRANSMISSIONS,
     ),
     _stage(link.NUMBERING, list_datagrams, results.DATAGRAMS),
-    _stage(link.BINDINGS, resolve_bindings, link.RESOLVED_STREAMS, link.CARRIED),
+    _stage(link.BINDINGS, resolve_bindings, link.RESOLVED_STREAMS, link.CARRIED, results.TRANSMISSIONS),
     _stage(
         link.RECORDS,
         replay_records,
@@ -108,7 +109,7 @@ STAGES: Final = (
         follow_messages,
         *(message.OUTCOMES, message.STREAM_LATENCIES, message.INTERVAL_LATENCIES),
         *(message.STREAM_HOP_COUNTS, message.STREAM_HOP_DELAYS, message.FILTERING_CLIENTS),
-        *(client.CLIENT_OUTCOMES, client.CLIENT_LATENCIES, client.MESSAGE_BINS),
+        *(message.LAST_ARRIVALS, client.CLIENT_OUTCOMES, client.CLIENT_LATENCIES, client.MESSAGE_BINS),
     ),
     _stage(message.MESSAGES, list_deliveries, results.DELIVERIES),
     _stage(

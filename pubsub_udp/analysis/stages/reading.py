@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.collector import Collector, Written
@@ -22,6 +24,14 @@ def extract_split(ports: Sequence[int], timeline: Timeline, split: Split) -> Ite
     output = Collector()
     output.write(results.SPLITS, (), reader.totals.summary())
     yield from output.drain()
+
+
+def extract_connections(
+    connections: Sequence[str], ports: Sequence[int], timeline: Timeline, split: Split
+) -> Iterator[Written]:
+    wanted = pa.array(connections, pa.string())
+    batches = (batch.filter(pc.is_in(batch["connection"], wanted)) for batch in SplitReader(split, ports))
+    return extract_tables(timeline, filter(len, batches))
 
 
 def split_times(clocks: Mapping[str, FileClock], split: Split) -> Iterator[Written]:

@@ -24,8 +24,9 @@ class RoundTrips(NamedTuple):
 
 def write_half_rtts(block: NumberBlock, output: Collector) -> None:
     """From the capture point to the receiver and back."""
-    for flow, half_rtt_ns in block.half_rtts_ns.items():
-        if len(samples := half_rtt_ns[:BLOCK][half_rtt_ns[:BLOCK] != NEVER]):
+    for (flow, start, *_), half_rtt_ns in zip(block.flows, block.half_rtts_ns, strict=True):
+        own_ns = half_rtt_ns[: max(BLOCK - start, 0)]
+        if len(samples := own_ns.compress(own_ns != NEVER)):
             ns, weight = Histogram.of(samples)
             from_listener, key = block.from_listener, (block.connection,)
             halves = link_tables.HALF_RTTS.of(

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 
 from pubsub_udp.analysis.collector import Collector
@@ -13,24 +13,19 @@ from pubsub_udp.analysis.stages.client_tables import Unsent
 from pubsub_udp.analysis.stages.message_tables import Progress, Role, StreamChannel, StreamSpan
 
 
-def write_progress(
-    topic: str, channels: Sequence[StreamChannel], filtering: Collection[int], output: Collector
-) -> None:
-    """Tell the topic how far one stream got, and how far each subscriber got in it."""
-    key, last = (fingerprint(topic),), max(channel.last for channel in channels)
-    span = StreamSpan(
-        min(each.first_ns for each in channels),
-        max(each.last_ns for each in channels),
-        last - min(each.first for each in channels) + 1,
-    )
-    output.write(message_tables.STREAM_SPANS, key, span)
+def write_progress(topic: str, channels: Sequence[StreamChannel], group: Group, output: Collector) -> None:
+    """Tell the topic how far the stream in `group` got, and how far each subscriber got in it."""
+    key, filtering = (fingerprint(topic),), set(group.rows(message_tables.FILTERING_CLIENTS))
+    last, last_ns = max(group.array(message_tables.LAST_ARRIVALS).tolist(), default=(0, 0))
+    first, first_ns = min(each.first for each in channels), min(each.first_ns for each in channels)
+    output.write(message_tables.STREAM_SPANS, key, StreamSpan(first_ns, last_ns, max(last - first + 1, 0)))
     by_client = defaultdict(list)
     for channel in channels:
         if channel.role == Role.DELIVERING:
             by_client[channel.client].append(channel)
     for client, own in by_client.items():
         latest = max(own, key=lambda each: (each.last_ns, each.has_ended))
-        behind = last - max(each.last for each in own)
+        behind = max(last - max(each.last for each in own), 0)
         progress = Progress(client, latest.last_ns, latest.has_ended, client in filtering, behind)
         output.write(message_tables.PROGRESS, key, progress)
 

@@ -37,7 +37,7 @@ def summarise_stream(group: Group, output: Collector) -> None:
     )
     output.write(results.STREAMS, (), {"stream": group.key[0], "topic": name, "publisher": summary.publisher})
     write_to_topic(summary, group.array(message_tables.STREAM_LATENCIES), output)
-    write_progress(name, channels, set(group.rows(message_tables.FILTERING_CLIENTS)), output)
+    write_progress(name, channels, group, output)
     write_to_hops(summary.name, channels, group, output)
 
 

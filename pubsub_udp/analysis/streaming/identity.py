@@ -23,6 +23,11 @@ class CaptureId(NamedTuple):
 
 def identify(file: CaptureFile) -> CaptureId | None:
     """Return None if the file has no whole frame yet, or is no capture."""
+    return found[0] if (found := identify_and_date(file)) else None
+
+
+def identify_and_date(file: CaptureFile) -> tuple[CaptureId, int] | None:
+    """Also return the time of its first frame."""
     if file.format is None:
         return None
     format, offset = file.format, file.format.first_record
@@ -33,7 +38,8 @@ def identify(file: CaptureFile) -> CaptureId | None:
             while frames := next(format.frames(source, offset, offset + 1), None):
                 if len(frames.start):
                     content = frames.data[frames.start[0] : frames.end[0]].tobytes()
-                    return CaptureId(name_digest(file), _digest(b"%d %b" % (frames.time_ns[0], content)))
+                    time_ns = int(frames.time_ns[0])
+                    return CaptureId(name_digest(file), _digest(b"%d %b" % (time_ns, content))), time_ns
                 format, offset = frames.next_format, frames.next_offset
         except DamagedRecord:
             return None

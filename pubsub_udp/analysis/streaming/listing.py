@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pyarrow import fs
 
-from pubsub_udp.analysis.streaming.identity import CaptureId, identify, name_digest
+from pubsub_udp.analysis.streaming.identity import CaptureId, identify_and_date, name_digest
 from pubsub_udp.capture.files import CaptureFile
 from pubsub_udp.capture.inputs import find_captures
 from pubsub_udp.capture.storage import file_system
@@ -13,11 +13,13 @@ from pubsub_udp.errors import CaptureError
 
 class Listing:
     def __init__(self, paths: Sequence[str]) -> None:
-        self.captures: dict[CaptureId, CaptureFile] = {}
+        self.captures: dict[CaptureId, CaptureFile] = {}  # the oldest first
+        self._start_ns: dict[CaptureId, int] = {}
         self.unreadable: list[CaptureFile] = []
         self._unidentified_names: set[bytes] = set()
         for file in find_captures(paths):
             self._add(file)
+        self.captures = dict(sorted(self.captures.items(), key=lambda each: self._start_ns[each[0]]))
         # What is not a file is a folder that could not be listed, or a pattern without a match.
         self._is_complete = all(map(_is_file, self.unreadable))
 
@@ -28,16 +30,16 @@ class Listing:
 
     def _add(self, file: CaptureFile) -> None:
         try:
-            capture = identify(file)
+            capture, start_ns = identify_and_date(file) or (None, 0)
         except CaptureError as error:
-            capture, file = None, file._replace(problem=str(error))
+            capture, start_ns, file = None, 0, file._replace(problem=str(error))
         if file.problem:
             self.unreadable.append(file)
         if capture is None:
             self._unidentified_names.add(name_digest(file))
         elif capture not in self.captures or not file.codec:
             # While gzip runs, both files exist, and only the original is whole.
-            self.captures[capture] = file
+            self.captures[capture], self._start_ns[capture] = file, start_ns
 
 
 def _is_file(file: CaptureFile) -> bool:

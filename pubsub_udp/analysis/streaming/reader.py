@@ -4,6 +4,7 @@ An offset counts the whole frames of each capture, and a micro-batch is the fram
 Spark's checkpoint is all the state there is. What the reader keeps in memory only saves reading files again.
 """
 
+import sys
 import warnings
 from collections.abc import Iterator
 
@@ -38,9 +39,11 @@ class PacketStreamReader(DataSourceStreamReader):
         known = self._latest if start is None else decode_offset(start)
         listing = self._list()
         latest = {capture: position for capture, position in known.items() if not listing.is_deleted(capture)}
+        # Without `start`, a limit could take the offset back behind the checkpoint's after a restart.
+        room = (start is not None and self._options.max_frames) or sys.maxsize
         for capture, file in listing.captures.items():
             position = latest.get(capture, Position())
-            if (file.size, bool(file.codec)) == (position.size, position.is_compressed):
+            if not room or (file.size, bool(file.codec)) == (position.size, position.is_compressed):
                 continue
             try:
                 frames = self._advance(capture, file).frames
@@ -48,7 +51,12 @@ class PacketStreamReader(DataSourceStreamReader):
                 # It may have been rotated since it was listed. The next trigger tries again.
                 self._warn(f"{file.path}: {error}")
             else:
-                latest[capture] = Position(max(frames, position.frames), file.size, bool(file.codec))
+                taken = min(max(frames - position.frames, 0), room)
+                size = file.size if position.frames + taken >= frames else 0
+                latest[capture], room = (
+                    Position(position.frames + taken, size, bool(file.codec)),
+                    room - taken,
+                )
         self._latest = latest
         self._tails = {capture: tail for capture, tail in self._tails.items() if capture in latest}
         return encode_offset(latest)

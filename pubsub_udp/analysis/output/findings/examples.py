@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from pubsub_udp.analysis.output.figures import Report, Row
-from pubsub_udp.text import printable
+from pubsub_udp.analysis.output.wording import file_name
 
 EVENT_NAMES: Final = {
     "lost_after": "lost after capture",
@@ -29,10 +29,3 @@ def example_frames(report: Report, link: Row, events: Sequence[str]) -> str:
             place = f" of {file_name(report, path)}" if len(report["files"]) > 1 else ""
             groups.append(f"{', '.join(frames)}{place} ({EVENT_NAMES[event]})")
     return "; ".join(groups)
-
-
-def file_name(report: Report, path: str) -> str:
-    """Without its folder, unless another file has the same name."""
-    name = path.rpartition("/")[2]
-    namesakes = sum(file["path"].rpartition("/")[2] == name for file in report["files"])
-    return printable(name if namesakes == 1 else path, is_name=True)

@@ -22,6 +22,7 @@ from pubsub_udp.text import counted
 _TOPICS_NAMED: Final = 2
 _NEGLIGIBLE: Final = 0.005  # of the mean latency
 _SMALLEST_STALL_MS: Final = 20.0  # below this, it may as well be a host's scheduler
+_LONG_PATH_MS: Final = 50.0
 _STANDS_OUT: Final = 2  # times the usual figure
 
 
@@ -81,6 +82,14 @@ def _doubts(report: Report, topic: Row) -> Iterator[str]:
     timed = total(topic["latency_histogram"], "count")
     if timed < (1 - _NEGLIGIBLE) * (topic["delivered"] or 0):
         yield f"That covers only {timed:,} of its {topic['delivered']:,} deliveries, and the rest may differ."
+    trips_ms = [row["lowest_rtt_ms"] for row in report["subscribers"] if row["lowest_rtt_ms"]]
+    if (trip_ms := max(trips_ms, default=0)) >= _LONG_PATH_MS:
+        yield (
+            "No capture shows how a path's lowest round trip is split between its"
+            " directions, so each is given half."
+            f" For the farthest subscriber, whose is {duration(trip_ms)},"
+            f" the truth may be {duration(trip_ms / 2)} less or more."
+        )
     if (link := _queued_link(report)) and not link["stamped"]:
         yield "They rest on an estimate of the delay on the path that is named below."
 

@@ -1,0 +1,80 @@
+"""`analyze --fail-if`: conditions on a report, for CI and cron."""
+
+import operator
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Final, NamedTuple
+
+import click
+
+Report = Mapping[str, Any]
+
+_COMPARISONS: Final = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_LATENCIES: Final = ("p50", "p90", "p99", "max")
+_TIMES: Final = {"us": 1e-3, "ms": 1.0, "s": 1e3}
+# Each figure's units, by their size in its own unit.
+_UNITS: Final[dict[str, dict[str, float]]] = {
+    **dict.fromkeys(_LATENCIES, _TIMES),
+    "loss": {"%": 1.0},
+    **{name: {"": 1.0} for name in ("undelivered", "delivered", "verdicts")},
+}
+_SHAPE: Final = re.compile(r"\s*(\w+)\s*(>=|<=|>|<)\s*(\d+\.?\d*|\.\d+)\s*(\S*)\s*")
+
+
+class Condition(NamedTuple):
+    text: str
+    figure: str
+    compare: Callable[[float, float], bool]
+    limit: float
+
+    def failure(self, report: Report) -> str | None:
+        """Return why the gate fails. It does if the figure is unknown, since that proves nothing good."""
+        known = list(_figures(report, self.figure))
+        if not known:
+            return f"cannot tell whether {self.text}: the capture does not show it"
+        value, whose = (max if self.compare in (operator.gt, operator.ge) else min)(known)
+        unit = {"loss": "%", **dict.fromkeys(_LATENCIES, " ms")}.get(self.figure, "")
+        if self.compare(value, self.limit):
+            return f"{self.text} holds: it is {round(value, 3):,}{unit}{whose}"
+        return None
+
+
+class ConditionType(click.ParamType[Condition]):
+    name = "condition"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Condition:
+        if not (match := _SHAPE.fullmatch(value)):
+            self.fail(f"{value!r} is not a condition such as 'p99 > 200ms' (in quotes)", param, ctx)
+        figure, comparison, number, unit = match.groups()
+        if figure not in _UNITS:
+            self.fail(f"{figure!r} is none of {', '.join(_UNITS)}", param, ctx)
+        if unit not in (units := _UNITS[figure]) and (unit or float(number)):
+            wanted = f"the unit {' or '.join(units)}" if any(units) else "no unit"
+            self.fail(f"{figure} takes {wanted}, in {value!r}", param, ctx)
+        return Condition(value.strip(), figure, _COMPARISONS[comparison], float(number) * units.get(unit, 1))
+
+
+def _figures(report: Report, figure: str) -> Iterator[tuple[float, str]]:
+    """Yield each value of the figure that the capture shows, with words for whose it is."""
+    topics, subscribers, links = report["topics"], report["subscribers"], report["links"]
+    if figure in _LATENCIES:
+        for noun, name, rows in (("topic", "name", topics), ("subscriber", "client", subscribers)):
+            yield from (
+                (row["latency_ms"][figure], f" for {noun} {row[name]!r}") for row in rows if row["latency_ms"]
+            )
+    elif figure == "loss":
+        for link in links:
+            if link["lost"] is not None and (judged := link["sent"] - link["undecided"]):
+                yield (
+                    100 * link["lost"] / judged,
+                    f" from {link['src']} to {link['dst']} ({link['lost']:,} of {judged:,})",
+                )
+    elif figure == "verdicts":
+        if any(link["lost"] is not None and link["dialect"] != "classic" for link in links):
+            yield len(report["verdicts"]), ""
+    elif figure == "delivered":
+        yield sum(topic["delivered"] or 0 for topic in topics), ""
+    elif (counts := [row["undelivered"] for row in subscribers or topics]) and (
+        any(counts) or None not in counts
+    ):
+        yield sum(filter(None, counts)), ""

@@ -1,0 +1,83 @@
+"""`analyze --message`: one message's story as text."""
+
+from collections.abc import Iterator
+from typing import Final
+
+from pubsub_udp.analysis.output.figures import Report, Row
+from pubsub_udp.analysis.output.verdicts import headline
+from pubsub_udp.analysis.output.wording import Timeline, duration, frame_name, listed, quoted
+
+_ACTIONS: Final = {
+    "sent": "sent",
+    "resent": "sent again",
+    "repair copy": "sent as a repair copy",
+    "repair symbol": "recoverable from a repair symbol",
+}
+_PARTS: Final = {
+    "publisher_ms": "in the publisher",
+    "flight_ms": "in flight",
+    "queue_ms": "in network queues",
+    "retransmission_ms": "waiting for its own or an earlier resend",
+    "broker_ms": "in the broker",
+}
+_NEGLIGIBLE: Final = 0.005  # of the latency
+
+
+def story_lines(report: Report, story: Row) -> Iterator[str]:
+    timeline = Timeline(report)
+    publisher = f", from {quoted(story['publisher'])}" if story["publisher"] else ""
+    yield f"Message {story['index']} of topic {quoted(story['topic'])}{publisher}"
+    lines = [(story["published_ns"], "published")] if story["published_ns"] else []
+    lines += zip((step["time_ns"] for step in story["steps"]), _steps(report, story), strict=True)
+    lines += [(each["received_ns"], _delivery(each)) for each in story["deliveries"]]
+    for time_ns, text in sorted(lines, key=lambda line: line[0]):
+        yield f"{timeline.offset(time_ns):>10} s  {text}"
+    reached = {each["subscriber"] for each in story["deliveries"]}
+    tried = {
+        step["client"] or step["dst"] for step in story["steps"] if step["from_listener"] and step["client"]
+    }
+    if unreached := sorted(tried - reached):
+        yield f"The capture does not show it reaching {listed([*map(quoted, unreached)])}."
+    elif not reached:
+        yield "The capture does not show it reaching any subscriber."
+    for verdict in story["verdicts"]:
+        yield f"At that time: {headline(verdict)}. {verdict['text']}"
+
+
+def _steps(report: Report, story: Row) -> Iterator[str]:
+    begun = set()
+    for step in story["steps"]:
+        frame, client = frame_name(report, step["file"], step["frame"]), step["client"]
+        way = f"from {step['src']} to {step['dst']}"
+        if client:
+            way = (
+                f"from the broker to {quoted(client)}"
+                if step["from_listener"]
+                else f"from {quoted(client)} to the broker"
+            )
+        if step["kind"] == "gap":
+            yield f"frame {frame}: given up on the way {way}, with the reason {step['reason']}"
+            continue
+        part = f", bytes {step['bytes'][0]:,} to {step['bytes'][1]:,} of its batch" if step["bytes"] else ""
+        fate = {"arrived": "arrived", "lost": "lost"}.get(step["fate"], "never acknowledged")
+        if step["ack_frame"]:
+            fate += f" (ACK in frame {frame_name(report, step['ack_file'], step['ack_frame'])})"
+        is_first = (link := (step["connection"], step["from_listener"])) not in begun
+        missing = "; its first sending is not in the capture" * (is_first and step["kind"] != "sent")
+        begun.add(link)
+        yield f"frame {frame}: {_ACTIONS[step['kind']]} {way}{part}; {fate}{missing}"
+
+
+def _delivery(delivery: Row) -> str:
+    text, latency_ms = f"reached {quoted(delivery['subscriber'])}", delivery["latency_ms"]
+    if latency_ms is None:
+        return text
+    text += f" after {duration(latency_ms)}"
+    if delivery["latency_high_ms"] is not None:
+        text += f" ({duration(delivery['latency_low_ms'])} to {duration(delivery['latency_high_ms'])})"
+    parts = [
+        f"{duration(ms)} {words}"
+        for name, words in _PARTS.items()
+        if (ms := delivery[name] or 0) > _NEGLIGIBLE * latency_ms
+    ]
+    return f"{text}: {listed(parts)}" if parts else text
