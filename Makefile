@@ -4,9 +4,9 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 MINIMUM := $(VENV)/minimum
 
-.PHONY: demo ring test minimum lint format soak fuzz bench bench-store dissector pcaps tshark setup java
+.PHONY: demo ring test minimum lint format soak fuzz bench bench-store dissector pcaps tshark chromium setup java
 
-demo: setup  ## what repair buys on a long, lossy link, and the loss measured from a capture
+demo: setup  ## what repair buys on a long, lossy link, its loss from a capture, and the verdict on an incident
 	$(BIN)/pubsub-udp demo
 
 ring: $(INSTALLED)  ## a ring of five brokers on this machine, until Ctrl-C
@@ -14,7 +14,7 @@ ring: $(INSTALLED)  ## a ring of five brokers on this machine, until Ctrl-C
 
 test: setup tshark  ## lint, types, import rules, the oldest dependencies, and tests
 	$(BIN)/python -m compileall -q pubsub_udp
-	@$(MAKE) --no-print-directory --jobs 2 lint minimum
+	@$(MAKE) --no-print-directory --jobs 3 chromium lint minimum
 	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadgroup
 
 # Python compiles only what the test imports, and without a cache Java writes no archive of Spark's classes.
@@ -61,6 +61,9 @@ pcaps: $(INSTALLED)  ## the sample captures, recorded again
 
 tshark:
 	@sh tools/system_packages.sh tshark || echo "Without tshark, the tests of the dissector are skipped." >&2
+
+chromium:
+	@sh tools/system_packages.sh chromium || echo "Without Chromium, the tests of the report in a browser are skipped." >&2
 
 setup: java $(INSTALLED)
 

@@ -19,7 +19,14 @@ from tests.verbs import commands
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Shell lines that install, or need Spark, other hosts or another program, are only checked for their flags.
-ELSEWHERE = ("analysis.md", "captures.md", "report.md", "ring-on-several-hosts.md", "wireshark.md")
+ELSEWHERE = (
+    "analysis.md",
+    "captures.md",
+    "late-or-missing.md",
+    "report.md",
+    "ring-on-several-hosts.md",
+    "wireshark.md",
+)
 PLAYED = [page for page in PAGES if page.name not in ELSEWHERE]
 NOT_PLAYED = re.compile(r"\b(make|pip|tcpdump|venv|pubsub-udp (analyze|demo))\b")
 READY = {"broker": "listening on ", "relay": "listening on ", "sub": "subscribed to ", "serve": "serving "}

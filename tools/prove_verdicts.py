@@ -1,4 +1,4 @@
-"""Scores the verdicts of `analyze` against incidents whose truth is known. Exits with 1 if they fall short."""
+"""Scores the verdicts of `analyze` against known incidents. Exits with 1 if they fall short."""
 
 import signal
 import tempfile
@@ -116,7 +116,9 @@ def _try_incident(name: str) -> tuple[bool, str]:
     incident = INCIDENTS[name]
     with tempfile.TemporaryDirectory() as folder:
         capture = Path(folder, "broker.pcap")
-        options = [f"--pcap={capture}", *["--queue-bytes=100000"] * (incident.overflow == "drop")]
+        config = Path(folder, "broker.toml")
+        config.write_text("queue_bytes = 100_000" * (incident.overflow == "drop"))
+        options = [f"--pcap={capture}", f"--config={config}"]
         with lone_broker(Path(folder), False, options) as broker:
             lacking = trio.run(_exchange, broker.address, broker.process.send_signal, incident)
         verdicts = report_of(capture)["verdicts"]

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what pip cannot, if it is missing. Without the right to, it stops with the line to run.
-# Usage: system_packages.sh java|venv|tshark|nats|mosquitto|ip|nft|ethtool
+# Usage: system_packages.sh java|venv|tshark|chromium|nats|mosquitto|ip|nft|ethtool
 set -eu
 PATH="$PATH:/usr/sbin"
 
@@ -14,6 +14,7 @@ has_java() {
 has_venv() { "${PYTHON:-python3}" -c 'import ensurepip' 2>/dev/null; }
 has_nats() { has nats-server; }
 has_tshark() { has tshark; }
+has_chromium() { has chromium || has chromium-browser || has google-chrome; }
 has_mosquitto() { has mosquitto; }
 has_ip() { has ip; }
 has_nft() { has nft; }
@@ -30,6 +31,8 @@ case $wanted in
     tshark) title=tshark apt=tshark dnf=wireshark-cli pacman=wireshark-cli apk=tshark brew=wireshark ;;
     ip) title=iproute2 apt=iproute2 dnf=iproute pacman=iproute2 apk=iproute2 brew=iproute2 ;;
     nft) title=nftables apt=nftables dnf=nftables pacman=nftables apk=nftables brew=nftables ;;
+    chromium) title=Chromium apt="--no-install-recommends chromium" dnf=chromium pacman=chromium apk=chromium
+              brew="--cask chromium" ;;
     mosquitto | ethtool) title=$wanted apt=$wanted dnf=$wanted pacman=$wanted apk=$wanted brew=$wanted ;;
 esac
 

@@ -125,7 +125,7 @@ class _Teller:
         }
 
     def _during(self, times_ns: Sequence[int], connections: set[str]) -> list[Figures]:
-        """Return the verdicts of its time that concern its way, or a subscriber that it may not have reached."""
+        """Return the verdicts of its time that concern its way, or a subscriber that may lack it."""
         return [
             verdict
             for verdict in self._verdicts

@@ -49,6 +49,7 @@ def demo(
 ) -> int:
     """Send messages over a long, lossy link, with and without repair, and measure the loss from a capture.
 
+    Then stage an incident, and give its verdict.
     With --topology, start a network of brokers and show its routing step by step.
 
     \b

@@ -1,4 +1,4 @@
-"""`demo` without a topology: what repair buys on a long, lossy link, and its loss from a capture."""
+"""`demo` without a topology: what repair buys on a lossy link, its loss from a capture, and a verdict."""
 
 import json
 import subprocess
@@ -11,6 +11,7 @@ from typing import IO, Any, Final, cast
 
 import click
 
+from pubsub_udp.cli import demo_incident as incident
 from pubsub_udp.cli import exits
 from pubsub_udp.cli.analyze import print_report
 from pubsub_udp.cli.analyze_needs import require_analysis
@@ -49,6 +50,24 @@ def show_loss(messages: int, loss: float, pcap: str | None) -> int:
     print_report(report)
     _compare_loss(report["links"], broker, caused)
     _compare_repair(report["links"], latencies)
+    return _show_incident()
+
+
+def _show_incident() -> int:
+    from pubsub_udp.analysis import analyze
+    from pubsub_udp.cli.analyze_terminal import Terminal
+
+    click.echo(
+        f"\nNow an incident. Two subscribers get {incident.RATE} messages a second. For {incident.LENGTH} s,"
+        f' the link to "{incident.VICTIM}" carries only {incident.SHARE:.0%} of that.'
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        capture = str(Path(folder, "broker.pcap"))
+        with _listening("broker", "--listen", "127.0.0.1:0", "--pcap", capture) as (_, broker):
+            if status := run(lambda: incident.stage_incident(broker), verbose=False):
+                return status
+        click.echo("From the broker's capture alone, analyze says:\n")
+        Terminal(all_rows=False).show_verdicts(analyze([capture]))
     return exits.DONE
 
 

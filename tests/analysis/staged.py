@@ -50,9 +50,9 @@ class Capture(NamedTuple):
 
     def files(self, folder, places=None):
         places = places or [host for host in self.frames if len(host) == 1]
-        return [write_pcap(folder / f"{place}.pcap", self._packets(place)) for place in places]
+        return [write_pcap(folder / f"{place}.pcap", self.packets(place)) for place in places]
 
-    def _packets(self, place):
+    def packets(self, place):
         for time, *ends, data in sorted(self.frames[place], key=lambda frame: frame[0]):
             addressed = ((self.addresses[host], port) for host, port in ends)
             yield EPOCH_NS + round(time * 1e9), ip_packet(*addressed, data)

@@ -59,7 +59,17 @@ def test_the_example_for_a_session_gives_tables_with_the_documents_columns(spark
     monkeypatch.setattr(type(spark.range(0)), "show", lambda table: shown.append(table.columns))
     exec(SESSION_EXAMPLE, {"spark": spark})
     metrics = [
-        SCHEMAS[name].names for name in ("intervals", "links", "topics", "publishers", "hops", "clocks")
+        SCHEMAS[name].names
+        for name in (
+            "intervals",
+            "verdicts",
+            "subscribers",
+            "links",
+            "topics",
+            "publishers",
+            "hops",
+            "clocks",
+        )
     ]
     tables = [columns_under(f"### The table of {name}") for name in ("datagrams", "messages", "events")]
     assert shown == [*metrics, *tables, ["file", "frame"]]

@@ -6,7 +6,7 @@ def off_and_auto(output, title):
     return [int(figure.replace(",", "")) for figure in found.groups()]
 
 
-def test_the_demo_measures_its_relays_loss_and_shows_what_repair_buys(cli):
+def test_the_demo_measures_its_relays_loss_shows_what_repair_buys_and_ends_with_a_verdict(cli):
     result = cli.run("demo", "--messages", "1000")
     assert result.returncode == 0, result.stderr
     output = result.stdout.decode()
@@ -21,3 +21,5 @@ def test_the_demo_measures_its_relays_loss_and_shows_what_repair_buys(cli):
     for title in ("that were repaired", "of them repair"):
         without, with_repair = off_and_auto(output, title)
         assert without == 0 < with_repair
+    ending = output.rpartition("Verdicts, worst first")[2]
+    assert re.findall(r"^\d\. (.*?)\.", ending, re.MULTILINE) == ['Queue: "archive", to client']

@@ -169,7 +169,7 @@ def _estimate(gap: Period, first_try_ns: int, last_try_ns: int, is_open: bool) -
 
 
 def _is_beyond_chance(session: Session, gaps: Sequence[_Gap]) -> bool:
-    """Judge by the higher loss of that before the gaps and that after them, since a lossy time may border it."""
+    """Go by the loss before the gaps or after them, whichever is higher."""
     chance = float(sum(int(bins["sent"].sum()) for bins in session.bins))
     for gap in gaps:
         start_ns, end_ns = gap.whole

@@ -32,7 +32,7 @@ def length(ns: float) -> str:
 
 
 def symptoms_of(session: Session, waits: Column, overflows: Sequence[ConnectionEvent]) -> Iterator[Symptom]:
-    """`waits` are its rows of CREDIT_WAITS, and `overflows` the gaps that a full queue at the broker caused."""
+    """`waits` are its rows of CREDIT_WAITS, and `overflows` the gaps from a full queue at the broker."""
     silences = [each for side in SIDES for each in find_silences(session, side) if _counts(session, each)]
     yield from (_silence(session, each) for each in silences)
     stopped = [Period(each.since_ns, each.period.end_ns) for each in silences]
@@ -192,7 +192,7 @@ def _loss(session: Session, losses: Sequence[Loss]) -> Symptom:
     )
     text = f"{_subject(session)} lost {counts}."
     messages = session.messages(period.widened(SECOND_NS, BIN_NS), sides, "resent")
-    advice = "Check that link's signal or errors. `--repair max` hides most loss, for more bytes."
+    advice = "Check that link's signal or errors. --repair max hides most loss, for more bytes."
     if not any(map(session.carries_messages, sides)):
         text += " Those were only ACKs and heartbeats, so messages were hardly delayed."
         advice = "Check that link's signal or errors."

@@ -7,7 +7,7 @@ import numpy as np
 
 from pubsub_udp.analysis.diagnosis.session import SIDES, Client, Period
 from pubsub_udp.analysis.diagnosis.thresholds import SECOND_NS
-from pubsub_udp.analysis.keys import ALWAYS, NEVER, greatest
+from pubsub_udp.analysis.keys import ALWAYS, NEVER, greatest, least
 from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.analysis.stages.client_tables import BIN_NS
 from pubsub_udp.capture.columns import Column
@@ -36,7 +36,8 @@ def timeline_of(client: Client, bins: Rows, incidents: Sequence[Period]) -> dict
         for own, step in zip(sides, steps, strict=True)
     ]
     flight_ns = min((each.flight_ns for each in client.connections if each.flight_ns is not None), default=0)
-    round_trip_ns = sum(np.maximum(each, flight_ns) for each in delays_ns)
+    fastest_ns = (least(count, step, own["least_delay_ns"]) for own, step in zip(sides, steps, strict=True))
+    round_trip_ns = sum(np.where(each == NEVER, flight_ns, each) for each in fastest_ns)
     settled_ns = whole.end_ns - SECOND_NS
 
     def series(side: bool) -> dict[str, Any]:

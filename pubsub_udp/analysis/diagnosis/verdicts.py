@@ -1,7 +1,7 @@
 """Compares the clients' symptoms, and gives one verdict for each incident.
 
-A broker that answers nobody has stalled, and what its clients show in that time is no fault of theirs. The same
-trouble on the links of all its clients at once lies in the part of the way that they share.
+A broker that answers nobody has stalled, and what its clients show in that time is no fault of theirs.
+The same trouble on the links of all its clients at once lies in the part of the way that they share.
 """
 
 from collections import defaultdict
@@ -27,6 +27,7 @@ _FLIGHT_NS: Final = 150_000_000  # by which a broker's datagrams may pass a dist
 _AT_ONCE_NS: Final = 1_500_000_000
 _AFTERMATH_NS: Final = 2 * SECOND_NS
 _FEWEST_CLIENTS: Final = {Cause.OUTAGE: 2, Cause.QUEUE: 3, Cause.LOSS: 3}  # for a fault that they share
+_BUSY_BINS: Final = 4  # in a row
 _MOST_CLIENTS: Final = 0.8
 
 
@@ -137,7 +138,12 @@ def _stall(unanswered: Sequence[Symptom], active: Column) -> Symptom | None:
     asked_ns, end_ns = unanswered[0].verdict.start_ns, _median_period(unanswered).end_ns
     last_bin = active[: np.searchsorted(active, asked_ns // BIN_NS)].max(initial=0)
     since_ns = max(int(last_bin) * BIN_NS, *(each.silent_since_ns or 0 for each in unanswered))
-    period = Period(asked_ns - min(max(asked_ns - since_ns, 0), SECOND_NS) // 2, end_ns)
+    unsure_ns = max(asked_ns - since_ns, 0)
+    # If it had been sending all the time, the end of that is the start of the stall.
+    was_busy = np.isin(last_bin - np.arange(_BUSY_BINS + 1), active).all()
+    period = Period(
+        asked_ns - (min(unsure_ns, _AFTERMATH_NS) if was_busy else min(unsure_ns, SECOND_NS) // 2), end_ns
+    )
     if period.ns < SHORTEST_NS:
         return None
     text = (
@@ -159,7 +165,7 @@ def _restart(outages: Sequence[Symptom]) -> Symptom:
         " and came back as a new process."
         f" {counted(len(outages), 'client')} reconnected."
     )
-    advice = "Read its log for why it ended. With `--store` it keeps its messages across a restart."
+    advice = "Read its log for why it ended. With --store it keeps its messages across a restart."
     found = _as_one(outages, Cause.BROKER_STALL, period, text, advice)
     return found._replace(verdict=found.verdict._replace(capture_next=None))
 

@@ -56,7 +56,10 @@ class Announcements:
                 db.executemany("DELETE FROM verdicts WHERE rowid = ?", [(row,) for row in rows_of_it])
                 values = verdict["start_ns"], verdict["end_ns"], status, json.dumps(verdict)
                 db.execute("INSERT INTO verdicts VALUES (?, ?, ?, ?)", values)
-            if status not in [each for each, _ in earlier]:
+            has_grown = status == ENDED and all(
+                verdict["end_ns"] - e["end_ns"] > _OVER_NS for _, e in earlier
+            )
+            if has_grown or status not in [each for each, _ in earlier]:
                 yield status, verdict
         for row, (_, verdict) in told.items():
             if verdict["end_ns"] >= since_ns + HISTORY_NS // 4:

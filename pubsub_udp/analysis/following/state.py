@@ -1,4 +1,4 @@
-"""The SQLite database in which a live analysis keeps its tables between micro-batches, and across restarts."""
+"""The SQLite database in which a live analysis keeps its tables between micro-batches and restarts."""
 
 import hashlib
 import json
@@ -35,7 +35,8 @@ _SCHEMA: Final = """
     CREATE INDEX IF NOT EXISTS by_writer ON cells (writer, grouping, key, name, digest);
     CREATE TABLE IF NOT EXISTS stale (grouping TEXT, key TEXT, has_news INTEGER, PRIMARY KEY (grouping, key));
     CREATE TABLE IF NOT EXISTS files (
-        path TEXT PRIMARY KEY, id INTEGER, frames INTEGER, datagrams INTEGER, first_ns INTEGER, last_ns INTEGER
+        path TEXT PRIMARY KEY, id INTEGER, frames INTEGER, datagrams INTEGER,
+        first_ns INTEGER, last_ns INTEGER
     );
     CREATE INDEX IF NOT EXISTS by_id ON files (id);
     CREATE TABLE IF NOT EXISTS verdicts (start_ns INTEGER, end_ns INTEGER, status TEXT, verdict TEXT);

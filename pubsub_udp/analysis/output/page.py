@@ -15,7 +15,7 @@ from pubsub_udp.text import printable
 
 ROWS: Final = 25
 DISTRIBUTIONS: Final = 6
-OPEN_VERDICTS: Final = 10
+OPEN_VERDICTS: Final = 6
 OPEN_LINKS: Final = 4
 MOST: Final = 1000  # verdicts, subscribers, links and events, of which all but the first few are folded away
 
@@ -55,7 +55,8 @@ def html_page(report: Report) -> str:
         verdicts=verdicts,
         timeline=timeline,
         incidents=_incidents(report, timeline),
-        time_sequence=report["time_sequence"]
+        time_sequence=report["verdicts"]
+        and report["time_sequence"]
         and plots.time_sequence(report["time_sequence"], report["verdicts"][0], timeline),
         subscribers=figures.worst_subscribers(report["subscribers"])[:MOST],
         over_time_by_link=_by_link(report, timeline),

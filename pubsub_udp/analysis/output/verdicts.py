@@ -23,7 +23,7 @@ def extent(verdict: Row, timeline: Timeline) -> str:
     period, lacking = timeline.period(verdict["start_ns"], verdict["end_ns"]), verdict["undelivered"]
     late = verdict["messages"] - lacking
     effects = [
-        *[f"{counted(lacking, 'message')} never arrived"] * bool(lacking),
+        *[f"{counted(lacking, 'message')} did not arrive"] * bool(lacking),
         *[f"{counted(late, 'message')} {were(late)} delayed"] * bool(late),
     ]
     return (
@@ -50,6 +50,6 @@ def all_clear(report: Report) -> tuple[bool, str]:
     if lacking := total(report["subscribers"], "undelivered"):
         return (
             False,
-            f"No link or node is at fault, but {counted(lacking, 'message')} never arrived: see the events.",
+            f"No link or node is at fault, but {counted(lacking, 'message')} did not arrive: see the events.",
         )
     return True, f"Healthy: no {_WHAT_IS_JUDGED} above the thresholds."

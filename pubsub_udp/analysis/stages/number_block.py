@@ -19,7 +19,7 @@ from pubsub_udp.capture.columns import Column
 class Passages(NamedTuple):
     """When each number from `start` on passed in one flow or file, or NEVER.
 
-    It covers only the numbers that it has seen, because a block may be spread over thousands of rotated files.
+    It covers only its own range of numbers, because a block may be spread over thousands of rotated files.
     """
 
     id: int
@@ -33,7 +33,7 @@ class Passages(NamedTuple):
 
 
 def overlaps(passages: Iterable[Passages]) -> Iterator[tuple[Passages, Passages, int, Column, Column]]:
-    """Yield the pairs whose numbers overlap, with the first of those numbers and each one's times for them."""
+    """Yield the pairs whose numbers overlap, with the first of those numbers and both times for them."""
     earlier: list[Passages] = []
     for each in sorted(passages, key=lambda each: (each.start, each.id)):
         earlier = [other for other in earlier if other.numbers.stop > each.start]
