@@ -6,14 +6,14 @@ field for each table, and is null in the rows that are for another grouping.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial, reduce
-from itertools import compress
 from operator import and_
 from typing import Any
 
 import pyarrow as pa
-from pyspark import StorageLevel
+from pyspark import StorageLevel, inheritable_thread_target
 from pyspark.sql import DataFrame, functions
 
 from pubsub_udp.analysis.collector import Written
@@ -21,7 +21,7 @@ from pubsub_udp.analysis.deployment import runs_locally
 from pubsub_udp.analysis.groups import Group, groups_in, slices_of
 from pubsub_udp.analysis.results import RESULTS
 from pubsub_udp.analysis.spark_types import from_arrow_schema
-from pubsub_udp.analysis.stages.pipeline import EXTRACTED, STAGES, Stage, stages_for
+from pubsub_udp.analysis.stages.pipeline import BLOCKS, DECISIVE, EXTRACTED, STAGES, Stage, stages_for
 from pubsub_udp.analysis.tables import ArrayTable, Grouping, PackedTable, Table
 from pubsub_udp.analysis.timeline import Timeline
 
@@ -43,7 +43,10 @@ class SparkPipeline:
         self._done: set[Stage] = set()
         self._written: dict[Grouping, list[DataFrame]] = defaultdict(list)
         with watch("decoding"):
-            self._keep(extracted, EXTRACTED)
+            summaries = self._keep(extracted, EXTRACTED)
+            counts = (functions.count(summaries[each.grouping.name][each.name]) for each in DECISIVE)
+            (found,) = summaries.agg(*counts).collect()
+        self._absent = {table for table, count in zip(DECISIVE, found, strict=True) if not count}
 
     def table(self, table: Table) -> DataFrame:
         """Return a table of results, with a Spark row for each of its rows."""
@@ -54,7 +57,9 @@ class SparkPipeline:
         return cells.select(functions.inline(table.name))
 
     def collect(self, tables: Sequence[Table]) -> Group:
-        batches = self._results(tables).toArrow().to_batches()
+        rows = self._results(tables)
+        with self._watch("summaries"):
+            batches = rows.toArrow().to_batches()
         by_name = {table.name: table for table in tables}
         return Group((), (each for batch in batches for each in slices_of(batch, (), by_name)), self.timeline)
 
@@ -63,11 +68,20 @@ class SparkPipeline:
             output.unpersist()
 
     def _results(self, tables: Sequence[Table]) -> DataFrame:
-        for stage in stages_for(tables):
-            if stage not in self._done and (inputs := self._written[stage.grouping]):
-                with self._watch(stage.grouping.name):
-                    self._keep(self._run(stage, inputs), stage.writes)
-            self._done.add(stage)
+        """Plan the stages that are still to do. A thread runs the large ones meanwhile, and in order."""
+        runner, jobs = ThreadPoolExecutor(1), list[Future[None]]()
+        try:
+            for stage in stages_for(tables):
+                if stage not in self._done and stage.has_work(self._absent, self.timeline):
+                    summaries = self._keep(self._run(stage, self._written[stage.grouping]), stage.writes)
+                    if stage.grouping in BLOCKS:
+                        compute = inheritable_thread_target(self.spark)(self._compute)
+                        jobs.append(runner.submit(compute, stage.grouping.name, summaries))
+                self._done.add(stage)
+            for job in jobs:
+                job.result()
+        finally:
+            runner.shutdown(wait=False, cancel_futures=True)
         names = [table.name for table in tables]
         schema = from_arrow_schema(pa.schema([(table.name, table.arrow_type) for table in tables]))
         nothing = self.spark.range(0).select(
@@ -76,6 +90,10 @@ class SparkPipeline:
         found = [each for each in self._written[RESULTS] if set(each.columns) & set(names)]
         return _union([nothing, *found]).select(names)
 
+    def _compute(self, name: str, output: DataFrame) -> None:
+        with self._watch(name):
+            output.write.format("noop").mode("overwrite").save()
+
     def _run(self, stage: Stage, inputs: Sequence[DataFrame]) -> DataFrame:
         """Unlike `applyInArrow`, this lets one task add up and batch the output of many small groups."""
         key = stage.grouping.key
@@ -83,19 +101,19 @@ class SparkPipeline:
         task = partial(_run_stage, STAGES.index(stage), self.timeline)
         return grouped.mapInArrow(task, from_arrow_schema(schema_of(stage.writes)))
 
-    def _keep(self, output: DataFrame, tables: Sequence[Table]) -> None:
-        """Compute a stage's output, and note which groupings have rows in it."""
+    def _keep(self, output: DataFrame, tables: Sequence[Table]) -> DataFrame:
+        """Cache a stage's output for its readers, and return the part for the groupings of summaries."""
         output = self._cache(output)
-        large = {table.grouping for table in tables if isinstance(table, PackedTable)}
+        large = {table.grouping for table in tables if isinstance(table, PackedTable)} & BLOCKS
         small = list(dict.fromkeys(table.grouping for table in tables if table.grouping not in large))
         for grouping in large:
             self._written[grouping].append(_rows_for(grouping, output))
         if large:  # The others are cached apart, so that their readers need not scan the large ones.
             is_small = reduce(and_, (output[grouping.name].isNull() for grouping in large))
-            output = self._cache(output.where(is_small).select([grouping.name for grouping in small]))
-        (counts,) = output.agg(*(functions.count(grouping.name) for grouping in small)).collect()
-        for grouping in compress(small, counts):
+            output = self._cache(output.where(is_small).select([each.name for each in small]))
+        for grouping in small:
             self._written[grouping].append(_rows_for(grouping, output))
+        return output
 
     def _cache(self, frame: DataFrame) -> DataFrame:
         """A local checkpoint keeps later plans short, but would not survive the loss of an executor."""

@@ -2,27 +2,25 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from typing import Any, Final, NamedTuple
 
 from pyspark.sql import SparkSession
 
 from pubsub_udp.analysis import results
-from pubsub_udp.analysis.collector import Written
-from pubsub_udp.analysis.in_process import InProcessPipeline
+from pubsub_udp.analysis.in_process import THREADS, Extract, InProcessPipeline
 from pubsub_udp.analysis.measurement import Clocks, Pipeline, measure
 from pubsub_udp.analysis.on_spark import SparkPipeline, in_schema, schema_of
 from pubsub_udp.analysis.progress import OnProgress, watched
 from pubsub_udp.analysis.results import ClockFault
 from pubsub_udp.analysis.session import is_spark_chosen, spark_session
 from pubsub_udp.analysis.source import (
-    MAX_SPLIT,
     Paths,
     check_split_size,
+    default_split_size,
     input_size,
     inspect_files,
     map_splits,
@@ -41,9 +39,9 @@ from pubsub_udp.capture.totals import SplitSummary, file_entry
 
 REPORT_VERSION: Final = 1
 _FAULTS_NAMED: Final = 3
-_WITHOUT_SPARK: Final = 256 << 20  # bytes; up to here, starting Spark takes longer than the analysis
+# Up to so many bytes, this process is done sooner than Spark, and its tables fit in memory.
+_WITHOUT_SPARK: Final = 2 << 30
 
-Extract = Callable[[Split], Iterable[Written]]
 Start = Callable[[Sequence[Split], Extract, Timeline], Pipeline]
 
 
@@ -68,7 +66,7 @@ def analyze(
 ) -> dict[str, Any]:
     """What `analyze --json` prints. Uses the running Spark session, or else starts and stops a quiet one.
 
-    A small capture is analysed in this process instead, unless a session, `master` or `conf` asks for Spark.
+    Up to 2 GiB are analysed in this process instead, unless a session, `master` or `conf` asks for Spark.
     With `plots`, it also has what the HTML report draws for each link and for the worst incident.
     A file that cannot be read has its `problem` in the report. If none can be read, raises CaptureError.
     """
@@ -106,8 +104,8 @@ def open_analysis(
         start: Start
         on_progress("splitting", 0.0)
         if size <= _WITHOUT_SPARK and not for_rows and not is_spark_chosen(master, conf):
-            splits = plan_splits(files, split_size or MAX_SPLIT, survey_on_driver)
-            start = partial(start_in_process, on_stage=lambda name: on_progress(name, 0.0))
+            splits = plan_splits(files, split_size or default_split_size(files, THREADS), survey_on_driver)
+            start = partial(InProcessPipeline, on_progress=on_progress)
         else:
             spark = stack.enter_context(spark_session(master, conf or {}, size, for_rows))
             with watched(spark, on_progress, "splitting"):
@@ -116,15 +114,6 @@ def open_analysis(
         analysis = run_analysis(start, files, splits, ports, since, until, interval, plots, message)
         on_progress("analysing", 1.0)
         yield analysis
-
-
-def start_in_process(
-    splits: Sequence[Split],
-    extract: Extract,
-    timeline: Timeline,
-    on_stage: Callable[[str], None] = lambda name: None,
-) -> Pipeline:
-    return InProcessPipeline(chain.from_iterable(map(extract, splits)), timeline, on_stage)
 
 
 def _start_on_spark(

@@ -38,10 +38,15 @@ _EVERYWHERE: Final = {
 # Compiling code for few rows costs more than it saves.
 _INTERPRETED: Final = {"spark.sql.codegen.wholeStage": "false", "spark.sql.codegen.factoryMode": "NO_CODEGEN"}
 _HUGE_PAGES: Final = "-XX:+UseTransparentHugePages" if sys.platform == "linux" else ""
+# The heap starts at its largest size, because it would grow by full collections.
+_MEMORY: Final = f"-XX:+UseParallelGC -XX:InitialRAMPercentage=100 -XX:MetaspaceSize=256m {_HUGE_PAGES}"
 _LOCALLY: Final = {
     "spark.driver.host": "127.0.0.1",
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.sql.adaptive.enabled": "false",
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
+    "spark.sql.constraintPropagation.enabled": "false",
+    "spark.sql.ui.explainMode": "simple",
     "spark.shuffle.checksum.enabled": "false",
     "spark.shuffle.compress": "false",
     "spark.rdd.compress": "false",
@@ -49,7 +54,7 @@ _LOCALLY: Final = {
     # Or glibc hands numpy's large arrays back to the kernel, and faults their pages in again for each chunk.
     "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(256 << 20),
     "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(256 << 20),
-    _JAVA_OPTIONS: f"-XX:+UseParallelGC {_HUGE_PAGES} -Darrow.enable_unsafe_memory_access=true",
+    _JAVA_OPTIONS: f"{_MEMORY} -Darrow.enable_unsafe_memory_access=true",
 }
 # Without many rows, Java mostly copies bytes. Its optimising compiler would take more time than it saves.
 _QUICK_COMPILER: Final = "-XX:TieredStopAtLevel=1"

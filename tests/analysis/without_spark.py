@@ -6,8 +6,9 @@ import numpy as np
 
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.decoding.reader import SplitReader
+from pubsub_udp.analysis.in_process import InProcessPipeline
 from pubsub_udp.analysis.measurement import measure
-from pubsub_udp.analysis.report import run_analysis, start_in_process
+from pubsub_udp.analysis.report import run_analysis
 from pubsub_udp.analysis.source import inspect_files
 from pubsub_udp.analysis.stages import (
     blocks,
@@ -37,14 +38,14 @@ def _splits(files, split_size):
 def report_of(*paths, split_size=1 << 30, ports=(), since=None, until=None, interval=None, plots=False):
     files = inspect_files(paths)
     splits = _splits(files, split_size)
-    return run_analysis(start_in_process, files, splits, ports, since, until, interval, plots).report
+    return run_analysis(InProcessPipeline, files, splits, ports, since, until, interval, plots).report
 
 
 def _results(table, paths):
     splits = _splits(inspect_files(paths), 1 << 30)
 
     def start(timeline):
-        return start_in_process(splits, partial(extract_split, (), timeline), timeline)
+        return InProcessPipeline(splits, partial(extract_split, (), timeline), timeline)
 
     return measure(start, lambda clocks: None, None, None, None).pipeline.collect([table])
 

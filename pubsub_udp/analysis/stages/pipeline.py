@@ -4,7 +4,7 @@
 with the rows that all earlier stages have written under that key.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Final, NamedTuple
 
 from pubsub_udp.analysis import results
@@ -33,12 +33,19 @@ from pubsub_udp.analysis.stages.numbering import classify_datagrams
 from pubsub_udp.analysis.stages.records import replay_records
 from pubsub_udp.analysis.stages.topics import summarise_publisher, summarise_stream, summarise_topic
 from pubsub_udp.analysis.tables import Grouping, Table
+from pubsub_udp.analysis.timeline import Timeline
 
 
 class Stage(NamedTuple):
     grouping: Grouping
     function: Callable[[Group, Collector], None]
     writes: tuple[Table, ...]
+
+    def has_work(self, absent: Collection[Table], timeline: Timeline) -> bool:
+        """`absent` are those of the DECISIVE tables that have no rows."""
+        if self.grouping == message.INTERVALS:
+            return timeline.interval_ns is not None
+        return _ONLY_WITH.get(self.grouping) not in absent
 
     def run(self, groups: Iterable[Group]) -> Iterator[Written]:
         output = Collector()
@@ -68,6 +75,13 @@ EXTRACTED: Final[tuple[Table, ...]] = (
     *(client.SIGHTINGS, client.CALLERS, client.BROKER_CONNECTIONS, client.KEEPALIVES, client.CREDITS),
     *(client.ENDED_CHANNEL_IDS, results.MESSAGE_GAPS),
 )
+# Most captures lack these, and Spark then need not run the stages that only they lead to.
+_ONLY_WITH: Final[dict[Grouping, Table]] = {
+    **dict.fromkeys((classic.CLASSIC_FLOWS, classic.CLASSIC_TEXTS), classic.CLASSIC_PACKETS),
+    **dict.fromkeys((link.BROKERS, message.HOPS), link.PEERING),
+}
+DECISIVE: Final = tuple(dict.fromkeys(_ONLY_WITH.values()))
+BLOCKS: Final = frozenset({link.NUMBERING, link.RECORDS, message.MESSAGES})  # most of the work is in these
 _TO_TOPICS: Final = (
     *(message.TOPIC_SUMMARIES, message.TOPIC_LATENCIES),
     *(message.PUBLISHER_SUMMARIES, message.PUBLISHER_LATENCIES),
