@@ -4,6 +4,7 @@ The claim is that p50 and p99 are within 10% or 2 ms, overall and in each second
 range holds its true latency. One capture of traffic without send stamps is held only to the range.
 """
 
+import signal
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -20,7 +21,14 @@ from pubsub_udp.runtime.relay import open_relay
 from pubsub_udp.sim.faults import Faults
 from tests.analysis.incidents import LENGTH, SECONDS, START, Run, errors_of, run_incident
 from tests.analysis.without_spark import report_of
-from tools.broker_processes import ANY_PORT, PATIENCE, clean_up_on_signals, lone_broker, require
+from tools.broker_processes import (
+    ANY_PORT,
+    PATIENCE,
+    BrokerProcess,
+    clean_up_on_signals,
+    lone_broker,
+    require,
+)
 
 RATE, SIZE = 100, 500
 LINK = Faults(delay=0.01)
@@ -32,6 +40,7 @@ REAL_INCIDENTS = {
     "a queue of the subscriber's ACKs": ("sub", {"bandwidth": 12_000, "queue_time": 1}, {}),
     "10% loss at the subscriber": ("sub", {"loss": 0.1}, {"loss": 0.1}),
     "an outage at the subscriber": ("sub", {"loss": 1}, {"loss": 1}),
+    "a frozen broker": ("broker", {}, {}),
 }
 
 
@@ -70,7 +79,7 @@ def processes() -> None:
         with tempfile.TemporaryDirectory() as folder:
             captures = {place: Path(folder, f"{place}.pcap") for place in ("broker", "sub")}
             with lone_broker(Path(folder), False, [f"--pcap={captures['broker']}"]) as broker:
-                truth = trio.run(partial(_exchange, broker.address, captures["sub"], *incident))
+                truth = trio.run(partial(_exchange, broker, captures["sub"], *incident))
                 broker.process.terminate()
                 broker.process.wait(PATIENCE)
             true_ms = np.percentile(truth.latencies_ms, [50, 99])
@@ -86,22 +95,24 @@ def processes() -> None:
     require(not failures, "some latencies are wrong")
 
 
-async def _exchange(broker: str, capture: Path, client: str, upwards: dict, downwards: dict) -> Run:
+async def _exchange(broker: BrokerProcess, capture: Path, client: str, upwards: dict, downwards: dict) -> Run:
     published_ns, received_ns = [], []
 
     async def publish() -> None:
-        relay, start = relays[client], trio.current_time()
+        relay, start = relays.get(client, first), trio.current_time()
         for number in range(SECONDS * RATE):
             await trio.sleep_until(start + number / RATE)
             is_during = START <= number / RATE < START + LENGTH
             relay.to_target.faults = replace(LINK, **upwards) if is_during else LINK
             relay.to_clients.faults = replace(LINK, **downwards) if is_during else LINK
+            if client == "broker":
+                broker.process.send_signal(signal.SIGSTOP if is_during else signal.SIGCONT)
             published_ns.append(time.time_ns())
             await publisher.publish("stock", bytes(SIZE))
 
     async with (
-        open_relay(ANY_PORT, broker, LINK) as first,
-        open_relay(ANY_PORT, broker, LINK) as second,
+        open_relay(ANY_PORT, broker.address, LINK) as first,
+        open_relay(ANY_PORT, broker.address, LINK) as second,
         pubsub_udp.connect(first.address, timeout=PATIENCE) as publisher,
         pubsub_udp.connect(second.address, timeout=PATIENCE, pcap=capture) as subscriber,
         trio.open_nursery() as nursery,

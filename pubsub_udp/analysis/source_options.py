@@ -26,16 +26,16 @@ class SourceOptions(NamedTuple):
     paths: list[str]
     ports: list[int]
     split_size: int | None
-    max_frames: int | None  # in a micro-batch
+    max_frames: int | None = None  # in a micro-batch
 
     @classmethod
     def parse(cls, options: Mapping[str, str]) -> "SourceOptions":
-        split_size = _count(options, "split_size", "bytes")
+        split_size = _count(options, "split_size", "byte")
         return cls(
             _paths(options),
             _ports(options.get("ports", "")),
             split_size,
-            _count(options, "max_frames_per_trigger", "frames"),
+            _count(options, "max_frames_per_trigger", "frame"),
         )
 
 
@@ -66,5 +66,5 @@ def _count(options: Mapping[str, str], name: str, unit: str) -> int | None:
     if (text := options.get(name)) is None:
         return None
     if not text.strip().isdecimal() or not int(text):
-        raise InvalidArgument(f"`{name}` takes a number of {unit}, at least 1, not {text!r}")
+        raise InvalidArgument(f"`{name}` takes a number of {unit}s, at least 1 {unit}, not {text!r}")
     return int(text)

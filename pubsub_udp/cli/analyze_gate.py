@@ -73,7 +73,8 @@ def _figures(report: Report, figure: str) -> Iterator[tuple[float, str]]:
         if any(link["lost"] is not None and link["dialect"] != "classic" for link in links):
             yield len(report["verdicts"]), ""
     elif figure == "delivered":
-        yield sum(topic["delivered"] or 0 for topic in topics), ""
+        if known := [topic["delivered"] for topic in topics if topic["delivered"] is not None]:
+            yield sum(known), ""
     elif (counts := [row["undelivered"] for row in subscribers or topics]) and (
         any(counts) or None not in counts
     ):

@@ -1,7 +1,7 @@
 """`analyze --message`: one message's story as text."""
 
-from collections.abc import Iterator
-from typing import Final
+from collections.abc import Iterator, Sequence
+from typing import Any, Final
 
 from pubsub_udp.analysis.output.figures import Report, Row
 from pubsub_udp.analysis.output.verdicts import headline
@@ -28,7 +28,8 @@ def story_lines(report: Report, story: Row) -> Iterator[str]:
     publisher = f", from {quoted(story['publisher'])}" if story["publisher"] else ""
     yield f"Message {story['index']} of topic {quoted(story['topic'])}{publisher}"
     lines = [(story["published_ns"], "published")] if story["published_ns"] else []
-    lines += zip((step["time_ns"] for step in story["steps"]), _steps(report, story), strict=True)
+    steps = _joined(story["steps"])
+    lines += zip((step["time_ns"] for step in steps), _steps(report, steps), strict=True)
     lines += [(each["received_ns"], _delivery(each)) for each in story["deliveries"]]
     for time_ns, text in sorted(lines, key=lambda line: line[0]):
         yield f"{timeline.offset(time_ns):>10} s  {text}"
@@ -44,10 +45,27 @@ def story_lines(report: Report, story: Row) -> Iterator[str]:
         yield f"At that time: {headline(verdict)}. {verdict['text']}"
 
 
-def _steps(report: Report, story: Row) -> Iterator[str]:
+def _joined(steps: Sequence[Row]) -> list[Row]:
+    """Make one step of a batch's fragments that crossed a link one after another, with the same fate."""
+    joined: list[dict[str, Any]] = []
+    latest: dict[tuple[str, bool], dict[str, Any]] = {}
+    for step in steps:
+        before = latest.get(link := (step["connection"], step["from_listener"]))
+        is_next = before and before["bytes"] and step["bytes"] and before["bytes"][1] == step["bytes"][0]
+        if before and is_next and all(before[name] == step[name] for name in ("kind", "fate")):
+            before |= {name: step[name] for name in ("ack_file", "ack_frame")}
+            before |= {"bytes": [before["bytes"][0], step["bytes"][1]], "further": before["further"] + 1}
+        else:
+            joined.append({**step, "further": 0})
+            latest[link] = joined[-1]
+    return list(joined)
+
+
+def _steps(report: Report, steps: Sequence[Row]) -> Iterator[str]:
     begun = set()
-    for step in story["steps"]:
+    for step in steps:
         frame, client = frame_name(report, step["file"], step["frame"]), step["client"]
+        frame += f" and {step['further']:,} more" if step["further"] else ""
         way = f"from {step['src']} to {step['dst']}"
         if client:
             way = (

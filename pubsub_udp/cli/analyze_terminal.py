@@ -54,7 +54,7 @@ class Terminal:
     def show_verdicts(self, report: Report) -> None:
         if not report["verdicts"]:
             is_healthy, line = verdicts.all_clear(report)
-            self._line(line, _STYLES[Level.FINE if is_healthy else Level.LIMIT])
+            self._paragraph(Text(line, _STYLES[Level.FINE if is_healthy else Level.LIMIT]))
             return
         self._line("Verdicts, worst first", "bold")
         shown = self._first(report["verdicts"], ROWS)

@@ -202,7 +202,7 @@ class Stage:
         bursts, count, size = self._traffic
         for name, client in self.clients.items():
             phase = self.random.random()
-            for burst in range(self.seconds * bursts) if name not in self.readers else ():
+            for burst in range(round(self.seconds * bursts)) if name not in self.readers else ():
                 self.at((burst + phase) / bursts, lambda c=client: c.publish("stock", [bytes(size)] * count))
         self.world.run_for(self.seconds + rest)
         for name, delay in self.delays.items():

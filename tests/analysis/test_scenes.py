@@ -63,7 +63,9 @@ def test_the_parquet_tables_hold_all_of_the_json_document(spark, tmp_path):
     assert report["window"]["since_ns"] == report["files"][0]["first_ns"] + 2 * 10**9
     assert report["window"]["until_ns"] == report["intervals"][-1]["end_ns"] == at(6)
     for name in SCHEMAS:
-        assert pq.read_table(folder / f"{name}.parquet").to_pylist() == report[name]
+        rows = pq.read_table(folder / f"{name}.parquet").to_pylist()
+        is_for_plots = name in ("timelines", "time_sequence")  # which the JSON leaves empty
+        assert rows and not report[name] if is_for_plots else rows == report[name]
     assert "were lost" in (folder / "report.html").read_text(encoding="utf-8")
     assert str(folder / "report.html") in result.stderr
     lossy = spark.read.parquet(str(folder / "links.parquet")).where("lost > 0")

@@ -19,13 +19,13 @@ from tests.capture.building import pcap_bytes, pcapng_bytes
 class Query:
     """Drives the reader as Spark does, with `committed` as its checkpoint."""
 
-    def __init__(self, folder, passes_start=True):
-        self.folder, self.passes_start, self.rows = folder, passes_start, []
+    def __init__(self, folder, passes_start=True, max_frames=None):
+        self.folder, self.passes_start, self.max_frames, self.rows = folder, passes_start, max_frames, []
         self.restart()
         self.committed = self.reader.initialOffset()
 
     def restart(self):
-        options = SourceOptions([str(self.folder)], [], 3000)
+        options = SourceOptions([str(self.folder)], [], 3000, self.max_frames)
         self.reader = PacketStreamReader(options, Registration("/", parallelism=2))
 
     def latest(self):
@@ -210,3 +210,17 @@ def test_the_manuals_stream_resumes_from_its_checkpoint(spark, folder, frames, p
             names["query"].stop()
     rows = parquet.read_table(folder.parent / "packets").to_pylist()
     assert contents(rows) == packets_in(first, second)
+
+
+def test_a_limit_on_micro_batches_takes_the_oldest_frames_first_and_loses_none(frames, folder):
+    half = len(frames) // 2
+    (folder / "b.pcap").write_bytes(pcap_bytes(frames[:half]))
+    (folder / "a.pcap").write_bytes(pcap_bytes(frames[half:]))
+    query, whole = Query(folder, max_frames=half // 2 + 1), Query(folder)
+    whole.trigger()
+    query.trigger()
+    assert {(row["file"][-6:], row["frame"] <= half // 2 + 1) for row in query.rows} == {("b.pcap", True)}
+    for _ in range(4):
+        query.restart()
+        query.trigger()
+    assert contents(query.rows) == contents(whole.rows)

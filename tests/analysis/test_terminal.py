@@ -27,7 +27,7 @@ def shown(capsys, monkeypatch):
 @pytest.mark.parametrize("width", [80, 120])
 def test_thousands_of_links_stay_short_and_within_the_width(shown, width):
     lines = shown(crowd(), width).splitlines()
-    assert lines[0] == "Findings"
+    assert lines[0].startswith("Healthy") and lines[2] == "Findings"
     assert len(lines) < 100
     assert max(map(cell_len, lines)) <= width
     assert "2,990 more links left out: see --all, --json or --out." in lines

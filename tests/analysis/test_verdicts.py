@@ -1,10 +1,15 @@
 """Incidents on the simulator get their true cause, party, period and count of messages."""
 
 from functools import cache
+from itertools import product
 
+import numpy as np
 import pytest
 
+from pubsub_udp.analysis.diagnosis.losses import find_losses
 from pubsub_udp.analysis.output.verdicts import all_clear
+from pubsub_udp.analysis.rows import Rows
+from pubsub_udp.analysis.stages.client_tables import BIN_NS
 from pubsub_udp.sim.faults import Faults
 from tests.analysis.staged import Stage, judge, random_capture
 from tests.analysis.without_spark import report_of, use_small_blocks
@@ -184,6 +189,68 @@ def test_an_idle_metered_client_is_no_outage(tmp_path):
     stage.addresses["meter"] = "10.0.0.9"
     stage.world.client("meter", "a", link="metered", keepalive=60).publish("stock", [b"once"])
     assert analysed(tmp_path, stage)[1]["verdicts"] == []
+
+
+def test_a_client_that_is_long_gone_does_not_hide_that_the_others_share_a_fault(tmp_path):
+    stage = Stage(NEAR | {"sub3": 0.01}, traffic="steady", seconds=14)
+    stage.outage("sub3", 1, 99)
+    for name, start in product(NEAR, (4, 10)):
+        stage.outage(name, start, 1.5)
+    assert said(*analysed(tmp_path, stage)) == [("outage", "sub3", "both"), *[("outage", None, "both")] * 2]
+
+
+@pytest.mark.parametrize("is_outgoing", [True, False])
+def test_a_capture_of_one_direction_gets_no_verdict_and_is_not_called_healthy(tmp_path, is_outgoing):
+    capture = Stage(NEAR, traffic="steady", seconds=5).play()
+    capture.frames["a"][:] = [each for each in capture.frames["a"] if (each[1][0] == "a") == is_outgoing]
+    report = report_of(*capture.files(tmp_path))
+    assert report["verdicts"] == [] and "lacks a direction" in all_clear(report)[1]
+
+
+def test_a_window_that_begins_within_an_outage_shows_it(tmp_path):
+    capture = outage_with_a_new_address()
+    report = report_of(*capture.files(tmp_path), since=capture.start_ns + 3_500_000_000)
+    assert said(capture, report) == [("outage", "sub", "both")]
+
+
+@pytest.mark.parametrize("cause", ["outage", "slow subscriber"])
+def test_what_a_subscriber_lacks_still_counts_when_the_broker_closes_its_connection(tmp_path, cause):
+    stage = Stage(NEAR, seconds=2.5)
+    stage.outage("sub", 0.5, 99) if cause == "outage" else stage.slow_subscriber("sub", 0, 99, 0)
+    stage.at(3, lambda: stage.world.brokers["a"].close_all(stage.world.now))
+    stage.at(3.4, lambda: stage.world.kill_broker("a"))
+    _, report = analysed(tmp_path, stage, rest=1)
+    (verdict,) = (each for each in report["verdicts"] if each["client"])
+    assert (verdict["cause"], verdict["client"]) == (cause, "sub") and "survived" not in verdict["text"]
+    assert subscriber(report, "sub")["delivered"] + verdict["undelivered"] == 250
+
+
+def test_a_subscriber_that_crashes_and_starts_again_lacks_what_came_in_between(tmp_path):
+    stage, readers = Stage(NEAR, traffic="steady", seconds=10), []
+    stage.at(2, lambda: stage.world.kill(stage.clients["sub"].host))
+    stage.at(7, lambda: readers.append(stage.world.client("sub", "a").subscribe("stock", wait=False)))
+    capture, report = analysed(tmp_path, stage)
+    lacking = 250 - len(stage.readers["sub"].messages) - len(readers[0].messages)
+    assert said(capture, report) == [("outage", "sub", "both")] and "crashed" in report["verdicts"][0]["text"]
+    assert report["verdicts"][0]["undelivered"] == pytest.approx(lacking, abs=1)
+    assert subscriber(report, "sub")["undelivered"] == pytest.approx(lacking, abs=1)
+
+
+@pytest.mark.parametrize("name", ["pub", "sub"])
+def test_a_client_that_stands_still_until_it_must_reconnect_is_told_from_its_link(tmp_path, name):
+    stage = Stage(NEAR, traffic="steady", seconds=8, is_sealed=name == "sub")
+    stage.stall(name, 2, 4)
+    capture = stage.play()
+    for places in (["a"], [name], ["a", name]):
+        (verdict,) = report_of(*capture.files(tmp_path, places))["verdicts"]
+        assert capture.party(verdict) == name and "stood still" in verdict["text"]
+
+
+def test_every_burst_of_loss_is_found_however_many_there_are():
+    lost = np.tile([20, *[0] * 239], 300)
+    times_ns = np.arange(len(lost)) * BIN_NS
+    bins = Rows(len(lost), {"lost": lost, "sent": lost * 0 + 25, "first_ns": times_ns, "last_ns": times_ns})
+    assert [each.lost for each in find_losses(True, bins)] == [20] * 300
 
 
 @pytest.mark.parametrize("seed", [4, 6, 10, 13, 15, 18, 38])

@@ -31,7 +31,9 @@ def test_a_condition_that_holds_for_none_passes(text):
     assert failure(text) is None
 
 
-@pytest.mark.parametrize("text", ["p99 > 1s", "loss > 1%", "undelivered > 0", "verdicts > 0"])
+@pytest.mark.parametrize(
+    "text", ["p99 > 1s", "delivered > 0", "loss > 1%", "undelivered > 0", "verdicts > 0"]
+)
 def test_a_capture_that_cannot_show_the_figure_does_not_pass(text):
     assert "cannot tell" in failure(text, document())
 

@@ -3,26 +3,26 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Final
 
+import numpy as np
+
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.collector import Collector
-from pubsub_udp.analysis.diagnosis.session import BOTH, SIDES, Client, Period, Session, period_of
+from pubsub_udp.analysis.diagnosis.link_series import timeline_of
 from pubsub_udp.analysis.diagnosis.symptoms import symptoms_of
 from pubsub_udp.analysis.diagnosis.thresholds import CREDIT_WAIT_NS, SECOND_NS
-from pubsub_udp.analysis.diagnosis.timelines import timeline_of
+from pubsub_udp.analysis.diagnosis.traffic import BOTH, SIDES, Client, Period, Traffic, period_of
+from pubsub_udp.analysis.diagnosis.undelivered import count_messages
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.histogram import Histogram
 from pubsub_udp.analysis.keys import NEVER
-from pubsub_udp.analysis.results import Cause, ConnectionEvent
+from pubsub_udp.analysis.results import Cause, Verdict
 from pubsub_udp.analysis.stages import client_tables
 from pubsub_udp.analysis.stages.client_tables import BIN_NS, Connection, Presence, Symptom
 from pubsub_udp.analysis.stages.events import with_reconnections
 from pubsub_udp.analysis.stages.message_tables import Outcomes
 
-_MAY_LOSE_MESSAGES: Final = (Cause.OUTAGE, Cause.SLOW_SUBSCRIBER, Cause.QUEUE)
-_GAP_TOLD_WITHIN_NS: Final = 5 * SECOND_NS  # after the incident that caused it
 _DRAINED_NS: Final = 5 * SECOND_NS  # after the last datagram that got into a queue
 _FEWEST_UNSENT: Final = 3  # more than may just have been passing through the broker
-_AT_THE_END_NS: Final = 1_500_000_000
 
 
 def examine_client(group: Group, output: Collector) -> None:
@@ -40,7 +40,7 @@ def examine_client(group: Group, output: Collector) -> None:
     output.write(results.EVENTS, (), *(each._asdict() for each in events))
 
     files = dict(group.rows(client_tables.CLIENT_FILES))
-    client = Client(name, connections, files, group.array(client_tables.MESSAGE_BINS))
+    client = Client(name, connections, files, np.sort(group.array(client_tables.MESSAGE_BINS), order="bin"))
     bins, waits = group.columns(client_tables.CLIENT_BINS), group.array(client_tables.CREDIT_WAITS)
     unsent = group.rows(client_tables.UNSENT)
     if not any(each.messages >= _FEWEST_UNSENT and each.span_ns >= CREDIT_WAIT_NS for each in unsent):
@@ -48,20 +48,18 @@ def examine_client(group: Group, output: Collector) -> None:
     overflows = [each for each in events if each.reason == "overflow"]
     symptoms: list[Symptom] = []
     listeners = sorted({each.identity.listener for each in connections})
-    sessions = {each: Session(client, each, bins[bins["listener"] == each]) for each in listeners}
-    for listener, session in sessions.items():
-        symptoms += symptoms_of(session, waits[waits["listener"] == listener], overflows)
-        output.write(client_tables.PRESENCES, (0,), *_presence(session))
-    symptoms = _joined([each for each in symptoms if not _is_side_effect(each, symptoms, sessions)])
+    by_broker = {each: Traffic(client, each, bins[bins["listener"] == each]) for each in listeners}
+    for listener, traffic in by_broker.items():
+        symptoms += symptoms_of(traffic, waits[waits["listener"] == listener], overflows)
+        output.write(client_tables.PRESENCES, (0,), *_presence(traffic))
+    queues = [each.verdict for each in symptoms if each.verdict.cause == Cause.QUEUE]
+    symptoms = [each for each in symptoms if not _is_side_effect(each, queues, by_broker)]
+    symptoms = sorted(
+        _joined(symptoms) if len(by_broker) > 1 else symptoms, key=lambda each: period_of(each.verdict)
+    )
 
-    outcomes = Outcomes(*map(sum, zip(Outcomes(), *group.rows(client_tables.CLIENT_OUTCOMES), strict=True)))
-    lacking = _charge_gaps(symptoms, events)
-    if (cut := _incident_at_the_end(symptoms, connections)) is not None:
-        never_sent = sum(each.messages for each in unsent)
-        told = sum(each.missed or 0 for each in events)
-        lacking[cut] += max(outcomes.undelivered - told, 0) + never_sent
-        outcomes = outcomes._replace(undelivered=outcomes.undelivered + never_sent, under_way=0)
-    output.write(client_tables.SYMPTOMS, (0,), *map(_with_undelivered, symptoms, lacking))
+    outcomes, symptoms = count_messages(group, symptoms, events, connections[-1])
+    output.write(client_tables.SYMPTOMS, (0,), *symptoms)
     if any(outcomes):
         output.write(results.SUBSCRIBERS, (), _subscriber(group, client, outcomes))
     if group.timeline.for_plots and len(bins):
@@ -77,25 +75,24 @@ def _name(connections: Sequence[Connection]) -> str:
     return next((each.client for each in connections if each.client), connections[0].caller)
 
 
-def _presence(session: Session) -> Iterator[Presence]:
-    if session.first.are_brokers or not len(session.bins[False]):
+def _presence(traffic: Traffic) -> Iterator[Presence]:
+    if traffic.first.are_brokers or not len(traffic.bins[False]):
         return
-    last = session.connections[-1]
-    period = Period(session.first.first_ns, last.closed_ns or session.end_ns)
-    messages = session.messages(period.widened(3600 * SECOND_NS, BIN_NS))
-    timed = session.bins[False]
-    evidence = session.evidence("one of its fastest datagrams", timed, int(timed["least_delay_ns"].argmin()))
-    verdict = session.verdict(Cause.DISTANCE, period, [False, True], messages, evidence=evidence)
-    yield Presence(verdict, session.listener, session.flight_ns)
+    last = traffic.connections[-1]
+    period = Period(traffic.first.first_ns, last.closed_ns or traffic.end_ns)
+    messages = traffic.messages(period.widened(3600 * SECOND_NS, BIN_NS))
+    timed = traffic.bins[False]
+    evidence = traffic.evidence("one of its fastest datagrams", timed, int(timed["least_delay_ns"].argmin()))
+    verdict = traffic.verdict(Cause.DISTANCE, period, [False, True], messages, evidence=evidence)
+    yield Presence(verdict, traffic.listener, traffic.flight_ns)
 
 
-def _is_side_effect(symptom: Symptom, symptoms: Sequence[Symptom], sessions: Mapping[int, Session]) -> bool:
+def _is_side_effect(symptom: Symptom, queues: Sequence[Verdict], by_broker: Mapping[int, Traffic]) -> bool:
     """Return whether the client's other traffic explains what looks like an outage or like loss."""
     verdict, period = symptom.verdict, period_of(symptom.verdict)
     if verdict.cause not in (Cause.OUTAGE, Cause.LOSS) or symptom.has_restarted:
         return False
     # A full queue drops all that comes, until it has drained.
-    queues = (each.verdict for each in symptoms if each.verdict.cause == Cause.QUEUE)
     if verdict.direction != BOTH and any(
         queue.direction == verdict.direction
         and queue.start_ns < period.start_ns
@@ -104,17 +101,17 @@ def _is_side_effect(symptom: Symptom, symptoms: Sequence[Symptom], sessions: Map
     ):
         return True
     # A ring's client has connections that carry nothing, and it may drop those without a word.
-    own, middle = sessions[symptom.broker], period.widened(-period.ns // 4, -period.ns // 4)
+    own, middle = by_broker[symptom.broker], period.widened(-period.ns // 4, -period.ns // 4)
     is_idle = verdict.cause == Cause.OUTAGE and not any(own.connection_at(period.start_ns).payloads)
     return is_idle and any(
         all((other.bins_in(side, middle)["first_arrival_ns"] != NEVER).any() for side in SIDES)
-        for other in sessions.values()
+        for other in by_broker.values()
         if other is not own
     )
 
 
 def _joined(symptoms: Sequence[Symptom]) -> list[Symptom]:
-    """A client of a ring has a session with each member, and one fault of its link shows in all of them."""
+    """A client of a ring has traffic with each member, and one fault of its link shows in all of them."""
     kept: list[Symptom] = []
     for symptom in sorted(symptoms, key=lambda each: (-period_of(each.verdict).ns, each.broker)):
         verdict = symptom.verdict
@@ -126,44 +123,7 @@ def _joined(symptoms: Sequence[Symptom]) -> list[Symptom]:
             for other in kept
         ):
             kept.append(symptom)
-    return sorted(kept, key=lambda each: period_of(each.verdict))
-
-
-def _charge_gaps(symptoms: Sequence[Symptom], events: Sequence[ConnectionEvent]) -> list[int]:
-    """Return how many messages each symptom cost, by the gaps that the broker told of during it or after."""
-    lacking = [0] * len(symptoms)
-    periods = {
-        place: period_of(each.verdict).widened(SECOND_NS, _GAP_TOLD_WITHIN_NS)
-        for place, each in enumerate(symptoms)
-        if each.verdict.cause in _MAY_LOSE_MESSAGES
-    }
-    for event in events:
-        if event.missed and (
-            places := [p for p, (start, end) in periods.items() if start <= event.time_ns <= end]
-        ):
-            lacking[places[-1]] += event.missed
-    return lacking
-
-
-def _incident_at_the_end(symptoms: Sequence[Symptom], connections: Sequence[Connection]) -> int | None:
-    """Return the place of the outage or slowness that still kept messages from the client at the end."""
-    if connections[-1].closed_ns is not None:
-        return None
-    end_ns = max(each.identity.end_ns for each in connections)
-    places = (
-        place
-        for place, (verdict, *_) in enumerate(symptoms)
-        if verdict.cause in (Cause.OUTAGE, Cause.SLOW_SUBSCRIBER)
-        and end_ns - verdict.end_ns <= _AT_THE_END_NS * (verdict.cause == Cause.SLOW_SUBSCRIBER)
-    )
-    return max(places, default=None)
-
-
-def _with_undelivered(symptom: Symptom, undelivered: int) -> Symptom:
-    """Where a slow subscriber missed messages, those are the ones that count."""
-    verdict = symptom.verdict
-    late = 0 if undelivered and verdict.cause == Cause.SLOW_SUBSCRIBER else verdict.messages
-    return symptom._replace(verdict=verdict._replace(messages=late + undelivered, undelivered=undelivered))
+    return kept
 
 
 def _subscriber(group: Group, client: Client, outcomes: Outcomes) -> dict[str, Any]:

@@ -10,13 +10,12 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from pubsub_udp.analysis.diagnosis.session import Period, Session, touches
 from pubsub_udp.analysis.diagnosis.thresholds import LOSS_DATAGRAMS, LOSS_SHARE
+from pubsub_udp.analysis.diagnosis.traffic import Period, Traffic, touches
 from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.capture.columns import Column
 
 _CHANCE: Final = 0.01
-_MOST_SEARCHES: Final = 200  # for one direction, each of which reads its bins once
 
 
 class Loss(NamedTuple):
@@ -33,18 +32,16 @@ class Loss(NamedTuple):
         return int(self.bins["sent"].sum())
 
 
-def unexplained_bins(session: Session, side: bool, explained: Iterable[Period]) -> Rows:
-    bins = session.bins[side]
+def unexplained_bins(traffic: Traffic, side: bool, explained: Iterable[Period]) -> Rows:
+    bins = traffic.bins[side]
     return bins.take(np.flatnonzero(~touches(bins["first_ns"], bins["last_ns"], explained)))
 
 
 def find_losses(side: bool, bins: Rows) -> Iterator[Loss]:
     lost, sent = bins["lost"], bins["sent"]
     searches = [(0, len(bins), 0.0)]  # a range of bins, and the loss that is usual in it
-    for _ in range(_MOST_SEARCHES):
-        if not searches:
-            return
-        start, end, usual = searches.pop(0)
+    while searches:
+        start, end, usual = searches.pop()
         if lost[start:end].sum() < LOSS_DATAGRAMS:
             continue
         penalty = max(LOSS_SHARE / 2, 2 * usual)
@@ -58,7 +55,8 @@ def find_losses(side: bool, bins: Rows) -> Iterator[Loss]:
         others = int(sent[start:end].sum()) - its_sent
         elsewhere = usual or (int(lost[start:end].sum()) - its_lost) / max(others, 1)
         if its_lost < LOSS_SHARE * its_sent:
-            searches.append((first, last, its_lost / its_sent))
+            if its_lost / its_sent > usual:
+                searches.append((first, last, its_lost / its_sent))
         elif _is_beyond_chance(its_lost, its_sent, min(elsewhere, usual or LOSS_SHARE / 4), others):
             found = bins.take(np.arange(first, last))
             yield Loss(side, Period(int(found["first_ns"][0]), int(found["last_ns"][-1])), found)

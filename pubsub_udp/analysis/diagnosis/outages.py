@@ -10,9 +10,9 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from pubsub_udp.analysis.diagnosis.session import SIDES, Period, Session, touches
 from pubsub_udp.analysis.diagnosis.silences import gaps_in, quiet_periods
-from pubsub_udp.analysis.diagnosis.thresholds import SECOND_NS, SHORTEST_NS
+from pubsub_udp.analysis.diagnosis.thresholds import OVERDUE, SECOND_NS, SHORTEST_NS
+from pubsub_udp.analysis.diagnosis.traffic import SIDES, Period, Traffic, touches
 from pubsub_udp.analysis.keys import NEVER
 from pubsub_udp.analysis.results import Evidence
 from pubsub_udp.analysis.stages.client_tables import BIN_NS
@@ -23,7 +23,6 @@ _FEWEST_FAILURES: Final = 2
 _CHANCE: Final = 0.02  # that the link's usual loss takes so many in a row, anywhere in the capture
 _RECONNECTION: Final = 4  # failures; a client asks at least so often before it gives a connection up
 _STEADY_BINS: Final = 4
-_OVERDUE: Final = 2.2  # keep-alives
 _LONGEST_RETRY_NS: Final = SECOND_NS  # early in an outage
 _NEIGHBOURHOOD_NS: Final = 10 * SECOND_NS  # in which a link's usual loss is measured
 
@@ -31,7 +30,7 @@ _NEIGHBOURHOOD_NS: Final = 10 * SECOND_NS  # in which a link's usual loss is mea
 class Outage(NamedTuple):
     period: Period
     sides: tuple[bool, ...]
-    is_open: bool  # it lasts to the end of the capture
+    is_open: bool  # it lasts until the capture ends, or the connection is closed
     is_direction_known: bool
     reconnections: int
     has_broker_restarted: bool
@@ -49,17 +48,19 @@ class _Gap(NamedTuple):
     is_open: bool
 
 
-def find_outages(session: Session) -> Iterator[Outage]:
-    arrivals = [_arrivals(session, side) for side in SIDES]
+def find_outages(traffic: Traffic) -> Iterator[Outage]:
+    if any(each.is_one_sided for each in traffic.connections):
+        return
+    arrivals = [_arrivals(traffic, side) for side in SIDES]
     gaps = sorted(
-        (gap for side in SIDES for gap in _gaps(session, side, arrivals[side])), key=lambda g: g.period
+        (gap for side in SIDES for gap in _gaps(traffic, side, arrivals[side])), key=lambda g: g.period
     )
     while gaps:
         together = [gaps.pop(0)]
         while gaps and gaps[0].period.start_ns < max(gap.period.end_ns for gap in together):
             together.append(gaps.pop(0))
         main = max(together, key=lambda gap: (gap.period.ns >= SHORTEST_NS, gap.failures))
-        margin_ns = min(session.round_trip_ns + BIN_NS, main.period.ns // 3)
+        margin_ns = min(traffic.round_trip_ns + BIN_NS, main.period.ns // 3)
         middle = main.period.widened(-margin_ns, -margin_ns)
         others_got_through = touches(*arrivals[not main.side], [middle]).any()
         if others_got_through:
@@ -68,56 +69,59 @@ def find_outages(session: Session) -> Iterator[Outage]:
             min(gap.period.start_ns for gap in together), max(gap.period.end_ns for gap in together)
         )
         if not others_got_through:
-            period = _from_the_last_of_a_flow(session, period)
-        if period.ns >= SHORTEST_NS and _is_beyond_chance(session, together):
-            yield _outage(session, main, period, (main.side,) if others_got_through else SIDES)
+            period = _from_the_last_arrival(traffic, period)
+        if period.ns >= SHORTEST_NS and _is_beyond_chance(traffic, together):
+            yield _outage(traffic, main, period, (main.side,) if others_got_through else SIDES)
 
 
-def _from_the_last_of_a_flow(session: Session, period: Period) -> Period:
+def _from_the_last_arrival(traffic: Traffic, period: Period) -> Period:
     """A receiver asks only after a second of quiet. If a steady flow to it stopped, the outage began then."""
     before = Period(period.start_ns - 2 * _LONGEST_RETRY_NS, period.start_ns)
-    flows = [session.bins_in(side, before) for side in SIDES]
+    flows = [traffic.bins_in(side, before) for side in SIDES]
     if all(np.count_nonzero(bins["first_arrived_ask_ns"] != NEVER) < _STEADY_BINS for bins in flows):
         return period
     last_ns = max(int(bins["last_arrival_ns"].max(initial=0)) for bins in flows)
     return Period(min(max(last_ns, period.start_ns - _LONGEST_RETRY_NS), period.start_ns), period.end_ns)
 
 
-def _arrivals(session: Session, side: bool) -> tuple[Column, Column]:
-    bins = session.bins[side][session.bins[side]["first_arrival_ns"] != NEVER]
-    greetings = [
-        each.time_ns for each in session.handshakes if each.from_listener == side and each.has_arrived
+def _arrivals(traffic: Traffic, side: bool) -> tuple[Column, Column]:
+    bins = traffic.bins[side][traffic.bins[side]["first_arrival_ns"] != NEVER]
+    handshakes_ns = [
+        each.time_ns for each in traffic.handshakes if each.from_listener == side and each.has_arrived
     ]
     first_ns, last_ns = (
-        np.append(bins[name], np.array(greetings, np.int64))
+        np.append(bins[name], np.array(handshakes_ns, np.int64))
         for name in ("first_arrival_ns", "last_arrival_ns")
     )
     return first_ns, last_ns
 
 
-def _gaps(session: Session, side: bool, arrivals: tuple[Column, Column]) -> Iterator[_Gap]:
+def _gaps(traffic: Traffic, side: bool, arrivals: tuple[Column, Column]) -> Iterator[_Gap]:
     """Yield the gaps in which the link was tried."""
-    failed = session.bins[side][session.bins[side]["failures"] > 0]
-    refused = [
-        each.time_ns for each in session.handshakes if each.from_listener == side and not each.has_arrived
+    failed = traffic.bins[side][traffic.bins[side]["failures"] > 0]
+    unanswered_ns = [
+        each.time_ns for each in traffic.handshakes if each.from_listener == side and not each.has_arrived
     ]
-    overdue = [] if side else list(_overdue(session))
+    overdue = [] if side else list(_overdue(traffic))
     signs = [
         *map(Period, failed["first_failure_ns"].tolist(), failed["last_failure_ns"].tolist()),
-        *(Period(time_ns, time_ns) for time_ns in refused),
-        *(Period(each.first_ns - 1, each.first_ns) for each in session.connections[1:]),
+        *(Period(time_ns, time_ns) for time_ns in unanswered_ns),
+        *(Period(each.first_ns - 1, each.first_ns) for each in traffic.connections[1:]),
         *overdue,
     ]
-    wholes = np.array(gaps_in(*arrivals, session.end_ns + 1), np.int64).reshape(-1, 2)
+    # A capture or a window may begin within an outage.
+    start_ns = min([int(arrivals[0].min(initial=NEVER - 1)), *(each.start_ns - 1 for each in signs)])
+    marks = (np.append(times_ns, start_ns) for times_ns in arrivals)
+    wholes = np.array(gaps_in(next(marks), next(marks), traffic.end_ns + 1), np.int64).reshape(-1, 2)
     for whole in map(Period._make, wholes[touches(wholes[:, 0] + 1, wholes[:, 1] - 1, signs)].tolist()):
-        whole, is_open = _while_connected(session, whole)
-        bins = session.bins_in(side, whole)
+        whole, is_open = _while_connected(traffic, whole)
+        bins = traffic.bins_in(side, whole)
         bins = bins[(bins["last_failure_ns"] > whole.start_ns) & (bins["first_failure_ns"] < whole.end_ns)]
-        greetings = [time_ns for time_ns in refused if whole.start_ns < time_ns < whole.end_ns]
+        handshakes_ns = [time_ns for time_ns in unanswered_ns if whole.start_ns < time_ns < whole.end_ns]
         silent = [each for each in overdue if each.overlap_ns(whole) > 0]
-        failures = int(bins["failures"].sum()) + len(greetings)
-        failures += _RECONNECTION * (bool(silent) or _reconnections(session, whole) > 0)
-        tries_ns = [*bins["first_failure_ns"].tolist(), *bins["last_failure_ns"].tolist(), *greetings]
+        failures = int(bins["failures"].sum()) + len(handshakes_ns)
+        failures += _RECONNECTION * (bool(silent) or _reconnections(traffic, whole) > 0)
+        tries_ns = [*bins["first_failure_ns"].tolist(), *bins["last_failure_ns"].tolist(), *handshakes_ns]
         tries_ns += [each.start_ns for each in silent]
         if tries_ns and whole.ns >= SHORTEST_NS:
             yield _Gap(
@@ -125,89 +129,88 @@ def _gaps(session: Session, side: bool, arrivals: tuple[Column, Column]) -> Iter
             )
 
 
-def _overdue(session: Session) -> Iterator[Period]:
+def _overdue(traffic: Traffic) -> Iterator[Period]:
     """Yield the periods in which the client owed heartbeats, and the capture has not just missed them."""
-    for quiet in quiet_periods(session, False, session.end_ns + 1):
-        connection = session.connection_at(quiet.start_ns)
-        keepalive_ns = connection.keepalive_ns or session.connection_at(quiet.end_ns).keepalive_ns
-        if keepalive_ns and quiet.ns >= _OVERDUE * keepalive_ns:
-            bins = session.bins_in(False, quiet.widened(-1, -1))
+    for quiet in quiet_periods(traffic, False, traffic.end_ns + 1):
+        connection = traffic.connection_at(quiet.start_ns)
+        keepalive_ns = connection.keepalive_ns or traffic.connection_at(quiet.end_ns).keepalive_ns
+        if keepalive_ns and quiet.ns >= OVERDUE * keepalive_ns:
+            bins = traffic.bins_in(False, quiet.widened(-1, -1))
             if (bins["sent"] - bins["seen"] - bins["lost"]).sum() < _FEWEST_FAILURES:
                 yield quiet
 
 
-def _while_connected(session: Session, gap: Period) -> tuple[Period, bool]:
+def _while_connected(traffic: Traffic, gap: Period) -> tuple[Period, bool]:
     """Cut a gap where its connection was closed, or the client went to another broker. Say if it is open."""
-    connection, later = session.connection_at(gap.start_ns), session.connection_at(gap.end_ns)
+    connection, later = traffic.connection_at(gap.start_ns), traffic.connection_at(gap.end_ns)
     has_come_back = (
         has_restarted(connection, later) and later.identity.instance == connection.identity.instance
     )
     if connection.closed_ns is not None and not has_come_back:
-        return Period(gap.start_ns, min(gap.end_ns, connection.closed_ns)), False
-    if gap.end_ns <= session.end_ns:
+        return Period(gap.start_ns, min(gap.end_ns, connection.closed_ns)), gap.end_ns > connection.closed_ns
+    if gap.end_ns <= traffic.end_ns:
         return gap, False
     elsewhere = (
         each.first_ns
-        for each in session.client.connections
-        if each.first_ns > gap.start_ns and each.identity.listener != session.listener and any(each.payloads)
+        for each in traffic.client.connections
+        if each.first_ns > gap.start_ns and each.identity.listener != traffic.listener and any(each.payloads)
     )
     moved_ns = next(elsewhere, None)
-    return Period(gap.start_ns, min(moved_ns or session.end_ns, session.end_ns)), moved_ns is None
+    return Period(gap.start_ns, min(moved_ns or traffic.end_ns, traffic.end_ns)), moved_ns is None
 
 
-def _reconnections(session: Session, gap: Period) -> int:
-    return sum(gap.start_ns < each.first_ns <= gap.end_ns for each in session.connections[1:])
+def _reconnections(traffic: Traffic, gap: Period) -> int:
+    return sum(each is not traffic.first for each in traffic.begun_in(gap))
 
 
 def _estimate(gap: Period, first_try_ns: int, last_try_ns: int, is_open: bool) -> Period:
     """Each end lies between a success and a failure, and is taken to be in the middle."""
     first_try_ns, last_try_ns = max(first_try_ns, gap.start_ns), min(last_try_ns, gap.end_ns)
     start_ns = first_try_ns - min(first_try_ns - gap.start_ns, _LONGEST_RETRY_NS) // 2
-    return Period(
-        start_ns, gap.end_ns - min(gap.end_ns - last_try_ns, _LONGEST_RETRY_NS) // 2 * (not is_open)
-    )
+    end_ns = gap.end_ns if is_open else gap.end_ns - min(gap.end_ns - last_try_ns, _LONGEST_RETRY_NS) // 2
+    return Period(start_ns, end_ns)
 
 
-def _is_beyond_chance(session: Session, gaps: Sequence[_Gap]) -> bool:
+def _is_beyond_chance(traffic: Traffic, gaps: Sequence[_Gap]) -> bool:
     """Go by the loss before the gaps or after them, whichever is higher."""
-    chance = float(sum(int(bins["sent"].sum()) for bins in session.bins))
+    chance = float(sum(int(bins["sent"].sum()) for bins in traffic.bins))
     for gap in gaps:
         start_ns, end_ns = gap.whole
         near = (
             Period(start_ns - _NEIGHBOURHOOD_NS, start_ns - BIN_NS),
             Period(end_ns + BIN_NS, end_ns + _NEIGHBOURHOOD_NS),
         )
-        around = [session.bins_in(gap.side, period) for period in near]
+        around = [traffic.bins_in(gap.side, period) for period in near]
         loss = max((bins["lost"].sum() + 0.02) / (bins["sent"].sum() + 5) for bins in around)
         chance *= float(loss) ** gap.failures
     return sum(gap.failures for gap in gaps) >= _FEWEST_FAILURES and chance < _CHANCE
 
 
-def _outage(session: Session, main: _Gap, period: Period, sides: tuple[bool, ...]) -> Outage:
+def _outage(traffic: Traffic, main: _Gap, period: Period, sides: tuple[bool, ...]) -> Outage:
     side, whole = main.side, main.whole
-    before = session.bins_in(side, Period(whole.start_ns - BIN_NS, whole.start_ns))
-    during = session.bins_in(side, period)
-    after = session.bins_in(side, Period(whole.end_ns, whole.end_ns + 8 * BIN_NS))
+    before = traffic.bins_in(side, Period(whole.start_ns - BIN_NS, whole.start_ns))
+    during = traffic.bins_in(side, period)
+    after = traffic.bins_in(side, Period(whole.end_ns, whole.end_ns + 8 * BIN_NS))
     evidence = [
-        *session.evidence("the link still works", before, 0),
-        *session.evidence(
+        *traffic.evidence("the link still works", before, 0),
+        *traffic.evidence(
             "the first to fail",
             during[during["failures"] > during["sent"] - during["seen"]],
             0,
             "failure_frame",
         ),
-        *(() if main.is_open else session.evidence("it works again", after, 0, "last_frame")),
+        *(() if main.is_open else traffic.evidence("it works again", after, 0, "last_frame")),
     ]
-    earlier, later = session.connection_at(whole.start_ns), session.connection_at(whole.end_ns)
-    is_told = all(session.bins_in(each, period)["lost"].any() for each in SIDES)
+    earlier, later = traffic.connection_at(whole.start_ns), traffic.connection_at(whole.end_ns + BIN_NS)
+    is_told = all(traffic.bins_in(each, period)["lost"].any() for each in SIDES)
     return Outage(
         period=period,
         sides=sides,
-        is_open=main.is_open,
+        is_open=main.is_open and earlier is later,
         is_direction_known=len(sides) == 1
         or is_told
-        or (session.is_seen_at_client and session.is_seen_at_listener),
-        reconnections=0 if main.is_open else _reconnections(session, whole),
+        or (traffic.is_seen_at_client and traffic.is_seen_at_listener),
+        reconnections=0 if main.is_open else _reconnections(traffic, whole),
         has_broker_restarted=has_restarted(earlier, later),
         has_client_restarted=earlier.identity.instance != later.identity.instance,
         evidence=evidence,

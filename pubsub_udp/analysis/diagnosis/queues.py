@@ -6,8 +6,8 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from pubsub_udp.analysis.diagnosis.session import Period, Session, touches
 from pubsub_udp.analysis.diagnosis.thresholds import QUEUE_NS, SECOND_NS, SHORTEST_NS
+from pubsub_udp.analysis.diagnosis.traffic import Period, Traffic, touches
 from pubsub_udp.analysis.keys import NEVER, run_starts
 from pubsub_udp.analysis.rows import Rows
 
@@ -22,8 +22,8 @@ class Queue(NamedTuple):
     bins: Rows  # those above the threshold
 
 
-def find_queues(session: Session, side: bool, explained: Iterable[Period]) -> Iterator[Queue]:
-    bins = session.bins[side]
+def find_queues(traffic: Traffic, side: bool, explained: Iterable[Period]) -> Iterator[Queue]:
+    bins = traffic.bins[side]
     bins = bins[(bins["least_queue_ns"] != NEVER) & ~touches(bins["first_ns"], bins["last_ns"], explained)]
     if not (is_high := bins["least_queue_ns"] >= QUEUE_NS).any():
         return

@@ -9,10 +9,11 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from pubsub_udp.analysis.diagnosis.session import Period, Session
-from pubsub_udp.analysis.diagnosis.thresholds import QUEUE_NS, SHORTEST_NS
+from pubsub_udp.analysis.diagnosis.thresholds import OVERDUE, QUEUE_NS, SHORTEST_NS
+from pubsub_udp.analysis.diagnosis.traffic import Period, Traffic
 from pubsub_udp.analysis.keys import NEVER
 from pubsub_udp.analysis.results import Evidence
+from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.analysis.stages.client_tables import BIN_NS
 from pubsub_udp.capture.columns import Column
 
@@ -35,69 +36,82 @@ def gaps_in(first_ns: Column, last_ns: Column, end_ns: int | None = None) -> lis
     return list(map(Period, reached_ns[rows].tolist(), next_ns[rows].tolist()))
 
 
-def quiet_periods(session: Session, side: bool, end_ns: int | None = None) -> list[Period]:
+def quiet_periods(traffic: Traffic, side: bool, end_ns: int | None = None) -> list[Period]:
     """Return the periods in which the capture shows nothing of one direction."""
-    seen = session.bins[side][session.bins[side]["seen"] > 0]
-    greetings = np.array(
-        [each.time_ns for each in session.handshakes if each.from_listener == side], np.int64
+    seen = traffic.bins[side][traffic.bins[side]["seen"] > 0]
+    handshakes_ns = np.array(
+        [each.time_ns for each in traffic.handshakes if each.from_listener == side], np.int64
     )
-    ends = (np.append(seen[name], greetings) for name in ("first_seen_ns", "last_seen_ns"))
+    ends = (np.append(seen[name], handshakes_ns) for name in ("first_seen_ns", "last_seen_ns"))
     return gaps_in(next(ends), next(ends), end_ns)
 
 
-def find_silences(session: Session, side: bool) -> Iterator[Silence]:
-    quiet = np.array(quiet_periods(session, side), np.int64).reshape(-1, 2)
-    waits_ns = np.maximum(_waits_in_sight(session, side, quiet), _waits_before_capture(session, side, quiet))
+def find_silences(traffic: Traffic, side: bool) -> Iterator[Silence]:
+    quiet = np.array(quiet_periods(traffic, side), np.int64).reshape(-1, 2)
+    waits_ns = np.maximum(_waits_in_sight(traffic, side, quiet), _waits_before_capture(traffic, side, quiet))
+    if not side:
+        waits_ns = np.maximum(waits_ns, _missed_heartbeats(traffic, quiet))
     for row in np.flatnonzero(waits_ns >= _SHORTEST_WAIT_NS):
         gap = Period(*quiet[row].tolist())
-        inside = session.bins_in(side, gap.widened(-1, -1))
-        was_closed = (session.connection_at(gap.start_ns).closed_ns or NEVER) < gap.end_ns
+        inside = traffic.bins_in(side, gap.widened(-1, -1))
+        was_closed = (traffic.connection_at(gap.start_ns).closed_ns or NEVER) < gap.end_ns
         if was_closed or (inside["sent"] > inside["seen"]).any():
             continue
         period = Period(max(gap.end_ns - int(waits_ns[row]), gap.start_ns), gap.end_ns)
-        before, after = (session.bins_in(side, Period(time_ns, time_ns + BIN_NS)) for time_ns in gap)
-        if session.is_stamped and len(after) and QUEUE_NS <= after["least_queue_ns"][0] < NEVER:
+        before, after = (traffic.bins_in(side, Period(time_ns, time_ns + BIN_NS)) for time_ns in gap)
+        if traffic.is_stamped and len(after) and QUEUE_NS <= after["least_queue_ns"][0] < NEVER:
             continue  # It was sending, and its datagrams were in a queue.
-        asks = session.bins_in(not side, period.widened(0, BIN_NS))
+        asks = traffic.bins_in(not side, period.widened(0, BIN_NS))
         evidence = [
-            *session.evidence("its last datagram before", before, 0, "last_frame"),
-            *session.evidence("a datagram that waited for it", asks, 0),
-            *session.evidence("its next datagram", after, 0),
+            *traffic.evidence("its last datagram before", before, 0, "last_frame"),
+            *traffic.evidence("a datagram that waited for it", asks, 0),
+            *traffic.evidence("its next datagram", after, 0),
         ]
         yield Silence(side, gap.start_ns, period, evidence)
 
 
-def _waits_in_sight(session: Session, side: bool, quiet: Column) -> Column:
+def _waits_in_sight(traffic: Traffic, side: bool, quiet: Column) -> Column:
     """Return how long the first datagram that arrived in each period waited, if none before it failed."""
-    other = session.bins[not side]
+    other = traffic.bins[not side]
     asked_ns, failed_ns = (
         np.sort(np.append(other[name], NEVER)) for name in ("first_arrived_ask_ns", "first_failure_ns")
     )
     asked_ns, failed_ns = (
         each[np.searchsorted(each, quiet[:, 0], side="right")] for each in (asked_ns, failed_ns)
     )
-    wait_ns = quiet[:, 1] - np.minimum(asked_ns, quiet[:, 1]) - session.round_trip_ns
-    return np.where(asked_ns < failed_ns, wait_ns - _queues_after(session, not side, quiet), 0)
+    wait_ns = quiet[:, 1] - np.minimum(asked_ns, quiet[:, 1]) - traffic.round_trip_ns
+    return np.where(asked_ns < failed_ns, wait_ns - _queues_after(traffic, not side, quiet), 0)
 
 
-def _waits_before_capture(session: Session, side: bool, quiet: Column) -> Column:
+def _waits_before_capture(traffic: Traffic, side: bool, quiet: Column) -> Column:
     """A node's own `--pcap` stops with it. What had waited in its socket then shows at the period's end."""
-    other = session.bins[not side]
-    other = other[other["first_arrived_ask_ns"] != NEVER]
-    if not len(other):
-        return np.zeros(len(quiet), np.int64)
-    first = other.take(
-        np.minimum(np.searchsorted(other["last_ns"], quiet[:, 1] - BIN_NS // 2), len(other) - 1)
-    )
-    is_at_the_end = np.abs(first["first_seen_ns"] - quiet[:, 1]) <= BIN_NS // 2
-    wait_ns = (quiet[:, 1] - quiet[:, 0]) * ((first["resent"] >= _PROBES) & (first["sent"] == first["seen"]))
-    if session.is_stamped:
-        wait_ns = np.where(first["most_queue_ns"] == NEVER, 0, first["most_queue_ns"])
-    return np.where(is_at_the_end, wait_ns - _queues_after(session, not side, quiet), 0)
+    other = traffic.bins[not side]
+    if traffic.is_stamped:
+        wait_ns = _at_the_ends(other, "held_ns", quiet)
+    else:
+        probed = other[(other["resent"] >= _PROBES) & (other["sent"] == other["seen"])]
+        wait_ns = np.where(_at_the_ends(probed, "resent", quiet) > 0, quiet[:, 1] - quiet[:, 0], 0)
+    waits_ns: Column = wait_ns - _queues_after(traffic, not side, quiet)
+    return waits_ns
 
 
-def _queues_after(session: Session, side: bool, quiet: Column) -> Column:
+def _missed_heartbeats(traffic: Traffic, quiet: Column) -> Column:
+    """Return how long the client sent nothing, by its own numbers and stamps, where that is too long."""
+    keepalive_ns = max(each.keepalive_ns or 0 for each in traffic.connections)
+    idle_ns = _at_the_ends(traffic.bins[False], "idle_ns", quiet)
+    return np.where(keepalive_ns and idle_ns >= OVERDUE * keepalive_ns, idle_ns, 0)
+
+
+def _at_the_ends(bins: Rows, name: str, quiet: Column) -> Column:
+    """Return a column's value in the bin that begins as each period ends, or 0 if there is none."""
+    bins = bins.take(np.flatnonzero(bins[name] > 0))
+    place = np.searchsorted(bins["first_ns"], quiet[:, 1] - BIN_NS // 2)
+    is_there = np.append(bins["first_ns"], NEVER)[place] <= quiet[:, 1] + BIN_NS // 2
+    return np.where(is_there, np.append(bins[name], 0)[place], 0)
+
+
+def _queues_after(traffic: Traffic, side: bool, quiet: Column) -> Column:
     """Return the queue soon after each period. That much of a wait was the link's."""
-    timed = session.bins[side][session.bins[side]["least_queue_ns"] != NEVER]
+    timed = traffic.bins[side][traffic.bins[side]["least_queue_ns"] != NEVER]
     places = np.searchsorted(timed["first_ns"], quiet[:, 1] + BIN_NS)
     return np.append(timed["least_queue_ns"], 0).take(places).clip(0)

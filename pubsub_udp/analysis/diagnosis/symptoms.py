@@ -1,4 +1,4 @@
-"""Examines one session, and describes what it finds.
+"""Examines one client's traffic with one broker, and describes what it finds.
 
 The causes are looked for in order, and each hides what it leads to: an outage loses datagrams and is followed
 by a backlog, a full queue loses datagrams too, and either holds a subscriber's credit back.
@@ -13,49 +13,57 @@ import numpy as np
 from pubsub_udp.analysis.diagnosis.losses import Loss, find_losses, unexplained_bins
 from pubsub_udp.analysis.diagnosis.outages import Outage, find_outages
 from pubsub_udp.analysis.diagnosis.queues import Queue, find_queues
-from pubsub_udp.analysis.diagnosis.session import SIDES, Period, Session, touches
 from pubsub_udp.analysis.diagnosis.silences import Silence, find_silences
-from pubsub_udp.analysis.diagnosis.thresholds import CREDIT_WAIT_NS, LONE_SILENCE_NS, LOSS_SHARE, SECOND_NS
+from pubsub_udp.analysis.diagnosis.thresholds import (
+    AFTERMATH_NS,
+    CREDIT_WAIT_NS,
+    LONE_SILENCE_NS,
+    LOSS_SHARE,
+    SECOND_NS,
+)
+from pubsub_udp.analysis.diagnosis.traffic import SIDES, Period, Traffic, touches
 from pubsub_udp.analysis.output.wording import duration, quoted, share, were
 from pubsub_udp.analysis.results import Cause, ConnectionEvent, Evidence
 from pubsub_udp.analysis.stages.client_tables import BIN_NS, Symptom
 from pubsub_udp.capture.columns import Column
 from pubsub_udp.text import counted
 
-_AFTERMATH_NS: Final = 2 * SECOND_NS
 _LONGEST_RESPITE_NS: Final = 3 * SECOND_NS  # between two waits for credit in one incident
+_STILL_WAITING_NS: Final = 1_500_000_000  # a slow subscriber gives credit twice a second
 _FEWEST_LOST_BACK: Final = 3  # datagrams, for the other direction of a lossy link to be named too
 
 
-def length(ns: float) -> str:
+def format_ns(ns: float) -> str:
     return duration(ns / 1e6)
 
 
-def symptoms_of(session: Session, waits: Column, overflows: Sequence[ConnectionEvent]) -> Iterator[Symptom]:
+def symptoms_of(traffic: Traffic, waits: Column, overflows: Sequence[ConnectionEvent]) -> Iterator[Symptom]:
     """`waits` are its rows of CREDIT_WAITS, and `overflows` the gaps from a full queue at the broker."""
-    silences = [each for side in SIDES for each in find_silences(session, side) if _counts(session, each)]
-    yield from (_silence(session, each) for each in silences)
+    silences = [
+        each for side in SIDES for each in find_silences(traffic, side) if _may_be_long_enough(traffic, each)
+    ]
+    yield from (_silence(traffic, each) for each in silences)
     stopped = [Period(each.since_ns, each.period.end_ns) for each in silences]
     outages = [
         outage
-        for outage in find_outages(session)
+        for outage in find_outages(traffic)
         if not any(2 * outage.period.overlap_ns(each) > outage.period.ns for each in stopped)
     ]
-    yield from (_outage(session, each) for each in outages)
+    yield from (_outage(traffic, each) for each in outages)
     stopped += [each.period for each in outages]
 
-    margin_ns = session.round_trip_ns + BIN_NS
+    margin_ns = traffic.round_trip_ns + BIN_NS
     explained = [each.widened(margin_ns + 2 * BIN_NS, margin_ns + 2 * BIN_NS) for each in stopped]
-    queues = [each for side in SIDES for each in find_queues(session, side, explained)]
+    queues = [each for side in SIDES for each in find_queues(traffic, side, explained)]
     for queue in queues:
-        if not any(0 <= queue.period.start_ns - each.end_ns < _AFTERMATH_NS for each in stopped):
-            yield _queue(session, queue)
+        if not any(0 <= queue.period.start_ns - each.end_ns < AFTERMATH_NS for each in stopped):
+            yield _queue(traffic, queue)
 
     bins = [
         unexplained_bins(
-            session,
+            traffic,
             side,
-            [*explained, *(q.period.widened(BIN_NS, BIN_NS) for q in queues if _hides(session, q, side))],
+            [*explained, *(q.period.widened(BIN_NS, BIN_NS) for q in queues if _hides(traffic, q, side))],
         )
         for side in SIDES
     ]
@@ -64,7 +72,7 @@ def symptoms_of(session: Session, waits: Column, overflows: Sequence[ConnectionE
     )
     while losses:
         period = losses.pop(0).period
-        while losses and losses[0].period.start_ns <= period.end_ns + _AFTERMATH_NS:
+        while losses and losses[0].period.start_ns <= period.end_ns + AFTERMATH_NS:
             period = Period(period.start_ns, max(period.end_ns, losses.pop(0).period.end_ns))
         both = (
             Loss(s, period, bins[s][touches(bins[s]["first_ns"], bins[s]["last_ns"], [period])])
@@ -73,60 +81,59 @@ def symptoms_of(session: Session, waits: Column, overflows: Sequence[ConnectionE
         if lossy := [
             each for each in both if each.lost >= max(_FEWEST_LOST_BACK, LOSS_SHARE / 2 * each.sent)
         ]:
-            yield _loss(session, lossy)
+            yield _loss(traffic, lossy)
 
     explained += [each.period for each in queues]
-    yield from _slow_subscriber(session, waits, overflows, explained)
+    yield from _slow_subscriber(traffic, waits, overflows, explained)
 
 
-def _hides(session: Session, queue: Queue, side: bool) -> bool:
+def _hides(traffic: Traffic, queue: Queue, side: bool) -> bool:
     """Without send stamps a queue's direction is a guess, so it may explain loss in either."""
-    return queue.side == side or not session.is_stamped
+    return queue.side == side or not traffic.is_stamped
 
 
-def _subject(session: Session) -> str:
-    if session.first.are_brokers:
-        return f"The link between brokers {session.client.name}"
-    return f"The link of {quoted(session.client.name)}"
+def _subject(traffic: Traffic) -> str:
+    if traffic.first.are_brokers:
+        return f"The link between brokers {traffic.client.name}"
+    return f"The link of {quoted(traffic.client.name)}"
 
 
-def _counts(session: Session, silence: Silence) -> bool:
+def _may_be_long_enough(traffic: Traffic, silence: Silence) -> bool:
     """Whether a broker's silence is long enough is decided from all its clients together."""
-    return silence.side or session.first.are_brokers or silence.period.ns >= LONE_SILENCE_NS
+    return silence.side or traffic.first.are_brokers or silence.period.ns >= LONE_SILENCE_NS
 
 
-def _silence(session: Session, silence: Silence) -> Symptom:
-    period, first = silence.period, session.first
-    messages = session.messages(period)
+def _silence(traffic: Traffic, silence: Silence) -> Symptom:
+    period, first = silence.period, traffic.first
+    messages = traffic.messages(period)
     harm = messages * period.ns / 2e9
     if silence.side or first.are_brokers:
-        verdict = session.verdict(
+        verdict = traffic.verdict(
             Cause.BROKER_STALL, period, [not silence.side], messages, evidence=silence.evidence
         )
         verdict = verdict._replace(broker=first.listener if silence.side else first.caller)
-        if not session.is_seen_at_listener and not first.are_brokers:
+        if not traffic.is_seen_at_listener and not first.are_brokers:
             verdict = verdict._replace(
                 capture_next="A link that held its datagrams back looks the same from here."
                 " A capture at the broker would tell."
             )
-        broker = session.listener if silence.side else first.identity.caller
-        return Symptom(verdict, broker, harm, session.carries_messages(False), silence.since_ns)
+        broker = traffic.listener if silence.side else first.identity.caller
+        return Symptom(verdict, broker, harm, traffic.carries_messages(False), silence.since_ns)
     text = (
-        f"{quoted(session.client.name)} did not answer for {length(period.ns)},"
-        " and then acknowledged all that it had been"
-        " sent. Nothing was lost, so its process or its host stood still."
+        f"{quoted(traffic.client.name)} sent nothing for {format_ns(period.ns)}, not even what it owed."
+        " The link lost none of its datagrams, so its process or its host stood still."
     )
     advice = "Look on its host for a pause: a blocking call in its event loop, swapping, or a suspend."
-    verdict = session.verdict(Cause.OUTAGE, period, SIDES, messages, text, advice, silence.evidence)
-    return Symptom(verdict, session.listener, harm)
+    verdict = traffic.verdict(Cause.OUTAGE, period, SIDES, messages, text, advice, silence.evidence)
+    return Symptom(verdict, traffic.listener, harm)
 
 
-def _outage(session: Session, outage: Outage) -> Symptom:
+def _outage(traffic: Traffic, outage: Outage) -> Symptom:
     period = outage.period
-    text = f"{_subject(session)} was out for {length(period.ns)}, {session.way(outage.sides)}"
+    text = f"{_subject(traffic)} was out for {format_ns(period.ns)}, {traffic.way(outage.sides)}"
     advice = "Check that link: its signal, modem, firewall and NAT."
     if outage.is_open:
-        text += ", and had not come back when the capture ended."
+        text += ", and is not seen to come back."
         advice = "Check that link, and that the process at its far end still runs."
     elif outage.has_client_restarted:
         text += ". A new run of the process then connected, so the old one may have crashed."
@@ -134,79 +141,80 @@ def _outage(session: Session, outage: Outage) -> Symptom:
     else:
         text += ". It then reconnected." if outage.reconnections else ". Its connection survived."
     capture_next = None
-    if not session.is_seen_at_listener and not outage.is_direction_known:
+    if not traffic.is_seen_at_listener and not outage.is_direction_known:
         capture_next = "A broker that was down looks the same from here. A capture at the broker would tell."
     elif not outage.is_direction_known:
         capture_next = (
             "This capture cannot show whether the broker's datagrams still arrived."
             " One at the other end would."
         )
-    messages = session.messages(period)
-    verdict = session.verdict(
+    messages = traffic.messages(period)
+    verdict = traffic.verdict(
         Cause.OUTAGE, period, outage.sides, messages, text, advice, outage.evidence, capture_next
     )
     return Symptom(
         verdict,
-        session.listener,
+        traffic.listener,
         messages * period.ns / 2e9,
-        session.carries_messages(False),
+        traffic.carries_messages(False),
         has_restarted=outage.has_broker_restarted,
+        is_open=outage.is_open,
+        has_crashed=outage.has_client_restarted,
     )
 
 
-def _queue(session: Session, queue: Queue) -> Symptom:
+def _queue(traffic: Traffic, queue: Queue) -> Symptom:
     side, period, bins = queue
     peak = int(bins["most_queue_ns"].argmax())
     text = (
-        f"{_subject(session)} had a queue for {length(period.ns)}, {session.way([side])}."
-        " Datagrams took up to"
-        f" {length(bins['most_queue_ns'][peak])} longer than the"
-        f" {length(session.flight_ns or 0)} of an empty link."
+        f"{_subject(traffic)} had a queue for {format_ns(period.ns)}, {traffic.way([side])}."
+        f" Datagrams took up to {format_ns(bins['most_queue_ns'][peak])} longer than the"
+        f" {format_ns(traffic.flight_ns or 0)} of an empty link."
     )
-    if lost := int(session.bins_in(side, period)["lost"].sum()):
+    if lost := int(traffic.bins_in(side, period)["lost"].sum()):
         text += f" {counted(lost, 'datagram')} {were(lost)} lost from it."
     advice = "That link carried less than it was offered. Send less, batch more, or find what else uses it."
-    if not session.carries_messages(side):
+    if not traffic.carries_messages(side):
         text += " That direction carries only ACKs, so it delayed messages only where it slowed their sender."
         advice = "Find what else fills that direction of the link."
     capture_next = None
-    if not session.is_stamped and not (session.is_seen_at_client and session.is_seen_at_listener):
+    if not traffic.is_stamped and not (traffic.is_seen_at_client and traffic.is_seen_at_listener):
         capture_next = "Without send stamps the direction is a guess. Captures from both ends would show it."
-    evidence = [*session.evidence("it has built up", bins, 0), *session.evidence("its peak", bins, peak)]
+    evidence = [*traffic.evidence("it has built up", bins, 0), *traffic.evidence("its peak", bins, peak)]
     # A capture behind the queue shows its datagrams late, by as long as they waited in it.
-    is_behind = session.is_seen_at_client if side else session.is_seen_at_listener
-    last_ns = period.end_ns - int(bins["least_queue_ns"][-1]) * is_behind * (
-        period.end_ns - bins["last_ns"][-1] < BIN_NS
-    )
-    messages = session.messages(Period(period.start_ns, int(last_ns)), [side])
-    verdict = session.verdict(Cause.QUEUE, period, [side], messages, text, advice, evidence, capture_next)
-    return Symptom(verdict, session.listener, messages * float(bins["least_queue_ns"].mean()) / 1e9)
+    is_behind = traffic.is_seen_at_client if side else traffic.is_seen_at_listener
+    last_ns = period.end_ns
+    if is_behind and period.end_ns - bins["last_ns"][-1] < BIN_NS:
+        last_ns -= int(bins["least_queue_ns"][-1])
+    messages = traffic.messages(Period(period.start_ns, last_ns), [side])
+    verdict = traffic.verdict(Cause.QUEUE, period, [side], messages, text, advice, evidence, capture_next)
+    return Symptom(verdict, traffic.listener, messages * float(bins["least_queue_ns"].mean()) / 1e9)
 
 
-def _loss(session: Session, losses: Sequence[Loss]) -> Symptom:
+def _loss(traffic: Traffic, losses: Sequence[Loss]) -> Symptom:
     period, sides = losses[0].period, [each.side for each in losses]
     counts = " and ".join(
         f"{each.lost:,} of {counted(each.sent, 'datagram')}"
-        f" ({share(each.lost, each.sent)}) {session.way([each.side])}"
+        f" ({share(each.lost, each.sent)}) {traffic.way([each.side])}"
         for each in losses
     )
-    text = f"{_subject(session)} lost {counts}."
-    messages = session.messages(period.widened(SECOND_NS, BIN_NS), sides, "resent")
+    text = f"{_subject(traffic)} lost {counts}."
+    messages = traffic.messages(period.widened(SECOND_NS, BIN_NS), sides, "resent")
     advice = "Check that link's signal or errors. --repair max hides most loss, for more bytes."
-    if not any(map(session.carries_messages, sides)):
+    if not any(map(traffic.carries_messages, sides)):
         text += " Those were only ACKs and heartbeats, so messages were hardly delayed."
         advice = "Check that link's signal or errors."
     evidence = []
     for each in losses:
         is_unseen = (lossy := each.bins[each.bins["lost"] > 0])["seen"][0] < lossy["sent"][0]
-        what = f"{'the next after a loss' if is_unseen else 'one that was lost'} {session.way([each.side])}"
-        evidence += session.evidence(what, lossy, 0, "failure_frame")
-    verdict = session.verdict(Cause.LOSS, period, sides, messages, text, advice, evidence)
-    return Symptom(verdict, session.listener, messages * (session.round_trip_ns + 10**7) / 1e9)
+        what = f"{'the next after a loss' if is_unseen else 'one that was lost'} {traffic.way([each.side])}"
+        evidence += traffic.evidence(what, lossy, 0, "failure_frame")
+    verdict = traffic.verdict(Cause.LOSS, period, sides, messages, text, advice, evidence)
+    return Symptom(verdict, traffic.listener, messages * (traffic.round_trip_ns + 10**7) / 1e9)
 
 
 def _slow_subscriber(
-    session: Session, waits: Column, overflows: Sequence[ConnectionEvent], explained: Iterable[Period]
+    traffic: Traffic, waits: Column, overflows: Sequence[ConnectionEvent], explained: Iterable[Period]
 ) -> Iterator[Symptom]:
     """A wait counts if the link worked for most of it."""
     explained = [each.widened(0, SECOND_NS) for each in explained]
@@ -225,12 +233,12 @@ def _slow_subscriber(
             int(own["age_ns"].max()),
         )
         text = (
-            f"{quoted(session.client.name)} took its messages more slowly than they came."
+            f"{quoted(traffic.client.name)} took its messages more slowly than they came."
             " Its credit ran out, so for"
-            f" {length(period.ns)} they waited in the broker, for up to {length(oldest_ns)}."
+            f" {format_ns(period.ns)} they waited in the broker, for up to {format_ns(oldest_ns)}."
         )
         advice = "Make its handler faster, or narrow its subscription. Its link is not the cause."
-        files, credits = session.client.files, own[own["frame"] > 0]
+        files, credits = traffic.client.files, own[own["frame"] > 0]
         evidence = [
             Evidence(what, files[flow], frame)
             for what, (flow, frame) in zip(
@@ -240,10 +248,11 @@ def _slow_subscriber(
             )
         ]
         dropped = [
-            each for each in overflows if 0 <= each.time_ns - period.start_ns <= period.ns + _AFTERMATH_NS
+            each for each in overflows if 0 <= each.time_ns - period.start_ns <= period.ns + AFTERMATH_NS
         ]
         evidence += [Evidence("the broker reports a gap", each.file, each.frame) for each in dropped[:1]]
         published = Period(period.start_ns - BIN_NS, period.end_ns - int(own["age_ns"][-1]) + 2 * BIN_NS)
-        messages = session.messages(published, [True])
-        verdict = session.verdict(Cause.SLOW_SUBSCRIBER, period, [], messages, text, advice, evidence)
-        yield Symptom(verdict, session.listener, messages * oldest_ns / 2e9)
+        messages = traffic.messages(published, [True])
+        verdict = traffic.verdict(Cause.SLOW_SUBSCRIBER, period, [], messages, text, advice, evidence)
+        is_open = (traffic.connections[-1].closed_ns or traffic.end_ns) - period.end_ns <= _STILL_WAITING_NS
+        yield Symptom(verdict, traffic.listener, messages * oldest_ns / 2e9, is_open=is_open)

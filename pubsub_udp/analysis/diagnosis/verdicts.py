@@ -12,9 +12,15 @@ import numpy as np
 
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.collector import Collector
-from pubsub_udp.analysis.diagnosis.session import BOTH, Period, period_of
-from pubsub_udp.analysis.diagnosis.symptoms import length
-from pubsub_udp.analysis.diagnosis.thresholds import DISTANCE_NS, LONE_SILENCE_NS, SECOND_NS, SHORTEST_NS
+from pubsub_udp.analysis.diagnosis.symptoms import format_ns
+from pubsub_udp.analysis.diagnosis.thresholds import (
+    AFTERMATH_NS,
+    DISTANCE_NS,
+    LONE_SILENCE_NS,
+    SECOND_NS,
+    SHORTEST_NS,
+)
+from pubsub_udp.analysis.diagnosis.traffic import BOTH, Period, period_of
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.output.wording import quoted
 from pubsub_udp.analysis.results import Cause
@@ -25,7 +31,6 @@ from pubsub_udp.text import counted
 
 _FLIGHT_NS: Final = 150_000_000  # by which a broker's datagrams may pass a distant capture point later
 _AT_ONCE_NS: Final = 1_500_000_000
-_AFTERMATH_NS: Final = 2 * SECOND_NS
 _FEWEST_CLIENTS: Final = {Cause.OUTAGE: 2, Cause.QUEUE: 3, Cause.LOSS: 3}  # for a fault that they share
 _BUSY_BINS: Final = 4  # in a row
 _MOST_CLIENTS: Final = 0.8
@@ -71,15 +76,44 @@ def _at_one_broker(
         elif stall := _stall(alone, active):
             stalls.append(stall)
     yield from stalls
-    explained = [period_of(each.verdict).widened(SECOND_NS, _AFTERMATH_NS) for each in stalls]
+    explained = [period_of(each.verdict).widened(SECOND_NS, AFTERMATH_NS) for each in stalls]
+    stays = np.array([period_of(each.verdict) for each in clients], np.int64).reshape(-1, 2)
     for cause in sorted(set(Cause) - {Cause.BROKER_STALL}):
-        own = (
+        own = [
             each
             for each in symptoms
             if each.verdict.cause == cause and not each.has_restarted and not _lies_in(each, explained)
-        )
-        for alike in _together(own):
-            yield from _shared(alike, clients, active) or alike
+        ]
+        outages = np.array(
+            [period_of(each.verdict) for each in own if cause == Cause.OUTAGE], np.int64
+        ).reshape(-1, 2)
+        for alike in _begun_together(own):
+            period = _median_period(alike)
+            # A client whose own outage began earlier could not show this one.
+            is_out = (outages[:, 0] < alike[0].verdict.start_ns) & (outages[:, 1] >= period.end_ns)
+            is_there = (
+                2 * (np.minimum(stays[:, 1], period.end_ns) - np.maximum(stays[:, 0], period.start_ns))
+                > period.ns
+            )
+            yield from _shared(alike, int(is_there.sum() - is_out.sum()), active) or alike
+
+
+def _begun_together(symptoms: Iterable[Symptom]) -> list[list[Symptom]]:
+    """Return those that began at about the same time, as lists. They come in order."""
+    found: list[list[Symptom]] = []
+    for symptom in symptoms:
+        period = period_of(symptom.verdict)
+        if not found or period.start_ns - found[-1][-1].verdict.start_ns > _slack_ns(
+            symptom.verdict.cause, period
+        ):
+            found.append([])
+        found[-1].append(symptom)
+    return found
+
+
+def _slack_ns(cause: str, period: Period) -> int:
+    """Return how far the ends of one shared incident may differ between clients. An outage's are sharp."""
+    return _AT_ONCE_NS if cause == Cause.OUTAGE else max(_AT_ONCE_NS, period.ns // 4)
 
 
 def _together(symptoms: Iterable[Symptom]) -> list[list[Symptom]]:
@@ -105,7 +139,10 @@ def _is_idle(active: Column, period: Period) -> bool:
 
 
 def _as_one(symptoms: Sequence[Symptom], cause: Cause, period: Period, text: str, advice: str) -> Symptom:
-    """Return the broker's verdict for what several clients show. A message counts once if it can."""
+    """Return the broker's verdict for what several clients show.
+
+    Its messages are those of the publishers, or else those of the client that has the most.
+    """
     worst = max(symptoms, key=lambda each: (each.harm, period_of(each.verdict).ns))
     verdicts = [each.verdict for each in symptoms]
     published = sum(each.verdict.messages for each in symptoms if each.is_publisher)
@@ -142,14 +179,13 @@ def _stall(unanswered: Sequence[Symptom], active: Column) -> Symptom | None:
     # If it had been sending all the time, the end of that is the start of the stall.
     was_busy = np.isin(last_bin - np.arange(_BUSY_BINS + 1), active).all()
     period = Period(
-        asked_ns - (min(unsure_ns, _AFTERMATH_NS) if was_busy else min(unsure_ns, SECOND_NS) // 2), end_ns
+        asked_ns - (min(unsure_ns, AFTERMATH_NS) if was_busy else min(unsure_ns, SECOND_NS) // 2), end_ns
     )
     if period.ns < SHORTEST_NS:
         return None
     text = (
         f"Broker {quoted(unanswered[0].verdict.broker)} answered nobody for"
-        f" {length(period.ns)}, although datagrams"
-        " reached it, on"
+        f" {format_ns(period.ns)}, although datagrams reached it, on"
         f" {counted(len({each.verdict.link for each in unanswered}), 'link')}. It then caught up."
     )
     advice = (
@@ -161,11 +197,14 @@ def _stall(unanswered: Sequence[Symptom], active: Column) -> Symptom | None:
 def _restart(outages: Sequence[Symptom]) -> Symptom:
     period = _median_period(outages)
     text = (
-        f"Broker {quoted(outages[0].verdict.broker)} was down for {length(period.ns)},"
+        f"Broker {quoted(outages[0].verdict.broker)} was down for {format_ns(period.ns)},"
         " and came back as a new process."
         f" {counted(len(outages), 'client')} reconnected."
     )
-    advice = "Read its log for why it ended. With --store it keeps its messages across a restart."
+    advice = (
+        "If nobody restarted it, read its log for why it ended."
+        " With --store it keeps its messages across a restart."
+    )
     found = _as_one(outages, Cause.BROKER_STALL, period, text, advice)
     return found._replace(verdict=found.verdict._replace(capture_next=None))
 
@@ -174,7 +213,7 @@ def _held_by_the_link(symptom: Symptom) -> Symptom:
     verdict = symptom.verdict
     text = (
         f"Datagrams of {quoted(verdict.link)} were held up for"
-        f" {length(period_of(verdict).ns)} and then arrived together,"
+        f" {format_ns(period_of(verdict).ns)} and then arrived together,"
         " while the broker was serving others."
     )
     advice = "Look for something on that link that buffers, such as a radio handover or a paused tunnel."
@@ -183,24 +222,23 @@ def _held_by_the_link(symptom: Symptom) -> Symptom:
     )
 
 
-def _shared(alike: Sequence[Symptom], clients: Sequence[Presence], active: Column) -> list[Symptom]:
+def _shared(alike: Sequence[Symptom], present: int, active: Column) -> list[Symptom]:
     """Return one verdict for the broker's own link and the other symptoms, or nothing if they share none."""
     cause, period = Cause(alike[0].verdict.cause), _median_period(alike)
-    slack_ns = _AT_ONCE_NS if cause == Cause.OUTAGE else max(_AT_ONCE_NS, period.ns // 4)
+    slack_ns = _slack_ns(cause, period)
     at_once = [
         each
         for each in alike
         if each.verdict.client
         and all(abs(a - b) <= slack_ns for a, b in zip(period_of(each.verdict), period, strict=True))
     ]
-    present = sum(2 * period_of(each.verdict).overlap_ns(period) > period.ns for each in clients)
     if len(at_once) < max(_FEWEST_CLIENTS.get(cause, np.inf), _MOST_CLIENTS * present):
         return []
     shared = set(map(id, at_once))
     broker, others = quoted(alike[0].verdict.broker), [each for each in alike if id(each) not in shared]
     who = f"{len(at_once):,} of its {counted(max(present, len(at_once)), 'client')}"
     if cause == Cause.OUTAGE and _is_idle(active, period.widened(-BIN_NS, -BIN_NS)):
-        text = f"Broker {broker} was silent for {length(period.ns)} towards {who} at once."
+        text = f"Broker {broker} was silent for {format_ns(period.ns)} towards {who} at once."
         found = _as_one(
             at_once, Cause.BROKER_STALL, period, text, "Check that the broker was running, and its own link."
         )
@@ -232,13 +270,14 @@ def _distances(presences: Sequence[Presence]) -> Iterator[Symptom]:
         if flight_ns - usual_ns >= DISTANCE_NS:
             text = (
                 f"{quoted(verdict.link)} is far from its broker: its lowest round trip is"
-                f" {length(2 * flight_ns)}, against"
-                f" {length(2 * usual_ns)} for the median other client. If both directions are equally long,"
-                f" its messages take {length(flight_ns - usual_ns)} more than theirs."
+                f" {format_ns(2 * flight_ns)}, against"
+                f" {format_ns(2 * usual_ns)} for the median other client."
+                " If both directions are equally long,"
+                f" its messages take {format_ns(flight_ns - usual_ns)} more than theirs."
             )
             advice = "Only a shorter path, or a broker nearer to it, can help."
             capture_next = (
-                f"Either direction may take anything from 0 to {length(2 * flight_ns)} of that."
+                f"Either direction may take anything from 0 to {format_ns(2 * flight_ns)} of that."
                 " Only clocks that agree at both ends could show the split."
             )
             verdict = verdict._replace(text=text, advice=advice, capture_next=capture_next)

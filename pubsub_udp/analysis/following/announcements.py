@@ -8,8 +8,8 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Final
 
-from pubsub_udp.analysis.diagnosis.session import Period
 from pubsub_udp.analysis.diagnosis.thresholds import SECOND_NS
+from pubsub_udp.analysis.diagnosis.traffic import Period
 from pubsub_udp.analysis.following.compaction import HISTORY_NS
 from pubsub_udp.analysis.following.state import State
 from pubsub_udp.analysis.results import Figures
@@ -24,6 +24,7 @@ class Announcements:
 
     def __init__(self, state: State) -> None:
         self._state = state
+        self.revision = 0  # counts the changes to the verdicts that stand
         self._waiting: list[tuple[Figures, float]] = []  # each with the time at which it was first found
 
     def update(
@@ -53,6 +54,7 @@ class Announcements:
                 )
             }
             if earlier != [(status, verdict)]:
+                self.revision += 1
                 db.executemany("DELETE FROM verdicts WHERE rowid = ?", [(row,) for row in rows_of_it])
                 values = verdict["start_ns"], verdict["end_ns"], status, json.dumps(verdict)
                 db.execute("INSERT INTO verdicts VALUES (?, ?, ?, ?)", values)
@@ -64,6 +66,7 @@ class Announcements:
         for row, (_, verdict) in told.items():
             if verdict["end_ns"] >= since_ns + HISTORY_NS // 4:
                 db.execute("DELETE FROM verdicts WHERE rowid = ?", (row,))
+                self.revision += 1
                 yield WITHDRAWN, verdict
 
     def told(self) -> Iterator[Figures]:

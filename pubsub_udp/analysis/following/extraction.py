@@ -31,7 +31,7 @@ class FileProgress(NamedTuple):
     frames: int  # up to its last packet so far
     datagrams: int
     first_ns: int
-    last_ns: int
+    last_ns: int  # of its last packet, so that one wrong timestamp before it does no lasting harm
 
 
 FILE_PROGRESS: Final = RowTable(results.RESULTS, "file_progress", FileProgress)
@@ -65,7 +65,7 @@ def _file_id(path: str) -> int:
 
 
 def _as_one_file(batch: pa.RecordBatch, progress: Collector) -> pa.RecordBatch:
-    aggregates = [("frame", "max"), ("starts_datagram", "sum"), ("time_ns", "min"), ("time_ns", "max")]
+    aggregates = [("frame", "max"), ("starts_datagram", "sum"), ("time_ns", "min"), ("time_ns", "last")]
     for row in pa.table(batch).group_by("file", use_threads=False).aggregate(aggregates).to_pylist():
         figures = (row[f"{name}_{how}"] for name, how in aggregates)
         progress.write(FILE_PROGRESS, (), FileProgress(row["file"], _file_id(row["file"]), *figures))

@@ -67,13 +67,13 @@ class Follower:
 
     def refresh(self, now: float | None) -> None:
         """Bring the results up to date, and tell the news. Without `now`, leave nothing for later."""
-        with self._lock, self._state.db as db:
+        with self._lock, self._state.db:
             latest_ns = self._state.get("latest", 0)
             changed = self._pipeline.refresh(latest_ns, is_complete=now is None)
-            before = db.total_changes
+            revision = self._announcements.revision
             for status, verdict in self._announcements.update(self._rows(results.VERDICTS), latest_ns, now):
                 self._on_verdict(status, verdict, self._files([each["file"] for each in verdict["evidence"]]))
-            if db.total_changes > before + 1:  # One change is the time of this update.
+            if self._announcements.revision > revision:
                 changed.add((results.VERDICTS, ()))
             if self._out:
                 self._write(self._out, changed)

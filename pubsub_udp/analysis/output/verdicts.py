@@ -2,11 +2,12 @@
 
 from typing import Final
 
-from pubsub_udp.analysis.output.figures import Report, Row, total
-from pubsub_udp.analysis.output.wording import Timeline, frame_name, quoted, were
+from pubsub_udp.analysis.output.figures import Report, Row, member, total
+from pubsub_udp.analysis.output.wording import Timeline, duration, frame_name, quoted, were
 from pubsub_udp.text import counted
 
-_WHAT_IS_JUDGED: Final = "loss, queue, outage, stall, distance or slow subscriber"
+_A_FEW: Final = 8  # datagrams
+_OLD_MS: Final = 2000
 
 
 def headline(verdict: Row) -> str:
@@ -38,6 +39,11 @@ def evidence(report: Report, verdict: Row) -> str:
     )
 
 
+def _is_out_of_sight(link: Row) -> bool:
+    """Return whether the capture lacks the link's ACKs, and so the opposite direction."""
+    return bool(link["dialect"] != "classic" and link["lost"] is None and (link["sent"] or 0) > _A_FEW)
+
+
 def all_clear(report: Report) -> tuple[bool, str]:
     """Return, for a report without verdicts, whether it is healthy, and one line that says so."""
     if not any(link["dialect"] != "classic" for link in report["links"]):
@@ -45,11 +51,19 @@ def all_clear(report: Report) -> tuple[bool, str]:
             "only the classic dialect, which shows too little" if report["links"] else "no pubsub-udp traffic"
         )
         return False, f"No verdict: the capture has {what}."
-    if all(link["lost"] is None for link in report["links"]):
-        return False, "No verdict: the capture has no ACKs. Capture both directions."
+    if unjudged := sum(map(_is_out_of_sight, report["links"])):
+        return (
+            False,
+            f"No verdict: the capture lacks a direction of {counted(unjudged, 'connection')}. Capture both.",
+        )
     if lacking := total(report["subscribers"], "undelivered"):
         return (
             False,
             f"No link or node is at fault, but {counted(lacking, 'message')} did not arrive: see the events.",
         )
-    return True, f"Healthy: no {_WHAT_IS_JUDGED} above the thresholds."
+    if (
+        latency_ms := max((member(row, "latency_ms", "p99") or 0 for row in report["subscribers"]), default=0)
+    ) > _OLD_MS:
+        why = "They were history, or had waited since before the capture or on a link that it lacks."
+        return False, f"No incident shows, but some messages were {duration(latency_ms)} old. {why}"
+    return True, "Healthy: no link, client or broker had an incident above the thresholds."

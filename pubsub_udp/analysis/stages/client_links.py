@@ -16,7 +16,7 @@ from pubsub_udp.wire.header import Kind
 
 
 def bins_since(all_bins: Rows, seen: int) -> int:
-    """Return the connection's `since_ns`. `seen` is how many of its datagrams the capture has."""
+    """Return from when on there are bins, or 0 if they hold all the datagrams that were `seen`."""
     if all_bins["seen"].sum() >= seen:
         return 0
     sides = [all_bins["first_ns"][all_bins["from_listener"] == side] for side in (False, True)]
@@ -47,7 +47,6 @@ def write_client_bins(all_bins: Rows, connection: Connection, delays: PathDelays
                 capture=0,
                 broker=identity.listener if from_listener else identity.caller,
                 bin=sending["first_seen_ns"] // client_tables.BIN_NS,
-                datagrams=sending["seen"],
             )
 
 

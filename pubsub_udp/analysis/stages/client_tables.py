@@ -34,7 +34,7 @@ class Identity(NamedTuple):
     instance: int  # stands for one run of the client
     caller: int  # the fingerprints of the two addresses
     listener: int
-    end_ns: int  # the last time at which the capture shows any traffic of its broker
+    end_ns: int  # the last time at which the capture shows any traffic of either address
 
 
 IDENTITY: Final = RowTable(CONNECTIONS, "identity", Identity)
@@ -49,6 +49,9 @@ _BIN: Final = {
     **dict.fromkeys(("first_seen_ns", "last_seen_ns", "first_arrival_ns", "last_arrival_ns"), "i8"),
     **dict.fromkeys(("first_failure_ns", "last_failure_ns"), Runs("i8")),
     "first_arrived_ask_ns": "i8",
+    # By the send stamps, if either is long: how much later than the one before it the first datagram passed
+    # than it was sent, and how long its sender had sent nothing at all.
+    **dict.fromkeys(("held_ns", "idle_ns"), Runs("i8")),
     "least_delay_ns": "i8",
     "most_delay_ns": "i8",
 }
@@ -87,6 +90,7 @@ class Connection(NamedTuple):
     since_ns: int  # from which on it has bins in both directions, or 0 if that is from its start
     flight_ns: int | None  # half of the lowest round trip
     is_stamped: bool
+    is_one_sided: bool  # the capture lacks a direction that its ACKs tell of
     is_seen_at_client: bool
     is_seen_at_listener: bool
     payloads: tuple[int, ...]  # bytes, by from_listener
@@ -103,6 +107,15 @@ class Unsent(NamedTuple):
 
     messages: int
     span_ns: int  # from that one to the last of them
+    last_ns: int
+    rate: float  # of the topic's messages, for each nanosecond
+
+
+class Skipped(NamedTuple):
+    """Messages of one stream that lie between two of a subscriber's channels."""
+
+    messages: int
+    time_ns: int  # at which the later channel began
 
 
 CLIENTS: Final = Grouping("clients", ("client",))
@@ -128,6 +141,7 @@ CREDIT_WAITS: Final = ArrayTable(
 )
 CLIENT_OUTCOMES: Final = RowTable(CLIENTS, "outcomes", Outcomes)
 CLIENT_LATENCIES: Final = SumTable(CLIENTS, "latencies", by=("ns",), summed=("weight",))
+SKIPPED: Final = RowTable(CLIENTS, "skipped", Skipped)
 UNSENT: Final = RowTable(CLIENTS, "unsent", Unsent)
 # The messages that crossed the client's link, by the bin in which they were published.
 MESSAGE_BINS: Final = SumTable(CLIENTS, "messages", by=("role", "bin"), summed=("messages", "resent"))
@@ -141,7 +155,9 @@ class Symptom(NamedTuple):
     harm: float  # seconds of delay, over all messages
     is_publisher: bool = False
     silent_since_ns: int | None = None  # where a broker did not answer: its last datagram before that
-    has_restarted: bool = False
+    has_restarted: bool = False  # the broker
+    is_open: bool = False  # it had not ended when the client left, or the capture ended
+    has_crashed: bool = False  # the client, and it came back as a new run
 
 
 class Presence(NamedTuple):
@@ -156,4 +172,4 @@ class Presence(NamedTuple):
 DIAGNOSIS: Final = Grouping("diagnosis", ("capture",))
 SYMPTOMS: Final = RowTable(DIAGNOSIS, "symptoms", Symptom)
 PRESENCES: Final = RowTable(DIAGNOSIS, "presences", Presence)
-BROKER_ACTIVITY: Final = SumTable(DIAGNOSIS, "activity", by=("broker", "bin"), summed=("datagrams",))
+BROKER_ACTIVITY: Final = SumTable(DIAGNOSIS, "activity", by=("broker", "bin"), summed=())

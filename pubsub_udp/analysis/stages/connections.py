@@ -27,6 +27,7 @@ from pubsub_udp.analysis.stages.path_delays import PathDelays
 from pubsub_udp.analysis.stages.round_trips import downstream_shares, join_halves
 from pubsub_udp.wire.header import Kind
 
+_A_FEW: Final = 8  # datagrams
 _SETTLING_NS: Final = 10**9  # beyond two round trips, for a message to be resent and acknowledged
 
 
@@ -130,6 +131,9 @@ class _Connection:
             since_ns=bins_since(self._bins, sum(each.seen for each in self._directions.values())),
             flight_ns=None if self._flight_ns == message_tables.UNKNOWN else self._flight_ns,
             is_stamped=self._delays.is_stamped,
+            is_one_sided=any(
+                not each.is_seen and each.counts.sent > _A_FEW for each in self._directions.values()
+            ),
             is_seen_at_client=not self._downstream_shares[True],
             is_seen_at_listener=not self._downstream_shares[False],
             payloads=tuple(direction.payload for direction in self._directions.values()),

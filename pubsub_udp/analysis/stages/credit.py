@@ -3,7 +3,8 @@
 A capture that starts late, or is sealed, cannot add up exactly what a channel has spent. So this goes by what
 the two ends do. The channel falls idle although its next record is ready, the subscriber sends a CREDIT
 while nothing is reaching it, and that record leaves at once. One that keeps up sends its CREDITs as records
-arrive. One that has stopped altogether sends none, although it has had about as much as earned its last.
+arrive. One that has stopped altogether sends no further CREDIT, although it is sent about as much as
+its last one added to the limit.
 """
 
 from collections.abc import Iterator

@@ -72,17 +72,13 @@ def with_reconnections(
     `connections` are those within the window, in order. In a ring, a client has several at once.
     """
     by_id = {hexadecimal(each.id): each for each in connections}
-    latest: dict[tuple[int, int], Connection] = {}  # by run and broker
+    runs: dict[int, dict[int, Connection]] = {}  # each one's latest connection to each broker
     before = {}
     for each in connections:
-        same_broker = each.identity.instance, each.identity.listener
-        ended = (
-            other
-            for (instance, _), other in latest.items()
-            if instance == each.identity.instance and other.last_ns < each.first_ns
-        )
-        before[each.id] = latest.get(same_broker) or next(ended, None)
-        latest[same_broker] = each
+        latest = runs.setdefault(each.identity.instance, {})
+        ended = (other for other in latest.values() if other.last_ns < each.first_ns)
+        before[each.id] = latest.get(each.identity.listener) or next(ended, None)
+        latest[each.identity.listener] = each
     found, connected_earlier = [], set()
     for event, instance in sorted(events, key=lambda each: (each.event.time_ns, each.event.frame)):
         connection = by_id.get(event.connection)

@@ -4,10 +4,11 @@ import numpy as np
 
 from pubsub_udp.analysis.collector import Collector
 from pubsub_udp.analysis.keys import ALWAYS, NEVER, run_starts
-from pubsub_udp.analysis.stages import client_tables
+from pubsub_udp.analysis.stages import client_tables, link_tables
 from pubsub_udp.analysis.stages.blocks import BLOCK
 from pubsub_udp.analysis.stages.number_block import NumberBlock
 from pubsub_udp.analysis.stages.transit import Transit
+from pubsub_udp.analysis.stamps import TICK_NS, wrapped
 from pubsub_udp.capture.columns import Column
 
 
@@ -57,6 +58,7 @@ def write_link_bins(block: NumberBlock, transit: Transit, for_plots: bool, outpu
         **times("arrival", *find(block.arrived)),
         **times("failure", *failed),
         **times("arrived_ask", *find(block.wants_ack & block.arrived)),
+        **_by_stamps(block, starts + own.start),
         "least_delay_ns": np.minimum.reduceat(np.where(is_timed, transit.delay_ns[own], NEVER), starts),
         "most_delay_ns": np.maximum.reduceat(np.where(is_timed, transit.delay_ns[own], ALWAYS), starts),
     }
@@ -70,6 +72,16 @@ def _times(block: NumberBlock) -> Column:
     time_ns, start_ns = block.time_ns.copy(), block.time_ns[seen[0]]
     time_ns[unseen] = np.interp(unseen, seen, time_ns[seen] - start_ns).astype(np.int64) + start_ns
     return time_ns
+
+
+def _by_stamps(block: NumberBlock, numbers: Column) -> dict[str, Column]:
+    """Compare each of these datagrams with the one before it."""
+    before = np.maximum(numbers - 1, 0)
+    is_known = np.minimum(block.stamps[numbers], block.stamps[before]) != link_tables.NO_STAMP
+    elapsed_ns = block.time_ns[numbers] - block.time_ns[before]
+    held_ns = wrapped(elapsed_ns - (block.stamps[numbers] - block.stamps[before]) * TICK_NS)
+    found = {"held_ns": held_ns, "idle_ns": elapsed_ns - held_ns}
+    return {name: np.where(is_known & (ns > client_tables.BIN_NS), ns, 0) for name, ns in found.items()}
 
 
 def _in_file(first: dict[str, Column], other: dict[str, Column]) -> Column:

@@ -16,6 +16,7 @@ from pubsub_udp.capture.columns import Column
 
 UNSEEN: Final = -1  # as the arrival before a transfer
 _BATCHING_NS: Final = 1_000_000  # messages that are published within this time share one age
+_SOCKET_WAIT_NS: Final = 100_000_000  # more than a broker overrates the queue on a link by
 
 Parts = dict[Part, Column]
 
@@ -156,7 +157,10 @@ class MessagePaths:
         # A broker counts a queue only once a round trip has confirmed it, so it may have added less.
         behind_ns = np.clip(-by_age_ns, 0, arrivals["queue_ns"][before] * self._is_stamped[before])
         by_capture_ns = transfers["time_ns"] - transfers["crossing_ns"] - arrivals["time_ns"][before]
-        ns = np.where(self._is_timed_at_the_broker(transfers, before), by_capture_ns, by_age_ns + behind_ns)
+        # A broker's own `--pcap` has the time of reading, and so lacks a long wait in its socket.
+        has_waited = self._is_stamped[before] & (by_age_ns - by_capture_ns > _SOCKET_WAIT_NS)
+        is_timed = self._is_timed_at_the_broker(transfers, before) & ~has_waited
+        ns = np.where(is_timed, by_capture_ns, by_age_ns + behind_ns)
         return ns, self._uncounted_ns[before] + ns - by_age_ns
 
     def _find_ingresses(self) -> Iterator[Column]:

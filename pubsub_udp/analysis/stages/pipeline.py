@@ -130,7 +130,7 @@ STAGES: Final = (
         message.STREAMS,
         summarise_stream,
         *(*_TO_TOPICS, message.HOP_SUMMARIES, message.HOP_DELAYS, results.STREAMS),
-        *(message.STREAM_SPANS, message.PROGRESS),
+        *(message.STREAM_SPANS, message.PROGRESS, client.SKIPPED),
     ),
     _stage(
         classic.CLASSIC_FLOWS,

@@ -2,14 +2,14 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
 from pubsub_udp.analysis.collector import Collector
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.keys import fingerprint
 from pubsub_udp.analysis.stages import client_tables, message_tables
-from pubsub_udp.analysis.stages.client_tables import Unsent
+from pubsub_udp.analysis.stages.client_tables import Skipped, Unsent
 from pubsub_udp.analysis.stages.message_tables import Progress, Role, StreamChannel, StreamSpan
 
 
@@ -28,6 +28,16 @@ def write_progress(topic: str, channels: Sequence[StreamChannel], group: Group, 
         behind = max(last - max(each.last for each in own), 0)
         progress = Progress(client, latest.last_ns, latest.has_ended, client in filtering, behind)
         output.write(message_tables.PROGRESS, key, progress)
+        if client not in filtering:
+            output.write(client_tables.SKIPPED, (client,), *_skipped(own))
+
+
+def _skipped(channels: Sequence[StreamChannel]) -> Iterator[Skipped]:
+    reached = min(each.first for each in channels)
+    for first, last, first_ns in sorted((each.first, each.last, each.first_ns) for each in channels):
+        if first > reached + 1:
+            yield Skipped(first - reached - 1, first_ns)
+        reached = max(reached, last)
 
 
 def write_unsent(group: Group, output: Collector) -> None:
@@ -38,6 +48,7 @@ def write_unsent(group: Group, output: Collector) -> None:
     spans = sorted(group.rows(message_tables.STREAM_SPANS))
     last_ns = max((span.last_ns for span in spans), default=0)
     earlier = [0, *accumulate(span.messages for span in spans)]
+    rate = earlier[-1] / max(last_ns - spans[0].first_ns, 1) if spans else 0
     by_client = defaultdict(list)
     for progress in group.rows(message_tables.PROGRESS):
         by_client[progress.client].append(progress)
@@ -46,4 +57,6 @@ def write_unsent(group: Group, output: Collector) -> None:
         if not latest.has_ended and not any(each.is_filtered for each in own):
             later = earlier[-1] - earlier[bisect_right(spans, latest.last_ns, key=lambda span: span.first_ns)]
             if messages := later + sum(each.behind for each in own):
-                output.write(client_tables.UNSENT, (client,), Unsent(messages, last_ns - latest.last_ns))
+                output.write(
+                    client_tables.UNSENT, (client,), Unsent(messages, last_ns - latest.last_ns, last_ns, rate)
+                )

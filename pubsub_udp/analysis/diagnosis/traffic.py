@@ -46,15 +46,15 @@ def touches(first_ns: Column, last_ns: Column, periods: Iterable[Period]) -> Col
 
 
 class Client(NamedTuple):
-    """What a client's sessions share."""
+    """What a client's traffic with all its brokers has in common."""
 
     name: str  # or its address, or the two brokers
     connections: Sequence[Connection]  # in order
     files: Mapping[int, str]  # by flow
-    message_bins: Column
+    message_bins: Column  # in order
 
 
-class Session:
+class Traffic:
     def __init__(self, client: Client, listener: int, bins: Rows) -> None:
         self.client = client
         self.listener = listener
@@ -88,6 +88,10 @@ class Session:
         """Return the latest connection that had begun by then."""
         return self.connections[max(int(np.searchsorted(self._starts_ns, time_ns, side="right")) - 1, 0)]
 
+    def begun_in(self, period: Period) -> list[Connection]:
+        start, end = np.searchsorted(self._starts_ns, period, side="right")
+        return self.connections[start:end]
+
     def bins_in(self, side: bool, period: Period) -> Rows:
         bins = self.bins[side]
         start, end = np.searchsorted(bins["first_ns"], [period.start_ns - BIN_NS, period.end_ns + 1])
@@ -96,7 +100,11 @@ class Session:
 
     def messages(self, period: Period, sides: Iterable[bool] = SIDES, count: str = "messages") -> int:
         """Return how many of the messages that went these ways were published in the period."""
-        bins = self.client.message_bins
+        all_bins = self.client.message_bins
+        start, end = np.searchsorted(
+            all_bins["bin"], [period.start_ns // BIN_NS, period.end_ns // BIN_NS + 1]
+        )
+        bins = all_bins[start:end]
         roles = [Role.FORWARDING, *(Role.DELIVERING if side else Role.PUBLISHING for side in sides)]
         bins = bins[np.isin(bins["role"], roles)]
         start_ns = bins["bin"] * BIN_NS
@@ -130,7 +138,9 @@ class Session:
     ) -> Verdict:
         direction = None if not sides else BOTH if len(sides) > 1 else DIRECTIONS[sides[0]]
         near = period.widened(BIN_NS, 8 * BIN_NS)
-        ids = [c.id for c in self.connections if near.overlap_ns(Period(c.first_ns, c.last_ns)) >= 0]
+        ids = list(
+            dict.fromkeys(each.id for each in (self.connection_at(near.start_ns), *self.begun_in(near)))
+        )
         are_brokers = self.first.are_brokers
         return Verdict(
             cause=cause.value,

@@ -5,8 +5,8 @@ from typing import Any, Final
 
 import numpy as np
 
-from pubsub_udp.analysis.diagnosis.session import SIDES, Client, Period
 from pubsub_udp.analysis.diagnosis.thresholds import SECOND_NS
+from pubsub_udp.analysis.diagnosis.traffic import SIDES, Client, Period
 from pubsub_udp.analysis.keys import ALWAYS, NEVER, greatest, least
 from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.analysis.stages.client_tables import BIN_NS
