@@ -10,7 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial, reduce
 from operator import and_
-from typing import Any
+from typing import Any, Final
 
 import pyarrow as pa
 from pyspark import StorageLevel, inheritable_thread_target
@@ -19,11 +19,13 @@ from pyspark.sql import DataFrame, functions
 from pubsub_udp.analysis.collector import Written
 from pubsub_udp.analysis.deployment import runs_locally
 from pubsub_udp.analysis.groups import Group, groups_in, slices_of
-from pubsub_udp.analysis.results import RESULTS
+from pubsub_udp.analysis.results import DATAGRAMS, DELIVERIES, RESULTS
 from pubsub_udp.analysis.spark_types import from_arrow_schema
 from pubsub_udp.analysis.stages.pipeline import BLOCKS, DECISIVE, EXTRACTED, STAGES, Stage, stages_for
 from pubsub_udp.analysis.tables import ArrayTable, Grouping, PackedTable, Table
 from pubsub_udp.analysis.timeline import Timeline
+
+_LISTS: Final = frozenset({DATAGRAMS, DELIVERIES})  # the results that are large
 
 
 class SparkPipeline:
@@ -103,22 +105,27 @@ class SparkPipeline:
 
     def _keep(self, output: DataFrame, tables: Sequence[Table]) -> DataFrame:
         """Cache a stage's output for its readers, and return the part for the groupings of summaries."""
-        output = self._cache(output)
         large = {table.grouping for table in tables if isinstance(table, PackedTable)} & BLOCKS
+        output = self._cache(output, is_large=bool(large) or not _LISTS.isdisjoint(tables))
         small = list(dict.fromkeys(table.grouping for table in tables if table.grouping not in large))
         for grouping in large:
             self._written[grouping].append(_rows_for(grouping, output))
         if large:  # The others are cached apart, so that their readers need not scan the large ones.
             is_small = reduce(and_, (output[grouping.name].isNull() for grouping in large))
-            output = self._cache(output.where(is_small).select([each.name for each in small]))
+            output = self._cache(output.where(is_small).select([each.name for each in small]), is_large=False)
         for grouping in small:
             self._written[grouping].append(_rows_for(grouping, output))
         return output
 
-    def _cache(self, frame: DataFrame) -> DataFrame:
-        """A local checkpoint keeps later plans short, but would not survive the loss of an executor."""
+    def _cache(self, frame: DataFrame, is_large: bool) -> DataFrame:
+        """A local checkpoint keeps later plans short, but cannot be computed again if an executor is lost.
+
+        So on a cluster, summaries are kept on two executors, and large tables keep their lineage.
+        """
         if runs_locally(self.spark):
             return frame.localCheckpoint(eager=False, storageLevel=StorageLevel.DISK_ONLY)
+        if not is_large:
+            return frame.localCheckpoint(eager=False, storageLevel=StorageLevel.DISK_ONLY_2)
         self._cached.append(frame.persist(StorageLevel.DISK_ONLY))
         return frame
 

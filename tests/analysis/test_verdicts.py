@@ -217,6 +217,7 @@ def test_a_window_that_begins_within_an_outage_shows_it(tmp_path):
 def test_what_a_subscriber_lacks_still_counts_when_the_broker_closes_its_connection(tmp_path, cause):
     stage = Stage(NEAR, seconds=2.5)
     stage.outage("sub", 0.5, 99) if cause == "outage" else stage.slow_subscriber("sub", 0, 99, 0)
+    stage.at(3, stage.world.brokers["a"].stop_accepting)
     stage.at(3, lambda: stage.world.brokers["a"].close_all(stage.world.now))
     stage.at(3.4, lambda: stage.world.kill_broker("a"))
     _, report = analysed(tmp_path, stage, rest=1)

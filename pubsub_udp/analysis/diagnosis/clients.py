@@ -10,7 +10,7 @@ from pubsub_udp.analysis.collector import Collector
 from pubsub_udp.analysis.diagnosis.link_series import timeline_of
 from pubsub_udp.analysis.diagnosis.symptoms import symptoms_of
 from pubsub_udp.analysis.diagnosis.thresholds import CREDIT_WAIT_NS, SECOND_NS
-from pubsub_udp.analysis.diagnosis.traffic import BOTH, SIDES, Client, Period, Traffic, period_of
+from pubsub_udp.analysis.diagnosis.traffic import BOTH, SIDES, Client, Period, Traffic, last_used, period_of
 from pubsub_udp.analysis.diagnosis.undelivered import count_messages
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.histogram import Histogram
@@ -58,7 +58,7 @@ def examine_client(group: Group, output: Collector) -> None:
         _joined(symptoms) if len(by_broker) > 1 else symptoms, key=lambda each: period_of(each.verdict)
     )
 
-    outcomes, symptoms = count_messages(group, symptoms, events, connections[-1])
+    outcomes, symptoms = count_messages(group, symptoms, events, last_used(connections))
     output.write(client_tables.SYMPTOMS, (0,), *symptoms)
     if any(outcomes):
         output.write(results.SUBSCRIBERS, (), _subscriber(group, client, outcomes))

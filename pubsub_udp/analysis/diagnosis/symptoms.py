@@ -21,7 +21,7 @@ from pubsub_udp.analysis.diagnosis.thresholds import (
     LOSS_SHARE,
     SECOND_NS,
 )
-from pubsub_udp.analysis.diagnosis.traffic import SIDES, Period, Traffic, touches
+from pubsub_udp.analysis.diagnosis.traffic import SIDES, Period, Traffic, last_used, touches
 from pubsub_udp.analysis.output.wording import duration, quoted, share, were
 from pubsub_udp.analysis.results import Cause, ConnectionEvent, Evidence
 from pubsub_udp.analysis.stages.client_tables import BIN_NS, Symptom
@@ -254,5 +254,7 @@ def _slow_subscriber(
         published = Period(period.start_ns - BIN_NS, period.end_ns - int(own["age_ns"][-1]) + 2 * BIN_NS)
         messages = traffic.messages(published, [True])
         verdict = traffic.verdict(Cause.SLOW_SUBSCRIBER, period, [], messages, text, advice, evidence)
-        is_open = (traffic.connections[-1].closed_ns or traffic.end_ns) - period.end_ns <= _STILL_WAITING_NS
+        is_open = (
+            last_used(traffic.connections).closed_ns or traffic.end_ns
+        ) - period.end_ns <= _STILL_WAITING_NS
         yield Symptom(verdict, traffic.listener, messages * oldest_ns / 2e9, is_open=is_open)

@@ -45,6 +45,11 @@ def touches(first_ns: Column, last_ns: Column, periods: Iterable[Period]) -> Col
     return found
 
 
+def last_used(connections: Sequence[Connection]) -> Connection:
+    """Return the latest connection that got as far as a round trip, and was not just an attempt."""
+    return next((each for each in reversed(connections) if each.flight_ns is not None), connections[-1])
+
+
 class Client(NamedTuple):
     """What a client's traffic with all its brokers has in common."""
 
