@@ -115,11 +115,15 @@ def check_scale(folder: Path, packets: int, tshark_packets: int) -> bool:
         f"tshark, first {tshark_packets:,} packets: {tshark.seconds:.1f} s, {tshark_rate:,.0f} packets/s"
     )
     wrong, error = compare(json.loads(whole.with_suffix(".json").read_text()), truth)
-    one_core = analyze(whole, "--master=local[1]")
-    click.echo(f"on one core: {one_core.seconds:.1f} s, {one_core.seconds / long.seconds:.2f} times as long")
+    on_spark, one_core = (analyze(whole, f"--master=local[{cores}]") for cores in "*1")
+    click.echo(
+        f"on Spark: {on_spark.seconds:.1f} s,"
+        f" {packets / on_spark.seconds / tshark_rate:.1f} times tshark's rate,"
+        f" and {on_spark.peak_gib:.2f} GiB; with one worker: {one_core.seconds:.1f} s"
+    )
     table = analyze(whole, "--out", folder / "out", "--table=messages")
     table_rate = packets / table.seconds
-    growth = long.seconds / short.seconds
+    growth = on_spark.seconds / short.seconds
     verdicts = [
         judge(f"{rate / tshark_rate:.1f} times tshark's rate", "12", rate >= 12 * tshark_rate),
         judge(
@@ -131,11 +135,11 @@ def check_scale(folder: Path, packets: int, tshark_packets: int) -> bool:
         judge(f"{wrong} wrong counts of loss or deliveries", "0", not wrong),
         judge(f"percentiles within {error:.2%}", "1%", error <= 0.01),
         judge(
-            f"{growth:.1f} times as long as a tenth of the input, {short.seconds:.1f} s", "11", growth <= 11
+            f"on Spark, {growth:.1f} times as long as a tenth of the input, {short.seconds:.1f} s",
+            "11",
+            growth <= 11,
         ),
-        judge(
-            f"{long.peak_gib:.2f} GiB at the peak; {short.peak_gib:.2f} for a tenth", "3", long.peak_gib <= 3
-        ),
+        judge(f"{long.peak_gib:.2f} GiB at the peak", "3", max(long.peak_gib, on_spark.peak_gib) <= 3),
     ]
     return all(verdicts)
 
