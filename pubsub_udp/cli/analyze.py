@@ -9,7 +9,7 @@ from typing import Any, Literal
 import click
 
 from pubsub_udp.cli import exits
-from pubsub_udp.cli.analyze_gate import Condition, ConditionType
+from pubsub_udp.cli.analyze_gate import Condition, parse_condition
 from pubsub_udp.cli.analyze_needs import REPORT_MODULES, require_analysis
 from pubsub_udp.cli.analyze_times import Interval, Moment, check_order
 from pubsub_udp.text import printable
@@ -58,7 +58,8 @@ def _message(_context: click.Context, _option: click.Parameter, value: str | Non
 @click.option(
     "--fail-if",
     "conditions",
-    type=ConditionType(),
+    metavar="CONDITION",
+    callback=lambda _context, _option, texts: [parse_condition(text) for text in texts],
     multiple=True,
     help="Exit with status 3 if this holds, such as 'p99 > 200ms',"
     " 'loss > 1%' or 'verdicts > 0'. Repeatable.",

@@ -39,19 +39,16 @@ class Condition(NamedTuple):
         return None
 
 
-class ConditionType(click.ParamType[Condition]):
-    name = "condition"
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Condition:
-        if not (match := _SHAPE.fullmatch(value)):
-            self.fail(f"{value!r} is not a condition such as 'p99 > 200ms' (in quotes)", param, ctx)
-        figure, comparison, number, unit = match.groups()
-        if figure not in _UNITS:
-            self.fail(f"{figure!r} is none of {', '.join(_UNITS)}", param, ctx)
-        if unit not in (units := _UNITS[figure]) and (unit or float(number)):
-            wanted = f"the unit {' or '.join(units)}" if any(units) else "no unit"
-            self.fail(f"{figure} takes {wanted}, in {value!r}", param, ctx)
-        return Condition(value.strip(), figure, _COMPARISONS[comparison], float(number) * units.get(unit, 1))
+def parse_condition(text: str) -> Condition:
+    if not (match := _SHAPE.fullmatch(text)):
+        raise click.BadParameter(f"{text!r} is not a condition such as 'p99 > 200ms' (in quotes)")
+    figure, comparison, number, unit = match.groups()
+    if figure not in _UNITS:
+        raise click.BadParameter(f"{figure!r} is none of {', '.join(_UNITS)}")
+    if unit not in (units := _UNITS[figure]) and (unit or float(number)):
+        wanted = f"the unit {' or '.join(units)}" if any(units) else "no unit"
+        raise click.BadParameter(f"{figure} takes {wanted}, in {text!r}")
+    return Condition(text.strip(), figure, _COMPARISONS[comparison], float(number) * units.get(unit, 1))
 
 
 def _figures(report: Report, figure: str) -> Iterator[tuple[float, str]]:

@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 import pytest
 
-from pubsub_udp.cli.analyze_gate import ConditionType
+from pubsub_udp.cli.analyze_gate import parse_condition
 from tests.analysis.documents import document, link, percentiles, topic
 
 SAMPLE = Path(__file__).parents[2] / "pcaps" / "lossy.pcap"
@@ -16,7 +16,7 @@ REPORT = document(
 
 
 def failure(text, report=REPORT):
-    return ConditionType().convert(text, None, None).failure(report)
+    return parse_condition(text).failure(report)
 
 
 @pytest.mark.parametrize(
