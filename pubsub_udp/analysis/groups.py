@@ -46,6 +46,11 @@ def groups_in(slices: Iterable[KeyedSlice], timeline: Timeline) -> Iterator[Grou
     return (Group(key, of_key, timeline) for key, of_key in groupby(slices, itemgetter(0)))
 
 
+def rows_in(table: RowTable[Row], batch: pa.RecordBatch) -> list[Row]:
+    """Return all of a table's rows in a batch, whatever their keys."""
+    return table.read([part for _, _, part in slices_of(batch, (), {table.name: table})])
+
+
 def slices_of(
     batch: pa.RecordBatch, key: tuple[str, ...], tables: Mapping[str, Table]
 ) -> Iterator[KeyedSlice]:

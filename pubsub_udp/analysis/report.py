@@ -70,14 +70,25 @@ def analyze(
     With `plots`, it also has what the HTML report draws for each link and for the worst incident.
     A file that cannot be read has its `problem` in the report. If none can be read, raises CaptureError.
     """
-    arguments = ports, since, until, interval, master, conf, on_progress, split_size, plots
-    with open_analysis(paths, *arguments) as analysis:
+    with open_analysis(
+        paths,
+        ports=ports,
+        since=since,
+        until=until,
+        interval=interval,
+        master=master,
+        conf=conf,
+        on_progress=on_progress,
+        split_size=split_size,
+        plots=plots,
+    ) as analysis:
         return analysis.report
 
 
 @contextmanager
 def open_analysis(
     paths: Paths,
+    *,
     ports: Sequence[int] = (),
     since: float | None = None,
     until: float | None = None,

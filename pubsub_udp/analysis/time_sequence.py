@@ -6,11 +6,11 @@ from typing import Final
 import numpy as np
 
 from pubsub_udp.analysis.diagnosis.link_series import surroundings
-from pubsub_udp.analysis.diagnosis.thresholds import SECOND_NS
 from pubsub_udp.analysis.diagnosis.traffic import DIRECTIONS, Period
 from pubsub_udp.analysis.keys import NEVER, hexadecimal
 from pubsub_udp.analysis.results import Fate, Figures
 from pubsub_udp.capture.columns import Column
+from pubsub_udp.capture.frames import SECOND_NS
 
 _LONGEST_NS: Final = 30 * SECOND_NS
 _LEAD_NS: Final = 3 * SECOND_NS

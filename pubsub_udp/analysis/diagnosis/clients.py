@@ -9,7 +9,7 @@ from pubsub_udp.analysis import results
 from pubsub_udp.analysis.collector import Collector
 from pubsub_udp.analysis.diagnosis.link_series import timeline_of
 from pubsub_udp.analysis.diagnosis.symptoms import symptoms_of
-from pubsub_udp.analysis.diagnosis.thresholds import CREDIT_WAIT_NS, SECOND_NS
+from pubsub_udp.analysis.diagnosis.thresholds import CREDIT_WAIT_NS
 from pubsub_udp.analysis.diagnosis.traffic import BOTH, SIDES, Client, Period, Traffic, last_used, period_of
 from pubsub_udp.analysis.diagnosis.undelivered import count_messages
 from pubsub_udp.analysis.groups import Group
@@ -20,6 +20,7 @@ from pubsub_udp.analysis.stages import client_tables
 from pubsub_udp.analysis.stages.client_tables import BIN_NS, Connection, Presence, Symptom
 from pubsub_udp.analysis.stages.events import with_reconnections
 from pubsub_udp.analysis.stages.message_tables import Outcomes
+from pubsub_udp.capture.frames import SECOND_NS
 
 _DRAINED_NS: Final = 5 * SECOND_NS  # after the last datagram that got into a queue
 _FEWEST_UNSENT: Final = 3  # more than may just have been passing through the broker

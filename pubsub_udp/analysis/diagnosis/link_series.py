@@ -5,12 +5,12 @@ from typing import Any, Final
 
 import numpy as np
 
-from pubsub_udp.analysis.diagnosis.thresholds import SECOND_NS
 from pubsub_udp.analysis.diagnosis.traffic import SIDES, Client, Period
 from pubsub_udp.analysis.keys import ALWAYS, NEVER, greatest, least
 from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.analysis.stages.client_tables import BIN_NS
 from pubsub_udp.capture.columns import Column
+from pubsub_udp.capture.frames import SECOND_NS
 
 _STEPS: Final = 100
 _INCIDENTS: Final = 5

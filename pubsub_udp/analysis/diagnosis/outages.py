@@ -11,13 +11,14 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from pubsub_udp.analysis.diagnosis.silences import gaps_in, quiet_periods
-from pubsub_udp.analysis.diagnosis.thresholds import OVERDUE, SECOND_NS, SHORTEST_NS
+from pubsub_udp.analysis.diagnosis.thresholds import OVERDUE, SHORTEST_NS
 from pubsub_udp.analysis.diagnosis.traffic import SIDES, Period, Traffic, touches
 from pubsub_udp.analysis.keys import NEVER
 from pubsub_udp.analysis.results import Evidence
 from pubsub_udp.analysis.stages.client_tables import BIN_NS
 from pubsub_udp.analysis.stages.events import has_restarted
 from pubsub_udp.capture.columns import Column
+from pubsub_udp.capture.frames import SECOND_NS
 
 _FEWEST_FAILURES: Final = 2
 _CHANCE: Final = 0.02  # that the link's usual loss takes so many in a row, anywhere in the capture
@@ -111,8 +112,8 @@ def _gaps(traffic: Traffic, side: bool, arrivals: tuple[Column, Column]) -> Iter
     ]
     # A capture or a window may begin within an outage.
     start_ns = min([int(arrivals[0].min(initial=NEVER - 1)), *(each.start_ns - 1 for each in signs)])
-    marks = (np.append(times_ns, start_ns) for times_ns in arrivals)
-    wholes = np.array(gaps_in(next(marks), next(marks), traffic.end_ns + 1), np.int64).reshape(-1, 2)
+    first_ns, last_ns = (np.append(times_ns, start_ns) for times_ns in arrivals)
+    wholes = np.array(gaps_in(first_ns, last_ns, traffic.end_ns + 1), np.int64).reshape(-1, 2)
     for whole in map(Period._make, wholes[touches(wholes[:, 0] + 1, wholes[:, 1] - 1, signs)].tolist()):
         whole, is_open = _while_connected(traffic, whole)
         bins = traffic.bins_in(side, whole)

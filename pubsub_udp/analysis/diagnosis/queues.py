@@ -6,10 +6,11 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from pubsub_udp.analysis.diagnosis.thresholds import QUEUE_NS, SECOND_NS, SHORTEST_NS
+from pubsub_udp.analysis.diagnosis.thresholds import QUEUE_NS, SHORTEST_NS
 from pubsub_udp.analysis.diagnosis.traffic import Period, Traffic, touches
 from pubsub_udp.analysis.keys import NEVER, run_starts
 from pubsub_udp.analysis.rows import Rows
+from pubsub_udp.capture.frames import SECOND_NS
 
 _LONGEST_LULL_NS: Final = 2 * SECOND_NS  # within one incident, since a sender backs off and tries again
 _LONGEST_STEP_NS: Final = SECOND_NS  # that one datagram stands for

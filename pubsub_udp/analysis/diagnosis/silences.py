@@ -42,8 +42,8 @@ def quiet_periods(traffic: Traffic, side: bool, end_ns: int | None = None) -> li
     handshakes_ns = np.array(
         [each.time_ns for each in traffic.handshakes if each.from_listener == side], np.int64
     )
-    ends = (np.append(seen[name], handshakes_ns) for name in ("first_seen_ns", "last_seen_ns"))
-    return gaps_in(next(ends), next(ends), end_ns)
+    first_ns, last_ns = (np.append(seen[name], handshakes_ns) for name in ("first_seen_ns", "last_seen_ns"))
+    return gaps_in(first_ns, last_ns, end_ns)
 
 
 def find_silences(traffic: Traffic, side: bool) -> Iterator[Silence]:

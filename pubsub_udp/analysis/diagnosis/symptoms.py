@@ -14,18 +14,13 @@ from pubsub_udp.analysis.diagnosis.losses import Loss, find_losses, unexplained_
 from pubsub_udp.analysis.diagnosis.outages import Outage, find_outages
 from pubsub_udp.analysis.diagnosis.queues import Queue, find_queues
 from pubsub_udp.analysis.diagnosis.silences import Silence, find_silences
-from pubsub_udp.analysis.diagnosis.thresholds import (
-    AFTERMATH_NS,
-    CREDIT_WAIT_NS,
-    LONE_SILENCE_NS,
-    LOSS_SHARE,
-    SECOND_NS,
-)
+from pubsub_udp.analysis.diagnosis.thresholds import AFTERMATH_NS, CREDIT_WAIT_NS, LONE_SILENCE_NS, LOSS_SHARE
 from pubsub_udp.analysis.diagnosis.traffic import SIDES, Period, Traffic, last_used, touches
 from pubsub_udp.analysis.output.wording import duration, quoted, share, were
 from pubsub_udp.analysis.results import Cause, ConnectionEvent, Evidence
 from pubsub_udp.analysis.stages.client_tables import BIN_NS, Symptom
 from pubsub_udp.capture.columns import Column
+from pubsub_udp.capture.frames import SECOND_NS
 from pubsub_udp.text import counted
 
 _LONGEST_RESPITE_NS: Final = 3 * SECOND_NS  # between two waits for credit in one incident

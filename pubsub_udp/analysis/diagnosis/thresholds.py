@@ -2,7 +2,7 @@
 
 from typing import Final
 
-SECOND_NS: Final = 10**9
+from pubsub_udp.capture.frames import SECOND_NS
 
 LOSS_SHARE: Final = 0.02
 LOSS_DATAGRAMS: Final = 10

@@ -4,13 +4,13 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from typing import Final
 
-from pubsub_udp.analysis.diagnosis.thresholds import SECOND_NS
 from pubsub_udp.analysis.diagnosis.traffic import period_of
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.results import Cause, ConnectionEvent
 from pubsub_udp.analysis.stages import client_tables
 from pubsub_udp.analysis.stages.client_tables import Connection, Skipped, Symptom, Unsent
 from pubsub_udp.analysis.stages.message_tables import Outcomes
+from pubsub_udp.capture.frames import SECOND_NS
 
 _MAY_LOSE_MESSAGES: Final = (Cause.OUTAGE, Cause.SLOW_SUBSCRIBER, Cause.QUEUE)
 _GAP_TOLD_WITHIN_NS: Final = 5 * SECOND_NS  # after the incident that caused it

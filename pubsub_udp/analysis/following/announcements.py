@@ -8,11 +8,11 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Final
 
-from pubsub_udp.analysis.diagnosis.thresholds import SECOND_NS
 from pubsub_udp.analysis.diagnosis.traffic import Period
 from pubsub_udp.analysis.following.compaction import HISTORY_NS
 from pubsub_udp.analysis.following.state import State
 from pubsub_udp.analysis.results import Figures
+from pubsub_udp.capture.frames import SECOND_NS
 
 ONGOING, ENDED, WITHDRAWN = "ongoing", "ended", "withdrawn"
 _STANDING_SECONDS: Final = 3

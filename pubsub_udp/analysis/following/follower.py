@@ -13,7 +13,7 @@ from pubsub_udp.analysis.following.announcements import Announcements
 from pubsub_udp.analysis.following.extraction import FILE_PROGRESS, FRAME_BITS, written_in
 from pubsub_udp.analysis.following.incremental import BY_THE_HOUR, HOUR_NS, IncrementalPipeline
 from pubsub_udp.analysis.following.state import State
-from pubsub_udp.analysis.groups import Group, Key, slices_of
+from pubsub_udp.analysis.groups import Key, rows_in
 from pubsub_udp.analysis.output.document import completed
 from pubsub_udp.analysis.output.parquet import parquet_bytes
 from pubsub_udp.analysis.report import REPORT_VERSION
@@ -51,13 +51,9 @@ class Follower:
             if number <= self._state.get("micro-batch", -1):
                 return
             written = list(written_in(batches))
-            slices = (
-                s
-                for table, b in written
-                if table is FILE_PROGRESS
-                for s in slices_of(b, (), {table.name: table})
-            )
-            files = Group((), slices, self._timeline).rows(FILE_PROGRESS)
+            files = [
+                row for table, b in written if table is FILE_PROGRESS for row in rows_in(FILE_PROGRESS, b)
+            ]
             db.executemany(_NOTE_FILE, files)
             self._state.set(
                 "latest", latest_ns := max([self._state.get("latest", 0), *(f.last_ns for f in files)])

@@ -7,7 +7,7 @@ from pubsub_udp.analysis import results
 from pubsub_udp.analysis.collector import Collector, Written
 from pubsub_udp.analysis.following.compaction import HISTORY_NS, compacted
 from pubsub_udp.analysis.following.state import EXTRACTION, Cells, State, cells_of
-from pubsub_udp.analysis.groups import Group, Key, slices_of
+from pubsub_udp.analysis.groups import Group, Key, rows_in
 from pubsub_udp.analysis.results import Figures, Section
 from pubsub_udp.analysis.stages import client_tables, message_tables
 from pubsub_udp.analysis.stages.pipeline import stages_for
@@ -59,7 +59,7 @@ class IncrementalPipeline:
         for stage in _STAGES:
             for key in state.take_stale(stage.grouping, None if is_complete else _MOST_REFINED):
                 group = state.group(stage.grouping, key, self._timeline)
-                cells = _cells(stage.run([group]) if group else (), self._timeline)
+                cells = _cells(stage.run([group]) if group else ())
                 for table, its_key in state.replace(f"{stage.grouping.name} {key}", cells, time_ns):
                     if table.grouping == results.RESULTS:
                         changed.add((table, its_key))
@@ -80,13 +80,12 @@ class IncrementalPipeline:
         )
 
 
-def _cells(written: Iterable[Written], timeline: Timeline) -> Cells:
+def _cells(written: Iterable[Written]) -> Cells:
     cells: Cells = {}
     kept = []
     for table, batch in written:
         if isinstance(table, Section) and table in BY_THE_HOUR:
-            rows = Group((), slices_of(batch, (), {table.name: table}), timeline).rows(table)
-            cells |= dict(_by_the_hour(table, rows))
+            cells |= dict(_by_the_hour(table, rows_in(table, batch)))
         elif table.grouping != results.RESULTS or table in _KEPT_RESULTS:
             kept.append((table, batch))
     return cells | cells_of(kept)
