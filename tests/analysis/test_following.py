@@ -2,13 +2,16 @@
 
 import json
 import signal
+import threading
 from functools import cache
+from itertools import repeat
+from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import pytest
 
 from pubsub_udp.analysis.decoding.schema import PACKETS
-from pubsub_udp.analysis.following import announcements, compaction, incremental
+from pubsub_udp.analysis.following import announcements, compaction, incremental, query
 from pubsub_udp.analysis.following.extraction import extract_micro_batch
 from pubsub_udp.analysis.following.follower import Follower
 from pubsub_udp.analysis.following.state import State
@@ -153,3 +156,23 @@ def test_the_command_resumes_after_a_kill_and_ends_with_the_batch_runs_totals(cl
     *news, report = map(json.loads, second.output.splitlines())
     assert counts(report) == expected
     assert "loss" in [each["cause"] for each in news]
+
+
+def test_stopping_right_after_a_resumption_waits_for_the_files_that_have_come_since():
+    """The query first repeats its unfinished micro-batch, whose number says nothing of its progress."""
+    is_done = threading.Event()
+
+    def progress():
+        yield None
+        yield from [SimpleNamespace(batchId=7, numInputRows=10)] * 3
+        is_done.set()
+        yield from repeat(SimpleNamespace(batchId=8, numInputRows=10))
+
+    class Query:
+        lastProgress = property(lambda _, reports=progress(): next(reports))  # noqa: B008
+
+        def processAllAvailable(self):
+            is_done.wait(10)
+
+    query._catch_up(Query())
+    assert is_done.is_set()

@@ -107,12 +107,13 @@ def _catch_up(query: StreamingQuery) -> None:
     """Wait until the query has read what is there now. A folder that still grows would never be done."""
     waiter = threading.Thread(target=_process_all, args=(query,), daemon=True)
     waiter.start()
-    first = query.lastProgress.batchId if query.lastProgress else -1
+    first: int | None = None  # It need not be 0, since the numbers go on from the checkpoint's.
     while waiter.is_alive():
+        if last := query.lastProgress:
+            first = last.batchId if first is None else first
+            if last.batchId > first + 1 and last.numInputRows < _MOST_FRAMES // 2:
+                return
         waiter.join(_TRIGGER_SECONDS / 10)
-        last = query.lastProgress
-        if last and last.batchId > first + 1 and last.numInputRows < _MOST_FRAMES // 2:
-            return
 
 
 def _process_all(query: StreamingQuery) -> None:
