@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import pytest
 
-from pubsub_udp.broker.classic import NOT_IN_A_RING
+from pubsub_udp.broker.frontends.classic.frontend import NOT_IN_A_RING
 from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.client.classic import ClassicClient
 from pubsub_udp.client.settings import ClientSettings
@@ -19,8 +19,8 @@ from pubsub_udp.sim.world import SimulatedClient
 from pubsub_udp.wire.classic import fits_classic
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.header import DEFAULT_PORT
+from tests.cluster.tree.graphs import MODELS
 from tests.keys import MASTER
-from tests.routing.graphs import MODELS
 
 SHAPES = ["lone", *MODELS, "ring"]
 FEATURES = [

@@ -27,7 +27,7 @@ from tools.broker_processes import (
     require,
 )
 from tools.caps.crowd import Crowd
-from tools.caps.trials import TRIALS, Site
+from tools.caps.trials import TRIALS, Environment
 
 QUICK: Final = 5.0  # seconds; half of what a client waits by default
 
@@ -69,7 +69,7 @@ async def _prove(broker: BrokerProcess, setting: str, limit: int) -> None:
         await _echo(broker.address)
         async with Crowd.open(broker.address) as crowd, AsyncExitStack() as stack:
             start = monotonic()
-            result = await trial.run(Site(broker.address, crowd, stack), limit)
+            result = await trial.run(Environment(broker.address, crowd, stack), limit)
             used = f"{monotonic() - start:.1f} s, {_cpu_of(pid):.1f} s of CPU, peak {memory_of(pid):,.0f} MiB"
             click.echo(f"  {used}. Answered in {1000 * result.wait:,.0f} ms: {result.told}")
             start = monotonic()

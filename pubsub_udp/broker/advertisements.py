@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Final, NamedTuple
 
-from pubsub_udp.broker.member import Member
+from pubsub_udp.broker.session import Member
 from pubsub_udp.matching.filters import EVERYTHING, Filter
 
 

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Final
 
 from pubsub_udp.broker.exchange import Exchange
-from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.open_requests import OpenRequest
+from pubsub_udp.broker.session import Member
 from pubsub_udp.transport.records import Record
 from pubsub_udp.wire.control import CANCEL, COMMAND, Code, Command, Outcome
 from pubsub_udp.wire.deadlines import ttl_until

@@ -9,30 +9,30 @@ from msgspec import Struct
 
 from pubsub_udp.broker.advertisements import IMPLICIT, Advertisement, Advertisements
 from pubsub_udp.broker.answer import DONE, Answer
+from pubsub_udp.broker.background import BackgroundJobs, OnFound, Work
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.batch_queue import QueuedBatch
-from pubsub_udp.broker.federation import Federation
-from pubsub_udp.broker.history import History, Step, look_up
+from pubsub_udp.broker.cluster import Federation
 from pubsub_udp.broker.idle_topics import IdleTopics
 from pubsub_udp.broker.limits import Limits, Quota
-from pubsub_udp.broker.lookups import Lookups, OnFound, Work
-from pubsub_udp.broker.member import Member
+from pubsub_udp.broker.log.batch_queue import QueuedBatch
+from pubsub_udp.broker.log.history import History, Step, look_up
+from pubsub_udp.broker.log.replay import ReplayBuffer, replay
+from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.broker.receipt import Receipt
-from pubsub_udp.broker.replay import ReplayBuffer, replay
-from pubsub_udp.broker.selection import OpenedBatch
+from pubsub_udp.broker.selector import Selector
+from pubsub_udp.broker.session import Member
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.broker.subscription import Backlog, Subscription
-from pubsub_udp.broker.wish import Wish
+from pubsub_udp.broker.trace import Trace
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.index import FilterGroup, SubscriptionIndex
 from pubsub_udp.matching.names import is_spread
-from pubsub_udp.routing.trace import Trace
 from pubsub_udp.transport.cursors import Cursors, Position
 from pubsub_udp.wire.control import TRACE_TOPIC, Code, Cursor, GapNotice, GapReason
 from pubsub_udp.wire.topic_state import TopicState
 
 if TYPE_CHECKING:
-    from pubsub_udp.broker.journal.core import Journal
+    from pubsub_udp.broker.log.message_log import MessageLog
 
 FEW_SUBSCRIPTIONS: Final = 8
 CACHED_TOPICS: Final = 20_000  # whose matching subscriptions are remembered
@@ -60,7 +60,7 @@ class Topic(Struct, gc=False, eq=False):
 
 
 class Exchange:
-    journal: "Journal | None" = None
+    journal: "MessageLog | None" = None
 
     def __init__(self, settings: BrokerSettings) -> None:
         self.settings = settings
@@ -78,7 +78,7 @@ class Exchange:
         self.history = History(settings.history_bytes, settings.total_history_bytes)
         self.history.on_evicted = self._on_history_evicted
         self.idle = IdleTopics(settings.grace, self.topics, self._is_needed, self.advertisements.publishers)
-        self.lookups = Lookups()
+        self.lookups = BackgroundJobs()
         self.trace = Trace()
         self.replay_buffer = ReplayBuffer(settings.replay_bytes, settings.replay_time)
         self._index: SubscriptionIndex[Subscription] = SubscriptionIndex()
@@ -204,7 +204,7 @@ class Exchange:
     def when_kept(self, then: Callable[[int, float], None], now: float) -> None:
         """`then` gets OK once all changes so far are kept, or UNAVAILABLE."""
         if self.journal:
-            self.journal.ledger.when_all_kept(then, now)
+            self.journal.commits.when_all_kept(then, now)
         else:
             then(Code.OK, now)
 
@@ -295,7 +295,7 @@ class Exchange:
         subscription.close(now)
 
     def recall(
-        self, wish: Wish, history: int, standing_us: int, cursors: Iterable[Cursor], now: float
+        self, wish: Selector, history: int, standing_us: int, cursors: Iterable[Cursor], now: float
     ) -> Iterator[Step]:
         """From what is kept at this moment: a replay for a subscription that stood before, else history."""
         if standing_us:

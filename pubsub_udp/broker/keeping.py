@@ -4,12 +4,12 @@ from random import Random
 from typing import Final
 
 from pubsub_udp.broker.exchange import Exchange
-from pubsub_udp.broker.journal.core import Journal
-from pubsub_udp.broker.journal.disk import LOST_FACTS, LOST_WRITES
-from pubsub_udp.broker.journal.memory import MemoryShelf
-from pubsub_udp.broker.ring.memory import VIEW, recall_saved
-from pubsub_udp.broker.site import Site
+from pubsub_udp.broker.log.memory_storage import MemoryStorage
+from pubsub_udp.broker.log.message_log import MessageLog
+from pubsub_udp.broker.log.storage import LOST_FACTS, LOST_WRITES
+from pubsub_udp.cluster.ring.saved_state import VIEW, recall_saved
 from pubsub_udp.errors import StoreError
+from pubsub_udp.node.environment import Environment
 from pubsub_udp.transport.node import NEVER, Log
 from pubsub_udp.wire.control import GapReason
 from pubsub_udp.wire.copies import Amendment
@@ -19,16 +19,18 @@ HAS_HAD_PEERS: Final = "has had peers"
 RECENT_LOSS: Final = "recent loss"
 
 
-class Keeping:
-    def __init__(self, exchange: Exchange, site: Site, random: Random, log: Log) -> None:
+class Persistence:
+    def __init__(self, exchange: Exchange, site: Environment, random: Random, log: Log) -> None:
         self._is_ring = exchange.settings.routing == "ring"
         self._random = random
         self._grace = exchange.settings.grace
         self._loss_is_old_at = NEVER
-        self._memory = MemoryShelf() if self._is_ring and site.store is None else None
+        self._memory = MemoryStorage() if self._is_ring and site.store is None else None
         contents = self._memory.load() if self._memory else site.store
         self.facts = contents.tables.facts if contents else {}
-        self.journal = Journal(exchange, contents, site.store is not None, random, log) if contents else None
+        self.journal = (
+            MessageLog(exchange, contents, site.store is not None, random, log) if contents else None
+        )
         if self.journal is None:
             return
         for each in self.journal.logs.load() if self._is_ring else ():
@@ -60,7 +62,7 @@ class Keeping:
     @property
     def is_drained(self) -> bool:
         journal = self.journal
-        return journal is None or self._is_ring or journal.ledger.is_idle or journal.disk.problem is not None
+        return journal is None or self._is_ring or journal.commits.is_idle or journal.disk.problem is not None
 
     def start(self, now: float) -> None:
         if journal := self.journal:
@@ -75,7 +77,7 @@ class Keeping:
             elif not self._is_ring:
                 journal.opener.open_stored(journal.logs.load(), now)
 
-    def _admit_lost_writes(self, journal: Journal, now: float) -> None:
+    def _admit_lost_writes(self, journal: MessageLog, now: float) -> None:
         """Give every subscription a gap, since nobody knows what the store has lost."""
         journal.subscribers.suspect_loss(lambda _: True, GapReason.STORE_DAMAGED, now)
         journal.disk.changes.facts[LOST_WRITES] = b""

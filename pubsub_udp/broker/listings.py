@@ -5,9 +5,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final, NamedTuple
 
-from pubsub_udp.broker.lookups import Lookups, Work
-from pubsub_udp.broker.member import MAX_UNREAD_OUTCOMES, Member
+from pubsub_udp.broker.background import BackgroundJobs, Work
 from pubsub_udp.broker.open_requests import Reply
+from pubsub_udp.broker.session import MAX_UNREAD_OUTCOMES, Member
 from pubsub_udp.transport.listener import Peer
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Code, Outcome
@@ -28,7 +28,7 @@ class _Request(NamedTuple):
 class Listings:
     """Makes one answer at a time, since each can take 16 MiB. Connections take turns."""
 
-    def __init__(self, lookups: Lookups, make: Callable[[str, Member, float], Work[Outcome]]) -> None:
+    def __init__(self, lookups: BackgroundJobs, make: Callable[[str, Member, float], Work[Outcome]]) -> None:
         self._lookups = lookups
         self._make = make
         self._waiting: dict[Peer, deque[_Request]] = {}

@@ -1,7 +1,7 @@
 """Holds each request against its client's key."""
 
-from pubsub_udp.broker.journal.core import Journal
 from pubsub_udp.broker.keys import Key
+from pubsub_udp.broker.log.message_log import MessageLog
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Command, Request
 
@@ -17,7 +17,7 @@ def denial(key: Key | None, wish: str) -> str:
     return f"the key {key.name if key else ''!r} may not {wish}"
 
 
-def forbidden_part(request: Request, key: Key, journal: Journal | None) -> str | None:
+def forbidden_part(request: Request, key: Key, journal: MessageLog | None) -> str | None:
     """What the key may not do, of all that the request asks."""
     match request:
         case control.Subscribe(durable=name) if (

@@ -9,7 +9,7 @@ from typing import Final
 from pubsub_udp.broker.answer import DONE
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.exchange import Exchange, Topic
-from pubsub_udp.broker.member import Member
+from pubsub_udp.broker.session import Member
 from pubsub_udp.matching.names import MAX_NAME_BYTES
 from pubsub_udp.transport.node import Log
 from pubsub_udp.wire.attributes import encode_attributes

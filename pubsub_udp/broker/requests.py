@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 from pubsub_udp.broker.advertisements import Advertisement
 from pubsub_udp.broker.answer import DONE, Answer
+from pubsub_udp.broker.availability import PASSING_OBSTACLE, changes_what_is_kept, obstacle_to, only_reads
 from pubsub_udp.broker.commands import Commands
 from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.listings import LISTINGS, Listings
-from pubsub_udp.broker.member import Member
-from pubsub_udp.broker.obstacles import PASSING_OBSTACLE, changes_what_is_kept, obstacle_to, only_reads
 from pubsub_udp.broker.open_requests import OpenRequests, Reply
 from pubsub_udp.broker.permissions import denial, forbidden_part
+from pubsub_udp.broker.session import Member
 from pubsub_udp.broker.subscribing import subscribe
 from pubsub_udp.broker.subscription import Subscription
+from pubsub_udp.cluster.tree.convergence import Then
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_command, check_topic
-from pubsub_udp.routing.convergence import Then
 from pubsub_udp.transport.listener import Peer
 from pubsub_udp.transport.node import NEVER, Log
 from pubsub_udp.wire import control

@@ -3,11 +3,11 @@
 from random import Random
 from typing import Final
 
+from pubsub_udp.broker.frontends.native.connection import Session
 from pubsub_udp.broker.keys import Key, Keyring
-from pubsub_udp.broker.member import Member
 from pubsub_udp.broker.presence import Presence
 from pubsub_udp.broker.requests import Facilities
-from pubsub_udp.broker.session import Session
+from pubsub_udp.broker.session import Member
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.names import check_name
 from pubsub_udp.transport.listener import Listener, Peer

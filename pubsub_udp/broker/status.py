@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import Any, Final
 
-from pubsub_udp.broker.classic import ClassicAdapter
 from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.frontends.classic.frontend import ClassicAdapter
+from pubsub_udp.broker.frontends.native.connection import Session
 from pubsub_udp.broker.lazy_tables import CHUNK, LazyDict, LazyList, work_done
 from pubsub_udp.broker.requests import Facilities
-from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.sessions import Sessions
 from pubsub_udp.transport.node import IN_PROCESS, format_address
 from pubsub_udp.wire.control import TRACE_TOPIC

@@ -5,7 +5,7 @@ from typing import Final
 
 from pubsub_udp.broker.answer import DONE, Answer
 from pubsub_udp.broker.exchange import Exchange
-from pubsub_udp.broker.member import Member
+from pubsub_udp.broker.session import Member
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.filter_syntax import parse_filter

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from typing import Final
 
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.feed import Feed, Item
+from pubsub_udp.broker.delivery_queue import DeliveryQueue, Item
 from pubsub_udp.broker.limits import Limits
-from pubsub_udp.broker.selection import OpenedBatch
+from pubsub_udp.broker.opened_batch import OpenedBatch
+from pubsub_udp.broker.selector import Selector
 from pubsub_udp.broker.settings import BrokerSettings
-from pubsub_udp.broker.wish import Wish
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.transport.listener import Peer
 from pubsub_udp.transport.node import Log
@@ -47,7 +47,7 @@ class Backlog:
         return min(settings.queue_bytes, settings.total_queue_bytes // len(self.subscriptions))
 
 
-class Subscription(Wish):
+class Subscription(Selector):
     def __init__(
         self, client: str, request: Subscribe, where: Filter, backlog: Backlog, log: Log, now: float
     ) -> None:
@@ -63,7 +63,7 @@ class Subscription(Wish):
         self._may_wait = request.overflow == Overflow.WAIT and backlog.settings.overflow == "wait"
         self._backlog = backlog
         self._log = log
-        self._feeds: dict[tuple[str, int], Feed] = {}
+        self._feeds: dict[tuple[str, int], DeliveryQueue] = {}
         self._nices: set[int] = set()
         self._peer: Peer | None = None
         self._on_relief: dict[Callable[[float], None], None] = {}
@@ -217,12 +217,14 @@ class Subscription(Wish):
             return False
         return self._may_wait and present and now - self._progress_at < self._backlog.settings.stall_time
 
-    def _feed(self, topic: str, nice: int) -> Feed:
+    def _feed(self, topic: str, nice: int) -> DeliveryQueue:
         nice = 0 if self.is_durable else nice  # its marks are offsets, so it has to keep the log's order
         feed = self._feeds.get((topic, nice))
         if feed is None:
             self._nices.add(nice)
-            feed = self._feeds[topic, nice] = Feed(topic, nice, self.number, self._on_left, self.is_durable)
+            feed = self._feeds[topic, nice] = DeliveryQueue(
+                topic, nice, self.number, self._on_left, self.is_durable
+            )
             if self._peer:
                 feed.attach(self._peer.connection.outbound)
         return feed

@@ -8,11 +8,11 @@ import click
 
 from pubsub_udp import PubSubError, connect
 from pubsub_udp.cli import exits
-from pubsub_udp.cli.load.crew import ready_crew
 from pubsub_udp.cli.load.payloads import HEAD_SIZE, MAX_MESSAGES
 from pubsub_udp.cli.load.plan import Plan
 from pubsub_udp.cli.load.report import announcement, as_text, faults, summarise
 from pubsub_udp.cli.load.topics import own_topics
+from pubsub_udp.cli.load.worker_pool import ready_crew
 from pubsub_udp.cli.options import Number, client_options, overflow_option
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.cli.stdio import print_data

@@ -10,7 +10,7 @@ from pubsub_udp.cli.options import Number
 from pubsub_udp.cli.running import run
 from pubsub_udp.cli.topology.files import example_names, read_cases
 from pubsub_udp.cli.topology.lesson import play_all
-from pubsub_udp.routing.router import MODELS
+from pubsub_udp.cluster.tree.router import MODELS
 
 
 @click.command(short_help="Show messages crossing a lossy link, or a network.")

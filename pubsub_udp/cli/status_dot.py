@@ -4,7 +4,7 @@ from itertools import pairwise
 from typing import Any
 
 from pubsub_udp.cli.status_tables import ring_counts
-from pubsub_udp.ring.placement import Placement
+from pubsub_udp.cluster.ring.placement import Placement
 from pubsub_udp.text import printable
 from pubsub_udp.wire.ring import RingMember
 

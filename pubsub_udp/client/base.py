@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from pubsub_udp.client.backoff import Backoff
 from pubsub_udp.client.checks import check_history
 from pubsub_udp.client.message import Acknowledgement
 from pubsub_udp.client.publisher import Publisher
 from pubsub_udp.client.requests import Pending, Requests
-from pubsub_udp.client.setback import Setback
 from pubsub_udp.client.subscriber import Subscriber
 from pubsub_udp.errors import PubSubError
 from pubsub_udp.transport.destination import Destination
@@ -30,7 +30,7 @@ class ClientNode(Node, ABC):
     def __init__(self, brokers: Destination | Sequence[Address], log: Log | None = None) -> None:
         self.brokers = Destination.of(brokers)
         self.changed: set[object] = set()  # the parts that someone may be waiting on; the runtime empties it
-        self.setback = Setback(log)
+        self.setback = Backoff(log)
         self.requests = Requests(self.changed, self.setback)
         self.failure: PubSubError | None = None  # set when the client has stopped for good
         self.on_ack: Callable[[Acknowledgement], object] | None = None

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from functools import partial
 
-from pubsub_udp.client.legs import Leg, Legs
-from pubsub_udp.client.setback import Setback
+from pubsub_udp.client.backoff import Backoff
+from pubsub_udp.client.connection_pool import BrokerConnection, ConnectionPool
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.records import Record
 from pubsub_udp.wire.control import CANCEL, COMMAND, REQUEST_CODECS, Code, Command, Outcome, Request
@@ -47,9 +47,11 @@ class Pending:
         self.failure_is_final = False  # else FAILED says that it ran, but could not be kept yet
         self.has_run = False  # a broker has carried it out, but could not confirm that
         self.may_have_run = False  # at a broker whose answer was lost, or no longer counts
-        self.sent: dict[Leg, Connection] = {}
-        self.cancellations: dict[Leg, Callable[[float], None]] = {}  # of a command's latest sending
-        self.answers: dict[Leg, Outcome] = {}
+        self.sent: dict[BrokerConnection, Connection] = {}
+        self.cancellations: dict[
+            BrokerConnection, Callable[[float], None]
+        ] = {}  # of a command's latest sending
+        self.answers: dict[BrokerConnection, Outcome] = {}
 
     def is_own_doing(self, code: int) -> bool:
         """Whether a refusal only reports what an earlier sending has done."""
@@ -59,9 +61,9 @@ class Pending:
 
 
 class Requests:
-    def __init__(self, changed: set[object], setback: Setback) -> None:
+    def __init__(self, changed: set[object], setback: Backoff) -> None:
         self.pending: dict[int, Pending] = {}
-        self.legs: Legs | None = None  # the classic dialect takes them from `pending` instead
+        self.legs: ConnectionPool | None = None  # the classic dialect takes them from `pending` instead
         self._changed = changed
         self._setback = setback
         self._last_number = 0
@@ -91,7 +93,7 @@ class Requests:
         for cancel in pending.cancellations.values():
             cancel(now)
 
-    def targets(self, to: To) -> list[Leg]:
+    def targets(self, to: To) -> list[BrokerConnection]:
         legs = self.legs
         if legs is None:
             return []
@@ -116,7 +118,7 @@ class Requests:
             self._enter(pending)
         self.send_due(now)
 
-    def detach(self, leg: Leg, now: float) -> None:
+    def detach(self, leg: BrokerConnection, now: float) -> None:
         reason = b"the connection to the broker was lost before the reply, and it may have run"
         for pending in list(self.pending.values()):
             if pending.is_for_one_view:
@@ -126,7 +128,7 @@ class Requests:
                 if not pending.may_repeat:
                     self.conclude(Outcome(pending.number, Code.FAILED, reason), now)
 
-    def on_outcome(self, leg: Leg, outcome: Outcome, now: float) -> None:
+    def on_outcome(self, leg: BrokerConnection, outcome: Outcome, now: float) -> None:
         pending = self.pending.get(outcome.request)
         if pending is None or leg not in pending.sent:
             return
@@ -168,7 +170,7 @@ class Requests:
                     pending.cancellations[leg] = partial(_cancel, request, record, leg.connection)
         self._conclude_if_answered(pending, targets, now)
 
-    def _conclude_if_answered(self, pending: Pending, targets: list[Leg], now: float) -> None:
+    def _conclude_if_answered(self, pending: Pending, targets: list[BrokerConnection], now: float) -> None:
         """A refusal outweighs a yes, and a yes outweighs "not here"."""
         if targets and all(leg in pending.answers for leg in targets):
             answers = pending.answers.values()

@@ -5,9 +5,9 @@ from functools import partial
 from typing import Final, NamedTuple
 
 from pubsub_udp.client.checks import check_history, checked_expiry
+from pubsub_udp.client.connection_pool import BrokerConnection
 from pubsub_udp.client.consumer import Consumer
 from pubsub_udp.client.inbox import Inbox, Release
-from pubsub_udp.client.legs import Leg
 from pubsub_udp.client.message import Gap
 from pubsub_udp.client.outcomes import explain
 from pubsub_udp.client.requests import Pending, Requests, To, Whom
@@ -90,7 +90,7 @@ class Subscriber:
         self._requests = requests
         self._changed = changed
         self._last_number = 0
-        self._channels: dict[Leg, dict[int, _Channel]] = {}
+        self._channels: dict[BrokerConnection, dict[int, _Channel]] = {}
 
     def subscribe(
         self,
@@ -154,10 +154,12 @@ class Subscriber:
             subscribed.start_over(self._last_number, now)
             self.subscriptions[subscribed.number] = subscribed
 
-    def detach(self, leg: Leg) -> None:
+    def detach(self, leg: BrokerConnection) -> None:
         self._channels.pop(leg, None)
 
-    def on_record(self, incoming: Incoming, leg: Leg, connection: Connection, now: float) -> None:
+    def on_record(
+        self, incoming: Incoming, leg: BrokerConnection, connection: Connection, now: float
+    ) -> None:
         channels = self._channels.get(leg) or self._channels.setdefault(leg, {})
         channel = channels.get(incoming.channel)
         subscribed = self.subscriptions.get(channel.subscription) if channel else None

@@ -7,7 +7,7 @@ from typing import Any, Final, Self
 
 from pubsub_udp.client.advertiser import Advertiser
 from pubsub_udp.client.base import ClientNode
-from pubsub_udp.client.legs import Leg, Legs
+from pubsub_udp.client.connection_pool import BrokerConnection, ConnectionPool
 from pubsub_udp.client.message import Acknowledgement
 from pubsub_udp.client.outcomes import explain_close
 from pubsub_udp.client.publisher import Publisher
@@ -53,7 +53,7 @@ class WindowedClient(ClientNode):
             repair=REPAIR_MODES[settings.repair] if settings.repair else Repair.UNSPECIFIED,
             metered=settings.link == "metered",
         )
-        self.legs = self.requests.legs = Legs(self.brokers, rts, self, random, settings.secret)
+        self.legs = self.requests.legs = ConnectionPool(self.brokers, rts, self, random, settings.secret)
         self.drops = self.legs.drops
         self.publisher = Publisher(settings.name, random, self.changed)
         self.publisher.connection_for = self._connection_for
@@ -137,7 +137,7 @@ class WindowedClient(ClientNode):
         lookups = (each.reason for each in self.brokers.lookup_problems)
         return "; ".join([str(explain_close(Close(refusal.code), self._name)), *lookups])
 
-    def _silent_member(self) -> Leg | None:
+    def _silent_member(self) -> BrokerConnection | None:
         """Returns the leg to a member of the ring that is out of reach while another is connected."""
         return (
             next((leg for leg in self.legs.all if not leg.connection), None) if self.legs.connected else None
@@ -177,7 +177,7 @@ class WindowedClient(ClientNode):
     def is_listening(self) -> bool:
         return bool(self.subscriber.subscriptions or self.server.offers)
 
-    def is_waiting(self, leg: Leg) -> bool:
+    def is_waiting(self, leg: BrokerConnection) -> bool:
         return any(stream.connection is leg.connection for stream in self.publisher.busy) or any(
             leg in pending.sent for pending in self.requests.pending.values()
         )
@@ -189,7 +189,7 @@ class WindowedClient(ClientNode):
         if self._inquiry is None or self._inquiry.outcome:
             self._inquiry = self.command(control.READY, b"", now)
 
-    def on_connected(self, leg: Leg, connection: Connection, now: float) -> None:
+    def on_connected(self, leg: BrokerConnection, connection: Connection, now: float) -> None:
         if self._has_lost_connection:
             self._log.info("connected again, to %s", format_address(connection.path.remote))
         self._has_lost_connection = False
@@ -208,7 +208,7 @@ class WindowedClient(ClientNode):
         self.requests.on_redirect(now)
         self._register(lambda to: True, now)
 
-    def on_disconnected(self, leg: Leg, connection: Connection, now: float) -> None:
+    def on_disconnected(self, leg: BrokerConnection, connection: Connection, now: float) -> None:
         if not self._closing:
             self._has_lost_connection = True
             whom = "the ring's member" if self.legs.view else "the broker"
@@ -223,7 +223,7 @@ class WindowedClient(ClientNode):
         self.failure = self.failure or explain_close(reason, self._name)
         self.changed.add(self)
 
-    def on_incoming(self, leg: Leg, incoming: Incoming, now: float) -> None:
+    def on_incoming(self, leg: BrokerConnection, incoming: Incoming, now: float) -> None:
         if (connection := leg.connection) is None:
             return
         if incoming.kind == Kind.MESSAGE:

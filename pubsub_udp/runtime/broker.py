@@ -11,14 +11,14 @@ from typing import Any, Final, Self
 
 import trio
 
-from pubsub_udp.broker.core import BrokerCore
-from pubsub_udp.broker.journal.disk import Shelf
-from pubsub_udp.broker.narration import Narrated
-from pubsub_udp.broker.ring.core import Ring
+from pubsub_udp.broker.log.storage import StorageBackend
 from pubsub_udp.broker.settings import BrokerSettings
-from pubsub_udp.broker.site import Site
 from pubsub_udp.clock import monotonic
+from pubsub_udp.cluster.ring.cluster import RingCluster
 from pubsub_udp.errors import Closed, ConfigError, InvalidArgument
+from pubsub_udp.node.broker_node import BrokerNode
+from pubsub_udp.node.environment import Environment
+from pubsub_udp.node.packet_log import PacketLogger
 from pubsub_udp.runtime.addresses import DEFAULT_ADDRESS, is_loopback, resolve
 from pubsub_udp.runtime.config import broker_options
 from pubsub_udp.runtime.driver import Driver
@@ -82,7 +82,7 @@ class Broker:
             raise InvalidArgument("the classic dialect has no keys, so it cannot be on with --key-file")
         if self._keys and (self._peers or self._ring_address) and not self._keys.for_calling_peers:
             raise ConfigError(f"{self._key_file} has no key with `peer = true`, which linking brokers needs")
-        self._core: BrokerCore | None = None
+        self._core: BrokerNode | None = None
         self._switchboard: Switchboard | None = None
         self._token: trio.lowlevel.TrioToken | None = None
         self._running: AbstractAsyncContextManager[None]
@@ -139,14 +139,16 @@ class Broker:
             settings = (
                 self._settings if self._is_named else replace(self._settings, name=name_for(sock.address))
             )
-            shelf = await _open_store(self._store, stack) if self._store is not None else None
+            storage = await _open_store(self._store, stack) if self._store is not None else None
             resolver = await stack.enter_async_context(open_resolver())
             site = await find_site(resolver, sock.address, self._announce, self._peers)
             site = site._replace(keys=self._keys)
             settings = replace(
                 settings, classic=is_loopback(address) if self._classic is None else self._classic
             )
-            core = self._core = await trio.to_thread.run_sync(_start_core, settings, sock.window, site, shelf)
+            core = self._core = await trio.to_thread.run_sync(
+                _start_core, settings, sock.window, site, storage
+            )
             if self.metrics_address is not None:
                 from pubsub_udp.runtime.metrics import serve_metrics  # few need it, and it is slow to import
 
@@ -158,16 +160,16 @@ class Broker:
                 )
             switchboard = self._switchboard = Switchboard(sock)
             self._token = trio.lowlevel.current_trio_token()
-            node = Narrated(core, log.info) if self._verbose else core
-            if shelf and core.journal:
-                worker = StorageWorker(shelf, core.journal.disk)
+            node = PacketLogger(core, log.info) if self._verbose else core
+            if storage and core.journal:
+                worker = StorageWorker(storage, core.journal.disk)
                 stack.push_async_callback(worker.finish)
                 driver = Driver(node, switchboard, worker.start_job)
                 worker.on_done = driver.service
             else:
                 driver = Driver(node, switchboard)
             switchboard.wake_broker = resolver.on_answer = self._wake = driver.wake
-            if self._announce is not None and isinstance(core.network, Ring):
+            if self._announce is not None and isinstance(core.network, RingCluster):
                 follow = partial(follow_announced, sock.address, self._announce, core.network.announce)
                 await stack.enter_async_context(in_background(follow))
             is_ring = settings.routing == "ring"
@@ -176,7 +178,7 @@ class Broker:
                     with trio.move_on_after(JOIN_WAIT if is_ring else LINK_WAIT):
                         await driver.run(until=lambda: core.network.is_linked)
                 # A store's commits come back through trio, and must not wait.
-                block = sock.block_until_readable if self._has_own_thread and not shelf else None
+                block = sock.block_until_readable if self._has_own_thread and not storage else None
                 async with in_background(partial(driver.run, block=block)):
                     yield
             finally:
@@ -215,21 +217,23 @@ class StandaloneBroker(Broker):
         self._core.dropped_log_lines = count
 
 
-async def _open_store(folder: FilePath, stack: AsyncExitStack) -> Shelf:
-    from pubsub_udp.store.sqlite import SqliteShelf  # a broker without one starts faster
+async def _open_store(folder: FilePath, stack: AsyncExitStack) -> StorageBackend:
+    from pubsub_udp.store.sqlite import SqliteStorage  # a broker without one starts faster
 
-    shelf = await trio.to_thread.run_sync(SqliteShelf, folder)
-    stack.callback(shelf.close)
-    return shelf
+    storage = await trio.to_thread.run_sync(SqliteStorage, folder)
+    stack.callback(storage.close)
+    return storage
 
 
-def _start_core(settings: BrokerSettings, window: int, site: Site, shelf: Shelf | None) -> BrokerCore:
+def _start_core(
+    settings: BrokerSettings, window: int, site: Environment, storage: StorageBackend | None
+) -> BrokerNode:
     """It reads the store, and so blocks."""
-    site = site._replace(store=shelf.load() if shelf else None)
-    return BrokerCore(settings, window, SystemRandom(), log, site, monotonic())
+    site = site._replace(store=storage.load() if storage else None)
+    return BrokerNode(settings, window, SystemRandom(), log, site, monotonic())
 
 
-async def _shut_down(core: BrokerCore, driver: Driver, drain_wait: float) -> None:
+async def _shut_down(core: BrokerNode, driver: Driver, drain_wait: float) -> None:
     """Hands on what was confirmed, as far as a short wait allows, and then tells the clients."""
     core.stop_accepting()
     with trio.CancelScope(relative_deadline=drain_wait, shield=True):

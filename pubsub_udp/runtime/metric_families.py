@@ -8,9 +8,9 @@ from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.metrics_core import Metric
 
-from pubsub_udp.broker.core import BrokerCore
-from pubsub_udp.broker.lookups import Work
-from pubsub_udp.broker.ring.core import Ring
+from pubsub_udp.broker.background import Work
+from pubsub_udp.cluster.ring.cluster import RingCluster
+from pubsub_udp.node.broker_node import BrokerNode
 
 MAX_SERIES: Final = 1000  # of each metric that has one for every topic or client; the largest are kept
 PREFIX: Final = "pubsub_udp_"
@@ -18,7 +18,7 @@ PREFIX: Final = "pubsub_udp_"
 Scan = Iterator[Metric | None]  # None stands for a row that has been read
 
 
-def measure(core: BrokerCore, is_wanted: Callable[[str], bool], now: float) -> Work[list[Metric]]:
+def measure(core: BrokerNode, is_wanted: Callable[[str], bool], now: float) -> Work[list[Metric]]:
     """Read the counters, and go through those tables that a wanted metric needs, a slice at a time."""
     tables = core.tables(now)
     metrics = list(_read_counters(core, tables))
@@ -70,7 +70,7 @@ def _scan_clients(rows: Iterable[dict[str, Any] | None]) -> Scan:
     )
 
 
-def _scan_topics(core: BrokerCore) -> Scan:
+def _scan_topics(core: BrokerNode) -> Scan:
     published = _Largest()
     for topic in list(core.exchange.topics.values()):
         published.add(topic.published, topic.name)
@@ -87,10 +87,10 @@ def _scan_durable(rows: Iterable[dict[str, Any] | None]) -> Scan:
     yield _family(Gauge, "durable_unread", "Messages that it has not consumed.", ["name"], unread.series)
 
 
-def _count_subscriptions(core: BrokerCore) -> Scan:
+def _count_subscriptions(core: BrokerNode) -> Scan:
     count = core.exchange.patterns.total() - core.exchange.trace.watchers
     count += sum(len(peer.subscribed) for peer in core.classic.peers.values())
-    for row in () if isinstance(core.network, Ring) else core.network.router.model.subscriptions():
+    for row in () if isinstance(core.network, RingCluster) else core.network.router.model.subscriptions():
         count += row is not None
         yield None
     yield _family(Gauge, "subscriptions", "Subscribed patterns.", [], {(): count})
@@ -104,7 +104,7 @@ def _count_backed_up(names: Iterable[str | None]) -> Scan:
     yield _family(Gauge, "ring_backed_up_topics", "Topics of others that it has a copy of.", [], {(): count})
 
 
-def _read_counters(core: BrokerCore, tables: dict[str, Any]) -> Iterator[Metric]:
+def _read_counters(core: BrokerNode, tables: dict[str, Any]) -> Iterator[Metric]:
     exchange, backlog = core.exchange, core.exchange.backlog
     events = core.sessions.presence.counts
     yield _family(Counter, "client_events", "Arrivals and departures.", ["event", "reason"], events)

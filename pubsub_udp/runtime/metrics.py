@@ -9,8 +9,8 @@ import trio
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 from prometheus_client.metrics_core import Metric
 
-from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.clock import monotonic
+from pubsub_udp.node.broker_node import BrokerNode
 from pubsub_udp.runtime.metric_families import measure
 from pubsub_udp.runtime.udp import unusable
 from pubsub_udp.transport.node import Address, format_address
@@ -19,7 +19,7 @@ from pubsub_udp.transport.node import Address, format_address
 class _Registry(CollectorRegistry):
     """The HTTP server's threads call this. The broker measures itself in trio's, between its other work."""
 
-    def __init__(self, core: BrokerCore, wake: Callable[[], None]) -> None:
+    def __init__(self, core: BrokerNode, wake: Callable[[], None]) -> None:
         super().__init__()
         self._core = core
         self._wake = wake
@@ -72,7 +72,7 @@ class _Selection(NamedTuple):
 
 
 @asynccontextmanager
-async def serve_metrics(core: BrokerCore, address: Address, wake: Callable[[], None]) -> AsyncIterator[str]:
+async def serve_metrics(core: BrokerNode, address: Address, wake: Callable[[], None]) -> AsyncIterator[str]:
     """Yield the address that it listens on. `wake` tells the broker's driver that there is work."""
     registry = _Registry(core, wake)
     try:

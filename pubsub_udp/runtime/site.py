@@ -10,8 +10,8 @@ from typing import Final
 
 import trio
 
-from pubsub_udp.broker.site import Site
 from pubsub_udp.errors import InvalidArgument
+from pubsub_udp.node.environment import Environment
 from pubsub_udp.runtime.addresses import (
     LookupFailed,
     is_loopback,
@@ -30,7 +30,9 @@ LOOKUP_WAIT: Final = 1.0  # the longest that host names delay the start
 ANNOUNCE_INTERVAL: Final = 5.0
 
 
-async def find_site(resolver: Resolver, local: Address, announce: str | None, peers: Sequence[str]) -> Site:
+async def find_site(
+    resolver: Resolver, local: Address, announce: str | None, peers: Sequence[str]
+) -> Environment:
     """A name that is not found in time does not stop the start, since it is looked up again."""
     destinations = [resolver.destination([peer], partial(_callable_from, local)) for peer in peers]
     public, deadline = local, trio.current_time() + LOOKUP_WAIT
@@ -41,7 +43,7 @@ async def find_site(resolver: Resolver, local: Address, announce: str | None, pe
         with trio.move_on_at(deadline if destination.has_names else math.inf):
             await destination.wait_for_answers()
         destination.check_usable()
-    return Site(local, _as_announced(public, local), destinations)
+    return Environment(local, _as_announced(public, local), destinations)
 
 
 async def follow_announced(local: Address, announce: str, tell: Callable[[str, int], None]) -> None:

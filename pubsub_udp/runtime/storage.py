@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import trio
 
-from pubsub_udp.broker.journal.disk import Disk, Result, Shelf
+from pubsub_udp.broker.log.storage import Result, StorageBackend, StorageQueue
 from pubsub_udp.clock import monotonic
 
 
 class StorageWorker:
-    def __init__(self, shelf: Shelf, disk: Disk) -> None:
+    def __init__(self, storage: StorageBackend, disk: StorageQueue) -> None:
         self.on_done: Callable[[], None] = lambda: None
-        self._shelf = shelf
+        self._shelf = storage
         self._disk = disk
         self._token = trio.lowlevel.current_trio_token()
         self._finished: trio.Event | None = None

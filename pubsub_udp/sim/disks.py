@@ -2,9 +2,9 @@
 
 from random import Random
 
-from pubsub_udp.broker.core import BrokerCore
-from pubsub_udp.broker.journal.disk import Changes, Contents, Job, Result, Shelf
-from pubsub_udp.broker.journal.memory import MemoryShelf
+from pubsub_udp.broker.log.memory_storage import MemoryStorage
+from pubsub_udp.broker.log.storage import Changes, Contents, Job, Result, StorageBackend
+from pubsub_udp.node.broker_node import BrokerNode
 from pubsub_udp.sim.network import Host, Network
 
 
@@ -12,7 +12,7 @@ class SimulatedDisk:
     """Keeps its broker's logs in memory. `volume.py` has one that runs the real store."""
 
     def __init__(self, random: Random, latency: float = 0.002) -> None:
-        self.shelf: Shelf = MemoryShelf()
+        self.storage: StorageBackend = MemoryStorage()
         self.problem: str | None = None  # makes every write fail
         self.cursors: dict[tuple[str, int], int | None] = {}  # as they were written
         self.latency = latency
@@ -20,12 +20,12 @@ class SimulatedDisk:
 
     def load(self) -> Contents:
         """Return what a broker finds when it starts."""
-        return self.shelf.load()
+        return self.storage.load()
 
     def on_broker_gone(self, has_crashed: bool) -> None:
         """Do nothing, since memory has no files to leave behind."""
 
-    def connect(self, broker: BrokerCore, host: Host, network: Network) -> None:
+    def connect(self, broker: BrokerNode, host: Host, network: Network) -> None:
         """A crash may come before a job is written, or after that but before the broker hears of it."""
         assert broker.journal
         disk = broker.journal.disk
@@ -48,8 +48,8 @@ class SimulatedDisk:
 
     def run(self, job: Job) -> Result:
         if self.problem:
-            return self.shelf.run(Job(Changes(), job.reads))._replace(problem=self.problem)
-        result = self.shelf.run(job)
+            return self.storage.run(Job(Changes(), job.reads))._replace(problem=self.problem)
+        result = self.storage.run(job)
         if not result.problem:
             self.cursors |= job.changes.cursors
         return result

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.broker.settings import BrokerSettings
-from pubsub_udp.broker.site import Site
 from pubsub_udp.client.settings import ClientSettings
 from pubsub_udp.client.windowed import WindowedClient
+from pubsub_udp.node.broker_node import BrokerNode
+from pubsub_udp.node.environment import Environment
 from pubsub_udp.sim.applications import SimulatedClient
 from pubsub_udp.sim.disks import SimulatedDisk
 from pubsub_udp.sim.faults import Faults
@@ -31,7 +31,7 @@ class Overlay(Network):
         """The first broker of each link calls the second. `stores` may be a function that makes each disk."""
         super().__init__(seed, faults)
         self.links = list(links)
-        self.brokers: dict[str, BrokerCore] = {}
+        self.brokers: dict[str, BrokerNode] = {}
         self.broker_hosts: dict[str, Host] = {}
         self.disks: dict[str, SimulatedDisk] = {}
         self.capabilities: dict[str, int] = dict(capabilities or {})  # of the brokers that lack some
@@ -42,7 +42,7 @@ class Overlay(Network):
         for name in dict.fromkeys(name for link in self.links for name in link):
             self.start_broker(name)
 
-    def start_broker(self, host: str, **settings: Any) -> BrokerCore:
+    def start_broker(self, host: str, **settings: Any) -> BrokerNode:
         """A new run, which knows nothing of any before."""
         chosen = BrokerSettings(**{"name": host, **self._settings, **settings})
         if self._stores and host not in self.disks:
@@ -51,7 +51,7 @@ class Overlay(Network):
             )
         address, disk = (host, DEFAULT_PORT), self.disks.get(host)
         peers = [[(called, DEFAULT_PORT)] for caller, called in self.links if caller == host]
-        site = Site(
+        site = Environment(
             address,
             address,
             peers,
@@ -59,7 +59,7 @@ class Overlay(Network):
             self._keys,
             self.capabilities.get(host, ALL_CAPABILITIES),
         )
-        broker = self.brokers[host] = BrokerCore(
+        broker = self.brokers[host] = BrokerNode(
             chosen, SOCKET_WINDOW, self.new_random(), self.log, site, self.now
         )
         self.broker_hosts[host] = self.add(broker, address)

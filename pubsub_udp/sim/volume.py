@@ -8,13 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Final
 
-from pubsub_udp.broker.journal.disk import Contents, Job, Result
+from pubsub_udp.broker.log.storage import Contents, Job, Result
 from pubsub_udp.sim.disks import SimulatedDisk
 from pubsub_udp.sim.network import Network
 from pubsub_udp.store.machine import Machine
 from pubsub_udp.store.schema import WAL_INDEX
 from pubsub_udp.store.space import RESERVE
-from pubsub_udp.store.sqlite import SqliteShelf
+from pubsub_udp.store.sqlite import SqliteStorage
 
 SIZE: Final = 8 << 20
 DATE: Final = 1_800_000_000.0  # at the simulator's time zero
@@ -33,7 +33,7 @@ class Volume(SimulatedDisk):
         self._network = network
         self._directory = TemporaryDirectory(prefix="pubsub-udp-")
         self.folder = Path(self._directory.name)
-        self._store: SqliteShelf | None = None
+        self._store: SqliteStorage | None = None
 
     @property
     def free(self) -> int:
@@ -51,7 +51,7 @@ class Volume(SimulatedDisk):
 
     def load(self) -> Contents:
         machine = Machine(self, f"boot {self.boots}", self._disk_usage, can_lose_power=False)
-        self.shelf = self._store = SqliteShelf(self.folder, machine)
+        self.storage = self._store = SqliteStorage(self.folder, machine)
         return super().load()
 
     def run(self, job: Job) -> Result:

@@ -2,14 +2,14 @@
 
 from typing import Any, Final
 
-from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.broker.settings import BrokerSettings
-from pubsub_udp.broker.site import Site
 from pubsub_udp.client.base import ClientNode
 from pubsub_udp.client.classic import ClassicClient
 from pubsub_udp.client.settings import ClientSettings
 from pubsub_udp.client.windowed import WindowedClient
+from pubsub_udp.node.broker_node import BrokerNode
+from pubsub_udp.node.environment import Environment
 from pubsub_udp.sim.applications import SimulatedClient
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.network import DEFAULT_FAULTS, SOCKET_WINDOW, Network
@@ -30,13 +30,13 @@ class World(Network):
         **broker_settings: Any,
     ) -> None:
         super().__init__(seed, faults)
-        self._site = Site(keys=keys)
+        self._site = Environment(keys=keys)
         self._broker_settings = BrokerSettings(**broker_settings)
         self.start_broker()
 
     def start_broker(self) -> None:
         """A new run of the broker, which knows nothing of the one before."""
-        self.broker = BrokerCore(
+        self.broker = BrokerNode(
             self._broker_settings, SOCKET_WINDOW, self.new_random(), self.log, self._site, self.now
         )
         self.broker_host = self.add(self.broker, BROKER_ADDRESS)

@@ -8,8 +8,8 @@ from math import inf
 from pathlib import Path
 from typing import Final
 
-from pubsub_udp.broker.journal.disk import LOST_FACTS, Changes, Damage, Entry, Erase
-from pubsub_udp.broker.journal.room import PAGE_SIZE, stored_size
+from pubsub_udp.broker.log.disk_space import PAGE_SIZE, stored_size
+from pubsub_udp.broker.log.storage import LOST_FACTS, Changes, Damage, Entry, Erase
 from pubsub_udp.store import facts
 from pubsub_udp.store.batches import Batches, Change, split_off_erasures
 from pubsub_udp.store.clock import Reading, StoreClock

@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 
 from msgspec import msgpack
 
-from pubsub_udp.broker.journal.disk import LOST_FACTS, LOST_WRITES
+from pubsub_udp.broker.log.storage import LOST_FACTS, LOST_WRITES
 from pubsub_udp.store.clock import Reading
 from pubsub_udp.store.commits import Commits
 from pubsub_udp.store.errors import Damaged

@@ -10,9 +10,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Final
 
-from pubsub_udp.broker.journal.disk import Damage, Summary
-from pubsub_udp.broker.journal.enrolments import DURABLE_BIT
-from pubsub_udp.broker.journal.room import PAGE_SIZE
+from pubsub_udp.broker.log.disk_space import PAGE_SIZE
+from pubsub_udp.broker.log.registry import DURABLE_BIT
+from pubsub_udp.broker.log.storage import Damage, Summary
 from pubsub_udp.matching.patterns import PatternIndex
 from pubsub_udp.store.facts import record_loss
 from pubsub_udp.store.rows import enrolment_of, log_row, seal, signed

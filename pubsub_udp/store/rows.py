@@ -11,8 +11,8 @@ from construct import Int32ub
 from msgspec import msgpack
 from zlib_ng.zlib_ng import crc32  # zlib's own gives the same values, but slows the store by a fifteenth
 
-from pubsub_udp.broker.journal.disk import Summary
-from pubsub_udp.wire.copies import Enrolment, Era, LogHead
+from pubsub_udp.broker.log.storage import Summary
+from pubsub_udp.wire.copies import Era, LogHead, SubscriptionRecord
 
 Row = tuple[Any, ...]
 
@@ -82,16 +82,16 @@ def summary_of(row: Row, eras: bytes) -> Summary:
     return Summary(head, version, end, addressed_end, known)
 
 
-def subscription_row(terms: Enrolment, used_at: float) -> Row:
+def subscription_row(terms: SubscriptionRecord, used_at: float) -> Row:
     patterns = json.dumps(list(terms.patterns), ensure_ascii=False)
     columns = terms.durable, terms.client, patterns, terms.where, terms.expiry_s, int(terms.gap)
     return seal((signed(terms.key), *columns, used_at, terms.owner))
 
 
-def enrolment_of(row: Row) -> tuple[Enrolment, float]:
+def enrolment_of(row: Row) -> tuple[SubscriptionRecord, float]:
     """Return a subscription's terms, and when it was last used."""
     key, durable, client, patterns, where, expiry, gap, used_at, owner, _ = row
-    terms = Enrolment(
+    terms = SubscriptionRecord(
         unsigned(key), durable, client, json.loads(patterns), where, expiry, gap=gap, owner=owner
     )
     return terms, used_at

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Final
 
-from pubsub_udp.broker.journal.room import PAGE_SIZE
+from pubsub_udp.broker.log.disk_space import PAGE_SIZE
 from pubsub_udp.errors import StoreError
 
 VERSION: Final = 2  # what an older broker would misread needs the next number

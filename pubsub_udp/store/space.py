@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, Final
 
-from pubsub_udp.broker.journal.room import PAGE_SIZE, Space, footprint
+from pubsub_udp.broker.log.disk_space import PAGE_SIZE, Space, footprint
 from pubsub_udp.store.machine import Machine
 from pubsub_udp.store.schema import DATABASE, WRITE_AHEAD_LOG, pragma, transaction
 from pubsub_udp.wire.header import MAX_RECORD

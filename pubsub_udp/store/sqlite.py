@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Final, TypeVar
 
 from pubsub_udp import clock as time
-from pubsub_udp.broker.journal.disk import (
+from pubsub_udp.broker.log.disk_space import Space
+from pubsub_udp.broker.log.storage import (
     READ_TRIES,
     Changes,
     Contents,
@@ -26,7 +27,6 @@ from pubsub_udp.broker.journal.disk import (
     Read,
     Result,
 )
-from pubsub_udp.broker.journal.room import Space
 from pubsub_udp.errors import StoreError
 from pubsub_udp.store.batches import Found
 from pubsub_udp.store.database import Database, NoRoom
@@ -49,7 +49,7 @@ REMEMBERED_DAMAGE: Final = 100_000
 T = TypeVar("T")
 
 
-class SqliteShelf:
+class SqliteStorage:
     def __init__(self, folder: str | os.PathLike[str], machine: Machine | None = None) -> None:
         self._folder = Path(folder)
         self._machine = machine or Machine(time, read_boot_id(), shutil.disk_usage)

@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Final
 
-from pubsub_udp.broker.journal.room import PAGE_SIZE
+from pubsub_udp.broker.log.disk_space import PAGE_SIZE
 from pubsub_udp.store.errors import Damaged, is_damage
 from pubsub_udp.store.rows import Row
 from pubsub_udp.store.schema import DATABASE, connect, connect_read_only, create_tables

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from pubsub_udp.broker.journal.disk import Changes, Enrolled
+from pubsub_udp.broker.log.storage import Changes, StoredSubscription
 from pubsub_udp.store import facts
 from pubsub_udp.store.clock import StoreClock
 from pubsub_udp.store.errors import Damaged
@@ -32,7 +32,9 @@ def load_tables(database: sqlite3.Connection, clock: StoreClock) -> Changes:
         tables.places[topic, unsigned(key)] = offset
     for row, _ in _sound_rows(database, "subscriptions"):
         terms, used_at = enrolment_of(row)
-        tables.enrolments[terms.key] = Enrolled(terms, clock.to_monotonic(used_at), clock.downtime(used_at))
+        tables.enrolments[terms.key] = StoredSubscription(
+            terms, clock.to_monotonic(used_at), clock.downtime(used_at)
+        )
     for (name, _), value in _sound_rows(database, "facts"):
         if not name.startswith(facts.PREFIX):
             tables.facts[name] = value
@@ -48,7 +50,7 @@ def change_tables(database: sqlite3.Connection, changes: Changes, clock: StoreCl
     def numbered_row(key: tuple[str, int], value: int) -> Row:
         return seal((*stored_key(key), signed(value)))
 
-    def enrolled_row(key: int, enrolled: Enrolled) -> Row:
+    def enrolled_row(key: int, enrolled: StoredSubscription) -> Row:
         return subscription_row(enrolled.terms, clock.to_stored(enrolled.used_at))
 
     _change(database, "logs", changes.logs, lambda topic: (topic,), log_row)

@@ -10,8 +10,8 @@ from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.cookies import COOKIE_LIFETIME
 from pubsub_udp.transport.credit import FIRST_CREDIT
-from pubsub_udp.transport.doorman import Doorman, Visitor
 from pubsub_udp.transport.endpoint import Endpoint
+from pubsub_udp.transport.handshake_validator import HandshakeValidator, Visitor
 from pubsub_udp.transport.link_options import REPAIR_MODES
 from pubsub_udp.transport.liveness import OVERDUE
 from pubsub_udp.transport.migration import Candidate
@@ -100,7 +100,7 @@ class Listener(Endpoint):
         self.peers: dict[int, Peer] = {}
         self._admit = admit
         self._random = random
-        self.doorman = Doorman(random, handshake_rate)
+        self.validator = HandshakeValidator(random, handshake_rate)
         self.reassembly = ReassemblyBudget(reassembly_bytes)
         self._answer = introduction._replace(verdict=Verdict.ACCEPT, credit=FIRST_CREDIT)
         self._datagram_limit = introduction.datagram_limit or MAX_DATAGRAM
@@ -111,7 +111,7 @@ class Listener(Endpoint):
 
     def set_secrets(self, secrets: Mapping[int, Sequence[bytes]]) -> None:
         """By key id. From now on nobody is admitted without one of them."""
-        self.doorman.secrets, self.has_keys = secrets, True
+        self.validator.secrets, self.has_keys = secrets, True
 
     def _connection_with(self, connection_id: int) -> Connection | None:
         peer = self.peers.get(connection_id)
@@ -261,7 +261,7 @@ class Listener(Endpoint):
             self.drops.stray += 1
             return
         body = datagram.packets[0].body
-        answer, is_accepted = self.doorman.check_address(body, datagram.connection, path, now), False
+        answer, is_accepted = self.validator.check_address(body, datagram.connection, path, now), False
         if isinstance(answer, float) and datagram.size < MIN_DATAGRAM_LIMIT:
             raise MalformedPacket("an RTS with a cookie is not padded")
         if isinstance(answer, float) and refusal:
@@ -284,7 +284,7 @@ class Listener(Endpoint):
         return peer.acceptance, True
 
     def _judge(self, datagram: Datagram, cookie_time: float, path: Path, now: float) -> tuple[bytes, bool]:
-        visitor = self.doorman.let_in(datagram.packets[0].body, datagram.connection, cookie_time, now)
+        visitor = self.validator.let_in(datagram.packets[0].body, datagram.connection, cookie_time, now)
         if isinstance(visitor, bytes):
             return visitor, False
         terms = self._terms(datagram, visitor.rts)

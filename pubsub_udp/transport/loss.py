@@ -4,9 +4,9 @@ from bisect import bisect_left
 from collections import deque
 from typing import Final
 
-from pubsub_udp.transport.ledger import Flight, Ledger
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.transport.rtt import TIMER_GRANULARITY, RoundTrip
+from pubsub_udp.transport.sent_packets import Flight, SentPackets
 from pubsub_udp.wire.ack import Ack
 
 NUMBER_THRESHOLD: Final = 3
@@ -17,7 +17,7 @@ MIN_REORDER_CAP: Final = 0.01
 
 
 class LossDetector:
-    def __init__(self, ledger: Ledger, rtt: RoundTrip) -> None:
+    def __init__(self, ledger: SentPackets, rtt: RoundTrip) -> None:
         self.deadline = NEVER
         self._ledger = ledger
         self._rtt = rtt

@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Final
 
-from pubsub_udp.transport.ledger import Cargo
 from pubsub_udp.transport.records import REASSEMBLY_LIMIT, Notice, Record, RecordQueue, Source, Span, cost
 from pubsub_udp.transport.send_channel import BY_THE_CLOCK, Naming, SendChannel
+from pubsub_udp.transport.sent_packets import Cargo
 from pubsub_udp.transport.turns import Turns
 from pubsub_udp.wire.header import CONTROL_CHANNEL, MIN_NICE, RETRANSMISSION
 

@@ -2,11 +2,11 @@
 
 from typing import Final, cast
 
-from pubsub_udp.transport.ledger import Cargo, Flight
 from pubsub_udp.transport.node import Path, Transmit
 from pubsub_udp.transport.outbound import Outbound
 from pubsub_udp.transport.records import Span
 from pubsub_udp.transport.recovery import Recovery
+from pubsub_udp.transport.sent_packets import Cargo, Flight
 from pubsub_udp.wire.ack import Ack, encode_ack
 from pubsub_udp.wire.datagram import (
     FRAGMENT_HEAD,

@@ -6,13 +6,13 @@ from typing import Final
 from pubsub_udp.transport import numbering
 from pubsub_udp.transport.congestion import CongestionWindow, Pacer
 from pubsub_udp.transport.delayed_acks import ack_delay
-from pubsub_udp.transport.ledger import Flight, Ledger
 from pubsub_udp.transport.loss import LossDetector
 from pubsub_udp.transport.loss_rate import LossRate
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.transport.outbound import Outbound
 from pubsub_udp.transport.path_size import PathSize
 from pubsub_udp.transport.rtt import RoundTrip
+from pubsub_udp.transport.sent_packets import Flight, SentPackets
 from pubsub_udp.wire.ack import Ack
 from pubsub_udp.wire.header import CONTROL_CHANNEL, MAX_DATAGRAM, Kind
 
@@ -47,7 +47,7 @@ class Recovery:
         self._path = path
         self._rtt = rtt
         self._peer_window = peer_window
-        self._ledger = Ledger()
+        self._ledger = SentPackets()
         self._losses = LossDetector(self._ledger, rtt)
         self._pacer = Pacer(now)
         self._asking_since = NEVER  # when the first datagram left that wants an ACK and has had none

@@ -48,7 +48,7 @@ _HOLDING: Final = as_tuple(
 )
 
 
-class Enrolment(NamedTuple):
+class SubscriptionRecord(NamedTuple):
     """A subscription that every member has to know: a durable one, or one with a wildcard."""
 
     key: int
@@ -63,7 +63,7 @@ class Enrolment(NamedTuple):
 
 
 _ENROLMENT: Final = as_tuple(
-    Enrolment,
+    SubscriptionRecord,
     Struct(
         "key" / Int64ub,
         "durable" / NAME,
@@ -86,7 +86,7 @@ class Holdings(NamedTuple):
     complete: int
     knows_subscriptions: bool
     holdings: Sequence[Holding]
-    enrolments: Sequence[Enrolment]
+    enrolments: Sequence[SubscriptionRecord]
 
 
 HOLDINGS: Final = DerivedCodec(
@@ -141,14 +141,16 @@ def decode_copy(body: bytes) -> Copy:
     return Copy(epoch, version, start, nice, topic, body[_COPY.size + length :])
 
 
-class Place(NamedTuple):
+class CommittedOffset(NamedTuple):
     """A subscription has had all of a log's messages before this offset."""
 
     key: int
     offset: int
 
 
-_PLACES: Final = PrefixedArray(Int32ub, as_tuple(Place, Struct("key" / Int64ub, "offset" / Int64ub)))
+_PLACES: Final = PrefixedArray(
+    Int32ub, as_tuple(CommittedOffset, Struct("key" / Int64ub, "offset" / Int64ub))
+)
 
 
 class LogHead(NamedTuple):
@@ -176,7 +178,7 @@ class Amendment(NamedTuple):
     version: int
     topic: str
     head: LogHead
-    places: Sequence[Place] = ()
+    places: Sequence[CommittedOffset] = ()
     departed: Sequence[int] = ()  # keys
     ended: Sequence[int] = ()  # streams
 
@@ -210,7 +212,7 @@ class State(NamedTuple):
     end: int
     addressed_end: int
     eras: Sequence[Era]
-    places: Sequence[Place]
+    places: Sequence[CommittedOffset]
     cursors: Sequence[Cursor]
     common: int = 0
 

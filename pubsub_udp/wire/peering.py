@@ -102,7 +102,7 @@ class Settled(NamedTuple):
 SETTLED: Final = Codec(Settled, Struct("updates" / Int64ub))
 
 
-class Line(NamedTuple):
+class RemoteSubscription(NamedTuple):
     """A subscription, and one of the clients that have it."""
 
     pattern: str
@@ -111,7 +111,9 @@ class Line(NamedTuple):
     present: bool = True
 
 
-LINE: Final = Codec(Line, Struct("present" / Flag, "pattern" / NAME, "where" / FILTER, "client" / NAME))
+LINE: Final = Codec(
+    RemoteSubscription, Struct("present" / Flag, "pattern" / NAME, "where" / FILTER, "client" / NAME)
+)
 
 
 class Registration(NamedTuple):
@@ -128,7 +130,7 @@ class Registration(NamedTuple):
 REGISTRATION: Final = Codec(Registration, Struct(*LINE.layout.subcons, "broker" / Int64ub, "epoch" / Int64ub))
 
 
-class Supply(NamedTuple):
+class RemoteAdvertisement(NamedTuple):
     """An advertisement."""
 
     topic: str
@@ -136,7 +138,7 @@ class Supply(NamedTuple):
     present: bool = True
 
 
-SUPPLY: Final = Codec(Supply, Struct("present" / Flag, "topic" / NAME, "where" / FILTER))
+SUPPLY: Final = Codec(RemoteAdvertisement, Struct("present" / Flag, "topic" / NAME, "where" / FILTER))
 
 
 class Claim(NamedTuple):
@@ -195,7 +197,7 @@ TOPIC: Final = Codec(
     TopicNews, Struct("present" / Int8ub, "name" / NAME, "version" / Int64ub, "history" / Int32ub)
 )
 
-Fact = Line | Supply | Claim | Route | Offer  # these hold until they are withdrawn
+Fact = RemoteSubscription | RemoteAdvertisement | Claim | Route | Offer  # these hold until they are withdrawn
 Update = Fact | Registration | TopicNews
 
 

@@ -25,7 +25,7 @@ class Storing(Overlay):
 
     @property
     def stored_bytes(self):
-        return sum(len(entry.body) for entries in self.disk.shelf.entries.values() for entry in entries)
+        return sum(len(entry.body) for entries in self.disk.storage.entries.values() for entry in entries)
 
     def crash(self, pause=0.0, **settings):
         self.kill_broker("b")

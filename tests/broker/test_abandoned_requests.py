@@ -6,7 +6,7 @@ from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import COMMAND, DROP_TOPIC, EVICT, Code, Command
 from pubsub_udp.wire.header import Kind
-from tests.ring.rings import Ring
+from tests.cluster.ring.rings import Ring
 
 IDLE = {"keepalive": 60}
 

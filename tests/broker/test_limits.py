@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from pubsub_udp.broker import own_commands
-from pubsub_udp.broker.core import REVIEW_INTERVAL
+from pubsub_udp.broker import admin as own_commands
 from pubsub_udp.broker.limits import LIMITS
-from pubsub_udp.broker.member import Member
+from pubsub_udp.broker.session import Member
 from pubsub_udp.errors import Unconfirmed
+from pubsub_udp.node.broker_node import REVIEW_INTERVAL
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.sim.world import BROKER_ADDRESS, World

@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pubsub_udp.broker import listings, own_commands
+from pubsub_udp.broker import admin as own_commands
+from pubsub_udp.broker import listings
+from pubsub_udp.broker.background import SLICE
 from pubsub_udp.broker.lazy_tables import CHUNK, LazyDict, LazyList, in_order, json_pieces, materialize
-from pubsub_udp.broker.lookups import SLICE
 from pubsub_udp.broker.status import shortened
 from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.sim.world import World

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.batch_queue import LONGEST_TUPLE, QueuedBatch
-from pubsub_udp.broker.history import History
-from pubsub_udp.broker.replay import ReplayBuffer
+from pubsub_udp.broker.log.batch_queue import LONGEST_TUPLE, QueuedBatch
+from pubsub_udp.broker.log.history import History
+from pubsub_udp.broker.log.replay import ReplayBuffer
 from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.sim.world import World
 from pubsub_udp.wire.batch import Contents

@@ -4,7 +4,8 @@ import sys
 from tests.processes import PATIENCE
 
 LIBRARIES = ["cryptography", "rich", "prompt_toolkit", "prometheus_client", "numpy", "pyspark", "sqlite3"]
-PARTS = ["broker", "routing", "store", "sim", "analysis", "blocking", "client.classic", "runtime.key_files"]
+PARTS = ["broker", "node", "cluster.tree", "store", "sim", "analysis", "blocking"]
+PARTS += ["client.classic", "runtime.key_files"]
 LAYOUTS = ["peering", "copies", "describe"]
 
 

@@ -5,7 +5,7 @@ import pytest
 from pubsub_udp.client import publisher as publisher_module
 from pubsub_udp.errors import Unconfirmed
 from pubsub_udp.sim.overlay import Overlay
-from tests.ring.rings import Ring
+from tests.cluster.ring.rings import Ring
 from tests.traffic import numbered, publish_steadily
 
 HORIZON = 60.0  # hours of heartbeats between brokers would take seconds to simulate

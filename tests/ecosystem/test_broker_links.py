@@ -14,7 +14,7 @@ from tests.ecosystem.dissecting import capture_of, needs_tshark, record
 BATCH = encode_batch(9, 1, 0, b"probe", Contents([b"ab"]))
 MEMBER = ring.RingMember("a", 1, "10.0.0.1", 50003, True)
 HOLDING = copies.Holding("stock", 1, 2, 3, 4, 5)
-ENROLMENT = copies.Enrolment(1, "archive", "probe", ["stock/#"], "", 0)
+ENROLMENT = copies.SubscriptionRecord(1, "archive", "probe", ["stock/#"], "", 0)
 HEAD = copies.LogHead(3, True, 0)
 CONSUMPTION = CONSUMED.encode(Consumed(1, 2, "archive", [Mark("stock", 3, 4)]))
 # A value, and one of its fields as tshark shows it.
@@ -23,9 +23,9 @@ CONTROLS = [
     (peering.Incarnation(1, 2, "a", started_us=7), "incarnation.started_us", "7"),
     (peering.Phase(1, 2), "phase.phase", "2"),
     (peering.Settled(3), "settled.updates", "3"),
-    (peering.Line("stock/#", "price > 1", "probe"), "line.where", "price > 1"),
+    (peering.RemoteSubscription("stock/#", "price > 1", "probe"), "line.where", "price > 1"),
     (peering.Registration("stock/#", "", "probe", 1, 2), "registration.client", "probe"),
-    (peering.Supply("stock", ""), "supply.topic", "stock"),
+    (peering.RemoteAdvertisement("stock", ""), "supply.topic", "stock"),
     (peering.Claim("stock", "probe", -4), "claim.strength", "-4"),
     (peering.Route("probe", 1, 2, 3, -5, False), "route.nice", "-5"),
     (peering.Offer("echo", "probe"), "offer.command", "echo"),
@@ -39,9 +39,13 @@ CONTROLS = [
     (copies.Holdings(1, True, 1, True, [HOLDING], [ENROLMENT]), "holdings.enrolments.durable", "archive"),
     (copies.Fetch(1, HOLDING), "fetch.holding.topic", "stock"),
     (ring.Capacity(-5, 6, 7, 8), "capacity.room", "-5"),
-    (copies.Amendment(1, 2, "stock", HEAD, [copies.Place(5, 6)], [7], [8]), "amendment.places.offset", "6"),
     (
-        copies.State(1, "stock", HEAD, 2, 30, 0, [copies.Era(1, 0)], [copies.Place(5, 6)], []),
+        copies.Amendment(1, 2, "stock", HEAD, [copies.CommittedOffset(5, 6)], [7], [8]),
+        "amendment.places.offset",
+        "6",
+    ),
+    (
+        copies.State(1, "stock", HEAD, 2, 30, 0, [copies.Era(1, 0)], [copies.CommittedOffset(5, 6)], []),
         "state.end",
         "30",
     ),

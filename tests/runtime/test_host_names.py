@@ -8,8 +8,8 @@ import trio
 
 import pubsub_udp
 from pubsub_udp import Broker, connect
-from pubsub_udp.broker import dial
 from pubsub_udp.client import classic as classic_client
+from pubsub_udp.cluster.links import dial
 from pubsub_udp.runtime import relay, resolver, site
 from pubsub_udp.runtime.addresses import parse_address
 from pubsub_udp.sim.faults import Faults
@@ -234,7 +234,7 @@ async def test_a_peers_name_that_meant_the_broker_itself_is_followed_to_another(
 
 async def test_a_rings_view_follows_the_name_that_a_member_announces(names):
     def hosts():
-        return [member.host for member in ring._core.network.conduct.membership.view.members]
+        return [member.host for member in ring._core.network.coordinator.membership.view.members]
 
     async with Broker("127.0.0.2:0", routing="ring", announce="hub.test") as ring:
         assert hosts() == ["127.0.0.2"]

@@ -1,16 +1,16 @@
 import pytest
 
-from pubsub_udp.broker.feed import Feed
-from pubsub_udp.broker.journal.core import Journal
-from pubsub_udp.broker.journal.disk import Disk
-from pubsub_udp.broker.journal.ledger import Ledger
-from pubsub_udp.broker.network.core import Network
-from pubsub_udp.broker.network.incarnations import Incarnations
-from pubsub_udp.broker.network.newcomers import Newcomers
-from pubsub_udp.broker.ring.capacity import Capacities
+from pubsub_udp.broker.delivery_queue import DeliveryQueue
+from pubsub_udp.broker.log.commits import CommitTracker
+from pubsub_udp.broker.log.message_log import MessageLog
+from pubsub_udp.broker.log.storage import StorageQueue
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.client import inbox
 from pubsub_udp.client.message import Gap
+from pubsub_udp.cluster.ring.capacity import Capacities
+from pubsub_udp.cluster.tree.cluster import Network
+from pubsub_udp.cluster.tree.incarnations import Incarnations
+from pubsub_udp.cluster.tree.newcomers import Newcomers
 from pubsub_udp.sim.hunt.horizons import NEAR
 from pubsub_udp.sim.hunt.storage_mishaps import fill_disks, restart_with_another_date
 from pubsub_udp.sim.hunt.trial import Trial
@@ -82,13 +82,15 @@ def skip_deduplication(patch):
 
 
 def confirm_too_early(patch):
-    append = Ledger.append
-    patch.setattr(Ledger, "append", lambda self, *arguments: append(self, *arguments[:-1], None))
+    append = CommitTracker.append
+    patch.setattr(CommitTracker, "append", lambda self, *arguments: append(self, *arguments[:-1], None))
 
 
 def drop_in_silence(patch):
-    drop = Feed.drop_oldest
-    patch.setattr(Feed, "drop_oldest", lambda self, *arguments: (drop(self, *arguments), self._gaps.clear()))
+    drop = DeliveryQueue.drop_oldest
+    patch.setattr(
+        DeliveryQueue, "drop_oldest", lambda self, *arguments: (drop(self, *arguments), self._gaps.clear())
+    )
 
 
 def never_drop(patch):
@@ -146,11 +148,11 @@ def leave_the_ring_when_full(patch):
 
 
 def store_a_peers_messages_without_room(patch):
-    patch.setattr(Journal, "must_hold_back", lambda self, topic, size: False)
+    patch.setattr(MessageLog, "must_hold_back", lambda self, topic, size: False)
 
 
 def queue_without_reserving(patch):
-    patch.setattr(Disk, "add_entry", lambda self, *change: self.changes.entries.append(change))
+    patch.setattr(StorageQueue, "add_entry", lambda self, *change: self.changes.entries.append(change))
 
 
 def is_alone_on_a_clean_path(plan):

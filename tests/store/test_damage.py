@@ -7,7 +7,7 @@ from random import Random
 
 import pytest
 
-from pubsub_udp.broker.journal.room import PAGE_SIZE
+from pubsub_udp.broker.log.disk_space import PAGE_SIZE
 from pubsub_udp.errors import StoreError
 from pubsub_udp.store import sqlite
 from pubsub_udp.store.rebuild import DAMAGED, REBUILT, write_copy

@@ -10,12 +10,12 @@ from contextlib import closing
 
 import pytest
 
-from pubsub_udp.broker.journal.disk import Changes, Job, Read
-from pubsub_udp.broker.journal.room import PAGE_SIZE
+from pubsub_udp.broker.log.disk_space import PAGE_SIZE
+from pubsub_udp.broker.log.storage import Changes, Job, Read
 from pubsub_udp.clock import monotonic
 from pubsub_udp.store.check import check_store
 from pubsub_udp.store.schema import DATABASE, VERSION, create_tables
-from pubsub_udp.store.sqlite import SqliteShelf
+from pubsub_udp.store.sqlite import SqliteStorage
 from tests.store.test_sqlite import entry
 
 COUNT = 120
@@ -61,14 +61,14 @@ def write_version_1(folder, age=0.0):
     return folder
 
 
-def read_all(shelf):
-    return shelf.run(Job(Changes(), [Read("t", 0, COUNT, 1 << 30)])).found[0]
+def read_all(storage):
+    return storage.run(Job(Changes(), [Read("t", 0, COUNT, 1 << 30)])).found[0]
 
 
 def assert_whole(folder):
-    with closing(SqliteShelf(folder)) as shelf:
-        contents = shelf.load()
-        assert [each.body for each in read_all(shelf)] == bodies()
+    with closing(SqliteStorage(folder)) as storage:
+        contents = storage.load()
+        assert [each.body for each in read_all(storage)] == bodies()
     assert (contents.tables.places, contents.tables.cursors) == ({("t", 1): 0}, {("t", 1): COUNT})
     report = check_store(folder)
     assert (contents.damage, report.version, report.messages, report.problems) == ([], VERSION, COUNT, [])
@@ -106,13 +106,13 @@ def test_an_upgrade_needs_no_room_for_a_second_copy(make_world, tmp_path):
         lambda folder: (lowest.append(disk.free), measure(folder))[1],
     )
     world.start_broker("b")
-    assert len(read_all(disk.shelf)) == COUNT and min(lowest) >= 0
+    assert len(read_all(disk.storage)) == COUNT and min(lowest) >= 0
 
 
 def test_retention_counts_from_the_upgrade_since_the_old_times_may_be_wrong(tmp_path):
-    with closing(SqliteShelf(write_version_1(tmp_path / "store", age=40 * 86400))) as shelf:
-        assert all(monotonic() - extent.born < 600 for _, extent in shelf.load().extents)
-        assert round((monotonic() - read_all(shelf)[0].born) / 86400) == 40
+    with closing(SqliteStorage(write_version_1(tmp_path / "store", age=40 * 86400))) as storage:
+        assert all(monotonic() - extent.born < 600 for _, extent in storage.load().extents)
+        assert round((monotonic() - read_all(storage)[0].born) / 86400) == 40
 
 
 def test_a_damaged_store_of_version_1_is_upgraded_with_all_that_is_sound(tmp_path):
@@ -120,7 +120,7 @@ def test_a_damaged_store_of_version_1_is_upgraded_with_all_that_is_sound(tmp_pat
     content = bytearray((folder / DATABASE).read_bytes())
     content[-PAGE_SIZE:] = b"\xff" * PAGE_SIZE
     (folder / DATABASE).write_bytes(content)
-    with closing(SqliteShelf(folder)) as shelf:
-        assert "rebuilt" in shelf.load().damage[0].text
-        kept = [each.body for each in read_all(shelf)]
+    with closing(SqliteStorage(folder)) as storage:
+        assert "rebuilt" in storage.load().damage[0].text
+        kept = [each.body for each in read_all(storage)]
     assert len(kept) >= COUNT - 2 and kept == bodies()[: len(kept)]

@@ -6,10 +6,10 @@ from pubsub_udp.errors import ProtocolViolation
 from pubsub_udp.transport import cursors
 from pubsub_udp.transport.credit import FIRST_CREDIT, POOL_SIZE, CreditPool, CreditWindow
 from pubsub_udp.transport.inbound import Inbound
-from pubsub_udp.transport.ledger import Flight, Ledger
 from pubsub_udp.transport.ranges import RangeSet
 from pubsub_udp.transport.received import ReceivedDatagrams
 from pubsub_udp.transport.records import Record, Span
+from pubsub_udp.transport.sent_packets import Flight, SentPackets
 from pubsub_udp.wire.ack import MAX_RANGES, decode_ack, encode_ack
 from pubsub_udp.wire.datagram import Packet
 from pubsub_udp.wire.header import MAX_MESSAGE, Kind
@@ -68,7 +68,7 @@ def test_what_is_older_than_the_remembered_ranges_counts_as_a_duplicate():
 
 @given(st.sets(st.integers(1, 10), min_size=1))
 def test_the_ledger_takes_exactly_the_acked_part_of_a_run(numbers):
-    ledger, record = Ledger(), Record(5, bytes(950), 0)
+    ledger, record = SentPackets(), Record(5, bytes(950), 0)
     ledger.add(Flight(1, 10, 950 + 10 * 45, 145, 0, [Span(record, 0, 950)], 100))
     acked = ledger.take_acked([(number, number + 1) for number in sorted(numbers)])
     assert [flight.cargo[0][1:3] for flight in acked] == [

@@ -24,7 +24,7 @@ CALLING: Final = 100  # handshakes
 SHARE: Final = 50_000  # of a limit on the whole broker, for one client
 
 
-class Site(NamedTuple):
+class Environment(NamedTuple):
     address: str
     crowd: Crowd
     stack: AsyncExitStack  # keeps the broker at its limit until it has been examined
@@ -40,7 +40,7 @@ class Result(NamedTuple):
 
 
 class Trial(NamedTuple):
-    run: Callable[[Site, int], Awaitable[Result]]  # gets the limit
+    run: Callable[[Environment, int], Awaitable[Result]]  # gets the limit
     memory: int  # MiB of address space
     cpu: int  # seconds
     clue: str = ""  # what the client has to be told, if not the setting's name
@@ -82,13 +82,13 @@ async def _exceed(crowd: Crowd, guest: Guest, requests: list[Request]) -> Result
     return Result(len(requests), monotonic() - start, str(explain(outcomes[-1], "it")))
 
 
-async def of_one_client(make: Callable[[int], Request], site: Site, limit: int) -> Result:
+async def of_one_client(make: Callable[[int], Request], site: Environment, limit: int) -> Result:
     (guest,) = await _admit(site.crowd, 1)
     await _fill(site.crowd, guest, list(map(make, range(limit))))
     return await _exceed(site.crowd, guest, list(map(make, range(limit, limit + EXCESS))))
 
 
-async def of_all_clients(make: Callable[[int], Request], site: Site, limit: int) -> Result:
+async def of_all_clients(make: Callable[[int], Request], site: Environment, limit: int) -> Result:
     for part in _slices(limit, SHARE):
         await _fill(site.crowd, (await _admit(site.crowd, 1))[0], list(map(make, part)))
     return await _exceed(
@@ -96,7 +96,7 @@ async def of_all_clients(make: Callable[[int], Request], site: Site, limit: int)
     )
 
 
-async def topics(site: Site, limit: int) -> Result:
+async def topics(site: Environment, limit: int) -> Result:
     return await of_all_clients(_creation, site, limit - 1)  # the healthy client has one
 
 
@@ -108,7 +108,7 @@ def _subscription(number: int, where: str = "", durable: str = "") -> Request:
     return control.Subscribe(0, number, [f"t{number}/#"], where=where, durable=durable)
 
 
-async def filter_length(site: Site, limit: int) -> Result:
+async def filter_length(site: Environment, limit: int) -> Result:
     def of_length(length: int, first: int) -> list[Request]:
         return [
             _subscription(n, f"a = '{n}".ljust(length - 1, "x") + "'") for n in range(first, first + EXCESS)
@@ -132,7 +132,7 @@ async def _turn_away(crowd: Crowd, guests: list[Guest]) -> Result:
     return _refusals(guests, start)
 
 
-async def clients(site: Site, limit: int) -> Result:
+async def clients(site: Environment, limit: int) -> Result:
     leaver, *_ = await _admit(site.crowd, limit)
     result = await _turn_away(site.crowd, [Guest(site.crowd) for _ in range(CALLING)])
     leaver.dialer.close(Code.OK, monotonic())  # makes room for the healthy client
@@ -141,7 +141,7 @@ async def clients(site: Site, limit: int) -> Result:
     return result
 
 
-async def peers(site: Site, limit: int) -> Result:
+async def peers(site: Environment, limit: int) -> Result:
     """They take in what the broker says, and say nothing. Each has a socket, or it would replace the last."""
     for _ in range(limit):
         own = await site.stack.enter_async_context(Crowd.open(site.address))
@@ -150,7 +150,7 @@ async def peers(site: Site, limit: int) -> Result:
     return await _turn_away(site.crowd, [Guest(site.crowd, Routing.ADVERTISE) for _ in range(CALLING)])
 
 
-async def handshakes(site: Site, limit: int) -> Result:
+async def handshakes(site: Environment, limit: int) -> Result:
     """All fetch their cookies first, and then call at once. A steady stream would be too slow."""
     guests = [Guest(site.crowd, mtu=MIN_DATAGRAM_LIMIT) for _ in range(limit * 3 // 2)]
     for part in _slices(len(guests), CALLING):
@@ -174,7 +174,7 @@ def _have_heard(guests: list[Guest]) -> bool:
     return all(guest.has_heard for guest in guests)
 
 
-async def streams(site: Site, limit: int) -> Result:
+async def streams(site: Environment, limit: int) -> Result:
     async def publish(client: pubsub_udp.Client, count: int) -> None:
         for part in _slices(count, IN_FLIGHT):
             for number in part:
@@ -188,7 +188,7 @@ async def streams(site: Site, limit: int) -> Result:
     return Result(EXCESS, monotonic() - start, "all were confirmed")
 
 
-async def reassembly(site: Site, limit: int) -> Result:
+async def reassembly(site: Environment, limit: int) -> Result:
     """Each client begins a record of the largest size, and falls silent."""
     body, excess = bytes(MAX_MESSAGE), 8
     guests = await _admit(site.crowd, limit // cost(MAX_MESSAGE) + excess)
@@ -213,7 +213,7 @@ async def reassembly(site: Site, limit: int) -> Result:
     return Result(excess, monotonic() - start, str(explain_close(closes()[-1], "")))
 
 
-async def queues(count: int, load: float, site: Site, limit: int) -> Result:
+async def queues(count: int, load: float, site: Environment, limit: int) -> Result:
     """Each stalled subscription has a topic of its own, so that the queues share no memory."""
     payload, gaps = bytes(MIB // 4), list[pubsub_udp.Gap]()
     rounds, wait, taken = int(load * limit / count / len(payload)), 0.0, 0

@@ -6,10 +6,10 @@ from typing import Any, Final
 
 from msgspec import Struct
 
+from pubsub_udp.cluster.tree.router import MODELS
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_name, check_topic
-from pubsub_udp.routing.router import MODELS
 from pubsub_udp.wire.attributes import encode_attributes
 
 MAX_BROKERS: Final = 50  # they share one thread, and each that joins or leaves makes work for all

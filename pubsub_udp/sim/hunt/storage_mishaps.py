@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final
 
-from pubsub_udp.broker.journal.room import PAGE_SIZE
+from pubsub_udp.broker.log.disk_space import PAGE_SIZE
 from pubsub_udp.sim.hunt.mishaps import Mishaps, Waits
 from pubsub_udp.sim.promises import BrokenPromise
 from pubsub_udp.store.schema import DATABASE, WRITE_AHEAD_LOG

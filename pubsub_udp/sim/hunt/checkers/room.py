@@ -3,8 +3,8 @@
 from functools import partial
 from typing import Final
 
-from pubsub_udp.broker.journal.disk import Entry, Job
-from pubsub_udp.broker.ring.core import Ring
+from pubsub_udp.broker.log.storage import Entry, Job
+from pubsub_udp.cluster.ring.cluster import RingCluster
 from pubsub_udp.sim.hunt.scene import Checker, Scene
 from pubsub_udp.sim.volume import Volume
 
@@ -43,6 +43,12 @@ class Room(Checker):
     def _is_handed_over(self, name: str, topic: str, entry: Entry) -> bool:
         """Return whether it is an older batch that a ring's majority needs, which may use all the reserve."""
         broker = self.scene.overlay.brokers.get(name)
-        tenure = broker.network.conduct.tenure if broker and isinstance(broker.network, Ring) else None
-        majority = tenure.placement.holders(topic)[: tenure.placement.majority] if tenure else ()
+        epoch_state = (
+            broker.network.coordinator.epoch_state
+            if broker and isinstance(broker.network, RingCluster)
+            else None
+        )
+        majority = (
+            epoch_state.placement.holders(topic)[: epoch_state.placement.majority] if epoch_state else ()
+        )
         return entry.born < self._full_since[name] and any(each.name == name for each in majority)

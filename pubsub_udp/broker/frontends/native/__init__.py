@@ -1,0 +1,1 @@
+"""The front end for the windowed dialect, which our own clients speak."""

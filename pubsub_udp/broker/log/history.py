@@ -1,0 +1,101 @@
+"""The last messages of each topic, for subscribers that come late."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+
+from sortedcontainers import SortedList  # type: ignore[import-untyped]
+
+from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.log.batch_queue import BatchQueue, QueuedBatch
+from pubsub_udp.broker.opened_batch import OpenedBatch
+from pubsub_udp.matching.filters import Filter
+
+Step = tuple[int, tuple[str, Batch] | None]  # the work done, and a topic's next batch if one is ready
+
+
+class History:
+    """It keeps whole batches, so a topic may hold a few messages more than its depth.
+
+    When all topics together are over their limit, the batch that was published first goes.
+    """
+
+    def __init__(self, topic_bytes: int, total_bytes: int) -> None:
+        self.bytes = 0
+        self.evicted: Counter[str] = Counter(history_bytes=0, total_history_bytes=0)  # messages, by limit
+        self.on_evicted: Callable[[str], None] = lambda topic: None
+        self._topic_bytes = topic_bytes
+        self._total_bytes = total_bytes
+        self._by_topic: dict[str, BatchQueue] = {}
+        # An entry for each topic: when its first batch was published, and its name. Batches do not arrive
+        # in that order when they are read from a store, or when a topic moves here in a ring.
+        self._by_age = SortedList()
+
+    @property
+    def topics(self) -> Collection[str]:
+        return self._by_topic
+
+    def add(self, topic: str, batch: QueuedBatch, depth: int) -> None:
+        kept = self._by_topic.get(topic)
+        if kept is None:
+            kept = self._by_topic[topic] = BatchQueue()
+            self._by_age.add((batch.born, topic))
+        kept.append(batch)
+        self.bytes += batch.weight
+        self.trim(topic, depth)
+        while self.bytes > self._total_bytes:
+            _, oldest = self._by_age[0]
+            self._evict(oldest, "total_history_bytes")
+
+    def trim(self, topic: str, depth: int) -> None:
+        """Apply the topic's own limits. What could never fit the total goes here, at no cost to others."""
+        while kept := self._by_topic.get(topic):
+            if kept.messages - kept.batches[0].messages >= depth:
+                self._drop_first(topic)
+            elif kept.weight > self._topic_bytes:
+                self._evict(topic, "history_bytes")
+            elif kept.batches[-1].weight > self._total_bytes:
+                self._evict(topic, "total_history_bytes")
+            else:
+                return
+
+    def oldest_offset(self, topic: str) -> int | None:
+        return self._by_topic[topic].batches[0].offset if topic in self._by_topic else None
+
+    def batches(self, topic: str) -> tuple[QueuedBatch, ...]:
+        return tuple(self._by_topic[topic].batches)
+
+    def _evict(self, topic: str, limit: str) -> None:
+        self.evicted[limit] += self._drop_first(topic)
+        self.on_evicted(topic)
+
+    def _drop_first(self, topic: str) -> int:
+        """Remove the topic's first batch, and return how many messages it had."""
+        kept = self._by_topic[topic]
+        batch = kept.pop_oldest()
+        self.bytes -= batch.weight
+        self._by_age.remove((batch.born, topic))
+        if kept.batches:
+            self._by_age.add((kept.batches[0].born, topic))
+        else:
+            del self._by_topic[topic]
+        return batch.messages
+
+
+def look_up(
+    kept: Iterable[tuple[str, Sequence[QueuedBatch], int]], where: Filter, count: int
+) -> Iterator[Step]:
+    """For each topic with its batches and depth: the last `count` messages that match, within that depth."""
+    for topic, batches, depth in kept:
+        found: list[Batch] = []
+        wanted = count
+        for queued in reversed(batches):
+            if wanted <= 0 or depth <= 0:
+                break
+            opened, size = OpenedBatch(queued.decode()), queued.messages
+            positions = [each for each in opened.positions_matching(where) if each >= size - depth][-wanted:]
+            found += reversed(opened.parts(positions, bool(where)))
+            wanted -= len(positions)
+            depth -= size
+            yield size, None
+        for batch in reversed(found):
+            yield 1, (topic, batch)

@@ -1,0 +1,262 @@
+"""A client's connections: one, or in a ring one to each member that owns something that it uses."""
+
+from collections.abc import Sequence
+from random import Random
+from typing import Final, Protocol
+
+from pubsub_udp.cluster.ring.placement import Placement
+from pubsub_udp.transport.connection import Connection
+from pubsub_udp.transport.destination import Destination
+from pubsub_udp.transport.dialer import Dialer
+from pubsub_udp.transport.endpoint import Drops
+from pubsub_udp.transport.node import NEVER, Address, Path, Transmit, addresses_like, same_address, scope_of
+from pubsub_udp.transport.records import Incoming
+from pubsub_udp.wire.control import Close, Code
+from pubsub_udp.wire.datagram import connection_of, segments
+from pubsub_udp.wire.handshake import Cts, Routing, Rts
+from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
+from pubsub_udp.wire.ring import RingMember, View, decode_view
+
+SCOUT_INTERVAL: Final = 0.5
+WATCHERS: Final = 2  # members that are always connected, so that one is left to tell of the other's death
+
+
+class ConnectionHandler(Protocol):
+    """The client."""
+
+    def on_connected(self, leg: "BrokerConnection", connection: Connection, now: float) -> None: ...
+
+    def on_incoming(self, leg: "BrokerConnection", incoming: Incoming, now: float) -> None: ...
+
+    def on_disconnected(self, leg: "BrokerConnection", connection: Connection, now: float) -> None: ...
+
+    def on_refused(self, reason: Close) -> None: ...
+
+    def on_redirect(self, now: float) -> None:
+        """Topics may have other owners now."""
+
+    def is_listening(self) -> bool:
+        """Return whether a broker may send it something unasked."""
+
+    def is_waiting(self, leg: "BrokerConnection") -> bool:
+        """Return whether this leg's broker owes it a confirmation or a reply."""
+
+    def is_set_back(self, now: float) -> bool: ...
+
+    def ask_for_reason(self, now: float) -> None:
+        """A member that is silent cannot say that the ring is in trouble, but another can."""
+
+
+class BrokerConnection:
+    def __init__(self, destination: Destination, legs: "ConnectionPool", returning: bool = False) -> None:
+        rts = legs.rts._replace(returning=returning)
+        self.dialer = Dialer(destination, rts, self, legs.random, legs.secret)
+        self.dialer.drops = legs.drops
+        self.dialer.is_listening = legs.walker.is_listening
+        self.dialer.is_waiting = lambda: legs.walker.is_waiting(self)
+        self.dialer.is_first_contact = legs.view is None
+        self.connection: Connection | None = None
+        self.answer = Cts(0)
+        self.ring = 0
+        self._legs = legs
+
+    @property
+    def addresses(self) -> Sequence[Address]:
+        return self.dialer.addresses
+
+    def on_connected(self, connection: Connection, answer: Cts, now: float) -> None:
+        self.connection, self.answer, self.ring = connection, answer, 0
+        self._legs.on_connected(self, connection, now)
+
+    def on_incoming(self, incoming: Incoming, now: float) -> None:
+        if incoming.kind == Kind.REDIRECT and incoming.channel == CONTROL_CHANNEL:
+            self._legs.on_view(self, decode_view(incoming.body), now)
+        else:
+            self._legs.walker.on_incoming(self, incoming, now)
+
+    def on_disconnected(self, now: float) -> None:
+        connection, self.connection = self.connection, None
+        if connection:
+            self._legs.on_disconnected(self, connection, now)
+
+    def on_refused(self, reason: Close) -> None:
+        self._legs.walker.on_refused(reason)
+
+
+class ConnectionPool:
+    def __init__(
+        self, seeds: Destination, rts: Rts, walker: ConnectionHandler, random: Random, secret: bytes | None
+    ) -> None:
+        self.secret = secret
+        self.rts = rts
+        self.walker = walker
+        self.random = random
+        self.drops = Drops()
+        self.view: View | None = None
+        self.first = BrokerConnection(seeds, self)  # to a broker that the client was given
+        self.all: dict[BrokerConnection, None] = {self.first: None}
+        self._seeds = seeds
+        self._scopes: list[int] = []  # the interface on which link-local members are, once it is known
+        self._placement: Placement | None = None
+        self._by_name: dict[str, BrokerConnection] = {}
+        self._scout_at = NEVER
+        self._scouted = 0
+        self._is_closing = False
+
+    @property
+    def epoch(self) -> int:
+        return self.view.epoch if self.view else 0
+
+    @property
+    def connected(self) -> list[BrokerConnection]:
+        """Those that can be used."""
+        if self.view:
+            return [leg for leg in self._by_name.values() if leg.connection]
+        return [self.first] if self.first.connection and self.first.answer.routing != Routing.RING else []
+
+    def leg_for(self, key: str) -> BrokerConnection | None:
+        """To the owner of a topic or a command. None until a ring has said who its members are."""
+        if self._placement:
+            return self._leg_to(self._placement.owner(key))
+        return None if self.first.answer.routing == Routing.RING else self.first
+
+    def to_every_member(self) -> list[BrokerConnection]:
+        if self.view:
+            return list(map(self._leg_to, self.view.members))
+        return [] if self.first.answer.routing == Routing.RING else [self.first]
+
+    def to_known_members(self) -> list[BrokerConnection]:
+        """Also those that are out of touch at present."""
+        if self.view:
+            return [self._by_name[each.name] for each in self.view.members if each.name in self._by_name]
+        return self.to_every_member()
+
+    def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
+        if len(self.all) == 1:
+            next(iter(self.all)).dialer.receive(data, segment_size, path, now)
+            return
+        there = [leg for leg in self.all if any(same_address(each, path.remote) for each in leg.addresses)]
+        for piece in [data] if len(there) == 1 else segments(data, segment_size):
+            leg = next((each for each in there if each.dialer.is_calling(connection_of(piece))), None)
+            (leg or next(iter(self.all), self.first)).dialer.receive(piece, segment_size, path, now)
+
+    def poll(self, now: float) -> list[Transmit]:
+        if len(self.all) == 1 and not self.view:
+            return self.first.dialer.poll(now)
+        if now >= self._scout_at:
+            self._scout(now)
+        transmits = []
+        for leg in list(self.all):
+            transmits += leg.dialer.poll(now)
+            if leg.dialer.finished:
+                self.all.pop(leg, None)
+        if self._scout_at == NEVER and self._is_in_trouble(now):
+            self._scout_at = now + SCOUT_INTERVAL
+        return transmits
+
+    def deadline(self) -> float:
+        if len(self.all) == 1 and not self.view:
+            return self.first.dialer.deadline()
+        dialers = [leg.dialer for leg in self.all]
+        return min([self._scout_at, *(-NEVER if each.needs_poll else each.deadline() for each in dialers)])
+
+    def close(self, code: Code, now: float) -> None:
+        self._is_closing, self._scout_at = True, NEVER
+        for leg in self.all:
+            leg.dialer.close(code, now)
+
+    def on_connected(self, leg: BrokerConnection, connection: Connection, now: float) -> None:
+        if leg.answer.routing != Routing.RING and (self.view or leg is not self.first):
+            if any(each is not leg for each in self.connected):
+                self._retire(leg, now)
+                return
+            self._forget_ring(leg, now)
+        elif self.view:
+            self._name(leg, now)
+        self.walker.on_connected(leg, connection, now)
+
+    def on_disconnected(self, leg: BrokerConnection, connection: Connection, now: float) -> None:
+        self.walker.on_disconnected(leg, connection, now)
+
+    def on_view(self, leg: BrokerConnection, view: View, now: float) -> None:
+        leg.ring, known = view.ring, self.view
+        if scope := scope_of(self._seeds.bound_to or ()) or scope_of(leg.addresses[0]):
+            self._scopes = [scope]
+        if known and view.ring == known.ring and view.epoch <= known.epoch:
+            return
+        # A member that has restarted may found a ring of its own before it hears of the old one.
+        if known and view.ring != known.ring and any(each.ring == known.ring for each in self.connected):
+            return
+        is_announced = self._is_known_to_its_names_owner()
+        self.view, self._placement = view, Placement(view.members, WATCHERS)
+        if known is None:
+            self._name(leg, now)
+        members = {member.name: member for member in view.members}
+        for name, each in list(self._by_name.items()):
+            if name not in members or (
+                not each.connection and set(self._addresses_of(members[name])).isdisjoint(each.addresses)
+            ):
+                self._retire(each, now)
+        # The owner of the client's name settles who holds that name, and announces it unless it is returning.
+        # An older member may hold the name for an earlier run, and would refuse a returning client for that.
+        older = known.members if known and known.ring == view.ring else view.members
+        for member in self._placement.holders(self.rts.name):
+            self._leg_to(member, is_announced and member not in older)
+        self.walker.on_redirect(now)
+
+    def _is_known_to_its_names_owner(self) -> bool:
+        leg = self._by_name.get(self._placement.owner(self.rts.name).name) if self._placement else None
+        return leg is not None and leg.connection is not None
+
+    def _is_in_trouble(self, now: float) -> bool:
+        lacks_any = not self._by_name or any(not leg.connection for leg in self._by_name.values())
+        return self.view is not None and not self._is_closing and (lacks_any or self.walker.is_set_back(now))
+
+    def _scout(self, now: float) -> None:
+        """Asks one more member, in case those that we know are cut off from the news."""
+        self._scout_at = NEVER
+        if self.view is None or not self._is_in_trouble(now):
+            return
+        self.walker.ask_for_reason(now)
+        self._scouted += 1
+        members = self.view.members
+        self._leg_to(members[self._scouted % len(members)])
+        for leg in [each for each in self.connected if each.ring not in (0, self.view.ring)]:
+            leg.dialer.drop(now)  # so that it tells its view again
+        if not self.connected and (self.first not in self.all or self.first in self._by_name.values()):
+            self.first = BrokerConnection(self._seeds, self)
+            self.all[self.first] = None
+
+    def _addresses_of(self, member: RingMember) -> list[Address]:
+        return addresses_like(self._seeds.addresses[0], member.host, member.port, self._scopes)
+
+    def _leg_to(self, member: RingMember, returning: bool = False) -> BrokerConnection:
+        if member.name not in self._by_name:
+            destination = Destination(self._addresses_of(member)) if member.host else self._seeds
+            leg = self._by_name[member.name] = BrokerConnection(destination, self, returning)
+            self.all[leg] = None
+            if self._is_closing:
+                leg.dialer.close(Code.OK, 0.0)
+        return self._by_name[member.name]
+
+    def _name(self, leg: BrokerConnection, now: float) -> None:
+        """A leg leads to whoever has answered on it."""
+        name, other = leg.answer.name, self._by_name.get(leg.answer.name)
+        if other is leg:
+            return
+        self._by_name = {each: kept for each, kept in self._by_name.items() if kept is not leg} | {name: leg}
+        if other:  # the broker has hung up on it
+            other.dialer.drop(now)
+            self._retire(other, now)
+
+    def _retire(self, leg: BrokerConnection, now: float) -> None:
+        """Without a goodbye, which a member that comes back would take for the client's end."""
+        self._by_name = {name: kept for name, kept in self._by_name.items() if kept is not leg}
+        leg.dialer.close(Code.UNAVAILABLE, now)
+        leg.on_disconnected(now)
+
+    def _forget_ring(self, leg: BrokerConnection, now: float) -> None:
+        for other in [each for each in self.all if each is not leg]:
+            self._retire(other, now)
+        self.view = self._placement = None
+        self.first, self.all, self._by_name, self._scout_at = leg, {leg: None}, {}, NEVER

@@ -1,0 +1,1 @@
+"""Opens, accepts and keeps the connections between brokers."""

@@ -1,0 +1,115 @@
+"""What the members of a ring tell each other about their disks, and who steps out for lack of room.
+
+An owner takes a batch only if every holder of its topic has room for it. A member whose disk is full steps
+out only if a majority with clearly more room stays behind. Otherwise it stays, and the ring takes no
+messages but lets them be read and deleted. A broker outside the ring joins only with room for its share.
+"""
+
+from collections.abc import Iterable
+from typing import Final
+
+from pubsub_udp.broker.log.message_log import MessageLog
+from pubsub_udp.cluster.ring.membership import Membership
+from pubsub_udp.cluster.ring.mesh import RingPeer
+from pubsub_udp.transport.node import NEVER
+from pubsub_udp.wire.header import Kind
+from pubsub_udp.wire.ring import CAPACITY, Capacity, View
+
+UNLIMITED_ROOM: Final = 1 << 62
+NOTABLE_CHANGE: Final = 1 / 8  # of a figure, before it is told again
+REJOIN_MARGIN: Final = 1.25  # times its share, for a broker that has stepped out before
+BATCHES_AHEAD: Final = 4  # that a broker must have room for, to count as having room
+REPORT_WAIT: Final = 1.0  # for the members' capacities; earlier releases send none
+FIRST_ABSENCE: Final = 2.0
+LONGEST_ABSENCE: Final = 600.0
+
+
+class Capacities:
+    def __init__(self, journal: MessageLog, membership: Membership) -> None:
+        self.reports: dict[int, Capacity] = {}  # by broker
+        self.shortfall: str | None = None  # why this broker is, or wants to be, outside the ring
+        self._journal = journal
+        self._room = journal.disk.room
+        self._membership = membership
+        self._told = self._own()
+        self._awaits_reports_since = NEVER
+        self._is_stepping_out = False
+        self._absence = 0.0  # grows with each stepping out, in case the share was guessed too low
+        self._stepped_out_at = -NEVER
+
+    def greet(self, fellow: RingPeer) -> None:
+        fellow.send(Kind.CAPACITY, CAPACITY.encode(self._told))
+
+    def tell(self, fellows: Iterable[RingPeer]) -> None:
+        """Report this broker's capacity if it has changed notably. Near a full disk, every change is."""
+        own = self._own()
+        if own != self._told and any(
+            abs(new - old) > NOTABLE_CHANGE * abs(old) for new, old in zip(own, self._told, strict=True)
+        ):
+            self._told = own
+            for fellow in fellows:
+                self.greet(fellow)
+
+    def on_report(self, broker: int, report: Capacity | None) -> None:
+        """Take a broker's report, or with None forget it."""
+        if report is None:
+            self.reports.pop(broker, None)
+        else:
+            self.reports[broker] = report
+        self._room.demand_elsewhere = max((each.demand for each in self.reports.values()), default=0)
+
+    def must_stay_out(self, now: float) -> bool:
+        view = self._membership.view
+        if view is None or self._room.space.room == NEVER:
+            return False
+        if self._membership.is_member:
+            self._is_stepping_out = self._room.is_short and self._others_have_room(view)
+            self.shortfall = "its disk is nearly full" if self._is_stepping_out else None
+            return self._is_stepping_out
+        if self._is_stepping_out:
+            is_recurring = now - self._stepped_out_at < 2 * LONGEST_ABSENCE
+            self._absence = min(4 * self._absence, LONGEST_ABSENCE) if is_recurring else FIRST_ABSENCE
+            self._is_stepping_out, self._stepped_out_at = False, now
+        needed = self._share(view) * (REJOIN_MARGIN if self._absence else 1) + self._headroom
+        if (missing := needed - self._room.left - self._room.space.used) > 0:
+            self.shortfall = f"its disk lacks {missing / (1 << 20):,.1f} MiB for its share of the messages"
+        elif now < self._stepped_out_at + self._absence:
+            self.shortfall = "its disk was nearly full a moment ago"
+        else:
+            self.shortfall = None
+        return self._awaits_reports(now) or self.shortfall is not None
+
+    @property
+    def _headroom(self) -> int:
+        return BATCHES_AHEAD * max(self._room.demand, self._room.demand_elsewhere)
+
+    def _own(self) -> Capacity:
+        room, space = self._room, self._room.space
+        used = space.used if self._journal.has_store else self._journal.logs.bytes
+        return Capacity(int(min(room.left, UNLIMITED_ROOM)), space.reserve, used, room.demand)
+
+    def _others_have_room(self, view: View) -> bool:
+        """Return whether a majority would stay, with room for this broker's copies and for more messages."""
+        peers, used = self._membership.peers, self._room.space.used
+        needed = self._headroom + used // (2 if len(view.members) > view.copies else 8)
+        staying = [
+            each
+            for each in self._membership.member_ids
+            if each in peers
+            and not peers[each].leaving
+            and (each not in self.reports or self.reports[each].room > needed)
+        ]
+        return self._membership.is_quorum(staying)
+
+    def _share(self, view: View) -> float:
+        """Estimate how many bytes this broker would hold as one more member."""
+        members = len(view.members)
+        held = sum(self.reports[each].used for each in self._membership.member_ids if each in self.reports)
+        return held / min(view.copies, members) * min(view.copies, members + 1) / (members + 1)
+
+    def _awaits_reports(self, now: float) -> bool:
+        if self._membership.peers.keys() <= self.reports.keys():
+            self._awaits_reports_since = NEVER
+            return False
+        self._awaits_reports_since = min(self._awaits_reports_since, now)
+        return now < self._awaits_reports_since + REPORT_WAIT

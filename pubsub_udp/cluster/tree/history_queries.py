@@ -1,0 +1,163 @@
+"""History and replay from the whole network. Each broker keeps what its own publishers sent."""
+
+import heapq
+from collections.abc import Callable, Iterable
+from functools import partial
+from random import Random
+
+from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.log.batch_queue import QueuedBatch
+from pubsub_udp.broker.log.history import look_up
+from pubsub_udp.broker.selector import Selector
+from pubsub_udp.broker.subscription import Subscription
+from pubsub_udp.cluster.tree.convergence import Then
+from pubsub_udp.cluster.tree.hop import Hop, Via
+from pubsub_udp.cluster.tree.local_delivery import UNKNOWN_GAP
+from pubsub_udp.cluster.tree.models.model import filter_of
+from pubsub_udp.cluster.tree.neighbour import Neighbour, record_of
+from pubsub_udp.cluster.tree.router import Router
+from pubsub_udp.matching.filters import EVERYTHING
+from pubsub_udp.wire.batch import decode_batch_head
+from pubsub_udp.wire.control import Subscribe
+from pubsub_udp.wire.peering import Answer, Query
+
+
+class _Search:
+    """One query at one broker. It ends when this broker and all beyond it have answered."""
+
+    def __init__(self, query: Query, asker: Neighbour | Subscription, awaited: Iterable[Via]) -> None:
+        self.query = query
+        self.asker = asker
+        self.awaited = set(awaited)
+        self.complete = True
+        self.found: dict[str, list[Batch]] = {}  # only where the subscription is
+        self.found_bytes = 0
+
+
+class _Recalling:
+    def __init__(self, request: Subscribe, asked_at: float) -> None:
+        self.request = request
+        self.asked_at = asked_at
+        self.thens: list[Then] = []
+
+
+class HistoryQueries:
+    def __init__(
+        self, router: Router, exchange: Exchange, neighbour: Callable[[Hop], Neighbour], random: Random
+    ) -> None:
+        self._router = router
+        self._exchange = exchange
+        self._neighbour = neighbour
+        self._random = random
+        self._recalling: dict[Subscription, _Recalling] = {}
+        self._searches: dict[int, _Search] = {}
+
+    def start(self, subscription: Subscription, request: Subscribe, now: float) -> None:
+        """Its route comes first, so that live messages take up where the answers end."""
+        subscription.await_history()
+        self._recalling[subscription] = _Recalling(request, now)
+        self._router.when_settled(partial(self._ask, subscription))
+
+    def postpone(self, subscription: Subscription, then: Then) -> bool:
+        """Until the answers are in: a message published earlier could push later ones out of them."""
+        if recalling := self._recalling.get(subscription):
+            recalling.thens.append(then)
+        return recalling is not None
+
+    def on_epoch(self) -> None:
+        searches, self._searches = self._searches, {}
+        for search in searches.values():
+            self._exchange.lookups.cancel(search)
+            if isinstance(search.asker, Subscription):
+                self._router.when_settled(partial(self._ask, search.asker))
+
+    def on_query(self, query: Query, neighbour: Neighbour, now: float) -> None:
+        if query.epoch == self._router.tree.epoch and query.query not in self._searches:
+            self._search(
+                query, Selector(query.client, query.patterns, filter_of(query.where)), neighbour, now
+            )
+
+    def on_answer(self, answer: Answer, hop: Hop, born: float, now: float) -> None:
+        if (search := self._searches.get(answer.query)) is None:
+            return
+        search.complete &= answer.complete
+        if answer.batch:
+            self._on_found(
+                search, answer.topic, Batch(decode_batch_head(answer.batch), answer.batch, born, now), now
+            )
+        else:
+            self._on_done(search, hop, now)
+
+    def _ask(self, subscription: Subscription, now: float) -> None:
+        request, asked_at = self._recalling[subscription].request, self._recalling[subscription].asked_at
+        query = Query(
+            self._random.getrandbits(64),
+            self._router.tree.epoch,
+            subscription.client,
+            request.patterns,
+            request.where,
+            request.history,
+            request.standing_us and min(request.standing_us + int((now - asked_at) * 1e6), (1 << 64) - 1),
+            request.cursors,
+        )
+        self._search(query, subscription, subscription, now)
+
+    def _search(self, query: Query, wish: Selector, asker: Neighbour | Subscription, now: float) -> None:
+        came_from = asker.hop if isinstance(asker, Neighbour) else None
+        hops = [hop for hop in self._router.tree_hops.values() if hop is not came_from]
+        search = self._searches[query.query] = _Search(query, asker, [None, *hops])
+        for hop in hops:
+            self._neighbour(hop).send(query)
+        steps = self._exchange.recall(wish, query.history, query.standing_us, query.cursors, now)
+        self._exchange.lookups.start(
+            search, steps, partial(self._on_found, search), partial(self._on_done, search, None)
+        )
+
+    def _on_found(self, search: _Search, topic: str, batch: Batch, now: float) -> None:
+        asker, limit = search.asker, self._exchange.settings.total_history_bytes
+        if (
+            search.found_bytes if isinstance(asker, Subscription) else asker.answers.undelivered_cost
+        ) > limit:
+            search.complete = False
+        elif isinstance(asker, Subscription):
+            search.found.setdefault(topic, []).append(batch)
+            search.found_bytes += batch.weight
+        else:
+            asker.answers.put(record_of(Answer(search.query.query, True, topic, batch.body), batch.born))
+
+    def _on_done(self, search: _Search, via: Via, now: float) -> None:
+        search.awaited.discard(via)
+        if search.awaited:
+            return
+        del self._searches[search.query.query]
+        if isinstance(search.asker, Neighbour):
+            search.asker.answers.put(record_of(Answer(search.query.query, search.complete), now))
+            return
+        subscription = search.asker
+        if subscription.is_open:
+            self._hand_over(search, subscription)
+        for then in self._recalling.pop(subscription).thens:
+            then(now)
+
+    def _hand_over(self, search: _Search, subscription: Subscription) -> None:
+        if not search.complete:
+            subscription.tell(next(iter(subscription.patterns)), UNKNOWN_GAP)
+        query, kept = search.query, []
+        for topic, batches in search.found.items():
+            depth = self._exchange.topic(topic).history or query.history
+            kept.append((topic, list(map(QueuedBatch.of, _in_order(batches))), depth))
+        steps = (
+            ((1, (topic, batch.decode())) for topic, batches, _ in kept for batch in batches)
+            if query.standing_us
+            else look_up(kept, EVERYTHING, query.history)
+        )
+        self._exchange.send_recalled(subscription, steps)
+
+
+def _in_order(batches: list[Batch]) -> list[Batch]:
+    """By age, but each stream by index. A publisher that has moved may have left a batch at two brokers."""
+    streams: dict[int, dict[int, Batch]] = {}
+    for batch in sorted(batches, key=lambda each: each.head.first):
+        streams.setdefault(batch.head.stream, {})[batch.head.last] = batch
+    return list(heapq.merge(*(each.values() for each in streams.values()), key=lambda each: each.born))

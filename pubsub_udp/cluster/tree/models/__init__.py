@@ -1,0 +1,1 @@
+"""The routing models, each of which decides which neighbours get a message."""

@@ -1,0 +1,119 @@
+"""The subscriptions that one link carries, and those that it is spared because a wider one covers them."""
+
+from typing import Final, NamedTuple
+
+from pubsub_udp.broker.trace import Trace
+from pubsub_udp.cluster.tree.hop import Hop
+from pubsub_udp.matching.filters import Filter
+from pubsub_udp.matching.index import SubscriptionIndex
+from pubsub_udp.wire.peering import RemoteSubscription
+
+# Covering only saves traffic, so its cost may be bounded by sending a subscription that need not be sent.
+MAX_COMPARED: Final = 32  # of the sent filters that have one pattern and the same equalities
+MAX_HANDOVERS: Final = 4  # from a wider one that goes to another
+
+
+class Interest(NamedTuple):
+    pattern: str
+    where: str
+
+
+class _Wanted(NamedTuple):
+    client: str
+    where: Filter
+
+
+class _Coverers:
+    """The sent subscriptions that a new one is compared with: the latest few of each shape."""
+
+    def __init__(self) -> None:
+        self.index: SubscriptionIndex[Interest] = SubscriptionIndex()
+        self._by_shape: dict[object, dict[Interest, Filter]] = {}
+
+    def add(self, interest: Interest, where: Filter) -> None:
+        alike = self._by_shape.setdefault(_shape(interest, where), {})
+        alike[interest] = where
+        self.index.add(interest.pattern, where, interest)
+        if len(alike) > MAX_COMPARED:
+            self.discard(*next(iter(alike.items())))
+
+    def discard(self, interest: Interest, where: Filter) -> None:
+        shape = _shape(interest, where)
+        if interest in (alike := self._by_shape.get(shape, {})):
+            del alike[interest]
+            self.index.remove(interest.pattern, where, interest)
+            if not alike:
+                del self._by_shape[shape]
+
+
+def _shape(interest: Interest, where: Filter) -> object:
+    return interest.pattern, bool(where), frozenset(where.equalities.items())
+
+
+class Carried:
+    def __init__(self, hop: Hop, covering: bool, trace: Trace) -> None:
+        self._hop = hop
+        self._covering = covering
+        self._trace = trace
+        self._wanted: dict[Interest, _Wanted] = {}
+        self._sent: dict[Interest, dict[Interest, int]] = {}  # each with those it covers, and their handovers
+        self._covered_by: dict[Interest, Interest] = {}
+        self._coverers = _Coverers()
+
+    def want(self, interest: Interest, where: Filter, client: str) -> None:
+        before, self._wanted[interest] = self._wanted.get(interest), _Wanted(client, where)
+        if before is None:
+            self._offer(interest)
+        elif before.client != client and interest in self._sent:
+            self._hop.update(RemoteSubscription(*interest, client))
+            self._hop.update(RemoteSubscription(*interest, before.client, present=False))
+
+    def drop(self, interest: Interest) -> None:
+        wanted = self._wanted.pop(interest, None)
+        if wanted is None:
+            return
+        if wider := self._covered_by.pop(interest, None):
+            del self._sent[wider][interest]
+            return
+        self._coverers.discard(interest, wanted.where)
+        for narrower, handovers in self._sent.pop(interest).items():  # first, so the link never lacks them
+            del self._covered_by[narrower]
+            self._offer(narrower, handovers + 1)
+        self._hop.update(RemoteSubscription(*interest, wanted.client, present=False))
+
+    def drop_all(self) -> None:
+        for interest in self._sent:
+            self._hop.update(RemoteSubscription(*interest, self._wanted[interest].client, present=False))
+
+    def _offer(self, interest: Interest, handovers: int = 0) -> None:
+        client, where = self._wanted[interest]
+        may_be_covered = self._covering and handovers <= MAX_HANDOVERS
+        if may_be_covered and (wider := self._coverers.index.covering(interest.pattern, where)):
+            self._covered_by[interest] = wider
+            self._sent[wider][interest] = handovers
+            self._note("covered", interest, f"the link already carries {_describe(wider)}")
+        else:
+            self._sent[interest] = {}
+            self._coverers.add(interest, where)
+            self._hop.update(RemoteSubscription(*interest, client))
+            self._note("forwarded", interest)
+
+    def note_repeat(self, interest: Interest, client: str) -> None:
+        if interest in self._wanted and self._wanted[interest].client != client:
+            self._note("covered", interest, "an equal subscription came first", client)
+
+    def _note(self, action: str, interest: Interest, why: str = "", client: str = "") -> None:
+        client = client or self._wanted[interest].client
+        self._trace.note(
+            action,
+            "subscription",
+            interest.pattern,
+            filter=interest.where,
+            client=client,
+            to=self._hop.name,
+            why=why,
+        )
+
+
+def _describe(interest: Interest) -> str:
+    return f"{interest.pattern} where {interest.where}" if interest.where else interest.pattern

@@ -1,0 +1,77 @@
+"""Takes what the links bring, and hands each record to the part of the network that it is for."""
+
+from typing import Any
+
+from pubsub_udp.cluster.links.link import Link
+from pubsub_udp.cluster.tree.forwarding import Forwarding
+from pubsub_udp.cluster.tree.history_queries import HistoryQueries
+from pubsub_udp.cluster.tree.incarnations import Incarnations
+from pubsub_udp.cluster.tree.neighbour import Neighbour, Neighbours
+from pubsub_udp.cluster.tree.remote_calls import RemoteCalls
+from pubsub_udp.cluster.tree.router import Router
+from pubsub_udp.transport.records import Incoming
+from pubsub_udp.wire import peering
+from pubsub_udp.wire.control import decode_outcome
+from pubsub_udp.wire.header import Kind
+
+
+class Reception:
+    """A routed network's `LinkOwner`."""
+
+    def __init__(
+        self,
+        neighbours: Neighbours,
+        router: Router,
+        forwarding: Forwarding,
+        calls: RemoteCalls,
+        recall: HistoryQueries,
+        incarnations: Incarnations,
+    ) -> None:
+        self._neighbours = neighbours
+        self._router = router
+        self._forwarding = forwarding
+        self._calls = calls
+        self._recall = recall
+        self._incarnations = incarnations
+
+    def is_name_taken(self, name: str, broker: int, now: float) -> bool:
+        self._router.follow_news(now)
+        return any(each.name == name and each.broker != broker for each in self._router.tree.brokers.values())
+
+    def on_link_up(self, link: Link, now: float) -> None:
+        self._router.follow_news(now)
+        neighbour = self._neighbours.add(link)
+        self._incarnations.on_link_up(neighbour, now)
+        self._router.add_hop(neighbour.hop, now)
+
+    def on_link_down(self, link: Link, now: float) -> None:
+        hop = self._neighbours.by_link.pop(link.connection.id).hop
+        self._router.remove_hop(hop, link.has_died(now) or link.has_said_goodbye)
+        self._router.follow_news(now)
+        self._calls.on_link_down(hop, now)
+
+    def on_record(self, link: Link, incoming: Incoming, now: float) -> None:
+        neighbour, kind = self._neighbours.by_link[link.connection.id], incoming.kind
+        if kind in (Kind.PUBLICATION, Kind.GAP):
+            self._forwarding.receive(neighbour, incoming, now)
+        elif kind == Kind.RECEIPT:
+            neighbour.on_receipt(peering.decode_receipt(incoming.body), now)
+        elif kind in (Kind.CREATION, Kind.END):
+            neighbour.on_channel(incoming)
+        elif kind == Kind.MESSAGE:
+            self._calls.on_reply(decode_outcome(incoming.body), neighbour.hop, now)
+        elif codec := peering.CODECS.get(kind):
+            self._on_control(codec.decode(incoming.body), neighbour, incoming.born, now)
+
+    def _on_control(self, control: Any, neighbour: Neighbour, born: float, now: float) -> None:
+        if isinstance(control, peering.Call):
+            self._calls.on_call(control, neighbour, born, now)
+        elif isinstance(control, peering.Query):
+            self._router.follow_news(now)
+            self._recall.on_query(control, neighbour, now)
+        elif isinstance(control, peering.Answer):
+            self._recall.on_answer(control, neighbour.hop, born, now)
+        elif isinstance(control, peering.Incarnation):
+            self._incarnations.receive(control, neighbour, born, now)
+        else:
+            self._router.receive(control, neighbour.hop, now)

@@ -1,0 +1,204 @@
+"""One broker's part in routing: takes in what neighbours and own clients say, and keeps the tables."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Final, Protocol
+
+from pubsub_udp.broker.trace import Trace
+from pubsub_udp.cluster.tree.convergence import Convergence
+from pubsub_udp.cluster.tree.directory import Directory
+from pubsub_udp.cluster.tree.hop import Control, Hop, Via
+from pubsub_udp.cluster.tree.models.advertise import Advertise
+from pubsub_udp.cluster.tree.models.flood import Flood
+from pubsub_udp.cluster.tree.models.model import Model, filter_of
+from pubsub_udp.cluster.tree.models.rendezvous import Rendezvous
+from pubsub_udp.cluster.tree.topology import Topology, Tree
+from pubsub_udp.wire.peering import (
+    Fact,
+    Links,
+    Phase,
+    Registration,
+    RemoteAdvertisement,
+    RemoteSubscription,
+    Settled,
+    TopicNews,
+)
+
+MODELS: Final[dict[str, Callable[[bool, Trace], Model]]] = {
+    "advertise": Advertise,
+    "flood": Flood,
+    "rendezvous": Rendezvous,
+}
+
+
+class Listener(Protocol):
+    def on_epoch(self, before: Tree, joined: list[Hop], now: float) -> None:
+        """There is a new tree. `joined` are the hops that were not on the one before."""
+
+    def on_ready(self, now: float) -> None:
+        """The tables are right for the present tree. Called after each change of them."""
+
+    def on_topic_news(self, news: TopicNews, hop: Hop) -> None: ...
+
+
+class Router:
+    """News of links is passed on before anything that follows from it. So a broker that hears of a change of
+    tables has already left the epoch that the change would break."""
+
+    def __init__(self, own: Links, model: Model, listener: Listener) -> None:
+        self.model = model
+        self.directory = Directory()
+        self.convergence = Convergence()
+        self.topology = Topology(own)
+        self.hops: dict[int, Hop] = {}  # by link
+        self.tree_hops: dict[int, Hop] = {}
+        self.has_work = False
+        self._listener = listener
+        self._held: Counter[tuple[type, Fact]] = Counter()  # tuples of two types can be equal
+        self._news: dict[int, None] | None = None  # the brokers heard of since the tree was made
+        model.enter(self.tree, {})
+
+    @property
+    def tree(self) -> Tree:
+        return self.topology.tree
+
+    @property
+    def is_ready(self) -> bool:
+        return self._news is None and self.convergence.is_ready
+
+    @property
+    def is_settled(self) -> bool:
+        return self._news is None and self.convergence.is_settled
+
+    def hop_towards(self, broker: int) -> Hop | None:
+        return self.tree_hops.get(self.tree.towards(broker) or 0)
+
+    def add_hop(self, hop: Hop, now: float) -> None:
+        self.follow_news(now)
+        self.hops[hop.link] = hop
+        for state in self.tree.brokers.values():
+            hop.send(state)
+        self.topology.note_life(hop.broker, False)
+        self.announce(self.topology.own.leaving)
+
+    def remove_hop(self, hop: Hop, is_dead: bool) -> None:
+        del self.hops[hop.link]
+        if is_dead:
+            self.topology.note_life(hop.broker, True)
+        self.convergence.forget(hop)
+        self.announce(self.topology.own.leaving)
+
+    def announce(self, leaving: bool) -> None:
+        self._spread(self.topology.announce(self.hops, leaving), None)
+
+    def hold(self, fact: Fact) -> bool:
+        """Says it for a client of this broker, until released as often as held. Whether it is new."""
+        key = type(fact), fact
+        self._held[key] += 1
+        if is_new := self._held[key] == 1:
+            self._apply(fact, None)
+        return is_new
+
+    def release(self, fact: Fact) -> None:
+        key = type(fact), fact
+        self._held[key] -= 1
+        if not self._held[key]:
+            del self._held[key]
+            self._apply(fact._replace(present=False), None)
+
+    def when_settled(self, then: Callable[[float], None]) -> None:
+        self.convergence.when_settled(then)
+        self.has_work = True
+
+    def receive(self, control: Control, hop: Hop, now: float) -> None:
+        """Raises InvalidArgument for a filter that cannot be read, and has then changed no table."""
+        self.has_work = True
+        if isinstance(control, Links):
+            if self.topology.learn(control):
+                self._spread(control, hop)
+            return
+        self.follow_news(now)
+        if isinstance(control, Phase):
+            hop.phase = control
+        elif isinstance(control, Settled):
+            hop.settled = control.updates
+        else:
+            self.convergence.on_update(hop)
+            self._take_update(control, hop)
+
+    def advance(self, now: float) -> None:
+        self.has_work = False
+        self.follow_news(now)
+        self.convergence.pass_waves()
+        if self.convergence.is_ready:
+            self._listener.on_ready(now)
+        self.convergence.end_waits(now)
+
+    def follow_news(self, now: float) -> None:
+        """The tree is made only when it is needed, so a burst of news costs one."""
+        if self._news is None:
+            return
+        before, tree, news, self._news = self.tree, self.topology.span(), self._news, None
+        if tree.epoch == before.epoch:
+            return
+        self.topology.tree = tree
+        # Neighbours may have forgotten, or never heard of, a broker that was out of reach.
+        for broker, state in tree.brokers.items():
+            if broker not in before.brokers and broker not in news:
+                for hop in self.hops.values():
+                    hop.send(state)
+        joined = self._graft({link: self.hops[link] for link in tree.own_links})
+        self.convergence.enter(tree.epoch, list(self.tree_hops.values()))
+        self.model.enter(tree, self.tree_hops)
+        self._listener.on_epoch(before, joined, now)
+
+    def _spread(self, state: Links, came_from: Via) -> None:
+        self.has_work = True
+        self._news = self._news or {}
+        self._news[state.broker] = None
+        for hop in self.hops.values():
+            if hop is not came_from:
+                hop.send(state)
+
+    def _graft(self, hops: dict[int, Hop]) -> list[Hop]:
+        for link, hop in self.tree_hops.items():
+            if link not in hops:
+                for _, fact in hop.facts:
+                    self._apply(fact._replace(present=False), hop)
+                self.model.detach(hop)
+                self.directory.detach(hop)
+        joined = [hop for link, hop in hops.items() if link not in self.tree_hops]
+        for hop in joined:
+            self.directory.attach(hop)
+            self.model.attach(hop)
+            for _, fact in hop.facts:
+                self._apply(fact, hop)
+        self.tree_hops = hops
+        return joined
+
+    def _take_update(self, update: Fact | Registration | TopicNews, hop: Hop) -> None:
+        if isinstance(update, RemoteSubscription | RemoteAdvertisement | Registration):
+            filter_of(update.where)
+        if isinstance(update, TopicNews):
+            self._listener.on_topic_news(update, hop)
+        elif isinstance(update, Registration):
+            self.model.apply(update, hop)
+        elif update.present != ((key := (type(update), update._replace(present=True))) in hop.facts):
+            if update.present:
+                hop.facts[key] = None
+            else:
+                del hop.facts[key]
+            if hop.link in self.tree_hops:
+                self._apply(update, hop)
+
+    def _apply(self, fact: Fact, via: Via) -> None:
+        self.has_work = True
+        if not isinstance(fact, RemoteSubscription | RemoteAdvertisement):
+            self.directory.apply(fact, via)
+            return
+        what, client = (
+            ("subscription", fact.client) if isinstance(fact, RemoteSubscription) else ("advertisement", "")
+        )
+        details = {"filter": fact.where, "client": client, "from": via.name if via else None}
+        self.model.trace.note("stored" if fact.present else "removed", what, fact[0], **details)
+        self.model.apply(fact, via)

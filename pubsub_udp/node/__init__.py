@@ -1,0 +1,1 @@
+"""Puts a broker together from its core, its front ends and its cluster."""

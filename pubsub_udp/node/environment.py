@@ -1,0 +1,22 @@
+"""What a broker is told of its surroundings when it starts."""
+
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+from pubsub_udp.broker.keys import Keyring
+from pubsub_udp.broker.log.storage import Contents
+from pubsub_udp.transport.destination import Destination
+from pubsub_udp.transport.node import Address
+from pubsub_udp.wire.handshake import ALL_CAPABILITIES
+
+
+class Environment(NamedTuple):
+    address: Address = ("", 0)  # of its socket
+    announced: tuple[str, int] = ("", 0)  # where others reach it; without a host, a ring's members tell it
+    peers: Sequence[Destination | Sequence[Address]] = ()  # each with all its addresses
+    store: Contents | None = None
+    keys: Keyring | None = None
+    capabilities: int = ALL_CAPABILITIES  # the simulator leaves some out, to mix releases
+
+
+NOWHERE: Final = Environment()

@@ -1,0 +1,79 @@
+"""Judges an RTS before it costs any state: its version, its cookie, the rate of handshakes, and its key."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache
+from random import Random
+from typing import NamedTuple
+
+from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.transport.cookies import Cookies
+from pubsub_udp.transport.node import Path
+from pubsub_udp.transport.sealed_handshake import SealedAnswer
+from pubsub_udp.wire.control import Code
+from pubsub_udp.wire.handshake import CTS, RTS, Cts, Rts, Verdict, cookie_of, encode_retry, key_id_in
+from pubsub_udp.wire.header import VERSION
+
+
+class Visitor(NamedTuple):
+    """One that has proved its address, and its key if there are keys."""
+
+    rts: Rts
+    cookie_time: float
+    secret: bytes | None = None
+    seal: SealedAnswer | None = None
+
+
+@cache
+def _refusal(code: Code) -> bytes:
+    return CTS.encode(Cts(Verdict.REFUSE, code))
+
+
+class HandshakeValidator:
+    def __init__(self, random: Random, rate: float) -> None:
+        """`rate` is in handshakes a second; a second's worth may come at once."""
+        self.secrets: Mapping[int, Sequence[bytes]] | None = None  # by key id; None if there are no keys
+        self.over_rate = 0
+        self.wrong_keys = 0
+        self._random = random
+        self._cookies = Cookies(random.randbytes(32))
+        self._rate = rate
+        self._tokens = max(rate, 1.0)
+        self._counted_at = 0.0
+
+    def check_address(self, body: bytes, connection: int, path: Path, now: float) -> float | bytes:
+        """When its cookie was made, or the CTS to answer with. A flood costs no more than this."""
+        if body[0] != VERSION:
+            return _refusal(Code.UNSUPPORTED)
+        cookie_time = self._cookies.issued_at(cookie_of(body), connection, path.remote, now)
+        return (
+            encode_retry(self._cookies.make(connection, path.remote, now))
+            if cookie_time is None
+            else cookie_time
+        )
+
+    def let_in(self, body: bytes, connection: int, cookie_time: float, now: float) -> Visitor | bytes:
+        # Before the rate, which callers without a key could otherwise use up.
+        key_id = key_id_in(body)
+        if self.secrets is None and key_id:
+            return _refusal(Code.KEY_UNEXPECTED)
+        if self.secrets is not None and key_id not in self.secrets:
+            return self._wrong_key(key_id)
+        self._tokens = min(max(self._rate, 1.0), self._tokens + max(0.0, now - self._counted_at) * self._rate)
+        self._counted_at = max(now, self._counted_at)
+        if self._tokens < 1:
+            self.over_rate += 1
+            return _refusal(Code.LIMIT)
+        self._tokens -= 1
+        rts = RTS.decode(body)
+        if self.secrets is None:
+            return Visitor(rts, cookie_time)
+        for secret in self.secrets[key_id]:
+            with suppress(MalformedPacket):
+                seal = SealedAnswer(rts, secret, connection, self._random)
+                return Visitor(seal.rts, cookie_time, secret, seal)
+        return self._wrong_key(key_id)
+
+    def _wrong_key(self, key_id: int) -> bytes:
+        self.wrong_keys += 1
+        return _refusal(Code.WRONG_KEY if key_id else Code.KEY_NEEDED)

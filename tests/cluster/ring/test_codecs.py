@@ -1,0 +1,53 @@
+import pytest
+
+from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.wire import copies
+from pubsub_udp.wire import ring as wire
+from pubsub_udp.wire.control import (
+    CONSUMED,
+    CREATION,
+    SUBSCRIPTION,
+    Consumed,
+    Creation,
+    Cursor,
+    Mark,
+    Subscribe,
+)
+from pubsub_udp.wire.layout import Codec
+
+HUGE = (1 << 64) - 1
+HEAD = copies.LogHead(7, True, 0)
+MEMBER = wire.RingMember("é", HUGE, "::1", 50003, True)
+ENROLMENT = copies.SubscriptionRecord(1, "d", "c", ["#"], "", 0)
+
+
+VALUES = [
+    Creation("t", 1, 2, 3),
+    Subscribe(1, 2, ["a", "b"], 1, 3, [Cursor(4, 5)], 6, "x = 1", "d", 7, 8),
+    Consumed(1, 2, "d", [Mark("t", 3, 4)]),
+    wire.View(1, 2, 3, [MEMBER], 4, [wire.PastView(1, [MEMBER, MEMBER])]),
+    wire.Standing(MEMBER, 1, 2, True, False, True, False, 3, [4, 5], wire.Founder(1, "b", 2), "10.0.0.1"),
+    wire.Capacity(-1, 2, 3, 4),
+    wire.Ballot(1, 2, 3, 4, 5, 6, b"view"),
+    copies.Holdings(1, True, 2, False, [copies.Holding("t", 1, 2, 3, 4, 5)], [ENROLMENT]),
+    copies.Fetch(1, copies.Holding("t")),
+    copies.Amendment(1, 2, "t", HEAD, [copies.CommittedOffset(1, 2)], [3], [4, 5]),
+    copies.State(
+        1, "t", HEAD, 2, 3, 4, [copies.Era(5, 6)], [copies.CommittedOffset(7, 8)], [Cursor(9, 10)], 11
+    ),
+]
+
+
+@pytest.mark.parametrize(
+    "codec",
+    [*wire.CODECS.values(), *copies.CODECS.values(), CREATION, SUBSCRIPTION, CONSUMED],
+    ids=lambda codec: codec.value_type.__name__,
+)
+def test_a_derived_codec_agrees_with_construct(codec):
+    [value] = [each for each in VALUES if type(each) is codec.value_type]
+    body = Codec(codec.value_type, codec.layout).encode(value)
+    assert codec.encode(value) == body
+    assert codec.decode(body + b"later fields") == value
+    for length in range(len(body)):
+        with pytest.raises(MalformedPacket):
+            codec.decode(body[:length])
