@@ -1,1 +1,1 @@
-"""What a broker does with messages. No I/O and no clock."""
+"""The broker's core, which holds the topics, sessions and subscriptions. Start reading at `core.py`."""

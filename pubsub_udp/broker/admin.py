@@ -1,57 +1,61 @@
 """The commands that the broker serves itself. Their names start with `$`."""
 
 from io import BytesIO
-from typing import TYPE_CHECKING, Any, Final
+from typing import Any, Final
 
-from pubsub_udp.broker.answer import DONE, Answer
 from pubsub_udp.broker.background import Work
+from pubsub_udp.broker.cluster import TopicEvent
+from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.lazy_tables import LazyList, in_order, json_pieces
-from pubsub_udp.broker.session import Member
-from pubsub_udp.broker.status import shortened
-from pubsub_udp.broker.subscribing import NO_STORE
+from pubsub_udp.broker.log.offsets import NO_STORE
+from pubsub_udp.broker.receipt import DONE, Answer
+from pubsub_udp.broker.session import Session
+from pubsub_udp.broker.status import shortened, status
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Code, Command, Outcome
 from pubsub_udp.wire.header import MAX_MESSAGE
+from pubsub_udp.wire.topic_state import TopicState
 
-if TYPE_CHECKING:
-    from pubsub_udp.node.broker_node import BrokerNode
-
+LISTINGS: Final = (control.STATUS, control.LIST_TOPICS, control.LIST_DURABLE)
 TOO_LONG: Final = Outcome(
     0, Code.LIMIT, b"the answer is over 16 MiB; `pubsub-udp status` gives the count and the first entries"
 )
-SHORTER_LENGTHS: Final = (10_000, 100)  # to which the lists of a status that is too long are cut
+SHORTER_LENGTHS: Final = (10_000, 100)  # The lists of a status that is too long are cut to these, in turn.
 
 
-def run_own_command(broker: "BrokerNode", command: Command, member: Member, now: float) -> Answer:
+def run_admin_command(core: BrokerCore, command: Command, now: float) -> Answer:
     """Carry out a command that is not a listing."""
-    argument, journal = command.argument.decode(errors="replace"), broker.journal
+    argument = command.argument.decode(errors="replace")
     match command.name:
+        case control.DROP_TOPIC if argument not in core.topics.by_name:
+            return Code.NO_SUCH_TOPIC, ""
         case control.DROP_TOPIC:
-            return broker.exchange.drop(argument), ""
+            core.drop_topic(argument)
+            core.context.events.notify(TopicEvent(argument, None, TopicState.DROPPED))
+            return DONE
         case control.EVICT:
-            found = broker.sessions.evict(argument, now) or broker.classic.evict(argument)
-            return DONE if found else (Code.NO_SUCH_CLIENT, "")
+            return DONE if any(evict(argument, now) for evict in core.evictors) else (Code.NO_SUCH_CLIENT, "")
         case control.DELETE_DURABLE:
-            return journal.subscribers.delete(argument) if journal else (Code.UNSUPPORTED, NO_STORE)
+            return core.log.offsets.delete(argument)
         case control.READY:
             return DONE
     return Code.UNSUPPORTED, f"there is no command {command.name!r}"
 
 
-def make_listing(broker: "BrokerNode", command: str, member: Member, now: float) -> Work[Outcome]:
+def make_listing(core: BrokerCore, command: str, session: Session, now: float) -> Work[Outcome]:
     """Make the answer to a request for the status, the topics or the durable subscriptions."""
     if command == control.LIST_TOPICS:
-        return (yield from _as_json(LazyList(in_order(list(broker.exchange.topics), member.may_see))))
+        return (yield from _as_json(LazyList(in_order(list(core.topics.by_name), session.may_see))))
     if command == control.LIST_DURABLE:
-        if broker.journal is None:
+        if not core.log.is_persistent:
             return Outcome(0, Code.UNSUPPORTED, NO_STORE.encode())
-        rows = broker.journal.subscribers.listing(now).items
-        visible = (row if row and member.may_manage(row["key"]) else None for row in rows)
+        rows = core.log.offsets.listing(now).items
+        visible = (row if row and session.may_manage(row["key"]) else None for row in rows)
         return (yield from _as_json(LazyList(visible)))
-    outcome = yield from _as_json(broker.tables(now))
+    outcome = yield from _as_json(status(core, now))
     for most in SHORTER_LENGTHS:
         if outcome is TOO_LONG:
-            outcome = yield from _as_json(shortened(broker.tables(now), most))
+            outcome = yield from _as_json(shortened(status(core, now), most))
     return outcome
 
 

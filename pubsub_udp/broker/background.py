@@ -1,52 +1,39 @@
 """Runs long work, such as a search of history or the status, a slice at a time, so that it stops nobody."""
 
 from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
-from typing import Any, Final, NamedTuple, TypeVar
-
-from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.log.history import Step
+from typing import Any, Final, TypeVar
 
 SLICE: Final = 1000  # messages or rows
-SKIMMED: Final = 100  # names that `select` tests between two steps
+NAMES_PER_STEP: Final = 100  # `select` tests so many between two pauses.
 
 Name = TypeVar("Name")
 Result = TypeVar("Result")
-Work = Generator[int, None, Result]  # it yields how many messages or rows it has dealt with
-OnFound = Callable[[str, Batch, float], None]
+Work = Generator[int, None, Result]  # It yields how many messages or rows it has dealt with.
 
 
 def select(names: Sequence[Name], is_wanted: Callable[[Name], bool]) -> Iterator[Name | None]:
     """Yield the names that pass a cheap test, and None now and then, so that the caller can stop there."""
-    for start in range(0, len(names), SKIMMED):
-        yield from filter(is_wanted, names[start : start + SKIMMED])
+    for start in range(0, len(names), NAMES_PER_STEP):
+        yield from filter(is_wanted, names[start : start + NAMES_PER_STEP])
         yield None
-
-
-class _Lookup(NamedTuple):
-    work: Work[Any]
-    then: Callable[[Any, float], None]
 
 
 class BackgroundJobs:
     def __init__(self) -> None:
-        self.running: dict[Hashable, _Lookup] = {}  # they take turns
-        self._now = 0.0
+        self.running: dict[Hashable, tuple[Work[Any], Callable[[Any, float], None]]] = {}  # They take turns.
+        self.now = 0.0  # A job reads the time of its slice here.
 
-    def run(self, key: Hashable, work: Work[Result], then: Callable[[Result, float], None]) -> None:
-        """Call `then` with what the work returns."""
-        self.running[key] = _Lookup(work, then)
-
-    def start(
-        self, key: Hashable, steps: Iterator[Step], on_found: OnFound, on_done: Callable[[float], None]
+    def run(
+        self, key: Hashable, work: Work[Result], then: Callable[[Result, float], None] = lambda *_: None
     ) -> None:
-        """Run a search of history, and pass on each batch as it is found."""
-        self.run(key, self._search(steps, on_found), lambda _, now: on_done(now))
+        """Start a job, and call `then` with what it returns."""
+        self.running[key] = work, then
 
     def cancel(self, key: Hashable) -> None:
         self.running.pop(key, None)
 
     def finish(self, key: Hashable, now: float) -> None:
-        """Do the rest of the work at once, if it is running."""
+        """Do the rest of the job at once, if it is running."""
         while key in self.running:
             self._run_slice(key, now)
 
@@ -55,18 +42,12 @@ class BackgroundJobs:
             self._run_slice(next(iter(self.running)), now)
 
     def _run_slice(self, key: Hashable, now: float) -> None:
-        self._now = now
-        lookup, budget = self.running.pop(key), SLICE
+        self.now = now
+        (work, then), budget = self.running.pop(key), SLICE
         try:
             while budget > 0:
-                budget -= next(lookup.work)
+                budget -= next(work)
         except StopIteration as end:
-            lookup.then(end.value, now)
+            then(end.value, now)
         else:
-            self.running[key] = lookup
-
-    def _search(self, steps: Iterator[Step], on_found: OnFound) -> Work[None]:
-        for work, found in steps:
-            if found:
-                on_found(*found, self._now)
-            yield work
+            self.running[key] = work, then

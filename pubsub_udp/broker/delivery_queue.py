@@ -1,16 +1,16 @@
-"""One subscription's queue for one topic and one nice value of its publishers. It outlives connections."""
+"""One subscription's queue for one topic and one nice value of its publishers. It outlives connections.
+
+The subscriber gets what it has not acknowledged, then the gaps for what was dropped, and then what waits,
+which is the order in which they arose. Only what waits can be dropped, and every drop becomes a gap.
+"""
 
 from collections import deque
 from collections.abc import Callable
 from typing import Final
 
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.transport.outbound import Outbound
-from pubsub_udp.transport.records import Record
-from pubsub_udp.transport.send_channel import SendChannel
 from pubsub_udp.wire.batch import BatchHead
-from pubsub_udp.wire.control import CREATION, GAP, PACKED_LOG_PLACE, Creation, GapNotice, GapReason
-from pubsub_udp.wire.header import Kind
+from pubsub_udp.wire.control import GapNotice, GapReason
 
 MAX_NAMED_GAPS: Final = 10_000
 
@@ -18,37 +18,31 @@ Item = Batch | GapNotice
 
 
 class DeliveryQueue:
-    """The subscriber gets `_unacked`, then `_gaps`, then `waiting`: the order in which they arose."""
-
     def __init__(
         self,
         topic: str,
         nice: int,
-        subscription_id: int,
+        subscription: int,
         on_left: Callable[[Batch, bool, float], None],
         is_durable: bool,
     ) -> None:
         """`on_left` hears of each batch that leaves the queue, and whether it was delivered."""
-        self.waiting: deque[Item] = deque()  # may still be dropped
+        self.topic = topic
+        self.nice = nice
+        self.subscription = subscription  # This is the client's number for it.
+        self.is_durable = is_durable
+        self.waiting: deque[Item] = deque()
         self.used = True
         self.delivered_to = 0, 0  # a log, and the offset in it
         self._dropped_to = 0  # an offset
-        self._is_durable = is_durable
-        self._nice = nice
-        self._creation = CREATION.encode(Creation(topic, subscription=subscription_id))
         self._on_left = on_left
         self._gaps: dict[tuple[int, int], GapNotice] = {}
         self._unacked: deque[Item] = deque()
-        self._to_resend: deque[Item] = deque()  # the tail of `_unacked` that this connection has not taken
-        self._link: tuple[Outbound, SendChannel] | None = None
+        self._to_resend: deque[Item] = deque()  # This is the tail of `_unacked` that the sink has not taken.
 
     @property
     def is_empty(self) -> bool:
         return not (self.waiting or self._gaps or self._unacked)
-
-    @property
-    def channel(self) -> SendChannel | None:
-        return self._link[1] if self._link else None
 
     @property
     def gaps(self) -> list[GapNotice]:
@@ -58,15 +52,9 @@ class DeliveryQueue:
             if isinstance(each, GapNotice)
         ]
 
-    def attach(self, outbound: Outbound) -> None:
+    def rewind(self) -> None:
+        """Make `take` begin again with what has not been acknowledged, for a new connection."""
         self._to_resend = deque(self._unacked)
-        self._link = outbound, outbound.open_channel(self, self._creation, self._nice)
-
-    def detach(self, now: float) -> None:
-        if self._link:
-            outbound, channel = self._link
-            outbound.end_channel(channel, now)
-            self._link = None
 
     def put(self, item: Item) -> None:
         # Gaps weigh nothing against the queue's limit, and one without a count says no more by coming twice.
@@ -74,8 +62,6 @@ class DeliveryQueue:
         if not (is_vague and self.waiting and self.waiting[-1] == item):
             self.waiting.append(item)
         self.used = True
-        if self._link:
-            self._link[0].wake(self._link[1])
 
     def drop_oldest(self, reason: GapReason, now: float) -> None:
         item = self.waiting.popleft()
@@ -110,23 +96,20 @@ class DeliveryQueue:
         gap = self._gaps.pop(next(iter(self._gaps)))
         return gap if self._gaps or not gap.stream else gap._replace(offset=self._dropped_to)
 
-    def take(self, now: float) -> Record | None:
-        if not self._gaps:  # or gaps of two reasons could merge across each other
+    def take(self, now: float) -> Item | None:
+        """Return the next batch or gap to send. It stays in the queue until it is acknowledged."""
+        if not self._gaps:  # Otherwise gaps of two reasons could merge across each other.
             self._drop_expired(now)
-        item: Item
         if self._to_resend:
-            item = self._to_resend.popleft()
-        elif self._gaps or self.waiting:
-            item = self._take_gap() if self._gaps else self.waiting.popleft()
-            self._unacked.append(item)
-        else:
+            return self._to_resend.popleft()
+        if not (self._gaps or self.waiting):
             return None
-        if isinstance(item, Batch):
-            body = item.body + PACKED_LOG_PLACE.pack(item.log, item.offset) if self._is_durable else item.body
-            return Record(Kind.PUBLICATION, body, item.born)
-        return Record(Kind.GAP, GAP.encode(item), now)
+        item = self._take_gap() if self._gaps else self.waiting.popleft()
+        self._unacked.append(item)
+        return item
 
-    def delivered(self, record: Record, now: float) -> None:
+    def acknowledge(self, now: float) -> None:
+        """Note that the client has the oldest item that was taken."""
         if isinstance(item := self._unacked.popleft(), Batch):
             self.delivered_to = item.log, item.offset + item.head.messages
             self._on_left(item, True, now)

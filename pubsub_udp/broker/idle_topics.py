@@ -11,16 +11,22 @@ checked again before it goes.
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Protocol
+
+from msgspec import Struct
 
 from pubsub_udp.broker.limits import Quota
 from pubsub_udp.wire.topic_state import TopicState
 
 
-class Tracked(Protocol):
+class Topic(Struct, gc=False, eq=False):
+    """The garbage collector does not visit topics, so none may refer to anything that refers back to it."""
+
     name: str
-    origin: TopicState
-    creator: Quota | None
+    history: int
+    origin: TopicState = TopicState.CREATED
+    creator: Quota | None = None
+    published: int = 0
+    suppressed: int = 0  # This counts the messages of publishers that did not own it.
 
 
 class _Candidates:
@@ -34,16 +40,11 @@ class _Candidates:
 
 class IdleTopics:
     def __init__(
-        self,
-        grace: float,
-        topics: Mapping[str, Tracked],
-        is_needed: Callable[[str], bool],
-        has_publishers: Callable[[str], object],
+        self, grace: float, topics: Mapping[str, Topic], has_publishers: Callable[[str], object]
     ) -> None:
-        """`is_needed` says whether anything other than a hold keeps a topic."""
+        self.is_needed: Callable[[str], bool] = lambda _: False  # The log sets it, to keep its topics.
         self._grace = grace
         self._topics = topics
-        self._is_needed = is_needed
         self._has_publishers = has_publishers
         self._holds: Counter[str] = Counter()
         self._all = _Candidates()
@@ -158,7 +159,7 @@ class IdleTopics:
         topic = self._topics.get(name)
         if topic is None or topic.origin == TopicState.CREATED or name in self._holds:
             return False
-        return not self._is_needed(name)
+        return not self.is_needed(name)
 
     def _list(self, name: str, is_recent: bool) -> None:
         topic, lists = self._topics[name], [self._all]

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Final
 
-from pubsub_udp.broker.answer import Answer
+from pubsub_udp.broker.receipt import Answer
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.wire.control import Code
 

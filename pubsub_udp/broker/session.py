@@ -1,29 +1,45 @@
-"""A client as the broker's tables know it."""
+"""One run of one client, as the core's tables know it. A session outlives its connections."""
 
-from typing import Final
+from math import inf
 
 from pubsub_udp.broker.keys import Key
 from pubsub_udp.broker.limits import Quota
-from pubsub_udp.transport.listener import Peer
-from pubsub_udp.transport.node import NEVER, format_address
-from pubsub_udp.wire.control import Outcome, encode_outcome
-from pubsub_udp.wire.handshake import Rts
-from pubsub_udp.wire.header import Kind
-
-MAX_UNREAD_OUTCOMES: Final = 256 << 20  # bytes
+from pubsub_udp.broker.open_requests import OpenRequests
+from pubsub_udp.broker.sink import ClientConnection, Sink
+from pubsub_udp.wire.control import Code, Will
 
 
-class Member:
-    def __init__(self, rts: Rts, key: Key | None) -> None:
-        self.key = key
+class Session:
+    """A front end makes one for each client.
+
+    A session that is only given a `sink` can publish and subscribe. One that `Sessions.connect` has admitted
+    also holds its name, shows in the status, and can get addressed messages and serve commands.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        sink: Sink | None = None,
+        key: Key | None = None,
+        instance: int = 0,
+        nice: int = 0,
+        is_returning: bool = False,
+    ) -> None:
+        self.name = name
+        self.sink = sink
+        self.key = key  # Without a key, it may do everything.
+        self.instance = instance  # This tells two runs of one client apart.
+        self.nice = nice
+        self.is_returning = is_returning  # It had a session before, which this broker does not know.
+        self.id = 0
+        self.connection: ClientConnection | None = None
+        self.connected_at = 0.0
         self.quota = Quota()
-        self.name = rts.name
-        self.instance = rts.instance
-        self.nice = rts.nice
-        self.is_returning = rts.returning  # it came from a session that this broker does not have
-        self.peer: Peer | None = None
-        self.watched_until = -NEVER  # if it is away by then, it has not heard that its name has moved
-        self._last_peer_away_at = 0.0
+        self.will: Will | None = None
+        self.open_requests = OpenRequests()
+        self.is_announced_away = False
+        self.watched_until = -inf  # If it is away by then, it has not heard that its name has moved.
+        self._last_away_at = 0.0
         self._last_address = ""
 
     @property
@@ -32,25 +48,29 @@ class Member:
 
     @property
     def away_at(self) -> float:
-        return self.peer.away_at if self.peer else self._last_peer_away_at
+        return self.connection.away_at if self.connection else self._last_away_at
 
     @property
     def address(self) -> str:
-        return format_address(self.peer.connection.path.remote) if self.peer else self._last_address
+        return self.connection.address if self.connection else self._last_address
 
     def may_see(self, topic: str) -> bool:
         return self.key is None or self.key.may_see(topic)
 
     def may_manage(self, key_name: str | None) -> bool:
-        """Whether it may see and delete what that key has made."""
+        """Return whether the client may see and delete what that key has made."""
         return self.key is None or self.key.admin or key_name == self.key.name
 
-    def disconnect(self) -> None:
-        if self.peer:
-            self._last_peer_away_at, self._last_address = self.away_at, self.address
-            self.peer.owner = None
-            self.peer = None
+    def attach(self, connection: ClientConnection) -> None:
+        self.sink = self.connection = connection
+        self.connected_at = connection.opened_at
 
-    def tell(self, outcome: Outcome, now: float) -> None:
-        if self.peer:
-            self.peer.connection.send_control(Kind.MESSAGE, encode_outcome(outcome), now)
+    def close(self, code: Code, now: float) -> None:
+        if self.connection:
+            self.connection.close(code, now)
+
+    def detach(self) -> None:
+        if self.connection:
+            self._last_away_at, self._last_address = self.away_at, self.address
+            self.connection.on_detached()
+        self.sink = self.connection = None

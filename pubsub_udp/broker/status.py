@@ -1,44 +1,44 @@
-"""A broker's tables, as a document whose long lists are lazy."""
+"""Makes the status document. Its long lists are lazy, so that they cost nothing until they are read."""
 
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import islice
 from typing import Any, Final
 
-from pubsub_udp.broker.exchange import Exchange
-from pubsub_udp.broker.frontends.classic.frontend import ClassicAdapter
-from pubsub_udp.broker.frontends.native.connection import Session
+from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.lazy_tables import CHUNK, LazyDict, LazyList, work_done
-from pubsub_udp.broker.requests import Facilities
-from pubsub_udp.broker.sessions import Sessions
-from pubsub_udp.transport.node import IN_PROCESS, format_address
+from pubsub_udp.broker.session import Session
+from pubsub_udp.broker.topics import Topics
+from pubsub_udp.transport.node import IN_PROCESS
 from pubsub_udp.wire.control import TRACE_TOPIC
 
 Row = dict[str, Any]
 Rows = Iterator[Row | None]
 
-NEVER_CUT: Final = ("peers", "network.brokers", "network.links", "ring.members")  # they refer to each other
+# These tables refer to each other.
+NEVER_CUT: Final = ("peers", "network.brokers", "network.links", "ring.members")
 
 
-def status(facilities: Facilities, sessions: Sessions, classic: ClassicAdapter, now: float) -> Row:
-    exchange = facilities.exchange
-    present = list(sessions.by_name.values())  # one copy, so that every client has a route
-    return {
+def status(core: BrokerCore, now: float) -> Row:
+    settings = core.context.settings
+    sessions = list(core.sessions.by_name.values())  # Both tables use one copy, so every client has a route.
+    tables = {
         "version": 1,
-        "name": exchange.settings.name,
-        "routing": exchange.settings.routing,
-        "clients": LazyList(_clients(present, facilities, now)),
-        "topics": LazyList(_topics(exchange, now)),
+        "name": settings.name,
+        "routing": settings.routing,
+        "clients": LazyList(_clients(sessions, core, now)),
+        "topics": LazyList(_topics(core.topics, now)),
         "peers": [],
-        "advertisements": LazyList(_advertisements(exchange)),
-        "subscriptions": LazyList(chain(_subscriptions(exchange), _classic_subscriptions(classic))),
-        "routes": LazyList(_routes(present, facilities)),
-        "dropped": {
-            "malformed": sessions.listener.drops.malformed,
-            "stray": sessions.listener.drops.stray,
-            "classic_skipped": classic.counts.skipped,
-            "classic_overflowed": classic.counts.overflowed,
-        },
+        "advertisements": LazyList(_advertisements(core.topics)),
+        "subscriptions": LazyList(_subscriptions(core)),
+        "routes": LazyList(_routes(sessions, core)),
+        "dropped": {"log_lines": 0},
+        "limits": core.context.limits.table(
+            {"max_streams": core.publishing.cursors.forgotten, **core.log.history.evicted}
+        ),
     }
+    for add_rows in core.status_sources:
+        add_rows(tables)
+    return tables | core.log.status(now)
 
 
 def shortened(tables: Row, most: int) -> Row:
@@ -70,30 +70,32 @@ def shortened(tables: Row, most: int) -> Row:
     return {**shorten(tables, ""), "cut": cut}
 
 
-def _clients(sessions: list[Session], facilities: Facilities, now: float) -> Rows:
+def _clients(sessions: list[Session], core: BrokerCore, now: float) -> Rows:
     for session in sessions:
-        member, queued_bytes, missed = session.member, 0, 0
-        for subscription in list(session.requests.subscriptions.values()):
+        queued_bytes = missed = 0
+        for subscription in list(core.subscriptions.of(session).values()):
             queued_bytes += subscription.queued_bytes
             missed += subscription.missed
             yield None
         yield {
-            "name": member.name,
-            "address": member.address,
-            "rtt_ms": round(member.peer.connection.rtt.smoothed * 1000, 3) if member.peer else None,
+            "name": session.name,
+            "address": session.address,
+            "rtt_ms": round(session.connection.round_trip * 1000, 3) if session.connection else None,
             "queued_bytes": queued_bytes,
             "missed": missed,
-            "key": member.key_name or None,
-            "away": member.away_at <= now,
-            "commands": list(facilities.commands.served_by(member)),
+            "key": session.key_name or None,
+            "away": session.away_at <= now,
+            "commands": list(core.commands.served_by(session)),
         }
 
 
-def _topics(exchange: Exchange, now: float) -> Rows:
-    advertisements = exchange.advertisements
-    for topic in list(exchange.topics.values()):
-        count = len(advertisements.publishers(topic.name)) + len(advertisements.rivals.get(topic.name, ()))
-        publishers = _publishers(topic.name, exchange, now) if count else ()
+def _topics(topics: Topics, now: float) -> Rows:
+    advertisements = topics.advertisements
+    for topic in list(topics.by_name.values()):
+        count = len(advertisements.publishers(topic.name)) + len(
+            advertisements.remote_strengths.get(topic.name, ())
+        )
+        publishers = _publishers(topic.name, topics, now) if count else ()
         yield {
             "name": topic.name,
             "published": topic.published,
@@ -103,55 +105,52 @@ def _topics(exchange: Exchange, now: float) -> Rows:
         }
 
 
-def _publishers(topic: str, exchange: Exchange, now: float) -> Iterator[Row]:
-    advertisements = exchange.advertisements
+def _publishers(topic: str, topics: Topics, now: float) -> Iterator[Row]:
+    advertisements = topics.advertisements
     owner = advertisements.owner(topic, now)
-    for member in list(advertisements.publishers(topic)):
-        if advertisement := advertisements.by_member.get(member, {}).get(topic):
-            yield {"name": member.name, "strength": advertisement.strength, "owner": owner == member.name}
-    for client, strength in dict(advertisements.rivals.get(topic, {})).items():
+    for session in list(advertisements.publishers(topic)):
+        if advertisement := advertisements.by_session.get(session, {}).get(topic):
+            yield {"name": session.name, "strength": advertisement.strength, "owner": owner == session.name}
+    for client, strength in dict(advertisements.remote_strengths.get(topic, {})).items():
         yield {"name": client, "strength": strength, "owner": owner == client}
 
 
-def _advertisements(exchange: Exchange) -> Rows:
-    for member, by_topic in exchange.advertisements.by_member.copy().items():
+def _advertisements(topics: Topics) -> Rows:
+    for session, by_topic in topics.advertisements.by_session.copy().items():
         for topic, advertisement in by_topic.copy().items():
-            if topic in exchange.topics:
+            if topic in topics.by_name:
                 for where in advertisement.filters:
-                    yield {"topic": topic, "filter": str(where) or None, "via": member.name}
+                    yield {"topic": topic, "filter": str(where) or None, "via": session.name}
             else:
                 yield None
         yield None
 
 
-def _subscriptions(exchange: Exchange) -> Rows:
-    for client, by_number in exchange.subscriptions.copy().items():
+def _subscriptions(core: BrokerCore) -> Rows:
+    for session, by_number in core.subscriptions.by_session.copy().items():
         for subscription in list(by_number.values()):
             where = str(subscription.where) or None
             for pattern in subscription.patterns:
-                yield None if pattern == TRACE_TOPIC else {"topic": pattern, "filter": where, "via": client}
+                yield (
+                    None
+                    if pattern == TRACE_TOPIC
+                    else {"topic": pattern, "filter": where, "via": session.name}
+                )
 
 
-def _classic_subscriptions(classic: ClassicAdapter) -> Rows:
-    for peer in list(classic.peers.values()):
-        for name in list(peer.subscribed):
-            yield {"topic": name, "filter": None, "via": format_address(peer.path.remote)}
-
-
-def _routes(sessions: list[Session], facilities: Facilities) -> Rows:
+def _routes(sessions: list[Session], core: BrokerCore) -> Rows:
     for session in sessions:
-        member = session.member
-        lines: dict[str, None] = {}
-        for subscription in list(session.requests.subscriptions.values()):
-            lines |= subscription.patterns
+        patterns: dict[str, None] = {}
+        for subscription in list(core.subscriptions.of(session).values()):
+            patterns |= subscription.patterns
             yield from work_done(len(subscription.patterns))
-        commands = facilities.commands.served_by(member)
+        commands = core.commands.served_by(session)
         yield {
-            "client": member.name,
-            "via": member.name,
-            "link": "in-process" if member.address.startswith(IN_PROCESS) else "udp",
+            "client": session.name,
+            "via": session.name,
+            "link": "in-process" if session.address.startswith(IN_PROCESS) else "udp",
             "hordes": sorted({name.partition(".")[0] for name in commands}),
-            "nice": member.nice,
-            "lines": list(lines),
+            "nice": session.nice,
+            "lines": list(patterns),
         }
         yield from work_done(len(commands))

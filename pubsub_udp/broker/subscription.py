@@ -1,4 +1,9 @@
-"""One subscription at the broker: its feeds, and what happens when they hold too much."""
+"""One subscription at the broker: its delivery queues, and what happens when they hold too much.
+
+Over its limit, a subscription holds back the receipts of its publishers, for as long as its client is
+responsive and makes progress. Otherwise it drops its oldest batches, and the client gets a gap for them.
+A durable subscription never drops, because the log gives it only a window at a time.
+"""
 
 import heapq
 from collections import deque
@@ -9,26 +14,28 @@ from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.delivery_queue import DeliveryQueue, Item
 from pubsub_udp.broker.limits import Limits
 from pubsub_udp.broker.opened_batch import OpenedBatch
+from pubsub_udp.broker.receipt import Then
 from pubsub_udp.broker.selector import Selector
+from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.settings import BrokerSettings
+from pubsub_udp.broker.sink import Sink
 from pubsub_udp.matching.filters import Filter
-from pubsub_udp.transport.listener import Peer
 from pubsub_udp.transport.node import Log
-from pubsub_udp.transport.send_channel import SendChannel
-from pubsub_udp.wire.control import Code, GapNotice, GapReason, Overflow, Subscribe
+from pubsub_udp.wire.control import GapNotice, GapReason, Overflow, Subscribe
 
-SHED_TO: Final = 63 / 64  # of the limit, so that the search for the oldest is not repeated for every batch
-HARD_CEILING: Final = 2  # times the cap on all queues; what publishers had under way can take them this far
+SHED_TO: Final = 63 / 64  # Dropping to this share of the limit saves a search for the oldest at every batch.
+HARD_CEILING: Final = 2  # What publishers had under way can take all queues to so many times their cap.
 WARNING_INTERVAL: Final = 30.0
-FEEDS_ALWAYS_KEPT: Final = 64
+QUEUES_ALWAYS_KEPT: Final = 64
 BATCHES_IN_A_QUEUE: Final = 16
 NEVER_CUT: Final = 60_000  # bytes
 
 
 class Backlog:
-    """What is queued for all subscriptions together."""
+    """Counts what is queued for all subscriptions together."""
 
-    def __init__(self, settings: BrokerSettings, limits: Limits) -> None:
+    def __init__(self, settings: BrokerSettings, limits: Limits, logger: Log) -> None:
+        self.logger = logger
         self.limits = limits
         self.settings = settings
         # A queue sheds whole batches, so a small one needs small ones.
@@ -47,58 +54,62 @@ class Backlog:
         return min(settings.queue_bytes, settings.total_queue_bytes // len(self.subscriptions))
 
 
-class Subscription(Selector):
+class Subscription:
     def __init__(
-        self, client: str, request: Subscribe, where: Filter, backlog: Backlog, log: Log, now: float
+        self, session: Session, request: Subscribe, where: Filter, backlog: Backlog, now: float
     ) -> None:
-        super().__init__(client, request.patterns, where)
+        self.session = session
+        self.selector = selector = Selector(session.name, request.patterns, where)
+        self.client, self.patterns, self.where = selector.client, selector.patterns, where
+        self.includes = selector.includes
+        self.sink: Sink | None = None  # It is None while the client has not asked for it on its connection.
         self.number = request.subscription
         self.since = now - request.standing_us / 1e6
         self.is_open = True
         self.is_durable = bool(request.durable)
-        self.is_recalled = False  # whether it has started with history or a replay
+        self.began_in_the_past = False  # This is set if it has started with history or a replay.
         self.queued_bytes = 0
         self.missed = 0
-        self.on_room: Callable[[], None] | None = None  # called when a batch has left the queue
+        self.on_room: Callable[[], None] | None = None  # It is called when a batch has left.
         self._may_wait = request.overflow == Overflow.WAIT and backlog.settings.overflow == "wait"
         self._backlog = backlog
-        self._log = log
-        self._feeds: dict[tuple[str, int], DeliveryQueue] = {}
+        self._queues: dict[tuple[str, int], DeliveryQueue] = {}
         self._nices: set[int] = set()
-        self._peer: Peer | None = None
-        self._on_relief: dict[Callable[[float], None], None] = {}
-        self._on_live: list[Callable[[float], None]] = []
-        self._last_seen: dict[SendChannel, tuple[int, int]] = {}
-        self._deferred: deque[tuple[str, int, Item]] | None = None  # what is live, while history is looked up
-        # What the client has, or is given as history. A repeat that overflowed would count as missed.
+        self._on_relief: dict[Then, None] = {}
+        self._on_live: list[Then] = []
+        self._deferred: deque[tuple[str, int, Item]] | None = None  # Live items wait here for history.
+        # The client has each stream up to here. A repeat that overflowed would count as missed.
         self._reached = {} if self.is_durable else dict(request.cursors)
-        self._held: dict[str, list[Batch]] = {}  # live batches, while a topic's log is read
+        self._held: dict[str, list[Batch]] = {}  # Live batches wait here while a topic's log is read.
         self._progress_at = 0.0
         self._warned_at: dict[str, float] = {}
 
-    def attach(self, peer: Peer) -> None:
-        if peer is not self._peer:
-            self._peer = peer
-            for feed in self._feeds.values():
-                feed.attach(peer.connection.outbound)
+    def attach(self) -> None:
+        """Offer the queues to the session's present sink."""
+        if (sink := self.session.sink) and sink is not self.sink:
+            self.sink = sink
+            for queue in self._queues.values():
+                queue.rewind()
+                sink.offer(queue)
 
     def detach(self, now: float) -> None:
-        self._peer = None
-        for feed in self._feeds.values():
-            feed.detach(now)
+        sink, self.sink = self.sink, None
+        if sink:
+            for queue in self._queues.values():
+                sink.withdraw(queue, now)
         self._relieve(now)
 
     def close(self, now: float) -> None:
         self.is_open, self.on_room = False, None
         self._account(-self.queued_bytes, now)
         self.detach(now)
-        self._feeds.clear()
+        self._queues.clear()
 
     @property
     def awaits_history(self) -> bool:
         return self._deferred is not None
 
-    def when_live(self, then: Callable[[float], None], now: float) -> None:
+    def when_live(self, then: Then, now: float) -> None:
         if self.awaits_history:
             self._on_live.append(then)
         else:
@@ -112,18 +123,13 @@ class Subscription(Selector):
             if isinstance(item, Batch) and self._is_repeat(item):
                 self._account(-item.weight, now)
             else:
-                self._feed(topic, nice).put(item)
+                self._enqueue(topic, nice, item)
         self._deferred = None
         while self._on_live:
             self._on_live.pop(0)(now)
 
     def _is_repeat(self, batch: Batch) -> bool:
         return batch.head.last <= self._reached.get(batch.head.stream, 0)
-
-    def hang_up(self, now: float) -> None:
-        """So that its client asks for it again, and hears why it cannot have it."""
-        if self._peer:
-            self._peer.connection.close(Code.UNAVAILABLE, now)
 
     def hold_topic(self, topic: str) -> None:
         self._held[topic] = []
@@ -134,15 +140,15 @@ class Subscription(Selector):
             self.put_from_log(topic, batch, now)
 
     def delivered_to(self, topic: str, log: int) -> int | None:
-        """An offset before which the client has all that it was given of the log. None if it has all."""
-        feeds = (self._feeds.get((topic, nice)) for nice in self._nices)
-        places = [feed.delivered_to for feed in feeds if feed and not feed.is_empty]
-        return min((offset if whose == log else 0 for whose, offset in places), default=None)
+        """Return an offset before which the client has all that it was given, or None if it has all."""
+        queues = (self._queues.get((topic, nice)) for nice in self._nices)
+        offsets = [queue.delivered_to for queue in queues if queue and not queue.is_empty]
+        return min((offset if whose == log else 0 for whose, offset in offsets), default=None)
 
     @property
     def untold_gap(self) -> int:
-        """The reason of one that no log would bring up again."""
-        gaps = (gap for feed in self._feeds.values() for gap in feed.gaps)
+        """Return the reason of a queued gap that no log would bring up again, or 0."""
+        gaps = (gap for queue in self._queues.values() for gap in queue.gaps)
         return next((gap.reason for gap in gaps if not gap.log and gap.reason != GapReason.TOPIC_DROPPED), 0)
 
     def put(self, topic: str, batch: Batch, now: float) -> None:
@@ -161,7 +167,7 @@ class Subscription(Selector):
         if is_history and not self.is_durable:
             self._reached[batch.head.stream] = batch.head.last
         if self._deferred is None or is_history:
-            self._feed(topic, batch.nice).put(batch)
+            self._enqueue(topic, batch.nice, batch)
         else:
             self._deferred.append((topic, batch.nice, batch))
         self._account(batch.weight, now)
@@ -171,70 +177,60 @@ class Subscription(Selector):
             if not self._is_waited_for(now):
                 self._shed(now)
 
-    def tell(self, topic: str, gap: GapNotice, nice: int = 0) -> None:
+    def report_gap(self, topic: str, gap: GapNotice, nice: int = 0) -> None:
         if self._deferred is None:
-            self._feed(topic, nice).put(gap)
+            self._enqueue(topic, nice, gap)
         else:
             self._deferred.append((topic, nice, gap))
 
     @property
     def droppable_batches(self) -> int:
-        return sum(isinstance(item, Batch) for feed in self._feeds.values() for item in feed.waiting)
+        return sum(isinstance(item, Batch) for queue in self._queues.values() for item in queue.waiting)
 
     def holds_back(self, now: float) -> bool:
         return self.queued_bytes > self._backlog.limit_for_each and self._is_waited_for(now)
 
-    def call_when_relieved(self, callback: Callable[[float], None], now: float) -> None:
+    def call_when_relieved(self, callback: Then, now: float) -> None:
         self._on_relief[callback] = None
         self._warn("subscriber %r is slow, and holds back the publishers of %r", now)
 
     def review(self, now: float) -> None:
-        """Notices what no packet announces: that the subscriber has stalled or gone silent."""
-        if self._took_data():
+        """Notice what no packet announces: that the subscriber has stalled or gone silent."""
+        if self.sink and self.sink.has_made_room(self._queues.values()):
             self._progress_at = now
         if not self.holds_back(now):
             self._relieve(now)
             if self.queued_bytes > self._backlog.limit_for_each:
                 self._shed(now)
 
-    def _took_data(self) -> bool:
-        """Since the last review. ACKs show that only while the link holds it up, and not the application."""
-        channels = [channel for feed in self._feeds.values() if (channel := feed.channel)]
-        before, self._last_seen = (
-            self._last_seen,
-            {each: (each.credit_rises, each.acked_bytes) for each in channels},
-        )
-        counts_acks = not any(each.out_of_credit and not each.has_unacked for each in channels)
-        for channel in channels:
-            credit_rises, acked_bytes = before.get(channel, (0, 0))
-            if channel.credit_rises > credit_rises or (counts_acks and channel.acked_bytes > acked_bytes):
-                return True
-        return False
-
     def _is_waited_for(self, now: float) -> bool:
-        present = self._peer is not None and self._peer.is_responsive(now)
+        present = self.sink is not None and self.sink.is_responsive(now)
         if self._backlog.total > HARD_CEILING * self._backlog.settings.total_queue_bytes:
             return False
         return self._may_wait and present and now - self._progress_at < self._backlog.settings.stall_time
 
-    def _feed(self, topic: str, nice: int) -> DeliveryQueue:
-        nice = 0 if self.is_durable else nice  # its marks are offsets, so it has to keep the log's order
-        feed = self._feeds.get((topic, nice))
-        if feed is None:
+    def _enqueue(self, topic: str, nice: int, item: Item) -> None:
+        nice = (
+            0 if self.is_durable else nice
+        )  # Its client commits offsets, so it has to keep the log's order.
+        queue = self._queues.get((topic, nice))
+        if queue is None:
             self._nices.add(nice)
-            feed = self._feeds[topic, nice] = DeliveryQueue(
+            queue = self._queues[topic, nice] = DeliveryQueue(
                 topic, nice, self.number, self._on_left, self.is_durable
             )
-            if self._peer:
-                feed.attach(self._peer.connection.outbound)
-        return feed
+        queue.put(item)
+        if self.sink:
+            self.sink.offer(queue)
 
-    def retire_idle_feeds(self, now: float) -> None:
-        """Or a pattern over ever new topics would gather feeds without end."""
-        for key, feed in list(self._feeds.items()) if len(self._feeds) > FEEDS_ALWAYS_KEPT else ():
-            if feed.is_empty and not feed.used:
-                self._feeds.pop(key).detach(now)
-            feed.used = False
+    def retire_idle_queues(self, now: float) -> None:
+        """Remove the queues that have not been used since the last call, since topics may be without end."""
+        for key, queue in list(self._queues.items()) if len(self._queues) > QUEUES_ALWAYS_KEPT else ():
+            if queue.is_empty and not queue.used:
+                del self._queues[key]
+                if self.sink:
+                    self.sink.withdraw(queue, now)
+            queue.used = False
 
     def _on_left(self, batch: Batch, delivered: bool, now: float) -> None:
         self._account(-batch.weight, now)
@@ -265,26 +261,26 @@ class Subscription(Selector):
             callback(now)
 
     def _shed(self, now: float) -> None:
-        """Drops the oldest batches, but keeps the newest even if it alone is over the limit."""
+        """Drop the oldest batches, but keep the newest even if it alone is over the limit."""
         if self.is_durable:
-            return  # it is given no more than its window
+            return
         target = self._backlog.limit_for_each * SHED_TO
-        oldest = [(_arrival(feed.waiting[0]), key) for key, feed in self._feeds.items() if feed.waiting]
+        oldest = [(_arrival(queue.waiting[0]), key) for key, queue in self._queues.items() if queue.waiting]
         heapq.heapify(oldest)
         while oldest and self.queued_bytes > target:
             _, key = heapq.heappop(oldest)
-            feed = self._feeds[key]
-            if not oldest and len(feed.waiting) == 1:
+            queue = self._queues[key]
+            if not oldest and len(queue.waiting) == 1:
                 break
-            feed.drop_oldest(GapReason.OVERFLOW, now)
+            queue.drop_oldest(GapReason.OVERFLOW, now)
             self._warn("subscriber %r is too far behind on %r, and loses its oldest messages", now)
-            if feed.waiting:
-                heapq.heappush(oldest, (_arrival(feed.waiting[0]), key))
+            if queue.waiting:
+                heapq.heappush(oldest, (_arrival(queue.waiting[0]), key))
 
     def _warn(self, text: str, now: float) -> None:
         if now >= self._warned_at.get(text, -WARNING_INTERVAL) + WARNING_INTERVAL:
             self._warned_at[text] = now
-            self._log.warning(text, self.client, ", ".join(self.patterns))
+            self._backlog.logger.warning(text, self.client, ", ".join(self.patterns))
 
 
 def _arrival(item: Item) -> float:

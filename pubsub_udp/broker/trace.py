@@ -1,6 +1,9 @@
-"""A broker's routing decisions, noted only while somebody watches."""
+"""Collects a broker's routing decisions for the `$trace` topic, while somebody subscribes to that."""
 
 from typing import Any
+
+from pubsub_udp.broker.batch import Batch
+from pubsub_udp.wire.control import TRACE_TOPIC
 
 
 class Trace:
@@ -12,3 +15,9 @@ class Trace:
         if self.watchers:
             given = {key: value for key, value in details.items() if value not in (None, "")}
             self.events.append({"action": action, "what": what, "topic": topic, **given})
+
+    def note_batch(self, action: str, topic: str, batch: Batch, **details: object) -> None:
+        if self.watchers and topic != TRACE_TOPIC:
+            head = batch.head
+            indices = {"client": head.publisher, "first": head.first, "last": head.last}
+            self.note(action, "publication", topic, **indices, **details)

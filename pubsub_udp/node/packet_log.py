@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Final
 from weakref import WeakKeyDictionary
 
-from pubsub_udp.broker.frontends.native.connection import Session
+from pubsub_udp.broker.frontends.native.connection import NativeConnection
 from pubsub_udp.cluster.links.link import Link
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.node.broker_node import BrokerNode
@@ -68,13 +68,9 @@ class PacketLogger:
         )
         if (other := link or peer) and self._is_idle_talk(other, datagram.packets):
             return
-        who = (
-            peer.owner.member.name
-            if peer and isinstance(peer.owner, Session)
-            else link.name
-            if link
-            else address
-        )
+        who = link.name if link else address
+        if peer and isinstance(peer.owner, NativeConnection):
+            who = peer.owner.session.name
         for packet in datagram.packets:
             self._say(f"{arrow} {who} #{datagram.number} {describe_packet(packet)}")
 

@@ -161,22 +161,22 @@ class Broker:
             switchboard = self._switchboard = Switchboard(sock)
             self._token = trio.lowlevel.current_trio_token()
             node = PacketLogger(core, log.info) if self._verbose else core
-            if storage and core.journal:
-                worker = StorageWorker(storage, core.journal.disk)
+            if storage:
+                worker = StorageWorker(storage, core.core.log.state.disk)
                 stack.push_async_callback(worker.finish)
                 driver = Driver(node, switchboard, worker.start_job)
                 worker.on_done = driver.service
             else:
                 driver = Driver(node, switchboard)
             switchboard.wake_broker = resolver.on_answer = self._wake = driver.wake
-            if self._announce is not None and isinstance(core.network, RingCluster):
-                follow = partial(follow_announced, sock.address, self._announce, core.network.announce)
+            if self._announce is not None and isinstance(core.cluster, RingCluster):
+                follow = partial(follow_announced, sock.address, self._announce, core.cluster.announce)
                 await stack.enter_async_context(in_background(follow))
             is_ring = settings.routing == "ring"
             try:
                 if self._peers or is_ring:
                     with trio.move_on_after(JOIN_WAIT if is_ring else LINK_WAIT):
-                        await driver.run(until=lambda: core.network.is_linked)
+                        await driver.run(until=lambda: core.cluster.is_linked)
                 # A store's commits come back through trio, and must not wait.
                 block = sock.block_until_readable if self._has_own_thread and not storage else None
                 async with in_background(partial(driver.run, block=block)):
@@ -214,7 +214,7 @@ class StandaloneBroker(Broker):
     def report_dropped_log_lines(self, count: Callable[[], int]) -> None:
         """Show this count in the status and the metrics of the running broker."""
         assert self._core
-        self._core.dropped_log_lines = count
+        self._core.core.status_sources.append(lambda status: status["dropped"].update(log_lines=count()))
 
 
 async def _open_store(folder: FilePath, stack: AsyncExitStack) -> StorageBackend:

@@ -9,6 +9,7 @@ from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.metrics_core import Metric
 
 from pubsub_udp.broker.background import Work
+from pubsub_udp.broker.status import status
 from pubsub_udp.cluster.ring.cluster import RingCluster
 from pubsub_udp.node.broker_node import BrokerNode
 
@@ -20,7 +21,7 @@ Scan = Iterator[Metric | None]  # None stands for a row that has been read
 
 def measure(core: BrokerNode, is_wanted: Callable[[str], bool], now: float) -> Work[list[Metric]]:
     """Read the counters, and go through those tables that a wanted metric needs, a slice at a time."""
-    tables = core.tables(now)
+    tables = status(core.core, now)
     metrics = list(_read_counters(core, tables))
     scans = {
         ("clients", "client_queued_bytes", "client_rtt_seconds"): _scan_clients(tables["clients"].items),
@@ -72,7 +73,7 @@ def _scan_clients(rows: Iterable[dict[str, Any] | None]) -> Scan:
 
 def _scan_topics(core: BrokerNode) -> Scan:
     published = _Largest()
-    for topic in list(core.exchange.topics.values()):
+    for topic in list(core.core.topics.by_name.values()):
         published.add(topic.published, topic.name)
         yield None
     yield _family(Counter, "topic_published", "Messages published on a topic.", ["topic"], published.series)
@@ -88,9 +89,8 @@ def _scan_durable(rows: Iterable[dict[str, Any] | None]) -> Scan:
 
 
 def _count_subscriptions(core: BrokerNode) -> Scan:
-    count = core.exchange.patterns.total() - core.exchange.trace.watchers
-    count += sum(len(peer.subscribed) for peer in core.classic.peers.values())
-    for row in () if isinstance(core.network, RingCluster) else core.network.router.model.subscriptions():
+    count = core.core.subscriptions.pattern_counts.total() - core.core.context.trace.watchers
+    for row in () if isinstance(core.cluster, RingCluster) else core.cluster.router.model.subscriptions():
         count += row is not None
         yield None
     yield _family(Gauge, "subscriptions", "Subscribed patterns.", [], {(): count})
@@ -105,8 +105,8 @@ def _count_backed_up(names: Iterable[str | None]) -> Scan:
 
 
 def _read_counters(core: BrokerNode, tables: dict[str, Any]) -> Iterator[Metric]:
-    exchange, backlog = core.exchange, core.exchange.backlog
-    events = core.sessions.presence.counts
+    backlog = core.core.subscriptions.backlog
+    events = core.core.presence.counts
     yield _family(Counter, "client_events", "Arrivals and departures.", ["event", "reason"], events)
     dropped = {(reason,): count for reason, count in tables["dropped"].items()}
     yield _family(
@@ -119,22 +119,22 @@ def _read_counters(core: BrokerNode, tables: dict[str, Any]) -> Iterator[Metric]
         limits = {(setting,): row[key] for setting, row in tables["limits"].items()}
         yield _family(kind, name, text, ["setting"], limits)
     for kind, name, text, value in (
-        (Gauge, "topics", "Topics.", len(exchange.topics)),
+        (Gauge, "topics", "Topics.", len(core.core.topics.by_name)),
         (Gauge, "queued_bytes", "Queued for all subscribers.", backlog.total),
-        (Gauge, "history_bytes", "Kept as history.", exchange.history.bytes),
-        (Counter, "messages_published", "Messages taken from publishers.", exchange.published),
+        (Gauge, "history_bytes", "Kept as history.", core.core.log.history.bytes),
+        (Counter, "messages_published", "Messages taken from publishers.", core.core.publishing.published),
         (Counter, "messages_delivered", "Messages that subscribers acknowledged.", backlog.delivered),
         (Counter, "messages_missed", "Messages that overflowed or expired in a queue.", backlog.missed),
-        (Counter, "requests", "Requests passed to a server.", core.commands.calls_made),
+        (Counter, "requests", "Requests passed to a server.", core.core.commands.calls_made),
     ):
         yield _family(kind, name, text, [], {(): value})
     yield from _measure_peers(tables["peers"])
     if "network" in tables:
         yield from _measure_network(tables["network"], tables["peers"])
     if "ring" in tables:
-        yield from _measure_ring(tables["ring"], len(exchange.topics))
-    if core.journal:
-        yield from _measure_store(tables["store"], core.journal.subscribers.enrolments.durable_count)
+        yield from _measure_ring(tables["ring"], len(core.core.topics.by_name))
+    if core.core.log.is_persistent:
+        yield from _measure_store(tables["store"], core.core.log.offsets.enrolments.durable_count)
 
 
 def _measure_ring(ring: dict[str, Any], owned: int) -> Iterator[Metric]:

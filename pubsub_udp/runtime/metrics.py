@@ -58,7 +58,7 @@ class _Registry(CollectorRegistry):
             scrape.set_result([])
         else:
             self._scrapes.add(scrape)
-            self._core.exchange.lookups.run(scrape, measure(self._core, is_wanted, monotonic()), finish)
+            self._core.core.context.jobs.run(scrape, measure(self._core, is_wanted, monotonic()), finish)
             self._wake()
         return scrape
 

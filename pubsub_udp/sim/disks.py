@@ -27,8 +27,7 @@ class SimulatedDisk:
 
     def connect(self, broker: BrokerNode, host: Host, network: Network) -> None:
         """A crash may come before a job is written, or after that but before the broker hears of it."""
-        assert broker.journal
-        disk = broker.journal.disk
+        disk = broker.core.log.state.disk
 
         def write(job: Job) -> None:
             if network.is_alive(host):

@@ -93,7 +93,7 @@ class Overlay(Network):
     @property
     def is_settled(self) -> bool:
         """Whether the brokers that live are one network or ring, and no update or copy is under way."""
-        return all(each.network.is_whole(self.brokers) for each in self.brokers.values())
+        return all(each.cluster.is_whole(self.brokers) for each in self.brokers.values())
 
     def settle(self, within: float = 60.0) -> None:
         self.run_for(0)

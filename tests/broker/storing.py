@@ -21,7 +21,7 @@ class Storing(Overlay):
 
     @property
     def journal(self):
-        return self.brokers["b"].journal
+        return self.brokers["b"].core.log.state
 
     @property
     def stored_bytes(self):

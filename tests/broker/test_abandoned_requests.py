@@ -44,8 +44,8 @@ class Scene:
     def assert_nothing_is_left(self):
         assert not self.calls
         for broker in self.network.brokers.values():
-            assert not any(session.requests.open for session in broker.sessions.by_name.values())
-            assert not any(server.calls.replies for server in broker.commands._servers.values())
+            assert not any(session.open_requests for session in broker.core.sessions.by_name.values())
+            assert not any(server.calls.replies for server in broker.core.commands._servers.values())
 
 
 PLACES = [(shape, host) for shape in ("one broker", "routed", "ring") for host in ("caller", "server")]
@@ -127,7 +127,7 @@ def test_a_command_for_the_broker_itself_is_not_run_late(name, subject):
     scene.ask(subject, wait=10, name=name)
     scene.network.run_for(11)
     scene.heal_and_wait(host)
-    assert "t" in scene.network.brokers["b0"].exchange.topics
+    assert "t" in scene.network.brokers["b0"].core.topics.by_name
     assert scene.server.node.failure is None
 
 

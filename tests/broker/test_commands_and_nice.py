@@ -126,5 +126,5 @@ def test_nice_also_shares_a_bottleneck_between_connections():
     for port, (name, value) in enumerate((("humble", 10), ("urgent", -10))):
         world.client(name, address=("site", port), nice=value).publish(name, [bytes(1000)] * 20_000)
     world.run_for(20)
-    published = {name: topic.published for name, topic in world.broker.exchange.topics.items()}
+    published = {name: topic.published for name, topic in world.broker.core.topics.by_name.items()}
     assert published["urgent"] > 2 * published["humble"] > 1000

@@ -86,9 +86,9 @@ def test_history_passes_into_live_messages_with_no_gap_and_no_repeat(seed):
     world, publisher = with_history(50, seed, LOSSY)
     publish_steadily(world, publisher, "t", numbered(1500), 0.002)
     world.run_for(world.random.uniform(0.5, 1.5))
-    before = world.broker.exchange.topics["t"].published
+    before = world.broker.core.topics.by_name["t"].published
     reader = world.client("s").subscribe("t", history=30)
-    after = world.broker.exchange.topics["t"].published
+    after = world.broker.core.topics.by_name["t"].published
     world.run_for(10)
     assert before - 30 <= values(reader)[0] <= after - 30
     assert (values(reader), reader.gaps) == (list(range(values(reader)[0], 1500)), [])
@@ -122,14 +122,14 @@ def test_history_keeps_each_messages_time_and_outlives_its_publisher_but_not_its
     reader = subscriber.subscribe("t", history=5)
     subscriber.outcome(subscriber.node.command("$drop", b"t", world.now))
     assert [message.time for message in reader.messages] == [pytest.approx(published_at, abs=0.001)]
-    assert world.broker.exchange.history.bytes == 0
+    assert world.broker.core.log.history.bytes == 0
 
 
 def test_history_is_bounded_in_bytes_and_can_be_changed():
     world, publisher = with_history(1000, history_bytes=100_000)
     publish_steadily(world, publisher, "t", numbered(500, 1000), 0.01)
     world.run_for(6)
-    assert 90_000 < world.broker.exchange.history.bytes <= 100_000
+    assert 90_000 < world.broker.core.log.history.bytes <= 100_000
     publisher.outcome(publisher.node.create_topic("t", world.now, 2))
     reader = world.client("s").subscribe("t", history=1000)
     world.run_for(1)
@@ -206,14 +206,14 @@ def test_a_long_history_is_searched_in_slices_and_live_messages_wait_behind_it()
     world, publisher = with_history(20_000)
     publish_counted(publisher, "t", range(20_000))
     world.run_for(1)
-    exchange, slices = world.broker.exchange, []
+    core, slices = world.broker.core, []
 
     def between_slices():
-        if exchange.lookups.running:
+        if core.context.jobs.running:
             slices.append(world.now)
             contents = Contents([b"99999"], [b'{"n":0}'])
-            exchange.publish(
-                exchange.topics["t"], Batch.of_one(7, len(slices), "live", contents, 1), world.now
+            core.publishing.distribute(
+                core.topics.by_name["t"], Batch.of_one(7, len(slices), "live", contents, 1), world.now
             )
 
     world.broker_host.before_poll = between_slices

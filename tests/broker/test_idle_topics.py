@@ -33,7 +33,7 @@ class Brokers(Overlay):
         self.settle()
 
     def tables(self):
-        return {name: set(broker.exchange.topics) for name, broker in self.brokers.items()}
+        return {name: set(broker.core.topics.by_name) for name, broker in self.brokers.items()}
 
     def topics(self):
         """Return the topics of a ring, or those on which all brokers of a network agree."""
@@ -75,7 +75,7 @@ def test_only_a_topic_that_was_only_subscribed_to_goes_after_the_grace_period(sh
     assert "reply" in world.topics()
     world.run_for(LATER)
     assert world.topics() == {"published", "created", "stays"}
-    assert not any(each.journal and "reply" in each.journal.logs.by_topic for each in world.brokers.values())
+    assert not any("reply" in each.core.log.state.logs.by_topic for each in world.brokers.values())
     far.outcome(far.unsubscribe(stays))
     world.run_for(LATER)
     assert world.topics() == {"published", "created"}
@@ -174,10 +174,10 @@ def test_a_classic_subscriber_keeps_its_topic():
     client.outcome(client.unsubscribe(client.subscribe("t")))
     reader = classic.subscribe("t")
     world.run_for(LATER)
-    assert "t" in world.broker.exchange.topics
+    assert "t" in world.broker.core.topics.by_name
     classic.outcome(classic.unsubscribe(reader))
     world.run_for(LATER)
-    assert not world.broker.exchange.topics
+    assert not world.broker.core.topics.by_name
 
 
 def test_making_room_looks_at_few_topics(monkeypatch):
@@ -192,7 +192,7 @@ def test_making_room_looks_at_few_topics(monkeypatch):
     for job in range(10):
         client.outcome(client.unsubscribe(client.subscribe(f"reply/{job}")))
     world.run_for(10)
-    assert len(looks) < 100 and "reply/9" in world.broker.exchange.topics
+    assert len(looks) < 100 and "reply/9" in world.broker.core.topics.by_name
 
 
 @pytest.mark.parametrize("routing", ["advertise", "ring"])
@@ -206,13 +206,13 @@ def test_a_store_remembers_how_each_topic_was_made(routing):
     world.kill(client.host)
     world.crash()
     world.run_for(LATER)
-    assert set(world.brokers["b"].exchange.topics) == {"created", "published"}
+    assert set(world.brokers["b"].core.topics.by_name) == {"created", "published"}
     admin = world.client("admin", "b")
     codes = [admin.outcome(admin.node.create_topic(name, world.now)).code for name in "xyz"]
     assert codes == [Code.OK, Code.OK, Code.LIMIT]
     world.crash()
     world.run_for(1)
-    assert set(world.brokers["b"].exchange.topics) == {"created", "x", "y"}
+    assert set(world.brokers["b"].core.topics.by_name) == {"created", "x", "y"}
 
 
 @pytest.mark.parametrize("routing", ["advertise", "ring"])
@@ -232,7 +232,7 @@ def test_unread_durable_backlog_keeps_a_topic_until_it_is_read(routing):
         assert reader.payloads == numbered(0, 3) and not reader.gaps
     assert world.command(world.client("admin", "b"), control.DELETE_DURABLE, "d").code == Code.OK
     world.run_for(LATER)
-    assert set(world.brokers["b"].exchange.topics) == {"jobs/2"}
+    assert set(world.brokers["b"].core.topics.by_name) == {"jobs/2"}
 
 
 def test_a_message_that_is_sent_again_after_a_restart_and_an_eviction_is_not_repeated():
@@ -249,7 +249,7 @@ def test_a_message_that_is_sent_again_after_a_restart_and_an_eviction_is_not_rep
     client = world.client("c", "b")
     client.outcome(client.unsubscribe(client.subscribe("other")))
     world.run_for(LATER)
-    assert not world.brokers["b"].exchange.topics
+    assert not world.brokers["b"].core.topics.by_name
     world.link("b", "p").cut = world.link("p", "b").cut = False
     world.run_until(lambda: publisher.is_flushed)
     assert not world.resume("#").payloads
@@ -318,7 +318,7 @@ def test_a_message_that_is_sent_again_after_an_eviction_and_a_restart_is_not_rep
     client = world.client("c", "b")
     client.outcome(client.unsubscribe(client.subscribe("other")))
     world.run_for(LATER)
-    assert not world.brokers["b"].exchange.topics
+    assert not world.brokers["b"].core.topics.by_name
     world.crash()
     world.run_for(LATER)
     world.link("b", "p").cut = world.link("p", "b").cut = False
@@ -349,12 +349,12 @@ def test_a_topic_that_is_dropped_while_it_waits_for_its_log_stays_dropped():
     world.send(client, "t", [b""])
     world.disk.problem = None
     world.run_until(lambda: not world.journal.disk.problem)
-    assert "t" in world.brokers["b"].exchange.topics and "t" not in world.journal.owned
+    assert "t" in world.brokers["b"].core.topics.by_name and "t" not in world.journal.owned
     world.drop(client, "t")
     world.run_for(LATER)
     world.crash()
     world.run_for(LATER)
-    assert not any(broker.exchange.topics for broker in world.brokers.values())
+    assert not any(broker.core.topics.by_name for broker in world.brokers.values())
 
 
 def test_a_ring_member_makes_room_as_soon_as_it_has_started():
@@ -364,5 +364,5 @@ def test_a_ring_member_makes_room_as_soon_as_it_has_started():
     world.run_for(1)
     world.kill_broker("a")
     broker = world.start_broker("a")
-    world.run_until(lambda: not broker.exchange.obstacle(None))
-    assert broker.exchange.use("fresh")[0] == Code.OK
+    world.run_until(lambda: not broker.core.unavailable_reason(None))
+    assert broker.core.topics.use("fresh")[0] == Code.OK

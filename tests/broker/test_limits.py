@@ -6,7 +6,7 @@ import pytest
 
 from pubsub_udp.broker import admin as own_commands
 from pubsub_udp.broker.limits import LIMITS
-from pubsub_udp.broker.session import Member
+from pubsub_udp.broker.session import Session
 from pubsub_udp.errors import Unconfirmed
 from pubsub_udp.node.broker_node import REVIEW_INTERVAL
 from pubsub_udp.sim.faults import Faults
@@ -108,12 +108,12 @@ def test_quiet_clients_are_not_looked_at_in_each_review_and_are_still_missed_in_
     client = world.client("c", keepalive=20)
     world.run_for(11)
     client.host.suspended = True
-    session, away_at, looks = world.broker.sessions.by_name["c"], Member.away_at.fget, []
-    due = session.member.away_at
-    monkeypatch.setattr(Member, "away_at", property(lambda member: looks.append(member) or away_at(member)))
+    session, away_at, looks = world.broker.core.sessions.by_name["c"], Session.away_at.fget, []
+    due = session.away_at
+    monkeypatch.setattr(Session, "away_at", property(lambda each: looks.append(each) or away_at(each)))
     world.run_for(30)
     assert len(looks) <= 3
-    world.run_until(lambda: session.announced_away, within=60)
+    world.run_until(lambda: session.is_announced_away, within=60)
     assert due <= world.now <= due + REVIEW_INTERVAL
 
 
@@ -123,7 +123,9 @@ def test_the_streams_remembered_are_bounded():
     for topic in range(10):
         client.publish(str(topic), [b""])
     world.run_until(lambda: client.is_flushed)
-    assert len(world.broker.exchange.cursors) == 4 and met(world.broker, world.now) == {"max_streams": 6}
+    assert len(world.broker.core.publishing.cursors) == 4 and met(world.broker, world.now) == {
+        "max_streams": 6
+    }
 
 
 @pytest.mark.parametrize("setting", ["queue_bytes", "total_queue_bytes"])
@@ -132,7 +134,9 @@ def test_a_full_queue_is_counted(setting):
     world.client("s").subscribe("t", overflow="drop").appetite = 0
     world.client("p").publish("t", numbered(100, 10_000))
     world.run_for(1)
-    assert setting in met(world.broker, world.now) and world.broker.exchange.backlog.total <= 100_000
+    assert (
+        setting in met(world.broker, world.now) and world.broker.core.subscriptions.backlog.total <= 100_000
+    )
 
 
 def test_the_client_that_holds_most_of_the_reassembly_is_closed_and_the_others_go_on():
@@ -167,7 +171,7 @@ def test_a_hub_encodes_its_list_of_links_once_for_all_its_neighbours(monkeypatch
     overlay = Overlay([(f"b{number}", "hub") for number in range(10)])
     overlay.settle()
     monkeypatch.setattr(peering.LINKS, "encode", noting)
-    overlay.brokers["hub"].network.router.announce(leaving=False)
+    overlay.brokers["hub"].cluster.router.announce(leaving=False)
     assert len(versions) == 1
 
 
@@ -194,7 +198,7 @@ def test_the_expired_durable_subscriptions_that_are_remembered_are_bounded():
         client.subscribe("t", durable=f"d{number}")
         client.close()
         overlay.run_for(1.5)
-    remembered = broker.journal.subscribers.enrolments.by_key.values()
+    remembered = broker.core.log.offsets.enrolments.by_key.values()
     assert [each.terms.durable for each in remembered] == ["d3", "d4"]
 
 
@@ -207,15 +211,15 @@ def test_gaps_without_a_count_do_not_pile_up_for_a_subscriber_that_takes_nothing
     for _ in range(20):
         admin.outcome(admin.node.command("$drop", b"t", world.now))
         admin.outcome(admin.node.create_topic("t", world.now))
-    (subscription,) = world.broker.exchange.subscriptions["s"].values()
-    assert [len(feed.gaps) for feed in subscription._feeds.values()] == [1]
+    (subscription,) = world.broker.core.subscriptions
+    assert [len(feed.gaps) for feed in subscription._queues.values()] == [1]
 
 
 def test_a_status_that_is_too_long_is_cut_and_keeps_its_counters(monkeypatch):
     monkeypatch.setattr(own_commands, "MAX_MESSAGE", 20_000)
     world = World(max_topics=500)
     for number in range(501):
-        world.broker.exchange.create(f"t{number}")
+        world.broker.core.topics.create(f"t{number}")
     client = world.client("c")
     pending = client.node.command("$status", b"", world.now)
     world.run_until(lambda: pending.outcome is not None)
@@ -232,4 +236,4 @@ def test_a_small_queue_keeps_its_limit_whatever_the_size_of_the_batches(where):
     subscriber.host.suspended = True
     world.client("p").publish("t", [bytes(1000)] * 5000, attributes={"wanted": 1})
     world.run_for(1)
-    assert 100_000 < world.broker.exchange.backlog.total <= 200_000
+    assert 100_000 < world.broker.core.subscriptions.backlog.total <= 200_000

@@ -10,7 +10,7 @@ from pubsub_udp.broker import admin as own_commands
 from pubsub_udp.broker import listings
 from pubsub_udp.broker.background import SLICE
 from pubsub_udp.broker.lazy_tables import CHUNK, LazyDict, LazyList, in_order, json_pieces, materialize
-from pubsub_udp.broker.status import shortened
+from pubsub_udp.broker.status import shortened, status
 from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.sim.world import World
 from pubsub_udp.wire import control
@@ -24,7 +24,7 @@ def ask(client, command, world):
 def with_topics(count, **settings):
     world = World(**settings)
     for number in range(count):
-        world.broker.exchange.create(f"t/{number}")
+        world.broker.core.topics.create(f"t/{number}")
     return world
 
 
@@ -78,7 +78,7 @@ def test_lazy_tables_are_cut_like_plain_ones():
 def test_one_poll_makes_only_a_slice_of_a_long_answer(command, monkeypatch):
     world = with_topics(10 * SLICE)
     written, per_poll = [], []
-    pieces, advance = own_commands.json_pieces, world.broker.exchange.lookups.advance
+    pieces, advance = own_commands.json_pieces, world.broker.core.context.jobs.advance
 
     def noting_pieces(document):
         for work, text in pieces(document):
@@ -91,13 +91,13 @@ def test_one_poll_makes_only_a_slice_of_a_long_answer(command, monkeypatch):
         written.clear()
 
     monkeypatch.setattr(own_commands, "json_pieces", noting_pieces)
-    monkeypatch.setattr(world.broker.exchange.lookups, "advance", noting_advance)
+    monkeypatch.setattr(world.broker.core.context.jobs, "advance", noting_advance)
     found = json.loads(ask(world.client("c"), command, world).body)
     assert sum(per_poll) == 10 * SLICE and max(per_poll) <= SLICE + CHUNK
     if command == control.STATUS:
         assert found["topics"] == world.broker.status(world.now)["topics"]
     else:
-        assert found == sorted(world.broker.exchange.topics)
+        assert found == sorted(world.broker.core.topics.by_name)
 
 
 @pytest.mark.parametrize("routing", ["advertise", "flood", "rendezvous", "ring"])
@@ -119,7 +119,7 @@ def test_the_tables_may_change_at_any_point_of_a_status(routing, monkeypatch):
 
     for number in range(4):
         replace_a_client(number)
-    readings = [json_pieces(overlay.brokers["a"].tables(overlay.now)) for _ in range(8)]
+    readings = [json_pieces(status(overlay.brokers["a"].core, overlay.now)) for _ in range(8)]
     texts = [""] * len(readings)
     for number in range(4, 24):
         for speed, reading in enumerate(readings):
@@ -135,8 +135,8 @@ def test_a_client_with_many_requests_does_not_hold_up_anothers():
     world = with_topics(2 * SLICE)
     greedy, modest = world.client("greedy"), world.client("modest")
     world.run_for(0.1)
-    made, make = [], world.broker._facilities.listings._make
-    world.broker._facilities.listings._make = lambda *args: made.append(args[1].name) or make(*args)
+    made, make = [], world.broker.core.listings._make
+    world.broker.core.listings._make = lambda *args: made.append(args[1].name) or make(*args)
     open_requests = [
         client.node.command(control.LIST_TOPICS, b"", world.now) for client in [greedy] * 10 + [modest]
     ]

@@ -183,10 +183,8 @@ def test_watching_many_short_lived_clients_leaves_nothing_behind():
         client.close()
     world.run_for(61)
     assert len(presence.messages) == 200
-    assert (len(world.broker.exchange.subscriptions["watcher"][1]._feeds), world.broker.exchange.topics) == (
-        0,
-        {},
-    )
+    (subscription,) = world.broker.core.subscriptions
+    assert not subscription._queues and not world.broker.core.topics.by_name
 
 
 def test_a_message_to_one_client_reaches_it_alone_in_order_and_is_no_gap_for_others():

@@ -58,7 +58,7 @@ def test_a_request_needs_the_right_to_it(holder, request_, is_allowed):
     )
     assert (outcome.code != Code.DENIED) == is_allowed
     assert is_allowed or (
-        f"the key {holder.name!r} may not" in outcome.text and not world.broker.exchange.topics
+        f"the key {holder.name!r} may not" in outcome.text and not world.broker.core.topics.by_name
     )
 
 
@@ -113,7 +113,7 @@ def test_new_keys_end_what_they_no_longer_allow_and_nothing_else():
     world.broker.set_keys(Keyring([MASTER, replace(VIEWER, subscribe=("sensors/a",))]), world.now)
     master.publish("sensors/a", [b"a"]), master.publish("sensors/b", [b"b"])
     world.run_for(1)
-    assert isinstance(sensor.node.failure, WrongKey) and "s" not in world.broker.sessions.by_name
+    assert isinstance(sensor.node.failure, WrongKey) and "s" not in world.broker.core.sessions.by_name
     assert (kept.payloads, kept.gaps, lost.payloads) == ([b"a"], [], [])
     assert (
         isinstance(lost.subscribed.failure, NotPermitted) and master.node.legs.first.connection is untouched

@@ -73,7 +73,7 @@ def test_a_subscription_gets_only_later_messages_and_none_after_unsubscribing():
         [(b"in time", 2, 0)],
         [],
     )
-    assert list(world.broker.sessions.by_name["s"].member.peer.connection.outbound._channels) == [0]
+    assert list(world.broker.core.sessions.by_name["s"].connection.peer.connection.outbound._channels) == [0]
 
 
 def test_each_subscription_gets_a_message_once_however_many_patterns_match():

@@ -52,8 +52,8 @@ async def test_every_metric_can_be_selected_alone_or_with_others(routing, tmp_pa
 def test_a_scrape_reads_many_topics_in_small_steps_and_keeps_the_busiest():
     world = World()
     for number in range(3 * MAX_SERIES):
-        world.broker.exchange.create(f"t{number}")
-        world.broker.exchange.topics[f"t{number}"].published = number
+        world.broker.core.topics.create(f"t{number}")
+        world.broker.core.topics.by_name[f"t{number}"].published = number
     steps, samples = measured(world.broker, world.now)
     assert len(steps) >= 3 * MAX_SERIES and samples["topics",] == 3 * MAX_SERIES
     busiest = sorted(value for key, value in samples.items() if key[0] == "topic_published_total")

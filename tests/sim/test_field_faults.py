@@ -34,7 +34,7 @@ def test_clients_resume_when_the_broker_is_killed_and_back_in_200_ms(seed):
     publish_steadily(world, publisher, "t", numbered(2000), 0.001)
     world.run_for(0.5)
     world.kill(world.broker_host)
-    accepted = world.broker.exchange.topics["t"].published
+    accepted = world.broker.core.topics.by_name["t"].published
     world.run_for(0.2)
     delivered = len(reader.messages)
     world.start_broker()

@@ -1,5 +1,6 @@
 import pytest
 
+from pubsub_udp.broker.cluster import PresenceEvent
 from pubsub_udp.broker.delivery_queue import DeliveryQueue
 from pubsub_udp.broker.log.commits import CommitTracker
 from pubsub_udp.broker.log.message_log import MessageLog
@@ -8,7 +9,7 @@ from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.client import inbox
 from pubsub_udp.client.message import Gap
 from pubsub_udp.cluster.ring.capacity import Capacities
-from pubsub_udp.cluster.tree.cluster import Network
+from pubsub_udp.cluster.tree.cluster import TreeCluster
 from pubsub_udp.cluster.tree.incarnations import Incarnations
 from pubsub_udp.cluster.tree.newcomers import Newcomers
 from pubsub_udp.sim.hunt.horizons import NEAR
@@ -114,10 +115,13 @@ def count_duplicates_as_new(patch):
 
 
 def keep_routes(patch):
-    tell = Network.on_presence
-    patch.setattr(
-        Network, "on_presence", lambda self, member, is_away: is_away is None or tell(self, member, is_away)
-    )
+    notify = TreeCluster.notify
+
+    def keep(self, event):
+        if not isinstance(event, PresenceEvent) or event.is_away is not None:
+            notify(self, event)
+
+    patch.setattr(TreeCluster, "notify", keep)
 
 
 def send_newcomers_no_gap(patch):

@@ -195,7 +195,7 @@ def test_a_backlog_whose_majority_needs_a_copy_on_a_full_disk_can_be_emptied(mak
     world = make_world([*RING, ("d", "a")], routing="ring", copies=2)
     world.settle()
     owner, backup = (
-        each.name for each in world.brokers["a"].network.coordinator.epoch_state.placement.holders("t")
+        each.name for each in world.brokers["a"].cluster.coordinator.epoch_state.placement.holders("t")
     )
     client = world.client("admin", owner)
     client.outcome(client.unsubscribe(client.subscribe("t", durable="d")))

@@ -23,7 +23,7 @@ def flood(world, name="p", port=1):
 
 def share_of_link(world, seconds, *names):
     def published():
-        return [world.broker.exchange.topics[name].published for name in names]
+        return [world.broker.core.topics.by_name[name].published for name in names]
 
     before = published()
     world.run_for(seconds)

@@ -44,7 +44,7 @@ def test_an_unproven_address_costs_no_state_and_draws_no_more_bytes_than_it_sent
     world.run_for(30)
     assert sum(len(sent.data) for sent in tap) <= len(data)
     assert not world.broker.listener.peers
-    assert not world.broker.sessions.by_name
+    assert not world.broker.core.sessions.by_name
 
 
 def test_another_version_is_refused():
@@ -115,9 +115,9 @@ def test_a_client_that_closes_is_forgotten_at_once():
     publisher.publish("t", [b"x"])
     world.run_until(lambda: publisher.is_flushed)
     publisher.close()
-    assert list(world.broker.sessions.by_name) == ["s"]
+    assert list(world.broker.core.sessions.by_name) == ["s"]
     world.run_for(0.3)  # the connection lingers, to acknowledge a repeated CLOSE
-    assert (len(world.broker.listener.peers), len(world.broker.exchange.cursors)) == (1, 0)
+    assert (len(world.broker.listener.peers), len(world.broker.core.publishing.cursors)) == (1, 0)
 
 
 def test_every_repeat_of_a_close_brings_the_final_ack():

@@ -56,7 +56,7 @@ def test_a_path_below_the_safe_size_is_found_and_used(mtu, shrinks_later, sealed
         (world.far if downwards else world.near).unsubscribe(world.reader)
         connections = (
             world.far.node.legs.first.connection,
-            world.broker.sessions.by_name["far"].member.peer.connection,
+            world.broker.core.sessions.by_name["far"].connection.peer.connection,
         )
         assert mtu - 32 <= connections[downwards].path_size.size <= mtu
 

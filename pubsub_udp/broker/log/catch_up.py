@@ -111,7 +111,7 @@ class CatchUpReader:
             )
             missed = offset - self.next if is_countable else 0
             gap = GapNotice(reason, missed=missed, log=self.log.head.log, offset=offset)
-            subscription.tell(self.log.topic, gap)
+            subscription.report_gap(self.log.topic, gap)
             self.next = self._handed_to = offset
 
 

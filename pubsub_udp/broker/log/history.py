@@ -10,7 +10,8 @@ from pubsub_udp.broker.log.batch_queue import BatchQueue, QueuedBatch
 from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.matching.filters import Filter
 
-Step = tuple[int, tuple[str, Batch] | None]  # the work done, and a topic's next batch if one is ready
+# Each step of a search gives the work done, and a topic's next batch if one is ready.
+Search = Iterator[tuple[int, tuple[str, Batch] | None]]
 
 
 class History:
@@ -81,9 +82,7 @@ class History:
         return batch.messages
 
 
-def look_up(
-    kept: Iterable[tuple[str, Sequence[QueuedBatch], int]], where: Filter, count: int
-) -> Iterator[Step]:
+def look_up(kept: Iterable[tuple[str, Sequence[QueuedBatch], int]], where: Filter, count: int) -> Search:
     """For each topic with its batches and depth: the last `count` messages that match, within that depth."""
     for topic, batches, depth in kept:
         found: list[Batch] = []

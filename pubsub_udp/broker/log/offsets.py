@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
-from pubsub_udp.broker.answer import DONE, Answer
 from pubsub_udp.broker.background import Work, select
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.lazy_tables import LazyList
 from pubsub_udp.broker.log.catch_up import CatchUpReader, CatchUpScheduler
 from pubsub_udp.broker.log.owned_log import OwnedLog
@@ -19,9 +17,10 @@ from pubsub_udp.broker.log.registry import (
     durable_key,
     passing_key,
 )
+from pubsub_udp.broker.log.state import LogState
 from pubsub_udp.broker.log.storage import Contents
 from pubsub_udp.broker.opened_batch import OpenedBatch
-from pubsub_udp.broker.session import Member
+from pubsub_udp.broker.receipt import DONE, Answer
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.names import is_spread
@@ -29,10 +28,7 @@ from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import Code, Consumed, GapNotice, GapReason, Subscribe
 from pubsub_udp.wire.copies import CommittedOffset, SubscriptionRecord
 
-if TYPE_CHECKING:
-    from pubsub_udp.broker.log.message_log import MessageLog
-
-
+NO_STORE: Final = "it has no durable subscriptions; start it with --store DIR, or in a ring"
 DROPPED_AT_ONCE: Final = 100  # places of a subscription that ends; the rest go a slice at a time
 DROP_WORK: Final = 10  # dropping a place takes as long as so many rows of a table
 DOWNTIME_SHARE: Final = 1 / 16
@@ -48,11 +44,12 @@ class _Loss(NamedTuple):
 
 
 class SubscriptionOffsets:
-    def __init__(self, journal: "MessageLog", exchange: Exchange, contents: Contents) -> None:
-        self.enrolments = SubscriptionRegistry(exchange, journal.disk)
+    def __init__(self, state: LogState, contents: Contents, is_persistent: bool, is_complete: bool) -> None:
+        self._is_persistent = is_persistent
+        self._is_complete = is_complete
+        self.enrolments = SubscriptionRegistry(state.context, state.topics.idle, state.disk)
         self.lost_at = contents.subscriptions_lost_at  # when damage last cost the store subscriptions
-        self._journal = journal
-        self._exchange = exchange
+        self._state = state
         self._stored = [each for each in contents.tables.enrolments.values() if each]
         self._attached: dict[Subscription, tuple[RegisteredSubscription, CatchUpScheduler]] = {}
         self._awake: dict[CatchUpScheduler, None] = {}
@@ -89,9 +86,11 @@ class SubscriptionOffsets:
         enrollee = self.enrolments.by_key.get(durable_key(durable))
         return enrollee.terms.owner if enrollee and not enrollee.has_expired else ""
 
-    def objection(self, request: Subscribe, where: Filter) -> Answer | None:
-        """To a durable subscription."""
-        known, limits = self.enrolments.by_key.get(durable_key(request.durable)), self._exchange.limits
+    def refusal(self, request: Subscribe, where: Filter) -> Answer | None:
+        """Return why the durable subscription cannot be had, or None."""
+        if not self._is_persistent:
+            return Code.UNSUPPORTED, NO_STORE
+        known, limits = self.enrolments.by_key.get(durable_key(request.durable)), self._state.context.limits
         if known is None or known.has_expired:
             return limits.refusal("max_durable", self.enrolments.durable_count + 1)
         if known.patterns.keys() == set(request.patterns) and known.terms.where == str(where):
@@ -100,12 +99,15 @@ class SubscriptionOffsets:
         cure = "ask for that, or delete it"
         return Code.INVALID, f"the durable subscription {request.durable!r} is for {terms}; {cure}"
 
-    def attach(self, subscription: Subscription, request: Subscribe, member: Member, now: float) -> bool:
+    def attach(self, subscription: Subscription, request: Subscribe, now: float) -> bool:
         """Whether it is new here, and so gets the history or the replay that it asks for."""
-        key = durable_key(request.durable) if request.durable else passing_key(member, request.subscription)
+        if not (self._is_complete or request.durable):
+            return True
+        session = subscription.session
+        key = durable_key(request.durable) if request.durable else passing_key(session, request.subscription)
         known = self.enrolments.by_key.get(key)
         gap = known.terms.gap if known else 0
-        self._exchange.lookups.finish((self, key), now)  # the places of a namesake that was deleted
+        self._state.context.jobs.finish((self, key), now)  # the places of a namesake that was deleted
         if known:
             self.enrolments.remove(known)
         terms = SubscriptionRecord(
@@ -115,19 +117,19 @@ class SubscriptionOffsets:
             request.patterns,
             str(subscription.where),
             request.expiry_s,
-            owner=member.key_name or (known.terms.owner if known else ""),
+            owner=session.key_name or (known.terms.owner if known else ""),
         )
         enrollee = self.enrolments.add(terms, now, subscription)
         if request.durable:
             subscription.since = enrollee.since = known.since if known else subscription.since
         self._attached[subscription] = (
             enrollee,
-            CatchUpScheduler(subscription, self._journal.disk, self._awake),
+            CatchUpScheduler(subscription, self._state.disk, self._awake),
         )
         self._downtime.pop(key, None)
         if request.durable and (known is None or known.has_expired):
             self._unwritten.add(key)
-            self._journal.disk.when_written(lambda _: self._unwritten.discard(key))
+            self._state.disk.when_written(lambda _: self._unwritten.discard(key))
         if request.durable and not known and self._may_be_forgotten(now):
             gap = GapReason.STORE_DAMAGED
         elif request.standing_us and enrollee.is_stored and not known:
@@ -144,13 +146,13 @@ class SubscriptionOffsets:
         placed = self._placed_in(enrollee)
         for owned in placed:
             self._add_reader(owned, enrollee)
-        self.confirm_places(subscription, bool(request.standing_us) and not gap)
+        self.ensure_offsets(subscription, bool(request.standing_us) and not gap)
         is_first_request = not request.durable and not request.standing_us  # its answer may have been lost
         return is_first_request or (not placed and (known is None or known.has_expired))
 
     def put_history(self, subscription: Subscription, topic: str, batch: Batch, now: float) -> None:
         """Its place moves back to the batch, so that a crash or a change of owner does not lose it."""
-        enrollee, owned = self._attached[subscription][0], self._journal.owned.get(topic)
+        enrollee, owned = self._attached[subscription][0], self._state.owned.get(topic)
         if owned and owned.is_open and owned.log.head.log == batch.log:
             if enrollee.key not in owned.log.places:
                 self._place(owned, [enrollee])
@@ -162,14 +164,14 @@ class SubscriptionOffsets:
                 self._move(owned, CommittedOffset(enrollee.key, batch.offset))
         subscription.put_from_log(topic, batch, now, is_history=True)
 
-    def confirm_places(self, subscription: Subscription, has_stood: bool) -> None:
+    def ensure_offsets(self, subscription: Subscription, has_stood: bool) -> None:
         """A subscription that only names topics is known by its places, so it gets them at once."""
         enrollee, _ = self._attached.get(subscription, (None, None))
         if enrollee and not enrollee.is_stored:
             for owned in self._open_among(enrollee.patterns):
                 if enrollee.key not in owned.log.places:
                     if has_stood:
-                        subscription.tell(owned.log.topic, GapNotice(GapReason.SUBSCRIPTION_EXPIRED))
+                        subscription.report_gap(owned.log.topic, GapNotice(GapReason.SUBSCRIPTION_EXPIRED))
                     self._place(owned, [enrollee])
 
     def detach(self, subscription: Subscription, now: float) -> None:
@@ -177,7 +179,7 @@ class SubscriptionOffsets:
             return
         enrollee, scheduler = self._attached.pop(subscription)
         for topic, reader in scheduler.readers.items():
-            owned = self._journal.owned[topic]
+            owned = self._state.owned[topic]
             known = owned.log.places[enrollee.key]
             if enrollee.terms.durable and owned.is_open and reader.place(known) > known:
                 self._move(
@@ -193,10 +195,10 @@ class SubscriptionOffsets:
             if reason := subscription.untold_gap:
                 self.enrolments.tell_gap(enrollee, reason)
 
-    def consume(self, request: Consumed) -> None:
+    def commit(self, request: Consumed) -> None:
         key = durable_key(request.durable)
         for topic, log_id, offset in request.marks:
-            owned = self._journal.owned.get(topic)
+            owned = self._state.owned.get(topic)
             if (
                 owned
                 and owned.log.head.log == log_id
@@ -207,6 +209,8 @@ class SubscriptionOffsets:
                     owned.readers[key].skip_to(offset)
 
     def delete(self, durable: str) -> Answer:
+        if not self._is_persistent:
+            return Code.UNSUPPORTED, NO_STORE
         enrollee = self.enrolments.by_key.get(durable_key(durable))
         if enrollee is None:
             return Code.NOT_SUBSCRIBED, ""
@@ -225,9 +229,9 @@ class SubscriptionOffsets:
                 yield None
                 continue
             unread = 0
-            for topic in self._journal.logs.topics_with_place(each.key):
-                if topic in self._journal.owned:
-                    log = self._journal.logs.by_topic.peek(topic)
+            for topic in self._state.logs.topics_with_place(each.key):
+                if topic in self._state.owned:
+                    log = self._state.logs.by_topic.peek(topic)
                     unread += log.end - max(log.places.get(each.key, log.end), log.head.start)
                 yield None
             idle = max(0.0, now - each.used_at) + self._downtime.get(each.key, 0.0)
@@ -239,7 +243,7 @@ class SubscriptionOffsets:
                 "key": each.terms.owner or None,
                 "unread": unread,
                 "idle_s": 0 if each.subscription else round(idle, 1),
-                "expiry_s": each.terms.expiry_s or self._exchange.settings.durable_expiry or None,
+                "expiry_s": each.terms.expiry_s or self._state.context.settings.durable_expiry or None,
             }
 
     def to_pass_on(self, now: float) -> list[SubscriptionRecord]:
@@ -250,18 +254,23 @@ class SubscriptionOffsets:
         """
 
         def with_downtime(terms: SubscriptionRecord) -> SubscriptionRecord:
-            expiry = terms.expiry_s or self._exchange.settings.durable_expiry or NEVER
+            expiry = terms.expiry_s or self._state.context.settings.durable_expiry or NEVER
             downtime = min(self._downtime.get(terms.key, 0.0), expiry * DOWNTIME_SHARE, MAX_PASSED_DOWNTIME)
             return terms._replace(idle_s=terms.idle_s + int(downtime)) if terms.durable else terms
 
         return list(map(with_downtime, self.enrolments.to_pass_on(now)))
 
-    def replace_stored(self, enrolments: Iterable[SubscriptionRecord], now: float) -> None:
+    def replace_stored(
+        self,
+        enrolments: Iterable[SubscriptionRecord],
+        unsubscribe: Callable[[Subscription, float], None],
+        now: float,
+    ) -> None:
         """With those of a ring that this broker joins. A client that is here and not among them has left."""
         wanted = {terms.key: terms for terms in enrolments}
         for enrollee in [each for each in self.enrolments.by_key.values() if each.is_stored]:
             if enrollee.subscription and enrollee.key not in wanted:
-                self._exchange.unsubscribe(enrollee.subscription, now)
+                unsubscribe(enrollee.subscription, now)
             if enrollee.key not in wanted and enrollee.key in self.enrolments.by_key:
                 self.enrolments.remove(enrollee)
         for key, terms in wanted.items():
@@ -278,13 +287,21 @@ class SubscriptionOffsets:
             if any(is_spread(pattern) or is_affected(pattern) for pattern in enrollee.patterns):
                 self.enrolments.tell_gap(enrollee, reason)
 
-    def tell_absent(
+    def report_gap_to_absent(
         self, topic: str | None, reason: int, made_before: float = NEVER, made_after: float = -NEVER
     ) -> None:
         """Keep a gap for the subscriptions without a client that were made between those times."""
         for enrollee in self.enrolments.durable if topic is None else self.enrolments.including(topic):
             if not enrollee.subscription and made_after <= enrollee.since <= made_before:
                 self.enrolments.tell_gap(enrollee, reason)
+
+    def report_gap_to_watchers(self, prefix: str, is_ours_to_warn: Callable[[str], bool]) -> None:
+        """Give a gap to the subscriptions of those clients that have a pattern with this prefix."""
+        for enrollee in self.enrolments.by_key.values():
+            if any(each.startswith(prefix) for each in enrollee.patterns) and is_ours_to_warn(
+                enrollee.client
+            ):
+                self.enrolments.tell_gap(enrollee, GapReason.CUT_OFF)
 
     def give_places(self, owned: OwnedLog, batch: Batch) -> None:
         """Give a place at the log's end to each subscription that wants the batch and has none yet."""
@@ -364,7 +381,7 @@ class SubscriptionOffsets:
 
     def topics_with_abandoned_places(self, now: float) -> Iterator[str | None]:
         """Yield the topics in which `sweep` has such places to drop, and None where the caller may pause."""
-        logs = self._journal.logs
+        logs = self._state.logs
         for key in select(logs.keys_with_places(), lambda key: self._is_abandoned(key, now)):
             yield from [None] if key is None else logs.topics_with_place(key)
 
@@ -373,7 +390,7 @@ class SubscriptionOffsets:
             return enrollee.has_expired
         if key & DURABLE_BIT:
             return not self._may_be_forgotten(now)
-        return now >= self._journal.owned.opened_at + self._exchange.settings.grace
+        return now >= self._state.owned.opened_at + self._state.context.settings.grace
 
     def _may_be_forgotten(self, now: float) -> bool:
         """Return whether a durable subscription that is not known may be one whose record was damaged."""
@@ -385,18 +402,18 @@ class SubscriptionOffsets:
             reader.close(now)
 
     def _open_among(self, topics: Iterable[str]) -> list[OwnedLog]:
-        return [owned for owned in map(self._journal.owned.get, topics) if owned and owned.is_open]
+        return [owned for owned in map(self._state.owned.get, topics) if owned and owned.is_open]
 
     def _placed_in(self, enrollee: RegisteredSubscription) -> list[OwnedLog]:
-        return self._open_among(filter(enrollee.includes, self._journal.logs.topics_with_place(enrollee.key)))
+        return self._open_among(filter(enrollee.includes, self._state.logs.topics_with_place(enrollee.key)))
 
     def _move(self, owned: OwnedLog, place: CommittedOffset) -> None:
-        self._journal.commits.amend(owned.log.topic, owned.log.head, [place])
-        self._journal.touched[owned.log.topic] = None
+        self._state.commits.amend(owned.log.topic, owned.log.head, [place])
+        self._state.touched[owned.log.topic] = None
 
     def _place(self, owned: OwnedLog, enrollees: list[RegisteredSubscription]) -> None:
         log = owned.log
-        self._journal.commits.amend(
+        self._state.commits.amend(
             log.topic, log.head, [CommittedOffset(each.key, log.end) for each in enrollees]
         )
         for enrollee in enrollees:
@@ -410,22 +427,22 @@ class SubscriptionOffsets:
         owned.readers[enrollee.key] = scheduler.readers[log.topic] = CatchUpReader(
             scheduler, log, log.places[enrollee.key], end
         )
-        self._journal.touched[log.topic] = None
+        self._state.touched[log.topic] = None
 
     def _drop_places(self, owned: OwnedLog, keys: list[int]) -> None:
         owned.enrolments_version = -1
-        self._journal.commits.amend(owned.log.topic, owned.log.head, departed=keys)
-        self._journal.touched[owned.log.topic] = None
+        self._state.commits.amend(owned.log.topic, owned.log.head, departed=keys)
+        self._state.touched[owned.log.topic] = None
 
     def _strike_off(self, enrollee: RegisteredSubscription) -> None:
         self.enrolments.remove(enrollee)
         work = self._drop_all_places(enrollee.key)
         if sum(islice(work, DROPPED_AT_ONCE)) == DROPPED_AT_ONCE * DROP_WORK:
-            self._exchange.lookups.run((self, enrollee.key), work, lambda *_: None)
+            self._state.context.jobs.run((self, enrollee.key), work)
 
     def _drop_all_places(self, key: int) -> Work[None]:
-        for topic in self._journal.logs.topics_with_place(key):
-            owned = self._journal.owned.get(topic)
+        for topic in self._state.logs.topics_with_place(key):
+            owned = self._state.owned.get(topic)
             if owned and owned.is_open and key in owned.log.places:
                 self._drop_places(owned, [key])
             yield DROP_WORK

@@ -3,10 +3,11 @@
 from collections.abc import Container
 from typing import Final
 
-from pubsub_udp.broker.exchange import Exchange
 from pubsub_udp.broker.log.catch_up import CatchUpReader
+from pubsub_udp.broker.log.history import History
 from pubsub_udp.broker.log.registry import DURABLE_BIT, RegisteredSubscription
 from pubsub_udp.broker.log.topic_log import TopicLog
+from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.matching.index import FilterGroup
 from pubsub_udp.wire.copies import CommittedOffset, LogHead
 
@@ -67,20 +68,26 @@ class OwnedLog:
         places = (CommittedOffset(key, reader.place(known[key])) for key, reader in self.readers.items())
         return [place for place in places if place.offset != known[place.key]]
 
-    def forced_start(self, exchange: Exchange, max_bytes: int, now: float) -> int:
+    def forced_start(self, settings: BrokerSettings, max_bytes: int, now: float) -> int:
         """Where the limits of retention put the log's start, whoever still wants what is before."""
-        log, settings = self.log, exchange.settings
+        log = self.log
         by_size_and_age = log.extents.start_within(max_bytes, now - settings.retention_age)
         return max(log.head.start, log.end - settings.retention_messages, by_size_and_age)
 
     def trimmed_head(
-        self, moved: list[CommittedOffset], exchange: Exchange, max_bytes: int, now: float
+        self,
+        moved: list[CommittedOffset],
+        settings: BrokerSettings,
+        history: History,
+        depth: int,
+        max_bytes: int,
+        now: float,
     ) -> LogHead:
-        log, settings = self.log, exchange.settings
-        forced = self.forced_start(exchange, max_bytes, now)
+        log = self.log
+        forced = self.forced_start(settings, max_bytes, now)
         if forced > log.head.start:
-            exchange.history.trim(log.topic, min(exchange.topic(log.topic).history, log.end - forced))
-        oldest = exchange.history.oldest_offset(log.topic)
+            history.trim(log.topic, min(depth, log.end - forced))
+        oldest = history.oldest_offset(log.topic)
         history_start = log.end if oldest is None else oldest
         # A subscription that is not durable would have lost from its queue what is further back than this.
         queue_start = log.extents.start_within(2 * settings.queue_bytes, float("-inf"))

@@ -6,10 +6,12 @@ from heapq import nsmallest
 from itertools import chain
 from typing import Final
 
-from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.cluster import SubscriptionEvent
+from pubsub_udp.broker.context import Context
+from pubsub_udp.broker.idle_topics import IdleTopics
 from pubsub_udp.broker.log.storage import StorageQueue, StoredSubscription
 from pubsub_udp.broker.selector import Selector
-from pubsub_udp.broker.session import Member
+from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.matching.filter_syntax import parse_written_filter
 from pubsub_udp.matching.filters import EVERYTHING
@@ -31,9 +33,9 @@ def durable_key(name: str) -> int:
     return _hashed(name) | DURABLE_BIT
 
 
-def passing_key(member: Member, number: int) -> int:
+def passing_key(session: Session, number: int) -> int:
     """For a subscription that ends with its client."""
-    return _hashed(f"{member.instance}/{number}/{member.name}") & ~DURABLE_BIT
+    return _hashed(f"{session.instance}/{number}/{session.name}") & ~DURABLE_BIT
 
 
 class RegisteredSubscription(Selector):
@@ -56,11 +58,12 @@ class RegisteredSubscription(Selector):
 
 
 class SubscriptionRegistry:
-    def __init__(self, exchange: Exchange, disk: StorageQueue) -> None:
+    def __init__(self, context: Context, idle: IdleTopics, disk: StorageQueue) -> None:
+        self._context = context
+        self._idle = idle
         self.by_key: dict[int, RegisteredSubscription] = {}
         self.version = 0  # changes when an answer of `including` may
         self.durable_count = 0  # so that a refusal at `max_durable` need not go through them all
-        self._exchange = exchange
         self._disk = disk
         self._index: SubscriptionIndex[RegisteredSubscription] = SubscriptionIndex()
         self._due_at = 0.0  # none is overdue before
@@ -103,7 +106,7 @@ class SubscriptionRegistry:
     def tell_gap(self, enrollee: RegisteredSubscription, reason: int) -> None:
         """Of unknown size; now, or when its client comes."""
         if enrollee.subscription:
-            enrollee.subscription.tell(next(iter(enrollee.patterns)), GapNotice(reason))
+            enrollee.subscription.report_gap(next(iter(enrollee.patterns)), GapNotice(reason))
         elif not enrollee.terms.gap:
             # That reason would mark it as expired, and this one has been made anew since.
             reason = GapReason.RETENTION if reason == GapReason.SUBSCRIPTION_EXPIRED else reason
@@ -126,12 +129,12 @@ class SubscriptionRegistry:
         }
         self._due_at = min(absent.values(), default=NEVER)
         expired = [each for each in absent if each.has_expired]
-        excess = max(0, len(expired) - self._exchange.settings.max_durable)
+        excess = max(0, len(expired) - self._context.settings.max_durable)
         oldest = {each.key for each in nsmallest(excess, expired, key=lambda each: each.used_at)}
         return [each for each in absent if each.key in oldest or now >= absent[each]]
 
     def _expires_at(self, enrollee: RegisteredSubscription, started_at: float) -> float:
-        settings = self._exchange.settings
+        settings = self._context.settings
         if not enrollee.terms.durable:
             return max(enrollee.used_at, started_at) + settings.grace
         if enrollee.has_expired:
@@ -145,8 +148,8 @@ class SubscriptionRegistry:
         for pattern in enrollee.patterns:
             (self._index.add if present else self._index.remove)(pattern, enrollee.place_filter, enrollee)
             if enrollee.terms.durable and not is_spread(pattern):
-                (self._exchange.idle.hold if present else self._exchange.idle.release)(pattern)
+                (self._idle.hold if present else self._idle.release)(pattern)
             if enrollee.terms.durable:
-                self._exchange.federation.on_subscription(
-                    enrollee.terms.durable, pattern, enrollee.where, present
+                self._context.events.notify(
+                    SubscriptionEvent(enrollee.terms.durable, pattern, enrollee.where, present)
                 )

@@ -6,7 +6,7 @@ from typing import Final
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.log.batch_queue import BatchQueue, DecodedBatches, QueuedBatch
-from pubsub_udp.broker.log.history import Step
+from pubsub_udp.broker.log.history import Search
 from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.broker.selector import Selector
 from pubsub_udp.wire.control import Cursor
@@ -67,7 +67,7 @@ class ReplayBuffer:
 
 def replay(
     recent: Iterable[tuple[str, Iterable[Batch]]], wish: Selector, cursors: Iterable[Cursor]
-) -> Iterator[Step]:
+) -> Search:
     reached = {cursor.stream: cursor.reached for cursor in cursors}
     for topic, batches in recent:
         for batch in batches:

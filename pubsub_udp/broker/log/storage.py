@@ -6,7 +6,7 @@ from math import inf
 from typing import Final, NamedTuple, Protocol
 
 from pubsub_udp.broker.log.disk_space import UNLIMITED, Space, SpaceReservations, footprint
-from pubsub_udp.cluster.tree.convergence import Then
+from pubsub_udp.broker.receipt import Then
 from pubsub_udp.wire.copies import Era, LogHead, SubscriptionRecord
 
 RETRY_INTERVAL: Final = 0.5  # also how often an idle store measures its disk, which others may fill

@@ -29,7 +29,7 @@ class Capacities:
         self.reports: dict[int, Capacity] = {}  # by broker
         self.shortfall: str | None = None  # why this broker is, or wants to be, outside the ring
         self._journal = journal
-        self._room = journal.disk.room
+        self._room = journal.state.disk.room
         self._membership = membership
         self._told = self._own()
         self._awaits_reports_since = NEVER
@@ -85,7 +85,7 @@ class Capacities:
 
     def _own(self) -> Capacity:
         room, space = self._room, self._room.space
-        used = space.used if self._journal.has_store else self._journal.logs.bytes
+        used = space.used if self._journal.has_store else self._journal.state.logs.bytes
         return Capacity(int(min(room.left, UNLIMITED_ROOM)), space.reserve, used, room.demand)
 
     def _others_have_room(self, view: View) -> bool:

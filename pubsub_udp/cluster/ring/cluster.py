@@ -1,28 +1,21 @@
-"""Joins one broker's exchange, sessions and journal to the ring."""
+"""Joins one broker's core, sessions and journal to the ring."""
 
 from collections.abc import Collection
 from functools import partial
-from random import Random
 from typing import Any, Final
 
-from pubsub_udp.broker.answer import Answer
-from pubsub_udp.broker.cluster import Federation
-from pubsub_udp.broker.frontends.native.connection import Session
+from pubsub_udp.broker.cluster import Event, PresenceEvent
+from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.lazy_tables import LazyList, in_order
-from pubsub_udp.broker.log.message_log import MessageLog
-from pubsub_udp.broker.open_requests import OpenRequest
-from pubsub_udp.broker.requests import Facilities
-from pubsub_udp.broker.session import Member
-from pubsub_udp.broker.sessions import Sessions
+from pubsub_udp.broker.receipt import Then
+from pubsub_udp.broker.session import Session
+from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.cluster.links.manager import LinkManager
 from pubsub_udp.cluster.ring.epoch_state import EpochState
 from pubsub_udp.cluster.ring.view_coordinator import ViewCoordinator
-from pubsub_udp.cluster.tree.convergence import Then
 from pubsub_udp.transport.backoff import WAIT_WITHIN_GRACE
 from pubsub_udp.transport.node import NEVER, Address, format_address
-from pubsub_udp.wire.control import EVICT, Code, Command, Outcome
-from pubsub_udp.wire.handshake import Rts
-from pubsub_udp.wire.header import Kind
+from pubsub_udp.wire.control import Advertise, Code
 from pubsub_udp.wire.ring import REDIRECT
 
 # In which the clients of a topic or command reach its new owner. One that was refused asks again in 0.5 s.
@@ -31,33 +24,24 @@ RETURN_WAIT: Final = 0.75
 RETURN_WAIT_AFTER_START: Final = RETURN_WAIT + WAIT_WITHIN_GRACE
 
 
-class RingCluster(Federation):
-    """Clients take each request to its owner themselves, so most news need go nowhere."""
+class RingCluster:
+    """It is the core's `Events` and `Placement`. It forwards nothing, since clients go to each owner."""
 
     def __init__(
-        self,
-        facilities: Facilities,
-        sessions: Sessions,
-        links: LinkManager,
-        journal: MessageLog,
-        facts: dict[str, bytes],
-        address: Address,
-        announced: tuple[str, int],
-        random: Random,
+        self, core: BrokerCore, links: LinkManager, address: Address, announced: tuple[str, int]
     ) -> None:
-        super().__init__(facilities.exchange)
-        self._commands = facilities.commands
-        self._sessions = sessions
-        self._journal = journal
+        self._core = core
+        self._commands = core.commands
+        self._sessions = core.sessions
+        self._journal = core.log.state
         self._links = links
         self._redirect = b""
         self._now = 0.0
         self._started_at = NEVER
         self._after_return: list[Then] = []
-        self.coordinator = ViewCoordinator(
-            self._exchange.settings, links, journal, facts, address, announced, self._on_view, random
-        )
-        self.link_owner = self.coordinator
+        links.owner = self.coordinator = ViewCoordinator(core, links, address, announced, self._on_view)
+        core.context.events = core.context.placement = self
+        core.status_sources.append(self.add_rows)
         self._has_restarted = self.coordinator.membership.view is not None
 
     @property
@@ -89,7 +73,7 @@ class RingCluster(Federation):
         if epoch_state is None or membership.complete != self.epoch or membership.wants_view:
             return False
         has_all = {member.name for member in epoch_state.view.members} == set(names)
-        return has_all and len(membership.reachable) == len(names) and self.obstacle(None) is None
+        return has_all and len(membership.reachable) == len(names) and self.unavailable_reason(None) is None
 
     def deadline(self) -> float:
         return self.coordinator.deadline()
@@ -112,7 +96,7 @@ class RingCluster(Federation):
         membership, epoch_state, name = (
             self.coordinator.membership,
             self.coordinator.epoch_state,
-            self._exchange.settings.name,
+            self._core.context.settings.name,
         )
         members = membership.view.members if membership.view else []
         neighbours = (
@@ -122,12 +106,12 @@ class RingCluster(Federation):
             "members": [member.name for member in members],
             "predecessor": neighbours[0],
             "successor": neighbours[1],
-            "owned": LazyList(in_order(list(self._exchange.topics))),
+            "owned": LazyList(in_order(list(self._core.topics.by_name))),
             "backed_up": LazyList(in_order(list(self._journal.logs.by_topic), self._is_backed_up)),
             "epoch": self.epoch,
             "copies": epoch_state.placement.copies if epoch_state else None,
             "restored": epoch_state is not None and membership.complete == self.epoch,
-            "problem": self.obstacle(None),
+            "problem": self.unavailable_reason(None),
         }
         addresses: dict[str, str] = {}
         problems: dict[str, str | None] = {}
@@ -163,7 +147,7 @@ class RingCluster(Federation):
     def owns(self, key: str) -> bool:
         return self.coordinator.epoch_state is not None and self.coordinator.epoch_state.owns(key)
 
-    def obstacle(self, topic: str | None) -> str | None:
+    def unavailable_reason(self, topic: str | None) -> str | None:
         epoch_state = self.coordinator.epoch_state
         if (obstacle := self.coordinator.obstacle()) or epoch_state is None:
             return obstacle
@@ -171,7 +155,7 @@ class RingCluster(Federation):
             return f"the broker {epoch_state.placement.owner(topic).name!r} owns it"
         return epoch_state.obstacle(topic)
 
-    def obstacle_to_members(self, epoch: int | None) -> str | None:
+    def membership_problem(self, epoch: int | None = None) -> str | None:
         return self.coordinator.obstacle() or (
             None if epoch in (None, self.epoch) else "the ring is changing"
         )
@@ -187,45 +171,36 @@ class RingCluster(Federation):
             or self._now - epoch_state.unblocked_at < RETURN_WAIT
         )
 
-    def on_presence(self, member: Member, is_away: bool | None) -> None:
-        if is_away is False:
-            self._tell_view(member)
+    def admit(self, session: Session, now: float) -> Code:
+        return Code.OK if self.coordinator.membership.view else Code.UNAVAILABLE
 
-    def when_rivals_are_known(self, then: Then, now: float) -> None:
-        if self.awaits_clients:
+    def notify(self, event: Event) -> None:
+        if isinstance(event, PresenceEvent) and event.is_away is False:
+            self._tell_view(event.session)
+
+    def when_settled(self, then: Then, now: float, change: Subscription | Advertise | None = None) -> None:
+        """A publisher with a strength waits for the others, which may be on their way to this owner."""
+        if isinstance(change, Advertise) and change.has_strength and self.awaits_clients:
             self._after_return.append(then)
         else:
             then(now)
 
-    def objection_to_client(self, rts: Rts, key_name: str) -> Code:
-        return Code.OK if self.coordinator.membership.view else Code.UNAVAILABLE
-
-    def objection_to_batch(self, topic: str, recipient: str | None) -> Answer | None:
-        objection = super().objection_to_batch(topic, recipient)
-        return (Code.UNAVAILABLE, "") if objection and self.awaits_clients else objection
-
-    def call(self, caller: Member, command: Command, request: OpenRequest, now: float) -> None:
-        if command.name != EVICT and self.awaits_clients:
-            request.reply(Outcome(0, Code.UNAVAILABLE, b"the ring is changing"), now)
-        else:
-            super().call(caller, command, request, now)
-
     def _on_view(self, before: EpochState | None, now: float) -> None:
         assert self.coordinator.epoch_state
-        exchange, membership, self._now = self._exchange, self.coordinator.membership, now
+        core, membership, self._now = self._core, self.coordinator.membership, now
         self._redirect = REDIRECT.encode(self.coordinator.epoch_state.view._replace(past=()))
-        exchange.cursors.clear()  # only the logs know what has survived
-        for member, topics in list(exchange.advertisements.by_member.items()):
+        core.publishing.cursors.clear()  # only the logs know what has survived
+        for session, topics in list(core.topics.advertisements.by_session.items()):
             for topic in [each for each in topics if not self.owns(each)]:
-                exchange.advertisements.withdraw(member, topic)
+                core.topics.advertisements.withdraw(session, topic)
         if membership.is_member and not membership.knows_subscriptions:
             self._sessions.dismiss_all(now)  # while it was out, it was not told of clients that left
         for session in self._sessions.by_name.values():
             self._let_go_of_what_has_moved(session, before)
-            self._tell_view(session.member)
-        self._sessions.presence.publish_due_wills(now)  # drops those whose topics have moved
+            self._tell_view(session)
+        self._core.presence.publish_due_wills(now)  # drops those whose topics have moved
         if not self._is_planned(before):
-            self._sessions.presence.admit_loss(partial(self._is_ours_to_warn, before))
+            self._core.presence.report_lost_announcements(partial(self._is_ours_to_warn, before))
 
     def _is_ours_to_warn(self, before: EpochState | None, client: str) -> bool:
         """A newcomer has no subscriptions yet, so the others speak for it."""
@@ -235,15 +210,15 @@ class RingCluster(Federation):
         return is_newcomer or self.owns(client)
 
     def _let_go_of_what_has_moved(self, session: Session, before: EpochState | None) -> None:
-        member, will = session.member, session.requests.will
-        for command in [each for each in self._commands.served_by(member) if not self.owns(each)]:
-            self._commands.withdraw(member, command)
+        will = session.will
+        for command in [each for each in self._commands.served_by(session) if not self.owns(each)]:
+            self._commands.withdraw(session, command)
         if will and not self.owns(will.topic):
-            session.requests.will = None
+            self._sessions.set_will(session, None)
         if not self.coordinator.membership.is_member:
-            member.watched_until = -NEVER
-        elif before and before.owns(member.name):
-            member.watched_until = member.away_at
+            session.watched_until = -NEVER
+        elif before and before.owns(session.name):
+            session.watched_until = session.away_at
 
     def _is_planned(self, before: EpochState | None) -> bool:
         """Whether the view has changed for a broker that joins or leaves in good order."""
@@ -251,7 +226,7 @@ class RingCluster(Federation):
         earlier = [member.broker for member in before.view.members] if before else membership.member_ids
         return earlier != membership.member_ids and {membership.own.broker, *membership.peers} >= set(earlier)
 
-    def _tell_view(self, member: Member) -> None:
-        if member.peer and (view := self.coordinator.membership.view):
+    def _tell_view(self, session: Session) -> None:
+        if session.connection and (view := self.coordinator.membership.view):
             self._redirect = self._redirect or REDIRECT.encode(view._replace(past=()))  # from its store
-            member.peer.connection.send_control(Kind.REDIRECT, self._redirect, self._now)
+            session.connection.send_ring_view(self._redirect, self._now)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Final
 
-from pubsub_udp.broker.log.message_log import MessageLog
+from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.log.storage import Entry
 from pubsub_udp.cluster.ring.checks import check_change, check_copy, check_holdings, require
 from pubsub_udp.cluster.ring.handover import Handover, Verdict
@@ -30,13 +30,13 @@ class EpochState:
         self,
         view: View,
         membership: Membership,
-        journal: MessageLog,
+        core: BrokerCore,
         fellow: Callable[[int], RingPeer | None],
         is_written_off: Callable[[RingMember], bool],
         copied: Counter[str],
         capacities: Mapping[int, Capacity],
     ) -> None:
-        self.view = view
+        self.view, self._core, journal = view, core, core.log
         self.placement = Placement(view.members, view.copies)
         self.handover = Handover(view)
         self.replication = Replication(
@@ -47,7 +47,7 @@ class EpochState:
         self._own = membership.own.broker
         self._membership = membership
         self._journal = journal
-        self._logs = journal.logs
+        self._logs = journal.state.logs
         self._fellow = fellow
         self._is_written_off = is_written_off
         self._pending: dict[str, None] = {}  # topics that have copies, and are not open yet
@@ -73,14 +73,14 @@ class EpochState:
         """For one of our topics, or for all of them."""
         if not self.has_begun:
             return "the ring is changing"
-        if topic in self._journal.owned and topic not in self._pending:
+        if topic in self._journal.state.owned and topic not in self._pending:
             return None
         verdict = self.handover.verdict_on_all() if topic is None else self.handover.verdict(topic)
         if verdict == Verdict.WAIT:
             names = ", ".join(sorted({member.name for member in self.handover.awaited}))
             return f"most copies of the topic are on brokers that are cut off: {names}"
         is_pending = self._pending if topic is None else topic in self._pending
-        if is_pending and self._journal.disk.room.left < 0:
+        if is_pending and self._journal.state.disk.room.left < 0:
             return "the ring is handing topics over to a member whose disk is nearly full; make room there"
         return "the ring is handing topics over" if is_pending else None
 
@@ -109,7 +109,7 @@ class EpochState:
         membership = self._membership
         standing = membership.standing if broker == self._own else membership.peers.get(broker)
         is_ignorant = standing is None or not standing.knows_subscriptions
-        enrolments = self._journal.subscribers.to_pass_on(now) if is_ignorant else []
+        enrolments = self._journal.offsets.to_pass_on(now) if is_ignorant else []
         starts = range(0, max(len(holdings), len(enrolments), 1), PER_REPORT)
         for start in starts:
             parts = holdings[start : start + PER_REPORT], enrolments[start : start + PER_REPORT]
@@ -127,7 +127,7 @@ class EpochState:
         elif kind == Kind.HELD:
             self.replication.on_held(broker, copies.decode_probe(incoming.body)[1])
         elif kind == Kind.PROBE:
-            self._journal.disk.when_written(partial(self._answer_probe, broker, incoming.body))
+            self._journal.state.disk.when_written(partial(self._answer_probe, broker, incoming.body))
         elif kind == Kind.AMENDMENT:
             check_change(amendment := copies.AMENDMENT.decode(incoming.body))
             self._check_source(broker, amendment.topic)
@@ -174,15 +174,15 @@ class EpochState:
             return self.owns(topic) and self.handover.verdict(topic) == Verdict.LOSSY
 
         if self.handover.may_have_lost:
-            self._journal.subscribers.suspect_loss(is_affected, GapReason.COPIES_LOST, now)
+            self._journal.offsets.suspect_loss(is_affected, GapReason.COPIES_LOST, now)
         self._to_try, self.unblocked_at = list(self._pending), now
 
     def _note_if_restored(self) -> None:
         if self._pending or self.handover.awaited or self.replication.is_transferring:
             return
         if self._restored_at_version is None:
-            self._restored_at_version = self._journal.commits.version
-            self._journal.disk.when_written(self._note_written)
+            self._restored_at_version = self._journal.state.commits.version
+            self._journal.state.disk.when_written(self._note_written)
         if self._is_written and self.replication.have_all_held(self._restored_at_version):
             self._membership.restored = True
 
@@ -203,8 +203,8 @@ class EpochState:
         if not self.has_begun and self.handover.has_heard_members:
             self.has_begun = True
             if not self._membership.knows_subscriptions:
-                self._journal.subscribers.replace_stored(
-                    self._enrolments[self._has_sure_enrolments].values(), now
+                self._journal.offsets.replace_stored(
+                    self._enrolments[self._has_sure_enrolments].values(), self._core.subscriptions.remove, now
                 )
                 self._membership.knows_subscriptions = True
                 self._membership.save(lambda _: None)

@@ -118,7 +118,7 @@ class Replication:
         self._followers: dict[str, list[_Holder]] = {}
         self._ring_has_seen = 0  # the version after which a majority of the ring was still in this epoch
         self._is_lagging = False
-        self._first_version = journal.commits.version
+        self._first_version = journal.state.commits.version
 
     @property
     def has_work(self) -> bool:
@@ -189,7 +189,7 @@ class Replication:
         for holder in self._holders.values():
             stalled, holder.stalled = holder.stalled, []
             for transfer in stalled:
-                log, state = self._journal.logs.by_topic.get(transfer.state.topic), transfer.state
+                log, state = self._journal.state.logs.by_topic.get(transfer.state.topic), transfer.state
                 start = log.head.start if log and log.head.log == state.head.log else state.end
                 if start > transfer.next or self._fits(holder, transfer):
                     transfer.next = max(transfer.next, start)
@@ -210,10 +210,10 @@ class Replication:
             seen = sorted(self._holder(each).held for each in self._members)
             self._ring_has_seen = seen[-((len(seen) + 1) // 2)]
         self._is_lagging = any(each.lag > MAX_LAG for each in self._holders.values())
-        self._journal.commits.has_progress = True
+        self._journal.state.commits.has_progress = True
 
     def advance(self) -> None:
-        version = self._journal.commits.version
+        version = self._journal.state.commits.version
         # A majority of the copies may be a minority of the ring, so the others are asked too.
         needs_ring = version > max(self._ring_has_seen, self._first_version) and not self._copies_are_quorum
         for holder in map(self._holder, self._members) if needs_ring else ():
@@ -266,7 +266,7 @@ class Replication:
     def _read(self, holder: _Holder, transfer: _Transfer) -> None:
         holder.reads += 1
         read = Read(transfer.state.topic, transfer.next, transfer.state.end, TRANSFER_READ)
-        self._journal.disk.read(read, partial(self._on_read, holder, transfer))
+        self._journal.state.disk.read(read, partial(self._on_read, holder, transfer))
 
     def _on_read(self, holder: _Holder, transfer: _Transfer, entries: list[Entry], now: float) -> None:
         holder.reads -= 1
@@ -279,7 +279,7 @@ class Replication:
                 return
             holder.reserve(transfer.needs)
             copy = Copy(self.epoch, 0, entry.start, entry.nice, transfer.state.topic, entry.body)
-            holder.fellow.send(Kind.COPY, encode_copy(copy), self._journal.logs.born_for_a_copy(entry))
+            holder.fellow.send(Kind.COPY, encode_copy(copy), self._journal.state.logs.born_for_a_copy(entry))
             transfer.next = entry.end
         if not entries:
             transfer.next = transfer.state.end
@@ -295,5 +295,5 @@ class Replication:
         holder.lag += len(body)
         for change in [(Kind.STATE, body, 0.0), *transfer.later]:
             holder.send(change)
-        self._journal.commits.version += 1  # which no earlier probe has named
-        holder.counts_from[state.topic] = self._journal.commits.version
+        self._journal.state.commits.version += 1  # which no earlier probe has named
+        holder.counts_from[state.topic] = self._journal.state.commits.version

@@ -2,11 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable
-from random import Random
 from typing import Final
 
-from pubsub_udp.broker.log.message_log import MessageLog
-from pubsub_udp.broker.settings import BrokerSettings
+from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.cluster.links.link import Link
 from pubsub_udp.cluster.links.manager import LinkManager
 from pubsub_udp.cluster.ring import founding
@@ -33,17 +31,21 @@ _OF_AN_EPOCH: Final = frozenset(
 class ViewCoordinator:
     def __init__(
         self,
-        settings: BrokerSettings,
+        core: BrokerCore,
         links: LinkManager,
-        journal: MessageLog,
-        facts: dict[str, bytes],
         address: Address,
         announced: tuple[str, int],
         on_view: Callable[[EpochState | None, float], None],
-        random: Random,
     ) -> None:
         """`on_view` gets the tenure that has ended."""
-        broker = own_id(facts, journal.disk, random)
+        settings, journal, facts, random = (
+            core.context.settings,
+            core.log,
+            core.log.facts,
+            core.context.random,
+        )
+        self._core = core
+        broker = own_id(facts, journal.state.disk, random)
         own = RingMember(settings.name, broker, *announced, journal.has_store)
         self.membership = Membership(own, settings.copies, recall_saved(facts), self, random)
         self.capacities = Capacities(journal, self.membership)
@@ -113,8 +115,8 @@ class ViewCoordinator:
             fellow.link.connection.send_control(Kind.BALLOT, ring.BALLOT.encode(ballot), self._now)
 
     def save(self, then: Callable[[float], None]) -> None:
-        remember(self.membership.saved, self._journal.disk)
-        self._journal.disk.when_written(then)
+        remember(self.membership.saved, self._journal.state.disk)
+        self._journal.state.disk.when_written(then)
 
     def on_view(self, now: float) -> None:
         view, journal, before = self.membership.view, self._journal, self.epoch_state
@@ -125,22 +127,22 @@ class ViewCoordinator:
         epoch_state = self.epoch_state = EpochState(
             view,
             self.membership,
-            journal,
+            self._core,
             self._fellow,
             self._is_written_off,
             self.copied,
             self.capacities.reports,
         )
         journal.suspend(now)
-        journal.commits.copies = epoch_state.replication
+        journal.state.commits.copies = epoch_state.replication
         for topic in [
             each
-            for each in journal.owned
-            if not epoch_state.owns(each) or journal.logs.by_topic.peek(each).epoch < view.floor
+            for each in journal.state.owned
+            if not epoch_state.owns(each) or journal.state.logs.by_topic.peek(each).epoch < view.floor
         ]:
             journal.close(topic, now)
-        for topic in [log.topic for log in journal.logs.by_topic.values() if log.epoch < view.floor]:
-            journal.logs.delete(topic)
+        for topic in [log.topic for log in journal.state.logs.by_topic.values() if log.epoch < view.floor]:
+            journal.state.logs.delete(topic)
         for fellow in self.mesh.fellows.values():
             fellow.send(Kind.REDIRECT, self._view)  # ahead of the records that depend on it
         self.save(lambda now: epoch_state.report(now) if epoch_state is self.epoch_state else None)
@@ -216,7 +218,7 @@ class ViewCoordinator:
     def _on_redirect(self, view: View, link: Link, now: float) -> None:
         if view.ring == self._abandoned[0] and view.epoch <= self._abandoned[1]:
             return
-        own, logs = self.membership.view, self._journal.logs.by_topic
+        own, logs = self.membership.view, self._journal.state.logs.by_topic
         if own is None or view.ring != own.ring:
             is_smaller = own is None or (
                 len(own.members) == 1 and (len(view.members), view.ring) > (1, own.ring)
@@ -235,7 +237,7 @@ class ViewCoordinator:
     def _advance_membership(self, now: float) -> None:
         membership, seeds = self.membership, self.mesh.seeds
         had_shortfall, lacks_room = self.capacities.shortfall is not None, self.capacities.must_stay_out(now)
-        membership.leaving = self._is_stopping or lacks_room or self._journal.disk.problem is not None
+        membership.leaving = self._is_stopping or lacks_room or self._journal.state.disk.problem is not None
         if self.capacities.shortfall and not had_shortfall:
             self._links.log.warning("the broker stays out of the ring for now: %s", self.capacities.shortfall)
         if not seeds:
@@ -246,7 +248,7 @@ class ViewCoordinator:
         if (
             membership.view
             and not membership.reachable
-            and not self._journal.logs.by_topic
+            and not self._journal.state.logs.by_topic
             and membership.is_doomed
         ):
             self._abandon(membership.view)
@@ -264,7 +266,7 @@ class ViewCoordinator:
         if self.capacities.shortfall and not membership.is_member:
             self._obstacle = f"{self._obstacle}; {self.capacities.shortfall}"
         if self._obstacle and not before:  # so that those who are already waiting learn why
-            self._journal.commits.fail_receipts(now)
+            self._journal.state.commits.fail_receipts(now)
         is_cut_off = bool(membership.standing.unlinked) and not membership.is_quorum(membership.reachable)
         if (
             is_cut_off

@@ -9,16 +9,15 @@ from, so on a tree they form no cycle.
 """
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Final, NamedTuple
 
+from pubsub_udp.broker.receipt import Then
 from pubsub_udp.cluster.tree.hop import Hop, Via
 from pubsub_udp.wire.peering import Phase, Settled
 
 LAST_PHASE: Final = 2
-
-Then = Callable[[float], None]  # is called with the time, when a wait is over
 
 
 class _Wait(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.exchange import Exchange, Topic
+from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.subscription import Subscription
@@ -42,7 +42,7 @@ class Forwarding:
     def __init__(
         self,
         router: Router,
-        exchange: Exchange,
+        core: BrokerCore,
         arrivals: LocalDelivery,
         neighbour: Callable[[Hop], Neighbour],
         unnoticed: Callable[[], float],
@@ -50,7 +50,7 @@ class Forwarding:
         self._unnoticed = unnoticed
         self.wasted = 0  # messages that came, and that nobody here or further on wanted
         self._router = router
-        self._exchange = exchange
+        self._core = core
         self._arrivals = arrivals
         self._neighbour = neighbour
         self._held: dict[tuple[int, int, int], deque[_Arrival]] = {}  # by epoch, link and channel
@@ -71,22 +71,17 @@ class Forwarding:
         if channel in self._held or self._lacks_room(arrival):
             # Its receipt and its credit wait with it, which holds its publisher back and bounds the memory.
             self._held.setdefault(channel, deque()).append(arrival)
-            assert self._exchange.journal
-            self._exchange.journal.room_waiters[self._release_held] = None
+            self._core.log.room_waiters[self._release_held] = None
         else:
             self._pass_on(arrival, now)
 
     def _lacks_room(self, arrival: _Arrival) -> bool:
         """Return whether the batch has to be stored here, and does not fit at present."""
-        journal, envelope = self._exchange.journal, arrival.envelope
-        if (
-            journal is None
-            or not isinstance(arrival.cargo, Batch)
-            or envelope.origin == self._router.tree.own
-        ):
+        envelope = arrival.envelope
+        if not isinstance(arrival.cargo, Batch) or envelope.origin == self._router.tree.own:
             return False
         is_delivered_here = bool(envelope.stage & DESCENDING) or self._router.model.uphill is None
-        return is_delivered_here and journal.must_hold_back(arrival.topic, len(arrival.cargo.body))
+        return is_delivered_here and self._core.log.must_hold_back(arrival.topic, len(arrival.cargo.body))
 
     def _release_held(self, now: float) -> bool:
         """Pass on what fits by now, and return whether anything still waits."""
@@ -127,11 +122,14 @@ class Forwarding:
                 self._send(hop, topic, part, envelope._replace(marks=bloom), receipt)
         if not shares and not delivered and not is_own:
             self.wasted += batch.head.messages if came_from else 0
-            self._exchange.note("dropped", topic, batch, why="no subscription matches")
+            self._core.context.trace.note_batch("dropped", topic, batch, why="no subscription matches")
         elif (
-            not shares and is_own and model.trace.watchers and not self._exchange.is_wanted_here(topic, batch)
+            not shares
+            and is_own
+            and model.trace.watchers
+            and not self._core.subscriptions.match(topic, batch)
         ):
-            self._exchange.note("dropped", topic, batch, why="no subscription matches")
+            self._core.context.trace.note_batch("dropped", topic, batch, why="no subscription matches")
         return Code.OK
 
     def pass_gap(
@@ -176,9 +174,7 @@ class Forwarding:
             return False
 
         deliver = self._arrivals.deliver_replayed if envelope.stage & REPLAYED else self._arrivals.deliver
-        # A classic subscriber has no age, and would get what was published before it came.
-        target = Topic(topic, 0) if envelope.stage & RECENT else self._exchange.topic(topic)
-        return deliver(target, batch, envelope.origin, receipt, now, accepts)
+        return deliver(topic, batch, envelope.origin, receipt, now, accepts)
 
     def _pass_addressed(
         self, topic: str, batch: Batch, envelope: Envelope, came_from: Via, receipt: Receipt, now: float
@@ -192,7 +188,9 @@ class Forwarding:
         else:
             code = Code.NO_SUCH_CLIENT
         if code != Code.OK:
-            self._exchange.note("dropped", topic, batch, why="its recipient is not subscribed")
+            self._core.context.trace.note_batch(
+                "dropped", topic, batch, why="its recipient is not subscribed"
+            )
         return code
 
     def _send(self, hop: Hop, topic: str, batch: Batch, envelope: Envelope, receipt: Receipt) -> None:
@@ -201,4 +199,4 @@ class Forwarding:
         neighbour.forward(
             topic, batch.nice, Record(Kind.PUBLICATION, wrap(batch.body, envelope), batch.born), receipt
         )
-        self._exchange.note("forwarded", topic, batch, to=hop.name)
+        self._core.context.trace.note_batch("forwarded", topic, batch, to=hop.name)

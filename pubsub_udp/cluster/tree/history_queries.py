@@ -3,15 +3,14 @@
 import heapq
 from collections.abc import Callable, Iterable
 from functools import partial
-from random import Random
 
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.log.batch_queue import QueuedBatch
 from pubsub_udp.broker.log.history import look_up
+from pubsub_udp.broker.receipt import Then
 from pubsub_udp.broker.selector import Selector
 from pubsub_udp.broker.subscription import Subscription
-from pubsub_udp.cluster.tree.convergence import Then
 from pubsub_udp.cluster.tree.hop import Hop, Via
 from pubsub_udp.cluster.tree.local_delivery import UNKNOWN_GAP
 from pubsub_udp.cluster.tree.models.model import filter_of
@@ -43,13 +42,10 @@ class _Recalling:
 
 
 class HistoryQueries:
-    def __init__(
-        self, router: Router, exchange: Exchange, neighbour: Callable[[Hop], Neighbour], random: Random
-    ) -> None:
+    def __init__(self, router: Router, core: BrokerCore, neighbour: Callable[[Hop], Neighbour]) -> None:
         self._router = router
-        self._exchange = exchange
+        self._core = core
         self._neighbour = neighbour
-        self._random = random
         self._recalling: dict[Subscription, _Recalling] = {}
         self._searches: dict[int, _Search] = {}
 
@@ -68,7 +64,7 @@ class HistoryQueries:
     def on_epoch(self) -> None:
         searches, self._searches = self._searches, {}
         for search in searches.values():
-            self._exchange.lookups.cancel(search)
+            self._core.context.jobs.cancel(search)
             if isinstance(search.asker, Subscription):
                 self._router.when_settled(partial(self._ask, search.asker))
 
@@ -92,7 +88,7 @@ class HistoryQueries:
     def _ask(self, subscription: Subscription, now: float) -> None:
         request, asked_at = self._recalling[subscription].request, self._recalling[subscription].asked_at
         query = Query(
-            self._random.getrandbits(64),
+            self._core.context.random.getrandbits(64),
             self._router.tree.epoch,
             subscription.client,
             request.patterns,
@@ -101,7 +97,7 @@ class HistoryQueries:
             request.standing_us and min(request.standing_us + int((now - asked_at) * 1e6), (1 << 64) - 1),
             request.cursors,
         )
-        self._search(query, subscription, subscription, now)
+        self._search(query, subscription.selector, subscription, now)
 
     def _search(self, query: Query, wish: Selector, asker: Neighbour | Subscription, now: float) -> None:
         came_from = asker.hop if isinstance(asker, Neighbour) else None
@@ -109,13 +105,13 @@ class HistoryQueries:
         search = self._searches[query.query] = _Search(query, asker, [None, *hops])
         for hop in hops:
             self._neighbour(hop).send(query)
-        steps = self._exchange.recall(wish, query.history, query.standing_us, query.cursors, now)
-        self._exchange.lookups.start(
+        steps = self._core.log.search(wish, query.history, query.standing_us, query.cursors, now)
+        self._core.log.run_search(
             search, steps, partial(self._on_found, search), partial(self._on_done, search, None)
         )
 
     def _on_found(self, search: _Search, topic: str, batch: Batch, now: float) -> None:
-        asker, limit = search.asker, self._exchange.settings.total_history_bytes
+        asker, limit = search.asker, self._core.context.settings.total_history_bytes
         if (
             search.found_bytes if isinstance(asker, Subscription) else asker.answers.undelivered_cost
         ) > limit:
@@ -142,17 +138,17 @@ class HistoryQueries:
 
     def _hand_over(self, search: _Search, subscription: Subscription) -> None:
         if not search.complete:
-            subscription.tell(next(iter(subscription.patterns)), UNKNOWN_GAP)
+            subscription.report_gap(next(iter(subscription.patterns)), UNKNOWN_GAP)
         query, kept = search.query, []
         for topic, batches in search.found.items():
-            depth = self._exchange.topic(topic).history or query.history
+            depth = self._core.topics.get(topic).history or query.history
             kept.append((topic, list(map(QueuedBatch.of, _in_order(batches))), depth))
         steps = (
             ((1, (topic, batch.decode())) for topic, batches, _ in kept for batch in batches)
             if query.standing_us
             else look_up(kept, EVERYTHING, query.history)
         )
-        self._exchange.send_recalled(subscription, steps)
+        self._core.subscriptions.send_past(subscription, steps)
 
 
 def _in_order(batches: list[Batch]) -> list[Batch]:

@@ -16,8 +16,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Final
 
-from pubsub_udp.broker.exchange import Exchange
-from pubsub_udp.broker.keeping import HAS_HAD_PEERS
+from pubsub_udp.broker.core import BrokerCore
+from pubsub_udp.broker.log.message_log import HAS_HAD_PEERS
 from pubsub_udp.cluster.tree.local_delivery import AGE_MARGIN, EVERY_TOPIC, LocalDelivery
 from pubsub_udp.cluster.tree.neighbour import Neighbour, Neighbours
 from pubsub_udp.cluster.tree.topology import Tree
@@ -51,25 +51,23 @@ class Incarnations:
     def __init__(
         self,
         own: int,
-        exchange: Exchange,
-        facts: dict[str, bytes],
+        core: BrokerCore,
         arrivals: LocalDelivery,
         neighbours: Neighbours,
         now: float,
     ) -> None:
-        """`facts` are those that the store held at the start."""
-        last = facts.get(LAST_PUBLISHER)
-        state = Incarnation(own, 1, exchange.settings.name, last is not None, int.from_bytes(last or b""))
-        state = state._replace(keepalive_ms=round(exchange.settings.peer_keepalive * 1000))
+        last = core.log.facts.get(LAST_PUBLISHER)
+        state = Incarnation(own, 1, core.context.settings.name, last is not None, int.from_bytes(last or b""))
+        state = state._replace(keepalive_ms=round(core.context.settings.peer_keepalive * 1000))
         self.has_published = False
-        self._longest_keepalive = exchange.settings.peer_keepalive
+        self._longest_keepalive = core.context.settings.peer_keepalive
         self._own = _Known(state, now, now, None)
         self._known = {own: self._own}
-        self._exchange = exchange
+        self._core = core
         self._arrivals = arrivals
         self._neighbours = neighbours
         self._is_in_store = last is not None
-        self._is_store_new_to_networks = exchange.journal is not None and HAS_HAD_PEERS not in facts
+        self._is_store_new_to_networks = core.log.has_store and HAS_HAD_PEERS not in core.log.facts
         self._ready_tree: Tree | None = None
 
     def unnoticed(self) -> float:
@@ -105,6 +103,7 @@ class Incarnations:
         if self._is_store_new_to_networks:
             # Peers account only for the time since this broker's start, and its store told of no gap then.
             self._is_store_new_to_networks = False
+            self._core.log.set_fact(HAS_HAD_PEERS, b"")
             self._arrivals.tell_all(EVERY_TOPIC, made_before=self._own.started_at - AGE_MARGIN)
         passed_on = Counter[str]()
         for known in sorted(self._known.values(), key=lambda each: -each.started_at):
@@ -187,7 +186,7 @@ class Incarnations:
     def _is_overdue(self, known: _Known, now: float) -> bool:
         assert known.left_at is not None
         is_lost = known.ended_at is not None and not known.is_up_to_date
-        patience = HANDOVER if is_lost else self._exchange.settings.grace
+        patience = HANDOVER if is_lost else self._core.context.settings.grace
         return now >= max(known.left_at + patience, known.heard_at + HANDOVER)
 
     def _give_up_on(self, known: _Known, now: float) -> None:
@@ -200,7 +199,7 @@ class Incarnations:
         elif known.ended_at is not None:
             self._tell_of_gap(known.ended_at)
             known.is_up_to_date = True
-        elif known.left_at + self._exchange.settings.grace > self._own.started_at:
+        elif known.left_at + self._core.context.settings.grace > self._own.started_at:
             self._tell_of_gap(now)  # It may go on confirming, so its successor will bring another gap.
 
     def _check_predecessors(self, successor: _Known) -> list[int]:
@@ -275,8 +274,7 @@ class Incarnations:
 
     def _store(self, last_publisher: int) -> None:
         self._is_in_store = True
-        if journal := self._exchange.journal:
-            journal.disk.changes.facts[LAST_PUBLISHER] = last_publisher.to_bytes(8)
+        self._core.log.set_fact(LAST_PUBLISHER, last_publisher.to_bytes(8))
 
     def _announce(self, state: Incarnation, now: float) -> None:
         if state != self._own.state:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.exchange import Exchange, Topic
+from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.subscription import Subscription
@@ -65,13 +65,13 @@ class _Passage(Position):
 
 
 class LocalDelivery:
-    def __init__(self, exchange: Exchange) -> None:
-        self._exchange = exchange
-        self._passages = Cursors(_Passage, exchange.settings.max_streams)
+    def __init__(self, core: BrokerCore) -> None:
+        self._core = core
+        self._passages = Cursors(_Passage, core.context.settings.max_streams)
 
     def deliver(
         self,
-        topic: Topic,
+        topic: str,
         batch: Batch,
         origin: int,
         receipt: Receipt | None,
@@ -82,24 +82,25 @@ class LocalDelivery:
         """Whether anybody got it, now or before. `reaches_to` says how new a subscription `accepts` takes."""
         head, passage = batch.head, self._passages.of(batch.head.stream, now)
         if head.last <= passage.reached:
-            self._exchange.note("dropped", topic.name, batch, why="it has been here before")
+            self._core.context.trace.note_batch("dropped", topic, batch, why="it has been here before")
             return True
         if head.first <= passage.reached:
             (batch,) = OpenedBatch(batch).parts(range(passage.reached + 1 - head.first, head.messages), True)
         elif passage.has_passed_over or (head.previous > passage.reached and origin == passage.origin):
             # Nobody here wanted those, which is no loss: what one origin loses, it sends as a gap.
             batch = batch._replace(head=head._replace(previous=0), body=without_previous(batch.body))
-        passage.topic, passage.has_passed_over = topic.name, False
+        passage.topic, passage.has_passed_over = topic, False
         passage.advance(head.first, head.last, head.previous, origin, now)
         passage.reaches_to = now if reaches_to is None else reaches_to
-        return self._exchange.deliver(topic, batch, now, receipt, accepts)
+        batch = self._core.log.append_forwarded(topic, batch, receipt)
+        return self._core.subscriptions.deliver(topic, batch, now, receipt, accepts)
 
     def note_passed_over(self, stream: int, now: float) -> None:
         """A subscription may get only some of what was routed before the root knew it. That is no loss."""
         self._passages.of(stream, now).has_passed_over = True
 
     def deliver_replayed(
-        self, topic: Topic, batch: Batch, origin: int, receipt: Receipt, now: float, accepts: Accepts
+        self, topic: str, batch: Batch, origin: int, receipt: Receipt, now: float, accepts: Accepts
     ) -> bool:
         def was_there(subscription: Subscription) -> bool:
             return subscription.since <= reaches_to and accepts(subscription)
@@ -111,12 +112,12 @@ class LocalDelivery:
             skipped, jump = found
             positions = range(skipped.start - head.first, skipped.stop - head.first)
             (late,) = OpenedBatch(batch).parts(positions, True)
-            for subscription, parts in self._exchange.share_out(topic, late).items():
+            for subscription, parts in self._core.subscriptions.match(topic, late).items():
                 is_owed = subscription.since <= published_by and accepts(subscription)
                 if is_owed and (subscription.where or subscription.since > jump.seen_by):
                     missed = sum(part.head.messages for part in parts)
                     notice = UNKNOWN_GAP._replace(missed=missed, publisher=head.publisher)
-                    subscription.tell(topic.name, notice, batch.nice)
+                    subscription.report_gap(topic, notice, batch.nice)
         return self.deliver(topic, batch, origin, receipt, now, was_there, reaches_to)
 
     def deliver_addressed(self, topic: str, batch: Batch, origin: int, receipt: Receipt, now: float) -> Code:
@@ -124,11 +125,11 @@ class LocalDelivery:
         # A batch that comes again has the fate of its first copy, though later ones have passed since.
         if head.last <= passage.reached:
             return Code.NO_SUCH_CLIENT if head.last in passage.refused else Code.OK
-        if not self._exchange.is_subscribed(head.handling.recipient or "", topic):
+        if not self._core.subscriptions.is_subscribed(head.handling.recipient or "", topic):
             passage.refused = (*passage.refused[1 - REMEMBERED_REFUSALS :], head.last)
             return Code.NO_SUCH_CLIENT
         passage.refused = tuple(last for last in passage.refused if last != head.last)
-        self.deliver(self._exchange.topic(topic), batch, origin, receipt, now)
+        self.deliver(topic, batch, origin, receipt, now)
         return Code.OK
 
     def deliver_gap(
@@ -152,11 +153,11 @@ class LocalDelivery:
         passage.topic = topic
         passage.advance(gap.first, gap.last, 0, origin, now)
         passage.reaches_to = max(passage.reaches_to, born)
-        for subscription in self._exchange.subscriptions_to(topic):
+        for subscription in self._core.subscriptions.to(topic):
             if subscription.since > lost_until:
                 continue
             is_countable = not subscription.where and subscription.since <= born
-            subscription.tell(
+            subscription.report_gap(
                 topic, exact if is_countable else UNKNOWN_GAP._replace(publisher=gap.publisher), nice
             )
 
@@ -176,16 +177,15 @@ class LocalDelivery:
                 self.tell_all(topic)
 
     def _tell_absent(self, topic: str, made_before: float = NEVER, made_after: float = -NEVER) -> None:
-        if self._exchange.journal:
-            self._exchange.journal.subscribers.tell_absent(
-                None if topic == EVERY_TOPIC else topic, GapReason.CUT_OFF, made_before, made_after
-            )
+        topics = None if topic == EVERY_TOPIC else topic
+        self._core.log.offsets.report_gap_to_absent(topics, GapReason.CUT_OFF, made_before, made_after)
 
     def tell_all(self, topic: str, made_before: float = NEVER, made_after: float = -NEVER) -> None:
         """Tell the subscriptions that were made between those times that they may have missed something."""
-        exchange, is_for_all = self._exchange, topic == EVERY_TOPIC
+        subscriptions, is_for_all = self._core.subscriptions, topic == EVERY_TOPIC
         self._tell_absent(topic, made_before, made_after)
-        every = (each for by_number in exchange.subscriptions.values() for each in by_number.values())
-        for subscription in every if is_for_all else exchange.subscriptions_to(topic):
+        for subscription in subscriptions if is_for_all else subscriptions.to(topic):
             if made_after <= subscription.since <= made_before:
-                subscription.tell(next(iter(subscription.patterns)) if is_for_all else topic, UNKNOWN_GAP)
+                subscription.report_gap(
+                    next(iter(subscription.patterns)) if is_for_all else topic, UNKNOWN_GAP
+                )

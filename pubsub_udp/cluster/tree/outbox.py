@@ -13,7 +13,7 @@ from functools import partial
 from typing import Final
 
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.cluster.tree.absences import Absences, Loss
 from pubsub_udp.cluster.tree.forwarding import Forwarding
@@ -67,16 +67,16 @@ class _Queue:
 
 class Outbox:
     def __init__(
-        self, router: Router, forwarding: Forwarding, exchange: Exchange, incarnations: Incarnations
+        self, router: Router, forwarding: Forwarding, core: BrokerCore, incarnations: Incarnations
     ) -> None:
         self.absences = Absences(
-            exchange.settings, incarnations.unnoticed, self._hold_supplies, self._release_supplies
+            core.context.settings, incarnations.unnoticed, self._hold_supplies, self._release_supplies
         )
         self.bytes = 0
         self._router = router
         self._forwarding = forwarding
         self._incarnations = incarnations
-        self._newcomers = Newcomers(exchange.replay_buffer, incarnations)
+        self._newcomers = Newcomers(core.log.replay_buffer, incarnations)
         self._queues: dict[str, _Queue] = {}
         self._serial = 0
         self._gates: dict[str, deque[int]] = {}  # by topic: serials from which on an advertisement is awaited

@@ -5,6 +5,7 @@ from functools import partial
 
 from pubsub_udp.broker.commands import TOO_LATE, Commands, OpenCalls
 from pubsub_udp.broker.open_requests import OpenRequest, OpenRequests, Reply
+from pubsub_udp.broker.receipt import Then
 from pubsub_udp.cluster.tree.hop import Hop
 from pubsub_udp.cluster.tree.neighbour import Neighbour, record_of
 from pubsub_udp.cluster.tree.router import Router
@@ -94,14 +95,19 @@ class RemoteCalls:
             return
         neighbour = self._neighbour(hop)
 
-        def send(number: int, ttl_us: int) -> Record:
+        def send(number: int, ttl_us: int) -> Then:
+            def cancel(now: float) -> None:
+                record.expire(ttl_us)
+                # It names no client and has no hop left, so a first-release broker does not pass it on.
+                neighbour.calls.put(record_of(Call(number, "", "", 0, CANCEL, b""), now))
+
             record = record_of(
                 call._replace(request=number, hops_left=call.hops_left - 1, ttl_us=ttl_us), now
             )
             neighbour.calls.put(record)
-            return record
+            return cancel
 
-        calls = self._open.setdefault(hop, OpenCalls(partial(_send_cancel, neighbour)))
+        calls = self._open.setdefault(hop, OpenCalls())
         if calls.pass_on(request, len(call.argument), send, now):
             router.model.trace.note("forwarded", "request", call.name, client=call.caller, to=hop.name)
 
@@ -118,8 +124,3 @@ class RemoteCalls:
         self._router.model.trace.note(
             "forwarded", "reply", call.name, client=call.caller, to=neighbour.hop.name
         )
-
-
-def _send_cancel(neighbour: Neighbour, number: int, now: float) -> None:
-    """It names no client and has no hop left, so a broker of the first release does not pass it on."""
-    neighbour.calls.put(record_of(Call(number, "", "", 0, CANCEL, b""), now))

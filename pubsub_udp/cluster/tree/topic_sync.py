@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from pubsub_udp.broker.exchange import Exchange
+from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.cluster.tree.hop import Hop, Via
 from pubsub_udp.cluster.tree.router import Router
 from pubsub_udp.matching.names import check_classic_topic
@@ -18,9 +18,9 @@ class TopicSync:
     by announcing it again, so it exists everywhere for as long as it is in use anywhere.
     """
 
-    def __init__(self, router: Router, exchange: Exchange) -> None:
+    def __init__(self, router: Router, core: BrokerCore) -> None:
         self._router = router
-        self._exchange = exchange
+        self._core = core
         self._depths: dict[str, TopicNews] = {}  # of the topics that were given one
         self._has_new_tree = False
 
@@ -31,53 +31,53 @@ class TopicSync:
     def on_news(self, news: TopicNews, hop: Hop) -> None:
         check_classic_topic(news.name)
         if news.present == TopicState.DROPPED:
-            if news.name in self._exchange.topics:
-                self._exchange.remove_topic(news.name)
+            if news.name in self._core.topics.by_name:
+                self._core.drop_topic(news.name)
             self._announce(news, hop)
         elif news.present in (TopicState.EXPIRED, TopicState.EVICTED):
             self._on_removal(news, hop)
         elif news.present == TopicState.IN_USE:
-            self._exchange.idle.on_used_elsewhere(news.name)
+            self._core.topics.idle.on_used_elsewhere(news.name)
             self._pass_on(news, hop)
         elif self._is_new(news):
             history = min(news.history, MAX_HISTORY) if news.version else None
-            self._exchange.learn_topic(news.name, history, origin_of(news.present))
+            self._core.topics.learn(news.name, history, origin_of(news.present))
             self._announce(news, hop)
 
     def on_epoch(self, joined: Iterable[Hop]) -> None:
         self._has_new_tree = True
         for hop in joined:
-            for name in self._exchange.topics:
+            for name in self._core.topics.by_name:
                 hop.update(self._news_of(name))
 
     def on_ready(self) -> None:
         """By now the topics of the brokers that have joined are known here."""
         if self._has_new_tree:
             self._has_new_tree = False
-            self._exchange.idle.take_over_expiry()
+            self._core.topics.idle.take_over_expiry()
 
     def _on_removal(self, news: TopicNews, hop: Hop) -> None:
-        idle, name = self._exchange.idle, news.name
-        if name in self._exchange.topics:
+        idle, name = self._core.topics.idle, news.name
+        if name in self._core.topics.by_name:
             if not (idle.may_expire if news.present == TopicState.EXPIRED else idle.may_evict)(name):
                 hop.update(self._news_of(name))
                 hop.update(TopicNews(name, 0, 0, TopicState.IN_USE))
                 return
-            self._exchange.remove_idle_topic(name)
+            self._core.topics.remove(name)
         self._pass_on(news, hop)
 
     def _is_new(self, news: TopicNews) -> bool:
-        if news.name not in self._exchange.topics:
+        if news.name not in self._core.topics.by_name:
             return True
         known = self._news_of(news.name)
         is_later = (news.version, news.history) > (known.version, known.history)
         return is_later or origin_of(news.present) < known.present
 
     def _news_of(self, name: str) -> TopicNews:
-        return self._depths.get(name) or TopicNews(name, 0, 0, self._exchange.topic(name).origin)
+        return self._depths.get(name) or TopicNews(name, 0, 0, self._core.topics.get(name).origin)
 
     def _announce(self, news: TopicNews, came_from: Via) -> None:
-        if news.present and news.version and news.name in self._exchange.topics:
+        if news.present and news.version and news.name in self._core.topics.by_name:
             self._depths[news.name] = news
         else:
             self._depths.pop(news.name, None)

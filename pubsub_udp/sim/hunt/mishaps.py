@@ -108,8 +108,7 @@ class Mishaps:
             yield from self._wait_until(lambda: broker.is_drained(overlay.now), DRAIN_WAIT)
             broker.close_all(overlay.now)
             yield from self._wait_until(lambda: broker.is_closed, CLOSE_WAIT)
-        journal = overlay.brokers[name].exchange.journal
-        self.has_lost_writes |= journal is not None and journal.disk.problem is not None
+        self.has_lost_writes |= overlay.brokers[name].core.log.is_unwritable
         overlay.kill_broker(name, closes_port=how != "loses its machine", has_crashed=how != "stops")
         if self.plan.has_stores:
             self.volume(name).boots += how == "loses its machine"

@@ -125,7 +125,7 @@ def test_a_silent_subscriber_gets_one_publication_again_and_again_and_is_forgott
     assert len(set(client.got(PUBLICATION))) == 1
     assert client.got(PUBLICATION)[0][:6] == b"\5\1\0\0\0\x09"
     assert 5 < len(client.got(PUBLICATION)) < 20
-    assert not world.broker.exchange.taps
+    assert not list(world.broker.core.subscriptions)
     assert not world.broker.classic.peers
 
 
@@ -160,7 +160,7 @@ def test_a_classic_client_needs_its_topics_to_exist_and_leaves_no_subscription_b
     client.outcome(client.node.create_topic("t", world.now))
     assert client.subscribe("t").subscribed.failure is None
     client.close()
-    assert not world.broker.exchange.taps
+    assert not list(world.broker.core.subscriptions)
 
 
 def test_classic_clients_outlive_a_restart_of_the_broker(world):

@@ -152,7 +152,7 @@ def test_a_stalled_one_holds_nobody_back_and_its_backlog_stays_on_disk():
     world = Storing(queue_bytes=1 << 20)
     reader = world.client("s", "b").subscribe("t", durable="d")
     reader.appetite = 0
-    payloads, backlog = numbered(0, 200, 100_000), world.brokers["b"].exchange.backlog
+    payloads, backlog = numbered(0, 200, 100_000), world.brokers["b"].core.subscriptions.backlog
     world.send(world.client("p", "b"), "t", payloads)
     reader.appetite = float("inf")
     held = []
@@ -211,7 +211,7 @@ def test_topics_and_history_outlive_a_crash():
     reader = world.client("s", "b").subscribe("#", history=10)
     world.run_for(1)
     assert reader.payloads == numbered(7, 10)
-    assert list(world.brokers["b"].exchange.topics) == ["kept"]
+    assert list(world.brokers["b"].core.topics.by_name) == ["kept"]
 
 
 def test_a_batch_that_was_written_but_not_confirmed_is_not_taken_twice():

@@ -232,7 +232,7 @@ def test_what_was_written_but_not_forwarded_before_a_crash_reaches_the_other_bro
     world.run_for(10)
     assert publisher.is_flushed and reader.payloads == [b"x"]
     assert world.unread() == {"d": 1}
-    assert len(world.brokers["b"].exchange.history.batches("t")) == 1
+    assert len(world.brokers["b"].core.log.history.batches("t")) == 1
 
 
 def test_a_message_is_kept_though_this_broker_does_not_list_its_topic():

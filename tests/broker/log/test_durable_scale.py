@@ -1,4 +1,4 @@
-"""Work is counted in calls of the journal's functions, which does not depend on the machine."""
+"""Work is counted in calls of the message log's functions, which does not depend on the machine."""
 
 import cProfile
 
@@ -13,7 +13,9 @@ def calls(action):
     with cProfile.Profile() as profile:
         action()
     ours = (each for each in profile.getstats() if not isinstance(each.code, str))
-    return sum(each.callcount for each in ours if any(map(each.code.co_filename.count, ("log", "wish"))))
+    return sum(
+        each.callcount for each in ours if any(map(each.code.co_filename.count, ("broker/log/", "selector")))
+    )
 
 
 @pytest.mark.parametrize(
@@ -62,9 +64,9 @@ def test_a_refusal_at_max_durable_costs_the_same_however_many_there_are():
         client = world.client("s", "b")
         for each in range(limit):
             client.subscribe("t", durable=f"d{each}")
-        subscribers = world.brokers["b"].journal.subscribers
+        subscribers = world.brokers["b"].core.log.offsets
         request, answers = Subscribe(0, 0, ["t"], durable="one more"), []
-        count = calls(lambda: answers.append(subscribers.objection(request, EVERYTHING)))
+        count = calls(lambda: answers.append(subscribers.refusal(request, EVERYTHING)))
         assert answers[0][0] == Code.LIMIT
         return count
 

@@ -56,7 +56,7 @@ def test_the_garbage_collector_has_nothing_to_visit_for_a_retained_topic():
     world.run_for(40)
     grown = tracked() - before
     world.disk.close()
-    assert len(world.brokers["b"].exchange.topics) == 1000 and grown < 500
+    assert len(world.brokers["b"].core.topics.by_name) == 1000 and grown < 500
 
 
 def test_a_restart_writes_and_reads_nothing_for_each_topic():
@@ -159,9 +159,9 @@ def test_a_deletion_goes_in_slices_and_leaves_a_namesake_nothing():
     retain(world)
     client = world.client("c", "b")
     world.run_for(1)
-    assert world.journal.subscribers.delete("d")[0] == Code.OK
+    assert world.brokers["b"].core.log.offsets.delete("d")[0] == Code.OK
     assert len(world.journal.owned.active) < TOPICS / 2
-    world.brokers["b"].exchange.lookups.advance = lambda now: None
+    world.brokers["b"].core.context.jobs.advance = lambda now: None
     world.brokers["b"].deadline = lambda: world.now + 0.01
     reader = client.subscribe("dev/#", durable="d")
     world.run_for(2)

@@ -16,10 +16,10 @@ class Ring(Overlay):
         self.start_broker(name, **settings)
 
     def coordinator(self, name):
-        return self.brokers[name].network.coordinator
+        return self.brokers[name].cluster.coordinator
 
     def holders(self, key):
-        latest = max(self.brokers, key=lambda name: self.brokers[name].network.epoch)
+        latest = max(self.brokers, key=lambda name: self.brokers[name].cluster.epoch)
         return [member.name for member in self.coordinator(latest).epoch_state.placement.holders(key)]
 
     def owner(self, key):

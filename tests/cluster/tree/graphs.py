@@ -47,6 +47,6 @@ def assert_tables_empty(overlay):
         assert [status[table] for table in ("clients", "advertisements", "subscriptions", "routes")] == [
             []
         ] * 4
-        router = broker.network.router
+        router = broker.cluster.router
         assert not any(hop.facts for hop in router.hops.values()) and not router._held
-        assert broker.network.outbox.is_empty and not broker.network.outbox.bytes
+        assert broker.cluster.outbox.is_empty and not broker.cluster.outbox.bytes

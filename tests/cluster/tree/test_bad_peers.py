@@ -9,7 +9,7 @@ from tests.cluster.tree.graphs import line
 
 
 def neighbour_of(overlay, name):
-    (neighbour,) = overlay.brokers[name].network.neighbours.by_link.values()
+    (neighbour,) = overlay.brokers[name].cluster.neighbours.by_link.values()
     return neighbour
 
 
@@ -47,4 +47,4 @@ def test_a_topic_at_the_highest_version_can_still_be_given_a_history():
         lambda number, _: Creation("t", request=number, history=5), ["t"], overlay.now
     )
     assert client.outcome(pending).code == Code.ALREADY_EXISTS
-    assert overlay.brokers["a"].exchange.topics["t"].history == 5
+    assert overlay.brokers["a"].core.topics.by_name["t"].history == 5

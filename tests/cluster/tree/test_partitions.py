@@ -312,7 +312,7 @@ def test_a_broker_that_keeps_restarting_fills_no_table(monkeypatch):
     for _ in range(6):
         net.restart("x")
         net.overlay.run_for(3)
-    assert len(net.overlay.brokers["c"].network._incarnations._known) == 3 + 3
+    assert len(net.overlay.brokers["c"].cluster._incarnations._known) == 3 + 3
     net.assert_all_have([], [])
 
 

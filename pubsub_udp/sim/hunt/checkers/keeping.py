@@ -50,7 +50,7 @@ class Keeping(Checker):
             return [disk.cursors.get(key) or 0 for disk in overlay.disks.values()]
         return [
             log.cursors.get(stream.id, 0)
-            if broker.journal and (log := broker.journal.logs.by_topic.get(stream.topic))
-            else dict(broker.exchange.cursors.most_recent(100)).get(stream.id, 0)
+            if (log := broker.core.log.state.logs.by_topic.get(stream.topic))
+            else dict(broker.core.publishing.cursors.most_recent(100)).get(stream.id, 0)
             for broker in overlay.brokers.values()
         ]

@@ -18,7 +18,7 @@ class Memory(Checker):
     def during(self) -> None:
         now, over = self.scene.overlay.now, []
         for name, broker in self.scene.overlay.brokers.items():
-            backlog = broker.exchange.backlog
+            backlog = broker.core.subscriptions.backlog
             queued = sum(each.queued_bytes for each in backlog.subscriptions)
             self.require(queued == backlog.total, f"{name} has lost count of its queues")
             # What is over the limit either holds its publishers back, or is down to one batch to drop.

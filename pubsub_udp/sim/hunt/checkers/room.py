@@ -44,8 +44,8 @@ class Room(Checker):
         """Return whether it is an older batch that a ring's majority needs, which may use all the reserve."""
         broker = self.scene.overlay.brokers.get(name)
         epoch_state = (
-            broker.network.coordinator.epoch_state
-            if broker and isinstance(broker.network, RingCluster)
+            broker.cluster.coordinator.epoch_state
+            if broker and isinstance(broker.cluster, RingCluster)
             else None
         )
         majority = (

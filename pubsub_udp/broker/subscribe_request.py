@@ -1,0 +1,94 @@
+"""Carries out a request to subscribe, which may also resume a subscription after a reconnection."""
+
+from functools import partial
+
+from pubsub_udp.broker.availability import owned_topics
+from pubsub_udp.broker.core import BrokerCore
+from pubsub_udp.broker.receipt import DONE, Answer
+from pubsub_udp.broker.session import Session
+from pubsub_udp.broker.subscription import Subscription
+from pubsub_udp.errors import InvalidArgument
+from pubsub_udp.matching.filter_syntax import parse_filter
+from pubsub_udp.matching.filters import Filter
+from pubsub_udp.matching.names import check_name, check_pattern
+from pubsub_udp.wire.control import Code, Subscribe
+from pubsub_udp.wire.topic_state import TopicState
+
+
+def subscribe(core: BrokerCore, session: Session, request: Subscribe, now: float) -> Answer:
+    """`request.standing_us` is above 0 if the client has had the subscription before, here or elsewhere."""
+    existing = core.subscriptions.of(session).get(request.subscription)
+    if existing is None and (refusal := _over_a_limit(core, session, request)):
+        return refusal
+    where = _checked_filter(request)
+    names = owned_topics(request, core) if existing is None or core.log.is_persistent else []
+    with core.topics.idle.holding(names):
+        for name in names:
+            answer = core.topics.use(name, session.quota, TopicState.SUBSCRIBED)
+            if answer != DONE and not request.standing_us:
+                return answer
+    if existing:
+        existing.attach()
+        core.log.offsets.ensure_offsets(existing, bool(request.standing_us))
+        # A new durable one cannot start over as others do, and topics may have come here since it last asked.
+        if request.epoch and request.durable and existing.began_in_the_past and not request.standing_us:
+            _begin_in_the_past(core, existing, request, now)
+        return DONE
+    if request.durable and (refusal := _take_over(core, session, request, where, now)):
+        return refusal
+    subscription = core.subscriptions.add(session, request, where, now)
+    is_new = core.log.offsets.attach(subscription, request, now)
+    if is_new and (request.history if not request.standing_us else not request.durable):
+        _begin_in_the_past(core, subscription, request, now)
+    return DONE
+
+
+def _take_over(
+    core: BrokerCore, session: Session, request: Subscribe, where: Filter, now: float
+) -> Answer | None:
+    """Free a durable subscription for this client, or return why it cannot have it."""
+    if refusal := core.log.offsets.refusal(request, where):
+        return refusal
+    if holder := core.log.offsets.holder_of(request.durable):
+        # Only a new subscription takes over, or two clients would take it from each other for ever.
+        if request.standing_us or holder.client == session.name:
+            return (
+                Code.INVALID,
+                f"the durable subscription {request.durable!r} is in use by {holder.client!r}",
+            )
+        if holder.sink:  # Its client then asks again, and hears why it cannot have it.
+            holder.session.close(Code.UNAVAILABLE, now)
+        core.subscriptions.remove(holder, now)
+    return None
+
+
+def _begin_in_the_past(core: BrokerCore, subscription: Subscription, request: Subscribe, now: float) -> None:
+    """Start the subscription with the history that it asks for, or with a replay of what it has missed."""
+    subscription.began_in_the_past, log = True, core.log
+    if not request.standing_us:
+        log.opener.report_damaged_history(subscription, request.history)
+    if not core.context.forwarder.fetch_past(subscription, request, now):
+        search = log.search(subscription.selector, request.history, request.standing_us, request.cursors, now)
+        is_logged = log.is_complete and not request.standing_us
+        put = partial(log.offsets.put_history, subscription) if is_logged else None
+        core.subscriptions.send_past(subscription, search, put)
+
+
+def _over_a_limit(core: BrokerCore, session: Session, request: Subscribe) -> Answer | None:
+    refusal, count = core.context.limits.refusal, core.subscriptions.pattern_counts[session]
+    too_many = refusal("max_subscriptions", count + len(request.patterns))
+    return too_many or refusal("max_filter_length", len(request.where))
+
+
+def _checked_filter(request: Subscribe) -> Filter:
+    if not request.patterns:
+        raise InvalidArgument("a subscription needs a pattern")
+    for pattern in request.patterns:
+        check_pattern(pattern)
+        if request.durable and pattern.startswith("$"):
+            raise InvalidArgument(
+                f"the broker does not keep {pattern!r}, so no durable subscription can have it"
+            )
+    if request.durable:
+        check_name(request.durable, "durable subscription's name")
+    return parse_filter(request.where)

@@ -1,0 +1,135 @@
+"""The table of subscriptions: finds those that want a batch, and puts it into their queues."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Final
+
+from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.cluster import SubscriptionEvent
+from pubsub_udp.broker.context import Context
+from pubsub_udp.broker.log.history import Search
+from pubsub_udp.broker.log.message_log import MessageLog, OnFound
+from pubsub_udp.broker.opened_batch import OpenedBatch
+from pubsub_udp.broker.receipt import Receipt
+from pubsub_udp.broker.session import Session
+from pubsub_udp.broker.subscription import Backlog, Subscription
+from pubsub_udp.broker.topics import Topics
+from pubsub_udp.matching.filters import Filter
+from pubsub_udp.matching.index import FilterGroup, SubscriptionIndex
+from pubsub_udp.matching.names import is_spread
+from pubsub_udp.wire.control import TRACE_TOPIC, Subscribe
+
+FEW_SUBSCRIPTIONS: Final = 8
+CACHED_TOPICS: Final = 20_000  # The matching subscriptions of so many topics are remembered.
+
+
+class Subscriptions:
+    def __init__(self, context: Context, topics: Topics, log: MessageLog) -> None:
+        self.by_session: dict[Session, dict[int, Subscription]] = {}  # then by the client's number for it
+        self.pattern_counts: Counter[Session] = Counter()
+        self.backlog = Backlog(context.settings, context.limits, context.logger)
+        self._context = context
+        self._idle = topics.idle
+        self._log = log
+        self._index: SubscriptionIndex[Subscription] = SubscriptionIndex()
+        self._groups: dict[str, list[FilterGroup[Subscription]]] = {}  # This caches the index's answers.
+        self._groups_version = -1
+
+    def __iter__(self) -> Iterator[Subscription]:
+        return (each for by_number in self.by_session.values() for each in by_number.values())
+
+    def of(self, session: Session) -> dict[int, Subscription]:
+        return self.by_session.get(session, {})
+
+    def to(self, topic: str) -> Iterable[Subscription]:
+        return dict.fromkeys(each for group in self._index.groups_for(topic) for each in group)
+
+    def is_subscribed(self, client: str, topic: str) -> bool:
+        session = self._context.sessions.get(client)
+        own = self.of(session) if session else {}
+        if len(own) <= FEW_SUBSCRIPTIONS:
+            return any(each.includes(topic) for each in own.values())
+        return any(each.session is session for group in self._index.groups_for(topic) for each in group)
+
+    def add(self, session: Session, request: Subscribe, where: Filter, now: float) -> Subscription:
+        subscription = Subscription(session, request, where, self.backlog, now)
+        subscription.attach()
+        self.by_session.setdefault(session, {})[subscription.number] = subscription
+        self._enter(subscription, True)
+        return subscription
+
+    def remove(self, subscription: Subscription, now: float) -> None:
+        session = subscription.session
+        del self.by_session[session][subscription.number]
+        self._enter(subscription, False)
+        if not self.by_session[session]:
+            del self.by_session[session], self.pattern_counts[session]
+        self._context.jobs.cancel(subscription)
+        self._log.offsets.detach(subscription, now)
+        subscription.close(now)
+
+    def deliver(
+        self,
+        topic: str,
+        batch: Batch,
+        now: float,
+        receipt: Receipt | None = None,
+        accepts: Callable[[Subscription], bool] | None = None,
+    ) -> bool:
+        """Queue the batch for this broker's subscribers, and return whether any of them wants it."""
+        recipient, is_wanted = batch.head.handling.recipient, False
+        for subscription, parts in self.match(topic, batch).items():
+            if recipient not in (None, subscription.client) or (accepts and not accepts(subscription)):
+                continue
+            is_wanted = True
+            if subscription.is_durable and batch.log:
+                continue  # It reads the batch from the log, once that is safely kept.
+            for part in parts:
+                subscription.put(topic, part, now)
+                if self._context.trace.watchers:
+                    self._context.trace.note_batch("delivered", topic, part, to=subscription.client)
+            if receipt and subscription.holds_back(now):
+                receipt.hold()
+                subscription.call_when_relieved(receipt.release, now)
+        return is_wanted
+
+    def match(self, topic: str, batch: Batch) -> dict[Subscription, list[Batch]]:
+        """Return the subscriptions that want some of the batch, each with its parts of it."""
+        groups, whole = self.groups_for(topic), [batch]
+        if len(batch.body) > self.backlog.largest_batch:  # Otherwise each queue would cut it for itself.
+            whole = OpenedBatch(batch).cut_to(self.backlog.largest_batch)
+        matches = {subscription: whole for group in groups for subscription in group.unfiltered}
+        if filtering := [group for group in groups if group.has_filters]:
+            opened = OpenedBatch(batch)
+            positions: dict[Subscription, dict[int, None]] = {}  # A message may match by several patterns.
+            for position, attributes in enumerate(opened.attributes):
+                for group in filtering:
+                    for subscription in group.filtered(attributes):
+                        positions.setdefault(subscription, {})[position] = None
+            matches |= {each: opened.parts(wanted, filtered=True) for each, wanted in positions.items()}
+        return matches
+
+    def groups_for(self, topic: str) -> list[FilterGroup[Subscription]]:
+        if self._groups_version != self._index.version or len(self._groups) > CACHED_TOPICS:
+            self._groups, self._groups_version = {}, self._index.version
+        if (groups := self._groups.get(topic)) is None:
+            groups = self._groups[topic] = self._index.groups_for(topic)
+        return groups
+
+    def send_past(self, subscription: Subscription, search: Search, put: OnFound | None = None) -> None:
+        """Give the subscription what the search finds, and hold back its live messages until then."""
+        subscription.await_history()
+        put = put or partial(subscription.put_from_log, is_history=True)
+        self._log.run_search(subscription, search, put, subscription.go_live)
+
+    def _enter(self, subscription: Subscription, present: bool) -> None:
+        """Add the subscription's patterns to the index and the counts, or take them out."""
+        sign, where = 1 if present else -1, subscription.where
+        self.pattern_counts[subscription.session] += sign * len(subscription.patterns)
+        self._context.trace.watchers += sign * (TRACE_TOPIC in subscription.patterns)
+        for pattern in subscription.patterns:
+            (self._index.add if present else self._index.remove)(pattern, where, subscription)
+            self._context.events.notify(SubscriptionEvent(subscription.client, pattern, where, present))
+            if not is_spread(pattern):
+                (self._idle.hold if present else self._idle.release)(pattern)
