@@ -19,9 +19,21 @@ from typing import Any, Final
 import construct as c
 
 from pubsub_udp import wire
-from pubsub_udp.wire import abridged, ack, batch, compact, control, envelope, handshake, header, repair
+from pubsub_udp.wire import (
+    abridged,
+    ack,
+    batch,
+    compact,
+    control,
+    copies,
+    envelope,
+    handshake,
+    header,
+    repair,
+)
+from pubsub_udp.wire.codec import Codec
 from pubsub_udp.wire.header import Kind
-from pubsub_udp.wire.layout import Codec, Layout
+from pubsub_udp.wire.layout import Layout
 
 Expression = Any  # an integer, or a construct expression of earlier fields
 
@@ -271,7 +283,8 @@ def bodies() -> dict[Kind, Group]:
         Kind.ACK: acknowledgement,
         Kind.NAK: acknowledgement,
         Kind.PUBLICATION: batch.BATCH,
-        Kind.MESSAGE: c.Struct(*control.OUTCOME_HEAD.subcons, "text" / c.Bytes(c.this.text_length)),
+        Kind.MESSAGE: _shown_as_text(control.OUTCOME.layout, "body", "text_length"),
+        Kind.COPY: _shown_as_text(copies.COPY.layout, "topic", "topic_length"),
     }
     named = {name: value for name, value in _wire_members() if isinstance(value, Codec | c.Struct)}
     described: dict[int, Group] = {}
@@ -282,6 +295,20 @@ def bodies() -> dict[Kind, Group]:
             layout = body.layout if isinstance(body, Codec) else body
             found[kind] = described.setdefault(id(layout), group(_body_name(kind), layout))
     return found
+
+
+def _shown_as_text(layout: Layout, name: str, length_name: str) -> Layout:
+    """Return the layout with one prefixed field split into the two that users see: its length, and `text`."""
+    members = list(layout.subcons)
+    position = [member.name for member in members].index(name)
+    prefixed = members[position]
+    while not isinstance(prefixed, c.Prefixed):
+        prefixed = prefixed.subcon
+    members[position : position + 1] = (
+        length_name / prefixed.lengthfield,
+        "text" / c.Bytes(c.this[length_name]),
+    )
+    return c.Struct(*members)
 
 
 def _body_name(kind: Kind) -> str:

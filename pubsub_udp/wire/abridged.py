@@ -12,7 +12,7 @@ from construct import Bytes, GreedyBytes, If, Int8ub, Int64ub, Struct, VarInt, t
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire.batch import BATCH_HEAD, CELL, HAS_ATTRIBUTES, HAS_RECIPIENT, HAS_TTL, MAX_CELL
 from pubsub_udp.wire.control import NAME
-from pubsub_udp.wire.layout import packer
+from pubsub_udp.wire.layout import struct_of
 from pubsub_udp.wire.varint import decode_varint, encode_varint
 
 LARGEST_ABRIDGED: Final = 400  # bytes of a batch; such a record is never cut into fragments
@@ -41,8 +41,8 @@ ABRIDGED_BATCH: Final = Struct(
     "rest" / GreedyBytes,  # the payload if it has no size, else all that follows it in a whole batch
 )
 
-_HEAD: Final = packer(BATCH_HEAD)
-_CELL: Final = packer(Struct("cell" / CELL))
+_HEAD: Final = struct_of(BATCH_HEAD)
+_CELL: Final = struct_of(Struct("cell" / CELL))
 _STREAM_SIZE: Final[int] = Int64ub.sizeof()
 _KEPT_OPTIONS: Final = HAS_ATTRIBUTES | HAS_TTL | HAS_RECIPIENT
 

@@ -7,7 +7,7 @@ from construct import Array, GreedyRange, If, Int8ub, Int32ub, Int64ub, Struct, 
 
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire.compact import TIME_UNIT_US
-from pubsub_udp.wire.layout import packer
+from pubsub_udp.wire.layout import struct_of
 from pubsub_udp.wire.packet import IS_COMPACT, Packet
 from pubsub_udp.wire.varint import decode_varint, encode_varint
 
@@ -38,8 +38,8 @@ COMPACT_ACK: Final = Struct(
 MAX_RANGES: Final = 48  # fits the smallest datagram limit
 MAX_COUNT: Final = 0xFFFF_FFFF
 
-_HEAD: Final = packer(ACK_HEAD)
-_RANGE: Final = packer(ACK_RANGE)
+_HEAD: Final = struct_of(ACK_HEAD)
+_RANGE: Final = struct_of(ACK_RANGE)
 
 
 class Ack(NamedTuple):

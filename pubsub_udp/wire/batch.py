@@ -13,8 +13,9 @@ from typing import Final, NamedTuple
 from construct import Array, Bytes, If, Int8ub, Int16ub, Int32ub, Int64ub, Pass, Struct, this
 
 from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.wire.codec import Codec
 from pubsub_udp.wire.control import NAME
-from pubsub_udp.wire.layout import Codec, fields, packer
+from pubsub_udp.wire.layout import fields, struct_of
 
 HAS_DELAYS: Final = 0x01
 HAS_ATTRIBUTES: Final = 0x02
@@ -46,7 +47,7 @@ BATCH: Final = Struct(
     "recipient" / If(this.options & HAS_RECIPIENT, NAME),
 )
 
-_HEAD: Final = packer(BATCH_HEAD)
+_HEAD: Final = struct_of(BATCH_HEAD)
 _PREVIOUS: Final = fields(BATCH_HEAD)["previous"]
 _CELL_SIZE: Final[int] = CELL.sizeof()
 
@@ -59,7 +60,7 @@ class Handling(NamedTuple):
 
 
 PLAIN: Final = Handling()
-_TTL: Final = packer(Struct("ttl_us" / TTL))
+_TTL: Final = struct_of(Struct("ttl_us" / TTL))
 _RECIPIENT: Final = Codec(Handling, Struct("ttl_us" / Pass, "recipient" / NAME))
 
 

@@ -2,13 +2,12 @@
 
 from typing import Final, NamedTuple
 
-from construct import GreedyBytes, NullTerminated, Struct
-
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire.header import HEADER, MAX_DATAGRAM, Kind
+from pubsub_udp.wire.layout import struct_of
 
-CLASSIC: Final = Struct(*HEADER.subcons, "text" / NullTerminated(GreedyBytes, require=False))
-MAX_TEXT: Final[int] = MAX_DATAGRAM - HEADER.sizeof()
+_HEADER: Final = struct_of(HEADER)
+MAX_TEXT: Final = MAX_DATAGRAM - _HEADER.size
 
 # Clients compare these texts, so they are part of the protocol.
 CREATED: Final = b"Topic creation successful."
@@ -36,8 +35,7 @@ def next_sequence(sequence: int) -> int:
 
 
 def encode_classic(packet: ClassicPacket, padded: bool) -> bytes:
-    header = HEADER.build({"type": packet.kind, "sequence": packet.sequence, "topic": packet.topic})
-    data = bytes(header) + packet.text
+    data = _HEADER.pack(packet.kind, packet.sequence, packet.topic) + packet.text
     return data.ljust(MAX_DATAGRAM, b"\0") if padded else data
 
 
@@ -46,11 +44,11 @@ def classic_ack(data: bytes) -> bytes:
 
 
 def decode_classic(data: bytes) -> ClassicPacket:
-    if not HEADER.sizeof() <= len(data) <= MAX_DATAGRAM:
+    if not _HEADER.size <= len(data) <= MAX_DATAGRAM:
         raise MalformedPacket(
-            f"a classic datagram has {HEADER.sizeof()} to {MAX_DATAGRAM} bytes, not {len(data)}"
+            f"a classic datagram has {_HEADER.size} to {MAX_DATAGRAM} bytes, not {len(data)}"
         )
     if data[0] > Kind.MESSAGE:
         raise MalformedPacket(f"the classic dialect has no type {data[0]}")
-    parsed = CLASSIC.parse(data)
-    return ClassicPacket(parsed.type, parsed.sequence, parsed.topic, parsed.text)
+    kind, sequence, topic = _HEADER.unpack_from(data)
+    return ClassicPacket(kind, sequence, topic, data[_HEADER.size :].partition(b"\0")[0])

@@ -28,7 +28,7 @@ from pubsub_udp.wire.header import (
     WINDOWED,
     Kind,
 )
-from pubsub_udp.wire.layout import packer
+from pubsub_udp.wire.layout import struct_of
 from pubsub_udp.wire.packet import IS_COMPACT, LAST_ACK_KIND, Datagram, Packet, may_be_sequenced
 from pubsub_udp.wire.varint import decode_varint, encode_varint
 
@@ -57,7 +57,7 @@ COMPACT_EXTENSION: Final = Struct(
 )
 
 # The connection id and the stamp are read as one integer.
-_FIRST: Final = struct.Struct(packer(HEADER).format + "BQ")
+_FIRST: Final = struct.Struct(struct_of(HEADER).format + "BQ")
 NUMBER_AT: Final = _FIRST.size
 FLAGS_AT: Final[int] = HEADER.sizeof()
 LARGEST_PLAIN_HEAD: Final = 3 + 5 + 2  # of a later packet, with its length
@@ -65,7 +65,7 @@ LARGEST_RECORD_HEAD: Final = LARGEST_PLAIN_HEAD + 5 + 9 + 2  # and with the sequ
 LARGEST_FRAGMENT_HEAD: Final = LARGEST_RECORD_HEAD + 4 + 4
 _MAX_WORD: Final = 0xFFFF_FFFF
 _NEEDS_SEQUENCE: Final = FRAGMENT | REDUNDANT
-_LATER: Final = packer(Struct(*LATER_HEAD.subcons[:3]))
+_LATER: Final = struct_of(Struct(*LATER_HEAD.subcons[:3]))
 
 
 def encode_first_head(

@@ -19,10 +19,9 @@ from construct import (
     Struct,
 )
 
-from pubsub_udp.errors import MalformedPacket
-from pubsub_udp.wire.derived import DerivedCodec
+from pubsub_udp.wire.codec import Codec
 from pubsub_udp.wire.header import Kind
-from pubsub_udp.wire.layout import Codec, as_tuple, packer
+from pubsub_udp.wire.layout import as_tuple, offset_of, struct_of
 
 NAME: Final = PascalString(Int8ub, "utf8")
 FILTER: Final = PascalString(Int16ub, "utf8")
@@ -67,7 +66,7 @@ class Creation(NamedTuple):
     history: int = DEFAULT_HISTORY
 
 
-CREATION: Final = DerivedCodec(
+CREATION: Final = Codec(
     Creation, Struct("request" / Int64ub, "subscription" / Int32ub, "name" / NAME, "history" / Int32ub)
 )
 
@@ -100,7 +99,7 @@ class Subscribe(NamedTuple):
     epoch: int = 0  # of the ring, as the client knows it
 
 
-SUBSCRIPTION: Final = DerivedCodec(
+SUBSCRIPTION: Final = Codec(
     Subscribe,
     Struct(
         "request" / Int64ub,
@@ -206,7 +205,7 @@ class Mark(NamedTuple):
 
 # Follows each batch for a durable subscription, and gives the offset of its first message.
 LOG_PLACE: Final = Struct("log" / Int64ub, "offset" / Int64ub)
-PACKED_LOG_PLACE: Final = packer(LOG_PLACE)
+PACKED_LOG_PLACE: Final = struct_of(LOG_PLACE)
 
 
 class Consumed(NamedTuple):
@@ -216,7 +215,7 @@ class Consumed(NamedTuple):
     marks: Sequence[Mark]
 
 
-CONSUMED: Final = DerivedCodec(
+CONSUMED: Final = Codec(
     Consumed,
     Struct(
         "request" / Int64ub,
@@ -299,37 +298,20 @@ class Outcome(NamedTuple):
         return self.body.decode(errors="replace")
 
 
-OUTCOME_HEAD: Final = Struct("request" / Int64ub, "code" / Int8ub, "text_length" / Int32ub)
-CREDIT: Final = Struct("limit" / Int64ub)
+OUTCOME: Final[Codec[Outcome]] = Codec(
+    Outcome,
+    Struct("request" / Int64ub, "code" / Int8ub, "body" / Prefixed(Int32ub, GreedyBytes)),
+    lambda body: (
+        "a MESSAGE is too short for its request and code"
+        if len(body) < offset_of(OUTCOME.layout, "body") + Int32ub.sizeof()
+        else "a MESSAGE ends inside its text"
+    ),
+)
+CREDIT: Final = Codec(int, Struct("limit" / Int64ub), lambda _: "a CREDIT is too short for its limit")
 IDLE_PROBE: Final = Struct("after_ms" / Int32ub)  # of silence from the sender; 0 asks for no probe
-
-_OUTCOME_HEAD: Final = packer(OUTCOME_HEAD)
-_CREDIT: Final = packer(CREDIT)
-_IDLE_PROBE: Final = packer(IDLE_PROBE)
-
-
-def encode_outcome(outcome: Outcome) -> bytes:
-    return _OUTCOME_HEAD.pack(outcome.request, outcome.code, len(outcome.body)) + outcome.body
-
-
-def decode_outcome(body: bytes) -> Outcome:
-    if len(body) < _OUTCOME_HEAD.size:
-        raise MalformedPacket("a MESSAGE is too short for its request and code")
-    request, code, text_length = _OUTCOME_HEAD.unpack_from(body)
-    text = body[_OUTCOME_HEAD.size : _OUTCOME_HEAD.size + text_length]
-    if len(text) < text_length:
-        raise MalformedPacket("a MESSAGE ends inside its text")
-    return Outcome(request, code, text)
-
-
-def encode_credit(limit: int) -> bytes:
-    return _CREDIT.pack(limit)
-
-
-def decode_credit(body: bytes) -> int:
-    if len(body) < _CREDIT.size:
-        raise MalformedPacket("a CREDIT is too short for its limit")
-    return int(_CREDIT.unpack_from(body)[0])
+_IDLE_PROBE: Final = struct_of(IDLE_PROBE)
+encode_outcome, decode_outcome = OUTCOME.encode, OUTCOME.decode
+encode_credit, decode_credit = CREDIT.encode, CREDIT.decode
 
 
 def encode_idle_probe(after: float) -> bytes:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
 from construct import (
-    Bytes,
     Flag,
     GreedyBytes,
     Int8sb,
@@ -12,16 +11,15 @@ from construct import (
     Int16ub,
     Int32ub,
     Int64ub,
+    Prefixed,
     PrefixedArray,
     Struct,
-    this,
 )
 
-from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.wire.codec import Codec
 from pubsub_udp.wire.control import CURSOR_AS_TUPLE, FILTER, NAME, Cursor
-from pubsub_udp.wire.derived import DerivedCodec
 from pubsub_udp.wire.header import Kind
-from pubsub_udp.wire.layout import Codec, as_tuple, packer
+from pubsub_udp.wire.layout import as_tuple, converted
 
 
 class Holding(NamedTuple):
@@ -89,7 +87,7 @@ class Holdings(NamedTuple):
     enrolments: Sequence[SubscriptionRecord]
 
 
-HOLDINGS: Final = DerivedCodec(
+HOLDINGS: Final = Codec(
     Holdings,
     Struct(
         "epoch" / Int64ub,
@@ -107,7 +105,7 @@ class Fetch(NamedTuple):
     holding: Holding  # the asker's own
 
 
-FETCH: Final = DerivedCodec(Fetch, Struct("epoch" / Int64ub, "holding" / _HOLDING))
+FETCH: Final = Codec(Fetch, Struct("epoch" / Int64ub, "holding" / _HOLDING))
 
 
 class Copy(NamedTuple):
@@ -121,24 +119,22 @@ class Copy(NamedTuple):
     batch: bytes
 
 
-_COPY_HEAD: Final = Struct(
-    "epoch" / Int64ub, "version" / Int64ub, "start" / Int64ub, "nice" / Int8sb, "topic_length" / Int8ub
+_LENIENT_NAME: Final = converted(
+    Prefixed(Int8ub, GreedyBytes), lambda name: name.decode("utf8", "replace"), str.encode
 )
-COPY: Final = Struct(*_COPY_HEAD.subcons, "text" / Bytes(this.topic_length), "batch" / GreedyBytes)
-_COPY: Final = packer(_COPY_HEAD)
-
-
-def encode_copy(copy: Copy) -> bytes:
-    topic = copy.topic.encode()
-    return b"".join([_COPY.pack(*copy[:4], len(topic)), topic, copy.batch])
-
-
-def decode_copy(body: bytes) -> Copy:
-    if len(body) < _COPY.size:
-        raise MalformedPacket("a COPY is too short for its header")
-    epoch, version, start, nice, length = _COPY.unpack_from(body)
-    topic = body[_COPY.size : _COPY.size + length].decode(errors="replace")
-    return Copy(epoch, version, start, nice, topic, body[_COPY.size + length :])
+COPY: Final = Codec(
+    Copy,
+    Struct(
+        "epoch" / Int64ub,
+        "version" / Int64ub,
+        "start" / Int64ub,
+        "nice" / Int8sb,
+        "topic" / _LENIENT_NAME,
+        "batch" / GreedyBytes,
+    ),
+    lambda _: "a COPY is too short for its header",
+)
+encode_copy, decode_copy = COPY.encode, COPY.decode
 
 
 class CommittedOffset(NamedTuple):
@@ -183,7 +179,7 @@ class Amendment(NamedTuple):
     ended: Sequence[int] = ()  # streams
 
 
-AMENDMENT: Final = DerivedCodec(
+AMENDMENT: Final = Codec(
     Amendment,
     Struct(
         "epoch" / Int64ub,
@@ -217,7 +213,7 @@ class State(NamedTuple):
     common: int = 0
 
 
-STATE: Final = DerivedCodec(
+STATE: Final = Codec(
     State,
     Struct(
         "epoch" / Int64ub,
@@ -234,20 +230,15 @@ STATE: Final = DerivedCodec(
 )
 
 # A PROBE asks for a HELD with the same fields, once all that came before it is kept.
-PROBE: Final = Struct("epoch" / Int64ub, "version" / Int64ub)
+PROBE: Final = Codec(
+    tuple[int, int], Struct("epoch" / Int64ub, "version" / Int64ub), lambda _: "a PROBE or HELD is too short"
+)
 HELD: Final = PROBE
-_PROBE: Final = packer(PROBE)
+decode_probe = PROBE.decode
 
 
 def encode_probe(epoch: int, version: int) -> bytes:
-    return _PROBE.pack(epoch, version)
-
-
-def decode_probe(body: bytes) -> tuple[int, int]:
-    if len(body) < _PROBE.size:
-        raise MalformedPacket("a PROBE or HELD is too short")
-    epoch, version = _PROBE.unpack_from(body)
-    return epoch, version
+    return PROBE.encode((epoch, version))
 
 
 CODECS: Final[dict[int, Codec[Any]]] = {

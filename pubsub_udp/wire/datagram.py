@@ -29,16 +29,16 @@ from pubsub_udp.wire.header import (
     WINDOWED,
     Kind,
 )
-from pubsub_udp.wire.layout import fields, packer
+from pubsub_udp.wire.layout import fields, struct_of
 from pubsub_udp.wire.packet import LAST_ACK_KIND, Datagram, Packet, may_be_sequenced
 
-PLAIN_HEAD: Final = packer(HEADER, EXTENSION)
-RECORD_HEAD: Final = packer(HEADER, EXTENSION, AGE)
-FRAGMENT_HEAD: Final = packer(HEADER, EXTENSION, AGE, FRAGMENT_PLACE)
-STAMPED_HEAD: Final = packer(HEADER, EXTENSION, AGE, FRAGMENT_PLACE, STAMP)
-_STAMP: Final = packer(STAMP)
-_AGE: Final = packer(AGE)
-_AGE_AND_PLACE: Final = packer(AGE, FRAGMENT_PLACE)
+PLAIN_HEAD: Final = struct_of(HEADER, EXTENSION)
+RECORD_HEAD: Final = struct_of(HEADER, EXTENSION, AGE)
+FRAGMENT_HEAD: Final = struct_of(HEADER, EXTENSION, AGE, FRAGMENT_PLACE)
+STAMPED_HEAD: Final = struct_of(HEADER, EXTENSION, AGE, FRAGMENT_PLACE, STAMP)
+_STAMP: Final = struct_of(STAMP)
+_AGE: Final = struct_of(AGE)
+_AGE_AND_PLACE: Final = struct_of(AGE, FRAGMENT_PLACE)
 _FLAGS_AT: Final = fields(HEADER, EXTENSION)["flags"].offset
 _ONLY_DIRECTION: Final = bytes(flags & FROM_LISTENER for flags in range(256))
 

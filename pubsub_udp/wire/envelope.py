@@ -10,7 +10,7 @@ from construct import Int8sb, Int8ub, Int16ub, Int64ub, Struct
 
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire.header import MAX_NICE, MIN_NICE
-from pubsub_udp.wire.layout import packer
+from pubsub_udp.wire.layout import struct_of
 
 DESCENDING: Final = 0x01  # it has passed the rendezvous broker, or needs none
 REPLAYED: Final = 0x02  # sent again, for brokers that were cut off
@@ -25,8 +25,8 @@ ENVELOPE_TAIL: Final = Struct(
     "nice" / Int8sb,
     "marks_length" / Int16ub,  # the marks come just before this tail
 )
-_TAIL: Final = packer(ENVELOPE_TAIL)
-_BROKER: Final = packer(Struct("broker" / Int64ub))
+_TAIL: Final = struct_of(ENVELOPE_TAIL)
+_BROKER: Final = struct_of(Struct("broker" / Int64ub))
 
 
 class Envelope(NamedTuple):

@@ -5,9 +5,10 @@ from typing import Final, NamedTuple
 
 from construct import Bytes, Flag, GreedyBytes, Int8sb, Int8ub, Int16ub, Int32ub, Int64ub, Prefixed, Struct
 
+from pubsub_udp.wire.codec import Codec
 from pubsub_udp.wire.control import NAME, Code
 from pubsub_udp.wire.header import MAX_DATAGRAM, VERSION
-from pubsub_udp.wire.layout import Codec, offset_of, trailing
+from pubsub_udp.wire.layout import offset_of, trailing
 
 COOKIE_SIZE: Final = 24
 NO_COOKIE: Final = bytes(COOKIE_SIZE)

@@ -1,15 +1,17 @@
-"""Derives codecs from construct layouts, so that each layout is written down only once."""
+"""Helpers for writing construct layouts, and for finding their fields of fixed size.
+
+Each layout is written down once. The codecs (`codec.py`), the heads of datagrams, the analysis, the scapy
+layer and the Wireshark dissector are all derived from it.
+"""
 
 import struct
+from collections.abc import Callable
 from itertools import takewhile
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from construct import ConstructError, ExprAdapter, Optional
-
-from pubsub_udp.errors import MalformedPacket
+from construct import ExprAdapter, Flag, FormatField, Optional
 
 Layout = Any  # construct ships no type information
-Value = TypeVar("Value", bound=NamedTuple)
 
 
 class Field(NamedTuple):
@@ -18,55 +20,54 @@ class Field(NamedTuple):
     code: str  # as in the struct module, and always big-endian
 
 
+def format_code(layout: Layout) -> str | None:
+    """Return the struct module's code for a big-endian number or a flag, and None for any other layout."""
+    if isinstance(layout, FormatField) and layout.fmtstr[0] == ">":
+        return str(layout.fmtstr[1:])
+    return "?" if layout is Flag else None
+
+
 def fields(*layouts: Layout) -> dict[str, Field]:
-    """Where each field lies when layouts of fixed-size integers follow one another."""
+    """Return where each field lies when layouts of fixed-size numbers follow one another."""
     found = {}
     offset = 0
     for layout in layouts:
         for member in layout.subcons:
-            found[member.name] = Field(offset, member.sizeof(), member.subcon.fmtstr[1:])
+            code = format_code(member.subcon)
+            assert code, f"the field {member.name!r} is not a number of fixed size"
+            found[member.name] = Field(offset, member.sizeof(), code)
             offset += member.sizeof()
     return found
 
 
 def offset_of(layout: Layout, name: str) -> int:
-    """For a field that only fields of fixed size precede."""
+    """Return the offset of a field. All fields before it must have a fixed size."""
     return sum(member.sizeof() for member in takewhile(lambda member: member.name != name, layout.subcons))
 
 
-def packer(*layouts: Layout) -> struct.Struct:
-    """The same layouts for the hot path, where construct is too slow."""
+def struct_of(*layouts: Layout) -> struct.Struct:
+    """Return one struct for these layouts, for code that reads or writes a head inside a larger buffer."""
     return struct.Struct(">" + "".join(field.code for field in fields(*layouts).values()))
 
 
-def as_tuple(value_type: type[Value], layout: Layout) -> Layout:
-    """The layout, for use inside another, with a named tuple as its value."""
-    return ExprAdapter(
+def as_tuple(value_type: Any, layout: Layout) -> Layout:
+    """Wrap a Struct for use inside another layout, so that its value is this type of named tuple."""
+    adapter = ExprAdapter(
         layout,
         lambda parsed, _: value_type._make(parsed[name] for name in value_type._fields),
         lambda value, _: value._asdict(),
     )
+    adapter.value_type = value_type
+    return adapter
+
+
+def converted(layout: Layout, decode: Callable[[Any], Any], encode: Callable[[Any], Any]) -> Layout:
+    """Wrap a layout so that `decode` converts each parsed value, and `encode` each value to build."""
+    adapter = ExprAdapter(layout, lambda value, _: decode(value), lambda value, _: encode(value))
+    adapter.conversions = decode, encode
+    return adapter
 
 
 def trailing(field: Layout) -> Layout:
     """Return the layout of an integer that was added to a body's end. It is 0 if the body ends before it."""
-    return ExprAdapter(Optional(field), lambda value, _: value or 0, lambda value, _: value)
-
-
-class Codec(Generic[Value]):
-    """Converts between a named tuple and its layout. Bytes after the last field are ignored."""
-
-    def __init__(self, value_type: type[Value], layout: Layout) -> None:
-        self.value_type = value_type
-        self.layout = layout
-
-    def encode(self, value: Value) -> bytes:
-        return bytes(self.layout.build(value._asdict()))
-
-    def decode(self, body: bytes) -> Value:
-        try:
-            parsed = self.layout.parse(body)
-        except (ConstructError, UnicodeDecodeError) as error:
-            reason = " ".join(str(error).split())
-            raise MalformedPacket(f"bad {self.value_type.__name__} body: {reason}") from None
-        return self.value_type._make(parsed[name] for name in self.value_type._fields)
+    return converted(Optional(field), lambda value: value or 0, lambda value: value)

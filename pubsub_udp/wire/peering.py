@@ -18,10 +18,10 @@ from construct import (
     Struct,
 )
 
-from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.wire.codec import Codec
 from pubsub_udp.wire.control import CURSOR_AS_TUPLE, FILTER, NAME, Cursor
 from pubsub_udp.wire.header import Kind
-from pubsub_udp.wire.layout import Codec, as_tuple, packer
+from pubsub_udp.wire.layout import as_tuple
 from pubsub_udp.wire.topic_state import TopicState
 
 
@@ -274,23 +274,14 @@ class Taken(NamedTuple):
     code: int
 
 
-TAKEN: Final = Struct("channel" / Int32ub, "records" / Int32ub, "code" / Int8ub)
-RECEIPT: Final = Struct("taken" / PrefixedArray(Int16ub, as_tuple(Taken, TAKEN)))
+_TAKEN: Final = as_tuple(Taken, Struct("channel" / Int32ub, "records" / Int32ub, "code" / Int8ub))
+RECEIPT: Final = Codec(
+    list[Taken],
+    Struct("taken" / PrefixedArray(Int16ub, _TAKEN)),
+    lambda _: "a RECEIPT is shorter than its count says",
+)
 MAX_TAKEN: Final = 0xFFFF
-_TAKEN: Final = packer(TAKEN)
-_TAKEN_COUNT: Final = packer(Struct("count" / Int16ub))
-
-
-def encode_receipt(taken: Sequence[Taken]) -> bytes:
-    return _TAKEN_COUNT.pack(len(taken)) + b"".join(_TAKEN.pack(*each) for each in taken)
-
-
-def decode_receipt(body: bytes) -> list[Taken]:
-    start = _TAKEN_COUNT.size
-    if len(body) < start or len(body) < (end := start + _TAKEN_COUNT.unpack_from(body)[0] * _TAKEN.size):
-        raise MalformedPacket("a RECEIPT is shorter than its count says")
-    return list(map(Taken._make, _TAKEN.iter_unpack(body[start:end])))
-
+encode_receipt, decode_receipt = RECEIPT.encode, RECEIPT.decode
 
 CODECS: Final[dict[int, Codec[Any]]] = {
     Kind.LINKS: LINKS,

@@ -18,10 +18,10 @@ from construct import (
 )
 
 from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.wire.codec import Codec
 from pubsub_udp.wire.control import NAME
-from pubsub_udp.wire.derived import DerivedCodec
 from pubsub_udp.wire.header import Kind
-from pubsub_udp.wire.layout import Codec, as_tuple
+from pubsub_udp.wire.layout import as_tuple
 
 MAX_COUNT: Final = 1 << 62  # of epochs, rounds, versions and offsets, which have to grow and to fit a store
 
@@ -61,7 +61,7 @@ class View(NamedTuple):
         }
 
 
-REDIRECT: Final = DerivedCodec(
+REDIRECT: Final = Codec(
     View,
     Struct(
         "ring" / Int64ub,
@@ -111,7 +111,7 @@ class Standing(NamedTuple):
     seen_as: str = ""  # the receiver's IP address
 
 
-STANDING: Final = DerivedCodec(
+STANDING: Final = Codec(
     Standing,
     Struct(
         "member" / _MEMBER,
@@ -149,7 +149,7 @@ class Ballot(NamedTuple):
     view: bytes = b""
 
 
-BALLOT: Final = DerivedCodec(
+BALLOT: Final = Codec(
     Ballot,
     Struct(
         "epoch" / Int64ub,
@@ -172,7 +172,7 @@ class Capacity(NamedTuple):
     demand: int  # the room that the largest recent batch of its own publishers needs
 
 
-CAPACITY: Final = DerivedCodec(
+CAPACITY: Final = Codec(
     Capacity, Struct("room" / Int64sb, "reserve" / Int64ub, "used" / Int64ub, "demand" / Int64ub)
 )
 

@@ -33,7 +33,7 @@ from pubsub_udp.wire.header import (
     WINDOWED,
     Kind,
 )
-from pubsub_udp.wire.layout import fields, packer
+from pubsub_udp.wire.layout import fields, struct_of
 from pubsub_udp.wire.varint import decode_varint
 
 READABLE: Final[dict[int, int]] = {
@@ -43,7 +43,7 @@ READABLE: Final[dict[int, int]] = {
     Kind.GAP: GAP_HEAD.sizeof(),
 }
 READABLE_IF_COMPACT: Final = READABLE | {Kind.CREDIT: MAX_DATAGRAM}
-_BATCH_HEAD: Final = packer(BATCH_HEAD)
+_BATCH_HEAD: Final = struct_of(BATCH_HEAD)
 _CELL_SIZE: Final[int] = CELL.sizeof()
 _FIELDS: Final = fields(HEADER, EXTENSION)
 _FLAGS: Final = _FIELDS["flags"].offset

@@ -12,10 +12,10 @@ from pubsub_udp.analysis.decoding.schema import Columns, Subset
 from pubsub_udp.analysis.keys import signed
 from pubsub_udp.capture.columns import Column, gather, ragged
 from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.wire.codec import Codec
 from pubsub_udp.wire.control import CREATION
 from pubsub_udp.wire.handshake import CTS, RTS, Cts, Rts
 from pubsub_udp.wire.header import ABRIDGED, MAX_DATAGRAM, SEALED, Kind
-from pubsub_udp.wire.layout import Codec
 from pubsub_udp.wire.sealing import READABLE, READABLE_IF_COMPACT
 
 # By whether the form is compact, and then by kind.

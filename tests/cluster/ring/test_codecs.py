@@ -13,7 +13,6 @@ from pubsub_udp.wire.control import (
     Mark,
     Subscribe,
 )
-from pubsub_udp.wire.layout import Codec
 
 HUGE = (1 << 64) - 1
 HEAD = copies.LogHead(7, True, 0)
@@ -45,7 +44,7 @@ VALUES = [
 )
 def test_a_derived_codec_agrees_with_construct(codec):
     [value] = [each for each in VALUES if type(each) is codec.value_type]
-    body = Codec(codec.value_type, codec.layout).encode(value)
+    body = codec.layout.build(value._asdict())
     assert codec.encode(value) == body
     assert codec.decode(body + b"later fields") == value
     for length in range(len(body)):

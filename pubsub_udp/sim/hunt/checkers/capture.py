@@ -8,7 +8,7 @@ from pubsub_udp.wire import compact
 from pubsub_udp.wire.ack import Ack, ack_in, decode_ack
 from pubsub_udp.wire.datagram import PLAIN_HEAD, is_compact, read_head
 from pubsub_udp.wire.header import FROM_LISTENER, HEADER, MAX_DATAGRAM, SEALED, TAG_SIZE, UNNUMBERED, Kind
-from pubsub_udp.wire.layout import packer
+from pubsub_udp.wire.layout import struct_of
 from pubsub_udp.wire.packet import IS_COMPACT, Packet
 from pubsub_udp.wire.varint import decode_varint
 
@@ -62,5 +62,5 @@ def _ack_of(data: bytes) -> Ack:
         return decode_ack(data[PLAIN_HEAD.size :])
     kind, flags, _, _, position = compact.read_first_head(data)
     length, start = decode_varint(data, position + (TAG_SIZE if flags & SEALED else 0))
-    _, count, topic = packer(HEADER).unpack_from(data)
+    _, count, topic = struct_of(HEADER).unpack_from(data)
     return ack_in(Packet(kind, topic, count, IS_COMPACT, 0, 0, length, data[start : start + length]))
