@@ -1,4 +1,4 @@
-"""The construct layouts as plain descriptions, for making the scapy layer and the Wireshark dissector.
+"""Describes the construct layouts in plain terms, for making the scapy layer and the Wireshark dissector.
 
 A packet type's body is the Codec or Struct of the same name in any module of `wire`. An integer's values are
 named by the IntEnum there whose name ends with the field's.
@@ -43,9 +43,8 @@ COMPACT_FLAGS: Final[dict[str, int]] = {
     name: getattr(header, name) for name in (*_SHARED_FLAGS, "ACK_LATER", "REDUNDANT", "ABRIDGED")
 }
 KIND_MASK: Final = header.COMPACT - 1
-_DATAGRAM_FLAGS: Final = (
-    header.FROM_LISTENER | header.SEALED
-)  # only a compact datagram's first packet has them
+# Only the first packet of a compact datagram has these flags.
+_DATAGRAM_FLAGS: Final = header.FROM_LISTENER | header.SEALED
 _BIT_NAMES: Final = {
     "flags": FLAGS,
     "capabilities": {name: int(bit) for name, bit in handshake.Capability.__members__.items()},
@@ -95,7 +94,7 @@ class Varint(Member):
 
 @dataclass(frozen=True, eq=False)
 class Converted(Member):
-    """An integer that is shown otherwise than it is sent. Each expression has the input under its name."""
+    """Describes an integer that is shown otherwise than it is sent. Each expression has its input by name."""
 
     number: Member
     shown: Expression
@@ -104,21 +103,21 @@ class Converted(Member):
 
 @dataclass(frozen=True, eq=False)
 class Implied(Member):
-    """An integer that takes no bytes, since other fields give its value."""
+    """Describes an integer that takes no bytes, since other fields give its value."""
 
     value: Expression
 
 
 @dataclass(frozen=True, eq=False)
 class ImpliedSizes(Member):
-    """A list of one size that takes no bytes: that of the rest of the packet, less the sizes in `less`."""
+    """Describes a list of one size that takes no bytes: the rest of the packet, less the sizes in `less`."""
 
     less: str
 
 
 @dataclass(frozen=True, eq=False)
 class Octets(Member):
-    """With neither a size nor a prefix, all that is left."""
+    """Describes a byte string. With neither a size nor a prefix, it takes all that is left."""
 
     is_text: bool
     size: Expression = None
@@ -127,7 +126,7 @@ class Octets(Member):
 
 @dataclass(frozen=True, eq=False)
 class Pieces(Member):
-    """Byte strings end to end, whose sizes an earlier member lists."""
+    """Describes byte strings that lie end to end, and whose sizes an earlier member lists."""
 
     is_text: bool
     sizes: str
@@ -135,7 +134,7 @@ class Pieces(Member):
 
 @dataclass(frozen=True, eq=False)
 class Repeated(Member):
-    """With neither a count nor a prefix, as many as are left."""
+    """Describes a list. With neither a count nor a prefix, it has as many items as are left."""
 
     item: Member
     count: Expression = None
@@ -144,12 +143,12 @@ class Repeated(Member):
 
 @dataclass(frozen=True, eq=False)
 class Ranges(Repeated):
-    """Pairs of varints. `count` counts the varints, and if it is odd the last pair ends with 0."""
+    """Describes pairs of varints. `count` counts the varints, and if it is odd the last pair ends with 0."""
 
 
 @dataclass(frozen=True, eq=False)
 class Confirmations(Repeated):
-    """Pairs of varints. The very first is not sent here: it is the head's topic, unless that is 0."""
+    """Describes pairs of varints. The very first is not here: it is the head's topic, unless that is 0."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -277,7 +276,7 @@ def _microseconds(name: str) -> Member:
 
 
 def bodies() -> dict[Kind, Group]:
-    """Of the types that have one. Types with the same layout share a description."""
+    """Describe the body of each type that has one. Types with the same layout share a description."""
     acknowledgement = c.Struct(*ack.ACK_HEAD.subcons, "ranges" / c.Array(c.this.range_count, ack.ACK_RANGE))
     named_otherwise = {
         Kind.ACK: acknowledgement,
@@ -312,13 +311,13 @@ def _shown_as_text(layout: Layout, name: str, length_name: str) -> Layout:
 
 
 def _body_name(kind: Kind) -> str:
-    """Wireshark has one namespace for bodies and the head's fields."""
+    """Return a name that no field of the head has, because Wireshark has one namespace for both."""
     name = kind.name.lower()
     return f"{name}_body" if any(member.name == name for member in head().members) else name
 
 
 def envelope_tail() -> Group:
-    """It ends a record between brokers, and its last field is the size of the marks before it."""
+    """Describe the end of a record between brokers. Its last field is the size of the marks before it."""
     return group("envelope", envelope.ENVELOPE_TAIL)
 
 
@@ -327,7 +326,7 @@ def group(name: str, layout: Layout) -> Group:
 
 
 def field_named_by(expression: Expression) -> str | None:
-    """The field's name, if the expression is no more than a field."""
+    """Return the field's name if the expression is no more than a field, or else None."""
     return str(expression.__getfield__()) if isinstance(expression, c.expr.Path) else None
 
 
@@ -380,7 +379,7 @@ def _prefix(name: str, layout: Layout) -> Number:
 
 
 def _summed_field(name: str, size_of: Any) -> str:
-    """A function cannot be translated, but trying it shows which list it sums."""
+    """Return the name of the list that a size function sums. It cannot be translated, so it is tried out."""
     sizes = (3, 4)
     asked: defaultdict[str, tuple[int, ...]] = defaultdict(lambda: sizes)
 

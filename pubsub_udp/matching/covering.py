@@ -1,4 +1,4 @@
-"""How a pattern relates to a topic, and to another pattern."""
+"""Decides whether a pattern matches a topic, and whether it covers another pattern."""
 
 from pubsub_udp.matching.names import ALL_LEVELS, ONE_LEVEL
 
@@ -11,7 +11,7 @@ def pattern_matches(pattern: str, topic: str) -> bool:
 
 
 def pattern_covers(wide: str, narrow: str) -> bool:
-    """Whether every topic that `narrow` matches, `wide` matches too."""
+    """Return whether `wide` matches every topic that `narrow` matches."""
     ours, theirs = _levels(wide), _levels(narrow)
     if ours[0] in _WILDCARDS and narrow.startswith("$"):
         return False

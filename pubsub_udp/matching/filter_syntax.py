@@ -24,7 +24,7 @@ _CONSTANTS: Final[dict[str, Value | None]] = {"true": True, "false": False, "*":
 
 
 def parse_filter(text: str | None) -> Filter:
-    """None, or nothing but space, is the filter that matches everything."""
+    """Parse a filter. None, or nothing but space, gives the filter that matches everything."""
     if text is None:
         return EVERYTHING
     if not isinstance(text, str):
@@ -35,7 +35,7 @@ def parse_filter(text: str | None) -> Filter:
 
 
 def parse_written_filter(text: str) -> Filter:
-    """Without the limit on length, which `str(filter)` may pass by its quotes and escapes."""
+    """Parse a filter of any length, since quotes and escapes can take `str(filter)` past the limit."""
     return Filter(_Parser(text).conditions()) if text.strip() else EVERYTHING
 
 

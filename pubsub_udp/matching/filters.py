@@ -1,4 +1,4 @@
-"""Content filters: conjunctions of conditions on a message's attributes."""
+"""Implements content filters, which are conjunctions of conditions on a message's attributes."""
 
 import json
 import re
@@ -26,7 +26,7 @@ def _literal(value: Value) -> str:
 
 class Filter:
     def __init__(self, conditions: Iterable[Condition] = ()) -> None:
-        """Without conditions, it matches every message."""
+        """Without conditions, a filter matches every message."""
         self.conditions = tuple(conditions)
         self._allowed: dict[str, ValueSet] = {}
         for attribute, operator, value in self.conditions:
@@ -41,7 +41,7 @@ class Filter:
 
     @property
     def equalities(self) -> dict[str, Value]:
-        """The value that it demands of each attribute that it pins down with =."""
+        """Return the value that the filter demands of each attribute that it tests with =."""
         return {name: value for name, sign, value in self.conditions if sign == "=" and value is not None}
 
     def matches(self, attributes: Mapping[str, Value]) -> bool:
@@ -51,7 +51,7 @@ class Filter:
         )
 
     def covers(self, other: "Filter") -> bool:
-        """Whether every message that `other` matches, this one matches too."""
+        """Return whether this filter matches every message that `other` matches."""
         theirs = other._allowed
         return not all(theirs.values()) or all(
             name in theirs and intersection(theirs[name], values) == theirs[name]
@@ -59,7 +59,7 @@ class Filter:
         )
 
     def overlaps(self, other: "Filter") -> bool:
-        """Whether some message matches both."""
+        """Return whether some message matches both filters."""
         return all(Filter(self.conditions + other.conditions)._allowed.values())
 
 

@@ -14,13 +14,13 @@ Names = tuple[str, ...]
 
 
 class FilterGroup(Generic[Item]):
-    """The items of one pattern. Filters are hashed by their equalities; those with none are tried in turn."""
+    """Holds one pattern's items. Filters are hashed by their equalities, and the rest are tried in turn."""
 
     def __init__(self, pattern: str) -> None:
         self.pattern = pattern
         self.unfiltered: dict[Item, None] = {}
         self._without_equality: dict[Item, Filter] = {}
-        # By first attribute, so that a message meets only the shapes that it could have.
+        # The outer key is the first attribute, so a message meets only the sets of names that it could have.
         self._by_equality: dict[str, dict[Names, dict[tuple[Point, ...], dict[Item, Filter]]]] = {}
 
     @property
@@ -62,11 +62,11 @@ class FilterGroup(Generic[Item]):
             del self._by_equality[names[0]]
 
     def filtered(self, attributes: Mapping[str, Value]) -> Iterator[Item]:
-        """The items that have a filter, and whose filter matches."""
+        """Yield the items that have a filter, and whose filter matches."""
         return (item for item, where in self._candidates(attributes) if where.matches(attributes))
 
     def covering(self, narrow: Filter) -> Iterator[Item]:
-        """The items whose filter covers it. Of those with equalities, only ones that it spells out too."""
+        """Yield the items whose filter covers `narrow`. Their equalities must be spelled out in it too."""
         yield from self.unfiltered
         yield from (item for item, where in self._candidates(narrow.equalities) if where.covers(narrow))
 
@@ -113,6 +113,6 @@ class SubscriptionIndex(Generic[Item]):
         return self._patterns.matching(topic)
 
     def covering(self, pattern: str, where: Filter) -> Item | None:
-        """An item that matches every message that this pattern and filter do."""
+        """Return an item that matches every message that this pattern and filter do, or None."""
         groups = (each for each in self._patterns.matching(pattern) if pattern_covers(each.pattern, pattern))
         return next((item for group in groups for item in group.covering(where)), None)

@@ -1,4 +1,4 @@
-"""What makes a topic name, a pattern or a node's name valid."""
+"""Checks that a topic name, a pattern or a node's name is valid."""
 
 from typing import Final
 
@@ -25,14 +25,14 @@ def check_name(name: str, what: str) -> None:
 
 
 def check_classic_topic(topic: str) -> None:
-    """The classic dialect has no patterns, so `C#` is a name like any other there."""
+    """Check a classic topic. That dialect has no patterns, so `C#` is a name like any other there."""
     check_name(topic, "topic")
     if topic.startswith("$"):
         raise InvalidArgument(f"the topic {topic!r} starts with '$', which marks the broker's own topics")
 
 
 def check_topic(topic: str) -> None:
-    """For a topic that a client creates or publishes on."""
+    """Check a topic that a client creates or publishes on."""
     check_classic_topic(topic)
     if has_wildcard(topic):
         raise InvalidArgument(f"the topic {topic!r} contains '+' or '#', which are for subscribing")
@@ -57,7 +57,7 @@ def has_wildcard(pattern: str) -> bool:
 
 
 def is_spread(pattern: str) -> bool:
-    """Whether what it matches can come from any member of a ring, and not from one topic's owner."""
+    """Return whether matching messages can come from any member of a ring, and not just one topic's owner."""
     return has_wildcard(pattern) or pattern.startswith("$")
 
 

@@ -40,7 +40,7 @@ class PatternIndex(Generic[Item]):
             del nodes[-1].below[levels.pop()]
 
     def matching(self, topic: str) -> list[Item]:
-        """Each item once, however many of its patterns match."""
+        """Return each matching item once, however many of its patterns match."""
         found: dict[Item, None] = {}
         nodes = [self._root]
         wildcards_apply = not topic.startswith("$")

@@ -1,4 +1,4 @@
-"""Sets of attribute values, as sorted half-open intervals on one line: booleans, numbers, strings.
+"""Represents sets of attribute values as sorted half-open intervals on one line: booleans, numbers, strings.
 
 Every operator gives such a set, so covering and overlapping are exact without a rule for each pair of them.
 """
@@ -21,7 +21,7 @@ ANY_VALUE: Final[ValueSet] = tuple(_WHOLE_TYPE.values())
 
 
 def point(value: Value) -> Point:
-    """Also a key that tells True from 1, but not 1 from 1.0."""
+    """Return the value's position on the line. As a key, it tells True from 1, but not 1 from 1.0."""
     return _STRING if isinstance(value, str) else _BOOLEAN if isinstance(value, bool) else _NUMBER, value
 
 

@@ -1,4 +1,4 @@
-"""Both dialects as scapy layers, made from the construct layouts. See docs/wireshark.md.
+"""Provides both dialects as scapy layers, made from the construct layouts. See docs/wireshark.md.
 
 Importing this binds them to the default port. Each windowed type with a body has a layer of its name: `Ack`,
 `Rts`, `Publication` and so on. A layer of the compact form derives from its like in the long form and has its
@@ -53,7 +53,7 @@ class _Text(StrField):
 
 
 class Classic(Packet):
-    """A classic datagram. Whatever follows the text is scapy's Padding."""
+    """Dissects a classic datagram. Whatever follows the text is scapy's Padding."""
 
     name = "pubsub-udp classic"
     fields_desc = [  # noqa: RUF012
@@ -72,7 +72,7 @@ class Classic(Packet):
 
 
 class Windowed(Packet):
-    """A windowed packet's head. Its payload is the body: Raw for a fragment, unless it is sealed."""
+    """Dissects a windowed packet's head. Its payload is the body, which is Raw for an unsealed fragment."""
 
     name = "pubsub-udp packet"
     fields_desc = fields_of(dissection.head(), _type_field(), Field("length", None, f"!{_LENGTH.code}"))
@@ -103,7 +103,7 @@ class Windowed(Packet):
 
 
 class _CompactHead(Windowed):
-    """What the two heads of the compact form share."""
+    """Holds what the two heads of the compact form share."""
 
     match_subclass = True
 
@@ -135,7 +135,7 @@ class _CompactHead(Windowed):
 
 
 class _FromAck(Field[int | None, int]):
-    """A field of the fixed header that a compact ACK uses. Unless it is given, the ACK's body fills it in."""
+    """A compact ACK uses this field of the fixed header. Unless it is given, the ACK's body fills it in."""
 
     __slots__ = ("value_for",)
 
@@ -150,7 +150,7 @@ class _FromAck(Field[int | None, int]):
 
 
 class Compact(_CompactHead):
-    """The head of a compact datagram's first packet."""
+    """Dissects the head of a compact datagram's first packet."""
 
     name = "pubsub-udp compact packet"
     fields_desc = fields_of(
@@ -163,7 +163,7 @@ class Compact(_CompactHead):
 
 
 class CompactLater(_CompactHead):
-    """The head of any later packet. It shows the datagram's fields and flags too, but does not send them."""
+    """Dissects a later packet's head. It also shows the datagram's fields and flags, which it lacks."""
 
     name = "pubsub-udp later compact packet"
     fields_desc = fields_of(dissection.later_head(), _type_field(), VarintField("length", None))
@@ -176,7 +176,7 @@ def _head_of(layer: Any) -> Windowed | None:
 
 
 def _tag_size(layer: Packet) -> int:
-    """How much of the tag the capture shows at the end of this layer's packet."""
+    """Return how much of the tag the capture shows at the end of this layer's packet."""
     head = _head_of(layer)
     if head is None or isinstance(head, _CompactHead) or not int(head.flags) & header.TAGGED:
         return 0
@@ -185,7 +185,7 @@ def _tag_size(layer: Packet) -> int:
 
 
 class Sealed(Packet):
-    """The encrypted part of a body. In the long form, a datagram's last packet ends with the tag."""
+    """Holds the encrypted part of a body. In the long form, a datagram's last packet ends with the tag."""
 
     fields_desc = [  # noqa: RUF012
         XStrLenField(
@@ -201,7 +201,7 @@ def _sealed_or_raw(self: Packet, payload: bytes) -> type[Packet]:
 
 
 class PublicationHead(Packet):
-    """The readable start of a sealed PUBLICATION."""
+    """Dissects the readable start of a sealed PUBLICATION."""
 
     fields_desc = fields_of(dissection.group("publication", BATCH_HEAD))
 
@@ -222,7 +222,7 @@ def _readable_delays(delays: Any) -> int:
 
 
 class Delays(Packet):
-    """The encrypted name and the readable delays of a sealed batch, in a datagram that has a stamp."""
+    """Dissects the encrypted name and the readable delays of a sealed batch, in a datagram with a stamp."""
 
     fields_desc = [  # noqa: RUF012
         XStrLenField("sealed_publisher", b"", length_from=_name_length),
@@ -232,7 +232,7 @@ class Delays(Packet):
 
 
 class AbridgedHead(PublicationHead):
-    """The readable start of a sealed, abridged PUBLICATION."""
+    """Dissects the readable start of a sealed, abridged PUBLICATION."""
 
     match_subclass = True
     fields_desc = fields_of(dissection.abridged_head())
@@ -240,21 +240,21 @@ class AbridgedHead(PublicationHead):
 
 
 class RepairHead(Packet):
-    """The readable start of a sealed REPAIR."""
+    """Dissects the readable start of a sealed REPAIR."""
 
     fields_desc = fields_of(dissection.repair_head())
     guess_payload_class = _sealed_or_raw
 
 
 class GapHead(Packet):
-    """The readable start of a sealed GAP."""
+    """Dissects the readable start of a sealed GAP."""
 
     fields_desc = fields_of(dissection.group("gap", GAP_HEAD))
     guess_payload_class = _sealed_or_raw
 
 
 class Envelope(Packet):
-    """What follows a Publication or a Gap between brokers."""
+    """Dissects what follows a Publication or a Gap between brokers."""
 
     fields_desc = [  # noqa: RUF012
         XStrLenField("marks", b"", length_from=lambda envelope: len(envelope.original) - _TAIL_SIZE),
@@ -282,7 +282,7 @@ def _next_packet(datagram: Packet, _: list[Any], before: Packet | None, rest: by
 
 
 class Datagram(Packet):
-    """Windowed packets, end to end. They are those of several datagrams if offload has joined them."""
+    """Holds windowed packets, end to end. They are those of several datagrams if offload has joined them."""
 
     name = "pubsub-udp datagram"
     fields_desc = [  # noqa: RUF012
@@ -303,7 +303,7 @@ class PubSub(Packet):
 
 
 def bind_port(port: int) -> None:
-    """Has scapy dissect UDP from and to this port as pubsub-udp."""
+    """Make scapy dissect UDP from and to this port as pubsub-udp."""
     bind_bottom_up(UDP, PubSub, sport=port)
     bind_bottom_up(UDP, PubSub, dport=port)
 

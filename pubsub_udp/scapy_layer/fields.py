@@ -1,4 +1,4 @@
-"""scapy fields for the members of a layout."""
+"""Makes scapy fields for the members of a layout."""
 
 import struct
 from collections.abc import Callable, Iterator, Mapping
@@ -36,7 +36,7 @@ def fields_of(group: Group, *given: Field) -> list[Field]:
 
 
 def _field_name(name: str) -> str:
-    """Every scapy packet has some attributes already, such as `name`."""
+    """Add an underscore to a name that every scapy packet already has as an attribute, such as `name`."""
     return f"{name}_" if hasattr(Packet, name) else name
 
 
@@ -97,7 +97,7 @@ def _number(number: Number) -> Field:
 
 
 def _measure(number: Number, group: Group) -> Field | None:
-    """A number that is another member's size or count is filled in when the packet is built."""
+    """Return a field that fills itself in, if the number is another member's size or count."""
     name, code = _field_name(number.name), f"!{number.code}"
     for other in group.members:
         if isinstance(other, Octets) and dissection.field_named_by(other.size) == number.name:
@@ -142,7 +142,7 @@ def _evaluate(expression: Expression, packet: Packet, **given: int) -> int:
 
 
 class _Values:
-    """A packet, as a construct expression wants to see it. `_` is the layer below it, or else its parent."""
+    """Shows a packet as a construct expression wants it. `_` is the layer below it, or else its parent."""
 
     def __init__(self, packet: Packet | None, given: Mapping[str, int]) -> None:
         self._packet = packet
@@ -172,7 +172,7 @@ class _NarrowId(scapy.NBytesField):
 
 
 class _Implied(scapy.Field[Any, Any]):
-    """A field that is worked out when a packet is read, and adds no bytes when one is built."""
+    """This field is worked out when a packet is read, and adds no bytes when one is built."""
 
     __slots__ = ("member",)
 
@@ -193,7 +193,7 @@ class _Implied(scapy.Field[Any, Any]):
 
 
 class _Wrapper(scapy.ConditionalField):
-    """A field around another. ConditionalField is the only public class of scapy's that passes calls on."""
+    """Wraps another field. ConditionalField is the only public class of scapy's that passes calls on."""
 
     def __init__(self, inner: Field) -> None:
         super().__init__(inner, lambda _: True)
@@ -213,7 +213,7 @@ class _Converted(_Wrapper):
 
 
 class _Either(_Wrapper):
-    """A field that is sent if the condition holds, and is implied otherwise."""
+    """This field is sent if the condition holds, and is implied otherwise."""
 
     def __init__(self, inner: Field, is_sent: Callable[[Packet], int], implied: Field) -> None:
         super().__init__(inner)
@@ -228,7 +228,7 @@ class _Either(_Wrapper):
 
 
 class _OptionalNumber(scapy.EnumField[Any]):
-    """A number at the end of a body, which is None where the body ends before it."""
+    """This number is at the end of a body, and is None where the body ends before it."""
 
     def addfield(self, pkt: Packet, s: bytes, val: Any) -> bytes:
         names = [field.name for field in pkt.fields_desc]
@@ -256,7 +256,7 @@ class _PrefixedOctets(scapy.StrField):
 
 
 class _Sizes(scapy.FieldListField):
-    """Unless they are given, the sizes of the pieces."""
+    """This list is filled in with the sizes of the pieces, unless it is given."""
 
     __slots__ = ("pieces",)
 

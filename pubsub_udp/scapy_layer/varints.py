@@ -1,4 +1,4 @@
-"""scapy fields for a varint, and for the lists of varints in a compact ACK."""
+"""Provides scapy fields for a varint, and for the lists of varints in a compact ACK."""
 
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""How long a caller waits between its attempts to reach a broker."""
+"""Decides how long a dialer waits between its attempts to reach a broker."""
 
 from random import Random
 from typing import Final
@@ -13,11 +13,11 @@ LONGEST_WAIT: Final = 15.0
 LONGEST_METERED_WAIT: Final = 30.0
 WAIT_AFTER_REFUSAL: Final = 0.5
 LONGEST_WAIT_FOR_A_KEY: Final = 30.0
-JITTER: Final = 0.25  # so that a fleet that lost its broker at one moment does not return at one moment
+JITTER: Final = 0.25  # spreads out the return of a fleet that lost its broker at one moment
 
 
 class Backoff:
-    """While the broker still keeps the caller's session, attempts stay close enough to save it."""
+    """While the broker still keeps the session, attempts stay frequent enough to resume it."""
 
     def __init__(self, is_metered: bool, random: Random) -> None:
         self.is_metered = is_metered
@@ -28,7 +28,7 @@ class Backoff:
         self._refused_keys = 0
 
     def on_connected(self, grace: float, silence: float) -> None:
-        """`silence` is how long the broker waits for a caller before its grace period begins."""
+        """Reset the back-off. `silence` is how long the broker waits before its grace period begins."""
         self._grace = grace or ASSUMED_GRACE
         self._session_lasts = silence + self._grace
         self._failing_since, self._refused_keys = NEVER, 0

@@ -50,7 +50,7 @@ class CompactPacker(Packer):
         self._has_new = self._is_covered = False
 
     def on_a_long_path(self, ack_policy: DelayedAckPolicy, repair: RepairSender | None) -> None:
-        """Save ACKs, and protect what leaves if there is a `repair`. Call this before adding anything."""
+        """Let ACKs be delayed, and add repair if there is a `repair`. Call this before adding anything."""
         self._ack_policy, self._repair = ack_policy, repair
         if repair and repair.sends_symbols:
             self._room = self._empty_room = self._empty_room - SYMBOL_EXTRA
@@ -145,7 +145,7 @@ class CompactPacker(Packer):
             self._is_covered |= len(body) > SMALL
 
     def _add_run(self, span: Span, flags: int) -> int:
-        """A symbol covers only compact datagrams, so the fragments of a protected record go one by one."""
+        """Send a protected record's fragments one by one, because a symbol covers only compact datagrams."""
         record, start, end, _ = span
         if not (self._repair and self._repair.sends_symbols) or flags or len(record.body) > LARGEST_COVERED:
             return super()._add_run(span, flags)

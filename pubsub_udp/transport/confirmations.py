@@ -1,8 +1,8 @@
-"""The confirmations that ride in ACKs.
+"""Keeps the publish confirmations that are piggybacked on ACKs.
 
-An ACK is never sent again, so each one repeats a confirmation until the peer has acknowledged one that had
-it. A confirmation may ride only if the peer is still waiting for an ACK: that peer keeps probing until
-an ACK arrives, so the confirmation cannot be lost for good.
+An ACK is never retransmitted, so each one repeats a confirmation until the peer has acknowledged an ACK that
+carried it. A confirmation may be piggybacked only if the peer is still waiting for an ACK. Such a peer keeps
+probing until an ACK arrives, so the confirmation cannot be lost for good.
 """
 
 from bisect import bisect_left
@@ -21,14 +21,14 @@ class Confirmations:
         self._acks: list[int] = []  # the numbers of the last datagrams that have had any
 
     def add(self, channel: int, index: int, next_number: int) -> bool:
-        """Return whether there was room for it."""
+        """Add a confirmation, and return whether there was room for it."""
         if len(self.piggybacked) >= MAX_PIGGYBACKED and channel not in self.piggybacked:
             return False
         self.piggybacked[channel], self._first_numbers[channel] = index, next_number
         return True
 
     def take(self, number: int) -> list[tuple[int, int]]:
-        """Return those for the ACK in the datagram with this number."""
+        """Return the confirmations for the ACK in the datagram with this number."""
         self._acks = [*self._acks[1 - REMEMBERED_ACKS :], number]
         return list(self.piggybacked.items())
 

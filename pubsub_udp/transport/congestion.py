@@ -1,8 +1,15 @@
-"""How much may be sent, and how fast.
+"""Decides how much may be in flight, and how fast it leaves.
 
-Paced AIMD that tells random loss from congestion: a loss cuts the window only when a queue
-has built up on the path, or when there is too much loss for it to be chance (`loss_history.py`). On a thin
-link a deep queue would delay every other topic by many seconds, so a long queue cuts the window without loss.
+The window follows slow start and then additive increase and multiplicative decrease, and a token bucket paces
+it out. Unlike NewReno, it tells random loss from congestion. A loss reduces the window only when the round
+trip shows a queue on the path, or when there is too much loss for it to be chance (`loss_history.py`).
+
+Two signals reduce the window without a loss. On a slow link a deep queue would delay every other topic by
+many seconds, so a long queue caps the window. And a full queue that suddenly shrinks shows that another flow
+has had a loss, so this one backs off too.
+
+The window grows only for datagrams that left while it was the limit. Losses reduce it at most once a round
+trip, since those of datagrams sent before the last reduction are ignored.
 """
 
 import math
@@ -15,7 +22,8 @@ from pubsub_udp.wire.header import MAX_DATAGRAM
 
 INITIAL_WINDOW: Final = 10 * MAX_DATAGRAM
 MIN_WINDOW: Final = 4 * MAX_DATAGRAM
-# Datagrams a round. The most urgent leaves room for other people, and the least still fills an idle link.
+# The window grows by this many datagrams a round trip. The most urgent connection still leaves room for other
+# flows, and the least urgent still fills an idle link.
 MIN_GAIN: Final = 1 / 8
 MAX_GAIN: Final = 2.0
 GAIN_IN_A_QUEUE: Final = 0.6  # a cut that is milder than TCP's needs slower growth, to share evenly with it
@@ -34,7 +42,7 @@ THIN_WINDOW: Final = 2 * MAX_DATAGRAM  # the least, where even MIN_WINDOW makes 
 class CongestionWindow:
     def __init__(self, rtt: RoundTrip, ceiling: int, weight: float) -> None:
         self.size: float = INITIAL_WINDOW
-        # A bottleneck is shared by the gains' roots.
+        # Flows share a bottleneck in proportion to the square roots of their gains.
         self._gain, self._gain_in_a_queue = (
             min(max(share * weight**2, MIN_GAIN), MAX_GAIN) for share in (1, GAIN_IN_A_QUEUE)
         )
@@ -55,16 +63,17 @@ class CongestionWindow:
 
     @property
     def pacing_rate(self) -> float:
-        """Bytes a second. A little over a window a round, so that pacing never leaves the window unused."""
+        """Return bytes a second. It exceeds a window a round trip, so pacing never idles the window."""
         gain = 2 if self.size < self._threshold else 1.25
         return gain * self.size / max(self._rtt.smoothed, 1e-6)
 
     @property
     def burst(self) -> int:
-        """Return how many bytes may leave at once. While heavy loss is on trial, bursts must cause none."""
+        """Return how many bytes may leave at once. In a loss trial, a burst must not cause loss."""
         return TRIAL_BURST if self._history.is_on_trial else INITIAL_WINDOW
 
     def on_filled(self, next_number: int) -> None:
+        """Note that the window, and not the application, is what limits sending."""
         self._filled_before = next_number
 
     def on_acked(self, number: int, count: int, size: int) -> None:
@@ -78,7 +87,7 @@ class CongestionWindow:
         self._round_minimum = min(self._round_minimum, sample)
         path = self._rtt.minimum
         if sample > path + LONG_QUEUE:
-            # By the best rate so far and not the present one, or another flow's queue would starve us.
+            # Use the best rate so far and not the present one, or another flow's queue would starve us.
             self.size = min(self.size, max(self.delivery.peak * (path + LONG_QUEUE), THIN_WINDOW))
         if number < self._round_ends_at:
             return
@@ -103,7 +112,10 @@ class CongestionWindow:
         self._start_round(next_number)
 
     def _has_another_backed_off(self) -> bool:
-        """A full queue drops from TCP's bursts and spares a paced flow, which would then crowd it out."""
+        """Return whether a full queue has just shrunk, which shows that another flow has had a loss.
+
+        A full queue drops from TCP's bursts and spares a paced flow, which would then crowd TCP out.
+        """
         full = max(NEARLY_FULL * (self._full_round_trip - self._rtt.minimum), MIN_FULL_QUEUE)
         was_full = self._last_minimum - self._rtt.minimum > full
         has_fallen = self._round_minimum < self._last_minimum - MIN_QUEUE_DELAY
@@ -121,9 +133,8 @@ class CongestionWindow:
         if number < self._cut_before or not (self._queue_seen or is_heavy):
             return
         self._full_round_trip = self._last_minimum
-        if (
-            not is_heavy and self._history.bits.bit_count() > count + 1
-        ):  # on a lossy link it may be chance too
+        # On a lossy link, a loss beside a queue may still be chance.
+        if not is_heavy and self._history.bits.bit_count() > count + 1:
             self._cut_the_queue(next_number)
         else:
             self._cut(CUT, next_number)
@@ -131,7 +142,7 @@ class CongestionWindow:
             self._history.on_heavy_cut(before, self.size, next_number)
 
     def _cut_the_queue(self, next_number: int) -> None:
-        """On a sign that may mislead, where cutting more than the queue would idle the link."""
+        """Cut by only about the queue's share. The signal may be false, and more would idle the link."""
         unqueued_share = self._rtt.minimum / max(self._last_minimum, self._rtt.minimum, 1e-6)
         self._cut(min(max(unqueued_share, CUT), GENTLEST_CUT), next_number)
 
@@ -141,11 +152,11 @@ class CongestionWindow:
         self._start_round(next_number)  # so that the next cut is judged by what this one has left
 
     def on_found(self) -> None:
-        """A datagram taken for lost was only late."""
+        """Take back the loss of a datagram that was only late."""
         self._history.on_found()
 
     def on_outage(self, next_number: int) -> None:
-        """Nothing got through for a while, so what the path can carry must be learnt again."""
+        """Return to slow start, because the path's capacity must be learnt again after an outage."""
         self._threshold = max(self.size * CUT, INITIAL_WINDOW)
         self.size = min(self.size, MIN_WINDOW)
         self._history.bits, self._full_round_trip = 0, math.inf
@@ -153,7 +164,7 @@ class CongestionWindow:
 
 
 class Pacer:
-    """A token bucket, deep enough that coarse timers do not lower the rate."""
+    """Paces with a token bucket, which is deep enough that coarse timers do not lower the rate."""
 
     __slots__ = ("_filled_at", "_tokens")
 

@@ -1,4 +1,12 @@
-"""One open connection. It joins its parts, and decides when an ACK, a record or a repair leaves."""
+"""Joins the parts of one open connection, and decides when an ACK, a record or a repair leaves.
+
+`receive` notes a datagram's number in `ReceivedDatagrams`, gives its ACK to `Recovery`, and gives its records
+to `Inbound`, which returns them in order. `poll` runs the timers and has a packer fill datagrams: an ACK
+first, then whatever `Outbound` has, as far as `Recovery` allows.
+
+A datagram number is never used twice. Lost data goes again under a new number, so every ACK is unambiguous
+and the number can serve as the cipher's nonce.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -76,7 +84,7 @@ class Connection:
         on_work: Callable[[], None],
         budget: ReassemblyBudget | None = None,
     ) -> None:
-        """`on_work` is called when there is something new to send."""
+        """The connection calls `on_work` when it has something new to send."""
         self.ciphers: Ciphers | None = None
         self.terms = terms
         self.id = terms.connection_id
@@ -126,7 +134,7 @@ class Connection:
         self._close_deadline = NEVER
 
     def finished(self, now: float) -> bool:
-        """Whether the connection can be forgotten. Ask after `poll`."""
+        """Return whether the connection can be forgotten. Call this after `poll`."""
         if now >= self._close_deadline:
             return True
         # After the peer's CLOSE we linger, to acknowledge it again if it is repeated.
@@ -140,7 +148,7 @@ class Connection:
 
     @property
     def batch_size(self) -> int:
-        """The largest record worth making: it fills a few runs, and does not hog a slow path."""
+        """Return the largest size worth giving a record: a few runs, and less on a slow path."""
         size = self.path_size.size
         piece_size = (
             size
@@ -210,7 +218,7 @@ class Connection:
             self.received.report_soon()
 
     def receive(self, datagram: Datagram, now: float) -> list[Incoming]:
-        """Returns what is ready for the layer above. A MalformedPacket leaves the connection as it was."""
+        """Return what is ready for the layer above. A MalformedPacket leaves the connection as it was."""
         received, packets, ack = self.received, datagram.packets, None
         if not 0 < datagram.number <= received.largest + MAX_NUMBER_JUMP:
             raise MalformedPacket("a datagram number is out of range")

@@ -1,4 +1,8 @@
-"""Proof that a client can receive at its address, which the listener need not remember."""
+"""Makes the cookies by which a client proves that it can receive at its address, like QUIC's Retry tokens.
+
+A cookie is a time stamp with an HMAC over it, the address and the connection id, so the listener keeps no
+state.
+"""
 
 import hmac
 from typing import Final
@@ -18,7 +22,7 @@ class Cookies:
         return self._sign(int(now * 1e6).to_bytes(_STAMP_SIZE, signed=True), connection_id, address)
 
     def issued_at(self, cookie: bytes, connection_id: int, address: Address, now: float) -> float | None:
-        """When we made this cookie, or None if we did not or it has expired."""
+        """Return when we made this cookie, or None if we did not or it has expired."""
         stamp = cookie[:_STAMP_SIZE]
         issued = int.from_bytes(stamp, signed=True) / 1e6
         genuine = hmac.compare_digest(cookie, self._sign(stamp, connection_id, address))

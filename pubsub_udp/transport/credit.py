@@ -1,4 +1,4 @@
-"""How much a receiver lets each channel send ahead of what has been consumed.
+"""Implements flow control: how much a receiver lets each channel send ahead of what has been consumed.
 
 Every channel starts small, and only busy ones grow, out of a pool for the whole connection.
 So one topic can fill a fast link, and a thousand cannot fill the memory.
@@ -37,12 +37,12 @@ class CreditWindow:
             self._pool.running_out.add(self)
 
     def release(self, amount: int, now: float, by_application: bool = True) -> bool:
-        """Takes note that `amount` was consumed. Returns whether `limit` rose and must be announced."""
+        """Note that `amount` was consumed. Return whether `limit` rose and must be announced."""
         self._released += amount
         assert self._released <= self.received, "more credit is returned than was spent"
         gain = self._released + self._size - self.limit
         slow = now - self._announced_at >= SLOW_INTERVAL
-        # While any channel is running out, the sender hears of even a little, to tell slow from stuck.
+        # While any channel is running out, announce even a small gain, so a sender can tell slow from stuck.
         is_sign_of_life = by_application and amount > 0 and slow and self._pool.running_out
         if gain < self._size // 4 and not is_sign_of_life:
             return False

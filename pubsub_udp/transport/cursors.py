@@ -1,4 +1,4 @@
-"""How far each stream has come. This is what keeps a message from passing twice across connections."""
+"""Tracks how far each stream has come, so that no message passes twice, even across connections."""
 
 from collections import OrderedDict
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""How fast the path has delivered, which says how large a window fills it without a long queue."""
+"""Measures how fast the path delivers, which says how large a window fills it without a long queue."""
 
 from typing import Final
 

@@ -1,4 +1,4 @@
-"""The addresses that a node calls, which change when a host name is given another address."""
+"""Holds the addresses that a node dials, which change when a host name is given another address."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from pubsub_udp.transport.node import Address, Problem, format_address
 
 
 class Destination:
-    """A fixed list of addresses. For host names, `runtime/resolver.py` has a subclass that looks them up.
+    """Holds a fixed list of addresses. For host names, the runtime has a subclass that looks them up.
 
     A node calls `refresh` whenever it dials, and reads `addresses` again when `lookups` has risen.
     """
@@ -28,5 +28,5 @@ class Destination:
         return format_address(self.addresses[0]) if self.addresses else self._text
 
     def refresh(self) -> bool:
-        """Asks for the names to be looked up again, without waiting. Returns whether a lookup has begun."""
+        """Ask for the names to be looked up again, without waiting. Return whether a lookup has begun."""
         return False

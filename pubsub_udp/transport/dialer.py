@@ -1,4 +1,9 @@
-"""The calling end of the transport: one connection, opened again whenever it is lost."""
+"""Implements the calling end of the transport: one connection, which is opened again whenever it is lost.
+
+A dialer has either a handshake under way or a connection, and never both. Each new handshake draws a new
+connection id, so no datagram of an earlier connection can enter a later one. It stops only when it is closed,
+or when the broker gives one of the `FINAL_CODES`.
+"""
 
 from collections.abc import Callable, Sequence
 from random import Random
@@ -42,17 +47,17 @@ LOOKUP_PATIENCE = 0.25  # how long a new call waits for its lookup, before it tr
 
 
 class Caller(Protocol):
-    """The layer above."""
+    """The layer above implements this to receive a dialer's events."""
 
     def on_connected(self, connection: Connection, answer: Cts, now: float) -> None: ...
 
     def on_incoming(self, incoming: Incoming, now: float) -> None:
-        """May raise MalformedPacket, which is counted."""
+        """Handle a record or a notice. The dialer counts a MalformedPacket from this, and goes on."""
 
     def on_disconnected(self, now: float) -> None: ...
 
     def on_refused(self, reason: Close) -> None:
-        """The dialer has stopped for good."""
+        """Handle a final refusal, after which the dialer makes no further attempt."""
 
 
 class Dialer(Endpoint):
@@ -65,7 +70,7 @@ class Dialer(Endpoint):
         secret: bytes | None = None,
         backoff: Backoff | None = None,
     ) -> None:
-        """A `backoff` that is given carries on from the dialer before."""
+        """Pass the `backoff` of an earlier dialer to carry on with its waits."""
         super().__init__(is_listener=False)
         self.has_keys = secret is not None
         self.secret = secret
@@ -94,7 +99,7 @@ class Dialer(Endpoint):
 
     @property
     def needs_poll(self) -> bool:
-        """Whether it has something to send that no timer stands for."""
+        """Return whether there is something to send that `deadline` does not account for."""
         if self.has_work or self.connection or self._stopped:
             return self.has_work
         return self._handshake is None or self._lookups_seen != self._destination.lookups
@@ -139,7 +144,7 @@ class Dialer(Endpoint):
         return transmits
 
     def drop(self, now: float) -> None:
-        """Gives the connection up, without a word."""
+        """Give the connection up without telling the peer."""
         connection, heartbeats = self.connection, self._heartbeats
         self.connection = self._heartbeats = None
         if connection is None or heartbeats is None:
@@ -280,7 +285,10 @@ class Dialer(Endpoint):
     def _on_refusal(
         self, handshake: Handshake, cts: Cts, is_genuine: bool, now: float, text: str = ""
     ) -> None:
-        """A broker that lacks our key cannot prove its refusal, so that is believed only at first contact."""
+        """Stop for good, or back off.
+
+        A broker that lacks our key cannot prove its refusal, so that is believed only at first contact.
+        """
         is_about_the_key = cts.code in (Code.WRONG_KEY, Code.KEY_UNEXPECTED, Code.UNSUPPORTED)
         if cts.code in FINAL_CODES and (is_genuine or (is_about_the_key and self.is_first_contact)):
             self._stop(Close(cts.code, text))

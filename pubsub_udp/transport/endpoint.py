@@ -1,4 +1,4 @@
-"""What the two ends of the transport share: turning reads into datagrams, and counting what they drop."""
+"""Does the work that the dialer and the listener share: it turns reads into datagrams, and counts drops."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -53,7 +53,7 @@ class Endpoint(ABC):
             return decode_datagram(data)
         if cipher := self._cipher_for(data):
             return decode_datagram(unseal(data, cipher))
-        # All that can be done with it is to say that its connection is unknown.
+        # There is no key for it, so pass on only its head. The answer says that its connection is unknown.
         _, flags, connection, number = read_head(data)
         if self._connection_with(connection):
             raise MalformedPacket("a datagram of a connection without a key is sealed")

@@ -1,4 +1,13 @@
-"""The client's side of RTS and CTS, for one connection id."""
+"""Runs the dialer's side of the handshake, for one connection id.
+
+The handshake takes two round trips. The first RTS has no cookie, and the listener answers it with a CTS that
+brings one. The second RTS returns the cookie, which proves the dialer's address, and the listener accepts or
+refuses. With a key, that second exchange also carries the Noise handshake.
+
+An RTS with a cookie is padded, and retries use smaller sizes, so the attempt that is answered gives the first
+datagram size. Each attempt has its own number, and a CTS counts only if it names an attempt and comes from
+the address that this attempt went to.
+"""
 
 from collections.abc import Sequence
 from random import Random
@@ -67,16 +76,16 @@ class Handshake:
 
     @property
     def exhausted(self) -> bool:
-        """The broker that gave the cookie has stopped answering, or has refused."""
+        """Return whether the broker has refused, or has stopped answering since it gave the cookie."""
         return self._is_refused or (self._rts.cookie != NO_COOKIE and self._tries >= len(SIZES))
 
     def give_up(self, is_about_the_key: bool, now: float) -> None:
-        """The broker has refused for the time being."""
+        """End this handshake after a temporary refusal, and set the time for the next one."""
         if not self._is_refused:
             self._is_refused, self.deadline = True, now + self._backoff.after_refusal(is_about_the_key, now)
 
     def on_lookup(self, paths: Sequence[Path], now: float) -> None:
-        """Takes the addresses that a lookup has found, unless a broker has answered already."""
+        """Take the addresses that a lookup has found, unless a broker has answered already."""
         if self._rts.cookie == NO_COOKIE:
             if self._number == 0 or paths != self._paths:
                 self.deadline = now

@@ -1,4 +1,8 @@
-"""Judges an RTS before it costs any state: its version, its cookie, the rate of handshakes, and its key."""
+"""Checks an RTS before it costs any state: its version, its cookie, the rate of handshakes, and its key.
+
+The cheap checks come first. An address without a valid cookie costs at most two HMACs, and its answer is never
+larger than its RTS, so the listener cannot be used to amplify a flood.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -16,7 +20,7 @@ from pubsub_udp.wire.header import VERSION
 
 
 class Visitor(NamedTuple):
-    """One that has proved its address, and its key if there are keys."""
+    """Holds an RTS whose sender has proved its address, and also its key if there are keys."""
 
     rts: Rts
     cookie_time: float
@@ -42,7 +46,7 @@ class HandshakeValidator:
         self._counted_at = 0.0
 
     def check_address(self, body: bytes, connection: int, path: Path, now: float) -> float | bytes:
-        """When its cookie was made, or the CTS to answer with. A flood costs no more than this."""
+        """Return when the RTS's cookie was made, or else the CTS to answer with. A flood costs only this."""
         if body[0] != VERSION:
             return _refusal(Code.UNSUPPORTED)
         cookie_time = self._cookies.issued_at(cookie_of(body), connection, path.remote, now)
@@ -53,7 +57,8 @@ class HandshakeValidator:
         )
 
     def let_in(self, body: bytes, connection: int, cookie_time: float, now: float) -> Visitor | bytes:
-        # Before the rate, which callers without a key could otherwise use up.
+        """Check the key and the rate of handshakes. Return the validated RTS, or the CTS to refuse with."""
+        # Check the key id first, or callers without a key could use up the rate.
         key_id = key_id_in(body)
         if self.secrets is None and key_id:
             return _refusal(Code.KEY_UNEXPECTED)

@@ -1,4 +1,4 @@
-"""The caller's side of staying connected: when it sends a heartbeat, and when it gives the broker up.
+"""Keeps a dialer's connection alive: decides when to send a heartbeat, and when to give the broker up.
 
 Any datagram stands in for a heartbeat, so one is sent only when either direction has been quiet for a
 keep-alive. While the caller waits for a confirmation or a reply, a long keep-alive is shortened: the answers
@@ -50,7 +50,11 @@ class Heartbeats:
         return min(give_up_at, self._burst_probe_at(give_up_at))
 
     def give_up_at(self) -> float:
-        """Count from our own asking, so that a process that was suspended does not blame the broker."""
+        """Return when to give the broker up.
+
+        The time counts from our first unanswered datagram, so that a suspended process does not blame the
+        broker.
+        """
         if self.asking_since == NEVER:
             return NEVER
         connection = self.connection
@@ -82,7 +86,7 @@ class Heartbeats:
         return transmits
 
     def on_heard(self, missed: int, now: float) -> None:
-        """`missed` is how many of the broker's datagrams before this one have not come."""
+        """Note a new datagram from the broker. `missed` is how many just before it have not come."""
         if (
             self._nat
             and self.asking_since == NEVER
@@ -97,7 +101,10 @@ class Heartbeats:
         self._note_forgotten(True, now)
 
     def _note_forgotten(self, is_certain: bool, now: float) -> None:
-        """Only a prompt answer counts. After an outage, datagrams are missing whatever the NAT does."""
+        """Report that the NAT may have dropped our mapping, but only if the broker answered promptly.
+
+        After an outage, datagrams are missing whatever the NAT does.
+        """
         is_prompt = 0 <= now - self.asking_since < 3 * self.connection.rtt.probe_timeout + RESET_TIMEOUT
         if self._nat and is_prompt and self._is_listening():
             self._nat.on_forgotten(self._silence, is_certain, now)

@@ -1,4 +1,9 @@
-"""Puts the peer's records together, and hands them on in each channel's order."""
+"""Reassembles the peer's records, and delivers them in each channel's order.
+
+A whole record that is next in its channel is delivered at once. Any other is held until it is complete and
+its turn has come, so a loss delays only its own channel. Each record is delivered exactly once. A peer that
+exceeds its credit, the reassembly limit or the number of channels causes a ProtocolViolation.
+"""
 
 from collections.abc import Callable
 from io import BytesIO
@@ -20,7 +25,7 @@ SPARE_RANGES: Final = 8
 
 
 class _HeldRecord:
-    """A record that is incomplete, or ahead of its turn."""
+    """Holds a record that is incomplete, or ahead of its turn."""
 
     __slots__ = ("body", "born", "filled", "form", "kind", "missing", "total")
 
@@ -72,7 +77,7 @@ class Inbound:
         self._on_held = on_held
 
     def accept(self, packet: Packet, born: float, now: float, ready: list[Incoming]) -> None:
-        """Takes a sequenced packet, and appends to `ready` the records whose turn has come."""
+        """Take a sequenced packet, and append to `ready` the records whose turn has come."""
         number = packet.topic
         channel = self._channels.get(number) or self._open(number, now)
         if channel is None:
@@ -92,13 +97,13 @@ class Inbound:
             self._hand_on(channel, Incoming(held.kind, number, body, held.born, True), now, ready)
 
     def release(self, number: int, amount: int, now: float, by_application: bool = True) -> None:
-        """Returns the credit of consumed publications. That of other records returns by itself."""
+        """Give back the credit of consumed publications. Other records give theirs back on delivery."""
         channel = self._channels.get(number)
         if channel and number != CONTROL_CHANNEL and channel.credit.release(amount, now, by_application):
             self._announce_credit(number, channel.credit.limit)
 
     def drop_held(self) -> None:
-        """The connection is ending."""
+        """Free all records in reassembly, because the connection is ending."""
         if self._held_cost:
             self._account(-self._held_cost)
             for channel in self._channels.values():

@@ -1,4 +1,4 @@
-"""The settings for a link that clients and brokers share."""
+"""Defines and checks the link settings that clients and brokers share."""
 
 from typing import Final
 
@@ -14,7 +14,7 @@ METERED_KEEPALIVE: Final = 60.0
 
 
 class NotGiven(float):
-    """A default that can be told from the same number given on purpose."""
+    """Marks a default, so that it can be told from the same number given on purpose."""
 
 
 DEFAULT_KEEPALIVE: Final = NotGiven(1.0)

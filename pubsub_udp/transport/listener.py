@@ -1,4 +1,11 @@
-"""The accepting end of the transport: many connections on one socket."""
+"""Implements the accepting end of the transport, which has many connections on one socket.
+
+Datagrams find their connection by its id and not by address, so a client can move (`migration.py`). The
+listener keeps nothing for a caller until its RTS has passed the `HandshakeValidator`. It remembers a closed
+id for as long as a cookie lasts, so that a late copy of an RTS cannot open the connection again.
+
+`poll` visits only the peers that have work or a timer that is due, so idle connections cost nothing.
+"""
 
 import heapq
 from collections import OrderedDict
@@ -28,18 +35,18 @@ from pubsub_udp.wire.packet import Datagram
 
 
 class Owner(Protocol):
-    """The layer above, for one connection."""
+    """The layer above implements this to receive the events of one accepted connection."""
 
     session_id: int
 
     def on_incoming(self, incoming: Incoming, now: float) -> None:
-        """May raise MalformedPacket, which is counted."""
+        """Handle a record or a notice. The listener counts a MalformedPacket from this, and goes on."""
 
     def on_disconnected(self, close: Close | None, now: float) -> None: ...
 
 
 class Peer:
-    """An accepted connection, and what the listener knows about it."""
+    """Holds an accepted connection, and what the listener knows about it."""
 
     def __init__(
         self,
@@ -63,6 +70,7 @@ class Peer:
 
     @property
     def away_at(self) -> float:
+        """Return when the peer counts as away, if nothing is heard from it before."""
         connection, loss = self.connection, self.connection.received.loss
         timeout = connection.liveness.silence_timeout(loss.chance_after_loss if loss.has_lost else 0.0)
         return connection.last_heard + connection.keepalive + timeout
@@ -87,7 +95,7 @@ class Peer:
         return not self.unreachable and now < self.away_at
 
 
-# Sets the peer's owner and returns OK, or returns why not.
+# This callback sets the peer's handler and returns OK, or returns the reason for a refusal.
 Admit = Callable[[Peer, Rts, float], Code]
 
 
@@ -110,7 +118,7 @@ class Listener(Endpoint):
         self._timers: list[tuple[float, int]] = []
 
     def set_secrets(self, secrets: Mapping[int, Sequence[bytes]]) -> None:
-        """By key id. From now on nobody is admitted without one of them."""
+        """Set the secrets, by key id. From now on nobody is admitted without one of them."""
         self.validator.secrets, self.has_keys = secrets, True
 
     def _connection_with(self, connection_id: int) -> Connection | None:
@@ -126,7 +134,7 @@ class Listener(Endpoint):
         if self._replies:
             yield from self._take_replies()
         while self._busy:
-            # The latest first, so that a message is passed on before its ACK is made.
+            # Poll the latest first, so that a message is passed on before its ACK is made.
             for peer in reversed(list(self._busy)):
                 transmits = self._poll_peer(peer, now)
                 self._busy.pop(peer, None)
@@ -152,7 +160,7 @@ class Listener(Endpoint):
 
     @property
     def has_work(self) -> bool:
-        """Whether something was given to a connection since the last poll."""
+        """Return whether something was given to a connection since the last poll."""
         return bool(self._busy)
 
     def deadline(self) -> float:

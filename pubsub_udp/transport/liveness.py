@@ -4,6 +4,9 @@ On a clean link a peer is given up after three keep-alives of silence. Two thing
 looking like that. A client is given time for as many retries as the measured loss calls for. And shortly
 before the time is up, the side that waits sends a burst of heartbeats, of which one is almost sure to be
 answered; that also covers a link whose loss has not been measured yet.
+
+The extension is bounded, and a link between brokers gets none, because other brokers count on a cut being
+noticed within a known time.
 """
 
 from math import ceil, log
@@ -30,8 +33,6 @@ class Liveness:
     def __init__(self, terms: Terms, rtt: RoundTrip) -> None:
         self._keepalive = terms.keepalive
         self._rtt = rtt
-        # Other brokers count on a cut being noticed within a known time, so links between them get no
-        # extension.
         self._is_fixed = terms.is_between_brokers
         self._may_burst = terms.keepalive <= BURST_KEEPALIVE and not terms.is_metered
         self._burst_for = -NEVER  # the start of the silence that the last heartbeat of a burst was for

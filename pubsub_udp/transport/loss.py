@@ -1,4 +1,9 @@
-"""Decides which datagrams are lost (RFC 9002, section 6.1), and learns how far the path reorders."""
+"""Decides which datagrams are lost (RFC 9002, section 6.1), and learns how far the path reorders.
+
+A datagram is lost once a later one has been acknowledged, and it is either three numbers behind or a little
+over a round trip old. If a datagram that was declared lost is acknowledged after all, the path reorders. Then
+only time counts, with an allowance for the lateness seen, until many losses in a row have been real.
+"""
 
 from bisect import bisect_left
 from collections import deque
@@ -27,7 +32,7 @@ class LossDetector:
         self._losses_since_reordering = 0
 
     def on_ack(self, ack: Ack, now: float) -> int:
-        """Returns how many flights that were given up turn out to have arrived."""
+        """Return how many of the entries that were declared lost turn out to have arrived."""
         self._largest_acked = max(self._largest_acked, ack.largest)
         found = []
         for entry in reversed(self._given_up):

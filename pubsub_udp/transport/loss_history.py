@@ -1,8 +1,9 @@
-"""The fate of the last datagrams, and how much loss is too much to be chance.
+"""Remembers which of the last datagrams were lost, and decides how much loss is too much to be chance.
 
 A bottleneck with hardly any queue shows congestion only as heavy loss. But a bad radio link loses as much at
 any rate. So heavy loss cuts the window until that is much smaller, and if the loss is still there, it is
-taken for the link's own. From then on only loss well above it counts as heavy.
+taken for the link's own. That test is called a trial. After it, only loss well above the link's own counts as
+heavy.
 """
 
 from typing import Final

@@ -1,4 +1,4 @@
-"""How much one direction of a link has lost lately, and whether its losses come in bursts.
+"""Measures how much one direction of a link has lost lately, and whether its losses come in bursts.
 
 Repair and liveness use this slow average, which either end can measure and which leaves outages out.
 Congestion control must react within a few round trips, so it has its own short `LossHistory`.
@@ -16,7 +16,7 @@ PRIOR_LOSSES: Final = 2  # that count as independent, so that one pair of losses
 
 
 class LossRate:
-    """It works only when there is a loss or a question, so a clean link costs nothing."""
+    """The average is updated only at a loss or when it is read, so a clean link costs nothing."""
 
     __slots__ = ("_decayed_at", "_first", "_lost", "_runs", "has_lost", "largest")
 

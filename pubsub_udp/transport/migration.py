@@ -14,6 +14,8 @@ CHALLENGE_INTERVAL: Final = 0.001
 
 
 class Candidate:
+    """Tracks the challenge to one new address, and holds the datagrams that have come from there."""
+
     def __init__(self, path: Path, token: int) -> None:
         self.path = path
         self.token = token
@@ -22,12 +24,12 @@ class Candidate:
         self._challenge_at = -NEVER
 
     def is_answered_by(self, datagram: Datagram) -> bool:
-        """On a sealed connection the token comes back in a HEARTBEAT, which only the client can seal."""
+        """Return whether the datagram has the token in a HEARTBEAT, which only the real client can seal."""
         token = self.token.to_bytes(8)
         return any(packet.kind == Kind.HEARTBEAT and packet.body == token for packet in datagram.packets)
 
     def hold(self, datagram: Datagram, now: float) -> bool:
-        """Returns whether to send a CHALLENGE."""
+        """Keep the datagram if there is room, and return whether to send a CHALLENGE."""
         if self._held_bytes + datagram.size <= HELD_BYTES:
             self.held.append(datagram)
             self._held_bytes += datagram.size

@@ -1,4 +1,4 @@
-"""What the socket runtime and the simulator need of a broker or a client."""
+"""Defines what the socket runtime and the simulator need of a broker or a client, and handles addresses."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,7 @@ IPV4_MAPPED: Final = "::ffff:"
 
 Address = tuple[Any, ...]  # host and port first, as the socket module gives it
 
-# This machine's network interfaces by index, which is a link-local address's scope. The runtime fills it.
+# The runtime fills this with the machine's interfaces by index, which is a link-local address's scope.
 INTERFACES: Final[dict[int, str]] = {}
 
 
@@ -38,7 +38,7 @@ class Problem(NamedTuple):
 
 
 class SendError(NamedTuple):
-    """Why this machine or a router could not send a datagram on."""
+    """Says why this machine or a router could not send a datagram on."""
 
     remote: Address
     problem: Problem
@@ -47,23 +47,23 @@ class SendError(NamedTuple):
 
 class Node(Protocol):
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
-        """Takes one read from the socket. Never raises on bad input."""
+        """Take one read from the socket. Never raise on bad input."""
 
     def unreachable(self, start_of_datagram: bytes, now: float) -> None:
-        """Takes the network's word that nothing listens where this datagram went."""
+        """Take the network's report that nothing listens where this datagram went."""
 
     def send_failed(self, error: SendError, now: float) -> None:
-        """Takes any other reason why a datagram did not arrive. It only serves to tell the user."""
+        """Take any other reason why a datagram did not arrive. It only serves to tell the user."""
 
     def poll(self, now: float) -> Iterable[Transmit]:
-        """Runs the timers that are due, and gives what may be sent now. Take all, before any other call."""
+        """Run the timers that are due, and give what may be sent. Consume it all before any other call."""
 
     def deadline(self) -> float:
-        """When to poll again, if nothing arrives before."""
+        """Return when to poll again, if nothing arrives before."""
 
 
 class Log(Protocol):
-    """The part of `logging.Logger` that a node uses. A logger reads the clock, so it is handed in."""
+    """A node uses this part of `logging.Logger`. A logger reads the clock, so it is handed in."""
 
     def info(self, text: str, /, *values: object) -> None: ...
 
@@ -71,32 +71,32 @@ class Log(Protocol):
 
 
 def plain_host(host: str) -> str:
-    """An IPv6 socket shows an IPv4 peer as ::ffff:a.b.c.d."""
+    """Return the host without the ::ffff: that an IPv6 socket puts before an IPv4 address."""
     return host.removeprefix(IPV4_MAPPED) if "." in host else host
 
 
 def ip_overhead(remote: Address) -> int:
-    """Returns the size of the IP and UDP headers of a datagram to this address."""
+    """Return the size of the IP and UDP headers of a datagram to this address."""
     return 48 if ":" in plain_host(remote[0]) else 28
 
 
 def is_link_local(host: str) -> bool:
-    """Returns whether it is in fe80::/10, where an address means nothing without its interface."""
+    """Return whether the host is in fe80::/10, where an address means nothing without its interface."""
     return host[4:5] == ":" and host[:3].lower() in ("fe8", "fe9", "fea", "feb")
 
 
 def scope_of(address: Address) -> int:
-    """Returns the index of a link-local address's interface, or 0."""
+    """Return the index of a link-local address's interface, or 0."""
     return address[3] if len(address) > 3 else 0
 
 
 def same_address(one: Address, other: Address) -> bool:
-    """Two links may each have an fe80::1. An address that was given without a scope matches both."""
+    """Compare two addresses. Two links may each have an fe80::1, and one without a scope matches both."""
     return one == other or (one[:2] == other[:2] and not (scope_of(one) and scope_of(other)))
 
 
 def addresses_like(other: Address, host: str, port: int, scopes: Sequence[int]) -> list[Address]:
-    """Spells an address from the wire as the socket that uses the `other` address needs it.
+    """Return an address from the wire in the form that the socket of the `other` address needs.
 
     The wire carries no scope, since each machine numbers and names its interfaces in its own way.
     So a link-local host is tried on each of `scopes`, or if none is known, on every interface.

@@ -1,4 +1,4 @@
-"""Noise_NNpsk0_25519_AESGCM_SHA256, as in revision 34 of the Noise specification.
+"""Implements Noise_NNpsk0_25519_AESGCM_SHA256, as in revision 34 of the Noise specification.
 
 -> psk, e
 <- e, ee
@@ -42,7 +42,7 @@ def _decrypt(key: AESGCM, nonce: int, text: bytes, readable: bytes) -> bytes:
 
 
 class TransportCipher:
-    """One direction's keys. The nonce is explicit, as section 11.4 has it for datagrams."""
+    """Holds one direction's keys. The nonce is explicit, as section 11.4 advises for datagrams."""
 
     def __init__(self, key: bytes) -> None:
         self._generation = 0
@@ -73,7 +73,7 @@ class TransportCipher:
         return list(map(self.decrypt, numbers, texts, readable))
 
     def _is_current(self, numbers: range) -> bool:
-        """Then a whole run needs no Python for each datagram."""
+        """Return whether the current key covers all these numbers, so that a run needs no loop in Python."""
         return numbers.start >> GENERATION_BITS == self._generation == numbers.stop >> GENERATION_BITS
 
     def _key(self, generation: int) -> AESGCM:
@@ -90,7 +90,7 @@ class TransportCipher:
 
 
 class NoiseHandshake:
-    """A message that fails to read leaves it as it was, so a forged one cannot spoil the real one."""
+    """A message that fails to read leaves the state as it was, so a forged one cannot spoil the real one."""
 
     def __init__(self, is_initiator: bool, secret: bytes, prologue: bytes, ephemeral: bytes) -> None:
         self._is_initiator = is_initiator
@@ -117,7 +117,7 @@ class NoiseHandshake:
         return payload
 
     def split(self) -> tuple[TransportCipher, TransportCipher]:
-        """For sending, and for receiving."""
+        """Return the ciphers for sending and for receiving."""
         first, second = map(TransportCipher, _derive(self._chaining_key, b"", 2))
         return (first, second) if self._is_initiator else (second, first)
 
@@ -128,7 +128,7 @@ class NoiseHandshake:
             raise MalformedPacket("a handshake has an invalid public key") from None
 
     def _mix(self, public: bytes, shared: bytes | None) -> tuple[bytes, bytes, AESGCM]:
-        """The token e, and with `shared` also ee."""
+        """Process the token e, and with `shared` also ee. Return the new hash, chaining key and cipher."""
         chaining_key, key = _derive(self._chaining_key, public, 2)
         if shared is not None:
             chaining_key, key = _derive(chaining_key, shared, 2)

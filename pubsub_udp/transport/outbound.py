@@ -1,4 +1,9 @@
-"""What a connection sends next: notices, then lost data, then its channels in turn."""
+"""Decides what a connection sends next: notices, then lost data, then its channels in turn.
+
+A packer calls `peek` for the next chunk of a record, and `advance` for as much of it as has fitted. Recovery
+later reports each chunk as acknowledged or lost. The records that have been started and not yet acknowledged
+never cost more than `REASSEMBLY_LIMIT`, so the peer can always hold them.
+"""
 
 import math
 import sys
@@ -56,7 +61,7 @@ class Outbound:
         self.wake(channel)
 
     def wake(self, channel: SendChannel) -> None:
-        """The channel's source may have something new."""
+        """Schedule the channel, because its source may have something new."""
         if channel.scheduled or self._abandoned:
             return
         channel.scheduled = True
@@ -72,7 +77,7 @@ class Outbound:
         return (kind, channel) not in self._unacked_notices
 
     def abandon(self) -> None:
-        """Sends no more records, and stops calling the sources, which may now serve another connection."""
+        """Send no more records, and stop calling the sources, which may now serve another connection."""
         self._abandoned = True
         for table in (self._channels, self._resends, self._turns, self._unsent, self._waiting_for_room):
             table.clear()
@@ -85,7 +90,7 @@ class Outbound:
             self.wake(channel)
 
     def peek(self, now: float) -> tuple[Span, int] | None:
-        """The span to send next, and its flags."""
+        """Return the chunk to send next and its flags, or None."""
         if self._resends:
             return self._resends[0], RETRANSMISSION
         while self._turns.rounds:
@@ -97,7 +102,7 @@ class Outbound:
         return None
 
     def advance(self, span: Span, position: int) -> None:
-        """The span that `peek` gave has been sent up to `position`."""
+        """Note that the chunk which `peek` gave has been sent up to `position`."""
         record, start, end, _ = span
         if self._resends:
             self._resends.popleft()
@@ -159,6 +164,6 @@ class Outbound:
             elif not (self._abandoned or item.is_copy or item.record.acked):
                 # On a thin link, a small record would wait for seconds behind the lost parts of a large one.
                 is_small = len(item.record.body) <= SMALL_RECORD
-                place = self._small_resends if is_small else len(self._resends)
-                self._resends.insert(place, item)
+                position = self._small_resends if is_small else len(self._resends)
+                self._resends.insert(position, item)
                 self._small_resends += is_small

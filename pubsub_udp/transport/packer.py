@@ -25,7 +25,7 @@ MAX_AGE_US: Final = (1 << 63) - 1
 
 
 class Packer:
-    """Lives for one call of `Connection.poll`."""
+    """A packer lives for one call of `Connection.poll`, and collects its datagrams in `transmits`."""
 
     __slots__ = (
         "_cargo",
@@ -79,7 +79,7 @@ class Packer:
         self._add_plain(kind, CONTROL_CHANNEL, 0, encode_ack(ack))
 
     def add_notices(self, outbound: Outbound) -> None:
-        """Notices that fit beside an ACK go with it even when the window is full."""
+        """Add the notices that are due. Those that fit beside an ACK go even when the window is full."""
         due = outbound.due_notices
         while due:
             notice, flags = due[key := next(iter(due))]
@@ -118,7 +118,7 @@ class Packer:
             self._send_datagram(b"".join(self._parts), is_eliciting=False)
 
     def _send_datagram(self, data: bytes, is_eliciting: bool) -> None:
-        """`is_eliciting` says that it draws an ACK even if it has no cargo."""
+        """Seal and send a datagram. With `is_eliciting`, it draws an ACK even if it has no frames."""
         if self._cipher:
             data = seal(data, self._cipher)
         if self._cargo or is_eliciting:
@@ -144,7 +144,7 @@ class Packer:
         self._cargo.append(span)
 
     def _add_run(self, span: Span, flags: int) -> int:
-        """Sends as much of the span as one run may hold, and returns the position reached."""
+        """Send as much of the chunk as one run may hold, and return the position reached."""
         record, start, end, _ = span
         piece_size = self._size - (FRAGMENT_HEAD if self._stamp is None else STAMPED_HEAD).size
         end = min(end, start + min(self.allowance, MAX_RUN) * piece_size)

@@ -1,4 +1,8 @@
-"""The datagram size in use. It falls when larger datagrams vanish, and probes search for a larger one."""
+"""Finds the largest datagram that the path carries, without relying on ICMP (compare RFC 8899).
+
+The size falls to a safe one when large datagrams are lost in several rounds in a row. Padded probes then
+search for a larger size, and only an acknowledged datagram ever raises it.
+"""
 
 from typing import Final
 

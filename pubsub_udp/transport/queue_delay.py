@@ -1,4 +1,4 @@
-"""How long a datagram has waited in the network's queues, from its send stamp.
+"""Estimates from a datagram's send stamp how long it has waited in the network's queues.
 
 No clock is shared, so the time from a stamp to its arrival has an unknown offset. Its lowest value is the
 *floor*, and the rise above the floor is time in a queue. Two clocks drift apart, which would look like a

@@ -1,4 +1,4 @@
-"""A set of integers, kept as sorted ranges."""
+"""Keeps a set of integers as sorted ranges."""
 
 from bisect import bisect_left, bisect_right
 
@@ -11,7 +11,7 @@ class RangeSet:
         self.ends: list[int] = []  # excluded
 
     def __len__(self) -> int:
-        """The number of ranges."""
+        """Return the number of ranges."""
         return len(self.starts)
 
     def __contains__(self, value: int) -> bool:
@@ -19,7 +19,7 @@ class RangeSet:
         return position > 0 and value < self.ends[position - 1]
 
     def add(self, start: int, end: int) -> int:
-        """Adds `start` up to `end`, and returns how many of those were new."""
+        """Add the integers from `start` up to `end`, and return how many of them were new."""
         starts, ends = self.starts, self.ends
         if ends and start == ends[-1]:
             ends[-1] = end
@@ -34,6 +34,6 @@ class RangeSet:
         return end - start - known
 
     def drop_lowest(self) -> int:
-        """Forgets the lowest range, and returns its end."""
+        """Forget the lowest range, and return its end."""
         del self.starts[0]
         return self.ends.pop(0)

@@ -1,4 +1,4 @@
-"""One limit on the records in reassembly, for all of a listener's connections together."""
+"""Limits the bytes in reassembly, for all of a listener's connections together."""
 
 from collections.abc import Callable
 
@@ -18,7 +18,7 @@ class ReassemblyBudget:
             self._held[holder] = held
 
     def enforce(self, now: float) -> None:
-        """The largest holder goes, so that one that never completes its records starves nobody."""
+        """Close the largest holders first, so that one that never completes its records starves nobody."""
         while self.total > self._limit:
             self.closed += 1
             max(self._held, key=self._held.__getitem__)(now)

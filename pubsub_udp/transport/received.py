@@ -1,4 +1,8 @@
-"""Which of the peer's datagrams have arrived, and the ACK that says so."""
+"""Tracks which of the peer's datagrams have arrived, and makes the ACK that says so.
+
+An ACK is never retransmitted, so each arrival is reported in several ACKs in a row. Only so many ranges are
+remembered, and a datagram below them counts as a duplicate, so none is ever accepted twice.
+"""
 
 from bisect import bisect_right
 from typing import Final
@@ -12,13 +16,13 @@ from pubsub_udp.wire.header import Kind
 
 REMEMBERED_RANGES: Final = 1024
 UNREPORTED_LIMIT: Final = 4
-ACK_REPEATS: Final = 4  # ACKs get lost too, so each piece of news is in this many
+ACK_REPEATS: Final = 4  # ACKs get lost too, so each arrival is reported in this many
 LONGEST_REACH: Final = 1 << 30
 
 
 class ReceivedDatagrams:
     def __init__(self, reach: int = LONGEST_REACH, unreported_limit: int = UNREPORTED_LIMIT) -> None:
-        """`reach` is how far an ACK goes down an unbroken range beyond its news."""
+        """`reach` is how far an ACK goes down an unbroken range beyond the new arrivals."""
         self._reach = reach
         self._unreported_limit = unreported_limit
         self.loss = LossRate(numbering.FIRST_NUMBER)
@@ -37,7 +41,10 @@ class ReceivedDatagrams:
 
     @property
     def totals_are_stale(self) -> bool:
-        """ACKs draw no ACK, so without this a capture would learn their fate only at the next heartbeat."""
+        """Return whether enough datagrams are unreported that the next one out should carry an ACK.
+
+        ACKs draw no ACK, so without this a capture would learn their fate only at the next heartbeat.
+        """
         return self.received - self._reported >= self._unreported_limit
 
     @property
@@ -54,7 +61,7 @@ class ReceivedDatagrams:
             self.ack_due, self.ack_by = False, min(self.ack_by, until)
 
     def add(self, number: int, count: int, wants_ack: bool, now: float) -> bool:
-        """Records `count` datagrams from `number` on, and returns whether any was new."""
+        """Record `count` datagrams from `number` on, and return whether any was new."""
         self.ack_due |= wants_ack
         end = number + count
         start = max(number, self._forgotten_below)

@@ -1,4 +1,4 @@
-"""The units that a connection carries, and the limits that both ends apply to them."""
+"""Defines the units that a connection carries, and the limits that both ends apply to them."""
 
 from collections import deque
 from typing import Final, NamedTuple, Protocol
@@ -13,7 +13,7 @@ def cost(size: int) -> int:
 
 
 class Record:
-    """Bytes that arrive once, whole and in their channel's order."""
+    """A record is bytes that arrive once, whole and in their channel's order."""
 
     __slots__ = (
         "abridged",
@@ -47,7 +47,7 @@ class Record:
 
 
 class Span(NamedTuple):
-    """Part of a record. Each unacknowledged byte is in exactly one span, so counting bytes is enough.
+    """A chunk is part of a record. Each unacknowledged byte is in exactly one, so counting bytes is enough.
 
     A redundant copy is the exception. It is always of a whole record that is too small to be cut.
     """
@@ -59,7 +59,7 @@ class Span(NamedTuple):
 
 
 class Notice(NamedTuple):
-    """A plain packet that is resent until it is acknowledged or replaced by a newer one."""
+    """A notice is an unsequenced packet, which is resent until it is acknowledged or superseded."""
 
     kind: int
     channel: int
@@ -67,7 +67,7 @@ class Notice(NamedTuple):
 
 
 class Incoming(NamedTuple):
-    """A whole record or a notice from the peer."""
+    """Holds a whole record or a notice from the peer."""
 
     kind: int
     channel: int
@@ -82,11 +82,11 @@ class Source(Protocol):
     def take(self, now: float) -> Record | None: ...
 
     def delivered(self, record: Record, now: float) -> None:
-        """The peer has this record and all before it."""
+        """Note that the peer has this record and all before it."""
 
 
 class RecordQueue:
-    """The plainest source: first in, first out."""
+    """This is the plainest source, which gives its records first in, first out."""
 
     def __init__(self) -> None:
         self.undelivered_cost = 0

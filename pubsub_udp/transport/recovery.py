@@ -1,4 +1,14 @@
-"""The sender's timing: when datagrams may leave, and what becomes of them."""
+"""Decides when datagrams may leave, and what becomes of them. It follows RFC 9002.
+
+Each datagram that wants an ACK stays in `SentPackets` until it is acknowledged or declared lost. An ACK gives
+a round-trip sample, grows the congestion window and frees the records that it covers. The `LossDetector` then
+finds older datagrams that are lost, and their frames go back to `Outbound`, to be sent under new numbers. If
+no ACK comes at all, the probe timeout (PTO) resends the oldest frames or a heartbeat, and backs off
+exponentially. A PTO alone declares nothing lost.
+
+While anything is in flight, either the loss timer or the probe timer is set, so the connection never stalls.
+A round-trip sample that spans a pause of either process is ignored, since it would inflate every time-out.
+"""
 
 from collections import deque
 from typing import Final
@@ -18,7 +28,7 @@ from pubsub_udp.wire.header import CONTROL_CHANNEL, MAX_DATAGRAM, Kind
 
 LONGEST_PROBE_WAIT: Final = 1.0
 LONGEST_METERED_PROBE_WAIT: Final = 30.0
-METERED_ACK_DELAY: Final = 0.1  # for which a broker may hold an ACK, so that the confirmation can ride in it
+METERED_ACK_DELAY: Final = 0.1  # for which a broker may hold an ACK, to piggyback the confirmation on it
 REMEMBERED_ACKS: Final = 256
 REMEMBERED_SIZE_PROBES: Final = 16
 PAUSE: Final = 0.05
@@ -64,7 +74,7 @@ class Recovery:
         self._size_probes: deque[int] = deque(maxlen=REMEMBERED_SIZE_PROBES)  # their numbers
 
     def allowance(self, now: float) -> int:
-        """How many datagrams may leave now."""
+        """Return how many datagrams may leave now."""
         probes, self._probe_allowance = self._probe_allowance, 0
         paced = int(self._pacer.available(self.window.pacing_rate, self.window.burst, now) // self._path.size)
         return max(probes, min(self._room(), paced))
@@ -102,7 +112,7 @@ class Recovery:
         self._probe_allowance = max(1, self._probe_allowance)
 
     def on_ack(self, ack: Ack, now: float) -> float | None:
-        """Return when the ACK's largest number left, if this is the first news of it."""
+        """Process an ACK. Return when its largest number was sent, unless that was reported before."""
         self._notice_own_pause(now)
         largest, sent_at = ack.largest, None
         if largest - ack.received != self._missing:
@@ -133,7 +143,7 @@ class Recovery:
         return sent_at
 
     def _measure_loss(self, ack: Ack) -> None:
-        """The ranges show the runs of missing numbers, and the total shows those that have come after all."""
+        """Update the loss rate. The ranges show runs of losses, and the total shows late arrivals."""
         known, below, expected = self.loss.largest, ack.floor, self._missing
         if ack.largest < known:
             return
@@ -148,7 +158,7 @@ class Recovery:
             self.loss.on_found(expected - self._missing)
 
     def _was_an_outage(self, acked: list[Flight], lost: int) -> bool:
-        """A peer that was only kept from running acknowledges the earlier probes too."""
+        """Return whether the path was down. A peer that only paused acknowledges the earlier probes too."""
         return (
             self._unanswered_probes >= PROBES_OF_AN_OUTAGE
             and lost >= PROBES_OF_AN_OUTAGE
@@ -160,21 +170,19 @@ class Recovery:
             self._distrust_before = now
 
     def _sample_rtt(self, acked: list[Flight], ack: Ack, now: float) -> None:
-        """A sample that spans either process's pause would make the next loss cost as long as that."""
+        """Take a round-trip sample, unless it spans a pause, which would make the next loss cost as long."""
         sent_at, too_long = acked[-1].sent_at, 2 * self._rtt.probe_timeout + PAUSE
         held = ack.held_us / 1e6
         if self._late_ack is not None and acked[-1].first <= self._late_ack:  # we have asked it to wait
             sent_at, held = sent_at + held, 0.0
-        if (
-            acked[-1].sent_at - acked[0].sent_at > too_long
-        ):  # one ACK for all those: they waited in the peer's socket
+        # One ACK for datagrams that left so far apart shows that they waited in the peer's socket.
+        if acked[-1].sent_at - acked[0].sent_at > too_long:
             self._distrust_before = now
         if sent_at < self._distrust_before or now < sent_at:  # the latter is a misdated arrival
             return
         is_outlier = now - sent_at > too_long
-        if (
-            is_outlier and not self._saw_outlier
-        ):  # if the path really is that slow, the next round shows it too
+        # Skip one outlier. If the path really is that slow, the next round shows it too.
+        if is_outlier and not self._saw_outlier:
             self._distrust_before = now
         else:
             on_the_path = self._rtt.update(now - sent_at, held)
@@ -186,7 +194,7 @@ class Recovery:
         self._saw_outlier = is_outlier and not self._saw_outlier
 
     def probe_soon(self) -> None:
-        """The path has changed or come back, so the long wait between probes has lost its reason."""
+        """Shorten the wait between probes, because the path has changed or come back."""
         self._unanswered_probes = min(self._unanswered_probes, PROBES_OF_AN_OUTAGE)
 
     def run_timer(self, now: float) -> None:

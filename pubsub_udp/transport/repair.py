@@ -1,12 +1,13 @@
 """Sends redundancy before anything is known to be lost, where a resend would cost a long round trip.
 
-A small record rides again in the next datagrams. Datagrams with larger records are covered by repair symbols
-(`wire/repair.py`). If nothing follows soon, a timer sends the repair by itself. The amount follows the
-measured loss and its bursts, within a budget of bytes, and all of it counts against the congestion window.
+This is forward error correction, in two forms. Copies of a small record are piggybacked on the next
+datagrams. Datagrams with larger records are covered by repair symbols (`wire/repair.py`). If nothing follows
+soon, a timer sends the repair by itself. The amount follows the measured loss and its bursts, within a budget
+of bytes, and all of it counts against the congestion window.
 
-There is none on a link that has proved clean until an ACK is overdue, and none on a short one, in a long
-queue, or while a backlog waits. A repaired loss is still a loss to the ACKs and to congestion control, and
-resending remains the backstop.
+A link that has proved clean gets no repair until an ACK is overdue. There is also none on a short link, in a
+long queue, or while a backlog waits. A repaired loss is still a loss to the ACKs and to congestion control,
+and delivery never depends on repair, because retransmission goes on as usual.
 """
 
 from math import ceil, comb, log
@@ -24,13 +25,13 @@ from pubsub_udp.wire.repair import WINDOW
 SMALL: Final = 160  # bytes; a record up to this size is copied, and a larger datagram can be covered
 LARGEST_COVERED: Final = 24_000  # a larger record is bulk
 UDP_AND_IP: Final = 28
-# By mode: the bytes of repair for each byte of the datagrams that it protects.
+# Each mode may send this many bytes of repair for each byte of the datagrams that it protects.
 SHARES: Final[dict[int, float]] = {Repair.AUTO: 1.5, Repair.MAX: 4.0}
 DEEPEST_BUDGET: Final = 16_000
 LEAST_LOSS: Final = 0.005
 ASSUMED_LOSS: Final = 0.1  # at least, for `max`, and for a path that is untried
 VERY_LONG_ROUND_TRIP: Final = 0.2
-TRIAL_SAMPLES: Final = 24  # datagrams; on a very long path, copies ride until so many have had no loss
+TRIAL_SAMPLES: Final = 24  # datagrams; on a very long path, copies are sent until so many have had no loss
 OWN_SAMPLES: Final = 100  # until then, loss in the other direction counts too
 COPY_RESIDUE: Final = 0.0005  # the share of records that may be left to a resend
 SYMBOL_RESIDUE: Final = 0.005
@@ -43,7 +44,7 @@ SHORTEST_SPACING: Final = 0.002
 
 
 class Copy:
-    """A small record that is not acknowledged yet."""
+    """Tracks the redundant copies of a small record that is not acknowledged yet."""
 
     __slots__ = ("first_sent_at", "number", "record", "rides", "sent_at", "timed")
 
@@ -192,7 +193,7 @@ class RepairSender:
 
     @property
     def _is_piggyback_only(self) -> bool:
-        """Return whether repair may only ride, and gets no datagram of its own."""
+        """Return whether repair may only be piggybacked, and gets no datagram of its own."""
         return self._is_guessing or (self._is_metered and self._mode == Repair.AUTO)
 
     @property
@@ -205,14 +206,14 @@ class RepairSender:
         return copies[::-1]
 
     def _copies_at(self) -> float:
-        """`auto` waits for the next record if that comes well before a resend could."""
+        """Return when copies need their own datagram. `auto` waits for a record that is expected soon."""
         sent_at = min((each.sent_at for each in self._copies if each.timed), default=NEVER)
         wait = self._ack_policy.expected_within
         is_worth_waiting = self._mode == Repair.AUTO and wait <= 0.75 * self._rtt.minimum
         return sent_at + (max(wait, self._spacing) if is_worth_waiting else self._spacing)
 
     def _burst_repair_at(self) -> float:
-        """Return when to send all copies again. A burst swallows those that ride, and shows as a late ACK."""
+        """Return when to resend all copies. A burst loses piggybacked ones, and shows as a late ACK."""
         copies, rtt = self._copies, self._rtt
         if not (self._burst_repairs_left and copies) or self._is_piggyback_only:
             return NEVER

@@ -1,4 +1,4 @@
-"""The round-trip estimate of RFC 9002, section 5."""
+"""Estimates the round-trip time as in RFC 9002, section 5."""
 
 from typing import Final
 
@@ -20,7 +20,7 @@ class RoundTrip:
         self._is_a_new_path = True
 
     def update(self, sample: float, held: float) -> float:
-        """Takes a sample, and returns the network's share of it.
+        """Take a sample, and return the network's share of it.
 
         `held` is how long the peer kept the ACK, because it was busy or waited for a confirmation.
         Time-outs must allow for that; the path's minimum must not.

@@ -22,7 +22,7 @@ class Ciphers(NamedTuple):
 
 
 def key_id_of(secret: bytes) -> int:
-    """Tells a broker which of its keys to try. 0 stands for no key."""
+    """Return the id that tells a broker which of its keys to try. It is never 0, which stands for no key."""
     return int.from_bytes(hashlib.sha256(b"pubsub-udp key id" + secret).digest()[:4]) or 1
 
 
@@ -35,7 +35,7 @@ def _begin(is_initiator: bool, secret: bytes, connection: int, random: Random) -
 
 
 class SealedCall:
-    """The client's side, for one cookie."""
+    """Runs the dialer's side of the Noise handshake, for one cookie."""
 
     def __init__(self, rts: Rts, secret: bytes, connection: int, random: Random) -> None:
         self._noise = _begin(True, secret, connection, random)
@@ -47,7 +47,7 @@ class SealedCall:
 
 
 class SealedAnswer:
-    """The broker's side. Raises MalformedPacket if the RTS was not made with that secret."""
+    """Runs the listener's side. It raises MalformedPacket if the RTS was not made with this secret."""
 
     def __init__(self, outer: Rts, secret: bytes, connection: int, random: Random) -> None:
         self._noise = _begin(False, secret, connection, random)

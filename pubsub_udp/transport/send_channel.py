@@ -1,4 +1,4 @@
-"""The sending end of one channel: its sequence, its credit and its records under way."""
+"""Implements the sending end of one channel: its sequence, its credit and its unacknowledged records."""
 
 from collections import deque
 from typing import Final, NamedTuple
@@ -14,7 +14,7 @@ _PUBLICATION: Final = int(Kind.PUBLICATION)
 
 
 class Naming(NamedTuple):
-    """How a connection's channels tell their names."""
+    """Says how often a connection's channels repeat their names, and how many streams they can abridge."""
 
     share: float  # of a channel's bytes, for repeating its topic's name, and as much for its bindings
     bindings: int  # how many streams of a channel can be bound at a time; 0 abridges nothing
@@ -79,7 +79,7 @@ class SendChannel:
         return bool(self._open)
 
     def next_record(self, now: float) -> Record | None:
-        """The record that `start` would start."""
+        """Return the record that `start` would start, or None if there is none or the credit is spent."""
         if self._spent >= self.credit:
             return None
         if not self._taken:
@@ -126,7 +126,7 @@ class SendChannel:
         return self.source is None and not self._taken and not self._open
 
     def close_acked(self, now: float) -> int:
-        """Tells the source of the records that the peer has in order, and returns their cost."""
+        """Tell the source of the records that the peer has in order, and return their cost."""
         freed = 0
         while self._open and self._open[0].acked:
             record = self._open.popleft()

@@ -1,4 +1,4 @@
-"""The latest reason why datagrams cannot be sent to each address, kept for telling the user."""
+"""Keeps the latest reason why datagrams cannot be sent to each address, for telling the user."""
 
 from collections.abc import Iterable
 from typing import Final, NamedTuple
@@ -27,7 +27,7 @@ class SendErrors:
         self.by_address: dict[Address, _Entry] = {}
 
     def note(self, error: SendError, now: float) -> bool:
-        """Returns True once for each fault, when it has lasted long enough to be worth a warning."""
+        """Return True once for each fault, when it has lasted long enough to be worth a warning."""
         before = self.by_address.pop(error.remote, None)
         if before is None or before.error.problem != error.problem:
             before = _Entry(error, now, now)
@@ -37,12 +37,12 @@ class SendErrors:
         return entry.is_lasting and not before.is_lasting
 
     def on_heard(self, remote: Address) -> None:
-        """An answer shows that the path works, but not that large datagrams fit through it."""
+        """Clear the error, since the path works. An answer does not show that large datagrams fit, though."""
         if (entry := self.by_address.get(remote)) and not entry.error.is_too_large:
             del self.by_address[remote]
 
     def on_connected(self, remote: Address) -> None:
-        """A handshake is padded, so it shows both."""
+        """Clear any error. A handshake is padded, so it also shows that large datagrams fit."""
         self.by_address.pop(remote, None)
 
     def expire(self, now: float) -> None:
@@ -50,7 +50,7 @@ class SendErrors:
             del self.by_address[remote]
 
     def of(self, addresses: Iterable[Address], only_lasting: bool = False) -> list[SendError]:
-        """Returns the errors of those addresses that have one, in their order."""
+        """Return the errors of those addresses that have one, in their order."""
         return [
             entry.error
             for address in addresses

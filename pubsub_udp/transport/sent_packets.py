@@ -1,15 +1,19 @@
-"""The datagrams that have been sent and not yet acknowledged."""
+"""Keeps the datagrams that have been sent and are neither acknowledged nor lost (RFC 9002, appendix A.1).
+
+A run of fragments is one entry, which is split only when an ACK or a loss covers part of it. The entries stay
+in the order of their numbers, and the counts of what is in flight are always their sums.
+"""
 
 from collections import deque
 from typing import cast
 
 from pubsub_udp.transport.records import Notice, Span
 
-Cargo = list[Span | Notice]
+Cargo = list[Span | Notice]  # what has to be resent if its datagram is lost
 
 
 class Flight:
-    """One datagram, or a run of them that carries a single span."""
+    """Describes one sent datagram, or a run of them that carries a single chunk."""
 
     __slots__ = ("cargo", "count", "first", "piece_size", "segment_size", "sent_at", "size")
 
@@ -37,7 +41,7 @@ class Flight:
         return min(self.size, self.segment_size)
 
     def split_off(self, count: int) -> "Flight":
-        """Removes a run's first `count` datagrams, and returns them as a flight of their own."""
+        """Remove a run's first `count` datagrams, and return them as an entry of their own."""
         record, start, end, _ = cast(Span, self.cargo[0])
         middle = start + count * self.piece_size
         size = count * self.segment_size
@@ -89,11 +93,13 @@ class SentPackets:
                 else:
                     acked.append(self.take_oldest(end))
         flights.extendleft(reversed(passed))
-        assert flights or self.bytes_in_flight == self.datagrams_in_flight == 0, "flights are miscounted"
+        assert flights or self.bytes_in_flight == self.datagrams_in_flight == 0, (
+            "the datagrams in flight are miscounted"
+        )
         return acked
 
     def take_oldest(self, below: int) -> Flight:
-        """Removes the oldest flight, or as much of it as is numbered below `below`."""
+        """Remove and return the oldest entry, or as much of it as is numbered below `below`."""
         flight = self._flights[0]
         if flight.first + flight.count > below:
             flight = flight.split_off(below - flight.first)
@@ -104,7 +110,7 @@ class SentPackets:
         return flight
 
     def unload_oldest(self) -> Flight | None:
-        """Return a copy of the oldest datagram whose cargo is needed. The original stays in flight, empty."""
+        """Return a copy of the oldest datagram whose frames are needed, and leave the original empty."""
         for position, flight in enumerate(self._flights):
             if not any(map(_is_still_needed, flight.cargo)):
                 continue

@@ -1,4 +1,4 @@
-"""A channel for records that may be large, and so must neither wait on the control channel nor hold it up."""
+"""Gives large records their own channel, so that they neither wait on the control channel nor hold it up."""
 
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.records import Record, RecordQueue

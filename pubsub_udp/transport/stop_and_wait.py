@@ -1,4 +1,4 @@
-"""The classic dialect's whole recovery: one packet at a time, again until it is answered."""
+"""Implements the classic dialect's recovery: it sends one packet at a time, again until it is answered."""
 
 from typing import Final
 
@@ -23,7 +23,7 @@ class StopAndWait:
         self.packet, self.started_at, self.deadline, self.tries = packet, now, now, 0
 
     def due(self, now: float) -> ClassicPacket | None:
-        """The packet, if it is to be sent now."""
+        """Return the packet if it is to be sent now, and set the time of its next repeat."""
         if now < self.deadline:
             return None
         wait = max(SHORTEST_WAIT, self._rtt.probe_timeout if self._rtt else 0)

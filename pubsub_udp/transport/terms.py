@@ -1,4 +1,4 @@
-"""What a handshake settles for its connection."""
+"""Defines the parameters that a handshake settles for its connection."""
 
 from typing import Final, NamedTuple
 
@@ -6,7 +6,7 @@ from pubsub_udp.wire.handshake import Capability, Repair
 
 SHORTEST_KEEPALIVE: Final = 0.01
 LONGEST_KEEPALIVE: Final = 3600.0
-# How many streams of one channel can have a binding at a time. A client's channel carries only one.
+# This many streams of one channel can have a binding at a time. A client's channel carries only one.
 BINDINGS_FROM_A_BROKER: Final = 64
 BINDINGS_FROM_A_CLIENT: Final = 1
 

@@ -1,4 +1,8 @@
-"""Whose turn it is on a connection. Channels of one nice value go round; values share bytes by weight."""
+"""Chooses the channel that sends next on a connection.
+
+Channels of one nice value take turns. The values share the bytes by weighted fair queueing: each has a
+virtual time, which is its bytes over its weight, and the lowest goes next. So no value starves.
+"""
 
 from collections import deque
 from typing import Final

@@ -1,1 +1,1 @@
-"""Packet layouts of both dialects, and their encoders and decoders. See docs/protocol.md."""
+"""Defines the packet layouts of both dialects, with their encoders and decoders. See docs/protocol.md."""

@@ -1,4 +1,4 @@
-"""A batch of one small message, with its head abridged for one hop.
+"""Shortens the head of a batch of one small message, for one hop.
 
 The stream id and the publisher's name are replaced by a *binding*, a small number that counts from 0 on each
 channel. A record that BINDS gives both in full. The receiver rebuilds the batch byte for byte, in the
@@ -50,7 +50,7 @@ Source = tuple[int, bytes]  # a stream id, and its publisher's name
 
 
 class Abridger:
-    """The sender's bindings for one channel. Beyond `capacity`, both ends forget the oldest."""
+    """Abridges the batches of one channel. Beyond `capacity` bindings, both ends forget the oldest."""
 
     __slots__ = ("_bindings", "_capacity", "_count", "_told", "size_of_names")
 
@@ -66,7 +66,7 @@ class Abridger:
         self._told.clear()
 
     def abridge(self, body: bytes) -> bytes | None:
-        """Return None for a batch that has to stay as it is."""
+        """Return the abridged form of the batch, or None if it has to stay as it is."""
         if not _HEAD.size <= len(body) <= LARGEST_ABRIDGED:
             return None
         stream, first, count, previous, options, name_length = _HEAD.unpack_from(body)

@@ -1,4 +1,4 @@
-"""The body of ACK and NAK, in the long form and in the compact one."""
+"""Encodes the body of ACK and NAK, in the long form and in the compact one."""
 
 from collections.abc import Sequence
 from typing import Final, NamedTuple
@@ -20,11 +20,11 @@ ACK_HEAD: Final = Struct(
     "range_count" / Int8ub,
 )
 
-# Ranges run downwards from `largest`: so many numbers that arrived, then so many that did not.
+# Ranges run downwards from `largest`. Each counts numbers that arrived, and then numbers that did not.
 ACK_RANGE: Final = Struct("arrived" / Int32ub, "missing" / Int32ub)
 
-# It uses the fixed header's fields too. `sequence` is the number of counts, and `topic` the channel of the
-# first confirmation, or 0.
+# A compact ACK also uses the fixed header. `sequence` is the number of counts, and `topic` is the channel of
+# the first confirmation, or 0.
 COMPACT_ACK: Final = Struct(
     "largest" / VarInt,
     "missing" / VarInt,  # `largest` less the number of datagrams that have arrived

@@ -1,4 +1,4 @@
-"""A message's attributes on the wire: one JSON object of strings, numbers and booleans."""
+"""Encodes a message's attributes as one JSON object of strings, numbers and booleans."""
 
 import json
 import math
@@ -39,7 +39,7 @@ def encode_attributes(attributes: Mapping[str, Value]) -> bytes:
 
 
 def decode_attributes(encoded: bytes) -> Attributes:
-    """Leaves out what is not an attribute, so that a faulty publisher cannot break a subscriber."""
+    """Leave out whatever is not a valid attribute, so that a faulty publisher cannot break a subscriber."""
     try:
         parsed = json.loads(encoded.decode()) if 0 < len(encoded) <= MAX_ATTRIBUTES else None
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""The body of a PUBLICATION: consecutive messages of one stream.
+"""Encodes the body of a PUBLICATION, which is a batch of consecutive messages of one stream.
 
 Sizes stand in a column before the contents, so a whole batch is packed or unpacked by a few calls into C.
 """
@@ -53,7 +53,7 @@ _CELL_SIZE: Final[int] = CELL.sizeof()
 
 
 class Handling(NamedTuple):
-    """What holds for all messages of a batch."""
+    """These options apply to all messages of a batch."""
 
     ttl_us: int | None = None
     recipient: str | None = None
@@ -115,7 +115,11 @@ def _swapped(column: "array[int]") -> "array[int]":
 
 
 def stream_id(salt: int, publisher: bytes, topic: str) -> int:
-    """An id is readable even when sealed. Derived so, it cannot be used under another name or topic."""
+    """Derive a stream's id from its publisher and topic.
+
+    An id stays readable in a sealed datagram. The hash keeps anyone from using it under another name or
+    topic.
+    """
     text = salt.to_bytes(8) + bytes([len(publisher)]) + publisher + topic.encode()
     return int.from_bytes(blake2b(text, digest_size=8).digest()) or 1
 
@@ -126,7 +130,7 @@ def without_previous(body: bytes) -> bytes:
 
 
 def decode_batch_head(body: bytes) -> BatchHead:
-    """Checks the whole batch, but copies no message."""
+    """Check the whole batch and return its head, without copying any message."""
     return _parse(body)[0]
 
 

@@ -1,4 +1,4 @@
-"""The classic dialect: the fixed header, then text up to the first NUL."""
+"""Encodes the classic dialect, whose packets are the fixed header and then text up to the first NUL."""
 
 from typing import Final, NamedTuple
 
@@ -30,7 +30,7 @@ def fits_classic(text: bytes) -> bool:
 
 
 def next_sequence(sequence: int) -> int:
-    """Counts 1 to 255 and round again: 0 marks a packet as not numbered."""
+    """Count from 1 to 255 and start again, because 0 marks a packet as not numbered."""
     return sequence % 255 + 1
 
 

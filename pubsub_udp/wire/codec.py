@@ -162,9 +162,7 @@ class _EncoderWriter:
     def __init__(self) -> None:
         self._function = _Function()
         self._parts: list[str] = []  # expressions that give bytes
-        self._run: list[
-            tuple[str, str]
-        ] = []  # the fixed-size fields still to pack, with their codes
+        self._run: list[tuple[str, str]] = []  # the fixed-size fields still to pack, with their codes
 
     def finish(self) -> Any:
         self._end_run()

@@ -1,4 +1,4 @@
-"""The compact form of a windowed datagram, which two nodes use if both have that capability.
+"""Encodes the compact form of a windowed datagram, which two nodes use if both have that capability.
 
 The datagram starts with the fixed header of its first packet, and gives the connection id, the send stamp and
 its number only once. Later packets have a shorter head. Most integers are varints, and none is truncated, so
@@ -46,7 +46,7 @@ FIRST_HEAD: Final = Struct(
     "tag" / If(this.flags & SEALED, Bytes(TAG_SIZE)),
 )
 LATER_HEAD: Final = Struct("type" / Int8ub, "sequence" / Int8ub, "flags" / Int8ub, "topic" / VarInt)
-# Follows either head, and is followed by the body.
+# This lies between either head and the body.
 COMPACT_EXTENSION: Final = Struct(
     "length" / VarInt,  # of all that follows this field in the packet
     "sequence_high" / If(this.flags & SEQUENCED, VarInt),
@@ -71,7 +71,7 @@ _LATER: Final = struct_of(Struct(*LATER_HEAD.subcons[:3]))
 def encode_first_head(
     kind: int, topic: int, low: int, flags: int, connection: int, stamp: int, number: int
 ) -> bytes:
-    """`low` is the fixed header's sequence byte."""
+    """Return the head of a datagram's first packet. `low` is the fixed header's sequence byte."""
     head = _FIRST.pack(kind | FIRST_TYPE, low, topic, flags, connection << STAMP_BITS | stamp)
     return head + encode_varint(number)
 
@@ -81,15 +81,15 @@ def encode_later_head(kind: int, topic: int, low: int, flags: int) -> bytes:
 
 
 def plain_tail(body: bytes) -> bytes:
-    """Return all that follows the head of a packet that has no place in a sequence."""
+    """Return all that follows the head of an unsequenced packet."""
     return encode_varint(len(body)) + body
 
 
-def record_tail(sequence: int, age_us: int, body: bytes, *place: int) -> bytes:
-    """Return all that follows a sequenced packet's head. `place` is a distance, or an offset and a total."""
+def record_tail(sequence: int, age_us: int, body: bytes, *extra: int) -> bytes:
+    """Return all that follows a sequenced packet's head. `extra` is a distance, or an offset and a total."""
     fields = encode_varint(sequence >> 8) + encode_varint(age_us // TIME_UNIT_US)
-    if place:
-        fields += b"".join(map(encode_varint, place))
+    if extra:
+        fields += b"".join(map(encode_varint, extra))
     return b"".join((encode_varint(len(fields) + len(body)), fields, body))
 
 

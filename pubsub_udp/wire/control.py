@@ -1,4 +1,4 @@
-"""The bodies of requests, outcomes and the other small packets."""
+"""Defines the bodies of requests, outcomes and the other small packets."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -28,7 +28,7 @@ FILTER: Final = PascalString(Int16ub, "utf8")
 
 
 class Code(IntEnum):
-    """Why a request, a connection or a channel ended as it did."""
+    """A code says why a request, a connection or a channel ended as it did."""
 
     OK = 0
     ALREADY_EXISTS = 1
@@ -58,7 +58,7 @@ DEFAULT_HISTORY: Final = 0xFFFF_FFFF  # leaves it to the broker
 
 
 class Creation(NamedTuple):
-    """On the control channel, a request to create a topic. On any other, that channel's topic name."""
+    """On the control channel this asks to create a topic. On any other, it names that channel's topic."""
 
     name: str
     request: int = 0  # on a publisher's channel, the salt of its stream's id
@@ -153,7 +153,7 @@ TRACE_TOPIC: Final = "$trace"
 
 
 class Advertise(NamedTuple):
-    """Replaces all that the client has advertised on the topic. Without filters, it withdraws."""
+    """Replaces all that the client has advertised on the topic. Without filters, it withdraws all of that."""
 
     request: int
     topic: str
@@ -196,14 +196,14 @@ WILL: Final = Codec(
 
 
 class Mark(NamedTuple):
-    """All of a topic's log before this offset has been consumed."""
+    """Says that all of a topic's log before this offset has been consumed."""
 
     topic: str
     log: int
     offset: int
 
 
-# Follows each batch for a durable subscription, and gives the offset of its first message.
+# This follows each batch for a durable subscription, and gives the offset of its first message.
 LOG_PLACE: Final = Struct("log" / Int64ub, "offset" / Int64ub)
 PACKED_LOG_PLACE: Final = struct_of(LOG_PLACE)
 
@@ -287,7 +287,7 @@ CLOSE: Final = Codec(Close, Struct("code" / Int8ub, "text" / NAME))
 
 
 class Outcome(NamedTuple):
-    """A MESSAGE. On a publisher's channel, `request` is the highest message index that it covers."""
+    """This is a MESSAGE's body. On a publisher's channel, `request` is the highest index it covers."""
 
     request: int
     code: int = Code.OK

@@ -1,4 +1,4 @@
-"""A topic's log, and the bodies of the packets by which a ring's members keep copies of it."""
+"""Defines the bodies of the packets by which the members of a ring replicate a topic's log."""
 
 from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
@@ -23,7 +23,7 @@ from pubsub_udp.wire.layout import as_tuple, converted
 
 
 class Holding(NamedTuple):
-    """How far one copy of a topic has come. Of two, the one with the later epoch and version is better."""
+    """Says how far one replica of a topic has come. Of two, the one with the later epoch and version wins."""
 
     topic: str
     epoch: int = 0
@@ -47,7 +47,7 @@ _HOLDING: Final = as_tuple(
 
 
 class SubscriptionRecord(NamedTuple):
-    """A subscription that every member has to know: a durable one, or one with a wildcard."""
+    """Describes a subscription that every member has to know: a durable one, or one with a wildcard."""
 
     key: int
     durable: str
@@ -60,7 +60,7 @@ class SubscriptionRecord(NamedTuple):
     owner: str = ""  # the name of the key that made it
 
 
-_ENROLMENT: Final = as_tuple(
+_SUBSCRIPTION_RECORD: Final = as_tuple(
     SubscriptionRecord,
     Struct(
         "key" / Int64ub,
@@ -77,7 +77,7 @@ _ENROLMENT: Final = as_tuple(
 
 
 class Holdings(NamedTuple):
-    """What a broker has of the topics that the receiver owns in a new view."""
+    """Lists the sender's replicas of the topics that the receiver owns in a new view."""
 
     epoch: int
     is_last: bool
@@ -95,12 +95,14 @@ HOLDINGS: Final = Codec(
         "complete" / Int64ub,
         "knows_subscriptions" / Flag,
         "holdings" / PrefixedArray(Int16ub, _HOLDING),
-        "enrolments" / PrefixedArray(Int16ub, _ENROLMENT),
+        "enrolments" / PrefixedArray(Int16ub, _SUBSCRIPTION_RECORD),
     ),
 )
 
 
 class Fetch(NamedTuple):
+    """Asks for the part of a topic's log that the sender's replica lacks."""
+
     epoch: int
     holding: Holding  # the asker's own
 
@@ -109,7 +111,7 @@ FETCH: Final = Codec(Fetch, Struct("epoch" / Int64ub, "holding" / _HOLDING))
 
 
 class Copy(NamedTuple):
-    """One batch of a topic's log. With version 0 it is part of a transfer, and counts only with its STATE."""
+    """Carries one batch of a log. With version 0 it is part of a transfer, and counts only with its STATE."""
 
     epoch: int
     version: int
@@ -144,13 +146,13 @@ class CommittedOffset(NamedTuple):
     offset: int
 
 
-_PLACES: Final = PrefixedArray(
+_COMMITTED_OFFSETS: Final = PrefixedArray(
     Int32ub, as_tuple(CommittedOffset, Struct("key" / Int64ub, "offset" / Int64ub))
 )
 
 
 class LogHead(NamedTuple):
-    """Offsets count a topic's messages from 0."""
+    """Holds a log's identity, settings and start. Offsets count a topic's messages from 0."""
 
     log: int  # random, so that an offset is never taken for one of another log of the same name
     exists: int  # a TopicState
@@ -168,7 +170,7 @@ _LOG_HEAD: Final = as_tuple(
 
 
 class Amendment(NamedTuple):
-    """Any change of a log but a new batch. Log id 0 deletes the copy."""
+    """Carries any change of a log other than a new batch. Log id 0 deletes the replica."""
 
     epoch: int
     version: int
@@ -186,7 +188,7 @@ AMENDMENT: Final = Codec(
         "version" / Int64ub,
         "topic" / NAME,
         "head" / _LOG_HEAD,
-        "places" / _PLACES,
+        "places" / _COMMITTED_OFFSETS,
         "departed" / PrefixedArray(Int32ub, Int64ub),
         "ended" / PrefixedArray(Int32ub, Int64ub),
     ),
@@ -194,6 +196,8 @@ AMENDMENT: Final = Codec(
 
 
 class Era(NamedTuple):
+    """Gives the offset at which an epoch's batches start, as in Kafka's leader epoch cache."""
+
     epoch: int
     start: int
 
@@ -224,7 +228,7 @@ STATE: Final = Codec(
         "addressed_end" / Int64ub,
         "common" / Int64ub,
         "eras" / PrefixedArray(Int8ub, as_tuple(Era, Struct("epoch" / Int64ub, "start" / Int64ub))),
-        "places" / _PLACES,
+        "places" / _COMMITTED_OFFSETS,
         "cursors" / PrefixedArray(Int32ub, CURSOR_AS_TUPLE),
     ),
 )

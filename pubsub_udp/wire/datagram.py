@@ -1,4 +1,4 @@
-"""Windowed datagrams: packets laid end to end, all with one connection id and datagram number.
+"""Encodes windowed datagrams, whose packets lie end to end and share one connection id and datagram number.
 
 This module has the long form, which every release reads, and the functions that take either form.
 """
@@ -62,7 +62,7 @@ def read_head(start_of_datagram: bytes) -> tuple[int, int, int, int]:
 
 
 def connection_of(start_of_datagram: bytes) -> int:
-    """-1 if it cannot be read."""
+    """Return the datagram's connection id, or -1 if that cannot be read."""
     try:
         return read_head(start_of_datagram)[2]
     except MalformedPacket:
@@ -76,14 +76,14 @@ def flags_of(data: bytes) -> int:
 
 
 def directions(data: bytes, segment_size: int) -> bytes:
-    """For each windowed datagram in the buffer, its FROM_LISTENER flag."""
+    """Return the FROM_LISTENER flag of each windowed datagram in the buffer."""
     if max(data[:: segment_size or 1], default=0) >= FIRST_TYPE:
         return bytes(flags_of(each) & FROM_LISTENER for each in segments(data, segment_size))
     return data[_FLAGS_AT :: segment_size or 1].translate(_ONLY_DIRECTION)
 
 
 def segments(data: bytes, segment_size: int) -> Iterator[bytes]:
-    """The datagrams in a buffer that holds several of one size. The last may be shorter."""
+    """Yield the datagrams in a buffer that holds several of one size. The last may be shorter."""
     if len(data) <= segment_size:
         yield data
     else:
@@ -92,14 +92,14 @@ def segments(data: bytes, segment_size: int) -> Iterator[bytes]:
 
 
 def encode_plain(kind: int, topic: int, connection: int, number: int, flags: int, body: bytes = b"") -> bytes:
-    """A packet that has no place in a channel's sequence."""
+    """Return an unsequenced packet, which is not part of any channel's order."""
     return PLAIN_HEAD.pack(kind | WINDOWED, 0, topic, connection, number, 0, flags, len(body)) + body
 
 
 def encode_record(
     kind: int, topic: int, sequence: int, connection: int, number: int, flags: int, age_us: int, body: bytes
 ) -> bytes:
-    """A packet that holds a whole record."""
+    """Return a packet that holds a whole record."""
     head = RECORD_HEAD.pack(
         kind | WINDOWED,
         sequence & 0xFF,

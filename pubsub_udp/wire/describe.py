@@ -1,4 +1,4 @@
-"""A packet in a few words, for people."""
+"""Summarises a packet in a few words, for the packet log."""
 
 from typing import Any, Final
 

@@ -1,4 +1,4 @@
-"""What brokers add to a batch or a gap on its way between them.
+"""Encodes the envelope that brokers add to a batch or a gap on its way between them.
 
 It follows the body, and is read from the end. So the start of a PUBLICATION is the same on every link.
 """

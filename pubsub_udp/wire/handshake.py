@@ -1,4 +1,4 @@
-"""The bodies of RTS and CTS. Both may be padded with zero bytes."""
+"""Defines the bodies of RTS and CTS, the handshake's request and answer. Both may be padded with zeros."""
 
 from enum import IntEnum, IntFlag
 from typing import Final, NamedTuple
@@ -25,7 +25,7 @@ class Routing(IntEnum):
 
 
 class Capability(IntFlag):
-    """A connection uses those that both of its ends have. The first release has none."""
+    """A connection uses the capabilities that both of its ends have. The first release has none."""
 
     COMPACT = 0x01  # compact datagrams, send stamps, and a first RTS without padding
     REPAIR = 0x02  # redundant copies and repair symbols; it needs COMPACT
@@ -137,7 +137,7 @@ CTS: Final = Codec(
     ),
 )
 
-# An address that has not proved itself is answered without construct, which is slow.
+# An address that has not been validated is answered without decoding its RTS, so that a flood costs little.
 _RTS_COOKIE: Final = offset_of(RTS.layout, "cookie")
 _RTS_KEY_ID: Final = offset_of(RTS.layout, "key_id")
 _CTS_COOKIE: Final = offset_of(CTS.layout, "cookie")

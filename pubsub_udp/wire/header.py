@@ -1,4 +1,4 @@
-"""The fixed header of every packet, and its extensions in the windowed dialect."""
+"""Defines the fixed header of every packet, and its extensions in the windowed dialect."""
 
 from enum import IntEnum
 from typing import Final
@@ -23,7 +23,7 @@ COMPACT: Final = 0x40  # its next bit, which marks the form in `compact.py`
 
 
 class Kind(IntEnum):
-    """The type byte without its top two bits. The classic dialect ends at MESSAGE."""
+    """A packet's kind is its type byte without the top two bits. The classic dialect ends at MESSAGE."""
 
     ACK = 0
     NAK = 1
@@ -46,7 +46,7 @@ class Kind(IntEnum):
     ADVERTISEMENT = 18
     SERVICE = 19
     WILL = 20
-    # Between the brokers of a network.
+    # Only the brokers of a network send these.
     LINKS = 21
     PHASE = 22
     SETTLED = 23
@@ -62,7 +62,7 @@ class Kind(IntEnum):
     QUERY = 33
     ANSWER = 34
     CONSUMED = 35
-    # In a ring.
+    # Only a ring uses these.
     REDIRECT = 36
     STANDING = 37
     BALLOT = 38
@@ -73,11 +73,11 @@ class Kind(IntEnum):
     STATE = 43
     PROBE = 44
     HELD = 45
-    # Between the brokers of a network.
+    # Only the brokers of a network send this.
     INCARNATION = 46
-    # In a ring.
+    # Only a ring uses this.
     CAPACITY = 47
-    # With the capability of the same name.
+    # Each of these needs the capability of the same name.
     REPAIR = 48
     IDLE_PROBE = 49
 
@@ -114,11 +114,11 @@ EXTENSION: Final = Struct(
     "length" / Int16ub,  # of all that follows this field in the packet
 )
 
-# Follows the extension when SEQUENCED is set. It is outside the record, so a retransmission can update it.
+# This follows the extension if SEQUENCED is set. It is outside the record, so a retransmission can update it.
 AGE: Final = Struct("age_us" / Int64ub)
 
-# Follows the age when FRAGMENT is set. Byte offsets let a sender cut a record anew when the path shrinks.
+# This follows the age if FRAGMENT is set. Byte offsets let a sender cut a record anew when the path shrinks.
 FRAGMENT_PLACE: Final = Struct("offset" / Int32ub, "total" / Int32ub)
 
-# Follows the fragment's place when STAMPED is set.
+# This follows the fragment's offset and total if STAMPED is set.
 STAMP: Final = Struct("stamp" / Int32ub)

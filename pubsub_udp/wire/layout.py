@@ -1,4 +1,4 @@
-"""Helpers for writing construct layouts, and for finding their fields of fixed size.
+"""Provides helpers for writing construct layouts, and for finding their fields of fixed size.
 
 Each layout is written down once. The codecs (`codec.py`), the heads of datagrams, the analysis, the scapy
 layer and the Wireshark dissector are all derived from it.

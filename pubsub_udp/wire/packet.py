@@ -1,4 +1,4 @@
-"""Windowed packets and datagrams as they are decoded, from the long form or from the compact one."""
+"""Defines windowed packets and datagrams as they are decoded, from the long form or from the compact one."""
 
 from typing import Final, NamedTuple
 

@@ -1,4 +1,4 @@
-"""The bodies of the packets that only the brokers of a network exchange."""
+"""Defines the bodies of the packets that only the brokers of a network exchange."""
 
 from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
@@ -26,7 +26,7 @@ from pubsub_udp.wire.topic_state import TopicState
 
 
 class Links(NamedTuple):
-    """One broker's links. Each is named by its connection id, so both its ends list the same number."""
+    """Lists one broker's links. Each is named by its connection id, so both its ends list the same number."""
 
     broker: int  # its incarnation
     version: int
@@ -52,7 +52,7 @@ LINKS: Final = Codec(
 
 
 class Incarnation(NamedTuple):
-    """What is known of one run of a broker. It outlives the run, so that others learn what they missed."""
+    """Describes one run of a broker. The record outlives the run, so that others learn what they missed."""
 
     broker: int
     version: int  # of the fields that the broker sets itself, all but its end and the times; else 0
@@ -103,7 +103,7 @@ SETTLED: Final = Codec(Settled, Struct("updates" / Int64ub))
 
 
 class RemoteSubscription(NamedTuple):
-    """A subscription, and one of the clients that have it."""
+    """Announces a subscription, and names one of the clients that have it."""
 
     pattern: str
     where: str
@@ -117,7 +117,7 @@ LINE: Final = Codec(
 
 
 class Registration(NamedTuple):
-    """A subscription on its way to the rendezvous broker."""
+    """Carries a subscription towards the rendezvous broker."""
 
     pattern: str
     where: str
@@ -131,7 +131,7 @@ REGISTRATION: Final = Codec(Registration, Struct(*LINE.layout.subcons, "broker" 
 
 
 class RemoteAdvertisement(NamedTuple):
-    """An advertisement."""
+    """Announces that a publisher has advertised a topic, with this filter."""
 
     topic: str
     where: str
@@ -254,7 +254,7 @@ QUERY: Final = Codec(
 
 
 class Answer(NamedTuple):
-    """One batch. The last answer has none, and says whether any had to be left out."""
+    """Carries one batch for a QUERY. The last answer has none, and says whether any had to be left out."""
 
     query: int
     complete: bool = True
@@ -269,6 +269,8 @@ ANSWER: Final = Codec(
 
 
 class Taken(NamedTuple):
+    """Reports that the receiver has accepted or refused further records of one channel."""
+
     channel: int
     records: int  # how many more
     code: int

@@ -1,4 +1,4 @@
-"""Why a request or a connection was refused, in words."""
+"""Puts into words why a request or a connection was refused."""
 
 from typing import Final
 
@@ -20,7 +20,7 @@ def code_name(code: int) -> str:
 
 
 def refusal_text(code: int) -> str:
-    """For a connection that is refused or closed."""
+    """Return why a connection was refused or closed, with the remedy if there is one."""
     return _REFUSALS.get(code) or code_name(code)
 
 

@@ -1,4 +1,4 @@
-"""Repair symbols: linear combinations of recent datagrams, from which a receiver can work out lost ones.
+"""Computes repair symbols: linear combinations of recent datagrams, from which a receiver recovers lost ones.
 
 A symbol covers any of the 32 datagram numbers before its own, so the window slides, as in RFC 8681. Each
 source is a whole compact datagram, unsealed, behind its length. The arithmetic is that of GF(256), and the

@@ -1,4 +1,4 @@
-"""The bodies of the packets that settle who is in a hash ring."""
+"""Defines the bodies of the packets by which brokers agree on the members of a hash ring."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -45,7 +45,7 @@ class PastView(NamedTuple):
 
 
 class View(NamedTuple):
-    """Who is in the ring. A client works out each topic's owner from it."""
+    """Lists the members of the ring in one epoch. A client works out each topic's owner from it."""
 
     ring: int
     epoch: int
@@ -88,7 +88,7 @@ def decode_view(body: bytes) -> View:
 
 
 class Founder(NamedTuple):
-    """The best claim to found a ring that a broker without one has heard of. The least wins."""
+    """Names the best candidate to found a ring that a broker without a ring has heard of. The least wins."""
 
     rank: int
     name: str
@@ -96,7 +96,7 @@ class Founder(NamedTuple):
 
 
 class Standing(NamedTuple):
-    """What a broker tells each of its peers whenever it changes."""
+    """A broker sends this status to each of its peers whenever it changes."""
 
     member: RingMember
     ring: int
@@ -138,7 +138,7 @@ class BallotStep(IntEnum):
 
 
 class Ballot(NamedTuple):
-    """One step of Paxos for the view that follows `epoch`."""
+    """Carries one step of Paxos for the view that follows `epoch`."""
 
     epoch: int
     step: int
@@ -164,7 +164,7 @@ BALLOT: Final = Codec(
 
 
 class Capacity(NamedTuple):
-    """What a broker tells its peers about its disk, in bytes."""
+    """Tells a broker's peers how full its disk is. All fields are in bytes."""
 
     room: int  # for further batches; it is negative once part of the reserve is taken
     reserve: int
@@ -178,7 +178,7 @@ CAPACITY: Final = Codec(
 
 
 def epoch_of(body: bytes) -> int:
-    """Every body of `copies` begins with the epoch of the view that it belongs to."""
+    """Return the epoch of the view that a body of `copies.py` belongs to. Each of them begins with it."""
     return int.from_bytes(body[: Int64ub.sizeof()])
 
 

@@ -1,4 +1,4 @@
-"""Runs: consecutive fragments of one record, in consecutive datagrams of one size.
+"""Encodes runs. A run is consecutive fragments of one record, in consecutive datagrams of one size.
 
 That is the shape that the kernel sends and receives in a single call (UDP_SEGMENT, UDP_GRO).
 Coding a run as one unit spares everything above this module the work for each datagram.
@@ -61,7 +61,7 @@ class _Table(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _table(head_size: int, piece_size: int, rest_size: int, rows: int) -> _Table:
-    """`rest_size` is that of a datagram after its head, which includes the tag of a sealed one."""
+    """Return the table for one shape of run. `rest_size` counts all after a head, with the tag if sealed."""
     steps = islice(count(0, _step(head_size, piece_size)), rows)
     return _Table(
         struct.Struct(f"{head_size}s{rest_size}x" * rows),
@@ -88,7 +88,7 @@ def encode_run(
     cipher: Cipher | None = None,
     stamp: int | None = None,
 ) -> bytes:
-    """Cuts `fragment` into datagrams with `piece_size` bytes of the record each, numbered from `number`."""
+    """Cut `fragment` into datagrams with `piece_size` bytes of the record each, numbered from `number`."""
     kind, topic, sequence, flags, age_us, offset, total, body = fragment
     full, tail_size = divmod(len(body), piece_size)
     layout, ending = (FRAGMENT_HEAD, (total,)) if stamp is None else (STAMPED_HEAD, (total, stamp))
@@ -121,7 +121,7 @@ def _seal_run(
     layout: struct.Struct,
     ending: tuple[int, ...],
 ) -> bytes:
-    """`ending` has the fields of the head that follow the offset."""
+    """Return the sealed datagrams of a run. `ending` has the fields of the head that follow the offset."""
     kind, topic, sequence, flags, age_us, offset, *_ = fragment
     low, high = sequence & 0xFF, sequence >> 8
     pack, piece_size, first = layout.pack, len(pieces[0]), b""
@@ -144,7 +144,7 @@ def _seal_run(
 def find_runs(
     data: bytes, segment_size: int, cipher_for: Callable[[bytes], Cipher | None] = lambda datagram: None
 ) -> Iterator[Datagram | bytes]:
-    """The datagrams in `data`, in order: each well-formed run as one fragment, and the rest as bytes."""
+    """Yield the datagrams in `data` in order: each well-formed run as one fragment, and the rest as bytes."""
     start = 0
     while start < len(data) and is_compact(data[start : start + 1]):  # an ACK may have joined a run
         yield data[start : (start := start + segment_size)]
@@ -186,7 +186,7 @@ def _decode_one(data: bytes, cipher: Cipher | None) -> Datagram:
 def _join(
     data: bytes, segment_size: int, pieces: Sequence[bytes], piece_size: int, cipher: Cipher | None
 ) -> Datagram | None:
-    """A shorter datagram that follows the full ones is taken too, if it goes on where they end."""
+    """Join a run into one fragment, or return None. Include a shorter last datagram that continues it."""
     connection, number, from_listener, (first, *others), _, _, stamp, _ = _decode_one(
         data[:segment_size], cipher
     )

@@ -1,6 +1,6 @@
-"""Where the ciphertext lies in a sealed datagram.
+"""Seals and unseals datagrams, and so decides which of their bytes are encrypted.
 
-Its packets keep their places. Headers, and the start of some bodies, stay readable and are authenticated; all
+No packet moves. Headers, and the start of some bodies, stay readable and are authenticated; all
 the rest is encrypted as one text. In the long form the tag ends the last packet, and counts in its length.
 In the compact form it follows the datagram's number.
 """
@@ -53,12 +53,12 @@ _Span = tuple[int, int, int]  # where a readable part starts, where a secret one
 
 
 class Cipher(Protocol):
-    """For one direction of one connection. The datagram's number is the nonce."""
+    """A cipher protects one direction of one connection. The datagram's number is the nonce."""
 
     def encrypt(self, number: int, text: bytes, readable: bytes) -> bytes: ...
 
     def decrypt(self, number: int, text: bytes, readable: bytes) -> bytes:
-        """Raises MalformedPacket unless it is genuine."""
+        """Return the plain text. Raise MalformedPacket if it is not authentic."""
 
     def encrypt_all(
         self, numbers: range, texts: Sequence[bytes], readable: Sequence[bytes]
@@ -174,6 +174,6 @@ def unseal(data: bytes, cipher: Cipher) -> bytes:
 
 
 def _flipped(data: bytes) -> bytes:
-    """Return a compact datagram with its SEALED flag the other way."""
+    """Return a compact datagram with its SEALED flag inverted."""
     at = compact.FLAGS_AT
     return b"".join((data[:at], (data[at] ^ SEALED).to_bytes(), data[at + 1 :]))

@@ -1,4 +1,4 @@
-"""What a TOPIC record, or the head of a log, says of its topic."""
+"""Defines the states that a TOPIC record, or the head of a log, can give for its topic."""
 
 from enum import IntEnum
 from typing import Final

@@ -1,4 +1,4 @@
-"""Construct's `VarInt` for the hot path: seven bits in each byte, the lowest first (LEB128)."""
+"""Encodes construct's `VarInt` quickly. Each byte holds seven bits, and the lowest come first (LEB128)."""
 
 from typing import Final
 

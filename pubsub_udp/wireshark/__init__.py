@@ -1,1 +1,1 @@
-"""The Wireshark dissector: its generator, and its installation. See docs/wireshark.md."""
+"""Generates and installs the Wireshark dissector. See docs/wireshark.md."""

@@ -143,7 +143,7 @@ def formula(expression: Expression) -> str:
 
 
 def table(entries: Mapping[Any, Any], depth: int = 0) -> str:
-    """On one line, or with a line for each entry at this depth."""
+    """Return a Lua table: on one line, or with a line for each entry if there is a depth."""
     items = [f"{f'[{key}]' if isinstance(key, int) else key} = {value}" for key, value in entries.items()]
     return block(items, depth) if depth else f"{{ {', '.join(items)} }}"
 

@@ -1,4 +1,4 @@
-"""Real traffic with every kind of packet that only the compact form has."""
+"""Makes real traffic with every kind of packet that only the compact form has."""
 
 from functools import cache
 

@@ -9,7 +9,7 @@ from tests.ecosystem.dissecting import tshark_environment
 
 @pytest.fixture(scope="session")
 def tshark(tmp_path_factory):
-    """For each frame, every value of the fields."""
+    """Return every value of the fields, for each frame."""
     home = tmp_path_factory.mktemp("tshark")
     script = home / "dissector.lua"
     script.write_text(dissector())

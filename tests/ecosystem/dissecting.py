@@ -1,4 +1,4 @@
-"""What the tests of the dissector share."""
+"""Holds what the tests of the dissector share."""
 
 import shutil
 from pathlib import Path

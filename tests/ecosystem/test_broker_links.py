@@ -1,4 +1,4 @@
-"""Wireshark and scapy on the packets that brokers exchange."""
+"""Tests Wireshark and scapy on the packets that brokers exchange."""
 
 import pytest
 from scapy.packet import Raw
@@ -17,7 +17,7 @@ HOLDING = copies.Holding("stock", 1, 2, 3, 4, 5)
 ENROLMENT = copies.SubscriptionRecord(1, "archive", "probe", ["stock/#"], "", 0)
 HEAD = copies.LogHead(3, True, 0)
 CONSUMPTION = CONSUMED.encode(Consumed(1, 2, "archive", [Mark("stock", 3, 4)]))
-# A value, and one of its fields as tshark shows it.
+# Each row has a value, and one of its fields as tshark shows it.
 CONTROLS = [
     (peering.Links(1, 2, "a", links=[255]), "links.links", "0x00000000000000ff"),
     (peering.Incarnation(1, 2, "a", started_us=7), "incarnation.started_us", "7"),

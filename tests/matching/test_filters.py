@@ -28,7 +28,7 @@ CONDITIONS = st.one_of(
     st.builds(Condition, NAMES, st.just("="), st.none()),
 )
 FILTERS = st.lists(CONDITIONS, max_size=3).map(Filter)
-# A value at, between and beyond all those that a condition can name; None leaves the attribute out.
+# These lie at, between and beyond all values that a condition can name. None leaves the attribute out.
 WITNESSES = [
     None,
     True,

@@ -1,4 +1,4 @@
-"""A client across a long link from its broker, with all bytes on that link counted."""
+"""Sets up a client across a long link from its broker, and counts all bytes on that link."""
 
 from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.sim.faults import UDP_AND_IP_HEADERS, Faults

@@ -1,4 +1,4 @@
-"""The compact form on a connection: who uses it, and what it saves."""
+"""Tests which connections use the compact form, and what it saves."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Links that are very lossy, very thin, or take only small datagrams."""
+"""Tests links that are very lossy, very slow, or take only small datagrams."""
 
 import pytest
 

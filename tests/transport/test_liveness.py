@@ -1,4 +1,4 @@
-"""Who is taken for dead, and how callers retry."""
+"""Tests which peers are taken for dead, and how dialers retry."""
 
 from itertools import pairwise
 

@@ -1,4 +1,4 @@
-"""What a link that is paid for by the byte costs, and how a client behind a NAT stays in reach."""
+"""Tests what a link that is paid for by the byte costs, and how a client behind a NAT stays in reach."""
 
 import pytest
 

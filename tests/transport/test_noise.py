@@ -1,4 +1,4 @@
-"""Ours against `noiseprotocol`, an independent implementation."""
+"""Tests our Noise handshake against `noiseprotocol`, an independent implementation."""
 
 from random import Random
 

@@ -1,4 +1,4 @@
-"""Repair before anyone asks: what it buys on long lossy links, and where it stays away."""
+"""Tests what forward error correction gains on long lossy links, and where it stays off."""
 
 from dataclasses import replace
 from statistics import median

@@ -1,4 +1,4 @@
-"""What a caller cannot get by an odd, late or unproved datagram."""
+"""Tests that a caller gains nothing by an odd, late or unauthenticated datagram."""
 
 import pytest
 

@@ -43,7 +43,7 @@ def test_a_message_expires_in_a_queue():
 
 
 class Drifting:
-    """A node whose clock runs at another rate."""
+    """Wraps a node so that its clock runs at another rate."""
 
     def __init__(self, node, rate, start):
         self._node, self._rate, self._start = node, rate, start

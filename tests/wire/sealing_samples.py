@@ -1,4 +1,4 @@
-"""Packets of every sort that sealing tells apart. Whatever has to be hidden contains SECRET."""
+"""Provides packets of every sort that sealing tells apart. Whatever has to be hidden contains SECRET."""
 
 from pubsub_udp.transport.noise import TransportCipher
 from pubsub_udp.wire import control
@@ -24,7 +24,7 @@ ACK_TOPIC, ACK_COUNT, ACK_BODY = encode_compact_ack(
 )
 ACK = notice(Kind.NAK, ACK_BODY, ACK_TOPIC, ACK_COUNT)
 GAP = control.GAP.encode(control.GapNotice(1, STREAM, 3, 4, 2, "SECRET"))
-# Each packet, and the parts of its body that stay readable.
+# Each entry has a packet, and the parts of its body that stay readable.
 PACKETS = {
     "batch": (record(Kind.PUBLICATION, BATCH), [BATCH[:28], DELAYS]),
     "abridged": (record(Kind.PUBLICATION, READING, flags=ABRIDGED), [READING[:11]]),

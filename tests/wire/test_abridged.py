@@ -11,7 +11,7 @@ from pubsub_udp.wire.envelope import Envelope, wrap
 from tests.wire.compact_samples import bits
 
 HANDLINGS = [Handling(), Handling(5), Handling(None, "sink"), Handling(2**64 - 1, "ü")]
-# What may follow a batch: nothing, an envelope, or a durable subscription's log and offset.
+# A batch may be followed by nothing, an envelope, or a durable subscription's log and offset.
 TRAILERS = [b"", wrap(b"", Envelope(1, 2, 0, -3, b"bloom")), bytes(range(16))]
 
 

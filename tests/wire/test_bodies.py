@@ -21,7 +21,7 @@ from tests.wire.sealing_samples import ACK, CIPHER, EVERYTHING, PACKETS, READING
 RTS = handshake.Rts("sonde ü", 1, 2, 3, 4, 1200, True, 5, 0, bytes(range(24)))
 CTS = handshake.Cts(1, 0, 2, 3, 4, 5, 6, bytes(range(24)), "b1")
 TERMS = {"capabilities": 7, "repair": 3, "metered": True}
-# A value as the first release has it, the fields that were added to its end, and their size.
+# Each row has a value as the first release has it, the fields that were added to its end, and their size.
 HANDSHAKES = [
     (handshake.RTS, RTS, TERMS, 6),
     (handshake.CTS, CTS, TERMS | {"datagram_limit": 900, "grace_s": 30}, 12),

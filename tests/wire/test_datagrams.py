@@ -134,7 +134,7 @@ def test_the_runs_between_lost_datagrams_are_each_decoded_as_one():
 
 
 def read_bytewise(datagrams):
-    """All that a receiver would learn: the numbers, and each byte with its place."""
+    """Return all that a receiver would learn: the numbers, and each byte with its offset."""
     numbers, contents = [], []
     for each in datagrams:
         try:

@@ -9,7 +9,7 @@ from pubsub_udp.wire.repair import LENGTH_SIZE, REPAIR, WINDOW, SymbolDecoder, d
 
 
 def sources_at(numbers, random):
-    """Some end with zeros, which only a source's length tells from the padding."""
+    """Some sources end with zeros, which only a source's length tells from the padding."""
     return {each: random.randbytes(random.randrange(1, 60)) + bytes(random.randrange(3)) for each in numbers}
 
 

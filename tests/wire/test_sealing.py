@@ -1,4 +1,4 @@
-"""Sealing of compact datagrams and of stamped fragments."""
+"""Tests the sealing of compact datagrams and of stamped fragments."""
 
 import pytest
 from hypothesis import given
