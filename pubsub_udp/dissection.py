@@ -168,7 +168,7 @@ def head() -> Group:
     stamped = header.FRAGMENT | header.STAMPED
     optional = [
         (header.AGE, c.this.flags & header.SEQUENCED),
-        (header.FRAGMENT_PLACE, c.this.flags & header.FRAGMENT),
+        (header.FRAGMENT_POSITION, c.this.flags & header.FRAGMENT),
         (header.STAMP, c.this.flags & stamped == stamped),
     ]
     layout = c.Struct(

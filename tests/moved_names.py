@@ -18,6 +18,7 @@ MODULES = {
 }
 NAMES = {
     "store.sqlite": {"SqliteShelf": "SqliteStorage"},
+    "transport.sealed_handshake": {"SealedAnswer": "SealedResponder", "SealedCall": "SealedInitiator"},
     "wire.copies": {"Enrolment": "SubscriptionRecord", "Place": "CommittedOffset"},
     "wire.peering": {"Line": "RemoteSubscription", "Supply": "RemoteAdvertisement"},
 }

@@ -5,9 +5,15 @@ from typing import Final
 from pubsub_udp.transport.delayed_acks import DelayedAckPolicy
 from pubsub_udp.transport.node import Path
 from pubsub_udp.transport.packer import Packer
-from pubsub_udp.transport.records import Span
+from pubsub_udp.transport.records import Chunk
 from pubsub_udp.transport.recovery import Recovery
-from pubsub_udp.transport.repair import LARGEST_COVERED, SMALL, UDP_AND_IP, Copy, RepairSender
+from pubsub_udp.transport.repair import (
+    LARGEST_COPIED,
+    LARGEST_COVERED,
+    UDP_AND_IP,
+    RedundantCopy,
+    RepairSender,
+)
 from pubsub_udp.wire import compact
 from pubsub_udp.wire.ack import Ack, encode_compact_ack
 from pubsub_udp.wire.compact import encode_first_head, encode_later_head, plain_tail, record_tail
@@ -49,7 +55,7 @@ class CompactPacker(Packer):
         self._repair: RepairSender | None = None
         self._has_new = self._is_covered = False
 
-    def on_a_long_path(self, ack_policy: DelayedAckPolicy, repair: RepairSender | None) -> None:
+    def enable_delayed_acks(self, ack_policy: DelayedAckPolicy, repair: RepairSender | None) -> None:
         """Let ACKs be delayed, and add repair if there is a `repair`. Call this before adding anything."""
         self._ack_policy, self._repair = ack_policy, repair
         if repair and repair.sends_symbols:
@@ -66,25 +72,25 @@ class CompactPacker(Packer):
         if copies := repair.take_timed(self._now):
             if self.allowance > 0 and repair.spend(self._datagram_cost):
                 self._add_copies(copies, repair)
-            self._finish(ACK_LATER * repair.follows_at_once(self._now), is_eliciting=True)
+            self._finish(ACK_LATER * repair.follows_at_once(self._now), is_ack_eliciting=True)
         for left in reversed(range(repair.take_symbols(self._recovery.next_number, self._now))):
             body = encode_repair(self._recovery.next_number, repair.sources)
             if self.allowance <= 0 or not repair.spend(self._datagram_cost + len(body)):
                 return
             self._add_plain(Kind.REPAIR, CONTROL_CHANNEL, 0, body)
-            self._finish(ACK_LATER if left else 0, is_eliciting=True)
+            self._finish(ACK_LATER if left else 0, is_ack_eliciting=True)
 
     def add_size_probe(self, size: int) -> None:
         self.finish_datagram()
         room = size - self._tag_size - compact.NUMBER_AT - len(encode_varint(self._recovery.next_number))
         self._add_plain(Kind.HEARTBEAT, CONTROL_CHANNEL, 0, bytes(room - len(encode_varint(room))))
-        self._finish(0, is_eliciting=True)
+        self._finish(0, is_ack_eliciting=True)
 
     def finish_datagram(self) -> None:
         if not self._parts:
             return
         ack_policy, repair, now = self._ack_policy, self._repair, self._now
-        if ack_policy is None or not self._cargo:
+        if ack_policy is None or not self._frames:
             self._finish(0)
             return
         size = self._empty_room - self._room + FIRST_HEAD_EXTRA
@@ -103,7 +109,7 @@ class CompactPacker(Packer):
     def _datagram_cost(self) -> int:
         return UDP_AND_IP + self._tag_size + compact.NUMBER_AT
 
-    def _finish(self, flag: int, is_eliciting: bool = False) -> bytes:
+    def _finish(self, flag: int, is_ack_eliciting: bool = False) -> bytes:
         """Send the datagram, and return it unsealed."""
         if not self._parts:
             return b""
@@ -115,9 +121,9 @@ class CompactPacker(Packer):
         data += b"".join(self._parts)
         if flag:
             self._recovery.expect_late_ack()
-        elif self._ack_policy and (self._cargo or is_eliciting):
+        elif self._ack_policy and (self._frames or is_ack_eliciting):
             self._ack_policy.on_ack_asked()
-        self._send_datagram(data, is_eliciting)
+        self._send_datagram(data, is_ack_eliciting)
         return data
 
     def _add(self, kind: int, topic: int, low: int, flags: int, tail: bytes) -> None:
@@ -131,30 +137,30 @@ class CompactPacker(Packer):
     def _add_plain(self, kind: int, channel: int, flags: int, body: bytes) -> None:
         self._add(kind, channel, 0, flags, plain_tail(body))
 
-    def _add_whole(self, span: Span, flags: int) -> None:
-        record = span.record
+    def _add_whole(self, chunk: Chunk, flags: int) -> None:
+        record = chunk.record
         body = record.abridged or record.body
         tail = record_tail(record.sequence, self._age_us(record.born), body)
         form = SEQUENCED | ABRIDGED if record.abridged else SEQUENCED
         self._add(record.kind, record.channel, record.sequence & 0xFF, flags | form, tail)
-        self._cargo.append(span)
+        self._frames.append(chunk)
         if self._ack_policy and not flags:
             self._note_new()
-            if self._repair and len(body) <= SMALL:
+            if self._repair and len(body) <= LARGEST_COPIED:
                 self._repair.protect(record, self._recovery.next_number, self._now)
-            self._is_covered |= len(body) > SMALL
+            self._is_covered |= len(body) > LARGEST_COPIED
 
-    def _add_run(self, span: Span, flags: int) -> int:
+    def _add_run(self, chunk: Chunk, flags: int) -> int:
         """Send a protected record's fragments one by one, because a symbol covers only compact datagrams."""
-        record, start, end, _ = span
+        record, start, end, _ = chunk
         if not (self._repair and self._repair.sends_symbols) or flags or len(record.body) > LARGEST_COVERED:
-            return super()._add_run(span, flags)
+            return super()._add_run(chunk, flags)
         end = min(end, start + self._room - compact.LARGEST_FRAGMENT_HEAD)
         tail = record_tail(
             record.sequence, self._age_us(record.born), record.body[start:end], start, len(record.body)
         )
         self._add(record.kind, record.channel, record.sequence & 0xFF, SEQUENCED | FRAGMENT, tail)
-        self._cargo.append(Span(record, start, end))
+        self._frames.append(Chunk(record, start, end))
         self._note_new()
         self._is_covered = True
         return end
@@ -164,7 +170,7 @@ class CompactPacker(Packer):
             self._has_new = True
             self._ack_policy.on_new_records(self._now)
 
-    def _add_copies(self, copies: list[Copy], repair: RepairSender) -> None:
+    def _add_copies(self, copies: list[RedundantCopy], repair: RepairSender) -> None:
         for copy in copies:
             record, distance = copy.record, self._recovery.next_number - copy.number
             body = record.abridged or record.body
@@ -173,4 +179,4 @@ class CompactPacker(Packer):
             if size <= self._room and distance <= MAX_DISTANCE and repair.spend(len(tail) + 4):
                 flags = SEQUENCED | REDUNDANT | (ABRIDGED if record.abridged else 0)
                 self._add(record.kind, record.channel, record.sequence & 0xFF, flags, tail)
-                self._cargo.append(Span(record, 0, len(record.body), is_copy=True))
+                self._frames.append(Chunk(record, 0, len(record.body), is_copy=True))

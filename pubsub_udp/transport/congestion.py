@@ -17,7 +17,7 @@ from typing import Final
 
 from pubsub_udp.transport.delivery_rate import DeliveryRate
 from pubsub_udp.transport.loss_history import LossHistory
-from pubsub_udp.transport.rtt import TIMER_GRANULARITY, RoundTrip
+from pubsub_udp.transport.rtt import TIMER_GRANULARITY, RttEstimator
 from pubsub_udp.wire.header import MAX_DATAGRAM
 
 INITIAL_WINDOW: Final = 10 * MAX_DATAGRAM
@@ -27,8 +27,8 @@ MIN_WINDOW: Final = 4 * MAX_DATAGRAM
 MIN_GAIN: Final = 1 / 8
 MAX_GAIN: Final = 2.0
 GAIN_IN_A_QUEUE: Final = 0.6  # a cut that is milder than TCP's needs slower growth, to share evenly with it
-CUT: Final = 0.7
-GENTLEST_CUT: Final = 0.9
+LOSS_REDUCTION_FACTOR: Final = 0.7
+GENTLEST_REDUCTION_FACTOR: Final = 0.9
 NEARLY_FULL: Final = 0.8  # of a full queue's delay
 ROUNDS_TO_DRAIN: Final = 3  # until then, a shrinking queue is our own cut's doing
 MIN_QUEUE_DELAY: Final = 0.002
@@ -40,7 +40,7 @@ THIN_WINDOW: Final = 2 * MAX_DATAGRAM  # the least, where even MIN_WINDOW makes 
 
 
 class CongestionWindow:
-    def __init__(self, rtt: RoundTrip, ceiling: int, weight: float) -> None:
+    def __init__(self, rtt: RttEstimator, ceiling: int, weight: float) -> None:
         self.size: float = INITIAL_WINDOW
         # Flows share a bottleneck in proportion to the square roots of their gains.
         self._gain, self._gain_in_a_queue = (
@@ -48,11 +48,13 @@ class CongestionWindow:
         )
         self._rtt = rtt
         self._ceiling = max(ceiling, INITIAL_WINDOW)
-        self._threshold = math.inf
+        self._slow_start_threshold = math.inf
         self._history = LossHistory()
         self.delivery = DeliveryRate()
-        self._filled_before = 0  # datagrams numbered below this were sent while the window was the limit
-        self._cut_before = 0
+        self._window_limited_before = (
+            0  # datagrams numbered below this were sent while the window was the limit
+        )
+        self._recovery_start = 0
         self._full_round_trip = math.inf  # the longest since a loss last cut the window
         self._round_ends_at = 0
         self._round_minimum = math.inf
@@ -64,7 +66,7 @@ class CongestionWindow:
     @property
     def pacing_rate(self) -> float:
         """Return bytes a second. It exceeds a window a round trip, so pacing never idles the window."""
-        gain = 2 if self.size < self._threshold else 1.25
+        gain = 2 if self.size < self._slow_start_threshold else 1.25
         return gain * self.size / max(self._rtt.smoothed, 1e-6)
 
     @property
@@ -72,15 +74,17 @@ class CongestionWindow:
         """Return how many bytes may leave at once. In a loss trial, a burst must not cause loss."""
         return TRIAL_BURST if self._history.is_on_trial else INITIAL_WINDOW
 
-    def on_filled(self, next_number: int) -> None:
+    def on_window_limited(self, next_number: int) -> None:
         """Note that the window, and not the application, is what limits sending."""
-        self._filled_before = next_number
+        self._window_limited_before = next_number
 
     def on_acked(self, number: int, count: int, size: int) -> None:
         self._history.on_acked(number, count)
-        if self._cut_before <= number < self._filled_before:
+        if self._recovery_start <= number < self._window_limited_before:
             gain = self._gain_in_a_queue if self._queue_seen else self._gain
-            growth = size if self.size < self._threshold else gain * MAX_DATAGRAM * size / self.size
+            growth = (
+                size if self.size < self._slow_start_threshold else gain * MAX_DATAGRAM * size / self.size
+            )
             self.size = min(self.size + growth, self._ceiling)
 
     def on_rtt_sample(self, sample: float, number: int, next_number: int) -> None:
@@ -95,8 +99,8 @@ class CongestionWindow:
         if not self._queue_seen:  # a smaller window was only for a long queue, and leaves repair no room
             self.size = max(self.size, MIN_WINDOW)
         if self._history.end_trial():
-            self._threshold = math.inf
-        if self._has_another_backed_off() and self._cut_before <= number < self._filled_before:
+            self._slow_start_threshold = math.inf
+        if self._has_another_backed_off() and self._recovery_start <= number < self._window_limited_before:
             self._cut_the_queue(next_number)
             return
         self._last_minimum = self._round_minimum
@@ -130,37 +134,37 @@ class CongestionWindow:
     def on_lost(self, number: int, count: int, next_number: int) -> None:
         self._history.on_lost(number, count)
         is_heavy, before = self._history.is_heavy, self.size
-        if number < self._cut_before or not (self._queue_seen or is_heavy):
+        if number < self._recovery_start or not (self._queue_seen or is_heavy):
             return
         self._full_round_trip = self._last_minimum
         # On a lossy link, a loss beside a queue may still be chance.
         if not is_heavy and self._history.bits.bit_count() > count + 1:
             self._cut_the_queue(next_number)
         else:
-            self._cut(CUT, next_number)
+            self._cut(LOSS_REDUCTION_FACTOR, next_number)
         if is_heavy:
             self._history.on_heavy_cut(before, self.size, next_number)
 
     def _cut_the_queue(self, next_number: int) -> None:
         """Cut by only about the queue's share. The signal may be false, and more would idle the link."""
         unqueued_share = self._rtt.minimum / max(self._last_minimum, self._rtt.minimum, 1e-6)
-        self._cut(min(max(unqueued_share, CUT), GENTLEST_CUT), next_number)
+        self._cut(min(max(unqueued_share, LOSS_REDUCTION_FACTOR), GENTLEST_REDUCTION_FACTOR), next_number)
 
     def _cut(self, share: float, next_number: int) -> None:
-        self.size = self._threshold = max(self.size * share, min(self.size, MIN_WINDOW))
-        self._cut_before, self._rounds_since_cut = next_number, 0
+        self.size = self._slow_start_threshold = max(self.size * share, min(self.size, MIN_WINDOW))
+        self._recovery_start, self._rounds_since_cut = next_number, 0
         self._start_round(next_number)  # so that the next cut is judged by what this one has left
 
-    def on_found(self) -> None:
+    def on_spurious_loss(self) -> None:
         """Take back the loss of a datagram that was only late."""
-        self._history.on_found()
+        self._history.on_spurious_loss()
 
     def on_outage(self, next_number: int) -> None:
         """Return to slow start, because the path's capacity must be learnt again after an outage."""
-        self._threshold = max(self.size * CUT, INITIAL_WINDOW)
+        self._slow_start_threshold = max(self.size * LOSS_REDUCTION_FACTOR, INITIAL_WINDOW)
         self.size = min(self.size, MIN_WINDOW)
         self._history.bits, self._full_round_trip = 0, math.inf
-        self._cut_before = next_number
+        self._recovery_start = next_number
 
 
 class Pacer:

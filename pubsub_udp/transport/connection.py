@@ -21,6 +21,7 @@ from pubsub_udp.transport.liveness import Liveness
 from pubsub_udp.transport.node import NEVER, Path, Transmit
 from pubsub_udp.transport.outbound import Outbound
 from pubsub_udp.transport.packer import Packer
+from pubsub_udp.transport.parameters import TransportParameters
 from pubsub_udp.transport.path_size import PathSize
 from pubsub_udp.transport.queue_delay import QueueDelay
 from pubsub_udp.transport.reassembly_budget import ReassemblyBudget
@@ -29,11 +30,10 @@ from pubsub_udp.transport.records import Incoming, Record
 from pubsub_udp.transport.recovery import LONGEST_PROBE_WAIT, METERED_ACK_DELAY, Recovery
 from pubsub_udp.transport.repair import RepairSender
 from pubsub_udp.transport.repair_receiver import RepairReceiver
-from pubsub_udp.transport.rtt import RoundTrip
+from pubsub_udp.transport.rtt import RttEstimator
+from pubsub_udp.transport.scheduler import weight_of
 from pubsub_udp.transport.sealed_handshake import Ciphers
-from pubsub_udp.transport.send_channel import BY_THE_CLOCK, Naming
-from pubsub_udp.transport.terms import Terms
-from pubsub_udp.transport.turns import weight_of
+from pubsub_udp.transport.send_channel import PERIODIC_NAMES, NamePolicy
 from pubsub_udp.wire.ack import Ack, ack_in
 from pubsub_udp.wire.control import (
     CLOSE,
@@ -78,7 +78,7 @@ _REPAIR: Final = int(Kind.REPAIR)
 class Connection:
     def __init__(
         self,
-        terms: Terms,
+        terms: TransportParameters,
         path: Path,
         now: float,
         on_work: Callable[[], None],
@@ -92,7 +92,7 @@ class Connection:
         self.path = path
         self.last_heard = now
         self.closed_by_peer: Close | None = None
-        self.rtt = RoundTrip(min(max(terms.rtt, 1e-6), LONGEST_FIRST_RTT))
+        self.rtt = RttEstimator(min(max(terms.rtt, 1e-6), LONGEST_FIRST_RTT))
         self.liveness = Liveness(terms, self.rtt)
         self.idle_probe_after = NEVER  # the silence after which the peer wants to hear from us
         self.path_size = PathSize(terms.datagram_size, terms.datagram_limit, now, terms.is_metered)
@@ -107,8 +107,8 @@ class Connection:
             partial(budget.change, self._give_up_reassembly) if budget else None,
             terms.bindings_from(not terms.is_listener),
         )
-        naming = Naming(NAME_SHARES[is_metered], terms.bindings_from(terms.is_listener))
-        self.outbound = Outbound(terms.peer_credit, on_work, naming if is_compact else BY_THE_CLOCK)
+        name_policy = NamePolicy(NAME_SHARES[is_metered], terms.bindings_from(terms.is_listener))
+        self.outbound = Outbound(terms.peer_credit, on_work, name_policy if is_compact else PERIODIC_NAMES)
         self.recovery = Recovery(
             self.outbound,
             self.path_size,
@@ -190,7 +190,7 @@ class Connection:
         received = self.received
         if (
             self._is_compact
-            and received.is_awaited
+            and received.peer_awaits_ack
             and self._confirmations.add(channel, index, self.recovery.next_number)
         ):
             received.ack_due |= self._holds_ack
@@ -214,7 +214,7 @@ class Connection:
         """Send a heartbeat at the next poll, even if the window is full."""
         self.outbound.notify(Kind.HEARTBEAT, CONTROL_CHANNEL, b"")
         self.recovery.allow_probe()
-        if self._is_compact and self.received.has_news:
+        if self._is_compact and self.received.has_unreported:
             self.received.report_soon()
 
     def receive(self, datagram: Datagram, now: float) -> list[Incoming]:
@@ -226,7 +226,7 @@ class Connection:
             packets, ack = packets[1:], ack_in(packets[0])
             if ack.largest >= self.recovery.next_number:
                 raise MalformedPacket("an ACK names a datagram that was never sent")
-        credits, close = _decode_own_notices(packets) if packets else ((), None)
+        credits, close = _decode_transport_notices(packets) if packets else ((), None)
         may_wait = datagram.compact and datagram.packets[0].flags & ACK_LATER and not received.ack_due
         if not received.add(datagram.number, datagram.run_length, bool(packets), now):
             return []
@@ -280,7 +280,7 @@ class Connection:
                     self.inbound.accept(packet, sent_at - packet.age_us / 1e6, now, ready)
                 elif packet.kind == Kind.IDLE_PROBE:
                     self.idle_probe_after = decode_idle_probe(packet.body) or NEVER
-                elif packet.kind not in _OWN_NOTICES:
+                elif packet.kind not in _TRANSPORT_NOTICES:
                     ready.append(Incoming(packet.kind, packet.topic, packet.body, sent_at, False))
         except ProtocolViolation as violation:
             self.close(Code.PROTOCOL_VIOLATION, now, str(violation))
@@ -300,11 +300,11 @@ class Connection:
             return []
         packer = self._new_packer(now)
         # Each copy of a CLOSE brings the final totals for a capture, since any may be the only one to arrive.
-        is_farewell = self.closing and received.received > 0
+        is_final_ack = self.closing and received.received > 0
         if (
             received.ack_due
-            or is_farewell
-            or (has_work and (received.totals_are_stale or received.is_awaited))
+            or is_final_ack
+            or (has_work and (received.totals_are_stale or received.peer_awaits_ack))
         ):
             self._add_ack(packer, now)
         if has_work or is_repair_due:
@@ -314,16 +314,16 @@ class Connection:
             packer.add_records(outbound)
         packer.finish_datagram()
         if packer.allowance <= 0 and has_work and outbound.has_work:
-            self.recovery.window.on_filled(self.recovery.next_number)
+            self.recovery.window.on_window_limited(self.recovery.next_number)
             if self._repair:
                 self._repair.on_backlog(now)
         if (repair := self._repair) and isinstance(packer, CompactPacker):
             if is_repair_due:
                 packer.add_timed_repair(repair)
                 if packer.allowance <= 0:  # so that the window grows to hold the repair too
-                    self.recovery.window.on_filled(self.recovery.next_number)
+                    self.recovery.window.on_window_limited(self.recovery.next_number)
             repair.set_timer()
-        self.path_size.should_search |= packer.has_cut
+        self.path_size.should_search |= packer.has_fragmented
         if not self.closing and (size := self.path_size.take_probe(now)):
             self.recovery.expect_size_probe()
             packer.add_size_probe(size)
@@ -351,7 +351,7 @@ class Connection:
                 self._repair = RepairSender(
                     self.terms, self.rtt, self._ack_policy, self.recovery.loss, self.received.loss
                 )
-            packer.on_a_long_path(
+            packer.enable_delayed_acks(
                 self._ack_policy, self._repair if self._repair and self._repair.is_wanted(now) else None
             )
         return packer
@@ -367,10 +367,10 @@ class Connection:
         self.outbound.notify(Kind.CREDIT, channel, encode_credit(limit))
 
 
-_OWN_NOTICES: Final = frozenset({Kind.CREDIT, Kind.CLOSE, Kind.HEARTBEAT, Kind.REPAIR})
+_TRANSPORT_NOTICES: Final = frozenset({Kind.CREDIT, Kind.CLOSE, Kind.HEARTBEAT, Kind.REPAIR})
 
 
-def _decode_own_notices(packets: list[Packet]) -> tuple[list[tuple[int, int]], Close | None]:
+def _decode_transport_notices(packets: list[Packet]) -> tuple[list[tuple[int, int]], Close | None]:
     credits, close = [], None
     for packet in packets:
         if packet.flags & SEQUENCED:

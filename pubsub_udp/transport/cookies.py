@@ -1,7 +1,7 @@
 """Makes the cookies by which a client proves that it can receive at its address, like QUIC's Retry tokens.
 
-A cookie is a time stamp with an HMAC over it, the address and the connection id, so the listener keeps no
-state.
+A cookie is a time stamp, and an HMAC over that, the address and the connection id. So the listener keeps no
+state for it.
 """
 
 import hmac

@@ -22,27 +22,27 @@ class Position:
         self.used_at = 0.0
 
 
-Kept = TypeVar("Kept", bound=Position)
+PositionType = TypeVar("PositionType", bound=Position)
 
 
-class Cursors(Generic[Kept]):
-    def __init__(self, kept_type: type[Kept], limit: int = 0) -> None:
+class Cursors(Generic[PositionType]):
+    def __init__(self, position_type: type[PositionType], limit: int = 0) -> None:
         self.forgotten = 0  # for want of room
         self._limit = limit or MAX_CURSORS
-        self._kept_type = kept_type
-        self._positions: OrderedDict[int, Kept] = OrderedDict()  # least recently used first
+        self._position_type = position_type
+        self._positions: OrderedDict[int, PositionType] = OrderedDict()  # least recently used first
 
     def __len__(self) -> int:
         return len(self._positions)
 
-    def __iter__(self) -> Iterator[Kept]:
+    def __iter__(self) -> Iterator[PositionType]:
         return iter(self._positions.values())
 
-    def of(self, stream: int, now: float) -> Kept:
+    def of(self, stream: int, now: float) -> PositionType:
         position = self._positions.get(stream)
         if position is None:
             self._make_room(now)
-            position = self._positions[stream] = self._kept_type()
+            position = self._positions[stream] = self._position_type()
         else:
             self._positions.move_to_end(stream)
         position.used_at = now

@@ -3,7 +3,7 @@
 from typing import Final
 
 from pubsub_udp.transport.node import NEVER
-from pubsub_udp.transport.rtt import RoundTrip
+from pubsub_udp.transport.rtt import RttEstimator
 
 LONG_ROUND_TRIP: Final = 0.02  # on a shorter path, a resend is as quick as a repair, and an ACK is cheap
 LATENESS: Final = 1.25  # times the usual interval, after which no record is expected any more
@@ -11,7 +11,7 @@ SLACK: Final = 0.004  # for the timers of both ends
 LONGEST_ACK_DELAY: Final = 0.25
 
 
-def ack_delay(rtt: RoundTrip) -> float:
+def ack_delay(rtt: RttEstimator) -> float:
     """Return how long a receiver holds the ACK of a datagram that has ACK_LATER."""
     return min(0.75 * rtt.minimum, LONGEST_ACK_DELAY) + 2 * SLACK
 
@@ -21,7 +21,7 @@ class DelayedAckPolicy:
 
     __slots__ = ("_gaps", "_rtt", "_sent_at", "ack_wanted_at")
 
-    def __init__(self, rtt: RoundTrip) -> None:
+    def __init__(self, rtt: RttEstimator) -> None:
         self.ack_wanted_at = NEVER  # when to ask for an ACK that was put off, if nothing has followed by then
         self._rtt = rtt
         self._sent_at = -NEVER

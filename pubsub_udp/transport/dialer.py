@@ -19,9 +19,9 @@ from pubsub_udp.transport.heartbeats import Heartbeats
 from pubsub_udp.transport.liveness import KEEPALIVES_OF_SILENCE
 from pubsub_udp.transport.nat import NatTimeout
 from pubsub_udp.transport.node import NEVER, Address, Path, Transmit, same_address
+from pubsub_udp.transport.parameters import TransportParameters
 from pubsub_udp.transport.records import Incoming
 from pubsub_udp.transport.sealed_handshake import Ciphers, key_id_of
-from pubsub_udp.transport.terms import Terms
 from pubsub_udp.wire.compact import CONNECTION_BITS
 from pubsub_udp.wire.control import Close, Code
 from pubsub_udp.wire.handshake import CTS, RTS, Cts, Rts, Verdict
@@ -46,7 +46,7 @@ KEY_CODES = frozenset({Code.KEY_NEEDED, Code.WRONG_KEY, Code.KEY_UNEXPECTED, Cod
 LOOKUP_PATIENCE = 0.25  # how long a new call waits for its lookup, before it tries the addresses that it has
 
 
-class Caller(Protocol):
+class DialerHandler(Protocol):
     """The layer above implements this to receive a dialer's events."""
 
     def on_connected(self, connection: Connection, answer: Cts, now: float) -> None: ...
@@ -65,7 +65,7 @@ class Dialer(Endpoint):
         self,
         destination: Destination | Sequence[Address],
         rts: Rts,
-        caller: Caller,
+        handler: DialerHandler,
         random: Random,
         secret: bytes | None = None,
         backoff: Backoff | None = None,
@@ -81,7 +81,7 @@ class Dialer(Endpoint):
         self._lookups_seen = self._destination.lookups
         self.addresses = list(self._destination.addresses)  # in the order in which they are tried
         self._rts = rts._replace(key_id=key_id_of(secret)) if secret else rts
-        self._caller = caller
+        self._handler = handler
         self._random = random
         self._handshake: Handshake | None = None
         self.is_listening: Callable[[], bool] = lambda: True  # whether the broker may send something unasked
@@ -149,16 +149,16 @@ class Dialer(Endpoint):
         self.connection = self._heartbeats = None
         if connection is None or heartbeats is None:
             return
-        self._backoff.on_failing(min(heartbeats.asking_since, now))
+        self._backoff.on_failing(min(heartbeats.awaiting_answer_since, now))
         connection.abandon()
-        self._caller.on_disconnected(now)
+        self._handler.on_disconnected(now)
         if connection.closed_by_peer and connection.closed_by_peer.code in FINAL_CODES:
             self._stop(connection.closed_by_peer)
 
     def _stop(self, reason: Close) -> None:
         self._stopped = True
         self._handshake = None
-        self._caller.on_refused(reason)
+        self._handler.on_refused(reason)
 
     def _call(self, now: float) -> None:
         if self._lookups_seen != self._destination.lookups:
@@ -244,7 +244,7 @@ class Dialer(Endpoint):
             heartbeats.on_heard(missed, now)
         for incoming in ready:
             try:
-                self._caller.on_incoming(incoming, now)
+                self._handler.on_incoming(incoming, now)
             except MalformedPacket:
                 self.drops.malformed += 1
 
@@ -260,8 +260,8 @@ class Dialer(Endpoint):
             handshake.retry(attempt, cts, now)
         else:
             ciphers: Ciphers | None = None
-            if handshake.call and cts.noise:
-                cts, ciphers = handshake.call.read_answer(cts)
+            if handshake.initiator and cts.noise:
+                cts, ciphers = handshake.initiator.read_answer(cts)
             is_genuine = ciphers is not None or not self.has_keys
             if cts.verdict != Verdict.ACCEPT:
                 self._on_refusal(handshake, cts, is_genuine, now)
@@ -270,7 +270,9 @@ class Dialer(Endpoint):
             else:
                 raise MalformedPacket("a CTS accepts a key without proving it")
 
-    def _open(self, terms: Terms, path: Path, answer: Cts, ciphers: Ciphers | None, now: float) -> None:
+    def _open(
+        self, terms: TransportParameters, path: Path, answer: Cts, ciphers: Ciphers | None, now: float
+    ) -> None:
         self.connection = Connection(terms, path, now, self._on_work)
         self.connection.ciphers = ciphers
         self._handshake = self.last_refusal = None
@@ -280,7 +282,7 @@ class Dialer(Endpoint):
         self._backoff.on_connected(answer.grace_s, (KEEPALIVES_OF_SILENCE + 1) * terms.keepalive)
         self._rts, self.is_first_contact = self._rts._replace(returning=True), False
         self.addresses = [path.remote, *(each for each in self.addresses if each != path.remote)]
-        self._caller.on_connected(self.connection, answer, now)
+        self._handler.on_connected(self.connection, answer, now)
 
     def _on_refusal(
         self, handshake: Handshake, cts: Cts, is_genuine: bool, now: float, text: str = ""

@@ -16,8 +16,8 @@ from typing import Final, NamedTuple
 from pubsub_udp.transport.backoff import EAGER_WAIT, Backoff
 from pubsub_udp.transport.link_options import REPAIR_MODES
 from pubsub_udp.transport.node import Path, same_address
-from pubsub_udp.transport.sealed_handshake import SealedCall
-from pubsub_udp.transport.terms import Terms
+from pubsub_udp.transport.parameters import TransportParameters
+from pubsub_udp.transport.sealed_handshake import SealedInitiator
 from pubsub_udp.wire.handshake import NO_COOKIE, SHORTEST_RTS, Capability, Cts, Repair, Rts
 from pubsub_udp.wire.header import MAX_DATAGRAM, MIN_DATAGRAM_LIMIT, SAFE_DATAGRAM
 
@@ -62,7 +62,7 @@ class Handshake:
         self._backoff = backoff
         self._needs_padding = not known_capabilities & Capability.COMPACT
         self._is_refused = False
-        self.call: SealedCall | None = None
+        self.initiator: SealedInitiator | None = None
         self._secret = secret
         self._random = random
         self.connection_id = connection_id
@@ -113,7 +113,7 @@ class Handshake:
     def _visible_rts(self) -> Rts:
         if self._secret is None:
             return self._rts
-        return self.call.rts if self.call else self._rts._replace(name="")
+        return self.initiator.rts if self.initiator else self._rts._replace(name="")
 
     def attempt_answered(self, number: int, path: Path) -> Attempt | None:
         attempt = self._attempts.get(number)
@@ -125,15 +125,15 @@ class Handshake:
         rtt = max(0.0, now - attempt.sent_at)  # an arrival dated by the wall clock can seem earlier
         self._rts = self._rts._replace(cookie=cts.cookie, rtt_us=min(int(rtt * 1e6), 0xFFFF_FFFF))
         if self._secret is not None:
-            self.call = SealedCall(self._rts, self._secret, self.connection_id, self._random)
+            self.initiator = SealedInitiator(self._rts, self._secret, self.connection_id, self._random)
         self._paths = [attempt.path]
         self._first_wait = max(FIRST_METERED_WAIT if self._backoff.is_metered else SHORTEST_WAIT, 3 * rtt)
         self._tries = 0
         self.deadline = now
 
-    def terms(self, attempt: Attempt, cts: Cts, now: float) -> Terms:
+    def terms(self, attempt: Attempt, cts: Cts, now: float) -> TransportParameters:
         limit = min(self._rts.datagram_limit, max(cts.datagram_limit or MAX_DATAGRAM, MIN_DATAGRAM_LIMIT))
-        return Terms(
+        return TransportParameters(
             connection_id=self.connection_id,
             is_listener=False,
             keepalive=(cts.keepalive_ms or self._rts.keepalive_ms) / 1000,

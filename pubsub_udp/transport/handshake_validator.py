@@ -1,7 +1,7 @@
 """Checks an RTS before it costs any state: its version, its cookie, the rate of handshakes, and its key.
 
-The cheap checks come first. An address without a valid cookie costs at most two HMACs, and its answer is never
-larger than its RTS, so the listener cannot be used to amplify a flood.
+The cheap checks come first. An address without a valid cookie costs only the HMACs of cookies, and the answer
+is never larger than its RTS, so the listener cannot be used to amplify a flood.
 """
 
 from collections.abc import Mapping, Sequence
@@ -13,19 +13,19 @@ from typing import NamedTuple
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.cookies import Cookies
 from pubsub_udp.transport.node import Path
-from pubsub_udp.transport.sealed_handshake import SealedAnswer
+from pubsub_udp.transport.sealed_handshake import SealedResponder
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.handshake import CTS, RTS, Cts, Rts, Verdict, cookie_of, encode_retry, key_id_in
 from pubsub_udp.wire.header import VERSION
 
 
-class Visitor(NamedTuple):
+class ValidatedRts(NamedTuple):
     """Holds an RTS whose sender has proved its address, and also its key if there are keys."""
 
     rts: Rts
     cookie_time: float
     secret: bytes | None = None
-    seal: SealedAnswer | None = None
+    responder: SealedResponder | None = None
 
 
 @cache
@@ -56,7 +56,7 @@ class HandshakeValidator:
             else cookie_time
         )
 
-    def let_in(self, body: bytes, connection: int, cookie_time: float, now: float) -> Visitor | bytes:
+    def validate(self, body: bytes, connection: int, cookie_time: float, now: float) -> ValidatedRts | bytes:
         """Check the key and the rate of handshakes. Return the validated RTS, or the CTS to refuse with."""
         # Check the key id first, or callers without a key could use up the rate.
         key_id = key_id_in(body)
@@ -72,11 +72,11 @@ class HandshakeValidator:
         self._tokens -= 1
         rts = RTS.decode(body)
         if self.secrets is None:
-            return Visitor(rts, cookie_time)
+            return ValidatedRts(rts, cookie_time)
         for secret in self.secrets[key_id]:
             with suppress(MalformedPacket):
-                seal = SealedAnswer(rts, secret, connection, self._random)
-                return Visitor(seal.rts, cookie_time, secret, seal)
+                responder = SealedResponder(rts, secret, connection, self._random)
+                return ValidatedRts(responder.rts, cookie_time, secret, responder)
         return self._wrong_key(key_id)
 
     def _wrong_key(self, key_id: int) -> bytes:

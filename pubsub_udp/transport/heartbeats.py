@@ -32,7 +32,7 @@ class Heartbeats:
         now: float,
     ) -> None:
         self.connection = connection
-        self.asking_since = NEVER  # when the first datagram left that has had no answer of any kind
+        self.awaiting_answer_since = NEVER  # when the first datagram left that has had no answer of any kind
         self.has_unverified_reset = False  # a RESET has come that anybody could have sent
         self._nat = nat if connection.terms.is_metered else None
         self._is_listening = is_listening
@@ -44,7 +44,7 @@ class Heartbeats:
         self._silence = 0.0  # that went before the datagram which is waiting for its answer
 
     def deadline(self) -> float:
-        if self.asking_since == NEVER:
+        if self.awaiting_answer_since == NEVER:
             return self._heartbeat_at()
         give_up_at = self.give_up_at()
         return min(give_up_at, self._burst_probe_at(give_up_at))
@@ -55,7 +55,7 @@ class Heartbeats:
         The time counts from our first unanswered datagram, so that a suspended process does not blame the
         broker.
         """
-        if self.asking_since == NEVER:
+        if self.awaiting_answer_since == NEVER:
             return NEVER
         connection = self.connection
         there, back = connection.recovery.loss, connection.received.loss
@@ -65,22 +65,22 @@ class Heartbeats:
         )
         if self.has_unverified_reset:
             timeout = min(timeout, RESET_TIMEOUT)
-        return self.asking_since + max(timeout, 4 * connection.rtt.probe_timeout)
+        return self.awaiting_answer_since + max(timeout, 4 * connection.rtt.probe_timeout)
 
     def poll(self, now: float) -> list[Transmit]:
         connection = self.connection
         if self._nat and not connection.closing:
             self._follow_nat(self._nat, now)
-        if self.asking_since < now and now >= self._burst_probe_at(give_up_at := self.give_up_at()):
-            connection.liveness.on_burst_probe(self.asking_since, give_up_at, now)
+        if self.awaiting_answer_since < now and now >= self._burst_probe_at(give_up_at := self.give_up_at()):
+            connection.liveness.on_burst_probe(self.awaiting_answer_since, give_up_at, now)
             connection.ping()
         transmits, is_heartbeat = connection.poll(now), False
         if not transmits and now >= self._heartbeat_at():
             connection.ping()
             transmits, is_heartbeat = connection.poll(now), True
         if transmits:
-            if self.asking_since == NEVER and connection.recovery.last_sent_at == now:
-                self.asking_since, self._was_heartbeat = now, is_heartbeat
+            if self.awaiting_answer_since == NEVER and connection.recovery.last_sent_at == now:
+                self.awaiting_answer_since, self._was_heartbeat = now, is_heartbeat
                 self._silence = now - max(self._sent_at, self._heard_at)
             self._sent_at = now
         return transmits
@@ -89,13 +89,13 @@ class Heartbeats:
         """Note a new datagram from the broker. `missed` is how many just before it have not come."""
         if (
             self._nat
-            and self.asking_since == NEVER
+            and self.awaiting_answer_since == NEVER
             and now - max(self._sent_at, self._heard_at) > INTERVALS[-1]
         ):
             self._nat.on_reached()
         elif missed >= MISSED_AT_LEAST:
             self._note_forgotten(False, now)
-        self.asking_since, self.has_unverified_reset, self._heard_at = NEVER, False, now
+        self.awaiting_answer_since, self.has_unverified_reset, self._heard_at = NEVER, False, now
 
     def on_challenged(self, now: float) -> None:
         self._note_forgotten(True, now)
@@ -105,7 +105,9 @@ class Heartbeats:
 
         After an outage, datagrams are missing whatever the NAT does.
         """
-        is_prompt = 0 <= now - self.asking_since < 3 * self.connection.rtt.probe_timeout + RESET_TIMEOUT
+        is_prompt = (
+            0 <= now - self.awaiting_answer_since < 3 * self.connection.rtt.probe_timeout + RESET_TIMEOUT
+        )
         if self._nat and is_prompt and self._is_listening():
             self._nat.on_forgotten(self._silence, is_certain, now)
         self._silence = 0.0
@@ -120,7 +122,7 @@ class Heartbeats:
 
     def _heartbeat_at(self) -> float:
         connection = self.connection
-        if self.asking_since < NEVER or connection.closing or connection.outbound.has_work:
+        if self.awaiting_answer_since < NEVER or connection.closing or connection.outbound.has_work:
             return NEVER
         interval = self._interval * (1 if self._was_heartbeat else LEEWAY)
         if interval > LONGEST_INTERVAL_WHILE_WAITING and self._is_waiting():
@@ -131,5 +133,7 @@ class Heartbeats:
         connection = self.connection
         if connection.closing:
             return NEVER
-        overdue_at = self.asking_since + connection.rtt.smoothed + (OVERDUE - 1) * connection.keepalive
-        return connection.liveness.burst_probe_at(self.asking_since, overdue_at, give_up_at)
+        overdue_at = (
+            self.awaiting_answer_since + connection.rtt.smoothed + (OVERDUE - 1) * connection.keepalive
+        )
+        return connection.liveness.burst_probe_at(self.awaiting_answer_since, overdue_at, give_up_at)

@@ -87,14 +87,14 @@ class Inbound:
             return
         if not ahead and len(packet.body) == packet.total and packet.sequence not in channel.held:
             body = self._expanded(channel, packet.body) if packet.flags & ABRIDGED else packet.body
-            self._hand_on(channel, Incoming(packet.kind, number, body, born, True), now, ready)
+            self._deliver(channel, Incoming(packet.kind, number, body, born, True), now, ready)
         else:
             self._hold(channel, packet, born)
         while (held := channel.held.get(channel.next_sequence)) and not held.missing:
             del channel.held[channel.next_sequence]
             self._account(-cost(held.total))
             body = self._expanded(channel, held.body.getvalue()) if held.form else held.body.getvalue()
-            self._hand_on(channel, Incoming(held.kind, number, body, held.born, True), now, ready)
+            self._deliver(channel, Incoming(held.kind, number, body, held.born, True), now, ready)
 
     def release(self, number: int, amount: int, now: float, by_application: bool = True) -> None:
         """Give back the credit of consumed publications. Other records give theirs back on delivery."""
@@ -140,7 +140,7 @@ class Inbound:
             )
         held.add(packet, born)
 
-    def _hand_on(self, channel: _Channel, record: Incoming, now: float, ready: list[Incoming]) -> None:
+    def _deliver(self, channel: _Channel, record: Incoming, now: float, ready: list[Incoming]) -> None:
         channel.next_sequence = channel.next_sequence + 1 & SEQUENCE_MASK
         ready.append(record)
         if record.channel == CONTROL_CHANNEL:

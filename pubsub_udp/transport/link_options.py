@@ -4,7 +4,7 @@ from typing import Final
 
 from pubsub_udp.arguments import shown
 from pubsub_udp.errors import InvalidArgument
-from pubsub_udp.transport.terms import LONGEST_KEEPALIVE, SHORTEST_KEEPALIVE
+from pubsub_udp.transport.parameters import LONGEST_KEEPALIVE, SHORTEST_KEEPALIVE
 from pubsub_udp.wire.handshake import Repair
 from pubsub_udp.wire.header import MAX_DATAGRAM, MIN_DATAGRAM_LIMIT
 

@@ -18,14 +18,14 @@ from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.cookies import COOKIE_LIFETIME
 from pubsub_udp.transport.credit import FIRST_CREDIT
 from pubsub_udp.transport.endpoint import Endpoint
-from pubsub_udp.transport.handshake_validator import HandshakeValidator, Visitor
+from pubsub_udp.transport.handshake_validator import HandshakeValidator, ValidatedRts
 from pubsub_udp.transport.link_options import REPAIR_MODES
 from pubsub_udp.transport.liveness import OVERDUE
-from pubsub_udp.transport.migration import Candidate
+from pubsub_udp.transport.migration import PathValidation
 from pubsub_udp.transport.node import NEVER, Path, Transmit
+from pubsub_udp.transport.parameters import LONGEST_KEEPALIVE, SHORTEST_KEEPALIVE, TransportParameters
 from pubsub_udp.transport.reassembly_budget import ReassemblyBudget
 from pubsub_udp.transport.records import Incoming
-from pubsub_udp.transport.terms import LONGEST_KEEPALIVE, SHORTEST_KEEPALIVE, Terms
 from pubsub_udp.wire.compact import CONNECTION_BITS
 from pubsub_udp.wire.control import Close, Code
 from pubsub_udp.wire.datagram import connection_of, is_windowed, read_head
@@ -34,7 +34,7 @@ from pubsub_udp.wire.header import MAX_DATAGRAM, MIN_DATAGRAM_LIMIT, UNNUMBERED,
 from pubsub_udp.wire.packet import Datagram
 
 
-class Owner(Protocol):
+class PeerHandler(Protocol):
     """The layer above implements this to receive the events of one accepted connection."""
 
     session_id: int
@@ -50,21 +50,21 @@ class Peer:
 
     def __init__(
         self,
-        terms: Terms,
+        terms: TransportParameters,
         path: Path,
-        visitor: Visitor,
+        validated: ValidatedRts,
         now: float,
         busy: dict["Peer", None],
         budget: ReassemblyBudget,
     ) -> None:
         self.connection = Connection(terms, path, now, lambda: busy.setdefault(self), budget)
-        self.cookie_time = visitor.cookie_time
-        self.secret = visitor.secret
-        self.acceptance = b""  # the CTS, until the client has shown that it has it
-        self.owner: Owner | None = None
+        self.cookie_time = validated.cookie_time
+        self.secret = validated.secret
+        self.encoded_cts = b""  # the CTS, until the client has shown that it has it
+        self.owner: PeerHandler | None = None
         self.unreachable = False
         self.former_path = path
-        self.candidate: Candidate | None = None
+        self.validation: PathValidation | None = None
         self.timer_at = NEVER
         self._probed_for = -NEVER  # the start of the silence that the last idle probe was for
 
@@ -101,17 +101,17 @@ Admit = Callable[[Peer, Rts, float], Code]
 
 class Listener(Endpoint):
     def __init__(
-        self, introduction: Cts, admit: Admit, random: Random, handshake_rate: float, reassembly_bytes: float
+        self, cts_template: Cts, admit: Admit, random: Random, handshake_rate: float, reassembly_bytes: float
     ) -> None:
-        """`introduction` has what the CTS says of this broker. Its keep-alive is for metered peers."""
+        """`cts_template` has what the CTS says of this broker. Its keep-alive is for metered peers."""
         super().__init__(is_listener=True)
         self.peers: dict[int, Peer] = {}
         self._admit = admit
         self._random = random
         self.validator = HandshakeValidator(random, handshake_rate)
         self.reassembly = ReassemblyBudget(reassembly_bytes)
-        self._answer = introduction._replace(verdict=Verdict.ACCEPT, credit=FIRST_CREDIT)
-        self._datagram_limit = introduction.datagram_limit or MAX_DATAGRAM
+        self._answer = cts_template._replace(verdict=Verdict.ACCEPT, credit=FIRST_CREDIT)
+        self._datagram_limit = cts_template.datagram_limit or MAX_DATAGRAM
         self._closed_at: OrderedDict[int, float] = OrderedDict()
         self._refusals: dict[int, bytes] = {}  # so that a copy of a refused RTS is not judged anew
         self._busy: dict[Peer, None] = {}  # a set that keeps its order, so that simulations repeat
@@ -149,7 +149,7 @@ class Listener(Endpoint):
             ping_at = peer.ping_at()
         transmits = connection.poll(now)
         if connection.closed_by_peer:
-            self._part_with_owner(peer, now)
+            self._detach_handler(peer, now)
         if connection.finished(now):
             self.forget(peer, now)
         elif (deadline := min(connection.deadline(), ping_at)) != peer.timer_at:
@@ -174,14 +174,14 @@ class Listener(Endpoint):
         del self.peers[connection.id]
         connection.abandon()
         self._note_closed(connection.id, now)
-        self._part_with_owner(peer, now)
+        self._detach_handler(peer, now)
 
     def _note_closed(self, connection_id: int, now: float) -> None:
         self._closed_at[connection_id] = now
         while now - next(iter(self._closed_at.values())) > COOKIE_LIFETIME:
             self._refusals.pop(self._closed_at.popitem(last=False)[0], None)
 
-    def _part_with_owner(self, peer: Peer, now: float) -> None:
+    def _detach_handler(self, peer: Peer, now: float) -> None:
         owner, peer.owner = peer.owner, None
         if owner:
             owner.on_disconnected(peer.connection.closed_by_peer, now)
@@ -212,7 +212,7 @@ class Listener(Endpoint):
 
     def _deliver(self, peer: Peer, datagram: Datagram, now: float) -> None:
         ready = peer.connection.receive(datagram, now)
-        peer.unreachable, peer.acceptance = False, b""
+        peer.unreachable, peer.encoded_cts = False, b""
         self._busy[peer] = None
         if self.reassembly.total:
             self.reassembly.enforce(now)
@@ -224,20 +224,20 @@ class Listener(Endpoint):
                 self.drops.malformed += 1
 
     def _challenge(self, peer: Peer, datagram: Datagram, path: Path, now: float) -> None:
-        if peer.candidate is None or peer.candidate.path != path:
-            peer.candidate = Candidate(path, self._random.getrandbits(64))
-        is_due = peer.candidate.hold(datagram, now)
-        if peer.connection.ciphers and peer.candidate.is_answered_by(datagram):
-            self._migrate(peer, peer.candidate, now)
+        if peer.validation is None or peer.validation.path != path:
+            peer.validation = PathValidation(path, self._random.getrandbits(64))
+        is_due = peer.validation.hold(datagram, now)
+        if peer.connection.ciphers and peer.validation.is_answered_by(datagram):
+            self._migrate(peer, peer.validation, now)
         elif is_due:
-            self._send_unnumbered(Kind.CHALLENGE, datagram.connection, peer.candidate.token, path)
+            self._send_unnumbered(Kind.CHALLENGE, datagram.connection, peer.validation.token, path)
 
-    def _migrate(self, peer: Peer, candidate: Candidate, now: float) -> None:
-        peer.former_path, peer.connection.path = peer.connection.path, candidate.path
-        peer.candidate = None
+    def _migrate(self, peer: Peer, validation: PathValidation, now: float) -> None:
+        peer.former_path, peer.connection.path = peer.connection.path, validation.path
+        peer.validation = None
         peer.connection.rtt.on_new_path()
         peer.connection.recovery.probe_soon()
-        for datagram in candidate.held:
+        for datagram in validation.held:
             try:
                 self._deliver(peer, datagram, now)
             except MalformedPacket:
@@ -245,27 +245,27 @@ class Listener(Endpoint):
 
     def _on_unnumbered(self, datagram: Datagram, peer: Peer | None, path: Path, now: float) -> None:
         kind = datagram.packets[0].kind
-        candidate = peer.candidate if peer else None
+        validation = peer.validation if peer else None
         if kind == Kind.RTS:
             self._on_rts(datagram, peer, path, now)
         elif self.has_keys:
             self.drops.stray += 1  # anybody could have sent it
         elif kind == Kind.RESET and peer and path == peer.connection.path:
             self.forget(peer, now)
-        elif kind == Kind.RESPONSE and peer and candidate and datagram.number == candidate.token:
-            self._migrate(peer, candidate, now)
+        elif kind == Kind.RESPONSE and peer and validation and datagram.number == validation.token:
+            self._migrate(peer, validation, now)
         else:
             self.drops.stray += 1
 
     def _on_rts(self, datagram: Datagram, peer: Peer | None, path: Path, now: float) -> None:
         if datagram.size < SHORTEST_RTS or datagram.compact:
             raise MalformedPacket("an RTS is not padded")
-        if peer and not peer.acceptance and path.remote != peer.connection.path.remote:
+        if peer and not peer.encoded_cts and path.remote != peer.connection.path.remote:
             taken = CTS.encode(Cts(Verdict.REFUSE, Code.UNAVAILABLE))  # the caller then draws another id
             self._send_unnumbered(Kind.CTS, datagram.connection, datagram.number, path, taken)
             return
         refusal = self._refusals.get(datagram.connection)
-        if (datagram.connection in self._closed_at and not refusal) or (peer and not peer.acceptance):
+        if (datagram.connection in self._closed_at and not refusal) or (peer and not peer.encoded_cts):
             self.drops.stray += 1
             return
         body = datagram.packets[0].body
@@ -278,7 +278,7 @@ class Listener(Endpoint):
             answer, is_accepted = (
                 self._answer_again(datagram, peer, path, now)
                 if peer
-                else self._judge(datagram, answer, path, now)
+                else self._accept_or_refuse(datagram, answer, path, now)
             )
         pad_to = min(datagram.size, self._datagram_limit) if is_accepted else 0
         self._send_unnumbered(Kind.CTS, datagram.connection, datagram.number, path, answer, pad_to)
@@ -289,15 +289,17 @@ class Listener(Endpoint):
         peer.connection.last_heard, self._busy[peer] = now, None
         path_size = peer.connection.path_size  # our last answer may have been too large to arrive
         path_size.size = min(path_size.size, datagram.size)
-        return peer.acceptance, True
+        return peer.encoded_cts, True
 
-    def _judge(self, datagram: Datagram, cookie_time: float, path: Path, now: float) -> tuple[bytes, bool]:
-        visitor = self.validator.let_in(datagram.packets[0].body, datagram.connection, cookie_time, now)
-        if isinstance(visitor, bytes):
-            return visitor, False
-        terms = self._terms(datagram, visitor.rts)
-        peer = Peer(terms, path, visitor, now, self._busy, self.reassembly)
-        code = self._admit(peer, visitor.rts, now)
+    def _accept_or_refuse(
+        self, datagram: Datagram, cookie_time: float, path: Path, now: float
+    ) -> tuple[bytes, bool]:
+        validated = self.validator.validate(datagram.packets[0].body, datagram.connection, cookie_time, now)
+        if isinstance(validated, bytes):
+            return validated, False
+        terms = self._terms(datagram, validated.rts)
+        peer = Peer(terms, path, validated, now, self._busy, self.reassembly)
+        code = self._admit(peer, validated.rts, now)
         answer = self._answer._replace(verdict=Verdict.REFUSE, code=code)
         if code == Code.OK and peer.owner:
             keepalive_ms = round(peer.connection.keepalive * 1000)
@@ -309,21 +311,21 @@ class Listener(Endpoint):
                 metered=terms.is_metered,
             )
             self.peers[datagram.connection] = peer
-        if visitor.seal:
-            answer, peer.connection.ciphers = visitor.seal.answer(answer)
-        peer.acceptance = CTS.encode(answer)
+        if validated.responder:
+            answer, peer.connection.ciphers = validated.responder.answer(answer)
+        peer.encoded_cts = CTS.encode(answer)
         if code != Code.OK:
-            self._refusals[datagram.connection] = peer.acceptance
+            self._refusals[datagram.connection] = peer.encoded_cts
             self._note_closed(datagram.connection, now)
         else:
             self._busy[peer] = None
-        return peer.acceptance, code == Code.OK
+        return peer.encoded_cts, code == Code.OK
 
-    def _terms(self, datagram: Datagram, rts: Rts) -> Terms:
+    def _terms(self, datagram: Datagram, rts: Rts) -> TransportParameters:
         own, limit = self._answer, min(max(rts.datagram_limit, datagram.size), self._datagram_limit)
         is_metered_peer = bool(rts.routing and own.metered)
         keepalive_ms = max(rts.keepalive_ms, own.keepalive_ms if is_metered_peer else 0)
-        return Terms(
+        return TransportParameters(
             connection_id=datagram.connection,
             is_listener=True,
             keepalive=min(max(keepalive_ms / 1000, SHORTEST_KEEPALIVE), LONGEST_KEEPALIVE),

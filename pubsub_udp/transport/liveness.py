@@ -13,8 +13,8 @@ from math import ceil, log
 from typing import Final
 
 from pubsub_udp.transport.node import NEVER
-from pubsub_udp.transport.rtt import TIMER_GRANULARITY, RoundTrip
-from pubsub_udp.transport.terms import Terms
+from pubsub_udp.transport.parameters import TransportParameters
+from pubsub_udp.transport.rtt import TIMER_GRANULARITY, RttEstimator
 
 KEEPALIVES_OF_SILENCE: Final = 3
 OVERDUE: Final = 1.25  # keep-alives
@@ -30,7 +30,7 @@ BURST_KEEPALIVE: Final = 5.0
 class Liveness:
     __slots__ = ("_burst_for", "_burst_probe_at", "_is_fixed", "_keepalive", "_may_burst", "_rtt")
 
-    def __init__(self, terms: Terms, rtt: RoundTrip) -> None:
+    def __init__(self, terms: TransportParameters, rtt: RttEstimator) -> None:
         self._keepalive = terms.keepalive
         self._rtt = rtt
         self._is_fixed = terms.is_between_brokers

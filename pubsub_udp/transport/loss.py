@@ -10,11 +10,11 @@ from collections import deque
 from typing import Final
 
 from pubsub_udp.transport.node import NEVER
-from pubsub_udp.transport.rtt import TIMER_GRANULARITY, RoundTrip
-from pubsub_udp.transport.sent_packets import Flight, SentPackets
+from pubsub_udp.transport.rtt import TIMER_GRANULARITY, RttEstimator
+from pubsub_udp.transport.sent_packets import SentPacket, SentPackets
 from pubsub_udp.wire.ack import Ack
 
-NUMBER_THRESHOLD: Final = 3
+PACKET_THRESHOLD: Final = 3
 TIME_THRESHOLD: Final = 9 / 8
 REMEMBERED_LOSSES: Final = 64
 LOSSES_TO_FORGET_REORDERING: Final = 32
@@ -22,12 +22,12 @@ MIN_REORDER_CAP: Final = 0.01
 
 
 class LossDetector:
-    def __init__(self, ledger: SentPackets, rtt: RoundTrip) -> None:
+    def __init__(self, sent_packets: SentPackets, rtt: RttEstimator) -> None:
         self.deadline = NEVER
-        self._ledger = ledger
+        self._sent_packets = sent_packets
         self._rtt = rtt
         self._largest_acked = 0
-        self._given_up: deque[tuple[int, int, float]] = deque(maxlen=REMEMBERED_LOSSES)
+        self._declared_lost: deque[tuple[int, int, float]] = deque(maxlen=REMEMBERED_LOSSES)
         self._reorder_allowance = 0.0
         self._losses_since_reordering = 0
 
@@ -35,7 +35,7 @@ class LossDetector:
         """Return how many of the entries that were declared lost turn out to have arrived."""
         self._largest_acked = max(self._largest_acked, ack.largest)
         found = []
-        for entry in reversed(self._given_up):
+        for entry in reversed(self._declared_lost):
             first, end, _ = entry
             if end <= ack.floor:
                 break
@@ -43,31 +43,29 @@ class LossDetector:
             if position and ack.ranges[position - 1][1] > first:
                 found.append(entry)
         for entry in found:
-            self._given_up.remove(entry)
+            self._declared_lost.remove(entry)
             lateness = max(now - entry[2] - self._rtt.smoothed, TIMER_GRANULARITY)
             cap = max(2 * self._rtt.smoothed, MIN_REORDER_CAP)
             self._reorder_allowance = min(max(self._reorder_allowance, lateness), cap)
             self._losses_since_reordering = 0
         return len(found)
 
-    def take_lost(self, now: float) -> list[Flight]:
+    def take_lost(self, now: float) -> list[SentPacket]:
         lost = []
         self.deadline = NEVER
-        while (flight := self._ledger.oldest) and flight.first < self._largest_acked:
+        while (sent := self._sent_packets.oldest) and sent.first < self._largest_acked:
             rtt = max(self._rtt.smoothed, self._rtt.latest)
-            overdue_at = (
-                flight.sent_at + max(TIME_THRESHOLD * rtt, TIMER_GRANULARITY) + self._reorder_allowance
-            )
-            outnumbered_below = self._largest_acked - NUMBER_THRESHOLD + 1
+            overdue_at = sent.sent_at + max(TIME_THRESHOLD * rtt, TIMER_GRANULARITY) + self._reorder_allowance
+            outnumbered_below = self._largest_acked - PACKET_THRESHOLD + 1
             if now >= overdue_at:
-                flight = self._ledger.take_oldest(self._largest_acked)
-            elif flight.first < outnumbered_below and not self._reorder_allowance:
-                flight = self._ledger.take_oldest(outnumbered_below)
+                sent = self._sent_packets.take_oldest(self._largest_acked)
+            elif sent.first < outnumbered_below and not self._reorder_allowance:
+                sent = self._sent_packets.take_oldest(outnumbered_below)
             else:
                 self.deadline = overdue_at
                 break
-            lost.append(flight)
-            self._given_up.append((flight.first, flight.first + flight.count, flight.sent_at))
+            lost.append(sent)
+            self._declared_lost.append((sent.first, sent.first + sent.count, sent.sent_at))
         self._losses_since_reordering += bool(lost)
         if self._losses_since_reordering >= LOSSES_TO_FORGET_REORDERING:
             self._reorder_allowance = 0.0

@@ -48,7 +48,7 @@ class LossHistory:
         if self._trial_from and number >= self._trial_from:
             self._trial_seen, self._trial_lost = self._trial_seen + count, self._trial_lost + count
 
-    def on_found(self) -> None:
+    def on_spurious_loss(self) -> None:
         self.bits &= self.bits - 1
 
     def on_heavy_cut(self, before: float, after: float, next_number: int) -> None:

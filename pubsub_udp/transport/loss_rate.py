@@ -33,7 +33,7 @@ class LossRate:
             self._decay()
             self._lost, self._runs, self.has_lost = self._lost + count, self._runs + 1, True
 
-    def on_found(self, count: int) -> None:
+    def on_spurious_loss(self, count: int) -> None:
         """Take back losses that were only late."""
         if self._lost:
             self._decay()

@@ -13,7 +13,7 @@ HELD_BYTES: Final = 256 << 10
 CHALLENGE_INTERVAL: Final = 0.001
 
 
-class Candidate:
+class PathValidation:
     """Tracks the challenge to one new address, and holds the datagrams that have come from there."""
 
     def __init__(self, path: Path, token: int) -> None:

@@ -11,46 +11,50 @@ from collections import deque
 from collections.abc import Callable
 from typing import Final
 
-from pubsub_udp.transport.records import REASSEMBLY_LIMIT, Notice, Record, RecordQueue, Source, Span, cost
-from pubsub_udp.transport.send_channel import BY_THE_CLOCK, Naming, SendChannel
-from pubsub_udp.transport.sent_packets import Cargo
-from pubsub_udp.transport.turns import Turns
+from pubsub_udp.transport.records import REASSEMBLY_LIMIT, Chunk, Notice, Record, RecordQueue, Source, cost
+from pubsub_udp.transport.scheduler import ChannelScheduler
+from pubsub_udp.transport.send_channel import PERIODIC_NAMES, NamePolicy, SendChannel
+from pubsub_udp.transport.sent_packets import Frames
 from pubsub_udp.wire.header import CONTROL_CHANNEL, MIN_NICE, RETRANSMISSION
 
 SMALL_RECORD: Final = 400  # bytes; it fits any datagram
 
 
 class Outbound:
-    def __init__(self, first_credit: int, on_work: Callable[[], None], naming: Naming = BY_THE_CLOCK) -> None:
+    def __init__(
+        self, first_credit: int, on_work: Callable[[], None], name_policy: NamePolicy = PERIODIC_NAMES
+    ) -> None:
         self.control_queue = RecordQueue()
         self.control = SendChannel(CONTROL_CHANNEL, self.control_queue, math.inf, None, MIN_NICE)
         self.due_notices: dict[tuple[int, int], tuple[Notice, int]] = {}  # with their flags
         self.on_record_acked: Callable[[Record, float], None] | None = None
         self.steps_per_poll = sys.maxsize  # each packs a record or a run, or ends a datagram
         self._first_credit = first_credit
-        self._naming = naming
+        self._name_policy = name_policy
         self._on_work = on_work
         self._channels = {CONTROL_CHANNEL: self.control}
         self._next_channel = 1
         self._unacked_notices: dict[tuple[int, int], Notice] = {}
-        self._resends: deque[Span] = deque()
+        self._resends: deque[Chunk] = deque()
         self._small_resends = 0  # they come first
-        self._turns = Turns()
-        self._unsent: dict[int, Span] = {}  # by channel: the rest of the record that it has started
+        self._scheduler = ChannelScheduler()
+        self._unsent: dict[int, Chunk] = {}  # by channel: the rest of the record that it has started
         self._waiting_for_room: list[SendChannel] = []
         self._open_cost = 0
         self._abandoned = False
 
     @property
     def has_work(self) -> bool:
-        return bool(self._turns.rounds or self._resends or self.due_notices)
+        return bool(self._scheduler.queues or self._resends or self.due_notices)
 
     @property
     def has_resends(self) -> bool:
         return bool(self._resends or self.due_notices)
 
     def open_channel(self, source: Source, creation: bytes, nice: int = 0) -> SendChannel:
-        channel = SendChannel(self._next_channel, source, self._first_credit, creation, nice, self._naming)
+        channel = SendChannel(
+            self._next_channel, source, self._first_credit, creation, nice, self._name_policy
+        )
         self._channels[channel.number] = channel
         self._next_channel += 1
         self.wake(channel)
@@ -65,7 +69,7 @@ class Outbound:
         if channel.scheduled or self._abandoned:
             return
         channel.scheduled = True
-        self._turns.add(channel, first=channel is self.control)
+        self._scheduler.add(channel, first=channel is self.control)
         self._on_work()
 
     def notify(self, kind: int, channel: int, body: bytes) -> None:
@@ -79,7 +83,7 @@ class Outbound:
     def abandon(self) -> None:
         """Send no more records, and stop calling the sources, which may now serve another connection."""
         self._abandoned = True
-        for table in (self._channels, self._resends, self._turns, self._unsent, self._waiting_for_room):
+        for table in (self._channels, self._resends, self._scheduler, self._unsent, self._waiting_for_room):
             table.clear()
 
     def on_credit(self, number: int, limit: int) -> None:
@@ -89,33 +93,33 @@ class Outbound:
             channel.credit_rises += 1
             self.wake(channel)
 
-    def peek(self, now: float) -> tuple[Span, int] | None:
+    def peek(self, now: float) -> tuple[Chunk, int] | None:
         """Return the chunk to send next and its flags, or None."""
         if self._resends:
             return self._resends[0], RETRANSMISSION
-        while self._turns.rounds:
-            channel = self._turns.current()
-            if span := self._unsent.get(channel.number) or self._start_record(channel, now):
-                return span, 0
-            self._turns.remove(channel)
+        while self._scheduler.queues:
+            channel = self._scheduler.current()
+            if chunk := self._unsent.get(channel.number) or self._start_record(channel, now):
+                return chunk, 0
+            self._scheduler.remove(channel)
             channel.scheduled = False
         return None
 
-    def advance(self, span: Span, position: int) -> None:
+    def advance(self, chunk: Chunk, position: int) -> None:
         """Note that the chunk which `peek` gave has been sent up to `position`."""
-        record, start, end, _ = span
+        record, start, end, _ = chunk
         if self._resends:
             self._resends.popleft()
             self._small_resends = max(0, self._small_resends - 1)
             if position < end:
-                self._resends.appendleft(Span(record, position, end))
+                self._resends.appendleft(Chunk(record, position, end))
             return
         del self._unsent[record.channel]
         if position < end:
-            self._unsent[record.channel] = Span(record, position, end)
-        self._turns.pass_on(self._channels[record.channel], cost(position - start))
+            self._unsent[record.channel] = Chunk(record, position, end)
+        self._scheduler.on_sent(self._channels[record.channel], cost(position - start))
 
-    def _start_record(self, channel: SendChannel, now: float) -> Span | None:
+    def _start_record(self, channel: SendChannel, now: float) -> Chunk | None:
         record = channel.next_record(now)
         if record is None:
             return None
@@ -127,19 +131,19 @@ class Outbound:
             return None
         self._open_cost += record_cost
         channel.start(now)
-        span = self._unsent[channel.number] = Span(record, 0, len(record.body))
-        return span
+        chunk = self._unsent[channel.number] = Chunk(record, 0, len(record.body))
+        return chunk
 
-    def on_acked(self, cargo: Cargo, now: float) -> None:
-        for item in cargo:
+    def on_acked(self, frames: Frames, now: float) -> None:
+        for item in frames:
             if isinstance(item, Notice):
                 if self._unacked_notices.get(item[:2]) is item:
                     del self._unacked_notices[item[:2]]
             elif channel := self._channels.get(item.record.channel):
-                self._on_span_acked(channel, item, now)
+                self._on_chunk_acked(channel, item, now)
 
-    def _on_span_acked(self, channel: SendChannel, span: Span, now: float) -> None:
-        record, start, end, _ = span
+    def _on_chunk_acked(self, channel: SendChannel, chunk: Chunk, now: float) -> None:
+        record, start, end, _ = chunk
         if record.acked:  # by a redundant copy
             return
         channel.acked_bytes += end - start
@@ -156,8 +160,8 @@ class Outbound:
         while self._waiting_for_room:
             self.wake(self._waiting_for_room.pop(0))
 
-    def resend(self, cargo: Cargo) -> None:
-        for item in cargo:
+    def resend(self, frames: Frames) -> None:
+        for item in frames:
             if isinstance(item, Notice):
                 if self._unacked_notices.get(item[:2]) is item:
                     self.due_notices[item[:2]] = item, RETRANSMISSION

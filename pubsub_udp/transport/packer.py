@@ -4,9 +4,9 @@ from typing import Final, cast
 
 from pubsub_udp.transport.node import Path, Transmit
 from pubsub_udp.transport.outbound import Outbound
-from pubsub_udp.transport.records import Span
+from pubsub_udp.transport.records import Chunk
 from pubsub_udp.transport.recovery import Recovery
-from pubsub_udp.transport.sent_packets import Cargo, Flight
+from pubsub_udp.transport.sent_packets import Frames, SentPacket
 from pubsub_udp.wire.ack import Ack, encode_ack
 from pubsub_udp.wire.datagram import (
     FRAGMENT_HEAD,
@@ -28,11 +28,11 @@ class Packer:
     """A packer lives for one call of `Connection.poll`, and collects its datagrams in `transmits`."""
 
     __slots__ = (
-        "_cargo",
         "_cipher",
         "_connection",
         "_direction",
         "_empty_room",
+        "_frames",
         "_now",
         "_parts",
         "_path",
@@ -42,7 +42,7 @@ class Packer:
         "_stamp",
         "_tag_size",
         "allowance",
-        "has_cut",
+        "has_fragmented",
         "transmits",
     )
 
@@ -70,10 +70,10 @@ class Packer:
         self._recovery = recovery
         self._now = now
         self._parts: list[bytes] = []
-        self._cargo: Cargo = []
+        self._frames: Frames = []
         self._room = self._empty_room = self._size
         self._stamp: int | None = None
-        self.has_cut = False  # whether a record was too large for one datagram
+        self.has_fragmented = False  # whether a record was too large for one datagram
 
     def add_ack(self, kind: Kind, ack: Ack) -> None:
         self._add_plain(kind, CONTROL_CHANNEL, 0, encode_ack(ack))
@@ -89,47 +89,47 @@ class Packer:
                 return
             del due[key]
             self._add_plain(notice.kind, notice.channel, flags, notice.body)
-            self._cargo.append(notice)
+            self._frames.append(notice)
 
     def add_records(self, outbound: Outbound) -> None:
         for _ in range(outbound.steps_per_poll):
             if self.allowance <= 0 or not (upcoming := outbound.peek(self._now)):
                 return
-            span, flags = upcoming
-            record = span.record
-            is_whole = span.end - span.start == len(record.body)
+            chunk, flags = upcoming
+            record = chunk.record
+            is_whole = chunk.end - chunk.start == len(record.body)
             size = self.RECORD_HEAD_SIZE + len(record.abridged or record.body)
             if is_whole and size <= self._room:
-                self._add_whole(span, flags)
-                outbound.advance(span, span.end)
+                self._add_whole(chunk, flags)
+                outbound.advance(chunk, chunk.end)
             elif self._parts:
                 self.finish_datagram()
             else:
-                self.has_cut = True
-                outbound.advance(span, self._add_run(span, flags))
+                self.has_fragmented = True
+                outbound.advance(chunk, self._add_run(chunk, flags))
 
     def add_size_probe(self, size: int) -> None:
         self.finish_datagram()
         self._add_plain(Kind.HEARTBEAT, CONTROL_CHANNEL, 0, bytes(size - PLAIN_HEAD.size - self._tag_size))
-        self._send_datagram(self._parts[0], is_eliciting=True)
+        self._send_datagram(self._parts[0], is_ack_eliciting=True)
 
     def finish_datagram(self) -> None:
         if self._parts:
-            self._send_datagram(b"".join(self._parts), is_eliciting=False)
+            self._send_datagram(b"".join(self._parts), is_ack_eliciting=False)
 
-    def _send_datagram(self, data: bytes, is_eliciting: bool) -> None:
-        """Seal and send a datagram. With `is_eliciting`, it draws an ACK even if it has no frames."""
+    def _send_datagram(self, data: bytes, is_ack_eliciting: bool) -> None:
+        """Seal and send a datagram. With `is_ack_eliciting`, it draws an ACK even if it has no frames."""
         if self._cipher:
             data = seal(data, self._cipher)
-        if self._cargo or is_eliciting:
-            self._send(data, len(data), self._cargo)
+        if self._frames or is_ack_eliciting:
+            self._send(data, len(data), self._frames)
         else:
             self.transmits.append(Transmit(data, len(data), self._path))
             self._recovery.on_ack_sent(self._now)
-        self._parts, self._cargo, self._room = [], [], self._empty_room
+        self._parts, self._frames, self._room = [], [], self._empty_room
 
-    def _add_whole(self, span: Span, flags: int) -> None:
-        record = span.record
+    def _add_whole(self, chunk: Chunk, flags: int) -> None:
+        record = chunk.record
         packet = encode_record(
             record.kind,
             record.channel,
@@ -141,11 +141,11 @@ class Packer:
             record.body,
         )
         self._append(packet)
-        self._cargo.append(span)
+        self._frames.append(chunk)
 
-    def _add_run(self, span: Span, flags: int) -> int:
+    def _add_run(self, chunk: Chunk, flags: int) -> int:
         """Send as much of the chunk as one run may hold, and return the position reached."""
-        record, start, end, _ = span
+        record, start, end, _ = chunk
         piece_size = self._size - (FRAGMENT_HEAD if self._stamp is None else STAMPED_HEAD).size
         end = min(end, start + min(self.allowance, MAX_RUN) * piece_size)
         fragment = Packet(
@@ -161,7 +161,7 @@ class Packer:
         data = encode_run(
             self._connection, self._recovery.next_number, fragment, piece_size, self._cipher, self._stamp
         )
-        self._send(data, self._size + self._tag_size, [Span(record, start, end)], piece_size)
+        self._send(data, self._size + self._tag_size, [Chunk(record, start, end)], piece_size)
         return end
 
     def _age_us(self, born: float) -> int:
@@ -175,11 +175,11 @@ class Packer:
         self._parts.append(packet)
         self._room -= len(packet)
 
-    def _send(self, data: bytes, segment_size: int, cargo: Cargo, piece_size: int = 0) -> None:
+    def _send(self, data: bytes, segment_size: int, frames: Frames, piece_size: int = 0) -> None:
         count = -(-len(data) // segment_size)
         recovery = self._recovery
         recovery.on_sent(
-            Flight(recovery.next_number, count, len(data), segment_size, self._now, cargo, piece_size)
+            SentPacket(recovery.next_number, count, len(data), segment_size, self._now, frames, piece_size)
         )
         recovery.next_number += count
         self.allowance -= count

@@ -8,7 +8,7 @@ rise is no more than the round trip's own. Between round trips, the rise is cut 
 
 from typing import Final
 
-from pubsub_udp.transport.rtt import RoundTrip
+from pubsub_udp.transport.rtt import RttEstimator
 from pubsub_udp.wire.header import STAMP_MASK, STAMPS_PER_SECOND
 
 TICK: Final = 1 / STAMPS_PER_SECOND
@@ -19,7 +19,7 @@ DRIFT: Final = 1e-4  # about 9 s a day, which is twice what a cheap crystal does
 class QueueDelay:
     __slots__ = ("_checked_at", "_floor", "_rtt")
 
-    def __init__(self, rtt: RoundTrip, now: float) -> None:
+    def __init__(self, rtt: RttEstimator, now: float) -> None:
         self._rtt = rtt
         self._floor: float | None = None
         self._checked_at = now

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-Holder = Callable[[float], None]  # closes its connection
+CloseConnection = Callable[[float], None]  # closes its connection
 
 
 class ReassemblyBudget:
@@ -10,9 +10,9 @@ class ReassemblyBudget:
         self.total = 0
         self.closed = 0
         self._limit = limit
-        self._held: dict[Holder, int] = {}
+        self._held: dict[CloseConnection, int] = {}
 
-    def change(self, holder: Holder, amount: int) -> None:
+    def change(self, holder: CloseConnection, amount: int) -> None:
         self.total += amount
         if held := self._held.pop(holder, 0) + amount:
             self._held[holder] = held

@@ -31,13 +31,13 @@ class ReceivedDatagrams:
         self.duplicated = 0
         self.ack_due = False
         self.ack_by = NEVER  # when an ACK that is being held is due
-        self.is_awaited = False  # the peer cannot have had an ACK of its latest datagram, and wants one
+        self.peer_awaits_ack = False  # the peer cannot have had an ACK of its latest datagram, and wants one
         self._ranges = RangeSet()
         self._forgotten_below = numbering.FIRST_NUMBER
         self._largest_at = 0.0
         self._fresh_gap = False
         self._reported = 0
-        self._lowest_news = [numbering.FIRST_NUMBER]  # for the coming ACK, last, and the ones before it
+        self._lowest_unreported = [numbering.FIRST_NUMBER]  # for the coming ACK, last, and the ones before it
 
     @property
     def totals_are_stale(self) -> bool:
@@ -48,7 +48,7 @@ class ReceivedDatagrams:
         return self.received - self._reported >= self._unreported_limit
 
     @property
-    def has_news(self) -> bool:
+    def has_unreported(self) -> bool:
         return self.received > self._reported
 
     def report_soon(self) -> None:
@@ -70,24 +70,24 @@ class ReceivedDatagrams:
         if not new:
             return False
         self.received += new
-        if start < self._lowest_news[-1]:
-            self._lowest_news[-1] = start
+        if start < self._lowest_unreported[-1]:
+            self._lowest_unreported[-1] = start
         if end - 1 > self.largest:
             if start > self.largest + 1:
                 self._fresh_gap = True
                 self.loss.on_gap(start - self.largest - 1, end - 1)
             self.largest = self.loss.largest = end - 1
             self._largest_at = now
-            self.is_awaited |= wants_ack
+            self.peer_awaits_ack |= wants_ack
         else:
-            self.loss.on_found(new)
+            self.loss.on_spurious_loss(new)
         if len(self._ranges.starts) > REMEMBERED_RANGES:
             self._forgotten_below = self._ranges.drop_lowest()
         return True
 
     def make_ack(self, now: float) -> tuple[Kind, Ack]:
         starts, ends = self._ranges.starts, self._ranges.ends
-        floor = max(min(*self._lowest_news, self.largest), self._forgotten_below)
+        floor = max(min(*self._lowest_unreported, self.largest), self._forgotten_below)
         lowest = bisect_right(ends, floor)
         if len(ends) - lowest > MAX_RANGES:
             lowest = len(ends) - MAX_RANGES
@@ -98,9 +98,9 @@ class ReceivedDatagrams:
         ranges[0] = (max(ranges[0][0], floor), ranges[0][1])
 
         kind = Kind.NAK if self._fresh_gap else Kind.ACK
-        self.ack_due = self.is_awaited = self._fresh_gap = False
+        self.ack_due = self.peer_awaits_ack = self._fresh_gap = False
         self.ack_by = NEVER
         self._reported = self.received
-        self._lowest_news = [*self._lowest_news[1 - ACK_REPEATS :], self.largest + 1]
+        self._lowest_unreported = [*self._lowest_unreported[1 - ACK_REPEATS :], self.largest + 1]
         held_us = int((now - self._largest_at) * 1e6)
         return kind, Ack(self.received, self.duplicated, held_us, floor, ranges)

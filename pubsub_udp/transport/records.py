@@ -46,7 +46,7 @@ class Record:
         self.born -= ttl_us / 1e6
 
 
-class Span(NamedTuple):
+class Chunk(NamedTuple):
     """A chunk is part of a record. Each unacknowledged byte is in exactly one, so counting bytes is enough.
 
     A redundant copy is the exception. It is always of a whole record that is too small to be cut.

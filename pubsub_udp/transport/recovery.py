@@ -21,8 +21,8 @@ from pubsub_udp.transport.loss_rate import LossRate
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.transport.outbound import Outbound
 from pubsub_udp.transport.path_size import PathSize
-from pubsub_udp.transport.rtt import RoundTrip
-from pubsub_udp.transport.sent_packets import Flight, SentPackets
+from pubsub_udp.transport.rtt import RttEstimator
+from pubsub_udp.transport.sent_packets import SentPacket, SentPackets
 from pubsub_udp.wire.ack import Ack
 from pubsub_udp.wire.header import CONTROL_CHANNEL, MAX_DATAGRAM, Kind
 
@@ -42,7 +42,7 @@ class Recovery:
         self,
         outbound: Outbound,
         path: PathSize,
-        rtt: RoundTrip,
+        rtt: RttEstimator,
         peer_window: int,
         weight: float,
         now: float,
@@ -57,14 +57,14 @@ class Recovery:
         self._path = path
         self._rtt = rtt
         self._peer_window = peer_window
-        self._ledger = SentPackets()
-        self._losses = LossDetector(self._ledger, rtt)
+        self._sent_packets = SentPackets()
+        self._loss_detector = LossDetector(self._sent_packets, rtt)
         self._pacer = Pacer(now)
-        self._asking_since = NEVER  # when the first datagram left that wants an ACK and has had none
-        self._unanswered_probes = 0
+        self._awaiting_ack_since = NEVER  # when the first datagram left that wants an ACK and has had none
+        self._pto_count = 0
         self._earlier_probes = range(0)  # the numbers from the first unanswered probe up to the latest
         self._probe_allowance = 0
-        self._distrust_before = now
+        self._ignore_samples_before = now
         self._saw_outlier = False
         self._longest_probe_wait = LONGEST_METERED_PROBE_WAIT if is_metered else LONGEST_PROBE_WAIT
         self._ack_delay = METERED_ACK_DELAY if is_metered else 0.0
@@ -80,20 +80,20 @@ class Recovery:
         return max(probes, min(self._room(), paced))
 
     def _room(self) -> int:
-        congestion_room = -int((self._ledger.bytes_in_flight - self.window.size) // self._path.size)
-        return min(congestion_room, self._peer_window - self._ledger.datagrams_in_flight)
+        congestion_room = -int((self._sent_packets.bytes_in_flight - self.window.size) // self._path.size)
+        return min(congestion_room, self._peer_window - self._sent_packets.datagrams_in_flight)
 
-    def on_sent(self, flight: Flight) -> None:
-        self._ledger.add(flight)
-        self._pacer.spend(flight.size)
-        self.last_sent_at = flight.sent_at
-        if self._asking_since == NEVER:
-            self._asking_since = flight.sent_at
+    def on_sent(self, sent: SentPacket) -> None:
+        self._sent_packets.add(sent)
+        self._pacer.spend(sent.size)
+        self.last_sent_at = sent.sent_at
+        if self._awaiting_ack_since == NEVER:
+            self._awaiting_ack_since = sent.sent_at
 
     def unanswered_since(self, unreported_limit: int) -> float:
         """Return since when the peer has owed an ACK. It owes one for ACKs only beyond its limit."""
-        place, acks = unreported_limit + 1, self._acks_sent
-        return min(self._asking_since, acks[place][1] if place < len(acks) else NEVER)
+        position, acks = unreported_limit + 1, self._acks_sent
+        return min(self._awaiting_ack_since, acks[position][1] if position < len(acks) else NEVER)
 
     def on_ack_sent(self, now: float) -> None:
         """Give the next number to a datagram that wants no ACK."""
@@ -121,25 +121,25 @@ class Recovery:
         while self._acks_sent and self._acks_sent[0][0] <= largest:
             number, time = self._acks_sent.popleft()
             sent_at = time if number == largest else None
-        for _ in range(self._losses.on_ack(ack, now)):
-            self.window.on_found()
-        acked = self._ledger.take_acked(ack.ranges)
-        for flight in acked:
-            self.window.delivery.acked += flight.size
+        for _ in range(self._loss_detector.on_ack(ack, now)):
+            self.window.on_spurious_loss()
+        acked = self._sent_packets.take_acked(ack.ranges)
+        for sent in acked:
+            self.window.delivery.acked += sent.size
         if acked and acked[-1].first + acked[-1].count > largest:
             sent_at = acked[-1].sent_at
             self._sample_rtt(acked, ack, now)
-        for flight in acked:
-            self.window.on_acked(flight.first, flight.count, flight.size)
-            self._path.on_acked(flight.largest_datagram)
-            self._outbound.on_acked(flight.cargo, now)
+        for sent in acked:
+            self.window.on_acked(sent.first, sent.count, sent.size)
+            self._path.on_acked(sent.largest_datagram)
+            self._outbound.on_acked(sent.frames, now)
         lost_before = self.lost
-        self._give_up_lost(now)
+        self._detect_losses(now)
         if acked:
             if self._was_an_outage(acked, self.lost - lost_before):
                 self.window.on_outage(self.next_number)
-            self._unanswered_probes = 0
-            self._asking_since = now if self._ledger.datagrams_in_flight else NEVER
+            self._pto_count = 0
+            self._awaiting_ack_since = now if self._sent_packets.datagrams_in_flight else NEVER
         return sent_at
 
     def _measure_loss(self, ack: Ack) -> None:
@@ -155,21 +155,23 @@ class Recovery:
             below = end
         self._missing = ack.largest - ack.received
         if expected > self._missing:
-            self.loss.on_found(expected - self._missing)
+            self.loss.on_spurious_loss(expected - self._missing)
 
-    def _was_an_outage(self, acked: list[Flight], lost: int) -> bool:
+    def _was_an_outage(self, acked: list[SentPacket], lost: int) -> bool:
         """Return whether the path was down. A peer that only paused acknowledges the earlier probes too."""
         return (
-            self._unanswered_probes >= PROBES_OF_AN_OUTAGE
+            self._pto_count >= PROBES_OF_AN_OUTAGE
             and lost >= PROBES_OF_AN_OUTAGE
-            and not any(flight.first in self._earlier_probes for flight in acked)
+            and not any(sent.first in self._earlier_probes for sent in acked)
         )
 
     def _notice_own_pause(self, now: float) -> None:
-        if now > min(self._losses.deadline, self._probe_deadline()) + PAUSE:  # or that timer would have run
-            self._distrust_before = now
+        if (
+            now > min(self._loss_detector.deadline, self._probe_deadline()) + PAUSE
+        ):  # or that timer would have run
+            self._ignore_samples_before = now
 
-    def _sample_rtt(self, acked: list[Flight], ack: Ack, now: float) -> None:
+    def _sample_rtt(self, acked: list[SentPacket], ack: Ack, now: float) -> None:
         """Take a round-trip sample, unless it spans a pause, which would make the next loss cost as long."""
         sent_at, too_long = acked[-1].sent_at, 2 * self._rtt.probe_timeout + PAUSE
         held = ack.held_us / 1e6
@@ -177,13 +179,13 @@ class Recovery:
             sent_at, held = sent_at + held, 0.0
         # One ACK for datagrams that left so far apart shows that they waited in the peer's socket.
         if acked[-1].sent_at - acked[0].sent_at > too_long:
-            self._distrust_before = now
-        if sent_at < self._distrust_before or now < sent_at:  # the latter is a misdated arrival
+            self._ignore_samples_before = now
+        if sent_at < self._ignore_samples_before or now < sent_at:  # the latter is a misdated arrival
             return
         is_outlier = now - sent_at > too_long
         # Skip one outlier. If the path really is that slow, the next round shows it too.
         if is_outlier and not self._saw_outlier:
-            self._distrust_before = now
+            self._ignore_samples_before = now
         else:
             on_the_path = self._rtt.update(now - sent_at, held)
             self.window.delivery.on_rtt_sample(now - sent_at, on_the_path - self._rtt.minimum, now)
@@ -195,48 +197,48 @@ class Recovery:
 
     def probe_soon(self) -> None:
         """Shorten the wait between probes, because the path has changed or come back."""
-        self._unanswered_probes = min(self._unanswered_probes, PROBES_OF_AN_OUTAGE)
+        self._pto_count = min(self._pto_count, PROBES_OF_AN_OUTAGE)
 
     def run_timer(self, now: float) -> None:
-        if not self._ledger.datagrams_in_flight:
+        if not self._sent_packets.datagrams_in_flight:
             return
         self._notice_own_pause(now)
-        if now >= self._losses.deadline:
-            self._give_up_lost(now)
+        if now >= self._loss_detector.deadline:
+            self._detect_losses(now)
         elif now >= self._probe_deadline():
             self._probe(now)
 
     def deadline(self) -> float:
-        in_flight = self._ledger.datagrams_in_flight
-        deadline = min(self._losses.deadline, self._probe_deadline()) if in_flight else NEVER
+        in_flight = self._sent_packets.datagrams_in_flight
+        deadline = min(self._loss_detector.deadline, self._probe_deadline()) if in_flight else NEVER
         if self._outbound.has_work and self._room() > 0:
             return min(deadline, self._pacer.time_for(self._path.size, self.window.pacing_rate))
         return deadline
 
     def _probe_deadline(self) -> float:
-        if not self._ledger.datagrams_in_flight or self._losses.deadline < NEVER:
+        if not self._sent_packets.datagrams_in_flight or self._loss_detector.deadline < NEVER:
             return NEVER
         timeout = self._rtt.probe_timeout + self._ack_delay
         if self._late_ack == self.next_number - 1:
             timeout += ack_delay(self._rtt)
-        backed_off = timeout * (1 << min(self._unanswered_probes, 20))
+        backed_off = timeout * (1 << min(self._pto_count, 20))
         return self.last_sent_at + min(backed_off, max(timeout, self._longest_probe_wait))
 
     def _probe(self, now: float) -> None:
-        first = self._earlier_probes.start if self._unanswered_probes else self.next_number
+        first = self._earlier_probes.start if self._pto_count else self.next_number
         self._earlier_probes = range(first, self.next_number)
-        self._unanswered_probes += 1
+        self._pto_count += 1
         self._probe_allowance = PROBE_DATAGRAMS
-        if flight := self._ledger.unload_oldest():
-            self._path.on_lost(flight.largest_datagram, self.next_number, self.next_number, now)
-            self._outbound.resend(flight.cargo)
+        if sent := self._sent_packets.take_frames_for_probe():
+            self._path.on_lost(sent.largest_datagram, self.next_number, self.next_number, now)
+            self._outbound.resend(sent.frames)
         if not self._outbound.has_resends:
             self._outbound.notify(Kind.HEARTBEAT, CONTROL_CHANNEL, b"")
 
-    def _give_up_lost(self, now: float) -> None:
-        for flight in self._losses.take_lost(now):
-            self.lost += flight.count
-            if flight.first not in self._size_probes:
-                self.window.on_lost(flight.first, flight.count, self.next_number)
-            self._path.on_lost(flight.largest_datagram, flight.first, self.next_number, now)
-            self._outbound.resend(flight.cargo)
+    def _detect_losses(self, now: float) -> None:
+        for sent in self._loss_detector.take_lost(now):
+            self.lost += sent.count
+            if sent.first not in self._size_probes:
+                self.window.on_lost(sent.first, sent.count, self.next_number)
+            self._path.on_lost(sent.largest_datagram, sent.first, self.next_number, now)
+            self._outbound.resend(sent.frames)

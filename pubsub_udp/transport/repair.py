@@ -16,13 +16,13 @@ from typing import Final
 from pubsub_udp.transport.delayed_acks import LONG_ROUND_TRIP, DelayedAckPolicy
 from pubsub_udp.transport.loss_rate import LossRate
 from pubsub_udp.transport.node import NEVER
+from pubsub_udp.transport.parameters import TransportParameters
 from pubsub_udp.transport.records import Record
-from pubsub_udp.transport.rtt import RoundTrip
-from pubsub_udp.transport.terms import Terms
+from pubsub_udp.transport.rtt import RttEstimator
 from pubsub_udp.wire.handshake import Repair
 from pubsub_udp.wire.repair import WINDOW
 
-SMALL: Final = 160  # bytes; a record up to this size is copied, and a larger datagram can be covered
+LARGEST_COPIED: Final = 160  # bytes; a record up to this size is copied, and a larger datagram can be covered
 LARGEST_COVERED: Final = 24_000  # a larger record is bulk
 UDP_AND_IP: Final = 28
 # Each mode may send this many bytes of repair for each byte of the datagrams that it protects.
@@ -33,34 +33,34 @@ ASSUMED_LOSS: Final = 0.1  # at least, for `max`, and for a path that is untried
 VERY_LONG_ROUND_TRIP: Final = 0.2
 TRIAL_SAMPLES: Final = 24  # datagrams; on a very long path, copies are sent until so many have had no loss
 OWN_SAMPLES: Final = 100  # until then, loss in the other direction counts too
-COPY_RESIDUE: Final = 0.0005  # the share of records that may be left to a resend
-SYMBOL_RESIDUE: Final = 0.005
+COPY_RESIDUAL_LOSS: Final = 0.0005  # the share of records that may be left to a resend
+SYMBOL_RESIDUAL_LOSS: Final = 0.005
 MOST_COPIES: Final = 5
 MOST_TIMED: Final = 2  # of them, in datagrams of their own
 MOST_SYMBOLS: Final = 8
 BURST_REPAIRS: Final = 4  # datagrams of copies, sent when an ACK is overdue on a bursty link
-MOST_WAITING: Final = 64
+MAX_TRACKED_COPIES: Final = 64
 SHORTEST_SPACING: Final = 0.002
 
 
-class Copy:
+class RedundantCopy:
     """Tracks the redundant copies of a small record that is not acknowledged yet."""
 
-    __slots__ = ("first_sent_at", "number", "record", "rides", "sent_at", "timed")
+    __slots__ = ("copies_left", "first_sent_at", "number", "record", "sent_at", "timed_left")
 
-    def __init__(self, record: Record, number: int, rides: int, timed: int, now: float) -> None:
+    def __init__(self, record: Record, number: int, copies_left: int, timed_left: int, now: float) -> None:
         self.record = record
         self.number = number  # of its first datagram
-        self.rides = rides  # copies still to be sent
-        self.timed = timed  # those of them that are worth a datagram of their own
+        self.copies_left = copies_left  # copies still to be sent
+        self.timed_left = timed_left  # those of them that are worth a datagram of their own
         self.first_sent_at = self.sent_at = now
 
 
 class RepairSender:
     def __init__(
         self,
-        terms: Terms,
-        rtt: RoundTrip,
+        terms: TransportParameters,
+        rtt: RttEstimator,
         ack_policy: DelayedAckPolicy,
         outgoing: LossRate,
         incoming: LossRate,
@@ -78,7 +78,7 @@ class RepairSender:
         self._is_metered = terms.is_metered
         self._budget = 0.0
         self._bulk_until = -NEVER
-        self._copies: list[Copy] = []
+        self._copies: list[RedundantCopy] = []
         self._uncovered = 0  # sources since the last symbols
         self._uncovered_since = NEVER
         self._burst_repairs_left = BURST_REPAIRS
@@ -109,12 +109,16 @@ class RepairSender:
     def protect(self, record: Record, number: int, now: float) -> None:
         """Take a small record that has just left for the first time."""
         if not self._is_lossy:
-            self._copies.append(Copy(record, number, 0, 0, now))
+            self._copies.append(RedundantCopy(record, number, 0, 0, now))
             return
         loss, again = min(self._loss, 0.9), min(self._loss_after_loss, 0.9)
-        copies = min(max(1, ceil(log(COPY_RESIDUE / loss) / log(again))), MOST_COPIES)
-        timed = 0 if self._is_piggyback_only else min(copies, MOST_TIMED)
-        self._copies.append(Copy(record, number, max(copies, timed + (self._mode == Repair.MAX)), timed, now))
+        copies = min(max(1, ceil(log(COPY_RESIDUAL_LOSS / loss) / log(again))), MOST_COPIES)
+        timed_left = 0 if self._is_piggyback_only else min(copies, MOST_TIMED)
+        self._copies.append(
+            RedundantCopy(
+                record, number, max(copies, timed_left + (self._mode == Repair.MAX)), timed_left, now
+            )
+        )
 
     @property
     def sends_symbols(self) -> bool:
@@ -147,11 +151,11 @@ class RepairSender:
             self.sources = {number: each for number, each in self.sources.items() if number > largest}
         self.set_timer()
 
-    def take_piggybacked(self, now: float) -> list[Copy]:
+    def take_piggybacked(self, now: float) -> list[RedundantCopy]:
         """Return the copies for a datagram that leaves anyway, the newest first."""
-        return self._taken([each for each in self._copies if each.rides and each.sent_at < now], now)
+        return self._taken([each for each in self._copies if each.copies_left and each.sent_at < now], now)
 
-    def take_timed(self, now: float) -> list[Copy]:
+    def take_timed(self, now: float) -> list[RedundantCopy]:
         """Return the copies for a datagram of their own, if one is due."""
         if now >= self._burst_repair_at():
             self._burst_repairs_left, self._burst_repair_sent_at = self._burst_repairs_left - 1, now
@@ -165,7 +169,11 @@ class RepairSender:
         count, self._uncovered, self._uncovered_since = self._uncovered, 0, NEVER
         loss = min(self._loss, 0.5)
         symbols = next(
-            (each for each in range(MOST_SYMBOLS) if _more_lost(count + each, each, loss) <= SYMBOL_RESIDUE),
+            (
+                each
+                for each in range(MOST_SYMBOLS)
+                if _more_lost(count + each, each, loss) <= SYMBOL_RESIDUAL_LOSS
+            ),
             MOST_SYMBOLS,
         )
         self.sources = {
@@ -178,7 +186,7 @@ class RepairSender:
         return min(self._copies_at(), self._symbols_at()) <= now + self._spacing
 
     def set_timer(self) -> None:
-        del self._copies[:-MOST_WAITING]
+        del self._copies[:-MAX_TRACKED_COPIES]
         self.deadline = min(self._copies_at(), self._burst_repair_at(), self._symbols_at())
 
     @property
@@ -200,14 +208,18 @@ class RepairSender:
     def _spacing(self) -> float:
         return max(SHORTEST_SPACING, self._rtt.minimum / 50)
 
-    def _taken(self, copies: list[Copy], now: float) -> list[Copy]:
+    def _taken(self, copies: list[RedundantCopy], now: float) -> list[RedundantCopy]:
         for each in copies:
-            each.rides, each.timed, each.sent_at = max(0, each.rides - 1), max(0, each.timed - 1), now
+            each.copies_left, each.timed_left, each.sent_at = (
+                max(0, each.copies_left - 1),
+                max(0, each.timed_left - 1),
+                now,
+            )
         return copies[::-1]
 
     def _copies_at(self) -> float:
         """Return when copies need their own datagram. `auto` waits for a record that is expected soon."""
-        sent_at = min((each.sent_at for each in self._copies if each.timed), default=NEVER)
+        sent_at = min((each.sent_at for each in self._copies if each.timed_left), default=NEVER)
         wait = self._ack_policy.expected_within
         is_worth_waiting = self._mode == Repair.AUTO and wait <= 0.75 * self._rtt.minimum
         return sent_at + (max(wait, self._spacing) if is_worth_waiting else self._spacing)

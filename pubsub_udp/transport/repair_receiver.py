@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from pubsub_udp.errors import MalformedPacket
-from pubsub_udp.transport.repair import SMALL
+from pubsub_udp.transport.repair import LARGEST_COPIED
 from pubsub_udp.wire.datagram import decode_datagram, is_compact
 from pubsub_udp.wire.header import FRAGMENT, Kind
 from pubsub_udp.wire.packet import Datagram
@@ -21,7 +21,9 @@ class RepairReceiver:
         """Take a compact datagram, and return the lost ones that it makes up for."""
         last = datagram.packets[-1]
         if last.kind != Kind.REPAIR:
-            if len(datagram.compact) > SMALL or any(each.flags & FRAGMENT for each in datagram.packets):
+            if len(datagram.compact) > LARGEST_COPIED or any(
+                each.flags & FRAGMENT for each in datagram.packets
+            ):
                 self._keep(datagram.number, datagram.compact)
             return []
         found = []

@@ -5,7 +5,7 @@ from typing import Final
 TIMER_GRANULARITY: Final = 0.001
 
 
-class RoundTrip:
+class RttEstimator:
     __slots__ = ("_is_a_guess", "_is_a_new_path", "latest", "minimum", "smoothed", "variation")
 
     def __init__(self, first_sample: float) -> None:

@@ -34,7 +34,7 @@ def _begin(is_initiator: bool, secret: bytes, connection: int, random: Random) -
     )
 
 
-class SealedCall:
+class SealedInitiator:
     """Runs the dialer's side of the Noise handshake, for one cookie."""
 
     def __init__(self, rts: Rts, secret: bytes, connection: int, random: Random) -> None:
@@ -46,7 +46,7 @@ class SealedCall:
         return cts, Ciphers(*self._noise.split())
 
 
-class SealedAnswer:
+class SealedResponder:
     """Runs the listener's side. It raises MalformedPacket if the RTS was not made with this secret."""
 
     def __init__(self, outer: Rts, secret: bytes, connection: int, random: Random) -> None:

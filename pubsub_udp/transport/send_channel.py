@@ -13,14 +13,14 @@ RECORD_COST: Final = 50  # bytes; about what a record in a datagram of its own t
 _PUBLICATION: Final = int(Kind.PUBLICATION)
 
 
-class Naming(NamedTuple):
+class NamePolicy(NamedTuple):
     """Says how often a connection's channels repeat their names, and how many streams they can abridge."""
 
     share: float  # of a channel's bytes, for repeating its topic's name, and as much for its bindings
     bindings: int  # how many streams of a channel can be bound at a time; 0 abridges nothing
 
 
-BY_THE_CLOCK: Final = Naming(float("inf"), 0)
+PERIODIC_NAMES: Final = NamePolicy(float("inf"), 0)
 
 
 class SendChannel:
@@ -28,7 +28,7 @@ class SendChannel:
         "_abridger",
         "_creation",
         "_name_at",
-        "_naming",
+        "_name_policy",
         "_next_sequence",
         "_open",
         "_sent_since_bindings",
@@ -51,7 +51,7 @@ class SendChannel:
         credit: float,
         creation: bytes | None,
         nice: int,
-        naming: Naming = BY_THE_CLOCK,
+        name_policy: NamePolicy = PERIODIC_NAMES,
     ) -> None:
         self.number = number
         self.nice = nice
@@ -61,7 +61,7 @@ class SendChannel:
         self.credit_rises = 0
         self.scheduled = False
         self._creation = creation
-        self._naming = naming
+        self._name_policy = name_policy
         self._abridger: Abridger | None = None
         self._name_at = 0.0
         self._sent_since_name = self._sent_since_bindings = 0
@@ -89,7 +89,8 @@ class SendChannel:
             if self._creation is not None and (
                 not self._spent
                 or (
-                    now >= self._name_at and len(self._creation) <= self._naming.share * self._sent_since_name
+                    now >= self._name_at
+                    and len(self._creation) <= self._name_policy.share * self._sent_since_name
                 )
             ):
                 self._taken.append(Record(Kind.CREATION, self._creation, now))
@@ -105,13 +106,13 @@ class SendChannel:
         self._next_sequence = self._next_sequence + 1 & SEQUENCE_MASK
         self._spent += cost(len(record.body))
         self._open.append(record)
-        if record.kind == _PUBLICATION and self._naming.bindings:
+        if record.kind == _PUBLICATION and self._name_policy.bindings:
             self._abridge(record)
         self._sent_since_name += RECORD_COST + len(record.abridged or record.body)
 
     def _abridge(self, record: Record) -> None:
-        abridger = self._abridger = self._abridger or Abridger(self._naming.bindings)
-        if abridger.size_of_names <= self._naming.share * self._sent_since_bindings:
+        abridger = self._abridger = self._abridger or Abridger(self._name_policy.bindings)
+        if abridger.size_of_names <= self._name_policy.share * self._sent_since_bindings:
             abridger.repeat_bindings()
             self._sent_since_bindings = 0
         record.abridged = abridger.abridge(record.body) or b""

@@ -7,15 +7,15 @@ in the order of their numbers, and the counts of what is in flight are always th
 from collections import deque
 from typing import cast
 
-from pubsub_udp.transport.records import Notice, Span
+from pubsub_udp.transport.records import Chunk, Notice
 
-Cargo = list[Span | Notice]  # what has to be resent if its datagram is lost
+Frames = list[Chunk | Notice]  # what has to be resent if its datagram is lost
 
 
-class Flight:
+class SentPacket:
     """Describes one sent datagram, or a run of them that carries a single chunk."""
 
-    __slots__ = ("cargo", "count", "first", "piece_size", "segment_size", "sent_at", "size")
+    __slots__ = ("count", "first", "frames", "piece_size", "segment_size", "sent_at", "size")
 
     def __init__(
         self,
@@ -24,7 +24,7 @@ class Flight:
         size: int,
         segment_size: int,
         sent_at: float,
-        cargo: Cargo,
+        frames: Frames,
         piece_size: int = 0,
     ) -> None:
         """`piece_size` is how much of its record each datagram of a run carries."""
@@ -34,34 +34,34 @@ class Flight:
         self.size = size
         self.segment_size = segment_size
         self.sent_at = sent_at
-        self.cargo = cargo
+        self.frames = frames
 
     @property
     def largest_datagram(self) -> int:
         return min(self.size, self.segment_size)
 
-    def split_off(self, count: int) -> "Flight":
+    def split_off(self, count: int) -> "SentPacket":
         """Remove a run's first `count` datagrams, and return them as an entry of their own."""
-        record, start, end, _ = cast(Span, self.cargo[0])
+        record, start, end, _ = cast(Chunk, self.frames[0])
         middle = start + count * self.piece_size
         size = count * self.segment_size
-        head = Flight(
+        head = SentPacket(
             self.first,
             count,
             size,
             self.segment_size,
             self.sent_at,
-            [Span(record, start, middle)],
+            [Chunk(record, start, middle)],
             self.piece_size,
         )
         self.first += count
         self.count -= count
         self.size -= size
-        self.cargo = [Span(record, middle, end)]
+        self.frames = [Chunk(record, middle, end)]
         return head
 
 
-def _is_still_needed(item: Span | Notice) -> bool:
+def _is_still_needed(item: Chunk | Notice) -> bool:
     return isinstance(item, Notice) or not (item.is_copy or item.record.acked)
 
 
@@ -69,55 +69,55 @@ class SentPackets:
     def __init__(self) -> None:
         self.bytes_in_flight = 0
         self.datagrams_in_flight = 0
-        self._flights: deque[Flight] = deque()  # by number
+        self._entries: deque[SentPacket] = deque()  # by number
 
     @property
-    def oldest(self) -> Flight | None:
-        return self._flights[0] if self._flights else None
+    def oldest(self) -> SentPacket | None:
+        return self._entries[0] if self._entries else None
 
-    def add(self, flight: Flight) -> None:
-        self._flights.append(flight)
-        self.bytes_in_flight += flight.size
-        self.datagrams_in_flight += flight.count
+    def add(self, sent: SentPacket) -> None:
+        self._entries.append(sent)
+        self.bytes_in_flight += sent.size
+        self.datagrams_in_flight += sent.count
 
-    def take_acked(self, ranges: list[tuple[int, int]]) -> list[Flight]:
-        flights = self._flights
+    def take_acked(self, ranges: list[tuple[int, int]]) -> list[SentPacket]:
+        entries = self._entries
         acked, passed = [], []
         for start, end in ranges:
-            while flights and flights[0].first < end:
-                flight = flights[0]
-                if flight.first + flight.count <= start:
-                    passed.append(flights.popleft())
-                elif flight.first < start:
-                    passed.append(flight.split_off(start - flight.first))
+            while entries and entries[0].first < end:
+                sent = entries[0]
+                if sent.first + sent.count <= start:
+                    passed.append(entries.popleft())
+                elif sent.first < start:
+                    passed.append(sent.split_off(start - sent.first))
                 else:
                     acked.append(self.take_oldest(end))
-        flights.extendleft(reversed(passed))
-        assert flights or self.bytes_in_flight == self.datagrams_in_flight == 0, (
+        entries.extendleft(reversed(passed))
+        assert entries or self.bytes_in_flight == self.datagrams_in_flight == 0, (
             "the datagrams in flight are miscounted"
         )
         return acked
 
-    def take_oldest(self, below: int) -> Flight:
+    def take_oldest(self, below: int) -> SentPacket:
         """Remove and return the oldest entry, or as much of it as is numbered below `below`."""
-        flight = self._flights[0]
-        if flight.first + flight.count > below:
-            flight = flight.split_off(below - flight.first)
+        sent = self._entries[0]
+        if sent.first + sent.count > below:
+            sent = sent.split_off(below - sent.first)
         else:
-            self._flights.popleft()
-        self.bytes_in_flight -= flight.size
-        self.datagrams_in_flight -= flight.count
-        return flight
+            self._entries.popleft()
+        self.bytes_in_flight -= sent.size
+        self.datagrams_in_flight -= sent.count
+        return sent
 
-    def unload_oldest(self) -> Flight | None:
+    def take_frames_for_probe(self) -> SentPacket | None:
         """Return a copy of the oldest datagram whose frames are needed, and leave the original empty."""
-        for position, flight in enumerate(self._flights):
-            if not any(map(_is_still_needed, flight.cargo)):
+        for position, sent in enumerate(self._entries):
+            if not any(map(_is_still_needed, sent.frames)):
                 continue
-            single = flight
-            if flight.count > 1:
-                single = flight.split_off(1)
-                self._flights.insert(position, single)
-            cargo, single.cargo = single.cargo, []
-            return Flight(single.first, 1, single.size, single.segment_size, single.sent_at, cargo)
+            single = sent
+            if sent.count > 1:
+                single = sent.split_off(1)
+                self._entries.insert(position, single)
+            frames, single.frames = single.frames, []
+            return SentPacket(single.first, 1, single.size, single.segment_size, single.sent_at, frames)
         return None

@@ -3,7 +3,7 @@
 from typing import Final
 
 from pubsub_udp.transport.node import NEVER
-from pubsub_udp.transport.rtt import RoundTrip
+from pubsub_udp.transport.rtt import RttEstimator
 from pubsub_udp.wire.classic import ClassicPacket
 
 # The Java clients cannot tell a repeat from a new message, so a needless one must be rare.
@@ -17,7 +17,7 @@ class StopAndWait:
         self.started_at = 0.0
         self.deadline = NEVER
         self.tries = 0
-        self._rtt: RoundTrip | None = None
+        self._rtt: RttEstimator | None = None
 
     def start(self, packet: ClassicPacket, now: float) -> None:
         self.packet, self.started_at, self.deadline, self.tries = packet, now, now, 0
@@ -34,7 +34,7 @@ class StopAndWait:
     def finish(self, now: float) -> None:
         sample = now - self.started_at
         if self._rtt is None:
-            self._rtt = RoundTrip(min(sample, LONGEST_WAIT))
+            self._rtt = RttEstimator(min(sample, LONGEST_WAIT))
         elif self.tries == 1:  # after a repeat there is no telling which copy was answered
             self._rtt.update(sample, 0)
         self.packet, self.deadline = None, NEVER

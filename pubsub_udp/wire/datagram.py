@@ -15,7 +15,7 @@ from pubsub_udp.wire.header import (
     AGE,
     EXTENSION,
     FRAGMENT,
-    FRAGMENT_PLACE,
+    FRAGMENT_POSITION,
     FROM_LISTENER,
     HEADER,
     MAX_DATAGRAM,
@@ -34,11 +34,11 @@ from pubsub_udp.wire.packet import LAST_ACK_KIND, Datagram, Packet, may_be_seque
 
 PLAIN_HEAD: Final = struct_of(HEADER, EXTENSION)
 RECORD_HEAD: Final = struct_of(HEADER, EXTENSION, AGE)
-FRAGMENT_HEAD: Final = struct_of(HEADER, EXTENSION, AGE, FRAGMENT_PLACE)
-STAMPED_HEAD: Final = struct_of(HEADER, EXTENSION, AGE, FRAGMENT_PLACE, STAMP)
+FRAGMENT_HEAD: Final = struct_of(HEADER, EXTENSION, AGE, FRAGMENT_POSITION)
+STAMPED_HEAD: Final = struct_of(HEADER, EXTENSION, AGE, FRAGMENT_POSITION, STAMP)
 _STAMP: Final = struct_of(STAMP)
 _AGE: Final = struct_of(AGE)
-_AGE_AND_PLACE: Final = struct_of(AGE, FRAGMENT_PLACE)
+_AGE_AND_POSITION: Final = struct_of(AGE, FRAGMENT_POSITION)
 _FLAGS_AT: Final = fields(HEADER, EXTENSION)["flags"].offset
 _ONLY_DIRECTION: Final = bytes(flags & FROM_LISTENER for flags in range(256))
 
@@ -148,7 +148,7 @@ def decode_datagram(data: bytes) -> Datagram:
         if flags & SEQUENCED:
             packets.append(_decode_sequenced(data, start, position, kind, topic, high << 8 | low, flags))
             if head_of_record(flags) is STAMPED_HEAD:
-                stamp = _STAMP.unpack_from(data, start + _AGE_AND_PLACE.size)[0] & STAMP_MASK
+                stamp = _STAMP.unpack_from(data, start + _AGE_AND_POSITION.size)[0] & STAMP_MASK
         elif flags & FRAGMENT:
             raise MalformedPacket("a fragment is not sequenced")
         else:
@@ -170,7 +170,7 @@ def _decode_sequenced(
     if body_start > end:
         raise MalformedPacket("a sequenced packet is too short for its age and place")
     if flags & FRAGMENT:
-        age_us, offset, total = _AGE_AND_PLACE.unpack_from(data, start)
+        age_us, offset, total = _AGE_AND_POSITION.unpack_from(data, start)
         if not offset < offset + end - body_start <= total <= MAX_RECORD:
             raise MalformedPacket("a fragment is empty, lies outside its record, or the record is too large")
     else:

@@ -118,7 +118,7 @@ EXTENSION: Final = Struct(
 AGE: Final = Struct("age_us" / Int64ub)
 
 # This follows the age if FRAGMENT is set. Byte offsets let a sender cut a record anew when the path shrinks.
-FRAGMENT_PLACE: Final = Struct("offset" / Int32ub, "total" / Int32ub)
+FRAGMENT_POSITION: Final = Struct("offset" / Int32ub, "total" / Int32ub)
 
 # This follows the fragment's offset and total if STAMPED is set.
 STAMP: Final = Struct("stamp" / Int32ub)

@@ -26,7 +26,7 @@ from pubsub_udp.wire.header import (
     AGE,
     EXTENSION,
     FRAGMENT,
-    FRAGMENT_PLACE,
+    FRAGMENT_POSITION,
     HEADER,
     SEALED,
     SEQUENCED,
@@ -41,7 +41,7 @@ from pubsub_udp.wire.sealing import Cipher, is_sealed, seal, unseal
 
 MAX_RUN: Final = 46  # full datagrams in the 65,507 bytes that one send may hold
 
-_FIELDS: Final = fields(HEADER, EXTENSION, AGE, FRAGMENT_PLACE)
+_FIELDS: Final = fields(HEADER, EXTENSION, AGE, FRAGMENT_POSITION)
 _NUMBER: Final = _FIELDS["number"]
 _OFFSET: Final = _FIELDS["offset"]
 _MOST_ROWS: Final = 128  # no kernel joins more

@@ -21,7 +21,7 @@ from tests.capture.building import EPOCH_NS, ip_packet, write_pcap
         (layouts.HEADER, header.HEADER),
         (layouts.HEAD, header.HEADER + header.EXTENSION),
         (layouts.AGE, header.AGE),
-        (layouts.FRAGMENT_PLACE, header.FRAGMENT_PLACE),
+        (layouts.FRAGMENT_POSITION, header.FRAGMENT_POSITION),
         (layouts.ACK_HEAD, ack.ACK_HEAD),
         (layouts.ACK_RANGE, ack.ACK_RANGE),
         (layouts.BATCH_HEAD, batch.BATCH_HEAD),

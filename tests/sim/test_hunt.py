@@ -21,7 +21,7 @@ from pubsub_udp.transport.confirmations import Confirmations
 from pubsub_udp.transport.credit import CreditWindow
 from pubsub_udp.transport.cursors import Position
 from pubsub_udp.transport.received import ReceivedDatagrams
-from pubsub_udp.transport.rtt import RoundTrip
+from pubsub_udp.transport.rtt import RttEstimator
 from pubsub_udp.wire.abridged import Abridger
 
 FOUND_FAULTS = [
@@ -99,7 +99,7 @@ def never_drop(patch):
 
 def resend_late(patch):
     patch.setattr("pubsub_udp.transport.loss.LossDetector.take_lost", lambda self, now: [])
-    patch.setattr(RoundTrip, "probe_timeout", property(lambda self: 0.6, lambda *_: None), raising=False)
+    patch.setattr(RttEstimator, "probe_timeout", property(lambda self: 0.6, lambda *_: None), raising=False)
 
 
 def count_duplicates_as_new(patch):

@@ -4,7 +4,7 @@ import pytest
 
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.transport.confirmations import MAX_PIGGYBACKED
-from pubsub_udp.transport.terms import BINDINGS_FROM_A_BROKER
+from pubsub_udp.transport.parameters import BINDINGS_FROM_A_BROKER
 from pubsub_udp.wire.abridged import BINDS
 from pubsub_udp.wire.ack import ack_in
 from pubsub_udp.wire.datagram import is_compact
@@ -49,7 +49,7 @@ def test_a_confirmation_in_a_lost_ack_comes_again(lost):
     world.run_until(lambda: world.far.is_flushed, 5)
 
 
-def test_confirmations_beyond_those_that_ride_are_sent_by_themselves():
+def test_confirmations_beyond_those_that_are_piggybacked_are_sent_by_themselves():
     world = LongLink(CLEAN)
     tap = Wiretap(world)
     for number in range(3 * MAX_PIGGYBACKED):

@@ -10,7 +10,7 @@ from pubsub_udp.transport.congestion import (
     CongestionWindow,
 )
 from pubsub_udp.transport.loss_history import LENGTH as HISTORY_LENGTH
-from pubsub_udp.transport.rtt import RoundTrip
+from pubsub_udp.transport.rtt import RttEstimator
 from pubsub_udp.wire.header import Kind
 from tests.traffic import Wiretap, has
 
@@ -113,7 +113,7 @@ def test_a_broker_that_is_kept_from_running_is_not_taken_for_an_outage():
 
 
 def after_an_overflow(at=80, path=40):
-    window = CongestionWindow(RoundTrip(path / 1000), 1 << 30, 1)
+    window = CongestionWindow(RttEstimator(path / 1000), 1 << 30, 1)
     window.on_rtt_sample(at / 1000, 1, 100)
     window.on_lost(2, 1, 100)
     window.on_acked(3, HISTORY_LENGTH, 0)
@@ -123,7 +123,7 @@ def after_an_overflow(at=80, path=40):
 def share_kept(window, round_trips):
     window.size = 100_000
     for number, milliseconds in enumerate(round_trips, 1):
-        window.on_filled(100 * number + 100)
+        window.on_window_limited(100 * number + 100)
         window.on_rtt_sample(milliseconds / 1000, 100 * number, 100 * number + 100)
     return window.size / 100_000
 

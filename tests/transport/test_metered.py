@@ -29,7 +29,7 @@ def test_a_reading_once_a_keep_alive_needs_no_heartbeat():
     assert size <= 170
 
 
-def test_the_confirmation_of_a_store_rides_in_the_ack():
+def test_the_confirmation_of_a_store_is_piggybacked_on_the_ack():
     world = Overlay([], stores=True, faults=CLEAN)
     world.start_broker("b")
     publisher = world.client("p", "b", link="metered")

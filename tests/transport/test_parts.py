@@ -8,8 +8,8 @@ from pubsub_udp.transport.credit import FIRST_CREDIT, POOL_SIZE, CreditPool, Cre
 from pubsub_udp.transport.inbound import Inbound
 from pubsub_udp.transport.ranges import RangeSet
 from pubsub_udp.transport.received import ReceivedDatagrams
-from pubsub_udp.transport.records import Record, Span
-from pubsub_udp.transport.sent_packets import Flight, SentPackets
+from pubsub_udp.transport.records import Chunk, Record
+from pubsub_udp.transport.sent_packets import SentPacket, SentPackets
 from pubsub_udp.wire.ack import MAX_RANGES, decode_ack, encode_ack
 from pubsub_udp.wire.datagram import Packet
 from pubsub_udp.wire.header import MAX_MESSAGE, Kind
@@ -67,15 +67,15 @@ def test_what_is_older_than_the_remembered_ranges_counts_as_a_duplicate():
 
 
 @given(st.sets(st.integers(1, 10), min_size=1))
-def test_the_ledger_takes_exactly_the_acked_part_of_a_run(numbers):
-    ledger, record = SentPackets(), Record(5, bytes(950), 0)
-    ledger.add(Flight(1, 10, 950 + 10 * 45, 145, 0, [Span(record, 0, 950)], 100))
-    acked = ledger.take_acked([(number, number + 1) for number in sorted(numbers)])
-    assert [flight.cargo[0][1:3] for flight in acked] == [
+def test_an_ack_removes_exactly_the_acked_part_of_a_run(numbers):
+    sent_packets, record = SentPackets(), Record(5, bytes(950), 0)
+    sent_packets.add(SentPacket(1, 10, 950 + 10 * 45, 145, 0, [Chunk(record, 0, 950)], 100))
+    acked = sent_packets.take_acked([(number, number + 1) for number in sorted(numbers)])
+    assert [sent.frames[0][1:3] for sent in acked] == [
         (100 * n - 100, min(100 * n, 950)) for n in sorted(numbers)
     ]
-    assert ledger.datagrams_in_flight == 10 - len(numbers)
-    assert ledger.bytes_in_flight == 1400 - sum(flight.size for flight in acked)
+    assert sent_packets.datagrams_in_flight == 10 - len(numbers)
+    assert sent_packets.bytes_in_flight == 1400 - sum(sent.size for sent in acked)
 
 
 def piece(body, offset=0, total=None, sequence=0, topic=1, kind=Kind.PUBLICATION):

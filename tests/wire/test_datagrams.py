@@ -21,7 +21,7 @@ from tests.wire.compact_samples import bits, datagram, notice
 from tests.wire.sealing_samples import BATCH, CIPHER
 
 FULL_HEAD = Struct(
-    *header.HEADER.subcons, *header.EXTENSION.subcons, *header.AGE.subcons, *header.FRAGMENT_PLACE.subcons
+    *header.HEADER.subcons, *header.EXTENSION.subcons, *header.AGE.subcons, *header.FRAGMENT_POSITION.subcons
 )
 
 

@@ -65,7 +65,7 @@ def long_heads(data: Column, buffer: Column, start: Column) -> Heads:
     rows = np.flatnonzero(flags & header.SEQUENCED)
     age_us[rows] = read(rows, layouts.AGE)["age_us"]
     rows = rows[flags[rows] & header.FRAGMENT != 0]
-    place = read(rows, layouts.FRAGMENT_PLACE)
+    place = read(rows, layouts.FRAGMENT_POSITION)
     offset[rows], total[rows] = place["offset"], place["total"]
     rows = rows[flags[rows] & header.STAMPED != 0]
     stamp[rows] = read(rows, layouts.STAMP)["stamp"] & header.STAMP_MASK

@@ -22,7 +22,7 @@ def dtype_of(*layouts: Layout) -> np.dtype[np.void]:
 HEADER: Final = dtype_of(header.HEADER)
 HEAD: Final = dtype_of(header.HEADER, header.EXTENSION)
 AGE: Final = dtype_of(header.AGE)
-FRAGMENT_PLACE: Final = dtype_of(header.FRAGMENT_PLACE)
+FRAGMENT_POSITION: Final = dtype_of(header.FRAGMENT_POSITION)
 STAMP: Final = dtype_of(header.STAMP)
 ACK_HEAD: Final = dtype_of(ack.ACK_HEAD)
 ACK_RANGE: Final = dtype_of(ack.ACK_RANGE)

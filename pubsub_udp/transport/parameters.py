@@ -11,7 +11,7 @@ BINDINGS_FROM_A_BROKER: Final = 64
 BINDINGS_FROM_A_CLIENT: Final = 1
 
 
-class Terms(NamedTuple):
+class TransportParameters(NamedTuple):
     connection_id: int
     is_listener: bool
     keepalive: float
