@@ -5,8 +5,10 @@ None of these names is public. `released/api_python.txt` lists the ones that are
 
 import sys
 from importlib import import_module
+from operator import attrgetter
 
 from pubsub_udp.sim.disks import SimulatedDisk
+from pubsub_udp.wire import copies
 
 MODULES = {
     "broker.journal.enrolments": "broker.log.registry",
@@ -19,8 +21,33 @@ MODULES = {
 NAMES = {
     "store.sqlite": {"SqliteShelf": "SqliteStorage"},
     "transport.sealed_handshake": {"SealedAnswer": "SealedResponder", "SealedCall": "SealedInitiator"},
-    "wire.copies": {"Enrolment": "SubscriptionRecord", "Place": "CommittedOffset"},
-    "wire.peering": {"Line": "RemoteSubscription", "Supply": "RemoteAdvertisement"},
+    "wire.batch": {"Handling": "DeliveryOptions"},
+    "wire.control": {
+        "Mark": "ConsumedOffset",
+        "decode_credit": "CREDIT.decode",
+        "decode_outcome": "OUTCOME.decode",
+        "encode_credit": "CREDIT.encode",
+        "encode_outcome": "OUTCOME.encode",
+    },
+    "wire.copies": {
+        "Enrolment": "SubscriptionRecord",
+        "Era": "EpochEntry",
+        "Holding": "ReplicaPosition",
+        "Holdings": "ReplicaReport",
+        "Place": "CommittedOffset",
+        "decode_copy": "COPY.decode",
+        "decode_probe": "PROBE.decode",
+        "encode_copy": "COPY.encode",
+    },
+    "wire.peering": {
+        "Line": "RemoteSubscription",
+        "Supply": "RemoteAdvertisement",
+        "Taken": "ChannelReceipt",
+        "TopicNews": "TopicUpdate",
+        "decode_receipt": "RECEIPT.decode",
+        "encode_receipt": "RECEIPT.encode",
+    },
+    "wire.ring": {"Founder": "FounderCandidate", "Standing": "MemberStatus"},
 }
 
 
@@ -30,5 +57,6 @@ def add_former_names():
     for path, names in NAMES.items():
         module = import_module(f"pubsub_udp.{path}")
         for former, present in names.items():
-            setattr(module, former, getattr(module, present))
+            setattr(module, former, attrgetter(present)(module))
+    copies.encode_probe = lambda *fields: copies.PROBE.encode(fields)
     SimulatedDisk.shelf = property(fset=lambda disk, storage: setattr(disk, "storage", storage))

@@ -9,7 +9,7 @@ from pubsub_udp.transport.outbound import Outbound
 from pubsub_udp.transport.records import Record
 from pubsub_udp.transport.send_channel import SendChannel
 from pubsub_udp.wire.batch import BatchHead
-from pubsub_udp.wire.control import CREATION, GAP, PACKED_LOG_PLACE, Creation, GapNotice, GapReason
+from pubsub_udp.wire.control import CREATION, GAP, PACKED_LOG_POSITION, Creation, GapNotice, GapReason
 from pubsub_udp.wire.header import Kind
 
 MAX_NAMED_GAPS: Final = 10_000
@@ -122,7 +122,9 @@ class DeliveryQueue:
         else:
             return None
         if isinstance(item, Batch):
-            body = item.body + PACKED_LOG_PLACE.pack(item.log, item.offset) if self._is_durable else item.body
+            body = (
+                item.body + PACKED_LOG_POSITION.pack(item.log, item.offset) if self._is_durable else item.body
+            )
             return Record(Kind.PUBLICATION, body, item.born)
         return Record(Kind.GAP, GAP.encode(item), now)
 

@@ -26,7 +26,7 @@ from pubsub_udp.broker.subscription import Backlog, Subscription
 from pubsub_udp.broker.trace import Trace
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.index import FilterGroup, SubscriptionIndex
-from pubsub_udp.matching.names import is_spread
+from pubsub_udp.matching.names import spans_owners
 from pubsub_udp.transport.cursors import Cursors, Position
 from pubsub_udp.wire.control import TRACE_TOPIC, Code, Cursor, GapNotice, GapReason
 from pubsub_udp.wire.topic_state import TopicState
@@ -275,7 +275,7 @@ class Exchange:
         for pattern in subscription.patterns:
             self._index.add(pattern, subscription.where, subscription)
             self.federation.on_subscription(subscription.client, pattern, subscription.where, True)
-            if not is_spread(pattern):
+            if not spans_owners(pattern):
                 self.idle.hold(pattern)
 
     def unsubscribe(self, subscription: Subscription, now: float) -> None:
@@ -287,7 +287,7 @@ class Exchange:
         for pattern in subscription.patterns:
             self._index.remove(pattern, subscription.where, subscription)
             self.federation.on_subscription(subscription.client, pattern, subscription.where, False)
-            if not is_spread(pattern):
+            if not spans_owners(pattern):
                 self.idle.release(pattern)
         self.lookups.cancel(subscription)
         if self.journal:

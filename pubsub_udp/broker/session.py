@@ -6,7 +6,7 @@ from pubsub_udp.broker.keys import Key
 from pubsub_udp.broker.limits import Quota
 from pubsub_udp.transport.listener import Peer
 from pubsub_udp.transport.node import NEVER, format_address
-from pubsub_udp.wire.control import Outcome, encode_outcome
+from pubsub_udp.wire.control import OUTCOME, Outcome
 from pubsub_udp.wire.handshake import Rts
 from pubsub_udp.wire.header import Kind
 
@@ -48,9 +48,9 @@ class Member:
     def disconnect(self) -> None:
         if self.peer:
             self._last_peer_away_at, self._last_address = self.away_at, self.address
-            self.peer.owner = None
+            self.peer.handler = None
             self.peer = None
 
     def tell(self, outcome: Outcome, now: float) -> None:
         if self.peer:
-            self.peer.connection.send_control(Kind.MESSAGE, encode_outcome(outcome), now)
+            self.peer.connection.send_control(Kind.MESSAGE, OUTCOME.encode(outcome), now)

@@ -10,7 +10,7 @@ from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.filters import Filter
-from pubsub_udp.matching.names import check_name, check_pattern, is_spread
+from pubsub_udp.matching.names import check_name, check_pattern, spans_owners
 from pubsub_udp.transport.listener import Peer
 from pubsub_udp.transport.node import Log
 from pubsub_udp.wire.control import Code, Subscribe
@@ -21,7 +21,7 @@ NO_STORE: Final = "it has no durable subscriptions; start it with --store DIR, o
 
 def named_topics(request: Subscribe, exchange: Exchange) -> list[str]:
     """Those that this broker is the one for."""
-    names = (each for each in request.patterns if not is_spread(each))
+    names = (each for each in request.patterns if not spans_owners(each))
     return list(filter(exchange.federation.owns, names))
 
 

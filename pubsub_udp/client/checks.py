@@ -9,7 +9,7 @@ from pubsub_udp.errors import InvalidArgument, MessageTooLarge, NotAdvertised
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.names import check_name
 from pubsub_udp.wire.attributes import Value
-from pubsub_udp.wire.batch import Handling
+from pubsub_udp.wire.batch import DeliveryOptions
 from pubsub_udp.wire.control import MAX_HISTORY
 from pubsub_udp.wire.header import MAX_MESSAGE
 
@@ -40,12 +40,12 @@ def as_body(payload: Payload, what: str) -> bytes:
     return body
 
 
-def handling_of(ttl: float | None, to: str | None) -> Handling:
+def handling_of(ttl: float | None, to: str | None) -> DeliveryOptions:
     if ttl is not None and not (isinstance(ttl, int | float) and ttl > 0):
         raise InvalidArgument(f"ttl must be a number of seconds above 0, not {shown(ttl)}")
     if to is not None:
         check_name(to, "recipient")
-    return Handling(None if ttl is None else round(min(ttl, LONGEST_TTL) * 1e6), to)
+    return DeliveryOptions(None if ttl is None else round(min(ttl, LONGEST_TTL) * 1e6), to)
 
 
 def check_history(count: int) -> None:

@@ -6,7 +6,7 @@ from typing import Final
 from pubsub_udp.client.inbox import Inbox
 from pubsub_udp.client.message import Message
 from pubsub_udp.client.requests import Pending, Requests
-from pubsub_udp.wire.control import Consumed, Mark, Outcome
+from pubsub_udp.wire.control import Consumed, ConsumedOffset, Outcome
 
 MARKS_AT_ONCE: Final = 1000
 
@@ -17,8 +17,8 @@ class Consumer:
         self._durable = durable
         self._inbox = inbox
         self._requests = requests
-        self._in_hand: dict[str, Mark] = {}
-        self._untold: dict[str, Mark] = {}
+        self._in_hand: dict[str, ConsumedOffset] = {}
+        self._untold: dict[str, ConsumedOffset] = {}
 
     def on_taken(self, message: Message) -> None:
         """The application has it, and may still be working on it."""

@@ -15,7 +15,7 @@ from pubsub_udp.transport.cursors import Cursors, Position
 from pubsub_udp.transport.records import cost
 from pubsub_udp.wire.attributes import decode_attributes
 from pubsub_udp.wire.batch import MAX_INDEX, decode_batch_head, decode_batch_lazily
-from pubsub_udp.wire.control import PACKED_LOG_PLACE, GapNotice, GapReason, Mark
+from pubsub_udp.wire.control import PACKED_LOG_POSITION, ConsumedOffset, GapNotice, GapReason
 
 Release = Callable[[int, float], None]  # returns so much credit to the sender
 
@@ -33,7 +33,7 @@ _TOLD_BY_OFFSET = (GapReason.RETENTION, GapReason.STORE_DAMAGED)
 
 
 def _log_place(body: bytes) -> tuple[int, int]:
-    log, offset = PACKED_LOG_PLACE.unpack(body[-PACKED_LOG_PLACE.size :])
+    log, offset = PACKED_LOG_POSITION.unpack(body[-PACKED_LOG_POSITION.size :])
     return log, offset
 
 
@@ -77,9 +77,9 @@ class Inbox:
         self._indices: Iterator[int] = iter(())  # of the messages that are ready
         self._deadlines: list[float] = []  # of the current batch's messages, if they have a time to live
         self._is_durable = is_durable
-        self._arrived: dict[str, Mark] = {}  # by topic: the end of all that has arrived
+        self._arrived: dict[str, ConsumedOffset] = {}  # by topic: the end of all that has arrived
         self._replaced: dict[str, int] = {}  # by topic: how far a log had arrived when another took its place
-        self._latest_marks: dict[str, Mark] = {}  # those of them that have not been taken
+        self._latest_marks: dict[str, ConsumedOffset] = {}  # those of them that have not been taken
         self._log_and_shift = 0, 0  # from an index of the current batch to the offset after it
         self._unattributed: dict[str, int] = {}  # by topic: messages told missing without their stream
         self._owed_credit = 0
@@ -97,12 +97,12 @@ class Inbox:
     def is_empty(self) -> bool:
         return not self.ready_count and not self._waiting
 
-    def mark_of(self, message: Message) -> Mark:
+    def mark_of(self, message: Message) -> ConsumedOffset:
         """For the one that was taken last."""
         log, shift = self._log_and_shift
-        return Mark(message.topic, log, message.index + shift)
+        return ConsumedOffset(message.topic, log, message.index + shift)
 
-    def take_latest_marks(self) -> dict[str, Mark]:
+    def take_latest_marks(self) -> dict[str, ConsumedOffset]:
         marks, self._latest_marks = self._latest_marks, {}
         return marks
 
@@ -111,7 +111,7 @@ class Inbox:
         position = self._position_of(head.stream, now)
         if self._is_durable:
             log, offset = _log_place(body)
-            mark = Mark(topic, log, min(offset + head.messages, MAX_INDEX))
+            mark = ConsumedOffset(topic, log, min(offset + head.messages, MAX_INDEX))
             self._note_arrived(mark, is_fresh=head.last > position.reached)
         if head.last <= position.reached:
             release(cost(len(body)), now)
@@ -125,7 +125,7 @@ class Inbox:
     def put_gap(self, topic: str, notice: GapNotice, now: float) -> None:
         reason = _REASONS.get(notice.reason, f"reason {notice.reason}")
         # After a restart the broker goes on from what was consumed, and more than that may have arrived.
-        ahead = self._note_arrived(Mark(topic, notice.log, notice.offset)) if notice.log else None
+        ahead = self._note_arrived(ConsumedOffset(topic, notice.log, notice.offset)) if notice.log else None
         if not notice.stream:
             if ahead is not None and notice.reason in _TOLD_BY_OFFSET:
                 if ahead <= 0:
@@ -153,7 +153,7 @@ class Inbox:
         self._heard_at = now
         return self.cursors.of(stream, self._clock)
 
-    def _note_arrived(self, mark: Mark, is_fresh: bool = False) -> int | None:
+    def _note_arrived(self, mark: ConsumedOffset, is_fresh: bool = False) -> int | None:
         """Returns how far it is beyond all before, if that is known."""
         if not self._is_durable:
             return None

@@ -11,7 +11,7 @@ from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.names import check_command
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.node import NEVER
-from pubsub_udp.wire.control import CANCEL, Code, Command, Outcome, Service, encode_outcome
+from pubsub_udp.wire.control import CANCEL, OUTCOME, Code, Command, Outcome, Service
 from pubsub_udp.wire.deadlines import deadline_of
 from pubsub_udp.wire.header import Kind
 
@@ -29,7 +29,7 @@ class Call:
         return now >= self.deadline
 
     def reply(self, code: Code, body: bytes, now: float) -> None:
-        self.connection.send_control(Kind.MESSAGE, encode_outcome(Outcome(self.number, code, body)), now)
+        self.connection.send_control(Kind.MESSAGE, OUTCOME.encode(Outcome(self.number, code, body)), now)
 
 
 class Offer:

@@ -19,7 +19,7 @@ from pubsub_udp.wire.batch import (
     PLAIN,
     BatchHead,
     Contents,
-    Handling,
+    DeliveryOptions,
     cells,
     decode_batch,
     encode_batch,
@@ -72,7 +72,7 @@ class Stream:
         self.filters: Sequence[Filter] = ()  # what it has advertised; none means all
         self.has_rules = False  # whether `publish` has to look at filters, handling or failures
         self.has_holes = False  # whether a subscriber may rightly get only some of its messages
-        self._handlings: deque[tuple[int, Handling]] = deque([(1, PLAIN)])  # each from that index on
+        self._handlings: deque[tuple[int, DeliveryOptions]] = deque([(1, PLAIN)])  # each from that index on
         self.id = stream_id(salt, publisher, topic)
         self.creation = Creation(topic, request=salt)
         self._publisher = publisher
@@ -89,7 +89,7 @@ class Stream:
     def has_sent_batches(self) -> bool:
         return bool(self._sent or self._to_resend)
 
-    def handle_next(self, handling: Handling) -> None:
+    def handle_next(self, handling: DeliveryOptions) -> None:
         """For the message that is published next, and those after it."""
         if handling != self._handlings[-1][1]:
             self._handlings.append((self.published + 1, handling))

@@ -13,7 +13,7 @@ from pubsub_udp.client.outcomes import explain
 from pubsub_udp.client.requests import Pending, Requests, To, Whom
 from pubsub_udp.errors import InvalidArgument, MalformedPacket, PubSubError
 from pubsub_udp.matching.filter_syntax import parse_filter
-from pubsub_udp.matching.names import check_pattern, is_spread
+from pubsub_udp.matching.names import check_pattern, spans_owners
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.records import Incoming, cost
 from pubsub_udp.wire.control import (
@@ -45,7 +45,7 @@ class Subscribed:
         self.confirmed_at: float | None = None
         self.confirmed_by: Cts | None = None
         self.consumer = Consumer(terms.durable, inbox, requests) if terms.durable else None
-        needs_all = terms.durable or any(map(is_spread, terms.patterns))
+        needs_all = terms.durable or any(map(spans_owners, terms.patterns))
         self.to: To = (
             Whom.ANY if list(terms.patterns) == [TRACE_TOPIC] else Whom.ALL if needs_all else terms.patterns
         )

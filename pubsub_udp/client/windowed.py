@@ -24,7 +24,7 @@ from pubsub_udp.transport.link_options import REPAIR_MODES
 from pubsub_udp.transport.node import NEVER, Address, Log, Path, Transmit, format_address
 from pubsub_udp.transport.records import Incoming, Record
 from pubsub_udp.wire import control
-from pubsub_udp.wire.control import COMMAND, MAX_WILL, Close, Code, Command, Will, decode_outcome
+from pubsub_udp.wire.control import COMMAND, MAX_WILL, OUTCOME, Close, Code, Command, Will
 from pubsub_udp.wire.deadlines import ttl_until
 from pubsub_udp.wire.handshake import Repair, Rts
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
@@ -227,7 +227,7 @@ class WindowedClient(ClientNode):
         if (connection := leg.connection) is None:
             return
         if incoming.kind == Kind.MESSAGE:
-            outcome = decode_outcome(incoming.body)
+            outcome = OUTCOME.decode(incoming.body)
             if not incoming.sequenced:
                 self.publisher.on_outcome(connection, incoming.channel, outcome, now)
                 if outcome.code == Code.UNAVAILABLE:

@@ -56,7 +56,7 @@ def has_wildcard(pattern: str) -> bool:
     return ONE_LEVEL in pattern or ALL_LEVELS in pattern
 
 
-def is_spread(pattern: str) -> bool:
+def spans_owners(pattern: str) -> bool:
     """Return whether matching messages can come from any member of a ring, and not just one topic's owner."""
     return has_wildcard(pattern) or pattern.startswith("$")
 

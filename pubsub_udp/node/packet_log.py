@@ -69,8 +69,8 @@ class PacketLogger:
         if (other := link or peer) and self._is_idle_talk(other, datagram.packets):
             return
         who = (
-            peer.owner.member.name
-            if peer and isinstance(peer.owner, Session)
+            peer.handler.member.name
+            if peer and isinstance(peer.handler, Session)
             else link.name
             if link
             else address

@@ -12,7 +12,7 @@ from msgspec import msgpack
 from zlib_ng.zlib_ng import crc32  # zlib's own gives the same values, but slows the store by a fifteenth
 
 from pubsub_udp.broker.log.storage import Summary
-from pubsub_udp.wire.copies import Era, LogHead, SubscriptionRecord
+from pubsub_udp.wire.copies import EpochEntry, LogHead, SubscriptionRecord
 
 Row = tuple[Any, ...]
 
@@ -78,7 +78,7 @@ def log_row(topic: str, summary: Summary) -> Row:
 def summary_of(row: Row, eras: bytes) -> Summary:
     _, log, present, history, start, history_start, version, end, addressed_end, _ = row
     head = LogHead(unsigned(log), present, history, start, history_start)
-    known = () if eras == b"[]" else tuple(map(Era._make, json.loads(eras)))
+    known = () if eras == b"[]" else tuple(map(EpochEntry._make, json.loads(eras)))
     return Summary(head, version, end, addressed_end, known)
 
 

@@ -37,13 +37,12 @@ from pubsub_udp.transport.send_channel import PERIODIC_NAMES, NamePolicy
 from pubsub_udp.wire.ack import Ack, ack_in
 from pubsub_udp.wire.control import (
     CLOSE,
+    CREDIT,
+    OUTCOME,
     Close,
     Code,
     Outcome,
-    decode_credit,
     decode_idle_probe,
-    encode_credit,
-    encode_outcome,
 )
 from pubsub_udp.wire.datagram import FRAGMENT_HEAD, STAMPED_HEAD
 from pubsub_udp.wire.handshake import Repair
@@ -78,7 +77,7 @@ _REPAIR: Final = int(Kind.REPAIR)
 class Connection:
     def __init__(
         self,
-        terms: TransportParameters,
+        parameters: TransportParameters,
         path: Path,
         now: float,
         on_work: Callable[[], None],
@@ -86,17 +85,23 @@ class Connection:
     ) -> None:
         """The connection calls `on_work` when it has something new to send."""
         self.ciphers: Ciphers | None = None
-        self.terms = terms
-        self.id = terms.connection_id
-        self.keepalive = terms.keepalive
+        self.parameters = parameters
+        self.id = parameters.connection_id
+        self.keepalive = parameters.keepalive
         self.path = path
         self.last_heard = now
         self.closed_by_peer: Close | None = None
-        self.rtt = RttEstimator(min(max(terms.rtt, 1e-6), LONGEST_FIRST_RTT))
-        self.liveness = Liveness(terms, self.rtt)
+        self.rtt = RttEstimator(min(max(parameters.rtt, 1e-6), LONGEST_FIRST_RTT))
+        self.liveness = Liveness(parameters, self.rtt)
         self.idle_probe_after = NEVER  # the silence after which the peer wants to hear from us
-        self.path_size = PathSize(terms.datagram_size, terms.datagram_limit, now, terms.is_metered)
-        is_compact, is_metered, repair = terms.is_compact, terms.is_metered, terms.repair_in_force
+        self.path_size = PathSize(
+            parameters.datagram_size, parameters.datagram_limit, now, parameters.is_metered
+        )
+        is_compact, is_metered, repair = (
+            parameters.is_compact,
+            parameters.is_metered,
+            parameters.repair_in_force,
+        )
         self.received = (
             ReceivedDatagrams(ACK_REACHES[is_metered], UNREPORTED_LIMITS[is_metered])
             if is_compact
@@ -105,16 +110,18 @@ class Connection:
         self.inbound = Inbound(
             self._announce_credit,
             partial(budget.change, self._give_up_reassembly) if budget else None,
-            terms.bindings_from(not terms.is_listener),
+            parameters.bindings_from(not parameters.is_listener),
         )
-        name_policy = NamePolicy(NAME_SHARES[is_metered], terms.bindings_from(terms.is_listener))
-        self.outbound = Outbound(terms.peer_credit, on_work, name_policy if is_compact else PERIODIC_NAMES)
+        name_policy = NamePolicy(NAME_SHARES[is_metered], parameters.bindings_from(parameters.is_listener))
+        self.outbound = Outbound(
+            parameters.peer_credit, on_work, name_policy if is_compact else PERIODIC_NAMES
+        )
         self.recovery = Recovery(
             self.outbound,
             self.path_size,
             self.rtt,
-            max(1, terms.peer_window),
-            weight_of(terms.nice),
+            max(1, parameters.peer_window),
+            weight_of(parameters.nice),
             now,
             is_metered,
         )
@@ -129,7 +136,7 @@ class Connection:
         self._repair: RepairSender | None = None  # made when the path turns out to be long
         is_repaired = repair != Repair.OFF and self.rtt.minimum >= self._long_round_trip / 2
         self._repair_receiver = RepairReceiver() if is_repaired else None
-        self._direction = FROM_LISTENER if terms.is_listener else 0
+        self._direction = FROM_LISTENER if parameters.is_listener else 0
         self.closing = False
         self._close_deadline = NEVER
 
@@ -144,7 +151,9 @@ class Connection:
     @property
     def worked_both_ways_at(self) -> float:
         """Return the last time at which we heard the peer, and had no sign that it does not hear us."""
-        return min(self.last_heard, self.recovery.unanswered_since(UNREPORTED_LIMITS[self.terms.is_metered]))
+        return min(
+            self.last_heard, self.recovery.unanswered_since(UNREPORTED_LIMITS[self.parameters.is_metered])
+        )
 
     @property
     def batch_size(self) -> int:
@@ -196,17 +205,17 @@ class Connection:
             received.ack_due |= self._holds_ack
             self._on_work()
         else:
-            self.outbound.notify(Kind.MESSAGE, channel, encode_outcome(Outcome(index)))
+            self.outbound.notify(Kind.MESSAGE, channel, OUTCOME.encode(Outcome(index)))
 
     def hold_ack(self, now: float) -> None:
         """On a long or metered path, let the ACK wait for a confirmation, which saves two datagrams."""
         if (
             self._is_compact
             and self.received.ack_due
-            and (self.terms.is_metered or self.rtt.minimum >= LONG_ROUND_TRIP)
+            and (self.parameters.is_metered or self.rtt.minimum >= LONG_ROUND_TRIP)
         ):
             self.received.hold_ack(
-                now + (METERED_ACK_DELAY if self.terms.is_metered else self.rtt.minimum / 8)
+                now + (METERED_ACK_DELAY if self.parameters.is_metered else self.rtt.minimum / 8)
             )
             self._holds_ack = True
 
@@ -268,7 +277,7 @@ class Connection:
         if len(ack.confirmations) > FEW_CONFIRMATIONS:
             self.received.report_soon()  # so that the peer stops repeating them
         return [
-            Incoming(_MESSAGE, channel, encode_outcome(Outcome(index)), now, False)
+            Incoming(_MESSAGE, channel, OUTCOME.encode(Outcome(index)), now, False)
             for channel, index in ack.confirmations
         ]
 
@@ -347,9 +356,9 @@ class Connection:
             return Packer(*shared)
         packer = CompactPacker(*shared, int((now - self._opened_at) * STAMPS_PER_SECOND) & STAMP_MASK)
         if self.rtt.minimum >= self._long_round_trip and not self.closing:
-            if self._repair is None and self.terms.repair_in_force != Repair.OFF:
+            if self._repair is None and self.parameters.repair_in_force != Repair.OFF:
                 self._repair = RepairSender(
-                    self.terms, self.rtt, self._ack_policy, self.recovery.loss, self.received.loss
+                    self.parameters, self.rtt, self._ack_policy, self.recovery.loss, self.received.loss
                 )
             packer.enable_delayed_acks(
                 self._ack_policy, self._repair if self._repair and self._repair.is_wanted(now) else None
@@ -364,7 +373,7 @@ class Connection:
         packer.add_ack(kind, ack)
 
     def _announce_credit(self, channel: int, limit: int) -> None:
-        self.outbound.notify(Kind.CREDIT, channel, encode_credit(limit))
+        self.outbound.notify(Kind.CREDIT, channel, CREDIT.encode(limit))
 
 
 _TRANSPORT_NOTICES: Final = frozenset({Kind.CREDIT, Kind.CLOSE, Kind.HEARTBEAT, Kind.REPAIR})
@@ -376,7 +385,7 @@ def _decode_transport_notices(packets: list[Packet]) -> tuple[list[tuple[int, in
         if packet.flags & SEQUENCED:
             continue
         if packet.kind == Kind.CREDIT:
-            credits.append((packet.topic, decode_credit(packet.body)))
+            credits.append((packet.topic, CREDIT.decode(packet.body)))
         elif packet.kind == Kind.CLOSE:
             close = CLOSE.decode(packet.body)
     return credits, close

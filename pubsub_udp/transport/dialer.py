@@ -266,20 +266,20 @@ class Dialer(Endpoint):
             if cts.verdict != Verdict.ACCEPT:
                 self._on_refusal(handshake, cts, is_genuine, now)
             elif is_genuine:
-                self._open(handshake.terms(attempt, cts, now), attempt.path, cts, ciphers, now)
+                self._open(handshake.parameters(attempt, cts, now), attempt.path, cts, ciphers, now)
             else:
                 raise MalformedPacket("a CTS accepts a key without proving it")
 
     def _open(
-        self, terms: TransportParameters, path: Path, answer: Cts, ciphers: Ciphers | None, now: float
+        self, parameters: TransportParameters, path: Path, answer: Cts, ciphers: Ciphers | None, now: float
     ) -> None:
-        self.connection = Connection(terms, path, now, self._on_work)
+        self.connection = Connection(parameters, path, now, self._on_work)
         self.connection.ciphers = ciphers
         self._handshake = self.last_refusal = None
         self._heartbeats = Heartbeats(self.connection, self._nat, self.is_listening, self.is_waiting, now)
-        self._known_capabilities = terms.capabilities
-        self._backoff.is_metered = terms.is_metered  # the broker may have chosen that
-        self._backoff.on_connected(answer.grace_s, (KEEPALIVES_OF_SILENCE + 1) * terms.keepalive)
+        self._known_capabilities = parameters.capabilities
+        self._backoff.is_metered = parameters.is_metered  # the broker may have chosen that
+        self._backoff.on_connected(answer.grace_s, (KEEPALIVES_OF_SILENCE + 1) * parameters.keepalive)
         self._rts, self.is_first_contact = self._rts._replace(returning=True), False
         self.addresses = [path.remote, *(each for each in self.addresses if each != path.remote)]
         self._handler.on_connected(self.connection, answer, now)

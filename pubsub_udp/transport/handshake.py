@@ -131,7 +131,7 @@ class Handshake:
         self._tries = 0
         self.deadline = now
 
-    def terms(self, attempt: Attempt, cts: Cts, now: float) -> TransportParameters:
+    def parameters(self, attempt: Attempt, cts: Cts, now: float) -> TransportParameters:
         limit = min(self._rts.datagram_limit, max(cts.datagram_limit or MAX_DATAGRAM, MIN_DATAGRAM_LIMIT))
         return TransportParameters(
             connection_id=self.connection_id,

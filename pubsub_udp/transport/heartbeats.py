@@ -34,7 +34,7 @@ class Heartbeats:
         self.connection = connection
         self.awaiting_answer_since = NEVER  # when the first datagram left that has had no answer of any kind
         self.has_unverified_reset = False  # a RESET has come that anybody could have sent
-        self._nat = nat if connection.terms.is_metered else None
+        self._nat = nat if connection.parameters.is_metered else None
         self._is_listening = is_listening
         self._is_waiting = is_waiting
         self._interval = connection.keepalive
@@ -116,7 +116,7 @@ class Heartbeats:
         connection, is_listening = self.connection, self._is_listening()
         self._interval = nat.interval(connection.keepalive, now) if is_listening else connection.keepalive
         probe_after = PROBE_SHARE * self._interval if is_listening and self._interval > INTERVALS[-1] else 0.0
-        if probe_after != self._probe_after and connection.terms.capabilities & Capability.IDLE_PROBE:
+        if probe_after != self._probe_after and connection.parameters.capabilities & Capability.IDLE_PROBE:
             self._probe_after = probe_after
             connection.outbound.notify(Kind.IDLE_PROBE, CONTROL_CHANNEL, encode_idle_probe(probe_after))
 

@@ -50,18 +50,18 @@ class Peer:
 
     def __init__(
         self,
-        terms: TransportParameters,
+        parameters: TransportParameters,
         path: Path,
         validated: ValidatedRts,
         now: float,
         busy: dict["Peer", None],
         budget: ReassemblyBudget,
     ) -> None:
-        self.connection = Connection(terms, path, now, lambda: busy.setdefault(self), budget)
+        self.connection = Connection(parameters, path, now, lambda: busy.setdefault(self), budget)
         self.cookie_time = validated.cookie_time
         self.secret = validated.secret
         self.encoded_cts = b""  # the CTS, until the client has shown that it has it
-        self.owner: PeerHandler | None = None
+        self.handler: PeerHandler | None = None
         self.unreachable = False
         self.former_path = path
         self.validation: PathValidation | None = None
@@ -182,9 +182,9 @@ class Listener(Endpoint):
             self._refusals.pop(self._closed_at.popitem(last=False)[0], None)
 
     def _detach_handler(self, peer: Peer, now: float) -> None:
-        owner, peer.owner = peer.owner, None
-        if owner:
-            owner.on_disconnected(peer.connection.closed_by_peer, now)
+        handler, peer.handler = peer.handler, None
+        if handler:
+            handler.on_disconnected(peer.connection.closed_by_peer, now)
 
     def unreachable(self, start_of_datagram: bytes, now: float) -> None:
         peer = self.peers.get(connection_of(start_of_datagram)) if is_windowed(start_of_datagram) else None
@@ -218,8 +218,8 @@ class Listener(Endpoint):
             self.reassembly.enforce(now)
         for incoming in ready:
             try:
-                if peer.owner:
-                    peer.owner.on_incoming(incoming, now)
+                if peer.handler:
+                    peer.handler.on_incoming(incoming, now)
             except MalformedPacket:
                 self.drops.malformed += 1
 
@@ -284,7 +284,7 @@ class Listener(Endpoint):
         self._send_unnumbered(Kind.CTS, datagram.connection, datagram.number, path, answer, pad_to)
 
     def _answer_again(self, datagram: Datagram, peer: Peer, path: Path, now: float) -> tuple[bytes, bool]:
-        if peer.owner is None or path.remote != peer.connection.path.remote:
+        if peer.handler is None or path.remote != peer.connection.path.remote:
             return CTS.encode(Cts(Verdict.REFUSE, Code.UNAVAILABLE)), False
         peer.connection.last_heard, self._busy[peer] = now, None
         path_size = peer.connection.path_size  # our last answer may have been too large to arrive
@@ -297,18 +297,18 @@ class Listener(Endpoint):
         validated = self.validator.validate(datagram.packets[0].body, datagram.connection, cookie_time, now)
         if isinstance(validated, bytes):
             return validated, False
-        terms = self._terms(datagram, validated.rts)
-        peer = Peer(terms, path, validated, now, self._busy, self.reassembly)
+        parameters = self._negotiate(datagram, validated.rts)
+        peer = Peer(parameters, path, validated, now, self._busy, self.reassembly)
         code = self._admit(peer, validated.rts, now)
         answer = self._answer._replace(verdict=Verdict.REFUSE, code=code)
-        if code == Code.OK and peer.owner:
+        if code == Code.OK and peer.handler:
             keepalive_ms = round(peer.connection.keepalive * 1000)
             answer = self._answer._replace(
-                session=peer.owner.session_id,
+                session=peer.handler.session_id,
                 keepalive_ms=keepalive_ms,
-                capabilities=terms.capabilities,
-                repair=terms.repair,
-                metered=terms.is_metered,
+                capabilities=parameters.capabilities,
+                repair=parameters.repair,
+                metered=parameters.is_metered,
             )
             self.peers[datagram.connection] = peer
         if validated.responder:
@@ -321,7 +321,7 @@ class Listener(Endpoint):
             self._busy[peer] = None
         return peer.encoded_cts, code == Code.OK
 
-    def _terms(self, datagram: Datagram, rts: Rts) -> TransportParameters:
+    def _negotiate(self, datagram: Datagram, rts: Rts) -> TransportParameters:
         own, limit = self._answer, min(max(rts.datagram_limit, datagram.size), self._datagram_limit)
         is_metered_peer = bool(rts.routing and own.metered)
         keepalive_ms = max(rts.keepalive_ms, own.keepalive_ms if is_metered_peer else 0)

@@ -30,11 +30,11 @@ BURST_KEEPALIVE: Final = 5.0
 class Liveness:
     __slots__ = ("_burst_for", "_burst_probe_at", "_is_fixed", "_keepalive", "_may_burst", "_rtt")
 
-    def __init__(self, terms: TransportParameters, rtt: RttEstimator) -> None:
-        self._keepalive = terms.keepalive
+    def __init__(self, parameters: TransportParameters, rtt: RttEstimator) -> None:
+        self._keepalive = parameters.keepalive
         self._rtt = rtt
-        self._is_fixed = terms.is_between_brokers
-        self._may_burst = terms.keepalive <= BURST_KEEPALIVE and not terms.is_metered
+        self._is_fixed = parameters.is_between_brokers
+        self._may_burst = parameters.keepalive <= BURST_KEEPALIVE and not parameters.is_metered
         self._burst_for = -NEVER  # the start of the silence that the last heartbeat of a burst was for
         self._burst_probe_at = NEVER
 

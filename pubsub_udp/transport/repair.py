@@ -59,7 +59,7 @@ class RedundantCopy:
 class RepairSender:
     def __init__(
         self,
-        terms: TransportParameters,
+        parameters: TransportParameters,
         rtt: RttEstimator,
         ack_policy: DelayedAckPolicy,
         outgoing: LossRate,
@@ -68,14 +68,14 @@ class RepairSender:
         self.deadline = NEVER
         self.is_bursty = False
         self.sources: dict[int, bytes] = {}  # the covered datagrams whose fate is not known, by number
-        self._mode = terms.repair_in_force
+        self._mode = parameters.repair_in_force
         self._rtt = rtt
         self._ack_policy = ack_policy
         self._outgoing = outgoing
         self._incoming = incoming
         self._loss = self._loss_after_loss = 0.0
         self._is_guessing = False
-        self._is_metered = terms.is_metered
+        self._is_metered = parameters.is_metered
         self._budget = 0.0
         self._bulk_until = -NEVER
         self._copies: list[RedundantCopy] = []

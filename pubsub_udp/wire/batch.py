@@ -52,16 +52,16 @@ _PREVIOUS: Final = fields(BATCH_HEAD)["previous"]
 _CELL_SIZE: Final[int] = CELL.sizeof()
 
 
-class Handling(NamedTuple):
+class DeliveryOptions(NamedTuple):
     """These options apply to all messages of a batch."""
 
     ttl_us: int | None = None
     recipient: str | None = None
 
 
-PLAIN: Final = Handling()
+PLAIN: Final = DeliveryOptions()
 _TTL: Final = struct_of(Struct("ttl_us" / TTL))
-_RECIPIENT: Final = Codec(Handling, Struct("ttl_us" / Pass, "recipient" / NAME))
+_RECIPIENT: Final = Codec(DeliveryOptions, Struct("ttl_us" / Pass, "recipient" / NAME))
 
 
 class BatchHead(NamedTuple):
@@ -70,7 +70,7 @@ class BatchHead(NamedTuple):
     last: int
     previous: int
     publisher: str
-    handling: Handling = PLAIN
+    handling: DeliveryOptions = PLAIN
     last_delay_us: int = 0
 
     @property
@@ -85,7 +85,12 @@ class Contents(NamedTuple):
 
 
 def encode_batch(
-    stream: int, first: int, previous: int, publisher: bytes, contents: Contents, handling: Handling = PLAIN
+    stream: int,
+    first: int,
+    previous: int,
+    publisher: bytes,
+    contents: Contents,
+    handling: DeliveryOptions = PLAIN,
 ) -> bytes:
     payloads, attributes, delays_us = contents
     options = (HAS_DELAYS if delays_us else 0) | (HAS_ATTRIBUTES if attributes else 0)
@@ -183,10 +188,10 @@ def _parse(body: bytes) -> tuple[BatchHead, int, Sequence[int], int]:
     return head, delay_count, sizes, contents_start
 
 
-def _parse_handling(trailer: bytes, options: int) -> Handling:
+def _parse_handling(trailer: bytes, options: int) -> DeliveryOptions:
     ttl_us = None
     if options & HAS_TTL:
         if len(trailer) < _TTL.size:
             raise MalformedPacket("a batch ends inside its time to live")
         (ttl_us,), trailer = _TTL.unpack_from(trailer), trailer[_TTL.size :]
-    return Handling(ttl_us, _RECIPIENT.decode(trailer).recipient if options & HAS_RECIPIENT else None)
+    return DeliveryOptions(ttl_us, _RECIPIENT.decode(trailer).recipient if options & HAS_RECIPIENT else None)

@@ -195,7 +195,7 @@ WILL: Final = Codec(
 )
 
 
-class Mark(NamedTuple):
+class ConsumedOffset(NamedTuple):
     """Says that all of a topic's log before this offset has been consumed."""
 
     topic: str
@@ -204,15 +204,15 @@ class Mark(NamedTuple):
 
 
 # This follows each batch for a durable subscription, and gives the offset of its first message.
-LOG_PLACE: Final = Struct("log" / Int64ub, "offset" / Int64ub)
-PACKED_LOG_PLACE: Final = struct_of(LOG_PLACE)
+LOG_POSITION: Final = Struct("log" / Int64ub, "offset" / Int64ub)
+PACKED_LOG_POSITION: Final = struct_of(LOG_POSITION)
 
 
 class Consumed(NamedTuple):
     request: int
     epoch: int
     durable: str
-    marks: Sequence[Mark]
+    marks: Sequence[ConsumedOffset]
 
 
 CONSUMED: Final = Codec(
@@ -221,7 +221,8 @@ CONSUMED: Final = Codec(
         "request" / Int64ub,
         "epoch" / Int64ub,
         "durable" / NAME,
-        "marks" / PrefixedArray(Int16ub, as_tuple(Mark, Struct("topic" / NAME, *LOG_PLACE.subcons))),
+        "marks"
+        / PrefixedArray(Int16ub, as_tuple(ConsumedOffset, Struct("topic" / NAME, *LOG_POSITION.subcons))),
     ),
 )
 
@@ -310,8 +311,6 @@ OUTCOME: Final[Codec[Outcome]] = Codec(
 CREDIT: Final = Codec(int, Struct("limit" / Int64ub), lambda _: "a CREDIT is too short for its limit")
 IDLE_PROBE: Final = Struct("after_ms" / Int32ub)  # of silence from the sender; 0 asks for no probe
 _IDLE_PROBE: Final = struct_of(IDLE_PROBE)
-encode_outcome, decode_outcome = OUTCOME.encode, OUTCOME.decode
-encode_credit, decode_credit = CREDIT.encode, CREDIT.decode
 
 
 def encode_idle_probe(after: float) -> bytes:

@@ -22,7 +22,7 @@ from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.layout import as_tuple, converted
 
 
-class Holding(NamedTuple):
+class ReplicaPosition(NamedTuple):
     """Says how far one replica of a topic has come. Of two, the one with the later epoch and version wins."""
 
     topic: str
@@ -33,8 +33,8 @@ class Holding(NamedTuple):
     end: int = 0
 
 
-_HOLDING: Final = as_tuple(
-    Holding,
+_REPLICA_POSITION: Final = as_tuple(
+    ReplicaPosition,
     Struct(
         "topic" / NAME,
         "epoch" / Int64ub,
@@ -76,25 +76,25 @@ _SUBSCRIPTION_RECORD: Final = as_tuple(
 )
 
 
-class Holdings(NamedTuple):
+class ReplicaReport(NamedTuple):
     """Lists the sender's replicas of the topics that the receiver owns in a new view."""
 
     epoch: int
     is_last: bool
     complete: int
     knows_subscriptions: bool
-    holdings: Sequence[Holding]
+    holdings: Sequence[ReplicaPosition]
     enrolments: Sequence[SubscriptionRecord]
 
 
 HOLDINGS: Final = Codec(
-    Holdings,
+    ReplicaReport,
     Struct(
         "epoch" / Int64ub,
         "is_last" / Flag,
         "complete" / Int64ub,
         "knows_subscriptions" / Flag,
-        "holdings" / PrefixedArray(Int16ub, _HOLDING),
+        "holdings" / PrefixedArray(Int16ub, _REPLICA_POSITION),
         "enrolments" / PrefixedArray(Int16ub, _SUBSCRIPTION_RECORD),
     ),
 )
@@ -104,10 +104,10 @@ class Fetch(NamedTuple):
     """Asks for the part of a topic's log that the sender's replica lacks."""
 
     epoch: int
-    holding: Holding  # the asker's own
+    holding: ReplicaPosition  # the asker's own
 
 
-FETCH: Final = Codec(Fetch, Struct("epoch" / Int64ub, "holding" / _HOLDING))
+FETCH: Final = Codec(Fetch, Struct("epoch" / Int64ub, "holding" / _REPLICA_POSITION))
 
 
 class Copy(NamedTuple):
@@ -136,7 +136,6 @@ COPY: Final = Codec(
     ),
     lambda _: "a COPY is too short for its header",
 )
-encode_copy, decode_copy = COPY.encode, COPY.decode
 
 
 class CommittedOffset(NamedTuple):
@@ -195,7 +194,7 @@ AMENDMENT: Final = Codec(
 )
 
 
-class Era(NamedTuple):
+class EpochEntry(NamedTuple):
     """Gives the offset at which an epoch's batches start, as in Kafka's leader epoch cache."""
 
     epoch: int
@@ -211,7 +210,7 @@ class State(NamedTuple):
     version: int
     end: int
     addressed_end: int
-    eras: Sequence[Era]
+    eras: Sequence[EpochEntry]
     places: Sequence[CommittedOffset]
     cursors: Sequence[Cursor]
     common: int = 0
@@ -227,7 +226,7 @@ STATE: Final = Codec(
         "end" / Int64ub,
         "addressed_end" / Int64ub,
         "common" / Int64ub,
-        "eras" / PrefixedArray(Int8ub, as_tuple(Era, Struct("epoch" / Int64ub, "start" / Int64ub))),
+        "eras" / PrefixedArray(Int8ub, as_tuple(EpochEntry, Struct("epoch" / Int64ub, "start" / Int64ub))),
         "places" / _COMMITTED_OFFSETS,
         "cursors" / PrefixedArray(Int32ub, CURSOR_AS_TUPLE),
     ),
@@ -238,11 +237,6 @@ PROBE: Final = Codec(
     tuple[int, int], Struct("epoch" / Int64ub, "version" / Int64ub), lambda _: "a PROBE or HELD is too short"
 )
 HELD: Final = PROBE
-decode_probe = PROBE.decode
-
-
-def encode_probe(epoch: int, version: int) -> bytes:
-    return PROBE.encode((epoch, version))
 
 
 CODECS: Final[dict[int, Codec[Any]]] = {

@@ -68,7 +68,7 @@ def _gist(packet: Packet) -> str:
         indices = f"message {head.first}" if head.messages == 1 else f"messages {head.first}-{head.last}"
         return f"{indices} of {head.publisher!r}"
     if kind == Kind.MESSAGE:
-        outcome = control.decode_outcome(body)
+        outcome = control.OUTCOME.decode(body)
         subject = "request" if packet.flags & SEQUENCED else "up to message"
         return f"{subject} {outcome.request}: {code_name(outcome.code)}"
     if kind == Kind.CREATION and packet.topic:
@@ -82,11 +82,11 @@ def _gist(packet: Packet) -> str:
     if kind in _RING_CODECS:
         return _ring_gist(_RING_CODECS[kind].decode(body))
     if kind == Kind.COPY:
-        copy = copies.decode_copy(body)
+        copy = copies.COPY.decode(body)
         count = decode_batch_head(copy.batch).messages
         return f"epoch {copy.epoch}: {count} message(s) of {copy.topic!r} from offset {copy.start}"
     if kind in (Kind.PROBE, Kind.HELD):
-        return "epoch {}: up to version {}".format(*copies.decode_probe(body))
+        return "epoch {}: up to version {}".format(*copies.PROBE.decode(body))
     if kind == Kind.GAP:
         gap = control.GAP.decode(body)
         return f"{gap.missed} message(s)" + (f" of {gap.publisher!r}" if gap.publisher else "")
@@ -105,11 +105,11 @@ def _ring_gist(value: Any) -> str:
             )
         case ring.View():
             subject = _excerpt(", ".join(member.name for member in value.members))
-        case ring.Standing():
+        case ring.MemberStatus():
             subject = repr(value.member.name) + " leaving" * value.leaving + " restored" * value.restored
         case ring.Ballot():
             subject = f"{_STEPS.get(value.step, f'step {value.step}')}, round {value.round}"
-        case copies.Holdings():
+        case copies.ReplicaReport():
             subject = f"{len(value.holdings)} topic(s), {len(value.enrolments)} subscription(s)"
         case copies.Fetch():
             subject = repr(value.holding.topic)

@@ -186,7 +186,7 @@ class Offer(NamedTuple):
 OFFER: Final = Codec(Offer, Struct("present" / Flag, "command" / NAME, "client" / NAME))
 
 
-class TopicNews(NamedTuple):
+class TopicUpdate(NamedTuple):
     name: str
     version: int  # of its depth of history; 0 leaves that to each broker
     history: int
@@ -194,11 +194,11 @@ class TopicNews(NamedTuple):
 
 
 TOPIC: Final = Codec(
-    TopicNews, Struct("present" / Int8ub, "name" / NAME, "version" / Int64ub, "history" / Int32ub)
+    TopicUpdate, Struct("present" / Int8ub, "name" / NAME, "version" / Int64ub, "history" / Int32ub)
 )
 
 Fact = RemoteSubscription | RemoteAdvertisement | Claim | Route | Offer  # these hold until they are withdrawn
-Update = Fact | Registration | TopicNews
+Update = Fact | Registration | TopicUpdate
 
 
 class Call(NamedTuple):
@@ -268,7 +268,7 @@ ANSWER: Final = Codec(
 )
 
 
-class Taken(NamedTuple):
+class ChannelReceipt(NamedTuple):
     """Reports that the receiver has accepted or refused further records of one channel."""
 
     channel: int
@@ -276,14 +276,15 @@ class Taken(NamedTuple):
     code: int
 
 
-_TAKEN: Final = as_tuple(Taken, Struct("channel" / Int32ub, "records" / Int32ub, "code" / Int8ub))
+_CHANNEL_RECEIPT: Final = as_tuple(
+    ChannelReceipt, Struct("channel" / Int32ub, "records" / Int32ub, "code" / Int8ub)
+)
 RECEIPT: Final = Codec(
-    list[Taken],
-    Struct("taken" / PrefixedArray(Int16ub, _TAKEN)),
+    list[ChannelReceipt],
+    Struct("taken" / PrefixedArray(Int16ub, _CHANNEL_RECEIPT)),
     lambda _: "a RECEIPT is shorter than its count says",
 )
-MAX_TAKEN: Final = 0xFFFF
-encode_receipt, decode_receipt = RECEIPT.encode, RECEIPT.decode
+MAX_CHANNEL_RECEIPTS: Final = 0xFFFF
 
 CODECS: Final[dict[int, Codec[Any]]] = {
     Kind.LINKS: LINKS,

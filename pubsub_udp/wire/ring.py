@@ -87,7 +87,7 @@ def decode_view(body: bytes) -> View:
     return view
 
 
-class Founder(NamedTuple):
+class FounderCandidate(NamedTuple):
     """Names the best candidate to found a ring that a broker without a ring has heard of. The least wins."""
 
     rank: int
@@ -95,7 +95,7 @@ class Founder(NamedTuple):
     hops: int
 
 
-class Standing(NamedTuple):
+class MemberStatus(NamedTuple):
     """A broker sends this status to each of its peers whenever it changes."""
 
     member: RingMember
@@ -107,12 +107,12 @@ class Standing(NamedTuple):
     knows_subscriptions: bool
     complete: int  # the latest epoch in which it knows all members to have been restored
     unlinked: Sequence[int]
-    founder: Founder
+    founder: FounderCandidate
     seen_as: str = ""  # the receiver's IP address
 
 
 STANDING: Final = Codec(
-    Standing,
+    MemberStatus,
     Struct(
         "member" / _MEMBER,
         "ring" / Int64ub,
@@ -123,7 +123,7 @@ STANDING: Final = Codec(
         "knows_subscriptions" / Flag,
         "complete" / Int64ub,
         "unlinked" / PrefixedArray(Int16ub, Int64ub),
-        "founder" / as_tuple(Founder, Struct("rank" / Int8ub, "name" / NAME, "hops" / Int8ub)),
+        "founder" / as_tuple(FounderCandidate, Struct("rank" / Int8ub, "name" / NAME, "hops" / Int8ub)),
         "seen_as" / NAME,
     ),
 )

@@ -12,9 +12,9 @@ from pubsub_udp.capture.columns import SLACK
 from pubsub_udp.wire import compact
 from pubsub_udp.wire.abridged import ABRIDGED_HEAD, BINDS, Abridger, read_abridged_head
 from pubsub_udp.wire.ack import Ack, ack_in, encode_compact_ack
-from pubsub_udp.wire.batch import Contents, Handling, encode_batch
+from pubsub_udp.wire.batch import Contents, DeliveryOptions, encode_batch
 from pubsub_udp.wire.compact import encode_first_head, encode_later_head, plain_tail, record_tail
-from pubsub_udp.wire.control import encode_credit
+from pubsub_udp.wire.control import CREDIT
 from pubsub_udp.wire.datagram import Packet, decode_datagram, segments
 from pubsub_udp.wire.header import ABRIDGED, FROM_LISTENER, REDUNDANT, SEQUENCED, Kind
 from pubsub_udp.wire.repair import encode_repair
@@ -62,7 +62,7 @@ def crowded():
     return datagram(
         70_000,
         acknowledgement(ack),
-        (Kind.CREDIT, 9, 0, 0, plain_tail(encode_credit(1 << 33))),
+        (Kind.CREDIT, 9, 0, 0, plain_tail(CREDIT.encode(1 << 33))),
         record(0x1234, first, ABRIDGED),
         record(0x1235, second, ABRIDGED | REDUNDANT, distance=[130]),
         record(0x1236, batch(202, 2, delays_us=[0, 1500])),
@@ -136,7 +136,7 @@ def test_a_cut_at_any_byte_leaves_each_column_right_or_null(tmp_path, is_sealed)
 
 
 @pytest.mark.parametrize("is_abridged", [False, True])
-@pytest.mark.parametrize("handling", [Handling(), Handling(ttl_us=5)])
+@pytest.mark.parametrize("handling", [DeliveryOptions(), DeliveryOptions(ttl_us=5)])
 @pytest.mark.parametrize("attributes", [(), [b"abc"]])
 def test_payload_is_the_payloads_and_the_attributes(tmp_path, is_abridged, handling, attributes):
     body = encode_batch(STREAM, 9, 4, b"probe", Contents([bytes(200)], attributes), handling)

@@ -6,17 +6,17 @@ from scapy.packet import Raw
 from pubsub_udp import scapy_layer as layer
 from pubsub_udp.wire import copies, peering, ring
 from pubsub_udp.wire.batch import Contents, encode_batch
-from pubsub_udp.wire.control import CONSUMED, GAP, Consumed, GapNotice, GapReason, Mark
+from pubsub_udp.wire.control import CONSUMED, GAP, Consumed, ConsumedOffset, GapNotice, GapReason
 from pubsub_udp.wire.envelope import DESCENDING, Envelope, wrap
 from pubsub_udp.wire.header import Kind
 from tests.ecosystem.dissecting import capture_of, needs_tshark, record
 
 BATCH = encode_batch(9, 1, 0, b"probe", Contents([b"ab"]))
 MEMBER = ring.RingMember("a", 1, "10.0.0.1", 50003, True)
-HOLDING = copies.Holding("stock", 1, 2, 3, 4, 5)
+HOLDING = copies.ReplicaPosition("stock", 1, 2, 3, 4, 5)
 ENROLMENT = copies.SubscriptionRecord(1, "archive", "probe", ["stock/#"], "", 0)
 HEAD = copies.LogHead(3, True, 0)
-CONSUMPTION = CONSUMED.encode(Consumed(1, 2, "archive", [Mark("stock", 3, 4)]))
+CONSUMPTION = CONSUMED.encode(Consumed(1, 2, "archive", [ConsumedOffset("stock", 3, 4)]))
 # Each row has a value, and one of its fields as tshark shows it.
 CONTROLS = [
     (peering.Links(1, 2, "a", links=[255]), "links.links", "0x00000000000000ff"),
@@ -29,14 +29,22 @@ CONTROLS = [
     (peering.Claim("stock", "probe", -4), "claim.strength", "-4"),
     (peering.Route("probe", 1, 2, 3, -5, False), "route.nice", "-5"),
     (peering.Offer("echo", "probe"), "offer.command", "echo"),
-    (peering.TopicNews("stock", 1, 7), "topic_body.history", "7"),
+    (peering.TopicUpdate("stock", 1, 7), "topic_body.history", "7"),
     (peering.Call(1, "probe", "caller", 9, "echo", b"x"), "call.hops_left", "9"),
     (peering.Query(1, 2, "probe", ["a/+"], "", 3, 0, []), "query.patterns", "a/+"),
     (peering.Answer(1, True, "stock", BATCH), "answer.topic", "stock"),
     (ring.View(1, 2, 3, [MEMBER], 1, [ring.PastView(1, [MEMBER])]), "redirect.members.port", "50003"),
-    (ring.Standing(MEMBER, 1, 2, *[False] * 4, 2, [9], ring.Founder(1, "a", 0)), "standing.member.name", "a"),
+    (
+        ring.MemberStatus(MEMBER, 1, 2, *[False] * 4, 2, [9], ring.FounderCandidate(1, "a", 0)),
+        "standing.member.name",
+        "a",
+    ),
     (ring.Ballot(1, ring.BallotStep.ACCEPT, 7, 4, view=b"view"), "ballot.round", "7"),
-    (copies.Holdings(1, True, 1, True, [HOLDING], [ENROLMENT]), "holdings.enrolments.durable", "archive"),
+    (
+        copies.ReplicaReport(1, True, 1, True, [HOLDING], [ENROLMENT]),
+        "holdings.enrolments.durable",
+        "archive",
+    ),
     (copies.Fetch(1, HOLDING), "fetch.holding.topic", "stock"),
     (ring.Capacity(-5, 6, 7, 8), "capacity.room", "-5"),
     (
@@ -45,7 +53,9 @@ CONTROLS = [
         "6",
     ),
     (
-        copies.State(1, "stock", HEAD, 2, 30, 0, [copies.Era(1, 0)], [copies.CommittedOffset(5, 6)], []),
+        copies.State(
+            1, "stock", HEAD, 2, 30, 0, [copies.EpochEntry(1, 0)], [copies.CommittedOffset(5, 6)], []
+        ),
         "state.end",
         "30",
     ),
@@ -57,11 +67,11 @@ RECORDS = [
         for kind, codec in (peering.CODECS | ring.CODECS | copies.CODECS).items()
         if codec.value_type is type(value)
     ),
-    (Kind.COPY, copies.encode_copy(copies.Copy(1, 2, 30, 0, "stock", BATCH)), "copy.start", "30"),
-    (Kind.PROBE, copies.encode_probe(1, 2), "probe.version", "2"),
-    (Kind.HELD, copies.encode_probe(1, 3), "probe.version", "3"),
+    (Kind.COPY, copies.COPY.encode(copies.Copy(1, 2, 30, 0, "stock", BATCH)), "copy.start", "30"),
+    (Kind.PROBE, copies.PROBE.encode((1, 2)), "probe.version", "2"),
+    (Kind.HELD, copies.PROBE.encode((1, 3)), "probe.version", "3"),
     (Kind.CONSUMED, CONSUMPTION, "consumed.marks.offset", "4"),
-    (Kind.RECEIPT, peering.encode_receipt([peering.Taken(4, 6, 0)]), "receipt.taken.records", "6"),
+    (Kind.RECEIPT, peering.RECEIPT.encode([peering.ChannelReceipt(4, 6, 0)]), "receipt.taken.records", "6"),
     (Kind.PUBLICATION, wrap(BATCH, Envelope(1, 2, DESCENDING, -3, b"\xb1\x00")), "envelope.marks", "b100"),
     (Kind.GAP, wrap(GAP.encode(GapNotice(GapReason.CUT_OFF)), Envelope(1, 2, 0, -3)), "envelope.nice", "-3"),
 ]

@@ -26,7 +26,7 @@ ACK = encode_ack(Ack(1, 0, 0, 1, [(1, 2)]))
 
 
 def outcome(code):
-    return control.encode_outcome(control.Outcome(1, code))
+    return control.OUTCOME.encode(control.Outcome(1, code))
 
 
 def cts(verdict, code=Code.OK):
@@ -34,7 +34,10 @@ def cts(verdict, code=Code.OK):
 
 
 def receipt(code):
-    return record(Kind.RECEIPT, peering.encode_receipt([peering.Taken(1, 1, 0), peering.Taken(2, 1, code)]))
+    return record(
+        Kind.RECEIPT,
+        peering.RECEIPT.encode([peering.ChannelReceipt(1, 1, 0), peering.ChannelReceipt(2, 1, code)]),
+    )
 
 
 IN_THE_HEAD = [

@@ -65,7 +65,7 @@ def test_lists_names_and_messages_are_fields(tmp_path, tshark):
         record(Kind.SUBSCRIPTION, control.SUBSCRIPTION.encode(subscribe)),
         record(Kind.CREATION, control.CREATION.encode(control.Creation("stock"))),
         record(Kind.PUBLICATION, encode_batch(9, 1, 0, b"probe", contents) + b"\xee"),
-        record(Kind.MESSAGE, control.encode_outcome(control.Outcome(1, body=b"too long"))[:-1]),
+        record(Kind.MESSAGE, control.OUTCOME.encode(control.Outcome(1, body=b"too long"))[:-1]),
         encode_plain(63, 0, 7, 1, 0, b"\x01"),
         encode_classic(ClassicPacket(Kind.CREATION, 3, 4, b"weather"), padded=True),
     ]

@@ -14,7 +14,7 @@ from pubsub_udp.store.schema import DATABASE, LOCK, VERSION
 from pubsub_udp.store.sqlite import SqliteStorage
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.batch import Contents
-from pubsub_udp.wire.copies import Era, LogHead, SubscriptionRecord
+from pubsub_udp.wire.copies import EpochEntry, LogHead, SubscriptionRecord
 
 LARGEST = (1 << 64) - 1
 EVERYTHING = Read("t", 0, 1 << 40, 1 << 30)
@@ -52,7 +52,7 @@ def storage(tmp_path):
 def test_all_tables_come_back_with_numbers_of_64_bits_and_any_name(tmp_path):
     topic, terms = "é '\"%", SubscriptionRecord(LARGEST, "d", "c", ["é/#"], 'a = "b"', 5, gap=3)
     changes = Changes(
-        logs={topic: Summary(LogHead(LARGEST, True, 3, 1, 2), 7, 9, 4, (Era(1, 0),))},
+        logs={topic: Summary(LogHead(LARGEST, True, 3, 1, 2), 7, 9, 4, (EpochEntry(1, 0),))},
         cursors={(topic, LARGEST): LARGEST},
         places={(topic, LARGEST): 5},
         enrolments={LARGEST: StoredSubscription(terms, NEVER)},

@@ -4,7 +4,7 @@ from pubsub_udp.transport.noise import TransportCipher
 from pubsub_udp.wire import control
 from pubsub_udp.wire.abridged import Abridger
 from pubsub_udp.wire.ack import Ack, encode_compact_ack
-from pubsub_udp.wire.batch import Contents, Handling, encode_batch
+from pubsub_udp.wire.batch import Contents, DeliveryOptions, encode_batch
 from pubsub_udp.wire.header import ABRIDGED, FRAGMENT, REDUNDANT, Kind
 from pubsub_udp.wire.packet import Packet
 from pubsub_udp.wire.runs import encode_run
@@ -14,7 +14,7 @@ CIPHER = TransportCipher(bytes(range(32)))
 SECRET = b"SECRET"
 DELAYS = bytes.fromhex("00000000 0d0e0f10")
 STREAM = 0x1112131415161718
-HANDLING = Handling(5, "a SECRET recipient")
+HANDLING = DeliveryOptions(5, "a SECRET recipient")
 BATCH = encode_batch(
     STREAM, 5, 4, b"SECRET name", Contents([SECRET] * 2, [b'{"SECRET":1}'] * 2, [0, 0x0D0E0F10]), HANDLING
 )
@@ -33,7 +33,7 @@ PACKETS = {
     "later fragment": (record(Kind.PUBLICATION, SECRET * 9, 70, 999, flags=FRAGMENT), []),
     "creation": (record(Kind.CREATION, control.CREATION.encode(control.Creation("SECRET"))), []),
     "gap": (record(Kind.GAP, GAP), [GAP[: control.GAP_HEAD.sizeof()]]),
-    "credit": (notice(Kind.CREDIT, control.encode_credit(0x2122232425), 1), [bytes.fromhex("2122232425")]),
+    "credit": (notice(Kind.CREDIT, control.CREDIT.encode(0x2122232425), 1), [bytes.fromhex("2122232425")]),
     "repair": (notice(Kind.REPAIR, b"\xff\xfe\x03" + SECRET * 3), [b"\xff\xfe\x03"]),
     "heartbeat": (notice(Kind.HEARTBEAT), []),
 }

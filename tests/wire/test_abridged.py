@@ -6,11 +6,16 @@ from hypothesis import strategies as st
 
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire.abridged import ABRIDGED_BATCH, BINDS, LARGEST_ABRIDGED, Abridger, expand
-from pubsub_udp.wire.batch import Contents, Handling, encode_batch
+from pubsub_udp.wire.batch import Contents, DeliveryOptions, encode_batch
 from pubsub_udp.wire.envelope import Envelope, wrap
 from tests.wire.compact_samples import bits
 
-HANDLINGS = [Handling(), Handling(5), Handling(None, "sink"), Handling(2**64 - 1, "ü")]
+HANDLINGS = [
+    DeliveryOptions(),
+    DeliveryOptions(5),
+    DeliveryOptions(None, "sink"),
+    DeliveryOptions(2**64 - 1, "ü"),
+]
 # A batch may be followed by nothing, an envelope, or a durable subscription's log and offset.
 TRAILERS = [b"", wrap(b"", Envelope(1, 2, 0, -3, b"bloom")), bytes(range(16))]
 

@@ -37,13 +37,13 @@ VALUES = [
     (control.CLOSE, control.Close(7, "why")),
 ]
 SAMPLE_BATCH = batch.encode_batch(
-    1, 2, 1, b"p", batch.Contents([b"a", b"bc"], [b"{}", b""], [0, 9]), batch.Handling(5, "s")
+    1, 2, 1, b"p", batch.Contents([b"a", b"bc"], [b"{}", b""], [0, 9]), batch.DeliveryOptions(5, "s")
 )
 SAMPLE_ACK = ack.encode_ack(ack.Ack(5, 1, 2, 1, [(2, 4), (6, 9)]))
 DECODERS = [
     *((codec.decode, codec.encode(value)) for codec, value in VALUES),
-    (control.decode_outcome, control.encode_outcome(control.Outcome(1, 2, b"no"))),
-    (control.decode_credit, control.encode_credit(5)),
+    (control.OUTCOME.decode, control.OUTCOME.encode(control.Outcome(1, 2, b"no"))),
+    (control.CREDIT.decode, control.CREDIT.encode(5)),
     (ack.decode_ack, SAMPLE_ACK),
     (batch.decode_batch, SAMPLE_BATCH),
 ]
@@ -150,7 +150,9 @@ def test_sixty_bytes_of_an_ack_hold_its_totals():
     st.lists(st.tuples(st.binary(), st.binary(), st.integers(0, 2**32 - 1)), min_size=1),
     st.booleans(),
     st.booleans(),
-    st.builds(batch.Handling, st.none() | st.integers(0, 2**64 - 1), st.none() | st.text("aü", max_size=9)),
+    st.builds(
+        batch.DeliveryOptions, st.none() | st.integers(0, 2**64 - 1), st.none() | st.text("aü", max_size=9)
+    ),
 )
 def test_a_batch_agrees_with_construct(messages, with_attributes, with_delays, handling):
     payloads, attributes, delays = zip(*messages, strict=True)

@@ -19,7 +19,7 @@ from pubsub_udp.transport.dialer import Dialer
 from pubsub_udp.transport.listener import LONGEST_KEEPALIVE
 from pubsub_udp.transport.node import NEVER, Path, SendError, Transmit
 from pubsub_udp.transport.records import Incoming
-from pubsub_udp.wire.control import REQUEST_CODECS, Close, Outcome, Request, decode_outcome
+from pubsub_udp.wire.control import OUTCOME, REQUEST_CODECS, Close, Outcome, Request
 from pubsub_udp.wire.datagram import connection_of
 from pubsub_udp.wire.handshake import Cts, Rts
 from pubsub_udp.wire.header import MAX_DATAGRAM, Kind
@@ -58,7 +58,7 @@ class Guest:
 
     def on_incoming(self, incoming: Incoming, now: float) -> None:
         if incoming.kind == Kind.MESSAGE:
-            self.outcomes.append(decode_outcome(incoming.body))
+            self.outcomes.append(OUTCOME.decode(incoming.body))
 
     def on_connected(self, connection: Connection, answer: Cts, now: float) -> None:
         pass

@@ -11,7 +11,7 @@ from msgspec import msgpack
 
 from pubsub_udp.broker.log.storage import Summary
 from pubsub_udp.broker.log.topic_log import Extents, TopicLog
-from pubsub_udp.wire.copies import Era, LogHead
+from pubsub_udp.wire.copies import EpochEntry, LogHead
 
 MOST_PACKED_ROWS: Final = 32  # steps, places and cursors; a larger log would be slow to unpack at each use
 
@@ -50,7 +50,7 @@ class LogTable:
         if log := self._unpacked.get(topic):
             return log
         head, version, end, addressed_end, eras, extents, places, cursors = _decode(self._packed[topic])
-        summary = Summary(LogHead(*head), version, end, addressed_end, tuple(map(Era._make, eras)))
+        summary = Summary(LogHead(*head), version, end, addressed_end, tuple(map(EpochEntry._make, eras)))
         log = TopicLog(topic, summary, self._new_extents())
         log.extents.restore(*extents)
         log.places, log.cursors = places, cursors

@@ -24,7 +24,7 @@ from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.broker.session import Member
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.matching.filters import Filter
-from pubsub_udp.matching.names import is_spread
+from pubsub_udp.matching.names import spans_owners
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import Code, Consumed, GapNotice, GapReason, Subscribe
 from pubsub_udp.wire.copies import CommittedOffset, SubscriptionRecord
@@ -275,7 +275,7 @@ class SubscriptionOffsets:
     def suspect_loss(self, is_affected: Callable[[str], bool], reason: int, now: float) -> None:
         self.note_loss(is_affected, reason, now)
         for enrollee in self.enrolments.by_key.values():
-            if any(is_spread(pattern) or is_affected(pattern) for pattern in enrollee.patterns):
+            if any(spans_owners(pattern) or is_affected(pattern) for pattern in enrollee.patterns):
                 self.enrolments.tell_gap(enrollee, reason)
 
     def tell_absent(

@@ -14,7 +14,7 @@ from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.matching.filter_syntax import parse_written_filter
 from pubsub_udp.matching.filters import EVERYTHING
 from pubsub_udp.matching.index import FilterGroup, SubscriptionIndex
-from pubsub_udp.matching.names import is_spread
+from pubsub_udp.matching.names import spans_owners
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import GapNotice, GapReason
 from pubsub_udp.wire.copies import SubscriptionRecord
@@ -45,7 +45,7 @@ class RegisteredSubscription(Selector):
         self.since = -NEVER  # when it was made, if that was in this run of the broker
         self.subscription: Subscription | None = None
         # The others are known by their places in the logs of the topics that they name.
-        self.is_stored = bool(terms.durable) or any(map(is_spread, terms.patterns))
+        self.is_stored = bool(terms.durable) or any(map(spans_owners, terms.patterns))
         # With a filter, it has a place in a log only from a batch that matches until it has caught up.
         # Otherwise each topic would have to keep a place for each subscription.
         self.place_filter = self.where if self.is_stored else EVERYTHING
@@ -144,7 +144,7 @@ class SubscriptionRegistry:
             self.durable_count += 1 if present else -1
         for pattern in enrollee.patterns:
             (self._index.add if present else self._index.remove)(pattern, enrollee.place_filter, enrollee)
-            if enrollee.terms.durable and not is_spread(pattern):
+            if enrollee.terms.durable and not spans_owners(pattern):
                 (self._exchange.idle.hold if present else self._exchange.idle.release)(pattern)
             if enrollee.terms.durable:
                 self._exchange.federation.on_subscription(

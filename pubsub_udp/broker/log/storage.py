@@ -7,7 +7,7 @@ from typing import Final, NamedTuple, Protocol
 
 from pubsub_udp.broker.log.disk_space import UNLIMITED, Space, SpaceReservations, footprint
 from pubsub_udp.cluster.tree.convergence import Then
-from pubsub_udp.wire.copies import Era, LogHead, SubscriptionRecord
+from pubsub_udp.wire.copies import EpochEntry, LogHead, SubscriptionRecord
 
 RETRY_INTERVAL: Final = 0.5  # also how often an idle store measures its disk, which others may fill
 READ_TRIES: Final = 4
@@ -48,7 +48,7 @@ class Summary(NamedTuple):
     version: int
     end: int
     addressed_end: int
-    eras: tuple[Era, ...]
+    eras: tuple[EpochEntry, ...]
 
 
 class StoredSubscription(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any, Final
 
 from pubsub_udp.broker.log.storage import Extent, Summary
 from pubsub_udp.wire.control import Cursor
-from pubsub_udp.wire.copies import CommittedOffset, Era, Holding, State
+from pubsub_udp.wire.copies import CommittedOffset, EpochEntry, ReplicaPosition, State
 
 ENTRY_OVERHEAD: Final = 128  # counted against the limits in bytes
 REMEMBERED_ERAS: Final = 32
@@ -94,15 +94,15 @@ class TopicLog:
         return Summary(self.head, self.version, self.end, self.addressed_end, self.eras)
 
     @property
-    def holding(self) -> Holding:
-        return Holding(self.topic, self.epoch, self.version, self.head.log, self.head.start, self.end)
+    def holding(self) -> ReplicaPosition:
+        return ReplicaPosition(self.topic, self.epoch, self.version, self.head.log, self.head.start, self.end)
 
     def stamp(self, epoch: int, version: int) -> None:
         if epoch != self.epoch:
-            self.eras = (*self.eras[1 - REMEMBERED_ERAS :], Era(epoch, self.end))
+            self.eras = (*self.eras[1 - REMEMBERED_ERAS :], EpochEntry(epoch, self.end))
         self.version = version
 
-    def state_for(self, other: Holding, epoch: int) -> State:
+    def state_for(self, other: ReplicaPosition, epoch: int) -> State:
         """Two copies that have been through one epoch agree up to where either of them left it."""
         ends = [*(era.start for era in self.eras[1:]), self.end]
         shared = [end for era, end in zip(self.eras, ends, strict=False) if era.epoch == other.epoch]

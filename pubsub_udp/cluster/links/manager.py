@@ -129,7 +129,7 @@ class LinkManager:
         code = self.objection(rts.name, rts.instance, rts.routing, now)
         # Others may not have noticed yet that it has restarted.
         if code == Code.OK or (code == Code.NAME_IN_USE and any(each.name == rts.name for each in earlier)):
-            peer.owner = link = self.add(peer.connection, rts.instance, rts.name, now)
+            peer.handler = link = self.add(peer.connection, rts.instance, rts.name, now)
             self._accepted[link] = peer
             return Code.OK
         self._note_refusal(remote, self.explain(code, rts.name, rts.routing))
@@ -209,7 +209,7 @@ class LinkManager:
         for peer in self._accepted.values():
             connection = peer.connection
             is_overdue = now - connection.last_heard > OVERDUE * connection.keepalive
-            if is_overdue and not connection.terms.is_metered:  # this finds out if its port is closed
+            if is_overdue and not connection.parameters.is_metered:  # this finds out if its port is closed
                 connection.outbound.notify(Kind.HEARTBEAT, CONTROL_CHANNEL, b"")
         for peer in [each for each in self._accepted.values() if not each.is_responsive(now)]:
             self._listener.forget(peer, now)

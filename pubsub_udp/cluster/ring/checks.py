@@ -3,7 +3,7 @@
 from pubsub_udp.errors import InvalidArgument, MalformedPacket
 from pubsub_udp.matching.filter_syntax import parse_written_filter
 from pubsub_udp.matching.names import check_pattern, check_topic
-from pubsub_udp.wire.copies import Amendment, Copy, Holdings, State
+from pubsub_udp.wire.copies import Amendment, Copy, ReplicaReport, State
 from pubsub_udp.wire.header import MAX_NICE, MIN_NICE
 from pubsub_udp.wire.ring import MAX_COUNT, Ballot, BallotStep, View, decode_view
 
@@ -21,7 +21,7 @@ def check_ballot(ballot: Ballot, view: View | None) -> None:
         )
 
 
-def check_holdings(report: Holdings) -> None:
+def check_holdings(report: ReplicaReport) -> None:
     try:
         for holding in report.holdings:
             check_topic(holding.topic)

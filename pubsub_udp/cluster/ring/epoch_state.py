@@ -17,7 +17,7 @@ from pubsub_udp.transport.records import Incoming
 from pubsub_udp.wire import copies
 from pubsub_udp.wire.batch import decode_batch_head
 from pubsub_udp.wire.control import GapReason
-from pubsub_udp.wire.copies import Fetch, Holding, Holdings, SubscriptionRecord
+from pubsub_udp.wire.copies import Fetch, ReplicaPosition, ReplicaReport, SubscriptionRecord
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.ring import Capacity, RingMember, View
 
@@ -91,7 +91,7 @@ class EpochState:
     def report(self, now: float) -> None:
         """Once this epoch is on disk, so that not even a restart lets an earlier owner go on."""
         self._has_reported = True
-        by_owner: dict[int, list[Holding]] = {member.broker: [] for member in self.view.members}
+        by_owner: dict[int, list[ReplicaPosition]] = {member.broker: [] for member in self.view.members}
         for log in self._logs.by_topic.values():
             by_owner[self.placement.owner(log.topic).broker].append(log.holding)
         for broker, holdings in by_owner.items():
@@ -105,7 +105,7 @@ class EpochState:
                 broker, [log.holding for log in logs if self.placement.owner(log.topic).broker == broker], now
             )
 
-    def _report_to(self, broker: int, holdings: list[Holding], now: float) -> None:
+    def _report_to(self, broker: int, holdings: list[ReplicaPosition], now: float) -> None:
         membership = self._membership
         standing = membership.standing if broker == self._own else membership.peers.get(broker)
         is_ignorant = standing is None or not standing.knows_subscriptions
@@ -114,7 +114,7 @@ class EpochState:
         for start in starts:
             parts = holdings[start : start + PER_REPORT], enrolments[start : start + PER_REPORT]
             knowledge = membership.complete, membership.knows_subscriptions
-            report = Holdings(self.view.epoch, start == starts[-1], *knowledge, *parts)
+            report = ReplicaReport(self.view.epoch, start == starts[-1], *knowledge, *parts)
             if broker == self._own:
                 self._hear(broker, report, now)
             elif fellow := self._fellow(broker):
@@ -123,9 +123,9 @@ class EpochState:
     def receive(self, broker: int, incoming: Incoming, now: float) -> None:
         kind = incoming.kind
         if kind == Kind.COPY:
-            self._take_copy(broker, copies.decode_copy(incoming.body), incoming.born)
+            self._take_copy(broker, copies.COPY.decode(incoming.body), incoming.born)
         elif kind == Kind.HELD:
-            self.replication.on_held(broker, copies.decode_probe(incoming.body)[1])
+            self.replication.on_held(broker, copies.PROBE.decode(incoming.body)[1])
         elif kind == Kind.PROBE:
             self._journal.disk.when_written(partial(self._answer_probe, broker, incoming.body))
         elif kind == Kind.AMENDMENT:
@@ -189,7 +189,7 @@ class EpochState:
     def _note_written(self, now: float) -> None:
         self._is_written = True
 
-    def _hear(self, broker: int, report: Holdings, now: float) -> None:
+    def _hear(self, broker: int, report: ReplicaReport, now: float) -> None:
         # The copies of one that was written off count again in the view that it joins.
         if broker in self.handover.written_off or broker in self.handover.heard:
             return
@@ -217,7 +217,7 @@ class EpochState:
         verdict, best = self.handover.verdict(topic), self.handover.best(topic)
         if verdict == Verdict.WAIT or best is None or topic not in self._pending or topic in self._fetching:
             return
-        own = self._logs.by_topic[topic].holding if topic in self._logs.by_topic else Holding(topic)
+        own = self._logs.by_topic[topic].holding if topic in self._logs.by_topic else ReplicaPosition(topic)
         if own == best[1]:
             self._open(topic, now)
         elif fellow := self._fellow(best[0]):

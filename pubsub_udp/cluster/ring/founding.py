@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Final
 
-from pubsub_udp.wire.ring import Founder
+from pubsub_udp.wire.ring import FounderCandidate
 
 # Members call a broker that has dropped out every second, so one that restarts hears of its ring in time.
 FOUNDING_WAIT: Final = 1.5
@@ -14,7 +14,7 @@ NAMES_NO_PEER: Final = 1
 NAMES_PEERS: Final = 2
 
 
-def best_claim(own: Founder, heard: Iterable[Founder]) -> Founder:
+def best_claim(own: FounderCandidate, heard: Iterable[FounderCandidate]) -> FounderCandidate:
     counts = [each for each in heard if each.hops < MAX_HOPS and each.name != own.name]
     if own.rank == NAMES_NO_PEER:  # it was started as the first, so it waits for nobody's peers
         counts = [each for each in counts if each.rank != UNSURE]

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from enum import Enum, auto
 
 from pubsub_udp.cluster.ring.placement import Placement
-from pubsub_udp.wire.copies import Holding, Holdings
+from pubsub_udp.wire.copies import ReplicaPosition, ReplicaReport
 from pubsub_udp.wire.ring import RingMember, View
 
 
@@ -21,7 +21,7 @@ class Verdict(Enum):
 
 class Handover:
     def __init__(self, view: View) -> None:
-        self.holdings: dict[str, dict[int, Holding]] = {}  # by topic and broker
+        self.holdings: dict[str, dict[int, ReplicaPosition]] = {}  # by topic and broker
         self.written_off: set[int] = set()  # brokers whose copies are no longer waited for
         self._view = view
         self.heard: set[int] = set()
@@ -43,7 +43,7 @@ class Handover:
             for placement in self._doubtful.values()
         )
 
-    def hear(self, broker: int, report: Holdings) -> None:
+    def hear(self, broker: int, report: ReplicaReport) -> None:
         for holding in report.holdings:
             self.holdings.setdefault(holding.topic, {})[broker] = holding
         if report.is_last:
@@ -54,7 +54,7 @@ class Handover:
             if epoch >= report.complete and len(self._unheard(placement.members)) >= placement.majority
         }
 
-    def best(self, topic: str) -> tuple[int, Holding] | None:
+    def best(self, topic: str) -> tuple[int, ReplicaPosition] | None:
         copies = self.holdings.get(topic, {}).items()
         return max(copies, key=lambda each: (each[1].epoch, each[1].version), default=None)
 

@@ -7,7 +7,7 @@ from typing import Final, NamedTuple, Protocol
 from pubsub_udp.cluster.ring.founding import FOUNDING_WAIT, UNSURE, best_claim
 from pubsub_udp.cluster.ring.next_view import next_view, wanted_members
 from pubsub_udp.cluster.ring.paxos import Paxos
-from pubsub_udp.wire.ring import REDIRECT, Ballot, Founder, RingMember, Standing, View
+from pubsub_udp.wire.ring import REDIRECT, Ballot, FounderCandidate, MemberStatus, RingMember, View
 
 LINK_WAIT: Final = 1.0  # for a member that there has been no link to yet
 RELINK_WAIT: Final = 0.1
@@ -39,7 +39,7 @@ class Membership:
         self.view = saved.view
         self.complete = saved.complete
         self.knows_subscriptions = saved.knows_subscriptions
-        self.peers: dict[int, Standing] = {}  # those that there is a link to
+        self.peers: dict[int, MemberStatus] = {}  # those that there is a link to
         self.leaving = False
         self.restored = False
         self.wants_view = saved.view is not None  # an owner must not go on in an epoch of its earlier run
@@ -54,7 +54,7 @@ class Membership:
         self._restored: set[int] = set()
         self._unlinked: list[int] = []
         self._awaits_links = False
-        self._claim = Founder(UNSURE, own.name, 0)
+        self._claim = FounderCandidate(UNSURE, own.name, 0)
         self._view_at = 0.0
         self._act_at: float | None = None
         self._tries = 0
@@ -82,12 +82,12 @@ class Membership:
         return Saved(self.view, self._ballots.vote, self.complete, self.knows_subscriptions)
 
     @property
-    def standing(self) -> Standing:
+    def standing(self) -> MemberStatus:
         ring, epoch = self.view[:2] if self.view else (0, 0)
         # Until it can say who is gone, the others would make view after view with that member in it.
         wants_view = self.wants_view and not self._awaits_links
         flags = self.leaving, wants_view, self.restored, self.knows_subscriptions
-        return Standing(self.own, ring, epoch, *flags, self.complete, self._unlinked, self._claim)
+        return MemberStatus(self.own, ring, epoch, *flags, self.complete, self._unlinked, self._claim)
 
     def has_successor(self, member: RingMember) -> bool:
         """Another broker has its name and address, so it is gone for good."""
@@ -106,7 +106,7 @@ class Membership:
             return bool(rest) and all(map(self.has_successor, rest))
         return 2 * len(rest) < len(members)
 
-    def on_standing(self, standing: Standing) -> None:
+    def on_standing(self, standing: MemberStatus) -> None:
         broker = standing.member.broker
         self.peers[broker] = standing
         self.missing_since.pop(broker, None)
@@ -162,7 +162,7 @@ class Membership:
             self._act_at = None
 
     def _consider_founding(self, now: float) -> None:
-        own = Founder(self.founding_rank, self.own.name, 0)
+        own = FounderCandidate(self.founding_rank, self.own.name, 0)
         self._claim = best_claim(own, (each.founder for each in self.peers.values()))
         if self._claim != own or own.rank == UNSURE or any(each.ring for each in self.peers.values()):
             self._act_at = None

@@ -9,7 +9,7 @@ from pubsub_udp.transport.node import Address, addresses_like, plain_host, scope
 from pubsub_udp.transport.records import Record
 from pubsub_udp.transport.side_channel import SideChannel
 from pubsub_udp.wire.header import Kind
-from pubsub_udp.wire.ring import STANDING, RingMember, Standing
+from pubsub_udp.wire.ring import STANDING, MemberStatus, RingMember
 
 
 class RingPeer:
@@ -36,7 +36,7 @@ class Mesh:
         self._greet = greet
         self._seeds = [*links.dials, *links.duplicates]
         self._dials: dict[tuple[str, int], tuple[Dial, float]] = {}  # with when it was last wanted
-        self._told: dict[Link, Standing] = {}
+        self._told: dict[Link, MemberStatus] = {}
         self._told_view: dict[Link, bytes] = {}
 
     @property
@@ -61,7 +61,7 @@ class Mesh:
                 self.introduce(other, broker)
         return broker
 
-    def tell(self, standing: Standing, view: bytes, now: float) -> None:
+    def tell(self, standing: MemberStatus, view: bytes, now: float) -> None:
         for link in self._links.up:
             if view and self._told_view.get(link) != view:
                 self._told_view[link] = view

@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from pubsub_udp.wire.ring import PastView, RingMember, Standing, View
+from pubsub_udp.wire.ring import MemberStatus, PastView, RingMember, View
 
 
-def wanted_members(view: View, standings: Mapping[int, Standing], may_grow: bool) -> list[RingMember]:
+def wanted_members(view: View, standings: Mapping[int, MemberStatus], may_grow: bool) -> list[RingMember]:
     """`standings` are of this broker and those that it is linked to. All members must be linked to all."""
     current = {broker: each for broker, each in standings.items() if each[1:3] == (view.ring, view.epoch)}
     linked = {each.broker: standings[each.broker] for each in view.members if each.broker in standings}

@@ -15,13 +15,13 @@ from pubsub_udp.cluster.ring.mesh import RingPeer
 from pubsub_udp.cluster.ring.placement import Placement
 from pubsub_udp.wire.copies import (
     AMENDMENT,
+    COPY,
+    PROBE,
     STATE,
     Amendment,
     Copy,
-    Holding,
+    ReplicaPosition,
     State,
-    encode_copy,
-    encode_probe,
 )
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.ring import Capacity
@@ -134,14 +134,14 @@ class Replication:
             for holder in self._holders.values()
         )
 
-    def bring_up(self, log: TopicLog, holdings: dict[int, Holding]) -> None:
+    def bring_up(self, log: TopicLog, holdings: dict[int, ReplicaPosition]) -> None:
         """Before the owner's first change of a topic in this epoch."""
         for member in self._placement.holders(log.topic)[1:]:
-            theirs = holdings.get(member.broker, Holding(log.topic))
+            theirs = holdings.get(member.broker, ReplicaPosition(log.topic))
             if theirs != log.holding or not log.eras:
                 self.transfer(log, member.broker, theirs)
 
-    def transfer(self, log: TopicLog, broker: int, theirs: Holding) -> None:
+    def transfer(self, log: TopicLog, broker: int, theirs: ReplicaPosition) -> None:
         holder, transfer = self._holder(broker), _Transfer(log.state_for(theirs, self.epoch))
         require(log.topic not in holder.transfers, "a topic is fetched twice")
         holder.transfers[log.topic], holder.counts_from[log.topic] = transfer, NOT_YET
@@ -149,7 +149,7 @@ class Replication:
 
     def send_entry(self, topic: str, version: int, entry: Entry) -> None:
         if self._members:
-            body = encode_copy(Copy(self.epoch, version, entry.start, entry.nice, topic, entry.body))
+            body = COPY.encode(Copy(self.epoch, version, entry.start, entry.nice, topic, entry.body))
             self._spread(topic, (Kind.COPY, body, entry.born))
             for holder in self._followers_of(topic):
                 holder.reserve(footprint(topic, len(entry.body)))
@@ -226,7 +226,7 @@ class Replication:
                 holder.lag_at.append((version, holder.unprobed_bytes, holder.unprobed_room))
                 holder.unprobed_bytes = holder.unprobed_room = 0
                 if holder.fellow:
-                    holder.fellow.send(Kind.PROBE, encode_probe(self.epoch, version))
+                    holder.fellow.send(Kind.PROBE, PROBE.encode((self.epoch, version)))
 
     @property
     def _copies_are_quorum(self) -> bool:
@@ -279,7 +279,7 @@ class Replication:
                 return
             holder.reserve(transfer.needs)
             copy = Copy(self.epoch, 0, entry.start, entry.nice, transfer.state.topic, entry.body)
-            holder.fellow.send(Kind.COPY, encode_copy(copy), self._journal.logs.born_for_a_copy(entry))
+            holder.fellow.send(Kind.COPY, COPY.encode(copy), self._journal.logs.born_for_a_copy(entry))
             transfer.next = entry.end
         if not entries:
             transfer.next = transfer.state.end

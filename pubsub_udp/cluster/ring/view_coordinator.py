@@ -202,7 +202,7 @@ class ViewCoordinator:
         if self.epoch_state:
             self.epoch_state.on_linked(fellow.broker, self._now)
 
-    def _on_standing(self, standing: ring.Standing, link: Link, is_latest: bool) -> None:
+    def _on_standing(self, standing: ring.MemberStatus, link: Link, is_latest: bool) -> None:
         view, self._has_news, member = self.membership.view, True, standing.member
         is_same = member.name == link.name and self.mesh.broker_of.get(link, member.broker) == member.broker
         require(is_same, "a broker has changed its identity")

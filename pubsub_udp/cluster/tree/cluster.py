@@ -36,7 +36,7 @@ from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire import peering
 from pubsub_udp.wire.control import TRACE_TOPIC, Code, Command, Subscribe
 from pubsub_udp.wire.handshake import Rts
-from pubsub_udp.wire.peering import Claim, Fact, Offer, RemoteSubscription, TopicNews
+from pubsub_udp.wire.peering import Claim, Fact, Offer, RemoteSubscription, TopicUpdate
 from pubsub_udp.wire.topic_state import TopicState
 
 
@@ -223,7 +223,7 @@ class TreeCluster(Federation):
         self._catalog.on_ready()
         self._roster.act_on_changes(now)
 
-    def on_topic_news(self, news: TopicNews, hop: Hop) -> None:
+    def on_topic_news(self, news: TopicUpdate, hop: Hop) -> None:
         self._catalog.on_news(news, hop)
 
     def _say(self, fact: Fact, present: bool) -> None:

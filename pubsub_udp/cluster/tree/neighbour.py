@@ -16,14 +16,14 @@ from pubsub_udp.wire.header import MIN_NICE, Kind
 from pubsub_udp.wire.peering import (
     CODECS,
     LINKS,
-    MAX_TAKEN,
+    MAX_CHANNEL_RECEIPTS,
+    RECEIPT,
     Answer,
     Call,
+    ChannelReceipt,
     Incarnation,
     Links,
     Query,
-    Taken,
-    encode_receipt,
 )
 
 LANES_ALWAYS_KEPT: Final = 64
@@ -53,7 +53,7 @@ class _Receipts:
     """Gathers them for as long as the link cannot send."""
 
     def __init__(self, connection: Connection) -> None:
-        self._due: deque[Taken] = deque()
+        self._due: deque[ChannelReceipt] = deque()
         self._outbound = connection.outbound
         self._channel = _open(connection, self, "$receipts", MIN_NICE)
 
@@ -61,12 +61,12 @@ class _Receipts:
         if self._due and (last := self._due[-1]).channel == channel and last.code == code:
             self._due[-1] = last._replace(records=last.records + 1)
         else:
-            self._due.append(Taken(channel, 1, code))
+            self._due.append(ChannelReceipt(channel, 1, code))
         self._outbound.wake(self._channel)
 
     def take(self, now: float) -> Record | None:
-        taken = [self._due.popleft() for _ in range(min(len(self._due), MAX_TAKEN))]
-        return Record(Kind.RECEIPT, encode_receipt(taken), now) if taken else None
+        taken = [self._due.popleft() for _ in range(min(len(self._due), MAX_CHANNEL_RECEIPTS))]
+        return Record(Kind.RECEIPT, RECEIPT.encode(taken), now) if taken else None
 
     def delivered(self, record: Record, now: float) -> None:
         pass
@@ -137,7 +137,7 @@ class Neighbour:
         lane.put(record)
         self.connection.outbound.wake(lane.channel)
 
-    def on_receipt(self, taken: list[Taken], now: float) -> None:
+    def on_receipt(self, taken: list[ChannelReceipt], now: float) -> None:
         for channel, records, code in taken:
             if lane := self._lane_on.get(channel):
                 for _ in range(min(records, len(lane.receipts))):

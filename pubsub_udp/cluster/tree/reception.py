@@ -11,7 +11,7 @@ from pubsub_udp.cluster.tree.remote_calls import RemoteCalls
 from pubsub_udp.cluster.tree.router import Router
 from pubsub_udp.transport.records import Incoming
 from pubsub_udp.wire import peering
-from pubsub_udp.wire.control import decode_outcome
+from pubsub_udp.wire.control import OUTCOME
 from pubsub_udp.wire.header import Kind
 
 
@@ -55,11 +55,11 @@ class Reception:
         if kind in (Kind.PUBLICATION, Kind.GAP):
             self._forwarding.receive(neighbour, incoming, now)
         elif kind == Kind.RECEIPT:
-            neighbour.on_receipt(peering.decode_receipt(incoming.body), now)
+            neighbour.on_receipt(peering.RECEIPT.decode(incoming.body), now)
         elif kind in (Kind.CREATION, Kind.END):
             neighbour.on_channel(incoming)
         elif kind == Kind.MESSAGE:
-            self._calls.on_reply(decode_outcome(incoming.body), neighbour.hop, now)
+            self._calls.on_reply(OUTCOME.decode(incoming.body), neighbour.hop, now)
         elif codec := peering.CODECS.get(kind):
             self._on_control(codec.decode(incoming.body), neighbour, incoming.born, now)
 

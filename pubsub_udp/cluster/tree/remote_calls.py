@@ -9,7 +9,7 @@ from pubsub_udp.cluster.tree.hop import Hop
 from pubsub_udp.cluster.tree.neighbour import Neighbour, record_of
 from pubsub_udp.cluster.tree.router import Router
 from pubsub_udp.transport.records import Record
-from pubsub_udp.wire.control import CANCEL, EVICT, Code, Command, Outcome, encode_outcome
+from pubsub_udp.wire.control import CANCEL, EVICT, OUTCOME, Code, Command, Outcome
 from pubsub_udp.wire.deadlines import deadline_of
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.peering import Call, Route
@@ -114,7 +114,7 @@ class RemoteCalls:
             request.reply(Outcome(0, Code.NO_SERVER), now)
 
     def _send_back(self, neighbour: Neighbour, call: Call, outcome: Outcome, now: float) -> None:
-        neighbour.calls.put(Record(Kind.MESSAGE, encode_outcome(outcome._replace(request=call.request)), now))
+        neighbour.calls.put(Record(Kind.MESSAGE, OUTCOME.encode(outcome._replace(request=call.request)), now))
         self._router.model.trace.note(
             "forwarded", "reply", call.name, client=call.caller, to=neighbour.hop.name
         )

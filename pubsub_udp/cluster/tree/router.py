@@ -21,7 +21,7 @@ from pubsub_udp.wire.peering import (
     RemoteAdvertisement,
     RemoteSubscription,
     Settled,
-    TopicNews,
+    TopicUpdate,
 )
 
 MODELS: Final[dict[str, Callable[[bool, Trace], Model]]] = {
@@ -38,7 +38,7 @@ class Listener(Protocol):
     def on_ready(self, now: float) -> None:
         """The tables are right for the present tree. Called after each change of them."""
 
-    def on_topic_news(self, news: TopicNews, hop: Hop) -> None: ...
+    def on_topic_news(self, news: TopicUpdate, hop: Hop) -> None: ...
 
 
 class Router:
@@ -176,10 +176,10 @@ class Router:
         self.tree_hops = hops
         return joined
 
-    def _take_update(self, update: Fact | Registration | TopicNews, hop: Hop) -> None:
+    def _take_update(self, update: Fact | Registration | TopicUpdate, hop: Hop) -> None:
         if isinstance(update, RemoteSubscription | RemoteAdvertisement | Registration):
             filter_of(update.where)
-        if isinstance(update, TopicNews):
+        if isinstance(update, TopicUpdate):
             self._listener.on_topic_news(update, hop)
         elif isinstance(update, Registration):
             self.model.apply(update, hop)

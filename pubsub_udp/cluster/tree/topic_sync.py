@@ -7,7 +7,7 @@ from pubsub_udp.cluster.tree.hop import Hop, Via
 from pubsub_udp.cluster.tree.router import Router
 from pubsub_udp.matching.names import check_classic_topic
 from pubsub_udp.wire.control import MAX_HISTORY
-from pubsub_udp.wire.peering import TopicNews
+from pubsub_udp.wire.peering import TopicUpdate
 from pubsub_udp.wire.topic_state import TopicState, origin_of
 
 
@@ -21,14 +21,14 @@ class TopicSync:
     def __init__(self, router: Router, exchange: Exchange) -> None:
         self._router = router
         self._exchange = exchange
-        self._depths: dict[str, TopicNews] = {}  # of the topics that were given one
+        self._depths: dict[str, TopicUpdate] = {}  # of the topics that were given one
         self._has_new_tree = False
 
     def on_own_change(self, name: str, history: int | None, state: TopicState) -> None:
         version = 0 if history is None else min(self._news_of(name).version + 1, (1 << 64) - 1)
-        self._announce(TopicNews(name, version, history or 0, state), None)
+        self._announce(TopicUpdate(name, version, history or 0, state), None)
 
-    def on_news(self, news: TopicNews, hop: Hop) -> None:
+    def on_news(self, news: TopicUpdate, hop: Hop) -> None:
         check_classic_topic(news.name)
         if news.present == TopicState.DROPPED:
             if news.name in self._exchange.topics:
@@ -56,34 +56,34 @@ class TopicSync:
             self._has_new_tree = False
             self._exchange.idle.take_over_expiry()
 
-    def _on_removal(self, news: TopicNews, hop: Hop) -> None:
+    def _on_removal(self, news: TopicUpdate, hop: Hop) -> None:
         idle, name = self._exchange.idle, news.name
         if name in self._exchange.topics:
             if not (idle.may_expire if news.present == TopicState.EXPIRED else idle.may_evict)(name):
                 hop.update(self._news_of(name))
-                hop.update(TopicNews(name, 0, 0, TopicState.IN_USE))
+                hop.update(TopicUpdate(name, 0, 0, TopicState.IN_USE))
                 return
             self._exchange.remove_idle_topic(name)
         self._pass_on(news, hop)
 
-    def _is_new(self, news: TopicNews) -> bool:
+    def _is_new(self, news: TopicUpdate) -> bool:
         if news.name not in self._exchange.topics:
             return True
         known = self._news_of(news.name)
         is_later = (news.version, news.history) > (known.version, known.history)
         return is_later or origin_of(news.present) < known.present
 
-    def _news_of(self, name: str) -> TopicNews:
-        return self._depths.get(name) or TopicNews(name, 0, 0, self._exchange.topic(name).origin)
+    def _news_of(self, name: str) -> TopicUpdate:
+        return self._depths.get(name) or TopicUpdate(name, 0, 0, self._exchange.topic(name).origin)
 
-    def _announce(self, news: TopicNews, came_from: Via) -> None:
+    def _announce(self, news: TopicUpdate, came_from: Via) -> None:
         if news.present and news.version and news.name in self._exchange.topics:
             self._depths[news.name] = news
         else:
             self._depths.pop(news.name, None)
         self._pass_on(news, came_from)
 
-    def _pass_on(self, news: TopicNews, came_from: Via) -> None:
+    def _pass_on(self, news: TopicUpdate, came_from: Via) -> None:
         for hop in self._router.tree_hops.values():
             if hop is not came_from:
                 hop.update(news)

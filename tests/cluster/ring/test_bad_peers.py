@@ -16,7 +16,9 @@ ENROLMENT = copies.SubscriptionRecord(1, "d", "c", ["#"], "", 0)
 
 
 def holdings(epoch, topics=(), enrolments=()):
-    return Kind.HOLDINGS, copies.HOLDINGS.encode(copies.Holdings(epoch, True, 0, True, topics, enrolments))
+    return Kind.HOLDINGS, copies.HOLDINGS.encode(
+        copies.ReplicaReport(epoch, True, 0, True, topics, enrolments)
+    )
 
 
 def amendment(epoch, topic, head, version=9):
@@ -31,8 +33,8 @@ def records(view, standing, ours, theirs):
     """`ours` is a topic of the receiver, and `theirs` one of the sender."""
     epoch = view.epoch
     return {
-        "holding of no log": holdings(epoch, [copies.Holding(ours + "x")]),
-        "holding for another owner": holdings(epoch, [copies.Holding(theirs, epoch, 99, 7)]),
+        "holding of no log": holdings(epoch, [copies.ReplicaPosition(ours + "x")]),
+        "holding for another owner": holdings(epoch, [copies.ReplicaPosition(theirs, epoch, 99, 7)]),
         "bad filter": holdings(epoch, enrolments=[ENROLMENT._replace(where="=")]),
         "no patterns": holdings(epoch, enrolments=[ENROLMENT._replace(patterns=[])]),
         "deletion by another than the owner": amendment(epoch, ours, HEAD._replace(log=0)),
@@ -43,9 +45,9 @@ def records(view, standing, ours, theirs):
         ),
         "copy by another than the owner": (
             Kind.COPY,
-            copies.encode_copy(copies.Copy(epoch, 9, 1, 0, ours, BATCH)),
+            copies.COPY.encode(copies.Copy(epoch, 9, 1, 0, ours, BATCH)),
         ),
-        "held unasked": (Kind.HELD, copies.encode_probe(epoch, HUGE)),
+        "held unasked": (Kind.HELD, copies.PROBE.encode((epoch, HUGE))),
         "vote for no view": ballot(epoch, wire.BallotStep.ACCEPT, 5, b"junk"),
         "last round": ballot(epoch, wire.BallotStep.PREPARE, HUGE),
         "last epoch": (Kind.REDIRECT, wire.REDIRECT.encode(view._replace(epoch=HUGE))),

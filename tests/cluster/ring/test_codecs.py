@@ -8,9 +8,9 @@ from pubsub_udp.wire.control import (
     CREATION,
     SUBSCRIPTION,
     Consumed,
+    ConsumedOffset,
     Creation,
     Cursor,
-    Mark,
     Subscribe,
 )
 
@@ -23,16 +23,18 @@ ENROLMENT = copies.SubscriptionRecord(1, "d", "c", ["#"], "", 0)
 VALUES = [
     Creation("t", 1, 2, 3),
     Subscribe(1, 2, ["a", "b"], 1, 3, [Cursor(4, 5)], 6, "x = 1", "d", 7, 8),
-    Consumed(1, 2, "d", [Mark("t", 3, 4)]),
+    Consumed(1, 2, "d", [ConsumedOffset("t", 3, 4)]),
     wire.View(1, 2, 3, [MEMBER], 4, [wire.PastView(1, [MEMBER, MEMBER])]),
-    wire.Standing(MEMBER, 1, 2, True, False, True, False, 3, [4, 5], wire.Founder(1, "b", 2), "10.0.0.1"),
+    wire.MemberStatus(
+        MEMBER, 1, 2, True, False, True, False, 3, [4, 5], wire.FounderCandidate(1, "b", 2), "10.0.0.1"
+    ),
     wire.Capacity(-1, 2, 3, 4),
     wire.Ballot(1, 2, 3, 4, 5, 6, b"view"),
-    copies.Holdings(1, True, 2, False, [copies.Holding("t", 1, 2, 3, 4, 5)], [ENROLMENT]),
-    copies.Fetch(1, copies.Holding("t")),
+    copies.ReplicaReport(1, True, 2, False, [copies.ReplicaPosition("t", 1, 2, 3, 4, 5)], [ENROLMENT]),
+    copies.Fetch(1, copies.ReplicaPosition("t")),
     copies.Amendment(1, 2, "t", HEAD, [copies.CommittedOffset(1, 2)], [3], [4, 5]),
     copies.State(
-        1, "t", HEAD, 2, 3, 4, [copies.Era(5, 6)], [copies.CommittedOffset(7, 8)], [Cursor(9, 10)], 11
+        1, "t", HEAD, 2, 3, 4, [copies.EpochEntry(5, 6)], [copies.CommittedOffset(7, 8)], [Cursor(9, 10)], 11
     ),
 ]
 

@@ -4,7 +4,7 @@ import pytest
 
 from pubsub_udp.wire.control import Code, Creation
 from pubsub_udp.wire.header import Kind
-from pubsub_udp.wire.peering import RemoteSubscription, TopicNews
+from pubsub_udp.wire.peering import RemoteSubscription, TopicUpdate
 from tests.cluster.tree.graphs import line
 
 
@@ -40,7 +40,7 @@ def test_a_filter_that_cannot_be_read_is_counted_and_stalls_nothing():
 
 def test_a_topic_at_the_highest_version_can_still_be_given_a_history():
     overlay = line("ab")
-    neighbour_of(overlay, "a").hop.update(TopicNews("t", (1 << 64) - 1, 1))
+    neighbour_of(overlay, "a").hop.update(TopicUpdate("t", (1 << 64) - 1, 1))
     overlay.run_for(1)
     client = overlay.client("c", "b")
     pending = client.node.requests.submit(

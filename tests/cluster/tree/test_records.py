@@ -19,7 +19,7 @@ SAMPLES = [
     peering.Claim("t", "c", -(1 << 63)),
     peering.Route("c", BIG, 2, 3, -20, True),
     peering.Offer("math.add", "c"),
-    peering.TopicNews("t", BIG, 5),
+    peering.TopicUpdate("t", BIG, 5),
     peering.Call(BIG, "server", "caller", 9, "math.add", b"\0\xff"),
     peering.Query(1, 2, "c", ["a", "b/#"], "p > 1", 5, BIG, [Cursor(BIG, 7)]),
     peering.Answer(1, False, "t", b"batch"),
@@ -42,10 +42,10 @@ def test_a_record_comes_back_whole_skips_later_fields_and_is_refused_when_cut(ki
 
 
 def test_a_receipt_comes_back_whole_and_is_refused_when_cut():
-    taken = [peering.Taken(1, 2, 0), peering.Taken((1 << 32) - 1, 1, 9)]
-    body = peering.encode_receipt(taken)
-    assert peering.decode_receipt(body) == taken
-    assert_every_cut_is_refused(peering.decode_receipt, body)
+    taken = [peering.ChannelReceipt(1, 2, 0), peering.ChannelReceipt((1 << 32) - 1, 1, 9)]
+    body = peering.RECEIPT.encode(taken)
+    assert peering.RECEIPT.decode(body) == taken
+    assert_every_cut_is_refused(peering.RECEIPT.decode, body)
 
 
 def test_an_envelope_comes_off_as_it_went_on():

@@ -9,7 +9,7 @@ from pubsub_udp.broker.session import MAX_UNREAD_OUTCOMES, Member
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.listener import Peer
 from pubsub_udp.transport.records import Incoming, cost
-from pubsub_udp.wire.control import CREATION, REQUEST_CODECS, Close, Code, decode_outcome
+from pubsub_udp.wire.control import CREATION, OUTCOME, REQUEST_CODECS, Close, Code
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
 
 
@@ -32,7 +32,7 @@ class Session:
         self._inlets: dict[int, PublishChannel] = {}
 
     def attach(self, peer: Peer) -> None:
-        self.member.peer, self.cookie_time, peer.owner = peer, peer.cookie_time, self
+        self.member.peer, self.cookie_time, peer.handler = peer, peer.cookie_time, self
 
     def detach(self, now: float) -> None:
         """Subscriptions go on queueing, and attach again one by one as the client asks for them."""
@@ -90,6 +90,6 @@ class Session:
         if peer.connection.outbound.control_queue.undelivered_cost > MAX_UNREAD_OUTCOMES:
             peer.connection.close(Code.LIMIT, now, "too many outcomes are unacknowledged")
         elif incoming.kind == Kind.MESSAGE:
-            self._commands.reply(self.member, decode_outcome(incoming.body), now)
+            self._commands.reply(self.member, OUTCOME.decode(incoming.body), now)
         elif codec := REQUEST_CODECS.get(incoming.kind):
             self.requests.handle(codec.decode(incoming.body), peer, incoming.born, now)

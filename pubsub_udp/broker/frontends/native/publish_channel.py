@@ -15,7 +15,7 @@ from pubsub_udp.matching.names import check_topic
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.records import Incoming, cost
 from pubsub_udp.wire.batch import decode_batch_head, stream_id
-from pubsub_udp.wire.control import Code, Creation, Outcome, encode_outcome
+from pubsub_udp.wire.control import OUTCOME, Code, Creation, Outcome
 from pubsub_udp.wire.header import Kind
 
 MAX_REASON: Final = 400  # bytes; a notice has to fit the smallest datagram
@@ -143,4 +143,4 @@ class PublishChannel:
     def _refuse(self, code: int, text: str) -> None:
         self._is_taking, self._has_refused = False, True
         outcome = Outcome(self._confirmed, code, text.encode()[:MAX_REASON])
-        self._connection.outbound.notify(Kind.MESSAGE, self._channel, encode_outcome(outcome))
+        self._connection.outbound.notify(Kind.MESSAGE, self._channel, OUTCOME.encode(outcome))
