@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from pubsub_udp.broker.core import BrokerCore
-from pubsub_udp.matching.names import is_spread
+from pubsub_udp.matching.names import spans_owners
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Command, Request
 
@@ -14,7 +14,7 @@ BRIEF_OUTAGE: Final = "the ring is changing, or the store could not be written"
 
 def owned_topics(request: control.Subscribe, core: BrokerCore) -> list[str]:
     """Return the topics that the request names outright, and that this broker is in charge of."""
-    return [each for each in request.patterns if not is_spread(each) and core.context.placement.owns(each)]
+    return [each for each in request.patterns if not spans_owners(each) and core.context.placement.owns(each)]
 
 
 def changes_the_log(request: Request) -> bool:

@@ -60,6 +60,7 @@ class Events(Protocol):
 
     def notify(self, event: Event) -> None:
         """Take note of a change in this broker's tables."""
+        return
 
     def when_settled(self, then: Then, now: float, change: Subscription | Advertise | None = None) -> None:
         """Call `then` once all events so far, and `change` in particular, are in effect everywhere."""
@@ -102,6 +103,7 @@ class Forwarder(Protocol):
 
     def forward_repeat(self, topic: str, batch: Batch, receipt: Receipt, now: float) -> None:
         """Hold the receipt of a batch that was sent again, until its first copy has arrived everywhere."""
+        return
 
     def fetch_past(self, subscription: Subscription, request: Subscribe, now: float) -> bool:
         """Gather a new subscription's history or replay, or return False if the core has all of it."""

@@ -17,7 +17,7 @@ from pubsub_udp.broker.subscription import Backlog, Subscription
 from pubsub_udp.broker.topics import Topics
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.index import FilterGroup, SubscriptionIndex
-from pubsub_udp.matching.names import is_spread
+from pubsub_udp.matching.names import spans_owners
 from pubsub_udp.wire.control import TRACE_TOPIC, Subscribe
 
 FEW_SUBSCRIPTIONS: Final = 8
@@ -131,5 +131,5 @@ class Subscriptions:
         for pattern in subscription.patterns:
             (self._index.add if present else self._index.remove)(pattern, where, subscription)
             self._context.events.notify(SubscriptionEvent(subscription.client, pattern, where, present))
-            if not is_spread(pattern):
+            if not spans_owners(pattern):
                 (self._idle.hold if present else self._idle.release)(pattern)

@@ -69,8 +69,8 @@ class PacketLogger:
         if (other := link or peer) and self._is_idle_talk(other, datagram.packets):
             return
         who = link.name if link else address
-        if peer and isinstance(peer.owner, NativeConnection):
-            who = peer.owner.session.name
+        if peer and isinstance(peer.handler, NativeConnection):
+            who = peer.handler.session.name
         for packet in datagram.packets:
             self._say(f"{arrow} {who} #{datagram.number} {describe_packet(packet)}")
 

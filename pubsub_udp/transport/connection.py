@@ -1,4 +1,12 @@
-"""One open connection. It joins its parts, and decides when an ACK, a record or a repair leaves."""
+"""Joins the parts of one open connection, and decides when an ACK, a record or a repair leaves.
+
+`receive` notes a datagram's number in `ReceivedDatagrams`, gives its ACK to `Recovery`, and gives its records
+to `Inbound`, which returns them in order. `poll` runs the timers and has a packer fill datagrams: an ACK
+first, then whatever `Outbound` has, as far as `Recovery` allows.
+
+A datagram number is never used twice. Lost data goes again under a new number, so every ACK is unambiguous
+and the number can serve as the cipher's nonce.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,6 +21,7 @@ from pubsub_udp.transport.liveness import Liveness
 from pubsub_udp.transport.node import NEVER, Path, Transmit
 from pubsub_udp.transport.outbound import Outbound
 from pubsub_udp.transport.packer import Packer
+from pubsub_udp.transport.parameters import TransportParameters
 from pubsub_udp.transport.path_size import PathSize
 from pubsub_udp.transport.queue_delay import QueueDelay
 from pubsub_udp.transport.reassembly_budget import ReassemblyBudget
@@ -21,21 +30,19 @@ from pubsub_udp.transport.records import Incoming, Record
 from pubsub_udp.transport.recovery import LONGEST_PROBE_WAIT, METERED_ACK_DELAY, Recovery
 from pubsub_udp.transport.repair import RepairSender
 from pubsub_udp.transport.repair_receiver import RepairReceiver
-from pubsub_udp.transport.rtt import RoundTrip
+from pubsub_udp.transport.rtt import RttEstimator
+from pubsub_udp.transport.scheduler import weight_of
 from pubsub_udp.transport.sealed_handshake import Ciphers
-from pubsub_udp.transport.send_channel import BY_THE_CLOCK, Naming
-from pubsub_udp.transport.terms import Terms
-from pubsub_udp.transport.turns import weight_of
+from pubsub_udp.transport.send_channel import PERIODIC_NAMES, NamePolicy
 from pubsub_udp.wire.ack import Ack, ack_in
 from pubsub_udp.wire.control import (
     CLOSE,
+    CREDIT,
+    OUTCOME,
     Close,
     Code,
     Outcome,
-    decode_credit,
     decode_idle_probe,
-    encode_credit,
-    encode_outcome,
 )
 from pubsub_udp.wire.datagram import FRAGMENT_HEAD, STAMPED_HEAD
 from pubsub_udp.wire.handshake import Repair
@@ -70,25 +77,31 @@ _REPAIR: Final = int(Kind.REPAIR)
 class Connection:
     def __init__(
         self,
-        terms: Terms,
+        parameters: TransportParameters,
         path: Path,
         now: float,
         on_work: Callable[[], None],
         budget: ReassemblyBudget | None = None,
     ) -> None:
-        """`on_work` is called when there is something new to send."""
+        """The connection calls `on_work` when it has something new to send."""
         self.ciphers: Ciphers | None = None
-        self.terms = terms
-        self.id = terms.connection_id
-        self.keepalive = terms.keepalive
+        self.parameters = parameters
+        self.id = parameters.connection_id
+        self.keepalive = parameters.keepalive
         self.path = path
         self.last_heard = now
         self.closed_by_peer: Close | None = None
-        self.rtt = RoundTrip(min(max(terms.rtt, 1e-6), LONGEST_FIRST_RTT))
-        self.liveness = Liveness(terms, self.rtt)
+        self.rtt = RttEstimator(min(max(parameters.rtt, 1e-6), LONGEST_FIRST_RTT))
+        self.liveness = Liveness(parameters, self.rtt)
         self.idle_probe_after = NEVER  # the silence after which the peer wants to hear from us
-        self.path_size = PathSize(terms.datagram_size, terms.datagram_limit, now, terms.is_metered)
-        is_compact, is_metered, repair = terms.is_compact, terms.is_metered, terms.repair_in_force
+        self.path_size = PathSize(
+            parameters.datagram_size, parameters.datagram_limit, now, parameters.is_metered
+        )
+        is_compact, is_metered, repair = (
+            parameters.is_compact,
+            parameters.is_metered,
+            parameters.repair_in_force,
+        )
         self.received = (
             ReceivedDatagrams(ACK_REACHES[is_metered], UNREPORTED_LIMITS[is_metered])
             if is_compact
@@ -97,16 +110,18 @@ class Connection:
         self.inbound = Inbound(
             self._announce_credit,
             partial(budget.change, self._give_up_reassembly) if budget else None,
-            terms.bindings_from(not terms.is_listener),
+            parameters.bindings_from(not parameters.is_listener),
         )
-        naming = Naming(NAME_SHARES[is_metered], terms.bindings_from(terms.is_listener))
-        self.outbound = Outbound(terms.peer_credit, on_work, naming if is_compact else BY_THE_CLOCK)
+        name_policy = NamePolicy(NAME_SHARES[is_metered], parameters.bindings_from(parameters.is_listener))
+        self.outbound = Outbound(
+            parameters.peer_credit, on_work, name_policy if is_compact else PERIODIC_NAMES
+        )
         self.recovery = Recovery(
             self.outbound,
             self.path_size,
             self.rtt,
-            max(1, terms.peer_window),
-            weight_of(terms.nice),
+            max(1, parameters.peer_window),
+            weight_of(parameters.nice),
             now,
             is_metered,
         )
@@ -121,12 +136,12 @@ class Connection:
         self._repair: RepairSender | None = None  # made when the path turns out to be long
         is_repaired = repair != Repair.OFF and self.rtt.minimum >= self._long_round_trip / 2
         self._repair_receiver = RepairReceiver() if is_repaired else None
-        self._direction = FROM_LISTENER if terms.is_listener else 0
+        self._direction = FROM_LISTENER if parameters.is_listener else 0
         self.closing = False
         self._close_deadline = NEVER
 
     def finished(self, now: float) -> bool:
-        """Whether the connection can be forgotten. Ask after `poll`."""
+        """Return whether the connection can be forgotten. Call this after `poll`."""
         if now >= self._close_deadline:
             return True
         # After the peer's CLOSE we linger, to acknowledge it again if it is repeated.
@@ -136,11 +151,13 @@ class Connection:
     @property
     def worked_both_ways_at(self) -> float:
         """Return the last time at which we heard the peer, and had no sign that it does not hear us."""
-        return min(self.last_heard, self.recovery.unanswered_since(UNREPORTED_LIMITS[self.terms.is_metered]))
+        return min(
+            self.last_heard, self.recovery.unanswered_since(UNREPORTED_LIMITS[self.parameters.is_metered])
+        )
 
     @property
     def batch_size(self) -> int:
-        """The largest record worth making: it fills a few runs, and does not hog a slow path."""
+        """Return the largest size worth giving a record: a few runs, and less on a slow path."""
         size = self.path_size.size
         piece_size = (
             size
@@ -182,23 +199,23 @@ class Connection:
         received = self.received
         if (
             self._is_compact
-            and received.is_awaited
+            and received.peer_awaits_ack
             and self._confirmations.add(channel, index, self.recovery.next_number)
         ):
             received.ack_due |= self._holds_ack
             self._on_work()
         else:
-            self.outbound.notify(Kind.MESSAGE, channel, encode_outcome(Outcome(index)))
+            self.outbound.notify(Kind.MESSAGE, channel, OUTCOME.encode(Outcome(index)))
 
     def hold_ack(self, now: float) -> None:
         """On a long or metered path, let the ACK wait for a confirmation, which saves two datagrams."""
         if (
             self._is_compact
             and self.received.ack_due
-            and (self.terms.is_metered or self.rtt.minimum >= LONG_ROUND_TRIP)
+            and (self.parameters.is_metered or self.rtt.minimum >= LONG_ROUND_TRIP)
         ):
             self.received.hold_ack(
-                now + (METERED_ACK_DELAY if self.terms.is_metered else self.rtt.minimum / 8)
+                now + (METERED_ACK_DELAY if self.parameters.is_metered else self.rtt.minimum / 8)
             )
             self._holds_ack = True
 
@@ -206,11 +223,11 @@ class Connection:
         """Send a heartbeat at the next poll, even if the window is full."""
         self.outbound.notify(Kind.HEARTBEAT, CONTROL_CHANNEL, b"")
         self.recovery.allow_probe()
-        if self._is_compact and self.received.has_news:
+        if self._is_compact and self.received.has_unreported:
             self.received.report_soon()
 
     def receive(self, datagram: Datagram, now: float) -> list[Incoming]:
-        """Returns what is ready for the layer above. A MalformedPacket leaves the connection as it was."""
+        """Return what is ready for the layer above. A MalformedPacket leaves the connection as it was."""
         received, packets, ack = self.received, datagram.packets, None
         if not 0 < datagram.number <= received.largest + MAX_NUMBER_JUMP:
             raise MalformedPacket("a datagram number is out of range")
@@ -218,7 +235,7 @@ class Connection:
             packets, ack = packets[1:], ack_in(packets[0])
             if ack.largest >= self.recovery.next_number:
                 raise MalformedPacket("an ACK names a datagram that was never sent")
-        credits, close = _decode_own_notices(packets) if packets else ((), None)
+        credits, close = _decode_transport_notices(packets) if packets else ((), None)
         may_wait = datagram.compact and datagram.packets[0].flags & ACK_LATER and not received.ack_due
         if not received.add(datagram.number, datagram.run_length, bool(packets), now):
             return []
@@ -260,7 +277,7 @@ class Connection:
         if len(ack.confirmations) > FEW_CONFIRMATIONS:
             self.received.report_soon()  # so that the peer stops repeating them
         return [
-            Incoming(_MESSAGE, channel, encode_outcome(Outcome(index)), now, False)
+            Incoming(_MESSAGE, channel, OUTCOME.encode(Outcome(index)), now, False)
             for channel, index in ack.confirmations
         ]
 
@@ -272,7 +289,7 @@ class Connection:
                     self.inbound.accept(packet, sent_at - packet.age_us / 1e6, now, ready)
                 elif packet.kind == Kind.IDLE_PROBE:
                     self.idle_probe_after = decode_idle_probe(packet.body) or NEVER
-                elif packet.kind not in _OWN_NOTICES:
+                elif packet.kind not in _TRANSPORT_NOTICES:
                     ready.append(Incoming(packet.kind, packet.topic, packet.body, sent_at, False))
         except ProtocolViolation as violation:
             self.close(Code.PROTOCOL_VIOLATION, now, str(violation))
@@ -292,11 +309,11 @@ class Connection:
             return []
         packer = self._new_packer(now)
         # Each copy of a CLOSE brings the final totals for a capture, since any may be the only one to arrive.
-        is_farewell = self.closing and received.received > 0
+        is_final_ack = self.closing and received.received > 0
         if (
             received.ack_due
-            or is_farewell
-            or (has_work and (received.totals_are_stale or received.is_awaited))
+            or is_final_ack
+            or (has_work and (received.totals_are_stale or received.peer_awaits_ack))
         ):
             self._add_ack(packer, now)
         if has_work or is_repair_due:
@@ -306,16 +323,16 @@ class Connection:
             packer.add_records(outbound)
         packer.finish_datagram()
         if packer.allowance <= 0 and has_work and outbound.has_work:
-            self.recovery.window.on_filled(self.recovery.next_number)
+            self.recovery.window.on_window_limited(self.recovery.next_number)
             if self._repair:
                 self._repair.on_backlog(now)
         if (repair := self._repair) and isinstance(packer, CompactPacker):
             if is_repair_due:
                 packer.add_timed_repair(repair)
                 if packer.allowance <= 0:  # so that the window grows to hold the repair too
-                    self.recovery.window.on_filled(self.recovery.next_number)
+                    self.recovery.window.on_window_limited(self.recovery.next_number)
             repair.set_timer()
-        self.path_size.should_search |= packer.has_cut
+        self.path_size.should_search |= packer.has_fragmented
         if not self.closing and (size := self.path_size.take_probe(now)):
             self.recovery.expect_size_probe()
             packer.add_size_probe(size)
@@ -339,11 +356,11 @@ class Connection:
             return Packer(*shared)
         packer = CompactPacker(*shared, int((now - self._opened_at) * STAMPS_PER_SECOND) & STAMP_MASK)
         if self.rtt.minimum >= self._long_round_trip and not self.closing:
-            if self._repair is None and self.terms.repair_in_force != Repair.OFF:
+            if self._repair is None and self.parameters.repair_in_force != Repair.OFF:
                 self._repair = RepairSender(
-                    self.terms, self.rtt, self._ack_policy, self.recovery.loss, self.received.loss
+                    self.parameters, self.rtt, self._ack_policy, self.recovery.loss, self.received.loss
                 )
-            packer.on_a_long_path(
+            packer.enable_delayed_acks(
                 self._ack_policy, self._repair if self._repair and self._repair.is_wanted(now) else None
             )
         return packer
@@ -356,19 +373,19 @@ class Connection:
         packer.add_ack(kind, ack)
 
     def _announce_credit(self, channel: int, limit: int) -> None:
-        self.outbound.notify(Kind.CREDIT, channel, encode_credit(limit))
+        self.outbound.notify(Kind.CREDIT, channel, CREDIT.encode(limit))
 
 
-_OWN_NOTICES: Final = frozenset({Kind.CREDIT, Kind.CLOSE, Kind.HEARTBEAT, Kind.REPAIR})
+_TRANSPORT_NOTICES: Final = frozenset({Kind.CREDIT, Kind.CLOSE, Kind.HEARTBEAT, Kind.REPAIR})
 
 
-def _decode_own_notices(packets: list[Packet]) -> tuple[list[tuple[int, int]], Close | None]:
+def _decode_transport_notices(packets: list[Packet]) -> tuple[list[tuple[int, int]], Close | None]:
     credits, close = [], None
     for packet in packets:
         if packet.flags & SEQUENCED:
             continue
         if packet.kind == Kind.CREDIT:
-            credits.append((packet.topic, decode_credit(packet.body)))
+            credits.append((packet.topic, CREDIT.decode(packet.body)))
         elif packet.kind == Kind.CLOSE:
             close = CLOSE.decode(packet.body)
     return credits, close

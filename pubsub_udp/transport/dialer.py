@@ -1,4 +1,9 @@
-"""The calling end of the transport: one connection, opened again whenever it is lost."""
+"""Implements the calling end of the transport: one connection, which is opened again whenever it is lost.
+
+A dialer has either a handshake under way or a connection, and never both. Each new handshake draws a new
+connection id, so no datagram of an earlier connection can enter a later one. It stops only when it is closed,
+or when the broker gives one of the `FINAL_CODES`.
+"""
 
 from collections.abc import Callable, Sequence
 from random import Random
@@ -14,9 +19,9 @@ from pubsub_udp.transport.heartbeats import Heartbeats
 from pubsub_udp.transport.liveness import KEEPALIVES_OF_SILENCE
 from pubsub_udp.transport.nat import NatTimeout
 from pubsub_udp.transport.node import NEVER, Address, Path, Transmit, same_address
+from pubsub_udp.transport.parameters import TransportParameters
 from pubsub_udp.transport.records import Incoming
 from pubsub_udp.transport.sealed_handshake import Ciphers, key_id_of
-from pubsub_udp.transport.terms import Terms
 from pubsub_udp.wire.compact import CONNECTION_BITS
 from pubsub_udp.wire.control import Close, Code
 from pubsub_udp.wire.handshake import CTS, RTS, Cts, Rts, Verdict
@@ -41,18 +46,18 @@ KEY_CODES = frozenset({Code.KEY_NEEDED, Code.WRONG_KEY, Code.KEY_UNEXPECTED, Cod
 LOOKUP_PATIENCE = 0.25  # how long a new call waits for its lookup, before it tries the addresses that it has
 
 
-class Caller(Protocol):
-    """The layer above."""
+class DialerHandler(Protocol):
+    """The layer above implements this to receive a dialer's events."""
 
     def on_connected(self, connection: Connection, answer: Cts, now: float) -> None: ...
 
     def on_incoming(self, incoming: Incoming, now: float) -> None:
-        """May raise MalformedPacket, which is counted."""
+        """Handle a record or a notice. The dialer counts a MalformedPacket from this, and goes on."""
 
     def on_disconnected(self, now: float) -> None: ...
 
     def on_refused(self, reason: Close) -> None:
-        """The dialer has stopped for good."""
+        """Handle a final refusal, after which the dialer makes no further attempt."""
 
 
 class Dialer(Endpoint):
@@ -60,12 +65,12 @@ class Dialer(Endpoint):
         self,
         destination: Destination | Sequence[Address],
         rts: Rts,
-        caller: Caller,
+        handler: DialerHandler,
         random: Random,
         secret: bytes | None = None,
         backoff: Backoff | None = None,
     ) -> None:
-        """A `backoff` that is given carries on from the dialer before."""
+        """Pass the `backoff` of an earlier dialer to carry on with its waits."""
         super().__init__(is_listener=False)
         self.has_keys = secret is not None
         self.secret = secret
@@ -76,7 +81,7 @@ class Dialer(Endpoint):
         self._lookups_seen = self._destination.lookups
         self.addresses = list(self._destination.addresses)  # in the order in which they are tried
         self._rts = rts._replace(key_id=key_id_of(secret)) if secret else rts
-        self._caller = caller
+        self._handler = handler
         self._random = random
         self._handshake: Handshake | None = None
         self.is_listening: Callable[[], bool] = lambda: True  # whether the broker may send something unasked
@@ -94,7 +99,7 @@ class Dialer(Endpoint):
 
     @property
     def needs_poll(self) -> bool:
-        """Whether it has something to send that no timer stands for."""
+        """Return whether there is something to send that `deadline` does not account for."""
         if self.has_work or self.connection or self._stopped:
             return self.has_work
         return self._handshake is None or self._lookups_seen != self._destination.lookups
@@ -139,21 +144,21 @@ class Dialer(Endpoint):
         return transmits
 
     def drop(self, now: float) -> None:
-        """Gives the connection up, without a word."""
+        """Give the connection up without telling the peer."""
         connection, heartbeats = self.connection, self._heartbeats
         self.connection = self._heartbeats = None
         if connection is None or heartbeats is None:
             return
-        self._backoff.on_failing(min(heartbeats.asking_since, now))
+        self._backoff.on_failing(min(heartbeats.awaiting_answer_since, now))
         connection.abandon()
-        self._caller.on_disconnected(now)
+        self._handler.on_disconnected(now)
         if connection.closed_by_peer and connection.closed_by_peer.code in FINAL_CODES:
             self._stop(connection.closed_by_peer)
 
     def _stop(self, reason: Close) -> None:
         self._stopped = True
         self._handshake = None
-        self._caller.on_refused(reason)
+        self._handler.on_refused(reason)
 
     def _call(self, now: float) -> None:
         if self._lookups_seen != self._destination.lookups:
@@ -239,7 +244,7 @@ class Dialer(Endpoint):
             heartbeats.on_heard(missed, now)
         for incoming in ready:
             try:
-                self._caller.on_incoming(incoming, now)
+                self._handler.on_incoming(incoming, now)
             except MalformedPacket:
                 self.drops.malformed += 1
 
@@ -255,32 +260,37 @@ class Dialer(Endpoint):
             handshake.retry(attempt, cts, now)
         else:
             ciphers: Ciphers | None = None
-            if handshake.call and cts.noise:
-                cts, ciphers = handshake.call.read_answer(cts)
+            if handshake.initiator and cts.noise:
+                cts, ciphers = handshake.initiator.read_answer(cts)
             is_genuine = ciphers is not None or not self.has_keys
             if cts.verdict != Verdict.ACCEPT:
                 self._on_refusal(handshake, cts, is_genuine, now)
             elif is_genuine:
-                self._open(handshake.terms(attempt, cts, now), attempt.path, cts, ciphers, now)
+                self._open(handshake.parameters(attempt, cts, now), attempt.path, cts, ciphers, now)
             else:
                 raise MalformedPacket("a CTS accepts a key without proving it")
 
-    def _open(self, terms: Terms, path: Path, answer: Cts, ciphers: Ciphers | None, now: float) -> None:
-        self.connection = Connection(terms, path, now, self._on_work)
+    def _open(
+        self, parameters: TransportParameters, path: Path, answer: Cts, ciphers: Ciphers | None, now: float
+    ) -> None:
+        self.connection = Connection(parameters, path, now, self._on_work)
         self.connection.ciphers = ciphers
         self._handshake = self.last_refusal = None
         self._heartbeats = Heartbeats(self.connection, self._nat, self.is_listening, self.is_waiting, now)
-        self._known_capabilities = terms.capabilities
-        self._backoff.is_metered = terms.is_metered  # the broker may have chosen that
-        self._backoff.on_connected(answer.grace_s, (KEEPALIVES_OF_SILENCE + 1) * terms.keepalive)
+        self._known_capabilities = parameters.capabilities
+        self._backoff.is_metered = parameters.is_metered  # the broker may have chosen that
+        self._backoff.on_connected(answer.grace_s, (KEEPALIVES_OF_SILENCE + 1) * parameters.keepalive)
         self._rts, self.is_first_contact = self._rts._replace(returning=True), False
         self.addresses = [path.remote, *(each for each in self.addresses if each != path.remote)]
-        self._caller.on_connected(self.connection, answer, now)
+        self._handler.on_connected(self.connection, answer, now)
 
     def _on_refusal(
         self, handshake: Handshake, cts: Cts, is_genuine: bool, now: float, text: str = ""
     ) -> None:
-        """A broker that lacks our key cannot prove its refusal, so that is believed only at first contact."""
+        """Stop for good, or back off.
+
+        A broker that lacks our key cannot prove its refusal, so that is believed only at first contact.
+        """
         is_about_the_key = cts.code in (Code.WRONG_KEY, Code.KEY_UNEXPECTED, Code.UNSUPPORTED)
         if cts.code in FINAL_CODES and (is_genuine or (is_about_the_key and self.is_first_contact)):
             self._stop(Close(cts.code, text))

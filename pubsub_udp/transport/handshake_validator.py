@@ -1,4 +1,8 @@
-"""Judges an RTS before it costs any state: its version, its cookie, the rate of handshakes, and its key."""
+"""Checks an RTS before it costs any state: its version, its cookie, the rate of handshakes, and its key.
+
+The cheap checks come first. An address without a valid cookie costs only the HMACs of cookies, and the answer
+is never larger than its RTS, so the listener cannot be used to amplify a flood.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -9,19 +13,19 @@ from typing import NamedTuple
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.cookies import Cookies
 from pubsub_udp.transport.node import Path
-from pubsub_udp.transport.sealed_handshake import SealedAnswer
+from pubsub_udp.transport.sealed_handshake import SealedResponder
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.handshake import CTS, RTS, Cts, Rts, Verdict, cookie_of, encode_retry, key_id_in
 from pubsub_udp.wire.header import VERSION
 
 
-class Visitor(NamedTuple):
-    """One that has proved its address, and its key if there are keys."""
+class ValidatedRts(NamedTuple):
+    """Holds an RTS whose sender has proved its address, and also its key if there are keys."""
 
     rts: Rts
     cookie_time: float
     secret: bytes | None = None
-    seal: SealedAnswer | None = None
+    responder: SealedResponder | None = None
 
 
 @cache
@@ -42,7 +46,7 @@ class HandshakeValidator:
         self._counted_at = 0.0
 
     def check_address(self, body: bytes, connection: int, path: Path, now: float) -> float | bytes:
-        """When its cookie was made, or the CTS to answer with. A flood costs no more than this."""
+        """Return when the RTS's cookie was made, or else the CTS to answer with. A flood costs only this."""
         if body[0] != VERSION:
             return _refusal(Code.UNSUPPORTED)
         cookie_time = self._cookies.issued_at(cookie_of(body), connection, path.remote, now)
@@ -52,8 +56,9 @@ class HandshakeValidator:
             else cookie_time
         )
 
-    def let_in(self, body: bytes, connection: int, cookie_time: float, now: float) -> Visitor | bytes:
-        # Before the rate, which callers without a key could otherwise use up.
+    def validate(self, body: bytes, connection: int, cookie_time: float, now: float) -> ValidatedRts | bytes:
+        """Check the key and the rate of handshakes. Return the validated RTS, or the CTS to refuse with."""
+        # Check the key id first, or callers without a key could use up the rate.
         key_id = key_id_in(body)
         if self.secrets is None and key_id:
             return _refusal(Code.KEY_UNEXPECTED)
@@ -67,11 +72,11 @@ class HandshakeValidator:
         self._tokens -= 1
         rts = RTS.decode(body)
         if self.secrets is None:
-            return Visitor(rts, cookie_time)
+            return ValidatedRts(rts, cookie_time)
         for secret in self.secrets[key_id]:
             with suppress(MalformedPacket):
-                seal = SealedAnswer(rts, secret, connection, self._random)
-                return Visitor(seal.rts, cookie_time, secret, seal)
+                responder = SealedResponder(rts, secret, connection, self._random)
+                return ValidatedRts(responder.rts, cookie_time, secret, responder)
         return self._wrong_key(key_id)
 
     def _wrong_key(self, key_id: int) -> bytes:

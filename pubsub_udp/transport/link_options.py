@@ -1,10 +1,10 @@
-"""The settings for a link that clients and brokers share."""
+"""Defines and checks the link settings that clients and brokers share."""
 
 from typing import Final
 
 from pubsub_udp.arguments import shown
 from pubsub_udp.errors import InvalidArgument
-from pubsub_udp.transport.terms import LONGEST_KEEPALIVE, SHORTEST_KEEPALIVE
+from pubsub_udp.transport.parameters import LONGEST_KEEPALIVE, SHORTEST_KEEPALIVE
 from pubsub_udp.wire.handshake import Repair
 from pubsub_udp.wire.header import MAX_DATAGRAM, MIN_DATAGRAM_LIMIT
 
@@ -14,7 +14,7 @@ METERED_KEEPALIVE: Final = 60.0
 
 
 class NotGiven(float):
-    """A default that can be told from the same number given on purpose."""
+    """Marks a default, so that it can be told from the same number given on purpose."""
 
 
 DEFAULT_KEEPALIVE: Final = NotGiven(1.0)

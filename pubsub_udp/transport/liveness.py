@@ -4,14 +4,17 @@ On a clean link a peer is given up after three keep-alives of silence. Two thing
 looking like that. A client is given time for as many retries as the measured loss calls for. And shortly
 before the time is up, the side that waits sends a burst of heartbeats, of which one is almost sure to be
 answered; that also covers a link whose loss has not been measured yet.
+
+The extension is bounded, and a link between brokers gets none, because other brokers count on a cut being
+noticed within a known time.
 """
 
 from math import ceil, log
 from typing import Final
 
 from pubsub_udp.transport.node import NEVER
-from pubsub_udp.transport.rtt import TIMER_GRANULARITY, RoundTrip
-from pubsub_udp.transport.terms import Terms
+from pubsub_udp.transport.parameters import TransportParameters
+from pubsub_udp.transport.rtt import TIMER_GRANULARITY, RttEstimator
 
 KEEPALIVES_OF_SILENCE: Final = 3
 OVERDUE: Final = 1.25  # keep-alives
@@ -27,13 +30,11 @@ BURST_KEEPALIVE: Final = 5.0
 class Liveness:
     __slots__ = ("_burst_for", "_burst_probe_at", "_is_fixed", "_keepalive", "_may_burst", "_rtt")
 
-    def __init__(self, terms: Terms, rtt: RoundTrip) -> None:
-        self._keepalive = terms.keepalive
+    def __init__(self, parameters: TransportParameters, rtt: RttEstimator) -> None:
+        self._keepalive = parameters.keepalive
         self._rtt = rtt
-        # Other brokers count on a cut being noticed within a known time, so links between them get no
-        # extension.
-        self._is_fixed = terms.is_between_brokers
-        self._may_burst = terms.keepalive <= BURST_KEEPALIVE and not terms.is_metered
+        self._is_fixed = parameters.is_between_brokers
+        self._may_burst = parameters.keepalive <= BURST_KEEPALIVE and not parameters.is_metered
         self._burst_for = -NEVER  # the start of the silence that the last heartbeat of a burst was for
         self._burst_probe_at = NEVER
 

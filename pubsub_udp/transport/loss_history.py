@@ -1,8 +1,9 @@
-"""The fate of the last datagrams, and how much loss is too much to be chance.
+"""Remembers which of the last datagrams were lost, and decides how much loss is too much to be chance.
 
 A bottleneck with hardly any queue shows congestion only as heavy loss. But a bad radio link loses as much at
 any rate. So heavy loss cuts the window until that is much smaller, and if the loss is still there, it is
-taken for the link's own. From then on only loss well above it counts as heavy.
+taken for the link's own. That test is called a trial. After it, only loss well above the link's own counts as
+heavy.
 """
 
 from typing import Final
@@ -47,7 +48,7 @@ class LossHistory:
         if self._trial_from and number >= self._trial_from:
             self._trial_seen, self._trial_lost = self._trial_seen + count, self._trial_lost + count
 
-    def on_found(self) -> None:
+    def on_spurious_loss(self) -> None:
         self.bits &= self.bits - 1
 
     def on_heavy_cut(self, before: float, after: float, next_number: int) -> None:

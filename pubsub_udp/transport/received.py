@@ -1,4 +1,8 @@
-"""Which of the peer's datagrams have arrived, and the ACK that says so."""
+"""Tracks which of the peer's datagrams have arrived, and makes the ACK that says so.
+
+An ACK is never retransmitted, so each arrival is reported in several ACKs in a row. Only so many ranges are
+remembered, and a datagram below them counts as a duplicate, so none is ever accepted twice.
+"""
 
 from bisect import bisect_right
 from typing import Final
@@ -12,13 +16,13 @@ from pubsub_udp.wire.header import Kind
 
 REMEMBERED_RANGES: Final = 1024
 UNREPORTED_LIMIT: Final = 4
-ACK_REPEATS: Final = 4  # ACKs get lost too, so each piece of news is in this many
+ACK_REPEATS: Final = 4  # ACKs get lost too, so each arrival is reported in this many
 LONGEST_REACH: Final = 1 << 30
 
 
 class ReceivedDatagrams:
     def __init__(self, reach: int = LONGEST_REACH, unreported_limit: int = UNREPORTED_LIMIT) -> None:
-        """`reach` is how far an ACK goes down an unbroken range beyond its news."""
+        """`reach` is how far an ACK goes down an unbroken range beyond the new arrivals."""
         self._reach = reach
         self._unreported_limit = unreported_limit
         self.loss = LossRate(numbering.FIRST_NUMBER)
@@ -27,21 +31,24 @@ class ReceivedDatagrams:
         self.duplicated = 0
         self.ack_due = False
         self.ack_by = NEVER  # when an ACK that is being held is due
-        self.is_awaited = False  # the peer cannot have had an ACK of its latest datagram, and wants one
+        self.peer_awaits_ack = False  # the peer cannot have had an ACK of its latest datagram, and wants one
         self._ranges = RangeSet()
         self._forgotten_below = numbering.FIRST_NUMBER
         self._largest_at = 0.0
         self._fresh_gap = False
         self._reported = 0
-        self._lowest_news = [numbering.FIRST_NUMBER]  # for the coming ACK, last, and the ones before it
+        self._lowest_unreported = [numbering.FIRST_NUMBER]  # for the coming ACK, last, and the ones before it
 
     @property
     def totals_are_stale(self) -> bool:
-        """ACKs draw no ACK, so without this a capture would learn their fate only at the next heartbeat."""
+        """Return whether enough datagrams are unreported that the next one out should carry an ACK.
+
+        ACKs draw no ACK, so without this a capture would learn their fate only at the next heartbeat.
+        """
         return self.received - self._reported >= self._unreported_limit
 
     @property
-    def has_news(self) -> bool:
+    def has_unreported(self) -> bool:
         return self.received > self._reported
 
     def report_soon(self) -> None:
@@ -54,7 +61,7 @@ class ReceivedDatagrams:
             self.ack_due, self.ack_by = False, min(self.ack_by, until)
 
     def add(self, number: int, count: int, wants_ack: bool, now: float) -> bool:
-        """Records `count` datagrams from `number` on, and returns whether any was new."""
+        """Record `count` datagrams from `number` on, and return whether any was new."""
         self.ack_due |= wants_ack
         end = number + count
         start = max(number, self._forgotten_below)
@@ -63,24 +70,24 @@ class ReceivedDatagrams:
         if not new:
             return False
         self.received += new
-        if start < self._lowest_news[-1]:
-            self._lowest_news[-1] = start
+        if start < self._lowest_unreported[-1]:
+            self._lowest_unreported[-1] = start
         if end - 1 > self.largest:
             if start > self.largest + 1:
                 self._fresh_gap = True
                 self.loss.on_gap(start - self.largest - 1, end - 1)
             self.largest = self.loss.largest = end - 1
             self._largest_at = now
-            self.is_awaited |= wants_ack
+            self.peer_awaits_ack |= wants_ack
         else:
-            self.loss.on_found(new)
+            self.loss.on_spurious_loss(new)
         if len(self._ranges.starts) > REMEMBERED_RANGES:
             self._forgotten_below = self._ranges.drop_lowest()
         return True
 
     def make_ack(self, now: float) -> tuple[Kind, Ack]:
         starts, ends = self._ranges.starts, self._ranges.ends
-        floor = max(min(*self._lowest_news, self.largest), self._forgotten_below)
+        floor = max(min(*self._lowest_unreported, self.largest), self._forgotten_below)
         lowest = bisect_right(ends, floor)
         if len(ends) - lowest > MAX_RANGES:
             lowest = len(ends) - MAX_RANGES
@@ -91,9 +98,9 @@ class ReceivedDatagrams:
         ranges[0] = (max(ranges[0][0], floor), ranges[0][1])
 
         kind = Kind.NAK if self._fresh_gap else Kind.ACK
-        self.ack_due = self.is_awaited = self._fresh_gap = False
+        self.ack_due = self.peer_awaits_ack = self._fresh_gap = False
         self.ack_by = NEVER
         self._reported = self.received
-        self._lowest_news = [*self._lowest_news[1 - ACK_REPEATS :], self.largest + 1]
+        self._lowest_unreported = [*self._lowest_unreported[1 - ACK_REPEATS :], self.largest + 1]
         held_us = int((now - self._largest_at) * 1e6)
         return kind, Ack(self.received, self.duplicated, held_us, floor, ranges)

@@ -1,12 +1,13 @@
 """Sends redundancy before anything is known to be lost, where a resend would cost a long round trip.
 
-A small record rides again in the next datagrams. Datagrams with larger records are covered by repair symbols
-(`wire/repair.py`). If nothing follows soon, a timer sends the repair by itself. The amount follows the
-measured loss and its bursts, within a budget of bytes, and all of it counts against the congestion window.
+This is forward error correction, in two forms. Copies of a small record are piggybacked on the next
+datagrams. Datagrams with larger records are covered by repair symbols (`wire/repair.py`). If nothing follows
+soon, a timer sends the repair by itself. The amount follows the measured loss and its bursts, within a budget
+of bytes, and all of it counts against the congestion window.
 
-There is none on a link that has proved clean until an ACK is overdue, and none on a short one, in a long
-queue, or while a backlog waits. A repaired loss is still a loss to the ACKs and to congestion control, and
-resending remains the backstop.
+A link that has proved clean gets no repair until an ACK is overdue. There is also none on a short link, in a
+long queue, or while a backlog waits. A repaired loss is still a loss to the ACKs and to congestion control,
+and delivery never depends on repair, because retransmission goes on as usual.
 """
 
 from math import ceil, comb, log
@@ -15,51 +16,51 @@ from typing import Final
 from pubsub_udp.transport.delayed_acks import LONG_ROUND_TRIP, DelayedAckPolicy
 from pubsub_udp.transport.loss_rate import LossRate
 from pubsub_udp.transport.node import NEVER
+from pubsub_udp.transport.parameters import TransportParameters
 from pubsub_udp.transport.records import Record
-from pubsub_udp.transport.rtt import RoundTrip
-from pubsub_udp.transport.terms import Terms
+from pubsub_udp.transport.rtt import RttEstimator
 from pubsub_udp.wire.handshake import Repair
 from pubsub_udp.wire.repair import WINDOW
 
-SMALL: Final = 160  # bytes; a record up to this size is copied, and a larger datagram can be covered
+LARGEST_COPIED: Final = 160  # bytes; a record up to this size is copied, and a larger datagram can be covered
 LARGEST_COVERED: Final = 24_000  # a larger record is bulk
 UDP_AND_IP: Final = 28
-# By mode: the bytes of repair for each byte of the datagrams that it protects.
+# Each mode may send this many bytes of repair for each byte of the datagrams that it protects.
 SHARES: Final[dict[int, float]] = {Repair.AUTO: 1.5, Repair.MAX: 4.0}
 DEEPEST_BUDGET: Final = 16_000
 LEAST_LOSS: Final = 0.005
 ASSUMED_LOSS: Final = 0.1  # at least, for `max`, and for a path that is untried
 VERY_LONG_ROUND_TRIP: Final = 0.2
-TRIAL_SAMPLES: Final = 24  # datagrams; on a very long path, copies ride until so many have had no loss
+TRIAL_SAMPLES: Final = 24  # datagrams; on a very long path, copies are sent until so many have had no loss
 OWN_SAMPLES: Final = 100  # until then, loss in the other direction counts too
-COPY_RESIDUE: Final = 0.0005  # the share of records that may be left to a resend
-SYMBOL_RESIDUE: Final = 0.005
+COPY_RESIDUAL_LOSS: Final = 0.0005  # the share of records that may be left to a resend
+SYMBOL_RESIDUAL_LOSS: Final = 0.005
 MOST_COPIES: Final = 5
 MOST_TIMED: Final = 2  # of them, in datagrams of their own
 MOST_SYMBOLS: Final = 8
 BURST_REPAIRS: Final = 4  # datagrams of copies, sent when an ACK is overdue on a bursty link
-MOST_WAITING: Final = 64
+MAX_TRACKED_COPIES: Final = 64
 SHORTEST_SPACING: Final = 0.002
 
 
-class Copy:
-    """A small record that is not acknowledged yet."""
+class RedundantCopy:
+    """Tracks the redundant copies of a small record that is not acknowledged yet."""
 
-    __slots__ = ("first_sent_at", "number", "record", "rides", "sent_at", "timed")
+    __slots__ = ("copies_left", "first_sent_at", "number", "record", "sent_at", "timed_left")
 
-    def __init__(self, record: Record, number: int, rides: int, timed: int, now: float) -> None:
+    def __init__(self, record: Record, number: int, copies_left: int, timed_left: int, now: float) -> None:
         self.record = record
         self.number = number  # of its first datagram
-        self.rides = rides  # copies still to be sent
-        self.timed = timed  # those of them that are worth a datagram of their own
+        self.copies_left = copies_left  # copies still to be sent
+        self.timed_left = timed_left  # those of them that are worth a datagram of their own
         self.first_sent_at = self.sent_at = now
 
 
 class RepairSender:
     def __init__(
         self,
-        terms: Terms,
-        rtt: RoundTrip,
+        parameters: TransportParameters,
+        rtt: RttEstimator,
         ack_policy: DelayedAckPolicy,
         outgoing: LossRate,
         incoming: LossRate,
@@ -67,17 +68,17 @@ class RepairSender:
         self.deadline = NEVER
         self.is_bursty = False
         self.sources: dict[int, bytes] = {}  # the covered datagrams whose fate is not known, by number
-        self._mode = terms.repair_in_force
+        self._mode = parameters.repair_in_force
         self._rtt = rtt
         self._ack_policy = ack_policy
         self._outgoing = outgoing
         self._incoming = incoming
         self._loss = self._loss_after_loss = 0.0
         self._is_guessing = False
-        self._is_metered = terms.is_metered
+        self._is_metered = parameters.is_metered
         self._budget = 0.0
         self._bulk_until = -NEVER
-        self._copies: list[Copy] = []
+        self._copies: list[RedundantCopy] = []
         self._uncovered = 0  # sources since the last symbols
         self._uncovered_since = NEVER
         self._burst_repairs_left = BURST_REPAIRS
@@ -108,12 +109,16 @@ class RepairSender:
     def protect(self, record: Record, number: int, now: float) -> None:
         """Take a small record that has just left for the first time."""
         if not self._is_lossy:
-            self._copies.append(Copy(record, number, 0, 0, now))
+            self._copies.append(RedundantCopy(record, number, 0, 0, now))
             return
         loss, again = min(self._loss, 0.9), min(self._loss_after_loss, 0.9)
-        copies = min(max(1, ceil(log(COPY_RESIDUE / loss) / log(again))), MOST_COPIES)
-        timed = 0 if self._is_piggyback_only else min(copies, MOST_TIMED)
-        self._copies.append(Copy(record, number, max(copies, timed + (self._mode == Repair.MAX)), timed, now))
+        copies = min(max(1, ceil(log(COPY_RESIDUAL_LOSS / loss) / log(again))), MOST_COPIES)
+        timed_left = 0 if self._is_piggyback_only else min(copies, MOST_TIMED)
+        self._copies.append(
+            RedundantCopy(
+                record, number, max(copies, timed_left + (self._mode == Repair.MAX)), timed_left, now
+            )
+        )
 
     @property
     def sends_symbols(self) -> bool:
@@ -146,11 +151,11 @@ class RepairSender:
             self.sources = {number: each for number, each in self.sources.items() if number > largest}
         self.set_timer()
 
-    def take_piggybacked(self, now: float) -> list[Copy]:
+    def take_piggybacked(self, now: float) -> list[RedundantCopy]:
         """Return the copies for a datagram that leaves anyway, the newest first."""
-        return self._taken([each for each in self._copies if each.rides and each.sent_at < now], now)
+        return self._taken([each for each in self._copies if each.copies_left and each.sent_at < now], now)
 
-    def take_timed(self, now: float) -> list[Copy]:
+    def take_timed(self, now: float) -> list[RedundantCopy]:
         """Return the copies for a datagram of their own, if one is due."""
         if now >= self._burst_repair_at():
             self._burst_repairs_left, self._burst_repair_sent_at = self._burst_repairs_left - 1, now
@@ -164,7 +169,11 @@ class RepairSender:
         count, self._uncovered, self._uncovered_since = self._uncovered, 0, NEVER
         loss = min(self._loss, 0.5)
         symbols = next(
-            (each for each in range(MOST_SYMBOLS) if _more_lost(count + each, each, loss) <= SYMBOL_RESIDUE),
+            (
+                each
+                for each in range(MOST_SYMBOLS)
+                if _more_lost(count + each, each, loss) <= SYMBOL_RESIDUAL_LOSS
+            ),
             MOST_SYMBOLS,
         )
         self.sources = {
@@ -177,7 +186,7 @@ class RepairSender:
         return min(self._copies_at(), self._symbols_at()) <= now + self._spacing
 
     def set_timer(self) -> None:
-        del self._copies[:-MOST_WAITING]
+        del self._copies[:-MAX_TRACKED_COPIES]
         self.deadline = min(self._copies_at(), self._burst_repair_at(), self._symbols_at())
 
     @property
@@ -192,27 +201,31 @@ class RepairSender:
 
     @property
     def _is_piggyback_only(self) -> bool:
-        """Return whether repair may only ride, and gets no datagram of its own."""
+        """Return whether repair may only be piggybacked, and gets no datagram of its own."""
         return self._is_guessing or (self._is_metered and self._mode == Repair.AUTO)
 
     @property
     def _spacing(self) -> float:
         return max(SHORTEST_SPACING, self._rtt.minimum / 50)
 
-    def _taken(self, copies: list[Copy], now: float) -> list[Copy]:
+    def _taken(self, copies: list[RedundantCopy], now: float) -> list[RedundantCopy]:
         for each in copies:
-            each.rides, each.timed, each.sent_at = max(0, each.rides - 1), max(0, each.timed - 1), now
+            each.copies_left, each.timed_left, each.sent_at = (
+                max(0, each.copies_left - 1),
+                max(0, each.timed_left - 1),
+                now,
+            )
         return copies[::-1]
 
     def _copies_at(self) -> float:
-        """`auto` waits for the next record if that comes well before a resend could."""
-        sent_at = min((each.sent_at for each in self._copies if each.timed), default=NEVER)
+        """Return when copies need their own datagram. `auto` waits for a record that is expected soon."""
+        sent_at = min((each.sent_at for each in self._copies if each.timed_left), default=NEVER)
         wait = self._ack_policy.expected_within
         is_worth_waiting = self._mode == Repair.AUTO and wait <= 0.75 * self._rtt.minimum
         return sent_at + (max(wait, self._spacing) if is_worth_waiting else self._spacing)
 
     def _burst_repair_at(self) -> float:
-        """Return when to send all copies again. A burst swallows those that ride, and shows as a late ACK."""
+        """Return when to resend all copies. A burst loses piggybacked ones, and shows as a late ACK."""
         copies, rtt = self._copies, self._rtt
         if not (self._burst_repairs_left and copies) or self._is_piggyback_only:
             return NEVER

@@ -1,9 +1,9 @@
-"""The classic dialect's whole recovery: one packet at a time, again until it is answered."""
+"""Implements the classic dialect's recovery: it sends one packet at a time, again until it is answered."""
 
 from typing import Final
 
 from pubsub_udp.transport.node import NEVER
-from pubsub_udp.transport.rtt import RoundTrip
+from pubsub_udp.transport.rtt import RttEstimator
 from pubsub_udp.wire.classic import ClassicPacket
 
 # The Java clients cannot tell a repeat from a new message, so a needless one must be rare.
@@ -17,13 +17,13 @@ class StopAndWait:
         self.started_at = 0.0
         self.deadline = NEVER
         self.tries = 0
-        self._rtt: RoundTrip | None = None
+        self._rtt: RttEstimator | None = None
 
     def start(self, packet: ClassicPacket, now: float) -> None:
         self.packet, self.started_at, self.deadline, self.tries = packet, now, now, 0
 
     def due(self, now: float) -> ClassicPacket | None:
-        """The packet, if it is to be sent now."""
+        """Return the packet if it is to be sent now, and set the time of its next repeat."""
         if now < self.deadline:
             return None
         wait = max(SHORTEST_WAIT, self._rtt.probe_timeout if self._rtt else 0)
@@ -34,7 +34,7 @@ class StopAndWait:
     def finish(self, now: float) -> None:
         sample = now - self.started_at
         if self._rtt is None:
-            self._rtt = RoundTrip(min(sample, LONGEST_WAIT))
+            self._rtt = RttEstimator(min(sample, LONGEST_WAIT))
         elif self.tries == 1:  # after a repeat there is no telling which copy was answered
             self._rtt.update(sample, 0)
         self.packet, self.deadline = None, NEVER

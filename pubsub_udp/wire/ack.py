@@ -1,4 +1,4 @@
-"""The body of ACK and NAK, in the long form and in the compact one."""
+"""Encodes the body of ACK and NAK, in the long form and in the compact one."""
 
 from collections.abc import Sequence
 from typing import Final, NamedTuple
@@ -7,7 +7,7 @@ from construct import Array, GreedyRange, If, Int8ub, Int32ub, Int64ub, Struct, 
 
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire.compact import TIME_UNIT_US
-from pubsub_udp.wire.layout import packer
+from pubsub_udp.wire.layout import struct_of
 from pubsub_udp.wire.packet import IS_COMPACT, Packet
 from pubsub_udp.wire.varint import decode_varint, encode_varint
 
@@ -20,11 +20,11 @@ ACK_HEAD: Final = Struct(
     "range_count" / Int8ub,
 )
 
-# Ranges run downwards from `largest`: so many numbers that arrived, then so many that did not.
+# Ranges run downwards from `largest`. Each counts numbers that arrived, and then numbers that did not.
 ACK_RANGE: Final = Struct("arrived" / Int32ub, "missing" / Int32ub)
 
-# It uses the fixed header's fields too. `sequence` is the number of counts, and `topic` the channel of the
-# first confirmation, or 0.
+# A compact ACK also uses the fixed header. `sequence` is the number of counts, and `topic` is the channel of
+# the first confirmation, or 0.
 COMPACT_ACK: Final = Struct(
     "largest" / VarInt,
     "missing" / VarInt,  # `largest` less the number of datagrams that have arrived
@@ -38,8 +38,8 @@ COMPACT_ACK: Final = Struct(
 MAX_RANGES: Final = 48  # fits the smallest datagram limit
 MAX_COUNT: Final = 0xFFFF_FFFF
 
-_HEAD: Final = packer(ACK_HEAD)
-_RANGE: Final = packer(ACK_RANGE)
+_HEAD: Final = struct_of(ACK_HEAD)
+_RANGE: Final = struct_of(ACK_RANGE)
 
 
 class Ack(NamedTuple):

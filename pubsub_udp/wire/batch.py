@@ -1,4 +1,4 @@
-"""The body of a PUBLICATION: consecutive messages of one stream.
+"""Encodes the body of a PUBLICATION, which is a batch of consecutive messages of one stream.
 
 Sizes stand in a column before the contents, so a whole batch is packed or unpacked by a few calls into C.
 """
@@ -13,8 +13,9 @@ from typing import Final, NamedTuple
 from construct import Array, Bytes, If, Int8ub, Int16ub, Int32ub, Int64ub, Pass, Struct, this
 
 from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.wire.codec import Codec
 from pubsub_udp.wire.control import NAME
-from pubsub_udp.wire.layout import Codec, fields, packer
+from pubsub_udp.wire.layout import fields, struct_of
 
 HAS_DELAYS: Final = 0x01
 HAS_ATTRIBUTES: Final = 0x02
@@ -46,21 +47,21 @@ BATCH: Final = Struct(
     "recipient" / If(this.options & HAS_RECIPIENT, NAME),
 )
 
-_HEAD: Final = packer(BATCH_HEAD)
+_HEAD: Final = struct_of(BATCH_HEAD)
 _PREVIOUS: Final = fields(BATCH_HEAD)["previous"]
 _CELL_SIZE: Final[int] = CELL.sizeof()
 
 
-class Handling(NamedTuple):
-    """What holds for all messages of a batch."""
+class DeliveryOptions(NamedTuple):
+    """These options apply to all messages of a batch."""
 
     ttl_us: int | None = None
     recipient: str | None = None
 
 
-PLAIN: Final = Handling()
-_TTL: Final = packer(Struct("ttl_us" / TTL))
-_RECIPIENT: Final = Codec(Handling, Struct("ttl_us" / Pass, "recipient" / NAME))
+PLAIN: Final = DeliveryOptions()
+_TTL: Final = struct_of(Struct("ttl_us" / TTL))
+_RECIPIENT: Final = Codec(DeliveryOptions, Struct("ttl_us" / Pass, "recipient" / NAME))
 
 
 class BatchHead(NamedTuple):
@@ -69,7 +70,7 @@ class BatchHead(NamedTuple):
     last: int
     previous: int
     publisher: str
-    handling: Handling = PLAIN
+    handling: DeliveryOptions = PLAIN
     last_delay_us: int = 0
 
     @property
@@ -84,7 +85,12 @@ class Contents(NamedTuple):
 
 
 def encode_batch(
-    stream: int, first: int, previous: int, publisher: bytes, contents: Contents, handling: Handling = PLAIN
+    stream: int,
+    first: int,
+    previous: int,
+    publisher: bytes,
+    contents: Contents,
+    handling: DeliveryOptions = PLAIN,
 ) -> bytes:
     payloads, attributes, delays_us = contents
     options = (HAS_DELAYS if delays_us else 0) | (HAS_ATTRIBUTES if attributes else 0)
@@ -114,7 +120,11 @@ def _swapped(column: "array[int]") -> "array[int]":
 
 
 def stream_id(salt: int, publisher: bytes, topic: str) -> int:
-    """An id is readable even when sealed. Derived so, it cannot be used under another name or topic."""
+    """Derive a stream's id from its publisher and topic.
+
+    An id stays readable in a sealed datagram. The hash keeps anyone from using it under another name or
+    topic.
+    """
     text = salt.to_bytes(8) + bytes([len(publisher)]) + publisher + topic.encode()
     return int.from_bytes(blake2b(text, digest_size=8).digest()) or 1
 
@@ -125,7 +135,7 @@ def without_previous(body: bytes) -> bytes:
 
 
 def decode_batch_head(body: bytes) -> BatchHead:
-    """Checks the whole batch, but copies no message."""
+    """Check the whole batch and return its head, without copying any message."""
     return _parse(body)[0]
 
 
@@ -178,10 +188,10 @@ def _parse(body: bytes) -> tuple[BatchHead, int, Sequence[int], int]:
     return head, delay_count, sizes, contents_start
 
 
-def _parse_handling(trailer: bytes, options: int) -> Handling:
+def _parse_handling(trailer: bytes, options: int) -> DeliveryOptions:
     ttl_us = None
     if options & HAS_TTL:
         if len(trailer) < _TTL.size:
             raise MalformedPacket("a batch ends inside its time to live")
         (ttl_us,), trailer = _TTL.unpack_from(trailer), trailer[_TTL.size :]
-    return Handling(ttl_us, _RECIPIENT.decode(trailer).recipient if options & HAS_RECIPIENT else None)
+    return DeliveryOptions(ttl_us, _RECIPIENT.decode(trailer).recipient if options & HAS_RECIPIENT else None)

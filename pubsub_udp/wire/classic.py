@@ -1,14 +1,13 @@
-"""The classic dialect: the fixed header, then text up to the first NUL."""
+"""Encodes the classic dialect, whose packets are the fixed header and then text up to the first NUL."""
 
 from typing import Final, NamedTuple
 
-from construct import GreedyBytes, NullTerminated, Struct
-
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire.header import HEADER, MAX_DATAGRAM, Kind
+from pubsub_udp.wire.layout import struct_of
 
-CLASSIC: Final = Struct(*HEADER.subcons, "text" / NullTerminated(GreedyBytes, require=False))
-MAX_TEXT: Final[int] = MAX_DATAGRAM - HEADER.sizeof()
+_HEADER: Final = struct_of(HEADER)
+MAX_TEXT: Final = MAX_DATAGRAM - _HEADER.size
 
 # Clients compare these texts, so they are part of the protocol.
 CREATED: Final = b"Topic creation successful."
@@ -31,13 +30,12 @@ def fits_classic(text: bytes) -> bool:
 
 
 def next_sequence(sequence: int) -> int:
-    """Counts 1 to 255 and round again: 0 marks a packet as not numbered."""
+    """Count from 1 to 255 and start again, because 0 marks a packet as not numbered."""
     return sequence % 255 + 1
 
 
 def encode_classic(packet: ClassicPacket, padded: bool) -> bytes:
-    header = HEADER.build({"type": packet.kind, "sequence": packet.sequence, "topic": packet.topic})
-    data = bytes(header) + packet.text
+    data = _HEADER.pack(packet.kind, packet.sequence, packet.topic) + packet.text
     return data.ljust(MAX_DATAGRAM, b"\0") if padded else data
 
 
@@ -46,11 +44,11 @@ def classic_ack(data: bytes) -> bytes:
 
 
 def decode_classic(data: bytes) -> ClassicPacket:
-    if not HEADER.sizeof() <= len(data) <= MAX_DATAGRAM:
+    if not _HEADER.size <= len(data) <= MAX_DATAGRAM:
         raise MalformedPacket(
-            f"a classic datagram has {HEADER.sizeof()} to {MAX_DATAGRAM} bytes, not {len(data)}"
+            f"a classic datagram has {_HEADER.size} to {MAX_DATAGRAM} bytes, not {len(data)}"
         )
     if data[0] > Kind.MESSAGE:
         raise MalformedPacket(f"the classic dialect has no type {data[0]}")
-    parsed = CLASSIC.parse(data)
-    return ClassicPacket(parsed.type, parsed.sequence, parsed.topic, parsed.text)
+    kind, sequence, topic = _HEADER.unpack_from(data)
+    return ClassicPacket(kind, sequence, topic, data[_HEADER.size :].partition(b"\0")[0])

@@ -1,4 +1,4 @@
-"""The bodies of requests, outcomes and the other small packets."""
+"""Defines the bodies of requests, outcomes and the other small packets."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -19,17 +19,16 @@ from construct import (
     Struct,
 )
 
-from pubsub_udp.errors import MalformedPacket
-from pubsub_udp.wire.derived import DerivedCodec
+from pubsub_udp.wire.codec import Codec
 from pubsub_udp.wire.header import Kind
-from pubsub_udp.wire.layout import Codec, as_tuple, packer
+from pubsub_udp.wire.layout import as_tuple, offset_of, struct_of
 
 NAME: Final = PascalString(Int8ub, "utf8")
 FILTER: Final = PascalString(Int16ub, "utf8")
 
 
 class Code(IntEnum):
-    """Why a request, a connection or a channel ended as it did."""
+    """A code says why a request, a connection or a channel ended as it did."""
 
     OK = 0
     ALREADY_EXISTS = 1
@@ -59,7 +58,7 @@ DEFAULT_HISTORY: Final = 0xFFFF_FFFF  # leaves it to the broker
 
 
 class Creation(NamedTuple):
-    """On the control channel, a request to create a topic. On any other, that channel's topic name."""
+    """On the control channel this asks to create a topic. On any other, it names that channel's topic."""
 
     name: str
     request: int = 0  # on a publisher's channel, the salt of its stream's id
@@ -67,7 +66,7 @@ class Creation(NamedTuple):
     history: int = DEFAULT_HISTORY
 
 
-CREATION: Final = DerivedCodec(
+CREATION: Final = Codec(
     Creation, Struct("request" / Int64ub, "subscription" / Int32ub, "name" / NAME, "history" / Int32ub)
 )
 
@@ -100,7 +99,7 @@ class Subscribe(NamedTuple):
     epoch: int = 0  # of the ring, as the client knows it
 
 
-SUBSCRIPTION: Final = DerivedCodec(
+SUBSCRIPTION: Final = Codec(
     Subscribe,
     Struct(
         "request" / Int64ub,
@@ -154,7 +153,7 @@ TRACE_TOPIC: Final = "$trace"
 
 
 class Advertise(NamedTuple):
-    """Replaces all that the client has advertised on the topic. Without filters, it withdraws."""
+    """Replaces all that the client has advertised on the topic. Without filters, it withdraws all of that."""
 
     request: int
     topic: str
@@ -196,33 +195,34 @@ WILL: Final = Codec(
 )
 
 
-class Mark(NamedTuple):
-    """All of a topic's log before this offset has been consumed."""
+class ConsumedOffset(NamedTuple):
+    """Says that all of a topic's log before this offset has been consumed."""
 
     topic: str
     log: int
     offset: int
 
 
-# Follows each batch for a durable subscription, and gives the offset of its first message.
-LOG_PLACE: Final = Struct("log" / Int64ub, "offset" / Int64ub)
-PACKED_LOG_PLACE: Final = packer(LOG_PLACE)
+# This follows each batch for a durable subscription, and gives the offset of its first message.
+LOG_POSITION: Final = Struct("log" / Int64ub, "offset" / Int64ub)
+PACKED_LOG_POSITION: Final = struct_of(LOG_POSITION)
 
 
 class Consumed(NamedTuple):
     request: int
     epoch: int
     durable: str
-    marks: Sequence[Mark]
+    marks: Sequence[ConsumedOffset]
 
 
-CONSUMED: Final = DerivedCodec(
+CONSUMED: Final = Codec(
     Consumed,
     Struct(
         "request" / Int64ub,
         "epoch" / Int64ub,
         "durable" / NAME,
-        "marks" / PrefixedArray(Int16ub, as_tuple(Mark, Struct("topic" / NAME, *LOG_PLACE.subcons))),
+        "marks"
+        / PrefixedArray(Int16ub, as_tuple(ConsumedOffset, Struct("topic" / NAME, *LOG_POSITION.subcons))),
     ),
 )
 
@@ -288,7 +288,7 @@ CLOSE: Final = Codec(Close, Struct("code" / Int8ub, "text" / NAME))
 
 
 class Outcome(NamedTuple):
-    """A MESSAGE. On a publisher's channel, `request` is the highest message index that it covers."""
+    """This is a MESSAGE's body. On a publisher's channel, `request` is the highest index it covers."""
 
     request: int
     code: int = Code.OK
@@ -299,37 +299,18 @@ class Outcome(NamedTuple):
         return self.body.decode(errors="replace")
 
 
-OUTCOME_HEAD: Final = Struct("request" / Int64ub, "code" / Int8ub, "text_length" / Int32ub)
-CREDIT: Final = Struct("limit" / Int64ub)
+OUTCOME: Final[Codec[Outcome]] = Codec(
+    Outcome,
+    Struct("request" / Int64ub, "code" / Int8ub, "body" / Prefixed(Int32ub, GreedyBytes)),
+    lambda body: (
+        "a MESSAGE is too short for its request and code"
+        if len(body) < offset_of(OUTCOME.layout, "body") + Int32ub.sizeof()
+        else "a MESSAGE ends inside its text"
+    ),
+)
+CREDIT: Final = Codec(int, Struct("limit" / Int64ub), lambda _: "a CREDIT is too short for its limit")
 IDLE_PROBE: Final = Struct("after_ms" / Int32ub)  # of silence from the sender; 0 asks for no probe
-
-_OUTCOME_HEAD: Final = packer(OUTCOME_HEAD)
-_CREDIT: Final = packer(CREDIT)
-_IDLE_PROBE: Final = packer(IDLE_PROBE)
-
-
-def encode_outcome(outcome: Outcome) -> bytes:
-    return _OUTCOME_HEAD.pack(outcome.request, outcome.code, len(outcome.body)) + outcome.body
-
-
-def decode_outcome(body: bytes) -> Outcome:
-    if len(body) < _OUTCOME_HEAD.size:
-        raise MalformedPacket("a MESSAGE is too short for its request and code")
-    request, code, text_length = _OUTCOME_HEAD.unpack_from(body)
-    text = body[_OUTCOME_HEAD.size : _OUTCOME_HEAD.size + text_length]
-    if len(text) < text_length:
-        raise MalformedPacket("a MESSAGE ends inside its text")
-    return Outcome(request, code, text)
-
-
-def encode_credit(limit: int) -> bytes:
-    return _CREDIT.pack(limit)
-
-
-def decode_credit(body: bytes) -> int:
-    if len(body) < _CREDIT.size:
-        raise MalformedPacket("a CREDIT is too short for its limit")
-    return int(_CREDIT.unpack_from(body)[0])
+_IDLE_PROBE: Final = struct_of(IDLE_PROBE)
 
 
 def encode_idle_probe(after: float) -> bytes:

@@ -1,10 +1,9 @@
-"""A topic's log, and the bodies of the packets by which a ring's members keep copies of it."""
+"""Defines the bodies of the packets by which the members of a ring replicate a topic's log."""
 
 from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
 
 from construct import (
-    Bytes,
     Flag,
     GreedyBytes,
     Int8sb,
@@ -12,20 +11,19 @@ from construct import (
     Int16ub,
     Int32ub,
     Int64ub,
+    Prefixed,
     PrefixedArray,
     Struct,
-    this,
 )
 
-from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.wire.codec import Codec
 from pubsub_udp.wire.control import CURSOR_AS_TUPLE, FILTER, NAME, Cursor
-from pubsub_udp.wire.derived import DerivedCodec
 from pubsub_udp.wire.header import Kind
-from pubsub_udp.wire.layout import Codec, as_tuple, packer
+from pubsub_udp.wire.layout import as_tuple, converted
 
 
-class Holding(NamedTuple):
-    """How far one copy of a topic has come. Of two, the one with the later epoch and version is better."""
+class ReplicaPosition(NamedTuple):
+    """Says how far one replica of a topic has come. Of two, the one with the later epoch and version wins."""
 
     topic: str
     epoch: int = 0
@@ -35,8 +33,8 @@ class Holding(NamedTuple):
     end: int = 0
 
 
-_HOLDING: Final = as_tuple(
-    Holding,
+_REPLICA_POSITION: Final = as_tuple(
+    ReplicaPosition,
     Struct(
         "topic" / NAME,
         "epoch" / Int64ub,
@@ -49,7 +47,7 @@ _HOLDING: Final = as_tuple(
 
 
 class SubscriptionRecord(NamedTuple):
-    """A subscription that every member has to know: a durable one, or one with a wildcard."""
+    """Describes a subscription that every member has to know: a durable one, or one with a wildcard."""
 
     key: int
     durable: str
@@ -62,7 +60,7 @@ class SubscriptionRecord(NamedTuple):
     owner: str = ""  # the name of the key that made it
 
 
-_ENROLMENT: Final = as_tuple(
+_SUBSCRIPTION_RECORD: Final = as_tuple(
     SubscriptionRecord,
     Struct(
         "key" / Int64ub,
@@ -78,40 +76,42 @@ _ENROLMENT: Final = as_tuple(
 )
 
 
-class Holdings(NamedTuple):
-    """What a broker has of the topics that the receiver owns in a new view."""
+class ReplicaReport(NamedTuple):
+    """Lists the sender's replicas of the topics that the receiver owns in a new view."""
 
     epoch: int
     is_last: bool
     complete: int
     knows_subscriptions: bool
-    holdings: Sequence[Holding]
+    holdings: Sequence[ReplicaPosition]
     enrolments: Sequence[SubscriptionRecord]
 
 
-HOLDINGS: Final = DerivedCodec(
-    Holdings,
+HOLDINGS: Final = Codec(
+    ReplicaReport,
     Struct(
         "epoch" / Int64ub,
         "is_last" / Flag,
         "complete" / Int64ub,
         "knows_subscriptions" / Flag,
-        "holdings" / PrefixedArray(Int16ub, _HOLDING),
-        "enrolments" / PrefixedArray(Int16ub, _ENROLMENT),
+        "holdings" / PrefixedArray(Int16ub, _REPLICA_POSITION),
+        "enrolments" / PrefixedArray(Int16ub, _SUBSCRIPTION_RECORD),
     ),
 )
 
 
 class Fetch(NamedTuple):
+    """Asks for the part of a topic's log that the sender's replica lacks."""
+
     epoch: int
-    holding: Holding  # the asker's own
+    holding: ReplicaPosition  # the asker's own
 
 
-FETCH: Final = DerivedCodec(Fetch, Struct("epoch" / Int64ub, "holding" / _HOLDING))
+FETCH: Final = Codec(Fetch, Struct("epoch" / Int64ub, "holding" / _REPLICA_POSITION))
 
 
 class Copy(NamedTuple):
-    """One batch of a topic's log. With version 0 it is part of a transfer, and counts only with its STATE."""
+    """Carries one batch of a log. With version 0 it is part of a transfer, and counts only with its STATE."""
 
     epoch: int
     version: int
@@ -121,24 +121,21 @@ class Copy(NamedTuple):
     batch: bytes
 
 
-_COPY_HEAD: Final = Struct(
-    "epoch" / Int64ub, "version" / Int64ub, "start" / Int64ub, "nice" / Int8sb, "topic_length" / Int8ub
+_LENIENT_NAME: Final = converted(
+    Prefixed(Int8ub, GreedyBytes), lambda name: name.decode("utf8", "replace"), str.encode
 )
-COPY: Final = Struct(*_COPY_HEAD.subcons, "text" / Bytes(this.topic_length), "batch" / GreedyBytes)
-_COPY: Final = packer(_COPY_HEAD)
-
-
-def encode_copy(copy: Copy) -> bytes:
-    topic = copy.topic.encode()
-    return b"".join([_COPY.pack(*copy[:4], len(topic)), topic, copy.batch])
-
-
-def decode_copy(body: bytes) -> Copy:
-    if len(body) < _COPY.size:
-        raise MalformedPacket("a COPY is too short for its header")
-    epoch, version, start, nice, length = _COPY.unpack_from(body)
-    topic = body[_COPY.size : _COPY.size + length].decode(errors="replace")
-    return Copy(epoch, version, start, nice, topic, body[_COPY.size + length :])
+COPY: Final = Codec(
+    Copy,
+    Struct(
+        "epoch" / Int64ub,
+        "version" / Int64ub,
+        "start" / Int64ub,
+        "nice" / Int8sb,
+        "topic" / _LENIENT_NAME,
+        "batch" / GreedyBytes,
+    ),
+    lambda _: "a COPY is too short for its header",
+)
 
 
 class CommittedOffset(NamedTuple):
@@ -148,13 +145,13 @@ class CommittedOffset(NamedTuple):
     offset: int
 
 
-_PLACES: Final = PrefixedArray(
+_COMMITTED_OFFSETS: Final = PrefixedArray(
     Int32ub, as_tuple(CommittedOffset, Struct("key" / Int64ub, "offset" / Int64ub))
 )
 
 
 class LogHead(NamedTuple):
-    """Offsets count a topic's messages from 0."""
+    """Holds a log's identity, settings and start. Offsets count a topic's messages from 0."""
 
     log: int  # random, so that an offset is never taken for one of another log of the same name
     exists: int  # a TopicState
@@ -172,7 +169,7 @@ _LOG_HEAD: Final = as_tuple(
 
 
 class Amendment(NamedTuple):
-    """Any change of a log but a new batch. Log id 0 deletes the copy."""
+    """Carries any change of a log other than a new batch. Log id 0 deletes the replica."""
 
     epoch: int
     version: int
@@ -183,21 +180,23 @@ class Amendment(NamedTuple):
     ended: Sequence[int] = ()  # streams
 
 
-AMENDMENT: Final = DerivedCodec(
+AMENDMENT: Final = Codec(
     Amendment,
     Struct(
         "epoch" / Int64ub,
         "version" / Int64ub,
         "topic" / NAME,
         "head" / _LOG_HEAD,
-        "places" / _PLACES,
+        "places" / _COMMITTED_OFFSETS,
         "departed" / PrefixedArray(Int32ub, Int64ub),
         "ended" / PrefixedArray(Int32ub, Int64ub),
     ),
 )
 
 
-class Era(NamedTuple):
+class EpochEntry(NamedTuple):
+    """Gives the offset at which an epoch's batches start, as in Kafka's leader epoch cache."""
+
     epoch: int
     start: int
 
@@ -211,13 +210,13 @@ class State(NamedTuple):
     version: int
     end: int
     addressed_end: int
-    eras: Sequence[Era]
+    eras: Sequence[EpochEntry]
     places: Sequence[CommittedOffset]
     cursors: Sequence[Cursor]
     common: int = 0
 
 
-STATE: Final = DerivedCodec(
+STATE: Final = Codec(
     State,
     Struct(
         "epoch" / Int64ub,
@@ -227,27 +226,17 @@ STATE: Final = DerivedCodec(
         "end" / Int64ub,
         "addressed_end" / Int64ub,
         "common" / Int64ub,
-        "eras" / PrefixedArray(Int8ub, as_tuple(Era, Struct("epoch" / Int64ub, "start" / Int64ub))),
-        "places" / _PLACES,
+        "eras" / PrefixedArray(Int8ub, as_tuple(EpochEntry, Struct("epoch" / Int64ub, "start" / Int64ub))),
+        "places" / _COMMITTED_OFFSETS,
         "cursors" / PrefixedArray(Int32ub, CURSOR_AS_TUPLE),
     ),
 )
 
 # A PROBE asks for a HELD with the same fields, once all that came before it is kept.
-PROBE: Final = Struct("epoch" / Int64ub, "version" / Int64ub)
+PROBE: Final = Codec(
+    tuple[int, int], Struct("epoch" / Int64ub, "version" / Int64ub), lambda _: "a PROBE or HELD is too short"
+)
 HELD: Final = PROBE
-_PROBE: Final = packer(PROBE)
-
-
-def encode_probe(epoch: int, version: int) -> bytes:
-    return _PROBE.pack(epoch, version)
-
-
-def decode_probe(body: bytes) -> tuple[int, int]:
-    if len(body) < _PROBE.size:
-        raise MalformedPacket("a PROBE or HELD is too short")
-    epoch, version = _PROBE.unpack_from(body)
-    return epoch, version
 
 
 CODECS: Final[dict[int, Codec[Any]]] = {

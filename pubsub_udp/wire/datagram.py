@@ -1,4 +1,4 @@
-"""Windowed datagrams: packets laid end to end, all with one connection id and datagram number.
+"""Encodes windowed datagrams, whose packets lie end to end and share one connection id and datagram number.
 
 This module has the long form, which every release reads, and the functions that take either form.
 """
@@ -15,7 +15,7 @@ from pubsub_udp.wire.header import (
     AGE,
     EXTENSION,
     FRAGMENT,
-    FRAGMENT_PLACE,
+    FRAGMENT_POSITION,
     FROM_LISTENER,
     HEADER,
     MAX_DATAGRAM,
@@ -29,16 +29,16 @@ from pubsub_udp.wire.header import (
     WINDOWED,
     Kind,
 )
-from pubsub_udp.wire.layout import fields, packer
+from pubsub_udp.wire.layout import fields, struct_of
 from pubsub_udp.wire.packet import LAST_ACK_KIND, Datagram, Packet, may_be_sequenced
 
-PLAIN_HEAD: Final = packer(HEADER, EXTENSION)
-RECORD_HEAD: Final = packer(HEADER, EXTENSION, AGE)
-FRAGMENT_HEAD: Final = packer(HEADER, EXTENSION, AGE, FRAGMENT_PLACE)
-STAMPED_HEAD: Final = packer(HEADER, EXTENSION, AGE, FRAGMENT_PLACE, STAMP)
-_STAMP: Final = packer(STAMP)
-_AGE: Final = packer(AGE)
-_AGE_AND_PLACE: Final = packer(AGE, FRAGMENT_PLACE)
+PLAIN_HEAD: Final = struct_of(HEADER, EXTENSION)
+RECORD_HEAD: Final = struct_of(HEADER, EXTENSION, AGE)
+FRAGMENT_HEAD: Final = struct_of(HEADER, EXTENSION, AGE, FRAGMENT_POSITION)
+STAMPED_HEAD: Final = struct_of(HEADER, EXTENSION, AGE, FRAGMENT_POSITION, STAMP)
+_STAMP: Final = struct_of(STAMP)
+_AGE: Final = struct_of(AGE)
+_AGE_AND_POSITION: Final = struct_of(AGE, FRAGMENT_POSITION)
 _FLAGS_AT: Final = fields(HEADER, EXTENSION)["flags"].offset
 _ONLY_DIRECTION: Final = bytes(flags & FROM_LISTENER for flags in range(256))
 
@@ -62,7 +62,7 @@ def read_head(start_of_datagram: bytes) -> tuple[int, int, int, int]:
 
 
 def connection_of(start_of_datagram: bytes) -> int:
-    """-1 if it cannot be read."""
+    """Return the datagram's connection id, or -1 if that cannot be read."""
     try:
         return read_head(start_of_datagram)[2]
     except MalformedPacket:
@@ -76,14 +76,14 @@ def flags_of(data: bytes) -> int:
 
 
 def directions(data: bytes, segment_size: int) -> bytes:
-    """For each windowed datagram in the buffer, its FROM_LISTENER flag."""
+    """Return the FROM_LISTENER flag of each windowed datagram in the buffer."""
     if max(data[:: segment_size or 1], default=0) >= FIRST_TYPE:
         return bytes(flags_of(each) & FROM_LISTENER for each in segments(data, segment_size))
     return data[_FLAGS_AT :: segment_size or 1].translate(_ONLY_DIRECTION)
 
 
 def segments(data: bytes, segment_size: int) -> Iterator[bytes]:
-    """The datagrams in a buffer that holds several of one size. The last may be shorter."""
+    """Yield the datagrams in a buffer that holds several of one size. The last may be shorter."""
     if len(data) <= segment_size:
         yield data
     else:
@@ -92,14 +92,14 @@ def segments(data: bytes, segment_size: int) -> Iterator[bytes]:
 
 
 def encode_plain(kind: int, topic: int, connection: int, number: int, flags: int, body: bytes = b"") -> bytes:
-    """A packet that has no place in a channel's sequence."""
+    """Return an unsequenced packet, which is not part of any channel's order."""
     return PLAIN_HEAD.pack(kind | WINDOWED, 0, topic, connection, number, 0, flags, len(body)) + body
 
 
 def encode_record(
     kind: int, topic: int, sequence: int, connection: int, number: int, flags: int, age_us: int, body: bytes
 ) -> bytes:
-    """A packet that holds a whole record."""
+    """Return a packet that holds a whole record."""
     head = RECORD_HEAD.pack(
         kind | WINDOWED,
         sequence & 0xFF,
@@ -148,7 +148,7 @@ def decode_datagram(data: bytes) -> Datagram:
         if flags & SEQUENCED:
             packets.append(_decode_sequenced(data, start, position, kind, topic, high << 8 | low, flags))
             if head_of_record(flags) is STAMPED_HEAD:
-                stamp = _STAMP.unpack_from(data, start + _AGE_AND_PLACE.size)[0] & STAMP_MASK
+                stamp = _STAMP.unpack_from(data, start + _AGE_AND_POSITION.size)[0] & STAMP_MASK
         elif flags & FRAGMENT:
             raise MalformedPacket("a fragment is not sequenced")
         else:
@@ -170,7 +170,7 @@ def _decode_sequenced(
     if body_start > end:
         raise MalformedPacket("a sequenced packet is too short for its age and place")
     if flags & FRAGMENT:
-        age_us, offset, total = _AGE_AND_PLACE.unpack_from(data, start)
+        age_us, offset, total = _AGE_AND_POSITION.unpack_from(data, start)
         if not offset < offset + end - body_start <= total <= MAX_RECORD:
             raise MalformedPacket("a fragment is empty, lies outside its record, or the record is too large")
     else:

@@ -1,4 +1,4 @@
-"""The bodies of the packets that only the brokers of a network exchange."""
+"""Defines the bodies of the packets that only the brokers of a network exchange."""
 
 from collections.abc import Sequence
 from typing import Any, Final, NamedTuple
@@ -18,15 +18,15 @@ from construct import (
     Struct,
 )
 
-from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.wire.codec import Codec
 from pubsub_udp.wire.control import CURSOR_AS_TUPLE, FILTER, NAME, Cursor
 from pubsub_udp.wire.header import Kind
-from pubsub_udp.wire.layout import Codec, as_tuple, packer
+from pubsub_udp.wire.layout import as_tuple
 from pubsub_udp.wire.topic_state import TopicState
 
 
 class Links(NamedTuple):
-    """One broker's links. Each is named by its connection id, so both its ends list the same number."""
+    """Lists one broker's links. Each is named by its connection id, so both its ends list the same number."""
 
     broker: int  # its incarnation
     version: int
@@ -52,7 +52,7 @@ LINKS: Final = Codec(
 
 
 class Incarnation(NamedTuple):
-    """What is known of one run of a broker. It outlives the run, so that others learn what they missed."""
+    """Describes one run of a broker. The record outlives the run, so that others learn what they missed."""
 
     broker: int
     version: int  # of the fields that the broker sets itself, all but its end and the times; else 0
@@ -103,7 +103,7 @@ SETTLED: Final = Codec(Settled, Struct("updates" / Int64ub))
 
 
 class RemoteSubscription(NamedTuple):
-    """A subscription, and one of the clients that have it."""
+    """Announces a subscription, and names one of the clients that have it."""
 
     pattern: str
     where: str
@@ -117,7 +117,7 @@ LINE: Final = Codec(
 
 
 class Registration(NamedTuple):
-    """A subscription on its way to the rendezvous broker."""
+    """Carries a subscription towards the rendezvous broker."""
 
     pattern: str
     where: str
@@ -131,7 +131,7 @@ REGISTRATION: Final = Codec(Registration, Struct(*LINE.layout.subcons, "broker" 
 
 
 class RemoteAdvertisement(NamedTuple):
-    """An advertisement."""
+    """Announces that a publisher has advertised a topic, with this filter."""
 
     topic: str
     where: str
@@ -186,7 +186,7 @@ class Offer(NamedTuple):
 OFFER: Final = Codec(Offer, Struct("present" / Flag, "command" / NAME, "client" / NAME))
 
 
-class TopicNews(NamedTuple):
+class TopicUpdate(NamedTuple):
     name: str
     version: int  # of its depth of history; 0 leaves that to each broker
     history: int
@@ -194,11 +194,11 @@ class TopicNews(NamedTuple):
 
 
 TOPIC: Final = Codec(
-    TopicNews, Struct("present" / Int8ub, "name" / NAME, "version" / Int64ub, "history" / Int32ub)
+    TopicUpdate, Struct("present" / Int8ub, "name" / NAME, "version" / Int64ub, "history" / Int32ub)
 )
 
 Fact = RemoteSubscription | RemoteAdvertisement | Claim | Route | Offer  # these hold until they are withdrawn
-Update = Fact | Registration | TopicNews
+Update = Fact | Registration | TopicUpdate
 
 
 class Call(NamedTuple):
@@ -254,7 +254,7 @@ QUERY: Final = Codec(
 
 
 class Answer(NamedTuple):
-    """One batch. The last answer has none, and says whether any had to be left out."""
+    """Carries one batch for a QUERY. The last answer has none, and says whether any had to be left out."""
 
     query: int
     complete: bool = True
@@ -268,29 +268,23 @@ ANSWER: Final = Codec(
 )
 
 
-class Taken(NamedTuple):
+class ChannelReceipt(NamedTuple):
+    """Reports that the receiver has accepted or refused further records of one channel."""
+
     channel: int
     records: int  # how many more
     code: int
 
 
-TAKEN: Final = Struct("channel" / Int32ub, "records" / Int32ub, "code" / Int8ub)
-RECEIPT: Final = Struct("taken" / PrefixedArray(Int16ub, as_tuple(Taken, TAKEN)))
-MAX_TAKEN: Final = 0xFFFF
-_TAKEN: Final = packer(TAKEN)
-_TAKEN_COUNT: Final = packer(Struct("count" / Int16ub))
-
-
-def encode_receipt(taken: Sequence[Taken]) -> bytes:
-    return _TAKEN_COUNT.pack(len(taken)) + b"".join(_TAKEN.pack(*each) for each in taken)
-
-
-def decode_receipt(body: bytes) -> list[Taken]:
-    start = _TAKEN_COUNT.size
-    if len(body) < start or len(body) < (end := start + _TAKEN_COUNT.unpack_from(body)[0] * _TAKEN.size):
-        raise MalformedPacket("a RECEIPT is shorter than its count says")
-    return list(map(Taken._make, _TAKEN.iter_unpack(body[start:end])))
-
+_CHANNEL_RECEIPT: Final = as_tuple(
+    ChannelReceipt, Struct("channel" / Int32ub, "records" / Int32ub, "code" / Int8ub)
+)
+RECEIPT: Final = Codec(
+    list[ChannelReceipt],
+    Struct("taken" / PrefixedArray(Int16ub, _CHANNEL_RECEIPT)),
+    lambda _: "a RECEIPT is shorter than its count says",
+)
+MAX_CHANNEL_RECEIPTS: Final = 0xFFFF
 
 CODECS: Final[dict[int, Codec[Any]]] = {
     Kind.LINKS: LINKS,

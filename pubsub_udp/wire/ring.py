@@ -1,4 +1,4 @@
-"""The bodies of the packets that settle who is in a hash ring."""
+"""Defines the bodies of the packets by which brokers agree on the members of a hash ring."""
 
 from collections.abc import Sequence
 from enum import IntEnum
@@ -18,10 +18,10 @@ from construct import (
 )
 
 from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.wire.codec import Codec
 from pubsub_udp.wire.control import NAME
-from pubsub_udp.wire.derived import DerivedCodec
 from pubsub_udp.wire.header import Kind
-from pubsub_udp.wire.layout import Codec, as_tuple
+from pubsub_udp.wire.layout import as_tuple
 
 MAX_COUNT: Final = 1 << 62  # of epochs, rounds, versions and offsets, which have to grow and to fit a store
 
@@ -45,7 +45,7 @@ class PastView(NamedTuple):
 
 
 class View(NamedTuple):
-    """Who is in the ring. A client works out each topic's owner from it."""
+    """Lists the members of the ring in one epoch. A client works out each topic's owner from it."""
 
     ring: int
     epoch: int
@@ -61,7 +61,7 @@ class View(NamedTuple):
         }
 
 
-REDIRECT: Final = DerivedCodec(
+REDIRECT: Final = Codec(
     View,
     Struct(
         "ring" / Int64ub,
@@ -87,16 +87,16 @@ def decode_view(body: bytes) -> View:
     return view
 
 
-class Founder(NamedTuple):
-    """The best claim to found a ring that a broker without one has heard of. The least wins."""
+class FounderCandidate(NamedTuple):
+    """Names the best candidate to found a ring that a broker without a ring has heard of. The least wins."""
 
     rank: int
     name: str
     hops: int
 
 
-class Standing(NamedTuple):
-    """What a broker tells each of its peers whenever it changes."""
+class MemberStatus(NamedTuple):
+    """A broker sends this status to each of its peers whenever it changes."""
 
     member: RingMember
     ring: int
@@ -107,12 +107,12 @@ class Standing(NamedTuple):
     knows_subscriptions: bool
     complete: int  # the latest epoch in which it knows all members to have been restored
     unlinked: Sequence[int]
-    founder: Founder
+    founder: FounderCandidate
     seen_as: str = ""  # the receiver's IP address
 
 
-STANDING: Final = DerivedCodec(
-    Standing,
+STANDING: Final = Codec(
+    MemberStatus,
     Struct(
         "member" / _MEMBER,
         "ring" / Int64ub,
@@ -123,7 +123,7 @@ STANDING: Final = DerivedCodec(
         "knows_subscriptions" / Flag,
         "complete" / Int64ub,
         "unlinked" / PrefixedArray(Int16ub, Int64ub),
-        "founder" / as_tuple(Founder, Struct("rank" / Int8ub, "name" / NAME, "hops" / Int8ub)),
+        "founder" / as_tuple(FounderCandidate, Struct("rank" / Int8ub, "name" / NAME, "hops" / Int8ub)),
         "seen_as" / NAME,
     ),
 )
@@ -138,7 +138,7 @@ class BallotStep(IntEnum):
 
 
 class Ballot(NamedTuple):
-    """One step of Paxos for the view that follows `epoch`."""
+    """Carries one step of Paxos for the view that follows `epoch`."""
 
     epoch: int
     step: int
@@ -149,7 +149,7 @@ class Ballot(NamedTuple):
     view: bytes = b""
 
 
-BALLOT: Final = DerivedCodec(
+BALLOT: Final = Codec(
     Ballot,
     Struct(
         "epoch" / Int64ub,
@@ -164,7 +164,7 @@ BALLOT: Final = DerivedCodec(
 
 
 class Capacity(NamedTuple):
-    """What a broker tells its peers about its disk, in bytes."""
+    """Tells a broker's peers how full its disk is. All fields are in bytes."""
 
     room: int  # for further batches; it is negative once part of the reserve is taken
     reserve: int
@@ -172,13 +172,13 @@ class Capacity(NamedTuple):
     demand: int  # the room that the largest recent batch of its own publishers needs
 
 
-CAPACITY: Final = DerivedCodec(
+CAPACITY: Final = Codec(
     Capacity, Struct("room" / Int64sb, "reserve" / Int64ub, "used" / Int64ub, "demand" / Int64ub)
 )
 
 
 def epoch_of(body: bytes) -> int:
-    """Every body of `copies` begins with the epoch of the view that it belongs to."""
+    """Return the epoch of the view that a body of `copies.py` belongs to. Each of them begins with it."""
     return int.from_bytes(body[: Int64ub.sizeof()])
 
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pubsub_udp.broker import admin as own_commands
-from pubsub_udp.broker import listings
+from pubsub_udp.broker import listings, requests
 from pubsub_udp.broker.background import SLICE
 from pubsub_udp.broker.lazy_tables import CHUNK, LazyDict, LazyList, in_order, json_pieces, materialize
 from pubsub_udp.broker.status import shortened, status
@@ -131,12 +131,12 @@ def test_the_tables_may_change_at_any_point_of_a_status(routing, monkeypatch):
         assert {row["name"] for row in found["clients"]} <= {row["client"] for row in found["routes"]}
 
 
-def test_a_client_with_many_requests_does_not_hold_up_anothers():
+def test_a_client_with_many_requests_does_not_hold_up_anothers(monkeypatch):
     world = with_topics(2 * SLICE)
     greedy, modest = world.client("greedy"), world.client("modest")
     world.run_for(0.1)
-    made, make = [], world.broker.core.listings._make
-    world.broker.core.listings._make = lambda *args: made.append(args[1].name) or make(*args)
+    made, make = [], requests.make_listing
+    monkeypatch.setattr(requests, "make_listing", lambda *args: made.append(args[2].name) or make(*args))
     open_requests = [
         client.node.command(control.LIST_TOPICS, b"", world.now) for client in [greedy] * 10 + [modest]
     ]

@@ -21,7 +21,7 @@ from tests.wire.sealing_samples import ACK, CIPHER, EVERYTHING, PACKETS, READING
 RTS = handshake.Rts("sonde ü", 1, 2, 3, 4, 1200, True, 5, 0, bytes(range(24)))
 CTS = handshake.Cts(1, 0, 2, 3, 4, 5, 6, bytes(range(24)), "b1")
 TERMS = {"capabilities": 7, "repair": 3, "metered": True}
-# A value as the first release has it, the fields that were added to its end, and their size.
+# Each row has a value as the first release has it, the fields that were added to its end, and their size.
 HANDSHAKES = [
     (handshake.RTS, RTS, TERMS, 6),
     (handshake.CTS, CTS, TERMS | {"datagram_limit": 900, "grace_s": 30}, 12),
@@ -37,13 +37,13 @@ VALUES = [
     (control.CLOSE, control.Close(7, "why")),
 ]
 SAMPLE_BATCH = batch.encode_batch(
-    1, 2, 1, b"p", batch.Contents([b"a", b"bc"], [b"{}", b""], [0, 9]), batch.Handling(5, "s")
+    1, 2, 1, b"p", batch.Contents([b"a", b"bc"], [b"{}", b""], [0, 9]), batch.DeliveryOptions(5, "s")
 )
 SAMPLE_ACK = ack.encode_ack(ack.Ack(5, 1, 2, 1, [(2, 4), (6, 9)]))
 DECODERS = [
     *((codec.decode, codec.encode(value)) for codec, value in VALUES),
-    (control.decode_outcome, control.encode_outcome(control.Outcome(1, 2, b"no"))),
-    (control.decode_credit, control.encode_credit(5)),
+    (control.OUTCOME.decode, control.OUTCOME.encode(control.Outcome(1, 2, b"no"))),
+    (control.CREDIT.decode, control.CREDIT.encode(5)),
     (ack.decode_ack, SAMPLE_ACK),
     (batch.decode_batch, SAMPLE_BATCH),
 ]
@@ -150,7 +150,9 @@ def test_sixty_bytes_of_an_ack_hold_its_totals():
     st.lists(st.tuples(st.binary(), st.binary(), st.integers(0, 2**32 - 1)), min_size=1),
     st.booleans(),
     st.booleans(),
-    st.builds(batch.Handling, st.none() | st.integers(0, 2**64 - 1), st.none() | st.text("aü", max_size=9)),
+    st.builds(
+        batch.DeliveryOptions, st.none() | st.integers(0, 2**64 - 1), st.none() | st.text("aü", max_size=9)
+    ),
 )
 def test_a_batch_agrees_with_construct(messages, with_attributes, with_delays, handling):
     payloads, attributes, delays = zip(*messages, strict=True)

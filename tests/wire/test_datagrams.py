@@ -21,7 +21,7 @@ from tests.wire.compact_samples import bits, datagram, notice
 from tests.wire.sealing_samples import BATCH, CIPHER
 
 FULL_HEAD = Struct(
-    *header.HEADER.subcons, *header.EXTENSION.subcons, *header.AGE.subcons, *header.FRAGMENT_PLACE.subcons
+    *header.HEADER.subcons, *header.EXTENSION.subcons, *header.AGE.subcons, *header.FRAGMENT_POSITION.subcons
 )
 
 
@@ -134,7 +134,7 @@ def test_the_runs_between_lost_datagrams_are_each_decoded_as_one():
 
 
 def read_bytewise(datagrams):
-    """All that a receiver would learn: the numbers, and each byte with its place."""
+    """Return all that a receiver would learn: the numbers, and each byte with its offset."""
     numbers, contents = [], []
     for each in datagrams:
         try:

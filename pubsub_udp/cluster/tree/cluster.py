@@ -35,7 +35,7 @@ from pubsub_udp.matching.filters import Filter
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire import peering
 from pubsub_udp.wire.control import TRACE_TOPIC, Advertise, Code, Command, Subscribe
-from pubsub_udp.wire.peering import Claim, Fact, Offer, RemoteSubscription, TopicNews
+from pubsub_udp.wire.peering import Claim, Fact, Offer, RemoteSubscription, TopicUpdate
 
 
 class TreeCluster:
@@ -207,7 +207,7 @@ class TreeCluster:
         self._catalog.on_ready()
         self._roster.act_on_changes(now)
 
-    def on_topic_news(self, news: TopicNews, hop: Hop) -> None:
+    def on_topic_news(self, news: TopicUpdate, hop: Hop) -> None:
         self._catalog.on_news(news, hop)
 
     def _say(self, fact: Fact, present: bool) -> None:

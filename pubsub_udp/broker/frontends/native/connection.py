@@ -68,7 +68,7 @@ class NativeConnection:
         if self.has_too_many_replies:
             self._connection.close(Code.LIMIT, now, "too many outcomes are unacknowledged")
         elif incoming.kind == Kind.MESSAGE:
-            self._core.commands.reply(self.session, control.decode_outcome(incoming.body), now)
+            self._core.commands.reply(self.session, control.OUTCOME.decode(incoming.body), now)
         elif codec := control.REQUEST_CODECS.get(incoming.kind):
             request: Request = codec.decode(incoming.body)
             deadline = deadline_of(request.ttl_us, incoming.born) if isinstance(request, Command) else NEVER
@@ -80,7 +80,7 @@ class NativeConnection:
                 )
 
     def _reply(self, request: int, outcome: Outcome, now: float) -> None:
-        self._send(Kind.MESSAGE, control.encode_outcome(outcome._replace(request=request)), now)
+        self._send(Kind.MESSAGE, control.OUTCOME.encode(outcome._replace(request=request)), now)
 
     def _send(self, kind: int, body: bytes, now: float) -> None:
         """Send nothing once the session has left, since the client has then given up or asked again."""
@@ -142,5 +142,5 @@ class NativeConnection:
             self._connection.close(code, now)
 
     def on_detached(self) -> None:
-        self.peer.owner = None
+        self.peer.handler = None
         self._publish_channels.clear()

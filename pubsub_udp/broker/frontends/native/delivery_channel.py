@@ -4,7 +4,7 @@ from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.delivery_queue import DeliveryQueue
 from pubsub_udp.transport.outbound import Outbound
 from pubsub_udp.transport.records import Record
-from pubsub_udp.wire.control import CREATION, GAP, PACKED_LOG_PLACE, Creation
+from pubsub_udp.wire.control import CREATION, GAP, PACKED_LOG_POSITION, Creation
 from pubsub_udp.wire.header import Kind
 
 
@@ -30,7 +30,7 @@ class DeliveryChannel:
     def take(self, now: float) -> Record | None:
         item = self._queue.take(now)
         if isinstance(item, Batch):
-            position = PACKED_LOG_PLACE.pack(item.log, item.offset) if self._queue.is_durable else b""
+            position = PACKED_LOG_POSITION.pack(item.log, item.offset) if self._queue.is_durable else b""
             return Record(Kind.PUBLICATION, item.body + position, item.born)
         return Record(Kind.GAP, GAP.encode(item), now) if item else None
 

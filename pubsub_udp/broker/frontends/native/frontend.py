@@ -24,7 +24,7 @@ class NativeFrontEnd:
         admitted = self._core.sessions.connect(session, connection, now)
         if isinstance(admitted, Code):
             return admitted
-        connection.session, connection.session_id, peer.owner = admitted, admitted.id, connection
+        connection.session, connection.session_id, peer.handler = admitted, admitted.id, connection
         return Code.OK
 
     def _add_status(self, status: dict[str, Any]) -> None:
