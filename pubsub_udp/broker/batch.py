@@ -1,35 +1,38 @@
-"""A batch as the broker holds it: checked once, then shared by every queue."""
+"""A batch is consecutive messages of one publisher on one topic. All queues share the same bytes."""
 
 from typing import Final, NamedTuple
 
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.batch import BatchHead, Contents, decode_batch_head, encode_batch
 
-BOOKKEEPING: Final = 512  # about what Python needs for these objects
+BOOKKEEPING: Final = 512  # Python needs about so many bytes for a batch's objects.
 
 
 class Batch(NamedTuple):
     head: BatchHead
     body: bytes
-    born: float
+    born: float  # This is when its first message was published, on the broker's clock.
     arrived: float
-    nice: int = 0  # its publisher's
-    log: int = 0  # where a journal keeps it
-    offset: int = 0
+    nice: int = 0  # This is its publisher's priority; a lower value goes first.
+    log: int = 0  # This is the id of the topic's log that keeps it, or 0.
+    offset: int = 0  # This is where its first message is in that log.
 
     @classmethod
     def of_one(cls, stream: int, index: int, publisher: str, contents: Contents, now: float) -> "Batch":
-        """A message that the broker publishes, for itself or for a client."""
+        """Make a batch of one message, for a client whose protocol has none or for the broker itself.
+
+        `stream` is a random id of this publisher's messages on the topic, and `index` counts them from 1.
+        """
         body = encode_batch(stream or 1, index, index - 1, publisher.encode(), contents)
         return cls(decode_batch_head(body), body, now, now)
 
     @property
     def weight(self) -> int:
-        """What it counts against a limit in bytes."""
+        """Return how much the batch counts against a limit in bytes."""
         return len(self.body) + BOOKKEEPING
 
     @property
     def expires_at(self) -> float:
-        """When its last message does. The subscriber judges each by itself."""
+        """Return when its last message expires. The subscriber checks the earlier ones itself."""
         ttl_us = self.head.handling.ttl_us
         return NEVER if ttl_us is None else self.born + (self.head.last_delay_us + ttl_us) / 1e6

@@ -30,7 +30,7 @@ class Topic(Struct, gc=False, eq=False):
 
 
 class _Candidates:
-    """Idle topics in the order of their eviction."""
+    """Lists idle topics in the order in which they would be evicted."""
 
     def __init__(self) -> None:
         self.unused: OrderedDict[str, None] = OrderedDict()
@@ -49,13 +49,13 @@ class IdleTopics:
         self._holds: Counter[str] = Counter()
         self._all = _Candidates()
         self._by_creator: dict[Quota, _Candidates] = {}
-        self._expiring: OrderedDict[str, float] = OrderedDict()  # with the time since which each is idle
-        self._remote: dict[str, None] = {}  # only subscribed to, at a broker that will say when they expire
+        self._expiring: OrderedDict[str, float] = OrderedDict()  # Each has the time since which it is idle.
+        self._remote: dict[str, None] = {}  # Another broker will say when these expire.
         self._now = 0.0
         self._due_before = float("-inf")
 
     def review(self, now: float) -> None:
-        """Times are those of the last review, so the grace period is counted up to the one before this."""
+        """Advance the clock. Topics get the last review's time, so grace counts up to that review."""
         self._due_before, self._now = self._now - self._grace, now
 
     def hold(self, name: str) -> None:
@@ -98,13 +98,13 @@ class IdleTopics:
             self.touch(name)
 
     def on_used_elsewhere(self, name: str) -> None:
-        """Put off its eviction, since another broker has objected to that."""
+        """Put off its eviction, since another broker has said that it still needs the topic."""
         if self._is_idle(name):
             self._remove_candidate(name)
             self._list(name, True)
 
     def leave_expiry_to_others(self, name: str) -> None:
-        """Call this for a topic that has come as news from the broker where it is subscribed to."""
+        """Do not time a topic that only another broker has subscribers for, since that one does."""
         self._remote[name] = None
         self._expiring.pop(name, None)
 
@@ -120,7 +120,7 @@ class IdleTopics:
         self._remove_candidate(name)
 
     def forget(self, name: str) -> None:
-        """Call this before the topic leaves the table."""
+        """Forget the topic. Call this before it leaves the table."""
         self.unlist(name)
         self._remote.pop(name, None)
 

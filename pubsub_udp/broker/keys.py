@@ -1,4 +1,4 @@
-"""A key, and what its holder may do."""
+"""Keys, each of which says what the clients that hold it may do."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -23,7 +23,7 @@ class Key:
     subscribe: tuple[str, ...] = ()
     serve: tuple[str, ...] = ()
     call: tuple[str, ...] = ()
-    names: tuple[str, ...] = ("*",)  # that its clients may go by
+    names: tuple[str, ...] = ("*",)  # Its clients may go by these names.
     admin: bool = False
     peer: bool = False
 
@@ -61,7 +61,7 @@ class Key:
         return _named(self.call, command)
 
     def lists(self, client: str) -> bool:
-        """Whether it has that name by more than a bare *."""
+        """Return whether the key lists that name by more than a bare *."""
         return _named((each for each in self.names if each != "*"), client)
 
 
@@ -80,7 +80,7 @@ class Keyring:
                 raise InvalidArgument(f"the keys {key.name!r} and {other.name!r} have the same secret")
 
     def may_go_by(self, key: Key, client: str) -> bool:
-        """A bare * stands only for the names that no key lists, or a squatter could get there first."""
+        """Return whether the key may use the name. A bare * covers only names that no other key claims."""
         if self.by_name.get(client, key) is not key:
             return False
         if key.lists(client):

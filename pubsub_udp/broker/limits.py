@@ -31,7 +31,7 @@ class Limits:
         self._settings = settings
 
     def refusal(self, setting: str, amount: float) -> Answer | None:
-        """If so many would be too many."""
+        """Return a refusal if the amount is over that setting's limit, and count that."""
         limit = getattr(self._settings, setting)
         if amount <= limit:
             return None
@@ -47,7 +47,7 @@ class Limits:
 
 
 class Quota:
-    """How many of the existing topics one client has created. They may outlive it."""
+    """Counts the existing topics that one client has created. They may outlive its session."""
 
     __slots__ = ("topics",)
 

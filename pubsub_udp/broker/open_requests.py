@@ -1,4 +1,4 @@
-"""The requests that a broker has received and not yet answered, and whether their callers still wait."""
+"""Keeps the requests that a broker has not answered yet, and knows whether their callers still wait."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +13,7 @@ class OpenRequest:
     def __init__(self, reply: Reply, deadline: float) -> None:
         self.reply = reply
         self.deadline = deadline
-        self.on_cancel: Callable[[float], None] | None = None  # set by whoever passes it on
+        self.on_cancel: Callable[[float], None] | None = None  # Whoever passes it on sets this.
 
     def is_wanted(self, now: float) -> bool:
         return now < self.deadline
@@ -26,7 +26,7 @@ class OpenRequest:
 
 
 class OpenRequests:
-    """Those of one client or link, by request id, so that a cancellation can find its request."""
+    """Holds the open requests of one client or link by id, so that a cancellation can find its request."""
 
     def __init__(self) -> None:
         self._by_id: dict[int, OpenRequest] = {}
@@ -43,11 +43,11 @@ class OpenRequests:
             request.cancel(now)
 
     def cancel_all(self, now: float) -> None:
-        """The connection has ended, and with that its callers have taken their requests for failed."""
+        """Cancel them all, because callers take their requests for failed when the connection ends."""
         for request_id in list(self._by_id):
             self.cancel(request_id, now)
 
     def _reply(self, request_id: int, reply: Reply, outcome: Outcome, now: float) -> None:
         if request := self._by_id.pop(request_id, None):
-            request.on_cancel = None  # it refers back to the request, and holds its argument
+            request.on_cancel = None  # It refers back to the request, and holds its argument.
         reply(outcome, now)

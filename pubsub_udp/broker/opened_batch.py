@@ -10,7 +10,7 @@ from pubsub_udp.wire.attributes import Attributes, decode_attributes
 from pubsub_udp.wire.batch import Contents, decode_batch, decode_batch_head, encode_batch
 
 
-# The journal and then the exchange open the same batch, so the last one is remembered.
+# The log and then the subscriptions open the same batch, so the last one is remembered.
 @lru_cache(maxsize=1)
 def _contents_of(body: bytes) -> Contents:
     return decode_batch(body)[1]
@@ -24,7 +24,7 @@ def _attributes_of(body: bytes) -> list[Attributes]:
 class OpenedBatch:
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
-        self._parts: dict[tuple[int, int, bool], Batch] = {}  # shared by the subscriptions that want the same
+        self._parts: dict[tuple[int, int, bool], Batch] = {}  # Subscriptions share equal parts.
 
     def __len__(self) -> int:
         return self._batch.head.messages
@@ -35,7 +35,7 @@ class OpenedBatch:
 
     @cached_property
     def attributes(self) -> list[Attributes]:
-        """For each message. Empty if none has any, and then no filter matches."""
+        """Return each message's attributes. The list is empty if none has any, so no filter matches."""
         return _attributes_of(self._batch.body)
 
     def positions_matching(self, where: Filter) -> Sequence[int]:
@@ -44,7 +44,7 @@ class OpenedBatch:
         return [position for position, attributes in enumerate(self.attributes) if where.matches(attributes)]
 
     def parts(self, positions: Collection[int], filtered: bool) -> list[Batch]:
-        """A batch for each stretch of consecutive positions."""
+        """Return a batch for each stretch of consecutive positions."""
         if not filtered and len(positions) == self._batch.head.messages:
             return [self._batch]
         found = []
@@ -57,7 +57,7 @@ class OpenedBatch:
         return found
 
     def cut_to(self, size: int) -> list[Batch]:
-        """Into batches of about so many bytes."""
+        """Cut the batch into batches of about so many bytes."""
         count = len(self)
         step = max(1, int(count * size) // len(self._batch.body))
         if step >= count:

@@ -1,4 +1,4 @@
-"""Which messages a client asks for."""
+"""Says which messages a client asks for: those on its patterns that pass its filter."""
 
 from collections.abc import Iterable
 
@@ -18,5 +18,5 @@ class Selector:
         return topic in self.patterns or any(pattern_matches(pattern, topic) for pattern in self._wildcards)
 
     def among(self, topics: Iterable[str]) -> list[str]:
-        """Those that it includes. Without wildcards, its own topics, at no cost for the others."""
+        """Return the topics that it includes. Without wildcards those are its patterns, with no search."""
         return list(filter(self.includes, topics) if self._wildcards else self.patterns)

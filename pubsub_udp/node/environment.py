@@ -1,4 +1,4 @@
-"""What a broker is told of its surroundings when it starts."""
+"""Holds what the runtime or the simulator tells a broker of its surroundings when it starts."""
 
 from collections.abc import Sequence
 from typing import Final, NamedTuple
@@ -12,11 +12,11 @@ from pubsub_udp.wire.handshake import ALL_CAPABILITIES
 
 class Environment(NamedTuple):
     address: Address = ("", 0)  # of its socket
-    announced: tuple[str, int] = ("", 0)  # where others reach it; without a host, a ring's members tell it
-    peers: Sequence[Destination | Sequence[Address]] = ()  # each with all its addresses
+    announced: tuple[str, int] = ("", 0)  # Others reach it here. Without a host, a ring tells it one.
+    peers: Sequence[Destination | Sequence[Address]] = ()  # Each has all its addresses.
     store: Contents | None = None
     keys: Keyring | None = None
-    capabilities: int = ALL_CAPABILITIES  # the simulator leaves some out, to mix releases
+    capabilities: int = ALL_CAPABILITIES  # The simulator leaves some out, to mix releases.
 
 
 NOWHERE: Final = Environment()

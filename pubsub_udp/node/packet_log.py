@@ -1,4 +1,4 @@
-"""`broker -v`: a node around the broker that says what each packet is. It changes nothing."""
+"""Wraps a broker's node and describes each packet, for `broker -v`. It changes nothing."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -26,12 +26,11 @@ class PacketLogger:
     def __init__(self, broker: BrokerNode, say: Callable[[str], None]) -> None:
         self._broker = broker
         self._say = say
-        self._idle: WeakKeyDictionary[Peer | Link, bool] = (
-            WeakKeyDictionary()
-        )  # its last word was a heartbeat
+        # This is True for a peer whose last packet was a heartbeat.
+        self._idle: WeakKeyDictionary[Peer | Link, bool] = WeakKeyDictionary()
 
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
-        self._narrate(Transmit(data, segment_size, path), "<-")
+        self._describe(Transmit(data, segment_size, path), "<-")
         self._broker.receive(data, segment_size, path, now)
 
     def unreachable(self, start_of_datagram: bytes, now: float) -> None:
@@ -43,22 +42,22 @@ class PacketLogger:
     def poll(self, now: float) -> list[Transmit]:
         transmits = list(self._broker.poll(now))
         for transmit in transmits:
-            self._narrate(transmit, "->")
+            self._describe(transmit, "->")
         return transmits
 
     def deadline(self) -> float:
         return self._broker.deadline()
 
-    def _narrate(self, transmit: Transmit, arrow: str) -> None:
+    def _describe(self, transmit: Transmit, arrow: str) -> None:
         address = format_address(transmit.path.remote)
         for data in segments(transmit.data, transmit.segment_size):
-            with suppress(MalformedPacket):  # the broker counts these
+            with suppress(MalformedPacket):  # The broker counts these.
                 if is_windowed(data):
-                    self._narrate_windowed(data, arrow, address)
+                    self._describe_windowed(data, arrow, address)
                 else:
                     self._say(f"{arrow} {address} classic {describe_classic(decode_classic(data))}")
 
-    def _narrate_windowed(self, data: bytes, arrow: str, address: str) -> None:
+    def _describe_windowed(self, data: bytes, arrow: str, address: str) -> None:
         if is_sealed(data):
             data = self._unsealed(data, arrow == "<-")
         datagram = decode_datagram(data)
@@ -66,7 +65,7 @@ class PacketLogger:
         link = next(
             (each for each in self._broker.links.up if each.connection.id == datagram.connection), None
         )
-        if (other := link or peer) and self._is_idle_talk(other, datagram.packets):
+        if (other := link or peer) and self._is_keepalive(other, datagram.packets):
             return
         who = link.name if link else address
         if peer and isinstance(peer.handler, NativeConnection):
@@ -83,8 +82,8 @@ class PacketLogger:
                 )
         return data
 
-    def _is_idle_talk(self, peer: Peer | Link, packets: list[Packet]) -> bool:
-        """Heartbeats and their ACKs would drown the rest."""
+    def _is_keepalive(self, peer: Peer | Link, packets: list[Packet]) -> bool:
+        """Return whether these are heartbeats or their ACKs, which would drown the rest."""
         if kinds := {packet.kind for packet in packets if packet.kind not in _ACKS}:
             self._idle[peer] = kinds == {Kind.HEARTBEAT}
         return self._idle.get(peer, False)
