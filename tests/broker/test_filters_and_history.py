@@ -3,6 +3,7 @@ from itertools import pairwise
 import pytest
 
 from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.session import Session
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World
 from pubsub_udp.wire.batch import Contents
@@ -212,9 +213,8 @@ def test_a_long_history_is_searched_in_slices_and_live_messages_wait_behind_it()
         if core.context.jobs.running:
             slices.append(world.now)
             contents = Contents([b"99999"], [b'{"n":0}'])
-            core.publishing.distribute(
-                core.topics.by_name["t"], Batch.of_one(7, len(slices), "live", contents, 1), world.now
-            )
+            batch = Batch.of_one(7, len(slices), "live", contents, 1)
+            core.publishing.publish(Session("live"), "t", batch, None, world.now)
 
     world.broker_host.before_poll = between_slices
     reader = world.client("s").subscribe("t", where="n < 3", history=2)

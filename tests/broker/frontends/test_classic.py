@@ -7,7 +7,7 @@ from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import BROKER_ADDRESS, World
 from tests.traffic import Wiretap, numbered
 
-JAVA_CAPTURE = Path(__file__).parents[3] / "shared/captures/classic-java.pcap"
+JAVA_CAPTURE = Path(__file__).parents[4] / "shared/captures/classic-java.pcap"
 ACK, CREATION, PUBLICATION, SUBSCRIPTION, UNSUBSCRIPTION, MESSAGE = 0, 4, 5, 6, 7, 8
 
 
@@ -175,3 +175,17 @@ def test_classic_clients_outlive_a_restart_of_the_broker(world):
     publisher.publish("t", [b"last"])
     world.run_for(1)
     assert (reader.payloads, publisher.node.publisher.is_settled) == ([b"first", b"last"], True)
+
+
+def test_a_classic_name_with_a_wildcard_in_it_is_only_a_name(world, raws):
+    publisher, subscriber = raws
+    for number, name in enumerate([b"a/#", b"a/b", b"a/c"]):
+        publisher.send(CREATION, name, topic=number)
+    subscriber.send(SUBSCRIPTION, b"a/#", topic=1)
+    subscriber.send(SUBSCRIPTION, b"a/b", topic=2)
+    for number, text in enumerate([b"wild", b"b", b"c"]):
+        publisher.send(PUBLICATION, text, topic=number)
+        for received in subscriber.got(PUBLICATION)[-1:]:
+            world.inject(datagram(ACK, received[6:]), subscriber.address, BROKER_ADDRESS)
+    world.run_for(1)
+    assert [(each[5], each[6:]) for each in subscriber.got(PUBLICATION)] == [(1, b"wild"), (2, b"b")]
