@@ -32,10 +32,10 @@ from pubsub_udp.errors import (
 
 if TYPE_CHECKING:
     from pubsub_udp.client.message import Acknowledgement, Gap, Message
-    from pubsub_udp.runtime.broker import Broker
-    from pubsub_udp.runtime.client import Client
-    from pubsub_udp.runtime.connect import connect
-    from pubsub_udp.runtime.subscription import Subscription
+    from pubsub_udp.runtime.trio.broker import Broker
+    from pubsub_udp.runtime.trio.client import Client
+    from pubsub_udp.runtime.trio.connect import connect
+    from pubsub_udp.runtime.trio.subscription import Subscription
 
 __all__ = [
     "Acknowledgement",
@@ -70,12 +70,12 @@ __all__ = [
 
 _LAZY = {
     "Acknowledgement": "client.message",
-    "Broker": "runtime.broker",
-    "Client": "runtime.client",
+    "Broker": "runtime.trio.broker",
+    "Client": "runtime.trio.client",
     "Gap": "client.message",
     "Message": "client.message",
-    "Subscription": "runtime.subscription",
-    "connect": "runtime.connect",
+    "Subscription": "runtime.trio.subscription",
+    "connect": "runtime.trio.connect",
 }
 
 

@@ -11,14 +11,14 @@ import trio
 from pubsub_udp.client.checks import Payload
 from pubsub_udp.client.message import Gap, Message
 from pubsub_udp.errors import Closed, RequestFailed
-from pubsub_udp.runtime import client as asynchronous
-from pubsub_udp.runtime import subscription as asynchronous_subscription
-from pubsub_udp.runtime.connect import connect as connect_asynchronously
-from pubsub_udp.runtime.portal import Portal, open_portal
+from pubsub_udp.runtime.trio import client as asynchronous
+from pubsub_udp.runtime.trio import subscription as asynchronous_subscription
+from pubsub_udp.runtime.trio.connect import connect as connect_asynchronously
+from pubsub_udp.runtime.trio.event_loop_thread import Portal, open_portal
 from pubsub_udp.wire.attributes import Value
 
 if TYPE_CHECKING:
-    from pubsub_udp.runtime.broker import Broker
+    from pubsub_udp.runtime.trio.broker import Broker
 
 __all__ = ["Client", "Service", "Subscription", "connect"]
 

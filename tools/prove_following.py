@@ -17,7 +17,7 @@ import click
 import trio
 
 import pubsub_udp
-from pubsub_udp.runtime.relay import open_relay
+from pubsub_udp.runtime.trio.relay import open_relay
 from pubsub_udp.sim.faults import Faults
 from tests.analysis.without_spark import report_of
 from tools.benchmark_analysis import memory_gib

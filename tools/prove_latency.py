@@ -17,7 +17,7 @@ import numpy as np
 import trio
 
 import pubsub_udp
-from pubsub_udp.runtime.relay import open_relay
+from pubsub_udp.runtime.trio.relay import open_relay
 from pubsub_udp.sim.faults import Faults
 from tests.analysis.incidents import LENGTH, SECONDS, START, Run, errors_of, run_incident
 from tests.analysis.without_spark import report_of

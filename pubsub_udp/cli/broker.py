@@ -14,7 +14,7 @@ from pubsub_udp.cli.queued_stderr import queued_stderr
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.errors import PubSubError
 from pubsub_udp.runtime.addresses import DEFAULT_ADDRESS
-from pubsub_udp.runtime.broker import StandaloneBroker
+from pubsub_udp.runtime.trio.broker import StandaloneBroker
 from pubsub_udp.transport.link_options import LINKS, REPAIR_MODES
 from pubsub_udp.wire.header import MAX_DATAGRAM, MIN_DATAGRAM_LIMIT
 

@@ -7,8 +7,8 @@ import trio
 
 from pubsub_udp import PubSubError, Subscription, connect
 from pubsub_udp.cli.demo_readings import PATIENCE
-from pubsub_udp.runtime.lifetime import plain_nursery
-from pubsub_udp.runtime.relay import open_relay
+from pubsub_udp.runtime.trio.lifetime import plain_nursery
+from pubsub_udp.runtime.trio.relay import open_relay
 from pubsub_udp.sim.faults import Faults
 
 RATE: Final = 100  # messages a second

@@ -6,7 +6,7 @@ from typing import Final
 import trio
 
 from pubsub_udp import PubSubError, Subscription, connect
-from pubsub_udp.runtime.lifetime import plain_nursery
+from pubsub_udp.runtime.trio.lifetime import plain_nursery
 
 MODES: Final = ("off", "auto")
 RATE: Final = 200  # readings a second: slow enough that each travels in a datagram of its own

@@ -8,7 +8,7 @@ import click
 from pubsub_udp.cli.options import client_options
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.cli.stdio import print_data
-from pubsub_udp.runtime.connect import connect
+from pubsub_udp.runtime.trio.connect import connect
 from pubsub_udp.text import printable
 
 

@@ -6,7 +6,7 @@ import click
 
 from pubsub_udp.cli.options import client_options
 from pubsub_udp.cli.running import run, say
-from pubsub_udp.runtime.connect import connect
+from pubsub_udp.runtime.trio.connect import connect
 
 
 @click.command(short_help="Remove a client from the broker.")

@@ -11,8 +11,8 @@ from pubsub_udp.cli.running import say
 from pubsub_udp.cli.stdio import Output
 from pubsub_udp.client.message import Gap, Message
 from pubsub_udp.errors import PubSubError
-from pubsub_udp.runtime.lifetime import in_background
-from pubsub_udp.runtime.subscription import Subscription
+from pubsub_udp.runtime.trio.lifetime import in_background
+from pubsub_udp.runtime.trio.subscription import Subscription
 
 Render = Callable[[Message], bytes]
 

@@ -16,9 +16,9 @@ from pubsub_udp.cli.stdio import read_lines, read_whole, source_of
 from pubsub_udp.errors import InvalidArgument, PubSubError
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_classic_topic, check_topic
-from pubsub_udp.runtime.client import Client
-from pubsub_udp.runtime.connect import connect
-from pubsub_udp.runtime.lifetime import in_background
+from pubsub_udp.runtime.trio.client import Client
+from pubsub_udp.runtime.trio.connect import connect
+from pubsub_udp.runtime.trio.lifetime import in_background
 from pubsub_udp.wire.attributes import Attributes, encode_attributes, is_value
 
 MAX_CATCH_UP: Final = 0.1  # seconds of messages that may leave in a rush after a pause in the input

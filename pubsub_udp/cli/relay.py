@@ -11,8 +11,8 @@ from pubsub_udp.cli import exits
 from pubsub_udp.cli.options import POSITIVE, Number, pcap_options
 from pubsub_udp.cli.queued_stderr import queued_stderr
 from pubsub_udp.cli.running import run, say
-from pubsub_udp.runtime.relay import Relay, open_relay
 from pubsub_udp.runtime.rotation import rotation_of
+from pubsub_udp.runtime.trio.relay import Relay, open_relay
 from pubsub_udp.sim.faults import Faults
 
 PERCENT = Number(0, 100)

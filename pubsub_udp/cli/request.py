@@ -9,7 +9,7 @@ from pubsub_udp.cli.options import client_options
 from pubsub_udp.cli.running import run
 from pubsub_udp.cli.stdio import print_data, read_whole, source_of
 from pubsub_udp.matching.names import check_command
-from pubsub_udp.runtime.connect import connect
+from pubsub_udp.runtime.trio.connect import connect
 
 
 @click.command(short_help="Call a command, and print its reply.")

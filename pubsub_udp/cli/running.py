@@ -11,7 +11,7 @@ from typing import Final
 import trio
 
 from pubsub_udp.cli import exits
-from pubsub_udp.runtime.lifetime import in_background
+from pubsub_udp.runtime.trio.lifetime import in_background
 from pubsub_udp.text import printable
 
 # By default each of these kills a process without a word. Windows has none of them.

@@ -16,8 +16,8 @@ from pubsub_udp.cli.queued_stderr import queued_stderr
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.errors import PubSubError, RequestFailed
 from pubsub_udp.matching.names import check_command
-from pubsub_udp.runtime.connect import connect
-from pubsub_udp.runtime.lifetime import in_background, plain_nursery
+from pubsub_udp.runtime.trio.connect import connect
+from pubsub_udp.runtime.trio.lifetime import in_background, plain_nursery
 from pubsub_udp.wire.header import MAX_MESSAGE
 
 COMPLAINT_SIZE: Final = 1000  # the end of a failed program's standard error goes to the caller

@@ -18,8 +18,8 @@ from pubsub_udp.cli.status_tables import Status, render_status
 from pubsub_udp.cli.stdio import Output, print_data
 from pubsub_udp.cli.tables import open_console
 from pubsub_udp.errors import BrokerUnreachable
-from pubsub_udp.runtime.client import Client
-from pubsub_udp.runtime.connect import connect
+from pubsub_udp.runtime.trio.client import Client
+from pubsub_udp.runtime.trio.connect import connect
 from pubsub_udp.text import printable
 
 

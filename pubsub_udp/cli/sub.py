@@ -21,7 +21,7 @@ from pubsub_udp.cli.stdio import Output, for_terminal
 from pubsub_udp.client.message import Message
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_classic_topic, check_pattern
-from pubsub_udp.runtime.connect import connect
+from pubsub_udp.runtime.trio.connect import connect
 
 
 @click.command()

@@ -13,7 +13,7 @@ from pubsub_udp.cli.printer import Printer
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.cli.stdio import Output
 from pubsub_udp.client.message import Message
-from pubsub_udp.runtime.connect import connect
+from pubsub_udp.runtime.trio.connect import connect
 from pubsub_udp.text import printable
 from pubsub_udp.wire.control import TRACE_TOPIC
 

@@ -1,1 +1,4 @@
-"""Runs the protocol core on trio: sockets, timers, and the public client and broker."""
+"""Holds the I/O that every event loop shares: sockets, addresses, captures and configuration files.
+
+Only the modules in `trio/` import trio.
+"""

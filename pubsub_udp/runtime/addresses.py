@@ -6,8 +6,6 @@ from contextlib import suppress
 from ipaddress import IPv6Address, ip_address
 from typing import Final
 
-import trio
-
 from pubsub_udp.errors import AddressUnavailable, InvalidArgument
 from pubsub_udp.transport.node import INTERFACES, IPV4_MAPPED, Address, Problem, is_link_local, plain_host
 from pubsub_udp.wire.header import DEFAULT_PORT
@@ -27,6 +25,11 @@ class LookupFailed(AddressUnavailable):
         self.problem = Problem(f"cannot find the host {host!r} ({reason})", cure)
         self.may_pass = may_pass
         super().__init__(str(self.problem))
+
+    @classmethod
+    def from_error(cls, host: str, error: OSError | UnicodeError) -> "LookupFailed":
+        may_pass = isinstance(error, OSError) and error.errno not in _NO_SUCH_NAME
+        return cls(host, getattr(error, "strerror", None) or error, may_pass)
 
     @classmethod
     def unanswered(cls, text: str) -> "LookupFailed":
@@ -89,31 +92,19 @@ def note_interfaces() -> None:
         INTERFACES.update(socket.if_nameindex())
 
 
-async def resolve(text: str, default_port: int = DEFAULT_PORT) -> list[Address]:
-    """IPv4 first, so that a broker and its clients agree on what `localhost` is."""
-    host, port = parse_address(text, default_port)
-    try:
-        found = await trio.socket.getaddrinfo(host, port, type=socket.SOCK_DGRAM)
-    except (OSError, UnicodeError) as error:
-        reason = getattr(error, "strerror", None) or error
-        may_pass = isinstance(error, OSError) and error.errno not in _NO_SUCH_NAME
-        raise LookupFailed(host, reason, may_pass) from None
+def addresses_found(host: str, found: Sequence[Address]) -> list[Address]:
+    """Return the distinct addresses from a lookup of `host`.
+
+    IPv4 comes first, so that a broker and its clients agree on what `localhost` is.
+    """
     if "%" in host:
         note_interfaces()
-    return sorted(dict.fromkeys(_as_received(entry[4]) for entry in found), key=is_ipv6)
+    return sorted(dict.fromkeys(map(_as_received, found)), key=is_ipv6)
 
 
 def _as_received(address: Address) -> Address:
     """Drops a scope that means nothing, as the kernel does in the address of a datagram's sender."""
     return (*address[:2], 0, 0) if is_ipv6(address) and not is_link_local(address[0]) else address
-
-
-async def resolve_destination(text: str) -> list[Address]:
-    """As `resolve`, for an address to call. A wildcard address means this machine."""
-    parse_destination(text)
-    addresses = await resolve(text)
-    loopback = {"0.0.0.0": "127.0.0.1", "::": "::1"}
-    return [(loopback.get(host, host), *rest) for host, *rest in addresses]
 
 
 def is_ipv6(address: Address) -> bool:

@@ -6,11 +6,8 @@ import socket
 import time
 from contextlib import suppress
 from functools import lru_cache
-from typing import Final
 
-import trio
-
-from pubsub_udp.clock import monotonic, monotonic_ns
+from pubsub_udp.clock import monotonic_ns
 from pubsub_udp.errors import CaptureError
 from pubsub_udp.runtime.addresses import is_ipv6, is_wildcard
 from pubsub_udp.runtime.capture_files import CaptureFile, RotatingCapture
@@ -21,8 +18,6 @@ from pubsub_udp.wire.datagram import segments
 log = logging.getLogger("pubsub_udp")
 
 FilePath = str | os.PathLike[str]
-
-CLOCK_CHECK: Final = 1.0  # trio's clock stops while the host is suspended, so a long sleep would end late
 
 
 class Recorder:
@@ -66,12 +61,10 @@ class Recorder:
         except OSError as error:
             self._give_up(error)
 
-    async def rotate_on_time(self) -> None:
-        """Start each file when it is due, also without traffic. A forked child leaves that to its parent."""
-        process = os.getpid()
-        while isinstance(self._file, RotatingCapture) and not self._is_closed and os.getpid() == process:
-            self.flush()
-            await trio.sleep(min(max(self._file.ends_at - monotonic(), 0), CLOCK_CHECK))
+    @property
+    def rotates_at(self) -> float | None:
+        """Return when `flush` is due to start the next file, or None if there will be no next file."""
+        return self._file.ends_at if isinstance(self._file, RotatingCapture) and not self._is_closed else None
 
     def _give_up(self, error: OSError) -> None:
         log.warning("the capture %r ends here (%s); messaging goes on", self._file.path, error.strerror)

@@ -9,8 +9,6 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Final
 
-import trio
-
 from pubsub_udp.clock import monotonic, monotonic_ns
 from pubsub_udp.errors import AddressUnavailable, InvalidArgument
 from pubsub_udp.runtime import linux
@@ -92,10 +90,6 @@ class UdpSocket:
         refused, self._refused = self._refused, []
         return refused
 
-    async def wait_readable(self) -> None:
-        await trio.lowlevel.wait_readable(self._socket)
-        self._woke = True
-
     def block_until_readable(self, timeout: float) -> bool:
         self._woke = bool(select.select([self._socket], [], [], timeout)[0])
         return self._woke
@@ -138,7 +132,6 @@ class UdpSocket:
             self.recorder.flush()
 
     def close(self) -> None:
-        trio.lowlevel.notify_closing(self._socket)
         self._socket.close()
 
     def _read(self, may_read_ahead: bool) -> Read:

@@ -12,7 +12,7 @@ from pubsub_udp.cli.topology.lesson import false_positives
 from pubsub_udp.errors import ConfigError
 from tests.processes import PATIENCE
 
-CASES = Path(__file__).parents[1] / "routing" / "cases.json"
+CASES = Path(__file__).parents[1] / "cluster" / "tree" / "cases.json"
 SMALL = {
     "links": [["A", "B"]],
     "publishers": {"P": {"at": "A"}},

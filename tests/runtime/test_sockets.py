@@ -12,8 +12,8 @@ import pubsub_udp
 from pubsub_udp import connect
 from pubsub_udp.runtime import linux, offload, udp
 from pubsub_udp.runtime.addresses import parse_address
-from pubsub_udp.runtime.lifetime import open_socket
-from pubsub_udp.runtime.relay import open_relay
+from pubsub_udp.runtime.trio.lifetime import open_socket
+from pubsub_udp.runtime.trio.relay import open_relay
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.transport.node import Path, Transmit
 from pubsub_udp.wire.datagram import decode_datagram

@@ -10,9 +10,9 @@ from typing import Final
 import trio
 
 from pubsub_udp.runtime.addresses import parse_address
-from pubsub_udp.runtime.driver import Driver
-from pubsub_udp.runtime.lifetime import in_background
-from pubsub_udp.runtime.udp import UdpSocket
+from pubsub_udp.runtime.trio.driver import Driver
+from pubsub_udp.runtime.trio.lifetime import in_background
+from pubsub_udp.runtime.trio.udp import TrioUdpSocket
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.credit import FIRST_CREDIT
 from pubsub_udp.transport.dialer import Dialer
@@ -73,7 +73,7 @@ class Guest:
 class Crowd:
     """A node that is made of guests. It polls only those that have something to do."""
 
-    def __init__(self, broker: str, socket: UdpSocket) -> None:
+    def __init__(self, broker: str, socket: TrioUdpSocket) -> None:
         self.broker = parse_address(broker)
         self.socket = socket
         self._driver = Driver(self, socket, self._on_serviced)
@@ -85,7 +85,7 @@ class Crowd:
     @classmethod
     @asynccontextmanager
     async def open(cls, broker: str) -> AsyncIterator["Crowd"]:
-        with closing(UdpSocket(("127.0.0.1", 0))) as socket:
+        with closing(TrioUdpSocket(("127.0.0.1", 0))) as socket:
             crowd = cls(broker, socket)
             async with in_background(crowd._driver.run):
                 yield crowd

@@ -11,7 +11,7 @@ from pubsub_udp import Client, Subscription
 from pubsub_udp.cli.load.payloads import Payloads
 from pubsub_udp.cli.load.plan import Plan
 from pubsub_udp.cli.load.tally import Tally
-from pubsub_udp.runtime.lifetime import in_background
+from pubsub_udp.runtime.trio.lifetime import in_background
 
 WATCH_INTERVAL: Final = 0.1
 

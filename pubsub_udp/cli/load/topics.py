@@ -9,7 +9,7 @@ import trio
 from pubsub_udp import Client, InvalidArgument, NoSuchTopic, NotPermitted, PubSubError
 from pubsub_udp.cli.load.plan import Plan
 from pubsub_udp.cli.running import say
-from pubsub_udp.runtime.lifetime import plain_nursery
+from pubsub_udp.runtime.trio.lifetime import plain_nursery
 
 AT_ONCE: Final = 32
 DROP_WAIT: Final = 2.0  # shorter than the time-out, since Ctrl-C has to wait for it

@@ -18,7 +18,7 @@ from pubsub_udp.cli.load.plan import Plan
 from pubsub_udp.cli.load.roles import publish_share, receive_all
 from pubsub_udp.cli.running import run
 from pubsub_udp.cli.stdio import STDIN, STDOUT
-from pubsub_udp.runtime.lifetime import in_background
+from pubsub_udp.runtime.trio.lifetime import in_background
 
 
 class Worker:

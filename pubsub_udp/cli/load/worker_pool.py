@@ -14,7 +14,7 @@ import trio
 from pubsub_udp import PubSubError
 from pubsub_udp.cli.load.lines import Lines
 from pubsub_udp.cli.load.plan import Plan
-from pubsub_udp.runtime.lifetime import plain_nursery
+from pubsub_udp.runtime.trio.lifetime import plain_nursery
 
 GOODBYE_WAIT: Final = 3.0
 

@@ -11,7 +11,7 @@ import trio
 from pubsub_udp.cli.terminal.words import Word
 from pubsub_udp.client.message import Acknowledgement
 from pubsub_udp.errors import InvalidArgument, NoSuchTopic, PubSubError
-from pubsub_udp.runtime.client import Client
+from pubsub_udp.runtime.trio.client import Client
 from pubsub_udp.wire import classic
 
 LATE_ACK_WAIT: Final = 0.3  # the outcome can come first, when the datagram with the ACK was lost

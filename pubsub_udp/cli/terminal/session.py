@@ -14,8 +14,8 @@ from pubsub_udp.cli.terminal.pipe import Pipe
 from pubsub_udp.cli.terminal.words import Interrupted, find_word, split_arguments
 from pubsub_udp.client.message import Acknowledgement
 from pubsub_udp.errors import InvalidArgument, PubSubError
-from pubsub_udp.runtime.connect import connect
-from pubsub_udp.runtime.lifetime import plain_nursery
+from pubsub_udp.runtime.trio.connect import connect
+from pubsub_udp.runtime.trio.lifetime import plain_nursery
 
 
 def run_terminal(kind: type[Terminal], options: dict[str, Any]) -> int:

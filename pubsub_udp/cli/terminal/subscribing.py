@@ -7,7 +7,7 @@ from pubsub_udp.cli.terminal.base import Terminal
 from pubsub_udp.cli.terminal.words import Word
 from pubsub_udp.client.message import Gap
 from pubsub_udp.errors import PubSubError
-from pubsub_udp.runtime.subscription import Subscription
+from pubsub_udp.runtime.trio.subscription import Subscription
 from pubsub_udp.wire import classic
 
 

@@ -18,7 +18,7 @@ from pubsub_udp.cli.topology.case import Case, Party, Publication
 from pubsub_udp.cli.topology.stage import Stage, open_stage, take_all
 from pubsub_udp.errors import NotAdvertised, PubSubError
 from pubsub_udp.matching.filter_syntax import parse_filter
-from pubsub_udp.runtime.subscription import Subscription
+from pubsub_udp.runtime.trio.subscription import Subscription
 from pubsub_udp.text import printable
 
 

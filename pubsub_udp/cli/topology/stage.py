@@ -12,10 +12,10 @@ from pubsub_udp.cli.decisions import Event
 from pubsub_udp.cli.topology.case import Case
 from pubsub_udp.client.message import Message
 from pubsub_udp.errors import PubSubError
-from pubsub_udp.runtime.broker import Broker
-from pubsub_udp.runtime.client import Client
-from pubsub_udp.runtime.connect import connect
-from pubsub_udp.runtime.subscription import Subscription
+from pubsub_udp.runtime.trio.broker import Broker
+from pubsub_udp.runtime.trio.client import Client
+from pubsub_udp.runtime.trio.connect import connect
+from pubsub_udp.runtime.trio.subscription import Subscription
 from pubsub_udp.wire.control import TRACE_TOPIC
 
 PATIENCE: Final = 60.0

@@ -8,7 +8,8 @@ from typing import Final
 import trio
 
 from pubsub_udp.clock import monotonic
-from pubsub_udp.runtime.udp import Read, Refusal, UdpSocket
+from pubsub_udp.runtime.trio.udp import TrioUdpSocket
+from pubsub_udp.runtime.udp import Read, Refusal
 from pubsub_udp.transport.node import IN_PROCESS, Path, Transmit
 
 BROKER_ADDRESS: Final = (IN_PROCESS, 0)
@@ -23,7 +24,7 @@ def _drain(reads: deque[Read]) -> Iterator[Read]:
 class Switchboard:
     """The broker's port: its socket, and the clients in its process."""
 
-    def __init__(self, sock: UdpSocket) -> None:
+    def __init__(self, sock: TrioUdpSocket) -> None:
         self.wake_broker: Callable[[], None] = lambda: None
         self.is_open = True
         self.reads: deque[Read] = deque()

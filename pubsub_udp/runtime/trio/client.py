@@ -16,10 +16,10 @@ from pubsub_udp.client.requests import Pending
 from pubsub_udp.clock import awake_time, monotonic
 from pubsub_udp.errors import BrokerUnreachable, InvalidArgument, NoSuchTopic, RequestFailed, Unavailable
 from pubsub_udp.matching.names import check_command, check_name
-from pubsub_udp.runtime.durable import DurableSubscription
-from pubsub_udp.runtime.pump import YIELD_INTERVAL, Pump
-from pubsub_udp.runtime.serving import Handler, serve
-from pubsub_udp.runtime.subscription import Subscription, log_gap
+from pubsub_udp.runtime.trio.client_runner import YIELD_INTERVAL, Pump
+from pubsub_udp.runtime.trio.durable import DurableSubscription
+from pubsub_udp.runtime.trio.serving import Handler, serve
+from pubsub_udp.runtime.trio.subscription import Subscription, log_gap
 from pubsub_udp.wire.attributes import Value
 from pubsub_udp.wire.control import DELETE_DURABLE, DROP_TOPIC, EVICT, LIST_DURABLE, LIST_TOPICS, STATUS, Code
 

@@ -6,8 +6,8 @@ import pytest
 import trio
 import trio.testing
 
-from pubsub_udp.runtime import driver
-from pubsub_udp.runtime.driver import Driver
+from pubsub_udp.runtime.trio import driver
+from pubsub_udp.runtime.trio.driver import Driver
 from pubsub_udp.transport.node import NEVER
 
 

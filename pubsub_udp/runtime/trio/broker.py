@@ -19,17 +19,18 @@ from pubsub_udp.errors import Closed, ConfigError, InvalidArgument
 from pubsub_udp.node.broker_node import BrokerNode
 from pubsub_udp.node.environment import Environment
 from pubsub_udp.node.packet_log import PacketLogger
-from pubsub_udp.runtime.addresses import DEFAULT_ADDRESS, is_loopback, resolve
+from pubsub_udp.runtime.addresses import DEFAULT_ADDRESS, is_loopback
 from pubsub_udp.runtime.config import broker_options
-from pubsub_udp.runtime.driver import Driver
-from pubsub_udp.runtime.in_process import InProcessPort, Switchboard
 from pubsub_udp.runtime.key_files import read_keyring
-from pubsub_udp.runtime.lifetime import in_background, open_socket, rotating_capture
 from pubsub_udp.runtime.recorder import FilePath
-from pubsub_udp.runtime.resolver import open_resolver
 from pubsub_udp.runtime.rotation import rotation_of
-from pubsub_udp.runtime.site import find_site, follow_announced, name_for, peer_list
-from pubsub_udp.runtime.storage import StorageWorker
+from pubsub_udp.runtime.trio.driver import Driver
+from pubsub_udp.runtime.trio.environment import find_site, follow_announced, name_for, peer_list
+from pubsub_udp.runtime.trio.in_process import InProcessPort, Switchboard
+from pubsub_udp.runtime.trio.lifetime import in_background, open_socket, rotating_capture
+from pubsub_udp.runtime.trio.lookup import resolve
+from pubsub_udp.runtime.trio.resolver import open_resolver
+from pubsub_udp.runtime.trio.storage import StorageWorker
 from pubsub_udp.runtime.udp import SOCKET_BUFFER
 from pubsub_udp.transport.node import Address, format_address
 
@@ -150,7 +151,9 @@ class Broker:
                 _start_core, settings, sock.window, site, storage
             )
             if self.metrics_address is not None:
-                from pubsub_udp.runtime.metrics import serve_metrics  # few need it, and it is slow to import
+                from pubsub_udp.runtime.trio.metrics import (
+                    serve_metrics,  # few need it, and it is slow to import
+                )
 
                 exposed = self._allowed(
                     (await resolve(self.metrics_address, DEFAULT_METRICS_PORT))[0], "read names"

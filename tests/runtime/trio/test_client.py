@@ -9,7 +9,7 @@ import trio.testing
 
 import pubsub_udp
 from pubsub_udp import connect
-from pubsub_udp.runtime.relay import open_relay
+from pubsub_udp.runtime.trio.relay import open_relay
 from pubsub_udp.sim.faults import Faults
 from tests.processes import free_address
 from tests.traffic import numbered

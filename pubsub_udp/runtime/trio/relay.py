@@ -13,12 +13,13 @@ import trio
 
 from pubsub_udp.errors import AddressUnavailable, InvalidArgument
 from pubsub_udp.runtime import addresses
-from pubsub_udp.runtime.driver import Driver
-from pubsub_udp.runtime.lifetime import in_background, open_socket, rotating_capture
 from pubsub_udp.runtime.recorder import FilePath
-from pubsub_udp.runtime.resolver import open_resolver
 from pubsub_udp.runtime.rotation import Rotation
-from pubsub_udp.runtime.udp import UdpSocket
+from pubsub_udp.runtime.trio.driver import Driver
+from pubsub_udp.runtime.trio.lifetime import in_background, open_socket, rotating_capture
+from pubsub_udp.runtime.trio.lookup import resolve
+from pubsub_udp.runtime.trio.resolver import open_resolver
+from pubsub_udp.runtime.trio.udp import TrioUdpSocket
 from pubsub_udp.sim.faults import Faults, FaultyLink
 from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.node import NEVER, Address, Path, SendError, Transmit, format_address, same_address
@@ -36,7 +37,7 @@ FIRST_LOOKUP_WAIT: Final = 10.0
 class _Side:
     """A node that passes on what its socket reads, and sends what it is given when the time has come."""
 
-    def __init__(self, sock: UdpSocket, forward: Callable[[bytes, Path, float], None]) -> None:
+    def __init__(self, sock: TrioUdpSocket, forward: Callable[[bytes, Path, float], None]) -> None:
         self.driver = Driver(self, sock)
         self.scope = trio.CancelScope()
         self._forward = forward
@@ -76,7 +77,7 @@ class Relay:
     """Gives each client its own socket towards the target, as a NAT does. All share one link each way."""
 
     def __init__(
-        self, sock: UdpSocket, target: Destination, source: Address, faults: Faults, seed: int | None
+        self, sock: TrioUdpSocket, target: Destination, source: Address, faults: Faults, seed: int | None
     ) -> None:
         """`source` is the address that the sockets towards the target are bound to."""
         random = Random(seed)
@@ -126,7 +127,7 @@ class Relay:
 
         if len(self._backs) >= MAX_CLIENTS:
             self._backs.pop(next(iter(self._backs))).scope.cancel()
-        sock = UdpSocket(self._source)
+        sock = TrioUdpSocket(self._source)
         sock.recorder = self._recorder
         back = _Side(sock, from_target)
         self._nursery.start_soon(serve)
@@ -142,7 +143,7 @@ async def open_relay(
     pcap: FilePath | None = None,
     rotation: Rotation | None = None,
 ) -> AsyncIterator[Relay]:
-    local = (await addresses.resolve(listen))[0]
+    local = (await resolve(listen))[0]
     source = addresses.wildcard_for([target])
     async with open_resolver() as resolver:
         destination = resolver.destination([target], partial(_targets, local, source))

@@ -10,8 +10,9 @@ import trio
 
 from pubsub_udp.clock import monotonic
 from pubsub_udp.errors import InvalidArgument
-from pubsub_udp.runtime.addresses import LookupFailed, is_name, parse_destination, resolve_destination
-from pubsub_udp.runtime.lifetime import in_background
+from pubsub_udp.runtime.addresses import LookupFailed, is_name, parse_destination
+from pubsub_udp.runtime.trio.lifetime import in_background
+from pubsub_udp.runtime.trio.lookup import resolve_destination
 from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.node import Address, Log, Problem
 

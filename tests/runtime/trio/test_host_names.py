@@ -10,8 +10,8 @@ import pubsub_udp
 from pubsub_udp import Broker, connect
 from pubsub_udp.client import classic as classic_client
 from pubsub_udp.cluster.links import dial
-from pubsub_udp.runtime import relay, resolver, site
 from pubsub_udp.runtime.addresses import parse_address
+from pubsub_udp.runtime.trio import environment, relay, resolver
 from pubsub_udp.sim.faults import Faults
 from tests.processes import PATIENCE
 
@@ -37,8 +37,8 @@ class Names(dict):
 @pytest.fixture
 async def names(monkeypatch):
     monkeypatch.setattr(resolver, "LOOKUP_PAUSE", 0.02)
-    monkeypatch.setattr(site, "LOOKUP_WAIT", 0.2)
-    monkeypatch.setattr(site, "ANNOUNCE_INTERVAL", 0.05)
+    monkeypatch.setattr(environment, "LOOKUP_WAIT", 0.2)
+    monkeypatch.setattr(environment, "ANNOUNCE_INTERVAL", 0.05)
     monkeypatch.setattr(dial, "IDLE_LOOKUP_INTERVAL", 0.05)
     monkeypatch.setattr(relay, "LOOK_UP_AFTER", 0.05)
     monkeypatch.setattr(classic_client, "RENEWAL_INTERVAL", 0.1)

@@ -13,7 +13,7 @@ from pubsub_udp.client.outcomes import explain
 from pubsub_udp.client.requests import Pending
 from pubsub_udp.clock import monotonic
 from pubsub_udp.errors import BrokerUnreachable, Closed, InvalidArgument, PubSubError, Unavailable
-from pubsub_udp.runtime.driver import Driver, Port
+from pubsub_udp.runtime.trio.driver import Driver, Port
 from pubsub_udp.wire.control import Code, Outcome
 
 PROGRESS_CHECKS: Final = 10  # in one time-out

@@ -7,8 +7,8 @@ import pytest
 import trio
 
 import pubsub_udp
-from pubsub_udp.runtime import client as client_module
-from pubsub_udp.runtime import subscription as subscription_module
+from pubsub_udp.runtime.trio import client as client_module
+from pubsub_udp.runtime.trio import subscription as subscription_module
 
 
 async def echo(payload):

@@ -7,8 +7,8 @@ import trio
 from pubsub_udp.client.consumer import Consumer
 from pubsub_udp.client.message import Message
 from pubsub_udp.clock import monotonic
-from pubsub_udp.runtime.pump import Pump
-from pubsub_udp.runtime.subscription import Subscription
+from pubsub_udp.runtime.trio.client_runner import Pump
+from pubsub_udp.runtime.trio.subscription import Subscription
 
 LAST_REPORT_WAIT: Final = 2.0
 

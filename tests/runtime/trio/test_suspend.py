@@ -10,9 +10,9 @@ import trio.testing
 from scapy.utils import RawPcapReader
 
 from pubsub_udp import Broker, clock, connect
-from pubsub_udp.runtime import driver
-from pubsub_udp.runtime.lifetime import open_socket
-from pubsub_udp.runtime.relay import open_relay
+from pubsub_udp.runtime.trio import driver
+from pubsub_udp.runtime.trio.lifetime import open_socket
+from pubsub_udp.runtime.trio.relay import open_relay
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.transport.node import Path, Transmit
 from tests.processes import PATIENCE

@@ -13,7 +13,7 @@ from pubsub_udp.client.requests import Pending
 from pubsub_udp.client.subscriber import Subscribed
 from pubsub_udp.clock import awake_time, monotonic
 from pubsub_udp.errors import Closed
-from pubsub_udp.runtime.pump import YIELD_INTERVAL, Pump
+from pubsub_udp.runtime.trio.client_runner import YIELD_INTERVAL, Pump
 
 log = logging.getLogger("pubsub_udp")
 

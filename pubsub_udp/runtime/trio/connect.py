@@ -22,15 +22,17 @@ from pubsub_udp.client.windowed import WindowedClient
 from pubsub_udp.clock import monotonic
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.runtime import addresses
-from pubsub_udp.runtime.client import Client
-from pubsub_udp.runtime.durable import report_consumed
-from pubsub_udp.runtime.in_process import BROKER_ADDRESS, InProcessPort
-from pubsub_udp.runtime.lifetime import in_background, open_socket, rotating_capture
-from pubsub_udp.runtime.pump import Pump
 from pubsub_udp.runtime.recorder import FilePath
-from pubsub_udp.runtime.resolver import Resolver, open_resolver
 from pubsub_udp.runtime.rotation import rotation_of
-from pubsub_udp.runtime.udp import SOCKET_BUFFER, UdpSocket, check_receive_buffer
+from pubsub_udp.runtime.trio.client import Client
+from pubsub_udp.runtime.trio.client_runner import Pump
+from pubsub_udp.runtime.trio.durable import report_consumed
+from pubsub_udp.runtime.trio.in_process import BROKER_ADDRESS, InProcessPort
+from pubsub_udp.runtime.trio.lifetime import in_background, open_socket, rotating_capture
+from pubsub_udp.runtime.trio.lookup import resolve
+from pubsub_udp.runtime.trio.resolver import Resolver, open_resolver
+from pubsub_udp.runtime.trio.udp import TrioUdpSocket
+from pubsub_udp.runtime.udp import SOCKET_BUFFER, check_receive_buffer
 from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.link_options import DEFAULT_KEEPALIVE
 from pubsub_udp.transport.node import Address, format_host
@@ -38,7 +40,7 @@ from pubsub_udp.wire.header import MAX_DATAGRAM
 
 if TYPE_CHECKING:
     from pubsub_udp.broker.keys import Key
-    from pubsub_udp.runtime.broker import Broker
+    from pubsub_udp.runtime.trio.broker import Broker
 
 log = logging.getLogger("pubsub_udp")
 
@@ -99,7 +101,7 @@ async def connect(
         raise InvalidArgument("a last will needs a topic: --will-topic (will_topic=)")
     async with AsyncExitStack() as stack:
         resolver = await stack.enter_async_context(open_resolver())
-        port: UdpSocket | InProcessPort
+        port: TrioUdpSocket | InProcessPort
         broker = getattr(broker, "_ring_address", None) or broker
         if broker is None or isinstance(broker, str | list | tuple):
             brokers = _broker_list(broker)
@@ -200,7 +202,7 @@ def _consumers(pump: Pump) -> list[Consumer]:
 
 
 def _plug_in(broker: object, socket_option: object) -> InProcessPort:
-    from pubsub_udp.runtime.broker import Broker  # a plain client starts faster without it
+    from pubsub_udp.runtime.trio.broker import Broker  # a plain client starts faster without it
 
     if not isinstance(broker, Broker):
         raise InvalidArgument(
@@ -224,7 +226,7 @@ async def _plan_route(
     resolver: Resolver, brokers: list[str], bind: str | None, timeout: float
 ) -> tuple[Address, Destination]:
     """Returns the address to bind, and the brokers' addresses as soon as one of them is known."""
-    local = (await addresses.resolve(bind, 0))[0] if bind else addresses.wildcard_for(brokers)
+    local = (await resolve(bind, 0))[0] if bind else addresses.wildcard_for(brokers)
     destination = resolver.destination(brokers, partial(_callable_from, local))
     destination.bound_to = None if addresses.is_wildcard(local) else local
     await destination.wait_for_address(timeout, log)

@@ -9,7 +9,7 @@ from pubsub_udp.client.checks import Payload, as_body
 from pubsub_udp.client.server import TOO_LATE, Call
 from pubsub_udp.clock import monotonic
 from pubsub_udp.errors import Closed, RequestFailed
-from pubsub_udp.runtime.pump import Pump
+from pubsub_udp.runtime.trio.client_runner import Pump
 from pubsub_udp.wire.control import Code
 
 log = logging.getLogger("pubsub_udp")

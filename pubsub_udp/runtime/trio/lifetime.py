@@ -1,5 +1,6 @@
 """What a node needs for as long as its `async with` block runs."""
 
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
@@ -8,14 +9,20 @@ from contextlib import (
     contextmanager,
     nullcontext,
 )
+from functools import partial
+from typing import Final
 
 import trio
 
+from pubsub_udp.clock import monotonic
 from pubsub_udp.errors import Refused
 from pubsub_udp.runtime.recorder import FilePath, Recorder
 from pubsub_udp.runtime.rotation import Rotation
-from pubsub_udp.runtime.udp import SOCKET_BUFFER, UdpSocket
+from pubsub_udp.runtime.trio.udp import TrioUdpSocket
+from pubsub_udp.runtime.udp import SOCKET_BUFFER
 from pubsub_udp.transport.node import Address
+
+CLOCK_CHECK: Final = 1.0  # trio's clock stops while the host is suspended, so a long sleep would end late
 
 
 @contextmanager
@@ -25,10 +32,10 @@ def open_socket(
     receive_buffer: int = SOCKET_BUFFER,
     offload: bool = True,
     rotation: Rotation | None = None,
-) -> Iterator[UdpSocket]:
+) -> Iterator[TrioUdpSocket]:
     with ExitStack() as stack:
         # The socket comes first, so a second broker on a busy port does not wipe the first one's capture.
-        sock = UdpSocket(address, receive_buffer, offload)
+        sock = TrioUdpSocket(address, receive_buffer, offload)
         stack.callback(sock.close)
         if pcap is not None:
             sock.recorder = Recorder(pcap, rotation)
@@ -36,9 +43,23 @@ def open_socket(
         yield sock
 
 
-def rotating_capture(sock: UdpSocket, rotation: Rotation | None) -> AbstractAsyncContextManager[None]:
+def rotating_capture(sock: TrioUdpSocket, rotation: Rotation | None) -> AbstractAsyncContextManager[None]:
     """Runs the timer of the socket's capture until the block ends, if that capture rotates."""
-    return in_background(sock.recorder.rotate_on_time) if sock.recorder and rotation else nullcontext()
+    return (
+        in_background(partial(_rotate_on_time, sock.recorder))
+        if sock.recorder and rotation
+        else nullcontext()
+    )
+
+
+async def _rotate_on_time(recorder: Recorder) -> None:
+    """Start each file when it is due, also without traffic. A forked child leaves that to its parent."""
+    process = os.getpid()
+    while os.getpid() == process:
+        recorder.flush()
+        if (due := recorder.rotates_at) is None:
+            return
+        await trio.sleep(min(max(due - monotonic(), 0), CLOCK_CHECK))
 
 
 @asynccontextmanager

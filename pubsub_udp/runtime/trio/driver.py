@@ -6,7 +6,7 @@ from typing import Final, Protocol
 import trio
 
 from pubsub_udp.clock import monotonic
-from pubsub_udp.runtime.lifetime import plain_nursery
+from pubsub_udp.runtime.trio.lifetime import plain_nursery
 from pubsub_udp.runtime.udp import Read, Refusal
 from pubsub_udp.transport.node import NEVER, Node, Transmit
 

@@ -19,9 +19,9 @@ from pubsub_udp.runtime.addresses import (
     is_wildcard,
     parse_address,
     reachable_from,
-    resolve,
 )
-from pubsub_udp.runtime.resolver import LOOKUP_TIMEOUT, Resolver
+from pubsub_udp.runtime.trio.lookup import resolve
+from pubsub_udp.runtime.trio.resolver import LOOKUP_TIMEOUT, Resolver
 from pubsub_udp.transport.node import Address, format_address, plain_host
 
 log = logging.getLogger("pubsub_udp")

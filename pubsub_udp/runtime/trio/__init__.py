@@ -1,0 +1,1 @@
+"""Runs the protocol core on trio, and provides the public client and broker."""
