@@ -3,21 +3,23 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from random import Random
-from typing import Final, NoReturn
+from typing import Any, Final, NoReturn
 
-from pubsub_udp.client.base import ClientNode
+from pubsub_udp.client.backoff import Backoff
 from pubsub_udp.client.checks import Payload, as_bytes
 from pubsub_udp.client.classic_link import ClassicLink, Errand
 from pubsub_udp.client.message import Acknowledgement
 from pubsub_udp.client.publisher import Publisher
-from pubsub_udp.client.requests import Pending
+from pubsub_udp.client.reachability import Reachability
+from pubsub_udp.client.requests import Pending, Requests
 from pubsub_udp.client.settings import ClientSettings
+from pubsub_udp.client.statistics import statistics_of
 from pubsub_udp.client.stream import Stream
 from pubsub_udp.client.subscriber import Subscriber
-from pubsub_udp.errors import InvalidArgument, MessageTooLarge
+from pubsub_udp.errors import InvalidArgument, MessageTooLarge, PubSubError
 from pubsub_udp.matching.names import check_classic_topic
 from pubsub_udp.transport.destination import Destination
-from pubsub_udp.transport.node import NEVER, Address, Log, Path, Transmit
+from pubsub_udp.transport.node import NEVER, Address, Log, Path, SendError, Transmit
 from pubsub_udp.wire import classic
 from pubsub_udp.wire.attributes import Value
 from pubsub_udp.wire.batch import Contents, decode_batch, encode_batch
@@ -28,6 +30,7 @@ from pubsub_udp.wire.header import MAX_DATAGRAM, Kind
 
 RENEWAL_INTERVAL: Final = 5.0  # a broker that restarted, or took us for silent, does not say so
 MAX_WAITING: Final = 10_000  # messages, for each subscription
+NO_ANSWER: Final = "it does not answer, or has the classic dialect off"
 _CREATION_CODES: Final = {
     classic.CREATED: Code.OK,
     classic.ALREADY_EXISTS: Code.ALREADY_EXISTS,
@@ -58,12 +61,7 @@ class _ClassicPublisher(Publisher):
         check_classic_topic(topic)
 
 
-class _ClassicSubscriber(Subscriber):
-    def check_pattern(self, pattern: str) -> None:
-        check_classic_topic(pattern)
-
-
-class ClassicClient(ClientNode):
+class ClassicClient:
     def __init__(
         self,
         settings: ClientSettings,
@@ -71,9 +69,15 @@ class ClassicClient(ClientNode):
         random: Random,
         log: Log | None = None,
     ) -> None:
-        super().__init__(brokers, log)
-        self.publisher = _ClassicPublisher(settings.name, random, self.changed)
-        self.subscriber = _ClassicSubscriber(self.requests, self.changed)
+        self.brokers = Destination.of(brokers)
+        self.reachability = Reachability(self.brokers, log, NO_ANSWER)
+        self.changed: set[object] = set()
+        self.setback = Backoff(log)
+        self.requests = Requests(self.changed, self.setback)
+        self.failure: PubSubError | None = None
+        self.on_ack: Callable[[Acknowledgement], object] | None = None
+        self.publisher: Publisher = _ClassicPublisher(settings.name, random, self.changed)
+        self.subscriber = Subscriber(self.requests, self.changed, check_classic_topic)
         # A random start, so that a restart on the same port is not taken for a retransmission.
         self._link = ClassicLink(
             self.brokers, settings.mtu == MAX_DATAGRAM, random.randrange(255), self._on_publication
@@ -95,23 +99,52 @@ class ClassicClient(ClientNode):
     def is_closed(self) -> bool:
         return self._closed and not self._link.errands
 
+    @property
+    def has_news(self) -> bool:
+        return False
+
+    def hurry(self) -> None:
+        """Do nothing, since this dialect never holds a packet back for a later poll."""
+
     def close(self, now: float, failed: bool = False) -> None:
         self._closed = True
         self._link.abandon_errands(now)
         self.subscriber.subscriptions.clear()
         self._unsubscribe_unwanted()
 
-    def windowed(self, wish: str) -> NoReturn:
-        raise InvalidArgument(f"the classic dialect has no {wish}; leave out --classic (classic=True)")
+    def windowed(self, feature: str) -> NoReturn:
+        raise InvalidArgument(f"the classic dialect has no {feature}; leave out --classic (classic=True)")
+
+    def create_topic(self, name: str, now: float, history: int | None = None) -> Pending:
+        check_classic_topic(name)
+        if history is not None:
+            self.windowed("history")
+        return self.requests.create_topic(name, None, now)
+
+    def statistics(self) -> dict[str, Any]:
+        return statistics_of(self.is_connected, self.drops)
+
+    def why_silent(self) -> str:
+        return self.reachability.why_silent(self.brokers.addresses)
+
+    def advice(self) -> str:
+        return self.reachability.advice(self.brokers.addresses)
 
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
-        self.port_closed, self.has_been_answered = False, True
-        self.send_errors.on_heard(path.remote)
+        reachability = self.reachability
+        reachability.port_closed, reachability.has_been_answered = False, True
+        reachability.send_errors.on_heard(path.remote)
         for datagram in segments(data, segment_size):
             self._link.receive(datagram, path, now)
 
+    def unreachable(self, start_of_datagram: bytes, now: float) -> None:
+        self.reachability.port_closed = True
+
+    def send_failed(self, error: SendError, now: float) -> None:
+        self.reachability.on_send_failed(error, now)
+
     def poll(self, now: float) -> list[Transmit]:
-        self.send_errors.expire(now)
+        self.reachability.send_errors.expire(now)
         while not self._link.errands and not self._closed and self._plan(now):
             pass
         if self.is_closed:
@@ -120,9 +153,6 @@ class ClassicClient(ClientNode):
 
     def deadline(self) -> float:
         return self._link.deadline() if self._link.errands or self._closed else self._renew_at
-
-    def _silence(self) -> str:
-        return super()._silence() + ("" if self.port_closed else ", or has the classic dialect off")
 
     def _plan(self, now: float) -> bool:
         if self.requests.pending:

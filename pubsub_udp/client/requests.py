@@ -8,7 +8,17 @@ from pubsub_udp.client.backoff import Backoff
 from pubsub_udp.client.connection_pool import BrokerConnection, ConnectionPool
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.records import Record
-from pubsub_udp.wire.control import CANCEL, COMMAND, REQUEST_CODECS, Code, Command, Outcome, Request
+from pubsub_udp.wire.control import (
+    CANCEL,
+    COMMAND,
+    DEFAULT_HISTORY,
+    REQUEST_CODECS,
+    Code,
+    Command,
+    Creation,
+    Outcome,
+    Request,
+)
 from pubsub_udp.wire.header import Kind
 
 _KINDS = {codec.value_type: kind for kind, codec in REQUEST_CODECS.items()}
@@ -82,6 +92,10 @@ class Requests:
         pending = self._enter(Pending(0, make, to, on_outcome))
         self._send(pending, now)
         return pending
+
+    def create_topic(self, name: str, history: int | None, now: float) -> Pending:
+        depth = DEFAULT_HISTORY if history is None else history
+        return self.submit(lambda request, _: Creation(name, request, history=depth), [name], now)
 
     def abandon(self, pending: Pending) -> None:
         if not pending.outlives_its_waiter:

@@ -85,10 +85,13 @@ class _Channel(NamedTuple):
 
 
 class Subscriber:
-    def __init__(self, requests: Requests, changed: set[object]) -> None:
+    def __init__(
+        self, requests: Requests, changed: set[object], check_pattern: Callable[[str], object] = check_pattern
+    ) -> None:
         self.subscriptions: dict[int, Subscribed] = {}
         self._requests = requests
         self._changed = changed
+        self._check_pattern = check_pattern
         self._last_number = 0
         self._channels: dict[BrokerConnection, dict[int, _Channel]] = {}
 
@@ -107,7 +110,7 @@ class Subscriber:
                 f"a subscription takes 1 to {MAX_PATTERNS:,} patterns, not {len(patterns):,}"
             )
         for pattern in patterns:
-            self.check_pattern(pattern)
+            self._check_pattern(pattern)
         if overflow not in ("wait", "drop"):
             raise InvalidArgument(f"overflow must be 'wait' or 'drop', not {overflow!r}")
         parse_filter(where)
@@ -128,9 +131,6 @@ class Subscriber:
         subscribed.inbox.clear(now)
         self._changed.add(subscribed.inbox)
         return self._withdraw(subscribed, now)
-
-    def check_pattern(self, pattern: str) -> None:
-        check_pattern(pattern)
 
     def ask_for(self, subscribed: Subscribed, now: float) -> None:
         if subscribed.request is None or subscribed.request.outcome is not None:

@@ -6,22 +6,25 @@ from random import Random
 from typing import Any, Final, Self
 
 from pubsub_udp.client.advertiser import Advertiser
-from pubsub_udp.client.base import ClientNode
+from pubsub_udp.client.backoff import Backoff
+from pubsub_udp.client.checks import check_history
 from pubsub_udp.client.connection_pool import BrokerConnection, ConnectionPool
 from pubsub_udp.client.message import Acknowledgement
 from pubsub_udp.client.outcomes import explain_close
 from pubsub_udp.client.publisher import Publisher
-from pubsub_udp.client.requests import Pending, To, Whom
+from pubsub_udp.client.reachability import Reachability
+from pubsub_udp.client.requests import Pending, Requests, To, Whom
 from pubsub_udp.client.server import Server
 from pubsub_udp.client.settings import ClientSettings
+from pubsub_udp.client.statistics import statistics_of
 from pubsub_udp.client.subscriber import Subscriber
-from pubsub_udp.errors import MessageTooLarge
+from pubsub_udp.errors import MessageTooLarge, PubSubError
 from pubsub_udp.matching.names import check_topic
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.credit import FIRST_CREDIT
 from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.link_options import REPAIR_MODES
-from pubsub_udp.transport.node import NEVER, Address, Log, Path, Transmit, format_address
+from pubsub_udp.transport.node import NEVER, Address, Log, Path, SendError, Transmit, format_address
 from pubsub_udp.transport.records import Incoming, Record
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import COMMAND, MAX_WILL, OUTCOME, Close, Code, Command, Will
@@ -34,7 +37,7 @@ from pubsub_udp.wire.reasons import refusal_text
 STEPS_PER_POLL: Final = 24
 
 
-class WindowedClient(ClientNode):
+class WindowedClient:
     def __init__(
         self,
         settings: ClientSettings,
@@ -44,7 +47,13 @@ class WindowedClient(ClientNode):
         log: Log,
     ) -> None:
         """`window` is how many datagrams the socket can hold."""
-        super().__init__(brokers, log)
+        self.brokers = Destination.of(brokers)
+        self.reachability = Reachability(self.brokers, log)
+        self.changed: set[object] = set()
+        self.setback = Backoff(log)
+        self.requests = Requests(self.changed, self.setback)
+        self.failure: PubSubError | None = None
+        self.on_ack: Callable[[Acknowledgement], object] | None = None
         keepalive_ms = round(settings.keepalive * 1000)
         rts = Rts(settings.name, random.getrandbits(64), keepalive_ms, FIRST_CREDIT, window, settings.mtu)
         rts = rts._replace(
@@ -89,8 +98,14 @@ class WindowedClient(ClientNode):
         self._closing = True
         self.legs.close(Code.FAILED if failed else Code.OK, now)
 
-    def windowed(self, wish: str) -> Self:
+    def windowed(self, feature: str) -> Self:
         return self
+
+    def create_topic(self, name: str, now: float, history: int | None = None) -> Pending:
+        check_topic(name)
+        if history is not None:
+            check_history(history)
+        return self.requests.create_topic(name, history, now)
 
     def command(self, name: str, argument: bytes, now: float, deadline: float = NEVER) -> Pending:
         """The command is not started after the deadline."""
@@ -114,28 +129,23 @@ class WindowedClient(ClientNode):
 
     def statistics(self) -> dict[str, Any]:
         connection = next((leg.connection for leg in self.requests.targets(Whom.ANY)), None)
-        if connection is None:
-            return super().statistics()
-        return super().statistics() | {
-            "broker": format_address(connection.path.remote),
-            "rtt_ms": round(connection.rtt.smoothed * 1000, 3),
-            "datagrams_sent": connection.recovery.next_number - 1,
-            "datagrams_lost": connection.recovery.lost,
-            "datagrams_received": connection.received.received,
-        }
+        return statistics_of(self.is_connected, self.drops, connection)
 
     def why_silent(self) -> str:
         if silent := self._silent_member():
-            refusal, errors = silent.dialer.last_refusal, self.send_errors.of(silent.addresses)
+            refusal, errors = silent.dialer.last_refusal, self.reachability.send_errors.of(silent.addresses)
             problem = f"cannot be reached: {errors[0].problem.reason}" if errors else "does not answer"
             if refusal:
                 problem = f"refuses us: {refusal_text(refusal.code)}"
             return f"the ring's member at {format_address(silent.addresses[0])} {problem}"
         refusal = self.legs.first.dialer.last_refusal
         if refusal is None:
-            return super().why_silent()
+            return self.reachability.why_silent(self._unanswered_addresses())
         lookups = (each.reason for each in self.brokers.lookup_problems)
         return "; ".join([str(explain_close(Close(refusal.code), self._name)), *lookups])
+
+    def advice(self) -> str:
+        return self.reachability.advice(self._unanswered_addresses())
 
     def _silent_member(self) -> BrokerConnection | None:
         """Returns the leg to a member of the ring that is out of reach while another is connected."""
@@ -148,21 +158,28 @@ class WindowedClient(ClientNode):
             return silent.addresses
         connected = [leg.addresses[0] for leg in self.legs.connected]
         return (
-            [error.remote for error in self.send_errors.of(connected)]
+            [error.remote for error in self.reachability.send_errors.of(connected)]
             or connected[:1]
             or self.brokers.addresses
         )
 
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
-        self.port_closed, self.has_been_answered = False, True
-        if self.send_errors.by_address:
-            self.send_errors.on_heard(path.remote)
+        reachability = self.reachability
+        reachability.port_closed, reachability.has_been_answered = False, True
+        if reachability.send_errors.by_address:
+            reachability.send_errors.on_heard(path.remote)
         self.legs.receive(data, segment_size, path, now)
+
+    def unreachable(self, start_of_datagram: bytes, now: float) -> None:
+        self.reachability.port_closed = True
+
+    def send_failed(self, error: SendError, now: float) -> None:
+        self.reachability.on_send_failed(error, now)
 
     def poll(self, now: float) -> list[Transmit]:
         self._polled_at = now
-        if self.send_errors.by_address:
-            self.send_errors.expire(now)
+        if self.reachability.send_errors.by_address:
+            self.reachability.send_errors.expire(now)
         if now >= self.setback.retry_at:
             self.setback.retry_at = NEVER
             self.requests.send_due(now)
@@ -193,7 +210,7 @@ class WindowedClient(ClientNode):
         if self._has_lost_connection:
             self._log.info("connected again, to %s", format_address(connection.path.remote))
         self._has_lost_connection = False
-        self.send_errors.on_connected(connection.path.remote)
+        self.reachability.send_errors.on_connected(connection.path.remote)
         connection.outbound.steps_per_poll = STEPS_PER_POLL
         if self.on_ack:
             connection.outbound.on_record_acked = self._on_record_acked

@@ -4,8 +4,8 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from pubsub_udp.client.base import ClientNode
 from pubsub_udp.client.message import Gap, Message
+from pubsub_udp.client.node import ClientNode
 from pubsub_udp.client.requests import Pending
 from pubsub_udp.client.subscriber import Subscribed
 from pubsub_udp.sim.network import Network

@@ -4,8 +4,8 @@ from typing import Any, Final
 
 from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.broker.settings import BrokerSettings
-from pubsub_udp.client.base import ClientNode
 from pubsub_udp.client.classic import ClassicClient
+from pubsub_udp.client.node import ClientNode
 from pubsub_udp.client.settings import ClientSettings
 from pubsub_udp.client.windowed import WindowedClient
 from pubsub_udp.node.broker_node import BrokerNode

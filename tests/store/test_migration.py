@@ -23,7 +23,7 @@ COUNT = 120
 DYING_UPGRADE = """
 import os, signal, sys
 from pubsub_udp.store import migration, schema
-from pubsub_udp.store.sqlite import SqliteShelf
+from pubsub_udp.store.sqlite import SqliteStorage
 
 def trace(statement, left=[int(sys.argv[3])]):
     left[0] -= statement.startswith(sys.argv[2])
@@ -36,7 +36,7 @@ def connect(*arguments, connect=schema.connect, **options):
     return database
 
 schema.connect, migration.LARGEST_STEP = connect, 100_000
-SqliteShelf(sys.argv[1])
+SqliteStorage(sys.argv[1])
 """
 
 

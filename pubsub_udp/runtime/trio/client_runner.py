@@ -7,8 +7,8 @@ from weakref import WeakSet
 
 import trio
 
-from pubsub_udp.client.base import ClientNode
 from pubsub_udp.client.failures import Mark
+from pubsub_udp.client.node import ClientNode
 from pubsub_udp.client.outcomes import explain
 from pubsub_udp.client.requests import Pending
 from pubsub_udp.clock import monotonic

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Final
 import trio
 
 from pubsub_udp.arguments import check_flag, check_number, check_path, check_text, shown
-from pubsub_udp.client.base import ClientNode
 from pubsub_udp.client.checks import Payload, as_bytes
 from pubsub_udp.client.consumer import Consumer
 from pubsub_udp.client.message import Acknowledgement
+from pubsub_udp.client.node import ClientNode
 from pubsub_udp.client.settings import ClientSettings
 from pubsub_udp.client.windowed import WindowedClient
 from pubsub_udp.clock import monotonic
