@@ -72,8 +72,8 @@ class ClassicClient:
         self.brokers = Destination.of(brokers)
         self.reachability = Reachability(self.brokers, log, NO_ANSWER)
         self.changed: set[object] = set()
-        self.setback = Backoff(log)
-        self.requests = Requests(self.changed, self.setback)
+        self.unavailability = Backoff(log)
+        self.requests = Requests(self.changed, self.unavailability)
         self.failure: PubSubError | None = None
         self.on_ack: Callable[[Acknowledgement], object] | None = None
         self.publisher: Publisher = _ClassicPublisher(settings.name, random, self.changed)

@@ -48,17 +48,17 @@ class ConnectionHandler(Protocol):
 
 
 class BrokerConnection:
-    def __init__(self, destination: Destination, legs: "ConnectionPool", returning: bool = False) -> None:
-        rts = legs.rts._replace(returning=returning)
-        self.dialer = Dialer(destination, rts, self, legs.random, legs.secret)
-        self.dialer.drops = legs.drops
-        self.dialer.is_listening = legs.walker.is_listening
-        self.dialer.is_waiting = lambda: legs.walker.is_waiting(self)
-        self.dialer.is_first_contact = legs.view is None
+    def __init__(self, destination: Destination, pool: "ConnectionPool", returning: bool = False) -> None:
+        rts = pool.rts._replace(returning=returning)
+        self.dialer = Dialer(destination, rts, self, pool.random, pool.secret)
+        self.dialer.drops = pool.drops
+        self.dialer.is_listening = pool.walker.is_listening
+        self.dialer.is_waiting = lambda: pool.walker.is_waiting(self)
+        self.dialer.is_first_contact = pool.view is None
         self.connection: Connection | None = None
         self.answer = Cts(0)
         self.ring = 0
-        self._legs = legs
+        self._legs = pool
 
     @property
     def addresses(self) -> Sequence[Address]:
@@ -114,7 +114,7 @@ class ConnectionPool:
             return [leg for leg in self._by_name.values() if leg.connection]
         return [self.first] if self.first.connection and self.first.answer.routing != Routing.RING else []
 
-    def leg_for(self, key: str) -> BrokerConnection | None:
+    def broker_for(self, key: str) -> BrokerConnection | None:
         """To the owner of a topic or a command. None until a ring has said who its members are."""
         if self._placement:
             return self._leg_to(self._placement.owner(key))

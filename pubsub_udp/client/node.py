@@ -21,7 +21,7 @@ class ClientNode(Node, Protocol):
     publisher: Publisher
     subscriber: Subscriber
     requests: Requests
-    setback: Backoff
+    unavailability: Backoff
     changed: set[object]  # A part adds itself when a task may be waiting on it. The runtime empties the set.
     failure: PubSubError | None  # This is set when the client has stopped for good.
     on_ack: Callable[[Acknowledgement], object] | None

@@ -71,16 +71,16 @@ class Pending:
 
 
 class Requests:
-    def __init__(self, changed: set[object], setback: Backoff) -> None:
+    def __init__(self, changed: set[object], unavailability: Backoff) -> None:
         self.pending: dict[int, Pending] = {}
-        self.legs: ConnectionPool | None = None  # the classic dialect takes them from `pending` instead
+        self.pool: ConnectionPool | None = None  # the classic dialect takes them from `pending` instead
         self._changed = changed
-        self._setback = setback
+        self._setback = unavailability
         self._last_number = 0
 
     @property
     def epoch(self) -> int:
-        return self.legs.epoch if self.legs else 0
+        return self.pool.epoch if self.pool else 0
 
     def submit(
         self,
@@ -108,16 +108,16 @@ class Requests:
             cancel(now)
 
     def targets(self, to: To) -> list[BrokerConnection]:
-        legs = self.legs
-        if legs is None:
+        pool = self.pool
+        if pool is None:
             return []
         if to is Whom.ALL:
-            return legs.to_every_member()
+            return pool.to_every_member()
         if to is Whom.KNOWN:
-            return legs.to_known_members()
+            return pool.to_known_members()
         if to is Whom.ANY:
-            return sorted(legs.connected, key=lambda leg: leg is not legs.first)[:1]
-        return list({leg: None for key in (to if legs.view else to[:1]) if (leg := legs.leg_for(key))})
+            return sorted(pool.connected, key=lambda leg: leg is not pool.first)[:1]
+        return list({leg: None for key in (to if pool.view else to[:1]) if (leg := pool.broker_for(key))})
 
     def send_due(self, now: float) -> None:
         for pending in list(self.pending.values()):

@@ -50,8 +50,8 @@ class WindowedClient:
         self.brokers = Destination.of(brokers)
         self.reachability = Reachability(self.brokers, log)
         self.changed: set[object] = set()
-        self.setback = Backoff(log)
-        self.requests = Requests(self.changed, self.setback)
+        self.unavailability = Backoff(log)
+        self.requests = Requests(self.changed, self.unavailability)
         self.failure: PubSubError | None = None
         self.on_ack: Callable[[Acknowledgement], object] | None = None
         keepalive_ms = round(settings.keepalive * 1000)
@@ -62,8 +62,8 @@ class WindowedClient:
             repair=REPAIR_MODES[settings.repair] if settings.repair else Repair.UNSPECIFIED,
             metered=settings.link == "metered",
         )
-        self.legs = self.requests.legs = ConnectionPool(self.brokers, rts, self, random, settings.secret)
-        self.drops = self.legs.drops
+        self.pool = self.requests.pool = ConnectionPool(self.brokers, rts, self, random, settings.secret)
+        self.drops = self.pool.drops
         self.publisher = Publisher(settings.name, random, self.changed)
         self.publisher.connection_for = self._connection_for
         self.subscriber = Subscriber(self.requests, self.changed)
@@ -79,24 +79,24 @@ class WindowedClient:
 
     @property
     def is_connected(self) -> bool:
-        return bool(self.legs.connected)
+        return bool(self.pool.connected)
 
     @property
     def is_closed(self) -> bool:
-        return all(leg.dialer.finished for leg in self.legs.all)
+        return all(leg.dialer.finished for leg in self.pool.all)
 
     @property
     def has_news(self) -> bool:
-        return any(leg.dialer.has_work for leg in self.legs.all)
+        return any(leg.dialer.has_work for leg in self.pool.all)
 
     def hurry(self) -> None:
-        for leg in self.legs.all:
+        for leg in self.pool.all:
             if leg.connection:
                 leg.connection.outbound.steps_per_poll = sys.maxsize
 
     def close(self, now: float, failed: bool = False) -> None:
         self._closing = True
-        self.legs.close(Code.FAILED if failed else Code.OK, now)
+        self.pool.close(Code.FAILED if failed else Code.OK, now)
 
     def windowed(self, feature: str) -> Self:
         return self
@@ -138,7 +138,7 @@ class WindowedClient:
             if refusal:
                 problem = f"refuses us: {refusal_text(refusal.code)}"
             return f"the ring's member at {format_address(silent.addresses[0])} {problem}"
-        refusal = self.legs.first.dialer.last_refusal
+        refusal = self.pool.first.dialer.last_refusal
         if refusal is None:
             return self.reachability.why_silent(self._unanswered_addresses())
         lookups = (each.reason for each in self.brokers.lookup_problems)
@@ -150,13 +150,13 @@ class WindowedClient:
     def _silent_member(self) -> BrokerConnection | None:
         """Returns the leg to a member of the ring that is out of reach while another is connected."""
         return (
-            next((leg for leg in self.legs.all if not leg.connection), None) if self.legs.connected else None
+            next((leg for leg in self.pool.all if not leg.connection), None) if self.pool.connected else None
         )
 
     def _unanswered_addresses(self) -> Sequence[Address]:
         if silent := self._silent_member():
             return silent.addresses
-        connected = [leg.addresses[0] for leg in self.legs.connected]
+        connected = [leg.addresses[0] for leg in self.pool.connected]
         return (
             [error.remote for error in self.reachability.send_errors.of(connected)]
             or connected[:1]
@@ -168,7 +168,7 @@ class WindowedClient:
         reachability.port_closed, reachability.has_been_answered = False, True
         if reachability.send_errors.by_address:
             reachability.send_errors.on_heard(path.remote)
-        self.legs.receive(data, segment_size, path, now)
+        self.pool.receive(data, segment_size, path, now)
 
     def unreachable(self, start_of_datagram: bytes, now: float) -> None:
         self.reachability.port_closed = True
@@ -180,16 +180,16 @@ class WindowedClient:
         self._polled_at = now
         if self.reachability.send_errors.by_address:
             self.reachability.send_errors.expire(now)
-        if now >= self.setback.retry_at:
-            self.setback.retry_at = NEVER
+        if now >= self.unavailability.retry_at:
+            self.unavailability.retry_at = NEVER
             self.requests.send_due(now)
             self.publisher.reroute(now)
         if self.failure and not self._closing:
             self.close(now, failed=True)
-        return self.legs.poll(now)
+        return self.pool.poll(now)
 
     def deadline(self) -> float:
-        return max(self._polled_at, min(self.legs.deadline(), self.setback.retry_at))
+        return max(self._polled_at, min(self.pool.deadline(), self.unavailability.retry_at))
 
     def is_listening(self) -> bool:
         return bool(self.subscriber.subscriptions or self.server.offers)
@@ -200,7 +200,7 @@ class WindowedClient:
         )
 
     def is_set_back(self, now: float) -> bool:
-        return self.setback.reason(now) is not None
+        return self.unavailability.reason(now) is not None
 
     def ask_for_reason(self, now: float) -> None:
         if self._inquiry is None or self._inquiry.outcome:
@@ -218,9 +218,9 @@ class WindowedClient:
         self._register(lambda to: leg in self.requests.targets(to), now)
 
     def on_redirect(self, now: float) -> None:
-        if self._has_lost_connection and self.legs.view:
+        if self._has_lost_connection and self.pool.view:
             self._has_lost_connection = False
-            self._log.info("going on with %s", ", ".join(each.name for each in self.legs.view.members))
+            self._log.info("going on with %s", ", ".join(each.name for each in self.pool.view.members))
         self.subscriber.on_redirect(now)
         self.requests.on_redirect(now)
         self._register(lambda to: True, now)
@@ -228,7 +228,7 @@ class WindowedClient:
     def on_disconnected(self, leg: BrokerConnection, connection: Connection, now: float) -> None:
         if not self._closing:
             self._has_lost_connection = True
-            whom = "the ring's member" if self.legs.view else "the broker"
+            whom = "the ring's member" if self.pool.view else "the broker"
             self._log.info("lost the connection to %s at %s", whom, format_address(connection.path.remote))
         self.requests.detach(leg, now)
         self.publisher.detach(connection)
@@ -248,7 +248,7 @@ class WindowedClient:
             if not incoming.sequenced:
                 self.publisher.on_outcome(connection, incoming.channel, outcome, now)
                 if outcome.code == Code.UNAVAILABLE:
-                    self.setback.note(outcome.text, now)
+                    self.unavailability.note(outcome.text, now)
             elif incoming.channel == CONTROL_CHANNEL:
                 self.requests.on_outcome(leg, outcome, now)
         elif incoming.sequenced:
@@ -268,7 +268,7 @@ class WindowedClient:
         self.changed.add(self)
 
     def _connection_for(self, topic: str) -> Connection | None:
-        leg = self.legs.leg_for(topic)
+        leg = self.pool.broker_for(topic)
         return leg.connection if leg else None
 
     def _on_record_acked(self, record: Record, now: float) -> None:

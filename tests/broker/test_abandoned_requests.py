@@ -135,6 +135,6 @@ def test_a_request_of_the_first_release_has_no_deadline():
     scene = Scene("routed")
     body = COMMAND.encode(Command(99, "job", b"old"))
     assert body.endswith(b"old")
-    scene.caller.node.legs.first.connection.send_control(Kind.COMMAND, body, scene.network.now)
+    scene.caller.node.pool.first.connection.send_control(Kind.COMMAND, body, scene.network.now)
     scene.network.run_for(100)
     assert [call.is_late(scene.network.now) for call in scene.calls] == [False]

@@ -143,7 +143,7 @@ def test_the_client_that_holds_most_of_the_reassembly_is_closed_and_the_others_g
     world = World(total_reassembly_bytes=40 << 20)
     reader, hog, publisher = world.client("s").subscribe("t"), world.client("hog"), world.client("p")
     world.run_for(0.1)
-    connection = hog.node.legs.first.connection
+    connection = hog.node.pool.first.connection
     for channel in (1, 2):
         start = Packet(Kind.PUBLICATION, channel, 1, 0, 0, 0, MAX_MESSAGE, b"x")
         world.inject(encode_run(connection.id, 100 + channel, start, 100), hog.host.address, BROKER_ADDRESS)

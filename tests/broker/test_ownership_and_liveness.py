@@ -140,7 +140,7 @@ def test_a_silent_client_is_away_after_three_keepalives_and_gone_after_the_grace
 
 def test_a_client_that_returns_is_announced_and_a_mere_reconnection_is_not():
     world, _, client, presence, _ = watched()
-    client.node.legs.first.dialer.drop(world.now)
+    client.node.pool.first.dialer.drop(world.now)
     world.run_for(5)
     world.partition("c", "broker")
     world.run_for(10)

@@ -109,14 +109,14 @@ def test_new_keys_end_what_they_no_longer_allow_and_nothing_else():
         connected(world, "view-1", VIEWER),
     )
     kept, lost = viewer.subscribe("sensors/a"), viewer.subscribe("sensors/b")
-    untouched = master.node.legs.first.connection
+    untouched = master.node.pool.first.connection
     world.broker.set_keys(Keyring([MASTER, replace(VIEWER, subscribe=("sensors/a",))]), world.now)
     master.publish("sensors/a", [b"a"]), master.publish("sensors/b", [b"b"])
     world.run_for(1)
     assert isinstance(sensor.node.failure, WrongKey) and "s" not in world.broker.core.sessions.by_name
     assert (kept.payloads, kept.gaps, lost.payloads) == ([b"a"], [], [])
     assert (
-        isinstance(lost.subscribed.failure, NotPermitted) and master.node.legs.first.connection is untouched
+        isinstance(lost.subscribed.failure, NotPermitted) and master.node.pool.first.connection is untouched
     )
 
 
@@ -208,8 +208,8 @@ def test_a_publisher_at_another_member_of_a_ring_cannot_silence_a_stream():
     victim, other = connected(overlay, "m", MASTER, "b"), connected(overlay, "s", SENSOR, "c")
     victim.publish("sensors/a", [b"0"])
     overlay.run_until(lambda: reader.messages)
-    leg_for = other.node.legs.leg_for
-    topic = next(each for n in range(99) if leg_for(each := f"sensors/{n}") is not leg_for("sensors/a"))
+    broker_for = other.node.pool.broker_for
+    topic = next(each for n in range(99) if broker_for(each := f"sensors/{n}") is not broker_for("sensors/a"))
     other.node.publisher._open(topic, overlay.now).id = victim.node.publisher._streams["sensors/a"].id
     other.publish(topic, numbered(50))
     overlay.run_for(0.2)

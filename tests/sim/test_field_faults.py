@@ -85,7 +85,7 @@ def test_a_client_that_starts_first_keeps_trying():
     world.run_for(8)
     world.start_broker()
     world.run_until(lambda: client.node.is_connected, 1.1)
-    assert client.node.legs.first.dialer.connection.path_size.size == 1400
+    assert client.node.pool.first.dialer.connection.path_size.size == 1400
 
 
 def test_nine_subscribers_see_no_pause_when_the_tenth_is_killed():

@@ -48,7 +48,7 @@ def test_a_lone_store_stops_at_its_reserve_and_reading_makes_room(make_world, si
     lowest = lowest_free(world)
     world.enrol("t")
     publisher = fill(world, size=size, count=count)
-    assert "nearly full" in publisher.node.setback.reason(world.now)
+    assert "nearly full" in publisher.node.unavailability.reason(world.now)
     assert "nearly full" in world.status("b")["store"]["problem"]
     drain(world, publisher, count, size)
     assert lowest["b"] > 0.9 * world.disk.reserve
@@ -112,7 +112,7 @@ def test_new_topics_and_subscriptions_take_only_half_of_the_reserve(make_world):
     durable = client.subscribe("#", durable="new", wait=False)
     world.run_for(4)
     assert creation.outcome is None and not durable.is_answered
-    assert "nearly full" in client.node.setback.reason(world.now)
+    assert "nearly full" in client.node.unavailability.reason(world.now)
     world.disk.taken = 0
     world.run_until(lambda: creation.outcome and durable.is_answered, 5)
 
@@ -173,7 +173,7 @@ def test_a_ring_whose_disks_fill_together_stays_whole_and_can_be_emptied(make_wo
     world = ring(make_world)
     lowest, epoch = lowest_free(world), world.status("b")["ring"]["epoch"]
     publisher = fill(world)
-    assert "nearly full" in publisher.node.setback.reason(world.now)
+    assert "nearly full" in publisher.node.unavailability.reason(world.now)
     if cure == "read":
         drain(world, publisher)
     else:

@@ -103,7 +103,7 @@ def test_a_broker_that_is_kept_from_running_is_not_taken_for_an_outage():
     publisher = world.client("p")
     publisher.publish("t", [bytes(1000)] * 8000)
     world.run_for(0.012)
-    window = publisher.node.legs.first.connection.recovery.window
+    window = publisher.node.pool.first.connection.recovery.window
     before, world.broker_host.suspended = window.size, True
     world.run_for(0.04)
     world.broker_host.suspended = False

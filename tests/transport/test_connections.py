@@ -68,7 +68,7 @@ def test_a_late_copy_of_an_old_rts_revives_nothing(lateness):
     for sent in copies:
         world.inject(sent.data, sent.source, sent.destination, lateness)
     world.run_for(lateness + 5)
-    assert list(world.broker.listener.peers) == [successor.node.legs.first.dialer.connection.id]
+    assert list(world.broker.listener.peers) == [successor.node.pool.first.dialer.connection.id]
     assert (successor.node.failure, reader.gaps) == (None, [])
 
 
@@ -104,9 +104,9 @@ def test_an_idle_connection_lives_on_one_heartbeat_for_each_keepalive():
     client = world.client("c", keepalive=15)
     client.subscribe("t")
     world.run_for(1)
-    connection, tap = client.node.legs.first.dialer.connection, Wiretap(world)
+    connection, tap = client.node.pool.first.dialer.connection, Wiretap(world)
     world.run_for(300)
-    assert client.node.legs.first.dialer.connection is connection
+    assert client.node.pool.first.dialer.connection is connection
     assert [packets(sent)[-1].kind for sent in tap] == [Kind.HEARTBEAT, Kind.ACK] * 20
 
 
@@ -137,11 +137,11 @@ def test_a_path_that_shrinks_in_mid_message_falls_back_and_recovers_later():
     message = world.random.randbytes(2_000_000)
     publisher.publish("t", [message])
     world.run_for(0.3)
-    connection = publisher.node.legs.first.dialer.connection
+    connection = publisher.node.pool.first.dialer.connection
     world.set_faults(Faults(delay=0.005, bandwidth=20e6, mtu=1232))
     world.run_until(lambda: reader.messages, 10)
     assert reader.payloads == [message]
-    assert (publisher.node.legs.first.dialer.connection, connection.path_size.size) == (connection, 1200)
+    assert (publisher.node.pool.first.dialer.connection, connection.path_size.size) == (connection, 1200)
     world.set_faults(Faults(delay=0.005))
     world.run_until(lambda: connection.path_size.size == 1400)
 
@@ -175,11 +175,11 @@ def test_unknown_types_leave_no_hole():
     world, publisher, reader = pair()
     publisher.publish("t", [b"before"])
     world.run_for(0.1)
-    outbound = publisher.node.legs.first.dialer.connection.outbound
+    outbound = publisher.node.pool.first.dialer.connection.outbound
     channel = outbound._channels[1]
     channel._taken.extend(Record(63, bytes(30_000), world.now) for _ in range(10))
     outbound.notify(62, 1, b"news")
-    publisher.node.legs.first.dialer.connection.send_control(61, b"?", world.now)
+    publisher.node.pool.first.dialer.connection.send_control(61, b"?", world.now)
     publisher.publish("t", [b"after"])
     assert publisher.outcome(publisher.node.create_topic("new", world.now)).code == 0
     world.run_for(0.1)
@@ -192,7 +192,7 @@ def test_a_peer_that_ignores_credit_is_closed_and_told_why():
     publisher = world.client("p")
     publisher.publish("t", numbered(5000, 1000))
     world.run_for(1)
-    publisher.node.legs.first.dialer.connection.outbound.on_credit(1, 1 << 60)
+    publisher.node.pool.first.dialer.connection.outbound.on_credit(1, 1 << 60)
     world.run_for(1)
     assert isinstance(publisher.node.failure, Refused)
     assert "past its credit" in str(publisher.node.failure)
@@ -273,7 +273,7 @@ def forgiving(turn):
 
 def test_a_restart_is_noticed_within_a_round_trip():
     world, publisher, _ = pair(0, Faults(delay=0.01))
-    old_id = publisher.node.legs.first.dialer.connection.id
+    old_id = publisher.node.pool.first.dialer.connection.id
     world.start_broker()
     tap, started = Wiretap(world), world.now
     publisher.publish("t", [b"x"])
@@ -289,4 +289,4 @@ def test_an_answer_that_is_dated_before_its_question_gives_no_round_trip():
     client.node.receive = lambda data, size, path, now: receive(data, size, path, now - 0.005)
     client.publish("t", [b"x"])
     world.run_until(lambda: client.is_flushed, within=1)
-    assert client.node.legs.first.connection.rtt.minimum > 0
+    assert client.node.pool.first.connection.rtt.minimum > 0

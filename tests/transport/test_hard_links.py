@@ -55,7 +55,7 @@ def test_a_path_below_the_safe_size_is_found_and_used(mtu, shrinks_later, sealed
         world.readings(40, 0.5, 3000, downwards)
         (world.far if downwards else world.near).unsubscribe(world.reader)
         connections = (
-            world.far.node.legs.first.connection,
+            world.far.node.pool.first.connection,
             world.broker.core.sessions.by_name["far"].connection.peer.connection,
         )
         assert mtu - 32 <= connections[downwards].path_size.size <= mtu
@@ -74,7 +74,7 @@ def test_a_client_on_a_long_small_path_comes_back_after_an_outage(outage):
 def test_size_probes_that_are_too_large_do_not_count_as_loss():
     world = LongLink(Faults(delay=0.05, mtu=1280))
     world.readings(300, 0.1)
-    recovery = world.far.node.legs.first.connection.recovery
+    recovery = world.far.node.pool.first.connection.recovery
     assert recovery.lost >= 2 and not recovery.loss.has_lost
 
 
@@ -82,7 +82,7 @@ def test_a_window_that_a_long_queue_has_shrunk_opens_again_without_a_backlog():
     world = LongLink(Faults(delay=0.3), repair="max")
     world.at(world.now + 3, lambda: world.set_link(Faults(delay=0.55)))
     world.at(world.now + 5, lambda: world.set_link(Faults(delay=0.3)))
-    window, sizes = world.far.node.legs.first.connection.recovery.window, []
+    window, sizes = world.far.node.pool.first.connection.recovery.window, []
     for step in range(100):
         world.at(world.now + step / 10, lambda: sizes.append(window.size))
     world.readings(12, 1)

@@ -118,12 +118,12 @@ def test_a_refused_key_backs_off_at_once():
 
 def test_a_caller_whose_connection_id_is_taken_draws_another():
     world = LongLink(Faults(delay=0.05))
-    late, taken = world.client("late"), [world.far.node.legs.first.connection.id]
-    random, draw = late.node.legs.random, late.node.legs.random.getrandbits
+    late, taken = world.client("late"), [world.far.node.pool.first.connection.id]
+    random, draw = late.node.pool.random, late.node.pool.random.getrandbits
     world.far.publish("t", [b""])
     late.host.suspended = True
     world.run_for(1)
     random.getrandbits = lambda bits: taken.pop() if taken else draw(bits)
     late.host.suspended = False
     world.run_until(lambda: late.node.is_connected, 2)
-    assert not taken and world.far.node.legs.first.connection.id != late.node.legs.first.connection.id
+    assert not taken and world.far.node.pool.first.connection.id != late.node.pool.first.connection.id

@@ -107,7 +107,7 @@ def test_a_large_message_makes_a_metered_link_find_its_full_size():
     world = metered(sealed=False)
     world.readings(3, 10)
     tap = Wiretap(world)
-    assert world.far.node.legs.first.connection.path_size.size == 512
+    assert world.far.node.pool.first.connection.path_size.size == 512
     world.far.publish("big", [bytes(200_000)])
     world.run_until(lambda: world.far.is_flushed)
     assert max(len(each.data) for each in tap if has(each, Kind.PUBLICATION)) == 1400

@@ -170,7 +170,7 @@ def test_a_path_that_really_becomes_slow_is_believed():
     world.set_faults(Faults(delay=0.3))
     publish_steadily(world, publisher, "t", numbered(100), 0.1)
     world.run_for(10)
-    assert publisher.node.legs.first.dialer.connection.rtt.smoothed == pytest.approx(0.6, rel=0.05)
+    assert publisher.node.pool.first.dialer.connection.rtt.smoothed == pytest.approx(0.6, rel=0.05)
 
 
 def test_a_brokers_pause_during_the_handshake_does_not_slow_the_rest_of_it():

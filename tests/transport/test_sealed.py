@@ -27,7 +27,7 @@ def sealed_pair(faults=Faults(delay=0.0005), **settings):  # noqa: B008
 
 
 def connections(*clients):
-    return [client.node.legs.first.connection for client in clients]
+    return [client.node.pool.first.connection for client in clients]
 
 
 @pytest.mark.parametrize("mtu", [512, 1400])

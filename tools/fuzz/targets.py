@@ -65,7 +65,7 @@ def _subscriber(overlay: Overlay, link: int) -> SimulatedClient:
 def _scene(link: int) -> tuple[Overlay, SimulatedClient, list[Connection]]:
     """Return the network, its client, and the client's and the broker's end of their connection."""
     client = _subscriber(overlay := _overlay(link), link)
-    ours = client.node.legs.first.connection
+    ours = client.node.pool.first.connection
     return overlay, client, [ours, overlay.brokers["b"].listener.peers[ours.id].connection]
 
 

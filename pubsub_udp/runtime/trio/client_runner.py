@@ -122,7 +122,7 @@ class Pump:
             await self.driver.run(until=lambda: self.node.is_closed)
 
     def unreachable(self) -> BrokerUnreachable:
-        if reason := self.node.setback.reason(monotonic()):
+        if reason := self.node.unavailability.reason(monotonic()):
             return Unavailable(f"gave up after {self.timeout:g} s: {reason}")
         return BrokerUnreachable(
             f"cannot reach a broker at {self._broker} within {self.timeout:g} s ({self.node.why_silent()});"

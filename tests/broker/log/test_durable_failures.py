@@ -109,7 +109,7 @@ def test_a_failing_disk_confirms_nothing_says_why_and_recovers():
         publisher.publish("t", [payload])
         world.run_for(0.5)
     assert publisher.node.publisher.confirmations == 0
-    assert FULL in publisher.node.setback.reason(world.now)
+    assert FULL in publisher.node.unavailability.reason(world.now)
     assert world.status("b")["store"]["problem"] == FULL
     assert world.journal.logs.by_topic["t"].end == 1  # the rest waits at its publisher
     world.disk.problem = None
@@ -128,7 +128,7 @@ def test_a_request_is_told_of_a_failing_disk(is_first_to_fail):
     client = world.client("s", "b")
     reader = client.subscribe("#", durable="d", wait=False)
     world.run_for(2)
-    assert not reader.is_answered and FULL in (client.node.setback.reason(world.now) or "")
+    assert not reader.is_answered and FULL in (client.node.unavailability.reason(world.now) or "")
     assert world.command(client, control.STATUS).code == Code.OK
     world.disk.problem = None
     world.run_until(lambda: reader.is_answered)
@@ -156,7 +156,7 @@ def test_a_disk_that_is_nearly_full_takes_no_messages_but_can_be_emptied():
     world.send(publisher, "other", [b"measures the disk"])
     publisher.publish("t", [b"refused"])
     assert world.resume("t").payloads == [b"last"]
-    assert "nearly full" in publisher.node.setback.reason(world.now)
+    assert "nearly full" in publisher.node.unavailability.reason(world.now)
     assert world.stored_bytes == 0
     world.run_for(30)
     room = 1 << 20

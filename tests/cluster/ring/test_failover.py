@@ -57,7 +57,7 @@ def test_losing_most_copies_makes_a_wait_and_then_a_gap_but_spares_other_topics(
     ring.send(publisher, spared, [b"spared"], within=3)
     publisher.publish(lost, [b"late"])
     ring.run_for(4)
-    assert "b0" in publisher.node.setback.reason(ring.now)
+    assert "b0" in publisher.node.unavailability.reason(ring.now)
     ring.run_until(lambda: publisher.is_flushed, 8)
     ring.run_for(1)
     assert {gap.reason for gap in named.gaps} == {gap.reason for gap in wild.gaps} != set()
@@ -145,7 +145,7 @@ def test_members_that_come_and_go_leave_no_legs_links_or_dials_behind():
         ring.kill_broker(f"b{number}") if number % 2 else ring.stop_broker(f"b{number}")
         ring.settle()
     ring.run_for(7)
-    assert len(client.node.legs.all) == 3
+    assert len(client.node.pool.all) == 3
     for name, broker in ring.brokers.items():
         assert len(broker.links.dials) <= 2
         assert len(broker.links.up) <= 4
@@ -160,11 +160,13 @@ def test_a_client_learns_of_a_minority_though_its_topics_owner_is_dead():
     client = overlay.client("p", "c")
     overlay.run_until(lambda: client.node.is_connected, within=1)
     topic = next(
-        name for name in map(str, range(99)) if client.node.legs.leg_for(name) is not client.node.legs.first
+        name
+        for name in map(str, range(99))
+        if client.node.pool.broker_for(name) is not client.node.pool.first
     )
     client.publish(topic, [b""])
     overlay.run_for(3)
-    assert "a minority confirms nothing" in client.node.setback.reason(overlay.now)
+    assert "a minority confirms nothing" in client.node.unavailability.reason(overlay.now)
     assert overlay.status("c")["ring"]["members"] == ["a", "b", "c"]
 
 

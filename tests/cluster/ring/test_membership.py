@@ -184,7 +184,7 @@ def test_a_publisher_is_told_when_failing_disks_leave_no_majority():
     publisher.publish(topic, [b"x"])
     ring.run_for(4)
     assert not publisher.is_flushed
-    assert "b1" in publisher.node.setback.reason(ring.now)
+    assert "b1" in publisher.node.unavailability.reason(ring.now)
     ring.disks["b1"].problem = None
     ring.run_until(lambda: publisher.is_flushed, 5)
     ring.expect(reader, [b"x"])
@@ -200,7 +200,7 @@ def test_a_minority_confirms_nothing_and_says_why(copies):
     publisher.publish(topic, [b"during"])
     ring.run_for(6)
     assert not publisher.is_flushed
-    assert "minority" in publisher.node.setback.reason(ring.now)
+    assert "minority" in publisher.node.unavailability.reason(ring.now)
     assert "minority" in ring.row("b1", "problem")
     ring.isolate("b0", "b1", "p", cut=False)
     ring.run_until(lambda: publisher.is_flushed, 10)

@@ -102,7 +102,7 @@ async def test_a_client_that_dials_again_prefers_the_new_address_to_an_old_one_t
         await trio.sleep(2 * resolver.LOOKUP_PAUSE)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr("pubsub_udp.transport.dialer.LOOKUP_PATIENCE", PATIENCE)
-            client._node.legs.first.dialer.drop(pubsub_udp.clock.monotonic())
+            client._node.pool.first.dialer.drop(pubsub_udp.clock.monotonic())
             await client.create_topic("t")
         assert "t" in [row["name"] for row in new.status()["topics"]]
 

@@ -78,7 +78,7 @@ async def test_a_timer_that_ran_out_during_a_suspend_fires_soon_after_it(suspend
     monkeypatch.setattr(driver, "LONGEST_SLEEP", 0.05)
     async with connect(broker.address, keepalive=600) as client:
         await client.create_topic("t")
-        connection = client._node.legs.first.connection
+        connection = client._node.pool.first.connection
         while client._node.deadline() < clock.monotonic() + 500:  # until only the heartbeat is left
             await trio.sleep(0.01)
         await trio.testing.wait_all_tasks_blocked()

@@ -23,7 +23,7 @@ class Keeping(Checker):
 
     def _look_at(self, client: SimulatedClient, confirmed: dict[Stream, int]) -> None:
         """At the very moment that the publisher hears of it."""
-        if client.node.requests.legs and (view := client.node.requests.legs.view):
+        if client.node.requests.pool and (view := client.node.requests.pool.view):
             self._fewest_members = min(self._fewest_members, len(view.members))
         plan, has_crashed = self.scene.plan, self.scene.mishaps.has_crashed
         needed = min(2, self._fewest_members) - (has_crashed and not plan.has_stores)
