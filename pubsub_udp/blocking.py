@@ -14,7 +14,7 @@ from pubsub_udp.errors import Closed, RequestFailed
 from pubsub_udp.runtime.trio import client as asynchronous
 from pubsub_udp.runtime.trio import subscription as asynchronous_subscription
 from pubsub_udp.runtime.trio.connect import connect as connect_asynchronously
-from pubsub_udp.runtime.trio.event_loop_thread import Portal, open_portal
+from pubsub_udp.runtime.trio.event_loop_thread import EventLoopThread, open_loop_thread
 from pubsub_udp.wire.attributes import Value
 
 if TYPE_CHECKING:
@@ -28,18 +28,18 @@ HANDLER_THREADS: Final = 40
 @contextmanager
 def connect(broker: "str | Sequence[str] | Broker | None" = None, **options: Any) -> Iterator["Client"]:
     """Takes what `pubsub_udp.connect` takes. Leaving the block normally waits for confirmation."""
-    with open_portal(
+    with open_loop_thread(
         partial(connect_asynchronously, getattr(broker, "address", broker), **options)
-    ) as portal:
-        yield Client(portal)
+    ) as loop_thread:
+        yield Client(loop_thread)
 
 
 class Client:
     """The calls of `pubsub_udp.Client`. Any number of threads may share it."""
 
-    def __init__(self, portal: Portal[asynchronous.Client]) -> None:
-        self._portal = portal
-        self._client = portal.value
+    def __init__(self, loop_thread: EventLoopThread[asynchronous.Client]) -> None:
+        self._loop_thread = loop_thread
+        self._client = loop_thread.value
         self.name = self._client.name
         self._slots = trio.CapacityLimiter(HANDLER_THREADS)
 
@@ -51,7 +51,7 @@ class Client:
         ttl: float | None = None,
         to: str | None = None,
     ) -> None:
-        self._portal.call(self._client.publish, topic, payload, attributes=attributes, ttl=ttl, to=to)
+        self._loop_thread.call(self._client.publish, topic, payload, attributes=attributes, ttl=ttl, to=to)
 
     def publish_nowait(
         self,
@@ -61,16 +61,16 @@ class Client:
         ttl: float | None = None,
         to: str | None = None,
     ) -> None:
-        self._portal.call_sync(self._client.publish_nowait, topic, payload, attributes, ttl, to)
+        self._loop_thread.call_sync(self._client.publish_nowait, topic, payload, attributes, ttl, to)
 
     def flush(self) -> None:
-        self._portal.call(self._client.flush)
+        self._loop_thread.call(self._client.flush)
 
     def advertise(self, topic: str, where: str | None = None, strength: int | None = None) -> None:
-        self._portal.call(self._client.advertise, topic, where, strength)
+        self._loop_thread.call(self._client.advertise, topic, where, strength)
 
     def unadvertise(self, topic: str) -> None:
-        self._portal.call(self._client.unadvertise, topic)
+        self._loop_thread.call(self._client.unadvertise, topic)
 
     def subscribe(
         self,
@@ -84,7 +84,7 @@ class Client:
         on_gap: Callable[[Gap], object] | None = None,
     ) -> "Subscription":
         """`on_gap` runs on the client's own thread, so it must be quick and cannot call the client."""
-        subscription = self._portal.call(
+        subscription = self._loop_thread.call(
             self._client.subscribe,
             pattern,
             where=where,
@@ -94,37 +94,37 @@ class Client:
             overflow=overflow,
             on_gap=on_gap,
         )
-        return Subscription(self._portal, subscription)
+        return Subscription(self._loop_thread, subscription)
 
     def create_topic(self, name: str, history: int | None = None) -> bool:
-        return self._portal.call(self._client.create_topic, name, history)
+        return self._loop_thread.call(self._client.create_topic, name, history)
 
     def drop_topic(self, name: str) -> None:
-        self._portal.call(self._client.drop_topic, name)
+        self._loop_thread.call(self._client.drop_topic, name)
 
     def topics(self) -> list[str]:
-        return self._portal.call(self._client.topics)
+        return self._loop_thread.call(self._client.topics)
 
     def durables(self) -> list[dict[str, Any]]:
-        return self._portal.call(self._client.durables)
+        return self._loop_thread.call(self._client.durables)
 
     def delete_durable(self, name: str) -> None:
-        self._portal.call(self._client.delete_durable, name)
+        self._loop_thread.call(self._client.delete_durable, name)
 
     def status(self) -> dict[str, Any]:
-        return self._portal.call(self._client.status)
+        return self._loop_thread.call(self._client.status)
 
     def statistics(self) -> dict[str, Any]:
-        return self._portal.call_sync(self._client.statistics)
+        return self._loop_thread.call_sync(self._client.statistics)
 
     def wait_stopped(self) -> None:
-        self._portal.call(self._client.wait_stopped)
+        self._loop_thread.call(self._client.wait_stopped)
 
     def evict(self, name: str) -> None:
-        self._portal.call(self._client.evict, name)
+        self._loop_thread.call(self._client.evict, name)
 
     def request(self, name: str, payload: Payload = b"") -> bytes:
-        return self._portal.call(self._client.request, name, payload)
+        return self._loop_thread.call(self._client.request, name, payload)
 
     def serve(self, name: str, handler: Callable[[bytes], Payload | None]) -> "Service":
         """Returns once requests can reach it. The handler runs on worker threads, and may call the client."""
@@ -138,7 +138,7 @@ class Client:
             except SystemExit as ending:  # as on any other thread, it ends only the handler
                 raise RequestFailed(f"its handler exited with {ending.code!r}") from None
 
-        return Service(self._portal.start(partial(self._client._serve, name, in_thread, self._slots)))
+        return Service(self._loop_thread.start(partial(self._client._serve, name, in_thread, self._slots)))
 
 
 class Service:
@@ -160,8 +160,10 @@ class Service:
 class Subscription:
     """An iterator of messages, which ends when it or its client is closed."""
 
-    def __init__(self, portal: Portal[Any], subscription: asynchronous_subscription.Subscription) -> None:
-        self._portal = portal
+    def __init__(
+        self, loop_thread: EventLoopThread[Any], subscription: asynchronous_subscription.Subscription
+    ) -> None:
+        self._loop_thread = loop_thread
         self._subscription = subscription
 
     @property
@@ -179,10 +181,10 @@ class Subscription:
 
     def receive(self, timeout: float | None = None) -> Message:
         """Raises TimeoutError if no message comes in time, and `Closed` after the end."""
-        return self._portal.call(self._receive, timeout)
+        return self._loop_thread.call(self._receive, timeout)
 
     def receive_nowait(self) -> Message:
-        return self._portal.call_sync(self._subscription.receive_nowait)
+        return self._loop_thread.call_sync(self._subscription.receive_nowait)
 
     async def _receive(self, timeout: float | None) -> Message:
         try:
@@ -196,10 +198,10 @@ class Subscription:
         raise TimeoutError(f"no message came within {timeout:g} s")
 
     def close(self) -> None:
-        self._portal.close_with(self._subscription.aclose)
+        self._loop_thread.close_with(self._subscription.aclose)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._portal.close_with(self._subscription.__aexit__, *exception)
+        self._loop_thread.close_with(self._subscription.__aexit__, *exception)

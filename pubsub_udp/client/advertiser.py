@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Final
 
 from pubsub_udp.client.publisher import Publisher
-from pubsub_udp.client.requests import Pending, Requests, To
+from pubsub_udp.client.requests import PendingRequest, Requests, RequestTarget
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_topic
@@ -18,31 +18,31 @@ class Advertiser:
     def __init__(self, requests: Requests, publisher: Publisher) -> None:
         self._requests = requests
         self._publisher = publisher
-        self._standing: dict[str, Advertise] = {}
+        self._advertisements: dict[str, Advertise] = {}
 
-    def advertise(self, topic: str, where: str | None, strength: int | None, now: float) -> Pending:
+    def advertise(self, topic: str, where: str | None, strength: int | None, now: float) -> PendingRequest:
         """Adds the filter to those that the topic has, and replaces its strength."""
         check_topic(topic)
         parse_filter(where)
         if strength is not None and (type(strength) is not int or strength not in STRENGTHS):
             raise InvalidArgument(f"a strength must be a whole number of at most 64 bits, not {strength!r}")
-        before = self._standing.get(topic, Advertise(0, topic))
+        before = self._advertisements.get(topic, Advertise(0, topic))
         filters = tuple(dict.fromkeys((*before.filters, where or "")))
         if len(filters) > MAX_FILTERS:
             raise InvalidArgument(f"a client may advertise {MAX_FILTERS} filters on a topic")
-        return self._declare(Advertise(0, topic, filters, strength is not None, strength or 0), before, now)
+        return self._send(Advertise(0, topic, filters, strength is not None, strength or 0), before, now)
 
-    def unadvertise(self, topic: str, now: float) -> Pending:
+    def unadvertise(self, topic: str, now: float) -> PendingRequest:
         check_topic(topic)
-        return self._declare(Advertise(0, topic), Advertise(0, topic), now)
+        return self._send(Advertise(0, topic), Advertise(0, topic), now)
 
-    def attach(self, concerns: Callable[[To], bool], now: float) -> None:
-        for advertisement in [each for each in self._standing.values() if concerns([each.topic])]:
-            self._declare(advertisement, advertisement, now)
+    def attach(self, is_affected: Callable[[RequestTarget], bool], now: float) -> None:
+        for advertisement in [each for each in self._advertisements.values() if is_affected([each.topic])]:
+            self._send(advertisement, advertisement, now)
 
-    def _declare(self, advertisement: Advertise, if_refused: Advertise, now: float) -> Pending:
+    def _send(self, advertisement: Advertise, if_refused: Advertise, now: float) -> PendingRequest:
         def on_outcome(outcome: Outcome, now: float) -> None:
-            if outcome.code != Code.OK and self._standing.get(topic) is advertisement:
+            if outcome.code != Code.OK and self._advertisements.get(topic) is advertisement:
                 self._apply(if_refused)
             self._publisher.resume(topic)
 
@@ -51,20 +51,20 @@ class Advertiser:
         # Data has a channel of its own, and must not overtake the strength that it is judged by.
         self._publisher.pause(topic)
         pending = self._requests.submit(
-            lambda request, _: self._standing.get(topic, Advertise(0, topic))._replace(request=request),
+            lambda request, _: self._advertisements.get(topic, Advertise(0, topic))._replace(request=request),
             [topic],
             now,
             on_outcome,
         )
-        pending.outlives_its_waiter = True
+        pending.survives_abandonment = True
         return pending
 
     def _apply(self, advertisement: Advertise) -> None:
         topic = advertisement.topic
         if advertisement.filters:
-            self._standing[topic] = advertisement
+            self._advertisements[topic] = advertisement
         else:
-            self._standing.pop(topic, None)
+            self._advertisements.pop(topic, None)
         self._publisher.restrict(
             topic, list(map(parse_filter, advertisement.filters)), advertisement.has_strength
         )

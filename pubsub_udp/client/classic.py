@@ -5,17 +5,17 @@ from functools import partial
 from random import Random
 from typing import Any, Final, NoReturn
 
-from pubsub_udp.client.backoff import Backoff
 from pubsub_udp.client.checks import Payload, as_bytes
-from pubsub_udp.client.classic_link import ClassicLink, Errand
+from pubsub_udp.client.classic_link import ClassicLink, ClassicRequest
 from pubsub_udp.client.message import Acknowledgement
 from pubsub_udp.client.publisher import Publisher
 from pubsub_udp.client.reachability import Reachability
-from pubsub_udp.client.requests import Pending, Requests
+from pubsub_udp.client.requests import PendingRequest, Requests
 from pubsub_udp.client.settings import ClientSettings
 from pubsub_udp.client.statistics import statistics_of
 from pubsub_udp.client.stream import Stream
 from pubsub_udp.client.subscriber import Subscriber
+from pubsub_udp.client.unavailability import UnavailabilityTracker
 from pubsub_udp.errors import InvalidArgument, MessageTooLarge, PubSubError
 from pubsub_udp.matching.names import check_classic_topic
 from pubsub_udp.transport.destination import Destination
@@ -72,7 +72,7 @@ class ClassicClient:
         self.brokers = Destination.of(brokers)
         self.reachability = Reachability(self.brokers, log, NO_ANSWER)
         self.changed: set[object] = set()
-        self.unavailability = Backoff(log)
+        self.unavailability = UnavailabilityTracker(log)
         self.requests = Requests(self.changed, self.unavailability)
         self.failure: PubSubError | None = None
         self.on_ack: Callable[[Acknowledgement], object] | None = None
@@ -97,25 +97,25 @@ class ClassicClient:
 
     @property
     def is_closed(self) -> bool:
-        return self._closed and not self._link.errands
+        return self._closed and not self._link.queue
 
     @property
-    def has_news(self) -> bool:
+    def has_output(self) -> bool:
         return False
 
-    def hurry(self) -> None:
+    def unthrottle(self) -> None:
         """Do nothing, since this dialect never holds a packet back for a later poll."""
 
     def close(self, now: float, failed: bool = False) -> None:
         self._closed = True
-        self._link.abandon_errands(now)
+        self._link.abandon_requests(now)
         self.subscriber.subscriptions.clear()
         self._unsubscribe_unwanted()
 
     def windowed(self, feature: str) -> NoReturn:
         raise InvalidArgument(f"the classic dialect has no {feature}; leave out --classic (classic=True)")
 
-    def create_topic(self, name: str, now: float, history: int | None = None) -> Pending:
+    def create_topic(self, name: str, now: float, history: int | None = None) -> PendingRequest:
         check_classic_topic(name)
         if history is not None:
             self.windowed("history")
@@ -145,22 +145,22 @@ class ClassicClient:
 
     def poll(self, now: float) -> list[Transmit]:
         self.reachability.send_errors.expire(now)
-        while not self._link.errands and not self._closed and self._plan(now):
+        while not self._link.queue and not self._closed and self._enqueue_next(now):
             pass
         if self.is_closed:
             self.changed.add(self)
         return self._link.poll(now)
 
     def deadline(self) -> float:
-        return self._link.deadline() if self._link.errands or self._closed else self._renew_at
+        return self._link.deadline() if self._link.queue or self._closed else self._renew_at
 
-    def _plan(self, now: float) -> bool:
+    def _enqueue_next(self, now: float) -> bool:
         if self.requests.pending:
-            self._plan_request(next(iter(self.requests.pending.values())), now)
+            self._enqueue_request(next(iter(self.requests.pending.values())), now)
         elif now >= self._renew_at:
             self._renew_at = now + RENEWAL_INTERVAL if self._subscribed else NEVER
             for name in self._subscribed:
-                self._ask(Kind.SUBSCRIPTION, name)
+                self._enqueue(Kind.SUBSCRIPTION, name)
         elif self.publisher.busy:
             stream = next(iter(self.publisher.busy))
             self.publisher.busy[stream] = self.publisher.busy.pop(stream)  # topics take turns
@@ -171,7 +171,7 @@ class ClassicClient:
             return False
         return True
 
-    def _plan_request(self, pending: Pending, now: float) -> None:
+    def _enqueue_request(self, pending: PendingRequest, now: float) -> None:
         def conclude(code: Code, now: float, text: str = "") -> None:
             self.requests.conclude(Outcome(pending.number, code, text.encode()), now)
 
@@ -193,11 +193,11 @@ class ClassicClient:
         # A request of several steps is planned again after each, until none is left.
         match pending.make(pending.number, now):
             case Creation(name=name):
-                self._ask(Kind.CREATION, name, on_created)
+                self._enqueue(Kind.CREATION, name, on_created)
             case Subscribe(patterns=names) if missing := [
                 name for name in names if name not in self._subscribed
             ]:
-                self._ask(Kind.SUBSCRIPTION, missing[0], partial(on_subscribed, missing[0]))
+                self._enqueue(Kind.SUBSCRIPTION, missing[0], partial(on_subscribed, missing[0]))
             case Unsubscribe() if self._unsubscribe_unwanted():
                 pass
             case _:
@@ -208,7 +208,7 @@ class ClassicClient:
         unwanted = [name for name in self._subscribed if name not in wanted]
         for name in unwanted:
             del self._subscribed[name]
-            self._ask(Kind.UNSUBSCRIPTION, name)
+            self._enqueue(Kind.UNSUBSCRIPTION, name)
         return bool(unwanted)
 
     def _publish(self, stream: Stream, index: int, text: bytes, may_rebind: bool) -> None:
@@ -224,15 +224,19 @@ class ClassicClient:
 
         if stream.topic not in self._bound:
             self._bound.add(stream.topic)
-            self._ask(Kind.CREATION, stream.topic)
-        self._link.errands.append(Errand(Kind.PUBLICATION, self._numbers[stream.topic], text, on_answer))
+            self._enqueue(Kind.CREATION, stream.topic)
+        self._link.queue.append(
+            ClassicRequest(Kind.PUBLICATION, self._numbers[stream.topic], text, on_answer)
+        )
 
-    def _ask(self, kind: Kind, name: str, on_answer: Callable[[bytes, float], None] | None = None) -> None:
+    def _enqueue(
+        self, kind: Kind, name: str, on_answer: Callable[[bytes, float], None] | None = None
+    ) -> None:
         if name not in self._numbers:
             self._numbers[name] = len(self._names)
             self._names.append(name)
         on_answer = on_answer or (lambda answer, now: None)
-        self._link.errands.append(Errand(kind, self._numbers[name], name.encode(), on_answer))
+        self._link.queue.append(ClassicRequest(kind, self._numbers[name], name.encode(), on_answer))
 
     def _on_ack(self, acknowledgement: Acknowledgement) -> None:
         if self.on_ack:

@@ -16,7 +16,7 @@ from pubsub_udp.wire.header import Kind
 TRIES_FOR_EACH_BROKER: Final = 3
 
 
-class Errand(NamedTuple):
+class ClassicRequest(NamedTuple):
     kind: Kind
     topic: int
     text: bytes
@@ -32,7 +32,7 @@ class ClassicLink:
         on_publication: Callable[[ClassicPacket, float], bool],
     ) -> None:
         """`on_publication` returns whether it had room. If not, the broker gets no ACK and tries again."""
-        self.errands: deque[Errand] = deque()  # the first is under way
+        self.queue: deque[ClassicRequest] = deque()  # the first is under way
         self.drops = Drops()
         self.on_ack: Callable[[Acknowledgement], None] = lambda acknowledgement: None
         self._brokers = brokers
@@ -45,8 +45,8 @@ class ClassicLink:
         self._acks: list[Transmit] = []
         self._last_publication: ClassicPacket | None = None
 
-    def abandon_errands(self, now: float) -> None:
-        self.errands.clear()
+    def abandon_requests(self, now: float) -> None:
+        self.queue.clear()
         self._sender.finish(now)
 
     def receive(self, data: bytes, path: Path, now: float) -> None:
@@ -74,13 +74,13 @@ class ClassicLink:
             self._last_publication = packet
         elif packet.kind == Kind.MESSAGE and asked and packet.sequence in (0, asked.sequence):
             self._sender.finish(now)
-            self.errands.popleft().on_answer(packet.text, now)
+            self.queue.popleft().on_answer(packet.text, now)
         return True
 
     def poll(self, now: float) -> list[Transmit]:
         transmits, self._acks = self._acks, []
-        if self._sender.packet is None and self.errands:
-            kind, topic, text, _ = self.errands[0]
+        if self._sender.packet is None and self.queue:
+            kind, topic, text, _ = self.queue[0]
             self._sequence = next_sequence(self._sequence)
             self._unacked = ClassicPacket(kind, self._sequence, topic, text)
             self._sender.start(self._unacked, now)

@@ -17,18 +17,20 @@ from pubsub_udp.wire.handshake import Cts, Routing, Rts
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
 from pubsub_udp.wire.ring import RingMember, View, decode_view
 
-SCOUT_INTERVAL: Final = 0.5
-WATCHERS: Final = 2  # members that are always connected, so that one is left to tell of the other's death
+PROBE_INTERVAL: Final = 0.5
+ALWAYS_CONNECTED: Final = (
+    2  # members that are always connected, so that one is left to tell of the other's death
+)
 
 
 class ConnectionHandler(Protocol):
     """The client."""
 
-    def on_connected(self, leg: "BrokerConnection", connection: Connection, now: float) -> None: ...
+    def on_connected(self, broker: "BrokerConnection", connection: Connection, now: float) -> None: ...
 
-    def on_incoming(self, leg: "BrokerConnection", incoming: Incoming, now: float) -> None: ...
+    def on_incoming(self, broker: "BrokerConnection", incoming: Incoming, now: float) -> None: ...
 
-    def on_disconnected(self, leg: "BrokerConnection", connection: Connection, now: float) -> None: ...
+    def on_disconnected(self, broker: "BrokerConnection", connection: Connection, now: float) -> None: ...
 
     def on_refused(self, reason: Close) -> None: ...
 
@@ -38,10 +40,10 @@ class ConnectionHandler(Protocol):
     def is_listening(self) -> bool:
         """Return whether a broker may send it something unasked."""
 
-    def is_waiting(self, leg: "BrokerConnection") -> bool:
+    def is_waiting(self, broker: "BrokerConnection") -> bool:
         """Return whether this leg's broker owes it a confirmation or a reply."""
 
-    def is_set_back(self, now: float) -> bool: ...
+    def is_unavailable(self, now: float) -> bool: ...
 
     def ask_for_reason(self, now: float) -> None:
         """A member that is silent cannot say that the ring is in trouble, but another can."""
@@ -52,44 +54,44 @@ class BrokerConnection:
         rts = pool.rts._replace(returning=returning)
         self.dialer = Dialer(destination, rts, self, pool.random, pool.secret)
         self.dialer.drops = pool.drops
-        self.dialer.is_listening = pool.walker.is_listening
-        self.dialer.is_waiting = lambda: pool.walker.is_waiting(self)
+        self.dialer.is_listening = pool.handler.is_listening
+        self.dialer.is_waiting = lambda: pool.handler.is_waiting(self)
         self.dialer.is_first_contact = pool.view is None
         self.connection: Connection | None = None
-        self.answer = Cts(0)
+        self.cts = Cts(0)
         self.ring = 0
-        self._legs = pool
+        self._pool = pool
 
     @property
     def addresses(self) -> Sequence[Address]:
         return self.dialer.addresses
 
-    def on_connected(self, connection: Connection, answer: Cts, now: float) -> None:
-        self.connection, self.answer, self.ring = connection, answer, 0
-        self._legs.on_connected(self, connection, now)
+    def on_connected(self, connection: Connection, cts: Cts, now: float) -> None:
+        self.connection, self.cts, self.ring = connection, cts, 0
+        self._pool.on_connected(self, connection, now)
 
     def on_incoming(self, incoming: Incoming, now: float) -> None:
         if incoming.kind == Kind.REDIRECT and incoming.channel == CONTROL_CHANNEL:
-            self._legs.on_view(self, decode_view(incoming.body), now)
+            self._pool.on_view(self, decode_view(incoming.body), now)
         else:
-            self._legs.walker.on_incoming(self, incoming, now)
+            self._pool.handler.on_incoming(self, incoming, now)
 
     def on_disconnected(self, now: float) -> None:
         connection, self.connection = self.connection, None
         if connection:
-            self._legs.on_disconnected(self, connection, now)
+            self._pool.on_disconnected(self, connection, now)
 
     def on_refused(self, reason: Close) -> None:
-        self._legs.walker.on_refused(reason)
+        self._pool.handler.on_refused(reason)
 
 
 class ConnectionPool:
     def __init__(
-        self, seeds: Destination, rts: Rts, walker: ConnectionHandler, random: Random, secret: bytes | None
+        self, seeds: Destination, rts: Rts, handler: ConnectionHandler, random: Random, secret: bytes | None
     ) -> None:
         self.secret = secret
         self.rts = rts
-        self.walker = walker
+        self.handler = handler
         self.random = random
         self.drops = Drops()
         self.view: View | None = None
@@ -99,8 +101,8 @@ class ConnectionPool:
         self._scopes: list[int] = []  # the interface on which link-local members are, once it is known
         self._placement: Placement | None = None
         self._by_name: dict[str, BrokerConnection] = {}
-        self._scout_at = NEVER
-        self._scouted = 0
+        self._probe_at = NEVER
+        self._probes = 0
         self._is_closing = False
 
     @property
@@ -111,19 +113,19 @@ class ConnectionPool:
     def connected(self) -> list[BrokerConnection]:
         """Those that can be used."""
         if self.view:
-            return [leg for leg in self._by_name.values() if leg.connection]
-        return [self.first] if self.first.connection and self.first.answer.routing != Routing.RING else []
+            return [broker for broker in self._by_name.values() if broker.connection]
+        return [self.first] if self.first.connection and self.first.cts.routing != Routing.RING else []
 
     def broker_for(self, key: str) -> BrokerConnection | None:
         """To the owner of a topic or a command. None until a ring has said who its members are."""
         if self._placement:
-            return self._leg_to(self._placement.owner(key))
-        return None if self.first.answer.routing == Routing.RING else self.first
+            return self._connect_to(self._placement.owner(key))
+        return None if self.first.cts.routing == Routing.RING else self.first
 
     def to_every_member(self) -> list[BrokerConnection]:
         if self.view:
-            return list(map(self._leg_to, self.view.members))
-        return [] if self.first.answer.routing == Routing.RING else [self.first]
+            return list(map(self._connect_to, self.view.members))
+        return [] if self.first.cts.routing == Routing.RING else [self.first]
 
     def to_known_members(self) -> list[BrokerConnection]:
         """Also those that are out of touch at present."""
@@ -135,62 +137,64 @@ class ConnectionPool:
         if len(self.all) == 1:
             next(iter(self.all)).dialer.receive(data, segment_size, path, now)
             return
-        there = [leg for leg in self.all if any(same_address(each, path.remote) for each in leg.addresses)]
+        there = [
+            broker for broker in self.all if any(same_address(each, path.remote) for each in broker.addresses)
+        ]
         for piece in [data] if len(there) == 1 else segments(data, segment_size):
-            leg = next((each for each in there if each.dialer.is_calling(connection_of(piece))), None)
-            (leg or next(iter(self.all), self.first)).dialer.receive(piece, segment_size, path, now)
+            broker = next((each for each in there if each.dialer.is_calling(connection_of(piece))), None)
+            (broker or next(iter(self.all), self.first)).dialer.receive(piece, segment_size, path, now)
 
     def poll(self, now: float) -> list[Transmit]:
         if len(self.all) == 1 and not self.view:
             return self.first.dialer.poll(now)
-        if now >= self._scout_at:
-            self._scout(now)
+        if now >= self._probe_at:
+            self._probe_members(now)
         transmits = []
-        for leg in list(self.all):
-            transmits += leg.dialer.poll(now)
-            if leg.dialer.finished:
-                self.all.pop(leg, None)
-        if self._scout_at == NEVER and self._is_in_trouble(now):
-            self._scout_at = now + SCOUT_INTERVAL
+        for broker in list(self.all):
+            transmits += broker.dialer.poll(now)
+            if broker.dialer.finished:
+                self.all.pop(broker, None)
+        if self._probe_at == NEVER and self._may_have_stale_view(now):
+            self._probe_at = now + PROBE_INTERVAL
         return transmits
 
     def deadline(self) -> float:
         if len(self.all) == 1 and not self.view:
             return self.first.dialer.deadline()
-        dialers = [leg.dialer for leg in self.all]
-        return min([self._scout_at, *(-NEVER if each.needs_poll else each.deadline() for each in dialers)])
+        dialers = [broker.dialer for broker in self.all]
+        return min([self._probe_at, *(-NEVER if each.needs_poll else each.deadline() for each in dialers)])
 
     def close(self, code: Code, now: float) -> None:
-        self._is_closing, self._scout_at = True, NEVER
-        for leg in self.all:
-            leg.dialer.close(code, now)
+        self._is_closing, self._probe_at = True, NEVER
+        for broker in self.all:
+            broker.dialer.close(code, now)
 
-    def on_connected(self, leg: BrokerConnection, connection: Connection, now: float) -> None:
-        if leg.answer.routing != Routing.RING and (self.view or leg is not self.first):
-            if any(each is not leg for each in self.connected):
-                self._retire(leg, now)
+    def on_connected(self, broker: BrokerConnection, connection: Connection, now: float) -> None:
+        if broker.cts.routing != Routing.RING and (self.view or broker is not self.first):
+            if any(each is not broker for each in self.connected):
+                self._retire(broker, now)
                 return
-            self._forget_ring(leg, now)
+            self._forget_ring(broker, now)
         elif self.view:
-            self._name(leg, now)
-        self.walker.on_connected(leg, connection, now)
+            self._index_by_name(broker, now)
+        self.handler.on_connected(broker, connection, now)
 
-    def on_disconnected(self, leg: BrokerConnection, connection: Connection, now: float) -> None:
-        self.walker.on_disconnected(leg, connection, now)
+    def on_disconnected(self, broker: BrokerConnection, connection: Connection, now: float) -> None:
+        self.handler.on_disconnected(broker, connection, now)
 
-    def on_view(self, leg: BrokerConnection, view: View, now: float) -> None:
-        leg.ring, known = view.ring, self.view
-        if scope := scope_of(self._seeds.bound_to or ()) or scope_of(leg.addresses[0]):
+    def on_view(self, broker: BrokerConnection, view: View, now: float) -> None:
+        broker.ring, known = view.ring, self.view
+        if scope := scope_of(self._seeds.bound_to or ()) or scope_of(broker.addresses[0]):
             self._scopes = [scope]
         if known and view.ring == known.ring and view.epoch <= known.epoch:
             return
         # A member that has restarted may found a ring of its own before it hears of the old one.
         if known and view.ring != known.ring and any(each.ring == known.ring for each in self.connected):
             return
-        is_announced = self._is_known_to_its_names_owner()
-        self.view, self._placement = view, Placement(view.members, WATCHERS)
+        is_announced = self._is_connected_to_name_owner()
+        self.view, self._placement = view, Placement(view.members, ALWAYS_CONNECTED)
         if known is None:
-            self._name(leg, now)
+            self._index_by_name(broker, now)
         members = {member.name: member for member in view.members}
         for name, each in list(self._by_name.items()):
             if name not in members or (
@@ -201,28 +205,30 @@ class ConnectionPool:
         # An older member may hold the name for an earlier run, and would refuse a returning client for that.
         older = known.members if known and known.ring == view.ring else view.members
         for member in self._placement.holders(self.rts.name):
-            self._leg_to(member, is_announced and member not in older)
-        self.walker.on_redirect(now)
+            self._connect_to(member, is_announced and member not in older)
+        self.handler.on_redirect(now)
 
-    def _is_known_to_its_names_owner(self) -> bool:
-        leg = self._by_name.get(self._placement.owner(self.rts.name).name) if self._placement else None
-        return leg is not None and leg.connection is not None
+    def _is_connected_to_name_owner(self) -> bool:
+        broker = self._by_name.get(self._placement.owner(self.rts.name).name) if self._placement else None
+        return broker is not None and broker.connection is not None
 
-    def _is_in_trouble(self, now: float) -> bool:
-        lacks_any = not self._by_name or any(not leg.connection for leg in self._by_name.values())
-        return self.view is not None and not self._is_closing and (lacks_any or self.walker.is_set_back(now))
+    def _may_have_stale_view(self, now: float) -> bool:
+        lacks_any = not self._by_name or any(not broker.connection for broker in self._by_name.values())
+        return (
+            self.view is not None and not self._is_closing and (lacks_any or self.handler.is_unavailable(now))
+        )
 
-    def _scout(self, now: float) -> None:
+    def _probe_members(self, now: float) -> None:
         """Asks one more member, in case those that we know are cut off from the news."""
-        self._scout_at = NEVER
-        if self.view is None or not self._is_in_trouble(now):
+        self._probe_at = NEVER
+        if self.view is None or not self._may_have_stale_view(now):
             return
-        self.walker.ask_for_reason(now)
-        self._scouted += 1
+        self.handler.ask_for_reason(now)
+        self._probes += 1
         members = self.view.members
-        self._leg_to(members[self._scouted % len(members)])
-        for leg in [each for each in self.connected if each.ring not in (0, self.view.ring)]:
-            leg.dialer.drop(now)  # so that it tells its view again
+        self._connect_to(members[self._probes % len(members)])
+        for broker in [each for each in self.connected if each.ring not in (0, self.view.ring)]:
+            broker.dialer.drop(now)  # so that it tells its view again
         if not self.connected and (self.first not in self.all or self.first in self._by_name.values()):
             self.first = BrokerConnection(self._seeds, self)
             self.all[self.first] = None
@@ -230,33 +236,35 @@ class ConnectionPool:
     def _addresses_of(self, member: RingMember) -> list[Address]:
         return addresses_like(self._seeds.addresses[0], member.host, member.port, self._scopes)
 
-    def _leg_to(self, member: RingMember, returning: bool = False) -> BrokerConnection:
+    def _connect_to(self, member: RingMember, returning: bool = False) -> BrokerConnection:
         if member.name not in self._by_name:
             destination = Destination(self._addresses_of(member)) if member.host else self._seeds
-            leg = self._by_name[member.name] = BrokerConnection(destination, self, returning)
-            self.all[leg] = None
+            broker = self._by_name[member.name] = BrokerConnection(destination, self, returning)
+            self.all[broker] = None
             if self._is_closing:
-                leg.dialer.close(Code.OK, 0.0)
+                broker.dialer.close(Code.OK, 0.0)
         return self._by_name[member.name]
 
-    def _name(self, leg: BrokerConnection, now: float) -> None:
+    def _index_by_name(self, broker: BrokerConnection, now: float) -> None:
         """A leg leads to whoever has answered on it."""
-        name, other = leg.answer.name, self._by_name.get(leg.answer.name)
-        if other is leg:
+        name, other = broker.cts.name, self._by_name.get(broker.cts.name)
+        if other is broker:
             return
-        self._by_name = {each: kept for each, kept in self._by_name.items() if kept is not leg} | {name: leg}
+        self._by_name = {each: kept for each, kept in self._by_name.items() if kept is not broker} | {
+            name: broker
+        }
         if other:  # the broker has hung up on it
             other.dialer.drop(now)
             self._retire(other, now)
 
-    def _retire(self, leg: BrokerConnection, now: float) -> None:
+    def _retire(self, broker: BrokerConnection, now: float) -> None:
         """Without a goodbye, which a member that comes back would take for the client's end."""
-        self._by_name = {name: kept for name, kept in self._by_name.items() if kept is not leg}
-        leg.dialer.close(Code.UNAVAILABLE, now)
-        leg.on_disconnected(now)
+        self._by_name = {name: kept for name, kept in self._by_name.items() if kept is not broker}
+        broker.dialer.close(Code.UNAVAILABLE, now)
+        broker.on_disconnected(now)
 
-    def _forget_ring(self, leg: BrokerConnection, now: float) -> None:
-        for other in [each for each in self.all if each is not leg]:
+    def _forget_ring(self, broker: BrokerConnection, now: float) -> None:
+        for other in [each for each in self.all if each is not broker]:
             self._retire(other, now)
         self.view = self._placement = None
-        self.first, self.all, self._by_name, self._scout_at = leg, {leg: None}, {}, NEVER
+        self.first, self.all, self._by_name, self._probe_at = broker, {broker: None}, {}, NEVER

@@ -5,7 +5,7 @@ from typing import Final
 
 from pubsub_udp.client.inbox import Inbox
 from pubsub_udp.client.message import Message
-from pubsub_udp.client.requests import Pending, Requests
+from pubsub_udp.client.requests import PendingRequest, Requests
 from pubsub_udp.wire.control import Consumed, ConsumedOffset, Outcome
 
 MARKS_AT_ONCE: Final = 1000
@@ -13,38 +13,40 @@ MARKS_AT_ONCE: Final = 1000
 
 class Consumer:
     def __init__(self, durable: str, inbox: Inbox, requests: Requests) -> None:
-        self.request: Pending | None = None  # one at a time, so that marks gather while it is under way
+        self.request: PendingRequest | None = (
+            None  # one at a time, so that marks gather while it is under way
+        )
         self._durable = durable
         self._inbox = inbox
         self._requests = requests
-        self._in_hand: dict[str, ConsumedOffset] = {}
-        self._untold: dict[str, ConsumedOffset] = {}
+        self._in_progress: dict[str, ConsumedOffset] = {}
+        self._unreported: dict[str, ConsumedOffset] = {}
 
     def on_taken(self, message: Message) -> None:
         """The application has it, and may still be working on it."""
-        self._in_hand[message.topic] = self._inbox.mark_of(message)
+        self._in_progress[message.topic] = self._inbox.mark_of(message)
 
     def on_done(self, now: float) -> None:
         """With all that it has taken. If nothing waits, also with the repeats and gaps behind that."""
-        self._untold |= self._in_hand
-        self._in_hand.clear()
+        self._unreported |= self._in_progress
+        self._in_progress.clear()
         if self._inbox.is_empty:
-            self._untold |= self._inbox.take_latest_marks()
+            self._unreported |= self._inbox.take_latest_marks()
         if self.request is None:
-            self._tell(now)
+            self._send_update(now)
 
-    def _tell(self, now: float) -> None:
-        marks = [self._untold.pop(topic) for topic in list(islice(self._untold, MARKS_AT_ONCE))]
+    def _send_update(self, now: float) -> None:
+        marks = [self._unreported.pop(topic) for topic in list(islice(self._unreported, MARKS_AT_ONCE))]
         if marks := [mark for mark in marks if mark.log]:
             self.request = self._requests.submit(
                 lambda request, _: Consumed(request, self._requests.epoch, self._durable, marks),
                 [mark.topic for mark in marks],
                 now,
-                self._on_told,
+                self._on_acknowledged,
             )
-            self.request.is_for_one_view = self.request.outlives_its_waiter = True
+            self.request.is_for_one_view = self.request.survives_abandonment = True
 
-    def _on_told(self, outcome: Outcome, now: float) -> None:
+    def _on_acknowledged(self, outcome: Outcome, now: float) -> None:
         self.request = None
-        while self._untold and self.request is None:
-            self._tell(now)
+        while self._unreported and self.request is None:
+            self._send_update(now)

@@ -17,7 +17,7 @@ def unconfirmed(messages: list[UnconfirmedMessage], cause: str) -> Unconfirmed:
     return Unconfirmed(f"{amount} not confirmed: {cause}", messages)
 
 
-class Mark:
+class FlushMark:
     """What one `flush` waits for: how far each stream had come, and what has failed up to there."""
 
     def __init__(self, streams: Iterable[Stream], failures: dict[Unconfirmed, Subject]) -> None:
@@ -40,39 +40,39 @@ class Mark:
 
 class Failures:
     def __init__(self) -> None:
-        self._untold: dict[Subject, dict[Unconfirmed, None]] = {}
-        self._marks: WeakSet[Mark] = WeakSet()
+        self._unreported: dict[Subject, dict[Unconfirmed, None]] = {}
+        self._marks: WeakSet[FlushMark] = WeakSet()
 
     def __bool__(self) -> bool:
-        return bool(self._untold)
+        return bool(self._unreported)
 
-    def mark(self, streams: Iterable[Stream], topic: str | None = None) -> Mark:
-        untold = {each: subject for subject, errors in self._untold.items() for each in errors}
-        mark = Mark(
-            streams, {each: subject for each, subject in untold.items() if topic in (None, subject[0])}
+    def mark(self, streams: Iterable[Stream], topic: str | None = None) -> FlushMark:
+        unreported = {each: subject for subject, errors in self._unreported.items() for each in errors}
+        mark = FlushMark(
+            streams, {each: subject for each, subject in unreported.items() if topic in (None, subject[0])}
         )
         self._marks.add(mark)
         return mark
 
     def add(self, stream: Stream, recipient: str | None, error: Unconfirmed) -> None:
         """For the oldest unconfirmed messages of the stream. Every flush that waits for them gets it."""
-        self._untold.setdefault((stream.topic, recipient), {})[error] = None
+        self._unreported.setdefault((stream.topic, recipient), {})[error] = None
         for mark in self._marks:
             if mark.limits.get(stream, 0) > stream.confirmed:
                 mark.failures[error] = stream.topic, recipient
 
     def check(self, subject: Subject) -> None:
         """Raises before more is published that would fail the same way."""
-        if len(self._untold) > MAX_REFUSED_RECIPIENTS:
-            raise self.tell(self.mark(()))
-        if subject in self._untold:
-            raise _combined(list(self._untold.pop(subject)))
+        if len(self._unreported) > MAX_REFUSED_RECIPIENTS:
+            raise self.report(self.mark(()))
+        if subject in self._unreported:
+            raise _combined(list(self._unreported.pop(subject)))
 
-    def tell(self, mark: Mark, *further: Unconfirmed) -> Unconfirmed:
+    def report(self, mark: FlushMark, *further: Unconfirmed) -> Unconfirmed:
         for error, subject in mark.failures.items():
-            self._untold.get(subject, {}).pop(error, None)
-            if not self._untold.get(subject):
-                self._untold.pop(subject, None)
+            self._unreported.get(subject, {}).pop(error, None)
+            if not self._unreported.get(subject):
+                self._unreported.pop(subject, None)
         return _combined([*mark.failures, *further])
 
 

@@ -29,10 +29,10 @@ _REASONS: dict[int, str] = {
     GapReason.SUBSCRIPTION_EXPIRED: "subscription expired",
     GapReason.STORE_DAMAGED: "store damaged",
 }
-_TOLD_BY_OFFSET = (GapReason.RETENTION, GapReason.STORE_DAMAGED)
+_REPORTED_BY_OFFSET = (GapReason.RETENTION, GapReason.STORE_DAMAGED)
 
 
-def _log_place(body: bytes) -> tuple[int, int]:
+def _log_position(body: bytes) -> tuple[int, int]:
     log, offset = PACKED_LOG_POSITION.unpack(body[-PACKED_LOG_POSITION.size :])
     return log, offset
 
@@ -51,7 +51,7 @@ def _with_missed(messages: Iterator[Message], missed: int) -> Iterator[Message]:
     return chain((replace(first, missed=missed) for first in islice(messages, 1)), messages)
 
 
-class _Waiting(NamedTuple):
+class _QueuedBatch(NamedTuple):
     topic: str
     body: bytes
     born: float
@@ -71,8 +71,8 @@ class Inbox:
         self.cursors = Cursors(Position)
         self._clock = self._heard_at = 0.0  # the first is the cursors' time, which leaves out long silences
         self._changed = changed
-        self._waiting: deque[_Waiting] = deque()
-        self._current: _Waiting | None = None
+        self._waiting: deque[_QueuedBatch] = deque()
+        self._current: _QueuedBatch | None = None
         self._messages: Iterator[Message] = iter(())  # `ready`, without the count of missed messages
         self._indices: Iterator[int] = iter(())  # of the messages that are ready
         self._deadlines: list[float] = []  # of the current batch's messages, if they have a time to live
@@ -110,7 +110,7 @@ class Inbox:
         head = decode_batch_head(body)
         position = self._position_of(head.stream, now)
         if self._is_durable:
-            log, offset = _log_place(body)
+            log, offset = _log_position(body)
             mark = ConsumedOffset(topic, log, min(offset + head.messages, MAX_INDEX))
             self._note_arrived(mark, is_fresh=head.last > position.reached)
         if head.last <= position.reached:
@@ -118,7 +118,7 @@ class Inbox:
             return
         self._check_previous(topic, head.publisher, head.previous, position)
         repeats = max(0, position.reached + 1 - head.first)
-        self._waiting.append(_Waiting(topic, body, born, repeats, position.missed, release, position))
+        self._waiting.append(_QueuedBatch(topic, body, born, repeats, position.missed, release, position))
         position.reached, position.missed = head.last, 0
         self._changed.add(self)
 
@@ -127,14 +127,14 @@ class Inbox:
         # After a restart the broker goes on from what was consumed, and more than that may have arrived.
         ahead = self._note_arrived(ConsumedOffset(topic, notice.log, notice.offset)) if notice.log else None
         if not notice.stream:
-            if ahead is not None and notice.reason in _TOLD_BY_OFFSET:
+            if ahead is not None and notice.reason in _REPORTED_BY_OFFSET:
                 if ahead <= 0:
                     return
                 notice = notice._replace(missed=min(notice.missed, ahead))
             is_new = notice.offset - notice.missed >= self._replaced.get(topic, 0)
             if notice.reason == GapReason.STORE_DAMAGED and not is_new:
                 notice = notice._replace(missed=0)  # a damaged store renames its logs, so these may have come
-            if notice.reason in _TOLD_BY_OFFSET and notice.missed:
+            if notice.reason in _REPORTED_BY_OFFSET and notice.missed:
                 self._unattributed[topic] = self._unattributed.get(topic, 0) + notice.missed
             known = notice.missed or notice.reason == GapReason.TOPIC_DROPPED
             self.report(Gap(topic, notice.publisher or None, reason, notice.missed if known else None))
@@ -194,7 +194,7 @@ class Inbox:
                 return False
             self._unpack(self._current, wall_clock - (now - self._current.born))
 
-    def _drop_expired(self, current: _Waiting, now: float) -> None:
+    def _drop_expired(self, current: _QueuedBatch, now: float) -> None:
         expired = []
         while self._deadlines and self.ready_count and self._deadlines[-self.ready_count] <= now:
             expired.append(next(self.ready))
@@ -205,7 +205,7 @@ class Inbox:
             self.ready = _with_missed(self._messages, current.position.untold)
             current.position.untold = 0
 
-    def _return_credit(self, current: _Waiting, now: float) -> None:
+    def _return_credit(self, current: _QueuedBatch, now: float) -> None:
         if (count := self.ready_count) < self._owed_for:
             # A share for each message, so that the broker sees even a very slow consumer move.
             still_owed = self._owed_credit * count // self._owed_for
@@ -227,10 +227,10 @@ class Inbox:
         self._unattributed.clear()
         self.missed = 0
 
-    def _unpack(self, waiting: _Waiting, time: float) -> None:
+    def _unpack(self, waiting: _QueuedBatch, time: float) -> None:
         head, payloads, attributes, delays_us = decode_batch_lazily(waiting.body)
         if self._is_durable:
-            log, offset = _log_place(waiting.body)
+            log, offset = _log_position(waiting.body)
             self._log_and_shift = log, offset + 1 - head.first
         self._indices = iter(range(head.first, head.last + 1))
         self._messages = map(

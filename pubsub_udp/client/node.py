@@ -7,11 +7,11 @@ parts: a `Publisher`, a `Subscriber`, its `Requests` and its `Reachability`.
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from pubsub_udp.client.backoff import Backoff
 from pubsub_udp.client.message import Acknowledgement
 from pubsub_udp.client.publisher import Publisher
-from pubsub_udp.client.requests import Pending, Requests
+from pubsub_udp.client.requests import PendingRequest, Requests
 from pubsub_udp.client.subscriber import Subscriber
+from pubsub_udp.client.unavailability import UnavailabilityTracker
 from pubsub_udp.client.windowed import WindowedClient
 from pubsub_udp.errors import PubSubError
 from pubsub_udp.transport.node import Node
@@ -21,7 +21,7 @@ class ClientNode(Node, Protocol):
     publisher: Publisher
     subscriber: Subscriber
     requests: Requests
-    unavailability: Backoff
+    unavailability: UnavailabilityTracker
     changed: set[object]  # A part adds itself when a task may be waiting on it. The runtime empties the set.
     failure: PubSubError | None  # This is set when the client has stopped for good.
     on_ack: Callable[[Acknowledgement], object] | None
@@ -33,15 +33,15 @@ class ClientNode(Node, Protocol):
     def is_closed(self) -> bool: ...
 
     @property
-    def has_news(self) -> bool:
+    def has_output(self) -> bool:
         """Return whether consuming messages has left something to send to the broker."""
 
-    def hurry(self) -> None:
+    def unthrottle(self) -> None:
         """Make the next poll send all that it can, because it is the last one before closing."""
 
     def close(self, now: float, failed: bool = False) -> None: ...
 
-    def create_topic(self, name: str, now: float, history: int | None = None) -> Pending: ...
+    def create_topic(self, name: str, now: float, history: int | None = None) -> PendingRequest: ...
 
     def statistics(self) -> dict[str, Any]: ...
 

@@ -5,7 +5,7 @@ from random import Random
 from typing import Final
 
 from pubsub_udp.client.checks import Payload, as_bytes, check_advertised, handling_of, too_large
-from pubsub_udp.client.failures import Failures, Mark, unconfirmed
+from pubsub_udp.client.failures import Failures, FlushMark, unconfirmed
 from pubsub_udp.client.outcomes import explain
 from pubsub_udp.client.stream import MESSAGE_OVERHEAD, Stream
 from pubsub_udp.errors import Unconfirmed
@@ -38,7 +38,7 @@ class Publisher:
         self._refused: dict[Stream, None] = {}  # for the time being
         self._weight = 0
         self._expired: set[Stream] = set()  # those whose expired batches `publish` has yet to report
-        self._backlog = Mark((), {})  # what was waiting when batches last expired
+        self._backlog = FlushMark((), {})  # what was waiting when batches last expired
 
     def publish(
         self,
@@ -116,15 +116,15 @@ class Publisher:
         if stream and stream in self.busy:
             self._wake(stream)
 
-    def mark(self, topic: str | None = None) -> Mark:
+    def mark(self, topic: str | None = None) -> FlushMark:
         return self._failures.mark((stream for stream in self.busy if topic in (None, stream.topic)), topic)
 
-    def reached(self, mark: Mark) -> bool:
+    def reached(self, mark: FlushMark) -> bool:
         """Whether all up to the mark is confirmed. Raises for what never will be."""
         if not mark.is_passed(self.busy):
             return False
         if mark.failures:
-            raise self._failures.tell(mark)
+            raise self._failures.report(mark)
         return True
 
     def progress(self) -> tuple[int, int, float]:
@@ -137,10 +137,10 @@ class Publisher:
         )
         return self.confirmations, sum(channel.acked_bytes for channel, _ in ways), heard_at
 
-    def give_up(self, mark: Mark, cause: str) -> Unconfirmed:
+    def give_up(self, mark: FlushMark, cause: str) -> Unconfirmed:
         """The error for a wait that cannot go on. What is still unconfirmed stays queued."""
         rest = [message for stream in self.busy for message in stream.unconfirmed()]
-        return self._failures.tell(mark, unconfirmed(rest, cause))
+        return self._failures.report(mark, unconfirmed(rest, cause))
 
     @property
     def is_settled(self) -> bool:
@@ -155,7 +155,7 @@ class Publisher:
         self._refused.clear()
         waiting = [each for each in self.busy if each.channel is None]
         if sum(self._expire_batches(stream, now) for stream in waiting):
-            self._backlog = Mark(self.busy, {})
+            self._backlog = FlushMark(self.busy, {})
         for stream in waiting:
             if stream in self.busy:
                 self._wake(stream)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from functools import partial
 
-from pubsub_udp.client.backoff import Backoff
 from pubsub_udp.client.connection_pool import BrokerConnection, ConnectionPool
+from pubsub_udp.client.unavailability import UnavailabilityTracker
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.records import Record
 from pubsub_udp.wire.control import (
@@ -26,7 +26,7 @@ _NOT_HERE = (Code.NO_SUCH_CLIENT, Code.NOT_SUBSCRIBED)
 _GONE = (*_NOT_HERE, Code.NO_SUCH_TOPIC)
 
 
-class Whom(Enum):
+class Members(Enum):
     """Which members of a ring a request goes to, if not to the owners of some topics or commands."""
 
     ANY = auto()
@@ -34,15 +34,15 @@ class Whom(Enum):
     KNOWN = auto()  # those that the client has a leg to
 
 
-To = Whom | Sequence[str]
+RequestTarget = Members | Sequence[str]
 
 
-class Pending:
+class PendingRequest:
     def __init__(
         self,
         number: int,
         make: Callable[[int, float], Request],
-        to: To,
+        to: RequestTarget,
         on_outcome: Callable[[Outcome, float], None] | None,
     ) -> None:
         self.number = number
@@ -50,7 +50,7 @@ class Pending:
         self.to = to
         self.on_outcome = on_outcome
         self.outcome: Outcome | None = None
-        self.outlives_its_waiter = False
+        self.survives_abandonment = False
         self.may_repeat = True
         self.is_for_one_view = False  # answers from before the ring changed do not count
         self.is_removal = False
@@ -63,7 +63,7 @@ class Pending:
         ] = {}  # of a command's latest sending
         self.answers: dict[BrokerConnection, Outcome] = {}
 
-    def is_own_doing(self, code: int) -> bool:
+    def is_caused_by_earlier_attempt(self, code: int) -> bool:
         """Whether a refusal only reports what an earlier sending has done."""
         if code == Code.ALREADY_EXISTS:
             return self.has_run  # a guess could tell two clients that each has created the topic
@@ -71,11 +71,11 @@ class Pending:
 
 
 class Requests:
-    def __init__(self, changed: set[object], unavailability: Backoff) -> None:
-        self.pending: dict[int, Pending] = {}
+    def __init__(self, changed: set[object], unavailability: UnavailabilityTracker) -> None:
+        self.pending: dict[int, PendingRequest] = {}
         self.pool: ConnectionPool | None = None  # the classic dialect takes them from `pending` instead
         self._changed = changed
-        self._setback = unavailability
+        self._unavailability = unavailability
         self._last_number = 0
 
     @property
@@ -85,39 +85,41 @@ class Requests:
     def submit(
         self,
         make: Callable[[int, float], Request],
-        to: To,
+        to: RequestTarget,
         now: float,
         on_outcome: Callable[[Outcome, float], None] | None = None,
-    ) -> Pending:
-        pending = self._enter(Pending(0, make, to, on_outcome))
+    ) -> PendingRequest:
+        pending = self._register(PendingRequest(0, make, to, on_outcome))
         self._send(pending, now)
         return pending
 
-    def create_topic(self, name: str, history: int | None, now: float) -> Pending:
+    def create_topic(self, name: str, history: int | None, now: float) -> PendingRequest:
         depth = DEFAULT_HISTORY if history is None else history
         return self.submit(lambda request, _: Creation(name, request, history=depth), [name], now)
 
-    def abandon(self, pending: Pending) -> None:
-        if not pending.outlives_its_waiter:
+    def abandon(self, pending: PendingRequest) -> None:
+        if not pending.survives_abandonment:
             self.pending.pop(pending.number, None)
 
-    def give_up(self, pending: Pending, now: float) -> None:
+    def give_up(self, pending: PendingRequest, now: float) -> None:
         """Abandon the request, and keep it from starting if it is a command that is still on its way."""
         self.abandon(pending)
         for cancel in pending.cancellations.values():
             cancel(now)
 
-    def targets(self, to: To) -> list[BrokerConnection]:
+    def targets(self, to: RequestTarget) -> list[BrokerConnection]:
         pool = self.pool
         if pool is None:
             return []
-        if to is Whom.ALL:
+        if to is Members.ALL:
             return pool.to_every_member()
-        if to is Whom.KNOWN:
+        if to is Members.KNOWN:
             return pool.to_known_members()
-        if to is Whom.ANY:
-            return sorted(pool.connected, key=lambda leg: leg is not pool.first)[:1]
-        return list({leg: None for key in (to if pool.view else to[:1]) if (leg := pool.broker_for(key))})
+        if to is Members.ANY:
+            return sorted(pool.connected, key=lambda broker: broker is not pool.first)[:1]
+        return list(
+            {broker: None for key in (to if pool.view else to[:1]) if (broker := pool.broker_for(key))}
+        )
 
     def send_due(self, now: float) -> None:
         for pending in list(self.pending.values()):
@@ -129,64 +131,68 @@ class Requests:
         for pending in [each for each in self.pending.values() if each.is_for_one_view]:
             del self.pending[pending.number]
             pending.sent, pending.answers = {}, {}
-            self._enter(pending)
+            self._register(pending)
         self.send_due(now)
 
-    def detach(self, leg: BrokerConnection, now: float) -> None:
+    def detach(self, broker: BrokerConnection, now: float) -> None:
         reason = b"the connection to the broker was lost before the reply, and it may have run"
         for pending in list(self.pending.values()):
             if pending.is_for_one_view:
-                pending.answers.pop(leg, None)
-            if pending.sent.pop(leg, None):
+                pending.answers.pop(broker, None)
+            if pending.sent.pop(broker, None):
                 pending.may_have_run = True
                 if not pending.may_repeat:
                     self.conclude(Outcome(pending.number, Code.FAILED, reason), now)
 
-    def on_outcome(self, leg: BrokerConnection, outcome: Outcome, now: float) -> None:
+    def on_outcome(self, broker: BrokerConnection, outcome: Outcome, now: float) -> None:
         pending = self.pending.get(outcome.request)
-        if pending is None or leg not in pending.sent:
+        if pending is None or broker not in pending.sent:
             return
         if outcome.code == Code.UNAVAILABLE or (outcome.code == Code.FAILED and not pending.failure_is_final):
             pending.has_run |= outcome.code == Code.FAILED
-            del pending.sent[leg]
-            self._setback.note(outcome.text, now)
+            del pending.sent[broker]
+            self._unavailability.note(outcome.text, now)
             return
-        pending.answers[leg] = outcome
-        if pending.is_for_one_view or pending.to in (Whom.ALL, Whom.KNOWN):
+        pending.answers[broker] = outcome
+        if pending.is_for_one_view or pending.to in (Members.ALL, Members.KNOWN):
             self._conclude_if_answered(pending, self.targets(pending.to), now)
         else:
             self.conclude(outcome, now)
 
     def conclude(self, outcome: Outcome, now: float) -> None:
         if pending := self.pending.pop(outcome.request, None):
-            outcome = Outcome(outcome.request) if pending.is_own_doing(outcome.code) else outcome
+            outcome = (
+                Outcome(outcome.request) if pending.is_caused_by_earlier_attempt(outcome.code) else outcome
+            )
             pending.outcome = outcome
             self._changed.add(pending)
             if pending.on_outcome:
                 pending.on_outcome(outcome, now)
 
-    def _enter(self, pending: Pending) -> Pending:
+    def _register(self, pending: PendingRequest) -> PendingRequest:
         pending.number = self._last_number = self._last_number + 1
         self.pending[pending.number] = pending
         return pending
 
-    def _send(self, pending: Pending, now: float) -> None:
+    def _send(self, pending: PendingRequest, now: float) -> None:
         if pending.sent and not pending.may_repeat:
             return
         targets = self.targets(pending.to)
-        for leg in targets:
-            if leg.connection and leg not in pending.sent and leg not in pending.answers:
-                pending.sent[leg] = leg.connection
+        for broker in targets:
+            if broker.connection and broker not in pending.sent and broker not in pending.answers:
+                pending.sent[broker] = broker.connection
                 request = pending.make(pending.number, now)
                 kind = _KINDS[type(request)]
-                record = leg.connection.send_control(kind, REQUEST_CODECS[kind].encode(request), now)
+                record = broker.connection.send_control(kind, REQUEST_CODECS[kind].encode(request), now)
                 if isinstance(request, Command):
-                    pending.cancellations[leg] = partial(_cancel, request, record, leg.connection)
+                    pending.cancellations[broker] = partial(_cancel, request, record, broker.connection)
         self._conclude_if_answered(pending, targets, now)
 
-    def _conclude_if_answered(self, pending: Pending, targets: list[BrokerConnection], now: float) -> None:
+    def _conclude_if_answered(
+        self, pending: PendingRequest, targets: list[BrokerConnection], now: float
+    ) -> None:
         """A refusal outweighs a yes, and a yes outweighs "not here"."""
-        if targets and all(leg in pending.answers for leg in targets):
+        if targets and all(broker in pending.answers for broker in targets):
             answers = pending.answers.values()
             self.conclude(max(answers, key=lambda each: (each.code not in _NOT_HERE, each.code)), now)
 

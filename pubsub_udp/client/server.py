@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Final
 from weakref import WeakValueDictionary
 
-from pubsub_udp.client.requests import Pending, Requests, To
+from pubsub_udp.client.requests import PendingRequest, Requests, RequestTarget
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.names import check_command
 from pubsub_udp.transport.connection import Connection
@@ -44,22 +44,22 @@ class Server:
         self._changed = changed
         self._calls: WeakValueDictionary[tuple[Connection, int], Call] = WeakValueDictionary()
 
-    def offer(self, name: str, now: float) -> Pending:
+    def offer(self, name: str, now: float) -> PendingRequest:
         check_command(name)
         if name in self.offers:
             raise InvalidArgument(f"this client already serves {name!r}")
         self.offers[name] = Offer()
-        return self._tell(name, now)
+        return self._send_update(name, now)
 
     def withdraw(self, name: str, now: float) -> None:
         for call in self.offers.pop(name).calls:
             call.reply(Code.NO_SERVER, b"", now)
-        self._tell(name, now)
+        self._send_update(name, now)
 
-    def attach(self, concerns: Callable[[To], bool], now: float) -> None:
+    def attach(self, is_affected: Callable[[RequestTarget], bool], now: float) -> None:
         for name in self.offers:
-            if concerns([name]):
-                self._tell(name, now)
+            if is_affected([name]):
+                self._send_update(name, now)
 
     def detach(self, connection: Connection) -> None:
         """The broker fails the calls of a lost connection, so those that still wait must not start."""
@@ -82,7 +82,7 @@ class Server:
         else:
             call.reply(Code.NO_SERVER, b"", now)
 
-    def _tell(self, name: str, now: float) -> Pending:
+    def _send_update(self, name: str, now: float) -> PendingRequest:
         return self._requests.submit(
             lambda request, _: Service(request, name, name in self.offers), [name], now
         )

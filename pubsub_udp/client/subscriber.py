@@ -10,7 +10,7 @@ from pubsub_udp.client.consumer import Consumer
 from pubsub_udp.client.inbox import Inbox, Release
 from pubsub_udp.client.message import Gap
 from pubsub_udp.client.outcomes import explain
-from pubsub_udp.client.requests import Pending, Requests, To, Whom
+from pubsub_udp.client.requests import Members, PendingRequest, Requests, RequestTarget
 from pubsub_udp.errors import InvalidArgument, MalformedPacket, PubSubError
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_pattern, spans_owners
@@ -33,23 +33,27 @@ MAX_PATTERNS: Final = 10_000
 CURSORS_SENT: Final = 1000  # they only spare traffic: the inbox discards a repeat of any stream
 
 
-class Subscribed:
+class SubscriptionState:
     """One subscription's state."""
 
-    def __init__(self, terms: Subscribe, inbox: Inbox, requests: Requests) -> None:
-        self.number = terms.subscription
-        self.patterns = terms.patterns
+    def __init__(self, parameters: Subscribe, inbox: Inbox, requests: Requests) -> None:
+        self.number = parameters.subscription
+        self.patterns = parameters.patterns
         self.inbox = inbox
-        self.request: Pending | None = None
+        self.request: PendingRequest | None = None
         self.failure: PubSubError | None = None
         self.confirmed_at: float | None = None
         self.confirmed_by: Cts | None = None
-        self.consumer = Consumer(terms.durable, inbox, requests) if terms.durable else None
-        needs_all = terms.durable or any(map(spans_owners, terms.patterns))
-        self.to: To = (
-            Whom.ANY if list(terms.patterns) == [TRACE_TOPIC] else Whom.ALL if needs_all else terms.patterns
+        self.consumer = Consumer(parameters.durable, inbox, requests) if parameters.durable else None
+        needs_all = parameters.durable or any(map(spans_owners, parameters.patterns))
+        self.to: RequestTarget = (
+            Members.ANY
+            if list(parameters.patterns) == [TRACE_TOPIC]
+            else Members.ALL
+            if needs_all
+            else parameters.patterns
         )
-        self._terms = terms
+        self._parameters = parameters
         self._requests = requests
         self._was_sent = False
 
@@ -61,19 +65,19 @@ class Subscribed:
     def may_lack_history(self) -> bool:
         """If the ring changes now: a member gives the history of the topics that it has when it is asked."""
         is_half_made = self._was_sent and self.confirmed_at is None
-        return is_half_made and bool(self._terms.history) and not self._terms.durable
+        return is_half_made and bool(self._parameters.history) and not self._parameters.durable
 
     def start_over(self, number: int, now: float) -> None:
         """The application does not have it yet, and so has taken nothing from its inbox."""
         self.number, self._was_sent = number, False
-        self._terms = self._terms._replace(subscription=number)
+        self._parameters = self._parameters._replace(subscription=number)
         self.inbox.start_over(now)
 
     def make_request(self, request: int, now: float) -> Subscribe:
         self._was_sent = True
         standing_us = 0 if self.confirmed_at is None else max(1, int((now - self.confirmed_at) * 1e6))
         cursors = self.inbox.cursors.most_recent(CURSORS_SENT)
-        return self._terms._replace(
+        return self._parameters._replace(
             request=request, standing_us=standing_us, cursors=cursors, epoch=self._requests.epoch
         )
 
@@ -88,7 +92,7 @@ class Subscriber:
     def __init__(
         self, requests: Requests, changed: set[object], check_pattern: Callable[[str], object] = check_pattern
     ) -> None:
-        self.subscriptions: dict[int, Subscribed] = {}
+        self.subscriptions: dict[int, SubscriptionState] = {}
         self._requests = requests
         self._changed = changed
         self._check_pattern = check_pattern
@@ -104,7 +108,7 @@ class Subscriber:
         history: int = 0,
         durable: str | None = None,
         expiry: float | None = None,
-    ) -> Subscribed:
+    ) -> SubscriptionState:
         if not 1 <= len(patterns) <= MAX_PATTERNS:
             raise InvalidArgument(
                 f"a subscription takes 1 to {MAX_PATTERNS:,} patterns, not {len(patterns):,}"
@@ -117,14 +121,18 @@ class Subscriber:
         check_history(history)
         expiry_s = checked_expiry(durable, expiry)
         self._last_number += 1
-        terms = Subscribe(0, self._last_number, tuple(dict.fromkeys(patterns)), Overflow[overflow.upper()])
-        terms = terms._replace(where=where or "", history=history, durable=durable or "", expiry_s=expiry_s)
-        subscribed = Subscribed(terms, Inbox(self._changed, bool(durable)), self._requests)
+        parameters = Subscribe(
+            0, self._last_number, tuple(dict.fromkeys(patterns)), Overflow[overflow.upper()]
+        )
+        parameters = parameters._replace(
+            where=where or "", history=history, durable=durable or "", expiry_s=expiry_s
+        )
+        subscribed = SubscriptionState(parameters, Inbox(self._changed, bool(durable)), self._requests)
         self.subscriptions[subscribed.number] = subscribed
-        self.ask_for(subscribed, now)
+        self.send_request(subscribed, now)
         return subscribed
 
-    def unsubscribe(self, subscribed: Subscribed, now: float) -> Pending:
+    def unsubscribe(self, subscribed: SubscriptionState, now: float) -> PendingRequest:
         self.subscriptions.pop(subscribed.number, None)
         if subscribed.request:
             self._requests.abandon(subscribed.request)
@@ -132,7 +140,7 @@ class Subscriber:
         self._changed.add(subscribed.inbox)
         return self._withdraw(subscribed, now)
 
-    def ask_for(self, subscribed: Subscribed, now: float) -> None:
+    def send_request(self, subscribed: SubscriptionState, now: float) -> None:
         if subscribed.request is None or subscribed.request.outcome is not None:
             on_outcome = partial(self._on_outcome, subscribed)
             subscribed.request = self._requests.submit(
@@ -140,10 +148,10 @@ class Subscriber:
             )
             subscribed.request.is_for_one_view = True
 
-    def attach(self, concerns: Callable[[To], bool], now: float) -> None:
+    def attach(self, is_affected: Callable[[RequestTarget], bool], now: float) -> None:
         for subscribed in list(self.subscriptions.values()):
-            if concerns(subscribed.to):
-                self.ask_for(subscribed, now)
+            if is_affected(subscribed.to):
+                self.send_request(subscribed, now)
 
     def on_redirect(self, now: float) -> None:
         """Under a new number, since live messages of the old one may have overtaken their history."""
@@ -154,18 +162,18 @@ class Subscriber:
             subscribed.start_over(self._last_number, now)
             self.subscriptions[subscribed.number] = subscribed
 
-    def detach(self, leg: BrokerConnection) -> None:
-        self._channels.pop(leg, None)
+    def detach(self, broker: BrokerConnection) -> None:
+        self._channels.pop(broker, None)
 
     def on_record(
-        self, incoming: Incoming, leg: BrokerConnection, connection: Connection, now: float
+        self, incoming: Incoming, broker: BrokerConnection, connection: Connection, now: float
     ) -> None:
-        channels = self._channels.get(leg) or self._channels.setdefault(leg, {})
+        channels = self._channels.get(broker) or self._channels.setdefault(broker, {})
         channel = channels.get(incoming.channel)
         subscribed = self.subscriptions.get(channel.subscription) if channel else None
         # Data can overtake the outcome, which may then be lost. In a ring it speaks for one member only.
-        if subscribed and subscribed.confirmed_at is None and leg.answer.routing != Routing.RING:
-            self._note_confirmed(subscribed, leg.answer, now)
+        if subscribed and subscribed.confirmed_at is None and broker.cts.routing != Routing.RING:
+            self._note_confirmed(subscribed, broker.cts, now)
         if incoming.kind == Kind.PUBLICATION:
             try:
                 if channel and subscribed:
@@ -186,14 +194,14 @@ class Subscriber:
         elif incoming.kind == Kind.END:
             channels.pop(incoming.channel, None)
 
-    def _withdraw(self, subscribed: Subscribed, now: float) -> Pending:
+    def _withdraw(self, subscribed: SubscriptionState, now: float) -> PendingRequest:
         number = subscribed.number
-        return self._requests.submit(lambda request, _: Unsubscribe(request, number), Whom.KNOWN, now)
+        return self._requests.submit(lambda request, _: Unsubscribe(request, number), Members.KNOWN, now)
 
-    def _on_outcome(self, subscribed: Subscribed, outcome: Outcome, now: float) -> None:
+    def _on_outcome(self, subscribed: SubscriptionState, outcome: Outcome, now: float) -> None:
         if outcome.code == Code.OK:
             answered = subscribed.request.answers if subscribed.request else {}
-            self._note_confirmed(subscribed, next((leg.answer for leg in answered), None), now)
+            self._note_confirmed(subscribed, next((broker.cts for broker in answered), None), now)
         else:
             subscribed.failure = explain(outcome, subscribed.title)
             del self.subscriptions[subscribed.number]
@@ -201,13 +209,13 @@ class Subscriber:
                 self._withdraw(subscribed, now)
             self._changed.add(subscribed.inbox)
 
-    def _note_confirmed(self, subscribed: Subscribed, broker: Cts | None, now: float) -> None:
+    def _note_confirmed(self, subscribed: SubscriptionState, cts: Cts | None, now: float) -> None:
         before = subscribed.confirmed_by
-        is_told = broker is None or broker.tells_gaps or subscribed.consumer
-        if before and broker and before.session != broker.session and not is_told:
+        reports_gaps = cts is None or cts.tells_gaps or subscribed.consumer
+        if before and cts and before.session != cts.session and not reports_gaps:
             # What the broker held for us is gone, and nobody can say whether that was anything.
-            reason = "session expired" if before.incarnation == broker.incarnation else "broker restarted"
+            reason = "session expired" if before.incarnation == cts.incarnation else "broker restarted"
             subscribed.inbox.report(Gap(subscribed.title, None, reason, None))
-        subscribed.confirmed_by = broker
+        subscribed.confirmed_by = cts
         if subscribed.confirmed_at is None:
             subscribed.confirmed_at = now

@@ -6,18 +6,18 @@ from random import Random
 from typing import Any, Final, Self
 
 from pubsub_udp.client.advertiser import Advertiser
-from pubsub_udp.client.backoff import Backoff
 from pubsub_udp.client.checks import check_history
 from pubsub_udp.client.connection_pool import BrokerConnection, ConnectionPool
 from pubsub_udp.client.message import Acknowledgement
 from pubsub_udp.client.outcomes import explain_close
 from pubsub_udp.client.publisher import Publisher
 from pubsub_udp.client.reachability import Reachability
-from pubsub_udp.client.requests import Pending, Requests, To, Whom
+from pubsub_udp.client.requests import Members, PendingRequest, Requests, RequestTarget
 from pubsub_udp.client.server import Server
 from pubsub_udp.client.settings import ClientSettings
 from pubsub_udp.client.statistics import statistics_of
 from pubsub_udp.client.subscriber import Subscriber
+from pubsub_udp.client.unavailability import UnavailabilityTracker
 from pubsub_udp.errors import MessageTooLarge, PubSubError
 from pubsub_udp.matching.names import check_topic
 from pubsub_udp.transport.connection import Connection
@@ -50,7 +50,7 @@ class WindowedClient:
         self.brokers = Destination.of(brokers)
         self.reachability = Reachability(self.brokers, log)
         self.changed: set[object] = set()
-        self.unavailability = Backoff(log)
+        self.unavailability = UnavailabilityTracker(log)
         self.requests = Requests(self.changed, self.unavailability)
         self.failure: PubSubError | None = None
         self.on_ack: Callable[[Acknowledgement], object] | None = None
@@ -75,7 +75,7 @@ class WindowedClient:
         self._closing = False
         self._has_lost_connection = False
         self._polled_at = 0.0
-        self._inquiry: Pending | None = None
+        self._readiness_request: PendingRequest | None = None
 
     @property
     def is_connected(self) -> bool:
@@ -83,16 +83,16 @@ class WindowedClient:
 
     @property
     def is_closed(self) -> bool:
-        return all(leg.dialer.finished for leg in self.pool.all)
+        return all(broker.dialer.finished for broker in self.pool.all)
 
     @property
-    def has_news(self) -> bool:
-        return any(leg.dialer.has_work for leg in self.pool.all)
+    def has_output(self) -> bool:
+        return any(broker.dialer.has_work for broker in self.pool.all)
 
-    def hurry(self) -> None:
-        for leg in self.pool.all:
-            if leg.connection:
-                leg.connection.outbound.steps_per_poll = sys.maxsize
+    def unthrottle(self) -> None:
+        for broker in self.pool.all:
+            if broker.connection:
+                broker.connection.outbound.steps_per_poll = sys.maxsize
 
     def close(self, now: float, failed: bool = False) -> None:
         self._closing = True
@@ -101,17 +101,17 @@ class WindowedClient:
     def windowed(self, feature: str) -> Self:
         return self
 
-    def create_topic(self, name: str, now: float, history: int | None = None) -> Pending:
+    def create_topic(self, name: str, now: float, history: int | None = None) -> PendingRequest:
         check_topic(name)
         if history is not None:
             check_history(history)
         return self.requests.create_topic(name, history, now)
 
-    def command(self, name: str, argument: bytes, now: float, deadline: float = NEVER) -> Pending:
+    def command(self, name: str, argument: bytes, now: float, deadline: float = NEVER) -> PendingRequest:
         """The command is not started after the deadline."""
         pending = self.requests.submit(
             lambda request, now: Command(request, name, argument, ttl_until(deadline, now)),
-            _addressees(name, argument),
+            _target_of(name, argument),
             now,
         )
         pending.may_repeat = name.startswith("$")
@@ -120,7 +120,7 @@ class WindowedClient:
         pending.is_for_one_view = name in (control.LIST_TOPICS, control.LIST_DURABLE, control.DELETE_DURABLE)
         return pending
 
-    def leave_will(self, topic: str, payload: bytes, now: float) -> Pending:
+    def leave_will(self, topic: str, payload: bytes, now: float) -> PendingRequest:
         check_topic(topic)
         if len(payload) > MAX_WILL:
             raise MessageTooLarge(f"the last will has {len(payload):,} bytes; the limit is 64 KiB")
@@ -128,7 +128,7 @@ class WindowedClient:
         return self.requests.submit(lambda request, _: will._replace(request=request), [topic], now)
 
     def statistics(self) -> dict[str, Any]:
-        connection = next((leg.connection for leg in self.requests.targets(Whom.ANY)), None)
+        connection = next((broker.connection for broker in self.requests.targets(Members.ANY)), None)
         return statistics_of(self.is_connected, self.drops, connection)
 
     def why_silent(self) -> str:
@@ -150,13 +150,15 @@ class WindowedClient:
     def _silent_member(self) -> BrokerConnection | None:
         """Returns the leg to a member of the ring that is out of reach while another is connected."""
         return (
-            next((leg for leg in self.pool.all if not leg.connection), None) if self.pool.connected else None
+            next((broker for broker in self.pool.all if not broker.connection), None)
+            if self.pool.connected
+            else None
         )
 
     def _unanswered_addresses(self) -> Sequence[Address]:
         if silent := self._silent_member():
             return silent.addresses
-        connected = [leg.addresses[0] for leg in self.pool.connected]
+        connected = [broker.addresses[0] for broker in self.pool.connected]
         return (
             [error.remote for error in self.reachability.send_errors.of(connected)]
             or connected[:1]
@@ -194,19 +196,19 @@ class WindowedClient:
     def is_listening(self) -> bool:
         return bool(self.subscriber.subscriptions or self.server.offers)
 
-    def is_waiting(self, leg: BrokerConnection) -> bool:
-        return any(stream.connection is leg.connection for stream in self.publisher.busy) or any(
-            leg in pending.sent for pending in self.requests.pending.values()
+    def is_waiting(self, broker: BrokerConnection) -> bool:
+        return any(stream.connection is broker.connection for stream in self.publisher.busy) or any(
+            broker in pending.sent for pending in self.requests.pending.values()
         )
 
-    def is_set_back(self, now: float) -> bool:
+    def is_unavailable(self, now: float) -> bool:
         return self.unavailability.reason(now) is not None
 
     def ask_for_reason(self, now: float) -> None:
-        if self._inquiry is None or self._inquiry.outcome:
-            self._inquiry = self.command(control.READY, b"", now)
+        if self._readiness_request is None or self._readiness_request.outcome:
+            self._readiness_request = self.command(control.READY, b"", now)
 
-    def on_connected(self, leg: BrokerConnection, connection: Connection, now: float) -> None:
+    def on_connected(self, broker: BrokerConnection, connection: Connection, now: float) -> None:
         if self._has_lost_connection:
             self._log.info("connected again, to %s", format_address(connection.path.remote))
         self._has_lost_connection = False
@@ -215,7 +217,7 @@ class WindowedClient:
         if self.on_ack:
             connection.outbound.on_record_acked = self._on_record_acked
         self.requests.send_due(now)
-        self._register(lambda to: leg in self.requests.targets(to), now)
+        self._register(lambda to: broker in self.requests.targets(to), now)
 
     def on_redirect(self, now: float) -> None:
         if self._has_lost_connection and self.pool.view:
@@ -225,23 +227,23 @@ class WindowedClient:
         self.requests.on_redirect(now)
         self._register(lambda to: True, now)
 
-    def on_disconnected(self, leg: BrokerConnection, connection: Connection, now: float) -> None:
+    def on_disconnected(self, broker: BrokerConnection, connection: Connection, now: float) -> None:
         if not self._closing:
             self._has_lost_connection = True
             whom = "the ring's member" if self.pool.view else "the broker"
             self._log.info("lost the connection to %s at %s", whom, format_address(connection.path.remote))
-        self.requests.detach(leg, now)
+        self.requests.detach(broker, now)
         self.publisher.detach(connection)
         self.server.detach(connection)
-        self.subscriber.detach(leg)
+        self.subscriber.detach(broker)
         self.changed.add(self)
 
     def on_refused(self, reason: Close) -> None:
         self.failure = self.failure or explain_close(reason, self._name)
         self.changed.add(self)
 
-    def on_incoming(self, leg: BrokerConnection, incoming: Incoming, now: float) -> None:
-        if (connection := leg.connection) is None:
+    def on_incoming(self, broker: BrokerConnection, incoming: Incoming, now: float) -> None:
+        if (connection := broker.connection) is None:
             return
         if incoming.kind == Kind.MESSAGE:
             outcome = OUTCOME.decode(incoming.body)
@@ -250,35 +252,35 @@ class WindowedClient:
                 if outcome.code == Code.UNAVAILABLE:
                     self.unavailability.note(outcome.text, now)
             elif incoming.channel == CONTROL_CHANNEL:
-                self.requests.on_outcome(leg, outcome, now)
+                self.requests.on_outcome(broker, outcome, now)
         elif incoming.sequenced:
             if incoming.channel != CONTROL_CHANNEL:
-                self.subscriber.on_record(incoming, leg, connection, now)
+                self.subscriber.on_record(incoming, broker, connection, now)
             elif incoming.kind == Kind.COMMAND:
                 self.server.on_command(COMMAND.decode(incoming.body), connection, incoming.born, now)
 
-    def _register(self, concerns: Callable[[To], bool], now: float) -> None:
+    def _register(self, is_affected: Callable[[RequestTarget], bool], now: float) -> None:
         """Says again what a broker has to know of this client."""
-        self.subscriber.attach(concerns, now)
-        self.advertiser.attach(concerns, now)
+        self.subscriber.attach(is_affected, now)
+        self.advertiser.attach(is_affected, now)
         self.publisher.reroute(now)
-        self.server.attach(concerns, now)
-        if self._will and concerns([self._will.topic]):
+        self.server.attach(is_affected, now)
+        if self._will and is_affected([self._will.topic]):
             self.leave_will(self._will.topic, self._will.payload, now)
         self.changed.add(self)
 
     def _connection_for(self, topic: str) -> Connection | None:
-        leg = self.pool.broker_for(topic)
-        return leg.connection if leg else None
+        broker = self.pool.broker_for(topic)
+        return broker.connection if broker else None
 
     def _on_record_acked(self, record: Record, now: float) -> None:
         if self.on_ack and (record.channel == CONTROL_CHANNEL or record.kind == Kind.PUBLICATION):
             self.on_ack(Acknowledgement(Kind(record.kind).name, record.sequence, now - record.started_at))
 
 
-def _addressees(command: str, argument: bytes) -> To:
+def _target_of(command: str, argument: bytes) -> RequestTarget:
     if command == control.DROP_TOPIC:
         return [argument.decode(errors="replace")]
     if command in (control.LIST_TOPICS, control.EVICT, control.LIST_DURABLE, control.DELETE_DURABLE):
-        return Whom.ALL
-    return Whom.ANY if command.startswith("$") else [command]
+        return Members.ALL
+    return Members.ANY if command.startswith("$") else [command]

@@ -144,14 +144,14 @@ class UdpSocket:
         if not segment_size:
             segment_size = len(data)
             if segment_size >= SAFE_DATAGRAM and may_read_ahead and stamp:
-                data, stamp = self._join_followers(data, control, remote)
+                data, stamp = self._coalesce(data, control, remote)
         # In this order, so that being preempted between the two dates it late, and never before it came.
         waited, now = time.time() - stamp, monotonic()
         # A longer wait than since the socket was last empty can only be a step of the wall clock.
         arrived = now - waited if 0 < waited <= now - self._empty_at else now
         return data, segment_size, Path(remote, local), arrived
 
-    def _join_followers(
+    def _coalesce(
         self, first: bytes, control: list[linux.ControlMessage], remote: Address
     ) -> tuple[bytes, float]:
         """What UDP_GRO does, for a device that does not. Also returns when the last of them came."""

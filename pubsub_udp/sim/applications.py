@@ -6,8 +6,8 @@ from typing import Any
 
 from pubsub_udp.client.message import Gap, Message
 from pubsub_udp.client.node import ClientNode
-from pubsub_udp.client.requests import Pending
-from pubsub_udp.client.subscriber import Subscribed
+from pubsub_udp.client.requests import PendingRequest
+from pubsub_udp.client.subscriber import SubscriptionState
 from pubsub_udp.sim.network import Network
 from pubsub_udp.transport.node import Address
 from pubsub_udp.wire.control import Outcome
@@ -16,7 +16,7 @@ from pubsub_udp.wire.control import Outcome
 class Reader:
     """Consumes one subscription."""
 
-    def __init__(self, subscribed: Subscribed) -> None:
+    def __init__(self, subscribed: SubscriptionState) -> None:
         self.subscribed = subscribed
         self.messages: list[Message] = []
         self.arrival_times: list[float] = []
@@ -78,12 +78,12 @@ class SimulatedClient:
         self._network.wake(self.host)
         return reader
 
-    def unsubscribe(self, reader: Reader) -> Pending:
+    def unsubscribe(self, reader: Reader) -> PendingRequest:
         self._readers.remove(reader)
         self._network.wake(self.host)
         return self.node.subscriber.unsubscribe(reader.subscribed, self._network.now)
 
-    def outcome(self, pending: Pending) -> Outcome | None:
+    def outcome(self, pending: PendingRequest) -> Outcome | None:
         self._network.run_until(lambda: pending.outcome)
         return pending.outcome
 

@@ -25,8 +25,8 @@ from pubsub_udp.runtime.key_files import read_keyring
 from pubsub_udp.runtime.recorder import FilePath
 from pubsub_udp.runtime.rotation import rotation_of
 from pubsub_udp.runtime.trio.driver import Driver
-from pubsub_udp.runtime.trio.environment import find_site, follow_announced, name_for, peer_list
-from pubsub_udp.runtime.trio.in_process import InProcessPort, Switchboard
+from pubsub_udp.runtime.trio.environment import follow_announced, name_for, peer_list, resolve_environment
+from pubsub_udp.runtime.trio.in_process import InProcessPort, MultiplexedPort
 from pubsub_udp.runtime.trio.lifetime import in_background, open_socket, rotating_capture
 from pubsub_udp.runtime.trio.lookup import resolve
 from pubsub_udp.runtime.trio.resolver import open_resolver
@@ -84,7 +84,7 @@ class Broker:
         if self._keys and (self._peers or self._ring_address) and not self._keys.for_calling_peers:
             raise ConfigError(f"{self._key_file} has no key with `peer = true`, which linking brokers needs")
         self._core: BrokerNode | None = None
-        self._switchboard: Switchboard | None = None
+        self._broker_port: MultiplexedPort | None = None
         self._token: trio.lowlevel.TrioToken | None = None
         self._running: AbstractAsyncContextManager[None]
 
@@ -108,13 +108,13 @@ class Broker:
             self._core.set_keys(self._keys, monotonic())
             self._wake()
 
-    def _plug_in(self) -> InProcessPort:
+    def _open_in_process_port(self) -> InProcessPort:
         """For `connect(broker)`."""
-        if self._switchboard is None or not self._switchboard.is_open:
+        if self._broker_port is None or not self._broker_port.is_open:
             raise Closed("the broker is not running; use it inside its `async with` block")
         if self._token is not trio.lowlevel.current_trio_token():
             raise InvalidArgument("the broker runs in another thread; connect to its `address`")
-        return self._switchboard.plug_in()
+        return self._broker_port.add_client()
 
     async def __aenter__(self) -> Self:
         running = self._run()
@@ -132,7 +132,7 @@ class Broker:
         await trio.lowlevel.checkpoint_if_cancelled()
         address = (await resolve(self.address))[0]
         if not self._keys:
-            self._allowed(address, "publish and subscribe", "give it keys with --key-file, ")
+            self._check_exposure(address, "publish and subscribe", "give it keys with --key-file, ")
         async with AsyncExitStack() as stack:
             sock = stack.enter_context(open_socket(address, *self._socket_options, self._rotation))
             await stack.enter_async_context(rotating_capture(sock, self._rotation))
@@ -142,36 +142,36 @@ class Broker:
             )
             storage = await _open_store(self._store, stack) if self._store is not None else None
             resolver = await stack.enter_async_context(open_resolver())
-            site = await find_site(resolver, sock.address, self._announce, self._peers)
-            site = site._replace(keys=self._keys)
+            environment = await resolve_environment(resolver, sock.address, self._announce, self._peers)
+            environment = environment._replace(keys=self._keys)
             settings = replace(
                 settings, classic=is_loopback(address) if self._classic is None else self._classic
             )
             core = self._core = await trio.to_thread.run_sync(
-                _start_core, settings, sock.window, site, storage
+                _start_core, settings, sock.window, environment, storage
             )
             if self.metrics_address is not None:
                 from pubsub_udp.runtime.trio.metrics import (
                     serve_metrics,  # few need it, and it is slow to import
                 )
 
-                exposed = self._allowed(
+                exposed = self._check_exposure(
                     (await resolve(self.metrics_address, DEFAULT_METRICS_PORT))[0], "read names"
                 )
                 self.metrics_address = await stack.enter_async_context(
                     serve_metrics(core, exposed, lambda: self._wake())
                 )
-            switchboard = self._switchboard = Switchboard(sock)
+            broker_port = self._broker_port = MultiplexedPort(sock)
             self._token = trio.lowlevel.current_trio_token()
             node = PacketLogger(core, log.info) if self._verbose else core
             if storage:
                 worker = StorageWorker(storage, core.core.log.state.disk)
                 stack.push_async_callback(worker.finish)
-                driver = Driver(node, switchboard, worker.start_job)
+                driver = Driver(node, broker_port, worker.start_job)
                 worker.on_done = driver.service
             else:
-                driver = Driver(node, switchboard)
-            switchboard.wake_broker = resolver.on_answer = self._wake = driver.wake
+                driver = Driver(node, broker_port)
+            broker_port.wake_broker = resolver.on_answer = self._wake = driver.wake
             if self._announce is not None and isinstance(core.cluster, RingCluster):
                 follow = partial(follow_announced, sock.address, self._announce, core.cluster.announce)
                 await stack.enter_async_context(in_background(follow))
@@ -186,9 +186,9 @@ class Broker:
                     yield
             finally:
                 await _shut_down(core, driver, HANDOVER_WAIT if is_ring else DRAIN_WAIT)
-                switchboard.is_open = False
+                broker_port.is_open = False
 
-    def _allowed(self, address: Address, risk: str, cure: str = "") -> Address:
+    def _check_exposure(self, address: Address, risk: str, cure: str = "") -> Address:
         if self._open or is_loopback(address):
             return address
         raise InvalidArgument(
@@ -229,11 +229,11 @@ async def _open_store(folder: FilePath, stack: AsyncExitStack) -> StorageBackend
 
 
 def _start_core(
-    settings: BrokerSettings, window: int, site: Environment, storage: StorageBackend | None
+    settings: BrokerSettings, window: int, environment: Environment, storage: StorageBackend | None
 ) -> BrokerNode:
     """It reads the store, and so blocks."""
-    site = site._replace(store=storage.load() if storage else None)
-    return BrokerNode(settings, window, SystemRandom(), log, site, monotonic())
+    environment = environment._replace(store=storage.load() if storage else None)
+    return BrokerNode(settings, window, SystemRandom(), log, environment, monotonic())
 
 
 async def _shut_down(core: BrokerNode, driver: Driver, drain_wait: float) -> None:

@@ -12,11 +12,11 @@ from trio.lowlevel import current_task
 from pubsub_udp.client.checks import Payload, as_body
 from pubsub_udp.client.message import Gap
 from pubsub_udp.client.outcomes import explain
-from pubsub_udp.client.requests import Pending
+from pubsub_udp.client.requests import PendingRequest
 from pubsub_udp.clock import awake_time, monotonic
 from pubsub_udp.errors import BrokerUnreachable, InvalidArgument, NoSuchTopic, RequestFailed, Unavailable
 from pubsub_udp.matching.names import check_command, check_name
-from pubsub_udp.runtime.trio.client_runner import YIELD_INTERVAL, Pump
+from pubsub_udp.runtime.trio.client_runner import YIELD_INTERVAL, ClientRunner
 from pubsub_udp.runtime.trio.durable import DurableSubscription
 from pubsub_udp.runtime.trio.serving import Handler, serve
 from pubsub_udp.runtime.trio.subscription import Subscription, log_gap
@@ -27,12 +27,12 @@ from pubsub_udp.wire.control import DELETE_DURABLE, DROP_TOPIC, EVICT, LIST_DURA
 class Client:
     """Made by `pubsub_udp.connect`. Any number of tasks may share it."""
 
-    def __init__(self, name: str, pump: Pump) -> None:
+    def __init__(self, name: str, runner: ClientRunner) -> None:
         self.name = name
-        self._pump = pump
-        self._node = pump.node
-        self._driver = pump.driver
-        self._publisher = pump.node.publisher
+        self._runner = runner
+        self._node = runner.node
+        self._driver = runner.driver
+        self._publisher = runner.node.publisher
         self._task = current_task()  # the last to publish; finding it anew each time is slower
         self._time_asleep = -math.inf  # how far `monotonic` is ahead of `awake_time`, at least
 
@@ -50,7 +50,7 @@ class Client:
         if not task.coro.cr_running:
             task = self._task = current_task()
         if (
-            now < self._pump.publish_until
+            now < self._runner.publish_until
             # This is the test that `checkpoint_if_cancelled` makes. Calling that is much slower.
             and not task._cancel_status.effectively_cancelled
             and self._publisher.publish(topic, payload, attributes, now + self._time_asleep, ttl, to)
@@ -58,14 +58,14 @@ class Client:
             if self._driver.is_asleep:
                 self._driver.wake()
             return
-        await self._pump.check_before_call()
+        await self._runner.check_before_call()
         while not self._publisher.publish(topic, payload, attributes, self._publishing_time(), ttl, to):
-            await self._pump.changed(self._publisher)
-            self._pump.check()
+            await self._runner.changed(self._publisher)
+            self._runner.check()
         self._driver.service()  # a lone message leaves now, whatever the caller does next
         await trio.lowlevel.cancel_shielded_checkpoint()
         yield_at = self._publishing_time() - self._time_asleep + YIELD_INTERVAL
-        self._pump.publish_until = 0.0 if self._pump.failure else yield_at
+        self._runner.publish_until = 0.0 if self._runner.failure else yield_at
 
     def _publishing_time(self) -> float:
         """Return `monotonic` as `publish` works it out, so that the messages' times never fall."""
@@ -81,26 +81,26 @@ class Client:
         to: str | None = None,
     ) -> None:
         """As `publish`, but raises `trio.WouldBlock` when the window is full."""
-        self._pump.check()
+        self._runner.check()
         if not self._publisher.publish(topic, payload, attributes, self._publishing_time(), ttl, to):
             raise trio.WouldBlock
         self._driver.wake()
 
     async def flush(self) -> None:
         """Returns when the broker has confirmed all that was published before. Else raises `Unconfirmed`."""
-        await self._pump.confirmed(self._publisher.mark())
+        await self._runner.confirmed(self._publisher.mark())
 
     async def advertise(self, topic: str, where: str | None = None, strength: int | None = None) -> None:
         """Says what this client will publish on the topic. Filters add up; the latest strength holds."""
         advertiser = self._node.windowed("advertisements").advertiser
         await self._settle(topic)
-        await self._pump.succeed(advertiser.advertise(topic, where, strength, monotonic()), topic)
+        await self._runner.succeed(advertiser.advertise(topic, where, strength, monotonic()), topic)
 
     async def unadvertise(self, topic: str) -> None:
         """Withdraws this client's filters and strength on the topic."""
         advertiser = self._node.windowed("advertisements").advertiser
         await self._settle(topic)
-        await self._pump.succeed(advertiser.unadvertise(topic, monotonic()), topic)
+        await self._runner.succeed(advertiser.unadvertise(topic, monotonic()), topic)
 
     async def subscribe(
         self,
@@ -114,7 +114,7 @@ class Client:
         on_gap: Callable[[Gap], object] | None = None,
     ) -> Subscription:
         """Returns once every later publication will reach it. With several patterns, a message comes once."""
-        await self._pump.check_before_call()
+        await self._runner.check_before_call()
         if inspect.iscoroutinefunction(on_gap) or not (on_gap is None or callable(on_gap)):
             raise InvalidArgument("on_gap must be a plain function, not an async one")
         if where or history or durable is not None:
@@ -124,11 +124,11 @@ class Client:
             patterns, overflow, monotonic(), where, history, durable, expiry
         )
         subscription = (DurableSubscription if durable else Subscription)(
-            self._pump, subscribed, on_gap or log_gap
+            self._runner, subscribed, on_gap or log_gap
         )
         try:
             if subscribed.request:
-                await self._pump.outcome(subscribed.request)
+                await self._runner.outcome(subscribed.request)
             if subscribed.failure:
                 raise subscribed.failure
         except BaseException:
@@ -138,8 +138,8 @@ class Client:
 
     async def create_topic(self, name: str, history: int | None = None) -> bool:
         """False if it existed. `history` is how many messages it keeps, by default as the broker is set."""
-        await self._pump.check_before_call()
-        outcome = await self._pump.outcome(self._node.create_topic(name, monotonic(), history))
+        await self._runner.check_before_call()
+        outcome = await self._runner.outcome(self._node.create_topic(name, monotonic(), history))
         if outcome.code not in (Code.OK, Code.ALREADY_EXISTS):
             raise explain(outcome, name)
         return outcome.code == Code.OK
@@ -187,7 +187,7 @@ class Client:
         except BrokerUnreachable as error:
             if not self._node.is_connected or isinstance(error, Unavailable):
                 raise
-            waited = f"no reply came within {self._pump.timeout:g} s, and it may still be running"
+            waited = f"no reply came within {self._runner.timeout:g} s, and it may still be running"
             raise RequestFailed(f"the request {name!r} failed: {waited}") from None
 
     async def serve(
@@ -199,13 +199,13 @@ class Client:
     async def _serve(
         self, name: str, handler: Handler, slots: trio.CapacityLimiter, *, task_status: trio.TaskStatus[None]
     ) -> None:
-        await serve(self._pump, name, handler, slots, task_status)
+        await serve(self._runner, name, handler, slots, task_status)
 
     async def wait_stopped(self) -> None:
         """Raises when the broker stops this client for good, as `Replaced` or `Evicted`. Never returns."""
-        await self._pump.check_before_call()
+        await self._runner.check_before_call()
         while True:
-            await self._pump.changed(self._node)
+            await self._runner.changed(self._node)
 
     def statistics(self) -> dict[str, Any]:
         """Figures of this client's connection. Those that it does not have are None."""
@@ -215,23 +215,23 @@ class Client:
         """Requests and data have separate channels, so earlier messages are waited for."""
         check_name(topic, "topic")
         if mark := self._publisher.mark(topic):
-            await self._pump.confirmed(mark)
-        await self._pump.check_before_call()
+            await self._runner.confirmed(mark)
+        await self._runner.check_before_call()
 
     async def _command(self, name: str, argument: bytes, subject: str) -> bytes:
-        return await self._pump.succeed(await self._submit(name, argument), subject)
+        return await self._runner.succeed(await self._submit(name, argument), subject)
 
     async def _gather(self, name: str, subject: str) -> list[Any]:
         """The lists of all members of a ring, joined."""
         pending = await self._submit(name, b"")
-        await self._pump.succeed(pending, subject)
+        await self._runner.succeed(pending, subject)
         return [item for answer in pending.answers.values() for item in json.loads(answer.body)]
 
-    async def _submit(self, name: str, argument: bytes) -> Pending:
-        await self._pump.check_before_call()
+    async def _submit(self, name: str, argument: bytes) -> PendingRequest:
+        await self._runner.check_before_call()
         node = self._node.windowed("request but to create, publish, subscribe and unsubscribe")
         wait, now = (
-            min(self._pump.timeout, trio.current_effective_deadline() - trio.current_time()),
+            min(self._runner.timeout, trio.current_effective_deadline() - trio.current_time()),
             monotonic(),
         )
         return node.command(name, argument, now, now + wait)

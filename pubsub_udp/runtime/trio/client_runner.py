@@ -7,10 +7,10 @@ from weakref import WeakSet
 
 import trio
 
-from pubsub_udp.client.failures import Mark
+from pubsub_udp.client.failures import FlushMark
 from pubsub_udp.client.node import ClientNode
 from pubsub_udp.client.outcomes import explain
-from pubsub_udp.client.requests import Pending
+from pubsub_udp.client.requests import PendingRequest
 from pubsub_udp.clock import monotonic
 from pubsub_udp.errors import BrokerUnreachable, Closed, InvalidArgument, PubSubError, Unavailable
 from pubsub_udp.runtime.trio.driver import Driver, Port
@@ -21,20 +21,20 @@ YIELD_INTERVAL: Final = 0.002  # the longest that `publish` and iteration go wit
 USED_AFTER_FORK: Final = "the client was opened before this process was forked; connect again in this process"
 
 
-class Pump:
+class ClientRunner:
     def __init__(self, node: ClientNode, sock: Port, broker: str, timeout: float) -> None:
         self.node = node
-        self.driver = Driver(node, sock, self.announce, self.announce)
+        self.driver = Driver(node, sock, self.notify_waiters, self.notify_waiters)
         self.timeout = timeout
         self.failure: PubSubError | None = None  # why nothing more can be done
         self.publish_until = 0.0  # until this `awake_time`, `publish` neither yields nor looks for a failure
-        self.watchers: dict[object, Callable[[], None]] = {}
+        self.callbacks: dict[object, Callable[[], None]] = {}
         self._broker = broker
         self._events: dict[object, trio.Event] = {}
         self.is_inherited = False  # this process is a fork of the one that opened the client
-        _pumps.add(self)
+        _runners.add(self)
 
-    def announce(self) -> bool:
+    def notify_waiters(self) -> bool:
         """Returns whether a task was waiting."""
         changed, waits = self.node.changed, len(self._events)
         if self.node in changed:  # connecting, disconnecting and failing concern everyone
@@ -45,15 +45,15 @@ class Pump:
             part = changed.pop()
             if part in self._events:
                 self._events.pop(part).set()
-            if watcher := self.watchers.get(part):
-                watcher()
+            if callback := self.callbacks.get(part):
+                callback()
         return len(self._events) < waits
 
     def stop(self) -> None:
         self.failure = self.failure or Closed("the client is closed; use it inside its `async with` block")
-        self.watchers.clear()
+        self.callbacks.clear()
         self.node.changed.add(self.node)
-        self.announce()
+        self.notify_waiters()
 
     def check(self) -> None:
         if self.failure:
@@ -77,7 +77,7 @@ class Pump:
             return
         raise self.unreachable()
 
-    async def outcome(self, pending: Pending) -> Outcome:
+    async def outcome(self, pending: PendingRequest) -> Outcome:
         self.driver.wake()
         try:
             with trio.move_on_after(self.timeout):
@@ -91,13 +91,13 @@ class Pump:
             self._events.pop(pending, None)
         raise self.unreachable()
 
-    async def succeed(self, pending: Pending, subject: str) -> bytes:
+    async def succeed(self, pending: PendingRequest, subject: str) -> bytes:
         outcome = await self.outcome(pending)
         if outcome.code != Code.OK:
             raise explain(outcome, subject)
         return outcome.body
 
-    async def confirmed(self, mark: Mark) -> None:
+    async def confirmed(self, mark: FlushMark) -> None:
         publisher = self.node.publisher
         await trio.lowlevel.checkpoint()
         # The time-out runs on trio's clock, as all others do, so that a suspend does not use it up.
@@ -115,7 +115,7 @@ class Pump:
     async def close(self, within: float, failed: bool) -> None:
         """Says goodbye, also when cancelled: it spares the broker a wait of three keep-alives."""
         self.stop()
-        self.node.hurry()
+        self.node.unthrottle()
         self.driver.service()  # last replies and requests leave before the CLOSE cuts them off
         self.node.close(monotonic(), failed)
         with trio.CancelScope(relative_deadline=within, shield=True):
@@ -132,11 +132,11 @@ class Pump:
 
 def _stop_inherited_clients() -> None:
     """Make a child's copies of the clients fail, because their connections belong to the parent."""
-    for pump in _pumps:
-        pump.is_inherited, pump.publish_until = True, 0.0
-        pump.failure = InvalidArgument(USED_AFTER_FORK)
+    for runner in _runners:
+        runner.is_inherited, runner.publish_until = True, 0.0
+        runner.failure = InvalidArgument(USED_AFTER_FORK)
 
 
-_pumps: WeakSet[Pump] = WeakSet()
+_runners: WeakSet[ClientRunner] = WeakSet()
 if os.name == "posix":
     os.register_at_fork(after_in_child=_stop_inherited_clients)

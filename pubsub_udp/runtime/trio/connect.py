@@ -25,7 +25,7 @@ from pubsub_udp.runtime import addresses
 from pubsub_udp.runtime.recorder import FilePath
 from pubsub_udp.runtime.rotation import rotation_of
 from pubsub_udp.runtime.trio.client import Client
-from pubsub_udp.runtime.trio.client_runner import Pump
+from pubsub_udp.runtime.trio.client_runner import ClientRunner
 from pubsub_udp.runtime.trio.durable import report_consumed
 from pubsub_udp.runtime.trio.in_process import BROKER_ADDRESS, InProcessPort
 from pubsub_udp.runtime.trio.lifetime import in_background, open_socket, rotating_capture
@@ -109,7 +109,7 @@ async def connect(
             port = stack.enter_context(open_socket(local, pcap, receive_buffer, offload, rotation))
             await stack.enter_async_context(rotating_capture(port, rotation))
         else:
-            port = stack.enter_context(closing(_plug_in(broker, bind or pcap)))
+            port = stack.enter_context(closing(_open_in_process_port(broker, bind or pcap)))
             brokers, destination = ["this process"], Destination([BROKER_ADDRESS])
         node: ClientNode
         if classic:
@@ -121,45 +121,45 @@ async def connect(
         node.on_ack = on_ack
         if nice:
             node.windowed("nice")
-        pump = Pump(node, port, " or ".join(brokers), timeout)
-        resolver.on_answer = pump.driver.wake
-        async with _running(pump):
+        runner = ClientRunner(node, port, " or ".join(brokers), timeout)
+        resolver.on_answer = runner.driver.wake
+        async with _running(runner):
             if will_topic is not None:
                 will = node.windowed("last will").leave_will(
                     will_topic, as_bytes(b"" if will_payload is None else will_payload), monotonic()
                 )
-                await pump.succeed(will, will_topic)
-            yield Client(name, pump)
+                await runner.succeed(will, will_topic)
+            yield Client(name, runner)
 
 
 @asynccontextmanager
-async def _running(pump: Pump) -> AsyncIterator[None]:
-    publisher, failed = pump.node.publisher, False
+async def _running(runner: ClientRunner) -> AsyncIterator[None]:
+    publisher, failed = runner.node.publisher, False
     try:
-        async with in_background(pump.driver.run):
-            await pump.connected()
+        async with in_background(runner.driver.run):
+            await runner.connected()
             yield
-            if pump.is_inherited:
+            if runner.is_inherited:
                 return
             while not publisher.is_settled:  # other tasks may publish while this one waits
-                await pump.confirmed(publisher.mark())
-            for consumer in _consumers(pump):
+                await runner.confirmed(publisher.mark())
+            for consumer in _consumers(runner):
                 consumer.on_done(monotonic())
-                await report_consumed(pump, consumer)
+                await report_consumed(runner, consumer)
     except Exception:
         failed = True
         raise
     finally:
-        if not pump.is_inherited:  # a child's goodbye would end its parent's session
-            await _say_goodbye(pump, failed)
+        if not runner.is_inherited:  # a child's goodbye would end its parent's session
+            await _close_session(runner, failed)
 
 
-async def _say_goodbye(pump: Pump, failed: bool) -> None:
+async def _close_session(runner: ClientRunner, failed: bool) -> None:
     with trio.CancelScope(relative_deadline=CLOSE_WAIT, shield=True):  # also after Ctrl-C
-        await pump.driver.run(
-            until=lambda: not pump.node.is_connected or not any(each.request for each in _consumers(pump))
+        await runner.driver.run(
+            until=lambda: not runner.node.is_connected or not any(each.request for each in _consumers(runner))
         )
-    await pump.close(CLOSE_WAIT, failed)
+    await runner.close(CLOSE_WAIT, failed)
 
 
 def _check_keywords(
@@ -197,11 +197,11 @@ def _read_key(path: FilePath, classic: bool) -> "Key":
     return read_key(path)
 
 
-def _consumers(pump: Pump) -> list[Consumer]:
-    return [each.consumer for each in pump.node.subscriber.subscriptions.values() if each.consumer]
+def _consumers(runner: ClientRunner) -> list[Consumer]:
+    return [each.consumer for each in runner.node.subscriber.subscriptions.values() if each.consumer]
 
 
-def _plug_in(broker: object, socket_option: object) -> InProcessPort:
+def _open_in_process_port(broker: object, socket_option: object) -> InProcessPort:
     from pubsub_udp.runtime.trio.broker import Broker  # a plain client starts faster without it
 
     if not isinstance(broker, Broker):
@@ -210,7 +210,7 @@ def _plug_in(broker: object, socket_option: object) -> InProcessPort:
         )
     if socket_option:
         raise InvalidArgument("a client in the broker's process has no socket to bind or record")
-    return broker._plug_in()
+    return broker._open_in_process_port()
 
 
 def _broker_list(broker: str | Sequence[str] | None) -> list[str]:

@@ -11,9 +11,9 @@ from pubsub_udp.runtime.udp import Read, Refusal
 from pubsub_udp.transport.node import NEVER, Node, Transmit
 
 SEND_RETRY: Final = 0.001
-LONGEST_HAND_OVER: Final = 0.001
-HAND_OVER_PAUSE: Final = 1.0
-LINGER: Final = 0.04
+LONGEST_WAITERS_TURN: Final = 0.001
+WAITERS_FIRST_PAUSE: Final = 1.0
+BLOCKING_POLL: Final = 0.04
 LONGEST_SLEEP: Final = 1.0
 
 
@@ -40,15 +40,15 @@ class Driver:
         node: Node,
         sock: Port,
         after_service: Callable[[], object] = lambda: None,
-        hand_over: Callable[[], bool] | None = None,
+        wake_waiters: Callable[[], bool] | None = None,
     ) -> None:
-        """`hand_over` wakes the tasks that wait for what has been read, and says whether there were any."""
+        """`wake_waiters` wakes the tasks that wait for what has been read, and says whether there were any."""
         self.is_asleep = False  # and has not been woken
         self._node = node
         self._socket = sock
         self._after_service = after_service
-        self._hand_over = hand_over
-        self._hand_over_from = 0.0
+        self._wake_waiters = wake_waiters
+        self._waiters_first_from = 0.0
         self._sleeper = trio.lowlevel.ParkingLot()
         self._alarm = trio.CancelScope()
         self._alarm_at = NEVER
@@ -98,27 +98,27 @@ class Driver:
         if until():
             return
         async with plain_nursery() as nursery:
-            nursery.start_soon(self._keep_time, serve)
+            nursery.start_soon(self._run_timers, serve)
             while True:
                 await self._socket.wait_readable()
                 is_running = not nursery.cancel_scope.cancel_called
-                if self._hand_over and is_running and monotonic() >= self._hand_over_from:
-                    await self._let_waiters_go_first(self._hand_over)
+                if self._wake_waiters and is_running and monotonic() >= self._waiters_first_from:
+                    await self._let_waiters_go_first(self._wake_waiters)
                 serve()
                 if block:
-                    self._linger(block)
+                    self._poll_without_trio(block)
 
-    def _linger(self, block: Callable[[float], bool]) -> None:
+    def _poll_without_trio(self, block: Callable[[float], bool]) -> None:
         """A turn of trio's loop is a quarter of what a heartbeat costs."""
-        end = monotonic() + LINGER
+        end = monotonic() + BLOCKING_POLL
         while (now := monotonic()) < end:
             wait = self._alarm_at - now
-            if not block(min(max(wait, 0.0), LINGER)) and wait > LINGER:
+            if not block(min(max(wait, 0.0), BLOCKING_POLL)) and wait > BLOCKING_POLL:
                 return
             self.service()
 
     @trio.lowlevel.enable_ki_protection
-    async def _keep_time(self, serve: Callable[[], None]) -> None:
+    async def _run_timers(self, serve: Callable[[], None]) -> None:
         while True:
             with trio.CancelScope() as self._alarm:
                 self._alarm_at = NEVER
@@ -127,16 +127,16 @@ class Driver:
                     self.is_asleep = True
                     await self._sleeper.park()
 
-    async def _let_waiters_go_first(self, hand_over: Callable[[], bool]) -> None:
+    async def _let_waiters_go_first(self, wake_waiters: Callable[[], bool]) -> None:
         """A message reaches the application before its ACK is made, unless that makes ACKs late."""
         for read in self._socket.read_burst():
             self._node.receive(*read)
-        if hand_over():
+        if wake_waiters():
             start = monotonic()
             for _ in range(2):  # trio runs the tasks of one turn in any order
                 await trio.lowlevel.cancel_shielded_checkpoint()
-            if monotonic() - start > LONGEST_HAND_OVER:
-                self._hand_over_from = start + HAND_OVER_PAUSE
+            if monotonic() - start > LONGEST_WAITERS_TURN:
+                self._waiters_first_from = start + WAITERS_FIRST_PAUSE
 
 
 def _on_trios_clock(deadline: float) -> float:

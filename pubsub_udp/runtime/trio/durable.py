@@ -7,17 +7,17 @@ import trio
 from pubsub_udp.client.consumer import Consumer
 from pubsub_udp.client.message import Message
 from pubsub_udp.clock import monotonic
-from pubsub_udp.runtime.trio.client_runner import Pump
+from pubsub_udp.runtime.trio.client_runner import ClientRunner
 from pubsub_udp.runtime.trio.subscription import Subscription
 
 LAST_REPORT_WAIT: Final = 2.0
 
 
-async def report_consumed(pump: Pump, consumer: Consumer) -> None:
+async def report_consumed(runner: ClientRunner, consumer: Consumer) -> None:
     """Returns once the broker has kept all that the consumer has to tell."""
-    pump.driver.wake()
+    runner.driver.wake()
     while consumer.request:
-        await pump.outcome(consumer.request)
+        await runner.outcome(consumer.request)
 
 
 class DurableSubscription(Subscription):
@@ -30,22 +30,22 @@ class DurableSubscription(Subscription):
 
     async def __anext__(self) -> Message:
         await trio.lowlevel.checkpoint_if_cancelled()  # a cancelled call does not consume the message in hand
-        self._note_done()
-        return self._in_hand(await super().__anext__())
+        self._mark_consumed()
+        return self._mark_taken(await super().__anext__())
 
     def receive_nowait(self) -> Message:
-        self._note_done()
+        self._mark_consumed()
         return super().receive_nowait()
 
     def _read_ahead(self) -> Message:
-        return self._in_hand(super()._read_ahead())
+        return self._mark_taken(super()._read_ahead())
 
     async def aclose(self) -> None:
         """Waits until the broker has kept how far it was consumed. The subscription itself stays there."""
-        self._note_done()
+        self._mark_consumed()
         try:
-            if not self._closed and not self._pump.failure:
-                await report_consumed(self._pump, self._consumer)
+            if not self._closed and not self._runner.failure:
+                await report_consumed(self._runner, self._consumer)
         except BaseException:
             await self._abandon()
             raise
@@ -56,23 +56,23 @@ class DurableSubscription(Subscription):
 
     async def _abandon(self) -> None:
         """The message in hand comes again. Those before it do not, even after a cancellation."""
-        pump = self._pump
-        if not self._closed and not pump.failure:
+        runner = self._runner
+        if not self._closed and not runner.failure:
             self._close_nowait()
             with trio.CancelScope(relative_deadline=LAST_REPORT_WAIT, shield=True):
-                while self._consumer.request and pump.node.is_connected and not pump.failure:
-                    await pump.changed(self._consumer.request)
+                while self._consumer.request and runner.node.is_connected and not runner.failure:
+                    await runner.changed(self._consumer.request)
 
     async def _wait(self) -> None:
-        self._note_done()  # with the gaps and repeats that have come since
+        self._mark_consumed()  # with the gaps and repeats that have come since
         await super()._wait()
 
-    def _in_hand(self, message: Message) -> Message:
+    def _mark_taken(self, message: Message) -> Message:
         self._consumer.on_taken(message)
         return message
 
-    def _note_done(self) -> None:
-        if not self._closed and not self._pump.failure:
+    def _mark_consumed(self) -> None:
+        if not self._closed and not self._runner.failure:
             self._report_gaps()
             self._consumer.on_done(monotonic())
-            self._pump.driver.wake()
+            self._runner.driver.wake()

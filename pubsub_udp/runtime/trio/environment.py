@@ -30,7 +30,7 @@ LOOKUP_WAIT: Final = 1.0  # the longest that host names delay the start
 ANNOUNCE_INTERVAL: Final = 5.0
 
 
-async def find_site(
+async def resolve_environment(
     resolver: Resolver, local: Address, announce: str | None, peers: Sequence[str]
 ) -> Environment:
     """A name that is not found in time does not stop the start, since it is looked up again."""
@@ -46,8 +46,8 @@ async def find_site(
     return Environment(local, _as_announced(public, local), destinations)
 
 
-async def follow_announced(local: Address, announce: str, tell: Callable[[str, int], None]) -> None:
-    """Looks up the name of `--announce` for as long as the broker runs, and calls `tell` with its address.
+async def follow_announced(local: Address, announce: str, on_change: Callable[[str, int], None]) -> None:
+    """Looks up the name of `--announce` for as long as the broker runs, and calls `on_change` with its address.
 
     The wire carries addresses only, so those who dial a member cannot look its name up themselves.
     """
@@ -64,7 +64,7 @@ async def follow_announced(local: Address, announce: str, tell: Callable[[str, i
             problem = ""
             if current not in found:  # each change costs the ring an epoch, and a name may have several
                 current = found[0]
-                tell(*current)
+                on_change(*current)
         await trio.sleep(ANNOUNCE_INTERVAL)
 
 

@@ -13,7 +13,7 @@ import trio
 from pubsub_udp.errors import Closed, InvalidArgument, PubSubError
 from pubsub_udp.runtime.trio.client_runner import USED_AFTER_FORK
 
-Held = TypeVar("Held")
+Resource = TypeVar("Resource")
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
 
@@ -24,8 +24,8 @@ class _BlockFailed(Exception):
     """Leaves the async block as the caller's block was left: by an error."""
 
 
-class Portal(Generic[Held]):
-    def __init__(self, value: Held, nursery: trio.Nursery) -> None:
+class EventLoopThread(Generic[Resource]):
+    def __init__(self, value: Resource, nursery: trio.Nursery) -> None:
         self.value = value
         self.is_open = True
         self._nursery = nursery
@@ -125,8 +125,10 @@ class Portal(Generic[Held]):
 
 
 @contextmanager
-def open_portal(opener: Callable[[], AbstractAsyncContextManager[Held]]) -> Iterator[Portal[Held]]:
-    opened: Future[Portal[Held]] = Future()
+def open_loop_thread(
+    opener: Callable[[], AbstractAsyncContextManager[Resource]],
+) -> Iterator[EventLoopThread[Resource]]:
+    opened: Future[EventLoopThread[Resource]] = Future()
     ended: Future[None] = Future()
     leaving: Future[BaseException | None] = Future()  # how the caller's block ended
 
@@ -142,12 +144,12 @@ def open_portal(opener: Callable[[], AbstractAsyncContextManager[Held]]) -> Iter
         with scope, suppress(_BlockFailed):
             async with opener() as value:
                 async with trio.open_nursery() as nursery:
-                    portal = Portal(value, nursery)
-                    opened.set_result(portal)
+                    loop_thread = EventLoopThread(value, nursery)
+                    opened.set_result(loop_thread)
                     try:
                         await left.wait()
                     finally:
-                        portal.is_open = False
+                        loop_thread.is_open = False
                         nursery.cancel_scope.cancel()
                 if leaving.result():
                     raise _BlockFailed

@@ -21,7 +21,7 @@ def _drain(reads: deque[Read]) -> Iterator[Read]:
         yield reads.popleft()
 
 
-class Switchboard:
+class MultiplexedPort:
     """The broker's port: its socket, and the clients in its process."""
 
     def __init__(self, sock: TrioUdpSocket) -> None:
@@ -38,7 +38,7 @@ class Switchboard:
     def needs_retry(self) -> bool:
         return self._socket.needs_retry
 
-    def plug_in(self) -> "InProcessPort":
+    def add_client(self) -> "InProcessPort":
         path = Path((IN_PROCESS, next(self._numbers)))
         self.ports[path] = InProcessPort(self, path)
         return self.ports[path]
@@ -49,9 +49,9 @@ class Switchboard:
         )
 
     def send(self, transmits: Iterable[Transmit]) -> None:
-        self._socket.send(self._without_those_in_process(transmits))
+        self._socket.send(self._deliver_in_process(transmits))
 
-    def _without_those_in_process(self, transmits: Iterable[Transmit]) -> Iterator[Transmit]:
+    def _deliver_in_process(self, transmits: Iterable[Transmit]) -> Iterator[Transmit]:
         for transmit in transmits:
             if transmit.path.remote[0] != IN_PROCESS:
                 yield transmit
@@ -63,8 +63,8 @@ class InProcessPort:
     window = WINDOW
     needs_retry = False
 
-    def __init__(self, switchboard: Switchboard, path: Path) -> None:
-        self._switchboard = switchboard
+    def __init__(self, broker_port: MultiplexedPort, path: Path) -> None:
+        self._broker_port = broker_port
         self._path = path
         self._reads: deque[Read] = deque()
         self._readers = trio.lowlevel.ParkingLot()
@@ -83,11 +83,11 @@ class InProcessPort:
         return []
 
     def send(self, transmits: Iterable[Transmit]) -> None:
-        switchboard = self._switchboard
+        broker_port = self._broker_port
         for data, segment_size, _ in transmits:
-            if switchboard.is_open:
-                switchboard.reads.append((data, segment_size, self._path, monotonic()))
-                switchboard.wake_broker()
+            if broker_port.is_open:
+                broker_port.reads.append((data, segment_size, self._path, monotonic()))
+                broker_port.wake_broker()
 
     def close(self) -> None:
-        del self._switchboard.ports[self._path]
+        del self._broker_port.ports[self._path]

@@ -34,7 +34,7 @@ LOOK_UP_AFTER: Final = 2.0  # of silence from the target
 FIRST_LOOKUP_WAIT: Final = 10.0
 
 
-class _Side:
+class _RelayEndpoint:
     """A node that passes on what its socket reads, and sends what it is given when the time has come."""
 
     def __init__(self, sock: TrioUdpSocket, forward: Callable[[bytes, Path, float], None]) -> None:
@@ -89,8 +89,8 @@ class Relay:
         self._destination = target
         self._target = Path(target.addresses[0])
         self._heard_at = -NEVER
-        self._front = _Side(sock, self._from_client)
-        self._backs: dict[Path, _Side] = {}  # least recently used first
+        self._front = _RelayEndpoint(sock, self._from_client)
+        self._backs: dict[Path, _RelayEndpoint] = {}  # least recently used first
         self._nursery: trio.Nursery
 
     async def run(self) -> None:
@@ -115,7 +115,7 @@ class Relay:
             self._backs[client] = back
             back.carry(self.to_target, datagram, self._target, now)
 
-    def _open_back(self, client: Path) -> _Side:
+    def _open_back(self, client: Path) -> _RelayEndpoint:
         def from_target(datagram: bytes, source: Path, now: float) -> None:
             if same_address(source.remote, self._target.remote):
                 self._heard_at = now
@@ -129,7 +129,7 @@ class Relay:
             self._backs.pop(next(iter(self._backs))).scope.cancel()
         sock = TrioUdpSocket(self._source)
         sock.recorder = self._recorder
-        back = _Side(sock, from_target)
+        back = _RelayEndpoint(sock, from_target)
         self._nursery.start_soon(serve)
         return back
 

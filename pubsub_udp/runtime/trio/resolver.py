@@ -38,7 +38,7 @@ class _Host:
         return not self.addresses and self.error is None
 
     @property
-    def is_hopeless(self) -> bool:
+    def has_failed_for_good(self) -> bool:
         return self.error is not None and not (isinstance(self.error, LookupFailed) and self.error.may_pass)
 
     @property
@@ -87,7 +87,7 @@ class ResolvedDestination(Destination):
         with trio.move_on_after(timeout if self.has_names else math.inf):
             with trio.move_on_after(WAIT_FOR_ALL):
                 await self.wait_for_answers()
-            while not self.addresses and not all(host.is_hopeless for host in self._hosts):
+            while not self.addresses and not all(host.has_failed_for_good for host in self._hosts):
                 self.refresh()
                 with trio.move_on_after(LOOKUP_PAUSE):
                     await self._changed.wait()

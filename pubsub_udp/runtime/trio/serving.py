@@ -9,7 +9,7 @@ from pubsub_udp.client.checks import Payload, as_body
 from pubsub_udp.client.server import TOO_LATE, Call
 from pubsub_udp.clock import monotonic
 from pubsub_udp.errors import Closed, RequestFailed
-from pubsub_udp.runtime.trio.client_runner import Pump
+from pubsub_udp.runtime.trio.client_runner import ClientRunner
 from pubsub_udp.wire.control import Code
 
 log = logging.getLogger("pubsub_udp")
@@ -20,30 +20,36 @@ Handler = Callable[[bytes], Awaitable[Payload | None]]
 
 
 async def serve(
-    pump: Pump, name: str, handler: Handler, slots: trio.CapacityLimiter, task_status: trio.TaskStatus[None]
+    runner: ClientRunner,
+    name: str,
+    handler: Handler,
+    slots: trio.CapacityLimiter,
+    task_status: trio.TaskStatus[None],
 ) -> None:
     """Each request waits for one of the slots, and starts only if its caller still waits then."""
-    await pump.check_before_call()
-    server = pump.node.windowed("commands").server
+    await runner.check_before_call()
+    server = runner.node.windowed("commands").server
     pending = server.offer(name, monotonic())
     offer = server.offers[name]
     try:
-        await pump.succeed(pending, name)
+        await runner.succeed(pending, name)
         task_status.started()
         async with trio.open_nursery() as nursery:
-            while not pump.failure:
+            while not runner.failure:
                 while offer.calls:
-                    nursery.start_soon(_answer, pump, name, handler, slots, offer.calls.popleft())
-                await pump.changed(offer)
+                    nursery.start_soon(_answer, runner, name, handler, slots, offer.calls.popleft())
+                await runner.changed(offer)
             nursery.cancel_scope.cancel()
-        if not isinstance(pump.failure, Closed):
-            pump.check()
+        if not isinstance(runner.failure, Closed):
+            runner.check()
     finally:
         server.withdraw(name, monotonic())
-        pump.driver.wake()
+        runner.driver.wake()
 
 
-async def _answer(pump: Pump, name: str, handler: Handler, slots: trio.CapacityLimiter, call: Call) -> None:
+async def _answer(
+    runner: ClientRunner, name: str, handler: Handler, slots: trio.CapacityLimiter, call: Call
+) -> None:
     code, body = Code.FAILED, b"its server stopped while running it"
     try:
         async with slots:
@@ -58,4 +64,4 @@ async def _answer(pump: Pump, name: str, handler: Handler, slots: trio.CapacityL
         log.warning("a request for %r failed: %s", name, reason)
     finally:
         call.reply(code, body, monotonic())
-        pump.driver.wake()
+        runner.driver.wake()

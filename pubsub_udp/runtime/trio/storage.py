@@ -11,7 +11,7 @@ from pubsub_udp.clock import monotonic
 class StorageWorker:
     def __init__(self, storage: StorageBackend, disk: StorageQueue) -> None:
         self.on_done: Callable[[], None] = lambda: None
-        self._shelf = storage
+        self._storage = storage
         self._disk = disk
         self._token = trio.lowlevel.current_trio_token()
         self._finished: trio.Event | None = None
@@ -21,7 +21,7 @@ class StorageWorker:
         if self._disk.has_job(monotonic()):
             job, self._finished = self._disk.take_job(monotonic()), trio.Event()
             trio.lowlevel.start_thread_soon(
-                lambda: self._shelf.run(job),
+                lambda: self._storage.run(job),
                 lambda result: self._token.run_sync_soon(self._finish, result.unwrap),
             )
 

@@ -9,11 +9,11 @@ import trio
 from trio.lowlevel import current_task
 
 from pubsub_udp.client.message import Gap, Message
-from pubsub_udp.client.requests import Pending
-from pubsub_udp.client.subscriber import Subscribed
+from pubsub_udp.client.requests import PendingRequest
+from pubsub_udp.client.subscriber import SubscriptionState
 from pubsub_udp.clock import awake_time, monotonic
 from pubsub_udp.errors import Closed
-from pubsub_udp.runtime.trio.client_runner import YIELD_INTERVAL, Pump
+from pubsub_udp.runtime.trio.client_runner import YIELD_INTERVAL, ClientRunner
 
 log = logging.getLogger("pubsub_udp")
 
@@ -25,8 +25,10 @@ def log_gap(gap: Gap) -> None:
 class Subscription:
     """Messages in order. Iteration ends when the subscription or its client is closed."""
 
-    def __init__(self, pump: Pump, subscribed: Subscribed, on_gap: Callable[[Gap], object]) -> None:
-        self._pump = pump
+    def __init__(
+        self, runner: ClientRunner, subscribed: SubscriptionState, on_gap: Callable[[Gap], object]
+    ) -> None:
+        self._runner = runner
         self._subscribed = subscribed
         self._inbox = subscribed.inbox
         self._on_gap = on_gap
@@ -34,7 +36,7 @@ class Subscription:
         self._task = current_task()  # the last to take a message; finding it anew each time is slower
         self._checked_until = 0.0  # for messages that expire
         self._closed = False
-        pump.watchers[self._inbox] = self._report_gaps
+        runner.callbacks[self._inbox] = self._report_gaps
 
     @property
     def missed(self) -> int:
@@ -56,7 +58,7 @@ class Subscription:
             for message in self._inbox.ready:  # this is quicker than calling `next`
                 return message
         while not self._advance():
-            if self._closed or isinstance(self._pump.failure, Closed):
+            if self._closed or isinstance(self._runner.failure, Closed):
                 raise StopAsyncIteration
             if self._subscribed.failure:
                 raise self._subscribed.failure
@@ -72,7 +74,7 @@ class Subscription:
             pass
         if self._closed:
             raise Closed("the subscription is closed")
-        self._pump.check()
+        self._runner.check()
         raise self._subscribed.failure or trio.WouldBlock
 
     def _read_ahead(self) -> Message:
@@ -86,21 +88,21 @@ class Subscription:
 
         Like every `aclose` in trio, it closes the subscription even when it is cancelled.
         """
-        pump = self._pump
-        if self._closed or pump.failure:
+        runner = self._runner
+        if self._closed or runner.failure:
             await trio.lowlevel.checkpoint()
             return
         pending = self._close_nowait()
         await trio.lowlevel.checkpoint()
-        with trio.move_on_after(pump.timeout):
-            while pending.outcome is None and pump.node.is_connected and not pump.failure:
-                await pump.changed(pending)
+        with trio.move_on_after(runner.timeout):
+            while pending.outcome is None and runner.node.is_connected and not runner.failure:
+                await runner.changed(pending)
 
-    def _close_nowait(self) -> Pending:
+    def _close_nowait(self) -> PendingRequest:
         self._closed = True
-        self._pump.watchers.pop(self._inbox, None)
-        self._pump.driver.wake()
-        return self._pump.node.subscriber.unsubscribe(self._subscribed, monotonic())
+        self._runner.callbacks.pop(self._inbox, None)
+        self._runner.driver.wake()
+        return self._runner.node.subscriber.unsubscribe(self._subscribed, monotonic())
 
     async def __aenter__(self) -> Self:
         return self
@@ -109,14 +111,14 @@ class Subscription:
         await self.aclose()
 
     async def _wait(self) -> None:
-        await self._pump.changed(self._inbox)
+        await self._runner.changed(self._inbox)
 
     def _advance(self) -> bool:
         has_messages = self._inbox.advance(monotonic(), time.time())
         self._checked_until = monotonic() + YIELD_INTERVAL
         self._report_gaps()
-        if self._pump.node.has_news:
-            self._pump.driver.wake()
+        if self._runner.node.has_output:
+            self._runner.driver.wake()
         return has_messages
 
     def _report_gaps(self) -> None:

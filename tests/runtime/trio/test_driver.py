@@ -48,7 +48,7 @@ class Stage:
     def deadline(self):
         return self.due_at
 
-    def hand_over(self):
+    def wake_waiters(self):
         return bool(self._delivered.unpark_all())
 
     async def application(self):
@@ -58,7 +58,9 @@ class Stage:
 
 async def story_of_two_arrivals(nursery):
     stage = Stage()
-    nursery.start_soon(Driver(stage, stage, lambda: stage.story and stage.hand_over(), stage.hand_over).run)
+    nursery.start_soon(
+        Driver(stage, stage, lambda: stage.story and stage.wake_waiters(), stage.wake_waiters).run
+    )
     for _ in range(2):
         await trio.testing.wait_all_tasks_blocked()
         nursery.start_soon(stage.application)
@@ -72,8 +74,8 @@ async def story_of_two_arrivals(nursery):
 async def test_the_application_goes_before_the_ack_until_it_proves_slow(
     nursery, monkeypatch, patience, second
 ):
-    monkeypatch.setattr(driver, "LONGEST_HAND_OVER", patience)
-    monkeypatch.setattr(driver, "HAND_OVER_PAUSE", 60)
+    monkeypatch.setattr(driver, "LONGEST_WAITERS_TURN", patience)
+    monkeypatch.setattr(driver, "WAITERS_FIRST_PAUSE", 60)
     assert await story_of_two_arrivals(nursery) == ["application", "ACK", *second]
 
 
@@ -87,7 +89,7 @@ async def test_a_driver_that_blocks_still_reads_keeps_time_and_yields(nursery):
 
     stage, timeouts = Stage(), []
     with pytest.MonkeyPatch.context() as patch, trio.fail_after(30):
-        patch.setattr(driver, "LINGER", 0.3)
+        patch.setattr(driver, "BLOCKING_POLL", 0.3)
         nursery.start_soon(Driver(stage, stage).run, lambda: False, block)
         await trio.testing.wait_all_tasks_blocked()
         stage.arrive()

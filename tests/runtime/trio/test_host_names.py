@@ -145,7 +145,7 @@ async def test_a_time_out_names_the_lookup_that_fails(names, nursery):
         names["hub.test"] = NO_ANSWER
         await stop()
         await until(lambda: client._node.brokers.lookup_problems)
-        client._pump.timeout = 0.05
+        client._runner.timeout = 0.05
         with pytest.raises(
             pubsub_udp.BrokerUnreachable, match=r"cannot find the host 'hub.test'.*name server"
         ):

@@ -93,7 +93,7 @@ async def test_a_suspend_does_not_use_up_the_time_out_of_a_flush(suspend):
         await trio.testing.wait_all_tasks_blocked()
         suspend(10 * PATIENCE)
         client._node.changed.add(client._node.publisher)
-        client._pump.announce()
+        client._runner.notify_waiters()
         await trio.testing.wait_all_tasks_blocked()
         relay.to_target.cut = False
 
