@@ -25,7 +25,7 @@ def main(first: int, count: int) -> None:
             raise
         finally:
             if count == 1:
-                click.echo("\n".join(trial.story))
+                click.echo("\n".join(trial.event_log))
     click.echo(f"{count - failures} of {count} seeds kept every promise")
     sys.exit(1 if failures else 0)
 

@@ -30,7 +30,7 @@ def replay(seed: int) -> None:
     try:
         trial.run()
     finally:
-        click.echo("\n".join(trial.scene.mishaps.story if trial.scene else ()))
+        click.echo("\n".join(trial.context.injector.event_log if trial.context else ()))
     click.echo("every promise was kept")
 
 

@@ -51,7 +51,7 @@ class Overlay(Network):
             )
         address, disk = (host, DEFAULT_PORT), self.disks.get(host)
         peers = [[(called, DEFAULT_PORT)] for caller, called in self.links if caller == host]
-        site = Environment(
+        environment = Environment(
             address,
             address,
             peers,
@@ -60,7 +60,7 @@ class Overlay(Network):
             self.capabilities.get(host, ALL_CAPABILITIES),
         )
         broker = self.brokers[host] = BrokerNode(
-            chosen, SOCKET_WINDOW, self.new_random(), self.log, site, self.now
+            chosen, SOCKET_WINDOW, self.new_random(), self.log, environment, self.now
         )
         self.broker_hosts[host] = self.add(broker, address)
         if disk:

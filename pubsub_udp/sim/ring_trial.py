@@ -26,7 +26,7 @@ class RingTrial:
         )
         links = [(name, "b0") for name in self._names[1:]]
         self.overlay = Overlay(links, seed, faults, stores=self.has_stores, routing="ring")
-        self.story: list[str] = []
+        self.event_log: list[str] = []
         self._delay = delay
         self._steady: dict[str, SimulatedClient] = {}
         self._published: dict[tuple[str, str], int] = {}
@@ -87,13 +87,13 @@ class RingTrial:
             again = partial(self._keep_publishing, name, client)
             self.overlay.at(self.overlay.now + self._random.expovariate(2), again)
 
-    def _herald(self, event: str) -> None:
+    def _publish_before_event(self, event: str) -> None:
         """Just before the event, so that it finds messages at every stage of their way."""
         for name, client in self._steady.items():
             for topic in self._random.sample(TOPICS, 2):
                 self._publish(name, client, topic)
             self.overlay.run_for(self._random.uniform(0, 3 * self._delay + 0.002))
-        self.story.append(f"{self.overlay.now:7.3f} {event}")
+        self.event_log.append(f"{self.overlay.now:7.3f} {event}")
 
     def _pause(self, longest: float) -> None:
         self.overlay.run_for(self._random.choice([0.05, 1, longest]) * self._random.random())
@@ -107,7 +107,7 @@ class RingTrial:
             list(overlay.brokers), random.randint(1, len(overlay.brokers)) if self.has_stores else 1
         )
         for name in victims:
-            self._herald(f"kill {name}")
+            self._publish_before_event(f"kill {name}")
             overlay.kill_broker(name)
             self._pause(2)
         self._pause(4)
@@ -118,7 +118,7 @@ class RingTrial:
             overlay.settle()
 
     def _start(self, name: str) -> None:
-        self._herald(f"start {name}")
+        self._publish_before_event(f"start {name}")
         others = [each for each in self.overlay.brokers if each != name]
         self.overlay.links = [link for link in self.overlay.links if link[0] != name]
         self.overlay.links += [(name, other) for other in others[:2]]
@@ -135,13 +135,13 @@ class RingTrial:
         if len(self.overlay.brokers) > 3:
             self.overlay.settle()
             name = self._random.choice(list(self.overlay.brokers))
-            self._herald(f"stop {name}")
+            self._publish_before_event(f"stop {name}")
             self.overlay.stop_broker(name)
 
     def _split(self) -> None:
         names = list(self.overlay.brokers)
         side = self._random.sample(names, self._random.randint(1, len(names) // 2))
-        self._herald(f"split off {side}")
+        self._publish_before_event(f"split off {side}")
         rest = [name for name in names if name not in side]
         pairs = [(one, other) for one in side for other in rest]
         if self._random.random() >= 0.3:
@@ -160,7 +160,7 @@ class RingTrial:
     def _cut(self) -> None:
         names = list(self.overlay.brokers)
         pairs = [self._random.sample(names, 2) for _ in range(self._random.randint(1, 3))]
-        self._herald(f"cut {pairs}")
+        self._publish_before_event(f"cut {pairs}")
         self._while_cut([(one, other) for one, other in pairs])
 
     def _while_cut(self, pairs: list[tuple[str, str]], stranded: SimulatedClient | None = None) -> None:
@@ -169,7 +169,7 @@ class RingTrial:
         self.overlay.run_for(self._random.uniform(0.5, 6))
         if stranded and stranded.node.publisher.confirmations:
             raise BrokenPromise("a minority has confirmed a message")
-        self._herald("heal")
+        self._publish_before_event("heal")
         for pair in pairs:
             self.overlay.link(*pair).cut = False
         self._pause(2)

@@ -30,14 +30,14 @@ class World(Network):
         **broker_settings: Any,
     ) -> None:
         super().__init__(seed, faults)
-        self._site = Environment(keys=keys)
+        self._environment = Environment(keys=keys)
         self._broker_settings = BrokerSettings(**broker_settings)
         self.start_broker()
 
     def start_broker(self) -> None:
         """A new run of the broker, which knows nothing of the one before."""
         self.broker = BrokerNode(
-            self._broker_settings, SOCKET_WINDOW, self.new_random(), self.log, self._site, self.now
+            self._broker_settings, SOCKET_WINDOW, self.new_random(), self.log, self._environment, self.now
         )
         self.broker_host = self.add(self.broker, BROKER_ADDRESS)
 

@@ -15,13 +15,13 @@ from pubsub_udp.store.rows import BATCH_TRAILER, Row, seal_entry, unseal_entry
 
 Change = tuple[str, Entry | Erase]
 
-MAX_STUCK: Final = 1000
+MAX_UNERASABLE: Final = 1000
 _IN_RANGE: Final = "listed.topic = ? AND listed.next > ? AND listed.next <= ?"
 _LISTED: Final = f"SELECT rowid, next FROM entries AS listed WHERE {_IN_RANGE} ORDER BY next"
 
 
 @dataclass
-class Found:
+class ReadResult:
     entries: list[Entry] = field(default_factory=list)
     damaged: list[int] = field(default_factory=list)  # the ends of the batches that were skipped
     is_index_suspect: bool = False  # it has disagreed with a row
@@ -31,7 +31,7 @@ class Batches:
     def __init__(self, database: sqlite3.Connection, clock: StoreClock) -> None:
         self._database = database
         self._clock = clock
-        self._stuck: set[int] = set()  # rowids of batches whose pages are too damaged to be erased
+        self._unerasable: set[int] = set()  # rowids of batches whose pages are too damaged to be erased
 
     def extents(self) -> Iterator[tuple[str, Extent]]:
         query = "SELECT topic, next, length(batch), born FROM entries ORDER BY topic, next"
@@ -56,7 +56,7 @@ class Batches:
     def apply(self, changes: Iterable[Change]) -> None:
         for is_erasing, group in groupby(changes, lambda each: isinstance(each[1], Erase)):
             if is_erasing:
-                query = f"DELETE FROM entries AS listed WHERE {_IN_RANGE}{self._unless_stuck}"
+                query = f"DELETE FROM entries AS listed WHERE {_IN_RANGE}{self._unless_unerasable}"
                 self._database.executemany(query, ((topic, *each) for topic, each in group))
             else:
                 # Made one at a time, each row reuses the memory of the last, which is still in the cache.
@@ -67,22 +67,22 @@ class Batches:
 
     def erase_some(self, topic: str, erase: Erase, most: int) -> int:
         """Erase at most so many batches of the range, and return how many that was."""
-        chosen = f"SELECT rowid FROM entries AS listed WHERE {_IN_RANGE}{self._unless_stuck} LIMIT ?"
+        chosen = f"SELECT rowid FROM entries AS listed WHERE {_IN_RANGE}{self._unless_unerasable} LIMIT ?"
         return self._database.execute(
             f"DELETE FROM entries WHERE rowid IN ({chosen})", (topic, *erase, most)
         ).rowcount
 
-    def spare_stuck(self, changes: Iterable[Change]) -> bool:
+    def skip_unerasable(self, changes: Iterable[Change]) -> bool:
         """Find the batches that these changes cannot erase, and spare them. Return whether any are new."""
-        known = len(self._stuck)
+        known = len(self._unerasable)
         for topic, each in changes:
             listed = (
                 self._database.execute(_LISTED, (topic, *each)).fetchall() if isinstance(each, Erase) else ()
             )
-            self._stuck.update(rowid for rowid, _ in listed if self._fetch(rowid, True) is None)
-        return known < len(self._stuck) <= MAX_STUCK
+            self._unerasable.update(rowid for rowid, _ in listed if self._fetch(rowid, True) is None)
+        return known < len(self._unerasable) <= MAX_UNERASABLE
 
-    def read(self, read: Read) -> Found:
+    def read(self, read: Read) -> ReadResult:
         # The row is joined to its index entry, so that damage to either shows as a difference.
         query = (
             "SELECT listed.next, row.* FROM entries AS listed LEFT JOIN entries AS row"
@@ -97,7 +97,7 @@ class Batches:
         with closing(self._database.execute(_LISTED, read[:3])) as listed:
             return self._gather(read, ((end, self._fetch(rowid, read.is_last_try)) for rowid, end in listed))
 
-    def has_hole(self, read: Read, found: Found) -> bool:
+    def has_hole(self, read: Read, found: ReadResult) -> bool:
         """Return whether batches that the log should have are missing, or were found in the wrong place."""
         starts = [*(entry.start for entry in found.entries), *([] if found.entries else [read.end])]
         ends = [read.start, *(entry.end for entry in found.entries)]
@@ -112,8 +112,8 @@ class Batches:
             and any(start > log[0] and end < log[1] for end, start in holes)
         )
 
-    def _gather(self, read: Read, rows: Iterable[tuple[int, Row | None]]) -> Found:
-        found, size = Found(), 0
+    def _gather(self, read: Read, rows: Iterable[tuple[int, Row | None]]) -> ReadResult:
+        found, size = ReadResult(), 0
         for end, row in rows:
             is_in_place = (
                 row is not None and (row[0], row[2]) == (read.topic, end) and read.start < end <= read.end
@@ -154,8 +154,10 @@ class Batches:
         return seal_entry(topic, columns, entry.body, self._clock.boot)
 
     @property
-    def _unless_stuck(self) -> str:
-        return f" AND listed.rowid NOT IN ({', '.join(map(str, self._stuck))})" if self._stuck else ""
+    def _unless_unerasable(self) -> str:
+        return (
+            f" AND listed.rowid NOT IN ({', '.join(map(str, self._unerasable))})" if self._unerasable else ""
+        )
 
 
 def split_off_erasures(changes: Sequence[Change]) -> tuple[list[Change], list[tuple[str, Erase]]]:

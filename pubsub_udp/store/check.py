@@ -12,7 +12,7 @@ from pubsub_udp.store import facts
 from pubsub_udp.store.commits import Commits, describe_lost_commits, read_commits
 from pubsub_udp.store.errors import Damaged, reason_of
 from pubsub_udp.store.rebuild import describe_losses
-from pubsub_udp.store.rows import BATCH_TRAILER, Row, enrolment_of
+from pubsub_udp.store.rows import BATCH_TRAILER, Row, subscription_of
 from pubsub_udp.store.salvage import Salvage, check_index
 from pubsub_udp.store.schema import DATABASE, LOCK, SMALL_TABLES, check_identity, connect_read_only
 from pubsub_udp.store.table_list import find_restoration
@@ -69,7 +69,7 @@ def _keep_brokers_out(lock: sqlite3.Connection, folder: Path) -> None:
 def _check_database(database: sqlite3.Connection, report: Report, expected: Commits) -> None:
     salvage = Salvage(database)
     tables = {table: list(salvage.rows(table)) for table in SMALL_TABLES}
-    subscriptions = [enrolment_of(row)[0] for row in tables["subscriptions"]]
+    subscriptions = [subscription_of(row)[0] for row in tables["subscriptions"]]
     report.durable = sum(
         bool(each.durable) and each.gap != GapReason.SUBSCRIPTION_EXPIRED for each in subscriptions
     )

@@ -15,7 +15,7 @@ from pubsub_udp.broker.log.registry import DURABLE_BIT
 from pubsub_udp.broker.log.storage import Damage, Summary
 from pubsub_udp.matching.patterns import PatternIndex
 from pubsub_udp.store.facts import record_loss
-from pubsub_udp.store.rows import enrolment_of, log_row, seal, signed
+from pubsub_udp.store.rows import log_row, seal, signed, subscription_of
 from pubsub_udp.store.salvage import Salvage
 from pubsub_udp.store.schema import (
     DATABASE,
@@ -96,7 +96,7 @@ def _copy(salvage: Salvage, target: sqlite3.Connection) -> None:
         target.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", rows)
     has_lost_logs = _restore_logs(target, from_batches=salvage.has_lost("logs")) or salvage.has_lost("logs")
     if salvage.has_lost("places"):
-        _restore_places(target)
+        _restore_offsets(target)
     # A lost batch leaves a hole in its log, which its readers notice. Other losses have to be announced.
     if has_lost_logs or any(map(salvage.has_lost, ("places", "subscriptions", "facts"))):
         record_loss(target, salvage.has_lost("subscriptions"), salvage.has_lost("facts"))
@@ -124,16 +124,16 @@ def _restore_logs(target: sqlite3.Connection, from_batches: bool) -> bool:
     return bool(missing)
 
 
-def _restore_places(target: sqlite3.Connection) -> None:
+def _restore_offsets(target: sqlite3.Connection) -> None:
     """Start a durable subscription at the beginning of each log where it has no place, to lose nothing."""
     index: PatternIndex[int] = PatternIndex()
-    for terms, _ in map(enrolment_of, target.execute("SELECT * FROM subscriptions")):
+    for terms, _ in map(subscription_of, target.execute("SELECT * FROM subscriptions")):
         if terms.key & DURABLE_BIT and terms.gap != GapReason.SUBSCRIPTION_EXPIRED:
             for pattern in terms.patterns:
                 index.add(pattern, signed(terms.key))
     logs = target.execute("SELECT topic, start FROM logs WHERE start < next").fetchall()
-    places = (seal((topic, key, start)) for topic, start in logs for key in index.matching(topic))
-    target.executemany("INSERT OR IGNORE INTO places VALUES (?, ?, ?, ?)", places)
+    offsets = (seal((topic, key, start)) for topic, start in logs for key in index.matching(topic))
+    target.executemany("INSERT OR IGNORE INTO places VALUES (?, ?, ?, ?)", offsets)
 
 
 def _sync(folder: Path) -> None:

@@ -88,7 +88,7 @@ def subscription_row(terms: SubscriptionRecord, used_at: float) -> Row:
     return seal((signed(terms.key), *columns, used_at, terms.owner))
 
 
-def enrolment_of(row: Row) -> tuple[SubscriptionRecord, float]:
+def subscription_of(row: Row) -> tuple[SubscriptionRecord, float]:
     """Return a subscription's terms, and when it was last used."""
     key, durable, client, patterns, where, expiry, gap, used_at, owner, _ = row
     terms = SubscriptionRecord(

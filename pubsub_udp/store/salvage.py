@@ -51,7 +51,7 @@ class Salvage:
         try:
             self._upgraded_up_to = upgraded_up_to(database)
         except sqlite3.Error as error:
-            _raise_unless_lasting(error)
+            _raise_unless_file_error(error)
             self._upgraded_up_to = inf
 
     def has_lost(self, table: str) -> bool:
@@ -63,7 +63,7 @@ class Salvage:
         try:
             check_table(self._database, table)
         except sqlite3.Error as error:
-            _raise_unless_lasting(error)
+            _raise_unless_file_error(error)
             self.broken.add(table)
         found, is_complete = self._scan(f"SELECT * FROM {table}", key)
         if not is_complete:
@@ -91,7 +91,7 @@ class Salvage:
             try:
                 row = self._database.execute("SELECT * FROM entries WHERE rowid = ?", (rowid,)).fetchone()
             except sqlite3.Error as error:
-                _raise_unless_lasting(error)
+                _raise_unless_file_error(error)
                 row = None
             # Where the index gives another topic, nothing tells which of the two is right.
             if row is None or row[0] not in topics.get(rowid, {row[0]}):
@@ -114,13 +114,13 @@ class Salvage:
                 ):
                     found.append(row)
             except sqlite3.Error as error:
-                _raise_unless_lasting(error)
+                _raise_unless_file_error(error)
             else:
                 return found, direction == "ASC"
         return found, False
 
 
-def _raise_unless_lasting(error: sqlite3.Error) -> None:
+def _raise_unless_file_error(error: sqlite3.Error) -> None:
     """Let an error through that is not the file's, such as a lack of memory, so that no row is lost to it."""
     if not (is_damage(error) or is_unreadable(error)):
         raise error

@@ -58,7 +58,7 @@ class DiskSpace:
         growth = max(0, size - pragma(database, "freelist_count") * PAGE_SIZE)
         return log_growth + growth <= self.free
 
-    def tidy(self, database: sqlite3.Connection) -> Space:
+    def reclaim(self, database: sqlite3.Connection) -> Space:
         """Give back what the store does not use, if the disk is tight, and return the new measurement."""
         space = self.measure(database)
         if space.room < TIGHT_ROOM:
@@ -67,8 +67,8 @@ class DiskSpace:
             self.compact(database)
             space = self.measure(database)
         if not self._has_ballast and space.room > self._ballast_size - self.reserve // 2:
-            self.lay_ballast()
-            self._extend_log()
+            self.create_ballast()
+            self._extend_wal()
             space = self.measure(database)
         return space
 
@@ -89,7 +89,7 @@ class DiskSpace:
         held: int = database.execute("PRAGMA wal_checkpoint(RESTART)").fetchone()[1] * PAGE_SIZE
         if self._size_of(WRITE_AHEAD_LOG) > self._ballast_size:
             database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        self._extend_log()
+        self._extend_wal()
         return held
 
     def grow_ahead(self, database: sqlite3.Connection, file: BinaryIO) -> None:
@@ -104,7 +104,7 @@ class DiskSpace:
         if (free_pages := pragma(database, "freelist_count")) > 2 * SPARE_PAGES:
             _vacuum(database, min(free_pages - SPARE_PAGES, SPARE_PAGES))
 
-    def lay_ballast(self) -> None:
+    def create_ballast(self) -> None:
         if not self._has_ballast and self.free >= self._ballast_size:
             with suppress(OSError):  # the store works without it
                 (self._folder / BALLAST).write_bytes(bytes(self._ballast_size))
@@ -115,7 +115,7 @@ class DiskSpace:
         """Return whether the disk may lack even the room for a write-ahead log."""
         return self.free < self._ballast_size
 
-    def turn_ballast_into_log(self) -> None:
+    def turn_ballast_into_wal(self) -> None:
         """Give the write-ahead log the ballast's room by renaming it, so that no other program gets that."""
         if self._has_ballast and not self._size_of(WRITE_AHEAD_LOG):
             with (self._folder / BALLAST).open("r+b") as ballast:
@@ -125,7 +125,7 @@ class DiskSpace:
             self._has_ballast = False
 
     @contextmanager
-    def keeping_the_logs_room(self) -> Iterator[None]:
+    def keeping_wal_space(self) -> Iterator[None]:
         """SQLite deletes the write-ahead log as it closes. Keep its room as ballast, for the next start."""
         with suppress(OSError):  # not every file system has hard links
             if not self._has_ballast and self._size_of(WRITE_AHEAD_LOG) == self._ballast_size:
@@ -134,13 +134,13 @@ class DiskSpace:
         yield
         if self._has_ballast and (self._folder / BALLAST).stat().st_nlink > 1:  # the log is still needed
             self.drop_ballast()
-        self.lay_ballast()
+        self.create_ballast()
 
     def drop_ballast(self) -> None:
         (self._folder / BALLAST).unlink(missing_ok=True)
         self._has_ballast = False
 
-    def _extend_log(self) -> None:
+    def _extend_wal(self) -> None:
         """Pad the write-ahead log with zeros. SQLite overwrites them, and takes them for the log's end."""
         if (missing := min(self._ballast_size - self._size_of(WRITE_AHEAD_LOG), self.free)) > 0:
             with suppress(OSError), (self._folder / WRITE_AHEAD_LOG).open("ab") as log:

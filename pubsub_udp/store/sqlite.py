@@ -28,7 +28,7 @@ from pubsub_udp.broker.log.storage import (
     Result,
 )
 from pubsub_udp.errors import StoreError
-from pubsub_udp.store.batches import Found
+from pubsub_udp.store.batches import ReadResult
 from pubsub_udp.store.database import Database, NoRoom
 from pubsub_udp.store.errors import is_damage, is_full, is_unreadable, reason_of
 from pubsub_udp.store.machine import Machine, read_boot_id
@@ -70,7 +70,7 @@ class SqliteStorage:
                 stack.callback(self._close_database)
                 install_copy(self._folder)
                 if self._disk.is_exhausted:
-                    self._disk.turn_ballast_into_log()
+                    self._disk.turn_ballast_into_wal()
                 if self._disk.free < self._disk.reserve // 2:
                     self._disk.drop_ballast()
                 if (version := check_identity(self._folder)) and (
@@ -78,14 +78,16 @@ class SqliteStorage:
                 ):
                     restore(self._folder, page)
                     self._damage.append(Damage("its list of tables was altered, and has been restored"))
-                self._space: Space = self._despite_damage(lambda: self._disk.tidy(self._database.connection))
+                self._space: Space = self._run_with_repair(
+                    lambda: self._disk.reclaim(self._database.connection)
+                )
                 self.close = stack.pop_all().close
         except (OSError, sqlite3.Error) as error:
             raise self._cannot_open(error) from None
 
     def load(self) -> Contents:
         try:
-            tables = self._despite_damage(
+            tables = self._run_with_repair(
                 lambda: load_tables(self._database.connection, self._database.clock)
             )
         except (OSError, sqlite3.Error, ValueError) as error:
@@ -103,13 +105,13 @@ class SqliteStorage:
                 or self._database.clock.needs_saving
                 or any(each.is_last_try for each in job.reads)
             ):
-                self._despite_damage(lambda: self._database.write(job.changes), job.changes)
+                self._run_with_repair(lambda: self._database.write(job.changes), job.changes)
             self._unreadable_writes = 0
         except (OSError, sqlite3.Error) as error:
             problem = reason_of(error)
         # The job is committed by now. If tidying fails, the next write shows what is wrong.
         try:
-            self._despite_damage(self._tidy)
+            self._run_with_repair(self._reclaim)
         except (OSError, sqlite3.Error):
             with suppress(OSError, sqlite3.Error):
                 self._space = self._disk.measure(self._database.connection)
@@ -127,16 +129,16 @@ class SqliteStorage:
     def _close_database(self) -> None:
         database, self._open_database = self._open_database, None
         if database:
-            with self._disk.keeping_the_logs_room():
+            with self._disk.keeping_wal_space():
                 database.close()
 
-    def _tidy(self) -> None:
+    def _reclaim(self) -> None:
         self._database.finish_erasing()
-        self._space = self._disk.tidy(self._database.connection)
+        self._space = self._disk.reclaim(self._database.connection)
         if self._space.room < 0:
             (self._folder / DAMAGED).unlink(missing_ok=True)
 
-    def _despite_damage(self, action: Callable[[], T], changes: Changes | None = None) -> T:
+    def _run_with_repair(self, action: Callable[[], T], changes: Changes | None = None) -> T:
         """Run the action. If it meets damage, get that out of the way, and run it again."""
         try:
             return action()
@@ -152,7 +154,7 @@ class SqliteStorage:
                     QUICK_REBUILD, self._disk.free // 2
                 )
                 erasures = [*database.unerased, *(changes.entries if changes else ())]
-                if not is_quick and database.batches.spare_stuck(erasures):
+                if not is_quick and database.batches.skip_unerasable(erasures):
                     self._damage.append(Damage("a damaged batch cannot be erased, and is left where it is"))
                     return action()
         self._rebuild(cause)
@@ -180,7 +182,7 @@ class SqliteStorage:
     def _read(self, read: Read) -> list[Entry] | None:
         """Return the sound entries, or None after an error that may pass."""
         try:
-            found = self._despite_damage(lambda: self._read_checked(read))
+            found = self._run_with_repair(lambda: self._read_checked(read))
         except (OSError, sqlite3.Error) as error:
             if read.is_last_try:
                 self._damage.append(Damage(f"batches of {read.topic!r} cannot be read ({reason_of(error)})"))
@@ -194,7 +196,7 @@ class SqliteStorage:
             )
         return found.entries
 
-    def _read_checked(self, read: Read) -> Found:
+    def _read_checked(self, read: Read) -> ReadResult:
         """Read, and check the index if batches are missing without a trace, since it may be hiding them."""
         found = self._database.batches.read(read)
         now = self._clock.monotonic()

@@ -10,10 +10,10 @@ from pubsub_udp.store.clock import StoreClock
 from pubsub_udp.store.errors import Damaged
 from pubsub_udp.store.rows import (
     Row,
-    enrolment_of,
     log_row,
     seal,
     signed,
+    subscription_of,
     subscription_row,
     summary_of,
     unseal,
@@ -31,7 +31,7 @@ def load_tables(database: sqlite3.Connection, clock: StoreClock) -> Changes:
     for (topic, key, offset, _), _ in _sound_rows(database, "places"):
         tables.places[topic, unsigned(key)] = offset
     for row, _ in _sound_rows(database, "subscriptions"):
-        terms, used_at = enrolment_of(row)
+        terms, used_at = subscription_of(row)
         tables.enrolments[terms.key] = StoredSubscription(
             terms, clock.to_monotonic(used_at), clock.downtime(used_at)
         )
@@ -50,13 +50,15 @@ def change_tables(database: sqlite3.Connection, changes: Changes, clock: StoreCl
     def numbered_row(key: tuple[str, int], value: int) -> Row:
         return seal((*stored_key(key), signed(value)))
 
-    def enrolled_row(key: int, enrolled: StoredSubscription) -> Row:
-        return subscription_row(enrolled.terms, clock.to_stored(enrolled.used_at))
+    def stored_subscription_row(key: int, stored: StoredSubscription) -> Row:
+        return subscription_row(stored.terms, clock.to_stored(stored.used_at))
 
     _change(database, "logs", changes.logs, lambda topic: (topic,), log_row)
     _change(database, "cursors", changes.cursors, stored_key, numbered_row)
     _change(database, "places", changes.places, stored_key, numbered_row)
-    _change(database, "subscriptions", changes.enrolments, lambda key: (signed(key),), enrolled_row)
+    _change(
+        database, "subscriptions", changes.enrolments, lambda key: (signed(key),), stored_subscription_row
+    )
     for name, value in changes.facts.items():
         facts.write_fact(database, name, value)
 

@@ -13,9 +13,9 @@ from pubsub_udp.cluster.tree.cluster import TreeCluster
 from pubsub_udp.cluster.tree.incarnations import Incarnations
 from pubsub_udp.cluster.tree.newcomers import Newcomers
 from pubsub_udp.sim.hunt.horizons import NEAR
-from pubsub_udp.sim.hunt.storage_mishaps import fill_disks, restart_with_another_date
+from pubsub_udp.sim.hunt.storage_scenarios import fill_disks, restart_with_another_date
 from pubsub_udp.sim.hunt.trial import Trial
-from pubsub_udp.sim.hunt.workload import Told
+from pubsub_udp.sim.hunt.workload import ReportedGap
 from pubsub_udp.sim.promises import BrokenPromise
 from pubsub_udp.store.clock import StoreClock
 from pubsub_udp.transport.confirmations import Confirmations
@@ -58,7 +58,9 @@ def test_a_seed_replays_exactly():
     def outcome():
         trial = Trial(3)
         trial.run()
-        return trial.scene.overlay.now, [each.reader.arrival_times for each in trial.scene.workload.watchers]
+        return trial.context.overlay.now, [
+            each.reader.arrival_times for each in trial.context.workload.tracked_subscriptions
+        ]
 
     assert outcome() == outcome()
 
@@ -68,7 +70,7 @@ def test_a_gap_stands_only_for_earlier_messages_of_its_topic_and_publisher():
     messages = [("p", "t/a", 3), ("p", "t/a", 4), ("p", "t/b", 1), ("q", "t/a", 1)]
 
     def excused(topic, publisher):
-        return list(map(Told(Gap(topic, publisher, "", None), published).can_stand_for, messages))
+        return list(map(ReportedGap(Gap(topic, publisher, "", None), published).covers, messages))
 
     assert excused("t/a", "p") == [True, False, False, False]
     assert excused("t/#", None) == [True, False, True, True]
@@ -211,7 +213,7 @@ PLANTED = [
 # The search for these starts at a seed that has caught them, because the seeds before it take a minute.
 FIRST_SEEDS = {store_a_peers_messages_without_room: 580}
 
-NEEDED_MISHAPS = {
+NEEDED_SCENARIOS = {
     believe_the_wall_clock: {restart_with_another_date},
     leave_the_ring_when_full: {fill_disks},
     store_a_peers_messages_without_room: {fill_disks},
@@ -224,5 +226,5 @@ def test_a_planted_bug_is_caught_by_its_checker(plant, promise, suits, monkeypat
     with pytest.raises(BrokenPromise, match=promise):
         first = FIRST_SEEDS.get(plant, 0)
         for trial in map(Trial, [*range(first, 2000), *range(first)]):
-            if suits(trial.plan) and NEEDED_MISHAPS.get(plant, set()) <= set(trial.mishap_kinds):
+            if suits(trial.plan) and NEEDED_SCENARIOS.get(plant, set()) <= set(trial.scenarios):
                 trial.run()

@@ -68,7 +68,7 @@ def test_all_tables_come_back_with_numbers_of_64_bits_and_any_name(tmp_path):
     assert tables == changes and used_at <= monotonic()
 
 
-def test_it_reads_what_the_simulators_shelf_reads(storage):
+def test_it_reads_what_the_memory_storage_reads(storage):
     random, memory, end = Random(1), MemoryStorage(), 0
     for _ in range(50):
         job = adding(range(end, end := end + random.randrange(5)), random.randrange(500))

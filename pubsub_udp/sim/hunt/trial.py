@@ -9,24 +9,24 @@ from pubsub_udp.broker.keys import Key, Keyring
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.hunt.checkers.capture import Capture
 from pubsub_udp.sim.hunt.checkers.convergence import Convergence
-from pubsub_udp.sim.hunt.checkers.keeping import Keeping
+from pubsub_udp.sim.hunt.checkers.disk_reserve import DiskReserve
 from pubsub_udp.sim.hunt.checkers.locality import Locality
 from pubsub_udp.sim.hunt.checkers.loss import Loss
 from pubsub_udp.sim.hunt.checkers.memory import Memory
 from pubsub_udp.sim.hunt.checkers.order import Order
-from pubsub_udp.sim.hunt.checkers.room import Room
-from pubsub_udp.sim.hunt.mishap_kinds import choose
-from pubsub_udp.sim.hunt.mishaps import Mishaps
+from pubsub_udp.sim.hunt.checkers.persistence import Persistence
+from pubsub_udp.sim.hunt.context import TrialContext
+from pubsub_udp.sim.hunt.fault_injector import FaultInjector
 from pubsub_udp.sim.hunt.near_wrap import near_wrap
 from pubsub_udp.sim.hunt.plan import SMALL_QUEUE, make_plan
-from pubsub_udp.sim.hunt.scene import Scene
+from pubsub_udp.sim.hunt.scenarios import choose
 from pubsub_udp.sim.hunt.workload import DURATION, Workload
 from pubsub_udp.sim.network import Network
 from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.sim.promises import BrokenPromise
 from pubsub_udp.sim.volume import Volume
 
-CHECKERS: Final = (Order, Loss, Keeping, Room, Memory, Capture, Locality, Convergence)
+CHECKERS: Final = (Order, Loss, Persistence, DiskReserve, Memory, Capture, Locality, Convergence)
 CHECK_INTERVAL: Final = 0.25
 LONGEST_TRIAL: Final = 300.0
 KEY: Final = Key(name="key", secret=bytes(32), publish=("#",), subscribe=("#",), peer=True)
@@ -37,8 +37,8 @@ class Trial:
         self._seed = seed
         self._random = Random(seed)
         self.plan = make_plan(self._random)
-        self.mishap_kinds = choose(self.plan, self._random)
-        self.scene: Scene | None = None
+        self.scenarios = choose(self.plan, self._random)
+        self.context: TrialContext | None = None
         self._volumes = ExitStack()
 
     def run(self) -> None:
@@ -58,7 +58,7 @@ class Trial:
                 frame = traceback.extract_tb(error.__traceback__)[-1]
                 raise BrokenPromise(f"assertion in {frame.name}: {str(error) or frame.line}") from error
 
-    def _set_up(self) -> Scene:
+    def _set_up(self) -> TrialContext:
         plan = self.plan
         settings: dict[str, Any] = {
             "covering": plan.covering,
@@ -80,26 +80,28 @@ class Trial:
         if not plan.links:
             overlay.start_broker(plan.brokers[0])
         workload = Workload(overlay, plan, KEY.secret if keys else None, self._random)
-        self.scene = Scene(plan, overlay, workload, Mishaps(overlay, plan, workload, self._random))
-        return self.scene
+        self.context = TrialContext(
+            plan, overlay, workload, FaultInjector(overlay, plan, workload, self._random)
+        )
+        return self.context
 
     def _new_volume(self, network: Network) -> Volume:
         return self._volumes.enter_context(closing(Volume(network, self.plan.disk_size)))
 
-    def _play(self, scene: Scene) -> None:
+    def _play(self, context: TrialContext) -> None:
         def check() -> None:
             for checker in checkers:
                 checker.during()
             overlay.at(overlay.now + CHECK_INTERVAL, check)
 
-        _, overlay, workload, mishaps = scene
-        checkers = [checker(scene) for checker in CHECKERS]
+        _, overlay, workload, injector = context
+        checkers = [checker(context) for checker in CHECKERS]
         overlay.settle()
         workload.start()
-        mishaps.schedule(self.mishap_kinds)
+        injector.schedule(self.scenarios)
         check()
         overlay.run_for(DURATION)
-        overlay.run_until(lambda: not mishaps.under_way, LONGEST_TRIAL)
+        overlay.run_until(lambda: not injector.unfinished, LONGEST_TRIAL)
         overlay.set_faults(Faults(delay=self.plan.faults.delay))
         overlay.run_until(lambda: all(each.is_flushed for each in workload.publishers.values()))
         overlay.settle()

@@ -19,27 +19,29 @@ StreamName = tuple[str, str]  # publisher and topic
 MessageName = tuple[str, str, int]  # and index
 
 
-class Told(NamedTuple):
+class ReportedGap(NamedTuple):
     """A gap, and how far each stream had been published when its subscriber heard of it."""
 
     gap: Gap
     published: dict[StreamName, int]
 
-    def can_stand_for(self, message: MessageName) -> bool:
+    def covers(self, message: MessageName) -> bool:
         publisher, topic, index = message
         is_about_it = pattern_matches(self.gap.topic, topic) and self.gap.publisher in (None, publisher)
         return is_about_it and index <= self.published.get((publisher, topic), 0)
 
 
-class Watcher:
+class TrackedSubscription:
     """One subscription. A message's payload starts with its index, and `odd` says whether that is."""
 
     def __init__(self, client: SimulatedClient, pattern: str, is_filtered: bool, **options: Any) -> None:
         self.pattern = pattern
         self.is_filtered = is_filtered
         self.is_durable = "durable" in options
-        self.owed_after: dict[StreamName, int] | None = None  # what had been published when it was answered
-        self.told: list[Told] = []
+        self.expected_after: dict[StreamName, int] | None = (
+            None  # what had been published when it was answered
+        )
+        self.reported: list[ReportedGap] = []
         self.reader: Reader = client.subscribe(
             pattern, where="odd = 1" if is_filtered else None, wait=False, **options
         )
@@ -54,7 +56,7 @@ class Watcher:
 class Workload:
     def __init__(self, overlay: Overlay, plan: Plan, secret: bytes | None, random: Random) -> None:
         self.clients: list[SimulatedClient] = []
-        self.watchers: list[Watcher] = []
+        self.tracked_subscriptions: list[TrackedSubscription] = []
         self.published: dict[StreamName, int] = {}
         self.failed: dict[MessageName, float] = {}  # with its age when its publisher heard of that
         self.publishers: dict[str, SimulatedClient] = {}
@@ -78,7 +80,7 @@ class Workload:
         self.clients.append(self._overlay.client(name, at, secret=self._secret, **options))
         return self.clients[-1]
 
-    def unwatched_client(self, name: str, broker: str) -> SimulatedClient:
+    def untracked_client(self, name: str, broker: str) -> SimulatedClient:
         """Return a client with default settings, which no mishap and no other checker picks."""
         return self._overlay.client(name, broker, secret=self._secret)
 
@@ -114,7 +116,7 @@ class Workload:
         overlay.run_until(
             lambda: (
                 all(each.node.is_connected for each in self.clients)
-                and all(each.owed_after is not None for each in self.watchers)
+                and all(each.expected_after is not None for each in self.tracked_subscriptions)
             )
         )
         overlay.at(overlay.now + random.uniform(0, DURATION), self.subscribe)
@@ -125,17 +127,19 @@ class Workload:
         random, client = self._random, client or self._random.choice(self.subscribers)
         options: dict[str, Any] = {"overflow": random.choice(["wait", "drop"])}
         if (self._plan.has_stores or self._plan.shape == "ring") and random.random() < 0.3:
-            options = {"durable": f"d{len(self.watchers)}"}
-        watcher = Watcher(client, random.choice(["t/#", "t/+", *TOPICS]), random.random() < 0.4, **options)
-        self.watchers.append(watcher)
+            options = {"durable": f"d{len(self.tracked_subscriptions)}"}
+        tracked = TrackedSubscription(
+            client, random.choice(["t/#", "t/+", *TOPICS]), random.random() < 0.4, **options
+        )
+        self.tracked_subscriptions.append(tracked)
         client.host.after_poll = self._note_answers_and_gaps
 
     def _note_answers_and_gaps(self) -> None:
-        for watcher in self.watchers:
-            if watcher.owed_after is None and watcher.reader.is_answered:
-                watcher.owed_after = dict(self.published)
-            for gap in watcher.reader.gaps[len(watcher.told) :]:
-                watcher.told.append(Told(gap, dict(self.published)))
+        for tracked in self.tracked_subscriptions:
+            if tracked.expected_after is None and tracked.reader.is_answered:
+                tracked.expected_after = dict(self.published)
+            for gap in tracked.reader.gaps[len(tracked.reported) :]:
+                tracked.reported.append(ReportedGap(gap, dict(self.published)))
 
     def publish(self) -> None:
         random = self._random

@@ -1,7 +1,7 @@
 """A capture tells the truth: what the analysis reads from headers and ACKs is so, sealed or not."""
 
 from pubsub_udp.errors import MalformedPacket
-from pubsub_udp.sim.hunt.scene import Checker, Scene
+from pubsub_udp.sim.hunt.context import Checker, TrialContext
 from pubsub_udp.sim.network import Sent
 from pubsub_udp.transport import numbering
 from pubsub_udp.wire import compact
@@ -16,14 +16,14 @@ from pubsub_udp.wire.varint import decode_varint
 class Capture(Checker):
     promise = "a capture tells the truth"
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, context: TrialContext) -> None:
+        super().__init__(context)
         self._first = numbering.FIRST_NUMBER
         self._last: dict[tuple[int, int], int] = {}  # by connection and direction
         self._arrived: dict[tuple[int, int], set[int]] = {}
         self._accepted_by: dict[int, object] = {}  # by connection
-        scene.overlay.on_send = self._on_send
-        scene.overlay.on_arrival = self._on_arrival
+        context.overlay.on_send = self._on_send
+        context.overlay.on_arrival = self._on_arrival
 
     def _on_send(self, sent: Sent) -> None:
         kind, flags, connection, number = read_head(sent.data)
@@ -32,7 +32,7 @@ class Capture(Checker):
             return
         way = connection, flags & FROM_LISTENER
         # A client whose handshake a restart has cut short is accepted anew, under the same connection id.
-        broker = self.scene.overlay.brokers.get(sent.source[0])
+        broker = self.context.overlay.brokers.get(sent.source[0])
         if way[1] and self._accepted_by.setdefault(connection, broker) is not broker:
             self._accepted_by[connection] = broker
             del self._last[way]

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from pubsub_udp.sim.hunt.scene import Checker
+from pubsub_udp.sim.hunt.context import Checker
 
 PATIENCE: Final = 45.0  # a session that was not closed lasts for the grace period
 
@@ -11,9 +11,9 @@ class Convergence(Checker):
     promise = "convergence"
 
     def after(self) -> None:
-        _, overlay, workload, _ = self.scene
-        for watcher in workload.watchers:
-            watcher.reader.appetite = 0
+        _, overlay, workload, _ = self.context
+        for tracked in workload.tracked_subscriptions:
+            tracked.reader.appetite = 0
         for client in workload.clients:
             self.require(client.node.failure is None, f"a client has stopped: {client.node.failure}")
             client.node.close(overlay.now)
@@ -24,8 +24,8 @@ class Convergence(Checker):
         self.require(not left, f"this is left: {left}")
 
     def _leftovers(self) -> dict[str, object]:
-        overlay, left = self.scene.overlay, dict[str, object]()
-        durable = any(watcher.is_durable for watcher in self.scene.workload.watchers)
+        overlay, left = self.context.overlay, dict[str, object]()
+        durable = any(tracked.is_durable for tracked in self.context.workload.tracked_subscriptions)
         for name, broker in overlay.brokers.items():
             status = overlay.status(name)
             tables = {table: status[table] for table in ("clients", "advertisements", "routes")}

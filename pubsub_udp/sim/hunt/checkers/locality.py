@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Final
 
 from pubsub_udp.sim.applications import Reader, SimulatedClient
-from pubsub_udp.sim.hunt.scene import Checker
+from pubsub_udp.sim.hunt.context import Checker
 from pubsub_udp.sim.network import Sent
 
 ROUND_TRIPS: Final = 8  # to mend one loss, with a handful to spare
@@ -15,9 +15,9 @@ class Locality(Checker):
     promise = "loss stays local"
 
     def after(self) -> None:
-        plan, overlay, workload, _ = self.scene
+        plan, overlay, workload, _ = self.context
         publisher, subscriber = (
-            workload.unwatched_client(name, plan.brokers[0]) for name in ("probe", "listener")
+            workload.untracked_client(name, plan.brokers[0]) for name in ("probe", "listener")
         )
         workload.clients += publisher, subscriber
         lossy, quick = subscriber.subscribe("lossy"), subscriber.subscribe("quick")
@@ -35,7 +35,7 @@ class Locality(Checker):
                 overlay.intercept = None
             return is_hit
 
-        overlay, delay = self.scene.overlay, self.scene.plan.faults.delay
+        overlay, delay = self.context.overlay, self.context.plan.faults.delay
         overlay.intercept, start = lose, overlay.now
         publisher.publish("lossy", [bytes(1000)])
         overlay.run_for(0)
@@ -46,14 +46,14 @@ class Locality(Checker):
         self.require(delayed < 2 * ROUND_TRIPS * delay + SLACK, f"one loss cost {delayed:.4f} s")
 
     def _stall_one(self, publisher: SimulatedClient, stalled: Reader, quick: Reader) -> None:
-        overlay = self.scene.overlay
+        overlay = self.context.overlay
         stalled.appetite = 0
         publisher.publish("lossy", [bytes(20_000)] * 12)
         overlay.run_for(1)
         publisher.publish("quick", [b""])
         with suppress(TimeoutError):
             overlay.run_until(
-                lambda: len(quick.messages) == 3, 2 * ROUND_TRIPS * self.scene.plan.faults.delay + SLACK
+                lambda: len(quick.messages) == 3, 2 * ROUND_TRIPS * self.context.plan.faults.delay + SLACK
             )
         self.require(len(quick.messages) == 3, "a message waits behind another topic's slow subscriber")
         stalled.appetite = float("inf")

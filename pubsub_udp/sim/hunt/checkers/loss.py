@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from pubsub_udp.sim.hunt.scene import Checker
-from pubsub_udp.sim.hunt.workload import MessageName, StreamName, Watcher
+from pubsub_udp.sim.hunt.context import Checker
+from pubsub_udp.sim.hunt.workload import MessageName, StreamName, TrackedSubscription
 
 PATIENCE: Final = 15.0
 STEP: Final = 0.25
@@ -15,73 +15,73 @@ class Loss(Checker):
     promise = "no silent loss"
 
     def after(self) -> None:
-        plan, overlay, workload, mishaps = self.scene
+        plan, overlay, workload, injector = self.context
         workload.collect_failures()
         for message, age in workload.failed.items():
             self.require(age > plan.horizons.resend_horizon, f"{message} failed after only {age:.1f} s")
         end = overlay.now + PATIENCE
-        while overlay.now < end and not all(map(self._is_accounted_for, workload.watchers)):
+        while overlay.now < end and not all(map(self._is_accounted_for, workload.tracked_subscriptions)):
             overlay.run_for(STEP)
-        for watcher in workload.watchers:
-            self.require(watcher.owed_after is not None, f"{watcher.title} was never answered")
-            missing, told = self._missing(watcher), f"and was told {watcher.reader.gaps}"
-            untold = self._untold(watcher)
-            self.require(not untold, f"{watcher.title} lacks {untold}, {told}")
-            complaint = f"{watcher.title} lacks {missing}, {told}"
+        for tracked in workload.tracked_subscriptions:
+            self.require(tracked.expected_after is not None, f"{tracked.title} was never answered")
+            missing, reported = self._missing(tracked), f"and was told {tracked.reader.gaps}"
+            unreported = self._unreported(tracked)
+            self.require(not unreported, f"{tracked.title} lacks {unreported}, {reported}")
+            violation = f"{tracked.title} lacks {missing}, {reported}"
             # A plain subscription is answered on a failing disk, and then a restart may forget it.
-            is_forgotten = mishaps.has_lost_writes and not watcher.is_durable and not missing
-            self.require(self._may_lose or is_forgotten or self._has_only_early_holes(watcher), complaint)
-            for gap in watcher.reader.gaps:
-                self.require(gap.reason != "store damaged" or mishaps.has_rotted, complaint)
+            is_forgotten = injector.has_lost_writes and not tracked.is_durable and not missing
+            self.require(self._may_lose or is_forgotten or self._has_only_early_holes(tracked), violation)
+            for gap in tracked.reader.gaps:
+                self.require(gap.reason != "store damaged" or injector.has_corrupted, violation)
                 # No trial comes near the limits of retention, whatever its wall clocks do.
                 self.require(
-                    gap.reason != "retention" or not watcher.is_durable or mishaps.has_rotted, complaint
+                    gap.reason != "retention" or not tracked.is_durable or injector.has_corrupted, violation
                 )
-            if not watcher.owed_after:  # it has been there from the start
-                self.require(watcher.reader.missed <= len(missing), complaint)
+            if not tracked.expected_after:  # it has been there from the start
+                self.require(tracked.reader.missed <= len(missing), violation)
 
     @property
     def _may_lose(self) -> bool:
-        plan, _, _, mishaps = self.scene
-        has_joined = len(mishaps.brokers) > len(plan.brokers)
+        plan, _, _, injector = self.context
+        has_joined = len(injector.brokers) > len(plan.brokers)
         horizon = plan.horizons.replay_time if plan.is_routed and has_joined else plan.horizons.grace
         return (
             plan.has_small_queues
-            or mishaps.has_rotted
-            or (mishaps.has_crashed and not plan.survives_crashes)
-            or (mishaps.duration + RECOVERY) * (METERED_BACKOFF if plan.has_metered_clients else 1) > horizon
+            or injector.has_corrupted
+            or (injector.has_crashed and not plan.survives_crashes)
+            or (injector.duration + RECOVERY) * (METERED_BACKOFF if plan.has_metered_clients else 1) > horizon
         )
 
-    def _has_only_early_holes(self, watcher: Watcher) -> bool:
+    def _has_only_early_holes(self, tracked: TrackedSubscription) -> bool:
         """Return whether its gaps count exactly what it missed between its first messages and its answer."""
         got: dict[StreamName, set[int]] = {}
-        for each in watcher.reader.messages:
+        for each in tracked.reader.messages:
             got.setdefault((each.publisher, each.topic), set()).add(int(each.payload))
         holes = sum(
-            len(set(range(min(indices), (watcher.owed_after or {}).get(stream, 0) + 1)) - indices)
+            len(set(range(min(indices), (tracked.expected_after or {}).get(stream, 0) + 1)) - indices)
             for stream, indices in got.items()
         )
-        gaps = watcher.reader.gaps
-        return not gaps or (all(each.count for each in gaps) and watcher.reader.missed == holes)
+        gaps = tracked.reader.gaps
+        return not gaps or (all(each.count for each in gaps) and tracked.reader.missed == holes)
 
-    def _missing(self, watcher: Watcher) -> list[MessageName]:
-        got = {(each.publisher, each.topic, int(each.payload)) for each in watcher.reader.messages}
+    def _missing(self, tracked: TrackedSubscription) -> list[MessageName]:
+        got = {(each.publisher, each.topic, int(each.payload)) for each in tracked.reader.messages}
         return [
             (*stream, index)
-            for stream, count in self.scene.workload.published.items()
-            for index in range((watcher.owed_after or {}).get(stream, 0) + 1, count + 1)
-            if watcher.wants(stream[1], index) and (*stream, index) not in got
+            for stream, count in self.context.workload.published.items()
+            for index in range((tracked.expected_after or {}).get(stream, 0) + 1, count + 1)
+            if tracked.wants(stream[1], index) and (*stream, index) not in got
         ]
 
-    def _untold(self, watcher: Watcher) -> list[MessageName]:
+    def _unreported(self, tracked: TrackedSubscription) -> list[MessageName]:
         """Return the missing messages that no gap stands for. A gap with a count stands for only so many."""
-        untold = [each for each in self._missing(watcher) if each not in self.scene.workload.failed]
-        for told in sorted(
-            watcher.told, key=lambda each: (each.gap.count is not None, not each.gap.publisher)
+        unreported = [each for each in self._missing(tracked) if each not in self.context.workload.failed]
+        for reported in sorted(
+            tracked.reported, key=lambda each: (each.gap.count is not None, not each.gap.publisher)
         ):
-            excused = set(list(filter(told.can_stand_for, untold))[: told.gap.count])
-            untold = [each for each in untold if each not in excused]
-        return untold
+            excused = set(list(filter(reported.covers, unreported))[: reported.gap.count])
+            unreported = [each for each in unreported if each not in excused]
+        return unreported
 
-    def _is_accounted_for(self, watcher: Watcher) -> bool:
-        return watcher.owed_after is not None and not self._untold(watcher)
+    def _is_accounted_for(self, tracked: TrackedSubscription) -> bool:
+        return tracked.expected_after is not None and not self._unreported(tracked)

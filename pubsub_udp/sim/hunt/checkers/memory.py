@@ -3,7 +3,7 @@
 from typing import Final
 
 from pubsub_udp.broker.subscription import Subscription
-from pubsub_udp.sim.hunt.scene import Checker, Scene
+from pubsub_udp.sim.hunt.context import Checker, TrialContext
 
 NOTICED_WITHIN: Final = 0.7  # a broker looks twice a second for subscribers that have stalled
 
@@ -11,13 +11,13 @@ NOTICED_WITHIN: Final = 0.7  # a broker looks twice a second for subscribers tha
 class Memory(Checker):
     promise = "memory is bounded"
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, context: TrialContext) -> None:
+        super().__init__(context)
         self._over_since: dict[Subscription, float] = {}
 
     def during(self) -> None:
-        now, over = self.scene.overlay.now, []
-        for name, broker in self.scene.overlay.brokers.items():
+        now, over = self.context.overlay.now, []
+        for name, broker in self.context.overlay.brokers.items():
             backlog = broker.core.subscriptions.backlog
             queued = sum(each.queued_bytes for each in backlog.subscriptions)
             self.require(queued == backlog.total, f"{name} has lost count of its queues")

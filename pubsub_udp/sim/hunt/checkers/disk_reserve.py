@@ -5,30 +5,30 @@ from typing import Final
 
 from pubsub_udp.broker.log.storage import Entry, Job
 from pubsub_udp.cluster.ring.cluster import RingCluster
-from pubsub_udp.sim.hunt.scene import Checker, Scene
+from pubsub_udp.sim.hunt.context import Checker, TrialContext
 from pubsub_udp.sim.volume import Volume
 
 NOTICED_WITHIN: Final = 4.0  # the broker has to measure its disk, and in a ring to tell the others
 
 
-class Room(Checker):
+class DiskReserve(Checker):
     promise = "room is reserved"
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
+    def __init__(self, context: TrialContext) -> None:
+        super().__init__(context)
         self._full_since: dict[str, float] = {}
         self._offered: dict[str, list[Entry]] = {}  # by broker: the batches of its last job
 
     def during(self) -> None:
-        for name, volume in self.scene.overlay.disks.items():
+        for name, volume in self.context.overlay.disks.items():
             if isinstance(volume, Volume):
-                volume.before_job = partial(self._look_at, name, volume)
+                volume.before_job = partial(self._check, name, volume)
 
-    def _look_at(self, name: str, volume: Volume, job: Job) -> None:
-        now, free = self.scene.overlay.now, volume.free
+    def _check(self, name: str, volume: Volume, job: Job) -> None:
+        now, free = self.context.overlay.now, volume.free
         self.require(volume.lowest_free >= 0, f"{name} has written {-volume.lowest_free} bytes too many")
         # A ring may use half of the reserve to restore the copies of messages that it has confirmed.
-        if free >= volume.reserve // (2 if self.scene.plan.shape == "ring" else 1):
+        if free >= volume.reserve // (2 if self.context.plan.shape == "ring" else 1):
             self._full_since.pop(name, None)
         full_for = now - self._full_since.setdefault(name, now)
         entries = [
@@ -42,7 +42,7 @@ class Room(Checker):
 
     def _is_handed_over(self, name: str, topic: str, entry: Entry) -> bool:
         """Return whether it is an older batch that a ring's majority needs, which may use all the reserve."""
-        broker = self.scene.overlay.brokers.get(name)
+        broker = self.context.overlay.brokers.get(name)
         epoch_state = (
             broker.cluster.coordinator.epoch_state
             if broker and isinstance(broker.cluster, RingCluster)

@@ -4,28 +4,28 @@ from functools import partial
 
 from pubsub_udp.client.stream import Stream
 from pubsub_udp.sim.applications import SimulatedClient
-from pubsub_udp.sim.hunt.scene import Checker, Scene
+from pubsub_udp.sim.hunt.context import Checker, TrialContext
 
 
-class Keeping(Checker):
+class Persistence(Checker):
     promise = "confirmed means kept"
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene)
-        self._fewest_members = len(scene.plan.brokers) if scene.plan.shape == "ring" else 1
+    def __init__(self, context: TrialContext) -> None:
+        super().__init__(context)
+        self._fewest_members = len(context.plan.brokers) if context.plan.shape == "ring" else 1
         self._watched = 0  # publishers
 
     def during(self) -> None:
-        publishers = list(self.scene.workload.publishers.values())
+        publishers = list(self.context.workload.publishers.values())
         for client in publishers[self._watched :]:
-            client.host.after_poll = partial(self._look_at, client, {})
+            client.host.after_poll = partial(self._check, client, {})
         self._watched = len(publishers)
 
-    def _look_at(self, client: SimulatedClient, confirmed: dict[Stream, int]) -> None:
+    def _check(self, client: SimulatedClient, confirmed: dict[Stream, int]) -> None:
         """At the very moment that the publisher hears of it."""
         if client.node.requests.pool and (view := client.node.requests.pool.view):
             self._fewest_members = min(self._fewest_members, len(view.members))
-        plan, has_crashed = self.scene.plan, self.scene.mishaps.has_crashed
+        plan, has_crashed = self.context.plan, self.context.injector.has_crashed
         needed = min(2, self._fewest_members) - (has_crashed and not plan.has_stores)
         for stream in (*confirmed, *client.node.publisher.busy):
             if stream.confirmed > confirmed.setdefault(stream, 0):
@@ -36,16 +36,16 @@ class Keeping(Checker):
 
     def _has_failed(self, client: SimulatedClient, stream: Stream) -> bool:
         """A stream also moves past the messages that are too old to be sent again."""
-        untold = (
+        unreported = (
             each for error in client.node.publisher.mark(stream.topic).failures for each in error.messages
         )
         name = client.host.address[0], stream.topic, stream.confirmed
-        return name in self.scene.workload.failed or any(
-            int(each.payload) == stream.confirmed for each in untold
+        return name in self.context.workload.failed or any(
+            int(each.payload) == stream.confirmed for each in unreported
         )
 
     def _reached(self, stream: Stream) -> list[int]:
-        overlay, key = self.scene.overlay, (stream.topic, stream.id)
+        overlay, key = self.context.overlay, (stream.topic, stream.id)
         if overlay.disks:
             return [disk.cursors.get(key) or 0 for disk in overlay.disks.values()]
         return [

@@ -1,7 +1,7 @@
 """Runs a trial's mishaps, and gives them the means to break and mend things.
 
 A mishap is a generator. It breaks something, yields how many seconds to wait, and mends it again.
-`mishap_kinds.py` and `storage_mishaps.py` have them all.
+`scenarios.py` and `storage_mishaps.py` have them all.
 """
 
 from collections import Counter
@@ -24,56 +24,56 @@ PROCESS_START: Final = 0.6  # a routed network counts on a restart taking some t
 PUBLISHING_INTERVAL: Final = 2.0
 
 Waits = Iterator[float]
-Mishap = Callable[["Mishaps"], Waits]
+Scenario = Callable[["FaultInjector"], Waits]
 
 
-class Mishaps:
+class FaultInjector:
     def __init__(self, overlay: Overlay, plan: Plan, workload: Workload, random: Random) -> None:
         self.overlay = overlay
         self.plan = plan
         self.workload = workload
         self.random = random
         self.brokers = list(plan.brokers)  # with those that have joined
-        self.story: list[str] = []
+        self.event_log: list[str] = []
         self.has_crashed = False  # or was stopped
-        self.has_rotted = False
+        self.has_corrupted = False
         self.has_lost_writes = False  # a broker has stopped before it could repeat a failed write
-        self.under_way = 0  # with those that have not begun
-        self.patient = 0  # those of them that only wait for the product
+        self.unfinished = 0  # with those that have not begun
+        self.waiting = 0  # those of them that only wait for the product
         self.duration = 0.0  # from the start of the first to the end of the last
         self._began_at: float | None = None
         self._cuts = Counter[tuple[str, str]]()
         self._restarting: set[str] = set()
 
-    def schedule(self, mishaps: Iterable[Mishap]) -> None:
-        for mishap in mishaps:
-            self.under_way += 1
+    def schedule(self, scenarios: Iterable[Scenario]) -> None:
+        for scenario in scenarios:
+            self.unfinished += 1
             start = self.overlay.now + self.random.uniform(0, DURATION)
-            self.overlay.at(start, partial(self._go_on, mishap(self)))
+            self.overlay.at(start, partial(self._step, scenario(self)))
 
-    def _go_on(self, waits: Waits) -> None:
+    def _step(self, waits: Waits) -> None:
         now = self.overlay.now
         self._began_at = now if self._began_at is None else self._began_at
         self.duration = now - self._began_at
         if (wait := next(waits, None)) is None:
-            self.under_way -= 1
+            self.unfinished -= 1
         else:
-            self.overlay.at(now + wait, partial(self._go_on, waits))
+            self.overlay.at(now + wait, partial(self._step, waits))
 
     def volume(self, name: str) -> Volume:
         volume = self.overlay.disks[name]
         assert isinstance(volume, Volume)
         return volume
 
-    def tell(self, what: str) -> None:
-        self.story.append(f"{self.overlay.now:7.3f} s: {what}")
+    def record(self, what: str) -> None:
+        self.event_log.append(f"{self.overlay.now:7.3f} s: {what}")
 
     def outage(self, what: str, at_least: float = 0.0, at_most: float = float("inf")) -> Waits:
         """Wait for one of the plan's outage lengths, while clients go on publishing and subscribing."""
         overlay, random = self.overlay, self.random
         lengths = [each for each in self.plan.horizons.outages if each <= at_most]
         length = max(at_least, random.choice(lengths) * random.uniform(0.8, 1))
-        self.tell(f"for {length:.3f} s, {what}")
+        self.record(f"for {length:.3f} s, {what}")
         for _ in range(int(length / PUBLISHING_INTERVAL)):
             overlay.at(overlay.now + random.uniform(0, length), self.workload.publish)
         if length > PUBLISHING_INTERVAL and random.random() < 0.3:
@@ -101,7 +101,7 @@ class Mishaps:
             yield PROCESS_START
         self._restarting.add(name)
         self.has_crashed = True
-        self.tell(f"{name} {how}")
+        self.record(f"{name} {how}")
         if how == "stops":
             broker = overlay.brokers[name]
             broker.stop_accepting()
@@ -119,13 +119,13 @@ class Mishaps:
             yield PROCESS_START
         if self.plan.shape == "ring":  # One that knows no peer could found a ring of its own.
             overlay.links += [(name, other) for other in self.brokers if (name, other) not in overlay.links]
-        self.tell(f"{name} starts")
+        self.record(f"{name} starts")
         try:
             overlay.start_broker(name)
         except StoreError as error:
-            if not self.has_rotted or "an empty folder" not in str(error):
+            if not self.has_corrupted or "an empty folder" not in str(error):
                 raise
-            self.tell(f"{name} is given an empty folder, as it asks")
+            self.record(f"{name} is given an empty folder, as it asks")
             self.volume(name).on_broker_gone(has_crashed=False)
             self.volume(name).wipe()
             overlay.start_broker(name)

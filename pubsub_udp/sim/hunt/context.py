@@ -2,25 +2,25 @@
 
 from typing import NamedTuple
 
-from pubsub_udp.sim.hunt.mishaps import Mishaps
+from pubsub_udp.sim.hunt.fault_injector import FaultInjector
 from pubsub_udp.sim.hunt.plan import Plan
 from pubsub_udp.sim.hunt.workload import Workload
 from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.sim.promises import BrokenPromise
 
 
-class Scene(NamedTuple):
+class TrialContext(NamedTuple):
     plan: Plan
     overlay: Overlay
     workload: Workload
-    mishaps: Mishaps
+    injector: FaultInjector
 
 
 class Checker:
     promise: str
 
-    def __init__(self, scene: Scene) -> None:
-        self.scene = scene
+    def __init__(self, context: TrialContext) -> None:
+        self.context = context
 
     def during(self) -> None:
         """Several times a second, also while things are broken."""
@@ -28,6 +28,6 @@ class Checker:
     def after(self) -> None:
         """Once the links have healed, and all is confirmed."""
 
-    def require(self, holds: object, complaint: str) -> None:
+    def require(self, holds: object, violation: str) -> None:
         if not holds:
-            raise BrokenPromise(f"{self.promise}: {complaint}")
+            raise BrokenPromise(f"{self.promise}: {violation}")
