@@ -1,4 +1,4 @@
-"""Reliable publish/subscribe over UDP.
+"""pubsub-udp is reliable publish/subscribe over UDP.
 
 Names are imported on first use, so that Spark's executors need no trio and the command line starts fast.
 """
@@ -80,11 +80,11 @@ _LAZY = {
 
 
 def __dir__() -> list[str]:
-    """Without `analysis`: tools that fetch every name would fail where Spark is not installed."""
+    """List the public names without `analysis`, since a tool that fetches each would fail without Spark."""
     return [*__all__, "blocking", *(name for name in globals() if name.startswith("__"))]
 
 
-if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
 
     def __getattr__(name: str) -> Any:
         if name in ("analysis", "blocking"):

@@ -1,4 +1,4 @@
-"""The client without `async`, for scripts and threads. It runs the real one on a thread of its own."""
+"""This is the client without `async`, for scripts and threads. It runs the async one on its own thread."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -27,7 +27,10 @@ HANDLER_THREADS: Final = 40
 
 @contextmanager
 def connect(broker: "str | Sequence[str] | Broker | None" = None, **options: Any) -> Iterator["Client"]:
-    """Takes what `pubsub_udp.connect` takes. Leaving the block normally waits for confirmation."""
+    """Connect with the arguments of `pubsub_udp.connect`.
+
+    Leaving the block normally waits for confirmation.
+    """
     with open_loop_thread(
         partial(connect_asynchronously, getattr(broker, "address", broker), **options)
     ) as loop_thread:
@@ -35,7 +38,7 @@ def connect(broker: "str | Sequence[str] | Broker | None" = None, **options: Any
 
 
 class Client:
-    """The calls of `pubsub_udp.Client`. Any number of threads may share it."""
+    """This has the calls of `pubsub_udp.Client`. Any number of threads may share it."""
 
     def __init__(self, loop_thread: EventLoopThread[asynchronous.Client]) -> None:
         self._loop_thread = loop_thread
@@ -83,7 +86,10 @@ class Client:
         overflow: str = "wait",
         on_gap: Callable[[Gap], object] | None = None,
     ) -> "Subscription":
-        """`on_gap` runs on the client's own thread, so it must be quick and cannot call the client."""
+        """Subscribe.
+
+        `on_gap` runs on the client's own thread, so it must be quick and cannot call the client.
+        """
         subscription = self._loop_thread.call(
             self._client.subscribe,
             pattern,
@@ -127,22 +133,25 @@ class Client:
         return self._loop_thread.call(self._client.request, name, payload)
 
     def serve(self, name: str, handler: Callable[[bytes], Payload | None]) -> "Service":
-        """Returns once requests can reach it. The handler runs on worker threads, and may call the client."""
-        unlimited = trio.CapacityLimiter(math.inf)  # a request waits for a slot instead, where it can expire
+        """Serve a command, and return once requests can reach it.
+
+        The handler runs on worker threads, and may call the client.
+        """
+        unlimited = trio.CapacityLimiter(math.inf)  # A request waits for a slot instead, where it can expire.
 
         async def in_thread(payload: bytes) -> Payload | None:
             try:
                 return await trio.to_thread.run_sync(
                     handler, payload, abandon_on_cancel=True, limiter=unlimited
                 )
-            except SystemExit as ending:  # as on any other thread, it ends only the handler
+            except SystemExit as ending:  # As on any other thread, it ends only the handler.
                 raise RequestFailed(f"its handler exited with {ending.code!r}") from None
 
         return Service(self._loop_thread.start(partial(self._client._serve, name, in_thread, self._slots)))
 
 
 class Service:
-    """A command that is being served."""
+    """A command is served until this is closed."""
 
     def __init__(self, stop: Callable[[], None]) -> None:
         self._stop = stop
@@ -158,7 +167,7 @@ class Service:
 
 
 class Subscription:
-    """An iterator of messages, which ends when it or its client is closed."""
+    """This iterates over messages, and ends when it or its client is closed."""
 
     def __init__(
         self, loop_thread: EventLoopThread[Any], subscription: asynchronous_subscription.Subscription
@@ -180,7 +189,7 @@ class Subscription:
             raise StopIteration from None
 
     def receive(self, timeout: float | None = None) -> Message:
-        """Raises TimeoutError if no message comes in time, and `Closed` after the end."""
+        """Return the next message. Raise TimeoutError if none comes in time, and `Closed` after the end."""
         return self._loop_thread.call(self._receive, timeout)
 
     def receive_nowait(self) -> Message:

@@ -1,4 +1,4 @@
-"""The machine's clocks. Timers and ages use `monotonic`, which setting the time does not move."""
+"""These are the machine's clocks. Timers and ages use `monotonic`, which setting the time does not move."""
 
 import sys
 import time as _time

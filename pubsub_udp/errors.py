@@ -1,19 +1,19 @@
-"""Every exception that the package raises on purpose."""
+"""This module defines every exception that the package raises on purpose."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 
 class PubSubError(Exception):
-    """The base of all our errors. Its text is one line that names the cause."""
+    """All our errors derive from this. Its text is one line that names the cause."""
 
 
 class InvalidArgument(PubSubError, ValueError):
-    """A name, address, attribute or setting that cannot be used."""
+    """A name, address, attribute or setting cannot be used."""
 
 
 class MessageTooLarge(InvalidArgument):
-    """A message over the limit of its dialect. Nothing of it was sent."""
+    """A message is over the limit of its dialect. Nothing of it was sent."""
 
 
 class AddressUnavailable(PubSubError):
@@ -57,7 +57,7 @@ class Evicted(Refused):
 
 
 class NotAdvertised(InvalidArgument):
-    """A message outside all that its publisher advertised on the topic. Nothing of it was sent."""
+    """A message lies outside all that its publisher advertised on the topic. Nothing of it was sent."""
 
 
 class Replaced(Refused):
@@ -69,7 +69,7 @@ class Closed(PubSubError):
 
 
 class UnconfirmedMessage(NamedTuple):
-    """One of `Unconfirmed.messages`."""
+    """`Unconfirmed.messages` lists these."""
 
     topic: str
     payload: bytes
@@ -77,7 +77,7 @@ class UnconfirmedMessage(NamedTuple):
 
 
 class Unconfirmed(PubSubError):
-    """Published messages that the broker has not confirmed. They may or may not have reached it."""
+    """The broker has not confirmed some published messages. They may or may not have reached it."""
 
     def __init__(self, text: str, messages: Sequence[UnconfirmedMessage] = ()) -> None:
         super().__init__(text)
@@ -85,7 +85,7 @@ class Unconfirmed(PubSubError):
 
 
 class MalformedPacket(PubSubError):
-    """Bytes from the network that do not follow the protocol."""
+    """Bytes from the network do not follow the protocol."""
 
 
 class ProtocolViolation(PubSubError):

@@ -1,14 +1,18 @@
-"""Text for people. That of others is kept from acting on a terminal or a page."""
+"""These functions format text for people, and keep untrusted text from controlling a terminal or a page."""
 
 import re
 from typing import Final
 
-# C0 and C1 controls but the tab, line separators, overrides of text direction, and lone surrogates.
+# This matches C0 and C1 controls but the tab, line separators, overrides of text direction, and lone
+# surrogates.
 _ACTIVE: Final = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str | bytes, *, is_name: bool = False) -> str:
-    """In a name it also spells out all else that has no glyph, which could make two names look alike."""
+    """Escape control characters.
+
+    In a name, also escape all else that has no glyph, since that could make two names look alike.
+    """
     if isinstance(text, bytes):
         text = text.decode(errors="backslashreplace")
     if is_name:

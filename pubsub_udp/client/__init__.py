@@ -1,1 +1,1 @@
-"""What a publisher and a subscriber do with messages. No I/O and no clock."""
+"""This package is the client's protocol core. It does no I/O and reads no clock."""

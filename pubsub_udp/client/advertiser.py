@@ -1,4 +1,4 @@
-"""What a client has advertised. It says so again on each new connection."""
+"""The advertiser remembers a client's advertisements, and sends them again on each new connection."""
 
 from collections.abc import Callable
 from typing import Final
@@ -10,7 +10,7 @@ from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_topic
 from pubsub_udp.wire.control import Advertise, Code, Outcome
 
-MAX_FILTERS: Final = 255  # for each topic
+MAX_FILTERS: Final = 255  # per topic
 STRENGTHS: Final = range(-(1 << 63), 1 << 63)
 
 
@@ -21,7 +21,7 @@ class Advertiser:
         self._advertisements: dict[str, Advertise] = {}
 
     def advertise(self, topic: str, where: str | None, strength: int | None, now: float) -> PendingRequest:
-        """Adds the filter to those that the topic has, and replaces its strength."""
+        """Add the filter to those that the topic has, and replace its strength."""
         check_topic(topic)
         parse_filter(where)
         if strength is not None and (type(strength) is not int or strength not in STRENGTHS):
@@ -37,6 +37,7 @@ class Advertiser:
         return self._send(Advertise(0, topic), Advertise(0, topic), now)
 
     def attach(self, is_affected: Callable[[RequestTarget], bool], now: float) -> None:
+        """Send the affected advertisements again, after a reconnection or a change of the ring."""
         for advertisement in [each for each in self._advertisements.values() if is_affected([each.topic])]:
             self._send(advertisement, advertisement, now)
 
@@ -48,7 +49,7 @@ class Advertiser:
 
         topic = advertisement.topic
         self._apply(advertisement)
-        # Data has a channel of its own, and must not overtake the strength that it is judged by.
+        # Pause the topic: its data has its own channel, and must not overtake the advertisement.
         self._publisher.pause(topic)
         pending = self._requests.submit(
             lambda request, _: self._advertisements.get(topic, Advertise(0, topic))._replace(request=request),

@@ -1,4 +1,4 @@
-"""Checks what an application hands to a client."""
+"""These functions check the arguments that an application passes to a client."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from pubsub_udp.wire.batch import DeliveryOptions
 from pubsub_udp.wire.control import MAX_HISTORY
 from pubsub_udp.wire.header import MAX_MESSAGE
 
-LONGEST_TTL: Final = 1e12  # seconds; anything longer is as good as for ever
+LONGEST_TTL: Final = 1e12  # seconds; a longer time to live is cut to this
 
 Payload = bytes | bytearray | memoryview | str
 
@@ -62,7 +62,7 @@ def check_advertised(topic: str, filters: Sequence[Filter], attributes: Mapping[
 
 
 def checked_expiry(durable: str | None, expiry: float | None) -> int:
-    """In whole seconds, or 0 if it is left to the broker."""
+    """Return the expiry in whole seconds, or 0 to leave it to the broker."""
     if durable is not None:
         check_name(durable, "durable subscription's name")
     if expiry is None:

@@ -1,4 +1,9 @@
-"""The client of the classic dialect. It serves the same publisher and subscriber, one packet at a time."""
+"""`ClassicClient` is the client of the classic dialect, which sends one packet at a time.
+
+It has the same publisher, subscriber and requests as the windowed client. Whenever its link is idle, it turns
+the next request or message into classic packets. It wraps each publication that arrives as a batch of one
+message, so that the inbox needs no special case.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -28,13 +33,14 @@ from pubsub_udp.wire.control import Code, Creation, Outcome, Subscribe, Unsubscr
 from pubsub_udp.wire.datagram import segments
 from pubsub_udp.wire.header import MAX_DATAGRAM, Kind
 
-RENEWAL_INTERVAL: Final = 5.0  # a broker that restarted, or took us for silent, does not say so
-MAX_WAITING: Final = 10_000  # messages, for each subscription
+# Subscriptions are renewed this often, because a broker that has restarted or dropped us does not say so.
+RENEWAL_INTERVAL: Final = 5.0
+MAX_WAITING: Final = 10_000  # messages per subscription
 NO_ANSWER: Final = "it does not answer, or has the classic dialect off"
 _CREATION_CODES: Final = {
     classic.CREATED: Code.OK,
     classic.ALREADY_EXISTS: Code.ALREADY_EXISTS,
-    classic.NO_SUCH_TOPIC: Code.LIMIT,  # the dialect has no other word for it
+    classic.NO_SUCH_TOPIC: Code.LIMIT,  # The dialect has no other answer for a limit.
 }
 
 
@@ -78,7 +84,7 @@ class ClassicClient:
         self.on_ack: Callable[[Acknowledgement], object] | None = None
         self.publisher: Publisher = _ClassicPublisher(settings.name, random, self.changed)
         self.subscriber = Subscriber(self.requests, self.changed, check_classic_topic)
-        # A random start, so that a restart on the same port is not taken for a retransmission.
+        # Start at a random sequence, so that a restart on the same port is not taken for a retransmission.
         self._link = ClassicLink(
             self.brokers, settings.mtu == MAX_DATAGRAM, random.randrange(255), self._on_publication
         )
@@ -87,13 +93,13 @@ class ClassicClient:
         self._numbers: dict[str, int] = {}
         self._names: list[str] = []  # by number
         self._bound: set[str] = set()
-        self._subscribed: dict[str, int] = {}  # with how many messages each has brought
+        self._subscribed: dict[str, int] = {}  # by topic: the number of messages received
         self._renew_at = NEVER
         self._closed = False
 
     @property
     def is_connected(self) -> bool:
-        return True  # the dialect has no connections
+        return True  # The dialect has no connections.
 
     @property
     def is_closed(self) -> bool:
@@ -155,6 +161,7 @@ class ClassicClient:
         return self._link.deadline() if self._link.queue or self._closed else self._renew_at
 
     def _enqueue_next(self, now: float) -> bool:
+        """Queue the packets of the next piece of work, and return whether there was any."""
         if self.requests.pending:
             self._enqueue_request(next(iter(self.requests.pending.values())), now)
         elif now >= self._renew_at:
@@ -163,7 +170,7 @@ class ClassicClient:
                 self._enqueue(Kind.SUBSCRIPTION, name)
         elif self.publisher.busy:
             stream = next(iter(self.publisher.busy))
-            self.publisher.busy[stream] = self.publisher.busy.pop(stream)  # topics take turns
+            self.publisher.busy[stream] = self.publisher.busy.pop(stream)  # Topics take turns.
             if record := stream.take(now):
                 head, contents = decode_batch(record.body)
                 self._publish(stream, head.last, contents.payloads[0], may_rebind=stream.topic in self._bound)
@@ -190,7 +197,7 @@ class ClassicClient:
             else:
                 conclude(Code.UNAVAILABLE, now, answer.decode(errors="replace"))
 
-        # A request of several steps is planned again after each, until none is left.
+        # A request of several steps comes here again after each step, until none is left.
         match pending.make(pending.number, now):
             case Creation(name=name):
                 self._enqueue(Kind.CREATION, name, on_created)
@@ -217,7 +224,7 @@ class ClassicClient:
                 self.publisher.confirm(stream, index)
                 return
             self._bound.discard(stream.topic)
-            if may_rebind:  # the broker may have restarted, and forgotten our number
+            if may_rebind:  # The broker may have restarted, and forgotten our number for the topic.
                 self._publish(stream, index, text, may_rebind=False)
             else:
                 self.publisher.fail(stream, f"the broker answered {answer.decode(errors='replace')!r}", now)
@@ -243,12 +250,13 @@ class ClassicClient:
             self.on_ack(acknowledgement)
 
     def _on_publication(self, packet: ClassicPacket, now: float) -> bool:
+        """Deliver a publication to the inboxes, and return whether to acknowledge it."""
         name = self._names[packet.topic] if packet.topic < len(self._names) else ""
         inboxes = [each.inbox for each in self.subscriber.subscriptions.values() if name in each.patterns]
         if any(inbox.waiting_batches >= MAX_WAITING for inbox in inboxes):
             return False
         if name not in self._subscribed:
-            return not inboxes  # it overtook a MESSAGE that was lost; the broker will send it again
+            return not inboxes  # It overtook a MESSAGE that was lost, and the broker will send it again.
         previous = self._subscribed[name]
         self._subscribed[name] += 1
         body = encode_batch(packet.topic + 1, previous + 1, previous, b"", Contents([packet.text]))

@@ -1,4 +1,4 @@
-"""A classic client's conversation: one request at a time, each with its ACK and then its MESSAGE."""
+"""The classic link sends one request at a time, and repeats it until the broker's MESSAGE answers it."""
 
 from collections import deque
 from collections.abc import Callable
@@ -32,11 +32,11 @@ class ClassicLink:
         on_publication: Callable[[ClassicPacket, float], bool],
     ) -> None:
         """`on_publication` returns whether it had room. If not, the broker gets no ACK and tries again."""
-        self.queue: deque[ClassicRequest] = deque()  # the first is under way
+        self.queue: deque[ClassicRequest] = deque()  # The first request is in flight.
         self.drops = Drops()
         self.on_ack: Callable[[Acknowledgement], None] = lambda acknowledgement: None
         self._brokers = brokers
-        self._paths = deque(Path(address) for address in brokers.addresses)  # the first is in use
+        self._paths = deque(Path(address) for address in brokers.addresses)  # The first path is in use.
         self._padded = padded
         self._on_publication = on_publication
         self._sequence = first_sequence
@@ -91,7 +91,10 @@ class ClassicLink:
         return transmits
 
     def _choose_broker(self) -> None:
-        """The dialect has no handshake, so an unanswered request is what makes it look names up again."""
+        """Look the names up again, and move to the next broker once this one has had its tries.
+
+        The dialect has no handshake, so only an unanswered request shows that a broker is gone.
+        """
         self._brokers.refresh()
         in_use = self._paths[0]
         self._paths = deque(Path(address) for address in self._brokers.addresses)

@@ -1,4 +1,11 @@
-"""A client's connections: one, or in a ring one to each member that owns something that it uses."""
+"""The pool holds a client's connections, and knows which of them leads to a topic's owner.
+
+A lone broker or a tree of brokers needs one connection. A ring member instead sends a view, which lists the
+members. The pool then connects to each member as soon as the client uses a topic that it owns.
+
+Within one ring, only a view with a later epoch replaces the current one. While a member is silent or
+unavailable, the view may be stale, so the pool connects to the other members in turn to get a newer one.
+"""
 
 from collections.abc import Sequence
 from random import Random
@@ -19,12 +26,12 @@ from pubsub_udp.wire.ring import RingMember, View, decode_view
 
 PROBE_INTERVAL: Final = 0.5
 ALWAYS_CONNECTED: Final = (
-    2  # members that are always connected, so that one is left to tell of the other's death
+    2  # This many members stay connected, so that one is left to report the other's failure.
 )
 
 
 class ConnectionHandler(Protocol):
-    """The client."""
+    """The client implements this to get the pool's events."""
 
     def on_connected(self, broker: "BrokerConnection", connection: Connection, now: float) -> None: ...
 
@@ -35,21 +42,23 @@ class ConnectionHandler(Protocol):
     def on_refused(self, reason: Close) -> None: ...
 
     def on_redirect(self, now: float) -> None:
-        """Topics may have other owners now."""
+        """Handle a new view, in which topics may have other owners."""
 
     def is_listening(self) -> bool:
-        """Return whether a broker may send it something unasked."""
+        """Return whether a broker may send the client something unasked."""
 
     def is_waiting(self, broker: "BrokerConnection") -> bool:
-        """Return whether this leg's broker owes it a confirmation or a reply."""
+        """Return whether this broker owes the client a confirmation or a reply."""
 
     def is_unavailable(self, now: float) -> bool: ...
 
     def ask_for_reason(self, now: float) -> None:
-        """A member that is silent cannot say that the ring is in trouble, but another can."""
+        """Ask a connected member why the ring is unavailable, since a silent member cannot say."""
 
 
 class BrokerConnection:
+    """This stands for one broker across reconnections. `connection` is None between them."""
+
     def __init__(self, destination: Destination, pool: "ConnectionPool", returning: bool = False) -> None:
         rts = pool.rts._replace(returning=returning)
         self.dialer = Dialer(destination, rts, self, pool.random, pool.secret)
@@ -95,7 +104,7 @@ class ConnectionPool:
         self.random = random
         self.drops = Drops()
         self.view: View | None = None
-        self.first = BrokerConnection(seeds, self)  # to a broker that the client was given
+        self.first = BrokerConnection(seeds, self)  # It dials the addresses that the client was given.
         self.all: dict[BrokerConnection, None] = {self.first: None}
         self._seeds = seeds
         self._scopes: list[int] = []  # the interface on which link-local members are, once it is known
@@ -111,24 +120,25 @@ class ConnectionPool:
 
     @property
     def connected(self) -> list[BrokerConnection]:
-        """Those that can be used."""
+        """Return the connections that can be used now."""
         if self.view:
             return [broker for broker in self._by_name.values() if broker.connection]
         return [self.first] if self.first.connection and self.first.cts.routing != Routing.RING else []
 
     def broker_for(self, key: str) -> BrokerConnection | None:
-        """To the owner of a topic or a command. None until a ring has said who its members are."""
+        """Return the connection to the owner of a topic or command, or None until a ring has sent its view."""
         if self._placement:
             return self._connect_to(self._placement.owner(key))
         return None if self.first.cts.routing == Routing.RING else self.first
 
     def to_every_member(self) -> list[BrokerConnection]:
+        """Return a connection to each member, and dial those that have none yet."""
         if self.view:
             return list(map(self._connect_to, self.view.members))
         return [] if self.first.cts.routing == Routing.RING else [self.first]
 
     def to_known_members(self) -> list[BrokerConnection]:
-        """Also those that are out of touch at present."""
+        """Return the connections that the pool already has to members, including those that are down."""
         if self.view:
             return [self._by_name[each.name] for each in self.view.members if each.name in self._by_name]
         return self.to_every_member()
@@ -183,6 +193,7 @@ class ConnectionPool:
         self.handler.on_disconnected(broker, connection, now)
 
     def on_view(self, broker: BrokerConnection, view: View, now: float) -> None:
+        """Adopt the view if it is newer, and close the connections to members that have left or moved."""
         broker.ring, known = view.ring, self.view
         if scope := scope_of(self._seeds.bound_to or ()) or scope_of(broker.addresses[0]):
             self._scopes = [scope]
@@ -219,7 +230,7 @@ class ConnectionPool:
         )
 
     def _probe_members(self, now: float) -> None:
-        """Asks one more member, in case those that we know are cut off from the news."""
+        """Connect to one more member, in case the connected ones are cut off from the latest view."""
         self._probe_at = NEVER
         if self.view is None or not self._may_have_stale_view(now):
             return
@@ -228,7 +239,7 @@ class ConnectionPool:
         members = self.view.members
         self._connect_to(members[self._probes % len(members)])
         for broker in [each for each in self.connected if each.ring not in (0, self.view.ring)]:
-            broker.dialer.drop(now)  # so that it tells its view again
+            broker.dialer.drop(now)  # It sends its view again when we reconnect.
         if not self.connected and (self.first not in self.all or self.first in self._by_name.values()):
             self.first = BrokerConnection(self._seeds, self)
             self.all[self.first] = None
@@ -246,19 +257,22 @@ class ConnectionPool:
         return self._by_name[member.name]
 
     def _index_by_name(self, broker: BrokerConnection, now: float) -> None:
-        """A leg leads to whoever has answered on it."""
+        """File the connection under the name of the member that answered, which may not be the one dialled."""
         name, other = broker.cts.name, self._by_name.get(broker.cts.name)
         if other is broker:
             return
         self._by_name = {each: kept for each, kept in self._by_name.items() if kept is not broker} | {
             name: broker
         }
-        if other:  # the broker has hung up on it
+        if other:  # The broker has closed the older connection.
             other.dialer.drop(now)
             self._retire(other, now)
 
     def _retire(self, broker: BrokerConnection, now: float) -> None:
-        """Without a goodbye, which a member that comes back would take for the client's end."""
+        """Close a connection as unavailable.
+
+        A member would take a normal close for the end of the session.
+        """
         self._by_name = {name: kept for name, kept in self._by_name.items() if kept is not broker}
         broker.dialer.close(Code.UNAVAILABLE, now)
         broker.on_disconnected(now)

@@ -1,4 +1,8 @@
-"""Tells the broker how far the application has consumed a durable subscription."""
+"""The consumer tells the broker how far the application has consumed a durable subscription.
+
+A message is in progress once the application has taken it, and consumed once the application is done with it.
+Only consumed offsets are sent, so a message is delivered again if the application fails while it has it.
+"""
 
 from itertools import islice
 from typing import Final
@@ -14,7 +18,7 @@ MARKS_AT_ONCE: Final = 1000
 class Consumer:
     def __init__(self, durable: str, inbox: Inbox, requests: Requests) -> None:
         self.request: PendingRequest | None = (
-            None  # one at a time, so that marks gather while it is under way
+            None  # Only one request is in flight, so that marks gather meanwhile.
         )
         self._durable = durable
         self._inbox = inbox
@@ -23,11 +27,14 @@ class Consumer:
         self._unreported: dict[str, ConsumedOffset] = {}
 
     def on_taken(self, message: Message) -> None:
-        """The application has it, and may still be working on it."""
+        """Record that the application has the message, and may still be working on it."""
         self._in_progress[message.topic] = self._inbox.mark_of(message)
 
     def on_done(self, now: float) -> None:
-        """With all that it has taken. If nothing waits, also with the repeats and gaps behind that."""
+        """Mark all taken messages as consumed.
+
+        If the inbox is empty, include the repeats and gaps after them.
+        """
         self._unreported |= self._in_progress
         self._in_progress.clear()
         if self._inbox.is_empty:

@@ -1,4 +1,4 @@
-"""Messages that will never be confirmed, kept until the application has been told."""
+"""Messages that will never be confirmed are kept here until the application has been told."""
 
 from collections.abc import Container, Iterable
 from typing import Final
@@ -18,7 +18,7 @@ def unconfirmed(messages: list[UnconfirmedMessage], cause: str) -> Unconfirmed:
 
 
 class FlushMark:
-    """What one `flush` waits for: how far each stream had come, and what has failed up to there."""
+    """A `flush` waits on this. It records how far each stream had come, and what failed up to there."""
 
     def __init__(self, streams: Iterable[Stream], failures: dict[Unconfirmed, Subject]) -> None:
         self.limits = {stream: stream.published for stream in streams}
@@ -55,20 +55,23 @@ class Failures:
         return mark
 
     def add(self, stream: Stream, recipient: str | None, error: Unconfirmed) -> None:
-        """For the oldest unconfirmed messages of the stream. Every flush that waits for them gets it."""
+        """Record that the stream's oldest unconfirmed messages have failed, for every flush that waits for
+        them.
+        """
         self._unreported.setdefault((stream.topic, recipient), {})[error] = None
         for mark in self._marks:
             if mark.limits.get(stream, 0) > stream.confirmed:
                 mark.failures[error] = stream.topic, recipient
 
     def check(self, subject: Subject) -> None:
-        """Raises before more is published that would fail the same way."""
+        """Raise the subject's earlier failures, before more is published that would fail in the same way."""
         if len(self._unreported) > MAX_REFUSED_RECIPIENTS:
             raise self.report(self.mark(()))
         if subject in self._unreported:
             raise _combined(list(self._unreported.pop(subject)))
 
     def report(self, mark: FlushMark, *further: Unconfirmed) -> Unconfirmed:
+        """Return one error for all the mark's failures, and count them as reported."""
         for error, subject in mark.failures.items():
             self._unreported.get(subject, {}).pop(error, None)
             if not self._unreported.get(subject):

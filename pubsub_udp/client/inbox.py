@@ -1,4 +1,12 @@
-"""One subscription's messages, from their arrival until the application takes them."""
+"""The inbox holds one subscription's messages from their arrival until the application takes them.
+
+It keeps a cursor for each stream, which is the last index that has arrived. A message at or below the cursor
+is a repeat and is dropped. A batch that names a predecessor beyond the cursor shows a gap, which is reported.
+So each stream is delivered in order and once.
+
+Batches stay encoded until their turn comes. Credit goes back to the broker only as messages are taken, which
+bounds the inbox's size.
+"""
 
 from bisect import bisect_right
 from collections import deque
@@ -17,7 +25,7 @@ from pubsub_udp.wire.attributes import decode_attributes
 from pubsub_udp.wire.batch import MAX_INDEX, decode_batch_head, decode_batch_lazily
 from pubsub_udp.wire.control import PACKED_LOG_POSITION, ConsumedOffset, GapNotice, GapReason
 
-Release = Callable[[int, float], None]  # returns so much credit to the sender
+Release = Callable[[int, float], None]  # It returns that much credit to the sender.
 
 _REASONS: dict[int, str] = {
     GapReason.OVERFLOW: "overflow",
@@ -38,7 +46,7 @@ def _log_position(body: bytes) -> tuple[int, int]:
 
 
 def _times(first: float, delays_us: Sequence[int]) -> list[float]:
-    """Delays never fall, and in a flood they come in long runs."""
+    """Return each message's time. Delays never fall and a flood has long runs of one, so go run by run."""
     times: list[float] = []
     while (start := len(times)) < len(delays_us):
         end = bisect_right(delays_us, delays_us[start], start + 1)
@@ -47,7 +55,7 @@ def _times(first: float, delays_us: Sequence[int]) -> list[float]:
 
 
 def _with_missed(messages: Iterator[Message], missed: int) -> Iterator[Message]:
-    """Return the messages, of which the first says that so many were missed before it."""
+    """Return the messages, with `missed` set on the first."""
     return chain((replace(first, missed=missed) for first in islice(messages, 1)), messages)
 
 
@@ -69,7 +77,7 @@ class Inbox:
         self.gaps: deque[Gap] = deque()
         self.missed = 0
         self.cursors = Cursors(Position)
-        self._clock = self._heard_at = 0.0  # the first is the cursors' time, which leaves out long silences
+        self._clock = self._heard_at = 0.0  # `_clock` is the cursors' time, which leaves out long silences.
         self._changed = changed
         self._waiting: deque[_QueuedBatch] = deque()
         self._current: _QueuedBatch | None = None
@@ -80,8 +88,10 @@ class Inbox:
         self._arrived: dict[str, ConsumedOffset] = {}  # by topic: the end of all that has arrived
         self._replaced: dict[str, int] = {}  # by topic: how far a log had arrived when another took its place
         self._latest_marks: dict[str, ConsumedOffset] = {}  # those of them that have not been taken
-        self._log_and_shift = 0, 0  # from an index of the current batch to the offset after it
-        self._unattributed: dict[str, int] = {}  # by topic: messages told missing without their stream
+        # The shift turns an index of the current batch into the log offset after it.
+        self._log_and_shift = 0, 0
+        # by topic: messages that were reported missing without their stream
+        self._unattributed: dict[str, int] = {}
         self._owed_credit = 0
         self._owed_for = 0  # messages
 
@@ -98,7 +108,7 @@ class Inbox:
         return not self.ready_count and not self._waiting
 
     def mark_of(self, message: Message) -> ConsumedOffset:
-        """For the one that was taken last."""
+        """Return the log position after the message, which must be the one that was taken last."""
         log, shift = self._log_and_shift
         return ConsumedOffset(message.topic, log, message.index + shift)
 
@@ -133,7 +143,8 @@ class Inbox:
                 notice = notice._replace(missed=min(notice.missed, ahead))
             is_new = notice.offset - notice.missed >= self._replaced.get(topic, 0)
             if notice.reason == GapReason.STORE_DAMAGED and not is_new:
-                notice = notice._replace(missed=0)  # a damaged store renames its logs, so these may have come
+                # A damaged store renames its logs, so these may have arrived before.
+                notice = notice._replace(missed=0)
             if notice.reason in _REPORTED_BY_OFFSET and notice.missed:
                 self._unattributed[topic] = self._unattributed.get(topic, 0) + notice.missed
             known = notice.missed or notice.reason == GapReason.TOPIC_DROPPED
@@ -148,13 +159,19 @@ class Inbox:
             self.report(Gap(topic, notice.publisher, reason, count))
 
     def _position_of(self, stream: int, now: float) -> Position:
-        """Let an outage age no cursor, since a broker with a log may send again what came before it."""
+        """Return the stream's cursor.
+
+        An outage does not age the cursors, since a broker with a log may send again what came before it.
+        """
         self._clock += min(now - self._heard_at, cursors.CURSOR_LIFETIME / 8)
         self._heard_at = now
         return self.cursors.of(stream, self._clock)
 
     def _note_arrived(self, mark: ConsumedOffset, is_fresh: bool = False) -> int | None:
-        """Returns how far it is beyond all before, if that is known."""
+        """Record a durable subscription's log position.
+
+        Return how far it is beyond the last, if that is known.
+        """
         if not self._is_durable:
             return None
         before = self._arrived.get(mark.topic)
@@ -168,6 +185,7 @@ class Inbox:
         return ahead
 
     def _check_previous(self, topic: str, publisher: str, previous: int, position: Position) -> None:
+        """Report a gap if the stream's previous message has not arrived, unless a gap has covered it already."""
         if 0 < position.reached < previous:
             count, told = previous - position.reached, self._unattributed.pop(topic, 0)
             position.missed += count
@@ -182,7 +200,10 @@ class Inbox:
         self._changed.add(self)
 
     def advance(self, now: float, wall_clock: float) -> bool:
-        """Returns the credit of what was consumed, and refills `ready`. False if there is nothing to take."""
+        """Return credit for what was taken, and refill `ready`.
+
+        The result is False if there is nothing to take.
+        """
         while True:
             if self._current:
                 self._drop_expired(self._current, now)
@@ -207,7 +228,7 @@ class Inbox:
 
     def _return_credit(self, current: _QueuedBatch, now: float) -> None:
         if (count := self.ready_count) < self._owed_for:
-            # A share for each message, so that the broker sees even a very slow consumer move.
+            # Return a share for each message, so that the broker sees even a very slow consumer move.
             still_owed = self._owed_credit * count // self._owed_for
             current.release(self._owed_credit - still_owed, now)
             self._owed_credit, self._owed_for = still_owed, count
@@ -220,7 +241,7 @@ class Inbox:
         self.advance(now, 0)
 
     def start_over(self, now: float) -> None:
-        """As if nothing had arrived."""
+        """Reset the inbox as if nothing had arrived."""
         self.clear(now)
         self.cursors.clear()
         self.gaps.clear()

@@ -1,4 +1,4 @@
-"""What a subscriber is given."""
+"""A client hands these values to its application."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,10 @@ from pubsub_udp.wire.attributes import Attributes
 
 
 class Message(Struct, gc=False):
-    """A msgspec Struct, because nothing else makes a million objects a second cheaply enough."""
+    """A subscriber receives these.
+
+    It is a msgspec Struct, since nothing else is cheap enough to make a million times a second.
+    """
 
     topic: str
     payload: bytes
@@ -34,8 +37,8 @@ class Gap(NamedTuple):
 
 
 class Acknowledgement(NamedTuple):
-    """The broker's ACK of a request or a publication."""
+    """This reports the broker's ACK of a request or a publication."""
 
     kind: str  # such as "CREATION"
     sequence: int
-    round_trip: float  # seconds from its first sending, so with any retransmission
+    round_trip: float  # seconds since it was first sent, including any retransmission

@@ -1,4 +1,4 @@
-"""Turns a broker's refusal into an error that says what to do."""
+"""These functions turn a broker's refusal into an error that says what to do."""
 
 from pubsub_udp.errors import (
     Evicted,
@@ -16,7 +16,10 @@ from pubsub_udp.wire.reasons import refusal_text
 
 
 def explain(outcome: Outcome, subject: str) -> PubSubError:
-    """`subject` is the topic, command or client that the request was about."""
+    """Return the error for a refusal.
+
+    `subject` is the topic, command or client that the request was about.
+    """
     match outcome.code:
         case Code.NO_SUCH_TOPIC:
             return NoSuchTopic(f"the topic {outcome.text or subject!r} does not exist; create it first")

@@ -1,4 +1,12 @@
-"""A client's streams: the window that `publish` waits for, confirmations, and failures."""
+"""The publisher keeps each message until the broker confirms it, or until it has failed.
+
+Each topic has a `Stream`, which uses a channel of the connection to the topic's owner. When that connection
+is lost or the owner changes, the stream is rewound and resends all that is unconfirmed. The broker drops the
+repeats by their indices.
+
+The weight of the unconfirmed messages is bounded for each topic and in total. `publish` accepts nothing while
+either window is full.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from random import Random
@@ -17,7 +25,8 @@ from pubsub_udp.wire.attributes import Value, encode_attributes
 from pubsub_udp.wire.control import CREATION, Code, Outcome
 from pubsub_udp.wire.header import MAX_MESSAGE
 
-TOPIC_WINDOW: Final = 8 << 20  # unconfirmed bytes; for each topic, so that one held back blocks no other
+# This bounds one topic's unconfirmed bytes, so that a topic that is held back blocks no other.
+TOPIC_WINDOW: Final = 8 << 20
 TOTAL_WINDOW: Final = 128 << 20
 MAX_STREAMS: Final = 65_536
 
@@ -35,7 +44,7 @@ class Publisher:
         self._advertised: dict[str, tuple[Sequence[Filter], bool]] = {}
         self._paused: dict[str, int] = {}
         self.connection_for: Callable[[str], Connection | None] = lambda topic: None
-        self._refused: dict[Stream, None] = {}  # for the time being
+        self._refused: dict[Stream, None] = {}  # the streams that wait for a retry
         self._weight = 0
         self._expired: set[Stream] = set()  # those whose expired batches `publish` has yet to report
         self._backlog = FlushMark((), {})  # what was waiting when batches last expired
@@ -49,12 +58,12 @@ class Publisher:
         ttl: float | None = None,
         to: str | None = None,
     ) -> bool:
-        """False if there is no room."""
+        """Queue the message, and return False if the window has no room for it."""
         try:
             stream: Stream | None = self._streams[topic]
         except (KeyError, TypeError):
             stream = None
-        if stream is None:  # out here, so that its errors do not seem to come from the KeyError
+        if stream is None:  # Open it outside `except`, so that its errors do not chain to the KeyError.
             stream = self._open(topic, now)
         if type(payload) is not bytes:
             payload = as_bytes(payload)
@@ -79,7 +88,7 @@ class Publisher:
     def _note_extras(
         self, stream: Stream, attributes: Mapping[str, Value], ttl: float | None, to: str | None
     ) -> int:
-        """Of the message that is about to be added. Returns their size."""
+        """Check and record the next message's attributes and handling. Return the size of its attributes."""
         encoded = encode_attributes(attributes) if attributes else b""
         if stream.has_rules or ttl is not None or to is not None:
             check_advertised(stream.topic, stream.filters, attributes)
@@ -120,7 +129,10 @@ class Publisher:
         return self._failures.mark((stream for stream in self.busy if topic in (None, stream.topic)), topic)
 
     def reached(self, mark: FlushMark) -> bool:
-        """Whether all up to the mark is confirmed. Raises for what never will be."""
+        """Return whether all messages up to the mark are confirmed.
+
+        Raise `Unconfirmed` if some have failed.
+        """
         if not mark.is_passed(self.busy):
             return False
         if mark.failures:
@@ -128,7 +140,7 @@ class Publisher:
         return True
 
     def progress(self) -> tuple[int, int, float]:
-        """Changes for as long as waiting for confirmation makes sense."""
+        """Return a value that keeps changing for as long as it makes sense to wait for confirmation."""
         moving = [(each.channel, each.connection) for each in self.busy if not each.is_refused]
         ways = [(channel, connection) for channel, connection in moving if channel and connection]
         # A broker delays an acknowledged batch's confirmation only for a subscriber that takes data.
@@ -138,7 +150,7 @@ class Publisher:
         return self.confirmations, sum(channel.acked_bytes for channel, _ in ways), heard_at
 
     def give_up(self, mark: FlushMark, cause: str) -> Unconfirmed:
-        """The error for a wait that cannot go on. What is still unconfirmed stays queued."""
+        """Return the error for a flush that cannot go on. The unconfirmed messages stay queued."""
         rest = [message for stream in self.busy for message in stream.unconfirmed()]
         return self._failures.report(mark, unconfirmed(rest, cause))
 
@@ -147,7 +159,7 @@ class Publisher:
         return not self.busy and not self._failures
 
     def reroute(self, now: float) -> None:
-        """Moves each stream to the connection that its topic has now, and sends what waits for one."""
+        """Move each stream to its topic's current connection, and send what was waiting for one."""
         for stream in list(self._by_channel.values()):
             if stream.connection is not self.connection_for(stream.topic):
                 self._end_channel(stream, now)
@@ -212,7 +224,7 @@ class Publisher:
         return len(messages)
 
     def _skip_batch(self, stream: Stream, cause: str, now: float) -> None:
-        """Only this batch is refused, so the stream goes on, on a new channel."""
+        """Fail the oldest batch, which alone was refused, and go on with the stream on a new channel."""
         head, messages = stream.oldest_batch()
         self._failures.add(stream, head.handling.recipient, unconfirmed(messages, cause))
         self.confirm(stream, head.last)

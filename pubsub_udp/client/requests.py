@@ -1,4 +1,9 @@
-"""Requests that have no outcome yet. Those that may be are sent again on each new connection."""
+"""Requests are kept here until they have an outcome.
+
+A request goes to the owners of the topics that it names, or to some `Members` of a ring. It is sent again
+after a lost connection, a change of the ring, or the answer that the broker is unavailable. The exception is
+an application's command, which must run at most once: it fails if its connection is lost.
+"""
 
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
@@ -27,11 +32,11 @@ _GONE = (*_NOT_HERE, Code.NO_SUCH_TOPIC)
 
 
 class Members(Enum):
-    """Which members of a ring a request goes to, if not to the owners of some topics or commands."""
+    """These name the ring members that a request goes to, when no topic or command decides that."""
 
     ANY = auto()
     ALL = auto()
-    KNOWN = auto()  # those that the client has a leg to
+    KNOWN = auto()  # those that the client already has a connection to
 
 
 RequestTarget = Members | Sequence[str]
@@ -46,34 +51,35 @@ class PendingRequest:
         on_outcome: Callable[[Outcome, float], None] | None,
     ) -> None:
         self.number = number
-        self.make = make  # called at each sending with the id and the time, so cursors are never stale
+        # It is called with the id and the time at each sending, so that cursors are never stale.
+        self.make = make
         self.to = to
         self.on_outcome = on_outcome
         self.outcome: Outcome | None = None
         self.survives_abandonment = False
         self.may_repeat = True
-        self.is_for_one_view = False  # answers from before the ring changed do not count
+        self.is_for_one_view = False  # Answers from before the ring changed do not count.
         self.is_removal = False
-        self.failure_is_final = False  # else FAILED says that it ran, but could not be kept yet
-        self.has_run = False  # a broker has carried it out, but could not confirm that
-        self.may_have_run = False  # at a broker whose answer was lost, or no longer counts
+        self.failure_is_final = False  # If False, FAILED means that it ran but could not be stored yet.
+        self.has_run = False  # A broker has carried it out, but could not confirm that.
+        self.may_have_run = False  # It was sent to a broker whose answer was lost or no longer counts.
         self.sent: dict[BrokerConnection, Connection] = {}
-        self.cancellations: dict[
-            BrokerConnection, Callable[[float], None]
-        ] = {}  # of a command's latest sending
+        # Each of these cancels a command's latest sending to that broker.
+        self.cancellations: dict[BrokerConnection, Callable[[float], None]] = {}
         self.answers: dict[BrokerConnection, Outcome] = {}
 
     def is_caused_by_earlier_attempt(self, code: int) -> bool:
-        """Whether a refusal only reports what an earlier sending has done."""
+        """Return whether a refusal only reports what an earlier sending of this request has done."""
         if code == Code.ALREADY_EXISTS:
-            return self.has_run  # a guess could tell two clients that each has created the topic
+            return self.has_run  # A guess could tell two clients that each has created the topic.
         return self.is_removal and code in _GONE and (self.has_run or self.may_have_run)
 
 
 class Requests:
     def __init__(self, changed: set[object], unavailability: UnavailabilityTracker) -> None:
         self.pending: dict[int, PendingRequest] = {}
-        self.pool: ConnectionPool | None = None  # the classic dialect takes them from `pending` instead
+        # The classic client has no pool, and reads `pending` instead.
+        self.pool: ConnectionPool | None = None
         self._changed = changed
         self._unavailability = unavailability
         self._last_number = 0
@@ -191,7 +197,7 @@ class Requests:
     def _conclude_if_answered(
         self, pending: PendingRequest, targets: list[BrokerConnection], now: float
     ) -> None:
-        """A refusal outweighs a yes, and a yes outweighs "not here"."""
+        """Conclude once every target has answered. A refusal outweighs OK, and OK outweighs "not here"."""
         if targets and all(broker in pending.answers for broker in targets):
             answers = pending.answers.values()
             self.conclude(max(answers, key=lambda each: (each.code not in _NOT_HERE, each.code)), now)

@@ -1,4 +1,4 @@
-"""The commands that a client serves, and the requests that have come for them."""
+"""The server tracks the commands that a client serves, and the calls that have come for them."""
 
 from collections import deque
 from collections.abc import Callable
@@ -22,7 +22,7 @@ TOO_LATE: Final = b"it could not be started in time, and was not run"
 class Call:
     number: int
     argument: bytes
-    connection: Connection  # the broker fails a call when this is lost, so a reply goes here or nowhere
+    connection: Connection  # The broker fails the call when this is lost, so the reply goes nowhere else.
     deadline: float  # when its caller gives up
 
     def is_late(self, now: float) -> bool:
@@ -62,7 +62,7 @@ class Server:
                 self._send_update(name, now)
 
     def detach(self, connection: Connection) -> None:
-        """The broker fails the calls of a lost connection, so those that still wait must not start."""
+        """Expire a lost connection's calls. The broker has failed them, so those that wait must not start."""
         for call in list(self._calls.values()):
             if call.connection is connection:
                 call.deadline = -NEVER

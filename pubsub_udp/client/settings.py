@@ -1,4 +1,4 @@
-"""A client's settings."""
+"""A client's settings are checked as they are made."""
 
 from dataclasses import dataclass, field
 
@@ -17,7 +17,7 @@ class ClientSettings:
     keepalive: float = DEFAULT_KEEPALIVE
     link: str = "default"
     repair: str | None = None  # None leaves it to the broker
-    capabilities: int = ALL_CAPABILITIES  # the simulator leaves some out, to mix releases
+    capabilities: int = ALL_CAPABILITIES  # The simulator leaves some out, to mix releases.
     nice: int = 0
     secret: bytes | None = field(default=None, repr=False)
 

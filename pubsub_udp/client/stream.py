@@ -1,4 +1,10 @@
-"""What one publisher sends on one topic, from `publish` until the broker confirms it."""
+"""A stream holds one publisher's messages on one topic, from `publish` until the broker confirms them.
+
+Messages wait in lists until the connection can send, and only then become a batch, so batches grow with the
+load. A batch keeps its indices and its bytes when it is sent again, which lets receivers drop repeats.
+
+A message's weight is its size plus `MESSAGE_OVERHEAD`. The send windows count weight.
+"""
 
 from bisect import bisect_right
 from collections import deque
@@ -28,9 +34,9 @@ from pubsub_udp.wire.batch import (
 from pubsub_udp.wire.control import Creation
 from pubsub_udp.wire.header import Kind
 
-MESSAGE_OVERHEAD: Final = 64  # counted against the window, for what Python needs to hold a message
-MESSAGES_PER_BATCH: Final = 2048  # a subscriber takes so many in about one turn of its event loop
-SAME_TIME: Final = 0.001  # a batch that spans less carries no delays
+MESSAGE_OVERHEAD: Final = 64  # bytes that Python needs to hold a message
+MESSAGES_PER_BATCH: Final = 2048  # A subscriber takes this many in about one turn of its event loop.
+SAME_TIME: Final = 0.001  # A batch that spans less time carries no delays.
 DELAY_STEP: Final = 0.0001
 _HEAD_SIZE: Final[int] = BATCH_HEAD.sizeof()
 _CELL_SIZE: Final[int] = CELL.sizeof()
@@ -45,9 +51,13 @@ class SentBatch(NamedTuple):
 
 
 def _delays_us(times: list[float]) -> Sequence[int]:
-    """Messages within one step share a delay, so a flood costs both ends a sum for each step, not message."""
+    """Return each message's delay after the first.
+
+    Messages within one `DELAY_STEP` share a delay, so in a flood both ends compute once per step and not once
+    per message.
+    """
     first = times[0]
-    if times[-1] - first >= len(times) * DELAY_STEP:  # few would share one
+    if times[-1] - first >= len(times) * DELAY_STEP:  # Few would share a delay.
         return [int((time - first) * 1e6) for time in times]
     delays = cells()
     while (start := len(delays)) < len(times):
@@ -61,11 +71,11 @@ class Stream:
         self.topic = topic
         self.channel: SendChannel | None = None
         self.connection: Connection | None = None  # the channel's
-        self.is_refused = False  # since the last confirmation, so its ACKs are no progress
+        self.is_refused = False  # It was refused since the last confirmation, so its ACKs are no progress.
         self.confirmed = 0
         self.used_at = 0.0
         self.weight = 0  # of all that is unconfirmed
-        # Messages that wait for a batch. `attributes` may be shorter than the other two.
+        # These hold the messages that wait for a batch. `attributes` may be shorter than the other two.
         self.payloads: list[bytes] = []
         self.times: list[float] = []
         self.attributes: list[bytes] = []
@@ -90,13 +100,14 @@ class Stream:
         return bool(self._sent or self._to_resend)
 
     def handle_next(self, handling: DeliveryOptions) -> None:
-        """For the message that is published next, and those after it."""
+        """Set the handling of the next message that is published, and of those after it."""
         if handling != self._handlings[-1][1]:
             self._handlings.append((self.published + 1, handling))
         self.has_holes |= handling.recipient is not None
         self.has_rules = bool(self.filters) or handling != PLAIN
 
     def rewind(self) -> None:
+        """Queue every unconfirmed batch to be sent again."""
         self._to_resend.extendleft(reversed(self._sent))
         self._sent.clear()
 
@@ -108,10 +119,10 @@ class Stream:
         return Record(Kind.PUBLICATION, batch.body, batch.born)
 
     def delivered(self, record: Record, now: float) -> None:
-        """An ACK is not a confirmation, so the batch stays."""
+        """Keep the batch, because an ACK is not a confirmation."""
 
     def confirm(self, index: int) -> int:
-        """Returns the weight that this frees."""
+        """Drop the batches up to this index, and return the weight that this frees."""
         freed = 0
         for batches in (self._sent, self._to_resend):
             while batches and batches[0].last <= index:
@@ -163,7 +174,7 @@ class Stream:
         return SentBatch(self._batched, body, born, now, weight)
 
     def _measure_batch(self, most: int) -> tuple[int, int]:
-        """How many waiting messages make the next batch, and the size of their contents."""
+        """Return how many waiting messages make the next batch, and the size of their contents."""
         waiting = len(self.payloads)
         waiting_size = self.weight - self._batched_weight - waiting * MESSAGE_OVERHEAD
         if waiting == 1:

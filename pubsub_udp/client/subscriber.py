@@ -1,4 +1,9 @@
-"""A client's subscriptions: makes them, makes them again after a reconnection, and sorts what arrives."""
+"""The subscriber makes a client's subscriptions, and puts what arrives into their inboxes.
+
+After a reconnection it sends each subscription again with its inbox's cursors, so the broker resumes where
+the client left off. If the broker has lost the session and cannot report gaps itself, the subscriber reports
+a gap of unknown size.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -30,12 +35,10 @@ from pubsub_udp.wire.handshake import Cts, Routing
 from pubsub_udp.wire.header import Kind
 
 MAX_PATTERNS: Final = 10_000
-CURSORS_SENT: Final = 1000  # they only spare traffic: the inbox discards a repeat of any stream
+CURSORS_SENT: Final = 1000  # Cursors only save traffic, since the inbox discards a repeat of any stream.
 
 
 class SubscriptionState:
-    """One subscription's state."""
-
     def __init__(self, parameters: Subscribe, inbox: Inbox, requests: Requests) -> None:
         self.number = parameters.subscription
         self.patterns = parameters.patterns
@@ -63,12 +66,15 @@ class SubscriptionState:
 
     @property
     def may_lack_history(self) -> bool:
-        """If the ring changes now: a member gives the history of the topics that it has when it is asked."""
+        """Return whether a change of the ring now could leave out some history.
+
+        A member sends the history of only the topics that it owns when it is asked.
+        """
         is_half_made = self._was_sent and self.confirmed_at is None
         return is_half_made and bool(self._parameters.history) and not self._parameters.durable
 
     def start_over(self, number: int, now: float) -> None:
-        """The application does not have it yet, and so has taken nothing from its inbox."""
+        """Restart under a new number. The application does not have it yet, so it has taken no message."""
         self.number, self._was_sent = number, False
         self._parameters = self._parameters._replace(subscription=number)
         self.inbox.start_over(now)
@@ -154,7 +160,10 @@ class Subscriber:
                 self.send_request(subscribed, now)
 
     def on_redirect(self, now: float) -> None:
-        """Under a new number, since live messages of the old one may have overtaken their history."""
+        """Restart the subscriptions that may lack history.
+
+        Each gets a new number, since live messages under the old one may have overtaken their history.
+        """
         for subscribed in [each for each in self.subscriptions.values() if each.may_lack_history]:
             del self.subscriptions[subscribed.number]
             self._withdraw(subscribed, now)
@@ -171,7 +180,8 @@ class Subscriber:
         channels = self._channels.get(broker) or self._channels.setdefault(broker, {})
         channel = channels.get(incoming.channel)
         subscribed = self.subscriptions.get(channel.subscription) if channel else None
-        # Data can overtake the outcome, which may then be lost. In a ring it speaks for one member only.
+        # Data can overtake the outcome, which may then be lost, so data confirms the subscription too. In a
+        # ring it does not, since it comes from only one member.
         if subscribed and subscribed.confirmed_at is None and broker.cts.routing != Routing.RING:
             self._note_confirmed(subscribed, broker.cts, now)
         if incoming.kind == Kind.PUBLICATION:
@@ -205,7 +215,7 @@ class Subscriber:
         else:
             subscribed.failure = explain(outcome, subscribed.title)
             del self.subscriptions[subscribed.number]
-            if self._requests.epoch:  # other members of the ring may have agreed to it
+            if self._requests.epoch:  # Other members of the ring may have accepted it.
                 self._withdraw(subscribed, now)
             self._changed.add(subscribed.inbox)
 

@@ -1,4 +1,8 @@
-"""A broker's "not now": why, and when to try again."""
+"""A broker may answer that it is unavailable for now. This module keeps its reason, and times the retry.
+
+The wait is a quarter of how long the refusals have lasted, within `SHORTEST_WAIT` and `LONGEST_WAIT`. A
+broker that does not answer at all is retried by `transport/backoff.py` instead.
+"""
 
 from typing import Final
 
@@ -6,8 +10,8 @@ from pubsub_udp.transport.node import NEVER, Log
 
 SHORTEST_WAIT: Final = 0.02
 LONGEST_WAIT: Final = 0.5
-RECOVERED_AFTER: Final = 2.0  # without another refusal
-WARN_AFTER: Final = 3.0  # a ring changes hands faster
+RECOVERED_AFTER: Final = 2.0  # seconds without another refusal
+WARN_AFTER: Final = 3.0  # A ring's ordinary failover ends sooner, and needs no warning.
 
 
 class UnavailabilityTracker:
@@ -20,9 +24,11 @@ class UnavailabilityTracker:
         self._last_at = -NEVER
 
     def reason(self, now: float) -> str | None:
+        """Return why a broker has recently refused, or None."""
         return self._reason if now - self._last_at < RECOVERED_AFTER else None
 
     def note(self, reason: str, now: float) -> None:
+        """Record a refusal and schedule a retry. Warn once if the refusals go on for long."""
         if self.reason(now) is None:
             self._since, self._warned_of = now, ""
         self._reason, self._last_at = reason, now

@@ -1,4 +1,9 @@
-"""The client of the windowed dialect."""
+"""`WindowedClient` is the client of the windowed dialect.
+
+It joins a connection pool to the publisher, the subscriber, the advertiser and the command server. Those
+parts outlive connections. After a reconnection or a change of the ring, each sends its state to the brokers
+that may lack it, and the publisher resends what was not confirmed.
+"""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -108,7 +113,7 @@ class WindowedClient:
         return self.requests.create_topic(name, history, now)
 
     def command(self, name: str, argument: bytes, now: float, deadline: float = NEVER) -> PendingRequest:
-        """The command is not started after the deadline."""
+        """Submit a command, which must not be started after the deadline."""
         pending = self.requests.submit(
             lambda request, now: Command(request, name, argument, ttl_until(deadline, now)),
             _target_of(name, argument),
@@ -148,7 +153,7 @@ class WindowedClient:
         return self.reachability.advice(self._unanswered_addresses())
 
     def _silent_member(self) -> BrokerConnection | None:
-        """Returns the leg to a member of the ring that is out of reach while another is connected."""
+        """Return the connection to a ring member that is out of reach while another one is connected."""
         return (
             next((broker for broker in self.pool.all if not broker.connection), None)
             if self.pool.connected
@@ -156,6 +161,7 @@ class WindowedClient:
         )
 
     def _unanswered_addresses(self) -> Sequence[Address]:
+        """Return the addresses whose silence `why_silent` has to explain."""
         if silent := self._silent_member():
             return silent.addresses
         connected = [broker.addresses[0] for broker in self.pool.connected]
@@ -260,7 +266,7 @@ class WindowedClient:
                 self.server.on_command(COMMAND.decode(incoming.body), connection, incoming.born, now)
 
     def _register(self, is_affected: Callable[[RequestTarget], bool], now: float) -> None:
-        """Says again what a broker has to know of this client."""
+        """Send the subscriptions, advertisements, commands and last will again to the affected brokers."""
         self.subscriber.attach(is_affected, now)
         self.advertiser.attach(is_affected, now)
         self.publisher.reroute(now)

@@ -1,4 +1,4 @@
-"""From the HOST:PORT that users type to the addresses that sockets take."""
+"""These functions turn the HOST:PORT that users type into the addresses that sockets take."""
 
 import socket
 from collections.abc import Sequence
@@ -70,7 +70,7 @@ def _is_ipv6(host: str) -> bool:
 
 
 def parse_destination(text: str) -> tuple[str, int]:
-    """As `parse_address`, for an address to call."""
+    """Parse an address to connect to, which cannot have port 0."""
     host, port = parse_address(text)
     if not port:
         raise InvalidArgument(f"bad address {text!r}: nothing can listen on port 0")
@@ -78,7 +78,10 @@ def parse_destination(text: str) -> tuple[str, int]:
 
 
 def is_name(host: str) -> bool:
-    """Returns whether its address can change. A scope counts, since a replugged interface has a new index."""
+    """Return whether the host's address can change.
+
+    A scope counts, since a replugged interface has a new index.
+    """
     try:
         ip_address(host)
     except ValueError:
@@ -87,8 +90,8 @@ def is_name(host: str) -> bool:
 
 
 def note_interfaces() -> None:
-    """Tells the protocol core, which makes no system call, the names of the network interfaces."""
-    with suppress(OSError):  # a sandbox may forbid asking; scopes are then shown as numbers
+    """Give the names of the network interfaces to the protocol core, which makes no system call."""
+    with suppress(OSError):  # A sandbox may forbid this. Scopes are then shown as numbers.
         INTERFACES.update(socket.if_nameindex())
 
 
@@ -127,7 +130,7 @@ def wildcard_for(destinations: Sequence[str]) -> Address:
 
 
 def reachable_from(local: Address, destinations: Sequence[Address]) -> list[Address]:
-    """The destinations as a socket bound to `local` must spell them, without those that it cannot call."""
+    """Return the destinations that a socket bound to `local` can reach, in the form that it needs."""
     if is_ipv6(local) and is_wildcard(local):
         return [each if is_ipv6(each) else (IPV4_MAPPED + each[0], each[1], 0, 0) for each in destinations]
     return [each for each in destinations if is_ipv6(each) == is_ipv6(local)]

@@ -1,4 +1,4 @@
-"""Where a recorder writes: one pcap file, or a series of them that rotates."""
+"""A recorder writes to one pcap file, or to a series of them that rotates."""
 
 import errno
 import logging
@@ -31,7 +31,7 @@ class CaptureFile(PcapWriter):
 
 
 class RotatingCapture:
-    """Writes `run.pcap` as files such as `run-20261231T150933.123456Z.pcap`, named by when each starts.
+    """This writes `run.pcap` as files such as `run-20261231T150933.123456Z.pcap`, named by when each starts.
 
     A name is later than every name that was found at the start or has been made since. So the names keep
     their order, and none comes back, even if the wall clock is set back.
@@ -40,9 +40,9 @@ class RotatingCapture:
     def __init__(self, path: str, rotation: Rotation) -> None:
         if not os.path.basename(path) or (os.path.exists(path) and not os.path.isfile(path)):
             raise OSError(errno.EINVAL, "only a regular file can rotate")
-        self._template = Path(os.fsdecode(path)).absolute()  # the process may change its folder later
+        self._template = Path(os.fsdecode(path)).absolute()  # The process may change its folder later.
         self._rotation = rotation
-        self._kept = deque(self._earlier_starts())  # the oldest comes first
+        self._kept = deque(self._earlier_starts())  # oldest first
         self._latest = max(self._kept, default=datetime.fromtimestamp(0, UTC))
         self._start_file()
 
@@ -94,7 +94,7 @@ class RotatingCapture:
         with os.scandir(template.parent) as entries:
             for entry in entries:
                 if (found := pattern.fullmatch(entry.name)) and entry.is_file(follow_symlinks=False):
-                    with suppress(ValueError):  # digits that are no date are not one of our names
+                    with suppress(ValueError):  # Digits that are no date are not one of our names.
                         starts.append(datetime.fromisoformat(found[1]))
         return sorted(starts)
 

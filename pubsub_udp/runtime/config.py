@@ -1,4 +1,4 @@
-"""A broker's flags and limits, from the TOML file of `--config` and from keywords."""
+"""A broker's flags and limits are read here, from the TOML file of `--config` and from keywords."""
 
 import os
 from pathlib import Path
@@ -38,7 +38,7 @@ ROTATION_KEYS: Final = ("pcap_seconds", "pcap_size", "pcap_files")
 
 
 def broker_options(config: FilePath | None, keywords: dict[str, Any]) -> dict[str, Any]:
-    """The file's settings, overruled by those keywords that are not None."""
+    """Return the file's settings, overruled by those keywords that are not None."""
     if config is not None:
         check_path("config", config)
     for key in keywords:
@@ -81,7 +81,7 @@ def _of_right_type(key: str, value: Any) -> Any:
         check_number(key, value)
         if key == "receive_buffer":
             check_receive_buffer(value)
-        value = min(value, LARGEST_INTEGER)  # infinity cannot be written in the status, which is JSON
+        value = min(value, LARGEST_INTEGER)  # The status is JSON, which has no infinity.
         if kind is int and isinstance(value, float) and value.is_integer():
             return int(value)
     elif not all(isinstance(each, str) for each in (value if isinstance(value, list | tuple) else [value])):
@@ -94,7 +94,7 @@ def _checked(key: str, value: object) -> object:
         if isinstance(value, dict):
             raise InvalidArgument("keys go at the top, outside any table")
         raise InvalidArgument(f"no such key; {suggestion(key, KEYS)}")
-    if key in ROTATION_KEYS:  # a size may be a number or a text
+    if key in ROTATION_KEYS:  # A size may be a number or a text.
         return rotation_limit(key, value)
     checked = _of_right_type(key, msgspec.convert(value, KEYS[key]))
     if key in ("listen", "metrics", "announce"):

@@ -1,4 +1,4 @@
-"""Key files: TOML with a [[key]] table for each key, so that joining several makes a keyring."""
+"""A key file is TOML with a [[key]] table for each key, so that joining several files makes a keyring."""
 
 import json
 import logging
@@ -25,7 +25,7 @@ _FIELDS: Final = [each.name for each in fields(Key)]
 # Files that are joined each bring their own byte order mark, and one may lack its last newline.
 _MARK: Final = re.compile("^\ufeff", re.MULTILINE)
 _SEAM: Final = re.compile(r'^([^#\n]*(?:\]|"|true|false))\ufeff?(?=\[\[key\]\]$)', re.MULTILINE)
-_LONGEST_QUOTED: Final = 20  # a longer word may be a secret that has slipped
+_LONGEST_QUOTED: Final = 20  # A longer word may be a misplaced secret.
 
 
 def new_key(name: str, **rights: Any) -> Key:
@@ -33,7 +33,7 @@ def new_key(name: str, **rights: Any) -> Key:
 
 
 def write_key(path: FilePath, key: Key) -> None:
-    """Never over another file, since a lost key cannot be made again."""
+    """Write a new key file. Never replace a file, since a lost key cannot be made again."""
     values = vars(key) | {"secret": b64encode(key.secret).decode()}
     lines = [
         f"{name} = {json.dumps(value, ensure_ascii=False)}".replace("\x7f", "\\u007f")

@@ -1,4 +1,4 @@
-"""Linux's UDP socket options and control messages: see udp(7), ip(7) and ipv6(7).
+"""This module uses Linux's UDP socket options and control messages. See udp(7), ip(7) and ipv6(7).
 
 Python 3.11's socket module lacks most of these constants.
 """
@@ -23,7 +23,7 @@ IPV6_MTU_DISCOVER: Final = 23
 IPV6_RECVERR: Final = 25
 IPV6_RECVPKTINFO: Final = 49
 IPV6_PKTINFO: Final = 50
-PMTUDISC_PROBE: Final = 3  # never fragment, and leave finding the path's size to us
+PMTUDISC_PROBE: Final = 3  # The kernel never fragments, and leaves it to us to find the path's size.
 SO_TIMESTAMPNS: Final = 35
 CONTROL_SPACE: Final = 256
 HEAP_SLACK: Final = 8 << 20
@@ -45,7 +45,7 @@ _TIME_EXCEEDED: Final = {(_ORIGIN_ICMP, 11), (_ORIGIN_ICMP6, 3)}
 
 
 class QueuedError(NamedTuple):
-    """An entry of a socket's error queue."""
+    """This is an entry of a socket's error queue."""
 
     number: int
     remote: Address  # where the datagram was going
@@ -79,7 +79,7 @@ def configure(sock: socket.socket, report_local_address: bool) -> None:
 
 @cache
 def keep_heap_warm() -> None:
-    """glibc gives a free heap top of 128 KiB back, and each burst would fault it in again.
+    """Keep glibc from returning a free heap top of 128 KiB, which each burst would fault in again.
 
     Freeing one large block raises that bound to twice the block's size: see M_MMAP_THRESHOLD in mallopt(3).
     """
@@ -87,7 +87,9 @@ def keep_heap_warm() -> None:
 
 
 def read_control(messages: list[ControlMessage]) -> tuple[int, str, float]:
-    """A read's segment size, local address and wall-clock time of arrival; 0 or "" where there is none."""
+    """Return a read's segment size, local address and wall-clock time of arrival, or 0 or "" for each that is
+    absent.
+    """
     segment_size, local, stamp = 0, "", 0.0
     for level, kind, data in messages:
         if level == socket.SOL_SOCKET and kind == SO_TIMESTAMPNS and len(data) == _TIMESPEC.size:
@@ -104,7 +106,10 @@ def read_control(messages: list[ControlMessage]) -> tuple[int, str, float]:
 
 @lru_cache(maxsize=256)
 def _local_ipv6_address(packet_info: bytes) -> str:
-    """A link-local one keeps its interface's index, without which the kernel refuses to send from it."""
+    """Return the local address.
+
+    A link-local one keeps its interface's index, which the kernel needs to send from it.
+    """
     packed, interface = _IN6_PKTINFO.unpack(packet_info)
     host = socket.inet_ntop(socket.AF_INET6, packed)
     return f"{host}%{interface}" if is_link_local(host) else host

@@ -41,7 +41,7 @@ def measure(core: BrokerNode, is_wanted: Callable[[str], bool], now: float) -> W
 
 
 class _Largest:
-    """Keeps the MAX_SERIES largest values, with their labels."""
+    """This keeps the MAX_SERIES largest values, with their labels."""
 
     def __init__(self) -> None:
         self._heap: list[tuple[float, str]] = []

@@ -21,7 +21,7 @@ class OffloadRefusals:
         return len(self._retry_at)
 
     def add(self, remote: Address, segment_size: int, now: float) -> None:
-        """At the limit the oldest refusal is forgotten, which costs its path one more refused send."""
+        """Record a refusal. At the limit, forget the oldest, which costs its path one more refused send."""
         self._retry_at.pop((remote, segment_size), None)
         if len(self._retry_at) >= MAX_REFUSALS:
             del self._retry_at[next(iter(self._retry_at))]

@@ -1,4 +1,4 @@
-"""`--pcap`: a node's own traffic, recorded without root."""
+"""The recorder writes a node's own traffic to the file of `--pcap`, which needs no root."""
 
 import logging
 import os
@@ -33,7 +33,7 @@ class Recorder:
         self.flush()
 
     def record(self, data: bytes, segment_size: int, path: Path, bound: Address, sent_ns: int | None) -> None:
-        """`sent_ns` is the monotonic time of sending, or None for what has just been read."""
+        """Record a send or a read. `sent_ns` is the monotonic time of sending, or None for a read."""
         if self._is_closed:
             return
         ours = plain_host(path.local or _source_for(bound, path.remote)), bound[1]
@@ -75,7 +75,7 @@ class Recorder:
 
 @lru_cache(maxsize=1024)
 def _source_for(bound: Address, remote: Address) -> str:
-    """The address that the kernel sends from. Connecting a UDP socket finds it, and sends nothing."""
+    """Return the address that the kernel sends from. Connecting a UDP socket finds it, and sends nothing."""
     if not is_wildcard(bound):
         return str(bound[0])
     host = plain_host(remote[0])

@@ -1,4 +1,4 @@
-"""The limits of a rotating capture: `--pcap-seconds`, `--pcap-size` and `--pcap-files`."""
+"""A rotating capture is limited by `--pcap-seconds`, `--pcap-size` and `--pcap-files`."""
 
 import math
 import re
@@ -8,7 +8,7 @@ from pubsub_udp.arguments import check_number, shown
 from pubsub_udp.errors import InvalidArgument
 
 MIN_SECONDS: Final = 0.01
-MIN_SIZE: Final = 1000  # so `--pcap-size 500` fails, which tcpdump would take for 500 MB
+MIN_SIZE: Final = 1000  # This refuses `--pcap-size 500`, which tcpdump would take for 500 MB.
 _UNITS: Final = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
 _SIZE: Final = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([kmg]i?|)b?", re.ASCII | re.IGNORECASE)
 

@@ -27,7 +27,7 @@ _CONGESTION: Final = (errno.ENOBUFS, errno.ENOMEM)
 def explain_send_error(number: int, remote: Address, bound: Address, size: int, mtu: int) -> SendError | None:
     """Explains why this machine refused to send a datagram of `size` bytes. `mtu` is 0 if it is not known.
 
-    Returns None for a failure that the transport copes with by itself.
+    Return None for a failure that the transport copes with by itself.
     """
     if number in _CONGESTION:
         return None
@@ -46,7 +46,7 @@ def explain_send_error(number: int, remote: Address, bound: Address, size: int, 
 
 
 def explain_icmp_error(error: QueuedError) -> SendError | None:
-    """Returns None for a failure that the transport copes with by itself."""
+    """Explain an ICMP error, or return None if the transport copes with it by itself."""
     if error.number == errno.EMSGSIZE:
         return _too_large(error.remote, error.mtu)
     if error.is_prohibited:
@@ -60,7 +60,7 @@ def explain_icmp_error(error: QueuedError) -> SendError | None:
 
 
 def _too_large(remote: Address, mtu: int) -> SendError | None:
-    """A connection finds any size from MIN_DATAGRAM_LIMIT up, so only a smaller path needs the user."""
+    """Explain a path that is below MIN_DATAGRAM_LIMIT. A connection finds any larger size by itself."""
     reason, needed = os.strerror(errno.EMSGSIZE), MIN_DATAGRAM_LIMIT + ip_overhead(remote)
     if mtu >= needed:
         return None

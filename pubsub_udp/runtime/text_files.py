@@ -15,7 +15,7 @@ MAX_SIZE: Final = 1 << 20
 
 
 def read_text(path: FilePath, expected: str, max_size: int = MAX_SIZE) -> str:
-    """With LF at the lines' ends. `expected` says what the file should be."""
+    """Return the file's text with LF line endings. `expected` says what the file should be, for errors."""
     try:
         with open(path, "rb") as file:
             content = file.read(max_size + 1)
@@ -45,14 +45,15 @@ def parse_toml(text: str, path: FilePath, may_quote: bool = True) -> dict[str, A
 
 
 def suggestion(word: str, known: Collection[str]) -> str:
-    """What to say of a word that is not among the known ones."""
+    """Return a hint for an unknown word: the closest known one, or else all of them."""
     close = difflib.get_close_matches(word.lower(), known, 1)
     return f"did you mean {close[0]!r}?" if close else f"there are {', '.join(sorted(known))}"
 
 
 def _quote_line(text: str, complaint: str) -> str:
-    """tomllib names only a line's number, and the line shows the key."""
+    """Return the faulty line for an error message, since tomllib gives only its number."""
     found = re.search(r"at line (\d+)", complaint)
     lines = text.splitlines() or [""]
     line = lines[min(int(found[1]), len(lines)) - 1 if found else -1].strip()[:80]
-    return "" if "[[key]]" in text else f": {line}"  # a key file may be given by mistake
+    # A key file may be given by mistake, and must not be quoted.
+    return "" if "[[key]]" in text else f": {line}"

@@ -1,4 +1,9 @@
-"""A non-blocking UDP socket that reads in bursts and, where the kernel can, sends in bursts too."""
+"""`UdpSocket` never blocks. It reads in bursts and, where the kernel can, sends in bursts too.
+
+Python's cost is per call, so one read or send carries many datagrams of one size, by UDP_GRO and UDP_SEGMENT.
+A send that finds the buffer full is queued, and is retried before any later one. Each event loop adds its own
+way to wait for the socket, as `trio/udp.py` does.
+"""
 
 import errno
 import select
@@ -28,7 +33,7 @@ from pubsub_udp.transport.node import (
 from pubsub_udp.wire.datagram import segments
 from pubsub_udp.wire.header import SAFE_DATAGRAM
 
-SOCKET_BUFFER: Final = 4 << 20  # asked for; the kernel may grant less
+SOCKET_BUFFER: Final = 4 << 20  # The kernel may grant less.
 BUFFER_PER_DATAGRAM: Final = 2304  # what Linux charges for a full datagram
 READ_SIZE: Final = 65_535
 READS_PER_BURST: Final = 64
@@ -36,7 +41,7 @@ BYTES_PER_BURST: Final = 1536 << 10
 MAX_JOINED: Final = 64
 QUIET: Final = 0.0005
 MAX_UNSENT: Final = 4096
-STAMP_LEAD: Final = 0.02  # the kernel may have dated a datagram so long before the socket shows it
+STAMP_LEAD: Final = 0.02  # The kernel may date a datagram this long before the socket shows it.
 
 Read = tuple[bytes, int, Path, float]  # the data, its segment size, its path, and when it arrived
 Received = tuple[bytes, list[linux.ControlMessage], int, Address]  # as recvmsg gives it
@@ -78,7 +83,10 @@ class UdpSocket:
 
     @property
     def window(self) -> int:
-        """How many datagrams a peer may have in flight. Linux frees a quarter of the buffer only lazily."""
+        """Return how many datagrams a peer may have in flight.
+
+        Linux frees a quarter of the buffer only lazily.
+        """
         granted = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
         return max(1, granted * 3 // 4 // BUFFER_PER_DATAGRAM)
 
@@ -95,7 +103,7 @@ class UdpSocket:
         return self._woke
 
     def read_burst(self) -> Iterator[Read]:
-        """It is bounded, so that a flood cannot starve timers and ACKs."""
+        """Yield what has arrived, up to a bound, so that a flood cannot starve timers and ACKs."""
         budget = BYTES_PER_BURST
         reads = 0
         while self._read_ahead or (budget > 0 and reads < READS_PER_BURST):
@@ -104,7 +112,7 @@ class UdpSocket:
                 data, segment_size, path, arrived = read = self._read(budget > 0 and reads < READS_PER_BURST)
             except BlockingIOError:
                 self._empty_at = monotonic() - STAMP_LEAD
-                if self._woke:  # an error, not a datagram, made the socket ready
+                if self._woke:  # An error, not a datagram, made the socket ready.
                     self._drain_errors()
                 return
             except OSError:
@@ -115,7 +123,7 @@ class UdpSocket:
             if self.recorder:
                 self.recorder.record(data, segment_size, path, self.address, None)
             yield read
-            if is_lone:  # looking for more would only delay it
+            if is_lone:  # Looking for more would only delay this one.
                 self._empty_at = arrived - STAMP_LEAD
                 return
             budget -= len(data)
@@ -145,7 +153,8 @@ class UdpSocket:
             segment_size = len(data)
             if segment_size >= SAFE_DATAGRAM and may_read_ahead and stamp:
                 data, stamp = self._coalesce(data, control, remote)
-        # In this order, so that being preempted between the two dates it late, and never before it came.
+        # Read the wall clock first, so that preemption between the two dates the arrival late and never
+        # early.
         waited, now = time.time() - stamp, monotonic()
         # A longer wait than since the socket was last empty can only be a step of the wall clock.
         arrived = now - waited if 0 < waited <= now - self._empty_at else now
@@ -154,7 +163,10 @@ class UdpSocket:
     def _coalesce(
         self, first: bytes, control: list[linux.ControlMessage], remote: Address
     ) -> tuple[bytes, float]:
-        """What UDP_GRO does, for a device that does not. Also returns when the last of them came."""
+        """Join the datagrams that follow, for a device without UDP_GRO.
+
+        Return them and when the last one came.
+        """
         parts, size, besides_time, receive = [first], len(first), control[1:], self._socket.recvmsg
         try:
             while len(parts) < MAX_JOINED and len(parts[-1]) == size:
@@ -190,7 +202,7 @@ class UdpSocket:
             self._send(Transmit.single(datagram, path))
 
     def _write(self, data: bytes, segment_size: int, path: Path) -> int:
-        """Returns the error number, or 0."""
+        """Make one send, and return its error number, or 0."""
         failure = mtu = 0
         # The first failure may be an ICMP error about an earlier datagram, to any peer.
         for _ in range(2):
@@ -215,7 +227,7 @@ class UdpSocket:
         return failure
 
     def _drain_errors(self) -> int:
-        """Reports the ICMP errors that have come. Returns the MTU if the last send exceeded it, or 0."""
+        """Report the ICMP errors that have come. Return the MTU if the last send exceeded it, or 0."""
         self._woke, mtu = False, 0
         for error in linux.drain_errors(self._socket) if linux.AVAILABLE else ():
             if error.number == errno.ECONNREFUSED:
@@ -227,7 +239,8 @@ class UdpSocket:
         return mtu
 
     def _report(self, error: SendError | None) -> None:
-        if error and error not in self._refused[-1:]:  # a whole burst fails in the same way
+        # A whole burst fails in the same way, and is reported once.
+        if error and error not in self._refused[-1:]:
             self._refused.append(error)
 
 

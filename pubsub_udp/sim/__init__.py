@@ -1,1 +1,1 @@
-"""A seeded virtual network that runs the real broker and client code on virtual time."""
+"""The simulator runs the real broker and client code on a seeded virtual network, in virtual time."""

@@ -1,4 +1,4 @@
-"""Small applications for simulated clients: they publish, and record what they get."""
+"""Simulated clients run these small applications, which publish and record what they get."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from pubsub_udp.wire.control import Outcome
 
 
 class Reader:
-    """Consumes one subscription."""
+    """A reader consumes one subscription, and keeps its messages."""
 
     def __init__(self, subscribed: SubscriptionState) -> None:
         self.subscribed = subscribed
@@ -65,12 +65,12 @@ class SimulatedClient:
         return not self.unpublished and not self.node.publisher.busy
 
     def publish(self, topic: str, payloads: Iterable[bytes], **options: Any) -> None:
-        """Publishes them as fast as the window lets it, while the network runs."""
+        """Publish the payloads as fast as the window allows, while the network runs."""
         self.unpublished += ((topic, payload, {"attributes": None, **options}) for payload in payloads)
         self._network.wake(self.host)
 
     def subscribe(self, *patterns: str, overflow: str = "wait", wait: bool = True, **options: Any) -> Reader:
-        """Runs the network until the broker has answered."""
+        """Subscribe and, if `wait` is set, run the network until the broker has answered."""
         reader = Reader(self.node.subscriber.subscribe(patterns, overflow, self._network.now, **options))
         self._readers.append(reader)
         if wait:

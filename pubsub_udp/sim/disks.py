@@ -1,4 +1,4 @@
-"""Disks that take virtual time, can fail, and outlive their brokers."""
+"""Simulated disks take virtual time, can fail, and outlive their brokers."""
 
 from random import Random
 
@@ -9,11 +9,11 @@ from pubsub_udp.sim.network import Host, Network
 
 
 class SimulatedDisk:
-    """Keeps its broker's logs in memory. `volume.py` has one that runs the real store."""
+    """This disk keeps its broker's logs in memory. `volume.py` has one that runs the real store."""
 
     def __init__(self, random: Random, latency: float = 0.002) -> None:
         self.storage: StorageBackend = MemoryStorage()
-        self.problem: str | None = None  # makes every write fail
+        self.problem: str | None = None  # If set, every write fails with this.
         self.cursors: dict[tuple[str, int], int | None] = {}  # as they were written
         self.latency = latency
         self._random = random
@@ -26,7 +26,10 @@ class SimulatedDisk:
         """Do nothing, since memory has no files to leave behind."""
 
     def connect(self, broker: BrokerNode, host: Host, network: Network) -> None:
-        """A crash may come before a job is written, or after that but before the broker hears of it."""
+        """Run the broker's storage jobs.
+
+        A crash may come before a job is written, or after that but before the broker hears of it.
+        """
         disk = broker.core.log.state.disk
 
         def write(job: Job) -> None:

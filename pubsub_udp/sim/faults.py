@@ -1,4 +1,4 @@
-"""What a bad link does to datagrams. The simulator and the relay share this model."""
+"""The simulator and the relay share this model of what a bad link does to datagrams."""
 
 import math
 from dataclasses import dataclass
@@ -13,18 +13,18 @@ MIN_REORDER_DELAY: Final = 0.003
 
 @dataclass(frozen=True, kw_only=True)
 class Faults:
-    """For one direction. Chances are from 0 to 1, and times in seconds."""
+    """These faults apply to one direction. Chances are from 0 to 1, and times are in seconds."""
 
     loss: float = 0.0
     burst: float = 1.0  # the mean number of datagrams lost in a row; at 1 each is lost on its own
     duplicate: float = 0.0
-    duplicate_delay: float = 0.0  # a copy arrives up to this much later
+    duplicate_delay: float = 0.0  # A copy arrives up to this much later.
     reorder: float = 0.0
     delay: float = 0.0
     jitter: float = 0.0  # up to this much more or less delay; it does not reorder
     bandwidth: float = math.inf  # bits a second, with UDP and IPv4 headers
     queue_time: float = 0.1  # how much the queue before the bottleneck holds
-    mtu: float = math.inf  # larger UDP payloads vanish
+    mtu: float = math.inf  # Larger UDP payloads vanish.
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -55,7 +55,7 @@ class FaultyLink:
         self._last_arrival = 0.0
 
     def arrivals(self, size: int, now: float, has_room: bool = True) -> list[float]:
-        """When a datagram that enters now comes out: never, once or twice."""
+        """Return the times at which a datagram that enters now comes out. There may be none, one or two."""
         faults, random = self.faults, self._random
         self.counts.received += 1
         has_room &= self._free_at - now <= faults.queue_time
@@ -77,7 +77,7 @@ class FaultyLink:
         loss, burst = self.faults.loss, self.faults.burst
         if burst == 1:
             return self._random.random() < loss
-        # Gilbert's two states, with the chance of entering a burst set so that the mean loss is `loss`.
+        # This is Gilbert's two-state model. The chance of entering a burst makes the mean loss equal `loss`.
         chance = 1 - 1 / burst if self._in_burst else loss / (1 - loss) / burst
         self._in_burst = self._random.random() < chance
         return self._in_burst

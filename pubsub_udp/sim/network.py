@@ -1,4 +1,8 @@
-"""Hosts, links and a clock that jumps to the next thing that happens."""
+"""The network is a discrete-event simulation of hosts and links.
+
+It polls every host that has been woken, and then jumps its clock to the next event, such as an arrival or a
+node's deadline. All randomness comes from the seed and ties keep their order, so a run repeats exactly.
+"""
 
 import heapq
 from collections.abc import Callable
@@ -38,8 +42,8 @@ class Host:
         self.node = node
         self.address = address
         self.suspended = False
-        self.before_poll: Callable[[], None] = lambda: None  # the application's turn
-        self.after_poll: Callable[[], None] = lambda: None  # the disk's
+        self.before_poll: Callable[[], None] = lambda: None  # The application runs here.
+        self.after_poll: Callable[[], None] = lambda: None  # The disk runs here.
         self.unread: list[tuple[bytes, int, Path]] = []
         self.timer_at = NEVER
 
@@ -51,7 +55,8 @@ class Network:
         self.log = RecordedLog()
         self.faults = faults  # of links that have not been used yet
         self.socket_buffer = socket_buffer  # reads that a suspended host keeps
-        self.intercept: Callable[[Sent], bool] | None = None  # sees each datagram; True makes it vanish
+        # It sees each datagram, and returns True to drop it.
+        self.intercept: Callable[[Sent], bool] | None = None
         self.on_send: Callable[[Sent], None] | None = None
         self.on_arrival: Callable[[bytes], None] | None = None
         self._hosts: dict[Address, Host] = {}
@@ -62,7 +67,7 @@ class Network:
         self._to_poll: dict[Host, None] = {}
 
     def new_random(self) -> Random:
-        """For one part alone, so that its draws do not shift those of the others."""
+        """Return a generator for one part alone, so that its draws do not shift those of the others."""
         return Random(self.random.getrandbits(64))
 
     def add(self, node: Node, address: Address) -> Host:
@@ -72,7 +77,10 @@ class Network:
         return host
 
     def kill(self, host: Host, closes_port: bool = False) -> None:
-        """A machine that stays up answers for a dead process, with ICMP. One that goes down is silent."""
+        """Remove the host.
+
+        With `closes_port`, its machine stays up and answers with ICMP; otherwise it is silent.
+        """
         if closes_port:
             self._closed_ports.add(host.address)
         del self._hosts[host.address]
@@ -81,7 +89,7 @@ class Network:
         return self._hosts.get(host.address) is host
 
     def move(self, host: Host, address: Address) -> None:
-        """What a NAT does: the host is not told, and its old address goes dead."""
+        """Change the host's address as a NAT does: the host is not told, and its old address goes dead."""
         del self._hosts[host.address]
         host.address = address
         self._hosts[address] = host
@@ -93,7 +101,7 @@ class Network:
         self._to_poll.update(dict.fromkeys(self._hosts.values()))
 
     def link(self, source: str, destination: str) -> FaultyLink:
-        """The one-way link between two IP addresses. All their ports share it."""
+        """Return the one-way link between two IP addresses. All their ports share it."""
         if (source, destination) not in self._links:
             self._links[source, destination] = FaultyLink(self.faults, self.new_random())
         return self._links[source, destination]
@@ -120,7 +128,7 @@ class Network:
             raise TimeoutError(f"the condition did not come true within {within:g} virtual seconds")
 
     def _run(self, condition: Callable[[], object], end: float) -> bool:
-        self.wake_all()  # the caller may have touched any node
+        self.wake_all()  # The caller may have touched any node.
         steps_at_this_time = 0
         while True:
             while self._to_poll:

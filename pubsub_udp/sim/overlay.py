@@ -1,4 +1,7 @@
-"""Linked brokers and their clients on a virtual network. A host's IP address is its name."""
+"""An `Overlay` runs linked brokers and their clients on a virtual network.
+
+A host's IP address is its name.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -43,7 +46,7 @@ class Overlay(Network):
             self.start_broker(name)
 
     def start_broker(self, host: str, **settings: Any) -> BrokerNode:
-        """A new run, which knows nothing of any before."""
+        """Start a new broker process, which knows only what its disk holds."""
         chosen = BrokerSettings(**{"name": host, **self._settings, **settings})
         if self._stores and host not in self.disks:
             self.disks[host] = (
@@ -74,7 +77,7 @@ class Overlay(Network):
         self.kill(self.broker_hosts.pop(host), closes_port)
 
     def stop_broker(self, host: str) -> None:
-        """In good order, as on a signal."""
+        """Shut the broker down cleanly, as on a signal."""
         broker = self.brokers[host]
         broker.stop_accepting()
         self.run_until(lambda: broker.is_drained(self.now))
@@ -92,7 +95,7 @@ class Overlay(Network):
 
     @property
     def is_settled(self) -> bool:
-        """Whether the brokers that live are one network or ring, and no update or copy is under way."""
+        """Return whether the live brokers are one network or ring, and no update or copy is under way."""
         return all(each.cluster.is_whole(self.brokers) for each in self.brokers.values())
 
     def settle(self, within: float = 60.0) -> None:

@@ -1,4 +1,4 @@
-"""How a simulated trial fails."""
+"""A simulated trial raises `BrokenPromise` when the system breaks one of its guarantees."""
 
 
 class BrokenPromise(AssertionError):

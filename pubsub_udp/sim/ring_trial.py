@@ -1,4 +1,4 @@
-"""A ring under load, with the crashes, restarts, joins and partitions that one seed picks."""
+"""A ring trial runs a ring under load, with the crashes, restarts, joins and partitions that a seed picks."""
 
 from functools import partial
 from random import Random
@@ -14,7 +14,7 @@ ROUNDS: Final = 5
 
 
 class RingTrial:
-    """It keeps to the failures that a ring survives, so nothing may be lost, and no gap reported."""
+    """The trial injects only failures that a ring survives, so nothing may be lost and no gap reported."""
 
     def __init__(self, seed: int) -> None:
         random = self._random = Random(seed)
@@ -67,7 +67,8 @@ class RingTrial:
 
     def _client(self, name: str) -> SimulatedClient:
         client = self.overlay.client(name, self._random.choice(list(self.overlay.brokers)))
-        self.overlay.run_until(lambda: client.node.is_connected)  # it has only this address
+        # It knows only this broker, which must not fail before it has connected.
+        self.overlay.run_until(lambda: client.node.is_connected)
         return client
 
     def _close_cleanly(self, client: SimulatedClient, reader: Reader) -> None:
@@ -88,7 +89,9 @@ class RingTrial:
             self.overlay.at(self.overlay.now + self._random.expovariate(2), again)
 
     def _publish_before_event(self, event: str) -> None:
-        """Just before the event, so that it finds messages at every stage of their way."""
+        """Publish just before a fault and log the fault, so that it meets messages at every stage of their
+        way.
+        """
         for name, client in self._steady.items():
             for topic in self._random.sample(TOPICS, 2):
                 self._publish(name, client, topic)
@@ -99,7 +102,10 @@ class RingTrial:
         self.overlay.run_for(self._random.choice([0.05, 1, longest]) * self._random.random())
 
     def _crash(self) -> None:
-        """With stores any number at any time; without, one at a time."""
+        """Kill and restart brokers.
+
+        With stores, any number may crash at any time; without, only one at a time.
+        """
         overlay, random = self.overlay, self._random
         if not self.has_stores:
             overlay.settle()

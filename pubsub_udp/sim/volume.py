@@ -1,4 +1,4 @@
-"""A simulated machine's disk with the real store on it, so that its checksums, clock and room are tried too.
+"""A `Volume` runs the real store on a simulated disk, which tests its checksums, clock and use of space.
 
 The files are real, in a temporary folder. The disk's size, the clocks and the boots are simulated.
 """
@@ -28,7 +28,7 @@ class Volume(SimulatedDisk):
         self.taken = 0  # by other programs
         self.clock_error = 0.0  # by how much the wall clock is ahead
         self.boots = 0
-        self.lowest_free = size  # that the store has ever left
+        self.lowest_free = size  # the least free space that the store has ever left
         self.before_job: Callable[[Job], None] = lambda job: None
         self._network = network
         self._directory = TemporaryDirectory(prefix="pubsub-udp-")
@@ -67,7 +67,7 @@ class Volume(SimulatedDisk):
         if has_crashed:
             self.wipe()
             for path, content in files.items():
-                if path.name != WAL_INDEX:  # SQLite makes it anew
+                if path.name != WAL_INDEX:  # SQLite makes it anew.
                     path.write_bytes(content)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""One broker and its clients on a virtual network."""
+"""A `World` runs one broker and its clients on a virtual network."""
 
 from typing import Any, Final
 
@@ -20,7 +20,7 @@ BROKER_ADDRESS: Final = ("broker", DEFAULT_PORT)
 
 
 class World(Network):
-    """A network with one broker. A client's IP address is its name, unless it is given another."""
+    """A client's IP address is its name, unless it is given another."""
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class World(Network):
         self.start_broker()
 
     def start_broker(self) -> None:
-        """A new run of the broker, which knows nothing of the one before."""
+        """Start a new broker process, which knows nothing of the one before."""
         self.broker = BrokerNode(
             self._broker_settings, SOCKET_WINDOW, self.new_random(), self.log, self._environment, self.now
         )

@@ -24,7 +24,7 @@ _LISTED: Final = f"SELECT rowid, next FROM entries AS listed WHERE {_IN_RANGE} O
 class ReadResult:
     entries: list[Entry] = field(default_factory=list)
     damaged: list[int] = field(default_factory=list)  # the ends of the batches that were skipped
-    is_index_suspect: bool = False  # it has disagreed with a row
+    is_index_suspect: bool = False  # The index has disagreed with a row.
 
 
 class Batches:
@@ -73,7 +73,10 @@ class Batches:
         ).rowcount
 
     def skip_unerasable(self, changes: Iterable[Change]) -> bool:
-        """Find the batches that these changes cannot erase, and spare them. Return whether any are new."""
+        """Find the batches that these changes cannot erase, and skip them from now on.
+
+        Return whether any are new.
+        """
         known = len(self._unerasable)
         for topic, each in changes:
             listed = (

@@ -76,7 +76,7 @@ def _check_database(database: sqlite3.Connection, report: Report, expected: Comm
     report.topics = sum(bool(row[2]) for row in tables["logs"])
     _count_messages({row[0]: range(row[4], row[7]) for row in tables["logs"]}, salvage.entries(), report)
     report.problems += [f"damaged: {each}" for each in describe_losses(salvage)]
-    with suppress(sqlite3.Error):  # then the facts have been reported as damaged
+    with suppress(sqlite3.Error):  # If this fails, the facts have been reported as damaged.
         state = facts.read_state(database)
         if state and (text := describe_lost_commits(state.commits, expected)):
             report.problems.append(text)

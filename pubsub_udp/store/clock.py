@@ -1,4 +1,4 @@
-"""The store's own clock, by which retention counts. It counts only time that has certainly passed.
+"""Retention counts by the store's own clock, which counts only time that has certainly passed.
 
 Within one boot of the machine it follows the monotonic clock, also while the broker is stopped. From the last
 commit of one boot to the broker's start in the next, it stands still. The wall clock is no evidence there,
@@ -13,14 +13,15 @@ from typing import Final, NamedTuple
 from pubsub_udp.store.machine import Machine
 
 REMEMBERED_BOOTS: Final = 1000
-SAVE_INTERVAL: Final = 3600.0  # so that the time counts although nothing is written
+# The clock is saved this often, so that time counts although nothing else is written.
+SAVE_INTERVAL: Final = 3600.0
 NOTICEABLE_STEP: Final = 1.0
 
 
 class Reading(NamedTuple):
-    """How the clocks stood at a commit."""
+    """This records how the clocks stood at a commit."""
 
-    boot: int  # counts the boots that the store has seen
+    boot: int  # how many boots the store has seen
     boot_id: str
     stored: float
     monotonic: float

@@ -1,4 +1,4 @@
-"""A small file beside the database that counts its commits, to show when the database has gone back in time.
+"""A small file beside the database counts its commits, to show when the database has gone back in time.
 
 SQLite drops a damaged frame of its write-ahead log, and all that follow it, without a word. The file is
 written after each commit and is not synced, so it can be behind the database, but never ahead of a sound one.
@@ -48,6 +48,6 @@ class CommitsFile:
 
     def write(self, commits: Commits) -> None:
         counts = _COUNTS.pack(*commits)
-        with suppress(OSError):  # the commit itself is safe, and a file that is behind does no harm
+        with suppress(OSError):  # The commit itself is safe, and a file that is behind does no harm.
             self._file.seek(0)
             self._file.write(_RECORD.pack(counts, crc32(counts)))

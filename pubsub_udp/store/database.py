@@ -1,4 +1,8 @@
-"""One open database: upgrades it, notices lost commits, and writes within the disk's room."""
+"""`Database` opens and upgrades the database, notices lost commits, and writes within the disk's free space.
+
+Each job is one transaction. Erasing also needs space in the write-ahead log, so on a nearly full disk a job's
+erasures are split off, and done afterwards in transactions that are small enough to fit.
+"""
 
 import sqlite3
 from collections import deque
@@ -22,7 +26,7 @@ from pubsub_udp.store.schema import DATABASE, open_database, transaction
 from pubsub_udp.store.space import DiskSpace
 from pubsub_udp.store.tables import change_tables
 
-PAGES_PER_ERASURE: Final = 4  # that erasing one batch may rewrite: its own, its neighbours' and the index's
+PAGES_PER_ERASURE: Final = 4  # Erasing one batch may rewrite its own page, its neighbours' and the index's.
 LATEST_PLAUSIBLE_TIME: Final = 1e11
 
 
@@ -56,7 +60,7 @@ class Database:
         space, entries = self._space.measure(self.connection), changes.entries
         is_roomy = space.room > space.used + 2 * _size_of(entries)
         erasures: list[tuple[str, Erase]] = []
-        if space.room < 0:  # the disk may have filled since the last commit
+        if space.room < 0:  # The disk may have filled since the last commit.
             self._space.checkpoint(self.connection)
         if not is_roomy:
             entries, erasures = split_off_erasures(entries)
@@ -106,7 +110,10 @@ class Database:
         return len(self._unerased)
 
     def _make_room(self, size: int, erasures: list[tuple[str, Erase]]) -> None:
-        """See that batches of `size` bytes fit, though another program may have filled the disk."""
+        """Free enough space for batches of `size` bytes, or raise `NoRoom`.
+
+        Another program may have filled the disk.
+        """
         space, connection = self._space, self.connection
         if not size or space.measure(connection).room + space.reserve >= 2 * size:
             return

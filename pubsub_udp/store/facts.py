@@ -1,4 +1,4 @@
-"""The store's notes about itself. They stand in the table of facts, beside the broker's."""
+"""The store keeps records about itself in the table `facts`, beside the broker's."""
 
 import sqlite3
 from math import inf
@@ -20,14 +20,14 @@ LOST_SUBSCRIPTIONS: Final = PREFIX + "lost subscriptions"
 
 
 class State(NamedTuple):
-    """What every commit records."""
+    """Every commit records this."""
 
     commits: Commits
     clock: Reading
 
 
 class Past(NamedTuple):
-    """What changes only when the broker starts."""
+    """This changes only when the broker starts."""
 
     wall_offsets: list[float]
     clock_floor: float

@@ -1,4 +1,4 @@
-"""What the store needs from the machine. The simulator gives its own clocks, boots and disk."""
+"""The store reaches the machine through this, so the simulator can give its own clocks, boots and disk."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,7 +16,7 @@ class Machine(NamedTuple):
     clock: SystemClock
     boot_id: str
     disk_usage: Callable[[Path], tuple[int, int, int]]  # as `shutil.disk_usage`
-    can_lose_power: bool = True  # if not, commits need not be synced
+    can_lose_power: bool = True  # If False, commits need not be synced.
 
 
 def read_boot_id() -> str:

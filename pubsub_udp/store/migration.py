@@ -16,9 +16,9 @@ from pubsub_udp.store.schema import CHECKSUM_COLUMNS, SMALL_TABLES, VERSION, tra
 from pubsub_udp.store.space import DiskSpace
 from pubsub_udp.wire.batch import decode_batch_head
 
-FIRST_BOOT: Final = 0  # stands for all the time before the upgrade
+FIRST_BOOT: Final = 0  # This stands for all the time before the upgrade.
 LARGEST_STEP: Final = 8 << 20
-# The types of each table's columns in version 1. SQLite itself lets any value into any column.
+# These are the types of each table's columns in version 1. SQLite lets any value into any column.
 _TYPES: Final[dict[str, tuple[type, ...]]] = {
     "logs": (str, *[int] * 8, str),
     "entries": (str, int, int, float, int, int, bytes),
@@ -63,7 +63,10 @@ def migrate(database: sqlite3.Connection, space: DiskSpace) -> None:
 
 
 def _upgrade_small_tables(database: sqlite3.Connection) -> None:
-    """A damaged row stays without a checksum, so that loading the store finds it like any other damage."""
+    """Add the checksums.
+
+    A damaged row gets none, so that loading the store finds it like any other damage.
+    """
     for table, key in SMALL_TABLES.items():
         columns = [row[1] for row in database.execute(f"PRAGMA table_info({table})")]
         target = "checksum" if table in CHECKSUM_COLUMNS else columns[-1]

@@ -72,7 +72,7 @@ def install_copy(folder: Path) -> None:
     """Put a finished copy in the database's place, if there is one. The damaged file is kept beside it."""
     (folder / UNFINISHED).unlink(missing_ok=True)
     if (folder / REBUILT).exists():
-        for name in (WRITE_AHEAD_LOG, WAL_INDEX):  # or SQLite would apply them to the new database
+        for name in (WRITE_AHEAD_LOG, WAL_INDEX):  # SQLite would apply these to the new database.
             (folder / name).unlink(missing_ok=True)
         if (folder / DATABASE).exists():
             (folder / DATABASE).replace(folder / DAMAGED)
@@ -125,7 +125,7 @@ def _restore_logs(target: sqlite3.Connection, from_batches: bool) -> bool:
 
 
 def _restore_offsets(target: sqlite3.Connection) -> None:
-    """Start a durable subscription at the beginning of each log where it has no place, to lose nothing."""
+    """Start a durable subscription at the beginning of each log where it has no offset, to lose nothing."""
     index: PatternIndex[int] = PatternIndex()
     for terms, _ in map(subscription_of, target.execute("SELECT * FROM subscriptions")):
         if terms.key & DURABLE_BIT and terms.gap != GapReason.SUBSCRIPTION_EXPIRED:
@@ -137,7 +137,7 @@ def _restore_offsets(target: sqlite3.Connection) -> None:
 
 
 def _sync(folder: Path) -> None:
-    if os.name == "posix":  # elsewhere a folder cannot be opened
+    if os.name == "posix":  # Elsewhere a folder cannot be opened.
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)

@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from construct import Int32ub
 from msgspec import msgpack
-from zlib_ng.zlib_ng import crc32  # zlib's own gives the same values, but slows the store by a fifteenth
+from zlib_ng.zlib_ng import crc32  # zlib's own gives the same values, but slows the store by a fifteenth.
 
 from pubsub_udp.broker.log.storage import Summary
 from pubsub_udp.wire.copies import EpochEntry, LogHead, SubscriptionRecord
@@ -89,7 +89,7 @@ def subscription_row(terms: SubscriptionRecord, used_at: float) -> Row:
 
 
 def subscription_of(row: Row) -> tuple[SubscriptionRecord, float]:
-    """Return a subscription's terms, and when it was last used."""
+    """Return a subscription's record, and when it was last used."""
     key, durable, client, patterns, where, expiry, gap, used_at, owner, _ = row
     terms = SubscriptionRecord(
         unsigned(key), durable, client, json.loads(patterns), where, expiry, gap=gap, owner=owner

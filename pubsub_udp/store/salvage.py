@@ -35,13 +35,14 @@ def check_index(database: sqlite3.Connection) -> None:
 
 
 def check_structure(database: sqlite3.Connection) -> None:
-    for table in ("sqlite_master", *SMALL_TABLES):  # the first of these stands for the list of free pages too
+    # Checking the first of these covers the list of free pages too.
+    for table in ("sqlite_master", *SMALL_TABLES):
         check_table(database, table)
     check_index(database)
 
 
 class Salvage:
-    """Gives each row as the present version has it, also from a store whose upgrade has not finished."""
+    """This yields each row in the present version's form, even from a store whose upgrade has not finished."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self.damaged: Counter[str] = Counter()  # by table: rows that were found, and cannot be trusted
@@ -121,6 +122,6 @@ class Salvage:
 
 
 def _raise_unless_file_error(error: sqlite3.Error) -> None:
-    """Let an error through that is not the file's, such as a lack of memory, so that no row is lost to it."""
+    """Raise an error that is not the file's fault, such as a lack of memory, so that no row is lost to it."""
     if not (is_damage(error) or is_unreadable(error)):
         raise error

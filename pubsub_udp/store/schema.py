@@ -1,4 +1,8 @@
-"""The store's tables, and how a folder is opened. Times are seconds on the store's own clock."""
+"""This module defines the store's tables, and opens its folder.
+
+The table `places` holds each subscription's committed offset in each topic. Times are seconds on the store's
+own clock.
+"""
 
 import sqlite3
 import struct
@@ -10,14 +14,14 @@ from typing import Final
 from pubsub_udp.broker.log.disk_space import PAGE_SIZE
 from pubsub_udp.errors import StoreError
 
-VERSION: Final = 2  # what an older broker would misread needs the next number
+VERSION: Final = 2  # A change that an older broker would misread needs the next number.
 APPLICATION_ID: Final = int.from_bytes(b"PSUD")
 DATABASE: Final = "store.db"
 WRITE_AHEAD_LOG: Final = f"{DATABASE}-wal"
 WAL_INDEX: Final = f"{DATABASE}-shm"
 LOCK: Final = "lock"
 
-# Each table but that of the batches, with the columns of its key.
+# These are all the tables except that of the batches, each with the columns of its key.
 SMALL_TABLES: Final = {
     "logs": ("topic",),
     "cursors": ("topic", "stream"),
@@ -57,9 +61,12 @@ CREATE TABLE facts (name TEXT PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
 
 
 def lock_folder(folder: Path) -> sqlite3.Connection:
-    """SQLite's own locks work on every system, between processes and within one, and end with a crash."""
+    """Lock the folder with SQLite's own locks.
+
+    They work on every system, between processes and within one, and a crash releases them.
+    """
     if not (folder / LOCK).exists():
-        check_identity(folder)  # a folder that is refused does not even gain a lock file
+        check_identity(folder)  # A folder that is refused does not even gain a lock file.
     lock = sqlite3.connect(folder / LOCK, timeout=0, isolation_level=None, check_same_thread=False)
     try:
         lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
@@ -77,9 +84,8 @@ def connect(path: Path | str, is_uri: bool = False) -> sqlite3.Connection:
     database = sqlite3.connect(path, isolation_level=None, check_same_thread=False, uri=is_uri)
     # Damaged text is let through, so that it fails its row's checksum and does not end the query.
     database.text_factory = lambda text: text.decode(errors="replace")
-    database.execute(
-        "PRAGMA secure_delete = OFF"
-    )  # some builds zero deleted pages, which doubles the writing
+    # Some builds zero deleted pages, which doubles the writing.
+    database.execute("PRAGMA secure_delete = OFF")
     return database
 
 
@@ -88,7 +94,7 @@ def connect_read_only(folder: Path) -> sqlite3.Connection:
     has_index = (folder / WAL_INDEX).exists()
     options = f"mode=ro&readonly_shm={has_index:d}" if _has_write_ahead_log(folder) else "immutable=1"
     database = connect(f"{(folder / DATABASE).resolve().as_uri()}?{options}", is_uri=True)
-    database.execute("PRAGMA writable_schema = ON")  # makes SQLite read on where the file is too short
+    database.execute("PRAGMA writable_schema = ON")  # This makes SQLite read on where the file is too short.
     return database
 
 
@@ -109,7 +115,10 @@ def _has_write_ahead_log(folder: Path) -> bool:
 
 
 def open_database(folder: Path, syncs: bool, is_exclusive: bool = False) -> sqlite3.Connection:
-    """An exclusive connection keeps the log's index in memory, and so needs no room for that file."""
+    """Open or create the database.
+
+    An exclusive connection keeps the write-ahead log's index in memory, and so needs no room for that file.
+    """
     database = connect(folder / DATABASE)
     try:
         if is_exclusive:
@@ -154,7 +163,7 @@ def transaction(database: sqlite3.Connection) -> Iterator[None]:
         yield
         database.execute("COMMIT")
     except BaseException:
-        with suppress(sqlite3.Error):  # it may have rolled back by itself
+        with suppress(sqlite3.Error):  # SQLite may have rolled back by itself.
             database.execute("ROLLBACK")
         raise
 
@@ -167,7 +176,7 @@ def check_identity(folder: Path) -> int:
     with closing(connect_read_only(folder)) as database:
         version, application = version_of(database), pragma(database, "application_id")
         if not version and not application and not database.execute("SELECT * FROM sqlite_master").fetchone():
-            return 0  # a first start was cut short
+            return 0  # A first start was cut short.
     if application != APPLICATION_ID:
         raise StoreError(f"{path} is another program's database; choose another folder")
     if not 1 <= version <= VERSION:

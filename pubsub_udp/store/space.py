@@ -23,8 +23,9 @@ RESERVE: Final = 64 << 20  # of the disk, or a quarter of a small one
 BALLAST: Final = "ballast"
 BALLAST_SIZE: Final = 1 << 20  # also the minimum of the write-ahead log; at most a quarter of the reserve
 SPARE_PAGES: Final = 8192  # 128 MiB; freed pages are reused, and only those beyond this go back to the system
-TIGHT_ROOM: Final = 2 * footprint("", MAX_RECORD)  # with less, the store keeps nothing that it does not use
-PAGES_PER_MOVE: Final = 4  # that vacuuming writes for each page that it moves, at most
+# With less room than this, the store keeps nothing that it does not use.
+TIGHT_ROOM: Final = 2 * footprint("", MAX_RECORD)
+PAGES_PER_MOVE: Final = 4  # Vacuuming writes at most this many pages for each one that it moves.
 
 
 class DiskSpace:
@@ -34,7 +35,8 @@ class DiskSpace:
         self.reserve = min(RESERVE, machine.disk_usage(folder)[0] // 4)
         self._ballast_size = min(BALLAST_SIZE, self.reserve // 4)
         self._has_ballast = self._size_of(BALLAST) == self._ballast_size
-        if self._has_ballast and (folder / BALLAST).stat().st_nlink > 1:  # a crash has left it as the log too
+        # A crash has left it linked to the write-ahead log.
+        if self._has_ballast and (folder / BALLAST).stat().st_nlink > 1:
             self.drop_ballast()
 
     @property
@@ -96,7 +98,7 @@ class DiskSpace:
         """Allocate the room in the database file that the next checkpoint will fill."""
         needed, size = pragma(database, "page_count") * PAGE_SIZE, self._size_of(DATABASE)
         if needed > size and sys.platform == "linux":
-            with suppress(OSError):  # the commit is safe in the write-ahead log
+            with suppress(OSError):  # The commit is safe in the write-ahead log.
                 os.posix_fallocate(file.fileno(), size, needed - size)
 
     def trim_spare_pages(self, database: sqlite3.Connection) -> None:
@@ -106,7 +108,7 @@ class DiskSpace:
 
     def create_ballast(self) -> None:
         if not self._has_ballast and self.free >= self._ballast_size:
-            with suppress(OSError):  # the store works without it
+            with suppress(OSError):  # The store works without it.
                 (self._folder / BALLAST).write_bytes(bytes(self._ballast_size))
                 self._has_ballast = True
 
@@ -119,20 +121,23 @@ class DiskSpace:
         """Give the write-ahead log the ballast's room by renaming it, so that no other program gets that."""
         if self._has_ballast and not self._size_of(WRITE_AHEAD_LOG):
             with (self._folder / BALLAST).open("r+b") as ballast:
-                ballast.write(bytes(PAGE_SIZE))  # it may have been a log before
+                ballast.write(bytes(PAGE_SIZE))  # It may have been a write-ahead log before.
                 os.fsync(ballast.fileno())
             (self._folder / BALLAST).replace(self._folder / WRITE_AHEAD_LOG)
             self._has_ballast = False
 
     @contextmanager
     def keeping_wal_space(self) -> Iterator[None]:
-        """SQLite deletes the write-ahead log as it closes. Keep its room as ballast, for the next start."""
-        with suppress(OSError):  # not every file system has hard links
+        """Keep the write-ahead log's space as ballast for the next start, since SQLite deletes it as it
+        closes.
+        """
+        with suppress(OSError):  # Not every file system has hard links.
             if not self._has_ballast and self._size_of(WRITE_AHEAD_LOG) == self._ballast_size:
                 (self._folder / BALLAST).hardlink_to(self._folder / WRITE_AHEAD_LOG)
                 self._has_ballast = True
         yield
-        if self._has_ballast and (self._folder / BALLAST).stat().st_nlink > 1:  # the log is still needed
+        # The write-ahead log is still needed.
+        if self._has_ballast and (self._folder / BALLAST).stat().st_nlink > 1:
             self.drop_ballast()
         self.create_ballast()
 

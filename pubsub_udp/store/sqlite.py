@@ -1,4 +1,4 @@
-"""Carries out the broker's jobs on a folder, and gets round damage. It blocks, so it is called in a thread.
+"""`SqliteStorage` runs the broker's storage jobs, and repairs damage. It blocks, so it is called in a thread.
 
 A batch that fails its checksum is skipped, and its readers get a gap. Damage to the pages that lead to rows,
 or to a row of the small tables, makes the store rebuild its database from all that is sound. Neither is a
@@ -39,9 +39,8 @@ from pubsub_udp.store.space import BALLAST_SIZE, DiskSpace
 from pubsub_udp.store.table_list import find_restoration, restore
 from pubsub_udp.store.tables import load_tables
 
-QUICK_REBUILD: Final = (
-    64 << 20
-)  # a larger database leaves a damaged batch in place, since all topics would wait
+# A larger database leaves a damaged batch in place, since all topics would wait for the rebuild.
+QUICK_REBUILD: Final = 64 << 20
 REBUILD_INTERVAL: Final = 60.0  # after one that failed
 INDEX_CHECK_INTERVAL: Final = 3600.0
 REMEMBERED_DAMAGE: Final = 100_000
@@ -58,9 +57,7 @@ class SqliteStorage:
         self._known_damaged: set[tuple[str, int]] = set()
         self._unreadable_writes = 0
         self._index_checked_at = -inf
-        self._failed_rebuild: tuple[float, int, sqlite3.Error] | None = (
-            None  # when, with how much free, and why
-        )
+        self._failed_rebuild: tuple[float, int, sqlite3.Error] | None = None  # time, free bytes and error
         self._open_database: Database | None = None
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -139,7 +136,10 @@ class SqliteStorage:
             (self._folder / DAMAGED).unlink(missing_ok=True)
 
     def _run_with_repair(self, action: Callable[[], T], changes: Changes | None = None) -> T:
-        """Run the action. If it meets damage, get that out of the way, and run it again."""
+        """Run the action.
+
+        If it meets damage, skip the damaged batch or rebuild the database, and run it again.
+        """
         try:
             return action()
         except sqlite3.Error as error:

@@ -13,7 +13,7 @@ from pubsub_udp.store.rows import Row
 from pubsub_udp.store.schema import DATABASE, connect, connect_read_only, create_tables
 
 HEADER_SIZE: Final = 100  # of an SQLite file
-MOST_RESTORED: Final = 16  # bytes; a page that differs in more may have been laid out anew, as VACUUM does
+MOST_RESTORED: Final = 16  # A page that differs in more bytes may have been laid out anew, as VACUUM does.
 
 
 def find_restoration(folder: Path, version: int) -> bytes | None:

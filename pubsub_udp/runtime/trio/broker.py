@@ -1,4 +1,4 @@
-"""The public broker."""
+"""The public `Broker` opens the socket and the store, and runs a broker node on them."""
 
 import logging
 from collections.abc import AsyncIterator, Callable
@@ -36,7 +36,8 @@ from pubsub_udp.transport.node import Address, format_address
 
 log = logging.getLogger("pubsub_udp")
 
-LINK_WAIT: Final = 1.0  # for peers that are there, so that the first client finds the network whole
+# The start waits this long for peers, so that the first client finds the network whole.
+LINK_WAIT: Final = 1.0
 JOIN_WAIT: Final = 5.0
 HANDOVER_WAIT: Final = 30.0
 DRAIN_WAIT: Final = 2.0
@@ -45,7 +46,7 @@ DEFAULT_METRICS_PORT: Final = 9503
 
 
 class Broker:
-    """A broker that runs for as long as its `async with` block.
+    """The broker runs for as long as its `async with` block.
 
     Its keywords are the command line's flags, and the limits in `BrokerSettings`. They overrule `config`.
     """
@@ -90,17 +91,23 @@ class Broker:
 
     @property
     def _ring_address(self) -> str | None:
-        """A client of a ring needs a socket for the other members, even in this process."""
+        """Return the address if this is a ring member.
+
+        Its clients need a socket to reach the other members.
+        """
         return self.address if self._settings.routing == "ring" else None
 
     def status(self) -> dict[str, Any]:
-        """What `pubsub-udp status --json` prints."""
+        """Return what `pubsub-udp status --json` prints."""
         if self._core is None:
             raise Closed("the broker has not started; use it inside its `async with` block")
         return self._core.status(monotonic())
 
     def reload_keys(self) -> None:
-        """Reads the key file again. Connections whose key has gone end. A faulty file changes nothing."""
+        """Read the key file again, and end the connections whose key has gone.
+
+        A faulty file changes nothing.
+        """
         if self._key_file is None:
             raise InvalidArgument("the broker was started without --key-file, so there are no keys to reload")
         self._keys = read_keyring(self._key_file)
@@ -109,7 +116,7 @@ class Broker:
             self._wake()
 
     def _open_in_process_port(self) -> InProcessPort:
-        """For `connect(broker)`."""
+        """Return a port for a client that `connect(broker)` opens in this process."""
         if self._broker_port is None or not self._broker_port.is_open:
             raise Closed("the broker is not running; use it inside its `async with` block")
         if self._token is not trio.lowlevel.current_trio_token():
@@ -152,7 +159,7 @@ class Broker:
             )
             if self.metrics_address is not None:
                 from pubsub_udp.runtime.trio.metrics import (
-                    serve_metrics,  # few need it, and it is slow to import
+                    serve_metrics,  # Few brokers need this, and it is slow to import.
                 )
 
                 exposed = self._check_exposure(
@@ -198,7 +205,7 @@ class Broker:
 
 
 class StandaloneBroker(Broker):
-    """For a process that does nothing else. It is a little faster, by keeping trio waiting now and then."""
+    """This broker has its process to itself, so it gains a little speed by blocking trio now and then."""
 
     _has_own_thread = True
 
@@ -221,7 +228,8 @@ class StandaloneBroker(Broker):
 
 
 async def _open_store(folder: FilePath, stack: AsyncExitStack) -> StorageBackend:
-    from pubsub_udp.store.sqlite import SqliteStorage  # a broker without one starts faster
+    # A broker without a store starts faster without this import.
+    from pubsub_udp.store.sqlite import SqliteStorage
 
     storage = await trio.to_thread.run_sync(SqliteStorage, folder)
     stack.callback(storage.close)
@@ -231,13 +239,13 @@ async def _open_store(folder: FilePath, stack: AsyncExitStack) -> StorageBackend
 def _start_core(
     settings: BrokerSettings, window: int, environment: Environment, storage: StorageBackend | None
 ) -> BrokerNode:
-    """It reads the store, and so blocks."""
+    """Load the store and make the broker node. This blocks, so it runs in a thread."""
     environment = environment._replace(store=storage.load() if storage else None)
     return BrokerNode(settings, window, SystemRandom(), log, environment, monotonic())
 
 
 async def _shut_down(core: BrokerNode, driver: Driver, drain_wait: float) -> None:
-    """Hands on what was confirmed, as far as a short wait allows, and then tells the clients."""
+    """Deliver what was confirmed, as far as a short wait allows, and then close the connections."""
     core.stop_accepting()
     with trio.CancelScope(relative_deadline=drain_wait, shield=True):
         await driver.run(until=lambda: core.is_drained(monotonic()))

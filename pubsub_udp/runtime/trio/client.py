@@ -1,4 +1,4 @@
-"""The public client."""
+"""The public `Client` turns each call into work for the client node, and waits for its outcome."""
 
 import inspect
 import json
@@ -25,7 +25,7 @@ from pubsub_udp.wire.control import DELETE_DURABLE, DROP_TOPIC, EVICT, LIST_DURA
 
 
 class Client:
-    """Made by `pubsub_udp.connect`. Any number of tasks may share it."""
+    """`pubsub_udp.connect` makes a client. Any number of tasks may share it."""
 
     def __init__(self, name: str, runner: ClientRunner) -> None:
         self.name = name
@@ -33,7 +33,8 @@ class Client:
         self._node = runner.node
         self._driver = runner.driver
         self._publisher = runner.node.publisher
-        self._task = current_task()  # the last to publish; finding it anew each time is slower
+        # This caches the last task to publish, since finding it anew each time is slower.
+        self._task = current_task()
         self._time_asleep = -math.inf  # how far `monotonic` is ahead of `awake_time`, at least
 
     async def publish(
@@ -44,7 +45,10 @@ class Client:
         ttl: float | None = None,
         to: str | None = None,
     ) -> None:
-        """Waits only for room in the window. If it is cancelled, the message was not published."""
+        """Publish a message, waiting only for room in the window.
+
+        If it is cancelled, nothing was published.
+        """
         # No argument is keyword-only, since that makes each call an eighth slower.
         now, task = awake_time(), self._task
         if not task.coro.cr_running:
@@ -62,7 +66,7 @@ class Client:
         while not self._publisher.publish(topic, payload, attributes, self._publishing_time(), ttl, to):
             await self._runner.changed(self._publisher)
             self._runner.check()
-        self._driver.service()  # a lone message leaves now, whatever the caller does next
+        self._driver.service()  # A lone message leaves now, whatever the caller does next.
         await trio.lowlevel.cancel_shielded_checkpoint()
         yield_at = self._publishing_time() - self._time_asleep + YIELD_INTERVAL
         self._runner.publish_until = 0.0 if self._runner.failure else yield_at
@@ -80,14 +84,14 @@ class Client:
         ttl: float | None = None,
         to: str | None = None,
     ) -> None:
-        """As `publish`, but raises `trio.WouldBlock` when the window is full."""
+        """Publish a message, or raise `trio.WouldBlock` if the window is full."""
         self._runner.check()
         if not self._publisher.publish(topic, payload, attributes, self._publishing_time(), ttl, to):
             raise trio.WouldBlock
         self._driver.wake()
 
     async def flush(self) -> None:
-        """Returns when the broker has confirmed all that was published before. Else raises `Unconfirmed`."""
+        """Wait until the broker has confirmed all that was published before, or raise `Unconfirmed`."""
         await self._runner.confirmed(self._publisher.mark())
 
     async def advertise(self, topic: str, where: str | None = None, strength: int | None = None) -> None:
@@ -113,7 +117,10 @@ class Client:
         overflow: str = "wait",
         on_gap: Callable[[Gap], object] | None = None,
     ) -> Subscription:
-        """Returns once every later publication will reach it. With several patterns, a message comes once."""
+        """Subscribe, and return once every later publication will arrive.
+
+        A message comes once, even if several patterns match it.
+        """
         await self._runner.check_before_call()
         if inspect.iscoroutinefunction(on_gap) or not (on_gap is None or callable(on_gap)):
             raise InvalidArgument("on_gap must be a plain function, not an async one")
@@ -137,7 +144,10 @@ class Client:
         return subscription
 
     async def create_topic(self, name: str, history: int | None = None) -> bool:
-        """False if it existed. `history` is how many messages it keeps, by default as the broker is set."""
+        """Create a topic, and return False if it existed.
+
+        `history` is how many messages it keeps; the default is the broker's setting.
+        """
         await self._runner.check_before_call()
         outcome = await self._runner.outcome(self._node.create_topic(name, monotonic(), history))
         if outcome.code not in (Code.OK, Code.ALREADY_EXISTS):
@@ -154,14 +164,14 @@ class Client:
             raise NoSuchTopic(f"the topic {name!r} does not exist, so there is nothing to drop") from None
 
     async def topics(self) -> list[str]:
-        """The names of the broker's topics, sorted."""
+        """Return the names of the broker's topics, sorted."""
         return sorted(await self._gather(LIST_TOPICS, "the list of topics"))
 
     async def durables(self) -> list[dict[str, Any]]:
-        """The durable subscriptions, by name."""
+        """Return the durable subscriptions, sorted by name."""
         rows: dict[str, dict[str, Any]] = {}
         for row in await self._gather(LIST_DURABLE, "the list of durable subscriptions"):
-            known = rows.get(row["name"], {})  # each member of a ring counts in its own topics
+            known = rows.get(row["name"], {})  # Each member of a ring counts only in its own topics.
             rows[row["name"]] = row | {"unread": row["unread"] + known.get("unread", 0)}
         return [rows[name] for name in sorted(rows)]
 
@@ -171,7 +181,7 @@ class Client:
         await self._command(DELETE_DURABLE, name.encode(), name)
 
     async def status(self) -> dict[str, Any]:
-        """The broker's tables, as `pubsub-udp status --json` prints them."""
+        """Return the broker's tables, as `pubsub-udp status --json` prints them."""
         return dict(json.loads(await self._command(STATUS, b"", "the status")))
 
     async def evict(self, name: str) -> None:
@@ -180,7 +190,7 @@ class Client:
         await self._command(EVICT, name.encode(), name)
 
     async def request(self, name: str, payload: Payload = b"") -> bytes:
-        """Has one of the command's servers run it, at most once, and returns the reply."""
+        """Have one of the command's servers run it, at most once, and return the reply."""
         check_command(name)
         try:
             return await self._command(name, as_body(payload, "request"), name)
@@ -202,17 +212,19 @@ class Client:
         await serve(self._runner, name, handler, slots, task_status)
 
     async def wait_stopped(self) -> None:
-        """Raises when the broker stops this client for good, as `Replaced` or `Evicted`. Never returns."""
+        """Wait until the broker stops this client for good, and raise the reason, such as `Replaced` or
+        `Evicted`.
+        """
         await self._runner.check_before_call()
         while True:
             await self._runner.changed(self._node)
 
     def statistics(self) -> dict[str, Any]:
-        """Figures of this client's connection. Those that it does not have are None."""
+        """Return the figures of this client's connection. Those that it does not have are None."""
         return self._node.statistics()
 
     async def _settle(self, topic: str) -> None:
-        """Requests and data have separate channels, so earlier messages are waited for."""
+        """Wait for the topic's earlier messages, which a request could overtake on its separate channel."""
         check_name(topic, "topic")
         if mark := self._publisher.mark(topic):
             await self._runner.confirmed(mark)
@@ -222,7 +234,7 @@ class Client:
         return await self._runner.succeed(await self._submit(name, argument), subject)
 
     async def _gather(self, name: str, subject: str) -> list[Any]:
-        """The lists of all members of a ring, joined."""
+        """Run a command that lists something, and join the lists of all members of a ring."""
         pending = await self._submit(name, b"")
         await self._runner.succeed(pending, subject)
         return [item for answer in pending.answers.values() for item in json.loads(answer.body)]

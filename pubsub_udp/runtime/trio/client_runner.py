@@ -1,4 +1,8 @@
-"""Runs a client node, and lets tasks wait for its parts to change."""
+"""The runner drives a client node, and lets tasks wait for its parts to change.
+
+The node knows nothing of tasks. It adds each part that has changed, such as an inbox or a request, to its set
+`changed`. After every poll the runner empties that set, and wakes the tasks that wait for those parts.
+"""
 
 import os
 from collections.abc import Callable
@@ -27,17 +31,17 @@ class ClientRunner:
         self.driver = Driver(node, sock, self.notify_waiters, self.notify_waiters)
         self.timeout = timeout
         self.failure: PubSubError | None = None  # why nothing more can be done
-        self.publish_until = 0.0  # until this `awake_time`, `publish` neither yields nor looks for a failure
+        self.publish_until = 0.0  # Until this `awake_time`, `publish` neither yields nor looks for a failure.
         self.callbacks: dict[object, Callable[[], None]] = {}
         self._broker = broker
         self._events: dict[object, trio.Event] = {}
-        self.is_inherited = False  # this process is a fork of the one that opened the client
+        self.is_inherited = False  # This process is a fork of the one that opened the client.
         _runners.add(self)
 
     def notify_waiters(self) -> bool:
-        """Returns whether a task was waiting."""
+        """Wake the tasks that wait for a part that has changed, and return whether there were any."""
         changed, waits = self.node.changed, len(self._events)
-        if self.node in changed:  # connecting, disconnecting and failing concern everyone
+        if self.node in changed:  # Connecting, disconnecting and failing concern every task.
             self.failure = self.failure or self.node.failure
             self.publish_until = 0.0
             changed.update(self._events)
@@ -113,10 +117,10 @@ class ClientRunner:
                 await self.changed(publisher)
 
     async def close(self, within: float, failed: bool) -> None:
-        """Says goodbye, also when cancelled: it spares the broker a wait of three keep-alives."""
+        """Close the session, even when cancelled, which saves the broker a wait of three keep-alives."""
         self.stop()
         self.node.unthrottle()
-        self.driver.service()  # last replies and requests leave before the CLOSE cuts them off
+        self.driver.service()  # The last replies and requests leave before the CLOSE cuts them off.
         self.node.close(monotonic(), failed)
         with trio.CancelScope(relative_deadline=within, shield=True):
             await self.driver.run(until=lambda: self.node.is_closed)

@@ -113,7 +113,8 @@ async def connect(
             brokers, destination = ["this process"], Destination([BROKER_ADDRESS])
         node: ClientNode
         if classic:
-            from pubsub_udp.client.classic import ClassicClient  # other clients start faster without it
+            # Other clients start faster without this import.
+            from pubsub_udp.client.classic import ClassicClient
 
             node = ClassicClient(settings, destination, random, log)
         else:
@@ -141,7 +142,7 @@ async def _running(runner: ClientRunner) -> AsyncIterator[None]:
             yield
             if runner.is_inherited:
                 return
-            while not publisher.is_settled:  # other tasks may publish while this one waits
+            while not publisher.is_settled:  # Other tasks may publish while this one waits.
                 await runner.confirmed(publisher.mark())
             for consumer in _consumers(runner):
                 consumer.on_done(monotonic())
@@ -150,12 +151,13 @@ async def _running(runner: ClientRunner) -> AsyncIterator[None]:
         failed = True
         raise
     finally:
-        if not runner.is_inherited:  # a child's goodbye would end its parent's session
+        if not runner.is_inherited:  # A forked child's CLOSE would end its parent's session.
             await _close_session(runner, failed)
 
 
 async def _close_session(runner: ClientRunner, failed: bool) -> None:
-    with trio.CancelScope(relative_deadline=CLOSE_WAIT, shield=True):  # also after Ctrl-C
+    # The shield lets this run after Ctrl-C too.
+    with trio.CancelScope(relative_deadline=CLOSE_WAIT, shield=True):
         await runner.driver.run(
             until=lambda: not runner.node.is_connected or not any(each.request for each in _consumers(runner))
         )
@@ -190,7 +192,8 @@ def _check_keywords(
 
 
 def _read_key(path: FilePath, classic: bool) -> "Key":
-    from pubsub_udp.runtime.key_files import read_key  # a client without a key starts faster
+    # A client without a key starts faster without this import.
+    from pubsub_udp.runtime.key_files import read_key
 
     if classic:
         raise InvalidArgument("the classic dialect has no keys; leave out --classic or --key-file")
@@ -202,7 +205,7 @@ def _consumers(runner: ClientRunner) -> list[Consumer]:
 
 
 def _open_in_process_port(broker: object, socket_option: object) -> InProcessPort:
-    from pubsub_udp.runtime.trio.broker import Broker  # a plain client starts faster without it
+    from pubsub_udp.runtime.trio.broker import Broker  # Other clients start faster without this import.
 
     if not isinstance(broker, Broker):
         raise InvalidArgument(

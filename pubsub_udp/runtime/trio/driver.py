@@ -1,4 +1,9 @@
-"""Connects a node to a socket and the clock. trio's price is paid for each burst, not each datagram."""
+"""The driver connects a node to a socket and the clock.
+
+`service` reads a burst, polls the node, sends what it gives, and sets the alarm to the node's deadline. It
+runs when the socket is readable, when the alarm is due, or after `wake`. So trio's overhead is paid once per
+burst and not once per datagram.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Final, Protocol
@@ -18,7 +23,7 @@ LONGEST_SLEEP: Final = 1.0
 
 
 class Port(Protocol):
-    """A UDP socket, or what stands in for one."""
+    """A UDP socket implements this, and so does the stand-in for one within a process."""
 
     @property
     def needs_retry(self) -> bool: ...
@@ -42,8 +47,10 @@ class Driver:
         after_service: Callable[[], object] = lambda: None,
         wake_waiters: Callable[[], bool] | None = None,
     ) -> None:
-        """`wake_waiters` wakes the tasks that wait for what has been read, and says whether there were any."""
-        self.is_asleep = False  # and has not been woken
+        """`wake_waiters` wakes the tasks that wait for what has been read, and returns whether there were
+        any.
+        """
+        self.is_asleep = False  # The timer task is parked, and has not been woken.
         self._node = node
         self._socket = sock
         self._after_service = after_service
@@ -54,14 +61,14 @@ class Driver:
         self._alarm_at = NEVER
 
     def wake(self) -> None:
-        """The node has something new to send."""
+        """Schedule a call of `service`, because the node has something new to send."""
         if self.is_asleep:
             self.is_asleep = False
             self._sleeper.unpark()
 
     @trio.lowlevel.enable_ki_protection
     def service(self) -> None:
-        """Reads, runs timers and sends. Any task may call it, to spare a turn of the event loop."""
+        """Read, run timers and send. Any task may call this, to save a turn of the event loop."""
         node, sock = self._node, self._socket
         for read in sock.read_burst():
             node.receive(*read)
@@ -81,10 +88,13 @@ class Driver:
     async def run(
         self, until: Callable[[], bool] = lambda: False, block: Callable[[float], bool] | None = None
     ) -> None:
-        """`block` waits for the socket without trio. Give it only where other tasks can wait 2 * LINGER."""
+        """Drive the node until `until` returns True.
+
+        `block` waits for the socket without trio. Pass it only where other tasks can wait 2 * BLOCKING_POLL.
+        """
 
         def serve() -> None:
-            if nursery.cancel_scope.cancel_called:  # the other task has raised, and one error is enough
+            if nursery.cancel_scope.cancel_called:  # The other task has raised, and one error is enough.
                 return
             is_over = True
             try:
@@ -109,7 +119,9 @@ class Driver:
                     self._poll_without_trio(block)
 
     def _poll_without_trio(self, block: Callable[[float], bool]) -> None:
-        """A turn of trio's loop is a quarter of what a heartbeat costs."""
+        """Serve the socket directly for a moment, since a turn of trio's loop is a quarter of a heartbeat's
+        cost.
+        """
         end = monotonic() + BLOCKING_POLL
         while (now := monotonic()) < end:
             wait = self._alarm_at - now
@@ -128,17 +140,21 @@ class Driver:
                     await self._sleeper.park()
 
     async def _let_waiters_go_first(self, wake_waiters: Callable[[], bool]) -> None:
-        """A message reaches the application before its ACK is made, unless that makes ACKs late."""
+        """Let the application take a message before its ACK is made, unless that has made ACKs late."""
         for read in self._socket.read_burst():
             self._node.receive(*read)
         if wake_waiters():
             start = monotonic()
-            for _ in range(2):  # trio runs the tasks of one turn in any order
+            for _ in range(2):  # trio runs the tasks of one turn in any order, so yield twice.
                 await trio.lowlevel.cancel_shielded_checkpoint()
             if monotonic() - start > LONGEST_WAITERS_TURN:
                 self._waiters_first_from = start + WAITERS_FIRST_PAUSE
 
 
 def _on_trios_clock(deadline: float) -> float:
-    """trio's clock stops while the host is suspended. Short sleeps find the timers that ran out meanwhile."""
+    """Convert a deadline to trio's clock.
+
+    That stops while the host is suspended, so sleeps are kept short to find the timers that ran out
+    meanwhile.
+    """
     return trio.current_time() + min(deadline - monotonic(), LONGEST_SLEEP) if deadline < NEVER else NEVER

@@ -1,4 +1,4 @@
-"""A subscription that the broker keeps while its client is away."""
+"""The broker keeps a durable subscription while its client is away. This module reports what is consumed."""
 
 from typing import Final
 
@@ -14,7 +14,7 @@ LAST_REPORT_WAIT: Final = 2.0
 
 
 async def report_consumed(runner: ClientRunner, consumer: Consumer) -> None:
-    """Returns once the broker has kept all that the consumer has to tell."""
+    """Wait until the broker has stored all that the consumer has to report."""
     runner.driver.wake()
     while consumer.request:
         await runner.outcome(consumer.request)
@@ -29,7 +29,8 @@ class DurableSubscription(Subscription):
         return self._subscribed.consumer
 
     async def __anext__(self) -> Message:
-        await trio.lowlevel.checkpoint_if_cancelled()  # a cancelled call does not consume the message in hand
+        # A cancelled call does not consume the message that was taken last.
+        await trio.lowlevel.checkpoint_if_cancelled()
         self._mark_consumed()
         return self._mark_taken(await super().__anext__())
 
@@ -41,7 +42,7 @@ class DurableSubscription(Subscription):
         return self._mark_taken(super()._read_ahead())
 
     async def aclose(self) -> None:
-        """Waits until the broker has kept how far it was consumed. The subscription itself stays there."""
+        """Close once the broker has stored how far this was consumed. The subscription itself stays there."""
         self._mark_consumed()
         try:
             if not self._closed and not self._runner.failure:
@@ -55,7 +56,10 @@ class DurableSubscription(Subscription):
         await (self.aclose() if exception[0] is None else self._abandon())
 
     async def _abandon(self) -> None:
-        """The message in hand comes again. Those before it do not, even after a cancellation."""
+        """Close without consuming the last message, which will come again.
+
+        Report those before it, even after a cancellation.
+        """
         runner = self._runner
         if not self._closed and not runner.failure:
             self._close_nowait()
@@ -64,7 +68,7 @@ class DurableSubscription(Subscription):
                     await runner.changed(self._consumer.request)
 
     async def _wait(self) -> None:
-        self._mark_consumed()  # with the gaps and repeats that have come since
+        self._mark_consumed()  # This includes the gaps and repeats that have come since.
         await super()._wait()
 
     def _mark_taken(self, message: Message) -> Message:

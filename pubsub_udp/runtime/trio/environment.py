@@ -1,4 +1,4 @@
-"""Works out a broker's surroundings from what its user has typed."""
+"""These functions work out a broker's name, its public address and its peers from what its user has typed."""
 
 import logging
 import math
@@ -33,7 +33,10 @@ ANNOUNCE_INTERVAL: Final = 5.0
 async def resolve_environment(
     resolver: Resolver, local: Address, announce: str | None, peers: Sequence[str]
 ) -> Environment:
-    """A name that is not found in time does not stop the start, since it is looked up again."""
+    """Look up the announced address and the peers.
+
+    A slow name does not stop the start, since it is looked up again.
+    """
     destinations = [resolver.destination([peer], partial(_callable_from, local)) for peer in peers]
     public, deadline = local, trio.current_time() + LOOKUP_WAIT
     if announce is not None:
@@ -47,7 +50,7 @@ async def resolve_environment(
 
 
 async def follow_announced(local: Address, announce: str, on_change: Callable[[str, int], None]) -> None:
-    """Looks up the name of `--announce` for as long as the broker runs, and calls `on_change` with its address.
+    """Keep looking up the name of `--announce`, and call `on_change` with each new address.
 
     The wire carries addresses only, so those who dial a member cannot look its name up themselves.
     """
@@ -62,7 +65,8 @@ async def follow_announced(local: Address, announce: str, on_change: Callable[[s
                 log.warning("--announce: %s", problem)
         else:
             problem = ""
-            if current not in found:  # each change costs the ring an epoch, and a name may have several
+            # Each change costs the ring an epoch, and a name may have several addresses.
+            if current not in found:
                 current = found[0]
                 on_change(*current)
         await trio.sleep(ANNOUNCE_INTERVAL)
@@ -82,7 +86,7 @@ def peer_list(peers: str | Sequence[str]) -> list[str]:
 
 
 def _callable_from(local: Address, peer: str, addresses: list[Address]) -> list[Address]:
-    """A broker calls its peers from the socket that it listens on."""
+    """Return the peer's addresses that the listening socket can reach, since a broker dials from that socket."""
     found = reachable_from(local, addresses)
     if not found:
         raise InvalidArgument(
@@ -96,5 +100,5 @@ def _callable_from(local: Address, peer: str, addresses: list[Address]) -> list[
 
 
 def name_for(address: Address) -> str:
-    """One that no other broker of a network is likely to have. A scope means nothing to the others."""
+    """Return a name that no other broker is likely to have. It leaves out the scope, which is only local."""
     return f"{socket.gethostname()}:{address[1]}" if is_wildcard(address) else format_address(address[:2])

@@ -1,4 +1,8 @@
-"""Keeps an async context open on a thread of its own, and lets other threads call into it."""
+"""The blocking client keeps an async context open on a thread of its own, and calls into it from here.
+
+Each call becomes a task on that thread, and the caller waits on a future. If Ctrl-C interrupts the caller,
+the task is cancelled.
+"""
 
 import os
 import threading
@@ -21,7 +25,7 @@ _CLOSED = "the client is closed; use it inside its `with` block"
 
 
 class _BlockFailed(Exception):
-    """Leaves the async block as the caller's block was left: by an error."""
+    """This makes the async block end with an error when the caller's block has ended with one."""
 
 
 class EventLoopThread(Generic[Resource]):
@@ -35,7 +39,7 @@ class EventLoopThread(Generic[Resource]):
 
     @property
     def is_inherited(self) -> bool:
-        """Whether this process is a fork, which has a copy of the portal but not its thread."""
+        """Return whether this process is a fork, which has a copy of this object but not its thread."""
         return os.getpid() != self._process
 
     def call(
@@ -67,7 +71,7 @@ class EventLoopThread(Generic[Resource]):
                 self.call(function, *args)
 
     def start(self, task: Callable[..., Awaitable[None]]) -> Callable[[], None]:
-        """As `nursery.start`. Returns a function that cancels the task."""
+        """Start a task as `nursery.start` does, and return a function that cancels it."""
         future: Future[None] = Future()
 
         async def run() -> None:
@@ -88,7 +92,11 @@ class EventLoopThread(Generic[Resource]):
         return partial(self.close_with, stop)
 
     def _wait(self, run: Callable[[], Awaitable[None]], future: Future[Any]) -> trio.CancelScope:
-        """Not `trio.from_thread.run`, which Ctrl-C would leave running, to swallow the next message."""
+        """Run a task and wait for the future.
+
+        `trio.from_thread.run` would leave the task running after Ctrl-C, and it would swallow the next
+        message.
+        """
         if self.is_inherited:
             raise InvalidArgument(USED_AFTER_FORK)
         if threading.current_thread() is self._thread:
@@ -164,7 +172,7 @@ def open_loop_thread(
                 ended.set_result(None)
 
     def leave(error: BaseException | None) -> None:
-        if os.getpid() == process:  # a fork has no thread to wait for
+        if os.getpid() == process:  # A fork has no thread to wait for.
             leaving.set_result(error)
             ended.result()
 

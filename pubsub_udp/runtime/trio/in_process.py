@@ -1,4 +1,4 @@
-"""`connect(broker)`: the same protocol as over UDP, through two queues in place of a socket."""
+"""`connect(broker)` speaks the same protocol as over UDP, through two queues in place of a socket."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -22,7 +22,7 @@ def _drain(reads: deque[Read]) -> Iterator[Read]:
 
 
 class MultiplexedPort:
-    """The broker's port: its socket, and the clients in its process."""
+    """The broker's port joins its socket and the clients in its process."""
 
     def __init__(self, sock: TrioUdpSocket) -> None:
         self.wake_broker: Callable[[], None] = lambda: None
@@ -52,6 +52,7 @@ class MultiplexedPort:
         self._socket.send(self._deliver_in_process(transmits))
 
     def _deliver_in_process(self, transmits: Iterable[Transmit]) -> Iterator[Transmit]:
+        """Deliver the transmits for clients in this process, and yield the others for the socket."""
         for transmit in transmits:
             if transmit.path.remote[0] != IN_PROCESS:
                 yield transmit

@@ -1,4 +1,4 @@
-"""What a node needs for as long as its `async with` block runs."""
+"""These context managers hold a node's socket, capture and background tasks while its block runs."""
 
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -64,9 +64,10 @@ async def _rotate_on_time(recorder: Recorder) -> None:
 
 @asynccontextmanager
 async def plain_nursery(one_cause: type[Exception] = Refused) -> AsyncIterator[trio.Nursery]:
-    """A lone exception comes out as itself and not in a group, so a plain `except` catches it.
+    """Open a nursery that raises a lone exception as itself, so that a plain `except` catches it.
 
-    So does the first of several that are all `one_cause`: when a client stops, each task that uses it raises.
+    It does the same with the first of several that are all `one_cause`, since every task that uses a client
+    raises when the client stops.
     """
     try:
         async with trio.open_nursery() as nursery:

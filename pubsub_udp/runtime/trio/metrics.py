@@ -1,4 +1,4 @@
-"""`--metrics`: serves the broker's figures to Prometheus."""
+"""This module serves the broker's figures to Prometheus, for `--metrics`."""
 
 from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from concurrent.futures import Future

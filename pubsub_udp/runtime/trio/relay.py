@@ -1,4 +1,4 @@
-"""A bad link between real sockets, with the simulator's fault model."""
+"""The relay makes a bad link between real sockets, with the simulator's fault model."""
 
 import heapq
 import logging
@@ -28,14 +28,14 @@ from pubsub_udp.wire.datagram import segments
 
 log = logging.getLogger("pubsub_udp")
 
-MAX_CLIENTS: Final = 500  # each needs a socket, and a process may usually have 1,024
+MAX_CLIENTS: Final = 500  # Each client needs a socket, and a process may usually have 1,024.
 MAX_HELD: Final = 100_000  # datagrams, for each socket
 LOOK_UP_AFTER: Final = 2.0  # of silence from the target
 FIRST_LOOKUP_WAIT: Final = 10.0
 
 
 class _RelayEndpoint:
-    """A node that passes on what its socket reads, and sends what it is given when the time has come."""
+    """This node forwards what its socket reads, and sends what it is given once that is due."""
 
     def __init__(self, sock: TrioUdpSocket, forward: Callable[[bytes, Path, float], None]) -> None:
         self.driver = Driver(self, sock)
@@ -55,10 +55,10 @@ class _RelayEndpoint:
             self._forward(datagram, path, now)
 
     def unreachable(self, start_of_datagram: bytes, now: float) -> None:
-        """A bad link does not pass ICMP on."""
+        """Ignore the error, since a bad link does not pass ICMP on."""
 
     def send_failed(self, error: SendError, now: float) -> None:
-        """The client sees only silence, so the relay has to give the reason."""
+        """Log the reason, since the client sees only silence."""
         self._send_errors.expire(now)
         if self._send_errors.note(error, now):
             log.warning("cannot send to %s (%s); %s", format_address(error.remote), *error.problem)
@@ -74,7 +74,10 @@ class _RelayEndpoint:
 
 
 class Relay:
-    """Gives each client its own socket towards the target, as a NAT does. All share one link each way."""
+    """The relay gives each client its own socket towards the target, as a NAT does.
+
+    All share one link each way.
+    """
 
     def __init__(
         self, sock: TrioUdpSocket, target: Destination, source: Address, faults: Faults, seed: int | None

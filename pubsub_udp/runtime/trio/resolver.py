@@ -1,4 +1,7 @@
-"""Looks host names up again whenever a node dials. Each lookup runs in a thread, so nothing waits for it."""
+"""The resolver looks host names up again whenever a node dials.
+
+Each lookup runs in a thread, so nothing waits for it.
+"""
 
 import math
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -19,9 +22,11 @@ from pubsub_udp.transport.node import Address, Log, Problem
 LOOKUP_PAUSE: Final = 0.75  # between two lookups of a name; a little less than between two calls
 LOOKUP_TIMEOUT: Final = 30.0  # the system's resolver usually gives up sooner
 MAX_LOOKUPS: Final = 16  # at a time, which leaves most of trio's 40 threads to the application
-WAIT_FOR_ALL: Final = 0.25  # so that a list of brokers is tried in its order unless a lookup is slow
+# The start waits this long for all lookups, so that brokers are tried in order unless a lookup is slow.
+WAIT_FOR_ALL: Final = 0.25
 
-# Takes a HOST:PORT and its addresses. Returns those that the socket can call, or raises InvalidArgument.
+# It takes a HOST:PORT and its addresses, and returns those that the socket can reach or raises
+# InvalidArgument.
 Usable = Callable[[str, list[Address]], list[Address]]
 
 
@@ -47,7 +52,10 @@ class _Host:
 
 
 class ResolvedDestination(Destination):
-    """The addresses of one or more HOST:PORT. It keeps a name's last addresses while its lookups fail."""
+    """This holds the addresses of one or more HOST:PORT.
+
+    It keeps a name's last ones while its lookups fail.
+    """
 
     def __init__(self, texts: Sequence[str], usable: Usable, resolver: "Resolver") -> None:
         super().__init__((), texts[0])
@@ -127,15 +135,15 @@ class ResolvedDestination(Destination):
 
 
 class Resolver:
-    """Runs the lookups of one node. Each host has at most one waiting or running, which bounds the queue."""
+    """This runs one node's lookups. Each host has at most one waiting or running, which bounds the queue."""
 
     def __init__(self) -> None:
-        self.on_answer: Callable[[], None] = lambda: None  # wakes the node
+        self.on_answer: Callable[[], None] = lambda: None  # It wakes the node.
         self.lookups, self._queue = trio.open_memory_channel[tuple[ResolvedDestination, _Host]](math.inf)
         self._limiter = trio.CapacityLimiter(MAX_LOOKUPS)
 
     def destination(self, texts: Sequence[str], usable: Usable) -> ResolvedDestination:
-        """Starts the first lookups, and does not wait for them."""
+        """Return a destination whose first lookups have started. Do not wait for them."""
         return ResolvedDestination(texts, usable, self)
 
     async def run(self) -> None:

@@ -26,7 +26,7 @@ async def serve(
     slots: trio.CapacityLimiter,
     task_status: trio.TaskStatus[None],
 ) -> None:
-    """Each request waits for one of the slots, and starts only if its caller still waits then."""
+    """Serve a command. Each request waits for a slot, and starts only if its caller is still waiting."""
     await runner.check_before_call()
     server = runner.node.windowed("commands").server
     pending = server.offer(name, monotonic())

@@ -17,7 +17,7 @@ class StorageWorker:
         self._finished: trio.Event | None = None
 
     def start_job(self) -> None:
-        """If there is one, and none is running."""
+        """Start the next job, if there is one and none is running."""
         if self._disk.has_job(monotonic()):
             job, self._finished = self._disk.take_job(monotonic()), trio.Event()
             trio.lowlevel.start_thread_soon(

@@ -1,4 +1,4 @@
-"""The async iterator that `subscribe` returns."""
+"""`Client.subscribe` returns this async iterator."""
 
 import logging
 import time
@@ -23,7 +23,7 @@ def log_gap(gap: Gap) -> None:
 
 
 class Subscription:
-    """Messages in order. Iteration ends when the subscription or its client is closed."""
+    """This yields messages in order. Iteration ends when the subscription or its client is closed."""
 
     def __init__(
         self, runner: ClientRunner, subscribed: SubscriptionState, on_gap: Callable[[Gap], object]
@@ -33,14 +33,15 @@ class Subscription:
         self._inbox = subscribed.inbox
         self._on_gap = on_gap
         self._yield_at = 0.0
-        self._task = current_task()  # the last to take a message; finding it anew each time is slower
-        self._checked_until = 0.0  # for messages that expire
+        # This caches the last task to take a message, since finding it anew each time is slower.
+        self._task = current_task()
+        self._checked_until = 0.0  # Until this time, no further check for expired messages is needed.
         self._closed = False
         runner.callbacks[self._inbox] = self._report_gaps
 
     @property
     def missed(self) -> int:
-        """How many messages are known to have been missed."""
+        """Return how many messages are known to have been missed."""
         return self._inbox.missed
 
     def __aiter__(self) -> Self:
@@ -55,7 +56,7 @@ class Subscription:
             await trio.lowlevel.checkpoint()
             self._yield_at = awake_time() + YIELD_INTERVAL
         else:
-            for message in self._inbox.ready:  # this is quicker than calling `next`
+            for message in self._inbox.ready:  # This is quicker than calling `next`.
                 return message
         while not self._advance():
             if self._closed or isinstance(self._runner.failure, Closed):
@@ -67,7 +68,10 @@ class Subscription:
         return next(self._inbox.ready)
 
     def receive_nowait(self) -> Message:
-        """The next message if one has arrived. Otherwise `trio.WouldBlock`, or why no more will come."""
+        """Return the next message if one has arrived.
+
+        Otherwise raise `trio.WouldBlock`, or why no more will come.
+        """
         try:
             return self._read_ahead()
         except trio.WouldBlock:
@@ -84,9 +88,9 @@ class Subscription:
         raise trio.WouldBlock
 
     async def aclose(self) -> None:
-        """Unsubscribes, and discards what was not taken. Waits for the broker only while it is connected.
+        """Unsubscribe, and discard what was not taken. Wait for the broker only while it is connected.
 
-        Like every `aclose` in trio, it closes the subscription even when it is cancelled.
+        Like every `aclose` in trio, this closes the subscription even when it is cancelled.
         """
         runner = self._runner
         if self._closed or runner.failure:

@@ -1,1 +1,1 @@
-"""Hunts faults in the whole system: a seed picks the brokers, the work and the mishaps, and replays them."""
+"""The hunt looks for bugs in the whole system. A seed picks the brokers, the workload and the faults."""

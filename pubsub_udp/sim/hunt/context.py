@@ -1,4 +1,4 @@
-"""All that a checker may look at."""
+"""Each checker gets a `TrialContext`, which holds all that it may look at."""
 
 from typing import NamedTuple
 
@@ -23,10 +23,10 @@ class Checker:
         self.context = context
 
     def during(self) -> None:
-        """Several times a second, also while things are broken."""
+        """Check several times a second, also while faults are active."""
 
     def after(self) -> None:
-        """Once the links have healed, and all is confirmed."""
+        """Check once the links have healed and all messages are confirmed."""
 
     def require(self, holds: object, violation: str) -> None:
         if not holds:

@@ -1,7 +1,7 @@
-"""Runs a trial's mishaps, and gives them the means to break and mend things.
+"""The fault injector runs a trial's scenarios, and gives them the means to break and repair things.
 
-A mishap is a generator. It breaks something, yields how many seconds to wait, and mends it again.
-`scenarios.py` and `storage_mishaps.py` have them all.
+A scenario is a generator. It breaks something, yields how many seconds to wait, and repairs it again.
+`scenarios.py` and `storage_scenarios.py` have them all.
 """
 
 from collections import Counter
@@ -20,7 +20,7 @@ from pubsub_udp.sim.volume import Volume
 DRAIN_WAIT: Final = 3.0
 CLOSE_WAIT: Final = 1.0
 POLL_INTERVAL: Final = 0.05
-PROCESS_START: Final = 0.6  # a routed network counts on a restart taking some time
+PROCESS_START: Final = 0.6  # A routed network counts on a restart taking some time.
 PUBLISHING_INTERVAL: Final = 2.0
 
 Waits = Iterator[float]
@@ -35,10 +35,10 @@ class FaultInjector:
         self.random = random
         self.brokers = list(plan.brokers)  # with those that have joined
         self.event_log: list[str] = []
-        self.has_crashed = False  # or was stopped
+        self.has_crashed = False  # A broker has crashed or was stopped.
         self.has_corrupted = False
-        self.has_lost_writes = False  # a broker has stopped before it could repeat a failed write
-        self.unfinished = 0  # with those that have not begun
+        self.has_lost_writes = False  # A broker has stopped before it could repeat a failed write.
+        self.unfinished = 0  # scenarios, including those that have not begun
         self.waiting = 0  # those of them that only wait for the product
         self.duration = 0.0  # from the start of the first to the end of the last
         self._began_at: float | None = None
@@ -82,7 +82,10 @@ class FaultInjector:
 
     @contextmanager
     def cut(self, pairs: Iterable[tuple[str, str]]) -> Iterator[str]:
-        """Cut the way from the first of each pair to the second, and mostly the way back. Yield the story."""
+        """Cut the link from the first of each pair to the second, and mostly the reverse too.
+
+        Yield a description.
+        """
         ways = list(pairs)
         ways += [(other, one) for one, other in ways] if self.random.random() < 0.7 else []
         self._count_cuts(ways, 1)
@@ -95,7 +98,7 @@ class FaultInjector:
             self.overlay.link(*way).cut = self._cuts[way] > 0
 
     def stop(self, name: str) -> Waits:
-        """Stop a broker in one of three ways. If another mishap has stopped it, first wait for its return."""
+        """Stop a broker in one of three ways. If another scenario has stopped it, wait for its return."""
         overlay, how = self.overlay, self.random.choice(["stops", "is killed", "loses its machine"])
         while name in self._restarting:
             yield PROCESS_START

@@ -1,4 +1,4 @@
-"""The times after which the product gives up on something, and outages on either side of each."""
+"""A horizon is a time after which the product gives up on something. Outages fall on either side of each."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ class Horizons(NamedTuple):
     grace: float
     resend_horizon: float
     cursor_lifetime: float
-    outages: tuple[float, ...]  # the lengths that mishaps choose from
+    outages: tuple[float, ...]  # the lengths that scenarios choose from
 
     @property
     def settings(self) -> dict[str, float]:
@@ -23,7 +23,7 @@ class Horizons(NamedTuple):
 
     @contextmanager
     def applied(self) -> Iterator[None]:
-        """Set the two that are constants of the product."""
+        """Patch the two horizons that are constants of the product."""
         with (
             patch.object(publisher, "RESEND_HORIZON", self.resend_horizon),
             patch.object(cursors, "CURSOR_LIFETIME", self.cursor_lifetime),

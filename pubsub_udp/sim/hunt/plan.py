@@ -1,4 +1,4 @@
-"""What a seed picks."""
+"""A plan holds the brokers, the links and the settings that a seed picks."""
 
 from dataclasses import dataclass
 from random import Random
@@ -10,7 +10,8 @@ from pubsub_udp.wire.handshake import ALL_CAPABILITIES, Capability
 
 _SHAPE_WEIGHTS: Final = {"alone": 42, "advertise": 20, "flood": 12, "rendezvous": 14, "ring": 12}
 SMALL_QUEUE: Final = 30_000
-DISK_SIZES: Final = (8 << 20, 1 << 30)  # on the small one a store always works as it does when room is tight
+# On the small disk, a store always works as it does when space is tight.
+DISK_SIZES: Final = (8 << 20, 1 << 30)
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Plan:
     covering: bool
     horizons: Horizons
     disk_size: int
-    mixes_capabilities: bool  # some nodes speak as the first release does, or lack only a feature
+    mixes_capabilities: bool  # Some nodes speak as the first release does, or lack only a feature.
     has_metered_clients: bool
     repair: str  # the brokers'
 

@@ -1,4 +1,4 @@
-"""What can befall a trial's hosts and links. A new kind is a function here, and a line in `choose`."""
+"""These scenarios break a trial's hosts and links. A new one is a function here, and a line in `choose`."""
 
 from itertools import product
 from random import Random
@@ -94,7 +94,10 @@ def restart(injector: FaultInjector) -> Waits:
 
 
 def restart_in_partition(injector: FaultInjector) -> Waits:
-    """The partition begins before the broker stops, or while it is down. It may stop again before it ends."""
+    """Restart a broker during a partition.
+
+    The partition begins before it stops or while it is down, and it may stop again before the partition ends.
+    """
     name, random = _pick_broker(injector), injector.random
     if is_down := random.random() < 0.5:
         yield from injector.stop(name)
@@ -127,7 +130,7 @@ def join_in_partition(injector: FaultInjector) -> Waits:
 
 
 def _pick_broker(injector: FaultInjector) -> str:
-    """Prefer one that has a publisher, since what it confirms is at stake."""
+    """Pick a broker. Prefer one that has a publisher, since what it confirms is at stake."""
     return injector.random.choice([*injector.plan.brokers, *2 * injector.workload.first_publishers_brokers])
 
 

@@ -1,4 +1,4 @@
-"""What can befall a broker's disk and its wall clock."""
+"""These scenarios break a broker's disk and its wall clock."""
 
 from collections.abc import Callable
 from typing import Final
@@ -12,7 +12,7 @@ from pubsub_udp.wire.control import DELETE_DURABLE, Code
 
 STEPS: Final = (-40 * 86400.0, -3600.0, 3600.0, 40 * 86400.0)
 BACKLOG: Final = [b"%d" % number + bytes(3000) for number in range(4)]
-SHORTEST_FULL_DISK: Final = 6.0  # long enough for the `room` checker to judge what is written
+SHORTEST_FULL_DISK: Final = 6.0  # long enough for `DiskReserve` to judge what is written
 PATIENCE: Final = 40.0
 POLL_INTERVAL: Final = 0.25
 
@@ -129,7 +129,7 @@ def _flip_a_bit(injector: FaultInjector, name: str) -> None:
 
 
 def _await(injector: FaultInjector, what: str, condition: Callable[[], object]) -> Waits:
-    """Wait for the condition, which must come true in good time once the other mishaps have ended."""
+    """Wait for the condition, which must come true in good time once the other scenarios have ended."""
     waited = 0.0
     while not condition():
         waited += POLL_INTERVAL * (injector.unfinished == injector.waiting)

@@ -1,4 +1,4 @@
-"""One seed, from the first datagram to the empty tables."""
+"""A trial runs one seed. It starts the brokers and the workload, injects faults, heals them, and checks."""
 
 import traceback
 from contextlib import ExitStack, closing, nullcontext

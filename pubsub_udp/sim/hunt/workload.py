@@ -1,4 +1,4 @@
-"""The publishers and subscribers of a trial, and what each subscriber is owed."""
+"""The workload runs a trial's publishers and subscribers, and records what each subscriber should get."""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,7 +20,7 @@ MessageName = tuple[str, str, int]  # and index
 
 
 class ReportedGap(NamedTuple):
-    """A gap, and how far each stream had been published when its subscriber heard of it."""
+    """This holds a gap, and how far each stream had been published when its subscriber heard of it."""
 
     gap: Gap
     published: dict[StreamName, int]
@@ -32,7 +32,10 @@ class ReportedGap(NamedTuple):
 
 
 class TrackedSubscription:
-    """One subscription. A message's payload starts with its index, and `odd` says whether that is."""
+    """The checkers watch this subscription.
+
+    A payload starts with its index, and `odd` gives that index's parity.
+    """
 
     def __init__(self, client: SimulatedClient, pattern: str, is_filtered: bool, **options: Any) -> None:
         self.pattern = pattern
@@ -76,12 +79,12 @@ class Workload:
         options: dict[str, Any] = {"capabilities": plan.capabilities_of_a_node(random)}
         options["repair"] = random.choice([None, None, "off", "max"])
         if plan.has_metered_clients and random.random() < 0.5:
-            options |= {"link": "metered", "keepalive": 1.0}  # a minute would outlast every mishap
+            options |= {"link": "metered", "keepalive": 1.0}  # A minute would outlast every scenario.
         self.clients.append(self._overlay.client(name, at, secret=self._secret, **options))
         return self.clients[-1]
 
     def untracked_client(self, name: str, broker: str) -> SimulatedClient:
-        """Return a client with default settings, which no mishap and no other checker picks."""
+        """Return a client with default settings, which no scenario and no other checker picks."""
         return self._overlay.client(name, broker, secret=self._secret)
 
     def add_clients_at(self, broker: str) -> None:
@@ -105,7 +108,7 @@ class Workload:
                     self.failed[message] = self._overlay.now - self._published_at[message]
 
     def collect_failures(self) -> None:
-        """Take those that no later `publish` has raised, as a last `flush` would."""
+        """Collect the failures that no later `publish` has raised, as a last `flush` would."""
         for name, client in self.publishers.items():
             self._noting_failures(name, partial(_flush, client))
 

@@ -1,1 +1,1 @@
-"""One checker for each promise."""
+"""Each promise has one checker."""

@@ -4,7 +4,7 @@ from typing import Final
 
 from pubsub_udp.sim.hunt.context import Checker
 
-PATIENCE: Final = 45.0  # a session that was not closed lasts for the grace period
+PATIENCE: Final = 45.0  # A session that was not closed lasts for the grace period.
 
 
 class Convergence(Checker):

@@ -8,7 +8,7 @@ from pubsub_udp.cluster.ring.cluster import RingCluster
 from pubsub_udp.sim.hunt.context import Checker, TrialContext
 from pubsub_udp.sim.volume import Volume
 
-NOTICED_WITHIN: Final = 4.0  # the broker has to measure its disk, and in a ring to tell the others
+NOTICED_WITHIN: Final = 4.0  # The broker has to measure its disk, and in a ring to tell the others.
 
 
 class DiskReserve(Checker):

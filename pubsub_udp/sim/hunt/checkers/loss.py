@@ -1,4 +1,4 @@
-"""No silent loss, and no report of loss where there was no cause for any."""
+"""No message is lost without a gap, and no gap is reported without a cause."""
 
 from typing import Final
 
@@ -8,7 +8,7 @@ from pubsub_udp.sim.hunt.workload import MessageName, StreamName, TrackedSubscri
 PATIENCE: Final = 15.0
 STEP: Final = 0.25
 RECOVERY: Final = 3.0  # seconds that an outage can seem to last longer, on a lossy link
-METERED_BACKOFF: Final = 1.5  # a metered client notices the end of an outage later
+METERED_BACKOFF: Final = 1.5  # A metered client notices the end of an outage later.
 
 
 class Loss(Checker):
@@ -37,7 +37,7 @@ class Loss(Checker):
                 self.require(
                     gap.reason != "retention" or not tracked.is_durable or injector.has_corrupted, violation
                 )
-            if not tracked.expected_after:  # it has been there from the start
+            if not tracked.expected_after:  # It has been there from the start.
                 self.require(tracked.reader.missed <= len(missing), violation)
 
     @property

@@ -5,7 +5,7 @@ from typing import Final
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.sim.hunt.context import Checker, TrialContext
 
-NOTICED_WITHIN: Final = 0.7  # a broker looks twice a second for subscribers that have stalled
+NOTICED_WITHIN: Final = 0.7  # A broker looks twice a second for subscribers that have stalled.
 
 
 class Memory(Checker):

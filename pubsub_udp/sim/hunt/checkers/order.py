@@ -1,4 +1,4 @@
-"""In order, once."""
+"""Each stream is delivered in order, and once."""
 
 from pubsub_udp.sim.hunt.context import Checker, TrialContext
 from pubsub_udp.sim.hunt.workload import StreamName, TrackedSubscription
@@ -26,7 +26,11 @@ class Order(Checker):
             self._checked[tracked] = len(messages)
 
     def _may_repeat(self, tracked: TrackedSubscription) -> bool:
-        """Damage can cost a durable subscription its place, and its client remembers cursors only so long."""
+        """Return whether a repeat is allowed.
+
+        Damage can cost a durable subscription its committed offset, and its client remembers cursors only for
+        a while.
+        """
         plan, overlay, _, injector = self.context
         return tracked.is_durable and injector.has_corrupted and overlay.now > plan.horizons.cursor_lifetime
 

@@ -1,4 +1,4 @@
-"""Confirmed means kept: in memory, on disk, or on a majority of the copies."""
+"""A confirmed message is kept: in memory, on disk, or on a majority of the copies."""
 
 from functools import partial
 
@@ -22,7 +22,7 @@ class Persistence(Checker):
         self._watched = len(publishers)
 
     def _check(self, client: SimulatedClient, confirmed: dict[Stream, int]) -> None:
-        """At the very moment that the publisher hears of it."""
+        """Count a message's copies at the very moment that its publisher gets the confirmation."""
         if client.node.requests.pool and (view := client.node.requests.pool.view):
             self._fewest_members = min(self._fewest_members, len(view.members))
         plan, has_crashed = self.context.plan, self.context.injector.has_crashed
@@ -35,7 +35,10 @@ class Persistence(Checker):
                 self.require(is_kept, f"{stream.confirmed} of {stream.topic} has {copies} copies")
 
     def _has_failed(self, client: SimulatedClient, stream: Stream) -> bool:
-        """A stream also moves past the messages that are too old to be sent again."""
+        """Return whether the message has failed.
+
+        A stream also moves past messages that are too old to be sent again.
+        """
         unreported = (
             each for error in client.node.publisher.mark(stream.topic).failures for each in error.messages
         )
