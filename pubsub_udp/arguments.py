@@ -1,4 +1,4 @@
-"""Checks the types of the keywords that applications pass, so that a mistake fails at once and by name."""
+"""Check the types of the keywords that applications pass, so that a mistake fails at once and by name."""
 
 import math
 import os

@@ -1,4 +1,4 @@
-"""Starts Spark's Python workers on the local machine, about a second sooner than Spark does.
+"""Start Spark's Python workers on the local machine, about a second sooner than Spark does.
 
 Spark puts its own zip files first on their path. Python then compiles pyspark anew in every run, and reads
 those files' directories again for every task, although the same pyspark is installed and compiled.

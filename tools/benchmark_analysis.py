@@ -1,6 +1,7 @@
-"""Speed, accuracy, scaling and start-up time of `analyze --json`. Needs Linux, tshark and a quiet machine.
+"""Measure the speed, accuracy, scaling and start-up time of `analyze --json`.
 
-Every time is of the whole command, including any start of Spark. Exits with 1 if a target is missed.
+It needs Linux, tshark and a quiet machine. Every time is of the whole command, including any start of Spark.
+It exits with 1 if a target is missed.
 """
 
 import json
@@ -31,7 +32,7 @@ class Run(NamedTuple):
 
 
 def memory_gib(root: int) -> float:
-    """Resident in a process and all that descend from it. Pages that they share count for each."""
+    """Return the resident memory of a process and its descendants. Pages that they share count for each."""
     children, pages = defaultdict(list), {}
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with suppress(OSError, IndexError):
@@ -69,7 +70,7 @@ def judge(figure: str, target: str, met: bool) -> bool:
 
 
 def await_archive(cache: Path) -> None:
-    """Java writes it after the command has ended."""
+    """Wait for the class archive, which Java writes after the command has ended."""
     deadline = time.monotonic() + 90
     while time.monotonic() < deadline:
         if any(time.time() - draft.stat().st_mtime > 5 for draft in cache.glob("pubsub-udp/*")):
@@ -98,7 +99,7 @@ def check_scale(folder: Path, packets: int, tshark_packets: int) -> bool:
     click.echo(f"{packets:,} packets, {size}, {len(truth['connections'])} connections, {lost:,} lost")
     fields = [word for field in TSHARK_FIELDS for word in ("-e", field)]
     command = ["tshark", "-n", "-r", whole, "-c", tshark_packets, "-T", "fields", *fields]
-    os.sync()  # or the first run competes with the writing of its input
+    os.sync()  # Otherwise the first run competes with the writing of its input.
     short = analyze(tenth, "--master=local[*]")
     # A shared machine's speed drifts by a quarter within minutes, so the two alternate.
     pairs = [(analyze(whole), run(command, Path(os.devnull))) for _ in range(3)]

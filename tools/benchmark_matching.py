@@ -1,4 +1,4 @@
-"""What a publication costs the broker with 10 subscriptions, and with 10,000. One of them matches it.
+"""Measure what a publication costs the broker with 10 subscriptions and with 10,000, of which one matches.
 
 It times the real broker core without sockets: from a publisher's datagram going in, to the ACK, the
 confirmation and the subscriber's datagram coming out. Publications go to each subscription in turn.

@@ -1,4 +1,4 @@
-"""Messages sent between brokers, and table rows, under each routing model. It prints a Markdown table.
+"""Count the messages between brokers and the table rows under each routing model, as a Markdown table.
 
 The brokers are the real ones, on the simulator. Every subscriber's messages are checked against a plain
 matcher's. Broadcast is not run: it sends each message over every link of the tree, and keeps no table.
@@ -25,25 +25,25 @@ COLUMNS = ("publications", "routing control", "other control", "all messages", "
 QUIET = 600.0  # the clients' keep-alive; heartbeats are not counted, and cost time to simulate
 
 
-class Wish(NamedTuple):
+class Interest(NamedTuple):
     topic: str
     above: int | None = None  # the filter is `p > above`
 
 
 class Workload(NamedTuple):
     publishers: list[tuple[str, dict[str, list[int]]]]  # each one's broker, and its values of p by topic
-    subscribers: list[tuple[str, list[Wish]]]
+    subscribers: list[tuple[str, list[Interest]]]
 
     @property
     def messages(self) -> int:
         return sum(len(values) for _, topics in self.publishers for values in topics.values())
 
-    def expected(self, wish: Wish) -> list[tuple[str, int]]:
+    def expected(self, interest: Interest) -> list[tuple[str, int]]:
         return sorted(
             (f"p{number}", index)
             for number, (_, topics) in enumerate(self.publishers)
-            for index, value in enumerate(topics.get(wish.topic, ()), 1)
-            if wish.above is None or value > wish.above
+            for index, value in enumerate(topics.get(interest.topic, ()), 1)
+            if interest.above is None or value > interest.above
         )
 
 
@@ -60,14 +60,14 @@ def prices(random: Random, count: int) -> list[int]:
 
 
 def feeds(random: Random, brokers: list[str]) -> Workload:
-    """5 publishers with a topic each and 200 messages; 100 subscribers with 2 thresholds each."""
+    """Make 5 publishers with a topic each and 200 messages, and 100 subscribers with 2 thresholds each."""
     topics = [f"feed/{number}" for number in range(5)]
     return Workload(
         [(random.choice(brokers), {topic: prices(random, 200)}) for topic in topics],
         [
             (
                 random.choice(brokers),
-                [Wish(each, random.randrange(70, 99)) for each in random.sample(topics, 2)],
+                [Interest(each, random.randrange(70, 99)) for each in random.sample(topics, 2)],
             )
             for _ in range(100)
         ],
@@ -75,24 +75,24 @@ def feeds(random: Random, brokers: list[str]) -> Workload:
 
 
 def sensors(random: Random, brokers: list[str]) -> Workload:
-    """100 publishers, each with 5 messages on 5 of 20 shared topics; a subscriber for each of 10 topics."""
+    """Make 100 publishers, each with 5 messages on 5 of 20 shared topics, and subscribers for 10 topics."""
     topics = [f"kind/{number}" for number in range(20)]
     return Workload(
         [
             (random.choice(brokers), {topic: prices(random, 5) for topic in random.sample(topics, 5)})
             for _ in range(100)
         ],
-        [(random.choice(brokers), [Wish(topic)]) for topic in topics[:10]],
+        [(random.choice(brokers), [Interest(topic)]) for topic in topics[:10]],
     )
 
 
 def mailboxes(random: Random, brokers: list[str]) -> Workload:
-    """300 topics, each with one publisher, one subscriber and 2 messages; 50 clients of each kind."""
+    """Make 300 topics, each with one publisher, one subscriber and 2 messages, on 50 clients of each kind."""
     topics = [f"box/{number}" for number in range(300)]
     wanted = random.sample(topics, len(topics))
     return Workload(
         [(random.choice(brokers), {each: prices(random, 2) for each in topics[n::50]}) for n in range(50)],
-        [(random.choice(brokers), [Wish(each) for each in wanted[n::50]]) for n in range(50)],
+        [(random.choice(brokers), [Interest(each) for each in wanted[n::50]]) for n in range(50)],
     )
 
 
@@ -130,20 +130,20 @@ def play(overlay: Overlay, workload: Workload) -> None:
     ]
     overlay.run_until(lambda: all(each.outcome for each in advertising))
     readers = []
-    for number, (broker, wishes) in enumerate(workload.subscribers):
+    for number, (broker, interests) in enumerate(workload.subscribers):
         client = overlay.client(f"s{number}", broker, keepalive=QUIET)
-        for wish in wishes:
-            where = None if wish.above is None else f"p > {wish.above}"
-            readers.append((client.subscribe(wish.topic, where=where), wish))
+        for interest in interests:
+            where = None if interest.above is None else f"p > {interest.above}"
+            readers.append((client.subscribe(interest.topic, where=where), interest))
     for client, topics in publishers:
         for topic, values in topics.items():
             for value in values:
                 client.publish(topic, [b""], attributes={"p": value})
     overlay.run_until(lambda: all(client.is_flushed for client, _ in publishers))
     overlay.run_for(1.0)
-    for reader, wish in readers:
-        if sorted((each.publisher, each.index) for each in reader.messages) != workload.expected(wish):
-            raise click.ClickException(f"a subscriber of {wish.topic} did not get exactly what matches")
+    for reader, interest in readers:
+        if sorted((each.publisher, each.index) for each in reader.messages) != workload.expected(interest):
+            raise click.ClickException(f"a subscriber of {interest.topic} did not get exactly what matches")
 
 
 def measure(links: list[tuple[str, str]], workload: Workload, seed: int, settings: dict) -> Counts:

@@ -1,4 +1,4 @@
-"""Confirmed messages a second: with a store, beside NATS JetStream on files; and in a ring of three.
+"""Measure confirmed messages a second: with a store, beside NATS JetStream on files; and in a ring of three.
 
 One publisher sends to one topic, with one call for each message. The time runs from the first call to the
 last confirmation. A durable subscription, or a stream, keeps every message, and nobody reads meanwhile.
@@ -52,7 +52,9 @@ async def our_publisher(address: str, payloads: list[bytes]) -> float:
 
 
 async def jetstream_publisher(address: str, payloads: list[bytes]) -> float:
-    """Replies to one callback: nats-py's `publish_async` makes a future for each, and is slower."""
+    """Publish with one callback for all replies. nats-py's `publish_async` makes a future for each, and is
+    slower.
+    """
     client = await nats.connect(address, pending_size=2 * WINDOW * len(payloads[0]) + (2 << 20))
     stream = client.jetstream()
     await stream.add_stream(name=TOPIC, subjects=[TOPIC], storage="file")
@@ -118,7 +120,7 @@ def compare(
     payloads: list[bytes],
     parent: str | None,
 ) -> dict[str, float]:
-    """Prints a line for each, and returns the medians."""
+    """Print a line for each, and return the medians."""
     rates: dict[str, list[float]] = {title: [] for title in systems}
     for _ in range(runs):
         for title, timed in systems.items():

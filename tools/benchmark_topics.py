@@ -1,4 +1,4 @@
-"""What very many topics, and very many filtered subscriptions, cost a broker with a store. Needs Linux.
+"""Measure, on Linux, what very many topics or filtered subscriptions cost a broker with a store.
 
 `retained` publishes one message on each topic with a history of 1, and then restarts the broker. All the
 while another client sends requests that need no disk. The longest wait for an answer is the longest pause.
@@ -74,7 +74,7 @@ def inspect(address: str, metrics_url: str) -> None:
 
 
 def delete_durable(address: str) -> None:
-    """The name can be used again once all its places are gone, which shows when the work is done."""
+    """Delete it, and wait until its name can be used again, which shows that all its offsets are gone."""
     with blocking.connect(address, timeout=PATIENCE) as client:
         client.delete_durable(DURABLE)
         client.subscribe("other", durable=DURABLE).close()
@@ -134,7 +134,7 @@ def main() -> None:
 @click.option(
     "--seconds", type=click.IntRange(1), default=25, show_default=True, help="For each quiet phase."
 )
-@click.option("--durable", is_flag=True, help="An absent durable subscription has a place in every topic.")
+@click.option("--durable", is_flag=True, help="An absent durable subscription has an offset in every topic.")
 @click.option("--store/--no-store", default=True, show_default=True)
 def retained(topics: int, per_client: int, seconds: int, durable: bool, store: bool) -> None:
     if durable and not store:
@@ -165,7 +165,7 @@ async def cost_of_filters(broker: BrokerProcess, count: int) -> tuple[float, flo
             with trio.fail_after(PATIENCE):
                 for number in range(FILTERED_TOPICS):
                     await anext(subscriptions[number % count])
-            await trio.sleep(1.5)  # for the broker to move the places and trim the logs
+            await trio.sleep(1.5)  # for the broker to move the committed offsets and trim the logs
         return cpu_time(broker) - before, memory_of(broker.process.pid)
 
 

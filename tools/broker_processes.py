@@ -1,4 +1,4 @@
-"""Brokers as child processes on loopback, for the tools that kill, restart, strain or time them."""
+"""The tools that kill, restart, strain or time brokers run them as child processes on loopback."""
 
 import signal
 import subprocess
@@ -20,7 +20,7 @@ MIB: Final = 1 << 20
 
 
 class BrokerProcess:
-    """Its log, and its store if it has one, are in `folder` under its name."""
+    """The broker's log, and its store if it has one, are in `folder` under its name."""
 
     def __init__(
         self, name: str, folder: Path, has_store: bool, flags: Sequence[str] = (), address: str = ANY_PORT
@@ -41,7 +41,7 @@ class BrokerProcess:
     def start(self) -> None:
         with self.log.open("ab") as log:
             self._log_start = log.tell()
-            # In a session of its own, so that Ctrl-C reaches only the tool, which then ends it.
+            # It runs in its own session, so that Ctrl-C reaches only the tool, which then ends it.
             self.process = subprocess.Popen(self.command, stderr=log, start_new_session=True)
 
     def await_ready(self) -> None:
@@ -91,7 +91,7 @@ def ring(
 
 
 def await_whole(members: Sequence[BrokerProcess]) -> None:
-    """Until these are the ring, and every topic has all its copies."""
+    """Wait until these brokers are the ring, and every topic has all its copies."""
     names = sorted(member.name for member in members)
     for _ in _patiently(f"the ring of {', '.join(names)}"):
         views = (member.status()["ring"] for member in members)
@@ -100,7 +100,7 @@ def await_whole(members: Sequence[BrokerProcess]) -> None:
 
 
 def memory_of(pid: int, figure: str = "VmHWM") -> float:
-    """In MiB. VmHWM is the peak of what was resident."""
+    """Return a figure of the process's memory in MiB. VmHWM is the peak of what was resident."""
     line = next(
         each for each in Path(f"/proc/{pid}/status").read_text().splitlines() if each.startswith(figure)
     )
@@ -121,7 +121,7 @@ def broker_with(config: str = "", has_store: bool = False) -> Iterator[BrokerPro
 
 
 def clean_up_on_signals() -> None:
-    """The brokers would outlive a tool that a signal ended without unwinding."""
+    """Make a signal unwind the stack, or the brokers would outlive the tool."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:  # as in a shell's background job

@@ -1,4 +1,4 @@
-"""A steady stream of numbered messages, and subscribers that check every one."""
+"""A publisher sends a steady stream of numbered messages, and subscribers check every one."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -17,7 +17,7 @@ BURST_INTERVAL: Final = 0.005
 
 
 def payload_of(number: int) -> bytes:
-    """Every hundredth takes several datagrams."""
+    """Return a message's payload. Every hundredth takes several datagrams."""
     return number.to_bytes(8) * (500 if number % 100 == 0 else 1 + number % 32)
 
 
@@ -43,7 +43,7 @@ class Load:
         self.progress = {who: Progress() for who in ("publisher", "plain", "durable")}
 
     async def await_flow(self) -> None:
-        """Until a message that is published from now on has been confirmed and delivered."""
+        """Wait until a message that is published from now on has been confirmed and delivered."""
         await self.await_count(self.published + 1)
 
     async def await_count(self, count: int) -> None:
@@ -55,7 +55,7 @@ class Load:
         raise click.ClickException(f"stuck before message {count:,}: {reached}")
 
     def take_pause(self) -> float:
-        """The longest that anybody has gone without a confirmation or a message since the last call."""
+        """Return the longest time without a confirmation or a message, for anybody, since the last call."""
         pause = max(each.longest_pause for each in self.progress.values())
         for each in self.progress.values():
             each.longest_pause = 0.0
@@ -70,7 +70,7 @@ class Load:
                 await trio.sleep(BURST_INTERVAL)
 
     async def note_confirmations(self, client: pubsub_udp.Client) -> None:
-        """Beside `publish`, so that a crash finds many messages under way."""
+        """Track confirmations beside `publish`, so that a crash finds many messages under way."""
         while True:
             count = self.published
             await client.flush()

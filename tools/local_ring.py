@@ -1,4 +1,4 @@
-"""Starts a ring of brokers on this machine, to try things out. Ctrl-C ends them and removes their stores."""
+"""Start a ring of brokers on this machine, to try things out. Ctrl-C ends them and removes their stores."""
 
 import shlex
 import sys
@@ -42,7 +42,7 @@ def owner_of(topic: str, members: list[BrokerProcess]) -> BrokerProcess:
 
 
 def report_deaths(members: list[BrokerProcess]) -> None:
-    """It never returns: members that were started again by hand still use the folder."""
+    """Report members that die. Never return, since those that were restarted by hand still use the folder."""
     living = list(members)
     while True:
         time.sleep(0.2)

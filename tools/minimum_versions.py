@@ -1,4 +1,4 @@
-"""Prints pip constraints that pin each runtime dependency to the minimum that setup.cfg declares."""
+"""Print pip constraints that pin each runtime dependency to the minimum that setup.cfg declares."""
 
 import re
 import sys

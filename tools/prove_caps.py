@@ -1,4 +1,4 @@
-"""Takes a real broker on loopback past each counted limit, under caps on its memory and CPU time.
+"""Take a real broker on loopback past each counted limit, under caps on its memory and CPU time.
 
 It fails unless the limit is met exactly and counted, the answer beyond it is quick and clear, and a healthy
 client works afterwards. Without SETTINGS it tries all.
@@ -26,7 +26,7 @@ from tools.broker_processes import (
     memory_of,
     require,
 )
-from tools.caps.crowd import Crowd
+from tools.caps.raw_clients import RawClientPool
 from tools.caps.trials import TRIALS, Environment
 
 QUICK: Final = 5.0  # seconds; half of what a client waits by default
@@ -37,7 +37,7 @@ QUICK: Final = 5.0  # seconds; half of what a client waits by default
 @click.option("--value", type=click.IntRange(1), help="Set the limit to this, instead of its default.")
 def main(settings: tuple[str, ...], value: int | None) -> None:
     clean_up_on_signals()
-    # Or each thread of the broker reserves 64 MiB of address space that it never uses.
+    # Without this, each thread of the broker reserves 64 MiB of address space that it never uses.
     os.environ["MALLOC_ARENA_MAX"] = "1"
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -54,7 +54,7 @@ def _holds(setting: str, value: int | None) -> bool:
         resource.prlimit(broker.process.pid, resource.RLIMIT_CPU, (trial.cpu,) * 2)
         try:
             trio.run(_prove, broker, setting, limit)
-        except Exception as error:  # the other limits are still worth trying
+        except Exception as error:  # The other limits are still worth trying.
             said = broker.log.read_text().splitlines()[-1]
             click.echo(
                 f"  FAILED: {error!r}. The broker's status is {broker.process.poll()}; it said: {said}"
@@ -65,11 +65,11 @@ def _holds(setting: str, value: int | None) -> bool:
 
 async def _prove(broker: BrokerProcess, setting: str, limit: int) -> None:
     trial, pid = TRIALS[setting], broker.process.pid
-    with trio.fail_after(5 * trial.cpu):  # the tool needs CPU too, and the cores may be shared
+    with trio.fail_after(5 * trial.cpu):  # The tool needs CPU too, and the cores may be shared.
         await _echo(broker.address)
-        async with Crowd.open(broker.address) as crowd, AsyncExitStack() as stack:
+        async with RawClientPool.open(broker.address) as pool, AsyncExitStack() as stack:
             start = monotonic()
-            result = await trial.run(Environment(broker.address, crowd, stack), limit)
+            result = await trial.run(Environment(broker.address, pool, stack), limit)
             used = f"{monotonic() - start:.1f} s, {_cpu_of(pid):.1f} s of CPU, peak {memory_of(pid):,.0f} MiB"
             click.echo(f"  {used}. Answered in {1000 * result.wait:,.0f} ms: {result.told}")
             start = monotonic()
@@ -102,7 +102,7 @@ async def _echo(address: str) -> float:
 
 
 async def _counters(broker: BrokerProcess) -> dict[str, int]:
-    """Those that are not 0."""
+    """Return the counters that are not 0."""
     async with pubsub_udp.connect(broker.address, timeout=PATIENCE, keepalive=60) as client:
         rows = (await client.status())["limits"]
     return {setting: row["met"] for setting, row in rows.items() if row["met"]}

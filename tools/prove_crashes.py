@@ -1,4 +1,4 @@
-"""Kills real brokers under load, and checks that every message arrives once, in order, with no gap.
+"""Kill real brokers under load, and check that every message arrives once, in order, with no gap.
 
 One publisher sends throughout. A plain and a durable subscriber read along, and another durable one reads
 everything at the end. The exit status is 1 if any is wrong, or if a ring pauses for longer than --max-pause.
@@ -46,7 +46,9 @@ def owner_among(members: list[BrokerProcess]) -> BrokerProcess:
 
 
 async def crash_ring(members: list[BrokerProcess], how: str, random: Random) -> tuple[list[float], int]:
-    """The pauses after the owner's end, its heir's end, and the return of both; and the message count."""
+    """Return the pauses after the owner's end, its successor's end and the return of both, and the message
+    count.
+    """
     living, pauses = list(members), []
     # The clients are given only the first victim's address, so they have to learn the others.
     async with pubsub_udp.connect(members[0].address) as client:

@@ -1,4 +1,4 @@
-"""Short-lived clients, by the hundred thousand, over a lossy link that is cut now and then. It needs root.
+"""Run short-lived clients by the hundred thousand over a lossy link that is cut now and then. It needs root.
 
 The broker and the clients are in two network namespaces that this makes, and nftables does the damage.
 """

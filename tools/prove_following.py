@@ -1,4 +1,4 @@
-"""Follows a real broker's rotating capture, with an outage each minute and one `kill -9` of the analysis.
+"""Follow a real broker's rotating capture, with an outage each minute and one `kill -9` of the analysis.
 
 It fails unless each outage is told within 15 s of its end, and the totals equal a batch run's. It prints the
 memory of the analysis each minute, Java and Spark's workers included.

@@ -1,4 +1,4 @@
-"""Compares the analysis's latencies with the truth. Each proof fails if its claim does not hold.
+"""Compare the analysis's latencies with the truth. Each proof fails if its claim does not hold.
 
 The claim is that p50 and p99 are within 10% or 2 ms, overall and in each second, and that each message's
 range holds its true latency. One capture of traffic without send stamps is held only to the range.

@@ -1,4 +1,4 @@
-"""Tries a real broker under strain, on loopback. Each proof ends by itself, and fails if it does not hold."""
+"""Try a real broker under strain, on loopback. Each proof ends by itself, and fails if it does not hold."""
 
 import signal
 import socket
@@ -120,7 +120,7 @@ def _send_junk(address: str, count: int) -> None:
 
 
 def _await_room(port: int) -> None:
-    """So that the junk reaches the broker, and not only the kernel. Its socket stays nearly full."""
+    """Wait for room in the broker's socket, which stays nearly full, so that the junk reaches the broker."""
     while True:
         rows = (line.split() for line in Path("/proc/net/udp").read_text().splitlines()[1:])
         queued = next(int(row[4].partition(":")[2], 16) for row in rows if row[1].endswith(f":{port:04X}"))

@@ -1,4 +1,4 @@
-"""Runs long days on bad and metered links in the simulator. Each proof fails if its claim does not hold."""
+"""Run long days on bad and metered links in the simulator. Each proof fails if its claim does not hold."""
 
 import click
 

@@ -1,4 +1,4 @@
-"""Scores the verdicts of `analyze` against known incidents. Exits with 1 if they fall short."""
+"""Score the verdicts of `analyze` against known incidents. Exit with 1 if they fall short."""
 
 import signal
 import tempfile

@@ -1,4 +1,4 @@
-"""Records the sample captures again, from real nodes on loopback.
+"""Record the sample captures again, from real nodes on loopback.
 
 Usage: record_samples.py FOLDER
 """
@@ -51,7 +51,7 @@ def record(sample: Sample, path: Path) -> None:
 
 @contextmanager
 def started(ready: str, *arguments: str) -> Iterator[tuple[subprocess.Popen[str], str]]:
-    """The process, and the rest of the line with which it says that it is ready."""
+    """Start a process, and yield it with the rest of the line in which it says that it is ready."""
     pipe = subprocess.PIPE
     with subprocess.Popen([*COMMAND, *arguments], stdout=pipe, stderr=pipe, text=True) as process:
         try:

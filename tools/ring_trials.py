@@ -1,4 +1,4 @@
-"""Runs COUNT seeds of the simulated ring, from FIRST on. A lone seed is narrated."""
+"""Run COUNT seeds of the simulated ring, from FIRST on. A lone seed is narrated."""
 
 import sys
 

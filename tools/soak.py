@@ -1,4 +1,4 @@
-"""Runs seeds of the whole simulated system. With one seed, it replays that and tells what happened."""
+"""Run seeds of the whole simulated system. With one seed, it replays that and tells what happened."""
 
 import os
 import sys
@@ -13,7 +13,7 @@ from pubsub_udp.sim.promises import BrokenPromise
 
 
 def attempt(seed: int) -> tuple[int, str, str | None]:
-    """The seed, its shape, and what went wrong."""
+    """Run a seed, and return it, its shape, and what went wrong."""
     trial = Trial(seed)
     try:
         trial.run()

@@ -1,4 +1,4 @@
-"""Writes a broker's capture of small messages on many connections, and beside it what really happened.
+"""Write a broker's capture of small messages on many connections, and beside it what really happened.
 
 Each topic has one publisher and one to three subscribers, at a distance and a rate of loss of their own.
 The busiest topic has a third of the traffic. Datagrams with messages are lost and resent, some several times,
@@ -38,7 +38,7 @@ PACKETS_PER_PERIOD = 500_000  # made at once. All recovery ends within its perio
 BUSY_US, PERIOD_US = 10_000_000, 11_000_000
 MAX_ATTEMPTS = 5
 QUEUE_PERIOD_US = 2_000_000
-LONGEST_QUEUE_US = 100_000  # so that it drains no faster than time passes, and keeps the order
+LONGEST_QUEUE_US = 100_000  # The queue then drains no faster than time passes, and keeps the order.
 PAYLOAD = bytes(32)
 HEAD = np.dtype(
     [
@@ -90,7 +90,7 @@ class Hop(NamedTuple):
 
 
 class Connection:
-    """Carries one topic in one direction. ACKs go the other way."""
+    """This carries one topic in one direction. ACKs go the other way."""
 
     def __init__(self, random: np.random.Generator, place: int, topic: int, to_subscriber: bool) -> None:
         self.id = int(random.integers(1, 1 << CONNECTION_BITS))
@@ -114,7 +114,7 @@ class Connection:
         return whole_units((self._longest_queue_us * np.maximum(wave, 0) ** 2).astype(np.int64))
 
     def open(self) -> Iterator[Frames]:
-        """The channel's name, its ACK, and an ACK of that."""
+        """Send the channel's name, its ACK, and an ACK of that."""
         record = [varint(0), varint(0), constant(CREATION.encode(Creation(f"sensors/{self._topic}")))]
         there_us, back_us = self._half_trips_us()
         time_us = np.array([START_US - 100_000])
@@ -125,7 +125,7 @@ class Connection:
         yield from self._heartbeat(time_us + there_us + back_us + 1)
 
     def carry(self, born_us: Column, ready_us: Column) -> Hop:
-        """Sends each message when it is ready, and again after a timeout until it gets through."""
+        """Send each message when it is ready, and again after a timeout until it gets through."""
         attempts = np.minimum(self._random.geometric(1 - self._loss, len(born_us)), MAX_ATTEMPTS)
         message = np.repeat(np.arange(len(born_us)), attempts)
         attempt = np.arange(len(message)) - (np.cumsum(attempts) - attempts)[message]
@@ -174,7 +174,7 @@ class Connection:
         in_order = np.searchsorted(handed_on_us, arrival_us[arrives], side="right")
         confirmed = None if self.to_subscriber else self._messages + in_order
         is_lost = self._random.random(len(count)) < self._loss
-        is_lost[-1] = False  # it has the totals
+        is_lost[-1] = False  # The last ACK has the totals.
         shown = ~(is_lost & self.to_subscriber)
         # Each ACK covers the datagrams since the last hole, and so makes up for those that were lost.
         since_hole = np.maximum.accumulate(np.where(missing > 0, count - 1, 0))
@@ -201,7 +201,7 @@ class Connection:
         return Hop([*data, *acks, *self._heartbeat(ack_us[-1:] + 200_000)], handed_on_us)
 
     def _heartbeat(self, time_us: Column) -> Iterator[Frames]:
-        """From the side that otherwise only acknowledges."""
+        """Send a heartbeat from the side that otherwise only acknowledges."""
         self._acks += 1
         self._numbers += 1
         yield from self._frames(time_us, False, Kind.HEARTBEAT, self._acks, [])
@@ -214,7 +214,7 @@ class Connection:
         )
 
     def _half_trips_us(self) -> tuple[int, int]:
-        """From the broker to the data's receiver and back, and to its sender and back."""
+        """Return the times from the broker to the data's receiver and back, and to its sender and back."""
         return (2 * self.delay_us, 0) if self.to_subscriber else (0, 2 * self.delay_us)
 
     def _ack(

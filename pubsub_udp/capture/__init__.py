@@ -1,1 +1,1 @@
-"""Packet captures: reading, splitting and writing them."""
+"""This package reads, splits and writes packet captures."""

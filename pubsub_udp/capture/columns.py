@@ -1,4 +1,4 @@
-"""Reads the same field from many places in a buffer at once."""
+"""Read the same field from many places in a buffer at once."""
 
 from typing import Any, Final
 
@@ -12,7 +12,7 @@ SLACK: Final = 256
 
 
 def gather(data: Column, positions: Column, dtype: DTypeLike) -> Column:
-    """The value of `dtype` at each byte position of `data`, aligned or not."""
+    """Return the value of `dtype` at each byte position of `data`, aligned or not."""
     size = np.dtype(dtype).itemsize
     # Indexing opaque cells is one memcpy each, where a structured dtype would go field by field.
     cells: Column = np.ndarray((len(data) - size + 1,), f"V{size}", data, strides=(1,))
@@ -24,6 +24,6 @@ def integers(data: Column, positions: Column, dtype: DTypeLike) -> Column:
 
 
 def ragged(counts: Column) -> tuple[Column, Column]:
-    """For rows that hold `counts` items each: every item's row, and its place in that row."""
+    """Given rows that hold `counts` items each, return every item's row and its position in that row."""
     rows = np.repeat(np.arange(len(counts)), counts)
     return rows, np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]

@@ -1,4 +1,4 @@
-"""Reads a compressed file as the bytes that it holds, a piece at a time."""
+"""Read a compressed file as the bytes that it holds, a piece at a time."""
 
 import gzip
 import zlib
@@ -22,7 +22,10 @@ _PIECE: Final = 1 << 16
 
 
 class Decompressed:
-    """A Source whose reads never start before the previous one. It ends early if it has a `problem`."""
+    """This is a Source whose reads never start before the previous one.
+
+    It ends early if it has a `problem`.
+    """
 
     def __init__(self, stored: StoredFile, codec: str) -> None:
         self._pieces = self._until_fault(stored, codec)

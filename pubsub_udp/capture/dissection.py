@@ -1,4 +1,4 @@
-"""Takes frames apart down to their innermost UDP header, and counts those that have none.
+"""Take frames apart down to their innermost UDP header, and count those that have none.
 
 Each round follows link and tunnel headers to an IP header, joins fragments, and reads UDP. Frames that hold
 a tunnel go into the next round, so a capture without tunnels takes one.
@@ -24,7 +24,7 @@ _MAX_DEPTH: Final = 8  # IP headers in one frame
 
 
 class UdpHeaders(NamedTuple):
-    """The datagrams that one round found, with a row for each."""
+    """These are the datagrams that one round found, with a row for each."""
 
     packets: IpPackets
     packet: Column  # the row in `packets`
@@ -35,7 +35,7 @@ class UdpHeaders(NamedTuple):
 
 
 class _Layer(NamedTuple):
-    """What lies next in the frames that a round looks at."""
+    """This says what lies next in the frames that a round looks at."""
 
     frame: Column
     protocol: Column
@@ -127,7 +127,7 @@ class Dissection:
             parts = tuple(part._replace(content=b"") for part in outer.fragments)
             carrier = Carrier(parts, found.offset - outer.start)
         key = (*found.key, depth)
-        opens_tunnel = not found.place and (
+        opens_tunnel = not found.fragment_offset and (
             found.protocol + IP_PROTOCOL != UDP or int.from_bytes(content[2:4]) in TUNNEL_PORTS
         )
         return found._replace(offset=offset, key=key, carrier=carrier, may_open_tunnel=opens_tunnel)

@@ -1,4 +1,4 @@
-"""Follows link and tunnel headers to the next IP header, in many frames at once."""
+"""Follow link and tunnel headers to the next IP header, in many frames at once."""
 
 from typing import Final
 

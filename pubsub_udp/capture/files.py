@@ -1,4 +1,4 @@
-"""Recognises a capture file by its content, whatever its name."""
+"""Recognise a capture file by its content, whatever its name."""
 
 from collections.abc import Callable
 from typing import Final, NamedTuple

@@ -1,4 +1,4 @@
-"""Joins IP fragments, in one pass over a file or in many splits of it, with the same outcome."""
+"""Join IP fragments, in one pass over a file or in many splits of it, with the same outcome."""
 
 import heapq
 from collections import OrderedDict, defaultdict
@@ -14,7 +14,7 @@ DatagramKey = tuple[int, ...]
 
 
 class Carrier(NamedTuple):
-    """The fragments of a tunnel's packet that held an inner fragment, and where that starts in the packet."""
+    """This names the fragments of a tunnel's packet that held an inner fragment, and where that starts."""
 
     fragments: tuple["Fragment", ...]
     start: int
@@ -24,7 +24,7 @@ class Fragment(NamedTuple):
     offset: int  # of its bytes in the file, or of those of its carrier's last fragment
     key: DatagramKey
     protocol: int
-    place: int  # of its bytes in the datagram
+    fragment_offset: int  # of its bytes in the datagram
     size: int
     is_last: bool
     content: bytes = b""  # left out where only the outcome matters
@@ -40,19 +40,19 @@ class _Datagram:
         self._beyond_a_hole: list[tuple[int, int]] = []
 
     def add(self, fragment: Fragment) -> bool:
-        """Returns whether it is now complete."""
+        """Return whether it is now complete."""
         self.fragments.append(fragment)
-        end = fragment.place + fragment.size
+        end = fragment.fragment_offset + fragment.size
         if fragment.is_last:
             self.size = end
-        heapq.heappush(self._beyond_a_hole, (fragment.place, end))
+        heapq.heappush(self._beyond_a_hole, (fragment.fragment_offset, end))
         while self._beyond_a_hole and self._beyond_a_hole[0][0] <= self._covered:
             self._covered = max(self._covered, heapq.heappop(self._beyond_a_hole)[1])
         return self.size is not None and self._covered >= self.size
 
 
 class Reassembler:
-    """Takes the fragments of each depth of nesting in file order."""
+    """This takes the fragments of each depth of nesting in file order."""
 
     def __init__(self, waiting: Iterable[Fragment] = ()) -> None:
         # Each depth has its own queue, oldest first, because the depths are read one after another.
@@ -61,7 +61,7 @@ class Reassembler:
             self.add(fragment)
 
     def add(self, fragment: Fragment) -> list[Fragment]:
-        """All fragments of the datagram that this one completes, if it does."""
+        """Return all fragments of the datagram that this one completes, if it completes one."""
         datagrams = self._by_depth[fragment.key[-1]]
         while datagrams and next(iter(datagrams.values())).fragments[0].offset + REACH < fragment.offset:
             datagrams.popitem(last=False)
@@ -76,11 +76,11 @@ class Reassembler:
 
 
 def join(fragments: list[Fragment]) -> tuple[int, bytes]:
-    """A complete datagram's protocol and bytes. Where fragments overlap, the later one counts."""
-    content = bytearray(max(fragment.place + fragment.size for fragment in fragments))
+    """Return a complete datagram's protocol and bytes. Where fragments overlap, the later one counts."""
+    content = bytearray(max(fragment.fragment_offset + fragment.size for fragment in fragments))
     for fragment in fragments:
-        content[fragment.place : fragment.place + fragment.size] = fragment.content
-    return next(fragment.protocol for fragment in fragments if not fragment.place), bytes(content)
+        content[fragment.fragment_offset : fragment.fragment_offset + fragment.size] = fragment.content
+    return next(fragment.protocol for fragment in fragments if not fragment.fragment_offset), bytes(content)
 
 
 def stored_parts(fragment: Fragment) -> list[Fragment]:
@@ -98,8 +98,8 @@ def with_content(fragment: Fragment, read: Callable[[int, int], bytes]) -> Fragm
     return fragment._replace(content=packet[fragment.carrier.start :][: fragment.size])
 
 
-class LooseEnds:
-    """Of a split's fragments, those that may belong with another split's. The rest need not leave it."""
+class BoundaryFragments:
+    """This keeps those of a split's fragments that may belong with another split's. The rest stay in it."""
 
     def __init__(self, split_start: int) -> None:
         self._out_of_reach = split_start + REACH

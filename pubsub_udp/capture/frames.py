@@ -1,4 +1,4 @@
-"""What every capture format is read into, and what a format has to provide."""
+"""Every capture format implements `Format`, and is read into `Frames`."""
 
 from collections.abc import Iterator, Sequence
 from typing import Final, NamedTuple, Protocol, Self
@@ -17,7 +17,10 @@ NO_LINK_TYPE: Final = -1
 
 
 class Frames(NamedTuple):
-    """Consecutive frames. Each column has a row per frame, and positions count from the start of `data`."""
+    """These are consecutive frames.
+
+    Each column has a row per frame, and positions count from the start of `data`.
+    """
 
     data: Column
     data_offset: int  # of `data` in the file
@@ -30,7 +33,7 @@ class Frames(NamedTuple):
 
 
 class Run(NamedTuple):
-    """The columns of Frames for consecutive records that one format reads."""
+    """This holds the columns of Frames for consecutive records that one format reads."""
 
     start: Column
     end: Column
@@ -57,16 +60,16 @@ class DamagedRecord(CaptureError):
 
 
 class Format(Protocol):
-    """A capture format, with all that a file has said about its records up to some point. Hashable."""
+    """This is a capture format, with all that a file has said about its records so far. It is hashable."""
 
     @property
     def first_record(self) -> int: ...
 
     def guess_record(self, source: Source, start: int, end: int) -> tuple[int, Self] | None:
-        """The first offset in the range that looks like the start of a record, and a format to try on it."""
+        """Return the first offset in the range that looks like the start of a record, and a format to try."""
 
     def frames(self, source: Source, start: int, end: int) -> Iterator[Frames]:
-        """The record at `start` and all others that begin before `end`. May raise DamagedRecord."""
+        """Read the record at `start` and all others that begin before `end`. This may raise DamagedRecord."""
 
     def advanced(self, before: Self, after: Self) -> Self:
-        """What this becomes over the records that turned `before` into `after`."""
+        """Return what this format becomes over the records that turned `before` into `after`."""

@@ -1,4 +1,4 @@
-"""Turns what a user names (files, folders and patterns, local or as URLs) into capture files."""
+"""Turn what a user names (files, folders and patterns, local or as URLs) into capture files."""
 
 import os
 import re
@@ -16,7 +16,7 @@ from pubsub_udp.errors import CaptureError
 
 _WILDCARD: Final = re.compile(r"[*?[]")
 _ANY_DEPTH: Final = "**"
-_READERS: Final = 8  # an object store takes a few round trips for each file's header
+_READERS: Final = 8  # An object store takes a few round trips for each file's header.
 
 
 class _Entry(NamedTuple):
@@ -26,7 +26,7 @@ class _Entry(NamedTuple):
 
 
 def find_captures(paths: Iterable[str]) -> list[CaptureFile]:
-    """Each file once: in the order given, and in natural order within a folder or a pattern."""
+    """Return each file once: in the order given, and in natural order within a folder or a pattern."""
     distinct: dict[str, _Entry] = {}
     for path in paths:
         for entry in _expand(path):
@@ -88,7 +88,7 @@ def _matches(folder: str, levels: list[str], visited: set[tuple[str, int]]) -> I
 
 
 def _list(folder: str) -> list[tuple[str, _Entry]]:
-    """Names and entries. A folder that cannot be listed is its own entry, with the cause."""
+    """List a folder's names and entries. One that cannot be listed is its own entry, with the cause."""
     try:
         with file_system(locate(folder)) as (system, path):
             infos = system.get_file_info(fs.FileSelector(path))
@@ -100,9 +100,9 @@ def _list(folder: str) -> list[tuple[str, _Entry]]:
 
 
 def _natural_order(name: str) -> tuple[list[str | int], str]:
-    """x.pcap, x.pcap1, x.pcap2, x.pcap10, as tcpdump wrote them, whether compressed since or not."""
+    """Return a key that sorts x.pcap, x.pcap1, x.pcap2, x.pcap10 as tcpdump wrote them, compressed or not."""
     parts = re.split(r"([0-9]+)", name.removesuffix(".gz"))
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+    return [int(part) if position % 2 else part for position, part in enumerate(parts)], name
 
 
 def _kind(path: str) -> fs.FileType:
@@ -118,7 +118,10 @@ def _child(folder: str, name: str) -> str:
 
 
 def _split_pattern(path: str) -> tuple[str, list[str]]:
-    """The folder before the first wildcard, and the levels from there. In a URL, `?` starts its options."""
+    """Return the folder before the first wildcard, and the levels after it.
+
+    In a URL, `?` starts the options.
+    """
     base, mark, options = path.partition("?") if is_url(path) else (path.replace(os.sep, "/"), "", "")
     after_host = len("/".join(base.split("/")[:3])) if is_url(path) else 0
     wildcard = _WILDCARD.search(base, after_host)

@@ -1,4 +1,4 @@
-"""A pcapng interface: the link type, snap length and clock of the packets that name it."""
+"""A pcapng interface gives the link type, snap length and clock of the packets that name it."""
 
 import struct
 from collections.abc import Iterator
@@ -36,7 +36,7 @@ class Interface(NamedTuple):
         return interface
 
     def times_ns(self, ticks: Column) -> Column:
-        """NO_TIME for what 64 bits of nanoseconds since 1970 cannot hold."""
+        """Return nanoseconds since 1970, or NO_TIME for a time that 64 bits cannot hold."""
         tick_ns, inexact = divmod(SECOND_NS, self.ticks_per_second)
         offset_ns = self.offset_seconds * SECOND_NS
         if not inexact and abs(offset_ns) + int(ticks.max(initial=0)) * tick_ns < _END_OF_TIME_NS:

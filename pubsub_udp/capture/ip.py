@@ -1,4 +1,4 @@
-"""IPv4 and IPv6: where a packet's payload lies, or what part of a datagram it is."""
+"""IPv4 and IPv6 headers say where a packet's payload lies, or what part of a datagram it is."""
 
 from typing import Final, NamedTuple
 
@@ -20,7 +20,7 @@ _IPV4: Final = np.dtype(
     }
 )
 _IPV4_MORE: Final = 0x2000
-_IPV4_PLACE: Final = 0x1FFF  # in units of 8 bytes
+_IPV4_OFFSET: Final = 0x1FFF  # in units of 8 bytes
 _IPV4_MAPPED: Final = 0xFFFF << 32
 
 _IPV6: Final = np.dtype(
@@ -34,7 +34,7 @@ _IPV6_EXTENSION: Final = np.dtype(
     [("next_header", "u1"), ("size", "u1"), ("fragment", ">u2"), ("identification", ">u4")]
 )
 _IPV6_MORE: Final = 0x0001
-_IPV6_PLACE: Final = 0xFFF8
+_IPV6_OFFSET: Final = 0xFFF8
 _FRAGMENT_HEADER: Final = 44
 _AUTHENTICATION_HEADER: Final = 51
 _HOP_BY_HOP, _ROUTING, _DESTINATION_OPTIONS = 0, 43, 60
@@ -47,19 +47,19 @@ _MAY_HOLD_UDP: Final = HAS_DECODER[IP_PROTOCOL:][:256] | (np.arange(256) + IP_PR
 
 
 class _Parts(NamedTuple):
-    """Fragments, as columns."""
+    """These are fragments, as columns."""
 
     row: Column
     identification: Column
     protocol: Column
-    place: Column
+    fragment_offset: Column
     more: Column
     start: Column
     end: Column
 
 
 class IpPackets:
-    """The IP headers at given positions. Its columns have a row per position, also where no IP lies."""
+    """This reads the IP headers at given positions. Its columns have a row per position, even without IP."""
 
     def __init__(self, data: Column, protocol: Column, start: Column, end: Column) -> None:
         self._data, self._version, self._start, self._end = data, protocol, start, end
@@ -82,7 +82,7 @@ class IpPackets:
         end[rows] = np.where(stated > self.payload_start[rows], np.minimum(stated, end[rows]), end[rows])
 
     def addresses(self) -> Column:
-        """The halves of the source and of the destination, with IPv4 mapped into IPv6."""
+        """Return the halves of the source and of the destination, with IPv4 mapped into IPv6."""
         halves = np.zeros((4, len(self.protocol)), np.uint64)
         halves[1][self._ipv4_rows] = self._ipv4["addresses"][:, 0].astype(np.uint64) | _IPV4_MAPPED
         halves[3][self._ipv4_rows] = self._ipv4["addresses"][:, 1].astype(np.uint64) | _IPV4_MAPPED
@@ -90,7 +90,7 @@ class IpPackets:
         return halves
 
     def identifications(self) -> Column:
-        """NO_IP_ID for IPv6."""
+        """Return each packet's identification, or NO_IP_ID for IPv6."""
         found = np.full(len(self.protocol), NO_IP_ID, np.int32)
         found[self._ipv4_rows] = self._ipv4["identification"]
         return found
@@ -101,12 +101,12 @@ class IpPackets:
         is_sound = (heads["version_and_size"] >> 4 == 4) & (header_size >= _IPV4.itemsize)
         self._set_payloads(rows, is_sound, heads["protocol"], start + header_size)
 
-        chosen = np.flatnonzero(heads["fragment"] & (_IPV4_MORE | _IPV4_PLACE))
+        chosen = np.flatnonzero(heads["fragment"] & (_IPV4_MORE | _IPV4_OFFSET))
         chosen = chosen[is_sound[chosen] & _MAY_HOLD_UDP[heads["protocol"][chosen]]]
         heads, start = heads[chosen], start[chosen]
-        place, more = (heads["fragment"] & _IPV4_PLACE) * 8, heads["fragment"] & _IPV4_MORE != 0
+        fragment_offset, more = (heads["fragment"] & _IPV4_OFFSET) * 8, heads["fragment"] & _IPV4_MORE != 0
         span = start + header_size[chosen], start + heads["length"]
-        parts = _Parts(rows[chosen], heads["identification"], heads["protocol"], place, more, *span)
+        parts = _Parts(rows[chosen], heads["identification"], heads["protocol"], fragment_offset, more, *span)
         self._add_fragments(parts, np.column_stack([heads["addresses"], heads["protocol"]]))
 
     def _read_ipv6(self, start: Column) -> None:
@@ -121,13 +121,18 @@ class IpPackets:
         chosen = np.flatnonzero(is_sound & (protocol == _FRAGMENT_HEADER) & (header_end <= self._end[rows]))
         rows, heads = rows[chosen], heads[chosen]
         part = gather(data, position[chosen], _IPV6_EXTENSION)
-        place, more = part["fragment"] & _IPV6_PLACE, part["fragment"] & _IPV6_MORE != 0
+        fragment_offset, more = part["fragment"] & _IPV6_OFFSET, part["fragment"] & _IPV6_MORE != 0
         start, end = position[chosen] + _IPV6_EXTENSION.itemsize, payload[chosen] + heads["length"]
         protocol, position = skip_extensions(data, part["next_header"], start, self._end[rows])
         self._set_payloads(rows, is_sound[chosen], protocol, position)
         # Only the first fragment holds the further extension headers.
-        self._set_payloads(rows[place > 0], True, part["next_header"][place > 0], start[place > 0])
-        parts = _Parts(rows, part["identification"], part["next_header"], place, more, start, end)
+        self._set_payloads(
+            rows[fragment_offset > 0],
+            True,
+            part["next_header"][fragment_offset > 0],
+            start[fragment_offset > 0],
+        )
+        parts = _Parts(rows, part["identification"], part["next_header"], fragment_offset, more, start, end)
         wanted = (_MAY_HOLD_UDP | _IS_EXTENSION)[part["next_header"]]
         self._add_fragments(_Parts(*(column[wanted] for column in parts)), heads["addresses"][wanted])
 
@@ -136,15 +141,22 @@ class IpPackets:
         self.payload_start[rows] = start
 
     def _add_fragments(self, parts: _Parts, flows: Column) -> None:
-        """What a snap length has cut cannot be joined. Its first part then stands for the datagram."""
+        """Record the fragments.
+
+        One that a snap length has cut cannot be joined, so the datagram's first part stands for it.
+        """
         is_cut = parts.end > self._end[parts.row]
         whole = ~is_cut & (parts.start < parts.end)
-        self.protocol[parts.row[is_cut & (parts.place > 0)]] = protocols.TRUNCATED_FRAGMENT
+        self.protocol[parts.row[is_cut & (parts.fragment_offset > 0)]] = protocols.TRUNCATED_FRAGMENT
         self.protocol[parts.row[~is_cut]] = np.where(whole[~is_cut], protocols.INCOMPLETE_FRAGMENT, MALFORMED)
         self.payload_start[parts.row[whole]] = parts.start[whole]
         columns = [column[whole].tolist() for column in (flows, *parts)]
-        for flow, row, identification, protocol, place, more, start, end in zip(*columns, strict=True):
-            fragment = Fragment(start, (identification, *flow), protocol, place, end - start, not more)
+        for flow, row, identification, protocol, fragment_offset, more, start, end in zip(
+            *columns, strict=True
+        ):
+            fragment = Fragment(
+                start, (identification, *flow), protocol, fragment_offset, end - start, not more
+            )
             self.fragments.append((row, fragment))
 
 
@@ -164,7 +176,10 @@ def fixed_header_sizes(high: Column, low: Column) -> Column:
 
 
 def skip_extensions(data: Column, protocol: Column, start: Column, end: Column) -> tuple[Column, Column]:
-    """The protocol and position of what follows the IPv6 extension headers. A true fragment stops it."""
+    """Return the protocol and position of what follows the IPv6 extension headers.
+
+    Stop at a true fragment.
+    """
     protocol, position = protocol.copy(), start.copy()
     rows = np.arange(len(start))
     for _ in range(_MAX_EXTENSIONS):
@@ -172,7 +187,7 @@ def skip_extensions(data: Column, protocol: Column, start: Column, end: Column) 
         rows = rows[position[rows] + _IPV6_EXTENSION.itemsize <= end[rows]]
         if not len(rows):
             break
-        is_part = integers(data, position[rows] + 2, ">u2") & (_IPV6_PLACE | _IPV6_MORE) != 0
+        is_part = integers(data, position[rows] + 2, ">u2") & (_IPV6_OFFSET | _IPV6_MORE) != 0
         rows = rows[~(is_part & (protocol[rows] == _FRAGMENT_HEADER))]
         extension = gather(data, position[rows], _IPV6_EXTENSION)
         unit = np.select(

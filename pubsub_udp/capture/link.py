@@ -1,4 +1,4 @@
-"""Decodes link layers: Ethernet and its tags, Linux cooked captures, loopback, raw IP and PPP."""
+"""Decode link layers: Ethernet and its tags, Linux cooked captures, loopback, raw IP and PPP."""
 
 from functools import partial
 from typing import Final

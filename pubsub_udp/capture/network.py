@@ -1,4 +1,4 @@
-"""Finds the UDP datagrams in frames."""
+"""Find the UDP datagrams in frames."""
 
 import ipaddress
 from collections import Counter
@@ -14,7 +14,7 @@ from pubsub_udp.capture.ip import fixed_header_sizes
 
 
 class Endpoints(NamedTuple):
-    """Addresses as the two halves of an IPv6 address, with IPv4 mapped into it."""
+    """Each address is held as the two halves of an IPv6 address, with IPv4 mapped into it."""
 
     high: Column
     low: Column
@@ -26,7 +26,10 @@ class Endpoints(NamedTuple):
 
 
 class Datagrams(NamedTuple):
-    """A row per innermost UDP header. With segmentation offload, a payload may be several datagrams."""
+    """This has a row per innermost UDP header.
+
+    With segmentation offload, a payload may be several datagrams.
+    """
 
     data: Column  # Frames.data, followed by the datagrams that were joined from fragments
     frame: Column  # the row in Frames; of a joined datagram, that of the fragment that completed it

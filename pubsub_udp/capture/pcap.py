@@ -1,4 +1,4 @@
-"""The pcap format: a file header, then records that only their lengths hold together.
+"""A pcap file has a header, and then records that only their lengths hold together.
 
 Files that were joined with `cat` have further file headers between their records.
 """
@@ -28,7 +28,7 @@ MAGICS: Final = {
 _FILE_HEADER: Final = 24
 _RECORD_HEADER: Final = 16
 _MAX_RECORD: Final = _RECORD_HEADER + MAX_FRAME
-_LINK_TYPE_MASK: Final = 0xFFFF  # the upper bits describe the frame check sequence
+_LINK_TYPE_MASK: Final = 0xFFFF  # The upper bits describe the frame check sequence.
 _RESERVED_BITS: Final = 0x0BFF_0000
 _MAJOR_VERSION: Final = 2
 # A magic number alone is also a time in some second after 2055, so the version must follow it.
@@ -126,7 +126,10 @@ class Pcap:
         )
 
     def _walk(self, data: Column, limit: int) -> Column:
-        """Every record's place depends on the one before. Python follows them where guessing has failed."""
+        """Follow the records one by one where guessing has failed.
+
+        Each one's position depends on the one before.
+        """
         guessed = self._guess_chain(data, limit)
         captured_at = struct.Struct(self.byte_order + "8xI").unpack_from
         buffer, header_size = data.data, _RECORD_HEADER
@@ -138,7 +141,7 @@ class Pcap:
         return np.concatenate([guessed[:-1], np.array(records, np.int64)])
 
     def _guess_chain(self, data: Column, limit: int) -> Column:
-        """The first records, as far as each guess is proved by the length of the one before. At least one.
+        """Return the first records, at least one, as far as the length of each proves the next guess.
 
         The upper half of a timestamp's seconds stays the same for hours, so numpy can search for it.
         """
@@ -166,7 +169,7 @@ class Pcap:
 
 
 class _Chunk:
-    """Follows the records and file headers in a buffer, up to one that is damaged or not all there."""
+    """This follows the records and file headers in a buffer, up to one that is damaged or not all there."""
 
     def __init__(self, format: Pcap, data: Column, size: int, offset: int) -> None:
         self._data, self._size, self._offset = data, size, offset

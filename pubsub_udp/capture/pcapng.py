@@ -1,4 +1,4 @@
-"""The pcapng format: blocks, of which section headers and interface descriptions say how to read the rest."""
+"""A pcapng file is made of blocks. Section headers and interface descriptions say how to read the rest."""
 
 import struct
 from collections.abc import Iterator
@@ -43,7 +43,7 @@ class Pcapng:
 
     @classmethod
     def open(cls, source: Source) -> "Pcapng":
-        """Reads up to the first packet, since the interfaces found there nearly always serve all the file."""
+        """Read up to the first packet, since the interfaces found there nearly always serve all the file."""
         data, size = source.read(0, _PREAMBLE)
         if size < _MIN_SIZES[_SECTION]:
             raise CaptureError("the file ends inside its pcapng header")
@@ -113,7 +113,7 @@ def _is_block_length(length: Column) -> Column:
 
 
 class _Chunk:
-    """Follows the blocks in a buffer, up to one that is damaged or not all there."""
+    """This follows the blocks in a buffer, up to one that is damaged or not all there."""
 
     def __init__(self, format: Pcapng, data: Column, size: int, offset: int) -> None:
         self._data, self._size, self._offset = data, size, offset
@@ -135,7 +135,7 @@ class _Chunk:
         return self._word(self.position, self.format.byte_order) in _MIN_SIZES
 
     def read_description(self) -> bool:
-        """Takes in a section header or an interface, unless it is damaged or not all there."""
+        """Take in a section header or an interface, unless it is damaged or not all there."""
         byte_order = self.format.byte_order
         kind = self._word(self.position, byte_order)
         body_start = self.position + _HEADER
@@ -158,7 +158,7 @@ class _Chunk:
         return True
 
     def _read_run(self, limit: int) -> Run:
-        """The packets up to the next description."""
+        """Read the packets up to the next description."""
         cell = self.format.byte_order + "u4"
         blocks = self._walk(limit)
         names = ("kind", "length", "interface", "time_high", "time_low", "captured")
@@ -182,7 +182,10 @@ class _Chunk:
         return Run(start[rows], end[rows], *self._times_and_link_types(heads.take(rows)))
 
     def _walk(self, limit: int) -> Column:
-        """The only work that Python does for each frame: every block's place depends on the one before."""
+        """Follow the blocks one by one, since each one's position depends on the last.
+
+        This is the only work that Python does for each frame.
+        """
         head_at = struct.Struct(self.format.byte_order + "II").unpack_from
         buffer, position = self._data.data, self.position
         blocks: list[int] = []

@@ -1,4 +1,4 @@
-"""One numbering for all that can come next in a frame, and the name of each number.
+"""This module numbers and names all that can come next in a frame.
 
 A header names its payload by an EtherType, an IP protocol number, a PPP protocol or a link type. Each of
 these registries has its own range here, so one column can say what lies next in every frame.

@@ -1,4 +1,4 @@
-"""Cuts capture files into byte ranges that can be read independently.
+"""Cut capture files into byte ranges that can be read independently.
 
 A capture has no sync marker, so the first record of a range can only be guessed, and a payload that is itself
 a capture fools any guess. So ranges are surveyed first: each tells where it started and where the next record
@@ -14,7 +14,7 @@ from typing import Final, NamedTuple
 from pubsub_udp.capture.compressed import Decompressed
 from pubsub_udp.capture.dissection import Dissection
 from pubsub_udp.capture.files import CaptureFile
-from pubsub_udp.capture.fragments import Fragment, LooseEnds, Reassembler, stored_parts, with_content
+from pubsub_udp.capture.fragments import BoundaryFragments, Fragment, Reassembler, stored_parts, with_content
 from pubsub_udp.capture.frames import DamagedRecord, Format, Frames
 from pubsub_udp.capture.network import Datagrams, find_datagrams
 from pubsub_udp.capture.storage import Source, open_file
@@ -24,7 +24,7 @@ _GUESSES: Final = 4
 
 
 class Split(NamedTuple):
-    """The records that begin in a byte range. A compressed file is one split."""
+    """A split holds the records that begin in a byte range. A compressed file is one split."""
 
     file: CaptureFile
     start: int
@@ -35,20 +35,20 @@ class Split(NamedTuple):
     waiting: tuple[Fragment, ...] = ()  # earlier fragments of datagrams that go on in this split
 
 
-class Place(NamedTuple):
-    """Where a record begins, and how to read it."""
+class RecordStart(NamedTuple):
+    """This says where a record begins, and how to read it."""
 
     offset: int
     format: Format
 
 
 class Extent(NamedTuple):
-    """What a survey found in a split."""
+    """This is what a survey found in a split."""
 
-    start: Place | None  # None if nothing in it looks like a record
-    stop: Place | None  # the record after its last; None if the file cannot be followed that far
+    start: RecordStart | None  # None if nothing in it looks like a record
+    stop: RecordStart | None  # the record after its last; None if the file cannot be followed that far
     frames: int = 0
-    loose_fragments: tuple[Fragment, ...] = ()
+    boundary_fragments: tuple[Fragment, ...] = ()
     waiting: tuple[Fragment, ...] = ()  # the earlier fragments that the survey was given
 
 
@@ -74,14 +74,17 @@ def survey(split: Split) -> Extent:
     try:
         with open_file(split.file.location, split.file.size) as stored:
             if split.aligned:
-                return _follow(stored, Place(split.start, _format_of(split)), split)[0]
+                return _follow(stored, RecordStart(split.start, _format_of(split)), split)[0]
             return _guess_and_follow(stored, split)
     except CaptureError as error:
         raise CaptureError(f"{split.file.path}: {error}") from error
 
 
 def plan_splits(files: Sequence[CaptureFile], split_size: int, surveyor: Surveyor) -> list[Split]:
-    """Splits that hold every readable record once. `surveyor` runs `survey` on many, wherever it likes."""
+    """Return splits that hold every readable record once.
+
+    `surveyor` runs `survey` on many, wherever it likes.
+    """
     chains = [_Chain(file, split_size) for file in files if file.format is not None]
     unfinished = chains
     while wanted := [(chain, split) for chain in unfinished for split in chain.unsurveyed()]:
@@ -122,40 +125,43 @@ def _with_contents(split: Split) -> list[Fragment]:
 
 
 def _guess_and_follow(source: Source, split: Split) -> Extent:
-    """A wrong guess mostly meets nonsense where the payload that fooled it ends. A true record is next."""
+    """Guess the first record, and follow the records from there.
+
+    A wrong guess mostly meets nonsense where the payload that fooled it ends, and a true record comes next.
+    """
     offset = split.start
     for _ in range(_GUESSES):
         guess = _format_of(split).guess_record(source, offset, split.end)
         if guess is None:
             break
-        extent, reached = _follow(source, Place(*guess), split)
+        extent, reached = _follow(source, RecordStart(*guess), split)
         if extent.stop is not None:
             return extent
         offset = reached + 1
     return Extent(None, None)
 
 
-def _follow(source: Source, start: Place, split: Split) -> tuple[Extent, int]:
-    """Also returns the offset that it got to."""
-    stop, frame_count, loose = start, 0, LooseEnds(start.offset)
+def _follow(source: Source, start: RecordStart, split: Split) -> tuple[Extent, int]:
+    """Follow the records from `start`. Return their extent, and the offset that was reached."""
+    stop, frame_count, boundary = start, 0, BoundaryFragments(start.offset)
     reassembler = Reassembler(_with_contents(split))
     try:
         for frames in start.format.frames(source, start.offset, split.end):
-            stop = Place(frames.next_offset, frames.next_format)
+            stop = RecordStart(frames.next_offset, frames.next_format)
             frame_count += len(frames.start)
             for fragment in Dissection(frames, reassembler).fragments:
-                loose.add(fragment)
+                boundary.add(fragment)
     except DamagedRecord:
-        return Extent(start, None, frame_count, loose.fragments(), split.waiting), stop.offset
-    return Extent(start, stop, frame_count, loose.fragments(), split.waiting), stop.offset
+        return Extent(start, None, frame_count, boundary.fragments(), split.waiting), stop.offset
+    return Extent(start, stop, frame_count, boundary.fragments(), split.waiting), stop.offset
 
 
 class _Chain:
-    """One file's ranges, and what is known so far of how they join."""
+    """This holds one file's ranges, and what is known so far of how they join."""
 
     def __init__(self, file: CaptureFile, split_size: int) -> None:
         assert file.format is not None
-        self._first = first = Place(file.format.first_record, file.format)
+        self._first = first = RecordStart(file.format.first_record, file.format)
         self._ranges = [
             Split(file, start, min(start + split_size, file.size), aligned=start == first.offset)
             for start in range(first.offset, file.size, split_size)
@@ -163,7 +169,7 @@ class _Chain:
         if file.codec:
             self._ranges = [Split(file, first.offset, max(file.size, first.offset))]
         self._extents: dict[int, dict[Format, Extent]] = {}  # by the offset and format that they start with
-        self._guesses: dict[int, Place | None] = {}  # by the range's end
+        self._guesses: dict[int, RecordStart | None] = {}  # by the range's end
         self._joined: list[tuple[Split, Extent]] = []
 
     def learn(self, split: Split, extent: Extent) -> None:
@@ -172,25 +178,25 @@ class _Chain:
             self._extents.setdefault(extent.start.offset, {})[extent.start.format] = extent
 
     def unsurveyed(self) -> list[Split]:
-        """What has to be surveyed next. Once that is nothing, `splits` can be called."""
+        """Return what has to be surveyed next. Once that is nothing, `splits` can be called."""
         if len(self._ranges) <= 1:
             return []
         if not self._guesses:
             return self._ranges
         self._joined, wanted = [], []
-        place: Place | None = self._first
+        record: RecordStart | None = self._first
         for split in self._ranges:
             # Past a break, go on from the guesses, so that one round mends many breaks.
-            place = place or self._guesses[split.end]
-            if place is None or place.offset >= split.end:
+            record = record or self._guesses[split.end]
+            if record is None or record.offset >= split.end:
                 continue
-            aligned = Split(split.file, place.offset, split.end, format=place.format)
-            if extent := self._extents.get(place.offset, {}).get(place.format):
+            aligned = Split(split.file, record.offset, split.end, format=record.format)
+            if extent := self._extents.get(record.offset, {}).get(record.format):
                 self._joined.append((aligned, extent))
             else:
                 wanted.append(aligned)
-            place = self._after(place)
-            if place is None and not wanted:
+            record = self._after(record)
+            if record is None and not wanted:
                 break
         return wanted or self._lacking_tunnel_fragments()
 
@@ -199,10 +205,10 @@ class _Chain:
             return self._ranges
         splits, frame, reassembler = [], 1, Reassembler()
         for split, extent in self._joined:
-            waiting = reassembler.waiting({fragment.key for fragment in extent.loose_fragments})
+            waiting = reassembler.waiting({fragment.key for fragment in extent.boundary_fragments})
             splits.append(split._replace(first_frame=frame, waiting=tuple(waiting)))
             frame += extent.frames
-            for fragment in extent.loose_fragments:
+            for fragment in extent.boundary_fragments:
                 reassembler.add(fragment)
         return splits
 
@@ -213,16 +219,18 @@ class _Chain:
         """
         wanted = []
         for split, (_, extent) in zip(self.splits(), self._joined, strict=True):
-            keys = {part.key for part in split.waiting + extent.loose_fragments if part.may_open_tunnel}
+            keys = {part.key for part in split.waiting + extent.boundary_fragments if part.may_open_tunnel}
             waiting = tuple(part for part in split.waiting if part.key in keys)
             if waiting != extent.waiting:
                 wanted.append(split._replace(waiting=waiting))
         return wanted
 
-    def _after(self, place: Place) -> Place | None:
+    def _after(self, record: RecordStart) -> RecordStart | None:
         """A survey that assumed other interfaces still shows where the next range starts, and how."""
-        extents = self._extents.get(place.offset, {})
-        extent = extents.get(place.format) or next(iter(extents.values()), None)
+        extents = self._extents.get(record.offset, {})
+        extent = extents.get(record.format) or next(iter(extents.values()), None)
         if extent is None or extent.start is None or extent.stop is None:
             return None
-        return Place(extent.stop.offset, place.format.advanced(extent.start.format, extent.stop.format))
+        return RecordStart(
+            extent.stop.offset, record.format.advanced(extent.start.format, extent.stop.format)
+        )

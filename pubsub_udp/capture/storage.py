@@ -1,4 +1,4 @@
-"""Byte ranges of local files, and of any URL that pyarrow.fs opens."""
+"""These functions read byte ranges of local files, and of any URL that pyarrow.fs opens."""
 
 import os
 import re
@@ -19,11 +19,14 @@ _STREAM_BUFFER: Final = 1 << 20
 
 class Source(Protocol):
     def read(self, start: int, count: int) -> tuple[Column, int]:
-        """Up to `count` bytes followed by SLACK zeros, and how many there are without those."""
+        """Return up to `count` bytes followed by SLACK zeros, and how many there are without the zeros."""
 
 
 class StoredFile:
-    """An open file. `size` is what may be read, so a capture that is still growing stays as it was."""
+    """This is an open file.
+
+    `size` bounds what is read, so a capture that is still growing stays as it was.
+    """
 
     def __init__(self, file: pa.NativeFile, size: int) -> None:
         self._file = file
@@ -49,24 +52,24 @@ def is_url(path: str) -> bool:
 
 
 def locate(path: str) -> str:
-    """The path as a process with another working directory needs it."""
+    """Return the path as a process with another working directory needs it."""
     return path if is_url(path) else str(Path(path).absolute())
 
 
 def identity(path: str) -> str:
-    """The same for all of a file's names."""
+    """Return a value that is the same for all of a file's names."""
     return path if is_url(path) else os.path.realpath(path)
 
 
 def without_secrets(text: str) -> str:
-    """Reports are passed around, so the password or signature of a URL must not be in them."""
+    """Remove a URL's password and signature, since reports are passed around."""
     text = re.sub(r"(://[^/:@\s]*):[^@\s]*@", r"\1:***@", text)
     return re.sub(r"([?&]sig=)[^&\s]*", r"\1***", text)
 
 
 @contextmanager
 def file_system(location: str) -> Iterator[tuple[fs.FileSystem, str]]:
-    """The location's file system and its path there. Their failures become CaptureError."""
+    """Provide the location's file system and its path there. Their failures become CaptureError."""
     try:
         yield fs.FileSystem.from_uri(location) if is_url(location) else (fs.LocalFileSystem(), location)
     except UnicodeError as error:

@@ -1,4 +1,4 @@
-"""What a capture file holds, whoever's traffic it is."""
+"""These totals count all that a capture file holds, whoever's traffic it is."""
 
 import os
 from collections import Counter
@@ -25,7 +25,7 @@ class Count(NamedTuple):
 
 
 class SplitSummary(NamedTuple):
-    """The final `SplitTotals` of one split, in a form that a table can hold."""
+    """This holds the final `SplitTotals` of one split, in a form that a table can store."""
 
     path: bytes  # as the file system has it, which need not be UTF-8
     start: int
@@ -88,7 +88,7 @@ class SplitTotals:
 
 
 def file_entry(file: CaptureFile, splits: Sequence[SplitSummary]) -> dict[str, Any]:
-    """The file's part of the report, from its splits in file order."""
+    """Return the file's part of the report, from its splits in file order."""
     with_udp = [split for split in splits if split.udp_datagrams]
     by_port: Counter[int] = Counter()
     skipped: Counter[str] = Counter()

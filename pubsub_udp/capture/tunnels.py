@@ -1,4 +1,4 @@
-"""Decodes the headers of tunnels: GRE, ERSPAN, MPLS, IP-in-IP, VXLAN, Geneve and GTP-U."""
+"""Decode the headers of tunnels: GRE, ERSPAN, MPLS, IP-in-IP, VXLAN, Geneve and GTP-U."""
 
 from functools import partial
 from typing import Final

@@ -1,4 +1,4 @@
-"""Tells the UDP datagrams that are tunnels from other traffic on the same ports."""
+"""Tell the UDP datagrams that are tunnels from other traffic on the same ports."""
 
 from typing import Final, NamedTuple
 

@@ -1,4 +1,4 @@
-"""Decodes radiotap and IEEE 802.11 headers.
+"""Decode radiotap and IEEE 802.11 headers.
 
 A frame check sequence needs no handling, because the IP and UDP lengths say where a datagram ends.
 """

@@ -1,4 +1,4 @@
-"""Writes UDP datagrams as a pcap file: raw IP, nanosecond times, a record for each datagram."""
+"""Write UDP datagrams as a pcap file: raw IP, nanosecond times, a record for each datagram."""
 
 import struct
 from functools import lru_cache
@@ -57,5 +57,5 @@ def _packed(host: str) -> bytes:
 
 
 def _checksum(data: bytes) -> int:
-    """RFC 1071. A ones' complement sum of 16-bit words is the whole number modulo 65,535."""
+    """Return the checksum of RFC 1071. A ones' complement sum of 16-bit words is the number modulo 65,535."""
     return -(int.from_bytes(data) << 8 * (len(data) % 2)) % 0xFFFF

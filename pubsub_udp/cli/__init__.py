@@ -1,1 +1,1 @@
-"""The command line: one thin module for each verb."""
+"""The command line has one thin module for each verb."""

@@ -178,7 +178,7 @@ def _run(
             analysis = stack.enter_context(opened)
         try:
             show(analysis.report)
-        finally:  # also when standard output is a closed pipe
+        finally:  # This also runs when standard output is a closed pipe.
             if folder:
                 page = write_folder(analysis.report, folder)
                 click.echo(printable(f"wrote {page}, and Parquet tables beside it"), err=True)
@@ -207,8 +207,10 @@ def _tell_story(paths: Sequence[str], message: tuple[str, int], as_json: bool, *
     if as_json:
         click.echo(json.dumps({"version": REPORT_VERSION, "stories": told}, indent=2))
     else:
-        for place, story in enumerate(told):
-            Terminal(all_rows=True).print_lines([*[""] * bool(place), *story_lines(analysis.report, story)])
+        for position, story in enumerate(told):
+            Terminal(all_rows=True).print_lines(
+                [*[""] * bool(position), *story_lines(analysis.report, story)]
+            )
 
 
 def print_report(report: Mapping[str, Any], over_time: bool = False, all_rows: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""`analyze --follow`: prints verdicts as they come, until it is told to stop."""
+"""`analyze --follow` prints verdicts as they come, until it is told to stop."""
 
 import json
 import signal

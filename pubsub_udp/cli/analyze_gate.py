@@ -1,4 +1,4 @@
-"""`analyze --fail-if`: conditions on a report, for CI and cron."""
+"""`analyze --fail-if` checks conditions on a report, for CI and cron."""
 
 import operator
 import re
@@ -12,7 +12,7 @@ Report = Mapping[str, Any]
 _COMPARISONS: Final = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 _LATENCIES: Final = ("p50", "p90", "p99", "max")
 _TIMES: Final = {"us": 1e-3, "ms": 1.0, "s": 1e3}
-# Each figure's units, by their size in its own unit.
+# These are each figure's units, with their size in the figure's own unit.
 _UNITS: Final[dict[str, dict[str, float]]] = {
     **dict.fromkeys(_LATENCIES, _TIMES),
     "loss": {"%": 1.0},

@@ -1,4 +1,4 @@
-"""Checks that the `analysis` extra is installed."""
+"""Check that the `analysis` extra is installed."""
 
 import importlib.util
 from collections.abc import Sequence

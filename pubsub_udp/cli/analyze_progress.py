@@ -1,4 +1,4 @@
-"""Shows on standard error how far a long analysis is."""
+"""Show on standard error how far a long analysis is."""
 
 import os
 import sys
@@ -20,7 +20,7 @@ LONGEST_PAUSE: Final = 60.0
 
 
 def showing_progress() -> AbstractContextManager[OnProgress]:
-    """Gives a function to call, from any thread, with a stage's name and the part of it that is done."""
+    """Yield a function that any thread may call with a stage's name and the part of it that is done."""
     return _bar() if sys.stderr.isatty() and Console(stderr=True).is_interactive else _lines()
 
 
@@ -53,7 +53,7 @@ def _terminal() -> AbstractContextManager[TextIO]:
 
 @contextmanager
 def _lines() -> Iterator[OnProgress]:
-    """Lines keep coming while nothing advances, so that a log shows where a run is stuck."""
+    """Print progress lines even while nothing advances, so that a log shows where a run is stuck."""
     started, finished = time.monotonic(), threading.Event()
     state = FIRST_STAGE
 

@@ -1,4 +1,4 @@
-"""`analyze --message`: one message's story as text."""
+"""`analyze --message` tells one message's story as text."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Final

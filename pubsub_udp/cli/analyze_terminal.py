@@ -1,4 +1,4 @@
-"""The analysis as text: verdicts, findings, then the worst rows of each table."""
+"""The terminal shows the analysis as text: verdicts, findings, then the worst rows of each table."""
 
 from collections.abc import Iterable, Sequence
 from typing import Final
@@ -58,8 +58,8 @@ class Terminal:
             return
         self._line("Verdicts, worst first", "bold")
         shown = self._first(report["verdicts"], ROWS)
-        for place, verdict in enumerate(shown, 1):
-            self._verdict(report, verdict, f"{place}. ")
+        for position, verdict in enumerate(shown, 1):
+            self._verdict(report, verdict, f"{position}. ")
         self._left_out(len(report["verdicts"]) - len(shown), "verdict")
 
     def announce(self, status: str, verdict: Row, files: Sequence[Row]) -> None:
@@ -126,7 +126,8 @@ class Terminal:
         sections: list[tuple[str, Sequence[Row], Sequence[Column]]] = [
             ("topic", report["topics"], columns.TOPIC_NAMES)
         ]
-        if len(report["publishers"]) > len(report["topics"]):  # or it would repeat the topics' figures
+        # Otherwise it would repeat the topics' figures.
+        if len(report["publishers"]) > len(report["topics"]):
             sections.append(("publisher", report["publishers"], columns.PUBLISHER_NAMES))
         for noun, rows, names in sections:
             shown = self._first(figures.worst_topics(rows), ROWS)
@@ -165,7 +166,10 @@ class Terminal:
     def _table(
         self, title: str, rows: Sequence[Row], names: Sequence[Column], values: Sequence[Column]
     ) -> None:
-        """Nothing is cut short. Where a row is too wide, its name takes a line above its figures."""
+        """Print a table without cutting anything short.
+
+        A row that is too wide has its name on a line above.
+        """
         if not rows:
             return
         labels = [
@@ -188,15 +192,15 @@ class Terminal:
                 room -= width
         self._console.print()
         self._paragraph(Text(self._safe(title), "bold"))
-        for place, row_cells in enumerate(zip(*kept, strict=True)):
-            label, style = labels[place] if labels else "", "" if place else "dim"
+        for position, row_cells in enumerate(zip(*kept, strict=True)):
+            label, style = labels[position] if labels else "", "" if position else "dim"
             if is_stacked and label:
                 self._line(label.rstrip(), style)
                 label = " " * min(room, _INDENT)
             self._line(_GAP.join([label, *row_cells]), style)
 
     def _cells(self, column: Column, rows: Sequence[Row], alignment: str) -> list[str]:
-        """The heading and the cells, all of one width."""
+        """Return the heading and the cells, all of one width."""
         texts = [column.heading, *(self._safe(column.cell(row)) for row in rows)]
         width = max(map(cell_len, texts))
         paddings = (" " * (width - cell_len(text)) for text in texts)
@@ -206,14 +210,14 @@ class Terminal:
 
     def _paragraph(self, text: Text, first_indent: str = "", indent: str = "") -> None:
         width = max(min(self._console.width, _WIDEST_PROSE) - len(indent), 20)
-        for place, line in enumerate(text.wrap(self._console, width)):
+        for position, line in enumerate(text.wrap(self._console, width)):
             line.rstrip()
-            self._console.print(Text(indent if place else first_indent) + line, soft_wrap=True)
+            self._console.print(Text(indent if position else first_indent) + line, soft_wrap=True)
 
     def _line(self, text: str, style: str = "") -> None:
         self._console.print(Text(text, style), soft_wrap=True)
 
     def _safe(self, text: str) -> str:
-        """Names come from the network: they must neither steer the terminal nor break its encoding."""
+        """Escape a name from the network, which must neither control the terminal nor break its encoding."""
         encoding = self._console.encoding
         return printable(text).replace("\t", r"\t").encode(encoding, "backslashreplace").decode(encoding)

@@ -1,4 +1,4 @@
-"""The values of `--since`, `--until` and `--interval`."""
+"""These types parse the values of `--since`, `--until` and `--interval`."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -33,7 +33,7 @@ _MOMENTS: Final = (
 
 
 class Moment(click.ParamType):  # type: ignore[type-arg]  # it takes no type arguments before click 8.4
-    """Gives seconds from the capture's start, or else nanoseconds since the epoch."""
+    """A moment becomes seconds from the capture's start, or else nanoseconds since the epoch."""
 
     name = "time"
 
@@ -70,7 +70,10 @@ class Interval(click.ParamType):  # type: ignore[type-arg]  # it takes no type a
 
 
 def check_order(since: float | None, until: float | None) -> None:
-    """A time in the capture and a date can be compared only once the capture has been read."""
+    """Check that the window starts before it ends.
+
+    A time in the capture and a date can be compared only once the capture has been read.
+    """
     if since is None or until is None or (since >= _ABSOLUTE_FROM) != (until >= _ABSOLUTE_FROM):
         return
     if since >= until:
@@ -78,13 +81,13 @@ def check_order(since: float | None, until: float | None) -> None:
 
 
 def _seconds(text: str) -> Decimal | None:
-    """A float would round away an epoch time's nanoseconds."""
+    """Parse seconds exactly, since a float would round away an epoch time's nanoseconds."""
     match = _DURATION.fullmatch(text)
     return Decimal(match[1]) * _SECONDS_IN[match[2]] if match else None
 
 
 def _iso_time_ns(text: str) -> int | None:
-    """A time without a zone is local, as tcpdump prints it."""
+    """Parse an ISO time. One without a zone is local, as tcpdump prints it."""
     fraction = _FRACTION.search(text)
     whole = re.sub(r" ?(UTC|z)$", "Z", _FRACTION.sub("", text, count=1))
     try:

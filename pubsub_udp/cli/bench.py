@@ -12,7 +12,7 @@ from pubsub_udp.cli.load.payloads import HEAD_SIZE, MAX_MESSAGES
 from pubsub_udp.cli.load.plan import Plan
 from pubsub_udp.cli.load.report import announcement, as_text, faults, summarise
 from pubsub_udp.cli.load.topics import own_topics
-from pubsub_udp.cli.load.worker_pool import ready_crew
+from pubsub_udp.cli.load.worker_pool import open_worker_pool
 from pubsub_udp.cli.options import Number, client_options, overflow_option
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.cli.stdio import print_data
@@ -22,7 +22,7 @@ from pubsub_udp.wire.classic import MAX_TEXT
 from pubsub_udp.wire.header import MAX_MESSAGE
 
 DEFAULT_MESSAGES: Final = 100_000
-DEFAULT_BYTES: Final = 1 << 30  # so that a large --size alone does not run for hours
+DEFAULT_BYTES: Final = 1 << 30  # This bound keeps a large --size alone from running for hours.
 DEFAULT_CLASSIC_MESSAGES: Final = 100
 MAX_PROCESSES: Final = 100  # of each kind
 MAX_TOPICS: Final = 10_000
@@ -111,9 +111,13 @@ def bench(prefix: str, messages: int | None, as_json: bool, **options: Any) -> i
         raise click.UsageError("Each process needs a port of its own, so give --bind without one.")
 
     async def job() -> int:
-        async with connect(**options) as client, own_topics(client, plan), ready_crew(plan, options) as crew:
+        async with (
+            connect(**options) as client,
+            own_topics(client, plan),
+            open_worker_pool(plan, options) as pool,
+        ):
             say(announcement(plan))
-            report = summarise(plan, *await crew.run())
+            report = summarise(plan, *await pool.run())
         await print_data((json.dumps(report) + "\n" if as_json else as_text(report)).encode())
         if problem := faults(report):
             raise PubSubError(f"{problem}; if nobody else publishes under {plan.root}/, this is a bug")

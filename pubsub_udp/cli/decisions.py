@@ -1,4 +1,4 @@
-"""Puts the events of a broker's `$trace` topic into words."""
+"""Put the events of a broker's `$trace` topic into words."""
 
 from typing import Any, Final
 

@@ -9,7 +9,7 @@ from pubsub_udp.cli.demo_loss import show_loss
 from pubsub_udp.cli.options import Number
 from pubsub_udp.cli.running import run
 from pubsub_udp.cli.topology.files import example_names, read_cases
-from pubsub_udp.cli.topology.lesson import play_all
+from pubsub_udp.cli.topology.walkthrough import play_all
 from pubsub_udp.cluster.tree.router import MODELS
 
 

@@ -1,4 +1,4 @@
-"""The demo's incident: one of two subscribers is behind a link that turns too narrow for a while."""
+"""In the demo's incident, one of two subscribers is behind a link that turns too narrow for a while."""
 
 from dataclasses import replace
 from typing import Final

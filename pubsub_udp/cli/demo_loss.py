@@ -1,4 +1,4 @@
-"""`demo` without a topology: what repair buys on a lossy link, its loss from a capture, and a verdict."""
+"""`demo` without a topology shows what repair buys on a lossy link, its measured loss, and a verdict."""
 
 import json
 import subprocess
@@ -94,7 +94,7 @@ def _await_line(process: Process, start: str) -> str:
 
 
 def _stop_relay(relay: Process) -> Any:
-    """Return its counts."""
+    """Stop the relay, and return its counts."""
     relay.terminate()
     try:
         output, complaints = relay.communicate(timeout=PATIENCE)

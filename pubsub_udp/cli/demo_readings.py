@@ -1,4 +1,4 @@
-"""The demo's traffic: the same readings with and without repair, at the same time, each checked and timed."""
+"""The demo sends the same readings with and without repair at the same time, and checks and times each."""
 
 from time import monotonic
 from typing import Final

@@ -1,4 +1,4 @@
-"""Exit statuses."""
+"""The command line exits with these statuses."""
 
 from typing import Final
 

@@ -1,4 +1,4 @@
-"""Finds the verb, and turns whatever it raises into one line and an exit status."""
+"""Find the verb, and turn whatever it raises into one line and an exit status."""
 
 import gc
 import io
@@ -39,7 +39,7 @@ VERBS: Final = (
 
 
 class _LazyVerbs(click.Group):
-    """Imports only the verb that is run."""
+    """This group imports only the verb that is run."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(VERBS)
@@ -49,7 +49,10 @@ class _LazyVerbs(click.Group):
 
 
 def _import_verb(name: str) -> click.Command:
-    """Modules live until the exit, so searching them for garbage, now or later, only costs time."""
+    """Import a verb without garbage collection.
+
+    Modules live until the exit, so searching them only costs time.
+    """
     gc.disable()
     try:
         verb: click.Command = getattr(import_module(f"pubsub_udp.cli.{name}"), name)
@@ -74,7 +77,7 @@ def verbs() -> None:
 
 def main() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # as Python does for standard error
+        sys.stdout.reconfigure(errors="backslashreplace")  # Python does the same for standard error.
     sys.exit(_run())
 
 
@@ -97,9 +100,9 @@ def _run() -> int:
         )
         return _complain(str(error), exits.WRONG_USAGE if is_usage else exits.FAILED)
     except OSError as error:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or the flush at exit would fail again
-        place = f"{error.filename}: " if error.filename else ""
-        return _complain(f"{place}{error.strerror or error}", exits.FAILED)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Otherwise the flush at exit would fail again.
+        location = f"{error.filename}: " if error.filename else ""
+        return _complain(f"{location}{error.strerror or error}", exits.FAILED)
 
 
 def _complain(text: str, status: int) -> int:

@@ -1,4 +1,4 @@
-"""Options that several verbs share. Their names are the keywords of `connect` and `Broker`."""
+"""Several verbs share these options. Their names are the keywords of `connect` and `Broker`."""
 
 import math
 import os
@@ -23,7 +23,7 @@ class Number(click.FloatRange):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         number: float = super().convert(value, param, ctx)
-        if math.isnan(number):  # it passes every comparison that a range makes
+        if math.isnan(number):  # NaN passes every comparison that a range makes.
             self.fail("nan is not a number.", param, ctx)
         return number
 
@@ -35,7 +35,7 @@ KEY_VARIABLE = "PUBSUB_UDP_KEY_FILE"
 
 
 def complete_topic(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    """For the shell's Tab key: asks the broker, and gives up quickly."""
+    """Ask the broker for topics on the shell's Tab key, and give up quickly."""
     from pubsub_udp import blocking
 
     try:

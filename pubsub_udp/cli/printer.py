@@ -1,4 +1,4 @@
-"""Prints a subscription's messages until a count or a time is reached, and tells of its gaps."""
+"""Print a subscription's messages until a count or a time is reached, and tell of its gaps."""
 
 import math
 from collections.abc import Callable
@@ -44,7 +44,7 @@ class Printer:
             raise PubSubError(f"only {self.printed:,} of {self._count:,} {what} came within {wait:g} s")
 
     async def print_all(self, subscription: Subscription, wait: float | None) -> None:
-        """The end of the wait never cuts a message short."""
+        """Print messages until the count or the time is reached. The end of the wait never cuts one short."""
         deadline = trio.current_time() + (math.inf if wait is None else wait)
 
         async def stop_when_unread() -> None:
@@ -63,10 +63,11 @@ class Printer:
                     await self._output.write(b"".join(parts))
                     self.printed += len(parts)
                 return
-        subscription._close_nowait()  # nobody reads on, so what is in hand was not consumed
+        # Nobody reads the output, so the messages that were taken are not consumed.
+        subscription._close_nowait()
 
     def _gather(self, first: Message, subscription: Subscription) -> list[bytes]:
-        """One write's worth of what has arrived."""
+        """Collect enough of what has arrived for one write."""
         parts = [self._render(first)]
         size = len(parts[0])
         with suppress(trio.WouldBlock):

@@ -114,7 +114,7 @@ def pub(
                 async with in_background(client.wait_stopped):
                     await _publish_all(client, groups, plan)
             except PubSubError:
-                await client.flush()  # the messages before a bad one are not lost with it
+                await client.flush()  # The messages before a bad one are not lost with it.
                 raise
 
     return run(job)
@@ -164,13 +164,13 @@ async def _wait_for_turn(due: float) -> float:
 
 
 def _read_json(payload: bytes) -> tuple[bytes, Attributes]:
-    """The message as UTF-8, and those of its fields that can be attributes."""
+    """Return the message as UTF-8, and those of its fields that can be attributes."""
     try:
         text = payload.decode(json.detect_encoding(payload))
         parsed = json.loads(text)
     except json.JSONDecodeError as error:
-        place = f"column {error.colno}" + (f" of its line {error.lineno}" if error.lineno > 1 else "")
-        raise InvalidArgument(f"the message is not JSON: {error.msg} ({place})") from None
+        location = f"column {error.colno}" + (f" of its line {error.lineno}" if error.lineno > 1 else "")
+        raise InvalidArgument(f"the message is not JSON: {error.msg} ({location})") from None
     except (ValueError, RecursionError) as error:
         raise InvalidArgument(f"the message is not JSON: {error}") from None
     if not isinstance(parsed, dict):

@@ -1,4 +1,4 @@
-"""Standard error for a server, which has to go on when nobody reads its log."""
+"""A server queues its standard error, because it has to go on when nobody reads its log."""
 
 import io
 import os
@@ -16,7 +16,7 @@ LAST_WAIT: Final = 1.0
 
 
 class QueuedWriter(io.TextIOBase):
-    """A text stream that never blocks: a thread does the writing, and lines that find no room are dropped.
+    """This text stream never blocks: a thread does the writing, and lines that find no room are dropped.
 
     Making the descriptor non-blocking instead would affect every process that shares it.
     """
@@ -71,7 +71,7 @@ class QueuedWriter(io.TextIOBase):
         while data:
             try:
                 data = data[os.write(self._descriptor, data) :]
-            except BlockingIOError:  # whoever shares the pipe made it non-blocking
+            except BlockingIOError:  # Whoever shares the pipe has made it non-blocking.
                 select.select([], [self._descriptor], [])
             except OSError:
                 break

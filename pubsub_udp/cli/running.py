@@ -1,4 +1,4 @@
-"""Runs a verb on trio, with its log on standard error and a clean end on Ctrl-C and SIGTERM."""
+"""Run a verb on trio, with its log on standard error and a clean end on Ctrl-C and SIGTERM."""
 
 import logging
 import os
@@ -20,14 +20,14 @@ _UNUSED: Final = [signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM] if os.name == 
 
 
 class _Say(logging.Handler):
-    """Looks standard error up each time, because the terminals put a proxy in its place."""
+    """This looks standard error up each time, because the terminals put a proxy in its place."""
 
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage())
 
 
 def say(text: str) -> None:
-    """For everything that is not data. Nobody listening is no reason to stop."""
+    """Print anything that is not data to standard error. Go on if nobody is listening."""
     with suppress(OSError):
         if sys.stderr:
             sys.stderr.write(f"{printable(text)}\n")
@@ -40,7 +40,7 @@ def run(
     verbose: bool = True,
     on_sighup: Callable[[], None] | None = None,
 ) -> int:
-    """Returns the exit status. `on_sigterm` gives it for a verb that is meant to run until it is stopped.
+    """Return the exit status. `on_sigterm` gives it for a verb that is meant to run until it is stopped.
 
     Without `on_sighup`, SIGHUP stops the verb as SIGTERM does, unless `nohup` has turned it off.
     """

@@ -20,7 +20,7 @@ from pubsub_udp.runtime.trio.connect import connect
 from pubsub_udp.runtime.trio.lifetime import in_background, plain_nursery
 from pubsub_udp.wire.header import MAX_MESSAGE
 
-COMPLAINT_SIZE: Final = 1000  # the end of a failed program's standard error goes to the caller
+COMPLAINT_SIZE: Final = 1000  # This much of the end of a failed program's standard error goes to the caller.
 
 
 @click.command(short_help="Answer a command by running a program.")
@@ -64,7 +64,7 @@ async def _run_program(program: Sequence[str], body: bytes) -> bytes:
     reply, complaint = bytearray(), bytearray()
 
     async def feed() -> None:
-        with suppress(trio.BrokenResourceError):  # it need not read its input
+        with suppress(trio.BrokenResourceError):  # The program need not read its input.
             await stdin.send_all(body)
         await stdin.aclose()
 

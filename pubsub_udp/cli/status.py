@@ -66,7 +66,7 @@ def status(as_json: bool, dot: bool, watch: bool, interval: float, **options: An
 
 
 async def _fetch(client: Client) -> Status:
-    """Without the client that asks."""
+    """Return the broker's status, without the client that asks for it."""
     found = await client.status()
     found["clients"] = [row for row in found["clients"] if row["name"] != client.name]
     found["routes"] = [row for row in found["routes"] if row["client"] != client.name]

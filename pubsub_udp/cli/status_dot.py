@@ -1,4 +1,4 @@
-"""A broker's view of its network or ring, in Graphviz's DOT language."""
+"""These functions draw a broker's view of its network or ring, in Graphviz's DOT language."""
 
 from itertools import pairwise
 from typing import Any
@@ -10,7 +10,7 @@ from pubsub_udp.wire.ring import RingMember
 
 
 def draw_network(status: dict[str, Any]) -> str:
-    """Nodes are numbered, since a client may have a broker's name."""
+    """Draw the network. Nodes are numbered, since a client may have a broker's name."""
     network = status["network"]
     down = [peer["name"] for peer in status["peers"] if not peer["up"]]
     out_of_reach = [name for name in [*down, *network["awaited"]] if name not in network["brokers"]]
@@ -29,14 +29,14 @@ def draw_network(status: dict[str, Any]) -> str:
         f'{nodes[status["name"]]} -- {nodes[name]} [style=dotted, color=red, label=" down"]' for name in down
     )
     for number, (client, broker) in enumerate(sorted(network["clients"].items())):
-        if broker in nodes:  # while the tree changes, a route can outlast its broker
+        if broker in nodes:  # While the tree changes, a route can outlast its broker.
             lines.append(f"c{number} [label={_label(client)}, shape=ellipse]")
             lines.append(f"{nodes[broker]} -- c{number} [color=gray50]")
     return _graph("network", lines)
 
 
 def draw_ring(status: dict[str, Any]) -> str:
-    """The members in the circle's order. A member knows only its own clients and topics."""
+    """Draw the members in the ring's order. A member knows only its own clients and topics."""
     ring, own = status["ring"], status["name"]
     down = [peer["name"] for peer in status["peers"] if not peer["up"]]
     circle = _in_circle_order(ring["members"])
@@ -70,6 +70,6 @@ def _graph(name: str, lines: list[str]) -> str:
 
 
 def _label(*lines: str) -> str:
-    """Graphviz reads both backslash escapes and HTML entities in a label."""
+    """Escape a label, in which Graphviz reads both backslash escapes and HTML entities."""
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
     return '"' + "\\n".join(printable(line).translate(escapes) for line in lines) + '"'

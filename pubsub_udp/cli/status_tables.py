@@ -1,4 +1,4 @@
-"""A broker's status, for people to read."""
+"""These functions format a broker's status for people to read."""
 
 from collections.abc import Iterator
 from typing import Any, Final
@@ -74,7 +74,7 @@ def _bloom(network: Status) -> str:
 
 
 def ring_counts(found: Status) -> list[int]:
-    """Of the topics owned and backed up, even if their lists are cut."""
+    """Return the counts of the topics owned and backed up, even if their lists are cut."""
     cut = found.get("cut", {})
     return [cut.get(f"ring.{name}", len(found["ring"][name])) for name in ("owned", "backed_up")]
 

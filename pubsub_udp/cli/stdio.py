@@ -1,4 +1,4 @@
-"""Files and standard streams, used so that a slow one never stops ACKs and heartbeats."""
+"""Files and standard streams are used here in such a way that a slow one never stops ACKs and heartbeats."""
 
 import codecs
 import os
@@ -24,7 +24,7 @@ async def _read_chunk(descriptor: int, title: str) -> bytes:
     while True:
         try:
             return await trio.to_thread.run_sync(os.read, descriptor, CHUNK, abandon_on_cancel=True)
-        except BlockingIOError:  # whoever shares the pipe made it non-blocking
+        except BlockingIOError:  # Whoever shares the pipe has made it non-blocking.
             await trio.lowlevel.wait_readable(descriptor)
         except OSError as error:
             raise PubSubError(f"cannot read {title}: {error.strerror}") from None
@@ -40,7 +40,7 @@ async def read_whole(descriptor: int, title: str) -> bytes:
 
 
 async def read_lines(descriptor: int, title: str) -> AsyncGenerator[list[bytes], None]:
-    """Lines as they come, without their LF or CRLF, and without a UTF-8 byte order mark before the first."""
+    """Yield lines as they come, without their LF or CRLF, and without a leading UTF-8 byte order mark."""
     partial = bytearray()
     count = 0
     decoder = None
@@ -67,17 +67,23 @@ async def read_lines(descriptor: int, title: str) -> AsyncGenerator[list[bytes],
 
 
 def _looks_like_utf_16(start: bytes) -> bool:
-    """As PowerShell saves text. The mark alone is not enough: other bytes are to pass as they are."""
+    """Return whether this is text as PowerShell saves it.
+
+    The byte order mark alone is not enough, since other bytes must pass as they are.
+    """
     marks = ((codecs.BOM_UTF16_LE, b"\n\0"), (codecs.BOM_UTF16_BE, b"\0\n"))
     return any(start.startswith(mark) and start.find(newline) % 2 == 0 for mark, newline in marks)
 
 
 class Output:
-    """Standard output, unbuffered. Making it non-blocking would affect every process that shares it."""
+    """This writes standard output unbuffered.
+
+    Making it non-blocking would affect every process that shares it.
+    """
 
     def __init__(self) -> None:
         self.is_terminal = os.isatty(STDOUT)
-        self.was_cut = False  # a write was cancelled half done
+        self.was_cut = False  # A write was cancelled half done.
         self._poll = None
         if sys.stdout is None:
             raise PubSubError("standard output is closed")
@@ -97,13 +103,13 @@ class Output:
             self.was_cut = bool(rest)
 
     async def reader_gone(self) -> None:
-        """Returns when nobody reads the pipe any more, even if there is nothing to write."""
+        """Return when nobody reads the pipe any more, even if there is nothing to write."""
         while not (self._poll and any(events & select.POLLERR for _, events in self._poll.poll(0))):
             await trio.sleep(0.25)
 
 
 def source_of(file: BinaryIO | None) -> tuple[int, str]:
-    """The descriptor to read, and its name for messages."""
+    """Return the descriptor to read, and its name for messages."""
     if file is None and sys.stdin is None:
         raise PubSubError("standard input is closed")
     descriptor = file.fileno() if file else STDIN
@@ -116,7 +122,7 @@ def for_terminal(text: str | bytes) -> bytes:
 
 
 async def print_data(data: bytes) -> None:
-    """For a verb's whole result. A terminal gets it as text, and a reader that has left is no error."""
+    """Print a verb's whole result. A terminal gets it as text, and a reader that has left is no error."""
     output = Output()
     if output.is_terminal and data:
         data = b"".join(for_terminal(line) + b"\n" for line in data.removesuffix(b"\n").split(b"\n"))

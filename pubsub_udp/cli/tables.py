@@ -1,4 +1,4 @@
-"""Plain tables, whose cells may hold other people's text."""
+"""These functions format plain tables, whose cells may hold untrusted text."""
 
 from collections.abc import Iterable, Sequence
 from typing import Final
@@ -12,7 +12,7 @@ from rich.text import Text
 
 from pubsub_udp.text import printable
 
-UNLIMITED_WIDTH: Final = 2000  # in a pipe, nothing is folded
+UNLIMITED_WIDTH: Final = 2000  # In a pipe, nothing is folded.
 MOST_FOLDED_ROWS: Final = 1000  # rich takes minutes to lay out a table of 200,000 rows
 
 
@@ -25,7 +25,10 @@ def heading(text: str) -> Text:
 
 
 def table(headers: Sequence[str], rows: Iterable[Iterable[object]], title: str = "") -> list[RenderableType]:
-    """Nothing if there are no rows. A header with > is a number's. An empty column is left out."""
+    """Format a table, or nothing if there are no rows.
+
+    A header with > marks a column of numbers. An empty column is left out.
+    """
     cells = [[_cell(value) for value in row] for row in rows]
     shown = [position for position in range(len(headers)) if any(row[position] for row in cells)]
     draw = _folded if len(cells) <= MOST_FOLDED_ROWS else _unfolded

@@ -126,7 +126,7 @@ class ConnectionPool:
         return [self.first] if self.first.connection and self.first.cts.routing != Routing.RING else []
 
     def broker_for(self, key: str) -> BrokerConnection | None:
-        """Return the connection to the owner of a topic or command, or None until a ring has sent its view."""
+        """Return the connection to a topic's or command's owner, or None until a ring has sent its view."""
         if self._placement:
             return self._connect_to(self._placement.owner(key))
         return None if self.first.cts.routing == Routing.RING else self.first
@@ -138,7 +138,7 @@ class ConnectionPool:
         return [] if self.first.cts.routing == Routing.RING else [self.first]
 
     def to_known_members(self) -> list[BrokerConnection]:
-        """Return the connections that the pool already has to members, including those that are down."""
+        """Return the pool's existing connections to members, including those that are down."""
         if self.view:
             return [self._by_name[each.name] for each in self.view.members if each.name in self._by_name]
         return self.to_every_member()
@@ -257,7 +257,7 @@ class ConnectionPool:
         return self._by_name[member.name]
 
     def _index_by_name(self, broker: BrokerConnection, now: float) -> None:
-        """File the connection under the name of the member that answered, which may not be the one dialled."""
+        """Index the connection by the member that answered, which may not be the one that was dialled."""
         name, other = broker.cts.name, self._by_name.get(broker.cts.name)
         if other is broker:
             return
@@ -269,10 +269,7 @@ class ConnectionPool:
             self._retire(other, now)
 
     def _retire(self, broker: BrokerConnection, now: float) -> None:
-        """Close a connection as unavailable.
-
-        A member would take a normal close for the end of the session.
-        """
+        """Close a connection as unavailable, since a normal close would end the session at that member."""
         self._by_name = {name: kept for name, kept in self._by_name.items() if kept is not broker}
         broker.dialer.close(Code.UNAVAILABLE, now)
         broker.on_disconnected(now)

@@ -185,7 +185,7 @@ class Inbox:
         return ahead
 
     def _check_previous(self, topic: str, publisher: str, previous: int, position: Position) -> None:
-        """Report a gap if the stream's previous message has not arrived, unless a gap has covered it already."""
+        """Report a gap if the stream's previous message is missing and no earlier gap has covered it."""
         if 0 < position.reached < previous:
             count, told = previous - position.reached, self._unattributed.pop(topic, 0)
             position.missed += count
@@ -200,10 +200,7 @@ class Inbox:
         self._changed.add(self)
 
     def advance(self, now: float, wall_clock: float) -> bool:
-        """Return credit for what was taken, and refill `ready`.
-
-        The result is False if there is nothing to take.
-        """
+        """Return credit for what was taken, refill `ready`, and report whether there is anything to take."""
         while True:
             if self._current:
                 self._drop_expired(self._current, now)

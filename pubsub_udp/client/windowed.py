@@ -236,8 +236,8 @@ class WindowedClient:
     def on_disconnected(self, broker: BrokerConnection, connection: Connection, now: float) -> None:
         if not self._closing:
             self._has_lost_connection = True
-            whom = "the ring's member" if self.pool.view else "the broker"
-            self._log.info("lost the connection to %s at %s", whom, format_address(connection.path.remote))
+            peer = "the ring's member" if self.pool.view else "the broker"
+            self._log.info("lost the connection to %s at %s", peer, format_address(connection.path.remote))
         self.requests.detach(broker, now)
         self.publisher.detach(connection)
         self.server.detach(connection)

@@ -106,7 +106,7 @@ def addresses_found(host: str, found: Sequence[Address]) -> list[Address]:
 
 
 def _as_received(address: Address) -> Address:
-    """Drops a scope that means nothing, as the kernel does in the address of a datagram's sender."""
+    """Drop a scope that means nothing, as the kernel does in the address of a datagram's sender."""
     return (*address[:2], 0, 0) if is_ipv6(address) and not is_link_local(address[0]) else address
 
 
@@ -123,7 +123,7 @@ def is_loopback(address: Address) -> bool:
 
 
 def wildcard_for(destinations: Sequence[str]) -> Address:
-    """Returns the address to bind for calling these. A name gets both IPv4 and IPv6, since it may move."""
+    """Return the address to bind for calling these. A name gets both IPv4 and IPv6, since it may move."""
     hosts = [parse_destination(text)[0] for text in destinations]
     needs_ipv6 = any(":" in host or (is_name(host) and socket.has_dualstack_ipv6()) for host in hosts)
     return ("::", 0, 0, 0) if needs_ipv6 else ("0.0.0.0", 0)

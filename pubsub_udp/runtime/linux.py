@@ -132,7 +132,7 @@ def write_control(segment_size: int, local: str) -> list[ControlMessage]:
 
 
 def drain_errors(sock: socket.socket) -> list[QueuedError]:
-    """Empties the error queue."""
+    """Empty the error queue."""
     errors = []
     with suppress(OSError):
         while True:

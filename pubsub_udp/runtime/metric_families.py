@@ -1,4 +1,4 @@
-"""Turns the broker's counters into Prometheus metrics."""
+"""Turn the broker's counters into Prometheus metrics."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from heapq import heappush, heappushpop

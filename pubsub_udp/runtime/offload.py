@@ -1,4 +1,4 @@
-"""Remembers where the kernel has refused to segment a send (UDP_SEGMENT)."""
+"""Remember where the kernel has refused to segment a send (UDP_SEGMENT)."""
 
 from typing import Final
 

@@ -1,4 +1,4 @@
-"""Turns the error of a send, or an ICMP error, into the reason and the cure that a user is told."""
+"""Turn the error of a send, or an ICMP error, into the reason and the cure that a user is told."""
 
 import errno
 import os
@@ -25,7 +25,7 @@ _CONGESTION: Final = (errno.ENOBUFS, errno.ENOMEM)
 
 
 def explain_send_error(number: int, remote: Address, bound: Address, size: int, mtu: int) -> SendError | None:
-    """Explains why this machine refused to send a datagram of `size` bytes. `mtu` is 0 if it is not known.
+    """Explain why this machine refused to send a datagram of `size` bytes. `mtu` is 0 if it is not known.
 
     Return None for a failure that the transport copes with by itself.
     """

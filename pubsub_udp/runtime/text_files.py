@@ -1,4 +1,4 @@
-"""Reads the small files that people write by hand, however their editor saved them."""
+"""Read the small files that people write by hand, however their editor saved them."""
 
 import codecs
 import difflib

@@ -1,4 +1,4 @@
-"""Reads, writes and erases the rows of the batches. Every row that is read is checked."""
+"""Read, write and erase the rows of the batches. Every row that is read is checked."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Reads every row of a stopped store and reports what is damaged. It changes nothing."""
+"""Read every row of a stopped store and report what is damaged. It changes nothing."""
 
 import sqlite3
 from collections import Counter

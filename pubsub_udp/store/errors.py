@@ -1,4 +1,4 @@
-"""Tells SQLite's errors apart, because damage, a full disk and a failing disk each have their own cure."""
+"""Tell SQLite's errors apart, because damage, a full disk and a failing disk each have their own cure."""
 
 import sqlite3
 from typing import Final

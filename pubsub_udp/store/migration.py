@@ -1,4 +1,4 @@
-"""Upgrades a store of version 1, which has no checksums, in place.
+"""Upgrade a store of version 1, which has no checksums, in place.
 
 The first transaction converts the small tables and sets the version. Further ones convert the batches, a few
 at a time, so the upgrade needs no room for a second copy. Each records how far it has come, and a start after

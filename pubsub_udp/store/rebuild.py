@@ -1,4 +1,4 @@
-"""Copies all that is sound from a damaged database into a new one, which then takes its place.
+"""Copy all that is sound from a damaged database into a new one, which then takes its place.
 
 The copy gets its final name only when it is complete and synced. A start that finds a file with that name
 finishes the exchange, so a crash at any moment leaves either the old database or the new one.

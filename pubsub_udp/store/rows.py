@@ -1,4 +1,4 @@
-"""Turns the broker's records into rows with checksums, and back.
+"""Turn the broker's records into rows with checksums, and back.
 
 The last column of every row is a blob that ends with a CRC-32. It covers the other columns, encoded as one
 MessagePack array, and then the rest of that blob.

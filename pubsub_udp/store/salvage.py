@@ -1,4 +1,4 @@
-"""Reads all that is sound in a database that may be damaged, and counts what is not."""
+"""Read all that is sound in a database that may be damaged, and count what is not."""
 
 import sqlite3
 from collections import Counter
@@ -42,7 +42,7 @@ def check_structure(database: sqlite3.Connection) -> None:
 
 
 class Salvage:
-    """This yields each row in the present version's form, even from a store whose upgrade has not finished."""
+    """This yields each row in the present version's form, even if the store's upgrade has not finished."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self.damaged: Counter[str] = Counter()  # by table: rows that were found, and cannot be trusted

@@ -1,4 +1,4 @@
-"""Measures the disk, and keeps enough of it for reading and deleting to work when it is full.
+"""Measure the disk, and keep enough of it for reading and deleting to work when it is full.
 
 The broker takes no messages once the free room is down to a reserve. But another program may take every
 byte. So the database file is grown ahead of each checkpoint, and the write-ahead log never shrinks below a

@@ -1,4 +1,4 @@
-"""Checks the list of tables on the first page. It is the same in every store, so it can be restored."""
+"""Check the list of tables on the first page. It is the same in every store, so it can be restored."""
 
 import os
 import re

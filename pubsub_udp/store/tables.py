@@ -1,4 +1,4 @@
-"""Loads and changes the small tables, which the broker holds in memory as well."""
+"""Load and change the small tables, which the broker holds in memory as well."""
 
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping

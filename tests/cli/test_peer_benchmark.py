@@ -40,7 +40,7 @@ def test_a_paced_job_gives_a_latency_for_each_message(system):
 
 
 def test_a_wrong_message_fails_the_run():
-    with serving(OURS, Host()) as service, service.player("subscribe", Job(5)) as subscriber:
+    with serving(OURS, Host()) as service, service.worker("subscribe", Job(5)) as subscriber:
         subscriber.next_report()
         with blocking.connect(f"127.0.0.1:{service.port}") as client:
             client.publish("bench/0000", b"another")

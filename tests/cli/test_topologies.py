@@ -8,7 +8,7 @@ import pexpect
 import pytest
 
 from pubsub_udp.cli.topology.files import EXAMPLES, example_names, read_cases
-from pubsub_udp.cli.topology.lesson import false_positives
+from pubsub_udp.cli.topology.walkthrough import false_positives
 from pubsub_udp.errors import ConfigError
 from tests.processes import PATIENCE
 

@@ -1,4 +1,7 @@
-"""pubsub-udp beside NATS, ZeroMQ, Mosquitto and Zenoh. ROWS picks some. It fails if a target is missed."""
+"""Measure pubsub-udp beside NATS, ZeroMQ, Mosquitto and Zenoh.
+
+ROWS picks some rows. It fails if a target is missed.
+"""
 
 import compileall
 import math
@@ -36,8 +39,11 @@ def spread(runs: list[float]) -> str:
 
 
 def measure(row: Row, seed: int) -> Figures:
-    """Within a run the systems take turns, so a drift of the machine's speed meets them all."""
-    random.seed(seed)  # a delay line takes its seed from here
+    """Measure a row.
+
+    Within a run the systems take turns, so a drift of the machine's speed meets them all.
+    """
+    random.seed(seed)  # A delay line takes its seed from here.
     return row.measure()
 
 
@@ -56,7 +62,7 @@ def measure_readings(names: list[str], seeds: range, seconds: float) -> dict[str
 
 
 def report(row: Row | ReadingRow, results: dict[str, list[float]]) -> bool:
-    """Returns whether all targets are met."""
+    """Return whether all targets are met."""
     medians, are_met = {name: median(runs) for name, runs in results.items()}, []
     for name, runs in results.items():
         click.echo(f"  {name:<27}{number(medians[name]):>15}   ({spread(runs)})")
@@ -82,7 +88,7 @@ def report(row: Row | ReadingRow, results: dict[str, list[float]]) -> bool:
 @click.option("--plot", type=click.Path(dir_okay=False, path_type=Path), help="Draw latency against loss.")
 def main(names: tuple[str, ...], runs: int, seconds: float, plot: Path | None) -> None:
     clean_up_on_signals()
-    compileall.compile_dir(ROOT / "pubsub_udp", quiet=1)  # as pip did for the other libraries
+    compileall.compile_dir(ROOT / "pubsub_udp", quiet=1)  # pip did the same for the other libraries.
     plotted = [f"loss-{loss}" for loss in PLOTTED_LOSSES]
     chosen = [*(names or (name for name in ALL_ROWS if name not in plotted)), *(plotted if plot else ())]
     click.echo(f"{os.cpu_count()} cores, Python {platform.python_version()}; median and range of {runs} runs")

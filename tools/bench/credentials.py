@@ -1,4 +1,7 @@
-"""Secrets for one run. Each function returns the environment that tells the processes where they are."""
+"""These functions make one run's secrets.
+
+Each returns the environment that tells processes where they are.
+"""
 
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
@@ -19,7 +22,7 @@ def make_key_file(host: str, folder: Path) -> dict[str, str]:
 
 
 def make_certificate(host: str, folder: Path) -> dict[str, str]:
-    """One self-signed P-256 certificate and its key. A real chain would make TLS's handshake larger."""
+    """Make one self-signed P-256 certificate and its key. A real chain would make TLS's handshake larger."""
     key, now, path = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC), folder / "bench.pem"
     name = x509.Name.from_rfc4514_string("CN=bench")
     certificate = (

@@ -1,4 +1,4 @@
-"""Joins the TUN devices `near` and `far`, since not every kernel has netem: `delay_line LINK SEED`.
+"""Join the TUN devices `near` and `far`, since not every kernel has netem: `delay_line LINK SEED`.
 
 It loses nothing at random until its cue. SIGUSR1 asks for the time and size of every packet that has entered.
 """
@@ -40,7 +40,7 @@ class Direction:
         self._losses = FaultyLink(Faults(loss=link.loss, burst=link.burst), Random(seed))
 
     def enter(self, packet: bytes, now: float) -> None:
-        if packet[0] >> 4 != 4:  # the kernel's own IPv6 router solicitations are nobody's cost
+        if packet[0] >> 4 != 4:  # The kernel's own IPv6 router solicitations are nobody's cost.
             return
         self.entered.append((now, len(packet)))
         size = len(packet) - UDP_AND_IP_HEADERS
@@ -53,7 +53,7 @@ def main(link: Link, seed: str) -> None:
     near, far = open_tun("near"), open_tun("far")
     there, back = Direction(link, f"{seed} there"), Direction(link, f"{seed} back")
     signal.signal(signal.SIGUSR1, lambda *_: say("progress", entered=there.entered + back.entered))
-    with suppress(PermissionError):  # or a wait for a core would add to the link's delay
+    with suppress(PermissionError):  # Otherwise a wait for a core would add to the link's delay.
         os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
     say("ready")
     while True:
@@ -67,7 +67,7 @@ def main(link: Link, seed: str) -> None:
                 while source in readable:
                     way.enter(os.read(source, 2048), monotonic())
             while way.under_way and way.under_way[0][0] <= monotonic():
-                with suppress(OSError):  # the device is not up yet
+                with suppress(OSError):  # The device is not up yet.
                     os.write(sink, way.under_way.popleft()[1])
 
 

@@ -1,4 +1,4 @@
-"""The work that every system is given, and how its clients report to the benchmark."""
+"""Every system is given the same job, and its clients report to the benchmark in the same way."""
 
 import gc
 import json
@@ -15,7 +15,7 @@ PATIENCE = 120
 
 
 class Link(NamedTuple):
-    """The same in each direction. Times are in seconds."""
+    """A link is the same in each direction. Times are in seconds."""
 
     round_trip: float
     loss: float = 0
@@ -41,12 +41,12 @@ class Job:
     def messages(self) -> list[tuple[str, bytes]]:
         payloads = (number.to_bytes(8).ljust(self.size, b".") for number in range(self.count))
         messages = list(zip(islice(cycle(self.topic_names()), self.count), payloads, strict=True))
-        gc.freeze()  # or each system's collections would be charged with going through them
+        gc.freeze()  # Otherwise each system's garbage collections would be charged with going through them.
         return messages
 
 
 class Tally:
-    """How far a client's process is. Arrivals are read off the iterators, so counting costs nothing."""
+    """This tracks how far a client's process is. Arrivals are read off the iterators, so counting is free."""
 
     def __init__(self) -> None:
         self.times: list[float] = []  # of each departure or arrival, in a paced job
@@ -74,7 +74,7 @@ def await_cue() -> float:
 
 
 def schedule(job: Job, start: float) -> Iterator[float]:
-    """How long to sleep before each message of a paced job."""
+    """Yield how long to sleep before each message of a paced job."""
     for number in range(job.count):
         yield max(0.0, start + (number + 1) / job.rate - time.monotonic())
 

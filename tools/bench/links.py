@@ -1,4 +1,7 @@
-"""Bad links, between network namespaces that this makes. They treat TCP and UDP alike, and need root."""
+"""These functions make bad links between new network namespaces.
+
+They treat TCP and UDP alike, and need root.
+"""
 
 import json
 import os
@@ -37,7 +40,8 @@ def namespace(address: str) -> Iterator[Host]:
 
 @contextmanager
 def lossy_loopback(loss: float, tcp: str) -> Iterator[Host]:
-    """Without offloads, so that the rule meets the packets that an Ethernet would carry.
+    """Make a lossy loopback without offloads, so that the rule meets the packets that an Ethernet would
+    carry.
 
     `tcp` names TCP's congestion control, which matters much under loss and differs between systems.
     """
@@ -52,7 +56,7 @@ def lossy_loopback(loss: float, tcp: str) -> Iterator[Host]:
 
 @contextmanager
 def bottleneck(link: Link, tcp: str | None = None, seed: int = 0) -> Iterator[tuple[Host, Host, Child]]:
-    """Two hosts, and the delay line between them, whose loss begins when it is cued.
+    """Make two hosts and the delay line between them, whose loss begins when it is cued.
 
     `tcp` names a congestion control, which overrules any that a socket asks for.
     """

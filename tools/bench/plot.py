@@ -1,4 +1,4 @@
-"""Latency against loss, from the rows `loss-N`."""
+"""Plot latency against loss, from the rows `loss-N`."""
 
 from pathlib import Path
 from statistics import median

@@ -1,4 +1,4 @@
-"""Child processes, on this host or in a network namespace. Each ends with its `with` block."""
+"""Child processes run on this host or in a network namespace. Each ends with its `with` block."""
 
 import json
 import os
@@ -75,13 +75,13 @@ class Child:
         self._process.kill()
 
     def cue(self, start: float) -> None:
-        with suppress(BrokenPipeError):  # the wait for its next report tells why it has ended
+        with suppress(BrokenPipeError):  # The wait for its next report tells why it has ended.
             os.write(self._process.stdin.fileno(), f"{start}\n".encode())
 
     def check(self) -> None:
-        """A system that has crashed must not pass for a slow one."""
+        """Raise if the process has crashed, so that it does not pass for a slow one."""
         if self._process.poll():
-            self.await_line("\0")  # which raises, with its last words
+            self.await_line("\0")  # This raises, with the process's last output.
 
     def await_line(self, text: str, within: float = PATIENCE) -> str:
         try:
@@ -118,6 +118,6 @@ def all_at_once(function: Callable[[Item], Result], items: Sequence[Item]) -> di
         try:
             return dict(zip(items, pool.map(function, items), strict=True))
         except BaseException:
-            for child in list(Child.running):  # or Ctrl-C would wait for the whole run
+            for child in list(Child.running):  # Otherwise Ctrl-C would wait for the whole run.
                 child.kill()
             raise

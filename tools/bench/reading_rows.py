@@ -1,4 +1,4 @@
-"""The rows for long, lossy and metered links. Rows that are run together share their trials."""
+"""These rows measure long, lossy and metered links. Rows that are run together share their trials."""
 
 from typing import Final, NamedTuple
 

@@ -1,4 +1,4 @@
-"""Small readings from a publisher across a long link, with the broker and the subscriber on the other side.
+"""A publisher sends small readings across a long link, with the broker and the subscriber on the other side.
 
 Such runs leave the cores nearly idle, so all go at once, each in a pair of namespaces of its own. They
 connect without loss and wait for each other. Then the loss begins, from the same seed for all, and each
@@ -22,9 +22,9 @@ READING_SIZE: Final = 20
 FEWEST_READINGS: Final = 1200  # for a p99 that means something
 SECONDS: Final = 120.0  # which are measured
 WARM_UP: Final = 6.0
-COOL_DOWN: Final = 4.0  # so that the last readings are followed by others, as all before them were
+COOL_DOWN: Final = 4.0  # The cool-down lets the last readings be followed by others, as all before them were.
 OVERTIME: Final = 6.0  # after the cool-down; a system that still owes a measured reading did not finish
-STAGGER: Final = 0.05  # the publishers are spread over this time, or all would want a core at once
+STAGGER: Final = 0.05  # The publishers are spread over this time, or all would want a core at once.
 
 
 class Trial(NamedTuple):
@@ -43,7 +43,10 @@ class Trial(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """Milliseconds, and IP bytes both ways. All are infinite if the system did not finish."""
+    """Times are in milliseconds, and IP bytes count both ways.
+
+    All are infinite if the system did not finish.
+    """
 
     median: float = math.inf
     p99: float = math.inf
@@ -61,10 +64,10 @@ def run_together(trials: Sequence[Trial], seed: int, seconds: float) -> dict[Tri
     with ExitStack() as stack:
         running = all_at_once(lambda trial: stack.enter_context(connected(trial, seed, seconds)), trials)
         start, ends = time.monotonic() + 0.2, []
-        for place, (trial, processes) in enumerate(running.items()):
-            first_at = start + STAGGER * place / len(trials)
+        for position, (trial, processes) in enumerate(running.items()):
+            first_at = start + STAGGER * position / len(trials)
             processes.line.cue(start)
-            processes.publisher.cue(first_at - 1 / trial.rate)  # a schedule begins with a wait
+            processes.publisher.cue(first_at - 1 / trial.rate)  # A schedule begins with a wait.
             ends.append(first_at + trial.job(seconds).count / trial.rate - 1 / trial.rate)
         time.sleep(max(0.0, max(ends) - time.monotonic()))
         return {
@@ -79,16 +82,19 @@ def connected(trial: Trial, seed: int, seconds: float) -> Iterator[Processes]:
     with (
         bottleneck(trial.link, "bbr", seed) as (near, far, line),
         serving(trial.system, far) as service,
-        service.player("subscribe", job) as subscriber,
+        service.worker("subscribe", job) as subscriber,
     ):
         subscriber.next_report()
-        with service.player("publish", job, near) as publisher:
+        with service.worker("publish", job, near) as publisher:
             publisher.next_report()
             yield Processes(line, publisher, subscriber)
 
 
 def collect(trial: Trial, processes: Processes, seconds: float, deadline: float) -> Outcome:
-    """A system that fails is named with its last words, and does not spoil the others' run."""
+    """Collect a result.
+
+    A system that fails is named with its last output, and does not spoil the others' run.
+    """
     try:
         arrivals = processes.subscriber.last_report(deadline - time.monotonic())["times"]
         departures = processes.publisher.last_report(deadline - time.monotonic())["times"]

@@ -1,4 +1,4 @@
-"""The rows of the table: what is measured in one run, and what the medians have to show."""
+"""Each row of the table says what is measured in one run, and what the medians have to show."""
 
 import os
 import random
@@ -120,7 +120,7 @@ def idle_clients() -> Figures:
     """They arrive over one keep-alive. The active client takes turns at their broker and at an empty one."""
     with serving(OURS, Host()) as crowded, serving(OURS, Host()) as empty:
         memory = resident_kib(crowded.broker)
-        with crowded.player("idle", Job(IDLE_CLIENTS, rate=IDLE_CLIENTS / 15)) as crowd:
+        with crowded.worker("idle", Job(IDLE_CLIENTS, rate=IDLE_CLIENTS / 15)) as crowd:
             crowd.next_report()
             used = cpu_seconds(crowded.broker)
             time.sleep(30)

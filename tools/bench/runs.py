@@ -1,4 +1,4 @@
-"""One run of one system: a broker, a subscriber and a publisher, each a process."""
+"""One run of one system has a broker, a subscriber and a publisher, each in its own process."""
 
 import json
 import socket
@@ -44,11 +44,11 @@ SYSTEMS: Final = {
     CUBIC: System("tcp", {"BENCH_TCP": "cubic"}),
     BBR: System("tcp", {"BENCH_TCP": "bbr"}),
 }
-LONGEST_FLOOD: Final = 5.0  # a system that has not finished by then is judged by what has arrived
+LONGEST_FLOOD: Final = 5.0  # A system that has not finished by then is judged by what has arrived.
 
 
 class Service(NamedTuple):
-    """A running broker, and what its clients need to know."""
+    """This holds a running broker, and what its clients need to know."""
 
     system: str
     host: Host
@@ -56,9 +56,9 @@ class Service(NamedTuple):
     environment: dict[str, str]
     broker: Child | None
 
-    def player(self, role: str, job: Job, at: Host | None = None) -> Child:
+    def worker(self, role: str, job: Job, at: Host | None = None) -> Child:
         arguments = [role, self.host.address, str(self.port), json.dumps(asdict(job))]
-        command = [sys.executable, "-m", "tools.bench.player", SYSTEMS[self.system].module, *arguments]
+        command = [sys.executable, "-m", "tools.bench.worker", SYSTEMS[self.system].module, *arguments]
         return Child(at or self.host, command, self.environment)
 
 
@@ -69,7 +69,7 @@ class Flow(NamedTuple):
 
 
 def free_port() -> int:
-    """ZeroMQ needs the next one too."""
+    """Return a free port whose successor is free too, since ZeroMQ needs both."""
     while True:
         with suppress(OSError, OverflowError), ExitStack() as stack:
             port = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
@@ -96,9 +96,9 @@ def serving(system: str, host: Host) -> Iterator[Service]:
 @contextmanager
 def flowing(service: Service, job: Job, source: Host | None = None) -> Iterator[Flow]:
     """The subscriber is beside the broker. So is the publisher, without a `source`."""
-    with service.player("subscribe", job) as subscriber:
+    with service.worker("subscribe", job) as subscriber:
         subscriber.next_report()
-        with service.player("publish", job, source) as publisher:
+        with service.worker("publish", job, source) as publisher:
             yield Flow(publisher, subscriber, publisher.next_report()["at"])
             for child in filter(None, (publisher, subscriber, service.broker)):
                 child.check()
@@ -107,7 +107,7 @@ def flowing(service: Service, job: Job, source: Host | None = None) -> Iterator[
 def flood_rate(
     service: Service, job: Job, source: Host | None = None, seconds: float = LONGEST_FLOOD
 ) -> float:
-    """Deliveries a second, from the first call of `publish` to the last arrival."""
+    """Return deliveries a second, from the first call of `publish` to the last arrival."""
     with flowing(service, job, source) as flow:
         end = flow.subscriber.last_report(seconds)
         if not end["taken"]:
@@ -120,7 +120,7 @@ def percentile(ordered: list[float], share: float) -> float:
 
 
 def latencies(service: Service, job: Job) -> list[float]:
-    """Sorted, in milliseconds, from before `publish` to after the subscriber's step."""
+    """Return sorted latencies in milliseconds, from before `publish` to after the subscriber's step."""
     with flowing(service, job) as flow:
         flow.publisher.cue(time.monotonic())
         arrivals = flow.subscriber.next_report(job.count / job.rate + 3 * PATIENCE)["times"]

@@ -1,4 +1,4 @@
-"""What the medians of a row have to show."""
+"""A target says what the medians of a row have to show."""
 
 from collections.abc import Callable
 from math import inf, nan

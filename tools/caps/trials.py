@@ -1,4 +1,4 @@
-"""For each counted limit: takes a broker right up to it, and then beyond."""
+"""Each trial takes a broker right up to one counted limit, and then beyond it."""
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack
@@ -16,9 +16,9 @@ from pubsub_udp.wire.handshake import Routing
 from pubsub_udp.wire.header import MAX_MESSAGE, MIN_DATAGRAM_LIMIT, Kind
 from pubsub_udp.wire.runs import MAX_RUN
 from tools.broker_processes import MIB, require
-from tools.caps.crowd import Crowd, Guest
+from tools.caps.raw_clients import RawClient, RawClientPool
 
-EXCESS: Final = 500  # so many at once, so that a refusal that scans a full table shows as slow
+EXCESS: Final = 500  # This many go at once, so that a refusal that scans a full table shows as slow.
 IN_FLIGHT: Final = 2000  # requests
 CALLING: Final = 100  # handshakes
 SHARE: Final = 50_000  # of a limit on the whole broker, for one client
@@ -26,7 +26,7 @@ SHARE: Final = 50_000  # of a limit on the whole broker, for one client
 
 class Environment(NamedTuple):
     address: str
-    crowd: Crowd
+    pool: RawClientPool
     stack: AsyncExitStack  # keeps the broker at its limit until it has been examined
 
     async def client(self) -> pubsub_udp.Client:
@@ -50,54 +50,59 @@ def _slices(total: int, size: int) -> Iterator[range]:
     return (range(start, min(start + size, total)) for start in range(0, total, size))
 
 
-async def _admit(crowd: Crowd, count: int) -> list[Guest]:
-    guests: list[Guest] = []
+async def _admit(pool: RawClientPool, count: int) -> list[RawClient]:
+    raw_clients: list[RawClient] = []
     for part in _slices(count, CALLING):
-        guests += (Guest(crowd) for _ in part)
-        await crowd.call(guests[part.start :])
-    require(all(guest.dialer.connection for guest in guests), "a client within the limit was refused")
-    return guests
+        raw_clients += (RawClient(pool) for _ in part)
+        await pool.call(raw_clients[part.start :])
+    require(
+        all(raw_client.dialer.connection for raw_client in raw_clients),
+        "a client within the limit was refused",
+    )
+    return raw_clients
 
 
-async def _ask(crowd: Crowd, guest: Guest, requests: list[Request]) -> list[Outcome]:
-    guest.outcomes = []
+async def _ask(pool: RawClientPool, raw_client: RawClient, requests: list[Request]) -> list[Outcome]:
+    raw_client.outcomes = []
     for part in _slices(len(requests), IN_FLIGHT // 4):
         for number in part:
-            guest.ask(requests[number])
-        crowd.wake([guest])
-        await crowd.until(partial(guest.has_outcomes, part.stop - IN_FLIGHT))
-    await crowd.until(partial(guest.has_outcomes, len(requests)))
-    return guest.outcomes
+            raw_client.ask(requests[number])
+        pool.wake([raw_client])
+        await pool.until(partial(raw_client.has_outcomes, part.stop - IN_FLIGHT))
+    await pool.until(partial(raw_client.has_outcomes, len(requests)))
+    return raw_client.outcomes
 
 
-async def _fill(crowd: Crowd, guest: Guest, requests: list[Request]) -> None:
-    refused = [each for each in await _ask(crowd, guest, requests) if each.code != Code.OK]
+async def _fill(pool: RawClientPool, raw_client: RawClient, requests: list[Request]) -> None:
+    refused = [each for each in await _ask(pool, raw_client, requests) if each.code != Code.OK]
     require(not refused, f"a request within the limit was refused: {refused[:1]}")
 
 
-async def _exceed(crowd: Crowd, guest: Guest, requests: list[Request]) -> Result:
+async def _exceed(pool: RawClientPool, raw_client: RawClient, requests: list[Request]) -> Result:
     start = monotonic()
-    outcomes = await _ask(crowd, guest, requests)
+    outcomes = await _ask(pool, raw_client, requests)
     require(all(each.code == Code.LIMIT for each in outcomes), "a request over the limit was not refused")
     return Result(len(requests), monotonic() - start, str(explain(outcomes[-1], "it")))
 
 
-async def of_one_client(make: Callable[[int], Request], site: Environment, limit: int) -> Result:
-    (guest,) = await _admit(site.crowd, 1)
-    await _fill(site.crowd, guest, list(map(make, range(limit))))
-    return await _exceed(site.crowd, guest, list(map(make, range(limit, limit + EXCESS))))
+async def of_one_client(make: Callable[[int], Request], environment: Environment, limit: int) -> Result:
+    (raw_client,) = await _admit(environment.pool, 1)
+    await _fill(environment.pool, raw_client, list(map(make, range(limit))))
+    return await _exceed(environment.pool, raw_client, list(map(make, range(limit, limit + EXCESS))))
 
 
-async def of_all_clients(make: Callable[[int], Request], site: Environment, limit: int) -> Result:
+async def of_all_clients(make: Callable[[int], Request], environment: Environment, limit: int) -> Result:
     for part in _slices(limit, SHARE):
-        await _fill(site.crowd, (await _admit(site.crowd, 1))[0], list(map(make, part)))
+        await _fill(environment.pool, (await _admit(environment.pool, 1))[0], list(map(make, part)))
     return await _exceed(
-        site.crowd, (await _admit(site.crowd, 1))[0], list(map(make, range(limit, limit + EXCESS)))
+        environment.pool,
+        (await _admit(environment.pool, 1))[0],
+        list(map(make, range(limit, limit + EXCESS))),
     )
 
 
-async def topics(site: Environment, limit: int) -> Result:
-    return await of_all_clients(_creation, site, limit - 1)  # the healthy client has one
+async def topics(environment: Environment, limit: int) -> Result:
+    return await of_all_clients(_creation, environment, limit - 1)  # The healthy client has one.
 
 
 def _creation(number: int) -> Request:
@@ -108,73 +113,81 @@ def _subscription(number: int, where: str = "", durable: str = "") -> Request:
     return control.Subscribe(0, number, [f"t{number}/#"], where=where, durable=durable)
 
 
-async def filter_length(site: Environment, limit: int) -> Result:
+async def filter_length(environment: Environment, limit: int) -> Result:
     def of_length(length: int, first: int) -> list[Request]:
         return [
             _subscription(n, f"a = '{n}".ljust(length - 1, "x") + "'") for n in range(first, first + EXCESS)
         ]
 
-    (guest,) = await _admit(site.crowd, 1)
-    await _fill(site.crowd, guest, of_length(limit, 0))
-    return await _exceed(site.crowd, guest, of_length(limit + 1, EXCESS))
+    (raw_client,) = await _admit(environment.pool, 1)
+    await _fill(environment.pool, raw_client, of_length(limit, 0))
+    return await _exceed(environment.pool, raw_client, of_length(limit + 1, EXCESS))
 
 
-def _refusals(guests: list[Guest], start: float) -> Result:
-    refusals = [refusal for guest in guests if (refusal := guest.dialer.last_refusal)]
+def _refusals(raw_clients: list[RawClient], start: float) -> Result:
+    refusals = [refusal for raw_client in raw_clients if (refusal := raw_client.dialer.last_refusal)]
     require(bool(refusals), "no handshake was refused")
     return Result(len(refusals), monotonic() - start, str(explain_close(Close(refusals[-1].code), "")))
 
 
-async def _turn_away(crowd: Crowd, guests: list[Guest]) -> Result:
+async def _turn_away(pool: RawClientPool, raw_clients: list[RawClient]) -> Result:
     start = monotonic()
-    await crowd.call(guests)
-    require(not any(guest.dialer.connection for guest in guests), "a call over the limit was accepted")
-    return _refusals(guests, start)
+    await pool.call(raw_clients)
+    require(
+        not any(raw_client.dialer.connection for raw_client in raw_clients),
+        "a call over the limit was accepted",
+    )
+    return _refusals(raw_clients, start)
 
 
-async def clients(site: Environment, limit: int) -> Result:
-    leaver, *_ = await _admit(site.crowd, limit)
-    result = await _turn_away(site.crowd, [Guest(site.crowd) for _ in range(CALLING)])
-    leaver.dialer.close(Code.OK, monotonic())  # makes room for the healthy client
-    site.crowd.wake([leaver])
-    await site.crowd.until(lambda: leaver.dialer.finished)
+async def clients(environment: Environment, limit: int) -> Result:
+    leaver, *_ = await _admit(environment.pool, limit)
+    result = await _turn_away(environment.pool, [RawClient(environment.pool) for _ in range(CALLING)])
+    leaver.dialer.close(Code.OK, monotonic())  # This makes room for the healthy client.
+    environment.pool.wake([leaver])
+    await environment.pool.until(lambda: leaver.dialer.finished)
     return result
 
 
-async def peers(site: Environment, limit: int) -> Result:
+async def peers(environment: Environment, limit: int) -> Result:
     """They take in what the broker says, and say nothing. Each has a socket, or it would replace the last."""
     for _ in range(limit):
-        own = await site.stack.enter_async_context(Crowd.open(site.address))
-        await own.call([guest := Guest(own, Routing.ADVERTISE)])
-        require(guest.dialer.connection is not None, "a link within the limit was refused")
-    return await _turn_away(site.crowd, [Guest(site.crowd, Routing.ADVERTISE) for _ in range(CALLING)])
+        own = await environment.stack.enter_async_context(RawClientPool.open(environment.address))
+        await own.call([raw_client := RawClient(own, Routing.ADVERTISE)])
+        require(raw_client.dialer.connection is not None, "a link within the limit was refused")
+    return await _turn_away(
+        environment.pool, [RawClient(environment.pool, Routing.ADVERTISE) for _ in range(CALLING)]
+    )
 
 
-async def handshakes(site: Environment, limit: int) -> Result:
+async def handshakes(environment: Environment, limit: int) -> Result:
     """All fetch their cookies first, and then call at once. A steady stream would be too slow."""
-    guests = [Guest(site.crowd, mtu=MIN_DATAGRAM_LIMIT) for _ in range(limit * 3 // 2)]
-    for part in _slices(len(guests), CALLING):
-        group = guests[part.start : part.stop]
-        for guest in group:
-            guest.is_mute = True
-            site.crowd.socket.send(site.crowd.transmits_of(guest))
-        await site.crowd.until(partial(_have_heard, group))
-    calls = [transmit for guest in guests for transmit in site.crowd.transmits_of(guest)]
+    raw_clients = [RawClient(environment.pool, mtu=MIN_DATAGRAM_LIMIT) for _ in range(limit * 3 // 2)]
+    for part in _slices(len(raw_clients), CALLING):
+        group = raw_clients[part.start : part.stop]
+        for raw_client in group:
+            raw_client.is_mute = True
+            environment.pool.socket.send(environment.pool.transmits_of(raw_client))
+        await environment.pool.until(partial(_have_heard, group))
+    calls = [transmit for raw_client in raw_clients for transmit in environment.pool.transmits_of(raw_client)]
     # As runs, which take less of the broker's socket buffer.
     runs = [b"".join(calls[each].data for each in part) for part in _slices(len(calls), MAX_RUN)]
     start = monotonic()
-    site.crowd.socket.send(Transmit(run, MIN_DATAGRAM_LIMIT, calls[0].path) for run in runs)
-    await site.crowd.call(guests)
-    result = _refusals(guests, start)
-    require(sum(bool(guest.dialer.connection) for guest in guests) >= limit, "too few were accepted")
+    environment.pool.socket.send(Transmit(run, MIN_DATAGRAM_LIMIT, calls[0].path) for run in runs)
+    await environment.pool.call(raw_clients)
+    result = _refusals(raw_clients, start)
+    require(
+        sum(bool(raw_client.dialer.connection) for raw_client in raw_clients) >= limit,
+        "too few were accepted",
+    )
     return result
 
 
-def _have_heard(guests: list[Guest]) -> bool:
-    return all(guest.has_heard for guest in guests)
+def _have_heard(raw_clients: list[RawClient]) -> bool:
+    return all(raw_client.has_heard for raw_client in raw_clients)
 
 
-async def streams(site: Environment, limit: int) -> Result:
+async def streams(environment: Environment, limit: int) -> Result:
     async def publish(client: pubsub_udp.Client, count: int) -> None:
         for part in _slices(count, IN_FLIGHT):
             for number in part:
@@ -182,42 +195,42 @@ async def streams(site: Environment, limit: int) -> Result:
             await client.flush()
 
     for part in _slices(limit, SHARE):
-        await publish(await site.client(), len(part))
-    last, start = await site.client(), monotonic()
+        await publish(await environment.client(), len(part))
+    last, start = await environment.client(), monotonic()
     await publish(last, EXCESS)
     return Result(EXCESS, monotonic() - start, "all were confirmed")
 
 
-async def reassembly(site: Environment, limit: int) -> Result:
+async def reassembly(environment: Environment, limit: int) -> Result:
     """Each client begins a record of the largest size, and falls silent."""
     body, excess = bytes(MAX_MESSAGE), 8
-    guests = await _admit(site.crowd, limit // cost(MAX_MESSAGE) + excess)
-    connections = [guest.connection for guest in guests]
+    raw_clients = await _admit(environment.pool, limit // cost(MAX_MESSAGE) + excess)
+    connections = [raw_client.connection for raw_client in raw_clients]
 
-    async def begin(guest: Guest) -> None:
-        guest.is_mute, guest.has_heard = True, False
-        guest.connection.send_control(Kind.COMMAND, body, monotonic())
-        site.crowd.socket.send(site.crowd.transmits_of(guest)[:1])
-        await site.crowd.until(lambda: guest.has_heard)
+    async def begin(raw_client: RawClient) -> None:
+        raw_client.is_mute, raw_client.has_heard = True, False
+        raw_client.connection.send_control(Kind.COMMAND, body, monotonic())
+        environment.pool.socket.send(environment.pool.transmits_of(raw_client)[:1])
+        await environment.pool.until(lambda: raw_client.has_heard)
 
     def closes() -> list[Close]:
         return [each.closed_by_peer for each in connections if each.closed_by_peer]
 
-    for guest in guests[:-excess]:
-        await begin(guest)
+    for raw_client in raw_clients[:-excess]:
+        await begin(raw_client)
     require(not closes(), "a connection was closed within the limit")
     start = monotonic()
-    for guest in guests[-excess:]:
-        await begin(guest)
-    await site.crowd.until(lambda: len(closes()) == excess)
+    for raw_client in raw_clients[-excess:]:
+        await begin(raw_client)
+    await environment.pool.until(lambda: len(closes()) == excess)
     return Result(excess, monotonic() - start, str(explain_close(closes()[-1], "")))
 
 
-async def queues(count: int, load: float, site: Environment, limit: int) -> Result:
+async def queues(count: int, load: float, environment: Environment, limit: int) -> Result:
     """Each stalled subscription has a topic of its own, so that the queues share no memory."""
     payload, gaps = bytes(MIB // 4), list[pubsub_udp.Gap]()
     rounds, wait, taken = int(load * limit / count / len(payload)), 0.0, 0
-    publisher, subscriber = await site.client(), await site.client()
+    publisher, subscriber = await environment.client(), await environment.client()
     stalled = [
         await subscriber.subscribe(f"t{each}", overflow="drop", on_gap=gaps.append) for each in range(count)
     ]

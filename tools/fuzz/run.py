@@ -1,4 +1,4 @@
-"""Fuzzes one parser with atheris: python -m tools.fuzz.run TARGET [SECONDS | FILE]
+"""Fuzz one parser with atheris: python -m tools.fuzz.run TARGET [SECONDS | FILE]
 
 With a file, it tries only that input. What fails is saved in the folder `fuzz-findings`.
 """

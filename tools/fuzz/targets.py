@@ -1,4 +1,4 @@
-"""What the fuzzer feeds, and inputs to start from. A target raises only if it has found a fault."""
+"""These are the fuzzer's targets, and inputs to start from. A target raises only if it has found a fault."""
 
 import gzip
 import struct
@@ -62,7 +62,7 @@ def _subscriber(overlay: Overlay, link: int) -> SimulatedClient:
     return client
 
 
-def _scene(link: int) -> tuple[Overlay, SimulatedClient, list[Connection]]:
+def _connected_network(link: int) -> tuple[Overlay, SimulatedClient, list[Connection]]:
     """Return the network, its client, and the client's and the broker's end of their connection."""
     client = _subscriber(overlay := _overlay(link), link)
     ours = client.node.pool.first.connection
@@ -187,7 +187,7 @@ def _send_in_connection(
 def nodes(data: bytes) -> None:
     """Feed datagrams or records to a running node. The first byte says from whom, and on what link."""
     (link, way), data = divmod(sum(data[:1]) % (len(LINKS) * len(WAYS)), len(WAYS)), data[1:]
-    overlay, client, (ours, theirs) = _scene(link)
+    overlay, client, (ours, theirs) = _connected_network(link)
     if way == STRANGER:
         for datagram in (data, _in_connection(data, ours.id)):
             overlay.inject(datagram, client.host.address, BROKER)
@@ -243,7 +243,7 @@ def node_seeds() -> Iterator[bytes]:
 
 def _repaired_channel(link: int, sender: int) -> bytes:
     """Return a channel's start in compact datagrams, of which one is lost and a symbol recovers it."""
-    ends, abridger = _scene(link)[2], Abridger(1)
+    ends, abridger = _connected_network(link)[2], Abridger(1)
     number, connection = (
         ends[1 - sender].received.largest + 1,
         ends[sender].id % (1 << compact.CONNECTION_BITS),

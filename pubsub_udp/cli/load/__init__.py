@@ -1,1 +1,1 @@
-"""The parts of `pubsub-udp bench`."""
+"""This package holds the parts of `pubsub-udp bench`."""

@@ -1,4 +1,4 @@
-"""Latencies as counts in buckets 1% wide, so that their memory does not grow with the messages."""
+"""Latencies are counted in buckets 1% wide, so that their memory does not grow with the messages."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -18,7 +18,7 @@ class Latencies:
         self.longest = 0.0
 
     def add(self, seconds: list[float]) -> None:
-        """Many at a time, since sorted they take a step for each bucket and not for each message."""
+        """Add many latencies at once. Sorted, they take a step for each bucket and not for each message."""
         seconds = sorted(seconds)
         start = 0
         while start < len(seconds):

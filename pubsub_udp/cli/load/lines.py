@@ -1,4 +1,4 @@
-"""JSON values over a pair of pipes, one on each line."""
+"""Processes exchange JSON values over a pair of pipes, one value on each line."""
 
 import json
 from contextlib import suppress
@@ -14,7 +14,7 @@ class Lines:
         self._unread = b""
 
     async def send(self, value: object) -> None:
-        with suppress(trio.BrokenResourceError):  # `receive` tells that the other end has gone
+        with suppress(trio.BrokenResourceError):  # `receive` reports that the other end has gone.
             await self._outgoing.send_all(json.dumps(value).encode() + b"\n")
 
     async def receive(self) -> Any:

@@ -1,4 +1,4 @@
-"""A load test's payloads: the message's number and time, then text that varies with the number."""
+"""A load test's payload has the message's number and time, and then text that varies with the number."""
 
 from base64 import b64decode, b64encode
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""What a load test sends. Every process works out the same messages from it.
+"""A plan says what a load test sends. Every process works out the same messages from it.
 
 Messages are numbered from 0 and dealt to the publishers in turn, and each deals its own to the topics. So a
 number says which stream a message belongs to, and which message is due before it.

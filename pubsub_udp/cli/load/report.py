@@ -1,4 +1,4 @@
-"""Adds up the processes' results, and words them."""
+"""The report adds up the processes' results, and puts them into words."""
 
 from typing import Any
 
@@ -74,6 +74,6 @@ def as_text(report: dict[str, Any]) -> str:
 
 
 def faults(report: dict[str, Any]) -> str:
-    """What must never happen, or nothing."""
+    """Return what happened that must never happen, if anything."""
     found = {"came twice or out of order": report["disordered"], "had the wrong content": report["damaged"]}
     return ", and ".join(f"{counted(count, 'message')} {what}" for what, count in found.items() if count)

@@ -1,4 +1,7 @@
-"""What a publisher and a subscriber of a load test do. Times are monotonic, which processes share."""
+"""These functions run a load test's publishers and subscribers.
+
+Times are monotonic, which processes share.
+"""
 
 from collections.abc import Callable
 from itertools import cycle
@@ -16,16 +19,16 @@ from pubsub_udp.runtime.trio.lifetime import in_background
 WATCH_INTERVAL: Final = 0.1
 
 
-async def publish_share(client: Client, plan: Plan, place: int, start: float) -> dict[str, Any]:
+async def publish_share(client: Client, plan: Plan, position: int, start: float) -> dict[str, Any]:
     async def watch() -> None:
-        """`publish` would wait for a dead broker for ever, but `flush` gives up."""
+        """Keep flushing to detect a dead broker, for which `publish` would wait for ever."""
         while True:
             await trio.sleep(WATCH_INTERVAL)
             await client.flush()
 
     make, rate = Payloads(plan).make, plan.rate
     async with in_background(watch):
-        for number, topic in zip(range(place, plan.messages, plan.publishers), cycle(plan.topic_names())):
+        for number, topic in zip(range(position, plan.messages, plan.publishers), cycle(plan.topic_names())):
             if rate and (early := start + (number + 1) / rate - monotonic()) > 0:
                 await trio.sleep(early)
             await client.publish(topic, make(number, monotonic()))
@@ -36,7 +39,7 @@ async def publish_share(client: Client, plan: Plan, place: int, start: float) ->
 async def receive_all(
     subscription: Subscription, plan: Plan, all_confirmed: Callable[[], bool], timeout: float
 ) -> dict[str, Any]:
-    """Until each message has come or is known to be lost, or the rest is `timeout` overdue."""
+    """Receive until each message has come or is known to be lost, or the rest is `timeout` overdue."""
     tally = Tally(plan)
 
     async def watch() -> None:

@@ -1,4 +1,4 @@
-"""Checks and counts what one subscriber gets, in memory that does not grow with the messages."""
+"""Check and count what one subscriber gets, in memory that does not grow with the messages."""
 
 import struct
 from typing import Any, Final

@@ -1,4 +1,4 @@
-"""A load test's own topics: made before it, so that a strict broker will do, and dropped after it."""
+"""A load test creates its topics first, so that it works on a strict broker, and drops them afterwards."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -12,12 +12,12 @@ from pubsub_udp.cli.running import say
 from pubsub_udp.runtime.trio.lifetime import plain_nursery
 
 AT_ONCE: Final = 32
-DROP_WAIT: Final = 2.0  # shorter than the time-out, since Ctrl-C has to wait for it
+DROP_WAIT: Final = 2.0  # This is shorter than the time-out, since Ctrl-C has to wait for it.
 
 
 @asynccontextmanager
 async def own_topics(client: Client, plan: Plan) -> AsyncIterator[None]:
-    asked: list[str] = []  # a request that is cancelled may still have its effect
+    asked: list[str] = []  # A request that is cancelled may still have its effect.
     made: set[str] = set()
 
     async def create(name: str) -> None:
@@ -38,7 +38,7 @@ async def own_topics(client: Client, plan: Plan) -> AsyncIterator[None]:
         await _for_each(plan.topic_names(), create)
         yield
     except Exception:
-        failed = True  # its error is to be the only line
+        failed = True  # Its error is to be the only line.
         raise
     finally:
         with trio.CancelScope(shield=True):

@@ -1,8 +1,8 @@
-"""One process of a load test. It talks to `crew` in lines of JSON.
+"""A worker is one process of a load test. It talks to `worker_pool.py` in lines of JSON.
 
-It is given its task, says that it is ready, takes one cue, and gives its result or an error. A publisher's
-cue is the start; a subscriber's is that all is confirmed. It stops when its input ends, which happens
-however its parent dies.
+It is given its task, says that it is ready, waits for one signal, and gives its result or an error. A
+publisher's signal is the start; a subscriber's is that all is confirmed. It stops when its input ends, which
+happens however its parent dies.
 """
 
 import sys
@@ -24,15 +24,15 @@ from pubsub_udp.runtime.trio.lifetime import in_background
 class Worker:
     def __init__(self) -> None:
         self._parent = Lines(trio.lowlevel.FdStream(STDOUT), trio.lowlevel.FdStream(STDIN))
-        self._cued = trio.Event()
-        self._cue = 0.0
+        self._signalled = trio.Event()
+        self._signal_time = 0.0
 
     async def serve(self) -> None:
         task = await self._parent.receive()
         with trio.CancelScope() as scope:
             async with in_background(partial(self._listen, scope)):
                 try:
-                    answer = await self._work(Plan(*task["plan"]), task["place"], task["options"])
+                    answer = await self._work(Plan(*task["plan"]), task["position"], task["options"])
                 except* PubSubError as errors:
                     answer = {"error": str(errors.exceptions[0])}
                 await self._parent.send(answer)
@@ -40,16 +40,16 @@ class Worker:
     async def _listen(self, scope: trio.CancelScope) -> None:
         with suppress(EOFError):
             while True:
-                self._cue = await self._parent.receive()
-                self._cued.set()
+                self._signal_time = await self._parent.receive()
+                self._signalled.set()
         scope.cancel()
 
-    async def _work(self, plan: Plan, place: int, options: dict[str, Any]) -> dict[str, Any]:
+    async def _work(self, plan: Plan, position: int, options: dict[str, Any]) -> dict[str, Any]:
         async with connect(**options) as client:
-            if place < plan.publishers:
+            if position < plan.publishers:
                 await self._parent.send({})
-                await self._cued.wait()
-                return await publish_share(client, plan, place, self._cue)
+                await self._signalled.wait()
+                return await publish_share(client, plan, position, self._signal_time)
             reasons: set[str] = set()
             subscription = await client.subscribe(
                 plan.topic_names() if plan.is_classic else f"{plan.root}/+",
@@ -57,7 +57,7 @@ class Worker:
                 on_gap=lambda gap: reasons.add(gap.reason),
             )
             await self._parent.send({})
-            result = await receive_all(subscription, plan, self._cued.is_set, options["timeout"])
+            result = await receive_all(subscription, plan, self._signalled.is_set, options["timeout"])
             return result | {"gap_reasons": list(reasons)}
 
 

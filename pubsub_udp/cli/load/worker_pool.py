@@ -1,4 +1,4 @@
-"""Starts a load test's processes, cues them, gathers their results, and sees that none is left."""
+"""The pool starts a load test's processes, signals them, gathers their results, and leaves none running."""
 
 import os
 import sys
@@ -16,12 +16,12 @@ from pubsub_udp.cli.load.lines import Lines
 from pubsub_udp.cli.load.plan import Plan
 from pubsub_udp.runtime.trio.lifetime import plain_nursery
 
-GOODBYE_WAIT: Final = 3.0
+EXIT_WAIT: Final = 3.0
 
 Result = dict[str, Any]
 
 
-class _Member:
+class _WorkerProcess:
     def __init__(self, title: str, process: trio.Process) -> None:
         assert process.stdin and process.stdout
         self.title = title
@@ -41,21 +41,21 @@ class _Member:
 
 
 class WorkerPool:
-    def __init__(self, publishers: list[_Member], subscribers: list[_Member]) -> None:
+    def __init__(self, publishers: list[_WorkerProcess], subscribers: list[_WorkerProcess]) -> None:
         self._publishers = publishers
         self._subscribers = subscribers
 
     async def run(self) -> tuple[float, list[Result], list[Result]]:
-        """The time of the start, and the publishers' and the subscribers' results."""
+        """Run the test. Return the time of the start, and the publishers' and the subscribers' results."""
         published: list[Result] = []
         received: list[Result] = []
 
         async def lead() -> None:
-            for member in self._publishers:
-                await member.lines.send(start)
+            for worker in self._publishers:
+                await worker.lines.send(start)
             await _gather(self._publishers, published)
-            for member in self._subscribers:
-                await member.lines.send(monotonic())
+            for worker in self._subscribers:
+                await worker.lines.send(monotonic())
 
         start = monotonic()
         async with plain_nursery(PubSubError) as nursery:
@@ -65,29 +65,31 @@ class WorkerPool:
 
 
 @asynccontextmanager
-async def ready_crew(plan: Plan, options: dict[str, Any]) -> AsyncIterator[WorkerPool]:
-    """All are connected, and the subscribers subscribed."""
+async def open_worker_pool(plan: Plan, options: dict[str, Any]) -> AsyncIterator[WorkerPool]:
+    """Start the workers, and yield once all are connected and the subscribers have subscribed."""
     titles = [f"pub-{number + 1}" for number in range(plan.publishers)]
     titles += [f"sub-{number + 1}" for number in range(plan.subscribers)]
-    members: list[_Member] = []
+    workers: list[_WorkerProcess] = []
     try:
-        for place, title in enumerate(titles):
-            members.append(_Member(title, await _spawn()))
-            await members[-1].lines.send({"plan": plan, "place": place, "options": _own(options, title)})
-        await _gather(members, [])
-        yield WorkerPool(members[: plan.publishers], members[plan.publishers :])
+        for position, title in enumerate(titles):
+            workers.append(_WorkerProcess(title, await _spawn()))
+            await workers[-1].lines.send(
+                {"plan": plan, "position": position, "options": _options_for(options, title)}
+            )
+        await _gather(workers, [])
+        yield WorkerPool(workers[: plan.publishers], workers[plan.publishers :])
     finally:
         with trio.CancelScope(shield=True):
-            await _dismiss(members)
+            await _stop_workers(workers)
 
 
-async def _gather(members: list[_Member], results: list[Result]) -> None:
-    async def take(member: _Member) -> None:
-        results.append(await member.answer())
+async def _gather(workers: list[_WorkerProcess], results: list[Result]) -> None:
+    async def take(worker: _WorkerProcess) -> None:
+        results.append(await worker.answer())
 
     async with plain_nursery(PubSubError) as nursery:
-        for member in members:
-            nursery.start_soon(take, member)
+        for worker in workers:
+            nursery.start_soon(take, worker)
 
 
 async def _spawn() -> trio.Process:
@@ -95,13 +97,15 @@ async def _spawn() -> trio.Process:
         [sys.executable, "-P", "-m", "pubsub_udp.cli.load.worker"],
         stdin=PIPE,
         stdout=PIPE,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},  # the same code as ours, from any folder
-        start_new_session=True,  # a terminal's Ctrl-C would make one that is still importing print a trace
+        # The worker runs the same code as we do, from any folder.
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        # A terminal's Ctrl-C would make a worker that is still importing print a trace.
+        start_new_session=True,
     )
 
 
-def _own(options: dict[str, Any], title: str) -> dict[str, Any]:
-    """Clients cannot share a name or a capture, and one last will is enough."""
+def _options_for(options: dict[str, Any], title: str) -> dict[str, Any]:
+    """Return one worker's options. Clients cannot share a name or a capture, and one last will is enough."""
     own = options | {"will_topic": None, "will_payload": None}
     if options["name"]:
         own["name"] = f"{options['name']}-{title}"
@@ -111,13 +115,15 @@ def _own(options: dict[str, Any], title: str) -> dict[str, Any]:
     return own
 
 
-async def _dismiss(members: list[_Member]) -> None:
-    """They get time to say goodbye, or the broker would keep their subscriptions for its grace period."""
-    for member in members:
-        await member.lines.hang_up()
-    with trio.move_on_after(GOODBYE_WAIT):
-        for member in members:
-            await member.process.wait()
-    for member in members:
-        member.process.kill()
-        await member.process.wait()
+async def _stop_workers(workers: list[_WorkerProcess]) -> None:
+    """Let the workers close their sessions before killing them, or the broker would keep their subscriptions
+    for its grace period.
+    """
+    for worker in workers:
+        await worker.lines.hang_up()
+    with trio.move_on_after(EXIT_WAIT):
+        for worker in workers:
+            await worker.process.wait()
+    for worker in workers:
+        worker.process.kill()
+        await worker.process.wait()

@@ -1,1 +1,1 @@
-"""The interactive publisher and subscriber."""
+"""This package holds the interactive publisher and subscriber."""

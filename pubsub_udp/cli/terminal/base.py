@@ -1,4 +1,4 @@
-"""What the two terminals share: showing a request's ACK and outcome, and the words that both have."""
+"""Both terminals show a request's ACK and outcome in this way, and share these command words."""
 
 from abc import ABC, abstractmethod
 from collections import deque
@@ -14,7 +14,7 @@ from pubsub_udp.errors import InvalidArgument, NoSuchTopic, PubSubError
 from pubsub_udp.runtime.trio.client import Client
 from pubsub_udp.wire import classic
 
-LATE_ACK_WAIT: Final = 0.3  # the outcome can come first, when the datagram with the ACK was lost
+LATE_ACK_WAIT: Final = 0.3  # The outcome can come first, if the datagram with the ACK was lost.
 
 Show = Callable[[str], Awaitable[None]]
 
@@ -49,18 +49,18 @@ class Terminal(ABC):
     def _counts(self) -> dict[str, int]: ...
 
     async def known_topics(self) -> list[str]:
-        """For completion, which must be quick and cannot fail."""
+        """Return topics for completion, which must be quick and cannot fail."""
         with trio.move_on_after(1), suppress(PubSubError):
             return sorted({*self.own_topics, *await self._client.topics()})
         return sorted(self.own_topics)
 
     async def _request(self, kind: str, request: Awaitable[bytes | list[str]]) -> None:
-        """Shows the request's ACK, and then its outcome: one of the classic dialect's texts, or lines."""
+        """Show the request's ACK, and then its outcome: one of the classic dialect's texts, or lines."""
         self._acks.clear()
         try:
             outcome = await request
         except InvalidArgument:
-            raise  # nothing was sent
+            raise  # Nothing was sent.
         except PubSubError as error:
             outcome = classic.NO_SUCH_TOPIC if isinstance(error, NoSuchTopic) else [f"Failed: {error}"]
         with trio.move_on_after(LATE_ACK_WAIT):

@@ -1,4 +1,4 @@
-"""Line editing, history and completion, by prompt_toolkit on a thread."""
+"""prompt_toolkit runs on a thread, and provides line editing, history and completion."""
 
 import sys
 import threading
@@ -66,7 +66,7 @@ class Keyboard:
 
     @contextmanager
     def in_charge(self) -> Iterator[None]:
-        """Meanwhile, all output goes above the line that is being typed."""
+        """Take over the terminal, so that all output goes above the line that is being typed."""
         with (
             StdoutProxy(sleep_between_writes=REDRAW_INTERVAL) as proxy,
             redirect_stdout(cast(TextIO, proxy)),
@@ -90,12 +90,12 @@ class Keyboard:
         )
 
     async def _read_line(self, session: PromptSession[str], prompt: str, completer: Completer | None) -> str:
-        if not self._pasted:  # a prompt takes several pasted lines as one
+        if not self._pasted:  # A prompt takes several pasted lines as one.
             self._pasted += (await self._prompt(session, prompt, completer)).removesuffix("\n").split("\n")
         return self._pasted.popleft()
 
     async def _prompt(self, session: PromptSession[str], prompt: str, completer: Completer | None) -> str:
-        """Raises EOFError on Ctrl-D, and Interrupted on Ctrl-C."""
+        """Read a line. Raise EOFError on Ctrl-D, and Interrupted on Ctrl-C."""
         session.completer = completer
         ended = threading.Event()
 
@@ -107,7 +107,7 @@ class Keyboard:
             finally:
                 ended.set()
 
-        await trio.sleep(2 * REDRAW_INTERVAL)  # lets the last command's lines out before the prompt is drawn
+        await trio.sleep(2 * REDRAW_INTERVAL)  # Let the last command's lines out before the prompt is drawn.
         try:
             return await trio.to_thread.run_sync(read, abandon_on_cancel=True)
         except trio.Cancelled:
@@ -127,5 +127,5 @@ def _end_prompt(session: PromptSession[str]) -> None:
             application.exit(result="")
 
     if loop := application.loop:
-        with suppress(RuntimeError):  # it has just closed
+        with suppress(RuntimeError):  # It has just closed.
             loop.call_soon_threadsafe(end)

@@ -1,4 +1,4 @@
-"""In place of the keyboard: commands from a pipe or file, and no prompts."""
+"""Without a keyboard, a terminal reads its commands from a pipe or file, and shows no prompts."""
 
 from collections import deque
 from collections.abc import AsyncIterator

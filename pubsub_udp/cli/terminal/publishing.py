@@ -1,4 +1,4 @@
-"""The publisher's words."""
+"""The interactive publisher has these commands."""
 
 from pubsub_udp.cli.terminal.base import Terminal
 from pubsub_udp.cli.terminal.words import Word

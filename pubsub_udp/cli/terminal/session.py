@@ -1,4 +1,4 @@
-"""A terminal's life: connect, then read a line and carry it out, until the end."""
+"""A terminal connects, and then reads and carries out one line at a time until its input ends."""
 
 import os
 from collections import deque
@@ -45,7 +45,7 @@ async def _converse(terminal: Terminal, console: Keyboard | Pipe) -> int:
     while True:
         try:
             line = await console.read_command(terminal.title, terminal.words, terminal.known_topics)
-            with suppress(Interrupted):  # at a question, Ctrl-C gives up only the command
+            with suppress(Interrupted):  # At a question, Ctrl-C gives up only the command.
                 await _carry_out(line, terminal, console)
         except (EOFError, Quit):
             return exits.DONE

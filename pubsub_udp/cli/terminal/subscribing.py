@@ -1,4 +1,4 @@
-"""The subscriber's words, and the messages that arrive between them."""
+"""The interactive subscriber has these commands, and prints the messages that arrive between them."""
 
 from contextlib import suppress
 from functools import cached_property
@@ -54,7 +54,7 @@ class SubscriberTerminal(Terminal):
             await self._show(f"  Not subscribed to {pattern}.")
 
     async def _print_messages(self, subscription: Subscription) -> None:
-        with suppress(PubSubError):  # a client that has stopped ends the whole terminal, with its reason
+        with suppress(PubSubError):  # A client that has stopped ends the whole terminal, with its reason.
             async for message in subscription:
                 self._received += 1
                 await self._show(f"[{message.topic}] {message.payload.decode(errors='backslashreplace')}")

@@ -1,4 +1,4 @@
-"""A terminal's command words, and how a typed line is taken apart."""
+"""A typed line is split here into a command word and its arguments."""
 
 import json
 import re
@@ -11,7 +11,7 @@ _QUOTED: Final = re.compile(r"""("(?:[^"\\]|\\.)*"|'[^']*')(?:\s|$)""")
 
 
 class Interrupted(Exception):
-    """Ctrl-C at a prompt."""
+    """The user pressed Ctrl-C at a prompt."""
 
 
 class Word(NamedTuple):
@@ -26,7 +26,7 @@ class Word(NamedTuple):
 
 
 def find_word(typed: str, words: Sequence[Word]) -> Word:
-    """Any start of a word will do. If several have it, the first is meant."""
+    """Return the first command word that starts with what was typed."""
     for word in words:
         if word.name.startswith(typed.upper().replace("?", "HELP").replace("EXIT", "QUIT")):
             return word
@@ -34,7 +34,7 @@ def find_word(typed: str, words: Sequence[Word]) -> Word:
 
 
 def split_arguments(word: Word, rest: str, own_topics: Collection[str]) -> list[str]:
-    """As many of the word's arguments as the line has. The last one is all the rest of it."""
+    """Return as many of the word's arguments as the line has. The last one is all the rest of the line."""
     rest = rest.lstrip()
     if not rest:
         return []

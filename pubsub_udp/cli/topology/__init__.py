@@ -1,1 +1,1 @@
-"""`demo --topology`: a described network of brokers, played step by step."""
+"""`demo --topology` runs a described network of brokers step by step."""

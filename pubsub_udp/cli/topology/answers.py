@@ -1,4 +1,4 @@
-"""Compares what the brokers did with the answers that a case states."""
+"""Compare what the brokers did with the answers that a case states."""
 
 from collections import Counter
 from collections.abc import Iterable

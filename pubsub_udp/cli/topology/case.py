@@ -1,4 +1,4 @@
-"""A network with its clients and publications, and perhaps the answers that its author expects."""
+"""A case describes a network, its clients and publications, and perhaps the expected answers."""
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_name, check_topic
 from pubsub_udp.wire.attributes import encode_attributes
 
-MAX_BROKERS: Final = 50  # they share one thread, and each that joins or leaves makes work for all
+MAX_BROKERS: Final = 50  # The brokers share one thread, and each that joins or leaves makes work for all.
 
 Rows = dict[str, list[tuple[str, str]]]  # for each broker: whose filter, and the next hop
 
@@ -37,7 +37,7 @@ class Case(Struct, forbid_unknown_fields=True):
     topic: str = "demo"
     routing: str = "advertise"
     rendezvous: str = ""
-    covering: bool | list[bool] = True  # a list has the settings under which the answers hold
+    covering: bool | list[bool] = True  # A list has the settings under which the answers hold.
     publishers: dict[str, Party] = {}
     subscribers: dict[str, Party] = {}
     publications: list[Publication] = []
@@ -62,7 +62,7 @@ class Case(Struct, forbid_unknown_fields=True):
 
 
 def check_case(case: Case) -> None:
-    """Raises InvalidArgument, with the key that is at fault."""
+    """Raise InvalidArgument for a faulty case, and name the key that is at fault."""
     if case.routing not in MODELS:
         raise InvalidArgument(f"routing must be one of {', '.join(MODELS)}, not {case.routing!r}")
     check_topic(case.topic)

@@ -1,4 +1,4 @@
-"""Reads cases from a JSON or TOML file, or from an example of the package."""
+"""Read cases from a JSON or TOML file, or from an example of the package."""
 
 import json
 import os
@@ -24,10 +24,10 @@ def example_names() -> list[str]:
 
 
 def read_cases(source: str) -> list[Case]:
-    """A file comes before an example of the same name."""
+    """Read the cases of a file or, if there is none of that name, of an example."""
     path = _find(source)
     document = _parse(read_text(path, "a topology"), path)
-    place = source
+    location = source
     try:
         if isinstance(document, dict) and "cases" in document:
             document = msgspec.convert(document, _Collection).cases
@@ -35,11 +35,11 @@ def read_cases(source: str) -> list[Case]:
             raise InvalidArgument("it holds no case")
         cases = []
         for number, written in enumerate(document if isinstance(document, list) else [document], 1):
-            place = f"{source}: case {number}" if isinstance(document, list) else source
+            location = f"{source}: case {number}" if isinstance(document, list) else source
             cases.append(msgspec.convert(written, Case))
             check_case(cases[-1])
     except (InvalidArgument, msgspec.ValidationError, UnicodeEncodeError) as error:
-        raise ConfigError(f"{place}: {str(error).replace('`$.', '`')}") from None
+        raise ConfigError(f"{location}: {str(error).replace('`$.', '`')}") from None
     return cases
 
 

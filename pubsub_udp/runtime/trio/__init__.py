@@ -1,1 +1,1 @@
-"""Runs the protocol core on trio, and provides the public client and broker."""
+"""Run the protocol core on trio, and provides the public client and broker."""

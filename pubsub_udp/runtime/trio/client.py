@@ -95,13 +95,13 @@ class Client:
         await self._runner.confirmed(self._publisher.mark())
 
     async def advertise(self, topic: str, where: str | None = None, strength: int | None = None) -> None:
-        """Says what this client will publish on the topic. Filters add up; the latest strength holds."""
+        """Say what this client will publish on the topic. Filters add up; the latest strength holds."""
         advertiser = self._node.windowed("advertisements").advertiser
         await self._settle(topic)
         await self._runner.succeed(advertiser.advertise(topic, where, strength, monotonic()), topic)
 
     async def unadvertise(self, topic: str) -> None:
-        """Withdraws this client's filters and strength on the topic."""
+        """Withdraw this client's filters and strength on the topic."""
         advertiser = self._node.windowed("advertisements").advertiser
         await self._settle(topic)
         await self._runner.succeed(advertiser.unadvertise(topic, monotonic()), topic)
@@ -155,7 +155,7 @@ class Client:
         return outcome.code == Code.OK
 
     async def drop_topic(self, name: str) -> None:
-        """Removes the topic with its history, and tells its subscribers."""
+        """Remove the topic with its history, and tell its subscribers."""
         check_name(name, "topic")
         await self._settle(name)
         try:
@@ -176,7 +176,7 @@ class Client:
         return [rows[name] for name in sorted(rows)]
 
     async def delete_durable(self, name: str) -> None:
-        """Removes a durable subscription that no client is using, and frees what was kept for it."""
+        """Remove a durable subscription that no client is using, and free what was kept for it."""
         check_name(name, "durable subscription's name")
         await self._command(DELETE_DURABLE, name.encode(), name)
 
@@ -185,7 +185,7 @@ class Client:
         return dict(json.loads(await self._command(STATUS, b"", "the status")))
 
     async def evict(self, name: str) -> None:
-        """Removes another client, with all that it has registered."""
+        """Remove another client, with all that it has registered."""
         check_name(name, "client name")
         await self._command(EVICT, name.encode(), name)
 
@@ -203,7 +203,7 @@ class Client:
     async def serve(
         self, name: str, handler: Handler, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
     ) -> None:
-        """Answers each request with `await handler(payload)`, until cancelled or the client closes."""
+        """Answer each request with `await handler(payload)`, until cancelled or the client closes."""
         await self._serve(name, handler, trio.CapacityLimiter(math.inf), task_status=task_status)
 
     async def _serve(

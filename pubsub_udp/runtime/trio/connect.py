@@ -1,4 +1,4 @@
-"""Opens a client, and closes it so that nothing is lost in silence."""
+"""Open a client, and closes it so that nothing is lost in silence."""
 
 import inspect
 import logging
@@ -71,7 +71,7 @@ async def connect(
     receive_buffer: int = SOCKET_BUFFER,
     offload: bool = True,
 ) -> AsyncIterator[Client]:
-    """Connects to the first of the brokers that answers, and reconnects for as long as the block runs.
+    """Connect to the first of the brokers that answers, and reconnects for as long as the block runs.
 
     Leaving the block normally waits for confirmation, as `flush` does.
     """
@@ -228,7 +228,7 @@ def _broker_list(broker: str | Sequence[str] | None) -> list[str]:
 async def _plan_route(
     resolver: Resolver, brokers: list[str], bind: str | None, timeout: float
 ) -> tuple[Address, Destination]:
-    """Returns the address to bind, and the brokers' addresses as soon as one of them is known."""
+    """Return the address to bind, and the brokers' addresses as soon as one of them is known."""
     local = (await resolve(bind, 0))[0] if bind else addresses.wildcard_for(brokers)
     destination = resolver.destination(brokers, partial(_callable_from, local))
     destination.bound_to = None if addresses.is_wildcard(local) else local

@@ -86,7 +86,7 @@ def peer_list(peers: str | Sequence[str]) -> list[str]:
 
 
 def _callable_from(local: Address, peer: str, addresses: list[Address]) -> list[Address]:
-    """Return the peer's addresses that the listening socket can reach, since a broker dials from that socket."""
+    """Return the peer's addresses that the listening socket can reach, since a broker dials from it."""
     found = reachable_from(local, addresses)
     if not found:
         raise InvalidArgument(

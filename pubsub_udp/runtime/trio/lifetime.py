@@ -44,7 +44,7 @@ def open_socket(
 
 
 def rotating_capture(sock: TrioUdpSocket, rotation: Rotation | None) -> AbstractAsyncContextManager[None]:
-    """Runs the timer of the socket's capture until the block ends, if that capture rotates."""
+    """Run the timer of the socket's capture until the block ends, if that capture rotates."""
     return (
         in_background(partial(_rotate_on_time, sock.recorder))
         if sock.recorder and rotation
@@ -87,7 +87,7 @@ async def plain_nursery(one_cause: type[Exception] = Refused) -> AsyncIterator[t
 
 @asynccontextmanager
 async def in_background(task: Callable[[], Awaitable[object]]) -> AsyncIterator[None]:
-    """Runs `task` until the block ends, even through a cancelled block's clean-up."""
+    """Run `task` until the block ends, even through a cancelled block's clean-up."""
     scope = trio.CancelScope(shield=True)
 
     async def run() -> None:

@@ -1,4 +1,4 @@
-"""Looks up a HOST:PORT once, without blocking the event loop."""
+"""Look up a HOST:PORT once, without blocking the event loop."""
 
 import socket
 

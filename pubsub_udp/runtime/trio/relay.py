@@ -101,7 +101,7 @@ class Relay:
             await self._front.driver.run()
 
     def rebind(self) -> None:
-        """Forgets every client, so that each reaches the target from a new port."""
+        """Forget every client, so that each reaches the target from a new port."""
         while self._backs:
             self._backs.popitem()[1].scope.cancel()
 
@@ -158,7 +158,7 @@ async def open_relay(
 
 
 def _targets(listening: Address, source: Address, target: str, found: list[Address]) -> list[Address]:
-    """Returns the target's addresses as a socket that is bound to `source` spells them."""
+    """Return the target's addresses as a socket that is bound to `source` spells them."""
     is_own_host = same_address(listening, found[0]) or (
         addresses.is_wildcard(listening) and addresses.is_loopback(found[0])
     )

@@ -20,7 +20,7 @@ from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.node import Address, Log, Problem
 
 LOOKUP_PAUSE: Final = 0.75  # between two lookups of a name; a little less than between two calls
-LOOKUP_TIMEOUT: Final = 30.0  # the system's resolver usually gives up sooner
+LOOKUP_TIMEOUT: Final = 30.0  # The system's resolver usually gives up sooner.
 MAX_LOOKUPS: Final = 16  # at a time, which leaves most of trio's 40 threads to the application
 # The start waits this long for all lookups, so that brokers are tried in order unless a lookup is slow.
 WAIT_FOR_ALL: Final = 0.25
@@ -77,18 +77,18 @@ class ResolvedDestination(Destination):
         return bool(due)
 
     async def wait_for_answers(self) -> None:
-        """Waits until the first lookup of each host has ended."""
+        """Wait until the first lookup of each host has ended."""
         while any(host.is_unanswered for host in self._hosts):
             await self._changed.wait()
 
     def check_usable(self) -> None:
-        """Raises if a host was found at addresses that the socket cannot call."""
+        """Raise if a host was found at addresses that the socket cannot call."""
         for host in self._hosts:
             if isinstance(host.error, InvalidArgument):
                 raise host.error
 
     async def wait_for_address(self, timeout: float, log: Log) -> None:
-        """Waits for an address to call first. It fails at once if none of the hosts exists.
+        """Wait for an address to call first. It fails at once if none of the hosts exists.
 
         From then on, failed lookups go to the log.
         """

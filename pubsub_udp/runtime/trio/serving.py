@@ -1,4 +1,4 @@
-"""Runs a command's handler for each request."""
+"""Run a command's handler for each request."""
 
 import logging
 from collections.abc import Awaitable, Callable

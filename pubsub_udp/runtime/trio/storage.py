@@ -1,4 +1,4 @@
-"""Runs a broker's storage jobs in a thread, so that no wait for the disk stalls a timer."""
+"""Run a broker's storage jobs in a thread, so that no wait for the disk stalls a timer."""
 
 from collections.abc import Callable
 
@@ -26,7 +26,7 @@ class StorageWorker:
             )
 
     async def finish(self) -> None:
-        """Writes what is left, unless the disk refuses. After this no thread uses the store."""
+        """Write what is left, unless the disk refuses. After this no thread uses the store."""
         with trio.CancelScope(shield=True):
             self.on_done = lambda: None
             self.start_job()

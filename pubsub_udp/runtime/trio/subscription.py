@@ -82,7 +82,7 @@ class Subscription:
         raise self._subscribed.failure or trio.WouldBlock
 
     def _read_ahead(self) -> Message:
-        """Takes a message that has arrived. A durable subscription's earlier ones stay unconsumed."""
+        """Take a message that has arrived. A durable subscription's earlier ones stay unconsumed."""
         if (self._inbox.ready_count and monotonic() < self._checked_until) or self._advance():
             return next(self._inbox.ready)
         raise trio.WouldBlock

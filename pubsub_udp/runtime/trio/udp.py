@@ -1,4 +1,4 @@
-"""Lets trio wait for a UDP socket."""
+"""Let trio wait for a UDP socket."""
 
 import trio
 

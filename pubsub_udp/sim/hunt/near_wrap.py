@@ -1,4 +1,4 @@
-"""Starts connections as if they had run for years: just before their counters wrap, or outgrow 32 bits."""
+"""Start connections as if they had run for years: just before their counters wrap, or outgrow 32 bits."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

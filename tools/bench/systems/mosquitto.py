@@ -1,4 +1,4 @@
-"""Mosquitto with paho-mqtt, at QoS 1, with TLS if it is given a certificate."""
+"""This runs Mosquitto with paho-mqtt, at QoS 1, and with TLS if it is given a certificate."""
 
 import os
 import queue

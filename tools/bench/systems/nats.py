@@ -1,4 +1,4 @@
-"""nats-server with nats-py. Both switch Nagle's algorithm off by themselves."""
+"""This runs nats-server with nats-py. Both switch Nagle's algorithm off by themselves."""
 
 import asyncio
 import time

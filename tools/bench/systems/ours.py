@@ -1,4 +1,4 @@
-"""pubsub-udp, with default settings. Variants add a key, or the publisher's `repair` or `link`."""
+"""This runs pubsub-udp with default settings. Variants add a key, or the publisher's `repair` or `link`."""
 
 import os
 import sys
@@ -72,7 +72,7 @@ def subscribe(host: str, port: int, job: Job, tally: Tally) -> None:
 
 
 def idle(host: str, port: int, job: Job) -> None:
-    """`job.count` clients, each with a subscription of its own, until the process is ended."""
+    """Keep `job.count` clients connected, each with a subscription of its own, until the process is ended."""
 
     async def stay(number: int, task_status: trio.TaskStatus[None]) -> None:
         async with pubsub_udp.connect(f"{host}:{port}", keepalive=15) as client:

@@ -1,4 +1,4 @@
-"""A bare TCP transfer, to share a bottleneck with. Its receiver listens, so there is no broker."""
+"""This runs a bare TCP transfer, to share a bottleneck with. Its receiver listens, so there is no broker."""
 
 import os
 import socket

@@ -1,4 +1,4 @@
-"""Zenoh, whose wheel is also its router. It runs over TCP, or over its QUIC without TLS."""
+"""This runs Zenoh, whose wheel is also its router, over TCP or over its QUIC without TLS."""
 
 import json
 import os
@@ -24,7 +24,7 @@ SETTINGS = {
 
 
 def broker_command(host: str, port: int, folder: Path, environment: dict[str, str]) -> list[str]:
-    return [sys.executable, "-m", "tools.bench.player", "zenoh", "route", host, str(port)]
+    return [sys.executable, "-m", "tools.bench.worker", "zenoh", "route", host, str(port)]
 
 
 def open_session(mode: str, host: str, port: int) -> zenoh.Session:

@@ -1,4 +1,4 @@
-"""pyzmq, through an XSUB/XPUB proxy. A message is one frame, made beforehand, which is its fastest way."""
+"""This runs pyzmq through an XSUB/XPUB proxy. A message is one frame made beforehand, which is fastest."""
 
 import sys
 import time
@@ -12,7 +12,7 @@ READY = "proxying"
 
 
 def broker_command(host: str, port: int, folder: Path, environment: dict[str, str]) -> list[str]:
-    return [sys.executable, "-m", "tools.bench.player", "zeromq", "proxy", host, str(port)]
+    return [sys.executable, "-m", "tools.bench.worker", "zeromq", "proxy", host, str(port)]
 
 
 def open_socket(kind: int) -> zmq.Socket:

@@ -1,4 +1,4 @@
-"""A case's brokers and clients, running in this process, with a trace of each broker."""
+"""A `DemoNetwork` runs a case's brokers and clients in this process, and traces each broker."""
 
 import json
 from collections import Counter, deque
@@ -22,7 +22,7 @@ PATIENCE: Final = 60.0
 POLL_INTERVAL: Final = 0.005
 
 
-class Stage:
+class DemoNetwork:
     def __init__(self) -> None:
         self.brokers: dict[str, Broker] = {}
         self.clients: dict[str, Client] = {}
@@ -40,7 +40,7 @@ class Stage:
         raise PubSubError(f"the brokers did not {what} within {PATIENCE:g} s")
 
     async def decisions(self, topic: str, start: str) -> list[Event]:
-        """Those of a step that began at the broker `start` and has been confirmed."""
+        """Return the routing decisions of a step that began at the broker `start` and has been confirmed."""
         await self.until_all(
             lambda status: not any(client["queued_bytes"] for client in status["clients"]), "deliver"
         )
@@ -48,29 +48,33 @@ class Stage:
         for name, trace in self.traces.items():
             noted = (json.loads(message.payload) for message in take_all(trace))
             events[name] = deque(event for event in noted if event["topic"] == topic)
-        return _along_the_way(events, start)
+        return _in_hop_order(events, start)
 
 
 @asynccontextmanager
-async def open_stage(case: Case, routing: str, covering: bool) -> AsyncIterator[Stage]:
-    stage = Stage()
+async def open_demo_network(case: Case, routing: str, covering: bool) -> AsyncIterator[DemoNetwork]:
+    network = DemoNetwork()
     links = len({frozenset(link) for link in case.links})
     settings: dict[str, Any] = {"routing": routing, "covering": covering, "rendezvous": case.rendezvous}
     async with AsyncExitStack() as stack:
         for name in case.brokers:
-            peers = [stage.brokers[each].address for each in case.neighbours(name) if each in stage.brokers]
-            stage.brokers[name] = await stack.enter_async_context(
+            peers = [
+                network.brokers[each].address for each in case.neighbours(name) if each in network.brokers
+            ]
+            network.brokers[name] = await stack.enter_async_context(
                 Broker("127.0.0.1:0", name=name, peers=peers, **settings)
             )
-        await stage.until_all(
+        await network.until_all(
             lambda status: status["network"]["ready"] and len(status["network"]["links"]) == links, "link up"
         )
-        for name, broker in stage.brokers.items():
+        for name, broker in network.brokers.items():
             tracer = await stack.enter_async_context(connect(broker))
-            stage.traces[name] = await tracer.subscribe(TRACE_TOPIC)
+            network.traces[name] = await tracer.subscribe(TRACE_TOPIC)
         for name, party in case.clients.items():
-            stage.clients[name] = await stack.enter_async_context(connect(stage.brokers[party.at], name=name))
-        yield stage
+            network.clients[name] = await stack.enter_async_context(
+                connect(network.brokers[party.at], name=name)
+            )
+        yield network
 
 
 def take_all(subscription: Subscription) -> list[Message]:
@@ -81,8 +85,11 @@ def take_all(subscription: Subscription) -> list[Message]:
     return messages
 
 
-def _along_the_way(events: dict[str, deque[Event]], start: str) -> list[Event]:
-    """Hop by hop. On its way down from a rendezvous broker, a message may visit a broker again."""
+def _in_hop_order(events: dict[str, deque[Event]], start: str) -> list[Event]:
+    """Order the events hop by hop.
+
+    On its way down from a rendezvous broker, a message may revisit a broker.
+    """
     visits = Counter(each["to"] for some in events.values() for each in some if each["action"] == "forwarded")
     visits[start] += 1
     ordered, way = [], deque([start])

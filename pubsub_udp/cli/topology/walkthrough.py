@@ -1,4 +1,4 @@
-"""Plays a case a step at a time, and shows what each broker decides and keeps."""
+"""Play a case a step at a time, and show what each broker decides and keeps."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from pubsub_udp.cli.stdio import STDIN, Output
 from pubsub_udp.cli.tables import heading, open_console, table
 from pubsub_udp.cli.topology.answers import Answers
 from pubsub_udp.cli.topology.case import Case, Party, Publication
-from pubsub_udp.cli.topology.stage import Stage, open_stage, take_all
+from pubsub_udp.cli.topology.demo_network import DemoNetwork, open_demo_network, take_all
 from pubsub_udp.errors import NotAdvertised, PubSubError
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.runtime.trio.subscription import Subscription
@@ -30,8 +30,8 @@ async def play_all(cases: Sequence[Case], routing: str | None, no_covering: bool
             model, covering = routing or case.routing, any(case.coverings) and not no_covering
             if position:
                 await screen.pause()
-            async with open_stage(case, model, covering) as stage:
-                answers = await _Lesson(case, stage, screen, model).play(covering)
+            async with open_demo_network(case, model, covering) as network:
+                answers = await _Walkthrough(case, network, screen, model).play(covering)
             if answers.checked:
                 wrong += await _judge(answers, model == case.routing and covering in case.coverings, screen)
     if wrong:
@@ -49,7 +49,7 @@ async def _judge(answers: Answers, apply: bool, screen: "_Screen") -> int:
 
 
 class _Screen:
-    """Writes without blocking, since the brokers share the event loop and a pager may stop reading."""
+    """This writes without blocking, since the brokers share the event loop and a pager may stop reading."""
 
     def __init__(self, may_pause: bool) -> None:
         self._output = Output()
@@ -70,13 +70,13 @@ class _Screen:
             return
         await self._output.write(b"(Enter goes on) ")
         self._pauses = bool(await trio.to_thread.run_sync(os.read, STDIN, 1024, abandon_on_cancel=True))
-        await self._output.write(b"\x1b[A\x1b[K\n" if self._pauses else b"\r\x1b[K\n")  # wipes the prompt
+        await self._output.write(b"\x1b[A\x1b[K\n" if self._pauses else b"\r\x1b[K\n")  # Wipe the prompt.
 
 
-class _Lesson:
-    def __init__(self, case: Case, stage: Stage, screen: _Screen, routing: str) -> None:
+class _Walkthrough:
+    def __init__(self, case: Case, network: DemoNetwork, screen: _Screen, routing: str) -> None:
         self._case = case
-        self._stage = stage
+        self._network = network
         self._screen = screen
         self._routing = routing
         self._answers = Answers(case)
@@ -84,25 +84,25 @@ class _Lesson:
         self._steps = 0
 
     async def play(self, covering: bool) -> Answers:
-        case, stage = self._case, self._stage
+        case, network = self._case, self._network
         await self._introduce(covering)
         for name, party in case.publishers.items():
             await self._advertise(name, party)
         await self._show_table("advertisements")
         for name, party in case.subscribers.items():
-            await self._step(f"{name} at {party.at} subscribes to {_wish(party)}")
-            self._subscriptions[name] = await stage.clients[name].subscribe(case.topic, where=party.filter)
+            await self._step(f"{name} at {party.at} subscribes to {_describe_filter(party)}")
+            self._subscriptions[name] = await network.clients[name].subscribe(case.topic, where=party.filter)
             await self._show_decisions(party.at)
         await self._show_table("subscriptions")
-        self._answers.check_tables(stage.statuses())
+        self._answers.check_tables(network.statuses())
         for number, publication in enumerate(case.publications, 1):
             await self._publish(number, publication)
-        blooms = (status["network"].get("bloom", {}) for status in stage.statuses().values())
+        blooms = (status["network"].get("bloom", {}) for status in network.statuses().values())
         self._answers.check_bloom([link for bloom in blooms for link in bloom.get("last_links", ())])
         return self._answers
 
     async def _introduce(self, covering: bool) -> None:
-        case, network = self._case, self._stage.brokers[self._case.brokers[0]].status()["network"]
+        case, network = self._case, self._network.brokers[self._case.brokers[0]].status()["network"]
         setting = f"covering {'on' if covering else 'off'}"
         if "rendezvous" in network:
             setting = f"the rendezvous broker is {network['rendezvous']}"
@@ -115,19 +115,19 @@ class _Lesson:
                 ", ".join(each + " (spare)" * ({name, each} in spare) for each in case.neighbours(name)),
                 ", ".join(client for client, party in case.clients.items() if party.at == name),
             )
-            for name, broker in sorted(self._stage.brokers.items())
+            for name, broker in sorted(self._network.brokers.items())
         )
         await self._screen.show(Group(*table(("broker", "address", "linked to", "clients"), rows)))
 
     async def _advertise(self, name: str, party: Party) -> None:
-        """In the other models it only binds the publisher, so there is nothing to show."""
+        """Advertise. It is a step only under advertisement routing; elsewhere it just binds the publisher."""
         if self._routing == "advertise":
-            await self._step(f"{name} at {party.at} advertises {_wish(party)}")
-        await self._stage.clients[name].advertise(self._case.topic, party.filter)
+            await self._step(f"{name} at {party.at} advertises {_describe_filter(party)}")
+        await self._network.clients[name].advertise(self._case.topic, party.filter)
         await self._show_decisions(party.at)
 
     async def _publish(self, number: int, publication: Publication) -> None:
-        publisher, at = self._stage.clients[publication.by], self._case.publishers[publication.by].at
+        publisher, at = self._network.clients[publication.by], self._case.publishers[publication.by].at
         attributes = json.dumps(publication.attributes, ensure_ascii=False)
         await self._step(f"{publication.by} at {at} publishes {attributes}")
         try:
@@ -154,13 +154,13 @@ class _Lesson:
         await self._screen.show(heading(f"Step {self._steps}: {title}"))
 
     async def _show_decisions(self, start: str) -> list[Event]:
-        events = await self._stage.decisions(self._case.topic, start)
+        events = await self._network.decisions(self._case.topic, start)
         width = max(map(len, self._case.brokers))
         await self._screen.say(*(f"  {each['broker']:<{width}}  {describe(each)}" for each in events))
         return events
 
     async def _show_table(self, name: str) -> None:
-        statuses = self._stage.statuses()
+        statuses = self._network.statuses()
         rows = [
             (None if position else broker, row["filter"] or "everything", row["via"])
             for broker, status in statuses.items()
@@ -170,12 +170,12 @@ class _Lesson:
             await self._screen.show(Group(*table(("broker", "filter", "next hop"), rows, TITLES[name])))
 
 
-def _wish(party: Party) -> str:
+def _describe_filter(party: Party) -> str:
     return str(parse_filter(party.filter)) or "everything"
 
 
 def false_positives(hops: list[tuple[str, str]], events: list[Event]) -> list[tuple[str, str]]:
-    """The hops on the way down from the rendezvous broker that it did not put in the filter."""
+    """Return the hops on the way down from the rendezvous broker that it did not put in the filter."""
     for position, event in enumerate(events):
         if "links" in event:
             upward = sum(each["action"] == "forwarded" for each in events[:position])

@@ -1,4 +1,4 @@
-"""Many bare connections on one socket. They cost less than clients, so the broker sets the pace."""
+"""Many bare connections share one socket here. They cost less than clients, so the broker sets the pace."""
 
 import heapq
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -28,16 +28,19 @@ KINDS: Final = {codec.value_type: kind for kind, codec in REQUEST_CODECS.items()
 RANDOM: Final = Random()
 
 
-class Guest:
-    """A client, or with `routing` a broker, that does nothing unasked. Its keep-alive outlasts a trial."""
+class RawClient:
+    """This acts as a client, or with `routing` as a broker, and does nothing unasked.
 
-    def __init__(self, crowd: "Crowd", routing: int = 0, mtu: int = MAX_DATAGRAM) -> None:
+    Its keep-alive outlasts a trial.
+    """
+
+    def __init__(self, pool: "RawClientPool", routing: int = 0, mtu: int = MAX_DATAGRAM) -> None:
         instance, keepalive_ms = RANDOM.getrandbits(64), round(1000 * LONGEST_KEEPALIVE)
-        rts = Rts(f"{instance:016x}", instance, keepalive_ms, FIRST_CREDIT, crowd.socket.window, mtu)
-        self.dialer = Dialer([crowd.broker], rts._replace(routing=routing), self, RANDOM)
+        rts = Rts(f"{instance:016x}", instance, keepalive_ms, FIRST_CREDIT, pool.socket.window, mtu)
+        self.dialer = Dialer([pool.broker], rts._replace(routing=routing), self, RANDOM)
         self.outcomes: list[Outcome] = []
         self.has_heard = False
-        self.is_mute = False  # then it only listens
+        self.is_mute = False  # If True, it only listens.
         self.timer_at = NEVER
 
     @property
@@ -70,54 +73,56 @@ class Guest:
         raise AssertionError(f"the broker has refused for good: {reason}")
 
 
-class Crowd:
-    """A node that is made of guests. It polls only those that have something to do."""
+class RawClientPool:
+    """This node is made of raw clients. It polls only those that have something to do."""
 
     def __init__(self, broker: str, socket: TrioUdpSocket) -> None:
         self.broker = parse_address(broker)
         self.socket = socket
         self._driver = Driver(self, socket, self._on_serviced)
         self._serviced = trio.Event()
-        self._by_connection: dict[int, Guest] = {}
-        self._busy: set[Guest] = set()
-        self._timers: list[tuple[float, int, Guest]] = []
+        self._by_connection: dict[int, RawClient] = {}
+        self._busy: set[RawClient] = set()
+        self._timers: list[tuple[float, int, RawClient]] = []
 
     @classmethod
     @asynccontextmanager
-    async def open(cls, broker: str) -> AsyncIterator["Crowd"]:
+    async def open(cls, broker: str) -> AsyncIterator["RawClientPool"]:
         with closing(TrioUdpSocket(("127.0.0.1", 0))) as socket:
-            crowd = cls(broker, socket)
-            async with in_background(crowd._driver.run):
-                yield crowd
+            pool = cls(broker, socket)
+            async with in_background(pool._driver.run):
+                yield pool
 
-    def wake(self, guests: Iterable[Guest]) -> None:
-        self._busy.update(guests)
+    def wake(self, raw_clients: Iterable[RawClient]) -> None:
+        self._busy.update(raw_clients)
         self._driver.wake()
 
     async def until(self, condition: Callable[[], object]) -> None:
         while not condition():
             await self._serviced.wait()
 
-    async def call(self, guests: list[Guest]) -> None:
-        """Until each is accepted or refused."""
-        self.wake(guests)
-        waiting = guests.copy()
+    async def call(self, raw_clients: list[RawClient]) -> None:
+        """Dial until each client is accepted or refused."""
+        self.wake(raw_clients)
+        waiting = raw_clients.copy()
         while waiting:
             await self.until(lambda: waiting[-1].is_answered)
             waiting.pop()
 
-    def transmits_of(self, guest: Guest) -> list[Transmit]:
-        transmits = guest.dialer.poll(monotonic())
+    def transmits_of(self, raw_client: RawClient) -> list[Transmit]:
+        transmits = raw_client.dialer.poll(monotonic())
         for transmit in transmits:
-            self._by_connection[connection_of(transmit.data)] = guest
+            self._by_connection[connection_of(transmit.data)] = raw_client
         return transmits
 
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
-        if guest := self._by_connection.get(connection_of(data)):
-            guest.dialer.receive(data, segment_size, path, now)
-            guest.has_heard = True
-            guest.is_mute |= guest.dialer.last_refusal is not None  # so that each refusal counts once
-            self._busy.add(guest)
+        if raw_client := self._by_connection.get(connection_of(data)):
+            raw_client.dialer.receive(data, segment_size, path, now)
+            raw_client.has_heard = True
+            raw_client.is_mute |= (
+                raw_client.dialer.last_refusal is not None
+            )  # Mute a refused client, so that each refusal counts once.
+            self._busy.add(raw_client)
 
     def unreachable(self, start_of_datagram: bytes, now: float) -> None:
         raise ConnectionError("the broker has died")
@@ -127,17 +132,17 @@ class Crowd:
 
     def poll(self, now: float) -> list[Transmit]:
         while self._timers and self._timers[0][0] <= now:
-            due, _, guest = heapq.heappop(self._timers)
-            if due == guest.timer_at:
-                guest.timer_at = NEVER
-                self._busy.add(guest)
+            due, _, raw_client = heapq.heappop(self._timers)
+            if due == raw_client.timer_at:
+                raw_client.timer_at = NEVER
+                self._busy.add(raw_client)
         transmits = []
         while self._busy:
-            if not (guest := self._busy.pop()).is_mute:
-                transmits += self.transmits_of(guest)
-                if (due := guest.dialer.deadline()) < guest.timer_at:
-                    guest.timer_at = due
-                    heapq.heappush(self._timers, (due, id(guest), guest))
+            if not (raw_client := self._busy.pop()).is_mute:
+                transmits += self.transmits_of(raw_client)
+                if (due := raw_client.dialer.deadline()) < raw_client.timer_at:
+                    raw_client.timer_at = due
+                    heapq.heappush(self._timers, (due, id(raw_client), raw_client))
         return transmits
 
     def deadline(self) -> float:

@@ -1,4 +1,7 @@
-"""One process of a run: `player SYSTEM ROLE HOST PORT [JOB]`. SIGUSR1 asks a client how far it is."""
+"""Run one process of a benchmark: `worker SYSTEM ROLE HOST PORT [JOB]`.
+
+SIGUSR1 asks a client how far it is.
+"""
 
 import json
 import resource
