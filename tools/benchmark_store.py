@@ -52,8 +52,9 @@ async def our_publisher(address: str, payloads: list[bytes]) -> float:
 
 
 async def jetstream_publisher(address: str, payloads: list[bytes]) -> float:
-    """Publish with one callback for all replies. nats-py's `publish_async` makes a future for each, and is
-    slower.
+    """Publish with one callback for all replies.
+
+    nats-py's `publish_async` makes a future for each, and is slower.
     """
     client = await nats.connect(address, pending_size=2 * WINDOW * len(payloads[0]) + (2 << 20))
     stream = client.jetstream()

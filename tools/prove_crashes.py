@@ -46,8 +46,9 @@ def owner_among(members: list[BrokerProcess]) -> BrokerProcess:
 
 
 async def crash_ring(members: list[BrokerProcess], how: str, random: Random) -> tuple[list[float], int]:
-    """Return the pauses after the owner's end, its successor's end and the return of both, and the message
-    count.
+    """Crash a ring's members, and return three pauses and the message count.
+
+    The pauses follow the owner's end, its successor's end, and the return of both.
     """
     living, pauses = list(members), []
     # The clients are given only the first victim's address, so they have to learn the others.

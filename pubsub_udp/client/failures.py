@@ -55,8 +55,9 @@ class Failures:
         return mark
 
     def add(self, stream: Stream, recipient: str | None, error: Unconfirmed) -> None:
-        """Record that the stream's oldest unconfirmed messages have failed, for every flush that waits for
-        them.
+        """Record that the stream's oldest unconfirmed messages have failed.
+
+        Every flush that waits for them gets the error.
         """
         self._unreported.setdefault((stream.topic, recipient), {})[error] = None
         for mark in self._marks:

@@ -87,8 +87,9 @@ def keep_heap_warm() -> None:
 
 
 def read_control(messages: list[ControlMessage]) -> tuple[int, str, float]:
-    """Return a read's segment size, local address and wall-clock time of arrival, or 0 or "" for each that is
-    absent.
+    """Return a read's segment size, local address and wall-clock time of arrival.
+
+    An absent one is 0 or "".
     """
     segment_size, local, stamp = 0, "", 0.0
     for level, kind, data in messages:

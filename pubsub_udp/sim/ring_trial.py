@@ -89,8 +89,9 @@ class RingTrial:
             self.overlay.at(self.overlay.now + self._random.expovariate(2), again)
 
     def _publish_before_event(self, event: str) -> None:
-        """Publish just before a fault and log the fault, so that it meets messages at every stage of their
-        way.
+        """Publish, and log the fault that follows.
+
+        The fault then meets messages at every stage of their way.
         """
         for name, client in self._steady.items():
             for topic in self._random.sample(TOPICS, 2):

@@ -128,8 +128,9 @@ class DiskSpace:
 
     @contextmanager
     def keeping_wal_space(self) -> Iterator[None]:
-        """Keep the write-ahead log's space as ballast for the next start, since SQLite deletes it as it
-        closes.
+        """Keep the write-ahead log's space as ballast for the next start.
+
+        SQLite deletes that log as it closes.
         """
         with suppress(OSError):  # Not every file system has hard links.
             if not self._has_ballast and self._size_of(WRITE_AHEAD_LOG) == self._ballast_size:

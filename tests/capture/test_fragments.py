@@ -84,4 +84,4 @@ def test_a_survey_reports_only_the_fragments_near_its_edges(tmp_path, monkeypatc
     monkeypatch.setattr(fragments, "REACH", 1000)
     frames = [part for number in range(40) for part in ipv4_parts(identification=number)]
     (split,) = splits_of(write_pcap(tmp_path / "a", timed(frames[:-1])))
-    assert {part.key[0] for part in survey(split).loose_fragments} == {0, 1, 39}
+    assert {part.key[0] for part in survey(split).boundary_fragments} == {0, 1, 39}

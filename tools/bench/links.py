@@ -40,8 +40,9 @@ def namespace(address: str) -> Iterator[Host]:
 
 @contextmanager
 def lossy_loopback(loss: float, tcp: str) -> Iterator[Host]:
-    """Make a lossy loopback without offloads, so that the rule meets the packets that an Ethernet would
-    carry.
+    """Make a lossy loopback.
+
+    It has no offloads, so that the rule meets the packets that an Ethernet would carry.
 
     `tcp` names TCP's congestion control, which matters much under loss and differs between systems.
     """

@@ -116,8 +116,9 @@ def _options_for(options: dict[str, Any], title: str) -> dict[str, Any]:
 
 
 async def _stop_workers(workers: list[_WorkerProcess]) -> None:
-    """Let the workers close their sessions before killing them, or the broker would keep their subscriptions
-    for its grace period.
+    """Stop the workers.
+
+    They get time to close their sessions, or the broker would keep their subscriptions for its grace period.
     """
     for worker in workers:
         await worker.lines.hang_up()

@@ -212,8 +212,9 @@ class Client:
         await serve(self._runner, name, handler, slots, task_status)
 
     async def wait_stopped(self) -> None:
-        """Wait until the broker stops this client for good, and raise the reason, such as `Replaced` or
-        `Evicted`.
+        """Wait until the broker stops this client for good.
+
+        Then raise the reason, such as `Replaced` or `Evicted`.
         """
         await self._runner.check_before_call()
         while True:

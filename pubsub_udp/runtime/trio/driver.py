@@ -47,9 +47,7 @@ class Driver:
         after_service: Callable[[], object] = lambda: None,
         wake_waiters: Callable[[], bool] | None = None,
     ) -> None:
-        """`wake_waiters` wakes the tasks that wait for what has been read, and returns whether there were
-        any.
-        """
+        """`wake_waiters` wakes the tasks that wait for what was read, and returns whether any did."""
         self.is_asleep = False  # The timer task is parked, and has not been woken.
         self._node = node
         self._socket = sock
@@ -119,8 +117,9 @@ class Driver:
                     self._poll_without_trio(block)
 
     def _poll_without_trio(self, block: Callable[[float], bool]) -> None:
-        """Serve the socket directly for a moment, since a turn of trio's loop is a quarter of a heartbeat's
-        cost.
+        """Serve the socket directly for a moment.
+
+        A turn of trio's loop is a quarter of what a heartbeat costs.
         """
         end = monotonic() + BLOCKING_POLL
         while (now := monotonic()) < end:
