@@ -19,14 +19,14 @@ PREFIX: Final = "pubsub_udp_"
 Scan = Iterator[Metric | None]  # None stands for a row that has been read
 
 
-def measure(core: BrokerNode, is_wanted: Callable[[str], bool], now: float) -> Work[list[Metric]]:
+def measure(node: BrokerNode, is_wanted: Callable[[str], bool], now: float) -> Work[list[Metric]]:
     """Read the counters, and go through those tables that a wanted metric needs, a slice at a time."""
-    tables = status(core.core, now)
-    metrics = list(_read_counters(core, tables))
+    tables = status(node.core, now)
+    metrics = list(_read_counters(node, tables))
     scans = {
         ("clients", "client_queued_bytes", "client_rtt_seconds"): _scan_clients(tables["clients"].items),
-        ("topic_published",): _scan_topics(core),
-        ("subscriptions",): _count_subscriptions(core),
+        ("topic_published",): _scan_topics(node),
+        ("subscriptions",): _count_subscriptions(node),
     }
     if "ring" in tables:
         scans["ring_backed_up_topics",] = _count_backed_up(tables["ring"]["backed_up"].items)
@@ -71,9 +71,9 @@ def _scan_clients(rows: Iterable[dict[str, Any] | None]) -> Scan:
     )
 
 
-def _scan_topics(core: BrokerNode) -> Scan:
+def _scan_topics(node: BrokerNode) -> Scan:
     published = _Largest()
-    for topic in list(core.core.topics.by_name.values()):
+    for topic in list(node.core.topics.by_name.values()):
         published.add(topic.published, topic.name)
         yield None
     yield _family(Counter, "topic_published", "Messages published on a topic.", ["topic"], published.series)
@@ -88,9 +88,9 @@ def _scan_durable(rows: Iterable[dict[str, Any] | None]) -> Scan:
     yield _family(Gauge, "durable_unread", "Messages that it has not consumed.", ["name"], unread.series)
 
 
-def _count_subscriptions(core: BrokerNode) -> Scan:
-    count = core.core.subscriptions.pattern_counts.total() - core.core.context.trace.watchers
-    for row in () if isinstance(core.cluster, RingCluster) else core.cluster.router.model.subscriptions():
+def _count_subscriptions(node: BrokerNode) -> Scan:
+    count = node.core.subscriptions.pattern_counts.total() - node.core.context.trace.watchers
+    for row in () if isinstance(node.cluster, RingCluster) else node.cluster.router.model.subscriptions():
         count += row is not None
         yield None
     yield _family(Gauge, "subscriptions", "Subscribed patterns.", [], {(): count})
@@ -104,9 +104,9 @@ def _count_backed_up(names: Iterable[str | None]) -> Scan:
     yield _family(Gauge, "ring_backed_up_topics", "Topics of others that it has a copy of.", [], {(): count})
 
 
-def _read_counters(core: BrokerNode, tables: dict[str, Any]) -> Iterator[Metric]:
-    backlog = core.core.subscriptions.backlog
-    events = core.core.presence.counts
+def _read_counters(node: BrokerNode, tables: dict[str, Any]) -> Iterator[Metric]:
+    backlog = node.core.subscriptions.backlog
+    events = node.core.presence.counts
     yield _family(Counter, "client_events", "Arrivals and departures.", ["event", "reason"], events)
     dropped = {(reason,): count for reason, count in tables["dropped"].items()}
     yield _family(
@@ -119,22 +119,22 @@ def _read_counters(core: BrokerNode, tables: dict[str, Any]) -> Iterator[Metric]
         limits = {(setting,): row[key] for setting, row in tables["limits"].items()}
         yield _family(kind, name, text, ["setting"], limits)
     for kind, name, text, value in (
-        (Gauge, "topics", "Topics.", len(core.core.topics.by_name)),
+        (Gauge, "topics", "Topics.", len(node.core.topics.by_name)),
         (Gauge, "queued_bytes", "Queued for all subscribers.", backlog.total),
-        (Gauge, "history_bytes", "Kept as history.", core.core.log.history.bytes),
-        (Counter, "messages_published", "Messages taken from publishers.", core.core.publishing.published),
+        (Gauge, "history_bytes", "Kept as history.", node.core.log.history.bytes),
+        (Counter, "messages_published", "Messages taken from publishers.", node.core.publishing.published),
         (Counter, "messages_delivered", "Messages that subscribers acknowledged.", backlog.delivered),
         (Counter, "messages_missed", "Messages that overflowed or expired in a queue.", backlog.missed),
-        (Counter, "requests", "Requests passed to a server.", core.core.commands.calls_made),
+        (Counter, "requests", "Requests passed to a server.", node.core.commands.calls_made),
     ):
         yield _family(kind, name, text, [], {(): value})
     yield from _measure_peers(tables["peers"])
     if "network" in tables:
         yield from _measure_network(tables["network"], tables["peers"])
     if "ring" in tables:
-        yield from _measure_ring(tables["ring"], len(core.core.topics.by_name))
-    if core.core.log.is_persistent:
-        yield from _measure_store(tables["store"], core.core.log.offsets.enrolments.durable_count)
+        yield from _measure_ring(tables["ring"], len(node.core.topics.by_name))
+    if node.core.log.is_persistent:
+        yield from _measure_store(tables["store"], node.core.log.offsets.enrolments.durable_count)
 
 
 def _measure_ring(ring: dict[str, Any], owned: int) -> Iterator[Metric]:

@@ -243,7 +243,7 @@ async def test_the_broker_learns_of_a_closed_port_from_icmp(broker):
         relay.to_target.cut = True
         relay.rebind()
         async with connect(broker.address) as near:
-            while not broker._core.core.sessions.by_name[far.name].connection.peer.unreachable:
+            while not broker._node.core.sessions.by_name[far.name].connection.peer.unreachable:
                 await near.publish("t", b"x")
                 await trio.sleep(0.01)
 

@@ -84,7 +84,7 @@ class Broker:
             raise InvalidArgument("the classic dialect has no keys, so it cannot be on with --key-file")
         if self._keys and (self._peers or self._ring_address) and not self._keys.for_calling_peers:
             raise ConfigError(f"{self._key_file} has no key with `peer = true`, which linking brokers needs")
-        self._core: BrokerNode | None = None
+        self._node: BrokerNode | None = None
         self._broker_port: MultiplexedPort | None = None
         self._token: trio.lowlevel.TrioToken | None = None
         self._running: AbstractAsyncContextManager[None]
@@ -99,9 +99,9 @@ class Broker:
 
     def status(self) -> dict[str, Any]:
         """Return what `pubsub-udp status --json` prints."""
-        if self._core is None:
+        if self._node is None:
             raise Closed("the broker has not started; use it inside its `async with` block")
-        return self._core.status(monotonic())
+        return self._node.status(monotonic())
 
     def reload_keys(self) -> None:
         """Read the key file again, and end the connections whose key has gone.
@@ -111,8 +111,8 @@ class Broker:
         if self._key_file is None:
             raise InvalidArgument("the broker was started without --key-file, so there are no keys to reload")
         self._keys = read_keyring(self._key_file)
-        if self._core:
-            self._core.set_keys(self._keys, monotonic())
+        if self._node:
+            self._node.set_keys(self._keys, monotonic())
             self._wake()
 
     def _open_in_process_port(self) -> InProcessPort:
@@ -154,8 +154,8 @@ class Broker:
             settings = replace(
                 settings, classic=is_loopback(address) if self._classic is None else self._classic
             )
-            core = self._core = await trio.to_thread.run_sync(
-                _start_core, settings, sock.window, environment, storage
+            node = self._node = await trio.to_thread.run_sync(
+                _start_node, settings, sock.window, environment, storage
             )
             if self.metrics_address is not None:
                 from pubsub_udp.runtime.trio.metrics import (
@@ -166,33 +166,33 @@ class Broker:
                     (await resolve(self.metrics_address, DEFAULT_METRICS_PORT))[0], "read names"
                 )
                 self.metrics_address = await stack.enter_async_context(
-                    serve_metrics(core, exposed, lambda: self._wake())
+                    serve_metrics(node, exposed, lambda: self._wake())
                 )
             broker_port = self._broker_port = MultiplexedPort(sock)
             self._token = trio.lowlevel.current_trio_token()
-            node = PacketLogger(core, log.info) if self._verbose else core
+            driven = PacketLogger(node, log.info) if self._verbose else node
             if storage:
-                worker = StorageWorker(storage, core.core.log.state.disk)
+                worker = StorageWorker(storage, node.core.log.state.disk)
                 stack.push_async_callback(worker.finish)
-                driver = Driver(node, broker_port, worker.start_job)
+                driver = Driver(driven, broker_port, worker.start_job)
                 worker.on_done = driver.service
             else:
-                driver = Driver(node, broker_port)
+                driver = Driver(driven, broker_port)
             broker_port.wake_broker = resolver.on_answer = self._wake = driver.wake
-            if self._announce is not None and isinstance(core.cluster, RingCluster):
-                follow = partial(follow_announced, sock.address, self._announce, core.cluster.announce)
+            if self._announce is not None and isinstance(node.cluster, RingCluster):
+                follow = partial(follow_announced, sock.address, self._announce, node.cluster.announce)
                 await stack.enter_async_context(in_background(follow))
             is_ring = settings.routing == "ring"
             try:
                 if self._peers or is_ring:
                     with trio.move_on_after(JOIN_WAIT if is_ring else LINK_WAIT):
-                        await driver.run(until=lambda: core.cluster.is_linked)
+                        await driver.run(until=lambda: node.cluster.is_linked)
                 # A store's commits come back through trio, and must not wait.
                 block = sock.block_until_readable if self._has_own_thread and not storage else None
                 async with in_background(partial(driver.run, block=block)):
                     yield
             finally:
-                await _shut_down(core, driver, HANDOVER_WAIT if is_ring else DRAIN_WAIT)
+                await _shut_down(node, driver, HANDOVER_WAIT if is_ring else DRAIN_WAIT)
                 broker_port.is_open = False
 
     def _check_exposure(self, address: Address, risk: str, cure: str = "") -> Address:
@@ -219,12 +219,12 @@ class StandaloneBroker(Broker):
 
     @property
     def malformed_datagrams(self) -> int:
-        return self._core.listener.drops.malformed if self._core else 0
+        return self._node.listener.drops.malformed if self._node else 0
 
     def report_dropped_log_lines(self, count: Callable[[], int]) -> None:
         """Show this count in the status and the metrics of the running broker."""
-        assert self._core
-        self._core.core.status_sources.append(lambda status: status["dropped"].update(log_lines=count()))
+        assert self._node
+        self._node.core.status_sources.append(lambda status: status["dropped"].update(log_lines=count()))
 
 
 async def _open_store(folder: FilePath, stack: AsyncExitStack) -> StorageBackend:
@@ -236,7 +236,7 @@ async def _open_store(folder: FilePath, stack: AsyncExitStack) -> StorageBackend
     return storage
 
 
-def _start_core(
+def _start_node(
     settings: BrokerSettings, window: int, environment: Environment, storage: StorageBackend | None
 ) -> BrokerNode:
     """Load the store and make the broker node. This blocks, so it runs in a thread."""
@@ -244,11 +244,11 @@ def _start_core(
     return BrokerNode(settings, window, SystemRandom(), log, environment, monotonic())
 
 
-async def _shut_down(core: BrokerNode, driver: Driver, drain_wait: float) -> None:
+async def _shut_down(node: BrokerNode, driver: Driver, drain_wait: float) -> None:
     """Deliver what was confirmed, as far as a short wait allows, and then close the connections."""
-    core.stop_accepting()
+    node.stop_accepting()
     with trio.CancelScope(relative_deadline=drain_wait, shield=True):
-        await driver.run(until=lambda: core.is_drained(monotonic()))
-    core.close_all(monotonic())
+        await driver.run(until=lambda: node.is_drained(monotonic()))
+    node.close_all(monotonic())
     with trio.CancelScope(relative_deadline=CLOSE_WAIT, shield=True):
-        await driver.run(until=lambda: core.is_closed)
+        await driver.run(until=lambda: node.is_closed)

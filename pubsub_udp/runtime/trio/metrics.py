@@ -19,9 +19,9 @@ from pubsub_udp.transport.node import Address, format_address
 class _Registry(CollectorRegistry):
     """The HTTP server's threads call this. The broker measures itself in trio's, between its other work."""
 
-    def __init__(self, core: BrokerNode, wake: Callable[[], None]) -> None:
+    def __init__(self, node: BrokerNode, wake: Callable[[], None]) -> None:
         super().__init__()
-        self._core = core
+        self._node = node
         self._wake = wake
         self._token = trio.lowlevel.current_trio_token()
         self._process = ProcessCollector(registry=None)
@@ -58,7 +58,7 @@ class _Registry(CollectorRegistry):
             scrape.set_result([])
         else:
             self._scrapes.add(scrape)
-            self._core.core.context.jobs.run(scrape, measure(self._core, is_wanted, monotonic()), finish)
+            self._node.core.context.jobs.run(scrape, measure(self._node, is_wanted, monotonic()), finish)
             self._wake()
         return scrape
 
@@ -72,9 +72,9 @@ class _Selection(NamedTuple):
 
 
 @asynccontextmanager
-async def serve_metrics(core: BrokerNode, address: Address, wake: Callable[[], None]) -> AsyncIterator[str]:
+async def serve_metrics(node: BrokerNode, address: Address, wake: Callable[[], None]) -> AsyncIterator[str]:
     """Yield the address that it listens on. `wake` tells the broker's driver that there is work."""
-    registry = _Registry(core, wake)
+    registry = _Registry(node, wake)
     try:
         server, _ = start_http_server(address[1], address[0], registry)
     except OSError as error:

@@ -216,7 +216,7 @@ async def test_two_names_of_one_peer_share_a_link_until_one_of_them_moves(names)
         async with Broker("127.0.0.1:0", peers=peers) as edge:
             names["alias.test"] = "127.0.0.2"
             await until(lambda: peers_of(edge) == [("hub", True, None)])
-            assert len(edge._core.links.dials) == 1
+            assert len(edge._node.links.dials) == 1
             async with Broker(f"127.0.0.3:{port_of(hub)}", name="other"):
                 names["alias.test"] = "127.0.0.3"
                 await until(lambda: sorted(peers_of(edge)) == [("hub", True, None), ("other", True, None)])
@@ -234,7 +234,7 @@ async def test_a_peers_name_that_meant_the_broker_itself_is_followed_to_another(
 
 async def test_a_rings_view_follows_the_name_that_a_member_announces(names):
     def hosts():
-        return [member.host for member in ring._core.cluster.coordinator.membership.view.members]
+        return [member.host for member in ring._node.cluster.coordinator.membership.view.members]
 
     async with Broker("127.0.0.2:0", routing="ring", announce="hub.test") as ring:
         assert hosts() == ["127.0.0.2"]
