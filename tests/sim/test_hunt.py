@@ -9,9 +9,9 @@ from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.client import inbox
 from pubsub_udp.client.message import Gap
 from pubsub_udp.cluster.ring.capacity import Capacities
+from pubsub_udp.cluster.tree.catch_up import CatchUp
 from pubsub_udp.cluster.tree.cluster import TreeCluster
 from pubsub_udp.cluster.tree.incarnations import Incarnations
-from pubsub_udp.cluster.tree.newcomers import Newcomers
 from pubsub_udp.sim.hunt.horizons import NEAR
 from pubsub_udp.sim.hunt.storage_scenarios import fill_disks, restart_with_another_date
 from pubsub_udp.sim.hunt.trial import Trial
@@ -127,7 +127,7 @@ def keep_routes(patch):
 
 
 def send_newcomers_no_gap(patch):
-    patch.setattr(Newcomers, "losses_of", lambda self, brokers: ())
+    patch.setattr(CatchUp, "_gaps_for_newcomers", lambda self, owed_since: ())
 
 
 def trust_the_dead(patch):

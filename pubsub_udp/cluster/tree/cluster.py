@@ -17,6 +17,7 @@ from pubsub_udp.broker.receipt import Answer, Receipt, Then
 from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.cluster.links.manager import LinkManager
+from pubsub_udp.cluster.tree.catch_up import CatchUp
 from pubsub_udp.cluster.tree.client_routes import ClientRoutes
 from pubsub_udp.cluster.tree.forwarding import Forwarding
 from pubsub_udp.cluster.tree.history_queries import HistoryQueries
@@ -53,7 +54,8 @@ class TreeCluster:
         self.forwarding = Forwarding(
             router, core, self._arrivals, self.neighbours.at, self._incarnations.unnoticed
         )
-        self.outbox = Outbox(router, self.forwarding, core, self._incarnations)
+        self.catch_up = CatchUp(settings, core.log.replay_buffer, self._incarnations)
+        self.outbox = Outbox(router, self.forwarding, self.catch_up, self._incarnations)
         self._calls = RemoteCalls(router, core.commands, core.sessions.evict, self.neighbours.at)
         self._recall = HistoryQueries(router, core, self.neighbours.at)
         self._catalog = TopicSync(router, core)
@@ -63,7 +65,7 @@ class TreeCluster:
         )
         context.events = context.forwarder = self
         core.status_sources.append(
-            TreeStatus(router, links, self.neighbours, self.outbox, self.forwarding).add_rows
+            TreeStatus(router, links, self.neighbours, self.catch_up, self.forwarding).add_rows
         )
 
     @property
@@ -74,7 +76,7 @@ class TreeCluster:
             not self.neighbours.by_link
             and self.router.is_ready
             and outbox.is_empty
-            and not outbox.absences.are_awaited
+            and not self.catch_up.absent
         )
 
     @property
@@ -112,9 +114,10 @@ class TreeCluster:
 
     def review(self, now: float) -> None:
         self.outbox.review(now)
+        self.catch_up.expire(now)
         self.router.topology.forget_unreachable(now)
         if brokers := self._incarnations.give_up(now):
-            self.outbox.give_up(brokers)
+            self.catch_up.forget(brokers, now)
 
     def tidy(self, now: float) -> None:
         for neighbour in self.neighbours.by_link.values():
@@ -171,10 +174,7 @@ class TreeCluster:
         if recipient is None or recipient in self._context.sessions:
             self._arrivals.deliver(topic, batch, self.router.tree.own, receipt, now)
         if recipient not in self._context.sessions:
-            supplies = self.outbox.supplies(topic, advertised) if recipient is None else []
-            for supply in supplies if receipt is None else ():
-                self.outbox.linger(supply, now)
-            self.outbox.put(topic, batch, supplies, receipt, now)
+            self.outbox.put(topic, batch, advertised if recipient is None else (), receipt, now)
         return True
 
     def forward_repeat(self, topic: str, batch: Batch, receipt: Receipt, now: float) -> None:

@@ -7,11 +7,11 @@ from typing import Any
 
 from pubsub_udp.broker.lazy_tables import LazyDict, LazyList
 from pubsub_udp.cluster.links.manager import LinkManager
+from pubsub_udp.cluster.tree.catch_up import CatchUp
 from pubsub_udp.cluster.tree.directory import Directory
 from pubsub_udp.cluster.tree.forwarding import Forwarding
 from pubsub_udp.cluster.tree.models.model import Row as TableRow
 from pubsub_udp.cluster.tree.neighbour import Neighbours
-from pubsub_udp.cluster.tree.outbox import Outbox
 from pubsub_udp.cluster.tree.router import Router
 from pubsub_udp.cluster.tree.topology import Tree
 from pubsub_udp.transport.node import format_address
@@ -24,7 +24,7 @@ class TreeStatus:
     router: Router
     links: LinkManager
     neighbours: Neighbours
-    outbox: Outbox
+    catch_up: CatchUp
     forwarding: Forwarding
 
     def add_rows(self, status: Row) -> None:
@@ -110,8 +110,8 @@ class TreeStatus:
             "brokers": sorted(state.name for state in tree.brokers.values()),
             "links": [{"between": list(names), "on_tree": links[names]} for names in sorted(links)],
             "clients": LazyDict(_brokers_of_clients(self.router.directory, tree)),
-            "awaited": self.outbox.absences.names,
-            "kept_bytes": self.outbox.absences.bytes,
+            "awaited": self.catch_up.awaited,
+            "kept_bytes": self.catch_up.kept_bytes,
             "wasted": self.forwarding.wasted,
         }
 

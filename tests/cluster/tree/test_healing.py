@@ -307,3 +307,18 @@ def test_what_the_root_routed_before_it_knew_a_subscription_leaves_no_gap_in_it(
     reader = subscriber.subscribe("t")
     overlay.run_for(3)
     assert reader.messages[-1].index == 40 and not reader.gaps
+
+
+@in_every_model
+def test_a_busy_topic_does_not_push_out_what_waits_for_a_dead_link(routing):
+    overlay = line("ab", routing=routing, rendezvous="a", replay_bytes=5000)
+    reader, publisher = overlay.client("s", "b").subscribe("t"), overlay.client("p", "a")
+    overlay.run_for(7)
+    overlay.partition("a", "b")
+    publisher.publish("t", numbered(3))
+    publish_steadily(overlay, overlay.client("q", "a"), "busy", numbered(100, 500), 0.02)
+    overlay.run_for(8)
+    assert publisher.is_flushed
+    overlay.partition("a", "b", cut=False)
+    overlay.run_for(3)
+    assert reader.payloads == numbered(3) and not reader.gaps
