@@ -55,7 +55,7 @@ class ClientRoutes:
                 self._sessions.yield_name(session, holder.instance, now)
         while directory.changed_topics:
             topic, _ = directory.changed_topics.popitem()
-            claims = [each for each in directory.distant_claims(topic) if directory.is_present(each.client)]
+            claims = [each for each in directory.remote_claims(topic) if directory.is_present(each.client)]
             self._advertisements.set_remote_strengths(
                 topic, {claim.client: claim.strength for claim in claims}
             )

@@ -14,7 +14,7 @@ from functools import partial
 from typing import Final, NamedTuple
 
 from pubsub_udp.broker.receipt import Then
-from pubsub_udp.cluster.tree.hop import Hop, Via
+from pubsub_udp.cluster.tree.hop import Hop, Ingress
 from pubsub_udp.wire.peering import Phase, Settled
 
 LAST_PHASE: Final = 2
@@ -30,7 +30,7 @@ class Convergence:
         self.is_ready = True
         self._epoch = 0
         self._told: dict[Hop, int] = {}  # the phase, for each hop of the tree
-        self._waits: dict[Via, deque[_Wait]] = {}
+        self._waits: dict[Ingress, deque[_Wait]] = {}
         self._unanswered: dict[Hop, None] = {}
 
     @property
@@ -48,12 +48,12 @@ class Convergence:
         self._unanswered.pop(hop, None)
         self._waits.pop(hop, None)
 
-    def when_settled(self, then: Then, source: Via = None) -> None:
+    def when_settled(self, then: Then, source: Ingress = None) -> None:
         """For all updates so far, so also for a wider one that covered the caller's. Calls come in order."""
         updates = {hop: hop.sent for hop in self._told if hop is not source and hop.settled < hop.sent}
         self._waits.setdefault(source, deque()).append(_Wait(updates, then))
 
-    def pass_waves(self) -> None:
+    def advance_phases(self) -> None:
         if self.is_ready:
             return
         heard = {hop: hop.phase.phase if hop.phase.epoch == self._epoch else 0 for hop in self._told}

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from pubsub_udp.cluster.tree.flooding import FloodedTable
-from pubsub_udp.cluster.tree.hop import Hop, Via
+from pubsub_udp.cluster.tree.hop import Hop, Ingress
 from pubsub_udp.wire.peering import Claim, Offer, Route
 
 
@@ -19,9 +19,9 @@ class Directory:
         self.claims = FloodedTable[Claim](lambda claim: claim.topic)
         self.changed_clients: dict[str, None] = {}  # these two are emptied by whoever acts on them
         self.changed_topics: dict[str, None] = {}
-        self._claimed: dict[str, dict[tuple[Claim, Via], None]] = {}  # by client
+        self._claimed: dict[str, dict[tuple[Claim, Ingress], None]] = {}  # by client
 
-    def apply(self, update: Route | Offer | Claim, via: Via) -> None:
+    def apply(self, update: Route | Offer | Claim, via: Ingress) -> None:
         if isinstance(update, Route):
             self.routes.apply(update, via)
             self.changed_clients[update.client] = None
@@ -48,14 +48,14 @@ class Directory:
         routes = (self.route_to(offer.client) for offer in self.offers.rows.get(command, ()))
         return [route for route in routes if route and not route.away]
 
-    def distant_claims(self, topic: str) -> Iterator[Claim]:
+    def remote_claims(self, topic: str) -> Iterator[Claim]:
         return (claim for claim, vias in self.claims.rows.get(topic, {}).items() if any(vias))
 
     def is_present(self, client: str) -> bool:
         route = self.route_to(client)
         return route is not None and not route.away
 
-    def _note_claim(self, update: Claim, via: Via) -> None:
+    def _note_claim(self, update: Claim, via: Ingress) -> None:
         claimed = self._claimed.setdefault(update.client, {})
         if update.present:
             claimed[update, via] = None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from pubsub_udp.cluster.tree.hop import Hop, Via
+from pubsub_udp.cluster.tree.hop import Hop, Ingress
 from pubsub_udp.wire.peering import Claim, Offer, RemoteAdvertisement, RemoteSubscription, Route
 
 Flooded = TypeVar("Flooded", RemoteSubscription, RemoteAdvertisement, Claim, Route, Offer)
@@ -11,11 +11,11 @@ Flooded = TypeVar("Flooded", RemoteSubscription, RemoteAdvertisement, Claim, Rou
 
 class FloodedTable(Generic[Flooded]):
     def __init__(self, subject: Callable[[Flooded], str]) -> None:
-        self.rows: dict[str, dict[Flooded, dict[Via, None]]] = {}  # by subject
+        self.rows: dict[str, dict[Flooded, dict[Ingress, None]]] = {}  # by subject
         self._subject: Callable[[Flooded], str] = subject
         self._hops: list[Hop] = []
 
-    def apply(self, update: Flooded, via: Via) -> Sequence[Hop]:
+    def apply(self, update: Flooded, via: Ingress) -> Sequence[Hop]:
         """Returns the hops that it was passed on to."""
         fact, subject = update._replace(present=True), self._subject(update)
         facts = self.rows.setdefault(subject, {})

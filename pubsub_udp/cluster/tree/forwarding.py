@@ -9,7 +9,7 @@ from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.subscription import Subscription
-from pubsub_udp.cluster.tree.hop import Hop, Via
+from pubsub_udp.cluster.tree.hop import Hop, Ingress
 from pubsub_udp.cluster.tree.local_delivery import LocalDelivery
 from pubsub_udp.cluster.tree.neighbour import Neighbour
 from pubsub_udp.cluster.tree.router import Router
@@ -62,7 +62,7 @@ class Forwarding:
             if incoming.kind == Kind.GAP
             else Batch(decode_batch_head(body), body, incoming.born, now, envelope.nice)
         )
-        self._router.follow_news(now)
+        self._router.update_tree(now)
         if envelope.epoch != self._router.tree.epoch or not (admitted := neighbour.admit(incoming)):
             neighbour.discard(incoming, now)
             return
@@ -80,12 +80,12 @@ class Forwarding:
         envelope = arrival.envelope
         if not isinstance(arrival.cargo, Batch) or envelope.origin == self._router.tree.own:
             return False
-        is_delivered_here = bool(envelope.stage & DESCENDING) or self._router.model.uphill is None
+        is_delivered_here = bool(envelope.stage & DESCENDING) or self._router.model.upstream is None
         return is_delivered_here and self._core.log.must_hold_back(arrival.topic, len(arrival.cargo.body))
 
     def _release_held(self, now: float) -> bool:
         """Pass on what fits by now, and return whether anything still waits."""
-        self._router.follow_news(now)
+        self._router.update_tree(now)
         for channel, arrivals in list(self._held.items()):
             # What came in an earlier epoch is dropped, since its origin sends it again.
             while arrivals and channel[0] == self._router.tree.epoch and not self._lacks_room(arrivals[0]):
@@ -103,12 +103,12 @@ class Forwarding:
             receipt.release(now)
 
     def pass_batch(
-        self, topic: str, batch: Batch, envelope: Envelope, came_from: Via, receipt: Receipt, now: float
+        self, topic: str, batch: Batch, envelope: Envelope, came_from: Ingress, receipt: Receipt, now: float
     ) -> Code:
         model = self._router.model
         if not envelope.stage & DESCENDING:
-            if model.uphill:
-                self._send(model.uphill, topic, batch, envelope, receipt)
+            if model.upstream:
+                self._send(model.upstream, topic, batch, envelope, receipt)
                 return Code.OK
             envelope, came_from = envelope._replace(stage=envelope.stage | DESCENDING), None
         if batch.head.handling.recipient is not None:
@@ -138,13 +138,13 @@ class Forwarding:
         gap: GapNotice,
         born: float,
         envelope: Envelope,
-        came_from: Via,
+        came_from: Ingress,
         receipt: Receipt,
         now: float,
     ) -> None:
         """It takes the way of its topic's batches, so that it keeps its place among them."""
         router = self._router
-        if envelope.stage & DESCENDING or router.model.uphill is None:
+        if envelope.stage & DESCENDING or router.model.upstream is None:
             came_from = came_from if envelope.stage & DESCENDING else None
             envelope = envelope._replace(stage=envelope.stage | DESCENDING)
             brokers = marked_brokers(envelope.marks)
@@ -153,7 +153,7 @@ class Forwarding:
             if router.tree.own in brokers:
                 self._deliver_gap(topic, gap, born, envelope, now)
         else:
-            hops = [router.model.uphill]
+            hops = [router.model.upstream]
         for hop in hops:
             record = Record(Kind.GAP, wrap(GAP.encode(gap), envelope), born)
             self._neighbour(hop).forward(topic, envelope.nice, record, receipt)
@@ -177,7 +177,7 @@ class Forwarding:
         return deliver(topic, batch, envelope.origin, receipt, now, accepts)
 
     def _pass_addressed(
-        self, topic: str, batch: Batch, envelope: Envelope, came_from: Via, receipt: Receipt, now: float
+        self, topic: str, batch: Batch, envelope: Envelope, came_from: Ingress, receipt: Receipt, now: float
     ) -> Code:
         route = self._router.directory.route_to(batch.head.handling.recipient or "")
         if route and route.broker == self._router.tree.own:

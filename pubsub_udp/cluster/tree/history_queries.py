@@ -11,7 +11,7 @@ from pubsub_udp.broker.log.history import look_up
 from pubsub_udp.broker.receipt import Then
 from pubsub_udp.broker.selector import Selector
 from pubsub_udp.broker.subscription import Subscription
-from pubsub_udp.cluster.tree.hop import Hop, Via
+from pubsub_udp.cluster.tree.hop import Hop, Ingress
 from pubsub_udp.cluster.tree.local_delivery import UNKNOWN_GAP
 from pubsub_udp.cluster.tree.models.model import filter_of
 from pubsub_udp.cluster.tree.neighbour import Neighbour, record_of
@@ -25,7 +25,7 @@ from pubsub_udp.wire.peering import Answer, Query
 class _Search:
     """One query at one broker. It ends when this broker and all beyond it have answered."""
 
-    def __init__(self, query: Query, asker: Neighbour | Subscription, awaited: Iterable[Via]) -> None:
+    def __init__(self, query: Query, asker: Neighbour | Subscription, awaited: Iterable[Ingress]) -> None:
         self.query = query
         self.asker = asker
         self.awaited = set(awaited)
@@ -122,7 +122,7 @@ class HistoryQueries:
         else:
             asker.answers.put(record_of(Answer(search.query.query, True, topic, batch.body), batch.born))
 
-    def _on_done(self, search: _Search, via: Via, now: float) -> None:
+    def _on_done(self, search: _Search, via: Ingress, now: float) -> None:
         search.awaited.discard(via)
         if search.awaited:
             return

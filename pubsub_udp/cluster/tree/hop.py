@@ -25,4 +25,4 @@ class Hop:
         self.send(update)
 
 
-Via = Hop | None  # None is this broker's own clients
+Ingress = Hop | None  # None is this broker's own clients

@@ -75,7 +75,7 @@ class Outbox:
     def is_drained(self) -> bool:
         return not self._queues and not self._is_paused
 
-    def supplies(self, topic: str, filters: Sequence[Filter]) -> list[RemoteAdvertisement]:
+    def advertisements_for(self, topic: str, filters: Sequence[Filter]) -> list[RemoteAdvertisement]:
         """Return the advertisements that such messages need in this routing model."""
         if not self._router.model.needs_advertisements or topic.startswith("$"):
             return []
@@ -91,7 +91,7 @@ class Outbox:
         self, topic: str, batch: Batch, advertised: Sequence[Filter], receipt: Receipt | None, now: float
     ) -> None:
         """Queue a batch. Without a receipt its publisher has no session, so its advertisements linger."""
-        advertisements = self.supplies(topic, advertised)
+        advertisements = self.advertisements_for(topic, advertised)
         for advertisement in advertisements:
             self.advertise(advertisement)
             if receipt is None:
@@ -120,7 +120,7 @@ class Outbox:
         self._router.when_settled(partial(self._resume, tree))
 
     def advance(self, now: float) -> None:
-        self._router.follow_news(now)
+        self._router.update_tree(now)
         allowed = SENT_PER_TURN
         while self._backlogs and allowed > 0:
             topic, _ = self._backlogs.popitem(last=False)
@@ -153,7 +153,9 @@ class Outbox:
 
     def _advertise_for_replay(self, topics: Iterable[str]) -> bool:
         """Return whether any advertisement is new, so that its subscriptions have yet to come."""
-        needed = (each for topic in dict.fromkeys(topics) for each in self.supplies(topic, [EVERYTHING]))
+        needed = (
+            each for topic in dict.fromkeys(topics) for each in self.advertisements_for(topic, [EVERYTHING])
+        )
         new = [each for each in needed if each not in self._replay_advertisements]
         for advertisement in new:
             self._replay_advertisements[advertisement] = None
@@ -181,7 +183,7 @@ class Outbox:
 
     def _send_waiting(self, topic: str, now: float, most: int = SENT_PER_TURN) -> int:
         """Send the topic's entries up to its first barrier, and return how many were sent."""
-        self._router.follow_news(now)
+        self._router.update_tree(now)
         if self._is_paused or topic in self._backlogs or topic not in self._queues:
             return 0
         queue, barriers, sent = self._queues[topic], self._barriers.get(topic), 0

@@ -35,11 +35,11 @@ class Reception:
         self._incarnations = incarnations
 
     def is_name_taken(self, name: str, broker: int, now: float) -> bool:
-        self._router.follow_news(now)
+        self._router.update_tree(now)
         return any(each.name == name and each.broker != broker for each in self._router.tree.brokers.values())
 
     def on_link_up(self, link: Link, now: float) -> None:
-        self._router.follow_news(now)
+        self._router.update_tree(now)
         neighbour = self._neighbours.add(link)
         self._incarnations.on_link_up(neighbour, now)
         self._router.add_hop(neighbour.hop, now)
@@ -47,7 +47,7 @@ class Reception:
     def on_link_down(self, link: Link, now: float) -> None:
         hop = self._neighbours.by_link.pop(link.connection.id).hop
         self._router.remove_hop(hop, link.has_died(now) or link.has_said_goodbye)
-        self._router.follow_news(now)
+        self._router.update_tree(now)
         self._calls.on_link_down(hop, now)
 
     def on_record(self, link: Link, incoming: Incoming, now: float) -> None:
@@ -67,7 +67,7 @@ class Reception:
         if isinstance(control, peering.Call):
             self._calls.on_call(control, neighbour, born, now)
         elif isinstance(control, peering.Query):
-            self._router.follow_news(now)
+            self._router.update_tree(now)
             self._recall.on_query(control, neighbour, now)
         elif isinstance(control, peering.Answer):
             self._recall.on_answer(control, neighbour.hop, born, now)

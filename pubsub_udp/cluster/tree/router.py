@@ -7,7 +7,7 @@ from typing import Final, Protocol
 from pubsub_udp.broker.trace import Trace
 from pubsub_udp.cluster.tree.convergence import Convergence
 from pubsub_udp.cluster.tree.directory import Directory
-from pubsub_udp.cluster.tree.hop import Control, Hop, Via
+from pubsub_udp.cluster.tree.hop import Control, Hop, Ingress
 from pubsub_udp.cluster.tree.models.advertise import Advertise
 from pubsub_udp.cluster.tree.models.flood import Flood
 from pubsub_udp.cluster.tree.models.model import Model, filter_of
@@ -74,17 +74,17 @@ class Router:
         return self.tree_hops.get(self.tree.towards(broker) or 0)
 
     def add_hop(self, hop: Hop, now: float) -> None:
-        self.follow_news(now)
+        self.update_tree(now)
         self.hops[hop.link] = hop
         for state in self.tree.brokers.values():
             hop.send(state)
-        self.topology.note_life(hop.broker, False)
+        self.topology.set_dead(hop.broker, False)
         self.announce(self.topology.own.leaving)
 
     def remove_hop(self, hop: Hop, is_dead: bool) -> None:
         del self.hops[hop.link]
         if is_dead:
-            self.topology.note_life(hop.broker, True)
+            self.topology.set_dead(hop.broker, True)
         self.convergence.forget(hop)
         self.announce(self.topology.own.leaving)
 
@@ -117,7 +117,7 @@ class Router:
             if self.topology.learn(control):
                 self._spread(control, hop)
             return
-        self.follow_news(now)
+        self.update_tree(now)
         if isinstance(control, Phase):
             hop.phase = control
         elif isinstance(control, Settled):
@@ -128,17 +128,17 @@ class Router:
 
     def advance(self, now: float) -> None:
         self.has_work = False
-        self.follow_news(now)
-        self.convergence.pass_waves()
+        self.update_tree(now)
+        self.convergence.advance_phases()
         if self.convergence.is_ready:
             self._listener.on_ready(now)
         self.convergence.end_waits(now)
 
-    def follow_news(self, now: float) -> None:
+    def update_tree(self, now: float) -> None:
         """The tree is made only when it is needed, so a burst of news costs one."""
         if self._news is None:
             return
-        before, tree, news, self._news = self.tree, self.topology.span(), self._news, None
+        before, tree, news, self._news = self.tree, self.topology.build_tree(), self._news, None
         if tree.epoch == before.epoch:
             return
         self.topology.tree = tree
@@ -152,7 +152,7 @@ class Router:
         self.model.enter(tree, self.tree_hops)
         self._listener.on_epoch(before, joined, now)
 
-    def _spread(self, state: Links, came_from: Via) -> None:
+    def _spread(self, state: Links, came_from: Ingress) -> None:
         self.has_work = True
         self._news = self._news or {}
         self._news[state.broker] = None
@@ -191,7 +191,7 @@ class Router:
             if hop.link in self.tree_hops:
                 self._apply(update, hop)
 
-    def _apply(self, fact: Fact, via: Via) -> None:
+    def _apply(self, fact: Fact, via: Ingress) -> None:
         self.has_work = True
         if not isinstance(fact, RemoteSubscription | RemoteAdvertisement):
             self.directory.apply(fact, via)

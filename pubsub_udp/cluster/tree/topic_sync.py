@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from pubsub_udp.broker.core import BrokerCore
-from pubsub_udp.cluster.tree.hop import Hop, Via
+from pubsub_udp.cluster.tree.hop import Hop, Ingress
 from pubsub_udp.cluster.tree.router import Router
 from pubsub_udp.matching.names import check_classic_topic
 from pubsub_udp.wire.control import MAX_HISTORY
@@ -76,14 +76,14 @@ class TopicSync:
     def _news_of(self, name: str) -> TopicUpdate:
         return self._depths.get(name) or TopicUpdate(name, 0, 0, self._core.topics.get(name).origin)
 
-    def _announce(self, news: TopicUpdate, came_from: Via) -> None:
+    def _announce(self, news: TopicUpdate, came_from: Ingress) -> None:
         if news.present and news.version and news.name in self._core.topics.by_name:
             self._depths[news.name] = news
         else:
             self._depths.pop(news.name, None)
         self._pass_on(news, came_from)
 
-    def _pass_on(self, news: TopicUpdate, came_from: Via) -> None:
+    def _pass_on(self, news: TopicUpdate, came_from: Ingress) -> None:
         for hop in self._router.tree_hops.values():
             if hop is not came_from:
                 hop.update(news)

@@ -79,14 +79,14 @@ class Topology:
         self.own = own
         self._states = {own.broker: own}
         self._unreachable_since: dict[int, float] = {}
-        self.tree = self.span()
+        self.tree = self.build_tree()
 
     def announce(self, links: Iterable[int], leaving: bool) -> Links:
         self.own = self.own._replace(version=self.own.version + 1, links=sorted(links), leaving=leaving)
         self._states[self.own.broker] = self.own
         return self.own
 
-    def note_life(self, broker: int, is_dead: bool) -> None:
+    def set_dead(self, broker: int, is_dead: bool) -> None:
         """For the next announcement."""
         dead = [each for each in self.own.dead if each != broker] + [broker] * is_dead
         self.own = self._states[self.own.broker] = self.own._replace(dead=dead[-REMEMBERED_DEAD:])
@@ -100,7 +100,7 @@ class Topology:
         self._states[state.broker] = state
         return True
 
-    def span(self) -> Tree:
+    def build_tree(self) -> Tree:
         ends: dict[int, list[int]] = {}  # a link counts once both its ends list it
         for state in self._states.values():
             for link in state.links:

@@ -6,8 +6,8 @@ import pytest
 
 from pubsub_udp.broker.trace import Trace
 from pubsub_udp.cluster.tree.hop import Hop
-from pubsub_udp.cluster.tree.models.bloom import false_positive_rate, holds, make_bloom
-from pubsub_udp.cluster.tree.models.covering import MAX_COMPARED, Carried, Interest
+from pubsub_udp.cluster.tree.models.bloom import false_positive_rate, make_bloom, may_contain
+from pubsub_udp.cluster.tree.models.covering import MAX_COMPARED, ForwardedSubscriptions, Interest
 from pubsub_udp.cluster.tree.models.model import filter_of
 from pubsub_udp.cluster.tree.models.overlap import Overlap
 from pubsub_udp.matching.covering import pattern_covers, pattern_matches
@@ -32,7 +32,7 @@ def carried_link():
     def take(line):
         (far_end.add if line.present else far_end.remove)(Interest(line.pattern, line.where))
 
-    return Carried(Hop(1, 2, "far", take), True, Trace()), far_end
+    return ForwardedSubscriptions(Hop(1, 2, "far", take), True, Trace()), far_end
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -104,11 +104,11 @@ def test_a_bloom_filter_holds_its_links_and_others_at_the_rate_that_it_reports(s
     random = Random(size)
     links = [(random.getrandbits(64), random.choice([n, f"client{n}"])) for n in range(size)]
     bloom = make_bloom(links)
-    assert all(holds(bloom, link) for link in links)
-    measured = sum(holds(bloom, (random.getrandbits(64), 1)) for _ in range(10_000)) / 10_000
+    assert all(may_contain(bloom, link) for link in links)
+    measured = sum(may_contain(bloom, (random.getrandbits(64), 1)) for _ in range(10_000)) / 10_000
     assert false_positive_rate(bloom) < 0.01
     assert measured == pytest.approx(false_positive_rate(bloom), abs=0.002)
 
 
 def test_no_bloom_filter_holds_nothing():
-    assert not holds(b"", (1, 2))
+    assert not may_contain(b"", (1, 2))

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from pubsub_udp.broker.trace import Trace
 from pubsub_udp.cluster.tree.flooding import FloodedTable
-from pubsub_udp.cluster.tree.hop import Hop, Via
+from pubsub_udp.cluster.tree.hop import Hop, Ingress
 from pubsub_udp.cluster.tree.models.covering import Interest
 from pubsub_udp.cluster.tree.models.flood import Flood
 from pubsub_udp.cluster.tree.models.model import Row
@@ -21,7 +21,7 @@ class Advertise(Flood):
         self._supplies = FloodedTable[RemoteAdvertisement](lambda supply: supply.topic)
         self._beyond: dict[Hop, Overlap] = {}
 
-    def apply(self, update: RemoteSubscription | RemoteAdvertisement | Registration, via: Via) -> None:
+    def apply(self, update: RemoteSubscription | RemoteAdvertisement | Registration, via: Ingress) -> None:
         if not isinstance(update, RemoteAdvertisement):
             super().apply(update, via)
             return

@@ -32,7 +32,7 @@ def make_bloom(links: Collection[LinkId]) -> bytes:
     return bytes(bloom)
 
 
-def holds(bloom: bytes, link: LinkId) -> bool:
+def may_contain(bloom: bytes, link: LinkId) -> bool:
     return bool(bloom) and all(bloom[value // 8 % len(bloom)] >> value % 8 & 1 for value in _hashes(link))
 
 

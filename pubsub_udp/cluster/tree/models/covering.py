@@ -50,7 +50,7 @@ def _shape(interest: Interest, where: Filter) -> object:
     return interest.pattern, bool(where), frozenset(where.equalities.items())
 
 
-class Carried:
+class ForwardedSubscriptions:
     def __init__(self, hop: Hop, covering: bool, trace: Trace) -> None:
         self._hop = hop
         self._covering = covering

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from pubsub_udp.broker.trace import Trace
-from pubsub_udp.cluster.tree.hop import Hop, Via
-from pubsub_udp.cluster.tree.models.covering import Carried, Interest
-from pubsub_udp.cluster.tree.models.model import Messages, Model, Row, Share, filter_of
+from pubsub_udp.cluster.tree.hop import Hop, Ingress
+from pubsub_udp.cluster.tree.models.covering import ForwardedSubscriptions, Interest
+from pubsub_udp.cluster.tree.models.model import Messages, Model, NextHop, Row, filter_of
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.index import SubscriptionIndex
 from pubsub_udp.wire.peering import Registration, RemoteAdvertisement, RemoteSubscription
@@ -18,17 +18,17 @@ class Subscribers:
 
     def __init__(self, where: Filter) -> None:
         self.where = where
-        self.by_via: dict[Via, dict[str, None]] = {}
+        self.by_via: dict[Ingress, dict[str, None]] = {}
 
 
 class Flood(Model):
     def __init__(self, covering: bool, trace: Trace) -> None:
         super().__init__(covering, trace)
         self.table: dict[Interest, Subscribers] = {}
-        self.carried: dict[Hop, Carried] = {}
+        self.carried: dict[Hop, ForwardedSubscriptions] = {}
         self._onward: SubscriptionIndex[tuple[Interest, Hop]] = SubscriptionIndex()
 
-    def apply(self, update: RemoteSubscription | RemoteAdvertisement | Registration, via: Via) -> None:
+    def apply(self, update: RemoteSubscription | RemoteAdvertisement | Registration, via: Ingress) -> None:
         if not isinstance(update, RemoteSubscription):
             return
         interest = Interest(update.pattern, update.where)
@@ -52,17 +52,19 @@ class Flood(Model):
             self.carried[hop].drop(interest)
 
     def attach(self, hop: Hop) -> None:
-        self.carried[hop] = Carried(hop, self.covering, self.trace)
+        self.carried[hop] = ForwardedSubscriptions(hop, self.covering, self.trace)
         for interest in self.table:
             self.review(interest, hop)
 
     def detach(self, hop: Hop) -> None:
         self.carried.pop(hop).drop_all()
 
-    def route(self, topic: str, messages: Messages, came_from: Via, origin: int, bloom: bytes) -> list[Share]:
+    def route(
+        self, topic: str, messages: Messages, came_from: Ingress, origin: int, bloom: bytes
+    ) -> list[NextHop]:
         groups = self._onward.groups_for(topic)
         whole = {hop: None for group in groups for _, hop in group.unfiltered}
-        shares = [Share(hop, None) for hop in whole if hop is not came_from]
+        shares = [NextHop(hop, None) for hop in whole if hop is not came_from]
         filtering = [group for group in groups if group.has_filters]
         if filtering and len(shares) < len(self.carried) - (came_from is not None):
             positions: dict[Hop, dict[int, None]] = {}
@@ -71,7 +73,7 @@ class Flood(Model):
                     for _, hop in group.filtered(attributes):
                         if hop is not came_from and hop not in whole:
                             positions.setdefault(hop, {})[position] = None
-            shares += (Share(hop, wanted) for hop, wanted in positions.items())
+            shares += (NextHop(hop, wanted) for hop, wanted in positions.items())
         return shares
 
     def may_be_wanted(self, topic: str) -> bool:
@@ -87,7 +89,7 @@ class Flood(Model):
     def on_interest(self, interest: Interest, where: Filter, present: bool) -> None:
         """The table has gained or lost it."""
 
-    def _add(self, interest: Interest, client: str, via: Via) -> None:
+    def _add(self, interest: Interest, client: str, via: Ingress) -> None:
         if interest not in self.table:
             self.table[interest] = Subscribers(filter_of(interest.where))
             self.on_interest(interest, self.table[interest].where, True)
@@ -96,7 +98,7 @@ class Flood(Model):
             self._onward.add(interest.pattern, subscribers.where, (interest, via))
         subscribers.by_via.setdefault(via, {})[client] = None
 
-    def _remove(self, interest: Interest, client: str, via: Via) -> None:
+    def _remove(self, interest: Interest, client: str, via: Ingress) -> None:
         subscribers = self.table[interest]
         del subscribers.by_via[via][client]
         if not subscribers.by_via[via]:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, Protocol
 
 from pubsub_udp.broker.trace import Trace
-from pubsub_udp.cluster.tree.hop import Hop, Via
+from pubsub_udp.cluster.tree.hop import Hop, Ingress
 from pubsub_udp.cluster.tree.topology import Tree
 from pubsub_udp.matching.filter_syntax import parse_written_filter
 from pubsub_udp.matching.filters import Filter
@@ -27,7 +27,7 @@ class Messages(Protocol):
     def __len__(self) -> int: ...
 
 
-class Share(NamedTuple):
+class NextHop(NamedTuple):
     hop: Hop
     positions: Collection[int] | None  # None is the whole batch
     bloom: bytes = b""
@@ -41,7 +41,7 @@ class Row(NamedTuple):
 
 
 class Model(ABC):
-    uphill: Hop | None = None  # where a message has to go before it can be routed
+    upstream: Hop | None = None  # where a message has to go before it can be routed
     needs_advertisements = False
 
     def __init__(self, covering: bool, trace: Trace) -> None:
@@ -49,11 +49,13 @@ class Model(ABC):
         self.trace = trace
 
     @abstractmethod
-    def apply(self, update: RemoteSubscription | RemoteAdvertisement | Registration, via: Via) -> None:
+    def apply(self, update: RemoteSubscription | RemoteAdvertisement | Registration, via: Ingress) -> None:
         """Each is added once and withdrawn once for a `via`."""
 
     @abstractmethod
-    def route(self, topic: str, messages: Messages, came_from: Via, origin: int, bloom: bytes) -> list[Share]:
+    def route(
+        self, topic: str, messages: Messages, came_from: Ingress, origin: int, bloom: bytes
+    ) -> list[NextHop]:
         """The shares of one hop are in the order of their messages."""
 
     @abstractmethod

@@ -6,9 +6,9 @@ from typing import Any, Final, NamedTuple
 
 from pubsub_udp.broker.trace import Trace
 from pubsub_udp.cluster.tree.flooding import FloodedTable
-from pubsub_udp.cluster.tree.hop import Hop, Via
-from pubsub_udp.cluster.tree.models.bloom import LinkId, false_positive_rate, holds, make_bloom
-from pubsub_udp.cluster.tree.models.model import Messages, Model, Row, Share, filter_of
+from pubsub_udp.cluster.tree.hop import Hop, Ingress
+from pubsub_udp.cluster.tree.models.bloom import LinkId, false_positive_rate, make_bloom, may_contain
+from pubsub_udp.cluster.tree.models.model import Messages, Model, NextHop, Row, filter_of
 from pubsub_udp.cluster.tree.topology import Tree
 from pubsub_udp.matching.index import SubscriptionIndex
 from pubsub_udp.wire.peering import Registration, RemoteAdvertisement, RemoteSubscription
@@ -44,7 +44,7 @@ class Rendezvous(Model):
     def enter(self, tree: Tree, hops: Mapping[int, Hop]) -> None:
         """Brokers on the way keep nothing that could be mended, so all register afresh."""
         self._tree, self._hops = tree, hops
-        self.uphill = hops[tree.branches[tree.own].link] if tree.root != tree.own else None
+        self.upstream = hops[tree.branches[tree.own].link] if tree.root != tree.own else None
         self._registered, self._index, self._ways, self._last_way = {}, SubscriptionIndex(), {}, None
         for line in self._own:
             self._register(line)
@@ -58,7 +58,7 @@ class Rendezvous(Model):
     def may_be_wanted(self, topic: str) -> bool:
         return bool(self._watchers.rows)
 
-    def apply(self, update: RemoteSubscription | RemoteAdvertisement | Registration, via: Via) -> None:
+    def apply(self, update: RemoteSubscription | RemoteAdvertisement | Registration, via: Ingress) -> None:
         if isinstance(update, RemoteSubscription) and update.pattern.startswith("$"):
             self._watchers.apply(update, via)
         if isinstance(update, RemoteSubscription) and via is None:
@@ -68,23 +68,25 @@ class Rendezvous(Model):
                 del self._own[update._replace(present=True)]
             self._register(update)
         elif isinstance(update, Registration) and via and update.epoch == self._tree.epoch:
-            if self.uphill is None:
+            if self.upstream is None:
                 self._keep(update, via)
-            elif via is not self.uphill:
+            elif via is not self.upstream:
                 self._pass_up(update)
 
-    def route(self, topic: str, messages: Messages, came_from: Via, origin: int, bloom: bytes) -> list[Share]:
-        if self.uphill:
-            return [Share(hop, None, bloom) for hop in self._hops_in(bloom)]
+    def route(
+        self, topic: str, messages: Messages, came_from: Ingress, origin: int, bloom: bytes
+    ) -> list[NextHop]:
+        if self.upstream:
+            return [NextHop(hop, None, bloom) for hop in self._hops_in(bloom)]
         shares = []
         for receivers, positions in self._receivers(topic, messages, origin):
             way = self._way_to(receivers)
             self._note(topic, way)
-            shares += [Share(hop, positions, way.bloom) for hop in self._hops_in(way.bloom)]
+            shares += [NextHop(hop, positions, way.bloom) for hop in self._hops_in(way.bloom)]
         return shares
 
     def reaches(self, client: str, bloom: bytes) -> bool:
-        return self.uphill is None or holds(bloom, (self._tree.own, client))
+        return self.upstream is None or may_contain(bloom, (self._tree.own, client))
 
     def subscriptions(self) -> Iterable[Row]:
         for each, hop in self._registered.copy().items():
@@ -104,10 +106,10 @@ class Rendezvous(Model):
         self._pass_up(Registration(*line[:3], self._tree.own, self._tree.epoch, line.present))
 
     def _pass_up(self, update: Registration) -> None:
-        if self.uphill:
-            self.uphill.update(update)
+        if self.upstream:
+            self.upstream.update(update)
             if update.present:
-                details = {"filter": update.where, "client": update.client, "to": self.uphill.name}
+                details = {"filter": update.where, "client": update.client, "to": self.upstream.name}
                 self.trace.note("forwarded", "subscription", update.pattern, **details)
 
     def _keep(self, update: Registration, hop: Hop) -> None:
@@ -127,7 +129,9 @@ class Rendezvous(Model):
         """Only downwards on the tree, so a false positive can neither loop nor repeat."""
         own = self._tree.own
         return [
-            hop for hop in self._hops.values() if hop is not self.uphill and holds(bloom, (own, hop.broker))
+            hop
+            for hop in self._hops.values()
+            if hop is not self.upstream and may_contain(bloom, (own, hop.broker))
         ]
 
     def _receivers(
