@@ -1,4 +1,4 @@
-"""A topic's batches, in a form that suits a broker with very many topics.
+"""Holds a topic's batches in a form that suits a broker with very many topics.
 
 A full garbage collection visits every object that the collector tracks, and stops the broker meanwhile. It
 tracks each `Batch` and its head, but neither a msgspec Struct with `gc=False` nor a tuple of those. So the

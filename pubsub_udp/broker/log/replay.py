@@ -1,4 +1,7 @@
-"""The last few batches of all topics, for subscribers that come back after their publishers."""
+"""Keeps the latest batches of this broker's publishers, for subscribers and brokers that come back late.
+
+One limit in bytes and one in age hold for all topics together. The oldest batch goes first.
+"""
 
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
@@ -66,12 +69,13 @@ class ReplayBuffer:
 
 
 def replay(
-    recent: Iterable[tuple[str, Iterable[Batch]]], wish: Selector, cursors: Iterable[Cursor]
+    recent: Iterable[tuple[str, Iterable[Batch]]], selector: Selector, cursors: Iterable[Cursor]
 ) -> Search:
+    """Yield the cost of each step, and each selected batch that the subscriber's cursors have not passed."""
     reached = {cursor.stream: cursor.reached for cursor in cursors}
     for topic, batches in recent:
         for batch in batches:
-            is_for_it = batch.head.handling.recipient in (None, wish.client)
+            is_for_it = batch.head.handling.recipient in (None, selector.client)
             if is_for_it and batch.head.last > reached.get(batch.head.stream, 0):
-                yield from ((1, (topic, part)) for part in OpenedBatch(batch).narrowed(wish.where))
-            yield batch.head.messages if wish.where else 1, None
+                yield from ((1, (topic, part)) for part in OpenedBatch(batch).narrowed(selector.where))
+            yield batch.head.messages if selector.where else 1, None

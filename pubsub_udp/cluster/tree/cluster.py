@@ -138,8 +138,8 @@ class TreeCluster:
             case SubscriptionEvent(client, pattern, where, present) if pattern != TRACE_TOPIC:
                 self._say(RemoteSubscription(pattern, str(where), client), present)
             case AdvertisementEvent(client, topic, filters, strength, present):
-                for supply in self.outbox.advertisements_for(topic, filters):
-                    (self.outbox.advertise if present else self.router.release)(supply)
+                for each in self.outbox.advertisements_for(topic, filters):
+                    (self.outbox.advertise if present else self.router.release)(each)
                 if strength is not None:
                     self._say(Claim(topic, client, strength), present)
             case ServiceEvent(client, command, present):

@@ -1,17 +1,18 @@
-"""Tells when the tables are right: after the tree has changed, and after any one update.
+"""Detects that the routing tables have converged: after the tree has changed, and after any one update.
 
-Two waves cross each new tree. A broker passes a wave over a link once it has had it over all its other links.
-The first follows all that is flooded, and the second all that was sent in answer. When the second has come
-over every link, no table that this broker's messages will meet lacks anything.
+After a change of the tree, two phases cross it. A broker sends a phase over a link once it has received that
+phase over all its other links. Links keep order, so the first phase follows everything that was flooded, and
+the second follows everything that was sent in answer. When the second has come over every link, the broker
+is *ready*: no table that its messages will meet lacks anything.
 
-An update is settled once all that it caused further on is. Waits only point away from where an update came
-from, so on a tree they form no cycle.
+Brokers also count and acknowledge updates. An update is *settled* once all the updates that it caused further
+on are settled. A broker never waits for the link that an update came from, so the waits form no cycle.
 """
 
 from collections import deque
 from collections.abc import Sequence
 from functools import partial
-from typing import Final, NamedTuple
+from typing import Final
 
 from pubsub_udp.broker.receipt import Then
 from pubsub_udp.cluster.tree.hop import Hop, Ingress
@@ -19,69 +20,67 @@ from pubsub_udp.wire.peering import Phase, Settled
 
 LAST_PHASE: Final = 2
 
-
-class _Wait(NamedTuple):
-    updates: dict[Hop, int]
-    then: Then
+_Wait = tuple[dict[Hop, int], Then]  # with the number of updates that each hop must have settled
 
 
 class Convergence:
     def __init__(self) -> None:
         self.is_ready = True
         self._epoch = 0
-        self._told: dict[Hop, int] = {}  # the phase, for each hop of the tree
+        self._sent_phase: dict[Hop, int] = {}  # for each hop of the tree
         self._waits: dict[Ingress, deque[_Wait]] = {}
-        self._unanswered: dict[Hop, None] = {}
+        self._unacknowledged: dict[Hop, None] = {}
 
     @property
     def is_settled(self) -> bool:
-        return self.is_ready and not self._waits and all(hop.settled >= hop.sent for hop in self._told)
+        return self.is_ready and not self._waits and all(hop.settled >= hop.sent for hop in self._sent_phase)
 
     def enter(self, epoch: int, hops: Sequence[Hop]) -> None:
-        self._epoch, self._told, self.is_ready = epoch, dict.fromkeys(hops, 0), False
+        self._epoch, self._sent_phase, self.is_ready = epoch, dict.fromkeys(hops, 0), False
 
     def on_update(self, hop: Hop) -> None:
         hop.received += 1
-        self._unanswered[hop] = None
+        self._unacknowledged[hop] = None
 
     def forget(self, hop: Hop) -> None:
-        self._unanswered.pop(hop, None)
+        self._unacknowledged.pop(hop, None)
         self._waits.pop(hop, None)
 
     def when_settled(self, then: Then, source: Ingress = None) -> None:
-        """For all updates so far, so also for a wider one that covered the caller's. Calls come in order."""
-        updates = {hop: hop.sent for hop in self._told if hop is not source and hop.settled < hop.sent}
-        self._waits.setdefault(source, deque()).append(_Wait(updates, then))
+        """Call `then`, in order, once all updates so far are settled, since one may cover the caller's."""
+        updates = {hop: hop.sent for hop in self._sent_phase if hop is not source and hop.settled < hop.sent}
+        self._waits.setdefault(source, deque()).append((updates, then))
 
     def advance_phases(self) -> None:
         if self.is_ready:
             return
-        heard = {hop: hop.phase.phase if hop.phase.epoch == self._epoch else 0 for hop in self._told}
+        received = {hop: hop.phase.phase if hop.phase.epoch == self._epoch else 0 for hop in self._sent_phase}
         for phase in range(1, LAST_PHASE + 1):
-            lacking = [hop for hop in heard if heard[hop] < phase]
-            for hop in heard if not lacking else lacking if len(lacking) == 1 else ():
-                if self._told[hop] < phase:
-                    self._told[hop] = phase
+            lacking = [hop for hop in received if received[hop] < phase]
+            for hop in received if not lacking else lacking if len(lacking) == 1 else ():
+                if self._sent_phase[hop] < phase:
+                    self._sent_phase[hop] = phase
                     hop.send(Phase(self._epoch, phase))
             if lacking:
                 return
         self.is_ready = True
 
     def end_waits(self, now: float) -> None:
-        for hop in self._unanswered:
-            self.when_settled(partial(_answer, hop, hop.received), hop)
-        self._unanswered.clear()
+        for hop in self._unacknowledged:
+            self.when_settled(partial(_acknowledge, hop, hop.received), hop)
+        self._unacknowledged.clear()
         for source, waits in list(self._waits.items()):
-            while waits and self._is_over(waits[0]):
-                waits.popleft().then(now)
+            while waits and self._are_settled(waits[0][0]):
+                _, then = waits.popleft()
+                then(now)
             if not waits:
                 self._waits.pop(source, None)
 
-    def _is_over(self, wait: _Wait) -> bool:
+    def _are_settled(self, updates: dict[Hop, int]) -> bool:
         return self.is_ready and all(
-            hop.settled >= count or hop not in self._told for hop, count in wait.updates.items()
+            hop.settled >= count or hop not in self._sent_phase for hop, count in updates.items()
         )
 
 
-def _answer(hop: Hop, updates: int, now: float) -> None:
+def _acknowledge(hop: Hop, updates: int, now: float) -> None:
     hop.send(Settled(updates))

@@ -1,4 +1,4 @@
-"""Facts that every broker learns. Equal ones from one side cross a link once."""
+"""Floods facts to every broker of the tree. Equal facts from one side cross a link only once."""
 
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
@@ -16,14 +16,14 @@ class FloodedTable(Generic[Flooded]):
         self._hops: list[Hop] = []
 
     def apply(self, update: Flooded, via: Ingress) -> Sequence[Hop]:
-        """Returns the hops that it was passed on to."""
+        """Store or remove a fact, and return the hops that the update was passed on to."""
         fact, subject = update._replace(present=True), self._subject(update)
         facts = self.rows.setdefault(subject, {})
         others = facts.setdefault(fact, {})
         others.pop(via, None)
-        # It is news to each hop that we had no other reason to tell.
-        told = [hop for hop in self._hops if hop is not via and all(each is hop for each in others)]
-        for hop in told:
+        # A hop needs the update unless the fact also comes from some other side.
+        targets = [hop for hop in self._hops if hop is not via and all(each is hop for each in others)]
+        for hop in targets:
             hop.update(update)
         if update.present:
             others[via] = None
@@ -31,17 +31,17 @@ class FloodedTable(Generic[Flooded]):
             del facts[fact]
             if not facts:
                 del self.rows[subject]
-        return told
+        return targets
 
     def attach(self, hop: Hop) -> None:
         self._hops.append(hop)
-        self._tell_all(hop, True)
+        self._send_all(hop, True)
 
     def detach(self, hop: Hop) -> None:
         self._hops.remove(hop)
-        self._tell_all(hop, False)
+        self._send_all(hop, False)
 
-    def _tell_all(self, hop: Hop, present: bool) -> None:
+    def _send_all(self, hop: Hop, present: bool) -> None:
         for facts in self.rows.values():
             for fact in facts:
                 hop.update(fact._replace(present=present))

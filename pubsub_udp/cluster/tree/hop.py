@@ -1,4 +1,4 @@
-"""A neighbouring broker, as routing sees it."""
+"""Holds what routing knows of one neighbouring broker."""
 
 from collections.abc import Callable
 
@@ -9,12 +9,12 @@ Control = Update | Links | Phase | Settled
 
 class Hop:
     def __init__(self, link: int, broker: int, name: str, send: Callable[[Control], None]) -> None:
-        """What is given to `send` arrives once and in order, or the link ends."""
+        """`send` must deliver each record once and in order, or else end the link."""
         self.link = link
         self.broker = broker
         self.name = name
         self.send = send
-        self.facts: dict[tuple[type, Fact], None] = {}  # all that it has told; they count while on the tree
+        self.facts: dict[tuple[type, Fact], None] = {}  # They apply only while the link is on the tree.
         self.phase = Phase(0, 0)
         self.sent = 0  # updates
         self.settled = 0
@@ -25,4 +25,4 @@ class Hop:
         self.send(update)
 
 
-Ingress = Hop | None  # None is this broker's own clients
+Ingress = Hop | None  # where something came from; None stands for this broker's own clients

@@ -1,4 +1,12 @@
-"""One broker's part in routing: takes in what neighbours and own clients say, and keeps the tables."""
+"""Keeps one broker's routing tables, from what its neighbours and its own clients announce.
+
+Link states are flooded over every link, and give the spanning tree (`topology.py`). Each tree is an *epoch*.
+*Facts* travel on the tree only: subscriptions and advertisements go to the routing model, and the others to
+the directory. A neighbour's facts are applied when its link joins the tree, and withdrawn when it leaves.
+
+A link state is always passed on before any update that follows from it. So a broker that receives an update
+has already left the epoch that the update would break.
+"""
 
 from collections import Counter
 from collections.abc import Callable
@@ -33,18 +41,15 @@ MODELS: Final[dict[str, Callable[[bool, Trace], Model]]] = {
 
 class Listener(Protocol):
     def on_epoch(self, before: Tree, joined: list[Hop], now: float) -> None:
-        """There is a new tree. `joined` are the hops that were not on the one before."""
+        """Start on a new tree. `joined` lists the hops that were not on the tree before."""
 
     def on_ready(self, now: float) -> None:
-        """The tables are right for the present tree. Called after each change of them."""
+        """Act on tables that have converged for the present tree. This is called after each change."""
 
     def on_topic_news(self, news: TopicUpdate, hop: Hop) -> None: ...
 
 
 class Router:
-    """News of links is passed on before anything that follows from it. So a broker that hears of a change of
-    tables has already left the epoch that the change would break."""
-
     def __init__(self, own: Links, model: Model, listener: Listener) -> None:
         self.model = model
         self.directory = Directory()
@@ -55,7 +60,7 @@ class Router:
         self.has_work = False
         self._listener = listener
         self._held: Counter[tuple[type, Fact]] = Counter()  # tuples of two types can be equal
-        self._news: dict[int, None] | None = None  # the brokers heard of since the tree was made
+        self._changed_brokers: dict[int, None] | None = None  # since the tree was built
         model.enter(self.tree, {})
 
     @property
@@ -64,11 +69,11 @@ class Router:
 
     @property
     def is_ready(self) -> bool:
-        return self._news is None and self.convergence.is_ready
+        return self._changed_brokers is None and self.convergence.is_ready
 
     @property
     def is_settled(self) -> bool:
-        return self._news is None and self.convergence.is_settled
+        return self._changed_brokers is None and self.convergence.is_settled
 
     def hop_towards(self, broker: int) -> Hop | None:
         return self.tree_hops.get(self.tree.towards(broker) or 0)
@@ -89,10 +94,10 @@ class Router:
         self.announce(self.topology.own.leaving)
 
     def announce(self, leaving: bool) -> None:
-        self._spread(self.topology.announce(self.hops, leaving), None)
+        self._flood(self.topology.announce(self.hops, leaving), None)
 
     def hold(self, fact: Fact) -> bool:
-        """Says it for a client of this broker, until released as often as held. Whether it is new."""
+        """Announce a local fact until it is released as often as it was held. Return whether it is new."""
         key = type(fact), fact
         self._held[key] += 1
         if is_new := self._held[key] == 1:
@@ -111,11 +116,11 @@ class Router:
         self.has_work = True
 
     def receive(self, control: Control, hop: Hop, now: float) -> None:
-        """Raises InvalidArgument for a filter that cannot be read, and has then changed no table."""
+        """Apply a neighbour's record. An unreadable filter raises InvalidArgument, and changes no table."""
         self.has_work = True
         if isinstance(control, Links):
             if self.topology.learn(control):
-                self._spread(control, hop)
+                self._flood(control, hop)
             return
         self.update_tree(now)
         if isinstance(control, Phase):
@@ -124,7 +129,7 @@ class Router:
             hop.settled = control.updates
         else:
             self.convergence.on_update(hop)
-            self._take_update(control, hop)
+            self._on_update(control, hop)
 
     def advance(self, now: float) -> None:
         self.has_work = False
@@ -135,32 +140,33 @@ class Router:
         self.convergence.end_waits(now)
 
     def update_tree(self, now: float) -> None:
-        """The tree is made only when it is needed, so a burst of news costs one."""
-        if self._news is None:
+        """Rebuild the tree if links have changed. This is put off until needed, so a burst costs one tree."""
+        if self._changed_brokers is None:
             return
-        before, tree, news, self._news = self.tree, self.topology.build_tree(), self._news, None
+        changed, self._changed_brokers = self._changed_brokers, None
+        before, tree = self.tree, self.topology.build_tree()
         if tree.epoch == before.epoch:
             return
         self.topology.tree = tree
         # Neighbours may have forgotten, or never heard of, a broker that was out of reach.
         for broker, state in tree.brokers.items():
-            if broker not in before.brokers and broker not in news:
+            if broker not in before.brokers and broker not in changed:
                 for hop in self.hops.values():
                     hop.send(state)
-        joined = self._graft({link: self.hops[link] for link in tree.own_links})
+        joined = self._set_tree_hops({link: self.hops[link] for link in tree.own_links})
         self.convergence.enter(tree.epoch, list(self.tree_hops.values()))
         self.model.enter(tree, self.tree_hops)
         self._listener.on_epoch(before, joined, now)
 
-    def _spread(self, state: Links, came_from: Ingress) -> None:
+    def _flood(self, state: Links, came_from: Ingress) -> None:
         self.has_work = True
-        self._news = self._news or {}
-        self._news[state.broker] = None
+        self._changed_brokers = self._changed_brokers or {}
+        self._changed_brokers[state.broker] = None
         for hop in self.hops.values():
             if hop is not came_from:
                 hop.send(state)
 
-    def _graft(self, hops: dict[int, Hop]) -> list[Hop]:
+    def _set_tree_hops(self, hops: dict[int, Hop]) -> list[Hop]:
         for link, hop in self.tree_hops.items():
             if link not in hops:
                 for _, fact in hop.facts:
@@ -176,7 +182,7 @@ class Router:
         self.tree_hops = hops
         return joined
 
-    def _take_update(self, update: Fact | Registration | TopicUpdate, hop: Hop) -> None:
+    def _on_update(self, update: Fact | Registration | TopicUpdate, hop: Hop) -> None:
         if isinstance(update, RemoteSubscription | RemoteAdvertisement | Registration):
             filter_of(update.where)
         if isinstance(update, TopicUpdate):
@@ -196,9 +202,8 @@ class Router:
         if not isinstance(fact, RemoteSubscription | RemoteAdvertisement):
             self.directory.apply(fact, via)
             return
-        what, client = (
-            ("subscription", fact.client) if isinstance(fact, RemoteSubscription) else ("advertisement", "")
-        )
+        client = fact.client if isinstance(fact, RemoteSubscription) else ""
+        what = "subscription" if isinstance(fact, RemoteSubscription) else "advertisement"
         details = {"filter": fact.where, "client": client, "from": via.name if via else None}
         self.model.trace.note("stored" if fact.present else "removed", what, fact[0], **details)
         self.model.apply(fact, via)

@@ -1,4 +1,9 @@
-"""Every broker's links, and the one spanning tree that all brokers derive from them."""
+"""Derives one spanning tree from the link states of all brokers, as link-state routing does.
+
+Each broker floods a numbered list of its links, and a link counts once both its ends list it. The tree is the
+shortest paths from the root. It must depend on nothing but those lists, so that all brokers derive the same
+one without a vote. Its `epoch` is a hash of their versions: brokers with equal epochs have equal trees.
+"""
 
 from collections import deque
 from collections.abc import Iterable
@@ -8,7 +13,7 @@ from typing import Final, NamedTuple
 from pubsub_udp.wire.peering import Links
 
 REMEMBERED_DEAD: Final = 16
-KEEP_UNREACHABLE: Final = 60.0  # seconds; the news that connects such a broker may be just behind
+KEEP_UNREACHABLE: Final = 60.0  # seconds; the link state that connects such a broker may be just behind
 
 
 class Branch(NamedTuple):
@@ -17,7 +22,7 @@ class Branch(NamedTuple):
 
 
 class Tree:
-    """The brokers that one broker can reach. Two that have the same `epoch` have the same tree."""
+    """Holds the brokers that one broker can reach, and the branch that leads to each from the root."""
 
     def __init__(self, own: int, states: dict[int, Links], ends: dict[int, list[int]]) -> None:
         self.own = own
@@ -44,7 +49,7 @@ class Tree:
         return self.brokers[broker].name if broker in self.brokers else f"{broker:016x}"
 
     def towards(self, broker: int) -> int | None:
-        """Our link on the way to another broker."""
+        """Return this broker's link on the path to another broker, or None."""
         if broker == self.own or broker not in self.brokers:
             return None
         while branch := self.branches.get(broker):
@@ -55,7 +60,7 @@ class Tree:
 
 
 def _search(start: int, states: dict[int, Links], ends: dict[int, list[int]]) -> dict[int, Branch | None]:
-    """Breadth first, so paths from the start are shortest. Names break ties, so people can foresee them."""
+    """Search breadth first, for the shortest paths. Names break ties, so people can foresee the tree."""
     found: dict[int, Branch | None] = {start: None}
     queue = deque([start])
     while queue:
@@ -87,12 +92,12 @@ class Topology:
         return self.own
 
     def set_dead(self, broker: int, is_dead: bool) -> None:
-        """For the next announcement."""
+        """Note whether a neighbour is known to have ended, for the next announcement."""
         dead = [each for each in self.own.dead if each != broker] + [broker] * is_dead
         self.own = self._states[self.own.broker] = self.own._replace(dead=dead[-REMEMBERED_DEAD:])
 
     def learn(self, state: Links) -> bool:
-        """Whether it is news."""
+        """Store a link state if it is newer than the known one, and return whether it was."""
         known = self._states.get(state.broker)
         self._unreachable_since.pop(state.broker, None)
         if known and (known.version >= state.version or known is self.own):
@@ -101,7 +106,7 @@ class Topology:
         return True
 
     def build_tree(self) -> Tree:
-        ends: dict[int, list[int]] = {}  # a link counts once both its ends list it
+        ends: dict[int, list[int]] = {}  # the brokers that list each link
         for state in self._states.values():
             for link in state.links:
                 ends.setdefault(link, []).append(state.broker)

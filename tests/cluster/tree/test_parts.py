@@ -1,4 +1,4 @@
-"""Covering, overlap and the Bloom filter, each against its definition. Cost is counted, not timed."""
+"""Checks covering, overlap and the Bloom filter against their definitions. Cost is counted, not timed."""
 
 from random import Random
 
@@ -25,25 +25,27 @@ def count_calls(monkeypatch, name):
     return calls
 
 
-def carried_link():
-    """With what its far end knows."""
+def forwarding_link():
+    """Return a link's subscriptions, and the set of those that its far end knows."""
     far_end = set()
 
-    def take(line):
-        (far_end.add if line.present else far_end.remove)(Interest(line.pattern, line.where))
+    def take(subscription):
+        (far_end.add if subscription.present else far_end.remove)(
+            Interest(subscription.pattern, subscription.where)
+        )
 
     return ForwardedSubscriptions(Hop(1, 2, "far", take), True, Trace()), far_end
 
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_link_carries_each_wanted_subscription_or_a_wider_one(seed):
-    random, (carried, far_end), wanted = Random(seed), carried_link(), []
+    random, (forwarded, far_end), wanted = Random(seed), forwarding_link(), []
     for _ in range(200):
         if wanted and random.random() < 0.45:
-            carried.drop(wanted.pop(random.randrange(len(wanted))))
+            forwarded.drop(wanted.pop(random.randrange(len(wanted))))
         elif (interest := Interest(random.choice(PATTERNS), random_filter(random))) not in wanted:
             wanted.append(interest)
-            carried.want(interest, filter_of(interest.where), "c")
+            forwarded.want(interest, filter_of(interest.where), "c")
         assert far_end <= set(wanted)
         for pattern, where in wanted:
             assert any(
@@ -54,13 +56,13 @@ def test_a_link_carries_each_wanted_subscription_or_a_wider_one(seed):
 
 @pytest.mark.parametrize(("bounds", "sent"), [(range(300), 1), (range(300, 0, -1), 300)])
 def test_a_chain_of_ever_narrower_or_wider_filters_costs_linear_time(monkeypatch, bounds, sent):
-    calls, (carried, far_end) = count_calls(monkeypatch, "covers"), carried_link()
+    calls, (forwarded, far_end) = count_calls(monkeypatch, "covers"), forwarding_link()
     interests = [Interest("t", f"p > {bound}") for bound in bounds]
     for interest in [*interests, Interest("t", "p > 1000")]:
-        carried.want(interest, filter_of(interest.where), "c")
+        forwarded.want(interest, filter_of(interest.where), "c")
     assert len(far_end) == sent
     for interest in interests:
-        carried.drop(interest)
+        forwarded.drop(interest)
     assert far_end == {Interest("t", "p > 1000")}
     assert len(calls) <= MAX_COMPARED * 301
 

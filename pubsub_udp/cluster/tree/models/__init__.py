@@ -1,1 +1,1 @@
-"""The routing models, each of which decides which neighbours get a message."""
+"""Each routing model decides which neighbours get a message."""

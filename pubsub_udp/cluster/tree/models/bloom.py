@@ -1,4 +1,4 @@
-"""A set of directed links, in a few bytes of a packet. It may hold a link that was never put in."""
+"""Packs a set of directed links into a Bloom filter, which may seem to hold a link that was never added."""
 
 import struct
 from collections.abc import Collection
@@ -37,5 +37,5 @@ def may_contain(bloom: bytes, link: LinkId) -> bool:
 
 
 def false_positive_rate(bloom: bytes) -> float:
-    """The chance that it holds a given link that was not put in."""
+    """Return the chance that the filter seems to hold a given link that was not added."""
     return (int.from_bytes(bloom).bit_count() / (8 * len(bloom))) ** HASHES

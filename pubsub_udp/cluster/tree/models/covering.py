@@ -1,4 +1,4 @@
-"""The subscriptions that one link carries, and those that it is spared because a wider one covers them."""
+"""Sends subscriptions over one link, except those that a wider subscription on that link covers."""
 
 from typing import Final, NamedTuple
 
@@ -10,7 +10,7 @@ from pubsub_udp.wire.peering import RemoteSubscription
 
 # Covering only saves traffic, so its cost may be bounded by sending a subscription that need not be sent.
 MAX_COMPARED: Final = 32  # of the sent filters that have one pattern and the same equalities
-MAX_HANDOVERS: Final = 4  # from a wider one that goes to another
+MAX_HANDOVERS: Final = 4  # from a covering subscription that is withdrawn to another
 
 
 class Interest(NamedTuple):
@@ -18,13 +18,8 @@ class Interest(NamedTuple):
     where: str
 
 
-class _Wanted(NamedTuple):
-    client: str
-    where: Filter
-
-
-class _Coverers:
-    """The sent subscriptions that a new one is compared with: the latest few of each shape."""
+class _CoveringIndex:
+    """Holds the sent subscriptions that a new one is compared with: the latest few of each shape."""
 
     def __init__(self) -> None:
         self.index: SubscriptionIndex[Interest] = SubscriptionIndex()
@@ -55,65 +50,57 @@ class ForwardedSubscriptions:
         self._hop = hop
         self._covering = covering
         self._trace = trace
-        self._wanted: dict[Interest, _Wanted] = {}
+        self._wanted: dict[Interest, tuple[str, Filter]] = {}  # each with a client and its filter
         self._sent: dict[Interest, dict[Interest, int]] = {}  # each with those it covers, and their handovers
         self._covered_by: dict[Interest, Interest] = {}
-        self._coverers = _Coverers()
+        self._candidates = _CoveringIndex()
 
     def want(self, interest: Interest, where: Filter, client: str) -> None:
-        before, self._wanted[interest] = self._wanted.get(interest), _Wanted(client, where)
+        before = self._wanted.get(interest)
+        self._wanted[interest] = client, where
         if before is None:
-            self._offer(interest)
-        elif before.client != client and interest in self._sent:
+            self._send_unless_covered(interest)
+        elif (earlier_client := before[0]) != client and interest in self._sent:
             self._hop.update(RemoteSubscription(*interest, client))
-            self._hop.update(RemoteSubscription(*interest, before.client, present=False))
+            self._hop.update(RemoteSubscription(*interest, earlier_client, present=False))
 
     def drop(self, interest: Interest) -> None:
-        wanted = self._wanted.pop(interest, None)
-        if wanted is None:
+        if interest not in self._wanted:
             return
+        client, where = self._wanted.pop(interest)
         if wider := self._covered_by.pop(interest, None):
             del self._sent[wider][interest]
             return
-        self._coverers.discard(interest, wanted.where)
-        for narrower, handovers in self._sent.pop(interest).items():  # first, so the link never lacks them
+        self._candidates.discard(interest, where)
+        # Send those that it covered first, so that the link never lacks them.
+        for narrower, handovers in self._sent.pop(interest).items():
             del self._covered_by[narrower]
-            self._offer(narrower, handovers + 1)
-        self._hop.update(RemoteSubscription(*interest, wanted.client, present=False))
+            self._send_unless_covered(narrower, handovers + 1)
+        self._hop.update(RemoteSubscription(*interest, client, present=False))
 
     def drop_all(self) -> None:
         for interest in self._sent:
-            self._hop.update(RemoteSubscription(*interest, self._wanted[interest].client, present=False))
+            client, _ = self._wanted[interest]
+            self._hop.update(RemoteSubscription(*interest, client, present=False))
 
-    def _offer(self, interest: Interest, handovers: int = 0) -> None:
+    def _send_unless_covered(self, interest: Interest, handovers: int = 0) -> None:
         client, where = self._wanted[interest]
         may_be_covered = self._covering and handovers <= MAX_HANDOVERS
-        if may_be_covered and (wider := self._coverers.index.covering(interest.pattern, where)):
+        if may_be_covered and (wider := self._candidates.index.covering(interest.pattern, where)):
             self._covered_by[interest] = wider
             self._sent[wider][interest] = handovers
-            self._note("covered", interest, f"the link already carries {_describe(wider)}")
+            text = f"{wider.pattern} where {wider.where}" if wider.where else wider.pattern
+            self._note("covered", interest, client, f"the link already carries {text}")
         else:
             self._sent[interest] = {}
-            self._coverers.add(interest, where)
+            self._candidates.add(interest, where)
             self._hop.update(RemoteSubscription(*interest, client))
-            self._note("forwarded", interest)
+            self._note("forwarded", interest, client)
 
     def note_repeat(self, interest: Interest, client: str) -> None:
-        if interest in self._wanted and self._wanted[interest].client != client:
-            self._note("covered", interest, "an equal subscription came first", client)
+        if interest in self._wanted and self._wanted[interest][0] != client:
+            self._note("covered", interest, client, "an equal subscription came first")
 
-    def _note(self, action: str, interest: Interest, why: str = "", client: str = "") -> None:
-        client = client or self._wanted[interest].client
-        self._trace.note(
-            action,
-            "subscription",
-            interest.pattern,
-            filter=interest.where,
-            client=client,
-            to=self._hop.name,
-            why=why,
-        )
-
-
-def _describe(interest: Interest) -> str:
-    return f"{interest.pattern} where {interest.where}" if interest.where else interest.pattern
+    def _note(self, action: str, interest: Interest, client: str, why: str = "") -> None:
+        details = {"filter": interest.where, "client": client, "to": self._hop.name, "why": why}
+        self._trace.note(action, "subscription", interest.pattern, **details)
