@@ -100,14 +100,18 @@ class CatchUp:
             if broker not in before.brokers and broker not in self.absent:
                 self._newcomers[broker] = None
 
+    def kept_for(self, tree: Tree) -> list[tuple[str, Batch, int]]:
+        """Return the batches that were kept for the absent brokers that are in reach again."""
+        serials = (each.serial for broker, each in self.absent.items() if broker in tree.brokers)
+        start = min(serials, default=NEVER)
+        return [(topic, batch, 0) for serial, topic, batch in self._confirmed if serial >= start]
+
     def replay(self, tree: Tree, unconfirmed: Iterable[Batch]) -> list[ReplayItem]:
         """Return what the brokers in reach are owed, in order. The caller sends `unconfirmed` after that."""
         returned = {broker: each for broker, each in self.absent.items() if broker in tree.brokers}
         for absence in returned.values():
             absence.is_back = True
-        start = min((each.serial for each in returned.values()), default=NEVER)
-        kept = [(topic, batch, 0) for serial, topic, batch in self._confirmed if serial >= start]
-        gaps = self._gaps_for_returned(returned)
+        gaps, kept = self._gaps_for_returned(returned), self.kept_for(tree)
         newcomers = {broker: self._owed_since(broker) for broker in self._newcomers if broker in tree.brokers}
         if not newcomers:
             return [*gaps, *kept]

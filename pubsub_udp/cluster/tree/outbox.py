@@ -17,7 +17,7 @@ from typing import Final
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.receipt import Receipt
-from pubsub_udp.cluster.tree.catch_up import CatchUp, Gap, NumberedBatch
+from pubsub_udp.cluster.tree.catch_up import CatchUp, Gap, NumberedBatch, ReplayItem
 from pubsub_udp.cluster.tree.forwarding import Forwarding
 from pubsub_udp.cluster.tree.incarnations import Incarnations
 from pubsub_udp.cluster.tree.router import Router
@@ -117,6 +117,7 @@ class Outbox:
         confirmed_to = min((batch.arrived for batch in self._waiting_batches()), default=now)
         self._catch_up.on_epoch(before, tree, min(serials, default=self._serial), confirmed_to, now)
         self._incarnations.set_replaying(bool(self._catch_up.owed_in(tree)), now)
+        self._advertise_for_replay(self._catch_up.kept_for(tree))  # now, so that healing takes no extra round
         self._router.when_settled(partial(self._resume, tree))
 
     def advance(self, now: float) -> None:
@@ -140,7 +141,7 @@ class Outbox:
         if tree is not self._router.tree:
             return
         replay = self._catch_up.replay(tree, self._waiting_batches())
-        if self._advertise_for_replay(topic for topic, payload, _ in replay if isinstance(payload, Batch)):
+        if self._advertise_for_replay(replay):
             self._router.when_settled(partial(self._resume, tree))
             return
         done = Receipt(partial(self._end_replay, self._catch_up.owed_in(tree)))
@@ -151,11 +152,10 @@ class Outbox:
         self._is_paused = False
         self._backlogs = OrderedDict.fromkeys(self._queues)
 
-    def _advertise_for_replay(self, topics: Iterable[str]) -> bool:
+    def _advertise_for_replay(self, replay: Iterable[ReplayItem]) -> bool:
         """Return whether any advertisement is new, so that its subscriptions have yet to come."""
-        needed = (
-            each for topic in dict.fromkeys(topics) for each in self.advertisements_for(topic, [EVERYTHING])
-        )
+        topics = dict.fromkeys(topic for topic, payload, _ in replay if isinstance(payload, Batch))
+        needed = (each for topic in topics for each in self.advertisements_for(topic, [EVERYTHING]))
         new = [each for each in needed if each not in self._replay_advertisements]
         for advertisement in new:
             self._replay_advertisements[advertisement] = None
