@@ -118,7 +118,7 @@ def test_the_replay_buffer_drops_the_oldest_of_all_topics():
     buffer = ReplayBuffer(ROOM_FOR_TEN, 30)
     for topic in OLD + ["new"] * 5:
         buffer.add(topic, batch_at(0))
-    assert list(buffer.topics) == [*OLD[5:], "new"] and len(buffer.since("new", 0)) == 5
+    assert list(buffer.topics) == [*OLD[5:], "new"] and len(list(buffer.since("new", 0))) == 5
 
 
 def test_queues_of_absent_subscribers_leave_a_newcomer_its_share():

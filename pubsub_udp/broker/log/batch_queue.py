@@ -6,7 +6,6 @@ queue keeps such a Struct for each batch, and decodes the head again when the ba
 """
 
 from collections import deque
-from collections.abc import Iterator, Sequence
 from typing import Final
 
 from msgspec import Struct
@@ -64,16 +63,3 @@ class BatchQueue(Struct, gc=False):
         self.messages -= queued.messages
         self.weight -= queued.weight
         return queued
-
-
-class DecodedBatches:
-    """Decodes each batch only when it is reached, so that a long search can go in slices."""
-
-    def __init__(self, batches: Sequence[QueuedBatch]) -> None:
-        self._batches = batches
-
-    def __len__(self) -> int:
-        return len(self._batches)
-
-    def __iter__(self) -> Iterator[Batch]:
-        return map(QueuedBatch.decode, self._batches)

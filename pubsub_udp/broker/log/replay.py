@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Final
 
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.log.batch_queue import BatchQueue, DecodedBatches, QueuedBatch
+from pubsub_udp.broker.log.batch_queue import BatchQueue, QueuedBatch
 from pubsub_udp.broker.log.history import Search
 from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.broker.selector import Selector
@@ -40,9 +40,10 @@ class ReplayBuffer:
         while self._bytes > self._max_bytes:
             self._drop_oldest()
 
-    def since(self, topic: str, time: float) -> DecodedBatches:
+    def since(self, topic: str, time: float) -> Iterator[Batch]:
+        """Return what is held now. Each batch is decoded when it is reached, so a search can go in slices."""
         batches = self._by_topic[topic].batches if topic in self._by_topic else ()
-        return DecodedBatches([batch for batch in batches if batch.arrived >= time])
+        return map(QueuedBatch.decode, [batch for batch in batches if batch.arrived >= time])
 
     def last_dropped(self) -> Iterator[tuple[str | None, float]]:
         """Yield each topic with the arrival of its last batch that is gone. None stands for any topic."""

@@ -158,12 +158,12 @@ class Router:
         self.model.enter(tree, self.tree_hops)
         self._listener.on_epoch(before, joined, now)
 
-    def _flood(self, state: Links, came_from: Ingress) -> None:
+    def _flood(self, state: Links, via: Ingress) -> None:
         self.has_work = True
         self._changed_brokers = self._changed_brokers or {}
         self._changed_brokers[state.broker] = None
         for hop in self.hops.values():
-            if hop is not came_from:
+            if hop is not via:
                 hop.send(state)
 
     def _set_tree_hops(self, hops: dict[int, Hop]) -> list[Hop]:

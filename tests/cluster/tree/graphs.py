@@ -1,4 +1,4 @@
-"""Networks for tests."""
+"""Builds networks of brokers for tests."""
 
 from itertools import pairwise
 

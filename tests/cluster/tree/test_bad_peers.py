@@ -1,4 +1,4 @@
-"""What a broker does with records that no broker of ours would send."""
+"""Tests what a broker does with records that no broker of ours would send."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The worked examples of `cases.json`, on real brokers."""
+"""Plays the worked examples of `cases.json` on real brokers."""
 
 import json
 from contextlib import AsyncExitStack, suppress

@@ -1,4 +1,4 @@
-"""What one broker can do, across several."""
+"""Tests that the features of one broker also work across several."""
 
 import json
 

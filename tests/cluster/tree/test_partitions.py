@@ -15,7 +15,7 @@ with_and_without_stores = pytest.mark.parametrize("stores", [True, False], ids=[
 
 
 class Partitioned:
-    """Brokers x - a - c, or others, with a subscription of each kind at c."""
+    """Runs the brokers x - a - c, or others, with a subscription of each kind at c."""
 
     def __init__(self, routing="advertise", stores=False, names="xac", **settings):
         settings = {"replay_time": REPLAY_TIME, "grace": GRACE} | settings

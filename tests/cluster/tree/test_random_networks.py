@@ -29,7 +29,7 @@ def holds(conditions, attributes):
 
 
 class Scene:
-    """Clients that come and go, and what a matcher that tries every subscription gives each."""
+    """Lets clients come and go, and predicts their messages by trying every subscription."""
 
     def __init__(self, overlay, random):
         self.overlay, self.random = overlay, random

@@ -1,4 +1,4 @@
-"""The records that only brokers exchange."""
+"""Tests the records that only brokers exchange."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Losses that only a returning client, or a peer's keep-alive, can reveal."""
+"""Tests the losses that only a returning client, or a peer's keep-alive, can reveal."""
 
 import pytest
 

@@ -57,19 +57,17 @@ class Flood(Model):
     def detach(self, hop: Hop) -> None:
         self.forwarded.pop(hop).drop_all()
 
-    def route(
-        self, topic: str, batch: OpenedBatch, came_from: Ingress, origin: int, bloom: bytes
-    ) -> list[NextHop]:
+    def route(self, topic: str, batch: OpenedBatch, via: Ingress, origin: int, bloom: bytes) -> list[NextHop]:
         groups = self._remote.groups_for(topic)
         whole = {hop: None for group in groups for _, hop in group.unfiltered}
-        next_hops = [NextHop(hop, None) for hop in whole if hop is not came_from]
+        next_hops = [NextHop(hop, None) for hop in whole if hop is not via]
         filtering = [group for group in groups if group.has_filters]
-        if filtering and len(next_hops) < len(self.forwarded) - (came_from is not None):
+        if filtering and len(next_hops) < len(self.forwarded) - (via is not None):
             positions: dict[Hop, dict[int, None]] = {}
             for position, attributes in enumerate(batch.attributes):
                 for group in filtering:
                     for _, hop in group.filtered(attributes):
-                        if hop is not came_from and hop not in whole:
+                        if hop is not via and hop not in whole:
                             positions.setdefault(hop, {})[position] = None
             next_hops += (NextHop(hop, wanted) for hop, wanted in positions.items())
         return next_hops

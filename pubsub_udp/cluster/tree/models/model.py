@@ -47,9 +47,7 @@ class Model(ABC):
         """Add or withdraw an entry. For one `via`, each entry is added once and withdrawn once."""
 
     @abstractmethod
-    def route(
-        self, topic: str, batch: OpenedBatch, came_from: Ingress, origin: int, bloom: bytes
-    ) -> list[NextHop]:
+    def route(self, topic: str, batch: OpenedBatch, via: Ingress, origin: int, bloom: bytes) -> list[NextHop]:
         """Return where the messages go. Several results for one hop are in the order of their messages."""
 
     @abstractmethod

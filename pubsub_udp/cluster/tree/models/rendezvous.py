@@ -75,9 +75,7 @@ class Rendezvous(Model):
             elif via is not self.upstream:
                 self._pass_up(update)
 
-    def route(
-        self, topic: str, batch: OpenedBatch, came_from: Ingress, origin: int, bloom: bytes
-    ) -> list[NextHop]:
+    def route(self, topic: str, batch: OpenedBatch, via: Ingress, origin: int, bloom: bytes) -> list[NextHop]:
         if self.upstream:
             return [NextHop(hop, None, bloom) for hop in self._hops_in(bloom)]
         next_hops = []
@@ -129,12 +127,8 @@ class Rendezvous(Model):
 
     def _hops_in(self, bloom: bytes) -> list[Hop]:
         """Return the filter's downward hops only, so that a false positive can neither loop nor repeat."""
-        own = self._tree.own
-        return [
-            hop
-            for hop in self._hops.values()
-            if hop is not self.upstream and may_contain(bloom, (own, hop.broker))
-        ]
+        own, hops = self._tree.own, self._hops.values()
+        return [hop for hop in hops if hop is not self.upstream and may_contain(bloom, (own, hop.broker))]
 
     def _receivers(
         self, topic: str, batch: OpenedBatch, origin: int
