@@ -131,7 +131,7 @@ def send_newcomers_no_gap(patch):
 
 
 def trust_the_dead(patch):
-    patch.setattr(Incarnations, "_tell_of_gap", lambda self, until: None)
+    patch.setattr(Incarnations, "_report_gap", lambda self, until: None)
 
 
 def return_credit_twice(patch):

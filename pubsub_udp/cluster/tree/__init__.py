@@ -1,1 +1,7 @@
-"""Which neighbours get a message: a tree over the brokers, the tables along it, and three models."""
+"""A routed network of brokers.
+
+All brokers derive the same spanning tree from their links (`topology.py`), and spread subscriptions and
+advertisements along it (`router.py`, `models/`). A batch waits at its *origin*, the broker of its publisher
+(`outbox.py`), while it is passed along the tree (`forwarding.py`) and handed to each broker's subscribers
+(`local_delivery.py`). Receipts come back the same way. `cluster.py` joins all this to the core.
+"""

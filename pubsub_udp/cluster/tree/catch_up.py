@@ -93,7 +93,9 @@ class CatchUp:
             self._add_absent(cut_off, serial, now)
         for state in left:
             if state.broker not in self._newcomers:
-                self._up_to_date_at.setdefault(state.broker, confirmed_to - self._incarnations.unnoticed())
+                self._up_to_date_at.setdefault(
+                    state.broker, confirmed_to - self._incarnations.detection_time()
+                )
         while len(self._up_to_date_at) > MAX_ABSENT:
             del self._up_to_date_at[next(iter(self._up_to_date_at))]
         for broker in tree.brokers:
@@ -133,13 +135,13 @@ class CatchUp:
 
     def expire(self, now: float) -> None:
         """Drop the batches that no broker lacks, even if a cut has not been noticed yet."""
-        horizon, queue = now - self._incarnations.unnoticed(), self._confirmed
+        horizon, queue = now - self._incarnations.detection_time(), self._confirmed
         while queue and queue[0].serial < self._owed_from and queue[0].batch.arrived < horizon:
             self._bytes -= queue.popleft().batch.weight
         assert queue or not self._bytes, "nothing is kept, but bytes are counted"
 
     def _add_absent(self, names: dict[int, str], serial: int, now: float) -> None:
-        horizon = now - self._incarnations.unnoticed()
+        horizon = now - self._incarnations.detection_time()
         self._confirmed = deque(sorted(self._confirmed, key=lambda each: each.serial))
         unnoticed = (each.serial for each in self._confirmed if each.batch.arrived >= horizon)
         serial = min(serial, next(unnoticed, serial))
@@ -201,7 +203,7 @@ class CatchUp:
     def _batches_for_newcomers(self, owed_since: dict[int, float]) -> Iterator[tuple[str, Batch, int]]:
         """Go back to when a predecessor left, since its subscribers may have resumed at the newcomer."""
         left_at = min(map(self._incarnations.predecessor_left_at, owed_since))
-        start = min(left_at - self._incarnations.unnoticed(), *owed_since.values())
+        start = min(left_at - self._incarnations.detection_time(), *owed_since.values())
         for topic in self._buffer.topics:
             for batch in self._buffer.since(topic, start):
                 if batch.head.handling.recipient is None:

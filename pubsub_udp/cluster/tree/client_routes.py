@@ -20,14 +20,9 @@ class ClientRoutes:
         if is_away is not None:
             serials = [route.serial for route in self._directory.routes.rows.get(session.name, ())]
             serial = before.serial if before else min(max(serials, default=0) + 1, (1 << 64) - 1)
+            own = self._router.tree.own
             route = Route(
-                session.name,
-                self._router.tree.own,
-                session.instance,
-                serial,
-                session.nice,
-                is_away,
-                session.key_name,
+                session.name, own, session.instance, serial, session.nice, is_away, session.key_name
             )
             self._routes[session] = route
             self._router.hold(route)
@@ -35,27 +30,23 @@ class ClientRoutes:
             self._router.release(before)
 
     def admit(self, session: Session) -> Code:
-        """A client that was replaced and missed the news must not push its successor out in turn."""
+        """Refuse a name that another key holds elsewhere, and a client that has been replaced there."""
         holder = self._directory.route_to(session.name)
         if holder and holder.key != session.key_name:
             return Code.DENIED
-        was_replaced = (
-            session.is_returning and holder and not holder.away and holder.instance != session.instance
-        )
-        return Code.REPLACED if was_replaced else Code.OK
+        has_successor = holder and not holder.away and holder.instance != session.instance
+        return Code.REPLACED if session.is_returning and has_successor else Code.OK
 
     def act_on_changes(self, now: float) -> None:
-        """Only while the tables are right: as the tree changes, what lies beyond a link goes and returns."""
+        """Apply what has changed elsewhere. Call this only after convergence, since routes flap before."""
         directory = self._directory
         while directory.changed_clients:
             name, _ = directory.changed_clients.popitem()
             holder, session = directory.route_to(name), self._sessions.by_name.get(name)
-            is_distant = holder and not holder.away and holder.broker != self._router.tree.own
-            if session and holder and is_distant and holder.key == session.key_name:
+            is_remote = holder and not holder.away and holder.broker != self._router.tree.own
+            if session and holder and is_remote and holder.key == session.key_name:
                 self._sessions.yield_name(session, holder.instance, now)
         while directory.changed_topics:
             topic, _ = directory.changed_topics.popitem()
-            claims = [each for each in directory.remote_claims(topic) if directory.is_present(each.client)]
-            self._advertisements.set_remote_strengths(
-                topic, {claim.client: claim.strength for claim in claims}
-            )
+            claims = (each for each in directory.remote_claims(topic) if directory.is_present(each.client))
+            self._advertisements.set_remote_strengths(topic, {each.client: each.strength for each in claims})

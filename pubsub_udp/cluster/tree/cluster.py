@@ -1,16 +1,9 @@
-"""Joins one broker's core, sessions and links to the network."""
+"""Builds the parts of a routed network, and joins them to the broker's core and its links."""
 
 from collections.abc import Collection, Sequence
 
+from pubsub_udp.broker import cluster
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.cluster import (
-    AdvertisementEvent,
-    Event,
-    PresenceEvent,
-    ServiceEvent,
-    SubscriptionEvent,
-    TopicEvent,
-)
 from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.open_requests import OpenRequest
 from pubsub_udp.broker.receipt import Answer, Receipt, Then
@@ -19,6 +12,7 @@ from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.cluster.links.manager import LinkManager
 from pubsub_udp.cluster.tree.catch_up import CatchUp
 from pubsub_udp.cluster.tree.client_routes import ClientRoutes
+from pubsub_udp.cluster.tree.dispatcher import Dispatcher
 from pubsub_udp.cluster.tree.forwarding import Forwarding
 from pubsub_udp.cluster.tree.history_queries import HistoryQueries
 from pubsub_udp.cluster.tree.hop import Hop
@@ -26,7 +20,6 @@ from pubsub_udp.cluster.tree.incarnations import Incarnations
 from pubsub_udp.cluster.tree.local_delivery import LocalDelivery
 from pubsub_udp.cluster.tree.neighbour import Neighbours
 from pubsub_udp.cluster.tree.outbox import Outbox
-from pubsub_udp.cluster.tree.reception import Reception
 from pubsub_udp.cluster.tree.remote_calls import RemoteCalls
 from pubsub_udp.cluster.tree.router import MODELS, Router
 from pubsub_udp.cluster.tree.status import TreeStatus
@@ -49,19 +42,17 @@ class TreeCluster:
         router = self.router = Router(peering.Links(own, 0, settings.name, settings.rendezvous), model, self)
         self.links = links
         self.neighbours = Neighbours()
-        self._arrivals = LocalDelivery(core)
-        self._incarnations = Incarnations(own, core, self._arrivals, self.neighbours, now)
-        self.forwarding = Forwarding(
-            router, core, self._arrivals, self.neighbours.at, self._incarnations.unnoticed
-        )
+        self._local = LocalDelivery(core)
+        self._incarnations = Incarnations(own, core, self._local, self.neighbours, now)
+        self.forwarding = Forwarding(router, core, self._local, self.neighbours, self._incarnations)
         self.catch_up = CatchUp(settings, core.log.replay_buffer, self._incarnations)
         self.outbox = Outbox(router, self.forwarding, self.catch_up, self._incarnations)
-        self._calls = RemoteCalls(router, core.commands, core.sessions.evict, self.neighbours.at)
-        self._recall = HistoryQueries(router, core, self.neighbours.at)
-        self._catalog = TopicSync(router, core)
-        self._roster = ClientRoutes(router, core)
-        links.owner = Reception(
-            self.neighbours, router, self.forwarding, self._calls, self._recall, self._incarnations
+        self._calls = RemoteCalls(router, core, self.neighbours)
+        self._queries = HistoryQueries(router, core, self.neighbours)
+        self._topic_sync = TopicSync(router, core)
+        self._client_routes = ClientRoutes(router, core)
+        links.owner = Dispatcher(
+            self.neighbours, router, self.forwarding, self._calls, self._queries, self._incarnations
         )
         context.events = context.forwarder = self
         core.status_sources.append(
@@ -70,14 +61,9 @@ class TreeCluster:
 
     @property
     def is_alone(self) -> bool:
-        """Then nothing need be kept for others, or asked of them."""
-        outbox = self.outbox
-        return (
-            not self.neighbours.by_link
-            and self.router.is_ready
-            and outbox.is_empty
-            and not self.catch_up.absent
-        )
+        """Return whether nothing has to be kept for other brokers, or asked of them."""
+        has_others = self.neighbours.by_link or self.catch_up.absent
+        return not has_others and self.router.is_ready and self.outbox.is_empty
 
     @property
     def has_work(self) -> bool:
@@ -85,7 +71,7 @@ class TreeCluster:
 
     @property
     def is_linked(self) -> bool:
-        """Whether each peer that it calls is part of its network, or known not to be there."""
+        """Return whether each peer that this broker calls is in its network, or known not to be there."""
         edges = self.router.tree.edges
         return self.router.is_ready and all(
             dial.link.connection.id in edges if dial.link else dial.problem or dial.is_self
@@ -97,7 +83,7 @@ class TreeCluster:
         return self.outbox.is_drained and self.router.is_ready
 
     def is_whole(self, names: Collection[str]) -> bool:
-        """Whether it consists of these brokers, and is at rest."""
+        """Return whether the network consists of these brokers, and has converged."""
         return len(self.router.tree.brokers) == len(names) and self.router.is_settled
 
     def deadline(self) -> float:
@@ -121,34 +107,34 @@ class TreeCluster:
 
     def tidy(self, now: float) -> None:
         for neighbour in self.neighbours.by_link.values():
-            neighbour.retire_idle_lanes(now)
+            neighbour.retire_idle_channels(now)
 
     # The core calls these.
 
     def admit(self, session: Session, now: float) -> Code:
-        code = self._roster.admit(session)
+        code = self._client_routes.admit(session)
         if code == Code.OK and session.is_returning:
             self._incarnations.note_returning_client(now)
         return code
 
-    def notify(self, event: Event) -> None:
+    def notify(self, event: cluster.Event) -> None:
         match event:
-            case PresenceEvent(session, is_away):
-                self._roster.on_presence(session, is_away)
-            case SubscriptionEvent(client, pattern, where, present) if pattern != TRACE_TOPIC:
-                self._say(RemoteSubscription(pattern, str(where), client), present)
-            case AdvertisementEvent(client, topic, filters, strength, present):
+            case cluster.PresenceEvent(session, is_away):
+                self._client_routes.on_presence(session, is_away)
+            case cluster.SubscriptionEvent(client, pattern, where, present) if pattern != TRACE_TOPIC:
+                self._set_fact(RemoteSubscription(pattern, str(where), client), present)
+            case cluster.AdvertisementEvent(client, topic, filters, strength, present):
                 for each in self.outbox.advertisements_for(topic, filters):
                     (self.outbox.advertise if present else self.router.release)(each)
                 if strength is not None:
-                    self._say(Claim(topic, client, strength), present)
-            case ServiceEvent(client, command, present):
-                self._say(Offer(command, client), present)
-            case TopicEvent(name, history, state):
-                self._catalog.on_own_change(name, history, state)
+                    self._set_fact(Claim(topic, client, strength), present)
+            case cluster.ServiceEvent(client, command, present):
+                self._set_fact(Offer(command, client), present)
+            case cluster.TopicEvent(name, history, state):
+                self._topic_sync.on_own_change(name, history, state)
 
     def when_settled(self, then: Then, now: float, change: Subscription | Advertise | None = None) -> None:
-        if isinstance(change, Subscription) and self._recall.postpone(change, then):
+        if isinstance(change, Subscription) and self._queries.postpone(change, then):
             return
         if self.is_alone:
             then(now)
@@ -172,7 +158,7 @@ class TreeCluster:
             return False
         recipient = batch.head.handling.recipient
         if recipient is None or recipient in self._context.sessions:
-            self._arrivals.deliver(topic, batch, self.router.tree.own, receipt, now)
+            self._local.deliver(topic, batch, self.router.tree.own, receipt, now)
         if recipient not in self._context.sessions:
             self.outbox.put(topic, batch, advertised if recipient is None else (), receipt, now)
         return True
@@ -182,33 +168,33 @@ class TreeCluster:
         if recipient is None or self.is_alone or recipient in self._context.sessions:
             self.outbox.wait_for_earlier(topic, receipt, now)
         else:
-            self.outbox.put(topic, batch, (), receipt, now)  # only its recipient's broker knows its fate
+            self.outbox.put(topic, batch, (), receipt, now)  # Only its recipient's broker knows its fate.
 
     def fetch_past(self, subscription: Subscription, request: Subscribe, now: float) -> bool:
         if has_others := bool(self.neighbours.by_link):
-            self._recall.start(subscription, request, now)
+            self._queries.start(subscription, request, now)
         return has_others
 
     def call(self, caller: str, command: Command, request: OpenRequest, now: float) -> None:
         self._calls.ask(caller, command, request, now)
 
-    # The router, as its `Listener`.
+    # The router calls these.
 
     def on_epoch(self, before: Tree, joined: list[Hop], now: float) -> None:
         for neighbour in self.neighbours.by_link.values():
             neighbour.abandon_epoch(now)
-        self._catalog.on_epoch(joined)
+        self._topic_sync.on_epoch(joined)
         self._incarnations.on_epoch(before, self.router.tree, now)
         self.outbox.on_epoch(before, now)
-        self._recall.on_epoch()
+        self._queries.on_epoch()
 
     def on_ready(self, now: float) -> None:
         self._incarnations.on_ready(self.router.tree)
-        self._catalog.on_ready()
-        self._roster.act_on_changes(now)
+        self._topic_sync.on_ready()
+        self._client_routes.act_on_changes(now)
 
-    def on_topic_news(self, news: TopicUpdate, hop: Hop) -> None:
-        self._catalog.on_news(news, hop)
+    def on_topic_update(self, update: TopicUpdate, hop: Hop) -> None:
+        self._topic_sync.on_update(update, hop)
 
-    def _say(self, fact: Fact, present: bool) -> None:
+    def _set_fact(self, fact: Fact, present: bool) -> None:
         (self.router.hold if present else self.router.release)(fact)

@@ -1,7 +1,11 @@
-"""History and replay from the whole network. Each broker keeps what its own publishers sent."""
+"""Gathers a new subscription's history or replay from the whole network.
+
+Each broker keeps what its own publishers sent, so a query is flooded over the tree and the answers come back
+along it. The subscription's live messages wait meanwhile. If the tree changes, the query starts again.
+"""
 
 import heapq
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 
 from pubsub_udp.broker.batch import Batch
@@ -14,7 +18,7 @@ from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.cluster.tree.hop import Hop, Ingress
 from pubsub_udp.cluster.tree.local_delivery import UNKNOWN_GAP
 from pubsub_udp.cluster.tree.models.model import filter_of
-from pubsub_udp.cluster.tree.neighbour import Neighbour, record_of
+from pubsub_udp.cluster.tree.neighbour import Neighbour, Neighbours, record_of
 from pubsub_udp.cluster.tree.router import Router
 from pubsub_udp.matching.filters import EVERYTHING
 from pubsub_udp.wire.batch import decode_batch_head
@@ -23,43 +27,43 @@ from pubsub_udp.wire.peering import Answer, Query
 
 
 class _Search:
-    """One query at one broker. It ends when this broker and all beyond it have answered."""
+    """This is one query at one broker. It ends when this broker and all beyond it have answered."""
 
     def __init__(self, query: Query, asker: Neighbour | Subscription, awaited: Iterable[Ingress]) -> None:
         self.query = query
         self.asker = asker
         self.awaited = set(awaited)
         self.complete = True
-        self.found: dict[str, list[Batch]] = {}  # only where the subscription is
+        self.found: dict[str, list[Batch]] = {}  # It is filled only at the subscription's broker.
         self.found_bytes = 0
 
 
-class _Recalling:
+class _PendingQuery:
     def __init__(self, request: Subscribe, asked_at: float) -> None:
         self.request = request
         self.asked_at = asked_at
-        self.thens: list[Then] = []
+        self.callbacks: list[Then] = []
 
 
 class HistoryQueries:
-    def __init__(self, router: Router, core: BrokerCore, neighbour: Callable[[Hop], Neighbour]) -> None:
+    def __init__(self, router: Router, core: BrokerCore, neighbours: Neighbours) -> None:
         self._router = router
         self._core = core
-        self._neighbour = neighbour
-        self._recalling: dict[Subscription, _Recalling] = {}
+        self._neighbours = neighbours
+        self._pending: dict[Subscription, _PendingQuery] = {}
         self._searches: dict[int, _Search] = {}
 
     def start(self, subscription: Subscription, request: Subscribe, now: float) -> None:
-        """Its route comes first, so that live messages take up where the answers end."""
+        """Ask once the subscription's route stands, so that live messages take up where the answers end."""
         subscription.await_history()
-        self._recalling[subscription] = _Recalling(request, now)
+        self._pending[subscription] = _PendingQuery(request, now)
         self._router.when_settled(partial(self._ask, subscription))
 
     def postpone(self, subscription: Subscription, then: Then) -> bool:
-        """Until the answers are in: a message published earlier could push later ones out of them."""
-        if recalling := self._recalling.get(subscription):
-            recalling.thens.append(then)
-        return recalling is not None
+        """Put `then` off until the answers are in, or newer messages could push older ones out of them."""
+        if pending := self._pending.get(subscription):
+            pending.callbacks.append(then)
+        return pending is not None
 
     def on_epoch(self) -> None:
         searches, self._searches = self._searches, {}
@@ -86,7 +90,7 @@ class HistoryQueries:
             self._on_done(search, hop, now)
 
     def _ask(self, subscription: Subscription, now: float) -> None:
-        request, asked_at = self._recalling[subscription].request, self._recalling[subscription].asked_at
+        request, asked_at = self._pending[subscription].request, self._pending[subscription].asked_at
         query = Query(
             self._core.context.random.getrandbits(64),
             self._router.tree.epoch,
@@ -99,13 +103,13 @@ class HistoryQueries:
         )
         self._search(query, subscription.selector, subscription, now)
 
-    def _search(self, query: Query, wish: Selector, asker: Neighbour | Subscription, now: float) -> None:
+    def _search(self, query: Query, selector: Selector, asker: Neighbour | Subscription, now: float) -> None:
         came_from = asker.hop if isinstance(asker, Neighbour) else None
         hops = [hop for hop in self._router.tree_hops.values() if hop is not came_from]
         search = self._searches[query.query] = _Search(query, asker, [None, *hops])
         for hop in hops:
-            self._neighbour(hop).send(query)
-        steps = self._core.log.search(wish, query.history, query.standing_us, query.cursors, now)
+            self._neighbours.at(hop).send(query)
+        steps = self._core.log.search(selector, query.history, query.standing_us, query.cursors, now)
         self._core.log.run_search(
             search, steps, partial(self._on_found, search), partial(self._on_done, search, None)
         )
@@ -133,7 +137,7 @@ class HistoryQueries:
         subscription = search.asker
         if subscription.is_open:
             self._hand_over(search, subscription)
-        for then in self._recalling.pop(subscription).thens:
+        for then in self._pending.pop(subscription).callbacks:
             then(now)
 
     def _hand_over(self, search: _Search, subscription: Subscription) -> None:
@@ -152,7 +156,7 @@ class HistoryQueries:
 
 
 def _in_order(batches: list[Batch]) -> list[Batch]:
-    """By age, but each stream by index. A publisher that has moved may have left a batch at two brokers."""
+    """Sort by age, but each stream by index, and drop the copies that a moving publisher has left."""
     streams: dict[int, dict[int, Batch]] = {}
     for batch in sorted(batches, key=lambda each: each.head.first):
         streams.setdefault(batch.head.stream, {})[batch.head.last] = batch

@@ -24,27 +24,27 @@ from pubsub_udp.cluster.tree.topology import Tree
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.peering import Incarnation
 
-LAST_PUBLISHER: Final = "last incarnation that published"  # the name of a fact in the store
+LAST_PUBLISHER: Final = "last incarnation that published"  # This is the name of a fact in the store.
 KEEPALIVES_UNNOTICED: Final = 5
-HANDOVER: Final = 2.0  # seconds for a successor to show which streams go on through it
-RESTART_TIME: Final = 1.0  # seconds; too short for a process to start, confirm, stop and start again
+HANDOVER: Final = 2.0  # A successor has so many seconds to show which streams go on through it.
+RESTART_TIME: Final = 1.0  # No process can start, confirm, stop and start again in so many seconds.
 MAX_DEPARTED: Final = 1000
-PASSED_ON_PER_NAME: Final = 2  # so that a broker that keeps crashing does not burden every new link
+PASSED_ON_PER_NAME: Final = 2  # A broker that keeps crashing must not burden every new link.
 
 
 @dataclass
-class _Known:
-    state: Incarnation  # with version 0 if it does not describe itself, as the first release does not
-    started_at: float  # with version 0, when it was first heard of
+class _KnownIncarnation:
+    state: Incarnation  # Its version is 0 if it does not describe itself, as in the first release.
+    started_at: float  # With version 0, this is when it was first heard of.
     heard_at: float
-    left_at: float | None  # None while it is in reach
+    left_at: float | None  # It is None while the broker is in reach.
     ended_at: float | None = None
-    is_up_to_date: bool = False  # whether this broker has all that it confirmed, or has told of a gap
+    is_up_to_date: bool = False  # This broker has all that it confirmed, or has reported a gap.
     was_killed: bool = False
     has_checked_predecessors: bool = False
     is_given_up: bool = False
     is_succeeded: bool = False
-    is_stranger: bool = False  # nothing shows an earlier run of its name, so far
+    is_stranger: bool = False  # So far, nothing shows an earlier run of its name.
 
 
 class Incarnations:
@@ -52,7 +52,7 @@ class Incarnations:
         self,
         own: int,
         core: BrokerCore,
-        arrivals: LocalDelivery,
+        local: LocalDelivery,
         neighbours: Neighbours,
         now: float,
     ) -> None:
@@ -61,16 +61,16 @@ class Incarnations:
         state = state._replace(keepalive_ms=round(core.context.settings.peer_keepalive * 1000))
         self.has_published = False
         self._longest_keepalive = core.context.settings.peer_keepalive
-        self._own = _Known(state, now, now, None)
+        self._own = _KnownIncarnation(state, now, now, None)
         self._known = {own: self._own}
         self._core = core
-        self._arrivals = arrivals
+        self._local = local
         self._neighbours = neighbours
         self._is_in_store = last is not None
         self._is_store_new_to_networks = core.log.has_store and HAS_HAD_PEERS not in core.log.facts
         self._ready_tree: Tree | None = None
 
-    def unnoticed(self) -> float:
+    def detection_time(self) -> float:
         """Return how long a broker may have been out of reach before it left the tree, over any link."""
         return KEEPALIVES_UNNOTICED * self._longest_keepalive
 
@@ -104,7 +104,7 @@ class Incarnations:
             # Peers account only for the time since this broker's start, and its store told of no gap then.
             self._is_store_new_to_networks = False
             self._core.log.set_fact(HAS_HAD_PEERS, b"")
-            self._arrivals.tell_all(EVERY_TOPIC, made_before=self._own.started_at - AGE_MARGIN)
+            self._local.report_unknown_gap(EVERY_TOPIC, made_before=self._own.started_at - AGE_MARGIN)
         passed_on = Counter[str]()
         for known in sorted(self._known.values(), key=lambda each: -each.started_at):
             if known.is_succeeded and not known.state.version:
@@ -118,7 +118,7 @@ class Incarnations:
         known = self._known.get(state.broker)
         is_news = known is None or state.version > known.state.version
         if known is None:
-            known = self._known[state.broker] = _Known(state, started_at, now, left_at)
+            known = self._known[state.broker] = _KnownIncarnation(state, started_at, now, left_at)
         elif known is self._own:
             return
         elif is_news:
@@ -145,7 +145,9 @@ class Incarnations:
         for broker, links in (before.brokers | tree.brokers).items():
             known = self._known.get(broker)
             if known is None:
-                known = self._known[broker] = _Known(Incarnation(broker, 0, links.name), now, now, None)
+                known = self._known[broker] = _KnownIncarnation(
+                    Incarnation(broker, 0, links.name), now, now, None
+                )
             # The first release does not report a neighbour's goodbye, so there the announcement must do.
             if broker not in dead and not (links.leaving and not known.state.version):
                 known.ended_at = None
@@ -183,26 +185,26 @@ class Incarnations:
                 del self._known[known.state.broker]
         return given_up
 
-    def _is_overdue(self, known: _Known, now: float) -> bool:
+    def _is_overdue(self, known: _KnownIncarnation, now: float) -> bool:
         assert known.left_at is not None
         is_lost = known.ended_at is not None and not known.is_up_to_date
         patience = HANDOVER if is_lost else self._core.context.settings.grace
         return now >= max(known.left_at + patience, known.heard_at + HANDOVER)
 
-    def _give_up_on(self, known: _Known, now: float) -> None:
+    def _give_up_on(self, known: _KnownIncarnation, now: float) -> None:
         assert known.left_at is not None
         known.is_given_up = True
         if known.state.name == self._own.state.name:
             return  # Subscriptions that outlived this broker's own predecessor were told when they came.
         if known.is_up_to_date:
-            self._tell_of_streams(known)
+            self._report_gaps_in_streams(known)
         elif known.ended_at is not None:
-            self._tell_of_gap(known.ended_at)
+            self._report_gap(known.ended_at)
             known.is_up_to_date = True
         elif known.left_at + self._core.context.settings.grace > self._own.started_at:
-            self._tell_of_gap(now)  # It may go on confirming, so its successor will bring another gap.
+            self._report_gap(now)  # It may go on confirming, so its successor will bring another gap.
 
-    def _check_predecessors(self, successor: _Known) -> list[int]:
+    def _check_predecessors(self, successor: _KnownIncarnation) -> list[int]:
         """Return the incarnations that this one has succeeded."""
         earlier, state = list(self._predecessors(successor)), successor.state
         if successor.left_at is None and any(each.left_at is None for each in earlier):
@@ -216,7 +218,7 @@ class Incarnations:
             was_away = state.version > 0 and successor.started_at - max(ends, default=NEVER) > RESTART_TIME
             has_missed = was_away or not all(each.is_up_to_date for each in earlier)
         if has_missed:
-            self._tell_of_gap(successor.started_at)
+            self._report_gap(successor.started_at)
         elif state.version and not state.knows_last_publisher and not earlier:
             successor.is_stranger = True
             self._check_returners(successor)
@@ -224,16 +226,16 @@ class Incarnations:
                 self._suspect_forgotten_name(successor)
         for each in earlier:
             if not has_missed and not each.is_given_up:
-                self._tell_of_streams(each)
+                self._report_gaps_in_streams(each)
             each.is_up_to_date = each.is_given_up = each.is_succeeded = True
         return [each.state.broker for each in earlier]
 
-    def _check_returners(self, known: _Known) -> None:
+    def _check_returners(self, known: _KnownIncarnation) -> None:
         if known.is_stranger and known.state.has_returners:
             known.is_stranger = False
-            self._tell_of_gap(known.started_at)
+            self._report_gap(known.started_at)
 
-    def _suspect_forgotten_name(self, stranger: _Known) -> None:
+    def _suspect_forgotten_name(self, stranger: _KnownIncarnation) -> None:
         """Tell the subscriptions that are older than all brokers, if nobody remembers this one's last run.
 
         The stranger may then be no new broker, but the successor of one that only those subscriptions met.
@@ -242,9 +244,9 @@ class Incarnations:
         others = (each for each in self._known.values() if each is not own)
         if stranger.started_at > own.started_at and all(each.state.name != own.state.name for each in others):
             oldest = min(each.started_at for each in self._known.values())
-            self._arrivals.tell_all(EVERY_TOPIC, made_before=oldest - AGE_MARGIN)
+            self._local.report_unknown_gap(EVERY_TOPIC, made_before=oldest - AGE_MARGIN)
 
-    def _settle_last_publisher(self, successor: _Known) -> bool:
+    def _settle_last_publisher(self, successor: _KnownIncarnation) -> bool:
         """Return whether its messages may be missing. It is remembered, so that it causes only one gap."""
         broker, name, time = successor.state.last_publisher, successor.state.name, successor.started_at
         if not broker:
@@ -252,25 +254,27 @@ class Incarnations:
         known = self._known.get(broker)
         if known is None:
             state = Incarnation(broker, 0, name)
-            known = self._known[broker] = _Known(state, time, time, time, time, has_checked_predecessors=True)
+            known = self._known[broker] = _KnownIncarnation(
+                state, time, time, time, time, has_checked_predecessors=True
+            )
         has_missed = not known.is_up_to_date
         known.is_up_to_date = known.is_given_up = known.is_succeeded = True
         return has_missed
 
-    def _predecessors(self, successor: _Known) -> Iterator[_Known]:
+    def _predecessors(self, successor: _KnownIncarnation) -> Iterator[_KnownIncarnation]:
         for each in self._known.values():
             is_earlier = each.started_at < successor.started_at and not each.is_succeeded
             if is_earlier and each.state.name == successor.state.name:
                 yield each
 
-    def _tell_of_gap(self, until: float) -> None:
+    def _report_gap(self, until: float) -> None:
         """Tell the subscriptions made by then. One that is older than this broker was told when it came."""
         if until > self._own.started_at:
-            self._arrivals.tell_all(EVERY_TOPIC, made_before=until)
+            self._local.report_unknown_gap(EVERY_TOPIC, made_before=until)
 
-    def _tell_of_streams(self, known: _Known) -> None:
+    def _report_gaps_in_streams(self, known: _KnownIncarnation) -> None:
         if known.was_killed:
-            self._arrivals.tell_of_streams_from(known.state.broker)
+            self._local.report_gaps_in_streams_from(known.state.broker)
 
     def _store(self, last_publisher: int) -> None:
         self._is_in_store = True
@@ -281,14 +285,14 @@ class Incarnations:
             self._own.state = state._replace(version=state.version + 1)
             self._spread(self._own, None, now)
 
-    def _spread(self, known: _Known, came_from: Neighbour | None, now: float) -> None:
-        """Send it over every link at once, like news of links, so that it precedes the next tree's waves."""
+    def _spread(self, known: _KnownIncarnation, came_from: Neighbour | None, now: float) -> None:
+        """Send it over every link at once, like news of links, so that it precedes the next tree's phases."""
         for neighbour in self._neighbours.by_link.values():
             if neighbour is not came_from:
                 neighbour.send(_describe(known, now), now)
 
 
-def _describe(known: _Known, now: float) -> Incarnation:
+def _describe(known: _KnownIncarnation, now: float) -> Incarnation:
     def ago_us(time: float) -> int:
         return min(max(0, int((now - time) * 1e6)), (1 << 64) - 1)
 

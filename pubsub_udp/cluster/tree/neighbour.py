@@ -1,4 +1,8 @@
-"""One link of the network: its channels in both directions, and the receipts for what crosses it."""
+"""One link of the network, with a channel for each topic in each direction.
+
+The receiver answers each channel's records in order, with one receipt each, once everything beyond it has
+them. Credit returns only with the receipt, which bounds what a broker holds for others.
+"""
 
 from collections import Counter, deque
 from functools import lru_cache
@@ -26,8 +30,8 @@ from pubsub_udp.wire.peering import (
     Query,
 )
 
-LANES_ALWAYS_KEPT: Final = 64
-REMEMBERED_PEERS: Final = 1000  # that have no link, and whose counts are kept
+CHANNELS_ALWAYS_KEPT: Final = 64
+REMEMBERED_PEERS: Final = 1000  # The counts of so many peers without a link are kept.
 _KINDS: Final = {codec.value_type: kind for kind, codec in CODECS.items()}
 
 
@@ -45,12 +49,12 @@ def record_of(value: Control | Call | Query | Answer | Incarnation, born: float)
 
 @lru_cache(maxsize=1)
 def _encode_links(state: Links) -> bytes:
-    """It lists every link and goes over every link, so one encoding for each would take quadratic time."""
+    """Encode it once for all links, since it also lists them all and would take quadratic time."""
     return LINKS.encode(state)
 
 
 class _Receipts:
-    """Gathers them for as long as the link cannot send."""
+    """Gathers the receipts that are due, for as long as the link cannot send."""
 
     def __init__(self, connection: Connection) -> None:
         self._due: deque[ChannelReceipt] = deque()
@@ -72,9 +76,7 @@ class _Receipts:
         pass
 
 
-class _Lane(RecordQueue):
-    """One topic's way out."""
-
+class _OutgoingChannel(RecordQueue):
     def __init__(self, connection: Connection, topic: str, nice: int) -> None:
         super().__init__()
         self.receipts: deque[Receipt] = deque()
@@ -87,9 +89,7 @@ class _Open(NamedTuple):
     cost: int
 
 
-class _Entrance:
-    """One topic's way in. Credit returns with the receipt, which bounds what a broker holds for others."""
-
+class _IncomingChannel:
     def __init__(self, topic: str, channel: int, connection: Connection, receipts: _Receipts) -> None:
         self.topic = topic
         self.open: deque[_Open] = deque()
@@ -117,9 +117,9 @@ class Neighbour:
         self.calls = SideChannel(connection, "$calls", MIN_NICE)
         self.answers = SideChannel(connection, "$history", 0)
         self._receipts = _Receipts(connection)
-        self._lanes: dict[tuple[str, int], _Lane] = {}
-        self._lane_on: dict[int, _Lane] = {}  # by channel
-        self._entrances: dict[int, _Entrance] = {}
+        self._outgoing: dict[tuple[str, int], _OutgoingChannel] = {}
+        self._outgoing_by_number: dict[int, _OutgoingChannel] = {}  # by channel
+        self._incoming: dict[int, _IncomingChannel] = {}
 
     def send(self, control: Control | Query | Incarnation, born: float | None = None) -> None:
         record = record_of(control, self.connection.last_heard if born is None else born)
@@ -127,59 +127,61 @@ class Neighbour:
         self.connection.send_control(record.kind, record.body, record.born)
 
     def forward(self, topic: str, nice: int, record: Record, receipt: Receipt) -> None:
-        lane = self._lanes.get((topic, nice))
-        if lane is None:
-            lane = self._lanes[topic, nice] = _Lane(self.connection, topic, nice)
-            self._lane_on[lane.channel.number] = lane
+        outgoing = self._outgoing.get((topic, nice))
+        if outgoing is None:
+            outgoing = self._outgoing[topic, nice] = _OutgoingChannel(self.connection, topic, nice)
+            self._outgoing_by_number[outgoing.channel.number] = outgoing
         receipt.hold()
-        lane.receipts.append(receipt)
-        lane.used = True
-        lane.put(record)
-        self.connection.outbound.wake(lane.channel)
+        outgoing.receipts.append(receipt)
+        outgoing.used = True
+        outgoing.put(record)
+        self.connection.outbound.wake(outgoing.channel)
 
     def on_receipt(self, taken: list[ChannelReceipt], now: float) -> None:
         for channel, records, code in taken:
-            if lane := self._lane_on.get(channel):
-                for _ in range(min(records, len(lane.receipts))):
-                    lane.receipts.popleft().release(now, code)
+            if outgoing := self._outgoing_by_number.get(channel):
+                for _ in range(min(records, len(outgoing.receipts))):
+                    outgoing.receipts.popleft().release(now, code)
 
     def on_channel(self, incoming: Incoming) -> None:
         channel = incoming.channel
         if incoming.kind == Kind.END:
-            self._entrances.pop(channel, None)
-        elif channel not in self._entrances:
+            self._incoming.pop(channel, None)
+        elif channel not in self._incoming:
             topic = CREATION.decode(incoming.body).name
-            self._entrances[channel] = _Entrance(topic, channel, self.connection, self._receipts)
+            self._incoming[channel] = _IncomingChannel(topic, channel, self.connection, self._receipts)
 
     def admit(self, incoming: Incoming) -> tuple[str, Receipt] | None:
-        """The record's topic, and its receipt."""
-        entrance = self._entrances.get(incoming.channel)
-        if entrance is None:
+        """Return the record's topic and a new receipt for it, or None if its channel has no name."""
+        inbound = self._incoming.get(incoming.channel)
+        if inbound is None:
             return None
-        receipt = Receipt(entrance.confirm)
-        entrance.open.append(_Open(receipt, _credit_of(incoming)))
-        return entrance.topic, receipt
+        receipt = Receipt(inbound.confirm)
+        inbound.open.append(_Open(receipt, _credit_of(incoming)))
+        return inbound.topic, receipt
 
     def discard(self, incoming: Incoming, now: float) -> None:
         self.connection.inbound.release(incoming.channel, _credit_of(incoming), now)
 
     def abandon_epoch(self, now: float) -> None:
-        """Nothing that is under way will be confirmed. Its origin sends it again."""
-        for key in list(self._lanes):
-            self._close_lane(key, now)
-        for entrance in self._entrances.values():
-            entrance.abandon(now)
+        """Confirm nothing that is under way, since its origin sends it again."""
+        for key in list(self._outgoing):
+            self._close_outgoing(key, now)
+        for inbound in self._incoming.values():
+            inbound.abandon(now)
 
-    def retire_idle_lanes(self, now: float) -> None:
-        for key, lane in list(self._lanes.items()) if len(self._lanes) > LANES_ALWAYS_KEPT else ():
-            if not lane.receipts and not lane.used:
-                self._close_lane(key, now)
-            lane.used = False
+    def retire_idle_channels(self, now: float) -> None:
+        for key, outgoing in (
+            list(self._outgoing.items()) if len(self._outgoing) > CHANNELS_ALWAYS_KEPT else ()
+        ):
+            if not outgoing.receipts and not outgoing.used:
+                self._close_outgoing(key, now)
+            outgoing.used = False
 
-    def _close_lane(self, key: tuple[str, int], now: float) -> None:
-        lane = self._lanes.pop(key)
-        del self._lane_on[lane.channel.number]
-        self.connection.outbound.end_channel(lane.channel, now)
+    def _close_outgoing(self, key: tuple[str, int], now: float) -> None:
+        outgoing = self._outgoing.pop(key)
+        del self._outgoing_by_number[outgoing.channel.number]
+        self.connection.outbound.end_channel(outgoing.channel, now)
 
 
 class Neighbours:
@@ -200,5 +202,5 @@ class Neighbours:
 
 
 def _credit_of(incoming: Incoming) -> int:
-    """The transport returns that of other records by itself."""
+    """Return the credit that we have to give back. The transport does so itself for other records."""
     return cost(len(incoming.body)) if incoming.kind == Kind.PUBLICATION else 0

@@ -1,13 +1,13 @@
-"""Requests for servers at other brokers. Each broker on the way notes where the reply has to go."""
+"""Carries requests to servers at other brokers. Each broker on the way notes where the reply has to go."""
 
-from collections.abc import Callable
 from functools import partial
 
-from pubsub_udp.broker.commands import TOO_LATE, Commands, OpenCalls
+from pubsub_udp.broker.commands import TOO_LATE, OpenCalls
+from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.open_requests import OpenRequest, OpenRequests, Reply
 from pubsub_udp.broker.receipt import Then
 from pubsub_udp.cluster.tree.hop import Hop
-from pubsub_udp.cluster.tree.neighbour import Neighbour, record_of
+from pubsub_udp.cluster.tree.neighbour import Neighbour, Neighbours, record_of
 from pubsub_udp.cluster.tree.router import Router
 from pubsub_udp.transport.records import Record
 from pubsub_udp.wire.control import CANCEL, EVICT, OUTCOME, Code, Command, Outcome
@@ -17,20 +17,14 @@ from pubsub_udp.wire.peering import Call, Route
 
 
 class RemoteCalls:
-    def __init__(
-        self,
-        router: Router,
-        commands: Commands,
-        evict: Callable[[str, float], bool],
-        neighbour: Callable[[Hop], Neighbour],
-    ) -> None:
+    def __init__(self, router: Router, core: BrokerCore, neighbours: Neighbours) -> None:
         self._router = router
-        self._commands = commands
-        self._evict = evict
-        self._neighbour = neighbour
+        self._trace = core.context.trace
+        self._core = core
+        self._neighbours = neighbours
         self._open: dict[Hop, OpenCalls] = {}
         self._received: dict[Hop, OpenRequests] = {}
-        self._busy: dict[str, int] = {}  # our own clients' open requests, by server
+        self._busy: dict[str, int] = {}  # This counts our own clients' open requests, by server.
         self._turn = 0
 
     def ask(self, caller: str, command: Command, request: OpenRequest, now: float) -> None:
@@ -43,9 +37,7 @@ class RemoteCalls:
             client, request.reply = server, partial(self._count_reply, server, request.reply)
             self._busy[server] = self._busy.get(server, 0) + 1
         else:
-            self._router.model.trace.note(
-                "dropped", "request", command.name, client=caller, why="nobody serves it"
-            )
+            self._trace.note("dropped", "request", command.name, client=caller, why="nobody serves it")
             request.reply(Outcome(0, Code.NO_SERVER), now)
             return
         hops_left = min(2 * len(self._router.tree.brokers), 0xFFFF)
@@ -71,7 +63,7 @@ class RemoteCalls:
             )
 
     def _choose(self, servers: list[Route]) -> str | None:
-        """The least busy; equals take turns."""
+        """Return the least busy server. Equally busy ones take turns."""
         fewest = min((self._busy.get(each.client, 0) for each in servers), default=0)
         idle = sorted(each.client for each in servers if self._busy.get(each.client, 0) == fewest)
         self._turn += 1
@@ -93,7 +85,7 @@ class RemoteCalls:
         if hop is None or not call.hops_left:
             self._run_here(call, request, now)
             return
-        neighbour = self._neighbour(hop)
+        neighbour = self._neighbours.at(hop)
 
         def send(number: int, ttl_us: int) -> Then:
             def cancel(now: float) -> None:
@@ -109,18 +101,19 @@ class RemoteCalls:
 
         calls = self._open.setdefault(hop, OpenCalls())
         if calls.pass_on(request, len(call.argument), send, now):
-            router.model.trace.note("forwarded", "request", call.name, client=call.caller, to=hop.name)
+            self._trace.note("forwarded", "request", call.name, client=call.caller, to=hop.name)
 
     def _run_here(self, call: Call, request: OpenRequest, now: float) -> None:
         if not request.is_wanted(now):
             request.reply(TOO_LATE, now)
         elif call.name == EVICT:
-            request.reply(Outcome(0, Code.OK if self._evict(call.client, now) else Code.NO_SUCH_CLIENT), now)
-        elif not self._commands.call(call.caller, Command(0, call.name, call.argument), request, now):
+            request.reply(
+                Outcome(0, Code.OK if self._core.sessions.evict(call.client, now) else Code.NO_SUCH_CLIENT),
+                now,
+            )
+        elif not self._core.commands.call(call.caller, Command(0, call.name, call.argument), request, now):
             request.reply(Outcome(0, Code.NO_SERVER), now)
 
     def _send_back(self, neighbour: Neighbour, call: Call, outcome: Outcome, now: float) -> None:
         neighbour.calls.put(Record(Kind.MESSAGE, OUTCOME.encode(outcome._replace(request=call.request)), now))
-        self._router.model.trace.note(
-            "forwarded", "reply", call.name, client=call.caller, to=neighbour.hop.name
-        )
+        self._trace.note("forwarded", "reply", call.name, client=call.caller, to=neighbour.hop.name)

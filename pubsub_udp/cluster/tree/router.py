@@ -46,7 +46,7 @@ class Listener(Protocol):
     def on_ready(self, now: float) -> None:
         """Act on tables that have converged for the present tree. This is called after each change."""
 
-    def on_topic_news(self, news: TopicUpdate, hop: Hop) -> None: ...
+    def on_topic_update(self, news: TopicUpdate, hop: Hop) -> None: ...
 
 
 class Router:
@@ -186,7 +186,7 @@ class Router:
         if isinstance(update, RemoteSubscription | RemoteAdvertisement | Registration):
             filter_of(update.where)
         if isinstance(update, TopicUpdate):
-            self._listener.on_topic_news(update, hop)
+            self._listener.on_topic_update(update, hop)
         elif isinstance(update, Registration):
             self.model.apply(update, hop)
         elif update.present != ((key := (type(update), update._replace(present=True))) in hop.facts):

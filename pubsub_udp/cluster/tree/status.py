@@ -1,4 +1,4 @@
-"""The network's part of a broker's status."""
+"""Adds the network's part to a broker's status."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -12,78 +12,78 @@ from pubsub_udp.wire.topic_state import TopicState, origin_of
 
 
 class TopicSync:
-    """Of two depths of history, the later holds. A topic dropped on one side of a partition comes back.
+    """Of two depths of history, the later holds. A topic dropped on one side of a partition returns.
 
-    A broker removes an idle topic at once, and tells the others. One that still needs the topic objects
+    A broker removes an idle topic at once, and tells the others. One that still needs the topic answers
     by announcing it again, so it exists everywhere for as long as it is in use anywhere.
     """
 
     def __init__(self, router: Router, core: BrokerCore) -> None:
         self._router = router
         self._core = core
-        self._depths: dict[str, TopicUpdate] = {}  # of the topics that were given one
+        self._depths: dict[str, TopicUpdate] = {}  # Only topics with a depth of their own are here.
         self._has_new_tree = False
 
     def on_own_change(self, name: str, history: int | None, state: TopicState) -> None:
-        version = 0 if history is None else min(self._news_of(name).version + 1, (1 << 64) - 1)
+        version = 0 if history is None else min(self._update_for(name).version + 1, (1 << 64) - 1)
         self._announce(TopicUpdate(name, version, history or 0, state), None)
 
-    def on_news(self, news: TopicUpdate, hop: Hop) -> None:
-        check_classic_topic(news.name)
-        if news.present == TopicState.DROPPED:
-            if news.name in self._core.topics.by_name:
-                self._core.drop_topic(news.name)
-            self._announce(news, hop)
-        elif news.present in (TopicState.EXPIRED, TopicState.EVICTED):
-            self._on_removal(news, hop)
-        elif news.present == TopicState.IN_USE:
-            self._core.topics.idle.on_used_elsewhere(news.name)
-            self._pass_on(news, hop)
-        elif self._is_new(news):
-            history = min(news.history, MAX_HISTORY) if news.version else None
-            self._core.topics.learn(news.name, history, origin_of(news.present))
-            self._announce(news, hop)
+    def on_update(self, update: TopicUpdate, hop: Hop) -> None:
+        check_classic_topic(update.name)
+        if update.present == TopicState.DROPPED:
+            if update.name in self._core.topics.by_name:
+                self._core.drop_topic(update.name)
+            self._announce(update, hop)
+        elif update.present in (TopicState.EXPIRED, TopicState.EVICTED):
+            self._on_removal(update, hop)
+        elif update.present == TopicState.IN_USE:
+            self._core.topics.idle.on_used_elsewhere(update.name)
+            self._pass_on(update, hop)
+        elif self._is_new(update):
+            history = min(update.history, MAX_HISTORY) if update.version else None
+            self._core.topics.learn(update.name, history, origin_of(update.present))
+            self._announce(update, hop)
 
     def on_epoch(self, joined: Iterable[Hop]) -> None:
         self._has_new_tree = True
         for hop in joined:
             for name in self._core.topics.by_name:
-                hop.update(self._news_of(name))
+                hop.update(self._update_for(name))
 
     def on_ready(self) -> None:
-        """By now the topics of the brokers that have joined are known here."""
+        """Time all idle topics here, now that those of the brokers that have joined are known."""
         if self._has_new_tree:
             self._has_new_tree = False
             self._core.topics.idle.take_over_expiry()
 
-    def _on_removal(self, news: TopicUpdate, hop: Hop) -> None:
-        idle, name = self._core.topics.idle, news.name
+    def _on_removal(self, update: TopicUpdate, hop: Hop) -> None:
+        idle, name = self._core.topics.idle, update.name
         if name in self._core.topics.by_name:
-            if not (idle.may_expire if news.present == TopicState.EXPIRED else idle.may_evict)(name):
-                hop.update(self._news_of(name))
+            if not (idle.may_expire if update.present == TopicState.EXPIRED else idle.may_evict)(name):
+                hop.update(self._update_for(name))
                 hop.update(TopicUpdate(name, 0, 0, TopicState.IN_USE))
                 return
             self._core.topics.remove(name)
-        self._pass_on(news, hop)
+        self._pass_on(update, hop)
 
-    def _is_new(self, news: TopicUpdate) -> bool:
-        if news.name not in self._core.topics.by_name:
+    def _is_new(self, update: TopicUpdate) -> bool:
+        if update.name not in self._core.topics.by_name:
             return True
-        known = self._news_of(news.name)
-        is_later = (news.version, news.history) > (known.version, known.history)
-        return is_later or origin_of(news.present) < known.present
+        known = self._update_for(update.name)
+        is_later = (update.version, update.history) > (known.version, known.history)
+        return is_later or origin_of(update.present) < known.present
 
-    def _news_of(self, name: str) -> TopicUpdate:
+    def _update_for(self, name: str) -> TopicUpdate:
         return self._depths.get(name) or TopicUpdate(name, 0, 0, self._core.topics.get(name).origin)
 
-    def _announce(self, news: TopicUpdate, came_from: Ingress) -> None:
-        if news.present and news.version and news.name in self._core.topics.by_name:
-            self._depths[news.name] = news
+    def _announce(self, update: TopicUpdate, came_from: Ingress) -> None:
+        if update.present and update.version and update.name in self._core.topics.by_name:
+            self._depths[update.name] = update
         else:
-            self._depths.pop(news.name, None)
-        self._pass_on(news, came_from)
+            self._depths.pop(update.name, None)
+        self._pass_on(update, came_from)
 
-    def _pass_on(self, news: TopicUpdate, came_from: Ingress) -> None:
+    def _pass_on(self, update: TopicUpdate, came_from: Ingress) -> None:
         for hop in self._router.tree_hops.values():
             if hop is not came_from:
-                hop.update(news)
+                hop.update(update)
