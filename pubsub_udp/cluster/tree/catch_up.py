@@ -164,10 +164,10 @@ class CatchUp:
         while self._bytes > self._max_bytes:
             serial, topic, batch = self._confirmed.popleft()
             self._bytes -= batch.weight
+            # A broker whose cut is not noticed yet may lack it too, whether or not another one is absent.
+            self._overflowed_at = max(self._overflowed_at, batch.arrived)
             if serial >= self._owed_from:
                 self._count_lost(serial, topic, batch)
-            else:
-                self._overflowed_at = max(self._overflowed_at, batch.arrived)
 
     def _count_lost(self, serial: int, topic: str, batch: Batch) -> None:
         head, key = batch.head, (topic, batch.head.stream)

@@ -317,14 +317,18 @@ def test_a_broker_that_keeps_restarting_fills_no_table(monkeypatch):
 
 
 @in_every_model
-def test_a_subscription_from_before_a_cut_was_noticed_is_told_of_what_did_not_fit(routing):
-    overlay = line("ab", routing=routing, rendezvous="a", replay_bytes=2000)
+@pytest.mark.parametrize("names", ["ab", "xab"], ids=["one cut", "another broker is absent already"])
+def test_a_subscription_from_before_a_cut_was_noticed_is_told_of_what_did_not_fit(routing, names):
+    limit = {"queue_bytes": 4000} if "x" in names else {"replay_bytes": 2000}
+    overlay = line(names, routing=routing, rendezvous="a", **limit)
+    if "x" in names:
+        overlay.partition("x", "a")
     publisher, subscriber = overlay.client("p", "a"), overlay.client("s", "b")
     publisher.publish("t", [b"before"])
     older = subscriber.subscribe("u")
     overlay.run_for(7)
     overlay.link("a", "b").cut = True
-    overlay.run_until(lambda: overlay.status("b")["network"]["awaited"] == ["a"])
+    overlay.run_until(lambda: overlay.status("b")["network"]["awaited"][-1:] == ["a"])
     overlay.partition("a", "b")
     reader = subscriber.subscribe("t")
     publish_steadily(overlay, publisher, "t", numbered(20), 0.01)
