@@ -1,9 +1,9 @@
-"""A broker's calls to one peer."""
+"""Calls one peer, and calls again whenever the link ends or the peer refuses."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Final
+from typing import Final
 
-from pubsub_udp.cluster.links.link import Link
+from pubsub_udp.cluster.links.link import Link, LinkTable
 from pubsub_udp.transport.backoff import Backoff
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.destination import Destination
@@ -13,18 +13,13 @@ from pubsub_udp.transport.records import Incoming
 from pubsub_udp.wire.control import Close, Code
 from pubsub_udp.wire.handshake import Cts
 
-if TYPE_CHECKING:
-    from pubsub_udp.cluster.links.manager import LinkManager
-
 PORT_CLOSED: Final = "nothing listens there"
 WAIT_AFTER_REFUSAL: Final = 1.0
 IDLE_LOOKUP_INTERVAL: Final = 10.0
 
 
 class Dial:
-    """Calls one peer for as long as the broker runs."""
-
-    def __init__(self, destination: Destination, links: "LinkManager") -> None:
+    def __init__(self, destination: Destination, links: LinkTable) -> None:
         self.destination = destination
         self.is_port_closed = False
         self.is_self = False
@@ -33,33 +28,33 @@ class Dial:
         self._links = links
         self._backoff = Backoff(links.own.metered, links.random)
         self._is_key_refused = False
-        self._told_name: str | None = None
+        self._peer_name: str | None = None
         self._refusal: str | None = None
         self._network_problem: str | None = None  # a failed lookup or send
         self._known_addresses = destination.addresses
         self._look_up_at = 0.0
         self._call_at = 0.0
-        self._due_at = 0.0  # the dialer's deadline, kept because a ring's broker has a dial for each member
+        self._due_at = 0.0  # This caches the dialer's deadline, since a ring has a dial for each member.
 
     @property
     def name(self) -> str:
-        """The peer's name, or its address until it has told that."""
-        return self._told_name or str(self.destination)
+        """Return the peer's name, or its address while the name is unknown."""
+        return self._peer_name or str(self.destination)
 
     @property
     def problem(self) -> str | None:
-        """Why calling it fails, if that is known."""
+        """Return why the calls fail, if that is known."""
         return self._network_problem or (PORT_CLOSED if self.is_port_closed else self._refusal)
 
     @property
     def addresses(self) -> Sequence[Address]:
-        """Where its answers come from. A link outlives a change of the name's address."""
+        """Return where answers come from. A link keeps its address when the host name moves."""
         if self.link and self.link.connection.path.remote not in self.destination.addresses:
             return [self.link.connection.path.remote]
         return self.destination.addresses
 
     def take_new_addresses(self, now: float) -> bool:
-        """Returns whether a lookup has found other addresses. What the old ones answered no longer holds."""
+        """Return whether a lookup has found other addresses, and if so forget what the old ones answered."""
         known, self._known_addresses = self._known_addresses, self.destination.addresses
         if known is self._known_addresses or set(known) == set(self._known_addresses):
             return False
@@ -69,7 +64,7 @@ class Dial:
         return True
 
     def look_up_while_idle(self, now: float) -> None:
-        """Watches the name of a peer that is not called, since it may come to mean another broker."""
+        """Watch the name of a peer that is not called, since it may come to mean another broker."""
         if now >= self._look_up_at:
             self._look_up_at = now + IDLE_LOOKUP_INTERVAL
             self.destination.refresh()
@@ -90,7 +85,7 @@ class Dial:
         if refusal := self.dialer.last_refusal:
             self.is_self = refusal.incarnation == self._links.own.instance
             if not self.is_self:
-                self._complain(self._links.explain(refusal.code, self._links.own.name, refusal.routing))
+                self._note_refusal(self._links.explain(refusal.code, self._links.own.name, refusal.routing))
         if refusal or self.dialer.finished:
             self.dialer = None
             wait = max(WAIT_AFTER_REFUSAL, self._backoff.after_refusal(self._is_key_refused, now))
@@ -122,11 +117,11 @@ class Dial:
             self.dialer.drop(now)
 
     def on_connected(self, connection: Connection, answer: Cts, now: float) -> None:
-        if (code := self._links.objection(answer.name, answer.incarnation, answer.routing, now)) != Code.OK:
-            self._complain(self._links.explain(code, answer.name, answer.routing))
+        if (code := self._links.check_peer(answer.name, answer.incarnation, answer.routing, now)) != Code.OK:
+            self._note_refusal(self._links.explain(code, answer.name, answer.routing))
             self.close(code, now)
         else:
-            self._told_name, self.is_port_closed = answer.name, False
+            self._peer_name, self.is_port_closed = answer.name, False
             self._refusal = self._network_problem = None
             self._links.send_errors.on_connected(connection.path.remote)
             self.link = self._links.add(connection, answer.incarnation, answer.name, now)
@@ -142,9 +137,9 @@ class Dial:
 
     def on_refused(self, reason: Close) -> None:
         self._is_key_refused = reason.code in KEY_CODES
-        self._complain(reason.text or self._links.explain(reason.code, "", 0))
+        self._note_refusal(reason.text or self._links.explain(reason.code, "", 0))
 
-    def _complain(self, refusal: str) -> None:
+    def _note_refusal(self, refusal: str) -> None:
         if refusal != self._refusal:
             self._warn(refusal)
         self._refusal, self.is_port_closed = refusal, False
@@ -152,7 +147,7 @@ class Dial:
     def _review_network(self) -> None:
         addresses, send_errors = self.destination.addresses, self._links.send_errors
         errors = send_errors.of(addresses)
-        if len(errors) < len(addresses):  # another of its addresses may be about to answer
+        if len(errors) < len(addresses):  # Another of its addresses may be about to answer.
             errors = send_errors.of(addresses, only_lasting=True)
         problems = [*(str(each.problem) for each in errors[:1]), *map(str, self.destination.lookup_problems)]
         problem = "; also, ".join(problems) or None

@@ -1,65 +1,36 @@
-"""Connections to other brokers, whichever side called. They share the broker's socket with its clients."""
+"""Dials peers and accepts their calls. The links share the broker's socket with its clients."""
 
 from collections.abc import Sequence
 from random import Random
-from typing import Final, Protocol
 
 from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.cluster.links.dial import Dial
-from pubsub_udp.cluster.links.link import Link
-from pubsub_udp.errors import InvalidArgument
-from pubsub_udp.matching.names import check_name
-from pubsub_udp.transport.connection import Connection
+from pubsub_udp.cluster.links.link import Link, LinkTable
 from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.listener import Listener, Peer
 from pubsub_udp.transport.liveness import OVERDUE
-from pubsub_udp.transport.node import NEVER, Address, Log, Path, SendError, Transmit, format_address
-from pubsub_udp.transport.records import Incoming
+from pubsub_udp.transport.node import NEVER, Address, Log, Path, SendError, Transmit
 from pubsub_udp.transport.sealed_handshake import SECRET_SIZE
-from pubsub_udp.transport.send_errors import SendErrors
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.datagram import connection_of, directions
 from pubsub_udp.wire.handshake import Rts
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
-from pubsub_udp.wire.reasons import refusal_text, routing_name
-
-REMEMBERED_REFUSALS: Final = 1000
 
 
-class LinkOwner(Protocol):
-    def is_name_taken(self, name: str, broker: int, now: float) -> bool: ...
-
-    def on_link_up(self, link: Link, now: float) -> None: ...
-
-    def on_link_down(self, link: Link, now: float) -> None: ...
-
-    def on_record(self, link: Link, incoming: Incoming, now: float) -> None:
-        """May raise MalformedPacket, which is counted and ends the link."""
-
-
-class LinkManager:
-    owner: LinkOwner
-
+class LinkManager(LinkTable):
     def __init__(self, own: Rts, listener: Listener, random: Random, log: Log) -> None:
-        self.own = own
-        self.random = random
-        self.log = log
-        self.up: dict[Link, None] = {}
+        super().__init__(own, random, log)
         self.dials: dict[Dial, None] = {}
-        self.duplicates: list[Dial] = []  # they rest while others call all their addresses
-        self.send_errors = SendErrors()
-        self.is_closing = False
-        self.secret: bytes | None = None  # for calling
+        self.duplicates: list[Dial] = []  # These are idle while other dials call all their addresses.
         self._keys: Keyring | None = None
         self._listener = listener
         self._dial_at: dict[Address, Dial] = {}
-        self._named: list[Dial] = []  # those whose addresses can change
+        self._named: list[Dial] = []  # These call host names, so their addresses can change.
         self._needs_index = False
         self._accepted: dict[Link, Peer] = {}
-        self._refusals: dict[tuple[Address, str], None] = {}
 
     def dial(self, addresses: Destination | Sequence[Address]) -> Dial:
-        """`addresses` are those of one broker. Fixed ones that are being called already get no new dial."""
+        """Start calling one broker. If a dial already calls one of its fixed addresses, return that dial."""
         destination = Destination.of(addresses)
         if not destination.has_names:
             for address in destination.addresses:
@@ -72,17 +43,17 @@ class LinkManager:
         return dial
 
     def hang_up(self, dial: Dial) -> None:
-        """For one that has no link."""
+        """Stop a dial that has no link."""
         self.dials.pop(dial, None)
         self.duplicates = [each for each in self.duplicates if each is not dial]
         self._index_all()
 
     def _dial_for(self, remote: Address) -> Dial | None:
-        """A link-local peer that was given without a scope is called on whichever interface answers."""
+        """Return the dial of an address. A link-local peer without a scope may answer on any interface."""
         return self._dial_at.get(remote) or self._dial_at.get((*remote[:2], 0, 0))
 
     def _index(self, dial: Dial) -> None:
-        """Each address gets one dial, since a peer ends a link when a second comes from the same socket."""
+        """Give each address one dial, since a peer ends a link when a second comes from the same socket."""
         free = [address for address in dial.addresses if address not in self._dial_at]
         self._dial_at |= dict.fromkeys(free, dial)
         if free or dial.link or not dial.addresses:
@@ -119,65 +90,29 @@ class LinkManager:
             return Code.SHUTTING_DOWN
         remote = peer.connection.path.remote
         if not self._may_link(peer.secret):
-            self._note_refusal(remote, "its key may not be used to link brokers")
+            self.warn_of_refusal(remote, "its key may not be used to link brokers")
             return Code.DENIED
         earlier = [link for link, each in self._accepted.items() if each.connection.path.remote == remote]
         if any(peer.cookie_time < self._accepted[link].cookie_time for link in earlier):
-            return Code.UNAVAILABLE  # a late RTS of a call that was given up
+            return Code.UNAVAILABLE  # This is a late RTS of a call that was given up.
         for link in earlier:
             self._listener.forget(self._accepted[link], now)
-        code = self.objection(rts.name, rts.instance, rts.routing, now)
+        code = self.check_peer(rts.name, rts.instance, rts.routing, now)
         # Others may not have noticed yet that it has restarted.
         if code == Code.OK or (code == Code.NAME_IN_USE and any(each.name == rts.name for each in earlier)):
             peer.handler = link = self.add(peer.connection, rts.instance, rts.name, now)
             self._accepted[link] = peer
             return Code.OK
-        self._note_refusal(remote, self.explain(code, rts.name, rts.routing))
+        self.warn_of_refusal(remote, self.explain(code, rts.name, rts.routing))
         return code
 
-    def objection(self, name: str, broker: int, routing: int, now: float) -> Code:
-        try:
-            check_name(name, "broker name")
-        except InvalidArgument:
-            return Code.INVALID
-        if routing != self.own.routing:
-            return Code.OTHER_ROUTING
-        return Code.NAME_IN_USE if self.owner.is_name_taken(name, broker, now) else Code.OK
-
-    def explain(self, code: int, name: str, routing: int) -> str:
-        if code == Code.OTHER_ROUTING:
-            return (
-                f"its routing model is {routing_name(routing)}, and ours is {routing_name(self.own.routing)};"
-                " give all brokers the same --routing"
-            )
-        if code == Code.NAME_IN_USE:
-            return (
-                f"the name {name!r} is in use in the network; give each broker its own --name"
-                " (after a restart, this passes in a few seconds)"
-            )
-        return "our key may not be used to link brokers" if code == Code.DENIED else refusal_text(code)
-
-    def add(self, connection: Connection, broker: int, name: str, now: float) -> Link:
-        link = Link(connection, broker, name, self)
-        self.up[link] = None
-        self.log.info("linked to the peer %r (%s)", name, format_address(connection.path.remote))
-        self.owner.on_link_up(link, now)
-        return link
-
     def remove(self, link: Link, now: float) -> None:
-        del self.up[link]
         self._accepted.pop(link, None)
         self._needs_index = bool(self._named)
-        close = link.connection.closed_by_peer
-        if close and close.code == Code.NAME_IN_USE:
-            self._note_refusal(link.connection.path.remote, self.explain(close.code, self.own.name, 0))
-        elif not self.is_closing:
-            tell = self.log.info if close else self.log.warning
-            tell("lost the link to the peer %r", link.name)
-        self.owner.on_link_down(link, now)
+        super().remove(link, now)
 
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
-        """Takes what a listener has sent."""
+        """Pass a datagram from another broker's listener to the dial that called it."""
         dial = self._dial_at.get(path.remote) or self._dial_for(path.remote)
         if dial and dial.dialer:
             dial.receive(data, segment_size, path, now)
@@ -196,11 +131,6 @@ class LinkManager:
         if is_lasting and link:
             self.log.warning("cannot send to the peer %r: %s", link.name, error.problem)
 
-    def problem_of(self, link: Link) -> str | None:
-        """A link stays up over a path that is too small for its data, because its heartbeats still fit."""
-        errors = self.send_errors.of([link.connection.path.remote])
-        return next((str(error.problem) for error in errors if error.is_too_large), None)
-
     def review(self, now: float) -> None:
         self.send_errors.expire(now)
         for dial in self._named:
@@ -209,7 +139,7 @@ class LinkManager:
         for peer in self._accepted.values():
             connection = peer.connection
             is_overdue = now - connection.last_heard > OVERDUE * connection.keepalive
-            if is_overdue and not connection.parameters.is_metered:  # this finds out if its port is closed
+            if is_overdue and not connection.parameters.is_metered:  # Test whether its port is closed.
                 connection.outbound.notify(Kind.HEARTBEAT, CONTROL_CHANNEL, b"")
         for peer in [each for each in self._accepted.values() if not each.is_responsive(now)]:
             self._listener.forget(peer, now)
@@ -226,17 +156,10 @@ class LinkManager:
 
     @property
     def has_work(self) -> bool:
-        """Whether something was given to a dialed link since it was polled. The listener knows its own."""
+        """Return whether a dialed link needs a poll. The listener answers for the accepted ones."""
         return any(dial.dialer and dial.dialer.needs_poll for dial in self.dials)
 
     def close_all(self, now: float) -> None:
         self.is_closing = True
         for dial in [*self.dials, *self.duplicates]:
             dial.close(Code.SHUTTING_DOWN, now)
-
-    def _note_refusal(self, remote: Address, problem: str) -> None:
-        if (remote, problem) not in self._refusals:
-            if len(self._refusals) >= REMEMBERED_REFUSALS:
-                self._refusals.clear()
-            self._refusals[remote, problem] = None
-            self.log.warning("no link to the peer %s: %s", format_address(remote), problem)
