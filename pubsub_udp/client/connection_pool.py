@@ -215,7 +215,7 @@ class ConnectionPool:
         # The owner of the client's name settles who holds that name, and announces it unless it is returning.
         # An older member may hold the name for an earlier run, and would refuse a returning client for that.
         older = known.members if known and known.ring == view.ring else view.members
-        for member in self._placement.holders(self.rts.name):
+        for member in self._placement.replicas(self.rts.name):
             self._connect_to(member, is_announced and member not in older)
         self.handler.on_redirect(now)
 

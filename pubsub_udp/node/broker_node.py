@@ -125,11 +125,14 @@ class BrokerNode:
     def poll(self, now: float) -> Iterator[Transmit]:
         if now >= self._review_at:
             self._review_at = now + REVIEW_INTERVAL
-            for part in (self.core, self.links, self.cluster):
-                part.review(now)
+            self.core.review(now)
+            self.links.review(now)
+            if isinstance(self.cluster, TreeCluster):  # A ring keeps a shorter interval of its own.
+                self.cluster.review(now)
         if now >= self._tidy_at:
             self._tidy_at = now + TIDY_INTERVAL
-            self.cluster.tidy(now)
+            if isinstance(self.cluster, TreeCluster):
+                self.cluster.tidy(now)
             for subscription in self.core.subscriptions:
                 subscription.retire_idle_queues(now)
         self.core.advance(now)

@@ -194,9 +194,7 @@ def test_a_full_ring_can_be_read_after_a_member_has_died(make_world):
 def test_a_backlog_whose_majority_needs_a_copy_on_a_full_disk_can_be_emptied(make_world, size, cure):
     world = make_world([*RING, ("d", "a")], routing="ring", copies=2)
     world.settle()
-    owner, backup = (
-        each.name for each in world.brokers["a"].cluster.coordinator.epoch_state.placement.holders("t")
-    )
+    owner, backup = (each.name for each in world.brokers["a"].cluster.epoch_state.placement.replicas("t"))
     client = world.client("admin", owner)
     client.outcome(client.unsubscribe(client.subscribe("t", durable="d")))
     for _ in range(20):

@@ -1,11 +1,10 @@
-"""What the members of a ring tell each other about their disks, and who steps out for lack of room.
+"""Exchanges reports on the members' disks, and decides whether this broker steps out for lack of room.
 
-An owner takes a batch only if every holder of its topic has room for it. A member whose disk is full steps
+An owner takes a batch only if every replica of its topic has room for it. A member with a full disk steps
 out only if a majority with clearly more room stays behind. Otherwise it stays, and the ring takes no
 messages but lets them be read and deleted. A broker outside the ring joins only with room for its share.
 """
 
-from collections.abc import Iterable
 from typing import Final
 
 from pubsub_udp.broker.log.message_log import MessageLog
@@ -16,7 +15,7 @@ from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.ring import CAPACITY, Capacity, View
 
 UNLIMITED_ROOM: Final = 1 << 62
-NOTABLE_CHANGE: Final = 1 / 8  # of a figure, before it is told again
+NOTABLE_CHANGE: Final = 1 / 8  # of a figure, before it is reported again
 REJOIN_MARGIN: Final = 1.25  # times its share, for a broker that has stepped out before
 BATCHES_AHEAD: Final = 4  # that a broker must have room for, to count as having room
 REPORT_WAIT: Final = 1.0  # for the members' capacities; earlier releases send none
@@ -25,30 +24,30 @@ LONGEST_ABSENCE: Final = 600.0
 
 
 class Capacities:
-    def __init__(self, journal: MessageLog, membership: Membership) -> None:
+    def __init__(self, log: MessageLog, membership: Membership) -> None:
         self.reports: dict[int, Capacity] = {}  # by broker
         self.shortfall: str | None = None  # why this broker is, or wants to be, outside the ring
-        self._journal = journal
-        self._room = journal.state.disk.room
+        self._log = log
+        self._room = log.state.disk.room
         self._membership = membership
-        self._told = self._own()
+        self._sent = self._own()
         self._awaits_reports_since = NEVER
         self._is_stepping_out = False
-        self._absence = 0.0  # grows with each stepping out, in case the share was guessed too low
+        self._absence = 0.0  # This grows with each stepping out, in case the share was guessed too low.
         self._stepped_out_at = -NEVER
 
-    def greet(self, fellow: RingPeer) -> None:
-        fellow.send(Kind.CAPACITY, CAPACITY.encode(self._told))
+    def send_to(self, peer: RingPeer) -> None:
+        peer.send(Kind.CAPACITY, CAPACITY.encode(self._sent))
 
-    def tell(self, fellows: Iterable[RingPeer]) -> None:
+    def broadcast(self) -> None:
         """Report this broker's capacity if it has changed notably. Near a full disk, every change is."""
         own = self._own()
-        if own != self._told and any(
-            abs(new - old) > NOTABLE_CHANGE * abs(old) for new, old in zip(own, self._told, strict=True)
+        if own != self._sent and any(
+            abs(new - old) > NOTABLE_CHANGE * abs(old) for new, old in zip(own, self._sent, strict=True)
         ):
-            self._told = own
-            for fellow in fellows:
-                self.greet(fellow)
+            self._sent = own
+            for peer in self._membership.mesh.peers.values():
+                self.send_to(peer)
 
     def on_report(self, broker: int, report: Capacity | None) -> None:
         """Take a broker's report, or with None forget it."""
@@ -85,20 +84,14 @@ class Capacities:
 
     def _own(self) -> Capacity:
         room, space = self._room, self._room.space
-        used = space.used if self._journal.has_store else self._journal.state.logs.bytes
+        used = space.used if self._log.has_store else self._log.state.logs.bytes
         return Capacity(int(min(room.left, UNLIMITED_ROOM)), space.reserve, used, room.demand)
 
     def _others_have_room(self, view: View) -> bool:
-        """Return whether a majority would stay, with room for this broker's copies and for more messages."""
-        peers, used = self._membership.peers, self._room.space.used
-        needed = self._headroom + used // (2 if len(view.members) > view.copies else 8)
-        staying = [
-            each
-            for each in self._membership.member_ids
-            if each in peers
-            and not peers[each].leaving
-            and (each not in self.reports or self.reports[each].room > needed)
-        ]
+        """Return whether a majority would stay, with room for this broker's replicas and more messages."""
+        needed = self._headroom + self._room.space.used // (2 if len(view.members) > view.copies else 8)
+        peers, reports = self._membership.staying_peers, self.reports
+        staying = [each for each in peers if each not in reports or reports[each].room > needed]
         return self._membership.is_quorum(staying)
 
     def _share(self, view: View) -> float:
@@ -108,7 +101,7 @@ class Capacities:
         return held / min(view.copies, members) * min(view.copies, members + 1) / (members + 1)
 
     def _awaits_reports(self, now: float) -> bool:
-        if self._membership.peers.keys() <= self.reports.keys():
+        if self._membership.statuses.keys() <= self.reports.keys():
             self._awaits_reports_since = NEVER
             return False
         self._awaits_reports_since = min(self._awaits_reports_since, now)

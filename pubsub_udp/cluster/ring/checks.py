@@ -21,15 +21,15 @@ def check_ballot(ballot: Ballot, view: View | None) -> None:
         )
 
 
-def check_holdings(report: ReplicaReport) -> None:
+def check_report(report: ReplicaReport) -> None:
     try:
-        for holding in report.holdings:
-            check_topic(holding.topic)
-            require(holding.log, "a holding is of no log")
-        for enrolment in report.enrolments:
-            require(enrolment.patterns, "a subscription has no pattern")
-            parse_written_filter(enrolment.where)
-            for pattern in enrolment.patterns:
+        for position in report.holdings:
+            check_topic(position.topic)
+            require(position.log, "a holding is of no log")
+        for subscription in report.enrolments:
+            require(subscription.patterns, "a subscription has no pattern")
+            parse_written_filter(subscription.where)
+            for pattern in subscription.patterns:
                 check_pattern(pattern)
     except InvalidArgument as error:
         raise MalformedPacket(str(error)) from None

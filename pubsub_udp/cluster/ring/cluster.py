@@ -1,232 +1,219 @@
-"""Joins one broker's core, sessions and journal to the ring."""
+"""Builds the parts of the ring, and passes them the calls of the node, the core and the links."""
 
 from collections.abc import Collection
-from functools import partial
 from typing import Any, Final
 
-from pubsub_udp.broker.cluster import Event, PresenceEvent
 from pubsub_udp.broker.core import BrokerCore
-from pubsub_udp.broker.lazy_tables import LazyList, in_order
-from pubsub_udp.broker.receipt import Then
-from pubsub_udp.broker.session import Session
-from pubsub_udp.broker.subscription import Subscription
+from pubsub_udp.cluster.links.link import Link
 from pubsub_udp.cluster.links.manager import LinkManager
-from pubsub_udp.cluster.ring.epoch_state import EpochState
-from pubsub_udp.cluster.ring.view_coordinator import ViewCoordinator
+from pubsub_udp.cluster.ring.availability import CHANGING, NOT_JOINED, membership_problem
+from pubsub_udp.cluster.ring.capacity import Capacities
+from pubsub_udp.cluster.ring.checks import check_ballot, require
+from pubsub_udp.cluster.ring.clients import RingClients
+from pubsub_udp.cluster.ring.epoch_state import EPOCH_KINDS, EpochState
+from pubsub_udp.cluster.ring.membership import Membership
+from pubsub_udp.cluster.ring.mesh import Mesh, RingPeer
+from pubsub_udp.cluster.ring.status import peer_rows, ring_row
+from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.backoff import WAIT_WITHIN_GRACE
-from pubsub_udp.transport.node import NEVER, Address, format_address
-from pubsub_udp.wire.control import Advertise, Code
-from pubsub_udp.wire.ring import REDIRECT
+from pubsub_udp.transport.node import NEVER, Address
+from pubsub_udp.transport.records import Incoming
+from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
+from pubsub_udp.wire.ring import BALLOT, CAPACITY, STANDING, MemberStatus, decode_view, epoch_of
 
-# In which the clients of a topic or command reach its new owner. One that was refused asks again in 0.5 s.
+TICK: Final = 0.1
+# Clients reach a new owner within this time, since one that was refused asks again after 0.5 s.
 RETURN_WAIT: Final = 0.75
 # After a restart, a client's next call or heartbeat may be a whole retry interval away.
 RETURN_WAIT_AFTER_START: Final = RETURN_WAIT + WAIT_WITHIN_GRACE
 
 
 class RingCluster:
-    """It is the core's `Events` and `Placement`. It forwards nothing, since clients go to each owner."""
-
     def __init__(
         self, core: BrokerCore, links: LinkManager, address: Address, announced: tuple[str, int]
     ) -> None:
+        self.mesh = Mesh(links, address, core.context.settings.grace, self._on_peer)
+        self.membership = Membership(core, self.mesh, announced, self._start_epoch)
+        self.capacities = Capacities(core.log, self.membership)
+        self.epoch_state: EpochState | None = None
+        self._clients = RingClients(core, self.membership)
         self._core = core
-        self._commands = core.commands
-        self._sessions = core.sessions
-        self._journal = core.log.state
         self._links = links
-        self._redirect = b""
-        self._now = 0.0
+        self._problem: str | None = NOT_JOINED  # why all requests are refused
+        self._warned_of: str | None = None
+        self._has_restarted = self.membership.view is not None
+        self._has_news = True  # The membership has to advance before the next tick.
+        self._is_stopping = False
         self._started_at = NEVER
-        self._after_return: list[Then] = []
-        links.owner = self.coordinator = ViewCoordinator(core, links, address, announced, self._on_view)
-        core.context.events = core.context.placement = self
-        core.status_sources.append(self.add_rows)
-        self._has_restarted = self.coordinator.membership.view is not None
-
-    @property
-    def has_work(self) -> bool:
-        return self.coordinator.has_work
-
-    @property
-    def is_linked(self) -> bool:
-        is_unanswered = any(dial.problem for dial in self.coordinator.mesh.seeds) and not self._links.up
-        return is_unanswered or self.coordinator.obstacle() is None
-
-    @property
-    def is_drained(self) -> bool:
-        return self.coordinator.has_left
+        self._tick_at = 0.0
+        links.owner = core.context.placement = self
+        core.context.events = self._clients
+        core.status_sources.append(self._add_status)
 
     @property
     def epoch(self) -> int:
-        return self.coordinator.epoch_state.view.epoch if self.coordinator.epoch_state else 0
+        return self.epoch_state.view.epoch if self.epoch_state else 0
 
-    def advance(self, now: float) -> None:
-        self._now, self._started_at = now, min(self._started_at, now)
-        self.coordinator.advance(now)
-        while self._after_return and not self.awaits_clients:
-            self._after_return.pop(0)(now)
+    @property
+    def has_work(self) -> bool:
+        return self._has_news or (self.epoch_state is not None and self.epoch_state.has_work)
+
+    @property
+    def is_linked(self) -> bool:
+        is_unanswered = any(dial.problem for dial in self.mesh.seeds) and not self._links.up
+        return is_unanswered or self._problem is None
+
+    @property
+    def is_drained(self) -> bool:
+        """Return whether the others have all this broker's topics, or it is no use to wait for that."""
+        membership, view = self.membership, self.membership.view
+        if view is None or not membership.staying_peers or not membership.is_quorum(membership.reachable):
+            return True
+        return not membership.is_member and membership.complete == view.epoch
 
     def is_whole(self, names: Collection[str]) -> bool:
-        """Whether it consists of these brokers, and every topic has all its copies."""
-        membership, epoch_state = self.coordinator.membership, self.coordinator.epoch_state
-        if epoch_state is None or membership.complete != self.epoch or membership.wants_view:
+        """Return whether the ring consists of these brokers, and all replicas are in sync."""
+        membership = self.membership
+        if self.unavailable_reason(None) or membership.complete != self.epoch or membership.wants_view:
             return False
-        has_all = {member.name for member in epoch_state.view.members} == set(names)
-        return has_all and len(membership.reachable) == len(names) and self.unavailable_reason(None) is None
-
-    def deadline(self) -> float:
-        return self.coordinator.deadline()
+        has_all = {member.name for member in membership.members} == set(names)
+        return has_all and len(membership.reachable) == len(names)
 
     def leave(self) -> None:
-        self.coordinator.leave()
+        self._is_stopping = self._has_news = True
 
     def announce(self, host: str, port: int) -> None:
-        """Sets the address at which others reach this member. A change reaches them in the next view."""
-        membership = self.coordinator.membership
-        membership.own = membership.own._replace(host=host or membership.own.host, port=port)
+        """Set the address at which others reach this member. They learn of a change in the next view."""
+        self.membership.own = self.membership.own._replace(host=host or self.membership.own.host, port=port)
 
-    def review(self, now: float) -> None:
-        """The ring keeps a shorter interval of its own."""
+    def deadline(self) -> float:
+        return self._tick_at
 
-    def tidy(self, now: float) -> None:
-        """It has no channels to retire."""
+    def advance(self, now: float) -> None:
+        self.membership.polled_at, self._started_at = now, min(self._started_at, now)
+        if is_tick := now >= self._tick_at:
+            self._tick_at = now + TICK
+            self._links.review(now)
+        if self.epoch_state:
+            self.epoch_state.advance(now)
+            if is_tick:
+                self.epoch_state.review(now)
+        self.capacities.broadcast()
+        if is_tick or self._has_news:
+            self._has_news = False
+            self._advance_membership(now)
+            self._review_problem(now)
+        self._clients.advance(now)
 
-    def add_rows(self, status: dict[str, Any]) -> None:
-        membership, epoch_state, name = (
-            self.coordinator.membership,
-            self.coordinator.epoch_state,
-            self._core.context.settings.name,
-        )
-        members = membership.view.members if membership.view else []
-        neighbours = (
-            epoch_state.placement.neighbours(name) if epoch_state and membership.is_member else (None, None)
-        )
-        status["ring"] = {
-            "members": [member.name for member in members],
-            "predecessor": neighbours[0],
-            "successor": neighbours[1],
-            "owned": LazyList(in_order(list(self._core.topics.by_name))),
-            "backed_up": LazyList(in_order(list(self._journal.logs.by_topic), self._is_backed_up)),
-            "epoch": self.epoch,
-            "copies": epoch_state.placement.copies if epoch_state else None,
-            "restored": epoch_state is not None and membership.complete == self.epoch,
-            "problem": self.unavailable_reason(None),
-        }
-        addresses: dict[str, str] = {}
-        problems: dict[str, str | None] = {}
-        for dial in self.coordinator.mesh.seeds:
-            if not dial.link:
-                problems[dial.name] = dial.problem
-        for member in [each for each in members if each.name != name]:
-            call = self.coordinator.mesh.dial_of(member)
-            addresses[member.name] = (
-                str(call.destination) if call else format_address((member.host, member.port))
-            )
-            if call and call.problem:
-                problems[member.name] = call.problem
-        for link in self._links.up:
-            addresses[link.name] = format_address(link.connection.path.remote)
-            problems[link.name] = self._links.problem_of(link)
-        up = {link.name for link in self._links.up}
-        status["peers"] = [
-            {
-                "name": each,
-                "up": each in up,
-                "publications_sent": self.coordinator.copied[each],
-                "address": addresses.get(each),
-                "problem": problems.get(each),
-            }
-            for each in addresses | problems
-        ]
-
-    def _is_backed_up(self, topic: str) -> bool:
-        logs = self._journal.logs.by_topic
-        return topic in logs and topic not in self._journal.owned and bool(logs.peek(topic).head.exists)
-
-    def owns(self, key: str) -> bool:
-        return self.coordinator.epoch_state is not None and self.coordinator.epoch_state.owns(key)
-
-    def unavailable_reason(self, topic: str | None) -> str | None:
-        epoch_state = self.coordinator.epoch_state
-        if (obstacle := self.coordinator.obstacle()) or epoch_state is None:
-            return obstacle
-        if topic is not None and topic not in self._journal.owned and not epoch_state.owns(topic):
-            return f"the broker {epoch_state.placement.owner(topic).name!r} owns it"
-        return epoch_state.obstacle(topic)
-
-    def membership_problem(self, epoch: int | None = None) -> str | None:
-        return self.coordinator.obstacle() or (
-            None if epoch in (None, self.epoch) else "the ring is changing"
-        )
+    # These methods are the core's `Placement`.
 
     @property
     def awaits_clients(self) -> bool:
-        epoch_state = self.coordinator.epoch_state
-        if self._has_restarted and self._now - self._started_at < RETURN_WAIT_AFTER_START:
+        state, now = self.epoch_state, self.membership.polled_at
+        if self._has_restarted and now - self._started_at < RETURN_WAIT_AFTER_START:
             return True
-        return (
-            epoch_state is None
-            or not epoch_state.has_begun
-            or self._now - epoch_state.unblocked_at < RETURN_WAIT
-        )
+        return state is None or not state.has_begun or now - state.unblocked_at < RETURN_WAIT
 
-    def admit(self, session: Session, now: float) -> Code:
-        return Code.OK if self.coordinator.membership.view else Code.UNAVAILABLE
+    def owns(self, key: str) -> bool:
+        return self.epoch_state is not None and self.epoch_state.owns(key)
 
-    def notify(self, event: Event) -> None:
-        if isinstance(event, PresenceEvent) and event.is_away is False:
-            self._tell_view(event.session)
+    def unavailable_reason(self, topic: str | None) -> str | None:
+        return self._problem or (self.epoch_state.unavailable_reason(topic) if self.epoch_state else None)
 
-    def when_settled(self, then: Then, now: float, change: Subscription | Advertise | None = None) -> None:
-        """A publisher with a strength waits for the others, which may be on their way to this owner."""
-        if isinstance(change, Advertise) and change.has_strength and self.awaits_clients:
-            self._after_return.append(then)
-        else:
-            then(now)
+    def membership_problem(self, epoch: int | None = None) -> str | None:
+        return self._problem or (None if epoch in (None, self.epoch) else CHANGING)
 
-    def _on_view(self, before: EpochState | None, now: float) -> None:
-        assert self.coordinator.epoch_state
-        core, membership, self._now = self._core, self.coordinator.membership, now
-        self._redirect = REDIRECT.encode(self.coordinator.epoch_state.view._replace(past=()))
-        core.publishing.cursors.clear()  # only the logs know what has survived
-        for session, topics in list(core.topics.advertisements.by_session.items()):
-            for topic in [each for each in topics if not self.owns(each)]:
-                core.topics.advertisements.withdraw(session, topic)
-        if membership.is_member and not membership.knows_subscriptions:
-            self._sessions.dismiss_all(now)  # while it was out, it was not told of clients that left
-        for session in self._sessions.by_name.values():
-            self._let_go_of_what_has_moved(session, before)
-            self._tell_view(session)
-        self._core.presence.publish_due_wills(now)  # drops those whose topics have moved
-        if not self._is_planned(before):
-            self._core.presence.report_lost_announcements(partial(self._is_ours_to_warn, before))
+    # These methods are the links' `LinkOwner`.
 
-    def _is_ours_to_warn(self, before: EpochState | None, client: str) -> bool:
-        """A newcomer has no subscriptions yet, so the others speak for it."""
-        assert self.coordinator.epoch_state
-        owner = self.coordinator.epoch_state.placement.owner(client).broker
-        is_newcomer = before is not None and all(each.broker != owner for each in before.view.members)
-        return is_newcomer or self.owns(client)
+    def is_name_taken(self, name: str, broker: int, now: float) -> bool:
+        is_own = name == self.membership.own.name
+        return is_own or any(link.name == name and link.broker != broker for link in self._links.up)
 
-    def _let_go_of_what_has_moved(self, session: Session, before: EpochState | None) -> None:
-        will = session.will
-        for command in [each for each in self._commands.served_by(session) if not self.owns(each)]:
-            self._commands.withdraw(session, command)
-        if will and not self.owns(will.topic):
-            self._sessions.set_will(session, None)
-        if not self.coordinator.membership.is_member:
-            session.watched_until = -NEVER
-        elif before and before.owns(session.name):
-            session.watched_until = session.away_at
+    def on_link_up(self, link: Link, now: float) -> None:
+        self._has_news = True
 
-    def _is_planned(self, before: EpochState | None) -> bool:
-        """Whether the view has changed for a broker that joins or leaves in good order."""
-        membership = self.coordinator.membership
-        earlier = [member.broker for member in before.view.members] if before else membership.member_ids
-        return earlier != membership.member_ids and {membership.own.broker, *membership.peers} >= set(earlier)
+    def on_link_down(self, link: Link, now: float) -> None:
+        self._has_news = True
+        if (broker := self.mesh.remove(link)) is None:
+            return
+        if broker in self.membership.member_ids or (self.epoch_state and self.epoch_state.depends_on(broker)):
+            self.membership.wants_view = True  # Records may be lost, and are never sent again.
+        if broker not in self.mesh.peers:
+            self.membership.on_unlinked(broker, now)
+            self.capacities.on_report(broker, None)
 
-    def _tell_view(self, session: Session) -> None:
-        if session.connection and (view := self.coordinator.membership.view):
-            self._redirect = self._redirect or REDIRECT.encode(view._replace(past=()))  # from its store
-            session.connection.send_ring_view(self._redirect, self._now)
+    def on_record(self, link: Link, incoming: Incoming, now: float) -> None:
+        kind, body, broker = incoming.kind, incoming.body, self.mesh.broker_of.get(link)
+        if link.connection.closing:
+            return
+        if kind == Kind.REDIRECT and body != self.membership.encoded_view:
+            self.membership.on_peer_view(decode_view(body), link.name, now)
+        elif kind == Kind.STANDING:
+            self._on_status(STANDING.decode(body), link, incoming.channel == CONTROL_CHANNEL)
+        elif kind == Kind.BALLOT and broker is not None:
+            check_ballot(ballot := BALLOT.decode(body), self.membership.view)
+            self.membership.paxos.receive(broker, ballot, now)
+        elif kind == Kind.CAPACITY and broker is not None:
+            self.capacities.on_report(broker, CAPACITY.decode(body))
+        # Records of other epochs are dropped, which fences off a former owner.
+        elif kind in EPOCH_KINDS and self.epoch_state and epoch_of(body) == self.epoch_state.view.epoch:
+            if broker is None:
+                raise MalformedPacket("a broker sent copies before it said who it is")
+            self.epoch_state.receive(broker, incoming, now)
+
+    def _on_status(self, status: MemberStatus, link: Link, is_latest: bool) -> None:
+        view, member, self._has_news = self.membership.view, status.member, True
+        is_same = member.name == link.name and self.mesh.broker_of.get(link, member.broker) == member.broker
+        require(is_same, "a broker has changed its identity")
+        if member.broker != self.membership.own.broker and (view is None or status.ring in (0, view.ring)):
+            self.mesh.identify(link, member.broker)
+            if is_latest:
+                self.membership.on_status(status)
+
+    def _on_peer(self, peer: RingPeer) -> None:
+        """Start the peer's channel with our view and status, since it may overtake the control channel."""
+        if self.membership.view:
+            peer.send(Kind.REDIRECT, self.membership.encoded_view)
+        peer.send(Kind.STANDING, STANDING.encode(self.membership.status))
+        self.capacities.send_to(peer)
+        if self.epoch_state:
+            self.epoch_state.on_linked(peer.broker, self.membership.polled_at)
+
+    def _start_epoch(self, now: float) -> None:
+        before, self._has_news, self._problem = self.epoch_state, True, CHANGING
+        if before:
+            before.replication.is_over = True
+        state = self.epoch_state = EpochState(self._core, self.membership, self.capacities.reports)
+        state.start(now)
+        # The view must be on disk before the report, so that not even a restart lets a former owner go on.
+        self.membership.save(lambda now: state.report(now) if state is self.epoch_state else None)
+        self._clients.on_view(before, state, now)
+
+    def _advance_membership(self, now: float) -> None:
+        membership, capacities = self.membership, self.capacities
+        had_shortfall, lacks_room = capacities.shortfall is not None, capacities.must_stay_out(now)
+        membership.leaving = self._is_stopping or lacks_room or self._core.log.is_unwritable
+        if capacities.shortfall and not had_shortfall:
+            self._links.log.warning("the broker stays out of the ring for now: %s", capacities.shortfall)
+        membership.advance(now)
+        if membership.view is None:
+            self.epoch_state = None
+        elif not self._links.is_closing:
+            self.mesh.call([each for each in membership.members if each.name != membership.own.name], now)
+        self.mesh.broadcast(membership.status, membership.encoded_view, now)
+
+    def _review_problem(self, now: float) -> None:
+        membership, before = self.membership, self._problem
+        self._problem = membership_problem(membership, bool(self.epoch_state and self.epoch_state.has_begun))
+        if self.capacities.shortfall and not membership.is_member:
+            self._problem = f"{self._problem}; {self.capacities.shortfall}"
+        if self._problem and not before:  # Publishers that are already waiting have to learn why.
+            self._core.log.state.commits.fail_receipts(now)
+        is_cut_off = bool(membership.unlinked) and not membership.is_quorum(membership.reachable)
+        if is_cut_off and membership.is_member and not self._is_stopping and self._problem != self._warned_of:
+            self._links.log.warning("%s", self._problem)
+        self._warned_of = self._problem if is_cut_off else None
+
+    def _add_status(self, status: dict[str, Any]) -> None:
+        status["ring"] = ring_row(self._core, self.membership, self.epoch_state)
+        status["peers"] = peer_rows(self.membership, self._links)

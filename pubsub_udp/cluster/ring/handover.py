@@ -1,8 +1,9 @@
-"""What an owner has heard of its topics' copies in a new view, and whether that is enough to go on.
+"""Collects the replica reports of a new view, and decides whether a topic's new owner may go on.
 
-A confirmed message is on a majority of the copies of its epoch. Those that have reported take nothing more
-from an earlier epoch. So once they meet every such majority, the best copy among them has all that was
-ever confirmed.
+A confirmed message is on a majority of the replicas of its epoch, and a broker that has reported takes
+nothing more from earlier epochs. A past epoch is *covered* once those that have not reported are no majority.
+When all are covered, the newest reported replica has every confirmed message. Until then the owner waits,
+unless it has given up on the missing brokers. In that case it goes on, and subscribers get a gap.
 """
 
 from collections.abc import Iterable
@@ -13,74 +14,75 @@ from pubsub_udp.wire.copies import ReplicaPosition, ReplicaReport
 from pubsub_udp.wire.ring import RingMember, View
 
 
-class Verdict(Enum):
-    WHOLE = auto()
+class Recovery(Enum):
+    LOSSLESS = auto()
     WAIT = auto()
-    LOSSY = auto()  # too many of the holders are gone for good
+    LOSSY = auto()  # Too many of the replicas are gone for good.
 
 
 class Handover:
     def __init__(self, view: View) -> None:
-        self.holdings: dict[str, dict[int, ReplicaPosition]] = {}  # by topic and broker
-        self.written_off: set[int] = set()  # brokers whose copies are no longer waited for
+        self.positions: dict[str, dict[int, ReplicaPosition]] = {}  # by topic and broker
+        self.given_up: set[int] = set()  # brokers whose replicas are no longer waited for
         self._view = view
-        self.heard: set[int] = set()
-        self._doubtful = {each.epoch: Placement(each.members, view.copies) for each in view.past}
+        self.reported: set[int] = set()
+        self._uncovered = {each.epoch: Placement(each.members, view.copies) for each in view.past}
 
     @property
-    def has_heard_members(self) -> bool:
-        return all(member.broker in self.heard for member in self._view.members)
+    def have_members_reported(self) -> bool:
+        return all(member.broker in self.reported for member in self._view.members)
 
     @property
     def awaited(self) -> set[RingMember]:
-        unheard = (each for placement in self._doubtful.values() for each in self._unheard(placement.members))
-        return {member for member in unheard if member.broker not in self.written_off}
+        return {member for member in self._missing() if member.broker not in self.given_up}
 
     @property
     def may_have_lost(self) -> bool:
         return any(
-            sum(member.broker in self.written_off for member in placement.members) >= placement.majority
-            for placement in self._doubtful.values()
+            sum(member.broker in self.given_up for member in placement.members) >= placement.majority
+            for placement in self._uncovered.values()
         )
 
-    def hear(self, broker: int, report: ReplicaReport) -> None:
-        for holding in report.holdings:
-            self.holdings.setdefault(holding.topic, {})[broker] = holding
+    def add_report(self, broker: int, report: ReplicaReport) -> None:
+        for position in report.holdings:
+            self.positions.setdefault(position.topic, {})[broker] = position
         if report.is_last:
-            self.heard.add(broker)
-        self._doubtful = {
+            self.reported.add(broker)
+        self._uncovered = {
             epoch: placement
-            for epoch, placement in self._doubtful.items()
-            if epoch >= report.complete and len(self._unheard(placement.members)) >= placement.majority
+            for epoch, placement in self._uncovered.items()
+            if epoch >= report.complete and not self._covers(placement.members, placement)
         }
 
-    def best(self, topic: str) -> tuple[int, ReplicaPosition] | None:
-        copies = self.holdings.get(topic, {}).items()
-        return max(copies, key=lambda each: (each[1].epoch, each[1].version), default=None)
+    def newest(self, topic: str) -> tuple[int, ReplicaPosition] | None:
+        positions = self.positions.get(topic, {}).items()
+        return max(positions, key=lambda each: (each[1].epoch, each[1].version), default=None)
 
-    def verdict(self, topic: str) -> Verdict:
-        if not self._doubtful:
-            return Verdict.WHOLE
-        # A copy was stamped with its epoch by an owner that had merged all those before.
-        since = best[1].epoch if (best := self.best(topic)) else 0
-        return self._judge(
-            [
-                unheard
-                for epoch, placement in self._doubtful.items()
-                if epoch >= since
-                and len(unheard := self._unheard(placement.holders(topic))) >= placement.majority
-            ]
-        )
+    def recovery(self, topic: str) -> Recovery:
+        if not self._uncovered:
+            return Recovery.LOSSLESS
+        # The owner that stamped a replica with its epoch had already recovered all earlier epochs.
+        since = newest[1].epoch if (newest := self.newest(topic)) else 0
+        missing: list[RingMember] = []
+        for epoch, placement in self._uncovered.items():
+            if epoch >= since and not self._covers(placement.replicas(topic), placement):
+                missing += self._unreported(placement.replicas(topic))
+        return self._judge(missing)
 
-    def verdict_on_all(self) -> Verdict:
-        """For any topic that there may be, also one of which no copy has been heard."""
-        return self._judge([self._unheard(placement.members) for placement in self._doubtful.values()])
+    def recovery_of_all(self) -> Recovery:
+        """Judge all topics at once, including any of which no replica has been reported."""
+        return self._judge(self._missing())
 
-    def _unheard(self, members: Iterable[RingMember]) -> list[RingMember]:
-        return [member for member in members if member.broker not in self.heard]
+    def _missing(self) -> list[RingMember]:
+        return self._unreported(each for placement in self._uncovered.values() for each in placement.members)
 
-    def _judge(self, lacking: list[list[RingMember]]) -> Verdict:
-        if not lacking:
-            return Verdict.WHOLE
-        is_hopeless = all(member.broker in self.written_off for members in lacking for member in members)
-        return Verdict.LOSSY if is_hopeless else Verdict.WAIT
+    def _unreported(self, members: Iterable[RingMember]) -> list[RingMember]:
+        return [member for member in members if member.broker not in self.reported]
+
+    def _covers(self, members: Iterable[RingMember], placement: Placement) -> bool:
+        return len(self._unreported(members)) < placement.majority
+
+    def _judge(self, missing: list[RingMember]) -> Recovery:
+        if not missing:
+            return Recovery.LOSSLESS
+        return Recovery.LOSSY if all(each.broker in self.given_up for each in missing) else Recovery.WAIT

@@ -1,4 +1,4 @@
-"""Consistent hashing: which members hold a topic, a command or a client's name."""
+"""Places topics, commands and client names on members by consistent hashing. Clients use it too."""
 
 import struct
 from bisect import bisect_left
@@ -26,18 +26,14 @@ class Placement:
     def __init__(self, members: Sequence[RingMember], copies: int) -> None:
         self.members = members
         self.copies = min(copies, len(members))
+        self.majority = self.copies // 2 + 1  # of a topic's replicas
         self._points, self._indices = _circle(tuple(member.name for member in members))
-
-    @property
-    def majority(self) -> int:
-        """Of a topic's copies."""
-        return self.copies // 2 + 1
 
     def owner(self, key: str) -> RingMember:
         return self.members[self._indices[self._position(key) % len(self._points)]]
 
-    def holders(self, key: str) -> list[RingMember]:
-        """The owner, then its next distinct successors."""
+    def replicas(self, key: str) -> list[RingMember]:
+        """Return the owner, and then its followers, which are the next distinct members on the circle."""
         position, found = self._position(key), dict[int, None]()
         while len(found) < self.copies:
             found[self._indices[position % len(self._points)]] = None
@@ -45,7 +41,7 @@ class Placement:
         return [self.members[index] for index in found]
 
     def neighbours(self, name: str) -> tuple[str, str]:
-        """The members before and after it, by each one's first point."""
+        """Return the members before and after this one, going by each member's first point."""
         order = sorted((member.name for member in self.members), key=lambda each: _hashes(each, 1))
         position = order.index(name)
         return order[position - 1], order[(position + 1) % len(order)]

@@ -1,14 +1,13 @@
-"""What a ring's member keeps in its store about the ring itself."""
+"""Reads and writes the facts that a member's store holds about the ring itself."""
 
 from math import inf
 from random import Random
-from typing import Final
+from typing import Final, NamedTuple
 
 from pubsub_udp.broker.log.message_log import MessageLog
 from pubsub_udp.broker.log.storage import LOST_FACTS, LOST_WRITES, StorageQueue
-from pubsub_udp.cluster.ring.membership import Saved
 from pubsub_udp.errors import StoreError
-from pubsub_udp.wire.ring import BALLOT, REDIRECT
+from pubsub_udp.wire.ring import BALLOT, REDIRECT, Ballot, View
 
 VIEW: Final = "ring view"
 _MEMBER: Final = "ring member"
@@ -17,28 +16,30 @@ _COMPLETE: Final = "ring complete"
 _KNOWS: Final = "ring knows subscriptions"
 
 
+class SavedState(NamedTuple):
+    view: View | None = None
+    vote: Ballot = Ballot(0, 0, 0, 0)
+    complete: int = 0
+    knows_subscriptions: bool = False
+
+
 def own_id(facts: dict[str, bytes], disk: StorageQueue, random: Random) -> int:
     if _MEMBER not in facts:
         facts[_MEMBER] = disk.changes.facts[_MEMBER] = random.randbytes(8)
     return int.from_bytes(facts[_MEMBER])
 
 
-def recall_saved(facts: dict[str, bytes]) -> Saved:
+def recall_saved(facts: dict[str, bytes]) -> SavedState:
     if VIEW not in facts:
-        return Saved()
+        return SavedState()
     view, vote = REDIRECT.decode(facts[VIEW]), BALLOT.decode(facts[_VOTE])
     knows_subscriptions = any(facts[_KNOWS]) and not facts.get(LOST_WRITES)
-    return Saved(view, vote, int.from_bytes(facts[_COMPLETE]), knows_subscriptions)
+    return SavedState(view, vote, int.from_bytes(facts[_COMPLETE]), knows_subscriptions)
 
 
-def remember(saved: Saved, disk: StorageQueue) -> None:
-    if saved.view:
-        disk.changes.facts |= {
-            VIEW: REDIRECT.encode(saved.view),
-            _VOTE: BALLOT.encode(saved.vote),
-            _COMPLETE: saved.complete.to_bytes(8),
-            _KNOWS: bytes([saved.knows_subscriptions]),
-        }
+def ring_facts(view: bytes, vote: Ballot, complete: int, knows_subscriptions: bool) -> dict[str, bytes]:
+    knows = bytes([knows_subscriptions])
+    return {VIEW: view, _VOTE: BALLOT.encode(vote), _COMPLETE: complete.to_bytes(8), _KNOWS: knows}
 
 
 def check_store(log: MessageLog, has_peers: bool) -> None:

@@ -1,4 +1,4 @@
-"""Simulated rings, and what the tests do with them."""
+"""Builds simulated rings, and has the steps that the tests share."""
 
 from pubsub_udp.sim.network import DEFAULT_FAULTS
 from pubsub_udp.sim.overlay import Overlay
@@ -15,20 +15,20 @@ class Ring(Overlay):
         self.links = [link for link in self.links if link[0] != name] + [(name, peer) for peer in peers]
         self.start_broker(name, **settings)
 
-    def coordinator(self, name):
-        return self.brokers[name].cluster.coordinator
+    def cluster(self, name):
+        return self.brokers[name].cluster
 
-    def holders(self, key):
-        latest = max(self.brokers, key=lambda name: self.brokers[name].cluster.epoch)
-        return [member.name for member in self.coordinator(latest).epoch_state.placement.holders(key)]
+    def replicas(self, key):
+        latest = max(self.brokers, key=lambda name: self.cluster(name).epoch)
+        return [member.name for member in self.cluster(latest).epoch_state.placement.replicas(key)]
 
     def owner(self, key):
-        return self.holders(key)[0]
+        return self.replicas(key)[0]
 
-    def key_of(self, *holders):
-        """A name whose first holders are these."""
+    def key_of(self, *replicas):
+        """Return a name whose first replicas are on these brokers."""
         keys = (f"t/{number}" for number in range(10_000))
-        return next(key for key in keys if tuple(self.holders(key)[: len(holders)]) == holders)
+        return next(key for key in keys if tuple(self.replicas(key)[: len(replicas)]) == replicas)
 
     def row(self, name, field):
         return self.status(name)["ring"][field]
@@ -43,7 +43,7 @@ class Ring(Overlay):
         self.run_until(lambda: client.is_flushed, within)
 
     def stream(self, client, topic, count, interval=0.05, **options):
-        """Publishes `numbers(count)` from now on."""
+        """Publish `numbers(count)` from now on."""
         for position, payload in enumerate(numbers(count)):
             self.at(
                 self.now + position * interval, lambda each=payload: client.publish(topic, [each], **options)

@@ -12,12 +12,12 @@ HUGE = (1 << 64) - 1
 HEAD = copies.LogHead(7, True, 0)
 BATCH = encode_batch(1, 1, 0, b"p", Contents([b"forged"]))
 MEMBER = wire.RingMember("é", HUGE, "::1", 50003, True)
-ENROLMENT = copies.SubscriptionRecord(1, "d", "c", ["#"], "", 0)
+SUBSCRIPTION = copies.SubscriptionRecord(1, "d", "c", ["#"], "", 0)
 
 
-def holdings(epoch, topics=(), enrolments=()):
+def report(epoch, topics=(), subscriptions=()):
     return Kind.HOLDINGS, copies.HOLDINGS.encode(
-        copies.ReplicaReport(epoch, True, 0, True, topics, enrolments)
+        copies.ReplicaReport(epoch, True, 0, True, topics, subscriptions)
     )
 
 
@@ -29,14 +29,14 @@ def ballot(epoch, step, number, view=b""):
     return Kind.BALLOT, wire.BALLOT.encode(wire.Ballot(epoch, step, number, 1, view=view))
 
 
-def records(view, standing, ours, theirs):
+def records(view, status, ours, theirs):
     """`ours` is a topic of the receiver, and `theirs` one of the sender."""
     epoch = view.epoch
     return {
-        "holding of no log": holdings(epoch, [copies.ReplicaPosition(ours + "x")]),
-        "holding for another owner": holdings(epoch, [copies.ReplicaPosition(theirs, epoch, 99, 7)]),
-        "bad filter": holdings(epoch, enrolments=[ENROLMENT._replace(where="=")]),
-        "no patterns": holdings(epoch, enrolments=[ENROLMENT._replace(patterns=[])]),
+        "replica of no log": report(epoch, [copies.ReplicaPosition(ours + "x")]),
+        "replica for another owner": report(epoch, [copies.ReplicaPosition(theirs, epoch, 99, 7)]),
+        "bad filter": report(epoch, subscriptions=[SUBSCRIPTION._replace(where="=")]),
+        "no patterns": report(epoch, subscriptions=[SUBSCRIPTION._replace(patterns=[])]),
         "deletion by another than the owner": amendment(epoch, ours, HEAD._replace(log=0)),
         "offset beyond a store": amendment(epoch, theirs, HEAD._replace(start=HUGE)),
         "state unasked": (
@@ -52,13 +52,13 @@ def records(view, standing, ours, theirs):
         "last round": ballot(epoch, wire.BallotStep.PREPARE, HUGE),
         "last epoch": (Kind.REDIRECT, wire.REDIRECT.encode(view._replace(epoch=HUGE))),
         "no members": (Kind.REDIRECT, wire.REDIRECT.encode(view._replace(epoch=epoch + 1, members=[]))),
-        "another identity": (Kind.STANDING, wire.STANDING.encode(standing._replace(member=MEMBER))),
+        "another identity": (Kind.STANDING, wire.STANDING.encode(status._replace(member=MEMBER))),
         "cut short": (Kind.STATE, epoch.to_bytes(8)),
     }
 
 
 @pytest.mark.parametrize(
-    "case", records(wire.View(1, 1, 1, [MEMBER]), Ring(1).coordinator("b0").membership.standing, "", "")
+    "case", records(wire.View(1, 1, 1, [MEMBER]), Ring(1).cluster("b0").membership.status, "", "")
 )
 def test_a_bad_record_costs_its_link_and_nothing_else(case):
     ring = Ring(3)
@@ -66,11 +66,11 @@ def test_a_bad_record_costs_its_link_and_nothing_else(case):
     client = ring.client("c", "b2")
     reader = client.subscribe(ours, theirs, durable="d")
     ring.send(client, ours, [b"0"])
-    sender = ring.coordinator("b1")
-    fellow = sender.mesh.fellows[ring.coordinator("b0").membership.own.broker]
-    fellow.send(*records(sender.membership.view, sender.membership.standing, ours, theirs)[case])
+    sender = ring.cluster("b1")
+    peer = sender.mesh.peers[ring.cluster("b0").membership.own.broker]
+    peer.send(*records(sender.membership.view, sender.membership.status, ours, theirs)[case])
     ring.run_for(0.5)
-    assert fellow.link.connection.closed_by_peer
+    assert peer.link.connection.closed_by_peer
     ring.settle(10)
     ring.kill_broker("b2")
     ring.send(client, ours, [b"1"])

@@ -17,7 +17,7 @@ from pubsub_udp.wire.control import (
 HUGE = (1 << 64) - 1
 HEAD = copies.LogHead(7, True, 0)
 MEMBER = wire.RingMember("é", HUGE, "::1", 50003, True)
-ENROLMENT = copies.SubscriptionRecord(1, "d", "c", ["#"], "", 0)
+SUBSCRIPTION_RECORD = copies.SubscriptionRecord(1, "d", "c", ["#"], "", 0)
 
 
 VALUES = [
@@ -30,7 +30,9 @@ VALUES = [
     ),
     wire.Capacity(-1, 2, 3, 4),
     wire.Ballot(1, 2, 3, 4, 5, 6, b"view"),
-    copies.ReplicaReport(1, True, 2, False, [copies.ReplicaPosition("t", 1, 2, 3, 4, 5)], [ENROLMENT]),
+    copies.ReplicaReport(
+        1, True, 2, False, [copies.ReplicaPosition("t", 1, 2, 3, 4, 5)], [SUBSCRIPTION_RECORD]
+    ),
     copies.Fetch(1, copies.ReplicaPosition("t")),
     copies.Amendment(1, 2, "t", HEAD, [copies.CommittedOffset(1, 2)], [3], [4, 5]),
     copies.State(

@@ -15,7 +15,7 @@ def backlog(ring, topic, payloads):
 
 
 @pytest.mark.parametrize(("seed", "stores"), [(0, False), (1, True), (2, False)])
-def test_the_silent_death_of_an_owner_and_then_of_its_heir_pauses_for_at_most_3_s(seed, stores):
+def test_the_silent_death_of_an_owner_and_then_of_the_next_pauses_for_at_most_3_s(seed, stores):
     ring = Ring(5, seed, stores=stores)
     topic = f"t/{seed}"
     first = ring.owner(topic)  # the only address that the clients have
@@ -33,7 +33,7 @@ def test_the_silent_death_of_an_owner_and_then_of_its_heir_pauses_for_at_most_3_
 def test_other_numbers_of_copies_survive_what_they_should(copies, deaths):
     ring = Ring(5, copies=copies)
     backlog(ring, "t", numbers(20))
-    for name in ring.holders("t")[:deaths]:
+    for name in ring.replicas("t")[:deaths]:
         ring.kill_broker(name)
     ring.expect(ring.client("s", *ring.brokers).subscribe("t", durable="d"), numbers(20), 5)
 
@@ -80,7 +80,7 @@ def test_two_of_five_that_come_back_with_their_stores_make_no_gap():
     ring.expect(reader, numbers(60), 5)
 
 
-def test_a_leaving_owner_of_a_single_copy_hands_it_over_when_its_link_to_the_heir_is_back():
+def test_a_leaving_owner_of_a_single_copy_hands_it_over_when_its_link_to_the_next_owner_is_back():
     ring = Ring(4, copies=1)
     topic = Ring(4).key_of("b3", "b2")
     backlog(ring, topic, numbers(20))
@@ -135,7 +135,7 @@ def test_a_join_moves_only_the_newcomers_share():
     assert sum(len(ring.row(name, "backed_up")) for name in ring.brokers) == 1000
 
 
-def test_members_that_come_and_go_leave_no_legs_links_or_dials_behind():
+def test_members_that_come_and_go_leave_no_connections_links_or_dials_behind():
     ring = Ring(3, grace=5)
     client = ring.client("s", "b0")
     client.subscribe("#")
@@ -149,7 +149,7 @@ def test_members_that_come_and_go_leave_no_legs_links_or_dials_behind():
     for name, broker in ring.brokers.items():
         assert len(broker.links.dials) <= 2
         assert len(broker.links.up) <= 4
-        assert len(ring.coordinator(name).mesh.fellows) == 2
+        assert len(ring.cluster(name).mesh.peers) == 2
 
 
 def test_a_client_learns_of_a_minority_though_its_topics_owner_is_dead():

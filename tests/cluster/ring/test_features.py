@@ -35,7 +35,7 @@ def join_with_slow_disk(ring, key):
 def lose_two_for_a_while(ring, key):
     ring.join("b4", "b0")
     ring.settle()
-    names = ring.holders(key)[:2]
+    names = ring.replicas(key)[:2]
     for name in names:
         ring.kill_broker(name)
     ring.run_for(6)

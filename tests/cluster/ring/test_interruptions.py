@@ -1,4 +1,4 @@
-"""Requests, wills and announcements that a change of the ring, or a crash, catches half done."""
+"""A change of the ring, or a crash, catches requests, wills and announcements half done."""
 
 import pytest
 

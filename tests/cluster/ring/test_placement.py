@@ -21,9 +21,9 @@ def test_a_51st_member_takes_about_its_share_and_nothing_else_moves():
     assert 0.75 <= len(moved) * 51 / len(TOPICS) <= 1.25
 
 
-def test_the_heir_of_a_topic_is_its_next_holder():
+def test_the_next_owner_of_a_topic_is_its_first_follower():
     before, after = placement(5), placement(4)
     for topic in TOPICS[:500]:
-        survivors = [member for member in before.holders(topic) if member.name != "b4"]
-        assert len(set(before.holders(topic))) == 3
-        assert after.holders(topic)[: len(survivors)] == survivors
+        survivors = [member for member in before.replicas(topic) if member.name != "b4"]
+        assert len(set(before.replicas(topic))) == 3
+        assert after.replicas(topic)[: len(survivors)] == survivors

@@ -234,7 +234,7 @@ async def test_a_peers_name_that_meant_the_broker_itself_is_followed_to_another(
 
 async def test_a_rings_view_follows_the_name_that_a_member_announces(names):
     def hosts():
-        return [member.host for member in ring._node.cluster.coordinator.membership.view.members]
+        return [member.host for member in ring._node.cluster.membership.view.members]
 
     async with Broker("127.0.0.2:0", routing="ring", announce="hub.test") as ring:
         assert hosts() == ["127.0.0.2"]

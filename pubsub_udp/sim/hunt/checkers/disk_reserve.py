@@ -44,11 +44,9 @@ class DiskReserve(Checker):
         """Return whether it is an older batch that a ring's majority needs, which may use all the reserve."""
         broker = self.context.overlay.brokers.get(name)
         epoch_state = (
-            broker.cluster.coordinator.epoch_state
-            if broker and isinstance(broker.cluster, RingCluster)
-            else None
+            broker.cluster.epoch_state if broker and isinstance(broker.cluster, RingCluster) else None
         )
         majority = (
-            epoch_state.placement.holders(topic)[: epoch_state.placement.majority] if epoch_state else ()
+            epoch_state.placement.replicas(topic)[: epoch_state.placement.majority] if epoch_state else ()
         )
         return entry.born < self._full_since[name] and any(each.name == name for each in majority)
