@@ -13,10 +13,10 @@ from pubsub_udp.analysis.corrected_times import with_corrected_time
 from pubsub_udp.analysis.decoding.schema import PACKETS
 from pubsub_udp.analysis.measurement import Clocks, Measurement, measure
 from pubsub_udp.analysis.on_spark import SparkPipeline, in_schema, schema_of
+from pubsub_udp.analysis.pipeline import EXTRACTED
 from pubsub_udp.analysis.shipping import ship_code
 from pubsub_udp.analysis.spark_types import from_arrow_schema
 from pubsub_udp.analysis.stages.extract import UNUSED_COLUMNS, extract_tables
-from pubsub_udp.analysis.stages.pipeline import EXTRACTED
 from pubsub_udp.analysis.timeline import Interval, Span, Timeline, check_times
 from pubsub_udp.errors import InvalidArgument
 

@@ -9,9 +9,9 @@ from typing import Final, TypeVar
 
 from pubsub_udp.analysis.collector import Written
 from pubsub_udp.analysis.groups import Group, KeyedSlice, groups_in, slices_of
+from pubsub_udp.analysis.pipeline import BLOCKS, Stage, stages_for
 from pubsub_udp.analysis.progress import OnProgress
 from pubsub_udp.analysis.results import RESULTS
-from pubsub_udp.analysis.stages.pipeline import BLOCKS, Stage, stages_for
 from pubsub_udp.analysis.tables import Grouping, Table
 from pubsub_udp.analysis.timeline import Timeline
 from pubsub_udp.capture.splits import Split

@@ -19,9 +19,9 @@ from pyspark.sql import DataFrame, functions
 from pubsub_udp.analysis.collector import Written
 from pubsub_udp.analysis.deployment import runs_locally
 from pubsub_udp.analysis.groups import Group, groups_in, slices_of
+from pubsub_udp.analysis.pipeline import BLOCKS, DECISIVE, EXTRACTED, STAGES, Stage, stages_for
 from pubsub_udp.analysis.results import DATAGRAMS, DELIVERIES, RESULTS
 from pubsub_udp.analysis.spark_types import from_arrow_schema
-from pubsub_udp.analysis.stages.pipeline import BLOCKS, DECISIVE, EXTRACTED, STAGES, Stage, stages_for
 from pubsub_udp.analysis.tables import ArrayTable, Grouping, PackedTable, Table
 from pubsub_udp.analysis.timeline import Timeline
 

@@ -14,6 +14,7 @@ from pubsub_udp.analysis import results
 from pubsub_udp.analysis.in_process import THREADS, Extract, InProcessPipeline
 from pubsub_udp.analysis.measurement import Clocks, Pipeline, measure
 from pubsub_udp.analysis.on_spark import SparkPipeline, in_schema, schema_of
+from pubsub_udp.analysis.pipeline import EXTRACTED
 from pubsub_udp.analysis.progress import OnProgress, watched
 from pubsub_udp.analysis.results import ClockFault
 from pubsub_udp.analysis.session import is_spark_chosen, spark_session
@@ -29,7 +30,6 @@ from pubsub_udp.analysis.source import (
     survey_on_driver,
 )
 from pubsub_udp.analysis.stages.clock_faults import describe_fault
-from pubsub_udp.analysis.stages.pipeline import EXTRACTED
 from pubsub_udp.analysis.stages.reading import extract_connections, extract_split, split_times
 from pubsub_udp.analysis.time_sequence import marks_of, plotted_period
 from pubsub_udp.analysis.timeline import Interval, Span, Timeline, check_times

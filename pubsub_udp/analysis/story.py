@@ -8,9 +8,9 @@ import numpy as np
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.keys import NEVER, hexadecimal
-from pubsub_udp.analysis.output.wording import listed, quoted
 from pubsub_udp.analysis.report import Analysis
 from pubsub_udp.analysis.results import Fate, Figures
+from pubsub_udp.analysis.wording import listed, quoted
 from pubsub_udp.errors import CaptureError
 
 _TOPICS_NAMED: Final = 5

@@ -8,7 +8,7 @@ It meets the rest at four seams:
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Final
 
 from pubsub_udp.broker.commands import Commands
 from pubsub_udp.broker.context import Context
@@ -21,6 +21,8 @@ from pubsub_udp.broker.subscriptions import Subscriptions
 from pubsub_udp.broker.topics import Topics
 from pubsub_udp.wire.control import GapNotice, GapReason
 from pubsub_udp.wire.topic_state import TopicState
+
+TIDY_INTERVAL: Final = 30.0  # A queue or a channel that has been unused for this long may be removed.
 
 
 class BrokerCore:
@@ -38,6 +40,7 @@ class BrokerCore:
         self.status_sources: list[Callable[[dict[str, Any]], None]] = []
         # A front end whose clients hold no names enters a function that evicts one, if it is there.
         self.evictors: list[Callable[[str, float], bool]] = [self.sessions.evict]
+        self._tidy_at = 0.0
 
     def unavailable_reason(self, topic: str | None) -> str | None:
         """Return why the topic, or with None one of this broker's topics, cannot be used at present."""
@@ -63,6 +66,10 @@ class BrokerCore:
             subscription.review(now)
         self.sessions.review(now)
         self.log.review(now)
+        if now >= self._tidy_at:
+            self._tidy_at = now + TIDY_INTERVAL
+            for subscription in self.subscriptions:
+                subscription.retire_idle_queues(now)
 
     def advance(self, now: float) -> None:
         """Do a slice of the work that waits. Call this before the front ends send."""

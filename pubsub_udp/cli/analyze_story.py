@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from pubsub_udp.analysis.output.figures import Report, Row
 from pubsub_udp.analysis.output.verdicts import headline
-from pubsub_udp.analysis.output.wording import Timeline, duration, frame_name, listed, quoted
+from pubsub_udp.analysis.wording import Timeline, duration, frame_name, listed, quoted
 
 _ACTIONS: Final = {
     "sent": "sent",

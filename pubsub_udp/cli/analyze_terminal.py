@@ -12,7 +12,7 @@ from pubsub_udp.analysis.output.columns import Column
 from pubsub_udp.analysis.output.document import completed
 from pubsub_udp.analysis.output.figures import Report, Row
 from pubsub_udp.analysis.output.findings import Finding, Level, findings_of
-from pubsub_udp.analysis.output.wording import Timeline, duration, scope
+from pubsub_udp.analysis.wording import Timeline, duration, scope
 from pubsub_udp.text import counted, printable
 
 ROWS: Final = 10

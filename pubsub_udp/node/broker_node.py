@@ -31,7 +31,6 @@ from pubsub_udp.wire.handshake import Cts, Repair, Routing, Rts
 from pubsub_udp.wire.header import FROM_LISTENER
 
 REVIEW_INTERVAL: Final = 0.5
-TIDY_INTERVAL: Final = 30.0
 LONGEST_TOLD_GRACE: Final = 0xFFFF_FFFF
 
 
@@ -70,7 +69,7 @@ class BrokerNode:
         core.presence.report_lost_announcements(context.placement.owns)
         if environment.keys:
             self.set_keys(environment.keys, now)
-        self._review_at = self._tidy_at = self._polled_at = 0.0
+        self._review_at = self._polled_at = 0.0
 
     def status(self, now: float) -> dict[str, Any]:
         """Return the whole status at once, as plain data."""
@@ -125,16 +124,8 @@ class BrokerNode:
     def poll(self, now: float) -> Iterator[Transmit]:
         if now >= self._review_at:
             self._review_at = now + REVIEW_INTERVAL
-            self.core.review(now)
-            self.links.review(now)
-            if isinstance(self.cluster, TreeCluster):  # A ring keeps a shorter interval of its own.
-                self.cluster.review(now)
-        if now >= self._tidy_at:
-            self._tidy_at = now + TIDY_INTERVAL
-            if isinstance(self.cluster, TreeCluster):
-                self.cluster.tidy(now)
-            for subscription in self.core.subscriptions:
-                subscription.retire_idle_queues(now)
+            for part in (self.core, self.links, self.cluster):
+                part.review(now)
         self.core.advance(now)
         self.cluster.advance(now)
         self._polled_at = now

@@ -16,9 +16,9 @@ from pubsub_udp.analysis.diagnosis.queues import Queue, find_queues
 from pubsub_udp.analysis.diagnosis.silences import Silence, find_silences
 from pubsub_udp.analysis.diagnosis.thresholds import AFTERMATH_NS, CREDIT_WAIT_NS, LONE_SILENCE_NS, LOSS_SHARE
 from pubsub_udp.analysis.diagnosis.traffic import SIDES, Period, Traffic, last_used, touches
-from pubsub_udp.analysis.output.wording import duration, quoted, share, were
 from pubsub_udp.analysis.results import Cause, ConnectionEvent, Evidence
 from pubsub_udp.analysis.stages.client_tables import BIN_NS, Symptom
+from pubsub_udp.analysis.wording import duration, quoted, share, were
 from pubsub_udp.capture.columns import Column
 from pubsub_udp.capture.frames import SECOND_NS
 from pubsub_udp.text import counted

@@ -16,10 +16,10 @@ from pubsub_udp.analysis.diagnosis.symptoms import format_ns
 from pubsub_udp.analysis.diagnosis.thresholds import AFTERMATH_NS, DISTANCE_NS, LONE_SILENCE_NS, SHORTEST_NS
 from pubsub_udp.analysis.diagnosis.traffic import BOTH, Period, period_of
 from pubsub_udp.analysis.groups import Group
-from pubsub_udp.analysis.output.wording import quoted
 from pubsub_udp.analysis.results import Cause
 from pubsub_udp.analysis.stages import client_tables
 from pubsub_udp.analysis.stages.client_tables import BIN_NS, Presence, Symptom
+from pubsub_udp.analysis.wording import quoted
 from pubsub_udp.capture.columns import Column
 from pubsub_udp.capture.frames import SECOND_NS
 from pubsub_udp.text import counted

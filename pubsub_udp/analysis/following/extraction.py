@@ -16,9 +16,9 @@ from pubsub_udp.analysis.collector import Collector, Written
 from pubsub_udp.analysis.decoding.schema import labels
 from pubsub_udp.analysis.keys import fingerprint
 from pubsub_udp.analysis.on_spark import in_schema, schema_of
+from pubsub_udp.analysis.pipeline import EXTRACTED
 from pubsub_udp.analysis.stages.extract import extract_tables
 from pubsub_udp.analysis.stages.packets import map_texts
-from pubsub_udp.analysis.stages.pipeline import EXTRACTED
 from pubsub_udp.analysis.tables import RowTable
 from pubsub_udp.analysis.timeline import Timeline
 

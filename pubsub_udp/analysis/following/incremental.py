@@ -8,9 +8,9 @@ from pubsub_udp.analysis.collector import Collector, Written
 from pubsub_udp.analysis.following.compaction import HISTORY_NS, compacted
 from pubsub_udp.analysis.following.state import EXTRACTION, Cells, State, cells_of
 from pubsub_udp.analysis.groups import Group, Key, rows_in
+from pubsub_udp.analysis.pipeline import stages_for
 from pubsub_udp.analysis.results import Figures, Section
 from pubsub_udp.analysis.stages import client_tables, message_tables
-from pubsub_udp.analysis.stages.pipeline import stages_for
 from pubsub_udp.analysis.tables import Table
 from pubsub_udp.analysis.timeline import Timeline
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 from pubsub_udp.analysis.collector import Written
 from pubsub_udp.analysis.groups import Group, Key, KeyedSlice, slices_of
 from pubsub_udp.analysis.keys import fingerprint, mix, run_starts
-from pubsub_udp.analysis.stages.pipeline import EXTRACTED, STAGES
+from pubsub_udp.analysis.pipeline import EXTRACTED, STAGES
 from pubsub_udp.analysis.tables import Grouping, Table
 from pubsub_udp.analysis.timeline import Timeline
 from pubsub_udp.errors import CaptureError

@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from pubsub_udp.analysis.output.figures import Row, Span
-from pubsub_udp.analysis.output.wording import Timeline
+from pubsub_udp.analysis.wording import Timeline
 
 WIDTH: Final = 330
 HEIGHT: Final = 90

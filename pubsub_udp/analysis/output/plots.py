@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from pubsub_udp.analysis.output.figures import Row, member
-from pubsub_udp.analysis.output.wording import Timeline
+from pubsub_udp.analysis.wording import Timeline
 
 _RED, _BLUE, _AMBER, _GREY = "#c2362b", "#2563a8", "#d98e04", "#8a94a0"
 _WIDE, _SMALL, _TALL = (10.5, 2.1), (3.5, 1.9), (10.5, 3.6)

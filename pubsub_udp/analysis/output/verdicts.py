@@ -3,7 +3,7 @@
 from typing import Final
 
 from pubsub_udp.analysis.output.figures import Report, Row, member, total
-from pubsub_udp.analysis.output.wording import Timeline, duration, frame_name, quoted, were
+from pubsub_udp.analysis.wording import Timeline, duration, frame_name, quoted, were
 from pubsub_udp.text import counted
 
 _A_FEW: Final = 8  # datagrams

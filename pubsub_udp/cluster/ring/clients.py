@@ -32,12 +32,9 @@ class RingClients:
             self._send_view(event.session, self._membership.polled_at)
 
     def when_settled(self, then: Then, now: float, change: Subscription | Advertise | None = None) -> None:
-        """Make a publisher with a strength wait for its rivals, which may be on their way to this owner."""
-        if (
-            isinstance(change, Advertise)
-            and change.has_strength
-            and self._core.context.placement.awaits_clients
-        ):
+        """Make a publisher with a strength wait for the others, which may be on their way to this owner."""
+        has_strength = isinstance(change, Advertise) and change.has_strength
+        if has_strength and self._core.context.placement.awaits_clients:
             self._deferred.append(then)
         else:
             then(now)
@@ -59,9 +56,8 @@ class RingClients:
             self._send_view(session, now)
         core.presence.publish_due_wills(now)  # This drops the wills whose topics have moved.
         earlier = before.member_ids if before else after.member_ids
-        is_orderly = earlier != after.member_ids and {membership.own.broker, *membership.statuses} >= {
-            *earlier
-        }
+        alive = {membership.own.broker, *membership.statuses}
+        is_orderly = earlier != after.member_ids and alive.issuperset(earlier)
         if not is_orderly:  # A newcomer has no subscriptions yet, so the others report for it.
             core.presence.report_lost_announcements(
                 lambda client: after.owns(client) or after.placement.owner(client).broker not in earlier

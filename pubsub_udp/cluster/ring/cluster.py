@@ -89,6 +89,9 @@ class RingCluster:
     def deadline(self) -> float:
         return self._tick_at
 
+    def review(self, now: float) -> None:
+        """Do nothing, since `advance` keeps a shorter interval of its own."""
+
     def advance(self, now: float) -> None:
         self.membership.polled_at, self._started_at = now, min(self._started_at, now)
         if is_tick := now >= self._tick_at:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from pubsub_udp.broker import cluster
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.core import BrokerCore
+from pubsub_udp.broker.core import TIDY_INTERVAL, BrokerCore
 from pubsub_udp.broker.open_requests import OpenRequest
 from pubsub_udp.broker.receipt import Answer, Receipt, Then
 from pubsub_udp.broker.session import Session
@@ -41,6 +41,7 @@ class TreeCluster:
         model = MODELS[settings.routing](settings.covering, context.trace)
         router = self.router = Router(peering.Links(own, 0, settings.name, settings.rendezvous), model, self)
         self.links = links
+        self._tidy_at = 0.0
         self.neighbours = Neighbours()
         self._local = LocalDelivery(core)
         self._incarnations = Incarnations(own, core, self._local, self.neighbours, now)
@@ -104,10 +105,10 @@ class TreeCluster:
         self.router.topology.forget_unreachable(now)
         if brokers := self._incarnations.give_up(now):
             self.catch_up.forget(brokers, now)
-
-    def tidy(self, now: float) -> None:
-        for neighbour in self.neighbours.by_link.values():
-            neighbour.retire_idle_channels(now)
+        if now >= self._tidy_at:
+            self._tidy_at = now + TIDY_INTERVAL
+            for neighbour in self.neighbours.by_link.values():
+                neighbour.retire_idle_channels(now)
 
     # The core calls these.
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Final
 
 from pubsub_udp.analysis.output.figures import Report, Row
-from pubsub_udp.analysis.output.wording import file_name
+from pubsub_udp.analysis.wording import file_name
 
 EVENT_NAMES: Final = {
     "lost_after": "lost after capture",

@@ -7,7 +7,8 @@ from typing import Final
 from pubsub_udp.analysis.output.columns import PART_MEANINGS
 from pubsub_udp.analysis.output.figures import Report, Row, mean_parts_ms, member, total
 from pubsub_udp.analysis.output.findings.finding import Finding, Level
-from pubsub_udp.analysis.output.wording import (
+from pubsub_udp.analysis.results import LATENCY_PARTS
+from pubsub_udp.analysis.wording import (
     Timeline,
     duration,
     link_name,
@@ -16,7 +17,6 @@ from pubsub_udp.analysis.output.wording import (
     share,
     were,
 )
-from pubsub_udp.analysis.results import LATENCY_PARTS
 from pubsub_udp.text import counted
 
 _TOPICS_NAMED: Final = 2

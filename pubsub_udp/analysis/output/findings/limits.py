@@ -6,7 +6,7 @@ from typing import Final
 
 from pubsub_udp.analysis.output.figures import Report, capture_span, total
 from pubsub_udp.analysis.output.findings.finding import Finding, Level
-from pubsub_udp.analysis.output.wording import broker_name, duration, file_name, listed, share
+from pubsub_udp.analysis.wording import broker_name, duration, file_name, listed, share
 from pubsub_udp.capture.protocols import REASSEMBLED_FRAGMENT, protocol_name
 from pubsub_udp.text import counted, printable
 

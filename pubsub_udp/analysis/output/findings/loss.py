@@ -7,7 +7,7 @@ from typing import Final
 from pubsub_udp.analysis.output.figures import Report, Row, has_outage, judged, member, total, worst_links
 from pubsub_udp.analysis.output.findings.examples import example_frames
 from pubsub_udp.analysis.output.findings.finding import Finding, Level
-from pubsub_udp.analysis.output.wording import (
+from pubsub_udp.analysis.wording import (
     Timeline,
     count,
     duration,
