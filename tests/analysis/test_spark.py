@@ -178,4 +178,4 @@ def test_a_failure_on_an_executor_is_one_line_with_its_cause(spark):
 
 def test_the_code_for_a_cluster_includes_construct():
     with zipfile.ZipFile(_archive()) as archive:
-        assert {"pubsub_udp/analysis/stages/pipeline.py", "construct/core.py"} <= set(archive.namelist())
+        assert {"pubsub_udp/analysis/pipeline.py", "construct/core.py"} <= set(archive.namelist())
