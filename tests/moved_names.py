@@ -20,6 +20,7 @@ MODULES = {
     "routing.topology": "cluster.tree.topology",
 }
 NAMES = {
+    "broker.log.registry": {"passing_key": "transient_key"},
     "store.sqlite": {"SqliteShelf": "SqliteStorage"},
     "transport.sealed_handshake": {"SealedAnswer": "SealedResponder", "SealedCall": "SealedInitiator"},
     "wire.batch": {"Handling": "DeliveryOptions"},

@@ -49,7 +49,7 @@ def make_listing(core: BrokerCore, command: str, session: Session, now: float) -
     if command == control.LIST_DURABLE:
         if not core.log.is_persistent:
             return Outcome(0, Code.UNSUPPORTED, NO_STORE.encode())
-        rows = core.log.offsets.listing(now).items
+        rows = core.log.offsets.listing(now)
         visible = (row if row and session.may_manage(row["key"]) else None for row in rows)
         return (yield from _as_json(LazyList(visible)))
     outcome = yield from _as_json(status(core, now))

@@ -66,7 +66,7 @@ def _begin_in_the_past(core: BrokerCore, subscription: Subscription, request: Su
     """Start the subscription with the history that it asks for, or with a replay of what it has missed."""
     subscription.began_in_the_past, log = True, core.log
     if not request.standing_us:
-        log.opener.report_damaged_history(subscription, request.history)
+        log.offsets.report_damaged_history(subscription, request.history)
     if not core.context.forwarder.fetch_past(subscription, request, now):
         search = log.search(subscription.selector, request.history, request.standing_us, request.cursors, now)
         is_logged = log.is_complete and not request.standing_us

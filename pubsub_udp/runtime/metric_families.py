@@ -134,7 +134,7 @@ def _read_counters(node: BrokerNode, tables: dict[str, Any]) -> Iterator[Metric]
     if "ring" in tables:
         yield from _measure_ring(tables["ring"], len(node.core.topics.by_name))
     if node.core.log.is_persistent:
-        yield from _measure_store(tables["store"], node.core.log.offsets.enrolments.durable_count)
+        yield from _measure_store(tables["store"], node.core.log.offsets.registry.durable_count)
 
 
 def _measure_ring(ring: dict[str, Any], owned: int) -> Iterator[Metric]:

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Final
 
-from pubsub_udp.broker.log.storage import LARGEST_PRELOADED, Entry, Erase, Extent, Read
-from pubsub_udp.broker.log.topic_log import ENTRY_OVERHEAD
+from pubsub_udp.broker.log.storage import ENTRY_OVERHEAD, LARGEST_PRELOADED, Entry, Erase, Extent, Read
 from pubsub_udp.store.clock import StoreClock
 from pubsub_udp.store.errors import is_damage, is_unreadable
 from pubsub_udp.store.rows import BATCH_TRAILER, Row, seal_entry, unseal_entry

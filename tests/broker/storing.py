@@ -1,4 +1,4 @@
-"""A storing broker on virtual time, and the steps that its tests share."""
+"""Runs a broker with a store on virtual time, and has the steps that its tests share."""
 
 from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.wire import control
@@ -21,6 +21,7 @@ class Storing(Overlay):
 
     @property
     def journal(self):
+        """Return the log's state. `released/` uses this name and `journal.logs.by_topic`, so they stay."""
         return self.brokers["b"].core.log.state
 
     @property
@@ -33,13 +34,13 @@ class Storing(Overlay):
         self.start_broker("b", **settings)
 
     def enrol(self, *patterns, durable="d", **options):
-        """A durable subscription whose client has left."""
+        """Make a durable subscription whose client then leaves."""
         client = self.client("first", "b")
         assert client.subscribe(*patterns, durable=durable, **options).subscribed.failure is None
         client.close()
 
     def resume(self, *patterns, durable="d", name="again", **options):
-        """A new client takes all that there is, and leaves."""
+        """Let a new client take all that there is, and leave."""
         client = self.client(name, "b")
         reader = client.subscribe(*patterns, durable=durable, **options)
         self.run_for(2)

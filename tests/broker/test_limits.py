@@ -198,8 +198,8 @@ def test_the_expired_durable_subscriptions_that_are_remembered_are_bounded():
         client.subscribe("t", durable=f"d{number}")
         client.close()
         overlay.run_for(1.5)
-    remembered = broker.core.log.offsets.enrolments.by_key.values()
-    assert [each.terms.durable for each in remembered] == ["d3", "d4"]
+    remembered = broker.core.log.offsets.registry.by_key.values()
+    assert [each.record.durable for each in remembered] == ["d3", "d4"]
 
 
 def test_gaps_without_a_count_do_not_pile_up_for_a_subscriber_that_takes_nothing():

@@ -1,2 +1,1 @@
-"""What outlives a broker: a log for each topic, and each subscription's place in it. It is kept by a store,
-by the other members of a ring, or by both."""
+"""The message log. Start at `message_log.py`, which follows a durable message through these files."""

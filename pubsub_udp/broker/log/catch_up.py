@@ -1,91 +1,94 @@
-"""Takes a subscription from its place in a log to the log's end."""
+"""Takes a subscription from its committed offset in a log to the log's end.
+
+A durable subscription gets all its messages this way, and only once they are kept. Any other subscription is
+read up to the end that the log had when it returned, and its live messages are held back until then. A
+reader passes each offset once and in order: it delivers the message, filters it out, or reports a gap.
+"""
 
 from bisect import bisect_left
 from functools import partial
 from typing import Final
 
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.log.commits import batch_of
 from pubsub_udp.broker.log.storage import Entry, Read, StorageQueue
 from pubsub_udp.broker.log.topic_log import TopicLog
 from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.broker.subscription import Subscription
+from pubsub_udp.wire.batch import decode_batch_head
 from pubsub_udp.wire.control import GapNotice, GapReason
 
 READ_SIZE: Final = 512 << 10
 READS_AT_ONCE: Final = 8  # for each subscription
-DURABLE_WINDOW: Final = 2 << 20  # what it has in memory; the rest waits in storage
+DURABLE_WINDOW: Final = 2 << 20  # bytes that a subscription has in memory; the rest waits in storage
 
 
 class CatchUpReader:
-    """For one topic. A durable subscription always gets its messages this way, and only once they are kept.
-    Any other is read up to the end that it found, and then gets them as they come."""
+    """Reads one topic for one subscription."""
 
     def __init__(self, scheduler: "CatchUpScheduler", log: TopicLog, start: int, end: int) -> None:
         self.log = log
         self.start = self.next = start
         self.end = end
         self.is_reading = False
-        self._is_closed = False
-        self.scheduler = scheduler
+        self.is_durable = scheduler.subscription.is_durable
+        self._scheduler = scheduler
         self._subscription = scheduler.subscription
-        self._handed_to = start
-        if start < end and not self._subscription.is_durable:
+        self._sent_to = start  # the end of the last batch or gap that the subscription was given
+        scheduler.readers[log.topic] = self
+        if start < end and not self.is_durable:
             self._subscription.hold_topic(log.topic)
-        self._queue_up()
+        self._schedule()
 
-    def place(self, known: int) -> int:
-        """Before which offset the subscription has had all, given that it has had all before `known`."""
+    def reached(self, committed: int) -> int:
+        """Return the offset before which the subscription has had everything, given its committed one."""
         if self._subscription.awaits_history:
-            return known
-        if self._subscription.is_durable:
-            return max(known, self.next) if known >= self._handed_to else known
+            return committed
+        if self.is_durable:
+            return max(committed, self.next) if committed >= self._sent_to else committed
         delivered_to = self._subscription.delivered_to(self.log.topic, self.log.head.log)
         if delivered_to is None:
             return self.next if self.next < self.end else self.log.end
-        return max(known, min(delivered_to, self.log.end))
+        return max(committed, min(delivered_to, self.log.end))
 
     def note_history(self, batch: Batch) -> None:
-        """Its subscription is given this, from before the start."""
-        if self._handed_to <= self.start:
-            self._handed_to = batch.offset + batch.head.messages
+        """Note that the subscription is given this batch, which is from before the reader's start."""
+        if self._sent_to <= self.start:
+            self._sent_to = batch.offset + batch.head.messages
 
     def is_open(self) -> bool:
-        return not self._is_closed
-
-    def skip_to(self, offset: int) -> None:
-        self.next = max(self.next, offset)
+        return self._scheduler.readers.get(self.log.topic) is self
 
     def on_kept(self, end: int, batch: Batch | None, now: float) -> None:
-        if self._subscription.is_durable:
-            self.end = end
-            if batch and batch.offset == self.next and not self.is_reading and self.scheduler.has_room:
-                self._hand(batch, now)
-            self._queue_up()
+        """Let a durable reader go on to `end`. One that has caught up takes the batch without a read."""
+        self.end = end
+        if batch and batch.offset == self.next and not self.is_reading and self._scheduler.has_room:
+            self._deliver(batch, now)
+        self._schedule()
 
     def close(self, now: float) -> None:
-        self._is_closed = True
-        self.scheduler.behind.pop(self, None)
+        self._scheduler.readers.pop(self.log.topic, None)
+        self._scheduler.behind.pop(self, None)
         self._subscription.release_topic(self.log.topic, now, deliver=False)
 
     def take(self, entries: list[Entry], log_start: int, asked_to: int, now: float) -> None:
-        """`log_start` is one that storage has, or a crash could bring back what was told missing."""
+        """Deliver what was read. Storage must have `log_start`, or a crash could undo a reported gap."""
         for entry in entries:
-            self._pass_over(max(entry.start, min(log_start, entry.end)))
+            self._skip_to(max(entry.start, min(log_start, entry.end)))
             if entry.end > self.next:
-                self._hand(batch_of(entry, self.log, now), now)
+                head, log_id = decode_batch_head(entry.body), self.log.head.log
+                self._deliver(Batch(head, entry.body, entry.born, now, entry.nice, log_id, entry.start), now)
         if not entries:
-            self._pass_over(asked_to)
+            self._skip_to(asked_to)
         if self.next >= self.end:
             self._subscription.release_topic(self.log.topic, now, deliver=True)
-        self._queue_up()
+        self._schedule()
 
-    def _queue_up(self) -> None:
+    def _schedule(self) -> None:
         if self.next < self.end and not self.is_reading:
-            self.scheduler.behind[self] = None
-            self.scheduler.wake()
+            self._scheduler.behind[self] = None
+            self._scheduler.wake()
 
-    def _hand(self, batch: Batch, now: float) -> None:
+    def _deliver(self, batch: Batch, now: float) -> None:
         subscription, skipped = self._subscription, self.next - batch.offset
         self.next = batch.offset + batch.head.messages
         if batch.head.handling.recipient not in (None, subscription.client):
@@ -95,38 +98,35 @@ class CatchUpReader:
         positions = positions[bisect_left(positions, skipped) :]
         for part in opened.parts(positions, bool(subscription.where)):
             subscription.put_from_log(self.log.topic, part, now)
-            self._handed_to = part.offset + part.head.messages
+            self._sent_to = part.offset + part.head.messages
 
-    def _pass_over(self, offset: int) -> None:
+    def _skip_to(self, offset: int) -> None:
         """Report what is missing up to the offset. Within the log, only damage leaves a hole."""
-        self._tell_gap(min(offset, self.log.head.start), GapReason.RETENTION)
-        self._tell_gap(offset, GapReason.STORE_DAMAGED)
+        self._report_gap(min(offset, self.log.head.start), GapReason.RETENTION)
+        self._report_gap(offset, GapReason.STORE_DAMAGED)
 
-    def _tell_gap(self, offset: int, reason: GapReason) -> None:
+    def _report_gap(self, offset: int, reason: GapReason) -> None:
         if offset > self.next:
             subscription = self._subscription
-            # Only a durable one's client knows offsets, and can take off what it has had without our knowing.
-            is_countable = (
-                subscription.is_durable and not subscription.where and self.log.addressed_end <= self.next
-            )
+            # Only a durable subscription's client knows offsets, and can subtract what it has had already.
+            is_countable = self.is_durable and not subscription.where and self.log.addressed_end <= self.next
             missed = offset - self.next if is_countable else 0
             gap = GapNotice(reason, missed=missed, log=self.log.head.log, offset=offset)
             subscription.report_gap(self.log.topic, gap)
-            self.next = self._handed_to = offset
+            self.next = self._sent_to = offset
 
 
 class CatchUpScheduler:
-    """One subscription's readers. Those that are behind take turns."""
+    """Lets one subscription's readers take turns, and enters itself in `ready` when one of them can read."""
 
     def __init__(
-        self, subscription: Subscription, disk: StorageQueue, awake: dict["CatchUpScheduler", None]
+        self, subscription: Subscription, disk: StorageQueue, ready: dict["CatchUpScheduler", None]
     ) -> None:
-        """It enters itself in `awake` when it has something to read, and room for it."""
         self.subscription = subscription
-        self.readers: dict[str, CatchUpReader] = {}
+        self.readers: dict[str, CatchUpReader] = {}  # by topic
         self.behind: dict[CatchUpReader, None] = {}
         self._disk = disk
-        self._awake = awake
+        self._ready = ready
         self._reads = 0
         subscription.on_room = self.wake
 
@@ -140,9 +140,9 @@ class CatchUpScheduler:
 
     def wake(self) -> None:
         if self.can_read:
-            self._awake[self] = None
+            self._ready[self] = None
 
-    def read(self) -> None:
+    def start_reads(self) -> None:
         while self.can_read:
             reader = next(iter(self.behind))
             del self.behind[reader]

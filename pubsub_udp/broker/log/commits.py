@@ -1,4 +1,10 @@
-"""The logs that this broker writes as their owner, and the wait until each change is kept."""
+"""Makes each change to a log that this broker writes, and waits until the change is kept.
+
+Every change gets the next version. It is applied here at once, queued for storage, and in a ring sent to the
+replicas. It is *kept* when storage, and in a ring the replicator, has reached its version. Only then is its
+publisher's receipt released and its batch given to durable subscriptions, so that a crash cannot undo what a
+client has seen. The changes of one topic are kept in order.
+"""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -7,18 +13,18 @@ from typing import NamedTuple, Protocol
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.log.local_logs import LocalLogs
+from pubsub_udp.broker.log.open_logs import OpenLogs
 from pubsub_udp.broker.log.storage import Entry
 from pubsub_udp.broker.log.topic_log import TopicLog
 from pubsub_udp.broker.receipt import Receipt
-from pubsub_udp.wire.batch import decode_batch_head
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.copies import Amendment, CommittedOffset, LogHead
 
-Answer = Callable[[int, float], None]  # gets a Code
+OnAnswer = Callable[[int, float], None]  # It gets a Code.
 
 
 class Copies(Protocol):
-    """Where changes go, besides this broker's own storage."""
+    """Sends changes to the other members of a ring that hold the topic."""
 
     @property
     def epoch(self) -> int: ...
@@ -28,7 +34,7 @@ class Copies(Protocol):
     def send_amendment(self, amendment: Amendment) -> None: ...
 
     def kept_version(self, topic: str, written: int) -> int:
-        """Up to which version changes may be confirmed. `written` is how far our own storage has come."""
+        """Return up to which version the topic is kept, given that storage here has reached `written`."""
 
     def are_all_current(self, log: TopicLog) -> bool: ...
 
@@ -36,50 +42,23 @@ class Copies(Protocol):
         """Return why another holder of the topic cannot take so many bytes, or with None a new topic."""
 
 
-class NoCopies:
-    epoch = 0
-
-    def send_entry(self, topic: str, version: int, entry: Entry) -> None:
-        pass
-
-    def send_amendment(self, amendment: Amendment) -> None:
-        pass
-
-    def kept_version(self, topic: str, written: int) -> int:
-        return written
-
-    def are_all_current(self, log: TopicLog) -> bool:
-        return True
-
-    def shortage(self, topic: str, needed: int | None) -> str | None:
-        return None
-
-
 class _Wait(NamedTuple):
     version: int
     end: int
     receipt: Receipt | None
     batch: Batch | None = None
-    may_fail: bool = True  # a routed network's origin would not send it again
-
-
-def batch_of(entry: Entry, log: TopicLog, now: float) -> Batch:
-    return Batch(
-        decode_batch_head(entry.body), entry.body, entry.born, now, entry.nice, log.head.log, entry.start
-    )
+    may_fail: bool = True  # It may not if it came from another broker, which would not send it again.
 
 
 class CommitTracker:
-    def __init__(self, logs: LocalLogs, on_kept: Callable[[str, int, Batch | None, float], None]) -> None:
-        """`on_kept` hears up to which offset a topic is kept, and of the batch that has brought it there."""
-        self.copies: Copies = NoCopies()
-        self.has_progress = False
-        self.version = logs.stored_version  # counts all changes
+    def __init__(self, logs: LocalLogs, open_logs: OpenLogs, stored_version: int) -> None:
+        self.copies: Copies | None = None
+        self.has_progress = False  # Storage or a replica has come further since the last `advance`.
+        self.version = self._queued = self._written = stored_version
         self._logs = logs
-        self._on_kept = on_kept
+        self._open_logs = open_logs
         self._waits: dict[str, deque[_Wait]] = {}
-        self._barriers: deque[tuple[int, Answer]] = deque()  # each waits for all changes up to a version
-        self._queued = self._written = self.version
+        self._barriers: deque[tuple[int, OnAnswer]] = deque()  # Each waits for all changes up to a version.
 
     @property
     def has_work(self) -> bool:
@@ -93,22 +72,26 @@ class CommitTracker:
         batch = batch._replace(log=log.head.log, offset=log.end)
         entry = Entry(log.end, log.end + batch.head.messages, batch.body, batch.born, batch.nice, is_own)
         self.version += 1
-        self._logs.append(log, self.copies.epoch, self.version, entry, batch.head)
-        self.copies.send_entry(log.topic, self.version, entry)
+        self._logs.append(log, self.copies.epoch if self.copies else 0, self.version, entry, batch.head)
+        if self.copies:
+            self.copies.send_entry(log.topic, self.version, entry)
         self._wait(log.topic, _Wait(self.version, log.end, receipt, batch, is_own))
 
     def amend(
         self,
         topic: str,
         head: LogHead,
-        places: Sequence[CommittedOffset] = (),
-        departed: Sequence[int] = (),
+        offsets: Sequence[CommittedOffset] = (),
+        dropped: Sequence[int] = (),
         ended: Sequence[int] = (),
     ) -> None:
+        """Set the log's head and these offsets, and remove the `dropped` offsets and the `ended` streams."""
         self.version += 1
-        amendment = Amendment(self.copies.epoch, self.version, topic, head, places, departed, ended)
-        self._logs.amend(amendment)
-        self.copies.send_amendment(amendment)
+        epoch = self.copies.epoch if self.copies else 0
+        update = Amendment(epoch, self.version, topic, head, offsets, dropped, ended)
+        self._logs.amend(update)
+        if self.copies:
+            self.copies.send_amendment(update)
         if head.log:
             self._wait(topic, _Wait(self.version, self._logs.by_topic[topic].end, None))
 
@@ -116,26 +99,25 @@ class CommitTracker:
         return topic not in self._waits
 
     def hold_until_kept(self, receipt: Receipt, topic: str, may_fail: bool = True) -> None:
-        """For all of the topic's changes so far."""
+        """Hold the receipt until all of the topic's changes so far are kept."""
         if waits := self._waits.get(topic):
             self._wait(topic, _Wait(waits[-1].version, waits[-1].end, receipt, None, may_fail))
 
-    def when_all_kept(self, then: Answer, now: float) -> None:
-        disk = self._logs.disk
-        if disk.problem:
+    def when_all_kept(self, then: OnAnswer, now: float) -> None:
+        """Call `then` with OK once all changes so far are kept, or with UNAVAILABLE."""
+        if self._logs.disk.problem:
             then(Code.UNAVAILABLE, now)
-        elif self.is_idle and not disk.is_writing:
+        elif self.is_idle and not self._logs.disk.is_writing:
             then(Code.OK, now)
         else:
-            self.version += 1  # for changes outside the logs, such as enrolments
+            self.version += 1  # This covers changes outside the logs, such as subscription records.
             self._barriers.append((self.version, then))
 
     def fail_receipts(self, now: float) -> None:
-        """Their publishers send again, and are told why they have to. The changes stay on their way."""
+        """Answer UNAVAILABLE to all who wait, so that they send again. The changes stay queued."""
         for topic, waits in list(self._waits.items()):
-            self._waits[topic] = deque(
-                wait._replace(receipt=None) if wait.may_fail else wait for wait in waits
-            )
+            without_receipts = (wait._replace(receipt=None) if wait.may_fail else wait for wait in waits)
+            self._waits[topic] = deque(without_receipts)
             for wait in waits:
                 if wait.receipt and wait.may_fail:
                     wait.receipt.release(now, Code.UNAVAILABLE)
@@ -144,7 +126,7 @@ class CommitTracker:
             then(Code.UNAVAILABLE, now)
 
     def abandon(self, now: float) -> None:
-        """Nothing that is under way will be kept in this epoch."""
+        """Stop waiting, because nothing that is under way will be kept in this epoch."""
         self.fail_receipts(now)
         self._waits.clear()
 
@@ -153,7 +135,10 @@ class CommitTracker:
             self.has_progress = False
             for topic in list(self._waits):
                 self._end_waits(topic, now)
-            self._lift_barriers(now)
+            if self._barriers:
+                kept = min([self._written, *(waits[0].version - 1 for waits in self._waits.values())])
+                while self._barriers and self._barriers[0][0] <= kept:
+                    self._barriers.popleft()[1](Code.OK, now)
         if self._queued < self.version:
             self._queued = self.version
             self._logs.disk.when_written(partial(self._on_written, self.version))
@@ -166,17 +151,16 @@ class CommitTracker:
             wait.receipt.hold()
         (self._waits.get(topic) or self._waits.setdefault(topic, deque())).append(wait)
 
-    def _lift_barriers(self, now: float) -> None:
-        if self._barriers:
-            kept = min([self._written, *(waits[0].version - 1 for waits in self._waits.values())])
-            while self._barriers and self._barriers[0][0] <= kept:
-                self._barriers.popleft()[1](Code.OK, now)
-
     def _end_waits(self, topic: str, now: float) -> None:
-        waits, kept = self._waits[topic], self.copies.kept_version(topic, self._written)
+        waits = self._waits[topic]
+        kept = self.copies.kept_version(topic, self._written) if self.copies else self._written
         while waits and waits[0].version <= kept:
             wait = waits.popleft()
-            self._on_kept(topic, wait.end, wait.batch, now)
+            if (open_log := self._open_logs.active.get(topic)) and wait.end != open_log.kept_end:
+                open_log.kept_end = wait.end
+                for reader in open_log.readers.values():
+                    if reader.is_durable:
+                        reader.on_kept(wait.end, wait.batch, now)
             if wait.receipt:
                 wait.receipt.release(now)
         if not waits:

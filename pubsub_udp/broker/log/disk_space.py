@@ -1,6 +1,6 @@
-"""Reserves disk room for each batch before it is queued for the store.
+"""Reserves disk space for each batch before it is queued for the store.
 
-After each job the store measures the disk. A batch is accepted only if the measured room covers it and all
+After each job the store measures the disk. A batch is accepted only if the measured space covers it and all
 batches that are still on their way. The disk's reserve is left for the writes that reading and deleting need.
 """
 
@@ -9,12 +9,12 @@ from typing import Final, NamedTuple
 
 PAGE_SIZE: Final = 16384  # of the store's database
 ROW_OVERHEAD: Final = 512  # for a batch's other columns, its index entry, and its topic's and stream's rows
-REWRITE_PER_TOPIC: Final = 256  # deleting a subscription rewrites the rows of all its topics in one commit
-DEMAND_MEMORY: Final = 5.0  # seconds for which a large batch counts as waiting for room
+REWRITE_PER_TOPIC: Final = 256  # Deleting a subscription rewrites the rows of all its topics in one commit.
+DEMAND_MEMORY: Final = 5.0  # seconds for which a large batch counts as waiting for space
 
 
 class Space(NamedTuple):
-    """What the store has measured, in bytes."""
+    """Holds what the store has measured, in bytes."""
 
     room: float  # what is free beyond the reserve; it is negative once part of the reserve is taken
     reserve: int
@@ -46,7 +46,7 @@ class SpaceReservations:
 
     @property
     def left(self) -> float:
-        """Return the room that is not reserved."""
+        """Return the space that is not reserved."""
         return self._measured - self.reserved
 
     @property
@@ -56,7 +56,7 @@ class SpaceReservations:
 
     @property
     def left_for_bookkeeping(self) -> float:
-        """Return the room for new topics, subscriptions and wills, which may take half of the reserve."""
+        """Return the space for new topics, subscriptions and wills, which may take half of the reserve."""
         return self.left + self.space.reserve // 2
 
     def has_room_for(self, needed: int) -> bool:

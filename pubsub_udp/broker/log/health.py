@@ -1,20 +1,21 @@
-"""Tells the operator what is wrong with the store: failed writes, a disk that is nearly full, and damage."""
+"""Says why the store cannot take a write, and warns the operator of failed writes, a full disk and damage."""
 
 from typing import Final
 
-from pubsub_udp.broker.log.storage import StorageQueue
-from pubsub_udp.transport.node import Log
+from pubsub_udp.broker.log.disk_space import footprint
+from pubsub_udp.broker.log.state import LogState
 
 NEARLY_FULL: Final = "the broker's disk is nearly full, so its store takes no more messages"
 LINES_AT_ONCE: Final = 20
 
 
 class StoreHealth:
-    def __init__(self, disk: StorageQueue, log: Log) -> None:
+    def __init__(self, state: LogState) -> None:
         self.damaged = 0  # batches, other rows and lost commits, since the broker started
-        self._disk = disk
-        self._log = log
-        self._logged_trouble: str | None = None
+        self._disk = state.disk
+        self._commits = state.commits
+        self._warn = state.context.logger.warning
+        self._reported_trouble: str | None = None
 
     @property
     def trouble(self) -> str | None:
@@ -25,18 +26,36 @@ class StoreHealth:
 
     @property
     def has_news(self) -> bool:
-        return bool(self._disk.damage) or self.trouble != self._logged_trouble
+        return bool(self._disk.damage) or self.trouble != self._reported_trouble
 
-    def report(self) -> None:
+    def shortage(self, topic: str, size: int) -> str | None:
+        """Return why a batch of this size cannot be written, here or to the topic's replicas."""
+        if self._disk.problem:
+            return self.trouble
+        if not self._disk.room.has_room_for(needed := footprint(topic, size)):
+            return NEARLY_FULL
+        return self._commits.copies.shortage(topic, needed) if self._commits.copies else None
+
+    def bookkeeping_shortage(self, topic: str | None) -> str | None:
+        """Return why there is no space even for a new topic, a new durable subscription or a will."""
+        if self._disk.room.left_for_bookkeeping < 0:
+            return NEARLY_FULL
+        copies = self._commits.copies
+        return copies.shortage(topic, None) if copies and topic is not None else None
+
+    def report(self, now: float) -> None:
+        """Log what has changed. If writes fail, also answer those who wait for them."""
         found, self._disk.damage = self._disk.damage, []
         self.damaged += sum(each.items for each in found)
         for each in found[:LINES_AT_ONCE]:
-            self._log.warning("the broker's store is damaged: %s", each.text)
+            self._warn("the broker's store is damaged: %s", each.text)
         if len(found) > LINES_AT_ONCE:
-            self._log.warning("the broker's store is damaged in %d more places", len(found) - LINES_AT_ONCE)
-        if (trouble := self.trouble) != self._logged_trouble:
-            self._logged_trouble = trouble
+            self._warn("the broker's store is damaged in %d more places", len(found) - LINES_AT_ONCE)
+        if (trouble := self.trouble) != self._reported_trouble:
+            self._reported_trouble = trouble
             if trouble:
-                self._log.warning("%s; what it cannot keep is not confirmed", trouble)
+                self._warn("%s; what it cannot keep is not confirmed", trouble)
             else:
-                self._log.warning("the broker's store can be written again")
+                self._warn("the broker's store can be written again")
+        if self._disk.problem:
+            self._commits.fail_receipts(now)

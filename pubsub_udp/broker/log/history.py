@@ -1,7 +1,7 @@
-"""The last messages of each topic, for subscribers that come late."""
+"""Keeps the last messages of each topic in memory, for subscribers that come late."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from sortedcontainers import SortedList  # type: ignore[import-untyped]
 
@@ -15,7 +15,7 @@ Search = Iterator[tuple[int, tuple[str, Batch] | None]]
 
 
 class History:
-    """It keeps whole batches, so a topic may hold a few messages more than its depth.
+    """Keeps whole batches, so a topic may hold a few messages more than its depth.
 
     When all topics together are over their limit, the batch that was published first goes.
     """
@@ -23,22 +23,19 @@ class History:
     def __init__(self, topic_bytes: int, total_bytes: int) -> None:
         self.bytes = 0
         self.evicted: Counter[str] = Counter(history_bytes=0, total_history_bytes=0)  # messages, by limit
+        self.damaged: dict[str, int] = {}  # by topic: the offset at which the last hole in its history ends
         self.on_evicted: Callable[[str], None] = lambda topic: None
         self._topic_bytes = topic_bytes
         self._total_bytes = total_bytes
-        self._by_topic: dict[str, BatchQueue] = {}
-        # An entry for each topic: when its first batch was published, and its name. Batches do not arrive
+        self.topics: dict[str, BatchQueue] = {}
+        # This sorts the topics by when their first batch was published. Batches do not arrive
         # in that order when they are read from a store, or when a topic moves here in a ring.
         self._by_age = SortedList()
 
-    @property
-    def topics(self) -> Collection[str]:
-        return self._by_topic
-
     def add(self, topic: str, batch: QueuedBatch, depth: int) -> None:
-        kept = self._by_topic.get(topic)
+        kept = self.topics.get(topic)
         if kept is None:
-            kept = self._by_topic[topic] = BatchQueue()
+            kept = self.topics[topic] = BatchQueue()
             self._by_age.add((batch.born, topic))
         kept.append(batch)
         self.bytes += batch.weight
@@ -49,7 +46,7 @@ class History:
 
     def trim(self, topic: str, depth: int) -> None:
         """Apply the topic's own limits. What could never fit the total goes here, at no cost to others."""
-        while kept := self._by_topic.get(topic):
+        while kept := self.topics.get(topic):
             if kept.messages - kept.batches[0].messages >= depth:
                 self._drop_first(topic)
             elif kept.weight > self._topic_bytes:
@@ -59,11 +56,11 @@ class History:
             else:
                 return
 
-    def oldest_offset(self, topic: str) -> int | None:
-        return self._by_topic[topic].batches[0].offset if topic in self._by_topic else None
+    def oldest_offset(self, topic: str, default: int) -> int:
+        return self.topics[topic].batches[0].offset if topic in self.topics else default
 
     def batches(self, topic: str) -> tuple[QueuedBatch, ...]:
-        return tuple(self._by_topic[topic].batches)
+        return tuple(self.topics[topic].batches)
 
     def _evict(self, topic: str, limit: str) -> None:
         self.evicted[limit] += self._drop_first(topic)
@@ -71,19 +68,19 @@ class History:
 
     def _drop_first(self, topic: str) -> int:
         """Remove the topic's first batch, and return how many messages it had."""
-        kept = self._by_topic[topic]
+        kept = self.topics[topic]
         batch = kept.pop_oldest()
         self.bytes -= batch.weight
         self._by_age.remove((batch.born, topic))
         if kept.batches:
             self._by_age.add((kept.batches[0].born, topic))
         else:
-            del self._by_topic[topic]
+            del self.topics[topic]
         return batch.messages
 
 
 def look_up(kept: Iterable[tuple[str, Sequence[QueuedBatch], int]], where: Filter, count: int) -> Search:
-    """For each topic with its batches and depth: the last `count` messages that match, within that depth."""
+    """Find each topic's last `count` messages that match, given its batches and its history depth."""
     for topic, batches, depth in kept:
         found: list[Batch] = []
         wanted = count

@@ -1,10 +1,11 @@
-"""Storage in memory: for a ring without a store, and for the simulator's disks."""
+"""Implements storage in memory, for a ring without a store, and for the simulator's disks."""
 
 from bisect import bisect_right, insort
 from operator import attrgetter
 from typing import Final
 
 from pubsub_udp.broker.log.storage import (
+    ENTRY_OVERHEAD,
     LARGEST_PRELOADED,
     Changes,
     Contents,
@@ -15,7 +16,6 @@ from pubsub_udp.broker.log.storage import (
     Read,
     Result,
 )
-from pubsub_udp.broker.log.topic_log import ENTRY_OVERHEAD
 
 _END: Final = attrgetter("end")
 
@@ -58,9 +58,8 @@ class MemoryStorage:
         if isinstance(change, Entry):
             insort(entries, change, key=_END)
             return
-        del entries[
-            bisect_right(entries, change.after, key=_END) : bisect_right(entries, change.up_to, key=_END)
-        ]
+        first = bisect_right(entries, change.after, key=_END)
+        del entries[first : bisect_right(entries, change.up_to, key=_END)]
         if not entries:
             del self.entries[topic]
 

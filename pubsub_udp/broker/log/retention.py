@@ -1,179 +1,190 @@
-"""Moves the places and the start of each owned log, and packs the topics that are at rest.
+"""Trims the logs that this broker writes, and packs those that are at rest.
+
+A log starts at the oldest message that its history or a committed offset still needs. The limits of count,
+size and age overrule that, and a reader then reports what it has lost as a gap. Short of a limit, a message
+that is not yet kept is never trimmed.
 
 A topic is visited when it has been touched, when its oldest messages get too old, and when all logs together
 are too large and it is among the largest. The visits go a slice at a time, so that the broker never pauses.
 """
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain
 from typing import Final
 
 from pubsub_udp.broker.background import Work
-from pubsub_udp.broker.log.offsets import SubscriptionOffsets
-from pubsub_udp.broker.log.owned_log import OwnedLog
+from pubsub_udp.broker.log.offset_table import OffsetTable
+from pubsub_udp.broker.log.open_logs import OpenLog
 from pubsub_udp.broker.log.registry import DURABLE_BIT
 from pubsub_udp.broker.log.sizes import Sizes
 from pubsub_udp.broker.log.state import LogState
 from pubsub_udp.broker.log.topic_log import EVICTED_HISTORY, TopicLog
 from pubsub_udp.transport import cursors
+from pubsub_udp.transport.node import NEVER
+from pubsub_udp.wire.copies import CommittedOffset, LogHead
 
 SWEEP_INTERVAL: Final = 10.0  # for what only time changes
-VISIT_WORK: Final = 10  # tidying a topic takes as long as so many rows of a table
-MANY_ACTIVE: Final = (
-    4000  # topics; beyond that, wildcard subscriptions keep places only where they are behind
-)
+VISIT_WORK: Final = 10  # A visit takes as long as so many rows of a table.
+MANY_ACTIVE: Final = 4000  # Beyond so many topics, wildcards keep offsets only where they are behind.
+OFFSETS_PER_SECOND: Final = 100  # A log with more readers saves their offsets less often, to bound writing.
+LONGEST_SAVE_INTERVAL: Final = 10.0
 
 
 class Retention:
-    def __init__(
-        self, state: LogState, offsets: SubscriptionOffsets, close: Callable[[str, float], None]
-    ) -> None:
-        self._offsets = offsets
-        self._close = close
-        self.grown: dict[str, None] = {}  # topics that may be over a limit
+    def __init__(self, state: LogState, table: OffsetTable) -> None:
         self._state = state
-        self._sizes = Sizes(state.context.settings)
+        self._settings = state.settings
+        self._open_logs = state.owned
+        self._table = table
+        self._sizes = Sizes(state.settings)
         self._evicted: OrderedDict[str, float] = OrderedDict()  # logs that stay for their cursors, until when
         self._sweep_at = 0.0
-        self._now = 0.0
 
     def add_inactive(self, log: TopicLog) -> bool:
         """Take over a stored log without a visit if it has nothing to trim, and return whether it did."""
-        if log.end - log.head.start > self._state.context.settings.retention_messages or not self._is_trimmed(
-            log
-        ):
+        head, history_start = log.head, self._state.history.oldest_offset(log.topic, log.end)
+        is_awaited = (key & DURABLE_BIT and offset <= head.start for key, offset in log.committed.items())
+        is_trimmed = history_start == head.history_start and (history_start <= head.start or any(is_awaited))
+        if not head.exists or not is_trimmed or log.end - head.start > self._settings.retention_messages:
             return False
         self._sizes.update(log, 0)
-        self._sizes.has_fallen = True  # the limit may be lower than in the last run
+        self._sizes.has_fallen = True  # The limit may be lower than in the last run.
         self._deactivate(log)
         return True
 
-    def forget(self, owned: OwnedLog) -> None:
-        self._sizes.remove(owned.log.topic, owned.counted_bytes)
-        self.grown.pop(owned.log.topic, None)
-        self._evicted.pop(owned.log.topic, None)
+    def close(self, topic: str, now: float) -> None:
+        """Remove a topic that is deleted or has moved from everything but the table of logs."""
+        open_log = self._open_logs.peek(topic)
+        self._open_logs.remove(topic)
+        self._sizes.remove(topic, open_log.counted_bytes)
+        self._evicted.pop(topic, None)
+        self._state.history.damaged.pop(topic, None)
+        open_log.close_readers(list(open_log.readers), now)
+        self._state.topics.forget(topic)
+        self._state.history.trim(topic, 0)
 
-    def advance(self, now: float) -> None:
-        """Cut at once the logs that have grown past a limit."""
-        self._now = now
-        while self.grown:
-            owned = self._state.owned[self.grown.popitem()[0]]
-            owned.counted_bytes = self._sizes.update(owned.log, owned.counted_bytes)
-            if (
-                owned.forced_start(self._state.context.settings, self._sizes.limit, now)
-                > owned.log.head.start
-            ):
-                self._tidy(owned, now)
+    def trim_grown(self, now: float) -> None:
+        """Trim at once the logs that have grown past a limit."""
+        while self._open_logs.grown:
+            open_log = self._open_logs.active[self._open_logs.grown.popitem()[0]]
+            open_log.counted_bytes = self._sizes.update(open_log.log, open_log.counted_bytes)
+            if self._start_within_limits(open_log.log, now) > open_log.log.head.start:
+                self._visit(open_log, now)
 
     def review(self, now: float) -> None:
-        self._now = now
         self._sizes.review()
-        settings, lookups = self._state.context.settings, self._state.context.jobs
-        if self._sweep not in lookups.running and now >= self._sweep_at:
+        settings, jobs = self._settings, self._state.context.jobs
+        if self._sweep not in jobs.running and now >= self._sweep_at:
             self._sweep_at = now + min(SWEEP_INTERVAL, settings.retention_age / 8, settings.grace / 4)
-            lookups.run(self._sweep, self._sweep(now))
-        if self._tidy_touched not in lookups.running:
-            lookups.run(self._tidy_touched, self._tidy_touched())
+            jobs.run(self._sweep, self._sweep(now))
+        if self._visit_touched not in jobs.running:
+            jobs.run(self._visit_touched, self._visit_touched())
 
-    def _is_trimmed(self, log: TopicLog) -> bool:
-        """Return whether the log has nothing to trim: all is history, or waits for a durable subscription."""
-        oldest = self._state.history.oldest_offset(log.topic)
-        history_start = log.end if oldest is None else oldest
-        if not log.head.exists or history_start != log.head.history_start:
-            return False
-        start = log.head.start
-        return history_start <= start or any(
-            key & DURABLE_BIT and at <= start for key, at in log.places.items()
-        )
+    def _sweep(self, now: float) -> Work[None]:
+        """Visit the topics that time alone may have changed. Most inactive ones are not among them."""
+        abandoned = self._table.topics_with_abandoned_offsets(now)
+        for topic in chain(list(self._open_logs.active), self._open_logs.overdue(now), abandoned):
+            if topic and (open_log := self._open_logs.get(topic)):
+                if open_log.is_ready:
+                    self._table.drop_useless(open_log, self._state.now)
+                self._visit(open_log, self._state.now)
+            yield VISIT_WORK
 
-    def _deactivate(self, log: TopicLog) -> None:
-        self._state.owned.deactivate(
-            log.topic, log.extents.first_born + self._state.context.settings.retention_age
-        )
+    def _visit_touched(self) -> Work[None]:
+        """Visit the logs that have changed or are too large, and pack the replicas that were used."""
+        touched, self._open_logs.touched = self._open_logs.touched, {}
+        for topic in chain(touched, self._sizes.oversized() if self._sizes.has_fallen else ()):
+            if topic and (open_log := self._open_logs.get(topic)):
+                self._visit(open_log, self._state.now)
+            yield VISIT_WORK
+        logs = self._state.logs.by_topic
+        unpacked, logs.newly_unpacked = logs.newly_unpacked, []
+        for topic in unpacked:
+            if topic not in self._open_logs.active:
+                logs.pack(topic)
+            yield 1
 
-    def _tidy(self, owned: OwnedLog, now: float) -> None:
-        log, topic = owned.log, owned.log.topic
-        if not owned.is_open:
-            self._state.touched[topic] = None
+    def _visit(self, open_log: OpenLog, now: float) -> None:
+        """Save how far the readers have come, trim the log, and put it to rest if nobody reads it."""
+        log, topic, readers = open_log.log, open_log.log.topic, open_log.readers
+        if not open_log.is_ready:
+            self._open_logs.touched[topic] = None
             return
-        is_due = owned.are_places_due(now)
-        moved = owned.moved_places(now) if is_due else []
-        state = self._state
-        head = owned.trimmed_head(
-            moved,
-            state.context.settings,
-            state.history,
-            state.topics.get(topic).history,
-            self._sizes.limit,
-            now,
-        )
-        departed = self._offsets.release_caught_up(
-            owned, moved, len(self._state.owned.active) > MANY_ACTIVE, now
-        )
-        if moved or departed or owned.ended or head != log.head:
-            self._state.commits.amend(topic, head, moved, departed, list(owned.ended))
-            owned.ended = {}
-        owned.counted_bytes = self._sizes.update(log, owned.counted_bytes)
+        interval = min(len(readers) // OFFSETS_PER_SECOND, LONGEST_SAVE_INTERVAL)
+        offsets = dict(log.committed)
+        if is_due := now >= open_log.offsets_saved_at + interval:
+            open_log.offsets_saved_at = now
+            offsets |= {key: reader.reached(offsets[key]) for key, reader in readers.items()}
+        moved = [CommittedOffset(key, offsets[key]) for key in readers if offsets[key] != log.committed[key]]
+        head = self._trimmed_head(open_log, offsets, now)
+        dropped = self._release(open_log, (key for key, offset in offsets.items() if offset == log.end), now)
+        if moved or dropped or open_log.ended_streams or head != log.head:
+            self._state.commits.amend(topic, head, moved, dropped, list(open_log.ended_streams))
+            open_log.ended_streams = {}
+        open_log.counted_bytes = self._sizes.update(log, open_log.counted_bytes)
         self._state.topics.idle.consider(topic)
-        # A durable subscription touches its topics when it consumes, so a stalled one costs nothing here.
-        places = (log.places[key] for key in owned.readers if not key & DURABLE_BIT)
-        if not is_due or min(places, default=log.end) < log.end or owned.kept_end < log.end:
-            self._state.touched[topic] = None
-        elif not (owned.readers if head.exists else log.places):
-            self._put_to_rest(owned, now)
+        # A durable subscription touches its topics when it commits, so a stalled one costs nothing here.
+        is_behind = any(log.committed[key] < log.end for key in readers if not key & DURABLE_BIT)
+        if not is_due or is_behind or open_log.kept_end < log.end:
+            self._open_logs.touched[topic] = None
+        elif not (readers if head.exists else log.committed):
+            self._put_to_rest(log, now)
 
-    def _put_to_rest(self, owned: OwnedLog, now: float) -> None:
+    def _start_within_limits(self, log: TopicLog, now: float) -> int:
+        """Return the oldest offset within the limits of count, size and age."""
+        by_size_and_age = log.segments.start_within(self._sizes.limit, now - self._settings.retention_age)
+        return max(log.head.start, log.end - self._settings.retention_messages, by_size_and_age)
+
+    def _trimmed_head(self, open_log: OpenLog, offsets: dict[int, int], now: float) -> LogHead:
+        log, history = open_log.log, self._state.history
+        forced = self._start_within_limits(log, now)
+        if forced > log.head.start:
+            history.trim(log.topic, min(self._state.topics.get(log.topic).history, log.end - forced))
+        history_start = history.oldest_offset(log.topic, log.end)
+        # A subscription that is not durable would have lost from its queue what is further back than this.
+        queue_start = log.segments.start_within(2 * self._settings.queue_bytes, -NEVER)
+        wanted = [at if key & DURABLE_BIT else max(at, queue_start) for key, at in offsets.items()]
+        start = max(forced, min(history_start, max(open_log.kept_end, open_log.opened_end), *wanted))
+        return log.head._replace(start=start, history_start=max(start, history_start))
+
+    def _release(self, open_log: OpenLog, caught_up: Iterable[int], now: float) -> list[int]:
+        """Return the keys whose offsets can go until their next batch, and close their readers."""
+        by_key, has_many = self._state.registry.by_key, len(self._open_logs.active) > MANY_ACTIVE
+        known = (by_key[key] for key in caught_up if key in by_key)
+        keys = [each.key for each in known if (each.is_stored if has_many else each.offset_filter)]
+        if keys and has_many:
+            open_log.registry_version = -1
+        open_log.close_readers(keys, now)
+        return keys
+
+    def _put_to_rest(self, log: TopicLog, now: float) -> None:
         """Pack a log that nobody reads, or delete it if its topic is gone."""
-        log, topic, commits = owned.log, owned.log.topic, self._state.commits
-        if not commits.is_kept(topic) or topic in self.grown:
-            self._state.touched[topic] = None
+        topic, commits = log.topic, self._state.commits
+        if not commits.is_kept(topic) or topic in self._open_logs.grown:
+            self._open_logs.touched[topic] = None
         elif log.head.exists:
             self._evicted.pop(topic, None)
             self._deactivate(log)
         elif now < (until := self._cursors_needed_until(log, now)):
-            self._state.owned.deactivate(topic, until)
-        elif commits.copies.are_all_current(log):
-            # Until every copy knew that it was dropped, an older one could have brought it back.
-            self._close(topic, now)
+            self._open_logs.deactivate(topic, until)
+        elif not commits.copies or commits.copies.are_all_current(log):
+            # Until every replica knew that it was dropped, an older one could have brought it back.
+            self.close(topic, now)
             commits.amend(topic, log.head._replace(log=0))
 
+    def _deactivate(self, log: TopicLog) -> None:
+        oldest = log.segments.items[0].born if log.segments.items else NEVER
+        self._open_logs.deactivate(log.topic, oldest + self._settings.retention_age)
+
     def _cursors_needed_until(self, log: TopicLog, now: float) -> float:
-        """Return how long an evicted topic's log stays. After a crash only its cursors can tell a repeat."""
-        topic = log.topic
+        """Return how long an evicted topic's log stays. After a crash only its cursors can show a repeat."""
         if not log.cursors or log.head.history != EVICTED_HISTORY:
             return now
-        if topic not in self._evicted:
-            self._evicted[topic] = now + cursors.CURSOR_LIFETIME
+        if log.topic not in self._evicted:
+            self._evicted[log.topic] = now + cursors.CURSOR_LIFETIME
             if self._state.context.limits.refusal("max_streams", len(self._evicted)):
-                oldest = self._state.owned[self._evicted.popitem(last=False)[0]]
-                oldest.ended |= dict.fromkeys(() if oldest.log.head.exists else oldest.log.cursors)
-        return self._evicted[topic]
-
-    def _sweep(self, now: float) -> Work[None]:
-        """Visit the topics that time alone may have changed. Most inactive ones are not among them."""
-        abandoned = self._offsets.topics_with_abandoned_places(now)
-        for owned in self._visit(
-            chain(list(self._state.owned.active), self._state.owned.overdue(now), abandoned)
-        ):
-            if owned:
-                if owned.is_open:
-                    self._offsets.sweep(owned, self._now)
-                self._tidy(owned, self._now)
-            yield VISIT_WORK
-
-    def _tidy_touched(self) -> Work[None]:
-        """Tidy the logs that have changed or are too large, and pack the backup copies that were used."""
-        touched, self._state.touched = self._state.touched, {}
-        for owned in self._visit(chain(touched, self._sizes.oversized() if self._sizes.has_fallen else ())):
-            if owned:
-                self._tidy(owned, self._now)
-            yield VISIT_WORK
-        for topic in self._state.logs.by_topic.take_newly_unpacked():
-            if topic not in self._state.owned.active:
-                self._state.logs.by_topic.pack(topic)
-            yield 1
-
-    def _visit(self, topics: Iterable[str | None]) -> Iterator[OwnedLog | None]:
-        """Activate each topic when its turn comes. None stands for one that is no longer owned."""
-        return (self._state.owned.get(topic) if topic else None for topic in topics)
+                oldest = self._open_logs.get(self._evicted.popitem(last=False)[0])
+                if oldest and not oldest.log.head.exists:
+                    oldest.ended_streams |= dict.fromkeys(oldest.log.cursors)
+        return self._evicted[log.topic]

@@ -8,29 +8,29 @@ from pubsub_udp.broker.background import select
 from pubsub_udp.broker.log.topic_log import TopicLog
 from pubsub_udp.broker.settings import BrokerSettings
 
-SIGNIFICANT_BITS: Final = 7  # in which the sizes of one bucket agree, so they differ by less than 2%
+SIGNIFICANT_BITS: Final = 7  # The sizes in one bucket agree in so many, so they differ by less than 2%.
 
 
 class Sizes:
-    """A histogram of the sizes of the owned logs. Over the limit for all, the largest are cut to one size."""
+    """Keeps a histogram of the open logs' sizes. Over the total limit, the largest are cut to one size."""
 
     def __init__(self, settings: BrokerSettings) -> None:
         self.limit = settings.retention_bytes  # for each log
-        self.has_fallen = False  # whether the limit has, since the last call of `oversized`
+        self.has_fallen = False  # The limit has fallen since the last call of `oversized`.
         self._settings = settings
         self._total = 0
         self._counts: Counter[int] = Counter()
         self._sums: Counter[int] = Counter()
-        self._cuttable: dict[str, int] = {}  # sizes; a log with one step is left out, since that step stays
+        self._cuttable: dict[str, int] = {}  # sizes; a log with one segment is left out, since that stays
 
     def update(self, log: TopicLog, counted: int) -> int:
         """Count the log at its present size in place of the one `counted` so far, and return that size."""
-        size = log.extents.bytes
+        size = log.segments.bytes
         if size != counted:
             if counted:
                 self.remove(log.topic, counted)
             self._count(size, 1)
-            if len(log.extents.steps) > 1:
+            if len(log.segments.items) > 1:
                 self._cuttable[log.topic] = size
         return size
 

@@ -1,35 +1,25 @@
-"""The tables that all parts of the message log work on."""
+"""Holds the tables that all parts of the message log work on."""
 
-from collections.abc import Callable
-
-from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.context import Context
 from pubsub_udp.broker.log.commits import CommitTracker
 from pubsub_udp.broker.log.history import History
 from pubsub_udp.broker.log.local_logs import LocalLogs
-from pubsub_udp.broker.log.owned_logs import OwnedLogs
+from pubsub_udp.broker.log.open_logs import OpenLogs
+from pubsub_udp.broker.log.registry import SubscriptionRegistry
 from pubsub_udp.broker.log.storage import Contents, StorageQueue
 from pubsub_udp.broker.topics import Topics
 
 
 class LogState:
-    def __init__(
-        self,
-        context: Context,
-        topics: Topics,
-        contents: Contents,
-        on_kept: Callable[[str, int, Batch | None, float], None],
-    ) -> None:
-        settings = context.settings
+    def __init__(self, context: Context, topics: Topics, contents: Contents) -> None:
         self.context = context
+        self.settings = context.settings
         self.topics = topics
-        self.history = History(settings.history_bytes, settings.total_history_bytes)
-        self.disk = StorageQueue(contents.space)
-        self.disk.damage += contents.damage
-        self.logs = LocalLogs(settings, self.disk, contents)
-        self.commits = CommitTracker(self.logs, on_kept)
-        self.owned = OwnedLogs(self.logs.by_topic, self.touch)
-        self.touched: dict[str, None] = {}  # The committed offsets or the start of these may have to move.
-
-    def touch(self, topic: str) -> None:
-        self.touched[topic] = None
+        self.now = 0.0  # of the last `advance` or `review`, for callbacks and background work
+        self.history = History(self.settings.history_bytes, self.settings.total_history_bytes)
+        self.disk = StorageQueue(contents.space, contents.damage)
+        self.logs = LocalLogs(self.settings, self.disk)  # all logs here, with a ring's replicas
+        self.owned = OpenLogs(self.logs.by_topic)  # those that this broker writes
+        stored_version = max((each.version for each in contents.tables.logs.values() if each), default=0)
+        self.commits = CommitTracker(self.logs, self.owned, stored_version)
+        self.registry = SubscriptionRegistry(context, topics.idle, self.disk, contents.subscriptions_lost_at)

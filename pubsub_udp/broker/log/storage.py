@@ -1,4 +1,7 @@
-"""The queue between the broker and its storage. The broker never waits: it is told when a job is done."""
+"""Queues writes and reads for a storage backend, so that the broker never waits for a disk.
+
+One job runs at a time, with all that gathered during the last. A failed write stays queued and is retried.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -11,33 +14,37 @@ from pubsub_udp.wire.copies import EpochEntry, LogHead, SubscriptionRecord
 
 RETRY_INTERVAL: Final = 0.5  # also how often an idle store measures its disk, which others may fill
 READ_TRIES: Final = 4
+ENTRY_OVERHEAD: Final = 128  # bytes that each batch counts for beyond its size, against the limits
+LAST_OFFSET: Final = (1 << 63) - 1
 LARGEST_PRELOADED: Final = 16 << 10  # bytes; larger batches of history do not delay the start
 
-# Facts by which the store reports a loss. Each holds until the broker empties it.
+# The store reports a loss by these *facts*, or named values. Each holds until the broker empties it.
 LOST_WRITES: Final = "lost writes"
 LOST_FACTS: Final = "lost facts"
 
 
 class Entry(NamedTuple):
-    """A batch in a log. It holds the messages from offset `start` up to `end`."""
+    """Holds one batch of a log: the messages from offset `start` up to `end`."""
 
     start: int
     end: int
     body: bytes
     born: float
     nice: int
-    is_own: bool  # its publisher is a client of this broker or its ring, not of a routed network
+    is_own: bool  # Its publisher is a client of this broker or its ring, not of a routed network.
     downtime: float = 0.0  # the part of its age that only the wall clock vouches for; retention leaves it out
 
 
 class Extent(NamedTuple):
+    """Gives the size and age of one batch, or of a run of batches, that ends at offset `end`."""
+
     end: int
     size: int
     born: float  # without the downtime of its entry
 
 
 class Erase(NamedTuple):
-    """The entries whose end is above `after` and at most `up_to`."""
+    """Deletes the entries whose end is above `after` and at most `up_to`."""
 
     after: int
     up_to: int
@@ -54,28 +61,31 @@ class Summary(NamedTuple):
 class StoredSubscription(NamedTuple):
     terms: SubscriptionRecord
     used_at: float
-    downtime: float = 0.0  # it may have been idle for so much longer, which does not count towards its expiry
+    downtime: float = 0.0  # It may have been idle for so much longer, which does not count towards expiry.
 
 
 class Read(NamedTuple):
-    """Entries that end above `start` and at most at `end`, until `size` bytes are reached."""
+    """Asks for the entries that end above `start` and at most at `end`, until `size` bytes are reached."""
 
     topic: str
     start: int
     end: int
     size: int
-    is_last_try: bool = False  # then entries that the disk cannot deliver count as damaged
+    is_last_try: bool = False  # If so, entries that the disk cannot deliver count as damaged.
 
 
 @dataclass
 class Changes:
-    """All of it is kept, or none. A value of None deletes its key."""
+    """Lists the writes of one transaction. A value of None deletes its key.
+
+    These fields, `Summary.eras` and `StoredSubscription.terms` keep the names of the store's released tables.
+    """
 
     entries: list[tuple[str, Entry | Erase]] = field(default_factory=list)
     logs: dict[str, Summary | None] = field(default_factory=dict)
     cursors: dict[tuple[str, int], int | None] = field(default_factory=dict)
-    places: dict[tuple[str, int], int | None] = field(default_factory=dict)
-    enrolments: dict[int, StoredSubscription | None] = field(default_factory=dict)
+    places: dict[tuple[str, int], int | None] = field(default_factory=dict)  # committed offsets
+    enrolments: dict[int, StoredSubscription | None] = field(default_factory=dict)  # subscription records
     facts: dict[str, bytes] = field(default_factory=dict)
 
     def __bool__(self) -> bool:
@@ -89,14 +99,14 @@ class Changes:
 
 
 class Damage(NamedTuple):
-    """Something that the store has found lost or altered."""
+    """Describes something that the store has found lost or altered."""
 
     text: str
     items: int = 1
 
 
 class Contents(NamedTuple):
-    """What a broker finds when it starts."""
+    """Holds what a broker finds in its store when it starts."""
 
     tables: Changes  # without the entries
     extents: Iterable[tuple[str, Extent]]  # of the entries, by topic and offset
@@ -108,7 +118,7 @@ class Contents(NamedTuple):
 
 class Job(NamedTuple):
     changes: Changes
-    reads: list[Read]  # they see the changes
+    reads: list[Read]  # They see the changes.
 
 
 class Result(NamedTuple):
@@ -124,65 +134,56 @@ class StorageBackend(Protocol):
     def run(self, job: Job) -> Result: ...
 
 
-class _Reading(NamedTuple):
+OnRead = Callable[[list[Entry], float], None]
+
+
+class _PendingRead(NamedTuple):
     read: Read
-    then: Callable[[list[Entry], float], None]
+    then: OnRead
     is_wanted: Callable[[], bool]
     failures: int = 0
 
 
-class _Running(NamedTuple):
-    job: Job
-    readings: list[_Reading]
-    thens: list[Then]
-    reserved: int
-
-
 class StorageQueue:
-    def __init__(self, space: Space = UNLIMITED) -> None:
+    def __init__(self, space: Space, damage: Iterable[Damage]) -> None:
         self.changes = Changes()
         self.problem: str | None = None  # why the last write failed
-        self.damage: list[Damage] = []  # that has not been logged yet
+        self.damage = list(damage)  # It is listed here until it has been logged.
         self.room = SpaceReservations(space)
-        self._reads: list[_Reading] = []
-        self._failed_reads: list[_Reading] = []
-        self._thens: list[Then] = []
-        self._running: _Running | None = None
-        self._retry_at = 0.0
+        self._reads: list[_PendingRead] = []
+        self._failed_reads: list[_PendingRead] = []
+        self._callbacks: list[Then] = []
+        self._running: tuple[Job, list[_PendingRead], list[Then], int] | None = None
         self._reread_at = 0.0
         self._finished_at = 0.0
 
     @property
     def is_idle(self) -> bool:
-        return not (self._running or self.changes or self._thens or self._reads)
+        return not (self._running or self.changes or self._callbacks or self._reads)
 
     @property
     def is_writing(self) -> bool:
-        return bool(self.changes or (self._running and self._running.job.changes))
+        return bool(self.changes or (self._running and self._running[0].changes))
 
     def add_entry(self, topic: str, entry: Entry) -> None:
-        """Queue a batch, and reserve the room that it will take."""
+        """Queue a batch, and reserve the space that it will take."""
         self.room.reserved += footprint(topic, len(entry.body))
         self.changes.entries.append((topic, entry))
 
     def when_written(self, then: Then) -> None:
-        """Calls come in order."""
-        self._thens.append(then)
+        """Call `then` once all changes so far are written. The calls come in order."""
+        self._callbacks.append(then)
 
-    def read(
-        self,
-        read: Read,
-        then: Callable[[list[Entry], float], None],
-        is_wanted: Callable[[], bool] = lambda: True,
-    ) -> None:
+    def read(self, read: Read, then: OnRead, is_wanted: Callable[[], bool] = lambda: True) -> None:
         """Queue a read. One that fails is tried a few more times, and then skips what cannot be read."""
-        self._reads.append(_Reading(read, then, is_wanted))
+        self._reads.append(_PendingRead(read, then, is_wanted))
 
     def has_job(self, now: float) -> bool:
-        if self._running or now < self._retry_at:
+        if self._running:
             return False
-        needs_probe = self.problem or self._failed_reads or self.room.space.room < inf
-        return not self.is_idle or (bool(needs_probe) and now >= self._finished_at + RETRY_INTERVAL)
+        if now < self._finished_at + RETRY_INTERVAL:
+            return not self.problem and not self.is_idle
+        return bool(self.problem or self._failed_reads or self.room.space.room < inf) or not self.is_idle
 
     def take_job(self, now: float) -> Job:
         """Return all that has gathered while the last job ran, which is what makes a group commit."""
@@ -190,26 +191,25 @@ class StorageQueue:
             self._reads, self._failed_reads = self._failed_reads + self._reads, []
         job = Job(self.changes, [each.read for each in self._reads])
         assert self.room.reserved == _footprint_of(job.changes), "a batch was queued without its disk room"
-        self._running = _Running(job, self._reads, self._thens, self.room.reserved)
-        self.changes, self._reads, self._thens = Changes(), [], []
+        self._running = job, self._reads, self._callbacks, self.room.reserved
+        self.changes, self._reads, self._callbacks = Changes(), [], []
         return job
 
     def finish_job(self, result: Result, now: float) -> None:
         assert self._running
-        (job, readings, thens, reserved), self._running = self._running, None
+        (job, readings, callbacks, reserved), self._running = self._running, None
         self.problem, self._finished_at = result.problem, now
         self.damage += result.damage
         self.room.on_measured(result.space, 0 if result.problem else reserved, now)
         if result.problem:
             job.changes.add(self.changes)
-            self.changes, self._thens, thens = job.changes, thens + self._thens, []
-            self._retry_at = now + RETRY_INTERVAL
+            self.changes, self._callbacks, callbacks = job.changes, callbacks + self._callbacks, []
         for reading, found in zip(readings, result.found, strict=True):
             self._finish_read(reading, found, now)
-        for written in thens:
+        for written in callbacks:
             written(now)
 
-    def _finish_read(self, reading: _Reading, found: list[Entry] | None, now: float) -> None:
+    def _finish_read(self, reading: _PendingRead, found: list[Entry] | None, now: float) -> None:
         if found or not reading.is_wanted():
             reading.then(found or [], now)
         elif self.problem:

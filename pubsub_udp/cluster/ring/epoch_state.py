@@ -113,7 +113,9 @@ class EpochState:
     def _report_to(self, broker: int, positions: list[ReplicaPosition], now: float) -> None:
         membership = self._membership
         status = membership.status if broker == self._own else membership.statuses.get(broker)
-        subscriptions = [] if status and status.knows_subscriptions else self._log.offsets.to_pass_on(now)
+        subscriptions = (
+            [] if status and status.knows_subscriptions else list(self._log.offsets.registry.export(now))
+        )
         starts = range(0, max(len(positions), len(subscriptions), 1), PER_REPORT)
         for start in starts:
             parts = positions[start : start + PER_REPORT], subscriptions[start : start + PER_REPORT]

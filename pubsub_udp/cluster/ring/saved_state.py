@@ -61,4 +61,4 @@ def check_store(log: MessageLog, has_peers: bool) -> None:
             " or join on an empty folder"
         )
     elif has_peers or (view and len(view.members) > 1):
-        log.offsets.lost_at = -inf  # The other members know the subscriptions.
+        log.offsets.registry.lost_at = -inf  # The other members know the subscriptions.

@@ -40,7 +40,7 @@ def test_the_writing_follows_the_matches_and_not_the_subscriptions(is_durable):
         world.run_for(2)
     assert [each.payloads for each in readers[:TOPICS]] == [[b"0", b"1", b"2", b"3"]] * TOPICS
     assert len(written) <= 3 * 4 * TOPICS  # a place is made, may move once, and goes
-    assert not any(log.places for log in world.journal.logs.by_topic.values()) and not world.stored_bytes
+    assert not any(log.committed for log in world.journal.logs.by_topic.values()) and not world.stored_bytes
 
 
 @pytest.mark.parametrize("is_durable", [False, True])

@@ -64,9 +64,9 @@ def test_a_refusal_at_max_durable_costs_the_same_however_many_there_are():
         client = world.client("s", "b")
         for each in range(limit):
             client.subscribe("t", durable=f"d{each}")
-        subscribers = world.brokers["b"].core.log.offsets
+        offsets = world.brokers["b"].core.log.offsets
         request, answers = Subscribe(0, 0, ["t"], durable="one more"), []
-        count = calls(lambda: answers.append(subscribers.refusal(request, EVERYTHING)))
+        count = calls(lambda: answers.append(offsets.refusal(request, EVERYTHING)))
         assert answers[0][0] == Code.LIMIT
         return count
 

@@ -24,9 +24,9 @@ def retain(world, count=TOPICS, payloads=(b"last",)):
 
 
 def record_visits(monkeypatch):
-    visits, tidy = [], Retention._tidy
+    visits, visit = [], Retention._visit
     monkeypatch.setattr(
-        Retention, "_tidy", lambda self, owned, now: (visits.append(owned.log.topic), tidy(self, owned, now))
+        Retention, "_visit", lambda self, each, now: (visits.append(each.log.topic), visit(self, each, now))
     )
     return visits
 
@@ -122,7 +122,7 @@ def test_a_topic_that_grows_cuts_larger_ones_that_are_inactive():
         for payload in numbered(0, 80, 1000):
             world.send(client, topic, [payload])
         world.run_for(3)
-    sizes = [log.extents.bytes for log in world.journal.logs.by_topic.values()]
+    sizes = [log.segments.bytes for log in world.journal.logs.by_topic.values()]
     assert all(40_000 < size <= 51_000 for size in sizes) and sum(sizes) == world.journal.logs.bytes
 
 
@@ -168,10 +168,10 @@ def test_a_deletion_goes_in_slices_and_leaves_a_namesake_nothing():
     assert reader.subscribed.failure is None and not reader.messages and world.unread() == {"d": 0}
 
 
-def test_a_log_with_many_places_is_not_decoded_for_each_of_them(monkeypatch):
+def test_a_log_with_many_offsets_is_not_decoded_for_each_of_them(monkeypatch):
     world = Storing()
     for number in range(40):
         world.enrol("dev/#", durable=f"d{number}")
     retain(world, 5)
-    monkeypatch.setattr("pubsub_udp.broker.log.log_table._decode", None)
+    monkeypatch.setattr("pubsub_udp.broker.log.topic_log._decode", None)
     assert set(world.unread().values()) == {5}
