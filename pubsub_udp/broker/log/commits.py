@@ -36,7 +36,8 @@ class Copies(Protocol):
     def kept_version(self, topic: str, written: int) -> int:
         """Return up to which version the topic is kept, given that storage here has reached `written`."""
 
-    def are_all_current(self, log: TopicLog) -> bool: ...
+    def are_all_current(self, log: TopicLog) -> bool:
+        """Return whether every replica has all of the log's changes."""
 
     def shortage(self, topic: str, needed: int | None) -> str | None:
         """Return why another holder of the topic cannot take so many bytes, or with None a new topic."""
@@ -72,7 +73,8 @@ class CommitTracker:
         batch = batch._replace(log=log.head.log, offset=log.end)
         entry = Entry(log.end, log.end + batch.head.messages, batch.body, batch.born, batch.nice, is_own)
         self.version += 1
-        self._logs.append(log, self.copies.epoch if self.copies else 0, self.version, entry, batch.head)
+        epoch = self.copies.epoch if self.copies else 0
+        self._logs.append(log, epoch, self.version, entry, batch.head)
         if self.copies:
             self.copies.send_entry(log.topic, self.version, entry)
         self._wait(log.topic, _Wait(self.version, log.end, receipt, batch, is_own))
@@ -88,10 +90,10 @@ class CommitTracker:
         """Set the log's head and these offsets, and remove the `dropped` offsets and the `ended` streams."""
         self.version += 1
         epoch = self.copies.epoch if self.copies else 0
-        update = Amendment(epoch, self.version, topic, head, offsets, dropped, ended)
-        self._logs.amend(update)
+        change = Amendment(epoch, self.version, topic, head, offsets, dropped, ended)
+        self._logs.amend(change)
         if self.copies:
-            self.copies.send_amendment(update)
+            self.copies.send_amendment(change)
         if head.log:
             self._wait(topic, _Wait(self.version, self._logs.by_topic[topic].end, None))
 

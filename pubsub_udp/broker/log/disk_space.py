@@ -69,7 +69,7 @@ class SpaceReservations:
         """Take a new measurement. It includes the batches for which `written` bytes were reserved."""
         self.space, self._measured_at = space, now
         self.reserved -= written
-        assert self.reserved >= 0, "more disk room was given back than had been reserved"
+        assert self.reserved >= 0, "more disk space was given back than had been reserved"
         if now - self._demanded_at > DEMAND_MEMORY:
             self.demand = 0
 

@@ -183,14 +183,15 @@ class StorageQueue:
             return False
         if now < self._finished_at + RETRY_INTERVAL:
             return not self.problem and not self.is_idle
-        return bool(self.problem or self._failed_reads or self.room.space.room < inf) or not self.is_idle
+        needs_probe = self.problem or self._failed_reads or self.room.space.room < inf
+        return bool(needs_probe) or not self.is_idle
 
     def take_job(self, now: float) -> Job:
         """Return all that has gathered while the last job ran, which is what makes a group commit."""
         if self._failed_reads and now >= self._reread_at:
             self._reads, self._failed_reads = self._failed_reads + self._reads, []
         job = Job(self.changes, [each.read for each in self._reads])
-        assert self.room.reserved == _footprint_of(job.changes), "a batch was queued without its disk room"
+        assert self.room.reserved == _footprint_of(job.changes), "a batch was queued without its space"
         self._running = job, self._reads, self._callbacks, self.room.reserved
         self.changes, self._reads, self._callbacks = Changes(), [], []
         return job

@@ -1,4 +1,4 @@
-"""Durable subscriptions, and what else a storing broker keeps across a restart."""
+"""Tests durable subscriptions, and what else a storing broker keeps across a restart."""
 
 import pytest
 

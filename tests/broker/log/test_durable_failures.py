@@ -1,4 +1,4 @@
-"""Crashes at any moment, a disk that fails, and a store in a routed network."""
+"""Tests crashes at any moment, a disk that fails, and a store in a routed network."""
 
 from random import Random
 
@@ -151,15 +151,15 @@ def test_a_disk_that_is_nearly_full_takes_no_messages_but_can_be_emptied():
     publisher = world.client("p", "b")
     world.run_for(1)
     world.send(publisher, "t", [b"last"])
-    run, room = world.disk.storage.run, 0
-    world.disk.storage.run = lambda job: run(job)._replace(space=Space(room, 1 << 20, 0))
+    run, available = world.disk.storage.run, 0
+    world.disk.storage.run = lambda job: run(job)._replace(space=Space(available, 1 << 20, 0))
     world.send(publisher, "other", [b"measures the disk"])
     publisher.publish("t", [b"refused"])
     assert world.resume("t").payloads == [b"last"]
     assert "nearly full" in publisher.node.unavailability.reason(world.now)
     assert world.stored_bytes == 0
     world.run_for(30)
-    room = 1 << 20
+    available = 1 << 20
     world.run_until(lambda: publisher.is_flushed, within=3)
 
 

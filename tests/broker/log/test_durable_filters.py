@@ -8,7 +8,7 @@ TOPICS = 30
 
 
 def written_places(world):
-    """Return a list that gains each place that is written or deleted."""
+    """Return a list that gains each committed offset that is written or deleted."""
     written, run = [], world.disk.storage.run
     world.disk.storage.run = lambda job: (written.extend(job.changes.places), run(job))[1]
     return written
@@ -39,7 +39,7 @@ def test_the_writing_follows_the_matches_and_not_the_subscriptions(is_durable):
         publish_round(world, publisher, shift)
         world.run_for(2)
     assert [each.payloads for each in readers[:TOPICS]] == [[b"0", b"1", b"2", b"3"]] * TOPICS
-    assert len(written) <= 3 * 4 * TOPICS  # a place is made, may move once, and goes
+    assert len(written) <= 3 * 4 * TOPICS  # An offset is made, may move once, and goes.
     assert not any(log.committed for log in world.journal.logs.by_topic.values()) and not world.stored_bytes
 
 

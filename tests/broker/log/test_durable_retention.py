@@ -1,4 +1,4 @@
-"""The limits of a store, and the gaps that they make."""
+"""Tests the limits of a store, and the gaps that they make."""
 
 import pytest
 
