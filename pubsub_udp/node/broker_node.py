@@ -65,7 +65,7 @@ class BrokerNode:
             else TreeCluster(core, self.links, now)
         )
         view = recall_saved(log.facts).view
-        log.opener.start(view.epoch if view else 0, now)
+        log.recovery.start(view.epoch if view else 0, now)
         core.presence.report_lost_announcements(context.placement.owns)
         if environment.keys:
             self.set_keys(environment.keys, now)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Final
 
-from pubsub_udp.broker.log.storage import ENTRY_OVERHEAD, LARGEST_PRELOADED, Entry, Erase, Extent, Read
+from pubsub_udp.broker.log.storage import ENTRY_OVERHEAD, LARGEST_PRELOADED, Entry, Erase, Read, Segment
 from pubsub_udp.store.clock import StoreClock
 from pubsub_udp.store.errors import is_damage, is_unreadable
 from pubsub_udp.store.rows import BATCH_TRAILER, Row, seal_entry, unseal_entry
@@ -32,10 +32,10 @@ class Batches:
         self._clock = clock
         self._unerasable: set[int] = set()  # rowids of batches whose pages are too damaged to be erased
 
-    def extents(self) -> Iterator[tuple[str, Extent]]:
+    def segments(self) -> Iterator[tuple[str, Segment]]:
         query = "SELECT topic, next, length(batch), born FROM entries ORDER BY topic, next"
         for topic, end, size, born in self._database.execute(query):
-            yield topic, Extent(end, max(0, size - BATCH_TRAILER), self._clock.to_monotonic(born))
+            yield topic, Segment(end, max(0, size - BATCH_TRAILER), self._clock.to_monotonic(born))
 
     def history(self) -> Iterator[tuple[str, Entry]]:
         """Yield the small batches of all topics' history in one query.

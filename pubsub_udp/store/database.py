@@ -58,9 +58,9 @@ class Database:
         """Commit the changes. On a tight disk the erasures follow in steps, since they too need room."""
         self.finish_erasing()
         space, entries = self._space.measure(self.connection), changes.entries
-        is_roomy = space.room > space.used + 2 * _size_of(entries)
+        is_roomy = space.available > space.used + 2 * _size_of(entries)
         erasures: list[tuple[str, Erase]] = []
-        if space.room < 0:  # The disk may have filled since the last commit.
+        if space.available < 0:  # The disk may have filled since the last commit.
             self._space.checkpoint(self.connection)
         if not is_roomy:
             entries, erasures = split_off_erasures(entries)
@@ -115,16 +115,16 @@ class Database:
         Another program may have filled the disk.
         """
         space, connection = self._space, self.connection
-        if not size or space.measure(connection).room + space.reserve >= 2 * size:
+        if not size or space.measure(connection).available + space.reserve >= 2 * size:
             return
         space.drop_ballast()
         space.compact(connection)
-        if not space.has_room_for(connection, size):
+        if not space.has_space_for(connection, size):
             # What is erased here ahead of its commit was due to go. After a crash its readers get a gap.
             self._unerased += erasures
             self.finish_erasing()
             space.compact(connection)
-        if not space.has_room_for(connection, size):
+        if not space.has_space_for(connection, size):
             raise NoRoom("the disk is full")
 
     @contextmanager

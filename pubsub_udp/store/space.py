@@ -54,7 +54,7 @@ class DiskSpace:
         owed = max(0, pages * PAGE_SIZE - self._size_of(DATABASE))
         return Space(self.free - owed - self.reserve, self.reserve, (pages - free_pages) * PAGE_SIZE)
 
-    def has_room_for(self, database: sqlite3.Connection, size: int) -> bool:
+    def has_space_for(self, database: sqlite3.Connection, size: int) -> bool:
         """Return whether rows of `size` bytes fit in an empty write-ahead log, and then in the database."""
         log_growth = max(0, size - self._size_of(WRITE_AHEAD_LOG))
         growth = max(0, size - pragma(database, "freelist_count") * PAGE_SIZE)
@@ -63,12 +63,12 @@ class DiskSpace:
     def reclaim(self, database: sqlite3.Connection) -> Space:
         """Give back what the store does not use, if the disk is tight, and return the new measurement."""
         space = self.measure(database)
-        if space.room < TIGHT_ROOM:
-            if space.room < self._ballast_size - self.reserve:
+        if space.available < TIGHT_ROOM:
+            if space.available < self._ballast_size - self.reserve:
                 self.drop_ballast()
             self.compact(database)
             space = self.measure(database)
-        if not self._has_ballast and space.room > self._ballast_size - self.reserve // 2:
+        if not self._has_ballast and space.available > self._ballast_size - self.reserve // 2:
             self.create_ballast()
             self._extend_wal()
             space = self.measure(database)

@@ -22,10 +22,10 @@ from pubsub_udp.broker.log.storage import (
     Contents,
     Damage,
     Entry,
-    Extent,
     Job,
     Read,
     Result,
+    Segment,
 )
 from pubsub_udp.errors import StoreError
 from pubsub_udp.store.batches import ReadResult
@@ -91,7 +91,7 @@ class SqliteStorage:
             raise self._cannot_open(error) from None
         lost_at = self._database.subscriptions_lost_at
         history = self._database.batches.history()
-        return Contents(tables, self._extents(), self._space, self._take_damage(), lost_at, history)
+        return Contents(tables, self._segments(), self._space, self._take_damage(), lost_at, history)
 
     def run(self, job: Job) -> Result:
         problem = None
@@ -132,7 +132,7 @@ class SqliteStorage:
     def _reclaim(self) -> None:
         self._database.finish_erasing()
         self._space = self._disk.reclaim(self._database.connection)
-        if self._space.room < 0:
+        if self._space.available < 0:
             (self._folder / DAMAGED).unlink(missing_ok=True)
 
     def _run_with_repair(self, action: Callable[[], T], changes: Changes | None = None) -> T:
@@ -207,9 +207,9 @@ class SqliteStorage:
             check_index(self._database.connection)
         return found
 
-    def _extents(self) -> Iterator[tuple[str, Extent]]:
+    def _segments(self) -> Iterator[tuple[str, Segment]]:
         try:
-            yield from self._database.batches.extents()
+            yield from self._database.batches.segments()
         except sqlite3.Error as error:
             raise self._cannot_open(error) from None
 

@@ -33,7 +33,7 @@ class Storing(Overlay):
         self.run_for(pause)
         self.start_broker("b", **settings)
 
-    def enrol(self, *patterns, durable="d", **options):
+    def make_durable(self, *patterns, durable="d", **options):
         """Make a durable subscription whose client then leaves."""
         client = self.client("first", "b")
         assert client.subscribe(*patterns, durable=durable, **options).subscribed.failure is None

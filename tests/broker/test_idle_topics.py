@@ -218,7 +218,7 @@ def test_a_store_remembers_how_each_topic_was_made(routing):
 @pytest.mark.parametrize("routing", ["advertise", "ring"])
 def test_unread_durable_backlog_keeps_a_topic_until_it_is_read(routing):
     world = Storing(grace=GRACE, max_topics=2, routing=routing)
-    world.enrol("named", "jobs/#")
+    world.make_durable("named", "jobs/#")
     for job in range(3):
         publisher = world.client("p", "b")
         world.send(publisher, f"jobs/{job}", numbered(0, 3))
@@ -237,7 +237,7 @@ def test_unread_durable_backlog_keeps_a_topic_until_it_is_read(routing):
 
 def test_a_message_that_is_sent_again_after_a_restart_and_an_eviction_is_not_repeated():
     world = Storing(grace=GRACE, max_topics=1)
-    world.enrol("#")
+    world.make_durable("#")
     publisher = world.client("p", "b")
     world.run_for(1)
     world.link("b", "p").cut = True
@@ -305,7 +305,7 @@ def test_a_network_whose_topics_are_all_in_use_comes_to_rest():
 @pytest.mark.parametrize("uptime", [0, 3 * 3600])
 def test_a_message_that_is_sent_again_after_an_eviction_and_a_restart_is_not_repeated(uptime):
     world = Storing(grace=GRACE, max_topics=1)
-    world.enrol("#")
+    world.make_durable("#")
     world.run_for(uptime)
     publisher = world.client("p", "b")
     world.run_for(1)
@@ -334,7 +334,7 @@ def test_the_logs_of_evicted_topics_are_few_and_go_with_their_cursors(monkeypatc
         for part in range(10):
             world.send(publisher, f"job/{job}/{part}", [b""])
         world.run_for(GRACE + 2)
-    assert len(world.journal.logs.by_topic) == 10 + 25 and not world.journal.owned.active
+    assert len(world.journal.logs.by_topic) == 10 + 25 and not world.journal.open_logs.active
     world.run_for(110)
     assert len(world.journal.logs.by_topic) == 10
 
@@ -344,12 +344,12 @@ def test_a_topic_that_is_dropped_while_it_waits_for_its_log_stays_dropped():
     world.settle()
     client = world.client("c", "a")
     world.disk.problem = "disk I/O error"
-    world.journal.disk.changes.facts["any"] = b""
+    world.journal.storage.changes.facts["any"] = b""
     world.run_for(2)
     world.send(client, "t", [b""])
     world.disk.problem = None
-    world.run_until(lambda: not world.journal.disk.problem)
-    assert "t" in world.brokers["b"].core.topics.by_name and "t" not in world.journal.owned
+    world.run_until(lambda: not world.journal.storage.problem)
+    assert "t" in world.brokers["b"].core.topics.by_name and "t" not in world.journal.open_logs
     world.drop(client, "t")
     world.run_for(LATER)
     world.crash()

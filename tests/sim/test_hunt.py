@@ -150,7 +150,7 @@ def believe_the_wall_clock(patch):
 
 
 def leave_the_ring_when_full(patch):
-    patch.setattr(Capacities, "must_stay_out", lambda self, now: self._room.is_short)
+    patch.setattr(Capacities, "must_stay_out", lambda self, now: self._reservations.is_short)
 
 
 def store_a_peers_messages_without_room(patch):

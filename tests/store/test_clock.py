@@ -19,7 +19,7 @@ def with_backlog(make_world, step_before=0.0, **options):
     world = make_world()
     world.run_for(1)
     world.disk.clock_error += step_before
-    world.enrol("t", **options)
+    world.make_durable("t", **options)
     publisher = world.client("p", "b")
     world.send_each(publisher, "t", numbered(0, 5))
     publisher.close()
@@ -73,7 +73,7 @@ def test_a_clock_that_is_set_after_the_last_message_still_gives_it_its_time(make
 
 def test_a_time_to_live_counts_the_time_that_the_machine_was_off(make_world):
     world = make_world()
-    world.enrol("t")
+    world.make_durable("t")
     publisher = world.client("p", "b")
     world.send(publisher, "t", [b"stale"], ttl=60)
     world.send(publisher, "t", [b"fresh"], ttl=7200)

@@ -26,7 +26,7 @@ def filled(make_world, count=10, size=100, **options):
     """Two topics, each with a backlog for a durable subscription of its own name."""
     world = make_world(**options)
     for topic in ("ta", "tb"):
-        world.enrol(topic, durable=f"of {topic}")
+        world.make_durable(topic, durable=f"of {topic}")
     publisher = world.client("p", "b")
     for topic in ("ta", "tb"):
         world.send_each(publisher, topic, payloads(topic, count, size))
@@ -204,7 +204,7 @@ def test_a_database_that_is_cut_short_keeps_what_is_left(make_world):
 
 def test_a_store_that_went_back_in_time_says_so_and_tells_every_subscriber(make_world):
     world = make_world(size=1 << 30)
-    world.enrol("ta", durable="away")
+    world.make_durable("ta", durable="away")
     running = world.client("running", "b").subscribe("ta", durable="running")
     plain, publisher = world.client("plain", "b").subscribe("ta"), world.client("p", "b")
     world.send_each(publisher, "ta", payloads("ta"))
@@ -226,7 +226,7 @@ def test_a_store_that_went_back_in_time_says_so_and_tells_every_subscriber(make_
 @pytest.mark.parametrize("position", [0, 10, 20, 30])
 def test_a_write_ahead_log_with_a_damaged_header_counts_as_lost_commits(make_world, position):
     world = make_world(size=1 << 30)
-    world.enrol("ta")
+    world.make_durable("ta")
     world.kill_broker("b")
     world.disk.flip_bit(WRITE_AHEAD_LOG, position, 3)
     (world.disk.folder / WAL_INDEX).write_bytes(bytes(32768))
@@ -242,7 +242,7 @@ def test_a_database_that_vanished_says_so_and_its_subscribers_get_a_gap(make_wor
     world.stop_broker("b")
     shutil.copy(path, tmp_path)
     world.start_broker("b")
-    world.enrol("ta")
+    world.make_durable("ta")
     world.send(world.client("p", "b"), "ta", [b"lost"])
     world.stop_broker("b")
     path.unlink()

@@ -111,7 +111,7 @@ def test_an_upgrade_needs_no_room_for_a_second_copy(make_world, tmp_path):
 
 def test_retention_counts_from_the_upgrade_since_the_old_times_may_be_wrong(tmp_path):
     with closing(SqliteStorage(write_version_1(tmp_path / "store", age=40 * 86400))) as storage:
-        assert all(monotonic() - extent.born < 600 for _, extent in storage.load().extents)
+        assert all(monotonic() - segment.born < 600 for _, segment in storage.load().segments)
         assert round((monotonic() - read_all(storage)[0].born) / 86400) == 40
 
 

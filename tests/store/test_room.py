@@ -46,7 +46,7 @@ def drain(world, publisher, count=100, size=100_000):
 def test_a_lone_store_stops_at_its_reserve_and_reading_makes_room(make_world, size, count):
     world = make_world()
     lowest = lowest_free(world)
-    world.enrol("t")
+    world.make_durable("t")
     publisher = fill(world, size=size, count=count)
     assert "nearly full" in publisher.node.unavailability.reason(world.now)
     assert "nearly full" in world.status("b")["store"]["problem"]
@@ -56,7 +56,7 @@ def test_a_lone_store_stops_at_its_reserve_and_reading_makes_room(make_world, si
 
 def test_a_message_that_can_never_fit_does_not_stop_smaller_ones(make_world):
     world = make_world()
-    world.enrol("#")
+    world.make_durable("#")
     fill(world, size=5 * MIB, count=1)
     world.send(world.client("small", "b"), "other", [b"x"])
     assert world.unread() == {"d": 1}
@@ -66,8 +66,8 @@ def test_a_message_that_can_never_fit_does_not_stop_smaller_ones(make_world):
 @pytest.mark.parametrize("restarts", [False, True])
 def test_a_disk_that_another_program_has_filled_can_be_read_and_emptied(make_world, restarts, size):
     world = make_world(size=size)
-    world.enrol("t")
-    world.enrol("t", durable="e")
+    world.make_durable("t")
+    world.make_durable("t", durable="e")
     world.send(world.client("p", "b"), "t", numbered(0, 2000, 1000))
     if restarts:
         world.stop_broker("b")
@@ -83,8 +83,8 @@ def test_a_disk_that_another_program_has_filled_can_be_read_and_emptied(make_wor
 
 def test_batches_that_were_taken_before_the_disk_filled_do_not_block_the_deleting(make_world):
     world = make_world()
-    world.enrol("old")
-    world.enrol("t", durable="kept")
+    world.make_durable("old")
+    world.make_durable("t", durable="kept")
     publisher = world.client("p", "b")
     world.send(publisher, "old", numbered(0, 10, 100_000))
     world.send(publisher, "old", numbered(0, 10, 100_000))
@@ -97,7 +97,7 @@ def test_batches_that_were_taken_before_the_disk_filled_do_not_block_the_deletin
     world.run_for(1)
     assert world.status("b")["store"]["problem"] == "the disk is full"
     assert len(world.resume("old").payloads) == 20
-    world.run_until(lambda: world.journal.disk.problem is None, 5)
+    world.run_until(lambda: world.journal.storage.problem is None, 5)
     assert lowest["b"] >= 0 and len(world.resume("t", durable="kept").payloads) == 1
 
 
@@ -129,7 +129,7 @@ def routed(make_world, routing="advertise"):
 def test_a_peers_messages_stop_at_the_reserve_and_come_once_there_is_room(make_world, routing):
     world = routed(make_world, routing)
     lowest = lowest_free(world)
-    world.enrol("t")
+    world.make_durable("t")
     beyond = world.client("beyond", "c").subscribe("t", "other")
     publisher = fill(world, "a")
     world.send(world.client("q", "a"), "other", [b"passes through"])
@@ -140,7 +140,7 @@ def test_a_peers_messages_stop_at_the_reserve_and_come_once_there_is_room(make_w
 
 def test_a_peers_messages_that_wait_for_room_outlast_a_change_of_the_network(make_world):
     world = routed(make_world)
-    world.enrol("t")
+    world.make_durable("t")
     publisher = fill(world, "a")
     world.stop_broker("c")
     drain(world, publisher)
@@ -164,7 +164,7 @@ def ring(make_world, **sizes):
     for name, size in sizes.items():
         world.disks[name].size = size
     world.settle()
-    world.enrol("t")
+    world.make_durable("t")
     return world
 
 
@@ -232,7 +232,7 @@ def test_a_member_with_a_small_disk_steps_out_and_stays_out_until_its_share_fits
 def test_the_logs_room_is_never_given_up_between_a_stop_and_a_start_on_a_full_disk(make_world):
     """Another program would take it at once."""
     world = make_world()
-    world.enrol("t")
+    world.make_durable("t")
     world.send(world.client("p", "b"), "t", [b"kept"])
     world.disk.leave_free(0)
     world.run_for(2)

@@ -133,7 +133,7 @@ def test_a_folder_that_is_past_reading_is_refused_with_a_reason(tmp_path, damage
     SqliteStorage(folder).close()
     damage(folder)
     with pytest.raises(StoreError, match="cannot open the store"), closing(SqliteStorage(folder)) as storage:
-        list(storage.load().extents)
+        list(storage.load().segments)
 
 
 def test_a_damaged_batch_is_left_out(tmp_path, storage):

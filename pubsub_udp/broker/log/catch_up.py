@@ -120,12 +120,12 @@ class CatchUpScheduler:
     """Lets one subscription's readers take turns, and enters itself in `ready` when one of them can read."""
 
     def __init__(
-        self, subscription: Subscription, disk: StorageQueue, ready: dict["CatchUpScheduler", None]
+        self, subscription: Subscription, storage: StorageQueue, ready: dict["CatchUpScheduler", None]
     ) -> None:
         self.subscription = subscription
         self.readers: dict[str, CatchUpReader] = {}  # by topic
         self.behind: dict[CatchUpReader, None] = {}
-        self._disk = disk
+        self._storage = storage
         self._ready = ready
         self._reads = 0
         subscription.on_room = self.wake
@@ -150,7 +150,7 @@ class CatchUpScheduler:
             self._reads += 1
             read = Read(reader.log.topic, reader.next, reader.end, READ_SIZE)
             then = partial(self._on_read, reader, reader.log.head.start, reader.end)
-            self._disk.read(read, then, reader.is_open)
+            self._storage.read(read, then, reader.is_open)
 
     def _on_read(
         self, reader: CatchUpReader, log_start: int, asked_to: int, entries: list[Entry], now: float
@@ -158,5 +158,5 @@ class CatchUpScheduler:
         self._reads -= 1
         reader.is_reading = False
         if reader.is_open():
-            reader.take(entries, 0 if self._disk.problem else log_start, asked_to, now)
+            reader.take(entries, 0 if self._storage.problem else log_start, asked_to, now)
         self.wake()

@@ -23,7 +23,7 @@ from pubsub_udp.wire.copies import Amendment, CommittedOffset, LogHead
 OnAnswer = Callable[[int, float], None]  # It gets a Code.
 
 
-class Copies(Protocol):
+class Replicator(Protocol):
     """Sends changes to the other members of a ring that hold the topic."""
 
     @property
@@ -53,7 +53,7 @@ class _Wait(NamedTuple):
 
 class CommitTracker:
     def __init__(self, logs: LocalLogs, open_logs: OpenLogs, stored_version: int) -> None:
-        self.copies: Copies | None = None
+        self.replicator: Replicator | None = None
         self.has_progress = False  # Storage or a replica has come further since the last `advance`.
         self.version = self._queued = self._written = stored_version
         self._logs = logs
@@ -73,13 +73,13 @@ class CommitTracker:
         batch = batch._replace(log=log.head.log, offset=log.end)
         entry = Entry(log.end, log.end + batch.head.messages, batch.body, batch.born, batch.nice, is_own)
         self.version += 1
-        epoch = self.copies.epoch if self.copies else 0
+        epoch = self.replicator.epoch if self.replicator else 0
         self._logs.append(log, epoch, self.version, entry, batch.head)
-        if self.copies:
-            self.copies.send_entry(log.topic, self.version, entry)
+        if self.replicator:
+            self.replicator.send_entry(log.topic, self.version, entry)
         self._wait(log.topic, _Wait(self.version, log.end, receipt, batch, is_own))
 
-    def amend(
+    def update(
         self,
         topic: str,
         head: LogHead,
@@ -89,11 +89,11 @@ class CommitTracker:
     ) -> None:
         """Set the log's head and these offsets, and remove the `dropped` offsets and the `ended` streams."""
         self.version += 1
-        epoch = self.copies.epoch if self.copies else 0
+        epoch = self.replicator.epoch if self.replicator else 0
         change = Amendment(epoch, self.version, topic, head, offsets, dropped, ended)
-        self._logs.amend(change)
-        if self.copies:
-            self.copies.send_amendment(change)
+        self._logs.apply(change)
+        if self.replicator:
+            self.replicator.send_amendment(change)
         if head.log:
             self._wait(topic, _Wait(self.version, self._logs.by_topic[topic].end, None))
 
@@ -107,9 +107,9 @@ class CommitTracker:
 
     def when_all_kept(self, then: OnAnswer, now: float) -> None:
         """Call `then` with OK once all changes so far are kept, or with UNAVAILABLE."""
-        if self._logs.disk.problem:
+        if self._logs.storage.problem:
             then(Code.UNAVAILABLE, now)
-        elif self.is_idle and not self._logs.disk.is_writing:
+        elif self.is_idle and not self._logs.storage.is_writing:
             then(Code.OK, now)
         else:
             self.version += 1  # This covers changes outside the logs, such as subscription records.
@@ -143,7 +143,7 @@ class CommitTracker:
                     self._barriers.popleft()[1](Code.OK, now)
         if self._queued < self.version:
             self._queued = self.version
-            self._logs.disk.when_written(partial(self._on_written, self.version))
+            self._logs.storage.when_written(partial(self._on_written, self.version))
 
     def _on_written(self, version: int, now: float) -> None:
         self._written, self.has_progress = version, True
@@ -155,7 +155,7 @@ class CommitTracker:
 
     def _end_waits(self, topic: str, now: float) -> None:
         waits = self._waits[topic]
-        kept = self.copies.kept_version(topic, self._written) if self.copies else self._written
+        kept = self.replicator.kept_version(topic, self._written) if self.replicator else self._written
         while waits and waits[0].version <= kept:
             wait = waits.popleft()
             if (open_log := self._open_logs.active.get(topic)) and wait.end != open_log.kept_end:

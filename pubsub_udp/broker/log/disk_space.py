@@ -16,7 +16,7 @@ DEMAND_MEMORY: Final = 5.0  # seconds for which a large batch counts as waiting 
 class Space(NamedTuple):
     """Holds what the store has measured, in bytes."""
 
-    room: float  # what is free beyond the reserve; it is negative once part of the reserve is taken
+    available: float  # what is free beyond the reserve; it is negative once part of the reserve is taken
     reserve: int
     used: int  # by the store's rows
 
@@ -59,7 +59,7 @@ class SpaceReservations:
         """Return the space for new topics, subscriptions and wills, which may take half of the reserve."""
         return self.left + self.space.reserve // 2
 
-    def has_room_for(self, needed: int) -> bool:
+    def has_space_for(self, needed: int) -> bool:
         """Return whether so many bytes can be reserved, and note that they are wanted."""
         if needed >= self.demand:
             self.demand, self._demanded_at = needed, self._measured_at
@@ -75,4 +75,4 @@ class SpaceReservations:
 
     @property
     def _measured(self) -> float:
-        return self.space.room - self.topics * REWRITE_PER_TOPIC
+        return self.space.available - self.topics * REWRITE_PER_TOPIC

@@ -12,7 +12,7 @@ LINES_AT_ONCE: Final = 20
 class StoreHealth:
     def __init__(self, state: LogState) -> None:
         self.damaged = 0  # batches, other rows and lost commits, since the broker started
-        self._disk = state.disk
+        self._storage = state.storage
         self._commits = state.commits
         self._warn = state.context.logger.warning
         self._reported_trouble: str | None = None
@@ -20,32 +20,32 @@ class StoreHealth:
     @property
     def trouble(self) -> str | None:
         """Return why the store takes no messages, or None."""
-        if self._disk.problem:
-            return f"the broker's store cannot be written ({self._disk.problem})"
-        return NEARLY_FULL if self._disk.room.is_short else None
+        if self._storage.problem:
+            return f"the broker's store cannot be written ({self._storage.problem})"
+        return NEARLY_FULL if self._storage.reservations.is_short else None
 
     @property
     def has_news(self) -> bool:
-        return bool(self._disk.damage) or self.trouble != self._reported_trouble
+        return bool(self._storage.damage) or self.trouble != self._reported_trouble
 
     def shortage(self, topic: str, size: int) -> str | None:
         """Return why a batch of this size cannot be written, here or to the topic's replicas."""
-        if self._disk.problem:
+        if self._storage.problem:
             return self.trouble
-        if not self._disk.room.has_room_for(needed := footprint(topic, size)):
+        if not self._storage.reservations.has_space_for(needed := footprint(topic, size)):
             return NEARLY_FULL
-        return self._commits.copies.shortage(topic, needed) if self._commits.copies else None
+        return self._commits.replicator.shortage(topic, needed) if self._commits.replicator else None
 
     def bookkeeping_shortage(self, topic: str | None) -> str | None:
         """Return why there is no space even for a new topic, a new durable subscription or a will."""
-        if self._disk.room.left_for_bookkeeping < 0:
+        if self._storage.reservations.left_for_bookkeeping < 0:
             return NEARLY_FULL
-        copies = self._commits.copies
-        return copies.shortage(topic, None) if copies and topic is not None else None
+        replicator = self._commits.replicator
+        return replicator.shortage(topic, None) if replicator and topic is not None else None
 
     def report(self, now: float) -> None:
         """Log what has changed. If writes fail, also answer those who wait for them."""
-        found, self._disk.damage = self._disk.damage, []
+        found, self._storage.damage = self._storage.damage, []
         self.damaged += sum(each.items for each in found)
         for each in found[:LINES_AT_ONCE]:
             self._warn("the broker's store is damaged: %s", each.text)
@@ -57,5 +57,5 @@ class StoreHealth:
                 self._warn("%s; what it cannot keep is not confirmed", trouble)
             else:
                 self._warn("the broker's store can be written again")
-        if self._disk.problem:
+        if self._storage.problem:
             self._commits.fail_receipts(now)

@@ -7,7 +7,7 @@ count only when the writer's state is installed.
 
 from typing import Final
 
-from pubsub_udp.broker.log.storage import ENTRY_OVERHEAD, LAST_OFFSET, Entry, Erase, Extent, StorageQueue
+from pubsub_udp.broker.log.storage import ENTRY_OVERHEAD, LAST_OFFSET, Entry, Erase, Segment, StorageQueue
 from pubsub_udp.broker.log.topic_log import LogTable, Segments, TopicLog, cursor_key
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.wire.batch import BatchHead
@@ -18,10 +18,10 @@ SEGMENTS: Final = 1024  # A log at a limit of retention has about so many, which
 
 
 class LocalLogs:
-    def __init__(self, settings: BrokerSettings, disk: StorageQueue) -> None:
+    def __init__(self, settings: BrokerSettings, storage: StorageQueue) -> None:
         self.by_topic = LogTable()
         self.bytes = 0
-        self.disk = disk
+        self.storage = storage
         self.topics_by_key: dict[int, dict[str, None]] = {}  # where each subscription has committed offsets
         self.segment_bytes = min(settings.retention_bytes, settings.total_retention_bytes) // SEGMENTS
         self.segment_span = settings.retention_age / SEGMENTS
@@ -30,7 +30,7 @@ class LocalLogs:
     def topics_with_offset(self, key: int) -> list[str]:
         return list(self.topics_by_key.get(key, ()))
 
-    def born_for_a_copy(self, entry: Entry) -> float:
+    def born_for_replica(self, entry: Entry) -> float:
         """Return when a batch was born, as another member should take it.
 
         That member counts the whole age towards retention. So it gets no more of the downtime than the span
@@ -39,10 +39,10 @@ class LocalLogs:
         return entry.born + max(0.0, entry.downtime - self.segment_span)
 
     def append(self, log: TopicLog, epoch: int, version: int, entry: Entry, head: BatchHead) -> None:
-        changes, size = self.disk.changes, len(entry.body)
+        changes, size = self.storage.changes, len(entry.body)
         log.stamp(epoch, version)
         log.end = entry.end
-        log.segments.add(Extent(entry.end, size, entry.born), self.segment_bytes, self.segment_span)
+        log.segments.add(Segment(entry.end, size, entry.born), self.segment_bytes, self.segment_span)
         self.bytes += size + ENTRY_OVERHEAD
         if head.handling.recipient is not None:
             log.addressed_end = entry.end
@@ -51,12 +51,12 @@ class LocalLogs:
         log.cursors[stream] = changes.cursors[log.topic, stream] = head.last
         if len(log.cursors) > MAX_STREAMS:
             self._forget_stream(log, next(iter(log.cursors)))
-        self.disk.add_entry(log.topic, entry)
+        self.storage.add_entry(log.topic, entry)
         changes.logs[log.topic] = log.summary
 
-    def amend(self, update: Amendment) -> None:
+    def apply(self, update: Amendment) -> None:
         """Make any change other than an append. It creates a log that is new, and a log id of 0 deletes."""
-        topic, head, changes = update.topic, update.head, self.disk.changes
+        topic, head, changes = update.topic, update.head, self.storage.changes
         if not head.log:
             self.delete(topic)
             return
@@ -79,24 +79,24 @@ class LocalLogs:
 
     def delete(self, topic: str) -> None:
         self._remove(topic)
-        self.disk.changes.entries.append((topic, Erase(0, LAST_OFFSET)))
+        self.storage.changes.entries.append((topic, Erase(0, LAST_OFFSET)))
 
     def stage(self, topic: str, entry: Entry) -> None:
         """Take a batch of a transfer. The old replica stays whole for now, since a later view may need it."""
         overlapping, segments = self._transfers.setdefault(topic, ([], Segments()))
-        segments.add(Extent(entry.end, len(entry.body), entry.born), self.segment_bytes, self.segment_span)
+        segments.add(Segment(entry.end, len(entry.body), entry.born), self.segment_bytes, self.segment_span)
         if entry.end <= self._end_of(topic):
             overlapping.append(entry)
         else:
-            self.disk.add_entry(topic, entry)
+            self.storage.add_entry(topic, entry)
 
     def install(self, state: State) -> None:
         """End a transfer: replace all that follows `state.common` with the staged batches."""
-        topic, changes = state.topic, self.disk.changes
+        topic, changes = state.topic, self.storage.changes
         overlapping, staged = self._transfers.pop(topic, ([], Segments()))
         changes.entries.append((topic, Erase(state.common, self._end_of(topic))))
         for entry in overlapping:
-            self.disk.add_entry(topic, entry)
+            self.storage.add_entry(topic, entry)
         changes.entries.append((topic, Erase(0, state.head.start)))
         log = TopicLog(topic, state.head, state.version, state.end, state.addressed_end, tuple(state.eras))
         if before := self._remove(topic):
@@ -115,7 +115,7 @@ class LocalLogs:
 
     def abandon_transfers(self) -> None:
         for topic in self._transfers:
-            self.disk.changes.entries.append((topic, Erase(self._end_of(topic), LAST_OFFSET)))
+            self.storage.changes.entries.append((topic, Erase(self._end_of(topic), LAST_OFFSET)))
         self._transfers.clear()
 
     def set_offset(self, log: TopicLog, key: int, offset: int) -> None:
@@ -130,19 +130,19 @@ class LocalLogs:
         """Remove the log except for its batches, and return it."""
         if log := self.by_topic.pop(topic):
             self.bytes -= log.segments.bytes
-            self.disk.changes.logs[topic] = None
+            self.storage.changes.logs[topic] = None
             for key in list(log.committed):
                 self._remove_offset(log, key)
-            self.disk.changes.cursors |= dict.fromkeys((topic, stream) for stream in log.cursors)
+            self.storage.changes.cursors |= dict.fromkeys((topic, stream) for stream in log.cursors)
         return log
 
     def _remove_offset(self, log: TopicLog, key: int) -> None:
         if log.committed.pop(key, None) is not None:
-            self.disk.changes.places[log.topic, key] = None
+            self.storage.changes.places[log.topic, key] = None
             del self.topics_by_key[key][log.topic]
             if not self.topics_by_key[key]:
                 del self.topics_by_key[key]
 
     def _forget_stream(self, log: TopicLog, stream: int) -> None:
         log.cursors.pop(stream, None)
-        self.disk.changes.cursors[log.topic, stream] = None
+        self.storage.changes.cursors[log.topic, stream] = None

@@ -11,10 +11,10 @@ from pubsub_udp.broker.log.storage import (
     Contents,
     Entry,
     Erase,
-    Extent,
     Job,
     Read,
     Result,
+    Segment,
 )
 
 _END: Final = attrgetter("end")
@@ -28,8 +28,8 @@ class MemoryStorage:
     def load(self) -> Contents:
         tables = Changes()
         tables.add(self._tables)
-        extents = [
-            (topic, Extent(entry.end, len(entry.body), entry.born))
+        segments = [
+            (topic, Segment(entry.end, len(entry.body), entry.born))
             for topic, entries in sorted(self.entries.items())
             for entry in entries
         ]
@@ -39,7 +39,7 @@ class MemoryStorage:
             for entry in self.entries.get(topic, ())
             if summary and entry.end > summary.head.history_start and len(entry.body) <= LARGEST_PRELOADED
         ]
-        return Contents(tables, extents, history=history)
+        return Contents(tables, segments, history=history)
 
     def run(self, job: Job) -> Result:
         for topic, change in job.changes.entries:

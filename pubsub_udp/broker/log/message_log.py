@@ -54,25 +54,25 @@ class MessageLog:
         state = self.state = LogState(context, topics, contents)
         self.history = state.history
         self.replay_buffer = ReplayBuffer(context.settings.replay_bytes, context.settings.replay_time)
-        self.room_waiters: dict[Callable[[float], bool], None] = {}  # Each is called until it returns False.
+        self.space_waiters: dict[Callable[[float], bool], None] = {}  # Each is called until it returns False.
         self._memory = None if store else MemoryStorage()
         self._health = StoreHealth(state)
         self._table = OffsetTable(state)
         self._writer = LogWriter(state, self._table, self._health, self.is_persistent)
         self._retention = Retention(state, self._table)
         self.offsets = SubscriptionOffsets(state, self._table, self.is_persistent, self.is_complete)
-        self.opener = LogRecovery(state, self.offsets, self._retention, contents)
+        self.recovery = LogRecovery(state, self.offsets, self._retention, contents)
 
     # Whether the log can be used. Each `problem` and `shortage` is the reason for a refusal, or None.
 
     @property
     def is_unwritable(self) -> bool:
-        return self.state.disk.problem is not None
+        return self.state.storage.problem is not None
 
     def read_problem(self, topic: str | None) -> str | None:
         """Return why the topic, or with None some topic, cannot even be read at present."""
-        open_log = self.state.owned.active.get(topic or "")
-        is_opening = self.opener.reading if topic is None else open_log and not open_log.has_history
+        open_log = self.state.open_logs.active.get(topic or "")
+        is_opening = self.recovery.reading if topic is None else open_log and not open_log.has_history
         return "the broker is reading its store" if is_opening else None
 
     def append_problem(self, topic: str, size: int) -> str | None:
@@ -114,16 +114,16 @@ class MessageLog:
 
     def last_index(self, topic: str, stream: int) -> int:
         """Return the index of the last message of a publisher's stream that the topic's log has, or 0."""
-        open_log = self.state.owned.get(topic)
+        open_log = self.state.open_logs.get(topic)
         return open_log.log.cursors.get(stream, 0) if open_log else 0
 
     def end_stream(self, topic: str, stream: int) -> None:
-        if open_log := self.state.owned.get(topic):
-            open_log.ended_streams[stream] = self.state.owned.touched[topic] = None
+        if open_log := self.state.open_logs.get(topic):
+            open_log.ended_streams[stream] = self.state.open_logs.touched[topic] = None
 
     def set_fact(self, name: str, value: bytes) -> None:
         if self.is_persistent:
-            self.state.disk.changes.facts[name] = value
+            self.state.storage.changes.facts[name] = value
 
     def hold_until_kept(self, receipt: Receipt, topic: str) -> None:
         self.state.commits.hold_until_kept(receipt, topic)
@@ -163,11 +163,11 @@ class MessageLog:
         """Stop writing to all logs, until each topic is opened again."""
         self.state.commits.abandon(now)
         self.state.logs.abandon_transfers()
-        self.state.owned.suspend()
+        self.state.open_logs.suspend()
 
     def close(self, topic: str, now: float) -> None:
         """Stop being the topic's writer. Its log stays, as a replica."""
-        if topic in self.state.owned:
+        if topic in self.state.open_logs:
             self._retention.close(topic, now)
 
     # Running
@@ -177,21 +177,21 @@ class MessageLog:
         return self.is_replicated or self.state.commits.is_idle or self.is_unwritable
 
     def has_work(self, now: float) -> bool:
-        has_job = self._memory is not None and self.state.disk.has_job(now)
+        has_job = self._memory is not None and self.state.storage.has_job(now)
         return has_job or self.state.commits.has_work or bool(self._table.ready) or self._health.has_news
 
     def advance(self, now: float) -> None:
         """Act on what storage and the replicas have done. Storage in memory does its job here as well."""
         self._advance(now)
-        if self._memory and self.state.disk.has_job(now):
-            self.state.disk.finish_job(self._memory.run(self.state.disk.take_job(now)), now)
+        if self._memory and self.state.storage.has_job(now):
+            self.state.storage.finish_job(self._memory.run(self.state.storage.take_job(now)), now)
             self._advance(now)
 
     def _advance(self, now: float) -> None:
         self.state.now = now
         if self._health.has_news:
             self._health.report(now)
-        if self.state.owned.grown:
+        if self.state.open_logs.grown:
             self._retention.trim_grown(now)
         self.state.commits.advance(now)
         if self._table.ready:
@@ -202,14 +202,14 @@ class MessageLog:
         self.replay_buffer.expire(now)
         if self.is_persistent:
             self.state.now = now
-            self.state.disk.room.topics = len(self.state.logs.by_topic)
+            self.state.storage.reservations.topics = len(self.state.logs.by_topic)
             self._writer.create_deferred_logs()
-            self.room_waiters = dict.fromkeys(each for each in self.room_waiters if each(now))
+            self.space_waiters = dict.fromkeys(each for each in self.space_waiters if each(now))
             self.offsets.expire(now)
             self._retention.review(now)
-            self.opener.review(now)
+            self.recovery.review(now)
 
     def status(self, now: float) -> dict[str, Any]:
-        problem = self.state.disk.problem or self._health.trouble
+        problem = self.state.storage.problem or self._health.trouble
         store = {"bytes": self.state.logs.bytes, "problem": problem, "damaged": self._health.damaged}
         return {"store": store, "durable": LazyList(self.offsets.listing(now))} if self.is_persistent else {}

@@ -49,13 +49,13 @@ class OffsetTable:
         """Give the subscriptions an offset at the log's end."""
         log = open_log.log
         offsets = [CommittedOffset(each.key, log.end) for each in subscriptions]
-        self._state.commits.amend(log.topic, log.head, offsets)
+        self._state.commits.update(log.topic, log.head, offsets)
         for registered in subscriptions:
             self.add_reader(open_log, registered)
 
     def move(self, open_log: OpenLog, key: int, offset: int) -> None:
-        self._state.commits.amend(open_log.log.topic, open_log.log.head, [CommittedOffset(key, offset)])
-        self._state.owned.touched[open_log.log.topic] = None
+        self._state.commits.update(open_log.log.topic, open_log.log.head, [CommittedOffset(key, offset)])
+        self._state.open_logs.touched[open_log.log.topic] = None
 
     def add_reader(self, open_log: OpenLog, registered: RegisteredSubscription) -> None:
         log, key = open_log.log, registered.key
@@ -63,7 +63,7 @@ class OffsetTable:
             scheduler = self.schedulers[registered.subscription]
             end = open_log.kept_end if registered.record.durable else log.end
             open_log.readers[key] = CatchUpReader(scheduler, log, log.committed[key], end)
-            self._state.owned.touched[log.topic] = None
+            self._state.open_logs.touched[log.topic] = None
 
     def on_opened(self, open_log: OpenLog) -> None:
         for key in open_log.log.committed if open_log.is_ready else ():
@@ -78,14 +78,14 @@ class OffsetTable:
         self.ready.clear()
 
     def ready_logs(self, topics: Iterable[str]) -> list[OpenLog]:
-        return [each for each in map(self._state.owned.get, topics) if each and each.is_ready]
+        return [each for each in map(self._state.open_logs.get, topics) if each and each.is_ready]
 
     def unregister(self, registered: RegisteredSubscription) -> None:
         """Remove the subscription from the registry, and drop its offsets in all logs."""
 
         def drop_all() -> Work[None]:
             for topic in self._state.logs.topics_with_offset(registered.key):
-                open_log = self._state.owned.get(topic)
+                open_log = self._state.open_logs.get(topic)
                 if open_log and open_log.is_ready and registered.key in open_log.log.committed:
                     self._drop(open_log, [registered.key])
                 yield DROP_WORK
@@ -117,9 +117,9 @@ class OffsetTable:
             return registered.has_expired
         if key & DURABLE_BIT:
             return not self._registry.may_have_lost_records(now)
-        return now >= self._state.owned.opened_at + self._state.settings.grace
+        return now >= self._state.open_logs.opened_at + self._state.settings.grace
 
     def _drop(self, open_log: OpenLog, keys: list[int]) -> None:
         open_log.registry_version = -1
-        self._state.commits.amend(open_log.log.topic, open_log.log.head, dropped=keys)
-        self._state.owned.touched[open_log.log.topic] = None
+        self._state.commits.update(open_log.log.topic, open_log.log.head, dropped=keys)
+        self._state.open_logs.touched[open_log.log.topic] = None

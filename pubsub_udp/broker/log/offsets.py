@@ -71,7 +71,7 @@ class SubscriptionOffsets:
         """Move the subscription's offsets forward to what its client has consumed."""
         key = durable_key(request.durable)
         for topic, log_id, offset in request.marks:
-            open_log = self._state.owned.get(topic)
+            open_log = self._state.open_logs.get(topic)
             if not open_log or open_log.log.head.log != log_id:
                 continue
             if open_log.log.committed.get(key, offset) < offset <= open_log.log.end:
@@ -98,7 +98,7 @@ class SubscriptionOffsets:
                 continue
             unread = 0
             for topic in self._state.logs.topics_with_offset(each.key):
-                if topic in self._state.owned:
+                if topic in self._state.open_logs:
                     log = self._state.logs.by_topic.peek(topic)
                     unread += log.end - max(log.committed.get(each.key, log.end), log.head.start)
                 yield None
@@ -131,14 +131,14 @@ class SubscriptionOffsets:
             key, durable, subscription.client, patterns, where, request.expiry_s, owner=owner
         )
         registered = self._attached[subscription] = self.registry.add(record, now, subscription)
-        scheduler = CatchUpScheduler(subscription, self._state.disk, self.table.ready)
+        scheduler = CatchUpScheduler(subscription, self._state.storage, self.table.ready)
         self.table.schedulers[subscription] = scheduler
         is_unknown = known is None or known.has_expired
         if durable:
             subscription.since = registered.since = known.since if known else subscription.since
         if durable and is_unknown:
             self._unwritten.add(key)
-            self._state.disk.when_written(lambda _: self._unwritten.discard(key))
+            self._state.storage.when_written(lambda _: self._unwritten.discard(key))
         lost_at, is_affected, reason = self._last_loss
         gap = known.record.gap if known else 0
         if durable and not known and self.registry.may_have_lost_records(now):
@@ -168,7 +168,7 @@ class SubscriptionOffsets:
 
     def put_history(self, subscription: Subscription, topic: str, batch: Batch, now: float) -> None:
         """Deliver a batch of history, and move the offset back to it, so that a crash does not lose it."""
-        registered, open_log = self._attached[subscription], self._state.owned.get(topic)
+        registered, open_log = self._attached[subscription], self._state.open_logs.get(topic)
         if open_log and open_log.is_ready and open_log.log.head.log == batch.log:
             if registered.key not in open_log.log.committed:
                 self.table.assign(open_log, [registered])
@@ -186,7 +186,7 @@ class SubscriptionOffsets:
             return
         scheduler, key = self.table.schedulers.pop(subscription), registered.key
         for topic, reader in list(scheduler.readers.items()):
-            open_log = self._state.owned.active[topic]
+            open_log = self._state.open_logs.active[topic]
             offset = open_log.log.committed[key]
             if registered.record.durable and open_log.is_ready and reader.reached(offset) > offset:
                 self.table.move(open_log, key, reader.reached(offset))  # Skip what its filter left out.

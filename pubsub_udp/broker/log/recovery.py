@@ -52,43 +52,43 @@ class LogRecovery:
             self._offsets.report_gap_to_absent(None, GapReason.CUT_OFF)
         if facts.get(LOST_WRITES) or facts.get(RECENT_LOSS):
             self._offsets.note_loss(lambda _: True, GapReason.STORE_DAMAGED, now)
-            state.disk.changes.facts[RECENT_LOSS] = b"1"
+            state.storage.changes.facts[RECENT_LOSS] = b"1"
             self._loss_is_old_at = now + state.settings.grace
         logs: Iterable[TopicLog] = state.logs.by_topic.values() if self._is_ring else self._load()
         if facts.get(LOST_WRITES):
             self._offsets.suspect_loss(lambda _: True, GapReason.STORE_DAMAGED, now)
-            state.disk.changes.facts[LOST_WRITES] = b""
+            state.storage.changes.facts[LOST_WRITES] = b""
             for log in (logs := list(logs)):
                 # Offsets will be used again, so the log gets a new id, and commits from before do not count.
                 # A ring settles that by comparing replicas, where one whose row had to be rebuilt loses.
-                if not self._is_ring or not log.eras:
+                if not self._is_ring or not log.epochs:
                     head = log.head._replace(log=state.context.random.getrandbits(64) or 1)
-                    state.logs.amend(Amendment(epoch, log.version, log.topic, head))
+                    state.logs.apply(Amendment(epoch, log.version, log.topic, head))
         if not self._is_ring:
             self._open_all(logs, now)
 
     def review(self, now: float) -> None:
         if now >= self._loss_is_old_at:
-            self._state.disk.changes.facts[RECENT_LOSS] = b""
+            self._state.storage.changes.facts[RECENT_LOSS] = b""
             self._loss_is_old_at = NEVER
 
     def open(self, topic: str, now: float) -> None:
         """Make this member of a ring the writer of a log that it holds."""
-        log, open_log = self._state.logs.by_topic[topic], self._state.owned.get(topic)
-        self._state.commits.amend(topic, log.head)
-        self._state.owned.touched[topic] = None
+        log, open_log = self._state.logs.by_topic[topic], self._state.open_logs.get(topic)
+        self._state.commits.update(topic, log.head)
+        self._state.open_logs.touched[topic] = None
         if open_log:
             open_log.is_writable, open_log.opened_end = True, log.end
             self._offsets.table.on_opened(open_log)
         else:
-            self._state.owned.opened_at = now
+            self._state.open_logs.opened_at = now
             self._open_from(self._restore_topic(log), topic, now)
 
     def _load(self) -> Iterator[TopicLog]:
         """Yield the store's logs in the order of their topics, and erase the batches that belong to none."""
         logs, tables = self._state.logs, self._store.tables
         offsets, cursors = _ByTopic(_drained(tables.places)), _ByTopic(_drained(tables.cursors))
-        segments = _ByTopic(self._store.extents)
+        segments = _ByTopic(self._store.segments)
         for topic in sorted(tables.logs):
             if summary := tables.logs.pop(topic):
                 log = logs.by_topic.add(TopicLog(topic, *summary, cursors=dict(cursors.take(topic))))
@@ -103,15 +103,15 @@ class LogRecovery:
                     else:
                         log.segments.add(segment, logs.segment_bytes, logs.segment_span)
                 logs.bytes += log.segments.bytes
-                logs.disk.changes.entries += [(topic, erase) for erase in sorted(leftovers)]
+                logs.storage.changes.entries += [(topic, erase) for erase in sorted(leftovers)]
                 yield log
         tables.logs.clear()
         segments.skip_the_rest()
-        logs.disk.changes.entries += [(topic, Erase(0, LAST_OFFSET)) for topic in segments.skipped]
+        logs.storage.changes.entries += [(topic, Erase(0, LAST_OFFSET)) for topic in segments.skipped]
 
     def _open_all(self, logs: Iterable[TopicLog], now: float) -> None:
         """Open the logs of the store. One whose history came with the store's contents stays inactive."""
-        self._state.owned.opened_at = now
+        self._state.open_logs.opened_at = now
         history = _ByTopic(self._store.history)
         for log in logs:
             topic, start = log.topic, self._restore_topic(log)
@@ -133,7 +133,7 @@ class LogRecovery:
         return log.head.history_start if self._state.topics.get(log.topic).history else log.end
 
     def _open_from(self, history_start: int, topic: str, now: float) -> OpenLog:
-        open_log = self._state.owned.add(topic, now, has_history=False)
+        open_log = self._state.open_logs.add(topic, now, has_history=False)
         self.reading += 1
         self._read_history(open_log, history_start)
         return open_log
@@ -141,7 +141,7 @@ class LogRecovery:
     def _read_history(self, open_log: OpenLog, start: int) -> None:
         if start < open_log.log.end:
             read = Read(open_log.log.topic, start, open_log.log.end, HISTORY_READ)
-            self._state.disk.read(read, partial(self._on_history, open_log, start))
+            self._state.storage.read(read, partial(self._on_history, open_log, start))
         else:
             self.reading -= 1
             open_log.has_history = True
@@ -149,7 +149,7 @@ class LogRecovery:
 
     def _on_history(self, open_log: OpenLog, start: int, entries: list[Entry], now: float) -> None:
         log = open_log.log
-        if self._state.owned.active.get(log.topic) is not open_log:  # It was closed meanwhile.
+        if self._state.open_logs.active.get(log.topic) is not open_log:  # It was closed meanwhile.
             self.reading -= 1
             return
         if not entries:

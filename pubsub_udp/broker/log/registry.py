@@ -64,14 +64,14 @@ class RegisteredSubscription(Selector):
 
 
 class SubscriptionRegistry:
-    def __init__(self, context: Context, idle: IdleTopics, disk: StorageQueue, lost_at: float) -> None:
+    def __init__(self, context: Context, idle: IdleTopics, storage: StorageQueue, lost_at: float) -> None:
         self._context = context
         self._idle = idle
         self.by_key: dict[int, RegisteredSubscription] = {}
         self.version = 0  # It changes whenever `index` does.
         self.durable_count = 0  # A refusal at `max_durable` must not have to go through them all.
         self.lost_at = lost_at  # when damage last cost the store records
-        self._disk = disk
+        self._storage = storage
         self.index: SubscriptionIndex[RegisteredSubscription] = SubscriptionIndex()
         self._due_at = 0.0  # None is overdue before this.
         self._started_at = 0.0
@@ -104,7 +104,7 @@ class SubscriptionRegistry:
         if not registered.has_expired:
             self._set_indexed(registered, False)
         if registered.is_stored:
-            self._disk.changes.enrolments[registered.key] = None
+            self._storage.changes.enrolments[registered.key] = None
 
     def save(self, registered: RegisteredSubscription) -> None:
         if not registered.subscription:
@@ -112,7 +112,7 @@ class SubscriptionRegistry:
         if registered.is_stored:
             # One that is in use at a crash counts as idle from the next start.
             used_at = NEVER if registered.subscription else registered.used_at
-            self._disk.changes.enrolments[registered.key] = StoredSubscription(registered.record, used_at)
+            self._storage.changes.enrolments[registered.key] = StoredSubscription(registered.record, used_at)
 
     def report_gap(self, registered: RegisteredSubscription, reason: int) -> None:
         """Report a gap of unknown size, now or when the subscription's client returns."""

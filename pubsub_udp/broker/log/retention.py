@@ -35,7 +35,7 @@ class Retention:
     def __init__(self, state: LogState, table: OffsetTable) -> None:
         self._state = state
         self._settings = state.settings
-        self._open_logs = state.owned
+        self._open_logs = state.open_logs
         self._table = table
         self._sizes = Sizes(state.settings)
         self._evicted: OrderedDict[str, float] = OrderedDict()  # logs that stay for their cursors, until when
@@ -120,7 +120,7 @@ class Retention:
         head = self._trimmed_head(open_log, offsets, now)
         dropped = self._release(open_log, (key for key, offset in offsets.items() if offset == log.end), now)
         if moved or dropped or open_log.ended_streams or head != log.head:
-            self._state.commits.amend(topic, head, moved, dropped, list(open_log.ended_streams))
+            self._state.commits.update(topic, head, moved, dropped, list(open_log.ended_streams))
             open_log.ended_streams = {}
         open_log.counted_bytes = self._sizes.update(log, open_log.counted_bytes)
         self._state.topics.idle.consider(topic)
@@ -168,10 +168,10 @@ class Retention:
             self._deactivate(log)
         elif now < (until := self._cursors_needed_until(log, now)):
             self._open_logs.deactivate(topic, until)
-        elif not commits.copies or commits.copies.are_all_current(log):
+        elif not commits.replicator or commits.replicator.are_all_current(log):
             # Until every replica knew that it was dropped, an older one could have brought it back.
             self.close(topic, now)
-            commits.amend(topic, log.head._replace(log=0))
+            commits.update(topic, log.head._replace(log=0))
 
     def _deactivate(self, log: TopicLog) -> None:
         oldest = log.segments.items[0].born if log.segments.items else NEVER

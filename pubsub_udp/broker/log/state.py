@@ -17,9 +17,11 @@ class LogState:
         self.topics = topics
         self.now = 0.0  # of the last `advance` or `review`, for callbacks and background work
         self.history = History(self.settings.history_bytes, self.settings.total_history_bytes)
-        self.disk = StorageQueue(contents.space, contents.damage)
-        self.logs = LocalLogs(self.settings, self.disk)  # all logs here, with a ring's replicas
-        self.owned = OpenLogs(self.logs.by_topic)  # those that this broker writes
+        self.storage = StorageQueue(contents.space, contents.damage)
+        self.logs = LocalLogs(self.settings, self.storage)  # all logs here, with a ring's replicas
+        self.open_logs = OpenLogs(self.logs.by_topic)  # those that this broker writes
         stored_version = max((each.version for each in contents.tables.logs.values() if each), default=0)
-        self.commits = CommitTracker(self.logs, self.owned, stored_version)
-        self.registry = SubscriptionRegistry(context, topics.idle, self.disk, contents.subscriptions_lost_at)
+        self.commits = CommitTracker(self.logs, self.open_logs, stored_version)
+        self.registry = SubscriptionRegistry(
+            context, topics.idle, self.storage, contents.subscriptions_lost_at
+        )

@@ -35,7 +35,7 @@ class Entry(NamedTuple):
     downtime: float = 0.0  # the part of its age that only the wall clock vouches for; retention leaves it out
 
 
-class Extent(NamedTuple):
+class Segment(NamedTuple):
     """Gives the size and age of one batch, or of a run of batches, that ends at offset `end`."""
 
     end: int
@@ -109,7 +109,7 @@ class Contents(NamedTuple):
     """Holds what a broker finds in its store when it starts."""
 
     tables: Changes  # without the entries
-    extents: Iterable[tuple[str, Extent]]  # of the entries, by topic and offset
+    segments: Iterable[tuple[str, Segment]]  # of the entries, by topic and offset
     space: Space = UNLIMITED
     damage: Sequence[Damage] = ()
     subscriptions_lost_at: float = -inf  # when damage last cost the records of subscriptions
@@ -149,7 +149,7 @@ class StorageQueue:
         self.changes = Changes()
         self.problem: str | None = None  # why the last write failed
         self.damage = list(damage)  # It is listed here until it has been logged.
-        self.room = SpaceReservations(space)
+        self.reservations = SpaceReservations(space)
         self._reads: list[_PendingRead] = []
         self._failed_reads: list[_PendingRead] = []
         self._callbacks: list[Then] = []
@@ -167,7 +167,7 @@ class StorageQueue:
 
     def add_entry(self, topic: str, entry: Entry) -> None:
         """Queue a batch, and reserve the space that it will take."""
-        self.room.reserved += footprint(topic, len(entry.body))
+        self.reservations.reserved += footprint(topic, len(entry.body))
         self.changes.entries.append((topic, entry))
 
     def when_written(self, then: Then) -> None:
@@ -183,7 +183,7 @@ class StorageQueue:
             return False
         if now < self._finished_at + RETRY_INTERVAL:
             return not self.problem and not self.is_idle
-        needs_probe = self.problem or self._failed_reads or self.room.space.room < inf
+        needs_probe = self.problem or self._failed_reads or self.reservations.space.available < inf
         return bool(needs_probe) or not self.is_idle
 
     def take_job(self, now: float) -> Job:
@@ -191,8 +191,10 @@ class StorageQueue:
         if self._failed_reads and now >= self._reread_at:
             self._reads, self._failed_reads = self._failed_reads + self._reads, []
         job = Job(self.changes, [each.read for each in self._reads])
-        assert self.room.reserved == _footprint_of(job.changes), "a batch was queued without its space"
-        self._running = job, self._reads, self._callbacks, self.room.reserved
+        assert self.reservations.reserved == _footprint_of(job.changes), (
+            "a batch was queued without its space"
+        )
+        self._running = job, self._reads, self._callbacks, self.reservations.reserved
         self.changes, self._reads, self._callbacks = Changes(), [], []
         return job
 
@@ -201,7 +203,7 @@ class StorageQueue:
         (job, readings, callbacks, reserved), self._running = self._running, None
         self.problem, self._finished_at = result.problem, now
         self.damage += result.damage
-        self.room.on_measured(result.space, 0 if result.problem else reserved, now)
+        self.reservations.on_measured(result.space, 0 if result.problem else reserved, now)
         if result.problem:
             job.changes.add(self.changes)
             self.changes, self._callbacks, callbacks = job.changes, callbacks + self._callbacks, []

@@ -9,7 +9,7 @@ from typing import Final
 
 from msgspec import Struct, field, msgpack, structs
 
-from pubsub_udp.broker.log.storage import ENTRY_OVERHEAD, Extent, Summary
+from pubsub_udp.broker.log.storage import ENTRY_OVERHEAD, Segment, Summary
 from pubsub_udp.wire.control import Cursor
 from pubsub_udp.wire.copies import CommittedOffset, EpochEntry, LogHead, ReplicaPosition, State
 
@@ -27,20 +27,20 @@ def cursor_key(stream: int, is_own: bool) -> int:
 class Segments(Struct, array_like=True):
     """Records the size and age of runs of batches, so that memory does not grow with a log on disk."""
 
-    items: list[Extent] = field(default_factory=list)
+    items: list[Segment] = field(default_factory=list)
     bytes: int = 0
     last_began_at: float = 0.0
 
-    def add(self, segment: Extent, max_bytes: int, max_span: float) -> None:
+    def add(self, segment: Segment, max_bytes: int, max_span: float) -> None:
         """Merge the segment into the last one if that stays within these limits, or else append it."""
         end, size, born = segment
         self.bytes += size + ENTRY_OVERHEAD
         last = self.items[-1] if self.items else None
         max_bytes = min(max_bytes, self.bytes // SEGMENT_SHARE)
         if last and last.size + size <= max_bytes and born - self.last_began_at < max_span:
-            self.items[-1] = Extent(end, last.size + size + ENTRY_OVERHEAD, max(born, last.born))
+            self.items[-1] = Segment(end, last.size + size + ENTRY_OVERHEAD, max(born, last.born))
         else:
-            self.items.append(Extent(end, size + ENTRY_OVERHEAD, born))
+            self.items.append(Segment(end, size + ENTRY_OVERHEAD, born))
             self.last_began_at = born
 
     def drop_up_to(self, offset: int) -> None:
@@ -67,32 +67,32 @@ class TopicLog(Struct, array_like=True, eq=False):
     version: int = 0  # of its last change
     end: int = 0  # the offset of the next message
     addressed_end: int = 0  # where the last batch for a single recipient ends
-    eras: tuple[EpochEntry, ...] = ()  # the offset at which each of a ring's recent epochs began
+    epochs: tuple[EpochEntry, ...] = ()  # the offset at which each of a ring's recent epochs began
     segments: Segments = field(default_factory=Segments)
     committed: dict[int, int] = field(default_factory=dict)  # offsets, by subscription key
     cursors: dict[int, int] = field(default_factory=dict)  # each stream's last index, least recent first
 
     @property
     def epoch(self) -> int:
-        return self.eras[-1].epoch if self.eras else 0
+        return self.epochs[-1].epoch if self.epochs else 0
 
     @property
     def summary(self) -> Summary:
-        return Summary(self.head, self.version, self.end, self.addressed_end, self.eras)
+        return Summary(self.head, self.version, self.end, self.addressed_end, self.epochs)
 
     @property
-    def holding(self) -> ReplicaPosition:
+    def position(self) -> ReplicaPosition:
         return ReplicaPosition(self.topic, self.epoch, self.version, self.head.log, self.head.start, self.end)
 
     def stamp(self, epoch: int, version: int) -> None:
         if epoch != self.epoch:
-            self.eras = (*self.eras[1 - REMEMBERED_EPOCHS :], EpochEntry(epoch, self.end))
+            self.epochs = (*self.epochs[1 - REMEMBERED_EPOCHS :], EpochEntry(epoch, self.end))
         self.version = version
 
     def state_for(self, other: ReplicaPosition, epoch: int) -> State:
         """Describe this log to another replica. Two that shared an epoch agree until either left it."""
-        ends = [*(each.start for each in self.eras[1:]), self.end]
-        shared = [end for each, end in zip(self.eras, ends, strict=False) if each.epoch == other.epoch]
+        ends = [*(each.start for each in self.epochs[1:]), self.end]
+        shared = [end for each, end in zip(self.epochs, ends, strict=False) if each.epoch == other.epoch]
         is_related = shared and other.log == self.head.log and other.start <= self.head.start
         common = min(shared[0], other.end) if is_related else 0
         offsets = list(map(CommittedOffset._make, self.committed.items()))

@@ -21,7 +21,7 @@ CREATED_AT_ONCE: Final = 1000  # deferred logs in one review
 class LogWriter:
     def __init__(self, state: LogState, table: OffsetTable, health: StoreHealth, is_persistent: bool) -> None:
         self._state = state
-        self._open_logs = state.owned
+        self._open_logs = state.open_logs
         self._table = table
         self._health = health
         self._is_persistent = is_persistent
@@ -62,20 +62,20 @@ class LogWriter:
 
     def create_deferred_logs(self) -> None:
         for topic in list(islice(self._deferred, CREATED_AT_ONCE)):
-            if not self._state.disk.problem and not self._health.bookkeeping_shortage(topic):
+            if not self._state.storage.problem and not self._health.bookkeeping_shortage(topic):
                 self._create_deferred(topic)
 
     def _create_deferred(self, topic: str) -> None:
         history = self._deferred[topic]
         head = self._create(topic, self._state.topics.get(topic).origin).log.head
         if history is not None:
-            self._state.commits.amend(topic, head._replace(history=history))
+            self._state.commits.update(topic, head._replace(history=history))
 
     def _create(self, topic: str, state: TopicState) -> OpenLog:
         assert topic not in self._open_logs, "a topic would get a second log"
         self._deferred.pop(topic, None)
         log_id = self._state.context.random.getrandbits(64) or 1
-        self._state.commits.amend(topic, LogHead(log_id, state, DEFAULT_HISTORY))
+        self._state.commits.update(topic, LogHead(log_id, state, DEFAULT_HISTORY))
         return self._open_logs.add(topic, self._state.now, has_history=True)
 
     def _on_topic_changed(self, topic: str, history: int | None, state: TopicState) -> None:
@@ -87,7 +87,7 @@ class LogWriter:
         if not (open_log := self._open_logs.get(topic)):
             if not exists:
                 self._deferred.pop(topic, None)
-            if self._state.disk.problem or self._health.bookkeeping_shortage(None):
+            if self._state.storage.problem or self._health.bookkeeping_shortage(None):
                 if exists:  # Clients are refused now, but the news of another broker's topic cannot be.
                     self._deferred[topic] = history
                 return
@@ -100,7 +100,7 @@ class LogWriter:
         head = log.head._replace(exists=state, history=DEFAULT_HISTORY if history is None else history)
         if not exists:
             head = head._replace(exists=TopicState.DROPPED, start=log.end, history_start=log.end)
-        self._state.commits.amend(topic, head)
+        self._state.commits.update(topic, head)
         self._open_logs.touched[topic] = None
 
     def _is_needed(self, topic: str) -> bool:

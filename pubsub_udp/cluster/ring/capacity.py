@@ -28,7 +28,7 @@ class Capacities:
         self.reports: dict[int, Capacity] = {}  # by broker
         self.shortfall: str | None = None  # why this broker is, or wants to be, outside the ring
         self._log = log
-        self._room = log.state.disk.room
+        self._reservations = log.state.storage.reservations
         self._membership = membership
         self._sent = self._own()
         self._awaits_reports_since = NEVER
@@ -55,14 +55,14 @@ class Capacities:
             self.reports.pop(broker, None)
         else:
             self.reports[broker] = report
-        self._room.demand_elsewhere = max((each.demand for each in self.reports.values()), default=0)
+        self._reservations.demand_elsewhere = max((each.demand for each in self.reports.values()), default=0)
 
     def must_stay_out(self, now: float) -> bool:
         view = self._membership.view
-        if view is None or self._room.space.room == NEVER:
+        if view is None or self._reservations.space.available == NEVER:
             return False
         if self._membership.is_member:
-            self._is_stepping_out = self._room.is_short and self._others_have_room(view)
+            self._is_stepping_out = self._reservations.is_short and self._others_have_room(view)
             self.shortfall = "its disk is nearly full" if self._is_stepping_out else None
             return self._is_stepping_out
         if self._is_stepping_out:
@@ -70,7 +70,7 @@ class Capacities:
             self._absence = min(4 * self._absence, LONGEST_ABSENCE) if is_recurring else FIRST_ABSENCE
             self._is_stepping_out, self._stepped_out_at = False, now
         needed = self._share(view) * (REJOIN_MARGIN if self._absence else 1) + self._headroom
-        if (missing := needed - self._room.left - self._room.space.used) > 0:
+        if (missing := needed - self._reservations.left - self._reservations.space.used) > 0:
             self.shortfall = f"its disk lacks {missing / (1 << 20):,.1f} MiB for its share of the messages"
         elif now < self._stepped_out_at + self._absence:
             self.shortfall = "its disk was nearly full a moment ago"
@@ -80,16 +80,18 @@ class Capacities:
 
     @property
     def _headroom(self) -> int:
-        return BATCHES_AHEAD * max(self._room.demand, self._room.demand_elsewhere)
+        return BATCHES_AHEAD * max(self._reservations.demand, self._reservations.demand_elsewhere)
 
     def _own(self) -> Capacity:
-        room, space = self._room, self._room.space
+        room, space = self._reservations, self._reservations.space
         used = space.used if self._log.has_store else self._log.state.logs.bytes
         return Capacity(int(min(room.left, UNLIMITED_ROOM)), space.reserve, used, room.demand)
 
     def _others_have_room(self, view: View) -> bool:
         """Return whether a majority would stay, with room for this broker's replicas and more messages."""
-        needed = self._headroom + self._room.space.used // (2 if len(view.members) > view.copies else 8)
+        needed = self._headroom + self._reservations.space.used // (
+            2 if len(view.members) > view.copies else 8
+        )
         peers, reports = self._membership.staying_peers, self.reports
         staying = [each for each in peers if each not in reports or reports[each].room > needed]
         return self._membership.is_quorum(staying)

@@ -64,16 +64,16 @@ class EpochState:
 
     def unavailable_reason(self, topic: str | None) -> str | None:
         """Return why the topic, or with None some topic of this broker, is not open in a running epoch."""
-        if topic is not None and topic not in self._log.state.owned and not self.owns(topic):
+        if topic is not None and topic not in self._log.state.open_logs and not self.owns(topic):
             return f"the broker {self.placement.owner(topic).name!r} owns it"
-        if topic in self._log.state.owned and topic not in self._pending:
+        if topic in self._log.state.open_logs and topic not in self._pending:
             return None
         recovery = self.handover.recovery_of_all() if topic is None else self.handover.recovery(topic)
         if recovery == Recovery.WAIT:
             names = ", ".join(sorted({member.name for member in self.handover.awaited}))
             return f"most copies of the topic are on brokers that are cut off: {names}"
         is_pending = self._pending if topic is None else topic in self._pending
-        if is_pending and self._log.state.disk.room.left < 0:
+        if is_pending and self._log.state.storage.reservations.left < 0:
             return "the ring is handing topics over to a member whose disk is nearly full; make room there"
         return "the ring is handing topics over" if is_pending else None
 
@@ -83,9 +83,9 @@ class EpochState:
 
     def start(self, now: float) -> None:
         """Stop all writing, close the topics that have moved, and delete the replicas that are outdated."""
-        owned, floor = self._log.state.owned, self.view.floor
+        owned, floor = self._log.state.open_logs, self.view.floor
         self._log.suspend(now)
-        self._log.state.commits.copies = self.replication
+        self._log.state.commits.replicator = self.replication
         for topic in [
             each for each in owned if not self.owns(each) or self._logs.by_topic.peek(each).epoch < floor
         ]:
@@ -107,7 +107,7 @@ class EpochState:
     def _positions_by_owner(self) -> dict[int, list[ReplicaPosition]]:
         by_owner: dict[int, list[ReplicaPosition]] = {broker: [] for broker in self.member_ids}
         for log in self._logs.by_topic.values():
-            by_owner[self.placement.owner(log.topic).broker].append(log.holding)
+            by_owner[self.placement.owner(log.topic).broker].append(log.position)
         return by_owner
 
     def _report_to(self, broker: int, positions: list[ReplicaPosition], now: float) -> None:
@@ -133,11 +133,11 @@ class EpochState:
         elif kind == Kind.HELD:
             self.replication.on_acknowledged(broker, copies.PROBE.decode(incoming.body)[1])
         elif kind == Kind.PROBE:
-            self._log.state.disk.when_written(partial(self._answer_probe, broker, incoming.body))
+            self._log.state.storage.when_written(partial(self._answer_probe, broker, incoming.body))
         elif kind == Kind.AMENDMENT:
             check_change(amendment := copies.AMENDMENT.decode(incoming.body))
             self._check_source(broker, amendment.topic)
-            self._logs.amend(amendment)
+            self._logs.apply(amendment)
         elif kind == Kind.HOLDINGS:
             check_report(report := copies.HOLDINGS.decode(incoming.body))
             require(all(self.owns(each.topic) for each in report.holdings), "a holding is for another owner")
@@ -192,7 +192,7 @@ class EpochState:
             return
         if self._restored_at_version is None:
             self._restored_at_version = self._log.state.commits.version
-            self._log.state.disk.when_written(self._note_written)
+            self._log.state.storage.when_written(self._note_written)
         if self._is_written and self.replication.are_all_acknowledged(self._restored_at_version):
             self._membership.restored = True
 
@@ -230,7 +230,7 @@ class EpochState:
         recovery, newest = self.handover.recovery(topic), self.handover.newest(topic)
         if recovery == Recovery.WAIT or not newest or topic not in self._pending or topic in self._fetching:
             return
-        own = self._logs.by_topic[topic].holding if topic in self._logs.by_topic else ReplicaPosition(topic)
+        own = self._logs.by_topic[topic].position if topic in self._logs.by_topic else ReplicaPosition(topic)
         if own == newest[1]:
             self._open(topic, now)
         elif peer := self._membership.need_peer(newest[0]):
@@ -243,7 +243,7 @@ class EpochState:
         self._fetching.pop(topic, None)
         self.unblocked_at = now
         self.replication.sync_followers(self._logs.by_topic[topic], self.handover.positions[topic])
-        self._log.opener.open(topic, now)
+        self._log.recovery.open(topic, now)
 
     def _check_source(self, broker: int, topic: str) -> None:
         source = self._fetching.get(topic, self.placement.owner(topic).broker)

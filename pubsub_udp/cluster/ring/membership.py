@@ -40,7 +40,7 @@ class Membership:
         self._context = context = core.context
         self._log = log = core.log
         self._on_view = on_view
-        broker = own_id(log.facts, log.state.disk, context.random)
+        broker = own_id(log.facts, log.state.storage, context.random)
         self.own = RingMember(context.settings.name, broker, *announced, log.has_store)
         view, vote, self.complete, self.knows_subscriptions = recall_saved(log.facts)
         self._set_view(view)
@@ -109,8 +109,8 @@ class Membership:
     def save(self, then: Then = lambda _: None) -> None:
         if self.view:
             facts = ring_facts(self.encoded_view, self.paxos.vote, self.complete, self.knows_subscriptions)
-            self._log.state.disk.changes.facts |= facts
-        self._log.state.disk.when_written(then)
+            self._log.state.storage.changes.facts |= facts
+        self._log.state.storage.when_written(then)
 
     def send_ballot(self, broker: int, ballot: Ballot) -> None:
         if peer := self.mesh.peers.get(broker):

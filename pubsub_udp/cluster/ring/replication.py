@@ -128,7 +128,7 @@ class Replication:
         """Start a transfer to each follower that differs. Call this before the topic's first change."""
         for member in self.placement.replicas(log.topic)[1:]:
             theirs = positions.get(member.broker, ReplicaPosition(log.topic))
-            if theirs != log.holding or not log.eras:
+            if theirs != log.position or not log.epochs:
                 self.transfer(log, member.broker, theirs)
 
     def transfer(self, log: TopicLog, broker: int, theirs: ReplicaPosition) -> None:
@@ -251,7 +251,7 @@ class Replication:
     def _read(self, follower: _Follower, transfer: _Transfer) -> None:
         follower.reads += 1
         read = Read(transfer.state.topic, transfer.next, transfer.state.end, TRANSFER_READ)
-        self._state.disk.read(read, partial(self._on_read, follower, transfer))
+        self._state.storage.read(read, partial(self._on_read, follower, transfer))
 
     def _on_read(self, follower: _Follower, transfer: _Transfer, entries: list[Entry], now: float) -> None:
         follower.reads -= 1
@@ -264,7 +264,7 @@ class Replication:
                 return
             follower.reserve(transfer.needs)
             copy = Copy(self.epoch, 0, entry.start, entry.nice, transfer.state.topic, entry.body)
-            follower.peer.send(Kind.COPY, COPY.encode(copy), self._state.logs.born_for_a_copy(entry))
+            follower.peer.send(Kind.COPY, COPY.encode(copy), self._state.logs.born_for_replica(entry))
             transfer.next = entry.end
         if not entries:
             transfer.next = transfer.state.end

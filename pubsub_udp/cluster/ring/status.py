@@ -11,7 +11,7 @@ from pubsub_udp.transport.node import format_address
 
 
 def ring_row(core: BrokerCore, membership: Membership, state: EpochState | None) -> dict[str, Any]:
-    logs, owned = core.log.state.logs.by_topic, core.log.state.owned
+    logs, owned = core.log.state.logs.by_topic, core.log.state.open_logs
 
     def is_backed_up(topic: str) -> bool:
         return topic in logs and topic not in owned and bool(logs.peek(topic).head.exists)

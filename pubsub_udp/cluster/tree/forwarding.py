@@ -71,7 +71,7 @@ class Forwarding:
         if channel in self._held or self._lacks_room(arrival):
             # Its receipt and its credit wait with it, which holds its publisher back and bounds the memory.
             self._held.setdefault(channel, deque()).append(arrival)
-            self.core.log.room_waiters[self._release_held] = None
+            self.core.log.space_waiters[self._release_held] = None
         else:
             self._pass_on(arrival, now)
 

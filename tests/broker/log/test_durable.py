@@ -23,7 +23,7 @@ def test_it_gets_what_was_confirmed_while_it_was_away_and_only_once(pattern):
     world = Storing()
     publisher = world.client("p", "b")
     world.send(publisher, "a/t", [b"before"])
-    world.enrol(pattern)
+    world.make_durable(pattern)
     world.send(publisher, "a/t", numbered(0, 50))
     world.crash()
     world.send(publisher, "a/t", numbered(50, 100))
@@ -57,7 +57,7 @@ def test_a_new_client_takes_over_and_the_old_one_is_told():
 
 def test_other_terms_are_refused_until_it_is_deleted():
     world = Storing()
-    world.enrol("t")
+    world.make_durable("t")
     client = world.client("p", "b")
     world.send(client, "t", [b"x"])
     assert "is for t" in str(world.resume("u").subscribed.failure)
@@ -71,7 +71,7 @@ def test_other_terms_are_refused_until_it_is_deleted():
 
 def test_a_filter_and_a_recipient_apply_to_the_backlog():
     world = Storing()
-    world.enrol("t", where="n > 1")
+    world.make_durable("t", where="n > 1")
     world.client("other", "b").subscribe("t")
     publisher = world.client("p", "b")
     for number in (2, 0, 3, 1):
@@ -123,7 +123,7 @@ def test_what_a_filter_has_passed_over_behind_its_history_is_not_unread():
 
 def test_expired_messages_of_several_publishers_are_told_once():
     world = Storing()
-    world.enrol("t")
+    world.make_durable("t")
     one, other = world.client("one", "b"), world.client("other", "b")
     for publisher in (one, other, one):
         world.send(publisher, "t", [b"x"], ttl=1)
@@ -135,7 +135,7 @@ def test_expired_messages_of_several_publishers_are_told_once():
 
 def test_what_a_dropped_topic_held_for_it_is_counted():
     world = Storing()
-    world.enrol("#")
+    world.make_durable("#")
     publisher = world.client("p", "b")
     world.send(publisher, "t", numbered(0, 7))
     world.drop(publisher, "t")
@@ -163,7 +163,7 @@ def test_a_stalled_one_holds_nobody_back_and_its_backlog_stays_on_disk():
 
 def test_an_unused_one_expires_and_its_next_client_is_told():
     world = Storing()
-    world.enrol("t", expiry=20)
+    world.make_durable("t", expiry=20)
     world.send(world.client("p", "b"), "t", [b"x"])
     world.run_for(15)
     world.crash()
@@ -185,7 +185,7 @@ def test_one_that_is_in_use_at_a_crash_does_not_expire_by_it():
 
 def test_one_that_is_made_anew_stands_though_the_news_of_its_expiry_was_lost():
     world = Storing(grace=2)
-    world.enrol("t", expiry=1)
+    world.make_durable("t", expiry=1)
     world.run_for(3)
     client = world.client("s", "b")
     world.run_until(lambda: client.node.is_connected)
@@ -216,7 +216,7 @@ def test_topics_and_history_outlive_a_crash():
 
 def test_a_batch_that_was_written_but_not_confirmed_is_not_taken_twice():
     world = Storing()
-    world.enrol("t")
+    world.make_durable("t")
     publisher = world.client("p", "b")
     publisher.publish("t", [b"x"])
     world.run_until(lambda: world.stored_bytes)
@@ -240,7 +240,7 @@ def test_streams_that_nobody_will_resend_are_forgotten():
 
 def test_a_classic_publisher_is_answered_once_its_message_is_on_disk():
     world = Storing()
-    world.enrol("t")
+    world.make_durable("t")
     world.disk.latency, stored_when_answered = 1.0, []
     world.intercept = lambda sent: PUBLISHED in sent.data and stored_when_answered.append(world.stored_bytes)
     for datagram in (b"\x04\0\0\0\0\0t", b"\x05\0\0\0\0\0hello"):

@@ -21,7 +21,7 @@ def trial(seed, **settings):
     random = Random(seed)
     faults = Faults(delay=0.002, loss=random.choice([0, 0.1]), jitter=0.002)
     world = Storing(seed=seed, faults=faults, history=random.choice([0, 3]), **settings)
-    world.enrol("t/#", durable="away")
+    world.make_durable("t/#", durable="away")
     readers = {
         "durable": world.client("durable", "b").subscribe("t/+", durable="d"),
         "filtered": world.client("filtered", "b").subscribe("t/0", "t/1", durable="f", where="odd = 1"),
@@ -101,7 +101,7 @@ def test_a_clean_stop_leaves_plain_subscribers_without_a_gap():
 
 def test_a_failing_disk_confirms_nothing_says_why_and_recovers():
     world = Storing()
-    world.enrol("t")
+    world.make_durable("t")
     publisher = world.client("p", "b")
     world.run_for(1)
     world.disk.problem = FULL
@@ -136,7 +136,7 @@ def test_a_request_is_told_of_a_failing_disk(is_first_to_fail):
 
 def test_a_deletion_that_had_to_wait_for_the_disk_succeeds():
     world = Storing()
-    world.enrol("t")
+    world.make_durable("t")
     world.disk.problem = FULL
     client = world.client("p", "b")
     client.publish("t", [b"x"])
@@ -147,7 +147,7 @@ def test_a_deletion_that_had_to_wait_for_the_disk_succeeds():
 
 def test_a_disk_that_is_nearly_full_takes_no_messages_but_can_be_emptied():
     world = Storing()
-    world.enrol("t")
+    world.make_durable("t")
     publisher = world.client("p", "b")
     world.run_for(1)
     world.send(publisher, "t", [b"last"])
@@ -171,7 +171,7 @@ def test_a_read_that_fails_is_tried_a_few_times_and_stops_nobody(failures, got, 
         return result._replace(found=[None] * len(job.reads)) if len(reads) <= failures else result
 
     world, reads = Storing(), []
-    world.enrol("t")
+    world.make_durable("t")
     publisher, run_soundly = world.client("p", "b"), world.disk.storage.run
     world.send(publisher, "t", [b"x"])
     world.disk.storage.run = run
@@ -185,7 +185,7 @@ def test_a_read_that_fails_is_tried_a_few_times_and_stops_nobody(failures, got, 
 
 def test_a_backlog_can_be_read_while_nothing_can_be_written():
     world = Storing()
-    world.enrol("t")
+    world.make_durable("t")
     publisher = world.client("p", "b")
     world.send(publisher, "t", numbered(0, 5))
     world.disk.problem = FULL
@@ -206,7 +206,7 @@ def linked(**options):
 
 def test_a_restart_in_a_network_repeats_nothing_to_the_next_client():
     world = linked()
-    world.enrol("t")
+    world.make_durable("t")
     publisher = world.client("p", "a")
     world.send(publisher, "t", numbered(0, 5))
     assert world.resume("t").payloads == numbered(0, 5)
@@ -222,7 +222,7 @@ def test_a_restart_in_a_network_repeats_nothing_to_the_next_client():
 
 def test_what_was_written_but_not_forwarded_before_a_crash_reaches_the_other_brokers():
     world = linked(history=5)
-    world.enrol("t")
+    world.make_durable("t")
     reader, publisher = world.client("s", "a").subscribe("t"), world.client("p", "b")
     world.link("b", "a").cut = True
     publisher.publish("t", [b"x"])
@@ -239,7 +239,7 @@ def test_a_message_is_kept_though_this_broker_does_not_list_its_topic():
     world = Storing([("a", "b")])
     world.crash(max_topics=0)
     world.settle()
-    world.enrol("#")
+    world.make_durable("#")
     world.send(world.client("p", "a"), "t", [b"x"])
     assert world.resume("#").payloads == [b"x"]
 

@@ -7,7 +7,7 @@ from tests.broker.storing import Storing, numbered, told
 
 def test_retention_by_count_is_told_exactly_and_once():
     world = Storing(retention_messages=10)
-    world.enrol("t")
+    world.make_durable("t")
     world.send(world.client("p", "b"), "t", numbered(0, 100))
     world.crash()
     reader = world.resume("t")
@@ -17,7 +17,7 @@ def test_retention_by_count_is_told_exactly_and_once():
 
 def test_retention_by_bytes_keeps_the_newest():
     world = Storing(retention_bytes=100_000)
-    world.enrol("t")
+    world.make_durable("t")
     publisher, payloads = world.client("p", "b"), numbered(0, 300, 1000)
     for payload in payloads:
         world.send(publisher, "t", [payload])
@@ -28,7 +28,7 @@ def test_retention_by_bytes_keeps_the_newest():
 
 def test_retention_by_age_goes_on_across_a_restart_and_covers_history():
     world = Storing(retention_age=40, history=10)
-    world.enrol("t")
+    world.make_durable("t")
     publisher = world.client("p", "b")
     world.send(publisher, "t", numbered(0, 5))
     world.crash(pause=30)
@@ -41,7 +41,7 @@ def test_retention_by_age_goes_on_across_a_restart_and_covers_history():
 
 def test_the_limit_for_all_topics_cuts_the_largest():
     world = Storing(total_retention_bytes=100_000)
-    world.enrol("#")
+    world.make_durable("#")
     publisher = world.client("p", "b")
     for payload in numbered(0, 200, 1000):
         world.send(publisher, "large", [payload])
@@ -55,7 +55,7 @@ def test_the_limit_for_all_topics_cuts_the_largest():
 
 def test_the_limit_for_all_topics_holds_for_very_many_small_ones():
     world = Storing(total_retention_bytes=1_000_000)
-    world.enrol("#")
+    world.make_durable("#")
     publisher = world.client("p", "b")
     for _ in range(3):
         for number in range(2000):
@@ -67,7 +67,7 @@ def test_the_limit_for_all_topics_holds_for_very_many_small_ones():
 
 def test_a_filtered_one_is_told_of_a_gap_without_a_count():
     world = Storing(retention_messages=2)
-    world.enrol("t", where="n = 1")
+    world.make_durable("t", where="n = 1")
     world.send(world.client("p", "b"), "t", numbered(0, 5), attributes={"n": 1})
     assert told(world.resume("t", where="n = 1")) == [("retention", None)]
 
@@ -87,7 +87,7 @@ def test_what_it_has_received_but_not_consumed_is_no_gap():
 
 def test_a_gap_is_not_counted_again_after_a_crash():
     world = Storing(retention_messages=10)
-    world.enrol("t")
+    world.make_durable("t")
     world.send(world.client("p", "b"), "t", numbered(0, 100))
     reader = world.client("s", "b").subscribe("t", durable="d", wait=False)
     reader.appetite = 0

@@ -37,7 +37,7 @@ def test_retained_topics_are_not_visited_while_nothing_changes(routing, monkeypa
     retain(world)
     visits = record_visits(monkeypatch)
     world.run_for(60)
-    assert not visits and not world.journal.owned.active
+    assert not visits and not world.journal.open_logs.active
     retain(world, 1)
     assert set(visits) == {"dev/0"}
 
@@ -86,12 +86,12 @@ def test_large_history_is_read_after_the_start():
 @pytest.mark.parametrize("restarts", [False, True])
 def test_age_still_empties_an_inactive_topic(restarts):
     world = Storing(history=1, retention_age=100)
-    world.enrol("dev/#")
+    world.make_durable("dev/#")
     retain(world)
     if restarts:
         world.crash()
     world.run_for(80)
-    assert world.unread() == {"d": TOPICS} and not world.journal.owned.active
+    assert world.unread() == {"d": TOPICS} and not world.journal.open_logs.active
     world.run_for(40)
     assert not world.stored_bytes and not world.journal.logs.bytes
     assert told(world.resume("dev/#")) == [("retention", 1)] * TOPICS
@@ -102,7 +102,7 @@ def test_age_still_empties_an_inactive_topic(restarts):
 )
 def test_a_lower_limit_after_a_restart_cuts_inactive_topics(lower):
     world = Storing()
-    world.enrol("dev/#")
+    world.make_durable("dev/#")
     client = world.client("p", "b")
     for payload in numbered(0, 20, 1000):
         for number in range(10):
@@ -116,7 +116,7 @@ def test_a_lower_limit_after_a_restart_cuts_inactive_topics(lower):
 
 def test_a_topic_that_grows_cuts_larger_ones_that_are_inactive():
     world = Storing(total_retention_bytes=100_000)
-    world.enrol("#")
+    world.make_durable("#")
     client = world.client("p", "b")
     for topic in ("old", "new"):
         for payload in numbered(0, 80, 1000):
@@ -128,9 +128,9 @@ def test_a_topic_that_grows_cuts_larger_ones_that_are_inactive():
 
 def test_deleting_a_durable_subscription_frees_inactive_topics():
     world = Storing()
-    world.enrol("dev/#")
+    world.make_durable("dev/#")
     retain(world)
-    assert world.stored_bytes and not world.journal.owned.active
+    assert world.stored_bytes and not world.journal.open_logs.active
     assert world.command(world.client("c", "b"), control.DELETE_DURABLE, "d").code == Code.OK
     world.run_for(3)
     assert not world.stored_bytes
@@ -143,7 +143,7 @@ def test_a_wildcard_subscriber_keeps_few_topics_active_and_misses_nothing(durabl
     client = world.client("s", "b")
     reader = client.subscribe("dev/#", **durable)
     retain(world, payloads=[b"1"])
-    assert len(world.journal.owned.active) <= 20
+    assert len(world.journal.open_logs.active) <= 20
     client.host.suspended = True
     retain(world, payloads=[b"2"])
     world.crash()
@@ -155,12 +155,12 @@ def test_a_wildcard_subscriber_keeps_few_topics_active_and_misses_nothing(durabl
 
 def test_a_deletion_goes_in_slices_and_leaves_a_namesake_nothing():
     world = Storing()
-    world.enrol("dev/#")
+    world.make_durable("dev/#")
     retain(world)
     client = world.client("c", "b")
     world.run_for(1)
     assert world.brokers["b"].core.log.offsets.delete("d")[0] == Code.OK
-    assert len(world.journal.owned.active) < TOPICS / 2
+    assert len(world.journal.open_logs.active) < TOPICS / 2
     world.brokers["b"].core.context.jobs.advance = lambda now: None
     world.brokers["b"].deadline = lambda: world.now + 0.01
     reader = client.subscribe("dev/#", durable="d")
@@ -171,7 +171,7 @@ def test_a_deletion_goes_in_slices_and_leaves_a_namesake_nothing():
 def test_a_log_with_many_offsets_is_not_decoded_for_each_of_them(monkeypatch):
     world = Storing()
     for number in range(40):
-        world.enrol("dev/#", durable=f"d{number}")
+        world.make_durable("dev/#", durable=f"d{number}")
     retain(world, 5)
     monkeypatch.setattr("pubsub_udp.broker.log.topic_log._decode", None)
     assert set(world.unread().values()) == {5}

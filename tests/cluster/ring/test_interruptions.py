@@ -17,7 +17,7 @@ def command(world, client, name, argument):
 )
 def test_a_removal_whose_answer_is_lost_succeeds_and_the_next_is_refused(removal, name):
     world = Storing()
-    world.enrol("t")
+    world.make_durable("t")
     world.client("t", "b")
     client = world.client("c", "b")
     world.run_for(0.1)
