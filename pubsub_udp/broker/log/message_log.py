@@ -25,11 +25,11 @@ from pubsub_udp.broker.log.history import Search, look_up
 from pubsub_udp.broker.log.memory_storage import MemoryStorage
 from pubsub_udp.broker.log.offset_table import OffsetTable
 from pubsub_udp.broker.log.offsets import SubscriptionOffsets
-from pubsub_udp.broker.log.recovery import HAS_HAD_PEERS, LogRecovery
+from pubsub_udp.broker.log.recovery import LogRecovery
 from pubsub_udp.broker.log.replay import ReplayBuffer, replay
 from pubsub_udp.broker.log.retention import Retention
 from pubsub_udp.broker.log.state import LogState
-from pubsub_udp.broker.log.storage import Changes, Contents
+from pubsub_udp.broker.log.storage import HAS_HAD_PEERS, Changes, Contents
 from pubsub_udp.broker.log.writer import LogWriter
 from pubsub_udp.broker.receipt import Receipt, Then
 from pubsub_udp.broker.selector import Selector

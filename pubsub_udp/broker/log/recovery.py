@@ -15,7 +15,15 @@ from pubsub_udp.broker.log.offsets import SubscriptionOffsets
 from pubsub_udp.broker.log.open_logs import OpenLog
 from pubsub_udp.broker.log.retention import Retention
 from pubsub_udp.broker.log.state import LogState
-from pubsub_udp.broker.log.storage import LAST_OFFSET, LOST_WRITES, Contents, Entry, Erase, Read
+from pubsub_udp.broker.log.storage import (
+    HAS_HAD_PEERS,
+    LAST_OFFSET,
+    LOST_WRITES,
+    Contents,
+    Entry,
+    Erase,
+    Read,
+)
 from pubsub_udp.broker.log.topic_log import TopicLog
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.batch import decode_batch_head
@@ -24,7 +32,6 @@ from pubsub_udp.wire.copies import Amendment
 from pubsub_udp.wire.topic_state import origin_of
 
 HISTORY_READ: Final = 1 << 20  # bytes
-HAS_HAD_PEERS: Final = "has had peers"  # This fact is set once the broker has been in a routed network.
 RECENT_LOSS: Final = "recent loss"  # This fact is set for the grace period after a loss.
 
 Row = TypeVar("Row")

@@ -21,6 +21,7 @@ LARGEST_PRELOADED: Final = 16 << 10  # bytes; larger batches of history do not d
 # The store reports a loss by these *facts*, or named values. Each holds until the broker empties it.
 LOST_WRITES: Final = "lost writes"
 LOST_FACTS: Final = "lost facts"
+HAS_HAD_PEERS: Final = "has had peers"  # The broker sets this fact once it is in a routed network.
 
 
 class Entry(NamedTuple):

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Final
 
 from pubsub_udp.broker.core import BrokerCore
-from pubsub_udp.broker.log.recovery import HAS_HAD_PEERS
+from pubsub_udp.broker.log.storage import HAS_HAD_PEERS
 from pubsub_udp.cluster.tree.local_delivery import AGE_MARGIN, EVERY_TOPIC, LocalDelivery
 from pubsub_udp.cluster.tree.neighbour import Neighbour, Neighbours
 from pubsub_udp.cluster.tree.topology import Tree
