@@ -1,6 +1,6 @@
-"""Reserves disk room for each batch before it is queued for the store.
+"""Reserves disk space for each batch before it is queued for the store.
 
-After each job the store measures the disk. A batch is accepted only if the measured room covers it and all
+After each job the store measures the disk. A batch is accepted only if the measured space covers it and all
 batches that are still on their way. The disk's reserve is left for the writes that reading and deleting need.
 """
 
@@ -9,14 +9,14 @@ from typing import Final, NamedTuple
 
 PAGE_SIZE: Final = 16384  # of the store's database
 ROW_OVERHEAD: Final = 512  # for a batch's other columns, its index entry, and its topic's and stream's rows
-REWRITE_PER_TOPIC: Final = 256  # deleting a subscription rewrites the rows of all its topics in one commit
-DEMAND_MEMORY: Final = 5.0  # seconds for which a large batch counts as waiting for room
+REWRITE_PER_TOPIC: Final = 256  # Deleting a subscription rewrites the rows of all its topics in one commit.
+DEMAND_MEMORY: Final = 5.0  # seconds for which a large batch counts as waiting for space
 
 
 class Space(NamedTuple):
-    """What the store has measured, in bytes."""
+    """Holds what the store has measured, in bytes."""
 
-    room: float  # what is free beyond the reserve; it is negative once part of the reserve is taken
+    available: float  # what is free beyond the reserve; it is negative once part of the reserve is taken
     reserve: int
     used: int  # by the store's rows
 
@@ -46,7 +46,7 @@ class SpaceReservations:
 
     @property
     def left(self) -> float:
-        """Return the room that is not reserved."""
+        """Return the space that is not reserved."""
         return self._measured - self.reserved
 
     @property
@@ -56,10 +56,10 @@ class SpaceReservations:
 
     @property
     def left_for_bookkeeping(self) -> float:
-        """Return the room for new topics, subscriptions and wills, which may take half of the reserve."""
+        """Return the space for new topics, subscriptions and wills, which may take half of the reserve."""
         return self.left + self.space.reserve // 2
 
-    def has_room_for(self, needed: int) -> bool:
+    def has_space_for(self, needed: int) -> bool:
         """Return whether so many bytes can be reserved, and note that they are wanted."""
         if needed >= self.demand:
             self.demand, self._demanded_at = needed, self._measured_at
@@ -69,10 +69,10 @@ class SpaceReservations:
         """Take a new measurement. It includes the batches for which `written` bytes were reserved."""
         self.space, self._measured_at = space, now
         self.reserved -= written
-        assert self.reserved >= 0, "more disk room was given back than had been reserved"
+        assert self.reserved >= 0, "more disk space was given back than had been reserved"
         if now - self._demanded_at > DEMAND_MEMORY:
             self.demand = 0
 
     @property
     def _measured(self) -> float:
-        return self.space.room - self.topics * REWRITE_PER_TOPIC
+        return self.space.available - self.topics * REWRITE_PER_TOPIC

@@ -1,21 +1,21 @@
-"""Storage in memory: for a ring without a store, and for the simulator's disks."""
+"""Implements storage in memory, for a ring without a store, and for the simulator's disks."""
 
 from bisect import bisect_right, insort
 from operator import attrgetter
 from typing import Final
 
 from pubsub_udp.broker.log.storage import (
+    ENTRY_OVERHEAD,
     LARGEST_PRELOADED,
     Changes,
     Contents,
     Entry,
     Erase,
-    Extent,
     Job,
     Read,
     Result,
+    Segment,
 )
-from pubsub_udp.broker.log.topic_log import ENTRY_OVERHEAD
 
 _END: Final = attrgetter("end")
 
@@ -28,8 +28,8 @@ class MemoryStorage:
     def load(self) -> Contents:
         tables = Changes()
         tables.add(self._tables)
-        extents = [
-            (topic, Extent(entry.end, len(entry.body), entry.born))
+        segments = [
+            (topic, Segment(entry.end, len(entry.body), entry.born))
             for topic, entries in sorted(self.entries.items())
             for entry in entries
         ]
@@ -39,7 +39,7 @@ class MemoryStorage:
             for entry in self.entries.get(topic, ())
             if summary and entry.end > summary.head.history_start and len(entry.body) <= LARGEST_PRELOADED
         ]
-        return Contents(tables, extents, history=history)
+        return Contents(tables, segments, history=history)
 
     def run(self, job: Job) -> Result:
         for topic, change in job.changes.entries:
@@ -58,9 +58,8 @@ class MemoryStorage:
         if isinstance(change, Entry):
             insort(entries, change, key=_END)
             return
-        del entries[
-            bisect_right(entries, change.after, key=_END) : bisect_right(entries, change.up_to, key=_END)
-        ]
+        first = bisect_right(entries, change.after, key=_END)
+        del entries[first : bisect_right(entries, change.up_to, key=_END)]
         if not entries:
             del self.entries[topic]
 
