@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Final
 
-from pubsub_udp.analysis.output.figures import Report, Row, capture_span
+from pubsub_udp.analysis.figures import Report, Row, capture_span
 from pubsub_udp.text import counted, printable
 
 UNKNOWN: Final = "?"

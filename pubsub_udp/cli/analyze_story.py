@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
-from pubsub_udp.analysis.output.figures import Report, Row
+from pubsub_udp.analysis.figures import Report, Row
 from pubsub_udp.analysis.output.verdicts import headline
 from pubsub_udp.analysis.wording import Timeline, duration, frame_name, listed, quoted
 

@@ -7,10 +7,11 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from pubsub_udp.analysis.output import columns, figures, verdicts
+from pubsub_udp.analysis import figures
+from pubsub_udp.analysis.figures import Report, Row
+from pubsub_udp.analysis.output import columns, verdicts
 from pubsub_udp.analysis.output.columns import Column
 from pubsub_udp.analysis.output.document import completed
-from pubsub_udp.analysis.output.figures import Report, Row
 from pubsub_udp.analysis.output.findings import Finding, Level, findings_of
 from pubsub_udp.analysis.wording import Timeline, duration, scope
 from pubsub_udp.text import counted, printable

@@ -1,7 +1,7 @@
 import pytest
 
 from pubsub_udp.analysis import wording
-from pubsub_udp.analysis.output.figures import worst_links
+from pubsub_udp.analysis.figures import worst_links
 from pubsub_udp.analysis.output.findings import Level, findings_of
 from tests.analysis.documents import at, crowd, document, file, interval, link, parts, percentiles, topic
 

@@ -8,7 +8,7 @@ from typing import Final, NamedTuple
 
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from pubsub_udp.analysis.output.figures import Row, Span
+from pubsub_udp.analysis.figures import Row, Span
 from pubsub_udp.analysis.wording import Timeline
 
 WIDTH: Final = 330

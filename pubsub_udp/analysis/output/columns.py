@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
-from pubsub_udp.analysis.output.figures import Report, Row, file_span, judged, mean_parts_ms, member
+from pubsub_udp.analysis.figures import Report, Row, file_span, judged, mean_parts_ms, member
 from pubsub_udp.analysis.results import HOP_PARTS, LATENCY_PARTS
 from pubsub_udp.analysis.wording import UNKNOWN, Timeline, bit_rate, count, frame_name, number, share
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pubsub_udp.analysis.output.figures import Report
+from pubsub_udp.analysis.figures import Report
 from pubsub_udp.analysis.results import SCHEMAS
 
 

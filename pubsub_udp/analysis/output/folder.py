@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Final
 
+from pubsub_udp.analysis.figures import Report
 from pubsub_udp.analysis.output.document import completed
-from pubsub_udp.analysis.output.figures import Report
 from pubsub_udp.analysis.results import SCHEMAS
 from pubsub_udp.errors import CaptureError, InvalidArgument
 

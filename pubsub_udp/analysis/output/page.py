@@ -5,11 +5,11 @@ from typing import Final, NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from pubsub_udp.analysis import wording
+from pubsub_udp.analysis import figures, wording
 from pubsub_udp.analysis.diagnosis.link_series import surroundings
 from pubsub_udp.analysis.diagnosis.traffic import Period
-from pubsub_udp.analysis.output import charts, columns, figures, plots, verdicts
-from pubsub_udp.analysis.output.figures import Report, Row, Span
+from pubsub_udp.analysis.figures import Report, Row, Span
+from pubsub_udp.analysis.output import charts, columns, plots, verdicts
 from pubsub_udp.analysis.output.findings import findings_of
 from pubsub_udp.analysis.output.findings.examples import EVENT_NAMES, example_frames
 from pubsub_udp.text import printable

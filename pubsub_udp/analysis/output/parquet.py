@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from pubsub_udp.analysis.output.figures import Row
+from pubsub_udp.analysis.figures import Row
 
 
 def parquet_bytes(rows: Sequence[Row], schema: pa.Schema) -> bytes:

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from pubsub_udp.analysis.output.figures import Row, member
+from pubsub_udp.analysis.figures import Row, member
 from pubsub_udp.analysis.wording import Timeline
 
 _RED, _BLUE, _AMBER, _GREY = "#c2362b", "#2563a8", "#d98e04", "#8a94a0"

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from pubsub_udp.analysis.output.figures import Report, Row, member, total
+from pubsub_udp.analysis.figures import Report, Row, member, total
 from pubsub_udp.analysis.wording import Timeline, duration, frame_name, quoted, were
 from pubsub_udp.text import counted
 

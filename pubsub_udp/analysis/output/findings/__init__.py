@@ -1,6 +1,6 @@
 """What the figures mean, in plain sentences. A finding never claims more than its figures show."""
 
-from pubsub_udp.analysis.output.figures import Report
+from pubsub_udp.analysis.figures import Report
 from pubsub_udp.analysis.output.findings.finding import Finding, Level
 from pubsub_udp.analysis.output.findings.hops import hop_findings
 from pubsub_udp.analysis.output.findings.latency import latency_findings

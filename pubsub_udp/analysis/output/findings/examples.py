@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Final
 
-from pubsub_udp.analysis.output.figures import Report, Row
+from pubsub_udp.analysis.figures import Report, Row
 from pubsub_udp.analysis.wording import file_name
 
 EVENT_NAMES: Final = {

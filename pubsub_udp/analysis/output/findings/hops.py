@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Final
 
+from pubsub_udp.analysis.figures import Report, Row, mean_parts_ms, total
 from pubsub_udp.analysis.output.columns import PART_MEANINGS
-from pubsub_udp.analysis.output.figures import Report, Row, mean_parts_ms, total
 from pubsub_udp.analysis.output.findings.finding import Finding, Level
 from pubsub_udp.analysis.wording import duration, hop_name, listed, quoted, share, were
 from pubsub_udp.text import counted

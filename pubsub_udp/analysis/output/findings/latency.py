@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from statistics import median
 from typing import Final
 
+from pubsub_udp.analysis.figures import Report, Row, mean_parts_ms, member, total
 from pubsub_udp.analysis.output.columns import PART_MEANINGS
-from pubsub_udp.analysis.output.figures import Report, Row, mean_parts_ms, member, total
 from pubsub_udp.analysis.output.findings.finding import Finding, Level
 from pubsub_udp.analysis.results import LATENCY_PARTS
 from pubsub_udp.analysis.wording import (

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Final
 
-from pubsub_udp.analysis.output.figures import Report, capture_span, total
+from pubsub_udp.analysis.figures import Report, capture_span, total
 from pubsub_udp.analysis.output.findings.finding import Finding, Level
 from pubsub_udp.analysis.wording import broker_name, duration, file_name, listed, share
 from pubsub_udp.capture.protocols import REASSEMBLED_FRAGMENT, protocol_name

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Final
 
-from pubsub_udp.analysis.output.figures import Report, Row, has_outage, judged, member, total, worst_links
+from pubsub_udp.analysis.figures import Report, Row, has_outage, judged, member, total, worst_links
 from pubsub_udp.analysis.output.findings.examples import example_frames
 from pubsub_udp.analysis.output.findings.finding import Finding, Level
 from pubsub_udp.analysis.wording import (
