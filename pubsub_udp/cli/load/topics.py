@@ -46,10 +46,10 @@ async def own_topics(client: Client, plan: Plan) -> AsyncIterator[None]:
                 await _for_each(asked, drop)
             except PubSubError as error:
                 if made and not failed:
-                    say(f"left {len(made):,} topic(s) under {plan.root}/: {_obstacle(error)}")
+                    say(f"left {len(made):,} topic(s) under {plan.root}/: {_failure_reason(error)}")
 
 
-def _obstacle(error: PubSubError) -> str:
+def _failure_reason(error: PubSubError) -> str:
     if isinstance(error, NotPermitted):
         return "dropping needs a key with the admin right"
     return "the classic dialect cannot drop" if isinstance(error, InvalidArgument) else str(error)
