@@ -7,7 +7,7 @@ import sys
 from importlib import import_module
 from operator import attrgetter
 
-from pubsub_udp.cluster.ring.placement import Placement
+from pubsub_udp.cluster.ring.placement import ConsistentHash
 from pubsub_udp.sim.disks import SimulatedDisk
 from pubsub_udp.wire import copies
 
@@ -20,6 +20,7 @@ MODULES = {
     "routing.topology": "cluster.tree.topology",
 }
 NAMES = {
+    "cluster.ring.placement": {"Placement": "ConsistentHash"},
     "broker.log.registry": {"passing_key": "transient_key"},
     "store.sqlite": {"SqliteShelf": "SqliteStorage"},
     "transport.sealed_handshake": {"SealedAnswer": "SealedResponder", "SealedCall": "SealedInitiator"},
@@ -60,6 +61,6 @@ def add_former_names():
         module = import_module(f"pubsub_udp.{path}")
         for former, present in names.items():
             setattr(module, former, attrgetter(present)(module))
-    Placement.holders = Placement.replicas
+    ConsistentHash.holders = ConsistentHash.replicas
     copies.encode_probe = lambda *fields: copies.PROBE.encode(fields)
     SimulatedDisk.shelf = property(fset=lambda disk, storage: setattr(disk, "storage", storage))

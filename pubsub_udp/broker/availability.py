@@ -23,7 +23,7 @@ def changes_the_log(request: Request) -> bool:
     return not isinstance(request, control.Service | control.Unsubscribe)
 
 
-def works_unwritten(request: Request, core: BrokerCore) -> bool:
+def may_reply_before_stored(request: Request, core: BrokerCore) -> bool:
     """Return whether the request may be answered although the store cannot be written.
 
     What it changes is written once the store can be. A crash before that repeats messages, and loses none.

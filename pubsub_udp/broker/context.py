@@ -4,18 +4,20 @@ from random import Random
 
 from pubsub_udp.broker.background import BackgroundJobs
 from pubsub_udp.broker.cluster import Events, Forwarder, Placement, Standalone
+from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.broker.limits import Limits
 from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.broker.trace import Trace
-from pubsub_udp.transport.node import Log
+from pubsub_udp.transport.node import Logger
 
 
 class Context:
-    def __init__(self, settings: BrokerSettings, random: Random, logger: Log) -> None:
+    def __init__(self, settings: BrokerSettings, random: Random, logger: Logger) -> None:
         self.settings = settings
         self.random = random
         self.logger = logger
+        self.keys: Keyring | None = None
         self.limits = Limits(settings)
         self.jobs = BackgroundJobs()
         self.trace = Trace()

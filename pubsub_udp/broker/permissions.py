@@ -1,12 +1,16 @@
 """Checks each request against the rights of its client's key."""
 
+from typing import Final
+
 from pubsub_udp.broker.keys import Key
 from pubsub_udp.broker.log.message_log import MessageLog
+from pubsub_udp.broker.receipt import Answer
 from pubsub_udp.wire import control
-from pubsub_udp.wire.control import Command, Request
+from pubsub_udp.wire.control import Code, Command, Request
 
 # Each key sees and deletes only what is its own.
 _FOR_ANY_KEY = (control.READY, control.LIST_TOPICS, control.LIST_DURABLE, control.DELETE_DURABLE)
+KEY_NEEDED: Final[Answer] = Code.KEY_NEEDED, "this broker has keys, and the client has shown none"
 
 
 def denial(key: Key, action: str) -> str:

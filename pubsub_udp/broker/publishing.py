@@ -12,7 +12,7 @@ from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.context import Context
 from pubsub_udp.broker.idle_topics import Topic
 from pubsub_udp.broker.log.message_log import MessageLog
-from pubsub_udp.broker.permissions import denial
+from pubsub_udp.broker.permissions import KEY_NEEDED, denial
 from pubsub_udp.broker.receipt import DONE, Answer, Receipt
 from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.subscriptions import Subscriptions
@@ -42,6 +42,8 @@ class Publishing:
             check_topic(topic)
         except InvalidArgument as error:
             return Code.INVALID, str(error)
+        if self._context.keys and session.key is None:
+            return KEY_NEEDED
         if session.key and not session.key.may_publish(topic):
             return Code.DENIED, denial(session.key, f"publish on {topic!r}")
         return None
@@ -59,8 +61,9 @@ class Publishing:
         leaves no cursor and no advertisement behind.
         """
         context, head = self._context, batch.head
+        # A client that has an advertisement for the topic has passed these checks before.
         is_checked = topic in self._topics.by_name and (
-            not session.key or topic in self._advertisements.by_session.get(session, ())
+            not (context.keys or session.key) or topic in self._advertisements.by_session.get(session, ())
         )
         if not is_checked and (refusal := self.refusal(session, topic)):
             return refusal
@@ -70,7 +73,7 @@ class Publishing:
             return Code.UNAVAILABLE, reason
         cursor = self.cursors.of(head.stream, now) if receipt else Position()
         # In a routed network, what was written before a crash may still have to reach the other brokers.
-        if self._log.is_complete:
+        if self._log.has_every_message:
             cursor.reached = max(cursor.reached, self._log.last_index(topic, head.stream))
         if receipt and head.last <= cursor.reached:
             self._log.hold_until_kept(receipt, topic)

@@ -9,10 +9,15 @@ from math import inf
 
 from pubsub_udp.broker.admin import LISTINGS, make_listing, run_admin_command
 from pubsub_udp.broker.advertisements import Advertisement
-from pubsub_udp.broker.availability import BRIEF_OUTAGE, changes_the_log, unavailable_reason, works_unwritten
+from pubsub_udp.broker.availability import (
+    BRIEF_OUTAGE,
+    changes_the_log,
+    may_reply_before_stored,
+    unavailable_reason,
+)
 from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.open_requests import Reply
-from pubsub_udp.broker.permissions import denial, forbidden_action
+from pubsub_udp.broker.permissions import KEY_NEEDED, denial, forbidden_action
 from pubsub_udp.broker.receipt import DONE, Answer, Then
 from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.subscribe_request import subscribe
@@ -27,10 +32,8 @@ def submit(
     core: BrokerCore, session: Session, request: Request, reply: Reply, now: float, deadline: float = inf
 ) -> None:
     """Carry out the request, and call `reply` once, now or later. Its caller waits until `deadline`."""
-    if session.key and (action := forbidden_action(request, session.key, core.log)):
-        reply(Outcome(0, Code.DENIED, denial(session.key, action).encode()), now)
-    elif reason := unavailable_reason(request, core):
-        reply(Outcome(0, Code.UNAVAILABLE, reason.encode()), now)
+    if refusal := _refusal(core, session, request):
+        reply(Outcome(0, refusal[0], refusal[1].encode()), now)
     elif isinstance(request, Command) and request.name in LISTINGS:
         core.listings.ask(session, partial(make_listing, core, request.name, session), reply, now)
     elif isinstance(request, Command) and not request.name.startswith("$"):
@@ -53,14 +56,24 @@ def submit(
             _reply_when_due(core, session, request, Outcome(0, code, text.encode()), reply, now)
 
 
+def _refusal(core: BrokerCore, session: Session, request: Request) -> Answer | None:
+    if core.context.keys and session.key is None:
+        return KEY_NEEDED
+    if session.key and (action := forbidden_action(request, session.key, core.log)):
+        return Code.DENIED, denial(session.key, action)
+    if core.log.is_replicated and session.connection is None:
+        return Code.UNSUPPORTED, "this broker is in a ring, and has only a share of the topics"
+    return (Code.UNAVAILABLE, reason) if (reason := unavailable_reason(request, core)) else None
+
+
 def _reply_when_due(
     core: BrokerCore, session: Session, request: Request, outcome: Outcome, reply: Reply, now: float
 ) -> None:
     def reply_if_kept(code: int, now: float) -> None:
-        if code == Code.OK or works_unwritten(request, core):
+        if code == Code.OK or may_reply_before_stored(request, core):
             reply(outcome, now)
             return
-        # The client asks again, and has to know that it may then meet its own creation or removal.
+        # The client asks again. FAILED tells it that this first attempt may have taken effect.
         if outcome.code == Code.OK and isinstance(request, control.Creation | Command):
             code = Code.FAILED
         reason = core.unavailable_reason(None) or core.log.bookkeeping_problem(None) or BRIEF_OUTAGE

@@ -19,16 +19,16 @@ class Session:
     def __init__(
         self,
         name: str,
+        instance: int,
         sink: Sink | None = None,
         key: Key | None = None,
-        instance: int = 0,
         nice: int = 0,
         is_returning: bool = False,
     ) -> None:
         self.name = name
         self.sink = sink
-        self.key = key  # Without a key, it may do everything.
-        self.instance = instance  # This tells two runs of one client apart.
+        self.key = key  # A broker with keys refuses a session without one.
+        self.instance = instance  # This is a random number for each run of a client.
         self.nice = nice
         self.is_returning = is_returning  # It had a session before, which this broker does not know.
         self.id = 0
@@ -38,7 +38,8 @@ class Session:
         self.will: Will | None = None
         self.open_requests = OpenRequests()
         self.is_announced_away = False
-        self.watched_until = -inf  # If it is away by then, it has not heard that its name has moved.
+        # In a ring, a name's former owner still announces the client if it goes silent by this time.
+        self.watched_until = -inf
         self._last_away_at = 0.0
         self._last_address = ""
 

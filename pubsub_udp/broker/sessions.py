@@ -35,7 +35,6 @@ class Sessions:
         presence: Presence,
     ) -> None:
         self.by_name = context.sessions
-        self.keys: Keyring | None = None
         self._context = context
         self._topics = topics
         self._subscriptions = subscriptions
@@ -74,7 +73,10 @@ class Sessions:
             subscription.detach(now)
 
     def leave(self, session: Session, reason: str, now: float) -> None:
-        """End an admitted session, and announce that. Its will is published unless it left on purpose."""
+        """End an admitted session, and announce that with the reason, which is "closed" for a goodbye.
+
+        Its will is published unless it has closed or moved.
+        """
         self._remove(session, now)
         self._presence.announce(session, "departed", reason, now)
         if reason not in ("closed", "moved"):
@@ -123,7 +125,7 @@ class Sessions:
 
     def set_keys(self, keys: Keyring, now: float) -> None:
         """Expel the clients whose key is gone, and make those whose rights have changed connect again."""
-        self.keys = keys
+        self._context.keys = keys
         for session in list(self.by_name.values()):
             key = keys.by_secret.get(session.key.secret) if session.key else None
             if key is None or not keys.may_go_by(key, session.name):
@@ -153,9 +155,11 @@ class Sessions:
     def _refusal(
         self, new: Session, connection: ClientConnection, holder: Session | None, now: float
     ) -> Code:
-        if new.key and self.keys:
+        if keys := self._context.keys:
+            if new.key is None:
+                return Code.KEY_NEEDED
             is_anothers = holder is not None and holder.key_name != new.key_name
-            if is_anothers or not self.keys.may_go_by(new.key, new.name):
+            if is_anothers or not keys.may_go_by(new.key, new.name):
                 return Code.DENIED
         try:
             check_name(new.name, "client name")

@@ -31,7 +31,7 @@ def status(core: BrokerCore, now: float) -> Row:
         "advertisements": LazyList(_advertisements(core.topics)),
         "subscriptions": LazyList(_subscriptions(core)),
         "routes": LazyList(_routes(sessions, core)),
-        "dropped": {"log_lines": 0},
+        "dropped": {},
         "limits": core.context.limits.table(
             {"max_streams": core.publishing.cursors.forgotten, **core.log.history.evicted}
         ),

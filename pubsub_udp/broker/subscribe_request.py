@@ -16,7 +16,7 @@ from pubsub_udp.wire.topic_state import TopicState
 
 
 def subscribe(core: BrokerCore, session: Session, request: Subscribe, now: float) -> Answer:
-    """`request.standing_us` is above 0 if the client has had the subscription before, here or elsewhere."""
+    is_resuming = request.standing_us > 0  # The client has had the subscription before, here or elsewhere.
     existing = core.subscriptions.of(session).get(request.subscription)
     if existing is None and (refusal := _over_a_limit(core, session, request)):
         return refusal
@@ -25,20 +25,22 @@ def subscribe(core: BrokerCore, session: Session, request: Subscribe, now: float
     with core.topics.idle.holding(names):
         for name in names:
             answer = core.topics.use(name, session.quota, TopicState.SUBSCRIBED)
-            if answer != DONE and not request.standing_us:
+            if answer != DONE and not is_resuming:
                 return answer
     if existing:
         existing.attach()
-        core.log.offsets.ensure_offsets(existing, bool(request.standing_us))
-        # A new durable one cannot start over as others do, and topics may have come here since it last asked.
-        if request.epoch and request.durable and existing.began_in_the_past and not request.standing_us:
+        core.log.offsets.ensure_offsets(existing, is_resuming)
+        # If the ring changes while a durable subscription is being made, its client asks again for the same
+        # one. It then needs the history of the topics that have moved here meanwhile.
+        if request.epoch and request.durable and existing.began_in_the_past and not is_resuming:
             _begin_in_the_past(core, existing, request, now)
         return DONE
     if request.durable and (refusal := _take_over(core, session, request, where, now)):
         return refusal
     subscription = core.subscriptions.add(session, request, where, now)
     is_new = core.log.offsets.attach(subscription, request, now)
-    if is_new and (request.history if not request.standing_us else not request.durable):
+    needs_replay = is_resuming and not request.durable
+    if is_new and (needs_replay or (request.history and not is_resuming)):
         _begin_in_the_past(core, subscription, request, now)
     return DONE
 
@@ -51,7 +53,9 @@ def _take_over(
         return refusal
     if holder := core.log.offsets.holder_of(request.durable):
         # Only a new subscription takes over, or two clients would take it from each other for ever.
-        if request.standing_us or holder.client == session.name:
+        # A holder without a connection could not be told that it has lost the subscription.
+        cannot_be_told = holder.sink is not None and holder.session.connection is None
+        if request.standing_us or holder.client == session.name or cannot_be_told:
             return (
                 Code.INVALID,
                 f"the durable subscription {request.durable!r} is in use by {holder.client!r}",
@@ -69,7 +73,7 @@ def _begin_in_the_past(core: BrokerCore, subscription: Subscription, request: Su
         log.offsets.report_damaged_history(subscription, request.history)
     if not core.context.forwarder.fetch_past(subscription, request, now):
         search = log.search(subscription.selector, request.history, request.standing_us, request.cursors, now)
-        is_logged = log.is_complete and not request.standing_us
+        is_logged = log.has_every_message and not request.standing_us
         put = partial(log.offsets.put_history, subscription) if is_logged else None
         core.subscriptions.send_past(subscription, search, put)
 

@@ -20,7 +20,7 @@ from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.broker.sink import Sink
 from pubsub_udp.matching.filters import Filter
-from pubsub_udp.transport.node import Log
+from pubsub_udp.transport.node import Logger
 from pubsub_udp.wire.control import GapNotice, GapReason, Overflow, Subscribe
 
 SHED_TO: Final = 63 / 64  # Dropping to this share of the limit saves a search for the oldest at every batch.
@@ -34,7 +34,7 @@ NEVER_CUT: Final = 60_000  # bytes
 class Backlog:
     """Counts what is queued for all subscriptions together."""
 
-    def __init__(self, settings: BrokerSettings, limits: Limits, logger: Log) -> None:
+    def __init__(self, settings: BrokerSettings, limits: Limits, logger: Logger) -> None:
         self.logger = logger
         self.limits = limits
         self.settings = settings
@@ -146,8 +146,8 @@ class Subscription:
         return min((offset if whose == log else 0 for whose, offset in offsets), default=None)
 
     @property
-    def untold_gap(self) -> int:
-        """Return the reason of a queued gap that no log would bring up again, or 0."""
+    def undelivered_gap_reason(self) -> int:
+        """Return the reason of a queued gap that reading the log again would not reproduce, or 0."""
         gaps = (gap for queue in self._queues.values() for gap in queue.gaps)
         return next((gap.reason for gap in gaps if not gap.log and gap.reason != GapReason.TOPIC_DROPPED), 0)
 
@@ -158,6 +158,7 @@ class Subscription:
             self.put_from_log(topic, batch, now)
 
     def put_from_log(self, topic: str, batch: Batch, now: float, is_history: bool = False) -> None:
+        """Queue a batch, even while the topic's live batches are held back for the reading of its log."""
         if self._reached and self._is_repeat(batch):
             return
         if len(batch.body) > self._backlog.largest_batch and batch.head.messages > 1 and not self.is_durable:

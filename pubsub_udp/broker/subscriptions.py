@@ -52,8 +52,11 @@ class Subscriptions:
             return any(each.includes(topic) for each in own.values())
         return any(each.session is session for group in self._index.groups_for(topic) for each in group)
 
-    def add(self, session: Session, request: Subscribe, where: Filter, now: float) -> Subscription:
-        subscription = Subscription(session, request, where, self.backlog, now)
+    def add(
+        self, session: Session, request: Subscribe, where: Filter, now: float, backlog: Backlog | None = None
+    ) -> Subscription:
+        """Add a subscription. With a `backlog` of its own, it is outside the broker's limits for queues."""
+        subscription = Subscription(session, request, where, backlog or self.backlog, now)
         subscription.attach()
         self.by_session.setdefault(session, {})[subscription.number] = subscription
         self._enter(subscription, True)

@@ -4,7 +4,7 @@ from itertools import pairwise
 from typing import Any
 
 from pubsub_udp.cli.status_tables import ring_counts
-from pubsub_udp.cluster.ring.placement import Placement
+from pubsub_udp.cluster.ring.placement import ConsistentHash
 from pubsub_udp.text import printable
 from pubsub_udp.wire.ring import RingMember
 
@@ -57,7 +57,7 @@ def draw_ring(status: dict[str, Any]) -> str:
 
 
 def _in_circle_order(names: list[str]) -> list[str]:
-    placement = Placement([RingMember(name, 0, "", 0, False) for name in names], 1)
+    placement = ConsistentHash([RingMember(name, 0, "", 0, False) for name in names], 1)
     circle = names[:1]
     while len(circle) < len(names):
         circle.append(placement.neighbours(circle[-1])[1])

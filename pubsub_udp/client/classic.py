@@ -24,7 +24,7 @@ from pubsub_udp.client.unavailability import UnavailabilityTracker
 from pubsub_udp.errors import InvalidArgument, MessageTooLarge, PubSubError
 from pubsub_udp.matching.names import check_classic_topic
 from pubsub_udp.transport.destination import Destination
-from pubsub_udp.transport.node import NEVER, Address, Log, Path, SendError, Transmit
+from pubsub_udp.transport.node import NEVER, Address, Logger, Path, SendError, Transmit
 from pubsub_udp.wire import classic
 from pubsub_udp.wire.attributes import Value
 from pubsub_udp.wire.batch import Contents, decode_batch, encode_batch
@@ -73,7 +73,7 @@ class ClassicClient:
         settings: ClientSettings,
         brokers: Destination | Sequence[Address],
         random: Random,
-        log: Log | None = None,
+        log: Logger | None = None,
     ) -> None:
         self.brokers = Destination.of(brokers)
         self.reachability = Reachability(self.brokers, log, NO_ANSWER)

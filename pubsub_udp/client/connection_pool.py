@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from random import Random
 from typing import Final, Protocol
 
-from pubsub_udp.cluster.ring.placement import Placement
+from pubsub_udp.cluster.ring.placement import ConsistentHash
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.dialer import Dialer
@@ -108,7 +108,7 @@ class ConnectionPool:
         self.all: dict[BrokerConnection, None] = {self.first: None}
         self._seeds = seeds
         self._scopes: list[int] = []  # the interface on which link-local members are, once it is known
-        self._placement: Placement | None = None
+        self._placement: ConsistentHash | None = None
         self._by_name: dict[str, BrokerConnection] = {}
         self._probe_at = NEVER
         self._probes = 0
@@ -203,7 +203,7 @@ class ConnectionPool:
         if known and view.ring != known.ring and any(each.ring == known.ring for each in self.connected):
             return
         is_announced = self._is_connected_to_name_owner()
-        self.view, self._placement = view, Placement(view.members, ALWAYS_CONNECTED)
+        self.view, self._placement = view, ConsistentHash(view.members, ALWAYS_CONNECTED)
         if known is None:
             self._index_by_name(broker, now)
         members = {member.name: member for member in view.members}

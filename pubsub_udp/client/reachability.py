@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 from pubsub_udp.transport.destination import Destination
-from pubsub_udp.transport.node import Address, Log, SendError, format_address, format_host
+from pubsub_udp.transport.node import Address, Logger, SendError, format_address, format_host
 from pubsub_udp.transport.send_errors import SendErrors
 
 
 class Reachability:
-    def __init__(self, brokers: Destination, log: Log | None, no_answer: str = "it does not answer") -> None:
+    def __init__(
+        self, brokers: Destination, log: Logger | None, no_answer: str = "it does not answer"
+    ) -> None:
         """`no_answer` is the reason to give when the network has reported no error."""
         self.brokers = brokers
         self.port_closed = False  # ICMP has said that nothing listens at the broker's address.

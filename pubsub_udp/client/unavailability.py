@@ -6,7 +6,7 @@ broker that does not answer at all is retried by `transport/backoff.py` instead.
 
 from typing import Final
 
-from pubsub_udp.transport.node import NEVER, Log
+from pubsub_udp.transport.node import NEVER, Logger
 
 SHORTEST_WAIT: Final = 0.02
 LONGEST_WAIT: Final = 0.5
@@ -15,7 +15,7 @@ WARN_AFTER: Final = 3.0  # A ring's ordinary failover ends sooner, and needs no 
 
 
 class UnavailabilityTracker:
-    def __init__(self, log: Log | None = None) -> None:
+    def __init__(self, log: Logger | None = None) -> None:
         self.retry_at = NEVER
         self._log = log
         self._reason = ""

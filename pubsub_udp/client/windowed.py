@@ -29,7 +29,7 @@ from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.credit import FIRST_CREDIT
 from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.link_options import REPAIR_MODES
-from pubsub_udp.transport.node import NEVER, Address, Log, Path, SendError, Transmit, format_address
+from pubsub_udp.transport.node import NEVER, Address, Logger, Path, SendError, Transmit, format_address
 from pubsub_udp.transport.records import Incoming, Record
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import COMMAND, MAX_WILL, OUTCOME, Close, Code, Command, Will
@@ -49,7 +49,7 @@ class WindowedClient:
         brokers: Destination | Sequence[Address],
         window: int,
         random: Random,
-        log: Log,
+        log: Logger,
     ) -> None:
         """`window` is how many datagrams the socket can hold."""
         self.brokers = Destination.of(brokers)

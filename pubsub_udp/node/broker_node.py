@@ -24,13 +24,23 @@ from pubsub_udp.node.environment import NOWHERE, Environment
 from pubsub_udp.transport.credit import FIRST_CREDIT
 from pubsub_udp.transport.link_options import REPAIR_MODES
 from pubsub_udp.transport.listener import Listener, Peer
-from pubsub_udp.transport.node import NEVER, Log, Path, SendError, Transmit
+from pubsub_udp.transport.node import NEVER, Logger, Path, SendError, Transmit
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.datagram import directions, is_windowed, segments
 from pubsub_udp.wire.handshake import Cts, Repair, Routing, Rts
 from pubsub_udp.wire.header import FROM_LISTENER
 
 REVIEW_INTERVAL: Final = 0.5
+# The status shows these in this order. The front ends and the runtime fill them in.
+DROP_COUNTS: Final = (
+    "malformed",
+    "stray",
+    "classic_skipped",
+    "classic_overflowed",
+    "classic_off",
+    "wrong_key",
+    "log_lines",
+)
 LONGEST_TOLD_GRACE: Final = 0xFFFF_FFFF
 
 
@@ -40,7 +50,7 @@ class BrokerNode:
         settings: BrokerSettings,
         window: int,
         random: Random,
-        logger: Log,
+        logger: Logger,
         environment: Environment = NOWHERE,
         now: float = 0.0,
     ) -> None:
@@ -49,11 +59,12 @@ class BrokerNode:
         topics = Topics(context)
         log = MessageLog(context, topics, environment.store, has_peers)
         check_store(log, has_peers)
-        as_listener, as_caller = _greetings(context, window, environment.capabilities, log.is_complete)
+        as_listener, as_caller = _greetings(context, window, environment.capabilities, log.has_every_message)
         self.listener = Listener(
             as_listener, self._admit, random, settings.handshake_rate, settings.total_reassembly_bytes
         )
         core = self.core = BrokerCore(context, topics, log)
+        core.status_sources.append(lambda status: status["dropped"].update(dict.fromkeys(DROP_COUNTS, 0)))
         self.native = NativeFrontEnd(core, self.listener)
         self.classic = ClassicFrontEnd(core, is_enabled=settings.classic and environment.keys is None)
         self.links = LinkManager(as_caller, self.listener, random, logger)
@@ -164,9 +175,10 @@ def _greetings(context: Context, window: int, capabilities: int, tells_gaps: boo
     settings = context.settings
     routing, repair = ROUTINGS[settings.routing], REPAIR_MODES[settings.repair]
     incarnation = context.random.getrandbits(64)
+    keepalive = settings.peer_keepalive / (2 if routing == Routing.RING else 1)  # A ring fails over sooner.
     common: dict[str, Any] = {
         "name": settings.name,
-        "keepalive_ms": round(settings.peer_keepalive * (500 if routing == Routing.RING else 1000)),
+        "keepalive_ms": round(keepalive * 1000),
         "window": window,
         "routing": routing,
         "capabilities": capabilities,

@@ -62,7 +62,7 @@ class Node(Protocol):
         """Return when to poll again, if nothing arrives before."""
 
 
-class Log(Protocol):
+class Logger(Protocol):
     """A node uses this part of `logging.Logger`. A logger reads the clock, so it is handed in."""
 
     def info(self, text: str, /, *values: object) -> None: ...

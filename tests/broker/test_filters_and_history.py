@@ -214,7 +214,7 @@ def test_a_long_history_is_searched_in_slices_and_live_messages_wait_behind_it()
             slices.append(world.now)
             contents = Contents([b"99999"], [b'{"n":0}'])
             batch = Batch.of_one(7, len(slices), "live", contents, 1)
-            core.publishing.publish(Session("live"), "t", batch, None, world.now)
+            core.publishing.publish(Session("live", 1), "t", batch, None, world.now)
 
     world.broker_host.before_poll = between_slices
     reader = world.client("s").subscribe("t", where="n < 3", history=2)

@@ -8,15 +8,16 @@ import pytest
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.context import Context
 from pubsub_udp.broker.core import BrokerCore
-from pubsub_udp.broker.keys import Key
+from pubsub_udp.broker.keys import Key, Keyring
 from pubsub_udp.broker.log.message_log import MessageLog
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.requests import submit
 from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.broker.topics import Topics
+from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.wire.batch import Contents, decode_batch
-from pubsub_udp.wire.control import Code, GapNotice, GapReason, Overflow, Subscribe
+from pubsub_udp.wire.control import Code, Consumed, ConsumedOffset, GapNotice, GapReason, Overflow, Subscribe
 
 
 def make_core(**settings):
@@ -27,7 +28,7 @@ def make_core(**settings):
 
 class Client:
     def __init__(self, core, name, key=None):
-        self.core, self.session = core, Session(name, self, key)
+        self.core, self.session = core, Session(name, 1, self, key)
         self.queues, self.confirmed = {}, []
 
     def offer(self, queue):
@@ -128,3 +129,47 @@ def test_a_released_session_leaves_nothing_in_the_core(core):
     core.sessions.release(client.session, 0)
     assert not client.queues and not list(core.subscriptions) and not core.subscriptions.backlog.total
     assert not core.topics.advertisements.by_session and not core.subscriptions.pattern_counts
+
+
+def test_a_broker_with_keys_refuses_a_session_without_one(core):
+    key = Key(name="k", secret=bytes(32), publish=("#",))
+    core.sessions.set_keys(Keyring([key]), 0)
+    assert Client(core, "owner", key).publish("t", 1) == Code.OK
+    stranger = Client(core, "stranger")
+    assert stranger.publish("t", 2) == stranger.subscribe("#") == Code.KEY_NEEDED
+    assert core.sessions.connect(stranger.session, None, 0) == Code.KEY_NEEDED
+
+
+def test_a_ring_refuses_a_subscriber_that_cannot_follow_its_view():
+    ring = Overlay([("b", "a")], routing="ring")
+    ring.settle()
+    node = ring.brokers["a"]
+    assert Client(node.core, "s").subscribe("t/#", epoch=node.cluster.epoch) == Code.UNSUPPORTED
+
+
+def test_a_durable_subscription_of_a_sink_goes_on_from_its_commit_after_a_restart():
+    world = Overlay([], stores=True)
+    outcomes = []
+
+    def ask(client, request):
+        submit(
+            client.core, client.session, request, lambda outcome, _: outcomes.append(outcome.code), world.now
+        )
+        world.run_for(1)
+
+    durable = Subscribe(1, 1, ["t"], durable="d")
+    first = Client(world.start_broker("b").core, "s")
+    ask(first, durable)
+    publisher = world.client("p", "b")
+    for payload in (b"1", b"2"):
+        publisher.publish("t", [payload])
+        world.run_for(1)
+    batch = next(iter(first.queues)).take(world.now)
+    ask(first, Consumed(2, 0, "d", [ConsumedOffset("t", batch.log, batch.offset + batch.head.messages)]))
+    rival = world.client("rival", "b").subscribe("t", durable="d")
+    assert "in use by 's'" in str(rival.subscribed.failure)
+    world.kill_broker("b")
+    second = Client(world.start_broker("b").core, "s")
+    world.run_for(1)
+    ask(second, durable)
+    assert outcomes == [Code.OK] * 3 and second.take() == [b"2"]

@@ -1,9 +1,9 @@
 """Makes each change to a log that this broker writes, and waits until the change is kept.
 
 Every change gets the next version. It is applied here at once, queued for storage, and in a ring sent to the
-replicas. It is *kept* when storage, and in a ring the replicator, has reached its version. Only then is its
-publisher's receipt released and its batch given to durable subscriptions, so that a crash cannot undo what a
-client has seen. The changes of one topic are kept in order.
+replicas. It is *kept* when storage has reached its version, or in a ring when the replicator says so. Only
+then is its publisher's receipt released and its batch given to durable subscriptions, so that a crash cannot
+undo what a client has seen. The changes of one topic are kept in order.
 """
 
 from collections import deque

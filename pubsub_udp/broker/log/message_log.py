@@ -6,7 +6,7 @@ or in a ring the log is also *persistent*: each topic has a log of batches, in w
 1. `writer.py` appends a batch to its topic's log. Each subscription that wants the batch has a *committed
    offset* in that log, before which it has had everything (`offset_table.py`).
 2. `commits.py` holds the publisher's receipt until the batch is *kept*: written to storage, and replicated.
-3. `catch_up.py` gives kept batches to durable subscriptions. Their clients commit offsets (`offsets.py`).
+3. `readers.py` gives kept batches to durable subscriptions. Their clients commit offsets (`offsets.py`).
 4. `retention.py` trims the log up to the lowest committed offset, or further if it is over a limit.
 5. After a restart or a failover, `recovery.py` opens the log again, and readers go on from their offsets.
 """
@@ -47,10 +47,9 @@ class MessageLog:
         self.has_store = store is not None
         self.is_replicated = context.settings.routing == "ring"
         self.is_persistent = self.has_store or self.is_replicated
-        # A complete log has every message of its topics. In a routed network, what other brokers confirm
-        # while this one is down is in no log here.
+        # In a routed network, what other brokers confirm while this one is down is in no log here.
         is_routed = has_peers or HAS_HAD_PEERS in self.facts
-        self.is_complete = self.is_replicated or (self.has_store and not is_routed)
+        self.has_every_message = self.is_replicated or (self.has_store and not is_routed)
         state = self.state = LogState(context, topics, contents)
         self.history = state.history
         self.replay_buffer = ReplayBuffer(context.settings.replay_bytes, context.settings.replay_time)
@@ -60,7 +59,7 @@ class MessageLog:
         self._table = OffsetTable(state)
         self._writer = LogWriter(state, self._table, self._health, self.is_persistent)
         self._retention = Retention(state, self._table)
-        self.offsets = SubscriptionOffsets(state, self._table, self.is_persistent, self.is_complete)
+        self.offsets = SubscriptionOffsets(state, self._table, self.is_persistent, self.has_every_message)
         self.recovery = LogRecovery(state, self.offsets, self._retention, contents)
 
     # Whether the log can be used. Each `problem` and `shortage` is the reason for a refusal, or None.

@@ -11,8 +11,8 @@ from typing import Final
 
 from pubsub_udp.broker.background import Work, select
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.log.catch_up import CatchUpReader, CatchUpScheduler
 from pubsub_udp.broker.log.open_logs import OpenLog
+from pubsub_udp.broker.log.readers import CatchUpReader, CatchUpScheduler
 from pubsub_udp.broker.log.registry import DURABLE_BIT, RegisteredSubscription
 from pubsub_udp.broker.log.state import LogState
 from pubsub_udp.broker.opened_batch import OpenedBatch

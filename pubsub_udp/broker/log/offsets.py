@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Final
 
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.log.catch_up import CatchUpScheduler
 from pubsub_udp.broker.log.offset_table import OffsetTable
+from pubsub_udp.broker.log.readers import CatchUpScheduler
 from pubsub_udp.broker.log.registry import RegisteredSubscription, durable_key, transient_key
 from pubsub_udp.broker.log.state import LogState
 from pubsub_udp.broker.receipt import DONE, Answer
@@ -26,12 +26,14 @@ Remove = Callable[[Subscription, float], None]
 
 
 class SubscriptionOffsets:
-    def __init__(self, state: LogState, table: OffsetTable, is_persistent: bool, is_complete: bool) -> None:
+    def __init__(
+        self, state: LogState, table: OffsetTable, is_persistent: bool, has_every_message: bool
+    ) -> None:
         self.registry = state.registry
         self._state = state
         self.table = table
         self._is_persistent = is_persistent
-        self._is_complete = is_complete
+        self._has_every_message = has_every_message
         self._attached: dict[Subscription, RegisteredSubscription] = {}
         self._unwritten: set[int] = set()  # the keys of new durable subscriptions
         self._last_loss: tuple[float, Callable[[str], bool], int] = -NEVER, lambda _: False, 0
@@ -117,7 +119,7 @@ class SubscriptionOffsets:
 
     def attach(self, subscription: Subscription, request: Subscribe, now: float) -> bool:
         """Start reading from its offsets. Return whether it is new, and so gets its history or a replay."""
-        if not (self._is_complete or request.durable):
+        if not (self._has_every_message or request.durable):
             return True
         session, durable = subscription.session, request.durable
         key = durable_key(durable) if durable else transient_key(session, request.subscription)
@@ -196,7 +198,7 @@ class SubscriptionOffsets:
             self.table.unregister(registered)
         else:
             self.registry.save(registered)
-            if reason := subscription.untold_gap:
+            if reason := subscription.undelivered_gap_reason:
                 self.registry.report_gap(registered, reason)
 
     def expire(self, now: float) -> None:

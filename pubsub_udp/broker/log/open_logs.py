@@ -9,7 +9,7 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from pubsub_udp.broker.background import select
-from pubsub_udp.broker.log.catch_up import CatchUpReader
+from pubsub_udp.broker.log.readers import CatchUpReader
 from pubsub_udp.broker.log.registry import RegisteredSubscription
 from pubsub_udp.broker.log.topic_log import LogTable, TopicLog
 from pubsub_udp.matching.index import FilterGroup

@@ -119,7 +119,7 @@ class SubscriptionRegistry:
         if registered.subscription:
             registered.subscription.report_gap(next(iter(registered.patterns)), GapNotice(reason))
         elif not registered.record.gap:
-            # That reason would mark it as expired, and this one has been made anew since.
+            # A record with the gap SUBSCRIPTION_EXPIRED counts as dead, so a live one stores RETENTION.
             reason = GapReason.RETENTION if reason == GapReason.SUBSCRIPTION_EXPIRED else reason
             registered.record = registered.record._replace(gap=reason)
             self.save(registered)

@@ -7,7 +7,7 @@ from pubsub_udp.errors import InvalidArgument, MalformedPacket
 from pubsub_udp.matching.names import check_name
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.liveness import KEEPALIVES_OF_SILENCE
-from pubsub_udp.transport.node import Address, Log, format_address
+from pubsub_udp.transport.node import Address, Logger, format_address
 from pubsub_udp.transport.records import Incoming
 from pubsub_udp.transport.send_errors import SendErrors
 from pubsub_udp.wire.control import Close, Code
@@ -75,7 +75,7 @@ class LinkTable:
 
     owner: LinkOwner  # A cluster enters itself here.
 
-    def __init__(self, own: Rts, random: Random, log: Log) -> None:
+    def __init__(self, own: Rts, random: Random, log: Logger) -> None:
         self.own = own
         self.random = random
         self.log = log

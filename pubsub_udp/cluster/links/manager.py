@@ -9,7 +9,7 @@ from pubsub_udp.cluster.links.link import Link, LinkTable
 from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.listener import Listener, Peer
 from pubsub_udp.transport.liveness import OVERDUE
-from pubsub_udp.transport.node import NEVER, Address, Log, Path, SendError, Transmit
+from pubsub_udp.transport.node import NEVER, Address, Logger, Path, SendError, Transmit
 from pubsub_udp.transport.sealed_handshake import SECRET_SIZE
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.datagram import connection_of, directions
@@ -18,7 +18,7 @@ from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
 
 
 class LinkManager(LinkTable):
-    def __init__(self, own: Rts, listener: Listener, random: Random, log: Log) -> None:
+    def __init__(self, own: Rts, listener: Listener, random: Random, log: Logger) -> None:
         super().__init__(own, random, log)
         self.dials: dict[Dial, None] = {}
         self.duplicates: list[Dial] = []  # These are idle while other dials call all their addresses.

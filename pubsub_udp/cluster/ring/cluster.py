@@ -69,12 +69,16 @@ class RingCluster:
         membership, view = self.membership, self.membership.view
         if view is None or not membership.staying_peers or not membership.is_quorum(membership.reachable):
             return True
-        return not membership.is_member and membership.complete == view.epoch
+        return not membership.is_member and membership.last_complete_epoch == view.epoch
 
     def is_whole(self, names: Collection[str]) -> bool:
         """Return whether the ring consists of these brokers, and all replicas are in sync."""
         membership = self.membership
-        if self.unavailable_reason(None) or membership.complete != self.epoch or membership.wants_view:
+        if (
+            self.unavailable_reason(None)
+            or membership.last_complete_epoch != self.epoch
+            or membership.wants_view
+        ):
             return False
         has_all = {member.name for member in membership.members} == set(names)
         return has_all and len(membership.reachable) == len(names)

@@ -119,7 +119,7 @@ class EpochState:
         starts = range(0, max(len(positions), len(subscriptions), 1), PER_REPORT)
         for start in starts:
             parts = positions[start : start + PER_REPORT], subscriptions[start : start + PER_REPORT]
-            knowledge = membership.complete, membership.knows_subscriptions
+            knowledge = membership.last_complete_epoch, membership.knows_subscriptions
             report = ReplicaReport(self.view.epoch, start == starts[-1], *knowledge, *parts)
             if broker == self._own:
                 self._on_report(broker, report, now)
@@ -166,7 +166,7 @@ class EpochState:
             if self._give_up_on_gone_brokers():
                 self._retry_pending(now)
             self._note_if_restored()
-        if self._membership.complete == self.view.epoch and not self.replication.is_complete:
+        if self._membership.last_complete_epoch == self.view.epoch and not self.replication.is_complete:
             self.replication.is_complete = True
             self._delete_replicas_before(self.view.epoch)
             self._membership.save()

@@ -9,7 +9,7 @@ unless it has given up on the missing brokers. In that case it goes on, and subs
 from collections.abc import Iterable
 from enum import Enum, auto
 
-from pubsub_udp.cluster.ring.placement import Placement
+from pubsub_udp.cluster.ring.placement import ConsistentHash
 from pubsub_udp.wire.copies import ReplicaPosition, ReplicaReport
 from pubsub_udp.wire.ring import RingMember, View
 
@@ -26,7 +26,7 @@ class Handover:
         self.given_up: set[int] = set()  # brokers whose replicas are no longer waited for
         self._view = view
         self.reported: set[int] = set()
-        self._uncovered = {each.epoch: Placement(each.members, view.copies) for each in view.past}
+        self._uncovered = {each.epoch: ConsistentHash(each.members, view.copies) for each in view.past}
 
     @property
     def have_members_reported(self) -> bool:
@@ -79,7 +79,7 @@ class Handover:
     def _unreported(self, members: Iterable[RingMember]) -> list[RingMember]:
         return [member for member in members if member.broker not in self.reported]
 
-    def _covers(self, members: Iterable[RingMember], placement: Placement) -> bool:
+    def _covers(self, members: Iterable[RingMember], placement: ConsistentHash) -> bool:
         return len(self._unreported(members)) < placement.majority
 
     def _judge(self, missing: list[RingMember]) -> Recovery:

@@ -42,7 +42,7 @@ class Membership:
         self._on_view = on_view
         broker = own_id(log.facts, log.state.storage, context.random)
         self.own = RingMember(context.settings.name, broker, *announced, log.has_store)
-        view, vote, self.complete, self.knows_subscriptions = recall_saved(log.facts)
+        view, vote, self.last_complete_epoch, self.knows_subscriptions = recall_saved(log.facts)
         self._set_view(view)
         self.paxos = Paxos(broker, self.member_ids, vote, self)
         self.statuses: dict[int, MemberStatus] = {}  # of the brokers that there is a link to
@@ -84,7 +84,9 @@ class Membership:
         # Until it can say who is gone, the others would make view after view with that member in it.
         wants_view = self.wants_view and not self._awaits_links
         flags = self.leaving, wants_view, self.restored, self.knows_subscriptions
-        return MemberStatus(self.own, ring, epoch, *flags, self.complete, self.unlinked, self._founder)
+        return MemberStatus(
+            self.own, ring, epoch, *flags, self.last_complete_epoch, self.unlinked, self._founder
+        )
 
     def is_quorum(self, brokers: Collection[int]) -> bool:
         """Accept a majority, or half if the rest will never vote again, since that meets every majority."""
@@ -108,7 +110,9 @@ class Membership:
 
     def save(self, then: Then = lambda _: None) -> None:
         if self.view:
-            facts = ring_facts(self.encoded_view, self.paxos.vote, self.complete, self.knows_subscriptions)
+            facts = ring_facts(
+                self.encoded_view, self.paxos.vote, self.last_complete_epoch, self.knows_subscriptions
+            )
             self._log.state.storage.changes.facts |= facts
         self._log.state.storage.when_written(then)
 
@@ -126,7 +130,7 @@ class Membership:
         if not self.own.host:
             self.own = self.own._replace(host=status.seen_as)
         if self.view and status.ring == self.view.ring:
-            self.complete = max(self.complete, min(status.complete, self.view.epoch))
+            self.last_complete_epoch = max(self.last_complete_epoch, min(status.complete, self.view.epoch))
             if status.restored and status.epoch == self.view.epoch:
                 self._restored.add(broker)
 
@@ -166,7 +170,7 @@ class Membership:
         if self.restored:
             self._restored.add(self.own.broker)
         if self._restored.issuperset(self.member_ids):
-            self.complete = self.view.epoch
+            self.last_complete_epoch = self.view.epoch
         if self.is_member and not self._awaits_links and self.is_quorum(self.reachable):
             self._consider_change(self.view, now)
         else:
@@ -195,7 +199,7 @@ class Membership:
 
     def _forget_ring(self) -> None:
         self._set_view(None)
-        self.complete, self.knows_subscriptions, self._act_at = 0, False, None
+        self.last_complete_epoch, self.knows_subscriptions, self._act_at = 0, False, None
 
     def _warn_once(self, ring: int, text: str, detail: object) -> None:
         if ring not in self._warned_rings:
@@ -227,7 +231,7 @@ class Membership:
 
     def _consider_change(self, view: View, now: float) -> None:
         statuses = self.statuses | {self.own.broker: self.status}
-        may_grow = self.complete == view.epoch or now - self._view_at >= JOIN_WAIT
+        may_grow = self.last_complete_epoch == view.epoch or now - self._view_at >= JOIN_WAIT
         members = wanted_members(view, statuses, may_grow)
         is_broken = any(
             statuses[each].wants_view and statuses[each].epoch == view.epoch for each in self.reachable
@@ -240,4 +244,4 @@ class Membership:
         if now >= self._act_at:
             self._tries += 1  # The wait grows, or on slow links proposers would preempt each other for ever.
             self._act_at = now + BALLOT_WAIT * min(self._tries, 10) * self._context.random.uniform(1, 2)
-            self.paxos.propose(REDIRECT.encode(next_view(view, members, self.complete)), now)
+            self.paxos.propose(REDIRECT.encode(next_view(view, members, self.last_complete_epoch)), now)

@@ -22,7 +22,7 @@ def _circle(names: tuple[str, ...]) -> tuple[list[int], list[int]]:
     return [point for point, _ in points], [index for _, index in points]
 
 
-class Placement:
+class ConsistentHash:
     def __init__(self, members: Sequence[RingMember], copies: int) -> None:
         self.members = members
         self.copies = min(copies, len(members))

@@ -1,7 +1,7 @@
-"""Sends an owner's changes to the followers, and works out which changes are committed, or *kept*.
+"""Sends an owner's changes to the followers, and works out which changes are *kept*.
 
 Every change has a version. After sending changes the owner sends a PROBE, and the follower answers with HELD
-once it has stored all before it. A change is committed when a majority of its topic's replicas has it, and a
+once it has stored all before it. A change is kept when a majority of its topic's replicas has it, and a
 majority of the ring has answered in this epoch, so an owner that has been replaced confirms nothing.
 A follower that is out of sync gets a transfer first, and counts for that topic only after it. A link that
 fails ends the epoch, so nothing is ever sent twice.
@@ -20,7 +20,7 @@ from pubsub_udp.broker.log.topic_log import TopicLog
 from pubsub_udp.cluster.ring.checks import require
 from pubsub_udp.cluster.ring.membership import Membership
 from pubsub_udp.cluster.ring.mesh import RingPeer
-from pubsub_udp.cluster.ring.placement import Placement
+from pubsub_udp.cluster.ring.placement import ConsistentHash
 from pubsub_udp.wire.copies import AMENDMENT, COPY, PROBE, STATE, Amendment, Copy, ReplicaPosition, State
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.ring import Capacity, View
@@ -89,13 +89,13 @@ class _Follower:
 
 
 class Replication:
-    """Implements the log's `Copies` for one epoch."""
+    """Implements the log's `Replicator` for one epoch."""
 
     def __init__(
         self, view: View, state: LogState, membership: Membership, capacities: Mapping[int, Capacity]
     ) -> None:
         self.epoch = view.epoch
-        self.placement = Placement(view.members, view.copies)
+        self.placement = ConsistentHash(view.members, view.copies)
         self.is_over = False
         self.is_complete = False
         self._state = state
@@ -106,7 +106,7 @@ class Replication:
         self._is_majority_a_quorum = 2 * self.placement.majority > len(view.members)
         self._followers: dict[int, _Follower] = {}
         self._followers_by_topic: dict[str, list[_Follower]] = {}
-        self._quorum_version = 0  # After this version, a majority of the ring was still in this epoch.
+        self._quorum_version = 0  # A majority of the ring has acknowledged this version in this epoch.
         self._is_lagging = False
         self._first_version = state.commits.version
 

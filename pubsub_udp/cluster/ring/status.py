@@ -26,7 +26,7 @@ def ring_row(core: BrokerCore, membership: Membership, state: EpochState | None)
         "backed_up": LazyList(in_order(list(logs), is_backed_up)),
         "epoch": state.view.epoch if state else 0,
         "copies": state.placement.copies if state else None,
-        "restored": state is not None and membership.complete == state.view.epoch,
+        "restored": state is not None and membership.last_complete_epoch == state.view.epoch,
         "problem": core.context.placement.unavailable_reason(None),
     }
 

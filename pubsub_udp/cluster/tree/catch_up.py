@@ -87,7 +87,7 @@ class CatchUp:
         self._drop_excess()
 
     def on_epoch(self, before: Tree, tree: Tree, serial: int, confirmed_to: float, now: float) -> None:
-        """Note who has left and come. All is confirmed that precedes `serial`, or the time `confirmed_to`."""
+        """Note who has left and come. The first unconfirmed batch is `serial`, from `confirmed_to`."""
         left = [state for broker, state in before.brokers.items() if broker not in tree.brokers]
         if cut_off := {state.broker: state.name for state in left if not state.leaving}:
             self._add_absent(cut_off, serial, now)

@@ -6,9 +6,10 @@ When it is out of reach for good, this broker's subscribers get a gap, unless on
 - It was seen to end, and had brought this broker up to date before.
 - It never published. It says so itself when it stops in good order, and its store says so after a crash.
 
-An incarnation that this broker never met counts too. Brokers pass on those that they know of, a store names
-the last one that published on it, and without a store one may have run whenever a name was away for a while,
-or clients have come back to a name that nobody has met.
+An incarnation that this broker never met counts too. It is inferred from any of these:
+- Another broker passes on what it knows of it.
+- Its successor's store names it as the last one that published.
+- Without a store, its name was away for a while, or clients come back to a name that nobody has met.
 """
 
 from collections import Counter
@@ -101,7 +102,8 @@ class Incarnations:
         if not self._is_in_store:
             self._store(0)
         if self._is_store_new_to_networks:
-            # Peers account only for the time since this broker's start, and its store told of no gap then.
+            # The store was a lone broker's, so this start reported no gap. Peers account only for the
+            # time since then, so report one now.
             self._is_store_new_to_networks = False
             self._core.log.set_fact(HAS_HAD_PEERS, b"")
             self._local.report_unknown_gap(EVERY_TOPIC, made_before=self._own.started_at - AGE_MARGIN)
@@ -236,9 +238,10 @@ class Incarnations:
             self._report_gap(known.started_at)
 
     def _suspect_forgotten_name(self, stranger: _KnownIncarnation) -> None:
-        """Tell the subscriptions that are older than all brokers, if nobody remembers this one's last run.
+        """Report a gap to the subscriptions that predate every known incarnation, since they may be owed one.
 
-        The stranger may then be no new broker, but the successor of one that only those subscriptions met.
+        If no broker remembers this broker's last run, the network has lost its memory. A broker that seems
+        new may then succeed one that only those subscriptions have met.
         """
         own = self._own
         others = (each for each in self._known.values() if each is not own)

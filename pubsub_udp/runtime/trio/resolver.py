@@ -17,7 +17,7 @@ from pubsub_udp.runtime.addresses import LookupFailed, is_name, parse_destinatio
 from pubsub_udp.runtime.trio.lifetime import in_background
 from pubsub_udp.runtime.trio.lookup import resolve_destination
 from pubsub_udp.transport.destination import Destination
-from pubsub_udp.transport.node import Address, Log, Problem
+from pubsub_udp.transport.node import Address, Logger, Problem
 
 LOOKUP_PAUSE: Final = 0.75  # between two lookups of a name; a little less than between two calls
 LOOKUP_TIMEOUT: Final = 30.0  # The system's resolver usually gives up sooner.
@@ -59,7 +59,7 @@ class ResolvedDestination(Destination):
 
     def __init__(self, texts: Sequence[str], usable: Usable, resolver: "Resolver") -> None:
         super().__init__((), texts[0])
-        self._log: Log | None = None
+        self._log: Logger | None = None
         self._hosts = [_Host(text, is_name(parse_destination(text)[0])) for text in texts]
         self.has_names = any(host.is_name for host in self._hosts)
         self._usable = usable
@@ -87,7 +87,7 @@ class ResolvedDestination(Destination):
             if isinstance(host.error, InvalidArgument):
                 raise host.error
 
-    async def wait_for_address(self, timeout: float, log: Log) -> None:
+    async def wait_for_address(self, timeout: float, log: Logger) -> None:
         """Wait for an address to call first. It fails at once if none of the hosts exists.
 
         From then on, failed lookups go to the log.

@@ -2,9 +2,12 @@ from pathlib import Path
 
 import pytest
 
+from pubsub_udp.broker.log.disk_space import Space, footprint
 from pubsub_udp.errors import NoSuchTopic
+from pubsub_udp.sim.disks import SimulatedDisk
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import BROKER_ADDRESS, World
+from tests.broker.storing import Storing
 from tests.traffic import Wiretap, numbered
 
 JAVA_CAPTURE = Path(__file__).parents[4] / "shared/captures/classic-java.pcap"
@@ -18,11 +21,12 @@ def datagram(kind, text, sequence=0, topic=0):
 class Raw:
     """A client that sends bytes, as socat would."""
 
-    def __init__(self, world, tap, port):
+    def __init__(self, world, tap, port, broker=BROKER_ADDRESS):
+        self.broker = broker
         self.world, self.tap, self.address = world, tap, ("raw", port)
 
     def send(self, *fields, **header):
-        self.world.inject(datagram(*fields, **header), self.address, BROKER_ADDRESS)
+        self.world.inject(datagram(*fields, **header), self.address, self.broker)
         self.world.run_for(0.05)
         return self.got(MESSAGE)[-1][6:]
 
@@ -189,3 +193,39 @@ def test_a_classic_name_with_a_wildcard_in_it_is_only_a_name(world, raws):
             world.inject(datagram(ACK, received[6:]), subscriber.address, BROKER_ADDRESS)
     world.run_for(1)
     assert [(each[5], each[6:]) for each in subscriber.got(PUBLICATION)] == [(1, b"wild"), (2, b"b")]
+
+
+@pytest.mark.parametrize("limit", ["queue_bytes", "total_queue_bytes"])
+def test_the_limits_of_the_cores_queues_do_not_cost_a_classic_subscriber_messages(limit):
+    world = World(**{limit: 64 << 10})
+    publisher = world.client("p")
+    publisher.outcome(publisher.node.create_topic("t", 0))
+    reader = world.client("s", classic=True).subscribe("t")
+    publisher.publish("t", [b"%1000d" % number for number in range(500)])
+    world.run_for(10)
+    assert len(reader.messages) == 500
+
+
+def test_classic_subscribers_take_no_room_from_the_queues_of_others():
+    world = World(total_queue_bytes=4 << 20)
+    publisher = world.client("p")
+    publisher.outcome(publisher.node.create_topic("t", 0))
+    for number in range(20):
+        world.client(f"c{number}", classic=True).subscribe("t")
+    reader = world.client("s").subscribe("t", overflow="drop")
+    publisher.publish("t", [b"x" * 2000] * 1000)
+    world.run_for(5)
+    assert len(reader.messages) == world.broker.core.subscriptions.backlog.delivered == 1000
+
+
+@pytest.mark.parametrize("spare", range(0, 2000, 250))
+def test_a_classic_message_that_is_answered_as_published_is_delivered_however_full_the_disk_is(spare):
+    class NearlyFull(SimulatedDisk):
+        def run(self, job):
+            return super().run(job)._replace(space=Space(footprint("t", 1400) + spare, 1 << 20, 0))
+
+    world = Storing(stores=lambda network: NearlyFull(network.new_random()))
+    reader, publisher = world.client("s", "b").subscribe("t"), Raw(world, Wiretap(world), 1, ("b", 50003))
+    publisher.send(CREATION, b"t")
+    answer = publisher.send(PUBLICATION, b"x" * 1394)
+    assert answer.startswith(b"Not now") != (len(reader.messages) == 1)

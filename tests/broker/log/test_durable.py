@@ -2,7 +2,7 @@
 
 import pytest
 
-from pubsub_udp.broker.log.catch_up import DURABLE_WINDOW, READ_SIZE
+from pubsub_udp.broker.log.readers import DURABLE_WINDOW, READ_SIZE
 from pubsub_udp.wire import control
 from pubsub_udp.wire.classic import PUBLISHED
 from pubsub_udp.wire.control import Code

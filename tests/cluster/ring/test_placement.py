@@ -1,13 +1,13 @@
 from collections import Counter
 
-from pubsub_udp.cluster.ring.placement import Placement
+from pubsub_udp.cluster.ring.placement import ConsistentHash
 from pubsub_udp.wire.ring import RingMember
 
 TOPICS = [f"sensors/{number}/temp" for number in range(10_000)]
 
 
 def placement(size):
-    return Placement([RingMember(f"b{number}", number, "", 0, False) for number in range(size)], 3)
+    return ConsistentHash([RingMember(f"b{number}", number, "", 0, False) for number in range(size)], 3)
 
 
 def test_the_busiest_of_50_members_owns_at_most_1_3_times_the_mean():

@@ -1,12 +1,14 @@
 """Turns the requests of classic clients into calls of the core. Each gets an ACK, and then an answer."""
 
 from collections import OrderedDict, deque
+from dataclasses import replace
 from functools import partial
 from typing import Any, Final
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.frontends.classic.peer import ClassicCounts, ClassicPeer
+from pubsub_udp.broker.subscription import Backlog
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.names import check_classic_topic
 from pubsub_udp.transport.node import NEVER, Address, Path, Transmit
@@ -21,6 +23,8 @@ ANSWER_DELAY: Final = 0.02
 NOT_IN_A_RING: Final = b"This broker is in a ring, and a classic client cannot be redirected."
 MAX_PEERS: Final = 10_000
 MAX_BOUND_TOPICS: Final = 10_000  # for each peer
+LARGEST_BATCH: Final = MAX_DATAGRAM + 256  # A batch also has a head, with the client's address.
+UNLIMITED: Final = 1 << 62
 _REQUESTS: Final = (Kind.CREATION, Kind.PUBLICATION, Kind.SUBSCRIPTION, Kind.UNSUBSCRIPTION)
 
 
@@ -33,6 +37,8 @@ class ClassicFrontEnd:
         self._context = core.context
         self._is_enabled = is_enabled
         self._refused = 0
+        unlimited = replace(core.context.settings, queue_bytes=UNLIMITED, total_queue_bytes=UNLIMITED)
+        self._backlog = Backlog(unlimited, core.context.limits, core.context.logger)
         self._acks: list[Transmit] = []
         self._unscheduled: list[tuple[ClassicPeer, Transmit]] = []
         self._answers: deque[tuple[float, Transmit]] = deque()
@@ -66,7 +72,7 @@ class ClassicFrontEnd:
         peer.take_offered(now)
         peer.padded = len(data) == MAX_DATAGRAM
         if reason := self._unavailable_reason(packet, peer):
-            refusal = packet._replace(kind=Kind.MESSAGE, text=f"Not now: {reason}.".encode())
+            refusal = packet._replace(kind=Kind.MESSAGE, text=_not_now(reason))
             self._unscheduled.append((peer, Transmit.single(encode_classic(refusal, peer.padded), path)))
             return
         if not packet.sequence or packet != peer.last_request:
@@ -121,7 +127,7 @@ class ClassicFrontEnd:
         if log.is_replicated:
             return None
         if packet.kind == Kind.PUBLICATION:
-            return log.append_problem(peer.bound_topics.get(packet.topic, ""), MAX_DATAGRAM)
+            return log.append_problem(peer.bound_topics.get(packet.topic, ""), LARGEST_BATCH)
         is_new_topic = packet.text.decode(errors="replace") not in self._core.topics.by_name
         return log.bookkeeping_problem(None) if is_new_topic or log.is_unwritable else None
 
@@ -130,7 +136,7 @@ class ClassicFrontEnd:
             if len(self.peers) >= MAX_PEERS:
                 idle = (peer for peer in self.peers.values() if not peer.subscribed)
                 self._forget(next(idle, next(iter(self.peers.values()))), now)
-            self.peers[path.remote] = ClassicPeer(path, self.counts, self._busy, self._core)
+            self.peers[path.remote] = ClassicPeer(path, self.counts, self._busy, self._core, self._backlog)
         self.peers.move_to_end(path.remote)
         peer = self.peers[path.remote]
         peer.path = path
@@ -181,5 +187,9 @@ class ClassicFrontEnd:
         stream, previous = peer.streams.get(topic) or (self._context.random.getrandbits(64), 0)
         peer.streams[topic] = stream, previous + 1
         batch = Batch.of_one(stream, previous + 1, peer.session.name, Contents([packet.text]), now)
-        self._core.publishing.publish(peer.session, topic, batch, None, now)
-        return classic.PUBLISHED
+        code, reason = self._core.publishing.publish(peer.session, topic, batch, None, now)
+        return classic.PUBLISHED if code == Code.OK else _not_now(reason)
+
+
+def _not_now(reason: str) -> bytes:
+    return f"Not now: {reason}.".encode()

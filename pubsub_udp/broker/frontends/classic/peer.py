@@ -1,7 +1,8 @@
 """What the broker remembers of one classic client. It is also the sink of that client's session.
 
 The dialect carries one short message at a time and cannot express a gap. So the peer empties the core's
-queues at once into a queue of its own, never holds a publisher back, and only counts what it drops.
+queues at each poll into a queue of its own, never holds a publisher back, and only counts what it drops.
+That queue has its own limit, so the core's limits for queues do not apply.
 """
 
 from collections import deque
@@ -12,13 +13,13 @@ from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.delivery_queue import DeliveryQueue
 from pubsub_udp.broker.session import Session
-from pubsub_udp.broker.subscription import Subscription
+from pubsub_udp.broker.subscription import Backlog, Subscription
 from pubsub_udp.matching.filters import EVERYTHING
 from pubsub_udp.transport.node import NEVER, Path, format_address
 from pubsub_udp.transport.stop_and_wait import StopAndWait
 from pubsub_udp.wire.batch import decode_batch
 from pubsub_udp.wire.classic import ClassicPacket, encode_classic, fits_classic, next_sequence
-from pubsub_udp.wire.control import GapReason, Overflow, Subscribe
+from pubsub_udp.wire.control import GapReason, Subscribe
 from pubsub_udp.wire.header import Kind
 
 MAX_QUEUED: Final = 10_000  # messages
@@ -33,9 +34,14 @@ class ClassicCounts:
 
 class ClassicPeer:
     def __init__(
-        self, path: Path, counts: ClassicCounts, busy: dict["ClassicPeer", None], core: BrokerCore
+        self,
+        path: Path,
+        counts: ClassicCounts,
+        busy: dict["ClassicPeer", None],
+        core: BrokerCore,
+        backlog: Backlog,
     ) -> None:
-        self.session = Session(format_address(path.remote), self)
+        self.session = Session(format_address(path.remote), 0, self)
         self.path = path
         self.padded = False
         self.last_request: ClassicPacket | None = None
@@ -49,6 +55,7 @@ class ClassicPeer:
         self._core = core
         self._offered: deque[DeliveryQueue] = deque()  # There is an entry for each item.
         self._last_subscription = 0
+        self._backlog = backlog
         self._queue: deque[tuple[str, bytes, float]] = deque()
         self._sender = StopAndWait()
         self._sequence = 0
@@ -71,8 +78,8 @@ class ClassicPeer:
             subscription = self.subscribed[topic][1]
         else:
             self._last_subscription += 1
-            request = Subscribe(0, self._last_subscription, [topic], Overflow.DROP)
-            subscription = self._core.subscriptions.add(self.session, request, EVERYTHING, now)
+            request = Subscribe(0, self._last_subscription, [topic])
+            subscription = self._core.subscriptions.add(self.session, request, EVERYTHING, now, self._backlog)
         self.subscribed[topic] = number, subscription
 
     def unsubscribe(self, topic: str, now: float) -> None:
@@ -97,8 +104,6 @@ class ClassicPeer:
                 self.unsubscribe(queue.topic, now)
             elif item.reason == GapReason.EXPIRED:
                 self._counts.skipped += item.missed
-            elif item.reason == GapReason.OVERFLOW:
-                self._counts.overflowed += item.missed
 
     def _add(self, topic: str, batch: Batch) -> None:
         payloads, expires_at = decode_batch(batch.body)[1].payloads, batch.expires_at

@@ -17,9 +17,9 @@ class NativeFrontEnd:
         core.status_sources.append(self._add_status)
 
     def admit(self, peer: Peer, rts: Rts, now: float) -> Code:
-        keys = self._core.sessions.keys
+        keys = self._core.context.keys
         key = keys.by_secret[peer.secret] if keys and peer.secret else None
-        session = Session(rts.name, None, key, rts.instance, rts.nice, rts.returning)
+        session = Session(rts.name, rts.instance, None, key, rts.nice, rts.returning)
         connection = NativeConnection(self._core, session, peer, self._listener)
         admitted = self._core.sessions.connect(session, connection, now)
         if isinstance(admitted, Code):

@@ -71,7 +71,7 @@ class CatchUpReader:
         self._subscription.release_topic(self.log.topic, now, deliver=False)
 
     def take(self, entries: list[Entry], log_start: int, asked_to: int, now: float) -> None:
-        """Deliver what was read. Storage must have `log_start`, or a crash could undo a reported gap."""
+        """Deliver what was read. `log_start` is on disk already, so a crash cannot undo a retention gap."""
         for entry in entries:
             self._skip_to(max(entry.start, min(log_start, entry.end)))
             if entry.end > self.next:
