@@ -1,8 +1,10 @@
 """Lets the tests in `released/` find internal names that have moved, since those tests are never edited.
 
 None of these names is public. `released/api_python.txt` lists the ones that are.
+To write the stores of a new version, run `python -m tests.moved_names FOLDER` in place of `released.stores`.
 """
 
+import runpy
 import sys
 from importlib import import_module
 from operator import attrgetter
@@ -64,3 +66,8 @@ def add_former_names():
     ConsistentHash.holders = ConsistentHash.replicas
     copies.encode_probe = lambda *fields: copies.PROBE.encode(fields)
     SimulatedDisk.shelf = property(fset=lambda disk, storage: setattr(disk, "storage", storage))
+
+
+if __name__ == "__main__":
+    add_former_names()
+    runpy.run_module("tests.released.stores", run_name="__main__")

@@ -7,9 +7,9 @@ from hashlib import sha256
 from pathlib import Path
 
 import pytest
+
 from pubsub_udp.broker.journal.enrolments import DURABLE_BIT
 from pubsub_udp.broker.ring.memory import recall_saved
-
 from pubsub_udp.store.schema import DATABASE, VERSION
 from pubsub_udp.store.sqlite import SqliteShelf
 from tests.broker.storing import told

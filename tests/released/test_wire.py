@@ -4,12 +4,12 @@ from random import Random
 from types import SimpleNamespace
 
 import pytest
+
 from pubsub_udp.broker.journal.enrolments import durable_key, passing_key
 from pubsub_udp.broker.network.arrivals import EVERY_TOPIC
 from pubsub_udp.ring.placement import Placement
 from pubsub_udp.routing.bloom import make_bloom
 from pubsub_udp.routing.topology import Tree
-
 from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.sim.world import BROKER_ADDRESS, World
 from pubsub_udp.transport.records import RECORD_OVERHEAD
