@@ -18,7 +18,7 @@ _SCALARS: Final = {
 
 
 def arrow_type(annotation: Any) -> pa.DataType:
-    """Take a scalar, an IntEnum, a named tuple or `tuple[X, ...]`, which may each be optional."""
+    """Return the Arrow type of a scalar, an IntEnum, a named tuple or `tuple[X, ...]`, optional or not."""
     kind = _required(annotation)
     if get_origin(kind) is tuple:
         return pa.list_(arrow_type(get_args(kind)[0]))

@@ -1,4 +1,6 @@
-"""Java starts Spark in far less time from an archive of the classes that an earlier run loaded."""
+"""Manages Java's class data sharing archive.
+
+Java starts Spark in far less time from an archive of the classes that an earlier run loaded."""
 
 import os
 import shutil
@@ -11,14 +13,15 @@ import pyspark
 
 from pubsub_udp.analysis.keys import fingerprint, hexadecimal
 
-_SETTLED_SECONDS: Final = 3  # Java writes the file in one go, so one this old is whole
+_SETTLED_SECONDS: Final = 3  # Java writes the file in one go, so one this old is whole.
 
 
 def archive_option() -> str:
-    """Java's option to use the archive in the user's cache, or else to write one; nothing without a cache.
+    """Return Java's option to use the archive in the user's cache, or to write one.
 
-    Java writes it as it exits, after we have, so it is a later run that takes the draft into use.
-    """
+    Without a cache, return "".
+
+    Java writes the archive as it exits, after this process has, so a later run takes the draft into use."""
     with suppress(OSError, RuntimeError):
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "pubsub-udp"
         folder.mkdir(parents=True, exist_ok=True)

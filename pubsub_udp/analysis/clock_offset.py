@@ -11,20 +11,21 @@ import numpy as np
 
 from pubsub_udp.capture.columns import Column
 
-_WANDER: Final = 5e-6  # how far a clock's rate strays from its mean, as its temperature changes
-_NOISE_NS: Final = 400_000  # a drift that explains no more than this is left out
-_SMALLEST_GAIN: Final = 0.1  # of the span; where the samples hardly depend on the drift, the least is chosen
+_WANDER: Final = 5e-6  # A clock's rate strays this far from its mean as its temperature changes.
+_NOISE_NS: Final = 400_000  # A drift that explains no more than this is ignored.
+# This is a share of the time span. Where the samples hardly depend on the drift, the smallest is chosen.
+_SMALLEST_GAIN: Final = 0.1
 _BISECTIONS: Final = 30
 
 
 class Delays(NamedTuple):
-    """One-way delays of one direction, each with the time at which it was measured."""
+    """Holds one-way delays of one direction, each with the time at which it was measured."""
 
     time_ns: Column
     ns: Column
 
     def lowest(self, count: int) -> "Delays":
-        """Return at most `count` of them: the lowest of each stretch of neighbours."""
+        """Return at most `count` delays: the lowest of each group of consecutive ones."""
         width = -(-len(self.ns) // count)
         if width <= 1:
             return self
@@ -34,11 +35,13 @@ class Delays(NamedTuple):
 
 
 class ClockOffset:
-    """How far the clock at the far end of `there` is ahead. Each direction needs at least one delay."""
+    """Estimates how far the clock at the far end of `there` is ahead.
+
+    Each direction needs at least one delay."""
 
     def __init__(self, there: Delays, back: Delays, fastest_drift: float) -> None:
         self.start_ns = int(min(there.time_ns.min(), back.time_ns.min()))
-        self._base_ns = int(there.ns.min())  # taken out, so that floats keep their nanoseconds
+        self._base_ns = int(there.ns.min())  # It is subtracted, so that floats keep their nanoseconds.
         self._there = self._relative(there, -self._base_ns)
         self._back = self._relative(back, self._base_ns)
         self.drift = self._fit_drift(fastest_drift)
@@ -72,7 +75,7 @@ class ClockOffset:
             return float(lowest_back - there.time_ns[(there.ns - drift * there.time_ns).argmin()])
 
         if min(there.time_ns[-1], back.time_ns[-1]) - max(there.time_ns[0], back.time_ns[0]) <= span / 4:
-            return 0.0  # the directions were measured at different times, which any drift would explain
+            return 0.0  # The directions were measured at different times, which any drift would explain.
         least = _NOISE_NS / span
         sign = next((each for each in (1, -1) if each * gain(each * least) > _SMALLEST_GAIN * span), 0)
         if not sign or least >= fastest:

@@ -1,4 +1,10 @@
-"""Collects what a stage writes, and turns it into Arrow batches with keyed cells of rows."""
+"""Collects what a stage writes, and turns it into Arrow batches.
+
+A stage writes rows to a table under a key, which picks the group that will read them. Up to 4,096 rows of one
+key make a *cell*, which is one Arrow value. So Spark shuffles a few large values, and not a row for each
+packet. The terms of a SumTable are added up before they leave.
+
+Rows are not copied until `drain`, so a stage must not change an array that it has written."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -58,7 +64,7 @@ class Collector:
         self._size += count * table.dtype.itemsize
 
     def add(self, table: SumTable, size: int, /, **columns: Any) -> None:
-        """Add so many terms. The columns include the key's, and each may be one value for all."""
+        """Add `size` terms to the table's sums. The columns include the key's, and each may be a scalar."""
         if size:
             self._terms[table].append({name: np.full(size, each, np.int64) for name, each in columns.items()})
             self._size += size * table.dtype.itemsize

@@ -35,7 +35,8 @@ def connect_session(url: str, conf: Mapping[str, str]) -> Iterator[SparkSession]
         finally:
             spark.stop()
     finally:
-        # PySpark marks the process as a Connect client there, which would break a later local session.
+        # PySpark marks the process as a Connect client in the environment, which would break a later local
+        # session.
         for name in os.environ.keys() - variables:
             if name.startswith("SPARK_"):
                 del os.environ[name]

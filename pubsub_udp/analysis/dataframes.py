@@ -1,4 +1,4 @@
-"""The tables of datagrams, messages and connection events, as functions of the packet DataFrame."""
+"""Builds the tables of datagrams, messages and connection events from the packet DataFrame."""
 
 from enum import Enum
 from itertools import chain
@@ -14,7 +14,9 @@ from pubsub_udp.analysis.stamps import PERIOD_NS
 
 
 def datagrams(packets: DataFrame, *, since: float | None = None, until: float | None = None) -> DataFrame:
-    """A row for each numbered datagram of each link, with its fate and its delay. Lost ones have rows too."""
+    """Return a row for each numbered datagram of each link, with its fate and its delay.
+
+    Lost ones have rows too."""
     return datagrams_in(measured(packets, since, until).pipeline)
 
 
@@ -45,7 +47,7 @@ def datagrams_in(pipeline: SparkPipeline) -> DataFrame:
 
 
 def messages(packets: DataFrame, *, since: float | None = None, until: float | None = None) -> DataFrame:
-    """A row for each message and each subscription that received it, with the latency and its parts."""
+    """Return a row for each message and subscription that received it, with the latency and its parts."""
     return messages_in(measured(packets, since, until).pipeline)
 
 
@@ -62,7 +64,7 @@ def messages_in(pipeline: SparkPipeline) -> DataFrame:
 
 
 def events(packets: DataFrame, *, since: float | None = None, until: float | None = None) -> DataFrame:
-    """A row for each thing that happened to a connection: its start and end, a new address, a gap."""
+    """Return a row for each event of a connection, such as its start, its end, a new address or a gap."""
     return measured(packets, since, until).pipeline.table(results.EVENTS)
 
 

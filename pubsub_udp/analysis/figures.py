@@ -1,4 +1,4 @@
-"""Figures derived from the JSON document, and the order in which its rows deserve attention."""
+"""Derives figures from the JSON document, and sorts its rows with the worst first."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, Final, NamedTuple
@@ -30,7 +30,7 @@ def capture_span(report: Report) -> Span | None:
 
 
 def total(rows: Iterable[Row], name: str) -> int:
-    """Of the rows that know it."""
+    """Return the sum of a figure over the rows in which it is known."""
     return sum(row[name] or 0 for row in rows)
 
 
@@ -39,7 +39,7 @@ def member(row: Row, group: str, name: str) -> Any:
 
 
 def judged(link: Row) -> int:
-    """The datagrams whose fate is known."""
+    """Return the number of datagrams whose fate is known."""
     return 0 if link["lost"] is None else (link["sent"] or 0) - (link["undecided"] or 0)
 
 
@@ -48,7 +48,7 @@ def has_outage(link: Row) -> bool:
 
 
 def mean_parts_ms(row: Row, group: str = "latency_parts_ms") -> dict[str, float]:
-    """Means add up to the mean latency, which percentiles do not. Unknown parts are left out."""
+    """Return the mean of each known part. Means add up to the mean latency, which percentiles do not."""
     parts = row[group] or {}
     return {name: parts[name]["mean"] for name in LATENCY_PARTS if parts.get(name)}
 
@@ -75,12 +75,12 @@ def worst_subscribers(subscribers: Iterable[Row]) -> list[Row]:
 
 
 def notable_events(events: Iterable[Row]) -> list[Row]:
-    """Every connection starts and ends, so those two kinds say nothing of trouble."""
+    """Return the events other than `connected` and `closed`, which every connection has."""
     return [event for event in events if event["kind"] not in ("connected", "closed")]
 
 
 def worst_topics(topics: Iterable[Row]) -> list[Row]:
-    """Also ranks publishers, which have the same figures."""
+    """Sort topics with the worst first. This also sorts publishers, which have the same figures."""
 
     def badness(topic: Row) -> tuple[float, ...]:
         return topic["undelivered"] or 0, member(topic, "latency_ms", "p99") or 0, topic["published"] or 0
@@ -89,7 +89,7 @@ def worst_topics(topics: Iterable[Row]) -> list[Row]:
 
 
 def hops_of_worst_topics(report: Report) -> list[Row]:
-    """Each topic's stay together, in the order of the way."""
+    """Sort hops with the worst topic's first. Each topic's hops stay in the order of the path."""
     ranks = {topic["name"]: rank for rank, topic in enumerate(worst_topics(report["topics"]))}
     return sorted(report["hops"], key=lambda hop: ranks.get(hop["topic"], len(ranks)))
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 
 class ClockRelation(NamedTuple):
-    """How far one clock is ahead of another at a time, and how fast that grows."""
+    """Says how far one clock is ahead of another at a time, and how fast that grows."""
 
     uncertainty_ns: int = 0
     offset_ns: int = 0
@@ -25,7 +25,7 @@ class ClockRelation(NamedTuple):
 class RelatedClocks(NamedTuple):
     one: str
     other: str
-    relation: ClockRelation  # of the other's clock to the one's
+    relation: ClockRelation  # how far the clock of `other` is ahead of that of `one`
 
 
 def clock_rows(pairs: Iterable[RelatedClocks]) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""What a stage reads: the rows of all its input tables that share one key."""
+"""Holds what a stage reads: the rows of all its input tables that share one key."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,7 +19,9 @@ KeyedSlice = tuple[Key, Table, Slice]
 
 
 class Group:
-    """Its rows are in no particular order, so a stage must sort wherever the order would show."""
+    """Holds the rows of one key.
+
+    They are in no particular order, so a stage must sort wherever that would show."""
 
     def __init__(self, key: Key, slices: Iterable[KeyedSlice], timeline: Timeline) -> None:
         self.key = key
@@ -42,7 +44,7 @@ class Group:
 
 
 def groups_in(slices: Iterable[KeyedSlice], timeline: Timeline) -> Iterator[Group]:
-    """The slices are in the order of their keys."""
+    """Return a group for each key. The slices must be in the order of their keys."""
     return (Group(key, of_key, timeline) for key, of_key in groupby(slices, itemgetter(0)))
 
 

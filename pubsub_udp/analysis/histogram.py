@@ -1,4 +1,4 @@
-"""Durations as (value, count) pairs, which merge exactly in any order."""
+"""Keeps durations as (value, count) pairs, which merge exactly in any order."""
 
 from collections.abc import Iterable
 from typing import Any, Final, NamedTuple
@@ -8,14 +8,14 @@ import numpy as np
 from pubsub_udp.capture.columns import Column
 
 _POWERS_OF_TEN: Final = 10 ** np.arange(19, dtype=np.int64)
-_DIGITS: Final = 3  # so a percentile is within 0.5%
+_DIGITS: Final = 3  # Three significant digits keep a percentile within 0.5%.
 _PER_UNIT: Final = 10**_DIGITS + 1  # rounding up can reach the next power of ten
 _PERCENTILES: Final = (50, 90, 99)
 _BUCKETS_PER_DECADE: Final = 10
 
 
 def rounded(samples_ns: Column) -> Column:
-    """To three digits. Negative samples are timestamp noise: 0."""
+    """Round the samples to three significant digits. A negative one is timestamp noise, and becomes 0."""
     digits, exponent = _scientific(np.maximum(samples_ns, 0))
     values: Column = digits * _POWERS_OF_TEN[exponent]
     return values
@@ -32,7 +32,7 @@ class Histogram(NamedTuple):
 
     @classmethod
     def of(cls, samples_ns: Column, weights: Column | None = None) -> "Histogram":
-        """Rounds all but the largest, which stays exact."""
+        """Build a histogram of rounded samples. The largest stays exact."""
         samples = np.maximum(samples_ns, 0)
         if not len(samples):
             return cls(samples, samples)
@@ -50,7 +50,9 @@ class Histogram(NamedTuple):
 
     @classmethod
     def around_median(cls, samples_ns: Column) -> "Histogram":
-        """For samples that share a large unknown term: rounds only their distance from the median."""
+        """Build a histogram of samples that share a large unknown term.
+
+        Round only their distance from the median."""
         median = np.partition(samples_ns, len(samples_ns) // 2)[len(samples_ns) // 2]
         above = cls.of(samples_ns[samples_ns >= median] - median)
         below = cls.of(median - samples_ns[samples_ns < median])
@@ -70,7 +72,7 @@ class Histogram(NamedTuple):
         return Histogram(self.ns + ns, self.weight)
 
     def percentiles(self, *percents: int) -> list[int]:
-        """By nearest rank."""
+        """Return the percentiles, by the nearest-rank method."""
         order = np.argsort(self.ns)
         ranks = np.cumsum(self.weight[order])
         places = np.searchsorted(ranks * 100, [ranks[-1] * percent for percent in percents])
@@ -93,7 +95,7 @@ class Histogram(NamedTuple):
         return {"mean": total_ns // int(self.weight.sum()) / 1e6} | summary
 
     def buckets_ms(self) -> list[dict[str, Any]]:
-        """For plots. All under a microsecond is in the first bucket."""
+        """Return logarithmic buckets for plots. The first also holds everything under a microsecond."""
         buckets = (np.log10(np.maximum(self.ns, 1000)) * _BUCKETS_PER_DECADE).astype(np.intp)
         counts = np.bincount(buckets, self.weight)
         return [

@@ -16,7 +16,7 @@ from pubsub_udp.analysis.tables import Grouping, Table
 from pubsub_udp.analysis.timeline import Timeline
 from pubsub_udp.capture.splits import Split
 
-# numpy releases Python's lock for about two thirds of the work, so further threads would only wait for it.
+# numpy releases the GIL for about two thirds of the work, so further threads would only wait for it.
 THREADS: Final = min(os.cpu_count() or 1, 3)
 _GROUPS_IN_A_TASK: Final = 16
 

@@ -20,7 +20,7 @@ _Rows = TypeVar("_Rows", Column, Rows)
 
 
 def fingerprint(text: str | bytes) -> int:
-    """64 bits that are the same in every process, which `hash` is not."""
+    """Return a 64-bit hash that is the same in every process, which that of `hash` is not."""
     data = text.encode() if isinstance(text, str) else text
     return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), signed=True)
 
@@ -34,7 +34,7 @@ def hexadecimal(identifier: int) -> str:
 
 
 def mix(first: Column, *others: Column) -> Column:
-    """A 64-bit hash of each row."""
+    """Return a 64-bit hash of each row."""
     mixed = first.astype(np.uint64)
     for column in others:
         mixed *= _MULTIPLIER
@@ -70,18 +70,20 @@ def _factorize(hashes: Column) -> tuple[Column, Column]:
 
 
 def stable_order(codes: Column, count: int) -> Column:
-    """Sort by codes that are under `count`. numpy sorts 16 bits by radix, several times faster than more."""
+    """Return the stable order of codes under `count`.
+
+    numpy sorts 16-bit values by radix, which is much faster."""
     return np.argsort(codes.astype(np.uint16) if count <= 1 << 16 else codes, kind="stable")
 
 
 def group_order(*keys: Column) -> tuple[Column, list[int]]:
-    """An order of the rows that keeps each group together and in its order, and the groups' bounds in it."""
+    """Return a stable order of the rows that keeps each group together, and the groups' bounds in it."""
     codes, examples = factorize(*keys)
     return stable_order(codes, len(examples)), [0, *np.cumsum(np.bincount(codes)).tolist()]
 
 
 def groups(rows: _Rows, *fields: str) -> Iterator[_Rows]:
-    """Yield the rows that agree in `fields`."""
+    """Yield each group of rows that agree in `fields`."""
     if not len(rows):
         return
     if all((rows[field] == rows[field][0]).all() for field in fields):
@@ -93,21 +95,21 @@ def groups(rows: _Rows, *fields: str) -> Iterator[_Rows]:
 
 
 def run_starts(values: Column) -> Column:
-    """Whether each value differs from the one before it."""
+    """Return whether each value differs from the one before it."""
     starts = np.ones(len(values), bool)
     np.not_equal(values[1:], values[:-1], out=starts[1:])
     return starts
 
 
 def least(size: int, owners: Column, values: Column) -> Column:
-    """Each owner's least value, or NEVER if it has none."""
+    """Return each owner's least value, or NEVER if it has none."""
     found = np.full(size, NEVER)
     np.minimum.at(found, owners, np.ascontiguousarray(values))
     return found
 
 
 def greatest(size: int, owners: Column, values: Column) -> Column:
-    """Each owner's greatest value, or ALWAYS if it has none."""
+    """Return each owner's greatest value, or ALWAYS if it has none."""
     found = np.full(size, ALWAYS)
     np.maximum.at(found, owners, values)
     return found

@@ -41,7 +41,10 @@ def measure(
     until: float | None,
     interval: Interval | None,
 ) -> Measurement[P]:
-    """Most captures have one sound clock, and are read once. A window is cut once the clocks are known."""
+    """Run the pipeline, and repeat it with clock corrections if it finds that any are needed.
+
+    Most captures have one sound clock, and are read once. A window is applied only once the clocks are
+    known."""
 
     def as_asked(clocks: Clocks) -> P:
         return start(plan_timeline(since, until, interval, partial(find_span, clocks), clocks))

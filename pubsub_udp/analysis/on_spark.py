@@ -25,11 +25,11 @@ from pubsub_udp.analysis.spark_types import from_arrow_schema
 from pubsub_udp.analysis.tables import ArrayTable, Grouping, PackedTable, Table
 from pubsub_udp.analysis.timeline import Timeline
 
-_LISTS: Final = frozenset({DATAGRAMS, DELIVERIES})  # the results that are large
+_LISTS: Final = frozenset({DATAGRAMS, DELIVERIES})  # These results are large.
 
 
 class SparkPipeline:
-    """It runs a stage when a table first needs it, and keeps the stage's output for all later readers."""
+    """Runs a stage when a table first needs it, and keeps the stage's output for all later readers."""
 
     def __init__(
         self,
@@ -37,7 +37,9 @@ class SparkPipeline:
         timeline: Timeline,
         watch: Callable[[str], AbstractContextManager[object]] = nullcontext,
     ) -> None:
-        """`extracted` has the schema of the EXTRACTED tables. `watch` is entered with each stage's name."""
+        """Start from `extracted`, which holds the EXTRACTED tables.
+
+        `watch` is entered with each stage's name."""
         self.timeline = timeline
         self._watch = watch
         self.spark = extracted.sparkSession
@@ -70,7 +72,9 @@ class SparkPipeline:
             output.unpersist()
 
     def _results(self, tables: Sequence[Table]) -> DataFrame:
-        """Plan the stages that are still to do. A thread runs the large ones meanwhile, and in order."""
+        """Return these tables, after planning the stages that they still need.
+
+        A thread runs the large stages in order meanwhile."""
         runner, jobs = ThreadPoolExecutor(1), list[Future[None]]()
         try:
             for stage in stages_for(tables):
@@ -97,7 +101,9 @@ class SparkPipeline:
             output.write.format("noop").mode("overwrite").save()
 
     def _run(self, stage: Stage, inputs: Sequence[DataFrame]) -> DataFrame:
-        """Unlike `applyInArrow`, this lets one task add up and batch the output of many small groups."""
+        """Plan one stage.
+
+        Unlike `applyInArrow`, this lets one task add up and batch the output of many groups."""
         key = stage.grouping.key
         grouped = _union(inputs).repartition(*key).sortWithinPartitions(*key)
         task = partial(_run_stage, STAGES.index(stage), self.timeline)
@@ -118,10 +124,10 @@ class SparkPipeline:
         return output
 
     def _cache(self, frame: DataFrame, is_large: bool) -> DataFrame:
-        """A local checkpoint keeps later plans short, but cannot be computed again if an executor is lost.
+        """Cache a DataFrame on disk.
 
-        So on a cluster, summaries are kept on two executors, and large tables keep their lineage.
-        """
+        A local checkpoint keeps later plans short, but cannot be computed again if an executor is lost. So on
+        a cluster, summaries are kept on two executors, and large tables keep their lineage."""
         if runs_locally(self.spark):
             return frame.localCheckpoint(eager=False, storageLevel=StorageLevel.DISK_ONLY)
         if not is_large:
@@ -144,7 +150,9 @@ def _tables_of(grouping: Grouping) -> list[Table]:
 
 
 def _run_stage(place: int, timeline: Timeline, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """A stage is named by its place, because a table that Spark pickled would be a copy of the real one."""
+    """Run the stage with this index in STAGES.
+
+    Only the index is sent, because a table that Spark pickled would be a copy of the real one."""
     stage = STAGES[place]
     key, tables = stage.grouping.key, {table.name: table for table in _tables_of(stage.grouping)}
     slices = (each for batch in batches for each in slices_of(batch, key, tables))

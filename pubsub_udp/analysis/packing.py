@@ -1,7 +1,11 @@
-"""Packs a column of integers into few bytes, in one Arrow cell for the values between each two bounds.
+"""Packs a column of integers into few bytes, so that Spark has less to shuffle and cache.
 
-The two encodings are those of Parquet: differences between neighbours, and run lengths.
-"""
+`pack` cuts the column at the given bounds, and makes one Arrow value, a *cell*, of each piece. The two
+encodings are those of Parquet: differences between neighbours, and run lengths. `open` exposes the buffers of
+an Arrow column, and `unpack` joins ranges of its cells into one numpy array.
+
+Each cell must decode without its neighbours, because a shuffle separates and reorders them. No cell may be
+empty."""
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -39,7 +43,9 @@ def _open_binary(column: pa.Array) -> tuple[list[int], Column]:
 
 
 def _pack_deltas(values: Column, bounds: Column) -> pa.Array:
-    """Differences may overflow, because their sums overflow back."""
+    """Store each cell as its first value and the differences.
+
+    Those may overflow, since their sums wrap back."""
     values = values.astype(np.int64, copy=False)
     deltas = np.empty_like(values)
     np.subtract(values[1:], values[:-1], out=deltas[1:])
@@ -66,7 +72,7 @@ def _unpack_deltas(ranges: Sequence[Cells], dtype: np.dtype[Any]) -> Column:
     firsts, parts = [], []
     for (first, width, offsets, data), start, end in ranges:
         for cell in range(start, end):
-            if width[cell]:  # else the Spark row holds another table
+            if width[cell]:  # Otherwise the Spark row holds another table.
                 firsts.append(first[cell])
                 parts.append(data[offsets[cell] : offsets[cell + 1]].view(_INTEGERS[width[cell]]))
     values = np.concatenate(parts, dtype=np.int64)

@@ -1,8 +1,12 @@
-"""The stages of the analysis: what each groups by, and what it writes.
+"""Lists the stages of the analysis: what each groups by, and what it writes.
 
-`extract.py` makes the first tables from the packets. Each stage then runs once for each key of its grouping,
-with the rows that all earlier stages have written under that key.
-"""
+The analysis is a chain of group-by steps. `stages/extract.py` makes the first tables from the packets. Every
+table belongs to a *grouping*, such as connections or topics, which names the columns of its key. Each stage
+runs once for each key of its grouping, with the rows that all earlier stages have written under that key.
+
+`in_process.py`, `on_spark.py` and `following/incremental.py` all run this one list. For them to agree, a
+stage must declare every table that it writes, come after all that write to its grouping, and not depend on
+the order of its rows."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Final, NamedTuple
@@ -42,7 +46,9 @@ class Stage(NamedTuple):
     writes: tuple[Table, ...]
 
     def has_work(self, absent: Collection[Table], timeline: Timeline) -> bool:
-        """`absent` are those of the DECISIVE tables that have no rows."""
+        """Return whether the stage needs to run.
+
+        `absent` are those of the DECISIVE tables that have no rows."""
         if self.grouping == message.INTERVALS:
             return timeline.interval_ns is not None
         return _ONLY_WITH.get(self.grouping) not in absent
@@ -81,13 +87,14 @@ _ONLY_WITH: Final[dict[Grouping, Table]] = {
     **dict.fromkeys((link.BROKERS, message.HOPS), link.PEERING),
 }
 DECISIVE: Final = tuple(dict.fromkeys(_ONLY_WITH.values()))
-BLOCKS: Final = frozenset({link.NUMBERING, link.RECORDS, message.MESSAGES})  # most of the work is in these
+# Most of the work is in these groupings.
+BLOCKS: Final = frozenset({link.NUMBERING, link.RECORDS, message.MESSAGES})
 _TO_TOPICS: Final = (
     *(message.TOPIC_SUMMARIES, message.TOPIC_LATENCIES),
     *(message.PUBLISHER_SUMMARIES, message.PUBLISHER_LATENCIES),
 )
 
-# Each comes after all that it reads from.
+# Each stage comes after all the stages that it reads from.
 STAGES: Final = (
     _stage(
         link.NUMBERING,

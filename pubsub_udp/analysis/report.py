@@ -1,4 +1,4 @@
-"""The whole analysis as one JSON document."""
+"""Runs the whole analysis, and returns it as one JSON document."""
 
 import os
 from collections import defaultdict
@@ -39,7 +39,7 @@ from pubsub_udp.capture.totals import SplitSummary, file_entry
 
 REPORT_VERSION: Final = 1
 _FAULTS_NAMED: Final = 3
-# Up to so many bytes, this process is done sooner than Spark, and its tables fit in memory.
+# Up to this many bytes, this process is done sooner than Spark, and its tables fit in memory.
 _WITHOUT_SPARK: Final = 2 << 30
 
 Start = Callable[[Sequence[Split], Extract, Timeline], Pipeline]
@@ -47,7 +47,7 @@ Start = Callable[[Sequence[Split], Extract, Timeline], Pipeline]
 
 class Analysis(NamedTuple):
     report: dict[str, Any]
-    pipeline: Pipeline  # which can make further tables without reading the capture again
+    pipeline: Pipeline  # It can make further tables without reading the capture again.
     splits: Sequence[Split]
 
 
@@ -64,12 +64,11 @@ def analyze(
     split_size: int | None = None,
     plots: bool = False,
 ) -> dict[str, Any]:
-    """What `analyze --json` prints. Uses the running Spark session, or else starts and stops a quiet one.
+    """Return what `analyze --json` prints. Use the running Spark session, or start and stop a quiet one.
 
     Up to 2 GiB are analysed in this process instead, unless a session, `master` or `conf` asks for Spark.
-    With `plots`, it also has what the HTML report draws for each link and for the worst incident.
-    A file that cannot be read has its `problem` in the report. If none can be read, raises CaptureError.
-    """
+    With `plots`, it also has what the HTML report draws for each link and for the worst incident. A file that
+    cannot be read has its `problem` in the report. If none can be read, raises CaptureError."""
     with open_analysis(
         paths,
         ports=ports,
@@ -157,7 +156,8 @@ def run_analysis(
         timeline = replace(timeline, for_plots=plots, message=message)
         return start(splits, partial(extract_split, ports, timeline), timeline)
 
-    # The outer splits miss the ends of a file that was joined out of order, which only a window would show.
+    # The first and last splits lack the extreme times of a file that was joined out of order. That matters
+    # only for a window, so only then are all splits read for their times.
     timed = splits if (since, until) != (None, None) else list(_outer_splits(splits))
     pipeline, _, faults, clocks = measure(
         start_all,

@@ -1,7 +1,6 @@
-"""The tables that the stages end in: the report's sections, and what the other DataFrames are made from.
+"""Defines the stages' final tables: the report's sections, and the sources of the other DataFrames.
 
-A section has the same columns in the JSON document, in Parquet and as a DataFrame.
-"""
+A section has the same columns in the JSON document, in Parquet and as a DataFrame."""
 
 from collections.abc import Callable
 from enum import IntEnum, StrEnum
@@ -52,7 +51,7 @@ class Verdict(NamedTuple):
     capture_next: str | None  # what this capture cannot decide, and where one could
     evidence: tuple[Evidence, ...]
     broker: str
-    between_brokers: bool  # the cause lies on a link between two
+    between_brokers: bool  # The cause lies on a link between two brokers.
     link: str  # the row of `timelines` that shows it
     connections: tuple[str, ...]
     rank: int = 0  # 1 for the worst
@@ -83,7 +82,7 @@ def _all(kind: pa.DataType, *names: str) -> list[tuple[str, Any]]:
 
 
 def _link_order(link: Figures) -> tuple[Any, ...]:
-    """Keeps a connection's two directions together."""
+    """Return a sort key that keeps a connection's two directions together."""
     return link["client"] or "", sorted([link["src"], link["dst"]]), link["connection"] or "", link["src"]
 
 
@@ -92,12 +91,12 @@ def _publisher_order(row: Figures) -> tuple[str, str]:
 
 
 def _hop_order(hop: Figures) -> tuple[Any, ...]:
-    """Messages age on their way, so this is the order in which they took the hops."""
+    """Return a sort key that puts a topic's hops in the order of the path, along which messages get older."""
     age_ms = hop["age_ms"]["p50"] if hop["age_ms"] else inf
     return hop["topic"], age_ms, hop["src_broker"] or hop["src"], hop["dst_broker"] or hop["dst"]
 
 
-_INTEGER: Final = pa.int64()  # times too: Spark refuses Parquet timestamps in nanoseconds
+_INTEGER: Final = pa.int64()  # Times are integers too, since Spark refuses Parquet timestamps in nanoseconds.
 _REAL: Final = pa.float64()
 _TEXT: Final = pa.string()
 _PERCENTILES: Final = pa.struct(_all(_REAL, "p50", "p90", "p99", "max"))
@@ -197,7 +196,7 @@ SCHEMAS: Final = {
     "time_sequence": pa.schema(_TIME_SEQUENCE),
 }
 
-# What the table of messages is made from. A row of DELIVERIES stands for messages that were published
+# The table of messages is made from these. A row of DELIVERIES stands for messages that were published
 # together. Its durations are nanoseconds, negative where they are unknown.
 STREAMS: Final = Section(
     "streams", [("stream", _INTEGER), *_all(_TEXT, "topic", "publisher")], itemgetter("stream")
@@ -229,7 +228,7 @@ CLASSIC_DELIVERIES: Final = RowTable(RESULTS, "classic_deliveries", ClassicDeliv
 
 
 class Fate(IntEnum):
-    """What the ACKs in the capture say of a datagram."""
+    """Says what the ACKs in the capture say of a datagram."""
 
     UNDECIDED = 0
     ARRIVED = 1
@@ -237,7 +236,9 @@ class Fate(IntEnum):
 
 
 class LinkEnds(NamedTuple):
-    """With send stamps, the receiver's clock is `offset_ns` ahead of the sender's at `offset_at_ns`."""
+    """Describes a link's two ends.
+
+    With send stamps, the receiver's clock is `offset_ns` ahead of the sender's at `offset_at_ns`."""
 
     connection: int
     from_listener: bool
@@ -255,7 +256,7 @@ class FlowFile(NamedTuple):
     file: str
 
 
-# What the table of datagrams is made from. `raw_delay_ns` includes the offset between the ends' clocks.
+# The table of datagrams is made from these. `raw_delay_ns` includes the offset between the ends' clocks.
 # `ack_ns` is when an ACK with that largest number was due to pass, or NEVER.
 DATAGRAMS: Final = ArrayTable(
     RESULTS,
@@ -268,7 +269,7 @@ LINK_ENDS: Final = RowTable(RESULTS, "link_ends", LinkEnds)
 FLOW_FILES: Final = RowTable(RESULTS, "flow_files", FlowFile)
 
 
-# What a message's story is made from. An ACK's flow and frame are 0 if there is none.
+# A message's story is made from these. An ACK's flow and frame are 0 if there is none.
 TRANSMISSION_COLUMNS: Final = {
     **dict.fromkeys(("stream", "connection", "number", "flow", "frame", "time_ns"), "i8"),
     **dict.fromkeys(("start", "end", "size", "ack_flow", "ack_frame", "fate"), "i8"),
@@ -298,7 +299,7 @@ class ClockFault(NamedTuple):
     step_ns: int
 
 
-# What the driver makes `files`, `window` and `clocks` from.
+# The driver makes `files`, `window` and `clocks` from these.
 SPLITS: Final = RowTable(RESULTS, "splits", SplitSummary)
 TIMES: Final = RowTable(RESULTS, "times", int)
 CLOCK_FAULTS: Final = RowTable(RESULTS, "clock_faults", ClockFault)

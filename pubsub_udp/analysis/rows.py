@@ -1,4 +1,4 @@
-"""Rows that are stored column by column, for the tables that have about a row for each packet."""
+"""Stores rows column by column, for the tables that have about a row for each packet."""
 
 from collections.abc import Sequence
 from typing import Any, overload
@@ -9,11 +9,11 @@ from pubsub_udp.capture.columns import Column
 
 
 class Rows:
-    """It is indexed like numpy's structured arrays, whose strided columns are several times slower.
+    """Holds rows that are indexed like numpy's structured arrays, but stored as separate columns.
 
-    Rows that are taken from it are gathered a column at a time, when that column is first used. So a column
-    is never changed in place, but replaced.
-    """
+    A structured array's strided columns are several times slower. Rows that are taken from this class are
+    gathered a column at a time, when that column is first used. So a column is never changed in place, but
+    replaced."""
 
     def __init__(self, size: int, columns: dict[str, Column]) -> None:
         self._size = size

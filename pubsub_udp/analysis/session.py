@@ -1,4 +1,4 @@
-"""A Spark session that starts quickly, prints nothing, and fails with one line."""
+"""Opens a Spark session that starts quickly, prints nothing, and fails with one line."""
 
 import logging
 import os
@@ -24,7 +24,7 @@ from pubsub_udp.analysis.java import require_java
 from pubsub_udp.errors import CaptureError
 
 _SMALL_INPUT: Final = 32 << 20
-_INPUT_PER_PARTITION: Final = 512 << 20  # so that a partition is sorted in memory
+_INPUT_PER_PARTITION: Final = 512 << 20  # A partition of this size is sorted in memory.
 _HEAP_MIB_PER_TASK: Final = 512
 _JAVA_OPTIONS: Final = "spark.driver.defaultJavaOptions"
 
@@ -51,7 +51,8 @@ _LOCALLY: Final = {
     "spark.shuffle.compress": "false",
     "spark.rdd.compress": "false",
     "spark.buffer.pageSize": "4m",
-    # Or glibc hands numpy's large arrays back to the kernel, and faults their pages in again for each chunk.
+    # Without these, glibc hands numpy's large arrays back to the kernel, and faults their pages in again for
+    # each chunk.
     "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(256 << 20),
     "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(256 << 20),
     _JAVA_OPTIONS: f"{_MEMORY} -Darrow.enable_unsafe_memory_access=true",
@@ -64,10 +65,9 @@ _QUICK_COMPILER: Final = "-XX:TieredStopAtLevel=1"
 def spark_session(
     master: str | None, conf: Mapping[str, str], input_size: int, for_rows: bool = False
 ) -> Iterator[SparkSession]:
-    """The running session, which is left as it is. If there is none, a new one, stopped at the end.
+    """Yield the running session, and leave it as it is. If there is none, start one and stop it at the end.
 
-    `for_rows` says that Spark will handle a row for each packet or message.
-    """
+    `for_rows` says that Spark will handle a row for each packet or message."""
     logging.root.addFilter(_is_not_from_py4j)
     # Spark wants pandas installed, but the analysis hands it only Arrow data.
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
@@ -94,7 +94,9 @@ def spark_session(
 
 
 def _is_not_from_py4j(record: logging.LogRecord) -> bool:
-    """py4j logs a stack trace to the root logger for every exception that it passes on, Ctrl-C included."""
+    """Filter out py4j's log records.
+
+    It logs a stack trace for every exception that it passes on, even Ctrl-C."""
     return "py4j" not in record.pathname
 
 
@@ -131,7 +133,7 @@ def _settings(
 
 
 def _runs_our_pyspark(conf: Mapping[str, str]) -> bool:
-    """Whether the workers' Python is ours, and Spark is the one that pip installed in it."""
+    """Return whether the workers' Python is ours, and Spark is the one that pip installed in it."""
     python = os.environ.get("PYSPARK_PYTHON") or conf.get("spark.pyspark.python", sys.executable)
     return python == sys.executable and "SPARK_HOME" not in os.environ
 
@@ -171,7 +173,9 @@ def _start(settings: Mapping[str, str]) -> SparkSession:
 
 @contextmanager
 def _workers_python(settings: Mapping[str, str]) -> Iterator[None]:
-    """A new SparkContext reads this variable. Its default, `python3`, is not the one of our environment."""
+    """Set PYSPARK_PYTHON for a new SparkContext.
+
+    Its default, `python3`, is not the one of our environment."""
     if "PYSPARK_PYTHON" in os.environ:
         yield
         return
@@ -183,7 +187,7 @@ def _workers_python(settings: Mapping[str, str]) -> Iterator[None]:
 
 
 def _cause(text: str) -> str:
-    """The innermost exception's message in a Java or Python stack trace."""
+    """Return the innermost exception's message in a Java or Python stack trace."""
     messages = re.findall(r"^.*?\w(?:Error|Exception): (.+)$", text, re.MULTILINE)
     lines = [line for line in text.splitlines() if line.strip()]
     return str(messages[-1] if messages else lines[0] if lines else "no reason given").strip()

@@ -1,4 +1,4 @@
-"""Capture files as Spark DataFrames. The driver reads only file headers; executors read the splits."""
+"""Reads capture files as Spark DataFrames. The driver reads only file headers; executors read the splits."""
 
 import os
 import pickle
@@ -38,10 +38,9 @@ def read_packets(
     ports: Sequence[int] = (),
     split_size: int | None = None,
 ) -> DataFrame:
-    """A row for each packet of either dialect.
+    """Return a row for each packet of either dialect.
 
-    Warns of each file that cannot be read, and raises CaptureError if none can.
-    """
+    Warns of each file that cannot be read, and raises CaptureError if none can."""
     return packets_in(spark, split_files(spark, readable_files(paths), split_size), ports)
 
 
@@ -63,7 +62,7 @@ def readable_files(paths: Paths) -> list[CaptureFile]:
 
 
 def inspect_files(paths: Paths) -> list[CaptureFile]:
-    """The files that paths, folders, patterns and URLs stand for. Reads only their headers."""
+    """Return the files that paths, folders, patterns and URLs stand for. Read only their headers."""
     texts = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     if not texts:
         raise InvalidArgument("no capture file was given")
@@ -110,7 +109,7 @@ def map_splits(
     read: Callable[[int, Split], Iterable[pa.RecordBatch]],
     schema: pa.Schema,
 ) -> DataFrame:
-    """Runs `read` on the executors with each split and its position."""
+    """Run `read` on the executors with each split and its position."""
     ship_code(spark)
 
     def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

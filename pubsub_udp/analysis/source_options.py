@@ -12,7 +12,9 @@ _MAX_PORT: Final = 65_535
 
 
 class Registration(NamedTuple):
-    """What `register` saw of the session. Spark plans a scan in another process, which has no session."""
+    """Holds what `register` saw of the session.
+
+    Spark plans a scan in another process, which has no session."""
 
     working_directory: str
     parallelism: int
@@ -26,7 +28,7 @@ class SourceOptions(NamedTuple):
     paths: list[str]
     ports: list[int]
     split_size: int | None
-    max_frames: int | None = None  # in a micro-batch
+    max_frames: int | None = None  # the most frames in a micro-batch
 
     @classmethod
     def parse(cls, options: Mapping[str, str]) -> "SourceOptions":
@@ -40,7 +42,7 @@ class SourceOptions(NamedTuple):
 
 
 def _paths(options: Mapping[str, str]) -> list[str]:
-    """Spark passes one path as `path`, and several as a JSON list in `paths`."""
+    """Return the paths. Spark passes one path as `path`, and several as a JSON list in `paths`."""
     try:
         paths = json.loads(options.get("paths", "[]"))
     except ValueError:
@@ -55,7 +57,7 @@ def _paths(options: Mapping[str, str]) -> list[str]:
 
 
 def _ports(text: str) -> list[int]:
-    """Brackets are allowed, because PySpark passes a list or a tuple as its `str`."""
+    """Parse a list of ports. Brackets are allowed, because PySpark passes a list or a tuple as its `str`."""
     words = text.strip("[]() ").replace(",", " ").split()
     if not all(word.isdecimal() and 1 <= int(word) <= _MAX_PORT for word in words):
         raise InvalidArgument(f"`ports` takes numbers from 1 to {_MAX_PORT}, with commas, not {text!r}")

@@ -1,4 +1,4 @@
-"""Sets of message indices, as spans from a first to a last index."""
+"""Handles sets of message indices, as spans from a first to a last index."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from pubsub_udp.capture.columns import Column
 
 
 def merge_spans(first: Column, last: Column) -> tuple[Column, Column]:
-    """The same indices in as few spans as possible."""
+    """Return the same indices in as few spans as possible."""
     if not len(first):
         return first, last
     order = np.argsort(first, kind="stable")
@@ -23,7 +23,7 @@ def count_indices(first: Column, last: Column) -> int:
 def cut_at_border(
     first: Column, last: Column, low_block: Column, high_block: Column, block_size: int
 ) -> tuple[Column, Column, Column, Column]:
-    """Shares each span between two blocks, if they differ. Gives each part's row, block, first and last."""
+    """Split each span whose two blocks differ. Return each part's row, block, first index and last index."""
     crossing = np.flatnonzero(low_block != high_block)
     if not len(crossing):
         return np.arange(len(first)), low_block, first, last

@@ -1,4 +1,4 @@
-"""Arithmetic on times that come from send stamps, which wrap after 35 minutes."""
+"""Does arithmetic on times that come from send stamps, which wrap after 35 minutes."""
 
 from typing import Final
 
@@ -9,7 +9,8 @@ from pubsub_udp.wire.header import STAMP_MASK, STAMPS_PER_SECOND
 
 TICK_NS: Final = 10**9 // STAMPS_PER_SECOND
 PERIOD_NS: Final = (STAMP_MASK + 1) * TICK_NS
-ROUNDING_NS: Final = 2 * TICK_NS  # of a difference between two measurements that each take two stamps
+# Rounding may put this much between two measurements that each take two stamps.
+ROUNDING_NS: Final = 2 * TICK_NS
 
 
 def wrapped(ns: Column) -> Column:

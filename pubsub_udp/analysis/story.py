@@ -21,10 +21,10 @@ _TABLES: Final = (
 
 
 def stories(analysis: Analysis, topic: str, index: int) -> list[Figures]:
-    """Return one for each publisher's run that has a message with this index on the topic.
+    """Return a story for each publisher's run that has a message with this index on the topic.
 
-    The analysis must have been opened for that index. Raise CaptureError if the capture has no such message.
-    """
+    The analysis must have been opened for that index. Raise CaptureError if the capture has no such
+    message."""
     found = analysis.pipeline.collect(_TABLES)
     streams = found.rows(results.STREAMS)
     if not (own := [stream for stream in streams if stream["topic"] == topic]):
@@ -125,7 +125,7 @@ class _Teller:
         }
 
     def _during(self, times_ns: Sequence[int], connections: set[str]) -> list[Figures]:
-        """Return the verdicts of its time that concern its way, or a subscriber that may lack it."""
+        """Return the verdicts of that time that concern the message's path, or that cost messages."""
         return [
             verdict
             for verdict in self._verdicts

@@ -1,8 +1,7 @@
-"""The typed tables that the stages of the analysis hand to each other.
+"""Defines the typed tables that the stages of the analysis hand to each other.
 
 A table belongs to a `Grouping`, which names the key columns that its reader groups by. One Spark row holds a
-key and many of the table's rows, in arrays, because a Spark row for each packet would cost too much.
-"""
+key and many of the table's rows, in arrays, because a Spark row for each packet would cost too much."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -43,10 +42,9 @@ class Table(ABC):
 
 
 class RowTable(Table, Generic[Row]):
-    """A table of few rows, as an array of structs. Stages see instances of `row_type`.
+    """Stores few rows, as an array of structs. Stages see instances of `row_type`.
 
-    That is a named tuple or a plain type. It may also be `dict`, if a `schema` is given.
-    """
+    That is a named tuple or a plain type. It may also be `dict`, if a `schema` is given."""
 
     def __init__(
         self, grouping: Grouping, name: str, row_type: type[Row], schema: pa.Schema | None = None
@@ -70,7 +68,7 @@ class RowTable(Table, Generic[Row]):
 
 
 class ColumnTable(Table):
-    """A table of many rows, as a struct with a field for each column. The columns have numpy's types."""
+    """Stores many rows, as a struct with a field for each column. The columns have numpy's types."""
 
     def __init__(self, grouping: Grouping, name: str, /, **columns: str) -> None:
         self.dtype = np.dtype(list(columns.items()))
@@ -93,7 +91,7 @@ class ColumnTable(Table):
 
 
 class ArrayTable(ColumnTable):
-    """Each column is an array. Stages see a structured array."""
+    """Stores each column as an Arrow list. Stages see a numpy structured array."""
 
     def of(self, size: int, /, **columns: Any) -> Column:
         rows = np.empty(size, self.dtype)
@@ -127,11 +125,10 @@ class Runs(str):
 
 
 class PackedTable(ColumnTable):
-    """A table with about a row for each packet. Stages see `Rows`.
+    """Stores about a row for each packet. Stages see `Rows`.
 
     Spark copies an array element by element, which is too slow for these. So each column is packed as bytes,
-    as `packing.py` describes.
-    """
+    as `packing.py` describes."""
 
     def __init__(self, grouping: Grouping, name: str, /, **columns: str) -> None:
         self._packings = {
@@ -159,7 +156,7 @@ class PackedTable(ColumnTable):
 
 
 class SumTable(ArrayTable):
-    """Its columns are integers. Before the shuffle, a task adds up the rows that agree in key and `by`."""
+    """Stores integer sums. Before the shuffle, a task adds up the rows that agree in key and `by`."""
 
     def __init__(self, grouping: Grouping, name: str, by: tuple[str, ...], summed: tuple[str, ...]) -> None:
         super().__init__(grouping, name, **dict.fromkeys((*by, *summed), "i8"))

@@ -25,7 +25,7 @@ def plotted_period(verdict: Figures) -> Period:
 
 
 def marks_of(datagrams: Column, direction: str | None) -> Iterator[Figures]:
-    """`datagrams` are rows of DATAGRAMS. Without one direction to go by, the busier is shown."""
+    """Yield the plot's marks for rows of DATAGRAMS. Unless `direction` is a single one, show the busier."""
     datagrams = np.sort(datagrams, order=["connection", "number"])
     is_down = datagrams["from_listener"]
     side = DIRECTIONS.index(direction) if direction in DIRECTIONS else int(2 * is_down.sum() >= len(is_down))

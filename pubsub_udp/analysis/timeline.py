@@ -1,4 +1,4 @@
-"""Which time an analysis looks at, in which steps, and by whose clock."""
+"""Says which time an analysis looks at, in which intervals, and by whose clock."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -16,7 +16,8 @@ Span = tuple[int, int]
 
 _SECOND: Final = 10**9
 _LATEST_NS: Final = (1 << 63) - 1
-_EPOCH_NS_FROM: Final = 10**12  # as seconds this is 30,000 years, and as nanoseconds a quarter of an hour
+# A time from here up is epoch nanoseconds. As seconds it would be 30,000 years.
+_EPOCH_NS_FROM: Final = 10**12
 _MIN_INTERVAL: Final = 1e-6
 _MAX_AUTO_INTERVALS: Final = 200
 _ROUND_LENGTHS_NS: Final = [
@@ -28,7 +29,7 @@ _ROUND_LENGTHS_NS: Final = [
 
 @dataclass(frozen=True)
 class FileClock:
-    """How a file's clock differs from the one that the analysis goes by."""
+    """Says how a file's clock differs from the one that the analysis goes by."""
 
     steps: tuple[tuple[int, int], ...] = ()  # each is the first frame after a step, and its nanoseconds
     offset_ns: int = 0  # how far it is ahead at `time_ns`, without the steps
@@ -65,7 +66,9 @@ class Timeline:
         return not is_early and (self.until_ns is None or time_ns < self.until_ns)
 
     def interval_starts(self, time_ns: Column) -> Column:
-        """Intervals start at multiples of their length, so they fall on round times of the day."""
+        """Return the start of each time's interval.
+
+        Starts are multiples of the length, so they are round times."""
         assert self.interval_ns is not None
         return np.asarray(time_ns // self.interval_ns * self.interval_ns)
 
@@ -89,7 +92,9 @@ def plan_timeline(
     find_span: Callable[[], Span],
     clocks: Mapping[str, FileClock],
 ) -> Timeline:
-    """`find_span` gives the capture's first and last time. It is called only if the arguments need it."""
+    """Resolve the window and the interval into a Timeline.
+
+    `find_span` gives the capture's first and last time. It is called only if the arguments need it."""
     check_times(since, until, interval)
     span = cache(find_span)
 

@@ -1,4 +1,4 @@
-"""Figures, times and names as people read them."""
+"""Formats figures, times and names as people read them."""
 
 import math
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ def were(value: int) -> str:
 
 
 def share(part: float | None, whole: float | None) -> str:
-    """Never rounds some to none, or most to all."""
+    """Format a percentage. Never round some to 0%, or most to 100%."""
     if part is None or not whole:
         return UNKNOWN
     percent = 100 * part / whole
@@ -34,7 +34,7 @@ def share(part: float | None, whole: float | None) -> str:
 
 
 def number(value: float | None) -> str:
-    """Three significant digits, but all before the point and at most three after it."""
+    """Format three significant digits, but keep all before the point and at most three after it."""
     if value is None:
         return UNKNOWN
     decimals = min(max(2 - math.floor(math.log10(abs(float(f"{value:.3g}")))), 0), 3) if value else 0
@@ -59,14 +59,14 @@ def listed(items: Sequence[str]) -> str:
 
 
 def quoted(name: str) -> str:
-    """Shortens in the middle, since names differ at either end."""
+    """Quote a name. Shorten a long one in the middle, since names differ at either end."""
     if len(name) > _LONGEST_NAME:
         name = f"{name[: _LONGEST_NAME // 2]}...{name[-_LONGEST_NAME // 2 + 3 :]}"
     return f'"{printable(name, is_name=True)}"'
 
 
 def file_name(report: Report, path: str) -> str:
-    """Without its folder, unless another file has the same name."""
+    """Return a file's name without its folder, unless another file has the same name."""
     name = path.rpartition("/")[2]
     namesakes = sum(file["path"].rpartition("/")[2] == name for file in report["files"])
     return printable(name if namesakes == 1 else path, is_name=True)
@@ -81,7 +81,7 @@ def host_of(address: str) -> str:
 
 
 def broker_name(row: Row, end: str) -> str:
-    """Of a hop's or a link's `src` or `dst`. Without a handshake, only its address is known."""
+    """Return the name of the broker at a row's `src` or `dst`. Without a handshake, return its address."""
     return quoted(row[f"{end}_broker"]) if row[f"{end}_broker"] else str(row[end])
 
 
@@ -110,7 +110,7 @@ class Timeline:
         return (time_ns - self.start_ns) / 1e9
 
     def offset(self, time_ns: int) -> str:
-        return f"{round(self.seconds(time_ns), 3) + 0.0:.3f}"  # the sum turns -0.0 into 0.0
+        return f"{round(self.seconds(time_ns), 3) + 0.0:.3f}"  # Adding 0.0 turns -0.0 into 0.0.
 
     def date_and_time(self, time_ns: int) -> str:
         try:
@@ -120,7 +120,7 @@ class Timeline:
         return moment.replace(tzinfo=None).isoformat(" ", "milliseconds")
 
     def time_of_day(self, time_ns: int) -> str:
-        """With the date, if the capture has several."""
+        """Return the time in UTC, with the date if the capture spans several days."""
         text = self.date_and_time(time_ns)
         dates = {self.date_and_time(end)[:10] for end in (self.start_ns, self.end_ns)}
         return text.rpartition(" ")[2] if len(dates) == 1 else text
@@ -129,13 +129,13 @@ class Timeline:
         return f"{self.offset(time_ns)} s ({self.time_of_day(time_ns)} UTC)"
 
     def period(self, start_ns: int, end_ns: int) -> str:
-        """Intervals may reach past the capture's ends, where nothing was seen."""
+        """Describe a period. Clip it to the capture, since intervals may reach past its ends."""
         start_ns, end_ns = max(start_ns, self.start_ns), min(end_ns, self.end_ns)
         return f"between {self.moment(start_ns)} and {self.offset(max(end_ns, start_ns))} s"
 
 
 def scope(report: Report) -> str:
-    """One line on what was analysed."""
+    """Return one line on what was analysed."""
     files, timeline = report["files"], Timeline(report)
     frames = sum(file["frames"] or 0 for file in files)
     text = f"{counted(frames, 'frame')} in {counted(len(files), 'file')}"

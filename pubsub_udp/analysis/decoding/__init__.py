@@ -1,1 +1,1 @@
-"""From captured frames to a table of our packets, a column at a time."""
+"""Decodes captured frames into a table of pubsub-udp packets, a column at a time."""

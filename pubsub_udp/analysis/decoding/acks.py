@@ -40,7 +40,7 @@ def _long_acks(bodies: Bodies, is_ack: Column) -> Columns:
 
 
 def _compact_acks(bodies: Bodies, rows: Column) -> Columns:
-    """The body is nothing but varints: the totals, the counts of the ranges, and the confirmations."""
+    """Decode compact ACKs, whose body is all varints: the totals, the range counts and the confirmations."""
     shown, values = all_varints(bodies.data, bodies.start[rows], bodies.end[rows])
     first = np.cumsum(shown) - shown
     rows, first, shown = (column[shown >= len(_TOTALS)] for column in (rows, first, shown))
@@ -60,7 +60,7 @@ def _compact_acks(bodies: Bodies, rows: Column) -> Columns:
 
 
 def _ranges(values: Column, first: Column, shown: Column, count: Column) -> tuple[Column, pa.Array]:
-    """A last count of 0 is left out on the wire."""
+    """Return the number of ranges in each ACK, and all the ranges. The wire leaves out a last count of 0."""
     ranges = np.where(shown >= count, count + 1, shown) // 2
     ack, place = ragged(ranges)
     arrived, has_missing = first[ack] + 2 * place, 2 * place + 1 < count[ack]
@@ -69,7 +69,9 @@ def _ranges(values: Column, first: Column, shown: Column, count: Column) -> tupl
 
 
 def _confirmations(values: Column, first: Column, shown: Column, topic: Column) -> tuple[Column, pa.Array]:
-    """The first one's channel is the fixed header's `topic`, unless that is 0."""
+    """Return the number of confirmations in each ACK, and all the confirmations.
+
+    The channel of an ACK's first confirmation is the fixed header's `topic`, unless that is 0."""
     in_header = topic != 0
     confirmations = np.maximum(shown + in_header, 0) // 2
     ack, place = ragged(confirmations)

@@ -18,7 +18,7 @@ from pubsub_udp.wire.header import Kind
 _SIZES: Final = [each for each in ABRIDGED_BATCH.subcons if each.name in ("attribute_size", "payload_size")]
 _TTL_SIZE: Final[int] = TTL.sizeof()
 _OPTIONS: Final = np.arange(256)
-# By a batch's options:
+# These three arrays are indexed by a batch's options byte.
 _CELLS_SIZE: Final = layouts.BATCH_CELL.itemsize * (
     1 + (_OPTIONS & HAS_DELAYS != 0) + (_OPTIONS & HAS_ATTRIBUTES != 0)
 )
@@ -27,7 +27,10 @@ _SHORTEST_SIZES: Final = (_OPTIONS & HAS_ATTRIBUTES != 0).astype(np.int64) + (_O
 
 
 class Batches:
-    """`overhead` is, where a batch starts, the number of its bytes that are not payloads or attributes."""
+    """Decodes the heads of batches and GAPs into `columns`.
+
+    For each packet that starts a batch, `overhead` counts the batch's bytes that are not payloads or
+    attributes."""
 
     def __init__(self, bodies: Bodies) -> None:
         self._bodies = bodies
@@ -89,7 +92,7 @@ class Batches:
         self._previous[rows] = np.where(options & HAS_PREVIOUS, head["previous"], first - 1)
         self._is_batch[rows] = self._is_bound[rows] = True
 
-        # What cannot be read of the rest is taken to be as short as it can be.
+        # The remaining fields may be cut off or encrypted. Those are assumed to have their smallest size.
         binds, end = options & BINDS != 0, bodies.end[rows]
         shows_name = binds & (position < end)
         name_end = position + binds + bodies.data[position] * shows_name
@@ -103,7 +106,7 @@ class Batches:
         return {"binding": Subset(rows, self._size).integers(head["binding"])}
 
     def _publishers(self) -> pa.Array:
-        """A stream has one publisher, so one of its batches is enough to read the name from."""
+        """Return the `publisher` column. A stream has one publisher, so the name is read from one batch."""
         rows = np.flatnonzero((self._name_end > 0) & (self._name_end <= self._bodies.end))
         codes, examples = factorize(self._stream[rows])
         start, end = (column[rows[examples]].tolist() for column in (self._name_start, self._name_end))

@@ -1,4 +1,4 @@
-"""The packets' bodies as far as they can be read, and the contents of the small ones."""
+"""Finds the readable part of each packet's body, and decodes the small bodies."""
 
 from typing import Any, Final, NamedTuple, TypeVar
 
@@ -18,7 +18,7 @@ from pubsub_udp.wire.handshake import CTS, RTS, Cts, Rts
 from pubsub_udp.wire.header import ABRIDGED, MAX_DATAGRAM, SEALED, Kind
 from pubsub_udp.wire.sealing import READABLE, READABLE_IF_COMPACT
 
-# By whether the form is compact, and then by kind.
+# The readable bytes of a sealed body are looked up by whether the form is compact, and then by kind.
 _READABLE: Final = [
     np.array([sizes.get(kind, 0) for kind in range(256)]) for sizes in (READABLE, READABLE_IF_COMPACT)
 ]
@@ -26,7 +26,7 @@ _Handshake = TypeVar("_Handshake", Rts, Cts)
 
 
 class Bodies(NamedTuple):
-    """Up to `end`, a sealed body looks like one that the capture cut short."""
+    """Says where each body lies in `data`. A sealed body looks like one that the capture cut at `end`."""
 
     data: Column
     heads: Heads
@@ -34,15 +34,16 @@ class Bodies(NamedTuple):
     is_abridged: Column
     kind: Column  # -1 for the later fragments of a record
     start: Column
-    end: Column  # of what is captured and not encrypted
-    captured_end: Column  # for the heads of variable size, which are never encrypted
-    delays_end: Column  # for a batch's delays, which only the released form encrypts
+    end: Column  # The bytes that are captured and not encrypted end here.
+    captured_end: Column  # This limits the heads of variable size, which are never encrypted.
+    # This limits a batch's delays, which are encrypted only in a packet without a send stamp.
+    delays_end: Column
 
     @classmethod
     def of(
         cls, data: Column, heads: Heads, opens: Column, captured_end: Column, is_compact: bool
     ) -> "Bodies":
-        """`opens` says whether a body's content begins in the packet."""
+        """Locate the bodies. `opens` says whether a body's content begins in the packet."""
         kind, start = np.where(opens, heads.kind, -1), heads.body_start
         is_abridged = heads.flags & ABRIDGED * is_compact != 0
         end = delays_end = captured_end
@@ -53,12 +54,12 @@ class Bodies(NamedTuple):
         return cls(data, heads, is_compact, is_abridged, kind, start, end, captured_end, delays_end)
 
     def read(self, wanted: Column, layout: np.dtype[np.void]) -> tuple[Column, Column]:
-        """The wanted rows that show all of `layout`, and its values in them."""
+        """Return the wanted rows that show all of `layout`, and its values in them."""
         rows = np.flatnonzero(wanted & (self.start + layout.itemsize <= self.end))
         return rows, gather(self.data, self.start[rows], layout)
 
     def items(self, rows: Column, start: Column, counts: Column, item_size: int) -> tuple[Column, Column]:
-        """Of an array in each of `rows`: how many items are visible, and where all those lie."""
+        """Return how many items of an array are visible in each of `rows`, and the positions of them all."""
         counts = np.clip((self.end[rows] - start) // item_size, 0, counts)
         owner, place = ragged(counts)
         return counts, start[owner] + place * item_size
@@ -78,7 +79,7 @@ def notices(bodies: Bodies) -> Columns:
 
 
 def names(bodies: Bodies) -> Columns:
-    """Handshakes and CREATIONs are few, so the wire's own decoders read them."""
+    """Return the columns of handshakes and CREATIONs. They are few, so the wire's own decoders read them."""
     wanted = np.isin(bodies.kind, [Kind.RTS, Kind.CTS, Kind.CREATION]) & (bodies.start < bodies.end)
     subset = Subset(np.flatnonzero(wanted), len(bodies.kind))
     decoded = [
@@ -122,7 +123,7 @@ def _decode_named(kind: int, body: bytes) -> dict[str, Any]:
 
 
 def _decode_handshake(codec: Codec[_Handshake], body: bytes) -> _Handshake:
-    """A snap length may cut the long Noise message, which is of no use here, and leave all before it."""
+    """Decode a handshake, even if a snap length has cut its long Noise message, which is not needed here."""
     try:
         return codec.decode(body)
     except MalformedPacket:

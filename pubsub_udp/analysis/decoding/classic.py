@@ -13,11 +13,13 @@ from pubsub_udp.wire.header import MAX_DATAGRAM, Kind
 
 _KINDS: Final = [Kind.ACK, *range(Kind.CREATION, Kind.MESSAGE + 1)]
 _HEADER_SIZE: Final = layouts.HEADER.itemsize
-_GLANCE: Final = 32  # bytes of text that are checked in bulk, before any work for a single packet
+_GLANCE: Final = 32  # This many bytes of text are checked in bulk, before any work for a single packet.
 
 
 def decode_classic(data: Column, datagrams: Datagrams, candidates: Column, on_our_port: Column) -> Found:
-    """The header is too small to tell from noise, so on other ports only NULs may follow the text."""
+    """Return the classic packets among the candidates.
+
+    The header is too small to tell from noise. So on ports other than ours, only NULs may follow the text."""
     rows = candidates[np.isin(data[datagrams.start[candidates]], _KINDS)]
     start, end = datagrams.start[rows], datagrams.captured_end[rows]
     sized = (start + _HEADER_SIZE <= end) & (datagrams.end[rows] - start <= MAX_DATAGRAM)

@@ -14,7 +14,7 @@ from pubsub_udp.analysis.decoding.schema import BYTE_USES, DATAGRAM_BYTES, bitma
 from pubsub_udp.capture.columns import Column
 from pubsub_udp.wire.header import REDUNDANT, RETRANSMISSION, Kind
 
-# A purpose rides along with any that comes before it here.
+# A datagram with packets of several purposes was sent for the one that comes first here.
 _PURPOSES: Final = ("headers", "resends", "repair", "keepalives", "acks")
 _NEW, _RESENDS, _REPAIR, _KEEPALIVES, _ACKS = map(np.uint8, range(len(_PURPOSES)))
 _BY_KIND: Final = np.full(256, _NEW)

@@ -9,7 +9,8 @@ from construct import Bytes, IfThenElse, VarInt
 from pubsub_udp.capture.columns import Column, gather
 from pubsub_udp.wire.layout import Layout
 
-LARGEST_VARINT: Final = 1 << 62  # a larger one reads as this, which leaves room for sums in signed columns
+# A larger varint reads as this, which leaves room for sums in signed columns.
+LARGEST_VARINT: Final = 1 << 62
 _MORE: Final = 0x80
 _BITS: Final = 7
 _DENSE_BITS: Final = 4 * _BITS
@@ -57,7 +58,7 @@ def varints(data: Column, position: Column) -> tuple[Column, Column]:
     byte = data.take(position)
     value, after, goes_on = (byte & _MORE - 1).astype(np.int64), position + 1, byte >= _MORE
     shift = _BITS
-    # While many go on, it is cheaper to read a further byte of all than to pick those out.
+    # While many varints continue, it is cheaper to read another byte of all than to pick those out.
     while shift < _DENSE_BITS and np.count_nonzero(goes_on) > len(goes_on) // 4:
         byte = data.take(after, mode="clip") * goes_on
         value |= (byte & _MORE - 1).astype(np.int64) << shift

@@ -34,7 +34,7 @@ _Places = tuple[Column, Column]  # rows in Datagrams, and a position in each
 
 
 class Framing:
-    """`long` and `compact` are the packets of each form, in the order of their positions, or None."""
+    """Finds the packets. `long` and `compact` hold those of each form, in order of position, or None."""
 
     def __init__(self, datagrams: Datagrams, candidates: Column, on_our_port: Column) -> None:
         self._datagrams, self._data = datagrams, datagrams.data
@@ -129,16 +129,15 @@ class Framing:
         heads = self._compact[0]
         if len(self._compact) > 1:
             heads = Heads(*map(np.concatenate, zip(*self._compact, strict=True)))
-        elif not self._foreign.any():  # one round found them all, in order
+        elif not self._foreign.any():  # One round found them all, in order.
             return heads
         rows = self._ours_in_order(heads.buffer, heads.start)
         return heads.take(rows) if len(rows) else None
 
     def _reject_strays(self, first: Heads, on_our_port: Column) -> None:
-        """A compact head is short enough for noise to pass as one.
+        """Mark payloads as foreign if they may be noise, which can pass as a short compact head.
 
-        So a payload that starts with a large topic number counts only if its connection has another datagram.
-        """
+        A payload that starts with a large topic number counts only if its connection has another datagram."""
         limit = np.where(on_our_port[first.buffer], _TELLING_TOPICS_ON_OUR_PORT, _TELLING_TOPICS)
         is_doubtful = (first.topic >= limit) & (first.start == self._datagrams.start[first.buffer])
         is_ours = ~self._foreign[first.buffer]

@@ -18,7 +18,9 @@ _LENGTH, *_PLACE = compact.COMPACT_EXTENSION.subcons
 
 
 class Heads(NamedTuple):
-    """Packets of one form. The fields after `length` are valid only if the capture reaches `body_start`."""
+    """Holds the heads of packets of one form.
+
+    What follows a packet's length field is valid only if the capture reaches `body_start`."""
 
     buffer: Column  # the row in Datagrams, which offload may have filled with several datagrams
     start: Column
@@ -26,11 +28,11 @@ class Heads(NamedTuple):
     body_end: Column
     end: Column
     starts_datagram: Column
-    shared_size: Column  # its bytes that serve the whole datagram
+    shared_size: Column  # These bytes of the packet serve the whole datagram.
     kind: Column
     topic: Column
-    sequence: Column  # of a compact ACK, the number of its counts
-    flags: Column  # with those that a compact datagram has only in its first packet
+    sequence: Column  # In a compact ACK, this is the number of its range counts.
+    flags: Column  # They include the flags that a compact datagram has only in its first packet.
     connection: Column
     number: Column
     stamp: Column
@@ -44,7 +46,7 @@ class Heads(NamedTuple):
 
 
 def long_heads(data: Column, buffer: Column, start: Column) -> Heads:
-    """The packets are in the order of their positions."""
+    """Read the heads of long-form packets, which must be in order of position."""
     head = gather(data, start, layouts.HEAD)
     flags, number = head["flags"].copy(), head["number"].astype(np.int64)
     extension = start + layouts.HEAD.itemsize
@@ -92,7 +94,7 @@ def long_heads(data: Column, buffer: Column, start: Column) -> Heads:
 
 
 def first_compact_heads(data: Column, buffer: Column, start: Column) -> tuple[Heads, Column]:
-    """Also return where each packet's length field ends."""
+    """Return the first packet of each compact datagram, and where its length field ends."""
     fields, position = read_fields(compact.FIRST_HEAD.subcons, data, start)
     return _compact_heads(data, buffer, start, position, fields, position - start - _FIRST_TYPE_TO_FLAGS)
 

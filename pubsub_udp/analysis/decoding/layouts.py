@@ -1,4 +1,4 @@
-"""The wire's construct layouts as numpy types."""
+"""Expresses the wire's construct layouts as numpy types."""
 
 from typing import Final
 

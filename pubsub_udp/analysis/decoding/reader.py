@@ -67,7 +67,7 @@ class SplitReader:
             "dialect": labels(same, [dialect]),
         }
         if dialect == CLASSIC_DIALECT:
-            # With no datagram number, only this tells a second sighting from a second sending.
+            # A classic packet has no number, so only the IP id tells one captured twice from one sent twice.
             ip_id = datagrams.ip_id[found.datagram]
             whereabouts["ip_id"] = pa.array(ip_id, mask=ip_id == NO_IP_ID)
         batch = packet_batch(

@@ -1,4 +1,6 @@
-"""The packet table: a row per packet. A column is null where a packet lacks it or the capture cut it off."""
+"""Defines the packet table, which has a row for each packet.
+
+A column is null where a packet lacks it, or where the capture cut it off."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, Final
@@ -82,7 +84,9 @@ Columns = dict[str, pa.Array]
 
 
 def packet_batch(columns: Mapping[str, pa.Array]) -> pa.RecordBatch:
-    """Strings may stay dictionary-encoded here; casting to PACKETS spells them out."""
+    """Return a batch with nulls for the absent columns.
+
+    Strings may stay dictionary-encoded until it is cast."""
     size = len(columns["kind"])
     arrays = [
         columns[field.name] if field.name in columns else pa.nulls(size, field.type) for field in PACKETS
@@ -111,7 +115,7 @@ def masked(values: Column, is_present: Column) -> pa.Array:
 
 
 class Subset:
-    """Some rows of a table, in ascending order. Makes columns that are null in all other rows."""
+    """Makes columns that have values in some rows, given in ascending order, and are null in all others."""
 
     def __init__(self, rows: Column, size: int) -> None:
         self.rows = rows

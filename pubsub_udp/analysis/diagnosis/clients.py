@@ -22,15 +22,15 @@ from pubsub_udp.analysis.stages.events import with_reconnections
 from pubsub_udp.analysis.stages.message_tables import Outcomes
 from pubsub_udp.capture.frames import SECOND_NS
 
-_DRAINED_NS: Final = 5 * SECOND_NS  # after the last datagram that got into a queue
-_FEWEST_UNSENT: Final = 3  # more than may just have been passing through the broker
+_DRAINED_NS: Final = 5 * SECOND_NS  # A queue may take this long to drain after the last datagram got into it.
+_FEWEST_UNSENT: Final = 3  # Fewer messages may just have been passing through the broker.
 
 
 def examine_client(group: Group, output: Collector) -> None:
     connections = sorted(
         group.rows(client_tables.CLIENT_CONNECTIONS), key=lambda each: (each.first_ns, each.id)
     )
-    if not connections:  # they all lie outside the window
+    if not connections:  # They all lie outside the window.
         return
     name = _name(connections)
     events = [
@@ -101,7 +101,7 @@ def _is_side_effect(symptom: Symptom, queues: Sequence[Verdict], by_broker: Mapp
         for queue in queues
     ):
         return True
-    # A ring's client has connections that carry nothing, and it may drop those without a word.
+    # A ring's client has connections that carry nothing, and it may drop those without a CLOSE.
     own, middle = by_broker[symptom.broker], period.widened(-period.ns // 4, -period.ns // 4)
     is_idle = verdict.cause == Cause.OUTAGE and not any(own.connection_at(period.start_ns).payloads)
     return is_idle and any(
@@ -112,7 +112,9 @@ def _is_side_effect(symptom: Symptom, queues: Sequence[Verdict], by_broker: Mapp
 
 
 def _joined(symptoms: Sequence[Symptom]) -> list[Symptom]:
-    """A client of a ring has traffic with each member, and one fault of its link shows in all of them."""
+    """Keep only the longest of overlapping symptoms that have one cause, at different brokers.
+
+    A client of a ring has traffic with each member, and one fault of its link shows in all of them."""
     kept: list[Symptom] = []
     for symptom in sorted(symptoms, key=lambda each: (-period_of(each.verdict).ns, each.broker)):
         verdict = symptom.verdict

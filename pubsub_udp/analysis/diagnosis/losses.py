@@ -39,7 +39,7 @@ def unexplained_bins(traffic: Traffic, side: bool, explained: Iterable[Period]) 
 
 def find_losses(side: bool, bins: Rows) -> Iterator[Loss]:
     lost, sent = bins["lost"], bins["sent"]
-    searches = [(0, len(bins), 0.0)]  # a range of bins, and the loss that is usual in it
+    searches = [(0, len(bins), 0.0)]  # Each is a range of bins, with its usual loss rate.
     while searches:
         start, end, usual = searches.pop()
         if lost[start:end].sum() < LOSS_DATAGRAMS:
@@ -69,7 +69,7 @@ def _maximum_subarray(scores: Column) -> tuple[int, int]:
 
 
 def _is_beyond_chance(lost: int, sent: int, usual: float, others: int) -> bool:
-    """Use Chernoff's bound for so much loss, in any of the periods of this length."""
+    """Return whether the usual loss is unlikely to lose this many in any such period, by Chernoff's bound."""
     if (expected := usual * sent) <= 0:
         return True
     surprise = lost * math.log(lost / expected) - lost + expected

@@ -21,11 +21,13 @@ from pubsub_udp.capture.columns import Column
 from pubsub_udp.capture.frames import SECOND_NS
 
 _FEWEST_FAILURES: Final = 2
-_CHANCE: Final = 0.02  # that the link's usual loss takes so many in a row, anywhere in the capture
-_RECONNECTION: Final = 4  # failures; a client asks at least so often before it gives a connection up
+# A run of failures is an outage if the usual loss is less likely than this to cause one in the capture.
+_CHANCE: Final = 0.02
+# A reconnection counts as this many failures, since a client tries at least so often before it gives up.
+_RECONNECTION: Final = 4
 _STEADY_BINS: Final = 4
-_LONGEST_RETRY_NS: Final = SECOND_NS  # early in an outage
-_NEIGHBOURHOOD_NS: Final = 10 * SECOND_NS  # in which a link's usual loss is measured
+_LONGEST_RETRY_NS: Final = SECOND_NS  # Early in an outage, retries are at most this far apart.
+_NEIGHBOURHOOD_NS: Final = 10 * SECOND_NS  # A link's usual loss is measured this far on each side.
 
 
 class Outage(NamedTuple):
@@ -40,7 +42,7 @@ class Outage(NamedTuple):
 
 
 class _Gap(NamedTuple):
-    """The time between two arrivals in one direction."""
+    """Describes the time between two arrivals in one direction."""
 
     side: bool
     whole: Period
@@ -76,7 +78,9 @@ def find_outages(traffic: Traffic) -> Iterator[Outage]:
 
 
 def _from_the_last_arrival(traffic: Traffic, period: Period) -> Period:
-    """A receiver asks only after a second of quiet. If a steady flow to it stopped, the outage began then."""
+    """Move the start of an outage back to the last arrival, if a steady flow stopped then.
+
+    The first failure may come later, because a receiver probes only after a second of quiet."""
     before = Period(period.start_ns - 2 * _LONGEST_RETRY_NS, period.start_ns)
     flows = [traffic.bins_in(side, before) for side in SIDES]
     if all(np.count_nonzero(bins["first_arrived_ask_ns"] != NEVER) < _STEADY_BINS for bins in flows):
@@ -142,7 +146,9 @@ def _overdue(traffic: Traffic) -> Iterator[Period]:
 
 
 def _while_connected(traffic: Traffic, gap: Period) -> tuple[Period, bool]:
-    """Cut a gap where its connection was closed, or the client went to another broker. Say if it is open."""
+    """Cut a gap where its connection was closed, or the client went to another broker.
+
+    Also return whether the gap is open, which means that the link is not seen to come back."""
     connection, later = traffic.connection_at(gap.start_ns), traffic.connection_at(gap.end_ns)
     has_come_back = (
         has_restarted(connection, later) and later.identity.instance == connection.identity.instance
@@ -165,7 +171,7 @@ def _reconnections(traffic: Traffic, gap: Period) -> int:
 
 
 def _estimate(gap: Period, first_try_ns: int, last_try_ns: int, is_open: bool) -> Period:
-    """Each end lies between a success and a failure, and is taken to be in the middle."""
+    """Return the outage within a gap. Each of its ends is put midway between a success and a failure."""
     first_try_ns, last_try_ns = max(first_try_ns, gap.start_ns), min(last_try_ns, gap.end_ns)
     start_ns = first_try_ns - min(first_try_ns - gap.start_ns, _LONGEST_RETRY_NS) // 2
     end_ns = gap.end_ns if is_open else gap.end_ns - min(gap.end_ns - last_try_ns, _LONGEST_RETRY_NS) // 2
@@ -173,7 +179,9 @@ def _estimate(gap: Period, first_try_ns: int, last_try_ns: int, is_open: bool) -
 
 
 def _is_beyond_chance(traffic: Traffic, gaps: Sequence[_Gap]) -> bool:
-    """Go by the loss before the gaps or after them, whichever is higher."""
+    """Return whether the gaps have more failures than the usual loss explains.
+
+    The usual loss is that before the gaps or after them, whichever is higher."""
     chance = float(sum(int(bins["sent"].sum()) for bins in traffic.bins))
     for gap in gaps:
         start_ns, end_ns = gap.whole

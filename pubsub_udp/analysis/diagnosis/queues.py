@@ -1,4 +1,4 @@
-"""Finds the periods in which even the fastest datagrams of one direction were well above the floor."""
+"""Finds the periods in which even the fastest datagrams of one direction were well above the lowest delay."""
 
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
@@ -12,8 +12,9 @@ from pubsub_udp.analysis.keys import NEVER, run_starts
 from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.capture.frames import SECOND_NS
 
-_LONGEST_LULL_NS: Final = 2 * SECOND_NS  # within one incident, since a sender backs off and tries again
-_LONGEST_STEP_NS: Final = SECOND_NS  # that one datagram stands for
+# One incident may pause this long, since a sender backs off and tries again.
+_LONGEST_LULL_NS: Final = 2 * SECOND_NS
+_LONGEST_STEP_NS: Final = SECOND_NS  # One datagram stands for at most this much time.
 _FEWEST_BINS: Final = 2
 
 

@@ -17,8 +17,8 @@ from pubsub_udp.analysis.rows import Rows
 from pubsub_udp.analysis.stages.client_tables import BIN_NS
 from pubsub_udp.capture.columns import Column
 
-_SHORTEST_WAIT_NS: Final = 400_000_000  # ACKs are never held so long on purpose
-_PROBES: Final = 2  # a sender that gets no answer for a second has sent at least so many
+_SHORTEST_WAIT_NS: Final = 400_000_000  # ACKs are never held this long on purpose.
+_PROBES: Final = 2  # A sender that gets no answer for a second has sent at least this many.
 
 
 class Silence(NamedTuple):
@@ -84,7 +84,10 @@ def _waits_in_sight(traffic: Traffic, side: bool, quiet: Column) -> Column:
 
 
 def _waits_before_capture(traffic: Traffic, side: bool, quiet: Column) -> Column:
-    """A node's own `--pcap` stops with it. What had waited in its socket then shows at the period's end."""
+    """Return how long datagrams had waited before they were captured, at the end of each quiet period.
+
+    A node's own `--pcap` stops when the node does. What had waited in its socket then shows at the period's
+    end."""
     other = traffic.bins[not side]
     if traffic.is_stamped:
         wait_ns = _at_the_ends(other, "held_ns", quiet)
@@ -111,7 +114,7 @@ def _at_the_ends(bins: Rows, name: str, quiet: Column) -> Column:
 
 
 def _queues_after(traffic: Traffic, side: bool, quiet: Column) -> Column:
-    """Return the queue soon after each period. That much of a wait was the link's."""
+    """Return the queueing delay soon after each period. The link caused that much of a wait."""
     timed = traffic.bins[side][traffic.bins[side]["least_queue_ns"] != NEVER]
     places = np.searchsorted(timed["first_ns"], quiet[:, 1] + BIN_NS)
     return np.append(timed["least_queue_ns"], 0).take(places).clip(0)

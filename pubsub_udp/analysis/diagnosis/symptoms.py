@@ -1,8 +1,9 @@
-"""Examines one client's traffic with one broker, and describes what it finds.
+"""Examines one client's traffic with one broker, and describes each finding as a symptom.
 
-The causes are looked for in order, and each hides what it leads to: an outage loses datagrams and is followed
-by a backlog, a full queue loses datagrams too, and either holds a subscriber's credit back.
-"""
+A symptom is a proposed verdict, which `verdicts.py` may merge with those of other clients or drop. The causes
+are looked for in this order: silences, outages, queues, loss and a slow subscriber. Each must hide its own
+effects from the later searches, or one incident would be reported several times. An outage loses datagrams
+and is followed by a backlog, a full queue loses datagrams too, and either delays a subscriber's credit."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
@@ -23,9 +24,11 @@ from pubsub_udp.capture.columns import Column
 from pubsub_udp.capture.frames import SECOND_NS
 from pubsub_udp.text import counted
 
-_LONGEST_RESPITE_NS: Final = 3 * SECOND_NS  # between two waits for credit in one incident
+# Waits for credit that are at most this far apart are one incident.
+_LONGEST_RESPITE_NS: Final = 3 * SECOND_NS
 _STILL_WAITING_NS: Final = 1_500_000_000  # a slow subscriber gives credit twice a second
-_FEWEST_LOST_BACK: Final = 3  # datagrams, for the other direction of a lossy link to be named too
+# The other direction of a lossy link is named too if it lost this many datagrams.
+_FEWEST_LOST_BACK: Final = 3
 
 
 def format_ns(ns: float) -> str:
@@ -33,7 +36,9 @@ def format_ns(ns: float) -> str:
 
 
 def symptoms_of(traffic: Traffic, waits: Column, overflows: Sequence[ConnectionEvent]) -> Iterator[Symptom]:
-    """`waits` are its rows of CREDIT_WAITS, and `overflows` the gaps from a full queue at the broker."""
+    """Yield the symptoms in one client's traffic with one broker.
+
+    `waits` are its rows of CREDIT_WAITS, and `overflows` are the gaps from a full queue at the broker."""
     silences = [
         each for side in SIDES for each in find_silences(traffic, side) if _may_be_long_enough(traffic, each)
     ]
@@ -83,7 +88,7 @@ def symptoms_of(traffic: Traffic, waits: Column, overflows: Sequence[ConnectionE
 
 
 def _hides(traffic: Traffic, queue: Queue, side: bool) -> bool:
-    """Without send stamps a queue's direction is a guess, so it may explain loss in either."""
+    """Return whether the queue explains loss in this direction. Without send stamps, it may in either."""
     return queue.side == side or not traffic.is_stamped
 
 
@@ -94,7 +99,9 @@ def _subject(traffic: Traffic) -> str:
 
 
 def _may_be_long_enough(traffic: Traffic, silence: Silence) -> bool:
-    """Whether a broker's silence is long enough is decided from all its clients together."""
+    """Return False for a client's short silence.
+
+    A broker's is judged later, from all its clients together."""
     return silence.side or traffic.first.are_brokers or silence.period.ns >= LONE_SILENCE_NS
 
 
@@ -211,7 +218,9 @@ def _loss(traffic: Traffic, losses: Sequence[Loss]) -> Symptom:
 def _slow_subscriber(
     traffic: Traffic, waits: Column, overflows: Sequence[ConnectionEvent], explained: Iterable[Period]
 ) -> Iterator[Symptom]:
-    """A wait counts if the link worked for most of it."""
+    """Yield a symptom for each series of waits for credit.
+
+    A wait counts if the link worked for most of it."""
     explained = [each.widened(0, SECOND_NS) for each in explained]
     waits = np.sort(waits, order=["start_ns", "end_ns"])
     middle_ns = waits["start_ns"] + (waits["end_ns"] - waits["start_ns"]) // 2

@@ -1,4 +1,4 @@
-"""What counts as an incident."""
+"""Defines what counts as an incident."""
 
 from typing import Final
 
@@ -6,11 +6,13 @@ from pubsub_udp.capture.frames import SECOND_NS
 
 LOSS_SHARE: Final = 0.02
 LOSS_DATAGRAMS: Final = 10
-QUEUE_NS: Final = 100_000_000  # above the floor
+QUEUE_NS: Final = 100_000_000  # above the link's lowest delay
 DISTANCE_NS: Final = 100_000_000  # one way, beyond the other clients' median
-# Of a queue, an outage or a stall. A capture shows only what happened to its datagrams, and so a little less.
+# A queue, an outage or a stall must last this long. A capture shows only what happened to its datagrams, so
+# an incident looks a little shorter than it was.
 SHORTEST_NS: Final = 850_000_000
-LONE_SILENCE_NS: Final = 1_200_000_000  # on one link, which is quiet for up to a heartbeat's second anyway
-CREDIT_WAIT_NS: Final = 200_000_000  # in all
-OVERDUE: Final = 2.2  # keep-alives without a heartbeat
-AFTERMATH_NS: Final = 2 * SECOND_NS  # in which trouble is taken to follow from an incident
+# A silence on one link must be longer, since heartbeats are up to a second apart anyway.
+LONE_SILENCE_NS: Final = 1_200_000_000
+CREDIT_WAIT_NS: Final = 200_000_000  # summed over an incident's waits
+OVERDUE: Final = 2.2  # A heartbeat is overdue after this many keep-alive intervals.
+AFTERMATH_NS: Final = 2 * SECOND_NS  # Trouble this soon after an incident is taken to follow from it.

@@ -1,4 +1,4 @@
-"""One client's traffic with one broker, over all their connections."""
+"""Holds one client's traffic with one broker, over all their connections."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Final, NamedTuple
@@ -27,7 +27,7 @@ class Period(NamedTuple):
         return self.end_ns - self.start_ns
 
     def overlap_ns(self, other: "Period") -> int:
-        """It is negative if they lie apart."""
+        """Return how long the two periods overlap. The result is negative if they lie apart."""
         return min(self.end_ns, other.end_ns) - max(self.start_ns, other.start_ns)
 
     def widened(self, before_ns: int, after_ns: int) -> "Period":
@@ -51,9 +51,9 @@ def last_used(connections: Sequence[Connection]) -> Connection:
 
 
 class Client(NamedTuple):
-    """What a client's traffic with all its brokers has in common."""
+    """Holds what a client's traffic with all its brokers has in common."""
 
-    name: str  # or its address, or the two brokers
+    name: str  # the client's name, or else its address, or the names of two brokers
     connections: Sequence[Connection]  # in order
     files: Mapping[int, str]  # by flow
     message_bins: Column  # in order

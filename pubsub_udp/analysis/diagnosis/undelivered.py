@@ -13,7 +13,8 @@ from pubsub_udp.analysis.stages.message_tables import Outcomes
 from pubsub_udp.capture.frames import SECOND_NS
 
 _MAY_LOSE_MESSAGES: Final = (Cause.OUTAGE, Cause.SLOW_SUBSCRIBER, Cause.QUEUE)
-_GAP_TOLD_WITHIN_NS: Final = 5 * SECOND_NS  # after the incident that caused it
+# A broker reports a gap within this time of the incident that caused it.
+_GAP_TOLD_WITHIN_NS: Final = 5 * SECOND_NS
 
 
 def count_messages(
@@ -40,7 +41,7 @@ def count_messages(
 
 
 def _charge_gaps(symptoms: Sequence[Symptom], events: Sequence[ConnectionEvent]) -> list[int]:
-    """Return how many messages each symptom cost, by the gaps that the broker told of during it or after."""
+    """Return how many messages each symptom cost, by the gaps that the broker reported during or after it."""
     lacking = [0] * len(symptoms)
     periods = {
         place: period_of(each.verdict).widened(SECOND_NS, _GAP_TOLD_WITHIN_NS)
@@ -56,7 +57,7 @@ def _charge_gaps(symptoms: Sequence[Symptom], events: Sequence[ConnectionEvent])
 
 
 def _charge_skipped(symptoms: Sequence[Symptom], skipped: Sequence[Skipped]) -> list[int]:
-    """Return how many messages each crash cost. A new run's subscription does not get those, nor a gap."""
+    """Return how many messages each crash cost. The restarted client gets neither those nor a gap."""
     lacking = [0] * len(symptoms)
     crashes = [place for place, each in enumerate(symptoms) if each.has_crashed]
     starts_ns = [symptoms[place].verdict.start_ns for place in crashes]
@@ -70,13 +71,13 @@ def _charge_skipped(symptoms: Sequence[Symptom], skipped: Sequence[Skipped]) -> 
 
 
 def _before_leaving(unsent: Unsent, closed_ns: int | None) -> int:
-    """Leave out what was published after the connection closed, as estimated from the topic's rate."""
+    """Return how many unsent messages were published before the close, as estimated from the topic's rate."""
     later_ns = 0 if closed_ns is None else max(unsent.last_ns - closed_ns, 0)
     return max(unsent.messages - round(unsent.rate * later_ns), 0)
 
 
 def _with_undelivered(symptom: Symptom, undelivered: int) -> Symptom:
-    """Where a slow subscriber missed messages, those are the ones that count."""
+    """Add the undelivered messages to the verdict. If a slow subscriber missed any, only those count."""
     verdict = symptom.verdict
     late = 0 if undelivered and verdict.cause == Cause.SLOW_SUBSCRIBER else verdict.messages
     return symptom._replace(verdict=verdict._replace(messages=late + undelivered, undelivered=undelivered))

@@ -1,8 +1,10 @@
 """Compares the clients' symptoms, and gives one verdict for each incident.
 
-A broker that answers nobody has stalled, and what its clients show in that time is no fault of theirs.
-The same trouble on the links of all its clients at once lies in the part of the way that they share.
-"""
+A broker that answers nobody has stalled, so the symptoms of its clients in that time are dropped, unless they
+cost messages. The same trouble on the links of most of its clients at once lies in the part of the path that
+they share, and becomes one verdict on the broker. Any other symptom becomes a verdict as it is.
+
+Verdicts are ranked by undelivered messages, and then by the delay that they caused."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,10 +26,11 @@ from pubsub_udp.capture.columns import Column
 from pubsub_udp.capture.frames import SECOND_NS
 from pubsub_udp.text import counted
 
-_FLIGHT_NS: Final = 150_000_000  # by which a broker's datagrams may pass a distant capture point later
+_FLIGHT_NS: Final = 150_000_000  # A broker's datagrams may pass a distant capture point this much later.
 _AT_ONCE_NS: Final = 1_500_000_000
-_FEWEST_CLIENTS: Final = {Cause.OUTAGE: 2, Cause.QUEUE: 3, Cause.LOSS: 3}  # for a fault that they share
-_BUSY_BINS: Final = 4  # in a row
+# It takes this many to show a shared fault.
+_FEWEST_CLIENTS: Final = {Cause.OUTAGE: 2, Cause.QUEUE: 3, Cause.LOSS: 3}
+_BUSY_BINS: Final = 4  # A broker was busy if it sent in this many bins in a row.
 _MOST_CLIENTS: Final = 0.8
 
 
@@ -59,7 +62,7 @@ def give_verdicts(group: Group, output: Collector) -> None:
 def _at_one_broker(
     symptoms: Sequence[Symptom], clients: Sequence[Presence], active: Column
 ) -> Iterator[Symptom]:
-    """`active` are the bins in which the broker sent anything."""
+    """Yield the incidents at one broker. `active` are the bins in which it sent anything."""
     stalls = [_restart(each) for each in _together(each for each in symptoms if each.has_restarted)]
     for unanswered in _together(each for each in symptoms if each.verdict.cause == Cause.BROKER_STALL):
         if not (alone := [each for each in unanswered if _is_idle(active, period_of(each.verdict))]):
@@ -94,7 +97,7 @@ def _at_one_broker(
 
 
 def _begun_together(symptoms: Iterable[Symptom]) -> list[list[Symptom]]:
-    """Return those that began at about the same time, as lists. They come in order."""
+    """Group the symptoms that began at about the same time. They must be in order of time."""
     found: list[list[Symptom]] = []
     for symptom in symptoms:
         period = period_of(symptom.verdict)
@@ -112,7 +115,7 @@ def _slack_ns(cause: str, period: Period) -> int:
 
 
 def _together(symptoms: Iterable[Symptom]) -> list[list[Symptom]]:
-    """Return those that overlap in time, as lists. They come in order."""
+    """Group the symptoms that overlap in time. They must be in order of time."""
     found: list[list[Symptom]] = []
     end_ns = 0
     for symptom in symptoms:
@@ -166,7 +169,9 @@ def _median_period(symptoms: Sequence[Symptom]) -> Period:
 
 
 def _stall(unanswered: Sequence[Symptom], active: Column) -> Symptom | None:
-    """It began between the broker's last datagram to anybody and the first that it left waiting."""
+    """Return the broker's stall, or None if it is too short.
+
+    It began between the broker's last datagram to anybody and the first datagram that it left unanswered."""
     asked_ns, end_ns = unanswered[0].verdict.start_ns, _median_period(unanswered).end_ns
     last_bin = active[: np.searchsorted(active, asked_ns // BIN_NS)].max(initial=0)
     since_ns = max(int(last_bin) * BIN_NS, *(each.silent_since_ns or 0 for each in unanswered))
@@ -218,7 +223,9 @@ def _held_by_the_link(symptom: Symptom) -> Symptom:
 
 
 def _shared(alike: Sequence[Symptom], present: int, active: Column) -> list[Symptom]:
-    """Return one verdict for the broker's own link and the other symptoms, or nothing if they share none."""
+    """Merge the symptoms that most clients had at once into one for the broker, and return it with the rest.
+
+    Return an empty list if too few clients share the trouble."""
     cause, period = Cause(alike[0].verdict.cause), _median_period(alike)
     slack_ns = _slack_ns(cause, period)
     at_once = [

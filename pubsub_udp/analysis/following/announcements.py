@@ -1,8 +1,7 @@
-"""Decides when a live analysis tells of a verdict, and keeps those that it has told of.
+"""Decides when a live analysis announces a verdict, and keeps those that it has announced.
 
-An incident looks different as more of it is captured. So a verdict is told once it has stood for a few
-seconds, again when it has ended, and once more if later traffic shows it to have been wrong.
-"""
+An incident looks different as more of it is captured. So a verdict is announced once it has stood for a few
+seconds, again when it has ended, and once more if later traffic shows it to have been wrong."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -16,11 +15,11 @@ from pubsub_udp.capture.frames import SECOND_NS
 
 ONGOING, ENDED, WITHDRAWN = "ongoing", "ended", "withdrawn"
 _STANDING_SECONDS: Final = 3
-_OVER_NS: Final = 3 * SECOND_NS  # of traffic after an incident
+_OVER_NS: Final = 3 * SECOND_NS  # An incident has ended after this much later traffic.
 
 
 class Announcements:
-    """Call its methods within a transaction of the state."""
+    """Tracks the announced verdicts. Call its methods within a transaction of the state."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -30,7 +29,7 @@ class Announcements:
     def update(
         self, verdicts: Sequence[Figures], latest_ns: int, now: float | None
     ) -> Iterator[tuple[str, Figures]]:
-        """Yield the news, each with its status. Without `now`, nothing is held back."""
+        """Yield each verdict to announce, with its status. Without `now`, none is held back."""
         db = self._state.db
         # The diagnosis forgets old traffic, so only what it says of recent times counts.
         since_ns = self._state.get("announced until", 0) - HISTORY_NS // 2

@@ -12,7 +12,7 @@ from pubsub_udp.analysis.stages import classic_tables, client_tables, link_table
 from pubsub_udp.analysis.tables import ArrayTable, PackedTable, RowTable, Table
 from pubsub_udp.capture.columns import Column
 
-HISTORY_NS: Final = 3600 * 10**9  # for which the diagnosis remembers each connection
+HISTORY_NS: Final = 3600 * 10**9  # The diagnosis remembers this much of each connection.
 _SPANS: Final = (link_tables.CARRIED, link_tables.BOUND_MESSAGES, client_tables.SIGHTINGS)
 _SETS: Final = (link_tables.BOUND_STREAMS, link_tables.BOUND_RECORDS)
 _EXTREMES: Final = {"first": least, "first_ns": least, "last": greatest, "last_ns": greatest}

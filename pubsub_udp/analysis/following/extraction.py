@@ -1,8 +1,7 @@
-"""What the executors make of a micro-batch, and how the driver takes that apart.
+"""Extracts the first tables from a micro-batch on the executors, and separates them again on the driver.
 
 All files count as one capture, under one name. A file's id is put into the upper bits of its frame numbers.
-So a connection is one flow however many files it spans, and the stages' work does not grow with those.
-"""
+So a connection is one flow however many files it spans, and the stages' work does not grow with those."""
 
 from collections.abc import Iterable, Iterator
 from typing import Final, NamedTuple
@@ -31,7 +30,8 @@ class FileProgress(NamedTuple):
     frames: int  # up to its last packet so far
     datagrams: int
     first_ns: int
-    last_ns: int  # of its last packet, so that one wrong timestamp before it does no lasting harm
+    # It is the last packet's time, not the greatest, so that one wrong timestamp does no lasting harm.
+    last_ns: int
 
 
 FILE_PROGRESS: Final = RowTable(results.RESULTS, "file_progress", FileProgress)

@@ -22,7 +22,7 @@ from pubsub_udp.analysis.stages.clock_faults import merged_faults
 from pubsub_udp.analysis.tables import Table
 from pubsub_udp.analysis.timeline import Timeline
 
-# It is given a verdict's status, the verdict, and the rows of `files` that its evidence and times need.
+# The callback gets a verdict's status, the verdict, and the rows of `files` that its evidence and times need.
 OnVerdict = Callable[[str, Figures, list[Figures]], None]
 
 _NOTE_FILE: Final = """
@@ -33,7 +33,9 @@ _NOTE_FILE: Final = """
 
 
 class Follower:
-    """Each method is one transaction, so a crash loses nothing and counts nothing twice."""
+    """Runs a live analysis.
+
+    Each method is one transaction, so a crash loses nothing and counts nothing twice."""
 
     def __init__(self, state: State, timeline: Timeline, out: Path | None, on_verdict: OnVerdict) -> None:
         self._state = state
@@ -46,7 +48,9 @@ class Follower:
         self._is_written = False
 
     def add(self, number: int, batches: Iterable[pa.RecordBatch]) -> None:
-        """Spark gives a micro-batch again, with the same number, if it crashed before noting it as done."""
+        """Add a micro-batch, unless it was added before.
+
+        Spark repeats a micro-batch, with the same number, if it crashed before noting it as done."""
         with self._lock, self._state.db as db:
             if number <= self._state.get("micro-batch", -1):
                 return
@@ -62,7 +66,7 @@ class Follower:
             self._state.set("micro-batch", number)
 
     def refresh(self, now: float | None) -> None:
-        """Bring the results up to date, and tell the news. Without `now`, leave nothing for later."""
+        """Bring the results up to date, and announce verdicts. Without `now`, leave nothing for later."""
         with self._lock, self._state.db:
             latest_ns = self._state.get("latest", 0)
             changed = self._pipeline.refresh(latest_ns, is_complete=now is None)

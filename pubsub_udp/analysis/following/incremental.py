@@ -20,7 +20,7 @@ BY_THE_HOUR: Final = {results.EVENTS: "time_ns", results.INTERVALS: "start_ns"}
 
 _STAGES: Final = stages_for(results.SECTIONS)
 _KEPT_RESULTS: Final = (*results.SECTIONS, results.CLOCK_FAULTS)
-_MOST_CELLS: Final = 12  # of one table under one key, before they are merged
+_MOST_CELLS: Final = 12  # A table's cells under one key are merged when there are more.
 # Every micro-batch moves the end of the capture, and refines a connection's clocks. That alone changes
 # little in old groups, and there may be many, so only some of them are run each time.
 _REFINEMENTS: Final = (
@@ -35,7 +35,9 @@ _FORGOTTEN: Final = (
 
 
 class IncrementalPipeline:
-    """Call its methods within a transaction of the state. Times are those of the capture's latest packet."""
+    """Keeps the stages' results up to date as rows are added.
+
+    Call its methods within a transaction of the state. Times are those of the capture's latest packet."""
 
     def __init__(self, state: State, timeline: Timeline) -> None:
         self._state = state

@@ -29,7 +29,7 @@ from pubsub_udp.capture.storage import identity, is_url, without_secrets
 from pubsub_udp.errors import CaptureError, InvalidArgument
 
 _TRIGGER_SECONDS: Final = 2
-_MOST_FRAMES: Final = 500_000  # in a micro-batch, which bounds the driver's memory while it catches up
+_MOST_FRAMES: Final = 500_000  # This limit on a micro-batch bounds the driver's memory while it catches up.
 _FOR_A_STREAM: Final = {
     # Spark otherwise keeps the details of its last thousand jobs and queries, which looks like a leak.
     **dict.fromkeys(

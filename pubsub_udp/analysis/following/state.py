@@ -1,4 +1,4 @@
-"""The SQLite database in which a live analysis keeps its tables between micro-batches and restarts."""
+"""Holds the SQLite database in which a live analysis keeps its tables between micro-batches and restarts."""
 
 import hashlib
 import json
@@ -21,7 +21,7 @@ from pubsub_udp.errors import CaptureError
 
 Cells = dict[tuple[Table, Key], bytes]  # a table's rows under one key, as Arrow record batches
 
-EXTRACTION: Final = ""  # as the writer of cells
+EXTRACTION: Final = ""  # This is the writer of the cells that come straight from packets.
 _TABLES: Final = {
     (table.grouping.name, table.name): table for table in (*EXTRACTED, *(t for s in STAGES for t in s.writes))
 }
@@ -45,10 +45,14 @@ _SCHEMA: Final = """
 
 
 class State:
-    """A cell belongs to the group that reads it, and to the group that wrote it, which may replace it."""
+    """Stores each cell under the group that reads it.
+
+    It notes the group that wrote it, which may replace it."""
 
     def __init__(self, path: Path, settings: dict[str, Any]) -> None:
-        """`settings` must be those that the database was made with. Only one process can have it open."""
+        """Open or create the database.
+
+        `settings` must be those that the database was made with. Only one process can have it open."""
         self.db = sqlite3.connect(path, timeout=0, check_same_thread=False)
         try:
             self.db.executescript(f"PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; {_SCHEMA}")
@@ -106,7 +110,7 @@ class State:
         self.db.execute(f"DELETE {_OF_ONE}", _one(writer, table, key))
 
     def replace(self, writer: str, cells: Cells, time_ns: int) -> list[tuple[Table, Key]]:
-        """Put these in the place of all that the writer had written, and return those that differ."""
+        """Replace all of the writer's cells with these, and return the tables and keys that have changed."""
         rows = self.db.execute("SELECT grouping, name, key, digest FROM cells WHERE writer = ?", (writer,))
         known = {
             (_TABLES[grouping, name], tuple(json.loads(key))): digest for grouping, name, key, digest in rows
@@ -141,7 +145,7 @@ class State:
         )
 
     def take_stale(self, grouping: Grouping, most_without_news: int | None) -> list[Key]:
-        """Return all stale groups that have news, and those of the others that have waited longest."""
+        """Take all stale groups that have new data, and those of the others that have waited longest."""
         keys = []
         for has_news, limit in ((True, None), (False, most_without_news)):
             keys += self.db.execute(

@@ -1,1 +1,1 @@
-"""The JSON document for people and for other tools: findings, tables, HTML and Parquet."""
+"""Presents the JSON document to people and to other tools, as findings, tables, HTML and Parquet."""

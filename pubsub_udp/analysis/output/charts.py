@@ -40,7 +40,7 @@ _READINGS: Final[dict[str, Callable[[Row], _Values]]] = {
 
 
 def charts_of(link: Row, shown: Span, incidents: Sequence[Span], timeline: Timeline) -> list[Chart]:
-    """`link` is a row of `timelines`."""
+    """Return the charts of one link, which is a row of `timelines`."""
 
     def x(time_ns: float) -> int:
         return round(
@@ -74,7 +74,7 @@ def charts_of(link: Row, shown: Span, incidents: Sequence[Span], timeline: Timel
 
 
 def _path(steps: Sequence[tuple[int, int, int]], values: _Values, scale: float) -> str:
-    """Return a level for each step, with a hole where the value is unknown."""
+    """Return an SVG path with a level for each step, and a hole where the value is unknown."""
     commands: list[str] = []
     last_y = None
     for place, left, right in steps:

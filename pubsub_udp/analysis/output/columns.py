@@ -1,4 +1,4 @@
-"""The columns of the tables, which the terminal and the HTML report share."""
+"""Defines the columns of the tables, which the terminal and the HTML report share."""
 
 from collections.abc import Callable
 from typing import Final, NamedTuple

@@ -9,7 +9,7 @@ from pubsub_udp.analysis.results import SCHEMAS
 
 
 def completed(report: Report) -> Report:
-    """Takes an absent figure for an unknown one, so that a trimmed document can be shown too."""
+    """Return the document with every absent figure as unknown, so that a trimmed one can be shown too."""
     document: dict[str, Any] = {
         "window": dict.fromkeys(("since_ns", "until_ns", "interval_s")) | report.get("window", {})
     }

@@ -1,4 +1,4 @@
-"""The folder of `--out`."""
+"""Writes the folder of `--out`."""
 
 import os
 import tempfile
@@ -18,7 +18,7 @@ TABLES: Final = {name: f"{name}.parquet" for name in SCHEMAS}
 
 @contextmanager
 def reserved_folder(name: str) -> Iterator[Path]:
-    """Makes sure that the results can be written, before the long wait for them. Leaves no empty folder."""
+    """Check that the folder can be written, before the long wait for results. Leave no new, empty folder."""
     folder = local_folder(name)
     new = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
     try:
@@ -31,7 +31,7 @@ def reserved_folder(name: str) -> Iterator[Path]:
 
 
 def write_folder(report: Report, folder: str | Path) -> Path:
-    """Writes the Parquet tables and the HTML report, over any earlier ones. Returns the report's path."""
+    """Write the Parquet tables and the HTML report, over any earlier ones. Return the report's path."""
     # Executors import this package too, and have neither Jinja2 nor matplotlib.
     from pubsub_udp.analysis.output.page import html_page
     from pubsub_udp.analysis.output.parquet import parquet_bytes

@@ -1,4 +1,4 @@
-"""Writes the tables that have a row for each packet, datagram or message, which Spark does."""
+"""Has Spark write the tables that have a row for each packet, datagram or message."""
 
 import shutil
 import tempfile
@@ -20,7 +20,7 @@ from pubsub_udp.errors import CaptureError
 def write_large_tables(
     analysis: Analysis, folder: Path, names: Sequence[str], ports: Sequence[int], on_progress: OnProgress
 ) -> None:
-    """Each becomes a folder of Parquet files, and replaces an earlier one once it is whole."""
+    """Write each named table as a folder of Parquet files, which replaces an earlier one once it is whole."""
     pipeline = analysis.pipeline
     assert isinstance(pipeline, SparkPipeline)
     tables = {

@@ -1,4 +1,4 @@
-"""The HTML report: one file that loads nothing and runs nothing."""
+"""Renders the HTML report, which is one file that loads nothing and runs nothing."""
 
 from collections.abc import Sequence
 from typing import Final, NamedTuple
@@ -18,7 +18,9 @@ ROWS: Final = 25
 DISTRIBUTIONS: Final = 6
 OPEN_VERDICTS: Final = 6
 OPEN_LINKS: Final = 4
-MOST: Final = 1000  # verdicts, subscribers, links and events, of which all but the first few are folded away
+# The page has at most this many verdicts, subscribers, links and events. All but the first few are folded
+# away.
+MOST: Final = 1000
 
 
 class Plot(NamedTuple):
@@ -102,7 +104,7 @@ def _incidents(report: Report, timeline: wording.Timeline) -> list[Incident]:
 
 
 def _by_link(report: Report, timeline: wording.Timeline) -> list[LinkOverTime]:
-    """Those with a verdict come first, in its order."""
+    """Return each link's charts. Links with a verdict come first, in the order of the verdicts."""
     incidents: dict[str, list[Span]] = {}
     for verdict in report["verdicts"]:
         incidents.setdefault(verdict["link"], []).append(Span(verdict["start_ns"], verdict["end_ns"]))

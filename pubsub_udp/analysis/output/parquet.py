@@ -1,4 +1,4 @@
-"""A list of the JSON document as a Parquet table."""
+"""Encodes a list of the JSON document as a Parquet table."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +16,7 @@ def parquet_bytes(rows: Sequence[Row], schema: pa.Schema) -> bytes:
 
 
 def _encodable(value: Any) -> Any:
-    """A file name that is not UTF-8 holds lone surrogates, which Arrow refuses."""
+    """Escape lone surrogates, which Arrow refuses. A file name that is not UTF-8 holds them."""
     if isinstance(value, str):
         return value.encode(errors="backslashreplace").decode()
     if isinstance(value, dict):

@@ -1,4 +1,6 @@
-"""The report's plots, as SVG. They hold no names: the page writes those, in any script and as plain text."""
+"""Draws the report's plots, as SVG.
+
+They hold no names: the page writes those, in any script and as plain text."""
 
 import base64
 import io
@@ -111,7 +113,9 @@ def time_sequence(marks: Sequence[Row], verdict: Row, timeline: Timeline) -> str
 
 
 def latency_distribution(buckets: Sequence[Row]) -> str:
-    """Both scales are logarithmic: the few late messages are the ones of interest."""
+    """Draw a histogram.
+
+    Both scales are logarithmic, because the few late messages are the ones of interest."""
     with _axes(_SMALL) as axes:
         ends = [bucket["to_ms"] or 0.001 for bucket in buckets]
         starts = [bucket["from_ms"] or end * 0.8 for bucket, end in zip(buckets, ends, strict=True)]
@@ -131,7 +135,7 @@ def latency_distribution(buckets: Sequence[Row]) -> str:
 
 @contextmanager
 def _axes(size: tuple[float, float]) -> Iterator[Axes]:
-    """Needs no display, and ignores the user's matplotlibrc."""
+    """Yield axes that need no display, and ignore the user's matplotlibrc."""
     with style.context(["default", _STYLE]):
         figure = Figure(size, layout=None if size == _WIDE else "constrained")
         if size == _WIDE:  # fixed margins line up the time axes of all plots
@@ -148,7 +152,7 @@ def _steps(
     colour: str,
     filled: bool = False,
 ) -> None:
-    """A level for each interval, and a hole where the value is unknown or there was no traffic."""
+    """Draw a level for each interval, and a hole where the value is unknown or there was no traffic."""
     times: list[float] = []
     values: list[float] = []
     for row in intervals:

@@ -1,4 +1,4 @@
-"""The verdicts in words, which the terminal and the HTML report share."""
+"""Puts the verdicts into the words that the terminal and the HTML report share."""
 
 from typing import Final
 

@@ -1,1 +1,1 @@
-"""The computation, as plain functions over numpy arrays. `pipeline.py` has their order."""
+"""Holds the stages, which are plain functions over numpy arrays. `pipeline.py` has their order."""

@@ -14,20 +14,22 @@ _ON_EVERY_HOST: Final = ("127.", "[::1]", "0.0.0.0", "[::]")
 
 
 def broker_at(name: str | None, address: str, file: str) -> Broker:
-    """A loopback or wildcard address tells a broker only within one file."""
+    """Return a broker's fingerprints. A loopback or wildcard address identifies it only within one file."""
     place = f"{address} {file}" if address.startswith(_ON_EVERY_HOST) else address
     return Broker(fingerprint(name) if name else NAMELESS, fingerprint(place))
 
 
 def identify(brokers: Iterable[Broker]) -> dict[Broker, int]:
-    """One number for each real broker. A connection that is older than the capture shows only its address."""
+    """Return one number for each real broker. A connection older than the capture shows only its address."""
     distinct = sorted(set(brokers))
     names = {broker.address: broker.name for broker in distinct if broker.name != NAMELESS}
     return {broker: broker.name or names.get(broker.address, broker.address) for broker in distinct}
 
 
 def find_edge_hops(group: Group, output: Collector) -> None:
-    """A file that has only one broker's connections cannot show what its neighbours did with a message."""
+    """Find the hops after which the capture loses sight of a stream.
+
+    A file that has only one broker's connections cannot show what its neighbours did with a message."""
     if not (forwards := group.rows(link_tables.FORWARDS)):
         return
     observed = set(group.rows(link_tables.OBSERVED_BROKERS))

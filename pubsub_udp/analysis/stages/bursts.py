@@ -1,4 +1,4 @@
-"""Datagrams lost in a row: bursts by their number, and outages by their duration."""
+"""Finds runs of lost datagrams. A run is a burst by its length, and an outage by its duration."""
 
 from typing import Any, Final, NamedTuple
 
@@ -12,7 +12,7 @@ from pubsub_udp.analysis.stages.number_block import NumberBlock
 from pubsub_udp.capture.columns import Column
 
 _MIN_BURST: Final = 2
-# Less than all of these is what recovery from a little random loss looks like.
+# An outage must reach all three limits. Anything less looks like recovery from a little random loss.
 _MIN_OUTAGE_DATAGRAMS: Final = 3
 _MIN_OUTAGE_NS: Final = 100_000_000
 _MIN_OUTAGE_ROUND_TRIPS: Final = 8
@@ -43,8 +43,9 @@ def _write_bursts(block: NumberBlock, output: Collector) -> None:
     if not wanted.any():
         return
     first, end = first[wanted], np.minimum(end[wanted], block.size - 1)
-    # A start that the capture lacks came after the datagram before it. The link may have been idle since
-    # then, so it is also taken to be no older than what is sent again once the link is back.
+    # If the capture lacks a run's first datagram, the run began after the datagram before it. The link may
+    # have been idle since then, so the run is also taken to be no older than the records that are resent once
+    # the link is back.
     again = block.chunks[block.chunks["resent"]]
     born_ns = least(block.size + 1, again["number"], block.time_ns[again["number"]] - again["age_us"] * 1000)
     oldest_ns = born_ns[block.next_seen[end]]
@@ -69,7 +70,9 @@ def _write(block: NumberBlock, first: Column, last: Column, output: Collector, *
 
 
 def find_disruptions(runs: Column, lowest: int, last_acked: int, round_trip_ns: int) -> Disruptions:
-    """Of one link that has ACKs. They may also tell of numbers under `lowest`, from before the capture."""
+    """Return the bursts and outages of one link, which must have ACKs.
+
+    ACKs may also report numbers under `lowest`. Those are from before the capture, and are left out."""
     lengths, outages = np.zeros(0, np.int64), runs[:0]
     if len(runs):
         bursts = _joined(runs[~runs["unanswered"] & (runs["first"] >= lowest)])
@@ -97,7 +100,7 @@ def _durations(runs: Column) -> Column:
 
 
 def _joined(runs: Column) -> Column:
-    """A run that crosses a border comes from both blocks."""
+    """Join runs that touch or overlap, since both blocks report a run that crosses their border."""
     if len(runs) < 2:
         return runs
     runs = runs.take(np.argsort(runs["first"]))

@@ -1,4 +1,6 @@
-"""One classic client's talk with its broker. Nothing is numbered; an ACK echoes what it answers."""
+"""Follows one classic client's traffic with its broker.
+
+No datagram is numbered, and an ACK echoes its packet."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -30,7 +32,7 @@ _ONLY_CLIENTS_SEND: Final = (Kind.CREATION, Kind.SUBSCRIPTION, Kind.UNSUBSCRIPTI
 
 @dataclass
 class _Exchange:
-    """A packet, with its repeats and their ACKs."""
+    """Holds a packet, with its repeats and their ACKs."""
 
     packet: ClassicPacket
     last_sent_ns: int
@@ -54,7 +56,7 @@ def follow_classic_flow(group: Group, output: Collector) -> None:
     addresses = (packets[0].src, packets[0].dst)
     on_default_port = any(address.endswith(f":{DEFAULT_PORT}") for address in addresses)
     if not any(exchange.acks for exchange in exchanges) and not (exchanges and on_default_port):
-        return  # another protocol that happens to start alike
+        return  # This is another protocol that happens to start alike.
     timeline = group.timeline
     broker = _broker(exchanges)
     client = addresses[addresses[0] == broker]
@@ -125,7 +127,7 @@ def _write_traffic(
 
 
 def _each_once(packets: Sequence[ClassicPacket]) -> list[ClassicPacket]:
-    """Files that cover the same time hold the same packets, so the fullest one speaks for that time."""
+    """Return each packet once. Where files cover the same time, use only the one with the most packets."""
     by_file = defaultdict(list)
     for packet in sorted(packets):
         by_file[packet.file].append(packet)
@@ -140,7 +142,7 @@ def _each_once(packets: Sequence[ClassicPacket]) -> list[ClassicPacket]:
 
 
 def _pair_up(packets: Sequence[ClassicPacket]) -> tuple[list[_Exchange], list[ClassicPacket]]:
-    """Also returns the ACKs whose packet the capture lacks."""
+    """Match packets with their repeats and ACKs. Also return the ACKs whose packet the capture lacks."""
     exchanges, stray_acks = [], []
     by_content: dict[tuple[str, int, int, bytes], _Exchange] = {}
     latest: dict[tuple[str, bool], _Exchange] = {}  # a broker's outcomes and deliveries interleave
@@ -175,7 +177,9 @@ def _pair_up(packets: Sequence[ClassicPacket]) -> tuple[list[_Exchange], list[Cl
 
 
 def _half_rtts(exchanges: Sequence[_Exchange], src: str) -> Column:
-    """An ACK for a repeated packet could answer any copy, so it gives no sample."""
+    """Return the times from the packets of `src` to their ACKs.
+
+    An ACK for a repeated packet could answer any copy, so it gives no sample."""
     clean = [e for e in exchanges if e.packet.src == src and e.copies == 1 and e.acks]
     return np.array([e.answered_ns - e.packet.time_ns for e in clean], np.int64)
 
@@ -192,7 +196,7 @@ def _round_trips(halves: Sequence[Column]) -> RoundTrips:
 
 
 def _flight_ns(exchanges: Sequence[_Exchange], src: str) -> int:
-    """From the capture point to the other end."""
+    """Return the lowest one-way delay from the capture point to the end that `src` sends to."""
     samples_ns = _half_rtts(exchanges, src)
     return int(samples_ns.min()) // 2 if len(samples_ns) else 0
 

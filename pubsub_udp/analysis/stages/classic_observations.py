@@ -1,4 +1,4 @@
-"""A host may capture one classic packet on several interfaces, and it has no number to tell that by."""
+"""Drops the extra copies of a classic packet that a host captured on several interfaces."""
 
 from collections.abc import Iterable, Iterator
 from typing import Final
@@ -9,7 +9,7 @@ _ACROSS_A_HOST_NS: Final = 1_000_000
 
 
 def first_observations(packets: Iterable[ClassicPacket]) -> Iterator[ClassicPacket]:
-    """Of one flow in one file, in order of time."""
+    """Yield each packet once. The packets must be of one flow in one file, in order of time."""
     latest: dict[str, ClassicPacket] = {}
     for packet in packets:
         earlier = latest.get(packet.src)

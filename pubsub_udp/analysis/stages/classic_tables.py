@@ -1,4 +1,4 @@
-"""What the classic dialect's stages read, and how their groups are keyed."""
+"""Defines what the classic dialect's stages read, and how their groups are keyed."""
 
 from typing import Final, NamedTuple
 

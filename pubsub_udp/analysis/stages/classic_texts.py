@@ -16,7 +16,8 @@ from pubsub_udp.analysis.stages.topics import name_by_number, write_to_topic
 
 def match_classic_text(group: Group, output: Collector) -> None:
     publications: list[ClassicMessage] = []
-    accounted_for: Counter[str] = Counter()  # publications that came before each subscriber's last delivery
+    # For each subscriber, this counts the publications that came before its last delivery.
+    accounted_for: Counter[str] = Counter()
     counts: dict[tuple[str, str | None], Counter[str]] = defaultdict(Counter)  # by topic and publisher
     latencies: dict[tuple[str, str | None], list[tuple[int, int, int]]] = defaultdict(list)
     for message in sorted(group.rows(classic_tables.CLASSIC_MESSAGES), key=lambda message: message[:4]):
@@ -49,7 +50,9 @@ def match_classic_text(group: Group, output: Collector) -> None:
 
 
 def _parts(origin: ClassicMessage, delivery: ClassicMessage) -> dict[Part, int]:
-    """Classic packets carry no age, so the wait in the publisher is unknown."""
+    """Return a latency and its parts.
+
+    Classic packets carry no age, so the wait in the publisher is unknown."""
     whole_ns = max(0, delivery.time_ns - origin.time_ns)
     network_ns = min(whole_ns, origin.flight_ns + delivery.flight_ns)
     resend_ns = min(whole_ns - network_ns, origin.resend_ns + delivery.resend_ns)

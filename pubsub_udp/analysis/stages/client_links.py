@@ -1,4 +1,4 @@
-"""Passes on to its client what one connection has shown over time."""
+"""Passes a connection's bins and handshakes on to the stage that examines its client."""
 
 from collections.abc import Collection
 
@@ -16,7 +16,7 @@ from pubsub_udp.wire.header import Kind
 
 
 def bins_since(all_bins: Rows, seen: int) -> int:
-    """Return from when on there are bins, or 0 if they hold all the datagrams that were `seen`."""
+    """Return the time from which both directions have bins, or 0 if the bins hold all `seen` datagrams."""
     if all_bins["seen"].sum() >= seen:
         return 0
     sides = [all_bins["first_ns"][all_bins["from_listener"] == side] for side in (False, True)]
@@ -51,7 +51,9 @@ def write_client_bins(all_bins: Rows, connection: Connection, delays: PathDelays
 
 
 def handshakes_of(packets: Collection[Unnumbered], went_on: bool) -> tuple[Handshake, ...]:
-    """An RTS arrived if it was answered. If the connection `went_on`, so did the last CTS of each stage."""
+    """Return the handshake packets, each with whether it arrived.
+
+    An RTS arrived if it was answered. If the connection `went_on`, so did the last CTS of each stage."""
     answers = sorted((each for each in packets if each.kind == Kind.CTS), key=lambda each: each.time_ns)
     answered = {each.number for each in answers}
     last = {each.verdict: each.number for each in answers if went_on or each.verdict == Verdict.REFUSE}

@@ -1,7 +1,6 @@
-"""What the stages that follow a client across its connections read, and how their groups are keyed.
+"""Defines the tables and the groupings of the stages that follow a client across its connections.
 
-A link between two brokers is followed like a client. Its *client* is the broker that called.
-"""
+A link between two brokers is followed like a client. Its *client* is the broker that called."""
 
 from typing import Final, NamedTuple
 
@@ -49,8 +48,9 @@ _BIN: Final = {
     **dict.fromkeys(("first_seen_ns", "last_seen_ns", "first_arrival_ns", "last_arrival_ns"), "i8"),
     **dict.fromkeys(("first_failure_ns", "last_failure_ns"), Runs("i8")),
     "first_arrived_ask_ns": "i8",
-    # By the send stamps, if either is long: how much later than the one before it the first datagram passed
-    # than it was sent, and how long its sender had sent nothing at all.
+    # Both come from the send stamps, and are 0 unless they are long. `held_ns` is how much longer the bin's
+    # first datagram took to reach the capture point than the one before it. `idle_ns` is how long its sender
+    # had sent nothing at all.
     **dict.fromkeys(("held_ns", "idle_ns"), Runs("i8")),
     "least_delay_ns": "i8",
     "most_delay_ns": "i8",
@@ -60,10 +60,10 @@ LINK_BINS: Final = PackedTable(CONNECTIONS, "bins", **_BIN)
 CREDITS: Final = ArrayTable(
     CONNECTIONS, "credits", channel_id="i8", time_ns="i8", limit="i8", flow="i8", frame="i8"
 )
-# A record was first sent at `end_ns`, although it was ready long before. All before it was there at
-# `start_ns`.
+# A record was first sent at `end_ns`, although it was ready long before. The record before it had been handed
+# on at `start_ns`.
 PAUSES: Final = ArrayTable(CONNECTIONS, "pauses", channel_id="i8", start_ns="i8", end_ns="i8", age_ns="i8")
-# So much credit was spent on a channel from `time_ns` to the end of a block of its records, at `last_ns`.
+# A channel spent `cost` of credit from `time_ns` to the end of a block of its records, at `last_ns`.
 SPENDING: Final = ArrayTable(CONNECTIONS, "spending", channel_id="i8", time_ns="i8", cost="i8", last_ns="i8")
 ENDED_CHANNEL_IDS: Final = RowTable(CONNECTIONS, "ended", int)
 KEEPALIVES: Final = RowTable(CONNECTIONS, "keepalives", int)  # milliseconds
@@ -72,7 +72,7 @@ KEEPALIVES: Final = RowTable(CONNECTIONS, "keepalives", int)  # milliseconds
 class Handshake(NamedTuple):
     time_ns: int
     from_listener: bool
-    has_arrived: bool  # as far as what followed shows
+    has_arrived: bool  # as far as later packets show
 
 
 class Connection(NamedTuple):
@@ -87,7 +87,7 @@ class Connection(NamedTuple):
     first_ns: int
     last_ns: int
     closed_ns: int | None
-    since_ns: int  # from which on it has bins in both directions, or 0 if that is from its start
+    since_ns: int  # From this time on, both directions have bins. It is 0 if they have from the start.
     flight_ns: int | None  # half of the lowest round trip
     is_stamped: bool
     is_one_sided: bool  # the capture lacks a direction that its ACKs tell of
@@ -103,7 +103,7 @@ class ClientEvent(NamedTuple):
 
 
 class Unsent(NamedTuple):
-    """Messages of one topic that came after the last that a subscriber was sent."""
+    """Counts the messages of one topic that came after the last that a subscriber was sent."""
 
     messages: int
     span_ns: int  # from that one to the last of them
@@ -112,7 +112,7 @@ class Unsent(NamedTuple):
 
 
 class Skipped(NamedTuple):
-    """Messages of one stream that lie between two of a subscriber's channels."""
+    """Counts the messages of one stream that lie between two of a subscriber's channels."""
 
     messages: int
     time_ns: int  # at which the later channel began
@@ -122,7 +122,8 @@ CLIENTS: Final = Grouping("clients", ("client",))
 CLIENT_CONNECTIONS: Final = RowTable(CLIENTS, "connections", Connection)
 CLIENT_EVENTS: Final = RowTable(CLIENTS, "events", ClientEvent)
 CLIENT_FILES: Final = RowTable(CLIENTS, "files", results.FlowFile)
-# Here the delays are one-way delays, or NEVER. A `queue` is the part of one above the connection's floor.
+# Here the delays are one-way delays, or NEVER. A `queue` is the part of one above the connection's lowest
+# delay.
 CLIENT_BINS: Final = PackedTable(
     CLIENTS, "bins", listener=Runs("i8"), least_queue_ns="i8", most_queue_ns="i8", **_BIN
 )
@@ -143,27 +144,30 @@ CLIENT_OUTCOMES: Final = RowTable(CLIENTS, "outcomes", Outcomes)
 CLIENT_LATENCIES: Final = SumTable(CLIENTS, "latencies", by=("ns",), summed=("weight",))
 SKIPPED: Final = RowTable(CLIENTS, "skipped", Skipped)
 UNSENT: Final = RowTable(CLIENTS, "unsent", Unsent)
-# The messages that crossed the client's link, by the bin in which they were published.
+# This counts the messages that crossed the client's link, by the bin in which they were published.
 MESSAGE_BINS: Final = SumTable(CLIENTS, "messages", by=("role", "bin"), summed=("messages", "resent"))
 
 
 class Symptom(NamedTuple):
-    """What one client's traffic with one broker suggests. It becomes a verdict unless another explains it."""
+    """A symptom is what one client's traffic with one broker suggests.
+
+    It becomes a verdict unless another explains it."""
 
     verdict: results.Verdict
     broker: int  # the fingerprint of its address
     harm: float  # seconds of delay, over all messages
     is_publisher: bool = False
-    silent_since_ns: int | None = None  # where a broker did not answer: its last datagram before that
-    has_restarted: bool = False  # the broker
+    # A broker that did not answer had sent its last datagram at this time.
+    silent_since_ns: int | None = None
+    has_restarted: bool = False  # The broker came back as a new process.
     is_open: bool = False  # it had not ended when the client left, or the capture ended
-    has_crashed: bool = False  # the client, and it came back as a new run
+    has_crashed: bool = False  # The client crashed, and came back as a new process.
 
 
 class Presence(NamedTuple):
-    """A client's time with one broker."""
+    """Describes a client's time with one broker."""
 
-    verdict: results.Verdict  # with no cause yet
+    verdict: results.Verdict  # It is a template, which `verdicts.py` completes if the client is distant.
     broker: int
     flight_ns: int | None
 

@@ -24,11 +24,11 @@ from pubsub_udp.analysis.stamps import TICK_NS, wrapped
 from pubsub_udp.analysis.timeline import FileClock
 from pubsub_udp.capture.columns import Column
 
-_SMALLEST_STEP_BACK_NS: Final = 20_000_000  # a host's interfaces and cores disagree by less
+_SMALLEST_STEP_BACK_NS: Final = 20_000_000  # A host's interfaces and cores disagree by less.
 _SMALLEST_STEP_FORWARD_NS: Final = 10**9
-_AGREEMENT: Final = 0.1  # of a step, between its sizes in the two directions
-_FEWEST_FRAMES: Final = 8  # of each direction, with one time
-_MOST_SIGNS: Final = 64  # of each kind, in one block
+_AGREEMENT: Final = 0.1  # A step's sizes in the two directions must agree to within this share.
+_FEWEST_FRAMES: Final = 8  # A standstill needs this many frames with one time in each direction.
+_MOST_SIGNS: Final = 64  # A block reports at most this many of each kind.
 
 
 def write_clock_signs(block: NumberBlock, output: Collector) -> None:
@@ -69,7 +69,7 @@ def _standstills(time_ns: Column, frame: Column, is_instant: Column) -> Iterator
 
 
 def clock_faults(group: Group, files: Mapping[int, str]) -> list[ClockFault]:
-    """Return the faults that one connection shows. `files` are the flows' paths."""
+    """Return the faults that one connection shows. `files` gives each flow's path."""
     signs = group.rows(link_tables.CLOCK_SIGNS)
     faults = [
         ClockFault(files[sign.flow], sign.first_frame, sign.last_frame, sign.step_ns)

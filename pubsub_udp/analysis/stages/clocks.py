@@ -23,13 +23,14 @@ from pubsub_udp.analysis.stages.blocks import BLOCK
 from pubsub_udp.analysis.stages.link_tables import ADDRESS_BITS, Comparison
 from pubsub_udp.analysis.stages.number_block import NumberBlock, Passages, overlaps
 
-_SAME_DISTANCE: Final = 0.75  # files at least this far apart, of the farthest, are rotations of those two
-_FASTEST_DRIFT: Final = 0.1  # of a wall clock, while a time service corrects it
-_STRETCHES: Final = 64  # of a block, and of a connection
+# Two files at least this share as far apart as the farthest pair count as the same two capture points.
+_SAME_DISTANCE: Final = 0.75
+_FASTEST_DRIFT: Final = 0.1  # A wall clock may drift this fast while a time service corrects it.
+_STRETCHES: Final = 64  # A block, and then a connection, keeps at most this many of its lowest delays.
 
 
 class Path(NamedTuple):
-    """The part of a connection between two capture points."""
+    """Describes the part of a connection between two capture points."""
 
     comparisons: tuple[Comparison, Comparison]
     uncertainty_ns: int
@@ -69,14 +70,14 @@ def _joined(file: int, flows: Sequence[Passages]) -> Passages:
 
 
 def _are_rotations(ones: Sequence[Passages], others: Sequence[Passages]) -> bool:
-    """Both files show the same addresses, but never the same datagram with them."""
+    """Return whether two files are parts of one rotated capture: they share addresses, but no datagram."""
     twins = [pair for pair in product(ones, others) if not (pair[0].id - pair[1].id) % (1 << ADDRESS_BITS)]
     shared = (((a != NEVER) & (b != NEVER)).any() for pair in twins for *_, a, b in overlaps(pair))
     return bool(twins) and not any(shared)
 
 
 def measure_paths(group: Group, files: Mapping[int, str]) -> list[Path]:
-    """`files` gives each flow's path."""
+    """Return the path between each two files that show both directions. `files` gives each flow's file."""
     names = {flow >> ADDRESS_BITS: file for flow, file in files.items()}
     extremes = np.sort(group.array(link_tables.EXTREME_CROSSINGS), order="time_ns")
     paths = []
@@ -112,7 +113,7 @@ def measure_paths(group: Group, files: Mapping[int, str]) -> list[Path]:
 
 
 def one_way_delays(paths: list[Path], from_listener: bool) -> Histogram:
-    """Between the capture points that are farthest apart."""
+    """Return the delays between the capture points that are farthest apart."""
     least_ns = max(1, _SAME_DISTANCE * max((path.distance_ns for path in paths), default=0))
     return Histogram.merged(path.delays[from_listener] for path in paths if path.distance_ns >= least_ns)
 

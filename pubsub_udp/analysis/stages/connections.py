@@ -27,13 +27,14 @@ from pubsub_udp.analysis.stages.path_delays import PathDelays
 from pubsub_udp.analysis.stages.round_trips import downstream_shares, join_halves
 from pubsub_udp.wire.header import Kind
 
-_A_FEW: Final = 8  # datagrams
-_SETTLING_NS: Final = 10**9  # beyond two round trips, for a message to be resent and acknowledged
+_A_FEW: Final = 8  # An unseen direction with more datagrams than this is missing from the capture.
+# A message needs this long, beyond two round trips, to be resent and acknowledged.
+_SETTLING_NS: Final = 10**9
 
 
 def summarise_connection(group: Group, output: Collector) -> None:
     write_events(group, output)
-    if flows := group.rows(link_tables.FLOWS):  # else only its names came, from outside the window
+    if flows := group.rows(link_tables.FLOWS):  # Otherwise it lies outside the window.
         connection = _Connection(group, flows)
         connection.write_partial_links(output)
         connection.describe_channels(output)
@@ -64,7 +65,8 @@ class _Direction:
         sizes = {
             use: sum(summary.sizes[place] for summary in self._blocks) for place, use in enumerate(BYTE_USES)
         }
-        if self.is_seen and not any(sizes.values()):  # these are stored rows of the first release
+        # These are stored rows of the first release, which had no sizes.
+        if self.is_seen and not any(sizes.values()):
             return None
         # A batch's first fragment accounts for the overhead in later ones, which the capture may lack.
         excess = min(sizes["payload"], 0)
@@ -152,7 +154,9 @@ class _Connection:
             write_credit_waits(self._group, self._summary, (to_broker_ns, to_client_ns), output)
 
     def _find_flight_ns(self) -> int:
-        """Return half of the lowest round trip. The stamps give it less exactly, but without the capture."""
+        """Return half of the lowest round trip.
+
+        If the capture times none, use the stamps, which are less exact."""
         if self._delays.is_known and self._median_trip_ns is not None:
             return int(self._round_trips.samples.ns.min()) // 2
         return self._delays.offset.uncertainty_ns if self._delays.offset else message_tables.UNKNOWN
@@ -223,7 +227,7 @@ class _Connection:
         return {"loss_bursts": found.loss_bursts, "outages": found.outages}
 
     def describe_channels(self, output: Collector) -> None:
-        """To each block of messages that a channel carried, and to each of its streams."""
+        """Describe each channel to the blocks of messages that it carried, and to each of its streams."""
         names = {
             name.topic * 2 + name.from_listener: name
             for name in sorted(self._group.rows(link_tables.CHANNEL_NAMES))
@@ -276,14 +280,16 @@ class _Connection:
             key, route = (stream, block), routes[channel_id, subscribers[channel_id, stream]].copy()
             route["settled_ns"] = min(
                 route["settled_ns"][0], rows["last_ns"].max()
-            )  # so an old block's stays as it is
+            )  # The cap keeps an old block's route from changing as the capture grows.
             output.write_array(message_tables.ROUTES, key, route)
             self._delays.write(key, int(route["channel"][0]), bool(channel_id % 2), rows, output)
 
     def _subscribers(
         self, carried: Iterable[tuple[int, int]], names: Mapping[int, link_tables.ChannelName]
     ) -> dict[tuple[int, int], str]:
-        """By channel id and stream. The instance outlasts a reconnection, so a replay to it counts once."""
+        """Return the subscriber for each channel id and stream.
+
+        A client's instance id outlasts a reconnection, so a message that is replayed to it counts once."""
         subscribers = {}
         channels: Counter[tuple[int, int]] = Counter()
         for channel_id, stream in sorted(carried):

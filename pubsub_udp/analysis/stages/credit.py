@@ -22,15 +22,15 @@ from pubsub_udp.capture.columns import Column
 
 _SHORTEST_PAUSE_NS: Final = 20_000_000
 _OLD_NS: Final = 2 * 10**9  # a record of this age may have waited, even if the one before it is as old
-_REACTION_NS: Final = 30_000_000  # from a CREDIT's reaching the broker to the next record's leaving
-_JITTER: Final = 0.15  # of a round trip
-_RECORD_OVERHEAD: Final = 128  # of the protocol's credit
+_REACTION_NS: Final = 30_000_000  # A broker sends the next record within this time of getting a CREDIT.
+_JITTER: Final = 0.15  # a share of a round trip
+_RECORD_OVERHEAD: Final = 128  # The protocol charges each record this much credit beyond its size.
 _LEAST_GAIN: Final = 32 << 10  # half of a channel's first credit
-_OVERDUE: Final = 0.7  # times the last gain
+_OVERDUE: Final = 0.7  # A CREDIT is overdue once this share of the last one's increase is spent.
 _SAMPLED_COSTS: Final = (_OVERDUE * _LEAST_GAIN * 1.2 ** np.arange(31)).astype(np.int64)  # up to 6 MB
 _PATIENCE_NS: Final = 10**9
 
-_Wait = tuple[int, int, int, int, int, int, bool]  # as in CREDIT_WAITS
+_Wait = tuple[int, int, int, int, int, int, bool]  # a row of CREDIT_WAITS
 
 
 def write_pauses(records: Records, connection: int, channel_id: int, output: Collector) -> None:
@@ -67,7 +67,9 @@ def write_pauses(records: Records, connection: int, channel_id: int, output: Col
 def write_credit_waits(
     group: Group, connection: Connection, half_rtts_ns: tuple[int, int], output: Collector
 ) -> None:
-    """`half_rtts_ns` are from the capture point to the broker and back, and to the subscriber and back."""
+    """Write the periods in which the broker waited for this connection's credit.
+
+    `half_rtts_ns` are from the capture point to the broker and back, and to the subscriber and back."""
     credits = np.sort(group.array(client_tables.CREDITS), order=["time_ns", "frame"])
     by_channel = {int(own["channel_id"][0]): own for own in groups(credits, "channel_id")}
     waits: list[_Wait] = []
@@ -106,7 +108,7 @@ def _never_ended(spending: Column, credits: Column, connection: Connection) -> I
     if end_ns - last_ns < _PATIENCE_NS + 2 * (connection.flight_ns or 0):
         return
     limits = np.unique(credits["limit"])
-    if len(limits) and not limits[-1]:  # sealing hides them
+    if len(limits) and not limits[-1]:  # Sealing hides the limits.
         return
     gain = max(_LEAST_GAIN, int(np.diff(limits, prepend=2 * _LEAST_GAIN)[-1]) if len(limits) else 0)
     since_ns, flow, frame = credits[["time_ns", "flow", "frame"]][-1].tolist() if len(credits) else (0, 0, 0)

@@ -1,4 +1,4 @@
-"""Who is at the two ends of a connection: a client and a broker, or two brokers."""
+"""Says who is at the two ends of a connection: a client and a broker, or two brokers."""
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
@@ -32,7 +32,7 @@ class Ends:
         return Role.DELIVERING if from_listener else Role.PUBLISHING
 
     def towards(self, from_listener: bool) -> Hop:
-        """A client's end has no broker's name."""
+        """Return the names and addresses of one direction's ends. A client's end has no broker name."""
         if from_listener:
             return Hop(self._listener, self._caller, self._earliest.listener, self._earliest.client)
         return Hop(self._caller, self._listener, self._earliest.client, self._earliest.listener)
@@ -44,7 +44,7 @@ class Ends:
 
     @cached_property
     def route_columns(self) -> dict[bool, dict[str, int]]:
-        """By from_listener."""
+        """Return the columns of ROUTES that describe the ends, for each value of from_listener."""
         brokers = self._brokers(self._earliest)
         return {
             side: {
@@ -67,7 +67,9 @@ class Ends:
         )
 
     def write_forwards(self, carried: Collection[tuple[int, int]], output: Collector) -> None:
-        """`carried` are channel ids and their streams."""
+        """Write which streams each broker forwarded to the other.
+
+        `carried` are channel ids with their streams."""
         for side in (False, True):
             if streams := {stream for channel_id, stream in carried if channel_id % 2 == side}:
                 senders = {BrokersInFile(flow.file, (self._brokers(flow)[side],)) for flow in self._flows}
@@ -76,7 +78,7 @@ class Ends:
                 )
 
     def _brokers(self, flow: Flow) -> tuple[Broker, Broker]:
-        """The caller and the listener."""
+        """Return the caller and the listener."""
         return broker_at(self._caller, flow.client, flow.file), broker_at(
             self._listener, flow.listener, flow.file
         )

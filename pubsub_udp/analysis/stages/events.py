@@ -33,7 +33,8 @@ def write_events(group: Group, output: Collector) -> None:
         (connection,) = group.key
         client = None if group.rows(link_tables.PEERING) else greeting_of(group).name
         events = _events(packets, hexadecimal(connection), client)
-        for identity in group.rows(client_tables.IDENTITY):  # without one, it all lies outside the window
+        # Without an identity, the connection lies outside the window.
+        for identity in group.rows(client_tables.IDENTITY):
             rows = (ClientEvent(event, identity.instance) for event in events)
             output.write(client_tables.CLIENT_EVENTS, (identity.client,), *rows)
 
@@ -72,7 +73,8 @@ def with_reconnections(
     `connections` are those within the window, in order. In a ring, a client has several at once.
     """
     by_id = {hexadecimal(each.id): each for each in connections}
-    runs: dict[int, dict[int, Connection]] = {}  # each one's latest connection to each broker
+    # By instance id, this holds the latest connection to each broker.
+    runs: dict[int, dict[int, Connection]] = {}
     before = {}
     for each in connections:
         latest = runs.setdefault(each.identity.instance, {})

@@ -29,7 +29,7 @@ from pubsub_udp.wire.repair import WINDOW
 
 _MAX_AGE_US: Final = 1 << 50  # keeps nanoseconds within 64 bits
 _MAX_COUNT: Final = (1 << 32) - 1
-# Not REDIRECT, which a ring's clients get too.
+# Only a ring's members exchange these kinds. REDIRECT is left out, since a ring's clients get it too.
 _OF_A_RING: Final = range(Kind.STANDING, Kind.HELD + 1)
 _IS_PEERING: Final = np.isin(np.arange(256), [*CODECS, Kind.RECEIPT, *_OF_A_RING])
 _IS_EVENT: Final = np.isin(np.arange(256), EVENT_KINDS)
@@ -50,12 +50,12 @@ def _gather(batch: pa.RecordBatch, timeline: Timeline, output: Collector) -> Non
     if not (windowed := _of_dialect(batch, WINDOWED_DIALECT)).num_rows:
         return
     packets = Packets(windowed)
-    _names(packets, output)  # they hold within the window, wherever they were given
+    _names(packets, output)  # Names hold within the window, even if they were given outside it.
     _bindings(packets, output)
     _peering(packets, output)
     _sealing(packets, output)
     _event_packets(packets, output)  # a connection before the window makes one within it a reconnection
-    _unnumbered(packets, output)  # attempts before the window are then not taken for lost
+    _unnumbered(packets, output)  # Attempts before the window then do not count as lost.
     held = timeline.holds(packets["time_ns"])
     if held.any():
         packets = packets if held.all() else Packets(windowed.filter(held))
@@ -128,7 +128,9 @@ def _bindings(packets: Packets, output: Collector) -> None:
 
 
 def _peering(packets: Packets, output: Collector) -> None:
-    """Every batch between brokers gets a RECEIPT or a HELD, so this needs no handshake."""
+    """Mark the connections between brokers.
+
+    Each batch there gets a RECEIPT or a HELD, so no handshake is needed."""
     is_peering = _IS_PEERING[packets["kind"]] | (packets["routing"] != 0)
     for connection in np.unique(packets.connection[is_peering]).tolist():
         output.write(link_tables.PEERING, (connection,), True)
@@ -220,7 +222,7 @@ def _observations(packets: Packets, output: Collector) -> None:
 
 
 def _acks(packets: Packets, with_frames: bool, output: Collector) -> None:
-    """An ACK is evidence about the opposite link."""
+    """Write each ACK and its ranges to the opposite link, whose datagrams it reports on."""
     largest, received = packets["ack_largest"], packets["ack_received"]
     rows = packets.where((received > 0) & (received <= largest) & (largest < MAX_NUMBER))
     chosen, blocks = number_blocks(largest[rows])
@@ -268,7 +270,7 @@ def _repairs(packets: Packets, output: Collector) -> None:
 
 
 def _chunks(packets: Packets, output: Collector) -> None:
-    """Parts of records. Each goes with its datagram, to learn its fate."""
+    """Write each chunk to the block of its datagram, where it is known whether that arrived."""
     rows = packets.where(packets.is_chunk)
     number = packets["number"][rows]
     blocks = number // BLOCK
@@ -296,7 +298,7 @@ def _chunks(packets: Packets, output: Collector) -> None:
 
 
 def _delays(packets: Packets, output: Collector) -> None:
-    """The places in a batch at which the time of publishing moves on."""
+    """Write the positions in each batch at which the time of publishing changes."""
     rows = np.flatnonzero(packets.on_topic & packets.has("delays_us"))
     counts, items = packets.lists("delays_us", rows)
     delay_us = items.to_numpy()
@@ -315,7 +317,7 @@ def _in_index_blocks(packets: Packets, rows: Column) -> tuple[Column, Column, Co
 
 
 def _streams(packets: Packets, output: Collector) -> None:
-    """Which blocks of which streams each channel carries, and whose streams they are."""
+    """Write which blocks of which streams each channel carries, and who publishes those streams."""
     rows, blocks, first, last = _in_index_blocks(packets, packets.where(packets.stream != 0))
     connection, channel_id, stream = packets.connection[rows], packets.channel_id[rows], packets.stream[rows]
     codes, leaders = factorize(connection, channel_id, stream, blocks)
@@ -356,7 +358,7 @@ def _bound_records(packets: Packets, output: Collector) -> None:
 
 
 def _gaps(packets: Packets, output: Collector) -> None:
-    """What a GAP names will not come, whether or not the GAP itself does."""
+    """Write the messages that each GAP gives up. They will not come, even if the GAP itself is lost."""
     is_gap = packets.on_topic & (packets["kind"] == Kind.GAP) & packets["from_listener"]
     rows, blocks, first, last = _in_index_blocks(packets, np.flatnonzero(is_gap & packets.has("stream")))
     gaps = message_tables.GAPS.of(

@@ -8,7 +8,8 @@ from pubsub_udp.analysis.stages.loss import Counts
 from pubsub_udp.wire.handshake import Verdict
 from pubsub_udp.wire.header import Kind
 
-_PATIENCE: Final = 1.5  # round trips, after which an answer that has had no effect is lost and not just late
+# After this many round trips, an answer that has had no effect is lost and not just late.
+_PATIENCE: Final = 1.5
 
 
 def count_unnumbered(
@@ -18,10 +19,11 @@ def count_unnumbered(
     round_trip_ns: int | None,
     earlier_attempts: int,
 ) -> Counts:
-    """`client_went_on` says that the client sent numbered datagrams, so an ACCEPT reached it.
+    """Count one direction's unnumbered datagrams.
 
-    `earlier_attempts` is how many times it asked before the window.
-    """
+    `client_went_on` says that the client sent numbered datagrams, so an ACCEPT reached it.
+
+    `earlier_attempts` is how many times it asked before the window."""
     asked, answered = _by_number(packets, Kind.RTS), _by_number(packets, Kind.CTS)
     counts = (
         _answers(asked, answered, client_went_on, round_trip_ns)
@@ -37,7 +39,7 @@ def count_unnumbered(
 
 
 def unnumbered_size(packets: Collection[Unnumbered], from_listener: bool) -> int:
-    """Return their IP bytes. Each counts once, as it was first seen."""
+    """Return the IP bytes of one direction's unnumbered datagrams. Each counts once, as it was first seen."""
     own = sorted(
         (p for p in packets if p.from_listener == from_listener), key=lambda p: (p.time_ns, p.ip_size)
     )
@@ -45,13 +47,13 @@ def unnumbered_size(packets: Collection[Unnumbered], from_listener: bool) -> int
 
 
 def _by_number(packets: Collection[Unnumbered], kind: int) -> dict[int, Unnumbered]:
-    """The earliest copy of each."""
+    """Return the earliest copy of each packet of this kind, by its number."""
     latest_first = sorted(packets, key=lambda packet: -packet.time_ns)
     return {packet.number: packet for packet in latest_first if packet.kind == kind}
 
 
 def _requests(asked: dict[int, Unnumbered], answered: dict[int, Unnumbered], earlier_attempts: int) -> Counts:
-    """Attempts count from 1, and a CTS repeats the attempt that it answers."""
+    """Count the RTS packets. Attempts count from 1, and a CTS repeats the attempt that it answers."""
     shown = asked.keys() | answered.keys()
     sent, first = max(shown, default=0), min(shown, default=1)
     # Before a RETRY no attempt had succeeded. Without one, the first stage may be older than the capture.
@@ -74,9 +76,11 @@ def _answers(
     client_went_on: bool,
     round_trip_ns: int | None,
 ) -> Counts:
-    """An answer was lost if the client asked the same much later. One arrived if the next stage began."""
+    """Count the CTS packets.
+
+    An answer was lost if the client asked the same much later. One arrived if the next stage began."""
     verdicts = {cts.verdict for cts in answered.values()}
-    if None in verdicts:  # a snap length hid them
+    if None in verdicts:  # A snap length hid the verdicts.
         return Counts(sent=len(answered), undecided=max(0, len(answered) - 2 * client_went_on))
     lost = 0
     if round_trip_ns is not None:

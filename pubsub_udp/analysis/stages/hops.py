@@ -1,4 +1,4 @@
-"""What crossed from broker to broker: from a block of a stream, through the stream, to a topic's hop."""
+"""Measures what crossed from broker to broker in each block of a stream, and sums it up by topic and hop."""
 
 from collections.abc import Sequence
 
@@ -41,7 +41,7 @@ def _count(transfers: Rows) -> int:
 
 
 def _write_delays(stream: int, hop: int, rows: Column, paths: MessagePaths, output: Collector) -> int:
-    """Returns how many of the rows do not show their wait for a retransmission."""
+    """Write a hop's delays. Return how many of the rows do not show their wait for a retransmission."""
     transfers, before = paths.arrivals.take(rows), paths.before[rows]
     count = transfers["last"] - transfers["first"] + 1
 
@@ -97,7 +97,7 @@ def summarise_hop(group: Group, output: Collector) -> None:
         part: Histogram.from_rows(delays[delays["part"] == part]).summary_with_mean_ms() for part in Part
     }
     if total.unsure_resends and not times[Part.WHOLE]:
-        times[Part.RETRANSMISSION] = None  # the rest are the messages that needed none
+        times[Part.RETRANSMISSION] = None  # The only samples are of messages that needed no retransmission.
     parts = {name: times[Part[name.upper()]] for name in results.HOP_PARTS}
     row = {
         "topic": summaries[0].topic,

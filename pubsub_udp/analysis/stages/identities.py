@@ -20,7 +20,10 @@ class _Sighting(NamedTuple):
 
 
 def identify_clients(group: Group, output: Collector) -> None:
-    """A client is its name, or else its run. A connection without a handshake goes by its address."""
+    """Write each connection's identity.
+
+    A client is known by its name, or else by its instance id. A connection without a handshake goes by its
+    address."""
     sightings, callers = (
         _sightings(group),
         {c.connection: c for c in sorted(group.rows(client_tables.CALLERS))},

@@ -1,4 +1,4 @@
-"""All links and topics together, in steps of time."""
+"""Sums up all links and topics together, in steps of time."""
 
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.collector import Collector

@@ -1,4 +1,4 @@
-"""Sums one block of one link up in short bins of time, which the diagnosis and the plots work on."""
+"""Sums up one block of one link in short bins of time, which the diagnosis and the plots work on."""
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def write_link_bins(block: NumberBlock, transit: Transit, for_plots: bool, outpu
         }
 
     def frames(places: Column) -> dict[str, Column]:
-        """A datagram that the capture lacks has no frame, so the next one stands for it."""
+        """Return the frames of these datagrams. For one that the capture lacks, the next one stands in."""
         return block.places(np.minimum(block.next_seen[places + own.start], block.size - 1))
 
     seen, failed = find(block.seen), find(block.lost | (block.wants_ack & ~block.arrived))
@@ -75,7 +75,7 @@ def _times(block: NumberBlock) -> Column:
 
 
 def _by_stamps(block: NumberBlock, numbers: Column) -> dict[str, Column]:
-    """Compare each of these datagrams with the one before it."""
+    """Return `held_ns` and `idle_ns`, by comparing each of these datagrams with the one before it."""
     before = np.maximum(numbers - 1, 0)
     is_known = np.minimum(block.stamps[numbers], block.stamps[before]) != link_tables.NO_STAMP
     elapsed_ns = block.time_ns[numbers] - block.time_ns[before]
@@ -85,5 +85,5 @@ def _by_stamps(block: NumberBlock, numbers: Column) -> dict[str, Column]:
 
 
 def _in_file(first: dict[str, Column], other: dict[str, Column]) -> Column:
-    """A bin names one file, so its first frame stands in for one that is in another."""
+    """Return the frames of `other`. A bin names one file, so its first frame stands in for one in another."""
     return np.where(other["flow"] == first["flow"], other["frame"], first["frame"])

@@ -1,9 +1,9 @@
-"""What the stages that follow datagrams read, and how their groups are keyed.
+"""Defines the tables and the groupings of the stages that follow datagrams.
 
-A *flow* is one file's sight of one pair of addresses. Times and order compare only within a flow.
-A *channel id* is twice the topic number, plus 1 if the listener sends on that channel.
-A *chunk*, as in SCTP, is what one packet carries of a record: all of it, or a fragment.
-"""
+A *link* is one direction of a connection. A *flow* is the traffic between one pair of addresses in one file.
+Times and order compare only within a flow. A *channel id* is twice the topic number, plus 1 if the listener
+sends on that channel. A *chunk*, as in SCTP, is what one packet carries of a record: all of it, or a
+fragment."""
 
 from enum import IntEnum
 from typing import Final, NamedTuple
@@ -15,12 +15,13 @@ from pubsub_udp.analysis.decoding.schema import BYTE_USES
 from pubsub_udp.analysis.keys import fingerprint
 from pubsub_udp.analysis.tables import ArrayTable, Grouping, PackedTable, RowTable, Runs
 
-ADDRESS_BITS: Final = 24  # a flow's lower bits; the others tell its file
+# These low bits of a flow's id stand for its addresses, and the others for its file.
+ADDRESS_BITS: Final = 24
 
 _PLACE: Final = {"flow": Runs("i8"), "frame": "i8", "time_ns": "i8"}
 PLACE_COLUMNS: Final = tuple(_PLACE)
 
-# A block of datagram numbers. Numbers count from the block's start.
+# Each group is a block of datagram numbers. Numbers count from the block's start.
 NUMBERING: Final = Grouping("numbering", ("connection", "from_listener", "block"))
 # The first fragment of a batch accounts for all of its overhead, which may exceed a datagram.
 _BYTES: Final = dict.fromkeys(BYTE_USES, Runs("i2")) | dict.fromkeys(("payload", "headers"), Runs("i4"))
@@ -85,7 +86,7 @@ _CARRIED: Final = {
 BOUND_MESSAGES: Final = ArrayTable(BINDINGS, "messages", **_CARRIED)
 BOUND_TRANSMISSIONS: Final = ArrayTable(BINDINGS, "transmissions", **results.TRANSMISSION_COLUMNS)
 
-# A block of sequences. Sequences count from the block's start.
+# Each group is a block of sequences. Sequences count from the block's start.
 RECORDS: Final = Grouping("records", ("connection", "channel_id", "block"))
 # `transit.py` measures these for the datagram that carried the chunk.
 _TRANSIT: Final = {"left_ns": "i8", "delay_ns": "i8", "uncertainty_ns": Runs("i8"), "crossing_ns": Runs("i8")}
@@ -97,7 +98,7 @@ DELAYS: Final = ArrayTable(RECORDS, "delays", sequence="i4", place="i4", delay_u
 # The two ids are the same if the capture never shows the binding.
 RESOLVED_STREAMS: Final = ArrayTable(RECORDS, "streams", provisional="i8", stream="i8")
 NOT_ARRIVED: Final = 0
-NOT_REPORTED: Final = 1  # the ACKs in the capture passed it without a word
+NOT_REPORTED: Final = 1  # The ACKs in the capture went beyond it without reporting on it.
 ARRIVED: Final = 2
 
 
@@ -108,7 +109,7 @@ class AckTotals(NamedTuple):
 
 
 class BlockSummary(NamedTuple):
-    """One block of one link. Its *head* runs from the lowest number seen up to `first_ack`."""
+    """Sums up one block of one link. Its *head* runs from the lowest number seen up to `first_ack`."""
 
     block: int
     from_listener: bool
@@ -127,7 +128,7 @@ class BlockSummary(NamedTuple):
     head_unconfirmed: int
     head_unconfirmed_holes: int
     repaired: int
-    repaired_in_head: int  # and below it
+    repaired_in_head: int  # This includes those below the head.
     is_compact: bool
     shows_repair: bool
     lacks_recovered: bool  # symbols recovered a datagram whose records the capture does not show
@@ -180,7 +181,7 @@ class ChannelName(NamedTuple):
 
 
 class Jitter(NamedTuple):
-    """The changes from each half round trip to the next."""
+    """Sums up the changes from each half round trip to the next."""
 
     flow: int
     from_listener: bool
@@ -189,14 +190,14 @@ class Jitter(NamedTuple):
 
 
 class ClockSign(NamedTuple):
-    """A sign that the capture's clock has stepped between two frames, or stood still if `step_ns` is 0."""
+    """Suggests that the capture's clock stepped between two frames, or stood still if `step_ns` is 0."""
 
     flow: int
     from_listener: bool
     first_frame: int
     last_frame: int
     step_ns: int
-    is_certain: bool  # else the opposite link has to show it too
+    is_certain: bool  # Otherwise the opposite link has to show it too.
 
 
 CONNECTIONS: Final = Grouping("connections", ("connection",))
@@ -204,30 +205,34 @@ BLOCK_SUMMARIES: Final = RowTable(CONNECTIONS, "blocks", BlockSummary)
 FLOWS: Final = RowTable(CONNECTIONS, "flows", Flow)
 GREETINGS: Final = RowTable(CONNECTIONS, "greetings", Greeting)
 LISTENER_NAMES: Final = RowTable(CONNECTIONS, "listeners", str)
-INCARNATIONS: Final = RowTable(CONNECTIONS, "incarnations", int)  # of the listener, which accepted it
+# of the listener that accepted the connection
+INCARNATIONS: Final = RowTable(CONNECTIONS, "incarnations", int)
 PEERING: Final = RowTable(CONNECTIONS, "peering", bool)  # it has a packet that only brokers exchange
 SEALING: Final = RowTable(CONNECTIONS, "sealing", bool)
-CUT_OFF_CHANNEL_IDS: Final = RowTable(CONNECTIONS, "cut_off", int)  # told of a loss that nobody could count
+# These channels reported a loss of unknown size.
+CUT_OFF_CHANNEL_IDS: Final = RowTable(CONNECTIONS, "cut_off", int)
 UNNUMBERED_PACKETS: Final = RowTable(CONNECTIONS, "unnumbered", Unnumbered)
 CHANNEL_NAMES: Final = RowTable(CONNECTIONS, "names", ChannelName)
 EVENT_PACKETS: Final = RowTable(CONNECTIONS, "event_packets", EventPacket)
 JITTERS: Final = RowTable(CONNECTIONS, "jitters", Jitter)
 HALF_RTTS: Final = ArrayTable(CONNECTIONS, "halves", flow="i8", from_listener="?", ns="i8", weight="i8")
 CLOCK_SIGNS: Final = RowTable(CONNECTIONS, "clock_signs", ClockSign)
-# With send stamps: the lowest delays of each stretch of datagrams, from one end's clock to the other's.
+# With send stamps, this holds the lowest delay of each series of datagrams, from one end's clock to the
+# other's.
 LOWEST_DELAYS: Final = ArrayTable(CONNECTIONS, "lowest_delays", from_listener="?", time_ns="i8", ns="i8")
-# Without them: the half-RTTs of the datagrams that passed between two times.
+# Without send stamps, this holds the half-RTTs of the datagrams that passed between two times.
 HALF_RTT_SERIES: Final = ArrayTable(
     CONNECTIONS, "series", from_listener="?", first_ns="i8", last_ns="i8", mean_ns="i8", longest_ns="i8"
 )
-# A datagram's time in the `other` file, less its time in `one`. The extremes are those of each stretch.
+# A *crossing* is a datagram's time in the `other` file, less its time in `one`. The extremes are the lowest
+# and the highest of each series of datagrams.
 EXTREME_CROSSINGS: Final = ArrayTable(
     CONNECTIONS, "extreme_crossings", one="i8", other="i8", from_listener="?", time_ns="i8", ns="i8"
 )
 CROSSINGS: Final = ArrayTable(
     CONNECTIONS, "crossings", one="i8", other="i8", from_listener="?", ns="i8", weight="i8"
 )
-# Datagrams in a row that did not arrive. `unanswered` ones are those after their block's last ACK.
+# A run is consecutive datagrams that did not arrive. An `unanswered` run comes after its block's last ACK.
 _RUN: Final = {"first": "i8", "last": "i8", "length": "i8", "from_ns": "i8", "until_ns": "i8"}
 LOST_RUNS: Final = ArrayTable(CONNECTIONS, "runs", from_listener="?", unanswered="?", **_RUN, **_PLACE)
 CARRIED: Final = ArrayTable(CONNECTIONS, "carried", **_CARRIED)
@@ -257,12 +262,12 @@ PARTIAL_LINKS: Final = RowTable[results.Figures](
 LINK_FILES: Final = RowTable(LINKS, "files", Flow)
 RECEIVED_BYTES: Final = RowTable(LINKS, "bytes", int)
 EXAMPLES: Final = RowTable(LINKS, "examples", Example)
-MAX_EXAMPLES: Final = 3  # of each event
+MAX_EXAMPLES: Final = 3  # for each kind of event
 NEEDLESS_CHUNKS: Final = ArrayTable(LINKS, "needless", number="i8", chunks="i4", **_PLACE)
 
 
 class Comparison(NamedTuple):
-    """The fastest datagrams of one connection from `one` file to the `other`, by those files' clocks."""
+    """Holds one connection's fastest datagrams from `one` file to the `other`, by those files' clocks."""
 
     one: str
     other: str
@@ -278,14 +283,14 @@ NAMELESS: Final = 0
 
 
 class Broker(NamedTuple):
-    """The fingerprints of a broker's name and address, as one connection shows them."""
+    """Holds the fingerprints of a broker's name and address, as one connection shows them."""
 
     name: int
     address: int
 
 
 class Hop(NamedTuple):
-    """From one broker to another, over any number of connections."""
+    """A hop leads from one broker to another, over any number of connections."""
 
     src_broker: str | None
     dst_broker: str | None
@@ -298,14 +303,14 @@ class Hop(NamedTuple):
 
 
 class BrokersInFile(NamedTuple):
-    """The brokers at the ends of one connection, as a file shows them."""
+    """Holds the brokers at the ends of one connection, as a file shows them."""
 
     file: str
     brokers: tuple[Broker, ...]
 
 
 class Forward(NamedTuple):
-    """One direction of a connection between brokers that was captured at one point only."""
+    """Describes one direction of a connection between brokers that was captured at one point only."""
 
     hop: int
     senders: tuple[BrokersInFile, ...]  # each has only the sender

@@ -31,7 +31,7 @@ def finish_link(group: Group, output: Collector) -> None:
 
 
 def link_row(figures: Mapping[str, Any]) -> dict[str, Any]:
-    """What is not among the figures is unknown."""
+    """Return a row of `links`, in which any absent figure is unknown."""
     return {name: figures.get(name) for name in results.LINKS.schema.names} | {
         name: figures.get(name, False) for name in ("between_brokers", "sealed", "stamped")
     }
@@ -43,7 +43,9 @@ def goodput_bps(size: int, figures: Mapping[str, Any]) -> float | None:
 
 
 def first_examples(examples: Iterable[tuple[int, int, str, int, int]]) -> list[dict[str, Any]]:
-    """Each is an event, a number to order it by, a file, a frame and a time."""
+    """Return the first few examples of each event.
+
+    Each is given as an event, a number to order it by, a file, a frame and a time."""
     return [
         {"event": Event(event).name.lower(), "file": file, "frame": frame, "time_ns": time_ns}
         for _, of_event in groupby(sorted(set(examples)), lambda example: example[0])

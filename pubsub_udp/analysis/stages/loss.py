@@ -1,8 +1,11 @@
-"""Adds up one link's datagrams.
+"""Counts how many of one link's datagrams were sent and lost, from the summaries of its blocks.
 
-The ACKs' totals say exactly how many were lost. Their ranges, and the numbers that the capture holds, only
-say on which side of the capture point.
-"""
+Each ACK has the receiver's running totals, so the change from the first ACK to the last says exactly how many
+were lost. The ACKs' ranges, and the numbers that the capture holds, only say on which side of the capture
+point.
+
+A datagram that arrived although the capture lacks it was missed by the capture, and must never count as lost.
+One that no ACK reports on is undecided."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +18,7 @@ _DUPLICATED_MODULUS: Final = 1 << 32
 
 @dataclass
 class Counts:
-    """The counts of a link in the report. None is what the capture cannot show."""
+    """Holds the counts of a link in the report. A count is None if the capture cannot show it."""
 
     sent: int = 0
     lost: int | None = 0
@@ -30,7 +33,7 @@ class Counts:
 
 
 def count_numbered(blocks: Sequence[BlockSummary], from_start: bool) -> Counts:
-    """`from_start` says that the capture began before the link's first datagram."""
+    """Count a link's numbered datagrams. `from_start` says that the capture began before the first one."""
     blocks = sorted(blocks, key=lambda summary: summary.block)
     if not from_start:
         begin = next((place for place, summary in enumerate(blocks) if summary.seen), None)
@@ -79,7 +82,9 @@ def count_numbered(blocks: Sequence[BlockSummary], from_start: bool) -> Counts:
 
 
 def _may_hide_repair(blocks: Sequence[BlockSummary], has_missed: bool) -> bool:
-    """Only compact datagrams have repair. One that the capture has missed matters if others have any."""
+    """Return whether the capture may lack repair that was sent.
+
+    Only compact datagrams carry repair. One that the capture has missed matters only if others carry any."""
     if not any(summary.seen for summary in blocks):
         return True
     if any(summary.hides_packets for summary in blocks) and any(summary.is_compact for summary in blocks):
@@ -88,7 +93,7 @@ def _may_hide_repair(blocks: Sequence[BlockSummary], has_missed: bool) -> bool:
 
 
 def _head(blocks: Sequence[BlockSummary]) -> Sequence[BlockSummary]:
-    """The blocks up to the first ACK that can serve as a baseline."""
+    """Return the blocks up to the first ACK that can serve as a baseline."""
     end = next((place for place, summary in enumerate(blocks) if summary.first_ack), len(blocks))
     return blocks[: end + 1]
 

@@ -1,7 +1,12 @@
 """Traces messages back to their publisher, hop by hop, and says where their time went.
 
-Only ages are compared, so the hops may have been captured by different clocks.
-"""
+A *transfer* is a run of messages on one channel, and an *arrival* is a transfer that reached a broker. Every
+record carries its age, so a delivery's latency is about that age plus the delay on the last hop. Each
+transfer is matched with the arrival that brought its messages to the sender. Along that chain, the latency
+divides into time in the publisher, the network, retransmissions and brokers. The parts are known only if the
+chain reaches the publisher.
+
+Across brokers only ages are compared, so the hops may have been captured by different clocks."""
 
 from collections.abc import Iterator
 from typing import Final, NamedTuple
@@ -14,30 +19,30 @@ from pubsub_udp.analysis.stages.message_tables import Part, Role
 from pubsub_udp.analysis.stages.routes import Routes
 from pubsub_udp.capture.columns import Column
 
-UNSEEN: Final = -1  # as the arrival before a transfer
+UNSEEN: Final = -1  # The capture lacks the arrival that came before a transfer.
 _BATCHING_NS: Final = 1_000_000  # messages that are published within this time share one age
-_SOCKET_WAIT_NS: Final = 100_000_000  # more than a broker overrates the queue on a link by
+_SOCKET_WAIT_NS: Final = 100_000_000  # A broker overestimates the queue on a link by less than this.
 
 Parts = dict[Part, Column]
 
 
 def youngest_copies(transfers: Rows, rows: Column) -> Column:
-    """Of these rows, one for each batch, in order. The youngest copy is the one that a broker took."""
+    """Return the youngest of these rows for each batch, in order. That copy is the one that a broker took."""
     rows = rows[np.lexsort((transfers["age_ns"][rows], transfers["first"][rows]))]
     return rows[run_starts(transfers["first"][rows])]
 
 
 class Latencies(NamedTuple):
     timed: Column  # the deliveries that have a latency
-    ns: Column  # of those
-    traced: Column  # of those, the ones of which the capture shows every hop
+    ns: Column  # the latency of each timed delivery
+    traced: Column  # the positions in `timed` of those whose every hop is in the capture
     parts: Parts  # of the traced ones
-    before: Column  # of the timed ones: their arrivals at the sender, or UNSEEN
+    before: Column  # each timed delivery's arrival at its sender, or UNSEEN
 
 
 class MessagePaths:
     def __init__(self, arrivals: Rows, routes: Routes) -> None:
-        """`arrivals` are the transfers that reached a broker, from the publisher or from another broker."""
+        """Trace `arrivals`, the transfers that reached a broker from the publisher or from another broker."""
         self._routes = routes
         self.arrivals = arrivals[arrivals["delay_ns"] >= 0]
         self.route = self.arrivals["route"]
@@ -127,16 +132,15 @@ class MessagePaths:
         return low_ns, np.where(np.isinf(last_more_ns), NEVER, high_ns)
 
     def _overcount_ns(self, transfers: Rows, before: Column) -> Column:
-        """Return how much of the time in a broker it may have put into the age for the link before."""
+        """Return how much of the time in a broker may be an overestimate of the previous link's delay."""
         waits_ns = np.maximum(self._times_in_the_broker(transfers, before)[0] - transfers["resend_ns"], 0)
         return np.where(self._is_timed_at_the_broker(transfers, before), 0, waits_ns)
 
     def _errors_before(self, transfers: Rows, route: Column, is_first: Column) -> tuple[Column, Column]:
-        """Return how much less and more the delays may be. `is_first` marks those with unseen hops before.
+        """Return how much shorter and longer the delays may be. `is_first` marks transfers after unseen hops.
 
         Each of those hops has put half of its round trip into the age, and may have taken none or all of it.
-        If it had no stamps, it may also have had a queue of any length.
-        """
+        If it had no stamps, it may also have had a queue of any length."""
         unseen_ns = (transfers["age_ns"] - transfers["resend_ns"]).clip(0) * is_first.astype(np.float64)
         hidden_ns = np.where(is_first & ~self._routes["is_stamped"][route], np.inf, unseen_ns)
         return transfers["less_ns"] + unseen_ns, transfers["more_ns"] + hidden_ns
@@ -164,7 +168,7 @@ class MessagePaths:
         return ns, self._uncounted_ns[before] + ns - by_age_ns
 
     def _find_ingresses(self) -> Iterator[Column]:
-        """Yield the arrivals from the publisher, for each run of a broker, and then each channel's."""
+        """Yield the publisher's arrivals at each run of a broker, and then each forwarding channel's."""
         receiver, incarnation = self._routes.receiver[self.route], self._routes["incarnation"][self.route]
         published = np.flatnonzero(self._is_published)
         codes, examples = factorize(receiver[published], incarnation[published])
@@ -174,7 +178,9 @@ class MessagePaths:
             yield youngest_copies(self.arrivals, np.flatnonzero(self.route == route))
 
     def _arrivals_before(self, transfers: Rows, route: Column) -> Column:
-        """The latest one at the sender. A message passes a broker twice around a rendezvous or a repair."""
+        """Return each transfer's latest arrival at its sender, or UNSEEN.
+
+        There may be several, since a message passes a broker twice around a rendezvous or a repair."""
         arrivals, routes = self.arrivals, self._routes
         before, sender = np.full(len(transfers), UNSEEN), routes.sender[route]
         for ingress in self._ingresses:
@@ -199,7 +205,9 @@ class MessagePaths:
         return before
 
     def _doubt_turns(self, rows: Column) -> None:
-        """One broker's capture cannot show how far a message went before it came back on the same link."""
+        """Forget the earlier arrival of a message that came back on the same link, in one broker's capture.
+
+        That capture cannot show how far the message went before it turned round."""
         sender, receiver = self._routes.sender, self._routes.receiver
         returned_to = receiver[self.route[rows]]
         turns = returned_to == sender[self.route[self.before[rows]]]
@@ -208,7 +216,7 @@ class MessagePaths:
                 self.before[rows[turns & (returned_to == broker)]] = UNSEEN
 
     def _find_generations(self) -> Iterator[Column]:
-        """Yield the arrivals that follow another, each after the one that it follows."""
+        """Yield the arrivals in rounds, so that each comes after the one that it follows."""
         is_done = self.before == UNSEEN
         waiting = np.flatnonzero(~is_done)
         while (is_next := is_done[self.before[waiting]]).any():

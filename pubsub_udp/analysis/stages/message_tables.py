@@ -1,4 +1,4 @@
-"""What the stages that follow messages read, and how their groups are keyed."""
+"""Defines the tables and the groupings of the stages that follow messages."""
 
 from enum import IntEnum
 from typing import Final, NamedTuple
@@ -8,14 +8,14 @@ from pubsub_udp.analysis.tables import ArrayTable, Grouping, PackedTable, RowTab
 
 
 class Role(IntEnum):
-    """Of a channel."""
+    """Says what a channel does with messages."""
 
     PUBLISHING = 0
     FORWARDING = 1
     DELIVERING = 2
 
 
-# A block of message indices. A `channel` is a hash of connection and channel id.
+# Each group is a block of message indices. A `channel` is a hash of connection and channel id.
 MESSAGES: Final = Grouping("messages", ("stream", "block"))
 ROUTES: Final = ArrayTable(
     MESSAGES,
@@ -30,10 +30,11 @@ ROUTES: Final = ArrayTable(
     receiver_address="i8",
     subscriber="i8",
     client="i8",
-    settled_ns="i8",  # what was sent later had too little time to be acknowledged in the capture
+    settled_ns="i8",  # What was sent after this had too little time to be acknowledged in the capture.
     incarnation="i8",  # stands for one run of the listening broker, or is 0
-    flight_ns="i8",  # half of the lowest round trip, or UNKNOWN if the connection's delays are
-    downstream_share="f8",  # of a delay, after the last capture point
+    # This is half of the lowest round trip, or UNKNOWN if the connection's delays are unknown.
+    flight_ns="i8",
+    downstream_share="f8",  # the share of a delay that lies after the last capture point
     clock_uncertainty_ns="i8",  # how far the capture points' clocks may differ, where delays rest on them
     is_stamped="?",
     is_seen_at_sender="?",  # by a capture with a sound clock
@@ -44,10 +45,10 @@ ROUTES: Final = ArrayTable(
     starts_late="?",
     is_sealed="?",
 )
-# Messages that were published together. `age_ns` is theirs when handed on, without the delay on this hop;
-# `resend_ns` is the part of it that passed after their first transmission. `delay_ns`, `uncertainty_ns` and
-# `crossing_ns` are as in `Transit`.
-# `follows` says that the index before `first` was meant for this route too.
+# A *transfer* is messages that were published together, on one channel. `age_ns` is theirs when handed on,
+# without the delay on this hop; `resend_ns` is the part of it that passed after their first transmission.
+# `delay_ns`, `uncertainty_ns` and `crossing_ns` are as in `Transit`. `follows` says that the index before
+# `first` was meant for this route too.
 TRANSFERS: Final = PackedTable(
     MESSAGES,
     "transfers",
@@ -66,21 +67,23 @@ TRANSFERS: Final = PackedTable(
     resent=Runs("?"),
     saw_departure=Runs("?"),
 )
-# With send stamps: the bounds of how far the receiver's clock is ahead of the sender's.
+# With send stamps, this holds the bounds of how far the receiver's clock is ahead of the sender's.
 CLOCK_OFFSETS: Final = ArrayTable(MESSAGES, "offsets", channel="i8", time_ns="i8", low_ns="i8", high_ns="i8")
-# Without them: the estimated delay before or after the capture points, for what passed between two times.
+# Without send stamps, this holds the estimated delay before or after the capture points, for what passed
+# between two times.
 UNSEEN_DELAYS: Final = ArrayTable(
     MESSAGES, "unseen", channel="i8", is_downstream="?", first_ns="i8", last_ns="i8", ns="i8", longest_ns="i8"
 )
 GAPS: Final = ArrayTable(MESSAGES, "gaps", channel="i8", first="i8", last="i8", missed="i8")
-UNKNOWN: Final = -1  # as a flight or an age
+UNKNOWN: Final = -1  # This stands for an unknown delay or age.
 OUTSTANDING: Final = 0
-BEHIND_HOLE: Final = 1  # handed on only if it is the capture that lacks what seems outstanding
+# It follows a missing record, so it was handed on only if the capture missed that one.
+BEHIND_HOLE: Final = 1
 HANDED_ON: Final = 2
 
 
 class StreamChannel(NamedTuple):
-    """A channel that carried a stream."""
+    """Describes a channel that carried a stream."""
 
     role: Role
     hop: Hop | None
@@ -105,15 +108,15 @@ class Outcomes(NamedTuple):
 
 
 class Part(IntEnum):
-    """Of a latency."""
+    """Names a part of a latency."""
 
     WHOLE = 0
     PUBLISHER = 1
     NETWORK = 2
     RETRANSMISSION = 3
     BROKER = 4
-    AGE = 5  # of a hop's messages when they arrive: the latency so far
-    QUEUE = 6  # the part of NETWORK that is above the links' floors
+    AGE = 5  # the latency so far, when a hop's messages arrive
+    QUEUE = 6  # the part of NETWORK that is above the links' lowest delays
 
 
 class HopCounts(NamedTuple):
@@ -132,7 +135,8 @@ OUTCOMES: Final = RowTable(STREAMS, "outcomes", Outcomes)
 STREAM_LATENCIES: Final = SumTable(STREAMS, "latencies", by=("part", "ns"), summed=("weight",))
 STREAM_HOP_COUNTS: Final = RowTable(STREAMS, "hop_counts", HopCounts)
 STREAM_HOP_DELAYS: Final = SumTable(STREAMS, "hop_delays", by=("hop", "part", "ns"), summed=("weight",))
-LAST_ARRIVALS: Final = ArrayTable(STREAMS, "last_arrivals", index="i8", time_ns="i8")  # at any broker
+# the highest index that reached any broker, and when
+LAST_ARRIVALS: Final = ArrayTable(STREAMS, "last_arrivals", index="i8", time_ns="i8")
 FILTERING_CLIENTS: Final = RowTable(STREAMS, "filtering", int)
 LAST_SEEN_HOPS: Final = RowTable(STREAMS, "last_seen", int)
 
@@ -159,13 +163,13 @@ class StreamSpan(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """How far a subscriber got in one stream."""
+    """Says how far a subscriber got in one stream."""
 
     client: int
     last_ns: int
-    has_ended: bool  # its channel
+    has_ended: bool  # Its channel has ended.
     is_filtered: bool
-    behind: int  # messages
+    behind: int  # the messages after the last that it was sent
 
 
 # This key, and the next two, are fingerprints of names.

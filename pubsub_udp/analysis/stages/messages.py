@@ -1,4 +1,8 @@
-"""Follows one block of one stream's messages from their publisher to each subscriber."""
+"""Follows one block of one stream's messages from their publisher to each subscriber.
+
+It counts each subscriber's delivered and undelivered messages, and times the deliveries with
+`message_paths.py`. A message must count once for each subscriber, however many connections carried it. One
+that may only be missing from the capture is also counted as in doubt."""
 
 from typing import NamedTuple
 
@@ -137,7 +141,7 @@ def _time_deliveries(group: Group, deliveries: Rows, block: MessageBlock, output
 
 
 def _outcomes(deliveries: Rows, gaps: Rows, routes: Routes) -> Outcomes:
-    """Each subscriber's messages count once, however many of its connections carried them."""
+    """Count the delivered and undelivered messages, once for each subscriber over all its connections."""
     route, received = deliveries["route"], routes.received(deliveries)
     first, last = routes.spans(deliveries)
     delivered = count_indices(first.compress(received), last.compress(received))
@@ -156,7 +160,8 @@ def _outcomes(deliveries: Rows, gaps: Rows, routes: Routes) -> Outcomes:
     settled = with_gaps(received)
     delivered_anyway = delivered + count_indices(gap_first, gap_last) - settled
     outstanding = with_gaps(np.ones_like(received)) - settled
-    # A subscriber that went on elsewhere may have had them: its ACK died with the broker, and none is resent.
+    # A subscriber that received later messages may have had these too, if its ACK was lost with the broker
+    # and they were not resent.
     _, subscriber = np.unique(routes["subscriber"][route], return_inverse=True)
     reached = np.zeros(len(route), np.int64)
     np.maximum.at(reached, subscriber[received], deliveries["last"][received])
@@ -168,7 +173,9 @@ def _outcomes(deliveries: Rows, gaps: Rows, routes: Routes) -> Outcomes:
 
 
 def _lost_between_connections(deliveries: Rows, gaps: Rows, routes: Routes) -> Outcomes:
-    """What died with a broker is in no GAP. It shows as a hole before the next connection's first batch."""
+    """Count the messages that were lost with a broker.
+
+    No GAP names them. They show as a hole before the next connection's first batch."""
     if len(np.unique(routes["subscriber"])) == len(routes["subscriber"]):
         return Outcomes()
     gap_route = gaps["route"]

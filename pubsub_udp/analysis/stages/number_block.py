@@ -1,4 +1,4 @@
-"""What the capture and the ACKs say of each number in one block of one link."""
+"""Works out what the capture and the ACKs say of each number in one block of one link."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -17,10 +17,9 @@ from pubsub_udp.capture.columns import Column
 
 
 class Passages(NamedTuple):
-    """When each number from `start` on passed in one flow or file, or NEVER.
+    """Says when each number from `start` on passed in one flow or file, or NEVER.
 
-    It covers only its own range of numbers, because a block may be spread over thousands of rotated files.
-    """
+    It covers only its own range of numbers, because a block may be spread over thousands of rotated files."""
 
     id: int
     start: int
@@ -46,7 +45,7 @@ def overlaps(passages: Iterable[Passages]) -> Iterator[tuple[Passages, Passages,
 
 
 class NumberBlock:
-    """Its columns have a cell for each number, the overlap included."""
+    """Holds columns with a value for each datagram number in the block, and in its overlap with the next."""
 
     def __init__(self, group: Group) -> None:
         self.connection, from_listener, self.index = group.key
@@ -83,8 +82,8 @@ class NumberBlock:
         self.hides_datagrams = bool((observations["marks"] & link_tables.HIDES_DATAGRAMS).any())
         self.is_compact = bool((observations["marks"] & link_tables.IS_COMPACT).any())
         self.seen = np.zeros(self.size, bool)
-        self.time_ns = np.zeros(self.size, np.int64)  # in the last flow that it passed
-        self.first_ns = np.full(self.size, NEVER)  # in the first flow
+        self.time_ns = np.zeros(self.size, np.int64)  # when it passed in the last flow
+        self.first_ns = np.full(self.size, NEVER)  # when it passed in the first flow
         self.flows: list[Passages] = []
         self.stamps = np.full(self.size, link_tables.NO_STAMP)
         np.maximum.at(self.stamps, observations["number"], observations["stamp"])
@@ -130,7 +129,7 @@ class NumberBlock:
 
     @cached_property
     def half_rtts_ns(self) -> list[Column]:
-        """For each of `flows`: the time from the capture point to the receiver and back, or NEVER."""
+        """Return each flow's times from the capture point to the receiver and back, or NEVER."""
         acks, halves = {int(own["flow"][0]): own for own in groups(self.acks, "flow")}, []
         for flow in self.flows:
             own, size = acks.get(flow.id) or self.acks.take(np.arange(0)), len(flow.time_ns)
@@ -142,7 +141,7 @@ class NumberBlock:
 
     @cached_property
     def half_rtt_ns(self) -> Column:
-        """The half-RTTs from the capture point that is nearest to the receiver."""
+        """Return the half-RTTs from the capture point that is nearest to the receiver."""
         nearest = np.full(self.size, NEVER)
         for flow, half_rtt_ns in zip(self.flows, self.half_rtts_ns, strict=True):
             np.minimum(nearest[flow.numbers], half_rtt_ns, out=nearest[flow.numbers])
@@ -150,12 +149,12 @@ class NumberBlock:
 
     @cached_property
     def next_seen(self) -> Column:
-        """The nearest number, from each one up, that the capture holds; `size` if there is none."""
+        """Return for each number the first captured one at or after it, or `size` if there is none."""
         return self._next_of(self.seen)
 
     @cached_property
     def known_ns(self) -> Column:
-        """A time for every number: its own, or else that of the next datagram or ACK."""
+        """Return a time for every number: its own, or else that of the next datagram or ACK."""
         time_ns = np.where(self.seen, self.time_ns, least(self.size, self.acked, self.acks["prompt_ns"]))
         is_known = time_ns != NEVER
         known_ns: Column = np.append(time_ns, self.time_ns.max())[self._next_of(is_known)]
@@ -184,7 +183,9 @@ class NumberBlock:
         self.time_ns[missed] = np.maximum(self.time_ns[missed], left_ns + crossing_ns)
 
     def _add_flow(self, observations: Rows) -> None:
-        """Only a flow's first copy of a number counts. Further ones tell nothing that ACKs don't."""
+        """Add one flow's datagrams.
+
+        Only the first copy of a number counts, since ACKs report the duplicates."""
         start = int(observations["number"].min())
         places = observations["number"] - start
         time_ns, frame = (

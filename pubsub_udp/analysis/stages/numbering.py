@@ -45,7 +45,9 @@ def classify_datagrams(group: Group, output: Collector) -> None:
 
 
 def _write_examples(block: NumberBlock, output: Collector) -> None:
-    """A datagram that the capture lacks has no frame, so the next one stands for it."""
+    """Write a few frames for each kind of event.
+
+    For a datagram that the capture lacks, the next stands in."""
     examples: list[Example] = []
     for event, happened in (
         (Event.LOST_BEFORE, block.lost & ~block.seen),
@@ -64,7 +66,7 @@ def _write_examples(block: NumberBlock, output: Collector) -> None:
 
 
 def _write_traffic(block: NumberBlock, timeline: Timeline, output: Collector) -> None:
-    """Up to the first number that the next block will count from."""
+    """Add the datagrams to their intervals, up to the first number that the next block will count from."""
     end = int(block.next_seen[BLOCK]) if block.seen[BLOCK:].any() else min(BLOCK, block.size)
     own = slice(block.lowest, end)
     start_ns = timeline.interval_starts(block.known_ns[own])
@@ -117,7 +119,7 @@ def _write_chunks(block: NumberBlock, transit: Transit, recovered: Rows, output:
 
 
 def _join_fragments(sent: Rows, fates: Column) -> Rows:
-    """Fragments that arrived one after another become one chunk, so that large records stay few rows."""
+    """Join fragments that arrived one after another into one chunk, so that large records stay few rows."""
     sent = sent.sorted_by("topic", "sequence", "start", "number")
     is_plain = ~sent["resent"] & ~sent["redundant"] & (fates[sent["number"]] == link_tables.ARRIVED)
     starts = run_starts(sent["topic"]) | run_starts(sent["sequence"])
@@ -167,7 +169,7 @@ def _summary(block: NumberBlock, repairs: Repairs) -> BlockSummary:
 
 
 def _ack_totals(block: NumberBlock, acked: Column, choose: Callable[[Column], Any]) -> AckTotals | None:
-    """Of several ACKs with the same largest number, the last one written knows most."""
+    """Return the totals at the number that `choose` picks. Of several ACKs for it, the latest knows most."""
     if not len(acked):
         return None
     number = int(choose(acked))

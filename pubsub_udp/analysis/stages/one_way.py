@@ -17,15 +17,15 @@ def timed_transfers(group: Group, routes: Routes) -> Rows:
     """Return the rows of TRANSFERS, with `delay_ns` as the estimate or UNKNOWN, and with more columns.
 
     `route` is the row in `routes`, and `received_ns` the time of arrival. The true delay is at most `less_ns`
-    shorter and `more_ns` longer. `queue_ns` is its part above the floor.
-    """
+    shorter and `more_ns` longer. `queue_ns` is its part above the link's lowest delay."""
     raw = group.columns(message_tables.TRANSFERS)
     transfers = raw.copy()
     route = transfers["route"] = routes.of(raw["channel"])
     floor_ns = routes["flight_ns"][route]
     is_known = (floor_ns >= 0) & (raw["delay_ns"] != NEVER)
     best, low, high = _estimates(group, raw, is_known)
-    # What differs from the floor by no more than the rounding of the stamps, or its own, is the floor.
+    # A delay that differs from the link's lowest by no more than the rounding of stamps, or of histograms, is
+    # taken to be the lowest.
     rounding_ns = np.where(routes["is_stamped"][route], ROUNDING_NS, floor_ns // 200)
     best = np.where(np.abs(best - floor_ns) <= rounding_ns, floor_ns, np.maximum(best, 0))
     uncertainty_ns = rounding_ns + raw["uncertainty_ns"] + routes["clock_uncertainty_ns"][route]
@@ -59,7 +59,7 @@ def _estimates(group: Group, raw: Rows, is_known: Column) -> Column:
 
 
 def _by_channel(rows: Column, *order: str) -> dict[int, Column]:
-    """Each channel's rows are sorted, by the last of these columns first."""
+    """Return each channel's rows, sorted by the last of these columns first."""
     rows = rows.take(np.lexsort([rows[name] for name in order]))
     return {int(own["channel"][0]): own for own in groups(rows, "channel")}
 
@@ -71,7 +71,10 @@ def by_stamps(offsets: Column, time_ns: Column, delay_ns: Column) -> Estimates:
 
 
 def by_round_trips(unseen: Column, time_ns: Column, seen_ns: Column) -> Estimates:
-    """A queue keeps its order, so a datagram arrives before a later one and has left after an earlier one."""
+    """Estimate the delays from half round trips, for a connection without send stamps.
+
+    A queue keeps its order, so a datagram arrives before a later one and has left after an earlier one. That
+    gives the upper bound."""
     down, up = (unseen[unseen["is_downstream"] == side] for side in (True, False))
     best_ns = seen_ns + sum(
         _at(time_ns, half["first_ns"] + (half["last_ns"] - half["first_ns"]) // 2, half["ns"])

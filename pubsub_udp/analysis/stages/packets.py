@@ -1,4 +1,4 @@
-"""A batch of the packet table, as the numpy columns that the first tables are extracted from."""
+"""Presents a batch of the packet table, as the numpy columns that the first tables are extracted from."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -17,7 +17,7 @@ _IS_NUMBERED = ~np.isin(np.arange(256), list(UNNUMBERED))
 
 
 class Packets:
-    """Windowed packets, with 0 for null."""
+    """Gives the columns of windowed packets as numpy arrays, with 0 for null."""
 
     def __init__(self, batch: pa.RecordBatch) -> None:
         self.batch = batch
@@ -45,7 +45,7 @@ class Packets:
 
     @cached_property
     def provisional_stream(self) -> Column:
-        """A binding is never reused on its channel, so this stands for one stream."""
+        """Return a stream id made from each packet's binding, which is never reused on its channel."""
         return mix(self["binding"], self.channel_id, self.connection, self["binding"])
 
     @cached_property
@@ -55,7 +55,7 @@ class Packets:
 
     @cached_property
     def stream(self) -> Column:
-        """The stream that a packet on a topic names, or else its provisional one, or else 0."""
+        """Return the stream that a packet on a topic names, or else its provisional one, or else 0."""
         named = self["stream"] * self.on_topic
         return (
             np.where(self.is_provisional, self.provisional_stream, named)
@@ -77,12 +77,12 @@ class Packets:
         return _flags(self.batch[name].is_valid())
 
     def lists(self, name: str, rows: Column) -> tuple[Column, pa.Array]:
-        """How many items each of the rows has, and all those items."""
+        """Return how many items each of the rows has, and all those items."""
         lists = self.batch[name].take(rows)
         return lists.value_lengths().fill_null(0).to_numpy(), lists.flatten()
 
     def objects(self, rows: Column, *names: str) -> list[tuple[Any, ...]]:
-        """The rows' connections, followed by the named columns."""
+        """Return a tuple for each row: its connection, followed by the named columns."""
         columns = [_plain(self.batch[name].take(rows)).to_pylist() for name in names]
         return list(zip(self.connection[rows].tolist(), *columns, strict=True))
 

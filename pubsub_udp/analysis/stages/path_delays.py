@@ -1,9 +1,8 @@
-"""Works out, for one connection, what completes the delays that `transit.py` has measured.
+"""Works out the correction that turns one connection's delays from `transit.py` into one-way delays.
 
 With send stamps that is the offset between the two ends' clocks. Without them it is the way between the
 capture point and each end, of which only the round trip shows. Half of its lowest value is taken for each
-direction, and so is half of its jitter. A queue is taken to be in the direction that carries the payload.
-"""
+direction, and so is half of its jitter. A queue is taken to be in the direction that carries the payload."""
 
 from typing import Final
 
@@ -18,7 +17,7 @@ from pubsub_udp.analysis.stamps import unwrapped, wrapped
 from pubsub_udp.capture.columns import Column
 
 _OFFSET_EVERY_NS: Final = 60 * 10**9
-_FASTEST_DRIFT: Final = 1e-3  # of a clock that stamps; the kernel slews one by at most half of that
+_FASTEST_DRIFT: Final = 1e-3  # The kernel slews a stamping clock by at most half of this.
 _MOST_OFFSETS: Final = 64
 _FEWEST_STRETCHES: Final = 64
 _JITTER_REACH: Final = 3  # times the usual change from one round trip to the next
@@ -44,7 +43,7 @@ class PathDelays:
         return bool(self.offset or self._stretches)
 
     def write(self, key: Key, channel: int, from_listener: bool, carried: Column, output: Collector) -> None:
-        """Send what a block of messages needs of this. `carried` are its rows in CARRIED."""
+        """Write the corrections that one block of messages needs. `carried` are its rows in CARRIED."""
         first_ns, last_ns = int(carried["first_ns"].min()), int(carried["last_ns"].max())
         if self.offset:
             offsets = self._offsets(channel, from_listener, first_ns, last_ns)

@@ -1,4 +1,4 @@
-"""What an executor makes of one split."""
+"""Reads one split, as a task on an executor or a thread."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -36,7 +36,7 @@ def extract_connections(
 
 def split_times(clocks: Mapping[str, FileClock], split: Split) -> Iterator[Written]:
     output, clock, first_frame = Collector(), clocks.get(split.file.path, FileClock()), split.first_frame
-    with suppress(CaptureError):  # the analysis proper reports it
+    with suppress(CaptureError):  # The main pass reports it.
         for frames in read_split(split):
             if len(timed := np.flatnonzero(frames.time_ns != NO_TIME)):
                 time_ns = clock.corrected(first_frame + timed, frames.time_ns[timed])

@@ -1,4 +1,9 @@
-"""Reassembles the records in one block of one channel as their receiver did, and hands them on in order."""
+"""Reassembles the records in one block of one channel as their receiver did, and hands them on in order.
+
+Chunks may be lost, resent or overlap, so each record is cut into segments at the edges of its chunks. A
+record is complete when every segment has arrived in some chunk. It is handed on only after all complete
+records before it, so its age then includes the wait for their retransmissions. The result must not depend on
+the order in which the chunks were read."""
 
 from typing import Final, NamedTuple
 
@@ -15,7 +20,9 @@ _RECORD_BITS: Final = (MAX_RECORD + 1).bit_length()
 
 
 class _Segments(NamedTuple):
-    """Chunks may overlap, so records are cut at every chunk's edge. `chunk` and `segment` pair them up."""
+    """Holds the pieces of records between the edges of chunks.
+
+    `chunk` and `segment` list which covers which."""
 
     chunk: Column
     segment: Column
@@ -24,7 +31,7 @@ class _Segments(NamedTuple):
 
 
 class Records:
-    """Its columns have a cell for each record that the capture shows any part of, in order."""
+    """Holds columns with a value for each record that the capture shows any part of, in order."""
 
     def __init__(self, chunks: Rows) -> None:
         """`chunks` are in order of sequence."""
@@ -70,7 +77,7 @@ class Records:
         self.saw_departure = ~np.logical_and.reduceat(self._is_repeat, self._first_chunk)
 
     def needless_chunks(self) -> Column:
-        """The resent chunks of which every byte had arrived in an earlier datagram."""
+        """Return the resent chunks of which every byte had arrived in an earlier datagram."""
         chunk, segment, record, _ = self._segments
         number = self._chunks["number"][chunk]
         arrived = self._fate[chunk] == link_tables.ARRIVED
@@ -94,12 +101,12 @@ class Records:
         return _Segments(chunk, first_segment[chunk] + place, edges[:-1] >> _RECORD_BITS, np.diff(edges))
 
     def _completion(self) -> tuple[Column, Column]:
-        """Whether all of each record arrived, and when the last part did."""
+        """Return whether all of each record arrived, and when the last part did."""
         chunk, segment, record, size = self._segments
         time_ns, fate = self._arrived_ns[chunk], self._fate[chunk]
         certain, possible = fate == link_tables.ARRIVED, fate == link_tables.NOT_REPORTED
         arrived_ns = least(len(record), segment[certain], time_ns[certain])
-        # Without an ACK's word, the copy that arrived is the one after which the sender stopped.
+        # If no ACK reports on a segment, the copy that arrived is taken to be the last one sent.
         last_sent_ns = greatest(len(record), segment[possible], time_ns[possible])
         arrived_ns = np.where(arrived_ns != NEVER, arrived_ns, last_sent_ns)
         covered_bytes = np.bincount(record, size * (arrived_ns != ALWAYS), len(self.size))

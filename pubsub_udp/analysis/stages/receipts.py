@@ -33,7 +33,7 @@ def first_receipts(sent: Rows, is_received: Column, routes: Routes) -> Rows:
 
 
 def _widen_range(received: Rows, first: Column, last: Column, unanswered: Rows, routes: Routes) -> None:
-    """A message that was also sent without an answer may have lost only its ACK."""
+    """Lower the bound on the latency of messages that were also sent unanswered. Only the ACK may be lost."""
     starts, ends = merge_spans(*routes.spans(unanswered))
     place = np.searchsorted(starts, last, side="right") - 1
     rows = (place >= 0) & (first <= ends[place])
@@ -41,7 +41,9 @@ def _widen_range(received: Rows, first: Column, last: Column, unanswered: Rows, 
 
 
 def _date_back(received: Rows, first: Column, unanswered: Rows, answered: Rows, routes: Routes) -> None:
-    """Take what left within half a round trip of a connection's last acknowledged message to have arrived."""
+    """Date a receipt back to an earlier, unanswered copy that probably arrived.
+
+    That is one that left within half a round trip of its connection's last acknowledged message."""
     route, count = unanswered["route"], len(routes["channel"])
     latest_ns = greatest(count, answered["route"], answered["time_ns"])[route]
     is_probable = (routes["is_seen_at_sender"] & ~routes["is_seen_at_receiver"])[route] & (

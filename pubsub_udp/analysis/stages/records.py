@@ -17,12 +17,13 @@ from pubsub_udp.analysis.stages.reassembly import Records
 from pubsub_udp.capture.columns import Column
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
 
-# Only the delays in a batch's first datagram are read. The smallest holds so many beside the longest name.
+# Only the delays in a batch's first datagram are read. The smallest datagram holds this many, beside the
+# longest publisher name.
 _DELAYS_ALWAYS_READ: Final = 40
 
 
 class _Heads(NamedTuple):
-    """The records that show which messages they hold: batches and GAPs."""
+    """Holds the records that show which messages they hold: batches and GAPs."""
 
     record: Column
     stream: Column
@@ -100,7 +101,7 @@ class _Channel:
         self._state = self._states()
 
     def _states(self) -> Column:
-        """A record that never arrived holds back all after it."""
+        """Return each record's state. A record that never arrived holds back all after it."""
         records = self._records
         in_place = records.sequence == np.arange(len(records.sequence)) + self._first_sequence
         state = np.full(len(in_place), message_tables.OUTSTANDING, np.int8)
@@ -130,7 +131,7 @@ class _Channel:
         self._write(heads, heads.first // INDEX_BLOCK, heads.last // INDEX_BLOCK, columns, output)
 
     def _by_time_of_publishing(self, heads: _Heads) -> tuple[_Heads, Column | int]:
-        """Cuts batches into runs of messages that were published together, and gives each run's delay."""
+        """Cut batches into runs of messages that were published together, and return each run's delay too."""
         if not len(self._delays):
             return heads, 0
         sequence = self._records.sequence[heads.record]
@@ -146,7 +147,9 @@ class _Channel:
         return runs._replace(first=first, last=last).take(kept), delay_us[order[kept]] * 1000
 
     def write_unseen(self, output: Collector) -> None:
-        """Where the capture missed records, the next batch's `previous` says which messages they held."""
+        """Write the messages of records that the capture missed.
+
+        The next batch's `previous` says which they were."""
         records = self._records
         is_read = (records.kind != Kind.PUBLICATION) & (records.kind != Kind.GAP)
         is_read[self._heads.record] = True

@@ -12,11 +12,13 @@ from pubsub_udp.capture.columns import Column
 from pubsub_udp.wire.repair import SymbolDecoder, covered_numbers
 
 _NOT_RECOVERED: Final = -1
-_SLACK_NS: Final = 1_000_000  # for the rounding of ages, and a sender's delay between dating and sending
+_SLACK_NS: Final = 1_000_000  # This allows for the rounding of ages, and for a sender's delay before sending.
 
 
 class Repairs:
-    """`chunks` are the contents of the recovered datagrams, as if the symbols had been copies of them."""
+    """Finds the repaired datagrams.
+
+    `chunks` are what symbols recovered, as if the symbols had been copies."""
 
     def __init__(self, block: NumberBlock, left_ns: Column) -> None:
         """`left_ns` is when each datagram left its sender. Unlike a capture's times, it has no jitter."""
@@ -27,7 +29,8 @@ class Repairs:
         self.lacks_recovered = False
         if not len(block.repairs) or not block.lost.any():
             return
-        self._is_covered = np.zeros(block.size, bool)  # of the lost ones, by any symbol in the capture
+        # the lost datagrams that any symbol in the capture covers
+        self._is_covered = np.zeros(block.size, bool)
         self._recovered_by = np.full(block.size, _NOT_RECOVERED)
         self._replay_symbols()
         is_recovered = self._recovered_by != _NOT_RECOVERED
@@ -39,7 +42,7 @@ class Repairs:
         self.repaired = (self.repaired | is_recovered) & block.lost
 
     def _replay_symbols(self) -> None:
-        """Do what the receiver did, without the contents."""
+        """Run the receiver's symbol decoder, without the contents, to find which datagrams it recovered."""
         block, decoder = self._block, SymbolDecoder()
         symbols = np.unique(block.repairs[block.repairs["covered"] != 0])
         missing = set(np.flatnonzero(block.lost).tolist())
@@ -47,7 +50,7 @@ class Repairs:
             if unknown := [each for each in covered_numbers(number, bits) if each in missing]:
                 self._is_covered[unknown] = True
                 if block.arrived[number] and block.seen[number]:
-                    # The coefficients depend on the whole numbers.
+                    # The coefficients depend on the full datagram numbers, and not on those within the block.
                     sources = [block.base + each for each in unknown]
                     for source in decoder.add(block.base + number, sources, b"", {}):
                         self._recovered_by[source - block.base] = number
@@ -95,7 +98,9 @@ class Repairs:
 
 
 def _resent_without_original(chunks: Rows) -> tuple[Rows, Column, Column]:
-    """Return those chunks, and for each the numbers between which its first transmission must lie."""
+    """Return the resent chunks whose first transmission the capture lacks.
+
+    Also return, for each, the datagram numbers between which that transmission must lie."""
     chunks = chunks[~chunks["redundant"]].sorted_by("topic", "sequence", "start", "resent")
     rows, originals = np.flatnonzero(chunks["resent"]), np.flatnonzero(~chunks["resent"])
     resent = chunks[rows]

@@ -1,4 +1,7 @@
-"""A capture point cuts a round trip in two: to the listener and back, and to the client and back."""
+"""Measures round trips.
+
+A capture point cuts a round trip into two *half-RTTs*: to the listener and back, and to the client and
+back."""
 
 from collections.abc import Sequence
 from typing import Final, NamedTuple
@@ -23,7 +26,7 @@ class RoundTrips(NamedTuple):
 
 
 def write_half_rtts(block: NumberBlock, output: Collector) -> None:
-    """From the capture point to the receiver and back."""
+    """Write the times from the capture point to the receiver and back, and their jitter."""
     for (flow, start, *_), half_rtt_ns in zip(block.flows, block.half_rtts_ns, strict=True):
         own_ns = half_rtt_ns[: max(BLOCK - start, 0)]
         if len(samples := own_ns.compress(own_ns != NEVER)):
@@ -54,11 +57,10 @@ def downstream_shares(halves: Column) -> dict[bool, float]:
 
 
 def join_halves(halves: Column, jitters: Sequence[Jitter]) -> RoundTrips:
-    """In each flow, the samples of the longer half, each with the median of the shorter.
+    """Return whole round trips: in each flow, add the shorter half's median to each sample of the longer.
 
     The halves are sampled at different moments and cannot be paired. At either end of the path the shorter
-    one is next to nothing, which makes this exact.
-    """
+    one is next to nothing, which makes this exact."""
     joined, longer_halves = [], set()
     for of_flow in groups(halves, "flow"):
         from_listener = of_flow["from_listener"]

@@ -1,4 +1,4 @@
-"""The channels that carried one block of one stream's messages."""
+"""Describes the channels that carried one block of one stream's messages."""
 
 from typing import Final
 
@@ -12,8 +12,8 @@ from pubsub_udp.analysis.stages.link_tables import NAMELESS, Broker
 from pubsub_udp.analysis.stages.message_tables import Role
 from pubsub_udp.capture.columns import Column
 
-_INDEX_BITS: Final = 40  # for an index within its block, which leaves the rest for the subscriber
-CLIENT: Final = -1  # as a sender or a receiver
+_INDEX_BITS: Final = 40  # These bits hold an index within its block, and the others the subscriber.
+CLIENT: Final = -1  # This stands for a client, as a sender or a receiver.
 
 Spans = tuple[Column, Column]
 
@@ -34,7 +34,9 @@ class Routes:
         return np.ascontiguousarray(self._routes[name])
 
     def in_role(self, rows: Rows, role: Role) -> Rows:
-        """This method and the next two take rows that have a `route`."""
+        """Return the rows whose channel has this role.
+
+        Here and in the next two methods, rows need a `route`."""
         is_in_role: Column = self["role"] == role
         return rows[is_in_role.take(rows["route"])]
 

@@ -41,10 +41,11 @@ def _skipped(channels: Sequence[StreamChannel]) -> Iterator[Skipped]:
 
 
 def write_unsent(group: Group, output: Collector) -> None:
-    """A stream that began after a subscriber's last message was meant for it too.
+    """Tell each subscriber how many of the topic's messages came after the last that it was sent.
 
-    Nothing is counted for one with a filter, since a capture cannot tell which of the messages it wanted.
-    """
+    A stream that began after a subscriber's last message was meant for it too.
+
+    Nothing is counted for one with a filter, since a capture cannot tell which of the messages it wanted."""
     spans = sorted(group.rows(message_tables.STREAM_SPANS))
     last_ns = max((span.last_ns for span in spans), default=0)
     earlier = [0, *accumulate(span.messages for span in spans)]

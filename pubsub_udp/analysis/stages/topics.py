@@ -1,4 +1,4 @@
-"""From streams to publishers and topics. A stream and an index identify a message on every link."""
+"""Sums up streams by publisher and by topic. A stream and an index identify a message on every link."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -42,7 +42,7 @@ def summarise_stream(group: Group, output: Collector) -> None:
 
 
 def write_to_topic(summary: TopicSummary, latencies: Column, output: Collector) -> None:
-    """`latencies` are rows as in STREAM_LATENCIES."""
+    """Add a summary to its topic and its publisher. `latencies` are rows as in STREAM_LATENCIES."""
     columns = {name: latencies[name] for name in ("part", "ns", "weight")}
     topic, publisher = fingerprint(summary.name), fingerprint(repr(summary.publisher))
     output.write(message_tables.TOPIC_SUMMARIES, (topic,), summary)
@@ -78,7 +78,7 @@ def _figures(summaries: Sequence[TopicSummary], latencies: Column) -> dict[str, 
     # The broker gives a classic publisher's messages a stream, so those two counts are of the same messages.
     published = total.published + max(total.published_classic, total.only_forwarded)
     if total.from_elsewhere > total.published_classic:
-        published = 0  # a link carries only what somebody beyond it wants
+        published = 0  # The count is unknown, since a link carries only what somebody beyond it wants.
     undelivered = max(0, total.undelivered)
     # With no subscriber in sight, the capture may just have been taken elsewhere.
     is_certain = bool(undelivered or (total.delivered and not total.left_capture)) and not total.in_doubt
@@ -105,7 +105,9 @@ def _part(latencies: Column, part: Part) -> Histogram:
 
 
 def name_by_number(number: int, sender: str) -> str:
-    """Numbers mean something only to one connection. No real name has a `#`, which is a wildcard."""
+    """Return a name for a topic whose real name the capture lacks.
+
+    A number means something only on one connection. No real name has a `#`, which is a wildcard."""
     return f"#{number}@{sender}"
 
 

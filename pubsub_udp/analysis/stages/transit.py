@@ -24,7 +24,7 @@ _HALF_RTTS_PER_BLOCK: Final = 4096
 
 
 class Transit:
-    """Its columns have a cell for each number. `delay_ns` is NEVER where the capture does not show it."""
+    """Holds columns with a value for each number. `delay_ns` is NEVER where the capture does not show it."""
 
     def __init__(self, block: NumberBlock) -> None:
         self._block = block
@@ -67,7 +67,9 @@ class Transit:
         return values
 
     def _time_arrivals(self, acked: Column, downstream_ns: Column) -> None:
-        """Between two datagrams that ACKs have timed, the way from the capture point on changes evenly."""
+        """Set the delays.
+
+        Between two datagrams that ACKs have timed, interpolate the delay after the capture point."""
         block = self._block
         arrived_ns = block.time_ns + self._interpolated(acked, downstream_ns)
         between = np.setdiff1d(np.flatnonzero(block.seen), acked, assume_unique=True)

@@ -11,7 +11,9 @@ from pubsub_udp.wire.header import Kind
 
 
 def write_transmissions(block: NumberBlock, recovered: Rows, index: int, output: Collector) -> None:
-    """Write those of every stream's message with this index. Their channels' bindings name the streams."""
+    """Write the datagrams of every stream's message with this index.
+
+    The bindings stage resolves the streams."""
     chunks = Rows.joined([block.chunks, recovered])
     chunks["by_symbol"] = np.arange(len(chunks)) >= len(block.chunks)
     is_head = (chunks["stream"] != 0) & (chunks["kind"] == Kind.PUBLICATION)

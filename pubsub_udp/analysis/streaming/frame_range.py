@@ -20,7 +20,9 @@ class FrameRange(NamedTuple):
     last: int
 
     def packets(self, ports: Sequence[int]) -> Iterator[pa.RecordBatch]:
-        """Raise CaptureError if frames are missing, so that Spark does not commit the micro-batch."""
+        """Yield the range's packets.
+
+        Raise CaptureError if frames are missing, so that Spark does not commit the micro-batch."""
         split = self._current_split()
         reader = SplitReader(split, ports)
         for batch in reader:

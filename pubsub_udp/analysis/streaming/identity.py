@@ -22,12 +22,12 @@ class CaptureId(NamedTuple):
 
 
 def identify(file: CaptureFile) -> CaptureId | None:
-    """Return None if the file has no whole frame yet, or is no capture."""
+    """Return the capture's id, or None if the file has no whole frame yet or is no capture."""
     return found[0] if (found := identify_and_date(file)) else None
 
 
 def identify_and_date(file: CaptureFile) -> tuple[CaptureId, int] | None:
-    """Also return the time of its first frame."""
+    """Return the capture's id and the time of its first frame, or None as `identify` does."""
     if file.format is None:
         return None
     format, offset = file.format, file.format.first_record

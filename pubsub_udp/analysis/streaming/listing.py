@@ -20,11 +20,14 @@ class Listing:
         for file in find_captures(paths):
             self._add(file)
         self.captures = dict(sorted(self.captures.items(), key=lambda each: self._start_ns[each[0]]))
-        # What is not a file is a folder that could not be listed, or a pattern without a match.
+        # An unreadable path that is not a file is a folder that could not be listed, or a pattern without a
+        # match.
         self._is_complete = all(map(_is_file, self.unreadable))
 
     def is_deleted(self, capture: CaptureId) -> bool:
-        """Return whether it is gone for certain. One that is only out of reach must not be read anew."""
+        """Return whether a capture is gone for certain.
+
+        One that is only out of reach must not be read anew."""
         is_hidden = not self._is_complete or capture.name in self._unidentified_names
         return capture not in self.captures and not is_hidden
 

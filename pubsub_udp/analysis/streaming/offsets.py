@@ -1,8 +1,7 @@
-"""A stream's offset, which says how many frames of each capture in the folder the stream has covered.
+"""Encodes a stream's offset, which says how many frames of each capture the stream has covered.
 
 It lists every capture that is still there. A watermark on names or times would be smaller, but would lose a
-file that arrives late, and would read an idle file again when it grows.
-"""
+file that arrives late, and would read an idle file again when it grows."""
 
 import base64
 import struct
@@ -20,7 +19,7 @@ _ENTRY: Final = struct.Struct(f"<{DIGEST_SIZE}s{DIGEST_SIZE}sQQ?")
 
 
 class Position(NamedTuple):
-    """A count of frames, and the state of the file then. The file is not read again until that changes."""
+    """Holds a count of frames, and the file's state then. The file is not read again until that changes."""
 
     frames: int = 0
     size: int = 0
@@ -28,7 +27,9 @@ class Position(NamedTuple):
 
 
 def encode_offset(positions: Mapping[CaptureId, Position]) -> Offset:
-    """Sort the entries, because Spark compares offsets as text."""
+    """Return the offset for these positions.
+
+    Its entries are sorted, because Spark compares offsets as text."""
     entries = b"".join(_ENTRY.pack(*capture, *position) for capture, position in sorted(positions.items()))
     return {"version": _VERSION, "captures": base64.b64encode(zlib.compress(entries)).decode()}
 

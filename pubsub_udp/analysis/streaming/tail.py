@@ -15,7 +15,7 @@ class CountedSplit(NamedTuple):
 
 
 class Tail:
-    """Each call of `advance` reads only what is new."""
+    """Follows one capture file. Each call of `advance` reads only what is new."""
 
     def __init__(self, file: CaptureFile, split_size: int) -> None:
         assert file.format is not None

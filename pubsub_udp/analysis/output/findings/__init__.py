@@ -1,4 +1,4 @@
-"""What the figures mean, in plain sentences. A finding never claims more than its figures show."""
+"""Says what the figures mean, in plain sentences. A finding never claims more than its figures show."""
 
 from pubsub_udp.analysis.figures import Report
 from pubsub_udp.analysis.output.findings.finding import Finding, Level
@@ -11,5 +11,5 @@ __all__ = ["Finding", "Level", "findings_of"]
 
 
 def findings_of(report: Report) -> list[Finding]:
-    """Loss, then latency and its hops, then what the capture cannot show. Their number is bounded."""
+    """Return a bounded number of findings: on loss, latency, hops, and what the capture cannot show."""
     return [*loss_findings(report), *latency_findings(report), *hop_findings(report), *limit_findings(report)]

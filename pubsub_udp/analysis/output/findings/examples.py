@@ -19,7 +19,7 @@ _FRAMES_OF_AN_EVENT: Final = 3
 
 
 def example_frames(report: Report, link: Row, events: Sequence[str]) -> str:
-    """Such as `17, 40 (lost after capture); 19 (resent)`. With several files, it says which."""
+    """Return text such as `17, 40 (lost after capture); 19 (resent)`. With several files, it says which."""
     groups = []
     for event in events:
         by_file = defaultdict(list)

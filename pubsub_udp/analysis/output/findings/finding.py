@@ -1,4 +1,4 @@
-"""One statement about a capture."""
+"""Defines a finding, which is one statement about a capture."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -9,7 +9,7 @@ class Level(StrEnum):
     PROBLEM = "problem"
     FINE = "fine"
     NOTE = "note"
-    LIMIT = "limit"  # of the capture, not of the network
+    LIMIT = "limit"  # a limit of the capture, not a fault of the network
 
 
 class Finding(NamedTuple):

@@ -1,4 +1,4 @@
-"""On which hop between brokers messages were delayed, sent again or cut off."""
+"""Says on which hop between brokers messages were delayed, sent again or cut off."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,7 @@ from pubsub_udp.analysis.output.findings.finding import Finding, Level
 from pubsub_udp.analysis.wording import duration, hop_name, listed, quoted, share, were
 from pubsub_udp.text import counted
 
-_NEGLIGIBLE: Final = 0.005  # of the mean delay
+_NEGLIGIBLE: Final = 0.005  # a share of the mean delay
 
 
 def hop_findings(report: Report) -> Iterator[Finding]:
@@ -55,7 +55,7 @@ def _most_unacknowledged(hops: Sequence[Row]) -> Iterator[Finding]:
 
 
 def _worst(hops: Sequence[Row], figure: str) -> tuple[str, int] | None:
-    """The pair of brokers with the most, over all topics."""
+    """Return the pair of brokers with the highest total of this figure over all topics, and that total."""
     totals: Counter[str] = Counter()
     for hop in hops:
         totals[hop_name(hop)] += hop[figure] or 0

@@ -1,4 +1,4 @@
-"""Which messages were late or missing, and why."""
+"""Says which messages were late or missing, and why."""
 
 from collections.abc import Iterator
 from statistics import median
@@ -20,8 +20,8 @@ from pubsub_udp.analysis.wording import (
 from pubsub_udp.text import counted
 
 _TOPICS_NAMED: Final = 2
-_NEGLIGIBLE: Final = 0.005  # of the mean latency
-_SMALLEST_STALL_MS: Final = 20.0  # below this, it may as well be a host's scheduler
+_NEGLIGIBLE: Final = 0.005  # a share of the mean latency
+_SMALLEST_STALL_MS: Final = 20.0  # A shorter delay may just come from a host's scheduler.
 _LONG_PATH_MS: Final = 50.0
 _STANDS_OUT: Final = 2  # times the usual figure
 
@@ -52,7 +52,7 @@ def _deliveries(report: Report) -> Iterator[Finding]:
         headline = f"{counted(number, 'message')} {were(number)} not delivered, on {place}"
         if report["window"]["until_ns"] is None:
             yield Finding(Level.PROBLEM, f"{headline}.", details)
-        else:  # every window ends with some under way
+        else:  # Every window ends with some messages under way.
             yield Finding(Level.NOTE, f"{headline}, by the end of the time given.", details)
     elif known := [topic for topic in topics if topic["delivered"] and topic["undelivered"] == 0]:
         among = "" if len(known) == len(topics) else f"{len(known):,} of "
@@ -145,7 +145,7 @@ def _parts(report: Report, topic: Row) -> Iterator[str]:
 
 
 def _tail(topic: Row) -> Iterator[str]:
-    """The mean can hide what makes a few messages late."""
+    """Name the part that makes the slowest messages late, since the mean can hide it."""
     latency, parts = topic["latency_ms"], topic["latency_parts_ms"]
     lateness = latency["p99"] - latency["p50"]
     rises = {name: parts[name]["p99"] - parts[name]["p50"] for name in mean_parts_ms(topic)}

@@ -1,4 +1,4 @@
-"""What the capture missed, or cannot show."""
+"""Says what the capture missed, or cannot show."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Where and when datagrams were lost."""
+"""Says where and when datagrams were lost."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -19,9 +19,9 @@ from pubsub_udp.analysis.wording import (
 from pubsub_udp.text import counted
 
 _LINKS_NAMED: Final = 3
-_MOST: Final = 0.8  # of the loss: a period or a host with this much, and ...
-_MINORITY: Final = 0.5  # ... with at most this much of the traffic, stands out
-_FEW_LOSSES: Final = 10  # fewer bunch up by chance
+_MOST: Final = 0.8  # A period or a host stands out if it has this share of the loss,
+_MINORITY: Final = 0.5  # and at most this share of the time or the traffic.
+_FEW_LOSSES: Final = 10  # Fewer losses may cluster by chance.
 _CHANCE: Final = 0.001
 
 _DISORDERS: Final = {
@@ -62,7 +62,7 @@ def _overall(report: Report, lossy: Sequence[Row]) -> Iterator[Finding]:
 
 
 def _where(lossy: Sequence[Row], links: Sequence[Row]) -> Iterator[str]:
-    """Only adds to the findings of single links if some go unnamed."""
+    """Say where the loss was, but only if there are too many lossy links to name each."""
     if len(lossy) <= _LINKS_NAMED:
         return
     lost, before, after = (total(lossy, name) for name in ("lost", "lost_before", "lost_after"))
@@ -115,7 +115,7 @@ def _when(report: Report) -> Iterator[str]:
 
 
 def _shortest_period(intervals: Sequence[Row], losses: float) -> Sequence[Row]:
-    """The shortest run of intervals that holds this many losses."""
+    """Return the shortest run of intervals that holds this many losses."""
     candidates = []
     first = held = 0
     for last, row in enumerate(intervals):
@@ -157,7 +157,7 @@ def _bursts(link: Row) -> Iterator[str]:
     bursts, longest = link["loss_bursts"]["count"], link["loss_bursts"]["longest"]
     if not bursts:
         return
-    # An upper bound on the chance of so long a run, if each datagram were lost on its own.
+    # This is an upper bound on the chance of so long a run, if losses were independent.
     chance = judged(link) * min(link["lost"] / max(judged(link), 1), 1) ** longest
     verdict = (
         "too long for independent losses" if chance < _CHANCE else "which independent losses could explain"
