@@ -52,7 +52,7 @@ class BrokerSettings:
     max_subscriptions: int = 100_000  # patterns, for each client
     max_filter_length: int = MAX_FILTER_LENGTH
     max_streams: int = MAX_CURSORS
-    handshake_rate: float = 5000.0  # a second
+    handshake_rate: float = 5000.0  # handshakes per second
     total_reassembly_bytes: int = 1 << 30
     max_advertisements: int = 100_000  # for each client
     max_commands: int = 10_000  # for each client

@@ -11,7 +11,7 @@ from pubsub_udp.wire.handshake import ALL_CAPABILITIES
 
 
 class Environment(NamedTuple):
-    address: Address = ("", 0)  # of its socket
+    address: Address = ("", 0)  # the address of its socket
     announced: tuple[str, int] = ("", 0)  # Others reach it here. Without a host, a ring tells it one.
     peers: Sequence[Destination | Sequence[Address]] = ()  # Each has all its addresses.
     store: Contents | None = None

@@ -8,7 +8,7 @@ from math import inf
 from typing import Final, NamedTuple
 
 PAGE_SIZE: Final = 16384  # of the store's database
-ROW_OVERHEAD: Final = 512  # for a batch's other columns, its index entry, and its topic's and stream's rows
+ROW_OVERHEAD: Final = 512  # bytes for a batch's other columns, index entry, topic row and stream row
 REWRITE_PER_TOPIC: Final = 256  # Deleting a subscription rewrites the rows of all its topics in one commit.
 DEMAND_MEMORY: Final = 5.0  # seconds for which a large batch counts as waiting for space
 
@@ -18,7 +18,7 @@ class Space(NamedTuple):
 
     available: float  # what is free beyond the reserve; it is negative once part of the reserve is taken
     reserve: int
-    used: int  # by the store's rows
+    used: int  # the bytes that the store's rows take
 
 
 UNLIMITED: Final = Space(inf, 0, 0)
@@ -38,7 +38,7 @@ def footprint(topic: str, size: int) -> int:
 class SpaceReservations:
     def __init__(self, space: Space) -> None:
         self.space = space
-        self.reserved = 0  # for the batches that are not written yet
+        self.reserved = 0  # the bytes set aside for batches that are not written yet
         self.topics = 0
         self.demand = 0  # the footprint of the largest batch that was offered lately
         self.demand_elsewhere = 0  # the same at the other members of a ring

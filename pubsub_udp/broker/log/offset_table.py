@@ -19,7 +19,7 @@ from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.wire.copies import CommittedOffset
 
-DROPPED_AT_ONCE: Final = 100  # offsets of a subscription that ends; the rest go a slice at a time
+DROPPED_AT_ONCE: Final = 100  # An ended subscription drops this many offsets at once, and the rest in slices.
 DROP_WORK: Final = 10  # Dropping an offset takes as long as so many rows of a table.
 
 

@@ -105,7 +105,7 @@ class LogRecovery:
                 for segment in segments.take(topic):
                     if segment.end > log.end:  # A transfer was cut short.
                         leftovers.add(Erase(log.end, LAST_OFFSET))
-                    elif segment.end <= log.head.start:  # So was the erasing after a commit on a tight disk.
+                    elif segment.end <= log.head.start:  # The erasing after a commit was cut short.
                         leftovers.add(Erase(0, log.head.start))
                     else:
                         log.segments.add(segment, logs.segment_bytes, logs.segment_span)

@@ -24,7 +24,7 @@ from pubsub_udp.transport import cursors
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.copies import CommittedOffset, LogHead
 
-SWEEP_INTERVAL: Final = 10.0  # for what only time changes
+SWEEP_INTERVAL: Final = 10.0  # A sweep applies the limits that only time can exceed.
 VISIT_WORK: Final = 10  # A visit takes as long as so many rows of a table.
 MANY_ACTIVE: Final = 4000  # Beyond so many topics, wildcards keep offsets only where they are behind.
 OFFSETS_PER_SECOND: Final = 100  # A log with more readers saves their offsets less often, to bound writing.
@@ -38,7 +38,7 @@ class Retention:
         self._open_logs = state.open_logs
         self._table = table
         self._sizes = Sizes(state.settings)
-        self._evicted: OrderedDict[str, float] = OrderedDict()  # logs that stay for their cursors, until when
+        self._evicted: OrderedDict[str, float] = OrderedDict()  # when each log kept for its cursors may go
         self._sweep_at = 0.0
 
     def add_inactive(self, log: TopicLog) -> bool:

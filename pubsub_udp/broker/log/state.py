@@ -15,7 +15,7 @@ class LogState:
         self.context = context
         self.settings = context.settings
         self.topics = topics
-        self.now = 0.0  # of the last `advance` or `review`, for callbacks and background work
+        self.now = 0.0  # the time of the last `advance` or `review`, for callbacks and background work
         self.history = History(self.settings.history_bytes, self.settings.total_history_bytes)
         self.storage = StorageQueue(contents.space, contents.damage)
         self.logs = LocalLogs(self.settings, self.storage)  # all logs here, with a ring's replicas

@@ -64,7 +64,7 @@ class Segments(Struct, array_like=True):
 class TopicLog(Struct, array_like=True, eq=False):
     topic: str
     head: LogHead  # the log's id, its first offset, and the topic's settings
-    version: int = 0  # of its last change
+    version: int = 0  # the version of its last change
     end: int = 0  # the offset of the next message
     addressed_end: int = 0  # where the last batch for a single recipient ends
     epochs: tuple[EpochEntry, ...] = ()  # the offset at which each of a ring's recent epochs began

@@ -15,7 +15,7 @@ from pubsub_udp.wire.control import DEFAULT_HISTORY
 from pubsub_udp.wire.copies import LogHead
 from pubsub_udp.wire.topic_state import TopicState
 
-CREATED_AT_ONCE: Final = 1000  # deferred logs in one review
+CREATED_AT_ONCE: Final = 1000  # One review creates at most this many deferred logs.
 
 
 class LogWriter:

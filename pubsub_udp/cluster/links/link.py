@@ -82,7 +82,7 @@ class LinkTable:
         self.up: dict[Link, None] = {}
         self.send_errors = SendErrors()
         self.is_closing = False
-        self.secret: bytes | None = None  # for calling
+        self.secret: bytes | None = None  # This broker uses it to call its peers.
         self._refusals: dict[tuple[Address, str], None] = {}
 
     def check_peer(self, name: str, broker: int, routing: int, now: float) -> Code:

@@ -15,10 +15,10 @@ from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.ring import CAPACITY, Capacity, View
 
 UNLIMITED_ROOM: Final = 1 << 62
-NOTABLE_CHANGE: Final = 1 / 8  # of a figure, before it is reported again
-REJOIN_MARGIN: Final = 1.25  # times its share, for a broker that has stepped out before
-BATCHES_AHEAD: Final = 4  # that a broker must have room for, to count as having room
-REPORT_WAIT: Final = 1.0  # for the members' capacities; earlier releases send none
+NOTABLE_CHANGE: Final = 1 / 8  # A figure is reported again once it has changed by this share.
+REJOIN_MARGIN: Final = 1.25  # A broker that has stepped out needs this many times its share to rejoin.
+BATCHES_AHEAD: Final = 4  # A broker counts as having room only if this many batches fit.
+REPORT_WAIT: Final = 1.0  # seconds to wait for the members' capacities; earlier releases send none
 FIRST_ABSENCE: Final = 2.0
 LONGEST_ABSENCE: Final = 600.0
 

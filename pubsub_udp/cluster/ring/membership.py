@@ -25,11 +25,11 @@ from pubsub_udp.cluster.ring.saved_state import own_id, recall_saved, ring_facts
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.ring import BALLOT, REDIRECT, Ballot, FounderCandidate, MemberStatus, RingMember, View
 
-LINK_WAIT: Final = 1.0  # for a member that there has been no link to yet
+LINK_WAIT: Final = 1.0  # seconds to wait for the first link to a member
 RELINK_WAIT: Final = 0.1
 PROPOSAL_STAGGER: Final = 0.15  # Each further member proposes this much later.
 BALLOT_WAIT: Final = 0.5
-JOIN_WAIT: Final = 1.0  # for the present epoch to be complete
+JOIN_WAIT: Final = 1.0  # seconds to wait for the present epoch to be complete
 # Members call a broker that has dropped out every second, so one that restarts learns of its ring in time.
 FOUNDING_WAIT: Final = 1.5
 

@@ -58,11 +58,11 @@ class _Follower:
         self.probed = 0
         self.needs_probe = False  # It has been sent something since its last probe.
         self.lag = 0  # the bytes of the changes that it has not acknowledged
-        self.reserved = 0  # of its disk, for the batches that it has not answered for
+        self.reserved = 0  # the disk space set aside for the batches that it has not answered for
         self.probes: deque[tuple[int, int, int]] = deque()  # version, and the lag and room that it clears
         self.unprobed_bytes = 0
         self.unprobed_room = 0
-        self.stalled: list[_Transfer] = []  # until it has room
+        self.stalled: list[_Transfer] = []  # These wait until it has room.
         self.transfers: dict[str, _Transfer] = {}
         self.to_read: deque[_Transfer] = deque()
         self.reads = 0

@@ -35,7 +35,7 @@ class Gap(NamedTuple):
     notice: GapNotice
     born: float
     nice: int = 0
-    brokers: Sequence[int] = ()  # those that it is for
+    brokers: Sequence[int] = ()  # the brokers that it is for
 
 
 ReplayItem = tuple[str, Batch | Gap, int]  # with its topic, and the flags for its envelope
@@ -50,9 +50,9 @@ class NumberedBatch(NamedTuple):
 @dataclass
 class _Absence:
     name: str
-    serial: int  # of the first batch that the broker may lack
+    serial: int  # the serial of the first batch that the broker may lack
     overflowed_at: float | None  # the arrival of a batch that was dropped before the cut was noticed
-    is_back: bool = False  # and is being brought up to date
+    is_back: bool = False  # It has returned, and is being brought up to date.
 
 
 class CatchUp:
@@ -62,7 +62,7 @@ class CatchUp:
         self._buffer = buffer
         self._incarnations = incarnations
         self._newcomers: dict[int, None] = {}
-        self._up_to_date_at: dict[int, float] = {}  # for brokers that have left since
+        self._up_to_date_at: dict[int, float] = {}  # when each broker that has left was last up to date
         self._confirmed: deque[NumberedBatch] = deque()
         self._bytes = 0
         self._max_bytes = min(settings.replay_bytes, settings.queue_bytes)

@@ -20,7 +20,7 @@ from pubsub_udp.wire.peering import Phase, Settled
 
 LAST_PHASE: Final = 2
 
-_Wait = tuple[dict[Hop, int], Then]  # with the number of updates that each hop must have settled
+_Wait = tuple[dict[Hop, int], Then]  # The dict has the number of updates that each hop must have settled.
 
 
 class Convergence:

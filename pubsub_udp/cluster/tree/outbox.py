@@ -32,7 +32,7 @@ SENT_PER_TURN: Final = 500  # Sending a whole backlog at once could take longer 
 
 @dataclass(slots=True)
 class _Entry:
-    payload: Batch | Gap | None  # None only waits for the entries before it
+    payload: Batch | Gap | None  # An entry with None only waits for the entries before it.
     receipt: Receipt | None
     serial: int = -1
     advertisements: Sequence[RemoteAdvertisement] = ()
@@ -117,7 +117,7 @@ class Outbox:
         confirmed_to = min((batch.arrived for batch in self._waiting_batches()), default=now)
         self._catch_up.on_epoch(before, tree, min(serials, default=self._serial), confirmed_to, now)
         self._incarnations.set_replaying(bool(self._catch_up.owed_in(tree)), now)
-        self._advertise_for_replay(self._catch_up.kept_for(tree))  # now, so that healing takes no extra round
+        self._advertise_for_replay(self._catch_up.kept_for(tree))  # Doing it now saves healing a round.
         self._router.when_settled(partial(self._resume, tree))
 
     def advance(self, now: float) -> None:

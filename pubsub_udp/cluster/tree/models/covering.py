@@ -9,8 +9,8 @@ from pubsub_udp.matching.index import SubscriptionIndex
 from pubsub_udp.wire.peering import RemoteSubscription
 
 # Covering only saves traffic, so its cost may be bounded by sending a subscription that need not be sent.
-MAX_COMPARED: Final = 32  # of the sent filters that have one pattern and the same equalities
-MAX_HANDOVERS: Final = 4  # from a covering subscription that is withdrawn to another
+MAX_COMPARED: Final = 32  # This limits the sent filters to compare with, per pattern and set of equalities.
+MAX_HANDOVERS: Final = 4  # A subscription moves at most this often from a withdrawn cover to another.
 
 
 class Interest(NamedTuple):

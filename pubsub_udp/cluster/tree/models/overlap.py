@@ -73,6 +73,6 @@ class Overlap:
     def _topics_of(self, pattern: str, newest_first: bool) -> Iterable[str]:
         if not has_wildcard(pattern):
             return [pattern]
-        literal = max(re.split(r"/?[+#]/?", pattern), key=len)  # far cheaper to test than the pattern
+        literal = max(re.split(r"/?[+#]/?", pattern), key=len)  # It is far cheaper to test than the pattern.
         topics = reversed(self.topics) if newest_first else self.topics
         return (topic for topic in topics if literal in topic and pattern_matches(pattern, topic))
