@@ -19,7 +19,7 @@ from pyspark.sql import DataFrame, functions
 from pubsub_udp.analysis.collector import Written
 from pubsub_udp.analysis.deployment import runs_locally
 from pubsub_udp.analysis.groups import Group, groups_in, slices_of
-from pubsub_udp.analysis.pipeline import BLOCKS, DECISIVE, EXTRACTED, STAGES, Stage, stages_for
+from pubsub_udp.analysis.pipeline import BLOCKS, EXTRACTED, OPTIONAL_INPUTS, STAGES, Stage, stages_for
 from pubsub_udp.analysis.results import DATAGRAMS, DELIVERIES, RESULTS
 from pubsub_udp.analysis.spark_types import from_arrow_schema
 from pubsub_udp.analysis.tables import ArrayTable, Grouping, PackedTable, Table
@@ -48,9 +48,9 @@ class SparkPipeline:
         self._written: dict[Grouping, list[DataFrame]] = defaultdict(list)
         with watch("decoding"):
             summaries = self._keep(extracted, EXTRACTED)
-            counts = (functions.count(summaries[each.grouping.name][each.name]) for each in DECISIVE)
+            counts = (functions.count(summaries[each.grouping.name][each.name]) for each in OPTIONAL_INPUTS)
             (found,) = summaries.agg(*counts).collect()
-        self._absent = {table for table, count in zip(DECISIVE, found, strict=True) if not count}
+        self._absent = {table for table, count in zip(OPTIONAL_INPUTS, found, strict=True) if not count}
 
     def table(self, table: Table) -> DataFrame:
         """Return a table of results, with a Spark row for each of its rows."""

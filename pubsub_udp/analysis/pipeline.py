@@ -86,7 +86,7 @@ _ONLY_WITH: Final[dict[Grouping, Table]] = {
     **dict.fromkeys((classic.CLASSIC_FLOWS, classic.CLASSIC_TEXTS), classic.CLASSIC_PACKETS),
     **dict.fromkeys((link.BROKERS, message.HOPS), link.PEERING),
 }
-DECISIVE: Final = tuple(dict.fromkeys(_ONLY_WITH.values()))
+OPTIONAL_INPUTS: Final = tuple(dict.fromkeys(_ONLY_WITH.values()))
 # Most of the work is in these groupings.
 BLOCKS: Final = frozenset({link.NUMBERING, link.RECORDS, message.MESSAGES})
 _TO_TOPICS: Final = (

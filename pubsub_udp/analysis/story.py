@@ -32,14 +32,14 @@ def stories(analysis: Analysis, topic: str, index: int) -> list[Figures]:
         some = [*map(quoted, names[:_TOPICS_NAMED]), *["more"] * (len(names) > _TOPICS_NAMED)]
         known = f"it has {listed(some)}" if names else "it has no numbered messages at all"
         raise CaptureError(f"the capture has no topic {quoted(topic)}; {known}")
-    teller = _Teller(found, analysis.report)
+    teller = _MessageTracer(found, analysis.report)
     told = [story for stream in own if (story := teller.story(stream, index))["steps"]]
     if not told:
         raise CaptureError(f"no datagram in the capture carries message {index} of topic {quoted(topic)}")
     return sorted(told, key=lambda story: story["steps"][0]["time_ns"])
 
 
-class _Teller:
+class _MessageTracer:
     def __init__(self, found: Group, report: Mapping[str, Any]) -> None:
         self._verdicts = report["verdicts"]
         self._files = dict(found.rows(results.FLOW_FILES))

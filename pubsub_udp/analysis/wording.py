@@ -99,7 +99,7 @@ def link_name(link: Row) -> str:
     return f"{link['src']} to {link['dst']}{client}"
 
 
-class Timeline:
+class TimeFormatter:
     """Gives times as seconds into the capture, which `--since` and Wireshark show, and in UTC."""
 
     def __init__(self, report: Report) -> None:
@@ -136,7 +136,7 @@ class Timeline:
 
 def scope(report: Report) -> str:
     """Return one line on what was analysed."""
-    files, timeline = report["files"], Timeline(report)
+    files, timeline = report["files"], TimeFormatter(report)
     frames = sum(file["frames"] or 0 for file in files)
     text = f"{counted(frames, 'frame')} in {counted(len(files), 'file')}"
     if capture_span(report):

@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from pubsub_udp.analysis.figures import Report, Row
 from pubsub_udp.analysis.output.verdicts import headline
-from pubsub_udp.analysis.wording import Timeline, duration, frame_name, listed, quoted
+from pubsub_udp.analysis.wording import TimeFormatter, duration, frame_name, listed, quoted
 
 _ACTIONS: Final = {
     "sent": "sent",
@@ -24,7 +24,7 @@ _NEGLIGIBLE: Final = 0.005  # of the latency
 
 
 def story_lines(report: Report, story: Row) -> Iterator[str]:
-    timeline = Timeline(report)
+    timeline = TimeFormatter(report)
     publisher = f", from {quoted(story['publisher'])}" if story["publisher"] else ""
     yield f"Message {story['index']} of topic {quoted(story['topic'])}{publisher}"
     lines = [(story["published_ns"], "published")] if story["published_ns"] else []

@@ -13,7 +13,7 @@ from pubsub_udp.analysis.output import columns, verdicts
 from pubsub_udp.analysis.output.columns import Column
 from pubsub_udp.analysis.output.document import completed
 from pubsub_udp.analysis.output.findings import Finding, Level, findings_of
-from pubsub_udp.analysis.wording import Timeline, duration, scope
+from pubsub_udp.analysis.wording import TimeFormatter, duration, scope
 from pubsub_udp.text import counted, printable
 
 ROWS: Final = 10
@@ -78,7 +78,7 @@ class Terminal:
 
     def _verdict(self, report: Report, verdict: Row, mark: str) -> None:
         headline = (self._safe(f"{verdicts.headline(verdict)}."), _STYLES[Level.PROBLEM])
-        extent = self._safe(f" {verdicts.extent(verdict, Timeline(report))}")
+        extent = self._safe(f" {verdicts.extent(verdict, TimeFormatter(report))}")
         self._paragraph(Text.assemble(mark, headline, extent), "", "   ")
         details = {
             "": verdict["text"],
@@ -97,7 +97,9 @@ class Terminal:
         self._left_out(len(report["subscribers"]) - len(shown), "subscriber")
         events = figures.notable_events(report["events"])
         shown = self._first(events, ROWS)
-        self._table("Events", shown, columns.event_names(Timeline(report)), [columns.event_frame(report)])
+        self._table(
+            "Events", shown, columns.event_names(TimeFormatter(report)), [columns.event_frame(report)]
+        )
         self._left_out(len(events) - len(shown), "event")
 
     def _finding(self, finding: Finding) -> None:
@@ -153,7 +155,7 @@ class Terminal:
             f"{which} of {length}: datagrams, messages, and latency in ms",
             sorted(worst, key=lambda row: row["start_ns"]),
             [],
-            [*columns.interval_start(Timeline(report)), *columns.INTERVAL_FIGURES],
+            [*columns.interval_start(TimeFormatter(report)), *columns.INTERVAL_FIGURES],
         )
         self._left_out(len(intervals) - len(worst), "interval")
 

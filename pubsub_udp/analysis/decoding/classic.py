@@ -13,7 +13,9 @@ from pubsub_udp.wire.header import MAX_DATAGRAM, Kind
 
 _KINDS: Final = [Kind.ACK, *range(Kind.CREATION, Kind.MESSAGE + 1)]
 _HEADER_SIZE: Final = layouts.HEADER.itemsize
-_GLANCE: Final = 32  # This many bytes of text are checked in bulk, before any work for a single packet.
+_TEXT_PREFIX_SIZE: Final = (
+    32  # This many bytes of text are checked in bulk, before any work for a single packet.
+)
 
 
 def decode_classic(data: Column, datagrams: Datagrams, candidates: Column, on_our_port: Column) -> Found:
@@ -48,7 +50,7 @@ def decode_classic(data: Column, datagrams: Datagrams, candidates: Column, on_ou
 
 
 def _starts_like_text(data: Column, start: Column, end: Column) -> Column:
-    glance = gather(data, start, f"V{_GLANCE}").view(np.uint8).reshape(-1, _GLANCE)
-    is_text = (glance != 0) & (np.arange(_GLANCE) < (end - start)[:, None])
+    glance = gather(data, start, f"V{_TEXT_PREFIX_SIZE}").view(np.uint8).reshape(-1, _TEXT_PREFIX_SIZE)
+    is_text = (glance != 0) & (np.arange(_TEXT_PREFIX_SIZE) < (end - start)[:, None])
     like_text: Column = np.asarray(~(is_text[:, 1:] & ~is_text[:, :-1]).any(axis=1))
     return like_text

@@ -27,7 +27,7 @@ _MAY_BE_SEQUENCED: Final = np.array([may_be_sequenced(kind) for kind in range(he
 _NEEDS_SEQUENCE: Final = header.FRAGMENT | header.REDUNDANT | header.ABRIDGED
 _MAX_TOPIC: Final = np.iinfo(layouts.HEADER["topic"]).max
 # Other protocols, QUIC among them, hardly ever have so small a number in the place of the topic.
-_TELLING_TOPICS: Final = 1 << 8
+_MAX_PLAUSIBLE_TOPIC: Final = 1 << 8
 _TELLING_TOPICS_ON_OUR_PORT: Final = 1 << 20
 
 _Places = tuple[Column, Column]  # rows in Datagrams, and a position in each
@@ -138,7 +138,7 @@ class Framing:
         """Mark payloads as foreign if they may be noise, which can pass as a short compact head.
 
         A payload that starts with a large topic number counts only if its connection has another datagram."""
-        limit = np.where(on_our_port[first.buffer], _TELLING_TOPICS_ON_OUR_PORT, _TELLING_TOPICS)
+        limit = np.where(on_our_port[first.buffer], _TELLING_TOPICS_ON_OUR_PORT, _MAX_PLAUSIBLE_TOPIC)
         is_doubtful = (first.topic >= limit) & (first.start == self._datagrams.start[first.buffer])
         is_ours = ~self._foreign[first.buffer]
         if (is_doubtful & is_ours).any():

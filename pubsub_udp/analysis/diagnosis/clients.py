@@ -17,7 +17,7 @@ from pubsub_udp.analysis.histogram import Histogram
 from pubsub_udp.analysis.keys import NEVER
 from pubsub_udp.analysis.results import Cause, Verdict
 from pubsub_udp.analysis.stages import client_tables
-from pubsub_udp.analysis.stages.client_tables import BIN_NS, Connection, Presence, Symptom
+from pubsub_udp.analysis.stages.client_tables import BIN_NS, ClientBrokerPeriod, Connection, Symptom
 from pubsub_udp.analysis.stages.events import with_reconnections
 from pubsub_udp.analysis.stages.message_tables import Outcomes
 from pubsub_udp.capture.frames import SECOND_NS
@@ -76,7 +76,7 @@ def _name(connections: Sequence[Connection]) -> str:
     return next((each.client for each in connections if each.client), connections[0].caller)
 
 
-def _presence(traffic: Traffic) -> Iterator[Presence]:
+def _presence(traffic: Traffic) -> Iterator[ClientBrokerPeriod]:
     if traffic.first.are_brokers or not len(traffic.bins[False]):
         return
     last = traffic.connections[-1]
@@ -85,7 +85,7 @@ def _presence(traffic: Traffic) -> Iterator[Presence]:
     timed = traffic.bins[False]
     evidence = traffic.evidence("one of its fastest datagrams", timed, int(timed["least_delay_ns"].argmin()))
     verdict = traffic.verdict(Cause.DISTANCE, period, [False, True], messages, evidence=evidence)
-    yield Presence(verdict, traffic.listener, traffic.flight_ns)
+    yield ClientBrokerPeriod(verdict, traffic.listener, traffic.flight_ns)
 
 
 def _is_side_effect(symptom: Symptom, queues: Sequence[Verdict], by_broker: Mapping[int, Traffic]) -> bool:

@@ -20,7 +20,7 @@ from pubsub_udp.analysis.diagnosis.traffic import BOTH, Period, period_of
 from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.results import Cause
 from pubsub_udp.analysis.stages import client_tables
-from pubsub_udp.analysis.stages.client_tables import BIN_NS, Presence, Symptom
+from pubsub_udp.analysis.stages.client_tables import BIN_NS, ClientBrokerPeriod, Symptom
 from pubsub_udp.analysis.wording import quoted
 from pubsub_udp.capture.columns import Column
 from pubsub_udp.capture.frames import SECOND_NS
@@ -60,7 +60,7 @@ def give_verdicts(group: Group, output: Collector) -> None:
 
 
 def _at_one_broker(
-    symptoms: Sequence[Symptom], clients: Sequence[Presence], active: Column
+    symptoms: Sequence[Symptom], clients: Sequence[ClientBrokerPeriod], active: Column
 ) -> Iterator[Symptom]:
     """Yield the incidents at one broker. `active` are the bins in which it sent anything."""
     stalls = [_restart(each) for each in _together(each for each in symptoms if each.has_restarted)]
@@ -257,8 +257,8 @@ def _shared(alike: Sequence[Symptom], present: int, active: Column) -> list[Symp
     ]
 
 
-def _distances(presences: Sequence[Presence]) -> Iterator[Symptom]:
-    nearest: dict[str, Presence] = {}
+def _distances(presences: Sequence[ClientBrokerPeriod]) -> Iterator[Symptom]:
+    nearest: dict[str, ClientBrokerPeriod] = {}
     for presence in sorted(
         (each for each in presences if each.flight_ns is not None), key=lambda each: each.flight_ns or 0
     ):

@@ -9,7 +9,7 @@ from typing import Final, NamedTuple
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from pubsub_udp.analysis.figures import Row, Span
-from pubsub_udp.analysis.wording import Timeline
+from pubsub_udp.analysis.wording import TimeFormatter
 
 WIDTH: Final = 330
 HEIGHT: Final = 90
@@ -39,7 +39,7 @@ _READINGS: Final[dict[str, Callable[[Row], _Values]]] = {
 }
 
 
-def charts_of(link: Row, shown: Span, incidents: Sequence[Span], timeline: Timeline) -> list[Chart]:
+def charts_of(link: Row, shown: Span, incidents: Sequence[Span], timeline: TimeFormatter) -> list[Chart]:
     """Return the charts of one link, which is a row of `timelines`."""
 
     def x(time_ns: float) -> int:

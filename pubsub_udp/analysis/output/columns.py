@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 from pubsub_udp.analysis.figures import Report, Row, file_span, judged, mean_parts_ms, member
 from pubsub_udp.analysis.results import HOP_PARTS, LATENCY_PARTS
-from pubsub_udp.analysis.wording import UNKNOWN, Timeline, bit_rate, count, frame_name, number, share
+from pubsub_udp.analysis.wording import UNKNOWN, TimeFormatter, bit_rate, count, frame_name, number, share
 
 
 class Column(NamedTuple):
@@ -175,7 +175,7 @@ FILE_FIGURES: Final = (
 )
 
 
-def event_names(timeline: Timeline) -> tuple[Column, ...]:
+def event_names(timeline: TimeFormatter) -> tuple[Column, ...]:
     return (
         Column("second", lambda event: timeline.offset(event["time_ns"])),
         Column("client", lambda event: event["client"] or f"{event['src']} to {event['dst']}"),
@@ -193,7 +193,7 @@ def _event(event: Row) -> str:
     return f"{event['kind']}{missed}{address}" + (f" ({event['reason']})" if event["reason"] else "")
 
 
-def interval_start(timeline: Timeline) -> tuple[Column, ...]:
+def interval_start(timeline: TimeFormatter) -> tuple[Column, ...]:
     return (
         Column("second", lambda row: timeline.offset(row["start_ns"])),
         Column("UTC", lambda row: timeline.time_of_day(row["start_ns"]), optional=True),

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from pubsub_udp.analysis.figures import Row, member
-from pubsub_udp.analysis.wording import Timeline
+from pubsub_udp.analysis.wording import TimeFormatter
 
 _RED, _BLUE, _AMBER, _GREY = "#c2362b", "#2563a8", "#d98e04", "#8a94a0"
 _WIDE, _SMALL, _TALL = (10.5, 2.1), (3.5, 1.9), (10.5, 3.6)
@@ -42,7 +42,7 @@ _STYLE: Final[dict[str, Any]] = {
 Reading = Callable[[Row], float | None]
 
 
-def loss_over_time(intervals: Sequence[Row], timeline: Timeline) -> str:
+def loss_over_time(intervals: Sequence[Row], timeline: TimeFormatter) -> str:
     def percent_of(name: str) -> Reading:
         return lambda row: 100 * row[name] / row["sent"] if row["sent"] and row[name] is not None else None
 
@@ -53,7 +53,7 @@ def loss_over_time(intervals: Sequence[Row], timeline: Timeline) -> str:
         return _finish_over_time(axes, intervals, timeline)
 
 
-def latency_over_time(intervals: Sequence[Row], timeline: Timeline) -> str:
+def latency_over_time(intervals: Sequence[Row], timeline: TimeFormatter) -> str:
     def percentile(name: str) -> Reading:
         return lambda row: member(row, "latency_ms", name)
 
@@ -71,7 +71,7 @@ def latency_over_time(intervals: Sequence[Row], timeline: Timeline) -> str:
         return _finish_over_time(axes, intervals, timeline)
 
 
-def traffic_over_time(intervals: Sequence[Row], timeline: Timeline) -> str:
+def traffic_over_time(intervals: Sequence[Row], timeline: TimeFormatter) -> str:
     def rate_of(name: str) -> Reading:
         return lambda row: None if row[name] is None else row[name] * 1e9 / (row["end_ns"] - row["start_ns"])
 
@@ -83,7 +83,7 @@ def traffic_over_time(intervals: Sequence[Row], timeline: Timeline) -> str:
         return _finish_over_time(axes, intervals, timeline)
 
 
-def time_sequence(marks: Sequence[Row], verdict: Row, timeline: Timeline) -> str:
+def time_sequence(marks: Sequence[Row], verdict: Row, timeline: TimeFormatter) -> str:
     """Draw datagram numbers against time, as tcptrace does. A new connection starts from 1 again."""
     with _axes(_TALL) as axes:
         axes.axvspan(
@@ -146,7 +146,7 @@ def _axes(size: tuple[float, float]) -> Iterator[Axes]:
 def _steps(
     axes: Axes,
     intervals: Sequence[Row],
-    timeline: Timeline,
+    timeline: TimeFormatter,
     reading: Reading,
     label: str,
     colour: str,
@@ -171,7 +171,7 @@ def _steps(
         axes.fill_between(times, values, color=colour, alpha=0.3, linewidth=0)
 
 
-def _finish_over_time(axes: Axes, intervals: Sequence[Row], timeline: Timeline) -> str:
+def _finish_over_time(axes: Axes, intervals: Sequence[Row], timeline: TimeFormatter) -> str:
     limits = timeline.seconds(intervals[0]["start_ns"]), timeline.seconds(intervals[-1]["end_ns"])
     axes.set(xlim=limits, xlabel="seconds into the capture")
     axes.xaxis.set_major_locator(MaxNLocator(12, steps=[1, 2, 5, 10]))

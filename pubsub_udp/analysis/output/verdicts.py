@@ -3,7 +3,7 @@
 from typing import Final
 
 from pubsub_udp.analysis.figures import Report, Row, member, total
-from pubsub_udp.analysis.wording import Timeline, duration, frame_name, quoted, were
+from pubsub_udp.analysis.wording import TimeFormatter, duration, frame_name, quoted, were
 from pubsub_udp.text import counted
 
 _A_FEW: Final = 8  # datagrams
@@ -19,7 +19,7 @@ def headline(verdict: Row) -> str:
     return f"{verdict['cause'].capitalize()}: {party}{direction}"
 
 
-def extent(verdict: Row, timeline: Timeline) -> str:
+def extent(verdict: Row, timeline: TimeFormatter) -> str:
     """Return when it happened, and what it did to messages."""
     period, lacking = timeline.period(verdict["start_ns"], verdict["end_ns"]), verdict["undelivered"]
     late = verdict["messages"] - lacking

@@ -164,7 +164,7 @@ class Symptom(NamedTuple):
     has_crashed: bool = False  # The client crashed, and came back as a new process.
 
 
-class Presence(NamedTuple):
+class ClientBrokerPeriod(NamedTuple):
     """Describes a client's time with one broker."""
 
     verdict: results.Verdict  # It is a template, which `verdicts.py` completes if the client is distant.
@@ -175,5 +175,5 @@ class Presence(NamedTuple):
 # The key is always 0. The tables have a few rows for each client, and four a second for each broker.
 DIAGNOSIS: Final = Grouping("diagnosis", ("capture",))
 SYMPTOMS: Final = RowTable(DIAGNOSIS, "symptoms", Symptom)
-PRESENCES: Final = RowTable(DIAGNOSIS, "presences", Presence)
+PRESENCES: Final = RowTable(DIAGNOSIS, "presences", ClientBrokerPeriod)
 BROKER_ACTIVITY: Final = SumTable(DIAGNOSIS, "activity", by=("broker", "bin"), summed=())

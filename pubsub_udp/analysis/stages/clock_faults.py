@@ -18,7 +18,7 @@ from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.keys import NEVER, run_starts
 from pubsub_udp.analysis.results import ClockFault
 from pubsub_udp.analysis.stages import link_tables
-from pubsub_udp.analysis.stages.link_tables import ClockSign
+from pubsub_udp.analysis.stages.link_tables import ClockFaultEvidence
 from pubsub_udp.analysis.stages.number_block import NumberBlock
 from pubsub_udp.analysis.stamps import TICK_NS, wrapped
 from pubsub_udp.analysis.timeline import FileClock
@@ -32,13 +32,13 @@ _MOST_SIGNS: Final = 64  # A block reports at most this many of each kind.
 
 
 def write_clock_signs(block: NumberBlock, output: Collector) -> None:
-    signs: list[ClockSign] = []
+    signs: list[ClockFaultEvidence] = []
     for (flow, start, passed_ns, frames), half_rtt_ns in zip(block.flows, block.half_rtts_ns, strict=True):
         places = np.flatnonzero(passed_ns != NEVER)
         time_ns, frame, is_instant = passed_ns[places], frames[places], half_rtt_ns[places] <= 0
         stamps = block.stamps[start:][places]
         found = [*_steps(time_ns, frame, stamps), *_standstills(time_ns, frame, is_instant)]
-        signs += [ClockSign(flow, block.from_listener, *each) for each in found]
+        signs += [ClockFaultEvidence(flow, block.from_listener, *each) for each in found]
     if signs:
         output.write(link_tables.CLOCK_SIGNS, (block.connection,), *signs)
 
@@ -77,7 +77,7 @@ def clock_faults(group: Group, files: Mapping[int, str]) -> list[ClockFault]:
         if sign.is_certain
     ]
     doubtful = sorted((sign for sign in signs if not sign.is_certain), key=lambda s: (s.flow, s.first_frame))
-    latest: dict[tuple[int, bool], ClockSign] = {}
+    latest: dict[tuple[int, bool], ClockFaultEvidence] = {}
     for sign in doubtful:
         latest[sign.flow, sign.from_listener] = sign
         other = latest.get((sign.flow, not sign.from_listener))

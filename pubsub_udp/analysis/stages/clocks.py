@@ -21,7 +21,7 @@ from pubsub_udp.analysis.keys import NEVER, groups
 from pubsub_udp.analysis.stages import link_tables
 from pubsub_udp.analysis.stages.blocks import BLOCK
 from pubsub_udp.analysis.stages.link_tables import ADDRESS_BITS, Comparison
-from pubsub_udp.analysis.stages.number_block import NumberBlock, Passages, overlaps
+from pubsub_udp.analysis.stages.number_block import CaptureTimes, NumberBlock, overlaps
 
 # Two files at least this share as far apart as the farthest pair count as the same two capture points.
 _SAME_DISTANCE: Final = 0.75
@@ -59,17 +59,17 @@ def write_crossings(block: NumberBlock, output: Collector) -> None:
                 output.write_array(link_tables.EXTREME_CROSSINGS, key, extremes)
 
 
-def _joined(file: int, flows: Sequence[Passages]) -> Passages:
+def _joined(file: int, flows: Sequence[CaptureTimes]) -> CaptureTimes:
     """Return when each number first passed in a file that may show it under several pairs of addresses."""
     start = min(flow.start for flow in flows)
     time_ns = np.full(max(flow.numbers.stop for flow in flows) - start, NEVER)
     for flow in flows:
         own_ns = time_ns[flow.start - start :][: len(flow.time_ns)]
         np.minimum(own_ns, flow.time_ns, out=own_ns)
-    return Passages(file, start, time_ns, time_ns[:0])
+    return CaptureTimes(file, start, time_ns, time_ns[:0])
 
 
-def _are_rotations(ones: Sequence[Passages], others: Sequence[Passages]) -> bool:
+def _are_rotations(ones: Sequence[CaptureTimes], others: Sequence[CaptureTimes]) -> bool:
     """Return whether two files are parts of one rotated capture: they share addresses, but no datagram."""
     twins = [pair for pair in product(ones, others) if not (pair[0].id - pair[1].id) % (1 << ADDRESS_BITS)]
     shared = (((a != NEVER) & (b != NEVER)).any() for pair in twins for *_, a, b in overlaps(pair))

@@ -17,7 +17,7 @@ from pubsub_udp.analysis.stages.client_links import bins_since, handshakes_of, w
 from pubsub_udp.analysis.stages.clock_faults import clock_faults
 from pubsub_udp.analysis.stages.clocks import measure_paths, one_way_delays
 from pubsub_udp.analysis.stages.credit import write_credit_waits
-from pubsub_udp.analysis.stages.ends import Ends, greeting_of
+from pubsub_udp.analysis.stages.ends import ConnectionEndpoints, greeting_of
 from pubsub_udp.analysis.stages.events import write_events
 from pubsub_udp.analysis.stages.handshakes import count_unnumbered, unnumbered_size
 from pubsub_udp.analysis.stages.link_tables import BlockSummary, Event, Example
@@ -89,7 +89,7 @@ class _Connection:
         )
         greeting = greeting_of(group)
         self._is_sealed = bool(group.rows(link_tables.SEALING))
-        self._ends = Ends(group, flows, greeting.name)
+        self._ends = ConnectionEndpoints(group, flows, greeting.name)
         self._files = {flow.flow: flow.file for flow in flows}
         self._paths = measure_paths(group, self._files)
         self._clock_faults = clock_faults(group, self._files)

@@ -8,16 +8,16 @@ from pubsub_udp.analysis.groups import Group
 from pubsub_udp.analysis.keys import fingerprint
 from pubsub_udp.analysis.stages import link_tables
 from pubsub_udp.analysis.stages.brokers import broker_at
-from pubsub_udp.analysis.stages.link_tables import Broker, BrokersInFile, Flow, Forward, Greeting, Hop
+from pubsub_udp.analysis.stages.link_tables import Broker, BrokersInFile, ClientHello, Flow, Forward, Hop
 from pubsub_udp.analysis.stages.message_tables import Role
 
 
-def greeting_of(group: Group) -> Greeting:
+def greeting_of(group: Group) -> ClientHello:
     """Return who opened the connection. Without its handshake, the connection's id stands for the run."""
-    return min(group.rows(link_tables.GREETINGS), key=repr, default=Greeting(None, group.key[0]))
+    return min(group.rows(link_tables.GREETINGS), key=repr, default=ClientHello(None, group.key[0]))
 
 
-class Ends:
+class ConnectionEndpoints:
     def __init__(self, group: Group, flows: Sequence[Flow], caller: str | None) -> None:
         self.are_brokers = bool(group.rows(link_tables.PEERING))
         self.client = None if self.are_brokers else caller

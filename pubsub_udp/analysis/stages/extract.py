@@ -99,8 +99,8 @@ def _classic_packets(batch: pa.RecordBatch, output: Collector) -> None:
 def _names(packets: Packets, output: Collector) -> None:
     named = packets.has("name")
     rows = np.flatnonzero(packets.has("instance"))
-    for connection, *values in set(packets.objects(rows, *link_tables.Greeting._fields)):
-        output.write(link_tables.GREETINGS, (connection,), greeting := link_tables.Greeting(*values))
+    for connection, *values in set(packets.objects(rows, *link_tables.ClientHello._fields)):
+        output.write(link_tables.GREETINGS, (connection,), greeting := link_tables.ClientHello(*values))
         name = fingerprint(greeting.name) if greeting.name else 0
         output.write(client_tables.CALLERS, (0,), client_tables.Caller(connection, name, greeting.instance))
     for connection, ms in set(packets.objects(np.flatnonzero(packets.has("keepalive_ms")), "keepalive_ms")):

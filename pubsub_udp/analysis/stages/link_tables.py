@@ -144,7 +144,7 @@ class Flow(NamedTuple):
     flow: int
 
 
-class Greeting(NamedTuple):
+class ClientHello(NamedTuple):
     name: str | None
     instance: int
 
@@ -189,7 +189,7 @@ class Jitter(NamedTuple):
     changes: int
 
 
-class ClockSign(NamedTuple):
+class ClockFaultEvidence(NamedTuple):
     """Suggests that the capture's clock stepped between two frames, or stood still if `step_ns` is 0."""
 
     flow: int
@@ -203,7 +203,7 @@ class ClockSign(NamedTuple):
 CONNECTIONS: Final = Grouping("connections", ("connection",))
 BLOCK_SUMMARIES: Final = RowTable(CONNECTIONS, "blocks", BlockSummary)
 FLOWS: Final = RowTable(CONNECTIONS, "flows", Flow)
-GREETINGS: Final = RowTable(CONNECTIONS, "greetings", Greeting)
+GREETINGS: Final = RowTable(CONNECTIONS, "greetings", ClientHello)
 LISTENER_NAMES: Final = RowTable(CONNECTIONS, "listeners", str)
 # of the listener that accepted the connection
 INCARNATIONS: Final = RowTable(CONNECTIONS, "incarnations", int)
@@ -216,7 +216,7 @@ CHANNEL_NAMES: Final = RowTable(CONNECTIONS, "names", ChannelName)
 EVENT_PACKETS: Final = RowTable(CONNECTIONS, "event_packets", EventPacket)
 JITTERS: Final = RowTable(CONNECTIONS, "jitters", Jitter)
 HALF_RTTS: Final = ArrayTable(CONNECTIONS, "halves", flow="i8", from_listener="?", ns="i8", weight="i8")
-CLOCK_SIGNS: Final = RowTable(CONNECTIONS, "clock_signs", ClockSign)
+CLOCK_SIGNS: Final = RowTable(CONNECTIONS, "clock_signs", ClockFaultEvidence)
 # With send stamps, this holds the lowest delay of each series of datagrams, from one end's clock to the
 # other's.
 LOWEST_DELAYS: Final = ArrayTable(CONNECTIONS, "lowest_delays", from_listener="?", time_ns="i8", ns="i8")

@@ -47,7 +47,7 @@ class MessagePaths:
         self.arrivals = arrivals[arrivals["delay_ns"] >= 0]
         self.route = self.arrivals["route"]
         self._is_published = routes["role"][self.route] == Role.PUBLISHING
-        self._ingresses = list(self._find_ingresses())
+        self._arrivals_by_source = list(self._find_ingresses())
         # A broker adds a queue to an age only if send stamps show it. Else it adds just the flight.
         self._is_stamped = routes["is_stamped"][self.route]
         self._counted_ns = np.where(
@@ -57,8 +57,8 @@ class MessagePaths:
         forwarded = np.flatnonzero(~self._is_published)
         self.before = np.full(len(self.arrivals), UNSEEN)
         self.before[forwarded] = self._arrivals_before(self.arrivals.take(forwarded), self.route[forwarded])
-        self._doubt_turns(forwarded[self.before[forwarded] != UNSEEN])
-        self._generations = list(self._find_generations())
+        self._unlink_round_trips(forwarded[self.before[forwarded] != UNSEEN])
+        self._arrivals_by_depth = list(self._find_generations())
         self._is_traced = self._is_published.copy()
         self._uncounted_ns = self.arrivals["delay_ns"] - self._counted_ns
         self._so_far = {
@@ -68,7 +68,7 @@ class MessagePaths:
             Part.RETRANSMISSION: np.minimum(self.arrivals["resend_ns"], self.arrivals["age_ns"]),
             Part.BROKER: np.zeros(len(self.arrivals), np.int64),
         }
-        for rows in self._generations:
+        for rows in self._arrivals_by_depth:
             before, transfers = self.before[rows], self.arrivals.take(rows)
             last, uncounted_ns = self.last_hop(transfers, before)
             for part, ns in self._so_far.items():
@@ -117,7 +117,7 @@ class MessagePaths:
         less_ns, more_ns = self._errors_before(
             arrivals, self.route, ~self._is_published & (self.before == UNSEEN)
         )
-        for rows in self._generations:
+        for rows in self._arrivals_by_depth:
             less_ns[rows] += less_ns[self.before[rows]] + self._overcount_ns(
                 arrivals[rows], self.before[rows]
             )
@@ -183,7 +183,7 @@ class MessagePaths:
         There may be several, since a message passes a broker twice around a rendezvous or a repair."""
         arrivals, routes = self.arrivals, self._routes
         before, sender = np.full(len(transfers), UNSEEN), routes.sender[route]
-        for ingress in self._ingresses:
+        for ingress in self._arrivals_by_source:
             rows = np.flatnonzero(sender == routes.receiver[self.route[ingress[0]]])
             first = transfers["first"][rows]
             place = np.searchsorted(arrivals["first"][ingress], first, side="right") - 1
@@ -204,7 +204,7 @@ class MessagePaths:
             before[rows[fits]] = found[fits]
         return before
 
-    def _doubt_turns(self, rows: Column) -> None:
+    def _unlink_round_trips(self, rows: Column) -> None:
         """Forget the earlier arrival of a message that came back on the same link, in one broker's capture.
 
         That capture cannot show how far the message went before it turned round."""

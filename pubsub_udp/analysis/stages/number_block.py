@@ -16,7 +16,7 @@ from pubsub_udp.analysis.stages.blocks import BLOCK
 from pubsub_udp.capture.columns import Column
 
 
-class Passages(NamedTuple):
+class CaptureTimes(NamedTuple):
     """Says when each number from `start` on passed in one flow or file, or NEVER.
 
     It covers only its own range of numbers, because a block may be spread over thousands of rotated files."""
@@ -31,9 +31,11 @@ class Passages(NamedTuple):
         return slice(self.start, self.start + len(self.time_ns))
 
 
-def overlaps(passages: Iterable[Passages]) -> Iterator[tuple[Passages, Passages, int, Column, Column]]:
+def overlaps(
+    passages: Iterable[CaptureTimes],
+) -> Iterator[tuple[CaptureTimes, CaptureTimes, int, Column, Column]]:
     """Yield the pairs whose numbers overlap, with the first of those numbers and both times for them."""
-    earlier: list[Passages] = []
+    earlier: list[CaptureTimes] = []
     for each in sorted(passages, key=lambda each: (each.start, each.id)):
         earlier = [other for other in earlier if other.numbers.stop > each.start]
         for other in earlier:
@@ -84,7 +86,7 @@ class NumberBlock:
         self.seen = np.zeros(self.size, bool)
         self.time_ns = np.zeros(self.size, np.int64)  # when it passed in the last flow
         self.first_ns = np.full(self.size, NEVER)  # when it passed in the first flow
-        self.flows: list[Passages] = []
+        self.flows: list[CaptureTimes] = []
         self.stamps = np.full(self.size, link_tables.NO_STAMP)
         np.maximum.at(self.stamps, observations["number"], observations["stamp"])
         self._flow, self._frame = np.zeros((2, self.size), np.int64)
@@ -191,7 +193,7 @@ class NumberBlock:
         time_ns, frame = (
             least(int(places.max()) + 1, places, observations[name]) for name in ("time_ns", "frame")
         )
-        self.flows.append(flow := Passages(int(observations["flow"][0]), start, time_ns, frame))
+        self.flows.append(flow := CaptureTimes(int(observations["flow"][0]), start, time_ns, frame))
         seen, own = frame != NEVER, flow.numbers
         self.late[own][seen] |= _is_overtaken(time_ns[seen], frame[seen])
         is_last = seen & (~self.seen[own] | (time_ns > self.time_ns[own]))

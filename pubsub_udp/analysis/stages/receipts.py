@@ -28,7 +28,7 @@ def first_receipts(sent: Rows, is_received: Column, routes: Routes) -> Rows:
     if not is_received.all():
         unanswered = sent[~is_received]
         _widen_range(received, first, last, unanswered, routes)
-        _date_back(received, first, unanswered, answered, routes)
+        _use_earlier_copy(received, first, unanswered, answered, routes)
     return received[received["first"] <= received["last"]]
 
 
@@ -40,7 +40,9 @@ def _widen_range(received: Rows, first: Column, last: Column, unanswered: Rows, 
     received["less_ns"] = np.where(rows, received["age_ns"] + received["delay_ns"], received["less_ns"])
 
 
-def _date_back(received: Rows, first: Column, unanswered: Rows, answered: Rows, routes: Routes) -> None:
+def _use_earlier_copy(
+    received: Rows, first: Column, unanswered: Rows, answered: Rows, routes: Routes
+) -> None:
     """Date a receipt back to an earlier, unanswered copy that probably arrived.
 
     That is one that left within half a round trip of its connection's last acknowledged message."""

@@ -9,7 +9,7 @@ from pubsub_udp.analysis.output.columns import PART_MEANINGS
 from pubsub_udp.analysis.output.findings.finding import Finding, Level
 from pubsub_udp.analysis.results import LATENCY_PARTS
 from pubsub_udp.analysis.wording import (
-    Timeline,
+    TimeFormatter,
     duration,
     link_name,
     listed,
@@ -181,7 +181,7 @@ def _slowest_interval(report: Report) -> Iterator[Finding]:
     slowest = max(timed, key=lambda row: row["latency_ms"]["p99"])
     peak, usual = slowest["latency_ms"]["p99"], median(member(row, "latency_ms", "p99") for row in timed)
     if peak > _STANDS_OUT * usual:
-        period = Timeline(report).period(slowest["start_ns"], slowest["end_ns"])
+        period = TimeFormatter(report).period(slowest["start_ns"], slowest["end_ns"])
         detail = (
             f"The 99th percentile was {duration(peak)} then, and {duration(usual)} in the median interval."
         )

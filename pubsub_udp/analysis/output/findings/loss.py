@@ -8,7 +8,7 @@ from pubsub_udp.analysis.figures import Report, Row, has_outage, judged, member,
 from pubsub_udp.analysis.output.findings.examples import example_frames
 from pubsub_udp.analysis.output.findings.finding import Finding, Level
 from pubsub_udp.analysis.wording import (
-    Timeline,
+    TimeFormatter,
     count,
     duration,
     host_of,
@@ -86,7 +86,7 @@ def _where(lossy: Sequence[Row], links: Sequence[Row]) -> Iterator[str]:
 
 
 def _when(report: Report) -> Iterator[str]:
-    intervals, timeline = report["intervals"], Timeline(report)
+    intervals, timeline = report["intervals"], TimeFormatter(report)
     lossy = [row for row in intervals if row["lost"]]
     if not lossy or len(intervals) == 1:
         return
@@ -170,7 +170,9 @@ def _outages(report: Report, link: Row) -> Iterator[str]:
     if not has_outage(link):
         return
     outages = link["outages"]
-    longest = f"{duration(outages['longest_ms'])} from {Timeline(report).moment(outages['longest_at_ns'])}"
+    longest = (
+        f"{duration(outages['longest_ms'])} from {TimeFormatter(report).moment(outages['longest_at_ns'])}"
+    )
     if outages["count"] == 1:
         yield f"It had an outage of {longest}."
     else:
