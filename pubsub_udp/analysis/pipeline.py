@@ -48,7 +48,7 @@ class Stage(NamedTuple):
     def has_work(self, absent: Collection[Table], timeline: Timeline) -> bool:
         """Return whether the stage needs to run.
 
-        `absent` are those of the DECISIVE tables that have no rows."""
+        `absent` are those of the OPTIONAL_INPUTS that have no rows."""
         if self.grouping == message.INTERVALS:
             return timeline.interval_ns is not None
         return _ONLY_WITH.get(self.grouping) not in absent

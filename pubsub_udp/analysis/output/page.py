@@ -48,7 +48,7 @@ def html_page(report: Report) -> str:
         finalize=lambda value: printable(value, is_name=True) if type(value) is str else value,
     )
     links, topics = figures.worst_links(report["links"])[:ROWS], figures.worst_topics(report["topics"])
-    timeline = wording.Timeline(report)
+    timeline = wording.TimeFormatter(report)
     timed = [topic for topic in topics if topic["latency_histogram"]]
     return environment.get_template("report.html").render(
         report=report,
@@ -88,7 +88,7 @@ def html_page(report: Report) -> str:
     )
 
 
-def _incidents(report: Report, timeline: wording.Timeline) -> list[Incident]:
+def _incidents(report: Report, timeline: wording.TimeFormatter) -> list[Incident]:
     links, found = {row["link"]: row for row in report["timelines"]}, []
     for verdict in report["verdicts"][:MOST]:
         period = Period(verdict["start_ns"], verdict["end_ns"])
@@ -103,7 +103,7 @@ def _incidents(report: Report, timeline: wording.Timeline) -> list[Incident]:
     return found
 
 
-def _by_link(report: Report, timeline: wording.Timeline) -> list[LinkOverTime]:
+def _by_link(report: Report, timeline: wording.TimeFormatter) -> list[LinkOverTime]:
     """Return each link's charts. Links with a verdict come first, in the order of the verdicts."""
     incidents: dict[str, list[Span]] = {}
     for verdict in report["verdicts"]:
@@ -120,7 +120,7 @@ def _by_link(report: Report, timeline: wording.Timeline) -> list[LinkOverTime]:
 
 
 def _over_time(report: Report) -> list[Plot]:
-    intervals, timeline = report["intervals"], wording.Timeline(report)
+    intervals, timeline = report["intervals"], wording.TimeFormatter(report)
     if not intervals:
         return []
     drawn = [Plot("Loss", plots.loss_over_time(intervals, timeline))]
