@@ -12,10 +12,12 @@ demo: setup  ## what repair buys on a long, lossy link, its loss from a capture,
 ring: $(INSTALLED)  ## a ring of five brokers on this machine, until Ctrl-C
 	@$(BIN)/python -m tools.local_ring
 
+# Many tests wait for the processes that they start, so one worker more than there are cores keeps all busy.
+WORKERS ?= $(shell $(PYTHON) -c 'import os; print((os.cpu_count() or 1) + 1)')
 test: setup tshark  ## lint, types, import rules, the oldest dependencies, and tests
 	$(BIN)/python -m compileall -q pubsub_udp
 	@$(MAKE) --no-print-directory --jobs 3 chromium lint minimum
-	$(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadgroup
+	$(BIN)/pytest -q --numprocesses $(WORKERS) --maxprocesses 4 --dist loadgroup
 
 # Python compiles only what the test imports, and without a cache Java writes no archive of Spark's classes.
 minimum: setup  ## a smoke test on the oldest version that setup.cfg allows of each runtime dependency
