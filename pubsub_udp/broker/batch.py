@@ -14,7 +14,7 @@ class Batch(NamedTuple):
     born: float  # This is when its first message was published, on the broker's clock.
     arrived: float
     nice: int = 0  # This is its publisher's priority; a lower value goes first.
-    log: int = 0  # This is the id of the topic's log that keeps it, or 0.
+    log_id: int = 0  # It is 0 unless a topic's log keeps the batch.
     offset: int = 0  # This is where its first message is in that log.
 
     @classmethod

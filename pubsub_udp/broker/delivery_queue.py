@@ -65,8 +65,11 @@ class DeliveryQueue:
 
     def drop_oldest(self, reason: GapReason, now: float) -> None:
         item = self.waiting.popleft()
-        gap = self._gap_for(item.head, reason) if isinstance(item, Batch) else self._merged(item)
-        self._gaps[gap.stream, gap.reason] = gap._replace(log=item.log)
+        if isinstance(item, Batch):
+            gap = self._gap_for(item.head, reason)._replace(log=item.log_id)
+        else:
+            gap = self._merged(item)._replace(log=item.log)
+        self._gaps[gap.stream, gap.reason] = gap
         if isinstance(item, Batch):
             self._dropped_to = item.offset + item.head.messages
             self._on_left(item, False, now)
@@ -111,5 +114,5 @@ class DeliveryQueue:
     def acknowledge(self, now: float) -> None:
         """Note that the client has the oldest item that was taken."""
         if isinstance(item := self._unacked.popleft(), Batch):
-            self.delivered_to = item.log, item.offset + item.head.messages
+            self.delivered_to = item.log_id, item.offset + item.head.messages
             self._on_left(item, True, now)

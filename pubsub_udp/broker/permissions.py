@@ -1,20 +1,26 @@
 """Checks each request against the rights of its client's key."""
 
-from typing import Final
+from collections.abc import Callable
 
+from pubsub_udp.broker.context import Context
 from pubsub_udp.broker.keys import Key
 from pubsub_udp.broker.log.message_log import MessageLog
 from pubsub_udp.broker.receipt import Answer
+from pubsub_udp.broker.session import Session
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Code, Command, Request
 
 # Each key sees and deletes only what is its own.
 _FOR_ANY_KEY = (control.READY, control.LIST_TOPICS, control.LIST_DURABLE, control.DELETE_DURABLE)
-KEY_NEEDED: Final[Answer] = Code.KEY_NEEDED, "this broker has keys, and the client has shown none"
+KEY_NEEDED = Code.KEY_NEEDED, "this broker has keys, and the client has shown none"
 
 
-def denial(key: Key, action: str) -> str:
-    return f"the key {key.name!r} may not {action}"
+def denial(context: Context, session: Session, forbidden: Callable[[Key], str | None]) -> Answer | None:
+    """Refuse a client that lacks a key, or for whose key `forbidden` names an action."""
+    if session.key is None:
+        return KEY_NEEDED if context.keys else None
+    action = forbidden(session.key)
+    return (Code.DENIED, f"the key {session.key.name!r} may not {action}") if action else None
 
 
 def forbidden_action(request: Request, key: Key, log: MessageLog) -> str | None:

@@ -7,12 +7,12 @@ after the last release, and that is what makes "confirmed" mean "kept".
 
 from collections.abc import Sequence
 
-from pubsub_udp.broker.advertisements import IMPLICIT
+from pubsub_udp.broker.advertisements import IMPLICIT, Advertisement
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.context import Context
 from pubsub_udp.broker.idle_topics import Topic
 from pubsub_udp.broker.log.message_log import MessageLog
-from pubsub_udp.broker.permissions import KEY_NEEDED, denial
+from pubsub_udp.broker.permissions import denial
 from pubsub_udp.broker.receipt import DONE, Answer, Receipt
 from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.subscriptions import Subscriptions
@@ -42,11 +42,9 @@ class Publishing:
             check_topic(topic)
         except InvalidArgument as error:
             return Code.INVALID, str(error)
-        if self._context.keys and session.key is None:
-            return KEY_NEEDED
-        if session.key and not session.key.may_publish(topic):
-            return Code.DENIED, denial(session.key, f"publish on {topic!r}")
-        return None
+        return denial(
+            self._context, session, lambda key: None if key.may_publish(topic) else f"publish on {topic!r}"
+        )
 
     def unavailable_reason(self, topic: str, size: int) -> str | None:
         """Return why a batch of this size cannot be taken at present, or None."""
@@ -71,11 +69,8 @@ class Publishing:
             return Code.SHUTTING_DOWN, ""
         if reason := self.unavailable_reason(topic, len(batch.body)):
             return Code.UNAVAILABLE, reason
-        cursor = self.cursors.of(head.stream, now) if receipt else Position()
-        # In a routed network, what was written before a crash may still have to reach the other brokers.
-        if self._log.has_every_message:
-            cursor.reached = max(cursor.reached, self._log.last_index(topic, head.stream))
-        if receipt and head.last <= cursor.reached:
+        cursor = self._cursor(topic, head.stream, now) if receipt else None
+        if receipt and cursor and head.last <= cursor.reached:
             self._log.hold_until_kept(receipt, topic)
             if self._advertisements.for_publication(session, topic, now):
                 context.forwarder.forward_repeat(topic, batch, receipt, now)
@@ -86,17 +81,23 @@ class Publishing:
             return (Code.UNAVAILABLE, "") if context.placement.awaits_clients else refusal
         if (answer := self._topics.use(topic, session.quota)) != DONE:
             return answer
-        cursor.reached = head.last
-        if (
-            advertisement := self._advertisements.for_publication(session, topic, now)
-            if receipt
-            else IMPLICIT
-        ):
+        advertisement: Advertisement | None = IMPLICIT
+        if cursor:
+            cursor.reached = head.last
+            advertisement = self._advertisements.for_publication(session, topic, now)
+        if advertisement:
             self.distribute(self._topics.by_name[topic], batch, now, advertisement.filters, receipt)
         else:
             self._topics.by_name[topic].suppressed += head.messages
             context.trace.note_batch("dropped", topic, batch, why="a stronger publisher owns the topic")
         return DONE
+
+    def _cursor(self, topic: str, stream: int, now: float) -> Position:
+        cursor = self.cursors.of(stream, now)
+        # In a routed network, what was written before a crash may still have to reach the other brokers.
+        if self._log.has_every_message:
+            cursor.reached = max(cursor.reached, self._log.last_index(topic, stream))
+        return cursor
 
     def end_stream(self, session: Session, topic: str, stream: int | None, has_left: bool) -> None:
         """Note that the client has stopped publishing on the topic, and will resend nothing of `stream`."""

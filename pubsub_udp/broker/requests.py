@@ -17,7 +17,7 @@ from pubsub_udp.broker.availability import (
 )
 from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.open_requests import Reply
-from pubsub_udp.broker.permissions import KEY_NEEDED, denial, forbidden_action
+from pubsub_udp.broker.permissions import denial, forbidden_action
 from pubsub_udp.broker.receipt import DONE, Answer, Then
 from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.subscribe_request import subscribe
@@ -57,10 +57,8 @@ def submit(
 
 
 def _refusal(core: BrokerCore, session: Session, request: Request) -> Answer | None:
-    if core.context.keys and session.key is None:
-        return KEY_NEEDED
-    if session.key and (action := forbidden_action(request, session.key, core.log)):
-        return Code.DENIED, denial(session.key, action)
+    if refusal := denial(core.context, session, lambda key: forbidden_action(request, key, core.log)):
+        return refusal
     if core.log.is_replicated and session.connection is None:
         return Code.UNSUPPORTED, "this broker is in a ring, and has only a share of the topics"
     return (Code.UNAVAILABLE, reason) if (reason := unavailable_reason(request, core)) else None

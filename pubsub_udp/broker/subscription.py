@@ -137,7 +137,7 @@ class Subscription:
     def release_topic(self, topic: str, now: float, deliver: bool) -> None:
         held = self._held.pop(topic, ())
         for batch in held if deliver else ():
-            self.put_from_log(topic, batch, now)
+            self.put(topic, batch, now)
 
     def delivered_to(self, topic: str, log: int) -> int | None:
         """Return an offset before which the client has all that it was given, or None if it has all."""
@@ -151,19 +151,19 @@ class Subscription:
         gaps = (gap for queue in self._queues.values() for gap in queue.gaps)
         return next((gap.reason for gap in gaps if not gap.log and gap.reason != GapReason.TOPIC_DROPPED), 0)
 
-    def put(self, topic: str, batch: Batch, now: float) -> None:
+    def put_live(self, topic: str, batch: Batch, now: float) -> None:
         if topic in self._held:
             self._held[topic].append(batch)
         else:
-            self.put_from_log(topic, batch, now)
+            self.put(topic, batch, now)
 
-    def put_from_log(self, topic: str, batch: Batch, now: float, is_history: bool = False) -> None:
+    def put(self, topic: str, batch: Batch, now: float, is_history: bool = False) -> None:
         """Queue a batch, even while the topic's live batches are held back for the reading of its log."""
         if self._reached and self._is_repeat(batch):
             return
         if len(batch.body) > self._backlog.largest_batch and batch.head.messages > 1 and not self.is_durable:
             for part in OpenedBatch(batch).cut_to(self._backlog.largest_batch):
-                self.put_from_log(topic, part, now, is_history)
+                self.put(topic, part, now, is_history)
             return
         if is_history and not self.is_durable:
             self._reached[batch.head.stream] = batch.head.last
@@ -211,9 +211,8 @@ class Subscription:
         return self._may_wait and present and now - self._progress_at < self._backlog.settings.stall_time
 
     def _enqueue(self, topic: str, nice: int, item: Item) -> None:
-        nice = (
-            0 if self.is_durable else nice
-        )  # Its client commits offsets, so it has to keep the log's order.
+        # A durable subscription's client commits offsets, so it has to keep the log's order.
+        nice = 0 if self.is_durable else nice
         queue = self._queues.get((topic, nice))
         if queue is None:
             self._nices.add(nice)

@@ -86,10 +86,10 @@ class Subscriptions:
             if recipient not in (None, subscription.client) or (accepts and not accepts(subscription)):
                 continue
             is_wanted = True
-            if subscription.is_durable and batch.log:
+            if subscription.is_durable and batch.log_id:
                 continue  # It reads the batch from the log, once that is safely kept.
             for part in parts:
-                subscription.put(topic, part, now)
+                subscription.put_live(topic, part, now)
                 if self._context.trace.watchers:
                     self._context.trace.note_batch("delivered", topic, part, to=subscription.client)
             if receipt and subscription.holds_back(now):
@@ -123,7 +123,7 @@ class Subscriptions:
     def send_past(self, subscription: Subscription, search: Search, put: OnFound | None = None) -> None:
         """Give the subscription what the search finds, and hold back its live messages until then."""
         subscription.await_history()
-        put = put or partial(subscription.put_from_log, is_history=True)
+        put = put or partial(subscription.put, is_history=True)
         self._log.run_search(subscription, search, put, subscription.go_live)
 
     def _enter(self, subscription: Subscription, present: bool) -> None:

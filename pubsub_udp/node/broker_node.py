@@ -9,6 +9,7 @@ from pubsub_udp.broker.context import Context
 from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.frontends.classic.frontend import ClassicFrontEnd
 from pubsub_udp.broker.frontends.native.frontend import NativeFrontEnd
+from pubsub_udp.broker.inspection import Counters, counters
 from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.broker.lazy_tables import materialize
 from pubsub_udp.broker.log.message_log import MessageLog
@@ -85,6 +86,9 @@ class BrokerNode:
     def status(self, now: float) -> dict[str, Any]:
         """Return the whole status at once, as plain data."""
         return dict(materialize(status(self.core, now)))
+
+    def counters(self) -> Counters:
+        return counters(self.core)
 
     def set_keys(self, keys: Keyring, now: float) -> None:
         """Use these keys from now on, and end the connections whose key is not among them."""

@@ -25,7 +25,7 @@ def measure(node: BrokerNode, is_wanted: Callable[[str], bool], now: float) -> W
     metrics = list(_read_counters(node, tables))
     scans = {
         ("clients", "client_queued_bytes", "client_rtt_seconds"): _scan_clients(tables["clients"].items),
-        ("topic_published",): _scan_topics(node),
+        ("topic_published",): _scan_topics(tables["topics"].items),
         ("subscriptions",): _count_subscriptions(node),
     }
     if "ring" in tables:
@@ -71,10 +71,10 @@ def _scan_clients(rows: Iterable[dict[str, Any] | None]) -> Scan:
     )
 
 
-def _scan_topics(node: BrokerNode) -> Scan:
+def _scan_topics(rows: Iterable[dict[str, Any]]) -> Scan:
     published = _Largest()
-    for topic in list(node.core.topics.by_name.values()):
-        published.add(topic.published, topic.name)
+    for row in rows:
+        published.add(row["published"], row["name"])
         yield None
     yield _family(Counter, "topic_published", "Messages published on a topic.", ["topic"], published.series)
 
@@ -89,7 +89,7 @@ def _scan_durable(rows: Iterable[dict[str, Any] | None]) -> Scan:
 
 
 def _count_subscriptions(node: BrokerNode) -> Scan:
-    count = node.core.subscriptions.pattern_counts.total() - node.core.context.trace.watchers
+    count = node.counters().patterns
     for row in () if isinstance(node.cluster, RingCluster) else node.cluster.router.model.subscriptions():
         count += row is not None
         yield None
@@ -105,9 +105,10 @@ def _count_backed_up(names: Iterable[str | None]) -> Scan:
 
 
 def _read_counters(node: BrokerNode, tables: dict[str, Any]) -> Iterator[Metric]:
-    backlog = node.core.subscriptions.backlog
-    events = node.core.presence.counts
-    yield _family(Counter, "client_events", "Arrivals and departures.", ["event", "reason"], events)
+    counts = node.counters()
+    yield _family(
+        Counter, "client_events", "Arrivals and departures.", ["event", "reason"], counts.client_events
+    )
     dropped = {(reason,): count for reason, count in tables["dropped"].items()}
     yield _family(
         Counter, "dropped", "Datagrams, handshakes and classic messages dropped.", ["reason"], dropped
@@ -119,22 +120,22 @@ def _read_counters(node: BrokerNode, tables: dict[str, Any]) -> Iterator[Metric]
         limits = {(setting,): row[key] for setting, row in tables["limits"].items()}
         yield _family(kind, name, text, ["setting"], limits)
     for kind, name, text, value in (
-        (Gauge, "topics", "Topics.", len(node.core.topics.by_name)),
-        (Gauge, "queued_bytes", "Queued for all subscribers.", backlog.total),
-        (Gauge, "history_bytes", "Kept as history.", node.core.log.history.bytes),
-        (Counter, "messages_published", "Messages taken from publishers.", node.core.publishing.published),
-        (Counter, "messages_delivered", "Messages that subscribers acknowledged.", backlog.delivered),
-        (Counter, "messages_missed", "Messages that overflowed or expired in a queue.", backlog.missed),
-        (Counter, "requests", "Requests passed to a server.", node.core.commands.calls_made),
+        (Gauge, "topics", "Topics.", counts.topics),
+        (Gauge, "queued_bytes", "Queued for all subscribers.", counts.queued_bytes),
+        (Gauge, "history_bytes", "Kept as history.", counts.history_bytes),
+        (Counter, "messages_published", "Messages taken from publishers.", counts.published),
+        (Counter, "messages_delivered", "Messages that subscribers acknowledged.", counts.delivered),
+        (Counter, "messages_missed", "Messages that overflowed or expired in a queue.", counts.missed),
+        (Counter, "requests", "Requests passed to a server.", counts.requests),
     ):
         yield _family(kind, name, text, [], {(): value})
     yield from _measure_peers(tables["peers"])
     if "network" in tables:
         yield from _measure_network(tables["network"], tables["peers"])
     if "ring" in tables:
-        yield from _measure_ring(tables["ring"], len(node.core.topics.by_name))
-    if node.core.log.is_persistent:
-        yield from _measure_store(tables["store"], node.core.log.offsets.registry.durable_count)
+        yield from _measure_ring(tables["ring"], counts.topics)
+    if "store" in tables:
+        yield from _measure_store(tables["store"], counts.durable)
 
 
 def _measure_ring(ring: dict[str, Any], owned: int) -> Iterator[Metric]:

@@ -30,7 +30,7 @@ class SimulatedDisk:
 
         A crash may come before a job is written, or after that but before the broker hears of it.
         """
-        disk = broker.core.log.state.storage
+        disk = broker.core.log.storage
 
         def write(job: Job) -> None:
             if network.is_alive(host):

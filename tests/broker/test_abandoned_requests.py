@@ -7,6 +7,7 @@ from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import COMMAND, DROP_TOPIC, EVICT, Code, Command
 from pubsub_udp.wire.header import Kind
 from tests.cluster.ring.rings import Ring
+from tests.inspection import topics_of
 
 IDLE = {"keepalive": 60}
 
@@ -127,7 +128,7 @@ def test_a_command_for_the_broker_itself_is_not_run_late(name, subject):
     scene.ask(subject, wait=10, name=name)
     scene.network.run_for(11)
     scene.heal_and_wait(host)
-    assert "t" in scene.network.brokers["b0"].core.topics.by_name
+    assert "t" in topics_of(scene.network.brokers["b0"])
     assert scene.server.node.failure is None
 
 

@@ -5,6 +5,7 @@ import pytest
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World
 from pubsub_udp.wire.control import Code
+from tests.inspection import topics_of
 from tests.traffic import numbered, publish_steadily
 
 
@@ -126,5 +127,5 @@ def test_nice_also_shares_a_bottleneck_between_connections():
     for port, (name, value) in enumerate((("humble", 10), ("urgent", -10))):
         world.client(name, address=("site", port), nice=value).publish(name, [bytes(1000)] * 20_000)
     world.run_for(20)
-    published = {name: topic.published for name, topic in world.broker.core.topics.by_name.items()}
+    published = {name: row["published"] for name, row in topics_of(world.broker).items()}
     assert published["urgent"] > 2 * published["humble"] > 1000

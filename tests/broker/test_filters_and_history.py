@@ -7,6 +7,7 @@ from pubsub_udp.broker.session import Session
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World
 from pubsub_udp.wire.batch import Contents
+from tests.inspection import topics_of
 from tests.traffic import Wiretap, numbered, pair, publish_steadily
 
 LOSSY = Faults(delay=0.002, loss=0.1, duplicate=0.05, reorder=0.05)
@@ -87,9 +88,9 @@ def test_history_passes_into_live_messages_with_no_gap_and_no_repeat(seed):
     world, publisher = with_history(50, seed, LOSSY)
     publish_steadily(world, publisher, "t", numbered(1500), 0.002)
     world.run_for(world.random.uniform(0.5, 1.5))
-    before = world.broker.core.topics.by_name["t"].published
+    before = topics_of(world.broker)["t"]["published"]
     reader = world.client("s").subscribe("t", history=30)
-    after = world.broker.core.topics.by_name["t"].published
+    after = topics_of(world.broker)["t"]["published"]
     world.run_for(10)
     assert before - 30 <= values(reader)[0] <= after - 30
     assert (values(reader), reader.gaps) == (list(range(values(reader)[0], 1500)), [])
@@ -123,14 +124,14 @@ def test_history_keeps_each_messages_time_and_outlives_its_publisher_but_not_its
     reader = subscriber.subscribe("t", history=5)
     subscriber.outcome(subscriber.node.command("$drop", b"t", world.now))
     assert [message.time for message in reader.messages] == [pytest.approx(published_at, abs=0.001)]
-    assert world.broker.core.log.history.bytes == 0
+    assert world.broker.counters().history_bytes == 0
 
 
 def test_history_is_bounded_in_bytes_and_can_be_changed():
     world, publisher = with_history(1000, history_bytes=100_000)
     publish_steadily(world, publisher, "t", numbered(500, 1000), 0.01)
     world.run_for(6)
-    assert 90_000 < world.broker.core.log.history.bytes <= 100_000
+    assert 90_000 < world.broker.counters().history_bytes <= 100_000
     publisher.outcome(publisher.node.create_topic("t", world.now, 2))
     reader = world.client("s").subscribe("t", history=1000)
     world.run_for(1)

@@ -9,6 +9,7 @@ from pubsub_udp.sim.world import World
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Code
 from tests.broker.storing import Storing, numbered
+from tests.inspection import topics_of
 
 GRACE = 4
 LATER = 2 * GRACE + 4  # a ring or a restart may add a grace period
@@ -33,7 +34,7 @@ class Brokers(Overlay):
         self.settle()
 
     def tables(self):
-        return {name: set(broker.core.topics.by_name) for name, broker in self.brokers.items()}
+        return {name: set(topics_of(broker)) for name, broker in self.brokers.items()}
 
     def topics(self):
         """Return the topics of a ring, or those on which all brokers of a network agree."""
@@ -174,10 +175,10 @@ def test_a_classic_subscriber_keeps_its_topic():
     client.outcome(client.unsubscribe(client.subscribe("t")))
     reader = classic.subscribe("t")
     world.run_for(LATER)
-    assert "t" in world.broker.core.topics.by_name
+    assert "t" in topics_of(world.broker)
     classic.outcome(classic.unsubscribe(reader))
     world.run_for(LATER)
-    assert not world.broker.core.topics.by_name
+    assert not topics_of(world.broker)
 
 
 def test_making_room_looks_at_few_topics(monkeypatch):
@@ -192,7 +193,7 @@ def test_making_room_looks_at_few_topics(monkeypatch):
     for job in range(10):
         client.outcome(client.unsubscribe(client.subscribe(f"reply/{job}")))
     world.run_for(10)
-    assert len(looks) < 100 and "reply/9" in world.broker.core.topics.by_name
+    assert len(looks) < 100 and "reply/9" in topics_of(world.broker)
 
 
 @pytest.mark.parametrize("routing", ["advertise", "ring"])
@@ -206,13 +207,13 @@ def test_a_store_remembers_how_each_topic_was_made(routing):
     world.kill(client.host)
     world.crash()
     world.run_for(LATER)
-    assert set(world.brokers["b"].core.topics.by_name) == {"created", "published"}
+    assert set(topics_of(world.brokers["b"])) == {"created", "published"}
     admin = world.client("admin", "b")
     codes = [admin.outcome(admin.node.create_topic(name, world.now)).code for name in "xyz"]
     assert codes == [Code.OK, Code.OK, Code.LIMIT]
     world.crash()
     world.run_for(1)
-    assert set(world.brokers["b"].core.topics.by_name) == {"created", "x", "y"}
+    assert set(topics_of(world.brokers["b"])) == {"created", "x", "y"}
 
 
 @pytest.mark.parametrize("routing", ["advertise", "ring"])
@@ -232,7 +233,7 @@ def test_unread_durable_backlog_keeps_a_topic_until_it_is_read(routing):
         assert reader.payloads == numbered(0, 3) and not reader.gaps
     assert world.command(world.client("admin", "b"), control.DELETE_DURABLE, "d").code == Code.OK
     world.run_for(LATER)
-    assert set(world.brokers["b"].core.topics.by_name) == {"jobs/2"}
+    assert set(topics_of(world.brokers["b"])) == {"jobs/2"}
 
 
 def test_a_message_that_is_sent_again_after_a_restart_and_an_eviction_is_not_repeated():
@@ -249,7 +250,7 @@ def test_a_message_that_is_sent_again_after_a_restart_and_an_eviction_is_not_rep
     client = world.client("c", "b")
     client.outcome(client.unsubscribe(client.subscribe("other")))
     world.run_for(LATER)
-    assert not world.brokers["b"].core.topics.by_name
+    assert not topics_of(world.brokers["b"])
     world.link("b", "p").cut = world.link("p", "b").cut = False
     world.run_until(lambda: publisher.is_flushed)
     assert not world.resume("#").payloads
@@ -318,7 +319,7 @@ def test_a_message_that_is_sent_again_after_an_eviction_and_a_restart_is_not_rep
     client = world.client("c", "b")
     client.outcome(client.unsubscribe(client.subscribe("other")))
     world.run_for(LATER)
-    assert not world.brokers["b"].core.topics.by_name
+    assert not topics_of(world.brokers["b"])
     world.crash()
     world.run_for(LATER)
     world.link("b", "p").cut = world.link("p", "b").cut = False
@@ -349,12 +350,12 @@ def test_a_topic_that_is_dropped_while_it_waits_for_its_log_stays_dropped():
     world.send(client, "t", [b""])
     world.disk.problem = None
     world.run_until(lambda: not world.journal.storage.problem)
-    assert "t" in world.brokers["b"].core.topics.by_name and "t" not in world.journal.open_logs
+    assert "t" in topics_of(world.brokers["b"]) and "t" not in world.journal.open_logs
     world.drop(client, "t")
     world.run_for(LATER)
     world.crash()
     world.run_for(LATER)
-    assert not any(broker.core.topics.by_name for broker in world.brokers.values())
+    assert not any(topics_of(broker) for broker in world.brokers.values())
 
 
 def test_a_ring_member_makes_room_as_soon_as_it_has_started():

@@ -17,6 +17,7 @@ from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.datagram import Packet
 from pubsub_udp.wire.header import MAX_MESSAGE, Kind
 from pubsub_udp.wire.runs import encode_run
+from tests.inspection import create_topics
 from tests.traffic import numbered
 
 REQUESTS = {
@@ -123,9 +124,7 @@ def test_the_streams_remembered_are_bounded():
     for topic in range(10):
         client.publish(str(topic), [b""])
     world.run_until(lambda: client.is_flushed)
-    assert len(world.broker.core.publishing.cursors) == 4 and met(world.broker, world.now) == {
-        "max_streams": 6
-    }
+    assert world.broker.counters().streams == 4 and met(world.broker, world.now) == {"max_streams": 6}
 
 
 @pytest.mark.parametrize("setting", ["queue_bytes", "total_queue_bytes"])
@@ -134,9 +133,7 @@ def test_a_full_queue_is_counted(setting):
     world.client("s").subscribe("t", overflow="drop").appetite = 0
     world.client("p").publish("t", numbered(100, 10_000))
     world.run_for(1)
-    assert (
-        setting in met(world.broker, world.now) and world.broker.core.subscriptions.backlog.total <= 100_000
-    )
+    assert setting in met(world.broker, world.now) and world.broker.counters().queued_bytes <= 100_000
 
 
 def test_the_client_that_holds_most_of_the_reassembly_is_closed_and_the_others_go_on():
@@ -218,8 +215,7 @@ def test_gaps_without_a_count_do_not_pile_up_for_a_subscriber_that_takes_nothing
 def test_a_status_that_is_too_long_is_cut_and_keeps_its_counters(monkeypatch):
     monkeypatch.setattr(own_commands, "MAX_MESSAGE", 20_000)
     world = World(max_topics=500)
-    for number in range(501):
-        world.broker.core.topics.create(f"t{number}")
+    create_topics(world.broker, (f"t{number}" for number in range(501)))
     client = world.client("c")
     pending = client.node.command("$status", b"", world.now)
     world.run_until(lambda: pending.outcome is not None)
@@ -236,4 +232,4 @@ def test_a_small_queue_keeps_its_limit_whatever_the_size_of_the_batches(where):
     subscriber.host.suspended = True
     world.client("p").publish("t", [bytes(1000)] * 5000, attributes={"wanted": 1})
     world.run_for(1)
-    assert 100_000 < world.broker.core.subscriptions.backlog.total <= 200_000
+    assert 100_000 < world.broker.counters().queued_bytes <= 200_000

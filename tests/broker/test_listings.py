@@ -15,6 +15,7 @@ from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.sim.world import World
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Code
+from tests.inspection import create_topics, topics_of
 
 
 def ask(client, command, world):
@@ -23,8 +24,7 @@ def ask(client, command, world):
 
 def with_topics(count, **settings):
     world = World(**settings)
-    for number in range(count):
-        world.broker.core.topics.create(f"t/{number}")
+    create_topics(world.broker, (f"t/{number}" for number in range(count)))
     return world
 
 
@@ -97,7 +97,7 @@ def test_one_poll_makes_only_a_slice_of_a_long_answer(command, monkeypatch):
     if command == control.STATUS:
         assert found["topics"] == world.broker.status(world.now)["topics"]
     else:
-        assert found == sorted(world.broker.core.topics.by_name)
+        assert found == sorted(topics_of(world.broker))
 
 
 @pytest.mark.parametrize("routing", ["advertise", "flood", "rendezvous", "ring"])

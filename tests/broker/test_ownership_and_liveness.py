@@ -7,6 +7,7 @@ from pubsub_udp.errors import Evicted, NotAdvertised, Unconfirmed
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World
 from pubsub_udp.wire.control import Code
+from tests.inspection import topics_of
 from tests.traffic import numbered, pair, publish_steadily
 
 
@@ -184,7 +185,7 @@ def test_watching_many_short_lived_clients_leaves_nothing_behind():
     world.run_for(61)
     assert len(presence.messages) == 200
     (subscription,) = world.broker.core.subscriptions
-    assert not subscription._queues and not world.broker.core.topics.by_name
+    assert not subscription._queues and not topics_of(world.broker)
 
 
 def test_a_message_to_one_client_reaches_it_alone_in_order_and_is_no_gap_for_others():

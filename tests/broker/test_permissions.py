@@ -9,6 +9,7 @@ from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.sim.world import World
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Code
+from tests.inspection import clients_of, topics_of
 from tests.keys import MASTER, key
 from tests.traffic import numbered
 
@@ -57,9 +58,7 @@ def test_a_request_needs_the_right_to_it(holder, request_, is_allowed):
         client.node.requests.submit(lambda number, _: request_._replace(request=number), ["t"], world.now)
     )
     assert (outcome.code != Code.DENIED) == is_allowed
-    assert is_allowed or (
-        f"the key {holder.name!r} may not" in outcome.text and not world.broker.core.topics.by_name
-    )
+    assert is_allowed or (f"the key {holder.name!r} may not" in outcome.text and not topics_of(world.broker))
 
 
 def test_publishing_outside_the_rights_fails_loudly_and_hidden_topics_are_not_listed():
@@ -113,7 +112,7 @@ def test_new_keys_end_what_they_no_longer_allow_and_nothing_else():
     world.broker.set_keys(Keyring([MASTER, replace(VIEWER, subscribe=("sensors/a",))]), world.now)
     master.publish("sensors/a", [b"a"]), master.publish("sensors/b", [b"b"])
     world.run_for(1)
-    assert isinstance(sensor.node.failure, WrongKey) and "s" not in world.broker.core.sessions.by_name
+    assert isinstance(sensor.node.failure, WrongKey) and "s" not in clients_of(world.broker)
     assert (kept.payloads, kept.gaps, lost.payloads) == ([b"a"], [], [])
     assert (
         isinstance(lost.subscribed.failure, NotPermitted) and master.node.pool.first.connection is untouched

@@ -5,6 +5,7 @@ import pytest
 from pubsub_udp.errors import NoSuchTopic, Unconfirmed
 from pubsub_udp.sim.world import World
 from pubsub_udp.wire.control import Code, Command, Creation, Subscribe, Unsubscribe
+from tests.inspection import peer_of
 from tests.traffic import numbered, pair
 
 
@@ -73,7 +74,7 @@ def test_a_subscription_gets_only_later_messages_and_none_after_unsubscribing():
         [(b"in time", 2, 0)],
         [],
     )
-    assert list(world.broker.core.sessions.by_name["s"].connection.peer.connection.outbound._channels) == [0]
+    assert list(peer_of(world.broker, "s").connection.outbound._channels) == [0]
 
 
 def test_each_subscription_gets_a_message_once_however_many_patterns_match():

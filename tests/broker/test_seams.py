@@ -165,7 +165,7 @@ def test_a_durable_subscription_of_a_sink_goes_on_from_its_commit_after_a_restar
         publisher.publish("t", [payload])
         world.run_for(1)
     batch = next(iter(first.queues)).take(world.now)
-    ask(first, Consumed(2, 0, "d", [ConsumedOffset("t", batch.log, batch.offset + batch.head.messages)]))
+    ask(first, Consumed(2, 0, "d", [ConsumedOffset("t", batch.log_id, batch.offset + batch.head.messages)]))
     rival = world.client("rival", "b").subscribe("t", durable="d")
     assert "in use by 's'" in str(rival.subscribed.failure)
     world.kill_broker("b")

@@ -19,7 +19,7 @@ def test_a_slow_subscriber_slows_the_publisher_loses_nothing_and_is_named():
     publisher.publish("t", FLOOD)
     nibble(world, reader, 1, 30)
     assert publisher.unpublished
-    assert world.broker.core.subscriptions.backlog.total < QUEUE + (5 << 20)
+    assert world.broker.counters().queued_bytes < QUEUE + (5 << 20)
     assert "subscriber 's' is slow, and holds back the publishers of 't'" in world.log.lines
     reader.appetite = float("inf")
     world.run_until(lambda: len(reader.messages) == len(FLOOD))
@@ -54,7 +54,7 @@ def test_with_drop_it_loses_its_oldest_and_is_told_how_many(asked, forced):
     publisher.publish("t", FLOOD)
     nibble(world, reader, 1, 1)
     assert publisher.is_flushed
-    assert world.broker.core.subscriptions.backlog.total <= QUEUE
+    assert world.broker.counters().queued_bytes <= QUEUE
     reader.appetite = float("inf")
     world.run_for(1)
     assert reader.payloads[-900:] == FLOOD[-900:]
@@ -113,7 +113,7 @@ def test_all_queues_together_stay_under_their_cap():
         world.client(f"s{number}").subscribe("t", overflow="drop").appetite = 0
     world.client("p").publish("t", FLOOD[:6000])
     world.run_for(1)
-    assert 3 * QUEUE < world.broker.core.subscriptions.backlog.total <= 4 * QUEUE + 70_000
+    assert 3 * QUEUE < world.broker.counters().queued_bytes <= 4 * QUEUE + 70_000
 
 
 def test_acks_of_a_quiet_topic_do_not_hide_that_the_application_is_stuck():
@@ -133,7 +133,7 @@ def test_working_through_a_quiet_topics_messages_counts_as_taking_data():
     world.run_for(0.1)
     publisher.publish("t", FLOOD)
     nibble(world, reader, 5, 15)
-    assert (world.broker.core.subscriptions.backlog.missed, len(reader.messages)) == (0, 75)
+    assert (world.broker.counters().missed, len(reader.messages)) == (0, 75)
 
 
 def test_short_lived_publishers_are_slowed_too():
@@ -146,7 +146,7 @@ def test_short_lived_publishers_are_slowed_too():
         publisher.publish("t", [bytes(500_000)])
         world.run_until(lambda: publisher.is_flushed)  # noqa: B023
         publisher.close()
-        assert world.broker.core.subscriptions.backlog.total <= QUEUE
+        assert world.broker.counters().queued_bytes <= QUEUE
     assert not reader.gaps
 
 
@@ -155,7 +155,7 @@ def test_far_past_the_cap_nobody_is_waited_for():
     for number in range(30):
         world.client(f"p{number}").publish("t", [bytes(300_000)])
     nibble(world, reader, 1, 2)
-    assert world.broker.core.subscriptions.backlog.total <= 2 * QUEUE
+    assert world.broker.counters().queued_bytes <= 2 * QUEUE
 
 
 def test_ever_more_topics_running_out_of_credit_are_no_progress():
@@ -177,4 +177,4 @@ def test_a_slow_reader_is_waited_for_also_after_its_credit_window_has_shrunk():
     reader.appetite = 0
     publisher.publish("t", FLOOD)
     nibble(world, reader, 10, 15)
-    assert world.broker.core.subscriptions.backlog.missed == 0
+    assert world.broker.counters().missed == 0

@@ -7,6 +7,7 @@ from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World
 from pubsub_udp.transport.backoff import LONGEST_WAIT
 from pubsub_udp.wire.batch import Contents, encode_batch
+from tests.inspection import clients_of, topics_of
 from tests.traffic import numbered, pair, publish_steadily
 
 
@@ -34,8 +35,8 @@ def test_after_the_grace_period_the_tables_are_empty_and_the_client_is_told_what
     world.run_for(5)
     world.partition("s", "broker")
     world.run_for(125)
-    assert list(world.broker.core.sessions.by_name) == ["p"]
-    assert world.broker.core.subscriptions.backlog.total == 0
+    assert clients_of(world.broker) == ["p"]
+    assert world.broker.counters().queued_bytes == 0
     world.partition("s", "broker", cut=False)
     world.run_for(75)
     assert sorted((gap.reason, gap.count is None) for gap in reader.gaps) == [
@@ -81,8 +82,8 @@ def test_requests_made_during_an_outage_are_carried_out_after_it():
     client.node.create_topic("new", world.now)
     world.partition("c", "broker", cut=False)
     world.run_for(2)
-    assert "new" in world.broker.core.topics.by_name
-    assert not list(world.broker.core.subscriptions)
+    assert "new" in topics_of(world.broker)
+    assert not world.broker.counters().patterns
 
 
 def test_nothing_is_resent_past_the_horizon_and_the_publisher_fails_loudly():
@@ -94,7 +95,7 @@ def test_nothing_is_resent_past_the_horizon_and_the_publisher_fails_loudly():
     world.run_for(3700)
     world.partition("p", "broker", cut=False)
     world.run_for(LONGEST_WAIT + 5)
-    assert "t" not in world.broker.core.topics.by_name
+    assert "t" not in topics_of(world.broker)
     with pytest.raises(Unconfirmed, match="over an hour") as failure:
         publisher.node.publisher.publish("t", b"next", None, world.now)
     assert failure.value.messages == [("t", b"in doubt", {})]
@@ -107,7 +108,7 @@ def test_idle_streams_are_retired_at_the_limit(monkeypatch):
         publisher.publish(str(number), [b"x"])
     world.run_for(0.9)
     assert len(reader.messages) == 100
-    assert len(world.broker.core.publishing.cursors) <= 8
+    assert world.broker.counters().streams <= 8
 
 
 def test_a_batch_that_overlaps_the_one_before_repeats_no_message():

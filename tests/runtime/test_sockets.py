@@ -18,6 +18,7 @@ from pubsub_udp.sim.faults import Faults
 from pubsub_udp.transport.node import Path, Transmit
 from pubsub_udp.wire.datagram import decode_datagram
 from pubsub_udp.wire.header import RETRANSMISSION
+from tests.inspection import peer_of
 from tests.traffic import numbered
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="these socket options are Linux's")
@@ -243,7 +244,7 @@ async def test_the_broker_learns_of_a_closed_port_from_icmp(broker):
         relay.to_target.cut = True
         relay.rebind()
         async with connect(broker.address) as near:
-            while not broker._node.core.sessions.by_name[far.name].connection.peer.unreachable:
+            while not peer_of(broker._node, far.name).unreachable:
                 await near.publish("t", b"x")
                 await trio.sleep(0.01)
 

@@ -7,6 +7,7 @@ import pytest
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World
 from pubsub_udp.wire.header import RETRANSMISSION
+from tests.inspection import topics_of
 from tests.traffic import Wiretap, numbered, packets, pair, publish_steadily
 
 LOSSY = Faults(delay=0.002, loss=0.1, duplicate=0.02, reorder=0.05)
@@ -34,7 +35,7 @@ def test_clients_resume_when_the_broker_is_killed_and_back_in_200_ms(seed):
     publish_steadily(world, publisher, "t", numbered(2000), 0.001)
     world.run_for(0.5)
     world.kill(world.broker_host)
-    accepted = world.broker.core.topics.by_name["t"].published
+    accepted = topics_of(world.broker)["t"]["published"]
     world.run_for(0.2)
     delivered = len(reader.messages)
     world.start_broker()

@@ -12,6 +12,7 @@ from pubsub_udp.transport.congestion import (
 from pubsub_udp.transport.loss_history import LENGTH as HISTORY_LENGTH
 from pubsub_udp.transport.rtt import RttEstimator
 from pubsub_udp.wire.header import Kind
+from tests.inspection import topics_of
 from tests.traffic import Wiretap, has
 
 LINK = Faults(delay=0.02, bandwidth=5e6)
@@ -23,7 +24,7 @@ def flood(world, name="p", port=1):
 
 def share_of_link(world, seconds, *names):
     def published():
-        return [world.broker.core.topics.by_name[name].published for name in names]
+        return [topics_of(world.broker)[name]["published"] for name in names]
 
     before = published()
     world.run_for(seconds)

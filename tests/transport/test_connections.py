@@ -10,6 +10,7 @@ from pubsub_udp.transport.records import Record
 from pubsub_udp.wire.datagram import decode_datagram, encode_plain
 from pubsub_udp.wire.handshake import CTS, RTS, Rts, Verdict
 from pubsub_udp.wire.header import Kind
+from tests.inspection import clients_of
 from tests.traffic import Wiretap, has, numbered, packets, pair, publish_steadily, to_broker
 
 STRANGER = ("stranger", 1)
@@ -44,7 +45,7 @@ def test_an_unproven_address_costs_no_state_and_draws_no_more_bytes_than_it_sent
     world.run_for(30)
     assert sum(len(sent.data) for sent in tap) <= len(data)
     assert not world.broker.listener.peers
-    assert not world.broker.core.sessions.by_name
+    assert not clients_of(world.broker)
 
 
 def test_another_version_is_refused():
@@ -115,9 +116,9 @@ def test_a_client_that_closes_is_forgotten_at_once():
     publisher.publish("t", [b"x"])
     world.run_until(lambda: publisher.is_flushed)
     publisher.close()
-    assert list(world.broker.core.sessions.by_name) == ["s"]
+    assert clients_of(world.broker) == ["s"]
     world.run_for(0.3)  # the connection lingers, to acknowledge a repeated CLOSE
-    assert (len(world.broker.listener.peers), len(world.broker.core.publishing.cursors)) == (1, 0)
+    assert (len(world.broker.listener.peers), world.broker.counters().streams) == (1, 0)
 
 
 def test_every_repeat_of_a_close_brings_the_final_ack():

@@ -6,6 +6,7 @@ from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.transport.congestion import MIN_WINDOW
 from pubsub_udp.wire.header import Kind
+from tests.inspection import peer_of
 from tests.traffic import Wiretap, has
 from tests.transport.long_links import LongLink
 
@@ -56,7 +57,7 @@ def test_a_path_below_the_safe_size_is_found_and_used(mtu, shrinks_later, sealed
         (world.far if downwards else world.near).unsubscribe(world.reader)
         connections = (
             world.far.node.pool.first.connection,
-            world.broker.core.sessions.by_name["far"].connection.peer.connection,
+            peer_of(world.broker, "far").connection,
         )
         assert mtu - 32 <= connections[downwards].path_size.size <= mtu
 

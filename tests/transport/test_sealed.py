@@ -11,6 +11,7 @@ from pubsub_udp.wire.control import CLOSE, Close, Code
 from pubsub_udp.wire.datagram import PLAIN_HEAD, encode_plain
 from pubsub_udp.wire.handshake import CTS, Cts, Verdict
 from pubsub_udp.wire.header import FROM_LISTENER, MAX_DATAGRAM, Kind
+from tests.inspection import clients_of, topics_of
 from tests.keys import MASTER, key
 from tests.traffic import Wiretap, numbered, publish_steadily
 
@@ -83,7 +84,7 @@ def test_replayed_altered_and_unsealed_datagrams_change_nothing():
     publisher.publish("the-topic", [b"after"])
     world.run_for(5)
     assert reader.payloads == [*numbered(3, 3000), b"after"] and not reader.gaps
-    assert connections(publisher, subscriber) == before and len(world.broker.core.sessions.by_name) == 2
+    assert connections(publisher, subscriber) == before and len(clients_of(world.broker)) == 2
 
 
 def test_a_sealed_client_follows_a_new_address_and_notices_a_restart():
@@ -113,7 +114,7 @@ def test_a_wrong_or_missing_key_is_named_at_once_and_leaves_no_state(keys, secre
     client = world.client("c", secret=secret)
     world.run_until(lambda: client.node.failure, within=0.1)
     assert isinstance(client.node.failure, WrongKey) and words in str(client.node.failure)
-    assert not world.broker.listener.peers and not world.broker.core.sessions.by_name
+    assert not world.broker.listener.peers and not clients_of(world.broker)
 
 
 @pytest.mark.parametrize("keys", [None, Keyring([MASTER])])
@@ -135,8 +136,5 @@ def test_an_address_that_has_not_proved_itself_costs_nothing_and_gets_no_more_th
         replies.clear()
     broker = world.broker
     assert not (
-        broker.listener.peers
-        or broker.listener._closed_at
-        or broker.classic.peers
-        or broker.core.topics.by_name
+        broker.listener.peers or broker.listener._closed_at or broker.classic.peers or topics_of(broker)
     )

@@ -11,6 +11,7 @@ from pubsub_udp.wire.datagram import PLAIN_HEAD, Packet, encode_plain
 from pubsub_udp.wire.handshake import NO_COOKIE, cookie_of
 from pubsub_udp.wire.header import DEFAULT_PORT, WINDOWED, Kind
 from pubsub_udp.wire.runs import encode_run
+from tests.inspection import clients_of
 from tests.keys import MASTER, key
 from tests.traffic import Wiretap
 
@@ -35,7 +36,7 @@ def test_an_invalid_ephemeral_key_opens_no_unsealed_connection(monkeypatch):
     world = World(keys=KEYS)
     world.client("c", secret=MASTER.secret)
     world.run_for(0.1)
-    assert not world.broker.listener.peers and not world.broker.core.sessions.by_name
+    assert not world.broker.listener.peers and not clients_of(world.broker)
 
 
 def test_a_refused_rts_is_refused_again_when_it_is_replayed():
@@ -48,7 +49,7 @@ def test_a_refused_rts_is_refused_again_when_it_is_replayed():
     refused = next(filter(is_rts_with_cookie, tap))
     world.inject(refused.data, refused.source, refused.destination)
     world.run_for(0.1)
-    assert not world.broker.core.sessions.by_name
+    assert not clients_of(world.broker)
 
 
 def test_callers_without_a_key_do_not_use_up_the_rate_of_handshakes():

@@ -52,6 +52,7 @@ class MessageLog:
         self.has_every_message = self.is_replicated or (self.has_store and not is_routed)
         state = self.state = LogState(context, topics, contents)
         self.history = state.history
+        self.storage = state.storage  # Whoever runs the storage backend takes its jobs from here.
         self.replay_buffer = ReplayBuffer(context.settings.replay_bytes, context.settings.replay_time)
         self.space_waiters: dict[Callable[[float], bool], None] = {}  # Each is called until it returns False.
         self._memory = None if store else MemoryStorage()
@@ -66,7 +67,7 @@ class MessageLog:
 
     @property
     def is_unwritable(self) -> bool:
-        return self.state.storage.problem is not None
+        return self.storage.problem is not None
 
     def read_problem(self, topic: str | None) -> str | None:
         """Return why the topic, or with None some topic, cannot even be read at present."""
@@ -108,7 +109,7 @@ class MessageLog:
 
     def append_forwarded(self, topic: str, batch: Batch, receipt: Receipt | None) -> Batch:
         """Keep a batch that has come from another broker of a network, for the durable subscriptions here."""
-        is_to_write = self.is_persistent and not batch.log
+        is_to_write = self.is_persistent and not batch.log_id
         return self._writer.write(topic, batch, False, receipt) if is_to_write else batch
 
     def last_index(self, topic: str, stream: int) -> int:
@@ -122,7 +123,7 @@ class MessageLog:
 
     def set_fact(self, name: str, value: bytes) -> None:
         if self.is_persistent:
-            self.state.storage.changes.facts[name] = value
+            self.storage.changes.facts[name] = value
 
     def hold_until_kept(self, receipt: Receipt, topic: str) -> None:
         self.state.commits.hold_until_kept(receipt, topic)
@@ -176,14 +177,14 @@ class MessageLog:
         return self.is_replicated or self.state.commits.is_idle or self.is_unwritable
 
     def has_work(self, now: float) -> bool:
-        has_job = self._memory is not None and self.state.storage.has_job(now)
+        has_job = self._memory is not None and self.storage.has_job(now)
         return has_job or self.state.commits.has_work or bool(self._table.ready) or self._health.has_news
 
     def advance(self, now: float) -> None:
         """Act on what storage and the replicas have done. Storage in memory does its job here as well."""
         self._advance(now)
-        if self._memory and self.state.storage.has_job(now):
-            self.state.storage.finish_job(self._memory.run(self.state.storage.take_job(now)), now)
+        if self._memory and self.storage.has_job(now):
+            self.storage.finish_job(self._memory.run(self.storage.take_job(now)), now)
             self._advance(now)
 
     def _advance(self, now: float) -> None:
@@ -201,7 +202,7 @@ class MessageLog:
         self.replay_buffer.expire(now)
         if self.is_persistent:
             self.state.now = now
-            self.state.storage.reservations.topics = len(self.state.logs.by_topic)
+            self.storage.reservations.topics = len(self.state.logs.by_topic)
             self._writer.create_deferred_logs()
             self.space_waiters = dict.fromkeys(each for each in self.space_waiters if each(now))
             self.offsets.expire(now)
@@ -209,6 +210,6 @@ class MessageLog:
             self.recovery.review(now)
 
     def status(self, now: float) -> dict[str, Any]:
-        problem = self.state.storage.problem or self._health.trouble
+        problem = self.storage.problem or self._health.trouble
         store = {"bytes": self.state.logs.bytes, "problem": problem, "damaged": self._health.damaged}
         return {"store": store, "durable": LazyList(self.offsets.listing(now))} if self.is_persistent else {}

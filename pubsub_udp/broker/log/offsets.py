@@ -171,7 +171,7 @@ class SubscriptionOffsets:
     def put_history(self, subscription: Subscription, topic: str, batch: Batch, now: float) -> None:
         """Deliver a batch of history, and move the offset back to it, so that a crash does not lose it."""
         registered, open_log = self._attached[subscription], self._state.open_logs.get(topic)
-        if open_log and open_log.is_ready and open_log.log.head.log == batch.log:
+        if open_log and open_log.is_ready and open_log.log.head.log == batch.log_id:
             if registered.key not in open_log.log.committed:
                 self.table.assign(open_log, [registered])
             reader = open_log.readers[registered.key]
@@ -180,7 +180,7 @@ class SubscriptionOffsets:
             reader.note_history(batch)
             if batch.offset < open_log.log.committed[registered.key]:
                 self.table.move(open_log, registered.key, batch.offset)
-        subscription.put_from_log(topic, batch, now, is_history=True)
+        subscription.put(topic, batch, now, is_history=True)
 
     def detach(self, subscription: Subscription, now: float) -> None:
         """Stop reading for a subscription whose client has left. Only a durable one keeps its offsets."""

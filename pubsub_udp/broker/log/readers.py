@@ -97,7 +97,7 @@ class CatchUpReader:
         positions = opened.positions_matching(subscription.where)
         positions = positions[bisect_left(positions, skipped) :]
         for part in opened.parts(positions, bool(subscription.where)):
-            subscription.put_from_log(self.log.topic, part, now)
+            subscription.put(self.log.topic, part, now)
             self._sent_to = part.offset + part.head.messages
 
     def _skip_to(self, offset: int) -> None:

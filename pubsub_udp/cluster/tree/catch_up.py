@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from typing import Final, NamedTuple
 
 from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.delivery_queue import MAX_NAMED_GAPS
 from pubsub_udp.broker.log.replay import ReplayBuffer
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.cluster.tree.incarnations import Incarnations
@@ -27,7 +28,6 @@ from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import GapNotice, GapReason
 from pubsub_udp.wire.envelope import RECENT, UNNOTICED
 
-MAX_NAMED_GAPS: Final = 10_000
 MAX_ABSENT: Final = 1000
 
 

@@ -172,7 +172,7 @@ class Broker:
             self._token = trio.lowlevel.current_trio_token()
             driven = PacketLogger(node, log.info) if self._verbose else node
             if storage:
-                worker = StorageWorker(storage, node.core.log.state.storage)
+                worker = StorageWorker(storage, node.core.log.storage)
                 stack.push_async_callback(worker.finish)
                 driver = Driver(driven, broker_port, worker.start_job)
                 worker.on_done = driver.service

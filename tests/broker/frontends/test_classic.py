@@ -129,7 +129,7 @@ def test_a_silent_subscriber_gets_one_publication_again_and_again_and_is_forgott
     assert len(set(client.got(PUBLICATION))) == 1
     assert client.got(PUBLICATION)[0][:6] == b"\5\1\0\0\0\x09"
     assert 5 < len(client.got(PUBLICATION)) < 20
-    assert not list(world.broker.core.subscriptions)
+    assert not world.broker.counters().patterns
     assert not world.broker.classic.peers
 
 
@@ -164,7 +164,7 @@ def test_a_classic_client_needs_its_topics_to_exist_and_leaves_no_subscription_b
     client.outcome(client.node.create_topic("t", world.now))
     assert client.subscribe("t").subscribed.failure is None
     client.close()
-    assert not list(world.broker.core.subscriptions)
+    assert not world.broker.counters().patterns
 
 
 def test_classic_clients_outlive_a_restart_of_the_broker(world):
@@ -215,7 +215,7 @@ def test_classic_subscribers_take_no_room_from_the_queues_of_others():
     reader = world.client("s").subscribe("t", overflow="drop")
     publisher.publish("t", [b"x" * 2000] * 1000)
     world.run_for(5)
-    assert len(reader.messages) == world.broker.core.subscriptions.backlog.delivered == 1000
+    assert len(reader.messages) == world.broker.counters().delivered == 1000
 
 
 @pytest.mark.parametrize("spare", range(0, 2000, 250))

@@ -7,6 +7,7 @@ from pubsub_udp.wire import control
 from pubsub_udp.wire.classic import PUBLISHED
 from pubsub_udp.wire.control import Code
 from tests.broker.storing import Storing, numbered, told
+from tests.inspection import topics_of
 
 
 def test_nothing_is_confirmed_or_given_to_a_durable_subscriber_before_it_is_on_disk():
@@ -211,7 +212,7 @@ def test_topics_and_history_outlive_a_crash():
     reader = world.client("s", "b").subscribe("#", history=10)
     world.run_for(1)
     assert reader.payloads == numbered(7, 10)
-    assert list(world.brokers["b"].core.topics.by_name) == ["kept"]
+    assert list(topics_of(world.brokers["b"])) == ["kept"]
 
 
 def test_a_batch_that_was_written_but_not_confirmed_is_not_taken_twice():

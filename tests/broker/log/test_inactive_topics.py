@@ -10,6 +10,7 @@ from pubsub_udp.sim.volume import Volume
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Code
 from tests.broker.storing import Storing, numbered, told
+from tests.inspection import topics_of
 
 TOPICS = 300
 
@@ -56,7 +57,7 @@ def test_the_garbage_collector_has_nothing_to_visit_for_a_retained_topic():
     world.run_for(40)
     grown = tracked() - before
     world.disk.close()
-    assert len(world.brokers["b"].core.topics.by_name) == 1000 and grown < 500
+    assert len(topics_of(world.brokers["b"])) == 1000 and grown < 500
 
 
 def test_a_restart_writes_and_reads_nothing_for_each_topic():

@@ -191,7 +191,7 @@ def test_unsubscribing_also_reaches_a_member_that_is_out_of_touch_at_that_moment
     ring.run_for(1)
     ring.partition("c", "b2", cut=False)
     ring.run_for(3)
-    assert not any(broker.core.subscriptions.by_session for broker in ring.brokers.values())
+    assert not any(broker.counters().patterns for broker in ring.brokers.values())
 
 
 def test_a_subscription_that_one_member_refuses_stands_at_no_other():
@@ -200,7 +200,7 @@ def test_a_subscription_that_one_member_refuses_stands_at_no_other():
     client.outcome(client.node.create_topic(known, ring.now))
     assert client.subscribe(known, ring.key_of("b1")).subscribed.failure
     ring.run_for(1)
-    assert not any(broker.core.subscriptions.by_session for broker in ring.brokers.values())
+    assert not any(broker.counters().patterns for broker in ring.brokers.values())
 
 
 def test_a_client_outlives_every_member_that_it_first_knew():

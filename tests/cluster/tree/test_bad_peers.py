@@ -6,6 +6,7 @@ from pubsub_udp.wire.control import Code, Creation
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.peering import RemoteSubscription, TopicUpdate
 from tests.cluster.tree.graphs import line
+from tests.inspection import topics_of
 
 
 def neighbour_of(overlay, name):
@@ -47,4 +48,4 @@ def test_a_topic_at_the_highest_version_can_still_be_given_a_history():
         lambda number, _: Creation("t", request=number, history=5), ["t"], overlay.now
     )
     assert client.outcome(pending).code == Code.ALREADY_EXISTS
-    assert overlay.brokers["a"].core.topics.by_name["t"].history == 5
+    assert topics_of(overlay.brokers["a"])["t"]["history"] == 5

@@ -195,7 +195,7 @@ def test_a_slow_subscriber_slows_only_its_own_topic_on_a_shared_link(routing):
     publisher = overlay.client("p", "a")
     publisher.publish("bulk", numbered(2000, 10_000))
     overlay.run_for(2)
-    assert publisher.unpublished and overlay.brokers["c"].core.subscriptions.backlog.total < 5_000_000
+    assert publisher.unpublished and overlay.brokers["c"].counters().queued_bytes < 5_000_000
     overlay.client("q", "a").publish("t", numbered(500, 10_000))
     overlay.run_until(lambda: len(quick.messages) == 500, within=1)
     slow.appetite = float("inf")

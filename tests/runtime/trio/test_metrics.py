@@ -12,6 +12,7 @@ import pubsub_udp
 from pubsub_udp.runtime.metric_families import MAX_SERIES, measure
 from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.sim.world import World
+from tests.inspection import create_topics
 
 
 async def scrape(broker, *names):
@@ -51,13 +52,15 @@ async def test_every_metric_can_be_selected_alone_or_with_others(routing, tmp_pa
 
 def test_a_scrape_reads_many_topics_in_small_steps_and_keeps_the_busiest():
     world = World()
-    for number in range(3 * MAX_SERIES):
-        world.broker.core.topics.create(f"t{number}")
-        world.broker.core.topics.by_name[f"t{number}"].published = number
+    publisher = world.client("p")
+    create_topics(world.broker, ["t0"])
+    for number in range(1, 3 * MAX_SERIES):
+        publisher.publish(f"t{number}", [b""] * (1 + number // MAX_SERIES + number % 2))
+    world.run_until(lambda: publisher.is_flushed)
     steps, samples = measured(world.broker, world.now)
     assert len(steps) >= 3 * MAX_SERIES and samples["topics",] == 3 * MAX_SERIES
     busiest = sorted(value for key, value in samples.items() if key[0] == "topic_published_total")
-    assert busiest == list(range(2 * MAX_SERIES, 3 * MAX_SERIES))
+    assert busiest == [3] * (MAX_SERIES // 2) + [4] * (MAX_SERIES // 2)
     steps, samples = measured(world.broker, world.now, "pubsub_udp_topics".__eq__)
     assert not steps and samples["topics",] == 3 * MAX_SERIES
 

@@ -29,9 +29,8 @@ class Convergence(Checker):
         for name, broker in overlay.brokers.items():
             status = overlay.status(name)
             tables = {table: status[table] for table in ("clients", "advertisements", "routes")}
-            tables["subscriptions"] = (
-                broker.core.subscriptions.by_session if durable else status["subscriptions"]
-            )
-            tables["bytes"] = broker.core.subscriptions.backlog.total + broker.listener.reassembly.total
+            counts = broker.counters()
+            tables["subscriptions"] = counts.patterns if durable else status["subscriptions"]
+            tables["bytes"] = counts.queued_bytes + broker.listener.reassembly.total
             left |= {f"{name}'s {table}": rows for table, rows in tables.items() if rows}
         return left

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from pubsub_udp.broker.inspection import last_held
 from pubsub_udp.client.stream import Stream
 from pubsub_udp.sim.applications import SimulatedClient
 from pubsub_udp.sim.hunt.context import Checker, TrialContext
@@ -51,9 +52,4 @@ class Persistence(Checker):
         overlay, key = self.context.overlay, (stream.topic, stream.id)
         if overlay.disks:
             return [disk.cursors.get(key) or 0 for disk in overlay.disks.values()]
-        return [
-            log.cursors.get(stream.id, 0)
-            if (log := broker.core.log.state.logs.by_topic.get(stream.topic))
-            else dict(broker.core.publishing.cursors.most_recent(100)).get(stream.id, 0)
-            for broker in overlay.brokers.values()
-        ]
+        return [last_held(broker.core, *key) for broker in overlay.brokers.values()]
