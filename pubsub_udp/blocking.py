@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final, Self
 
 import trio
 
 from pubsub_udp.client.checks import Payload
+from pubsub_udp.client.groups.options import DEFAULT_ACK_TIMEOUT, DEFAULT_MAX_UNACKED
 from pubsub_udp.client.message import Gap, Message
 from pubsub_udp.errors import Closed, RequestFailed
 from pubsub_udp.runtime.trio import client as asynchronous
@@ -85,6 +87,14 @@ class Client:
         expiry: float | None = None,
         overflow: str = "wait",
         on_gap: Callable[[Gap], object] | None = None,
+        group: str | None = None,
+        ack: str = "auto",
+        order: str | None = None,
+        max_unacked: int = DEFAULT_MAX_UNACKED,
+        ack_timeout: float = DEFAULT_ACK_TIMEOUT,
+        dead_letter: str | None = None,
+        max_deliveries: int | None = None,
+        since: datetime | timedelta | None = None,
     ) -> "Subscription":
         """Subscribe.
 
@@ -99,6 +109,14 @@ class Client:
             expiry=expiry,
             overflow=overflow,
             on_gap=on_gap,
+            group=group,
+            ack=ack,
+            order=order,
+            max_unacked=max_unacked,
+            ack_timeout=ack_timeout,
+            dead_letter=dead_letter,
+            max_deliveries=max_deliveries,
+            since=since,
         )
         return Subscription(self._loop_thread, subscription)
 

@@ -4,17 +4,19 @@ import os
 import sys
 import traceback
 from collections import Counter
+from collections.abc import Sequence
+from functools import partial
 from multiprocessing import Pool
 
 import click
 
-from pubsub_udp.sim.hunt.trial import Trial
+from pubsub_udp.sim.hunt.trial import FEATURES, Trial
 from pubsub_udp.sim.promises import BrokenPromise
 
 
-def attempt(seed: int) -> tuple[int, str, str | None]:
+def attempt(features: Sequence[str] | None, seed: int) -> tuple[int, str, str | None]:
     """Run a seed, and return it, its shape, and what went wrong."""
-    trial = Trial(seed)
+    trial = Trial(seed, features)
     try:
         trial.run()
     except BrokenPromise as error:
@@ -24,9 +26,9 @@ def attempt(seed: int) -> tuple[int, str, str | None]:
     return seed, trial.plan.shape, None
 
 
-def replay(seed: int) -> None:
-    trial = Trial(seed)
-    click.echo(trial.plan)
+def replay(seed: int, features: Sequence[str] | None) -> None:
+    trial = Trial(seed, features)
+    click.echo(f"{trial.plan}, with {list(trial.features)}")
     try:
         trial.run()
     finally:
@@ -34,14 +36,15 @@ def replay(seed: int) -> None:
     click.echo("every promise was kept")
 
 
-def count_failures(seeds: range, jobs: int) -> int:
+def count_failures(seeds: range, jobs: int, features: Sequence[str] | None = None) -> int:
     shapes, failures = Counter[str](), 0
+    flags = "".join(f" --feature {each}" for each in features or ())
     with Pool(jobs) as pool:
-        for seed, shape, failure in pool.imap_unordered(attempt, seeds, 10):
+        for seed, shape, failure in pool.imap_unordered(partial(attempt, features), seeds, 10):
             shapes[shape] += 1
             if failure:
                 failures += 1
-                click.echo(f"python -m tools.soak --seed {seed}  # {shape}: {failure[:500]}")
+                click.echo(f"python -m tools.soak --seed {seed}{flags}  # {shape}: {failure[:500]}")
             if shapes.total() % 500 == 0:
                 click.echo(f"{shapes.total():,} seeds so far", err=True)
     click.echo(f"{failures} of {shapes.total():,} seeds broke a promise; they were {dict(shapes)}")
@@ -53,10 +56,13 @@ def count_failures(seeds: range, jobs: int) -> int:
 @click.option("--first", default=0, show_default=True)
 @click.option("--count", type=click.IntRange(1), default=10_000, show_default=True)
 @click.option("--jobs", type=click.IntRange(1), default=os.cpu_count(), show_default=True)
-def main(seed: int | None, first: int, count: int, jobs: int) -> None:
+@click.option(
+    "--feature", "features", multiple=True, type=click.Choice(list(FEATURES)), help="Use this in every seed."
+)
+def main(seed: int | None, first: int, count: int, jobs: int, features: tuple[str, ...]) -> None:
     if seed is not None:
-        replay(seed)
-    elif count_failures(range(first, first + count), jobs):
+        replay(seed, features or None)
+    elif count_failures(range(first, first + count), jobs, features or None):
         sys.exit(1)
 
 

@@ -36,6 +36,7 @@ def run_admin_command(core: BrokerCore, command: Command, now: float) -> Answer:
         case control.EVICT:
             return DONE if any(evict(argument, now) for evict in core.evictors) else (Code.NO_SUCH_CLIENT, "")
         case control.DELETE_DURABLE:
+            core.groups.release_durable(argument, takes_over=False, now=now)
             return core.log.offsets.delete(argument)
         case control.READY:
             return DONE

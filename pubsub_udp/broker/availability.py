@@ -20,7 +20,7 @@ def owned_topics(request: control.Subscribe, core: BrokerCore) -> list[str]:
 def changes_the_log(request: Request) -> bool:
     if isinstance(request, Command):
         return request.name in (control.DROP_TOPIC, control.DELETE_DURABLE)
-    return not isinstance(request, control.Service | control.Unsubscribe)
+    return not isinstance(request, control.Service | control.Unsubscribe | control.Settlement)
 
 
 def may_reply_before_stored(request: Request, core: BrokerCore) -> bool:
@@ -36,6 +36,7 @@ def may_reply_before_stored(request: Request, core: BrokerCore) -> bool:
 
 
 def unavailable_reason(request: Request, core: BrokerCore) -> str | None:
+    request = request.subscribe if isinstance(request, control.Join) else request
     problems = map(core.log.bookkeeping_problem, _additions(request, core))
     return _reason_against_use(request, core) or next(filter(None, problems), None)
 

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.membership import Membership
 from pubsub_udp.broker.open_requests import OpenRequest
-from pubsub_udp.broker.receipt import Answer, Receipt, Then
+from pubsub_udp.broker.receipt import Answer, OnAnswer, Receipt, Then
 from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.matching.filters import Filter
-from pubsub_udp.wire.control import EVICT, Advertise, Code, Command, Outcome, Subscribe
+from pubsub_udp.wire.control import EVICT, Advertise, Code, Command, Join, Outcome, Subscribe
 from pubsub_udp.wire.topic_state import TopicState
 
 
@@ -107,6 +108,10 @@ class Forwarder(Protocol):
 
     def fetch_past(self, subscription: Subscription, request: Subscribe, now: float) -> bool:
         """Gather a new subscription's history or replay, or return False if the core has all of it."""
+        return False
+
+    def join(self, membership: Membership, join: Join, then: OnAnswer, now: float) -> bool:
+        """Put a member into its group, wherever that is, or return False if groups are always here."""
         return False
 
     def call(self, caller: str, command: Command, request: OpenRequest, now: float) -> None:

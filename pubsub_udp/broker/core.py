@@ -12,6 +12,7 @@ from typing import Any, Final
 
 from pubsub_udp.broker.commands import Commands
 from pubsub_udp.broker.context import Context
+from pubsub_udp.broker.groups.table import Groups
 from pubsub_udp.broker.listings import Listings
 from pubsub_udp.broker.log.message_log import MessageLog
 from pubsub_udp.broker.presence import Presence
@@ -32,6 +33,7 @@ class BrokerCore:
         self.log = log
         self.subscriptions = Subscriptions(context, topics, log)
         self.publishing = Publishing(context, topics, log, self.subscriptions)
+        self.groups = Groups(context, log, self.subscriptions)
         self.commands = Commands(context)
         self.presence = Presence(context, topics, log, self.subscriptions, self.publishing)
         self.sessions = Sessions(context, topics, self.subscriptions, self.commands, self.presence)
@@ -65,6 +67,7 @@ class BrokerCore:
         for subscription in list(self.subscriptions.backlog.subscriptions):
             subscription.review(now)
         self.sessions.review(now)
+        self.groups.review(now)
         self.log.review(now)
         if now >= self._tidy_at:
             self._tidy_at = now + TIDY_INTERVAL
@@ -79,7 +82,10 @@ class BrokerCore:
             self.log.advance(now)
         if self.context.trace.events:
             self.presence.publish_trace(now)
+        if self.groups.busy:
+            self.groups.advance(now)
 
     def has_work(self, now: float) -> bool:
         context, log = self.context, self.log
-        return bool(context.jobs.running or context.trace.events or (log.is_persistent and log.has_work(now)))
+        is_busy = context.jobs.running or context.trace.events or self.groups.busy
+        return bool(is_busy or (log.is_persistent and log.has_work(now)))

@@ -25,6 +25,7 @@ class DeliveryQueue:
         subscription: int,
         on_left: Callable[[Batch, bool, float], None],
         is_durable: bool,
+        keeps_expired: bool = False,
     ) -> None:
         """`on_left` hears of each batch that leaves the queue, and whether it was delivered."""
         self.topic = topic
@@ -36,6 +37,7 @@ class DeliveryQueue:
         self.delivered_to = 0, 0  # a log, and the offset in it
         self._dropped_to = 0  # an offset
         self._on_left = on_left
+        self._keeps_expired = keeps_expired  # A member's client has to see them, to acknowledge them.
         self._gaps: dict[tuple[int, int], GapNotice] = {}
         self._unacked: deque[Item] = deque()
         self._to_resend: deque[Item] = deque()  # This is the tail of `_unacked` that the sink has not taken.
@@ -101,7 +103,8 @@ class DeliveryQueue:
 
     def take(self, now: float) -> Item | None:
         """Return the next batch or gap to send. It stays in the queue until it is acknowledged."""
-        if not self._gaps:  # Otherwise gaps of two reasons could merge across each other.
+        # While there are gaps, those of two reasons could merge across each other.
+        if not (self._gaps or self._keeps_expired):
             self._drop_expired(now)
         if self._to_resend:
             return self._to_resend.popleft()

@@ -26,6 +26,10 @@ def denial(context: Context, session: Session, forbidden: Callable[[Key], str | 
 def forbidden_action(request: Request, key: Key, log: MessageLog) -> str | None:
     """Return a part of the request that the key may not do, or None."""
     match request:
+        case control.Join(dead_letter=topic) if topic and not key.may_publish(topic):
+            return f"publish on {topic!r}, its dead-letter topic"
+        case control.Join():
+            return forbidden_action(request.subscribe, key, log)
         case control.Subscribe(durable=name) if name and log.offsets.owner_of(name) not in ("", key.name):
             return f"use the durable subscription {name!r}, which is another key's"
         case Command(name=control.DELETE_DURABLE, argument=argument) if not key.admin:

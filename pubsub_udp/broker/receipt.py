@@ -8,6 +8,7 @@ from pubsub_udp.wire.control import Code
 Answer = tuple[Code, str]  # The text is the reason for a refusal, or a command's reply.
 DONE: Final[Answer] = Code.OK, ""
 Then = Callable[[float], None]  # It is called with the time, when a wait is over.
+OnAnswer = Callable[[Answer, float], None]
 
 
 class Receipt:

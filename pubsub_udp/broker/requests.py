@@ -16,6 +16,8 @@ from pubsub_udp.broker.availability import (
     unavailable_reason,
 )
 from pubsub_udp.broker.core import BrokerCore
+from pubsub_udp.broker.join_request import add_membership, join_here
+from pubsub_udp.broker.membership import Membership
 from pubsub_udp.broker.open_requests import Reply
 from pubsub_udp.broker.permissions import denial, forbidden_action
 from pubsub_udp.broker.receipt import DONE, Answer, Then
@@ -44,6 +46,8 @@ def submit(
             opened.reply(Outcome(0, Code.UNAVAILABLE, b"the ring is changing"), now)
         else:
             core.context.forwarder.call(session.name, request, opened, now)
+    elif isinstance(request, control.Join):
+        _join(core, session, request, reply, now)
     else:
         try:
             code, text = _carry_out(core, session, request, now)
@@ -64,6 +68,30 @@ def _refusal(core: BrokerCore, session: Session, request: Request) -> Answer | N
     return (Code.UNAVAILABLE, reason) if (reason := unavailable_reason(request, core)) else None
 
 
+def _join(core: BrokerCore, session: Session, join: control.Join, reply: Reply, now: float) -> None:
+    def on_answer(answer: Answer, now: float) -> None:
+        group = core.groups.by_id.get(membership.group_id) if isinstance(membership, Membership) else None
+        if answer != DONE:
+            if isinstance(membership, Membership) and membership.subscription.is_open:
+                core.subscriptions.remove(membership.subscription, now)
+            reply(Outcome(0, answer[0], answer[1].encode()), now)
+        elif group:  # The answer waits for all that the group's source waits for.
+            source = join.subscribe._replace(subscription=group.subscription.number)
+            _reply_when_due(core, group.session, source, Outcome(0), reply, now)
+        else:
+            reply(Outcome(0), now)
+
+    membership: Membership | Answer
+    try:
+        membership = add_membership(core, session, join, now)
+    except InvalidArgument as error:
+        membership = Code.INVALID, str(error)
+    if not isinstance(membership, Membership):
+        on_answer(membership, now)
+    elif not (join.group and core.context.forwarder.join(membership, join, on_answer, now)):
+        on_answer(join_here(core, membership, join, now), now)
+
+
 def _reply_when_due(
     core: BrokerCore, session: Session, request: Request, outcome: Outcome, reply: Reply, now: float
 ) -> None:
@@ -81,6 +109,8 @@ def _reply_when_due(
     then: Then = partial(core.log.when_kept, reply_if_kept) if is_logged else partial(reply, outcome)
     match request:
         case Command() if not is_logged and request.name != control.EVICT:  # It has changed nothing.
+            then(now)
+        case control.Settlement():
             then(now)
         case control.Subscribe() if outcome.code == Code.OK:
             subscription = core.subscriptions.of(session)[request.subscription]
@@ -111,8 +141,12 @@ def _carry_out(core: BrokerCore, session: Session, request: Request, now: float)
         case control.Consumed():
             core.log.offsets.commit(request)
             return DONE
+        case control.Settlement():
+            core.groups.settle(session, request, now)
+            return DONE
         case Command():
             return run_admin_command(core, request, now)
+    raise AssertionError("`submit` carries out every other request")
 
 
 def _use(core: BrokerCore, session: Session, topic: str) -> Answer:

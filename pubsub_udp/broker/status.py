@@ -36,6 +36,8 @@ def status(core: BrokerCore, now: float) -> Row:
             {"max_streams": core.publishing.cursors.forgotten, **core.log.history.evicted}
         ),
     }
+    if core.groups.by_id:
+        tables["groups"] = LazyList(core.groups.status_rows())
     for add_rows in core.status_sources:
         add_rows(tables)
     return tables | core.log.status(now)

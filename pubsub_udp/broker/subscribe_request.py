@@ -4,6 +4,7 @@ from functools import partial
 
 from pubsub_udp.broker.availability import owned_topics
 from pubsub_udp.broker.core import BrokerCore
+from pubsub_udp.broker.groups.names import is_derived_id
 from pubsub_udp.broker.receipt import DONE, Answer
 from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.subscription import Subscription
@@ -15,12 +16,17 @@ from pubsub_udp.wire.control import Code, Subscribe
 from pubsub_udp.wire.topic_state import TopicState
 
 
-def subscribe(core: BrokerCore, session: Session, request: Subscribe, now: float) -> Answer:
+def subscribe(
+    core: BrokerCore, session: Session, request: Subscribe, now: float, is_source: bool = False
+) -> Answer:
+    """Subscribe a client, or with `is_source` a group."""
     is_resuming = request.standing_us > 0  # The client has had the subscription before, here or elsewhere.
     existing = core.subscriptions.of(session).get(request.subscription)
-    if existing is None and (refusal := _over_a_limit(core, session, request)):
+    if existing is None and (refusal := over_a_limit(core, session, request)):
         return refusal
-    where = _checked_filter(request)
+    where = checked_filter(request)
+    if not is_source and (is_derived_id(request.durable) or (existing and existing.is_member)):
+        return Code.INVALID, "that subscription is a group's"
     names = owned_topics(request, core) if existing is None or core.log.is_persistent else []
     with core.topics.idle.holding(names):
         for name in names:
@@ -51,6 +57,8 @@ def _take_over(
     """Free a durable subscription for this client, or return why it cannot have it."""
     if refusal := core.log.offsets.refusal(request, where):
         return refusal
+    if not request.standing_us:
+        core.groups.release_durable(request.durable, takes_over=True, now=now)
     if holder := core.log.offsets.holder_of(request.durable):
         # Only a new subscription takes over, or two clients would take it from each other for ever.
         # A holder without a connection could not be told that it has lost the subscription.
@@ -78,13 +86,13 @@ def _begin_in_the_past(core: BrokerCore, subscription: Subscription, request: Su
         core.subscriptions.send_past(subscription, search, put)
 
 
-def _over_a_limit(core: BrokerCore, session: Session, request: Subscribe) -> Answer | None:
+def over_a_limit(core: BrokerCore, session: Session, request: Subscribe) -> Answer | None:
     refusal, count = core.context.limits.refusal, core.subscriptions.pattern_counts[session]
     too_many = refusal("max_subscriptions", count + len(request.patterns))
     return too_many or refusal("max_filter_length", len(request.where))
 
 
-def _checked_filter(request: Subscribe) -> Filter:
+def checked_filter(request: Subscribe) -> Filter:
     if not request.patterns:
         raise InvalidArgument("a subscription needs a pattern")
     for pattern in request.patterns:

@@ -67,10 +67,13 @@ class Subscription:
         self.since = now - request.standing_us / 1e6
         self.is_open = True
         self.is_durable = bool(request.durable)
+        self.is_member = False  # Its messages come from a group, which also limits them.
+        self.addressee: str | None = self.client  # It gets the messages that are addressed to this name.
         self.began_in_the_past = False  # This is set if it has started with history or a replay.
         self.queued_bytes = 0
         self.missed = 0
         self.on_room: Callable[[], None] | None = None  # It is called when a batch has left.
+        self.on_closed: Then | None = None
         self._may_wait = request.overflow == Overflow.WAIT and backlog.settings.overflow == "wait"
         self._backlog = backlog
         self._queues: dict[tuple[str, int], DeliveryQueue] = {}
@@ -104,6 +107,9 @@ class Subscription:
         self._account(-self.queued_bytes, now)
         self.detach(now)
         self._queues.clear()
+        on_closed, self.on_closed = self.on_closed, None
+        if on_closed:
+            on_closed(now)
 
     @property
     def awaits_history(self) -> bool:
@@ -178,6 +184,11 @@ class Subscription:
             if not self._is_waited_for(now):
                 self._shed(now)
 
+    def put_from_group(self, topic: str, item: Item, now: float) -> None:
+        self._enqueue(topic, 0, item)
+        if isinstance(item, Batch):
+            self._account(item.weight, now)
+
     def report_gap(self, topic: str, gap: GapNotice, nice: int = 0) -> None:
         if self._deferred is None:
             self._enqueue(topic, nice, gap)
@@ -217,7 +228,7 @@ class Subscription:
         if queue is None:
             self._nices.add(nice)
             queue = self._queues[topic, nice] = DeliveryQueue(
-                topic, nice, self.number, self._on_left, self.is_durable
+                topic, nice, self.number, self._on_left, self.is_durable, self.is_member
             )
         queue.put(item)
         if self.sink:
@@ -262,7 +273,7 @@ class Subscription:
 
     def _shed(self, now: float) -> None:
         """Drop the oldest batches, but keep the newest even if it alone is over the limit."""
-        if self.is_durable:
+        if self.is_durable or self.is_member:
             return
         target = self._backlog.limit_for_each * SHED_TO
         oldest = [(_arrival(queue.waiting[0]), key) for key, queue in self._queues.items() if queue.waiting]

@@ -49,14 +49,21 @@ class Subscriptions:
         session = self._context.sessions.get(client)
         own = self.of(session) if session else {}
         if len(own) <= FEW_SUBSCRIPTIONS:
-            return any(each.includes(topic) for each in own.values())
-        return any(each.session is session for group in self._index.groups_for(topic) for each in group)
+            return any(each.addressee and each.includes(topic) for each in own.values())
+        return any(each.addressee == client for group in self._index.groups_for(topic) for each in group)
 
     def add(
-        self, session: Session, request: Subscribe, where: Filter, now: float, backlog: Backlog | None = None
+        self,
+        session: Session,
+        request: Subscribe,
+        where: Filter,
+        now: float,
+        backlog: Backlog | None = None,
+        is_member: bool = False,
     ) -> Subscription:
         """Add a subscription. With a `backlog` of its own, it is outside the broker's limits for queues."""
         subscription = Subscription(session, request, where, backlog or self.backlog, now)
+        subscription.is_member = is_member
         subscription.attach()
         self.by_session.setdefault(session, {})[subscription.number] = subscription
         self._enter(subscription, True)
@@ -83,7 +90,7 @@ class Subscriptions:
         """Queue the batch for this broker's subscribers, and return whether any of them wants it."""
         recipient, is_wanted = batch.head.handling.recipient, False
         for subscription, parts in self.match(topic, batch).items():
-            if recipient not in (None, subscription.client) or (accepts and not accepts(subscription)):
+            if recipient not in (None, subscription.addressee) or (accepts and not accepts(subscription)):
                 continue
             is_wanted = True
             if subscription.is_durable and batch.log_id:
@@ -130,6 +137,8 @@ class Subscriptions:
         """Add the subscription's patterns to the index and the counts, or take them out."""
         sign, where = 1 if present else -1, subscription.where
         self.pattern_counts[subscription.session] += sign * len(subscription.patterns)
+        if subscription.is_member:
+            return
         self._context.trace.watchers += sign * (TRACE_TOPIC in subscription.patterns)
         for pattern in subscription.patterns:
             (self._index.add if present else self._index.remove)(pattern, where, subscription)

@@ -17,9 +17,8 @@ MARKS_AT_ONCE: Final = 1000
 
 class Consumer:
     def __init__(self, durable: str, inbox: Inbox, requests: Requests) -> None:
-        self.request: PendingRequest | None = (
-            None  # Only one request is in flight, so that marks gather meanwhile.
-        )
+        # Only one request is in flight, so that marks gather meanwhile.
+        self.request: PendingRequest | None = None
         self._durable = durable
         self._inbox = inbox
         self._requests = requests
@@ -41,6 +40,9 @@ class Consumer:
             self._unreported |= self._inbox.take_latest_marks()
         if self.request is None:
             self._send_update(now)
+
+    def leave(self, now: float) -> None:
+        """Do nothing, since each offset is sent as soon as it can be."""
 
     def _send_update(self, now: float) -> None:
         marks = [self._unreported.pop(topic) for topic in list(islice(self._unreported, MARKS_AT_ONCE))]

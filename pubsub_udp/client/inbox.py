@@ -22,10 +22,11 @@ from pubsub_udp.transport import cursors
 from pubsub_udp.transport.cursors import Cursors, Position
 from pubsub_udp.transport.records import cost
 from pubsub_udp.wire.attributes import decode_attributes
-from pubsub_udp.wire.batch import MAX_INDEX, decode_batch_head, decode_batch_lazily
+from pubsub_udp.wire.batch import MAX_INDEX, BatchHead, decode_batch_head, decode_batch_lazily
 from pubsub_udp.wire.control import PACKED_LOG_POSITION, ConsumedOffset, GapNotice, GapReason
 
 Release = Callable[[int, float], None]  # It returns that much credit to the sender.
+Unpacked = tuple[BatchHead, Iterator[int], Iterator[Message], Sequence[int]]
 
 _REASONS: dict[int, str] = {
     GapReason.OVERFLOW: "overflow",
@@ -38,6 +39,10 @@ _REASONS: dict[int, str] = {
     GapReason.STORE_DAMAGED: "store damaged",
 }
 _REPORTED_BY_OFFSET = (GapReason.RETENTION, GapReason.STORE_DAMAGED)
+
+
+def reason_name(reason: int) -> str:
+    return _REASONS.get(reason, f"reason {reason}")
 
 
 def _log_position(body: bytes) -> tuple[int, int]:
@@ -59,7 +64,7 @@ def _with_missed(messages: Iterator[Message], missed: int) -> Iterator[Message]:
     return chain((replace(first, missed=missed) for first in islice(messages, 1)), messages)
 
 
-class _QueuedBatch(NamedTuple):
+class QueuedBatch(NamedTuple):
     topic: str
     body: bytes
     born: float
@@ -67,6 +72,30 @@ class _QueuedBatch(NamedTuple):
     missed: int
     release: Release
     position: Position
+
+
+def unpack(
+    batch: QueuedBatch, time: float, make: Callable[..., Message] = Message, *extras: object
+) -> Unpacked:
+    """Return the head, the indices that are left, the messages, and their delays.
+
+    `extras` are the values of the fields after `time_uncertain`.
+    """
+    head, payloads, attributes, delays_us = decode_batch_lazily(batch.body)
+    indices = iter(range(head.first, head.last + 1))
+    messages = map(
+        make,
+        repeat(batch.topic),
+        payloads,
+        repeat(head.publisher),
+        indices,
+        _times(time, delays_us) if delays_us else repeat(time),
+        map(decode_attributes, attributes) if attributes else map(dict.copy, repeat({})),
+        repeat(0),
+        repeat(head.stream),
+        *(map(repeat, (False, *extras)) if extras else ()),
+    )
+    return head, indices, messages, delays_us
 
 
 class Inbox:
@@ -79,8 +108,8 @@ class Inbox:
         self.cursors = Cursors(Position)
         self._clock = self._heard_at = 0.0  # `_clock` is the cursors' time, which leaves out long silences.
         self._changed = changed
-        self._waiting: deque[_QueuedBatch] = deque()
-        self._current: _QueuedBatch | None = None
+        self._waiting: deque[QueuedBatch] = deque()
+        self._current: QueuedBatch | None = None
         self._messages: Iterator[Message] = iter(())  # `ready`, without the count of missed messages
         self._indices: Iterator[int] = iter(())  # of the messages that are ready
         self._deadlines: list[float] = []  # of the current batch's messages, if they have a time to live
@@ -128,12 +157,12 @@ class Inbox:
             return
         self._check_previous(topic, head.publisher, head.previous, position)
         repeats = max(0, position.reached + 1 - head.first)
-        self._waiting.append(_QueuedBatch(topic, body, born, repeats, position.missed, release, position))
+        self._waiting.append(QueuedBatch(topic, body, born, repeats, position.missed, release, position))
         position.reached, position.missed = head.last, 0
         self._changed.add(self)
 
     def put_gap(self, topic: str, notice: GapNotice, now: float) -> None:
-        reason = _REASONS.get(notice.reason, f"reason {notice.reason}")
+        reason = reason_name(notice.reason)
         # After a restart the broker goes on from what was consumed, and more than that may have arrived.
         ahead = self._note_arrived(ConsumedOffset(topic, notice.log, notice.offset)) if notice.log else None
         if not notice.stream:
@@ -212,7 +241,7 @@ class Inbox:
                 return False
             self._unpack(self._current, wall_clock - (now - self._current.born))
 
-    def _drop_expired(self, current: _QueuedBatch, now: float) -> None:
+    def _drop_expired(self, current: QueuedBatch, now: float) -> None:
         expired = []
         while self._deadlines and self.ready_count and self._deadlines[-self.ready_count] <= now:
             expired.append(next(self.ready))
@@ -223,7 +252,7 @@ class Inbox:
             self.ready = _with_missed(self._messages, current.position.untold)
             current.position.untold = 0
 
-    def _return_credit(self, current: _QueuedBatch, now: float) -> None:
+    def _return_credit(self, current: QueuedBatch, now: float) -> None:
         if (count := self.ready_count) < self._owed_for:
             # Return a share for each message, so that the broker sees even a very slow consumer move.
             still_owed = self._owed_credit * count // self._owed_for
@@ -245,21 +274,14 @@ class Inbox:
         self._unattributed.clear()
         self.missed = 0
 
-    def _unpack(self, waiting: _QueuedBatch, time: float) -> None:
-        head, payloads, attributes, delays_us = decode_batch_lazily(waiting.body)
+    def _open(self, batch: QueuedBatch, time: float) -> Unpacked:
+        return unpack(batch, time)
+
+    def _unpack(self, waiting: QueuedBatch, time: float) -> None:
+        head, self._indices, self._messages, delays_us = self._open(waiting, time)
         if self._is_durable:
             log, offset = _log_position(waiting.body)
             self._log_and_shift = log, offset + 1 - head.first
-        self._indices = iter(range(head.first, head.last + 1))
-        self._messages = map(
-            Message,
-            repeat(waiting.topic),
-            payloads,
-            repeat(head.publisher),
-            self._indices,
-            _times(time, delays_us) if delays_us else repeat(time),
-            *([map(decode_attributes, attributes)] if attributes else ()),
-        )
         self.ready = self._messages
         ttl_us = head.handling.ttl_us
         delays = () if ttl_us is None else delays_us or [0] * head.messages

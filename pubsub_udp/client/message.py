@@ -1,10 +1,16 @@
 """A client hands these values to its application."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec import Struct, field
+from msgspec.structs import astuple
 
+from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.wire.attributes import Attributes
+from pubsub_udp.wire.control import MessageState
+
+Settle = Callable[[int, MessageState], None]  # It takes a message's index.
 
 
 class Message(Struct, gc=False):
@@ -20,6 +26,46 @@ class Message(Struct, gc=False):
     time: float  # when it was published, in seconds since the epoch by the subscriber's clock
     attributes: Attributes = field(default_factory=dict)
     missed: int = 0  # this stream's messages that were lost just before this one
+    stream: int = 0  # This is a random id of the publisher's run on this topic.
+    time_uncertain: bool = False  # The publisher's clock was wrong, so `time` is a guess.
+    deliveries: int = 1  # A group counts how often it has delivered the message.
+
+    @property
+    def id(self) -> str:
+        """Return an id that is the same in every delivery of this message, and differs between messages."""
+        return f"{self.stream:016x}-{self.index}"
+
+    def ack(self) -> None:
+        """Say that the message is dealt with. Any thread may call this."""
+        self._settle_as(MessageState.ACKNOWLEDGED)
+
+    def nak(self) -> None:
+        """Give the message back, so that it is delivered again. Any thread may call this."""
+        self._settle_as(MessageState.REJECTED)
+
+    def _settle_as(self, state: MessageState) -> None:
+        raise InvalidArgument(
+            "this message needs no acknowledgement; subscribe with ack='manual' to give one"
+        )
+
+
+class ManualMessage(Message, gc=False):
+    """A subscription with `ack="manual"` yields these."""
+
+    settle: Settle = field(default=lambda index, state: None)
+
+    def _settle_as(self, state: MessageState) -> None:
+        self.settle(self.index, state)
+
+    def __repr__(self) -> str:
+        return repr(self._plain())
+
+    def __reduce__(self) -> tuple[type[Message], tuple[object, ...]]:
+        """Pickle it as a plain message, since only this process can acknowledge it."""
+        return Message, astuple(self._plain())
+
+    def _plain(self) -> Message:
+        return Message(*astuple(self)[:-1])
 
 
 class Gap(NamedTuple):

@@ -21,9 +21,13 @@ from pubsub_udp.wire.control import (
     Code,
     Command,
     Creation,
+    Join,
     Outcome,
     Request,
+    Settlement,
+    Subscribe,
 )
+from pubsub_udp.wire.handshake import Capability
 from pubsub_udp.wire.header import Kind
 
 _KINDS = {codec.value_type: kind for kind, codec in REQUEST_CODECS.items()}
@@ -186,8 +190,12 @@ class Requests:
         targets = self.targets(pending.to)
         for broker in targets:
             if broker.connection and broker not in pending.sent and broker not in pending.answers:
-                pending.sent[broker] = broker.connection
                 request = pending.make(pending.number, now)
+                if lack := _lacking_feature(request, broker.cts.capabilities):
+                    text = f"{broker.cts.name!r} is of an older release, without {lack}; upgrade it"
+                    pending.answers[broker] = Outcome(pending.number, Code.UNSUPPORTED, text.encode())
+                    continue
+                pending.sent[broker] = broker.connection
                 kind = _KINDS[type(request)]
                 record = broker.connection.send_control(kind, REQUEST_CODECS[kind].encode(request), now)
                 if isinstance(request, Command):
@@ -201,6 +209,19 @@ class Requests:
         if targets and all(broker in pending.answers for broker in targets):
             answers = pending.answers.values()
             self.conclude(max(answers, key=lambda each: (each.code not in _NOT_HERE, each.code)), now)
+
+
+def _lacking_feature(request: Request, capabilities: int) -> str | None:
+    """Return what the request needs and the broker lacks, since that would misread or ignore it."""
+    if isinstance(request, Join | Settlement) and not capabilities & Capability.GROUPS:
+        return "groups and manual acknowledgement"
+    request = request.subscribe if isinstance(request, Join) else request
+    needs_since = isinstance(request, Subscribe) and request.since_us is not None
+    return (
+        "subscriptions that start from a time"
+        if needs_since and not capabilities & Capability.SINCE
+        else None
+    )
 
 
 def _cancel(command: Command, record: Record, connection: Connection, now: float) -> None:

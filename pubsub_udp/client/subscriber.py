@@ -12,11 +12,15 @@ from typing import Final, NamedTuple
 from pubsub_udp.client.checks import check_history, checked_expiry
 from pubsub_udp.client.connection_pool import BrokerConnection
 from pubsub_udp.client.consumer import Consumer
+from pubsub_udp.client.groups.consumer import GroupConsumer
+from pubsub_udp.client.groups.dead_letters import DeadLetters
+from pubsub_udp.client.groups.inbox import GroupInbox
+from pubsub_udp.client.groups.options import NO_GROUP, GroupOptions
 from pubsub_udp.client.inbox import Inbox, Release
 from pubsub_udp.client.message import Gap
 from pubsub_udp.client.outcomes import explain
 from pubsub_udp.client.requests import Members, PendingRequest, Requests, RequestTarget
-from pubsub_udp.errors import InvalidArgument, MalformedPacket, PubSubError
+from pubsub_udp.errors import InvalidArgument, MalformedPacket, PubSubError, Unconfirmed
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_pattern, spans_owners
 from pubsub_udp.transport.connection import Connection
@@ -26,6 +30,7 @@ from pubsub_udp.wire.control import (
     GAP,
     TRACE_TOPIC,
     Code,
+    Join,
     Outcome,
     Overflow,
     Subscribe,
@@ -39,7 +44,15 @@ CURSORS_SENT: Final = 1000  # Cursors only save traffic, since the inbox discard
 
 
 class SubscriptionState:
-    def __init__(self, parameters: Subscribe, inbox: Inbox, requests: Requests) -> None:
+    def __init__(
+        self,
+        parameters: Subscribe,
+        inbox: Inbox,
+        consumer: Consumer | GroupConsumer | None,
+        requests: Requests,
+        join: Join | None,
+        now: float,
+    ) -> None:
         self.number = parameters.subscription
         self.patterns = parameters.patterns
         self.inbox = inbox
@@ -47,8 +60,9 @@ class SubscriptionState:
         self.failure: PubSubError | None = None
         self.confirmed_at: float | None = None
         self.confirmed_by: Cts | None = None
-        self.consumer = Consumer(parameters.durable, inbox, requests) if parameters.durable else None
-        needs_all = parameters.durable or any(map(spans_owners, parameters.patterns))
+        self.consumer = consumer
+        self.is_durable = bool(parameters.durable)
+        needs_all = consumer or any(map(spans_owners, parameters.patterns))
         self.to: RequestTarget = (
             Members.ANY
             if list(parameters.patterns) == [TRACE_TOPIC]
@@ -58,6 +72,8 @@ class SubscriptionState:
         )
         self._parameters = parameters
         self._requests = requests
+        self._join = join
+        self._made_at = now
         self._was_sent = False
 
     @property
@@ -71,7 +87,8 @@ class SubscriptionState:
         A member sends the history of only the topics that it owns when it is asked.
         """
         is_half_made = self._was_sent and self.confirmed_at is None
-        return is_half_made and bool(self._parameters.history) and not self._parameters.durable
+        starts_in_the_past = bool(self._parameters.history) or self._parameters.since_us is not None
+        return is_half_made and starts_in_the_past and not self.consumer
 
     def start_over(self, number: int, now: float) -> None:
         """Restart under a new number. The application does not have it yet, so it has taken no message."""
@@ -79,13 +96,16 @@ class SubscriptionState:
         self._parameters = self._parameters._replace(subscription=number)
         self.inbox.start_over(now)
 
-    def make_request(self, request: int, now: float) -> Subscribe:
+    def make_request(self, request: int, now: float) -> Subscribe | Join:
         self._was_sent = True
         standing_us = 0 if self.confirmed_at is None else max(1, int((now - self.confirmed_at) * 1e6))
         cursors = self.inbox.cursors.most_recent(CURSORS_SENT)
-        return self._parameters._replace(
+        subscribe = self._parameters._replace(
             request=request, standing_us=standing_us, cursors=cursors, epoch=self._requests.epoch
         )
+        if subscribe.since_us is not None:  # The time that it names grows older while the request waits.
+            subscribe = subscribe._replace(since_us=subscribe.since_us + int((now - self._made_at) * 1e6))
+        return self._join._replace(subscribe=subscribe) if self._join else subscribe
 
 
 class _Channel(NamedTuple):
@@ -99,6 +119,8 @@ class Subscriber:
         self, requests: Requests, changed: set[object], check_pattern: Callable[[str], object] = check_pattern
     ) -> None:
         self.subscriptions: dict[int, SubscriptionState] = {}
+        self.members: dict[SubscriptionState, GroupConsumer] = {}  # those that are in a group
+        self.dead_letters_for: Callable[[str], DeadLetters | None] = lambda topic: None
         self._requests = requests
         self._changed = changed
         self._check_pattern = check_pattern
@@ -114,7 +136,11 @@ class Subscriber:
         history: int = 0,
         durable: str | None = None,
         expiry: float | None = None,
+        since: float | None = None,
+        group_options: GroupOptions = NO_GROUP,
     ) -> SubscriptionState:
+        """`since` is how many seconds before now the subscription starts."""
+        group_options, patterns = group_options.with_shared(patterns)
         if not 1 <= len(patterns) <= MAX_PATTERNS:
             raise InvalidArgument(
                 f"a subscription takes 1 to {MAX_PATTERNS:,} patterns, not {len(patterns):,}"
@@ -133,7 +159,9 @@ class Subscriber:
         parameters = parameters._replace(
             where=where or "", history=history, durable=durable or "", expiry_s=expiry_s
         )
-        subscribed = SubscriptionState(parameters, Inbox(self._changed, bool(durable)), self._requests)
+        if since is not None:
+            parameters = parameters._replace(since_us=int(since * 1e6))
+        subscribed = self._new_state(parameters, group_options, now)
         self.subscriptions[subscribed.number] = subscribed
         self.send_request(subscribed, now)
         return subscribed
@@ -143,8 +171,18 @@ class Subscriber:
         if subscribed.request:
             self._requests.abandon(subscribed.request)
         subscribed.inbox.clear(now)
+        if consumer := self.members.pop(subscribed, None):
+            consumer.leave(now)
         self._changed.add(subscribed.inbox)
         return self._withdraw(subscribed, now)
+
+    def poll(self, now: float) -> None:
+        """Send what the members of groups have settled."""
+        for subscribed, consumer in list(self.members.items()):
+            try:
+                consumer.poll(now)
+            except PubSubError as error:
+                self._fail(subscribed, error, now)
 
     def send_request(self, subscribed: SubscriptionState, now: float) -> None:
         if subscribed.request is None or subscribed.request.outcome is not None:
@@ -191,6 +229,10 @@ class Subscriber:
                         channel.topic, incoming.body, incoming.born, channel.release, now
                     )
                     return
+            except Unconfirmed as error:  # A member could not publish on its dead-letter topic.
+                assert subscribed
+                self._fail(subscribed, error, now)
+                return
             except MalformedPacket:
                 connection.inbound.release(incoming.channel, cost(len(incoming.body)), now)
                 raise
@@ -204,6 +246,24 @@ class Subscriber:
         elif incoming.kind == Kind.END:
             channels.pop(incoming.channel, None)
 
+    def _new_state(self, parameters: Subscribe, options: GroupOptions, now: float) -> SubscriptionState:
+        requests, durable = self._requests, parameters.durable
+        if (join := options.join_for(parameters)) is None:
+            inbox = Inbox(self._changed, bool(durable))
+            consumer = Consumer(durable, inbox, requests) if durable else None
+            return SubscriptionState(parameters, inbox, consumer, requests, None, now)
+        is_manual = options.ack == "manual"
+        dead_letters = self.dead_letters_for(join.dead_letter) if join.dead_letter else None
+        inbox = GroupInbox(self._changed, is_manual, join.max_deliveries)
+        member = GroupConsumer(join, is_manual, inbox, requests, dead_letters)
+        subscribed = SubscriptionState(parameters, inbox, member, requests, join, now)
+        self.members[subscribed] = member
+        return subscribed
+
+    def _fail(self, subscribed: SubscriptionState, error: PubSubError, now: float) -> None:
+        subscribed.failure = error
+        self.unsubscribe(subscribed, now)
+
     def _withdraw(self, subscribed: SubscriptionState, now: float) -> PendingRequest:
         number = subscribed.number
         return self._requests.submit(lambda request, _: Unsubscribe(request, number), Members.KNOWN, now)
@@ -215,13 +275,14 @@ class Subscriber:
         else:
             subscribed.failure = explain(outcome, subscribed.title)
             del self.subscriptions[subscribed.number]
+            self.members.pop(subscribed, None)
             if self._requests.epoch:  # Other members of the ring may have accepted it.
                 self._withdraw(subscribed, now)
             self._changed.add(subscribed.inbox)
 
     def _note_confirmed(self, subscribed: SubscriptionState, cts: Cts | None, now: float) -> None:
         before = subscribed.confirmed_by
-        reports_gaps = cts is None or cts.tells_gaps or subscribed.consumer
+        reports_gaps = cts is None or cts.tells_gaps or subscribed.is_durable
         if before and cts and before.session != cts.session and not reports_gaps:
             # What the broker held for us is gone, and nobody can say whether that was anything.
             reason = "session expired" if before.incarnation == cts.incarnation else "broker restarted"

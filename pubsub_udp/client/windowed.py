@@ -13,6 +13,7 @@ from typing import Any, Final, Self
 from pubsub_udp.client.advertiser import Advertiser
 from pubsub_udp.client.checks import check_history
 from pubsub_udp.client.connection_pool import BrokerConnection, ConnectionPool
+from pubsub_udp.client.groups.dead_letters import DeadLetters
 from pubsub_udp.client.message import Acknowledgement
 from pubsub_udp.client.outcomes import explain_close
 from pubsub_udp.client.publisher import Publisher
@@ -72,6 +73,7 @@ class WindowedClient:
         self.publisher = Publisher(settings.name, random, self.changed)
         self.publisher.connection_for = self._connection_for
         self.subscriber = Subscriber(self.requests, self.changed)
+        self.subscriber.dead_letters_for = lambda topic: DeadLetters(topic, self.publisher, log)
         self.advertiser = Advertiser(self.requests, self.publisher)
         self.server = Server(self.requests, self.changed)
         self._will: Will | None = None
@@ -192,6 +194,8 @@ class WindowedClient:
             self.unavailability.retry_at = NEVER
             self.requests.send_due(now)
             self.publisher.reroute(now)
+        if self.subscriber.members:
+            self.subscriber.poll(now)
         if self.failure and not self._closing:
             self.close(now, failed=True)
         return self.pool.poll(now)

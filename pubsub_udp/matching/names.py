@@ -7,6 +7,7 @@ from pubsub_udp.errors import InvalidArgument
 MAX_NAME_BYTES: Final = 255
 ONE_LEVEL: Final = "+"
 ALL_LEVELS: Final = "#"
+SHARE_PREFIX: Final = "$share/"
 
 
 def check_name(name: str, what: str) -> None:
@@ -59,6 +60,12 @@ def has_wildcard(pattern: str) -> bool:
 def spans_owners(pattern: str) -> bool:
     """Return whether matching messages can come from any member of a ring, and not just one topic's owner."""
     return has_wildcard(pattern) or pattern.startswith("$")
+
+
+def check_group(name: str) -> None:
+    check_name(name, "group name")
+    if has_wildcard(name) or "/" in name:
+        raise InvalidArgument(f"the group name {name!r} contains '/', '+' or '#'")
 
 
 def check_command(name: str) -> None:

@@ -97,6 +97,7 @@ class Subscribe(NamedTuple):
     durable: str = ""
     expiry_s: int = 0  # how long a durable one may go unused; 0 leaves it to the broker
     epoch: int = 0  # of the ring, as the client knows it
+    since_us: int | None = None  # a new one starts with what was published this long ago
 
 
 SUBSCRIPTION: Final = Codec(
@@ -113,6 +114,79 @@ SUBSCRIPTION: Final = Codec(
         "durable" / NAME,
         "expiry_s" / Int32ub,
         "epoch" / Int64ub,
+        "since_us" / Optional(Int64ub),
+    ),
+)
+
+
+class Join(NamedTuple):
+    """Subscribes as a member of a group. Without a name, the group is the client's alone."""
+
+    subscribe: Subscribe
+    group: str = ""
+    is_ordered: bool = False  # by topic
+    max_unacked: int = 1
+    ack_timeout_ms: int = 30_000
+    max_deliveries: int = 0  # 0 for no limit
+    dead_letter: str = ""
+
+    @property
+    def request(self) -> int:
+        return self.subscribe.request
+
+
+JOIN: Final = Codec(
+    Join,
+    Struct(
+        "group" / NAME,
+        "is_ordered" / Flag,
+        "max_unacked" / Int32ub,
+        "ack_timeout_ms" / Int32ub,
+        "max_deliveries" / Int32ub,
+        "dead_letter" / NAME,
+        "subscribe" / as_tuple(Subscribe, SUBSCRIPTION.layout),
+    ),
+)
+
+# This follows each batch for a member of a group.
+DELIVERY_TAG: Final = Struct("batch" / Int64ub, "deliveries" / Int32ub)
+PACKED_DELIVERY_TAG: Final = struct_of(DELIVERY_TAG)
+
+
+class MessageState(IntEnum):
+    TAKEN = 0  # The application has it.
+    ACKNOWLEDGED = 1
+    REJECTED = 2
+
+
+class MessageRange(NamedTuple):
+    batch: int  # from its tag
+    first: int  # an index
+    messages: int
+    state: int
+
+
+MESSAGE_RANGE: Final = as_tuple(
+    MessageRange, Struct("batch" / Int64ub, "first" / Int64ub, "messages" / Int16ub, "state" / Int8ub)
+)
+
+
+class Settlement(NamedTuple):
+    """Says what has become of a member's messages, and how many may wait for its application."""
+
+    request: int
+    subscription: int
+    prefetch: int
+    ranges: Sequence[MessageRange] = ()
+
+
+SETTLEMENT: Final = Codec(
+    Settlement,
+    Struct(
+        "request" / Int64ub,
+        "subscription" / Int32ub,
+        "prefetch" / Int32ub,
+        "ranges" / PrefixedArray(Int16ub, MESSAGE_RANGE),
     ),
 )
 
@@ -226,7 +300,9 @@ CONSUMED: Final = Codec(
     ),
 )
 
-Request = Creation | Subscribe | Unsubscribe | Command | Advertise | Service | Will | Consumed
+Request = (
+    Creation | Subscribe | Unsubscribe | Command | Advertise | Service | Will | Consumed | Join | Settlement
+)
 REQUEST_CODECS: Final[dict[int, Codec[Any]]] = {
     Kind.CREATION: CREATION,
     Kind.SUBSCRIPTION: SUBSCRIPTION,
@@ -236,6 +312,8 @@ REQUEST_CODECS: Final[dict[int, Codec[Any]]] = {
     Kind.SERVICE: SERVICE,
     Kind.WILL: WILL,
     Kind.CONSUMED: CONSUMED,
+    Kind.JOIN: JOIN,
+    Kind.SETTLEMENT: SETTLEMENT,
 }
 
 

@@ -1,5 +1,6 @@
 """Summarises a packet in a few words, for the packet log."""
 
+from collections import Counter
 from typing import Any, Final
 
 from pubsub_udp.errors import MalformedPacket
@@ -131,6 +132,18 @@ def _request_gist(request: control.Request) -> str:
                 f" where {request.where}" if request.where else ""
             )
             subject += f" durable {request.durable!r}" if request.durable else ""
+        case control.Join():
+            return _request_gist(request.subscribe) + (f" group {request.group!r}" if request.group else "")
+        case control.Settlement():
+            counts = Counter[int]()
+            for each in request.ranges:
+                counts[each.state] += each.messages
+            states = [
+                f"{counts[state]} {state.name.lower()}" for state in control.MessageState if counts[state]
+            ]
+            subject = ", ".join(
+                [f"subscription {request.subscription}", *states, f"wants {request.prefetch}"]
+            )
         case control.Unsubscribe():
             subject = f"subscription {request.subscription}"
         case control.Advertise() | control.Will():

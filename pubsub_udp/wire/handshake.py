@@ -30,9 +30,11 @@ class Capability(IntFlag):
     COMPACT = 0x01  # compact datagrams, send stamps, and a first RTS without padding
     REPAIR = 0x02  # redundant copies and repair symbols; it needs COMPACT
     IDLE_PROBE = 0x04
+    GROUPS = 0x08  # JOIN and SETTLEMENT
+    SINCE = 0x10  # a subscription that starts from a time
 
 
-ALL_CAPABILITIES: Final = int(Capability.COMPACT | Capability.REPAIR | Capability.IDLE_PROBE)
+ALL_CAPABILITIES: Final = sum(Capability)
 
 
 class Repair(IntEnum):

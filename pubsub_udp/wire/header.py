@@ -80,6 +80,9 @@ class Kind(IntEnum):
     # Each of these needs the capability of the same name.
     REPAIR = 48
     IDLE_PROBE = 49
+    # These need the capability GROUPS.
+    JOIN = 50
+    SETTLEMENT = 51
 
 
 # These travel alone and outside a connection's datagram numbering.

@@ -51,7 +51,7 @@ FOUND_FAULTS = [
 
 @pytest.mark.parametrize("seed", [*range(30), *FOUND_FAULTS])
 def test_every_promise_is_kept(seed):
-    Trial(seed).run()
+    Trial(seed, features=()).run()
 
 
 def test_a_seed_replays_exactly():

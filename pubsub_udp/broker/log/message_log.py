@@ -165,6 +165,9 @@ class MessageLog:
         self.state.logs.abandon_transfers()
         self.state.open_logs.suspend()
 
+    def is_open(self, topic: str) -> bool:
+        return topic in self.state.open_logs
+
     def close(self, topic: str, now: float) -> None:
         """Stop being the topic's writer. Its log stays, as a replica."""
         if topic in self.state.open_logs:

@@ -15,7 +15,7 @@ from pubsub_udp.broker.log.state import LogState
 from pubsub_udp.broker.receipt import DONE, Answer
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.matching.filters import Filter
-from pubsub_udp.matching.names import spans_owners
+from pubsub_udp.matching.names import SHARE_PREFIX, spans_owners
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import Code, Consumed, GapNotice, GapReason, Subscribe
 from pubsub_udp.wire.copies import SubscriptionRecord
@@ -55,6 +55,20 @@ class SubscriptionOffsets:
         """Return the name of the client key that made the subscription, or "" if there is none."""
         known = self.registry.by_key.get(durable_key(durable))
         return known.record.owner if known and not known.has_expired else ""
+
+    def is_shared(self, durable: str) -> bool:
+        """Return whether the subscription exists, and a named group was the last to use it."""
+        known = self.registry.by_key.get(durable_key(durable))
+        return known is not None and not known.has_expired and known.client.startswith(SHARE_PREFIX)
+
+    def shared_durables(self) -> list[str]:
+        names = (each.record.durable for each in self.registry.by_key.values())
+        return [name for name in names if name and self.is_shared(name)]
+
+    def has_unread(self, durable: str) -> bool:
+        key, logs = durable_key(durable), self._state.logs
+        peeked = map(logs.by_topic.peek, filter(None, logs.topics_with_offset(key)))
+        return any(log.committed.get(key, log.end) < log.end for log in peeked)
 
     def refusal(self, request: Subscribe, where: Filter) -> Answer | None:
         """Return why the durable subscription cannot be had, or None."""

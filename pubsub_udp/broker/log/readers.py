@@ -91,7 +91,7 @@ class CatchUpReader:
     def _deliver(self, batch: Batch, now: float) -> None:
         subscription, skipped = self._subscription, self.next - batch.offset
         self.next = batch.offset + batch.head.messages
-        if batch.head.handling.recipient not in (None, subscription.client):
+        if batch.head.handling.recipient not in (None, subscription.addressee):
             return
         opened = OpenedBatch(batch)
         positions = opened.positions_matching(subscription.where)

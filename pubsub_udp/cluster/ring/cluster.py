@@ -18,9 +18,12 @@ from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.backoff import WAIT_WITHIN_GRACE
 from pubsub_udp.transport.node import NEVER, Address
 from pubsub_udp.transport.records import Incoming
+from pubsub_udp.wire.control import Code
+from pubsub_udp.wire.handshake import Capability
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
 from pubsub_udp.wire.ring import BALLOT, CAPACITY, STANDING, MemberStatus, decode_view, epoch_of
 
+LACKS_GROUPS: Final = "the ring has groups or manual acknowledgement, which that release lacks; upgrade it"
 TICK: Final = 0.1
 # Clients reach a new owner within this time, since one that was refused asks again after 0.5 s.
 RETURN_WAIT: Final = 0.75
@@ -137,6 +140,9 @@ class RingCluster:
         return is_own or any(link.name == name and link.broker != broker for link in self._links.up)
 
     def on_link_up(self, link: Link, now: float) -> None:
+        if self._core.groups.by_id and not link.connection.parameters.capabilities & Capability.GROUPS:
+            self._links.warn_of_refusal(link.connection.path.remote, LACKS_GROUPS)
+            link.connection.close(Code.UNSUPPORTED, now, LACKS_GROUPS)
         self._has_news = True
 
     def on_link_down(self, link: Link, now: float) -> None:

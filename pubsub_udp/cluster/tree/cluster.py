@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 from pubsub_udp.broker import cluster
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.core import TIDY_INTERVAL, BrokerCore
+from pubsub_udp.broker.membership import Membership
 from pubsub_udp.broker.open_requests import OpenRequest
-from pubsub_udp.broker.receipt import Answer, Receipt, Then
+from pubsub_udp.broker.receipt import Answer, OnAnswer, Receipt, Then
 from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.cluster.links.manager import LinkManager
@@ -14,6 +15,8 @@ from pubsub_udp.cluster.tree.catch_up import CatchUp
 from pubsub_udp.cluster.tree.client_routes import ClientRoutes
 from pubsub_udp.cluster.tree.dispatcher import Dispatcher
 from pubsub_udp.cluster.tree.forwarding import Forwarding
+from pubsub_udp.cluster.tree.group_homes import GroupHomes
+from pubsub_udp.cluster.tree.group_relays import GroupRelays
 from pubsub_udp.cluster.tree.history_queries import HistoryQueries
 from pubsub_udp.cluster.tree.hop import Hop
 from pubsub_udp.cluster.tree.incarnations import Incarnations
@@ -28,7 +31,7 @@ from pubsub_udp.cluster.tree.topology import Tree
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire import peering
-from pubsub_udp.wire.control import TRACE_TOPIC, Advertise, Code, Command, Subscribe
+from pubsub_udp.wire.control import TRACE_TOPIC, Advertise, Code, Command, Join, Subscribe
 from pubsub_udp.wire.peering import Claim, Fact, Offer, RemoteSubscription, TopicUpdate
 
 
@@ -48,7 +51,9 @@ class TreeCluster:
         self.forwarding = Forwarding(router, core, self._local, self.neighbours, self._incarnations)
         self.catch_up = CatchUp(settings, core.log.replay_buffer, self._incarnations)
         self.outbox = Outbox(router, self.forwarding, self.catch_up, self._incarnations)
-        self._calls = RemoteCalls(router, core, self.neighbours)
+        self._homes = GroupHomes(router, core)
+        self._calls = RemoteCalls(router, core, self.neighbours, self._homes)
+        self._relays = GroupRelays(router, core, self._homes, self._calls)
         self._queries = HistoryQueries(router, core, self.neighbours)
         self._topic_sync = TopicSync(router, core)
         self._client_routes = ClientRoutes(router, core)
@@ -98,9 +103,12 @@ class TreeCluster:
             self.router.advance(now)
         if self.outbox.has_work:
             self.outbox.advance(now)
+        if self._homes.with_news:
+            self._homes.advance(now)
 
     def review(self, now: float) -> None:
         self.outbox.review(now)
+        self._review_groups(now)
         self.catch_up.expire(now)
         self.router.topology.forget_unreachable(now)
         if brokers := self._incarnations.give_up(now):
@@ -176,6 +184,10 @@ class TreeCluster:
             self._queries.start(subscription, request, now)
         return has_others
 
+    def join(self, membership: Membership, join: Join, then: OnAnswer, now: float) -> bool:
+        self._relays.join(membership, join, then, now)
+        return True
+
     def call(self, caller: str, command: Command, request: OpenRequest, now: float) -> None:
         self._calls.ask(caller, command, request, now)
 
@@ -193,9 +205,16 @@ class TreeCluster:
         self._incarnations.on_ready(self.router.tree)
         self._topic_sync.on_ready()
         self._client_routes.act_on_changes(now)
+        if self.router.directory.has_group_news:
+            self._review_groups(now)
 
     def on_topic_update(self, update: TopicUpdate, hop: Hop) -> None:
         self._topic_sync.on_update(update, hop)
+
+    def _review_groups(self, now: float) -> None:
+        self.router.directory.has_group_news &= not self.router.is_ready
+        self._homes.review(now)
+        self._relays.review(now)
 
     def _set_fact(self, fact: Fact, present: bool) -> None:
         (self.router.hold if present else self.router.release)(fact)

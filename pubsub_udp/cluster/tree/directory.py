@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from pubsub_udp.cluster.tree.flooding import FloodedTable
 from pubsub_udp.cluster.tree.hop import Hop, Ingress
+from pubsub_udp.wire.group_calls import GROUP_COMMAND_PREFIX
 from pubsub_udp.wire.peering import Claim, Offer, Route
 
 
@@ -14,9 +15,11 @@ class Directory:
         self.claims = FloodedTable[Claim](lambda claim: claim.topic)
         self.changed_clients: dict[str, None] = {}  # Whoever acts on these two empties them.
         self.changed_topics: dict[str, None] = {}
+        self.has_group_news = False
         self._claims_by_client = FloodedTable[Claim](lambda claim: claim.client)  # attached to no hop
 
     def apply(self, update: Route | Offer | Claim, via: Ingress) -> None:
+        self.has_group_news |= update.client.startswith(GROUP_COMMAND_PREFIX)
         if isinstance(update, Route):
             self.routes.apply(update, via)
             self.changed_clients[update.client] = None

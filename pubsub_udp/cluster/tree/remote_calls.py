@@ -6,18 +6,21 @@ from pubsub_udp.broker.commands import TOO_LATE, OpenCalls
 from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.open_requests import OpenRequest, OpenRequests, Reply
 from pubsub_udp.broker.receipt import Then
+from pubsub_udp.cluster.tree.group_homes import GroupHomes
 from pubsub_udp.cluster.tree.hop import Hop
 from pubsub_udp.cluster.tree.neighbour import Neighbour, Neighbours, record_of
 from pubsub_udp.cluster.tree.router import Router
 from pubsub_udp.transport.records import Record
 from pubsub_udp.wire.control import CANCEL, EVICT, OUTCOME, Code, Command, Outcome
 from pubsub_udp.wire.deadlines import deadline_of
+from pubsub_udp.wire.group_calls import GROUP_COMMAND_PREFIX
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.peering import Call, Route
 
 
 class RemoteCalls:
-    def __init__(self, router: Router, core: BrokerCore, neighbours: Neighbours) -> None:
+    def __init__(self, router: Router, core: BrokerCore, neighbours: Neighbours, homes: GroupHomes) -> None:
+        self._homes = homes
         self._router = router
         self._trace = core.context.trace
         self._core = core
@@ -40,8 +43,13 @@ class RemoteCalls:
             self._trace.note("dropped", "request", command.name, client=caller, why="nobody serves it")
             request.reply(Outcome(0, Code.NO_SERVER), now)
             return
+        self.ask_server(client, caller, command.name, command.argument, request, now)
+
+    def ask_server(
+        self, server: str, caller: str, name: str, argument: bytes, request: OpenRequest, now: float
+    ) -> None:
         hops_left = min(2 * len(self._router.tree.brokers), 0xFFFF)
-        self._pass_on(Call(0, client, caller, hops_left, command.name, command.argument), request, now)
+        self._pass_on(Call(0, server, caller, hops_left, name, argument), request, now)
 
     def on_call(self, call: Call, neighbour: Neighbour, born: float, now: float) -> None:
         received = self._received.setdefault(neighbour.hop, OpenRequests())
@@ -106,6 +114,8 @@ class RemoteCalls:
     def _run_here(self, call: Call, request: OpenRequest, now: float) -> None:
         if not request.is_wanted(now):
             request.reply(TOO_LATE, now)
+        elif call.name.startswith(GROUP_COMMAND_PREFIX):
+            self._homes.on_call(call, request, now)
         elif call.name == EVICT:
             request.reply(
                 Outcome(0, Code.OK if self._core.sessions.evict(call.client, now) else Code.NO_SUCH_CLIENT),

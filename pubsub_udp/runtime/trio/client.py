@@ -4,18 +4,21 @@ import inspect
 import json
 import math
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timedelta
 from typing import Any, cast
 
 import trio
 from trio.lowlevel import current_task
 
 from pubsub_udp.client.checks import Payload, as_body
+from pubsub_udp.client.groups.options import DEFAULT_ACK_TIMEOUT, DEFAULT_MAX_UNACKED, GroupOptions
 from pubsub_udp.client.message import Gap
 from pubsub_udp.client.outcomes import explain
 from pubsub_udp.client.requests import PendingRequest
 from pubsub_udp.clock import awake_time, monotonic
 from pubsub_udp.errors import BrokerUnreachable, InvalidArgument, NoSuchTopic, RequestFailed, Unavailable
 from pubsub_udp.matching.names import check_command, check_name
+from pubsub_udp.runtime.since import seconds_before_now
 from pubsub_udp.runtime.trio.client_runner import YIELD_INTERVAL, ClientRunner
 from pubsub_udp.runtime.trio.durable import DurableSubscription
 from pubsub_udp.runtime.trio.serving import Handler, serve
@@ -116,6 +119,14 @@ class Client:
         expiry: float | None = None,
         overflow: str = "wait",
         on_gap: Callable[[Gap], object] | None = None,
+        group: str | None = None,
+        ack: str = "auto",
+        order: str | None = None,
+        max_unacked: int = DEFAULT_MAX_UNACKED,
+        ack_timeout: float = DEFAULT_ACK_TIMEOUT,
+        dead_letter: str | None = None,
+        max_deliveries: int | None = None,
+        since: datetime | timedelta | None = None,
     ) -> Subscription:
         """Subscribe, and return once every later publication will arrive.
 
@@ -127,10 +138,14 @@ class Client:
         if where or history or durable is not None:
             self._node.windowed("filters, history or durable subscriptions")
         patterns = list(pattern) if isinstance(pattern, list | tuple) else [cast(str, pattern)]
+        options = GroupOptions(group, ack, order, max_unacked, ack_timeout, dead_letter, max_deliveries)
+        if since is not None or options.with_shared(patterns)[0].needs_group:
+            self._node.windowed("groups, manual acknowledgement or since")
+        age = None if since is None else seconds_before_now(since, history)
         subscribed = self._node.subscriber.subscribe(
-            patterns, overflow, monotonic(), where, history, durable, expiry
+            patterns, overflow, monotonic(), where, history, durable, expiry, age, options
         )
-        subscription = (DurableSubscription if durable else Subscription)(
+        subscription = (DurableSubscription if subscribed.consumer else Subscription)(
             self._runner, subscribed, on_gap or log_gap
         )
         try:

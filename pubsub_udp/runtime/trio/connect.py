@@ -15,6 +15,7 @@ import trio
 from pubsub_udp.arguments import check_flag, check_number, check_path, check_text, shown
 from pubsub_udp.client.checks import Payload, as_bytes
 from pubsub_udp.client.consumer import Consumer
+from pubsub_udp.client.groups.consumer import GroupConsumer
 from pubsub_udp.client.message import Acknowledgement
 from pubsub_udp.client.node import ClientNode
 from pubsub_udp.client.settings import ClientSettings
@@ -156,6 +157,8 @@ async def _running(runner: ClientRunner) -> AsyncIterator[None]:
 
 
 async def _close_session(runner: ClientRunner, failed: bool) -> None:
+    for consumer in _consumers(runner):
+        consumer.leave(monotonic())
     # The shield lets this run after Ctrl-C too.
     with trio.CancelScope(relative_deadline=CLOSE_WAIT, shield=True):
         await runner.driver.run(
@@ -200,7 +203,7 @@ def _read_key(path: FilePath, classic: bool) -> "Key":
     return read_key(path)
 
 
-def _consumers(runner: ClientRunner) -> list[Consumer]:
+def _consumers(runner: ClientRunner) -> list[Consumer | GroupConsumer]:
     return [each.consumer for each in runner.node.subscriber.subscriptions.values() if each.consumer]
 
 

@@ -1,11 +1,15 @@
 """The broker keeps a durable subscription while its client is away. This module reports what is consumed."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Final
 
 import trio
 
 from pubsub_udp.client.consumer import Consumer
-from pubsub_udp.client.message import Message
+from pubsub_udp.client.groups.consumer import GroupConsumer
+from pubsub_udp.client.message import Gap, Message
+from pubsub_udp.client.subscriber import SubscriptionState
 from pubsub_udp.clock import monotonic
 from pubsub_udp.runtime.trio.client_runner import ClientRunner
 from pubsub_udp.runtime.trio.subscription import Subscription
@@ -13,18 +17,42 @@ from pubsub_udp.runtime.trio.subscription import Subscription
 LAST_REPORT_WAIT: Final = 2.0
 
 
-async def report_consumed(runner: ClientRunner, consumer: Consumer) -> None:
-    """Wait until the broker has stored all that the consumer has to report."""
+async def report_consumed(runner: ClientRunner, consumer: Consumer | GroupConsumer) -> None:
+    """Wait until the broker has all that a consumer has to report as it leaves."""
+    consumer.leave(monotonic())
     runner.driver.wake()
     while consumer.request:
         await runner.outcome(consumer.request)
 
 
 class DurableSubscription(Subscription):
-    """A message counts as consumed when the next is asked for, or the subscription is closed cleanly."""
+    """A message counts as consumed when the next is asked for, or the subscription is closed cleanly.
+
+    This serves groups too. With `ack="manual"`, only `message.ack` consumes a message.
+    """
+
+    def __init__(
+        self, runner: ClientRunner, subscribed: SubscriptionState, on_gap: Callable[[Gap], object]
+    ) -> None:
+        super().__init__(runner, subscribed, on_gap)
+        self._token = trio.lowlevel.current_trio_token()
+        self._is_waking = False
+        if isinstance(subscribed.consumer, GroupConsumer):
+            subscribed.consumer.inbox.on_settled = self._wake_from_any_thread
+
+    def _wake_from_any_thread(self) -> None:
+        """Have an acknowledgement sent. One that comes after the end is lost, and its message comes again."""
+        if not self._is_waking:
+            self._is_waking = True
+            with suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(self._wake)
+
+    def _wake(self) -> None:
+        self._is_waking = False
+        self._runner.driver.wake()
 
     @property
-    def _consumer(self) -> Consumer:
+    def _consumer(self) -> Consumer | GroupConsumer:
         assert self._subscribed.consumer
         return self._subscribed.consumer
 
@@ -73,6 +101,7 @@ class DurableSubscription(Subscription):
 
     def _mark_taken(self, message: Message) -> Message:
         self._consumer.on_taken(message)
+        self._runner.driver.wake()
         return message
 
     def _mark_consumed(self) -> None:

@@ -22,6 +22,9 @@ class Checker:
     def __init__(self, context: TrialContext) -> None:
         self.context = context
 
+    def before(self) -> None:
+        """Start clients of its own, once the brokers have settled and before anything is published."""
+
     def during(self) -> None:
         """Check several times a second, also while faults are active."""
 

@@ -1,12 +1,14 @@
 """A trial runs one seed. It starts the brokers and the workload, injects faults, heals them, and checks."""
 
 import traceback
+from collections.abc import Sequence
 from contextlib import ExitStack, closing, nullcontext
 from random import Random
 from typing import Any, Final
 
 from pubsub_udp.broker.keys import Key, Keyring
 from pubsub_udp.sim.faults import Faults
+from pubsub_udp.sim.hunt.checkers.at_least_once import AtLeastOnce
 from pubsub_udp.sim.hunt.checkers.capture import Capture
 from pubsub_udp.sim.hunt.checkers.convergence import Convergence
 from pubsub_udp.sim.hunt.checkers.disk_reserve import DiskReserve
@@ -15,7 +17,7 @@ from pubsub_udp.sim.hunt.checkers.loss import Loss
 from pubsub_udp.sim.hunt.checkers.memory import Memory
 from pubsub_udp.sim.hunt.checkers.order import Order
 from pubsub_udp.sim.hunt.checkers.persistence import Persistence
-from pubsub_udp.sim.hunt.context import TrialContext
+from pubsub_udp.sim.hunt.context import Checker, TrialContext
 from pubsub_udp.sim.hunt.fault_injector import FaultInjector
 from pubsub_udp.sim.hunt.near_wrap import near_wrap
 from pubsub_udp.sim.hunt.plan import SMALL_QUEUE, make_plan
@@ -26,14 +28,20 @@ from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.sim.promises import BrokenPromise
 from pubsub_udp.sim.volume import Volume
 
-CHECKERS: Final = (Order, Loss, Persistence, DiskReserve, Memory, Capture, Locality, Convergence)
+CHECKERS: Final = (Order, Loss, Persistence, DiskReserve, Memory, Capture, Locality)
+# Each of these checkers brings clients of its own, which use one feature. A seed picks some of them.
+FEATURES: Final[dict[str, type[Checker]]] = {"groups": AtLeastOnce}
+FEATURE_CHANCE: Final = 0.3
 CHECK_INTERVAL: Final = 0.25
 LONGEST_TRIAL: Final = 300.0
 KEY: Final = Key(name="key", secret=bytes(32), publish=("#",), subscribe=("#",), peer=True)
 
 
 class Trial:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, features: Sequence[str] | None = None) -> None:
+        if features is None:
+            features = [name for name in FEATURES if Random(f"{name} {seed}").random() < FEATURE_CHANCE]
+        self.features = features
         self._seed = seed
         self._random = Random(seed)
         self.plan = make_plan(self._random)
@@ -95,8 +103,15 @@ class Trial:
             overlay.at(overlay.now + CHECK_INTERVAL, check)
 
         _, overlay, workload, injector = context
-        checkers = [checker(context) for checker in CHECKERS]
+        kinds: tuple[type[Checker], ...] = (
+            *CHECKERS,
+            *(FEATURES[name] for name in self.features),
+            Convergence,
+        )
+        checkers = [checker(context) for checker in kinds]
         overlay.settle()
+        for checker in checkers:
+            checker.before()
         workload.start()
         injector.schedule(self.scenarios)
         check()

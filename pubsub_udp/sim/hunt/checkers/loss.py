@@ -2,13 +2,26 @@
 
 from typing import Final
 
-from pubsub_udp.sim.hunt.context import Checker
+from pubsub_udp.sim.hunt.context import Checker, TrialContext
 from pubsub_udp.sim.hunt.workload import MessageName, StreamName, TrackedSubscription
 
 PATIENCE: Final = 15.0
 STEP: Final = 0.25
 RECOVERY: Final = 3.0  # seconds that an outage can seem to last longer, on a lossy link
 METERED_BACKOFF: Final = 1.5  # A metered client notices the end of an outage later.
+
+
+def may_lose(context: TrialContext) -> bool:
+    """Return whether the faults were beyond what the brokers promise to survive."""
+    plan, _, _, injector = context
+    has_joined = len(injector.brokers) > len(plan.brokers)
+    horizon = plan.horizons.replay_time if plan.is_routed and has_joined else plan.horizons.grace
+    return (
+        plan.has_small_queues
+        or injector.has_corrupted
+        or (injector.has_crashed and not plan.survives_crashes)
+        or (injector.duration + RECOVERY) * (METERED_BACKOFF if plan.has_metered_clients else 1) > horizon
+    )
 
 
 class Loss(Checker):
@@ -30,7 +43,9 @@ class Loss(Checker):
             violation = f"{tracked.title} lacks {missing}, {reported}"
             # A plain subscription is answered on a failing disk, and then a restart may forget it.
             is_forgotten = injector.has_lost_writes and not tracked.is_durable and not missing
-            self.require(self._may_lose or is_forgotten or self._has_only_early_holes(tracked), violation)
+            self.require(
+                may_lose(self.context) or is_forgotten or self._has_only_early_holes(tracked), violation
+            )
             for gap in tracked.reader.gaps:
                 self.require(gap.reason != "store damaged" or injector.has_corrupted, violation)
                 # No trial comes near the limits of retention, whatever its wall clocks do.
@@ -39,18 +54,6 @@ class Loss(Checker):
                 )
             if not tracked.expected_after:  # It has been there from the start.
                 self.require(tracked.reader.missed <= len(missing), violation)
-
-    @property
-    def _may_lose(self) -> bool:
-        plan, _, _, injector = self.context
-        has_joined = len(injector.brokers) > len(plan.brokers)
-        horizon = plan.horizons.replay_time if plan.is_routed and has_joined else plan.horizons.grace
-        return (
-            plan.has_small_queues
-            or injector.has_corrupted
-            or (injector.has_crashed and not plan.survives_crashes)
-            or (injector.duration + RECOVERY) * (METERED_BACKOFF if plan.has_metered_clients else 1) > horizon
-        )
 
     def _has_only_early_holes(self, tracked: TrackedSubscription) -> bool:
         """Return whether its gaps count exactly what it missed between its first messages and its answer."""

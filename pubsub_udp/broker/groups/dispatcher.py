@@ -1,0 +1,150 @@
+"""Gives each of a group's messages to one member at a time, until one acknowledges it.
+
+A pending message is always in exactly one place: it waits in its topic, a member holds it, or it is delayed
+after a failure. It goes back when its member rejects it, lets its time run out, falls silent or leaves.
+An acknowledgement counts from any member, even a late one, so that a slow job is not done for ever.
+
+A member gets no more than its client asks for, and the least busy member is served first. With order by
+topic, a topic's messages go to one member for as long as that holds any of them.
+"""
+
+from collections.abc import Iterable, Iterator
+from heapq import heappop, heappush
+from typing import Final
+
+from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.delivery_queue import Item
+from pubsub_udp.broker.groups.member import Member
+from pubsub_udp.broker.groups.pending import PendingMessage, PendingTopic
+from pubsub_udp.broker.groups.source import Source
+from pubsub_udp.broker.opened_batch import OpenedBatch
+from pubsub_udp.wire.control import PACKED_DELIVERY_TAG, GapNotice, GapReason, MessageRange, MessageState
+
+FIRST_PAUSE: Final = 0.125  # The pause after a rejection doubles from this, up to the member's time-out.
+MAX_DOUBLINGS: Final = 32
+MAX_DELIVERIES: Final = 0xFFFF_FFFF
+
+
+class Dispatcher:
+    def __init__(self, source: Source, is_ordered: bool) -> None:
+        self.members: dict[int, Member] = {}
+        self.is_ordered = is_ordered
+        self.redelivered = 0
+        self._source = source
+        self._delayed: list[tuple[float, int, int, PendingMessage]] = []  # a heap, by when each is due
+        self._turns = 0
+        source.has_listeners = lambda now: not all(each.outlet.is_away(now) for each in self.members.values())
+
+    def remove(self, member: Member, has_said_goodbye: bool) -> None:
+        """Take back all that the member holds. Only a goodbye proves which of it was never tried."""
+        self._take_back_all(member, has_said_goodbye)
+        del self.members[member.id]
+
+    def settle(self, member: Member, prefetch: int, ranges: Iterable[MessageRange], now: float) -> None:
+        member.prefetch = prefetch
+        for state, message in self._messages_in(ranges):
+            if state == MessageState.ACKNOWLEDGED:
+                if message.holder:
+                    self.members[message.holder].release(message)
+                self._source.remove(message)
+            elif message.holder == member.id and state == MessageState.TAKEN:
+                member.note_taken(message, now)
+            elif message.holder == member.id and state == MessageState.REJECTED:
+                member.release(message)
+                self._retry_later(message, member.ack_timeout, now)
+
+    def discard(self, topic: PendingTopic, now: float) -> None:
+        for message in topic.messages():
+            if message.holder:
+                self.members[message.holder].release(message)
+        self._source.discard(topic, now)
+
+    def review(self, now: float) -> None:
+        for member in self.members.values():
+            if member.outlet.is_away(now):
+                self._take_back_all(member, False)
+            while message := member.first_overdue(now):
+                if not message.is_taken:  # Its application is stuck, and gets no more until it asks.
+                    member.prefetch = 0
+                self._take_back(member, message, True)
+        while self._delayed and self._delayed[0][0] <= now:
+            message = heappop(self._delayed)[3]
+            message.batch.topic.delayed -= 1
+            if not message.is_acknowledged:
+                self._source.put_back(message)
+
+    def dispatch(self, now: float) -> None:
+        """Let the topics take turns, until no member has room or no topic can go on."""
+        active = self._source.active
+        ready = [each for each in self.members.values() if each.room > 0 and each.outlet.is_ready(now)]
+        passed = 0  # So many topics in a row could not go on.
+        while ready and passed < len(active):
+            topic = next(iter(active))
+            active.move_to_end(topic)
+            message = self._source.next_message(topic, now)
+            member = self._choose(topic, ready) if message else None
+            if message is None or member is None:
+                passed += topic in active
+            elif member.is_last_try(message) and member.held:
+                ready.remove(member)  # It gets nothing else, so that it will soon hold nothing.
+                active.move_to_end(topic, last=False)
+            else:
+                share = topic.waiting if self.is_ordered else -(-topic.waiting // len(ready))
+                self._send(
+                    topic.take_run(1 if member.is_last_try(message) else min(member.room, share)), member, now
+                )
+                passed = 0
+                if member.room <= 0 or not member.outlet.is_ready(now):
+                    ready.remove(member)
+
+    def _choose(self, topic: PendingTopic, ready: list[Member]) -> Member | None:
+        if self.is_ordered and topic.delayed:
+            return None
+        if self.is_ordered and topic.held:
+            return next((each for each in ready if each.id == topic.last_holder), None)
+        return min(ready, key=lambda each: (len(each.held), each.turn))
+
+    def _send(self, run: list[PendingMessage], member: Member, now: float) -> None:
+        self._turns = member.turn = self._turns + 1
+        self.redelivered += len(run) if run[0].deliveries else 0
+        member.hold(run, now)
+        member.outlet.send(run[0].batch.topic.name, self._tagged(run, now), now)
+
+    def _tagged(self, run: list[PendingMessage], now: float) -> Item:
+        """Return the messages as a batch or gap that bears the number by which to acknowledge them."""
+        batch, item = run[0].batch, run[0].batch.item
+        if not isinstance(item, Batch):
+            return GapNotice(item.reason, missed=item.missed, publisher=item.publisher, log=batch.number)
+        start = run[0].index - item.head.first
+        (part,) = OpenedBatch(item).parts(range(start, start + len(run)), filtered=True)
+        if part.expires_at <= now:
+            first, last, publisher = part.head.first, part.head.last, part.head.publisher
+            return GapNotice(GapReason.EXPIRED, 0, first, last, len(run), publisher, log=batch.number)
+        tag = PACKED_DELIVERY_TAG.pack(batch.number, min(run[0].deliveries, MAX_DELIVERIES))
+        return part._replace(body=part.body + tag)
+
+    def _messages_in(self, ranges: Iterable[MessageRange]) -> Iterator[tuple[int, PendingMessage]]:
+        for number, first, count, state in ranges:
+            if batch := self._source.batches.get(number):
+                for index in range(max(first, batch.indices.start), min(first + count, batch.indices.stop)):
+                    if message := batch.messages.get(index):
+                        yield state, message
+
+    def _take_back_all(self, member: Member, knows_untaken: bool) -> None:
+        for message in list(member.held):
+            self._take_back(member, message, knows_untaken)
+
+    def _take_back(self, member: Member, message: PendingMessage, knows_untaken: bool) -> None:
+        """A client that dies may not have said what it took, so then every message counts as tried."""
+        member.release(message)
+        message.deliveries -= knows_untaken and not message.is_taken
+        self._source.put_back(message)
+
+    def _retry_later(self, message: PendingMessage, longest: float, now: float) -> None:
+        """Retry once at once, and then after ever longer pauses, so that a failing message does not spin."""
+        if message.deliveries == 1:
+            self._source.put_back(message)
+            return
+        pause = min(FIRST_PAUSE * 2 ** min(message.deliveries - 2, MAX_DOUBLINGS), longest)
+        message.batch.topic.delayed += 1
+        heappush(self._delayed, (now + pause, message.batch.number, message.index, message))

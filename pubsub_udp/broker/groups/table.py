@@ -1,0 +1,191 @@
+"""The table of the groups whose source is at this broker, and of this broker's clients that are members.
+
+On a persistent log every source is a durable subscription, whose offsets are committed up to the oldest
+message that is not acknowledged. So a restart or a failover repeats messages, and loses none.
+
+A group outlives its last member by the grace period if that member died, or if the group remembers something
+that an offset cannot say: which later messages are done, and how often a message was tried.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from pubsub_udp.broker.context import Context
+from pubsub_udp.broker.groups.dispatcher import Dispatcher
+from pubsub_udp.broker.groups.member import Member, Outlet
+from pubsub_udp.broker.groups.names import is_derived_id
+from pubsub_udp.broker.groups.source import PendingBytes, Source
+from pubsub_udp.broker.log.message_log import MessageLog
+from pubsub_udp.broker.membership import Membership
+from pubsub_udp.broker.session import Session
+from pubsub_udp.broker.subscription import Subscription
+from pubsub_udp.broker.subscriptions import Subscriptions
+from pubsub_udp.transport.node import NEVER
+from pubsub_udp.wire.control import Code, Consumed, Join, Settlement
+
+
+class Group:
+    subscription: Subscription  # This is its source's, and is set before the group enters the table.
+
+    def __init__(self, group_id: str, client: str, join: Join, context: Context, table: "Groups") -> None:
+        self.id = group_id
+        self.name = join.group  # It is empty for a private group.
+        self.wake: Callable[[], None] = partial(table.busy.setdefault, self)
+        self.source = Source(context, table.pending_bytes, self.wake)
+        self.dispatcher = Dispatcher(self.source, join.is_ordered)
+        self.session = Session(client, 0, self.source)
+        self.ends_at = NEVER
+
+    def add(self, member_id: int, client: str, join: Join, outlet: Outlet) -> Member:
+        self.ends_at = NEVER
+        self.wake()
+        return self.dispatcher.members.setdefault(member_id, Member(member_id, client, join, outlet))
+
+    @property
+    def has_tried_messages(self) -> bool:
+        """Return whether starting again from the committed offsets would repeat or forget anything."""
+        for batch in self.source.batches.values():
+            first = next(iter(batch.messages))
+            is_oldest = next(iter(batch.topic.batches)) == batch.number
+            is_untouched = len(batch.messages) == batch.indices.stop - first
+            if not (is_oldest and is_untouched) or any(each.deliveries for each in batch.messages.values()):
+                return True
+        return False
+
+
+class Groups:
+    def __init__(self, context: Context, log: MessageLog, subscriptions: Subscriptions) -> None:
+        self.by_id: dict[str, Group] = {}
+        self.memberships: dict[Subscription, Membership] = {}
+        self.busy: dict[Group, None] = {}  # These may have something to dispatch or to commit.
+        self.pending_bytes = PendingBytes()
+        self._context = context
+        self._log = log
+        self._subscriptions = subscriptions
+
+    def add_membership(self, group_id: str, join: Join, subscription: Subscription) -> Membership:
+        membership = Membership(self._context.random.getrandbits(64) or 1, group_id, join, subscription)
+        self.memberships[subscription] = membership
+        subscription.addressee = None if join.group else subscription.client
+        subscription.on_closed = partial(self._on_left, membership)
+        subscription.on_room = partial(self._wake, group_id)
+        return membership
+
+    def settle(self, session: Session, settlement: Settlement, now: float) -> None:
+        subscription = self._subscriptions.of(session).get(settlement.subscription)
+        if (membership := self.memberships.get(subscription) if subscription else None) is None:
+            return
+        membership.prefetch = settlement.prefetch
+        if (group := self.by_id.get(membership.group_id)) and (
+            member := group.dispatcher.members.get(membership.id)
+        ):
+            group.dispatcher.settle(member, settlement.prefetch, settlement.ranges, now)
+            group.wake()
+        if membership.relay:
+            membership.relay.settle(settlement, now)
+
+    def remove_member(self, group: Group, member_id: int, has_said_goodbye: bool, now: float) -> None:
+        if (member := group.dispatcher.members.get(member_id)) is None:
+            return
+        group.dispatcher.remove(member, has_said_goodbye)
+        group.wake()
+        if group.dispatcher.members:
+            return
+        if is_derived_id(group.id):
+            stays = bool(group.name) and not has_said_goodbye
+        else:
+            stays = group.has_tried_messages
+        if stays:
+            group.ends_at = now + self._context.settings.grace
+        else:
+            self.close(group, now)
+
+    def dismiss(self, group: Group, now: float, but: Membership | None = None) -> None:
+        """Remove the group's members at this broker. Each client asks again, and hears if it cannot join."""
+        for member in list(group.dispatcher.members.values()):
+            if isinstance(membership := member.outlet, Membership) and membership is not but:
+                if membership.subscription.sink:
+                    membership.session.close(Code.UNAVAILABLE, now)
+                self._subscriptions.remove(membership.subscription, now)
+
+    def release_durable(self, durable: str, takes_over: bool, now: float) -> None:
+        """Close the group that has this durable subscription, unless members still share it."""
+        if group := self.by_id.get(durable):
+            is_in_use = group.source.is_responsive(now) if group.name else not takes_over
+            if not group.dispatcher.members or not is_in_use:
+                self.dismiss(group, now)
+                self.close(group, now)
+
+    def close(self, group: Group, now: float) -> None:
+        if self.by_id.get(group.id) is not group:
+            return
+        if group.subscription.is_open:
+            self._commit(group)
+            self._subscriptions.remove(group.subscription, now)
+        del self.by_id[group.id]
+        self.busy.pop(group, None)
+        group.source.close()
+        if group.subscription.is_durable and is_derived_id(group.id):
+            self._log.offsets.delete(group.id)
+
+    def advance(self, now: float) -> None:
+        while self.busy:
+            group, _ = self.busy.popitem()
+            if self.by_id.get(group.id) is group:
+                group.dispatcher.dispatch(now)
+                self._commit(group)
+
+    def review(self, now: float) -> None:
+        for group in list(self.by_id.values()):
+            if now >= group.ends_at or not group.subscription.is_open:  # A ring may have ended its source.
+                self.dismiss(group, now)
+                self.close(group, now)
+            else:
+                self._discard_moved_topics(group, now)
+                group.dispatcher.review(now)
+                if group.source.active or group.source.advanced:
+                    group.wake()
+
+    def status_rows(self) -> Iterator[dict[str, Any]]:
+        for group in list(self.by_id.values()):
+            members = group.dispatcher.members.values()
+            yield {
+                "name": group.name or None,
+                "durable": None if is_derived_id(group.id) else group.id,
+                "patterns": list(group.subscription.patterns),
+                "order": "topic" if group.dispatcher.is_ordered else None,
+                "redelivered": group.dispatcher.redelivered,
+                "members": [{"client": each.client, "unacked": len(each.held)} for each in members],
+            }
+
+    def _discard_moved_topics(self, group: Group, now: float) -> None:
+        """Leave a topic to its new owner in a ring, which reads it again from the committed offset."""
+        if self._log.is_replicated and group.subscription.is_durable:
+            for topic in list(group.source.topics.values()):
+                if topic.has_offsets and not self._log.is_open(topic.name):
+                    group.dispatcher.discard(topic, now)
+
+    def _wake(self, group_id: str) -> None:
+        if (group := self.by_id.get(group_id)) and group.source.active:
+            group.wake()
+
+    def _on_left(self, membership: Membership, now: float) -> None:
+        del self.memberships[membership.subscription]
+        has_said_goodbye = membership.session.sink is not None or membership.session.has_said_goodbye
+        if group := self.by_id.get(membership.group_id):
+            self.remove_member(group, membership.id, has_said_goodbye, now)
+        if membership.relay:
+            membership.relay.leave(has_said_goodbye, now)
+
+    def _commit(self, group: Group) -> None:
+        """Commit the topics that have advanced. One that a ring is handing over waits for a later review."""
+        source, placement = group.source, self._context.placement
+        for topic in list(source.advanced):
+            if group.subscription.is_durable and placement.owns(topic.name):
+                if placement.unavailable_reason(topic.name):
+                    continue
+                if offset := topic.acknowledged_offset:
+                    self._log.offsets.commit(Consumed(0, 0, group.id, [offset]))
+            del source.advanced[topic]
+            source.forget_if_idle(topic)
