@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import reprlib
 from numbers import Integral, Real
 from typing import Final
@@ -9,6 +10,8 @@ from typing import Final
 from pubsub_udp.errors import InvalidArgument
 
 LARGEST_INTEGER: Final = (1 << 63) - 1
+_UNITS: Final = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_DURATION_PART: Final = r"([0-9]{1,15}(?:\.[0-9]{1,9})?)([smhdw])"
 
 
 def shown(value: object) -> str:
@@ -25,6 +28,15 @@ def check_number(name: str, value: object) -> None:
         raise InvalidArgument(f"{name} must fit in 64 bits, and {shown(value)} does not")
     if isinstance(value, bool) or not isinstance(value, Real) or math.isnan(value):
         raise InvalidArgument(f"{name} must be a number, not {shown(value)}")
+
+
+def parse_duration(text: str) -> float:
+    """Return the seconds in a text such as "90s", "1h30m" or "7d". A plain number is seconds."""
+    written = text.strip().lower()
+    written += "s" if re.fullmatch(r"[0-9.]+", written) else ""
+    if not re.fullmatch(f"(?:{_DURATION_PART})+", written):
+        raise InvalidArgument(f"{shown(text)} is no length of time; write one such as 90s, 30m, 24h or 7d")
+    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_DURATION_PART, written))
 
 
 def check_flag(name: str, value: object) -> None:

@@ -31,6 +31,7 @@ class BrokerSettings:
     strict_topics: bool = False
     overflow: str = "wait"  # "drop" overrules the subscriptions that ask to be waited for.
     history: int = 0  # It holds for topics that were not created with their own depth.
+    keep: float = 0.0  # The log keeps every message for so long, for subscriptions that start from a time.
     grace: float = 120.0
     stall_time: float = 5.0  # A subscriber that takes nothing for so long is not waited for.
     queue_bytes: int = 64 << 20
@@ -69,6 +70,7 @@ class BrokerSettings:
             name, value = field.name, getattr(self, field.name)
             if field.type in (int, float) and not (isinstance(value, int | float) and value >= 0):
                 raise InvalidArgument(f"{name} must be a number of at least 0, not {value!r}")
+        object.__setattr__(self, "retention_age", self.retention_age and max(self.retention_age, self.keep))
         check_link_options(self.link, self.repair, self.mtu, self.peer_keepalive, "peer_keepalive")
         object.__setattr__(self, "peer_keepalive", keepalive_for(self.link, self.peer_keepalive))
         if type(self.copies) is not int or not 1 <= self.copies <= MAX_COPIES:

@@ -5,6 +5,7 @@ from functools import partial
 from pubsub_udp.broker.availability import owned_topics
 from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.groups.names import is_derived_id
+from pubsub_udp.broker.log.offsets import NO_STORE
 from pubsub_udp.broker.receipt import DONE, Answer
 from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.subscription import Subscription
@@ -12,7 +13,7 @@ from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.names import check_name, check_pattern
-from pubsub_udp.wire.control import Code, Subscribe
+from pubsub_udp.wire.control import Code, GapNotice, GapReason, Subscribe
 from pubsub_udp.wire.topic_state import TopicState
 
 
@@ -27,6 +28,11 @@ def subscribe(
     where = checked_filter(request)
     if not is_source and (is_derived_id(request.durable) or (existing and existing.is_member)):
         return Code.INVALID, "that subscription is a group's"
+    if request.since_us is not None and not is_resuming and not core.log.is_persistent:
+        return (
+            Code.UNSUPPORTED,
+            "it keeps no past messages; start it with --keep, such as --keep 7d --store DIR",
+        )
     names = owned_topics(request, core) if existing is None or core.log.is_persistent else []
     with core.topics.idle.holding(names):
         for name in names:
@@ -41,12 +47,16 @@ def subscribe(
         if request.epoch and request.durable and existing.began_in_the_past and not is_resuming:
             _begin_in_the_past(core, existing, request, now)
         return DONE
+    if request.durable and not (core.log.outlives_the_broker or is_derived_id(request.durable)):
+        return Code.UNSUPPORTED, NO_STORE
     if request.durable and (refusal := _take_over(core, session, request, where, now)):
         return refusal
+    if not core.log.is_persistent:  # Its client has come from a broker that had a log.
+        request = request._replace(since_us=None)
     subscription = core.subscriptions.add(session, request, where, now)
     is_new = core.log.offsets.attach(subscription, request, now)
     needs_replay = is_resuming and not request.durable
-    if is_new and (needs_replay or (request.history and not is_resuming)):
+    if is_new and (needs_replay or (request.starts_in_the_past and not is_resuming)):
         _begin_in_the_past(core, subscription, request, now)
     return DONE
 
@@ -75,8 +85,13 @@ def _take_over(
 
 
 def _begin_in_the_past(core: BrokerCore, subscription: Subscription, request: Subscribe, now: float) -> None:
-    """Start the subscription with the history that it asks for, or with a replay of what it has missed."""
+    """Start the subscription with the past that it asks for, or with a replay of what it has missed."""
     subscription.began_in_the_past, log = True, core.log
+    if request.since_us is not None and not request.standing_us:
+        if not (log.has_every_message or core.context.settings.keep):  # It lacks other brokers' messages.
+            subscription.report_gap(request.patterns[0], GapNotice(GapReason.RETENTION))
+        log.offsets.start_from(subscription, now - request.since_us / 1e6, now)
+        return
     if not request.standing_us:
         log.offsets.report_damaged_history(subscription, request.history)
     if not core.context.forwarder.fetch_past(subscription, request, now):

@@ -67,6 +67,7 @@ class Subscription:
         self.since = now - request.standing_us / 1e6
         self.is_open = True
         self.is_durable = bool(request.durable)
+        self.starts_from_a_time = request.since_us is not None
         self.is_member = False  # Its messages come from a group, which also limits them.
         self.addressee: str | None = self.client  # It gets the messages that are addressed to this name.
         self.began_in_the_past = False  # This is set if it has started with history or a replay.
@@ -158,10 +159,10 @@ class Subscription:
         return next((gap.reason for gap in gaps if not gap.log and gap.reason != GapReason.TOPIC_DROPPED), 0)
 
     def put_live(self, topic: str, batch: Batch, now: float) -> None:
-        if topic in self._held:
-            self._held[topic].append(batch)
-        else:
+        if topic not in self._held:
             self.put(topic, batch, now)
+        elif not (self.starts_from_a_time and batch.log_id):  # Otherwise its reader will come to the batch.
+            self._held[topic].append(batch)
 
     def put(self, topic: str, batch: Batch, now: float, is_history: bool = False) -> None:
         """Queue a batch, even while the topic's live batches are held back for the reading of its log."""

@@ -2,10 +2,12 @@
 
 import base64
 import json
+from datetime import datetime, timedelta
 from typing import Any
 
 import click
 
+from pubsub_udp.arguments import parse_duration
 from pubsub_udp.cli.options import (
     HISTORY,
     Number,
@@ -19,9 +21,24 @@ from pubsub_udp.cli.printer import Printer, Render
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.cli.stdio import Output, for_terminal
 from pubsub_udp.client.message import Message
+from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_classic_topic, check_pattern
 from pubsub_udp.runtime.trio.connect import connect
+
+
+class Since(click.ParamType[datetime | timedelta]):
+    name = "time"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> datetime | timedelta:
+        try:
+            return datetime.fromisoformat(value) if "-" in value else timedelta(seconds=parse_duration(value))
+        except (InvalidArgument, ValueError, OverflowError):
+            self.fail(
+                f"{value!r} is neither a length of time, such as 24h, nor a date, such as 2030-01-31T08:00."
+            )
 
 
 @click.command()
@@ -43,6 +60,16 @@ from pubsub_udp.runtime.trio.connect import connect
     type=Number(0),
     help="The broker forgets the durable subscription after so long unused.",
 )
+@click.option(
+    "--since",
+    metavar="TIME",
+    type=Since(),
+    help="Begin with what the broker has kept from then: 24h, or 2030-01-31T08:00.",
+)
+@click.option("--group", metavar="NAME", help="Share the messages with the other members of this group.")
+@click.option(
+    "--order", type=click.Choice(["topic"]), help="Give each topic to one member of the group at a time."
+)
 @count_option
 @wait_option
 @click.option("-v", "--verbose", is_flag=True, help="Print the topic before each message.")
@@ -56,6 +83,9 @@ def sub(
     history: int,
     durable: str | None,
     expiry: float | None,
+    since: datetime | timedelta | None,
+    group: str | None,
+    order: str | None,
     count: int | None,
     wait: float | None,
     verbose: bool,
@@ -73,6 +103,8 @@ def sub(
       pubsub-udp sub 'sensors/+/temp' -v
       pubsub-udp sub '#' --where 'celsius > 20' --history 1
       pubsub-udp sub 'orders/#' --durable archive >> orders.txt
+      pubsub-udp sub 'orders/#' --since 24h
+      pubsub-udp sub jobs --group workers
       pubsub-udp sub firmware -C 1 -N > firmware.bin
     """
     for pattern in patterns:
@@ -91,6 +123,9 @@ def sub(
                 durable=durable,
                 expiry=expiry,
                 overflow=overflow,
+                since=since,
+                group=group,
+                order=order,
                 on_gap=printer.on_gap,
             )
             for pattern in patterns:
@@ -126,6 +161,9 @@ def _json_renderer(output: Output) -> Render:
             "index": message.index,
             "time": round(message.time, 6),
             "missed": message.missed,
+            "id": message.id,
+            "time_uncertain": message.time_uncertain,
+            "deliveries": message.deliveries,
         }
         # A lone surrogate in an attribute comes out as its JSON escape.
         return json.dumps(fields, ensure_ascii=output.is_terminal).encode(errors="backslashreplace") + b"\n"

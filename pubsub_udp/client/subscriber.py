@@ -87,8 +87,7 @@ class SubscriptionState:
         A member sends the history of only the topics that it owns when it is asked.
         """
         is_half_made = self._was_sent and self.confirmed_at is None
-        starts_in_the_past = bool(self._parameters.history) or self._parameters.since_us is not None
-        return is_half_made and starts_in_the_past and not self.consumer
+        return is_half_made and self._parameters.starts_in_the_past and not self.consumer
 
     def start_over(self, number: int, now: float) -> None:
         """Restart under a new number. The application does not have it yet, so it has taken no message."""

@@ -1,12 +1,21 @@
 """A broker's flags and limits are read here, from the TOML file of `--config` and from keywords."""
 
 import os
+from datetime import timedelta
 from pathlib import Path
 from typing import Any, Final, get_type_hints
 
 import msgspec
 
-from pubsub_udp.arguments import LARGEST_INTEGER, check_flag, check_number, check_path, check_text, shown
+from pubsub_udp.arguments import (
+    LARGEST_INTEGER,
+    check_flag,
+    check_number,
+    check_path,
+    check_text,
+    parse_duration,
+    shown,
+)
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.errors import ConfigError, InvalidArgument
 from pubsub_udp.runtime.addresses import parse_address
@@ -73,6 +82,8 @@ def _of_right_type(key: str, value: Any) -> Any:
         return os.fsdecode(value)
     if key in ROTATION_KEYS:
         return rotation_limit(key, value)
+    if key == "keep" and isinstance(value, str | timedelta):
+        return parse_duration(value) if isinstance(value, str) else value.total_seconds()
     if kind is bool:
         check_flag(key, value)
     elif kind is str:
@@ -96,7 +107,7 @@ def _checked(key: str, value: object) -> object:
         raise InvalidArgument(f"no such key; {suggestion(key, KEYS)}")
     if key in ROTATION_KEYS:  # A size may be a number or a text.
         return rotation_limit(key, value)
-    checked = _of_right_type(key, msgspec.convert(value, KEYS[key]))
+    checked = _of_right_type(key, msgspec.convert(value, float | str if key == "keep" else KEYS[key]))
     if key in ("listen", "metrics", "announce"):
         parse_address(checked)
     elif key == "peers":

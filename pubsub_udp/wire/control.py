@@ -99,6 +99,10 @@ class Subscribe(NamedTuple):
     epoch: int = 0  # of the ring, as the client knows it
     since_us: int | None = None  # a new one starts with what was published this long ago
 
+    @property
+    def starts_in_the_past(self) -> bool:
+        return self.history > 0 or self.since_us is not None
+
 
 SUBSCRIPTION: Final = Codec(
     Subscribe,

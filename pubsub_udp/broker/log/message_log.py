@@ -1,7 +1,7 @@
 """The one place where the broker keeps messages. The core sees only `MessageLog` and its `offsets`.
 
-Every broker has the newest batches in memory, as each topic's history and in the replay buffer. With a store
-or in a ring the log is also *persistent*: each topic has a log of batches, in which messages have offsets.
+Every broker has the newest batches in memory, as each topic's history and in the replay buffer. With a store,
+in a ring or with `keep`, it is also *persistent*: each topic has a log of batches, with offsets.
 
 1. `writer.py` appends a batch to its topic's log. Each subscription that wants the batch has a *committed
    offset* in that log, before which it has had everything (`offset_table.py`).
@@ -46,7 +46,8 @@ class MessageLog:
         self.facts = contents.tables.facts  # as they were at the start
         self.has_store = store is not None
         self.is_replicated = context.settings.routing == "ring"
-        self.is_persistent = self.has_store or self.is_replicated
+        self.outlives_the_broker = self.has_store or self.is_replicated
+        self.is_persistent = self.outlives_the_broker or context.settings.keep > 0
         # In a routed network, what other brokers confirm while this one is down is in no log here.
         is_routed = has_peers or HAS_HAD_PEERS in self.facts
         self.has_every_message = self.is_replicated or (self.has_store and not is_routed)

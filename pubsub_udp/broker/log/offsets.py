@@ -11,6 +11,7 @@ from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.log.offset_table import OffsetTable
 from pubsub_udp.broker.log.readers import CatchUpScheduler
 from pubsub_udp.broker.log.registry import RegisteredSubscription, durable_key, transient_key
+from pubsub_udp.broker.log.rewind import rewind
 from pubsub_udp.broker.log.state import LogState
 from pubsub_udp.broker.receipt import DONE, Answer
 from pubsub_udp.broker.subscription import Subscription
@@ -133,7 +134,7 @@ class SubscriptionOffsets:
 
     def attach(self, subscription: Subscription, request: Subscribe, now: float) -> bool:
         """Start reading from its offsets. Return whether it is new, and so gets its history or a replay."""
-        if not (self._has_every_message or request.durable):
+        if not (self._has_every_message or request.durable or subscription.starts_from_a_time):
             return True
         session, durable = subscription.session, request.durable
         key = durable_key(durable) if durable else transient_key(session, request.subscription)
@@ -181,6 +182,10 @@ class SubscriptionOffsets:
                     if is_returning:
                         subscription.report_gap(open_log.log.topic, GapNotice(GapReason.SUBSCRIPTION_EXPIRED))
                     self.table.assign(open_log, [registered])
+
+    def start_from(self, subscription: Subscription, since: float, now: float) -> None:
+        """Give a new subscription what the logs have from that time on."""
+        rewind(self._state, self.table, self._attached[subscription], subscription, since, now)
 
     def put_history(self, subscription: Subscription, topic: str, batch: Batch, now: float) -> None:
         """Deliver a batch of history, and move the offset back to it, so that a crash does not lose it."""

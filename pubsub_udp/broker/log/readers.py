@@ -1,12 +1,14 @@
 """Takes a subscription from its committed offset in a log to the log's end.
 
 A durable subscription gets all its messages this way, and only once they are kept. Any other subscription is
-read up to the end that the log had when it returned, and its live messages are held back until then. A
+read up to the end that the log had when it returned, and its live messages are held back until then. One
+that starts from a time reads on to the log's present end, a window at a time, so nothing is held for it. A
 reader passes each offset once and in order: it delivers the message, filters it out, or reports a gap.
 """
 
 from bisect import bisect_left
 from functools import partial
+from math import inf
 from typing import Final
 
 from pubsub_udp.broker.batch import Batch
@@ -14,7 +16,7 @@ from pubsub_udp.broker.log.storage import Entry, Read, StorageQueue
 from pubsub_udp.broker.log.topic_log import TopicLog
 from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.broker.subscription import Subscription
-from pubsub_udp.wire.batch import decode_batch_head
+from pubsub_udp.wire.batch import decode_batch_head, decode_batch_lazily
 from pubsub_udp.wire.control import GapNotice, GapReason
 
 READ_SIZE: Final = 512 << 10
@@ -29,6 +31,8 @@ class CatchUpReader:
         self.log = log
         self.start = self.next = start
         self.end = end
+        self.since = -inf
+        self._since_until = 0  # What was appended after this offset is wanted, however old it is.
         self.is_reading = False
         self.is_durable = scheduler.subscription.is_durable
         self._scheduler = scheduler
@@ -38,6 +42,9 @@ class CatchUpReader:
         if start < end and not self.is_durable:
             self._subscription.hold_topic(log.topic)
         self._schedule()
+
+    def skip_older_than(self, since: float) -> None:
+        self.since, self._since_until = since, self.log.end
 
     def reached(self, committed: int) -> int:
         """Return the offset before which the subscription has had everything, given its committed one."""
@@ -79,6 +86,8 @@ class CatchUpReader:
                 self._deliver(Batch(head, entry.body, entry.born, now, entry.nice, log_id, entry.start), now)
         if not entries:
             self._skip_to(asked_to)
+        if self._subscription.starts_from_a_time and not self.is_durable:
+            self.end = self.log.end
         if self.next >= self.end:
             self._subscription.release_topic(self.log.topic, now, deliver=True)
         self._schedule()
@@ -94,6 +103,8 @@ class CatchUpReader:
         if batch.head.handling.recipient not in (None, subscription.addressee):
             return
         opened = OpenedBatch(batch)
+        if batch.offset < self._since_until and batch.born < self.since:
+            skipped = max(skipped, _older_than(batch, self.since))
         positions = opened.positions_matching(subscription.where)
         positions = positions[bisect_left(positions, skipped) :]
         for part in opened.parts(positions, bool(subscription.where)):
@@ -116,6 +127,14 @@ class CatchUpReader:
             self.next = self._sent_to = offset
 
 
+def _older_than(batch: Batch, time: float) -> int:
+    """Return how many of the batch's messages were published before that time."""
+    age_us = (time - batch.born) * 1e6
+    if batch.head.last_delay_us < age_us:
+        return batch.head.messages
+    return bisect_left(decode_batch_lazily(batch.body)[3], age_us)
+
+
 class CatchUpScheduler:
     """Lets one subscription's readers take turns, and enters itself in `ready` when one of them can read."""
 
@@ -132,7 +151,9 @@ class CatchUpScheduler:
 
     @property
     def has_room(self) -> bool:
-        return not self.subscription.is_durable or self.subscription.queued_bytes < DURABLE_WINDOW
+        subscription = self.subscription
+        is_paced = subscription.is_durable or subscription.starts_from_a_time
+        return not is_paced or subscription.queued_bytes < DURABLE_WINDOW
 
     @property
     def can_read(self) -> bool:

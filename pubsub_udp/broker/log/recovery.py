@@ -10,6 +10,7 @@ from functools import partial
 from typing import Final, Generic, TypeVar
 
 from pubsub_udp.broker.batch import BOOKKEEPING
+from pubsub_udp.broker.cluster import SubscriptionEvent
 from pubsub_udp.broker.log.batch_queue import QueuedBatch
 from pubsub_udp.broker.log.offsets import SubscriptionOffsets
 from pubsub_udp.broker.log.open_logs import OpenLog
@@ -25,12 +26,15 @@ from pubsub_udp.broker.log.storage import (
     Read,
 )
 from pubsub_udp.broker.log.topic_log import TopicLog
+from pubsub_udp.matching.filters import EVERYTHING
+from pubsub_udp.matching.names import ALL_LEVELS
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.batch import decode_batch_head
 from pubsub_udp.wire.control import DEFAULT_HISTORY, GapReason
 from pubsub_udp.wire.copies import Amendment
 from pubsub_udp.wire.topic_state import origin_of
 
+KEEPER: Final = "$keep"  # Routing tables show this as the client of the subscription that `keep` makes.
 HISTORY_READ: Final = 1 << 20  # bytes
 RECENT_LOSS: Final = "recent loss"  # This fact is set for the grace period after a loss.
 
@@ -55,6 +59,8 @@ class LogRecovery:
         """Restore what the store holds, once the cluster is there to hear of it. `epoch` is the ring's."""
         state, facts = self._state, self._store.tables.facts
         state.registry.restore(self._store.tables.enrolments.values(), now)
+        if state.settings.keep:  # In a routed network this brings it the messages of all brokers.
+            state.context.events.notify(SubscriptionEvent(KEEPER, ALL_LEVELS, EVERYTHING, True))
         if HAS_HAD_PEERS in facts and not self._is_ring:
             self._offsets.report_gap_to_absent(None, GapReason.CUT_OFF)
         if facts.get(LOST_WRITES) or facts.get(RECENT_LOSS):

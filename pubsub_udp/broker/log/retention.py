@@ -1,8 +1,8 @@
 """Trims the logs that this broker writes, and packs those that are at rest.
 
-A log starts at the oldest message that its history or a committed offset still needs. The limits of count,
-size and age overrule that, and a reader then reports what it has lost as a gap. Short of a limit, a message
-that is not yet kept is never trimmed.
+A log starts at the oldest message that its history, a committed offset or `keep` still needs. The limits of
+count, size and age overrule that, and a reader then reports what it has lost as a gap. Short of a limit, a
+message that is not yet kept is never trimmed.
 
 A topic is visited when it has been touched, when its oldest messages get too old, and when all logs together
 are too large and it is among the largest. The visits go a slice at a time, so that the broker never pauses.
@@ -45,7 +45,8 @@ class Retention:
         """Take over a stored log without a visit if it has nothing to trim, and return whether it did."""
         head, history_start = log.head, self._state.history.oldest_offset(log.topic, log.end)
         is_awaited = (key & DURABLE_BIT and offset <= head.start for key, offset in log.committed.items())
-        is_trimmed = history_start == head.history_start and (history_start <= head.start or any(is_awaited))
+        is_wanted = history_start <= head.start or self._settings.keep > 0 or any(is_awaited)
+        is_trimmed = history_start == head.history_start and is_wanted
         if not head.exists or not is_trimmed or log.end - head.start > self._settings.retention_messages:
             return False
         self._sizes.update(log, 0)
@@ -145,6 +146,8 @@ class Retention:
         # A subscription that is not durable would have lost from its queue what is further back than this.
         queue_start = log.segments.start_within(2 * self._settings.queue_bytes, -NEVER)
         wanted = [at if key & DURABLE_BIT else max(at, queue_start) for key, at in offsets.items()]
+        if self._settings.keep:
+            wanted.append(log.segments.start_within(NEVER, now - self._settings.keep))
         start = max(forced, min(history_start, max(open_log.kept_end, open_log.opened_end), *wanted))
         return log.head._replace(start=start, history_start=max(start, history_start))
 
@@ -175,7 +178,11 @@ class Retention:
 
     def _deactivate(self, log: TopicLog) -> None:
         oldest = log.segments.items[0].born if log.segments.items else NEVER
-        self._open_logs.deactivate(log.topic, oldest + self._settings.retention_age)
+        keep = self._settings.keep
+        is_kept_for_its_age = keep and oldest + keep > self._state.now
+        self._open_logs.deactivate(
+            log.topic, oldest + (keep if is_kept_for_its_age else self._settings.retention_age)
+        )
 
     def _cursors_needed_until(self, log: TopicLog, now: float) -> float:
         """Return how long an evicted topic's log stays. After a crash only its cursors can show a repeat."""

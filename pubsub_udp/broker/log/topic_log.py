@@ -51,7 +51,7 @@ class Segments(Struct, array_like=True):
         while self.items and self.items[-1].end > offset:
             self.bytes -= self.items.pop().size
 
-    def start_within(self, size: int, born_after: float) -> int:
+    def start_within(self, size: float, born_after: float) -> int:
         """Return the oldest offset within the size and age limits. The newest segment may be larger."""
         start, left = 0, self.bytes
         for segment in self.items:

@@ -56,9 +56,12 @@ class LogWriter:
         return batch._replace(log_id=log.head.log, offset=max(0, log.end - head.messages))
 
     def is_awaited(self, topic: str) -> bool:
-        """Return whether a durable subscription here wants the topic from other brokers of a network."""
-        is_routed = self._state.settings.routing != "ring"
-        return is_routed and any(each.record.durable for each in self._state.registry.including(topic))
+        """Return whether `keep` or a durable subscription here wants the topic from other brokers."""
+        if self._state.settings.routing == "ring":
+            return False
+        if self._state.settings.keep and not topic.startswith("$"):
+            return True
+        return any(each.record.durable for each in self._state.registry.including(topic))
 
     def create_deferred_logs(self) -> None:
         for topic in list(islice(self._deferred, CREATED_AT_ONCE)):
@@ -107,7 +110,11 @@ class LogWriter:
         """Return whether removing the topic would lose a message or a gap that a subscription is owed."""
         if topic in self._state.history.topics or topic in self._state.history.damaged:
             return True
-        return topic in self._open_logs and self._open_logs.peek(topic).is_needed(self._state.registry.by_key)
+        if topic not in self._open_logs:
+            return False
+        open_log = self._open_logs.peek(topic)
+        is_kept = self._state.settings.keep > 0 and open_log.log.head.start < open_log.log.end
+        return is_kept or open_log.is_needed(self._state.registry.by_key)
 
     def _on_history_evicted(self, topic: str) -> None:
         self._state.topics.idle.consider(topic)

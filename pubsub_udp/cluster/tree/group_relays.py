@@ -231,13 +231,15 @@ class GroupRelays:
         if not relay.on_joined:
             standing_us = max(1, int((now - relay.membership.subscription.since) * 1e6))
             join = join._replace(subscribe=join.subscribe._replace(standing_us=standing_us))
-            relay.has_been_warned &= not self._core.log.is_persistent and bool(join.subscribe.durable)
+            relay.has_been_warned &= not self._core.log.outlives_the_broker and bool(join.subscribe.durable)
             self.warn(relay, "its home is out of reach")
         self._join_here(relay, join, Rank.STORED_STAND_IN, relay.on_answer, now)
 
     def _join_here(self, relay: MemberRelay, join: Join, rank: Rank, then: OnAnswer, now: float) -> None:
         def announce(now: float) -> None:
-            self._homes.announce(group_id, rank if source.is_durable else Rank.IN_MEMORY)
+            self._homes.announce(
+                group_id, rank if source.is_durable and self._core.log.outlives_the_broker else Rank.IN_MEMORY
+            )
             then(DONE, now)
 
         group_id = relay.membership.group_id

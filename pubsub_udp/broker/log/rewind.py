@@ -1,0 +1,55 @@
+"""Starts a new subscription from a time, by giving it committed offsets further back in the logs.
+
+A log knows the age of its segments only, so reading starts early, and the reader passes over what is too old.
+"""
+
+from math import inf
+from typing import Final
+
+from pubsub_udp.broker.log.offset_table import OffsetTable
+from pubsub_udp.broker.log.registry import RegisteredSubscription
+from pubsub_udp.broker.log.state import LogState
+from pubsub_udp.broker.log.topic_log import TopicLog
+from pubsub_udp.broker.subscription import Subscription
+from pubsub_udp.wire.batch import MAX_CELL
+from pubsub_udp.wire.control import GapNotice, GapReason
+
+LONGEST_BATCH: Final = (
+    MAX_CELL / 1e6
+)  # A batch's last message is at most so many seconds newer than its first.
+
+
+def rewind(
+    state: LogState,
+    table: OffsetTable,
+    registered: RegisteredSubscription,
+    subscription: Subscription,
+    since: float,
+    now: float,
+) -> None:
+    for topic in registered.among(state.open_logs):
+        if topic not in state.open_logs:
+            continue
+        log = state.logs.by_topic.peek(topic)
+        start = max(log.head.start, log.segments.start_within(inf, since - LONGEST_BATCH))
+        reader = table.schedulers[subscription].readers.get(topic)
+        if reader and reader.since > -inf:  # A ring's client has asked again.
+            continue
+        if _may_be_cut_short(state, log, since, now):
+            subscription.report_gap(topic, GapNotice(GapReason.RETENTION))
+        for open_log in table.ready_logs([topic] if start < log.end else ()):
+            open_log.close_readers([registered.key], now)
+            table.move(open_log, registered.key, start)
+            table.add_reader(open_log, registered)
+            open_log.readers[registered.key].skip_older_than(since)
+
+
+def _may_be_cut_short(state: LogState, log: TopicLog, since: float, now: float) -> bool:
+    """Return whether messages from that time may have been trimmed."""
+    segments, settings = log.segments, state.settings
+    if not log.head.start or (segments.items and segments.items[0].born < since):
+        return False
+    is_large = (
+        2 * segments.bytes > settings.retention_bytes or 2 * state.logs.bytes > settings.total_retention_bytes
+    )
+    return is_large or log.end - log.head.start >= settings.retention_messages or since < now - settings.keep
