@@ -7,6 +7,7 @@ import re
 import secrets
 import stat
 from base64 import b64encode
+from contextlib import ExitStack
 from dataclasses import fields
 from typing import Any, Final
 
@@ -32,39 +33,59 @@ def new_key(name: str, **rights: Any) -> Key:
     return Key(name=name, secret=secrets.token_bytes(SECRET_SIZE), **rights)
 
 
-def write_key(path: FilePath, key: Key) -> None:
-    """Write a new key file. Never replace a file, since a lost key cannot be made again."""
+def key_table(key: Key) -> str:
+    """Return the key as TOML, with an empty line after it."""
     values = vars(key) | {"secret": b64encode(key.secret).decode()}
     lines = [
         f"{name} = {json.dumps(value, ensure_ascii=False)}".replace("\x7f", "\\u007f")
         for name, value in values.items()
     ]
+    return "\n".join(["[[key]]", *lines, "", ""])
+
+
+def open_private(path: str, flags: int) -> int:
+    """This is an `opener` for `open`, which makes a file that only its owner can read."""
+    return os.open(path, flags, 0o600)
+
+
+def write_key(path: FilePath, key: Key) -> None:
+    """Write a new key file. Never replace a file, since a lost key cannot be made again."""
     try:
-        with open(
-            path, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, 0o600)
-        ) as file:
-            file.write("\n".join(["[[key]]", *lines, "", ""]))
+        with ExitStack() as undo:
+            with open(path, "x", encoding="utf-8", opener=open_private) as file:
+                undo.callback(os.unlink, path)  # A full disk leaves no half of a key.
+                file.write(key_table(key))
+            undo.pop_all()
     except FileExistsError:
         raise ConfigError(f"{os.fspath(path)} exists; remove it first, or choose another name") from None
     except OSError as error:
         raise ConfigError(f"cannot write {os.fspath(path)}: {error.strerror}") from None
 
 
-def read_keyring(path: FilePath) -> Keyring:
+def read_keyring_text(path: FilePath) -> str:
+    """Return the file's text, with the seams between joined files mended."""
+    return _SEAM.sub(r"\1\n", _MARK.sub("", read_text(path, "a key file", MAX_KEYRING)))
+
+
+def parse_keyring(text: str, path: FilePath) -> Keyring:
     name = os.fspath(path)
-    text = _SEAM.sub(r"\1\n", _MARK.sub("", read_text(path, "a key file", MAX_KEYRING)))
     document = parse_toml(text, path, may_quote=False)
     tables = document.get("key")
     if not isinstance(tables, list) or not tables or len(document) > 1:
         raise ConfigError(
             f"{name} is not a key file, which holds only [[key]] tables; make one with `pubsub-udp keygen`"
         )
-    if os.name == "posix" and (mode := os.stat(path).st_mode) & stat.S_IROTH and stat.S_ISREG(mode):
-        log.warning("every user of this machine can read %s; protect it with `chmod 600`", name)
     try:
         return Keyring([_key(table, number) for number, table in enumerate(tables, 1)])
     except InvalidArgument as error:
         raise ConfigError(f"{name}: {error}") from None
+
+
+def read_keyring(path: FilePath) -> Keyring:
+    keyring = parse_keyring(read_keyring_text(path), path)
+    if os.name == "posix" and (mode := os.stat(path).st_mode) & stat.S_IROTH and stat.S_ISREG(mode):
+        log.warning("every user of this machine can read %s; protect it with `chmod 600`", os.fspath(path))
+    return keyring
 
 
 def read_key(path: FilePath) -> Key:
