@@ -6,6 +6,7 @@ from pubsub_udp.broker.background import BackgroundJobs
 from pubsub_udp.broker.cluster import Events, Forwarder, Placement, Standalone
 from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.broker.limits import Limits
+from pubsub_udp.broker.refusals import RefusalLog
 from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.broker.trace import Trace
@@ -17,6 +18,7 @@ class Context:
         self.settings = settings
         self.random = random
         self.logger = logger
+        self.refusals = RefusalLog(logger)
         self.keys: Keyring | None = None
         self.limits = Limits(settings)
         self.jobs = BackgroundJobs()

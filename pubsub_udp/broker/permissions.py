@@ -16,11 +16,16 @@ KEY_NEEDED = Code.KEY_NEEDED, "this broker has keys, and the client has shown no
 
 
 def denial(context: Context, session: Session, forbidden: Callable[[Key], str | None]) -> Answer | None:
-    """Refuse a client that lacks a key, or for whose key `forbidden` names an action."""
+    """Refuse a client that lacks a key, or for whose key `forbidden` names an action, and log that."""
     if session.key is None:
-        return KEY_NEEDED if context.keys else None
-    action = forbidden(session.key)
-    return (Code.DENIED, f"the key {session.key.name!r} may not {action}") if action else None
+        if context.keys is None:
+            return None
+        context.refusals.log_bad_key(Code.KEY_NEEDED, session.address, 0, session.name)
+        return KEY_NEEDED
+    if not (action := forbidden(session.key)):
+        return None
+    context.refusals.log_denial(session, session.address, "missing right", action)
+    return Code.DENIED, f"the key {session.key.name!r} may not {action}"
 
 
 def forbidden_action(request: Request, key: Key, log: MessageLog) -> str | None:

@@ -9,6 +9,7 @@ from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.context import Context
 from pubsub_udp.broker.idle_topics import Topic
 from pubsub_udp.broker.log.message_log import MessageLog
+from pubsub_udp.broker.logged_event import LoggedEvent
 from pubsub_udp.broker.publishing import Publishing
 from pubsub_udp.broker.receipt import DONE
 from pubsub_udp.broker.session import Session
@@ -47,7 +48,7 @@ class Presence:
 
     def announce(self, session: Session, event: str, reason: str, now: float) -> None:
         self.counts[event, reason] += 1
-        self._context.logger.info("%r %s: %s (%s)", session.name, event, reason, session.address)
+        self.write_to_log(session, event, reason)
         if not self._is_ours_to_announce(session, reason):
             return
         self._absent.pop(session.instance, None)
@@ -63,6 +64,12 @@ class Presence:
             contents = Contents([json.dumps(facts, ensure_ascii=False).encode()], [encode_attributes(facts)])
             # The topic is not entered in the table, which would then grow with every client that ever came.
             self._publish(Topic(topic, 0), self._context.settings.name, contents, now)
+
+    def write_to_log(self, session: Session, event: str, reason: str) -> None:
+        name, address, key = session.name, session.address, session.key_name or None
+        text = f"{name!r} {event}: {reason} ({address}{f', key {key!r}' if key else ''})"
+        entry = LoggedEvent(text, event, reason=reason, client=name, address=address, key=key)
+        self._context.logger.info("%s", entry)
 
     def report_lost_announcements(self, is_ours_to_warn: Callable[[str], bool]) -> None:
         """Give a gap to those who watch presence, since a failed broker's last announcements are lost."""

@@ -42,6 +42,7 @@ class Session:
         # In a ring, a name's former owner still announces the client if it goes silent by this time.
         self.watched_until = -inf
         self._last_away_at = 0.0
+        self._last_heard = 0.0
         self._last_address = ""
 
     @property
@@ -51,6 +52,10 @@ class Session:
     @property
     def away_at(self) -> float:
         return self.connection.away_at if self.connection else self._last_away_at
+
+    @property
+    def last_heard(self) -> float:
+        return self.connection.last_heard if self.connection else self._last_heard
 
     @property
     def address(self) -> str:
@@ -74,5 +79,6 @@ class Session:
     def detach(self) -> None:
         if self.connection:
             self._last_away_at, self._last_address = self.away_at, self.address
+            self._last_heard = self.last_heard
             self.connection.on_detached()
         self.sink = self.connection = None

@@ -48,6 +48,7 @@ class Sessions:
         """Admit a client, and return its session, which may be an earlier one. Otherwise return why not."""
         holder = self.by_name.get(session.name)
         if (code := self._refusal(session, connection, holder, now)) != Code.OK:
+            self._log_refusal(code, session, connection.address)
             return code
         if holder and holder.instance == session.instance:
             self._drop_connection(holder, now)
@@ -122,10 +123,13 @@ class Sessions:
         for session in list(self.by_name.values()):
             session.close(Code.UNAVAILABLE, now)
             self._remove(session, now)
+            self._presence.write_to_log(session, "departed", "unavailable")
             self.set_will(session, None)
 
     def set_keys(self, keys: Keyring, now: float) -> None:
         """Expel the clients whose key is gone, and make those whose rights have changed connect again."""
+        if self._context.keys:
+            self._context.refusals.note_revocations(self._context.keys, keys)
         self._context.keys = keys
         for session in list(self.by_name.values()):
             key = keys.by_secret.get(session.key.secret) if session.key else None
@@ -143,6 +147,7 @@ class Sessions:
                 each: None for each in every if each.is_announced_away or each.away_at < self._sweep_at
             }
         self._presence.publish_due_wills(now)
+        self._context.refusals.review(now)
         # A member that may be out of its ring cannot tell a silent client from one that has moved on.
         can_tell = not self._context.placement.membership_problem()
         for session in list(self._watched):
@@ -180,6 +185,13 @@ class Sessions:
             return Code.UNAVAILABLE if is_overtaken else Code.OK
         # A client that was replaced and missed the news must not push its successor out in turn.
         return Code.REPLACED if new.is_returning or is_overtaken else Code.OK
+
+    def _log_refusal(self, code: Code, session: Session, address: str) -> None:
+        refusals = self._context.refusals
+        if code == Code.KEY_NEEDED:
+            refusals.log_bad_key(code, address, 0, session.name)
+        elif code == Code.DENIED:
+            refusals.log_denial(session, address, "forbidden name", f"take the name {session.name!r}")
 
     def _change_key(self, session: Session, key: Key, now: float) -> None:
         """Keep only the subscriptions that the key allows. The rest is checked when the client returns."""

@@ -42,6 +42,10 @@ class ClientConnection(Sink, Protocol):
         """Return when the client counts as away, unless it is heard from before."""
 
     @property
+    def last_heard(self) -> float:
+        """Return when anything last came from the client, be it only a heartbeat."""
+
+    @property
     def round_trip(self) -> float: ...
 
     @property

@@ -1,11 +1,11 @@
 """Makes the status document. Its long lists are lazy, so that they cost nothing until they are read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, Final
 
 from pubsub_udp.broker.core import BrokerCore
-from pubsub_udp.broker.lazy_tables import CHUNK, LazyDict, LazyList, work_done
+from pubsub_udp.broker.lazy_tables import CHUNK, LazyDict, LazyList, in_order, work_done
 from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.topics import Topics
 from pubsub_udp.transport.node import IN_PROCESS
@@ -20,7 +20,7 @@ NEVER_CUT: Final = ("peers", "network.brokers", "network.links", "ring.members")
 
 def status(core: BrokerCore, now: float) -> Row:
     settings = core.context.settings
-    sessions = list(core.sessions.by_name.values())  # Both tables use one copy, so every client has a route.
+    sessions = core.sessions.by_name.copy()  # Both tables use one copy, so every client has a route.
     tables = {
         "version": 1,
         "name": settings.name,
@@ -30,7 +30,7 @@ def status(core: BrokerCore, now: float) -> Row:
         "peers": [],
         "advertisements": LazyList(_advertisements(core.topics)),
         "subscriptions": LazyList(_subscriptions(core)),
-        "routes": LazyList(_routes(sessions, core)),
+        "routes": LazyList(_routes(sessions.values(), core)),
         "dropped": {},
         "limits": core.context.limits.table(
             {"max_streams": core.publishing.cursors.forgotten, **core.log.history.evicted}
@@ -72,8 +72,12 @@ def shortened(tables: Row, most: int) -> Row:
     return {**shorten(tables, ""), "cut": cut}
 
 
-def _clients(sessions: list[Session], core: BrokerCore, now: float) -> Rows:
-    for session in sessions:
+def _clients(sessions: dict[str, Session], core: BrokerCore, now: float) -> Rows:
+    for name in in_order(list(sessions)):
+        if name is None:
+            yield None
+            continue
+        session = sessions[name]
         queued_bytes = missed = 0
         for subscription in list(core.subscriptions.of(session).values()):
             queued_bytes += subscription.queued_bytes
@@ -87,6 +91,8 @@ def _clients(sessions: list[Session], core: BrokerCore, now: float) -> Rows:
             "missed": missed,
             "key": session.key_name or None,
             "away": session.away_at <= now,
+            # A client can be heard after `now`, while earlier slices are made.
+            "last_heard_s": round(max(0.0, now - session.last_heard), 3),
             "commands": list(core.commands.served_by(session)),
         }
 
@@ -140,7 +146,7 @@ def _subscriptions(core: BrokerCore) -> Rows:
                 )
 
 
-def _routes(sessions: list[Session], core: BrokerCore) -> Rows:
+def _routes(sessions: Iterable[Session], core: BrokerCore) -> Rows:
     for session in sessions:
         patterns: dict[str, None] = {}
         for subscription in list(core.subscriptions.of(session).values()):

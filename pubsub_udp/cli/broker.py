@@ -1,5 +1,6 @@
 """`pubsub-udp broker`"""
 
+import logging
 from functools import partial
 from typing import Any
 
@@ -7,27 +8,43 @@ import click
 import trio
 from click.core import ParameterSource
 
+from pubsub_udp.broker.logged_event import LoggedEvent
 from pubsub_udp.broker.settings import MAX_COPIES, ROUTINGS
 from pubsub_udp.cli import exits
+from pubsub_udp.cli.broker_log import FORMATS, LEVELS, BrokerLog, broker_log
 from pubsub_udp.cli.options import HISTORY, Number, offload_option, pcap_options
-from pubsub_udp.cli.queued_stderr import queued_stderr
-from pubsub_udp.cli.running import run, say
+from pubsub_udp.cli.running import until_signal
 from pubsub_udp.errors import PubSubError
 from pubsub_udp.runtime.addresses import DEFAULT_ADDRESS
 from pubsub_udp.runtime.trio.broker import StandaloneBroker
 from pubsub_udp.transport.link_options import LINKS, REPAIR_MODES
 from pubsub_udp.wire.header import MAX_DATAGRAM, MIN_DATAGRAM_LIMIT
 
+log = logging.getLogger("pubsub_udp")
+
+
+async def _serve(running: StandaloneBroker, output: BrokerLog) -> None:
+    async with running:
+        running.report_dropped_log_lines(output.dropped_lines)
+        output.announce_ready(running.address, running.metrics_address)
+        log.info("%s", LoggedEvent("the broker has started", "started"))
+        try:
+            await trio.sleep_forever()
+        finally:
+            log.info("%s", LoggedEvent("the broker is stopping", "stopping"))
+            if malformed := running.malformed_datagrams:
+                log.warning("dropped %d malformed datagram(s)", malformed)
+
 
 def _reload_keys(running: StandaloneBroker) -> None:
     if not running.has_keys:
-        say("ignored SIGHUP, since there is no --key-file to reload; SIGTERM stops the broker")
+        log.warning("ignored SIGHUP, since there is no --key-file to reload; SIGTERM stops the broker")
         return
     try:
         running.reload_keys()
-        say("reloaded the keys")
+        log.info("%s", LoggedEvent("reloaded the keys", "keys reloaded"))
     except PubSubError as error:
-        say(f"kept the old keys: {error}")
+        log.error("%s", LoggedEvent(f"kept the old keys: {error}", "reload failed"))
 
 
 @click.command()
@@ -102,11 +119,25 @@ def _reload_keys(running: StandaloneBroker) -> None:
     help=f"The largest datagram, without UDP and IP headers.  [default: {MAX_DATAGRAM}]",
 )
 @click.option("--metrics", metavar="HOST:PORT", help="Serve Prometheus metrics there, over HTTP.")
-@click.option("-v", "--verbose", is_flag=True, help="Narrate every request and ACK, and who comes and goes.")
+@click.option(
+    "--log-format",
+    type=click.Choice(FORMATS),
+    default="text",
+    show_default=True,
+    help="With json, each line of the log is an object with fields.",
+)
+@click.option(
+    "--log-level",
+    type=click.Choice(LEVELS, case_sensitive=False),
+    default="info",
+    show_default=True,
+    help="With warning, arrivals and departures are left out. With debug, it is as with -v.",
+)
+@click.option("-v", "--verbose", is_flag=True, help="Log every request and ACK too.")
 @pcap_options
 @offload_option
 @click.pass_context
-def broker(context: click.Context, /, **options: Any) -> int:
+def broker(context: click.Context, /, log_format: str, log_level: str, **options: Any) -> int:
     """Run a broker, until Ctrl-C or SIGTERM.
 
     \b
@@ -115,20 +146,16 @@ def broker(context: click.Context, /, **options: Any) -> int:
       pubsub-udp broker --listen 127.0.0.1:50004 --name b1 --peer 127.0.0.1:50003
       pubsub-udp broker --listen 127.0.0.1:50004 --routing ring --peer 127.0.0.1:50003 --store b1
     """
-    given = {name for name in options if context.get_parameter_source(name) != ParameterSource.DEFAULT}
-    log = context.with_resource(queued_stderr())
-    running = StandaloneBroker(**{name: options[name] for name in given})
-
-    async def serve() -> None:
-        async with running:
-            running.report_dropped_log_lines(lambda: log.dropped)
-            say(f"listening on {running.address}")
-            if running.metrics_address:
-                say(f"metrics at http://{running.metrics_address}/metrics")
-            try:
-                await trio.sleep_forever()
-            finally:
-                if malformed := running.malformed_datagrams:
-                    say(f"dropped {malformed} malformed datagram(s)")
-
-    return run(serve, lambda: exits.DONE, running.is_verbose, on_sighup=partial(_reload_keys, running))
+    given = {
+        name: value
+        for name, value in options.items()
+        if context.get_parameter_source(name) != ParameterSource.DEFAULT
+    }
+    if log_level == "debug":
+        given["verbose"] = True
+    with broker_log(log_format, log_level) as output:
+        running = StandaloneBroker(**given)
+        if running.is_verbose:
+            log.setLevel(logging.DEBUG)
+        serve, reload_keys = partial(_serve, running, output), partial(_reload_keys, running)
+        return trio.run(until_signal, serve, lambda: exits.DONE, reload_keys)

@@ -5,7 +5,7 @@ import os
 import select
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, redirect_stderr
 from typing import Final
 
@@ -15,16 +15,22 @@ MAX_WAITING: Final = 1 << 20  # bytes
 LAST_WAIT: Final = 1.0
 
 
+def dropped_notice(count: int) -> str:
+    return f"dropped {counted(count, 'log line')} that standard error did not take"
+
+
 class QueuedWriter(io.TextIOBase):
     """This text stream never blocks: a thread does the writing, and lines that find no room are dropped.
 
     Making the descriptor non-blocking instead would affect every process that shares it.
     """
 
-    def __init__(self, descriptor: int, encoding: str) -> None:
+    def __init__(self, descriptor: int, encoding: str, notice: Callable[[int], str] = dropped_notice) -> None:
+        """`notice` makes the line that says how many lines were dropped."""
         self.dropped = 0  # lines
         self._descriptor = descriptor
         self._encoding = encoding
+        self._notice = notice
         self._changed = threading.Condition()
         self._waiting = bytearray()
         self._overflowed = 0  # lines that were dropped after those that are waiting
@@ -63,7 +69,7 @@ class QueuedWriter(io.TextIOBase):
             with self._changed:
                 self.dropped += failed
             untold += failed + overflowed
-            if untold and not self._write_all(_notice(untold)):
+            if untold and not self._write_all(f"{self._notice(untold)}\n".encode()):
                 untold = 0
 
     def _write_all(self, data: bytes) -> bytes:
@@ -78,14 +84,10 @@ class QueuedWriter(io.TextIOBase):
         return data
 
 
-def _notice(count: int) -> bytes:
-    return f"dropped {counted(count, 'log line')} that standard error did not take\n".encode()
-
-
 @contextmanager
-def queued_stderr() -> Iterator[QueuedWriter]:
+def queued_stderr(notice: Callable[[int], str] = dropped_notice) -> Iterator[QueuedWriter]:
     """Queue all that is written to `sys.stderr` meanwhile, by whatever logger or library."""
     # If standard error was closed at the start, its descriptor may be a socket's by now.
     descriptor, encoding = (sys.stderr.fileno(), sys.stderr.encoding) if sys.stderr else (-1, "ascii")
-    with closing(QueuedWriter(descriptor, encoding)) as writer, redirect_stderr(writer):
+    with closing(QueuedWriter(descriptor, encoding, notice)) as writer, redirect_stderr(writer):
         yield writer

@@ -14,6 +14,8 @@ from pubsub_udp.cli import exits
 from pubsub_udp.runtime.trio.lifetime import in_background
 from pubsub_udp.text import printable
 
+log = logging.getLogger("pubsub_udp")
+
 # By default each of these kills a process without a word. Windows has none of them.
 _HANGUP: Final = [signal.SIGHUP] if os.name == "posix" else []
 _UNUSED: Final = [signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM] if os.name == "posix" else []
@@ -38,30 +40,26 @@ def run(
     job: Callable[[], Awaitable[int | None]],
     on_sigterm: Callable[[], int] = lambda: exits.INTERRUPTED,
     verbose: bool = True,
-    on_sighup: Callable[[], None] | None = None,
 ) -> int:
-    """Return the exit status. `on_sigterm` gives it for a verb that is meant to run until it is stopped.
-
-    Without `on_sighup`, SIGHUP stops the verb as SIGTERM does, unless `nohup` has turned it off.
-    """
-    log = logging.getLogger("pubsub_udp")
+    """Return the exit status. `on_sigterm` gives it for a verb that is meant to run until it is stopped."""
     log.addHandler(_Say())
     log.setLevel(logging.INFO if verbose else logging.WARNING)
-    return trio.run(_until_signal, job, on_sigterm, on_sighup)
+    return trio.run(until_signal, job, on_sigterm)
 
 
-async def _until_signal(
+async def until_signal(
     job: Callable[[], Awaitable[int | None]],
     on_sigterm: Callable[[], int],
-    on_sighup: Callable[[], None] | None,
+    on_sighup: Callable[[], None] | None = None,
 ) -> int:
+    """Run the job. Without `on_sighup`, SIGHUP stops it as SIGTERM does, unless `nohup` has turned it off."""
     received: list[int] = []
     scope = trio.CancelScope()
 
     async def watch() -> None:
         async for number in signals:
             if number in _UNUSED:
-                say(f"ignored {signal.Signals(number).name}; SIGTERM stops this program")
+                log.warning("ignored %s; SIGTERM stops this program", signal.Signals(number).name)
             elif number in _HANGUP and on_sighup:
                 on_sighup()
             else:

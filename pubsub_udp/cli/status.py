@@ -68,7 +68,8 @@ def status(as_json: bool, dot: bool, watch: bool, interval: float, **options: An
 async def _fetch(client: Client) -> Status:
     """Return the broker's status, without the client that asks for it."""
     found = await client.status()
-    found["clients"] = [row for row in found["clients"] if row["name"] != client.name]
+    others = (row for row in found["clients"] if row["name"] != client.name)
+    found["clients"] = sorted(others, key=lambda row: row["name"])  # An earlier release does not sort them.
     found["routes"] = [row for row in found["routes"] if row["client"] != client.name]
     if "network" in found:
         found["network"]["clients"].pop(client.name, None)

@@ -11,6 +11,7 @@ from pubsub_udp.text import counted, printable
 
 Status = dict[str, Any]
 
+TIME_UNITS: Final = (("d", 86_400), ("h", 3600), ("min", 60))
 TITLES: Final = {
     "advertisements": "Advertisements (T_A, or SRT: the subscription routing table)",
     "subscriptions": "Subscriptions (T_S, or PRT: the publication routing table)",
@@ -42,6 +43,7 @@ def render_status(found: Status, rates: dict[str, float]) -> RenderableType:
         ),
         *_routing_table("subscriptions", found["subscriptions"]),
         *_durable(found),
+        *_groups(found),
         *(_routes(found) if is_linked else ()),
     )
 
@@ -135,6 +137,23 @@ def _durable(found: Status) -> list[RenderableType]:
     return table(("name", "patterns", "filter", unread, "client", ">idle s"), rows, "Durable subscriptions")
 
 
+def _groups(found: Status) -> list[RenderableType]:
+    rows = (
+        (
+            row["name"],
+            row["durable"],
+            ", ".join(row["patterns"]),
+            row["order"],
+            sum(member["unacked"] for member in row["members"]),
+            row["redelivered"],
+            ", ".join(f"{member['client']} ({member['unacked']:,})" for member in row["members"]),
+        )
+        for row in sorted(found.get("groups", ()), key=lambda row: (row["name"] or "", row["durable"] or ""))
+    )
+    headers = ("group", "durable", "patterns", "order", ">unacked", ">redelivered", "members (unacked)")
+    return table(headers, rows, "Groups and manual acknowledgement")
+
+
 def _peers(found: Status) -> list[RenderableType]:
     rows = (
         (
@@ -167,6 +186,7 @@ def _clients(found: Status) -> list[RenderableType]:
             row["address"],
             row.get("key"),
             "away" if row["away"] else row["rtt_ms"],
+            _ago(row["last_heard_s"]) if "last_heard_s" in row else None,
             row["queued_bytes"],
             row["missed"],
             nice[row["name"]],
@@ -174,7 +194,14 @@ def _clients(found: Status) -> list[RenderableType]:
         )
         for row in found["clients"]
     )
-    return table(("client", "address", "key", ">rtt ms", ">queued", ">missed", ">nice", "serves"), rows)
+    headers = ("client", "address", "key", ">rtt ms", ">last heard", ">queued", ">missed", ">nice", "serves")
+    return table(headers, rows)
+
+
+def _ago(seconds: float) -> str:
+    """Use the largest unit of which at least two have passed."""
+    unit, length = next((each for each in TIME_UNITS if seconds >= 2 * each[1]), ("s", 1))
+    return f"{seconds // length:.0f} {unit} ago"
 
 
 def _topics(found: Status, rates: dict[str, float]) -> list[RenderableType]:

@@ -4,7 +4,7 @@ The cheap checks come first. An address without a valid cookie costs only the HM
 is never larger than its RTS, so the listener cannot be used to amplify a flood.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from random import Random
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.cookies import Cookies
-from pubsub_udp.transport.node import Path
+from pubsub_udp.transport.node import Path, format_address
 from pubsub_udp.transport.sealed_handshake import SealedResponder
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.handshake import CTS, RTS, Cts, Rts, Verdict, cookie_of, encode_retry, key_id_in
@@ -28,6 +28,10 @@ class ValidatedRts(NamedTuple):
     responder: SealedResponder | None = None
 
 
+# This callback gets the code, the caller's address, its key id, and its name if that is readable.
+OnKeyRefused = Callable[[Code, str, int, str | None], None]
+
+
 @cache
 def _refusal(code: Code) -> bytes:
     return CTS.encode(Cts(Verdict.REFUSE, code))
@@ -39,6 +43,7 @@ class HandshakeValidator:
         self.secrets: Mapping[int, Sequence[bytes]] | None = None  # by key id; None if there are no keys
         self.over_rate = 0
         self.wrong_keys = 0
+        self.on_key_refused: OnKeyRefused = lambda code, address, key_id, name: None
         self._random = random
         self._cookies = Cookies(random.randbytes(32))
         self._rate = rate
@@ -56,14 +61,17 @@ class HandshakeValidator:
             else cookie_time
         )
 
-    def validate(self, body: bytes, connection: int, cookie_time: float, now: float) -> ValidatedRts | bytes:
+    def validate(
+        self, body: bytes, connection: int, cookie_time: float, path: Path, now: float
+    ) -> ValidatedRts | bytes:
         """Check the key and the rate of handshakes. Return the validated RTS, or the CTS to refuse with."""
         # Check the key id first, or callers without a key could use up the rate.
         key_id = key_id_in(body)
         if self.secrets is None and key_id:
+            self.on_key_refused(Code.KEY_UNEXPECTED, format_address(path.remote), key_id, None)
             return _refusal(Code.KEY_UNEXPECTED)
         if self.secrets is not None and key_id not in self.secrets:
-            return self._wrong_key(key_id)
+            return self._wrong_key(key_id, body, path)
         self._tokens = min(max(self._rate, 1.0), self._tokens + max(0.0, now - self._counted_at) * self._rate)
         self._counted_at = max(now, self._counted_at)
         if self._tokens < 1:
@@ -77,8 +85,13 @@ class HandshakeValidator:
             with suppress(MalformedPacket):
                 responder = SealedResponder(rts, secret, connection, self._random)
                 return ValidatedRts(responder.rts, cookie_time, secret, responder)
-        return self._wrong_key(key_id)
+        return self._wrong_key(key_id, body, path)
 
-    def _wrong_key(self, key_id: int) -> bytes:
+    def _wrong_key(self, key_id: int, body: bytes, path: Path) -> bytes:
         self.wrong_keys += 1
-        return _refusal(Code.WRONG_KEY if key_id else Code.KEY_NEEDED)
+        code, name = Code.WRONG_KEY if key_id else Code.KEY_NEEDED, None
+        if not key_id:
+            with suppress(MalformedPacket):
+                name = RTS.decode(body).name
+        self.on_key_refused(code, format_address(path.remote), key_id, name)
+        return _refusal(code)

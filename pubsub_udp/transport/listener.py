@@ -294,7 +294,8 @@ class Listener(Endpoint):
     def _accept_or_refuse(
         self, datagram: Datagram, cookie_time: float, path: Path, now: float
     ) -> tuple[bytes, bool]:
-        validated = self.validator.validate(datagram.packets[0].body, datagram.connection, cookie_time, now)
+        body = datagram.packets[0].body
+        validated = self.validator.validate(body, datagram.connection, cookie_time, path, now)
         if isinstance(validated, bytes):
             return validated, False
         parameters = self._negotiate(datagram, validated.rts)

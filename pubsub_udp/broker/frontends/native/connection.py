@@ -116,6 +116,10 @@ class NativeConnection:
         return self.peer.away_at
 
     @property
+    def last_heard(self) -> float:
+        return self._connection.last_heard
+
+    @property
     def round_trip(self) -> float:
         return self._connection.rtt.smoothed
 

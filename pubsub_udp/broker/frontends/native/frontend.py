@@ -14,6 +14,7 @@ class NativeFrontEnd:
     def __init__(self, core: BrokerCore, listener: Listener) -> None:
         self._core = core
         self._listener = listener
+        listener.validator.on_key_refused = core.context.refusals.log_bad_key
         core.status_sources.append(self._add_status)
 
     def admit(self, peer: Peer, rts: Rts, now: float) -> Code:
