@@ -8,6 +8,7 @@ import click
 import trio
 from click.core import ParameterSource
 
+from pubsub_udp.arguments import parse_duration
 from pubsub_udp.broker.logged_event import LoggedEvent
 from pubsub_udp.broker.settings import MAX_COPIES, ROUTINGS
 from pubsub_udp.cli import exits
@@ -67,6 +68,13 @@ def _reload_keys(running: StandaloneBroker) -> None:
 )
 @click.option(
     "--store", metavar="DIR", type=click.Path(), help="Keep messages on disk, and confirm them only then."
+)
+@click.option(
+    "--keep",
+    metavar="DURATION",
+    type=parse_duration,
+    help="Keep messages for that long though nobody has subscribed, for `sub --since`: 7d, 24h, 90m, 30s."
+    " They outlast a restart only with a store or in a ring.",
 )
 @click.option("--no-covering", is_flag=True, help="Pass on a subscription even if a wider one covers it.")
 @click.option("--rendezvous", metavar="NAME", help="The rendezvous broker.  [default: the first by name]")

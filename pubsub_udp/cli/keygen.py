@@ -31,7 +31,7 @@ MAX_KEYS: Final = 100_000  # in one call
 PLACEHOLDER: Final = "{name}"
 RELOAD: Final = "a running broker needs a reload: send it SIGHUP, or use `systemctl reload`"
 # With one of these, a name would widen the rights that it is put into, or lead out of the folder.
-_UNSAFE: Final = re.compile(r"[/\\+#*{}]")
+_UNSAFE: Final = re.compile(r"[/\\+#*{}]|^\$")
 
 
 @click.command(short_help="Make or revoke keys.")
@@ -183,7 +183,10 @@ def _write_all(files: dict[Path, Key], folder: Path | None, keyring: str | None)
         raise click.UsageError("--keyring must be another file than the key's own")
     with ExitStack() as undo:
         if folder and not folder.is_dir():
-            folder.mkdir(0o700)
+            try:
+                folder.mkdir(0o700)
+            except OSError as error:
+                raise ConfigError(f"cannot make the folder {folder} for the keys: {error.strerror}") from None
             undo.callback(folder.rmdir)
         for path, key in files.items():
             write_key(path, key)
