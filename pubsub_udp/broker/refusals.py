@@ -87,6 +87,14 @@ class RefusalLog:
     def _write(
         self, reason: str, why: str, address: str, client: str | None, key: str | None, action: str | None
     ) -> None:
-        text = f"refused {repr(client) if client else 'a caller'}: {why} ({address})"
-        fields = {"reason": reason, "client": client, "address": address, "key": key, "action": action}
+        text = f"refused {repr(client) if client else 'a caller'}: {why}" + (
+            f" ({address})" if address else ""
+        )
+        fields = {
+            "reason": reason,
+            "client": client,
+            "address": address or None,
+            "key": key,
+            "action": action,
+        }
         self._logger.warning("%s", LoggedEvent(text, "refused", **fields))

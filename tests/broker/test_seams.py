@@ -2,6 +2,7 @@
 
 from logging import getLogger
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
@@ -137,7 +138,7 @@ def test_a_broker_with_keys_refuses_a_session_without_one(core):
     assert Client(core, "owner", key).publish("t", 1) == Code.OK
     stranger = Client(core, "stranger")
     assert stranger.publish("t", 2) == stranger.subscribe("#") == Code.KEY_NEEDED
-    assert core.sessions.connect(stranger.session, None, 0) == Code.KEY_NEEDED
+    assert core.sessions.connect(stranger.session, SimpleNamespace(address="h:1"), 0) == Code.KEY_NEEDED
 
 
 def test_a_ring_refuses_a_subscriber_that_cannot_follow_its_view():
