@@ -81,13 +81,13 @@ _LAZY = {
 
 def __dir__() -> list[str]:
     """List the public names without `analysis`, since a tool that fetches each would fail without Spark."""
-    return [*__all__, "blocking", *(name for name in globals() if name.startswith("__"))]
+    return [*__all__, "aio", "blocking", *(name for name in globals() if name.startswith("__"))]
 
 
 if not TYPE_CHECKING:  # A type checker that saw this would accept any misspelt name.
 
     def __getattr__(name: str) -> Any:
-        if name in ("analysis", "blocking"):
+        if name in ("aio", "analysis", "blocking"):
             return import_module(f"{__name__}.{name}")
         if name not in _LAZY:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,6 @@
 """Check the types of the keywords that applications pass, so that a mistake fails at once and by name."""
 
+import inspect
 import math
 import os
 import re
@@ -48,6 +49,14 @@ def check_flag(name: str, value: object) -> None:
 def check_text(name: str, value: object) -> None:
     if not isinstance(value, str):
         raise InvalidArgument(f"{name} must be a str, not {shown(value)}")
+
+
+def check_function(name: str, value: object) -> None:
+    """Accept a callback or None. An async function would be called but never run."""
+    if inspect.iscoroutinefunction(value):
+        raise InvalidArgument(f"{name} must be a plain function, not an async one")
+    if not (value is None or callable(value)):
+        raise InvalidArgument(f"{name} must be a plain function, not {shown(value)}")
 
 
 def check_path(name: str, value: object) -> None:

@@ -13,6 +13,7 @@ from pubsub_udp.client.checks import Payload
 from pubsub_udp.client.groups.options import DEFAULT_ACK_TIMEOUT, DEFAULT_MAX_UNACKED
 from pubsub_udp.client.message import Gap, Message
 from pubsub_udp.errors import Closed, RequestFailed
+from pubsub_udp.runtime.client_runner import State
 from pubsub_udp.runtime.trio import client as asynchronous
 from pubsub_udp.runtime.trio import subscription as asynchronous_subscription
 from pubsub_udp.runtime.trio.connect import connect as connect_asynchronously
@@ -20,7 +21,7 @@ from pubsub_udp.runtime.trio.event_loop_thread import EventLoopThread, open_loop
 from pubsub_udp.wire.attributes import Value
 
 if TYPE_CHECKING:
-    from pubsub_udp.runtime.trio.broker import Broker
+    from pubsub_udp.runtime.broker import BaseBroker
 
 __all__ = ["Client", "Service", "Subscription", "connect"]
 
@@ -28,7 +29,7 @@ HANDLER_THREADS: Final = 40
 
 
 @contextmanager
-def connect(broker: "str | Sequence[str] | Broker | None" = None, **options: Any) -> Iterator["Client"]:
+def connect(broker: "str | Sequence[str] | BaseBroker | None" = None, **options: Any) -> Iterator["Client"]:
     """Connect with the arguments of `pubsub_udp.connect`.
 
     Leaving the block normally waits for confirmation.
@@ -47,6 +48,17 @@ class Client:
         self._client = loop_thread.value
         self.name = self._client.name
         self._slots = trio.CapacityLimiter(HANDLER_THREADS)
+
+    @property
+    def state(self) -> State:
+        return self._client.state
+
+    @property
+    def is_connected(self) -> bool:
+        return self._client.is_connected
+
+    def wait_connected(self, timeout: float | None = None) -> None:
+        self._loop_thread.call(self._client.wait_connected, timeout)
 
     def publish(
         self,
@@ -68,8 +80,8 @@ class Client:
     ) -> None:
         self._loop_thread.call_sync(self._client.publish_nowait, topic, payload, attributes, ttl, to)
 
-    def flush(self) -> None:
-        self._loop_thread.call(self._client.flush)
+    def flush(self, timeout: float | None = None) -> None:
+        self._loop_thread.call(self._client.flush, timeout)
 
     def advertise(self, topic: str, where: str | None = None, strength: int | None = None) -> None:
         self._loop_thread.call(self._client.advertise, topic, where, strength)
@@ -147,8 +159,8 @@ class Client:
     def evict(self, name: str) -> None:
         self._loop_thread.call(self._client.evict, name)
 
-    def request(self, name: str, payload: Payload = b"") -> bytes:
-        return self._loop_thread.call(self._client.request, name, payload)
+    def request(self, name: str, payload: Payload = b"", timeout: float | None = None) -> bytes:
+        return self._loop_thread.call(self._client.request, name, payload, timeout)
 
     def serve(self, name: str, handler: Callable[[bytes], Payload | None]) -> "Service":
         """Serve a command, and return once requests can reach it.

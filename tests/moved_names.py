@@ -9,7 +9,9 @@ import sys
 from importlib import import_module
 from operator import attrgetter
 
+from pubsub_udp import Client, aio
 from pubsub_udp.cluster.ring.placement import ConsistentHash
+from pubsub_udp.runtime.client import BaseClient
 from pubsub_udp.sim.disks import SimulatedDisk
 from pubsub_udp.wire import copies
 
@@ -63,6 +65,9 @@ def add_former_names():
         module = import_module(f"pubsub_udp.{path}")
         for former, present in names.items():
             setattr(module, former, attrgetter(present)(module))
+    # A test deletes this method from `Client` to see that it is missed, so it cannot be an inherited one.
+    Client.evict = aio.Client.evict = BaseClient.evict
+    del BaseClient.evict
     ConsistentHash.holders = ConsistentHash.replicas
     copies.encode_probe = lambda *fields: copies.PROBE.encode(fields)
     SimulatedDisk.shelf = property(fset=lambda disk, storage: setattr(disk, "storage", storage))

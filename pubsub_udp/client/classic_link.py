@@ -55,7 +55,7 @@ class ClassicLink:
         except MalformedPacket:
             self.drops.malformed += 1
             return
-        if not same_address(path.remote, self._paths[0].remote):
+        if not self._paths or not same_address(path.remote, self._paths[0].remote):
             self.drops.stray += 1
         elif packet.kind == Kind.ACK:
             if (asked := self._unacked) and packet[1:] == asked[1:]:
@@ -85,9 +85,10 @@ class ClassicLink:
             self._unacked = ClassicPacket(kind, self._sequence, topic, text)
             self._sender.start(self._unacked, now)
         if packet := self._sender.due(now):
-            if self._sender.tries > 1:
+            if self._sender.tries > 1 or not self._paths:
                 self._choose_broker()
-            transmits.append(Transmit.single(encode_classic(packet, self._padded), self._paths[0]))
+            if self._paths:  # There is none until a host name has been found.
+                transmits.append(Transmit.single(encode_classic(packet, self._padded), self._paths[0]))
         return transmits
 
     def _choose_broker(self) -> None:
@@ -96,9 +97,9 @@ class ClassicLink:
         The dialect has no handshake, so only an unanswered request shows that a broker is gone.
         """
         self._brokers.refresh()
-        in_use = self._paths[0]
+        in_use = self._paths[0] if self._paths else None
         self._paths = deque(Path(address) for address in self._brokers.addresses)
-        if in_use in self._paths:
+        if in_use and in_use in self._paths:
             has_had_its_tries = self._sender.tries % TRIES_FOR_EACH_BROKER == 1
             self._paths.rotate(-self._paths.index(in_use) - has_had_its_tries)
 

@@ -1,4 +1,4 @@
-"""Holds the I/O that every event loop shares: sockets, addresses, captures and configuration files.
+"""The runtime gives the protocol core its sockets, files and clock, and provides the client and the broker.
 
-Only the modules in `trio/` import trio.
+All of it is written against `EventLoop`. Only `trio/` imports trio, and only `asyncio/` imports asyncio.
 """

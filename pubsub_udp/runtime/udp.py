@@ -2,7 +2,7 @@
 
 Python's cost is per call, so one read or send carries many datagrams of one size, by UDP_GRO and UDP_SEGMENT.
 A send that finds the buffer full is queued, and is retried before any later one. Each event loop adds its own
-way to wait for the socket, as `trio/udp.py` does.
+way to wait for the socket, in its `ports.py`.
 """
 
 import errno

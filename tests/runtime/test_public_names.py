@@ -25,10 +25,10 @@ async def test_every_public_name_is_in_the_manual(broker):
 
 
 def test_dir_shows_the_names_that_are_imported_on_first_use():
-    assert public(pubsub_udp) == {*pubsub_udp.__all__, "blocking"}
+    assert public(pubsub_udp) == {*pubsub_udp.__all__, "aio", "blocking"}
 
 
-@pytest.mark.parametrize("name", sorted(public(pubsub_udp.Client) - {"serve"}))
+@pytest.mark.parametrize("name", sorted(public(pubsub_udp.Client) - {"serve", "state", "is_connected"}))
 def test_the_blocking_client_takes_the_same_arguments(name):
     one, other = (inspect.signature(getattr(each.Client, name)) for each in (pubsub_udp, blocking))
     assert one.parameters == other.parameters

@@ -12,7 +12,8 @@ import pubsub_udp
 from pubsub_udp import connect
 from pubsub_udp.runtime import linux, offload, udp
 from pubsub_udp.runtime.addresses import parse_address
-from pubsub_udp.runtime.trio.lifetime import open_socket
+from pubsub_udp.runtime.sockets import open_socket
+from pubsub_udp.runtime.trio.ports import TrioUdpSocket
 from pubsub_udp.runtime.trio.relay import open_relay
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.transport.node import Path, Transmit
@@ -91,7 +92,10 @@ async def reads_of(sender, receiver, count):
 
 @on_linux
 async def test_with_offload_a_run_is_one_send_and_one_read():
-    with open_socket(("127.0.0.1", 0), None) as sender, open_socket(("127.0.0.1", 0), None) as receiver:
+    with (
+        open_socket(TrioUdpSocket, ("127.0.0.1", 0), None) as sender,
+        open_socket(TrioUdpSocket, ("127.0.0.1", 0), None) as receiver,
+    ):
         assert await reads_of(sender, receiver, 1) == [(RUN, 1000)]
 
 
@@ -102,7 +106,10 @@ async def test_when_the_kernel_refuses_a_run_its_datagrams_go_singly(monkeypatch
         raise OSError(error, "refused")
 
     monkeypatch.setattr(socket.socket, "sendmsg", refuse)
-    with open_socket(("127.0.0.1", 0), None) as sender, open_socket(("127.0.0.1", 0), None) as receiver:
+    with (
+        open_socket(TrioUdpSocket, ("127.0.0.1", 0), None) as sender,
+        open_socket(TrioUdpSocket, ("127.0.0.1", 0), None) as receiver,
+    ):
         assert await reads_of(sender, receiver, 3) == [
             (RUN[:1000], 1000),
             (RUN[1000:2000], 1000),
@@ -125,9 +132,9 @@ async def test_offload_is_off_only_for_the_path_and_size_that_were_refused_and_o
     here, offloaded = ("127.0.0.1", 0), []
     monkeypatch.setattr(socket.socket, "sendmsg", sendmsg)
     with (
-        open_socket(here, None) as sender,
-        open_socket(here, None) as narrow,
-        open_socket(here, None) as wide,
+        open_socket(TrioUdpSocket, here, None) as sender,
+        open_socket(TrioUdpSocket, here, None) as narrow,
+        open_socket(TrioUdpSocket, here, None) as wide,
     ):
         assert is_offloaded(narrow) and not is_offloaded(narrow)
         assert is_offloaded(wide) and is_offloaded(narrow, RUN[:1600], 800)
@@ -149,9 +156,9 @@ def test_refusals_of_offload_take_bounded_memory():
 async def test_full_datagrams_that_come_singly_are_read_together_but_never_across_senders_or_sizes():
     here = ("127.0.0.1", 0)
     with (
-        open_socket(here, None) as one,
-        open_socket(here, None) as other,
-        open_socket(here, None) as receiver,
+        open_socket(TrioUdpSocket, here, None) as one,
+        open_socket(TrioUdpSocket, here, None) as other,
+        open_socket(TrioUdpSocket, here, None) as receiver,
     ):
         for sender, sizes in ((one, [1300, 1300, 20, 1300, 1400, 1400]), (other, [1400, 0, 9])):
             sender.send([Transmit.single(bytes(size), Path(receiver.address)) for size in sizes])
@@ -168,8 +175,8 @@ async def test_a_full_send_buffer_delays_datagrams_and_loses_none(monkeypatch):
         raise BlockingIOError(errno.EAGAIN, "full")
 
     with (
-        open_socket(("127.0.0.1", 0), None) as sender,
-        open_socket(("127.0.0.1", 0), None, offload=False) as receiver,
+        open_socket(TrioUdpSocket, ("127.0.0.1", 0), None) as sender,
+        open_socket(TrioUdpSocket, ("127.0.0.1", 0), None, offload=False) as receiver,
     ):
         with monkeypatch.context() as patch:
             patch.setattr(socket.socket, "sendto", full)

@@ -10,9 +10,9 @@ from typing import Final
 import trio
 
 from pubsub_udp.runtime.addresses import parse_address
-from pubsub_udp.runtime.trio.driver import Driver
+from pubsub_udp.runtime.trio.driver import TrioDriver
 from pubsub_udp.runtime.trio.lifetime import in_background
-from pubsub_udp.runtime.trio.udp import TrioUdpSocket
+from pubsub_udp.runtime.trio.ports import TrioUdpSocket
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.credit import FIRST_CREDIT
 from pubsub_udp.transport.dialer import Dialer
@@ -79,7 +79,7 @@ class RawClientPool:
     def __init__(self, broker: str, socket: TrioUdpSocket) -> None:
         self.broker = parse_address(broker)
         self.socket = socket
-        self._driver = Driver(self, socket, self._on_serviced)
+        self._driver = TrioDriver(self, socket, self._on_serviced)
         self._serviced = trio.Event()
         self._by_connection: dict[int, RawClient] = {}
         self._busy: set[RawClient] = set()

@@ -1,1 +1,1 @@
-"""Run the protocol core on trio, and provides the public client and broker."""
+"""These modules run the client and the broker on trio."""

@@ -1,86 +1,45 @@
-"""The driver connects a node to a socket and the clock.
+"""On trio, one task waits for the socket and another for the time, so a datagram costs no cancel scope."""
 
-`service` reads a burst, polls the node, sends what it gives, and sets the alarm to the node's deadline. It
-runs when the socket is readable, when the alarm is due, or after `wake`. So trio's overhead is paid once per
-burst and not once per datagram.
-"""
-
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from typing import Final, Protocol
 
 import trio
 
 from pubsub_udp.clock import monotonic
-from pubsub_udp.runtime.trio.lifetime import plain_nursery
-from pubsub_udp.runtime.udp import Read, Refusal
-from pubsub_udp.transport.node import NEVER, Node, Transmit
+from pubsub_udp.runtime.driver import Driver, Port
+from pubsub_udp.runtime.trio.lifetime import in_background, plain_nursery
+from pubsub_udp.transport.node import NEVER, Node
 
-SEND_RETRY: Final = 0.001
-LONGEST_WAITERS_TURN: Final = 0.001
-WAITERS_FIRST_PAUSE: Final = 1.0
 BLOCKING_POLL: Final = 0.04
-LONGEST_SLEEP: Final = 1.0
 
 
-class Port(Protocol):
-    """A UDP socket implements this, and so does the stand-in for one within a process."""
-
-    @property
-    def needs_retry(self) -> bool: ...
-
+class Source(Port, Protocol):
     async def wait_readable(self) -> None: ...
 
-    def read_burst(self) -> Iterator[Read]: ...
 
-    def take_refused(self) -> list[Refusal]: ...
-
-    def send(self, transmits: Iterable[Transmit]) -> None: ...
-
-
-class Driver:
-    """One task waits for the socket and another for the time, so a datagram costs no cancel scope."""
-
+class TrioDriver(Driver):
     def __init__(
         self,
         node: Node,
-        sock: Port,
+        source: Source,
         after_service: Callable[[], object] = lambda: None,
         wake_waiters: Callable[[], bool] | None = None,
+        port: Port | None = None,
     ) -> None:
-        """`wake_waiters` wakes the tasks that wait for what was read, and returns whether any did."""
-        self.is_asleep = False  # The timer task is parked, and has not been woken.
-        self._node = node
-        self._socket = sock
-        self._after_service = after_service
-        self._wake_waiters = wake_waiters
-        self._waiters_first_from = 0.0
+        """The driver waits for `source`, and reads and writes through `port` if that is given."""
+        super().__init__(node, port or source, after_service, wake_waiters)
+        self._source = source
         self._sleeper = trio.lowlevel.ParkingLot()
         self._alarm = trio.CancelScope()
-        self._alarm_at = NEVER
 
     def wake(self) -> None:
-        """Schedule a call of `service`, because the node has something new to send."""
         if self.is_asleep:
             self.is_asleep = False
             self._sleeper.unpark()
 
-    @trio.lowlevel.enable_ki_protection
-    def service(self) -> None:
-        """Read, run timers and send. Any task may call this, to save a turn of the event loop."""
-        node, sock = self._node, self._socket
-        for read in sock.read_burst():
-            node.receive(*read)
-        for refusal in sock.take_refused():
-            if isinstance(refusal, bytes):
-                node.unreachable(refusal, monotonic())
-            else:
-                node.send_failed(refusal, monotonic())
-        sock.send(node.poll(monotonic()))
-        self._after_service()
-        deadline = min(node.deadline(), monotonic() + SEND_RETRY) if sock.needs_retry else node.deadline()
-        if deadline != self._alarm_at:
-            self._alarm_at = deadline
-            self._alarm.deadline = _on_trios_clock(deadline)
+    def running(self, on_error: Callable[[Exception], None]) -> AbstractAsyncContextManager[None]:
+        return in_background(self.run)
 
     @trio.lowlevel.enable_ki_protection
     async def run(
@@ -108,10 +67,12 @@ class Driver:
         async with plain_nursery() as nursery:
             nursery.start_soon(self._run_timers, serve)
             while True:
-                await self._socket.wait_readable()
-                is_running = not nursery.cancel_scope.cancel_called
-                if self._wake_waiters and is_running and monotonic() >= self._waiters_first_from:
-                    await self._let_waiters_go_first(self._wake_waiters)
+                await self._source.wait_readable()
+                if not nursery.cancel_scope.cancel_called and self._read_for_waiters():
+                    start = monotonic()
+                    for _ in range(2):  # trio runs the tasks of one turn in any order, so yield twice.
+                        await trio.lowlevel.cancel_shielded_checkpoint()
+                    self._end_waiters_turn(start)
                 serve()
                 if block:
                     self._poll_without_trio(block)
@@ -134,26 +95,12 @@ class Driver:
             with trio.CancelScope() as self._alarm:
                 self._alarm_at = NEVER
                 while True:
-                    serve()
                     self.is_asleep = True
-                    await self._sleeper.park()
+                    serve()  # An application's callback may call `wake` from in here.
+                    await (self._sleeper.park() if self.is_asleep else trio.lowlevel.checkpoint())
 
-    async def _let_waiters_go_first(self, wake_waiters: Callable[[], bool]) -> None:
-        """Let the application take a message before its ACK is made, unless that has made ACKs late."""
-        for read in self._socket.read_burst():
-            self._node.receive(*read)
-        if wake_waiters():
-            start = monotonic()
-            for _ in range(2):  # trio runs the tasks of one turn in any order, so yield twice.
-                await trio.lowlevel.cancel_shielded_checkpoint()
-            if monotonic() - start > LONGEST_WAITERS_TURN:
-                self._waiters_first_from = start + WAITERS_FIRST_PAUSE
+    def _set_alarm(self, delay: float) -> None:
+        self._alarm.deadline = trio.current_time() + delay
 
 
-def _on_trios_clock(deadline: float) -> float:
-    """Convert a deadline to trio's clock.
-
-    That stops while the host is suspended, so sleeps are kept short to find the timers that ran out
-    meanwhile.
-    """
-    return trio.current_time() + min(deadline - monotonic(), LONGEST_SLEEP) if deadline < NEVER else NEVER
+trio.lowlevel.enable_ki_protection(Driver.service)  # Ctrl-C must not leave the node half changed.

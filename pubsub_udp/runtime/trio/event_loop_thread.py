@@ -15,7 +15,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import trio
 
 from pubsub_udp.errors import Closed, InvalidArgument, PubSubError
-from pubsub_udp.runtime.trio.client_runner import USED_AFTER_FORK
+from pubsub_udp.runtime.client_runner import USED_AFTER_FORK
 
 Resource = TypeVar("Resource")
 Result = TypeVar("Result")

@@ -13,13 +13,15 @@ import trio
 
 from pubsub_udp.errors import AddressUnavailable, InvalidArgument
 from pubsub_udp.runtime import addresses
+from pubsub_udp.runtime.lookup import resolve
 from pubsub_udp.runtime.recorder import FilePath
+from pubsub_udp.runtime.resolver import Resolver
 from pubsub_udp.runtime.rotation import Rotation
-from pubsub_udp.runtime.trio.driver import Driver
-from pubsub_udp.runtime.trio.lifetime import in_background, open_socket, rotating_capture
-from pubsub_udp.runtime.trio.lookup import resolve
-from pubsub_udp.runtime.trio.resolver import open_resolver
-from pubsub_udp.runtime.trio.udp import TrioUdpSocket
+from pubsub_udp.runtime.sockets import open_socket, rotate_capture
+from pubsub_udp.runtime.trio.driver import TrioDriver
+from pubsub_udp.runtime.trio.event_loop import TrioLoop
+from pubsub_udp.runtime.trio.lifetime import background_tasks
+from pubsub_udp.runtime.trio.ports import TrioUdpSocket
 from pubsub_udp.sim.faults import Faults, FaultyLink
 from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.node import NEVER, Address, Path, SendError, Transmit, format_address, same_address
@@ -38,7 +40,7 @@ class _RelayEndpoint:
     """This node forwards what its socket reads, and sends what it is given once that is due."""
 
     def __init__(self, sock: TrioUdpSocket, forward: Callable[[bytes, Path, float], None]) -> None:
-        self.driver = Driver(self, sock)
+        self.driver = TrioDriver(self, sock)
         self.scope = trio.CancelScope()
         self._forward = forward
         self._held: list[tuple[float, int, Transmit]] = []
@@ -146,14 +148,19 @@ async def open_relay(
     pcap: FilePath | None = None,
     rotation: Rotation | None = None,
 ) -> AsyncIterator[Relay]:
-    local = (await resolve(listen))[0]
+    loop = TrioLoop()
+    local = (await resolve(loop, listen))[0]
     source = addresses.wildcard_for([target])
-    async with open_resolver() as resolver:
+    async with background_tasks() as start_task:
+        resolver = Resolver(loop, start_task)
         destination = resolver.destination([target], partial(_targets, local, source))
         await destination.wait_for_address(FIRST_LOOKUP_WAIT, log)
-        with open_socket(local, pcap, rotation=rotation) as sock:
+        with open_socket(TrioUdpSocket, local, pcap, rotation=rotation) as sock:
             relay = Relay(sock, destination, source, faults, seed)
-            async with rotating_capture(sock, rotation), in_background(relay.run):
+            async with background_tasks() as start_with_socket:
+                start_with_socket(relay.run)
+                if rotation:
+                    start_with_socket(partial(rotate_capture, loop, sock))
                 yield relay
 
 

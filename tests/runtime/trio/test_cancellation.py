@@ -7,7 +7,7 @@ import pytest
 import trio
 
 import pubsub_udp
-from pubsub_udp.runtime.trio import client as client_module
+from pubsub_udp.runtime import client as client_module
 from pubsub_udp.runtime.trio import subscription as subscription_module
 
 
@@ -30,6 +30,7 @@ CALLS = {
     "evict": ("other",),
     "request": ("echo",),
     "serve": ("echo", echo),
+    "wait_connected": (),
     "wait_stopped": (),
 }
 

@@ -6,8 +6,8 @@ import pytest
 import trio
 import trio.testing
 
-from pubsub_udp.runtime.trio import driver
-from pubsub_udp.runtime.trio.driver import Driver
+from pubsub_udp.runtime import driver
+from pubsub_udp.runtime.trio.driver import TrioDriver
 from pubsub_udp.transport.node import NEVER
 
 
@@ -59,7 +59,7 @@ class Stage:
 async def story_of_two_arrivals(nursery):
     stage = Stage()
     nursery.start_soon(
-        Driver(stage, stage, lambda: stage.story and stage.wake_waiters(), stage.wake_waiters).run
+        TrioDriver(stage, stage, lambda: stage.story and stage.wake_waiters(), stage.wake_waiters).run
     )
     for _ in range(2):
         await trio.testing.wait_all_tasks_blocked()
@@ -89,8 +89,8 @@ async def test_a_driver_that_blocks_still_reads_keeps_time_and_yields(nursery):
 
     stage, timeouts = Stage(), []
     with pytest.MonkeyPatch.context() as patch, trio.fail_after(30):
-        patch.setattr(driver, "BLOCKING_POLL", 0.3)
-        nursery.start_soon(Driver(stage, stage).run, lambda: False, block)
+        patch.setattr("pubsub_udp.runtime.trio.driver.BLOCKING_POLL", 0.3)
+        nursery.start_soon(TrioDriver(stage, stage).run, lambda: False, block)
         await trio.testing.wait_all_tasks_blocked()
         stage.arrive()
         await trio.testing.wait_all_tasks_blocked()
@@ -99,7 +99,7 @@ async def test_a_driver_that_blocks_still_reads_keeps_time_and_yields(nursery):
 
 async def test_a_deadline_that_another_task_sets_is_kept():
     stage = Stage()
-    running = Driver(stage, stage)
+    running = TrioDriver(stage, stage)
     with trio.fail_after(30):
         async with trio.open_nursery() as nursery:
             nursery.start_soon(running.run, lambda: bool(stage.story))

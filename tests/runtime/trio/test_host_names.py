@@ -10,8 +10,9 @@ import pubsub_udp
 from pubsub_udp import Broker, connect
 from pubsub_udp.client import classic as classic_client
 from pubsub_udp.cluster.links import dial
+from pubsub_udp.runtime import environment, resolver
 from pubsub_udp.runtime.addresses import parse_address
-from pubsub_udp.runtime.trio import environment, relay, resolver
+from pubsub_udp.runtime.trio import relay
 from pubsub_udp.sim.faults import Faults
 from tests.processes import PATIENCE
 

@@ -10,8 +10,9 @@ import trio.testing
 from scapy.utils import RawPcapReader
 
 from pubsub_udp import Broker, clock, connect
-from pubsub_udp.runtime.trio import driver
-from pubsub_udp.runtime.trio.lifetime import open_socket
+from pubsub_udp.runtime import driver
+from pubsub_udp.runtime.sockets import open_socket
+from pubsub_udp.runtime.trio.ports import TrioUdpSocket
 from pubsub_udp.runtime.trio.relay import open_relay
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.transport.node import Path, Transmit
@@ -56,7 +57,7 @@ async def test_a_message_whose_ttl_ran_out_during_a_suspend_is_not_delivered(sus
 
 
 async def test_a_datagram_that_waited_in_the_socket_through_a_suspend_keeps_its_time_of_arrival(suspend):
-    with open_socket(("127.0.0.1", 0), None) as sock:
+    with open_socket(TrioUdpSocket, ("127.0.0.1", 0), None) as sock:
         sock.send([Transmit.single(b"x", Path(sock.address))])
         await sock.wait_readable()
         suspend(1000)
@@ -65,7 +66,7 @@ async def test_a_datagram_that_waited_in_the_socket_through_a_suspend_keeps_its_
 
 
 async def test_a_recording_shows_the_suspend(suspend, tmp_path):
-    with open_socket(("127.0.0.1", 0), tmp_path / "own.pcap") as sock:
+    with open_socket(TrioUdpSocket, ("127.0.0.1", 0), tmp_path / "own.pcap") as sock:
         for _ in range(2):
             sock.send([Transmit.single(b"x", Path(sock.address))])
             suspend(1000)

@@ -2,37 +2,32 @@
 
 from collections.abc import Callable
 
-import trio
-
 from pubsub_udp.broker.log.storage import Result, StorageBackend, StorageQueue
 from pubsub_udp.clock import monotonic
+from pubsub_udp.runtime.event_loop import Event, EventLoop
 
 
 class StorageWorker:
-    def __init__(self, storage: StorageBackend, disk: StorageQueue) -> None:
+    def __init__(self, loop: EventLoop, storage: StorageBackend, disk: StorageQueue) -> None:
         self.on_done: Callable[[], None] = lambda: None
         self._storage = storage
         self._disk = disk
-        self._token = trio.lowlevel.current_trio_token()
-        self._finished: trio.Event | None = None
+        self._loop = loop
+        self._finished: Event | None = None
 
     def start_job(self) -> None:
         """Start the next job, if there is one and none is running."""
         if self._disk.has_job(monotonic()):
-            job, self._finished = self._disk.take_job(monotonic()), trio.Event()
-            trio.lowlevel.start_thread_soon(
-                lambda: self._storage.run(job),
-                lambda result: self._token.run_sync_soon(self._finish, result.unwrap),
-            )
+            job, self._finished = self._disk.take_job(monotonic()), self._loop.event()
+            self._loop.start_thread(lambda: self._storage.run(job), self._finish)
 
     async def finish(self) -> None:
         """Write what is left, unless the disk refuses. After this no thread uses the store."""
-        with trio.CancelScope(shield=True):
-            self.on_done = lambda: None
+        self.on_done = lambda: None
+        self.start_job()
+        while self._finished is not None:
+            await self._finished.wait()
             self.start_job()
-            while self._finished is not None:
-                await self._finished.wait()
-                self.start_job()
 
     def _finish(self, unwrap: Callable[[], Result]) -> None:
         finished, self._finished = self._finished, None

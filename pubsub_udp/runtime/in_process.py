@@ -5,11 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, count
 from typing import Final
 
-import trio
-
 from pubsub_udp.clock import monotonic
-from pubsub_udp.runtime.trio.udp import TrioUdpSocket
-from pubsub_udp.runtime.udp import Read, Refusal
+from pubsub_udp.runtime.udp import Read, Refusal, UdpSocket
 from pubsub_udp.transport.node import IN_PROCESS, Path, Transmit
 
 BROKER_ADDRESS: Final = (IN_PROCESS, 0)
@@ -24,24 +21,23 @@ def _drain(reads: deque[Read]) -> Iterator[Read]:
 class MultiplexedPort:
     """The broker's port joins its socket and the clients in its process."""
 
-    def __init__(self, sock: TrioUdpSocket) -> None:
+    def __init__(self, sock: UdpSocket) -> None:
         self.wake_broker: Callable[[], None] = lambda: None
         self.is_open = True
         self.reads: deque[Read] = deque()
         self.ports: dict[Path, InProcessPort] = {}
         self._socket = sock
         self._numbers = count(1)
-        self.wait_readable = sock.wait_readable
         self.take_refused = sock.take_refused
 
     @property
     def needs_retry(self) -> bool:
         return self._socket.needs_retry
 
-    def add_client(self) -> "InProcessPort":
+    def add_client(self, port: "InProcessPort") -> Path:
         path = Path((IN_PROCESS, next(self._numbers)))
-        self.ports[path] = InProcessPort(self, path)
-        return self.ports[path]
+        self.ports[path] = port
+        return path
 
     def read_burst(self) -> Iterator[Read]:
         return (
@@ -61,21 +57,20 @@ class MultiplexedPort:
 
 
 class InProcessPort:
+    """This is a client's end. Each event loop adds its own way to wait for it."""
+
     window = WINDOW
     needs_retry = False
 
-    def __init__(self, broker_port: MultiplexedPort, path: Path) -> None:
+    def __init__(self, broker_port: MultiplexedPort) -> None:
         self._broker_port = broker_port
-        self._path = path
+        self._path = broker_port.add_client(self)
         self._reads: deque[Read] = deque()
-        self._readers = trio.lowlevel.ParkingLot()
+        self._on_delivery: Callable[[], object] = lambda: None
 
     def deliver(self, transmit: Transmit) -> None:
         self._reads.append((transmit.data, transmit.segment_size, Path(BROKER_ADDRESS), monotonic()))
-        self._readers.unpark_all()
-
-    async def wait_readable(self) -> None:
-        await (trio.lowlevel.checkpoint() if self._reads else self._readers.park())
+        self._on_delivery()
 
     def read_burst(self) -> Iterator[Read]:
         return _drain(self._reads)

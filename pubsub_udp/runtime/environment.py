@@ -8,8 +8,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Final
 
-import trio
-
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.node.environment import Environment
 from pubsub_udp.runtime.addresses import (
@@ -20,8 +18,9 @@ from pubsub_udp.runtime.addresses import (
     parse_address,
     reachable_from,
 )
-from pubsub_udp.runtime.trio.lookup import resolve
-from pubsub_udp.runtime.trio.resolver import LOOKUP_TIMEOUT, Resolver
+from pubsub_udp.runtime.event_loop import EventLoop
+from pubsub_udp.runtime.lookup import resolve
+from pubsub_udp.runtime.resolver import LOOKUP_TIMEOUT, Resolver
 from pubsub_udp.transport.node import Address, format_address, plain_host
 
 log = logging.getLogger("pubsub_udp")
@@ -38,29 +37,34 @@ async def resolve_environment(
     A slow name does not stop the start, since it is looked up again.
     """
     destinations = [resolver.destination([peer], partial(_callable_from, local)) for peer in peers]
-    public, deadline = local, trio.current_time() + LOOKUP_WAIT
+    loop = resolver.loop
+    public, deadline = local, loop.time() + LOOKUP_WAIT
     if announce is not None:
-        with trio.move_on_at(deadline), suppress(LookupFailed):
-            public = (await resolve(announce, local[1]))[0]
+        with loop.move_on_after(LOOKUP_WAIT), suppress(LookupFailed):
+            public = (await resolve(loop, announce, local[1]))[0]
     for destination in destinations:
-        with trio.move_on_at(deadline if destination.has_names else math.inf):
+        with loop.move_on_after(deadline - loop.time() if destination.has_names else math.inf):
             await destination.wait_for_answers()
         destination.check_usable()
     return Environment(local, _as_announced(public, local), destinations)
 
 
-async def follow_announced(local: Address, announce: str, on_change: Callable[[str, int], None]) -> None:
+async def follow_announced(
+    loop: EventLoop, local: Address, announce: str, on_change: Callable[[str, int], None]
+) -> None:
     """Keep looking up the name of `--announce`, and call `on_change` with each new address.
 
     The wire carries addresses only, so those who dial a member cannot look its name up themselves.
     """
     current, problem = None, ""
     while is_name(parse_address(announce)[0]):
+        found, failure = [], LookupFailed.unanswered(announce)
         try:
-            with trio.fail_after(LOOKUP_TIMEOUT):
-                found = [_as_announced(each, local) for each in await resolve(announce, local[1])]
-        except (LookupFailed, trio.TooSlowError) as error:
-            failure = error if isinstance(error, LookupFailed) else LookupFailed.unanswered(announce)
+            with loop.move_on_after(LOOKUP_TIMEOUT):
+                found = [_as_announced(each, local) for each in await resolve(loop, announce, local[1])]
+        except LookupFailed as error:
+            failure = error
+        if not found:
             if problem != (problem := str(failure)):
                 log.warning("--announce: %s", problem)
         else:
@@ -69,7 +73,7 @@ async def follow_announced(local: Address, announce: str, on_change: Callable[[s
             if current not in found:
                 current = found[0]
                 on_change(*current)
-        await trio.sleep(ANNOUNCE_INTERVAL)
+        await loop.sleep(ANNOUNCE_INTERVAL)
 
 
 def _as_announced(public: Address, local: Address) -> tuple[str, int]:

@@ -4,18 +4,17 @@ Each lookup runs in a thread, so nothing waits for it.
 """
 
 import math
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Final
-
-import trio
 
 from pubsub_udp.clock import monotonic
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.runtime.addresses import LookupFailed, is_name, parse_destination
-from pubsub_udp.runtime.trio.lifetime import in_background
-from pubsub_udp.runtime.trio.lookup import resolve_destination
+from pubsub_udp.runtime.event_loop import EventLoop, StartTask
+from pubsub_udp.runtime.lookup import resolve_destination
 from pubsub_udp.transport.destination import Destination
 from pubsub_udp.transport.node import Address, Logger, Problem
 
@@ -64,7 +63,8 @@ class ResolvedDestination(Destination):
         self.has_names = any(host.is_name for host in self._hosts)
         self._usable = usable
         self._resolver = resolver
-        self._changed = trio.Event()
+        self._loop = resolver.loop
+        self._changed = self._loop.event()
         self._summarize()
         self.refresh()
 
@@ -73,7 +73,7 @@ class ResolvedDestination(Destination):
         due = [host for host in self._hosts if now >= host.next_lookup_at]
         for host in due:
             host.next_lookup_at = math.inf
-            self._resolver.lookups.send_nowait((self, host))
+            self._resolver.start_lookup(self, host)
         return bool(due)
 
     async def wait_for_answers(self) -> None:
@@ -92,16 +92,20 @@ class ResolvedDestination(Destination):
 
         From then on, failed lookups go to the log.
         """
-        with trio.move_on_after(timeout if self.has_names else math.inf):
-            with trio.move_on_after(WAIT_FOR_ALL):
+        with self._loop.move_on_after(timeout if self.has_names else math.inf):
+            with self._loop.move_on_after(WAIT_FOR_ALL):
                 await self.wait_for_answers()
             while not self.addresses and not all(host.has_failed_for_good for host in self._hosts):
                 self.refresh()
-                with trio.move_on_after(LOOKUP_PAUSE):
+                with self._loop.move_on_after(LOOKUP_PAUSE):
                     await self._changed.wait()
         if not self.addresses:
             self.check_usable()
             raise self._hosts[0].failure
+        self.log_failures(log)
+
+    def log_failures(self, log: Logger) -> None:
+        """Log each lookup that has failed, and from now on each that fails for a new reason."""
         self._log = log
         for host in self._hosts:
             if isinstance(host.error, LookupFailed):
@@ -110,11 +114,12 @@ class ResolvedDestination(Destination):
     async def look_up(self, host: _Host) -> None:
         earlier_error = host.error
         try:
-            with trio.fail_after(LOOKUP_TIMEOUT):
-                host.addresses = self._usable(host.text, await resolve_destination(host.text))
-            host.error = None
-        except trio.TooSlowError:
-            host.error = LookupFailed.unanswered(host.text)
+            found = None
+            with self._loop.move_on_after(LOOKUP_TIMEOUT):
+                found = await resolve_destination(self._loop, host.text)
+            if found is None:
+                raise LookupFailed.unanswered(host.text)
+            host.addresses, host.error = self._usable(host.text, found), None
         except (LookupFailed, InvalidArgument) as error:
             host.error = error
         if self._log and host.error and str(host.error) != str(earlier_error):
@@ -124,7 +129,7 @@ class ResolvedDestination(Destination):
         self.lookups += 1
         self._summarize()
         self._changed.set()
-        self._changed = trio.Event()
+        self._changed = self._loop.event()
 
     def _summarize(self) -> None:
         self.addresses = list(dict.fromkeys(each for host in self._hosts for each in host.addresses))
@@ -137,28 +142,20 @@ class ResolvedDestination(Destination):
 class Resolver:
     """This runs one node's lookups. Each host has at most one waiting or running, which bounds the queue."""
 
-    def __init__(self) -> None:
+    def __init__(self, loop: EventLoop, start_task: StartTask) -> None:
+        self.loop = loop
         self.on_answer: Callable[[], None] = lambda: None  # It wakes the node.
-        self.lookups, self._queue = trio.open_memory_channel[tuple[ResolvedDestination, _Host]](math.inf)
-        self._limiter = trio.CapacityLimiter(MAX_LOOKUPS)
+        self._start_task = start_task
+        self._limiter = loop.semaphore(MAX_LOOKUPS)
 
     def destination(self, texts: Sequence[str], usable: Usable) -> ResolvedDestination:
         """Return a destination whose first lookups have started. Do not wait for them."""
         return ResolvedDestination(texts, usable, self)
 
-    async def run(self) -> None:
-        async with trio.open_nursery() as nursery:
-            async for destination, host in self._queue:
-                nursery.start_soon(self._look_up, destination, host)
+    def start_lookup(self, destination: ResolvedDestination, host: _Host) -> None:
+        self._start_task(partial(self._look_up, destination, host))
 
     async def _look_up(self, destination: ResolvedDestination, host: _Host) -> None:
         async with self._limiter if host.is_name else nullcontext():
             await destination.look_up(host)
         self.on_answer()
-
-
-@asynccontextmanager
-async def open_resolver() -> AsyncIterator[Resolver]:
-    resolver = Resolver()
-    async with in_background(resolver.run):
-        yield resolver

@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Awaitable, Callable
-
-import trio
+from contextlib import AbstractAsyncContextManager
+from functools import partial
 
 from pubsub_udp.client.checks import Payload, as_body
 from pubsub_udp.client.server import TOO_LATE, Call
 from pubsub_udp.clock import monotonic
 from pubsub_udp.errors import Closed, RequestFailed
-from pubsub_udp.runtime.trio.client_runner import ClientRunner
+from pubsub_udp.runtime.client_runner import ClientRunner
 from pubsub_udp.wire.control import Code
 
 log = logging.getLogger("pubsub_udp")
@@ -17,14 +17,15 @@ log = logging.getLogger("pubsub_udp")
 MAX_REASON = 4096  # characters
 
 Handler = Callable[[bytes], Awaitable[Payload | None]]
+Slots = AbstractAsyncContextManager[None]  # It limits how many requests run at once.
 
 
 async def serve(
     runner: ClientRunner,
     name: str,
     handler: Handler,
-    slots: trio.CapacityLimiter,
-    task_status: trio.TaskStatus[None],
+    slots: Slots,
+    on_started: Callable[[], object],
 ) -> None:
     """Serve a command. Each request waits for a slot, and starts only if its caller is still waiting."""
     await runner.check_before_call()
@@ -33,13 +34,12 @@ async def serve(
     offer = server.offers[name]
     try:
         await runner.succeed(pending, name)
-        task_status.started()
-        async with trio.open_nursery() as nursery:
+        on_started()
+        async with runner.loop.background_tasks() as start_task:
             while not runner.failure:
                 while offer.calls:
-                    nursery.start_soon(_answer, runner, name, handler, slots, offer.calls.popleft())
+                    start_task(partial(_answer, runner, name, handler, slots, offer.calls.popleft()))
                 await runner.changed(offer)
-            nursery.cancel_scope.cancel()
         if not isinstance(runner.failure, Closed):
             runner.check()
     finally:
@@ -47,9 +47,7 @@ async def serve(
         runner.driver.wake()
 
 
-async def _answer(
-    runner: ClientRunner, name: str, handler: Handler, slots: trio.CapacityLimiter, call: Call
-) -> None:
+async def _answer(runner: ClientRunner, name: str, handler: Handler, slots: Slots, call: Call) -> None:
     code, body = Code.FAILED, b"its server stopped while running it"
     try:
         async with slots:

@@ -1,18 +1,15 @@
 """The broker keeps a durable subscription while its client is away. This module reports what is consumed."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Final
-
-import trio
 
 from pubsub_udp.client.consumer import Consumer
 from pubsub_udp.client.groups.consumer import GroupConsumer
 from pubsub_udp.client.message import Gap, Message
 from pubsub_udp.client.subscriber import SubscriptionState
 from pubsub_udp.clock import monotonic
-from pubsub_udp.runtime.trio.client_runner import ClientRunner
-from pubsub_udp.runtime.trio.subscription import Subscription
+from pubsub_udp.runtime.client_runner import ClientRunner
+from pubsub_udp.runtime.subscription import BaseSubscription
 
 LAST_REPORT_WAIT: Final = 2.0
 
@@ -25,17 +22,17 @@ async def report_consumed(runner: ClientRunner, consumer: Consumer | GroupConsum
         await runner.outcome(consumer.request)
 
 
-class DurableSubscription(Subscription):
+class BaseDurableSubscription(BaseSubscription):
     """A message counts as consumed when the next is asked for, or the subscription is closed cleanly.
 
     This serves groups too. With `ack="manual"`, only `message.ack` consumes a message.
+    Each event loop puts this class before its own subscription.
     """
 
     def __init__(
         self, runner: ClientRunner, subscribed: SubscriptionState, on_gap: Callable[[Gap], object]
     ) -> None:
         super().__init__(runner, subscribed, on_gap)
-        self._token = trio.lowlevel.current_trio_token()
         self._is_waking = False
         if isinstance(subscribed.consumer, GroupConsumer):
             subscribed.consumer.inbox.on_settled = self._wake_from_any_thread
@@ -44,8 +41,7 @@ class DurableSubscription(Subscription):
         """Have an acknowledgement sent. One that comes after the end is lost, and its message comes again."""
         if not self._is_waking:
             self._is_waking = True
-            with suppress(trio.RunFinishedError):
-                self._token.run_sync_soon(self._wake)
+            self._loop.call_soon_threadsafe(self._wake)
 
     def _wake(self) -> None:
         self._is_waking = False
@@ -58,9 +54,9 @@ class DurableSubscription(Subscription):
 
     async def __anext__(self) -> Message:
         # A cancelled call does not consume the message that was taken last.
-        await trio.lowlevel.checkpoint_if_cancelled()
+        await self._loop.checkpoint_if_cancelled()
         self._mark_consumed()
-        return self._mark_taken(await super().__anext__())
+        return self._mark_taken(await super().__anext__())  # type: ignore[safe-super]
 
     def receive_nowait(self) -> Message:
         self._mark_consumed()
@@ -88,12 +84,15 @@ class DurableSubscription(Subscription):
 
         Report those before it, even after a cancellation.
         """
-        runner = self._runner
-        if not self._closed and not runner.failure:
+        if not self._closed and not self._runner.failure:
             self._close_nowait()
-            with trio.CancelScope(relative_deadline=LAST_REPORT_WAIT, shield=True):
-                while self._consumer.request and runner.node.is_connected and not runner.failure:
-                    await runner.changed(self._consumer.request)
+            await self._loop.run_shielded(self._last_report)
+
+    async def _last_report(self) -> None:
+        runner = self._runner
+        with self._loop.move_on_after(LAST_REPORT_WAIT):
+            while self._consumer.request and runner.node.is_connected and not runner.failure:
+                await runner.changed(self._consumer.request)
 
     async def _wait(self) -> None:
         self._mark_consumed()  # This includes the gaps and repeats that have come since.

@@ -1,0 +1,1 @@
+"""These modules run the client and the broker on asyncio."""
