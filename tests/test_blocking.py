@@ -1,3 +1,5 @@
+"""What only the blocking client has. The tests in `runtime/` run it beside the async clients."""
+
 import signal
 import subprocess
 import sys
@@ -7,7 +9,7 @@ import pytest
 
 import pubsub_udp
 from pubsub_udp import blocking
-from tests.processes import PATIENCE, free_address
+from tests.processes import PATIENCE
 from tests.traffic import numbered
 
 
@@ -58,16 +60,6 @@ def test_a_handler_may_block_and_call_the_client(address):
             client.request("quit")
         with pytest.raises(pubsub_udp.NoServer):
             client.request("count")
-
-
-def test_errors_come_out_plain(cli):
-    with pytest.raises(pubsub_udp.BrokerUnreachable), blocking.connect(free_address(), timeout=0.1):
-        pass
-    address = cli.broker("--strict-topics").address
-    with pytest.raises(pubsub_udp.Unconfirmed), blocking.connect(address) as client:
-        client.publish("t", "x")
-    with pytest.raises(KeyError), blocking.connect(address):
-        raise KeyError
 
 
 def test_ctrl_c_ends_a_waiting_script_and_says_goodbye(cli):

@@ -1,14 +1,13 @@
-"""What looks public is public: it is in the manual, and the blocking client has it too."""
+"""What looks public is public: it is in the manual, and the other clients have it too."""
 
 import inspect
 import re
 from pathlib import Path
 
 import pytest
-import trio
 
 import pubsub_udp
-from pubsub_udp import blocking
+from pubsub_udp import aio, blocking
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "python-api.md").read_text()
 
@@ -20,7 +19,7 @@ def public(thing):
 async def test_every_public_name_is_in_the_manual(broker):
     async with pubsub_udp.connect(broker) as client:
         names = public(broker) | public(client) | public(await client.subscribe("t"))
-    names |= public(pubsub_udp) | set(inspect.signature(pubsub_udp.connect).parameters)
+    names |= public(pubsub_udp) | public(aio.Client) | set(inspect.signature(pubsub_udp.connect).parameters)
     assert names - set(re.findall(r"\w+", " ".join(re.findall(r"`([^`\n]+)`", MANUAL)))) == set()
 
 
@@ -28,10 +27,15 @@ def test_dir_shows_the_names_that_are_imported_on_first_use():
     assert public(pubsub_udp) == {*pubsub_udp.__all__, "aio", "blocking"}
 
 
-@pytest.mark.parametrize("name", sorted(public(pubsub_udp.Client) - {"serve", "state", "is_connected"}))
-def test_the_blocking_client_takes_the_same_arguments(name):
-    one, other = (inspect.signature(getattr(each.Client, name)) for each in (pubsub_udp, blocking))
-    assert one.parameters == other.parameters
+@pytest.mark.parametrize("module", [aio, blocking])
+def test_each_client_has_the_same_calls_with_the_same_arguments(module):
+    assert public(module.Client) - {"start_serving"} == public(pubsub_udp.Client)
+    for name, member in inspect.getmembers(pubsub_udp.Client, inspect.isfunction):
+        if not name.startswith("_") and name != "serve":
+            assert (
+                inspect.signature(getattr(module.Client, name)).parameters
+                == inspect.signature(member).parameters
+            )
 
 
 def test_the_blocking_subscription_has_the_same_calls():
@@ -47,21 +51,6 @@ async def test_commas_separate_addresses_as_in_the_environment(broker):
     both = f"{broker.address},{broker.address}"
     async with pubsub_udp.connect(both) as one, pubsub_udp.connect([both]) as other:
         assert await one.topics() == await other.topics() == []
-
-
-async def test_polling_learns_why_no_more_will_come(broker):
-    async with pubsub_udp.connect(broker) as admin, pubsub_udp.connect(broker, name="poller") as client:
-        closed, standing = await client.subscribe("a"), await client.subscribe("b")
-        await closed.aclose()
-        with pytest.raises(pubsub_udp.Closed):
-            closed.receive_nowait()
-        with pytest.raises(trio.WouldBlock):
-            standing.receive_nowait()
-        await admin.evict("poller")
-        with pytest.raises(pubsub_udp.Evicted):
-            await client.wait_stopped()
-        with pytest.raises(pubsub_udp.Evicted):
-            standing.receive_nowait()
 
 
 def test_a_switch_of_a_broker_takes_no_text():

@@ -9,6 +9,7 @@ import pytest
 import pubsub_udp
 from pubsub_udp.runtime.config import KEYWORDS
 from pubsub_udp.runtime.key_files import read_keyring
+from tests.runtime.clients import every_client
 
 NEVER_RIGHT = {
     "nan": math.nan,
@@ -26,10 +27,11 @@ def is_one_short_line(error):
 
 
 @absurd_values
-async def test_connect_refuses_an_absurd_value_of_any_keyword(broker, value):
+@every_client
+async def test_connect_refuses_an_absurd_value_of_any_keyword(api, broker, value):
     for keyword in inspect.signature(pubsub_udp.connect).parameters:
         with pytest.raises(pubsub_udp.InvalidArgument) as refusal:
-            async with pubsub_udp.connect(**{"broker": broker.address, "will_topic": "w", keyword: value}):
+            async with api.connect(**{"broker": broker.address, "will_topic": "w", keyword: value}):
                 pass
         assert is_one_short_line(refusal.value)
 
@@ -52,28 +54,33 @@ def test_a_broker_refuses_an_absurd_value_of_any_keyword_by_name(value):
         ("pcap", 1),
         ("key_file", "a\0b"),
         ("classic", "no"),
+        ("wait", "no"),
+        ("on_state", pubsub_udp.Client.flush),
         ("on_ack", pubsub_udp.Client.flush),
     ],
 )
-async def test_connect_names_a_keyword_of_the_wrong_type(broker, keyword, value):
+@every_client
+async def test_connect_names_a_keyword_of_the_wrong_type(api, broker, keyword, value):
     with pytest.raises(pubsub_udp.InvalidArgument, match=keyword):
-        async with pubsub_udp.connect(broker.address, **{keyword: value}):
+        async with api.connect(broker.address, **{keyword: value}):
             pass
 
 
 @pytest.mark.parametrize("timeout", [None, math.inf])
-async def test_a_client_can_do_without_a_timeout(broker, timeout):
-    async with pubsub_udp.connect(broker.address, timeout=timeout) as client:
+@every_client
+async def test_a_client_can_do_without_a_timeout(api, broker, timeout):
+    async with api.connect(broker.address, timeout=timeout) as client:
         await client.publish("t", "x")
         await client.flush()
         assert await client.topics() == ["t"]
 
 
-async def test_infinity_lifts_a_limit_and_the_status_is_still_json(tmp_path):
+@every_client
+async def test_infinity_lifts_a_limit_and_the_status_is_still_json(api, tmp_path):
     limits = dict.fromkeys(["grace", "durable_expiry", "handshake_rate", "max_topics"], math.inf)
     async with (
-        pubsub_udp.Broker("127.0.0.1:0", store=tmp_path, queue_bytes=1e9, **limits) as broker,
-        pubsub_udp.connect(broker) as client,
+        api.Broker("127.0.0.1:0", store=tmp_path, queue_bytes=1e9, **limits) as broker,
+        api.connect(broker) as client,
         await client.subscribe("t", durable="d") as subscription,
     ):
         await client.publish("t", "x")

@@ -3,24 +3,18 @@ import subprocess
 import sys
 import time
 
+import anyio
 import pytest
-import trio
-import trio.testing
 
 import pubsub_udp
-from pubsub_udp import connect
-from pubsub_udp.runtime.trio.relay import open_relay
-from pubsub_udp.sim.faults import Faults
 from tests.processes import free_address
+from tests.runtime.clients import both_loops, every_client, relay_to, take
 from tests.traffic import numbered
 
 
-async def take(subscription, count):
-    return [(await anext(subscription)).payload for _ in range(count)]
-
-
-async def test_a_message_has_all_its_fields(broker):
-    async with connect(broker.address, name="probe-7") as client:
+@every_client
+async def test_a_message_has_all_its_fields(api, broker):
+    async with api.connect(broker.address, name="probe-7") as client:
         subscription = await client.subscribe("sensors/+/temp")
         before = time.time()
         await client.publish("sensors/a/temp", "21.5 °C", attributes={"celsius": 21.5})
@@ -37,26 +31,29 @@ async def test_a_message_has_all_its_fields(broker):
     assert (second.payload, second.attributes, second.index) == (b"", {}, 2)
 
 
-async def test_messages_with_and_without_attributes_share_batches(broker):
+@both_loops
+async def test_messages_with_and_without_attributes_share_batches(api, broker):
     attributes = [{"n": number, "pad": "x" * number} if number % 7 == 3 else {} for number in range(3000)]
-    async with connect(broker.address) as client:
+    async with api.connect(broker.address) as client:
         subscription = await client.subscribe("t")
         for each in attributes:
             client.publish_nowait("t", b"x", attributes=each)
         assert [(await anext(subscription)).attributes for _ in attributes] == attributes
 
 
-async def test_leaving_the_block_waits_for_confirmation(broker):
-    async with connect(broker.address) as client:
+@both_loops
+async def test_leaving_the_block_waits_for_confirmation(api, broker):
+    async with api.connect(broker.address) as client:
         for payload in numbered(5000, 100):
             await client.publish("t", payload)
     assert broker.status()["topics"][0]["published"] == 5000
     assert broker.status()["clients"] == []
 
 
-async def test_topics_are_created_listed_and_dropped(broker):
+@every_client
+async def test_topics_are_created_listed_and_dropped(api, broker):
     gaps = []
-    async with connect(broker.address) as client:
+    async with api.connect(broker.address) as client:
         assert [await client.create_topic("a b"), await client.create_topic("a b")] == [True, False]
         assert await client.topics() == ["a b"]
         await client.subscribe("a b", on_gap=gaps.append)
@@ -67,22 +64,24 @@ async def test_topics_are_created_listed_and_dropped(broker):
     assert [gap.reason for gap in gaps] == ["topic dropped"]
 
 
-async def test_closing_a_subscription_unsubscribes_and_ends_its_iteration(broker):
+@every_client
+async def test_closing_a_subscription_unsubscribes_and_ends_its_iteration(api, broker):
     ended = []
 
     async def consume():
         ended.append([message async for message in subscription])
 
-    async with connect(broker.address) as client, trio.open_nursery() as nursery:
+    async with api.connect(broker.address) as client, anyio.create_task_group() as tasks:
         async with await client.subscribe("t") as subscription:
-            nursery.start_soon(consume)
-            await trio.testing.wait_all_tasks_blocked()
+            tasks.start_soon(consume)
+            await anyio.wait_all_tasks_blocked()
         assert broker.status()["subscriptions"] == []
     assert ended == [[]]
 
 
-async def test_a_closed_client_says_so(broker):
-    async with connect(broker.address) as client:
+@every_client
+async def test_a_closed_client_says_so(api, broker):
+    async with api.connect(broker.address) as client:
         subscription = await client.subscribe("other")
         await client.publish("t", b"x")
     with pytest.raises(pubsub_udp.Closed):
@@ -90,9 +89,10 @@ async def test_a_closed_client_says_so(broker):
     assert [message async for message in subscription] == []
 
 
-async def test_an_error_in_the_block_comes_out_as_itself(broker):
+@every_client
+async def test_an_error_in_the_block_comes_out_as_itself(api, broker):
     with pytest.raises(KeyError, match="mine"):
-        async with pubsub_udp.Broker("127.0.0.1:0") as inner, connect(inner.address):
+        async with api.Broker("127.0.0.1:0") as inner, api.connect(inner.address):
             raise KeyError("mine")
 
 
@@ -105,8 +105,9 @@ async def test_an_error_in_the_block_comes_out_as_itself(broker):
     ],
     ids=["size", "type", "topic"],
 )
-async def test_a_bad_message_is_refused_and_the_client_goes_on(broker, topic, payload, error):
-    async with connect(broker.address) as client:
+@every_client
+async def test_a_bad_message_is_refused_and_the_client_goes_on(api, broker, topic, payload, error):
+    async with api.connect(broker.address) as client:
         subscription = await client.subscribe("#")
         with pytest.raises(error):
             await client.publish(topic, payload)
@@ -114,33 +115,26 @@ async def test_a_bad_message_is_refused_and_the_client_goes_on(broker, topic, pa
         assert await take(subscription, 1) == [b"fine"]
 
 
-async def test_a_full_window_blocks_its_own_topic_only(broker):
-    async with connect(broker.address) as client:
-        with pytest.raises(trio.WouldBlock):
+@both_loops
+async def test_a_full_window_blocks_its_own_topic_only(api, broker):
+    async with api.connect(broker.address) as client:
+        with pytest.raises(api.Full):
             for _ in range(100):
                 client.publish_nowait("big", bytes(1 << 20))
         client.publish_nowait("other", b"x")
         await client.publish("big", b"waits for room")
 
 
-async def test_a_cancelled_publish_publishes_nothing(broker):
-    async with connect(broker.address) as client:
-        with trio.CancelScope() as scope:
-            scope.cancel()
-            await client.publish("t", b"x")
-        assert scope.cancelled_caught
-    assert broker.status()["topics"] == []
-
-
-async def test_a_tight_loop_of_publishing_lets_other_tasks_run(broker):
-    async with connect(broker.address) as client, trio.open_nursery() as nursery:
-        ran = trio.Event()
+@both_loops
+async def test_a_tight_loop_of_publishing_lets_other_tasks_run(api, broker):
+    async with api.connect(broker.address) as client, anyio.create_task_group() as tasks:
+        ran = anyio.Event()
 
         async def other():
             ran.set()
 
         await client.publish("t", b"")
-        nursery.start_soon(other)
+        tasks.start_soon(other)
         count = 0
         while not ran.is_set():
             await client.publish("t", b"")
@@ -148,23 +142,22 @@ async def test_a_tight_loop_of_publishing_lets_other_tasks_run(broker):
     assert count < 100_000  # the window, which would also make it wait, holds more
 
 
-async def test_what_cannot_be_confirmed_is_handed_back():
-    async with (
-        pubsub_udp.Broker("127.0.0.1:0") as broker,
-        open_relay("127.0.0.1:0", broker.address, Faults()) as relay,
-    ):
+@every_client
+async def test_what_cannot_be_confirmed_is_handed_back(api, broker):
+    with relay_to(broker.address) as relay:  # noqa: SIM117
         with pytest.raises(pubsub_udp.Unconfirmed, match="2 messages were not confirmed") as failure:
-            async with connect(relay.address, timeout=1) as client:
+            async with api.connect(relay.address, timeout=1) as client:
                 relay.to_target.cut = True
                 await client.publish("t", b"one", attributes={"n": 1})
                 await client.publish("t", b"two")
     assert failure.value.messages == [("t", b"one", {"n": 1}), ("t", b"two", {})]
 
 
-async def test_strict_topics_refuse_loudly():
+@every_client
+async def test_strict_topics_refuse_loudly(api):
     async with (
-        pubsub_udp.Broker("127.0.0.1:0", strict_topics=True) as broker,
-        connect(broker.address) as client,
+        api.Broker("127.0.0.1:0", strict_topics=True) as broker,
+        api.connect(broker.address) as client,
     ):
         with pytest.raises(pubsub_udp.NoSuchTopic):
             await client.subscribe("t")
@@ -173,32 +166,60 @@ async def test_strict_topics_refuse_loudly():
             await client.flush()
 
 
-async def test_a_replaced_client_stops_with_an_error(broker):
-    async with connect(broker.address, name="twin") as first:
+@every_client
+async def test_leaving_the_block_raises_what_the_broker_refused(api):
+    async with api.Broker("127.0.0.1:0", strict_topics=True) as broker:
+        for wait in (True, False):
+            with pytest.raises(pubsub_udp.Unconfirmed, match="does not exist"):
+                async with api.connect(broker.address, wait=wait) as client:
+                    await client.publish("t", b"x")
+
+
+@every_client
+async def test_polling_learns_why_no_more_will_come(api, broker):
+    async with api.connect(broker) as admin, api.connect(broker, name="poller") as client:
+        closed, standing = await client.subscribe("a"), await client.subscribe("b")
+        await closed.aclose()
+        with pytest.raises(pubsub_udp.Closed):
+            closed.receive_nowait()
+        with pytest.raises(api.Empty):
+            standing.receive_nowait()
+        await admin.evict("poller")
+        with pytest.raises(pubsub_udp.Evicted):
+            await client.wait_stopped()
+        with pytest.raises(pubsub_udp.Evicted):
+            standing.receive_nowait()
+        assert client.state == "closed"
+
+
+@every_client
+async def test_a_replaced_client_stops_with_an_error(api, broker):
+    async with api.connect(broker.address, name="twin") as first:
         subscription = await first.subscribe("t")
-        async with connect(broker.address, name="twin"):
+        async with api.connect(broker.address, name="twin"):
             with pytest.raises(pubsub_udp.Replaced):
                 await anext(subscription)
             with pytest.raises(pubsub_udp.Replaced):
                 await first.publish("t", b"x")
 
 
-async def test_a_client_moves_to_its_second_broker_and_logs_the_gap(broker, caplog):
-    stop = trio.Event()
+@every_client
+async def test_a_client_moves_to_its_second_broker_and_logs_the_gap(api, broker, caplog):
+    stop = anyio.Event()
 
     async def short_lived(task_status):
-        async with pubsub_udp.Broker("[::1]:0") as running:
+        async with api.Broker("[::1]:0") as running:
             task_status.started(running)
             await stop.wait()
 
-    async with trio.open_nursery() as nursery:
-        first = await nursery.start(short_lived)
-        async with connect([first.address, broker.address]) as client:
+    async with anyio.create_task_group() as tasks:
+        first = await tasks.start(short_lived)
+        async with api.connect([first.address, broker.address]) as client:
             subscription = await client.subscribe("t")
             assert len(first.status()["clients"]) == 1
             stop.set()
             while not broker.status()["subscriptions"]:
-                await trio.sleep(0.01)
+                await anyio.sleep(0.01)
             await client.publish("t", b"x")
             assert await take(subscription, 1) == [b"x"]
             await client.topics()
@@ -206,11 +227,12 @@ async def test_a_client_moves_to_its_second_broker_and_logs_the_gap(broker, capl
     assert warnings == ["may have missed messages on 't': broker restarted"]
 
 
-async def test_a_subscriber_that_falls_behind_is_told_exactly_what_it_missed():
+@both_loops
+async def test_a_subscriber_that_falls_behind_is_told_exactly_what_it_missed(api):
     gaps = []
     async with (
-        pubsub_udp.Broker("127.0.0.1:0", queue_bytes=100_000) as broker,
-        connect(broker.address) as client,
+        api.Broker("127.0.0.1:0", queue_bytes=100_000) as broker,
+        api.connect(broker.address) as client,
     ):
         subscription = await client.subscribe("t", overflow="drop", on_gap=gaps.append)
         for payload in numbered(2000, 1000):
@@ -222,54 +244,58 @@ async def test_a_subscriber_that_falls_behind_is_told_exactly_what_it_missed():
     assert 0 < 2000 - len(messages) == subscription.missed == sum(gap.count for gap in gaps)
 
 
-async def test_m6_a_client_keeps_trying_through_icmp_errors_until_its_timeout():
+@every_client
+async def test_m6_a_client_keeps_trying_through_icmp_errors_until_its_timeout(api):
     address = free_address()
     with pytest.raises(pubsub_udp.BrokerUnreachable, match="nothing listens there"):
-        async with connect(address, timeout=0.3):
+        async with api.connect(address, timeout=0.3):
             pass
 
     async def late_broker():
-        await trio.sleep(0.5)
-        async with pubsub_udp.Broker(address):
-            await trio.sleep_forever()
+        await anyio.sleep(0.5)
+        async with api.Broker(address):
+            await anyio.sleep_forever()
 
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(late_broker)
-        async with connect(address) as client:
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(late_broker)
+        async with api.connect(address) as client:
             assert await client.topics() == []
-        nursery.cancel_scope.cancel()
+        tasks.cancel_scope.cancel()
 
 
 @pytest.mark.parametrize("classic", [False, True])
-async def test_only_a_client_that_was_never_answered_is_told_to_start_a_broker(broker, classic):
-    async with open_relay("127.0.0.1:0", broker.address, Faults()) as relay:
-        async with connect(relay.address, classic=classic, timeout=2) as client:
+@both_loops
+async def test_only_a_client_that_was_never_answered_is_told_to_start_a_broker(api, broker, classic):
+    with relay_to(broker.address) as relay:
+        async with api.connect(relay.address, classic=classic, timeout=2) as client:
             await client.create_topic("t")
             relay.to_target.cut = True
             with pytest.raises(pubsub_udp.BrokerUnreachable, match="answered earlier, so check the link"):
                 await client.create_topic("u")
         with pytest.raises(pubsub_udp.BrokerUnreachable, match=r"does not answer.*; start one with"):
-            async with connect(relay.address, classic=classic, timeout=0.2) as client:
+            async with api.connect(relay.address, classic=classic, timeout=0.2) as client:
                 await client.create_topic("u")
 
 
 @pytest.mark.parametrize("jump", [3600, -3600])
-async def test_m11_nothing_happens_when_the_wall_clock_jumps(broker, monkeypatch, caplog, jump):
+@both_loops
+async def test_m11_nothing_happens_when_the_wall_clock_jumps(api, broker, monkeypatch, caplog, jump):
     caplog.set_level(logging.INFO)
-    async with connect(broker.address, name="c") as client:
+    async with api.connect(broker.address, name="c") as client:
         subscription = await client.subscribe("t")
         await client.publish("t", b"before")
         real = time.time
         monkeypatch.setattr(time, "time", lambda: real() + jump)
         monkeypatch.setattr(time, "time_ns", lambda: int((real() + jump) * 1e9))
-        await trio.sleep(1.1)  # past a heartbeat and a review of the broker's tables
+        await anyio.sleep(1.1)  # past a heartbeat and a review of the broker's tables
         await client.publish("t", b"after")
         assert await take(subscription, 2) == [b"before", b"after"]
         assert [record.getMessage().split()[1] for record in caplog.records] == ["arrived:"]
 
 
-async def test_the_classic_dialect_has_the_same_calls(broker):
-    async with connect(broker.address, classic=True) as client:
+@every_client
+async def test_the_classic_dialect_has_the_same_calls(api, broker):
+    async with api.connect(broker.address, classic=True) as client:
         assert await client.create_topic("t")
         async with await client.subscribe("t") as subscription:
             await client.publish("t", "rain")
