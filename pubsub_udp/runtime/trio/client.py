@@ -1,7 +1,7 @@
 """This is the client on trio."""
 
-import math
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 
 import trio
 from trio.lowlevel import current_task
@@ -12,7 +12,7 @@ from pubsub_udp.client.subscriber import SubscriptionState
 from pubsub_udp.clock import awake_time
 from pubsub_udp.runtime.client import BaseClient
 from pubsub_udp.runtime.client_runner import ClientRunner
-from pubsub_udp.runtime.serving import Handler, serve
+from pubsub_udp.runtime.serving import Handler, Slots, serve
 from pubsub_udp.runtime.trio.subscription import DurableSubscription, Subscription
 from pubsub_udp.wire.attributes import Value
 
@@ -58,10 +58,10 @@ class Client(BaseClient[Subscription]):
         self, name: str, handler: Handler, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
     ) -> None:
         """Answer each request with `await handler(payload)`, until cancelled or the client closes."""
-        await self._serve(name, handler, trio.CapacityLimiter(math.inf), task_status=task_status)
+        await self._serve(name, handler, nullcontext(), task_status=task_status)
 
     async def _serve(
-        self, name: str, handler: Handler, slots: trio.CapacityLimiter, *, task_status: trio.TaskStatus[None]
+        self, name: str, handler: Handler, slots: Slots, *, task_status: trio.TaskStatus[None]
     ) -> None:
         await serve(self._runner, name, handler, slots, task_status.started)
 
