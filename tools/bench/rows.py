@@ -20,6 +20,7 @@ from tools.bench.runs import (
     CUBIC,
     MOSQUITTO,
     NATS,
+    ON_ASYNCIO,
     OURS,
     SEALED,
     ZEROMQ,
@@ -191,6 +192,11 @@ ROWS: Final = {
         "64 B flood, msg/s",
         partial(floods, SMALL_FLOOD, (OURS, SEALED, *PEERS)),
         [ratio(OURS, ZEROMQ, least=1), ratio(SEALED, OURS, least=0.7)],
+    ),
+    "asyncio": Row(
+        "64 B flood with both clients on trio, and on asyncio, msg/s",
+        partial(floods, SMALL_FLOOD, (OURS, ON_ASYNCIO)),
+        [ratio(ON_ASYNCIO, OURS, least=0.8)],
     ),
     "flood-1k": Row(
         "1 KiB flood, msg/s",

@@ -28,9 +28,11 @@ class System(NamedTuple):
 OURS, SEALED, NATS, ZEROMQ, MOSQUITTO = "pubsub-udp", "sealed", "NATS", "ZeroMQ", "Mosquitto"
 REPAIR_MAX, METERED, METERED_SEALED = "repair max", "metered", "metered, sealed"
 MOSQUITTO_TLS, ZENOH_QUIC, ZENOH_TCP = "Mosquitto TLS", "Zenoh QUIC", "Zenoh TCP"
+ON_ASYNCIO = "on asyncio"
 CUBIC, BBR = "TCP CUBIC", "TCP BBR"
 SYSTEMS: Final = {
     OURS: System("ours"),
+    ON_ASYNCIO: System("ours_asyncio"),
     SEALED: System("ours", make_credentials=make_key_file),
     REPAIR_MAX: System("ours", {"BENCH_REPAIR": "max"}),
     METERED: System("ours", {"BENCH_LINK": "metered"}),

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 import trio
@@ -39,24 +40,42 @@ def publish(host: str, port: int, job: Job, tally: Tally) -> None:
     tally.report("done")
 
 
+class Readers:
+    """The subscribers of one process check what arrives, and report when the last of them has it all."""
+
+    def __init__(self, job: Job, tally: Tally) -> None:
+        self._job, self._tally = job, tally
+        by_topic: dict[str, list[bytes]] = {}
+        for topic, payload in job.messages():
+            by_topic.setdefault(topic, []).append(payload)
+        # Order holds within a topic, so each has its own list.
+        self._expected = [
+            {topic: tally.expect(payloads) for topic, payloads in by_topic.items()}
+            for _ in range(job.subscribers)
+        ]
+        self._unfinished = job.subscribers
+
+    async def read(self, subscription: AsyncIterator[pubsub_udp.Message]) -> None:
+        expected, to_come = self._expected.pop(), self._job.count
+        times = self._tally.times if self._job.rate else None
+        async for message in subscription:
+            if times is not None:
+                times.append(time.monotonic())
+            if message.payload != next(expected[message.topic]):
+                raise mismatch(message.payload)
+            if not (to_come := to_come - 1):
+                break
+        self._unfinished -= 1
+        if not self._unfinished:
+            self._tally.report("done")
+
+
 def subscribe(host: str, port: int, job: Job, tally: Tally) -> None:
     async def read(task_status: trio.TaskStatus[None]) -> None:
-        # Order holds within a topic, so each has its own list.
-        expected = {topic: tally.expect(payloads) for topic, payloads in by_topic.items()}
         async with pubsub_udp.connect(f"{host}:{port}", key_file=KEY_FILE) as client:
-            subscription, times = await client.subscribe("bench/+"), tally.times if job.rate else None
+            subscription = await client.subscribe("bench/+")
             task_status.started()
-            to_come = job.count
-            async for message in subscription:
-                if times is not None:
-                    times.append(time.monotonic())
-                if message.payload != next(expected[message.topic]):
-                    raise mismatch(message.payload)
-                if not (to_come := to_come - 1):
-                    break
-            unfinished.pop()
-            if not unfinished:
-                tally.report("done")
+            await readers.read(subscription)
 
     async def main() -> None:
         async with trio.open_nursery() as nursery:
@@ -64,10 +83,7 @@ def subscribe(host: str, port: int, job: Job, tally: Tally) -> None:
                 await nursery.start(read)
             say("ready")
 
-    unfinished = list(range(job.subscribers))
-    by_topic: dict[str, list[bytes]] = {}
-    for topic, payload in job.messages():
-        by_topic.setdefault(topic, []).append(payload)
+    readers = Readers(job, tally)
     trio.run(main)
 
 
