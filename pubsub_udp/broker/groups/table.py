@@ -175,6 +175,8 @@ class Groups:
         has_said_goodbye = membership.session.sink is not None or membership.session.has_said_goodbye
         if group := self.by_id.get(membership.group_id):
             self.remove_member(group, membership.id, has_said_goodbye, now)
+            if not has_said_goodbye and group.ends_at < NEVER:  # Its grace period counts for the group.
+                group.ends_at = min(now, membership.session.away_at) + self._context.settings.grace
         if membership.relay:
             membership.relay.leave(has_said_goodbye, now)
 

@@ -5,10 +5,12 @@ from typing import Any, Final
 
 from pubsub_udp.client.groups.options import GroupOptions
 from pubsub_udp.client.message import Message
+from pubsub_udp.matching.names import SHARE_PREFIX
 from pubsub_udp.sim.hunt.checkers.loss import may_lose
 from pubsub_udp.sim.hunt.context import Checker, TrialContext
 from pubsub_udp.sim.hunt.workload import DURATION, MessageName
 from pubsub_udp.sim.workers import Worker
+from pubsub_udp.wire.control import DELETE_DURABLE
 from pubsub_udp.wire.handshake import ALL_CAPABILITIES
 
 PATIENCE: Final = 60.0
@@ -43,7 +45,7 @@ class AtLeastOnce(Checker):
                 overlay.at(overlay.now + random.uniform(1, DURATION), partial(self._replace, worker))
 
     def after(self) -> None:
-        _, overlay, workload, injector = self.context
+        _, overlay, _, injector = self.context
         alive = [each for each in self._workers if overlay.is_alive(each.client.host)]
         end = overlay.now + PATIENCE
         while alive and overlay.now < end and self._missing():
@@ -58,9 +60,29 @@ class AtLeastOnce(Checker):
         # A plain group is answered on a failing disk, and then a restart may forget it.
         is_excused = gaps and (may_lose(self.context) or injector.has_lost_writes)
         self.require(not missing or is_excused, f"{self._options} lacks {missing}, and was told {gaps}")
+        if alive:
+            self._end_group(alive)
+
+    def _end_group(self, alive: list[Worker]) -> None:
+        """Let the workers leave and delete what is durable, so that the brokers' tables can end empty."""
+        plan, overlay, workload, _ = self.context
         for worker in alive:
-            worker.client.host.before_poll = lambda: None
-        workload.clients += [each.client for each in alive]
+            worker.leave()
+        end = overlay.now + 3 * plan.horizons.grace
+        while overlay.now < end and not self._keywords and any(map(self._has_group, overlay.brokers)):
+            overlay.run_for(2)
+        for name in list(overlay.brokers) if self._keywords else ():
+            admin = workload.untracked_client(f"admin at {name}", name)
+            while any(row["name"] == "g" for row in overlay.status(name)["durable"]) and overlay.now < end:
+                admin.outcome(admin.node.command(DELETE_DURABLE, b"g", overlay.now))
+                overlay.run_for(2)
+            workload.clients.append(admin)
+
+    def _has_group(self, broker: str) -> bool:
+        status = self.context.overlay.status(broker)
+        return "groups" in status or any(
+            row["name"].startswith(SHARE_PREFIX) for row in status.get("durable", ())
+        )
 
     def _add_worker(self) -> None:
         context, random = self.context, self._random
