@@ -13,7 +13,8 @@ import statistics
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -26,7 +27,7 @@ from tools.bench.job import PATIENCE, Job
 from tools.bench.processes import Child, Host, find_program
 from tools.broker_processes import clean_up_on_signals, lone_broker, ring
 
-TOPIC = "benchmark"
+TOPIC, DURABLE = "benchmark", "keeper"
 WINDOW = 8192  # unconfirmed messages; at 1 KiB, the 8 MiB that our publisher allows itself
 STORE, JETSTREAM = "pubsub-udp --store", "NATS JetStream, files"
 SYNCING = """\
@@ -41,7 +42,7 @@ def check_kept(kept: int, payloads: list[bytes]) -> None:
 
 async def our_publisher(address: str, payloads: list[bytes]) -> float:
     async with pubsub_udp.connect(address, timeout=PATIENCE) as client:
-        await (await client.subscribe(TOPIC, durable="keeper")).aclose()
+        await (await client.subscribe(TOPIC, durable=DURABLE)).aclose()
         started = time.monotonic()
         for payload in payloads:
             await client.publish(TOPIC, payload)
@@ -97,14 +98,20 @@ def time_ring(copies: int, has_stores: bool, folder: Path, payloads: list[bytes]
         return trio.run(our_publisher, members[0].address, payloads)
 
 
-def time_jetstream(folder: Path, payloads: list[bytes]) -> float:
+@contextmanager
+def nats_server(folder: Path) -> Iterator[str]:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     command = [find_program("nats-server"), "-a", "127.0.0.1", "-p", str(port), "-js", "-sd", str(folder)]
     with Child(Host(), command) as server:
         server.await_line("Server is ready")
-        return asyncio.run(jetstream_publisher(f"nats://127.0.0.1:{port}", payloads))
+        yield f"nats://127.0.0.1:{port}"
+
+
+def time_jetstream(folder: Path, payloads: list[bytes]) -> float:
+    with nats_server(folder) as address:
+        return asyncio.run(jetstream_publisher(address, payloads))
 
 
 ALONE = {STORE: time_store, JETSTREAM: time_jetstream}

@@ -52,7 +52,11 @@ def join_group(
 ) -> Answer:
     """Add a member to the group with this id, and open that group if need be."""
     request, groups = join.subscribe, core.groups
-    if (group := groups.by_id.get(id_)) and _conflict(group, member_id, session, join):
+    group = groups.by_id.get(id_)
+    is_successor = group and not request.standing_us and not (group.name and group.source.is_responsive(now))
+    if group and is_successor and group.name == join.group:  # Nobody is left who chose the order.
+        group.dispatcher.is_ordered = join.is_ordered
+    if group and _conflict(group, member_id, session, join):
         if not request.standing_us:
             groups.release_durable(id_, takes_over=False, now=now)
         if (group := groups.by_id.get(id_)) and (conflict := _conflict(group, member_id, session, join)):

@@ -177,6 +177,27 @@ SEQUENCED = {
             request=1, epoch=2, durable="archive", marks=[control.Mark(topic="tür", log=3, offset=4)]
         ),
     ),
+    "JOIN": (
+        control.JOIN,
+        control.Join(
+            subscribe=control.Subscribe(request=1, subscription=2, patterns=["tür"], cursors=[], since_us=3),
+            group="writers",
+            is_ordered=True,
+            max_unacked=4,
+            ack_timeout_ms=5,
+            max_deliveries=6,
+            dead_letter="failed",
+        ),
+    ),
+    "SETTLEMENT": (
+        control.SETTLEMENT,
+        control.Settlement(
+            request=1,
+            subscription=2,
+            prefetch=3,
+            ranges=[control.MessageRange(batch=4, first=5, messages=6, state=2)],
+        ),
+    ),
     "LINKS": (
         peering.LINKS,
         peering.Links(broker=2, version=3, name="b1", rendezvous="b0", leaving=True, links=[4, 5], dead=[6]),

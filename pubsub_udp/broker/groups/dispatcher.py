@@ -21,6 +21,7 @@ from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.wire.control import PACKED_DELIVERY_TAG, GapNotice, GapReason, MessageRange, MessageState
 
 FIRST_PAUSE: Final = 0.125  # The pause after a rejection doubles from this, up to the member's time-out.
+SETTLED_AT_ONCE: Final = 400_000  # No sound client names more, and any that are left out come again.
 MAX_DOUBLINGS: Final = 32
 MAX_DELIVERIES: Final = 0xFFFF_FFFF
 
@@ -124,9 +125,12 @@ class Dispatcher:
         return part._replace(body=part.body + tag)
 
     def _messages_in(self, ranges: Iterable[MessageRange]) -> Iterator[tuple[int, PendingMessage]]:
+        budget = SETTLED_AT_ONCE
         for number, first, count, state in ranges:
-            if batch := self._source.batches.get(number):
-                for index in range(max(first, batch.indices.start), min(first + count, batch.indices.stop)):
+            if budget > 0 and (batch := self._source.batches.get(number)):
+                indices = range(max(first, batch.indices.start), min(first + count, batch.indices.stop))
+                budget -= len(indices)
+                for index in indices:
                     if message := batch.messages.get(index):
                         yield state, message
 

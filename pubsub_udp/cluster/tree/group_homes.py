@@ -44,8 +44,9 @@ def command_of(group_id: str) -> str:
     return GROUP_COMMAND_PREFIX + digest(group_id)
 
 
-def is_stored(home: str) -> bool:
-    return not home.rpartition("/")[2].startswith(str(int(Rank.IN_MEMORY)))
+def rank_of(home: str) -> int:
+    digit = home.rpartition("/")[2][:1]
+    return int(digit) if digit.isdecimal() else Rank.IN_MEMORY
 
 
 class _Home:

@@ -18,7 +18,7 @@ from pubsub_udp.broker.join_request import join_here
 from pubsub_udp.broker.membership import Membership
 from pubsub_udp.broker.open_requests import OpenRequest
 from pubsub_udp.broker.receipt import DONE, Answer, OnAnswer
-from pubsub_udp.cluster.tree.group_homes import GroupHomes, Rank, command_of, is_stored
+from pubsub_udp.cluster.tree.group_homes import GroupHomes, Rank, command_of, rank_of
 from pubsub_udp.cluster.tree.remote_calls import RemoteCalls
 from pubsub_udp.cluster.tree.remote_member import LONGEST_HOLD, NEXT_POLL_WITHIN
 from pubsub_udp.cluster.tree.router import Router
@@ -39,6 +39,7 @@ from pubsub_udp.wire.control import (
 from pubsub_udp.wire.group_calls import POLL, POLL_REPLY, Poll, Presence
 
 FINAL_REFUSALS: Final = (Code.INVALID, Code.DENIED)
+HERE: Final = ""  # This stands for the home at this broker.
 REROUTING_TIME: Final = 2.0  # A home that is out of reach for less may only be behind a link that has failed.
 
 
@@ -131,6 +132,7 @@ class MemberRelay:
         self.membership = membership
         self.pollers: dict[str, _Poller] = {}  # by home
         self.on_joined: OnAnswer | None = None
+        self.last_homes: set[str] = set()  # These are the last that it had, even while it has none.
         self.patience = REROUTING_TIME
         self.homeless_since = NEVER
         self.has_been_warned = False
@@ -178,6 +180,7 @@ class GroupRelays:
         if not is_here and self._homes.elsewhere(group_id):
             relay.on_joined = then
             self._follow_homes(relay, now)
+            self._note_homes(relay, set(relay.pollers))
             if any(poller.is_joined for poller in relay.pollers.values()):
                 relay.on_answer(DONE, now)
         elif not is_here and request.standing_us and request.durable and not self._core.log.has_every_message:
@@ -192,6 +195,7 @@ class GroupRelays:
             self._follow_homes(relay, now)
             group = groups.by_id.get(membership.group_id)
             is_in = group is not None and membership.id in group.dispatcher.members
+            self._note_homes(relay, {*relay.pollers, *[HERE] * is_in})
             if not is_in and (group or membership.group_id in self._homes) and not membership.is_away(now):
                 self._join_here(relay, membership.join, Rank.STORED, relay.on_answer, now)
             elif is_in or relay.pollers or membership.is_away(now):
@@ -211,13 +215,25 @@ class GroupRelays:
                 membership.join.subscribe.patterns[0], GapNotice(GapReason.CUT_OFF)
             )
 
+    def _note_homes(self, relay: MemberRelay, homes: set[str]) -> None:
+        """Give a gap if new homes have replaced all the old, unless a store has brought an old one back."""
+        before = relay.last_homes
+        if not homes or homes == before:
+            return
+        is_restored = any(rank_of(each) == Rank.RESTORED for each in homes - {HERE})
+        if before and before.isdisjoint(homes) and HERE not in before and not is_restored:
+            self.warn(relay, "its home is out of reach")
+        relay.last_homes, relay.has_been_warned = homes, False
+
     def _follow_homes(self, relay: MemberRelay, now: float) -> None:
         homes = self._homes.elsewhere(relay.membership.group_id)
         for home in [each for each in relay.pollers if each not in homes]:
             relay.pollers.pop(home).leave(Presence.LOST, now)
         if homes:
             relay.patience = (
-                self._core.context.settings.grace if any(map(is_stored, homes)) else REROUTING_TIME
+                self._core.context.settings.grace
+                if min(map(rank_of, homes)) < Rank.IN_MEMORY
+                else REROUTING_TIME
             )
         for home in homes:
             if home not in relay.pollers:
@@ -231,8 +247,6 @@ class GroupRelays:
         if not relay.on_joined:
             standing_us = max(1, int((now - relay.membership.subscription.since) * 1e6))
             join = join._replace(subscribe=join.subscribe._replace(standing_us=standing_us))
-            relay.has_been_warned &= not self._core.log.outlives_the_broker and bool(join.subscribe.durable)
-            self.warn(relay, "its home is out of reach")
         self._join_here(relay, join, Rank.STORED_STAND_IN, relay.on_answer, now)
 
     def _join_here(self, relay: MemberRelay, join: Join, rank: Rank, then: OnAnswer, now: float) -> None:

@@ -157,6 +157,27 @@ def test_when_a_home_without_a_store_dies_another_broker_takes_over_and_reports_
     assert [gap.count for gap in worker.gaps][:1] == [None]
 
 
+def test_a_member_gets_a_gap_when_another_client_has_quickly_made_a_new_home():
+    pool = Pool("routed")
+    pool.worker(at="a")
+    worker = pool.worker(at="b")
+    pool.kill_broker("a", closes_port=True)
+    pool.run_for(1.2)
+    pool.worker(at="c")
+    pool.run_for(5)
+    assert [gap.count for gap in worker.gaps] == [None]
+
+
+def test_the_successor_of_dead_members_may_choose_another_order_and_gets_their_messages():
+    pool = Pool()
+    first = pool.worker(10)
+    pool.send(5)
+    first.kill()
+    pool.run_for(5)
+    pool.worker(order="topic")
+    pool.finish()
+
+
 @pytest.mark.parametrize(("shape", "durable"), [("routed", None), ("routed stores", "d")])
 def test_two_homes_from_the_sides_of_a_cut_become_one(shape, durable):
     pool = Pool(shape)
