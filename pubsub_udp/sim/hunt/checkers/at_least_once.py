@@ -74,7 +74,7 @@ class AtLeastOnce(Checker):
         for name in list(overlay.brokers) if self._keywords else ():
             admin = workload.untracked_client(f"admin at {name}", name)
             while any(row["name"] == "g" for row in overlay.status(name)["durable"]) and overlay.now < end:
-                admin.outcome(admin.node.command(DELETE_DURABLE, b"g", overlay.now))
+                admin.outcome(admin.node.windowed("commands").command(DELETE_DURABLE, b"g", overlay.now))
                 overlay.run_for(2)
             workload.clients.append(admin)
 
