@@ -63,7 +63,8 @@ async def jetstream_worker(address: str, start: Callable[[], float]) -> Work:
                 payloads.append(message.data)
                 await message.ack()
                 last = time.monotonic()
-    await client.drain()
+    await client.flush()
+    await client.close()
     return began, last, payloads
 
 

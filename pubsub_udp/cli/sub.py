@@ -27,18 +27,17 @@ from pubsub_udp.matching.names import check_classic_topic, check_pattern
 from pubsub_udp.runtime.trio.connect import connect
 
 
-class Since(click.ParamType[datetime | timedelta]):
-    name = "time"
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> datetime | timedelta:
-        try:
-            return datetime.fromisoformat(value) if "-" in value else timedelta(seconds=parse_duration(value))
-        except (InvalidArgument, ValueError, OverflowError):
-            self.fail(
-                f"{value!r} is neither a length of time, such as 24h, nor a date, such as 2030-01-31T08:00."
-            )
+def _read_since(
+    context: click.Context, parameter: click.Parameter, text: str | None
+) -> datetime | timedelta | None:
+    if text is None:
+        return None
+    try:
+        return datetime.fromisoformat(text) if "-" in text else timedelta(seconds=parse_duration(text))
+    except (InvalidArgument, ValueError, OverflowError):
+        raise click.BadParameter(
+            f"{text!r} is neither a length of time, such as 24h, nor a date, such as 2030-01-31T08:00."
+        ) from None
 
 
 @click.command()
@@ -63,7 +62,7 @@ class Since(click.ParamType[datetime | timedelta]):
 @click.option(
     "--since",
     metavar="TIME",
-    type=Since(),
+    callback=_read_since,
     help="Begin with what the broker has kept from then: 24h, or 2030-01-31T08:00.",
 )
 @click.option("--group", metavar="NAME", help="Share the messages with the other members of this group.")
