@@ -78,6 +78,8 @@ class BrokerNode:
         )
         view = recall_saved(log.facts).view
         log.recovery.start(view.epoch if view else 0, now)
+        if isinstance(self.cluster, TreeCluster):
+            self.cluster.start(now)
         core.presence.report_lost_announcements(context.placement.owns)
         if environment.keys:
             self.set_keys(environment.keys, now)

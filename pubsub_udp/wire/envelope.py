@@ -16,6 +16,8 @@ DESCENDING: Final = 0x01  # it has passed the rendezvous broker, or needs none
 REPLAYED: Final = 0x02  # sent again, for brokers that were cut off
 RECENT: Final = 0x04  # with REPLAYED: from the replay buffer, for brokers that nothing was kept for
 UNNOTICED: Final = 0x08  # with RECENT: a gap only for subscriptions made before a cut was noticed
+BACKLOG: Final = 0x10  # from its origin's store, for the one broker in its marks
+LEAVES_OUT: Final = 0x20  # its marks end with brokers that are behind on its topic, and their count
 MAX_MARKS: Final = 32 << 10
 
 ENVELOPE_TAIL: Final = Struct(
@@ -26,6 +28,7 @@ ENVELOPE_TAIL: Final = Struct(
     "marks_length" / Int16ub,  # the marks come just before this tail
 )
 _TAIL: Final = struct_of(ENVELOPE_TAIL)
+_COUNT: Final = struct_of(Struct("count" / Int16ub))
 _BROKER: Final = struct_of(Struct("broker" / Int64ub))
 
 
@@ -34,7 +37,7 @@ class Envelope(NamedTuple):
     origin: int  # the publisher's broker
     stage: int
     nice: int
-    marks: bytes = b""  # a batch's Bloom filter, or the brokers that a gap is for
+    marks: bytes = b""  # a batch's Bloom filter, or the brokers that a gap or a backlog is for
 
 
 def wrap(body: bytes, envelope: Envelope) -> bytes:
@@ -54,6 +57,21 @@ def unwrap(record: bytes) -> tuple[bytes, Envelope]:
 
 def mark_brokers(brokers: Sequence[int]) -> bytes:
     return b"".join(map(_BROKER.pack, brokers))
+
+
+def leaving_out(envelope: Envelope, brokers: Sequence[int]) -> Envelope:
+    """Return the envelope of a batch that these brokers pass on, but do not deliver."""
+    marks = envelope.marks + mark_brokers(brokers) + _COUNT.pack(len(brokers))
+    return envelope._replace(stage=envelope.stage | LEAVES_OUT, marks=marks)
+
+
+def split_left_out(envelope: Envelope) -> tuple[Envelope, list[int]]:
+    """Undo `leaving_out`."""
+    marks, end = envelope.marks, len(envelope.marks) - _COUNT.size
+    if end < 0 or (start := end - _COUNT.unpack_from(marks, end)[0] * _BROKER.size) < 0:
+        raise MalformedPacket("an envelope is shorter than its list of brokers")
+    plain = envelope._replace(stage=envelope.stage & ~LEAVES_OUT, marks=marks[:start])
+    return plain, marked_brokers(marks[start:end])
 
 
 def marked_brokers(marks: bytes) -> list[int]:

@@ -32,6 +32,7 @@ class Capability(IntFlag):
     IDLE_PROBE = 0x04
     GROUPS = 0x08  # JOIN and SETTLEMENT
     SINCE = 0x10  # a subscription that starts from a time
+    BACKLOGS = 0x20  # between brokers: identities, and what a store kept for an absent peer
 
 
 ALL_CAPABILITIES: Final = sum(Capability)

@@ -83,6 +83,11 @@ class Kind(IntEnum):
     # These need the capability GROUPS.
     JOIN = 50
     SETTLEMENT = 51
+    # Only the brokers of a network send these, and they need the capability BACKLOGS.
+    IDENTITY = 52
+    BACKLOG_QUERY = 53
+    BACKLOG_INTEREST = 54
+    GIVE_UP = 55
 
 
 # These travel alone and outside a connection's datagram numbering.

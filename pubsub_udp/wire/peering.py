@@ -87,6 +87,30 @@ INCARNATION: Final = Codec(
 )
 
 
+class Identity(NamedTuple):
+    """Says which broker an incarnation is a run of."""
+
+    broker: int  # the incarnation
+    version: int
+    number: int  # With a store, it is the same in every run.
+    has_store: bool
+    has_older_subscriptions: bool = False  # Its store had durable subscriptions when this run began.
+    patterns: Sequence[str] = ()  # of its durable subscriptions
+
+
+IDENTITY: Final = Codec(
+    Identity,
+    Struct(
+        "broker" / Int64ub,
+        "version" / Int64ub,
+        "number" / Int64ub,
+        "has_store" / Flag,
+        "has_older_subscriptions" / Flag,
+        "patterns" / PrefixedArray(Int8ub, NAME),
+    ),
+)
+
+
 class Phase(NamedTuple):
     epoch: int
     phase: int
@@ -197,8 +221,53 @@ TOPIC: Final = Codec(
     TopicUpdate, Struct("present" / Int8ub, "name" / NAME, "version" / Int64ub, "history" / Int32ub)
 )
 
+
+class BacklogQuery(NamedTuple):
+    """Asks a peer what it wants of the backlog that the origin has for it, or ends the question."""
+
+    epoch: int
+    origin: int
+    peer: int
+    present: bool = True
+
+
+BACKLOG_QUERY: Final = Codec(
+    BacklogQuery, Struct("present" / Flag, "epoch" / Int64ub, "origin" / Int64ub, "peer" / Int64ub)
+)
+
+
+class BacklogInterest(NamedTuple):
+    """Answers a BACKLOG_QUERY with one subscription's pattern and filter, or withdraws it."""
+
+    epoch: int
+    origin: int
+    peer: int
+    pattern: str
+    where: str
+    present: bool = True
+
+
+BACKLOG_INTEREST: Final = Codec(
+    BacklogInterest, Struct(*BACKLOG_QUERY.layout.subcons, "pattern" / NAME, "where" / FILTER)
+)
+
+
+PEER_PREFIX: Final = (
+    "$peer/"  # To evict a name with this prefix is to give up the absent broker of that name.
+)
+
+
+class GiveUp(NamedTuple):
+    """Tells every broker that an operator has given up an absent one."""
+
+    name: str
+
+
+GIVE_UP: Final = Codec(GiveUp, Struct("name" / NAME))
+
+BacklogUpdate = BacklogQuery | BacklogInterest | GiveUp
 Fact = RemoteSubscription | RemoteAdvertisement | Claim | Route | Offer  # these hold until they are withdrawn
-Update = Fact | Registration | TopicUpdate
+Update = Fact | Registration | TopicUpdate | BacklogUpdate
 
 
 class Call(NamedTuple):
@@ -301,4 +370,8 @@ CODECS: Final[dict[int, Codec[Any]]] = {
     Kind.QUERY: QUERY,
     Kind.ANSWER: ANSWER,
     Kind.INCARNATION: INCARNATION,
+    Kind.IDENTITY: IDENTITY,
+    Kind.BACKLOG_QUERY: BACKLOG_QUERY,
+    Kind.BACKLOG_INTEREST: BACKLOG_INTEREST,
+    Kind.GIVE_UP: GIVE_UP,
 }

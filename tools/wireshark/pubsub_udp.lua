@@ -70,6 +70,12 @@ local KINDS = {
     [47] = "CAPACITY",
     [48] = "REPAIR",
     [49] = "IDLE_PROBE",
+    [50] = "JOIN",
+    [51] = "SETTLEMENT",
+    [52] = "IDENTITY",
+    [53] = "BACKLOG_QUERY",
+    [54] = "BACKLOG_INTEREST",
+    [55] = "GIVE_UP",
 }
 local REFUSE = 2
 local REFUSALS = { [2] = "NO_SUCH_TOPIC", [3] = "NOT_SUBSCRIBED", [4] = "INVALID", [5] = "UNSUPPORTED", [6] = "LIMIT", [7] = "REPLACED", [8] = "SHUTTING_DOWN", [9] = "PROTOCOL_VIOLATION", [10] = "NO_SUCH_CLIENT", [11] = "NO_SERVER", [13] = "EVICTED", [14] = "OTHER_ROUTING", [15] = "NAME_IN_USE", [16] = "UNAVAILABLE", [17] = "KEY_NEEDED", [18] = "WRONG_KEY", [19] = "KEY_UNEXPECTED", [20] = "DENIED" }
@@ -216,7 +222,7 @@ local BODIES = {
         { is = "Number", name = "nice", type = "int8", size = 1 },
         { is = "Number", name = "routing", type = "uint8", size = 1, names = { [0] = "NONE", [1] = "ADVERTISE", [2] = "FLOOD", [3] = "RENDEZVOUS", [4] = "RING" } },
         { is = "Octets", name = "noise", prefix = 2 },
-        { is = "Number", name = "capabilities", type = "uint32", size = 4, bits = { COMPACT = 1, REPAIR = 2, IDLE_PROBE = 4 } },
+        { is = "Number", name = "capabilities", type = "uint32", size = 4, bits = { COMPACT = 1, REPAIR = 2, IDLE_PROBE = 4, GROUPS = 8, SINCE = 16, BACKLOGS = 32 } },
         { is = "Number", name = "repair", type = "uint8", size = 1, names = { [0] = "UNSPECIFIED", [1] = "AUTO", [2] = "OFF", [3] = "MAX" } },
         { is = "Number", name = "metered", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
     } },
@@ -234,7 +240,7 @@ local BODIES = {
         { is = "Number", name = "routing", type = "uint8", size = 1, names = { [0] = "NONE", [1] = "ADVERTISE", [2] = "FLOOD", [3] = "RENDEZVOUS", [4] = "RING" } },
         { is = "Number", name = "tells_gaps", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
         { is = "Octets", name = "noise", prefix = 2 },
-        { is = "Number", name = "capabilities", type = "uint32", size = 4, bits = { COMPACT = 1, REPAIR = 2, IDLE_PROBE = 4 } },
+        { is = "Number", name = "capabilities", type = "uint32", size = 4, bits = { COMPACT = 1, REPAIR = 2, IDLE_PROBE = 4, GROUPS = 8, SINCE = 16, BACKLOGS = 32 } },
         { is = "Number", name = "repair", type = "uint8", size = 1, names = { [0] = "UNSPECIFIED", [1] = "AUTO", [2] = "OFF", [3] = "MAX" } },
         { is = "Number", name = "metered", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
         { is = "Number", name = "datagram_limit", type = "uint16", size = 2 },
@@ -277,6 +283,7 @@ local BODIES = {
         { is = "Octets", name = "durable", text = true, prefix = 1 },
         { is = "Number", name = "expiry_s", type = "uint32", size = 4 },
         { is = "Number", name = "epoch", type = "uint64", size = 8, hex = true },
+        { is = "Number", name = "since_us", type = "uint64", size = 8 },
     } },
     [7] = { is = "Group", name = "unsubscription", members = {
         { is = "Number", name = "request", type = "uint64", size = 8 },
@@ -615,6 +622,67 @@ local BODIES = {
     } },
     [49] = { is = "Group", name = "idle_probe", members = {
         { is = "Number", name = "after_ms", type = "uint32", size = 4 },
+    } },
+    [50] = { is = "Group", name = "join", members = {
+        { is = "Octets", name = "group", text = true, prefix = 1 },
+        { is = "Number", name = "is_ordered", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
+        { is = "Number", name = "max_unacked", type = "uint32", size = 4 },
+        { is = "Number", name = "ack_timeout_ms", type = "uint32", size = 4 },
+        { is = "Number", name = "max_deliveries", type = "uint32", size = 4 },
+        { is = "Octets", name = "dead_letter", text = true, prefix = 1 },
+        { is = "Group", name = "subscribe", members = {
+            { is = "Number", name = "request", type = "uint64", size = 8 },
+            { is = "Number", name = "subscription", type = "uint32", size = 4 },
+            { is = "Number", name = "overflow", type = "uint8", size = 1, names = { [0] = "WAIT", [1] = "DROP" } },
+            { is = "Number", name = "standing_us", type = "uint64", size = 8 },
+            { is = "Repeated", name = "patterns", item = { is = "Octets", name = "patterns", text = true, prefix = 1 }, prefix = 2 },
+            { is = "Repeated", name = "cursors", item = { is = "Group", name = "cursors", members = {
+                { is = "Number", name = "stream", type = "uint64", size = 8, hex = true },
+                { is = "Number", name = "reached", type = "uint64", size = 8 },
+            } }, prefix = 2 },
+            { is = "Number", name = "history", type = "uint32", size = 4 },
+            { is = "Octets", name = "where", text = true, prefix = 2 },
+            { is = "Octets", name = "durable", text = true, prefix = 1 },
+            { is = "Number", name = "expiry_s", type = "uint32", size = 4 },
+            { is = "Number", name = "epoch", type = "uint64", size = 8, hex = true },
+            { is = "Number", name = "since_us", type = "uint64", size = 8 },
+        } },
+    } },
+    [51] = { is = "Group", name = "settlement", members = {
+        { is = "Number", name = "request", type = "uint64", size = 8 },
+        { is = "Number", name = "subscription", type = "uint32", size = 4 },
+        { is = "Number", name = "prefetch", type = "uint32", size = 4 },
+        { is = "Repeated", name = "ranges", item = { is = "Group", name = "ranges", members = {
+            { is = "Number", name = "batch", type = "uint64", size = 8 },
+            { is = "Number", name = "first", type = "uint64", size = 8 },
+            { is = "Number", name = "messages", type = "uint16", size = 2 },
+            { is = "Number", name = "state", type = "uint8", size = 1, names = { [0] = "TAKEN", [1] = "ACKNOWLEDGED", [2] = "REJECTED" } },
+        } }, prefix = 2 },
+    } },
+    [52] = { is = "Group", name = "identity", members = {
+        { is = "Number", name = "broker", type = "uint64", size = 8, hex = true },
+        { is = "Number", name = "version", type = "uint64", size = 8 },
+        { is = "Number", name = "number", type = "uint64", size = 8 },
+        { is = "Number", name = "has_store", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
+        { is = "Number", name = "has_older_subscriptions", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
+        { is = "Repeated", name = "patterns", item = { is = "Octets", name = "patterns", text = true, prefix = 1 }, prefix = 1 },
+    } },
+    [53] = { is = "Group", name = "backlog_query", members = {
+        { is = "Number", name = "present", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
+        { is = "Number", name = "epoch", type = "uint64", size = 8, hex = true },
+        { is = "Number", name = "origin", type = "uint64", size = 8, hex = true },
+        { is = "Number", name = "peer", type = "uint64", size = 8 },
+    } },
+    [54] = { is = "Group", name = "backlog_interest", members = {
+        { is = "Number", name = "present", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
+        { is = "Number", name = "epoch", type = "uint64", size = 8, hex = true },
+        { is = "Number", name = "origin", type = "uint64", size = 8, hex = true },
+        { is = "Number", name = "peer", type = "uint64", size = 8 },
+        { is = "Octets", name = "pattern", text = true, prefix = 1 },
+        { is = "Octets", name = "where", text = true, prefix = 2 },
+    } },
+    [55] = { is = "Group", name = "give_up", members = {
+        { is = "Octets", name = "name", text = true, prefix = 1 },
     } },
 }
 

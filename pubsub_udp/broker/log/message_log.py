@@ -25,11 +25,13 @@ from pubsub_udp.broker.log.history import Search, look_up
 from pubsub_udp.broker.log.memory_storage import MemoryStorage
 from pubsub_udp.broker.log.offset_table import OffsetTable
 from pubsub_udp.broker.log.offsets import SubscriptionOffsets
+from pubsub_udp.broker.log.peer_offsets import PeerOffsets
 from pubsub_udp.broker.log.recovery import LogRecovery
 from pubsub_udp.broker.log.replay import ReplayBuffer, replay
 from pubsub_udp.broker.log.retention import Retention
 from pubsub_udp.broker.log.state import LogState
 from pubsub_udp.broker.log.storage import HAS_HAD_PEERS, Changes, Contents
+from pubsub_udp.broker.log.topic_log import cursor_key
 from pubsub_udp.broker.log.writer import LogWriter
 from pubsub_udp.broker.receipt import Receipt, Then
 from pubsub_udp.broker.selector import Selector
@@ -60,7 +62,8 @@ class MessageLog:
         self._health = StoreHealth(state)
         self._table = OffsetTable(state)
         self._writer = LogWriter(state, self._table, self._health, self.is_persistent)
-        self._retention = Retention(state, self._table)
+        self._retention = Retention(state, self._table, self.has_store)
+        self.peers = PeerOffsets(state, self._table)
         self.offsets = SubscriptionOffsets(state, self._table, self.is_persistent, self.has_every_message)
         self.recovery = LogRecovery(state, self.offsets, self._retention, contents)
 
@@ -118,6 +121,10 @@ class MessageLog:
         open_log = self.state.open_logs.get(topic)
         return open_log.log.cursors.get(stream, 0) if open_log else 0
 
+    def last_forwarded_index(self, topic: str, stream: int) -> int:
+        """Return the same for a stream that has come from other brokers of a network."""
+        return self.last_index(topic, cursor_key(stream, False))
+
     def end_stream(self, topic: str, stream: int) -> None:
         if open_log := self.state.open_logs.get(topic):
             open_log.ended_streams[stream] = self.state.open_logs.touched[topic] = None
@@ -126,8 +133,8 @@ class MessageLog:
         if self.is_persistent:
             self.storage.changes.facts[name] = value
 
-    def hold_until_kept(self, receipt: Receipt, topic: str) -> None:
-        self.state.commits.hold_until_kept(receipt, topic)
+    def hold_until_kept(self, receipt: Receipt, topic: str, may_fail: bool = True) -> None:
+        self.state.commits.hold_until_kept(receipt, topic, may_fail)
 
     def when_kept(self, then: Callable[[int, float], None], now: float) -> None:
         self.state.commits.when_all_kept(then, now)

@@ -99,9 +99,12 @@ class OffsetTable:
         """Drop the offsets that nobody will come back to, and those that only keep a dropped topic's log."""
         log, by_key = open_log.log, self._registry.by_key
 
+        def is_regained(key: int) -> bool:
+            return key in by_key and by_key[key].is_stored and not by_key[key].is_peer
+
         def is_useless(key: int) -> bool:
             is_finished = not log.head.exists and log.committed[key] == log.end
-            return self._is_abandoned(key, now) or (is_finished and key in by_key and by_key[key].is_stored)
+            return self._is_abandoned(key, now) or (is_finished and is_regained(key))
 
         if useless := list(filter(is_useless, log.committed)):
             open_log.close_readers(useless, now)

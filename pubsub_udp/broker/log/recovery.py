@@ -20,6 +20,7 @@ from pubsub_udp.broker.log.storage import (
     HAS_HAD_PEERS,
     LAST_OFFSET,
     LOST_WRITES,
+    MAY_MISS,
     Contents,
     Entry,
     Erase,
@@ -61,7 +62,7 @@ class LogRecovery:
         state.registry.restore(self._store.tables.enrolments.values(), now)
         if state.settings.keep:  # In a routed network this brings it the messages of all brokers.
             state.context.events.notify(SubscriptionEvent(KEEPER, ALL_LEVELS, EVERYTHING, True))
-        if HAS_HAD_PEERS in facts and not self._is_ring:
+        if facts.get(HAS_HAD_PEERS) == MAY_MISS and not self._is_ring:
             self._offsets.report_gap_to_absent(None, GapReason.CUT_OFF)
         if facts.get(LOST_WRITES) or facts.get(RECENT_LOSS):
             self._offsets.note_loss(lambda _: True, GapReason.STORE_DAMAGED, now)

@@ -2,6 +2,7 @@
 
 Each has a 64-bit key, under which logs hold its committed offsets. A durable or wildcard subscription also
 has a stored record, since it must find new topics. Any other is known only by its offsets after a restart.
+A routed network's peer has a stored record too, with a durable key but no durable name (`peer_offsets.py`).
 """
 
 from collections.abc import Iterable, Iterator
@@ -53,7 +54,8 @@ class RegisteredSubscription(Selector):
         self.downtime = 0.0  # idle time from before a reboot, which is shown but does not lead to expiry
         self.since = -NEVER  # when it was made, if that was in this run of the broker
         self.subscription: Subscription | None = None
-        self.is_stored = bool(record.durable) or any(map(spans_owners, record.patterns))
+        self.is_peer = bool(record.key & DURABLE_BIT) and not record.durable
+        self.is_stored = self.is_peer or bool(record.durable) or any(map(spans_owners, record.patterns))
         # With a filter, it has an offset in a log only from a batch that matches until it has caught up.
         # Otherwise each topic would have to keep an offset for each subscription.
         self.offset_filter = self.where if self.is_stored else EVERYTHING
@@ -84,6 +86,13 @@ class SubscriptionRegistry:
     def may_have_lost_records(self, now: float) -> bool:
         """Return whether a durable subscription that is not known may be one whose record was damaged."""
         return now < self.lost_at + REMEMBER_EXPIRED
+
+    def keeps(self, key: int, topic: str, now: float) -> bool:
+        """Return whether an offset keeps messages. That of a peer may only show later what it has missed."""
+        known = self.by_key.get(key)
+        if known is None or not known.is_peer:
+            return True
+        return now < known.used_at + self._context.settings.grace or known.includes(topic)
 
     def including(self, topic: str) -> Iterator[RegisteredSubscription]:
         """Yield those whose patterns match the topic, once for each pattern that does."""
@@ -150,6 +159,8 @@ class SubscriptionRegistry:
 
     def _expires_at(self, registered: RegisteredSubscription) -> float:
         settings = self._context.settings
+        if registered.is_peer and settings.routing != "ring":
+            return NEVER
         if not registered.record.durable:
             return max(registered.used_at, self._started_at) + settings.grace
         if registered.has_expired:
@@ -157,6 +168,8 @@ class SubscriptionRegistry:
         return registered.used_at + (registered.record.expiry_s or settings.durable_expiry or NEVER)
 
     def _set_indexed(self, registered: RegisteredSubscription, present: bool) -> None:
+        if registered.is_peer:
+            return
         self.version += 1
         if durable := registered.record.durable:
             self.durable_count += 1 if present else -1

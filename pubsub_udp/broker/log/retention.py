@@ -32,7 +32,9 @@ LONGEST_SAVE_INTERVAL: Final = 10.0
 
 
 class Retention:
-    def __init__(self, state: LogState, table: OffsetTable) -> None:
+    def __init__(self, state: LogState, table: OffsetTable, has_store: bool) -> None:
+        # A sender that has a disk of its own may send a batch again after days.
+        self._cursor_lifetime = state.settings.retention_age if has_store else 0.0
         self._state = state
         self._settings = state.settings
         self._open_logs = state.open_logs
@@ -145,7 +147,8 @@ class Retention:
         history_start = history.oldest_offset(log.topic, log.end)
         # A subscription that is not durable would have lost from its queue what is further back than this.
         queue_start = log.segments.start_within(2 * self._settings.queue_bytes, -NEVER)
-        wanted = [at if key & DURABLE_BIT else max(at, queue_start) for key, at in offsets.items()]
+        keeping = (each for each in offsets.items() if self._state.registry.keeps(each[0], log.topic, now))
+        wanted = [at if key & DURABLE_BIT else max(at, queue_start) for key, at in keeping]
         if self._settings.keep:
             wanted.append(log.segments.start_within(NEVER, now - self._settings.keep))
         start = max(forced, min(history_start, max(open_log.kept_end, open_log.opened_end), *wanted))
@@ -154,7 +157,7 @@ class Retention:
     def _release(self, open_log: OpenLog, caught_up: Iterable[int], now: float) -> list[int]:
         """Return the keys whose offsets can go until their next batch, and close their readers."""
         by_key, has_many = self._state.registry.by_key, len(self._open_logs.active) > MANY_ACTIVE
-        known = (by_key[key] for key in caught_up if key in by_key)
+        known = (by_key[key] for key in caught_up if key in by_key and not by_key[key].is_peer)
         keys = [each.key for each in known if (each.is_stored if has_many else each.offset_filter)]
         if keys and has_many:
             open_log.registry_version = -1
@@ -189,7 +192,7 @@ class Retention:
         if not log.cursors or log.head.history != EVICTED_HISTORY:
             return now
         if log.topic not in self._evicted:
-            self._evicted[log.topic] = now + cursors.CURSOR_LIFETIME
+            self._evicted[log.topic] = now + max(cursors.CURSOR_LIFETIME, self._cursor_lifetime)
             if self._state.context.limits.refusal("max_streams", len(self._evicted)):
                 oldest = self._open_logs.get(self._evicted.popitem(last=False)[0])
                 if oldest and not oldest.log.head.exists:

@@ -22,6 +22,8 @@ LARGEST_PRELOADED: Final = 16 << 10  # bytes; larger batches of history do not d
 LOST_WRITES: Final = "lost writes"
 LOST_FACTS: Final = "lost facts"
 HAS_HAD_PEERS: Final = "has had peers"  # The broker sets this fact once it is in a routed network.
+MAY_MISS: Final = b""  # With this value of it, the next start gives durable subscriptions a gap.
+MISSES_NOTHING: Final = b"1"
 
 
 class Entry(NamedTuple):

@@ -10,6 +10,8 @@ push out the very batches that wait for a dead link, before they are confirmed.
 Any other broker is a *newcomer*. It is owed all that was published here since it was last up to date, or else
 since it started. The replay buffer has the newest of that. For the rest it gets a gap on each topic, with the
 time of the last batch that is gone, so that only subscriptions older than that are told.
+
+A broker that gets its backlog from the store (`backlogs.py`) is owed only the `$` topics, which no log has.
 """
 
 from collections import deque
@@ -22,7 +24,7 @@ from pubsub_udp.broker.delivery_queue import MAX_NAMED_GAPS
 from pubsub_udp.broker.log.replay import ReplayBuffer
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.cluster.tree.incarnations import Incarnations
-from pubsub_udp.cluster.tree.local_delivery import EVERY_TOPIC, UNKNOWN_GAP
+from pubsub_udp.cluster.tree.local_delivery import BROKERS_TOPICS, EVERY_TOPIC, UNKNOWN_GAP
 from pubsub_udp.cluster.tree.topology import Tree
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import GapNotice, GapReason
@@ -58,6 +60,7 @@ class _Absence:
 class CatchUp:
     def __init__(self, settings: BrokerSettings, buffer: ReplayBuffer, incarnations: Incarnations) -> None:
         self.absent: dict[int, _Absence] = {}
+        self.in_log: set[int] = set()  # These brokers in reach get their backlog from the store.
         self._settings = settings
         self._buffer = buffer
         self._incarnations = incarnations
@@ -80,6 +83,9 @@ class CatchUp:
 
     def owed_in(self, tree: Tree) -> list[int]:
         return [broker for broker in (*self.absent, *self._newcomers) if broker in tree.brokers]
+
+    def owes(self, broker: int) -> bool:
+        return broker in self.absent or broker in self._newcomers
 
     def on_confirmed(self, confirmed: NumberedBatch) -> None:
         self._confirmed.append(confirmed)
@@ -104,9 +110,16 @@ class CatchUp:
 
     def kept_for(self, tree: Tree) -> list[tuple[str, Batch, int]]:
         """Return the batches that were kept for the absent brokers that are in reach again."""
-        serials = (each.serial for broker, each in self.absent.items() if broker in tree.brokers)
-        start = min(serials, default=NEVER)
-        return [(topic, batch, 0) for serial, topic, batch in self._confirmed if serial >= start]
+        serials = {broker: each.serial for broker, each in self.absent.items() if broker in tree.brokers}
+        for_all = min(serials.values(), default=NEVER)
+        start = min(
+            (serial for broker, serial in serials.items() if broker not in self.in_log), default=NEVER
+        )
+        return [
+            (topic, batch, 0)
+            for serial, topic, batch in self._confirmed
+            if serial >= (for_all if topic[0] == "$" else start)
+        ]
 
     def replay(self, tree: Tree, unconfirmed: Iterable[Batch]) -> list[ReplayItem]:
         """Return what the brokers in reach are owed, in order. The caller sends `unconfirmed` after that."""
@@ -187,24 +200,35 @@ class CatchUp:
     def _gaps_for_returned(self, returned: dict[int, _Absence]) -> Iterator[ReplayItem]:
         for broker, absence in returned.items():
             if absence.overflowed_at is not None:
-                yield EVERY_TOPIC, Gap(UNKNOWN_GAP, absence.overflowed_at, 0, [broker]), RECENT | UNNOTICED
+                topic = BROKERS_TOPICS if broker in self.in_log else EVERY_TOPIC
+                yield topic, Gap(UNKNOWN_GAP, absence.overflowed_at, 0, [broker]), RECENT | UNNOTICED
         for (topic, _), (gap, serial) in self._losses.items():
-            if brokers := [broker for broker, absence in returned.items() if absence.serial <= serial]:
+            owed = [broker for broker, absence in returned.items() if absence.serial <= serial]
+            is_unlogged = topic[0] == "$" and topic != EVERY_TOPIC
+            if brokers := [broker for broker in owed if is_unlogged or broker not in self.in_log]:
                 yield topic, gap._replace(brokers=brokers), 0
+            if topic == EVERY_TOPIC and (brokers := [broker for broker in owed if broker in self.in_log]):
+                yield BROKERS_TOPICS, gap._replace(brokers=brokers), 0
 
     def _owed_since(self, newcomer: int) -> float:
         return self._up_to_date_at.get(newcomer, self._incarnations.started_at(newcomer))
 
     def _gaps_for_newcomers(self, owed_since: dict[int, float]) -> Iterator[ReplayItem]:
         for topic, time in self._buffer.last_dropped():
-            if brokers := [broker for broker, since in owed_since.items() if since <= time]:
+            owed = (broker for broker, since in owed_since.items() if since <= time)
+            if brokers := [broker for broker in owed if broker not in self.in_log]:
                 yield topic or EVERY_TOPIC, Gap(UNKNOWN_GAP, time, 0, brokers), RECENT
 
     def _batches_for_newcomers(self, owed_since: dict[int, float]) -> Iterator[tuple[str, Batch, int]]:
         """Go back to when a predecessor left, since its subscribers may have resumed at the newcomer."""
-        left_at = min(map(self._incarnations.predecessor_left_at, owed_since))
-        start = min(left_at - self._incarnations.detection_time(), *owed_since.values())
+        incarnations = self._incarnations
+        starts = {
+            broker: min(since, incarnations.predecessor_left_at(broker) - incarnations.detection_time())
+            for broker, since in owed_since.items()
+        }
+        for_all = min(starts.values())
+        start = min((time for broker, time in starts.items() if broker not in self.in_log), default=NEVER)
         for topic in self._buffer.topics:
-            for batch in self._buffer.since(topic, start):
+            for batch in self._buffer.since(topic, for_all if topic[0] == "$" else start):
                 if batch.head.handling.recipient is None:
                     yield topic, batch, RECENT

@@ -11,6 +11,9 @@ from pubsub_udp.broker.receipt import Answer, OnAnswer, Receipt, Then
 from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.cluster.links.manager import LinkManager
+from pubsub_udp.cluster.tree.absent_stores import AbsentStores
+from pubsub_udp.cluster.tree.backlog_queries import BacklogQueries
+from pubsub_udp.cluster.tree.backlogs import Backlogs
 from pubsub_udp.cluster.tree.catch_up import CatchUp
 from pubsub_udp.cluster.tree.client_routes import ClientRoutes
 from pubsub_udp.cluster.tree.dispatcher import Dispatcher
@@ -18,7 +21,8 @@ from pubsub_udp.cluster.tree.forwarding import Forwarding
 from pubsub_udp.cluster.tree.group_homes import GroupHomes
 from pubsub_udp.cluster.tree.group_relays import GroupRelays
 from pubsub_udp.cluster.tree.history_queries import HistoryQueries
-from pubsub_udp.cluster.tree.hop import Hop
+from pubsub_udp.cluster.tree.hop import Hop, Ingress
+from pubsub_udp.cluster.tree.identities import STORE_BIT, Identities
 from pubsub_udp.cluster.tree.incarnations import Incarnations
 from pubsub_udp.cluster.tree.local_delivery import LocalDelivery
 from pubsub_udp.cluster.tree.neighbour import Neighbours
@@ -32,7 +36,17 @@ from pubsub_udp.matching.filters import Filter
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire import peering
 from pubsub_udp.wire.control import TRACE_TOPIC, Advertise, Code, Command, Join, Subscribe
-from pubsub_udp.wire.peering import Claim, Fact, Offer, RemoteSubscription, TopicUpdate
+from pubsub_udp.wire.handshake import Capability
+from pubsub_udp.wire.peering import (
+    PEER_PREFIX,
+    BacklogUpdate,
+    Claim,
+    Fact,
+    GiveUp,
+    Offer,
+    RemoteSubscription,
+    TopicUpdate,
+)
 
 
 class TreeCluster:
@@ -47,10 +61,17 @@ class TreeCluster:
         self._tidy_at = 0.0
         self.neighbours = Neighbours()
         self._local = LocalDelivery(core)
-        self._incarnations = Incarnations(own, core, self._local, self.neighbours, now)
+        is_capable = bool(links.own.capabilities & Capability.BACKLOGS)
+        self._identities = Identities(own, is_capable, core, self.neighbours)
+        self._absent_stores = AbsentStores(settings, self._identities, self._local)
+        self._incarnations = Incarnations(
+            own, core, self._local, self.neighbours, self._identities, self._absent_stores, now
+        )
         self.forwarding = Forwarding(router, core, self._local, self.neighbours, self._incarnations)
         self.catch_up = CatchUp(settings, core.log.replay_buffer, self._incarnations)
         self.outbox = Outbox(router, self.forwarding, self.catch_up, self._incarnations)
+        self._backlog_queries = BacklogQueries(router, self.neighbours)
+        self._backlogs = Backlogs(core, self.forwarding, self.outbox, self.catch_up, self._backlog_queries)
         self._homes = GroupHomes(router, core)
         self._calls = RemoteCalls(router, core, self.neighbours, self._homes)
         self._relays = GroupRelays(router, core, self._homes, self._calls)
@@ -62,8 +83,25 @@ class TreeCluster:
         )
         context.events = context.forwarder = self
         core.status_sources.append(
-            TreeStatus(router, links, self.neighbours, self.catch_up, self.forwarding).add_rows
+            TreeStatus(
+                router,
+                links,
+                self.neighbours,
+                self.catch_up,
+                self.forwarding,
+                self._backlogs,
+                self._absent_stores,
+            ).add_rows
         )
+        core.evictors.append(self._evict)
+
+    def start(self, now: float) -> None:
+        """Take up what the store knows of the network, once the log has been restored."""
+        self._identities.start(now)
+        self._backlogs.start(list(self.links.dials), now)
+        for peer in self._backlogs.absent.values():
+            if peer.key & STORE_BIT:
+                self._absent_stores.add(peer.key, peer.name, peer.left_at)
 
     @property
     def is_alone(self) -> bool:
@@ -73,7 +111,7 @@ class TreeCluster:
 
     @property
     def has_work(self) -> bool:
-        return self.router.has_work or self.outbox.has_work
+        return self.router.has_work or self.outbox.has_work or self._backlogs.has_work
 
     @property
     def is_linked(self) -> bool:
@@ -101,6 +139,8 @@ class TreeCluster:
     def advance(self, now: float) -> None:
         if self.router.has_work:
             self.router.advance(now)
+        if self._backlogs.has_work:
+            self._backlogs.advance(now)
         if self.outbox.has_work:
             self.outbox.advance(now)
         if self._homes.with_news:
@@ -110,6 +150,9 @@ class TreeCluster:
         self.outbox.review(now)
         self._review_groups(now)
         self.catch_up.expire(now)
+        self._identities.review(now)
+        self._backlogs.review(now)
+        self._absent_stores.review(now)
         self.router.topology.forget_unreachable(now)
         if brokers := self._incarnations.give_up(now):
             self.catch_up.forget(brokers, now)
@@ -132,6 +175,7 @@ class TreeCluster:
                 self._client_routes.on_presence(session, is_away)
             case cluster.SubscriptionEvent(client, pattern, where, present) if pattern != TRACE_TOPIC:
                 self._set_fact(RemoteSubscription(pattern, str(where), client), present)
+                self._backlog_queries.on_subscription(pattern, str(where), present)
             case cluster.AdvertisementEvent(client, topic, filters, strength, present):
                 for each in self.outbox.advertisements_for(topic, filters):
                     (self.outbox.advertise if present else self.router.release)(each)
@@ -143,6 +187,8 @@ class TreeCluster:
                 self._topic_sync.on_own_change(name, history, state)
 
     def when_settled(self, then: Then, now: float, change: Subscription | Advertise | None = None) -> None:
+        if isinstance(change, Subscription) and change.is_durable:
+            self._identities.add_patterns(change.patterns, now)
         if isinstance(change, Subscription) and self._queries.postpone(change, then):
             return
         if self.is_alone:
@@ -163,6 +209,8 @@ class TreeCluster:
     ) -> bool:
         if not self._incarnations.has_published and not topic.startswith("$"):
             self._incarnations.note_first_message(now)
+        if self._backlogs.is_keeping:
+            self._backlogs.on_published(topic, batch)
         if self.is_alone:
             return False
         recipient = batch.head.handling.recipient
@@ -197,7 +245,10 @@ class TreeCluster:
         for neighbour in self.neighbours.by_link.values():
             neighbour.abandon_epoch(now)
         self._topic_sync.on_epoch(joined)
+        self._absent_stores.on_epoch(before, self.router.tree, now)
         self._incarnations.on_epoch(before, self.router.tree, now)
+        self._backlog_queries.on_epoch()
+        self._backlogs.on_epoch(before, now)
         self.outbox.on_epoch(before, now)
         self._queries.on_epoch()
 
@@ -210,6 +261,34 @@ class TreeCluster:
 
     def on_topic_update(self, update: TopicUpdate, hop: Hop) -> None:
         self._topic_sync.on_update(update, hop)
+
+    def on_backlog_update(self, update: BacklogUpdate, hop: Hop, now: float) -> None:
+        if not isinstance(update, GiveUp):
+            self._backlog_queries.receive(update, hop)
+        elif hop.link in self.router.tree_hops:
+            self._give_up(update.name, now)
+            self._spread(update, hop)
+
+    def _evict(self, name: str, now: float) -> bool:
+        """Give up the absent broker that an operator names, at every broker in reach."""
+        peer = name.removeprefix(PEER_PREFIX)
+        self.router.update_tree(now)
+        if is_given_up := peer != name and self._give_up(peer, now):
+            self._spread(GiveUp(peer), None)
+        return is_given_up
+
+    def _give_up(self, name: str, now: float) -> bool:
+        if brokers := self._incarnations.give_up_name(name, now):
+            self.catch_up.forget(brokers, now)
+        found = [self._backlogs.give_up(name, now), self._absent_stores.give_up(name)]
+        if is_known := any(found) or bool(brokers):
+            self._context.logger.warning("gave up the peer %r, and keeps nothing more for it", name)
+        return is_known
+
+    def _spread(self, update: GiveUp, came_from: Ingress) -> None:
+        for hop in self.router.tree_hops.values():
+            if hop is not came_from and self.neighbours.at(hop).knows_backlogs:
+                hop.update(update)
 
     def _review_groups(self, now: float) -> None:
         self.router.directory.has_group_news &= not self.router.is_ready

@@ -64,5 +64,7 @@ class Dispatcher:
             self.queries.on_answer(control, neighbour.hop, born, now)
         elif isinstance(control, peering.Incarnation):
             self.incarnations.receive(control, neighbour, born, now)
+        elif isinstance(control, peering.Identity):
+            self.incarnations.receive_identity(control, neighbour, now)
         else:
             self.router.receive(control, neighbour.hop, now)

@@ -5,6 +5,7 @@ What was sent in an earlier epoch is discarded, because its origin sends it agai
 """
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -22,16 +23,20 @@ from pubsub_udp.transport.records import Incoming, Record
 from pubsub_udp.wire.batch import decode_batch_head
 from pubsub_udp.wire.control import GAP, Code, GapNotice
 from pubsub_udp.wire.envelope import (
+    BACKLOG,
     DESCENDING,
+    LEAVES_OUT,
     RECENT,
     REPLAYED,
     UNNOTICED,
     Envelope,
+    leaving_out,
     marked_brokers,
+    split_left_out,
     unwrap,
     wrap,
 )
-from pubsub_udp.wire.header import Kind
+from pubsub_udp.wire.header import MAX_NICE, Kind
 
 
 class _Arrival(NamedTuple):
@@ -41,6 +46,7 @@ class _Arrival(NamedTuple):
     born: float
     envelope: Envelope
     came_from: Hop
+    left_out: Sequence[int]
 
 
 @dataclass
@@ -57,6 +63,9 @@ class Forwarding:
 
     def receive(self, neighbour: Neighbour, incoming: Incoming, now: float) -> None:
         body, envelope = unwrap(incoming.body)
+        left_out: Sequence[int] = ()
+        if envelope.stage & LEAVES_OUT:
+            envelope, left_out = split_left_out(envelope)
         payload = (
             GAP.decode(body)
             if incoming.kind == Kind.GAP
@@ -66,7 +75,7 @@ class Forwarding:
         if envelope.epoch != self.router.tree.epoch or not (admitted := neighbour.admit(incoming)):
             neighbour.discard(incoming, now)
             return
-        arrival = _Arrival(*admitted, payload, incoming.born, envelope, neighbour.hop)
+        arrival = _Arrival(*admitted, payload, incoming.born, envelope, neighbour.hop, left_out)
         channel = envelope.epoch, neighbour.hop.link, incoming.channel
         if channel in self._held or self._lacks_room(arrival):
             # Its receipt and its credit wait with it, which holds its publisher back and bounds the memory.
@@ -80,7 +89,11 @@ class Forwarding:
         envelope = arrival.envelope
         if not isinstance(arrival.payload, Batch) or envelope.origin == self.router.tree.own:
             return False
-        is_delivered_here = bool(envelope.stage & DESCENDING) or self.router.model.upstream is None
+        if envelope.stage & BACKLOG:
+            is_delivered_here = self.router.tree.own in marked_brokers(envelope.marks)
+        else:
+            is_delivered_here = bool(envelope.stage & DESCENDING) or self.router.model.upstream is None
+            is_delivered_here &= self.router.tree.own not in arrival.left_out
         return is_delivered_here and self.core.log.must_hold_back(arrival.topic, len(arrival.payload.body))
 
     def _release_held(self, now: float) -> bool:
@@ -95,31 +108,54 @@ class Forwarding:
         return bool(self._held)
 
     def _pass_on(self, arrival: _Arrival, now: float) -> None:
-        topic, receipt, payload, born, envelope, came_from = arrival
-        if isinstance(payload, Batch):
-            receipt.release(now, self.pass_batch(topic, payload, envelope, came_from, receipt, now))
-        else:
+        topic, receipt, payload, born, envelope, came_from, left_out = arrival
+        code = Code.OK
+        if not isinstance(payload, Batch):
             self.pass_gap(topic, payload, born, envelope, came_from, receipt, now)
-            receipt.release(now)
+        elif envelope.stage & BACKLOG:
+            self.pass_backlog(topic, payload, envelope, came_from, receipt, now)
+        else:
+            code = self.pass_batch(topic, payload, envelope, came_from, receipt, now, left_out)
+        receipt.release(now, code)
+
+    def pass_backlog(
+        self, topic: str, batch: Batch, envelope: Envelope, came_from: Ingress, receipt: Receipt, now: float
+    ) -> None:
+        """Send a batch straight to the broker that it was kept for. It yields each link to live batches."""
+        for broker in marked_brokers(envelope.marks)[:1]:
+            if broker == self.router.tree.own:
+                self.local.deliver_backlog(topic, batch, self._origin_of(envelope), receipt, now)
+            elif (hop := self.router.hop_towards(broker)) and hop is not came_from:
+                self._send(hop, topic, batch._replace(nice=MAX_NICE), envelope, receipt, ())
 
     def pass_batch(
-        self, topic: str, batch: Batch, envelope: Envelope, came_from: Ingress, receipt: Receipt, now: float
+        self,
+        topic: str,
+        batch: Batch,
+        envelope: Envelope,
+        came_from: Ingress,
+        receipt: Receipt,
+        now: float,
+        left_out: Sequence[int] = (),
     ) -> Code:
+        """The brokers that are `left_out` get the batch later, as part of their backlog."""
         model = self.router.model
         if not envelope.stage & DESCENDING:
             if model.upstream:
-                self._send(model.upstream, topic, batch, envelope, receipt)
+                self._send(model.upstream, topic, batch, envelope, receipt, left_out)
                 return Code.OK
             envelope, came_from = envelope._replace(stage=envelope.stage | DESCENDING), None
         if batch.head.handling.recipient is not None:
-            return self._pass_addressed(topic, batch, envelope, came_from, receipt, now)
+            return self._pass_addressed(topic, batch, envelope, came_from, receipt, now, left_out)
         is_own = envelope.origin == self.router.tree.own
-        delivered = not is_own and self._deliver(topic, batch, envelope, receipt, now)
+        delivered = not is_own and (
+            self.router.tree.own in left_out or self._deliver(topic, batch, envelope, receipt, now)
+        )
         opened = OpenedBatch(batch)
         next_hops = model.route(topic, opened, came_from, envelope.origin, envelope.marks)
         for hop, positions, bloom in next_hops:
             for part in [batch] if positions is None else opened.parts(positions, filtered=False):
-                self._send(hop, topic, part, envelope._replace(marks=bloom), receipt)
+                self._send(hop, topic, part, envelope._replace(marks=bloom), receipt, left_out)
         if not next_hops and not delivered:
             self.wasted += batch.head.messages if came_from and not is_own else 0
             if model.trace.watchers and not (is_own and self.core.subscriptions.match(topic, batch)):
@@ -146,6 +182,9 @@ class Forwarding:
             hops = [hop for hop in towards if hop and hop is not came_from]
             if router.tree.own in brokers:
                 self._deliver_gap(topic, gap, born, envelope, now)
+                if envelope.stage & BACKLOG and self.core.log.has_store:  # It must outlive a crash here.
+                    receipt.hold()
+                    self.core.log.storage.when_written(receipt.release)
         else:
             hops = [router.model.upstream]
         for hop in hops:
@@ -158,28 +197,41 @@ class Forwarding:
                 topic, made_before=born, made_after=born - self.incarnations.detection_time()
             )
         elif envelope.stage & RECENT:
-            self.local.report_unknown_gap(topic, made_before=born)
+            self.local.report_unknown_gap(topic, made_before=born, reason=gap.reason)
         else:
-            self.local.deliver_gap(topic, gap, envelope.origin, envelope.nice, born, now)
+            self.local.deliver_gap(topic, gap, self._origin_of(envelope), envelope.nice, born, now)
 
     def _deliver(self, topic: str, batch: Batch, envelope: Envelope, receipt: Receipt, now: float) -> bool:
         def accepts(subscription: Subscription) -> bool:
             if self.router.model.reaches(subscription.client, envelope.marks):
                 return True
-            self.local.note_passed_over(batch.head.stream, now)
+            self.local.note_passed_over(batch.head.stream)
             return False
 
         deliver = self.local.deliver_replayed if envelope.stage & REPLAYED else self.local.deliver
-        return deliver(topic, batch, envelope.origin, receipt, now, accepts)
+        return deliver(topic, batch, self._origin_of(envelope), receipt, now, accepts)
+
+    def _origin_of(self, envelope: Envelope) -> int:
+        """Count the runs of a broker with a store as one origin, since each goes on where the last ended."""
+        return self.incarnations.identities.origins.get(envelope.origin, envelope.origin)
 
     def _pass_addressed(
-        self, topic: str, batch: Batch, envelope: Envelope, came_from: Ingress, receipt: Receipt, now: float
+        self,
+        topic: str,
+        batch: Batch,
+        envelope: Envelope,
+        came_from: Ingress,
+        receipt: Receipt,
+        now: float,
+        left_out: Sequence[int],
     ) -> Code:
         route = self.router.directory.route_to(batch.head.handling.recipient or "")
-        if route and route.broker == self.router.tree.own:
-            code = self.local.deliver_addressed(topic, batch, envelope.origin, receipt, now)
-        elif route and (hop := self.router.hop_towards(route.broker)) and hop is not came_from:
-            self._send(hop, topic, batch, envelope, receipt)
+        if route is None or route.broker in left_out:
+            code = Code.NO_SUCH_CLIENT
+        elif route.broker == self.router.tree.own:
+            code = self.local.deliver_addressed(topic, batch, self._origin_of(envelope), receipt, now)
+        elif (hop := self.router.hop_towards(route.broker)) and hop is not came_from:
+            self._send(hop, topic, batch, envelope, receipt, left_out)
             code = Code.OK
         else:
             code = Code.NO_SUCH_CLIENT
@@ -187,8 +239,21 @@ class Forwarding:
             self.router.model.trace.note_batch("dropped", topic, batch, why="its recipient is not subscribed")
         return code
 
-    def _send(self, hop: Hop, topic: str, batch: Batch, envelope: Envelope, receipt: Receipt) -> None:
+    def _send(
+        self,
+        hop: Hop,
+        topic: str,
+        batch: Batch,
+        envelope: Envelope,
+        receipt: Receipt,
+        left_out: Sequence[int],
+    ) -> None:
         neighbour = self.neighbours.at(hop)
+        if left_out and neighbour.knows_backlogs:
+            is_leaf = len(self.router.tree.brokers[hop.broker].links) == 1
+            if is_leaf and hop.broker in left_out and batch.head.handling.recipient is None:
+                return
+            envelope = leaving_out(envelope, left_out)
         neighbour.sent["publications"] += batch.head.messages
         neighbour.forward(
             topic, batch.nice, Record(Kind.PUBLICATION, wrap(batch.body, envelope), batch.born), receipt

@@ -10,6 +10,8 @@ An incarnation that this broker never met counts too. It is inferred from any of
 - Another broker passes on what it knows of it.
 - Its successor's store names it as the last one that published.
 - Without a store, its name was away for a while, or clients come back to a name that nobody has met.
+
+A broker that keeps backlogs accounts for all its runs itself, so this concerns only its `$` topics.
 """
 
 from collections import Counter
@@ -18,12 +20,14 @@ from dataclasses import dataclass
 from typing import Final
 
 from pubsub_udp.broker.core import BrokerCore
-from pubsub_udp.broker.log.storage import HAS_HAD_PEERS
-from pubsub_udp.cluster.tree.local_delivery import AGE_MARGIN, EVERY_TOPIC, LocalDelivery
+from pubsub_udp.cluster.tree.absent_stores import AbsentStores
+from pubsub_udp.cluster.tree.downtime import Downtime
+from pubsub_udp.cluster.tree.identities import Identities
+from pubsub_udp.cluster.tree.local_delivery import AGE_MARGIN, BROKERS_TOPICS, EVERY_TOPIC, LocalDelivery
 from pubsub_udp.cluster.tree.neighbour import Neighbour, Neighbours
 from pubsub_udp.cluster.tree.topology import Tree
 from pubsub_udp.transport.node import NEVER
-from pubsub_udp.wire.peering import Incarnation
+from pubsub_udp.wire.peering import Identity, Incarnation
 
 LAST_PUBLISHER: Final = "last incarnation that published"  # This is the name of a fact in the store.
 KEEPALIVES_UNNOTICED: Final = 5
@@ -55,21 +59,36 @@ class Incarnations:
         core: BrokerCore,
         local: LocalDelivery,
         neighbours: Neighbours,
+        identities: Identities,
+        absent_stores: AbsentStores,
         now: float,
     ) -> None:
         last = core.log.facts.get(LAST_PUBLISHER)
         state = Incarnation(own, 1, core.context.settings.name, last is not None, int.from_bytes(last or b""))
         state = state._replace(keepalive_ms=round(core.context.settings.peer_keepalive * 1000))
+        self.identities = identities
         self.has_published = False
+        self.had_published_before = bool(state.last_publisher)  # in an earlier run
         self._longest_keepalive = core.context.settings.peer_keepalive
         self._own = _KnownIncarnation(state, now, now, None)
         self._known = {own: self._own}
         self._core = core
+        self._absent_stores = absent_stores
         self._local = local
         self._neighbours = neighbours
         self._is_in_store = last is not None
-        self._is_store_new_to_networks = core.log.has_store and HAS_HAD_PEERS not in core.log.facts
+        self._downtime = Downtime(core, local, now)
         self._ready_tree: Tree | None = None
+
+    @property
+    def has_ever_published(self) -> bool:
+        return self.has_published or self.had_published_before
+
+    def store_identity(self) -> None:
+        """Record that this broker is part of a network."""
+        self.identities.store()
+        if not self._is_in_store:
+            self._store(0)
 
     def detection_time(self) -> float:
         """Return how long a broker may have been out of reach before it left the tree, over any link."""
@@ -99,14 +118,8 @@ class Incarnations:
         self._announce(self._own.state._replace(is_replaying=is_replaying and self.has_published), now)
 
     def on_link_up(self, neighbour: Neighbour, now: float) -> None:
-        if not self._is_in_store:
-            self._store(0)
-        if self._is_store_new_to_networks:
-            # The store was a lone broker's, so this start reported no gap. Peers account only for the
-            # time since then, so report one now.
-            self._is_store_new_to_networks = False
-            self._core.log.set_fact(HAS_HAD_PEERS, b"")
-            self._local.report_unknown_gap(EVERY_TOPIC, made_before=self._own.started_at - AGE_MARGIN)
+        self.store_identity()
+        self._downtime.on_link_up()
         passed_on = Counter[str]()
         for known in sorted(self._known.values(), key=lambda each: -each.started_at):
             if known.is_succeeded and not known.state.version:
@@ -114,6 +127,11 @@ class Incarnations:
             passed_on[known.state.name] += 1
             if known.left_at is None or passed_on[known.state.name] <= PASSED_ON_PER_NAME:
                 neighbour.send(_describe(known, now), now)
+                self.identities.send(known.state.broker, neighbour, now)
+
+    def receive_identity(self, identity: Identity, came_from: Neighbour, now: float) -> None:
+        if identity.broker in self._known:
+            self.identities.receive(identity, came_from, now)
 
     def receive(self, state: Incarnation, came_from: Neighbour, born: float, now: float) -> None:
         started_at, left_at = born - state.started_us / 1e6, born - state.left_us / 1e6
@@ -158,6 +176,9 @@ class Incarnations:
             if broker in tree.brokers:
                 known.left_at, known.is_given_up, known.is_succeeded = None, False, False
                 known.is_up_to_date &= broker in before.brokers
+                if self._keeps_nothing(known):
+                    self._downtime.expect_loss()
+                    self._check_downtime(known)
                 continue
             known.left_at, known.was_killed = now, not links.leaving
             known.is_up_to_date &= known.ended_at is not None and not known.state.is_replaying
@@ -185,7 +206,46 @@ class Incarnations:
                 given_up.append(known.state.broker)
             if position < excess:
                 del self._known[known.state.broker]
+                self.identities.forget(known.state.broker)
+        self._review_downtime(now)
         return given_up
+
+    def give_up_name(self, name: str, now: float) -> list[int]:
+        """Do at once for the absent runs of that name what the end of the grace period would."""
+        named = (each for each in self._known.values() if each.state.name == name)
+        awaited = [each for each in named if each.left_at is not None and not each.is_given_up]
+        for known in awaited:
+            self._give_up_on(known, now)
+        return [each.state.broker for each in awaited]
+
+    def _keeps_backlogs(self, known: _KnownIncarnation) -> bool:
+        return self._absent_stores.accounts_for(known.state.broker)
+
+    def _keeps_nothing(self, known: _KnownIncarnation) -> bool:
+        """Return whether it is another broker, which forgets what this one misses while it is down."""
+        return not self._keeps_backlogs(known) and known.state.name != self._own.state.name
+
+    def _review_downtime(self, now: float) -> None:
+        forgetful = list(filter(self._keeps_nothing, self._known.values()))
+        if self.identities.keeps_backlogs and all(each.is_given_up for each in forgetful):
+            self._downtime.on_all_peers_keep()
+        if forgetful and self._downtime.is_unreported:
+            # This broker's last run has accounted for those that had left well before it did.
+            name = self._own.state.name
+            ends = (each.left_at for each in self._known.values() if each.state.name == name)
+            horizon = max((each for each in ends if each is not None), default=-NEVER) - self.detection_time()
+            for known in forgetful:
+                if known.left_at is None or (known.left_at >= horizon and now >= known.heard_at + HANDOVER):
+                    self._check_downtime(known)
+
+    def _check_downtime(self, known: _KnownIncarnation) -> None:
+        """Report a gap if that broker may have confirmed messages before this one started."""
+        state = known.state
+        is_older = not state.version or (
+            known.started_at < self._own.started_at and not state.never_published
+        )
+        if is_older or state.last_publisher or state.has_returners or not self.identities.keeps_backlogs:
+            self._downtime.report()
 
     def _is_overdue(self, known: _KnownIncarnation, now: float) -> bool:
         assert known.left_at is not None
@@ -200,6 +260,9 @@ class Incarnations:
             return  # Subscriptions that outlived this broker's own predecessor were told when they came.
         if known.is_up_to_date:
             self._report_gaps_in_streams(known)
+        elif self._keeps_backlogs(known):
+            self._local.report_unknown_gap(BROKERS_TOPICS, made_before=known.ended_at or now)
+            known.is_up_to_date = known.ended_at is not None
         elif known.ended_at is not None:
             self._report_gap(known.ended_at)
             known.is_up_to_date = True
@@ -215,6 +278,13 @@ class Incarnations:
         successor.has_checked_predecessors = True
         if state.knows_last_publisher:
             has_missed = self._settle_last_publisher(successor)
+            if identity := self.identities.origins.get(state.broker):
+                if has_missed:
+                    self._local.report_unknown_gap(BROKERS_TOPICS, made_before=successor.started_at)
+                others = (
+                    each for each in earlier if self.identities.origins.get(each.state.broker) != identity
+                )
+                has_missed = not all(each.is_up_to_date for each in others)
         else:
             ends = [each.ended_at for each in earlier if each.ended_at is not None]
             was_away = state.version > 0 and successor.started_at - max(ends, default=NEVER) > RESTART_TIME
@@ -224,7 +294,10 @@ class Incarnations:
         elif state.version and not state.knows_last_publisher and not earlier:
             successor.is_stranger = True
             self._check_returners(successor)
-            if successor.is_stranger:
+            # Two brokers that keep backlogs remember each other in their stores.
+            if successor.is_stranger and not (
+                self.identities.keeps_backlogs and self._keeps_backlogs(successor)
+            ):
                 self._suspect_forgotten_name(successor)
         for each in earlier:
             if not has_missed and not each.is_given_up:
@@ -255,6 +328,8 @@ class Incarnations:
         if not broker:
             return False
         known = self._known.get(broker)
+        if known is None and self._keeps_backlogs(successor):
+            return True  # A record of it would be passed on as that of a broker without a store.
         if known is None:
             state = Incarnation(broker, 0, name)
             known = self._known[broker] = _KnownIncarnation(
@@ -276,7 +351,7 @@ class Incarnations:
             self._local.report_unknown_gap(EVERY_TOPIC, made_before=until)
 
     def _report_gaps_in_streams(self, known: _KnownIncarnation) -> None:
-        if known.was_killed:
+        if known.was_killed and not self._keeps_backlogs(known):
             self._local.report_gaps_in_streams_from(known.state.broker)
 
     def _store(self, last_publisher: int) -> None:

@@ -16,9 +16,10 @@ from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.transport.cursors import Cursors, Position
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.batch import without_previous
-from pubsub_udp.wire.control import Code, GapNotice, GapReason
+from pubsub_udp.wire.control import TRACE_TOPIC, Code, GapNotice, GapReason
 
 EVERY_TOPIC: Final = "$all"  # A gap that concerns no known topic travels under this name.
+BROKERS_TOPICS: Final = "$brokers"  # A gap that concerns only the `$` topics travels under this one.
 AGE_MARGIN: Final = 0.1  # A message's age is a sum of estimates, so it may be off by this much.
 REMEMBERED_SKIPS: Final = 4
 REMEMBERED_REFUSALS: Final = 1024
@@ -74,6 +75,13 @@ class LocalDelivery:
     def __init__(self, core: BrokerCore) -> None:
         self._core = core
         self._cursors = Cursors(_StreamCursor, core.context.settings.max_streams)
+        self._clock = self._aged_at = 0.0  # `_clock` is the cursors' time.
+        self.on_queued_gap: Callable[[], None] = lambda: None  # A durable one's gap is only in memory.
+
+    def age_cursors(self, now: float, is_paused: bool) -> None:
+        """Cursors do not age while a broker with a store is away, since it may send some batches again."""
+        self._clock += 0.0 if is_paused else now - self._aged_at
+        self._aged_at = now
 
     def deliver(
         self,
@@ -86,9 +94,11 @@ class LocalDelivery:
         reaches_to: float | None = None,
     ) -> bool:
         """Return whether anybody got it, now or before. `accepts` takes subscriptions up to `reaches_to`."""
-        head, cursor = batch.head, self._cursors.of(batch.head.stream, now)
+        head, cursor = batch.head, self._cursors.of(batch.head.stream, self._clock)
         if head.last <= cursor.reached:
             self._core.context.trace.note_batch("dropped", topic, batch, why="it has been here before")
+            if receipt:  # Its origin forgets it after this, so its first copy has to be on disk.
+                self._core.log.hold_until_kept(receipt, topic, may_fail=False)
             return True
         if head.first <= cursor.reached:
             (batch,) = OpenedBatch(batch).parts(range(cursor.reached + 1 - head.first, head.messages), True)
@@ -101,9 +111,9 @@ class LocalDelivery:
         batch = self._core.log.append_forwarded(topic, batch, receipt)
         return self._core.subscriptions.deliver(topic, batch, now, receipt, accepts)
 
-    def note_passed_over(self, stream: int, now: float) -> None:
+    def note_passed_over(self, stream: int) -> None:
         """Note that a batch was routed before the root knew a new subscription, which is no loss."""
-        self._cursors.of(stream, now).has_passed_over = True
+        self._cursors.of(stream, self._clock).has_passed_over = True
 
     def deliver_replayed(
         self, topic: str, batch: Batch, origin: int, receipt: Receipt, now: float, accepts: Accepts
@@ -111,7 +121,7 @@ class LocalDelivery:
         def was_there(subscription: Subscription) -> bool:
             return subscription.since <= reaches_to and accepts(subscription)
 
-        head, cursor = batch.head, self._cursors.of(batch.head.stream, now)
+        head, cursor = batch.head, self._cursors.of(batch.head.stream, self._clock)
         published_by = batch.born + head.last_delay_us / 1e6 + AGE_MARGIN
         reaches_to = max(cursor.reaches_to, published_by)
         if found := cursor.take_skipped(head.first, head.last, origin):
@@ -126,8 +136,15 @@ class LocalDelivery:
                     subscription.report_gap(topic, notice, batch.nice)
         return self.deliver(topic, batch, origin, receipt, now, was_there, reaches_to)
 
+    def deliver_backlog(self, topic: str, batch: Batch, origin: int, receipt: Receipt, now: float) -> None:
+        """Deliver a batch from another broker's store. An earlier run of this broker may have had it."""
+        stream = batch.head.stream
+        cursor = self._cursors.of(stream, self._clock)
+        cursor.reached = cursor.reached or self._core.log.last_forwarded_index(topic, stream)
+        self.deliver_replayed(topic, batch, origin, receipt, now, lambda _: True)
+
     def deliver_addressed(self, topic: str, batch: Batch, origin: int, receipt: Receipt, now: float) -> Code:
-        head, cursor = batch.head, self._cursors.of(batch.head.stream, now)
+        head, cursor = batch.head, self._cursors.of(batch.head.stream, self._clock)
         # A batch that comes again has the fate of its first copy, though later ones have passed since.
         if head.last <= cursor.reached:
             return Code.NO_SUCH_CLIENT if head.last in cursor.refused else Code.OK
@@ -145,7 +162,7 @@ class LocalDelivery:
         if not gap.stream:
             self.report_unknown_gap(topic)
             return
-        cursor = self._cursors.of(gap.stream, now)
+        cursor = self._cursors.of(gap.stream, self._clock)
         if gap.last <= cursor.reached:
             if cursor.take_skipped(gap.first, gap.last, origin):
                 self.report_unknown_gap(topic)
@@ -182,15 +199,33 @@ class LocalDelivery:
             if not topic.startswith("$"):
                 self.report_unknown_gap(topic)
 
-    def report_unknown_gap(self, topic: str, made_before: float = NEVER, made_after: float = -NEVER) -> None:
+    def report_unknown_gap(
+        self,
+        topic: str,
+        made_before: float = NEVER,
+        made_after: float = -NEVER,
+        reason: int = GapReason.CUT_OFF,
+    ) -> None:
         """Tell the subscriptions that were made between those times that they may have missed something."""
-        subscriptions, is_for_all = self._core.subscriptions, topic == EVERY_TOPIC
-        offsets = self._core.log.offsets
-        offsets.report_gap_to_absent(
-            None if is_for_all else topic, GapReason.CUT_OFF, made_before, made_after
-        )
-        for subscription in subscriptions if is_for_all else subscriptions.to(topic):
-            if made_after <= subscription.since <= made_before:
-                subscription.report_gap(
-                    next(iter(subscription.patterns)) if is_for_all else topic, UNKNOWN_GAP
-                )
+        subscriptions = self._core.subscriptions
+        if topic != BROKERS_TOPICS:
+            offsets = self._core.log.offsets
+            offsets.report_gap_to_absent(
+                None if topic == EVERY_TOPIC else topic, reason, made_before, made_after
+            )
+        for subscription in (
+            subscriptions if topic in (EVERY_TOPIC, BROKERS_TOPICS) else subscriptions.to(topic)
+        ):
+            if made_after <= subscription.since <= made_before and (
+                name := _name_of_gap(topic, subscription)
+            ):
+                subscription.report_gap(name, GapNotice(reason))
+                if subscription.is_durable:
+                    self.on_queued_gap()
+
+
+def _name_of_gap(topic: str, subscription: Subscription) -> str | None:
+    """Return the topic or pattern under which the subscription is told, or None if it is not concerned."""
+    if topic == BROKERS_TOPICS:
+        return next((each for each in subscription.patterns if each[0] == "$" and each != TRACE_TOPIC), None)
+    return next(iter(subscription.patterns)) if topic == EVERY_TOPIC else topic

@@ -16,6 +16,7 @@ from pubsub_udp.transport.records import Incoming, Record, RecordQueue, Source, 
 from pubsub_udp.transport.send_channel import SendChannel
 from pubsub_udp.transport.side_channel import SideChannel
 from pubsub_udp.wire.control import CREATION, Creation
+from pubsub_udp.wire.handshake import Capability
 from pubsub_udp.wire.header import MIN_NICE, Kind
 from pubsub_udp.wire.peering import (
     CODECS,
@@ -25,6 +26,7 @@ from pubsub_udp.wire.peering import (
     Answer,
     Call,
     ChannelReceipt,
+    Identity,
     Incarnation,
     Links,
     Query,
@@ -39,7 +41,7 @@ def _open(connection: Connection, source: Source, name: str, nice: int) -> SendC
     return connection.outbound.open_channel(source, CREATION.encode(Creation(name)), nice)
 
 
-def record_of(value: Control | Call | Query | Answer | Incarnation, born: float) -> Record:
+def record_of(value: Control | Call | Query | Answer | Incarnation | Identity, born: float) -> Record:
     kind = _KINDS[type(value)]
     if isinstance(value, Links):
         hashable = value._replace(links=tuple(value.links), dead=tuple(value.dead))
@@ -114,6 +116,7 @@ class Neighbour:
         self.connection = connection = link.connection
         self.hop = Hop(connection.id, link.broker, link.name, self.send)
         self.sent = sent
+        self.knows_backlogs = bool(connection.parameters.capabilities & Capability.BACKLOGS)
         self.calls = SideChannel(connection, "$calls", MIN_NICE)
         self.answers = SideChannel(connection, "$history", 0)
         self._receipts = _Receipts(connection)
@@ -121,7 +124,7 @@ class Neighbour:
         self._outgoing_by_number: dict[int, _OutgoingChannel] = {}  # by channel
         self._incoming: dict[int, _IncomingChannel] = {}
 
-    def send(self, control: Control | Query | Incarnation, born: float | None = None) -> None:
+    def send(self, control: Control | Query | Incarnation | Identity, born: float | None = None) -> None:
         record = record_of(control, self.connection.last_heard if born is None else born)
         self.sent[Kind(record.kind).name.lower()] += 1
         self.connection.send_control(record.kind, record.body, record.born)

@@ -4,6 +4,7 @@ Each topic has a queue, whose entries are sent and confirmed in order. Only the 
 it again. When the tree changes, sending pauses until routing has converged. Then the brokers that have come
 into reach get a replay of what was confirmed without them (`catch_up.py`), and after that everything that is
 unconfirmed is sent again. So a broker gets each stream without holes, and needs only to skip the repeats.
+A broker that is behind on a topic is left out of its batches, and gets them from the store (`backlogs.py`).
 
 In the `advertise` model, no subscription leads here until a topic is advertised. So a batch holds its
 advertisements until it is confirmed, and is not sent before the subscriptions have come in answer to them.
@@ -13,6 +14,7 @@ from collections import OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Final
 
 from pubsub_udp.broker.batch import Batch
@@ -51,6 +53,8 @@ class Outbox:
         self, router: Router, forwarding: Forwarding, catch_up: CatchUp, incarnations: Incarnations
     ) -> None:
         self.bytes = 0
+        self.left_out: dict[str, list[int]] = {}  # by topic
+        self._held_for: dict[str, set[int]] = {}  # Each topic waits until those brokers have caught up.
         self._router = router
         self._forwarding = forwarding
         self._catch_up = catch_up
@@ -60,12 +64,12 @@ class Outbox:
         self._barriers: dict[str, deque[int]] = {}  # by topic: the serials that wait for an advertisement
         self._lingering: dict[RemoteAdvertisement, float] = {}
         self._is_paused = False
-        self._backlogs: OrderedDict[str, None] = OrderedDict()  # topics that `advance` sends, in turns
+        self._due: OrderedDict[str, None] = OrderedDict()  # topics that `advance` sends, in turns
         self._replay_advertisements: dict[RemoteAdvertisement, None] = {}
 
     @property
     def has_work(self) -> bool:
-        return bool(self._backlogs)
+        return bool(self._due)
 
     @property
     def is_empty(self) -> bool:
@@ -106,9 +110,39 @@ class Outbox:
         if topic in self._queues:
             self._enqueue(topic, _Entry(None, receipt, self._serial), now)
 
+    def leave_out(self, topic: str, broker: int) -> None:
+        self.left_out.setdefault(topic, []).append(broker)
+
+    def hold_for(self, topic: str, broker: int) -> None:
+        """Send nothing more of the topic until the broker is taken in again."""
+        self._held_for.setdefault(topic, set()).add(broker)
+
+    def take_in(self, topic: str, broker: int) -> None:
+        """Send the topic's batches to that broker too, from the first that has not been sent."""
+        self.left_out[topic].remove(broker)
+        self._held_for.get(topic, set()).discard(broker)
+        if not self.left_out[topic]:
+            del self.left_out[topic]
+            self._held_for.pop(topic, None)
+        if topic in self._queues and not self._is_paused:
+            self._due[topic] = None
+
+    def take_all_in(self) -> None:
+        self.left_out, self._held_for = {}, {}
+
+    def start_of_first_unconfirmed(self, topic: str) -> int | None:
+        """Return an offset in the topic's log, or None if no batch of that log is here."""
+        queue = self._queues.get(topic)
+        batch = _first_logged(chain(queue.in_flight, queue.waiting)) if queue else None
+        return batch.offset if batch else None
+
+    def end_of_first_unsent(self, topic: str) -> int | None:
+        batch = _first_logged(self._queues[topic].waiting) if topic in self._queues else None
+        return batch.offset + batch.head.messages if batch else None
+
     def on_epoch(self, before: Tree, now: float) -> None:
         self._is_paused = True
-        self._backlogs.clear()
+        self._due.clear()
         for queue in self._queues.values():
             entries = [entry for entry in (*queue.in_flight, *queue.waiting) if not entry.flags & REPLAYED]
             queue.in_flight, queue.waiting = deque(), deque(entries)
@@ -123,8 +157,8 @@ class Outbox:
     def advance(self, now: float) -> None:
         self._router.update_tree(now)
         allowed = SENT_PER_TURN
-        while self._backlogs and allowed > 0:
-            topic, _ = self._backlogs.popitem(last=False)
+        while self._due and allowed > 0:
+            topic, _ = self._due.popitem(last=False)
             allowed -= max(1, self._send_waiting(topic, now, allowed))
 
     def review(self, now: float) -> None:
@@ -150,7 +184,7 @@ class Outbox:
             self._queues[topic].waiting.appendleft(_Entry(payload, done, flags=REPLAYED | flags))
         done.release(now)
         self._is_paused = False
-        self._backlogs = OrderedDict.fromkeys(self._queues)
+        self._due = OrderedDict.fromkeys(self._queues)
 
     def _advertise_for_replay(self, replay: Iterable[ReplayItem]) -> bool:
         """Return whether any advertisement is new, so that its subscriptions have yet to come."""
@@ -184,12 +218,14 @@ class Outbox:
     def _send_waiting(self, topic: str, now: float, most: int = SENT_PER_TURN) -> int:
         """Send the topic's entries up to its first barrier, and return how many were sent."""
         self._router.update_tree(now)
-        if self._is_paused or topic in self._backlogs or topic not in self._queues:
+        if self._is_paused or topic in self._due or topic not in self._queues:
             return 0
         queue, barriers, sent = self._queues[topic], self._barriers.get(topic), 0
         while queue.waiting and not (barriers and queue.waiting[0].serial >= barriers[0]):
+            if topic in self.left_out and self._must_wait(topic, queue.waiting[0]):
+                break
             if sent == most:
-                self._backlogs[topic] = None
+                self._due[topic] = None
                 break
             sent += 1
             entry = queue.waiting.popleft()
@@ -199,11 +235,18 @@ class Outbox:
         self._confirm(topic, queue, now)
         return sent
 
+    def _must_wait(self, topic: str, entry: _Entry) -> bool:
+        """A batch for one recipient is in no backlog, so it waits until that one's broker has caught up."""
+        recipient = entry.payload.head.handling.recipient if isinstance(entry.payload, Batch) else None
+        route = self._router.directory.route_to(recipient) if recipient else None
+        return bool(self._held_for.get(topic) or (route and route.broker in self.left_out[topic]))
+
     def _send(self, topic: str, entry: _Entry, attempt: Receipt, now: float) -> None:
         tree, payload, code = self._router.tree, entry.payload, 0
         if isinstance(payload, Batch):
             envelope = Envelope(tree.epoch, tree.own, entry.flags, payload.nice)
-            code = self._forwarding.pass_batch(topic, payload, envelope, None, attempt, now)
+            left_out = self.left_out.get(topic, ())
+            code = self._forwarding.pass_batch(topic, payload, envelope, None, attempt, now, left_out)
         elif payload:
             marks = mark_brokers(payload.brokers)
             envelope = Envelope(tree.epoch, tree.own, entry.flags, payload.nice, marks)
@@ -224,3 +267,8 @@ class Outbox:
         if not queue.in_flight and not queue.waiting and self._queues.get(topic) is queue:
             del self._queues[topic]
             assert self._queues or not self.bytes, "an empty outbox counts bytes"
+
+
+def _first_logged(entries: Iterable[_Entry]) -> Batch | None:
+    payloads = (entry.payload for entry in entries if not entry.flags & REPLAYED)
+    return next((each for each in payloads if isinstance(each, Batch) and each.log_id), None)

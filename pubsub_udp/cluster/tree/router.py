@@ -22,6 +22,8 @@ from pubsub_udp.cluster.tree.models.model import Model, filter_of
 from pubsub_udp.cluster.tree.models.rendezvous import Rendezvous
 from pubsub_udp.cluster.tree.topology import Topology, Tree
 from pubsub_udp.wire.peering import (
+    BacklogInterest,
+    BacklogUpdate,
     Fact,
     Links,
     Phase,
@@ -30,6 +32,7 @@ from pubsub_udp.wire.peering import (
     RemoteSubscription,
     Settled,
     TopicUpdate,
+    Update,
 )
 
 MODELS: Final[dict[str, Callable[[bool, Trace], Model]]] = {
@@ -47,6 +50,8 @@ class Listener(Protocol):
         """Act on tables that have converged for the present tree. This is called after each change."""
 
     def on_topic_update(self, news: TopicUpdate, hop: Hop) -> None: ...
+
+    def on_backlog_update(self, update: BacklogUpdate, hop: Hop, now: float) -> None: ...
 
 
 class Router:
@@ -129,7 +134,7 @@ class Router:
             hop.settled = control.updates
         else:
             self.convergence.on_update(hop)
-            self._on_update(control, hop)
+            self._on_update(control, hop, now)
 
     def advance(self, now: float) -> None:
         self.has_work = False
@@ -182,11 +187,13 @@ class Router:
         self.tree_hops = hops
         return joined
 
-    def _on_update(self, update: Fact | Registration | TopicUpdate, hop: Hop) -> None:
-        if isinstance(update, RemoteSubscription | RemoteAdvertisement | Registration):
+    def _on_update(self, update: Update, hop: Hop, now: float) -> None:
+        if isinstance(update, RemoteSubscription | RemoteAdvertisement | Registration | BacklogInterest):
             filter_of(update.where)
         if isinstance(update, TopicUpdate):
             self._listener.on_topic_update(update, hop)
+        elif isinstance(update, BacklogUpdate):
+            self._listener.on_backlog_update(update, hop, now)
         elif isinstance(update, Registration):
             self.model.apply(update, hop)
         elif update.present != ((key := (type(update), update._replace(present=True))) in hop.facts):

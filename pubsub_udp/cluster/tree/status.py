@@ -7,6 +7,8 @@ from typing import Any
 
 from pubsub_udp.broker.lazy_tables import LazyDict, LazyList
 from pubsub_udp.cluster.links.manager import LinkManager
+from pubsub_udp.cluster.tree.absent_stores import AbsentStores
+from pubsub_udp.cluster.tree.backlogs import Backlogs
 from pubsub_udp.cluster.tree.catch_up import CatchUp
 from pubsub_udp.cluster.tree.directory import Directory
 from pubsub_udp.cluster.tree.forwarding import Forwarding
@@ -26,6 +28,8 @@ class TreeStatus:
     neighbours: Neighbours
     catch_up: CatchUp
     forwarding: Forwarding
+    backlogs: Backlogs
+    absent_stores: AbsentStores
 
     def add_rows(self, status: Row) -> None:
         model = self.router.model
@@ -110,7 +114,10 @@ class TreeStatus:
             "brokers": sorted(state.name for state in tree.brokers.values()),
             "links": [{"between": list(names), "on_tree": links[names]} for names in sorted(links)],
             "clients": LazyDict(_brokers_of_clients(self.router.directory, tree)),
-            "awaited": self.catch_up.awaited,
+            "awaited": list(
+                dict.fromkeys([*self.catch_up.awaited, *self.absent_stores.names, *self.backlogs.awaited])
+            ),
+            "backlogs": LazyList(self.backlogs.listing()),
             "kept_bytes": self.catch_up.kept_bytes,
             "wasted": self.forwarding.wasted,
         }

@@ -48,6 +48,18 @@ class Tree:
     def name_of(self, broker: int) -> str:
         return self.brokers[broker].name if broker in self.brokers else f"{broker:016x}"
 
+    def way_to(self, broker: int, via_the_root: bool) -> set[int]:
+        """Return the brokers from this one to another, with both."""
+        own, other = self._way_to_the_root(self.own), self._way_to_the_root(broker)
+        fork = next(each for each in own if each in other)
+        return {*own, *other} if via_the_root else {*own} ^ {*other} | {fork}
+
+    def _way_to_the_root(self, broker: int) -> list[int]:
+        way = [broker]
+        while branch := self.branches.get(way[-1]):
+            way.append(branch.parent)
+        return way
+
     def towards(self, broker: int) -> int | None:
         """Return this broker's link on the path to another broker, or None."""
         if broker == self.own or broker not in self.brokers:

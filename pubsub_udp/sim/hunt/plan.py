@@ -44,6 +44,11 @@ class Plan:
     def survives_crashes(self) -> bool:
         return self.shape == "ring" or (self.shape == "alone" and self.has_stores)
 
+    @property
+    def keeps_backlogs(self) -> bool:
+        """Return whether all brokers of a routed network keep in their stores what the others miss."""
+        return self.is_routed and self.has_stores and not self.mixes_capabilities
+
 
 def make_plan(random: Random) -> Plan:
     (shape,) = random.choices(list(_SHAPE_WEIGHTS), list(_SHAPE_WEIGHTS.values()))

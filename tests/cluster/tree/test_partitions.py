@@ -5,6 +5,7 @@ import pytest
 from pubsub_udp.broker.log import replay
 from pubsub_udp.cluster.tree import incarnations
 from pubsub_udp.cluster.tree.neighbour import Neighbour
+from pubsub_udp.wire.handshake import ALL_CAPABILITIES, Capability
 from pubsub_udp.wire.peering import Incarnation
 from tests.cluster.tree.graphs import in_every_model, line
 from tests.traffic import numbered, publish_steadily
@@ -12,6 +13,8 @@ from tests.traffic import numbered, publish_steadily
 REPLAY_TIME, GRACE = 6, 12
 CUT_OFF = ("broker cut off", None)
 with_and_without_stores = pytest.mark.parametrize("stores", [True, False], ids=["stores", "memory"])
+# These brokers keep nothing for each other in their stores, as those of earlier releases do.
+WITHOUT_BACKLOGS = dict.fromkeys("xacn", ALL_CAPABILITIES & ~Capability.BACKLOGS)
 
 
 class Partitioned:
@@ -73,7 +76,7 @@ class Partitioned:
 @with_and_without_stores
 @pytest.mark.parametrize("outage", [1, REPLAY_TIME + 1])
 def test_a_broker_that_restarts_behind_a_cut_link_replays_or_sends_a_gap(routing, stores, outage):
-    net = Partitioned(routing, stores)
+    net = Partitioned(routing, stores, capabilities=WITHOUT_BACKLOGS)
     net.stop("a")
     net.cut()
     net.overlay.start_broker("a")
@@ -101,7 +104,7 @@ def test_a_broker_that_joins_the_far_side_replays_or_sends_a_gap(routing, outage
 @with_and_without_stores
 @pytest.mark.parametrize("how", ["stop", "kill", "lose the machine"])
 def test_a_broker_that_dies_again_before_it_links_is_told_as_a_gap(routing, stores, how):
-    net = Partitioned(routing, stores, "ac")
+    net = Partitioned(routing, stores, "ac", capabilities=WITHOUT_BACKLOGS)
     net.stop("a")
     net.cut()
     net.overlay.run_for(0.6)
@@ -116,7 +119,7 @@ def test_a_broker_that_dies_again_before_it_links_is_told_as_a_gap(routing, stor
 @with_and_without_stores
 @pytest.mark.parametrize("name", ["a", "x"])
 def test_what_a_restart_loses_of_the_messages_kept_for_a_cut_link_is_told_promptly(routing, stores, name):
-    net = Partitioned(routing, stores, grace=120)
+    net = Partitioned(routing, stores, grace=120, capabilities=WITHOUT_BACKLOGS)
     net.cut()
     net.overlay.run_for(5)
     net.publish(name)
@@ -141,7 +144,7 @@ def test_a_broker_that_came_and_went_beyond_the_cut_is_reported_by_those_that_me
 
 
 def test_the_store_of_a_broker_that_nobody_met_tells_of_its_earlier_run_once():
-    net = Partitioned(stores=True)
+    net = Partitioned(stores=True, capabilities=WITHOUT_BACKLOGS)
     net.overlay.partition("n", "x")
     net.join("n", "x")
     net.publish("n")
@@ -182,7 +185,7 @@ def test_after_both_sides_have_restarted_a_new_subscription_is_told(routing):
 @in_every_model
 @with_and_without_stores
 def test_a_resumed_subscription_is_told_when_the_other_side_restarts_after_its_own(routing, stores):
-    net = Partitioned(routing, stores, "ac")
+    net = Partitioned(routing, stores, "ac", capabilities=WITHOUT_BACKLOGS)
     net.cut()
     net.restart("c", "kill")
     net.overlay.run_until(lambda: all(reader.gaps for reader in net.readers))
@@ -220,7 +223,7 @@ def test_a_subscription_made_after_the_grace_period_is_told_when_the_successor_c
 @in_every_model
 @pytest.mark.parametrize("restarts", [False, True])
 def test_a_subscription_made_after_the_lost_messages_gets_no_gap(routing, restarts):
-    net = Partitioned(routing, stores=True, grace=120)
+    net = Partitioned(routing, stores=True, grace=120, capabilities=WITHOUT_BACKLOGS)
     net.stop("a")
     net.cut()
     net.overlay.start_broker("a")

@@ -10,6 +10,10 @@ from pubsub_udp.wire.envelope import REPLAYED, Envelope, mark_brokers, marked_br
 BIG = (1 << 64) - 1
 SAMPLES = [
     peering.Links(BIG, 2, "bé", "root", True, [1, BIG], [BIG]),
+    peering.Identity(BIG, 2, BIG, True, False, ["é/#", "b"]),
+    peering.BacklogQuery(BIG, 2, BIG, False),
+    peering.BacklogInterest(BIG, 2, BIG, "é/#", "p > 1", False),
+    peering.GiveUp("bé"),
     peering.Incarnation(BIG, 2, "bé", True, BIG, True, False, True, BIG, 3),
     peering.Phase(BIG, 2),
     peering.Settled(BIG),

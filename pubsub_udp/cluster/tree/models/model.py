@@ -37,6 +37,7 @@ class Row(NamedTuple):
 class Model(ABC):
     upstream: Hop | None = None  # where a message has to go before it can be routed
     needs_advertisements = False
+    routes_at_the_root = False
 
     def __init__(self, covering: bool, trace: Trace) -> None:
         self.covering = covering

@@ -26,6 +26,7 @@ class _DeliveryTree(NamedTuple):
 
 
 class Rendezvous(Model):
+    routes_at_the_root = True
     _tree: Tree
 
     def __init__(self, covering: bool, trace: Trace) -> None:

@@ -11,17 +11,32 @@ RECOVERY: Final = 3.0  # seconds that an outage can seem to last longer, on a lo
 METERED_BACKOFF: Final = 1.5  # A metered client notices the end of an outage later.
 
 
-def may_lose(context: TrialContext) -> bool:
-    """Return whether the faults were beyond what the brokers promise to survive."""
+def may_lose(context: TrialContext, is_spared: bool = False) -> bool:
+    """Return whether the faults were beyond what the brokers promise to survive.
+
+    `is_spared` says that no crash can cost the subscription in question anything.
+    """
     plan, _, _, injector = context
     has_joined = len(injector.brokers) > len(plan.brokers)
     horizon = plan.horizons.replay_time if plan.is_routed and has_joined else plan.horizons.grace
     return (
         plan.has_small_queues
         or injector.has_corrupted
-        or (injector.has_crashed and not plan.survives_crashes)
+        or (injector.has_crashed and not (plan.survives_crashes or is_spared))
         or (injector.duration + RECOVERY) * (METERED_BACKOFF if plan.has_metered_clients else 1) > horizon
     )
+
+
+def _may_lose_for(context: TrialContext, tracked: TrackedSubscription) -> bool:
+    """Demand more of a routed network whose brokers keep backlogs, if all of them have met."""
+    plan, _, workload, injector = context
+    if not plan.keeps_backlogs or len(injector.brokers) > len(plan.brokers):
+        return may_lose(context)
+    # A durable subscription that is made during a fault may stay unknown to a distant broker for too long.
+    if tracked.is_durable and tracked.expected_after == {}:
+        return injector.has_corrupted or bool(workload.failed)
+    has_lost_its_broker = any(gap.reason == "broker restarted" for gap in tracked.reader.gaps)
+    return may_lose(context, is_spared=not has_lost_its_broker)
 
 
 class Loss(Checker):
@@ -44,7 +59,8 @@ class Loss(Checker):
             # A plain subscription is answered on a failing disk, and then a restart may forget it.
             is_forgotten = injector.has_lost_writes and not tracked.is_durable and not missing
             self.require(
-                may_lose(self.context) or is_forgotten or self._has_only_early_holes(tracked), violation
+                _may_lose_for(self.context, tracked) or is_forgotten or self._has_only_early_holes(tracked),
+                violation,
             )
             for gap in tracked.reader.gaps:
                 self.require(gap.reason != "store damaged" or injector.has_corrupted, violation)
