@@ -107,6 +107,7 @@ class BrokerNode:
         return self.classic.is_idle and self.cluster.is_drained and self.core.is_drained(now)
 
     def close_all(self, now: float) -> None:
+        self.core.context.refusals.report_left_out()
         self.links.close_all(now)
         for peer in self.listener.peers.values():
             peer.connection.close(Code.SHUTTING_DOWN, now)

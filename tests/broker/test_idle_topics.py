@@ -329,7 +329,7 @@ def test_a_message_that_is_sent_again_after_an_eviction_and_a_restart_is_not_rep
 
 def test_the_logs_of_evicted_topics_are_few_and_go_with_their_cursors(monkeypatch):
     monkeypatch.setattr("pubsub_udp.transport.cursors.CURSOR_LIFETIME", 100)
-    world = Storing(grace=GRACE, max_topics=10, max_streams=25)
+    world = Storing(grace=GRACE, max_topics=10, max_streams=25, retention_age=100)
     publisher = world.client("p", "b")
     for job in range(6):
         for part in range(10):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from pubsub_udp.broker.background import select
 from pubsub_udp.broker.log.readers import CatchUpReader
-from pubsub_udp.broker.log.registry import RegisteredSubscription
+from pubsub_udp.broker.log.registry import IN_REACH, RegisteredSubscription
 from pubsub_udp.broker.log.topic_log import LogTable, TopicLog
 from pubsub_udp.matching.index import FilterGroup
 from pubsub_udp.transport.node import NEVER
@@ -42,6 +42,7 @@ class OpenLog:
             key not in registered
             or (self.readers[key].reached(offset) if key in self.readers else offset) < self.log.end
             for key, offset in self.log.committed.items()
+            if key != IN_REACH  # The peers in reach have the messages, unless they are about to be cut off.
         )
 
     def close_readers(self, keys: Iterable[int], now: float) -> None:

@@ -27,6 +27,7 @@ from pubsub_udp.wire.control import GapNotice, GapReason
 from pubsub_udp.wire.copies import SubscriptionRecord
 
 DURABLE_BIT: Final = 1
+IN_REACH: Final = DURABLE_BIT  # This key stands for all the peers that are in reach.
 REMEMBER_EXPIRED: Final = 30 * 86400.0
 DOWNTIME_SHARE: Final = 1 / 16
 MAX_EXPORTED_DOWNTIME: Final = 86400.0

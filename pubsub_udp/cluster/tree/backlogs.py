@@ -18,7 +18,7 @@ from typing import Any, Final
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.core import BrokerCore
-from pubsub_udp.broker.log.registry import DURABLE_BIT
+from pubsub_udp.broker.log.registry import DURABLE_BIT, IN_REACH
 from pubsub_udp.broker.log.storage import LOST_WRITES
 from pubsub_udp.broker.selector import Selector
 from pubsub_udp.cluster.links.dial import Dial
@@ -29,7 +29,7 @@ from pubsub_udp.cluster.tree.forwarding import Forwarding
 from pubsub_udp.cluster.tree.identities import STORE_BIT, key_of
 from pubsub_udp.cluster.tree.outbox import Outbox
 from pubsub_udp.cluster.tree.topology import Tree
-from pubsub_udp.cluster.tree.unconfirmed_offsets import IN_REACH, UnconfirmedOffsets
+from pubsub_udp.cluster.tree.unconfirmed_offsets import UnconfirmedOffsets
 from pubsub_udp.matching.filters import EVERYTHING
 from pubsub_udp.matching.names import ALL_LEVELS
 from pubsub_udp.transport.node import NEVER

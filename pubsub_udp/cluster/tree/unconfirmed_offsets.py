@@ -13,12 +13,11 @@ from typing import Final
 from pubsub_udp.broker.background import BackgroundJobs, Work
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.log.peer_offsets import PeerOffsets
-from pubsub_udp.broker.log.registry import DURABLE_BIT
+from pubsub_udp.broker.log.registry import IN_REACH
 from pubsub_udp.cluster.tree.outbox import Outbox
 from pubsub_udp.matching.names import ALL_LEVELS
 from pubsub_udp.transport.node import NEVER
 
-IN_REACH: Final = DURABLE_BIT  # the key of these offsets
 STEPS: Final = 4  # An offset moves so many times while a cut can go unnoticed.
 MOVE_WORK: Final = 10  # Moving an offset takes as long as so many rows of a table.
 
