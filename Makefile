@@ -3,8 +3,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 MINIMUM := $(VENV)/minimum
+PIP = DIST_EXTRA_CONFIG=$(abspath tools/uncompressed_wheels.cfg) $(BIN)/python -m pip --quiet --disable-pip-version-check
 
-.PHONY: demo ring test minimum lint format soak fuzz bench bench-store dissector pcaps tshark chromium setup java
+# The tests start hundreds of processes, and without bytecode each would compile its modules again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo ring test bytecode minimum lint format soak fuzz bench bench-store dissector pcaps test-programs setup java
 
 demo: setup  ## what repair buys on a long, lossy link, its loss from a capture, and the verdict on an incident
 	$(BIN)/pubsub-udp demo
@@ -14,18 +18,23 @@ ring: $(INSTALLED)  ## a ring of five brokers on this machine, until Ctrl-C
 
 # Many tests wait for the processes that they start, so one worker more than there are cores keeps all busy.
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print((os.cpu_count() or 1) + 1)')
-test: setup tshark  ## lint, types, import rules, the oldest dependencies, and tests
-	$(BIN)/python -m compileall -q pubsub_udp
-	@$(MAKE) --no-print-directory --jobs 3 chromium lint minimum
+# The installations run side by side, and leave it to Python to compile the few modules that the tests import.
+test: java $(BIN)/pip  ## lint, types, import rules, the oldest dependencies, and tests
+	@$(MAKE) --no-print-directory --jobs 4 INSTALL_OPTIONS=--no-compile lint minimum test-programs bytecode
 	$(BIN)/pytest -q --numprocesses $(WORKERS) --maxprocesses 4 --dist loadgroup
 
-# Python compiles only what the test imports, and without a cache Java writes no archive of Spark's classes.
-minimum: setup  ## a smoke test on the oldest version that setup.cfg allows of each runtime dependency
-	@if $(BIN)/python -c 'import sys; sys.exit(sys.version_info >= (3, 13))'; then \
-		$(MAKE) --no-print-directory $(MINIMUM)/.installed && \
-		TESTED_PYTHON=$(abspath $(MINIMUM))/bin/python PYTHONDONTWRITEBYTECODE= XDG_CACHE_HOME=/dev/null \
-		$(BIN)/pytest -q --numprocesses 2 tests/test_smoke.py; \
-	else echo "Skipped the oldest dependencies, which do not install on Python 3.13 or newer." >&2; fi
+# pytest caches the test modules as it collects them. Otherwise all its workers would compile them at once.
+bytecode: $(INSTALLED)
+	$(BIN)/python -m compileall -q pubsub_udp
+	@$(BIN)/pytest --collect-only >/dev/null || true  # The run itself reports any error.
+
+minimum: java $(BIN)/pip  ## a smoke test on the oldest version that setup.cfg allows of each runtime dependency
+ifeq ($(shell $(firstword $(wildcard $(BIN)/python) $(PYTHON)) -c 'import sys; print(sys.version_info < (3, 13))'),True)
+minimum: $(MINIMUM)/.installed
+	TESTED_PYTHON=$(abspath $(MINIMUM))/bin/python $(BIN)/pytest -q tests/test_smoke.py
+else
+	@echo "Skipped the oldest dependencies, which do not install on Python 3.13 or newer." >&2
+endif
 
 lint: setup
 	$(BIN)/ruff check .
@@ -44,7 +53,7 @@ soak: $(INSTALLED)  ## many seeds of the whole simulated system
 FUZZ_TARGETS ?= datagrams nodes filters pcap pcapng
 FUZZ_SECONDS ?= 600
 fuzz: $(INSTALLED)  ## each parser under atheris, which only this needs
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check atheris
+	$(PIP) install atheris
 	for target in $(FUZZ_TARGETS); do $(BIN)/python -m tools.fuzz.run $$target $(FUZZ_SECONDS) || exit 1; done
 
 bench: $(INSTALLED)  ## beside NATS, ZeroMQ, Mosquitto and Zenoh; ROWS="cellular p99" picks rows. Bad links need root
@@ -61,10 +70,8 @@ dissector: $(INSTALLED)  ## the checkout's copy of the Wireshark dissector, whic
 pcaps: $(INSTALLED)  ## the sample captures, recorded again
 	$(BIN)/python -m tools.record_samples pcaps
 
-tshark:
+test-programs:
 	@sh tools/system_packages.sh tshark || echo "Without tshark, the tests of the dissector are skipped." >&2
-
-chromium:
 	@sh tools/system_packages.sh chromium || echo "Without Chromium, the tests of the report in a browser are skipped." >&2
 
 setup: java $(INSTALLED)
@@ -72,16 +79,23 @@ setup: java $(INSTALLED)
 java:
 	@sh tools/system_packages.sh java
 
-$(INSTALLED): setup.cfg pyproject.toml
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed; name one with: make PYTHON=python3.11")'
 	@PYTHON=$(PYTHON) sh tools/system_packages.sh venv
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[analysis,dev]'
+
+$(INSTALLED): setup.cfg pyproject.toml | $(BIN)/pip
+	$(PIP) install --use-pep517 $(INSTALL_OPTIONS) --editable '.[analysis,dev]'
 	touch $@
 
-$(MINIMUM)/.installed: $(INSTALLED) tools/minimum_versions.py
+$(MINIMUM)/.dependencies: setup.cfg tools/minimum_versions.py | $(BIN)/pip
 	$(BIN)/python -m venv --clear --without-pip $(MINIMUM)
 	$(BIN)/python -m tools.minimum_versions > $(MINIMUM)/constraints.txt
-	$(BIN)/python -m pip --python $(MINIMUM)/bin/python install --quiet --disable-pip-version-check --no-compile \
+	$(PIP) --python $(MINIMUM)/bin/python install --no-compile --requirement $(MINIMUM)/constraints.txt
+	touch $@
+
+# This waits for the other installation, because both write pubsub_udp.egg-info.
+$(MINIMUM)/.installed: $(MINIMUM)/.dependencies $(INSTALLED)
+	$(PIP) --python $(MINIMUM)/bin/python install --no-compile \
 		--constraint $(MINIMUM)/constraints.txt --editable '.[analysis]'
 	touch $@
