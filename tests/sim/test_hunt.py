@@ -210,8 +210,13 @@ PLANTED = [
     (queue_without_reserving, "assertion in take_job", lambda plan: plan.has_stores),
 ]
 
-# The search for these starts at a seed that has caught them, because the seeds before it take a minute.
-FIRST_SEEDS = {store_a_peers_messages_without_room: 580}
+# The search for these starts at a seed that has caught them, because the seeds before it take long.
+FIRST_SEEDS = {
+    never_drop: 67,
+    forget_confirmations_at_once: 32,
+    believe_the_wall_clock: 204,
+    store_a_peers_messages_without_room: 580,
+}
 
 NEEDED_SCENARIOS = {
     believe_the_wall_clock: {restart_with_another_date},
