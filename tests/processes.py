@@ -9,6 +9,12 @@ import time
 PATIENCE = 120
 # `make minimum` names another Python, which has the oldest versions of the dependencies.
 COMMAND = [os.environ.get("TESTED_PYTHON", sys.executable), "-m", "pubsub_udp"]
+# This is the environment of a Java that runs for one test. It does not verify Spark's classes, and without a
+# cache it writes no archive of them, which takes as long as the test. The `spark` fixture uses the archive.
+SHORT_LIVED_JAVA = {
+    "JAVA_TOOL_OPTIONS": "-XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote",
+    "XDG_CACHE_HOME": os.devnull,
+}
 
 
 def wait_for(condition, what="the condition"):

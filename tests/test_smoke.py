@@ -9,7 +9,7 @@ import pytest
 
 from pubsub_udp.cli.main import VERBS
 from tests.cli.test_terminals import Screen
-from tests.processes import PATIENCE
+from tests.processes import PATIENCE, SHORT_LIVED_JAVA
 
 SAMPLE = Path(__file__).parents[1] / "pcaps/lossy.pcap"
 
@@ -58,6 +58,7 @@ def test_a_terminal_carries_out_a_command(cli):
 
 
 def test_analyze_writes_a_report_of_a_sample_capture(cli, tmp_path):
+    cli.environment |= SHORT_LIVED_JAVA
     result = cli.run(
         "analyze",
         str(SAMPLE),

@@ -15,6 +15,7 @@ from tests.analysis.manual import JOB_EXAMPLE
 from tests.analysis.simulated import run
 from tests.analysis.without_spark import report_of
 from tests.capture.building import write_pcap
+from tests.processes import SHORT_LIVED_JAVA
 
 SPARK_HOME = Path(pyspark.__file__).parent
 PATIENCE = 300
@@ -32,23 +33,37 @@ def bare_python(folder):
 
 
 def spark_home(folder):
-    """Workers keep their logs in Spark's home, so it gets one that may be written to."""
-    folder.mkdir()
-    for name in ("bin", "jars", "python"):
+    """Workers keep their logs in Spark's home, so it gets one that may be written to.
+
+    Its pyspark.zip is a folder with the installed pyspark. Each process would compile a real zip file anew.
+    """
+    libraries = folder / "python" / "lib"
+    (libraries / "pyspark.zip").mkdir(parents=True)
+    (libraries / "pyspark.zip" / "pyspark").symlink_to(SPARK_HOME)
+    (py4j,) = SPARK_HOME.glob("python/lib/py4j-*.zip")
+    (libraries / py4j.name).symlink_to(py4j)
+    for name in ("bin", "jars"):
         (folder / name).symlink_to(SPARK_HOME / name)
     return folder
+
+
+def spark_environment(home):
+    inherited = {
+        name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "PYSPARK"))
+    }
+    java_options = f"{SHORT_LIVED_JAVA['JAVA_TOOL_OPTIONS']} -XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
+    return inherited | {
+        "SPARK_HOME": str(home),
+        "SPARK_LOCAL_IP": "127.0.0.1",
+        "JAVA_TOOL_OPTIONS": java_options,
+    }
 
 
 @pytest.mark.xdist_group("cluster")  # it has JVMs of its own, so any worker may take it
 def test_the_manuals_job_on_a_cluster_gives_the_same_report(tmp_path):
     capture = write_pcap(tmp_path / "a.pcap", run(0.05)[1]["broker"])
     python, home = bare_python(tmp_path / "python"), spark_home(tmp_path / "spark")
-    environment = {
-        name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "PYSPARK"))
-    }
-    quick = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
-    environment |= {"SPARK_HOME": str(home), "SPARK_LOCAL_IP": "127.0.0.1", "JAVA_TOOL_OPTIONS": quick}
-    options = {"env": environment, "cwd": tmp_path}
+    options = {"env": spark_environment(home), "cwd": tmp_path}
     assert subprocess.run([python, "-c", "import pubsub_udp"], capture_output=True, **options).returncode
     (tmp_path / "job.py").write_text(JOB_EXAMPLE.replace('interval="auto"', "interval=1, split_size=200_000"))
 

@@ -13,6 +13,7 @@ from pubsub_udp.cli.analyze import analyze, require_analysis
 from pubsub_udp.errors import CaptureError, InvalidArgument
 from tests.analysis.scripted import Script, batch
 from tests.analysis.without_spark import report_of
+from tests.processes import SHORT_LIVED_JAVA
 
 
 def test_help_has_an_example_and_loads_neither_spark_nor_numpy():
@@ -39,7 +40,7 @@ def test_it_prints_the_report_and_nothing_else_and_a_small_file_needs_no_java(tm
         "--json",
         *["--master=local[1]"] * with_spark,
     ]
-    environment = None if with_spark else os.environ | {"JAVA_HOME": str(tmp_path)}
+    environment = os.environ | (SHORT_LIVED_JAVA if with_spark else {"JAVA_HOME": str(tmp_path)})
     result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=environment)
     assert result.returncode == 0
     assert [line for line in result.stderr.splitlines() if not line.startswith("progress: ")] == []

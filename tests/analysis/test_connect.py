@@ -1,7 +1,6 @@
 """A Spark Connect server on loopback, whose Python has nothing of ours."""
 
 import json
-import os
 import re
 import socket
 import subprocess
@@ -13,7 +12,7 @@ import pytest
 from pubsub_udp.analysis.connect import connect_session
 from pubsub_udp.errors import CaptureError
 from tests.analysis.simulated import run
-from tests.analysis.test_cluster import PATIENCE, SPARK_HOME, bare_python
+from tests.analysis.test_cluster import PATIENCE, bare_python, spark_environment, spark_home
 from tests.analysis.without_spark import packets_of, report_of
 from tests.capture.building import write_pcap
 
@@ -40,16 +39,9 @@ print(json.dumps({"report": report, "progress": progress[-1], "links": links, "c
 
 @pytest.fixture
 def server(tmp_path):
-    environment = {
-        name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "PYSPARK"))
-    }
-    environment |= {
-        "SPARK_HOME": str(SPARK_HOME),
-        "SPARK_LOCAL_IP": "127.0.0.1",
-        "PYSPARK_PYTHON": str(bare_python(tmp_path / "python")),
-        "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
-    }
-    command = [SPARK_HOME / "bin" / "spark-submit", "--master", "local[1]"]
+    home = spark_home(tmp_path / "spark")
+    environment = spark_environment(home) | {"PYSPARK_PYTHON": str(bare_python(tmp_path / "python"))}
+    command = [home / "bin" / "spark-submit", "--master", "local[1]"]
     command += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer"]
     for setting in (
         "spark.connect.grpc.binding.address=127.0.0.1",

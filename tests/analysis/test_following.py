@@ -23,7 +23,7 @@ from pubsub_udp.errors import CaptureError
 from tests.analysis.staged import Stage
 from tests.analysis.without_spark import packets_of, report_of, use_small_blocks
 from tests.capture.building import write_pcap
-from tests.processes import wait_for
+from tests.processes import SHORT_LIVED_JAVA, wait_for
 
 pytestmark = pytest.mark.xdist_group("following")
 
@@ -135,6 +135,7 @@ def test_a_checkpoint_is_refused_with_other_settings(tmp_path):
 def test_the_command_resumes_after_a_kill_and_ends_with_the_batch_runs_totals(cli, tmp_path):
     paths, live = rotated(tmp_path / "waiting", 4), tmp_path / "live"
     live.mkdir()
+    cli.environment |= SHORT_LIVED_JAVA
     command = ("analyze", "--follow", live, "--checkpoint", tmp_path / "state", "--json", "--interval=1")
 
     def rotate(*numbers):
