@@ -100,5 +100,13 @@ class StoreError(PubSubError):
     """A store cannot be opened."""
 
 
+class SpoolError(PubSubError):
+    """A spool is in use, is damaged, or cannot be written."""
+
+
+class SpoolFull(SpoolError):
+    """A spool or its disk has no room for a message. Nothing of it was kept."""
+
+
 class CaptureError(PubSubError):
     """A packet capture cannot be read, written or analysed."""

@@ -38,6 +38,8 @@ def run_admin_command(core: BrokerCore, command: Command, now: float) -> Answer:
         case control.DELETE_DURABLE:
             core.groups.release_durable(argument, takes_over=False, now=now)
             return core.log.offsets.delete(argument)
+        case control.READY if command.argument == control.WITH_TIME and core.wall_clock:
+            return Code.OK, f"{core.wall_clock():.3f}"
         case control.READY:
             return DONE
     return Code.UNSUPPORTED, f"there is no command {command.name!r}"

@@ -42,6 +42,8 @@ class BrokerCore:
         self.status_sources: list[Callable[[dict[str, Any]], None]] = []
         # A front end whose clients hold no names enters a function that evicts one, if it is there.
         self.evictors: list[Callable[[str, float], bool]] = [self.sessions.evict]
+        # Whoever runs the broker sets this. Spools ask for it, since a sensor's own clock may be wrong.
+        self.wall_clock: Callable[[], float] | None = None
         self._tidy_at = 0.0
 
     def unavailable_reason(self, topic: str | None) -> str | None:

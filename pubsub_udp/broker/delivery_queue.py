@@ -69,12 +69,20 @@ class DeliveryQueue:
         item = self.waiting.popleft()
         if isinstance(item, Batch):
             gap = self._gap_for(item.head, reason)._replace(log=item.log_id)
+            if item.head.handling.dropped:
+                self._keep_spool_gap(item.head)
+                self._gaps.pop((gap.stream, gap.reason), None)  # It has to be last, to move a mark.
         else:
             gap = self._merged(item)._replace(log=item.log)
         self._gaps[gap.stream, gap.reason] = gap
         if isinstance(item, Batch):
             self._dropped_to = item.offset + item.head.messages
             self._on_left(item, False, now)
+
+    def _keep_spool_gap(self, head: BatchHead) -> None:
+        """Keep the count of what a spool has dropped, when the batch that bears it is dropped too."""
+        gap = GapNotice(GapReason.SPOOL, missed=head.handling.dropped, publisher=head.publisher)
+        self._gaps[gap.stream, gap.reason] = self._merged(gap)
 
     def _merged(self, gap: GapNotice) -> GapNotice:
         if (known := self._gaps.get((gap.stream, gap.reason))) is None:
@@ -89,7 +97,7 @@ class DeliveryQueue:
         if len(self._gaps) >= MAX_NAMED_GAPS:
             return GapNotice(reason)
         return GapNotice(
-            reason, head.stream, head.first, head.last, head.messages, head.publisher, head.previous
+            reason, head.stream, head.first, head.last, head.messages, head.publisher, head.previous_kept
         )
 
     def _drop_expired(self, now: float) -> None:

@@ -29,6 +29,11 @@ class OpenedBatch:
     def __len__(self) -> int:
         return self._batch.head.messages
 
+    @property
+    def is_for_all(self) -> bool:
+        """Return whether it concerns filters that it does not match, since it tells of a spool's drops."""
+        return self._batch.head.handling.dropped > 0
+
     @cached_property
     def _contents(self) -> Contents:
         return _contents_of(self._batch.body)
@@ -75,8 +80,11 @@ class OpenedBatch:
         contents = Contents(payloads[start:end], attributes[start:end], delays_us if any(delays_us) else ())
         # The holes that a filter makes are not loss, so after one no previous index is claimed.
         previous = head.first + start - 1 if head.previous and not filtered else 0
+        handling = head.handling
+        if handling.dropped and (start or filtered):  # The count holds before the first message, unfiltered.
+            handling = handling._replace(dropped=0)
         body = encode_batch(
-            head.stream, head.first + start, previous, head.publisher.encode(), contents, head.handling
+            head.stream, head.first + start, previous, head.publisher.encode(), contents, handling
         )
         return self._batch._replace(
             head=decode_batch_head(body),

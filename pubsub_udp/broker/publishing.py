@@ -12,14 +12,16 @@ from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.context import Context
 from pubsub_udp.broker.idle_topics import Topic
 from pubsub_udp.broker.log.message_log import MessageLog
+from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.broker.permissions import denial
 from pubsub_udp.broker.receipt import DONE, Answer, Receipt
 from pubsub_udp.broker.session import Session
+from pubsub_udp.broker.spooled_streams import SpooledStreams
 from pubsub_udp.broker.subscriptions import Subscriptions
 from pubsub_udp.broker.topics import Topics
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.filters import Filter
-from pubsub_udp.matching.names import check_topic
+from pubsub_udp.matching.names import check_name, check_topic
 from pubsub_udp.transport.cursors import Cursors, Position
 from pubsub_udp.wire.control import Code
 
@@ -30,6 +32,7 @@ class Publishing:
     ) -> None:
         self.published = 0  # messages
         self.cursors = Cursors(Position, context.settings.max_streams)
+        self.spooled = SpooledStreams(context.settings, log)
         self._context = context
         self._topics = topics
         self._advertisements = topics.advertisements
@@ -45,6 +48,17 @@ class Publishing:
         return denial(
             self._context, session, lambda key: None if key.may_publish(topic) else f"publish on {topic!r}"
         )
+
+    def may_publish_as(self, session: Session, name: str) -> bool:
+        """Return whether the client could have connected under the name that its spool's messages bear."""
+        try:
+            check_name(name, "client name")
+        except InvalidArgument:
+            return False
+        keys, holder = self._context.keys, self._context.sessions.get(name, session)
+        if keys is None or session.key is None:
+            return keys is None
+        return holder.key_name == session.key_name and keys.may_go_by(session.key, name)
 
     def unavailable_reason(self, topic: str, size: int) -> str | None:
         """Return why a batch of this size cannot be taken at present, or None."""
@@ -83,6 +97,9 @@ class Publishing:
             return answer
         advertisement: Advertisement | None = IMPLICIT
         if cursor:
+            if head.first <= cursor.reached:  # A spool cuts its batches anew each time that it sends them.
+                new = range(cursor.reached + 1 - head.first, head.messages)
+                (batch,) = OpenedBatch(batch).parts(new, filtered=False)
             cursor.reached = head.last
             advertisement = self._advertisements.for_publication(session, topic, now)
         if advertisement:

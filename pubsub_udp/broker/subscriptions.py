@@ -18,7 +18,7 @@ from pubsub_udp.broker.topics import Topics
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.index import FilterGroup, SubscriptionIndex
 from pubsub_udp.matching.names import spans_owners
-from pubsub_udp.wire.control import TRACE_TOPIC, Subscribe
+from pubsub_udp.wire.control import TRACE_TOPIC, GapNotice, GapReason, Subscribe
 
 FEW_SUBSCRIPTIONS: Final = 8
 CACHED_TOPICS: Final = 20_000  # The matching subscriptions of so many topics are remembered.
@@ -89,6 +89,8 @@ class Subscriptions:
     ) -> bool:
         """Queue the batch for this broker's subscribers, and return whether any of them wants it."""
         recipient, is_wanted = batch.head.handling.recipient, False
+        if batch.head.handling.dropped:
+            self._report_spool_gap_to_filtered(topic, batch)
         for subscription, parts in self.match(topic, batch).items():
             if recipient not in (None, subscription.addressee) or (accepts and not accepts(subscription)):
                 continue
@@ -103,6 +105,20 @@ class Subscriptions:
                 receipt.hold()
                 subscription.call_when_relieved(receipt.release, now)
         return is_wanted
+
+    def _report_spool_gap_to_filtered(self, topic: str, batch: Batch) -> None:
+        """Give a gap without a count, since nobody knows how many of the dropped messages matched a filter.
+
+        Other subscriptions read the count in the batch.
+        """
+        recipient, registry = batch.head.handling.recipient, self._log.offsets.registry
+        gap = GapNotice(GapReason.SPOOL, publisher=batch.head.publisher)
+        for subscription in self.to(topic):
+            if subscription.where and recipient in (None, subscription.addressee):
+                subscription.report_gap(topic, gap, batch.nice)
+        for each in registry.including(topic):
+            if each.where and not each.subscription and recipient in (None, each.client):
+                registry.report_gap(each, GapReason.SPOOL)
 
     def match(self, topic: str, batch: Batch) -> dict[Subscription, list[Batch]]:
         """Return the subscriptions that want some of the batch, each with its parts of it."""

@@ -37,6 +37,7 @@ _REASONS: dict[int, str] = {
     GapReason.COPIES_LOST: "copies lost",
     GapReason.SUBSCRIPTION_EXPIRED: "subscription expired",
     GapReason.STORE_DAMAGED: "store damaged",
+    GapReason.SPOOL: "dropped from spool",
 }
 _REPORTED_BY_OFFSET = (GapReason.RETENTION, GapReason.STORE_DAMAGED)
 
@@ -82,7 +83,7 @@ def unpack(
     `extras` are the values of the fields after `time_uncertain`.
     """
     head, payloads, attributes, delays_us = decode_batch_lazily(batch.body)
-    indices = iter(range(head.first, head.last + 1))
+    indices, is_uncertain = iter(range(head.first, head.last + 1)), head.handling.time_uncertain
     messages = map(
         make,
         repeat(batch.topic),
@@ -93,7 +94,7 @@ def unpack(
         map(decode_attributes, attributes) if attributes else map(dict.copy, repeat({})),
         repeat(0),
         repeat(head.stream),
-        *(map(repeat, (False, *extras)) if extras else ()),
+        *(map(repeat, (is_uncertain, *extras)) if extras or is_uncertain else ()),
     )
     return head, indices, messages, delays_us
 
@@ -155,8 +156,13 @@ class Inbox:
         if head.last <= position.reached:
             release(cost(len(body)), now)
             return
-        self._check_previous(topic, head.publisher, head.previous, position)
-        repeats = max(0, position.reached + 1 - head.first)
+        repeats, dropped = max(0, position.reached + 1 - head.first), head.handling.dropped
+        self._check_previous(
+            topic, head.publisher, head.previous_kept if dropped else head.previous, position
+        )
+        if dropped and not repeats:
+            position.missed += dropped
+            self.report(Gap(topic, head.publisher, _REASONS[GapReason.SPOOL], dropped))
         self._waiting.append(QueuedBatch(topic, body, born, repeats, position.missed, release, position))
         position.reached, position.missed = head.last, 0
         self._changed.add(self)

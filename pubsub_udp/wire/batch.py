@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
 from typing import Final, NamedTuple
 
-from construct import Array, Bytes, If, Int8ub, Int16ub, Int32ub, Int64ub, Pass, Struct, this
+from construct import Array, Bytes, If, Int8ub, Int16ub, Int32ub, Int64ub, Struct, this
 
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire.codec import Codec
@@ -21,6 +21,9 @@ HAS_DELAYS: Final = 0x01
 HAS_ATTRIBUTES: Final = 0x02
 HAS_TTL: Final = 0x04
 HAS_RECIPIENT: Final = 0x08
+# Only a spool sets these two. Earlier releases ignore them, and pass them on unless they cut the batch.
+TIME_UNCERTAIN: Final = 0x10
+HAS_DROPPED: Final = 0x20
 MAX_INDEX: Final = (1 << 64) - 1
 
 BATCH_HEAD: Final = Struct(
@@ -33,6 +36,7 @@ BATCH_HEAD: Final = Struct(
 )
 CELL: Final = Int32ub
 TTL: Final = Int64ub
+DROPPED: Final = Int64ub
 MAX_CELL: Final = (1 << 8 * CELL.sizeof()) - 1
 
 BATCH: Final = Struct(
@@ -45,8 +49,10 @@ BATCH: Final = Struct(
     "payloads" / Bytes(lambda batch: sum(batch.payload_sizes)),
     "ttl_us" / If(this.options & HAS_TTL, TTL),
     "recipient" / If(this.options & HAS_RECIPIENT, NAME),
+    "dropped" / If(this.options & HAS_DROPPED, DROPPED),
 )
 
+_HANDLING_OPTIONS: Final = HAS_TTL | HAS_RECIPIENT | TIME_UNCERTAIN | HAS_DROPPED
 _HEAD: Final = struct_of(BATCH_HEAD)
 _PREVIOUS: Final = fields(BATCH_HEAD)["previous"]
 _CELL_SIZE: Final[int] = CELL.sizeof()
@@ -57,11 +63,16 @@ class DeliveryOptions(NamedTuple):
 
     ttl_us: int | None = None
     recipient: str | None = None
+    time_uncertain: bool = False
+    # A spool has dropped so many messages just before the batch's first. They had its topic and its
+    # recipient, and may have been of earlier streams.
+    dropped: int = 0
 
 
 PLAIN: Final = DeliveryOptions()
 _TTL: Final = struct_of(Struct("ttl_us" / TTL))
-_RECIPIENT: Final = Codec(DeliveryOptions, Struct("ttl_us" / Pass, "recipient" / NAME))
+_RECIPIENT: Final = Codec(str, Struct("recipient" / NAME))
+_DROPPED: Final = struct_of(Struct("dropped" / DROPPED))
 
 
 class BatchHead(NamedTuple):
@@ -76,6 +87,11 @@ class BatchHead(NamedTuple):
     @property
     def messages(self) -> int:
         return self.last - self.first + 1
+
+    @property
+    def previous_kept(self) -> int:
+        """Return `previous` without what a spool has dropped, so that no gap is counted twice."""
+        return max(0, self.previous - self.handling.dropped)
 
 
 class Contents(NamedTuple):
@@ -95,16 +111,25 @@ def encode_batch(
     payloads, attributes, delays_us = contents
     options = (HAS_DELAYS if delays_us else 0) | (HAS_ATTRIBUTES if attributes else 0)
     trailer = b""
-    if handling.ttl_us is not None:
-        options |= HAS_TTL
-        trailer += _TTL.pack(handling.ttl_us)
-    if handling.recipient is not None:
-        options |= HAS_RECIPIENT
-        trailer += _RECIPIENT.encode(handling)
+    if handling != PLAIN:
+        handling_options, trailer = _encode_handling(handling)
+        options |= handling_options
     head = _HEAD.pack(stream, first, len(payloads), previous, options, len(publisher))
     columns = cells(delays_us)
     columns.fromlist([*map(len, attributes), *map(len, payloads)])
     return b"".join([head, publisher, _swapped(columns), *attributes, *payloads, trailer])
+
+
+def _encode_handling(handling: DeliveryOptions) -> tuple[int, bytes]:
+    """Return the options that stand for the handling, and the bytes that follow the payloads."""
+    options, trailer = TIME_UNCERTAIN if handling.time_uncertain else 0, b""
+    if handling.ttl_us is not None:
+        options, trailer = options | HAS_TTL, _TTL.pack(handling.ttl_us)
+    if handling.recipient is not None:
+        options, trailer = options | HAS_RECIPIENT, trailer + _RECIPIENT.encode(handling.recipient)
+    if handling.dropped:
+        options, trailer = options | HAS_DROPPED, trailer + _DROPPED.pack(handling.dropped)
+    return options, trailer
 
 
 def cells(values: Iterable[int] = ()) -> "array[int]":
@@ -182,16 +207,22 @@ def _parse(body: bytes) -> tuple[BatchHead, int, Sequence[int], int]:
         publisher = body[_HEAD.size : columns_start].decode()
     except UnicodeDecodeError:
         raise MalformedPacket("a batch's publisher name is not UTF-8") from None
-    handling = _parse_handling(body[contents_end:], options) if options & (HAS_TTL | HAS_RECIPIENT) else PLAIN
+    handling = _parse_handling(body[contents_end:], options) if options & _HANDLING_OPTIONS else PLAIN
     last_delay_us = _cells(body, sizes_start - _CELL_SIZE, 1)[0] if delay_count else 0
     head = BatchHead(stream, first, last, previous, publisher, handling, last_delay_us)
     return head, delay_count, sizes, contents_start
 
 
 def _parse_handling(trailer: bytes, options: int) -> DeliveryOptions:
-    ttl_us = None
+    ttl_us, recipient, dropped = None, None, 0
     if options & HAS_TTL:
         if len(trailer) < _TTL.size:
             raise MalformedPacket("a batch ends inside its time to live")
         (ttl_us,), trailer = _TTL.unpack_from(trailer), trailer[_TTL.size :]
-    return DeliveryOptions(ttl_us, _RECIPIENT.decode(trailer).recipient if options & HAS_RECIPIENT else None)
+    if options & HAS_RECIPIENT:
+        recipient, trailer = _RECIPIENT.decode(trailer), trailer[1 + trailer[0] :]
+    if options & HAS_DROPPED:
+        if len(trailer) < _DROPPED.size:
+            raise MalformedPacket("a batch ends inside its count of dropped messages")
+        (dropped,) = _DROPPED.unpack_from(trailer)
+    return DeliveryOptions(ttl_us, recipient, bool(options & TIME_UNCERTAIN), dropped)

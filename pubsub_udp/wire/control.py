@@ -64,10 +64,20 @@ class Creation(NamedTuple):
     request: int = 0  # on a publisher's channel, the salt of its stream's id
     subscription: int = 0  # which subscription a channel from the broker serves
     history: int = DEFAULT_HISTORY
+    spooled: int | None = (
+        None  # With 1, the channel's stream is on a disk, and may come again after a goodbye.
+    )
 
 
 CREATION: Final = Codec(
-    Creation, Struct("request" / Int64ub, "subscription" / Int32ub, "name" / NAME, "history" / Int32ub)
+    Creation,
+    Struct(
+        "request" / Int64ub,
+        "subscription" / Int32ub,
+        "name" / NAME,
+        "history" / Int32ub,
+        "spooled" / Optional(Int8ub),
+    ),
 )
 
 
@@ -225,6 +235,7 @@ STATUS: Final = "$status"
 EVICT: Final = "$evict"
 CANCEL: Final = "$cancel"  # bears the id of the request whose caller has given up, and gets no answer
 READY: Final = "$ready"  # is answered once the broker can serve clients
+WITH_TIME: Final = b"time"  # With this argument, READY's answer is the broker's wall clock as a decimal.
 LIST_DURABLE: Final = "$durables"
 DELETE_DURABLE: Final = "$delete"
 TRACE_TOPIC: Final = "$trace"
@@ -330,6 +341,7 @@ class GapReason(IntEnum):
     COPIES_LOST = 6
     SUBSCRIPTION_EXPIRED = 7
     STORE_DAMAGED = 8
+    SPOOL = 9
 
 
 class GapNotice(NamedTuple):

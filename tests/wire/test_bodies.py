@@ -27,7 +27,6 @@ HANDSHAKES = [
     (handshake.CTS, CTS, TERMS | {"datagram_limit": 900, "grace_s": 30}, 12),
 ]
 VALUES = [
-    (control.CREATION, control.Creation("a b/ü", 7, 8)),
     (control.SUBSCRIPTION, control.Subscribe(1, 2, ["a", "b/#"], 1, 9, [control.Cursor(5, 6)], 3, "p > 1")),
     (control.UNSUBSCRIPTION, control.Unsubscribe(1, 2)),
     (control.GAP, control.GapNotice(1, 2, 3, 4, 2, "p")),
@@ -36,8 +35,9 @@ VALUES = [
     (control.WILL, control.Will(1, "t", b"\xff")),
     (control.CLOSE, control.Close(7, "why")),
 ]
+SPOOLED = control.Creation("a b/ü", 7, 8, spooled=1)
 SAMPLE_BATCH = batch.encode_batch(
-    1, 2, 1, b"p", batch.Contents([b"a", b"bc"], [b"{}", b""], [0, 9]), batch.DeliveryOptions(5, "s")
+    1, 2, 1, b"p", batch.Contents([b"a", b"bc"], [b"{}", b""], [0, 9]), batch.DeliveryOptions(5, "s", True, 7)
 )
 SAMPLE_ACK = ack.encode_ack(ack.Ack(5, 1, 2, 1, [(2, 4), (6, 9)]))
 DECODERS = [
@@ -52,6 +52,7 @@ COMMAND = control.Command(1, "$drop", b"\xff", ttl_us=5)
 SMALL_PACKETS = [PACKETS[name][0] for name in ("repair", "copy", "credit")]
 ALL_DECODERS = [
     (control.COMMAND.decode, control.COMMAND.encode(COMMAND)),
+    (control.CREATION.decode, control.CREATION.encode(SPOOLED)),
     *DECODERS,
     *((codec.decode, codec.encode(value)) for codec, value, _, _ in HANDSHAKES),
     (decode_datagram, DATAGRAM),
@@ -113,6 +114,19 @@ def test_only_the_time_to_live_may_be_missing_from_a_command():
             decode(body[:size])
 
 
+def test_only_the_mark_of_a_spool_may_be_missing_from_a_creation():
+    decode, body, plain = (
+        control.CREATION.decode,
+        control.CREATION.encode(SPOOLED),
+        SPOOLED._replace(spooled=None),
+    )
+    assert decode(body) == decode(body + b"from a later release") == SPOOLED
+    assert control.CREATION.encode(plain) == body[:-1] and decode(body[:-1]) == plain
+    for size in range(len(body) - 1):
+        with pytest.raises(MalformedPacket):
+            decode(body[:size])
+
+
 @pytest.mark.parametrize(("decode", "body"), ALL_DECODERS)
 @given(junk=st.binary(max_size=200), changes=st.dictionaries(st.integers(0, 999), st.integers(0, 255)))
 def test_a_decoder_raises_nothing_but_malformed_packet(decode, body, junk, changes):
@@ -151,7 +165,11 @@ def test_sixty_bytes_of_an_ack_hold_its_totals():
     st.booleans(),
     st.booleans(),
     st.builds(
-        batch.DeliveryOptions, st.none() | st.integers(0, 2**64 - 1), st.none() | st.text("aü", max_size=9)
+        batch.DeliveryOptions,
+        st.none() | st.integers(0, 2**64 - 1),
+        st.none() | st.text("aü", max_size=9),
+        st.booleans(),
+        st.integers(0, 2**64 - 1),
     ),
 )
 def test_a_batch_agrees_with_construct(messages, with_attributes, with_delays, handling):
@@ -159,7 +177,8 @@ def test_a_batch_agrees_with_construct(messages, with_attributes, with_delays, h
     contents = batch.Contents(payloads, attributes if with_attributes else (), delays if with_delays else ())
     body = batch.encode_batch(7, 11, 4, "pü".encode(), contents, handling)
     parsed = batch.BATCH.parse(body)
-    assert (parsed.ttl_us, parsed.recipient) == handling
+    is_uncertain = bool(parsed.options & batch.TIME_UNCERTAIN)
+    assert (parsed.ttl_us, parsed.recipient, is_uncertain, parsed.dropped or 0) == handling
     assert batch.BATCH.build(parsed) == body
     assert (parsed.payloads, parsed.attributes) == (b"".join(payloads), b"".join(contents.attributes))
     assert list(parsed.payload_sizes) == [len(payload) for payload in payloads]

@@ -167,6 +167,7 @@ local ABRIDGED_BATCH = { is = "Group", name = "publication", members = {
     { is = "Pieces", name = "payloads", sizes = "payload_sizes" },
     { is = "Conditional", name = "ttl_us", condition = function(values) return bit.band(values["options"], 4) end, item = { is = "Number", name = "ttl_us", type = "uint64", size = 8 } },
     { is = "Conditional", name = "recipient", condition = function(values) return bit.band(values["options"], 8) end, item = { is = "Octets", name = "recipient", text = true, prefix = 1 } },
+    { is = "Conditional", name = "dropped", condition = function(values) return bit.band(values["options"], 32) end, item = { is = "Number", name = "dropped", type = "uint64", size = 8 } },
 } }
 local REPAIR_HEAD = { is = "Group", name = "repair", members = {
     { is = "Varint", name = "covered" },
@@ -251,6 +252,7 @@ local BODIES = {
         { is = "Number", name = "subscription", type = "uint32", size = 4 },
         { is = "Octets", name = "name", text = true, prefix = 1 },
         { is = "Number", name = "history", type = "uint32", size = 4 },
+        { is = "Number", name = "spooled", type = "uint8", size = 1 },
     } },
     [5] = { is = "Group", name = "publication", members = {
         { is = "Number", name = "stream", type = "uint64", size = 8, hex = true },
@@ -267,6 +269,7 @@ local BODIES = {
         { is = "Pieces", name = "payloads", sizes = "payload_sizes" },
         { is = "Conditional", name = "ttl_us", condition = function(values) return bit.band(values["options"], 4) end, item = { is = "Number", name = "ttl_us", type = "uint64", size = 8 } },
         { is = "Conditional", name = "recipient", condition = function(values) return bit.band(values["options"], 8) end, item = { is = "Octets", name = "recipient", text = true, prefix = 1 } },
+        { is = "Conditional", name = "dropped", condition = function(values) return bit.band(values["options"], 32) end, item = { is = "Number", name = "dropped", type = "uint64", size = 8 } },
     } },
     [6] = { is = "Group", name = "subscription", members = {
         { is = "Number", name = "request", type = "uint64", size = 8 },
@@ -300,7 +303,7 @@ local BODIES = {
         { is = "Number", name = "first", type = "uint64", size = 8 },
         { is = "Number", name = "last", type = "uint64", size = 8 },
         { is = "Number", name = "missed", type = "uint64", size = 8 },
-        { is = "Number", name = "reason", type = "uint8", size = 1, names = { [1] = "OVERFLOW", [2] = "TOPIC_DROPPED", [3] = "EXPIRED", [4] = "CUT_OFF", [5] = "RETENTION", [6] = "COPIES_LOST", [7] = "SUBSCRIPTION_EXPIRED", [8] = "STORE_DAMAGED" } },
+        { is = "Number", name = "reason", type = "uint8", size = 1, names = { [1] = "OVERFLOW", [2] = "TOPIC_DROPPED", [3] = "EXPIRED", [4] = "CUT_OFF", [5] = "RETENTION", [6] = "COPIES_LOST", [7] = "SUBSCRIPTION_EXPIRED", [8] = "STORE_DAMAGED", [9] = "SPOOL" } },
         { is = "Octets", name = "publisher", text = true, prefix = 1 },
         { is = "Number", name = "previous", type = "uint64", size = 8 },
         { is = "Number", name = "log", type = "uint64", size = 8, hex = true },

@@ -16,6 +16,14 @@ from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import GapNotice, GapReason
 
 
+class _StreamCursor(Position):
+    __slots__ = ("told_before",)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.told_before = 0  # What a spool has dropped before this index is reported.
+
+
 class PendingBytes:
     """Counts what all groups together have taken from their sources."""
 
@@ -33,7 +41,7 @@ class Source:
         self._shared = shared
         self._wake = wake
         self.topics: dict[str, PendingTopic] = {}
-        self._cursors = Cursors(Position, context.settings.max_streams)
+        self._cursors = Cursors(_StreamCursor, context.settings.max_streams)
         self._bytes = 0
         self._has_made_room = False
         # A random start keeps a client's acknowledgements from fitting the batches of another broker or run.
@@ -65,6 +73,10 @@ class Source:
             queue = min(topic.sources, key=lambda each: each.nice)
             if (item := queue.take(now)) is None:
                 del topic.sources[queue]
+                continue
+            if isinstance(item, Batch) and (dropped := self._dropped_before(item, now)):
+                queue.rewind()  # The gap goes first, so that no offset is committed past it unreported.
+                self._add(topic, dropped)
                 continue
             queue.acknowledge(now)
             if hole := self._hole_before(item, now):
@@ -129,15 +141,26 @@ class Source:
         self._bytes += change
         self._shared.total += change
 
+    def _dropped_before(self, batch: Batch, now: float) -> GapNotice | None:
+        """Return a gap for what a spool has dropped before the batch, unless that is reported already."""
+        head = batch.head
+        if not head.handling.dropped or batch.born >= self.skip_from:
+            return None
+        cursor = self._cursors.of(head.stream, now)
+        if cursor.told_before >= head.first:
+            return None
+        cursor.told_before = head.first
+        return GapNotice(GapReason.SPOOL, missed=head.handling.dropped, publisher=head.publisher)
+
     def _hole_before(self, item: Item, now: float) -> GapNotice | None:
         """Return a gap if a stream has skipped messages, since no member sees enough of it to notice."""
         if not isinstance(item, Batch):
             if item.stream:
                 self._cursors.of(item.stream, now).reached = item.last
-            else:
+            elif item.reason != GapReason.SPOOL:
                 self._cursors.clear()  # This gap may stand for any stream's next hole.
             return None
         head, cursor = item.head, self._cursors.of(item.head.stream, now)
-        missed = head.previous - cursor.reached if cursor.reached else 0
+        missed = head.previous_kept - cursor.reached if cursor.reached else 0
         cursor.reached = max(cursor.reached, head.last)
         return GapNotice(GapReason.CUT_OFF, missed=missed, publisher=head.publisher) if missed > 0 else None

@@ -15,7 +15,7 @@ from pubsub_udp.broker.session import Session
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.records import Incoming, cost
-from pubsub_udp.wire.batch import decode_batch_head, stream_id
+from pubsub_udp.wire.batch import BatchHead, decode_batch_head, stream_id
 from pubsub_udp.wire.control import OUTCOME, Code, Creation, Outcome
 from pubsub_udp.wire.header import Kind
 
@@ -40,7 +40,8 @@ class PublishChannel:
         other_channels: int,
     ) -> None:
         self._topic = topic = creation.name
-        self._proven_stream = stream_id(creation.request, session.name.encode(), topic)
+        self._salt, self._is_spooled = creation.request, creation.spooled
+        self._publisher = ""  # Its name is checked, with `_stream`, at the first batch.
         self._context, self._publishing = core.context, core.publishing
         self._session = session
         self._number = number
@@ -61,16 +62,14 @@ class PublishChannel:
         receipt, session = Receipt(self._confirm), self._session
         try:
             head = decode_batch_head(incoming.body)
-            if head.publisher != session.name:
-                raise MalformedPacket("a batch bears another client's name")
-            if session.key and head.stream != self._proven_stream:  # It could silence another's stream.
-                raise MalformedPacket("a batch's stream id is not derived from its publisher and topic")
+            if head.stream != self._stream or head.publisher != self._publisher:
+                self._begin_stream(head, now)
         except MalformedPacket as error:
             self._is_taking = False
             self._unconfirmed.append(_Unconfirmed(receipt, cost(len(incoming.body)), 0, str(error)))
             receipt.release(now, Code.INVALID)
             raise
-        batch, self._stream = Batch(head, incoming.body, incoming.born, now, session.nice), head.stream
+        batch = Batch(head, incoming.body, incoming.born, now, session.nice)
         code, reason = self._publishing.publish(session, self._topic, batch, receipt, now)
         reason = reason or head.handling.recipient or ""  # Its broker may yet say that it is not there.
         self._unconfirmed.append(_Unconfirmed(receipt, cost(len(incoming.body)), head.last, reason))
@@ -79,9 +78,21 @@ class PublishChannel:
         if self._unconfirmed:
             self._connection.hold_ack(now)
 
+    def _begin_stream(self, head: BatchHead, now: float) -> None:
+        """Check that the client may use the batch's name and stream, or raise `MalformedPacket`."""
+        session, name = self._session, head.publisher
+        if name != session.name and not (self._is_spooled and self._publishing.may_publish_as(session, name)):
+            raise MalformedPacket("a batch bears another client's name")
+        # With any other id, it could silence another's stream.
+        if session.key and head.stream != stream_id(self._salt, name.encode(), self._topic):
+            raise MalformedPacket("a batch's stream id is not derived from its publisher and topic")
+        self._stream, self._publisher = head.stream, name
+        if self._is_spooled:
+            self._publishing.spooled.note(self._topic, name, head.stream, now)
+
     def end_stream(self, has_left: bool) -> None:
-        """Tell the core that the channel has ended. After a refusal, its stream may go on elsewhere."""
-        stream = self._stream if self._is_taking else None
+        """Tell the core that the channel has ended. A stream that was refused or is spooled may go on."""
+        stream = self._stream if self._is_taking and not self._is_spooled else None
         self._publishing.end_stream(self._session, self._topic, stream, has_left)
 
     def _confirm(self, now: float) -> None:
