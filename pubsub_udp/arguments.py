@@ -11,6 +11,8 @@ from typing import Final
 from pubsub_udp.errors import InvalidArgument
 
 LARGEST_INTEGER: Final = (1 << 63) - 1
+_SIZE_UNITS: Final = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
+_SIZE: Final = r"([0-9]+(?:\.[0-9]+)?) ?([kmg]i?|)b?"
 _UNITS: Final = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _DURATION_PART: Final = r"([0-9]{1,15}(?:\.[0-9]{1,9})?)([smhdw])"
 
@@ -38,6 +40,13 @@ def parse_duration(text: str) -> float:
     if not re.fullmatch(f"(?:{_DURATION_PART})+", written):
         raise InvalidArgument(f"{shown(text)} is no length of time; write one such as 90s, 30m, 24h or 7d")
     return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_DURATION_PART, written))
+
+
+def parse_size(name: str, text: str) -> float:
+    """Return the bytes in a text such as "500000", "100M" or "1GiB"."""
+    if not (found := re.fullmatch(_SIZE, text, re.ASCII | re.IGNORECASE)):
+        raise InvalidArgument(f"{name} must be a size such as 500000, 100M or 1GiB, not {shown(text)}")
+    return round(float(found[1]) * _SIZE_UNITS[found[2].lower()], 0)
 
 
 def check_flag(name: str, value: object) -> None:

@@ -57,6 +57,10 @@ class Client:
     def is_connected(self) -> bool:
         return self._client.is_connected
 
+    @property
+    def spooled(self) -> int:
+        return self._client.spooled
+
     def wait_connected(self, timeout: float | None = None) -> None:
         self._loop_thread.call(self._client.wait_connected, timeout)
 

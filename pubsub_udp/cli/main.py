@@ -23,6 +23,7 @@ VERBS: Final = (
     "topic",
     "durable",
     "store",
+    "spool",
     "request",
     "serve",
     "status",

@@ -11,7 +11,7 @@ import click
 import trio
 
 from pubsub_udp.cli.options import POSITIVE, client_options, complete_topic
-from pubsub_udp.cli.running import run
+from pubsub_udp.cli.running import run, say
 from pubsub_udp.cli.stdio import read_lines, read_whole, source_of
 from pubsub_udp.errors import InvalidArgument, PubSubError
 from pubsub_udp.matching.filter_syntax import parse_filter
@@ -19,6 +19,7 @@ from pubsub_udp.matching.names import check_classic_topic, check_topic
 from pubsub_udp.runtime.trio.client import Client
 from pubsub_udp.runtime.trio.connect import connect
 from pubsub_udp.runtime.trio.lifetime import in_background
+from pubsub_udp.text import counted
 from pubsub_udp.wire.attributes import Attributes, encode_attributes, is_value
 
 MAX_CATCH_UP: Final = 0.1  # seconds of messages that may leave in a rush after a pause in the input
@@ -78,6 +79,21 @@ def _parse_attributes(context: click.Context, option: click.Parameter, pairs: Se
 @click.option("--ttl", metavar="SECONDS", type=POSITIVE, help="Do not deliver a message that is older.")
 @click.option("--repeat", metavar="N", type=click.IntRange(1), default=1, help="Send each message N times.")
 @click.option("--rate", metavar="HZ", type=POSITIVE, help="At most this many messages a second.")
+@click.option(
+    "--spool",
+    metavar="DIR",
+    type=click.Path(),
+    help="Keep messages in this folder until a broker confirms them.",
+)
+@click.option("--spool-size", metavar="SIZE", help="The spool's limit, such as 20M.  [default: 100M]")
+@click.option(
+    "--spool-overflow",
+    type=click.Choice(["drop", "wait", "refuse"]),
+    help="When the spool is full: drop the oldest messages, wait for room, or fail.  [default: drop]",
+)
+@click.option(
+    "--spool-sync", is_flag=True, help="Sync each message to the disk, so that a power cut costs none."
+)
 @client_options
 def pub(
     topic: str,
@@ -88,18 +104,22 @@ def pub(
     strength: int | None,
     **options: Any,
 ) -> int:
-    """Publish messages. Exit status 0 means that the broker confirmed them all.
+    """Publish messages. Exit status 0 means that the broker confirmed them all, or that they are spooled.
 
     \b
     Examples:
       pubsub-udp pub sensors/a/temp 21.5 -a unit=celsius
       pubsub-udp pub stock --json '{"s": "AAPL", "p": 120}'
       tail -f app.log | pubsub-udp pub logs -l
+      pubsub-udp pub sensors/a/temp 21.5 --spool /var/lib/probe
     """
     if (message is None) != (lines or file is not None):
         raise click.UsageError("Give either a MESSAGE, or -l or -f.")
     (check_classic_topic if options["classic"] else check_topic)(topic)
     parse_filter(advertise)
+    is_spooled = options["spool"] is not None
+    if is_spooled and (advertise is not None or strength is not None):
+        raise click.UsageError("--advertise and --strength need a broker at once, so they exclude --spool.")
     plan = _Plan(topic, lines, **{name: options.pop(name) for name in _Plan._fields[2:]})
 
     async def job() -> None:
@@ -114,8 +134,11 @@ def pub(
                 async with in_background(client.wait_stopped):
                     await _publish_all(client, groups, plan)
             except PubSubError:
-                await client.flush()  # The messages before a bad one are not lost with it.
+                if not is_spooled:
+                    await client.flush()  # The messages before a bad one are not lost with it.
                 raise
+        if is_spooled:
+            say(f"{counted(client.spooled, 'message')} waiting in the spool {options['spool']}")
 
     return run(job)
 

@@ -60,6 +60,14 @@ class Failures:
         Every flush that waits for them gets the error.
         """
         self._unreported.setdefault((stream.topic, recipient), {})[error] = None
+        self.tell_flushes(stream, recipient, error)
+
+    def replace(self, stream: Stream, error: Unconfirmed) -> None:
+        """Record a failure in place of the topic's last one, for a spool, which keeps the messages itself."""
+        self._unreported.pop((stream.topic, None), None)
+        self.add(stream, None, error)
+
+    def tell_flushes(self, stream: Stream, recipient: str | None, error: Unconfirmed) -> None:
         for mark in self._marks:
             if mark.limits.get(stream, 0) > stream.confirmed:
                 mark.failures[error] = stream.topic, recipient

@@ -49,6 +49,11 @@ class Publisher:
         self._expired: set[Stream] = set()  # those whose expired batches `publish` has yet to report
         self._backlog = FlushMark((), {})  # what was waiting when batches last expired
 
+    @property
+    def spooled(self) -> int:
+        """Return how many messages wait on a disk."""
+        return 0
+
     def publish(
         self,
         topic: str,
@@ -263,7 +268,9 @@ class Publisher:
             stream.connection.outbound.wake(stream.channel)
         elif connection := self.connection_for(stream.topic):
             stream.connection = connection
-            stream.channel = connection.outbound.open_channel(stream, CREATION.encode(stream.creation))
+            stream.channel = connection.outbound.open_channel(
+                stream, CREATION.encode(stream.creation), stream.nice
+            )
             self._by_channel[connection, stream.channel.number] = stream
 
     def _retire(self, stream: Stream, now: float) -> None:

@@ -50,7 +50,7 @@ class SentBatch(NamedTuple):
     weight: int
 
 
-def _delays_us(times: list[float]) -> Sequence[int]:
+def delays_us_of(times: list[float]) -> Sequence[int]:
     """Return each message's delay after the first.
 
     Messages within one `DELAY_STEP` share a delay, so in a flood both ends compute once per step and not once
@@ -71,6 +71,7 @@ class Stream:
         self.topic = topic
         self.channel: SendChannel | None = None
         self.connection: Connection | None = None  # the channel's
+        self.nice = 0  # the priority of its next channel
         self.is_refused = False  # It was refused since the last confirmation, so its ACKs are no progress.
         self.confirmed = 0
         self.used_at = 0.0
@@ -164,7 +165,7 @@ class Stream:
         del self.payloads[:count], self.times[:count], self.attributes[:count]
         attributes = attributes + [b""] * (count - len(attributes)) if any(attributes) else []
         born = times[0]
-        delays = _delays_us(times) if times[-1] - born > SAME_TIME else []
+        delays = delays_us_of(times) if times[-1] - born > SAME_TIME else []
         contents = Contents(payloads, attributes, delays)
         previous = 0 if self.has_holes else self._batched
         body = encode_batch(self.id, first, previous, self._publisher, contents, handlings[0][1])

@@ -8,7 +8,7 @@ that may lack it, and the publisher resends what was not confirmed.
 import sys
 from collections.abc import Callable, Sequence
 from random import Random
-from typing import Any, Final, Self
+from typing import TYPE_CHECKING, Any, Final, Self
 
 from pubsub_udp.client.advertiser import Advertiser
 from pubsub_udp.client.checks import check_history
@@ -39,6 +39,9 @@ from pubsub_udp.wire.handshake import Repair, Rts
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
 from pubsub_udp.wire.reasons import refusal_text
 
+if TYPE_CHECKING:
+    from pubsub_udp.client.spool.publisher import Spool, SpooledPublisher
+
 # A busy publisher's other topics wait for the next poll, and meanwhile gather into larger batches.
 STEPS_PER_POLL: Final = 24
 
@@ -51,6 +54,7 @@ class WindowedClient:
         window: int,
         random: Random,
         log: Logger,
+        spool: "Spool | None" = None,
     ) -> None:
         """`window` is how many datagrams the socket can hold."""
         self.brokers = Destination.of(brokers)
@@ -70,7 +74,13 @@ class WindowedClient:
         )
         self.pool = self.requests.pool = ConnectionPool(self.brokers, rts, self, random, settings.secret)
         self.drops = self.pool.drops
-        self.publisher = Publisher(settings.name, random, self.changed)
+        self.spool: SpooledPublisher | None = None
+        if spool:
+            # Other clients start faster without this import.
+            from pubsub_udp.client.spool import publisher
+
+            self.spool = publisher.SpooledPublisher(settings, spool, self.requests, random, self.changed, log)
+        self.publisher = self.spool or Publisher(settings.name, random, self.changed)
         self.publisher.connection_for = self._connection_for
         self.subscriber = Subscriber(self.requests, self.changed)
         self.subscriber.dead_letters_for = lambda topic: DeadLetters(topic, self.publisher, log)
@@ -103,6 +113,8 @@ class WindowedClient:
 
     def close(self, now: float, failed: bool = False) -> None:
         self._closing = True
+        if self.spool:
+            self.spool.close(now)
         self.pool.close(Code.FAILED if failed else Code.OK, now)
 
     def windowed(self, feature: str) -> Self:
@@ -196,12 +208,18 @@ class WindowedClient:
             self.publisher.reroute(now)
         if self.subscriber.members:
             self.subscriber.poll(now)
+        if self.spool and not self._closing:
+            self.spool.poll(now)
+            if self.spool.failure:
+                self.failure = self.failure or self.spool.failure
+                self.changed.add(self)
         if self.failure and not self._closing:
             self.close(now, failed=True)
         return self.pool.poll(now)
 
     def deadline(self) -> float:
-        return max(self._polled_at, min(self.pool.deadline(), self.unavailability.retry_at))
+        spool_due = self.spool.deadline if self.spool and not self._closing else NEVER
+        return max(self._polled_at, min(self.pool.deadline(), self.unavailability.retry_at, spool_due))
 
     def is_listening(self) -> bool:
         return bool(self.subscriber.subscriptions or self.server.offers)

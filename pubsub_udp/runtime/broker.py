@@ -12,7 +12,7 @@ from typing import Any, Final, Self
 
 from pubsub_udp.broker.log.storage import StorageBackend
 from pubsub_udp.broker.settings import BrokerSettings
-from pubsub_udp.clock import monotonic
+from pubsub_udp.clock import monotonic, time
 from pubsub_udp.cluster.ring.cluster import RingCluster
 from pubsub_udp.errors import Closed, ConfigError, InvalidArgument
 from pubsub_udp.node.broker_node import BrokerNode
@@ -225,7 +225,9 @@ def _start_node(
 ) -> BrokerNode:
     """Load the store and make the broker node. With a store this blocks, so it runs in a thread."""
     environment = environment._replace(store=storage.load() if storage else None)
-    return BrokerNode(settings, window, SystemRandom(), log, environment, monotonic())
+    node = BrokerNode(settings, window, SystemRandom(), log, environment, monotonic())
+    node.core.wall_clock = time
+    return node
 
 
 async def _shut_down(

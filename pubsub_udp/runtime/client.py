@@ -46,6 +46,11 @@ class BaseClient(ABC, Generic[Subscription]):
     def is_connected(self) -> bool:
         return self._runner.state == "connected"
 
+    @property
+    def spooled(self) -> int:
+        """Return how many messages wait in the spool, or 0 without one."""
+        return self._publisher.spooled
+
     async def wait_connected(self, timeout: float | None = None) -> None:
         """Wait until a broker has answered. Without `timeout`, wait for as long as that takes."""
         _check_timeout(timeout)

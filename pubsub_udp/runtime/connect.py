@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing
+from dataclasses import replace
 from functools import partial
 from random import SystemRandom
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -62,6 +63,10 @@ class Connector(Generic[Client]):
         repair: str | None = None,
         timeout: float | None = 10.0,
         wait: bool = True,
+        spool: FilePath | None = None,
+        spool_size: int | str | None = None,
+        spool_overflow: str | None = None,
+        spool_sync: bool = False,
         nice: int = 0,
         will_topic: str | None = None,
         will_payload: Payload | None = None,
@@ -79,7 +84,8 @@ class Connector(Generic[Client]):
         """Connect to the first of the brokers that answers, and reconnect for as long as the block runs.
 
         Leaving the block normally waits for confirmation, as `flush` does. With `wait=False`, entering it
-        does not wait for a broker, and leaving it does not fail for want of one.
+        does not wait for a broker, and leaving it does not fail for want of one. The same holds with
+        `spool`, a folder in which messages wait until they are confirmed, also across restarts.
         """
         loop = self._current_loop()
         await loop.checkpoint_if_cancelled()
@@ -92,11 +98,18 @@ class Connector(Generic[Client]):
         rotation = rotation_of(pcap, pcap_seconds, pcap_size, pcap_files)
         random = SystemRandom()
         key = None if key_file is None else _read_key(key_file, classic)
-        if name is None:
-            allowed = key.names[0] if key and key.names and "*" not in key.names else "client-*"
-            name = allowed.replace("*", f"{random.getrandbits(48):012x}")
+        if classic and (link != "default" or repair not in (None, "off")):
+            raise InvalidArgument(
+                "the classic dialect has neither --link metered nor --repair; leave out --classic"
+            )
+        if will_payload is not None and will_topic is None:
+            raise InvalidArgument("a last will needs a topic: --will-topic (will_topic=)")
+        if spool is None and (spool_size is not None or spool_overflow is not None or spool_sync):
+            raise InvalidArgument("a spool's options need its folder: --spool DIR (spool=)")
+        if classic and spool is not None:
+            raise InvalidArgument("the classic dialect has no spool; leave out --classic or --spool")
         settings = ClientSettings(
-            name=name,
+            name=_new_name(key, random) if name is None else name,
             mtu=mtu,
             keepalive=keepalive,
             link=link,
@@ -104,13 +117,18 @@ class Connector(Generic[Client]):
             nice=nice,
             secret=key.secret if key else None,
         )
-        if classic and (link != "default" or repair not in (None, "off")):
-            raise InvalidArgument(
-                "the classic dialect has neither --link metered nor --repair; leave out --classic"
-            )
-        if will_payload is not None and will_topic is None:
-            raise InvalidArgument("a last will needs a topic: --will-topic (will_topic=)")
         async with AsyncExitStack() as stack:
+            opened, drain = None, None
+            if spool is not None:
+                # Other clients start faster without this import.
+                from pubsub_udp.runtime.spooling import open_spool, send_what_can_go
+
+                opened, last_name = stack.enter_context(
+                    open_spool(spool, spool_size, spool_overflow, spool_sync)
+                )
+                wait, drain = False, send_what_can_go
+                if name is None and last_name and (key is None or "*" in key.names or key.lists(last_name)):
+                    settings = replace(settings, name=last_name)
             port: UdpSocket | InProcessPort
             resolver = None
             broker = getattr(broker, "_ring_address", None) or broker
@@ -135,7 +153,7 @@ class Connector(Generic[Client]):
 
                 node = ClassicClient(settings, destination, random, log)
             else:
-                node = WindowedClient(settings, destination, port.window, random, log)
+                node = WindowedClient(settings, destination, port.window, random, log, opened)
             node.on_ack = on_ack
             if nice:
                 node.windowed("nice")
@@ -143,10 +161,10 @@ class Connector(Generic[Client]):
             runner.on_state = on_state
             if resolver:
                 resolver.on_answer = runner.driver.wake
-            async with open_session(runner, wait):
+            async with open_session(runner, wait, drain):
                 if will_topic is not None:
                     await leave_will(runner, will_topic, b"" if will_payload is None else will_payload, wait)
-                yield self._client_class(name, runner)
+                yield self._client_class(settings.name, runner)
 
 
 def _check_keywords(
@@ -163,6 +181,11 @@ def _check_keywords(
             check_path(name, path)
     check_number("receive_buffer", receive_buffer)
     check_receive_buffer(receive_buffer)
+
+
+def _new_name(key: "Key | None", random: SystemRandom) -> str:
+    allowed = key.names[0] if key and key.names and "*" not in key.names else "client-*"
+    return allowed.replace("*", f"{random.getrandbits(48):012x}")
 
 
 def _read_key(path: FilePath, classic: bool) -> "Key":

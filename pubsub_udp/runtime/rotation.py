@@ -1,16 +1,13 @@
 """A rotating capture is limited by `--pcap-seconds`, `--pcap-size` and `--pcap-files`."""
 
 import math
-import re
 from typing import Any, Final, NamedTuple
 
-from pubsub_udp.arguments import check_number, shown
+from pubsub_udp.arguments import check_number, parse_size, shown
 from pubsub_udp.errors import InvalidArgument
 
 MIN_SECONDS: Final = 0.01
 MIN_SIZE: Final = 1000  # This refuses `--pcap-size 500`, which tcpdump would take for 500 MB.
-_UNITS: Final = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}
-_SIZE: Final = re.compile(r"([0-9]+(?:\.[0-9]+)?) ?([kmg]i?|)b?", re.ASCII | re.IGNORECASE)
 
 
 class Rotation(NamedTuple):
@@ -40,7 +37,7 @@ def rotation_of(pcap: object, seconds: object, size: object, files: object) -> R
 
 def rotation_limit(key: str, value: Any) -> float:
     """Check the value of one `pcap_*` keyword, and return it as a number."""
-    limit: float = _parse_size(value) if key == "pcap_size" and isinstance(value, str) else value
+    limit: float = parse_size(_title(key), value) if key == "pcap_size" and isinstance(value, str) else value
     check_number(key, limit)
     if key == "pcap_seconds" and limit < MIN_SECONDS:
         wanted = f"at least {MIN_SECONDS}"
@@ -51,14 +48,6 @@ def rotation_limit(key: str, value: Any) -> float:
     else:
         return limit
     raise InvalidArgument(f"{_title(key)} must be {wanted}, not {shown(value)}")
-
-
-def _parse_size(text: str) -> float:
-    if not (found := _SIZE.fullmatch(text)):
-        raise InvalidArgument(
-            f"{_title('pcap_size')} must be a size such as 500000, 100M or 1GiB, not {shown(text)}"
-        )
-    return round(float(found[1]) * _UNITS[found[2].lower()], 0)
 
 
 def _title(key: str) -> str:

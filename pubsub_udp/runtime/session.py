@@ -5,7 +5,7 @@ does not fail for want of one: it logs what it has to drop. However the block en
 """
 
 import logging
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Final
@@ -26,7 +26,10 @@ CLOSE_WAIT: Final = 2.0
 
 
 @asynccontextmanager
-async def open_session(runner: ClientRunner, needs_broker: bool) -> AsyncIterator[None]:
+async def open_session(
+    runner: ClientRunner, needs_broker: bool, drain_spool: Callable[[ClientRunner], Awaitable[None]] | None
+) -> AsyncIterator[None]:
+    """`drain_spool` takes the place of the wait for confirmation, since a spool drops nothing at the end."""
     failed = False
     try:
         runner.update_state()
@@ -36,10 +39,14 @@ async def open_session(runner: ClientRunner, needs_broker: bool) -> AsyncIterato
             try:
                 yield
             except BaseException:
-                if not needs_broker:  # The block's own error does not tell of a backlog.
+                if not (needs_broker or drain_spool):  # The block's own error does not tell of a backlog.
                     _log_backlog(runner)
                 raise
-            if not runner.is_inherited and await _confirm_all(runner, needs_broker):
+            if runner.is_inherited:
+                return
+            if drain_spool:
+                await drain_spool(runner)
+            if drain_spool or await _confirm_all(runner, needs_broker):
                 await _report_all_consumed(runner, needs_broker)
     except Exception:
         failed = True

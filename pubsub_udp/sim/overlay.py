@@ -9,6 +9,7 @@ from typing import Any
 from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.client.settings import ClientSettings
+from pubsub_udp.client.spool.publisher import Spool
 from pubsub_udp.client.windowed import WindowedClient
 from pubsub_udp.node.broker_node import BrokerNode
 from pubsub_udp.node.environment import Environment
@@ -16,6 +17,7 @@ from pubsub_udp.sim.applications import SimulatedClient
 from pubsub_udp.sim.disks import SimulatedDisk
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.network import DEFAULT_FAULTS, SOCKET_WINDOW, Host, Network
+from pubsub_udp.sim.volume import DATE
 from pubsub_udp.wire.handshake import ALL_CAPABILITIES
 from pubsub_udp.wire.header import DEFAULT_PORT
 
@@ -65,6 +67,7 @@ class Overlay(Network):
         broker = self.brokers[host] = BrokerNode(
             chosen, SOCKET_WINDOW, self.new_random(), self.log, environment, self.now
         )
+        broker.core.wall_clock = lambda: DATE + self.now
         self.broker_hosts[host] = self.add(broker, address)
         if disk:
             disk.connect(broker, self.broker_hosts[host], self)
@@ -85,10 +88,17 @@ class Overlay(Network):
         self.run_until(lambda: broker.is_closed)
         self.kill_broker(host, has_crashed=False)
 
-    def client(self, name: str, *brokers: str, **settings: Any) -> SimulatedClient:
+    def client(
+        self, name: str, *brokers: str, spool: Spool | None = None, **settings: Any
+    ) -> SimulatedClient:
         addresses = [(broker, DEFAULT_PORT) for broker in brokers]
         node = WindowedClient(
-            ClientSettings(name=name, **settings), addresses, SOCKET_WINDOW, self.new_random(), self.log
+            ClientSettings(name=name, **settings),
+            addresses,
+            SOCKET_WINDOW,
+            self.new_random(),
+            self.log,
+            spool,
         )
         self._clients += 1
         return SimulatedClient(self, node, (name, self._clients))

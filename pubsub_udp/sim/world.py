@@ -7,12 +7,14 @@ from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.client.classic import ClassicClient
 from pubsub_udp.client.node import ClientNode
 from pubsub_udp.client.settings import ClientSettings
+from pubsub_udp.client.spool.publisher import Spool
 from pubsub_udp.client.windowed import WindowedClient
 from pubsub_udp.node.broker_node import BrokerNode
 from pubsub_udp.node.environment import Environment
 from pubsub_udp.sim.applications import SimulatedClient
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.network import DEFAULT_FAULTS, SOCKET_WINDOW, Network
+from pubsub_udp.sim.volume import DATE
 from pubsub_udp.transport.node import Address
 from pubsub_udp.wire.header import DEFAULT_PORT
 
@@ -39,6 +41,7 @@ class World(Network):
         self.broker = BrokerNode(
             self._broker_settings, SOCKET_WINDOW, self.new_random(), self.log, self._environment, self.now
         )
+        self.broker.core.wall_clock = lambda: DATE + self.now
         self.broker_host = self.add(self.broker, BROKER_ADDRESS)
 
     def client(
@@ -47,6 +50,7 @@ class World(Network):
         address: Address | None = None,
         classic: bool = False,
         window: int = SOCKET_WINDOW,
+        spool: Spool | None = None,
         **settings: Any,
     ) -> SimulatedClient:
         chosen = ClientSettings(name=name, **settings)
@@ -54,5 +58,5 @@ class World(Network):
         if classic:
             node = ClassicClient(chosen, [BROKER_ADDRESS], self.new_random())
         else:
-            node = WindowedClient(chosen, [BROKER_ADDRESS], window, self.new_random(), self.log)
+            node = WindowedClient(chosen, [BROKER_ADDRESS], window, self.new_random(), self.log, spool)
         return SimulatedClient(self, node, address or (name, 40000))

@@ -1,0 +1,191 @@
+"""A backlog is all that a spool holds for one topic, and the source of that topic's channel.
+
+It stands in for the publisher's `Stream`, with keys in place of indices. It keeps no message in memory: rows
+are read when the connection can send, and read again after a reconnection.
+
+It may span the streams of many openings. Only the oldest is sent, each on a channel of its own, so the next
+begins when that one is confirmed and cannot overtake it.
+"""
+
+from collections import OrderedDict, deque
+from collections.abc import Iterator, Sequence
+from math import inf
+from typing import Final, NamedTuple, Protocol
+
+from pubsub_udp.client.spool.boots import Shift
+from pubsub_udp.client.spool.storage import LAST_INDEX, Row, SpoolStorage, StoredStream
+from pubsub_udp.client.stream import MESSAGES_PER_BATCH, SAME_TIME, Stream, delays_us_of
+from pubsub_udp.errors import SpoolError
+from pubsub_udp.transport.records import Record
+from pubsub_udp.wire.batch import MAX_CELL, Contents, DeliveryOptions, encode_batch, stream_id
+from pubsub_udp.wire.control import Creation
+from pubsub_udp.wire.header import Kind
+
+LONGEST_SPAN: Final = MAX_CELL // 1_000_000  # seconds from a batch's first message to its last
+SURELY_EXPIRED: Final = 60.0  # So long after its time to live, no receiver takes a message for fresh.
+PAGE_ROWS: Final = 32
+PAGE_SIZE: Final = 8 << 10
+
+
+class Owner(Protocol):
+    """A backlog calls its publisher from within the transport, so these must not open or end a channel."""
+
+    def window(self) -> float:
+        """Return how much one backlog may have sent and unconfirmed."""
+
+    def shift_of(self, stream: StoredStream) -> Shift: ...
+
+    def on_damaged(self, backlog: "Backlog") -> None: ...
+
+    def on_error(self, error: SpoolError) -> None: ...
+
+
+class SentRows(NamedTuple):
+    last: int  # a key
+    messages: int
+    weight: int
+
+
+class Backlog(Stream):
+    def __init__(self, topic: str, storage: SpoolStorage, owner: Owner) -> None:
+        super().__init__(topic, 0, b"")
+        self.streams: OrderedDict[int, StoredStream] = OrderedDict()  # by number, oldest first
+        self.current: StoredStream | None = None  # New messages join this one.
+        self.count = 0
+        self.lost = 0  # So many damaged messages wait for a later one to tell of them.
+        self.refusal = ""  # why the broker has refused the topic since its last confirmation
+        self.in_flight: deque[SentRows] = deque()
+        self.name = ""  # The oldest stream is sent under this name.
+        self._storage = storage
+        self._owner = owner
+        self._weight_in_flight = 0
+
+    @property
+    def oldest(self) -> StoredStream:
+        return next(iter(self.streams.values()))
+
+    @property
+    def published(self) -> int:
+        newest = next((each for each in reversed(self.streams.values()) if each.count), None)
+        return newest.key(newest.last) if newest else self.confirmed
+
+    def add_stream(self, stream: StoredStream) -> None:
+        self.streams[stream.number] = stream
+        self.count += stream.count
+        self.weight += stream.weight
+        if len(self.streams) == 1:
+            self.send_as(stream.publisher)
+
+    def send_as(self, name: str, keeps_id: bool = True) -> None:
+        """Prepare to send the oldest stream under this name."""
+        stream = self.oldest
+        self.name, self.creation = name, Creation(self.topic, request=stream.salt, spooled=1)
+        self.id = stream_id(stream.salt, (stream.publisher if keeps_id else name).encode(), self.topic)
+
+    def note_added(self, stream: StoredStream, weight: int) -> None:
+        stream.last += 1
+        stream.count += 1
+        stream.weight += weight
+        self.count += 1
+        self.weight += weight
+
+    def subtract(self, stream: StoredStream, count: int, weight: int) -> None:
+        stream.count -= count
+        stream.weight -= weight
+        self.count -= count
+        self.weight -= weight
+
+    def rows(self, is_unsent: bool = False) -> Iterator[tuple[StoredStream, Row]]:
+        """Yield the unconfirmed rows, or only those that the broker cannot have. Few are read at a time."""
+        for stream in self.streams.values():
+            after = max(self.confirmed, stream.key(stream.sent if is_unsent else 0))
+            while page := self._storage.read(stream, after, PAGE_ROWS, PAGE_SIZE):
+                yield from ((stream, row) for row in page)
+                after = page[-1].key
+
+    def first_rows(self, count: int, size: float = inf) -> list[Row]:
+        return self._storage.read(self.oldest, self.confirmed, count, size)
+
+    def rewind(self) -> None:
+        self.in_flight.clear()
+        self._weight_in_flight = 0
+
+    def confirm(self, index: int) -> int:
+        before = self.confirmed, self.weight
+        while self.in_flight and self.in_flight[0].last & LAST_INDEX <= index:
+            self.confirmed, count, weight = self.in_flight.popleft()
+            self._weight_in_flight -= weight
+            self.subtract(self.oldest, count, weight)
+        if self.confirmed != before[0]:
+            self._storage.remove_rows(self.oldest, self.confirmed)
+        return before[1] - self.weight
+
+    def take(self, now: float) -> Record | None:
+        try:
+            return self._take(now) if self.count else None
+        except SpoolError as error:
+            self._owner.on_error(error)
+            return None
+
+    def _take(self, now: float) -> Record | None:
+        stream, room = self.oldest, self._owner.window() - self._weight_in_flight
+        after = self.in_flight[-1].last if self.in_flight else self.confirmed
+        # After a refusal a single message asks again, since the link may be paid for by the byte.
+        if after >= stream.key(stream.last) or (self.in_flight and (room <= 0 or self.refusal)):
+            return None
+        size = min(room, self.connection.batch_size if self.connection else 0)
+        rows = self._read_batch(stream, after, 1 if self.refusal else MESSAGES_PER_BATCH, size)
+        if not rows or rows[0].is_damaged:
+            if not self.in_flight:
+                self._owner.on_damaged(self)
+            return None
+        if (last := rows[-1].key & LAST_INDEX) > stream.sent:
+            stream.sent = last
+            self._storage.save_stream(stream)
+        sent = SentRows(rows[-1].key, len(rows), sum(row.weight for row in rows))
+        self.in_flight.append(sent)
+        self._weight_in_flight += sent.weight
+        return self._record_of(stream, rows, now)
+
+    def _read_batch(self, stream: StoredStream, after: int, most: int, size: float) -> list[Row]:
+        """Read the rows that can go as one batch. It reads more and more, since a batch may end early."""
+        rows: list[Row] = []
+        while len(rows) < most and (size > 0 or not rows):
+            page = self._storage.read(stream, after, min(most - len(rows), 1 + 8 * len(rows)), size)
+            for row in page:
+                size -= row.weight
+                if rows and (size < 0 or not _may_follow(rows[0], len(rows), row)):
+                    return rows
+                rows.append(row)
+            if not page or (after := page[-1].key) == stream.key(stream.last):
+                break
+        return rows
+
+    def _record_of(self, stream: StoredStream, rows: Sequence[Row], now: float) -> Record:
+        first, (shift, is_uncertain) = rows[0], self._owner.shift_of(stream)
+        times, attributes = [row.time for row in rows], [row.attributes for row in rows]
+        # An expired message goes without its payload, so that its subscribers get their gap at little cost.
+        kept_from = -inf if first.ttl_us is None else now - shift - first.ttl_us / 1e6 - SURELY_EXPIRED
+        contents = Contents(
+            [row.payload if row.time >= kept_from else b"" for row in rows],
+            attributes if any(attributes) else (),
+            delays_us_of(times) if times[-1] - times[0] > SAME_TIME else (),
+        )
+        handling = DeliveryOptions(
+            first.ttl_us, first.recipient.decode() or None, is_uncertain, first.dropped
+        )
+        index = first.key & LAST_INDEX
+        previous = 0 if stream.has_holes else index - 1
+        body = encode_batch(self.id, index, previous, self.name.encode(), contents, handling)
+        return Record(Kind.PUBLICATION, body, first.time + shift)
+
+
+def _may_follow(first: Row, position: int, row: Row) -> bool:
+    """Return whether the row can have that position in the batch that begins with `first`."""
+    return (
+        row.key == first.key + position
+        and not (row.dropped or row.is_damaged)
+        and row.ttl_us == first.ttl_us
+        and row.recipient == first.recipient
+        and 0 <= row.time - first.time < LONGEST_SPAN
+    )

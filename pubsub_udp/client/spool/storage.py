@@ -1,0 +1,107 @@
+"""This is what a spool keeps, and what it asks of its storage.
+
+Each message has a *key*: the number of its stream in the high bits, and its index in the low ones. Streams
+are numbered in the order in which they begin, so a topic's keys rise in the order of publishing.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Final, NamedTuple, Protocol
+
+from pubsub_udp.client.spool.boots import Boot
+from pubsub_udp.errors import SpoolError
+
+INDEX_BITS: Final = 32
+LAST_INDEX: Final = (1 << INDEX_BITS) - 1
+# A message and a stream count so many bytes against the size limit, beyond their contents.
+ROW_OVERHEAD: Final = 64
+STREAM_OVERHEAD: Final = 128
+
+
+@dataclass(slots=True, eq=False)
+class StoredStream:
+    """This is what one opening of the spool has published on one topic."""
+
+    number: int
+    topic: str
+    publisher: str
+    salt: int
+    boot: int
+    has_holes: bool = False
+    sent: int = 0  # The broker may have the messages up to this index.
+    # These describe the messages that are left.
+    count: int = 0
+    weight: int = 0
+    last: int = 0  # an index
+    first_time: float = 0.0
+    last_time: float = 0.0
+
+    def key(self, index: int) -> int:
+        return self.number << INDEX_BITS | index
+
+
+class Row(NamedTuple):
+    key: int
+    time: float  # on the monotonic clock of its stream's boot
+    ttl_us: int | None
+    recipient: bytes
+    attributes: bytes
+    payload: bytes
+    dropped: int = 0  # as in a batch
+    is_damaged: bool = False
+
+    @property
+    def weight(self) -> int:
+        return len(self.payload) + len(self.attributes) + len(self.recipient) + ROW_OVERHEAD
+
+
+class SpoolContents(NamedTuple):
+    """This is what an opening finds. It holds no message."""
+
+    name: str | None  # of the last client
+    boots: list[Boot]  # oldest first
+    streams: list[StoredStream]  # oldest first
+    set_aside_weight: int
+
+
+class SpoolStorage(Protocol):
+    """Changes are written in order, and any method may raise `SpoolError`.
+
+    On a full disk, `save_`, `remove_` and `forget_` succeed and are written later, so that the spool drains.
+    """
+
+    @property
+    def title(self) -> str:
+        """Return how an error names the spool."""
+
+    def damage(self, finding: str) -> SpoolError:
+        """Return the error for damage that ends the spool's use."""
+
+    def load(self) -> SpoolContents: ...
+
+    def add(self, stream: StoredStream, row: Row) -> None:
+        """Write the message, and all earlier changes."""
+
+    def read(self, stream: StoredStream, after: int, count: int, size: float) -> list[Row]:
+        """Return at most `count` rows after that key, which weigh at most `size` unless there is just one."""
+
+    def save_name(self, name: str) -> None: ...
+
+    def save_boot(self, boot: Boot) -> None: ...
+
+    def forget_boot(self, number: int) -> None: ...
+
+    def save_stream(self, stream: StoredStream) -> None: ...
+
+    def remove_stream(self, stream: StoredStream) -> None: ...
+
+    def remove_rows(self, stream: StoredStream, up_to: int) -> None: ...
+
+    def drop(self, keys: Sequence[int], counts: Mapping[int, int]) -> None:
+        """Delete these messages, and in the same commit add to the `dropped` of others, by key."""
+
+    def set_aside(self, stream: StoredStream, first: int, last: int, reason: str) -> None:
+        """Move the messages between these keys to where they are kept, but not sent."""
+
+    def discard_set_aside(self, weight: float) -> tuple[int, int]:
+        """Delete the oldest that were set aside until that weight is free. Return their count and weight."""
