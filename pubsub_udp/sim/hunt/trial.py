@@ -17,6 +17,7 @@ from pubsub_udp.sim.hunt.checkers.loss import Loss
 from pubsub_udp.sim.hunt.checkers.memory import Memory
 from pubsub_udp.sim.hunt.checkers.order import Order
 from pubsub_udp.sim.hunt.checkers.persistence import Persistence
+from pubsub_udp.sim.hunt.checkers.spooled import Spooled
 from pubsub_udp.sim.hunt.context import Checker, TrialContext
 from pubsub_udp.sim.hunt.fault_injector import FaultInjector
 from pubsub_udp.sim.hunt.near_wrap import near_wrap
@@ -30,7 +31,7 @@ from pubsub_udp.sim.volume import Volume
 
 CHECKERS: Final = (Order, Loss, Persistence, DiskReserve, Memory, Capture, Locality)
 # Each of these checkers brings clients of its own, which use one feature. A seed picks some of them.
-FEATURES: Final[dict[str, type[Checker]]] = {"groups": AtLeastOnce}
+FEATURES: Final[dict[str, type[Checker]]] = {"groups": AtLeastOnce, "spool": Spooled}
 FEATURE_CHANCE: Final = 0.3
 CHECK_INTERVAL: Final = 0.25
 LONGEST_TRIAL: Final = 300.0

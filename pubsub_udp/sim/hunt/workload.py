@@ -83,9 +83,9 @@ class Workload:
         self.clients.append(self._overlay.client(name, at, secret=self._secret, **options))
         return self.clients[-1]
 
-    def untracked_client(self, name: str, broker: str) -> SimulatedClient:
+    def untracked_client(self, name: str, broker: str, **settings: Any) -> SimulatedClient:
         """Return a client with default settings, which no scenario and no other checker picks."""
-        return self._overlay.client(name, broker, secret=self._secret)
+        return self._overlay.client(name, broker, secret=self._secret, **settings)
 
     def add_clients_at(self, broker: str) -> None:
         self._add_publisher(broker)
