@@ -212,8 +212,6 @@ PLANTED = [
 
 # The search for these starts at a seed that has caught them, because the seeds before it take long.
 FIRST_SEEDS = {
-    never_drop: 67,
-    forget_confirmations_at_once: 32,
     believe_the_wall_clock: 204,
     store_a_peers_messages_without_room: 580,
 }
