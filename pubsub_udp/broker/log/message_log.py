@@ -31,6 +31,7 @@ from pubsub_udp.broker.log.replay import ReplayBuffer, replay
 from pubsub_udp.broker.log.retention import Retention
 from pubsub_udp.broker.log.state import LogState
 from pubsub_udp.broker.log.storage import HAS_HAD_PEERS, Changes, Contents
+from pubsub_udp.broker.log.stream_holes import StreamHoles
 from pubsub_udp.broker.log.topic_log import cursor_key
 from pubsub_udp.broker.log.writer import LogWriter
 from pubsub_udp.broker.receipt import Receipt, Then
@@ -63,6 +64,7 @@ class MessageLog:
         self._table = OffsetTable(state)
         self._writer = LogWriter(state, self._table, self._health, self.is_persistent)
         self._retention = Retention(state, self._table, self.has_store)
+        self.holes = StreamHoles(state)
         self.peers = PeerOffsets(state, self._table)
         self.offsets = SubscriptionOffsets(state, self._table, self.is_persistent, self.has_every_message)
         self.recovery = LogRecovery(state, self.offsets, self._retention, contents)

@@ -28,6 +28,9 @@ class AbsentStores:
         self._absent: dict[int, _Absence] = {}  # by key
         self._in_reach: set[int] = set()
 
+    def __bool__(self) -> bool:
+        return bool(self._absent)
+
     @property
     def names(self) -> list[str]:
         return [each.name for each in self._absent.values()]

@@ -107,11 +107,27 @@ class Backlogs:
         if dials or identities.is_stored:
             self._begin_keeping()
 
-    def on_published(self, topic: str, batch: Batch) -> None:
+    def on_published(self, topic: str, batch: Batch, now: float) -> None:
         if batch.log_id and topic[0] != "$":
             end = self._unconfirmed.on_published(topic, batch, self.absent)
             for broker in self._outbox.left_out.get(topic, ()):
                 self._senders[broker].on_published(topic, end)
+            is_awaited = self.absent or topic in self._outbox.left_out
+            if is_awaited and batch.head.first <= self._core.log.last_forwarded_index(
+                topic, batch.head.stream
+            ):
+                self._on_moved_batch(topic, now)
+
+    def _on_moved_batch(self, topic: str, now: float) -> None:
+        """Owe a gap for a batch that the log has from its publisher's last broker, which may have lost it."""
+        behind = (
+            each for each in self._in_reach.values() if each.broker in self._outbox.left_out.get(topic, ())
+        )
+        for peer in (*self.absent.values(), *behind):
+            peer.gap_before = now
+            self._save(peer)
+            if peer.broker and self._router.is_ready:
+                self._senders[peer.broker].send_gap(now, partial(self._on_gap_confirmed, peer), now)
 
     def on_epoch(self, before: Tree, now: float) -> None:
         """Call this before the outbox and the catch-up enter the new epoch."""
@@ -135,10 +151,11 @@ class Backlogs:
         for key, broker in brokers.items():
             if key not in self.absent and key not in self._in_reach:
                 self._in_reach[key] = self._meet(key, broker, is_new=broker not in before.brokers)
+        neighbours = {hop.broker for hop in self._router.hops.values()}
         for key, broker in brokers.items():
             if key in self.absent:
                 self._in_reach[key] = self.absent.pop(key)
-            self._serve(self._in_reach[key], broker, now)
+            self._serve(self._in_reach[key], broker, broker in neighbours, now)
         names = {links.name for links in tree.brokers.values()}
         for peer in [each for each in self.absent.values() if each.name in names and each.key != NOT_MET]:
             self._remove(peer, now)  # Its name is back with another store.
@@ -249,12 +266,12 @@ class Backlogs:
         peer.gap_before = max((each for each in gaps if each is not None), default=None)
         return peer
 
-    def _serve(self, peer: Peer, broker: int, now: float) -> None:
+    def _serve(self, peer: Peer, broker: int, is_neighbour: bool, now: float) -> None:
         """Prepare to send a peer in reach what it is owed."""
         stored = peer.broker, list(peer.patterns), peer.gap_before
         was_kept = Selector(peer.name, peer.patterns, EVERYTHING).includes
         peer.is_neighbour &= peer.broker == broker
-        peer.is_neighbour |= any(hop.broker == broker for hop in self._router.hops.values())
+        peer.is_neighbour |= is_neighbour
         peer.broker, peer.left_at = broker, NEVER
         peer.patterns = self._patterns_of(peer)
         if not self._has_way_to(broker):

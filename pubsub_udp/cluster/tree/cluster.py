@@ -63,6 +63,7 @@ class TreeCluster:
         self._local = LocalDelivery(core)
         is_capable = bool(links.own.capabilities & Capability.BACKLOGS)
         self._identities = Identities(own, is_capable, core, self.neighbours)
+        self._origin = self._identities.origins.get(own, own)
         self._absent_stores = AbsentStores(settings, self._identities, self._local)
         self._incarnations = Incarnations(
             own, core, self._local, self.neighbours, self._identities, self._absent_stores, now
@@ -106,7 +107,7 @@ class TreeCluster:
     @property
     def is_alone(self) -> bool:
         """Return whether nothing has to be kept for other brokers, or asked of them."""
-        has_others = self.neighbours.by_link or self.catch_up.absent
+        has_others = self.neighbours.by_link or self.catch_up.absent or self._absent_stores
         return not has_others and self.router.is_ready and self.outbox.is_empty
 
     @property
@@ -210,12 +211,12 @@ class TreeCluster:
         if not self._incarnations.has_published and not topic.startswith("$"):
             self._incarnations.note_first_message(now)
         if self._backlogs.is_keeping:
-            self._backlogs.on_published(topic, batch)
+            self._backlogs.on_published(topic, batch, now)
         if self.is_alone:
             return False
         recipient = batch.head.handling.recipient
         if recipient is None or recipient in self._context.sessions:
-            self._local.deliver(topic, batch, self.router.tree.own, receipt, now)
+            self._local.deliver(topic, batch, self._origin, receipt, now)
         if recipient not in self._context.sessions:
             self.outbox.put(topic, batch, advertised if recipient is None else (), receipt, now)
         return True

@@ -10,12 +10,13 @@ from typing import Final
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.core import BrokerCore
+from pubsub_udp.broker.log.stream_holes import Hole
 from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.transport.cursors import Cursors, Position
 from pubsub_udp.transport.node import NEVER
-from pubsub_udp.wire.batch import without_previous
+from pubsub_udp.wire.batch import BatchHead, without_previous
 from pubsub_udp.wire.control import TRACE_TOPIC, Code, GapNotice, GapReason
 
 EVERY_TOPIC: Final = "$all"  # A gap that concerns no known topic travels under this name.
@@ -40,7 +41,16 @@ class _Skip:
 
 
 class _StreamCursor(Position):
-    __slots__ = ("advanced_at", "has_passed_over", "origin", "reaches_to", "refused", "skips", "topic")
+    __slots__ = (
+        "advanced_at",
+        "has_passed_over",
+        "has_reported_hole",
+        "origin",
+        "reaches_to",
+        "refused",
+        "skips",
+        "topic",
+    )
 
     def __init__(self) -> None:
         super().__init__()
@@ -49,6 +59,7 @@ class _StreamCursor(Position):
         self.advanced_at = -NEVER
         self.reaches_to = -NEVER  # A subscription made by then may have had some, and is owed the rest.
         self.has_passed_over = False  # The last batch matched a subscription, but was not routed to it.
+        self.has_reported_hole = False
         self.skips: tuple[_Skip, ...] = ()
         self.refused: tuple[
             int, ...
@@ -105,11 +116,20 @@ class LocalDelivery:
         elif cursor.has_passed_over or (head.previous > cursor.reached and origin == cursor.origin):
             # Nobody here wanted those, which is no loss: what one origin loses, it sends as a gap.
             batch = batch._replace(head=head._replace(previous=0), body=without_previous(batch.body))
+        if origin != cursor.origin and self._core.log.has_store:
+            self._store_hole(topic, head, origin, cursor)
         cursor.topic, cursor.has_passed_over = topic, False
         cursor.advance(head.first, head.last, head.previous, origin, now)
         cursor.reaches_to = now if reaches_to is None else reaches_to
         batch = self._core.log.append_forwarded(topic, batch, receipt)
         return self._core.subscriptions.deliver(topic, batch, now, receipt, accepts)
+
+    def _store_hole(self, topic: str, head: BatchHead, origin: int, cursor: _StreamCursor) -> None:
+        log = self._core.log
+        reached = cursor.reached or log.last_forwarded_index(topic, head.stream)
+        if head.first > reached + 1:
+            cursor.has_reported_hole = False
+            log.holes.add(topic, head.stream, Hole(reached + 1, head.first - 1, origin))
 
     def note_passed_over(self, stream: int) -> None:
         """Note that a batch was routed before the root knew a new subscription, which is no loss."""
@@ -138,9 +158,19 @@ class LocalDelivery:
 
     def deliver_backlog(self, topic: str, batch: Batch, origin: int, receipt: Receipt, now: float) -> None:
         """Deliver a batch from another broker's store. An earlier run of this broker may have had it."""
-        stream = batch.head.stream
-        cursor = self._cursors.of(stream, self._clock)
-        cursor.reached = cursor.reached or self._core.log.last_forwarded_index(topic, stream)
+        head, log = batch.head, self._core.log
+        cursor = self._cursors.of(head.stream, self._clock)
+        cursor.reached = cursor.reached or log.last_forwarded_index(topic, head.stream)
+        hole = log.holes.get(topic, head.stream)
+        if hole and origin != hole.next_origin and head.first <= hole.last and head.last >= hole.first:
+            cursor.reached = max(cursor.reached, hole.last)
+            if not cursor.has_reported_hole:
+                cursor.has_reported_hole = True
+                self.report_unknown_gap(topic)
+            receipt.hold()  # Its origin forgets it after this, so the gap has to be on disk.
+            log.storage.when_written(receipt.release)
+            self.deliver(topic, batch, origin, receipt, now)
+            return
         self.deliver_replayed(topic, batch, origin, receipt, now, lambda _: True)
 
     def deliver_addressed(self, topic: str, batch: Batch, origin: int, receipt: Receipt, now: float) -> Code:

@@ -340,6 +340,50 @@ def test_a_gap_that_has_not_reached_its_subscriber_outlives_a_crash():
     assert told(site.read("hub", "t")) == [CUT_OFF]
 
 
+@pytest.mark.parametrize("moves_to", ["hub", "other"])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_backlog_that_its_own_publisher_has_overtaken_is_a_gap(moves_to, restarts):
+    site = Site(FLEET)
+    site.make_durable("hub", "t")
+    site.partition("p", moves_to)
+    publisher = site.client("p", "edge", moves_to)
+    site.cut()
+    publisher.publish("t", [b"overtaken"])
+    site.run_for(2 * GRACE)
+    site.partition("p", "edge")
+    site.partition("p", moves_to, cut=False)
+    publisher.publish("t", [b"later"])
+    site.run_until(lambda: publisher.is_flushed)
+    publisher.close()
+    site.run_for(1)
+    if restarts:
+        site.restart("hub")
+    site.heal()
+    reader = site.read("hub", "t")
+    assert (reader.payloads, told(reader)) == ([b"later"], [CUT_OFF])
+
+
+def test_a_batch_that_comes_again_with_its_publisher_is_not_lost_in_silence():
+    site = Site(FLEET)
+    site.make_durable("edge", "t")
+    near = site.someone("hub").subscribe("t")
+    site.partition("p", "hub")
+    publisher = site.client("p", "other", "hub")
+    publisher.publish("t", [b"first"])
+    site.run_until(lambda: publisher.is_flushed)
+    site.cut()
+    site.disks["other"].latency = 100
+    publisher.publish("t", [b"passed on, but never written"])
+    site.run_until(lambda: len(near.messages) == 2)
+    site.kill_broker("other")
+    site.partition("p", "hub", cut=False)
+    site.run_until(lambda: publisher.is_flushed)
+    site.disks["other"].latency = 0.002
+    site.start_broker("other")
+    site.heal()
+    assert told(site.read("edge", "t")) == [CUT_OFF]
+
+
 def test_an_edge_keeps_for_another_edge_only_what_its_durable_subscriptions_want():
     site = Site(FLEET)
     site.make_durable("other", "wanted")
