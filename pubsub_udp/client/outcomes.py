@@ -12,6 +12,7 @@ from pubsub_udp.errors import (
     WrongKey,
 )
 from pubsub_udp.wire.control import Close, Code, Outcome
+from pubsub_udp.wire.peering import PEER_PREFIX
 from pubsub_udp.wire.reasons import refusal_text
 
 
@@ -25,6 +26,9 @@ def explain(outcome: Outcome, subject: str) -> PubSubError:
             return NoSuchTopic(f"the topic {outcome.text or subject!r} does not exist; create it first")
         case Code.NO_SUCH_CLIENT if outcome.text:
             return Refused(f"no client named {outcome.text!r} is subscribed to {subject!r}")
+        case Code.NO_SUCH_CLIENT if subject.startswith(PEER_PREFIX):
+            peer = subject.removeprefix(PEER_PREFIX)
+            return Refused(f"no peer named {peer!r} is cut off; `pubsub-udp status` lists those that are")
         case Code.NO_SUCH_CLIENT:
             return Refused(f"there is no client named {subject!r}; `pubsub-udp status` lists them")
         case Code.NOT_SUBSCRIBED:

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Final
 
 from pubsub_udp.broker.log.disk_space import PAGE_SIZE
-from pubsub_udp.broker.log.registry import DURABLE_BIT
-from pubsub_udp.broker.log.storage import Damage, Summary
+from pubsub_udp.broker.log.storage import DURABLE_BIT, Damage, Summary
 from pubsub_udp.matching.patterns import PatternIndex
 from pubsub_udp.store.facts import record_loss
 from pubsub_udp.store.rows import log_row, seal, signed, subscription_of

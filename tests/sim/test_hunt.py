@@ -12,6 +12,7 @@ from pubsub_udp.cluster.ring.capacity import Capacities
 from pubsub_udp.cluster.tree.catch_up import CatchUp
 from pubsub_udp.cluster.tree.cluster import TreeCluster
 from pubsub_udp.cluster.tree.incarnations import Incarnations
+from pubsub_udp.cluster.tree.unconfirmed_offsets import UnconfirmedOffsets
 from pubsub_udp.sim.hunt.horizons import NEAR
 from pubsub_udp.sim.hunt.storage_scenarios import fill_disks, restart_with_another_date
 from pubsub_udp.sim.hunt.trial import Trial
@@ -134,6 +135,10 @@ def trust_the_dead(patch):
     patch.setattr(Incarnations, "_report_gap", lambda self, until: None)
 
 
+def keep_nothing_for_a_peer_that_leaves(patch):
+    patch.setattr(UnconfirmedOffsets, "copy_to", lambda self, peers: None)
+
+
 def return_credit_twice(patch):
     release = CreditWindow.release
     patch.setattr(CreditWindow, "release", lambda self, amount, *rest: release(self, 2 * amount, *rest))
@@ -193,6 +198,7 @@ PLANTED = [
     (keep_routes, "convergence", lambda plan: plan.is_routed),
     (send_newcomers_no_gap, "no silent loss", has_near_horizons_in_a_network),
     (trust_the_dead, "no silent loss", has_near_horizons_in_a_network),
+    (keep_nothing_for_a_peer_that_leaves, "no silent loss", lambda plan: plan.keeps_backlogs),
     (forget_confirmations_at_once, "convergence", lambda plan: plan.shape == "alone" and plan.faults.loss),
     (bind_all_streams_alike, "in order, once|no silent loss", lambda plan: plan.shape == "alone"),
     (return_credit_twice, "assertion in release: more credit", lambda plan: True),

@@ -13,8 +13,9 @@ from pubsub_udp.broker.background import Work, select
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.log.open_logs import OpenLog
 from pubsub_udp.broker.log.readers import CatchUpReader, CatchUpScheduler
-from pubsub_udp.broker.log.registry import DURABLE_BIT, RegisteredSubscription
+from pubsub_udp.broker.log.registry import RegisteredSubscription
 from pubsub_udp.broker.log.state import LogState
+from pubsub_udp.broker.log.storage import DURABLE_BIT
 from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.wire.copies import CommittedOffset

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 
 from pubsub_udp.broker.background import select
 from pubsub_udp.broker.log.readers import CatchUpReader
-from pubsub_udp.broker.log.registry import IN_REACH, RegisteredSubscription
+from pubsub_udp.broker.log.registry import RegisteredSubscription
+from pubsub_udp.broker.log.storage import IN_REACH
 from pubsub_udp.broker.log.topic_log import LogTable, TopicLog
 from pubsub_udp.matching.index import FilterGroup
 from pubsub_udp.transport.node import NEVER

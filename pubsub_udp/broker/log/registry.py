@@ -14,7 +14,7 @@ from typing import Final
 from pubsub_udp.broker.cluster import SubscriptionEvent
 from pubsub_udp.broker.context import Context
 from pubsub_udp.broker.idle_topics import IdleTopics
-from pubsub_udp.broker.log.storage import StorageQueue, StoredSubscription
+from pubsub_udp.broker.log.storage import DURABLE_BIT, StorageQueue, StoredSubscription
 from pubsub_udp.broker.selector import Selector
 from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.subscription import Subscription
@@ -26,8 +26,6 @@ from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import GapNotice, GapReason
 from pubsub_udp.wire.copies import SubscriptionRecord
 
-DURABLE_BIT: Final = 1
-IN_REACH: Final = DURABLE_BIT  # This key stands for all the peers that are in reach.
 REMEMBER_EXPIRED: Final = 30 * 86400.0
 DOWNTIME_SHARE: Final = 1 / 16
 MAX_EXPORTED_DOWNTIME: Final = 86400.0

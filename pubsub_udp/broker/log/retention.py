@@ -16,9 +16,9 @@ from typing import Final
 from pubsub_udp.broker.background import Work
 from pubsub_udp.broker.log.offset_table import OffsetTable
 from pubsub_udp.broker.log.open_logs import OpenLog
-from pubsub_udp.broker.log.registry import DURABLE_BIT
 from pubsub_udp.broker.log.sizes import Sizes
 from pubsub_udp.broker.log.state import LogState
+from pubsub_udp.broker.log.storage import DURABLE_BIT
 from pubsub_udp.broker.log.topic_log import EVICTED_HISTORY, TopicLog
 from pubsub_udp.transport import cursors
 from pubsub_udp.transport.node import NEVER

@@ -27,12 +27,11 @@ class StreamHoles:
         values = [cursors[stream ^ mask] for mask in _MASKS if stream ^ mask in cursors]
         return Hole(*values) if len(values) == len(_MASKS) else None
 
-    def add(self, topic: str, stream: int, hole: Hole) -> None:
+    def add(self, topic: str, stream: int, first: int, last: int, next_origin: int) -> None:
         """Record a hole. It is merged with an earlier one, which may report a repeat but hides no loss."""
         if open_log := self._state.open_logs.get(topic):
-            if earlier := self.get(topic, stream):
-                is_one_origin = earlier.next_origin == hole.next_origin
-                hole = Hole(earlier.first, hole.last, hole.next_origin if is_one_origin else 0)
+            earlier = self.get(topic, stream) or Hole(first, last, next_origin)
+            hole = Hole(earlier.first, last, next_origin if earlier.next_origin == next_origin else 0)
             for mask, value in zip(_MASKS, hole, strict=True):
                 open_log.log.cursors[stream ^ mask] = value
                 self._state.storage.changes.cursors[topic, stream ^ mask] = value

@@ -182,10 +182,10 @@ class BacklogSender:
         if not entry.is_own or (head := decode_batch_head(entry.body)).handling.recipient is not None:
             return
         batch, groups = Batch(head, entry.body, entry.born, now, entry.nice), self._index.groups_for(topic)
-        if any(group.unfiltered for group in groups):
+        opened = OpenedBatch(batch)
+        if any(opened.is_for_all or group.unfiltered for group in groups):
             yield batch
             return
-        opened = OpenedBatch(batch)
         positions = [
             position
             for position, attributes in enumerate(opened.attributes)

@@ -18,8 +18,7 @@ from typing import Any, Final
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.core import BrokerCore
-from pubsub_udp.broker.log.registry import DURABLE_BIT, IN_REACH
-from pubsub_udp.broker.log.storage import LOST_WRITES
+from pubsub_udp.broker.log.storage import DURABLE_BIT, IN_REACH, LOST_WRITES
 from pubsub_udp.broker.selector import Selector
 from pubsub_udp.cluster.links.dial import Dial
 from pubsub_udp.cluster.tree.backlog_queries import BacklogQueries
@@ -73,7 +72,7 @@ class Backlogs:
         self._outbox = outbox
         self._catch_up = catch_up
         self._queries = queries
-        self._unconfirmed = UnconfirmedOffsets(self._offsets, outbox, core.context.jobs)
+        self._unconfirmed = UnconfirmedOffsets(core.log, outbox, core.context.jobs)
         self._senders: dict[int, BacklogSender] = {}  # by incarnation
         self._given_up_at: dict[int, float] = {}  # by key
         self._unlinked: list[Dial] = []
@@ -177,10 +176,9 @@ class Backlogs:
         self._note_replays()
         self._note_patterns()
         horizon = now - self._core.context.settings.retention_age
+        self._review_dials(now)
         for peer in list(self.absent.values()):
-            if peer.key == NOT_MET:
-                self._review_dials(peer, now)
-            elif not peer.key & STORE_BIT and peer.left_at < horizon:
+            if not peer.key & STORE_BIT and peer.key != NOT_MET and peer.left_at < horizon:
                 self._remove(peer, now)
 
     def _note_patterns(self) -> None:
@@ -298,6 +296,7 @@ class Backlogs:
     def _ask(self, tree: Tree, now: float) -> None:
         if tree is not self._router.tree:
             return
+        self._review_dials(now)
         for peer in self._in_reach.values():
             if sender := self._senders.get(peer.broker):
                 if peer.gap_before is not None:
@@ -322,7 +321,9 @@ class Backlogs:
                 peer.awaits_replay = False
                 self._save(peer)
 
-    def _review_dials(self, not_met: Peer, now: float) -> None:
+    def _review_dials(self, now: float) -> None:
+        if (not_met := self.absent.get(NOT_MET)) is None:
+            return
         edges = self._router.tree.edges
         self._unlinked = [
             each

@@ -239,6 +239,12 @@ class Forwarding:
             self.router.model.trace.note_batch("dropped", topic, batch, why="its recipient is not subscribed")
         return code
 
+    def _reaches_only(self, hop: Hop, envelope: Envelope, brokers: Sequence[int]) -> bool:
+        """Return whether a batch on that hop can reach none but these brokers. In doubt, say no."""
+        in_reach = self.router.tree.brokers
+        is_last_hop = bool(envelope.stage & DESCENDING) and len(in_reach[hop.broker].links) == 1
+        return len(brokers) == len(in_reach) - 1 or (is_last_hop and hop.broker in brokers)
+
     def _send(
         self,
         hop: Hop,
@@ -250,8 +256,7 @@ class Forwarding:
     ) -> None:
         neighbour = self.neighbours.at(hop)
         if left_out and neighbour.knows_backlogs:
-            is_leaf = len(self.router.tree.brokers[hop.broker].links) == 1
-            if is_leaf and hop.broker in left_out and batch.head.handling.recipient is None:
+            if batch.head.handling.recipient is None and self._reaches_only(hop, envelope, left_out):
                 return
             envelope = leaving_out(envelope, left_out)
         neighbour.sent["publications"] += batch.head.messages

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Final
 
 from pubsub_udp.broker.core import BrokerCore
-from pubsub_udp.broker.log.registry import DURABLE_BIT
+from pubsub_udp.broker.log.storage import DURABLE_BIT
 from pubsub_udp.cluster.tree.neighbour import Neighbour, Neighbours
 from pubsub_udp.matching.names import ALL_LEVELS
 from pubsub_udp.wire.peering import Identity

@@ -10,7 +10,6 @@ from typing import Final
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.core import BrokerCore
-from pubsub_udp.broker.log.stream_holes import Hole
 from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.broker.subscription import Subscription
@@ -129,7 +128,7 @@ class LocalDelivery:
         reached = cursor.reached or log.last_forwarded_index(topic, head.stream)
         if head.first > reached + 1:
             cursor.has_reported_hole = False
-            log.holes.add(topic, head.stream, Hole(reached + 1, head.first - 1, origin))
+            log.holes.add(topic, head.stream, reached + 1, head.first - 1, origin)
 
     def note_passed_over(self, stream: int) -> None:
         """Note that a batch was routed before the root knew a new subscription, which is no loss."""

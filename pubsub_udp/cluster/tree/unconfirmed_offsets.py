@@ -12,8 +12,8 @@ from typing import Final
 
 from pubsub_udp.broker.background import BackgroundJobs, Work
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.log.peer_offsets import PeerOffsets
-from pubsub_udp.broker.log.registry import IN_REACH
+from pubsub_udp.broker.log.message_log import MessageLog
+from pubsub_udp.broker.log.storage import IN_REACH
 from pubsub_udp.cluster.tree.outbox import Outbox
 from pubsub_udp.matching.names import ALL_LEVELS
 from pubsub_udp.transport.node import NEVER
@@ -29,8 +29,8 @@ class _Topic:
 
 
 class UnconfirmedOffsets:
-    def __init__(self, offsets: PeerOffsets, outbox: Outbox, jobs: BackgroundJobs) -> None:
-        self._offsets = offsets
+    def __init__(self, log: MessageLog, outbox: Outbox, jobs: BackgroundJobs) -> None:
+        self._offsets = log.peers
         self._outbox = outbox
         self._jobs = jobs
         self._topics: dict[str, _Topic] = {}

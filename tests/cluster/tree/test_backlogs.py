@@ -204,12 +204,13 @@ def test_only_what_the_peer_wants_crosses_the_link(routing, root):
 
 
 @in_every_model
-def test_a_backlog_goes_to_its_peer_alone_and_delays_no_other(routing):
-    site = Site(FLEET, routing=routing, queue_bytes=1 << 20)
+@pytest.mark.parametrize("root", ["edge", "hub"])
+def test_a_backlog_goes_to_its_peer_alone_and_delays_no_other(routing, root):
+    site = Site(FLEET, routing=routing, rendezvous=root, queue_bytes=1 << 20)
     far, near = (site.someone(at).subscribe("t") for at in ("edge", "other"))
     site.cut()
     site.send("hub", "t", numbered(200, size=1000))
-    site.link("hub", "edge").faults = Faults(bandwidth=400_000, delay=0.05)
+    site.link("hub", "edge").faults = Faults(bandwidth=1e6, delay=0.05)
     site.partition("edge", "hub", cut=False)
     site.run_until(lambda: far.messages)
     site.send("hub", "t", [b"fresh"])

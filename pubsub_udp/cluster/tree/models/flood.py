@@ -59,7 +59,9 @@ class Flood(Model):
 
     def route(self, topic: str, batch: OpenedBatch, via: Ingress, origin: int, bloom: bytes) -> list[NextHop]:
         groups = self._remote.groups_for(topic)
-        whole = {hop: None for group in groups for _, hop in group.unfiltered}
+        whole = {
+            hop: None for group in groups for _, hop in (group if batch.is_for_all else group.unfiltered)
+        }
         next_hops = [NextHop(hop, None) for hop in whole if hop is not via]
         filtering = [group for group in groups if group.has_filters]
         if filtering and len(next_hops) < len(self.forwarded) - (via is not None):

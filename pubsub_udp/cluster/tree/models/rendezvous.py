@@ -140,7 +140,7 @@ class Rendezvous(Model):
             return frozenset((each.broker, each.client) for each in registrations if each.broker != origin)
 
         groups = self._index.groups_for(topic)
-        always = links(each for group in groups for each in group.unfiltered)
+        always = links(each for group in groups for each in (group if batch.is_for_all else group.unfiltered))
         filtering = [group for group in groups if group.has_filters]
         if not filtering or not batch.attributes:
             return [(always, None)] if always else []
