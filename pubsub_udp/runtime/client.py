@@ -17,7 +17,7 @@ from pubsub_udp.client.subscriber import SubscriptionState
 from pubsub_udp.clock import awake_time, monotonic
 from pubsub_udp.errors import BrokerUnreachable, InvalidArgument, NoSuchTopic, RequestFailed, Unavailable
 from pubsub_udp.matching.names import check_command, check_name
-from pubsub_udp.runtime.client_runner import YIELD_INTERVAL, ClientRunner, State
+from pubsub_udp.runtime.client_runner import ClientRunner, State
 from pubsub_udp.runtime.since import seconds_before_now
 from pubsub_udp.runtime.subscription import BaseSubscription, log_gap
 from pubsub_udp.wire.attributes import Value
@@ -81,7 +81,7 @@ class BaseClient(ABC, Generic[Subscription]):
 
     def _start_time_slice(self) -> None:
         """Let `publish` take its quick way until other tasks are due to run."""
-        yield_at = self._publishing_time() - self._time_asleep + YIELD_INTERVAL
+        yield_at = self._publishing_time() - self._time_asleep + self._runner.publish_slice
         self._runner.publish_until = 0.0 if self._runner.failure else yield_at
 
     def _publishing_time(self) -> float:

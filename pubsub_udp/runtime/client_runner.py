@@ -38,6 +38,7 @@ class ClientRunner:
         self.timeout = timeout
         self.failure: PubSubError | None = None  # why nothing more can be done
         self.publish_until = 0.0  # Until this `awake_time`, `publish` neither yields nor looks for a failure.
+        self.publish_slice = YIELD_INTERVAL
         self.callbacks: dict[object, Callable[[], None]] = {}
         self.state: State = "connecting"
         self.on_state: Callable[[State], object] | None = None

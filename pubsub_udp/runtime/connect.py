@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, closing
 from dataclasses import replace
 from functools import partial
 from random import SystemRandom
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Final, Generic, TypeVar
 
 from pubsub_udp.arguments import check_flag, check_function, check_number, check_path, check_text, shown
 from pubsub_udp.client.checks import Payload
@@ -39,6 +39,9 @@ if TYPE_CHECKING:
     from pubsub_udp.runtime.broker import BaseBroker
 
 log = logging.getLogger("pubsub_udp")
+
+# Each batch costs a spool two commits, so a flood goes longer before it lets other tasks run and sends.
+SPOOLED_SLICE: Final = 0.01
 
 Client = TypeVar("Client", bound=BaseClient[Any])
 
@@ -159,6 +162,8 @@ class Connector(Generic[Client]):
                 node.windowed("nice")
             runner = ClientRunner(loop, node, port, " or ".join(brokers), timeout)
             runner.on_state = on_state
+            if opened:
+                runner.publish_slice = SPOOLED_SLICE
             if resolver:
                 resolver.on_answer = runner.driver.wake
             async with open_session(runner, wait, drain):

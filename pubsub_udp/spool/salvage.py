@@ -72,8 +72,8 @@ def _copy(source: sqlite3.Connection, target: sqlite3.Connection) -> tuple[int, 
             set_aside += 1
         elif row.key > previous:
             if stream_number(previous) == stream.number and not stream.has_holes:
-                row = row._replace(dropped=max(row.dropped, row.key - previous - 1))
-            target.execute(schema.ADD_MESSAGE, (*row[:-1], checksum(seed_of(stream), row)))
+                row.dropped = max(row.dropped, row.key - previous - 1)
+            target.execute(schema.ADD_MESSAGE, schema.values_of(stream, row))
             kept, previous = kept + 1, row.key
     return kept, set_aside
 

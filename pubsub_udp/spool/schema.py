@@ -10,6 +10,7 @@ import sqlite3
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Final
 from zlib import crc32
@@ -62,7 +63,7 @@ CONTENT_COLUMNS: Final = ", ".join(_CONTENTS)
 WEIGHT: Final = " + ".join([*(f"length({each})" for each in _CONTENTS), str(ROW_OVERHEAD)])
 _TIME: Final = _as("REAL", "time")[0]
 MESSAGE_COLUMNS: Final = ", ".join(
-    ["key", _TIME, "CAST(ttl_us AS INTEGER)", *_CONTENTS, *_as("INTEGER", "dropped"), "checksum"]
+    ["key", _TIME, "CAST(ttl_us AS INTEGER)", *_CONTENTS, *_as("INTEGER", "dropped"), WEIGHT, "checksum"]
 )
 STREAM_COLUMNS: Final = ", ".join(
     ["key", *_as("TEXT", "topic", "publisher"), *_as("INTEGER", "salt", "boot", "has_holes", "sent")]
@@ -109,14 +110,21 @@ def connect_read_only(folder: Path) -> sqlite3.Connection:
     return connect(f"{(folder / DATABASE).resolve().as_uri()}?mode=ro", is_uri=True)
 
 
+@lru_cache(maxsize=256)
 def seed_of(stream: StoredStream) -> int:
     return crc32(f"{stream.salt} {stream.boot} {stream.publisher}\0{stream.topic}".encode())
 
 
 def checksum(seed: int, row: Row) -> int:
-    key, time, ttl_us, recipient, attributes, payload, dropped, _ = row
-    numbers = _NUMBERS.pack(key, time, -1 if ttl_us is None else ttl_us, len(recipient), len(attributes))
-    return crc32(payload, crc32(numbers + recipient + attributes, seed)) + dropped
+    ttl_us = -1 if row.ttl_us is None else row.ttl_us
+    numbers = _NUMBERS.pack(row.key, row.time, ttl_us, len(row.recipient), len(row.attributes))
+    return crc32(row.payload, crc32(numbers + row.recipient + row.attributes, seed)) + row.dropped
+
+
+def values_of(stream: StoredStream, row: Row) -> tuple[object, ...]:
+    """Return the values for `ADD_MESSAGE`."""
+    contents = row.recipient, row.attributes, row.payload
+    return row.key, row.time, row.ttl_us, *contents, row.dropped, checksum(seed_of(stream), row)
 
 
 def read_contents(database: sqlite3.Connection) -> SpoolContents:

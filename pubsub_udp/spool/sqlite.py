@@ -27,6 +27,7 @@ from pubsub_udp.store.schema import connect, lock_folder, pragma, transaction
 
 Statement = tuple[str, Sequence[object]]
 
+LOG_SHARE: Final = 0.875  # The write-ahead log is emptied when it has grown to this share of the reserve.
 SPARE_PAGES: Final = 8  # Adding a row may split a page at each level of the tree.
 _READ: Final = f"SELECT {schema.MESSAGE_COLUMNS} FROM messages WHERE key > ? AND key <= ? LIMIT ?"
 _DELETE: Final = "DELETE FROM messages WHERE key BETWEEN ? AND ?"
@@ -60,7 +61,7 @@ class SqliteSpool:
             level = "FULL" if self._syncs else "NORMAL" if machine.can_lose_power else "OFF"
             database.executescript(
                 f"PRAGMA synchronous = {level}; PRAGMA fullfsync = ON; PRAGMA cell_size_check = ON;"
-                f" PRAGMA wal_autocheckpoint = {max(1, self._reserve.size // 2 // PAGE_SIZE)};"
+                f" PRAGMA wal_autocheckpoint = {max(1, int(self._reserve.size * LOG_SHARE) // PAGE_SIZE)};"
                 f" PRAGMA journal_size_limit = {self._reserve.size}"
             )
             if not schema.has_tables(database, folder):
@@ -83,7 +84,7 @@ class SqliteSpool:
             return schema.read_contents(self._database)
 
     def add(self, stream: StoredStream, row: Row) -> None:
-        values = *row[:-1], checksum(seed_of(stream), row)
+        values = schema.values_of(stream, row)
         if not (self._pending or self._reserve.is_released):
             try:
                 self._database.execute(ADD_MESSAGE, values)
@@ -98,12 +99,13 @@ class SqliteSpool:
         rows: list[Row] = []
         seed, bounds = seed_of(stream), (max(after, stream.key(0)), stream.key(LAST_INDEX), count)
         with explaining(self._folder), closing(self._database.execute(_READ, bounds)) as found:
-            for key, time, ttl_us, recipient, attributes, payload, dropped, expected in found:
-                row = Row(key, time, ttl_us, recipient, attributes, payload, dropped)
+            for *fields, expected in found:
+                row = Row(*fields)
                 size -= row.weight
                 if rows and size < 0:
                     break
-                rows.append(row if checksum(seed, row) == expected else row._replace(is_damaged=True))
+                row.is_damaged = checksum(seed, row) != expected
+                rows.append(row)
         return rows
 
     def save_name(self, name: str) -> None:

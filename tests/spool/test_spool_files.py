@@ -122,5 +122,5 @@ def test_the_power_safe_setting_syncs_each_message(tmp_path, syncs, level):
         stream = StoredStream(1, "t", "probe", 0, 1)
         for index in (1, 2):
             storage.save_stream(stream)
-            storage.add(stream, Row(stream.key(index), 0.0, None, b"", b"", b"x"))
+            storage.add(stream, Row(stream.key(index), 0.0, None, b"", b"", b"x", 0, 65))
     assert at_inserts == [level, level]

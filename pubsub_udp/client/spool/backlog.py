@@ -23,7 +23,7 @@ from pubsub_udp.wire.header import Kind
 
 LONGEST_SPAN: Final = MAX_CELL // 1_000_000  # seconds from a batch's first message to its last
 SURELY_EXPIRED: Final = 60.0  # So long after its time to live, no receiver takes a message for fresh.
-PAGE_ROWS: Final = 32
+PAGE_ROWS: Final = 64
 PAGE_SIZE: Final = 8 << 10
 
 
@@ -151,7 +151,7 @@ class Backlog(Stream):
         """Read the rows that can go as one batch. It reads more and more, since a batch may end early."""
         rows: list[Row] = []
         while len(rows) < most and (size > 0 or not rows):
-            page = self._storage.read(stream, after, min(most - len(rows), 1 + 8 * len(rows)), size)
+            page = self._storage.read(stream, after, min(most - len(rows), PAGE_ROWS + 8 * len(rows)), size)
             for row in page:
                 size -= row.weight
                 if rows and (size < 0 or not _may_follow(rows[0], len(rows), row)):

@@ -27,7 +27,14 @@ from pubsub_udp.client.spool.boots import Shift
 from pubsub_udp.client.spool.clock import SpoolClock
 from pubsub_udp.client.spool.dropping import drop_oldest
 from pubsub_udp.client.spool.options import SpoolOptions
-from pubsub_udp.client.spool.storage import LAST_INDEX, STREAM_OVERHEAD, Row, SpoolStorage, StoredStream
+from pubsub_udp.client.spool.storage import (
+    LAST_INDEX,
+    STREAM_OVERHEAD,
+    Row,
+    SpoolStorage,
+    StoredStream,
+    weight_of,
+)
 from pubsub_udp.client.stream import MESSAGES_PER_BATCH, Stream
 from pubsub_udp.errors import SpoolError, SpoolFull, Unconfirmed, UnconfirmedMessage
 from pubsub_udp.text import counted
@@ -35,7 +42,7 @@ from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.node import NEVER, Logger
 from pubsub_udp.wire.attributes import Value, decode_attributes, encode_attributes
 from pubsub_udp.wire.control import Code, Outcome
-from pubsub_udp.wire.header import MAX_DATAGRAM, MAX_NICE
+from pubsub_udp.wire.header import MAX_DATAGRAM, MAX_MESSAGE, MAX_NICE
 
 RETRY_INTERVAL: Final = 60.0
 WARNING_INTERVAL: Final = 600.0
@@ -114,7 +121,10 @@ class SpooledPublisher(Publisher):
         """Write the message to the spool, and return False if it has to wait for room."""
         backlog = self._backlogs.get(topic) if isinstance(topic, str) else None
         backlog = backlog or self._open_backlog(topic, now)
-        body, encoded = as_body(payload, "message"), encode_attributes(attributes) if attributes else b""
+        body = (
+            payload if type(payload) is bytes and len(payload) <= MAX_MESSAGE else as_body(payload, "message")
+        )
+        encoded = encode_attributes(attributes) if attributes else b""
         if backlog.filters:
             check_advertised(topic, backlog.filters, attributes or {})
         ttl_us = None if ttl is None and to is None else handling_of(ttl, to).ttl_us
@@ -122,18 +132,18 @@ class SpooledPublisher(Publisher):
         stream = backlog.current
         if stream is None or stream.last == LAST_INDEX:
             stream = self._begin_stream(backlog, now)
-        row = Row(
-            stream.key(stream.last + 1), now, ttl_us, recipient, encoded, body, 0 if to else backlog.lost
-        )
-        weight = row.weight
+        weight = weight_of(recipient, encoded, body)
         if self._weight + weight > self._options.size and not self._make_room(backlog, weight, now):
             return False
         if (to or backlog.has_holes) and not stream.has_holes:
             stream.has_holes = True
             self._storage.save_stream(stream)
-        self._storage.add(stream, row)
+        dropped = 0 if to else backlog.lost
+        self._storage.add(
+            stream, Row(stream.key(stream.last + 1), now, ttl_us, recipient, encoded, body, dropped, weight)
+        )
         backlog.note_added(stream, weight)
-        backlog.lost -= row.dropped
+        backlog.lost -= dropped
         backlog.used_at = now
         self._weight += weight
         if backlog not in self._parked:

@@ -8,6 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Final, NamedTuple, Protocol
 
+from msgspec import Struct
+
 from pubsub_udp.client.spool.boots import Boot
 from pubsub_udp.errors import SpoolError
 
@@ -40,19 +42,22 @@ class StoredStream:
         return self.number << INDEX_BITS | index
 
 
-class Row(NamedTuple):
+class Row(Struct, gc=False):
+    """This is one message. It is a msgspec Struct, which is made several times faster than a named tuple."""
+
     key: int
     time: float  # on the monotonic clock of its stream's boot
     ttl_us: int | None
     recipient: bytes
     attributes: bytes
     payload: bytes
-    dropped: int = 0  # as in a batch
+    dropped: int  # as in a batch
+    weight: int
     is_damaged: bool = False
 
-    @property
-    def weight(self) -> int:
-        return len(self.payload) + len(self.attributes) + len(self.recipient) + ROW_OVERHEAD
+
+def weight_of(recipient: bytes, attributes: bytes, payload: bytes) -> int:
+    return len(recipient) + len(attributes) + len(payload) + ROW_OVERHEAD
 
 
 class SpoolContents(NamedTuple):
