@@ -20,27 +20,36 @@ class Reserve:
     def __init__(self, folder: Path, machine: Machine) -> None:
         self._folder = folder
         self._disk_usage = machine.disk_usage
-        total, _, free = machine.disk_usage(folder)
-        self.size = min(LARGEST_RESERVE, total // DISK_SHARE)
+        self._path = folder / RESERVE
+        self.size = min(LARGEST_RESERVE, machine.disk_usage(folder)[0] // DISK_SHARE)
         self.is_released = False
-        if free < self.size // 2:  # Opening the database needs some room too.
+        if self.free < self.size // 2:  # Opening the database needs some room too.
             self.release()
-        elif not (folder / RESERVE).exists():
-            self.is_released = not self.restore()
+        elif not self._path.exists() or self._path.stat().st_size < self.size:
+            self.release()
+            self.restore()
+
+    @property
+    def free(self) -> int:
+        return self._disk_usage(self._folder)[2]
 
     def release(self) -> None:
         self.is_released = True
         with suppress(OSError):
-            (self._folder / RESERVE).unlink()
+            self._path.unlink()
 
     def restore(self) -> bool:
         """Take the reserve again if that leaves as much free, and return whether the disk has that room."""
-        if self._disk_usage(self._folder)[2] < 2 * self.size:
-            return False
-        self.is_released = False
-        try:  # Random bytes take their room on a file system that compresses, too.
-            (self._folder / RESERVE).write_bytes(os.urandom(self.size))
-        except OSError:
-            self.release()
-            self.is_released = False  # The disk has room, so a quota or a limit on files forbids just this.
-        return True
+        if has_room := self.free >= 2 * self.size:
+            self.is_released = False
+            self._take()
+        return has_room
+
+    def close(self) -> None:
+        """Take back as much as there is, before another program does."""
+        if self.is_released:
+            self._take()
+
+    def _take(self) -> None:
+        with suppress(OSError):  # Random bytes take their room on a file system that compresses, too.
+            self._path.write_bytes(os.urandom(min(self.size, self.free)))

@@ -6,6 +6,7 @@ statement can raise both.
 """
 
 import errno
+import shutil
 import sqlite3
 import struct
 from collections.abc import Iterator
@@ -34,6 +35,7 @@ VERSION: Final = 1  # A change that an older release would misread needs the nex
 APPLICATION_ID: Final = int.from_bytes(b"PSUS")
 DATABASE: Final = "spool.db"
 PAGE_SIZE: Final = 1024
+INDEX_ROOM: Final = 64 << 10  # SQLite needs this much free space for the index of its write-ahead log.
 
 _TABLES: Final = """
 CREATE TABLE messages (
@@ -107,7 +109,9 @@ def require_spool(folder: Path) -> None:
 def connect_read_only(folder: Path) -> sqlite3.Connection:
     """Open a spool for reading, also while a client uses it."""
     require_spool(folder)
-    return connect(f"{(folder / DATABASE).resolve().as_uri()}?mode=ro", is_uri=True)
+    is_at_rest = not (folder / f"{DATABASE}-wal").exists()
+    option = "immutable=1" if is_at_rest and shutil.disk_usage(folder).free < INDEX_ROOM else "mode=ro"
+    return connect(f"{(folder / DATABASE).resolve().as_uri()}?{option}", is_uri=True)
 
 
 @lru_cache(maxsize=256)

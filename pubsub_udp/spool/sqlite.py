@@ -31,6 +31,9 @@ LOG_SHARE: Final = 0.875  # The write-ahead log is emptied when it has grown to 
 SPARE_PAGES: Final = 8  # Adding a row may split a page at each level of the tree.
 _READ: Final = f"SELECT {schema.MESSAGE_COLUMNS} FROM messages WHERE key > ? AND key <= ? LIMIT ?"
 _DELETE: Final = "DELETE FROM messages WHERE key BETWEEN ? AND ?"
+_DELETE_SOME: Final = (
+    "DELETE FROM messages WHERE key IN (SELECT key FROM messages WHERE key BETWEEN ? AND ? LIMIT 32)"
+)
 
 
 @contextmanager
@@ -56,8 +59,10 @@ class SqliteSpool:
         with ExitStack() as stack, explaining(self._folder):
             _make_folder(folder)
             stack.enter_context(locked(folder))
-            self._reserve = Reserve(folder, machine)
+            self._reserve = stack.enter_context(closing(Reserve(folder, machine)))
             database = self._database = stack.enter_context(closing(connect(folder / DATABASE)))
+            if self._reserve.free < schema.INDEX_ROOM:  # This keeps the write-ahead log's index in memory.
+                database.execute("PRAGMA locking_mode = EXCLUSIVE")
             level = "FULL" if self._syncs else "NORMAL" if machine.can_lose_power else "OFF"
             database.executescript(
                 f"PRAGMA synchronous = {level}; PRAGMA fullfsync = ON; PRAGMA cell_size_check = ON;"
@@ -195,7 +200,15 @@ class SqliteSpool:
             self._commit(change)
         except sqlite3.Error as error:
             self._recover_from(error)
+            if is_full(error):
+                self._remove_in_steps()
             self._commit(change)
+
+    def _remove_in_steps(self) -> None:
+        """Delete the confirmed rows a few at a time, since each commit has to fit the write-ahead log."""
+        for statement, bounds in self._pending.values():
+            while statement == _DELETE and self._database.execute(_DELETE_SOME, bounds).rowcount:
+                self._database.execute("PRAGMA wal_checkpoint(RESTART)")
 
     def _commit(self, change: Callable[[], object]) -> None:
         with transaction(self._database):

@@ -5,6 +5,7 @@ import pytest
 
 from pubsub_udp.client.spool.storage import Row, StoredStream
 from pubsub_udp.errors import SpoolError, SpoolFull, Unconfirmed
+from pubsub_udp.spool.reserve import RESERVE
 from pubsub_udp.spool.salvage import salvage
 from pubsub_udp.spool.schema import DATABASE, PAGE_SIZE
 from pubsub_udp.spool.sqlite import SqliteSpool
@@ -105,6 +106,26 @@ def test_a_full_disk_refuses_the_message_keeps_the_rest_and_takes_more_after_dra
     publish(sensor, "t", numbered(kept, kept + 50, 100))
     field.drain(sensor)
     assert kept > 100 and numbers(reader.messages) == list(range(kept + 50)) and not reader.gaps
+
+
+def test_the_reserve_is_given_up_to_open_on_a_full_disk_and_taken_again_when_there_is_room(tmp_path):
+    def open_with(free):
+        return closing(SqliteSpool(tmp_path, Machine(None, "", lambda _: (1 << 20, 0, free), False)))
+
+    stream = StoredStream(1, "t", "probe", 0, 1)
+    first, second = (Row(stream.key(index), 0.0, None, b"", b"", b"x", 0, 65) for index in (1, 2))
+    with open_with(1 << 20) as storage:
+        storage.save_stream(stream)
+        storage.add(stream, first)
+    size = (tmp_path / RESERVE).stat().st_size
+    with open_with(0) as storage:
+        assert size and not (tmp_path / RESERVE).exists() and not (tmp_path / f"{DATABASE}-shm").exists()
+        with pytest.raises(SpoolFull, match="the disk"):
+            storage.add(stream, second)
+        assert storage.read(stream, 0, 10, 1000) == [first]
+    with open_with(1 << 20) as storage:
+        storage.add(stream, second)
+        assert (tmp_path / RESERVE).stat().st_size == size
 
 
 @pytest.mark.parametrize(("syncs", "level"), [(False, 1), (True, 2)])
