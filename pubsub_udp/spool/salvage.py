@@ -4,6 +4,7 @@ A message whose checksum or stream is lost is set aside, so that a person can st
 lacks indices, the next message gets their count, and subscribers get a gap.
 """
 
+import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -13,13 +14,14 @@ from typing import Any, Final, NamedTuple
 
 from pubsub_udp.client.spool.storage import Row, StoredStream
 from pubsub_udp.spool import schema
-from pubsub_udp.spool.schema import DATABASE, checksum, seed_of, stream_number
+from pubsub_udp.spool.schema import DATABASE, PAGE_SIZE, checksum, seed_of, stream_number
 from pubsub_udp.spool.sqlite import locked
 from pubsub_udp.store.errors import is_unreadable
 from pubsub_udp.store.schema import connect, transaction
 
 LARGEST_KEY: Final = (1 << 63) - 1
 PAGE_ROWS: Final = 16
+_SIZE_IN_HEADER: Final = slice(28, 32)  # See section 1.3.7 of SQLite's "Database File Format".
 _FILE_ENDINGS: Final = ("", "-wal", "-shm")
 
 
@@ -31,25 +33,59 @@ class Salvaged(NamedTuple):
 
 def salvage(folder: Path) -> Salvaged:
     schema.require_spool(folder)
-    new = folder / f"{DATABASE}.new"
+    new, patched = folder / f"{DATABASE}.new", folder / f"{DATABASE}.patched"
     names = (folder / f"{DATABASE}.damaged-{number}" for number in count(1))
     old = next(name for name in names if not name.exists())
     with schema.explaining(folder), locked(folder):
-        for ending in _FILE_ENDINGS:
-            Path(f"{new}{ending}").unlink(missing_ok=True)
-        with closing(connect(folder / DATABASE)) as source, closing(connect(new)) as target:
-            with suppress(sqlite3.DatabaseError):
+        _delete(new)
+        with closing(connect(new)) as target:
+            schema.create_tables(target)
+            is_sound = _has_sound_schema(folder, target)
+            if not is_sound:
+                target.execute("PRAGMA wal_checkpoint")
+                _copy_with_schema(folder / DATABASE, patched, target, new.read_bytes())
+            with closing(connect(folder / DATABASE if is_sound else patched)) as source, transaction(target):
                 source.execute("PRAGMA writable_schema = ON")  # SQLite then reads a file that is cut short.
                 source.execute("PRAGMA cell_size_check = ON")
-                schema.has_tables(source, folder)
-            schema.create_tables(target)
-            with transaction(target):
                 kept, set_aside = _copy(source, target)
+        _delete(patched)
         for ending in _FILE_ENDINGS:
             with suppress(FileNotFoundError):
                 (folder / f"{DATABASE}{ending}").rename(f"{old}{ending}")
         new.rename(folder / DATABASE)
     return Salvaged(kept, set_aside, old)
+
+
+def _delete(database: Path) -> None:
+    for ending in _FILE_ENDINGS:
+        Path(f"{database}{ending}").unlink(missing_ok=True)
+
+
+def _has_sound_schema(folder: Path, empty: sqlite3.Connection) -> bool:
+    query = "SELECT name, rootpage, sql FROM sqlite_master"
+    with (
+        closing(schema.connect_read_only(folder)) as database,
+        suppress(sqlite3.DatabaseError, UnicodeDecodeError),
+    ):
+        schema.has_tables(database, folder)
+        return database.execute(query).fetchall() == empty.execute(query).fetchall()
+    return False
+
+
+def _copy_with_schema(damaged: Path, copy: Path, empty: sqlite3.Connection, its_bytes: bytes) -> None:
+    """Copy the database, with the header and the list of tables of an empty spool, which has the same."""
+    _delete(copy)
+    shutil.copyfile(damaged, copy)
+    with suppress(FileNotFoundError):
+        shutil.copyfile(f"{damaged}-wal", f"{copy}-wal")
+    roots = {page for (page,) in empty.execute("SELECT rootpage FROM sqlite_master")}
+    pages = bytearray(its_bytes)
+    pages[_SIZE_IN_HEADER] = bytes(4)  # SQLite then goes by the size of the file.
+    with copy.open("r+b") as file:
+        for start in range(0, len(pages), PAGE_SIZE):
+            if start // PAGE_SIZE + 1 not in roots:
+                file.seek(start)
+                file.write(pages[start : start + PAGE_SIZE])
 
 
 def _copy(source: sqlite3.Connection, target: sqlite3.Connection) -> tuple[int, int]:
@@ -83,13 +119,14 @@ def _readable_rows(source: sqlite3.Connection, table: str, columns: str) -> Iter
 
     def rows_after(key: int, most: int) -> list[tuple[Any, ...]] | None:
         try:
-            return source.execute(
+            rows = source.execute(
                 f"SELECT {columns} FROM {table} WHERE key > ? LIMIT ?", (key, most)
             ).fetchall()
         except (sqlite3.Error, UnicodeDecodeError) as error:
             if not (schema.is_spool_damage(error) or is_unreadable(error)):
                 raise
             return None
+        return None if rows and rows[-1][0] <= key else rows  # A damaged key may be out of order.
 
     after = 0
     while after < LARGEST_KEY:
@@ -98,7 +135,7 @@ def _readable_rows(source: sqlite3.Connection, table: str, columns: str) -> Iter
             return
         if rows:
             yield from rows
-            after = max(after + 1, rows[-1][0])
+            after = rows[-1][0]
             continue
         step = 1
         while rows_after(good := min(after + step, LARGEST_KEY), 1) is None and good < LARGEST_KEY:

@@ -79,7 +79,7 @@ def test_a_damaged_page_is_refused_and_salvage_keeps_the_other_pages(tmp_path):
 
 @pytest.mark.parametrize(
     ("damage", "fewest"),
-    [(lambda content: content[: len(content) // 2], 200), (lambda content: b"x" * 100 + content[100:], 0)],
+    [(lambda content: content[: len(content) // 2], 200), (lambda content: b"x" * 100 + content[100:], 500)],
     ids=["cut short", "without its header"],
 )
 def test_salvage_always_leaves_a_spool_that_works(tmp_path, damage, fewest):

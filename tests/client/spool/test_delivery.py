@@ -48,8 +48,39 @@ def test_a_lost_confirmation_repeats_nothing_after_a_week_and_a_restart_of_the_b
     assert numbers(field.resume("t").messages) == list(range(5, 10))
 
 
-def test_a_batch_that_overlaps_what_the_broker_has_is_not_repeated_in_history(tmp_path):
-    field = Field(stores=False, history=100)
+@pytest.mark.parametrize("routing", ["advertise", "ring"])
+def test_a_lost_confirmation_repeats_nothing_after_all_brokers_have_restarted(tmp_path, routing):
+    field = Field([("b", "c"), ("c", "d"), ("d", "b")], routing=routing)
+    field.settle()
+    sensor = field.sensor(tmp_path)
+    first = field.client("first", "d")
+    reader = first.subscribe("t", durable="d")
+    publish(sensor, "t", [b"0"])
+    field.drain(sensor)
+    for name in "bcd":
+        field.link(name, "probe").cut = True
+    publish(sensor, "t", numbered(1, 4))
+    field.run_for(1)
+    sensor.reboot()
+    first.close()
+    for name in "bcd":
+        field.kill_broker(name)
+        field.link(name, "probe").cut = False
+    field.skip(7 * DAY)
+    for name in "bcd":
+        field.start_broker(name)
+    field.settle()
+    sensor.start()
+    assert sensor.publisher.spooled == 3
+    publish(sensor, "t", [b"4"])
+    field.drain(sensor)
+    later = field.client("later", "d").subscribe("t", durable="d")
+    field.run_for(2)
+    assert (numbers(reader.messages), numbers(later.messages)) == ([0, 1, 2, 3], [4])
+
+
+def test_a_batch_that_overlaps_what_the_broker_has_is_trimmed(tmp_path):
+    field = Field(stores=False)
     sensor = field.sensor(tmp_path)
     field.lose_confirmations(sensor, "t", numbered(0, 3))
     publish(sensor, "t", numbered(3, 6))

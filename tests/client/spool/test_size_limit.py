@@ -109,6 +109,7 @@ def test_the_count_and_an_uncertain_time_cross_other_brokers(tmp_path, routing):
     field.settle()
     reader = field.client("reader", "d").subscribe("t")
     filtered = field.client("filtered", "d").subscribe("t", where="last = 1")
+    unmatched = field.client("unmatched", "c").subscribe("t", where="never = 1")
     sensor = field.offline_sensor(tmp_path, size=5000)
     sensor.reboot(clock_error=-1.8e9)
     sensor.start()
@@ -118,7 +119,7 @@ def test_the_count_and_an_uncertain_time_cross_other_brokers(tmp_path, routing):
     sensor.start()
     field.drain(sensor)
     assert_newest_arrive(reader.messages, reader.gaps, 100)
-    assert numbers(filtered.messages) == [99] and told(filtered) == [(DROPPED, None)]
+    assert numbers(filtered.messages) == [99] and told(filtered) == told(unmatched) == [(DROPPED, None)]
     assert all(each.time_uncertain for each in reader.messages + filtered.messages)
 
 
