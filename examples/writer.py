@@ -1,13 +1,16 @@
 """Write readings to a database in batches. Start as many of these as the database can use.
 
-    pubsub-udp broker --store data
+    pubsub-udp broker --store data --keep 7d
     python examples/writer.py readings.db
 
 A reading is acknowledged only once it is committed, so killing a writer loses nothing. It may then come
-twice, which the primary key makes harmless. A reading that is no number goes to the topic `failed/readings`.
+twice, which the primary key makes harmless. A reading that is no number goes to the topic `failed/readings`,
+where `--keep` keeps it. On SIGTERM a writer finishes its batch and leaves, so that nothing comes twice.
 """
 
 import asyncio
+import os
+import signal
 import sqlite3
 import sys
 from contextlib import closing, suppress
@@ -19,7 +22,7 @@ BATCH_SECONDS = 0.2
 
 
 async def next_batch(subscription: aio.Subscription) -> list[Message]:
-    batch = [await anext(subscription)]
+    batch = []
     with suppress(TimeoutError):  # Cancelling a receive loses nothing.
         async with asyncio.timeout(BATCH_SECONDS):
             while len(batch) < BATCH_SIZE:
@@ -44,9 +47,11 @@ def insert(database: sqlite3.Connection, batch: list[Message]) -> None:
 
 
 async def main(path: str) -> None:
+    stopping = asyncio.Event()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stopping.set)
     with closing(sqlite3.connect(path, timeout=20, check_same_thread=False)) as database:
         database.execute("CREATE TABLE IF NOT EXISTS readings (id TEXT PRIMARY KEY, topic, time, value)")
-        async with aio.connect() as client:
+        async with aio.connect(key_file=os.environ.get("PUBSUB_UDP_KEY_FILE")) as client:
             subscription = await client.subscribe(
                 "sensors/#",
                 durable="writers",
@@ -56,8 +61,9 @@ async def main(path: str) -> None:
                 max_deliveries=3,
             )
             print("writing", flush=True)
-            while True:
-                await asyncio.to_thread(insert, database, await next_batch(subscription))
+            while not stopping.is_set():
+                if batch := await next_batch(subscription):
+                    await asyncio.to_thread(insert, database, batch)
 
 
 if __name__ == "__main__":

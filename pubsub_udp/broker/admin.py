@@ -1,6 +1,7 @@
 """The commands that the broker serves itself. Their names start with `$`."""
 
 from io import BytesIO
+from itertools import islice
 from typing import Any, Final
 
 from pubsub_udp.broker.background import Work
@@ -37,6 +38,11 @@ def run_admin_command(core: BrokerCore, command: Command, now: float) -> Answer:
             return DONE if any(evict(argument, now) for evict in core.evictors) else (Code.NO_SUCH_CLIENT, "")
         case control.DELETE_DURABLE:
             core.groups.release_durable(argument, takes_over=False, now=now)
+            if group := core.groups.by_id.get(argument):
+                members = ", ".join(
+                    islice((repr(each.client) for each in group.dispatcher.members.values()), 5)
+                )
+                return Code.INVALID, f"it is in use by {members}; stop or evict all that use it first"
             return core.log.offsets.delete(argument)
         case control.READY if command.argument == control.WITH_TIME and core.wall_clock:
             return Code.OK, f"{core.wall_clock():.3f}"

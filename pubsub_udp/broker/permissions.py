@@ -33,6 +33,13 @@ def forbidden_action(request: Request, key: Key, log: MessageLog) -> str | None:
     match request:
         case control.Join(dead_letter=topic) if topic and not key.may_publish(topic):
             return f"publish on {topic!r}, its dead-letter topic"
+        case control.Join(group=group) if group and log.offsets.owner_of(request.subscribe.durable) not in (
+            "",
+            key.name,
+        ):
+            return (
+                f"join {group!r}, whose durable subscription is another key's (all members need the same key)"
+            )
         case control.Join():
             return forbidden_action(request.subscribe, key, log)
         case control.Subscribe(durable=name) if name and log.offsets.owner_of(name) not in ("", key.name):

@@ -38,7 +38,7 @@ class Session:
         self.will: Will | None = None
         self.open_requests = OpenRequests()
         self.is_announced_away = False
-        self.has_said_goodbye = False
+        self.end_reason = ""  # This is set as the session ends.
         # In a ring, a name's former owner still announces the client if it goes silent by this time.
         self.watched_until = -inf
         self._last_away_at = 0.0

@@ -78,7 +78,7 @@ class Sessions:
 
         Its will is published unless it has closed or moved.
         """
-        session.has_said_goodbye = reason in ("closed", "failed")
+        session.end_reason = reason
         self._remove(session, now)
         self._presence.announce(session, "departed", reason, now)
         if reason not in ("closed", "moved"):

@@ -61,6 +61,11 @@ def subscribe(
     return DONE
 
 
+def in_use(durable: str, user: str) -> str:
+    cure = "to share it, give all its clients the same --group (group=)"
+    return f"the durable subscription {durable!r} is in use by {user}; {cure}"
+
+
 def _take_over(
     core: BrokerCore, session: Session, request: Subscribe, where: Filter, now: float
 ) -> Answer | None:
@@ -74,10 +79,9 @@ def _take_over(
         # A holder without a connection could not be told that it has lost the subscription.
         cannot_be_told = holder.sink is not None and holder.session.connection is None
         if request.standing_us or holder.client == session.name or cannot_be_told:
-            return (
-                Code.INVALID,
-                f"the durable subscription {request.durable!r} is in use by {holder.client!r}",
-            )
+            group = core.groups.by_id.get(request.durable)
+            user = f"the group {group.name!r}" if group and group.name else repr(holder.client)
+            return Code.INVALID, in_use(request.durable, user)
         if holder.sink:  # Its client then asks again, and hears why it cannot have it.
             holder.session.close(Code.UNAVAILABLE, now)
         core.subscriptions.remove(holder, now)

@@ -20,7 +20,7 @@ from pubsub_udp.cli.options import (
 from pubsub_udp.cli.printer import Printer, Render
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.cli.stdio import Output, for_terminal
-from pubsub_udp.client.message import Message
+from pubsub_udp.client.message import Gap, Message
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_classic_topic, check_pattern
@@ -113,6 +113,14 @@ def sub(
     render = _json_renderer(output) if as_json else _plain_renderer(output, verbose, no_newline)
     printer = Printer(output, render, count)
 
+    explained: set[str] = set()
+
+    def on_gap(gap: Gap) -> None:
+        printer.on_gap(gap)
+        if since is not None and gap.reason == "retention" and gap.reason not in explained:
+            explained.add(gap.reason)
+            say("a broker has all past messages only for as long as its --keep says")
+
     async def job() -> int:
         async with connect(**options) as client:
             subscription = await client.subscribe(
@@ -125,7 +133,7 @@ def sub(
                 since=since,
                 group=group,
                 order=order,
-                on_gap=printer.on_gap,
+                on_gap=on_gap,
             )
             for pattern in patterns:
                 say(f"subscribed to {pattern}")

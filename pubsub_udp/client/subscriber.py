@@ -20,7 +20,7 @@ from pubsub_udp.client.inbox import Inbox, Release
 from pubsub_udp.client.message import Gap
 from pubsub_udp.client.outcomes import explain
 from pubsub_udp.client.requests import Members, PendingRequest, Requests, RequestTarget
-from pubsub_udp.errors import InvalidArgument, MalformedPacket, PubSubError, Unconfirmed
+from pubsub_udp.errors import InvalidArgument, MalformedPacket, PubSubError
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_pattern, spans_owners
 from pubsub_udp.transport.connection import Connection
@@ -228,10 +228,6 @@ class Subscriber:
                         channel.topic, incoming.body, incoming.born, channel.release, now
                     )
                     return
-            except Unconfirmed as error:  # A member could not publish on its dead-letter topic.
-                assert subscribed
-                self._fail(subscribed, error, now)
-                return
             except MalformedPacket:
                 connection.inbound.release(incoming.channel, cost(len(incoming.body)), now)
                 raise

@@ -53,7 +53,7 @@ class BaseDurableSubscription(BaseSubscription):
         return self._subscribed.consumer
 
     async def __anext__(self) -> Message:
-        # A cancelled call does not consume the message that was taken last.
+        # A call that is cancelled before it begins does not consume the message that was taken last.
         await self._loop.checkpoint_if_cancelled()
         self._mark_consumed()
         return self._mark_taken(await super().__anext__())  # type: ignore[safe-super]

@@ -1,3 +1,4 @@
+import signal
 import sqlite3
 import sys
 from contextlib import closing
@@ -28,3 +29,4 @@ def test_a_pool_of_writers_loses_nothing_to_a_kill_and_sets_a_bad_reading_aside(
         assert failed.receive(PATIENCE).attributes["dead_letter_topic"] == "sensors/b"
     wait_for(lambda: len(values()) >= 600)
     assert values() == list(range(600))
+    assert writers[1].signal(signal.SIGTERM).wait() == 0

@@ -2,6 +2,7 @@ import pytest
 
 from pubsub_udp.broker.cluster import PresenceEvent
 from pubsub_udp.broker.delivery_queue import DeliveryQueue
+from pubsub_udp.broker.groups.dispatcher import Dispatcher
 from pubsub_udp.broker.log.commits import CommitTracker
 from pubsub_udp.broker.log.message_log import MessageLog
 from pubsub_udp.broker.log.storage import StorageQueue
@@ -184,6 +185,15 @@ def bind_all_streams_alike(patch):
     )
 
 
+def forget_what_a_dead_member_held(patch):
+    def acknowledge_all(self, member, has_reported):
+        for message in list(member.held):
+            member.release(message)
+            self._source.remove(message)
+
+    patch.setattr(Dispatcher, "_take_back_all", acknowledge_all)
+
+
 def has_near_horizons_in_a_network(plan):
     return plan.is_routed and plan.horizons is NEAR
 
@@ -213,6 +223,7 @@ PLANTED = [
         "room is reserved",
         lambda plan: plan.is_routed and plan.has_stores,
     ),
+    (forget_what_a_dead_member_held, "at least once", lambda plan: plan.shape == "alone"),
     (queue_without_reserving, "assertion in take_job", lambda plan: plan.has_stores),
 ]
 

@@ -32,23 +32,18 @@ class Member:
         self.untaken = 0
         self.turn = 0  # Of two equally busy members, the one with the lower turn is next.
         self._max_deliveries = join.max_deliveries
-        self._has_last_try = False
+        self.last_tries = 0  # It was given so many since it last held nothing, and gets no others meanwhile.
 
     @property
     def room(self) -> int:
-        if self._has_last_try:
-            return 0
         return min(self.prefetch - self.untaken, self.max_unacked - len(self.held))
 
     def is_last_try(self, message: PendingMessage) -> bool:
-        """Return whether the message goes to the dead-letter topic if it fails once more.
-
-        It then goes alone, so that it is not given up for the fault of a message that came with it.
-        """
+        """Return whether the message goes to the dead-letter topic if it fails once more."""
         return message.deliveries > 0 and message.deliveries + 1 == self._max_deliveries
 
     def hold(self, run: list[PendingMessage], now: float) -> None:
-        self._has_last_try = self.is_last_try(run[0])
+        self.last_tries += len(run) * self.is_last_try(run[0])
         for message in run:
             message.holder, message.is_taken, message.deadline = self.id, False, now + self.ack_timeout
             message.deliveries += 1
@@ -68,7 +63,9 @@ class Member:
         del self.held[message]
         self.untaken -= not message.is_taken
         message.batch.topic.held -= 1
-        message.holder, self._has_last_try = 0, False
+        message.holder = 0
+        if not self.held:
+            self.last_tries = 0
 
     def first_overdue(self, now: float) -> PendingMessage | None:
         oldest = next(iter(self.held), None)

@@ -1,13 +1,16 @@
 """Holds the messages that a group has taken from its source, until a member acknowledges them."""
 
+from bisect import bisect_right
 from heapq import heappop, heappush
 from typing import Final
 
 from pubsub_udp.broker.batch import BOOKKEEPING, Batch
 from pubsub_udp.broker.delivery_queue import DeliveryQueue, Item
+from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.wire.control import ConsumedOffset
 
 MESSAGE_BOOKKEEPING: Final = 300  # Python needs about so many bytes for a pending message.
+SHRINK_BELOW: Final = 1 / 4  # A batch is cut down once only this share of it is left.
 
 
 class PendingBatch:
@@ -22,6 +25,35 @@ class PendingBatch:
         self.messages = {index: PendingMessage(self, index) for index in indices}  # unacknowledged, in order
         size = item.weight if isinstance(item, Batch) else BOOKKEEPING
         self.weight = size + MESSAGE_BOOKKEEPING * len(indices)
+        self._parts = [item] if isinstance(item, Batch) else []  # These hold all that is unacknowledged.
+        self._in_parts = len(indices)
+
+    def cut(self, first: int, count: int) -> Batch:
+        """Return these unacknowledged messages as a batch."""
+        part = self._parts[bisect_right(self._parts, first, key=lambda each: each.head.first) - 1]
+        start = first - part.head.first
+        return OpenedBatch(part).parts(range(start, start + count), filtered=True)[0]
+
+    def shrink(self) -> int:
+        """Free the acknowledged messages if they are most, and return the change in weight.
+
+        Otherwise one message that keeps failing would hold its whole batch in memory.
+        """
+        if not isinstance(self.item, Batch) or len(self.messages) > self._in_parts * SHRINK_BELOW:
+            return 0
+        parts = []
+        for part in self._parts:
+            indices = range(part.head.first, part.head.last + 1)
+            parts += OpenedBatch(part).parts(
+                [at for at, index in enumerate(indices) if index in self.messages], True
+            )
+        self.item, self._parts, self._in_parts = self.item._replace(body=b""), parts, len(self.messages)
+        self.messages = dict(self.messages)
+        before, self.weight = (
+            self.weight,
+            sum(each.weight for each in parts) + MESSAGE_BOOKKEEPING * self._in_parts,
+        )
+        return self.weight - before
 
 
 class PendingMessage:
@@ -45,7 +77,7 @@ class PendingTopic:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.sources: dict[DeliveryQueue, None] = {}  # These may have more.
+        self.queues: dict[DeliveryQueue, None] = {}  # These may have more.
         self.batches: dict[int, PendingBatch] = {}  # oldest first
         self.held = 0  # Members have so many of its messages.
         self.last_holder = 0

@@ -37,6 +37,7 @@ class Source:
         self.advanced: dict[PendingTopic, None] = {}  # These may have a new offset to commit.
         self.has_listeners: Callable[[float], bool] = lambda now: False
         self.skip_from = NEVER  # Another broker gives the group what was published from this time.
+        self.has_skipped = False
         self._settings = context.settings
         self._shared = shared
         self._wake = wake
@@ -49,12 +50,12 @@ class Source:
 
     def offer(self, queue: DeliveryQueue) -> None:
         topic = self.topics.get(queue.topic) or self.topics.setdefault(queue.topic, PendingTopic(queue.topic))
-        topic.sources[queue] = self.active[topic] = None
+        topic.queues[queue] = self.active[topic] = None
         self._wake()
 
     def withdraw(self, queue: DeliveryQueue, now: float) -> None:
         if topic := self.topics.get(queue.topic):
-            topic.sources.pop(queue, None)
+            topic.queues.pop(queue, None)
 
     def is_responsive(self, now: float) -> bool:
         return self.has_listeners(now)
@@ -65,14 +66,14 @@ class Source:
 
     @property
     def is_empty(self) -> bool:
-        return not self.batches and not any(topic.sources for topic in self.active)
+        return not self.batches and not any(topic.queues for topic in self.active)
 
     def next_message(self, topic: PendingTopic, now: float) -> PendingMessage | None:
         """Return the topic's first waiting message, and take another batch if there is none."""
-        while (message := topic.first_waiting()) is None and topic.sources and not self._is_full:
-            queue = min(topic.sources, key=lambda each: each.nice)
+        while (message := topic.first_waiting()) is None and topic.queues and not self.is_full:
+            queue = min(topic.queues, key=lambda each: each.nice)
             if (item := queue.take(now)) is None:
-                del topic.sources[queue]
+                del topic.queues[queue]
                 continue
             if isinstance(item, Batch) and (dropped := self._dropped_before(item, now)):
                 queue.rewind()  # The gap goes first, so that no offset is committed past it unreported.
@@ -82,7 +83,7 @@ class Source:
             if hole := self._hole_before(item, now):
                 queue.put(hole)
             self._add(topic, item)
-        if message is None and not topic.sources:
+        if message is None and not topic.queues:
             del self.active[topic]
             self.forget_if_idle(topic)
         return message
@@ -99,6 +100,9 @@ class Source:
             del self.batches[batch.number], batch.topic.batches[batch.number]
             self._count(-batch.weight)
 
+    def shrink(self, batch: PendingBatch) -> None:
+        self._count(batch.shrink())
+
     def forget_if_idle(self, topic: PendingTopic) -> None:
         is_idle = not (topic.batches or topic in self.active or topic in self.advanced)
         if is_idle and self.topics.get(topic.name) is topic:
@@ -106,8 +110,8 @@ class Source:
 
     def discard(self, topic: PendingTopic, now: float) -> None:
         """Forget all of a topic, and commit none of it. No member may hold any of its messages."""
-        gaps = {queue: [each for each in queue.gaps if not each.log] for queue in topic.sources}
-        for queue in topic.sources:
+        gaps = {queue: [each for each in queue.gaps if not each.log] for queue in topic.queues}
+        for queue in topic.queues:
             while queue.take(now):
                 queue.acknowledge(now)
         for message in topic.messages():
@@ -124,7 +128,7 @@ class Source:
         self._count(-self._bytes)
 
     @property
-    def _is_full(self) -> bool:
+    def is_full(self) -> bool:
         is_over_total = self._bytes > 0 and self._shared.total > self._settings.total_queue_bytes
         return self._bytes > self._settings.queue_bytes or is_over_total
 
@@ -134,6 +138,7 @@ class Source:
         topic.add(batch)
         self._count(batch.weight)
         if isinstance(item, Batch) and item.born >= self.skip_from:
+            self.has_skipped = True
             for message in list(batch.messages.values()):
                 self.remove(message)
 

@@ -3,8 +3,8 @@
 On a persistent log every source is a durable subscription, whose offsets are committed up to the oldest
 message that is not acknowledged. So a restart or a failover repeats messages, and loses none.
 
-A group outlives its last member by the grace period if that member died, or if the group remembers something
-that an offset cannot say: which later messages are done, and how often a message was tried.
+A group ends with its last member, but not before the grace period has passed since any member was lost. It
+also stays that long if it remembers what an offset cannot say: which messages are done, or were tried.
 """
 
 from collections.abc import Callable, Iterator
@@ -19,10 +19,10 @@ from pubsub_udp.broker.groups.source import PendingBytes, Source
 from pubsub_udp.broker.log.message_log import MessageLog
 from pubsub_udp.broker.membership import Membership
 from pubsub_udp.broker.session import Session
-from pubsub_udp.broker.subscription import Subscription
+from pubsub_udp.broker.subscription import WARNING_INTERVAL, Subscription
 from pubsub_udp.broker.subscriptions import Subscriptions
 from pubsub_udp.transport.node import NEVER
-from pubsub_udp.wire.control import Code, Consumed, Join, Settlement
+from pubsub_udp.wire.control import Code, Consumed, GapNotice, Join, Settlement
 
 
 class Group:
@@ -35,21 +35,27 @@ class Group:
         self.source = Source(context, table.pending_bytes, self.wake)
         self.dispatcher = Dispatcher(self.source, join.is_ordered)
         self.session = Session(client, 0, self.source)
-        self.ends_at = NEVER
+        self.warned_at = -NEVER
+        self.needed_until = -NEVER  # It does not end before this, even without members.
 
     def add(self, member_id: int, client: str, join: Join, outlet: Outlet) -> Member:
-        self.ends_at = NEVER
         self.wake()
         return self.dispatcher.members.setdefault(member_id, Member(member_id, client, join, outlet))
 
     @property
     def has_tried_messages(self) -> bool:
-        """Return whether starting again from the committed offsets would repeat or forget anything."""
+        return any(
+            each.deliveries for batch in self.source.batches.values() for each in batch.messages.values()
+        )
+
+    @property
+    def has_holes(self) -> bool:
+        """Return whether a message is acknowledged that follows one that is not."""
         for batch in self.source.batches.values():
             first = next(iter(batch.messages))
             is_oldest = next(iter(batch.topic.batches)) == batch.number
             is_untouched = len(batch.messages) == batch.indices.stop - first
-            if not (is_oldest and is_untouched) or any(each.deliveries for each in batch.messages.values()):
+            if not (is_oldest and is_untouched):
                 return True
         return False
 
@@ -92,19 +98,19 @@ class Groups:
         group.wake()
         if group.dispatcher.members:
             return
-        if is_derived_id(group.id):
-            stays = bool(group.name) and not has_said_goodbye
-        else:
-            stays = group.has_tried_messages
-        if stays:
-            group.ends_at = now + self._context.settings.grace
-        else:
+        is_durable = not is_derived_id(group.id)
+        if group.has_tried_messages or (is_durable and group.has_holes):
+            self.keep_for_grace(group, now)
+        if now >= group.needed_until or not (group.name or is_durable):
             self.close(group, now)
 
-    def dismiss(self, group: Group, now: float, but: Membership | None = None) -> None:
+    def keep_for_grace(self, group: Group, since: float) -> None:
+        group.needed_until = max(group.needed_until, since + self._context.settings.grace)
+
+    def dismiss(self, group: Group, now: float, keep: Membership | None = None) -> None:
         """Remove the group's members at this broker. Each client asks again, and hears if it cannot join."""
         for member in list(group.dispatcher.members.values()):
-            if isinstance(membership := member.outlet, Membership) and membership is not but:
+            if isinstance(membership := member.outlet, Membership) and membership is not keep:
                 if membership.subscription.sink:
                     membership.session.close(Code.UNAVAILABLE, now)
                 self._subscriptions.remove(membership.subscription, now)
@@ -122,6 +128,9 @@ class Groups:
             return
         if group.subscription.is_open:
             self._commit(group)
+            for batch in group.source.batches.values():  # A durable one keeps these for its next client.
+                if isinstance(batch.item, GapNotice) and not batch.item.log:
+                    group.subscription.report_gap(batch.topic.name, batch.item)
             self._subscriptions.remove(group.subscription, now)
         del self.by_id[group.id]
         self.busy.pop(group, None)
@@ -138,12 +147,14 @@ class Groups:
 
     def review(self, now: float) -> None:
         for group in list(self.by_id.values()):
-            if now >= group.ends_at or not group.subscription.is_open:  # A ring may have ended its source.
+            is_over = not group.dispatcher.members and now >= group.needed_until
+            if is_over or not group.subscription.is_open:  # A ring may have ended its source.
                 self.dismiss(group, now)
                 self.close(group, now)
             else:
                 self._discard_moved_topics(group, now)
                 group.dispatcher.review(now)
+                self._warn_if_full(group, now)
                 if group.source.active or group.source.advanced:
                     group.wake()
 
@@ -155,6 +166,7 @@ class Groups:
                 "durable": None if is_derived_id(group.id) else group.id,
                 "patterns": list(group.subscription.patterns),
                 "order": "topic" if group.dispatcher.is_ordered else None,
+                "pending": sum(len(each.messages) for each in group.source.batches.values()),
                 "redelivered": group.dispatcher.redelivered,
                 "members": [{"client": each.client, "unacked": len(each.held)} for each in members],
             }
@@ -166,19 +178,28 @@ class Groups:
                 if topic.has_offsets and not self._log.is_open(topic.name):
                     group.dispatcher.discard(topic, now)
 
+    def _warn_if_full(self, group: Group, now: float) -> None:
+        has_idle_member = any(not each.held for each in group.dispatcher.members.values())
+        if group.source.is_full and has_idle_member and now >= group.warned_at + WARNING_INTERVAL:
+            group.warned_at = now
+            text = "%r is full of failing messages, and gets no new ones; give it a dead_letter topic"
+            self._context.logger.warning(text, group.session.name)
+
     def _wake(self, group_id: str) -> None:
         if (group := self.by_id.get(group_id)) and group.source.active:
             group.wake()
 
     def _on_left(self, membership: Membership, now: float) -> None:
         del self.memberships[membership.subscription]
-        has_said_goodbye = membership.session.sink is not None or membership.session.has_said_goodbye
+        session = membership.session
+        has_said_goodbye = session.sink is not None or session.end_reason in ("closed", "failed")
+        has_ended_well = has_said_goodbye and session.end_reason != "failed"
         if group := self.by_id.get(membership.group_id):
+            if not has_ended_well and is_derived_id(group.id):
+                self.keep_for_grace(group, min(now, session.away_at))
             self.remove_member(group, membership.id, has_said_goodbye, now)
-            if not has_said_goodbye and group.ends_at < NEVER:  # Its grace period counts for the group.
-                group.ends_at = min(now, membership.session.away_at) + self._context.settings.grace
         if membership.relay:
-            membership.relay.leave(has_said_goodbye, now)
+            membership.relay.leave(has_ended_well, now)
 
     def _commit(self, group: Group) -> None:
         """Commit the topics that have advanced. One that a ring is handing over waits for a later review."""

@@ -57,6 +57,10 @@ class SubscriptionOffsets:
         known = self.registry.by_key.get(durable_key(durable))
         return known.record.owner if known and not known.has_expired else ""
 
+    def record_of(self, durable: str) -> SubscriptionRecord | None:
+        known = self.registry.by_key.get(durable_key(durable))
+        return known.record if known else None
+
     def is_shared(self, durable: str) -> bool:
         """Return whether the subscription exists, and a named group was the last to use it."""
         known = self.registry.by_key.get(durable_key(durable))

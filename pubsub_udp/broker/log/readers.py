@@ -32,6 +32,7 @@ class CatchUpReader:
         self.start = self.next = start
         self.end = end
         self.since = -inf
+        self.skipped_to = 0  # All before this offset is older than `since`.
         self._since_until = 0  # What was appended after this offset is wanted, however old it is.
         self.is_reading = False
         self.is_durable = scheduler.subscription.is_durable
@@ -46,12 +47,17 @@ class CatchUpReader:
     def skip_older_than(self, since: float) -> None:
         self.since, self._since_until = since, self.log.end
 
+    @property
+    def is_skipping(self) -> bool:
+        """Return whether it has yet to find its first message from `since`."""
+        return self._sent_to == self.start and self.next < self._since_until
+
     def reached(self, committed: int) -> int:
         """Return the offset before which the subscription has had everything, given its committed one."""
         if self._subscription.awaits_history:
             return committed
         if self.is_durable:
-            return max(committed, self.next) if committed >= self._sent_to else committed
+            return max(committed, self.next if committed >= self._sent_to else self.skipped_to)
         delivered_to = self._subscription.delivered_to(self.log.topic, self.log.head.log)
         if delivered_to is None:
             return self.next if self.next < self.end else self.log.end
@@ -105,6 +111,8 @@ class CatchUpReader:
         opened = OpenedBatch(batch)
         if batch.offset < self._since_until and batch.born < self.since:
             skipped = max(skipped, _older_than(batch, self.since))
+        if batch.offset < self._since_until and self._sent_to == self.start:
+            self.skipped_to = batch.offset + skipped
         positions = opened.positions_matching(subscription.where)
         positions = positions[bisect_left(positions, skipped) :]
         for part in opened.parts(positions, bool(subscription.where)):

@@ -14,9 +14,8 @@ from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.wire.batch import MAX_CELL
 from pubsub_udp.wire.control import GapNotice, GapReason
 
-LONGEST_BATCH: Final = (
-    MAX_CELL / 1e6
-)  # A batch's last message is at most so many seconds newer than its first.
+# A batch's last message is at most so many seconds newer than its first.
+LONGEST_BATCH: Final = MAX_CELL / 1e6
 
 
 def rewind(

@@ -40,7 +40,7 @@ class GroupConsumer:
         self._sent_prefetch = 1
         self._asked_at = 0.0
         self._is_leaving = False
-        inbox.on_dead = dead_letters.publish if dead_letters else None
+        inbox.on_dead = dead_letters.add if dead_letters else None
 
     @property
     def request(self) -> PendingRequest | None:
@@ -69,6 +69,8 @@ class GroupConsumer:
     def poll(self, now: float) -> None:
         """Send what has gathered. Raise `Unconfirmed` if a message could not go to the dead-letter topic."""
         self._collect()
+        if self._dead_letters and not self._is_leaving:
+            self._unsent += self._dead_letters.poll(now)
         prefetch = self._wanted()
         # The broker needs a new count at once only when it starts or stops the flow, or has doubled.
         has_news = (
@@ -78,9 +80,6 @@ class GroupConsumer:
             ranges, self._unsent, self._sent_prefetch = _merged(self._unsent), [], prefetch
             for start in range(0, len(ranges) or 1, RANGES_AT_ONCE):
                 self._send(Settlement(0, self._number, prefetch, ranges[start : start + RANGES_AT_ONCE]), now)
-        if self._dead_letters and not self._is_leaving and (confirmed := self._dead_letters.take_confirmed()):
-            self._unsent += confirmed
-            self.poll(now)
 
     def _wanted(self) -> int:
         if self._is_leaving:
@@ -90,7 +89,7 @@ class GroupConsumer:
         return self._prefetch.count(round_trip, is_waiting=not self._in_progress)
 
     def _collect(self) -> None:
-        taken, settled = self.inbox.take_taken(), self.inbox.settled
+        taken, settled = self.inbox.collect_taken(), self.inbox.settled
         self._in_progress += taken
         self._unsent += taken
         while settled:

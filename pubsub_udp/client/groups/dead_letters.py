@@ -20,17 +20,24 @@ class DeadLetters:
         self._topic = topic
         self._publisher = publisher
         self._log = log
+        self._waiting: dict[MessageRange, tuple[Message, int]] = {}  # with how often each was tried
         self._unconfirmed: deque[tuple[FlushMark, MessageRange]] = deque()
 
-    def publish(self, message: Message, tries: int, done: MessageRange, now: float) -> None:
-        """Publish the message. If the window is full, it comes again after its time-out."""
-        if self._publisher.publish(self._topic, message.payload, _attributes_of(message, tries), now):
+    def add(self, message: Message, tries: int, done: MessageRange) -> None:
+        self._waiting[done] = message, tries
+
+    def poll(self, now: float) -> list[MessageRange]:
+        """Publish what the window has room for, and return the messages that may now be acknowledged.
+
+        Raise `Unconfirmed` if the broker has refused one.
+        """
+        for done, (message, tries) in list(self._waiting.items()):
+            if not self._publisher.publish(self._topic, message.payload, _attributes_of(message, tries), now):
+                break
+            del self._waiting[done]
             self._unconfirmed.append((self._publisher.mark(self._topic), done))
             text = "message %d of %r on %r has failed %d time(s), and goes to %r"
             self._log.warning(text, message.index, message.publisher, message.topic, tries, self._topic)
-
-    def take_confirmed(self) -> list[MessageRange]:
-        """Return the messages that may now be acknowledged. Raise `Unconfirmed` if the broker refused one."""
         confirmed = []
         while self._unconfirmed and self._unconfirmed[0][0].is_passed(self._publisher.busy):
             mark, done = self._unconfirmed.popleft()

@@ -12,7 +12,7 @@ from pubsub_udp.transport.records import cost
 from pubsub_udp.wire.batch import decode_batch_head
 from pubsub_udp.wire.control import PACKED_DELIVERY_TAG, GapNotice, GapReason, MessageRange, MessageState
 
-OnDead = Callable[[Message, int, MessageRange, float], None]
+OnDead = Callable[[Message, int, MessageRange], None]
 
 
 def _tag_of(body: bytes) -> tuple[int, int]:
@@ -43,7 +43,8 @@ class GroupInbox(Inbox):
             release(cost(len(body)), now)
             for message in unpack(batch, 0.0)[2]:
                 done = MessageRange(number, message.index, 1, MessageState.ACKNOWLEDGED)
-                self.on_dead(message, deliveries - 1, done, now)
+                self.on_dead(message, deliveries - 1, done)
+                self.settled.append(done._replace(state=MessageState.TAKEN))
         else:
             self._waiting.append(batch)
             self._changed.add(self)
@@ -65,7 +66,7 @@ class GroupInbox(Inbox):
         self._end = self._noted = 0  # What is discarded was not taken.
         super().clear(now)
 
-    def take_taken(self) -> list[MessageRange]:
+    def collect_taken(self) -> list[MessageRange]:
         """Return the messages that the application has taken since the last call."""
         self._note_taken()
         taken, self._taken = self._taken, []

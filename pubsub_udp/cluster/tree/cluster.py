@@ -144,7 +144,7 @@ class TreeCluster:
             self._backlogs.advance(now)
         if self.outbox.has_work:
             self.outbox.advance(now)
-        if self._homes.with_news:
+        if self._homes.answerable:
             self._homes.advance(now)
 
     def review(self, now: float) -> None:

@@ -18,7 +18,7 @@ from pubsub_udp.broker.join_request import join_here
 from pubsub_udp.broker.membership import Membership
 from pubsub_udp.broker.open_requests import OpenRequest
 from pubsub_udp.broker.receipt import DONE, Answer, OnAnswer
-from pubsub_udp.cluster.tree.group_homes import GroupHomes, Rank, command_of, rank_of
+from pubsub_udp.cluster.tree.group_homes import GroupHomes, Home, Rank, command_of, selection_of
 from pubsub_udp.cluster.tree.remote_calls import RemoteCalls
 from pubsub_udp.cluster.tree.remote_member import LONGEST_HOLD, NEXT_POLL_WITHIN
 from pubsub_udp.cluster.tree.router import Router
@@ -39,7 +39,6 @@ from pubsub_udp.wire.control import (
 from pubsub_udp.wire.group_calls import POLL, POLL_REPLY, Poll, Presence
 
 FINAL_REFUSALS: Final = (Code.INVALID, Code.DENIED)
-HERE: Final = ""  # This stands for the home at this broker.
 REROUTING_TIME: Final = 2.0  # A home that is out of reach for less may only be behind a link that has failed.
 
 
@@ -130,12 +129,13 @@ class _Poller:
 class MemberRelay:
     def __init__(self, membership: Membership, relays: "GroupRelays") -> None:
         self.membership = membership
-        self.pollers: dict[str, _Poller] = {}  # by home
+        self.pollers: dict[Home, _Poller] = {}
         self.on_joined: OnAnswer | None = None
-        self.last_homes: set[str] = set()  # These are the last that it had, even while it has none.
-        self.patience = REROUTING_TIME
-        self.homeless_since = NEVER
-        self.has_been_warned = False
+        self.last_homes: set[Home] = set()  # It had these elsewhere, when it last had a home anywhere.
+        self.was_at_home_here = False
+        self.home_timeout = REROUTING_TIME
+        self.lacks_home_since = NEVER
+        self.has_reported_gap = False
         self._relays = relays
 
     def settle(self, settlement: Settlement, now: float) -> None:
@@ -153,7 +153,7 @@ class MemberRelay:
         if on_joined:
             on_joined(answer, now)
         elif answer != DONE:
-            self._relays.warn(self, answer[1])
+            self._relays.report_gap(self, answer[1])
 
 
 class GroupRelays:
@@ -180,11 +180,13 @@ class GroupRelays:
         if not is_here and self._homes.elsewhere(group_id):
             relay.on_joined = then
             self._follow_homes(relay, now)
-            self._note_homes(relay, set(relay.pollers))
+            self._note_homes(relay, False)
             if any(poller.is_joined for poller in relay.pollers.values()):
                 relay.on_answer(DONE, now)
         elif not is_here and request.standing_us and request.durable and not self._core.log.has_every_message:
-            relay.patience = self._core.context.settings.grace  # Its home may be a broker that is not back.
+            relay.home_timeout = (
+                self._core.context.settings.grace
+            )  # Its home may be a broker that is not back.
             then(DONE, now)
         else:
             self._join_here(relay, join, Rank.STORED, then, now)
@@ -195,61 +197,73 @@ class GroupRelays:
             self._follow_homes(relay, now)
             group = groups.by_id.get(membership.group_id)
             is_in = group is not None and membership.id in group.dispatcher.members
-            self._note_homes(relay, {*relay.pollers, *[HERE] * is_in})
+            self._note_homes(relay, is_in)
             if not is_in and (group or membership.group_id in self._homes) and not membership.is_away(now):
                 self._join_here(relay, membership.join, Rank.STORED, relay.on_answer, now)
             elif is_in or relay.pollers or membership.is_away(now):
-                relay.homeless_since = NEVER
+                relay.lacks_home_since = NEVER
             else:
-                relay.homeless_since = min(relay.homeless_since, now)
-                if relay.on_joined or now >= relay.homeless_since + relay.patience:
-                    self._stand_in(relay, now)
+                relay.lacks_home_since = min(relay.lacks_home_since, now)
+                if relay.on_joined or now >= relay.lacks_home_since + relay.home_timeout:
+                    self._take_over(relay, now)
 
-    def warn(self, relay: MemberRelay, reason: str) -> None:
+    def report_gap(self, relay: MemberRelay, reason: str) -> None:
         """Tell the member once, by a gap, that it is cut off from messages of its group."""
-        if not relay.has_been_warned:
-            relay.has_been_warned, membership = True, relay.membership
+        if not relay.has_reported_gap:
+            relay.has_reported_gap, membership = True, relay.membership
             text = "%r cannot reach all of its group %r: %s"
             self._core.context.logger.warning(text, membership.session.name, membership.join.group, reason)
             membership.subscription.report_gap(
                 membership.join.subscribe.patterns[0], GapNotice(GapReason.CUT_OFF)
             )
 
-    def _note_homes(self, relay: MemberRelay, homes: set[str]) -> None:
-        """Give a gap if new homes have replaced all the old, unless a store has brought an old one back."""
-        before = relay.last_homes
-        if not homes or homes == before:
+    def _note_homes(self, relay: MemberRelay, is_here: bool) -> None:
+        """Give a gap when the member goes on without a home that may have had messages for the group.
+
+        A home has none left if it ends while its broker and another home stay, or if a store brings it back.
+        """
+        homes, before = set(relay.pollers), relay.last_homes
+        if not (homes or is_here) or (homes, is_here) == (before, relay.was_at_home_here):
             return
-        is_restored = any(rank_of(each) == Rank.RESTORED for each in homes - {HERE})
-        if before and before.isdisjoint(homes) and HERE not in before and not is_restored:
-            self.warn(relay, "its home is out of reach")
-        relay.last_homes, relay.has_been_warned = homes, False
+        is_replaced = before.isdisjoint(homes) and not relay.was_at_home_here
+        is_restored = any(each.rank == Rank.RESTORED for each in homes - before)
+        lost = [
+            each for each in before - homes if is_replaced or each.broker not in self._router.tree.brokers
+        ]
+        if lost and not is_restored:
+            self.report_gap(relay, "its home is out of reach")
+        relay.last_homes, relay.was_at_home_here, relay.has_reported_gap = homes, is_here, False
 
     def _follow_homes(self, relay: MemberRelay, now: float) -> None:
-        homes = self._homes.elsewhere(relay.membership.group_id)
+        """Poll the homes of the member's selection. One that is joining asks any, to hear its refusal."""
+        membership, subscription = relay.membership, relay.membership.subscription
+        key = membership.session.key_name
+        selection = selection_of(membership.group_id, subscription.patterns, str(subscription.where), key)
+        found = self._homes.elsewhere(membership.group_id)
+        homes = [each for each in found if each.selection == selection or each in relay.pollers]
+        homes = homes or (found if relay.on_joined else [])
         for home in [each for each in relay.pollers if each not in homes]:
             relay.pollers.pop(home).leave(Presence.LOST, now)
         if homes:
-            relay.patience = (
-                self._core.context.settings.grace
-                if min(map(rank_of, homes)) < Rank.IN_MEMORY
-                else REROUTING_TIME
-            )
+            is_stored = min(homes).rank < Rank.IN_MEMORY
+            relay.home_timeout = self._core.context.settings.grace if is_stored else REROUTING_TIME
         for home in homes:
-            if home not in relay.pollers:
-                relay.pollers[home] = _Poller(relay, home, self._calls, self._new_id)
             if relay in self.all:
-                relay.pollers[home].review(now)
+                poller = relay.pollers.get(home) or _Poller(relay, home.name, self._calls, self._new_id)
+                relay.pollers[home] = poller
+                poller.review(now)
 
-    def _stand_in(self, relay: MemberRelay, now: float) -> None:
+    def _take_over(self, relay: MemberRelay, now: float) -> None:
         """Become the home. Unless the member is only now joining, it asks for a replay of what it missed."""
         join = relay.membership.join
         if not relay.on_joined:
             standing_us = max(1, int((now - relay.membership.subscription.since) * 1e6))
             join = join._replace(subscribe=join.subscribe._replace(standing_us=standing_us))
-        self._join_here(relay, join, Rank.STORED_STAND_IN, relay.on_answer, now)
+        self._join_here(relay, join, Rank.STORED_SUCCESSOR, relay.on_answer, now)
 
     def _join_here(self, relay: MemberRelay, join: Join, rank: Rank, then: OnAnswer, now: float) -> None:
+        """Join the group here, and announce this home. It gets that rank only if a store keeps it."""
+
         def announce(now: float) -> None:
             self._homes.announce(
                 group_id, rank if source.is_durable and self._core.log.outlives_the_broker else Rank.IN_MEMORY

@@ -16,8 +16,10 @@ NEXT_POLL_WITHIN: Final = 30.0
 
 
 class RemoteMember:
-    def __init__(self, with_news: dict["RemoteMember", None], now: float) -> None:
-        self._with_news = with_news
+    def __init__(self, client: str, answerable: dict["RemoteMember", None], now: float) -> None:
+        self.client = client
+        self.broker = 0  # This is its broker, once the directory has shown that.
+        self._answerable = answerable
         self._poll: OpenRequest | None = None
         self._since = now  # This is when the poll came, or when the last one was answered.
         self._items: deque[tuple[str, bytes, float | None]] = deque()  # A gap has no time of birth.
@@ -33,14 +35,14 @@ class RemoteMember:
         body, born = (item.body, item.born) if isinstance(item, Batch) else (GAP.encode(item), None)
         self._items.append((topic, body, born))
         self._bytes += len(body)
-        self._with_news[self] = None
+        self._answerable[self] = None
 
     def hold(self, poll: OpenRequest, on_cancel: Then, now: float) -> None:
         """Answer the poll before, and keep this one until there is something to send."""
         self.answer(now)
         self._poll, self._since, poll.on_cancel = poll, now, on_cancel
         if self._items:
-            self._with_news[self] = None
+            self._answerable[self] = None
 
     def review(self, now: float) -> None:
         if now >= self._since + LONGEST_HOLD:

@@ -75,6 +75,18 @@ def test_a_durable_subscription_and_a_group_start_from_the_time_only_once(shape)
     assert sorted(numbers([*workers[0].done, *workers[1].done])) == list(range(40))
 
 
+def test_what_is_older_than_the_time_does_not_come_after_a_crash():
+    pool = with_a_past("store")
+    first = Worker(pool, pool.client("v", "a"), "t/#", GroupOptions("g"), 100, durable="d", since=3)
+    pool.run_for(1)
+    first.kill()
+    pool.kill_broker("a")
+    pool.start_broker("a")
+    second = pool.worker(durable="d")
+    pool.run_for(1)
+    assert sorted(numbers(second.done)) == list(range(30, 40))
+
+
 def test_a_long_past_is_read_a_window_at_a_time_while_more_is_published():
     pool, payload = Pool("store", keep=3600), bytes(100_000)
     pool.publisher.publish("t", [payload] * 120)
