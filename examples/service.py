@@ -11,6 +11,7 @@ The broker's history gives a service that has just started each topic's last rea
 """
 
 import asyncio
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
@@ -49,7 +50,10 @@ async def keep_latest(subscription: aio.Subscription) -> None:
 
 @asynccontextmanager
 async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, aio.Client]]:
-    async with aio.connect() as client, asyncio.TaskGroup() as tasks:
+    async with (
+        aio.connect(key_file=os.environ.get("PUBSUB_UDP_KEY_FILE")) as client,
+        asyncio.TaskGroup() as tasks,
+    ):
         subscription = await client.subscribe("sensors/#", history=1)
         async with subscription:  # Closing it ends the task.
             tasks.create_task(keep_latest(subscription))

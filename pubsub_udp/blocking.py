@@ -14,6 +14,7 @@ from pubsub_udp.client.groups.options import DEFAULT_ACK_TIMEOUT, DEFAULT_MAX_UN
 from pubsub_udp.client.message import Gap, Message
 from pubsub_udp.errors import Closed, RequestFailed
 from pubsub_udp.runtime.client_runner import State
+from pubsub_udp.runtime.durable import BaseDurableSubscription
 from pubsub_udp.runtime.trio import client as asynchronous
 from pubsub_udp.runtime.trio import subscription as asynchronous_subscription
 from pubsub_udp.runtime.trio.connect import connect as connect_asynchronously
@@ -208,6 +209,8 @@ class Subscription:
     ) -> None:
         self._loop_thread = loop_thread
         self._subscription = subscription
+        if isinstance(subscription, BaseDurableSubscription):
+            subscription._watches_reader = False  # Each call is a task of its own here.
 
     @property
     def missed(self) -> int:

@@ -45,7 +45,7 @@ class Message(Struct, gc=False):
 
     def _settle_as(self, state: MessageState) -> None:
         raise InvalidArgument(
-            "this message needs no acknowledgement; subscribe with ack='manual' to give one"
+            "only a subscription with ack='manual' takes acknowledgements, and not from a copy of its message"
         )
 
 

@@ -24,6 +24,7 @@ from pubsub_udp.errors import InvalidArgument, MalformedPacket, PubSubError
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_pattern, spans_owners
 from pubsub_udp.transport.connection import Connection
+from pubsub_udp.transport.node import NEVER
 from pubsub_udp.transport.records import Incoming, cost
 from pubsub_udp.wire.control import (
     CREATION,
@@ -104,7 +105,7 @@ class SubscriptionState:
         )
         if subscribe.since_us is not None:  # The time that it names grows older while the request waits.
             subscribe = subscribe._replace(since_us=subscribe.since_us + int((now - self._made_at) * 1e6))
-        return self._join._replace(subscribe=subscribe) if self._join else subscribe
+        return self._join._replace(request=request, subscribe=subscribe) if self._join else subscribe
 
 
 class _Channel(NamedTuple):
@@ -118,7 +119,8 @@ class Subscriber:
         self, requests: Requests, changed: set[object], check_pattern: Callable[[str], object] = check_pattern
     ) -> None:
         self.subscriptions: dict[int, SubscriptionState] = {}
-        self.members: dict[SubscriptionState, GroupConsumer] = {}  # those that are in a group
+        self.group_consumers: dict[SubscriptionState, GroupConsumer] = {}
+        self.poll_at = NEVER  # A group's consumer has something to send by then.
         self.dead_letters_for: Callable[[str], DeadLetters | None] = lambda topic: None
         self._requests = requests
         self._changed = changed
@@ -170,18 +172,19 @@ class Subscriber:
         if subscribed.request:
             self._requests.abandon(subscribed.request)
         subscribed.inbox.clear(now)
-        if consumer := self.members.pop(subscribed, None):
+        if consumer := self.group_consumers.pop(subscribed, None):
             consumer.leave(now)
         self._changed.add(subscribed.inbox)
         return self._withdraw(subscribed, now)
 
     def poll(self, now: float) -> None:
         """Send what the members of groups have settled."""
-        for subscribed, consumer in list(self.members.items()):
+        for subscribed, consumer in list(self.group_consumers.items()):
             try:
                 consumer.poll(now)
             except PubSubError as error:
                 self._fail(subscribed, error, now)
+        self.poll_at = min((each.send_at for each in self.group_consumers.values()), default=NEVER)
 
     def send_request(self, subscribed: SubscriptionState, now: float) -> None:
         if subscribed.request is None or subscribed.request.outcome is not None:
@@ -252,7 +255,7 @@ class Subscriber:
         inbox = GroupInbox(self._changed, is_manual, join.max_deliveries)
         member = GroupConsumer(join, is_manual, inbox, requests, dead_letters)
         subscribed = SubscriptionState(parameters, inbox, member, requests, join, now)
-        self.members[subscribed] = member
+        self.group_consumers[subscribed] = member
         return subscribed
 
     def _fail(self, subscribed: SubscriptionState, error: PubSubError, now: float) -> None:
@@ -265,12 +268,14 @@ class Subscriber:
 
     def _on_outcome(self, subscribed: SubscriptionState, outcome: Outcome, now: float) -> None:
         if outcome.code == Code.OK:
+            if consumer := self.group_consumers.get(subscribed):
+                consumer.on_joined()
             answered = subscribed.request.answers if subscribed.request else {}
             self._note_confirmed(subscribed, next((broker.cts for broker in answered), None), now)
         else:
             subscribed.failure = explain(outcome, subscribed.title)
             del self.subscriptions[subscribed.number]
-            self.members.pop(subscribed, None)
+            self.group_consumers.pop(subscribed, None)
             if self._requests.epoch:  # Other members of the ring may have accepted it.
                 self._withdraw(subscribed, now)
             self._changed.add(subscribed.inbox)

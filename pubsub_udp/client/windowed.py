@@ -206,7 +206,7 @@ class WindowedClient:
             self.unavailability.retry_at = NEVER
             self.requests.send_due(now)
             self.publisher.reroute(now)
-        if self.subscriber.members:
+        if self.subscriber.group_consumers or self.subscriber.poll_at < NEVER:
             self.subscriber.poll(now)
         if self.spool and not self._closing:
             self.spool.poll(now)
@@ -219,7 +219,8 @@ class WindowedClient:
 
     def deadline(self) -> float:
         spool_due = self.spool.deadline if self.spool and not self._closing else NEVER
-        return max(self._polled_at, min(self.pool.deadline(), self.unavailability.retry_at, spool_due))
+        due = min(self.pool.deadline(), self.unavailability.retry_at, spool_due, self.subscriber.poll_at)
+        return max(self._polled_at, due)
 
     def is_listening(self) -> bool:
         return bool(self.subscriber.subscriptions or self.server.offers)

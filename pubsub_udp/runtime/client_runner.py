@@ -40,6 +40,7 @@ class ClientRunner:
         self.publish_until = 0.0  # Until this `awake_time`, `publish` neither yields nor looks for a failure.
         self.publish_slice = YIELD_INTERVAL
         self.callbacks: dict[object, Callable[[], None]] = {}
+        self.closers: dict[object, Callable[[], None]] = {}  # These run when the block ends without an error.
         self.state: State = "connecting"
         self.on_state: Callable[[State], object] | None = None
         self._broker = broker

@@ -1,15 +1,19 @@
 """The broker keeps a durable subscription while its client is away. This module reports what is consumed."""
 
+import logging
 from collections.abc import Callable
 from typing import Final
 
 from pubsub_udp.client.consumer import Consumer
 from pubsub_udp.client.groups.consumer import GroupConsumer
 from pubsub_udp.client.message import Gap, Message
+from pubsub_udp.client.requests import PendingRequest
 from pubsub_udp.client.subscriber import SubscriptionState
 from pubsub_udp.clock import monotonic
 from pubsub_udp.runtime.client_runner import ClientRunner
 from pubsub_udp.runtime.subscription import BaseSubscription
+
+log = logging.getLogger("pubsub_udp")
 
 LAST_REPORT_WAIT: Final = 2.0
 
@@ -34,12 +38,17 @@ class BaseDurableSubscription(BaseSubscription):
     ) -> None:
         super().__init__(runner, subscribed, on_gap)
         self._is_waking = False
+        self._reader: object = None  # This task took the last message.
+        self._watches_reader = isinstance(subscribed.consumer, GroupConsumer)
+        runner.closers[self._inbox] = self._finish
         if isinstance(subscribed.consumer, GroupConsumer):
             subscribed.consumer.inbox.on_settled = self._wake_from_any_thread
 
     def _wake_from_any_thread(self) -> None:
-        """Have an acknowledgement sent. One that comes after the end is lost, and its message comes again."""
-        if not self._is_waking:
+        """Have an acknowledgement sent."""
+        if self._closed or self._runner.failure:
+            log.warning("a message was acknowledged after its subscription had ended, and will come again")
+        elif not self._is_waking:
             self._is_waking = True
             self._loop.call_soon_threadsafe(self._wake)
 
@@ -67,7 +76,7 @@ class BaseDurableSubscription(BaseSubscription):
 
     async def aclose(self) -> None:
         """Close once the broker has stored how far this was consumed. The subscription itself stays there."""
-        self._mark_consumed()
+        self._finish()
         try:
             if not self._closed and not self._runner.failure:
                 await report_consumed(self._runner, self._consumer)
@@ -100,8 +109,20 @@ class BaseDurableSubscription(BaseSubscription):
 
     def _mark_taken(self, message: Message) -> Message:
         self._consumer.on_taken(message)
+        if self._watches_reader:
+            self._reader = self._loop.current_task()
         self._runner.driver.wake()
         return message
+
+    def _finish(self) -> None:
+        """Consume the last message as the block ends, unless a group's task may not have finished it."""
+        reader = self._reader
+        if reader is None or reader is self._loop.current_task() or self._loop.has_returned(reader):
+            self._mark_consumed()
+
+    def _close_nowait(self) -> PendingRequest:
+        self._runner.closers.pop(self._inbox, None)
+        return super()._close_nowait()
 
     def _mark_consumed(self) -> None:
         if not self._closed and not self._runner.failure:

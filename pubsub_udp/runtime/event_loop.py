@@ -67,6 +67,11 @@ class EventLoop(Protocol):
     def time_left(self) -> float:
         """Return how long the calling task has before it is cancelled, as far as the loop can tell."""
 
+    def current_task(self) -> Any: ...
+
+    def has_returned(self, task: Any) -> bool:
+        """Return whether a task is known to have ended without an error or a cancellation."""
+
     def event(self) -> Event: ...
 
     def semaphore(self, slots: int) -> AbstractAsyncContextManager[None]: ...

@@ -102,8 +102,9 @@ def _log_dropped(error: Unconfirmed) -> None:
 
 async def _report_all_consumed(runner: ClientRunner, needs_broker: bool) -> None:
     try:
+        for finish in list(runner.closers.values()):
+            finish()
         for consumer in _consumers(runner):
-            consumer.on_done(monotonic())
             await report_consumed(runner, consumer)
     except BrokerUnreachable as error:
         if needs_broker or isinstance(error, Unavailable):

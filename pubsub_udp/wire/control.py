@@ -143,15 +143,13 @@ class Join(NamedTuple):
     ack_timeout_ms: int = 30_000
     max_deliveries: int = 0  # 0 for no limit
     dead_letter: str = ""
-
-    @property
-    def request(self) -> int:
-        return self.subscribe.request
+    request: int = 0
 
 
 JOIN: Final = Codec(
     Join,
     Struct(
+        "request" / Int64ub,
         "group" / NAME,
         "is_ordered" / Flag,
         "max_unacked" / Int32ub,

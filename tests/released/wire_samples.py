@@ -187,6 +187,7 @@ SEQUENCED = {
             ack_timeout_ms=5,
             max_deliveries=6,
             dead_letter="failed",
+            request=1,
         ),
     ),
     "SETTLEMENT": (

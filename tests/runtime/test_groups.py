@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 import pubsub_udp
-from tests.runtime.clients import every_client, take, until
+from tests.runtime.clients import both_loops, every_client, take, until
 from tests.traffic import numbered
 
 
@@ -89,3 +89,21 @@ async def test_a_message_of_a_plain_subscription_says_that_it_needs_no_acknowled
         await client.publish("t", b"x")
         with pytest.raises(pubsub_udp.InvalidArgument, match="ack='manual'"):
             (await anext(subscription)).ack()
+
+
+@both_loops
+async def test_a_message_whose_task_is_cancelled_comes_again_though_the_block_ends_well(api, broker):
+    async def work(subscription):
+        async for message in subscription:
+            taken.append(message)
+            await anyio.sleep_forever()
+
+    taken = []
+    async with api.connect(broker) as client, anyio.create_task_group() as tasks:
+        tasks.start_soon(work, await client.subscribe("t", group="g"))
+        await client.publish("t", b"1")
+        await until(lambda: taken)
+        tasks.cancel_scope.cancel()
+    async with api.connect(broker) as client:
+        again = await anext(await client.subscribe("t", group="g"))
+    assert (again.id, again.deliveries) == (taken[0].id, 2)

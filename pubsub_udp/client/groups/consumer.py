@@ -1,7 +1,8 @@
 """Tells the broker which of a member's messages are taken, acknowledged or rejected, and how many it wants.
 
-All that has gathered goes in one request at each poll. With `ack="auto"` a message is acknowledged when the
-application asks for the next, as in any durable subscription.
+All that has gathered goes in one request. That a message is taken can wait a little, since its
+acknowledgement usually follows and makes the report needless. With `ack="auto"` a message is acknowledged
+when the application asks for the next, as in any durable subscription.
 """
 
 from collections.abc import Iterable
@@ -12,10 +13,12 @@ from pubsub_udp.client.groups.inbox import GroupInbox
 from pubsub_udp.client.groups.prefetch import Prefetch
 from pubsub_udp.client.message import Message
 from pubsub_udp.client.requests import Members, PendingRequest, Requests
+from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import Join, MessageRange, MessageState, Outcome, Settlement
 
 REQUESTS_AT_ONCE: Final = 8
 RANGES_AT_ONCE: Final = 10_000
+LONGEST_DELAY: Final = 1.0  # of a report that messages are taken; at most a twentieth of the time-out
 LONGEST_RANGE: Final = 0xFFFF
 
 
@@ -29,6 +32,8 @@ class GroupConsumer:
         dead_letters: DeadLetters | None,
     ) -> None:
         self.inbox = inbox
+        self.send_at = NEVER
+        self._delay = min(LONGEST_DELAY, join.ack_timeout_ms / 20_000)
         self._number = join.subscribe.subscription
         self._is_manual = is_manual
         self._requests = requests
@@ -46,6 +51,10 @@ class GroupConsumer:
     def request(self) -> PendingRequest | None:
         """Return the last request that is not answered yet."""
         return self._in_flight[-1] if self._in_flight else None
+
+    def on_joined(self) -> None:
+        """Note that the broker may be a new one, which sends one message at a time until it is told more."""
+        self._sent_prefetch = min(self._sent_prefetch, 1)
 
     def on_taken(self, message: Message) -> None:
         """Do nothing, since the inbox notes what is taken, a range at a time."""
@@ -72,14 +81,30 @@ class GroupConsumer:
         if self._dead_letters and not self._is_leaving:
             self._unsent += self._dead_letters.poll(now)
         prefetch = self._wanted()
-        # The broker needs a new count at once only when it starts or stops the flow, or has doubled.
-        has_news = (
-            self._unsent or prefetch >= max(1, 2 * self._sent_prefetch) or prefetch == 0 < self._sent_prefetch
-        )
-        if has_news and (len(self._in_flight) < REQUESTS_AT_ONCE or self._is_leaving):
-            ranges, self._unsent, self._sent_prefetch = _merged(self._unsent), [], prefetch
+        if self._unsent and self.send_at == NEVER:
+            self.send_at = now + self._delay
+        if len(self._in_flight) >= REQUESTS_AT_ONCE and not self._is_leaving:
+            self.send_at = NEVER  # An answer brings the next poll.
+        elif now >= self.send_at or self._is_urgent(prefetch):
+            ranges, self._unsent, self._sent_prefetch, self.send_at = (
+                _merged(self._unsent),
+                [],
+                prefetch,
+                NEVER,
+            )
             for start in range(0, len(ranges) or 1, RANGES_AT_ONCE):
                 self._send(Settlement(0, self._number, prefetch, ranges[start : start + RANGES_AT_ONCE]), now)
+
+    def _is_urgent(self, prefetch: int) -> bool:
+        """Return whether a message is settled, or the broker would otherwise send too many or too few."""
+        sent = self._sent_prefetch
+        if prefetch >= max(1, 2 * sent) or prefetch == 0 < sent:
+            return True
+        if any(each.state != MessageState.TAKEN for each in self._unsent):
+            return True
+        return bool(self._unsent) and (
+            self._is_leaving or 2 * sum(each.messages for each in self._unsent) >= sent
+        )
 
     def _wanted(self) -> int:
         if self._is_leaving:

@@ -1,12 +1,14 @@
 """This is `EventLoop` on asyncio, or on uvloop."""
 
 import asyncio
+import logging
 import math
 import socket
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from functools import partial
+from typing import Any
 
 from pubsub_udp.runtime.addresses import is_name
 from pubsub_udp.runtime.asyncio.driver import AsyncioDriver
@@ -43,6 +45,16 @@ class AsyncioLoop:
 
     def time_left(self) -> float:
         return math.inf  # A task cannot see the time-outs around it.
+
+    def current_task(self) -> asyncio.Task[Any] | None:
+        return asyncio.current_task(self.token)
+
+    def has_returned(self, task: asyncio.Task[Any]) -> bool:
+        if not task.done() or task.cancelled():
+            return False
+        if error := task.exception():  # asyncio will not log it, now that it has been looked at.
+            logging.getLogger("pubsub_udp").warning("the task with the last message has raised %r", error)
+        return error is None
 
     def semaphore(self, slots: int) -> asyncio.Semaphore:
         return asyncio.Semaphore(slots)

@@ -35,6 +35,12 @@ class TrioLoop:
     def time_left(self) -> float:
         return trio.current_effective_deadline() - trio.current_time()
 
+    def current_task(self) -> trio.lowlevel.Task:
+        return trio.lowlevel.current_task()
+
+    def has_returned(self, task: trio.lowlevel.Task) -> bool:
+        return False  # trio does not keep a task's outcome.
+
     def semaphore(self, slots: int) -> trio.CapacityLimiter:
         return trio.CapacityLimiter(slots)
 

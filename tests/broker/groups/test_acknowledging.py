@@ -6,6 +6,7 @@ import pytest
 
 from pubsub_udp.client.message import Message
 from pubsub_udp.errors import InvalidArgument, Unconfirmed
+from pubsub_udp.sim.faults import Faults
 from tests.broker.groups.pools import Pool, numbers
 
 in_each_cluster = pytest.mark.parametrize("shape", ["alone", "routed", "ring"])
@@ -63,6 +64,21 @@ def test_time_in_the_inbox_does_not_use_up_the_time_out():
     pool.send(20)
     pool.finish()
     assert [each.deliveries for each in worker.taken] == [1] * 20
+
+
+def test_a_message_that_is_soon_acknowledged_costs_one_request():
+    pool = Pool(faults=Faults(delay=0.05))
+    worker = pool.worker(0.005, ack="manual")
+    pool.send(20)
+    pool.finish()
+    requests = []
+    worker.client.node.pool.first.connection.outbound.on_record_acked = lambda record, now: requests.append(
+        record
+    )
+    for _ in range(10):
+        pool.send(1)
+        pool.run_for(2)
+    assert len(requests) == 10
 
 
 def test_a_stuck_application_loses_its_inbox_to_the_others():

@@ -12,7 +12,7 @@ from tests.broker.groups.pools import Pool
 
 def ask(client, join):
     def make(request, now):
-        return join._replace(subscribe=join.subscribe._replace(request=request))
+        return join._replace(request=request)
 
     return client.outcome(client.node.requests.submit(make, Members.ALL, 0))
 
