@@ -199,6 +199,18 @@ SEQUENCED = {
             ranges=[control.MessageRange(batch=4, first=5, messages=6, state=2)],
         ),
     ),
+    "IDENTITY": (
+        peering.IDENTITY,
+        peering.Identity(
+            broker=2, version=3, number=4, has_store=True, has_older_subscriptions=False, patterns=["tür/#"]
+        ),
+    ),
+    "BACKLOG_QUERY": (peering.BACKLOG_QUERY, peering.BacklogQuery(epoch=2, origin=3, peer=4)),
+    "BACKLOG_INTEREST": (
+        peering.BACKLOG_INTEREST,
+        peering.BacklogInterest(epoch=2, origin=3, peer=4, pattern="tür/#", where="p > 1"),
+    ),
+    "GIVE_UP": (peering.GIVE_UP, peering.GiveUp(name="b1")),
     "LINKS": (
         peering.LINKS,
         peering.Links(broker=2, version=3, name="b1", rendezvous="b0", leaving=True, links=[4, 5], dead=[6]),

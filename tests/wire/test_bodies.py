@@ -27,13 +27,18 @@ HANDSHAKES = [
     (handshake.CTS, CTS, TERMS | {"datagram_limit": 900, "grace_s": 30}, 12),
 ]
 VALUES = [
-    (control.SUBSCRIPTION, control.Subscribe(1, 2, ["a", "b/#"], 1, 9, [control.Cursor(5, 6)], 3, "p > 1")),
+    (control.SETTLEMENT, control.Settlement(1, 2, 3, [control.MessageRange(4, 5, 6, 1)])),
     (control.UNSUBSCRIPTION, control.Unsubscribe(1, 2)),
     (control.GAP, control.GapNotice(1, 2, 3, 4, 2, "p")),
     (control.ADVERTISEMENT, control.Advertise(1, "t", ["", "p = *"], True, -5)),
     (control.SERVICE, control.Service(1, "a.b", False)),
     (control.WILL, control.Will(1, "t", b"\xff")),
     (control.CLOSE, control.Close(7, "why")),
+]
+SUBSCRIBE = control.Subscribe(1, 2, ["a", "b/#"], 1, 9, [control.Cursor(5, 6)], 3, "p > 1", since_us=4)
+SUBSCRIPTIONS = [
+    (control.SUBSCRIPTION, SUBSCRIBE),
+    (control.JOIN, control.Join(SUBSCRIBE, "g", True, 2, 3, 4, "d", 5)),
 ]
 SPOOLED = control.Creation("a b/ü", 7, 8, spooled=1)
 SAMPLE_BATCH = batch.encode_batch(
@@ -54,6 +59,7 @@ ALL_DECODERS = [
     (control.COMMAND.decode, control.COMMAND.encode(COMMAND)),
     (control.CREATION.decode, control.CREATION.encode(SPOOLED)),
     *DECODERS,
+    *((codec.decode, codec.encode(value)) for codec, value in SUBSCRIPTIONS),
     *((codec.decode, codec.encode(value)) for codec, value, _, _ in HANDSHAKES),
     (decode_datagram, DATAGRAM),
     (decode_datagram, EVERYTHING),
@@ -83,6 +89,16 @@ def test_trailing_fields_are_ignored_and_missing_ones_refused(decode, body):
     for size in range(len(body)):
         with pytest.raises(MalformedPacket):
             decode(body[:size])
+
+
+@pytest.mark.parametrize(("codec", "value"), SUBSCRIPTIONS)
+def test_only_the_time_to_start_from_may_be_missing_from_a_subscription(codec, value):
+    body = codec.encode(value)
+    assert codec.decode(body) == codec.decode(body + b"from a later release") == value
+    assert codec.encode(codec.decode(body[:-8])) == body[:-8]
+    for size in range(len(body) - 8):
+        with pytest.raises(MalformedPacket):
+            codec.decode(body[:size])
 
 
 @pytest.mark.parametrize(("codec", "released", "terms", "size"), HANDSHAKES)
