@@ -46,6 +46,7 @@ class _Topic:
     next: int  # the offset to read from
     end: int  # No batch of this broker's publishers lies beyond this offset.
     in_flight: deque[_Sent] = field(default_factory=deque)
+    used: int = 0  # of the window
     is_reading: bool = False
     goal: int = 0  # what `end` was at `goal_set_at`
     goal_set_at: float = -NEVER
@@ -138,6 +139,7 @@ class BacklogSender:
         while topic.in_flight and not topic.in_flight[0].receipt.holds:
             sent = topic.in_flight.popleft()
             self._used -= sent.size
+            topic.used -= sent.size
         has_more = topic.next < self._end_of(topic) and self._index.groups_for(name)
         if not (has_more or topic.in_flight or topic.is_reading):
             del self.topics[name]
@@ -151,7 +153,8 @@ class BacklogSender:
             if now - topic.goal_set_at < NEARLY_CAUGHT_UP:
                 self._outbox.hold_for(name, self.broker)
             topic.goal, topic.goal_set_at = topic.end, now
-        if has_more and not topic.is_reading:
+        # A topic gets only its share of the window, so that a slow subscriber does not hold up the others.
+        if has_more and not topic.is_reading and topic.used <= WINDOW // len(self.topics):
             self._unread[name] = topic
 
     def _on_read(
@@ -208,6 +211,7 @@ class BacklogSender:
         topic.in_flight.append(_Sent(receipt, end, size))
         topic.next = end
         self._used += size
+        topic.used += size
         return receipt
 
     def _send_gap(self, topic: str, reason: int, made_before: float, receipt: Receipt, now: float) -> None:

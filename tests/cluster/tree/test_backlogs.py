@@ -276,6 +276,22 @@ def test_a_peer_goes_back_to_live_batches_under_steady_traffic(routing):
     assert reader.payloads == numbered(500) and not reader.gaps
 
 
+def test_a_slow_subscriber_holds_up_the_backlog_of_its_own_topic_only(monkeypatch):
+    monkeypatch.setattr(backlog_sender, "WINDOW", 128 << 10)
+    site = Site(stall_time=60)
+    slow, quick = site.someone("hub").subscribe("slow"), site.someone("hub").subscribe("quick")
+    slow.appetite = 0
+    site.cut()
+    site.send("edge", "slow", numbered(30, size=20_000))
+    site.send("edge", "quick", numbered(60, size=20_000))
+    site.partition("edge", "hub", cut=False)
+    site.run_until(lambda: len(quick.messages) == 60, within=10)
+    assert site.backlogs("edge")["hub"] > 10
+    slow.appetite = float("inf")
+    site.heal()
+    assert slow.payloads == numbered(30, size=20_000) and not slow.gaps
+
+
 def test_a_subscription_made_while_a_backlog_drains_gets_what_follows_it():
     site = Site(queue_bytes=1 << 20)
     odd = site.someone("hub").subscribe("t", where="odd = 1")
