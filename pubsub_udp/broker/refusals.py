@@ -1,7 +1,7 @@
 """Logs the refusals that concern a key, without letting a flood of them fill the log.
 
-In each period, one source gets a few lines, so that a client that keeps trying hides no other. All sources
-together have a limit too. Each refusal is either logged, or counted in a later line.
+In each period, one source gets a few lines, so that a client that keeps trying hides no other. Each host has
+a limit too, and so have all together. Each refusal is either logged, or counted in a later line.
 """
 
 from collections import Counter
@@ -16,7 +16,8 @@ from pubsub_udp.transport.sealed_handshake import key_id_of
 from pubsub_udp.wire.control import Code
 
 PERIOD: Final = 60.0
-LINES_PER_SOURCE: Final = 10  # in a period; a source is a host with a key
+LINES_PER_SOURCE: Final = 10  # in a period; a source is a host with a key, and unknown keys count as one
+LINES_PER_HOST: Final = 50
 LINES_IN_ALL: Final = 300
 SUMMARY_INTERVAL: Final = 10.0
 REMEMBERED_REVOCATIONS: Final = 10_000
@@ -25,7 +26,8 @@ REMEMBERED_REVOCATIONS: Final = 10_000
 class RefusalLog:
     def __init__(self, logger: Logger) -> None:
         self._logger = logger
-        self._lines: Counter[tuple[str, str | int]] = Counter()  # in this period, by host and key
+        self._lines: Counter[tuple[str, str]] = Counter()  # in this period, by host and key
+        self._lines_by_host: Counter[str] = Counter()
         self._lines_in_all = 0
         self._left_out: Counter[str] = Counter()  # by reason
         self._revoked: dict[int, str] = {}  # the names of former keys, by key id
@@ -50,7 +52,7 @@ class RefusalLog:
             reason, why = "unknown key", "its key is unknown"
         else:
             reason, why = "revoked key", f"the key {key!r} has been revoked"
-        if self._has_room(address, key_id, reason):
+        if self._has_room(address, key or reason, reason):
             self._write(reason, why, address, client, key, None)
 
     def log_denial(self, session: Session, address: str, reason: str, action: str) -> None:
@@ -66,6 +68,7 @@ class RefusalLog:
         if now >= self._period_ends_at:
             self._period_ends_at, self._lines_in_all = now + PERIOD, 0
             self._lines.clear()
+            self._lines_by_host.clear()
 
     def report_left_out(self) -> None:
         if count := self._left_out.total():
@@ -74,13 +77,18 @@ class RefusalLog:
             text = f"left {counted(count, 'refusal')} out of the log: {parts}"
             self._logger.warning("%s", LoggedEvent(text, "refusals left out", count=count, reasons=reasons))
 
-    def _has_room(self, address: str, key: str | int, reason: str) -> bool:
+    def _has_room(self, address: str, key: str, reason: str) -> bool:
         """Count the refusal as a line, or as left out."""
-        source = address.rpartition(":")[0], key
-        if self._lines_in_all >= LINES_IN_ALL or self._lines[source] >= LINES_PER_SOURCE:
+        host = address.rpartition(":")[0]
+        if (
+            self._lines_in_all >= LINES_IN_ALL
+            or self._lines_by_host[host] >= LINES_PER_HOST
+            or self._lines[host, key] >= LINES_PER_SOURCE
+        ):
             self._left_out[reason] += 1
             return False
-        self._lines[source] += 1
+        self._lines[host, key] += 1
+        self._lines_by_host[host] += 1
         self._lines_in_all += 1
         return True
 

@@ -9,6 +9,7 @@ from pubsub_udp.broker import refusals
 from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.broker.refusals import RefusalLog
 from pubsub_udp.sim.world import World
+from pubsub_udp.transport.sealed_handshake import key_id_of
 from pubsub_udp.wire.control import Code
 from tests.keys import MASTER, key
 
@@ -96,3 +97,16 @@ def test_a_flood_has_few_lines_and_the_rest_is_counted_exactly(caplog, address_o
     assert [each["event"] for each in logged] == ["refused"] * lines
     left_out = 5000 - lines
     assert summary == {"event": "refusals left out", "count": left_out, "reasons": {"unknown key": left_out}}
+
+
+@pytest.mark.parametrize(
+    ("revoked", "lines"), [(0, refusals.LINES_PER_SOURCE), (400, refusals.LINES_PER_HOST)]
+)
+def test_a_host_that_varies_its_key_id_hides_no_other(caplog, revoked, lines):
+    keys = [key(f"key-{number}") for number in range(400)]
+    log = RefusalLog(logging.getLogger("pubsub_udp"))
+    log.note_revocations(Keyring([MASTER, *keys[:revoked]]), Keyring([MASTER]))
+    for each in keys:
+        log.log_bad_key(Code.WRONG_KEY, "10.0.0.1:1", key_id_of(each.secret), None)
+    log.log_bad_key(Code.KEY_NEEDED, "10.0.0.2:1", 0, "other")
+    assert [record.args["address"] for record in caplog.records] == ["10.0.0.1:1"] * lines + ["10.0.0.2:1"]
