@@ -12,7 +12,7 @@ import click
 
 from pubsub_udp.broker.keys import Key
 from pubsub_udp.cli import exits
-from pubsub_udp.cli.keyring_edits import add_keys, revoke_keys
+from pubsub_udp.cli.keyring_edits import add_keys, revoke_keys, sync_folder
 from pubsub_udp.cli.running import say
 from pubsub_udp.errors import ConfigError, InvalidArgument
 from pubsub_udp.runtime.key_files import MAX_KEYRING, new_key, write_key
@@ -192,5 +192,19 @@ def _write_all(files: dict[Path, Key], folder: Path | None, keyring: str | None)
             write_key(path, key)
             undo.callback(path.unlink)
         if keyring is not None:
+            _sync(list(files), keyring)
             add_keys(keyring, list(files.values()))
         undo.pop_all()
+
+
+def _sync(files: list[Path], keyring: str) -> None:
+    """Put the files and their names on the disk, so that a power cut leaves no key without its file."""
+    folder = files[0].resolve().parent
+    try:
+        for path in files:
+            with open(path, "rb+") as file:
+                os.fsync(file.fileno())
+    except OSError as error:
+        raise ConfigError(f"cannot write {path}: {error.strerror}; {keyring} was not changed") from None
+    for each in (folder, folder.parent):  # The folder may be new too.
+        sync_folder(each)

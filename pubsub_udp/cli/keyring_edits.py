@@ -115,10 +115,14 @@ def _replacing(target: Path) -> Iterator[BinaryIO]:
     except BaseException:
         lock.unlink(missing_ok=True)
         raise
-    if os.name == "posix":  # A power cut must not bring a revoked key back.
-        with suppress(OSError), ExitStack() as stack:  # The change is made, so it must not count as failed.
-            stack.callback(os.close, folder := os.open(target.parent, os.O_RDONLY))
-            os.fsync(folder)
+    sync_folder(target.parent)  # A power cut must not bring a revoked key back.
+
+
+def sync_folder(folder: Path) -> None:
+    """Put the names in the folder on the disk, where the system and the folder's permissions allow that."""
+    with suppress(OSError), ExitStack() as stack:
+        stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+        os.fsync(descriptor)
 
 
 def _encoded_like(original: bytes, text: str) -> bytes:

@@ -102,11 +102,33 @@ def test_a_mistake_is_named_and_changes_nothing(names, line, complaint):
 @pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "full"), KeyboardInterrupt()])
 def test_a_full_disk_or_ctrl_c_at_the_last_step_changes_nothing(monkeypatch, error):
     def fail(descriptor):
-        raise error
+        if Path("broker.keys.lock").exists():
+            raise error
 
     before = everything()
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises((OSError, click.Abort)):
+        run("keys --count 3 --publish t --keyring broker.keys")
+    assert everything() == before
+
+
+def test_the_key_files_and_their_folder_are_synced_before_the_keyring(monkeypatch):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.append(os.fstat(descriptor).st_ino))
+    run("keys --count 3 --publish t --keyring broker.keys")
+    before_keyring = synced[: synced.index(RING.stat().st_ino)]
+    assert set(before_keyring) == {
+        each.stat().st_ino for each in (*Path("keys").iterdir(), Path("keys"), Path())
+    }
+
+
+def test_a_key_file_that_cannot_be_synced_changes_nothing(monkeypatch):
+    def fail(descriptor):
+        raise OSError(errno.ENOSPC, "full")
+
+    before = everything()
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(PubSubError, match=r"cannot write .*keys-1\.key: full"):
         run("keys --count 3 --publish t --keyring broker.keys")
     assert everything() == before
 
