@@ -9,12 +9,17 @@ from collections.abc import Callable
 from typing import Final
 
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.wire.batch import BatchHead
+from pubsub_udp.wire.batch import MAX_INDEX, BatchHead
 from pubsub_udp.wire.control import GapNotice, GapReason
 
 MAX_NAMED_GAPS: Final = 10_000
 
 Item = Batch | GapNotice
+
+
+def _sum_of(missed: int, more: int) -> int:
+    """Add the counts of two gaps. The sum is 0, for unknown, if either is or if a GAP cannot hold it."""
+    return missed + more if missed and more and missed + more <= MAX_INDEX else 0
 
 
 class DeliveryQueue:
@@ -71,7 +76,8 @@ class DeliveryQueue:
             gap = self._gap_for(item.head, reason)._replace(log=item.log_id)
             if item.head.handling.dropped:
                 self._keep_spool_gap(item.head)
-                self._gaps.pop((gap.stream, gap.reason), None)  # It has to be last, to move a mark.
+                # The batch's own gap goes to the end, since only the last gap carries the new offset.
+                self._gaps.pop((gap.stream, gap.reason), None)
         else:
             gap = self._merged(item)._replace(log=item.log)
         self._gaps[gap.stream, gap.reason] = gap
@@ -81,19 +87,18 @@ class DeliveryQueue:
 
     def _keep_spool_gap(self, head: BatchHead) -> None:
         """Keep the count of what a spool has dropped, when the batch that bears it is dropped too."""
-        gap = GapNotice(GapReason.SPOOL, missed=head.handling.dropped, publisher=head.publisher)
+        gap = GapNotice(GapReason.SPOOL, missed=head.handling.dropped_count, publisher=head.publisher)
         self._gaps[gap.stream, gap.reason] = self._merged(gap)
 
     def _merged(self, gap: GapNotice) -> GapNotice:
         if (known := self._gaps.get((gap.stream, gap.reason))) is None:
             return gap
-        missed = known.missed + gap.missed if known.missed and gap.missed else 0
         publisher = gap.publisher if gap.publisher == known.publisher else ""
-        return known._replace(last=gap.last, missed=missed, publisher=publisher)
+        return known._replace(last=gap.last, missed=_sum_of(known.missed, gap.missed), publisher=publisher)
 
     def _gap_for(self, head: BatchHead, reason: GapReason) -> GapNotice:
         if known := self._gaps.get((head.stream, reason)):
-            return known._replace(last=head.last, missed=known.missed + head.messages)
+            return known._replace(last=head.last, missed=_sum_of(known.missed, head.messages))
         if len(self._gaps) >= MAX_NAMED_GAPS:
             return GapNotice(reason)
         return GapNotice(

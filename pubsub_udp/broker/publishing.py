@@ -50,7 +50,10 @@ class Publishing:
         )
 
     def may_publish_as(self, session: Session, name: str) -> bool:
-        """Return whether the client could have connected under the name that its spool's messages bear."""
+        """Return whether the client may send a spool's messages that bear another name than its own.
+
+        Its key must allow the name. The name may be in use, but only by a client of the same key.
+        """
         try:
             check_name(name, "client name")
         except InvalidArgument:

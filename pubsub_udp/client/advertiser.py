@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final
 
-from pubsub_udp.client.publisher import Publisher
+from pubsub_udp.client.base_publisher import AnyPublisher
 from pubsub_udp.client.requests import PendingRequest, Requests, RequestTarget
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.filter_syntax import parse_filter
@@ -15,7 +15,7 @@ STRENGTHS: Final = range(-(1 << 63), 1 << 63)
 
 
 class Advertiser:
-    def __init__(self, requests: Requests, publisher: Publisher) -> None:
+    def __init__(self, requests: Requests, publisher: AnyPublisher) -> None:
         self._requests = requests
         self._publisher = publisher
         self._advertisements: dict[str, Advertise] = {}

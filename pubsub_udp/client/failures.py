@@ -4,10 +4,14 @@ from collections.abc import Container, Iterable
 from typing import Final
 from weakref import WeakSet
 
-from pubsub_udp.client.stream import Stream
+from pubsub_udp.client.outgoing_topic import OutgoingTopic
+from pubsub_udp.client.stream import MESSAGE_OVERHEAD
 from pubsub_udp.errors import Unconfirmed, UnconfirmedMessage
 
 MAX_REFUSED_RECIPIENTS: Final = 1000
+# A spooled topic keeps so many unreported failures in memory, with at most so many bytes in the earlier ones.
+RECENT_FAILURES: Final = 100
+RECENT_BYTES: Final = 1 << 20
 
 Subject = tuple[str, str | None]  # a topic, and the recipient if only its messages failed
 
@@ -20,7 +24,7 @@ def unconfirmed(messages: list[UnconfirmedMessage], cause: str) -> Unconfirmed:
 class FlushMark:
     """A `flush` waits on this. It records how far each stream had come, and what failed up to there."""
 
-    def __init__(self, streams: Iterable[Stream], failures: dict[Unconfirmed, Subject]) -> None:
+    def __init__(self, streams: Iterable[OutgoingTopic], failures: dict[Unconfirmed, Subject]) -> None:
         self.limits = {stream: stream.published for stream in streams}
         self.waiting = list(self.limits)
         self.failures = failures
@@ -28,7 +32,7 @@ class FlushMark:
     def __bool__(self) -> bool:
         return bool(self.limits or self.failures)
 
-    def is_passed(self, busy: Container[Stream]) -> bool:
+    def is_passed(self, busy: Container[OutgoingTopic]) -> bool:
         """Return whether every message up to the mark has been confirmed or has failed."""
         while self.waiting:
             stream = self.waiting[-1]
@@ -46,7 +50,7 @@ class Failures:
     def __bool__(self) -> bool:
         return bool(self._unreported)
 
-    def mark(self, streams: Iterable[Stream], topic: str | None = None) -> FlushMark:
+    def mark(self, streams: Iterable[OutgoingTopic], topic: str | None = None) -> FlushMark:
         unreported = {each: subject for subject, errors in self._unreported.items() for each in errors}
         mark = FlushMark(
             streams, {each: subject for each, subject in unreported.items() if topic in (None, subject[0])}
@@ -54,7 +58,7 @@ class Failures:
         self._marks.add(mark)
         return mark
 
-    def add(self, stream: Stream, recipient: str | None, error: Unconfirmed) -> None:
+    def add(self, stream: OutgoingTopic, recipient: str | None, error: Unconfirmed) -> None:
         """Record that the stream's oldest unconfirmed messages have failed.
 
         Every flush that waits for them gets the error.
@@ -62,12 +66,16 @@ class Failures:
         self._unreported.setdefault((stream.topic, recipient), {})[error] = None
         self.tell_flushes(stream, recipient, error)
 
-    def replace(self, stream: Stream, error: Unconfirmed) -> None:
-        """Record a failure in place of the topic's last one, for a spool, which keeps the messages itself."""
-        self._unreported.pop((stream.topic, None), None)
+    def add_recent(self, stream: OutgoingTopic, error: Unconfirmed) -> None:
+        """Record a failure and forget the topic's oldest, for a spool, which keeps the messages itself."""
+        errors = self._unreported.get((stream.topic, None), {})
+        size = sum(map(_size_of, errors))
+        while len(errors) >= RECENT_FAILURES or size > RECENT_BYTES:
+            del errors[oldest := next(iter(errors))]
+            size -= _size_of(oldest)
         self.add(stream, None, error)
 
-    def tell_flushes(self, stream: Stream, recipient: str | None, error: Unconfirmed) -> None:
+    def tell_flushes(self, stream: OutgoingTopic, recipient: str | None, error: Unconfirmed) -> None:
         for mark in self._marks:
             if mark.limits.get(stream, 0) > stream.confirmed:
                 mark.failures[error] = stream.topic, recipient
@@ -86,6 +94,10 @@ class Failures:
             if not self._unreported.get(subject):
                 self._unreported.pop(subject, None)
         return _combined([*mark.failures, *further])
+
+
+def _size_of(error: Unconfirmed) -> int:
+    return sum(len(message.payload) + MESSAGE_OVERHEAD for message in error.messages)
 
 
 def _combined(errors: list[Unconfirmed]) -> Unconfirmed:

@@ -161,8 +161,9 @@ class Inbox:
             topic, head.publisher, head.previous_kept if dropped else head.previous, position
         )
         if dropped and not repeats:
-            position.missed += dropped
-            self.report(Gap(topic, head.publisher, _REASONS[GapReason.SPOOL], dropped))
+            count = head.handling.dropped_count
+            position.missed += count
+            self.report(Gap(topic, head.publisher, _REASONS[GapReason.SPOOL], count or None))
         self._waiting.append(QueuedBatch(topic, body, born, repeats, position.missed, release, position))
         position.reached, position.missed = head.last, 0
         self._changed.add(self)

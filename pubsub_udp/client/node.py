@@ -7,8 +7,8 @@ parts: a `Publisher`, a `Subscriber`, its `Requests` and its `Reachability`.
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from pubsub_udp.client.base_publisher import AnyPublisher
 from pubsub_udp.client.message import Acknowledgement
-from pubsub_udp.client.publisher import Publisher
 from pubsub_udp.client.requests import PendingRequest, Requests
 from pubsub_udp.client.subscriber import Subscriber
 from pubsub_udp.client.unavailability import UnavailabilityTracker
@@ -18,13 +18,15 @@ from pubsub_udp.transport.node import Node
 
 
 class ClientNode(Node, Protocol):
-    publisher: Publisher
     subscriber: Subscriber
     requests: Requests
     unavailability: UnavailabilityTracker
     changed: set[object]  # A part adds itself when a task may be waiting on it. The runtime empties the set.
     failure: PubSubError | None  # This is set when the client has stopped for good.
     on_ack: Callable[[Acknowledgement], object] | None
+
+    @property
+    def publisher(self) -> AnyPublisher: ...
 
     @property
     def is_connected(self) -> bool: ...

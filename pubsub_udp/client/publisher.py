@@ -8,21 +8,20 @@ The weight of the unconfirmed messages is bounded for each topic and in total. `
 either window is full.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from random import Random
 from typing import Final
 
+from pubsub_udp.client.base_publisher import BasePublisher
 from pubsub_udp.client.checks import Payload, as_bytes, check_advertised, handling_of, too_large
-from pubsub_udp.client.failures import Failures, FlushMark, unconfirmed
+from pubsub_udp.client.failures import FlushMark, unconfirmed
 from pubsub_udp.client.outcomes import explain
 from pubsub_udp.client.stream import MESSAGE_OVERHEAD, Stream
 from pubsub_udp.errors import Unconfirmed
-from pubsub_udp.matching.filters import Filter
-from pubsub_udp.matching.names import check_topic
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.cursors import RESEND_HORIZON
 from pubsub_udp.wire.attributes import Value, encode_attributes
-from pubsub_udp.wire.control import CREATION, Code, Outcome
+from pubsub_udp.wire.control import Code, Outcome
 from pubsub_udp.wire.header import MAX_MESSAGE
 
 # This bounds one topic's unconfirmed bytes, so that a topic that is held back blocks no other.
@@ -31,28 +30,13 @@ TOTAL_WINDOW: Final = 128 << 20
 MAX_STREAMS: Final = 65_536
 
 
-class Publisher:
+class Publisher(BasePublisher[Stream]):
     def __init__(self, name: str, random: Random, changed: set[object]) -> None:
-        self.busy: dict[Stream, None] = {}  # the streams with anything unconfirmed
-        self.confirmations = 0
+        super().__init__(random, changed)
         self._name = name.encode()
-        self._random = random
-        self._changed = changed
-        self._streams: dict[str, Stream] = {}
-        self._by_channel: dict[tuple[Connection, int], Stream] = {}
-        self._failures = Failures()
-        self._advertised: dict[str, tuple[Sequence[Filter], bool]] = {}
-        self._paused: dict[str, int] = {}
-        self.connection_for: Callable[[str], Connection | None] = lambda topic: None
-        self._refused: dict[Stream, None] = {}  # the streams that wait for a retry
         self._weight = 0
         self._expired: set[Stream] = set()  # those whose expired batches `publish` has yet to report
         self._backlog = FlushMark((), {})  # what was waiting when batches last expired
-
-    @property
-    def spooled(self) -> int:
-        """Return how many messages wait on a disk."""
-        return 0
 
     def publish(
         self,
@@ -63,7 +47,6 @@ class Publisher:
         ttl: float | None = None,
         to: str | None = None,
     ) -> bool:
-        """Queue the message, and return False if the window has no room for it."""
         try:
             stream: Stream | None = self._streams[topic]
         except (KeyError, TypeError):
@@ -111,77 +94,18 @@ class Publisher:
             stream.attributes.append(encoded)
         return len(encoded)
 
-    def restrict(self, topic: str, filters: Sequence[Filter], has_strength: bool) -> None:
-        if filters:
-            self._advertised[topic] = filters, has_strength
-        else:
-            self._advertised.pop(topic, None)
-        if stream := self._streams.get(topic):
-            self._apply_advertisement(stream)
-
-    def pause(self, topic: str) -> None:
-        self._paused[topic] = self._paused.get(topic, 0) + 1
-
-    def resume(self, topic: str) -> None:
-        self._paused[topic] -= 1
-        if not self._paused[topic]:
-            del self._paused[topic]
-        stream = self._streams.get(topic)
-        if stream and stream in self.busy:
-            self._wake(stream)
-
-    def mark(self, topic: str | None = None) -> FlushMark:
-        return self._failures.mark((stream for stream in self.busy if topic in (None, stream.topic)), topic)
-
-    def reached(self, mark: FlushMark) -> bool:
-        """Return whether all messages up to the mark are confirmed.
-
-        Raise `Unconfirmed` if some have failed.
-        """
-        if not mark.is_passed(self.busy):
-            return False
-        if mark.failures:
-            raise self._failures.report(mark)
-        return True
-
-    def progress(self) -> tuple[int, int, float]:
-        """Return a value that keeps changing for as long as it makes sense to wait for confirmation."""
-        moving = [(each.channel, each.connection) for each in self.busy if not each.is_refused]
-        ways = [(channel, connection) for channel, connection in moving if channel and connection]
-        # A broker delays an acknowledged batch's confirmation only for a subscriber that takes data.
-        heard_at = max(
-            (connection.last_heard for channel, connection in ways if not channel.has_unacked), default=0.0
-        )
-        return self.confirmations, sum(channel.acked_bytes for channel, _ in ways), heard_at
-
     def give_up(self, mark: FlushMark, cause: str) -> Unconfirmed:
-        """Return the error for a flush that cannot go on. The unconfirmed messages stay queued."""
         rest = [message for stream in self.busy for message in stream.unconfirmed()]
         return self._failures.report(mark, unconfirmed(rest, cause))
 
-    @property
-    def is_settled(self) -> bool:
-        return not self.busy and not self._failures
-
     def reroute(self, now: float) -> None:
-        """Move each stream to its topic's current connection, and send what was waiting for one."""
-        for stream in list(self._by_channel.values()):
-            if stream.connection is not self.connection_for(stream.topic):
-                self._end_channel(stream, now)
-                stream.rewind()
-        self._refused.clear()
+        self._leave_old_connections(now)
         waiting = [each for each in self.busy if each.channel is None]
         if sum(self._expire_batches(stream, now) for stream in waiting):
             self._backlog = FlushMark(self.busy, {})
         for stream in waiting:
             if stream in self.busy:
                 self._wake(stream)
-
-    def detach(self, connection: Connection) -> None:
-        for key in [each for each in self._by_channel if each[0] is connection]:
-            stream = self._by_channel.pop(key)
-            stream.channel = stream.connection = None
-            stream.rewind()
 
     def on_outcome(self, connection: Connection, channel: int, outcome: Outcome, now: float) -> None:
         if stream := self._by_channel.get((connection, channel)):
@@ -238,9 +162,6 @@ class Publisher:
         if stream in self.busy:
             self._wake(stream)
 
-    def check_topic(self, topic: str) -> None:
-        check_topic(topic)
-
     def _open(self, topic: str, now: float) -> Stream | None:
         self.check_topic(topic)
         self._failures.check((topic, None))
@@ -256,31 +177,6 @@ class Publisher:
         self._apply_advertisement(stream)
         return stream
 
-    def _apply_advertisement(self, stream: Stream) -> None:
-        stream.filters, has_strength = self._advertised.get(stream.topic, ((), False))
-        stream.has_rules |= bool(stream.filters)
-        stream.has_holes |= has_strength
-
-    def _wake(self, stream: Stream) -> None:
-        if stream.topic in self._paused or stream in self._refused:
-            return
-        if stream.channel and stream.connection:
-            stream.connection.outbound.wake(stream.channel)
-        elif connection := self.connection_for(stream.topic):
-            stream.connection = connection
-            stream.channel = connection.outbound.open_channel(
-                stream, CREATION.encode(stream.creation), stream.nice
-            )
-            self._by_channel[connection, stream.channel.number] = stream
-
     def _retire(self, stream: Stream, now: float) -> None:
-        del self._streams[stream.topic]
-        self.busy.pop(stream, None)
+        super()._retire(stream, now)
         self._expired.discard(stream)
-        self._end_channel(stream, now)
-
-    def _end_channel(self, stream: Stream, now: float) -> None:
-        if stream.channel and stream.connection:
-            del self._by_channel[stream.connection, stream.channel.number]
-            stream.connection.outbound.end_channel(stream.channel, now)
-            stream.channel = stream.connection = None

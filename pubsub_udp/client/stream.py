@@ -12,11 +12,10 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, chain, takewhile, zip_longest
 from typing import Final, NamedTuple
 
+from pubsub_udp.client.outgoing_topic import OutgoingTopic
 from pubsub_udp.errors import UnconfirmedMessage
 from pubsub_udp.matching.filters import Filter
-from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.records import Record
-from pubsub_udp.transport.send_channel import SendChannel
 from pubsub_udp.wire.attributes import decode_attributes
 from pubsub_udp.wire.batch import (
     BATCH_HEAD,
@@ -66,23 +65,14 @@ def delays_us_of(times: list[float]) -> Sequence[int]:
     return delays
 
 
-class Stream:
+class Stream(OutgoingTopic):
     def __init__(self, topic: str, salt: int, publisher: bytes) -> None:
-        self.topic = topic
-        self.channel: SendChannel | None = None
-        self.connection: Connection | None = None  # the channel's
-        self.nice = 0  # the priority of its next channel
-        self.is_refused = False  # It was refused since the last confirmation, so its ACKs are no progress.
-        self.confirmed = 0
-        self.used_at = 0.0
-        self.weight = 0  # of all that is unconfirmed
+        super().__init__(topic)
         # These hold the messages that wait for a batch. `attributes` may be shorter than the other two.
         self.payloads: list[bytes] = []
         self.times: list[float] = []
         self.attributes: list[bytes] = []
-        self.filters: Sequence[Filter] = ()  # what it has advertised; none means all
         self.has_rules = False  # whether `publish` has to look at filters, handling or failures
-        self.has_holes = False  # whether a subscriber may rightly get only some of its messages
         self._handlings: deque[tuple[int, DeliveryOptions]] = deque([(1, PLAIN)])  # each from that index on
         self.id = stream_id(salt, publisher, topic)
         self.creation = Creation(topic, request=salt)
@@ -99,6 +89,10 @@ class Stream:
     @property
     def has_sent_batches(self) -> bool:
         return bool(self._sent or self._to_resend)
+
+    def restrict(self, filters: Sequence[Filter], has_strength: bool) -> None:
+        super().restrict(filters, has_strength)
+        self.has_rules |= bool(filters)
 
     def handle_next(self, handling: DeliveryOptions) -> None:
         """Set the handling of the next message that is published, and of those after it."""
@@ -118,9 +112,6 @@ class Stream:
         batch = self._to_resend.popleft() if self._to_resend else self._make_batch(now)
         self._sent.append(batch)
         return Record(Kind.PUBLICATION, batch.body, batch.born)
-
-    def delivered(self, record: Record, now: float) -> None:
-        """Keep the batch, because an ACK is not a confirmation."""
 
     def confirm(self, index: int) -> int:
         """Drop the batches up to this index, and return the weight that this frees."""

@@ -11,6 +11,7 @@ from random import Random
 from typing import TYPE_CHECKING, Any, Final, Self
 
 from pubsub_udp.client.advertiser import Advertiser
+from pubsub_udp.client.base_publisher import AnyPublisher
 from pubsub_udp.client.checks import check_history
 from pubsub_udp.client.connection_pool import BrokerConnection, ConnectionPool
 from pubsub_udp.client.groups.dead_letters import DeadLetters
@@ -80,7 +81,7 @@ class WindowedClient:
             from pubsub_udp.client.spool import publisher
 
             self.spool = publisher.SpooledPublisher(settings, spool, self.requests, random, self.changed, log)
-        self.publisher = self.spool or Publisher(settings.name, random, self.changed)
+        self.publisher: AnyPublisher = self.spool or Publisher(settings.name, random, self.changed)
         self.publisher.connection_for = self._connection_for
         self.subscriber = Subscriber(self.requests, self.changed)
         self.subscriber.dead_letters_for = lambda topic: DeadLetters(topic, self.publisher, log)

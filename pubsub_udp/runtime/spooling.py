@@ -59,4 +59,4 @@ async def send_what_can_go(runner: ClientRunner) -> None:
         with loop.move_on_after(CHECK_INTERVAL):
             await runner.changed(publisher)
     if publisher.busy:
-        runner.check()  # A wrong key or a damaged spool is more than the want of a broker.
+        runner.check()  # An absent broker is no error here, but a wrong key or a damaged spool is.

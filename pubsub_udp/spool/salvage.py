@@ -18,6 +18,7 @@ from pubsub_udp.spool.schema import DATABASE, PAGE_SIZE, checksum, seed_of, stre
 from pubsub_udp.spool.sqlite import locked
 from pubsub_udp.store.errors import is_unreadable
 from pubsub_udp.store.schema import connect, transaction
+from pubsub_udp.wire.batch import UNKNOWN_COUNT
 
 LARGEST_KEY: Final = (1 << 63) - 1
 PAGE_ROWS: Final = 16
@@ -99,6 +100,8 @@ def _copy(source: sqlite3.Connection, target: sqlite3.Connection) -> tuple[int, 
             target.execute(f"INSERT OR IGNORE INTO {table} VALUES ({', '.join('?' * len(values))})", values)
     streams = {row[0]: StoredStream(*row) for row in target.execute("SELECT * FROM streams")}
     kept = set_aside = previous = 0
+    untold = schema.read_untold(target)
+    damaged: set[str] = set()  # the topics whose last row so far was damaged
     for *fields, expected in _readable_rows(source, "messages", schema.MESSAGE_COLUMNS):
         row = Row(*fields)
         stream = streams.get(stream_number(row.key))
@@ -106,11 +109,17 @@ def _copy(source: sqlite3.Connection, target: sqlite3.Connection) -> tuple[int, 
             contents = stream.topic if stream else "", row.recipient, row.attributes, row.payload
             target.execute("INSERT INTO set_aside VALUES (NULL, ?, 'damaged on the disk', ?, ?, ?)", contents)
             set_aside += 1
+            damaged.update([stream.topic] if stream else [])
         elif row.key > previous:
             if stream_number(previous) == stream.number and not stream.has_holes:
                 row.dropped = max(row.dropped, row.key - previous - 1)
+                damaged.discard(stream.topic)
+            elif stream.topic in damaged and not row.recipient:
+                row.dropped = UNKNOWN_COUNT
+                damaged.remove(stream.topic)
             target.execute(schema.ADD_MESSAGE, schema.values_of(stream, row))
             kept, previous = kept + 1, row.key
+    schema.write_untold(target, untold | dict.fromkeys(damaged, UNKNOWN_COUNT))
     return kept, set_aside
 
 

@@ -9,7 +9,7 @@ import errno
 import shutil
 import sqlite3
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
@@ -44,13 +44,14 @@ CREATE TABLE messages (
 );
 CREATE TABLE streams (
     key INTEGER PRIMARY KEY, topic TEXT NOT NULL, publisher TEXT NOT NULL, salt INTEGER NOT NULL,
-    boot INTEGER NOT NULL, has_holes INTEGER NOT NULL, sent INTEGER NOT NULL
+    boot INTEGER NOT NULL, has_holes INTEGER NOT NULL, sent INTEGER NOT NULL, new_name TEXT NOT NULL
 );
 CREATE TABLE set_aside (
     key INTEGER PRIMARY KEY, topic TEXT NOT NULL, reason TEXT NOT NULL, recipient BLOB NOT NULL,
     attributes BLOB NOT NULL, payload BLOB NOT NULL
 );
 CREATE TABLE boots (key INTEGER PRIMARY KEY, record BLOB NOT NULL, checksum INTEGER NOT NULL);
+CREATE TABLE untold (key INTEGER PRIMARY KEY, record BLOB NOT NULL, checksum INTEGER NOT NULL);
 CREATE TABLE client (key INTEGER PRIMARY KEY, name TEXT NOT NULL, checksum INTEGER NOT NULL);
 """
 
@@ -68,12 +69,17 @@ MESSAGE_COLUMNS: Final = ", ".join(
     ["key", _TIME, "CAST(ttl_us AS INTEGER)", *_CONTENTS, *_as("INTEGER", "dropped"), WEIGHT, "checksum"]
 )
 STREAM_COLUMNS: Final = ", ".join(
-    ["key", *_as("TEXT", "topic", "publisher"), *_as("INTEGER", "salt", "boot", "has_holes", "sent")]
+    [
+        "key",
+        *_as("TEXT", "topic", "publisher"),
+        *_as("INTEGER", "salt", "boot", "has_holes", "sent"),
+        *_as("TEXT", "new_name"),
+    ]
 )
 SET_ASIDE_COLUMNS: Final = ", ".join(["key", *_as("TEXT", "topic", "reason"), *_CONTENTS])
 RECORD_COLUMNS: Final = {
     table: f"key, {_as('BLOB', column)[0]}, checksum"
-    for table, column in (("boots", "record"), ("client", "name"))
+    for table, column in (("boots", "record"), ("untold", "record"), ("client", "name"))
 }
 ADD_MESSAGE: Final = "INSERT INTO messages VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
 _NUMBERS: Final = struct.Struct(">qdqII")
@@ -149,7 +155,17 @@ def read_contents(database: sqlite3.Connection) -> SpoolContents:
     for record in _sound_records(database, "boots"):
         with suppress(DecodeError):
             boots.append(json.decode(record, type=Boot))
-    return SpoolContents(read_name(database), boots, streams, int(set_aside_weight))
+    return SpoolContents(read_name(database), boots, streams, int(set_aside_weight), read_untold(database))
+
+
+def read_untold(database: sqlite3.Connection) -> dict[str, int]:
+    records = _sound_records(database, "untold")
+    return json.decode(records[0], type=dict[str, int]) if records and records[0] else {}
+
+
+def write_untold(database: sqlite3.Connection, untold: Mapping[str, int]) -> None:
+    record = json.encode(untold)
+    database.execute("REPLACE INTO untold VALUES (1, ?, ?)", (record, crc32(record)))
 
 
 def read_name(database: sqlite3.Connection) -> str | None:

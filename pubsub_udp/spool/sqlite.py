@@ -16,7 +16,7 @@ from zlib import crc32
 from msgspec import json
 
 from pubsub_udp.client.spool.boots import Boot
-from pubsub_udp.client.spool.storage import LAST_INDEX, Row, SpoolContents, StoredStream
+from pubsub_udp.client.spool.storage import LAST_INDEX, LostCounts, Row, SpoolContents, StoredStream
 from pubsub_udp.errors import SpoolError, StoreError
 from pubsub_udp.spool import schema
 from pubsub_udp.spool.reserve import Reserve
@@ -31,6 +31,7 @@ LOG_SHARE: Final = 0.875  # The write-ahead log is emptied when it has grown to 
 SPARE_PAGES: Final = 8  # Adding a row may split a page at each level of the tree.
 _READ: Final = f"SELECT {schema.MESSAGE_COLUMNS} FROM messages WHERE key > ? AND key <= ? LIMIT ?"
 _DELETE: Final = "DELETE FROM messages WHERE key BETWEEN ? AND ?"
+_ADD_DROPPED: Final = "UPDATE messages SET dropped = dropped + ?2, checksum = checksum + ?2 WHERE key = ?1"
 _DELETE_SOME: Final = (
     "DELETE FROM messages WHERE key IN (SELECT key FROM messages WHERE key BETWEEN ? AND ? LIMIT 32)"
 )
@@ -88,9 +89,9 @@ class SqliteSpool:
         with explaining(self._folder):
             return schema.read_contents(self._database)
 
-    def add(self, stream: StoredStream, row: Row) -> None:
+    def add(self, stream: StoredStream, row: Row, untold: Mapping[str, int] | None = None) -> None:
         values = schema.values_of(stream, row)
-        if not (self._pending or self._reserve.is_released):
+        if untold is None and not (self._pending or self._reserve.is_released):
             try:
                 self._database.execute(ADD_MESSAGE, values)
                 return
@@ -98,7 +99,12 @@ class SqliteSpool:
                 self._recover_from(error)
         with explaining(self._folder):
             self._require_room(row.weight)
-        self._write(lambda: self._database.execute(ADD_MESSAGE, values))
+        self._write(lambda: self._insert(values, untold))
+
+    def _insert(self, values: Sequence[object], untold: Mapping[str, int] | None) -> None:
+        self._database.execute(ADD_MESSAGE, values)
+        if untold is not None:
+            schema.write_untold(self._database, untold)
 
     def read(self, stream: StoredStream, after: int, count: int, size: float) -> list[Row]:
         rows: list[Row] = []
@@ -130,9 +136,10 @@ class SqliteSpool:
         values = stream.topic, stream.publisher, stream.salt, stream.boot, stream.has_holes, stream.sent
         self._note(
             ("stream", stream.number),
-            "REPLACE INTO streams VALUES (?, ?, ?, ?, ?, ?, ?)",
+            "REPLACE INTO streams VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             stream.number,
             *values,
+            stream.new_name,
         )
 
     def remove_stream(self, stream: StoredStream) -> None:
@@ -144,14 +151,13 @@ class SqliteSpool:
     def drop(self, keys: Sequence[int], counts: Mapping[int, int]) -> None:
         def change() -> None:
             self._database.executemany("DELETE FROM messages WHERE key = ?", [(key,) for key in keys])
-            self._database.executemany(
-                "UPDATE messages SET dropped = dropped + ?2, checksum = checksum + ?2 WHERE key = ?1",
-                counts.items(),
-            )
+            self._database.executemany(_ADD_DROPPED, counts.items())
 
         self._write(change)
 
-    def set_aside(self, stream: StoredStream, first: int, last: int, reason: str) -> None:
+    def set_aside(
+        self, stream: StoredStream, first: int, last: int, reason: str, lost: LostCounts | None
+    ) -> None:
         def change() -> None:
             self._database.execute(
                 f"INSERT INTO set_aside SELECT NULL, ?, ?, {schema.CONTENT_COLUMNS} FROM messages"
@@ -159,6 +165,9 @@ class SqliteSpool:
                 (stream.topic, reason, first, last),
             )
             self._database.execute(_DELETE, (first, last))
+            if lost:
+                self._database.executemany(_ADD_DROPPED, lost.by_key.items())
+                schema.write_untold(self._database, lost.untold)
 
         self._write(change)
 

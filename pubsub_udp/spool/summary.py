@@ -10,6 +10,7 @@ from pubsub_udp.client.spool.boots import Boot
 from pubsub_udp.client.spool.storage import LAST_INDEX, ROW_OVERHEAD, StoredStream
 from pubsub_udp.spool import schema
 from pubsub_udp.wire.attributes import Attributes, decode_attributes
+from pubsub_udp.wire.batch import UNKNOWN_COUNT
 
 
 @dataclass
@@ -18,7 +19,7 @@ class TopicSummary:
     oldest: float | None  # in seconds since the epoch, or None if the clock was unset
     messages: int = 0
     bytes: int = 0
-    dropped: int = 0  # Subscribers have yet to be told of so many.
+    dropped: int = 0  # Subscribers have yet to be told of at least so many.
 
 
 @dataclass
@@ -56,7 +57,7 @@ def summarize(folder: Path) -> Summary:
             topic = topics.setdefault(stream.topic, TopicSummary(stream.topic, oldest))
             topic.messages += stream.count
             topic.bytes += stream.weight - stream.count * ROW_OVERHEAD
-            query = "SELECT total(dropped) FROM messages WHERE key BETWEEN ? AND ?"
+            query = f"SELECT total(dropped % {UNKNOWN_COUNT}) FROM messages WHERE key BETWEEN ? AND ?"
             topic.dropped += int(
                 database.execute(query, (stream.key(0), stream.key(LAST_INDEX))).fetchone()[0]
             )

@@ -25,6 +25,7 @@ HAS_RECIPIENT: Final = 0x08
 TIME_UNCERTAIN: Final = 0x10
 HAS_DROPPED: Final = 0x20
 MAX_INDEX: Final = (1 << 64) - 1
+UNKNOWN_COUNT: Final = 1 << 40  # This is the highest `dropped`, and says that the spool cannot tell how many.
 
 BATCH_HEAD: Final = Struct(
     "stream" / Int64ub,
@@ -67,6 +68,11 @@ class DeliveryOptions(NamedTuple):
     # A spool has dropped so many messages just before the batch's first. They had its topic and its
     # recipient, and may have been of earlier streams.
     dropped: int = 0
+
+    @property
+    def dropped_count(self) -> int:
+        """Return `dropped` as a gap counts it, which is 0 if it is unknown."""
+        return self.dropped % UNKNOWN_COUNT
 
 
 PLAIN: Final = DeliveryOptions()
@@ -225,4 +231,6 @@ def _parse_handling(trailer: bytes, options: int) -> DeliveryOptions:
         if len(trailer) < _DROPPED.size:
             raise MalformedPacket("a batch ends inside its count of dropped messages")
         (dropped,) = _DROPPED.unpack_from(trailer)
+        if dropped > UNKNOWN_COUNT:
+            raise MalformedPacket("a batch's count of dropped messages is too large")
     return DeliveryOptions(ttl_us, recipient, bool(options & TIME_UNCERTAIN), dropped)

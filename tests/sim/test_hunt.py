@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from pubsub_udp.broker.cluster import PresenceEvent
@@ -9,6 +11,9 @@ from pubsub_udp.broker.log.storage import StorageQueue
 from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.client import inbox
 from pubsub_udp.client.message import Gap
+from pubsub_udp.client.spool.boots import Shift
+from pubsub_udp.client.spool.publisher import SpooledPublisher
+from pubsub_udp.client.spool.topic import SpooledTopic
 from pubsub_udp.cluster.ring.capacity import Capacities
 from pubsub_udp.cluster.tree.catch_up import CatchUp
 from pubsub_udp.cluster.tree.cluster import TreeCluster
@@ -19,6 +24,7 @@ from pubsub_udp.sim.hunt.storage_scenarios import fill_disks, restart_with_anoth
 from pubsub_udp.sim.hunt.trial import Trial
 from pubsub_udp.sim.hunt.workload import ReportedGap
 from pubsub_udp.sim.promises import BrokenPromise
+from pubsub_udp.spool.sqlite import SqliteSpool
 from pubsub_udp.store.clock import StoreClock
 from pubsub_udp.transport.confirmations import Confirmations
 from pubsub_udp.transport.credit import CreditWindow
@@ -194,6 +200,33 @@ def forget_what_a_dead_member_held(patch):
     patch.setattr(Dispatcher, "_take_back_all", acknowledge_all)
 
 
+def drop_from_a_spool_in_silence(patch):
+    drop = SqliteSpool.drop
+    patch.setattr(SqliteSpool, "drop", lambda self, keys, counts: drop(self, keys, {}))
+
+
+def resend_a_spool_as_another_stream(patch):
+    prepare, numbers = SpooledTopic.prepare_oldest, itertools.count()
+
+    def prepare_with_a_new_id(self):
+        prepare(self)
+        self.id ^= next(numbers)
+
+    patch.setattr(SpooledTopic, "prepare_oldest", prepare_with_a_new_id)
+
+
+def misdate_earlier_boots(patch):
+    patch.setattr(
+        SpooledPublisher,
+        "shift_of",
+        lambda self, stream: Shift(-60.0 * (self._clock.boot.number - stream.boot), False),
+    )
+
+
+def is_alone_without_keys_or_a_store(plan):
+    return plan.shape == "alone" and not (plan.is_sealed or plan.has_stores)
+
+
 def has_near_horizons_in_a_network(plan):
     return plan.is_routed and plan.horizons is NEAR
 
@@ -224,12 +257,18 @@ PLANTED = [
         lambda plan: plan.is_routed and plan.has_stores,
     ),
     (forget_what_a_dead_member_held, "at least once", lambda plan: plan.shape == "alone"),
+    (drop_from_a_spool_in_silence, "^spooled: ", is_alone_without_keys_or_a_store),
+    (resend_a_spool_as_another_stream, "^spooled: ", is_alone_without_keys_or_a_store),
+    (misdate_earlier_boots, "^spooled: ", is_alone_without_keys_or_a_store),
     (queue_without_reserving, "assertion in take_job", lambda plan: plan.has_stores),
 ]
 
 # The search for these starts at a seed that has caught them, because the seeds before it take long.
 FIRST_SEEDS = {
     believe_the_wall_clock: 204,
+    drop_from_a_spool_in_silence: 80,
+    resend_a_spool_as_another_stream: 55,
+    misdate_earlier_boots: 45,
     store_a_peers_messages_without_room: 580,
 }
 
@@ -246,5 +285,7 @@ def test_a_planted_bug_is_caught_by_its_checker(plant, promise, suits, monkeypat
     with pytest.raises(BrokenPromise, match=promise):
         first = FIRST_SEEDS.get(plant, 0)
         for trial in map(Trial, [*range(first, 2000), *range(first)]):
+            if promise == "^spooled: ":
+                trial.features = ["spool"]
             if suits(trial.plan) and NEEDED_SCENARIOS.get(plant, set()) <= set(trial.scenarios):
                 trial.run()

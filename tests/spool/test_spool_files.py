@@ -3,8 +3,10 @@ from contextlib import closing
 
 import pytest
 
+from pubsub_udp.client.groups.options import GroupOptions
 from pubsub_udp.client.spool.storage import Row, StoredStream
 from pubsub_udp.errors import SpoolError, SpoolFull, Unconfirmed
+from pubsub_udp.sim.workers import Worker
 from pubsub_udp.spool.reserve import RESERVE
 from pubsub_udp.spool.salvage import salvage
 from pubsub_udp.spool.schema import DATABASE, PAGE_SIZE
@@ -145,3 +147,42 @@ def test_the_power_safe_setting_syncs_each_message(tmp_path, syncs, level):
             storage.save_stream(stream)
             storage.add(stream, Row(stream.key(index), 0.0, None, b"", b"", b"x", 0, 65))
     assert at_inserts == [level, level]
+
+
+def damage_rows(sensor, condition):
+    with closing(sqlite3.connect(sensor.folder / DATABASE)) as database, database:
+        assert database.execute(f"UPDATE messages SET payload = x'21' WHERE {condition}").rowcount
+
+
+@pytest.mark.parametrize(("is_salvaged", "count"), [(False, 1), (True, None)])
+def test_a_damaged_last_message_is_reported_once_by_a_later_opening(tmp_path, is_salvaged, count):
+    field, reader, sensor, _ = closed_spool(tmp_path, 3)
+    damage_rows(sensor, "key = (SELECT max(key) FROM messages)")
+    if is_salvaged:
+        salvage(sensor.folder)
+    for payloads in ([], [b"3"], [b"4"]):
+        sensor.start()
+        publish(sensor, "t", payloads)
+        field.drain(sensor)
+        sensor.kill()
+    assert numbers(reader.messages) == [0, 1, 3, 4] and told(reader) == [("dropped from spool", count)]
+
+
+@pytest.mark.parametrize("is_salvaged", [False, True])
+@pytest.mark.parametrize("condition", ["dropped > 0", "length(recipient) > 0"])
+def test_a_damaged_count_or_recipient_gives_a_gap_without_a_count(tmp_path, condition, is_salvaged):
+    field = Field()
+    reader = field.client("reader", "b").subscribe("t")
+    worker = Worker(field, field.client("w", "b"), "t", GroupOptions("g", "manual"))
+    sensor = field.offline_sensor(tmp_path, size=2000)
+    publish(sensor, "t", numbered(0, 100 if "dropped" in condition else 1))
+    sensor.publish("t", b"100", to=None if "dropped" in condition else "other")
+    publish(sensor, "t", [b"101"])
+    sensor.kill()
+    damage_rows(sensor, condition)
+    if is_salvaged:
+        salvage(sensor.folder)
+    sensor.start()
+    field.drain(sensor)
+    assert told(reader) == told(worker) == [("dropped from spool", None)]
+    assert numbers(reader.messages)[-1] == 101

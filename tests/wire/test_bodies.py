@@ -185,7 +185,7 @@ def test_sixty_bytes_of_an_ack_hold_its_totals():
         st.none() | st.integers(0, 2**64 - 1),
         st.none() | st.text("aü", max_size=9),
         st.booleans(),
-        st.integers(0, 2**64 - 1),
+        st.integers(0, batch.UNKNOWN_COUNT),
     ),
 )
 def test_a_batch_agrees_with_construct(messages, with_attributes, with_delays, handling):

@@ -155,7 +155,7 @@ class Source:
         if cursor.told_before >= head.first:
             return None
         cursor.told_before = head.first
-        return GapNotice(GapReason.SPOOL, missed=head.handling.dropped, publisher=head.publisher)
+        return GapNotice(GapReason.SPOOL, missed=head.handling.dropped_count, publisher=head.publisher)
 
     def _hole_before(self, item: Item, now: float) -> GapNotice | None:
         """Return a gap if a stream has skipped messages, since no member sees enough of it to notice."""

@@ -6,9 +6,9 @@ The client does this and not the broker, since it reaches every member of a ring
 from collections import deque
 from contextlib import suppress
 
+from pubsub_udp.client.base_publisher import AnyPublisher
 from pubsub_udp.client.failures import FlushMark
 from pubsub_udp.client.message import Message
-from pubsub_udp.client.publisher import Publisher
 from pubsub_udp.errors import MessageTooLarge
 from pubsub_udp.transport.node import Logger
 from pubsub_udp.wire.attributes import Attributes, encode_attributes
@@ -16,7 +16,7 @@ from pubsub_udp.wire.control import MessageRange
 
 
 class DeadLetters:
-    def __init__(self, topic: str, publisher: Publisher, log: Logger) -> None:
+    def __init__(self, topic: str, publisher: AnyPublisher, log: Logger) -> None:
         self._topic = topic
         self._publisher = publisher
         self._log = log

@@ -1,56 +1,43 @@
 """The spooled publisher writes each message to storage, and sends from there until the broker confirms it.
 
-Each opening begins new streams. A power cut can roll the spool back, and if an old stream went on, its new
-messages would get indices that the broker has seen and drops as repeats. No message fails for its age, since
-a broker with a store keeps the cursors of spooled streams.
+No message fails for its age, since a broker with a store keeps the cursors of spooled streams.
 
 A topic that the broker refuses is *parked*: its messages stay, the other topics go on, and it asks again from
-time to time. A message that can never be delivered, since it is damaged or its recipient is not there, is
-*set aside* on the disk, and its topic goes on. Both are logged, and make `flush` fail.
+time to time. That is logged, and makes `flush` fail.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from itertools import takewhile
 from math import inf
 from random import Random
 from typing import Final, NamedTuple
 
+from pubsub_udp.client.base_publisher import BasePublisher
 from pubsub_udp.client.checks import Payload, as_body, check_advertised, handling_of
-from pubsub_udp.client.failures import FlushMark, unconfirmed
+from pubsub_udp.client.failures import FlushMark
 from pubsub_udp.client.outcomes import explain
-from pubsub_udp.client.publisher import MAX_STREAMS, Publisher
+from pubsub_udp.client.publisher import MAX_STREAMS
 from pubsub_udp.client.requests import Requests
 from pubsub_udp.client.settings import ClientSettings
-from pubsub_udp.client.spool.backlog import Backlog
 from pubsub_udp.client.spool.boots import Shift
 from pubsub_udp.client.spool.clock import SpoolClock
-from pubsub_udp.client.spool.dropping import drop_oldest
+from pubsub_udp.client.spool.inventory import Inventory
 from pubsub_udp.client.spool.options import SpoolOptions
-from pubsub_udp.client.spool.storage import (
-    LAST_INDEX,
-    STREAM_OVERHEAD,
-    Row,
-    SpoolStorage,
-    StoredStream,
-    weight_of,
-)
-from pubsub_udp.client.stream import MESSAGES_PER_BATCH, Stream
-from pubsub_udp.errors import SpoolError, SpoolFull, Unconfirmed, UnconfirmedMessage
+from pubsub_udp.client.spool.set_aside import SetAside
+from pubsub_udp.client.spool.size_limit import SizeLimit
+from pubsub_udp.client.spool.storage import LAST_INDEX, Row, SpoolStorage, StoredStream, weight_of
+from pubsub_udp.client.spool.topic import SpooledTopic
+from pubsub_udp.errors import SpoolError, SpoolFull, Unconfirmed
 from pubsub_udp.text import counted
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.node import NEVER, Logger
-from pubsub_udp.wire.attributes import Value, decode_attributes, encode_attributes
+from pubsub_udp.wire.attributes import Value, encode_attributes
 from pubsub_udp.wire.control import Code, Outcome
 from pubsub_udp.wire.header import MAX_DATAGRAM, MAX_MESSAGE, MAX_NICE
 
 RETRY_INTERVAL: Final = 60.0
-WARNING_INTERVAL: Final = 600.0
 SENT_SHARE: Final = 1 / 4  # What is sent cannot be dropped, so it may take only this share of the spool.
-# A full spool frees this share of itself at a time, but at most so many bytes, which saves commits.
-DROPPED_SHARE: Final = 1 / 64
-MOST_DROPPED: Final = 64 << 10
-DAMAGED_AT_ONCE: Final = 1 << 20  # bytes
+LASTING_REFUSALS: Final = (Code.DENIED, Code.NO_SUCH_TOPIC, Code.INVALID)
 
 
 class Spool(NamedTuple):
@@ -63,7 +50,7 @@ class Spool(NamedTuple):
     opened_at: float
 
 
-class SpooledPublisher(Publisher):
+class SpooledPublisher(BasePublisher[SpooledTopic]):
     def __init__(
         self,
         settings: ClientSettings,
@@ -73,7 +60,7 @@ class SpooledPublisher(Publisher):
         changed: set[object],
         log: Logger,
     ) -> None:
-        super().__init__(settings.name, random, changed)
+        super().__init__(random, changed)
         self.failure: SpoolError | None = None  # This is set when the spool cannot be used any more.
         self.deadline = NEVER
         self.opened_at = spool.opened_at
@@ -83,31 +70,28 @@ class SpooledPublisher(Publisher):
         self._options = spool.options
         self._requests = requests
         self._log = log
-        self._backlogs: dict[str, Backlog] = {}
-        self._parked: dict[Backlog, None] = {}
-        self._damaged: dict[Backlog, None] = {}
+        self._parked: dict[SpooledTopic, None] = {}
+        self._damaged: dict[SpooledTopic, None] = {}
         self._retry_at = NEVER
-        self._warned_at = -inf
         contents = storage.load()
         self._clock = SpoolClock(storage, contents, spool.boot_id, spool.wall_clock, spool.opened_at)
         self._clock.on_dated = self._wake_all
-        self._set_aside_weight = self._weight = contents.set_aside_weight
-        self._last_number = max((stream.number for stream in contents.streams), default=0)
+        self._inventory = Inventory(storage, contents, self._streams, random)
+        self._limit = SizeLimit(self._inventory, spool.options, self._tidy, log)
+        self._set_aside = SetAside(self._inventory, self._failures, log)
         storage.save_name(settings.name)
         for stream in contents.streams:
             if stream.count:
-                backlog = self._backlogs.get(stream.topic) or self._add_backlog(stream.topic)
-                backlog.add_stream(stream)
-                self._weight += stream.weight + STREAM_OVERHEAD
-                self.busy[backlog] = None
+                topic = self._streams.get(stream.topic) or self._add_topic(stream.topic)
+                self._inventory.add_stream(topic, stream)
+                self._limit.watch(topic)
+                self.busy[topic] = None
             else:
                 storage.remove_stream(stream)
 
     @property
     def spooled(self) -> int:
-        return sum(backlog.count for backlog in list(self._backlogs.values()))  # Any thread may ask.
-
-    # Taking messages
+        return self._inventory.count
 
     def publish(
         self,
@@ -118,122 +102,55 @@ class SpooledPublisher(Publisher):
         ttl: float | None = None,
         to: str | None = None,
     ) -> bool:
-        """Write the message to the spool, and return False if it has to wait for room."""
-        backlog = self._backlogs.get(topic) if isinstance(topic, str) else None
-        backlog = backlog or self._open_backlog(topic, now)
+        spooled = self._streams.get(topic) if isinstance(topic, str) else None
+        spooled = spooled or self._open(topic, now)
         body = (
             payload if type(payload) is bytes and len(payload) <= MAX_MESSAGE else as_body(payload, "message")
         )
         encoded = encode_attributes(attributes) if attributes else b""
-        if backlog.filters:
-            check_advertised(topic, backlog.filters, attributes or {})
+        if spooled.filters:
+            check_advertised(topic, spooled.filters, attributes or {})
         ttl_us = None if ttl is None and to is None else handling_of(ttl, to).ttl_us
         recipient = to.encode() if to else b""
-        stream = backlog.current
+        inventory, stream = self._inventory, spooled.current
         if stream is None or stream.last == LAST_INDEX:
-            stream = self._begin_stream(backlog, now)
+            stream = inventory.begin_stream(spooled, self._settings.name, self._clock.boot.number)
+            self._tidy(spooled, now)
         weight = weight_of(recipient, encoded, body)
-        if self._weight + weight > self._options.size and not self._make_room(backlog, weight, now):
-            return False
-        if (to or backlog.has_holes) and not stream.has_holes:
-            stream.has_holes = True
-            self._storage.save_stream(stream)
-        dropped = 0 if to else backlog.lost
-        self._storage.add(
-            stream, Row(stream.key(stream.last + 1), now, ttl_us, recipient, encoded, body, dropped, weight)
-        )
-        backlog.note_added(stream, weight)
-        backlog.lost -= dropped
-        backlog.used_at = now
-        self._weight += weight
-        if backlog not in self._parked:
-            self.busy[backlog] = None
-            self._wake(backlog)
+        if inventory.weight + weight > self._options.size:
+            self._close_topics([each for each in self._idle_topics() if each is not spooled], now)
+            if not self._limit.make_room(spooled, weight, now):
+                return False
+        row = Row(stream.key(stream.last + 1), now, ttl_us, recipient, encoded, body, 0, weight)
+        inventory.append(spooled, stream, row)
+        self._limit.watch(spooled)
+        if spooled not in self._parked:
+            self.busy[spooled] = None
+            self._wake(spooled)
         return True
 
-    def _open_backlog(self, topic: str, now: float) -> Backlog:
-        self.check_topic(topic)
-        if len(self._backlogs) >= MAX_STREAMS:
-            idle = [each for each in self._backlogs.values() if not each.count]
-            if not idle:
+    def _open(self, name: str, now: float) -> SpooledTopic:
+        self.check_topic(name)
+        if len(self._streams) >= MAX_STREAMS:
+            if not (idle := self._idle_topics()):
                 raise SpoolFull(f"{self.title} holds {MAX_STREAMS:,} topics, its limit; use fewer topics")
-            self._close_backlogs(sorted(idle, key=lambda each: each.used_at)[: MAX_STREAMS // 4], now)
-        return self._add_backlog(topic)
+            self._close_topics(sorted(idle, key=lambda each: each.used_at)[: MAX_STREAMS // 4], now)
+        return self._add_topic(name)
 
-    def _add_backlog(self, topic: str) -> Backlog:
-        backlog = self._streams[topic] = self._backlogs[topic] = Backlog(topic, self._storage, self)
-        self._apply_advertisement(backlog)
-        return backlog
+    def _add_topic(self, name: str) -> SpooledTopic:
+        topic = self._streams[name] = SpooledTopic(name, self._storage, self)
+        self._apply_advertisement(topic)
+        return topic
 
-    def _close_backlogs(self, idle: Sequence[Backlog], now: float) -> None:
-        for backlog in idle:
-            backlog.current = None
-            self._tidy(backlog, now)
-            self._retire(backlog, now)
-            del self._backlogs[backlog.topic]
+    def _idle_topics(self) -> list[SpooledTopic]:
+        return [each for each in self._streams.values() if not each.count]
 
-    def _begin_stream(self, backlog: Backlog, now: float) -> StoredStream:
-        self._last_number += 1
-        salt, boot = self._random.getrandbits(63), self._clock.boot.number
-        stream = backlog.current = StoredStream(
-            self._last_number, backlog.topic, self._settings.name, salt, boot
-        )
-        self._storage.save_stream(stream)
-        backlog.add_stream(stream)
-        self._weight += STREAM_OVERHEAD
-        self._tidy(backlog, now)
-        return stream
-
-    # The size limit
-
-    def _make_room(self, backlog: Backlog, weight: int, now: float) -> bool:
-        """Return whether there is room now. Raise `SpoolFull` unless it makes sense to wait for it."""
-        size, overflow = self._options.size, self._options.overflow
-        if weight + STREAM_OVERHEAD > size:
-            raise SpoolFull(
-                f"the message is larger than {self.title}, which holds {size:,.0f} bytes;"
-                " raise --spool-size (spool_size=)"
-            )
-        others = [each for each in self._backlogs.values() if each is not backlog]
-        self._close_backlogs([each for each in others if not each.count and not each.lost], now)
-        room, spare = size - weight, min(size * DROPPED_SHARE, MOST_DROPPED)
-        if self._weight > room and self._set_aside_weight:
-            self._discard_set_aside(self._weight - room + spare)
-        # What the broker refuses would never leave, so it has to give way under any choice.
-        if self._weight > room and (overflow == "drop" or not backlog.refusal):
-            self._drop([each for each in others if each.refusal], self._weight - room + spare, now)
-        if self._weight > room and overflow == "drop":
-            self._drop(list(self._backlogs.values()), self._weight - room + spare, now)
-        if self._weight <= room:
-            return True
-        if overflow == "wait" and not backlog.refusal:
-            return False
-        if overflow == "drop" and any(
-            each.in_flight and not each.refusal for each in self._backlogs.values()
-        ):
-            return False
-        cause = f", and {backlog.refusal}" if backlog.refusal else ""
-        raise SpoolFull(
-            f"{self.title} is full, with {counted(self.spooled, 'message')}{cause};"
-            " send them to a broker, or raise --spool-size (spool_size=)"
-        )
-
-    def _discard_set_aside(self, weight: float) -> None:
-        count, freed = self._storage.discard_set_aside(weight)
-        self._set_aside_weight -= freed
-        self._weight -= freed
-        self._log.warning("%s is full, and deletes %s set aside", self.title, counted(count, "message"))
-
-    def _drop(self, backlogs: Sequence[Backlog], weight: float, now: float) -> None:
-        dropped = drop_oldest(self._storage, backlogs, weight)
-        self._weight -= sum(each.weight for each in dropped)
-        for backlog, stream in {(each.backlog, each.stream): None for each in dropped}:
-            if stream.number in backlog.streams and stream is not backlog.oldest:
-                self._remove_if_finished(backlog, stream)
-            self._tidy(backlog, now)
-        if dropped and now >= self._warned_at + WARNING_INTERVAL:
-            self._warned_at = now
-            self._log.warning("%s is full, and drops its oldest messages; subscribers get a gap", self.title)
+    def _close_topics(self, idle: Sequence[SpooledTopic], now: float) -> None:
+        for topic in idle:
+            topic.current = None
+            self._tidy(topic, now)
+            self._retire(topic, now)
+        self._limit.forget_closed_topics()
 
     # Sending
 
@@ -243,8 +160,8 @@ class SpooledPublisher(Publisher):
     def shift_of(self, stream: StoredStream) -> Shift:
         return self._clock.shifts[stream.boot]
 
-    def on_damaged(self, backlog: Backlog) -> None:
-        self._damaged[backlog], self.deadline = None, -inf
+    def on_damaged(self, topic: SpooledTopic) -> None:
+        self._damaged[topic], self.deadline = None, -inf
 
     def on_error(self, error: SpoolError) -> None:
         self.failure, self.deadline = self.failure or error, -inf
@@ -253,81 +170,92 @@ class SpooledPublisher(Publisher):
         try:
             self._clock.poll(self._requests, now)
             while self._damaged:
-                self._set_aside_damaged(self._damaged.popitem()[0], now)
+                self._set_aside.damaged(topic := self._damaged.popitem()[0])
+                self._changed.add(self)
+                self._tidy(topic, now)
         except SpoolError as error:
             self.on_error(error)
         if now >= self._retry_at:
             self._retry_at = NEVER
+            if not all(each.is_forbidden for each in self._parked):
+                for topic in self._idle_topics():  # Their channels count against the broker's limits.
+                    self._end_channel(topic, now)
             self._unpark(None)
         self.deadline = self._retry_at
 
     def on_outcome(self, connection: Connection, channel: int, outcome: Outcome, now: float) -> None:
-        if stream := self._by_channel.get((connection, channel)):
+        if topic := self._by_channel.get((connection, channel)):
             try:
-                self._on_outcome(self._backlogs[stream.topic], outcome, now)
+                if freed := topic.confirm(outcome.request):
+                    self._inventory.weight -= freed
+                    self.confirmations += 1
+                    self._changed.add(self)
+                if outcome.code != Code.OK:
+                    self._on_refusal(topic, outcome, now)
+                self._tidy(topic, now)
             except SpoolError as error:
                 self.on_error(error)
 
-    def _on_outcome(self, backlog: Backlog, outcome: Outcome, now: float) -> None:
-        if freed := backlog.confirm(outcome.request):
-            self._weight -= freed
-            self.confirmations += 1
-            backlog.is_refused, backlog.refusal = False, ""
-            self._changed.add(self)
-        if outcome.code != Code.OK:
-            refused = backlog.in_flight[0].messages if backlog.in_flight else 0
-            self._end_channel(backlog, now)
-            backlog.rewind()
-            cause = str(explain(outcome, backlog.topic))
-            if outcome.code == Code.UNAVAILABLE:
-                backlog.is_refused, self._refused[backlog] = True, None
-            elif outcome.code == Code.NO_SUCH_CLIENT and refused:
-                self._set_aside(backlog, backlog.first_rows(refused), cause)
-            elif outcome.code == Code.INVALID and backlog.name != self._settings.name:
-                # The broker is of an earlier release, or the key may not go by the name of that opening.
-                backlog.send_as(self._settings.name, keeps_id=self._settings.secret is None)
-            elif backlog.count:
-                self._park(backlog, cause, now)
-        self._tidy(backlog, now)
+    def _on_refusal(self, topic: SpooledTopic, outcome: Outcome, now: float) -> None:
+        has_sent, sent_earlier = bool(topic.in_flight), topic.sent_earlier
+        self._end_channel(topic, now)
+        topic.rewind()
+        cause = str(explain(outcome, topic.topic))
+        if outcome.code == Code.UNAVAILABLE:
+            topic.is_refused, self._refused[topic] = True, None
+            return
+        self._changed.add(self)
+        if outcome.code == Code.NO_SUCH_CLIENT and has_sent:
+            topic.is_probing = True
+            self._set_aside.for_absent_recipient(topic, cause)
+        elif outcome.code == Code.INVALID and topic.name != self._settings.name:
+            # The broker is of an earlier release, or the key may not go by the name of that opening.
+            self._send_under_own_name(topic, sent_earlier)
+        elif topic.count:
+            topic.is_probing, topic.is_forbidden = True, outcome.code in LASTING_REFUSALS
+            self._park(topic, cause, now)
+        self._limit.watch(topic)
 
-    def _tidy(self, backlog: Backlog, now: float) -> None:
+    def _send_under_own_name(self, topic: SpooledTopic, sent_earlier: int) -> None:
+        """Without keys the stream keeps its id. With keys, a broker requires the id of the new name."""
+        if self._settings.secret is None:
+            topic.name = self._settings.name
+        else:
+            self._set_aside.sent_under_old_name(topic, sent_earlier)
+            topic.rename_oldest(self._settings.name)
+
+    def _tidy(self, topic: SpooledTopic, now: float) -> None:
         """Go on with the next stream if the oldest is finished, and wake the channel or let it rest."""
-        while backlog.streams and self._remove_if_finished(backlog, backlog.oldest):
-            self._end_channel(backlog, now)
-            if backlog.streams:
-                backlog.send_as(backlog.oldest.publisher)
-        if not backlog.count:
-            self.busy.pop(backlog, None)
-            self._parked.pop(backlog, None)
-            if backlog.nice:  # The topic's next message is fresh, and gets a channel of the usual priority.
-                self._end_channel(backlog, now)
-        elif backlog in self.busy:
-            self._wake(backlog)
+        while topic.streams and self._inventory.remove_if_finished(topic, topic.oldest):
+            self._end_channel(topic, now)
+            if topic.streams:
+                topic.prepare_oldest()
+        if not topic.count:
+            self.busy.pop(topic, None)
+            self._parked.pop(topic, None)
+            if topic.nice:  # The topic's next message is fresh, and gets a channel of the usual priority.
+                self._end_channel(topic, now)
+        elif topic in self.busy:
+            self._wake(topic)
 
-    def _remove_if_finished(self, backlog: Backlog, stream: StoredStream) -> bool:
-        if stream.count or stream is backlog.current:
-            return False
-        del backlog.streams[stream.number]
-        self._weight -= STREAM_OVERHEAD
-        self._storage.remove_stream(stream)
-        return True
-
-    def _wake(self, stream: Stream) -> None:
+    def _wake(self, stream: SpooledTopic) -> None:
         if stream.channel is None:
-            backlog = self._backlogs[stream.topic]
-            if backlog.oldest.boot not in self._clock.shifts:
+            if stream.oldest.boot not in self._clock.shifts:
                 return
             # A long backlog gives way, so that a fresh message does not wait even for many of them.
-            backlog.nice = MAX_NICE if backlog.count > 1 and backlog.weight > MAX_DATAGRAM else 0
+            stream.nice = MAX_NICE if stream.count > 1 and stream.weight > MAX_DATAGRAM else 0
+            # If the broker refuses the old name and that answer is lost, only one message is in doubt.
+            stream.is_probing |= stream.name != self._settings.name and self._settings.secret is not None
         super()._wake(stream)
 
     def _wake_all(self) -> None:
-        for stream in self.busy:
-            self._wake(stream)
+        for topic in self.busy:
+            self._wake(topic)
 
     def reroute(self, now: float) -> None:
+        self._leave_old_connections(now)
         self._unpark(None)
-        super().reroute(now)
+        self._wake_all()
 
     def close(self, now: float) -> None:
         """Record how the clocks stand. Nothing is lost without this."""
@@ -335,7 +263,7 @@ class SpooledPublisher(Publisher):
             self._clock.note_wall_clock(now)
             self._clock.save(now)
 
-    # What cannot be sent
+    # Refused topics
 
     def mark(self, topic: str | None = None) -> FlushMark:
         self._unpark(topic)  # Only the broker can say whether it still refuses them.
@@ -348,48 +276,18 @@ class SpooledPublisher(Publisher):
         """Return an error that lists no messages, since publishing them again would deliver them twice."""
         return Unconfirmed(f"{self.title} keeps {counted(count, 'unconfirmed message')}: {cause}")
 
-    def _park(self, backlog: Backlog, cause: str, now: float) -> None:
-        error = self._still_spooled(backlog.count, cause)
-        if cause != backlog.refusal:
+    def _park(self, topic: SpooledTopic, cause: str, now: float) -> None:
+        error = self._still_spooled(topic.count, cause)
+        if cause != topic.refusal:
             self._log.warning("%s", error)
-        self._failures.tell_flushes(backlog, None, error)
-        backlog.refusal, self._parked[backlog] = cause, None
-        self.busy.pop(backlog, None)
+        self._failures.tell_flushes(topic, None, error)
+        topic.refusal, self._parked[topic] = cause, None
+        self.busy.pop(topic, None)
         self._retry_at = min(self._retry_at, now + RETRY_INTERVAL)
         self.deadline = min(self.deadline, self._retry_at)
-        self._changed.add(self)
 
-    def _unpark(self, topic: str | None) -> None:
-        for backlog in [each for each in self._parked if topic in (None, each.topic)]:
-            del self._parked[backlog]
-            self.busy[backlog] = None
-            self._wake(backlog)
-
-    def _set_aside(self, backlog: Backlog, rows: Sequence[Row], cause: str) -> None:
-        """Set aside these rows, which are the backlog's first."""
-        weight = sum(row.weight for row in rows)
-        self._storage.set_aside(backlog.oldest, rows[0].key, rows[-1].key, cause)
-        self._set_aside_weight += weight
-        messages = [
-            UnconfirmedMessage(backlog.topic, row.payload, decode_attributes(row.attributes)) for row in rows
-        ]
-        error = unconfirmed(messages, f"{cause}; set aside in {self.title}, which `pubsub-udp spool` shows")
-        self._log.warning("%s", error)
-        self._failures.replace(backlog, error)
-        backlog.subtract(backlog.oldest, len(rows), weight)
-        backlog.confirmed = rows[-1].key
-        self._changed.add(self)
-
-    def _set_aside_damaged(self, backlog: Backlog, now: float) -> None:
-        first = backlog.first_rows(MESSAGES_PER_BATCH, DAMAGED_AT_ONCE)
-        if not first:
-            raise self._storage.damage("it lacks messages that it had")
-        if rows := list(takewhile(lambda row: row.is_damaged, first)):
-            self._set_aside(backlog, rows, f"damaged on the disk, on {backlog.topic!r}")
-            backlog.lost += len(rows)
-            if later := next(
-                (row for _, row in backlog.rows() if not (row.is_damaged or row.recipient)), None
-            ):
-                self._storage.drop((), {later.key: backlog.lost})
-                backlog.lost = 0
-        self._tidy(backlog, now)
+    def _unpark(self, name: str | None) -> None:
+        for topic in [each for each in self._parked if name in (None, each.topic)]:
+            del self._parked[topic]
+            self.busy[topic] = None
+            self._wake(topic)

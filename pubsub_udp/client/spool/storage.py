@@ -31,6 +31,7 @@ class StoredStream:
     boot: int
     has_holes: bool = False
     sent: int = 0  # The broker may have the messages up to this index.
+    new_name: str = ""  # It is sent under this name and that name's id, since its own was refused.
     # These describe the messages that are left.
     count: int = 0
     weight: int = 0
@@ -51,7 +52,7 @@ class Row(Struct, gc=False):
     recipient: bytes
     attributes: bytes
     payload: bytes
-    dropped: int  # as in a batch
+    dropped: int  # So many messages were dropped just before it. From `UNKNOWN_COUNT` on, nobody knows.
     weight: int
     is_damaged: bool = False
 
@@ -67,6 +68,14 @@ class SpoolContents(NamedTuple):
     boots: list[Boot]  # oldest first
     streams: list[StoredStream]  # oldest first
     set_aside_weight: int
+    untold: dict[str, int]  # By topic, so many lost messages wait for a later one to report them.
+
+
+class LostCounts(NamedTuple):
+    """This says where the count of lost messages is kept, until subscribers are told."""
+
+    by_key: Mapping[int, int]  # These are added to the `dropped` of later messages.
+    untold: Mapping[str, int]  # This replaces `SpoolContents.untold`.
 
 
 class SpoolStorage(Protocol):
@@ -84,8 +93,8 @@ class SpoolStorage(Protocol):
 
     def load(self) -> SpoolContents: ...
 
-    def add(self, stream: StoredStream, row: Row) -> None:
-        """Write the message, and all earlier changes."""
+    def add(self, stream: StoredStream, row: Row, untold: Mapping[str, int] | None = None) -> None:
+        """Write the message and all earlier changes. In the same commit, replace `untold` if it is given."""
 
     def read(self, stream: StoredStream, after: int, count: int, size: float) -> list[Row]:
         """Return at most `count` rows after that key, which weigh at most `size` unless there is just one."""
@@ -105,8 +114,10 @@ class SpoolStorage(Protocol):
     def drop(self, keys: Sequence[int], counts: Mapping[int, int]) -> None:
         """Delete these messages, and in the same commit add to the `dropped` of others, by key."""
 
-    def set_aside(self, stream: StoredStream, first: int, last: int, reason: str) -> None:
-        """Move the messages between these keys to where they are kept, but not sent."""
+    def set_aside(
+        self, stream: StoredStream, first: int, last: int, reason: str, lost: LostCounts | None
+    ) -> None:
+        """Move the messages between these keys to where they are kept but not sent, in one commit."""
 
     def discard_set_aside(self, weight: float) -> tuple[int, int]:
         """Delete the oldest that were set aside until that weight is free. Return their count and weight."""

@@ -1,4 +1,5 @@
 import tracemalloc
+from dataclasses import replace
 
 import pytest
 
@@ -236,3 +237,73 @@ def test_memory_stays_bounded_while_a_backlog_drains(tmp_path):
         assert tracemalloc.get_traced_memory()[1] < 2_000_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("stores", [False, True])
+def test_addressed_messages_that_a_far_broker_refused_unheard_are_not_trimmed_as_repeats(tmp_path, stores):
+    field = Field([("b", "hub")], stores=stores)
+    field.settle()
+    recipient = field.client("reader", "hub")
+    recipient.subscribe("other")
+    sensor = field.sensor(tmp_path)
+    publish(sensor, "t", [b"9"])
+    field.drain(sensor)
+    field.link("b", "probe").cut = True
+    publish(sensor, "t", numbered(0, 3), to="reader")
+    field.run_for(0.5)
+    field.partition("probe", "b")
+    field.run_for(10)
+    reader = recipient.subscribe("t")
+    publish(sensor, "t", numbered(3, 6), to="reader")
+    field.drain(sensor)
+    assert numbers(set_aside_messages(sensor.folder)) + numbers(reader.messages) == list(range(6))
+
+
+def test_many_messages_for_an_absent_recipient_take_few_round_trips(tmp_path):
+    field = Field(stores=False, faults=Faults(delay=0.3))
+    sensor = field.offline_sensor(tmp_path)
+    publish(sensor, "t", numbered(0, 900, 1000), to="nobody")
+    field.partition("probe", "b", cut=False)
+    field.run_until(lambda: not sensor.publisher.spooled, within=60)
+    with pytest.raises(Unconfirmed) as raised:
+        field.flush(sensor)
+    assert numbers(raised.value.messages) == numbers(set_aside_messages(sensor.folder)) == list(range(900))
+
+
+def allow_only(field, own, *names):
+    field.brokers["b"].core.sessions.set_keys(Keyring([MASTER, replace(own, names=names)]), field.now)
+
+
+def test_what_may_have_arrived_under_a_name_that_is_now_forbidden_is_set_aside(tmp_path):
+    own = key("sensor", publish=("t",), names=("old",))
+    field = Field(keys=Keyring([MASTER, own]))
+    reader = field.client("reader", "b", secret=MASTER.secret).subscribe("t")
+    sensor = field.sensor(tmp_path, name="old", secret=own.secret)
+    field.lose_confirmations(sensor, "t", numbered(0, 3))
+    publish(sensor, "t", numbered(3, 5))
+    sensor.kill()
+    allow_only(field, own, "new")
+    sensor.start(name="new")
+    field.drain(sensor)
+    assert numbers(reader.messages) == list(range(5)) and told(reader) == [("dropped from spool", None)]
+    assert numbers(set_aside_messages(sensor.folder)) == [0, 1, 2]
+    with pytest.raises(Unconfirmed, match="as 'old', which the broker now refuses"):
+        field.flush(sensor)
+
+
+def test_a_renamed_stream_keeps_its_new_id_when_the_old_name_is_allowed_again(tmp_path):
+    own = key("sensor", publish=("t",), names=("new",))
+    field = Field(keys=Keyring([MASTER, own]), faults=Faults(delay=0.05))
+    reader = field.client("reader", "b", secret=MASTER.secret).subscribe("t")
+    sensor = field.offline_sensor(tmp_path, name="old", secret=own.secret)
+    publish(sensor, "t", numbered(0, 3))
+    sensor.kill()
+    sensor.start(name="new")
+    field.partition("probe", "b", cut=False)
+    field.run_until(lambda: field.brokers["b"].core.publishing.cursors)
+    sensor.kill()
+    assert summarize(sensor.folder).waiting == 3
+    allow_only(field, own, "old", "new")
+    sensor.start(name="new")
+    field.drain(sensor)
+    assert numbers(reader.messages) == [0, 1, 2] and not reader.gaps

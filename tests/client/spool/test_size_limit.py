@@ -1,3 +1,5 @@
+from contextlib import suppress
+
 import pytest
 
 from pubsub_udp.client.groups.options import GroupOptions
@@ -153,3 +155,35 @@ def test_a_refused_topic_that_has_filled_the_spool_gives_way_to_others(tmp_path)
         sensor.publish("unknown", bytes(100))
     overfill(sensor, 5, "known")
     assert any("drops its oldest" in line for line in field.log.lines)
+
+
+@pytest.mark.parametrize("overflow", ["wait", "refuse"])
+def test_a_topic_that_has_met_a_limit_of_the_broker_loses_nothing_and_gets_its_turn(tmp_path, overflow):
+    field = Field(max_client_topics=1)
+    reader = field.client("reader", "b").subscribe("#")
+    sensor = field.sensor(tmp_path, size=5000, overflow=overflow)
+    overfill(sensor, 1, "first")
+    field.run_for(1)
+    overfill(sensor, 20, "second", start=1)
+    field.run_for(1)
+    assert sensor.publisher.spooled == 20
+    with suppress(SpoolFull):
+        assert not sensor.publish("first", bytes(2000))
+    field.drain(sensor)
+    assert numbers(reader.messages) == list(range(21)) and not reader.gaps
+
+
+def test_a_drop_reads_only_the_topics_that_it_drops_from(tmp_path, monkeypatch):
+    field = Field()
+    reader = field.client("reader", "b").subscribe("#")
+    sensor = field.offline_sensor(tmp_path, size=200_000)
+    read, reads, most = sensor.storage.read, [], 0
+    monkeypatch.setattr(sensor.storage, "read", lambda *given: reads.append(given) or read(*given))
+    for number, payload in enumerate(numbered(0, 1500, 100)):
+        reads.clear()
+        field.now += 0.001
+        assert sensor.publish(f"t{number % 300}", payload)
+        most = max(most, len(reads))
+    assert 0 < most < 50
+    field.drain(sensor)
+    assert sorted(numbers(reader.messages)) == list(range(reader.missed, 1500)) and reader.missed
