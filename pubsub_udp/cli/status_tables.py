@@ -57,7 +57,13 @@ def _network(found: Status) -> Iterator[str]:
         + ("" if network["ready"] else "; the tables are being rebuilt")
     )
     if network["awaited"]:
-        yield f"cut off: {', '.join(network['awaited'])}; {network['kept_bytes']:,} bytes are kept for them"
+        yield f"cut off: {', '.join(network['awaited'])}; {network['kept_bytes']:,} bytes in memory for them"
+    for row in network.get("backlogs", ()):  # A broker of an earlier release lists none.
+        state = "catching up" if row["absent_s"] is None else f"away for {row['absent_s']:,.0f} s"
+        yield (
+            f"backlog for {row['peer']} ({state}): up to {row['messages']:,} message(s)"
+            f" on {row['topics']:,} topic(s), {row['bytes']:,} bytes in the store"
+        )
     if "rendezvous" in network:
         yield f"rendezvous broker: {network['rendezvous']}; {_bloom(network)}"
     if "rendezvous" in network or network["wasted"]:

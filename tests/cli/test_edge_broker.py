@@ -32,3 +32,10 @@ def test_what_an_edge_confirms_alone_reaches_the_hub_after_both_were_killed(cli,
         assert [next(subscription).payload for _ in readings] == readings
         wait_for(lambda: not status(edge)["network"]["backlogs"], "the backlog to be gone")
     assert not gaps
+
+    hub.signal(signal.SIGKILL).wait()
+    cli.run("pub", "sensors/a", "late", "-b", edge.address)
+    assert b"backlog for hub (away for " in cli.run("status", "-b", edge.address).stdout
+    assert b"gave up hub" in cli.run("evict", "--peer", "hub", "-b", edge.address).stderr
+    assert not status(edge)["network"]["backlogs"]
+    assert b"no peer named 'hub' is cut off" in cli.run("evict", "--peer", "hub", "-b", edge.address).stderr
