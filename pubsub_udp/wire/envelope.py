@@ -18,6 +18,7 @@ RECENT: Final = 0x04  # with REPLAYED: from the replay buffer, for brokers that 
 UNNOTICED: Final = 0x08  # with RECENT: a gap only for subscriptions made before a cut was noticed
 BACKLOG: Final = 0x10  # from its origin's store, for the one broker in its marks
 LEAVES_OUT: Final = 0x20  # its marks end with brokers that are behind on its topic, and their count
+LATE: Final = 0x40  # its marks end with `lateness_us`, after those brokers
 MAX_MARKS: Final = 32 << 10
 
 ENVELOPE_TAIL: Final = Struct(
@@ -29,6 +30,7 @@ ENVELOPE_TAIL: Final = Struct(
 )
 _TAIL: Final = struct_of(ENVELOPE_TAIL)
 _COUNT: Final = struct_of(Struct("count" / Int16ub))
+_LATENESS: Final = struct_of(Struct("lateness_us" / Int64ub))
 _BROKER: Final = struct_of(Struct("broker" / Int64ub))
 
 
@@ -38,10 +40,13 @@ class Envelope(NamedTuple):
     stage: int
     nice: int
     marks: bytes = b""  # a batch's Bloom filter, or the brokers that a gap or a backlog is for
+    lateness_us: int = 0  # how long after its publication the origin took a replayed batch
 
 
 def wrap(body: bytes, envelope: Envelope) -> bytes:
-    epoch, origin, stage, nice, marks = envelope
+    epoch, origin, stage, nice, marks, lateness_us = envelope
+    if lateness_us:
+        stage, marks = stage | LATE, marks + _LATENESS.pack(lateness_us)
     return b"".join([body, marks, _TAIL.pack(epoch, origin, stage, nice, len(marks))])
 
 
@@ -51,7 +56,11 @@ def unwrap(record: bytes) -> tuple[bytes, Envelope]:
         epoch, origin, stage, nice, marks_length = _TAIL.unpack_from(record, marks_end)
         if marks_length <= marks_end and MIN_NICE <= nice <= MAX_NICE:
             body_end = marks_end - marks_length
-            return record[:body_end], Envelope(epoch, origin, stage, nice, record[body_end:marks_end])
+            marks, lateness_us = record[body_end:marks_end], 0
+            if stage & LATE and marks_length >= _LATENESS.size:
+                (lateness_us,) = _LATENESS.unpack(marks[-_LATENESS.size :])
+                stage, marks = stage & ~LATE, marks[: -_LATENESS.size]
+            return record[:body_end], Envelope(epoch, origin, stage, nice, marks, lateness_us)
     raise MalformedPacket("a record from a broker has no valid envelope")
 
 

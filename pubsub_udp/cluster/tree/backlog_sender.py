@@ -18,6 +18,7 @@ from pubsub_udp.broker.log.storage import ENTRY_OVERHEAD, Entry, Read
 from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.broker.receipt import Receipt, Then
 from pubsub_udp.cluster.tree.forwarding import Forwarding
+from pubsub_udp.cluster.tree.late_batches import LateBatches, lateness_us
 from pubsub_udp.cluster.tree.local_delivery import EVERY_TOPIC
 from pubsub_udp.cluster.tree.models.model import filter_of
 from pubsub_udp.cluster.tree.outbox import Outbox
@@ -61,11 +62,13 @@ class BacklogSender:
         log: MessageLog,
         outbox: Outbox,
         forwarding: Forwarding,
+        late: LateBatches,
     ) -> None:
         """`was_kept` says whether the logs kept a topic for the peer up to the limits of retention."""
         self.broker = broker
         self.has_work = False
         self._key = key
+        self._late = late
         self._was_kept = was_kept
         self._storage, self._offsets = log.storage, log.peers
         self._outbox = outbox
@@ -172,19 +175,22 @@ class BacklogSender:
             if entry.end > topic.next:
                 size = len(entry.body) + ENTRY_OVERHEAD
                 receipt = self._track(topic, entry.end, size)
-                for part in self._wanted_parts(topic.name, entry, now):
-                    self._forwarding.pass_backlog(
-                        topic.name, part, self._envelope(0, part.nice), None, receipt, now
-                    )
+                for part in self._wanted_parts(topic.name, entry):
+                    envelope = self._envelope(0, part.nice)._replace(lateness_us=lateness_us(part))
+                    self._forwarding.pass_backlog(topic.name, part, envelope, None, receipt, now)
                 receipt.release(now)
         if not entries:
             self._skip_to(topic, asked_to, now)
 
-    def _wanted_parts(self, topic: str, entry: Entry, now: float) -> Iterator[Batch]:
+    def _wanted_parts(self, topic: str, entry: Entry) -> Iterator[Batch]:
         """Leave out what other brokers sent, since they keep it, and what was for one recipient."""
         if not entry.is_own or (head := decode_batch_head(entry.body)).handling.recipient is not None:
             return
-        batch, groups = Batch(head, entry.body, entry.born, now, entry.nice), self._index.groups_for(topic)
+        arrived = max(entry.born, self._late.last_arrival(topic))
+        batch, groups = (
+            Batch(head, entry.body, entry.born, arrived, entry.nice),
+            self._index.groups_for(topic),
+        )
         opened = OpenedBatch(batch)
         if any(opened.is_for_all or group.unfiltered for group in groups):
             yield batch

@@ -26,6 +26,7 @@ from pubsub_udp.cluster.tree.backlog_sender import BacklogSender
 from pubsub_udp.cluster.tree.catch_up import MAX_ABSENT, CatchUp
 from pubsub_udp.cluster.tree.forwarding import Forwarding
 from pubsub_udp.cluster.tree.identities import STORE_BIT, key_of
+from pubsub_udp.cluster.tree.late_batches import LateBatches, lateness_us
 from pubsub_udp.cluster.tree.outbox import Outbox
 from pubsub_udp.cluster.tree.topology import Tree
 from pubsub_udp.cluster.tree.unconfirmed_offsets import UnconfirmedOffsets
@@ -35,9 +36,11 @@ from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import GapReason
 from pubsub_udp.wire.peering import BacklogInterest
 
-NOT_MET: Final = (
-    4 | DURABLE_BIT
-)  # This key stands for the peers that a new store calls and has never reached.
+# The keys under which a log holds offsets for peers. All have DURABLE_BIT, and no durable name.
+#   IN_REACH (1)   all peers in reach together
+#   NOT_MET (5)    the peers that a new store calls and has never reached
+#   any other      one peer, by `key_of` its identity, with STORE_BIT if it has a store
+NOT_MET: Final = 4 | DURABLE_BIT
 
 
 @dataclass
@@ -73,6 +76,7 @@ class Backlogs:
         self._catch_up = catch_up
         self._queries = queries
         self._unconfirmed = UnconfirmedOffsets(core.log, outbox, core.context.jobs)
+        self._late = LateBatches(core.log, self._incarnations.started_at(self._router.tree.own))
         self._senders: dict[int, BacklogSender] = {}  # by incarnation
         self._given_up_at: dict[int, float] = {}  # by key
         self._unlinked: list[Dial] = []
@@ -95,7 +99,7 @@ class Backlogs:
         for each in self._offsets.records():
             if each.key != IN_REACH:
                 peer = self.absent[each.key] = Peer(each.key, each.client, each.record.patterns, each.used_at)
-                peer.gap_before = NEVER if each.record.gap or has_lost_writes else None
+                peer.gap_before = now if each.record.gap or has_lost_writes else None
                 if has_lost_writes:
                     self._save(peer)
         self._unlinked = list(dials)
@@ -108,6 +112,8 @@ class Backlogs:
 
     def on_published(self, topic: str, batch: Batch, now: float) -> None:
         if batch.log_id and topic[0] != "$":
+            if lateness_us(batch):
+                self._late.add(topic, now)
             end = self._unconfirmed.on_published(topic, batch, self.absent)
             for broker in self._outbox.left_out.get(topic, ()):
                 self._senders[broker].on_published(topic, end)
@@ -118,7 +124,11 @@ class Backlogs:
                 self._on_moved_batch(topic, now)
 
     def _on_moved_batch(self, topic: str, now: float) -> None:
-        """Owe a gap for a batch that the log has from its publisher's last broker, which may have lost it."""
+        """Give a gap to the peers that are away or behind, because this batch is in no backlog here.
+
+        Its publisher has moved here and sent it again. The log has it already as a forwarded batch, and
+        the broker that forwarded it may have died before it wrote it.
+        """
         behind = (
             each for each in self._in_reach.values() if each.broker in self._outbox.left_out.get(topic, ())
         )
@@ -282,7 +292,7 @@ class Backlogs:
             self._save(peer)
         if peer.gap_before is not None or self._offsets.topics(peer.key):
             self._senders[broker] = BacklogSender(
-                broker, peer.key, was_kept, self._core.log, self._outbox, self._forwarding
+                broker, peer.key, was_kept, self._core.log, self._outbox, self._forwarding, self._late
             )
 
     def _has_way_to(self, broker: int) -> bool:

@@ -17,7 +17,7 @@ class Downtime:
         self._core = core
         self._local = local
         self._fact = core.log.facts.get(HAS_HAD_PEERS)
-        self.is_unreported = core.log.has_store and self._fact != MAY_MISS
+        self.may_need_gap = core.log.has_store and self._fact != MAY_MISS
         # A lone broker's store also brings back plain subscriptions. Otherwise their clients report a gap.
         self._made_before = now - AGE_MARGIN if self._fact is None else -NEVER
         local.on_queued_gap = self.expect_loss
@@ -30,8 +30,8 @@ class Downtime:
 
     def report(self) -> None:
         """Tell the subscriptions from before this run that they may have missed something."""
-        if self.is_unreported:
-            self.is_unreported = False
+        if self.may_need_gap:
+            self.may_need_gap = False
             self._local.report_unknown_gap(EVERY_TOPIC, made_before=self._made_before)
 
     def on_all_peers_keep(self) -> None:

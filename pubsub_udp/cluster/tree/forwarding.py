@@ -124,7 +124,9 @@ class Forwarding:
         """Send a batch straight to the broker that it was kept for. It yields each link to live batches."""
         for broker in marked_brokers(envelope.marks)[:1]:
             if broker == self.router.tree.own:
-                self.local.deliver_backlog(topic, batch, self._origin_of(envelope), receipt, now)
+                self.local.deliver_backlog(
+                    topic, batch, self._origin_of(envelope), receipt, now, envelope.lateness_us
+                )
             elif (hop := self.router.hop_towards(broker)) and hop is not came_from:
                 self._send(hop, topic, batch._replace(nice=MAX_NICE), envelope, receipt, ())
 
@@ -208,8 +210,12 @@ class Forwarding:
             self.local.note_passed_over(batch.head.stream)
             return False
 
-        deliver = self.local.deliver_replayed if envelope.stage & REPLAYED else self.local.deliver
-        return deliver(topic, batch, self._origin_of(envelope), receipt, now, accepts)
+        origin = self._origin_of(envelope)
+        if envelope.stage & REPLAYED:
+            return self.local.deliver_replayed(
+                topic, batch, origin, receipt, now, accepts, envelope.lateness_us
+            )
+        return self.local.deliver(topic, batch, origin, receipt, now, accepts)
 
     def _origin_of(self, envelope: Envelope) -> int:
         """Count the runs of a broker with a store as one origin, since each goes on where the last ended."""
@@ -255,6 +261,8 @@ class Forwarding:
         left_out: Sequence[int],
     ) -> None:
         neighbour = self.neighbours.at(hop)
+        if envelope.lateness_us and not neighbour.knows_backlogs:
+            envelope = envelope._replace(lateness_us=0)
         if left_out and neighbour.knows_backlogs:
             if batch.head.handling.recipient is None and self._reaches_only(hop, envelope, left_out):
                 return

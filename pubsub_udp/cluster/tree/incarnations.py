@@ -229,7 +229,7 @@ class Incarnations:
         forgetful = list(filter(self._keeps_nothing, self._known.values()))
         if self.identities.keeps_backlogs and all(each.is_given_up for each in forgetful):
             self._downtime.on_all_peers_keep()
-        if forgetful and self._downtime.is_unreported:
+        if forgetful and self._downtime.may_need_gap:
             # This broker's last run has accounted for those that had left well before it did.
             name = self._own.state.name
             ends = (each.left_at for each in self._known.values() if each.state.name == name)

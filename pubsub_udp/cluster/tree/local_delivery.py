@@ -1,7 +1,7 @@
 """Hands each message to this broker's subscribers once, however often and by whatever way it comes.
 
 Each stream has a cursor here, and whatever is not beyond it is a repeat. A replayed batch or a gap goes only
-to the subscriptions that existed when it was published, since later ones were never owed it.
+to the subscriptions that existed when its origin took it, since later ones were never owed it.
 """
 
 from collections.abc import Callable
@@ -135,27 +135,36 @@ class LocalDelivery:
         self._cursors.of(stream, self._clock).has_passed_over = True
 
     def deliver_replayed(
-        self, topic: str, batch: Batch, origin: int, receipt: Receipt, now: float, accepts: Accepts
+        self,
+        topic: str,
+        batch: Batch,
+        origin: int,
+        receipt: Receipt,
+        now: float,
+        accepts: Accepts,
+        lateness_us: int,
     ) -> bool:
         def was_there(subscription: Subscription) -> bool:
             return subscription.since <= reaches_to and accepts(subscription)
 
         head, cursor = batch.head, self._cursors.of(batch.head.stream, self._clock)
-        published_by = batch.born + head.last_delay_us / 1e6 + AGE_MARGIN
-        reaches_to = max(cursor.reaches_to, published_by)
+        taken_by = batch.born + (head.last_delay_us + lateness_us) / 1e6 + AGE_MARGIN
+        reaches_to = max(cursor.reaches_to, taken_by)
         if found := cursor.take_skipped(head.first, head.last, origin):
             skipped, skip = found
             positions = range(skipped.start - head.first, skipped.stop - head.first)
             (late,) = OpenedBatch(batch).parts(positions, True)
             for subscription, parts in self._core.subscriptions.match(topic, late).items():
-                is_owed = subscription.since <= published_by and accepts(subscription)
+                is_owed = subscription.since <= taken_by and accepts(subscription)
                 if is_owed and (subscription.where or subscription.since > skip.seen_by):
                     missed = sum(part.head.messages for part in parts)
                     notice = UNKNOWN_GAP._replace(missed=missed, publisher=head.publisher)
                     subscription.report_gap(topic, notice, batch.nice)
         return self.deliver(topic, batch, origin, receipt, now, was_there, reaches_to)
 
-    def deliver_backlog(self, topic: str, batch: Batch, origin: int, receipt: Receipt, now: float) -> None:
+    def deliver_backlog(
+        self, topic: str, batch: Batch, origin: int, receipt: Receipt, now: float, lateness_us: int
+    ) -> None:
         """Deliver a batch from another broker's store. An earlier run of this broker may have had it."""
         head, log = batch.head, self._core.log
         cursor = self._cursors.of(head.stream, self._clock)
@@ -170,7 +179,7 @@ class LocalDelivery:
             log.storage.when_written(receipt.release)
             self.deliver(topic, batch, origin, receipt, now)
             return
-        self.deliver_replayed(topic, batch, origin, receipt, now, lambda _: True)
+        self.deliver_replayed(topic, batch, origin, receipt, now, lambda _: True, lateness_us)
 
     def deliver_addressed(self, topic: str, batch: Batch, origin: int, receipt: Receipt, now: float) -> Code:
         head, cursor = batch.head, self._cursors.of(batch.head.stream, self._clock)

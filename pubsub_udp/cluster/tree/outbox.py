@@ -22,6 +22,7 @@ from pubsub_udp.broker.receipt import Receipt
 from pubsub_udp.cluster.tree.catch_up import CatchUp, Gap, NumberedBatch, ReplayItem
 from pubsub_udp.cluster.tree.forwarding import Forwarding
 from pubsub_udp.cluster.tree.incarnations import Incarnations
+from pubsub_udp.cluster.tree.late_batches import lateness_us
 from pubsub_udp.cluster.tree.router import Router
 from pubsub_udp.cluster.tree.topology import Tree
 from pubsub_udp.matching.filters import EVERYTHING, Filter
@@ -245,6 +246,8 @@ class Outbox:
         tree, payload, code = self._router.tree, entry.payload, 0
         if isinstance(payload, Batch):
             envelope = Envelope(tree.epoch, tree.own, entry.flags, payload.nice)
+            if entry.flags & REPLAYED:
+                envelope = envelope._replace(lateness_us=lateness_us(payload))
             left_out = self.left_out.get(topic, ())
             code = self._forwarding.pass_batch(topic, payload, envelope, None, attempt, now, left_out)
         elif payload:

@@ -401,6 +401,31 @@ def test_a_batch_that_comes_again_with_its_publisher_is_not_lost_in_silence():
     assert told(site.read("edge", "t")) == [CUT_OFF]
 
 
+@in_every_model
+@pytest.mark.parametrize(("stores", "restarts"), [(False, False), (True, False), (True, True)])
+def test_a_batch_that_reaches_the_edge_late_goes_to_the_subscriptions_that_stood_by_then(
+    routing, stores, restarts
+):
+    site = Site(CHAIN, stores, routing=routing, grace=60)
+    sensor = site.client("sensor", "edge")
+    site.run_until(lambda: sensor.node.is_connected)
+    site.partition("sensor", "edge")
+    sensor.publish("t", [b"old"])
+    site.run_for(2)
+    before_the_cut = site.someone("hub").subscribe("t")
+    site.cut("edge", "relay")
+    during_the_cut = site.someone("hub").subscribe("t")
+    site.partition("sensor", "edge", cut=False)
+    site.run_until(lambda: sensor.is_flushed)
+    if restarts:
+        site.restart("edge")
+    site.run_for(1)
+    later = site.someone("hub").subscribe("t")
+    site.heal("edge", "relay")
+    assert before_the_cut.payloads == during_the_cut.payloads == [b"old"] and not later.messages
+    assert not (before_the_cut.gaps or during_the_cut.gaps or later.gaps)
+
+
 def test_an_edge_keeps_for_another_edge_only_what_its_durable_subscriptions_want():
     site = Site(FLEET)
     site.make_durable("other", "wanted")
