@@ -11,6 +11,7 @@ import asyncio
 import json
 import logging
 import math
+import os
 import time
 
 from pubsub_udp import aio
@@ -30,6 +31,7 @@ async def main(options: argparse.Namespace) -> None:
         spool=options.spool,
         spool_size="20M",
         link="metered",
+        key_file=os.environ.get("PUBSUB_UDP_KEY_FILE"),
         on_state=lambda state: logging.info("the link is %s", state),
     ) as client:
         taken = 0

@@ -122,7 +122,17 @@ def pub(
         raise click.UsageError("--advertise and --strength need a broker at once, so they exclude --spool.")
     plan = _Plan(topic, lines, **{name: options.pop(name) for name in _Plan._fields[2:]})
 
+    tally = _Tally()
+
     async def job() -> None:
+        try:
+            await publish()
+        except PubSubError:
+            if is_spooled:
+                say(f"the spool took {counted(tally.published, 'message')} before this error:")
+            raise
+
+    async def publish() -> None:
         if lines:
             groups = read_lines(*source_of(file))
         else:
@@ -132,7 +142,7 @@ def pub(
                 await client.advertise(topic, advertise, strength)
             try:
                 async with in_background(client.wait_stopped):
-                    await _publish_all(client, groups, plan)
+                    await _publish_all(client, groups, plan, tally)
             except PubSubError:
                 if not is_spooled:
                     await client.flush()  # The messages before a bad one are not lost with it.
@@ -154,11 +164,17 @@ class _Plan(NamedTuple):
     rate: float | None
 
 
+class _Tally:
+    published = 0
+
+
 async def _just(payload: bytes) -> AsyncGenerator[list[bytes], None]:
     yield [payload]
 
 
-async def _publish_all(client: Client, groups: AsyncIterator[list[bytes]], plan: _Plan) -> None:
+async def _publish_all(
+    client: Client, groups: AsyncIterator[list[bytes]], plan: _Plan, tally: _Tally
+) -> None:
     topic, by_line, attributes, is_json, to, ttl, repeat, rate = plan
     due = trio.current_time()
     number = 0
@@ -175,6 +191,7 @@ async def _publish_all(client: Client, groups: AsyncIterator[list[bytes]], plan:
                     if rate:
                         due = await _wait_for_turn(due) + 1 / rate
                     await client.publish(topic, payload, attributes=attributes, ttl=ttl, to=to)
+                    tally.published += 1
             except InvalidArgument as error:
                 # The command was right, so this is a failure and not wrong usage.
                 raise PubSubError(f"line {number:,}: {error}" if by_line else str(error)) from None

@@ -2,22 +2,28 @@
 
 import base64
 import json
+import logging
+import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import click
 
 from pubsub_udp.cli import exits
 from pubsub_udp.cli.options import client_options
 from pubsub_udp.cli.running import run, say
+from pubsub_udp.errors import PubSubError
 from pubsub_udp.runtime.trio.connect import connect
 from pubsub_udp.spool.salvage import salvage
 from pubsub_udp.spool.schema import require_spool
 from pubsub_udp.spool.summary import SetAsideMessage, Summary, set_aside_messages, summarize
 from pubsub_udp.text import counted, printable
+
+MOST_HELD: Final = 100  # lines of the log
 
 
 @click.command()
@@ -39,12 +45,16 @@ def spool(folder: Path, as_json: bool, send: bool, set_aside: bool, salvages: bo
     """
     if as_json + send + set_aside + salvages > 1:
         raise click.UsageError("Give only one of --json, --send, --set-aside and --salvage.")
+    folder = Path(os.path.expanduser(folder))
     require_spool(folder)
     if send:
         return run(lambda: _send(folder, options))
     if salvages:
-        kept, damaged, old = salvage(folder)
-        say(f"kept {counted(kept, 'message')}, and set aside {damaged:,}; the old database is now {old}")
+        kept, damaged, lost, old = salvage(folder)
+        say(
+            f"kept {counted(kept, 'message')}, set aside {damaged:,}, and lost"
+            f" {'an unknown number' if lost is None else f'{lost:,}'}; the old database is now {old}"
+        )
     elif set_aside:
         for message in set_aside_messages(folder):
             click.echo(json.dumps(_as_document(message)))
@@ -56,10 +66,37 @@ def spool(folder: Path, as_json: bool, send: bool, set_aside: bool, salvages: bo
 
 
 async def _send(folder: Path, options: dict[str, Any]) -> None:
-    async with connect(spool=folder, **options) as client:
-        waiting = client.spooled
-        await client.flush()
+    with _each_error_once():
+        async with connect(spool=folder, **options) as client:
+            waiting = client.spooled
+            await client.flush()
     say(f"sent {counted(waiting, 'message')}")
+
+
+@contextmanager
+def _each_error_once() -> Iterator[None]:
+    """Hold back the errors that the client logs, and leave out the one with which the block fails."""
+    log, failure = logging.getLogger("pubsub_udp"), ""
+    held: list[tuple[str, logging.LogRecord]] = []
+
+    def hold(record: logging.LogRecord) -> bool:
+        error = next((each for each in record.args or () if isinstance(each, PubSubError)), None)
+        if error is None or len(held) >= MOST_HELD:
+            return True
+        held.append((str(error), record))
+        return False
+
+    log.addFilter(hold)
+    try:
+        yield
+    except PubSubError as error:
+        failure = str(error)
+        raise
+    finally:
+        log.removeFilter(hold)
+        for text, record in held:
+            if text not in failure:
+                log.handle(record)
 
 
 def _as_document(message: SetAsideMessage) -> dict[str, Any]:

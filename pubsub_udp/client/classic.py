@@ -81,6 +81,7 @@ class ClassicClient:
         self.unavailability = UnavailabilityTracker(log)
         self.requests = Requests(self.changed, self.unavailability)
         self.failure: PubSubError | None = None
+        self.key_refusal: PubSubError | None = None
         self.on_ack: Callable[[Acknowledgement], object] | None = None
         self.publisher: Publisher = _ClassicPublisher(settings.name, random, self.changed)
         self.subscriber = Subscriber(self.requests, self.changed, check_classic_topic)

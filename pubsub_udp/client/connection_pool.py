@@ -14,7 +14,7 @@ from typing import Final, Protocol
 from pubsub_udp.cluster.ring.placement import ConsistentHash
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.destination import Destination
-from pubsub_udp.transport.dialer import Dialer
+from pubsub_udp.transport.dialer import FINAL_CODES, KEY_CODES, Dialer
 from pubsub_udp.transport.endpoint import Drops
 from pubsub_udp.transport.node import NEVER, Address, Path, Transmit, addresses_like, same_address, scope_of
 from pubsub_udp.transport.records import Incoming
@@ -63,6 +63,7 @@ class BrokerConnection:
         rts = pool.rts._replace(returning=returning)
         self.dialer = Dialer(destination, rts, self, pool.random, pool.secret)
         self.dialer.drops = pool.drops
+        self.dialer.final_codes = pool.final_codes
         self.dialer.is_listening = pool.handler.is_listening
         self.dialer.is_waiting = lambda: pool.handler.is_waiting(self)
         self.dialer.is_first_contact = pool.view is None
@@ -96,8 +97,15 @@ class BrokerConnection:
 
 class ConnectionPool:
     def __init__(
-        self, seeds: Destination, rts: Rts, handler: ConnectionHandler, random: Random, secret: bytes | None
+        self,
+        seeds: Destination,
+        rts: Rts,
+        handler: ConnectionHandler,
+        random: Random,
+        secret: bytes | None,
+        outlasts_key_refusals: bool = False,
     ) -> None:
+        self.final_codes = FINAL_CODES - KEY_CODES if outlasts_key_refusals else FINAL_CODES
         self.secret = secret
         self.rts = rts
         self.handler = handler
@@ -124,6 +132,12 @@ class ConnectionPool:
         if self.view:
             return [broker for broker in self._by_name.values() if broker.connection]
         return [self.first] if self.first.connection and self.first.cts.routing != Routing.RING else []
+
+    @property
+    def key_refusal(self) -> int | None:
+        """Return the code with which a broker has last refused the key, unless one is connected."""
+        refusals = () if self.connected else (broker.dialer.last_refusal for broker in self.all)
+        return next((each.code for each in refusals if each and each.code in KEY_CODES), None)
 
     def broker_for(self, key: str) -> BrokerConnection | None:
         """Return the connection to a topic's or command's owner, or None until a ring has sent its view."""

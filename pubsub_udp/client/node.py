@@ -23,6 +23,7 @@ class ClientNode(Node, Protocol):
     unavailability: UnavailabilityTracker
     changed: set[object]  # A part adds itself when a task may be waiting on it. The runtime empties the set.
     failure: PubSubError | None  # This is set when the client has stopped for good.
+    key_refusal: PubSubError | None  # Only a spooled client outlasts this, and calls again.
     on_ack: Callable[[Acknowledgement], object] | None
 
     @property

@@ -64,6 +64,8 @@ class WindowedClient:
         self.unavailability = UnavailabilityTracker(log)
         self.requests = Requests(self.changed, self.unavailability)
         self.failure: PubSubError | None = None
+        self.key_refusal: PubSubError | None = None
+        self._key_refusal_code: int | None = None
         self.on_ack: Callable[[Acknowledgement], object] | None = None
         keepalive_ms = round(settings.keepalive * 1000)
         rts = Rts(settings.name, random.getrandbits(64), keepalive_ms, FIRST_CREDIT, window, settings.mtu)
@@ -73,7 +75,9 @@ class WindowedClient:
             repair=REPAIR_MODES[settings.repair] if settings.repair else Repair.UNSPECIFIED,
             metered=settings.link == "metered",
         )
-        self.pool = self.requests.pool = ConnectionPool(self.brokers, rts, self, random, settings.secret)
+        self.pool = self.requests.pool = ConnectionPool(
+            self.brokers, rts, self, random, settings.secret, outlasts_key_refusals=spool is not None
+        )
         self.drops = self.pool.drops
         self.spool: SpooledPublisher | None = None
         if spool:
@@ -211,12 +215,22 @@ class WindowedClient:
             self.subscriber.poll(now)
         if self.spool and not self._closing:
             self.spool.poll(now)
+            self._note_key_refusal(self.spool.title)
             if self.spool.failure:
                 self.failure = self.failure or self.spool.failure
                 self.changed.add(self)
         if self.failure and not self._closing:
             self.close(now, failed=True)
         return self.pool.poll(now)
+
+    def _note_key_refusal(self, spool_title: str) -> None:
+        """A spooled client goes on recording and calling when its key is refused, so it has to say so."""
+        if (code := self.pool.key_refusal) != self._key_refusal_code:
+            self._key_refusal_code = code
+            self.key_refusal = None if code is None else explain_close(Close(code), self._name)
+            self.changed.add(self)
+            if self.key_refusal:
+                self._log.error("%s; messages wait in %s", self.key_refusal, spool_title)
 
     def deadline(self) -> float:
         spool_due = self.spool.deadline if self.spool and not self._closing else NEVER

@@ -39,7 +39,7 @@ class BaseClient(ABC, Generic[Subscription]):
 
     @property
     def state(self) -> State:
-        """Return "connecting", "connected", "reconnecting" or "closed"."""
+        """Return "connecting", "connected", "reconnecting" or "closed", or with a spool "refused"."""
         return self._runner.state
 
     @property

@@ -23,7 +23,7 @@ from pubsub_udp.wire.control import Code, Outcome
 
 log = logging.getLogger("pubsub_udp")
 
-State = Literal["connecting", "connected", "reconnecting", "closed"]
+State = Literal["connecting", "connected", "reconnecting", "refused", "closed"]
 
 PROGRESS_CHECKS: Final = 10  # in one time-out
 YIELD_INTERVAL: Final = 0.002  # the longest that `publish` and iteration go without letting other tasks run
@@ -68,6 +68,8 @@ class ClientRunner:
         state: State = "connecting" if self.state == "connecting" else "reconnecting"
         if self.failure or self.node.is_connected:
             state = "closed" if self.failure else "connected"
+        elif self.node.key_refusal:
+            state = "refused"
         if state != self.state:
             self.state = state
             try:
@@ -107,6 +109,8 @@ class ClientRunner:
     async def connected(self, timeout: float) -> None:
         with self.loop.move_on_after(timeout):
             while not self.node.is_connected:
+                if refusal := self.node.key_refusal:
+                    raise type(refusal)(*refusal.args)
                 await self.changed(self.node)
             return
         raise self.unreachable(timeout)
@@ -142,8 +146,8 @@ class ClientRunner:
             (self.timeout, math.inf) if timeout is None else (math.inf, progress_at + timeout)
         )
         while not publisher.reached(mark):
-            if self.failure:
-                raise publisher.give_up(mark, str(self.failure))
+            if cause := self.failure or self.node.key_refusal:
+                raise publisher.give_up(mark, str(cause))
             if timeout is not None and loop.time() >= deadline:
                 raise publisher.give_up(mark, self._why_late(timeout))
             if progress != (progress := publisher.progress()):

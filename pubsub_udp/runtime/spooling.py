@@ -34,7 +34,9 @@ def open_spool(
         DEFAULT_SIZE if limit is None else limit, "drop" if overflow is None else overflow, sync
     )
     machine = Machine(clock, read_boot_id(), shutil.disk_usage)
-    with closing(SqliteSpool(Path(os.fsdecode(folder)), machine, options.sync)) as storage:
+    with closing(
+        SqliteSpool(Path(os.path.expanduser(os.fsdecode(folder))), machine, options.sync)
+    ) as storage:
         yield Spool(storage, options, machine.boot_id, clock.time, clock.monotonic()), storage.last_name
 
 
@@ -58,5 +60,6 @@ async def send_what_can_go(runner: ClientRunner) -> None:
             break
         with loop.move_on_after(CHECK_INTERVAL):
             await runner.changed(publisher)
+    publisher.check_kept()
     if publisher.busy:
-        runner.check()  # An absent broker is no error here, but a wrong key or a damaged spool is.
+        runner.check()  # An absent broker or a refused key is no error here, but a damaged spool is.

@@ -34,7 +34,7 @@ class RecordedLog:
     def info(self, text: str, /, *values: object) -> None:
         self.lines.append(text % values)
 
-    warning = info
+    warning = error = info
 
 
 class Host:

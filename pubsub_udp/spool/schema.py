@@ -34,6 +34,7 @@ from pubsub_udp.store.schema import connect, pragma
 VERSION: Final = 1  # A change that an older release would misread needs the next number.
 APPLICATION_ID: Final = int.from_bytes(b"PSUS")
 DATABASE: Final = "spool.db"
+FILE_ENDINGS: Final = ("", "-wal", "-shm")
 PAGE_SIZE: Final = 1024
 INDEX_ROOM: Final = 64 << 10  # SQLite needs this much free space for the index of its write-ahead log.
 
@@ -92,11 +93,22 @@ def create_tables(database: sqlite3.Connection) -> None:
     )
 
 
-def has_tables(database: sqlite3.Connection, folder: Path) -> bool:
-    """Return whether the database is a spool already. Refuse what this release must not touch."""
+def delete_database(database: Path) -> None:
+    for ending in FILE_ENDINGS:
+        Path(f"{database}{ending}").unlink(missing_ok=True)
+
+
+def check_not_emptied(folder: Path) -> None:
+    """Call this before opening the database, since SQLite deletes the write-ahead log of an empty file."""
+    if not (folder / DATABASE).stat().st_size:
+        raise Damaged("its database is an empty file")
+
+
+def check_identity(database: sqlite3.Connection, folder: Path) -> None:
+    """Refuse what this release must not touch. A spool gets its name only once it has its tables."""
     version, application = pragma(database, "user_version"), pragma(database, "application_id")
     if not version and not application and not database.execute("SELECT * FROM sqlite_master").fetchone():
-        return False
+        raise Damaged("its database is empty")
     if application != APPLICATION_ID:
         raise SpoolError(f"{folder / DATABASE} is another program's database; choose another folder")
     if version != VERSION:
@@ -104,7 +116,6 @@ def has_tables(database: sqlite3.Connection, folder: Path) -> bool:
             f"the spool {folder} has version {version}, and this release reads version {VERSION};"
             " it was left as it is. Upgrade pubsub-udp"
         )
-    return True
 
 
 def require_spool(folder: Path) -> None:
@@ -115,6 +126,7 @@ def require_spool(folder: Path) -> None:
 def connect_read_only(folder: Path) -> sqlite3.Connection:
     """Open a spool for reading, also while a client uses it."""
     require_spool(folder)
+    check_not_emptied(folder)
     is_at_rest = not (folder / f"{DATABASE}-wal").exists()
     option = "immutable=1" if is_at_rest and shutil.disk_usage(folder).free < INDEX_ROOM else "mode=ro"
     return connect(f"{(folder / DATABASE).resolve().as_uri()}?{option}", is_uri=True)

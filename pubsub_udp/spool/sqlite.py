@@ -23,6 +23,7 @@ from pubsub_udp.spool.reserve import Reserve
 from pubsub_udp.spool.schema import ADD_MESSAGE, DATABASE, PAGE_SIZE, checksum, explained, explaining, seed_of
 from pubsub_udp.store.errors import Damaged, is_full
 from pubsub_udp.store.machine import Machine
+from pubsub_udp.store.schema import DATABASE as STORE_DATABASE
 from pubsub_udp.store.schema import connect, lock_folder, pragma, transaction
 
 Statement = tuple[str, Sequence[object]]
@@ -60,6 +61,11 @@ class SqliteSpool:
         with ExitStack() as stack, explaining(self._folder):
             _make_folder(folder)
             stack.enter_context(locked(folder))
+            if not (folder / DATABASE).exists():
+                _create(folder, machine)
+            schema.check_not_emptied(folder)
+            self._path = os.path.abspath(folder / DATABASE)
+            self._file = os.stat(self._path)
             self._reserve = stack.enter_context(closing(Reserve(folder, machine)))
             database = self._database = stack.enter_context(closing(connect(folder / DATABASE)))
             if self._reserve.free < schema.INDEX_ROOM:  # This keeps the write-ahead log's index in memory.
@@ -70,8 +76,7 @@ class SqliteSpool:
                 f" PRAGMA wal_autocheckpoint = {max(1, int(self._reserve.size * LOG_SHARE) // PAGE_SIZE)};"
                 f" PRAGMA journal_size_limit = {self._reserve.size}"
             )
-            if not schema.has_tables(database, folder):
-                schema.create_tables(database)
+            schema.check_identity(database, folder)
             self.last_name = schema.read_name(database)
             self._close = stack.pop_all().close
 
@@ -85,11 +90,25 @@ class SqliteSpool:
     def damage(self, finding: str) -> SpoolError:
         return explained(Damaged(finding), self._folder)
 
+    def check_present(self) -> None:
+        try:
+            if os.path.samestat(os.stat(self._path), self._file):
+                return
+        except PermissionError:  # The program has given up its rights, but the open file still serves.
+            return
+        except OSError:
+            pass
+        raise SpoolError(
+            f"{self.title} was deleted or moved while in use, so it takes no more messages, and those"
+            " that wait are lost unless this client sends them; connect again to begin a new one"
+        )
+
     def load(self) -> SpoolContents:
         with explaining(self._folder):
             return schema.read_contents(self._database)
 
     def add(self, stream: StoredStream, row: Row, untold: Mapping[str, int] | None = None) -> None:
+        self.check_present()
         values = schema.values_of(stream, row)
         if untold is None and not (self._pending or self._reserve.is_released):
             try:
@@ -242,10 +261,27 @@ class SqliteSpool:
             raise schema.disk_full(self._folder)
 
 
+def _create(folder: Path, machine: Machine) -> None:
+    """Make the database under another name, so that one without tables can only be a damaged one."""
+    new = folder / f"{DATABASE}.new"
+    schema.delete_database(new)
+    schema.delete_database(folder / DATABASE)  # An earlier database may have left its write-ahead log.
+    with closing(connect(new)) as database:
+        level = "FULL" if machine.can_lose_power else "OFF"
+        database.executescript(f"PRAGMA locking_mode = EXCLUSIVE; PRAGMA synchronous = {level}")
+        schema.create_tables(database)
+        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # Closing would not report its failure.
+    new.rename(folder / DATABASE)
+
+
 def _make_folder(folder: Path) -> None:
     """Make the folder, and sync its name. SQLite syncs what is in it."""
+    if (folder / STORE_DATABASE).exists():
+        raise SpoolError(f"{folder} is a broker's store; give the spool a folder of its own")
     if folder.is_dir():
         return
+    if file := next((each for each in (folder, *folder.parents) if each.is_file()), None):
+        raise SpoolError(f"{file} is not a folder; give --spool (spool=) a folder, or a name for a new one")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if os.name == "posix":
         descriptor = os.open(folder.parent, os.O_RDONLY)

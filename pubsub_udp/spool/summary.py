@@ -48,8 +48,7 @@ class SetAsideMessage(NamedTuple):
 def summarize(folder: Path) -> Summary:
     with schema.explaining(folder), closing(schema.connect_read_only(folder)) as database:
         database.execute("BEGIN")  # All queries see the same moment.
-        if not schema.has_tables(database, folder):
-            return Summary()
+        schema.check_identity(database, folder)
         contents, topics = schema.read_contents(database), dict[str, TopicSummary]()
         boots = {boot.number: boot for boot in contents.boots}
         for stream in (each for each in contents.streams if each.count):
@@ -69,11 +68,11 @@ def summarize(folder: Path) -> Summary:
 
 def set_aside_messages(folder: Path) -> Iterator[SetAsideMessage]:
     with schema.explaining(folder), closing(schema.connect_read_only(folder)) as database:
-        if schema.has_tables(database, folder):
-            rows = database.execute(f"SELECT {schema.SET_ASIDE_COLUMNS} FROM set_aside")
-            for _, topic, reason, recipient, attributes, payload in rows:
-                to = recipient.decode(errors="replace") or None
-                yield SetAsideMessage(topic, reason, to, decode_attributes(attributes), payload)
+        schema.check_identity(database, folder)
+        rows = database.execute(f"SELECT {schema.SET_ASIDE_COLUMNS} FROM set_aside")
+        for _, topic, reason, recipient, attributes, payload in rows:
+            to = recipient.decode(errors="replace") or None
+            yield SetAsideMessage(topic, reason, to, decode_attributes(attributes), payload)
 
 
 def _first_date(stream: StoredStream, boot: Boot | None) -> float | None:

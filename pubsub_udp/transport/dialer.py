@@ -2,7 +2,7 @@
 
 A dialer has either a handshake under way or a connection, and never both. Each new handshake draws a new
 connection id, so no datagram of an earlier connection can enter a later one. It stops only when it is closed,
-or when the broker gives one of the `FINAL_CODES`.
+or when the broker gives one of its `final_codes`.
 """
 
 from collections.abc import Callable, Sequence
@@ -75,6 +75,7 @@ class Dialer(Endpoint):
         self.has_keys = secret is not None
         self.secret = secret
         self.is_first_contact = True  # the key has not been seen to work
+        self.final_codes = FINAL_CODES
         self.connection: Connection | None = None
         self.last_refusal: Cts | None = None  # one that may pass, such as a full broker's
         self._destination = Destination.of(destination)
@@ -152,7 +153,7 @@ class Dialer(Endpoint):
         self._backoff.on_failing(min(heartbeats.awaiting_answer_since, now))
         connection.abandon()
         self._handler.on_disconnected(now)
-        if connection.closed_by_peer and connection.closed_by_peer.code in FINAL_CODES:
+        if connection.closed_by_peer and connection.closed_by_peer.code in self.final_codes:
             self._stop(connection.closed_by_peer)
 
     def _stop(self, reason: Close) -> None:
@@ -292,7 +293,7 @@ class Dialer(Endpoint):
         A broker that lacks our key cannot prove its refusal, so that is believed only at first contact.
         """
         is_about_the_key = cts.code in (Code.WRONG_KEY, Code.KEY_UNEXPECTED, Code.UNSUPPORTED)
-        if cts.code in FINAL_CODES and (is_genuine or (is_about_the_key and self.is_first_contact)):
+        if cts.code in self.final_codes and (is_genuine or (is_about_the_key and self.is_first_contact)):
             self._stop(Close(cts.code, text))
         else:
             self.last_refusal = cts

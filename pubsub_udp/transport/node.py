@@ -69,6 +69,8 @@ class Logger(Protocol):
 
     def warning(self, text: str, /, *values: object) -> None: ...
 
+    def error(self, text: str, /, *values: object) -> None: ...
+
 
 def plain_host(host: str) -> str:
     """Return the host without the ::ffff: that an IPv6 socket puts before an IPv4 address."""

@@ -3,6 +3,8 @@ import signal
 import subprocess
 import sys
 
+from pubsub_udp.runtime.key_files import write_key
+from tests.keys import MASTER
 from tests.processes import PATIENCE, free_address, wait_for
 
 # It prints each number once `publish` has returned.
@@ -55,3 +57,16 @@ def test_pub_without_a_spool_does_not_import_one():
     code = "import sys, pubsub_udp.cli.pub; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout
     assert b"cli.pub" in modules and b"spool" not in modules and b"sqlite" not in modules
+
+
+def test_pub_says_what_it_has_kept_and_send_names_a_refusal_once(cli, tmp_path):
+    folder, key_file = str(tmp_path / "spool"), str(tmp_path / "key")
+    write_key(key_file, MASTER)
+    cli.broker("--strict-topics")
+    refused = cli.run("pub", "t", "x", "--spool", folder, "--key-file", key_file)
+    assert refused.returncode == 0 and b"refused" in refused.stderr and b"1 message waiting" in refused.stderr
+    bad = cli.run("pub", "t", "-l", "--json", "--spool", folder, input=b"{}\n{}\nbad\n")
+    assert bad.returncode == 1 and b"the spool took 2 messages before this error" in bad.stderr
+    for flags, cause in ((["--key-file", key_file], b"refused the connection"), ([], b"does not exist")):
+        failed = cli.run("spool", folder, "--send", *flags)
+        assert (failed.returncode, failed.stderr.count(cause)) == (1, 1)

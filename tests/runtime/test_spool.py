@@ -1,9 +1,12 @@
+import shutil
 import time
 
 import pytest
 
-from pubsub_udp import InvalidArgument, SpoolError, Unconfirmed, connect
+from pubsub_udp import InvalidArgument, SpoolError, Unconfirmed, WrongKey, connect
+from pubsub_udp.runtime.key_files import write_key
 from pubsub_udp.spool.summary import summarize
+from tests.keys import MASTER
 from tests.processes import free_address
 from tests.runtime.clients import both_loops, every_client
 
@@ -61,3 +64,44 @@ async def test_a_wrong_keyword_is_refused_before_a_folder_is_made(tmp_path, keyw
         async with connect(free_address(), **{"spool": tmp_path / "spool", **keywords}):
             pass
     assert not any(tmp_path.iterdir())
+
+
+@every_client
+async def test_a_refused_key_shows_in_the_state_and_in_flush_and_costs_no_message(api, broker, tmp_path):
+    write_key(key_file := tmp_path / "key", MASTER)
+    async with api.connect(broker.address, spool=tmp_path, key_file=key_file) as client:
+        with pytest.raises(WrongKey):
+            await client.wait_connected()
+        await client.publish("t", b"0")
+        with pytest.raises(Unconfirmed, match="keeps 1 unconfirmed message: the broker refused the conn"):
+            await client.flush()
+        assert client.state == "refused"
+    assert summarize(tmp_path).waiting == 1
+
+
+async def test_a_deleted_spool_takes_no_more_and_fails_the_end_of_the_block(tmp_path):
+    with pytest.raises(SpoolError, match="was deleted or moved"):
+        async with connect(free_address(), spool=tmp_path / "spool") as client:
+            await client.publish("t", b"0")
+            shutil.rmtree(tmp_path / "spool")
+            with pytest.raises(SpoolError, match="was deleted or moved"):
+                await client.publish("t", b"1")
+    assert client.spooled == 1
+
+
+async def test_a_tilde_stands_for_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    async with connect(free_address(), spool="~/spool"):
+        assert [each.name for each in tmp_path.iterdir()] == ["spool"]
+
+
+@pytest.mark.parametrize(
+    ("name", "complaint"),
+    [(".", "is a broker's store"), ("store.db", "is not a folder"), ("store.db/a", "is not a folder")],
+)
+async def test_a_store_or_a_file_is_no_place_for_a_spool(tmp_path, name, complaint):
+    (tmp_path / "store.db").touch()
+    with pytest.raises(SpoolError, match=complaint):
+        async with connect(free_address(), spool=tmp_path / name):
+            pass

@@ -72,7 +72,8 @@ def test_a_damaged_page_is_refused_and_salvage_keeps_the_other_pages(tmp_path):
     path.write_bytes(content)
     with pytest.raises(SpoolError, match=r"is damaged.*--salvage"):
         sensor.start()
-    kept, _, old = salvage(sensor.folder)
+    kept, set_aside, lost, old = salvage(sensor.folder)
+    assert kept + set_aside + lost == 500
     assert old.read_bytes() == content and 490 <= kept < 500
     sensor.start()
     field.drain(sensor)
@@ -186,3 +187,18 @@ def test_a_damaged_count_or_recipient_gives_a_gap_without_a_count(tmp_path, cond
     field.drain(sensor)
     assert told(reader) == told(worker) == [("dropped from spool", None)]
     assert numbers(reader.messages)[-1] == 101
+
+
+@pytest.mark.parametrize("size", [0, 40_000])
+def test_a_database_that_is_cut_short_is_refused_and_salvage_admits_an_unknown_loss(tmp_path, size):
+    field, reader, sensor, path = closed_spool(tmp_path, 500)
+    path.write_bytes(path.read_bytes()[:size])
+    for use in (sensor.start, lambda: summarize(sensor.folder)):
+        with pytest.raises(SpoolError, match=r"is damaged.*--salvage"):
+            use()
+    salvaged = salvage(sensor.folder)
+    sensor.start()
+    publish(sensor, "t", [b"500"])
+    field.drain(sensor)
+    assert salvaged.lost is None and len(reader.messages) == salvaged.kept + 1
+    assert told(reader)[-1:] == ([("dropped from spool", None)] if size else [])

@@ -157,6 +157,14 @@ class SpooledPublisher(BasePublisher[SpooledTopic]):
     def window(self) -> float:
         return self._options.size * SENT_SHARE / max(1, len(self.busy))
 
+    def batch_size(self, connection: Connection) -> float:
+        """Share the connection's batch size among the topics, since their batches are sent interleaved.
+
+        Otherwise, on a slow link, hundreds of large batches would be under way and none would be complete.
+        """
+        whole = connection.batch_size
+        return max(min(whole, connection.path_size.size), whole / max(1, len(self.busy)))
+
     def shift_of(self, stream: StoredStream) -> Shift:
         return self._clock.shifts[stream.boot]
 
@@ -256,6 +264,11 @@ class SpooledPublisher(BasePublisher[SpooledTopic]):
         self._leave_old_connections(now)
         self._unpark(None)
         self._wake_all()
+
+    def check_kept(self) -> None:
+        """Raise `SpoolError` if messages wait that the next opening would not find."""
+        if self.spooled:
+            self._storage.check_present()
 
     def close(self, now: float) -> None:
         """Record how the clocks stand. Nothing is lost without this."""

@@ -38,7 +38,7 @@ class SizeLimit:
         self._log = log
         self._forbidden = DropQueue(inventory.storage, lambda topic: topic.is_forbidden)
         self._all = DropQueue(inventory.storage, lambda topic: True)
-        self._warned_at = -inf
+        self._warned_at: dict[str, float] = {}
 
     def watch(self, topic: SpooledTopic) -> None:
         """Note that the topic may have more to drop than before."""
@@ -70,6 +70,7 @@ class SizeLimit:
         if inventory.weight <= room:
             return True
         if overflow == "wait" and not topic.is_forbidden:
+            self._warn("publishing waits until a broker has confirmed some of its messages", now)
             return False
         if overflow == "drop" and any(
             each.in_flight and not each.refusal for each in inventory.topics.values()
@@ -94,6 +95,10 @@ class SizeLimit:
             if stream.number in topic.streams and stream is not topic.oldest:
                 self._inventory.remove_if_finished(topic, stream)
             self._on_dropped(topic, now)
-        if dropped and now >= self._warned_at + WARNING_INTERVAL:
-            self._warned_at = now
-            self._log.warning("%s is full, and drops its oldest messages; subscribers get a gap", self._title)
+        if dropped:
+            self._warn("drops its oldest messages; subscribers get a gap", now)
+
+    def _warn(self, consequence: str, now: float) -> None:
+        if now >= self._warned_at.get(consequence, -inf) + WARNING_INTERVAL:
+            self._warned_at[consequence] = now
+            self._log.warning("%s is full, and %s", self._title, consequence)

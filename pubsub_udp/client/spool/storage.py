@@ -91,6 +91,9 @@ class SpoolStorage(Protocol):
     def damage(self, finding: str) -> SpoolError:
         """Return the error for damage that ends the spool's use."""
 
+    def check_present(self) -> None:
+        """Raise if the spool has been deleted since it was opened."""
+
     def load(self) -> SpoolContents: ...
 
     def add(self, stream: StoredStream, row: Row, untold: Mapping[str, int] | None = None) -> None:

@@ -17,6 +17,7 @@ from pubsub_udp.client.spool.boots import Shift
 from pubsub_udp.client.spool.storage import LAST_INDEX, Row, SpoolStorage, StoredStream
 from pubsub_udp.client.stream import MESSAGES_PER_BATCH, SAME_TIME, delays_us_of
 from pubsub_udp.errors import SpoolError
+from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.records import Record
 from pubsub_udp.wire.batch import MAX_CELL, UNKNOWN_COUNT, Contents, DeliveryOptions, encode_batch, stream_id
 from pubsub_udp.wire.control import Creation
@@ -34,6 +35,9 @@ class Owner(Protocol):
 
     def window(self) -> float:
         """Return how much one topic may have sent and unconfirmed."""
+
+    def batch_size(self, connection: Connection) -> float:
+        """Return how much one topic may put into a batch."""
 
     def shift_of(self, stream: StoredStream) -> Shift: ...
 
@@ -155,7 +159,7 @@ class SpooledTopic(OutgoingTopic):
         after = self.in_flight[-1].last if self.in_flight else self.confirmed
         if after >= stream.key(stream.last) or (self.in_flight and (room <= 0 or self.is_probing)):
             return None
-        size = min(room, self.connection.batch_size if self.connection else 0)
+        size = min(room, self._owner.batch_size(self.connection) if self.connection else 0)
         rows = self._read_batch(stream, after, 1 if self.is_probing else MESSAGES_PER_BATCH, size)
         if not rows or rows[0].is_damaged:
             if not self.in_flight:

@@ -271,7 +271,7 @@ def test_many_messages_for_an_absent_recipient_take_few_round_trips(tmp_path):
 
 
 def allow_only(field, own, *names):
-    field.brokers["b"].core.sessions.set_keys(Keyring([MASTER, replace(own, names=names)]), field.now)
+    field.brokers["b"].set_keys(Keyring([MASTER, replace(own, names=names)]), field.now)
 
 
 def test_what_may_have_arrived_under_a_name_that_is_now_forbidden_is_set_aside(tmp_path):
@@ -307,3 +307,37 @@ def test_a_renamed_stream_keeps_its_new_id_when_the_old_name_is_allowed_again(tm
     sensor.start(name="new")
     field.drain(sensor)
     assert numbers(reader.messages) == [0, 1, 2] and not reader.gaps
+
+
+def test_a_short_contact_on_a_slow_link_makes_about_the_same_progress_with_many_topics(tmp_path):
+    def delivered(topics):
+        field = Field(stores=False)
+        for way in (("probe", "b"), ("b", "probe")):
+            field.link(*way).faults = Faults(delay=0.1, bandwidth=100_000)
+        sensor = field.offline_sensor(tmp_path / str(topics))
+        for number in range(8000):
+            sensor.publish(f"s/{number % topics}", bytes(100))
+        field.partition("probe", "b", cut=False)
+        field.run_for(10)
+        return field.brokers["b"].core.publishing.published
+
+    counts = [delivered(topics) for topics in (1, 20, 200)]
+    assert min(counts) > 0.7 * counts[0] > 0, counts
+
+
+@pytest.mark.parametrize("is_revoked", [False, True])
+def test_a_sensor_whose_key_is_refused_goes_on_recording_and_sends_once_it_is_accepted(tmp_path, is_revoked):
+    own = key("sensor", publish=("t",), names=("probe",))
+    field = Field(keys=Keyring([MASTER, own] if is_revoked else [MASTER]))
+    reader = field.client("reader", "b", secret=MASTER.secret).subscribe("t")
+    sensor = field.sensor(tmp_path, secret=own.secret)
+    field.run_for(1)
+    field.brokers["b"].set_keys(Keyring([MASTER]), field.now)
+    field.run_for(30)
+    publish(sensor, "t", numbered(0, 3))
+    field.run_for(30)
+    assert sensor.client.node.key_refusal and not sensor.client.node.failure
+    assert sum("messages wait in the spool" in line for line in field.log.lines) == 1
+    allow_only(field, own, "probe")
+    field.drain(sensor)
+    assert numbers(reader.messages) == [0, 1, 2] and not sensor.client.node.key_refusal

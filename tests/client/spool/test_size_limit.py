@@ -132,7 +132,8 @@ def test_the_other_choices_drop_nothing(tmp_path, overflow):
     sensor = field.offline_sensor(tmp_path, size=5000, overflow=overflow)
     overfill(sensor, 29)
     if overflow == "wait":
-        assert not sensor.publish("t", bytes(100))
+        assert not sensor.publish("t", bytes(100)) and not sensor.publish("t", bytes(100))
+        assert sum("is full, and publishing waits" in line for line in field.log.lines) == 1
     else:
         with pytest.raises(SpoolFull, match=r"is full, with 29 messages.*--spool-size"):
             sensor.publish("t", bytes(100))
