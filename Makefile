@@ -8,7 +8,7 @@ PIP = DIST_EXTRA_CONFIG=$(abspath tools/uncompressed_wheels.cfg) $(BIN)/python -
 # The tests start hundreds of processes, and without bytecode each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo ring test bytecode minimum lint format soak fuzz bench bench-store dissector pcaps test-programs setup java
+.PHONY: demo ring test bytecode minimum lint format soak fuzz bench bench-store bench-spool bench-groups dissector pcaps test-programs setup java
 
 demo: setup  ## what repair buys on a long, lossy link, its loss from a capture, and the verdict on an incident
 	$(BIN)/pubsub-udp demo
@@ -63,6 +63,13 @@ bench: $(INSTALLED)  ## beside NATS, ZeroMQ, Mosquitto and Zenoh; ROWS="cellular
 bench-store: $(INSTALLED)  ## the store and the ring, beside JetStream
 	@sh tools/system_packages.sh nats
 	$(BIN)/python -m tools.benchmark_store
+
+bench-spool: $(INSTALLED)  ## publishing into a spool
+	$(BIN)/python -m tools.benchmark_spool
+
+bench-groups: $(INSTALLED)  ## a durable group, beside a JetStream pull consumer
+	@sh tools/system_packages.sh nats
+	$(BIN)/python -m tools.benchmark_groups
 
 dissector: $(INSTALLED)  ## the checkout's copy of the Wireshark dissector, which users load by its path
 	$(BIN)/pubsub-udp dissector > tools/wireshark/pubsub_udp.lua
