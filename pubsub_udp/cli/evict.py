@@ -7,7 +7,7 @@ import click
 from pubsub_udp.cli.options import client_options
 from pubsub_udp.cli.running import run, say
 from pubsub_udp.runtime.trio.connect import connect
-from pubsub_udp.wire.peering import PEER_PREFIX
+from pubsub_udp.wire.control import PEER_PREFIX
 
 
 @click.command(short_help="Remove a client from the broker.")

@@ -11,8 +11,7 @@ from pubsub_udp.errors import (
     RequestFailed,
     WrongKey,
 )
-from pubsub_udp.wire.control import Close, Code, Outcome
-from pubsub_udp.wire.peering import PEER_PREFIX
+from pubsub_udp.wire.control import PEER_PREFIX, Close, Code, Outcome
 from pubsub_udp.wire.reasons import refusal_text
 
 

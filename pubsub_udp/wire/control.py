@@ -231,6 +231,7 @@ LIST_TOPICS: Final = "$topics"
 DROP_TOPIC: Final = "$drop"
 STATUS: Final = "$status"
 EVICT: Final = "$evict"
+PEER_PREFIX: Final = "$peer/"  # With this before its argument, `$evict` gives up an absent broker.
 CANCEL: Final = "$cancel"  # bears the id of the request whose caller has given up, and gets no answer
 READY: Final = "$ready"  # is answered once the broker can serve clients
 WITH_TIME: Final = b"time"  # With this argument, READY's answer is the broker's wall clock as a decimal.

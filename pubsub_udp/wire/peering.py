@@ -252,11 +252,6 @@ BACKLOG_INTEREST: Final = Codec(
 )
 
 
-PEER_PREFIX: Final = (
-    "$peer/"  # To evict a name with this prefix is to give up the absent broker of that name.
-)
-
-
 class GiveUp(NamedTuple):
     """Tells every broker that an operator has given up an absent one."""
 

@@ -6,7 +6,20 @@ from scapy.packet import Raw
 from pubsub_udp import scapy_layer as layer
 from pubsub_udp.wire import copies, peering, ring
 from pubsub_udp.wire.batch import Contents, encode_batch
-from pubsub_udp.wire.control import CONSUMED, GAP, Consumed, ConsumedOffset, GapNotice, GapReason
+from pubsub_udp.wire.control import (
+    CONSUMED,
+    GAP,
+    JOIN,
+    SETTLEMENT,
+    Consumed,
+    ConsumedOffset,
+    GapNotice,
+    GapReason,
+    Join,
+    MessageRange,
+    Settlement,
+    Subscribe,
+)
 from pubsub_udp.wire.envelope import DESCENDING, Envelope, wrap
 from pubsub_udp.wire.header import Kind
 from tests.ecosystem.dissecting import capture_of, needs_tshark, record
@@ -74,6 +87,18 @@ RECORDS = [
     (Kind.COPY, copies.COPY.encode(copies.Copy(1, 2, 30, 0, "stock", BATCH)), "copy.start", "30"),
     (Kind.PROBE, copies.PROBE.encode((1, 2)), "probe.version", "2"),
     (Kind.HELD, copies.PROBE.encode((1, 3)), "probe.version", "3"),
+    (
+        Kind.JOIN,
+        JOIN.encode(Join(Subscribe(1, 2, ["stock"], since_us=3), "writers")),
+        "join.group",
+        "writers",
+    ),
+    (
+        Kind.SETTLEMENT,
+        SETTLEMENT.encode(Settlement(1, 2, 3, [MessageRange(4, 5, 6, 1)])),
+        "settlement.ranges.first",
+        "5",
+    ),
     (Kind.CONSUMED, CONSUMPTION, "consumed.marks.offset", "4"),
     (Kind.RECEIPT, peering.RECEIPT.encode([peering.ChannelReceipt(4, 6, 0)]), "receipt.taken.records", "6"),
     (Kind.PUBLICATION, wrap(BATCH, Envelope(1, 2, DESCENDING, -3, b"\xb1\x00")), "envelope.marks", "b100"),

@@ -627,6 +627,7 @@ local BODIES = {
         { is = "Number", name = "after_ms", type = "uint32", size = 4 },
     } },
     [50] = { is = "Group", name = "join", members = {
+        { is = "Number", name = "request", type = "uint64", size = 8 },
         { is = "Octets", name = "group", text = true, prefix = 1 },
         { is = "Number", name = "is_ordered", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
         { is = "Number", name = "max_unacked", type = "uint32", size = 4 },

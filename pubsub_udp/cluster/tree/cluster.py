@@ -35,10 +35,9 @@ from pubsub_udp.cluster.tree.topology import Tree
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire import peering
-from pubsub_udp.wire.control import TRACE_TOPIC, Advertise, Code, Command, Join, Subscribe
+from pubsub_udp.wire.control import PEER_PREFIX, TRACE_TOPIC, Advertise, Code, Command, Join, Subscribe
 from pubsub_udp.wire.handshake import Capability
 from pubsub_udp.wire.peering import (
-    PEER_PREFIX,
     BacklogUpdate,
     Claim,
     Fact,
