@@ -35,7 +35,7 @@ CONTROLS = [
     (peering.Links(1, 2, "a", links=[255]), "links.links", "0x00000000000000ff"),
     (peering.Incarnation(1, 2, "a", started_us=7), "incarnation.started_us", "7"),
     (peering.Identity(1, 2, 3, True, False, ["stock/#"]), "identity.patterns", "stock/#"),
-    (peering.BacklogQuery(1, 2, 3), "backlog_query.present", "True"),
+    (peering.BacklogQuery(1, 2, 3), "backlog_query.peer", "3"),
     (peering.BacklogInterest(1, 2, 3, "stock/#", "price > 1"), "backlog_interest.where", "price > 1"),
     (peering.GiveUp("edge"), "give_up.name", "edge"),
     (peering.Phase(1, 2), "phase.phase", "2"),
