@@ -75,7 +75,11 @@ def test_json_output_and_attributes(cli):
         "index": 1,
         "time": first["time"],
         "missed": 0,
+        "id": first["id"],
+        "time_uncertain": False,
+        "deliveries": 1,
     }
+    assert len({each["id"] for each in (first, second, third)}) == 3
     assert (second["payload_base64"], "payload" in second, third["index"]) == ("/w==", False, 2)
 
 

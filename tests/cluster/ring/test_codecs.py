@@ -14,6 +14,7 @@ from pubsub_udp.wire.control import (
     Subscribe,
 )
 
+OPTIONAL_BYTES = {CREATION: 1, SUBSCRIPTION: 8}  # The first release lacks their last fields.
 HUGE = (1 << 64) - 1
 HEAD = copies.LogHead(7, True, 0)
 MEMBER = wire.RingMember("é", HUGE, "::1", 50003, True)
@@ -21,8 +22,8 @@ SUBSCRIPTION_RECORD = copies.SubscriptionRecord(1, "d", "c", ["#"], "", 0)
 
 
 VALUES = [
-    Creation("t", 1, 2, 3),
-    Subscribe(1, 2, ["a", "b"], 1, 3, [Cursor(4, 5)], 6, "x = 1", "d", 7, 8),
+    Creation("t", 1, 2, 3, spooled=1),
+    Subscribe(1, 2, ["a", "b"], 1, 3, [Cursor(4, 5)], 6, "x = 1", "d", 7, 8, since_us=9),
     Consumed(1, 2, "d", [ConsumedOffset("t", 3, 4)]),
     wire.View(1, 2, 3, [MEMBER], 4, [wire.PastView(1, [MEMBER, MEMBER])]),
     wire.MemberStatus(
@@ -51,6 +52,6 @@ def test_a_derived_codec_agrees_with_construct(codec):
     body = codec.layout.build(value._asdict())
     assert codec.encode(value) == body
     assert codec.decode(body + b"later fields") == value
-    for length in range(len(body)):
+    for length in range(len(body) - OPTIONAL_BYTES.get(codec, 0)):
         with pytest.raises(MalformedPacket):
             codec.decode(body[:length])
