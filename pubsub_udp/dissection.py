@@ -237,7 +237,8 @@ def abridged_batch() -> Group:
         payload_size=sizes("payload", ImpliedSizes("payload_sizes", "attribute_sizes")),
         attributes=[_member(whole, "attributes")],
         payload=[_member(whole, "payloads")],
-        rest=whole.members[whole.members.index(_member(whole, "payloads")) + 1 :],
+        # The bit of `dropped` means another thing here, and no batch with that field is abridged.
+        rest=[_member(whole, "ttl_us"), _member(whole, "recipient")],
     )
 
 

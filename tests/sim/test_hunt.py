@@ -266,6 +266,8 @@ PLANTED = [
 # The search for these starts at a seed that has caught them, because the seeds before it take long.
 FIRST_SEEDS = {
     believe_the_wall_clock: 204,
+    never_drop: 203,
+    forget_what_a_dead_member_held: 164,
     drop_from_a_spool_in_silence: 80,
     resend_a_spool_as_another_stream: 55,
     misdate_earlier_boots: 45,

@@ -167,7 +167,6 @@ local ABRIDGED_BATCH = { is = "Group", name = "publication", members = {
     { is = "Pieces", name = "payloads", sizes = "payload_sizes" },
     { is = "Conditional", name = "ttl_us", condition = function(values) return bit.band(values["options"], 4) end, item = { is = "Number", name = "ttl_us", type = "uint64", size = 8 } },
     { is = "Conditional", name = "recipient", condition = function(values) return bit.band(values["options"], 8) end, item = { is = "Octets", name = "recipient", text = true, prefix = 1 } },
-    { is = "Conditional", name = "dropped", condition = function(values) return bit.band(values["options"], 32) end, item = { is = "Number", name = "dropped", type = "uint64", size = 8 } },
 } }
 local REPAIR_HEAD = { is = "Group", name = "repair", members = {
     { is = "Varint", name = "covered" },

@@ -7,7 +7,8 @@ import pytest
 import trio
 
 import pubsub_udp
-from pubsub_udp.runtime import client as client_module
+from pubsub_udp.runtime import client_runner as runner_module
+from pubsub_udp.runtime import subscription as shared_subscription_module
 from pubsub_udp.runtime.trio import subscription as subscription_module
 
 
@@ -45,7 +46,7 @@ def cancelled():
 
 @pytest.fixture(autouse=True)
 def stay_on_the_fast_paths(monkeypatch):
-    for module in (client_module, subscription_module):
+    for module in (runner_module, shared_subscription_module, subscription_module):
         monkeypatch.setattr(module, "YIELD_INTERVAL", 1000)
 
 
