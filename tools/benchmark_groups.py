@@ -110,7 +110,7 @@ def time_jetstream(folder: Path, payloads: list[bytes]) -> float:
 
 
 @click.command(help=__doc__)
-@click.option("--messages", type=click.IntRange(1), default=200_000, show_default=True)
+@click.option("--messages", type=click.IntRange(1), default=100_000, show_default=True)
 @click.option("--size", type=click.IntRange(8), default=100, show_default=True)
 @click.option("--runs", type=click.IntRange(1), default=3, show_default=True)
 def main(messages: int, size: int, runs: int) -> None:

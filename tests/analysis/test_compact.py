@@ -223,3 +223,10 @@ def test_damaged_compact_packets_leave_a_report_that_adds_up(tmp_path, seed):
     for link in report["links"]:
         assert 0 <= (link["repaired"] or 0) <= (link["lost"] or 0)
         assert min(link["bytes"].values()) >= 0
+
+
+def test_the_payload_of_an_abridged_batch_is_counted_whatever_its_binding(tmp_path):
+    abridger = Abridger(4)
+    bodies = [abridger.abridge(encode_batch(stream, 1, 0, b"p", Contents([bytes(20)]))) for stream in (1, 2)]
+    sent = [datagram(number, record(number, body, ABRIDGED)) for number, body in enumerate(bodies, 1)]
+    assert [each["datagram_bytes"]["payload"] for each in packets_in(tmp_path, *sent)] == [20, 20]

@@ -101,7 +101,8 @@ class Batches:
         shows_sizes = (name_end < end) & (contents <= end)
         contents = np.where(shows_sizes, contents, name_end + _SHORTEST_SIZES[options])
         rest = bodies.heads.body_end[rows] - contents - sizes["attribute_size"] - sizes["payload_size"]
-        tail = np.where(shows_sizes & (options & HAS_SIZE != 0), np.maximum(rest, 0), _TAIL_SIZE[options])
+        least_tail = _TAIL_SIZE[options & HAS_TTL]  # The bit of `dropped` stands for a binding here.
+        tail = np.where(shows_sizes & (options & HAS_SIZE != 0), np.maximum(rest, 0), least_tail)
         self.overhead[rows] = contents - bodies.start[rows] + tail
         return {"binding": Subset(rows, self._size).integers(head["binding"])}
 
