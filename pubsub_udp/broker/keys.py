@@ -1,5 +1,6 @@
 """Keys, each of which says what the clients that hold it may do."""
 
+import hmac
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -38,6 +39,11 @@ class Key:
         for name in (*self.serve, *self.call, *self.names):
             if "*" in name[:-1]:
                 raise InvalidArgument(f"in {name!r}, a * can only stand at the end")
+
+    @property
+    def mqtt_password(self) -> str:
+        """Derive a password from the secret. It is a keyed hash, so a stolen one unseals no traffic."""
+        return hmac.digest(self.secret, b"pubsub-udp MQTT password", "sha256")[:16].hex()
 
     def may_publish(self, topic: str) -> bool:
         return any(pattern_matches(pattern, topic) for pattern in self.publish)

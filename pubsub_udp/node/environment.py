@@ -17,6 +17,7 @@ class Environment(NamedTuple):
     store: Contents | None = None
     keys: Keyring | None = None
     capabilities: int = ALL_CAPABILITIES  # The simulator leaves some out, to mix releases.
+    has_mqtt: bool = False  # The runtime listens for MQTT clients.
 
 
 NOWHERE: Final = Environment()

@@ -17,10 +17,21 @@ import struct
 from collections.abc import Callable
 from typing import Any, Generic, NoReturn, TypeVar
 
-from construct import Bytes, ConstructError, FocusedSeq, GreedyBytes, Pass, Prefixed, Select, StringEncoded
+from construct import (
+    Bytes,
+    ConstructError,
+    FocusedSeq,
+    GreedyBytes,
+    Pass,
+    Prefixed,
+    Select,
+    StringEncoded,
+    VarInt,
+)
 
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.wire.layout import Layout, format_code
+from pubsub_udp.wire.varint import decode_varint, encode_varint
 
 Value = TypeVar("Value")
 
@@ -102,7 +113,7 @@ class _DecoderWriter:
         self._emit(f"return {result}")
         constant = self._function.constant
         self._function.lines.append(
-            f"except {constant((struct.error, ValueError))}: {constant(refuse)}(body)"
+            f"except {constant((struct.error, ValueError, IndexError))}: {constant(refuse)}(body)"
         )
         return self._function.compile("body")
 
@@ -121,6 +132,8 @@ class _DecoderWriter:
             self._run[value] = f"{layout.length}s"
         elif layout is Pass:
             return "None"
+        elif layout is VarInt:
+            self._emit(f"{value}, at = {self._function.constant(decode_varint)}(body, at)")
         elif layout is GreedyBytes:
             self._emit(f"{value} = body[at:]", "at = len(body)")
         elif isinstance(layout, Prefixed) and layout.subcon is GreedyBytes and not layout.includelength:
@@ -190,6 +203,8 @@ class _EncoderWriter:
         elif isinstance(layout, Bytes) and isinstance(layout.length, int):
             self._function.lines.append(f"if len({value}) != {layout.length}: raise ValueError('wrong size')")
             self._run.append((value, f"{layout.length}s"))
+        elif layout is VarInt:
+            self._add_part(f"{constant(encode_varint)}({value})")
         elif layout is GreedyBytes:
             self._add_part(value)
         elif isinstance(layout, Prefixed) and layout.subcon is GreedyBytes and not layout.includelength:
