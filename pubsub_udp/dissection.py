@@ -50,6 +50,7 @@ _BIT_NAMES: Final = {
     "capabilities": {name: int(bit) for name, bit in handshake.Capability.__members__.items()},
 }
 _TEXTS: Final = ("publisher", "text", "attributes")  # UTF-8, though their layouts say bytes
+_SKIPPABLE: Final = ("since_us",)
 _RANDOM_IDS: Final = (
     "ring",
     "log",
@@ -85,6 +86,7 @@ class Number(Member):
     value_names: dict[int, str]
     bit_names: dict[str, int] = field(default_factory=dict)
     is_optional: bool = False  # earlier releases end the body before it
+    is_skippable: bool = False  # Shorter fields may follow without it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -366,7 +368,9 @@ def _describe(name: str, layout: Layout) -> Member:
             return Conditional(name, _describe(name, layout.thensubcon), layout.condfunc)
         case c.Select():  # an Optional
             member = _describe(name, layout.subcons[0])
-            return replace(member, is_optional=True) if isinstance(member, Number) else member
+            if not isinstance(member, Number):
+                return member
+            return replace(member, is_optional=True, is_skippable=name in _SKIPPABLE)
         case c.Renamed() | c.Adapter() | c.Default() | c.Rebuild() | c.Const():
             return _describe(name, layout.subcon)
     raise TypeError(f"the field {name!r} is a {type(layout).__name__}, which {__name__} cannot describe")

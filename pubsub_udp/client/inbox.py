@@ -24,26 +24,12 @@ from pubsub_udp.transport.records import cost
 from pubsub_udp.wire.attributes import decode_attributes
 from pubsub_udp.wire.batch import MAX_INDEX, BatchHead, decode_batch_head, decode_batch_lazily
 from pubsub_udp.wire.control import PACKED_LOG_POSITION, ConsumedOffset, GapNotice, GapReason
+from pubsub_udp.wire.reasons import gap_reason_name
 
 Release = Callable[[int, float], None]  # It returns that much credit to the sender.
 Unpacked = tuple[BatchHead, Iterator[int], Iterator[Message], Sequence[int]]
 
-_REASONS: dict[int, str] = {
-    GapReason.OVERFLOW: "overflow",
-    GapReason.TOPIC_DROPPED: "topic dropped",
-    GapReason.EXPIRED: "ttl expired",
-    GapReason.CUT_OFF: "broker cut off",
-    GapReason.RETENTION: "retention",
-    GapReason.COPIES_LOST: "copies lost",
-    GapReason.SUBSCRIPTION_EXPIRED: "subscription expired",
-    GapReason.STORE_DAMAGED: "store damaged",
-    GapReason.SPOOL: "dropped from spool",
-}
 _REPORTED_BY_OFFSET = (GapReason.RETENTION, GapReason.STORE_DAMAGED)
-
-
-def reason_name(reason: int) -> str:
-    return _REASONS.get(reason, f"reason {reason}")
 
 
 def _log_position(body: bytes) -> tuple[int, int]:
@@ -163,13 +149,13 @@ class Inbox:
         if dropped and not repeats:
             count = head.handling.dropped_count
             position.missed += count
-            self.report(Gap(topic, head.publisher, _REASONS[GapReason.SPOOL], count or None))
+            self.report(Gap(topic, head.publisher, gap_reason_name(GapReason.SPOOL), count or None))
         self._waiting.append(QueuedBatch(topic, body, born, repeats, position.missed, release, position))
         position.reached, position.missed = head.last, 0
         self._changed.add(self)
 
     def put_gap(self, topic: str, notice: GapNotice, now: float) -> None:
-        reason = reason_name(notice.reason)
+        reason = gap_reason_name(notice.reason)
         # After a restart the broker goes on from what was consumed, and more than that may have arrived.
         ahead = self._note_arrived(ConsumedOffset(topic, notice.log, notice.offset)) if notice.log else None
         if not notice.stream:
@@ -254,7 +240,8 @@ class Inbox:
             expired.append(next(self.ready))
         if expired:
             current.position.untold += len(expired) + expired[0].missed
-            self.report(Gap(current.topic, expired[0].publisher, _REASONS[GapReason.EXPIRED], len(expired)))
+            reason = gap_reason_name(GapReason.EXPIRED)
+            self.report(Gap(current.topic, expired[0].publisher, reason, len(expired)))
         if current.position.untold and self.ready_count:
             self.ready = _with_missed(self._messages, current.position.untold)
             current.position.untold = 0

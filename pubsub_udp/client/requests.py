@@ -216,12 +216,11 @@ def _lacking_feature(request: Request, capabilities: int) -> str | None:
     if isinstance(request, Join | Settlement) and not capabilities & Capability.GROUPS:
         return "groups and manual acknowledgement"
     request = request.subscribe if isinstance(request, Join) else request
-    needs_since = isinstance(request, Subscribe) and request.since_us is not None
-    return (
-        "subscriptions that start from a time"
-        if needs_since and not capabilities & Capability.SINCE
-        else None
-    )
+    if not isinstance(request, Subscribe):
+        return None
+    if request.since_us is not None and not capabilities & Capability.SINCE:
+        return "subscriptions that start from a time"
+    return "retained messages" if request.retained and not capabilities & Capability.RETAINED else None
 
 
 def _cancel(command: Command, record: Record, connection: Connection, now: float) -> None:

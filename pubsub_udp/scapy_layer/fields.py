@@ -84,7 +84,9 @@ def _fields(member: Member, group: Group, given: Mapping[str, Field]) -> Iterato
 def _number(number: Number) -> Field:
     name, code = _field_name(number.name), f"!{number.code}"
     if number.is_optional:
-        return _OptionalNumber(name, None, number.value_names, code)
+        return (_SkippableNumber if number.is_skippable else _OptionalNumber)(
+            name, None, number.value_names, code
+        )
     if number.bit_names:
         return scapy.FlagsField(
             name, 0, 8 * number.size, {bit: each for each, bit in number.bit_names.items()}
@@ -237,6 +239,16 @@ class _OptionalNumber(scapy.EnumField[Any]):
 
     def getfield(self, pkt: Packet, s: bytes) -> tuple[bytes, Any]:
         return super().getfield(pkt, s) if s else (s, None)
+
+
+class _SkippableNumber(scapy.EnumField[Any]):
+    """This number is None where too few bytes are left for it. They belong to the fields after it."""
+
+    def addfield(self, pkt: Packet, s: bytes, val: Any) -> bytes:
+        return s if val is None else super().addfield(pkt, s, val)
+
+    def getfield(self, pkt: Packet, s: bytes) -> tuple[bytes, Any]:
+        return super().getfield(pkt, s) if len(s) >= self.sz else (s, None)
 
 
 class _PrefixedOctets(scapy.StrField):

@@ -10,7 +10,17 @@ from typing import Final
 from construct import Bytes, GreedyBytes, If, Int8ub, Int64ub, Struct, VarInt, this
 
 from pubsub_udp.errors import MalformedPacket
-from pubsub_udp.wire.batch import BATCH_HEAD, CELL, HAS_ATTRIBUTES, HAS_RECIPIENT, HAS_TTL, MAX_CELL
+from pubsub_udp.wire.batch import (
+    BATCH_HEAD,
+    CELL,
+    DELIVERY_FLAGS,
+    HAS_ATTRIBUTES,
+    HAS_DELIVERY_FLAGS,
+    HAS_RECIPIENT,
+    HAS_TTL,
+    MAX_CELL,
+    TTL,
+)
 from pubsub_udp.wire.control import NAME
 from pubsub_udp.wire.layout import struct_of
 from pubsub_udp.wire.varint import decode_varint, encode_varint
@@ -18,6 +28,7 @@ from pubsub_udp.wire.varint import decode_varint, encode_varint
 LARGEST_ABRIDGED: Final = 400  # bytes of a batch; such a record is never cut into fragments
 
 # These options join those of a batch.
+HAS_FLAGS: Final = 0x01  # The delivery flags stand before the sizes, so that the payload can end the record.
 BINDS: Final = 0x10
 HAS_BINDING: Final = 0x20  # else it is 0
 HAS_PREVIOUS: Final = 0x40  # else it is the index before `first`
@@ -34,6 +45,7 @@ ABRIDGED_HEAD: Final = Struct(
 ABRIDGED_BATCH: Final = Struct(
     *ABRIDGED_HEAD.subcons,
     "publisher" / If(this.options & BINDS, NAME),
+    "delivery_flags" / If(this.options & HAS_FLAGS, DELIVERY_FLAGS),
     "attribute_size" / If(this.options & HAS_ATTRIBUTES, VarInt),
     "payload_size" / If(this.options & HAS_SIZE, VarInt),
     "attributes" / If(this.options & HAS_ATTRIBUTES, Bytes(this.attribute_size)),
@@ -44,6 +56,7 @@ ABRIDGED_BATCH: Final = Struct(
 _HEAD: Final = struct_of(BATCH_HEAD)
 _CELL: Final = struct_of(Struct("cell" / CELL))
 _STREAM_SIZE: Final[int] = Int64ub.sizeof()
+_TTL_SIZE: Final[int] = TTL.sizeof()
 _KEPT_OPTIONS: Final = HAS_ATTRIBUTES | HAS_TTL | HAS_RECIPIENT
 
 Source = tuple[int, bytes]  # a stream id, and its publisher's name
@@ -72,8 +85,16 @@ class Abridger:
         stream, first, count, previous, options, name_length = _HEAD.unpack_from(body)
         cells_start = _HEAD.size + name_length
         contents_start = cells_start + (2 if options & HAS_ATTRIBUTES else 1) * _CELL.size
-        if count != 1 or options & ~_KEPT_OPTIONS or contents_start > len(body):
+        if count != 1 or options & ~(_KEPT_OPTIONS | HAS_DELIVERY_FLAGS) or contents_start > len(body):
             return None
+        flags = b""
+        if options & HAS_DELIVERY_FLAGS:
+            sizes = _CELL.iter_unpack(body[cells_start:contents_start])
+            at = _flags_position(body, contents_start + sum(size for (size,) in sizes), options)
+            if at >= len(body):
+                return None
+            flags, body = body[at : at + 1], body[:at] + body[at + 1 :]
+            options ^= HAS_DELIVERY_FLAGS | HAS_FLAGS
         name = body[_HEAD.size : cells_start]
         binding = self._bindings.get((stream, name))
         if binding is None:
@@ -87,6 +108,7 @@ class Abridger:
             fields = stream.to_bytes(_STREAM_SIZE) + fields + name_length.to_bytes() + name
         if binding:
             options, fields = options | HAS_BINDING, encode_varint(binding) + fields
+        fields += flags
         if options & HAS_ATTRIBUTES:
             (attribute_size,) = _CELL.unpack_from(body, cells_start)
             fields += encode_varint(attribute_size)
@@ -115,7 +137,9 @@ def expand(body: bytes, bindings: dict[int, Source], capacity: int) -> bytes:
             if binding not in bindings and len(bindings) == capacity:
                 del bindings[next(iter(bindings))]
             bindings[binding] = stream, body[start:position]
-        attribute_size, cells = 0, b""
+        attribute_size, cells, flags = 0, b"", b""
+        if options & HAS_FLAGS:
+            flags, position = body[position].to_bytes(), position + 1
         if options & HAS_ATTRIBUTES:
             attribute_size, position = decode_varint(body, position)
             cells = _CELL.pack(min(attribute_size, MAX_CELL))
@@ -127,8 +151,20 @@ def expand(body: bytes, bindings: dict[int, Source], capacity: int) -> bytes:
     if binding not in bindings or previous < 0 or not 0 <= payload_size <= MAX_CELL:
         raise MalformedPacket("an abridged batch has an unknown binding, or its index or its sizes are wrong")
     stream, name = bindings[binding]
-    head = _HEAD.pack(stream, first, 1, previous, options & _KEPT_OPTIONS, len(name))
-    return b"".join((head, name, cells, _CELL.pack(payload_size), body[position:]))
+    options, rest = options & _KEPT_OPTIONS, body[position:]
+    if flags:
+        at = _flags_position(rest, attribute_size + payload_size, options)
+        options, rest = options | HAS_DELIVERY_FLAGS, rest[:at] + flags + rest[at:]
+    head = _HEAD.pack(stream, first, 1, previous, options, len(name))
+    return b"".join((head, name, cells, _CELL.pack(payload_size), rest))
+
+
+def _flags_position(data: bytes, payload_end: int, options: int) -> int:
+    """Return where a whole batch has its delivery flags, which is after its time to live and recipient."""
+    position = payload_end + (_TTL_SIZE if options & HAS_TTL else 0)
+    if options & HAS_RECIPIENT:
+        position += 1 + (data[position] if position < len(data) else 0)
+    return position
 
 
 def read_abridged_head(data: bytes, start: int = 0) -> tuple[int, int, int, int, int, int]:

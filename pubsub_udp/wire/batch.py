@@ -24,6 +24,12 @@ HAS_RECIPIENT: Final = 0x08
 # Only a spool sets these two. Earlier releases ignore them, and pass them on unless they cut the batch.
 TIME_UNCERTAIN: Final = 0x10
 HAS_DROPPED: Final = 0x20
+HAS_DELIVERY_FLAGS: Final = 0x40  # Earlier releases treat this one in the same way.
+# These are the bits of `delivery_flags`. Its lowest two hold 2 less the QoS, so that 0 is the default.
+QOS_REDUCTION: Final = 0x03
+RETAIN: Final = 0x04
+RETAINED_COPY: Final = 0x08
+MAX_QOS: Final = 2
 MAX_INDEX: Final = (1 << 64) - 1
 UNKNOWN_COUNT: Final = 1 << 40  # This is the highest `dropped`, and says that the spool cannot tell how many.
 
@@ -38,6 +44,7 @@ BATCH_HEAD: Final = Struct(
 CELL: Final = Int32ub
 TTL: Final = Int64ub
 DROPPED: Final = Int64ub
+DELIVERY_FLAGS: Final = Int8ub
 MAX_CELL: Final = (1 << 8 * CELL.sizeof()) - 1
 
 BATCH: Final = Struct(
@@ -51,9 +58,10 @@ BATCH: Final = Struct(
     "ttl_us" / If(this.options & HAS_TTL, TTL),
     "recipient" / If(this.options & HAS_RECIPIENT, NAME),
     "dropped" / If(this.options & HAS_DROPPED, DROPPED),
+    "delivery_flags" / If(this.options & HAS_DELIVERY_FLAGS, DELIVERY_FLAGS),
 )
 
-_HANDLING_OPTIONS: Final = HAS_TTL | HAS_RECIPIENT | TIME_UNCERTAIN | HAS_DROPPED
+_HANDLING_OPTIONS: Final = HAS_TTL | HAS_RECIPIENT | TIME_UNCERTAIN | HAS_DROPPED | HAS_DELIVERY_FLAGS
 _HEAD: Final = struct_of(BATCH_HEAD)
 _PREVIOUS: Final = fields(BATCH_HEAD)["previous"]
 _CELL_SIZE: Final[int] = CELL.sizeof()
@@ -68,6 +76,9 @@ class DeliveryOptions(NamedTuple):
     # A spool has dropped so many messages just before the batch's first. They had its topic and its
     # recipient, and may have been of earlier streams.
     dropped: int = 0
+    qos: int = MAX_QOS  # An MQTT subscriber gets the messages at no higher QoS than this.
+    retain: bool = False  # The publisher asks that the last message becomes its topic's retained message.
+    is_retained_copy: bool = False  # A broker sends the topic's retained message to a new subscription.
 
     @property
     def dropped_count(self) -> int:
@@ -135,6 +146,9 @@ def _encode_handling(handling: DeliveryOptions) -> tuple[int, bytes]:
         options, trailer = options | HAS_RECIPIENT, trailer + _RECIPIENT.encode(handling.recipient)
     if handling.dropped:
         options, trailer = options | HAS_DROPPED, trailer + _DROPPED.pack(handling.dropped)
+    flags = MAX_QOS - handling.qos | RETAIN * handling.retain | RETAINED_COPY * handling.is_retained_copy
+    if flags:
+        options, trailer = options | HAS_DELIVERY_FLAGS, trailer + flags.to_bytes()
     return options, trailer
 
 
@@ -220,7 +234,7 @@ def _parse(body: bytes) -> tuple[BatchHead, int, Sequence[int], int]:
 
 
 def _parse_handling(trailer: bytes, options: int) -> DeliveryOptions:
-    ttl_us, recipient, dropped = None, None, 0
+    ttl_us, recipient, dropped, flags = None, None, 0, 0
     if options & HAS_TTL:
         if len(trailer) < _TTL.size:
             raise MalformedPacket("a batch ends inside its time to live")
@@ -230,7 +244,21 @@ def _parse_handling(trailer: bytes, options: int) -> DeliveryOptions:
     if options & HAS_DROPPED:
         if len(trailer) < _DROPPED.size:
             raise MalformedPacket("a batch ends inside its count of dropped messages")
-        (dropped,) = _DROPPED.unpack_from(trailer)
+        (dropped,), trailer = _DROPPED.unpack_from(trailer), trailer[_DROPPED.size :]
         if dropped > UNKNOWN_COUNT:
             raise MalformedPacket("a batch's count of dropped messages is too large")
-    return DeliveryOptions(ttl_us, recipient, bool(options & TIME_UNCERTAIN), dropped)
+    if options & HAS_DELIVERY_FLAGS:
+        if not trailer:
+            raise MalformedPacket("a batch ends before its delivery flags")
+        flags = trailer[0]
+        if flags & QOS_REDUCTION > MAX_QOS:
+            raise MalformedPacket("a batch's QoS is out of range")
+    return DeliveryOptions(
+        ttl_us,
+        recipient,
+        bool(options & TIME_UNCERTAIN),
+        dropped,
+        MAX_QOS - (flags & QOS_REDUCTION),
+        bool(flags & RETAIN),
+        bool(flags & RETAINED_COPY),
+    )

@@ -86,6 +86,13 @@ class Overflow(IntEnum):
     DROP = 1
 
 
+class SendRetained(IntEnum):
+    """Says when a subscription gets the retained messages of its topics."""
+
+    IF_NEW = 1
+    ALWAYS = 2  # also when the request names a subscription that exists
+
+
 class Cursor(NamedTuple):
     stream: int
     reached: int
@@ -108,6 +115,7 @@ class Subscribe(NamedTuple):
     expiry_s: int = 0  # how long a durable one may go unused; 0 leaves it to the broker
     epoch: int = 0  # of the ring, as the client knows it
     since_us: int | None = None  # a new one starts with what was published this long ago
+    retained: int | None = None  # With a `SendRetained`, it starts with its topics' retained messages.
 
     @property
     def starts_in_the_past(self) -> bool:
@@ -128,7 +136,9 @@ SUBSCRIPTION: Final = Codec(
         "durable" / NAME,
         "expiry_s" / Int32ub,
         "epoch" / Int64ub,
+        # Either of these may come without the other, because one byte is too short for `since_us`.
         "since_us" / Optional(Int64ub),
+        "retained" / Optional(Int8ub),
     ),
 )
 

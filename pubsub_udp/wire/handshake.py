@@ -33,6 +33,8 @@ class Capability(IntFlag):
     GROUPS = 0x08  # JOIN and SETTLEMENT
     SINCE = 0x10  # a subscription that starts from a time
     BACKLOGS = 0x20  # between brokers: identities, and what a store kept for an absent peer
+    RETAINED = 0x40  # retained messages
+    LEAN_LINKS = 0x4000_0000  # between brokers: implied envelopes, and receipts in ACKs
 
 
 ALL_CAPABILITIES: Final = sum(Capability)

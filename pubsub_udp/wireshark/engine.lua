@@ -167,6 +167,7 @@ local function read_all(members, cursor, tree, outer, last_name)
 end
 
 function readers.Number(member, cursor, tree)
+    if member.skippable and cursor.at < cursor.stop and cursor.at + member.size > cursor.stop then return 0 end
     local range = take(cursor, member.size)
     if not range then return nil end
     local item = tree:add(member.field, range)

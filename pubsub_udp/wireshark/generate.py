@@ -97,6 +97,7 @@ def member(described: Member, depth: int) -> str:
             entries |= {"type": json.dumps(number_type(described)), "size": described.size}
             entries |= {"hex": described.is_id and "true", "names": names and table(names)}
             entries |= {"bits": described.bit_names and table(described.bit_names)}
+            entries |= {"skippable": described.is_skippable and "true"}
         case Converted():
             entries |= {"shown": function(described.shown), "item": member(described.number, depth)}
         case Implied():

@@ -99,6 +99,7 @@ RECORDS = [
         "settlement.ranges.first",
         "5",
     ),
+    (Kind.JOIN, JOIN.encode(Join(Subscribe(1, 2, ["stock"], retained=2))), "join.subscribe.retained", "2"),
     (Kind.CONSUMED, CONSUMPTION, "consumed.marks.offset", "4"),
     (Kind.RECEIPT, peering.RECEIPT.encode([peering.ChannelReceipt(4, 6, 0)]), "receipt.taken.records", "6"),
     (Kind.PUBLICATION, wrap(BATCH, Envelope(1, 2, DESCENDING, -3, b"\xb1\x00")), "envelope.marks", "b100"),

@@ -12,7 +12,7 @@ from pubsub_udp import scapy_layer as layer
 from pubsub_udp.wire import control, handshake
 from pubsub_udp.wire.abridged import BINDS, Abridger, expand
 from pubsub_udp.wire.ack import Ack, ack_in, encode_ack, encode_compact_ack
-from pubsub_udp.wire.batch import Contents, encode_batch
+from pubsub_udp.wire.batch import Contents, DeliveryOptions, encode_batch
 from pubsub_udp.wire.compact import FIRST_HEAD
 from pubsub_udp.wire.datagram import decode_datagram, encode_plain, encode_record, is_compact, read_head
 from pubsub_udp.wire.envelope import Envelope, wrap
@@ -69,7 +69,10 @@ def plain_traffic():
     """Return real datagrams, and some with what that traffic lacks: many streams, envelopes and delays."""
     abridger, extra = Abridger(4), [datagram(record(Kind.PUBLICATION, BATCH)), stamped(BATCH)]
     for index in range(1, 5):
-        batch = encode_batch(2**64 - 1 - index % 2, 300 + index, 7, b"p%d" % (index % 2), Contents([b"x"]))
+        handling = DeliveryOptions(qos=index % 3, retain=index > 2)
+        batch = encode_batch(
+            2**64 - 1 - index % 2, 300 + index, 7, b"p%d" % (index % 2), Contents([b"x"]), handling
+        )
         body = abridger.abridge(wrap(batch, Envelope(1, 2, 0, 0, b"bloom")))
         extra.append(
             datagram(record(Kind.PUBLICATION, body, sequence=1000, age_us=2**40 * 10, flags=ABRIDGED))

@@ -15,6 +15,8 @@ HANDLINGS = [
     DeliveryOptions(5),
     DeliveryOptions(None, "sink"),
     DeliveryOptions(2**64 - 1, "ü"),
+    DeliveryOptions(qos=1),
+    DeliveryOptions(5, "sink", qos=0, retain=True, is_retained_copy=True),
 ]
 # A batch may be followed by nothing, an envelope, or a durable subscription's log and offset.
 TRAILERS = [b"", wrap(b"", Envelope(1, 2, 0, -3, b"bloom")), bytes(range(16))]
@@ -38,7 +40,10 @@ def test_an_abridged_batch_agrees_with_construct(head, payload, attributes, hand
     contents = Contents([payload], () if attributes is None else [attributes])
     bare = encode_batch(stream, first, previous, publisher.encode(), contents)
     batch = encode_batch(stream, first, previous, publisher.encode(), contents, handling) + trailer
-    after_payload = batch[len(bare) :]
+    unflagged = DeliveryOptions(handling.ttl_us, handling.recipient)
+    after_payload = (
+        encode_batch(stream, first, previous, publisher.encode(), contents, unflagged)[len(bare) :] + trailer
+    )
     abridger, bindings = Abridger(256), {}
     for other in range(binding):
         abridger.abridge(reading(other))
@@ -83,6 +88,14 @@ def test_a_bound_reading_has_two_bytes_before_its_payload_until_the_binding_is_r
     assert len(binding) == len(b"\0\x0221.5") + abridger.size_of_names
     abridger.repeat_bindings()
     assert expand(abridger.abridge(reading(7, 3)), {}, 4) == reading(7, 3)
+
+
+def test_delivery_flags_cost_a_reading_one_byte():
+    abridger = Abridger(4)
+    abridger.abridge(reading(7, 1))
+    batch = encode_batch(7, 2, 1, b"probe", Contents([b"21.5"]), DeliveryOptions(qos=1))
+    assert abridger.abridge(batch) == b"\1\2\x0121.5"
+    assert abridger.abridge(batch[:-1]) is None
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,9 @@ VALUES = [
     (control.WILL, control.Will(1, "t", b"\xff")),
     (control.CLOSE, control.Close(7, "why")),
 ]
-SUBSCRIBE = control.Subscribe(1, 2, ["a", "b/#"], 1, 9, [control.Cursor(5, 6)], 3, "p > 1", since_us=4)
+SUBSCRIBE = control.Subscribe(
+    1, 2, ["a", "b/#"], 1, 9, [control.Cursor(5, 6)], 3, "p > 1", since_us=4, retained=2
+)
 SUBSCRIPTIONS = [
     (control.SUBSCRIPTION, SUBSCRIBE),
     (control.JOIN, control.Join(SUBSCRIBE, "g", True, 2, 3, 4, "d", 5)),
@@ -92,11 +94,12 @@ def test_trailing_fields_are_ignored_and_missing_ones_refused(decode, body):
 
 
 @pytest.mark.parametrize(("codec", "value"), SUBSCRIPTIONS)
-def test_only_the_time_to_start_from_may_be_missing_from_a_subscription(codec, value):
+def test_only_the_time_to_start_from_and_retained_may_be_missing_from_a_subscription(codec, value):
     body = codec.encode(value)
     assert codec.decode(body) == codec.decode(body + b"from a later release") == value
-    assert codec.encode(codec.decode(body[:-8])) == body[:-8]
-    for size in range(len(body) - 8):
+    for shorter in (body[:-1], body[:-9], body[:-9] + body[-1:]):
+        assert codec.encode(codec.decode(shorter)) == shorter
+    for size in range(len(body) - 9):
         with pytest.raises(MalformedPacket):
             codec.decode(body[:size])
 
@@ -186,6 +189,9 @@ def test_sixty_bytes_of_an_ack_hold_its_totals():
         st.none() | st.text("aü", max_size=9),
         st.booleans(),
         st.integers(0, batch.UNKNOWN_COUNT),
+        st.integers(0, 2),
+        st.booleans(),
+        st.booleans(),
     ),
 )
 def test_a_batch_agrees_with_construct(messages, with_attributes, with_delays, handling):
@@ -194,7 +200,9 @@ def test_a_batch_agrees_with_construct(messages, with_attributes, with_delays, h
     body = batch.encode_batch(7, 11, 4, "pü".encode(), contents, handling)
     parsed = batch.BATCH.parse(body)
     is_uncertain = bool(parsed.options & batch.TIME_UNCERTAIN)
-    assert (parsed.ttl_us, parsed.recipient, is_uncertain, parsed.dropped or 0) == handling
+    assert (parsed.ttl_us, parsed.recipient, is_uncertain, parsed.dropped or 0) == handling[:4]
+    flags = parsed.delivery_flags or 0
+    assert (2 - (flags & 3), bool(flags & 4), bool(flags & 8)) == handling[4:]
     assert batch.BATCH.build(parsed) == body
     assert (parsed.payloads, parsed.attributes) == (b"".join(payloads), b"".join(contents.attributes))
     assert list(parsed.payload_sizes) == [len(payload) for payload in payloads]

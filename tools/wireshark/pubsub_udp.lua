@@ -161,6 +161,7 @@ local ABRIDGED_BATCH = { is = "Group", name = "publication", members = {
     { is = "Implied", name = "count", value = function(values) return 1 end },
     { is = "Conditional", name = "previous", condition = function(values) return bit.band(values["options"], 64) end, item = { is = "Varint", name = "previous" }, otherwise = { is = "Implied", name = "previous", value = function(values) return (values["first"] - 1) end } },
     { is = "Conditional", name = "publisher", condition = function(values) return bit.band(values["options"], 16) end, item = { is = "Octets", name = "publisher", text = true, prefix = 1 } },
+    { is = "Conditional", name = "delivery_flags", condition = function(values) return bit.band(values["options"], 1) end, item = { is = "Number", name = "delivery_flags", type = "uint8", size = 1 } },
     { is = "Conditional", name = "attribute_sizes", condition = function(values) return bit.band(values["options"], 2) end, item = { is = "Repeated", name = "attribute_sizes", count = function(values) return 1 end, item = { is = "Varint", name = "attribute_sizes" } } },
     { is = "Conditional", name = "payload_sizes", condition = function(values) return bit.band(values["options"], 128) end, item = { is = "Repeated", name = "payload_sizes", count = function(values) return 1 end, item = { is = "Varint", name = "payload_sizes" } }, otherwise = { is = "ImpliedSizes", name = "payload_sizes", less = "attribute_sizes" } },
     { is = "Pieces", name = "attributes", text = true, sizes = "attribute_sizes" },
@@ -222,7 +223,7 @@ local BODIES = {
         { is = "Number", name = "nice", type = "int8", size = 1 },
         { is = "Number", name = "routing", type = "uint8", size = 1, names = { [0] = "NONE", [1] = "ADVERTISE", [2] = "FLOOD", [3] = "RENDEZVOUS", [4] = "RING" } },
         { is = "Octets", name = "noise", prefix = 2 },
-        { is = "Number", name = "capabilities", type = "uint32", size = 4, bits = { COMPACT = 1, REPAIR = 2, IDLE_PROBE = 4, GROUPS = 8, SINCE = 16, BACKLOGS = 32 } },
+        { is = "Number", name = "capabilities", type = "uint32", size = 4, bits = { COMPACT = 1, REPAIR = 2, IDLE_PROBE = 4, GROUPS = 8, SINCE = 16, BACKLOGS = 32, RETAINED = 64, LEAN_LINKS = 1073741824 } },
         { is = "Number", name = "repair", type = "uint8", size = 1, names = { [0] = "UNSPECIFIED", [1] = "AUTO", [2] = "OFF", [3] = "MAX" } },
         { is = "Number", name = "metered", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
     } },
@@ -240,7 +241,7 @@ local BODIES = {
         { is = "Number", name = "routing", type = "uint8", size = 1, names = { [0] = "NONE", [1] = "ADVERTISE", [2] = "FLOOD", [3] = "RENDEZVOUS", [4] = "RING" } },
         { is = "Number", name = "tells_gaps", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
         { is = "Octets", name = "noise", prefix = 2 },
-        { is = "Number", name = "capabilities", type = "uint32", size = 4, bits = { COMPACT = 1, REPAIR = 2, IDLE_PROBE = 4, GROUPS = 8, SINCE = 16, BACKLOGS = 32 } },
+        { is = "Number", name = "capabilities", type = "uint32", size = 4, bits = { COMPACT = 1, REPAIR = 2, IDLE_PROBE = 4, GROUPS = 8, SINCE = 16, BACKLOGS = 32, RETAINED = 64, LEAN_LINKS = 1073741824 } },
         { is = "Number", name = "repair", type = "uint8", size = 1, names = { [0] = "UNSPECIFIED", [1] = "AUTO", [2] = "OFF", [3] = "MAX" } },
         { is = "Number", name = "metered", type = "uint8", size = 1, names = { [0] = "no", [1] = "yes" } },
         { is = "Number", name = "datagram_limit", type = "uint16", size = 2 },
@@ -269,6 +270,7 @@ local BODIES = {
         { is = "Conditional", name = "ttl_us", condition = function(values) return bit.band(values["options"], 4) end, item = { is = "Number", name = "ttl_us", type = "uint64", size = 8 } },
         { is = "Conditional", name = "recipient", condition = function(values) return bit.band(values["options"], 8) end, item = { is = "Octets", name = "recipient", text = true, prefix = 1 } },
         { is = "Conditional", name = "dropped", condition = function(values) return bit.band(values["options"], 32) end, item = { is = "Number", name = "dropped", type = "uint64", size = 8 } },
+        { is = "Conditional", name = "delivery_flags", condition = function(values) return bit.band(values["options"], 64) end, item = { is = "Number", name = "delivery_flags", type = "uint8", size = 1 } },
     } },
     [6] = { is = "Group", name = "subscription", members = {
         { is = "Number", name = "request", type = "uint64", size = 8 },
@@ -285,7 +287,8 @@ local BODIES = {
         { is = "Octets", name = "durable", text = true, prefix = 1 },
         { is = "Number", name = "expiry_s", type = "uint32", size = 4 },
         { is = "Number", name = "epoch", type = "uint64", size = 8, hex = true },
-        { is = "Number", name = "since_us", type = "uint64", size = 8 },
+        { is = "Number", name = "since_us", type = "uint64", size = 8, skippable = true },
+        { is = "Number", name = "retained", type = "uint8", size = 1, names = { [1] = "IF_NEW", [2] = "ALWAYS" } },
     } },
     [7] = { is = "Group", name = "unsubscription", members = {
         { is = "Number", name = "request", type = "uint64", size = 8 },
@@ -648,7 +651,8 @@ local BODIES = {
             { is = "Octets", name = "durable", text = true, prefix = 1 },
             { is = "Number", name = "expiry_s", type = "uint32", size = 4 },
             { is = "Number", name = "epoch", type = "uint64", size = 8, hex = true },
-            { is = "Number", name = "since_us", type = "uint64", size = 8 },
+            { is = "Number", name = "since_us", type = "uint64", size = 8, skippable = true },
+            { is = "Number", name = "retained", type = "uint8", size = 1, names = { [1] = "IF_NEW", [2] = "ALWAYS" } },
         } },
     } },
     [51] = { is = "Group", name = "settlement", members = {
@@ -858,6 +862,7 @@ local function read_all(members, cursor, tree, outer, last_name)
 end
 
 function readers.Number(member, cursor, tree)
+    if member.skippable and cursor.at < cursor.stop and cursor.at + member.size > cursor.stop then return 0 end
     local range = take(cursor, member.size)
     if not range then return nil end
     local item = tree:add(member.field, range)

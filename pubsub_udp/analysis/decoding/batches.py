@@ -11,19 +11,36 @@ from pubsub_udp.analysis.decoding.fields import LARGEST_VARINT, read_fields
 from pubsub_udp.analysis.decoding.schema import Columns, Subset, labels, masked
 from pubsub_udp.analysis.keys import factorize
 from pubsub_udp.capture.columns import integers
-from pubsub_udp.wire.abridged import ABRIDGED_BATCH, ABRIDGED_HEAD, BINDS, HAS_PREVIOUS, HAS_SIZE
-from pubsub_udp.wire.batch import DROPPED, HAS_ATTRIBUTES, HAS_DELAYS, HAS_DROPPED, HAS_TTL, TTL
+from pubsub_udp.wire.abridged import ABRIDGED_BATCH, ABRIDGED_HEAD, BINDS, HAS_FLAGS, HAS_PREVIOUS, HAS_SIZE
+from pubsub_udp.wire.batch import (
+    DROPPED,
+    HAS_ATTRIBUTES,
+    HAS_DELAYS,
+    HAS_DELIVERY_FLAGS,
+    HAS_DROPPED,
+    HAS_TTL,
+    TTL,
+)
 from pubsub_udp.wire.header import Kind
 
-_SIZES: Final = [each for each in ABRIDGED_BATCH.subcons if each.name in ("attribute_size", "payload_size")]
+_BEFORE_CONTENTS: Final = ("delivery_flags", "attribute_size", "payload_size")
+_SIZES: Final = [each for each in ABRIDGED_BATCH.subcons if each.name in _BEFORE_CONTENTS]
 _TTL_SIZE: Final[int] = TTL.sizeof()
 _OPTIONS: Final = np.arange(256)
 # These three arrays are indexed by a batch's options byte.
 _CELLS_SIZE: Final = layouts.BATCH_CELL.itemsize * (
     1 + (_OPTIONS & HAS_DELAYS != 0) + (_OPTIONS & HAS_ATTRIBUTES != 0)
 )
-_TAIL_SIZE: Final = _TTL_SIZE * (_OPTIONS & HAS_TTL != 0) + DROPPED.sizeof() * (_OPTIONS & HAS_DROPPED != 0)
-_SHORTEST_SIZES: Final = (_OPTIONS & HAS_ATTRIBUTES != 0).astype(np.int64) + (_OPTIONS & HAS_SIZE != 0)
+_TAIL_SIZE: Final = (
+    _TTL_SIZE * (_OPTIONS & HAS_TTL != 0)
+    + DROPPED.sizeof() * (_OPTIONS & HAS_DROPPED != 0)
+    + (_OPTIONS & HAS_DELIVERY_FLAGS != 0)
+)
+_SHORTEST_SIZES: Final = (
+    (_OPTIONS & HAS_ATTRIBUTES != 0).astype(np.int64)
+    + (_OPTIONS & HAS_SIZE != 0)
+    + (_OPTIONS & HAS_FLAGS != 0)
+)
 
 
 class Batches:

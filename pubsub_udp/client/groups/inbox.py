@@ -4,13 +4,14 @@ from collections import deque
 from collections.abc import Callable
 from functools import partial
 
-from pubsub_udp.client.inbox import Inbox, QueuedBatch, Release, Unpacked, reason_name, unpack
+from pubsub_udp.client.inbox import Inbox, QueuedBatch, Release, Unpacked, unpack
 from pubsub_udp.client.message import Gap, ManualMessage, Message
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.cursors import Position
 from pubsub_udp.transport.records import cost
 from pubsub_udp.wire.batch import decode_batch_head
 from pubsub_udp.wire.control import PACKED_DELIVERY_TAG, GapNotice, GapReason, MessageRange, MessageState
+from pubsub_udp.wire.reasons import gap_reason_name
 
 OnDead = Callable[[Message, int, MessageRange], None]
 
@@ -51,7 +52,7 @@ class GroupInbox(Inbox):
 
     def put_gap(self, topic: str, notice: GapNotice, now: float) -> None:
         is_known = notice.missed or notice.reason == GapReason.TOPIC_DROPPED
-        publisher, reason = notice.publisher or None, reason_name(notice.reason)
+        publisher, reason = notice.publisher or None, gap_reason_name(notice.reason)
         self.report(Gap(topic, publisher, reason, notice.missed if is_known else None))
         if notice.log:
             count = notice.last - notice.first + 1
