@@ -1,8 +1,10 @@
 """`pubsub-udp broker`"""
 
 import logging
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, Final
 
 import click
 import trio
@@ -23,11 +25,13 @@ from pubsub_udp.wire.header import MAX_DATAGRAM, MIN_DATAGRAM_LIMIT
 
 log = logging.getLogger("pubsub_udp")
 
+OPEN_FILES_IF_UNLIMITED: Final = 10_240  # macOS has no hard limit, but may refuse more than this.
+
 
 async def _serve(running: StandaloneBroker, output: BrokerLog) -> None:
     async with running:
         running.report_dropped_log_lines(output.dropped_lines)
-        output.announce_ready(running.address, running.metrics_address)
+        output.announce_ready(running.address, running.metrics_address, _mqtt_urls(running))
         log.info("%s", LoggedEvent("the broker has started", "started"))
         try:
             await trio.sleep_forever()
@@ -37,15 +41,38 @@ async def _serve(running: StandaloneBroker, output: BrokerLog) -> None:
                 log.warning("dropped %d malformed datagram(s)", malformed)
 
 
-def _reload_keys(running: StandaloneBroker) -> None:
-    if not running.has_keys:
+def _mqtt_urls(running: StandaloneBroker) -> list[str]:
+    addresses = {"mqtt": running.mqtt_address, "ws": running.mqtt_ws_address}
+    secure = "s" if running.has_certificate else ""
+    return [f"{scheme}{secure}://{address}" for scheme, address in addresses.items() if address]
+
+
+def _reload_files(running: StandaloneBroker) -> None:
+    if running.has_keys:
+        _reload("keys", running.reload_keys)
+    if running.has_certificate:
+        _reload("certificate", running.reload_certificate)
+    if not (running.has_keys or running.has_certificate):
         log.warning("ignored SIGHUP, since there is no --key-file to reload; SIGTERM stops the broker")
-        return
+
+
+def _reload(what: str, reload: Callable[[], None]) -> None:
     try:
-        running.reload_keys()
-        log.info("%s", LoggedEvent("reloaded the keys", "keys reloaded"))
+        reload()
+        log.info("%s", LoggedEvent(f"reloaded the {what}", f"{what} reloaded"))
     except PubSubError as error:
-        log.error("%s", LoggedEvent(f"kept the old keys: {error}", "reload failed"))
+        log.error("%s", LoggedEvent(f"kept the old {what}: {error}", "reload failed"))
+
+
+def _raise_open_file_limit() -> None:
+    """Raise the soft limit, which is often 1,024, because each MQTT client needs a file descriptor."""
+    with suppress(ImportError, OSError, ValueError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = OPEN_FILES_IF_UNLIMITED if hard == resource.RLIM_INFINITY else hard
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 @click.command()
@@ -126,6 +153,29 @@ def _reload_keys(running: StandaloneBroker) -> None:
     type=click.IntRange(MIN_DATAGRAM_LIMIT, MAX_DATAGRAM),
     help=f"The largest datagram, without UDP and IP headers.  [default: {MAX_DATAGRAM}]",
 )
+@click.option("--mqtt", metavar="HOST:PORT", help="Serve MQTT there.  [default port: 1883, or 8883 with TLS]")
+@click.option(
+    "--mqtt-ws",
+    metavar="HOST:PORT",
+    help="Serve MQTT over WebSocket there, on any path.  [default port: 8083, or 8084 with TLS]",
+)
+@click.option(
+    "--tls-cert",
+    metavar="FILE",
+    type=click.Path(),
+    help="A PEM certificate chain, with which both MQTT listeners use TLS. SIGHUP reloads it.",
+)
+@click.option("--tls-key", metavar="FILE", type=click.Path(), help="The certificate's private key.")
+@click.option(
+    "--mqtt-origin",
+    "mqtt_origins",
+    metavar="ORIGIN",
+    multiple=True,
+    help="A site whose pages may use --mqtt-ws, such as http://localhost:8000, or * for any. Repeatable.",
+)
+@click.option(
+    "--mqtt-plain-passwords", is_flag=True, help="Allow MQTT passwords without TLS beyond loopback."
+)
 @click.option("--metrics", metavar="HOST:PORT", help="Serve Prometheus metrics there, over HTTP.")
 @click.option(
     "--log-format",
@@ -151,6 +201,7 @@ def broker(context: click.Context, /, log_format: str, log_level: str, **options
     \b
     Example:
       pubsub-udp broker --listen 0.0.0.0:50003 --open --history 1 --pcap broker.pcap
+      pubsub-udp broker --mqtt 127.0.0.1:1883 --mqtt-ws 127.0.0.1:8083
       pubsub-udp broker --listen 127.0.0.1:50004 --name b1 --peer 127.0.0.1:50003
       pubsub-udp broker --listen 127.0.0.1:50004 --routing ring --peer 127.0.0.1:50003 --store b1
     """
@@ -165,5 +216,7 @@ def broker(context: click.Context, /, log_format: str, log_level: str, **options
         running = StandaloneBroker(**given)
         if running.is_verbose:
             log.setLevel(logging.DEBUG)
-        serve, reload_keys = partial(_serve, running, output), partial(_reload_keys, running)
-        return trio.run(until_signal, serve, lambda: exits.DONE, reload_keys)
+        if running.has_mqtt:
+            _raise_open_file_limit()
+        serve, reload_files = partial(_serve, running, output), partial(_reload_files, running)
+        return trio.run(until_signal, serve, lambda: exits.DONE, reload_files)

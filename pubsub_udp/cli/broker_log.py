@@ -9,7 +9,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from logging.handlers import MemoryHandler
@@ -65,12 +65,15 @@ class BrokerLog:
     def dropped_lines(self) -> int:
         return self._writer.dropped
 
-    def announce_ready(self, address: str, metrics_address: str | None) -> None:
+    def announce_ready(
+        self, address: str, metrics_address: str | None, mqtt_urls: Sequence[str] = ()
+    ) -> None:
         """Say where the broker listens, at any level of the log, and then hold no line back any more."""
         events = [LoggedEvent(f"listening on {address}", "listening", address=address)]
         if metrics_address:
             url = f"http://{metrics_address}/metrics"
             events.append(LoggedEvent(f"metrics at {url}", "metrics", url=url))
+        events += [LoggedEvent(f"MQTT at {url}", "mqtt", url=url) for url in mqtt_urls]
         for event in events:
             line = self._formatter.format_event(logging.INFO, event) if self._formatter.is_json else event
             self._writer.write(f"{line}\n")

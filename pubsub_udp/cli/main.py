@@ -30,6 +30,7 @@ VERBS: Final = (
     "trace",
     "evict",
     "keygen",
+    "mqtt-password",
     "relay",
     "analyze",
     "dissector",
@@ -46,7 +47,7 @@ class _LazyVerbs(click.Group):
         return list(VERBS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return _import_verb(cmd_name) if cmd_name in VERBS else None
+        return _import_verb(cmd_name.replace("-", "_")) if cmd_name in VERBS else None
 
 
 def _import_verb(name: str) -> click.Command:

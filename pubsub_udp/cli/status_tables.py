@@ -27,7 +27,7 @@ def render_status(found: Status, rates: dict[str, float]) -> RenderableType:
         f"; {count:,} {what.replace('_', ' ')}" for what, count in found["dropped"].items() if count
     )
     is_linked = "network" in found and bool(found["peers"])
-    summary = [*(_network(found) if is_linked else ()), *_ring(found), *_store(found)]
+    summary = [*(_network(found) if is_linked else ()), *_ring(found), *_store(found), *_mqtt(found)]
     summary += [f"too long to send whole, and cut short: {', '.join(cut)}"] if cut else []
     return Group(
         heading(f"{found['name']}: {counts}{dropped}"),
@@ -106,6 +106,19 @@ def _store(found: Status) -> Iterator[str]:
             yield f"damaged: {store['damaged']:,} items since the broker started; its log names them"
         if store["problem"]:
             yield f"problem: the store cannot be written ({store['problem']})"
+
+
+def _mqtt(found: Status) -> Iterator[str]:
+    if not (mqtt := found.get("mqtt")):
+        return
+    yield (
+        f"mqtt: {counted(mqtt['connections'], 'connection')},"
+        f" {counted(mqtt['offline_sessions'], 'offline session')};"
+        f" {counted(mqtt['received'], 'message')} received, {mqtt['sent']:,} sent;"
+        f" {counted(mqtt['gaps'], 'gap')}; {mqtt['refused']:,} refused"
+    )
+    if closed := ", ".join(f"{reason} ({count:,})" for reason, count in mqtt["closed"].items()):
+        yield f"mqtt connections closed: {closed}"
 
 
 def _members(found: Status) -> list[RenderableType]:
@@ -190,6 +203,7 @@ def _clients(found: Status) -> list[RenderableType]:
         (
             row["name"],
             row["address"],
+            row.get("protocol") if "mqtt" in found else None,
             row.get("key"),
             "away" if row["away"] else row["rtt_ms"],
             _ago(row["last_heard_s"]) if "last_heard_s" in row else None,
@@ -200,7 +214,18 @@ def _clients(found: Status) -> list[RenderableType]:
         )
         for row in found["clients"]
     )
-    headers = ("client", "address", "key", ">rtt ms", ">last heard", ">queued", ">missed", ">nice", "serves")
+    headers = (
+        "client",
+        "address",
+        "protocol",
+        "key",
+        ">rtt ms",
+        ">last heard",
+        ">queued",
+        ">missed",
+        ">nice",
+        "serves",
+    )
     return table(headers, rows)
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from random import SystemRandom
 from types import TracebackType
-from typing import Any, Final, Self
+from typing import TYPE_CHECKING, Any, Final, Self
 
 from pubsub_udp.broker.log.storage import StorageBackend
 from pubsub_udp.broker.settings import BrokerSettings
@@ -19,7 +19,7 @@ from pubsub_udp.node.broker_node import BrokerNode
 from pubsub_udp.node.environment import Environment
 from pubsub_udp.node.packet_log import PacketLogger
 from pubsub_udp.runtime.addresses import DEFAULT_ADDRESS, is_loopback
-from pubsub_udp.runtime.config import broker_options
+from pubsub_udp.runtime.config import MQTT_KEYS, broker_options
 from pubsub_udp.runtime.driver import Driver
 from pubsub_udp.runtime.environment import follow_announced, name_for, peer_list, resolve_environment
 from pubsub_udp.runtime.event_loop import EventLoop
@@ -33,6 +33,11 @@ from pubsub_udp.runtime.sockets import open_socket, rotate_capture
 from pubsub_udp.runtime.storage import StorageWorker
 from pubsub_udp.runtime.udp import SOCKET_BUFFER, UdpSocket
 from pubsub_udp.transport.node import Address, format_address
+
+if TYPE_CHECKING:  # A broker without MQTT starts faster without these imports.
+    from pubsub_udp.runtime.mqtt.listener import Listener
+    from pubsub_udp.runtime.mqtt.options import MqttOptions
+    from pubsub_udp.runtime.mqtt.server import MqttServer
 
 log = logging.getLogger("pubsub_udp")
 
@@ -56,6 +61,11 @@ class BaseBroker(ABC):
         # Inside the block, the addresses have the ports that the system picked.
         self.address: str = options.pop("listen", DEFAULT_ADDRESS)
         self.metrics_address: str | None = options.pop("metrics", None)
+        self.mqtt_address: str | None = options.get("mqtt")
+        self.mqtt_ws_address: str | None = options.get("mqtt_ws")
+        self._mqtt_options = _mqtt_options({key: options.pop(key) for key in MQTT_KEYS if key in options})
+        self._mqtt: MqttServer | None = None
+        self._after_mqtt_read: Callable[[], None] = lambda: None
         self._verbose: bool = options.pop("verbose", False)
         self._open = options.pop("open", False)
         self._rotation = rotation_of(
@@ -117,6 +127,15 @@ class BaseBroker(ABC):
             self._node.set_keys(self._keys, monotonic())
             self._wake()
 
+    def reload_certificate(self) -> None:
+        """Read the TLS certificate and its key again, for the MQTT clients that connect from now on.
+
+        A faulty file changes nothing.
+        """
+        if not (self._mqtt_options and self._mqtt_options.certificate):
+            raise InvalidArgument("the broker was started without --tls-cert, so there is none to reload")
+        self._mqtt_options.certificate.reload()
+
     def _open_in_process_port(self, loop: EventLoop) -> InProcessPort:
         """Return a port for a client that `connect(broker)` opens in this process."""
         if self._broker_port is None or not self._broker_port.is_open:
@@ -144,6 +163,7 @@ class BaseBroker(ABC):
         if not self._keys:
             self._check_exposure(address, "publish and subscribe", "give it keys with --key-file, ")
         async with AsyncExitStack() as stack:
+            listeners = await self._open_mqtt_listeners(loop, stack)
             sock = stack.enter_context(
                 open_socket(loop.socket_class, address, *self._socket_options, self._rotation)
             )
@@ -158,6 +178,8 @@ class BaseBroker(ABC):
             resolver = Resolver(loop, start_task)
             environment = await resolve_environment(resolver, sock.address, self._announce, self._peers)
             environment = environment._replace(keys=self._keys)
+            if listeners:
+                environment = environment._replace(has_mqtt=True)
             settings = replace(
                 settings, classic=is_loopback(address) if self._classic is None else self._classic
             )
@@ -177,13 +199,20 @@ class BaseBroker(ABC):
             broker_port = self._broker_port = MultiplexedPort(sock)
             self._token = loop.token
             driven = PacketLogger(node, log.info) if self._verbose else node
+            mqtt = self._mqtt = _open_mqtt_server(listeners, node, stack) if listeners else None
+            write_mqtt = mqtt.write_changed if mqtt else lambda: None
             if storage:
                 worker = StorageWorker(loop, storage, node.core.log.storage)
                 stack.push_async_callback(loop.run_shielded, worker.finish)
-                driver = loop.driver(driven, sock, worker.start_job, port=broker_port)
+
+                def after_service() -> None:
+                    write_mqtt()
+                    worker.start_job()
+
+                driver = loop.driver(driven, sock, after_service, port=broker_port)
                 worker.on_done = driver.service
             else:
-                driver = loop.driver(driven, sock, lambda: None, port=broker_port)
+                driver = loop.driver(driven, sock, write_mqtt, port=broker_port)
             broker_port.wake_broker = resolver.on_answer = self._wake = driver.wake
             if self._announce is not None and isinstance(node.cluster, RingCluster):
                 start_task(
@@ -194,11 +223,43 @@ class BaseBroker(ABC):
                 if self._peers or is_ring:
                     with loop.move_on_after(JOIN_WAIT if is_ring else LINK_WAIT):
                         await driver.run(until=lambda: node.cluster.is_linked)
+                if mqtt:
+                    mqtt.wake, self._after_mqtt_read = driver.wake, driver.service
+                    await stack.enter_async_context(loop.watching(mqtt.fileno(), self._read_mqtt))
                 async with self._drive(driver, sock):
                     yield
             finally:
                 drain_wait = HANDOVER_WAIT if is_ring else DRAIN_WAIT
-                await loop.run_shielded(partial(_shut_down, loop, node, driver, broker_port, drain_wait))
+                self._after_mqtt_read = driver.wake  # The driver then checks whether the shutdown is done.
+                await loop.run_shielded(
+                    partial(_shut_down, loop, node, driver, broker_port, mqtt, drain_wait)
+                )
+
+    async def _open_mqtt_listeners(self, loop: EventLoop, stack: AsyncExitStack) -> list["Listener"]:
+        if (options := self._mqtt_options) is None:
+            return []
+        from pubsub_udp.runtime.mqtt.listener import Listener
+        from pubsub_udp.runtime.mqtt.options import DEFAULT_PORTS
+
+        listeners = []
+        for link, text in options.addresses.items():
+            address = (await resolve(loop, text, DEFAULT_PORTS[link]))[0]
+            if self._keys:
+                options.check_passwords_are_hidden(address)
+            else:
+                self._check_exposure(address, "publish and subscribe", "give it keys with --key-file, ")
+            listener = stack.enter_context(closing(Listener(address, link, options, self._keys is not None)))
+            listeners.append(listener)
+            if listener.is_websocket:
+                self.mqtt_ws_address = listener.address
+            else:
+                self.mqtt_address = listener.address
+        return listeners
+
+    def _read_mqtt(self) -> None:
+        assert self._mqtt
+        self._mqtt.read_ready()
+        self._after_mqtt_read()
 
     def _drive(self, driver: Driver, sock: UdpSocket) -> AbstractAsyncContextManager[None]:
         return driver.running(on_error=lambda error: None)  # No call waits for a broker, so none is told.
@@ -210,6 +271,21 @@ class BaseBroker(ABC):
             f"anyone who can reach {format_address(address)} could {risk};"
             f" {cure}listen on loopback, or allow that with --open (open=True)"
         )
+
+
+def _mqtt_options(given: dict[str, Any]) -> "MqttOptions | None":
+    if all(value in (False, [], ()) for value in given.values()):
+        return None
+    from pubsub_udp.runtime.mqtt.options import MqttOptions
+
+    return MqttOptions(**given)
+
+
+def _open_mqtt_server(listeners: list["Listener"], node: BrokerNode, stack: AsyncExitStack) -> "MqttServer":
+    from pubsub_udp.runtime.mqtt.server import MqttServer
+
+    assert node.mqtt
+    return stack.enter_context(closing(MqttServer(listeners, node.mqtt)))
 
 
 async def _open_store(loop: EventLoop, folder: FilePath, stack: AsyncExitStack) -> StorageBackend:
@@ -231,13 +307,20 @@ def _start_node(
 
 
 async def _shut_down(
-    loop: EventLoop, node: BrokerNode, driver: Driver, port: MultiplexedPort, drain_wait: float
+    loop: EventLoop,
+    node: BrokerNode,
+    driver: Driver,
+    port: MultiplexedPort,
+    mqtt: "MqttServer | None",
+    drain_wait: float,
 ) -> None:
     """Deliver what was confirmed, as far as a short wait allows, and then close the connections."""
     node.stop_accepting()
+    if mqtt:
+        mqtt.stop_accepting()
     with loop.move_on_after(drain_wait):
         await driver.run(until=lambda: node.is_drained(monotonic()))
     node.close_all(monotonic())
     with loop.move_on_after(CLOSE_WAIT):
-        await driver.run(until=lambda: node.is_closed)
+        await driver.run(until=lambda: node.is_closed and (mqtt is None or mqtt.is_closed))
     port.is_open = False

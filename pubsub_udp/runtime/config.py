@@ -24,6 +24,14 @@ from pubsub_udp.runtime.rotation import rotation_limit
 from pubsub_udp.runtime.text_files import parse_toml, read_text, suggestion
 from pubsub_udp.runtime.udp import check_receive_buffer
 
+MQTT_KEYS: Final = {
+    "mqtt": str,
+    "mqtt_ws": str,
+    "tls_cert": str,
+    "tls_key": str,
+    "mqtt_origins": list[str],
+    "mqtt_plain_passwords": bool,
+}
 RUNTIME_KEYS: Final = {
     "listen": str,
     "metrics": str,
@@ -39,10 +47,11 @@ RUNTIME_KEYS: Final = {
     "receive_buffer": int,
     "offload": bool,
     "verbose": bool,
+    **MQTT_KEYS,
 }
 KEYS: Final = RUNTIME_KEYS | get_type_hints(BrokerSettings)
 KEYWORDS: Final = KEYS | {"no_covering": bool}
-PATH_KEYS: Final = ("pcap", "store", "key_file")
+PATH_KEYS: Final = ("pcap", "store", "key_file", "tls_cert", "tls_key")
 ROTATION_KEYS: Final = ("pcap_seconds", "pcap_size", "pcap_files")
 
 
@@ -96,7 +105,8 @@ def _of_right_type(key: str, value: Any) -> Any:
         if kind is int and isinstance(value, float) and value.is_integer():
             return int(value)
     elif not all(isinstance(each, str) for each in (value if isinstance(value, list | tuple) else [value])):
-        raise InvalidArgument(f"{key} must be a list of 'HOST:PORT', not {shown(value)}")
+        form = "SCHEME://HOST:PORT" if key == "mqtt_origins" else "HOST:PORT"
+        raise InvalidArgument(f"{key} must be a list of {form!r}, not {shown(value)}")
     return value
 
 
@@ -108,7 +118,7 @@ def _checked(key: str, value: object) -> object:
     if key in ROTATION_KEYS:  # A size may be a number or a text.
         return rotation_limit(key, value)
     checked = _of_right_type(key, msgspec.convert(value, float | str if key == "keep" else KEYS[key]))
-    if key in ("listen", "metrics", "announce"):
+    if key in ("listen", "metrics", "announce", "mqtt", "mqtt_ws"):
         parse_address(checked)
     elif key == "peers":
         for peer in checked:

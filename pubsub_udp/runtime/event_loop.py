@@ -61,6 +61,12 @@ class EventLoop(Protocol):
     ) -> Driver:
         """Return a driver. `source` is an instance of one of the two classes above."""
 
+    def watching(self, descriptor: int, on_readable: Callable[[], None]) -> AbstractAsyncContextManager[None]:
+        """Call `on_readable` whenever the file descriptor is readable, until the block ends.
+
+        An error stops that, and comes out of the block.
+        """
+
     def time(self) -> float:
         """Return the clock of all time-outs, which stops while the host is suspended."""
 

@@ -136,6 +136,22 @@ def _read_counters(node: BrokerNode, tables: dict[str, Any]) -> Iterator[Metric]
         yield from _measure_ring(tables["ring"], counts.topics)
     if "store" in tables:
         yield from _measure_store(tables["store"], counts.durable)
+    if "mqtt" in tables:
+        yield from _measure_mqtt(tables["mqtt"])
+
+
+def _measure_mqtt(mqtt: dict[str, Any]) -> Iterator[Metric]:
+    for kind, name, text, key in (
+        (Gauge, "mqtt_connections", "MQTT connections.", "connections"),
+        (Gauge, "mqtt_offline_sessions", "MQTT sessions that wait for their client.", "offline_sessions"),
+        (Counter, "mqtt_messages_received", "Messages from MQTT clients.", "received"),
+        (Counter, "mqtt_messages_sent", "Messages sent to MQTT clients.", "sent"),
+        (Counter, "mqtt_gaps", "Gaps in what MQTT clients were sent.", "gaps"),
+        (Counter, "mqtt_refused", "Refusals of MQTT clients.", "refused"),
+    ):
+        yield _family(kind, name, text, [], {(): mqtt[key]})
+    closed = {(reason,): count for reason, count in mqtt["closed"].items()}
+    yield _family(Counter, "mqtt_closed", "MQTT connections that were closed.", ["reason"], closed)
 
 
 def _measure_ring(ring: dict[str, Any], owned: int) -> Iterator[Metric]:

@@ -102,6 +102,12 @@ class UdpSocket:
         self._woke = bool(select.select([self._socket], [], [], timeout)[0])
         return self._woke
 
+    def block_until_either_readable(self, other: int, timeout: float) -> tuple[bool, bool]:
+        """Wait for another file descriptor too. Return whether the socket is readable, and the other."""
+        readable = select.select([self._socket.fileno(), other], [], [], timeout)[0]
+        self._woke = self._socket.fileno() in readable
+        return self._woke, other in readable
+
     def read_burst(self) -> Iterator[Read]:
         """Yield what has arrived, up to a bound, so that a flood cannot starve timers and ACKs."""
         budget = BYTES_PER_BURST

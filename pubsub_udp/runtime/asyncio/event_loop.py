@@ -5,14 +5,21 @@ import logging
 import math
 import socket
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
 from pubsub_udp.runtime.addresses import is_name
 from pubsub_udp.runtime.asyncio.driver import AsyncioDriver
-from pubsub_udp.runtime.asyncio.lifetime import MoveOnAfter, background_tasks, create_task, wait_shielded
+from pubsub_udp.runtime.asyncio.lifetime import (
+    BackgroundErrors,
+    MoveOnAfter,
+    background_tasks,
+    create_task,
+    wait_shielded,
+)
 from pubsub_udp.runtime.asyncio.ports import AsyncioInProcessPort, AsyncioUdpSocket
 from pubsub_udp.runtime.event_loop import Result, Task, WrongEventLoop
 from pubsub_udp.transport.node import Address
@@ -39,6 +46,22 @@ class AsyncioLoop:
                 " and pubsub_udp.Broker"
             )
         self.token = task.get_loop()
+
+    @asynccontextmanager
+    async def watching(self, descriptor: int, on_readable: Callable[[], None]) -> AsyncIterator[None]:
+        def call() -> None:
+            try:
+                on_readable()
+            except Exception as error:
+                self.token.remove_reader(descriptor)
+                errors.add(error)
+
+        with BackgroundErrors() as errors:
+            self.token.add_reader(descriptor, call)
+            try:
+                yield
+            finally:
+                self.token.remove_reader(descriptor)
 
     def time(self) -> float:
         return self.token.time()

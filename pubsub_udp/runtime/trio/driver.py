@@ -75,15 +75,15 @@ class TrioDriver(Driver):
                     self._end_waiters_turn(start)
                 serve()
                 if block:
-                    self._poll_without_trio(block)
+                    self.poll_without_trio(block)
 
-    def _poll_without_trio(self, block: Callable[[float], bool]) -> None:
+    def poll_without_trio(self, block: Callable[[float], bool]) -> None:
         """Serve the socket directly for a moment.
 
-        A turn of trio's loop is a quarter of what a heartbeat costs.
+        A turn of trio's loop is a quarter of what a heartbeat costs. A `wake` needs trio, and so ends this.
         """
         end = monotonic() + BLOCKING_POLL
-        while (now := monotonic()) < end:
+        while self.is_asleep and (now := monotonic()) < end:
             wait = self._alarm_at - now
             if not block(min(max(wait, 0.0), BLOCKING_POLL)) and wait > BLOCKING_POLL:
                 return

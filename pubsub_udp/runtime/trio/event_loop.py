@@ -2,12 +2,13 @@
 
 import socket
 from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 
 import trio
 
 from pubsub_udp.runtime.event_loop import Result, Task, WrongEventLoop
 from pubsub_udp.runtime.trio.driver import TrioDriver
-from pubsub_udp.runtime.trio.lifetime import background_tasks
+from pubsub_udp.runtime.trio.lifetime import background_tasks, in_background
 from pubsub_udp.runtime.trio.ports import TrioInProcessPort, TrioUdpSocket
 from pubsub_udp.transport.node import Address
 
@@ -31,6 +32,15 @@ class TrioLoop:
                 " write `from pubsub_udp import aio`, and use aio.connect and aio.Broker"
             )
         self.token = trio.lowlevel.current_trio_token()
+
+    def watching(self, descriptor: int, on_readable: Callable[[], None]) -> AbstractAsyncContextManager[None]:
+        @trio.lowlevel.enable_ki_protection
+        async def watch() -> None:
+            while True:
+                await trio.lowlevel.wait_readable(descriptor)
+                on_readable()
+
+        return in_background(watch)
 
     def time_left(self) -> float:
         return trio.current_effective_deadline() - trio.current_time()
