@@ -72,8 +72,11 @@ class Client:
         attributes: Mapping[str, Value] | None = None,
         ttl: float | None = None,
         to: str | None = None,
+        retain: bool = False,
     ) -> None:
-        self._loop_thread.call(self._client.publish, topic, payload, attributes=attributes, ttl=ttl, to=to)
+        self._loop_thread.call(
+            self._client.publish, topic, payload, attributes=attributes, ttl=ttl, to=to, retain=retain
+        )
 
     def publish_nowait(
         self,
@@ -82,8 +85,9 @@ class Client:
         attributes: Mapping[str, Value] | None = None,
         ttl: float | None = None,
         to: str | None = None,
+        retain: bool = False,
     ) -> None:
-        self._loop_thread.call_sync(self._client.publish_nowait, topic, payload, attributes, ttl, to)
+        self._loop_thread.call_sync(self._client.publish_nowait, topic, payload, attributes, ttl, to, retain)
 
     def flush(self, timeout: float | None = None) -> None:
         self._loop_thread.call(self._client.flush, timeout)
@@ -112,6 +116,7 @@ class Client:
         dead_letter: str | None = None,
         max_deliveries: int | None = None,
         since: datetime | timedelta | None = None,
+        retained: bool = False,
     ) -> "Subscription":
         """Subscribe.
 
@@ -134,6 +139,7 @@ class Client:
             dead_letter=dead_letter,
             max_deliveries=max_deliveries,
             since=since,
+            retained=retained,
         )
         return Subscription(self._loop_thread, subscription)
 

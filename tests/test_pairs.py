@@ -103,6 +103,7 @@ class Story(Overlay):
             history=2 * self.has("history"),
             durable="d" if self.has("durable") else None,
             overflow="drop" if self.has("drop") else "wait",
+            retained=self.has("retained"),
             wait=False,
         )
         reader.appetite = 0
@@ -115,8 +116,9 @@ class Story(Overlay):
 
     def play(self):
         self.prepare_topics()
-        self.publish(4)
+        self.publish(4, retain=self.has("retained"))
         history, live_from = self.matching(self.sent)[-2:] if self.has("history") else [], len(self.sent)
+        history += self.sent[-1:] if self.has("retained") else []
         readers, bystander = [self.subscribe()], self.client("bystander", self.far).subscribe(TOPIC)
         classic = self.admit_classic_subscriber() if self.has("classic") else None
         self.publish_while_nothing_is_taken()
@@ -248,6 +250,12 @@ def test_every_pair_is_played():
 @pytest.mark.parametrize(("shape", "features"), STORIES, ids=["+".join([a, *b]) for a, b in STORIES])
 def test_features_work_together_or_are_refused_with_a_reason(shape, features):
     Story(shape, features).play()
+
+
+@pytest.mark.parametrize("shape", ["lone", MODELS[0], "ring"])
+@pytest.mark.parametrize("feature", [each for each in FEATURES if each != "history"])  # which it excludes
+def test_retained_messages_work_with_each_other_feature(shape, feature):
+    Story(shape, ("retained", feature)).play()
 
 
 @pytest.mark.parametrize("shape", SHAPES[:-1])

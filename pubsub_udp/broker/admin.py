@@ -11,6 +11,7 @@ from pubsub_udp.broker.lazy_tables import LazyList, in_order, json_pieces
 from pubsub_udp.broker.log.offsets import NO_STORE
 from pubsub_udp.broker.receipt import DONE, Answer
 from pubsub_udp.broker.session import Session
+from pubsub_udp.broker.session_topics import SESSION_PREFIX
 from pubsub_udp.broker.status import shortened, status
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Code, Command, Outcome
@@ -54,7 +55,11 @@ def run_admin_command(core: BrokerCore, command: Command, now: float) -> Answer:
 def make_listing(core: BrokerCore, command: str, session: Session, now: float) -> Work[Outcome]:
     """Make the answer to a request for the status, the topics or the durable subscriptions."""
     if command == control.LIST_TOPICS:
-        return (yield from _as_json(LazyList(in_order(list(core.topics.by_name), session.may_see))))
+
+        def is_listed(topic: str) -> bool:
+            return not topic.startswith(SESSION_PREFIX) and session.may_see(topic)
+
+        return (yield from _as_json(LazyList(in_order(list(core.topics.by_name), is_listed))))
     if command == control.LIST_DURABLE:
         if not core.log.is_persistent:
             return Outcome(0, Code.UNSUPPORTED, NO_STORE.encode())

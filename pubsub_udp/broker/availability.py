@@ -64,7 +64,8 @@ def _reason_against_use(request: Request, core: BrokerCore) -> str | None:
         case control.Creation(name=topic) | control.Advertise(topic=topic) | control.Will(topic=topic):
             return core.unavailable_reason(topic)
         case control.Subscribe():
-            needs_all = request.starts_in_the_past and not request.standing_us
+            searches_retained = request.retained and any(map(spans_owners, request.patterns))
+            needs_all = (request.starts_in_the_past or searches_retained) and not request.standing_us
             topics: Sequence[str | None] = [None] if needs_all else owned_topics(request, core)
             return placement.membership_problem(request.epoch) or first_reason(topics)
         case control.Consumed():

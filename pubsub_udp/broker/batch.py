@@ -36,3 +36,9 @@ class Batch(NamedTuple):
         """Return when its last message expires. The subscriber checks the earlier ones itself."""
         ttl_us = self.head.handling.ttl_us
         return NEVER if ttl_us is None else self.born + (self.head.last_delay_us + ttl_us) / 1e6
+
+    def is_newer_than(self, other: "Batch") -> bool:
+        """Compare two batches of one topic. Ages are estimates, so within a stream the index decides."""
+        if self.head.stream == other.head.stream:
+            return self.head.last > other.head.last
+        return self.born > other.born

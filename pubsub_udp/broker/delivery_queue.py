@@ -72,6 +72,11 @@ class DeliveryQueue:
 
     def drop_oldest(self, reason: GapReason, now: float) -> None:
         item = self.waiting.popleft()
+        if isinstance(item, Batch) and item.head.handling.is_retained_copy:
+            # A copy stands outside its stream and the log, so its gap must move no cursor and no offset.
+            self._gaps[0, reason] = self._merged(GapNotice(reason, missed=1, publisher=item.head.publisher))
+            self._on_left(item, False, now)
+            return
         if isinstance(item, Batch):
             gap = self._gap_for(item.head, reason)._replace(log=item.log_id)
             if item.head.handling.dropped:

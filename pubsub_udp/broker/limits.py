@@ -22,6 +22,7 @@ LIMITS: Final = {
     "total_reassembly_bytes": "the broker reassembles {:,} bytes at a time",
     "queue_bytes": "a subscription's queue holds {:,} bytes",
     "total_queue_bytes": "all queues together hold {:,} bytes",
+    "total_retained_bytes": "all retained messages together hold {:,} bytes",
 }
 
 

@@ -43,6 +43,12 @@ class OpenedBatch:
         """Return each message's attributes. The list is empty if none has any, so no filter matches."""
         return _attributes_of(self._batch.body)
 
+    @property
+    def last_message(self) -> tuple[bytes, bytes]:
+        """Return the last message's payload and its encoded attributes."""
+        payloads, attributes, _ = self._contents
+        return payloads[-1], attributes[-1] if attributes else b""
+
     def positions_matching(self, where: Filter) -> Sequence[int]:
         if not where:
             return range(self._batch.head.messages)

@@ -13,7 +13,7 @@ from pubsub_udp.broker.context import Context
 from pubsub_udp.broker.idle_topics import Topic
 from pubsub_udp.broker.log.message_log import MessageLog
 from pubsub_udp.broker.opened_batch import OpenedBatch
-from pubsub_udp.broker.permissions import denial
+from pubsub_udp.broker.permissions import denial, session_topic_denial
 from pubsub_udp.broker.receipt import DONE, Answer, Receipt
 from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.spooled_streams import SpooledStreams
@@ -21,8 +21,9 @@ from pubsub_udp.broker.subscriptions import Subscriptions
 from pubsub_udp.broker.topics import Topics
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.filters import Filter
-from pubsub_udp.matching.names import check_name, check_topic
+from pubsub_udp.matching.names import SESSION_PREFIX, check_name, check_topic
 from pubsub_udp.transport.cursors import Cursors, Position
+from pubsub_udp.wire.batch import PLAIN
 from pubsub_udp.wire.control import Code
 
 
@@ -41,6 +42,8 @@ class Publishing:
 
     def refusal(self, session: Session, topic: str) -> Answer | None:
         """Return why the client may never publish on the topic, or None."""
+        if topic.startswith(SESSION_PREFIX):
+            return session_topic_denial(self._context, session, topic)
         try:
             check_topic(topic)
         except InvalidArgument as error:
@@ -80,7 +83,7 @@ class Publishing:
         is_checked = topic in self._topics.by_name and (
             not (context.keys or session.key) or topic in self._advertisements.by_session.get(session, ())
         )
-        if not is_checked and (refusal := self.refusal(session, topic)):
+        if (not is_checked or topic[0] == "$") and (refusal := self.refusal(session, topic)):
             return refusal
         if not context.is_accepting:
             return Code.SHUTTING_DOWN, ""
@@ -92,6 +95,8 @@ class Publishing:
             if self._advertisements.for_publication(session, topic, now):
                 context.forwarder.forward_repeat(topic, batch, receipt, now)
             return DONE
+        if head.handling is not PLAIN and (refusal := self._retain_refusal(topic, batch)):
+            return refusal
         recipient = head.handling.recipient
         is_elsewhere = recipient is None or not self._subscriptions.is_subscribed(recipient, topic)
         if is_elsewhere and (refusal := context.forwarder.refusal(recipient)):
@@ -111,6 +116,18 @@ class Publishing:
             self._topics.by_name[topic].suppressed += head.messages
             context.trace.note_batch("dropped", topic, batch, why="a stronger publisher owns the topic")
         return DONE
+
+    def _retain_refusal(self, topic: str, batch: Batch) -> Answer | None:
+        handling = batch.head.handling
+        if handling.is_retained_copy:
+            return Code.INVALID, "only a broker may mark a message as a retained copy"
+        if not handling.retain:
+            return None
+        if handling.recipient is not None:
+            return Code.INVALID, "a message with a recipient cannot be retained"
+        if reason := self._log.append_problem(topic, 2 * len(batch.body)):  # The store writes it twice.
+            return Code.UNAVAILABLE, reason
+        return self._log.retained.refusal_of(topic, batch)
 
     def _cursor(self, topic: str, stream: int, now: float) -> Position:
         cursor = self.cursors.of(stream, now)

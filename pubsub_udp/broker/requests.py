@@ -19,7 +19,7 @@ from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.join_request import add_membership, join_here
 from pubsub_udp.broker.membership import Membership
 from pubsub_udp.broker.open_requests import Reply
-from pubsub_udp.broker.permissions import denial, forbidden_action
+from pubsub_udp.broker.permissions import denial, forbidden_action, session_pattern_denial
 from pubsub_udp.broker.receipt import DONE, Answer, Then
 from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.subscribe_request import subscribe
@@ -62,6 +62,8 @@ def submit(
 
 def _refusal(core: BrokerCore, session: Session, request: Request) -> Answer | None:
     if refusal := denial(core.context, session, lambda key: forbidden_action(request, key, core.log)):
+        return refusal
+    if refusal := session_pattern_denial(core.context, session, request):
         return refusal
     if core.log.is_replicated and session.connection is None:
         return Code.UNSUPPORTED, "this broker is in a ring, and has only a share of the topics"

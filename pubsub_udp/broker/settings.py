@@ -57,6 +57,7 @@ class BrokerSettings:
     total_reassembly_bytes: int = 1 << 30
     max_advertisements: int = 100_000  # for each client
     max_commands: int = 10_000  # for each client
+    total_retained_bytes: int = 1 << 30
 
     def __post_init__(self) -> None:
         check_name(self.name, "broker name")

@@ -1,5 +1,6 @@
 """Carries out a request to subscribe, which may also resume a subscription after a reconnection."""
 
+from collections.abc import Iterable
 from functools import partial
 
 from pubsub_udp.broker.availability import owned_topics
@@ -13,7 +14,7 @@ from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.names import check_name, check_pattern
-from pubsub_udp.wire.control import Code, GapNotice, GapReason, Subscribe
+from pubsub_udp.wire.control import Code, GapNotice, GapReason, SendRetained, Subscribe
 from pubsub_udp.wire.topic_state import TopicState
 
 
@@ -28,6 +29,11 @@ def subscribe(
     where = checked_filter(request)
     if not is_source and (is_derived_id(request.durable) or (existing and existing.is_member)):
         return Code.INVALID, "that subscription is a group's"
+    if is_source:
+        request = request._replace(retained=None)
+    if request.retained and request.starts_in_the_past:
+        return Code.INVALID, "retained excludes history and since, which could give a message twice"
+    wants_retained_again = request.retained == SendRetained.ALWAYS and not is_resuming
     if request.since_us is not None and not is_resuming and not core.log.is_persistent:
         return (
             Code.UNSUPPORTED,
@@ -46,6 +52,8 @@ def subscribe(
         # one. It then needs the history of the topics that have moved here meanwhile.
         if request.epoch and request.durable and existing.began_in_the_past and not is_resuming:
             _begin_in_the_past(core, existing, request, now)
+        elif wants_retained_again:
+            _send_retained(core, existing, request, now)
         return DONE
     if request.durable and not (core.log.outlives_the_broker or is_derived_id(request.durable)):
         return Code.UNSUPPORTED, NO_STORE
@@ -56,8 +64,10 @@ def subscribe(
     subscription = core.subscriptions.add(session, request, where, now)
     is_new = core.log.offsets.attach(subscription, request, now)
     needs_replay = is_resuming and not request.durable
-    if is_new and (needs_replay or (request.starts_in_the_past and not is_resuming)):
+    if is_new and (needs_replay or ((request.starts_in_the_past or request.retained) and not is_resuming)):
         _begin_in_the_past(core, subscription, request, now)
+    elif wants_retained_again:
+        _send_retained(core, subscription, request, now)
     return DONE
 
 
@@ -91,6 +101,9 @@ def _take_over(
 def _begin_in_the_past(core: BrokerCore, subscription: Subscription, request: Subscribe, now: float) -> None:
     """Start the subscription with the past that it asks for, or with a replay of what it has missed."""
     subscription.began_in_the_past, log = True, core.log
+    if request.retained and not request.standing_us:
+        _send_retained(core, subscription, request, now)
+        return
     if request.since_us is not None and not request.standing_us:
         if not (log.has_every_message or core.context.settings.keep):  # It lacks other brokers' messages.
             subscription.report_gap(request.patterns[0], GapNotice(GapReason.RETENTION))
@@ -103,6 +116,18 @@ def _begin_in_the_past(core: BrokerCore, subscription: Subscription, request: Su
         is_logged = log.has_every_message and not request.standing_us
         put = partial(log.offsets.put_history, subscription) if is_logged else None
         core.subscriptions.send_past(subscription, search, put)
+
+
+def _send_retained(core: BrokerCore, subscription: Subscription, request: Subscribe, now: float) -> None:
+    """Give the subscription its topics' retained messages, once any earlier search for it has ended."""
+
+    def owned(topics: Iterable[str]) -> list[str]:
+        return list(filter(core.context.placement.owns, subscription.selector.among(topics)))
+
+    if subscription.awaits_history:
+        subscription.when_live(partial(_send_retained, core, subscription, request), now)
+    elif not core.context.forwarder.fetch_past(subscription, request, now):
+        core.subscriptions.send_retained(subscription, core.log.retained.search(owned, now, for_peer=False))
 
 
 def over_a_limit(core: BrokerCore, session: Session, request: Subscribe) -> Answer | None:

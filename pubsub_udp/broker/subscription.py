@@ -8,6 +8,7 @@ A durable subscription never drops, because the log gives it only a window at a 
 import heapq
 from collections import deque
 from collections.abc import Callable
+from itertools import chain
 from typing import Final
 
 from pubsub_udp.broker.batch import Batch
@@ -132,7 +133,7 @@ class Subscription:
             else:
                 self._enqueue(topic, nice, item)
         self._deferred = None
-        while self._on_live:
+        while self._on_live and not self.awaits_history:  # One of them may start another search.
             self._on_live.pop(0)(now)
 
     def _is_repeat(self, batch: Batch) -> bool:
@@ -184,6 +185,22 @@ class Subscription:
                 self._backlog.limits.refusal("total_queue_bytes", self._backlog.total)
             if not self._is_waited_for(now):
                 self._shed(now)
+
+    def put_retained(self, topic: str, copy: Batch, now: float, may_overtake: bool) -> None:
+        """Queue a retained copy. If it may overtake its stream, the subscription takes that up after it."""
+        if may_overtake and not self.is_durable:
+            self._reached[copy.head.stream] = copy.head.last
+        self._enqueue(topic, copy.nice, copy)
+        self._account(copy.weight, now)
+
+    def first_waiting_indices(self) -> dict[int, int]:
+        """Return, for each stream, the first index of the live messages that have yet to be sent."""
+        queued = (item for queue in self._queues.values() for item in queue.waiting)
+        indices: dict[int, int] = {}
+        for item in chain(queued, (item for _, _, item in self._deferred or ())):
+            if isinstance(item, Batch) and not item.head.handling.is_retained_copy:
+                indices.setdefault(item.head.stream, item.head.first)
+        return indices
 
     def put_from_group(self, topic: str, item: Item, now: float) -> None:
         self._enqueue(topic, 0, item)

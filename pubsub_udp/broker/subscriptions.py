@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from math import inf
 from typing import Final
 
 from pubsub_udp.broker.batch import Batch
@@ -148,6 +149,21 @@ class Subscriptions:
         subscription.await_history()
         put = put or partial(subscription.put, is_history=True)
         self._log.run_search(subscription, search, put, subscription.go_live)
+
+    def send_retained(self, subscription: Subscription, search: Search, may_overtake: bool = False) -> None:
+        """Give the subscription the retained messages that the search finds, ahead of its live ones.
+
+        A message that it is about to get live is left out. With `may_overtake`, the copies have come from
+        other brokers, so the same messages may still be on their way as live ones.
+        """
+        waiting = subscription.first_waiting_indices()
+
+        def put(topic: str, copy: Batch, now: float) -> None:
+            is_coming = waiting.get(copy.head.stream, inf) <= copy.head.last
+            if not is_coming and OpenedBatch(copy).positions_matching(subscription.where):
+                subscription.put_retained(topic, copy, now, may_overtake)
+
+        self.send_past(subscription, search, put)
 
     def _enter(self, subscription: Subscription, present: bool) -> None:
         """Add the subscription's patterns to the index and the counts, or take them out."""

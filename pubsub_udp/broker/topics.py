@@ -10,6 +10,7 @@ from pubsub_udp.broker.context import Context
 from pubsub_udp.broker.idle_topics import IdleTopics, Topic
 from pubsub_udp.broker.limits import Quota
 from pubsub_udp.broker.receipt import DONE, Answer
+from pubsub_udp.matching.names import SESSION_PREFIX
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.topic_state import TopicState
 
@@ -54,7 +55,7 @@ class Topics:
             if origin < topic.origin:
                 self.create(name, None, None, origin)
             return DONE
-        if self._context.settings.strict_topics:
+        if self._context.settings.strict_topics and not name.startswith(SESSION_PREFIX):
             return Code.NO_SUCH_TOPIC, name
         return self.create(name, None, creator, origin)
 

@@ -77,6 +77,9 @@ def _parse_attributes(context: click.Context, option: click.Parameter, pairs: Se
 @click.option("--strength", metavar="N", type=int, help="Only the strongest live publisher is delivered.")
 @click.option("--to", metavar="CLIENT", help="Deliver only to the subscriber of this name.")
 @click.option("--ttl", metavar="SECONDS", type=POSITIVE, help="Do not deliver a message that is older.")
+@click.option(
+    "--retain", is_flag=True, help="Keep it as the topic's last value. An empty message clears that."
+)
 @click.option("--repeat", metavar="N", type=click.IntRange(1), default=1, help="Send each message N times.")
 @click.option("--rate", metavar="HZ", type=POSITIVE, help="At most this many messages a second.")
 @click.option(
@@ -120,6 +123,8 @@ def pub(
     is_spooled = options["spool"] is not None
     if is_spooled and (advertise is not None or strength is not None):
         raise click.UsageError("--advertise and --strength need a broker at once, so they exclude --spool.")
+    if options["retain"] and options["to"] is not None:
+        raise click.UsageError("A retained message is for every subscriber, so --retain excludes --to.")
     plan = _Plan(topic, lines, **{name: options.pop(name) for name in _Plan._fields[2:]})
 
     tally = _Tally()
@@ -162,6 +167,7 @@ class _Plan(NamedTuple):
     ttl: float | None
     repeat: int
     rate: float | None
+    retain: bool
 
 
 class _Tally:
@@ -175,7 +181,7 @@ async def _just(payload: bytes) -> AsyncGenerator[list[bytes], None]:
 async def _publish_all(
     client: Client, groups: AsyncIterator[list[bytes]], plan: _Plan, tally: _Tally
 ) -> None:
-    topic, by_line, attributes, is_json, to, ttl, repeat, rate = plan
+    topic, by_line, attributes, is_json, to, ttl, repeat, rate, retain = plan
     due = trio.current_time()
     number = 0
     async for payloads in groups:
@@ -190,7 +196,7 @@ async def _publish_all(
                 for _ in range(repeat):
                     if rate:
                         due = await _wait_for_turn(due) + 1 / rate
-                    await client.publish(topic, payload, attributes=attributes, ttl=ttl, to=to)
+                    await client.publish(topic, payload, attributes=attributes, ttl=ttl, to=to, retain=retain)
                     tally.published += 1
             except InvalidArgument as error:
                 # The command was right, so this is a failure and not wrong usage.

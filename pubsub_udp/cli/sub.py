@@ -65,6 +65,7 @@ def _read_since(
     callback=_read_since,
     help="Begin with what the broker has kept from then: 24h, or 2030-01-31T08:00.",
 )
+@click.option("--retained", is_flag=True, help="Begin with each topic's retained message.")
 @click.option("--group", metavar="NAME", help="Share the messages with the other members of this group.")
 @click.option(
     "--order", type=click.Choice(["topic"]), help="Give each topic to one member of the group at a time."
@@ -83,6 +84,7 @@ def sub(
     durable: str | None,
     expiry: float | None,
     since: datetime | timedelta | None,
+    retained: bool,
     group: str | None,
     order: str | None,
     count: int | None,
@@ -131,6 +133,7 @@ def sub(
                 expiry=expiry,
                 overflow=overflow,
                 since=since,
+                retained=retained,
                 group=group,
                 order=order,
                 on_gap=on_gap,
@@ -171,6 +174,7 @@ def _json_renderer(output: Output) -> Render:
             "id": message.id,
             "time_uncertain": message.time_uncertain,
             "deliveries": message.deliveries,
+            "retained": message.retained,
         }
         # A lone surrogate in an attribute comes out as its JSON escape.
         return json.dumps(fields, ensure_ascii=output.is_terminal).encode(errors="backslashreplace") + b"\n"

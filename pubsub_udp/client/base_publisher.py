@@ -17,7 +17,8 @@ from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.names import check_topic
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.wire.attributes import Value
-from pubsub_udp.wire.control import CREATION, Outcome
+from pubsub_udp.wire.control import CREATION, Code, Outcome
+from pubsub_udp.wire.handshake import Capability
 
 S = TypeVar("S", bound=OutgoingTopic)
 
@@ -50,6 +51,7 @@ class BasePublisher(ABC, Generic[S]):
         now: float,
         ttl: float | None = None,
         to: str | None = None,
+        retain: bool = False,
     ) -> bool:
         """Take the message, and return False if it has to wait for room."""
 
@@ -120,6 +122,15 @@ class BasePublisher(ABC, Generic[S]):
 
     def check_topic(self, topic: str) -> None:
         check_topic(topic)
+
+    def _retain_refusal(self, topic: str) -> Outcome | None:
+        """Return a refusal if the topic's broker would deliver a message without retaining it."""
+        connection = self.connection_for(topic)
+        if connection is None or connection.parameters.capabilities & Capability.RETAINED:
+            return None
+        return Outcome(
+            0, Code.UNSUPPORTED, b"it is of an older release, without retained messages; upgrade it"
+        )
 
     def _leave_old_connections(self, now: float) -> None:
         for stream in list(self._by_channel.values()):

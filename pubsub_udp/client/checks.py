@@ -40,12 +40,16 @@ def as_body(payload: Payload, what: str) -> bytes:
     return body
 
 
-def handling_of(ttl: float | None, to: str | None) -> DeliveryOptions:
+def handling_of(ttl: float | None, to: str | None, retain: bool = False) -> DeliveryOptions:
     if ttl is not None and not (isinstance(ttl, int | float) and ttl > 0):
         raise InvalidArgument(f"ttl must be a number of seconds above 0, not {shown(ttl)}")
     if to is not None:
         check_name(to, "recipient")
-    return DeliveryOptions(None if ttl is None else round(min(ttl, LONGEST_TTL) * 1e6), to)
+        if retain:
+            raise InvalidArgument("a message with a recipient cannot be retained")
+    return DeliveryOptions(
+        None if ttl is None else round(min(ttl, LONGEST_TTL) * 1e6), to, retain=bool(retain)
+    )
 
 
 def check_history(count: int) -> None:

@@ -53,6 +53,7 @@ class _ClassicPublisher(Publisher):
         now: float,
         ttl: float | None = None,
         to: str | None = None,
+        retain: bool = False,
     ) -> bool:
         text = as_bytes(payload)
         if len(text) > MAX_TEXT:
@@ -61,6 +62,8 @@ class _ClassicPublisher(Publisher):
             )
         if b"\0" in text or attributes or ttl is not None or to is not None:
             raise InvalidArgument("the classic dialect carries no NUL byte, attribute, ttl or recipient")
+        if retain:
+            raise InvalidArgument("the classic dialect has no retained messages")
         return super().publish(topic, text, None, now)
 
     def check_topic(self, topic: str) -> None:

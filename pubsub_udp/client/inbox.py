@@ -70,6 +70,8 @@ def unpack(
     """
     head, payloads, attributes, delays_us = decode_batch_lazily(batch.body)
     indices, is_uncertain = iter(range(head.first, head.last + 1)), head.handling.time_uncertain
+    if head.handling.is_retained_copy and not extras:
+        extras = 1, True
     messages = map(
         make,
         repeat(batch.topic),
@@ -108,6 +110,7 @@ class Inbox:
         self._log_and_shift = 0, 0
         # by topic: messages that were reported missing without their stream
         self._unattributed: dict[str, int] = {}
+        self._retained: dict[str, tuple[int, int]] = {}  # by topic: the stream and index of its copy
         self._owed_credit = 0
         self._owed_for = 0  # messages
 
@@ -135,6 +138,9 @@ class Inbox:
     def put_batch(self, topic: str, body: bytes, born: float, release: Release, now: float) -> None:
         head = decode_batch_head(body)
         position = self._position_of(head.stream, now)
+        if head.handling.is_retained_copy:
+            self._put_retained(head, QueuedBatch(topic, body, born, 0, 0, release, Position()), position, now)
+            return
         if self._is_durable:
             log, offset = _log_position(body)
             mark = ConsumedOffset(topic, log, min(offset + head.messages, MAX_INDEX))
@@ -152,6 +158,15 @@ class Inbox:
             self.report(Gap(topic, head.publisher, gap_reason_name(GapReason.SPOOL), count or None))
         self._waiting.append(QueuedBatch(topic, body, born, repeats, position.missed, release, position))
         position.reached, position.missed = head.last, 0
+        self._changed.add(self)
+
+    def _put_retained(self, head: BatchHead, copy: QueuedBatch, position: Position, now: float) -> None:
+        """Take a retained copy. It moves no cursor, since what its stream has sent after it is no gap."""
+        if head.last <= position.reached or self._retained.get(copy.topic) == (head.stream, head.last):
+            copy.release(cost(len(copy.body)), now)
+            return
+        self._retained[copy.topic] = head.stream, head.last
+        self._waiting.append(copy)
         self._changed.add(self)
 
     def put_gap(self, topic: str, notice: GapNotice, now: float) -> None:
@@ -266,6 +281,7 @@ class Inbox:
         self.cursors.clear()
         self.gaps.clear()
         self._unattributed.clear()
+        self._retained.clear()
         self.missed = 0
 
     def _open(self, batch: QueuedBatch, time: float) -> Unpacked:

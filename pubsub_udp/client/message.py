@@ -29,6 +29,7 @@ class Message(Struct, gc=False):
     stream: int = 0  # This is a random id of the publisher's run on this topic.
     time_uncertain: bool = False  # The publisher's clock was wrong, so `time` is a guess.
     deliveries: int = 1  # A group counts how often it has delivered the message.
+    retained: bool = False  # It is the topic's retained message, from before the subscription.
 
     @property
     def id(self) -> str:

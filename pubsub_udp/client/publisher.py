@@ -46,6 +46,7 @@ class Publisher(BasePublisher[Stream]):
         now: float,
         ttl: float | None = None,
         to: str | None = None,
+        retain: bool = False,
     ) -> bool:
         try:
             stream: Stream | None = self._streams[topic]
@@ -60,8 +61,8 @@ class Publisher(BasePublisher[Stream]):
             raise too_large("message", weight)
         if stream is None or stream.weight >= TOPIC_WINDOW or self._weight >= TOTAL_WINDOW:
             return False
-        if attributes or stream.has_rules or ttl is not None or to is not None:
-            weight += self._note_extras(stream, attributes or {}, ttl, to)
+        if attributes or stream.has_rules or ttl is not None or to is not None or retain:
+            weight += self._note_extras(stream, attributes or {}, ttl, to, retain)
         if not stream.payloads:
             self.busy[stream] = None
             stream.used_at = now
@@ -74,13 +75,15 @@ class Publisher(BasePublisher[Stream]):
         return True
 
     def _note_extras(
-        self, stream: Stream, attributes: Mapping[str, Value], ttl: float | None, to: str | None
+        self, stream: Stream, attributes: Mapping[str, Value], ttl: float | None, to: str | None, retain: bool
     ) -> int:
         """Check and record the next message's attributes and handling. Return the size of its attributes."""
         encoded = encode_attributes(attributes) if attributes else b""
-        if stream.has_rules or ttl is not None or to is not None:
+        if stream.has_rules or ttl is not None or to is not None or retain:
             check_advertised(stream.topic, stream.filters, attributes)
-            handling = handling_of(ttl, to)
+            handling = handling_of(ttl, to, retain)
+            if retain and (refusal := self._retain_refusal(stream.topic)):
+                raise explain(refusal, stream.topic)
             if stream in self._expired and self._backlog.is_passed(self.busy):
                 # The error may end the application, so it waits until the outage's backlog is safe.
                 self._expired.remove(stream)
@@ -88,6 +91,8 @@ class Publisher(BasePublisher[Stream]):
             if to is not None:
                 self._failures.check((stream.topic, to))
             stream.handle_next(handling)
+            if retain:
+                stream.last_to_retain = stream.published + 1
             stream.has_rules |= stream in self._expired
         if encoded:
             stream.attributes += [b""] * (len(stream.payloads) - len(stream.attributes))
@@ -104,7 +109,9 @@ class Publisher(BasePublisher[Stream]):
         if sum(self._expire_batches(stream, now) for stream in waiting):
             self._backlog = FlushMark(self.busy, {})
         for stream in waiting:
-            if stream in self.busy:
+            if stream.last_to_retain > stream.confirmed and (refusal := self._retain_refusal(stream.topic)):
+                self.fail(stream, str(explain(refusal, stream.topic)), now)
+            elif stream in self.busy:
                 self._wake(stream)
 
     def on_outcome(self, connection: Connection, channel: int, outcome: Outcome, now: float) -> None:

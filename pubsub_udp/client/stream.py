@@ -73,6 +73,7 @@ class Stream(OutgoingTopic):
         self.times: list[float] = []
         self.attributes: list[bytes] = []
         self.has_rules = False  # whether `publish` has to look at filters, handling or failures
+        self.last_to_retain = 0  # the index of the last message that was published with `retain`
         self._handlings: deque[tuple[int, DeliveryOptions]] = deque([(1, PLAIN)])  # each from that index on
         self.id = stream_id(salt, publisher, topic)
         self.creation = Creation(topic, request=salt)

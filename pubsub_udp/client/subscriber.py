@@ -34,6 +34,7 @@ from pubsub_udp.wire.control import (
     Join,
     Outcome,
     Overflow,
+    SendRetained,
     Subscribe,
     Unsubscribe,
 )
@@ -88,7 +89,8 @@ class SubscriptionState:
         A member sends the history of only the topics that it owns when it is asked.
         """
         is_half_made = self._was_sent and self.confirmed_at is None
-        return is_half_made and self._parameters.starts_in_the_past and not self.consumer
+        has_a_past = self._parameters.starts_in_the_past or bool(self._parameters.retained)
+        return is_half_made and has_a_past and not self.consumer
 
     def start_over(self, number: int, now: float) -> None:
         """Restart under a new number. The application does not have it yet, so it has taken no message."""
@@ -139,6 +141,7 @@ class Subscriber:
         expiry: float | None = None,
         since: float | None = None,
         group_options: GroupOptions = NO_GROUP,
+        retained: bool = False,
     ) -> SubscriptionState:
         """`since` is how many seconds before now the subscription starts."""
         group_options, patterns = group_options.with_shared(patterns)
@@ -152,6 +155,10 @@ class Subscriber:
             raise InvalidArgument(f"overflow must be 'wait' or 'drop', not {overflow!r}")
         parse_filter(where)
         check_history(history)
+        if retained and (history or since is not None):
+            raise InvalidArgument("retained excludes history and since, which could give a message twice")
+        if retained and group_options.needs_group:
+            raise InvalidArgument("retained excludes a group and ack='manual'")
         expiry_s = checked_expiry(durable, expiry)
         self._last_number += 1
         parameters = Subscribe(
@@ -162,6 +169,8 @@ class Subscriber:
         )
         if since is not None:
             parameters = parameters._replace(since_us=int(since * 1e6))
+        if retained:
+            parameters = parameters._replace(retained=SendRetained.IF_NEW)
         subscribed = self._new_state(parameters, group_options, now)
         self.subscriptions[subscribed.number] = subscribed
         self.send_request(subscribed, now)

@@ -8,6 +8,7 @@ MAX_NAME_BYTES: Final = 255
 ONE_LEVEL: Final = "+"
 ALL_LEVELS: Final = "#"
 SHARE_PREFIX: Final = "$share/"
+SESSION_PREFIX: Final = "$mqtt/"  # Each of these topics holds the record of one MQTT session.
 
 
 def check_name(name: str, what: str) -> None:
@@ -59,7 +60,7 @@ def has_wildcard(pattern: str) -> bool:
 
 def spans_owners(pattern: str) -> bool:
     """Return whether matching messages can come from any member of a ring, and not just one topic's owner."""
-    return has_wildcard(pattern) or pattern.startswith("$")
+    return has_wildcard(pattern) or (pattern.startswith("$") and not pattern.startswith(SESSION_PREFIX))
 
 
 def check_group(name: str) -> None:

@@ -71,10 +71,13 @@ class BaseClient(ABC, Generic[Subscription]):
         attributes: Mapping[str, Value] | None,
         ttl: float | None,
         to: str | None,
+        retain: bool,
     ) -> None:
         """Do what `publish` does when its quick way is shut. This never waits after it has published."""
         await self._runner.check_before_call()
-        while not self._publisher.publish(topic, payload, attributes, self._publishing_time(), ttl, to):
+        while not self._publisher.publish(
+            topic, payload, attributes, self._publishing_time(), ttl, to, retain
+        ):
             await self._runner.changed(self._publisher)
             self._runner.check()
         self._driver.service()  # A lone message leaves now, whatever the caller does next.
@@ -96,10 +99,11 @@ class BaseClient(ABC, Generic[Subscription]):
         attributes: Mapping[str, Value] | None = None,
         ttl: float | None = None,
         to: str | None = None,
+        retain: bool = False,
     ) -> None:
         """Publish a message, or raise `trio.WouldBlock` or `asyncio.QueueFull` if the window is full."""
         self._runner.check()
-        if not self._publisher.publish(topic, payload, attributes, self._publishing_time(), ttl, to):
+        if not self._publisher.publish(topic, payload, attributes, self._publishing_time(), ttl, to, retain):
             raise self._runner.loop.full_error
         self._driver.wake()
 
@@ -141,6 +145,7 @@ class BaseClient(ABC, Generic[Subscription]):
         dead_letter: str | None = None,
         max_deliveries: int | None = None,
         since: datetime | timedelta | None = None,
+        retained: bool = False,
     ) -> Subscription:
         """Subscribe, and return once every later publication will arrive.
 
@@ -150,13 +155,15 @@ class BaseClient(ABC, Generic[Subscription]):
         check_function("on_gap", on_gap)
         if where or history or durable is not None:
             self._node.windowed("filters, history or durable subscriptions")
+        if retained:
+            self._node.windowed("retained messages")
         patterns = list(pattern) if isinstance(pattern, list | tuple) else [cast(str, pattern)]
         options = GroupOptions(group, ack, order, max_unacked, ack_timeout, dead_letter, max_deliveries)
         if since is not None or options.with_shared(patterns)[0].needs_group:
             self._node.windowed("groups, manual acknowledgement or since")
         age = None if since is None else seconds_before_now(since, history)
         subscribed = self._node.subscriber.subscribe(
-            patterns, overflow, monotonic(), where, history, durable, expiry, age, options
+            patterns, overflow, monotonic(), where, history, durable, expiry, age, options, retained
         )
         subscription = self._new_subscription(subscribed, on_gap or log_gap)
         try:

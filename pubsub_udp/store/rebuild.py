@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Final
 
 from pubsub_udp.broker.log.disk_space import PAGE_SIZE
-from pubsub_udp.broker.log.storage import DURABLE_BIT, Damage, Summary
+from pubsub_udp.broker.log.storage import DURABLE_BIT, RETAINED_PREFIX, Damage, Summary
 from pubsub_udp.matching.patterns import PatternIndex
 from pubsub_udp.store.facts import record_loss
 from pubsub_udp.store.rows import log_row, seal, signed, subscription_of
@@ -110,9 +110,9 @@ def _restore_logs(target: sqlite3.Connection, from_batches: bool) -> bool:
         "SELECT topic, ifnull(min(start), 0), ifnull(max(next), 0) FROM ("
         " SELECT topic, next AS start, next, TRUE AS is_evidence FROM places"
         " UNION ALL SELECT topic, NULL, NULL, TRUE FROM cursors"
-        " UNION ALL SELECT topic, start, next, ? FROM entries"
+        " UNION ALL SELECT topic, start, next, ? FROM entries WHERE topic NOT GLOB ?"
         ") WHERE topic NOT IN (SELECT topic FROM logs) GROUP BY topic HAVING max(is_evidence)",
-        (from_batches,),
+        (from_batches, f"{RETAINED_PREFIX}*"),
     ).fetchall()
     # The broker gives every log a new id once it hears of the loss.
     rows = (

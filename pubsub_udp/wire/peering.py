@@ -300,6 +300,7 @@ class Query(NamedTuple):
     history: int
     standing_us: int
     cursors: Sequence[Cursor]
+    retained: int | None = None  # With 1, it asks for retained messages and their tombstones instead.
 
 
 QUERY: Final = Codec(
@@ -313,6 +314,7 @@ QUERY: Final = Codec(
         "where" / FILTER,
         "patterns" / PrefixedArray(Int16ub, NAME),
         "cursors" / PrefixedArray(Int16ub, CURSOR_AS_TUPLE),
+        "retained" / Optional(Int8ub),
     ),
 )
 

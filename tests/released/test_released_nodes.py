@@ -108,6 +108,22 @@ def test_brokers_of_both_versions_route_in_both_directions(versions, key_file, h
         require_all_lines(subscriber)
 
 
+def test_released_nodes_pass_on_a_retained_message_and_a_released_broker_is_refused(versions, key_file):
+    old, new = versions.values()
+    hub = start_broker(old, key_file, "--name=hub")
+    edge = start_broker(new, key_file, "--name=edge", "--peer", hub.address)
+    wait_for(lambda: [row["up"] for row in status(hub, key_file)["peers"]] == [True])
+    subscribers = [old.sub("t", "-b", each.address, f"--count={len(LINES)}") for each in (hub, edge)]
+    publish(new, "t", edge.address, "--retain")
+    for subscriber in subscribers:
+        require_all_lines(subscriber)
+    result = new.run("sub", "t", "--retained", "--count=1", "--json", "-b", edge.address)
+    assert LINES[-1] in result.stdout and b'"retained": true' in result.stdout
+    for command in (["pub", "t", "1", "--retain"], ["sub", "t", "--retained"]):
+        result = new.run(*command, "-b", hub.address)
+        assert result.returncode == 1 and b"older release, without retained messages" in result.stderr
+
+
 @pytest.mark.parametrize("order", [("old", "new", "old"), ("new", "old", "new")], ids="-".join)
 def test_a_ring_of_both_versions_outlives_its_founder(versions, key_file, order):
     members = []

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pubsub_udp.wire import control, copies, peering, repair, ring
 from pubsub_udp.wire.ack import Ack, decode_ack, encode_ack
-from pubsub_udp.wire.batch import BatchHead, Contents, Handling, decode_batch, encode_batch
+from pubsub_udp.wire.batch import BatchHead, Contents, DeliveryOptions, Handling, decode_batch, encode_batch
 from pubsub_udp.wire.envelope import Envelope, unwrap, wrap
 from pubsub_udp.wire.handshake import CTS, RTS, Cts, Rts
 
@@ -342,3 +342,15 @@ SEQUENCED = {
     "HELD": (PROBE, (3, 4)),
     "CAPACITY": (ring.CAPACITY, ring.Capacity(room=-2, reserve=3, used=4, demand=5)),
 }
+SEQUENCED["PUBLICATION.retained"] = (
+    BATCH,
+    (
+        BatchHead(9, 5, 5, 0, "prøbe", DeliveryOptions(7, qos=1, retain=True, is_retained_copy=True)),
+        Contents([b"ab"], [], ()),
+    ),
+)
+SEQUENCED["SUBSCRIPTION.retained"] = (
+    control.SUBSCRIPTION,
+    control.Subscribe(request=1, subscription=2, patterns=["tür"], cursors=[], retained=2),
+)
+SEQUENCED["QUERY.retained"] = peering.QUERY, SEQUENCED["QUERY"][1]._replace(retained=1)

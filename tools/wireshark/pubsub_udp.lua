@@ -431,6 +431,7 @@ local BODIES = {
             { is = "Number", name = "stream", type = "uint64", size = 8, hex = true },
             { is = "Number", name = "reached", type = "uint64", size = 8 },
         } }, prefix = 2 },
+        { is = "Number", name = "retained", type = "uint8", size = 1, names = { [1] = "IF_NEW", [2] = "ALWAYS" } },
     } },
     [34] = { is = "Group", name = "answer", members = {
         { is = "Number", name = "query", type = "uint64", size = 8, hex = true },

@@ -3,10 +3,15 @@
 Each change is made here in memory and queued for storage in the same step, so a job of the store always
 writes a consistent state. A replica that is behind gets a *transfer*: its missing batches are staged, and
 count only when the writer's state is installed.
+
+In a ring, each replica derives its topic's retained message from the batches that it appends. A log may have
+been trimmed of that message, so a transfer carries it apart.
 """
 
 from typing import Final
 
+from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.log.retained import RetainedMessages
 from pubsub_udp.broker.log.storage import ENTRY_OVERHEAD, LAST_OFFSET, Entry, Erase, Segment, StorageQueue
 from pubsub_udp.broker.log.topic_log import LogTable, Segments, TopicLog, cursor_key
 from pubsub_udp.broker.settings import BrokerSettings
@@ -18,7 +23,7 @@ SEGMENTS: Final = 1024  # A log at a limit of retention has about so many, which
 
 
 class LocalLogs:
-    def __init__(self, settings: BrokerSettings, storage: StorageQueue) -> None:
+    def __init__(self, settings: BrokerSettings, storage: StorageQueue, retained: RetainedMessages) -> None:
         self.by_topic = LogTable()
         self.bytes = 0
         self.storage = storage
@@ -26,6 +31,9 @@ class LocalLogs:
         self.segment_bytes = min(settings.retention_bytes, settings.total_retention_bytes) // SEGMENTS
         self.segment_span = settings.retention_age / SEGMENTS
         self._transfers: dict[str, tuple[list[Entry], Segments]] = {}
+        self._retained = retained
+        self._is_ring = settings.routing == "ring"
+        self._staged_retained: dict[str, Batch] = {}
 
     def topics_with_offset(self, key: int) -> list[str]:
         return list(self.topics_by_key.get(key, ()))
@@ -52,6 +60,8 @@ class LocalLogs:
         if len(log.cursors) > MAX_STREAMS:
             self._forget_stream(log, next(iter(log.cursors)))
         self.storage.add_entry(log.topic, entry)
+        if self._is_ring and head.handling.retain and head.handling.recipient is None:
+            self._retained.put(log.topic, Batch(head, entry.body, entry.born, entry.born, entry.nice))
         changes.logs[log.topic] = log.summary
 
     def apply(self, update: Amendment) -> None:
@@ -68,6 +78,8 @@ class LocalLogs:
             log.segments.drop_up_to(head.start)
             self.bytes += log.segments.bytes
         log.head = head
+        if self._is_ring and not head.exists:
+            self._retained.remove(topic)
         for key, offset in update.places:
             self.set_offset(log, key, offset)
             changes.places[topic, key] = offset
@@ -79,6 +91,8 @@ class LocalLogs:
 
     def delete(self, topic: str) -> None:
         self._remove(topic)
+        if self._is_ring:
+            self._retained.remove(topic)
         self.storage.changes.entries.append((topic, Erase(0, LAST_OFFSET)))
 
     def stage(self, topic: str, entry: Entry) -> None:
@@ -89,6 +103,9 @@ class LocalLogs:
             overlapping.append(entry)
         else:
             self.storage.add_entry(topic, entry)
+
+    def stage_retained(self, topic: str, copy: Batch) -> None:
+        self._staged_retained[topic] = copy
 
     def install(self, state: State) -> None:
         """End a transfer: replace all that follows `state.common` with the staged batches."""
@@ -112,11 +129,16 @@ class LocalLogs:
         for stream, reached in state.cursors:
             log.cursors[stream] = changes.cursors[topic, stream] = reached
         changes.logs[topic] = self.by_topic.add(log).summary
+        if copy := self._staged_retained.pop(topic, None):
+            self._retained.put(topic, copy)
+        else:
+            self._retained.remove(topic)
 
     def abandon_transfers(self) -> None:
         for topic in self._transfers:
             self.storage.changes.entries.append((topic, Erase(self._end_of(topic), LAST_OFFSET)))
         self._transfers.clear()
+        self._staged_retained.clear()
 
     def set_offset(self, log: TopicLog, key: int, offset: int) -> None:
         """Set a committed offset in memory only."""

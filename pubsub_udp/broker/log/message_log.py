@@ -1,7 +1,8 @@
 """The one place where the broker keeps messages. The core sees only `MessageLog` and its `offsets`.
 
-Every broker has the newest batches in memory, as each topic's history and in the replay buffer. With a store,
-in a ring or with `keep`, it is also *persistent*: each topic has a log of batches, with offsets.
+Every broker has the newest batches in memory, as each topic's history and in the replay buffer, and each
+topic's retained message. With a store, in a ring or with `keep`, it is also *persistent*: each topic has a
+log of batches, with offsets.
 
 1. `writer.py` appends a batch to its topic's log. Each subscription that wants the batch has a *committed
    offset* in that log, before which it has had everything (`offset_table.py`).
@@ -54,7 +55,9 @@ class MessageLog:
         # In a routed network, what other brokers confirm while this one is down is in no log here.
         is_routed = has_peers or HAS_HAD_PEERS in self.facts
         self.has_every_message = self.is_replicated or (self.has_store and not is_routed)
-        state = self.state = LogState(context, topics, contents)
+        state = self.state = LogState(context, topics, contents, self.has_store)
+        self.retained = state.retained
+        self.retained.keeps_tombstones = is_routed and not self.is_replicated
         self.history = state.history
         self.storage = state.storage  # Whoever runs the storage backend takes its jobs from here.
         self.replay_buffer = ReplayBuffer(context.settings.replay_bytes, context.settings.replay_time)
@@ -79,7 +82,9 @@ class MessageLog:
         """Return why the topic, or with None some topic, cannot even be read at present."""
         open_log = self.state.open_logs.active.get(topic or "")
         is_opening = self.recovery.reading if topic is None else open_log and not open_log.has_history
-        return "the broker is reading its store" if is_opening else None
+        unread = self.retained.unread
+        lacks_retained = unread and (topic is None or topic in unread)
+        return "the broker is reading its store" if is_opening or lacks_retained else None
 
     def append_problem(self, topic: str, size: int) -> str | None:
         """Return why a batch of this size cannot be appended at present."""
@@ -107,6 +112,8 @@ class MessageLog:
         if self.is_persistent:
             is_in_history = batch.head.last <= self.last_index(topic.name, batch.head.stream)
             batch = self._writer.write(topic.name, batch, True, receipt)
+        if batch.head.handling.retain and not (self.is_replicated or is_in_history):
+            self.retained.put(topic.name, batch)  # In a ring, `LocalLogs` does this at every replica.
         queued = QueuedBatch.of(batch)
         self.replay_buffer.add(topic.name, queued)
         if topic.history and not queued.is_addressed and not is_in_history:
@@ -115,6 +122,8 @@ class MessageLog:
 
     def append_forwarded(self, topic: str, batch: Batch, receipt: Receipt | None) -> Batch:
         """Keep a batch that has come from another broker of a network, for the durable subscriptions here."""
+        if batch.head.handling.retain and batch.head.handling.recipient is None:
+            self.retained.merge(topic, batch)
         is_to_write = self.is_persistent and not batch.log_id
         return self._writer.write(topic, batch, False, receipt) if is_to_write else batch
 
@@ -213,6 +222,7 @@ class MessageLog:
     def review(self, now: float) -> None:
         """Act on what only the passing of time changes."""
         self.replay_buffer.expire(now)
+        self.retained.expire(now)
         if self.is_persistent:
             self.state.now = now
             self.storage.reservations.topics = len(self.state.logs.by_topic)

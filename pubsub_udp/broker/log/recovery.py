@@ -21,10 +21,12 @@ from pubsub_udp.broker.log.storage import (
     LAST_OFFSET,
     LOST_WRITES,
     MAY_MISS,
+    RETAINED_PREFIX,
     Contents,
     Entry,
     Erase,
     Read,
+    Segment,
 )
 from pubsub_udp.broker.log.topic_log import TopicLog
 from pubsub_udp.matching.filters import EVERYTHING
@@ -102,7 +104,7 @@ class LogRecovery:
         """Yield the store's logs in the order of their topics, and erase the batches that belong to none."""
         logs, tables = self._state.logs, self._store.tables
         offsets, cursors = _ByTopic(_drained(tables.places)), _ByTopic(_drained(tables.cursors))
-        segments = _ByTopic(self._store.segments)
+        segments = _ByTopic(self._without_retained(self._store.segments))
         for topic in sorted(tables.logs):
             if summary := tables.logs.pop(topic):
                 log = logs.by_topic.add(TopicLog(topic, *summary, cursors=dict(cursors.take(topic))))
@@ -122,6 +124,14 @@ class LogRecovery:
         tables.logs.clear()
         segments.skip_the_rest()
         logs.storage.changes.entries += [(topic, Erase(0, LAST_OFFSET)) for topic in segments.skipped]
+
+    def _without_retained(self, segments: Iterable[tuple[str, Segment]]) -> Iterator[tuple[str, Segment]]:
+        """Yield the segments of logs, and start to read each retained message that is among them."""
+        for name, segment in segments:
+            if name.startswith(RETAINED_PREFIX):
+                self._state.retained.load(name.removeprefix(RETAINED_PREFIX))
+            else:
+                yield name, segment
 
     def _open_all(self, logs: Iterable[TopicLog], now: float) -> None:
         """Open the logs of the store. One whose history came with the store's contents stays inactive."""

@@ -6,19 +6,22 @@ from pubsub_udp.broker.log.history import History
 from pubsub_udp.broker.log.local_logs import LocalLogs
 from pubsub_udp.broker.log.open_logs import OpenLogs
 from pubsub_udp.broker.log.registry import SubscriptionRegistry
+from pubsub_udp.broker.log.retained import RetainedMessages
 from pubsub_udp.broker.log.storage import Contents, StorageQueue
 from pubsub_udp.broker.topics import Topics
 
 
 class LogState:
-    def __init__(self, context: Context, topics: Topics, contents: Contents) -> None:
+    def __init__(self, context: Context, topics: Topics, contents: Contents, has_store: bool) -> None:
         self.context = context
         self.settings = context.settings
         self.topics = topics
         self.now = 0.0  # the time of the last `advance` or `review`, for callbacks and background work
         self.history = History(self.settings.history_bytes, self.settings.total_history_bytes)
         self.storage = StorageQueue(contents.space, contents.damage)
-        self.logs = LocalLogs(self.settings, self.storage)  # all logs here, with a ring's replicas
+        self.retained = RetainedMessages(context, self.storage if has_store else None)
+        # These are all logs here, with a ring's replicas.
+        self.logs = LocalLogs(self.settings, self.storage, self.retained)
         self.open_logs = OpenLogs(self.logs.by_topic)  # those that this broker writes
         stored_version = max((each.version for each in contents.tables.logs.values() if each), default=0)
         self.commits = CommitTracker(self.logs, self.open_logs, stored_version)

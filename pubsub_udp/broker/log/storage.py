@@ -19,6 +19,7 @@ LAST_OFFSET: Final = (1 << 63) - 1
 LARGEST_PRELOADED: Final = 16 << 10  # bytes; larger batches of history do not delay the start
 DURABLE_BIT: Final = 1  # In a subscription's key, it shows that the offsets outlive the client.
 IN_REACH: Final = DURABLE_BIT  # This key stands for all of a routed network's peers that are in reach.
+RETAINED_PREFIX: Final = "$retained/"  # The entry of a topic's retained message has this before its name.
 
 # The store reports a loss by these *facts*, or named values. Each holds until the broker empties it.
 LOST_WRITES: Final = "lost writes"

@@ -28,6 +28,7 @@ class LogWriter:
         self._deferred: dict[str, int | None] = {}  # topics whose logs wait for space, with their history
         state.topics.on_change, state.topics.idle.is_needed = self._on_topic_changed, self._is_needed
         state.history.on_evicted = self._on_history_evicted
+        state.retained.on_removed = state.topics.idle.consider
 
     def write(self, topic: str, batch: Batch, is_own: bool, receipt: Receipt | None) -> Batch:
         """Append what is new in the batch to its topic's log, and return the batch with its offset."""
@@ -85,6 +86,8 @@ class LogWriter:
         exists = state not in (TopicState.DROPPED, TopicState.EVICTED)
         if history is not None or not exists:
             self._state.history.trim(topic, history or 0)
+        if state == TopicState.DROPPED:
+            self._state.retained.remove(topic)
         if not self._is_persistent:
             return
         if not (open_log := self._open_logs.get(topic)):
@@ -109,6 +112,8 @@ class LogWriter:
     def _is_needed(self, topic: str) -> bool:
         """Return whether removing the topic would lose a message or a gap that a subscription is owed."""
         if topic in self._state.history.topics or topic in self._state.history.damaged:
+            return True
+        if topic in self._state.retained:
             return True
         if topic not in self._open_logs:
             return False

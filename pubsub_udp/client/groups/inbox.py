@@ -89,7 +89,7 @@ class GroupInbox(Inbox):
     def _open(self, batch: QueuedBatch, time: float) -> Unpacked:
         number, deliveries = _tag_of(batch.body)
         if self._is_manual:
-            unpacked = unpack(batch, time, ManualMessage, deliveries, partial(self._settle, number))
+            unpacked = unpack(batch, time, ManualMessage, deliveries, False, partial(self._settle, number))
         else:
             unpacked = unpack(batch, time, Message, deliveries)
         self._number, self._noted, self._end = number, unpacked[0].first, unpacked[0].last + 1

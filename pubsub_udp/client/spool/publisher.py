@@ -25,7 +25,7 @@ from pubsub_udp.client.spool.inventory import Inventory
 from pubsub_udp.client.spool.options import SpoolOptions
 from pubsub_udp.client.spool.set_aside import SetAside
 from pubsub_udp.client.spool.size_limit import SizeLimit
-from pubsub_udp.client.spool.storage import LAST_INDEX, Row, SpoolStorage, StoredStream, weight_of
+from pubsub_udp.client.spool.storage import LAST_INDEX, Row, SpoolStorage, StoredStream, stored_ttl, weight_of
 from pubsub_udp.client.spool.topic import SpooledTopic
 from pubsub_udp.errors import SpoolError, SpoolFull, Unconfirmed
 from pubsub_udp.text import counted
@@ -101,6 +101,7 @@ class SpooledPublisher(BasePublisher[SpooledTopic]):
         now: float,
         ttl: float | None = None,
         to: str | None = None,
+        retain: bool = False,
     ) -> bool:
         spooled = self._streams.get(topic) if isinstance(topic, str) else None
         spooled = spooled or self._open(topic, now)
@@ -110,7 +111,11 @@ class SpooledPublisher(BasePublisher[SpooledTopic]):
         encoded = encode_attributes(attributes) if attributes else b""
         if spooled.filters:
             check_advertised(topic, spooled.filters, attributes or {})
-        ttl_us = None if ttl is None and to is None else handling_of(ttl, to).ttl_us
+        ttl_us = None
+        if ttl is not None or to is not None or retain:
+            ttl_us = stored_ttl(handling_of(ttl, to, retain).ttl_us, retain)
+            if retain and (refusal := self._retain_refusal(topic)):
+                raise explain(refusal, topic)
         recipient = to.encode() if to else b""
         inventory, stream = self._inventory, spooled.current
         if stream is None or stream.last == LAST_INDEX:

@@ -14,7 +14,7 @@ from typing import Final, NamedTuple, Protocol
 
 from pubsub_udp.client.outgoing_topic import OutgoingTopic
 from pubsub_udp.client.spool.boots import Shift
-from pubsub_udp.client.spool.storage import LAST_INDEX, Row, SpoolStorage, StoredStream
+from pubsub_udp.client.spool.storage import LAST_INDEX, Row, SpoolStorage, StoredStream, ttl_and_retain
 from pubsub_udp.client.stream import MESSAGES_PER_BATCH, SAME_TIME, delays_us_of
 from pubsub_udp.errors import SpoolError
 from pubsub_udp.transport.connection import Connection
@@ -193,14 +193,19 @@ class SpooledTopic(OutgoingTopic):
         first, (shift, is_uncertain) = rows[0], self._owner.shift_of(stream)
         times, attributes = [row.time for row in rows], [row.attributes for row in rows]
         # An expired message goes without its payload, so that its subscribers get their gap at little cost.
-        kept_from = -inf if first.ttl_us is None else now - shift - first.ttl_us / 1e6 - SURELY_EXPIRED
+        ttl_us, retain = ttl_and_retain(first.ttl_us)
+        kept_from = -inf if ttl_us is None else now - shift - ttl_us / 1e6 - SURELY_EXPIRED
         contents = Contents(
             [row.payload if row.time >= kept_from else b"" for row in rows],
             attributes if any(attributes) else (),
             delays_us_of(times) if times[-1] - times[0] > SAME_TIME else (),
         )
         handling = DeliveryOptions(
-            first.ttl_us, first.recipient.decode() or None, is_uncertain, min(first.dropped, UNKNOWN_COUNT)
+            ttl_us,
+            first.recipient.decode() or None,
+            is_uncertain,
+            min(first.dropped, UNKNOWN_COUNT),
+            retain=retain,
         )
         index = first.key & LAST_INDEX
         previous = 0 if stream.has_holes else index - 1

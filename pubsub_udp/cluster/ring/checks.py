@@ -2,7 +2,7 @@
 
 from pubsub_udp.errors import InvalidArgument, MalformedPacket
 from pubsub_udp.matching.filter_syntax import parse_written_filter
-from pubsub_udp.matching.names import check_pattern, check_topic
+from pubsub_udp.matching.names import SESSION_PREFIX, check_pattern, check_topic
 from pubsub_udp.wire.copies import Amendment, Copy, ReplicaReport, State
 from pubsub_udp.wire.header import MAX_NICE, MIN_NICE
 from pubsub_udp.wire.ring import MAX_COUNT, Ballot, BallotStep, View, decode_view
@@ -24,7 +24,8 @@ def check_ballot(ballot: Ballot, view: View | None) -> None:
 def check_report(report: ReplicaReport) -> None:
     try:
         for position in report.holdings:
-            check_topic(position.topic)
+            if not position.topic.startswith(SESSION_PREFIX):
+                check_topic(position.topic)
             require(position.log, "a holding is of no log")
         for subscription in report.enrolments:
             require(subscription.patterns, "a subscription has no pattern")

@@ -15,6 +15,7 @@ from pubsub_udp.cluster.ring.membership import Membership
 from pubsub_udp.cluster.ring.mesh import Mesh, RingPeer
 from pubsub_udp.cluster.ring.status import peer_rows, ring_row
 from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.matching.names import SESSION_PREFIX
 from pubsub_udp.transport.backoff import WAIT_WITHIN_GRACE
 from pubsub_udp.transport.node import NEVER, Address
 from pubsub_udp.transport.records import Incoming
@@ -23,12 +24,18 @@ from pubsub_udp.wire.handshake import Capability
 from pubsub_udp.wire.header import CONTROL_CHANNEL, Kind
 from pubsub_udp.wire.ring import BALLOT, CAPACITY, STANDING, MemberStatus, decode_view, epoch_of
 
+LACKS_SESSIONS: Final = "the ring holds MQTT sessions, which an older release cannot keep; upgrade it"
 LACKS_GROUPS: Final = "the ring has groups or manual acknowledgement, which that release lacks; upgrade it"
 TICK: Final = 0.1
 # Clients reach a new owner within this time, since one that was refused asks again after 0.5 s.
 RETURN_WAIT: Final = 0.75
 # After a restart, a client's next call or heartbeat may be a whole retry interval away.
 RETURN_WAIT_AFTER_START: Final = RETURN_WAIT + WAIT_WITHIN_GRACE
+
+
+def _is_older(link: Link) -> bool:
+    """Return whether the peer would refuse a report that names a session's topic."""
+    return not link.connection.parameters.capabilities & Capability.RETAINED
 
 
 class RingCluster:
@@ -49,6 +56,7 @@ class RingCluster:
         self._is_stopping = False
         self._started_at = NEVER
         self._tick_at = 0.0
+        self._has_older_peer = False
         links.owner = core.context.placement = self
         core.context.events = self._clients
         core.status_sources.append(self._add_status)
@@ -128,6 +136,8 @@ class RingCluster:
         return self.epoch_state is not None and self.epoch_state.owns(key)
 
     def unavailable_reason(self, topic: str | None) -> str | None:
+        if self._has_older_peer and topic and topic.startswith(SESSION_PREFIX):
+            return "a member of the ring is of an older release, without MQTT sessions; upgrade it"
         return self._problem or (self.epoch_state.unavailable_reason(topic) if self.epoch_state else None)
 
     def membership_problem(self, epoch: int | None = None) -> str | None:
@@ -143,10 +153,18 @@ class RingCluster:
         if self._core.groups.by_id and not link.connection.parameters.capabilities & Capability.GROUPS:
             self._links.warn_of_refusal(link.connection.path.remote, LACKS_GROUPS)
             link.connection.close(Code.UNSUPPORTED, now, LACKS_GROUPS)
+        elif _is_older(link) and any(
+            each.startswith(SESSION_PREFIX) for each in self._core.log.state.logs.by_topic
+        ):
+            self._links.warn_of_refusal(link.connection.path.remote, LACKS_SESSIONS)
+            link.connection.close(Code.UNSUPPORTED, now, LACKS_SESSIONS)
+        else:
+            self._has_older_peer |= _is_older(link)
         self._has_news = True
 
     def on_link_down(self, link: Link, now: float) -> None:
         self._has_news = True
+        self._has_older_peer &= any(_is_older(each) for each in self._links.up if each is not link)
         if (broker := self.mesh.remove(link)) is None:
             return
         if broker in self.membership.member_ids or (self.epoch_state and self.epoch_state.depends_on(broker)):

@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Final
 
+from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.log.storage import Entry
 from pubsub_udp.cluster.ring.checks import check_change, check_copy, check_report, require
@@ -255,6 +256,9 @@ class EpochState:
         self._check_source(broker, copy.topic)
         head = decode_batch_head(copy.batch)
         entry = Entry(copy.start, copy.start + head.messages, copy.batch, born, copy.nice, True)
+        if not copy.version and not copy.start and head.handling.is_retained_copy:
+            self._logs.stage_retained(copy.topic, Batch(head, copy.batch, born, born, copy.nice))
+            return
         if not copy.version:
             self._logs.stage(copy.topic, entry)
             return

@@ -13,6 +13,7 @@ from functools import partial
 from math import inf
 from typing import Final
 
+from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.log.disk_space import footprint
 from pubsub_udp.broker.log.state import LogState
 from pubsub_udp.broker.log.storage import Entry, Read
@@ -22,6 +23,7 @@ from pubsub_udp.cluster.ring.membership import Membership
 from pubsub_udp.cluster.ring.mesh import RingPeer
 from pubsub_udp.cluster.ring.placement import ConsistentHash
 from pubsub_udp.wire.copies import AMENDMENT, COPY, PROBE, STATE, Amendment, Copy, ReplicaPosition, State
+from pubsub_udp.wire.handshake import Capability
 from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.ring import Capacity, View
 
@@ -41,8 +43,9 @@ _Change = tuple[int, bytes, float]  # a record's type, body and time
 class _Transfer:
     """Brings another replica to the state that ours had. Changes made meanwhile are queued behind it."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, retained: Batch | None) -> None:
         self.state = state
+        self.retained = retained
         self.next = max(state.common, state.head.start)
         self.queued: list[_Change] = []
         self.needs = 0  # the room that its next batch waits for
@@ -132,7 +135,8 @@ class Replication:
                 self.transfer(log, member.broker, theirs)
 
     def transfer(self, log: TopicLog, broker: int, theirs: ReplicaPosition) -> None:
-        follower, transfer = self._follower(broker), _Transfer(log.state_for(theirs, self.epoch))
+        retained = self._state.retained.get(log.topic, self._state.now)
+        follower, transfer = self._follower(broker), _Transfer(log.state_for(theirs, self.epoch), retained)
         require(log.topic not in follower.transfers, "a topic is fetched twice")
         follower.transfers[log.topic], follower.in_sync_from[log.topic] = transfer, NOT_YET
         self._continue(follower, transfer)
@@ -270,12 +274,22 @@ class Replication:
             transfer.next = transfer.state.end
         self._continue(follower, transfer)
 
+    def _send_retained(self, follower: _Follower, transfer: _Transfer) -> None:
+        """Send it as the transfer's last COPY. An earlier release would take it for a batch of the log."""
+        retained, topic, peer = transfer.retained, transfer.state.topic, follower.peer
+        if retained and peer and peer.link.connection.parameters.capabilities & Capability.RETAINED:
+            body = COPY.encode(Copy(self.epoch, 0, 0, retained.nice, topic, retained.body))
+            follower.reserve(footprint(topic, len(retained.body)))
+            follower.lag += len(body)
+            follower.send((Kind.COPY, body, retained.born))
+
     def _continue(self, follower: _Follower, transfer: _Transfer) -> None:
         state = transfer.state
         if transfer.next < state.end:
             follower.to_read.append(transfer)
             return
         del follower.transfers[state.topic]
+        self._send_retained(follower, transfer)
         body = STATE.encode(state)
         follower.lag += len(body)
         for change in [(Kind.STATE, body, 0.0), *transfer.queued]:

@@ -1,7 +1,10 @@
-"""Gathers a new subscription's history or replay from the whole network.
+"""Gathers a new subscription's history, replay or retained messages from the whole network.
 
 Each broker keeps what its own publishers sent, so a query is flooded over the tree and the answers come back
 along it. The subscription's live messages wait meanwhile. If the tree changes, the query starts again.
+
+Of the retained messages that the brokers have for a topic, the newest wins. The subscription's filter is
+applied only to that one, or an older message that matches would take its place.
 """
 
 import heapq
@@ -12,6 +15,7 @@ from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.log.batch_queue import QueuedBatch
 from pubsub_udp.broker.log.history import look_up
+from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.broker.receipt import Then
 from pubsub_udp.broker.selector import Selector
 from pubsub_udp.broker.subscription import Subscription
@@ -36,11 +40,13 @@ class _Search:
         self.complete = True
         self.found: dict[str, list[Batch]] = {}  # It is filled only at the subscription's broker.
         self.found_bytes = 0
+        self.newest: dict[str, Batch] = {}  # It takes the place of `found` for retained messages.
 
 
 class _PendingQuery:
-    def __init__(self, request: Subscribe, asked_at: float) -> None:
+    def __init__(self, request: Subscribe, asked_at: float, is_new: bool) -> None:
         self.request = request
+        self.is_new = is_new  # The subscription has had no message yet.
         self.asked_at = asked_at
         self.callbacks: list[Then] = []
 
@@ -56,7 +62,7 @@ class HistoryQueries:
     def start(self, subscription: Subscription, request: Subscribe, now: float) -> None:
         """Ask once the subscription's route stands, so that live messages take up where the answers end."""
         subscription.await_history()
-        self._pending[subscription] = _PendingQuery(request, now)
+        self._pending[subscription] = _PendingQuery(request, now, is_new=subscription.since == now)
         self._router.when_settled(partial(self._ask, subscription))
 
     def postpone(self, subscription: Subscription, then: Then) -> bool:
@@ -66,6 +72,7 @@ class HistoryQueries:
         return pending is not None
 
     def on_epoch(self) -> None:
+        self._core.log.retained.keeps_tombstones |= bool(self._neighbours.by_link)
         searches, self._searches = self._searches, {}
         for search in searches.values():
             self._core.context.jobs.cancel(search)
@@ -100,6 +107,7 @@ class HistoryQueries:
             request.history,
             request.standing_us and min(request.standing_us + int((now - asked_at) * 1e6), (1 << 64) - 1),
             request.cursors,
+            1 if request.retained and not request.standing_us else None,
         )
         self._search(query, subscription.selector, subscription, now)
 
@@ -109,22 +117,38 @@ class HistoryQueries:
         search = self._searches[query.query] = _Search(query, asker, [None, *hops])
         for hop in hops:
             self._neighbours.at(hop).send(query)
-        steps = self._core.log.search(selector, query.history, query.standing_us, query.cursors, now)
-        self._core.log.run_search(
-            search, steps, partial(self._on_found, search), partial(self._on_done, search, None)
-        )
+        log = self._core.log
+        if query.retained:
+            search.complete = not log.retained.unread
+            steps = log.retained.search(selector.among, now, for_peer=True)
+        else:
+            steps = log.search(selector, query.history, query.standing_us, query.cursors, now)
+        log.run_search(search, steps, partial(self._on_found, search), partial(self._on_done, search, None))
 
     def _on_found(self, search: _Search, topic: str, batch: Batch, now: float) -> None:
-        asker, limit = search.asker, self._core.context.settings.total_history_bytes
+        asker, settings = search.asker, self._core.context.settings
+        limit = settings.total_retained_bytes if search.query.retained else settings.total_history_bytes
         if (
             search.found_bytes if isinstance(asker, Subscription) else asker.answers.undelivered_cost
         ) > limit:
             search.complete = False
+        elif isinstance(asker, Subscription) and search.query.retained:
+            self._on_retained(search, topic, batch)
         elif isinstance(asker, Subscription):
             search.found.setdefault(topic, []).append(batch)
             search.found_bytes += batch.weight
         else:
             asker.answers.put(record_of(Answer(search.query.query, True, topic, batch.body), batch.born))
+
+    def _on_retained(self, search: _Search, topic: str, copy: Batch) -> None:
+        """Keep the newest for the subscription, and in this broker's table for a time when it is cut off."""
+        known = search.newest.get(topic)
+        if topic.startswith("$") or (known and not copy.is_newer_than(known)):
+            return
+        search.newest[topic] = copy
+        search.found_bytes += copy.weight - (known.weight if known else 0)
+        if topic in self._core.topics.by_name:
+            self._core.log.retained.merge(topic, copy)
 
     def _on_done(self, search: _Search, via: Ingress, now: float) -> None:
         search.awaited.discard(via)
@@ -143,6 +167,10 @@ class HistoryQueries:
     def _hand_over(self, search: _Search, subscription: Subscription) -> None:
         if not search.complete:
             subscription.report_gap(next(iter(subscription.patterns)), UNKNOWN_GAP)
+        if search.query.retained:
+            copies = ((1, None if _is_tombstone(each[1]) else each) for each in search.newest.items())
+            self._core.subscriptions.send_retained(subscription, copies, self._pending[subscription].is_new)
+            return
         query, kept = search.query, []
         for topic, batches in search.found.items():
             depth = self._core.topics.get(topic).history or query.history
@@ -153,6 +181,11 @@ class HistoryQueries:
             else look_up(kept, EVERYTHING, query.history)
         )
         self._core.subscriptions.send_past(subscription, steps)
+
+
+def _is_tombstone(copy: Batch) -> bool:
+    payload, _ = OpenedBatch(copy).last_message
+    return not payload
 
 
 def _in_order(batches: list[Batch]) -> list[Batch]:

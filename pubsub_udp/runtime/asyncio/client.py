@@ -30,6 +30,7 @@ class Client(BaseClient[Subscription]):
         attributes: Mapping[str, Value] | None = None,
         ttl: float | None = None,
         to: str | None = None,
+        retain: bool = False,
     ) -> None:
         """Publish a message, waiting only for room in the window.
 
@@ -37,13 +38,13 @@ class Client(BaseClient[Subscription]):
         """
         now = awake_time()
         if now < self._runner.publish_until and self._publisher.publish(
-            topic, payload, attributes, now + self._time_asleep, ttl, to
+            topic, payload, attributes, now + self._time_asleep, ttl, to, retain
         ):
             if self._driver.is_asleep:
                 self._driver.wake()
             return
         await asyncio.sleep(0)  # Other tasks get their turn first, since any wait can be cancelled.
-        await self._publish_and_send(topic, payload, attributes, ttl, to)
+        await self._publish_and_send(topic, payload, attributes, ttl, to, retain)
         self._start_time_slice()
 
     async def serve(self, name: str, handler: Handler) -> None:

@@ -32,6 +32,7 @@ class Client(BaseClient[Subscription]):
         attributes: Mapping[str, Value] | None = None,
         ttl: float | None = None,
         to: str | None = None,
+        retain: bool = False,
     ) -> None:
         """Publish a message, waiting only for room in the window.
 
@@ -45,12 +46,12 @@ class Client(BaseClient[Subscription]):
             now < self._runner.publish_until
             # This is the test that `checkpoint_if_cancelled` makes. Calling that is much slower.
             and not task._cancel_status.effectively_cancelled
-            and self._publisher.publish(topic, payload, attributes, now + self._time_asleep, ttl, to)
+            and self._publisher.publish(topic, payload, attributes, now + self._time_asleep, ttl, to, retain)
         ):
             if self._driver.is_asleep:
                 self._driver.wake()
             return
-        await self._publish_and_send(topic, payload, attributes, ttl, to)
+        await self._publish_and_send(topic, payload, attributes, ttl, to, retain)
         await trio.lowlevel.cancel_shielded_checkpoint()
         self._start_time_slice()
 

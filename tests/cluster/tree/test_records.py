@@ -25,7 +25,7 @@ SAMPLES = [
     peering.Offer("math.add", "c"),
     peering.TopicUpdate("t", BIG, 5),
     peering.Call(BIG, "server", "caller", 9, "math.add", b"\0\xff"),
-    peering.Query(1, 2, "c", ["a", "b/#"], "p > 1", 5, BIG, [Cursor(BIG, 7)]),
+    peering.Query(1, 2, "c", ["a", "b/#"], "p > 1", 5, BIG, [Cursor(BIG, 7)], retained=1),
     peering.Answer(1, False, "t", b"batch"),
 ]
 
@@ -42,6 +42,9 @@ def test_a_record_comes_back_whole_skips_later_fields_and_is_refused_when_cut(ki
     (value,) = (each for each in SAMPLES if type(each) is codec.value_type)
     body = codec.encode(value)
     assert codec.decode(body) == codec.decode(body + b"later") == value
+    if isinstance(value, peering.Query):  # The first release ends it before its last field.
+        body = body[:-1]
+        assert codec.decode(body) == value._replace(retained=None)
     assert_every_cut_is_refused(codec.decode, body)
 
 
