@@ -3,6 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 MINIMUM := $(VENV)/minimum
+MQTT_JS := examples/dashboard/node_modules/mqtt/dist/mqtt.min.js
 PIP = DIST_EXTRA_CONFIG=$(abspath tools/uncompressed_wheels.cfg) $(BIN)/python -m pip --quiet --disable-pip-version-check
 
 # The tests start hundreds of processes, and without bytecode each would compile its modules again.
@@ -80,6 +81,13 @@ pcaps: $(INSTALLED)  ## the sample captures, recorded again
 test-programs:
 	@sh tools/system_packages.sh tshark || echo "Without tshark, the tests of the dissector are skipped." >&2
 	@sh tools/system_packages.sh chromium || echo "Without Chromium, the tests of the report in a browser are skipped." >&2
+	@sh tools/system_packages.sh mosquitto_clients || echo "Without mosquitto_pub, the tests with it are skipped." >&2
+	@$(MAKE) --no-print-directory $(MQTT_JS) || echo "Without MQTT.js, the tests of the dashboard are skipped." >&2
+
+$(MQTT_JS): examples/dashboard/package.json
+	@sh tools/system_packages.sh npm
+	cd examples/dashboard && npm install --loglevel error
+	touch $@
 
 setup: java $(INSTALLED)
 

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what pip cannot, if it is missing. Without the right to, it stops with the line to run.
-# Usage: system_packages.sh java|venv|tshark|chromium|nats|mosquitto|ip|nft|ethtool
+# Usage: system_packages.sh java|venv|tshark|chromium|npm|nats|mosquitto|mosquitto_clients|ip|nft|ethtool
 set -eu
 PATH="$PATH:/usr/sbin"
 
@@ -16,6 +16,8 @@ has_nats() { has nats-server; }
 has_tshark() { has tshark; }
 has_chromium() { has chromium || has chromium-browser || has google-chrome; }
 has_mosquitto() { has mosquitto; }
+has_mosquitto_clients() { has mosquitto_pub && has mosquitto_sub; }
+has_npm() { has npm; }
 has_ip() { has ip; }
 has_nft() { has nft; }
 has_ethtool() { has ethtool; }
@@ -33,6 +35,9 @@ case $wanted in
     nft) title=nftables apt=nftables dnf=nftables pacman=nftables apk=nftables brew=nftables ;;
     chromium) title=Chromium apt="--no-install-recommends chromium" dnf=chromium pacman=chromium apk=chromium
               brew="--cask chromium" ;;
+    mosquitto_clients) title=mosquitto_pub apt=mosquitto-clients dnf=mosquitto pacman=mosquitto
+                       apk=mosquitto-clients brew=mosquitto ;;
+    npm) title=npm apt="--no-install-recommends npm" dnf=npm pacman=npm apk=npm brew=node ;;
     mosquitto | ethtool) title=$wanted apt=$wanted dnf=$wanted pacman=$wanted apk=$wanted brew=$wanted ;;
 esac
 

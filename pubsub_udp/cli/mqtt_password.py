@@ -17,7 +17,8 @@ def mqtt_password(file: str, name: str | None) -> None:
 
     \b
     Example:
-      mosquitto_sub -u sensor -P "$(pubsub-udp mqtt-password sensor.key)" -t weather
+      pubsub-udp mqtt-password sensor.key
+      pubsub-udp mqtt-password broker.keys sensor
     """
     keys = read_keyring(file).by_name
     if name is None:
