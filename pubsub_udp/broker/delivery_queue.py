@@ -52,6 +52,11 @@ class DeliveryQueue:
         return not (self.waiting or self._gaps or self._unacked)
 
     @property
+    def has_more(self) -> bool:
+        """Return whether `take` may give something."""
+        return bool(self.waiting or self._gaps or self._to_resend)
+
+    @property
     def gaps(self) -> list[GapNotice]:
         return [
             each

@@ -6,7 +6,7 @@ from typing import Final
 from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.groups.member import Outlet
 from pubsub_udp.broker.groups.names import group_id, is_derived_id, shared_client
-from pubsub_udp.broker.groups.table import Group
+from pubsub_udp.broker.groups.table import UNKNOWN_CLIENT, Group
 from pubsub_udp.broker.membership import Membership
 from pubsub_udp.broker.receipt import DONE, Answer
 from pubsub_udp.broker.session import Session
@@ -62,7 +62,12 @@ def join_group(
         return refusal
     group = groups.by_id.get(id_)
     client = shared_client(join.group) if join.group else session.name
-    group = group or Group(id_, client, join, core.context, groups)
+    grace = max(1, ceil(min(core.context.settings.grace, LONGEST_EXPIRY)))
+    if group is None:
+        group = Group(id_, client, join, core.context, groups)
+        record = core.log.offsets.record_of(id_) if is_derived_id(id_) and core.log.offsets.is_shared(id_) else None
+        if record and record.expiry_s > grace:
+            group.absent[UNKNOWN_CLIENT] = now + record.expiry_s
     group.session.quota, group.session.key = session.quota, session.key if request.durable else None
     request = request._replace(subscription=SOURCE_NUMBER, cursors=())
     if (
@@ -70,8 +75,8 @@ def join_group(
         and not request.durable
         and not any(p.startswith("$") for p in request.patterns)
     ):
-        grace = max(1, ceil(min(core.context.settings.grace, LONGEST_EXPIRY)))
-        request = request._replace(durable=id_, expiry_s=grace)
+        expiry = max(grace, request.expiry_s, int(group.longest_expiry(now)))
+        request = request._replace(durable=id_, expiry_s=expiry)
     if (answer := subscribe(core, group.session, request, now, is_source=True)) == DONE:
         group.subscription = core.subscriptions.of(group.session)[SOURCE_NUMBER]
         group.subscription.addressee = None if join.group else group.subscription.addressee

@@ -1,4 +1,4 @@
-"""Logs the refusals that concern a key, without letting a flood of them fill the log.
+"""Logs the refusals that concern a key or an MQTT client, without letting a flood of them fill the log.
 
 In each period, one source gets a few lines, so that a client that keeps trying hides no other. Each host has
 a limit too, and so have all together. Each refusal is either logged, or counted in a later line.
@@ -60,6 +60,12 @@ class RefusalLog:
         key = session.key_name
         if self._has_room(address, key, reason):
             self._write(reason, f"the key {key!r} may not {action}", address, session.name, key, action)
+
+    def log_mqtt(self, address: str, client: str | None, reason: str, what: str) -> None:
+        """Log why an MQTT connection was closed, or something that its client could not be told."""
+        if self._has_room(address, client or reason, reason):
+            text = f"the MQTT client {f'{client!r} ' if client else ''}({address}) {what}"
+            self._logger.warning("%s", LoggedEvent(text, "mqtt", reason=reason, client=client, address=address))
 
     def review(self, now: float) -> None:
         if now >= self._summary_at:

@@ -37,6 +37,7 @@ class Session:
         self.quota = Quota()
         self.will: Will | None = None
         self.open_requests = OpenRequests()
+        self.is_persistent = False  # Its subscriptions outlast it, until its front end removes them.
         self.is_announced_away = False
         self.end_reason = ""  # This is set as the session ends.
         # In a ring, a name's former owner still announces the client if it goes silent by this time.

@@ -89,7 +89,7 @@ class Sessions:
         """Remove all that the session has in the core. This is how one that was never admitted ends."""
         self.disconnect(session, now)
         self._topics.advertisements.withdraw_all(session)
-        for subscription in list(self._subscriptions.of(session).values()):
+        for subscription in () if session.is_persistent else list(self._subscriptions.of(session).values()):
             self._subscriptions.remove(subscription, now)
 
     def set_will(self, session: Session, will: Will | None) -> None:

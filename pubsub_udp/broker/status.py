@@ -86,6 +86,7 @@ def _clients(sessions: dict[str, Session], core: BrokerCore, now: float) -> Rows
         yield {
             "name": session.name,
             "address": session.address,
+            "protocol": "native",
             "rtt_ms": round(session.connection.round_trip * 1000, 3) if session.connection else None,
             "queued_bytes": queued_bytes,
             "missed": missed,

@@ -1,5 +1,7 @@
 """Checks that a topic name, a pattern or a node's name is valid."""
 
+from collections.abc import Sequence
+from random import Random
 from typing import Final
 
 from pubsub_udp.errors import InvalidArgument
@@ -67,6 +69,22 @@ def check_group(name: str) -> None:
     check_name(name, "group name")
     if has_wildcard(name) or "/" in name:
         raise InvalidArgument(f"the group name {name!r} contains '/', '+' or '#'")
+
+
+def split_shared(pattern: str) -> tuple[str | None, str]:
+    """Return the name and the pattern in `$share/NAME/PATTERN`. Any other pattern has no name."""
+    if not pattern.startswith(SHARE_PREFIX):
+        return None, pattern
+    group, _, rest = pattern.removeprefix(SHARE_PREFIX).partition("/")
+    if not group or not rest:
+        raise InvalidArgument(f"bad pattern {pattern!r}: write {SHARE_PREFIX}NAME/PATTERN")
+    return group, rest
+
+
+def new_client_name(allowed: Sequence[str], random: Random) -> str:
+    """Return a name for a client that has chosen none, among those that its key allows."""
+    template = allowed[0] if allowed and "*" not in allowed else "client-*"
+    return template.replace("*", f"{random.getrandbits(48):012x}")
 
 
 def check_command(name: str) -> None:

@@ -1,9 +1,10 @@
 """A whole broker as a `Node`: it builds the core, the front ends and the cluster, all on one port."""
 
 from collections.abc import Iterator
+from functools import partial
 from math import ceil
 from random import Random
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from pubsub_udp.broker.context import Context
 from pubsub_udp.broker.core import BrokerCore
@@ -25,11 +26,15 @@ from pubsub_udp.node.environment import NOWHERE, Environment
 from pubsub_udp.transport.credit import FIRST_CREDIT
 from pubsub_udp.transport.link_options import REPAIR_MODES
 from pubsub_udp.transport.listener import Listener, Peer
-from pubsub_udp.transport.node import NEVER, Logger, Path, SendError, Transmit
+from pubsub_udp.transport.node import NEVER, Address, Logger, Path, SendError, Transmit
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.datagram import directions, is_windowed, segments
 from pubsub_udp.wire.handshake import Cts, Repair, Routing, Rts
 from pubsub_udp.wire.header import FROM_LISTENER
+
+if TYPE_CHECKING:  # A broker without MQTT starts faster without these imports.
+    from pubsub_udp.broker.frontends.mqtt.frontend import MqttFrontEnd
+    from pubsub_udp.node.session_clients import SessionClients
 
 REVIEW_INTERVAL: Final = 0.5
 # The status shows these in this order. The front ends and the runtime fill them in.
@@ -76,6 +81,10 @@ class BrokerNode:
             if log.is_replicated
             else TreeCluster(core, self.links, now)
         )
+        self.mqtt: MqttFrontEnd | None = None
+        self._session_clients: SessionClients | None = None
+        if environment.has_mqtt:
+            self._add_mqtt(environment.address, window)
         view = recall_saved(log.facts).view
         log.recovery.start(view.epoch if view else 0, now)
         if isinstance(self.cluster, TreeCluster):
@@ -102,11 +111,17 @@ class BrokerNode:
         """Confirm nothing more, so that publishers keep their messages for the next broker."""
         self.core.context.is_accepting = False
         self.cluster.leave()
+        if self.mqtt and self._session_clients:  # Other members serve them while this one hands over.
+            self.mqtt.close_all(self._polled_at)
 
     def is_drained(self, now: float) -> bool:
+        if self.mqtt and self._session_clients and not self.mqtt.is_closed:
+            return False
         return self.classic.is_idle and self.cluster.is_drained and self.core.is_drained(now)
 
     def close_all(self, now: float) -> None:
+        if self.mqtt:
+            self.mqtt.close_all(now)
         self.core.context.refusals.report_left_out()
         self.links.close_all(now)
         for peer in self.listener.peers.values():
@@ -115,9 +130,13 @@ class BrokerNode:
     @property
     def is_closed(self) -> bool:
         accepted = self.listener.peers.values()
-        return all(peer.connection.closed_by_peer for peer in accepted) and not self.links.up
+        has_sessions = self.mqtt is not None and not self.mqtt.is_closed
+        return all(peer.connection.closed_by_peer for peer in accepted) and not (self.links.up or has_sessions)
 
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
+        clients = self._session_clients
+        if clients and clients.ids and not (data := clients.take_own(data, segment_size, path, now)):
+            return
         # The kernel may join datagrams of the two connections to a broker that calls us as we call it.
         ways = set(directions(data, segment_size)) if self.links.dials else ()
         if is_windowed(data) and len(ways) < 2:
@@ -147,6 +166,10 @@ class BrokerNode:
         self.core.advance(now)
         self.cluster.advance(now)
         self._polled_at = now
+        if self.mqtt:
+            self.mqtt.poll(now)
+            if self._session_clients:
+                yield from self._session_clients.take_transmits()
         yield from self.listener.poll(now)
         if self.links.dials:
             yield from self.links.poll(now)
@@ -161,6 +184,7 @@ class BrokerNode:
             or self.cluster.has_work
             or self.listener.has_work  # One connection's poll can give another work.
             or (links.dials and links.has_work)
+            or (self.mqtt and self.mqtt.has_work)
         ):
             return self._polled_at
         return min(
@@ -169,7 +193,19 @@ class BrokerNode:
             links.deadline() if links.dials else NEVER,
             self.classic.deadline() if self.classic.is_in_use else NEVER,
             self.cluster.deadline(),
+            self.mqtt.deadline() if self.mqtt else NEVER,
         )
+
+    def _add_mqtt(self, address: Address, window: int) -> None:
+        from pubsub_udp.broker.frontends.mqtt.frontend import MqttFrontEnd
+
+        self.mqtt = MqttFrontEnd(self.core)
+        if self.core.log.is_replicated:
+            from pubsub_udp.node.ring_backend import RingBackend
+            from pubsub_udp.node.session_clients import SessionClients
+
+            self._session_clients = SessionClients(self.mqtt.context, address, window)
+            self.mqtt.new_backend = partial(RingBackend, self._session_clients)
 
     def _admit(self, peer: Peer, rts: Rts, now: float) -> Code:
         if rts.routing and self.core.context.limits.refusal("max_peers", len(self.links.up) + 1):

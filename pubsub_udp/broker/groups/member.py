@@ -30,6 +30,7 @@ class Member:
         self.prefetch = 1  # So many messages may wait for its application. Its client adjusts this.
         self.held: OrderedDict[PendingMessage, None] = OrderedDict()  # by deadline
         self.untaken = 0
+        self.session_expiry = 0  # Its group waits for it so long after it has left.
         self.turn = 0  # Of two equally busy members, the one with the lower turn is next.
         self._max_deliveries = join.max_deliveries
         self.last_tries = 0  # It was given so many since it last held nothing, and gets no others meanwhile.

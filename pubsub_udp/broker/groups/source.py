@@ -11,6 +11,7 @@ from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.context import Context
 from pubsub_udp.broker.delivery_queue import DeliveryQueue, Item
 from pubsub_udp.broker.groups.pending import PendingBatch, PendingMessage, PendingTopic
+from pubsub_udp.broker.holes import hole_before
 from pubsub_udp.transport.cursors import Cursors, Position
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import GapNotice, GapReason
@@ -80,7 +81,7 @@ class Source:
                 self._add(topic, dropped)
                 continue
             queue.acknowledge(now)
-            if hole := self._hole_before(item, now):
+            if hole := hole_before(item, self._cursors, now):  # No member sees enough to notice.
                 queue.put(hole)
             self._add(topic, item)
         if message is None and not topic.queues:
@@ -156,16 +157,3 @@ class Source:
             return None
         cursor.told_before = head.first
         return GapNotice(GapReason.SPOOL, missed=head.handling.dropped_count, publisher=head.publisher)
-
-    def _hole_before(self, item: Item, now: float) -> GapNotice | None:
-        """Return a gap if a stream has skipped messages, since no member sees enough of it to notice."""
-        if not isinstance(item, Batch):
-            if item.stream:
-                self._cursors.of(item.stream, now).reached = item.last
-            elif item.reason != GapReason.SPOOL:
-                self._cursors.clear()  # This gap may stand for any stream's next hole.
-            return None
-        head, cursor = item.head, self._cursors.of(item.head.stream, now)
-        missed = head.previous_kept - cursor.reached if cursor.reached else 0
-        cursor.reached = max(cursor.reached, head.last)
-        return GapNotice(GapReason.CUT_OFF, missed=missed, publisher=head.publisher) if missed > 0 else None

@@ -5,11 +5,13 @@ message that is not acknowledged. So a restart or a failover repeats messages, a
 
 A group ends with its last member, but not before the grace period has passed since any member was lost. It
 also stays that long if it remembers what an offset cannot say: which messages are done, or were tried.
+A member without a durable name may give an expiry, as a persistent MQTT session does. The group then stays for
+that long after it has left.
 """
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Final
 
 from pubsub_udp.broker.context import Context
 from pubsub_udp.broker.groups.dispatcher import Dispatcher
@@ -24,6 +26,8 @@ from pubsub_udp.broker.subscriptions import Subscriptions
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import Code, Consumed, GapNotice, Join, Settlement
 
+UNKNOWN_CLIENT: Final = ""  # After a restart, this stands for the absent members, whose names are not stored.
+
 
 class Group:
     subscription: Subscription  # This is its source's, and is set before the group enters the table.
@@ -37,10 +41,26 @@ class Group:
         self.session = Session(client, 0, self.source)
         self.warned_at = -NEVER
         self.needed_until = -NEVER  # It does not end before this, even without members.
+        self.absent: dict[str, float] = {}  # Nor does it before these clients' sessions expire.
 
-    def add(self, member_id: int, client: str, join: Join, outlet: Outlet) -> Member:
+    def add(self, member_id: int, client: str, join: Join, outlet: Outlet) -> None:
         self.wake()
-        return self.dispatcher.members.setdefault(member_id, Member(member_id, client, join, outlet))
+        member = self.dispatcher.members.setdefault(member_id, Member(member_id, client, join, outlet))
+        member.session_expiry = 0 if join.subscribe.durable else join.subscribe.expiry_s
+        self.absent.pop(client, None)
+        if member.session_expiry:
+            self.absent.pop(UNKNOWN_CLIENT, None)
+
+    def is_needed(self, now: float) -> bool:
+        """Return whether the group has to stay although it has no members."""
+        while self.absent and self.absent[first := next(iter(self.absent))] <= now:
+            del self.absent[first]
+        return now < self.needed_until or bool(self.absent)
+
+    def longest_expiry(self, now: float) -> float:
+        """Return for how long from now the session of some member, here or absent, may last without a client."""
+        here = (each.session_expiry for each in self.dispatcher.members.values())
+        return max((*here, *(until - now for until in self.absent.values())), default=0)
 
     @property
     def has_tried_messages(self) -> bool:
@@ -96,12 +116,15 @@ class Groups:
             return
         group.dispatcher.remove(member, has_said_goodbye)
         group.wake()
+        is_replaced = any(each.client == member.client for each in group.dispatcher.members.values())
+        if member.session_expiry and not is_replaced:
+            group.absent[member.client] = now + member.session_expiry
         if group.dispatcher.members:
             return
         is_durable = not is_derived_id(group.id)
         if group.has_tried_messages or (is_durable and group.has_holes):
             self.keep_for_grace(group, now)
-        if now >= group.needed_until or not (group.name or is_durable):
+        if not group.is_needed(now) or not (group.name or is_durable):
             self.close(group, now)
 
     def keep_for_grace(self, group: Group, since: float) -> None:
@@ -147,7 +170,7 @@ class Groups:
 
     def review(self, now: float) -> None:
         for group in list(self.by_id.values()):
-            is_over = not group.dispatcher.members and now >= group.needed_until
+            is_over = not group.dispatcher.members and not group.is_needed(now)
             if is_over or not group.subscription.is_open:  # A ring may have ended its source.
                 self.dismiss(group, now)
                 self.close(group, now)

@@ -8,7 +8,7 @@ from typing import Final
 from pubsub_udp.arguments import check_number, shown
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.covering import pattern_matches
-from pubsub_udp.matching.names import SHARE_PREFIX, check_group, check_topic
+from pubsub_udp.matching.names import split_shared, check_group, check_topic
 from pubsub_udp.wire.control import Join, Subscribe
 
 DEFAULT_MAX_UNACKED: Final = 1000
@@ -37,15 +37,9 @@ class GroupOptions:
         """Move the name in `$share/NAME/PATTERN` from the patterns to the options."""
         groups, stripped = set[str | None](), []
         for pattern in patterns:
-            if isinstance(pattern, str) and pattern.startswith(SHARE_PREFIX):
-                group, _, rest = pattern.removeprefix(SHARE_PREFIX).partition("/")
-                if not group or not rest:
-                    raise InvalidArgument(f"bad pattern {pattern!r}: write {SHARE_PREFIX}NAME/PATTERN")
-                groups.add(group)
-                stripped.append(rest)
-            else:
-                groups.add(self.group if isinstance(self.group, str) else None)
-                stripped.append(pattern)
+            group, rest = split_shared(pattern) if isinstance(pattern, str) else (None, pattern)
+            groups.add(group or (self.group if isinstance(self.group, str) else None))
+            stripped.append(rest)
         if stripped == list(patterns):
             return self, stripped
         if len(groups) > 1 or self.group not in (None, *groups):

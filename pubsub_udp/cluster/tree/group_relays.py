@@ -62,7 +62,7 @@ class _Poller:
 
     def review(self, now: float) -> None:
         if any(not each.is_wanted(now) for each in self._open):
-            self._fail(now)
+            self.start_over(now)
         if self._membership.is_away(now):
             self.leave(Presence.LOST, now)
         elif self._has_failed:
@@ -103,7 +103,7 @@ class _Poller:
 
     def _on_reply(self, request: OpenRequest, outcome: Outcome, sent_at: float, now: float) -> None:
         if outcome.code != Code.OK:
-            self._fail(now)
+            self.start_over(now)
             if outcome.code in FINAL_REFUSALS:
                 self._relay.on_answer((Code(outcome.code), outcome.text), now)
             return
@@ -119,7 +119,8 @@ class _Poller:
         self._relay.on_answer(DONE, now)
         self.poll([], now)
 
-    def _fail(self, now: float) -> None:
+    def start_over(self, now: float) -> None:
+        """Give up the open polls. The next review joins again, under a new id."""
         failed, self._open, self._has_failed, self.is_joined = self._open, {}, True, False
         for request, ranges in failed.items():
             self._unsent += [each for each in ranges if each.state == MessageState.ACKNOWLEDGED]
@@ -174,6 +175,9 @@ class GroupRelays:
         relay = (
             membership.relay if isinstance(membership.relay, MemberRelay) else MemberRelay(membership, self)
         )
+        if join.subscribe.expiry_s != membership.join.subscribe.expiry_s:  # Only a new join tells the homes.
+            for poller in relay.pollers.values():
+                poller.start_over(now)
         membership.relay, membership.join, self.all[relay] = relay, join, None
         group_id, request = membership.group_id, join.subscribe
         is_here = group_id in self._core.groups.by_id or self._core.log.offsets.exists(group_id)
