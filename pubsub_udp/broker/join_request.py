@@ -65,7 +65,11 @@ def join_group(
     grace = max(1, ceil(min(core.context.settings.grace, LONGEST_EXPIRY)))
     if group is None:
         group = Group(id_, client, join, core.context, groups)
-        record = core.log.offsets.record_of(id_) if is_derived_id(id_) and core.log.offsets.is_shared(id_) else None
+        record = (
+            core.log.offsets.record_of(id_)
+            if is_derived_id(id_) and core.log.offsets.is_shared(id_)
+            else None
+        )
         if record and record.expiry_s > grace:
             group.absent[UNKNOWN_CLIENT] = now + record.expiry_s
     group.session.quota, group.session.key = session.quota, session.key if request.durable else None

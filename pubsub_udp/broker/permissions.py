@@ -12,7 +12,17 @@ from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Code, Command, Request
 
 # Each key sees and deletes only what is its own.
-_FOR_ANY_KEY = (control.READY, control.LIST_TOPICS, control.LIST_DURABLE, control.DELETE_DURABLE)
+_FOR_ANY_KEY = (
+    control.READY,
+    control.LIST_TOPICS,
+    control.LIST_DURABLE,
+    control.DELETE_DURABLE,
+    control.READ_SESSION,
+)
+_NOT_FOR_OTHER_USES = (
+    Code.DENIED,
+    f"the topics under {SESSION_PREFIX!r} hold MQTT sessions, and are not for other uses",
+)
 KEY_NEEDED = Code.KEY_NEEDED, "this broker has keys, and the client has shown none"
 
 
@@ -29,21 +39,18 @@ def denial(context: Context, session: Session, forbidden: Callable[[Key], str | 
     return Code.DENIED, f"the key {session.key.name!r} may not {action}"
 
 
-def session_topic_denial(context: Context, session: Session, name: str) -> Answer | None:
-    """Refuse a topic or pattern under the sessions' prefix, unless it is the client's own in a ring."""
-    if context.settings.routing == "ring" and name == session_topic(session.key_name, session.name):
+def session_topic_denial(context: Context, session: Session, topic: str) -> Answer | None:
+    """Refuse to publish under the sessions' prefix, unless the topic is the client's own in a ring."""
+    if context.settings.routing == "ring" and topic == session_topic(session.key_name, session.name):
         return denial(context, session, lambda key: None)
-    return Code.DENIED, f"the topics under {SESSION_PREFIX!r} hold MQTT sessions, and are not for other uses"
+    return _NOT_FOR_OTHER_USES
 
 
-def session_pattern_denial(context: Context, session: Session, request: Request) -> Answer | None:
-    """Refuse a subscription that could read the record of another client's session."""
-    if isinstance(request, control.Join):
-        is_named = any(each.startswith(SESSION_PREFIX) for each in request.subscribe.patterns)
-        return session_topic_denial(context, session, SESSION_PREFIX) if is_named else None
+def session_pattern_denial(request: Request) -> Answer | None:
+    """Refuse a subscription that could read the record of a session."""
+    request = request.subscribe if isinstance(request, control.Join) else request
     patterns = request.patterns if isinstance(request, control.Subscribe) else ()
-    named = (each for each in patterns if each.startswith(SESSION_PREFIX))
-    return next(filter(None, (session_topic_denial(context, session, each) for each in named)), None)
+    return _NOT_FOR_OTHER_USES if any(each.startswith(SESSION_PREFIX) for each in patterns) else None
 
 
 def forbidden_action(request: Request, key: Key, log: MessageLog) -> str | None:
@@ -73,10 +80,7 @@ def forbidden_action(request: Request, key: Key, log: MessageLog) -> str | None:
         case control.Advertise(topic=topic) | control.Will(topic=topic) if not key.may_publish(topic):
             return f"publish on {topic!r}"
         case control.Subscribe(patterns=patterns):
-            others = (
-                each for each in patterns if not each.startswith(SESSION_PREFIX)
-            )  # Those need no right.
-            return next((f"subscribe to {each!r}" for each in others if not key.may_subscribe(each)), None)
+            return next((f"subscribe to {each!r}" for each in patterns if not key.may_subscribe(each)), None)
         case control.Service(name=name, offered=True) if not key.may_serve(name):
             return f"serve {name!r}"
         case control.Consumed(durable=name) if log.offsets.owner_of(name) != key.name:

@@ -65,7 +65,9 @@ class RefusalLog:
         """Log why an MQTT connection was closed, or something that its client could not be told."""
         if self._has_room(address, client or reason, reason):
             text = f"the MQTT client {f'{client!r} ' if client else ''}({address}) {what}"
-            self._logger.warning("%s", LoggedEvent(text, "mqtt", reason=reason, client=client, address=address))
+            self._logger.warning(
+                "%s", LoggedEvent(text, "mqtt", reason=reason, client=client, address=address)
+            )
 
     def review(self, now: float) -> None:
         if now >= self._summary_at:

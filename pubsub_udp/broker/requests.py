@@ -22,11 +22,13 @@ from pubsub_udp.broker.open_requests import Reply
 from pubsub_udp.broker.permissions import denial, forbidden_action, session_pattern_denial
 from pubsub_udp.broker.receipt import DONE, Answer, Then
 from pubsub_udp.broker.session import Session
+from pubsub_udp.broker.session_topics import session_topic
 from pubsub_udp.broker.subscribe_request import subscribe
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_command, check_topic
 from pubsub_udp.wire import control
+from pubsub_udp.wire.batch import decode_batch
 from pubsub_udp.wire.control import Code, Command, Outcome, Request
 
 
@@ -38,6 +40,8 @@ def submit(
         reply(Outcome(0, refusal[0], refusal[1].encode()), now)
     elif isinstance(request, Command) and request.name in LISTINGS:
         core.listings.ask(session, partial(make_listing, core, request.name, session), reply, now)
+    elif isinstance(request, Command) and request.name == control.READ_SESSION:
+        reply(_session_record(core, session, now), now)
     elif isinstance(request, Command) and not request.name.startswith("$"):
         opened = session.open_requests.add(request.request, reply, deadline)
         if core.commands.call(session.name, request, opened, now):
@@ -63,11 +67,20 @@ def submit(
 def _refusal(core: BrokerCore, session: Session, request: Request) -> Answer | None:
     if refusal := denial(core.context, session, lambda key: forbidden_action(request, key, core.log)):
         return refusal
-    if refusal := session_pattern_denial(core.context, session, request):
+    if refusal := session_pattern_denial(request):
         return refusal
     if core.log.is_replicated and session.connection is None:
         return Code.UNSUPPORTED, "this broker is in a ring, and has only a share of the topics"
     return (Code.UNAVAILABLE, reason) if (reason := unavailable_reason(request, core)) else None
+
+
+def _session_record(core: BrokerCore, session: Session, now: float) -> Outcome:
+    """Return the record of the client's MQTT session, which is empty if it has none."""
+    topic = session_topic(session.key_name, session.name)
+    if reason := core.unavailable_reason(topic):
+        return Outcome(0, Code.UNAVAILABLE, reason.encode())
+    record = core.log.retained.get(topic, now)
+    return Outcome(0, Code.OK, decode_batch(record.body)[1].payloads[0] if record else b"")
 
 
 def _join(core: BrokerCore, session: Session, join: control.Join, reply: Reply, now: float) -> None:

@@ -48,6 +48,7 @@ def subscribe(
     if existing:
         existing.attach()
         core.log.offsets.ensure_offsets(existing, is_resuming)
+        core.log.offsets.set_expiry(existing, request.expiry_s)
         # If the ring changes while a durable subscription is being made, its client asks again for the same
         # one. It then needs the history of the topics that have moved here meanwhile.
         if request.epoch and request.durable and existing.began_in_the_past and not is_resuming:

@@ -32,7 +32,7 @@ Unpacked = tuple[BatchHead, Iterator[int], Iterator[Message], Sequence[int]]
 _REPORTED_BY_OFFSET = (GapReason.RETENTION, GapReason.STORE_DAMAGED)
 
 
-def _log_position(body: bytes) -> tuple[int, int]:
+def log_position(body: bytes) -> tuple[int, int]:
     log, offset = PACKED_LOG_POSITION.unpack(body[-PACKED_LOG_POSITION.size :])
     return log, offset
 
@@ -142,7 +142,7 @@ class Inbox:
             self._put_retained(head, QueuedBatch(topic, body, born, 0, 0, release, Position()), position, now)
             return
         if self._is_durable:
-            log, offset = _log_position(body)
+            log, offset = log_position(body)
             mark = ConsumedOffset(topic, log, min(offset + head.messages, MAX_INDEX))
             self._note_arrived(mark, is_fresh=head.last > position.reached)
         if head.last <= position.reached:
@@ -290,7 +290,7 @@ class Inbox:
     def _unpack(self, waiting: QueuedBatch, time: float) -> None:
         head, self._indices, self._messages, delays_us = self._open(waiting, time)
         if self._is_durable:
-            log, offset = _log_position(waiting.body)
+            log, offset = log_position(waiting.body)
             self._log_and_shift = log, offset + 1 - head.first
         self.ready = self._messages
         ttl_us = head.handling.ttl_us

@@ -102,6 +102,13 @@ class Stream(OutgoingTopic):
         self.has_holes |= handling.recipient is not None
         self.has_rules = bool(self.filters) or handling != PLAIN
 
+    def add_batch(self, batch: SentBatch) -> None:
+        """Queue a batch that was made elsewhere. Such a stream takes no single messages."""
+        self._to_resend.append(batch)
+        self._batched = batch.last
+        self._batched_weight += batch.weight
+        self.weight += batch.weight
+
     def rewind(self) -> None:
         """Queue every unconfirmed batch to be sent again."""
         self._to_resend.extendleft(reversed(self._sent))

@@ -64,7 +64,7 @@ class SubscriptionState:
         self.confirmed_by: Cts | None = None
         self.consumer = consumer
         self.is_durable = bool(parameters.durable)
-        needs_all = consumer or any(map(spans_owners, parameters.patterns))
+        needs_all = self.is_durable or join or any(map(spans_owners, parameters.patterns))
         self.to: RequestTarget = (
             Members.ANY
             if list(parameters.patterns) == [TRACE_TOPIC]
@@ -90,7 +90,11 @@ class SubscriptionState:
         """
         is_half_made = self._was_sent and self.confirmed_at is None
         has_a_past = self._parameters.starts_in_the_past or bool(self._parameters.retained)
-        return is_half_made and has_a_past and not self.consumer
+        return is_half_made and has_a_past and not (self.is_durable or self._join)
+
+    def set_expiry(self, expiry_s: int) -> None:
+        """Use this expiry whenever the subscription is sent from now on."""
+        self._parameters = self._parameters._replace(expiry_s=expiry_s)
 
     def start_over(self, number: int, now: float) -> None:
         """Restart under a new number. The application does not have it yet, so it has taken no message."""
@@ -171,7 +175,20 @@ class Subscriber:
             parameters = parameters._replace(since_us=int(since * 1e6))
         if retained:
             parameters = parameters._replace(retained=SendRetained.IF_NEW)
-        subscribed = self._new_state(parameters, group_options, now)
+        return self._enter(self._new_state(parameters, group_options, now), now)
+
+    def add(self, parameters: Subscribe, join: Join | None, inbox: Inbox, now: float) -> SubscriptionState:
+        """Make a subscription whose caller empties the inbox, and tells the broker what is consumed.
+
+        With a standing time, it resumes a subscription that an earlier client has made.
+        """
+        self._last_number += 1
+        parameters = parameters._replace(subscription=self._last_number)
+        subscribed = SubscriptionState(parameters, inbox, None, self._requests, join, now)
+        subscribed.confirmed_at = now if parameters.standing_us else None
+        return self._enter(subscribed, now)
+
+    def _enter(self, subscribed: SubscriptionState, now: float) -> SubscriptionState:
         self.subscriptions[subscribed.number] = subscribed
         self.send_request(subscribed, now)
         return subscribed

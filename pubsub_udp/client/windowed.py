@@ -56,14 +56,16 @@ class WindowedClient:
         random: Random,
         log: Logger,
         spool: "Spool | None" = None,
+        publisher: Publisher | None = None,
     ) -> None:
-        """`window` is how many datagrams the socket can hold."""
+        """`window` is how many datagrams the socket can hold. A `publisher` replaces the usual one."""
         self.brokers = Destination.of(brokers)
         self.reachability = Reachability(self.brokers, log)
         self.changed: set[object] = set()
         self.unavailability = UnavailabilityTracker(log)
         self.requests = Requests(self.changed, self.unavailability)
         self.failure: PubSubError | None = None
+        self.refusal: Close | None = None  # This is why a broker has refused the client for good.
         self.key_refusal: PubSubError | None = None
         self._key_refusal_code: int | None = None
         self.on_ack: Callable[[Acknowledgement], object] | None = None
@@ -82,10 +84,12 @@ class WindowedClient:
         self.spool: SpooledPublisher | None = None
         if spool:
             # Other clients start faster without this import.
-            from pubsub_udp.client.spool import publisher
+            from pubsub_udp.client.spool import publisher as spooled
 
-            self.spool = publisher.SpooledPublisher(settings, spool, self.requests, random, self.changed, log)
-        self.publisher: AnyPublisher = self.spool or Publisher(settings.name, random, self.changed)
+            self.spool = spooled.SpooledPublisher(settings, spool, self.requests, random, self.changed, log)
+        self.publisher: AnyPublisher = (
+            self.spool or publisher or Publisher(settings.name, random, self.changed)
+        )
         self.publisher.connection_for = self._connection_for
         self.subscriber = Subscriber(self.requests, self.changed)
         self.subscriber.dead_letters_for = lambda topic: DeadLetters(topic, self.publisher, log)
@@ -283,6 +287,7 @@ class WindowedClient:
         self.changed.add(self)
 
     def on_refused(self, reason: Close) -> None:
+        self.refusal = self.refusal or reason
         self.failure = self.failure or explain_close(reason, self._name)
         self.changed.add(self)
 

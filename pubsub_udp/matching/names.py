@@ -62,7 +62,7 @@ def has_wildcard(pattern: str) -> bool:
 
 def spans_owners(pattern: str) -> bool:
     """Return whether matching messages can come from any member of a ring, and not just one topic's owner."""
-    return has_wildcard(pattern) or (pattern.startswith("$") and not pattern.startswith(SESSION_PREFIX))
+    return has_wildcard(pattern) or pattern.startswith("$")
 
 
 def check_group(name: str) -> None:

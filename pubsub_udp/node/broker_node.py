@@ -131,7 +131,9 @@ class BrokerNode:
     def is_closed(self) -> bool:
         accepted = self.listener.peers.values()
         has_sessions = self.mqtt is not None and not self.mqtt.is_closed
-        return all(peer.connection.closed_by_peer for peer in accepted) and not (self.links.up or has_sessions)
+        return all(peer.connection.closed_by_peer for peer in accepted) and not (
+            self.links.up or has_sessions
+        )
 
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
         clients = self._session_clients

@@ -1,4 +1,4 @@
-"""Makes an MQTT session a client of the ring, since the member that it has called has only a share of the topics.
+"""Makes an MQTT session a client of the ring, since each member has only a share of the topics.
 
 The session gets a native client of its own, with its name and its key, which follows the ring's views as any
 other does. So the owners check its rights, and a second connection under its name replaces it at any member.
@@ -18,11 +18,21 @@ from pubsub_udp.client.requests import Members, PendingRequest, RequestTarget
 from pubsub_udp.client.settings import ClientSettings
 from pubsub_udp.client.subscriber import SubscriptionState
 from pubsub_udp.client.windowed import WindowedClient
-from pubsub_udp.node.session_clients import SessionClients
 from pubsub_udp.node.ring_inbox import RingInbox
+from pubsub_udp.node.session_clients import SessionClients
 from pubsub_udp.wire import control
 from pubsub_udp.wire.batch import stream_id
-from pubsub_udp.wire.control import Code, Command, Consumed, Join, Outcome, Request, Settlement, Subscribe, Unsubscribe
+from pubsub_udp.wire.control import (
+    Code,
+    Command,
+    Consumed,
+    Join,
+    Outcome,
+    Request,
+    Settlement,
+    Subscribe,
+    Unsubscribe,
+)
 
 KEEPALIVE: Final = 5.0  # Members tell of each other's failure, so this may be long.
 CLOSE_TIME: Final = 2.0
@@ -62,7 +72,7 @@ class RingBackend:
 
     @property
     def is_busy(self) -> bool:
-        """Hold the client's packets back until its subscriptions stand, so that they get what it publishes next."""
+        """Hold the client's packets back until its subscriptions stand, so they get its next messages."""
         return bool(self._unanswered or self._repeated)
 
     @property
@@ -82,7 +92,13 @@ class RingBackend:
     def save(self, record: bytes, ttl: float | None, then: OnAnswer, now: float) -> None:
         self._saves += 1
         stream = stream_id(self._salt, self._name.encode(), self._topic)
-        self.publish(self._topic, self._salt, record_batch(stream, self._saves, self._name, record, ttl, now), then, now)
+        self.publish(
+            self._topic,
+            self._salt,
+            record_batch(stream, self._saves, self._name, record, ttl, now),
+            then,
+            now,
+        )
 
     def publish(self, topic: str, salt: int, batch: Batch, then: OnAnswer, now: float) -> None:
         self._waiting.append((topic, salt, batch, self._answering(then)))
@@ -122,7 +138,7 @@ class RingBackend:
         self._clients.wake(self)
 
     def close(self, now: float) -> None:
-        """Leave without a goodbye while a batch is unconfirmed, so that the owner would still know its repeat."""
+        """Leave without a goodbye while a batch is unconfirmed, so that the owner will know its repeat."""
         self._gone_at = now if self._publisher.busy else now + CLOSE_TIME
         if not self._publisher.busy:
             self.node.close(now, failed=not self._ends_well)
@@ -136,9 +152,9 @@ class RingBackend:
             if now >= self._gone_at or node.is_closed:
                 self._clients.remove(self)
             return
-        if node.failure_code is not None and not self._has_failed:
+        if node.refusal and not self._has_failed:
             self._has_failed = True
-            self._client.on_expelled(node.failure_code, now)
+            self._client.on_expelled(Code(node.refusal.code), now)
         if self._unanswered:
             self._answer_subscriptions(now)
         if len(node.subscriber.subscriptions) < len(self._subscriptions):  # Its key's rights have changed.
@@ -158,7 +174,9 @@ class RingBackend:
     def _answering(self, then: OnAnswer) -> OnOutcome:
         return lambda outcome, now: then((Code(outcome.code), outcome.text), now)
 
-    def _request(self, make: Callable[[], Request], to: RequestTarget, then: OnOutcome, now: float) -> PendingRequest:
+    def _request(
+        self, make: Callable[[], Request], to: RequestTarget, then: OnOutcome, now: float
+    ) -> PendingRequest:
         self._clients.wake(self)
         return self.node.requests.submit(lambda number, _: make()._replace(request=number), to, now, then)
 
@@ -178,13 +196,21 @@ class RingBackend:
             pending = self._request(make_again, subscribed.to, on_repeated, now)
             pending.is_for_one_view = True
             return
-        inbox = RingInbox(parameters.subscription, bool(parameters.durable), join is not None, self._client.sink)
-        added = self._subscriptions[parameters.subscription] = self.node.subscriber.add(parameters, join, inbox, now)
+        inbox = RingInbox(
+            parameters.subscription, bool(parameters.durable), join is not None, self._client.sink
+        )
+        added = self._subscriptions[parameters.subscription] = self.node.subscriber.add(
+            parameters, join, inbox, now
+        )
         self._unanswered[added] = then
 
     def _answer_subscriptions(self, now: float) -> None:
         for subscribed in list(self._unanswered):
-            if subscribed in self._unanswered and subscribed.request and (outcome := subscribed.request.outcome):
+            if (
+                subscribed in self._unanswered
+                and subscribed.request
+                and (outcome := subscribed.request.outcome)
+            ):
                 self._answering(self._unanswered.pop(subscribed))(outcome, now)
                 self._client.wake()
 

@@ -1,4 +1,4 @@
-"""Puts what a ring sends for one MQTT subscription into delivery queues, as the core would at a lone broker."""
+"""Puts what a ring sends for one MQTT subscription into delivery queues, as a lone broker's core would."""
 
 from collections import deque
 from functools import partial
@@ -18,7 +18,7 @@ FEW_QUEUES: Final = 64
 
 
 class RingInbox(Inbox):
-    """Credit returns when the MQTT client has acknowledged a batch, so a slow one's backlog stays at the owner."""
+    """Credit returns when the client acknowledges a batch, so a slow one's backlog stays at the owner."""
 
     def __init__(self, number: int, is_durable: bool, is_member: bool, sink: Sink) -> None:
         super().__init__(set(), is_durable)
@@ -38,7 +38,9 @@ class RingInbox(Inbox):
                 release(cost(len(body)), now)
                 return
             if head.first <= position.reached:
-                (batch,) = OpenedBatch(batch).parts(range(position.reached + 1 - head.first, head.messages), False)
+                (batch,) = OpenedBatch(batch).parts(
+                    range(position.reached + 1 - head.first, head.messages), False
+                )
             position.reached = head.last
         self._put(topic, batch).append((release, cost(len(body))))
 

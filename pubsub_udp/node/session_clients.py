@@ -61,7 +61,9 @@ class SessionClients:
             return False
         connection_id = connection_of(datagram)
         for client in self._by_id.get(connection_id, ()):
-            dialers = (each.dialer for each in client.node.pool.all if each.dialer.connection_id == connection_id)
+            dialers = (
+                each.dialer for each in client.node.pool.all if each.dialer.connection_id == connection_id
+            )
             if any(same_address(address, path.remote) for dialer in dialers for address in dialer.addresses):
                 client.node.receive(datagram, len(datagram), path, now)
                 self._index(client)

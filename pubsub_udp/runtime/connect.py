@@ -17,6 +17,7 @@ from pubsub_udp.client.node import ClientNode
 from pubsub_udp.client.settings import ClientSettings
 from pubsub_udp.client.windowed import WindowedClient
 from pubsub_udp.errors import InvalidArgument
+from pubsub_udp.matching.names import new_client_name
 from pubsub_udp.runtime import addresses
 from pubsub_udp.runtime.client import BaseClient
 from pubsub_udp.runtime.client_runner import ClientRunner, State
@@ -112,7 +113,7 @@ class Connector(Generic[Client]):
         if classic and spool is not None:
             raise InvalidArgument("the classic dialect has no spool; leave out --classic or --spool")
         settings = ClientSettings(
-            name=_new_name(key, random) if name is None else name,
+            name=new_client_name(key.names if key else (), random) if name is None else name,
             mtu=mtu,
             keepalive=keepalive,
             link=link,
@@ -186,11 +187,6 @@ def _check_keywords(
             check_path(name, path)
     check_number("receive_buffer", receive_buffer)
     check_receive_buffer(receive_buffer)
-
-
-def _new_name(key: "Key | None", random: SystemRandom) -> str:
-    allowed = key.names[0] if key and key.names and "*" not in key.names else "client-*"
-    return allowed.replace("*", f"{random.getrandbits(48):012x}")
 
 
 def _read_key(path: FilePath, classic: bool) -> "Key":

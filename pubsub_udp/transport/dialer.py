@@ -111,10 +111,15 @@ class Dialer(Endpoint):
         if self.connection:
             self.connection.close(code, now)
 
-    def is_calling(self, connection_id: int) -> bool:
+    @property
+    def connection_id(self) -> int | None:
+        """Return the id that the answers to the present connection or handshake bear."""
         if self.connection:
-            return self.connection.id == connection_id
-        return self._handshake is not None and self._handshake.connection_id == connection_id
+            return self.connection.id
+        return self._handshake.connection_id if self._handshake else None
+
+    def is_calling(self, connection_id: int) -> bool:
+        return self.connection_id == connection_id
 
     def poll(self, now: float) -> list[Transmit]:
         transmits = self._poll_connection(self._heartbeats, now) if self._heartbeats else []

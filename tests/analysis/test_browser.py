@@ -1,20 +1,16 @@
 """The HTML report in Chromium."""
 
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
 from pubsub_udp.analysis.output.folder import write_folder
 from tests.analysis.documents import HOSTILE_NAMES
 from tests.analysis.staged import Stage
 from tests.analysis.without_spark import report_of
+from tests.browser import BROWSER_MARKS, chromium
 
-CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 CROWD = 1000
 
-pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")]
+pytestmark = BROWSER_MARKS
 
 
 @pytest.fixture(scope="module")
@@ -26,8 +22,8 @@ def report(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET)
+    with chromium() as launched:
+        yield launched
 
 
 def opened(browser, report, folder):

@@ -5,8 +5,8 @@ message that is not acknowledged. So a restart or a failover repeats messages, a
 
 A group ends with its last member, but not before the grace period has passed since any member was lost. It
 also stays that long if it remembers what an offset cannot say: which messages are done, or were tried.
-A member without a durable name may give an expiry, as a persistent MQTT session does. The group then stays for
-that long after it has left.
+A member without a durable name may give an expiry, as a persistent MQTT session does. The group then stays
+for that long after it has left.
 """
 
 from collections.abc import Callable, Iterator
@@ -58,7 +58,7 @@ class Group:
         return now < self.needed_until or bool(self.absent)
 
     def longest_expiry(self, now: float) -> float:
-        """Return for how long from now the session of some member, here or absent, may last without a client."""
+        """Return for how long the session of some member, here or absent, may last without a client."""
         here = (each.session_expiry for each in self.dispatcher.members.values())
         return max((*here, *(until - now for until in self.absent.values())), default=0)
 

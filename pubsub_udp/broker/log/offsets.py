@@ -187,6 +187,11 @@ class SubscriptionOffsets:
                         subscription.report_gap(open_log.log.topic, GapNotice(GapReason.SUBSCRIPTION_EXPIRED))
                     self.table.assign(open_log, [registered])
 
+    def set_expiry(self, subscription: Subscription, expiry_s: int) -> None:
+        if (registered := self._attached.get(subscription)) and registered.record.expiry_s != expiry_s:
+            registered.record = registered.record._replace(expiry_s=expiry_s)
+            self.registry.save(registered)
+
     def start_from(self, subscription: Subscription, since: float, now: float) -> None:
         """Give a new subscription what the logs have from that time on."""
         rewind(self._state, self.table, self._attached[subscription], subscription, since, now)

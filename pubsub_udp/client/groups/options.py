@@ -8,7 +8,7 @@ from typing import Final
 from pubsub_udp.arguments import check_number, shown
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.covering import pattern_matches
-from pubsub_udp.matching.names import split_shared, check_group, check_topic
+from pubsub_udp.matching.names import check_group, check_topic, split_shared
 from pubsub_udp.wire.control import Join, Subscribe
 
 DEFAULT_MAX_UNACKED: Final = 1000

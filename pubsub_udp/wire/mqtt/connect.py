@@ -2,7 +2,18 @@
 
 from typing import Final, NamedTuple
 
-from construct import BitsInteger, BitStruct, ConstructError, Flag, If, Int8ub, Int16ub, Struct, Terminated, this
+from construct import (
+    BitsInteger,
+    BitStruct,
+    ConstructError,
+    Flag,
+    If,
+    Int8ub,
+    Int16ub,
+    Struct,
+    Terminated,
+    this,
+)
 
 from pubsub_udp.wire.codec import Codec
 from pubsub_udp.wire.mqtt.packets import V3, V5
@@ -90,5 +101,11 @@ def decode_connect(body: bytes) -> Connect:
         will = Will(fields.will_topic, fields.will_payload, flags.will_qos, flags.will_retain, of_will)
     properties = decode_properties(fields.properties, OF_CONNECT)
     return Connect(
-        fields.client_id, flags.clean_start, fields.keep_alive, properties, will, fields.user_name, fields.password
+        fields.client_id,
+        flags.clean_start,
+        fields.keep_alive,
+        properties,
+        will,
+        fields.user_name,
+        fields.password,
     )

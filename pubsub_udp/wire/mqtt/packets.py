@@ -45,7 +45,9 @@ DUP: Final = 0x08
 _WITH_RESERVED_FLAG: Final = (PacketType.PUBREL, PacketType.SUBSCRIBE, PacketType.UNSUBSCRIBE)
 FIRST_BYTE: Final = {each: each << 4 | (0x02 if each in _WITH_RESERVED_FLAG else 0) for each in PacketType}
 
-PACKET: Final = Codec(tuple[int, bytes], Struct("first_byte" / Int8ub, "body" / Prefixed(VarInt, GreedyBytes)))
+PACKET: Final = Codec(
+    tuple[int, bytes], Struct("first_byte" / Int8ub, "body" / Prefixed(VarInt, GreedyBytes))
+)
 
 
 def body_bounds(data: bytes | bytearray, start: int) -> tuple[int, int] | None:
@@ -140,7 +142,9 @@ def encode_disconnect(reason: Reason, properties: bytes) -> bytes:
     return encode_packet(PacketType.DISCONNECT, _encode_reason(reason, properties))
 
 
-def encode_acknowledgement(kind: PacketType, packet_id: int, reason: int = 0, properties: bytes = b"") -> bytes:
+def encode_acknowledgement(
+    kind: PacketType, packet_id: int, reason: int = 0, properties: bytes = b""
+) -> bytes:
     """Encode a PUBACK, PUBREC, PUBREL or PUBCOMP. Only MQTT 5 may have a reason."""
     rest = _encode_reason(reason, properties) if reason else b""
     return PACKET.encode((FIRST_BYTE[kind], _PACKET_ID.encode((packet_id, rest))))

@@ -19,7 +19,7 @@ from pubsub_udp.store.rebuild import _restore_logs
 from pubsub_udp.store.schema import DATABASE
 from pubsub_udp.store.sqlite import SqliteStorage
 from pubsub_udp.wire.batch import Contents, DeliveryOptions
-from pubsub_udp.wire.control import DROP_TOPIC, LIST_TOPICS, Code, SendRetained
+from pubsub_udp.wire.control import DROP_TOPIC, LIST_TOPICS, READ_SESSION, Code, Command, SendRetained
 from pubsub_udp.wire.handshake import ALL_CAPABILITIES, Capability
 from tests.broker.groups.pools import Pool, everywhere, numbers, with_a_log
 from tests.keys import MASTER, key
@@ -384,10 +384,9 @@ def test_in_a_ring_only_its_client_can_use_a_session_topic(has_keys):
     for name in site.names:
         site.kill_broker(name)
         site.settle()
-        reader = device.subscribe(topic, retained=True)
-        site.run_for(1)
-        assert reader.payloads == [b"record"] and not reader.gaps
-        device.unsubscribe(reader)
+        read = device.node.requests.submit(lambda number, _: Command(number, READ_SESSION), [topic], site.now)
+        site.run_until(lambda read=read: read.outcome)
+        assert read.outcome.body == b"record"
         site.links = [(name, max(site.brokers))]
         site.start_broker(name)
         site.settle()

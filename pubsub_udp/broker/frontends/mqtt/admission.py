@@ -5,12 +5,12 @@ from hmac import compare_digest
 from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.frontends.mqtt.codes import reason_for
 from pubsub_udp.broker.frontends.mqtt.messages import attributes_of, is_mqtt_topic
-from pubsub_udp.broker.receipt import Answer
-from pubsub_udp.wire.control import Code
 from pubsub_udp.broker.keys import Key, Keyring
+from pubsub_udp.broker.receipt import Answer
 from pubsub_udp.broker.session import Session
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.names import check_name, check_topic, new_client_name
+from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.mqtt.connect import Connect
 from pubsub_udp.wire.mqtt.packets import V3
 from pubsub_udp.wire.mqtt.properties import Property

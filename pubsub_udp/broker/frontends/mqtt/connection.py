@@ -224,7 +224,9 @@ class MqttConnection:
                 if self.handler:
                     self.handler.after_packets(now)
         except MalformedPacket as error:
-            self.close(error.reason if isinstance(error, MqttError) else Reason.MALFORMED_PACKET, str(error), now)
+            self.close(
+                error.reason if isinstance(error, MqttError) else Reason.MALFORMED_PACKET, str(error), now
+            )
         if len(self.output) > MAX_OUTPUT:
             self.close(Reason.QUOTA_EXCEEDED, "it does not read the answers to its packets", now)
         if self.is_lost and not self.is_closed and not self._has_waiting_packets:

@@ -181,7 +181,9 @@ class Deliveries:
         if isinstance(item, Batch) and item.head.handling.is_retained_copy:
             return
         if (cursors := self._cursors.get(queue.subscription)) is None:
-            cursors = self._cursors[queue.subscription] = Cursors(Position, self._context.settings.max_streams)
+            cursors = self._cursors[queue.subscription] = Cursors(
+                Position, self._context.settings.max_streams
+            )
         if hole := hole_before(item, cursors, now):
             self.report_gap(queue.topic, hole.publisher, "lost upstream", hole.missed)
 
@@ -195,9 +197,13 @@ class Deliveries:
         if head.handling.dropped and not outgoing.is_shared:
             reason = gap_reason_name(GapReason.SPOOL)
             self.report_gap(outgoing.topic, head.publisher, reason, head.handling.dropped_count or None)
-        if len(self._subscriptions.by_number) > 1 and not (outgoing.is_shared or head.handling.is_retained_copy):
+        if len(self._subscriptions.by_number) > 1 and not (
+            outgoing.is_shared or head.handling.is_retained_copy
+        ):
             matching = self._subscriptions.index.matching(outgoing.topic)
-            subscriptions = [each for each in matching if not (each.options.no_local and head.publisher == self._name)]
+            subscriptions = [
+                each for each in matching if not (each.options.no_local and head.publisher == self._name)
+            ]
         outgoing.open_batch(item, subscriptions or [subscription])
         if not is_mqtt_topic(outgoing.topic):
             outgoing.position = head.messages

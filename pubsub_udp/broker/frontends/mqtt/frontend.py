@@ -29,7 +29,9 @@ class MqttFrontEnd:
         self.new_backend: NewBackend = partial(LocalBackend, context, self._offline)  # A ring replaces it.
         self._connections: dict[MqttConnection, None] = {}
         self._changed: dict[MqttConnection, None] = {}
-        self._sessions: dict[tuple[str, str], MqttSession] = {}  # the latest, by key name and client identifier
+        self._sessions: dict[
+            tuple[str, str], MqttSession
+        ] = {}  # the latest, by key name and client identifier
         core.status_sources.append(self._add_status)
 
     @property

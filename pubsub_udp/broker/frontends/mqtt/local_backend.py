@@ -24,7 +24,9 @@ Attempt = Callable[[float], bool]  # It returns False if it has to be made again
 
 
 class LocalBackend:
-    def __init__(self, context: MqttContext, offline: OfflineSessions, session: Session, client: Client) -> None:
+    def __init__(
+        self, context: MqttContext, offline: OfflineSessions, session: Session, client: Client
+    ) -> None:
         self.is_durable = context.core.log.has_store
         self._context = context
         self._core = context.core

@@ -16,7 +16,13 @@ import msgspec
 
 from pubsub_udp.matching.names import has_wildcard
 from pubsub_udp.wire.attributes import MAX_ATTRIBUTES, Value, decode_attributes
-from pubsub_udp.wire.mqtt.properties import OF_PUBLISH, Properties, Property, decode_properties, encode_property
+from pubsub_udp.wire.mqtt.properties import (
+    OF_PUBLISH,
+    Properties,
+    Property,
+    decode_properties,
+    encode_property,
+)
 from pubsub_udp.wire.mqtt.reasons import MqttError, Reason, protocol_error
 
 _NAMES: Final = {
@@ -103,7 +109,9 @@ def _reserved_property(name: str, value: Value) -> bytes | None:
         with suppress(ValueError):
             return encode_property(number, b64decode(value, validate=True))
         return None
-    return None if number == Property.RESPONSE_TOPIC and has_wildcard(value) else encode_property(number, value)
+    return (
+        None if number == Property.RESPONSE_TOPIC and has_wildcard(value) else encode_property(number, value)
+    )
 
 
 def _listed_pairs(encoded: bytes) -> list[tuple[str, str]]:

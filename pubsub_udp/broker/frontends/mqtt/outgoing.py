@@ -88,7 +88,9 @@ class PublishEncoder:
         self._free_aliases = min(topic_aliases, MAX_TOPIC_ALIASES)
         self._aliases: dict[str, bytes] = {}  # The first topics get one each, and keep it.
 
-    def encode(self, outgoing: Outgoing, qos: int, packet_id: int | None, is_repeat: bool, now: float) -> bytes | None:
+    def encode(
+        self, outgoing: Outgoing, qos: int, packet_id: int | None, is_repeat: bool, now: float
+    ) -> bytes | None:
         """Return the packet for the message at `position`, or None if it is too large for the client."""
         first_byte = _PUBLISH | qos << QOS_SHIFT | outgoing.retain | (DUP if is_repeat else 0)
         topic, (payloads, attributes, _), position = outgoing.topic, outgoing.contents, outgoing.position

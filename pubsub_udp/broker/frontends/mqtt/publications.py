@@ -28,7 +28,15 @@ from pubsub_udp.wire.batch import Contents, DeliveryOptions, decode_batch_head, 
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.header import MAX_MESSAGE
 from pubsub_udp.wire.mqtt.connect import Will
-from pubsub_udp.wire.mqtt.packets import DUP, PUBLISH, QOS_SHIFT, RETAIN, V5, PacketType, encode_acknowledgement
+from pubsub_udp.wire.mqtt.packets import (
+    DUP,
+    PUBLISH,
+    QOS_SHIFT,
+    RETAIN,
+    V5,
+    PacketType,
+    encode_acknowledgement,
+)
 from pubsub_udp.wire.mqtt.properties import check_text
 from pubsub_udp.wire.mqtt.reasons import MqttError, Reason, malformed, protocol_error
 from pubsub_udp.wire.reasons import code_name
@@ -108,7 +116,9 @@ class Publications:
         if packet_id == 0:
             raise malformed("a packet identifier is 0")
         if len(payload) > MAX_MESSAGE:
-            raise MqttError(Reason.PACKET_TOO_LARGE, f"a message has {len(payload):,} bytes; the limit is 16 MiB")
+            raise MqttError(
+                Reason.PACKET_TOO_LARGE, f"a message has {len(payload):,} bytes; the limit is 16 MiB"
+            )
         is_repeat = qos == 2 and packet_id in self._received
         if qos and not is_repeat and self._connection.version == V5:
             if self._unacknowledged + len(self._received) >= RECEIVE_MAXIMUM:

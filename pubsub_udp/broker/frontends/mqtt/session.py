@@ -17,8 +17,19 @@ from pubsub_udp.broker.frontends.mqtt.connection import MAX_PACKET, MqttConnecti
 from pubsub_udp.broker.frontends.mqtt.context import RETRY_INTERVAL, MqttContext
 from pubsub_udp.broker.frontends.mqtt.deliveries import Deliveries
 from pubsub_udp.broker.frontends.mqtt.offers import Offers
-from pubsub_udp.broker.frontends.mqtt.publications import RECEIVE_MAXIMUM, TOPIC_ALIAS_MAXIMUM, WINDOW, Publications
-from pubsub_udp.broker.frontends.mqtt.state import NEVER_EXPIRES, FilterRecord, SessionRecord, SessionState, decode_record
+from pubsub_udp.broker.frontends.mqtt.publications import (
+    RECEIVE_MAXIMUM,
+    TOPIC_ALIAS_MAXIMUM,
+    WINDOW,
+    Publications,
+)
+from pubsub_udp.broker.frontends.mqtt.state import (
+    NEVER_EXPIRES,
+    FilterRecord,
+    SessionRecord,
+    SessionState,
+    decode_record,
+)
 from pubsub_udp.broker.frontends.mqtt.subscriptions import Subscriptions
 from pubsub_udp.broker.receipt import DONE, Answer
 from pubsub_udp.broker.session import Session
@@ -131,7 +142,9 @@ class MqttSession:
 
     @property
     def takes_packets(self) -> bool:
-        return self.connection.is_accepted and self._publications.weight <= WINDOW and not self._backend.is_busy
+        return (
+            self.connection.is_accepted and self._publications.weight <= WINDOW and not self._backend.is_busy
+        )
 
     def on_packet(self, first_byte: int, body: bytes, now: float) -> None:
         kind, version = first_byte >> 4, self.connection.version
@@ -311,7 +324,9 @@ class MqttSession:
         if self._stage == _Stage.OPEN:
             self._leave(now)
         state.flush(now)
-        if self._will and self.successor:  # A client that is back in time, and keeps its session, has no will.
+        if (
+            self._will and self.successor
+        ):  # A client that is back in time, and keeps its session, has no will.
             is_back = self._will_at > now and not self.successor._connect.clean_start
             self._will, self._will_at = None if is_back else self._will, now
         if self._will and now >= self._will_at:
@@ -327,7 +342,9 @@ class MqttSession:
             self._context.scheduler.wake_at(self, min((each for each in times if each > now), default=NEVER))
             return
         if not is_idle:
-            self.connection.log("unconfirmed", "has left, and its last messages or its session were not kept in time")
+            self.connection.log(
+                "unconfirmed", "has left, and its last messages or its session were not kept in time"
+            )
         self._publications.end_streams()
         self._finish(now)
 

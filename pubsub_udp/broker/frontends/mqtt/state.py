@@ -12,10 +12,10 @@ from msgspec import Meta, MsgspecError, Struct, field, msgpack
 from pubsub_udp.broker.frontends.mqtt.backend import Backend
 from pubsub_udp.broker.receipt import DONE, Answer, Then
 from pubsub_udp.matching.names import check_name, check_pattern
-from pubsub_udp.wire.batch import MAX_INDEX
-from pubsub_udp.wire.mqtt.properties import MAX_VARIABLE_INTEGER
 from pubsub_udp.transport.node import NEVER
+from pubsub_udp.wire.batch import MAX_INDEX
 from pubsub_udp.wire.mqtt.packets import SubscriptionOptions
+from pubsub_udp.wire.mqtt.properties import MAX_VARIABLE_INTEGER
 
 NEVER_EXPIRES: Final = 0xFFFF_FFFF
 # A crash leaves no time to say when the client was last there. So the record of a connected client gets a
@@ -59,7 +59,9 @@ class SessionRecord(Struct, array_like=True):
     # These are the QoS 2 messages that the client has not released, by packet identifier. Each has its
     # stream's salt and its index until it is confirmed, so that a second sending is known for a repeat.
     received: dict[int, tuple[int, int] | None] = field(default_factory=dict)
-    in_flight: Annotated[dict[_PacketId, InFlight], Meta(max_length=MAX_RESUMED)] = field(default_factory=dict)
+    in_flight: Annotated[dict[_PacketId, InFlight], Meta(max_length=MAX_RESUMED)] = field(
+        default_factory=dict
+    )
     # These are the last indices that were sent, by subscription and stream, until their offsets are committed.
     sent_to: dict[tuple[int, int], int] = field(default_factory=dict)
 
@@ -75,7 +77,9 @@ def decode_record(encoded: bytes) -> SessionRecord | None:
     except (MsgspecError, ValueError, RecursionError):
         return None
     filters = record.filters
-    numbers = {each.number for text, each in filters.items() if text == each.text and each.options.qos in range(3)}
+    numbers = {
+        each.number for text, each in filters.items() if text == each.text and each.options.qos in range(3)
+    }
     positions = (each for position in record.received.values() for each in position or ())
     is_sound = len(numbers) == len(filters) and max(numbers, default=0) <= record.last_number
     return record if is_sound and all(0 < each < MAX_INDEX for each in positions) else None

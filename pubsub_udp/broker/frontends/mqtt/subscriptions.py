@@ -17,7 +17,6 @@ from pubsub_udp.matching.names import SHARE_PREFIX, check_group, check_pattern, 
 from pubsub_udp.matching.patterns import PatternIndex
 from pubsub_udp.wire.control import (
     DELETE_DURABLE,
-    Code,
     Command,
     Join,
     Overflow,
@@ -59,8 +58,10 @@ class Subscriptions:
     def to_gaps(self) -> FilterRecord | None:
         return self._filters.get(GAPS_TOPIC)
 
-    def resume(self, owed_retained: set[int], on_refused: Callable[[FilterRecord, str], None], now: float) -> None:
-        """Ask again for the session's subscriptions, which also checks them against its key's present rights."""
+    def resume(
+        self, owed_retained: set[int], on_refused: Callable[[FilterRecord, str], None], now: float
+    ) -> None:
+        """Ask again for the session's subscriptions, which also checks them against its key's rights."""
 
         def on_answer(subscription: FilterRecord, answer: Answer, now: float) -> None:
             if answer != DONE and subscription.number in self.by_number:
@@ -90,7 +91,9 @@ class Subscriptions:
             problems.append(text)
             self._connection.log(reason.words, f"had a subscription refused: {text}")
 
-        identifier = decode_properties(request.properties, OF_SUBSCRIBE).get(Property.SUBSCRIPTION_IDENTIFIER, 0)
+        identifier = decode_properties(request.properties, OF_SUBSCRIBE).get(
+            Property.SUBSCRIPTION_IDENTIFIER, 0
+        )
         codes, problems = [0] * len(request.filters), list[str]()
         answered = Receipt(partial(self._answer, PacketType.SUBACK, request.packet_id, codes, problems))
         for position, (text, options) in enumerate(request.filters):
@@ -98,7 +101,9 @@ class Subscriptions:
                 raise protocol_error("a shared subscription cannot have No Local")
             is_new = text not in self._filters
             if is_new and len(self._filters) >= MAX_SUBSCRIPTIONS:
-                refuse(position, Reason.QUOTA_EXCEEDED, f"a session has at most {MAX_SUBSCRIPTIONS:,} filters")
+                refuse(
+                    position, Reason.QUOTA_EXCEEDED, f"a session has at most {MAX_SUBSCRIPTIONS:,} filters"
+                )
                 continue
             try:
                 subscription = self._add(text, options) if is_new else self._filters[text]
@@ -107,7 +112,10 @@ class Subscriptions:
                 continue
             # A group gives a message to another member if one fails, and gaps may repeat. Both are QoS 1.
             most = 1 if subscription.group or text == GAPS_TOPIC else 2
-            subscription.options, subscription.identifier = options._replace(qos=min(options.qos, most)), identifier
+            subscription.options, subscription.identifier = (
+                options._replace(qos=min(options.qos, most)),
+                identifier,
+            )
             codes[position] = subscription.options.qos
             wants_retained = options.retain_handling == 0 or (options.retain_handling == 1 and is_new)
             retained = SendRetained.ALWAYS if wants_retained and not subscription.group else None
@@ -117,7 +125,7 @@ class Subscriptions:
 
     def on_unsubscribe(self, request: FilterRequest, now: float) -> None:
         decode_properties(request.properties)
-        codes = []
+        codes: list[int] = []
         for text, _ in request.filters:
             codes.append(Reason.SUCCESS if text in self._filters else Reason.NO_SUBSCRIPTION_EXISTED)
             if subscription := self._filters.get(text):
@@ -133,7 +141,11 @@ class Subscriptions:
                 self._backend.submit(Command(0, DELETE_DURABLE, subscription.durable.encode()), ignore, now)
 
         if subscription.group and was_persistent:  # The group has to learn that this member will not return.
-            self._backend.submit(self._join(subscription, Subscribe(0, subscription.number, [subscription.pattern])), leave, now)
+            self._backend.submit(
+                self._join(subscription, Subscribe(0, subscription.number, [subscription.pattern])),
+                leave,
+                now,
+            )
         elif subscription.text != GAPS_TOPIC:
             leave(DONE, now)
 
@@ -144,7 +156,9 @@ class Subscriptions:
             check_group(group)
         record = self._state.record
         record.last_number += 1
-        subscription = self._filters[text] = FilterRecord(text, record.last_number, pattern, options, 0, group or "")
+        subscription = self._filters[text] = FilterRecord(
+            text, record.last_number, pattern, options, 0, group or ""
+        )
         if self._state.is_stored and not group and not pattern.startswith("$"):
             subscription.durable = f"mqtt/{self._name[:SHOWN_LETTERS]}/{record.id:016x}/{subscription.number}"
         self._enter(subscription)
@@ -198,7 +212,9 @@ class Subscriptions:
         request = request._replace(overflow=Overflow.WAIT)
         return Join(request, subscription.group, False, self.group_window, GROUP_ACK_TIMEOUT_MS)
 
-    def _answer(self, kind: PacketType, packet_id: int, codes: list[int], problems: list[str], now: float) -> None:
+    def _answer(
+        self, kind: PacketType, packet_id: int, codes: list[int], problems: list[str], now: float
+    ) -> None:
         connection = self._connection
         properties = connection.reason_string(problems[0], other_bytes=len(codes)) if problems else b""
         connection.send(encode_filter_answer(connection.version, kind, packet_id, codes, properties), now)
