@@ -17,6 +17,7 @@ from pubsub_udp.sim.applications import SimulatedClient
 from pubsub_udp.sim.disks import SimulatedDisk
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.network import DEFAULT_FAULTS, SOCKET_WINDOW, Host, Network
+from pubsub_udp.sim.tcp import TcpListener
 from pubsub_udp.sim.volume import DATE
 from pubsub_udp.wire.handshake import ALL_CAPABILITIES
 from pubsub_udp.wire.header import DEFAULT_PORT
@@ -31,6 +32,7 @@ class Overlay(Network):
         stores: bool | Callable[[Network], SimulatedDisk] = False,
         keys: Keyring | None = None,
         capabilities: Mapping[str, int] | None = None,
+        mqtt: bool = False,
         **settings: Any,
     ) -> None:
         """The first broker of each link calls the second. `stores` may be a function that makes each disk."""
@@ -40,6 +42,8 @@ class Overlay(Network):
         self.broker_hosts: dict[str, Host] = {}
         self.disks: dict[str, SimulatedDisk] = {}
         self.capabilities: dict[str, int] = dict(capabilities or {})  # of the brokers that lack some
+        self.listeners: dict[str, TcpListener] = {}  # for MQTT
+        self._has_mqtt = mqtt
         self._stores = stores
         self._keys = keys
         self._settings = settings
@@ -63,6 +67,7 @@ class Overlay(Network):
             disk.load() if disk else None,
             self._keys,
             self.capabilities.get(host, ALL_CAPABILITIES),
+            self._has_mqtt,
         )
         broker = self.brokers[host] = BrokerNode(
             chosen, SOCKET_WINDOW, self.new_random(), self.log, environment, self.now
@@ -71,6 +76,8 @@ class Overlay(Network):
         self.broker_hosts[host] = self.add(broker, address)
         if disk:
             disk.connect(broker, self.broker_hosts[host], self)
+        if self._has_mqtt:
+            self.listeners[host] = TcpListener(self, broker, self.broker_hosts[host])
         return broker
 
     def kill_broker(self, host: str, closes_port: bool = False, has_crashed: bool = True) -> None:
@@ -78,6 +85,8 @@ class Overlay(Network):
         if host in self.disks:
             self.disks[host].on_broker_gone(has_crashed)
         self.kill(self.broker_hosts.pop(host), closes_port)
+        if listener := self.listeners.pop(host, None):
+            listener.reset_all()
 
     def stop_broker(self, host: str) -> None:
         """Shut the broker down cleanly, as on a signal."""

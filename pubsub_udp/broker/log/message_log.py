@@ -21,6 +21,7 @@ from pubsub_udp.broker.context import Context
 from pubsub_udp.broker.idle_topics import Topic
 from pubsub_udp.broker.lazy_tables import LazyList
 from pubsub_udp.broker.log.batch_queue import QueuedBatch
+from pubsub_udp.broker.log.disk_space import PAGE_SIZE
 from pubsub_udp.broker.log.health import StoreHealth
 from pubsub_udp.broker.log.history import Search, look_up
 from pubsub_udp.broker.log.memory_storage import MemoryStorage
@@ -38,6 +39,7 @@ from pubsub_udp.broker.log.writer import LogWriter
 from pubsub_udp.broker.receipt import Receipt, Then
 from pubsub_udp.broker.selector import Selector
 from pubsub_udp.broker.topics import Topics
+from pubsub_udp.matching.names import SESSION_PREFIX
 from pubsub_udp.wire.control import Cursor
 
 OnFound = Callable[[str, Batch, float], None]
@@ -90,6 +92,8 @@ class MessageLog:
         """Return why a batch of this size cannot be appended at present."""
         if not self.is_persistent:
             return None
+        if size <= PAGE_SIZE and topic.startswith(SESSION_PREFIX):  # Reading a backlog needs these writes.
+            return self.read_problem(topic) or self.bookkeeping_problem(topic)
         return self.read_problem(topic) or self._health.shortage(topic, size)
 
     def bookkeeping_problem(self, topic: str | None) -> str | None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from random import Random
 from typing import Final
 
+from pubsub_udp.broker.keys import Key
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.hunt.horizons import FAR, NEAR, Horizons
 from pubsub_udp.wire.handshake import ALL_CAPABILITIES, Capability
@@ -12,6 +13,7 @@ _SHAPE_WEIGHTS: Final = {"alone": 42, "advertise": 20, "flood": 12, "rendezvous"
 SMALL_QUEUE: Final = 30_000
 # On the small disk, a store always works as it does when space is tight.
 DISK_SIZES: Final = (8 << 20, 1 << 30)
+KEY: Final = Key(name="key", secret=bytes(32), publish=("#",), subscribe=("#",), peer=True)
 
 
 @dataclass(frozen=True)

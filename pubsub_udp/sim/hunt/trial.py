@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, nullcontext
 from random import Random
 from typing import Any, Final
 
-from pubsub_udp.broker.keys import Key, Keyring
+from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.hunt.checkers.at_least_once import AtLeastOnce
 from pubsub_udp.sim.hunt.checkers.capture import Capture
@@ -15,13 +15,14 @@ from pubsub_udp.sim.hunt.checkers.disk_reserve import DiskReserve
 from pubsub_udp.sim.hunt.checkers.locality import Locality
 from pubsub_udp.sim.hunt.checkers.loss import Loss
 from pubsub_udp.sim.hunt.checkers.memory import Memory
+from pubsub_udp.sim.hunt.checkers.mqtt import Mqtt
 from pubsub_udp.sim.hunt.checkers.order import Order
 from pubsub_udp.sim.hunt.checkers.persistence import Persistence
 from pubsub_udp.sim.hunt.checkers.spooled import Spooled
 from pubsub_udp.sim.hunt.context import Checker, TrialContext
 from pubsub_udp.sim.hunt.fault_injector import FaultInjector
 from pubsub_udp.sim.hunt.near_wrap import near_wrap
-from pubsub_udp.sim.hunt.plan import SMALL_QUEUE, make_plan
+from pubsub_udp.sim.hunt.plan import KEY, SMALL_QUEUE, make_plan
 from pubsub_udp.sim.hunt.scenarios import choose
 from pubsub_udp.sim.hunt.workload import DURATION, Workload
 from pubsub_udp.sim.network import Network
@@ -31,11 +32,10 @@ from pubsub_udp.sim.volume import Volume
 
 CHECKERS: Final = (Order, Loss, Persistence, DiskReserve, Memory, Capture, Locality)
 # Each of these checkers brings clients of its own, which use one feature. A seed picks some of them.
-FEATURES: Final[dict[str, type[Checker]]] = {"groups": AtLeastOnce, "spool": Spooled}
+FEATURES: Final[dict[str, type[Checker]]] = {"groups": AtLeastOnce, "spool": Spooled, "mqtt": Mqtt}
 FEATURE_CHANCE: Final = 0.3
 CHECK_INTERVAL: Final = 0.25
 LONGEST_TRIAL: Final = 300.0
-KEY: Final = Key(name="key", secret=bytes(32), publish=("#",), subscribe=("#",), peer=True)
 
 
 class Trial:
@@ -84,6 +84,7 @@ class Trial:
             self._new_volume if plan.has_stores else False,
             keys,
             {name: plan.capabilities_of_a_node(self._random) for name in plan.brokers},
+            "mqtt" in self.features,
             **settings,
         )
         if not plan.links:

@@ -127,11 +127,7 @@ def decode_properties(block: bytes | None, allowed: Collection[int] = ()) -> Pro
             raise MqttError(Reason.PACKET_TOO_LARGE, f"a packet has over {MAX_PROPERTIES} properties")
         if number != Property.USER and number not in allowed:
             raise malformed(f"the property {number:#04x} does not belong in this packet")
-        codec, values = _TYPES[number]
-        try:
-            value, block = codec.decode(block[1:])
-        except MalformedPacket:
-            raise malformed(f"the property {number:#04x} is cut short, or is not UTF-8") from None
+        values, (_, value, block) = _TYPES[number].allowed, decode_property(block)
         if number == Property.USER:
             check_text(*value)
             found.setdefault(number, []).append(value)
@@ -143,6 +139,14 @@ def decode_properties(block: bytes | None, allowed: Collection[int] = ()) -> Pro
             check_text(value)
             found[number] = value
     return found
+
+
+def decode_property(block: bytes) -> tuple[int, Any, bytes]:
+    """Return the first property's identifier and value, and the rest of the block."""
+    try:
+        return block[0], *_TYPES[block[0]].codec.decode(block[1:])
+    except MalformedPacket:
+        raise malformed(f"the property {block[0]:#04x} is cut short, or is not UTF-8") from None
 
 
 def encode_property(number: Property, value: object) -> bytes:

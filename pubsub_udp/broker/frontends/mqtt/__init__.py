@@ -2,5 +2,6 @@
 
 A `connection` cuts the bytes into packets. Its `session` gives each packet to one of three parts:
 `publications` for what the client publishes, `subscriptions` for its topic filters, and `deliveries` for what
-it is sent. They reach the broker's topics through a `backend`, and keep in `state` what outlasts the connection.
+it is sent. They reach the broker's topics through a `backend`, and keep in `state` what outlasts the
+connection.
 """

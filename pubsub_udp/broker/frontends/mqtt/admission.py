@@ -41,7 +41,10 @@ def admit(core: BrokerCore, connect: Connect, version: int) -> Session:
 
 
 def topic_refusal(core: BrokerCore, session: Session, topic: str) -> Answer | None:
-    """Return why the client may not publish on the topic. In a ring the core would allow its session's own."""
+    """Return why the client may not publish on the topic.
+
+    In a ring the core would allow its session's own.
+    """
     try:
         check_topic(topic)
     except InvalidArgument as error:

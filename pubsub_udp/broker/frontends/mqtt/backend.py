@@ -1,8 +1,8 @@
 """Says how an MQTT session reaches the broker's topics.
 
-At a lone broker or in a routed network, it calls the core (`local_backend.py`). A ring's member has only a share
-of the topics, so there the session is a client of the ring (`node/ring_backend.py`). Either tries again by
-itself while something is unavailable, so every answer is final.
+At a lone broker or in a routed network, it calls the core (`local_backend.py`). A ring's member has only a
+share of the topics, so there the session is a client of the ring (`node/ring_backend.py`). Either tries again
+by itself while something is unavailable, so every answer is final.
 """
 
 from collections.abc import Callable, Iterable
@@ -57,7 +57,10 @@ class Backend(Protocol):
         """Replace the session's record. An empty one removes it."""
 
     def publish(self, topic: str, salt: int, batch: Batch, then: OnAnswer, now: float) -> None:
-        """Publish a batch, whose stream id is derived from the salt. Each topic's batches keep their order."""
+        """Publish a batch, whose stream id is derived from the salt.
+
+        Each topic's batches keep their order.
+        """
 
     def end_streams(self, streams: Iterable[tuple[str, int]]) -> None:
         """Note that nothing more of these streams will come, not even a repeat."""
@@ -65,7 +68,10 @@ class Backend(Protocol):
     def submit(self, request: Request, then: OnAnswer, now: float) -> None: ...
 
     def leave(self, reason: str, lifetime: float, now: float) -> None:
-        """End the deliveries. The subscriptions go on queueing for `lifetime`, and a will may still follow."""
+        """End the deliveries.
+
+        The subscriptions go on queueing for `lifetime`, and a will may still follow.
+        """
 
     def close(self, now: float) -> None: ...
 

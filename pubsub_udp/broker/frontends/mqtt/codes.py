@@ -23,7 +23,10 @@ _ENDINGS: Final = {
 
 
 def reason_for(code: Code, if_invalid: Reason) -> Reason:
-    """Return the reason code for a refused request. `if_invalid` is the one for a name that cannot be used."""
+    """Return the reason code for a refused request.
+
+    `if_invalid` is the one for a name that cannot be used.
+    """
     if code in (Code.INVALID, Code.NO_SUCH_TOPIC):
         return if_invalid
     return _REASONS.get(code, Reason.IMPLEMENTATION_SPECIFIC_ERROR)

@@ -1,7 +1,7 @@
 """One MQTT connection: cuts its bytes into packets, collects its output, and closes it when it stalls.
 
-Packets are parsed only while the session can take them. Otherwise they wait here and then in the socket, which
-is how a slow disk, link or subscriber holds an MQTT publisher back.
+Packets are parsed only while the session can take them. Otherwise they wait here and then in the socket,
+which is how a slow disk, link or subscriber holds an MQTT publisher back.
 """
 
 from collections.abc import Callable
@@ -101,9 +101,10 @@ class MqttConnection:
         self._input += data
         context.input_bytes += len(data)
         self._parse(now)
-        if len(self._input) > READ_AHEAD and not self._has_waiting_packets:
-            if refusal := context.core.context.limits.refusal("total_reassembly_bytes", context.input_bytes):
-                self.close(Reason.QUOTA_EXCEEDED, refusal[1], now)
+        is_in_large_packet = len(self._input) > READ_AHEAD and not self._has_waiting_packets
+        limits = context.core.context.limits
+        if is_in_large_packet and (refusal := limits.refusal("total_reassembly_bytes", context.input_bytes)):
+            self.close(Reason.QUOTA_EXCEEDED, refusal[1], now)
         if self._input:
             context.scheduler.wake_at(self, now + STALL_TIME)
 

@@ -1,8 +1,9 @@
 """Sends a session's messages to its client, and takes the acknowledgements.
 
-A message stays in the core's queue or log until the client has acknowledged it. So after a reconnection the core
-offers it again. The session's record then says whether it was finished, or which packet identifier it had.
-A QoS 2 message and its PUBREL each leave only once that record is saved, so not even a crash repeats one.
+A message stays in the core's queue or log until the client has acknowledged it. So after a reconnection the
+core offers it again. The session's record then says whether it was finished, or which packet identifier it
+had. A QoS 2 message and its PUBREL each leave only once that record is saved, so not even a crash repeats
+one.
 """
 
 from collections.abc import Callable
@@ -244,7 +245,7 @@ class Deliveries:
         return packet
 
     def _is_sent_for_another(self, stream: int, index: int) -> bool:
-        """Return whether an overlapping subscription has sent the message, and else note that this one does."""
+        """Return whether an overlapping subscription has sent the message. If not, note it as sent."""
         sent = self._overlaps.get(stream, range(0))
         if index in sent:
             return True
@@ -286,7 +287,10 @@ class Deliveries:
         self._state.when_saved(on_saved, now)
 
     def _give_up_if_due(self, now: float) -> None:
-        """End the exchanges whose messages are gone. The client may hold a QoS 2 identifier until its PUBREL."""
+        """End the exchanges whose messages are gone.
+
+        The client may hold a QoS 2 identifier until its PUBREL.
+        """
         if now < self.give_up_at:
             return
         for packet_id in self._to_resend.values():

@@ -19,6 +19,7 @@ from pubsub_udp.wire.batch import decode_batch
 from pubsub_udp.wire.control import Code, Command, Join, Outcome, Request, Subscribe, Unsubscribe
 
 PUBLISH_WINDOW: Final = 4 << 20  # A client is not read while other brokers or subscribers lack so many bytes.
+SMALL_GROWTH: Final = 16 << 10  # A window of messages in flight adds less to a record.
 
 Attempt = Callable[[float], bool]  # It returns False if it has to be made again.
 
@@ -52,15 +53,7 @@ class LocalBackend:
         self._attempt(self._try_to_open, now)
 
     def save(self, record: bytes, ttl: float | None, then: OnAnswer, now: float) -> None:
-        log, batch = self._core.log, record_batch(1, 1, self._session.name, record, ttl, now)
-        if record and (refusal := log.retained.refusal(self._topic, len(batch.body))):
-            then(refusal, now)
-            return
-        log.retained.put(self._topic, batch)
-        if self.is_durable:
-            log.storage.when_written(partial(then, DONE))
-        else:
-            then(DONE, now)
+        self._attempt(partial(self._try_to_save, record, ttl, then), now)
 
     def publish(self, topic: str, salt: int, batch: Batch, then: OnAnswer, now: float) -> None:
         self._unconfirmed_bytes += batch.weight
@@ -153,6 +146,23 @@ class LocalBackend:
             self._offline.remove(*client)
             self._session, self._connection = session, connection
             self._client.on_opened(decode_batch(record.body)[1].payloads[0] if record else b"", now)
+        return True
+
+    def _try_to_save(self, record: bytes, ttl: float | None, then: OnAnswer, now: float) -> bool:
+        """Even a full disk takes a record that hardly grows, since its client has to read the backlog."""
+        log, batch = self._core.log, record_batch(1, 1, self._session.name, record, ttl, now)
+        if record and (refusal := log.retained.refusal(self._topic, len(batch.body))):
+            then(refusal, now)
+            return True
+        earlier = log.retained.get(self._topic, now)
+        grows = record and (earlier is None or len(batch.body) > len(earlier.body) + SMALL_GROWTH)
+        if grows and self.is_durable and log.append_problem(self._topic, len(batch.body)):
+            return False
+        log.retained.put(self._topic, batch)
+        if self.is_durable:
+            log.storage.when_written(partial(then, DONE))
+        else:
+            then(DONE, now)
         return True
 
     def _try_to_publish(self, topic: str, batch: Batch, then: OnAnswer, now: float) -> bool:

@@ -1,8 +1,9 @@
 """Maps a message's MQTT properties to attributes and back.
 
-Each user property is an attribute with a string value. The other properties have reserved names, so that native
-clients can read and set them too. A JSON object cannot repeat a name, so where user properties do, the whole
-list is added under one more name. Native clients and filters skip that, since a list is no attribute's value.
+Each user property is an attribute with a string value. The other properties have reserved names, so that
+native clients can read and set them too. A JSON object cannot repeat a name, so where user properties do, the
+whole list is added under one more name. Native clients and filters skip that, since a list is no attribute's
+value.
 """
 
 import json
@@ -35,7 +36,8 @@ _BY_NAME: Final = {name: number for number, name in _NAMES.items()}
 _ALL_USER_PROPERTIES: Final = "$user_properties"
 _RESERVED: Final = {*_BY_NAME, _ALL_USER_PROPERTIES}
 _NOT_IN_TEXT: Final = re.compile("[\0\ud800-\udfff]")
-# Clients may treat control characters and non-characters in a topic as an error, and would then reconnect for ever.
+# Clients may treat control characters and non-characters in a topic as an error, and would then reconnect for
+# ever.
 _NOT_IN_TOPIC: Final = re.compile("[+#\0-\x1f\x7f-\x9f\ufdd0-\ufdef\ufffe\uffff]")
 CACHED: Final = 64  # Most publishers send the same properties again and again.
 

@@ -1,6 +1,7 @@
 """Keeps the subscriptions of persistent sessions whose clients are away, where no log can keep for them.
 
-They are ordinary subscriptions without a sink. So they queue in memory, within the limits of any subscription.
+They are ordinary subscriptions without a sink. So they queue in memory, within the limits of any
+subscription.
 """
 
 from pubsub_udp.broker.frontends.mqtt.context import MqttContext

@@ -120,10 +120,10 @@ class Publications:
                 Reason.PACKET_TOO_LARGE, f"a message has {len(payload):,} bytes; the limit is 16 MiB"
             )
         is_repeat = qos == 2 and packet_id in self._received
-        if qos and not is_repeat and self._connection.version == V5:
-            if self._unacknowledged + len(self._received) >= RECEIVE_MAXIMUM:
-                text = f"it has over {RECEIVE_MAXIMUM:,} messages unacknowledged"
-                raise MqttError(Reason.RECEIVE_MAXIMUM_EXCEEDED, text)
+        is_full = self._unacknowledged + len(self._received) >= RECEIVE_MAXIMUM
+        if is_full and qos and not is_repeat and self._connection.version == V5:
+            text = f"it has over {RECEIVE_MAXIMUM:,} messages unacknowledged"
+            raise MqttError(Reason.RECEIVE_MAXIMUM_EXCEEDED, text)
         current = self._current
         if packet_id and is_repeat:
             current = self._begin(topic, flags, ttl_us, self._stream_of_repeat(topic, packet_id), now)
@@ -142,7 +142,10 @@ class Publications:
             self.flush(now)
 
     def on_release(self, packet_id: int, now: float) -> None:
-        """Answer a PUBREL. The client may then use the identifier again, so it is forgotten for good first."""
+        """Answer a PUBREL.
+
+        The client may then use the identifier again, so it is forgotten for good first.
+        """
         is_unknown = self._received.pop(packet_id, False) is False and self._connection.version == V5
         self._inherited.discard(packet_id)
         reason = Reason.PACKET_IDENTIFIER_NOT_FOUND if is_unknown else Reason.SUCCESS
@@ -277,7 +280,8 @@ class Publications:
         reason = reason_for(code, Reason.TOPIC_NAME_INVALID)
         text = f"there is no topic {text!r}" if code == Code.NO_SUCH_TOPIC else text or code_name(code)
         can_be_told = connection.version == V5 and publication.qos > 0
-        # Mosquitto's bridges publish their state under $SYS, and would reconnect for ever if they were closed.
+        # Mosquitto's bridges publish their state under $SYS, and would reconnect for ever if they were
+        # closed.
         if can_be_told or publication.topic.startswith("$") or connection.is_closed:
             connection.log(reason.words, f"had a message refused: {text}")
         else:

@@ -1,4 +1,4 @@
-"""One connection's part of an MQTT session, from its CONNECT until its record is saved and its will is settled.
+"""Runs one connection's part of an MQTT session, until its record is saved and its will is settled.
 
 A client identifier has one such part at a time. A new connection waits until the one before has finished, and
 then goes on from the saved record, exactly as it would after a restart or at another member of a ring.
@@ -134,7 +134,7 @@ class MqttSession:
         self.wake()
 
     def hurry(self, now: float) -> None:
-        """Finish without a will that is still delayed, since the broker stops and its client cannot return."""
+        """Drop a will that is still delayed, since the broker stops and so its client cannot return."""
         self._will = None
         self.wake()
 
@@ -196,6 +196,9 @@ class MqttSession:
         accept = partial(self._accept, is_present)
         if self._has_record and not is_present and not self._state.is_stored:
             self._backend.save(b"", None, lambda _, now: accept(now), now)
+        elif is_present:
+            self._state.when_saved(lambda now: None, now)  # This renews the record's time to live.
+            accept(now)
         else:
             self._state.when_saved(accept, now)
         self.wake()

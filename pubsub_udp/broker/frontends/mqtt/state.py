@@ -1,4 +1,4 @@
-"""Holds what MQTT calls the session state, apart from the messages, which wait in the broker's queues and logs.
+"""Holds what MQTT calls the session state, apart from the messages, which wait in queues and logs.
 
 A persistent session's record is kept as a retained message on a topic of the session's own. So a store writes
 it, a ring replicates it, and its time to live is the session's expiry.
@@ -62,7 +62,8 @@ class SessionRecord(Struct, array_like=True):
     in_flight: Annotated[dict[_PacketId, InFlight], Meta(max_length=MAX_RESUMED)] = field(
         default_factory=dict
     )
-    # These are the last indices that were sent, by subscription and stream, until their offsets are committed.
+    # These are the last indices that were sent, by subscription and stream, until their offsets are
+    # committed.
     sent_to: dict[tuple[int, int], int] = field(default_factory=dict)
 
 

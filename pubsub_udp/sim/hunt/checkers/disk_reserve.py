@@ -5,6 +5,7 @@ from typing import Final
 
 from pubsub_udp.broker.log.storage import Entry, Job
 from pubsub_udp.cluster.ring.cluster import RingCluster
+from pubsub_udp.matching.names import SESSION_PREFIX
 from pubsub_udp.sim.hunt.context import Checker, TrialContext
 from pubsub_udp.sim.volume import Volume
 
@@ -34,7 +35,10 @@ class DiskReserve(Checker):
         entries = [
             each
             for topic, each in job.changes.entries
-            if isinstance(each, Entry) and not self._is_handed_over(name, topic, each)
+            # The record of an MQTT session is bookkeeping, as a subscription's offsets are.
+            if isinstance(each, Entry)
+            and SESSION_PREFIX not in topic
+            and not self._is_handed_over(name, topic, each)
         ]
         is_new = any(each not in self._offered.get(name, ()) for each in entries)
         self._offered[name] = entries
