@@ -137,10 +137,10 @@ class RingBackend:
             self._unsubscribe(number, now)
         self._clients.wake(self)
 
-    def close(self, now: float) -> None:
-        """Leave without a goodbye while a batch is unconfirmed, so that the owner will know its repeat."""
-        self._gone_at = now if self._publisher.busy else now + CLOSE_TIME
-        if not self._publisher.busy:
+    def close(self, may_repeat: bool, now: float) -> None:
+        """Leave without a goodbye if a batch may come again, so that its owner will know the repeat."""
+        self._gone_at = now if may_repeat else now + CLOSE_TIME
+        if not may_repeat:
             self.node.close(now, failed=not self._ends_well)
         self._clients.wake(self)
 

@@ -73,7 +73,8 @@ class Backend(Protocol):
         The subscriptions go on queueing for `lifetime`, and a will may still follow.
         """
 
-    def close(self, now: float) -> None: ...
+    def close(self, may_repeat: bool, now: float) -> None:
+        """`may_repeat` says that a later connection may publish some of the same batches."""
 
 
 NewBackend = Callable[[Session, Client], Backend]

@@ -104,7 +104,7 @@ class LocalBackend:
         if core.subscriptions.of(session):
             self._offline.keep(session, now + lifetime)
 
-    def close(self, now: float) -> None:
+    def close(self, may_repeat: bool, now: float) -> None:
         self._requests, self._batches = [], None
         self._context.scheduler.cancel_timer(self)
         self._core.topics.advertisements.withdraw_all(self._session)  # A will has made one.

@@ -185,9 +185,7 @@ class Publications:
             self._hand_over(now)
 
     def end_streams(self) -> None:
-        """Let the broker forget the streams, unless a later connection may send some of them again."""
-        if not any(self._received.values()):
-            self._backend.end_streams((topic, stream.id) for topic, stream in self._streams.items())
+        self._backend.end_streams((topic, stream.id) for topic, stream in self._streams.items())
 
     def _resolve(self, topic: str, alias: int) -> str:
         if not 0 < alias <= TOPIC_ALIAS_MAXIMUM:

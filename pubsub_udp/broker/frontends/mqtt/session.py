@@ -348,8 +348,10 @@ class MqttSession:
             self.connection.log(
                 "unconfirmed", "has left, and its last messages or its session were not kept in time"
             )
-        self._publications.end_streams()
-        self._finish(now)
+        may_repeat = state.expiry > 0 and (state.expects_repeats or not is_idle)
+        if not may_repeat:  # Otherwise the broker has to remember how far each stream has come.
+            self._publications.end_streams()
+        self._finish(now, may_repeat)
 
     def _leave(self, now: float) -> None:
         state, self._stage, self._give_up_at = self._state, _Stage.LEAVING, now + LEAVE_TIME
@@ -372,9 +374,9 @@ class MqttSession:
         if will and (keys is None or (key and key.may_publish(will.topic))):
             self._publications.publish_will(will, now)
 
-    def _finish(self, now: float) -> None:
+    def _finish(self, now: float, may_repeat: bool = False) -> None:
         self._stage = _Stage.FINISHED
-        self._backend.close(now)
+        self._backend.close(may_repeat, now)
         self._context.scheduler.cancel_timer(self)
         self._on_finished(self)
         if successor := self.successor:

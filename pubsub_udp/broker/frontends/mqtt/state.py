@@ -94,6 +94,7 @@ class SessionState:
         self.expiry = expiry  # With 0 the session ends with its connection.
         self.is_stored = expiry > 0 and backend.is_durable  # Its changes have to outlive a crash.
         self.refresh_at = NEVER
+        self.expects_repeats = False  # The last record has messages that the client may publish again.
         self._backend = backend
         self._on_saved = on_saved
         self._waiting: list[Then] = []
@@ -120,6 +121,7 @@ class SessionState:
     def save_for_good(self, now: float) -> None:
         """Save the record of a client that has left, or remove it if the session has ended."""
         self.refresh_at = NEVER
+        self.expects_repeats = self.expiry > 0 and any(self.record.received.values())
         self._save(msgpack.encode(self.record) if self.expiry else b"", 0.0, now)
 
     def _save(self, encoded: bytes, margin: float, now: float) -> None:
