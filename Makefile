@@ -51,7 +51,7 @@ SEEDS ?= 10000
 soak: $(INSTALLED)  ## many seeds of the whole simulated system
 	$(BIN)/python -m tools.soak --count $(SEEDS)
 
-FUZZ_TARGETS ?= datagrams nodes filters pcap pcapng
+FUZZ_TARGETS ?= datagrams nodes mqtt filters pcap pcapng
 FUZZ_SECONDS ?= 600
 fuzz: $(INSTALLED)  ## each parser under atheris, which only this needs
 	$(PIP) install atheris

@@ -8,7 +8,8 @@ from tools.fuzz.targets import TARGETS
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("datagrams", 3000), ("filters", 3000), ("nodes", 80), ("pcap", 25), ("pcapng", 25)]
+    ("name", "count"),
+    [("datagrams", 3000), ("filters", 3000), ("nodes", 80), ("mqtt", 300), ("pcap", 25), ("pcapng", 25)],
 )
 def test_damaged_input_raises_nothing_unforeseen(name, count):
     target, make_seeds = TARGETS[name]

@@ -14,11 +14,15 @@ from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.client.classic import ClassicClient
 from pubsub_udp.client.settings import ClientSettings
 from pubsub_udp.errors import Unconfirmed
+from pubsub_udp.sim.mqtt_client import MqttClient, MqttMessage
 from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.sim.world import SimulatedClient
 from pubsub_udp.wire.classic import fits_classic
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.header import DEFAULT_PORT
+from pubsub_udp.wire.mqtt.connect import Connect
+from pubsub_udp.wire.mqtt.packets import SubscriptionOptions
+from pubsub_udp.wire.mqtt.properties import Property
 from tests.cluster.tree.graphs import MODELS
 from tests.keys import MASTER
 
@@ -64,7 +68,8 @@ class Story(Overlay):
             settings["queue_bytes"] = 4 * LARGE if self.has("large") else 10_000
         stores = self.has("store") or (self.has("durable") and not self.is_ring)
         keys = Keyring([MASTER]) if self.has("keys") else None
-        super().__init__(links, stores=stores, keys=keys, strict_topics=self.has("strict"), **settings)
+        settings |= {"strict_topics": self.has("strict"), "mqtt": self.has("mqtt")}
+        super().__init__(links, stores=stores, keys=keys, **settings)
         if not links:
             self.start_broker("a")
         self.settle()
@@ -78,6 +83,16 @@ class Story(Overlay):
     def classic(self, name, broker):
         node = ClassicClient(ClientSettings(name=name), [(broker, DEFAULT_PORT)], Random(0))
         return SimulatedClient(self, node, (name, 1))
+
+    def mqtt(self, name, broker):
+        login = (MASTER.name, MASTER.mqtt_password.encode()) if self.has("keys") else (None, None)
+        client = MqttClient(self, Connect(name, False, 0, {Property.SESSION_EXPIRY: 60}, None, *login))
+        client.on_connected = lambda is_present: client.subscribe(
+            TOPIC, SubscriptionOptions(2, retain_handling=2)
+        )
+        client.connect(broker)
+        self.run_until(lambda: len(client.responses) == 2)
+        return client
 
     def padded(self, text):
         return text.ljust(LARGE if self.has("large") else 0)
@@ -121,6 +136,8 @@ class Story(Overlay):
         history += self.sent[-1:] if self.has("retained") else []
         readers, bystander = [self.subscribe()], self.client("bystander", self.far).subscribe(TOPIC)
         classic = self.admit_classic_subscriber() if self.has("classic") else None
+        self.device = self.mqtt("device", "a") if self.has("mqtt") else None
+        service = self.mqtt("service", self.far) if self.has("mqtt") else None
         self.publish_while_nothing_is_taken()
         if self.has("durable"):
             readers[0].appetite = max(1, len(history) if self.is_routed else 0)  # which no log there has
@@ -137,6 +154,8 @@ class Story(Overlay):
         self.check(readers, history + self.matching(live))
         public = [each.payload for each in live if not each.is_addressed]
         assert (bystander.payloads, bystander.gaps) == (public, [])
+        if service:
+            assert service.payloads == public
         if classic:
             assert classic.payloads == list(filter(fits_classic, public))
 
@@ -192,6 +211,10 @@ class Story(Overlay):
             client.publish(TOPIC, [b"classic"])
             self.flush(client)
             self.sent.append(Sent(b"classic"))
+        if self.device:
+            self.device.publish(MqttMessage(TOPIC, self.padded(b"mqtt"), 2))
+            self.run_until(lambda: self.device.is_flushed)
+            self.sent.append(Sent(self.padded(b"mqtt")))
         if self.has("request"):
             self.request()
         if self.has("will"):
@@ -256,6 +279,12 @@ def test_features_work_together_or_are_refused_with_a_reason(shape, features):
 @pytest.mark.parametrize("feature", [each for each in FEATURES if each != "history"])  # which it excludes
 def test_retained_messages_work_with_each_other_feature(shape, feature):
     Story(shape, ("retained", feature)).play()
+
+
+@pytest.mark.parametrize("shape", ["lone", MODELS[0], "ring"])
+@pytest.mark.parametrize("feature", [*FEATURES, "retained"])
+def test_mqtt_clients_work_with_each_other_feature(shape, feature):
+    Story(shape, ("mqtt", feature)).play()
 
 
 @pytest.mark.parametrize("shape", SHAPES[:-1])

@@ -109,6 +109,8 @@ class BrokerNode:
 
     def stop_accepting(self) -> None:
         """Confirm nothing more, so that publishers keep their messages for the next broker."""
+        if self.mqtt:
+            self.mqtt.publish_wills(self._polled_at)
         self.core.context.is_accepting = False
         self.cluster.leave()
         if self.mqtt and self._session_clients:  # Other members serve them while this one hands over.

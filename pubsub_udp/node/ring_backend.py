@@ -49,24 +49,21 @@ class _Unlogged:
 
 class RingBackend:
     is_durable = True
+    node: WindowedClient
+    has_failed: bool
 
     def __init__(self, clients: SessionClients, session: Session, client: Client) -> None:
-        secret, random = session.key.secret if session.key else None, clients.random
-        settings = ClientSettings(name=session.name, keepalive=KEEPALIVE, secret=secret, mtu=clients.mtu)
-        self._publisher = BatchPublisher(session.name, random, set())
-        self.node = WindowedClient(
-            settings, [clients.seed], clients.window, random, _Unlogged(), publisher=self._publisher
-        )
         self._clients = clients
         self._client = client
         self._name = session.name
+        self._secret = session.key.secret if session.key else None
+        self._dial()
         self._topic = session_topic(session.key_name, session.name)
-        self._salt, self._saves = random.getrandbits(64), 0
+        self._salt, self._saves = clients.random.getrandbits(64), 0
         self._subscriptions: dict[int, SubscriptionState] = {}  # by the session's number
         self._unanswered: dict[SubscriptionState, OnAnswer] = {}
         self._waiting: deque[tuple[str, int, Batch, OnOutcome]] = deque()
         self._repeated = 0  # So many requests for subscriptions that exist are unanswered.
-        self._has_failed = False
         self._ends_well = False
         self._gone_at: float | None = None
 
@@ -77,8 +74,7 @@ class RingBackend:
 
     @property
     def is_idle(self) -> bool:
-        is_done = not (self._waiting or self._publisher.busy or self.node.requests.pending)
-        return is_done or self._has_failed
+        return not (self._waiting or self._publisher.busy or self.node.requests.pending)
 
     def open(self, now: float) -> None:
         def on_outcome(outcome: Outcome, now: float) -> None:
@@ -133,6 +129,11 @@ class RingBackend:
     def leave(self, reason: str, lifetime: float, now: float) -> None:
         """Keep the name until the will is settled. If the client returns at another member, that ends it."""
         self._ends_well = reason == "closed"
+        if self.node.refusal and self.node.refusal.code == Code.EVICTED:  # Its will and record need a client.
+            self._subscriptions, self._unanswered, self._repeated = {}, {}, 0
+            self._salt, self._saves = self._clients.random.getrandbits(64), 0
+            self._waiting.clear()
+            self._dial()
         for number in list(self._subscriptions):
             self._unsubscribe(number, now)
         self._clients.wake(self)
@@ -152,8 +153,8 @@ class RingBackend:
             if now >= self._gone_at or node.is_closed:
                 self._clients.remove(self)
             return
-        if node.refusal and not self._has_failed:
-            self._has_failed = True
+        if node.refusal and not self.has_failed:
+            self.has_failed = True
             self._client.on_expelled(Code(node.refusal.code), now)
         if self._unanswered:
             self._answer_subscriptions(now)
@@ -163,6 +164,14 @@ class RingBackend:
             self._waiting.popleft()
         node.changed.clear()
         self._clients.run(self, None, now)
+
+    def _dial(self) -> None:
+        clients, self.has_failed = self._clients, False
+        settings = ClientSettings(name=self._name, keepalive=KEEPALIVE, secret=self._secret, mtu=clients.mtu)
+        self._publisher = BatchPublisher(self._name, clients.random, set())
+        self.node = WindowedClient(
+            settings, [clients.seed], clients.window, clients.random, _Unlogged(), publisher=self._publisher
+        )
 
     def _hand_over(self, topic: str, salt: int, batch: Batch, then: OnOutcome, now: float) -> bool:
         return self._publisher.add(topic, salt, batch.body, batch.head.last, then, now)

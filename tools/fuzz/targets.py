@@ -38,6 +38,7 @@ from pubsub_udp.wire.varint import encode_varint
 from tests.capture.building import ETHERNET, SLL, Blocks, ip_packet, pcap_bytes, pcapng_bytes
 from tests.wire.compact_samples import datagram as compact_datagram
 from tests.wire.compact_samples import notice, record
+from tools.fuzz.mqtt import mqtt_connections, mqtt_seeds
 
 BROKER = ("b", 50003)
 STRANGER, FROM_CLIENT, TO_CLIENT, FROM_PEER, IN_CONNECTION = WAYS = range(5)
@@ -354,6 +355,7 @@ def pcapng_seeds() -> Iterator[bytes]:
 TARGETS = {
     "datagrams": (datagrams, datagram_seeds),
     "nodes": (nodes, node_seeds),
+    "mqtt": (mqtt_connections, mqtt_seeds),
     "filters": (filters, filter_seeds),
     "pcap": (captures, pcap_seeds),
     "pcapng": (captures, pcapng_seeds),

@@ -50,6 +50,10 @@ class Backend(Protocol):
     def is_idle(self) -> bool:
         """Return whether closing now would lose nothing that the backend was given."""
 
+    @property
+    def has_failed(self) -> bool:
+        """Return whether the backend can do nothing more, such as when a ring has replaced its client."""
+
     def open(self, now: float) -> None:
         """Take the client's name, and fetch its session's record."""
 

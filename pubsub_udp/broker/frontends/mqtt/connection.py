@@ -83,7 +83,7 @@ class MqttConnection:
         self.max_packet: float = NEVER  # The client takes none that is larger.
         self.keep_alive = 0
         self.opened_at = self.last_heard = now
-        self._wants_reasons = True
+        self.asks_for_reasons: bool | None = None  # Most clients do not say.
         self._context = context
         self._on_connect = on_connect
         self._on_changed = on_changed
@@ -157,7 +157,7 @@ class MqttConnection:
         """Return the property that explains a refusal, or nothing if the client cannot take it."""
         encoded = encode_property(Property.REASON_STRING, text[:LONGEST_REASON])
         fits = len(encoded) + other_bytes + REASON_OVERHEAD <= self.max_packet
-        return encoded if text and fits and (is_final or self._wants_reasons) else b""
+        return encoded if text and fits and (is_final or self.asks_for_reasons is not False) else b""
 
     def log(self, reason: str, text: str) -> None:
         self._context.core.context.refusals.log_mqtt(self.address, self.client_id, reason, text)
@@ -270,7 +270,8 @@ class MqttConnection:
         connect = decode_connect(body)
         self.client_id, self.keep_alive = connect.client_id[:LONGEST_REASON] or None, connect.keep_alive
         self.max_packet = connect.properties.get(Property.MAXIMUM_PACKET_SIZE, NEVER)
-        self._wants_reasons = bool(connect.properties.get(Property.REQUEST_PROBLEM_INFORMATION, True))
+        if Property.REQUEST_PROBLEM_INFORMATION in connect.properties:
+            self.asks_for_reasons = bool(connect.properties[Property.REQUEST_PROBLEM_INFORMATION])
         self._on_connect(self, connect, now)
 
 

@@ -17,7 +17,7 @@ from pubsub_udp.broker.lazy_tables import LazyList
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.mqtt.connect import Connect
 from pubsub_udp.wire.mqtt.packets import V5
-from pubsub_udp.wire.mqtt.reasons import Reason
+from pubsub_udp.wire.mqtt.reasons import MqttError, Reason
 
 Row = dict[str, Any]
 
@@ -67,11 +67,15 @@ class MqttFrontEnd:
     def deadline(self) -> float:
         return self.context.scheduler.deadline
 
+    def publish_wills(self, now: float) -> None:
+        """Publish every will while the broker still takes messages."""
+        for session in self._sessions.values():
+            session.on_shutdown(now)
+
     def close_all(self, now: float) -> None:
+        self.publish_wills(now)
         for connection in list(self._connections):
             connection.close(*ending_for(Code.SHUTTING_DOWN), now)
-        for session in self._sessions.values():
-            session.hurry(now)
 
     def _on_changed(self, connection: MqttConnection) -> None:
         self._changed[connection] = None
@@ -82,6 +86,11 @@ class MqttFrontEnd:
         client = admit(self.context.core, connect, connection.version)
         connection.client_id = client.name
         session = MqttSession(self.context, connection, connect, client, self.new_backend, self._on_finished)
+        # Without a log, each session that is away stands for its durable subscriptions.
+        away, limits = self._offline.by_client, self.context.core.context.limits
+        is_new = session.expiry and session.identity not in away and session.identity not in self._sessions
+        if is_new and away and (refusal := limits.refusal("max_durable", len(away) + 1)):
+            raise MqttError(Reason.QUOTA_EXCEEDED, refusal[1])
         connection.handler = session
         if earlier := self._sessions.get(session.identity):
             earlier.hand_over(session, now)

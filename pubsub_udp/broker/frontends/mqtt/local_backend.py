@@ -25,6 +25,8 @@ Attempt = Callable[[float], bool]  # It returns False if it has to be made again
 
 
 class LocalBackend:
+    has_failed = False
+
     def __init__(
         self, context: MqttContext, offline: OfflineSessions, session: Session, client: Client
     ) -> None:

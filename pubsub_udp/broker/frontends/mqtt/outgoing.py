@@ -51,7 +51,8 @@ class Outgoing:
         """Send the batch once for all these subscriptions, with the highest QoS among them."""
         head, self.contents = batch.head, decode_batch(batch.body)[1]
         handling, self.first, self.overlaps = head.handling, head.first, len(subscriptions) > 1
-        self.stream = 0 if self.is_shared else -head.stream if handling.is_retained_copy else head.stream
+        stream = ~(head.stream >> 1) if handling.is_retained_copy else head.stream  # Both fit 64 bits.
+        self.stream = 0 if self.is_shared else stream
         self.retain = handling.is_retained_copy
         for each in subscriptions:
             self.qos = max(self.qos, min(handling.qos, each.options.qos))

@@ -284,4 +284,7 @@ class Publications:
             connection.log(reason.words, f"had a message refused: {text}")
         else:
             connection.close(reason, f"a message was refused: {text}", now)
-        return (reason, connection.reason_string(text)) if can_be_told else (0, b"")
+        if not can_be_told:
+            return 0, b""
+        # Some clients cannot parse a PUBACK that has properties, so only those that ask get the text.
+        return reason, connection.reason_string(text) if connection.asks_for_reasons else b""

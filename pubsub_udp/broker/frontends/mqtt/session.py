@@ -133,9 +133,10 @@ class MqttSession:
             self.connection.close(*ending_for(Code.REPLACED), now)
         self.wake()
 
-    def hurry(self, now: float) -> None:
-        """Drop a will that is still delayed, since the broker stops and so its client cannot return."""
-        self._will = None
+    def on_shutdown(self, now: float) -> None:
+        """Publish the will at once, even if it has a delay, since the broker is about to stop."""
+        if self._will and self.connection.is_accepted and self._ending != Reason.SUCCESS:
+            self._publish_will(now)
         self.wake()
 
     # The connection calls these.
@@ -190,7 +191,7 @@ class MqttSession:
             random = self._context.core.context.random
             record = SessionRecord(random.getrandbits(64), earlier.last_number if earlier else 0)
         self._has_record = bool(encoded)
-        self._build(record, self._expiry())
+        self._build(record, self.expiry)
         for subscription in earlier.filters.values() if earlier and not is_present else ():
             self._subscriptions.discard(subscription, True, now)
         accept = partial(self._accept, is_present)
@@ -204,8 +205,8 @@ class MqttSession:
         self.wake()
 
     def on_expelled(self, code: Code, now: float) -> None:
-        if code in (Code.WRONG_KEY, Code.DENIED) or (code == Code.REPLACED and self._will_at < NEVER):
-            self._will = None  # The second is a client that is back, at another member of a ring.
+        if code in (Code.WRONG_KEY, Code.DENIED):
+            self._will = None
         self.connection.close(*ending_for(code), now)
         self.wake()
 
@@ -241,7 +242,9 @@ class MqttSession:
         elif self._stage != _Stage.FINISHED:
             self._wind_up(now)
 
-    def _expiry(self) -> int:
+    @property
+    def expiry(self) -> int:
+        """Return the expiry that the CONNECT gives the session. The operator may shorten an endless one."""
         connect, settings = self._connect, self._context.settings
         asked = 0 if connect.clean_start else NEVER_EXPIRES
         if self.connection.version == V5:
@@ -326,6 +329,11 @@ class MqttSession:
         state, backend = self._state, self._backend
         if self._stage == _Stage.OPEN:
             self._leave(now)
+        # This drops the will of a client that is back at another member of a ring. It could arrive there
+        # after the client's new messages, and would then say the opposite of the truth.
+        if backend.has_failed:
+            self._finish(now)
+            return
         state.flush(now)
         if (
             self._will and self.successor
@@ -362,7 +370,7 @@ class MqttSession:
             if subscription.durable:
                 self._subscriptions.discard(subscription, False, now)
         self._backend.leave(_DEPARTURES.get(self._ending, "failed"), lifetime, now)
-        if not self.connection.is_accepted or self._ending in (Reason.SUCCESS, Reason.SERVER_SHUTTING_DOWN):
+        if not self.connection.is_accepted or self._ending == Reason.SUCCESS:
             self._will = None
         if self._will:
             self._will_at = now + min(self._will.properties.get(Property.WILL_DELAY, 0), lifetime)
