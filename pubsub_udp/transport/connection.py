@@ -13,6 +13,7 @@ from functools import partial
 from typing import Final
 
 from pubsub_udp.errors import MalformedPacket, ProtocolViolation
+from pubsub_udp.transport.coalescing import Coalescer
 from pubsub_udp.transport.compact_packer import CompactPacker
 from pubsub_udp.transport.confirmations import Confirmations
 from pubsub_udp.transport.delayed_acks import LONG_ROUND_TRIP, DelayedAckPolicy, ack_delay
@@ -33,7 +34,7 @@ from pubsub_udp.transport.repair_receiver import RepairReceiver
 from pubsub_udp.transport.rtt import RttEstimator
 from pubsub_udp.transport.scheduler import weight_of
 from pubsub_udp.transport.sealed_handshake import Ciphers
-from pubsub_udp.transport.send_channel import PERIODIC_NAMES, NamePolicy
+from pubsub_udp.transport.send_channel import PERIODIC_NAMES, NamePolicy, SendChannel
 from pubsub_udp.wire.ack import Ack, ack_in
 from pubsub_udp.wire.control import (
     CLOSE,
@@ -91,7 +92,7 @@ class Connection:
         self.path = path
         self.last_heard = now
         self.closed_by_peer: Close | None = None
-        self.rtt = RttEstimator(min(max(parameters.rtt, 1e-6), LONGEST_FIRST_RTT))
+        self.rtt = RttEstimator(min(max(parameters.rtt, 1e-6), LONGEST_FIRST_RTT), parameters.max_ack_delay)
         self.liveness = Liveness(parameters, self.rtt)
         self.idle_probe_after = NEVER  # the silence after which the peer wants to hear from us
         self.path_size = PathSize(
@@ -130,6 +131,9 @@ class Connection:
         self._opened_at = now
         self._queue_delay = QueueDelay(self.rtt, now)
         self._confirmations = Confirmations()
+        self._coalescer = (
+            Coalescer(self.outbound, self.path_size, self.rtt) if parameters.may_coalesce else None
+        )
         self._holds_ack = False  # for a confirmation
         self._ack_policy = DelayedAckPolicy(self.rtt)
         self._long_round_trip = 0.0 if repair == Repair.MAX else LONG_ROUND_TRIP
@@ -172,6 +176,14 @@ class Connection:
         self.outbound.wake(self.outbound.control)
         return record
 
+    def send_soon(self, channel: SendChannel, size: int) -> None:
+        """Wake a channel that has a new record of this size. It may wait for others."""
+        if self._coalescer and (self.parameters.is_metered or (self._repair and self._repair.is_costly)):
+            self._coalescer.add(channel, size)
+            self._on_work()
+        else:
+            self.outbound.wake(channel)
+
     def close(self, code: Code, now: float, text: str = "") -> None:
         if self.closing:
             return
@@ -185,7 +197,7 @@ class Connection:
         self.abandon()
 
     def abandon(self) -> None:
-        self._repair = None
+        self._repair = self._coalescer = None
         self._ack_policy.on_ack_asked()
         self.outbound.abandon()
         self.inbound.drop_held()
@@ -207,16 +219,16 @@ class Connection:
         else:
             self.outbound.notify(Kind.MESSAGE, channel, OUTCOME.encode(Outcome(index)))
 
+    @property
+    def saves_datagrams(self) -> bool:
+        """Return whether the path is long or metered, so that a datagram less is worth a short wait."""
+        return self._is_compact and (self.parameters.is_metered or self.rtt.minimum >= LONG_ROUND_TRIP)
+
     def hold_ack(self, now: float) -> None:
         """On a long or metered path, let the ACK wait for a confirmation, which saves two datagrams."""
-        if (
-            self._is_compact
-            and self.received.ack_due
-            and (self.parameters.is_metered or self.rtt.minimum >= LONG_ROUND_TRIP)
-        ):
-            self.received.hold_ack(
-                now + (METERED_ACK_DELAY if self.parameters.is_metered else self.rtt.minimum / 8)
-            )
+        if self.received.ack_due and self.saves_datagrams:
+            wait = METERED_ACK_DELAY if self.parameters.is_metered else self.rtt.minimum / 8
+            self.received.hold_ack(now + wait, despite_gap=self._coalescer is not None)
             self._holds_ack = True
 
     def ping(self) -> None:
@@ -304,6 +316,8 @@ class Connection:
             self._ack_policy.on_ack_asked()
             if not is_repair_due:
                 outbound.notify(Kind.HEARTBEAT, CONTROL_CHANNEL, b"")
+        if self._coalescer:
+            self._coalescer.release_due(now)
         has_work = outbound.has_work
         if not (has_work or received.ack_due or is_repair_due):
             return []
@@ -347,6 +361,7 @@ class Connection:
             self.received.ack_by,
             self._ack_policy.ack_wanted_at,
             self._repair.deadline if self._repair else NEVER,
+            self._coalescer.deadline if self._coalescer else NEVER,
         )
 
     def _new_packer(self, now: float) -> Packer:

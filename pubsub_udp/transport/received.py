@@ -55,9 +55,9 @@ class ReceivedDatagrams:
         """Send an ACK with the next datagram."""
         self._reported = self.received - self._unreported_limit
 
-    def hold_ack(self, until: float) -> None:
+    def hold_ack(self, until: float, despite_gap: bool = False) -> None:
         """Put off the ACK that is due, unless it has a fresh gap to report."""
-        if self.ack_due and not self._fresh_gap:
+        if self.ack_due and (despite_gap or not self._fresh_gap):
             self.ack_due, self.ack_by = False, min(self.ack_by, until)
 
     def add(self, number: int, count: int, wants_ack: bool, now: float) -> bool:

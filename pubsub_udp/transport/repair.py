@@ -20,6 +20,7 @@ from pubsub_udp.transport.parameters import TransportParameters
 from pubsub_udp.transport.records import Record
 from pubsub_udp.transport.rtt import RttEstimator
 from pubsub_udp.wire.handshake import Repair
+from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.repair import WINDOW
 
 LARGEST_COPIED: Final = 160  # bytes; a record up to this size is copied, and a larger datagram can be covered
@@ -37,6 +38,7 @@ COPY_RESIDUAL_LOSS: Final = 0.0005  # the share of records that may be left to a
 SYMBOL_RESIDUAL_LOSS: Final = 0.005
 MOST_COPIES: Final = 5
 MOST_TIMED: Final = 2  # of them, in datagrams of their own
+MOST_COALESCED_COPIES: Final = 2  # where records share datagrams to save bytes
 MOST_SYMBOLS: Final = 8
 BURST_REPAIRS: Final = 4  # datagrams of copies, sent when an ACK is overdue on a bursty link
 MAX_TRACKED_COPIES: Final = 64
@@ -76,6 +78,7 @@ class RepairSender:
         self._loss = self._loss_after_loss = 0.0
         self._is_guessing = False
         self._is_metered = parameters.is_metered
+        self._may_coalesce = parameters.may_coalesce
         self._budget = 0.0
         self._bulk_until = -NEVER
         self._copies: list[RedundantCopy] = []
@@ -112,13 +115,22 @@ class RepairSender:
             self._copies.append(RedundantCopy(record, number, 0, 0, now))
             return
         loss, again = min(self._loss, 0.9), min(self._loss_after_loss, 0.9)
-        copies = min(max(1, ceil(log(COPY_RESIDUAL_LOSS / loss) / log(again))), MOST_COPIES)
+        saves_bytes = self._may_coalesce and (self._is_metered or self.is_costly)
+        if saves_bytes and record.kind == Kind.RECEIPT:  # No message waits for it.
+            return
+        most = MOST_COALESCED_COPIES if saves_bytes else MOST_COPIES
+        copies = min(max(1, ceil(log(COPY_RESIDUAL_LOSS / loss) / log(again))), most)
         timed_left = 0 if self._is_piggyback_only else min(copies, MOST_TIMED)
         self._copies.append(
             RedundantCopy(
                 record, number, max(copies, timed_left + (self._mode == Repair.MAX)), timed_left, now
             )
         )
+
+    @property
+    def is_costly(self) -> bool:
+        """Return whether a very long path is known to need repair. A short wait matters little there."""
+        return self._is_lossy and not self._is_guessing and self._rtt.minimum >= VERY_LONG_ROUND_TRIP
 
     @property
     def sends_symbols(self) -> bool:

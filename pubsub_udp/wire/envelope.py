@@ -1,6 +1,9 @@
 """Encodes the envelope that brokers add to a batch or a gap on its way between them.
 
 It follows the body, and is read from the end. So the start of a PUBLICATION is the same on every link.
+
+With the capability LEAN_LINKS, a batch of one message may go without its envelope, if that is the same as the
+last one on its channel. The receiver can tell, because nothing then follows the batch's own fields.
 """
 
 from collections.abc import Sequence
@@ -9,6 +12,15 @@ from typing import Final, NamedTuple
 from construct import Int8sb, Int8ub, Int16ub, Int64ub, Struct
 
 from pubsub_udp.errors import MalformedPacket
+from pubsub_udp.wire.batch import (
+    BATCH_HEAD,
+    CELL,
+    DELIVERY_FLAGS,
+    HAS_ATTRIBUTES,
+    HAS_DELIVERY_FLAGS,
+    HAS_TTL,
+    TTL,
+)
 from pubsub_udp.wire.header import MAX_NICE, MIN_NICE
 from pubsub_udp.wire.layout import struct_of
 
@@ -32,6 +44,16 @@ _TAIL: Final = struct_of(ENVELOPE_TAIL)
 _COUNT: Final = struct_of(Struct("count" / Int16ub))
 _LATENESS: Final = struct_of(Struct("lateness_us" / Int64ub))
 _BROKER: Final = struct_of(Struct("broker" / Int64ub))
+_BATCH_HEAD: Final = struct_of(BATCH_HEAD)
+_CELL: Final = struct_of(Struct("cell" / CELL))
+# These are the options that a bare batch may have, and the size of what follows its payload with each set of
+# them. Both ends of a link must agree on this table, so a further option needs a capability of its own.
+_TRAILER_SIZES: Final[dict[int, int]] = {
+    attributes | ttl | flags: bool(ttl) * TTL.sizeof() + bool(flags) * DELIVERY_FLAGS.sizeof()
+    for attributes in (0, HAS_ATTRIBUTES)
+    for ttl in (0, HAS_TTL)
+    for flags in (0, HAS_DELIVERY_FLAGS)
+}
 
 
 class Envelope(NamedTuple):
@@ -62,6 +84,19 @@ def unwrap(record: bytes) -> tuple[bytes, Envelope]:
                 stage, marks = stage & ~LATE, marks[: -_LATENESS.size]
             return record[:body_end], Envelope(epoch, origin, stage, nice, marks, lateness_us)
     raise MalformedPacket("a record from a broker has no valid envelope")
+
+
+def is_bare_batch(record: bytes) -> bool:
+    """Return whether the record is a batch of one message and nothing more, so that it has no envelope."""
+    if len(record) < _BATCH_HEAD.size:
+        return False
+    _, _, count, _, options, name_length = _BATCH_HEAD.unpack_from(record)
+    cells_start = _BATCH_HEAD.size + name_length
+    contents_start = cells_start + (2 if options & HAS_ATTRIBUTES else 1) * _CELL.size
+    if count != 1 or options not in _TRAILER_SIZES or contents_start > len(record):
+        return False
+    contents_size: int = sum(size for (size,) in _CELL.iter_unpack(record[cells_start:contents_start]))
+    return bool(contents_start + contents_size + _TRAILER_SIZES[options] == len(record))
 
 
 def mark_brokers(brokers: Sequence[int]) -> bytes:

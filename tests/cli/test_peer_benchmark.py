@@ -9,6 +9,8 @@ from pubsub_udp import blocking
 from tools.bench.__main__ import report
 from tools.bench.delay_line import Direction
 from tools.bench.job import Job, Link
+from tools.bench.mqtt_rows import MQTT_ROWS
+from tools.bench.outage import METERED_KILLED, OURS_KILLED
 from tools.bench.processes import Host
 from tools.bench.reading_rows import READING_ROWS
 from tools.bench.readings import FEWEST_READINGS, SECONDS, Outcome, outcome
@@ -53,6 +55,12 @@ def test_a_target_is_judged_by_the_medians(ours, is_met):
     assert report(ROWS["flood-1k"], {OURS: ours, ZEROMQ: [10, 10, 10], "NATS": [5, 5, 5]}) == is_met
 
 
+def test_one_run_that_loses_a_reading_in_an_outage_misses_the_target():
+    results = {f"{OURS_KILLED} lost": [0, 0, 0], f"{METERED_KILLED} lost": [0, 0, 0]}
+    assert report(MQTT_ROWS["bridge-outage"], results)
+    assert not report(MQTT_ROWS["bridge-outage"], results | {f"{OURS_KILLED} lost": [0, 1, 0]})
+
+
 def lost_packets(seed, is_losing=True):
     direction = Direction(Link(0.1, loss=0.2, burst=3), seed)
     direction.is_losing = is_losing
@@ -65,6 +73,13 @@ def lost_packets(seed, is_losing=True):
 def test_the_delay_line_counts_lost_packets_and_loses_by_its_seed():
     assert lost_packets("1") == lost_packets("1") != lost_packets("2")
     assert not lost_packets("1", is_losing=False)
+
+
+def test_a_cut_delay_line_passes_nothing():
+    direction = Direction(Link(0.1), "1")
+    direction.is_cut = True
+    direction.enter(b"\x45" + bytes(59), now=0)
+    assert direction.entered and not direction.under_way
 
 
 def test_the_delay_line_ignores_ipv6():

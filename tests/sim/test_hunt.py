@@ -4,6 +4,9 @@ import pytest
 
 from pubsub_udp.broker.cluster import PresenceEvent
 from pubsub_udp.broker.delivery_queue import DeliveryQueue
+from pubsub_udp.broker.frontends.mqtt.commits import Commits
+from pubsub_udp.broker.frontends.mqtt.outgoing import Outgoing
+from pubsub_udp.broker.frontends.mqtt.publications import Publications
 from pubsub_udp.broker.groups.dispatcher import Dispatcher
 from pubsub_udp.broker.log.commits import CommitTracker
 from pubsub_udp.broker.log.message_log import MessageLog
@@ -223,6 +226,18 @@ def misdate_earlier_boots(patch):
     )
 
 
+def forget_unreleased_messages(patch):
+    patch.setattr(Publications, "_stream_of_repeat", lambda self, topic, packet_id: self._stream_for(topic))
+
+
+def acknowledge_what_is_only_sent(patch):
+    patch.setattr(Outgoing, "is_done", property(lambda self: self.position >= len(self.contents.payloads)))
+    advance = Commits.advance
+    patch.setattr(
+        Commits, "advance", lambda self, queue, now: queue in self._taken and advance(self, queue, now)
+    )
+
+
 def is_alone_without_keys_or_a_store(plan):
     return plan.shape == "alone" and not (plan.is_sealed or plan.has_stores)
 
@@ -260,6 +275,8 @@ PLANTED = [
     (drop_from_a_spool_in_silence, "^spooled: ", is_alone_without_keys_or_a_store),
     (resend_a_spool_as_another_stream, "^spooled: ", is_alone_without_keys_or_a_store),
     (misdate_earlier_boots, "^spooled: ", is_alone_without_keys_or_a_store),
+    (forget_unreleased_messages, "^MQTT's", is_alone_without_keys_or_a_store),
+    (acknowledge_what_is_only_sent, "^MQTT's", is_alone_without_keys_or_a_store),
     (queue_without_reserving, "assertion in take_job", lambda plan: plan.has_stores),
 ]
 
@@ -287,7 +304,6 @@ def test_a_planted_bug_is_caught_by_its_checker(plant, promise, suits, monkeypat
     with pytest.raises(BrokenPromise, match=promise):
         first = FIRST_SEEDS.get(plant, 0)
         for trial in map(Trial, [*range(first, 2000), *range(first)]):
-            if promise == "^spooled: ":
-                trial.features = ["spool"]
+            trial.features = {"^spooled: ": ["spool"], "^MQTT's": ["mqtt"]}.get(promise, trial.features)
             if suits(trial.plan) and NEEDED_SCENARIOS.get(plant, set()) <= set(trial.scenarios):
                 trial.run()

@@ -13,6 +13,7 @@ from statistics import median
 
 import click
 
+from tools.bench.mqtt_rows import MQTT_ROWS
 from tools.bench.processes import ROOT
 from tools.bench.reading_rows import READING_ROWS, ReadingRow
 from tools.bench.readings import FEWEST_READINGS, SECONDS, run_together
@@ -20,7 +21,7 @@ from tools.bench.rows import PLOTTED_LOSSES, ROWS, Row
 from tools.bench.targets import Figures
 from tools.broker_processes import clean_up_on_signals
 
-ALL_ROWS = READING_ROWS | ROWS
+ALL_ROWS = READING_ROWS | ROWS | MQTT_ROWS
 
 
 def number(value: float) -> str:
@@ -67,7 +68,7 @@ def report(row: Row | ReadingRow, results: dict[str, list[float]]) -> bool:
     for name, runs in results.items():
         click.echo(f"  {name:<27}{number(medians[name]):>15}   ({spread(runs)})")
     for target in row.targets:
-        figure = target.figure(medians)
+        figure = target.figure({name: target.summary(runs) for name, runs in results.items()})
         are_met.append(target.least <= figure <= target.most)
         bound = f"at least {number(target.least)}" if target.least else f"at most {number(target.most)}"
         shown = number(figure) if math.isfinite(figure) else "unknown"

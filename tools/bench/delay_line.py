@@ -1,6 +1,7 @@
 """Join the TUN devices `near` and `far`, since not every kernel has netem: `delay_line LINK SEED`.
 
 It loses nothing at random until its cue. SIGUSR1 asks for the time and size of every packet that has entered.
+SIGUSR2 cuts the link, or repairs it.
 """
 
 import fcntl
@@ -32,7 +33,7 @@ class Direction:
     """Packets are lost after the bottleneck, so they use it up."""
 
     def __init__(self, link: Link, seed: str) -> None:
-        self.is_losing = False
+        self.is_losing = self.is_cut = False
         self.entered: list[tuple[float, int]] = []
         self.under_way: deque[tuple[float, bytes]] = deque()
         bottleneck = Faults(bandwidth=link.bandwidth, delay=link.round_trip / 2, queue_time=link.queue)
@@ -45,14 +46,18 @@ class Direction:
         self.entered.append((now, len(packet)))
         size = len(packet) - UDP_AND_IP_HEADERS
         for arrival in self._bottleneck.arrivals(size, now):
-            if not self.is_losing or self._losses.arrivals(size, now):
+            if not self.is_cut and (not self.is_losing or self._losses.arrivals(size, now)):
                 self.under_way.append((arrival, packet))
 
 
 def main(link: Link, seed: str) -> None:
+    def cut_or_repair(*_: object) -> None:
+        there.is_cut = back.is_cut = not there.is_cut
+
     near, far = open_tun("near"), open_tun("far")
     there, back = Direction(link, f"{seed} there"), Direction(link, f"{seed} back")
     signal.signal(signal.SIGUSR1, lambda *_: say("progress", entered=there.entered + back.entered))
+    signal.signal(signal.SIGUSR2, cut_or_repair)
     with suppress(PermissionError):  # Otherwise a wait for a core would add to the link's delay.
         os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
     say("ready")

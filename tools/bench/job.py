@@ -50,6 +50,7 @@ class Tally:
 
     def __init__(self) -> None:
         self.times: list[float] = []  # of each departure or arrival, in a paced job
+        self.numbers: list[int] = []  # of the messages that have come, where some may be lost or repeated
         self._lists: list[tuple[int, Iterator[Any]]] = []
 
     def expect(self, items: list[Any]) -> Iterator[Any]:
@@ -59,7 +60,7 @@ class Tally:
 
     def report(self, event: str) -> None:
         taken = sum(count - length_hint(rest) for count, rest in self._lists)
-        say(event, taken=taken, times=self.times)
+        say(event, taken=taken, times=self.times, numbers=self.numbers)
 
 
 def say(event: str, **figures: object) -> None:

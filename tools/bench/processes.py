@@ -74,6 +74,14 @@ class Child:
     def kill(self) -> None:
         self._process.kill()
 
+    def send_signal(self, number: int) -> None:
+        self._process.send_signal(number)
+
+    def stop(self, by: int) -> None:
+        """Send the signal, and wait until the process has ended."""
+        self.send_signal(by)
+        self._process.wait(PATIENCE)
+
     def cue(self, start: float) -> None:
         with suppress(BrokenPipeError):  # The wait for its next report tells why it has ended.
             os.write(self._process.stdin.fileno(), f"{start}\n".encode())
@@ -97,7 +105,7 @@ class Child:
         return json.loads(self.await_line('{"event"', within))
 
     def progress(self) -> dict[str, Any]:
-        self._process.send_signal(signal.SIGUSR1)
+        self.send_signal(signal.SIGUSR1)
         return self.next_report()
 
     def last_report(self, within: float) -> dict[str, Any]:

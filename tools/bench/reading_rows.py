@@ -2,6 +2,7 @@
 
 from typing import Final, NamedTuple
 
+from tools.bench.bridges import BRIDGES, METERED_BRIDGE, MOSQUITTO_BRIDGE, OUR_BRIDGE
 from tools.bench.job import Link
 from tools.bench.readings import READING_SIZE, Outcome, Trial
 from tools.bench.runs import (
@@ -81,6 +82,17 @@ READING_ROWS: Final = {
             plain(f"{METERED} bytes", most=135),
             plain(f"{METERED_SEALED} bytes", most=170),
             plain(f"{METERED_SEALED} to connect", most=2500),
+        ],
+    ),
+    "bridge": ReadingRow(
+        f"{READING_SIZE} B at 10 a second from paho to paho at QoS 1, between an edge and a hub with stores:"
+        " 600 ms round trip, 10% loss each way, TCP with BBR; ms, and IP bytes a reading",
+        [Trial(system, SATELLITE, 10) for system in BRIDGES],
+        DELAY_AND_BYTES,
+        [
+            ratio(f"{OUR_BRIDGE} p99", f"{MOSQUITTO_BRIDGE} p99", most=0.5),
+            ratio(f"{OUR_BRIDGE} bytes", f"{MOSQUITTO_BRIDGE} bytes", most=1),
+            ratio(f"{METERED_BRIDGE} bytes", f"{MOSQUITTO_BRIDGE} bytes", most=1),
         ],
     ),
 }

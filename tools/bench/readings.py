@@ -1,5 +1,7 @@
 """A publisher sends small readings across a long link, with the broker and the subscriber on the other side.
 
+In a bridge, the publisher has a broker of its own beside it, and the link lies between the two brokers.
+
 Such runs leave the cores nearly idle, so all go at once, each in a pair of namespaces of its own. They
 connect without loss and wait for each other. Then the loss begins, from the same seed for all, and each
 publishes without a break through a warm-up, the measured readings and a cool-down.
@@ -13,10 +15,11 @@ from typing import Any, Final, NamedTuple
 
 import click
 
+from tools.bench.bridges import BRIDGES, LINKING, bridged
 from tools.bench.job import Job, Link
 from tools.bench.links import bottleneck
-from tools.bench.processes import Child, all_at_once
-from tools.bench.runs import percentile, serving
+from tools.bench.processes import Child, Host, all_at_once
+from tools.bench.runs import Service, percentile, serving
 
 READING_SIZE: Final = 20
 FEWEST_READINGS: Final = 1200  # for a p99 that means something
@@ -81,13 +84,25 @@ def connected(trial: Trial, seed: int, seconds: float) -> Iterator[Processes]:
     job = trial.job(seconds)
     with (
         bottleneck(trial.link, "bbr", seed) as (near, far, line),
-        serving(trial.system, far) as service,
-        service.worker("subscribe", job) as subscriber,
+        brokers(trial.system, near, far) as (publishers_broker, subscribers_broker),
+        subscribers_broker.worker("subscribe", job) as subscriber,
     ):
         subscriber.next_report()
-        with service.worker("publish", job, near) as publisher:
+        with publishers_broker.worker("publish", job, near) as publisher:
             publisher.next_report()
             yield Processes(line, publisher, subscriber)
+
+
+@contextmanager
+def brokers(system: str, near: Host, far: Host) -> Iterator[tuple[Service, Service]]:
+    """Yield the publisher's broker and the subscriber's, which differ only in a bridge."""
+    if system in BRIDGES:
+        with bridged(system, near, far) as (edge, hub):
+            time.sleep(LINKING)
+            yield edge.service, hub.service
+    else:
+        with serving(system, far) as service:
+            yield service, service
 
 
 def collect(trial: Trial, processes: Processes, seconds: float, deadline: float) -> Outcome:

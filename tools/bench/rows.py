@@ -5,8 +5,8 @@ import random
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -24,6 +24,7 @@ from tools.bench.runs import (
     OURS,
     SEALED,
     ZEROMQ,
+    Service,
     flood_rate,
     flowing,
     latencies,
@@ -117,20 +118,25 @@ def cpu_seconds(broker: Child) -> float:
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
 
+@contextmanager
+def idle_crowd(service: Service) -> Iterator[Figures]:
+    """Connect the idle clients over one keep-alive, and yield what they cost the broker."""
+    memory = resident_kib(service.broker)
+    with service.worker("idle", Job(IDLE_CLIENTS, rate=IDLE_CLIENTS / 15)) as crowd:
+        crowd.next_report()
+        used = cpu_seconds(service.broker)
+        time.sleep(30)
+        crowd.check()
+        yield {
+            "KiB each": (resident_kib(service.broker) - memory) / IDLE_CLIENTS,
+            "% of a core": 100 * (cpu_seconds(service.broker) - used) / 30,
+        }
+
+
 def idle_clients() -> Figures:
-    """They arrive over one keep-alive. The active client takes turns at their broker and at an empty one."""
-    with serving(OURS, Host()) as crowded, serving(OURS, Host()) as empty:
-        memory = resident_kib(crowded.broker)
-        with crowded.worker("idle", Job(IDLE_CLIENTS, rate=IDLE_CLIENTS / 15)) as crowd:
-            crowd.next_report()
-            used = cpu_seconds(crowded.broker)
-            time.sleep(30)
-            crowd.check()
-            figures = {
-                "KiB each": (resident_kib(crowded.broker) - memory) / IDLE_CLIENTS,
-                "% of a core": 100 * (cpu_seconds(crowded.broker) - used) / 30,
-            }
-            rates = [[flood_rate(each, SMALL_FLOOD) for each in (crowded, empty)] for _ in range(5)]
+    """The active client takes turns at the idle clients' broker and at an empty one."""
+    with serving(OURS, Host()) as crowded, serving(OURS, Host()) as empty, idle_crowd(crowded) as figures:
+        rates = [[flood_rate(each, SMALL_FLOOD) for each in (crowded, empty)] for _ in range(5)]
     return figures | dict(
         zip(("msg/s beside them", "msg/s alone"), map(median, zip(*rates, strict=True)), strict=True)
     )

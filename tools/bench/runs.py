@@ -29,6 +29,7 @@ OURS, SEALED, NATS, ZEROMQ, MOSQUITTO = "pubsub-udp", "sealed", "NATS", "ZeroMQ"
 REPAIR_MAX, METERED, METERED_SEALED = "repair max", "metered", "metered, sealed"
 MOSQUITTO_TLS, ZENOH_QUIC, ZENOH_TCP = "Mosquitto TLS", "Zenoh QUIC", "Zenoh TCP"
 ON_ASYNCIO = "on asyncio"
+OUR_MQTT, LISTENER_ON = "our MQTT", "listener on"
 CUBIC, BBR = "TCP CUBIC", "TCP BBR"
 SYSTEMS: Final = {
     OURS: System("ours"),
@@ -37,6 +38,8 @@ SYSTEMS: Final = {
     REPAIR_MAX: System("ours", {"BENCH_REPAIR": "max"}),
     METERED: System("ours", {"BENCH_LINK": "metered"}),
     METERED_SEALED: System("ours", {"BENCH_LINK": "metered"}, make_key_file),
+    LISTENER_ON: System("ours", {"BENCH_MQTT": "on"}),
+    OUR_MQTT: System("ours_mqtt"),
     NATS: System("nats"),
     ZEROMQ: System("zeromq"),
     MOSQUITTO: System("mosquitto"),

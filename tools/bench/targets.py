@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from math import inf, nan
+from statistics import median
 from typing import NamedTuple
 
 Figures = dict[str, float]
@@ -9,9 +10,10 @@ Figures = dict[str, float]
 
 class Target(NamedTuple):
     title: str
-    figure: Callable[[Figures], float]  # of the medians
+    figure: Callable[[Figures], float]  # of the runs' summaries
     least: float = 0
     most: float = inf
+    summary: Callable[[list[float]], float] = median  # With `max`, every run has to meet the target.
 
 
 def ratio(one: str, other: str, least: float = 0, most: float = inf) -> Target:

@@ -14,7 +14,7 @@ from tools.bench.job import Job, Tally
 
 def main(system: str, role: str, host: str, port: str, *job: str) -> None:
     arguments: list[object] = [host, int(port), *(Job(**json.loads(each)) for each in job)]
-    if role in ("publish", "subscribe"):
+    if role in ("publish", "subscribe", "collect"):
         tally = Tally()
         signal.signal(signal.SIGUSR1, lambda *_: tally.report("progress"))
         arguments.append(tally)

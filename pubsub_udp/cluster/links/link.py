@@ -1,5 +1,6 @@
 """A link is one connection to another broker, whichever side called. The table holds those that are up."""
 
+from collections.abc import Callable
 from random import Random
 from typing import Final, Protocol
 
@@ -10,8 +11,9 @@ from pubsub_udp.transport.liveness import KEEPALIVES_OF_SILENCE
 from pubsub_udp.transport.node import Address, Logger, format_address
 from pubsub_udp.transport.records import Incoming
 from pubsub_udp.transport.send_errors import SendErrors
-from pubsub_udp.wire.control import Close, Code
+from pubsub_udp.wire.control import OUTCOME, Close, Code
 from pubsub_udp.wire.handshake import Rts
+from pubsub_udp.wire.header import Kind
 from pubsub_udp.wire.reasons import refusal_text, routing_name
 
 REMEMBERED_REFUSALS: Final = 1000
@@ -27,6 +29,8 @@ class Link:
         self.connection = connection
         self.broker = broker
         self.name = name
+        # This is called with a channel, the number of its records that the peer confirms, and the time.
+        self.on_confirmation: Callable[[int, int, float], None] | None = None
         self._table = table
 
     def has_died(self, now: float) -> bool:
@@ -47,6 +51,8 @@ class Link:
         try:
             if incoming.sequenced:
                 self._table.owner.on_record(self, incoming, now)
+            elif incoming.kind == Kind.MESSAGE and self.on_confirmation:
+                self.on_confirmation(incoming.channel, OUTCOME.decode(incoming.body).request, now)
         except MalformedPacket as error:
             # Records are answered by count, so none may be skipped. A new link starts from a known state.
             reason = str(error).encode()[:MAX_REASON].decode(errors="ignore")

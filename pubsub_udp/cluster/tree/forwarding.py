@@ -33,8 +33,6 @@ from pubsub_udp.wire.envelope import (
     leaving_out,
     marked_brokers,
     split_left_out,
-    unwrap,
-    wrap,
 )
 from pubsub_udp.wire.header import MAX_NICE, Kind
 
@@ -62,7 +60,7 @@ class Forwarding:
     )  # by epoch, link and channel
 
     def receive(self, neighbour: Neighbour, incoming: Incoming, now: float) -> None:
-        body, envelope = unwrap(incoming.body)
+        body, envelope = neighbour.unwrap(incoming)
         left_out: Sequence[int] = ()
         if envelope.stage & LEAVES_OUT:
             envelope, left_out = split_left_out(envelope)
@@ -83,6 +81,7 @@ class Forwarding:
             self.core.log.space_waiters[self._release_held] = None
         else:
             self._pass_on(arrival, now)
+            neighbour.await_receipt(arrival.receipt, now)
 
     def _lacks_room(self, arrival: _Arrival) -> bool:
         """Return whether the batch has to be stored here, and does not fit at present."""
@@ -190,8 +189,8 @@ class Forwarding:
         else:
             hops = [router.model.upstream]
         for hop in hops:
-            record = Record(Kind.GAP, wrap(GAP.encode(gap), envelope), born)
-            self.neighbours.at(hop).forward(topic, envelope.nice, record, receipt)
+            record = Record(Kind.GAP, GAP.encode(gap), born)
+            self.neighbours.at(hop).forward(topic, envelope.nice, record, envelope, receipt)
 
     def _deliver_gap(self, topic: str, gap: GapNotice, born: float, envelope: Envelope, now: float) -> None:
         if envelope.stage & UNNOTICED:
@@ -268,7 +267,6 @@ class Forwarding:
                 return
             envelope = leaving_out(envelope, left_out)
         neighbour.sent["publications"] += batch.head.messages
-        neighbour.forward(
-            topic, batch.nice, Record(Kind.PUBLICATION, wrap(batch.body, envelope), batch.born), receipt
-        )
+        record = Record(Kind.PUBLICATION, batch.body, batch.born)
+        neighbour.forward(topic, batch.nice, record, envelope, receipt)
         self.router.model.trace.note_batch("forwarded", topic, batch, to=hop.name)

@@ -2,9 +2,13 @@
 
 import os
 import queue
+import selectors
 import socket
+import sys
 import threading
 import time
+from collections.abc import Callable
+from itertools import count
 from pathlib import Path
 
 from paho.mqtt.client import CallbackAPIVersion, Client, MQTTMessage
@@ -14,6 +18,7 @@ from tools.bench.processes import find_program
 
 READY = " running"
 WINDOW = 1000  # unacknowledged messages; paho's default is 20
+IDLE_TURNS = 100  # a second, so that the idle clients' pings come evenly
 CONFIG = """allow_anonymous true
 set_tcp_nodelay true
 max_inflight_messages 1000
@@ -32,7 +37,10 @@ def broker_command(host: str, port: int, folder: Path, environment: dict[str, st
 
 
 def connect(host: str, port: int) -> Client:
-    client, is_connected = Client(CallbackAPIVersion.VERSION2), threading.Event()
+    name = f"bench-{os.getpid()}" if os.environ.get("BENCH_SESSIONS") == "persistent" else ""
+    client = Client(CallbackAPIVersion.VERSION2, name, clean_session=not name)
+    is_connected = threading.Event()
+    client.reconnect_delay_set(1, 1)
     client.max_inflight_messages_set(WINDOW)
     client.connect_timeout = PATIENCE
     client.on_connect = lambda *_: is_connected.set()
@@ -64,6 +72,13 @@ def publish(host: str, port: int, job: Job, tally: Tally) -> None:
     tally.report("done")
 
 
+def listen(host: str, port: int, on_message: Callable[[Client, object, MQTTMessage], None]) -> None:
+    client, is_subscribed = connect(host, port), threading.Event()
+    client.on_message, client.on_subscribe = on_message, lambda *_: is_subscribed.set()
+    client.subscribe("bench/+", qos=1)
+    is_subscribed.wait()
+
+
 def subscribe(host: str, port: int, job: Job, tally: Tally) -> None:
     def start() -> None:
         expected, last, times = tally.expect(payloads), payloads[-1], tally.times if job.rate else None
@@ -76,10 +91,7 @@ def subscribe(host: str, port: int, job: Job, tally: Tally) -> None:
             elif payload is last:
                 ends.put(None)
 
-        client, is_subscribed = connect(host, port), threading.Event()
-        client.on_message, client.on_subscribe = on_message, lambda *_: is_subscribed.set()
-        client.subscribe("bench/+", qos=1)
-        is_subscribed.wait()
+        listen(host, port, on_message)
 
     payloads = [payload for _, payload in job.messages()]
     ends: queue.Queue[Exception | None] = queue.Queue()
@@ -90,3 +102,43 @@ def subscribe(host: str, port: int, job: Job, tally: Tally) -> None:
         if failure := ends.get():
             raise failure
     tally.report("done")
+
+
+def collect(host: str, port: int, job: Job, tally: Tally) -> None:
+    """Note the number of each message that comes, in whatever order, until the process is ended."""
+    listen(host, port, lambda _, __, message: tally.numbers.append(int.from_bytes(message.payload[:8])))
+    say("ready")
+
+
+def idle(host: str, port: int, job: Job) -> None:
+    """Keep `job.count` clients connected, each with a subscription of its own, and fail if one loses that.
+
+    One loop serves them all, because paho's own would take a thread and three descriptors for each.
+    """
+
+    def add_client() -> None:
+        client, topic = Client(CallbackAPIVersion.VERSION2), f"idle/{len(clients)}"
+        client.on_connect = lambda *_: client.subscribe(topic, qos=1)
+        client.on_subscribe = lambda _, __, ___, codes, ____: on_subscribed(codes[0].is_failure)
+        client.on_disconnect = lambda *_: sys.exit("the broker has closed a connection")
+        client.connect(host, port, keepalive=15)
+        selector.register(client.socket(), selectors.EVENT_READ, client)
+        clients.append(client)
+
+    def on_subscribed(is_refused: bool) -> None:
+        if is_refused:
+            sys.exit("the broker has refused a subscription")
+        if next(subscribed) == job.count:
+            say("ready")
+
+    clients: list[Client] = []
+    selector, subscribed, start = selectors.DefaultSelector(), count(1), time.monotonic()
+    for turn in count():
+        while len(clients) < min(job.count, job.rate * (time.monotonic() - start)):
+            add_client()
+        for client in clients[turn % IDLE_TURNS :: IDLE_TURNS]:
+            client.loop_misc()  # This sends a PINGREQ if one is due.
+        time.sleep(1 / IDLE_TURNS)
+        for key, _ in selector.select(0):
+            key.data.loop_read()
+            key.data.loop_write()

@@ -1,4 +1,7 @@
-"""This runs pubsub-udp with default settings. Variants add a key, or the publisher's `repair` or `link`."""
+"""This runs pubsub-udp with default settings.
+
+Variants add a key, the broker's MQTT listener, or the publisher's `repair` or `link`.
+"""
 
 import os
 import sys
@@ -18,7 +21,8 @@ LINK_OPTIONS = {"repair": os.environ.get("BENCH_REPAIR"), "link": os.environ.get
 
 def broker_command(host: str, port: int, folder: Path, environment: dict[str, str]) -> list[str]:
     keys = [f"--key-file={environment['BENCH_KEY_FILE']}"] if "BENCH_KEY_FILE" in environment else []
-    return [sys.executable, "-m", "pubsub_udp", "broker", f"--listen={host}:{port}", "--open", *keys]
+    mqtt = [f"--mqtt={host}:{port}"] if "BENCH_MQTT" in environment else []
+    return [sys.executable, "-m", "pubsub_udp", "broker", f"--listen={host}:{port}", "--open", *keys, *mqtt]
 
 
 def publish(host: str, port: int, job: Job, tally: Tally) -> None:
