@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -80,7 +81,11 @@ def test_a_shell_example_runs(script, tmp_path, cli, monkeypatch):
     default = cli.environment["PUBSUB_UDP_BROKER"] = addresses["50003"]
     if "pubsub-udp broker" not in script:
         cli.broker(listen=default)
-    script = re.sub(r"[\d.]+:(500\d\d)", lambda found: addresses[found[1]], script).replace("tail -f", "cat")
+    if "mosquitto_" in script and not shutil.which("mosquitto_pub"):
+        pytest.skip("needs mosquitto-clients")
+    script = re.sub(r"[\d.]+:(500\d\d|188\d|8083)", lambda found: addresses[found[1]], script).replace(
+        "tail -f", "cat"
+    )
     terminals = []
     for line in (line for line in script.splitlines() if not NOT_PLAYED.search(line)):
         verb, *words = calls(line)[0] if line.startswith("pubsub-udp ") else [None]
@@ -94,7 +99,7 @@ def test_a_shell_example_runs(script, tmp_path, cli, monkeypatch):
         )
         assert result.returncode == 0, (line, result.stderr)
     for verb, running in reversed(terminals):
-        if verb == "sub" and "pubsub-udp pub " in script:
+        if verb == "sub" and re.search("pubsub-udp pub |mosquitto_pub ", script):
             wait_for(lambda running=running: running.output, "the published message")
         if verb == "sub" and "-C" in running.process.args and running.output:
             assert running.wait() == 0
