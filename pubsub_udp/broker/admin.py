@@ -11,8 +11,8 @@ from pubsub_udp.broker.lazy_tables import LazyList, in_order, json_pieces
 from pubsub_udp.broker.log.offsets import NO_STORE
 from pubsub_udp.broker.receipt import DONE, Answer
 from pubsub_udp.broker.session import Session
-from pubsub_udp.broker.session_topics import SESSION_PREFIX
 from pubsub_udp.broker.status import shortened, status
+from pubsub_udp.matching.names import SESSION_PREFIX
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Code, Command, Outcome
 from pubsub_udp.wire.header import MAX_MESSAGE

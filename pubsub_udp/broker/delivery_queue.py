@@ -137,6 +137,16 @@ class DeliveryQueue:
         self._unacked.append(item)
         return item
 
+    def take_same(self, batch: Batch) -> Batch | None:
+        """Take the next item only if it has the same messages as this batch of another queue."""
+        source = self._to_resend or (None if self._gaps else self.waiting)
+        if not source or not isinstance(item := source[0], Batch) or item.head != batch.head:
+            return None
+        source.popleft()
+        if source is self.waiting:
+            self._unacked.append(item)
+        return item
+
     def acknowledge(self, now: float) -> None:
         """Note that the client has the oldest item that was taken."""
         if isinstance(item := self._unacked.popleft(), Batch):

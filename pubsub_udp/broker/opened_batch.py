@@ -54,6 +54,11 @@ class OpenedBatch:
             return range(self._batch.head.messages)
         return [position for position, attributes in enumerate(self.attributes) if where.matches(attributes)]
 
+    @property
+    def is_tombstone(self) -> bool:
+        """Return whether a retained copy stands for a message that was cleared."""
+        return not self.last_message[0]
+
     def parts(self, positions: Collection[int], filtered: bool) -> list[Batch]:
         """Return a batch for each stretch of consecutive positions."""
         if not filtered and len(positions) == self._batch.head.messages:

@@ -7,7 +7,8 @@ from pubsub_udp.broker.keys import Key
 from pubsub_udp.broker.log.message_log import MessageLog
 from pubsub_udp.broker.receipt import Answer
 from pubsub_udp.broker.session import Session
-from pubsub_udp.broker.session_topics import SESSION_PREFIX, session_topic
+from pubsub_udp.broker.session_topics import session_topic
+from pubsub_udp.matching.names import SESSION_PREFIX
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Code, Command, Request
 

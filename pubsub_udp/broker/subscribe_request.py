@@ -1,6 +1,5 @@
 """Carries out a request to subscribe, which may also resume a subscription after a reconnection."""
 
-from collections.abc import Iterable
 from functools import partial
 
 from pubsub_udp.broker.availability import owned_topics
@@ -47,6 +46,7 @@ def subscribe(
                 return answer
     if existing:
         existing.attach()
+        existing.overflow = request.overflow
         core.log.offsets.ensure_offsets(existing, is_resuming)
         core.log.offsets.set_expiry(existing, request.expiry_s)
         # If the ring changes while a durable subscription is being made, its client asks again for the same
@@ -121,14 +121,15 @@ def _begin_in_the_past(core: BrokerCore, subscription: Subscription, request: Su
 
 def _send_retained(core: BrokerCore, subscription: Subscription, request: Subscribe, now: float) -> None:
     """Give the subscription its topics' retained messages, once any earlier search for it has ended."""
-
-    def owned(topics: Iterable[str]) -> list[str]:
-        return list(filter(core.context.placement.owns, subscription.selector.among(topics)))
-
     if subscription.awaits_history:
         subscription.when_live(partial(_send_retained, core, subscription, request), now)
     elif not core.context.forwarder.fetch_past(subscription, request, now):
-        core.subscriptions.send_retained(subscription, core.log.retained.search(owned, now, for_peer=False))
+        search, owns = (
+            core.log.retained.search(subscription.selector, now, for_peer=False),
+            core.context.placement.owns,
+        )
+        owned = ((work, found if found and owns(found[0]) else None) for work, found in search)
+        core.subscriptions.send_retained(subscription, owned)
 
 
 def over_a_limit(core: BrokerCore, session: Session, request: Subscribe) -> Answer | None:

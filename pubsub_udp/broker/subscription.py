@@ -76,7 +76,7 @@ class Subscription:
         self.missed = 0
         self.on_room: Callable[[], None] | None = None  # It is called when a batch has left.
         self.on_closed: Then | None = None
-        self._may_wait = request.overflow == Overflow.WAIT and backlog.settings.overflow == "wait"
+        self.overflow = request.overflow
         self._backlog = backlog
         self._queues: dict[tuple[str, int], DeliveryQueue] = {}
         self._nices: set[int] = set()
@@ -237,7 +237,8 @@ class Subscription:
         present = self.sink is not None and self.sink.is_responsive(now)
         if self._backlog.total > HARD_CEILING * self._backlog.settings.total_queue_bytes:
             return False
-        return self._may_wait and present and now - self._progress_at < self._backlog.settings.stall_time
+        may_wait = self.overflow == Overflow.WAIT and self._backlog.settings.overflow == "wait"
+        return may_wait and present and now - self._progress_at < self._backlog.settings.stall_time
 
     def _enqueue(self, topic: str, nice: int, item: Item) -> None:
         # A durable subscription's client commits offsets, so it has to keep the log's order.

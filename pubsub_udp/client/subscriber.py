@@ -92,9 +92,9 @@ class SubscriptionState:
         has_a_past = self._parameters.starts_in_the_past or bool(self._parameters.retained)
         return is_half_made and has_a_past and not (self.is_durable or self._join)
 
-    def set_expiry(self, expiry_s: int) -> None:
-        """Use this expiry whenever the subscription is sent from now on."""
-        self._parameters = self._parameters._replace(expiry_s=expiry_s)
+    def renew(self, overflow: int, expiry_s: int) -> None:
+        """Use these options whenever the subscription is sent from now on."""
+        self._parameters = self._parameters._replace(overflow=overflow, expiry_s=expiry_s)
 
     def start_over(self, number: int, now: float) -> None:
         """Restart under a new number. The application does not have it yet, so it has taken no message."""

@@ -123,6 +123,8 @@ class RingBackend:
             case Settlement() if subscribed := self._subscriptions.get(request.subscription):
                 settlement = request._replace(subscription=subscribed.number)
                 self._request(lambda: settlement, Members.KNOWN, self._answering(then), now)
+            case Settlement():  # Its subscription has ended.
+                then(DONE, now)
             case Command():
                 self.node.command(request.name, request.argument, now).on_outcome = self._answering(then)
 
@@ -200,7 +202,7 @@ class RingBackend:
             return join._replace(subscribe=again) if join else again
 
         if subscribed := self._subscriptions.get(parameters.subscription):
-            subscribed.set_expiry(parameters.expiry_s)
+            subscribed.renew(parameters.overflow, parameters.expiry_s)
             self._repeated += 1
             pending = self._request(make_again, subscribed.to, on_repeated, now)
             pending.is_for_one_view = True
@@ -226,4 +228,5 @@ class RingBackend:
     def _unsubscribe(self, number: int, now: float) -> None:
         if subscribed := self._subscriptions.pop(number, None):
             self.node.subscriber.unsubscribe(subscribed, now)
-            self._unanswered.pop(subscribed, None)
+            if then := self._unanswered.pop(subscribed, None):
+                then(DONE, now)

@@ -58,7 +58,7 @@ class RingInbox(Inbox):
                 release(credit, now)
 
     def start_over(self, now: float) -> None:
-        """Keep all, since the client may have had some of it."""
+        """Keep the queues when the subscription is renumbered, since their messages may be in flight."""
 
     def _put(self, topic: str, item: Item) -> deque[tuple[Release, int]]:
         if topic not in self._queues:

@@ -14,7 +14,7 @@ from pubsub_udp.transport.rtt import RttEstimator
 from pubsub_udp.transport.send_channel import SendChannel
 
 INTERVAL_SHARE: Final = 0.5  # of the lowest round trip
-LONGEST_INTERVAL: Final = 0.25
+LONGEST_INTERVAL: Final = 0.28
 
 
 class Coalescer:

@@ -178,7 +178,9 @@ class Connection:
 
     def send_soon(self, channel: SendChannel, size: int) -> None:
         """Wake a channel that has a new record of this size. It may wait for others."""
-        if self._coalescer and (self.parameters.is_metered or (self._repair and self._repair.is_costly)):
+        if self._coalescer and (
+            self.parameters.is_metered or (self._repair and self._repair.is_long_and_lossy)
+        ):
             self._coalescer.add(channel, size)
             self._on_work()
         else:

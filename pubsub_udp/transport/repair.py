@@ -115,7 +115,7 @@ class RepairSender:
             self._copies.append(RedundantCopy(record, number, 0, 0, now))
             return
         loss, again = min(self._loss, 0.9), min(self._loss_after_loss, 0.9)
-        saves_bytes = self._may_coalesce and (self._is_metered or self.is_costly)
+        saves_bytes = self._may_coalesce and (self._is_metered or self.is_long_and_lossy)
         if saves_bytes and record.kind == Kind.RECEIPT:  # No message waits for it.
             return
         most = MOST_COALESCED_COPIES if saves_bytes else MOST_COPIES
@@ -128,7 +128,7 @@ class RepairSender:
         )
 
     @property
-    def is_costly(self) -> bool:
+    def is_long_and_lossy(self) -> bool:
         """Return whether a very long path is known to need repair. A short wait matters little there."""
         return self._is_lossy and not self._is_guessing and self._rtt.minimum >= VERY_LONG_ROUND_TRIP
 

@@ -44,6 +44,7 @@ def test_every_limit_is_tried_here():
         "total_reassembly_bytes",
         "queue_bytes",
         "total_queue_bytes",
+        "total_retained_bytes",  # in log/test_retained.py
     }
     assert set(LIMITS) == set(REQUESTS) | others
 

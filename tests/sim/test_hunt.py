@@ -4,7 +4,6 @@ import pytest
 
 from pubsub_udp.broker.cluster import PresenceEvent
 from pubsub_udp.broker.delivery_queue import DeliveryQueue
-from pubsub_udp.broker.frontends.mqtt.commits import Commits
 from pubsub_udp.broker.frontends.mqtt.outgoing import Outgoing
 from pubsub_udp.broker.frontends.mqtt.publications import Publications
 from pubsub_udp.broker.groups.dispatcher import Dispatcher
@@ -232,10 +231,6 @@ def forget_unreleased_messages(patch):
 
 def acknowledge_what_is_only_sent(patch):
     patch.setattr(Outgoing, "is_done", property(lambda self: self.position >= len(self.contents.payloads)))
-    advance = Commits.advance
-    patch.setattr(
-        Commits, "advance", lambda self, queue, now: queue in self._taken and advance(self, queue, now)
-    )
 
 
 def is_alone_without_keys_or_a_store(plan):

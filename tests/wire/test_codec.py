@@ -132,7 +132,7 @@ def test_functions_are_generated_once_even_for_a_caller_that_kept_the_first_ones
     assert (codec.encode, codec.decode) == generated != (encode, decode)
 
 
-@pytest.mark.parametrize("field", [c.VarInt, c.Int16ul, c.Optional(control.NAME)])
+@pytest.mark.parametrize("field", [c.ZigZag, c.Int16ul, c.Optional(control.NAME)])
 def test_a_layout_that_the_generator_does_not_know_is_refused(field):
     codec = Codec(int, c.Struct("field" / field))
     with pytest.raises(TypeError, match="no codec"):

@@ -84,7 +84,7 @@ def test_a_connect_is_read_alike(name, topic, password, is_clean, keep_alive, ex
     options = {"clean_start": is_clean, "keep_alive": keep_alive, "session_expiry_interval": expiry}
     body = body_of(mqtt5.ConnectPacket(name, username=name, password=password, will=will, **options))
     ours_will = topic, b"w", 1, True, {Property.WILL_DELAY: expiry}
-    expected = name, is_clean, keep_alive, {Property.SESSION_EXPIRY: expiry}, ours_will, name, password
+    expected = name, is_clean, keep_alive, {Property.SESSION_EXPIRY: expiry}, ours_will, name, password, False
     assert version_of(body) == V5 and decode_connect(body) == expected
 
 

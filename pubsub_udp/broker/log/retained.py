@@ -11,6 +11,7 @@ Tombstones take only room that no message needs.
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import chain, takewhile
 from typing import Final
 
 from msgspec import Struct
@@ -22,7 +23,8 @@ from pubsub_udp.broker.log.history import Search
 from pubsub_udp.broker.log.storage import RETAINED_PREFIX, Entry, Erase, Read, StorageQueue
 from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.broker.receipt import Answer
-from pubsub_udp.matching.names import SESSION_PREFIX
+from pubsub_udp.broker.selector import Selector
+from pubsub_udp.matching.names import SESSION_PREFIX, has_wildcard
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.batch import Contents, decode_batch_head, encode_batch
 
@@ -55,6 +57,7 @@ class RetainedMessages:
         self._tombstones: OrderedDict[str, _Retained] = OrderedDict()  # oldest first
         self._tombstone_bytes = 0
         self._by_expiry = SortedList()
+        self._names = SortedList()  # of the messages and the tombstones
 
     @property
     def topics(self) -> Iterable[str]:
@@ -104,22 +107,33 @@ class RetainedMessages:
             self._erase(topic)
             self.on_removed(topic)
 
-    def search(self, among: Callable[[Iterable[str]], list[str]], now: float, for_peer: bool) -> Search:
-        """Find what is retained now on the topics that `among` picks.
+    def search(self, selector: Selector, now: float, for_peer: bool) -> Search:
+        """Find what is retained now on the selector's topics. They are matched as the search runs.
 
-        Another broker also gets tombstones, and never a session's record.
+        Another broker also gets tombstones. Nobody gets a session's record.
         """
-        tables = (self._messages, self._tombstones) if for_peer else (self._messages,)
-        found = [(topic, table[topic]) for table in tables for topic in among(table) if topic in table]
+        messages = self._candidates(self._messages, selector)
+        tombstones = self._candidates(self._tombstones, selector) if for_peer else {}
 
         def steps() -> Search:
-            for topic, kept in found:
-                if kept.expires_at > now and not (for_peer and topic.startswith(SESSION_PREFIX)):
+            for topic, kept in chain(messages.items(), tombstones.items()):
+                if not selector.includes(topic) or topic.startswith(SESSION_PREFIX):
+                    yield 1, None
+                elif kept.expires_at > now:
                     yield 1, (topic, kept.decode(now))
-                elif for_peer and not topic.startswith(SESSION_PREFIX):
+                elif for_peer:
                     yield 1, (topic, _tombstone_of(kept.decode(now)))
 
         return steps()
+
+    def _candidates(self, table: dict[str, _Retained], selector: Selector) -> dict[str, _Retained]:
+        """Return a copy of the entries under the levels that each pattern has before its first wildcard."""
+        topics: list[str] = []
+        for parent, is_wild in dict.fromkeys(map(_literal_start, selector.patterns)):
+            if parent is None:
+                return dict.copy(table)
+            topics += [parent, *self._names.irange(f"{parent}/", f"{parent}0")] if is_wild else [parent]
+        return {topic: table[topic] for topic in topics if topic in table}
 
     def expire(self, now: float) -> None:
         for _ in range(EXPIRED_AT_ONCE):
@@ -158,6 +172,7 @@ class RetainedMessages:
 
     def _enter(self, topic: str, copy: Batch, is_empty: bool) -> None:
         weight = _weight(topic, len(copy.body))
+        self._names.add(topic)
         if is_empty:
             self._tombstones[topic] = _Retained(copy.body, copy.born, copy.nice, NEVER)
             self._tombstone_bytes += weight
@@ -177,6 +192,7 @@ class RetainedMessages:
             self._by_expiry.discard((kept.expires_at, topic))
         elif kept := self._tombstones.pop(topic, None):
             self._tombstone_bytes -= _weight(topic, len(kept.body))
+        self._names.discard(topic)
         was_unread = topic in self.unread
         self.unread.discard(topic)
         return kept is not None or was_unread
@@ -195,6 +211,12 @@ class RetainedMessages:
     def _erase_if_unused(self, topic: str, now: float) -> None:
         if self._storage and topic not in self._messages and topic not in self._tombstones:
             self._storage.changes.entries.append((RETAINED_PREFIX + topic, _ONLY_ENTRY))
+
+
+def _literal_start(pattern: str) -> tuple[str | None, bool]:
+    """Return the levels before the first wildcard, or None if there are none, and whether there is one."""
+    levels = list(takewhile(lambda level: not has_wildcard(level), pattern.split("/")))
+    return "/".join(levels) if levels else None, has_wildcard(pattern)
 
 
 def _weight(topic: str, size: int) -> int:

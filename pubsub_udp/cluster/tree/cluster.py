@@ -230,6 +230,8 @@ class TreeCluster:
     def fetch_past(self, subscription: Subscription, request: Subscribe, now: float) -> bool:
         if has_others := bool(self.neighbours.by_link):
             self._queries.start(subscription, request, now)
+        elif request.retained and not request.standing_us:
+            self._queries.retained_catch_up.note_asked(subscription)
         return has_others
 
     def join(self, membership: Membership, join: Join, then: OnAnswer, now: float) -> bool:
@@ -250,7 +252,7 @@ class TreeCluster:
         self._backlog_queries.on_epoch()
         self._backlogs.on_epoch(before, now)
         self.outbox.on_epoch(before, now)
-        self._queries.on_epoch()
+        self._queries.on_epoch(now)
 
     def on_ready(self, now: float) -> None:
         self._incarnations.on_ready(self.router.tree)

@@ -10,6 +10,7 @@ applied only to that one, or an older message that matches would take its place.
 import heapq
 from collections.abc import Iterable
 from functools import partial
+from typing import NamedTuple
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.core import BrokerCore
@@ -23,6 +24,7 @@ from pubsub_udp.cluster.tree.hop import Hop, Ingress
 from pubsub_udp.cluster.tree.local_delivery import UNKNOWN_GAP
 from pubsub_udp.cluster.tree.models.model import filter_of
 from pubsub_udp.cluster.tree.neighbour import Neighbour, Neighbours, record_of
+from pubsub_udp.cluster.tree.retained_catch_up import OnNewest, RetainedCatchUp
 from pubsub_udp.cluster.tree.router import Router
 from pubsub_udp.matching.filters import EVERYTHING
 from pubsub_udp.wire.batch import decode_batch_head
@@ -30,10 +32,20 @@ from pubsub_udp.wire.control import Subscribe
 from pubsub_udp.wire.peering import Answer, Query
 
 
+class _Refresh(NamedTuple):
+    """This asks for retained messages on behalf of subscriptions that are already live."""
+
+    selector: Selector
+    then: OnNewest
+
+
+_Asker = Neighbour | Subscription | _Refresh
+
+
 class _Search:
     """This is one query at one broker. It ends when this broker and all beyond it have answered."""
 
-    def __init__(self, query: Query, asker: Neighbour | Subscription, awaited: Iterable[Ingress]) -> None:
+    def __init__(self, query: Query, asker: _Asker, awaited: Iterable[Ingress]) -> None:
         self.query = query
         self.asker = asker
         self.awaited = set(awaited)
@@ -58,6 +70,7 @@ class HistoryQueries:
         self._neighbours = neighbours
         self._pending: dict[Subscription, _PendingQuery] = {}
         self._searches: dict[int, _Search] = {}
+        self.retained_catch_up = RetainedCatchUp(router, core, self._refresh)
 
     def start(self, subscription: Subscription, request: Subscribe, now: float) -> None:
         """Ask once the subscription's route stands, so that live messages take up where the answers end."""
@@ -71,13 +84,16 @@ class HistoryQueries:
             pending.callbacks.append(then)
         return pending is not None
 
-    def on_epoch(self) -> None:
+    def on_epoch(self, now: float) -> None:
         self._core.log.retained.keeps_tombstones |= bool(self._neighbours.by_link)
         searches, self._searches = self._searches, {}
         for search in searches.values():
             self._core.context.jobs.cancel(search)
             if isinstance(search.asker, Subscription):
                 self._router.when_settled(partial(self._ask, search.asker))
+            elif isinstance(search.asker, _Refresh):
+                self._router.when_settled(partial(self._refresh, *search.asker))
+        self.retained_catch_up.on_epoch(now)
 
     def on_query(self, query: Query, neighbour: Neighbour, now: float) -> None:
         if query.epoch == self._router.tree.epoch and query.query not in self._searches:
@@ -111,7 +127,12 @@ class HistoryQueries:
         )
         self._search(query, subscription.selector, subscription, now)
 
-    def _search(self, query: Query, selector: Selector, asker: Neighbour | Subscription, now: float) -> None:
+    def _refresh(self, selector: Selector, then: OnNewest, now: float) -> None:
+        number, epoch = self._core.context.random.getrandbits(64), self._router.tree.epoch
+        query = Query(number, epoch, selector.client, tuple(selector.patterns), "", 0, 0, (), 1)
+        self._search(query, selector, _Refresh(selector, then), now)
+
+    def _search(self, query: Query, selector: Selector, asker: _Asker, now: float) -> None:
         came_from = asker.hop if isinstance(asker, Neighbour) else None
         hops = [hop for hop in self._router.tree_hops.values() if hop is not came_from]
         search = self._searches[query.query] = _Search(query, asker, [None, *hops])
@@ -120,7 +141,7 @@ class HistoryQueries:
         log = self._core.log
         if query.retained:
             search.complete = not log.retained.unread
-            steps = log.retained.search(selector.among, now, for_peer=True)
+            steps = log.retained.search(selector, now, for_peer=True)
         else:
             steps = log.search(selector, query.history, query.standing_us, query.cursors, now)
         log.run_search(search, steps, partial(self._on_found, search), partial(self._on_done, search, None))
@@ -128,17 +149,15 @@ class HistoryQueries:
     def _on_found(self, search: _Search, topic: str, batch: Batch, now: float) -> None:
         asker, settings = search.asker, self._core.context.settings
         limit = settings.total_retained_bytes if search.query.retained else settings.total_history_bytes
-        if (
-            search.found_bytes if isinstance(asker, Subscription) else asker.answers.undelivered_cost
-        ) > limit:
+        if (asker.answers.undelivered_cost if isinstance(asker, Neighbour) else search.found_bytes) > limit:
             search.complete = False
-        elif isinstance(asker, Subscription) and search.query.retained:
+        elif isinstance(asker, Neighbour):
+            asker.answers.put(record_of(Answer(search.query.query, True, topic, batch.body), batch.born))
+        elif search.query.retained:
             self._on_retained(search, topic, batch)
-        elif isinstance(asker, Subscription):
+        else:
             search.found.setdefault(topic, []).append(batch)
             search.found_bytes += batch.weight
-        else:
-            asker.answers.put(record_of(Answer(search.query.query, True, topic, batch.body), batch.born))
 
     def _on_retained(self, search: _Search, topic: str, copy: Batch) -> None:
         """Keep the newest for the subscription, and in this broker's table for a time when it is cut off."""
@@ -158,6 +177,9 @@ class HistoryQueries:
         if isinstance(search.asker, Neighbour):
             search.asker.answers.put(record_of(Answer(search.query.query, search.complete), now))
             return
+        if isinstance(search.asker, _Refresh):
+            search.asker.then(search.newest, now)
+            return
         subscription = search.asker
         if subscription.is_open:
             self._hand_over(search, subscription)
@@ -168,7 +190,10 @@ class HistoryQueries:
         if not search.complete:
             subscription.report_gap(next(iter(subscription.patterns)), UNKNOWN_GAP)
         if search.query.retained:
-            copies = ((1, None if _is_tombstone(each[1]) else each) for each in search.newest.items())
+            self.retained_catch_up.note_asked(subscription)
+            copies = (
+                (1, None if OpenedBatch(each[1]).is_tombstone else each) for each in search.newest.items()
+            )
             self._core.subscriptions.send_retained(subscription, copies, self._pending[subscription].is_new)
             return
         query, kept = search.query, []
@@ -181,11 +206,6 @@ class HistoryQueries:
             else look_up(kept, EVERYTHING, query.history)
         )
         self._core.subscriptions.send_past(subscription, steps)
-
-
-def _is_tombstone(copy: Batch) -> bool:
-    payload, _ = OpenedBatch(copy).last_message
-    return not payload
 
 
 def _in_order(batches: list[Batch]) -> list[Batch]:

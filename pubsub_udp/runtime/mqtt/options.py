@@ -39,6 +39,10 @@ class MqttOptions:
             link: address for link, address in zip(links, (mqtt, mqtt_ws), strict=True) if address is not None
         }
         for address in self.addresses.values():
+            if isinstance(address, str) and address.isdigit():  # The system would take it for an IP address.
+                raise InvalidArgument(
+                    f"{address!r} is only a port; write HOST:PORT, such as 127.0.0.1:{address}"
+                )
             parse_address(address)
         origins = [mqtt_origins] if isinstance(mqtt_origins, str) else mqtt_origins
         self.origins = frozenset(map(parse_origin, origins))

@@ -29,6 +29,7 @@ from pubsub_udp.wire.mqtt.properties import (
 )
 from pubsub_udp.wire.mqtt.reasons import MqttError, Reason, malformed
 
+BRIDGE_V3: Final = 0x80 | V3  # Mosquitto's bridges call with this level, which is not in the standard.
 _PROTOCOL: Final = Codec(
     tuple[str, int], Struct("protocol" / TEXT, "version" / Int8ub), lambda _: "a CONNECT names no protocol"
 )
@@ -72,6 +73,7 @@ class Connect(NamedTuple):
     will: Will | None
     user_name: str | None
     password: bytes | None
+    is_bridge: bool = False  # A bridge wants neither its own messages back, nor their retain flags cleared.
 
 
 def version_of(body: bytes) -> int:
@@ -79,10 +81,10 @@ def version_of(body: bytes) -> int:
     protocol, version = _PROTOCOL.decode(body)
     if protocol not in ("MQTT", "MQIsdp"):  # The second is the name of MQTT 3.1.
         raise malformed("a CONNECT names another protocol than MQTT")
-    if protocol != "MQTT" or version not in (V3, V5):
+    if protocol != "MQTT" or version not in (V3, V5, BRIDGE_V3):
         text = f"it asks for protocol level {version}; set it to MQTT 3.1.1 or 5"
         raise MqttError(Reason.UNSUPPORTED_PROTOCOL_VERSION, text)
-    return version
+    return V3 if version == BRIDGE_V3 else version
 
 
 def decode_connect(body: bytes) -> Connect:
@@ -108,4 +110,5 @@ def decode_connect(body: bytes) -> Connect:
         will,
         fields.user_name,
         fields.password,
+        fields.version == BRIDGE_V3,
     )

@@ -8,9 +8,11 @@ import pytest
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.keys import Keyring
+from pubsub_udp.broker.selector import Selector
 from pubsub_udp.broker.session_topics import session_topic
 from pubsub_udp.client.groups.options import GroupOptions
 from pubsub_udp.errors import InvalidArgument, PubSubError, Unconfirmed
+from pubsub_udp.matching.filters import EVERYTHING
 from pubsub_udp.sim.disks import SimulatedDisk
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.sensors import Sensor
@@ -404,6 +406,46 @@ def test_outside_a_ring_a_session_record_stays_at_its_broker():
     assert "MQTT sessions" in str(
         device_at(site, "device").subscribe(topic, retained=True).subscribed.failure
     )
-    assert not list(site.table("c").search(list, site.now, for_peer=True))
+    assert not any(
+        found for _, found in site.table("c").search(Selector("c", [topic], EVERYTHING), site.now, True)
+    )
     site.table("c").put(topic, Batch.of_one(1, 1, "device", Contents([b""]), site.now))
     assert site.table("c").get(topic, site.now) is None and not site.table("c")._tombstones
+
+
+@routed
+def test_a_subscription_that_is_made_during_a_cut_gets_what_it_has_missed_when_the_link_returns(shape):
+    site = Site(shape)
+    site.retain("t/changed", b"1"), site.retain("t/cleared", b"1"), site.retain("t/same", b"1")
+    assert len(site.values()) == 3
+    site.run_for(1)
+    (
+        site.retain("t/changed", b"2"),
+        site.retain("t/cleared", b""),
+        site.retain("t/new", b"1"),
+        site.run_for(40),
+    )
+    earlier = site.reader("t/same")
+    site.partition("a", "b"), site.run_for(10)
+    readers = [site.reader(), site.reader()]
+    had = len(readers[0].messages)
+    site.partition("a", "b", cut=False), site.settle(), site.run_for(2)
+    for reader in readers:
+        latest = {each.topic: each.payload for each in reader.messages}
+        assert latest.pop("t/cleared", b"") == b""
+        assert latest == {"t/changed": b"2", "t/same": b"1", "t/new": b"1"}
+        assert "t/same" not in [each.topic for each in reader.messages[had:]] and not reader.gaps
+    assert earlier.payloads == [b"1"]
+
+
+def test_a_search_looks_only_at_the_topics_under_a_patterns_first_levels():
+    site = Site()
+    for topic in ("a", "a/1", "a/1/x", "a0", "ab/1", "/1", *TOPICS):
+        site.retain(topic, b"x")
+
+    def search(pattern):
+        steps = list(site.table("a").search(Selector("c", [pattern], EVERYTHING), site.now, False))
+        return len(steps), sorted(found[0] for _, found in steps if found)
+
+    assert search("a/#") == (4, ["a", "a/1", "a/1/x"]) and search("a/1/+") == (2, ["a/1/x"])
+    assert search("/+") == (1, ["/1"]) and search("+/1")[1] == ["/1", "a/1", "ab/1", "t/1"]

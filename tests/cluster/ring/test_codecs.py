@@ -14,7 +14,7 @@ from pubsub_udp.wire.control import (
     Subscribe,
 )
 
-OPTIONAL_BYTES = {CREATION: 1, SUBSCRIPTION: 8}  # The first release lacks their last fields.
+OPTIONAL_BYTES = {CREATION: 1, SUBSCRIPTION: 9}  # The first release lacks their last fields.
 HUGE = (1 << 64) - 1
 HEAD = copies.LogHead(7, True, 0)
 MEMBER = wire.RingMember("é", HUGE, "::1", 50003, True)
@@ -23,7 +23,7 @@ SUBSCRIPTION_RECORD = copies.SubscriptionRecord(1, "d", "c", ["#"], "", 0)
 
 VALUES = [
     Creation("t", 1, 2, 3, spooled=1),
-    Subscribe(1, 2, ["a", "b"], 1, 3, [Cursor(4, 5)], 6, "x = 1", "d", 7, 8, since_us=9),
+    Subscribe(1, 2, ["a", "b"], 1, 3, [Cursor(4, 5)], 6, "x = 1", "d", 7, 8, since_us=9, retained=1),
     Consumed(1, 2, "d", [ConsumedOffset("t", 3, 4)]),
     wire.View(1, 2, 3, [MEMBER], 4, [wire.PastView(1, [MEMBER, MEMBER])]),
     wire.MemberStatus(

@@ -160,7 +160,7 @@ def test_a_lone_reading_on_a_metered_link_leaves_at_once_and_costs_two_datagrams
 @pytest.mark.parametrize(("repair", "wait"), [("auto", LONGEST_INTERVAL), ("max", 0)])
 def test_steady_readings_on_a_metered_link_wait_for_each_other_unless_only_delay_counts(repair, wait):
     latencies, _ = Bridge(link="metered", repair=repair).readings(50)
-    assert latencies[-1] == pytest.approx(ONE_WAY + wait, abs=0.07)
+    assert ONE_WAY + wait - 0.1 <= latencies[-1] <= ONE_WAY + wait + 0.01
 
 
 @pytest.mark.parametrize(("loss", "repair", "wait"), [(0, "auto", 0), (0.1, "auto", 0.1), (0.1, "max", 0)])

@@ -18,6 +18,7 @@ ANY = "127.0.0.1:0"
     [
         ({"mqtt": "mqtt://localhost"}, "it is a URL"),
         ({"mqtt": ""}, "the host is missing"),
+        ({"mqtt": "1883"}, "only a port; write HOST:PORT, such as 127.0.0.1:1883"),
         ({"mqtt": 1883}, "mqtt must be"),
         ({"mqtt": ANY, "tls_cert": "a.crt"}, "needs both"),
         ({"tls_cert": "a.crt", "tls_key": "a.pem"}, "--tls-cert .* needs a listener"),

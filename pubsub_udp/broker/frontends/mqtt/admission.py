@@ -35,7 +35,9 @@ def admit(core: BrokerCore, connect: Connect, version: int) -> Session:
     session = Session(name, context.random.getrandbits(64), key=key)
     if will := connect.will:
         attributes_of(will.properties)
-        if refusal := topic_refusal(core, session, will.topic):
+        # A Mosquitto bridge has its will under $SYS. That is refused only when it is due, with a line in the
+        # log.
+        if not will.topic.startswith("$") and (refusal := topic_refusal(core, session, will.topic)):
             raise MqttError(reason_for(refusal[0], Reason.TOPIC_NAME_INVALID), f"for its will, {refusal[1]}")
     return session
 
@@ -43,7 +45,7 @@ def admit(core: BrokerCore, connect: Connect, version: int) -> Session:
 def topic_refusal(core: BrokerCore, session: Session, topic: str) -> Answer | None:
     """Return why the client may not publish on the topic.
 
-    In a ring the core would allow its session's own.
+    The name is checked here first, because in a ring the core lets a client publish on its session's topic.
     """
     try:
         check_topic(topic)

@@ -39,8 +39,13 @@ class Commits:
         self._committing: set[int] = set()  # One commit is under way at a time, so that marks gather.
 
     @property
-    def has_news(self) -> bool:
+    def is_pending(self) -> bool:
         return bool(self._progress or self._ranges)
+
+    @property
+    def has_retained(self) -> bool:
+        """Return whether a retained message has been taken and is not done."""
+        return any(each.stream < 0 for taken in self._taken.values() for each in taken)
 
     def add(self, queue: DeliveryQueue, outgoing: Outgoing) -> None:
         (self._taken.get(queue) or self._taken.setdefault(queue, deque())).append(outgoing)
@@ -59,7 +64,7 @@ class Commits:
 
     def advance(self, queue: DeliveryQueue, now: float) -> None:
         """Acknowledge the queue's oldest items, as far as they are done."""
-        taken = self._taken[queue]
+        taken = self._taken.get(queue)
         while taken and taken[0].is_done:
             self._note_done(queue, taken.popleft())
             queue.acknowledge(now)
@@ -98,7 +103,7 @@ class Commits:
         if queue.is_durable and mark.log:
             progress = self._progress.get(number) or self._progress.setdefault(number, _Progress())
             progress.marks[queue.topic], progress.indices[outgoing.stream] = mark, last
-        else:
+        elif outgoing.stream > 0:  # `settle_retained` forgets the retained ones.
             self._forget(number, outgoing.stream, last)
 
     def _on_committed(self, number: int, progress: _Progress, answer: Answer, now: float) -> None:

@@ -26,6 +26,7 @@ from pubsub_udp.wire.mqtt.reasons import MqttError, Reason, malformed
 
 CONNECT_TIME: Final = 10.0
 STALL_TIME: Final = 60.0  # Half a packet may wait for so long for more bytes, and output for the socket.
+LOST_TIME: Final = 30.0  # The packets of a client that is gone may wait for so long for the session.
 KEEP_ALIVE_FACTOR: Final = 1.5
 MAX_PACKET: Final = MAX_RECORD
 MAX_CONTROL_PACKET: Final = 256 << 10  # This holds for all packets but PUBLISH.
@@ -121,6 +122,8 @@ class MqttConnection:
             self.is_lost = True
             self._context.output_bytes -= len(self.output)
             self.output.clear()
+            self.last_heard = now
+            self._context.scheduler.wake_at(self, now + LOST_TIME)
             self._parse(now)
 
     def refuse(self, reason: str, now: float) -> None:
@@ -192,7 +195,12 @@ class MqttConnection:
 
     def poll(self, now: float) -> None:
         if self._has_waiting_packets and not self.is_closed:
-            self.last_heard = now  # The client is not to blame for the time in which nothing was read.
+            unparsed = len(self._input)
+            self._parse(now)
+            # The client is not to blame for the time in which nothing was read.
+            if not self.is_lost or len(self._input) < unparsed:
+                self.last_heard = now
+        elif self.is_lost and not self.is_closed:
             self._parse(now)
         if self.is_closed:
             return
@@ -209,6 +217,8 @@ class MqttConnection:
                 return due, Reason.SERVER_UNAVAILABLE, "its session cannot be opened at present"
             return due, Reason.KEEP_ALIVE_TIMEOUT, f"it has sent no CONNECT within {CONNECT_TIME:g} s"
         stall = Reason.KEEP_ALIVE_TIMEOUT
+        if self.is_lost:
+            return self.last_heard + LOST_TIME, stall, "it has gone, and its last packets could not be taken"
         silence = self.keep_alive * KEEP_ALIVE_FACTOR or NEVER
         time_outs = [(self.last_heard + silence, stall, f"it was silent for {silence:g} s")]
         if self._input:
@@ -230,7 +240,10 @@ class MqttConnection:
             )
         if len(self.output) > MAX_OUTPUT:
             self.close(Reason.QUOTA_EXCEEDED, "it does not read the answers to its packets", now)
-        if self.is_lost and not self.is_closed and not self._has_waiting_packets:
+        # A CONNECT is carried out even for a client that is gone, so that its will takes the earlier one's
+        # place.
+        is_opening = self.handler is not None and not self.is_accepted
+        if self.is_lost and not (self.is_closed or self._has_waiting_packets or is_opening):
             self.end(None, now)
         wants_input = not self._has_waiting_packets or len(self._input) < READ_AHEAD
         if wants_input != self.wants_input:

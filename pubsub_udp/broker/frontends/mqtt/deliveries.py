@@ -17,8 +17,8 @@ from pubsub_udp.broker.frontends.mqtt.commits import Commits
 from pubsub_udp.broker.frontends.mqtt.connection import OUTPUT_WINDOW, MqttConnection
 from pubsub_udp.broker.frontends.mqtt.context import MqttContext
 from pubsub_udp.broker.frontends.mqtt.messages import is_mqtt_topic
-from pubsub_udp.broker.frontends.mqtt.offers import Offers
 from pubsub_udp.broker.frontends.mqtt.outgoing import Outgoing, PublishEncoder
+from pubsub_udp.broker.frontends.mqtt.ready_queues import ReadyQueues
 from pubsub_udp.broker.frontends.mqtt.state import FilterRecord, InFlight, SessionState
 from pubsub_udp.broker.frontends.mqtt.subscriptions import Subscriptions
 from pubsub_udp.broker.holes import hole_before
@@ -33,8 +33,12 @@ from pubsub_udp.wire.reasons import gap_reason_name
 MAX_IN_FLIGHT: Final = 256
 LAST_PACKET_ID: Final = 0xFFFF
 STEPS_PER_TURN: Final = 2048  # A session opens and sends so many messages before the others have their turn.
-RESEND_WAIT: Final = 60.0  # What the core has not offered again after so long has expired or been removed.
-REMEMBERED_OVERLAPS: Final = 1000  # streams
+# What the core has not offered again after so long has expired or been removed. The wait is short if many
+# exchanges are open, so that a client that keeps reconnecting does not gather ever more of them.
+RESEND_WAIT: Final = 3600.0
+SHORT_RESEND_WAIT: Final = 5.0
+MANY_IN_FLIGHT: Final = 4 * MAX_IN_FLIGHT
+RETAINED_WAIT: Final = 1.0  # In a ring, retained messages may come a little after the subscription's answer.
 _EXPIRED: Final = gap_reason_name(GapReason.EXPIRED)
 
 
@@ -47,7 +51,7 @@ class Deliveries:
         state: SessionState,
         subscriptions: Subscriptions,
         backend: Backend,
-        offers: Offers,
+        ready: ReadyQueues,
         wake: Callable[[], None],
     ) -> None:
         """`client` is its name, and the properties of its CONNECT."""
@@ -60,7 +64,7 @@ class Deliveries:
         self._connection = connection
         self._state = state
         self._subscriptions = subscriptions
-        self._offers = offers
+        self._ready = ready
         self._wake = wake
         self._encoder = PublishEncoder(connection, properties.get(Property.TOPIC_ALIAS_MAXIMUM, 0))
         self._in_flight, self._sent_to = state.record.in_flight, state.record.sent_to
@@ -69,29 +73,51 @@ class Deliveries:
         self._inherited = dict(self._sent_to)
         self._current: Outgoing | None = None
         self._notices: list[Outgoing] = []
-        self._overlaps: dict[int, range] = {}  # Some subscription has sent these indices of each stream.
         self._cursors: dict[int, Cursors[Position]] = {}  # by subscription
         self._last_packet_id = 0
+        self._retained_at = 0.0
         self._awaits_save = False
 
-    def resume(self, now: float) -> set[int]:
-        """Take up the exchanges of earlier connections. Return the subscriptions that had retained ones."""
+    def resume(self, now: float) -> None:
+        """Take up the exchanges of earlier connections."""
         for packet_id, each in list(self._in_flight.items()):
             self._last_packet_id = packet_id
             if each.is_released:
                 self._release(packet_id, now)
             elif each.stream:
-                self._to_resend[each.subscription, each.stream, each.index] = packet_id
+                self._to_resend |= dict.fromkeys(_keys_of(each), packet_id)
             else:
                 del self._in_flight[packet_id]
         if self._to_resend or self._inherited:
-            self.give_up_at = now + RESEND_WAIT
-        return {number for number, stream, _ in self._to_resend if stream < 0}
+            self.give_up_at = now + (
+                RESEND_WAIT if len(self._in_flight) < MANY_IN_FLIGHT else SHORT_RESEND_WAIT
+            )
+
+    def settle_retained(self, now: float, is_leaving: bool = False) -> float:
+        """Note which subscriptions have delivered all their retained messages. Return when to look again."""
+        given = self._subscriptions.given_retained
+        if not given:
+            return NEVER
+        if (
+            now < (due := max(next(iter(given.values())) + RETAINED_WAIT, self._retained_at))
+            and not is_leaving
+        ):
+            return due
+        self._retained_at = now + RETAINED_WAIT
+        if not (self._ready or self.commits.has_retained):
+            done = {number for number, time in given.items() if is_leaving or now >= time + RETAINED_WAIT}
+            for number in done:
+                del given[number]
+                self._subscriptions.by_number[number].owes_retained = False
+            self._subscriptions.forget_retained(done)
+            self._state.save_soon(now)
+        return self._retained_at if given else NEVER
 
     def withdraw(self, queue: DeliveryQueue) -> None:
-        if self._current and self._current.queue is queue:
-            self._current = None
         self.commits.withdraw(queue)
+        current = self._current
+        if current and current.item and not any(each.queue for each in (current, *current.followers)):
+            self._current = None
 
     def forget(self, number: int) -> None:
         """Forget how far a subscription that has ended was sent."""
@@ -119,7 +145,7 @@ class Deliveries:
             raise protocol_error("a PUBCOMP answers no PUBREL")
         self.progress += 1
         if self._to_resend:
-            self._to_resend.pop((message.subscription, message.stream, message.index), None)
+            self._stop_awaiting(message)
         if kind == PacketType.PUBREC and reason < Reason.UNSPECIFIED_ERROR:
             self._release(packet_id, now)
             return
@@ -166,7 +192,7 @@ class Deliveries:
     def _next(self, now: float) -> Outgoing | None:
         if self._notices:
             return self._notices.pop(0)
-        if (taken := self._offers.take(now)) is None:
+        if (taken := self._ready.take(now)) is None:
             return None
         queue, item = taken
         outgoing = Outgoing(queue, item)
@@ -175,7 +201,7 @@ class Deliveries:
             outgoing.is_shared = bool(subscription.group)
             if not outgoing.is_shared:  # A group finds the holes in its streams itself.
                 self._report_hole(queue, item, now)
-            self._open(outgoing, item, subscription)
+            self._open(outgoing, item, subscription, now)
         return outgoing
 
     def _report_hole(self, queue: DeliveryQueue, item: Item, now: float) -> None:
@@ -188,7 +214,7 @@ class Deliveries:
         if hole := hole_before(item, cursors, now):
             self.report_gap(queue.topic, hole.publisher, "lost upstream", hole.missed)
 
-    def _open(self, outgoing: Outgoing, item: Item, subscription: FilterRecord) -> None:
+    def _open(self, outgoing: Outgoing, item: Item, subscription: FilterRecord, now: float) -> None:
         if not isinstance(item, Batch):
             self._open_gap(outgoing, item.publisher, gap_reason_name(item.reason), item.missed or None)
             return
@@ -198,19 +224,39 @@ class Deliveries:
         if head.handling.dropped and not outgoing.is_shared:
             reason = gap_reason_name(GapReason.SPOOL)
             self.report_gap(outgoing.topic, head.publisher, reason, head.handling.dropped_count or None)
-        if len(self._subscriptions.by_number) > 1 and not (
-            outgoing.is_shared or head.handling.is_retained_copy
-        ):
-            matching = self._subscriptions.index.matching(outgoing.topic)
-            subscriptions = [
-                each for each in matching if not (each.options.no_local and head.publisher == self._name)
-            ]
-        outgoing.open_batch(item, subscriptions or [subscription])
+        if self._ready and not (outgoing.is_shared or head.handling.is_retained_copy):
+            subscriptions += self._merge_overlapping(outgoing, item, now)
+        outgoing.open_batch(item, subscriptions)
         if not is_mqtt_topic(outgoing.topic):
             outgoing.position = head.messages
             self.report_gap(outgoing.topic, head.publisher, "not an MQTT topic", head.messages)
             if outgoing.is_shared:
                 self.commits.note_settled(outgoing, head.first, head.messages)
+
+    def _merge_overlapping(self, leader: Outgoing, batch: Batch, now: float) -> list[FilterRecord]:
+        """Let the subscriptions that have the same batch next share its copy, and return them.
+
+        One that is ahead or behind sends a copy of its own, as MQTT allows. So none can lose or overtake.
+        """
+        by_number, head = self._subscriptions.by_number, batch.head
+        sent_to = self._sent_to.get((leader.subscription, head.stream))
+
+        def may_merge(queue: DeliveryQueue) -> bool:
+            other = by_number.get(queue.subscription)
+            if other is None or other.group or (other.options.no_local and head.publisher == self._name):
+                return False
+            return queue is not leader.queue and self._sent_to.get((other.number, head.stream)) == sent_to
+
+        for queue, same in self._ready.take_same(leader.topic, batch, may_merge):
+            follower = Outgoing(queue, same)
+            follower.leader, follower.stream, leader.followers = (
+                leader,
+                head.stream,
+                [*leader.followers, follower],
+            )
+            self.commits.add(queue, follower)
+            self._report_hole(queue, same, now)
+        return [by_number[each.subscription] for each in leader.followers]
 
     def _open_gap(self, outgoing: Outgoing, publisher: str, reason: str, count: int | None) -> None:
         self._context.gaps += 1
@@ -223,13 +269,13 @@ class Deliveries:
     def _packet_for(self, outgoing: Outgoing, now: float) -> bytes | None:
         """Return the packet for the next message, and note that it is in flight. Return None to skip it."""
         number, stream, index = outgoing.subscription, outgoing.stream, outgoing.first + outgoing.position
-        earlier_id = self._to_resend.pop((number, stream, index), None) if self._to_resend else None
-        if stream and self._state.expiry and not earlier_id:
-            if index <= self._sent_to.get((number, stream), 0):
-                return None
-            self._sent_to[number, stream] = index
-        if outgoing.overlaps and self._is_sent_for_another(stream, index) and not earlier_id:
+        others = tuple(each.subscription for each in outgoing.followers) if outgoing.followers else ()
+        earlier_id = self._take_earlier_id((number, *others), stream, index) if self._to_resend else None
+        if not earlier_id and self._sent_to and index <= self._sent_to.get((number, stream), 0):
             return None
+        if stream and self._state.expiry and not earlier_id:
+            for each in (number, *others):
+                self._sent_to[each, stream] = index
         qos = self._in_flight[earlier_id].qos if earlier_id else outgoing.qos
         packet_id = earlier_id or (self._free_packet_id() if qos else None)
         is_expired = outgoing.expires_at < NEVER and not earlier_id and outgoing.time_left(now) <= 0
@@ -238,21 +284,25 @@ class Deliveries:
             outgoing.skip(_EXPIRED if is_expired else "too large for the client")
             self._in_flight.pop(earlier_id or 0, None)
         if packet and packet_id:
-            self._in_flight[packet_id], self._sent[packet_id] = InFlight(number, stream, index, qos), outgoing
+            self._in_flight[packet_id], self._sent[packet_id] = (
+                InFlight(number, stream, index, qos, others),
+                outgoing,
+            )
             outgoing.unacknowledged += 1
         elif outgoing.is_shared:
             self.commits.note_settled(outgoing, index, 1)
         return packet
 
-    def _is_sent_for_another(self, stream: int, index: int) -> bool:
-        """Return whether an overlapping subscription has sent the message. If not, note it as sent."""
-        sent = self._overlaps.get(stream, range(0))
-        if index in sent:
-            return True
-        if not sent and len(self._overlaps) >= REMEMBERED_OVERLAPS:
-            del self._overlaps[next(iter(self._overlaps))]
-        self._overlaps[stream] = range(sent.start if index == sent.stop else index, index + 1)
-        return False
+    def _take_earlier_id(self, numbers: tuple[int, ...], stream: int, index: int) -> int | None:
+        """Return the packet identifier under which an earlier connection has sent the message."""
+        packet_id = next(filter(None, (self._to_resend.get((each, stream, index)) for each in numbers)), None)
+        if packet_id:
+            self._stop_awaiting(self._in_flight[packet_id])
+        return packet_id
+
+    def _stop_awaiting(self, message: InFlight) -> None:
+        for key in _keys_of(message):
+            self._to_resend.pop(key, None)
 
     def _free_packet_id(self) -> int:
         packet_id = self._last_packet_id % LAST_PACKET_ID + 1
@@ -266,15 +316,20 @@ class Deliveries:
         if outgoing.skipped and isinstance(outgoing.item, Batch):
             for reason, count in outgoing.skipped.items():
                 self.report_gap(outgoing.topic, outgoing.item.head.publisher, reason, count)
-        if outgoing.queue and outgoing.is_done:
-            self.commits.advance(outgoing.queue, now)
+        self._acknowledge_if_done(outgoing, now)
 
     def _on_received(self, outgoing: Outgoing, index: int, now: float) -> None:
         outgoing.unacknowledged -= 1
         if outgoing.is_shared:
             self.commits.note_settled(outgoing, index, 1)
-        if outgoing.queue and outgoing.is_done:
-            self.commits.advance(outgoing.queue, now)
+        self._acknowledge_if_done(outgoing, now)
+
+    def _acknowledge_if_done(self, outgoing: Outgoing, now: float) -> None:
+        if outgoing.is_done:
+            followers, outgoing.followers = outgoing.followers, ()  # This breaks a reference cycle.
+            for each in (outgoing, *followers):
+                if each.queue:
+                    self.commits.advance(each.queue, now)
 
     def _release(self, packet_id: int, now: float) -> None:
         def on_saved(now: float) -> None:
@@ -293,7 +348,7 @@ class Deliveries:
         """
         if now < self.give_up_at:
             return
-        for packet_id in self._to_resend.values():
+        for packet_id in dict.fromkeys(self._to_resend.values()):
             if self._in_flight[packet_id].qos == 2:
                 self._release(packet_id, now)
             else:
@@ -302,3 +357,7 @@ class Deliveries:
             if self._sent_to.get(key) == index:
                 del self._sent_to[key]
         self._to_resend, self._inherited, self.give_up_at = {}, {}, NEVER
+
+
+def _keys_of(message: InFlight) -> list[tuple[int, int, int]]:
+    return [(each, message.stream, message.index) for each in (message.subscription, *message.also_for)]

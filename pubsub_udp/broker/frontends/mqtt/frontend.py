@@ -86,7 +86,7 @@ class MqttFrontEnd:
         client = admit(self.context.core, connect, connection.version)
         connection.client_id = client.name
         session = MqttSession(self.context, connection, connect, client, self.new_backend, self._on_finished)
-        # Without a log, each session that is away stands for its durable subscriptions.
+        # Without a store there are no durable subscriptions, so their limit bounds the absent sessions.
         away, limits = self._offline.by_client, self.context.core.context.limits
         is_new = session.expiry and session.identity not in away and session.identity not in self._sessions
         if is_new and away and (refusal := limits.refusal("max_durable", len(away) + 1)):

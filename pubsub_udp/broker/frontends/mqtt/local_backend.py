@@ -13,12 +13,13 @@ from pubsub_udp.broker.frontends.mqtt.offline_sessions import OfflineSessions
 from pubsub_udp.broker.receipt import DONE, OnAnswer, Receipt, Then
 from pubsub_udp.broker.requests import submit
 from pubsub_udp.broker.session import Session
-from pubsub_udp.broker.session_topics import session_topic
+from pubsub_udp.broker.session_topics import record_of, session_topic
 from pubsub_udp.transport.node import NEVER
-from pubsub_udp.wire.batch import decode_batch
 from pubsub_udp.wire.control import Code, Command, Join, Outcome, Request, Subscribe, Unsubscribe
 
-PUBLISH_WINDOW: Final = 4 << 20  # A client is not read while other brokers or subscribers lack so many bytes.
+# With a store, a message is answered before other brokers or slow subscribers have it. The client is not read
+# while they lack so many bytes.
+UNCONFIRMED_WINDOW: Final = 4 << 20
 SMALL_GROWTH: Final = 16 << 10  # A window of messages in flight adds less to a record.
 
 Attempt = Callable[[float], bool]  # It returns False if it has to be made again.
@@ -45,7 +46,7 @@ class LocalBackend:
 
     @property
     def is_busy(self) -> bool:
-        return self._unconfirmed_bytes > PUBLISH_WINDOW
+        return self._unconfirmed_bytes > UNCONFIRMED_WINDOW
 
     @property
     def is_idle(self) -> bool:
@@ -133,8 +134,8 @@ class LocalBackend:
         core, session = self._core, self._session
         if core.log.read_problem(None):
             return False
-        client, record = (session.key_name, session.name), core.log.retained.get(self._topic, now)
-        if record is None:
+        client, record = (session.key_name, session.name), record_of(session, core.log, now)
+        if not record:
             self._offline.discard(*client, now)
         if earlier := self._offline.peek(*client):
             earlier.instance, earlier.key, earlier.is_announced_away = session.instance, session.key, False
@@ -147,7 +148,7 @@ class LocalBackend:
         else:
             self._offline.remove(*client)
             self._session, self._connection = session, connection
-            self._client.on_opened(decode_batch(record.body)[1].payloads[0] if record else b"", now)
+            self._client.on_opened(record, now)
         return True
 
     def _try_to_save(self, record: bytes, ttl: float | None, then: OnAnswer, now: float) -> bool:
@@ -168,7 +169,7 @@ class LocalBackend:
         return True
 
     def _try_to_publish(self, topic: str, batch: Batch, then: OnAnswer, now: float) -> bool:
-        """With a store, its disk is enough for the answer. The store keeps for the other brokers too."""
+        """Answer once the batch is confirmed, or in a store, from which other brokers can get it later."""
 
         def on_confirmed(now: float) -> None:
             if self.is_busy:

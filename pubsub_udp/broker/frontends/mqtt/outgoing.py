@@ -40,17 +40,21 @@ class Outgoing:
         self.identifiers = b""  # the properties that name its subscriptions
         self.expires_at = NEVER  # for its first message
         self.is_shared = False
-        self.overlaps = False  # Other subscriptions of the session have the same messages.
+        # Overlapping subscriptions share one copy. The leader is sent, and its followers are done when it is.
+        self.followers: Sequence[Outgoing] = ()
+        self.leader: Outgoing | None = None
         self.skipped: Counter[str] | None = None  # messages that cannot be sent, by reason
 
     @property
     def is_done(self) -> bool:
+        if self.leader:
+            return self.leader.is_done
         return self.position >= len(self.contents.payloads) and not self.unacknowledged
 
     def open_batch(self, batch: Batch, subscriptions: Sequence[FilterRecord]) -> None:
         """Send the batch once for all these subscriptions, with the highest QoS among them."""
         head, self.contents = batch.head, decode_batch(batch.body)[1]
-        handling, self.first, self.overlaps = head.handling, head.first, len(subscriptions) > 1
+        handling, self.first = head.handling, head.first
         stream = ~(head.stream >> 1) if handling.is_retained_copy else head.stream  # Both fit 64 bits.
         self.stream = 0 if self.is_shared else stream
         self.retain = handling.is_retained_copy

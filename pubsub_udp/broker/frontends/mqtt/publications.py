@@ -84,7 +84,7 @@ class Publications:
         state: SessionState,
         backend: Backend,
     ) -> None:
-        self.weight = 0  # of all that is unanswered
+        self._weight = 0  # of all that is unanswered
         self._context = context
         self._connection = connection
         self._session = session
@@ -97,13 +97,16 @@ class Publications:
         self._aliases: dict[int, str] = {}
         self._streams: dict[str, _Stream] = {}
         self._current: _Publication | None = None  # It still takes messages.
-        self._waiting: deque[tuple[_Publication, int, Batch]] = deque()  # for a save, with their salts
+        self._unpublished: deque[tuple[_Publication, int, Batch]] = deque()  # until a save, with their salts
         self._unanswered: deque[_Publication] = deque()
-        self._unacknowledged = 0  # messages of QoS 1
 
     @property
     def is_handed_over(self) -> bool:
-        return not self._waiting
+        return not self._unpublished
+
+    @property
+    def is_busy(self) -> bool:
+        return self._weight > WINDOW
 
     def on_publish(self, first_byte: int, body: bytes, now: float) -> None:
         flags, qos = first_byte & 0x07, first_byte >> QOS_SHIFT & 0x03
@@ -120,9 +123,10 @@ class Publications:
                 Reason.PACKET_TOO_LARGE, f"a message has {len(payload):,} bytes; the limit is 16 MiB"
             )
         is_repeat = qos == 2 and packet_id in self._received
-        is_full = self._unacknowledged + len(self._received) >= RECEIVE_MAXIMUM
-        if is_full and qos and not is_repeat and self._connection.version == V5:
-            text = f"it has over {RECEIVE_MAXIMUM:,} messages unacknowledged"
+        # At QoS 1 a client that ignores the Receive Maximum is only held back, by `WINDOW`.
+        is_full = qos == 2 and len(self._received) >= RECEIVE_MAXIMUM
+        if is_full and not is_repeat and self._connection.version == V5:
+            text = f"it has over {RECEIVE_MAXIMUM:,} QoS 2 messages in flight; lower the client's window"
             raise MqttError(Reason.RECEIVE_MAXIMUM_EXCEEDED, text)
         current = self._current
         if packet_id and is_repeat:
@@ -135,7 +139,6 @@ class Publications:
         current.weight += len(body)
         if packet_id:
             current.packet_ids.append(packet_id)
-            self._unacknowledged += qos == 1
             if qos == 2 and (stream := current.stream):
                 self._received[packet_id] = stream.salt, stream.last + len(current.payloads)
         if is_repeat or current.weight > BATCH_BYTES:
@@ -164,7 +167,7 @@ class Publications:
         current, self._current = self._current, None
         if current is None:
             return
-        self.weight += current.weight
+        self._weight += current.weight
         self._unanswered.append(current)
         payloads, attributes = current.payloads, current.attributes if any(current.attributes) else []
         self._context.received += len(payloads)
@@ -177,7 +180,7 @@ class Publications:
         )
         stream.last += len(payloads)
         current.payloads, current.attributes = [b""] * len(payloads), []
-        self._waiting.append((current, stream.salt, Batch(decode_batch_head(body), body, now, now)))
+        self._unpublished.append((current, stream.salt, Batch(decode_batch_head(body), body, now, now)))
         if current.qos == 2 and current.packet_ids:
             current.awaits_save = True
             self._state.when_saved(partial(self._on_saved, current), now)
@@ -233,8 +236,8 @@ class Publications:
         self._hand_over(now)
 
     def _hand_over(self, now: float) -> None:
-        while self._waiting and not self._waiting[0][0].awaits_save:
-            publication, salt, batch = self._waiting.popleft()
+        while self._unpublished and not self._unpublished[0][0].awaits_save:
+            publication, salt, batch = self._unpublished.popleft()
             self._backend.publish(publication.topic, salt, batch, partial(self._on_answer, publication), now)
 
     def _on_answer(self, publication: _Publication, answer: Answer, now: float) -> None:
@@ -244,17 +247,16 @@ class Publications:
         self._answer(now)
 
     def _answer(self, now: float) -> None:
-        connection, was_full = self._connection, self.weight > WINDOW
+        connection, was_full = self._connection, self.is_busy
         while self._unanswered and (answer := self._unanswered[0].answer):
             publication = self._unanswered.popleft()
-            self.weight -= publication.weight
+            self._weight -= publication.weight
             reason, properties = (0, b"") if answer == DONE else self._refuse(publication, answer, now)
             packet_ids, kind = publication.packet_ids, PacketType.PUBACK
             if publication.qos == 2:
                 kind = PacketType.PUBREC
-                self._note_answered(packet_ids, answer == DONE)
-            else:
-                self._unacknowledged -= len(packet_ids)
+                if answer[0] != Code.SHUTTING_DOWN:  # Otherwise the client will send them again.
+                    self._note_answered(packet_ids, answer == DONE)
             if packet_ids:
                 packets = [encode_acknowledgement(kind, each, reason, properties) for each in packet_ids]
                 connection.send(b"".join(packets), now)

@@ -16,13 +16,12 @@ from pubsub_udp.broker.frontends.mqtt.codes import ending_for, reason_for
 from pubsub_udp.broker.frontends.mqtt.connection import MAX_PACKET, MqttConnection
 from pubsub_udp.broker.frontends.mqtt.context import RETRY_INTERVAL, MqttContext
 from pubsub_udp.broker.frontends.mqtt.deliveries import Deliveries
-from pubsub_udp.broker.frontends.mqtt.offers import Offers
 from pubsub_udp.broker.frontends.mqtt.publications import (
     RECEIVE_MAXIMUM,
     TOPIC_ALIAS_MAXIMUM,
-    WINDOW,
     Publications,
 )
+from pubsub_udp.broker.frontends.mqtt.ready_queues import ReadyQueues
 from pubsub_udp.broker.frontends.mqtt.state import (
     NEVER_EXPIRES,
     FilterRecord,
@@ -31,6 +30,7 @@ from pubsub_udp.broker.frontends.mqtt.state import (
     decode_record,
 )
 from pubsub_udp.broker.frontends.mqtt.subscriptions import Subscriptions
+from pubsub_udp.broker.frontends.mqtt.will import PendingWill
 from pubsub_udp.broker.receipt import DONE, Answer
 from pubsub_udp.broker.session import Session
 from pubsub_udp.transport.node import NEVER
@@ -111,13 +111,13 @@ class MqttSession:
         self._session = session
         self._backend = new_backend(session, self)
         self._on_finished = on_finished
-        self._offers = Offers()
+        self._ready = ReadyQueues()
         self._progress_seen: dict[int, int] = {}  # by subscription
         self._stage = _Stage.WAITING
         self._has_record = False
         self._ending: Reason | None = None
-        self._will = connect.will
-        self._will_at = self._give_up_at = NEVER
+        self._will = PendingWill(connect.will, session, context.core.context)
+        self._give_up_at = NEVER
 
     @property
     def last_heard(self) -> float:
@@ -135,7 +135,7 @@ class MqttSession:
 
     def on_shutdown(self, now: float) -> None:
         """Publish the will at once, even if it has a delay, since the broker is about to stop."""
-        if self._will and self.connection.is_accepted and self._ending != Reason.SUCCESS:
+        if self.connection.is_accepted and self._ending != Reason.SUCCESS:
             self._publish_will(now)
         self.wake()
 
@@ -143,9 +143,9 @@ class MqttSession:
 
     @property
     def takes_packets(self) -> bool:
-        return (
-            self.connection.is_accepted and self._publications.weight <= WINDOW and not self._backend.is_busy
-        )
+        if not self.connection.is_accepted:
+            return False
+        return not (self._publications.is_busy or self._state.is_busy or self._backend.is_busy)
 
     def on_packet(self, first_byte: int, body: bytes, now: float) -> None:
         kind, version = first_byte >> 4, self.connection.version
@@ -195,10 +195,10 @@ class MqttSession:
         for subscription in earlier.filters.values() if earlier and not is_present else ():
             self._subscriptions.discard(subscription, True, now)
         accept = partial(self._accept, is_present)
-        if self._has_record and not is_present and not self._state.is_stored:
+        if self._has_record and not self._state.is_stored:  # A crash must not bring that session back.
             self._backend.save(b"", None, lambda _, now: accept(now), now)
         elif is_present:
-            self._state.when_saved(lambda now: None, now)  # This renews the record's time to live.
+            self._state.save_soon(now)  # This renews the record's time to live.
             accept(now)
         else:
             self._state.when_saved(accept, now)
@@ -206,16 +206,16 @@ class MqttSession:
 
     def on_expelled(self, code: Code, now: float) -> None:
         if code in (Code.WRONG_KEY, Code.DENIED):
-            self._will = None
+            self._will.cancel()
         self.connection.close(*ending_for(code), now)
         self.wake()
 
     def offer(self, queue: DeliveryQueue) -> None:
-        self._offers.add(queue)
+        self._ready.add(queue)
         self._context.scheduler.due[self] = None
 
     def withdraw(self, queue: DeliveryQueue, now: float) -> None:
-        self._offers.remove(queue)
+        self._ready.remove(queue)
         self._progress_seen.pop(queue.subscription, None)
         self._deliveries.withdraw(queue)
 
@@ -240,18 +240,18 @@ class MqttSession:
             if not self.predecessor:
                 self._finish(now)
         elif self._stage != _Stage.FINISHED:
-            self._wind_up(now)
+            self._shut_down(now)
 
     @property
     def expiry(self) -> int:
         """Return the expiry that the CONNECT gives the session. The operator may shorten an endless one."""
-        connect, settings = self._connect, self._context.settings
-        asked = 0 if connect.clean_start else NEVER_EXPIRES
         if self.connection.version == V5:
-            asked = connect.properties.get(Property.SESSION_EXPIRY, 0)
-        if asked == NEVER_EXPIRES and settings.durable_expiry:
-            return ceil(min(settings.durable_expiry, NEVER_EXPIRES))
-        return asked
+            return self._granted(self._connect.properties.get(Property.SESSION_EXPIRY, 0))
+        return 0 if self._connect.clean_start else self._granted(NEVER_EXPIRES)
+
+    def _granted(self, expiry: int) -> int:
+        longest = self._context.settings.durable_expiry
+        return ceil(min(longest, expiry)) if longest and expiry == NEVER_EXPIRES else expiry
 
     def _build(self, record: SessionRecord, expiry: int) -> None:
         context, connection, backend, name = self._context, self.connection, self._backend, self._session.name
@@ -260,8 +260,9 @@ class MqttSession:
         subscriptions = self._subscriptions = Subscriptions(connection, name, state, backend)
         client = name, self._connect.properties
         self._deliveries = Deliveries(
-            context, connection, client, state, subscriptions, backend, self._offers, self.wake
+            context, connection, client, state, subscriptions, backend, self._ready, self.wake
         )
+        subscriptions.is_for_bridge = self._connect.is_bridge
         subscriptions.on_removed = self._deliveries.forget
         subscriptions.group_window = min(subscriptions.group_window, self._deliveries.window)
         self._stage = _Stage.OPEN
@@ -278,7 +279,8 @@ class MqttSession:
         if self._state.expiry != connect.properties.get(Property.SESSION_EXPIRY, 0):
             properties += encode_property(Property.SESSION_EXPIRY, self._state.expiry)
         self.connection.accept(is_present, properties, now)
-        self._subscriptions.resume(self._deliveries.resume(now), on_refused, now)
+        self._deliveries.resume(now)
+        self._subscriptions.resume(on_refused, now)
         self.wake()
 
     def _on_saved(self, answer: Answer, now: float) -> None:
@@ -305,7 +307,7 @@ class MqttSession:
         if expiry != self._state.expiry:
             if not self._state.expiry:
                 raise protocol_error("a DISCONNECT cannot make a session persistent")
-            self._state.expiry, self._has_record = expiry, True
+            self._state.expiry, self._has_record = self._granted(expiry), True
             self._subscriptions.renew(now)
         if not self.connection.is_closed:
             self.connection.end(Reason.UNSPECIFIED_ERROR if reason else Reason.SUCCESS, now)
@@ -316,17 +318,19 @@ class MqttSession:
             context.scheduler.wake_at(self, now + RETRY_INTERVAL)
         elif self.connection.is_accepted:
             deliveries.send(now)
-        if deliveries.commits.has_news:
+        retained_at = deliveries.settle_retained(now)
+        if deliveries.commits.is_pending:
             deliveries.commits.flush(now)
         self._state.flush(now)
         if self.takes_packets:
             self.connection.resume()
-        for time in (self._state.refresh_at, deliveries.give_up_at):
+        for time in (self._state.refresh_at, deliveries.give_up_at, retained_at):
             if time < NEVER:
                 context.scheduler.wake_at(self, time if time > now else now + RETRY_INTERVAL)
 
-    def _wind_up(self, now: float) -> None:
-        state, backend = self._state, self._backend
+    def _shut_down(self, now: float) -> None:
+        """Publish the last messages, then save the record, and finish once the will is settled too."""
+        state, backend, will = self._state, self._backend, self._will
         if self._stage == _Stage.OPEN:
             self._leave(now)
         # This drops the will of a client that is back at another member of a ring. It could arrive there
@@ -335,21 +339,18 @@ class MqttSession:
             self._finish(now)
             return
         state.flush(now)
-        if (
-            self._will and self.successor
-        ):  # A client that is back in time, and keeps its session, has no will.
-            is_back = self._will_at > now and not self.successor._connect.clean_start
-            self._will, self._will_at = None if is_back else self._will, now
-        if self._will and now >= self._will_at:
+        if self.successor:
+            will.on_client_back(not self.successor._connect.clean_start, now)
+        if now >= will.due_at:
             self._publish_will(now)
         is_idle = self._publications.is_handed_over and state.is_saved and backend.is_idle
         if self._stage == _Stage.LEAVING and (is_idle or now >= self._give_up_at):
             self._stage = _Stage.SAVED
             if state.expiry or self._has_record:
-                state.save_for_good(now)
+                state.save_final(now)
             is_idle = is_idle and state.is_saved and backend.is_idle
-        if self._will or not (self._stage == _Stage.SAVED and (is_idle or now >= self._give_up_at)):
-            times = (self._will_at if self._will else NEVER, self._give_up_at)
+        if will.is_pending or not (self._stage == _Stage.SAVED and (is_idle or now >= self._give_up_at)):
+            times = (will.due_at, self._give_up_at)
             self._context.scheduler.wake_at(self, min((each for each in times if each > now), default=NEVER))
             return
         if not is_idle:
@@ -365,21 +366,20 @@ class MqttSession:
         state, self._stage, self._give_up_at = self._state, _Stage.LEAVING, now + LEAVE_TIME
         self._publications.flush(now)
         self._deliveries.commits.flush(now, is_last=True)
+        if self._ending == Reason.SUCCESS:
+            self._deliveries.settle_retained(now, is_leaving=True)
         lifetime = NEVER if state.expiry == NEVER_EXPIRES else state.expiry
         for subscription in state.record.filters.values() if not state.expiry else ():
             if subscription.durable:
                 self._subscriptions.discard(subscription, False, now)
         self._backend.leave(_DEPARTURES.get(self._ending, "failed"), lifetime, now)
         if not self.connection.is_accepted or self._ending == Reason.SUCCESS:
-            self._will = None
-        if self._will:
-            self._will_at = now + min(self._will.properties.get(Property.WILL_DELAY, 0), lifetime)
+            self._will.cancel()
+        self._will.start_delay(lifetime, now)
 
     def _publish_will(self, now: float) -> None:
-        will, self._will, keys, key = self._will, None, self._context.core.context.keys, self._session.key
-        self._give_up_at = now + LEAVE_TIME
-        key = keys.by_secret.get(key.secret) if keys and key else None  # Its rights may have changed since.
-        if will and (keys is None or (key and key.may_publish(will.topic))):
+        if will := self._will.take():
+            self._give_up_at = now + LEAVE_TIME
             self._publications.publish_will(will, now)
 
     def _finish(self, now: float, may_repeat: bool = False) -> None:

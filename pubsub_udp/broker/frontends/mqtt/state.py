@@ -23,6 +23,7 @@ NEVER_EXPIRES: Final = 0xFFFF_FFFF
 SHORTEST_MARGIN: Final = 60.0
 LONGEST_MARGIN: Final = 3600.0
 MAX_RESUMED: Final = 30_000  # A record with more messages in flight could leave no packet identifier free.
+MAX_AFTER_SAVE: Final = 4096  # The client is not read while more answers wait for a save.
 
 _Number = Annotated[int, Meta(ge=0, lt=1 << 31)]
 _PacketId = Annotated[int, Meta(ge=1, lt=1 << 16)]
@@ -38,6 +39,7 @@ class FilterRecord(Struct, array_like=True, gc=False, eq=False):
     identifier: Annotated[int, Meta(ge=0, le=MAX_VARIABLE_INTEGER)] = 0
     group: str = ""
     durable: str = ""
+    owes_retained: bool = False  # No log has the retained messages, so a new connection asks for them again.
 
 
 class InFlight(Struct, array_like=True, gc=False):
@@ -47,6 +49,7 @@ class InFlight(Struct, array_like=True, gc=False):
     stream: int  # It is negative for a retained message, and 0 for one that is never sent again by its id.
     index: int
     qos: Annotated[int, Meta(ge=1, le=2)]
+    also_for: tuple[int, ...] = ()  # These overlapping subscriptions share the copy.
     is_released: bool = False  # The client has it, and is owed a PUBREL.
 
 
@@ -97,28 +100,35 @@ class SessionState:
         self.expects_repeats = False  # The last record has messages that the client may publish again.
         self._backend = backend
         self._on_saved = on_saved
-        self._waiting: list[Then] = []
+        self._after_save: list[Then] = []
         self._is_saving = False
 
     @property
     def is_saved(self) -> bool:
-        return not self._waiting and not self._is_saving
+        return not self._after_save and not self._is_saving
+
+    @property
+    def is_busy(self) -> bool:
+        return len(self._after_save) > MAX_AFTER_SAVE
+
+    def save_soon(self, now: float) -> None:
+        self.when_saved(lambda now: None, now)
 
     def when_saved(self, then: Then, now: float) -> None:
         """Call `then` once a crash can no longer undo the record's changes so far."""
         if self.is_stored:
-            self._waiting.append(then)
+            self._after_save.append(then)
         else:
             then(now)
 
     def flush(self, now: float) -> None:
         """Start to save. One save is under way at a time, and the next has all that has changed meanwhile."""
-        if (self._waiting or now >= self.refresh_at) and not self._is_saving:
+        if (self._after_save or now >= self.refresh_at) and not self._is_saving:
             margin = min(max(self.expiry, SHORTEST_MARGIN), LONGEST_MARGIN)
             self.refresh_at = NEVER if self.expiry == NEVER_EXPIRES else now + margin / 2
             self._save(msgpack.encode(self.record), margin, now)
 
-    def save_for_good(self, now: float) -> None:
+    def save_final(self, now: float) -> None:
         """Save the record of a client that has left, or remove it if the session has ended."""
         self.refresh_at = NEVER
         self.expects_repeats = self.expiry > 0 and any(self.record.received.values())
@@ -131,6 +141,6 @@ class SessionState:
             for then in waiting if answer == DONE else ():
                 then(now)
 
-        waiting, self._waiting, self._is_saving = self._waiting, [], True
+        waiting, self._after_save, self._is_saving = self._after_save, [], True
         ttl = None if self.expiry in (0, NEVER_EXPIRES) else self.expiry + margin
         self._backend.save(encoded, ttl, on_answer, now)

@@ -3,7 +3,7 @@
 In a session that outlives the broker, the subscription is durable. `$share/NAME/FILTER` joins a group.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
 from typing import Final
 
@@ -14,7 +14,6 @@ from pubsub_udp.broker.frontends.mqtt.state import NEVER_EXPIRES, FilterRecord, 
 from pubsub_udp.broker.receipt import DONE, Answer, OnAnswer, Receipt
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.names import SHARE_PREFIX, check_group, check_pattern, split_shared
-from pubsub_udp.matching.patterns import PatternIndex
 from pubsub_udp.wire.control import (
     DELETE_DURABLE,
     Command,
@@ -33,7 +32,7 @@ GAPS_TOPIC: Final = "$gaps"  # A client that subscribes to this is told of the m
 MAX_SUBSCRIPTIONS: Final = 10_000
 GROUP_WINDOW: Final = 32  # A member of a shared subscription holds at most so many of its messages.
 GROUP_ACK_TIMEOUT_MS: Final = 600_000
-SHOWN_LETTERS: Final = 40  # So much of a client identifier fits into a durable subscription's name.
+NAME_PREFIX_LENGTH: Final = 40  # So much of a client identifier fits into a durable subscription's name.
 
 
 def ignore(answer: Answer, now: float) -> None:
@@ -42,8 +41,10 @@ def ignore(answer: Answer, now: float) -> None:
 
 class Subscriptions:
     def __init__(self, connection: MqttConnection, name: str, state: SessionState, backend: Backend) -> None:
-        self.by_number: dict[int, FilterRecord] = {}
-        self.index: PatternIndex[FilterRecord] = PatternIndex()  # Groups are not in it.
+        self.by_number = {each.number: each for each in state.record.filters.values()}
+        # These have been given their retained messages, and may not have delivered them. Each has the time.
+        self.given_retained: dict[int, float] = {}
+        self.is_for_bridge = False
         self.group_window = GROUP_WINDOW
         self.on_removed: Callable[[int], None] = lambda number: None
         self._connection = connection
@@ -51,16 +52,12 @@ class Subscriptions:
         self._state = state
         self._filters = state.record.filters
         self._backend = backend
-        for each in self._filters.values():
-            self._enter(each)
 
     @property
     def to_gaps(self) -> FilterRecord | None:
         return self._filters.get(GAPS_TOPIC)
 
-    def resume(
-        self, owed_retained: set[int], on_refused: Callable[[FilterRecord, str], None], now: float
-    ) -> None:
+    def resume(self, on_refused: Callable[[FilterRecord, str], None], now: float) -> None:
         """Ask again for the session's subscriptions, which also checks them against its key's rights."""
 
         def on_answer(subscription: FilterRecord, answer: Answer, now: float) -> None:
@@ -69,7 +66,9 @@ class Subscriptions:
                 on_refused(subscription, answer[1])
 
         for each in list(self._filters.values()):
-            retained = SendRetained.ALWAYS if each.durable and each.number in owed_retained else None
+            retained = SendRetained.ALWAYS if each.durable and each.owes_retained else None
+            if each.owes_retained and not retained:  # They are still in its queues.
+                self.given_retained[each.number] = now
             self._submit(each, partial(on_answer, each), now, retained, is_resuming=not retained)
 
     def renew(self, now: float) -> None:
@@ -99,6 +98,10 @@ class Subscriptions:
         for position, (text, options) in enumerate(request.filters):
             if options.no_local and text.startswith(SHARE_PREFIX):
                 raise protocol_error("a shared subscription cannot have No Local")
+            if self.is_for_bridge:
+                options = options._replace(
+                    no_local=not text.startswith(SHARE_PREFIX), retain_as_published=True
+                )
             is_new = text not in self._filters
             if is_new and len(self._filters) >= MAX_SUBSCRIPTIONS:
                 refuse(
@@ -119,9 +122,18 @@ class Subscriptions:
             codes[position] = subscription.options.qos
             wants_retained = options.retain_handling == 0 or (options.retain_handling == 1 and is_new)
             retained = SendRetained.ALWAYS if wants_retained and not subscription.group else None
+            if retained and not is_new:
+                self.forget_retained({subscription.number})
+            subscription.owes_retained |= bool(retained and self._state.expiry and text != GAPS_TOPIC)
             answered.hold()
             self._submit(subscription, partial(on_answer, position, subscription), now, retained)
         self._state.when_saved(answered.release, now)
+
+    def forget_retained(self, numbers: Container[int]) -> None:
+        """Forget which retained messages these subscriptions were sent."""
+        sent_to = self._state.record.sent_to
+        for key in [(number, stream) for number, stream in sent_to if stream < 0 and number in numbers]:
+            del sent_to[key]
 
     def on_unsubscribe(self, request: FilterRequest, now: float) -> None:
         decode_properties(request.properties)
@@ -160,19 +172,15 @@ class Subscriptions:
             text, record.last_number, pattern, options, 0, group or ""
         )
         if self._state.is_stored and not group and not pattern.startswith("$"):
-            subscription.durable = f"mqtt/{self._name[:SHOWN_LETTERS]}/{record.id:016x}/{subscription.number}"
-        self._enter(subscription)
-        return subscription
-
-    def _enter(self, subscription: FilterRecord) -> None:
+            subscription.durable = (
+                f"mqtt/{self._name[:NAME_PREFIX_LENGTH]}/{record.id:016x}/{subscription.number}"
+            )
         self.by_number[subscription.number] = subscription
-        if not subscription.group:
-            self.index.add(subscription.pattern, subscription)
+        return subscription
 
     def _remove(self, subscription: FilterRecord, now: float) -> None:
         del self._filters[subscription.text], self.by_number[subscription.number]
-        if not subscription.group:
-            self.index.remove(subscription.pattern, subscription)
+        self.given_retained.pop(subscription.number, None)
         self.on_removed(subscription.number)
         self.discard(subscription, self._state.expiry > 0, now)
 
@@ -189,7 +197,16 @@ class Subscriptions:
                 self._backend.submit(Settlement(0, subscription.number, self.group_window), ignore, now)
             then(answer, now)
 
+        def on_subscribed(answer: Answer, now: float) -> None:
+            if retained and subscription.owes_retained and subscription.number in self.by_number:
+                self.given_retained[subscription.number] = now
+            then(answer, now)
+
         expiry = self._state.expiry
+        if subscription.durable:  # For the core, 0 means no expiry.
+            expiry = 0 if expiry == NEVER_EXPIRES else max(1, expiry)
+        if retained:
+            self.given_retained.pop(subscription.number, None)
         request = Subscribe(
             0,
             subscription.number,
@@ -197,7 +214,7 @@ class Subscriptions:
             Overflow.WAIT if subscription.options.qos else Overflow.DROP,
             standing_us=int(is_resuming and bool(subscription.durable)),
             durable=subscription.durable,
-            expiry_s=0 if subscription.durable and expiry == NEVER_EXPIRES else expiry,
+            expiry_s=expiry,
             retained=retained,
         )
         if subscription.text == GAPS_TOPIC:
@@ -205,7 +222,7 @@ class Subscriptions:
         elif subscription.group:
             self._backend.submit(self._join(subscription, request), on_joined, now)
         else:
-            self._backend.submit(request, then, now)
+            self._backend.submit(request, on_subscribed, now)
 
     def _join(self, subscription: FilterRecord, request: Subscribe) -> Join:
         """Members of any QoS share the group's queue, so it never drops for the sake of one of them."""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pubsub_udp.broker.frontends.mqtt.connection import CONNECT_TIME, STALL_TIME
+from pubsub_udp.broker.frontends.mqtt.connection import CONNECT_TIME, LOST_TIME, STALL_TIME
 from pubsub_udp.broker.keys import Key, Keyring
 from pubsub_udp.sim.mqtt_client import MqttMessage
 from pubsub_udp.sim.mqtt_packets import encode_connect
@@ -226,3 +226,35 @@ def test_sessions_that_are_away_count_against_max_durable():
     site.leave(first), site.leave(second)
     assert site.mqtt("third", expiry=60).responses[0].code == Reason.QUOTA_EXCEEDED
     assert site.mqtt("clean").is_connected and site.connect(first).code == Reason.SUCCESS
+
+
+def test_a_mosquitto_bridge_is_admitted_and_does_not_get_its_own_messages_back():
+    site, state = Site(), Will("$SYS/broker/connection/b/state", b"0", 1, True, {})
+    bridge = site.mqtt("bridge", version=V3)
+    bridge.send = lambda data: bridge.socket.send(data.replace(b"MQTT\x04", b"MQTT\x84"))
+    site.leave(bridge), site.connect(bridge, will=state), site.subscribe(bridge, "t/#")
+    site.publish(bridge, state.topic, b"1"), site.publish(bridge, "t/a", b"own")
+    site.publish(site.device(), "t/a", b"other", retain=True)
+    assert [(each.payload, each.retain) for each in bridge.messages] == [(b"other", True)]
+    assert site.has_logged("had a message refused: the topic '$SYS")
+
+
+def test_a_client_that_ignores_the_receive_maximum_at_qos_1_is_served():
+    site = Site("store")
+    service, device = site.listener(), site.device()
+    device.socket.is_reading = False
+    device.send(b"".join(b"\x32\x08\0\3t/a" + number.to_bytes(2) + b"\0" for number in range(1, 3001)))
+    site.run_for(2)
+    assert len(service.messages) == 3000
+
+
+def test_a_failing_disk_stops_the_reading_of_requests_and_a_lost_client_is_given_up():
+    site = Site("store")
+    device = site.device(expiry=60)
+    site.disks["a"].problem = "disk I/O error"
+    device.send(b"\x62\2\0\1" * 10_000), site.run_for(1)
+    assert site.brokers["a"].mqtt.context.input_bytes > 20_000
+    site.lose(device), site.run_for(LOST_TIME + 1)
+    assert (
+        site.has_logged("its last packets could not be taken") and not site.status("a")["mqtt"]["connections"]
+    )

@@ -1,0 +1,128 @@
+"""A session goes on from exchanges that were half done, with overlapping filters and retained messages."""
+
+import pytest
+
+from pubsub_udp.sim.mqtt_client import MqttMessage
+from pubsub_udp.wire.mqtt.connect import Will
+from pubsub_udp.wire.mqtt.packets import PacketType, encode_acknowledgement
+from pubsub_udp.wire.mqtt.properties import Property
+from tests.broker.frontends.mqtt.sites import Site, counted, everywhere, payloads_of
+from tests.broker.groups.pools import with_a_log
+
+
+def receive_only(site, client, packet_ids, wait=1.0):
+    """Answer some QoS 2 messages of a client that does not acknowledge, and then lose its socket."""
+    for each in packet_ids:
+        client.send(encode_acknowledgement(PacketType.PUBREC, each))
+    site.run_for(wait), site.lose(client)
+    client.acknowledges = True
+
+
+@everywhere
+@pytest.mark.parametrize("expiry", [0, 60])
+def test_a_half_acknowledged_batch_is_not_repeated(shape, expiry):
+    site = Site(shape)
+    service = site.listener(qos=2, expiry=60)
+    service.acknowledges = False
+    site.publisher.publish("t/a", counted(6)), site.run_for(1), receive_only(site, service, (1, 2, 3))
+    site.connect(service, properties={Property.SESSION_EXPIRY: expiry}), site.run_for(2)
+    assert service.payloads == counted(6)
+
+
+@with_a_log
+def test_a_session_that_was_resumed_without_an_expiry_does_not_outlive_a_crash(shape):
+    site = Site(shape, grace=2)
+    service = site.listener(expiry=3600)
+    site.leave(service), site.connect(service, properties={}), site.run_for(1)
+    site.restart(), site.connect(service), site.run_for(30)
+    assert service.sessions_present == [False, True, False] and not site.status("a")["durable"]
+
+
+@everywhere
+@pytest.mark.parametrize(("window", "received", "wait"), [(9, (1, 2, 3), 2), (1, (1,), 0.0021), (9, (), 0)])
+def test_each_retained_message_comes_once_whenever_the_socket_breaks(shape, window, received, wait):
+    site = Site(shape)
+    device, service = site.device(), site.mqtt("service", expiry=60, receive_maximum=window)
+    for payload in counted(4):
+        site.publish(device, f"t/{int(payload)}", payload, qos=2, retain=True)
+    service.acknowledges = False
+    site.subscribe(service, "t/#", 2), site.run_for(2), receive_only(site, service, received, wait)
+    for _ in range(2):
+        site.connect(service), site.run_for(3), site.lose(service)
+    assert sorted(service.payloads) == counted(4)
+
+
+@everywhere
+def test_subscribing_again_repeats_a_retained_message_that_is_still_unacknowledged(shape):
+    site = Site(shape)
+    site.publish(site.device(), "t/a", b"x", retain=True)
+    service = site.mqtt("service", expiry=60)
+    service.acknowledges = False
+    for _ in range(2):
+        site.subscribe(service, "t/a"), site.run_for(0.5)
+    assert service.payloads == [b"x", b"x"]
+
+
+@everywhere
+def test_subscribing_again_at_a_higher_qos_ends_the_dropping(shape):
+    site = Site(shape, queue_bytes=20_000)
+    service = site.listener(qos=0, receive_maximum=1)
+    (
+        site.subscribe(service, "t/#", 1),
+        site.publish(site.device(), "t/a", *[bytes(1000)] * 150),
+        site.run_for(2),
+    )
+    assert service.payloads == [bytes(1000)] * 150
+
+
+@everywhere
+@pytest.mark.parametrize("ended", ["t/#", "t/a"])
+def test_a_shared_copy_is_sent_again_if_one_of_its_subscriptions_remains(shape, ended):
+    site = Site(shape)
+    service = site.listener("t/#", expiry=60)
+    service.acknowledges = False
+    site.subscribe(service, "t/a"), site.publish(site.device(), "t/a", b"x")
+    site.response(service, lambda: service.subscribe(ended, None)), receive_only(site, service, ())
+    site.connect(service), site.run_for(2)
+    assert [(each.payload, each.is_duplicate) for each in service.messages] == [(b"x", False), (b"x", True)]
+
+
+@everywhere
+def test_each_overlapping_subscription_gets_its_messages_in_order_and_once(shape):
+    site = Site(shape)
+    service, device = site.mqtt("service", expiry=60, receive_maximum=2), site.device()
+    site.subscribe(service, "t/#", 2, identifier=1), site.leave(service)
+    for payload in counted(10):
+        site.publish(device, "t/a", payload, qos=2)
+    service.acknowledges = False
+    site.connect(service), site.subscribe(service, "t/a", 2, identifier=2)
+    site.publish(device, "t/a", *counted(3, 10), qos=2), receive_only(site, service, ())
+    site.connect(service), site.run_for(3)
+    for identifier, expected in ((1, counted(13)), (2, counted(3, 10))):
+        named = (
+            each
+            for each in service.messages
+            if identifier in each.properties[Property.SUBSCRIPTION_IDENTIFIER]
+        )
+        assert [each.payload for each in named] == expected
+
+
+def test_overlapping_filters_keep_the_order_across_topics():
+    site = Site()
+    service, device = site.listener("t/#"), site.device()
+    site.subscribe(service, "t/0")
+    for payload in counted(60):
+        device.publish(MqttMessage(f"t/{int(payload) % 3}", payload, 1))
+    site.run_for(1)
+    assert payloads_of(service) == counted(60)
+
+
+@everywhere
+def test_a_connection_that_is_lost_before_its_connack_does_not_cancel_the_will_for_good(shape):
+    site = Site(shape)
+    watcher = site.listener()
+    device = site.mqtt(
+        "device", expiry=600, will=Will("t/will", b"gone", 1, False, {Property.WILL_DELAY: 10})
+    )
+    site.lose(device), device.connect("a"), device.socket.close(), site.run_for(12)
+    assert watcher.payloads == [b"gone"]
