@@ -211,16 +211,17 @@ def _outage(traffic: Traffic, main: _Gap, period: Period, sides: tuple[bool, ...
         *(() if main.is_open else traffic.evidence("it works again", after, 0, "last_frame")),
     ]
     earlier, later = traffic.connection_at(whole.start_ns), traffic.connection_at(whole.end_ns + BIN_NS)
+    has_client_restarted = earlier.identity.instance != later.identity.instance
     is_told = all(traffic.bins_in(each, period)["lost"].any() for each in SIDES)
     return Outage(
         period=period,
         sides=sides,
-        is_open=main.is_open and earlier is later,
+        is_open=main.is_open and not has_client_restarted,
         is_direction_known=len(sides) == 1
         or is_told
         or (traffic.is_seen_at_client and traffic.is_seen_at_listener),
         reconnections=0 if main.is_open else _reconnections(traffic, whole),
         has_broker_restarted=has_restarted(earlier, later),
-        has_client_restarted=earlier.identity.instance != later.identity.instance,
+        has_client_restarted=has_client_restarted,
         evidence=evidence,
     )

@@ -185,3 +185,13 @@ def test_a_capture_that_starts_late_shows_a_link_between_brokers_and_every_messa
     bridge.run_for(2)
     (hop,) = analysed(tmp_path, frames, ["hub"])["hops"]
     assert hop["messages"] == 2 * RECORDS_PER_REPEAT
+
+
+def test_a_capture_that_ends_while_the_edge_calls_in_vain_shows_an_open_outage(tmp_path):
+    bridge = Bridge()
+    addresses = {name: f"10.0.0.{n}" for n, name in enumerate(["edge", "hub", "pub", "sub"], 1)}
+    frames = {"edge": tap(bridge, bridge.broker_hosts["edge"], addresses)}
+    bridge.readings(2 * RECORDS_PER_REPEAT)
+    bridge.partition("edge", "hub"), bridge.publisher.publish("t", [b"x"]), bridge.run_for(30)
+    (verdict,) = analysed(tmp_path, frames, ["edge"])["verdicts"]
+    assert "is not seen to come back" in verdict["text"]
