@@ -271,7 +271,7 @@ class Deliveries:
         number, stream, index = outgoing.subscription, outgoing.stream, outgoing.first + outgoing.position
         others = tuple(each.subscription for each in outgoing.followers) if outgoing.followers else ()
         earlier_id = self._take_earlier_id((number, *others), stream, index) if self._to_resend else None
-        if not earlier_id and self._sent_to and index <= self._sent_to.get((number, stream), 0):
+        if stream and not earlier_id and self._sent_to and index <= self._sent_to.get((number, stream), 0):
             return None
         if stream and self._state.expiry and not earlier_id:
             for each in (number, *others):

@@ -126,3 +126,11 @@ def test_a_connection_that_is_lost_before_its_connack_does_not_cancel_the_will_f
     )
     site.lose(device), device.connect("a"), device.socket.close(), site.run_for(12)
     assert watcher.payloads == [b"gone"]
+
+
+def test_a_gap_is_told_while_other_messages_are_in_flight():
+    site = Site()
+    service = site.listener(expiry=60, maximum_packet_size=200)
+    service.acknowledges = False
+    site.publish(site.device(), "t/a", b"small"), site.publish(site.device(), "t/a", bytes(300))
+    assert [each.topic for each in service.messages] == ["t/a", "$gaps"]
