@@ -13,8 +13,8 @@ from pubsub_udp.transport.path_size import PathSize
 from pubsub_udp.transport.rtt import RttEstimator
 from pubsub_udp.transport.send_channel import SendChannel
 
-INTERVAL_SHARE: Final = 0.5  # of the lowest round trip
-LONGEST_INTERVAL: Final = 0.28
+INTERVAL_SHARE: Final = 0.75  # of the lowest round trip
+LONGEST_INTERVAL: Final = 0.45
 
 
 class Coalescer:

@@ -5,7 +5,7 @@ from typing import Final
 from pubsub_udp.transport.delayed_acks import DelayedAckPolicy
 from pubsub_udp.transport.node import Path
 from pubsub_udp.transport.packer import Packer
-from pubsub_udp.transport.records import Chunk
+from pubsub_udp.transport.records import Chunk, Record
 from pubsub_udp.transport.recovery import Recovery
 from pubsub_udp.transport.repair import (
     LARGEST_COPIED,
@@ -31,7 +31,7 @@ MAX_DISTANCE: Final = 0x3FFF
 
 
 class CompactPacker(Packer):
-    __slots__ = ("_ack_policy", "_first", "_has_new", "_is_covered", "_repair")
+    __slots__ = ("_ack_policy", "_first", "_has_new", "_is_covered", "_repair", "_small")
 
     PLAIN_HEAD_SIZE = compact.LARGEST_PLAIN_HEAD
     RECORD_HEAD_SIZE = compact.LARGEST_RECORD_HEAD
@@ -54,11 +54,12 @@ class CompactPacker(Packer):
         self._ack_policy: DelayedAckPolicy | None = None
         self._repair: RepairSender | None = None
         self._has_new = self._is_covered = False
+        self._small: list[Record] = []  # the datagram's new records that are small enough to be copied
 
     def enable_delayed_acks(self, ack_policy: DelayedAckPolicy, repair: RepairSender | None) -> None:
         """Let ACKs be delayed, and add repair if there is a `repair`. Call this before adding anything."""
         self._ack_policy, self._repair = ack_policy, repair
-        if repair and repair.sends_symbols:
+        if repair and (repair.sends_symbols or repair.saves_bytes):
             self._room = self._empty_room = self._empty_room - SYMBOL_EXTRA
 
     def add_ack(self, kind: Kind, ack: Ack) -> None:
@@ -94,14 +95,18 @@ class CompactPacker(Packer):
             self._finish(0)
             return
         size = self._empty_room - self._room + FIRST_HEAD_EXTRA
+        number, is_coalesced = self._recovery.next_number, False
         if repair:
+            is_coalesced = len(self._small) > 1 and repair.saves_bytes
+            for record in () if is_coalesced else self._small:
+                repair.protect(record, number, now)
+            self._small.clear()
             repair.earn(size + self._tag_size)
             self._add_copies(repair.take_piggybacked(now), repair)
-        is_followed = bool(repair and repair.follows_at_once(now))
+        is_followed = bool(repair and repair.follows_at_once(now, is_coalesced))
         may_wait = self._has_new and size <= LARGEST_UNACKED and not (repair and repair.is_bursty)
-        number = self._recovery.next_number
         data = self._finish(ACK_LATER * (is_followed or (may_wait and ack_policy.take_ack_later(now))))
-        if repair and self._is_covered and repair.sends_symbols:
+        if repair and (is_coalesced or (self._is_covered and repair.sends_symbols)):
             repair.cover(number, data, now)
         self._has_new = self._is_covered = False
 
@@ -147,7 +152,7 @@ class CompactPacker(Packer):
         if self._ack_policy and not flags:
             self._note_new()
             if self._repair and len(body) <= LARGEST_COPIED:
-                self._repair.protect(record, self._recovery.next_number, self._now)
+                self._small.append(record)
             self._is_covered |= len(body) > LARGEST_COPIED
 
     def _add_run(self, chunk: Chunk, flags: int) -> int:

@@ -92,7 +92,7 @@ class Connection:
         self.path = path
         self.last_heard = now
         self.closed_by_peer: Close | None = None
-        self.rtt = RttEstimator(min(max(parameters.rtt, 1e-6), LONGEST_FIRST_RTT), parameters.max_ack_delay)
+        self.rtt = RttEstimator(min(max(parameters.rtt, 1e-6), LONGEST_FIRST_RTT))
         self.liveness = Liveness(parameters, self.rtt)
         self.idle_probe_after = NEVER  # the silence after which the peer wants to hear from us
         self.path_size = PathSize(
@@ -139,7 +139,7 @@ class Connection:
         self._long_round_trip = 0.0 if repair == Repair.MAX else LONG_ROUND_TRIP
         self._repair: RepairSender | None = None  # made when the path turns out to be long
         is_repaired = repair != Repair.OFF and self.rtt.minimum >= self._long_round_trip / 2
-        self._repair_receiver = RepairReceiver() if is_repaired else None
+        self._repair_receiver = RepairReceiver(self.parameters.is_lean) if is_repaired else None
         self._direction = FROM_LISTENER if parameters.is_listener else 0
         self.closing = False
         self._close_deadline = NEVER
@@ -178,9 +178,7 @@ class Connection:
 
     def send_soon(self, channel: SendChannel, size: int) -> None:
         """Wake a channel that has a new record of this size. It may wait for others."""
-        if self._coalescer and (
-            self.parameters.is_metered or (self._repair and self._repair.is_long_and_lossy)
-        ):
+        if self._coalescer and (self.parameters.is_metered or (self._repair and self._repair.saves_bytes)):
             self._coalescer.add(channel, size)
             self._on_work()
         else:
@@ -264,7 +262,7 @@ class Connection:
         if packets and not self.closing:
             self._accept(packets, datagram.stamp, now, ready)
             if packets[-1].kind == _REPAIR and self._repair_receiver is None:  # the path has become longer
-                self._repair_receiver = RepairReceiver()
+                self._repair_receiver = RepairReceiver(self.parameters.is_lean)
             if datagram.compact and self._repair_receiver:
                 for lost in self._repair_receiver.receive(datagram):
                     self._accept(

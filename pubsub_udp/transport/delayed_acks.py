@@ -8,11 +8,12 @@ from pubsub_udp.transport.rtt import RttEstimator
 LONG_ROUND_TRIP: Final = 0.02  # on a shorter path, a resend is as quick as a repair, and an ACK is cheap
 LATENESS: Final = 1.25  # times the usual interval, after which no record is expected any more
 SLACK: Final = 0.004  # for the timers of both ends
+LONGEST_ACK_DELAY: Final = 0.25
 
 
 def ack_delay(rtt: RttEstimator) -> float:
     """Return how long a receiver holds the ACK of a datagram that has ACK_LATER."""
-    return min(0.75 * rtt.minimum, rtt.max_ack_delay) + 2 * SLACK
+    return min(0.75 * rtt.minimum, LONGEST_ACK_DELAY) + 2 * SLACK
 
 
 class DelayedAckPolicy:

@@ -2,7 +2,6 @@
 
 from typing import Final, NamedTuple
 
-from pubsub_udp.transport.rtt import MAX_ACK_DELAY
 from pubsub_udp.wire.handshake import Capability, Repair
 
 SHORTEST_KEEPALIVE: Final = 0.01
@@ -36,15 +35,13 @@ class TransportParameters(NamedTuple):
         return self.repair if self.is_compact and self.capabilities & Capability.REPAIR else Repair.OFF
 
     @property
-    def max_ack_delay(self) -> float:
-        """Between brokers, an ACK may wait long enough to serve two datagrams of coalesced records."""
-        is_lean = self.is_between_brokers and self.capabilities & Capability.LEAN_LINKS
-        return 2 * MAX_ACK_DELAY if is_lean else MAX_ACK_DELAY
+    def is_lean(self) -> bool:
+        return self.is_between_brokers and bool(self.capabilities & Capability.LEAN_LINKS)
 
     @property
     def may_coalesce(self) -> bool:
         """Return whether small records may wait to share a datagram, where that saves bytes that count."""
-        return self.is_between_brokers and self.repair_in_force != Repair.MAX
+        return self.is_lean and self.repair_in_force != Repair.MAX
 
     def bindings_from(self, is_listener: bool) -> int:
         return BINDINGS_FROM_A_BROKER if is_listener or self.is_between_brokers else BINDINGS_FROM_A_CLIENT

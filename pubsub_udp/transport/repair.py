@@ -36,9 +36,11 @@ TRIAL_SAMPLES: Final = 24  # datagrams; on a very long path, copies are sent unt
 OWN_SAMPLES: Final = 100  # until then, loss in the other direction counts too
 COPY_RESIDUAL_LOSS: Final = 0.0005  # the share of records that may be left to a resend
 SYMBOL_RESIDUAL_LOSS: Final = 0.005
+COALESCED_RESIDUAL_LOSS: Final = (
+    0.04  # It can be higher, since the next datagram's symbol covers this one too.
+)
 MOST_COPIES: Final = 5
 MOST_TIMED: Final = 2  # of them, in datagrams of their own
-MOST_COALESCED_COPIES: Final = 2  # where records share datagrams to save bytes
 MOST_SYMBOLS: Final = 8
 BURST_REPAIRS: Final = 4  # datagrams of copies, sent when an ACK is overdue on a bursty link
 MAX_TRACKED_COPIES: Final = 64
@@ -115,11 +117,9 @@ class RepairSender:
             self._copies.append(RedundantCopy(record, number, 0, 0, now))
             return
         loss, again = min(self._loss, 0.9), min(self._loss_after_loss, 0.9)
-        saves_bytes = self._may_coalesce and (self._is_metered or self.is_long_and_lossy)
-        if saves_bytes and record.kind == Kind.RECEIPT:  # No message waits for it.
+        if self.saves_bytes and record.kind == Kind.RECEIPT:  # No message waits for it.
             return
-        most = MOST_COALESCED_COPIES if saves_bytes else MOST_COPIES
-        copies = min(max(1, ceil(log(COPY_RESIDUAL_LOSS / loss) / log(again))), most)
+        copies = min(max(1, ceil(log(COPY_RESIDUAL_LOSS / loss) / log(again))), MOST_COPIES)
         timed_left = 0 if self._is_piggyback_only else min(copies, MOST_TIMED)
         self._copies.append(
             RedundantCopy(
@@ -128,9 +128,13 @@ class RepairSender:
         )
 
     @property
-    def is_long_and_lossy(self) -> bool:
-        """Return whether a very long path is known to need repair. A short wait matters little there."""
-        return self._is_lossy and not self._is_guessing and self._rtt.minimum >= VERY_LONG_ROUND_TRIP
+    def saves_bytes(self) -> bool:
+        """Return whether small records should share a datagram and its symbol, which costs less than copies.
+
+        That holds between brokers, where repair is needed and the link is metered or very long.
+        """
+        is_worth_a_wait = self._is_metered or self._rtt.minimum >= VERY_LONG_ROUND_TRIP
+        return self._may_coalesce and is_worth_a_wait and self._is_lossy and not self._is_guessing
 
     @property
     def sends_symbols(self) -> bool:
@@ -179,12 +183,15 @@ class RepairSender:
         if now < self._symbols_at():
             return 0
         count, self._uncovered, self._uncovered_since = self._uncovered, 0, NEVER
-        loss = min(self._loss, 0.5)
+        loss, residual = (
+            min(self._loss, 0.5),
+            COALESCED_RESIDUAL_LOSS if self.saves_bytes else SYMBOL_RESIDUAL_LOSS,
+        )
         symbols = next(
             (
                 each
-                for each in range(MOST_SYMBOLS)
-                if _more_lost(count + each, each, loss) <= SYMBOL_RESIDUAL_LOSS
+                for each in range(self.saves_bytes, MOST_SYMBOLS)
+                if _more_lost(count + each, each, loss) <= residual
             ),
             MOST_SYMBOLS,
         )
@@ -193,8 +200,10 @@ class RepairSender:
         }
         return symbols if self.sources else 0
 
-    def follows_at_once(self, now: float) -> bool:
+    def follows_at_once(self, now: float, is_covered: bool = False) -> bool:
         """Return whether a timer will send more repair in a moment, so that the ACK can wait for that."""
+        if is_covered and not self._gathers_sources:
+            return True
         return min(self._copies_at(), self._symbols_at()) <= now + self._spacing
 
     def set_timer(self) -> None:
@@ -215,6 +224,11 @@ class RepairSender:
     def _is_piggyback_only(self) -> bool:
         """Return whether repair may only be piggybacked, and gets no datagram of its own."""
         return self._is_guessing or (self._is_metered and self._mode == Repair.AUTO)
+
+    @property
+    def _gathers_sources(self) -> bool:
+        """Return whether symbols wait for further datagrams, which are expected soon."""
+        return self._mode == Repair.AUTO and self._ack_policy.expected_within <= self._rtt.minimum / 4
 
     @property
     def _spacing(self) -> float:
@@ -255,7 +269,7 @@ class RepairSender:
     def _symbols_at(self) -> float:
         if self._uncovered >= WINDOW // 2:
             return self._uncovered_since
-        if self._mode == Repair.AUTO and self._ack_policy.expected_within <= self._rtt.minimum / 4:
+        if self._gathers_sources:
             return self._uncovered_since + self._rtt.minimum / 4
         return self._uncovered_since + self._spacing
 

@@ -11,9 +11,11 @@ from pubsub_udp.wire.repair import WINDOW, SymbolDecoder, decode_repair
 
 
 class RepairReceiver:
-    __slots__ = ("_decoder", "_sources")
+    __slots__ = ("_decoder", "_keeps_small", "_sources")
 
-    def __init__(self) -> None:
+    def __init__(self, keeps_small: bool = False) -> None:
+        """With `keeps_small`, the peer may also cover a small datagram that has several records."""
+        self._keeps_small = keeps_small
         self._sources: dict[int, bytes] = {}
         self._decoder = SymbolDecoder()
 
@@ -21,9 +23,9 @@ class RepairReceiver:
         """Take a compact datagram, and return the lost ones that it makes up for."""
         last = datagram.packets[-1]
         if last.kind != Kind.REPAIR:
-            if len(datagram.compact) > LARGEST_COPIED or any(
-                each.flags & FRAGMENT for each in datagram.packets
-            ):
+            is_large = len(datagram.compact) > LARGEST_COPIED
+            is_coalesced = self._keeps_small and len(datagram.packets) > 1
+            if is_large or is_coalesced or any(each.flags & FRAGMENT for each in datagram.packets):
                 self._keep(datagram.number, datagram.compact)
             return []
         found = []

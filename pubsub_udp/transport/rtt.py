@@ -3,25 +3,15 @@
 from typing import Final
 
 TIMER_GRANULARITY: Final = 0.001
-MAX_ACK_DELAY: Final = 0.25
 
 
 class RttEstimator:
-    __slots__ = (
-        "_is_a_guess",
-        "_is_a_new_path",
-        "latest",
-        "max_ack_delay",
-        "minimum",
-        "smoothed",
-        "variation",
-    )
+    __slots__ = ("_is_a_guess", "_is_a_new_path", "latest", "minimum", "smoothed", "variation")
 
-    def __init__(self, first_sample: float, max_ack_delay: float = MAX_ACK_DELAY) -> None:
+    def __init__(self, first_sample: float) -> None:
         """The first sample is the handshake's, and stands only until an ACK gives one."""
         self.latest = self.smoothed = self.minimum = first_sample
         self.variation = first_sample / 2
-        self.max_ack_delay = max_ack_delay  # Both ends hold an ACK for at most so long.
         self._is_a_guess = True
         self._is_a_new_path = False
 

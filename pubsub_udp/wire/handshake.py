@@ -34,7 +34,7 @@ class Capability(IntFlag):
     SINCE = 0x10  # a subscription that starts from a time
     BACKLOGS = 0x20  # between brokers: identities, and what a store kept for an absent peer
     RETAINED = 0x40  # retained messages
-    LEAN_LINKS = 0x80  # between brokers: implied envelopes, receipts in ACKs, and later ACKs
+    LEAN_LINKS = 0x80  # between brokers: implied envelopes, receipts in ACKs, and symbols for small records
 
 
 ALL_CAPABILITIES: Final = sum(Capability)

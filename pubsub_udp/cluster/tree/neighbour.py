@@ -135,7 +135,7 @@ class _IncomingChannel:
         self._connection = connection
         self._inbound = connection.inbound
         self._receipts = receipts
-        self._is_lean = _is_lean(connection)
+        self._is_lean = connection.parameters.is_lean
         self._answered = 0
         self._reported = 0  # This counts the answered records that a RECEIPT covers.
 
@@ -176,7 +176,7 @@ class Neighbour:
         self._outgoing: dict[tuple[str, int], _OutgoingChannel] = {}
         self._outgoing_by_number: dict[int, _OutgoingChannel] = {}  # by channel
         self._incoming: dict[int, _IncomingChannel] = {}
-        self._is_lean = _is_lean(connection)
+        self._is_lean = connection.parameters.is_lean
         if self._is_lean:
             link.on_confirmation = self._on_confirmation
 
@@ -280,10 +280,6 @@ class Neighbours:
             linked = {each.hop.name for each in self.by_link.values()}
             del self.sent[next(name for name in self.sent if name not in linked)]
         return neighbour
-
-
-def _is_lean(connection: Connection) -> bool:
-    return bool(connection.parameters.capabilities & Capability.LEAN_LINKS)
 
 
 def _credit_of(incoming: Incoming) -> int:

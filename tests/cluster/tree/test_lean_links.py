@@ -94,7 +94,7 @@ def test_other_batches_are_never_bare():
     assert not is_bare_batch(READING + b"a later release's field")
 
 
-@pytest.mark.parametrize(("link", "most_p99", "most_bytes"), [("default", 1.1, 140), ("metered", 1.1, 135)])
+@pytest.mark.parametrize(("link", "most_p99", "most_bytes"), [("default", 1.1, 125), ("metered", 1.1, 120)])
 def test_the_delay_and_the_bytes_of_a_reading_on_a_lossy_link(link, most_p99, most_bytes):
     latencies, size = Bridge(loss=0.1, link=link).readings(1200)
     assert latencies[1188] <= most_p99 and size <= most_bytes
@@ -163,7 +163,7 @@ def test_steady_readings_on_a_metered_link_wait_for_each_other_unless_only_delay
     assert ONE_WAY + wait - 0.1 <= latencies[-1] <= ONE_WAY + wait + 0.01
 
 
-@pytest.mark.parametrize(("loss", "repair", "wait"), [(0, "auto", 0), (0.1, "auto", 0.1), (0.1, "max", 0)])
+@pytest.mark.parametrize(("loss", "repair", "wait"), [(0, "auto", 0), (0.1, "auto", 0.2), (0.1, "max", 0)])
 def test_on_a_default_link_readings_wait_only_where_that_pays_for_their_repair(loss, repair, wait):
     latencies, _ = Bridge(loss=loss, repair=repair).readings(200)
     assert latencies[100] == pytest.approx(ONE_WAY + wait, abs=0.06)
