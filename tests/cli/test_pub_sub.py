@@ -78,6 +78,7 @@ def test_json_output_and_attributes(cli):
         "id": first["id"],
         "time_uncertain": False,
         "deliveries": 1,
+        "retained": False,
     }
     assert len({each["id"] for each in (first, second, third)}) == 3
     assert (second["payload_base64"], "payload" in second, third["index"]) == ("/w==", False, 2)

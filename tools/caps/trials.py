@@ -250,6 +250,20 @@ async def queues(count: int, load: float, environment: Environment, limit: int) 
     return Result(None, wait, f"{taken * len(payload) // MIB:,} MiB came, and gaps such as: {gaps[0]}")
 
 
+async def retained(environment: Environment, limit: int) -> Result:
+    """Each message has a topic of its own, and a thousand of them would be just over the limit."""
+    client, payload = await environment.client(), bytes(limit // 1000)
+    for number in range(1000):
+        start = monotonic()
+        try:
+            await client.publish(f"t{number}", payload, retain=True)
+            await client.flush()
+        except pubsub_udp.Unconfirmed as error:
+            require(number * len(payload) > 0.9 * limit, "less than the limit was retained")
+            return Result(1, monotonic() - start, str(error))
+    return Result(1, 0.0, "nothing was refused")
+
+
 TRIALS: Final = {
     "max_clients": Trial(clients, 2048, 240, "at a limit"),
     "max_peers": Trial(peers, 1024, 240, "at a limit"),
@@ -267,4 +281,5 @@ TRIALS: Final = {
     "total_reassembly_bytes": Trial(reassembly, 1536, 30, "reassembly"),
     "queue_bytes": Trial(partial(queues, 1, 2.0), 512, 30, "overflow"),
     "total_queue_bytes": Trial(partial(queues, 20, 1.2), 2048, 60, "overflow"),
+    "total_retained_bytes": Trial(retained, 2048, 60),
 }
