@@ -17,8 +17,8 @@ demo: setup  ## what repair buys on a long, lossy link, its loss from a capture,
 ring: $(INSTALLED)  ## a ring of five brokers on this machine, until Ctrl-C
 	@$(BIN)/python -m tools.local_ring
 
-# Many tests wait for the processes that they start, so one worker more than there are cores keeps all busy.
-WORKERS ?= $(shell $(PYTHON) -c 'import os; print((os.cpu_count() or 1) + 1)')
+# Many tests wait for the processes that they start, so it takes two workers to keep a core busy.
+WORKERS ?= $(shell $(PYTHON) -c 'import os; print(2 * (os.cpu_count() or 1))')
 # The installations run side by side, and leave it to Python to compile the few modules that the tests import.
 test: java $(BIN)/pip  ## lint, types, import rules, the oldest dependencies, and tests
 	@$(MAKE) --no-print-directory --jobs 4 INSTALL_OPTIONS=--no-compile lint minimum test-programs bytecode

@@ -277,13 +277,18 @@ PLANTED = [
 
 # The search for these starts at a seed that has caught them, because the seeds before it take long.
 FIRST_SEEDS = {
+    forget_unreleased_messages: 121,
+    store_a_peers_messages_without_room: 720,
+    leave_the_ring_when_full: 20,
+    trust_the_dead: 68,
+    drop_in_silence: 67,
+    skip_deduplication: 16,
     believe_the_wall_clock: 204,
     never_drop: 203,
     forget_what_a_dead_member_held: 164,
     drop_from_a_spool_in_silence: 80,
     resend_a_spool_as_another_stream: 55,
     misdate_earlier_boots: 45,
-    store_a_peers_messages_without_room: 580,
 }
 
 NEEDED_SCENARIOS = {
