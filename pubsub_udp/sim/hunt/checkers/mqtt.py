@@ -10,6 +10,7 @@ from pubsub_udp.sim.hunt.context import Checker, TrialContext
 from pubsub_udp.sim.hunt.plan import KEY
 from pubsub_udp.sim.hunt.workload import DURATION, TOPICS
 from pubsub_udp.sim.mqtt_client import MqttClient, MqttMessage
+from pubsub_udp.wire.control import DELETE_DURABLE
 from pubsub_udp.wire.handshake import ALL_CAPABILITIES
 from pubsub_udp.wire.mqtt.connect import Connect
 from pubsub_udp.wire.mqtt.packets import V3, V5, PacketType, SubscriptionOptions
@@ -67,7 +68,13 @@ class Mqtt(Checker):
                 self._is_accounted_for(subscriber), f"{name} lacks {self._missing(subscriber)}: {told}"
             )
             self._check_order(subscriber)
+        clients = (*self._publishers, *self._subscribers)
+        has_lost_a_session = not all(
+            is_present for each in clients for is_present in each.sessions_present[1:]
+        )
         self._end_sessions()
+        if has_lost_a_session:
+            self._delete_subscriptions()
 
     def _client(self, name: str) -> MqttClient:
         plan, overlay, _, _ = self.context
@@ -171,6 +178,17 @@ class Mqtt(Checker):
                 client.socket.reset()
             overlay.run_until(partial(_has_reconnected, client, accepted))
             client.disconnect()
+
+    def _delete_subscriptions(self) -> None:
+        """Delete the durable subscriptions of lost sessions, which would only expire an hour later."""
+        _, overlay, workload, _ = self.context
+        for name in list(overlay.brokers):
+            admin = workload.untracked_client(f"MQTT admin at {name}", name)
+            workload.clients.append(admin)
+            for row in overlay.status(name).get("durable", ()):
+                if row["name"].startswith("mqtt/"):
+                    commands = admin.node.windowed("commands")
+                    admin.outcome(commands.command(DELETE_DURABLE, row["name"].encode(), overlay.now))
 
 
 def _is_subscribed(client: MqttClient) -> bool:
