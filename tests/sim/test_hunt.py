@@ -64,6 +64,10 @@ def test_every_promise_is_kept(seed):
     Trial(seed, features=()).run()
 
 
+def test_the_gap_for_a_broker_that_was_cut_off_counts_what_a_spool_has_dropped_too():
+    Trial(3464, ["groups", "spool", "mqtt"]).run()
+
+
 def test_a_seed_replays_exactly():
     def outcome():
         trial = Trial(3)

@@ -27,6 +27,7 @@ from pubsub_udp.cluster.tree.incarnations import Incarnations
 from pubsub_udp.cluster.tree.local_delivery import BROKERS_TOPICS, EVERY_TOPIC, UNKNOWN_GAP
 from pubsub_udp.cluster.tree.topology import Tree
 from pubsub_udp.transport.node import NEVER
+from pubsub_udp.wire.batch import MAX_INDEX
 from pubsub_udp.wire.control import GapNotice, GapReason
 from pubsub_udp.wire.envelope import RECENT, UNNOTICED
 
@@ -194,7 +195,10 @@ class CatchUp:
             return
         # Between brokers, a gap's `offset` carries how long the loss lasted, and 0 means unknown.
         span_us = max(1, int((batch.arrived - gap.born) * 1e6))
-        notice = gap.notice._replace(last=head.last, missed=gap.notice.missed + head.messages, offset=span_us)
+        # The batch may also bear the count of what a spool has dropped before it, which would be lost with
+        # it.
+        missed = min(gap.notice.missed + head.messages + head.handling.dropped_count, MAX_INDEX)
+        notice = gap.notice._replace(last=head.last, missed=missed, offset=span_us)
         self._losses[key] = gap._replace(notice=notice), serial
 
     def _gaps_for_returned(self, returned: dict[int, _Absence]) -> Iterator[ReplayItem]:
