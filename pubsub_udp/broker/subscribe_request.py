@@ -124,10 +124,8 @@ def _send_retained(core: BrokerCore, subscription: Subscription, request: Subscr
     if subscription.awaits_history:
         subscription.when_live(partial(_send_retained, core, subscription, request), now)
     elif not core.context.forwarder.fetch_past(subscription, request, now):
-        search, owns = (
-            core.log.retained.search(subscription.selector, now, for_peer=False),
-            core.context.placement.owns,
-        )
+        search = core.log.retained.search(subscription.selector, now, for_peer=False)
+        owns = core.context.placement.owns
         owned = ((work, found if found and owns(found[0]) else None) for work, found in search)
         core.subscriptions.send_retained(subscription, owned)
 

@@ -59,7 +59,7 @@ _CURES: Final = {
 class UdpSocket:
     def __init__(self, address: Address, receive_buffer: int = SOCKET_BUFFER, offload: bool = True) -> None:
         check_receive_buffer(receive_buffer)
-        self._socket = _bind(address)
+        self._socket = bind_socket(address)
         self.address: Address = self._socket.getsockname()
         self.recorder: Recorder | None = None
         self._refused: list[Refusal] = []
@@ -262,13 +262,19 @@ def unusable(address: Address, error: OSError) -> AddressUnavailable:
     return AddressUnavailable(f"cannot use {format_address(address)}: {cure}")
 
 
-def _bind(address: Address) -> socket.socket:
+def bind_socket(address: Address, backlog: int | None = None) -> socket.socket:
+    """Return a non-blocking socket at the address: for UDP, or with a `backlog` one that listens for TCP."""
     sock = None
     try:
-        sock = socket.socket(socket.AF_INET6 if is_ipv6(address) else socket.AF_INET, socket.SOCK_DGRAM)
+        kind = socket.SOCK_DGRAM if backlog is None else socket.SOCK_STREAM
+        sock = socket.socket(socket.AF_INET6 if is_ipv6(address) else socket.AF_INET, kind)
+        if backlog is not None:
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         if is_ipv6(address):
             linux.try_option(sock, socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         sock.bind(address)
+        if backlog is not None:
+            sock.listen(backlog)
     except OSError as error:
         if sock:
             sock.close()

@@ -195,8 +195,7 @@ class CatchUp:
             return
         # Between brokers, a gap's `offset` carries how long the loss lasted, and 0 means unknown.
         span_us = max(1, int((batch.arrived - gap.born) * 1e6))
-        # The batch may also bear the count of what a spool has dropped before it, which would be lost with
-        # it.
+        # The batch may bear the count of what a spool has dropped, which would be lost with it.
         missed = min(gap.notice.missed + head.messages + head.handling.dropped_count, MAX_INDEX)
         notice = gap.notice._replace(last=head.last, missed=missed, offset=span_us)
         self._losses[key] = gap._replace(notice=notice), serial

@@ -1,16 +1,14 @@
 """A `Listener` is a listening TCP socket, and knows the layers that its clients speak."""
 
-import socket
 from typing import Final
 
-from pubsub_udp.runtime import linux
-from pubsub_udp.runtime.addresses import is_ipv6, is_loopback
+from pubsub_udp.runtime.addresses import is_loopback
 from pubsub_udp.runtime.mqtt.interfaces import Layer, LayerError
 from pubsub_udp.runtime.mqtt.options import MqttOptions
 from pubsub_udp.runtime.mqtt.origins import OriginPolicy
 from pubsub_udp.runtime.mqtt.tls import TlsLayer
 from pubsub_udp.runtime.mqtt.websocket import WebSocketLayer
-from pubsub_udp.runtime.udp import unusable
+from pubsub_udp.runtime.udp import bind_socket
 from pubsub_udp.transport.node import Address, format_address
 
 BACKLOG: Final = 4096  # A whole fleet may reconnect at once.
@@ -25,7 +23,7 @@ class Listener:
         self.is_websocket = link in ("ws", "wss")
         self._certificate = options.certificate
         self._origins = OriginPolicy(options.origins, has_keys, is_loopback(address))
-        self.socket = _listen(address)
+        self.socket = bind_socket(address, BACKLOG)
         self.address = format_address(self.socket.getsockname())
 
     def layers_for(self, first_byte: int) -> tuple[Layer, ...]:
@@ -43,20 +41,3 @@ class Listener:
 
     def close(self) -> None:
         self.socket.close()
-
-
-def _listen(address: Address) -> socket.socket:
-    sock = None
-    try:
-        sock = socket.socket(socket.AF_INET6 if is_ipv6(address) else socket.AF_INET)
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        if is_ipv6(address):
-            linux.try_option(sock, socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
-        sock.bind(address)
-        sock.listen(BACKLOG)
-    except OSError as error:
-        if sock:
-            sock.close()
-        raise unusable(address, error) from None
-    sock.setblocking(False)
-    return sock

@@ -88,10 +88,8 @@ class Commits:
         if item is None or (outgoing.is_shared and isinstance(item, Batch)):
             return
         if isinstance(item, Batch):
-            mark, last = (
-                ConsumedOffset(queue.topic, item.log_id, item.offset + item.head.messages),
-                item.head.last,
-            )
+            mark = ConsumedOffset(queue.topic, item.log_id, item.offset + item.head.messages)
+            last = item.head.last
         elif outgoing.is_shared:  # A group numbers its gaps as it does its batches.
             settled = MessageRange(
                 item.log, item.first, item.last - item.first + 1, MessageState.ACKNOWLEDGED

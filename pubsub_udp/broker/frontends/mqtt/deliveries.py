@@ -98,10 +98,8 @@ class Deliveries:
         given = self._subscriptions.given_retained
         if not given:
             return NEVER
-        if (
-            now < (due := max(next(iter(given.values())) + RETAINED_WAIT, self._retained_at))
-            and not is_leaving
-        ):
+        due = max(next(iter(given.values())) + RETAINED_WAIT, self._retained_at)
+        if now < due and not is_leaving:
             return due
         self._retained_at = now + RETAINED_WAIT
         if not (self._ready or self.commits.has_retained):
@@ -249,11 +247,8 @@ class Deliveries:
 
         for queue, same in self._ready.take_same(leader.topic, batch, may_merge):
             follower = Outgoing(queue, same)
-            follower.leader, follower.stream, leader.followers = (
-                leader,
-                head.stream,
-                [*leader.followers, follower],
-            )
+            follower.leader, follower.stream = leader, head.stream
+            leader.followers = [*leader.followers, follower]
             self.commits.add(queue, follower)
             self._report_hole(queue, same, now)
         return [by_number[each.subscription] for each in leader.followers]
@@ -284,10 +279,8 @@ class Deliveries:
             outgoing.skip(_EXPIRED if is_expired else "too large for the client")
             self._in_flight.pop(earlier_id or 0, None)
         if packet and packet_id:
-            self._in_flight[packet_id], self._sent[packet_id] = (
-                InFlight(number, stream, index, qos, others),
-                outgoing,
-            )
+            self._in_flight[packet_id] = InFlight(number, stream, index, qos, others)
+            self._sent[packet_id] = outgoing
             outgoing.unacknowledged += 1
         elif outgoing.is_shared:
             self.commits.note_settled(outgoing, index, 1)

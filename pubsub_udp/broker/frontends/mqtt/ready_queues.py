@@ -18,9 +18,8 @@ class ReadyQueues:
     def __init__(self) -> None:
         self._order: deque[DeliveryQueue] = deque()
         self._counts: dict[str, dict[DeliveryQueue, int]] = {}  # by topic: the offers that are not used up
-        self._used = Counter[
-            DeliveryQueue
-        ]()  # These offers were used out of turn, and are still in `_order`.
+        # These offers were used out of turn, and are still in `_order`.
+        self._used: Counter[DeliveryQueue] = Counter()
 
     def __bool__(self) -> bool:
         return bool(self._counts)

@@ -115,10 +115,8 @@ class Subscriptions:
                 continue
             # A group gives a message to another member if one fails, and gaps may repeat. Both are QoS 1.
             most = 1 if subscription.group or text == GAPS_TOPIC else 2
-            subscription.options, subscription.identifier = (
-                options._replace(qos=min(options.qos, most)),
-                identifier,
-            )
+            subscription.options = options._replace(qos=min(options.qos, most))
+            subscription.identifier = identifier
             codes[position] = subscription.options.qos
             wants_retained = options.retain_handling == 0 or (options.retain_handling == 1 and is_new)
             retained = SendRetained.ALWAYS if wants_retained and not subscription.group else None
