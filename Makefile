@@ -4,12 +4,15 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 MINIMUM := $(VENV)/minimum
 MQTT_JS := examples/dashboard/node_modules/mqtt/dist/mqtt.min.js
-PIP = DIST_EXTRA_CONFIG=$(abspath tools/uncompressed_wheels.cfg) $(BIN)/python -m pip --quiet --disable-pip-version-check
+# pip leaves the compiling to `make compile`, which does it again only when the source has changed.
+PLAIN := PUBSUB_UDP_FORM=plain
+COMPILED := PUBSUB_UDP_FORM=compiled
+PIP = $(PLAIN) DIST_EXTRA_CONFIG=$(abspath tools/uncompressed_wheels.cfg) $(BIN)/python -m pip --quiet --disable-pip-version-check
 
 # The tests start hundreds of processes, and without bytecode each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo ring test bytecode minimum lint format soak fuzz bench bench-store bench-spool bench-groups dissector pcaps test-programs setup java
+.PHONY: demo ring test test-plain compile compiler bytecode minimum lint format soak fuzz bench bench-store bench-spool bench-groups dissector pcaps test-programs setup java
 
 demo: setup  ## what repair buys on a long, lossy link, its loss from a capture, and the verdict on an incident
 	$(BIN)/pubsub-udp demo
@@ -19,20 +22,29 @@ ring: $(INSTALLED)  ## a ring of five brokers on this machine, until Ctrl-C
 
 # Many tests wait for the processes that they start, so it takes two workers to keep a core busy.
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(2 * (os.cpu_count() or 1))')
+PYTEST = $(BIN)/pytest -q --numprocesses $(WORKERS) --maxprocesses 4 --dist loadgroup
 # The installations run side by side, and leave it to Python to compile the few modules that the tests import.
-test: java $(BIN)/pip  ## lint, types, import rules, the oldest dependencies, and tests
-	@$(MAKE) --no-print-directory --jobs 4 INSTALL_OPTIONS=--no-compile lint minimum test-programs bytecode
-	$(BIN)/pytest -q --numprocesses $(WORKERS) --maxprocesses 4 --dist loadgroup
+test: java $(BIN)/pip compiler  ## lint, types, import rules, the oldest dependencies, and tests of both forms
+	@$(MAKE) --no-print-directory --jobs 4 INSTALL_OPTIONS=--no-compile compile lint minimum test-programs bytecode
+	$(COMPILED) $(PYTEST) -m 'not plain_only'
+	$(PLAIN) $(PYTEST) -m 'plain_only or both_forms'
+
+test-plain: setup test-programs  ## all tests in plain Python
+	$(PLAIN) $(PYTEST)
+
+compile: $(INSTALLED) | compiler  ## the compiled core, unless it is up to date
+	@$(COMPILED) $(BIN)/python -c 'import pubsub_udp' 2>/dev/null \
+		|| $(COMPILED) $(BIN)/python -W ignore setup.py --quiet build_ext --inplace
 
 # pytest caches the test modules as it collects them. Otherwise all its workers would compile them at once.
 bytecode: $(INSTALLED)
 	$(BIN)/python -m compileall -q pubsub_udp
-	@$(BIN)/pytest --collect-only >/dev/null || true  # The run itself reports any error.
+	@$(PLAIN) $(BIN)/pytest --collect-only >/dev/null || true  # The run itself reports any error.
 
 minimum: java $(BIN)/pip  ## a smoke test on the oldest version that setup.cfg allows of each runtime dependency
 ifeq ($(shell $(firstword $(wildcard $(BIN)/python) $(PYTHON)) -c 'import sys; print(sys.version_info < (3, 13))'),True)
 minimum: $(MINIMUM)/.installed
-	TESTED_PYTHON=$(abspath $(MINIMUM))/bin/python $(BIN)/pytest -q tests/test_smoke.py
+	$(PLAIN) TESTED_PYTHON=$(abspath $(MINIMUM))/bin/python $(BIN)/pytest -q tests/test_smoke.py
 else
 	@echo "Skipped the oldest dependencies, which do not install on Python 3.13 or newer." >&2
 endif
@@ -48,27 +60,27 @@ format: $(INSTALLED)
 	$(BIN)/ruff check --fix .
 
 SEEDS ?= 10000
-soak: $(INSTALLED)  ## many seeds of the whole simulated system
+soak: compile  ## many seeds of the whole simulated system
 	$(BIN)/python -m tools.soak --count $(SEEDS)
 
 FUZZ_TARGETS ?= datagrams nodes mqtt filters pcap pcapng
 FUZZ_SECONDS ?= 600
 fuzz: $(INSTALLED)  ## each parser under atheris, which only this needs
 	$(PIP) install atheris
-	for target in $(FUZZ_TARGETS); do $(BIN)/python -m tools.fuzz.run $$target $(FUZZ_SECONDS) || exit 1; done
+	for target in $(FUZZ_TARGETS); do $(PLAIN) $(BIN)/python -m tools.fuzz.run $$target $(FUZZ_SECONDS) || exit 1; done
 
-bench: $(INSTALLED)  ## beside NATS, ZeroMQ, Mosquitto and Zenoh; ROWS="cellular p99" picks rows. Bad links need root
+bench: compile  ## beside NATS, ZeroMQ, Mosquitto and Zenoh; ROWS="cellular p99" picks rows. Bad links need root
 	@for name in nats mosquitto ip nft ethtool; do sh tools/system_packages.sh $$name || exit 1; done
 	$(BIN)/python -m tools.bench $(ROWS)
 
-bench-store: $(INSTALLED)  ## the store and the ring, beside JetStream
+bench-store: compile  ## the store and the ring, beside JetStream
 	@sh tools/system_packages.sh nats
 	$(BIN)/python -m tools.benchmark_store
 
-bench-spool: $(INSTALLED)  ## publishing into a spool
+bench-spool: compile  ## publishing into a spool
 	$(BIN)/python -m tools.benchmark_spool
 
-bench-groups: $(INSTALLED)  ## a durable group, beside a JetStream pull consumer
+bench-groups: compile  ## a durable group, beside a JetStream pull consumer
 	@sh tools/system_packages.sh nats
 	$(BIN)/python -m tools.benchmark_groups
 
@@ -93,6 +105,9 @@ setup: java $(INSTALLED)
 
 java:
 	@sh tools/system_packages.sh java
+
+compiler:
+	@PYTHON=$(PYTHON) sh tools/system_packages.sh compiler
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed; name one with: make PYTHON=python3.11")'

@@ -6,6 +6,7 @@ Names are imported on first use, so that Spark's executors need no trio and the 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pubsub_udp import compiled
 from pubsub_udp.errors import (
     AddressUnavailable,
     BrokerUnreachable,
@@ -71,6 +72,8 @@ __all__ = [
     "WrongKey",
     "connect",
 ]
+
+compiled.install()
 
 _LAZY = {
     "Acknowledgement": "client.message",

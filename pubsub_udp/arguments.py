@@ -6,9 +6,13 @@ import os
 import re
 import reprlib
 from numbers import Integral, Real
-from typing import Final
+from typing import Any, Final
 
 from pubsub_udp.errors import InvalidArgument
+
+# Compiled code raises a bare TypeError for an argument that is not of its annotated type. So a parameter that
+# comes straight from an application has this type, which lets our own checks name the mistake.
+Unchecked = Any
 
 LARGEST_INTEGER: Final = (1 << 63) - 1
 _SIZE_UNITS: Final = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30}

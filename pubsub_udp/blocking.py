@@ -1,6 +1,7 @@
 """This is the client without `async`, for scripts and threads. It runs the async one on its own thread."""
 
 import math
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -12,9 +13,11 @@ import trio
 from pubsub_udp.client.checks import Payload
 from pubsub_udp.client.groups.options import DEFAULT_ACK_TIMEOUT, DEFAULT_MAX_UNACKED
 from pubsub_udp.client.message import Gap, Message
+from pubsub_udp.client.publisher import Publisher
 from pubsub_udp.errors import Closed, RequestFailed
 from pubsub_udp.runtime.client_runner import State
 from pubsub_udp.runtime.durable import BaseDurableSubscription
+from pubsub_udp.runtime.publish_queue import PublishQueue
 from pubsub_udp.runtime.trio import client as asynchronous
 from pubsub_udp.runtime.trio import subscription as asynchronous_subscription
 from pubsub_udp.runtime.trio.connect import connect as connect_asynchronously
@@ -49,6 +52,15 @@ class Client:
         self._client = loop_thread.value
         self.name = self._client.name
         self._slots = trio.CapacityLimiter(HANDLER_THREADS)
+        self._queue = loop_thread.call_sync(self._open_queue)
+
+    def _open_queue(self) -> PublishQueue | None:
+        """A spool gets no queue, since its `publish` promises that the message is in the spool."""
+        if not isinstance(publisher := self._client._publisher, Publisher):
+            return None
+        queue = PublishQueue(self._client._runner, publisher)
+        self._loop_thread.before_call, self._loop_thread.on_closed = queue.drain, queue.close
+        return queue
 
     @property
     def state(self) -> State:
@@ -74,9 +86,9 @@ class Client:
         to: str | None = None,
         retain: bool = False,
     ) -> None:
-        self._loop_thread.call(
-            self._client.publish, topic, payload, attributes=attributes, ttl=ttl, to=to, retain=retain
-        )
+        queue = self._queue if to is None and not retain else None
+        if not (queue and queue.put(topic, payload, attributes, ttl, self._client._time_asleep)):
+            self._loop_thread.call(self._client.publish, topic, payload, attributes, ttl, to, retain)
 
     def publish_nowait(
         self,
@@ -87,7 +99,13 @@ class Client:
         to: str | None = None,
         retain: bool = False,
     ) -> None:
-        self._loop_thread.call_sync(self._client.publish_nowait, topic, payload, attributes, ttl, to, retain)
+        def publish() -> None:
+            self._client.publish_nowait(topic, payload, attributes, ttl, to, retain)
+            self._client._start_time_slice()
+
+        queue = self._queue if to is None and not retain else None
+        if not (queue and queue.put(topic, payload, attributes, ttl, self._client._time_asleep)):
+            self._loop_thread.call_sync(publish)
 
     def flush(self, timeout: float | None = None) -> None:
         self._loop_thread.call(self._client.flush, timeout)
@@ -215,6 +233,8 @@ class Subscription:
     ) -> None:
         self._loop_thread = loop_thread
         self._subscription = subscription
+        self._lock = threading.Lock()
+        self._callers: set[int] = set()  # the threads that are in a call, which may move on to the next batch
         if isinstance(subscription, BaseDurableSubscription):
             subscription._watches_reader = False  # Each call is a task of its own here.
 
@@ -233,10 +253,28 @@ class Subscription:
 
     def receive(self, timeout: float | None = None) -> Message:
         """Return the next message. Raise TimeoutError if none comes in time, and `Closed` after the end."""
-        return self._loop_thread.call(self._receive, timeout)
+        return self._take_ready() or self._call(self._loop_thread.call, self._receive, timeout)
 
     def receive_nowait(self) -> Message:
-        return self._loop_thread.call_sync(self._subscription.receive_nowait)
+        return self._take_ready() or self._call(
+            self._loop_thread.call_sync, self._subscription.receive_nowait
+        )
+
+    def _take_ready(self) -> Message | None:
+        """Take the next message of the present batch on this thread, if nothing else has to be done first."""
+        with self._lock:
+            return (
+                None if self._callers or not self._loop_thread.is_open else self._subscription._take_ready()
+            )
+
+    def _call(self, call: Callable[..., Any], *arguments: object) -> Message:
+        try:
+            with self._lock:
+                self._callers.add(threading.get_ident())
+            message: Message = call(*arguments)
+        finally:
+            self._callers.discard(threading.get_ident())
+        return message
 
     async def _receive(self, timeout: float | None) -> Message:
         try:

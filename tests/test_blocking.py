@@ -1,14 +1,20 @@
 """What only the blocking client has. The tests in `runtime/` run it beside the async clients."""
 
+import itertools
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 
 import pytest
+import trio
 
 import pubsub_udp
 from pubsub_udp import blocking
+from pubsub_udp.client.publisher import TOPIC_WINDOW
+from pubsub_udp.runtime.publish_queue import MAX_QUEUED
 from tests.processes import PATIENCE
 from tests.traffic import numbered
 
@@ -79,3 +85,108 @@ with pubsub_udp.blocking.connect({broker.address!r}, name="script") as client:
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=PATIENCE)[1].endswith(b"KeyboardInterrupt\n")
     broker.said("'script' departed: closed")
+
+
+@contextmanager
+def flooding(address, **options):
+    """Yield a client whose time slice never ends, so that `publish` takes the queue wherever it may."""
+    with blocking.connect(address, **options) as client:
+        client._client._runner.publish_slice = 1000
+        client.publish("t", b"first")
+        yield client
+
+
+def test_queued_messages_keep_their_order_options_and_contents_among_other_calls(address):
+    with blocking.connect(address, name="reader") as reader, reader.subscribe("t") as subscription:
+        with flooding(address) as client:
+            payload, attributes = bytearray(b"a"), {"n": 1}
+            client.publish("t", payload, attributes)
+            payload[0], attributes["n"] = ord("z"), 2
+            client.publish("t", "b", to="reader")
+            client.publish_nowait("t", "c")
+            client.publish("t", "expired", ttl=1e-6)
+            client.publish("t", "d", ttl=1000)
+            client.publish("t", "e")
+        messages = [subscription.receive(PATIENCE) for _ in range(6)]
+    assert [each.payload for each in messages] == [b"first", b"a", b"b", b"c", b"d", b"e"]
+    assert [each.attributes for each in messages[:3]] == [{}, {"n": 1}, {}] and subscription.missed == 1
+
+
+def test_a_queued_message_leaves_without_another_call(address):
+    with (
+        blocking.connect(address) as reader,
+        reader.subscribe("t") as subscription,
+        flooding(address) as client,
+    ):
+        client.publish("t", b"second")
+        assert [subscription.receive(PATIENCE).payload for _ in range(2)] == [b"first", b"second"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error"),
+    [
+        (("t", 7), pubsub_udp.InvalidArgument),
+        ((["t"], b""), pubsub_udp.InvalidArgument),
+        (("t", b"", {"a": None}), pubsub_udp.InvalidArgument),
+        (("t", b"", None, -1), pubsub_udp.InvalidArgument),
+        (("t", bytes(17 << 20)), pubsub_udp.MessageTooLarge),
+        (("t", b"", {"n": 0}), pubsub_udp.NotAdvertised),
+    ],
+    ids=lambda each: getattr(each, "__name__", ""),
+)
+def test_a_bad_message_in_a_flood_is_refused_by_its_own_call(address, arguments, error):
+    with flooding(address) as client:
+        if error is pubsub_udp.NotAdvertised:
+            client.advertise("t", "n > 0")
+        with pytest.raises(error):
+            client.publish(*arguments)
+
+
+def test_the_queue_does_not_let_a_flood_past_the_window(cli):
+    broker = cli.broker()
+    with pytest.raises(pubsub_udp.Unconfirmed) as failure, flooding(broker.address, timeout=1) as client:
+        client.flush()
+        broker.signal(signal.SIGKILL).wait()
+        accepted = 0
+        with pytest.raises(trio.WouldBlock):
+            while True:
+                client.publish_nowait("t", bytes(10_000))
+                accepted += 1
+    assert len(failure.value.messages) == accepted
+    assert 0.9 * TOPIC_WINDOW < accepted * 10_000 <= TOPIC_WINDOW + MAX_QUEUED
+
+
+def test_every_publish_that_returns_while_the_block_ends_is_delivered(address):
+    def flood(topic):
+        count = 0
+        with suppress(pubsub_udp.Closed):
+            while True:
+                client.publish(topic, b"")
+                if (count := count + 1) == 100:
+                    started.release()
+        return count
+
+    started = threading.Semaphore(0)
+    with blocking.connect(address) as reader, ThreadPoolExecutor(3) as pool:
+        with flooding(address) as client:
+            counts = pool.map(flood, "abc")
+            assert all(started.acquire(timeout=PATIENCE) for _ in "abc")
+        published = {row["name"]: row["published"] for row in reader.status()["topics"]}
+        assert list(counts) == [published[topic] for topic in "abc"]
+
+
+def test_threads_that_share_a_subscription_get_each_message_once_and_in_order(address):
+    def take(_):
+        return [subscription.receive(PATIENCE).index for _ in range(5000)]
+
+    with (
+        blocking.connect(address) as client,
+        client.subscribe("t") as subscription,
+        ThreadPoolExecutor(4) as pool,
+    ):
+        shares = pool.map(take, range(4))
+        for number in range(20_000):
+            client.publish("t", b"", {"n": number}, ttl=1000)
+        shares = list(shares)
+    assert all(each == sorted(each) for each in shares)
+    assert sorted(itertools.chain(*shares)) == list(range(1, 20_001))

@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from pubsub_udp.sim.network import Intercepted
 from pubsub_udp.sim.world import World
 
 SIZES = (10, 10_000)
@@ -36,8 +37,10 @@ class Bench:
         ]
         self._next = 0
         self.world.run_until(lambda: self._subscriptions[-1].confirmed_at is not None)
-        for name in ("receive", "poll"):
-            setattr(self.world.broker, name, self._timed(getattr(self.world.broker, name)))
+        broker = self.world.broker
+        self.world.broker_host.node = Intercepted(
+            broker, receive=self._timed(broker.receive), poll=self._timed(lambda now: list(broker.poll(now)))
+        )
         self.microseconds(count)  # opens every channel, which happens only once
 
     def _timed(self, function: Callable[..., Any]) -> Callable[..., Any]:

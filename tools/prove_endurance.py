@@ -18,6 +18,8 @@ import trio
 
 import pubsub_udp
 from pubsub_udp.runtime.key_files import new_key, write_key
+from pubsub_udp.sim.network import Intercepted
+from pubsub_udp.transport.node import NEVER
 from tools.bench.processes import find_program
 from tools.broker_processes import clean_up_on_signals, memory_of, require
 
@@ -113,8 +115,7 @@ async def play_clients(key_file: str, count: int, seconds: float) -> None:
             await client.publish(f"readings/{number % 100}", b"%d" % number)
             await client.flush()
             if number % 50 == 0:
-                client._node.poll = lambda now: []  # type: ignore[method-assign]
-                client._node.deadline = lambda: float("inf")  # type: ignore[method-assign]
+                client._driver._node = Intercepted(client._node, poll=lambda now: [], deadline=lambda: NEVER)
         room.release()
 
     async def listen() -> None:

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what pip cannot, if it is missing. Without the right to, it stops with the line to run.
-# Usage: system_packages.sh java|venv|tshark|chromium|npm|nats|mosquitto|mosquitto_clients|ip|nft|ethtool
+# Usage: system_packages.sh java|venv|compiler|tshark|chromium|npm|nats|mosquitto|mosquitto_clients|ip|nft|ethtool
 set -eu
 PATH="$PATH:/usr/sbin"
 
@@ -12,6 +12,9 @@ has_java() {
     [ "${major:-0}" -ge 17 ]
 }
 has_venv() { "${PYTHON:-python3}" -c 'import ensurepip' 2>/dev/null; }
+has_compiler() {
+    has cc && [ -e "$("${PYTHON:-python3}" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ]
+}
 has_nats() { has nats-server; }
 has_tshark() { has tshark; }
 has_chromium() { has chromium || has chromium-browser || has google-chrome; }
@@ -29,6 +32,8 @@ case $wanted in
     java) title="Java 17 or newer" apt=openjdk-17-jre-headless dnf=java-21-openjdk-headless
           pacman=jre21-openjdk-headless apk=openjdk21-jre-headless brew="--cask temurin@21" ;;
     venv) title="Python's venv module" apt=python3-venv dnf=python3 pacman=python apk=python3 brew=python ;;
+    compiler) title="A C compiler with Python's headers" apt="gcc python3-dev" dnf="gcc python3-devel" pacman=gcc
+              apk="gcc musl-dev python3-dev" brew=gcc ;;
     nats) title=nats-server apt=nats-server dnf=nats-server pacman=nats-server apk=nats-server brew=nats-server ;;
     tshark) title=tshark apt=tshark dnf=wireshark-cli pacman=wireshark-cli apk=tshark brew=wireshark ;;
     ip) title=iproute2 apt=iproute2 dnf=iproute pacman=iproute2 apk=iproute2 brew=iproute2 ;;

@@ -1,6 +1,7 @@
 """A batch is consecutive messages of one publisher on one topic. All queues share the same bytes."""
 
-from typing import Final, NamedTuple
+from dataclasses import dataclass
+from typing import Final
 
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.batch import BatchHead, Contents, decode_batch_head, encode_batch
@@ -8,14 +9,48 @@ from pubsub_udp.wire.batch import BatchHead, Contents, decode_batch_head, encode
 BOOKKEEPING: Final = 512  # Python needs about so many bytes for a batch's objects.
 
 
-class Batch(NamedTuple):
+@dataclass(init=False, slots=True, unsafe_hash=True)
+class Batch:
     head: BatchHead
     body: bytes
     born: float  # This is when its first message was published, on the broker's clock.
     arrived: float
-    nice: int = 0  # This is its publisher's priority; a lower value goes first.
-    log_id: int = 0  # It is 0 unless a topic's log keeps the batch.
-    offset: int = 0  # This is where its first message is in that log.
+    nice: int  # This is its publisher's priority; a lower value goes first.
+    log_id: int  # It is 0 unless a topic's log keeps the batch.
+    offset: int  # This is where its first message is in that log.
+
+    def __init__(
+        self,
+        head: BatchHead,
+        body: bytes,
+        born: float,
+        arrived: float,
+        nice: int = 0,
+        log_id: int = 0,
+        offset: int = 0,
+    ) -> None:
+        self.head, self.body, self.nice = head, body, nice
+        self.born, self.arrived = born, arrived
+        self.log_id, self.offset = log_id, offset
+
+    def in_log(self, log_id: int, offset: int) -> "Batch":
+        """Return a copy that knows its place in a log. Many queues share a batch, so none is ever changed."""
+        return Batch(self.head, self.body, self.born, self.arrived, self.nice, log_id, offset)
+
+    def without_head(self) -> tuple[bytes, float, float, int, int, int, int, int, bool]:
+        """Return the fields of a `QueuedBatch`."""
+        messages, is_addressed = self.head.messages, self.head.handling.recipient is not None
+        return (
+            self.body,
+            self.born,
+            self.arrived,
+            self.nice,
+            self.log_id,
+            self.offset,
+            messages,
+            self.weight,
+            is_addressed,
+        )
 
     @classmethod
     def of_one(cls, stream: int, index: int, publisher: str, contents: Contents, now: float) -> "Batch":

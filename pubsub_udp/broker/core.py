@@ -60,7 +60,7 @@ class BrokerCore:
 
     def is_drained(self, now: float) -> bool:
         """Return whether all that was confirmed is written, and has reached each subscriber that listens."""
-        sinks = (each.session.sink for each in self.subscriptions.backlog.subscriptions)
+        sinks = [each.session.sink for each in self.subscriptions.backlog.subscriptions]
         return self.log.is_drained and not any(sink and sink.is_responsive(now) for sink in sinks)
 
     def review(self, now: float) -> None:

@@ -94,7 +94,12 @@ class IdleTopics:
         self.consider(name)
 
     def on_published(self, name: str) -> None:
-        if name in self._all.recent or name in self._all.unused:
+        listed_at = self._all.recent.get(name)
+        if (
+            listed_at == self._now and name not in self._expiring
+        ):  # Until the next review, nothing would change.
+            return
+        if listed_at is not None or name in self._all.unused:
             self.touch(name)
 
     def on_used_elsewhere(self, name: str) -> None:

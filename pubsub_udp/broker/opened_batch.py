@@ -97,9 +97,7 @@ class OpenedBatch:
         body = encode_batch(
             head.stream, head.first + start, previous, head.publisher.encode(), contents, handling
         )
-        return self._batch._replace(
-            head=decode_batch_head(body),
-            body=body,
-            born=self._batch.born + shift_us / 1e6,
-            offset=self._batch.offset + start,
+        whole, born = self._batch, self._batch.born + shift_us / 1e6
+        return Batch(
+            decode_batch_head(body), body, born, whole.arrived, whole.nice, whole.log_id, whole.offset + start
         )

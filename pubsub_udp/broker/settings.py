@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Final
 
+from pubsub_udp.arguments import LARGEST_INTEGER
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.filter_syntax import MAX_FILTER_LENGTH
 from pubsub_udp.matching.names import check_name
@@ -92,3 +93,10 @@ class BrokerSettings:
             raise InvalidArgument(f"max_filter_length can be at most {MAX_FILTER_LENGTH}")
         if not isinstance(self.history, int) or self.history > MAX_HISTORY:
             raise InvalidArgument(f"history must be a whole number up to {MAX_HISTORY:,}, not {self.history}")
+        # The compiled core takes only the declared types, and an application may pass 1e6, infinity or 1.
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.type is int:
+                object.__setattr__(self, field.name, int(min(value, LARGEST_INTEGER)))
+            elif field.type is bool:
+                object.__setattr__(self, field.name, bool(value))

@@ -8,8 +8,9 @@ A durable subscription never drops, because the log gives it only a window at a 
 import heapq
 from collections import deque
 from collections.abc import Callable
-from itertools import chain
 from typing import Final
+
+from mypy_extensions import mypyc_attr
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.delivery_queue import DeliveryQueue, Item
@@ -55,6 +56,7 @@ class Backlog:
         return min(settings.queue_bytes, settings.total_queue_bytes // len(self.subscriptions))
 
 
+@mypyc_attr(weakrefs=True)
 class Subscription:
     def __init__(
         self, session: Session, request: Subscribe, where: Filter, backlog: Backlog, now: float
@@ -149,14 +151,14 @@ class Subscription:
 
     def delivered_to(self, topic: str, log: int) -> int | None:
         """Return an offset before which the client has all that it was given, or None if it has all."""
-        queues = (self._queues.get((topic, nice)) for nice in self._nices)
+        queues = [self._queues.get((topic, nice)) for nice in self._nices]
         offsets = [queue.delivered_to for queue in queues if queue and not queue.is_empty]
         return min((offset if whose == log else 0 for whose, offset in offsets), default=None)
 
     @property
     def undelivered_gap_reason(self) -> int:
         """Return the reason of a queued gap that reading the log again would not reproduce, or 0."""
-        gaps = (gap for queue in self._queues.values() for gap in queue.gaps)
+        gaps = [gap for queue in self._queues.values() for gap in queue.gaps]
         return next((gap.reason for gap in gaps if not gap.log and gap.reason != GapReason.TOPIC_DROPPED), 0)
 
     def put_live(self, topic: str, batch: Batch, now: float) -> None:
@@ -195,9 +197,9 @@ class Subscription:
 
     def first_waiting_indices(self) -> dict[int, int]:
         """Return, for each stream, the first index of the live messages that have yet to be sent."""
-        queued = (item for queue in self._queues.values() for item in queue.waiting)
+        queued = [item for queue in self._queues.values() for item in queue.waiting]
         indices: dict[int, int] = {}
-        for item in chain(queued, (item for _, _, item in self._deferred or ())):
+        for item in queued + [item for _, _, item in self._deferred or ()]:
             if isinstance(item, Batch) and not item.head.handling.is_retained_copy:
                 indices.setdefault(item.head.stream, item.head.first)
         return indices

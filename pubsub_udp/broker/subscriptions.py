@@ -38,13 +38,14 @@ class Subscriptions:
         self._groups_version = -1
 
     def __iter__(self) -> Iterator[Subscription]:
-        return (each for by_number in self.by_session.values() for each in by_number.values())
+        for by_number in self.by_session.values():
+            yield from by_number.values()
 
     def of(self, session: Session) -> dict[int, Subscription]:
         return self.by_session.get(session, {})
 
     def to(self, topic: str) -> Iterable[Subscription]:
-        return dict.fromkeys(each for group in self._index.groups_for(topic) for each in group)
+        return {each: None for group in self._index.groups_for(topic) for each in group}
 
     def is_subscribed(self, client: str, topic: str) -> bool:
         session = self._context.sessions.get(client)

@@ -9,6 +9,7 @@ from typing import Final, NoReturn
 
 import click
 
+from pubsub_udp import compiled
 from pubsub_udp.cli import exits
 from pubsub_udp.errors import InvalidArgument, MessageTooLarge, NotAdvertised, PubSubError
 from pubsub_udp.text import printable
@@ -65,7 +66,9 @@ def _import_verb(name: str) -> click.Command:
 
 
 @click.group(PROGRAM, cls=_LazyVerbs, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name=PROGRAM)
+@click.version_option(
+    package_name=PROGRAM, message=f"%(prog)s, version %(version)s\ncore: {compiled.describe()}"
+)
 def verbs() -> None:
     """Reliable publish/subscribe over UDP, measured from its own packet captures.
 

@@ -27,7 +27,8 @@ def render_status(found: Status, rates: dict[str, float]) -> RenderableType:
         f"; {count:,} {what.replace('_', ' ')}" for what, count in found["dropped"].items() if count
     )
     is_linked = "network" in found and bool(found["peers"])
-    summary = [*(_network(found) if is_linked else ()), *_ring(found), *_store(found), *_mqtt(found)]
+    summary = [f"core: {'compiled' if found['compiled'] else 'plain Python'}"] if "compiled" in found else []
+    summary += [*(_network(found) if is_linked else ()), *_ring(found), *_store(found), *_mqtt(found)]
     summary += [f"too long to send whole, and cut short: {', '.join(cut)}"] if cut else []
     return Group(
         heading(f"{found['name']}: {counts}{dropped}"),

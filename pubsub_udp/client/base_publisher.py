@@ -5,24 +5,26 @@ tells a flush when the messages before it are confirmed.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any, Generic, TypeVar
 
-from pubsub_udp.client.checks import Payload
+from mypy_extensions import mypyc_attr
+
+from pubsub_udp.arguments import Unchecked
 from pubsub_udp.client.failures import Failures, FlushMark
 from pubsub_udp.client.outgoing_topic import OutgoingTopic
 from pubsub_udp.errors import Unconfirmed
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.names import check_topic
 from pubsub_udp.transport.connection import Connection
-from pubsub_udp.wire.attributes import Value
 from pubsub_udp.wire.control import CREATION, Code, Outcome
 from pubsub_udp.wire.handshake import Capability
 
 S = TypeVar("S", bound=OutgoingTopic)
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class BasePublisher(ABC, Generic[S]):
     def __init__(self, random: Random, changed: set[object]) -> None:
         self.busy: dict[S, None] = {}  # the streams with anything unconfirmed
@@ -45,13 +47,13 @@ class BasePublisher(ABC, Generic[S]):
     @abstractmethod
     def publish(
         self,
-        topic: str,
-        payload: Payload,
-        attributes: Mapping[str, Value] | None,
+        topic: Unchecked,
+        payload: Unchecked,
+        attributes: Unchecked,
         now: float,
-        ttl: float | None = None,
-        to: str | None = None,
-        retain: bool = False,
+        ttl: Unchecked = None,
+        to: Unchecked = None,
+        retain: Unchecked = False,
     ) -> bool:
         """Take the message, and return False if it has to wait for room."""
 
@@ -87,7 +89,7 @@ class BasePublisher(ABC, Generic[S]):
             self._wake(stream)
 
     def mark(self, topic: str | None = None) -> FlushMark:
-        return self._failures.mark((stream for stream in self.busy if topic in (None, stream.topic)), topic)
+        return self._failures.mark([stream for stream in self.busy if topic in (None, stream.topic)], topic)
 
     def reached(self, mark: FlushMark) -> bool:
         """Return whether all messages up to the mark are confirmed.
@@ -120,7 +122,7 @@ class BasePublisher(ABC, Generic[S]):
             stream.channel = stream.connection = None
             stream.rewind()
 
-    def check_topic(self, topic: str) -> None:
+    def check_topic(self, topic: Unchecked) -> None:
         check_topic(topic)
 
     def _retain_refusal(self, topic: str) -> Outcome | None:

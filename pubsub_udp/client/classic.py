@@ -66,6 +66,9 @@ class _ClassicPublisher(Publisher):
             raise InvalidArgument("the classic dialect has no retained messages")
         return super().publish(topic, text, None, now)
 
+    def would_accept(self, topic: str) -> bool:
+        return False  # It refuses more than others check for.
+
     def check_topic(self, topic: str) -> None:
         check_classic_topic(topic)
 

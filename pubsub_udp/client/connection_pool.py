@@ -136,7 +136,7 @@ class ConnectionPool:
     @property
     def key_refusal(self) -> int | None:
         """Return the code with which a broker has last refused the key, unless one is connected."""
-        refusals = () if self.connected else (broker.dialer.last_refusal for broker in self.all)
+        refusals = [] if self.connected else [broker.dialer.last_refusal for broker in self.all]
         return next((each.code for each in refusals if each and each.code in KEY_CODES), None)
 
     def broker_for(self, key: str) -> BrokerConnection | None:
@@ -158,8 +158,8 @@ class ConnectionPool:
         return self.to_every_member()
 
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
-        if len(self.all) == 1:
-            next(iter(self.all)).dialer.receive(data, segment_size, path, now)
+        if len(self.all) == 1 and self.first in self.all:
+            self.first.dialer.receive(data, segment_size, path, now)
             return
         there = [
             broker for broker in self.all if any(same_address(each, path.remote) for each in broker.addresses)
@@ -186,7 +186,7 @@ class ConnectionPool:
         if len(self.all) == 1 and not self.view:
             return self.first.dialer.deadline()
         dialers = [broker.dialer for broker in self.all]
-        return min([self._probe_at, *(-NEVER if each.needs_poll else each.deadline() for each in dialers)])
+        return min([self._probe_at] + [-NEVER if each.needs_poll else each.deadline() for each in dialers])
 
     def close(self, code: Code, now: float) -> None:
         self._is_closing, self._probe_at = True, NEVER

@@ -11,13 +11,16 @@ bounds the inbox's size.
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice, repeat
 from operator import length_hint
-from typing import NamedTuple
+from typing import Final
 
 from msgspec.structs import replace
+from mypy_extensions import mypyc_attr
 
 from pubsub_udp.client.message import Gap, Message
+from pubsub_udp.client.stream import DELAY_STEP
 from pubsub_udp.transport import cursors
 from pubsub_udp.transport.cursors import Cursors, Position
 from pubsub_udp.transport.records import cost
@@ -29,6 +32,7 @@ from pubsub_udp.wire.reasons import gap_reason_name
 Release = Callable[[int, float], None]  # It returns that much credit to the sender.
 Unpacked = tuple[BatchHead, Iterator[int], Iterator[Message], Sequence[int]]
 
+SHORTEST_RUN: Final = 16  # Shorter runs of one delay are not worth a search.
 _REPORTED_BY_OFFSET = (GapReason.RETENTION, GapReason.STORE_DAMAGED)
 
 
@@ -38,7 +42,9 @@ def log_position(body: bytes) -> tuple[int, int]:
 
 
 def _times(first: float, delays_us: Sequence[int]) -> list[float]:
-    """Return each message's time. Delays never fall and a flood has long runs of one, so go run by run."""
+    """Return each message's time. Delays never fall, and a flood of one topic has long runs of the same."""
+    if delays_us[-1] * SHORTEST_RUN >= len(delays_us) * DELAY_STEP * 1e6:
+        return [first + delay / 1e6 for delay in delays_us]
     times: list[float] = []
     while (start := len(times)) < len(delays_us):
         end = bisect_right(delays_us, delays_us[start], start + 1)
@@ -48,17 +54,25 @@ def _times(first: float, delays_us: Sequence[int]) -> list[float]:
 
 def _with_missed(messages: Iterator[Message], missed: int) -> Iterator[Message]:
     """Return the messages, with `missed` set on the first."""
-    return chain((replace(first, missed=missed) for first in islice(messages, 1)), messages)
+    return chain(map(partial(replace, missed=missed), islice(messages, 1)), messages)
 
 
-class QueuedBatch(NamedTuple):
-    topic: str
-    body: bytes
-    born: float
-    repeats: int  # how many of its first messages came before
-    missed: int
-    release: Release
-    position: Position
+class QueuedBatch:
+    __slots__ = ("body", "born", "missed", "position", "release", "repeats", "topic")
+
+    def __init__(
+        self,
+        topic: str,
+        body: bytes,
+        born: float,
+        repeats: int,
+        missed: int,
+        release: Release,
+        position: Position,
+    ) -> None:
+        self.topic, self.body, self.born = topic, body, born
+        self.repeats = repeats  # how many of its first messages came before
+        self.missed, self.release, self.position = missed, release, position
 
 
 def unpack(
@@ -87,6 +101,7 @@ def unpack(
     return head, indices, messages, delays_us
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Inbox:
     def __init__(self, changed: set[object], is_durable: bool = False) -> None:
         # These are the messages of the current batch. Each is made as it is taken, which keeps it in

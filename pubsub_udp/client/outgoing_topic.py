@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+from mypy_extensions import mypyc_attr
+
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.records import Record
@@ -10,6 +12,7 @@ from pubsub_udp.transport.send_channel import SendChannel
 from pubsub_udp.wire.control import Creation
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class OutgoingTopic(ABC):
     creation: Creation  # This names its next channel.
 

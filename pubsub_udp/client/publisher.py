@@ -8,19 +8,22 @@ The weight of the unconfirmed messages is bounded for each topic and in total. `
 either window is full.
 """
 
-from collections.abc import Mapping
 from random import Random
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
+from pubsub_udp.arguments import Unchecked
 from pubsub_udp.client.base_publisher import BasePublisher
-from pubsub_udp.client.checks import Payload, as_bytes, check_advertised, handling_of, too_large
+from pubsub_udp.client.checks import as_bytes, check_advertised, handling_of, too_large
 from pubsub_udp.client.failures import FlushMark, unconfirmed
 from pubsub_udp.client.outcomes import explain
 from pubsub_udp.client.stream import MESSAGE_OVERHEAD, Stream
 from pubsub_udp.errors import Unconfirmed
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.cursors import RESEND_HORIZON
-from pubsub_udp.wire.attributes import Value, encode_attributes
+from pubsub_udp.wire.attributes import encode_attributes
+from pubsub_udp.wire.batch import PLAIN, DeliveryOptions
 from pubsub_udp.wire.control import Code, Outcome
 from pubsub_udp.wire.header import MAX_MESSAGE
 
@@ -30,6 +33,7 @@ TOTAL_WINDOW: Final = 128 << 20
 MAX_STREAMS: Final = 65_536
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Publisher(BasePublisher[Stream]):
     def __init__(self, name: str, random: Random, changed: set[object]) -> None:
         super().__init__(random, changed)
@@ -40,13 +44,13 @@ class Publisher(BasePublisher[Stream]):
 
     def publish(
         self,
-        topic: str,
-        payload: Payload,
-        attributes: Mapping[str, Value] | None,
+        topic: Unchecked,
+        payload: Unchecked,
+        attributes: Unchecked,
         now: float,
-        ttl: float | None = None,
-        to: str | None = None,
-        retain: bool = False,
+        ttl: Unchecked = None,
+        to: Unchecked = None,
+        retain: Unchecked = False,
     ) -> bool:
         try:
             stream: Stream | None = self._streams[topic]
@@ -54,28 +58,51 @@ class Publisher(BasePublisher[Stream]):
             stream = None
         if stream is None:  # Open it outside `except`, so that its errors do not chain to the KeyError.
             stream = self._open(topic, now)
-        if type(payload) is not bytes:
-            payload = as_bytes(payload)
-        weight = len(payload)
+        body: bytes = payload if type(payload) is bytes else as_bytes(payload)
+        weight = len(body)
         if weight > MAX_MESSAGE:
             raise too_large("message", weight)
         if stream is None or stream.weight >= TOPIC_WINDOW or self._weight >= TOTAL_WINDOW:
             return False
         if attributes or stream.has_rules or ttl is not None or to is not None or retain:
             weight += self._note_extras(stream, attributes or {}, ttl, to, retain)
+        self._append(stream, body, weight, now)
+        return True
+
+    def would_accept(self, topic: Unchecked) -> bool:
+        """Return whether the topic has room, and nothing to refuse a message for. Any thread may ask."""
+        stream = self._streams.get(topic) if isinstance(topic, str) else None
+        if stream is None or stream.weight >= TOPIC_WINDOW or self._weight >= TOTAL_WINDOW:
+            return False
+        return not (stream.has_rules and (stream.filters or stream in self._expired))
+
+    def publish_accepted(
+        self, topic: str, payload: bytes, attributes: bytes, handling: DeliveryOptions, now: float
+    ) -> None:
+        """Take a checked message that `would_accept` has let in, whatever has changed since."""
+        stream = self._streams.get(topic) or self._add_stream(topic)
+        if stream.has_rules or handling is not PLAIN:
+            stream.handle_next(handling)
+            stream.has_rules |= stream in self._expired
+        if attributes:
+            stream.add_attributes(attributes)
+        if stream.times:  # Another thread may have read the clock later, and queued its message sooner.
+            now = max(now, stream.times[-1])
+        self._append(stream, payload, len(payload) + len(attributes), now)
+
+    def _append(self, stream: Stream, body: bytes, weight: int, now: float) -> None:
         if not stream.payloads:
             self.busy[stream] = None
             stream.used_at = now
             self._wake(stream)
-        stream.payloads.append(payload)
+        stream.payloads.append(body)
         stream.times.append(now)
         weight += MESSAGE_OVERHEAD
         stream.weight += weight
         self._weight += weight
-        return True
 
     def _note_extras(
-        self, stream: Stream, attributes: Mapping[str, Value], ttl: float | None, to: str | None, retain: bool
+        self, stream: Stream, attributes: Unchecked, ttl: Unchecked, to: Unchecked, retain: Unchecked
     ) -> int:
         """Check and record the next message's attributes and handling. Return the size of its attributes."""
         encoded = encode_attributes(attributes) if attributes else b""
@@ -95,8 +122,7 @@ class Publisher(BasePublisher[Stream]):
                 stream.last_to_retain = stream.published + 1
             stream.has_rules |= stream in self._expired
         if encoded:
-            stream.attributes += [b""] * (len(stream.payloads) - len(stream.attributes))
-            stream.attributes.append(encoded)
+            stream.add_attributes(encoded)
         return len(encoded)
 
     def give_up(self, mark: FlushMark, cause: str) -> Unconfirmed:
@@ -169,7 +195,7 @@ class Publisher(BasePublisher[Stream]):
         if stream in self.busy:
             self._wake(stream)
 
-    def _open(self, topic: str, now: float) -> Stream | None:
+    def _open(self, topic: Unchecked, now: float) -> Stream | None:
         self.check_topic(topic)
         self._failures.check((topic, None))
         if len(self._streams) >= MAX_STREAMS:
@@ -180,6 +206,9 @@ class Publisher(BasePublisher[Stream]):
                 return None
             for stream in idle[: MAX_STREAMS // 4]:
                 self._retire(stream, now)
+        return self._add_stream(topic)
+
+    def _add_stream(self, topic: str) -> Stream:
         stream = self._streams[topic] = Stream(topic, self._random.getrandbits(64), self._name)
         self._apply_advertisement(stream)
         return stream

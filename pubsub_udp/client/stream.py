@@ -10,7 +10,7 @@ from bisect import bisect_right
 from collections import deque
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, chain, takewhile, zip_longest
-from typing import Final, NamedTuple
+from typing import Final
 
 from pubsub_udp.client.outgoing_topic import OutgoingTopic
 from pubsub_udp.errors import UnconfirmedMessage
@@ -41,12 +41,12 @@ _HEAD_SIZE: Final[int] = BATCH_HEAD.sizeof()
 _CELL_SIZE: Final[int] = CELL.sizeof()
 
 
-class SentBatch(NamedTuple):
-    last: int
-    body: bytes
-    born: float
-    first_sent: float
-    weight: int
+class SentBatch:
+    __slots__ = ("body", "born", "first_sent", "last", "weight")
+
+    def __init__(self, last: int, body: bytes, born: float, first_sent: float, weight: int) -> None:
+        self.last, self.body, self.weight = last, body, weight
+        self.born, self.first_sent = born, first_sent
 
 
 def delays_us_of(times: list[float]) -> Sequence[int]:
@@ -102,6 +102,11 @@ class Stream(OutgoingTopic):
         self.has_holes |= handling.recipient is not None
         self.has_rules = bool(self.filters) or handling != PLAIN
 
+    def add_attributes(self, encoded: bytes) -> None:
+        """Set the attributes of the next message that is published."""
+        self.attributes += [b""] * (len(self.payloads) - len(self.attributes))
+        self.attributes.append(encoded)
+
     def add_batch(self, batch: SentBatch) -> None:
         """Queue a batch that was made elsewhere. Such a stream takes no single messages."""
         self._to_resend.append(batch)
@@ -134,8 +139,8 @@ class Stream(OutgoingTopic):
         return freed
 
     def unconfirmed(self) -> list[UnconfirmedMessage]:
-        sent = (decode_batch(batch.body)[1] for batch in chain(self._sent, self._to_resend))
-        return self._as_messages(chain(sent, [Contents(self.payloads, self.attributes)]))
+        sent = [decode_batch(batch.body)[1] for batch in chain(self._sent, self._to_resend)]
+        return self._as_messages([*sent, Contents(self.payloads, self.attributes)])
 
     def oldest_batch(self) -> tuple[BatchHead, list[UnconfirmedMessage]]:
         head, contents = decode_batch(next(chain(self._sent, self._to_resend)).body)
@@ -145,7 +150,7 @@ class Stream(OutgoingTopic):
         """Return the last index and the unconfirmed messages of the batches first sent before `time`."""
         old = list(takewhile(lambda batch: batch.first_sent < time, chain(self._sent, self._to_resend)))
         last = old[-1].last if old else self.confirmed
-        return last, self._as_messages(decode_batch(batch.body)[1] for batch in old)
+        return last, self._as_messages([decode_batch(batch.body)[1] for batch in old])
 
     def _as_messages(self, batches: Iterable[Contents]) -> list[UnconfirmedMessage]:
         return [
@@ -160,9 +165,14 @@ class Stream(OutgoingTopic):
             handlings.popleft()
         alike = handlings[1][0] - first if len(handlings) > 1 else MESSAGES_PER_BATCH
         count, content_size = self._measure_batch(min(alike, MESSAGES_PER_BATCH))
-        payloads, times, attributes = self.payloads[:count], self.times[:count], self.attributes[:count]
-        del self.payloads[:count], self.times[:count], self.attributes[:count]
-        attributes = attributes + [b""] * (count - len(attributes)) if any(attributes) else []
+        payloads, times, attributes = self.payloads, self.times, self.attributes
+        if count == len(payloads):
+            self.payloads, self.times, self.attributes = [], [], []
+        else:
+            payloads, times, attributes = payloads[:count], times[:count], attributes[:count]
+            del self.payloads[:count], self.times[:count], self.attributes[:count]
+        if attributes:
+            attributes = attributes + [b""] * (count - len(attributes)) if any(attributes) else []
         born = times[0]
         delays = delays_us_of(times) if times[-1] - born > SAME_TIME else []
         contents = Contents(payloads, attributes, delays)
@@ -187,9 +197,8 @@ class Stream(OutgoingTopic):
         room -= count * self._cell_bytes(count)
         if size > room and count > 1:
             pairs = zip_longest(self.payloads[:count], self.attributes[:count], fillvalue=b"")
-            count = max(
-                1, bisect_right(list(accumulate(len(one) + len(other) for one, other in pairs)), room)
-            )
+            ends = list(accumulate([len(one) + len(other) for one, other in pairs]))
+            count = max(1, bisect_right(ends, room))
             size = self._content_size(count)
         return count, size
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Final, NamedTuple
 
+from pubsub_udp.arguments import Unchecked
 from pubsub_udp.client.checks import check_history, checked_expiry
 from pubsub_udp.client.connection_pool import BrokerConnection
 from pubsub_udp.client.consumer import Consumer
@@ -122,7 +123,10 @@ class _Channel(NamedTuple):
 
 class Subscriber:
     def __init__(
-        self, requests: Requests, changed: set[object], check_pattern: Callable[[str], object] = check_pattern
+        self,
+        requests: Requests,
+        changed: set[object],
+        check_pattern: Callable[[Unchecked], object] = check_pattern,
     ) -> None:
         self.subscriptions: dict[int, SubscriptionState] = {}
         self.group_consumers: dict[SubscriptionState, GroupConsumer] = {}
@@ -136,19 +140,20 @@ class Subscriber:
 
     def subscribe(
         self,
-        patterns: Sequence[str],
-        overflow: str,
+        patterns: Sequence[Unchecked],
+        overflow: Unchecked,
         now: float,
-        where: str | None = None,
-        history: int = 0,
-        durable: str | None = None,
-        expiry: float | None = None,
+        where: Unchecked = None,
+        history: Unchecked = 0,
+        durable: Unchecked = None,
+        expiry: Unchecked = None,
         since: float | None = None,
         group_options: GroupOptions = NO_GROUP,
-        retained: bool = False,
+        retained: Unchecked = False,
     ) -> SubscriptionState:
         """`since` is how many seconds before now the subscription starts."""
-        group_options, patterns = group_options.with_shared(patterns)
+        split: tuple[GroupOptions, Sequence[Unchecked]] = group_options.with_shared(patterns)
+        group_options, patterns = split
         if not 1 <= len(patterns) <= MAX_PATTERNS:
             raise InvalidArgument(
                 f"a subscription takes 1 to {MAX_PATTERNS:,} patterns, not {len(patterns):,}"

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from random import Random
 from typing import TYPE_CHECKING, Any, Final, Self
 
+from pubsub_udp.arguments import Unchecked
 from pubsub_udp.client.advertiser import Advertiser
 from pubsub_udp.client.base_publisher import AnyPublisher
 from pubsub_udp.client.checks import check_history
@@ -129,7 +130,7 @@ class WindowedClient:
     def windowed(self, feature: str) -> Self:
         return self
 
-    def create_topic(self, name: str, now: float, history: int | None = None) -> PendingRequest:
+    def create_topic(self, name: Unchecked, now: float, history: Unchecked = None) -> PendingRequest:
         check_topic(name)
         if history is not None:
             check_history(history)
@@ -148,7 +149,7 @@ class WindowedClient:
         pending.is_for_one_view = name in (control.LIST_TOPICS, control.LIST_DURABLE, control.DELETE_DURABLE)
         return pending
 
-    def leave_will(self, topic: str, payload: bytes, now: float) -> PendingRequest:
+    def leave_will(self, topic: Unchecked, payload: bytes, now: float) -> PendingRequest:
         check_topic(topic)
         if len(payload) > MAX_WILL:
             raise MessageTooLarge(f"the last will has {len(payload):,} bytes; the limit is 64 KiB")
@@ -169,7 +170,7 @@ class WindowedClient:
         refusal = self.pool.first.dialer.last_refusal
         if refusal is None:
             return self.reachability.why_silent(self._unanswered_addresses())
-        lookups = (each.reason for each in self.brokers.lookup_problems)
+        lookups = [each.reason for each in self.brokers.lookup_problems]
         return "; ".join([str(explain_close(Close(refusal.code), self._name)), *lookups])
 
     def advice(self) -> str:
@@ -237,8 +238,9 @@ class WindowedClient:
                 self._log.error("%s; messages wait in %s", self.key_refusal, spool_title)
 
     def deadline(self) -> float:
-        spool_due = self.spool.deadline if self.spool and not self._closing else NEVER
-        due = min(self.pool.deadline(), self.unavailability.retry_at, spool_due, self.subscriber.poll_at)
+        due = min(self.pool.deadline(), min(self.unavailability.retry_at, self.subscriber.poll_at))
+        if self.spool and not self._closing:
+            due = min(due, self.spool.deadline)
         return max(self._polled_at, due)
 
     def is_listening(self) -> bool:

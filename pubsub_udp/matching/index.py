@@ -61,14 +61,16 @@ class FilterGroup(Generic[Item]):
         if not shapes:
             del self._by_equality[names[0]]
 
-    def filtered(self, attributes: Mapping[str, Value]) -> Iterator[Item]:
-        """Yield the items that have a filter, and whose filter matches."""
-        return (item for item, where in self._candidates(attributes) if where.matches(attributes))
+    def filtered(self, attributes: Mapping[str, Value]) -> list[Item]:
+        """Return the items that have a filter, and whose filter matches."""
+        return [item for item, where in self._candidates(attributes) if where.matches(attributes)]
 
     def covering(self, narrow: Filter) -> Iterator[Item]:
         """Yield the items whose filter covers `narrow`. Their equalities must be spelled out in it too."""
         yield from self.unfiltered
-        yield from (item for item, where in self._candidates(narrow.equalities) if where.covers(narrow))
+        for item, where in self._candidates(narrow.equalities):
+            if where.covers(narrow):
+                yield item
 
     def _candidates(self, attributes: Mapping[str, Value]) -> Iterator[tuple[Item, Filter]]:
         candidates = [self._without_equality]
@@ -77,7 +79,7 @@ class FilterGroup(Generic[Item]):
                 key = tuple(point(attributes[name]) for name in names if name in attributes)
                 if key in by_key:
                     candidates.append(by_key[key])
-        return chain.from_iterable(each.items() for each in candidates)
+        return chain.from_iterable([each.items() for each in candidates])
 
 
 def _equalities(where: Filter) -> tuple[Names, tuple[Point, ...]]:
@@ -114,5 +116,8 @@ class SubscriptionIndex(Generic[Item]):
 
     def covering(self, pattern: str, where: Filter) -> Item | None:
         """Return an item that matches every message that this pattern and filter do, or None."""
-        groups = (each for each in self._patterns.matching(pattern) if pattern_covers(each.pattern, pattern))
-        return next((item for group in groups for item in group.covering(where)), None)
+        for group in self._patterns.matching(pattern):
+            if pattern_covers(group.pattern, pattern):
+                for item in group.covering(where):
+                    return item
+        return None

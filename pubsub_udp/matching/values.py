@@ -52,7 +52,7 @@ def satisfying(operator: str, value: Value) -> ValueSet:
 
 
 def intersection(one: ValueSet, other: ValueSet) -> ValueSet:
-    pairs = ((max(a[0], b[0]), min(a[1], b[1])) for a in one for b in other)
+    pairs = [(max(a[0], b[0]), min(a[1], b[1])) for a in one for b in other]
     return tuple((start, end) for start, end in pairs if start < end)
 
 

@@ -26,7 +26,7 @@ from pubsub_udp.node.environment import NOWHERE, Environment
 from pubsub_udp.transport.credit import FIRST_CREDIT
 from pubsub_udp.transport.link_options import REPAIR_MODES
 from pubsub_udp.transport.listener import Listener, Peer
-from pubsub_udp.transport.node import NEVER, Address, Logger, Path, SendError, Transmit
+from pubsub_udp.transport.node import Address, Logger, Path, SendError, Transmit
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.datagram import directions, is_windowed, segments
 from pubsub_udp.wire.handshake import Cts, Repair, Routing, Rts
@@ -142,9 +142,12 @@ class BrokerNode:
         if clients and clients.ids and not (data := clients.take_own(data, segment_size, path, now)):
             return
         # The kernel may join datagrams of the two connections to a broker that calls us as we call it.
-        ways = set(directions(data, segment_size)) if self.links.dials else ()
-        if is_windowed(data) and len(ways) < 2:
-            (self.links if FROM_LISTENER in ways else self.listener).receive(data, segment_size, path, now)
+        ways = directions(data, segment_size) if self.links.dials else b""
+        if is_windowed(data) and FROM_LISTENER not in ways:
+            self.listener.receive(data, segment_size, path, now)
+            return
+        if is_windowed(data) and 0 not in ways:
+            self.links.receive(data, segment_size, path, now)
             return
         for datagram in segments(data, segment_size):
             try:
@@ -191,14 +194,12 @@ class BrokerNode:
             or (self.mqtt and self.mqtt.has_work)
         ):
             return self._polled_at
-        return min(
-            self._review_at,
-            self.listener.deadline(),
-            links.deadline() if links.dials else NEVER,
-            self.classic.deadline() if self.classic.is_in_use else NEVER,
-            self.cluster.deadline(),
-            self.mqtt.deadline() if self.mqtt else NEVER,
-        )
+        deadline = min(min(self._review_at, self.listener.deadline()), self.cluster.deadline())
+        if links.dials:
+            deadline = min(deadline, links.deadline())
+        if self.classic.is_in_use:
+            deadline = min(deadline, self.classic.deadline())
+        return min(deadline, self.mqtt.deadline()) if self.mqtt else deadline
 
     def _add_mqtt(self, address: Address, window: int) -> None:
         from pubsub_udp.broker.frontends.mqtt.frontend import MqttFrontEnd

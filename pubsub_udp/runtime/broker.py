@@ -10,6 +10,7 @@ from random import SystemRandom
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Final, Self
 
+from pubsub_udp import compiled
 from pubsub_udp.broker.log.storage import StorageBackend
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.clock import monotonic, time
@@ -303,6 +304,7 @@ def _start_node(
     environment = environment._replace(store=storage.load() if storage else None)
     node = BrokerNode(settings, window, SystemRandom(), log, environment, monotonic())
     node.core.wall_clock = time
+    node.core.status_sources.append(lambda status: status.update(compiled=compiled.is_in_use()))
     return node
 
 

@@ -35,6 +35,7 @@ class BaseClient(ABC, Generic[Subscription]):
         self._node = runner.node
         self._driver = runner.driver
         self._publisher = runner.node.publisher
+        self._publish = self._publisher.publish  # Looking up a compiled method for each message is slow.
         self._time_asleep = -math.inf  # how far `monotonic` is ahead of `awake_time`, at least
 
     @property
@@ -74,13 +75,11 @@ class BaseClient(ABC, Generic[Subscription]):
         retain: bool,
     ) -> None:
         """Do what `publish` does when its quick way is shut. This never waits after it has published."""
-        await self._runner.check_before_call()
-        while not self._publisher.publish(
-            topic, payload, attributes, self._publishing_time(), ttl, to, retain
-        ):
+        self._runner.check()
+        while not self._publish(topic, payload, attributes, self._publishing_time(), ttl, to, retain):
             await self._runner.changed(self._publisher)
             self._runner.check()
-        self._driver.service()  # A lone message leaves now, whatever the caller does next.
+        self._driver.send_now()  # A lone message leaves now, whatever the caller does next.
 
     def _start_time_slice(self) -> None:
         """Let `publish` take its quick way until other tasks are due to run."""
@@ -89,8 +88,10 @@ class BaseClient(ABC, Generic[Subscription]):
 
     def _publishing_time(self) -> float:
         """Return `monotonic` as `publish` works it out, so that the messages' times never fall."""
-        self._time_asleep = max(self._time_asleep, monotonic() - awake_time())
-        return awake_time() + self._time_asleep
+        now, awake = monotonic(), awake_time()
+        if now - awake > self._time_asleep:
+            self._time_asleep = now - awake
+        return awake + self._time_asleep
 
     def publish_nowait(
         self,

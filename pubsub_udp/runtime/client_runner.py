@@ -26,7 +26,7 @@ log = logging.getLogger("pubsub_udp")
 State = Literal["connecting", "connected", "reconnecting", "refused", "closed"]
 
 PROGRESS_CHECKS: Final = 10  # in one time-out
-YIELD_INTERVAL: Final = 0.002  # the longest that `publish` and iteration go without letting other tasks run
+YIELD_INTERVAL = 0.002  # the longest that `publish` and iteration go without letting other tasks run
 USED_AFTER_FORK: Final = "the client was opened before this process was forked; connect again in this process"
 
 

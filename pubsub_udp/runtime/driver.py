@@ -6,17 +6,21 @@ loop's overhead is paid once per burst and not once per datagram.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import Final, Protocol
 
+from mypy_extensions import mypyc_attr
+
 from pubsub_udp.clock import monotonic
-from pubsub_udp.runtime.udp import Read, Refusal
+from pubsub_udp.runtime.mmsg import Read
+from pubsub_udp.runtime.udp import Refusal
 from pubsub_udp.transport.node import NEVER, Node, Transmit
 
 SEND_RETRY: Final = 0.001
 LONGEST_WAITERS_TURN: Final = 0.001
 WAITERS_FIRST_PAUSE: Final = 1.0
+FEW_TURNS: Final = 4
 # An event loop's clock stops while the host is suspended, so short sleeps find the timers that ran out.
 LONGEST_SLEEP: Final = 1.0
 
@@ -27,13 +31,14 @@ class Port(Protocol):
     @property
     def needs_retry(self) -> bool: ...
 
-    def read_burst(self) -> Iterator[Read]: ...
+    def read_burst(self) -> list[Read]: ...
 
     def take_refused(self) -> list[Refusal]: ...
 
     def send(self, transmits: Iterable[Transmit]) -> None: ...
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Driver(ABC):
     def __init__(
         self,
@@ -43,12 +48,12 @@ class Driver(ABC):
         wake_waiters: Callable[[], bool] | None,
     ) -> None:
         """`wake_waiters` wakes the tasks that wait for what was read, and returns whether any did."""
-        self.is_asleep = False  # No call of `service` is scheduled, so `wake` has something to do.
         self._node = node
         self._port = port
         self._after_service = after_service
         self._wake_waiters = wake_waiters
         self._waiters_first_from = 0.0
+        self._turns_since_long = FEW_TURNS
         self._alarm_at = NEVER
 
     @abstractmethod
@@ -72,17 +77,24 @@ class Driver(ABC):
 
     def service(self) -> None:
         """Read, run timers and send. Any task may call this, to save a turn of the event loop."""
+        self._move_alarm(self._exchange())
+
+    def send_now(self) -> None:
+        """Send before reading, which would only delay it. Read first if a timer may be waiting for an ACK."""
+        self._move_alarm(self._exchange(monotonic() >= self._alarm_at))
+
+    def _exchange(self, reads_first: bool = True) -> float:
+        """Do all that `service` does but set the alarm, and return the time for that."""
         node, port = self._node, self._port
-        for read in port.read_burst():
-            node.receive(*read)
-        for refusal in port.take_refused():
-            if isinstance(refusal, bytes):
-                node.unreachable(refusal, monotonic())
-            else:
-                node.send_failed(refusal, monotonic())
+        if reads_first:
+            _read(port, node)
         port.send(node.poll(monotonic()))
         self._after_service()
-        deadline = min(node.deadline(), monotonic() + SEND_RETRY) if port.needs_retry else node.deadline()
+        if not port.needs_retry:
+            return node.deadline()
+        return min(node.deadline(), monotonic() + SEND_RETRY)
+
+    def _move_alarm(self, deadline: float) -> None:
         if deadline != self._alarm_at:
             self._alarm_at = deadline
             self._set_alarm(min(deadline - monotonic(), LONGEST_SLEEP) if deadline < NEVER else NEVER)
@@ -94,10 +106,23 @@ class Driver(ABC):
         """
         if not self._wake_waiters or monotonic() < self._waiters_first_from:
             return False
-        for read in self._port.read_burst():
-            self._node.receive(*read)
+        _read(self._port, self._node)
         return self._wake_waiters()
 
     def _end_waiters_turn(self, start: float) -> None:
+        """One long turn may be the scheduler's doing, so only two of the last few blame the application."""
+        self._turns_since_long += 1
         if monotonic() - start > LONGEST_WAITERS_TURN:
-            self._waiters_first_from = start + WAITERS_FIRST_PAUSE
+            if self._turns_since_long <= FEW_TURNS:
+                self._waiters_first_from = start + WAITERS_FIRST_PAUSE
+            self._turns_since_long = 0
+
+
+def _read(port: Port, node: Node) -> None:
+    for data, segment_size, path, arrived in port.read_burst():
+        node.receive(data, segment_size, path, arrived)
+    for refusal in port.take_refused():
+        if isinstance(refusal, bytes):
+            node.unreachable(refusal, monotonic())
+        else:
+            node.send_failed(refusal, monotonic())

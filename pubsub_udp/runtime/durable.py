@@ -65,11 +65,14 @@ class BaseDurableSubscription(BaseSubscription):
         # A call that is cancelled before it begins does not consume the message that was taken last.
         await self._loop.checkpoint_if_cancelled()
         self._mark_consumed()
-        return self._mark_taken(await super().__anext__())  # type: ignore[safe-super]
+        return self._mark_taken(await super().__anext__())
 
     def receive_nowait(self) -> Message:
         self._mark_consumed()
         return super().receive_nowait()
+
+    def _take_ready(self) -> None:
+        """Take nothing, since taking a message consumes the one before it."""
 
     def _read_ahead(self) -> Message:
         return self._mark_taken(super()._read_ahead())

@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Final, NamedTuple
 
-from pubsub_udp.transport.node import Address, is_link_local
+from pubsub_udp.transport.node import Address, Path, is_link_local, scope_of
 
 AVAILABLE: Final = sys.platform == "linux"
 
@@ -27,11 +27,15 @@ PMTUDISC_PROBE: Final = 3  # The kernel never fragments, and leaves it to us to 
 SO_TIMESTAMPNS: Final = 35
 CONTROL_SPACE: Final = 256
 HEAP_SLACK: Final = 8 << 20
+REMEMBERED_ORIGINS: Final = 8192
 
 ControlMessage = tuple[int, int, bytes]
 
 _IN_PKTINFO: Final = struct.Struct("=i4s4s")  # interface, local address, header's destination
 _TIMESPEC: Final = struct.Struct("@ll")
+_CONTROL_HEADER: Final = struct.Struct("@Nii")  # the message's size with this header, its level and its type
+_TIME_SIZE: Final = _CONTROL_HEADER.size + _TIMESPEC.size
+_TIME_HEADER: Final = _CONTROL_HEADER.pack(_TIME_SIZE, socket.SOL_SOCKET, SO_TIMESTAMPNS)
 _IN6_PKTINFO: Final = struct.Struct("=16sI")
 _EXTENDED_ERROR: Final = struct.Struct("=IBBBxII")  # error number, origin, ICMP type and code, info, data
 _ERROR_MESSAGES: Final = ((socket.IPPROTO_IP, IP_RECVERR), (socket.IPPROTO_IPV6, IPV6_RECVERR))
@@ -86,26 +90,56 @@ def keep_heap_warm() -> None:
     bytes(HEAP_SLACK // 2)
 
 
-def read_control(messages: list[ControlMessage]) -> tuple[int, str, float]:
-    """Return a read's segment size, local address and wall-clock time of arrival.
+def split_time(control: bytes) -> tuple[bytes, bytes]:
+    """Return the control message with a read's time, which the kernel puts first, and all the others."""
+    if control.startswith(_TIME_HEADER):
+        return control[:_TIME_SIZE], control[_TIME_SIZE:]
+    return b"", control
 
-    An absent one is 0 or "".
-    """
-    segment_size, local, stamp = 0, "", 0.0
-    for level, kind, data in messages:
-        if level == socket.SOL_SOCKET and kind == SO_TIMESTAMPNS and len(data) == _TIMESPEC.size:
-            seconds, nanoseconds = _TIMESPEC.unpack(data)
-            stamp = seconds + nanoseconds / 1e9
-        elif level == socket.IPPROTO_UDP and kind == UDP_GRO:
+
+def read_time(message: bytes) -> float:
+    """Return the wall-clock time of arrival in the first result of `split_time`, or 0."""
+    if not message:
+        return 0.0
+    time: tuple[int, int] = _TIMESPEC.unpack_from(message, len(_TIME_HEADER))
+    return time[0] + time[1] / 1e9
+
+
+@lru_cache(maxsize=REMEMBERED_ORIGINS)
+def read_origin(address: bytes, control: bytes) -> tuple[Path, int]:
+    """Return a read's path, and its segment size or 0, from its socket address and its control messages."""
+    segment_size, local, start = 0, "", 0
+    while start < len(control):
+        size, level, kind = _CONTROL_HEADER.unpack_from(control, start)
+        data = control[start + _CONTROL_HEADER.size : start + size]
+        if level == socket.IPPROTO_UDP and kind == UDP_GRO:
             segment_size = int.from_bytes(data, sys.byteorder)
         elif level == socket.IPPROTO_IP and kind == IP_PKTINFO:
             local = socket.inet_ntoa(_IN_PKTINFO.unpack(data)[1])
         elif level == socket.IPPROTO_IPV6 and kind == IPV6_PKTINFO:
             local = _local_ipv6_address(data)
-    return segment_size, local, stamp
+        start += socket.CMSG_SPACE(len(data))
+    return Path(_read_address(address), local), segment_size
 
 
-@lru_cache(maxsize=256)
+def _read_address(address: bytes) -> Address:
+    """Return a sockaddr_in or a sockaddr_in6 as the socket module gives it."""
+    family, port = int.from_bytes(address[:2], sys.byteorder), int.from_bytes(address[2:4])
+    if family != socket.AF_INET6:
+        return socket.inet_ntoa(address[4:8]), port
+    flow, scope = int.from_bytes(address[4:8]), int.from_bytes(address[24:28], sys.byteorder)
+    return socket.inet_ntop(socket.AF_INET6, address[8:24]), port, flow, scope
+
+
+def write_address(family: int, address: Address) -> bytes:
+    """Return the sockaddr_in or the sockaddr_in6 of a numeric address."""
+    start = family.to_bytes(2, sys.byteorder) + int(address[1]).to_bytes(2)
+    host = socket.inet_pton(family, address[0].partition("%")[0])
+    if family == socket.AF_INET:
+        return start + host + bytes(8)
+    return start + bytes(4) + host + scope_of(address).to_bytes(4, sys.byteorder)
+
+
 def _local_ipv6_address(packet_info: bytes) -> str:
     """Return the local address.
 
@@ -114,6 +148,16 @@ def _local_ipv6_address(packet_info: bytes) -> str:
     packed, interface = _IN6_PKTINFO.unpack(packet_info)
     host = socket.inet_ntop(socket.AF_INET6, packed)
     return f"{host}%{interface}" if is_link_local(host) else host
+
+
+def packed_control(local: str) -> bytes:
+    """Return the control message that sends from this local address, in the kernel's form."""
+    return b"".join(
+        [
+            _CONTROL_HEADER.pack(socket.CMSG_LEN(len(data)), level, kind) + data
+            for level, kind, data in write_control(0, local)
+        ]
+    )
 
 
 @lru_cache(maxsize=256)
@@ -148,11 +192,6 @@ def _decode_error(detail: bytes, remote: Address, data: bytes) -> QueuedError:
     """`detail` is a sock_extended_err, followed by the socket address of whoever sent the ICMP error."""
     number, origin, kind, code, mtu, _ = _EXTENDED_ERROR.unpack_from(detail)
     offender = detail[_EXTENDED_ERROR.size :]
-    if origin not in (_ORIGIN_ICMP, _ORIGIN_ICMP6):
-        reporter = ""
-    elif int.from_bytes(offender[:2], sys.byteorder) == socket.AF_INET6:
-        reporter = socket.inet_ntop(socket.AF_INET6, offender[8:24])
-    else:
-        reporter = socket.inet_ntoa(offender[4:8])
+    reporter = _read_address(offender)[0] if origin in (_ORIGIN_ICMP, _ORIGIN_ICMP6) else ""
     is_prohibited, is_hop_limit = (origin, kind, code) in _PROHIBITED, (origin, kind) in _TIME_EXCEEDED
     return QueuedError(number, remote, data, reporter, mtu, is_prohibited, is_hop_limit)

@@ -125,7 +125,7 @@ async def _close(runner: ClientRunner, failed: bool) -> None:
     finally:
         runner.stop()
     node.unthrottle()
-    driver.service()  # The last replies and requests leave before the CLOSE cuts them off.
+    driver.send_now()  # The last replies and requests leave before the CLOSE cuts them off.
     node.close(monotonic(), failed)
     with runner.loop.move_on_after(CLOSE_WAIT):
         await driver.run(lambda: node.is_closed)

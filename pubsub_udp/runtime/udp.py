@@ -1,6 +1,7 @@
 """`UdpSocket` never blocks. It reads in bursts and, where the kernel can, sends in bursts too.
 
 Python's cost is per call, so one read or send carries many datagrams of one size, by UDP_GRO and UDP_SEGMENT.
+Where those are not to be had, `mmsg.py` still saves the system calls.
 A send that finds the buffer full is queued, and is retried before any later one. Each event loop adds its own
 way to wait for the socket, in its `ports.py`.
 """
@@ -8,16 +9,19 @@ way to wait for the socket, in its `ports.py`.
 import errno
 import select
 import socket
-import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
+from pubsub_udp.arguments import Unchecked
 from pubsub_udp.clock import monotonic, monotonic_ns
 from pubsub_udp.errors import AddressUnavailable, InvalidArgument
 from pubsub_udp.runtime import linux
 from pubsub_udp.runtime.addresses import is_ipv6, is_wildcard, note_interfaces
+from pubsub_udp.runtime.mmsg import READ_SIZE, READS_PER_BURST, BurstReader, Read, send_segments
 from pubsub_udp.runtime.offload import OffloadRefusals
 from pubsub_udp.runtime.recorder import Recorder
 from pubsub_udp.runtime.socket_errors import explain_icmp_error, explain_send_error
@@ -31,20 +35,11 @@ from pubsub_udp.transport.node import (
     scope_of,
 )
 from pubsub_udp.wire.datagram import segments
-from pubsub_udp.wire.header import SAFE_DATAGRAM
 
 SOCKET_BUFFER: Final = 4 << 20  # The kernel may grant less.
 BUFFER_PER_DATAGRAM: Final = 2304  # what Linux charges for a full datagram
-READ_SIZE: Final = 65_535
-READS_PER_BURST: Final = 64
-BYTES_PER_BURST: Final = 1536 << 10
-MAX_JOINED: Final = 64
-QUIET: Final = 0.0005
 MAX_UNSENT: Final = 4096
-STAMP_LEAD: Final = 0.02  # The kernel may date a datagram this long before the socket shows it.
 
-Read = tuple[bytes, int, Path, float]  # the data, its segment size, its path, and when it arrived
-Received = tuple[bytes, list[linux.ControlMessage], int, Address]  # as recvmsg gives it
 Refusal = bytes | SendError  # the start of a datagram that met a closed port, or another failure
 
 _BUFFER_FULL: Final = (errno.EAGAIN, errno.EWOULDBLOCK)
@@ -56,8 +51,11 @@ _CURES: Final = {
 }
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class UdpSocket:
-    def __init__(self, address: Address, receive_buffer: int = SOCKET_BUFFER, offload: bool = True) -> None:
+    def __init__(
+        self, address: Address, receive_buffer: Unchecked = SOCKET_BUFFER, offload: object = True
+    ) -> None:
         check_receive_buffer(receive_buffer)
         self._socket = bind_socket(address)
         self.address: Address = self._socket.getsockname()
@@ -67,9 +65,7 @@ class UdpSocket:
         self._can_segment = False
         self._offload_refusals = OffloadRefusals()
         self._woke = False
-        self._last_arrival = 0.0
-        self._read_ahead: Received | None = None
-        self._empty_at = monotonic()
+        self._reader = BurstReader(self._socket.fileno()) if linux.AVAILABLE else None
         linux.try_option(self._socket, socket.SOL_SOCKET, socket.SO_RCVBUF, receive_buffer)
         linux.try_option(self._socket, socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER)
         if is_ipv6(address):
@@ -99,7 +95,7 @@ class UdpSocket:
         return refused
 
     def block_until_readable(self, timeout: float) -> bool:
-        self._woke = bool(select.select([self._socket], [], [], timeout)[0])
+        self._woke = bool(select.select([self._socket.fileno()], [], [], timeout)[0])
         return self._woke
 
     def block_until_either_readable(self, other: int, timeout: float) -> tuple[bool, bool]:
@@ -108,34 +104,20 @@ class UdpSocket:
         self._woke = self._socket.fileno() in readable
         return self._woke, other in readable
 
-    def read_burst(self) -> Iterator[Read]:
-        """Yield what has arrived, up to a bound, so that a flood cannot starve timers and ACKs."""
-        budget = BYTES_PER_BURST
-        reads = 0
-        while self._read_ahead or (budget > 0 and reads < READS_PER_BURST):
-            reads += 1
-            try:
-                data, segment_size, path, arrived = read = self._read(budget > 0 and reads < READS_PER_BURST)
-            except BlockingIOError:
-                self._empty_at = monotonic() - STAMP_LEAD
-                if self._woke:  # An error, not a datagram, made the socket ready.
-                    self._drain_errors()
-                return
-            except OSError:
-                self._drain_errors()
-                continue
-            is_lone = self._woke and len(data) < SAFE_DATAGRAM and self._is_fresh_after_quiet(arrived)
-            self._woke, self._last_arrival = False, arrived
-            if self.recorder:
+    def read_burst(self) -> list[Read]:
+        """Return what has arrived, up to a bound, so that a flood cannot starve timers and ACKs."""
+        reads: list[Read] = []
+        for _ in range(READS_PER_BURST):
+            if self._reader.read_into(reads) if self._reader else _read_one_by_one(self._socket, reads):
+                break
+            self._drain_errors()
+        if self._woke and not reads:  # An error, not a datagram, made the socket ready.
+            self._drain_errors()
+        self._woke = False
+        if self.recorder:
+            for data, segment_size, path, _ in reads:
                 self.recorder.record(data, segment_size, path, self.address, None)
-            yield read
-            if is_lone:  # Looking for more would only delay this one.
-                self._empty_at = arrived - STAMP_LEAD
-                return
-            budget -= len(data)
-
-    def _is_fresh_after_quiet(self, arrived: float) -> bool:
-        return self._last_arrival + QUIET < arrived > monotonic() - QUIET
+        return reads
 
     def send(self, transmits: Iterable[Transmit]) -> None:
         if self._unsent:
@@ -146,47 +128,8 @@ class UdpSocket:
             self.recorder.flush()
 
     def close(self) -> None:
+        self._reader = None  # Its descriptor may soon be another socket's.
         self._socket.close()
-
-    def _read(self, may_read_ahead: bool) -> Read:
-        if not linux.AVAILABLE:
-            data, remote = self._socket.recvfrom(READ_SIZE)
-            return data, len(data), Path(remote), monotonic()
-        data, control, _, remote = self._read_ahead or self._socket.recvmsg(READ_SIZE, linux.CONTROL_SPACE)
-        self._read_ahead = None
-        segment_size, local, stamp = linux.read_control(control)
-        if not segment_size:
-            segment_size = len(data)
-            if segment_size >= SAFE_DATAGRAM and may_read_ahead and stamp:
-                data, stamp = self._coalesce(data, control, remote)
-        # Read the wall clock first, so that preemption between the two dates the arrival late and never
-        # early.
-        waited, now = time.time() - stamp, monotonic()
-        # A longer wait than since the socket was last empty can only be a step of the wall clock.
-        arrived = now - waited if 0 < waited <= now - self._empty_at else now
-        return data, segment_size, Path(remote, local), arrived
-
-    def _coalesce(
-        self, first: bytes, control: list[linux.ControlMessage], remote: Address
-    ) -> tuple[bytes, float]:
-        """Join the datagrams that follow, for a device without UDP_GRO.
-
-        Return them and when the last one came.
-        """
-        parts, size, besides_time, receive = [first], len(first), control[1:], self._socket.recvmsg
-        try:
-            while len(parts) < MAX_JOINED and len(parts[-1]) == size:
-                data, its_control, _, sender = received = receive(READ_SIZE, linux.CONTROL_SPACE)
-                if sender != remote or not 0 < len(data) <= size or its_control[1:] != besides_time:
-                    self._read_ahead = received
-                    break
-                parts.append(data)
-                control = its_control
-        except BlockingIOError:
-            pass
-        except OSError:
-            self._drain_errors()
-        return b"".join(parts), linux.read_control(control)[2]
 
     def _send(self, transmit: Transmit) -> None:
         data, segment_size, path = transmit
@@ -198,21 +141,34 @@ class UdpSocket:
             self._can_segment and not self._offload_refusals.holds(path.remote, segment_size, monotonic())
         ):
             error = self._write(data, segment_size if is_several else 0, path)
-            if error in _BUFFER_FULL:
+            if error and error in _BUFFER_FULL:
                 self._unsent.append(transmit)
             # Any other failure is a loss like one on the path, and is recovered the same way.
             if not is_several or error not in _NO_SEGMENTATION:
                 return
             self._offload_refusals.add(path.remote, segment_size, monotonic())
-        for datagram in segments(data, segment_size):
-            self._send(Transmit.single(datagram, path))
+        if rest := data[self._write_segments(data, segment_size, path) :]:
+            for datagram in segments(rest, segment_size):  # These sends find out what has failed.
+                self._send(Transmit.single(datagram, path))
+
+    def _write_segments(self, data: bytes, segment_size: int, path: Path) -> int:
+        """Send the segments without the kernel's offload, and return how many bytes have left."""
+        if not self._reader:
+            return 0
+        sent_ns = monotonic_ns()
+        size = send_segments(self._socket.fileno(), self._socket.family, data, segment_size, path)
+        if size < len(data):
+            self._drain_errors()
+        if size and self.recorder:
+            self.recorder.record(data[:size], segment_size, path, self.address, sent_ns)
+        return size
 
     def _write(self, data: bytes, segment_size: int, path: Path) -> int:
         """Make one send, and return its error number, or 0."""
         failure = mtu = 0
         # The first failure may be an ICMP error about an earlier datagram, to any peer.
         for _ in range(2):
-            sent_ns = monotonic_ns()
+            sent_ns = monotonic_ns() if self.recorder else 0
             try:
                 if segment_size or path.local:
                     self._socket.sendmsg(
@@ -250,7 +206,18 @@ class UdpSocket:
             self._refused.append(error)
 
 
-def check_receive_buffer(size: int) -> None:
+def _read_one_by_one(sock: socket.socket, reads: list[Read]) -> bool:
+    """Do what `BurstReader.read_into` does, with only the calls that every system has."""
+    try:
+        while len(reads) < READS_PER_BURST:
+            data, remote = sock.recvfrom(READ_SIZE)
+            reads.append((data, len(data), Path(remote), monotonic()))
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return True
+
+
+def check_receive_buffer(size: object) -> None:
     if type(size) is not int or not 0 < size <= 1 << 30:
         raise InvalidArgument(f"receive_buffer must be 1 byte to 1 GiB, not {size!r}")
 

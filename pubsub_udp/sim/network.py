@@ -8,7 +8,7 @@ import heapq
 from collections.abc import Callable
 from itertools import count
 from random import Random
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from pubsub_udp.sim.faults import Faults, FaultyLink
 from pubsub_udp.transport.node import NEVER, Address, Node, Path, Transmit
@@ -35,6 +35,17 @@ class RecordedLog:
         self.lines.append(text % values)
 
     warning = error = info
+
+
+class Intercepted:
+    """Stands for a node, with some of its methods replaced, since a compiled node's own cannot be."""
+
+    def __init__(self, node: Node, **methods: Callable[..., object]) -> None:
+        self._node = node
+        vars(self).update(methods)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._node, name)
 
 
 class Host:

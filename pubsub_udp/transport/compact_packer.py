@@ -33,9 +33,6 @@ MAX_DISTANCE: Final = 0x3FFF
 class CompactPacker(Packer):
     __slots__ = ("_ack_policy", "_first", "_has_new", "_is_covered", "_repair", "_small")
 
-    PLAIN_HEAD_SIZE = compact.LARGEST_PLAIN_HEAD
-    RECORD_HEAD_SIZE = compact.LARGEST_RECORD_HEAD
-
     def __init__(
         self,
         connection: int,
@@ -49,6 +46,8 @@ class CompactPacker(Packer):
     ) -> None:
         super().__init__(connection, direction, path, size, recovery, cipher, now)
         self._stamp = stamp
+        self._plain_head_size = compact.LARGEST_PLAIN_HEAD
+        self._record_head_size = compact.LARGEST_RECORD_HEAD
         self._room = self._empty_room = self._size - FIRST_HEAD_EXTRA
         self._first = 0, 0, 0, 0  # the type, topic, sequence byte and flags of the datagram's first packet
         self._ack_policy: DelayedAckPolicy | None = None
@@ -62,7 +61,7 @@ class CompactPacker(Packer):
         if repair and (repair.sends_symbols or repair.saves_bytes):
             self._room = self._empty_room = self._empty_room - SYMBOL_EXTRA
 
-    def add_ack(self, kind: Kind, ack: Ack) -> None:
+    def add_ack(self, kind: int, ack: Ack) -> None:
         topic, count, body = encode_compact_ack(ack)
         self._add(kind, topic, count, 0, plain_tail(body))
 
@@ -157,7 +156,7 @@ class CompactPacker(Packer):
 
     def _add_run(self, chunk: Chunk, flags: int) -> int:
         """Send a protected record's fragments one by one, because a symbol covers only compact datagrams."""
-        record, start, end, _ = chunk
+        record, start, end = chunk.record, chunk.start, chunk.end
         if not (self._repair and self._repair.sends_symbols) or flags or len(record.body) > LARGEST_COVERED:
             return super()._add_run(chunk, flags)
         end = min(end, start + self._room - compact.LARGEST_FRAGMENT_HEAD)

@@ -29,7 +29,9 @@ class Confirmations:
 
     def take(self, number: int) -> list[tuple[int, int]]:
         """Return the confirmations for the ACK in the datagram with this number."""
-        self._acks = [*self._acks[1 - REMEMBERED_ACKS :], number]
+        self._acks.append(number)
+        if len(self._acks) > REMEMBERED_ACKS:
+            self._acks.pop(0)
         return list(self.piggybacked.items())
 
     def on_ack(self, ranges: list[tuple[int, int]]) -> None:

@@ -39,13 +39,15 @@ TRIAL_BURST: Final = 3 * MAX_DATAGRAM // 2  # one full datagram, or a small one 
 THIN_WINDOW: Final = 2 * MAX_DATAGRAM  # the least, where even MIN_WINDOW makes a long queue
 
 
+def _gain_of(share: float, weight: float) -> float:
+    return min(max(share * weight**2, MIN_GAIN), MAX_GAIN)
+
+
 class CongestionWindow:
     def __init__(self, rtt: RttEstimator, ceiling: int, weight: float) -> None:
-        self.size: float = INITIAL_WINDOW
+        self.size = float(INITIAL_WINDOW)
         # Flows share a bottleneck in proportion to the square roots of their gains.
-        self._gain, self._gain_in_a_queue = (
-            min(max(share * weight**2, MIN_GAIN), MAX_GAIN) for share in (1, GAIN_IN_A_QUEUE)
-        )
+        self._gain, self._gain_in_a_queue = _gain_of(1.0, weight), _gain_of(GAIN_IN_A_QUEUE, weight)
         self._rtt = rtt
         self._ceiling = max(ceiling, INITIAL_WINDOW)
         self._slow_start_threshold = math.inf
@@ -173,7 +175,7 @@ class Pacer:
     __slots__ = ("_filled_at", "_tokens")
 
     def __init__(self, now: float) -> None:
-        self._tokens: float = INITIAL_WINDOW
+        self._tokens = float(INITIAL_WINDOW)
         self._filled_at = now
 
     def available(self, rate: float, burst: int, now: float) -> float:

@@ -247,11 +247,12 @@ class Connection:
             packets, ack = packets[1:], ack_in(packets[0])
             if ack.largest >= self.recovery.next_number:
                 raise MalformedPacket("an ACK names a datagram that was never sent")
-        credits, close = _decode_transport_notices(packets) if packets else ((), None)
-        may_wait = datagram.compact and datagram.packets[0].flags & ACK_LATER and not received.ack_due
+        credits: list[tuple[int, int]] = []
+        close = _decode_transport_notices(packets, credits) if packets else None
+        was_ack_due = received.ack_due
         if not received.add(datagram.number, datagram.run_length, bool(packets), now):
             return []
-        if may_wait:
+        if datagram.compact and datagram.packets[0].flags & ACK_LATER and not was_ack_due:
             received.hold_ack(now + ack_delay(self.rtt))
         if now - self.last_heard > LONGEST_PROBE_WAIT or now - self.last_heard > self.keepalive:
             self.recovery.probe_soon()
@@ -355,21 +356,22 @@ class Connection:
     def deadline(self) -> float:
         if self.closed_by_peer:
             return min(self._close_deadline, self.received.ack_by)
-        return min(
-            self.recovery.deadline(),
-            self._close_deadline,
-            self.received.ack_by,
-            self._ack_policy.ack_wanted_at,
-            self._repair.deadline if self._repair else NEVER,
-            self._coalescer.deadline if self._coalescer else NEVER,
-        )
+        deadline = min(self.recovery.deadline(), self.received.ack_by)
+        if self.closing:
+            deadline = min(deadline, self._close_deadline)
+        if self._ack_policy.ack_wanted_at < deadline:
+            deadline = self._ack_policy.ack_wanted_at
+        if self._repair:
+            deadline = min(deadline, self._repair.deadline)
+        return min(deadline, self._coalescer.deadline) if self._coalescer else deadline
 
     def _new_packer(self, now: float) -> Packer:
         cipher = self.ciphers.sending if self.ciphers else None
-        shared = self.id, self._direction, self.path, self.path_size.size, self.recovery, cipher, now
+        size, recovery = self.path_size.size, self.recovery
         if not self._is_compact:
-            return Packer(*shared)
-        packer = CompactPacker(*shared, int((now - self._opened_at) * STAMPS_PER_SECOND) & STAMP_MASK)
+            return Packer(self.id, self._direction, self.path, size, recovery, cipher, now)
+        stamp = int((now - self._opened_at) * STAMPS_PER_SECOND) & STAMP_MASK
+        packer = CompactPacker(self.id, self._direction, self.path, size, recovery, cipher, now, stamp)
         if self.rtt.minimum >= self._long_round_trip and not self.closing:
             if self._repair is None and self.parameters.repair_in_force != Repair.OFF:
                 self._repair = RepairSender(
@@ -383,7 +385,7 @@ class Connection:
     def _add_ack(self, packer: Packer, now: float) -> None:
         kind, ack = self.received.make_ack(now)
         if self._confirmations.piggybacked:
-            ack = Ack(*ack[:5], self._confirmations.take(self.recovery.next_number))
+            ack.confirmations = self._confirmations.take(self.recovery.next_number)
         self._holds_ack = False
         packer.add_ack(kind, ack)
 
@@ -394,8 +396,9 @@ class Connection:
 _TRANSPORT_NOTICES: Final = frozenset({Kind.CREDIT, Kind.CLOSE, Kind.HEARTBEAT, Kind.REPAIR})
 
 
-def _decode_transport_notices(packets: list[Packet]) -> tuple[list[tuple[int, int]], Close | None]:
-    credits, close = [], None
+def _decode_transport_notices(packets: list[Packet], credits: list[tuple[int, int]]) -> Close | None:
+    """Append each channel and its new limit to `credits`, and return the peer's CLOSE if there is one."""
+    close = None
     for packet in packets:
         if packet.flags & SEQUENCED:
             continue
@@ -403,4 +406,4 @@ def _decode_transport_notices(packets: list[Packet]) -> tuple[list[tuple[int, in
             credits.append((packet.topic, CREDIT.decode(packet.body)))
         elif packet.kind == Kind.CLOSE:
             close = CLOSE.decode(packet.body)
-    return credits, close
+    return close

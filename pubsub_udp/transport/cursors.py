@@ -5,13 +5,17 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Final, Generic, TypeVar
 
+from mypy_extensions import mypyc_attr
+
 from pubsub_udp.wire.control import Cursor
 
-RESEND_HORIZON: Final = 3600.0  # no publisher resends a batch that it first sent longer ago
-CURSOR_LIFETIME: Final = 2 * RESEND_HORIZON
+# The simulator shortens these two, so they are not Final, which the compiler would build in.
+RESEND_HORIZON = 3600.0  # no publisher resends a batch that it first sent longer ago
+CURSOR_LIFETIME = 2 * RESEND_HORIZON
 MAX_CURSORS: Final = 250_000
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Position:
     __slots__ = ("missed", "reached", "untold", "used_at")
 

@@ -287,7 +287,7 @@ class Dialer(Endpoint):
         self._backoff.is_metered = parameters.is_metered  # the broker may have chosen that
         self._backoff.on_connected(answer.grace_s, (KEEPALIVES_OF_SILENCE + 1) * parameters.keepalive)
         self._rts, self.is_first_contact = self._rts._replace(returning=True), False
-        self.addresses = [path.remote, *(each for each in self.addresses if each != path.remote)]
+        self.addresses = [path.remote, *[each for each in self.addresses if each != path.remote]]
         self._handler.on_connected(self.connection, answer, now)
 
     def _on_refusal(

@@ -35,16 +35,21 @@ class Endpoint(ABC):
         self._replies: list[Transmit] = []
 
     def receive(self, data: bytes, segment_size: int, path: Path, now: float) -> None:
-        is_several = len(data) > segment_size
-        for piece in find_runs(data, segment_size, self._cipher_for) if is_several else (data,):
-            try:
-                datagram = piece if isinstance(piece, Datagram) else self._decode(piece)
-                if datagram.from_listener == self._is_listener:
-                    self.drops.stray += 1  # answering our own kind could start an endless exchange
-                else:
-                    self._on_datagram(datagram, path, now)
-            except MalformedPacket:
-                self.drops.malformed += 1
+        if len(data) <= segment_size:
+            self._receive_one(data, path, now)
+        else:
+            for piece in find_runs(data, segment_size, self._cipher_for):
+                self._receive_one(piece, path, now)
+
+    def _receive_one(self, piece: Datagram | bytes, path: Path, now: float) -> None:
+        try:
+            datagram = piece if isinstance(piece, Datagram) else self._decode(piece)
+            if datagram.from_listener == self._is_listener:
+                self.drops.stray += 1  # answering our own kind could start an endless exchange
+            else:
+                self._on_datagram(datagram, path, now)
+        except MalformedPacket:
+            self.drops.malformed += 1
 
     def _decode(self, data: bytes) -> Datagram:
         if not is_sealed(data):

@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from random import Random
 from typing import Protocol
 
+from mypy_extensions import mypyc_attr
+
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.cookies import COOKIE_LIFETIME
@@ -45,6 +47,7 @@ class PeerHandler(Protocol):
     def on_disconnected(self, close: Close | None, now: float) -> None: ...
 
 
+@mypyc_attr(weakrefs=True)
 class Peer:
     """Holds an accepted connection, and what the listener knows about it."""
 
@@ -135,7 +138,9 @@ class Listener(Endpoint):
             yield from self._take_replies()
         while self._busy:
             # Poll the latest first, so that a message is passed on before its ACK is made.
-            for peer in reversed(list(self._busy)):
+            peers = list(self._busy)
+            while peers:
+                peer = peers.pop()
                 transmits = self._poll_peer(peer, now)
                 self._busy.pop(peer, None)
                 yield from transmits

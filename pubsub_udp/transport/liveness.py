@@ -49,7 +49,9 @@ class Liveness:
             return usual
         tries = ceil(log(FALSE_TIMEOUT_CHANCE) / log(min(loss, 0.9))) if loss > FALSE_TIMEOUT_CHANCE else 1
         wait = 1.25 * self._rtt.smoothed + TIMER_GRANULARITY
-        retries = sum(min(wait * 2**each, max(wait, 1.0)) for each in range(min(tries - 1, 32)))
+        retries, longest = 0.0, max(wait, 1.0)
+        for _ in range(min(tries - 1, 32)):
+            retries, wait = retries + wait, min(2 * wait, longest)
         return min(max(usual, retries, 2.5 * self._rtt.smoothed), usual + LONGEST_EXTENSION)
 
     def burst_probe_at(self, silent_since: float, overdue_at: float, given_up_at: float) -> float:

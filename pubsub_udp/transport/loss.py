@@ -34,6 +34,8 @@ class LossDetector:
     def on_ack(self, ack: Ack, now: float) -> int:
         """Return how many of the entries that were declared lost turn out to have arrived."""
         self._largest_acked = max(self._largest_acked, ack.largest)
+        if not self._declared_lost:
+            return 0
         found = []
         for entry in reversed(self._declared_lost):
             first, end, _ = entry

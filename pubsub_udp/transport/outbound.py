@@ -11,7 +11,16 @@ from collections import deque
 from collections.abc import Callable
 from typing import Final
 
-from pubsub_udp.transport.records import REASSEMBLY_LIMIT, Chunk, Notice, Record, RecordQueue, Source, cost
+from pubsub_udp.transport.records import (
+    REASSEMBLY_LIMIT,
+    Chunk,
+    Notice,
+    Record,
+    RecordQueue,
+    Source,
+    cost,
+    notice_key,
+)
 from pubsub_udp.transport.scheduler import ChannelScheduler
 from pubsub_udp.transport.send_channel import PERIODIC_NAMES, NamePolicy, SendChannel
 from pubsub_udp.transport.sent_packets import Frames
@@ -26,7 +35,7 @@ class Outbound:
     ) -> None:
         self.control_queue = RecordQueue()
         self.control = SendChannel(CONTROL_CHANNEL, self.control_queue, math.inf, None, MIN_NICE)
-        self.due_notices: dict[tuple[int, int], tuple[Notice, int]] = {}  # with their flags
+        self.due_notices: dict[int, tuple[Notice, int]] = {}  # by key, with their flags
         self.on_record_acked: Callable[[Record, float], None] | None = None
         self.steps_per_poll = sys.maxsize  # each packs a record or a run, or ends a datagram
         self._first_credit = first_credit
@@ -34,7 +43,7 @@ class Outbound:
         self._on_work = on_work
         self._channels = {CONTROL_CHANNEL: self.control}
         self._next_channel = 1
-        self._unacked_notices: dict[tuple[int, int], Notice] = {}
+        self._unacked_notices: dict[int, Notice] = {}
         self._resends: deque[Chunk] = deque()
         self._small_resends = 0  # they come first
         self._scheduler = ChannelScheduler()
@@ -45,7 +54,7 @@ class Outbound:
 
     @property
     def has_work(self) -> bool:
-        return bool(self._scheduler.queues or self._resends or self.due_notices)
+        return bool(self._scheduler.active) or bool(self.due_notices) or bool(self._resends)
 
     @property
     def has_resends(self) -> bool:
@@ -73,23 +82,24 @@ class Outbound:
         self._on_work()
 
     def notify(self, kind: int, channel: int, body: bytes) -> None:
-        notice = self._unacked_notices[kind, channel] = Notice(kind, channel, body)
-        self.due_notices[kind, channel] = notice, 0
+        notice = Notice(kind, channel, body)
+        self._unacked_notices[notice.key], self.due_notices[notice.key] = notice, (notice, 0)
         self._on_work()
 
     def is_acked(self, kind: int, channel: int) -> bool:
-        return (kind, channel) not in self._unacked_notices
+        return notice_key(kind, channel) not in self._unacked_notices
 
     def abandon(self) -> None:
         """Send no more records, and stop calling the sources, which may now serve another connection."""
         self._abandoned = True
-        for table in (self._channels, self._resends, self._scheduler, self._unsent, self._waiting_for_room):
+        self._scheduler.clear()
+        for table in (self._channels, self._resends, self._unsent, self._waiting_for_room):
             table.clear()
 
     def on_credit(self, number: int, limit: int) -> None:
         channel = self._channels.get(number)
         if channel and limit > channel.credit:
-            channel.credit = limit
+            channel.credit = float(limit)
             channel.credit_rises += 1
             self.wake(channel)
 
@@ -97,7 +107,7 @@ class Outbound:
         """Return the chunk to send next and its flags, or None."""
         if self._resends:
             return self._resends[0], RETRANSMISSION
-        while self._scheduler.queues:
+        while self._scheduler.active:
             channel = self._scheduler.current()
             if chunk := self._unsent.get(channel.number) or self._start_record(channel, now):
                 return chunk, 0
@@ -107,7 +117,7 @@ class Outbound:
 
     def advance(self, chunk: Chunk, position: int) -> None:
         """Note that the chunk which `peek` gave has been sent up to `position`."""
-        record, start, end, _ = chunk
+        record, start, end = chunk.record, chunk.start, chunk.end
         if self._resends:
             self._resends.popleft()
             self._small_resends = max(0, self._small_resends - 1)
@@ -137,17 +147,17 @@ class Outbound:
     def on_acked(self, frames: Frames, now: float) -> None:
         for item in frames:
             if isinstance(item, Notice):
-                if self._unacked_notices.get(item[:2]) is item:
-                    del self._unacked_notices[item[:2]]
+                if self._unacked_notices.get(item.key) is item:
+                    del self._unacked_notices[item.key]
             elif channel := self._channels.get(item.record.channel):
                 self._on_chunk_acked(channel, item, now)
 
     def _on_chunk_acked(self, channel: SendChannel, chunk: Chunk, now: float) -> None:
-        record, start, end, _ = chunk
+        record, size = chunk.record, chunk.end - chunk.start
         if record.acked:  # by a redundant copy
             return
-        channel.acked_bytes += end - start
-        record.unacked_bytes -= end - start
+        channel.acked_bytes += size
+        record.unacked_bytes -= size
         if record.unacked_bytes:
             return
         record.acked = True
@@ -163,8 +173,8 @@ class Outbound:
     def resend(self, frames: Frames) -> None:
         for item in frames:
             if isinstance(item, Notice):
-                if self._unacked_notices.get(item[:2]) is item:
-                    self.due_notices[item[:2]] = item, RETRANSMISSION
+                if self._unacked_notices.get(item.key) is item:
+                    self.due_notices[item.key] = item, RETRANSMISSION
             elif not (self._abandoned or item.is_copy or item.record.acked):
                 # On a thin link, a small record would wait for seconds behind the lost parts of a large one.
                 is_small = len(item.record.body) <= SMALL_RECORD

@@ -1,6 +1,6 @@
 """Fills datagrams in the long form. Small packets share one; a large record goes as a run of fragments."""
 
-from typing import Final, cast
+from typing import Final
 
 from pubsub_udp.transport.node import Path, Transmit
 from pubsub_udp.transport.outbound import Outbound
@@ -22,6 +22,8 @@ from pubsub_udp.wire.runs import MAX_RUN, encode_run
 from pubsub_udp.wire.sealing import Cipher, seal
 
 MAX_AGE_US: Final = (1 << 63) - 1
+_PLAIN_HEAD_SIZE: Final = PLAIN_HEAD.size
+_RECORD_HEAD_SIZE: Final = RECORD_HEAD.size
 
 
 class Packer:
@@ -36,6 +38,8 @@ class Packer:
         "_now",
         "_parts",
         "_path",
+        "_plain_head_size",
+        "_record_head_size",
         "_recovery",
         "_room",
         "_size",
@@ -45,9 +49,6 @@ class Packer:
         "has_fragmented",
         "transmits",
     )
-
-    PLAIN_HEAD_SIZE: int = PLAIN_HEAD.size
-    RECORD_HEAD_SIZE: int = RECORD_HEAD.size
 
     def __init__(
         self,
@@ -69,25 +70,26 @@ class Packer:
         self._size = size - self._tag_size
         self._recovery = recovery
         self._now = now
+        self._plain_head_size, self._record_head_size = _PLAIN_HEAD_SIZE, _RECORD_HEAD_SIZE
         self._parts: list[bytes] = []
         self._frames: Frames = []
         self._room = self._empty_room = self._size
         self._stamp: int | None = None
         self.has_fragmented = False  # whether a record was too large for one datagram
 
-    def add_ack(self, kind: Kind, ack: Ack) -> None:
+    def add_ack(self, kind: int, ack: Ack) -> None:
         self._add_plain(kind, CONTROL_CHANNEL, 0, encode_ack(ack))
 
     def add_notices(self, outbound: Outbound) -> None:
         """Add the notices that are due. Those that fit beside an ACK go even when the window is full."""
         due = outbound.due_notices
         while due:
-            notice, flags = due[key := next(iter(due))]
-            if self.PLAIN_HEAD_SIZE + len(notice.body) > self._room:
+            notice, flags = due[next(iter(due))]
+            if self._plain_head_size + len(notice.body) > self._room:
                 self.finish_datagram()
             if self.allowance <= 0 and not self._parts:
                 return
-            del due[key]
+            del due[notice.key]
             self._add_plain(notice.kind, notice.channel, flags, notice.body)
             self._frames.append(notice)
 
@@ -98,7 +100,7 @@ class Packer:
             chunk, flags = upcoming
             record = chunk.record
             is_whole = chunk.end - chunk.start == len(record.body)
-            size = self.RECORD_HEAD_SIZE + len(record.abridged or record.body)
+            size = self._record_head_size + len(record.abridged or record.body)
             if is_whole and size <= self._room:
                 self._add_whole(chunk, flags)
                 outbound.advance(chunk, chunk.end)
@@ -145,7 +147,7 @@ class Packer:
 
     def _add_run(self, chunk: Chunk, flags: int) -> int:
         """Send as much of the chunk as one run may hold, and return the position reached."""
-        record, start, end, _ = chunk
+        record, start, end = chunk.record, chunk.start, chunk.end
         piece_size = self._size - (FRAGMENT_HEAD if self._stamp is None else STAMPED_HEAD).size
         end = min(end, start + min(self.allowance, MAX_RUN) * piece_size)
         fragment = Packet(
@@ -156,10 +158,11 @@ class Packer:
             self._age_us(record.born),
             start,
             len(record.body),
-            cast(bytes, memoryview(record.body)[start:end]),  # `encode_run` only reads it, so no copy
+            record.body,
         )
+        number = self._recovery.next_number
         data = encode_run(
-            self._connection, self._recovery.next_number, fragment, piece_size, self._cipher, self._stamp
+            self._connection, number, fragment, piece_size, self._cipher, self._stamp, start, end
         )
         self._send(data, self._size + self._tag_size, [Chunk(record, start, end)], piece_size)
         return end

@@ -24,6 +24,10 @@ class RangeSet:
         if ends and start == ends[-1]:
             ends[-1] = end
             return end - start
+        if not ends or start > ends[-1]:
+            starts.append(start)
+            ends.append(end)
+            return end - start
         low, high = bisect_left(ends, start), bisect_right(starts, end)
         known = 0
         if low < high:

@@ -18,6 +18,8 @@ REMEMBERED_RANGES: Final = 1024
 UNREPORTED_LIMIT: Final = 4
 ACK_REPEATS: Final = 4  # ACKs get lost too, so each arrival is reported in this many
 LONGEST_REACH: Final = 1 << 30
+_ACK: Final = int(Kind.ACK)
+_NAK: Final = int(Kind.NAK)
 
 
 class ReceivedDatagrams:
@@ -85,22 +87,29 @@ class ReceivedDatagrams:
             self._forgotten_below = self._ranges.drop_lowest()
         return True
 
-    def make_ack(self, now: float) -> tuple[Kind, Ack]:
+    def make_ack(self, now: float) -> tuple[int, Ack]:
         starts, ends = self._ranges.starts, self._ranges.ends
-        floor = max(min(*self._lowest_unreported, self.largest), self._forgotten_below)
-        lowest = bisect_right(ends, floor)
+        floor = self.largest
+        for each in self._lowest_unreported:
+            if each < floor:
+                floor = each
+        floor = max(floor, self._forgotten_below)
+        lowest = bisect_right(ends, floor) if len(ends) > 1 else 0
         if len(ends) - lowest > MAX_RANGES:
             lowest = len(ends) - MAX_RANGES
             floor = ends[lowest - 1]
-        ranges = list(zip(starts[lowest:], ends[lowest:], strict=True))
         # Reaching further down an unbroken range costs next to nothing.
-        floor = max(min(floor, ranges[0][0]), floor - self._reach)
-        ranges[0] = (max(ranges[0][0], floor), ranges[0][1])
+        floor = max(min(floor, starts[lowest]), floor - self._reach)
+        ranges = [(max(starts[lowest], floor), ends[lowest])]
+        for position in range(lowest + 1, len(ends)):
+            ranges.append((starts[position], ends[position]))
 
-        kind = Kind.NAK if self._fresh_gap else Kind.ACK
+        kind = _NAK if self._fresh_gap else _ACK
         self.ack_due = self.peer_awaits_ack = self._fresh_gap = False
         self.ack_by = NEVER
         self._reported = self.received
-        self._lowest_unreported = [*self._lowest_unreported[1 - ACK_REPEATS :], self.largest + 1]
+        self._lowest_unreported.append(self.largest + 1)
+        if len(self._lowest_unreported) > ACK_REPEATS:
+            self._lowest_unreported.pop(0)
         held_us = int((now - self._largest_at) * 1e6)
         return kind, Ack(self.received, self.duplicated, held_us, floor, ranges)

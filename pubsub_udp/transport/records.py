@@ -1,7 +1,9 @@
 """Defines the units that a connection carries, and the limits that both ends apply to them."""
 
 from collections import deque
-from typing import Final, NamedTuple, Protocol
+from typing import Final, Protocol
+
+from mypy_extensions import mypyc_attr
 
 RECORD_OVERHEAD: Final = 128  # so that empty records also count against credit and memory
 REASSEMBLY_LIMIT: Final = 64 << 20
@@ -46,34 +48,49 @@ class Record:
         self.born -= ttl_us / 1e6
 
 
-class Chunk(NamedTuple):
+class Chunk:
     """A chunk is part of a record. Each unacknowledged byte is in exactly one, so counting bytes is enough.
 
     A redundant copy is the exception. It is always of a whole record that is too small to be cut.
     """
 
-    record: Record
-    start: int
-    end: int
-    is_copy: bool = False
+    __slots__ = ("end", "is_copy", "record", "start")
+
+    def __init__(self, record: Record, start: int, end: int, is_copy: bool = False) -> None:
+        self.record = record
+        self.start = start
+        self.end = end
+        self.is_copy = is_copy
 
 
-class Notice(NamedTuple):
+class Notice:
     """A notice is an unsequenced packet, which is resent until it is acknowledged or superseded."""
 
-    kind: int
-    channel: int
-    body: bytes
+    __slots__ = ("body", "channel", "key", "kind")
+
+    def __init__(self, kind: int, channel: int, body: bytes) -> None:
+        self.kind = kind
+        self.channel = channel
+        self.body = body
+        self.key = notice_key(kind, channel)
 
 
-class Incoming(NamedTuple):
+def notice_key(kind: int, channel: int) -> int:
+    """Return what a notice has in common with those that it supersedes."""
+    return channel << 8 | kind
+
+
+class Incoming:
     """Holds a whole record or a notice from the peer."""
 
-    kind: int
-    channel: int
-    body: bytes
-    born: float  # on our clock
-    sequenced: bool
+    __slots__ = ("body", "born", "channel", "kind", "sequenced")
+
+    def __init__(self, kind: int, channel: int, body: bytes, born: float, sequenced: bool) -> None:
+        self.kind = kind
+        self.channel = channel
+        self.body = body
+        self.born = born  # on our clock
+        self.sequenced = sequenced
 
 
 class Source(Protocol):
@@ -85,6 +102,7 @@ class Source(Protocol):
         """Note that the peer has this record and all before it."""
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class RecordQueue:
     """This is the plainest source, which gives its records first in, first out."""
 

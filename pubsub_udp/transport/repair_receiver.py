@@ -33,7 +33,8 @@ class RepairReceiver:
         with suppress(MalformedPacket):
             covered, symbol = decode_repair(datagram.number, last.body)
             for number, data in self._decoder.add(datagram.number, covered, symbol, self._sources).items():
-                if is_compact(data) and (lost := decode_datagram(data))[:2] == (datagram.connection, number):
+                lost = decode_datagram(data) if is_compact(data) else None
+                if lost and lost.connection == datagram.connection and lost.number == number:
                     self._keep(number, data)
                     found.append(lost)
         return found

@@ -16,39 +16,58 @@ def weight_of(nice: int) -> float:
     return NICE_STEP**-nice
 
 
+class _Queue:
+    """Holds the scheduled channels of one nice value."""
+
+    __slots__ = ("channels", "nice", "virtual_time", "weight")
+
+    def __init__(self, nice: int) -> None:
+        self.nice = nice
+        self.weight = weight_of(nice)
+        self.channels: deque[SendChannel] = deque()
+        self.virtual_time = 0.0  # bytes sent, over the weight
+
+
 class ChannelScheduler:
     def __init__(self) -> None:
-        self.queues: dict[int, deque[SendChannel]] = {}  # by nice value; none is empty
-        self._virtual_times: dict[int, float] = {}  # bytes sent, over the weight
+        self.active: list[_Queue] = []  # those that are not empty
+        self._queues: dict[int, _Queue] = {}  # by nice value
         self._virtual_now = 0.0  # what the value that sent last had spent before it did
 
     def add(self, channel: SendChannel, first: bool = False) -> None:
-        if channel.nice not in self.queues:
-            self.queues[channel.nice] = deque()
+        if (queue := self._queues.get(channel.nice)) is None:
+            queue = self._queues[channel.nice] = _Queue(channel.nice)
+        if not queue.channels:
+            self.active.append(queue)
             # Being idle earns no right to a burst later.
-            self._virtual_times[channel.nice] = max(
-                self._virtual_times.get(channel.nice, 0.0), self._virtual_now
-            )
+            queue.virtual_time = max(queue.virtual_time, self._virtual_now)
         if first:
-            self.queues[channel.nice].appendleft(channel)
+            queue.channels.appendleft(channel)
         else:
-            self.queues[channel.nice].append(channel)
+            queue.channels.append(channel)
 
     def current(self) -> SendChannel:
-        if len(self.queues) == 1:
-            return next(iter(self.queues.values()))[0]
-        return self.queues[min(self.queues, key=lambda nice: (self._virtual_times[nice], nice))][0]
+        if len(self.active) == 1:
+            return self.active[0].channels[0]
+        return min(self.active, key=_turn_of).channels[0]
 
     def remove(self, current: SendChannel) -> None:
-        channels = self.queues[current.nice]
-        channels.remove(current)
-        if not channels:
-            del self.queues[current.nice]
+        queue = self._queues[current.nice]
+        queue.channels.remove(current)
+        if not queue.channels:
+            self.active.remove(queue)
 
     def on_sent(self, current: SendChannel, size: int) -> None:
-        self.queues[current.nice].rotate(-1)
-        self._virtual_now = self._virtual_times[current.nice]
-        self._virtual_times[current.nice] += size / weight_of(current.nice)
+        queue = self._queues[current.nice]
+        if len(queue.channels) > 1:
+            queue.channels.rotate(-1)
+        self._virtual_now = queue.virtual_time
+        queue.virtual_time += size / queue.weight
 
     def clear(self) -> None:
-        self.queues.clear()
+        self.active.clear()
+        self._queues.clear()
+
+
+def _turn_of(queue: _Queue) -> tuple[float, int]:
+    return queue.virtual_time, queue.nice

@@ -42,7 +42,8 @@ class SentPacket:
 
     def split_off(self, count: int) -> "SentPacket":
         """Remove a run's first `count` datagrams, and return them as an entry of their own."""
-        record, start, end, _ = cast(Chunk, self.frames[0])
+        chunk = cast(Chunk, self.frames[0])
+        record, start, end = chunk.record, chunk.start, chunk.end
         middle = start + count * self.piece_size
         size = count * self.segment_size
         head = SentPacket(
@@ -92,7 +93,8 @@ class SentPackets:
                     passed.append(sent.split_off(start - sent.first))
                 else:
                     acked.append(self.take_oldest(end))
-        entries.extendleft(reversed(passed))
+        if passed:
+            entries.extendleft(reversed(passed))
         assert entries or self.bytes_in_flight == self.datagrams_in_flight == 0, (
             "the datagrams in flight are miscounted"
         )

@@ -20,6 +20,8 @@ from pubsub_udp.wire.batch import (
     HAS_TTL,
     MAX_CELL,
     TTL,
+    cell_at,
+    unpack_batch_head,
 )
 from pubsub_udp.wire.control import NAME
 from pubsub_udp.wire.layout import struct_of
@@ -54,7 +56,8 @@ ABRIDGED_BATCH: Final = Struct(
 )
 
 _HEAD: Final = struct_of(BATCH_HEAD)
-_CELL: Final = struct_of(Struct("cell" / CELL))
+_HEAD_SIZE: Final = _HEAD.size
+_CELL_SIZE: Final[int] = CELL.sizeof()
 _STREAM_SIZE: Final[int] = Int64ub.sizeof()
 _TTL_SIZE: Final[int] = TTL.sizeof()
 _KEPT_OPTIONS: Final = HAS_ATTRIBUTES | HAS_TTL | HAS_RECIPIENT
@@ -80,22 +83,22 @@ class Abridger:
 
     def abridge(self, body: bytes) -> bytes | None:
         """Return the abridged form of the batch, or None if it has to stay as it is."""
-        if not _HEAD.size <= len(body) <= LARGEST_ABRIDGED:
+        if not _HEAD_SIZE <= len(body) <= LARGEST_ABRIDGED:
             return None
-        stream, first, count, previous, options, name_length = _HEAD.unpack_from(body)
-        cells_start = _HEAD.size + name_length
-        contents_start = cells_start + (2 if options & HAS_ATTRIBUTES else 1) * _CELL.size
+        stream, first, count, previous, options, name_length = unpack_batch_head(body)
+        cells_start = _HEAD_SIZE + name_length
+        contents_start = cells_start + (2 if options & HAS_ATTRIBUTES else 1) * _CELL_SIZE
         if count != 1 or options & ~(_KEPT_OPTIONS | HAS_DELIVERY_FLAGS) or contents_start > len(body):
             return None
         flags = b""
         if options & HAS_DELIVERY_FLAGS:
-            sizes = _CELL.iter_unpack(body[cells_start:contents_start])
-            at = _flags_position(body, contents_start + sum(size for (size,) in sizes), options)
+            sizes = [cell_at(body, each) for each in range(cells_start, contents_start, _CELL_SIZE)]
+            at = _flags_position(body, contents_start + sum(sizes), options)
             if at >= len(body):
                 return None
             flags, body = body[at : at + 1], body[:at] + body[at + 1 :]
             options ^= HAS_DELIVERY_FLAGS | HAS_FLAGS
-        name = body[_HEAD.size : cells_start]
+        name = body[_HEAD_SIZE:cells_start]
         binding = self._bindings.get((stream, name))
         if binding is None:
             binding = self._bind((stream, name))
@@ -110,12 +113,12 @@ class Abridger:
             options, fields = options | HAS_BINDING, encode_varint(binding) + fields
         fields += flags
         if options & HAS_ATTRIBUTES:
-            (attribute_size,) = _CELL.unpack_from(body, cells_start)
+            attribute_size = cell_at(body, cells_start)
             fields += encode_varint(attribute_size)
-        (payload_size,) = _CELL.unpack_from(body, contents_start - _CELL.size)
+        payload_size = cell_at(body, contents_start - _CELL_SIZE)
         if contents_start + attribute_size + payload_size != len(body):
             options, fields = options | HAS_SIZE, fields + encode_varint(payload_size)
-        return b"".join((options.to_bytes(), fields, body[contents_start:]))
+        return options.to_bytes(1, "big") + fields + body[contents_start:]
 
     def _bind(self, source: Source) -> int:
         if len(self._bindings) == self._capacity:
@@ -142,7 +145,7 @@ def expand(body: bytes, bindings: dict[int, Source], capacity: int) -> bytes:
             flags, position = body[position].to_bytes(), position + 1
         if options & HAS_ATTRIBUTES:
             attribute_size, position = decode_varint(body, position)
-            cells = _CELL.pack(min(attribute_size, MAX_CELL))
+            cells = min(attribute_size, MAX_CELL).to_bytes(_CELL_SIZE, "big")
         payload_size = len(body) - position - attribute_size
         if options & HAS_SIZE:
             payload_size, position = decode_varint(body, position)
@@ -156,7 +159,7 @@ def expand(body: bytes, bindings: dict[int, Source], capacity: int) -> bytes:
         at = _flags_position(rest, attribute_size + payload_size, options)
         options, rest = options | HAS_DELIVERY_FLAGS, rest[:at] + flags + rest[at:]
     head = _HEAD.pack(stream, first, 1, previous, options, len(name))
-    return b"".join((head, name, cells, _CELL.pack(payload_size), rest))
+    return head + name + cells + payload_size.to_bytes(_CELL_SIZE, "big") + rest
 
 
 def _flags_position(data: bytes, payload_end: int, options: int) -> int:

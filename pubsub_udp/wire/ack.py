@@ -1,7 +1,7 @@
 """Encodes the body of ACK and NAK, in the long form and in the compact one."""
 
-from collections.abc import Sequence
-from typing import Final, NamedTuple
+from dataclasses import dataclass
+from typing import Final
 
 from construct import Array, GreedyRange, If, Int8ub, Int32ub, Int64ub, Struct, VarInt, this
 
@@ -42,13 +42,26 @@ _HEAD: Final = struct_of(ACK_HEAD)
 _RANGE: Final = struct_of(ACK_RANGE)
 
 
-class Ack(NamedTuple):
+@dataclass(init=False, slots=True)
+class Ack:
     received: int
     duplicated: int
     held_us: int
     floor: int  # the ACK says nothing of numbers below this
     ranges: list[tuple[int, int]]  # numbers that arrived: ascending, each end excluded, never empty
-    confirmations: Sequence[tuple[int, int]] = ()  # channels, each with the index up to which it is confirmed
+    confirmations: list[tuple[int, int]]  # channels, each with the index up to which it is confirmed
+
+    def __init__(
+        self,
+        received: int,
+        duplicated: int,
+        held_us: int,
+        floor: int,
+        ranges: list[tuple[int, int]],
+        confirmations: list[tuple[int, int]] | None = None,
+    ) -> None:
+        self.received, self.duplicated, self.held_us = received, duplicated, held_us
+        self.floor, self.ranges, self.confirmations = floor, ranges, confirmations or []
 
     @property
     def largest(self) -> int:
@@ -87,32 +100,32 @@ def decode_ack(body: bytes) -> Ack:
 
 def encode_compact_ack(ack: Ack) -> tuple[int, int, bytes]:
     """Return the fixed header's topic number and sequence, and the body."""
-    received, duplicated, held_us, below, ranges, confirmations = ack
-    counts: list[int] = []
-    for start, end in ranges:
-        counts += start - below, end - start
-        below = end
-    counts.reverse()
-    if not counts[-1]:
-        counts.pop()
-    values = [
-        below - 1,
-        below - 1 - received,
-        duplicated & MAX_COUNT,
-        max(0, held_us) // TIME_UNIT_US,
-        *counts,
-    ]
-    for confirmation in confirmations:
-        values += confirmation
-    topic = values.pop(4 + len(counts)) if confirmations else 0
-    return topic, len(counts), b"".join(map(encode_varint, values))
+    counts, below = b"", ack.floor
+    count, topic = 2 * len(ack.ranges), 0
+    for start, end in ack.ranges:
+        if counts or start > below:
+            counts = encode_varint(start - below) + counts
+        else:
+            count -= 1
+        counts, below = encode_varint(end - start) + counts, end
+    body = encode_varint(below - 1) + encode_varint(below - 1 - ack.received)
+    body += encode_varint(ack.duplicated & MAX_COUNT) + encode_varint(max(0, ack.held_us) // TIME_UNIT_US)
+    body += counts
+    for position, (channel, index) in enumerate(ack.confirmations):
+        if position:
+            body += encode_varint(channel)
+        else:
+            topic = channel
+        body += encode_varint(index)
+    return topic, count, body
 
 
 def ack_in(packet: Packet) -> Ack:
     """Decode an ACK or NAK of either form."""
     if not packet.flags & IS_COMPACT:
         return decode_ack(packet.body)
-    body, count, values, position = packet.body, packet.sequence, list[int](), 0
+    body, count, position = packet.body, packet.sequence, 0
+    values: list[int] = []
     try:
         while position < len(body):
             value, position = decode_varint(body, position)
@@ -122,7 +135,7 @@ def ack_in(packet: Packet) -> Ack:
     pairs = [packet.topic, *values[4 + count :]] if packet.topic else values[4 + count :]
     if not count or len(values) < 4 + count or len(pairs) % 2 or values[1] >= values[0]:
         raise MalformedPacket("an ACK lacks its totals, its ranges or a confirmation's index")
-    largest, missing, duplicated, held = values[:4]
+    largest, missing, duplicated, held = values[0], values[1], values[2], values[3]
     ranges, floor = [], largest + 1
     for index in range(4, 4 + count, 2):
         arrived = values[index]
@@ -131,5 +144,5 @@ def ack_in(packet: Packet) -> Ack:
         if not arrived or floor < 1:
             raise MalformedPacket("an ACK has an empty range, or one below the first datagram number")
     ranges.reverse()
-    confirmations = list(zip(pairs[::2], pairs[1::2], strict=True)) if pairs else ()
+    confirmations = [(pairs[index], pairs[index + 1]) for index in range(0, len(pairs), 2)]
     return Ack(largest - missing, duplicated, held * TIME_UNIT_US, floor, ranges, confirmations)

@@ -1,13 +1,16 @@
 """Encodes the body of a PUBLICATION, which is a batch of consecutive messages of one stream.
 
 Sizes stand in a column before the contents, so a whole batch is packed or unpacked by a few calls into C.
+A lone message, or readings of one fixed size, give a column of equal cells, which is quicker still.
 """
 
 import io
 import sys
 from array import array
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from hashlib import blake2b
+from itertools import repeat
 from typing import Final, NamedTuple
 
 from construct import Array, Bytes, If, Int8ub, Int16ub, Int32ub, Int64ub, Struct, this
@@ -63,6 +66,8 @@ BATCH: Final = Struct(
 
 _HANDLING_OPTIONS: Final = HAS_TTL | HAS_RECIPIENT | TIME_UNCERTAIN | HAS_DROPPED | HAS_DELIVERY_FLAGS
 _HEAD: Final = struct_of(BATCH_HEAD)
+_HEAD_SIZE: Final = _HEAD.size
+unpack_batch_head: Final[Callable[[bytes], tuple[int, int, int, int, int, int]]] = _HEAD.unpack_from
 _PREVIOUS: Final = fields(BATCH_HEAD)["previous"]
 _CELL_SIZE: Final[int] = CELL.sizeof()
 
@@ -92,14 +97,29 @@ _RECIPIENT: Final = Codec(str, Struct("recipient" / NAME))
 _DROPPED: Final = struct_of(Struct("dropped" / DROPPED))
 
 
-class BatchHead(NamedTuple):
+@dataclass(init=False, slots=True, unsafe_hash=True)
+class BatchHead:
     stream: int
     first: int
     last: int
     previous: int
     publisher: str
-    handling: DeliveryOptions = PLAIN
-    last_delay_us: int = 0
+    handling: DeliveryOptions
+    last_delay_us: int
+
+    def __init__(
+        self,
+        stream: int,
+        first: int,
+        last: int,
+        previous: int,
+        publisher: str,
+        handling: DeliveryOptions = PLAIN,
+        last_delay_us: int = 0,
+    ) -> None:
+        self.stream, self.first, self.last = stream, first, last
+        self.previous, self.publisher = previous, publisher
+        self.handling, self.last_delay_us = handling, last_delay_us
 
     @property
     def messages(self) -> int:
@@ -128,13 +148,21 @@ def encode_batch(
     payloads, attributes, delays_us = contents
     options = (HAS_DELAYS if delays_us else 0) | (HAS_ATTRIBUTES if attributes else 0)
     trailer = b""
-    if handling != PLAIN:
+    if handling is not PLAIN:
         handling_options, trailer = _encode_handling(handling)
         options |= handling_options
     head = _HEAD.pack(stream, first, len(payloads), previous, options, len(publisher))
-    columns = cells(delays_us)
-    columns.fromlist([*map(len, attributes), *map(len, payloads)])
-    return b"".join([head, publisher, _swapped(columns), *attributes, *payloads, trailer])
+    sizes = [*map(len, attributes), *map(len, payloads)]
+    delays = _swapped(cells(delays_us)).tobytes() if delays_us else b""
+    return b"".join([head, publisher, delays, _encode_sizes(sizes), *attributes, *payloads, trailer])
+
+
+def _encode_sizes(sizes: list[int]) -> bytes:
+    if sizes and sizes.count(sizes[0]) == len(sizes):
+        return sizes[0].to_bytes(_CELL_SIZE, "big") * len(sizes)
+    column = cells()
+    column.fromlist(sizes)
+    return _swapped(column).tobytes()
 
 
 def _encode_handling(handling: DeliveryOptions) -> tuple[int, bytes]:
@@ -155,6 +183,10 @@ def _encode_handling(handling: DeliveryOptions) -> tuple[int, bytes]:
 def cells(values: Iterable[int] = ()) -> "array[int]":
     """Return an array of cells, which is packed without a step for each. Bytes are taken as raw cells."""
     return array("I", values)
+
+
+def cell_at(body: bytes, start: int) -> int:
+    return body[start] << 24 | body[start + 1] << 16 | body[start + 2] << 8 | body[start + 3]
 
 
 def _swapped(column: "array[int]") -> "array[int]":
@@ -191,46 +223,63 @@ def decode_batch(body: bytes) -> tuple[BatchHead, Contents]:
 
 def decode_batch_lazily(body: bytes) -> tuple[BatchHead, Iterator[bytes], list[bytes], Sequence[int]]:
     """Return the head and the fields of `Contents`. Each payload is copied out only when it is asked for."""
-    head, delay_count, sizes, contents_start = _parse(body)
-    delays_us = _cells(body, contents_start - (delay_count + len(sizes)) * _CELL_SIZE, delay_count)
-    reader = io.BytesIO(body)
+    head, delay_count, sizes_start, contents_start = _parse(body)
+    count, delays_us = head.messages, _cells(body, sizes_start - delay_count * _CELL_SIZE, sizes_start)
+    if contents_start - sizes_start == _CELL_SIZE:
+        return head, iter([body[contents_start : contents_start + cell_at(body, sizes_start)]]), [], delays_us
+    reader, payload_sizes_start = io.BytesIO(body), contents_start - count * _CELL_SIZE
     reader.seek(contents_start)
-    attribute_count = len(sizes) - head.messages
-    attributes = list(map(reader.read, sizes[:attribute_count]))
-    return head, map(reader.read, sizes[attribute_count:]), attributes, delays_us
+    attributes = list(map(reader.read, _cells(body, sizes_start, payload_sizes_start)))
+    if _are_equal(body, payload_sizes_start, contents_start):
+        return (
+            head,
+            map(reader.read, repeat(cell_at(body, payload_sizes_start), count)),
+            attributes,
+            delays_us,
+        )
+    return head, map(reader.read, _cells(body, payload_sizes_start, contents_start)), attributes, delays_us
 
 
-def _cells(body: bytes, start: int, count: int) -> Sequence[int]:
-    return _swapped(cells(body[start : start + count * _CELL_SIZE])) if count else ()
+def _cells(body: bytes, start: int, end: int) -> Sequence[int]:
+    return _swapped(cells(body[start:end])) if start < end else ()
 
 
-def _parse(body: bytes) -> tuple[BatchHead, int, Sequence[int], int]:
-    """Return the head, the number of delays, the sizes, and where the contents start."""
-    if len(body) < _HEAD.size:
+def _are_equal(body: bytes, start: int, end: int) -> bool:
+    """Return whether all cells of a column are the same."""
+    return body[start : end - _CELL_SIZE] == body[start + _CELL_SIZE : end]
+
+
+def _parse(body: bytes) -> tuple[BatchHead, int, int, int]:
+    """Return the head, the number of delays, and where the sizes and the contents start."""
+    if len(body) < _HEAD_SIZE:
         raise MalformedPacket("a PUBLICATION is too short for its batch header")
-    stream, first, count, previous, options, publisher_length = _HEAD.unpack_from(body)
+    stream, first, count, previous, options, publisher_length = unpack_batch_head(body)
     last = first + count - 1
     if not stream or not previous < first <= last <= MAX_INDEX:
         raise MalformedPacket("a batch is empty, has no stream, or its indices are out of order")
-    columns_start = _HEAD.size + publisher_length
-    delay_count = count if options & HAS_DELAYS else 0
-    cell_count = delay_count + (2 * count if options & HAS_ATTRIBUTES else count)
-    contents_start = columns_start + cell_count * _CELL_SIZE
+    columns_start = _HEAD_SIZE + publisher_length
+    delay_count, size_count = (
+        count if options & HAS_DELAYS else 0,
+        2 * count if options & HAS_ATTRIBUTES else count,
+    )
+    sizes_start = columns_start + delay_count * _CELL_SIZE
+    contents_start = sizes_start + size_count * _CELL_SIZE
     if contents_start > len(body):
         raise MalformedPacket("a batch ends inside its columns")
-    sizes_start = columns_start + delay_count * _CELL_SIZE
-    sizes = _cells(body, sizes_start, cell_count - delay_count)
-    contents_end = contents_start + sum(sizes)
+    if size_count == 1 or _are_equal(body, sizes_start, contents_start):
+        contents_end = contents_start + size_count * cell_at(body, sizes_start)
+    else:
+        contents_end = contents_start + sum(_cells(body, sizes_start, contents_start))
     if contents_end > len(body):
         raise MalformedPacket("a batch ends inside its messages")
     try:
-        publisher = body[_HEAD.size : columns_start].decode()
+        publisher = body[_HEAD_SIZE:columns_start].decode()
     except UnicodeDecodeError:
         raise MalformedPacket("a batch's publisher name is not UTF-8") from None
     handling = _parse_handling(body[contents_end:], options) if options & _HANDLING_OPTIONS else PLAIN
-    last_delay_us = _cells(body, sizes_start - _CELL_SIZE, 1)[0] if delay_count else 0
+    last_delay_us = cell_at(body, sizes_start - _CELL_SIZE) if delay_count else 0
     head = BatchHead(stream, first, last, previous, publisher, handling, last_delay_us)
-    return head, delay_count, sizes, contents_start
+    return head, delay_count, sizes_start, contents_start
 
 
 def _parse_handling(trailer: bytes, options: int) -> DeliveryOptions:

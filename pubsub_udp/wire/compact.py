@@ -6,7 +6,7 @@ any datagram can be read without the ones before it.
 """
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Final
 
 from construct import Bytes, BytesInteger, If, Int8ub, Struct, VarInt, this
@@ -56,8 +56,10 @@ COMPACT_EXTENSION: Final = Struct(
     "total" / If(this.flags & FRAGMENT, VarInt),
 )
 
-# The connection id and the stamp are read as one integer.
-_FIRST: Final = struct.Struct(struct_of(HEADER).format + "BQ")
+# The connection id and the stamp are read as two words, and the id ends in the second one's first byte.
+_FIRST: Final = struct.Struct(struct_of(HEADER).format + "BII")
+_pack_first: Final = _FIRST.pack
+_unpack_first: Final[Callable[[bytes], tuple[int, int, int, int, int, int]]] = _FIRST.unpack_from
 NUMBER_AT: Final = _FIRST.size
 FLAGS_AT: Final[int] = HEADER.sizeof()
 LARGEST_PLAIN_HEAD: Final = 3 + 5 + 2  # of a later packet, with its length
@@ -72,7 +74,9 @@ def encode_first_head(
     kind: int, topic: int, low: int, flags: int, connection: int, stamp: int, number: int
 ) -> bytes:
     """Return the head of a datagram's first packet. `low` is the fixed header's sequence byte."""
-    head = _FIRST.pack(kind | FIRST_TYPE, low, topic, flags, connection << STAMP_BITS | stamp)
+    head = _pack_first(
+        kind | FIRST_TYPE, low, topic, flags, connection >> 8, (connection & 0xFF) << STAMP_BITS | stamp
+    )
     return head + encode_varint(number)
 
 
@@ -88,16 +92,17 @@ def plain_tail(body: bytes) -> bytes:
 def record_tail(sequence: int, age_us: int, body: bytes, *extra: int) -> bytes:
     """Return all that follows a sequenced packet's head. `extra` is a distance, or an offset and a total."""
     fields = encode_varint(sequence >> 8) + encode_varint(age_us // TIME_UNIT_US)
-    if extra:
-        fields += b"".join(map(encode_varint, extra))
-    return b"".join((encode_varint(len(fields) + len(body)), fields, body))
+    for each in extra:
+        fields += encode_varint(each)
+    return encode_varint(len(fields) + len(body)) + fields + body
 
 
 def read_first_head(data: bytes) -> tuple[int, int, int, int, int]:
     """Return the first packet's type and flags, the connection id, the number, and where that ends."""
     try:
-        kind, _, _, flags, both = _FIRST.unpack_from(data)
-        return kind - FIRST_TYPE, flags, both >> STAMP_BITS, *decode_varint(data, NUMBER_AT)
+        kind, _, _, flags, upper, lower = _unpack_first(data)
+        number, end = decode_varint(data, NUMBER_AT)
+        return kind - FIRST_TYPE, flags, upper << 8 | lower >> STAMP_BITS, number, end
     except (struct.error, IndexError):
         raise MalformedPacket("the datagram ends inside a packet header") from None
 
@@ -127,9 +132,10 @@ def bodies(data: bytes) -> Iterator[tuple[int, int, bool, int, int]]:
 
 
 def decode_compact(data: bytes) -> Datagram:
-    size, packets = len(data), list[Packet]()
+    size = len(data)
+    packets: list[Packet] = []
     try:
-        kind, low, topic, flags, both = _FIRST.unpack_from(data)
+        kind, low, topic, flags, upper, lower = _unpack_first(data)
         number, position = decode_varint(data, NUMBER_AT)
         kind, direction = kind - FIRST_TYPE, flags & FROM_LISTENER
         if flags & SEALED:
@@ -147,9 +153,8 @@ def decode_compact(data: bytes) -> Datagram:
             else:
                 packets.append(Packet(kind, topic, low, flags | IS_COMPACT, 0, 0, length, data[start:end]))
             if end == size:
-                return Datagram(
-                    both >> STAMP_BITS, number, bool(direction), packets, size, 1, both & STAMP_MASK, data
-                )
+                connection, stamp = upper << 8 | lower >> STAMP_BITS, lower & STAMP_MASK
+                return Datagram(connection, number, direction != 0, packets, size, 1, stamp, data)
             kind, low, flags = _LATER.unpack_from(data, end)
             topic, position = decode_varint(data, end + _LATER.size)
             kind -= COMPACT

@@ -36,25 +36,27 @@ PLAIN_HEAD: Final = struct_of(HEADER, EXTENSION)
 RECORD_HEAD: Final = struct_of(HEADER, EXTENSION, AGE)
 FRAGMENT_HEAD: Final = struct_of(HEADER, EXTENSION, AGE, FRAGMENT_POSITION)
 STAMPED_HEAD: Final = struct_of(HEADER, EXTENSION, AGE, FRAGMENT_POSITION, STAMP)
+_PLAIN_HEAD_SIZE: Final = PLAIN_HEAD.size
 _STAMP: Final = struct_of(STAMP)
 _AGE: Final = struct_of(AGE)
 _AGE_AND_POSITION: Final = struct_of(AGE, FRAGMENT_POSITION)
 _FLAGS_AT: Final = fields(HEADER, EXTENSION)["flags"].offset
-_ONLY_DIRECTION: Final = bytes(flags & FROM_LISTENER for flags in range(256))
+_ONLY_DIRECTION: Final = bytes([flags & FROM_LISTENER for flags in range(256)])
 
 
 def is_windowed(data: bytes) -> bool:
-    return bool(data) and data[0] >= WINDOWED
+    return len(data) > 0 and data[0] >= WINDOWED
 
 
 def is_compact(data: bytes) -> bool:
-    return bool(data) and data[0] >= FIRST_TYPE
+    return len(data) > 0 and data[0] >= FIRST_TYPE
 
 
 def read_head(start_of_datagram: bytes) -> tuple[int, int, int, int]:
     """Return the first packet's type and flags, the connection id and the number, which are never sealed."""
     if is_compact(start_of_datagram):
-        return compact.read_first_head(start_of_datagram)[:4]
+        kind, flags, connection, number, _ = compact.read_first_head(start_of_datagram)
+        return kind, flags, connection, number
     if len(start_of_datagram) < PLAIN_HEAD.size:
         raise MalformedPacket("the datagram ends inside a packet header")
     kind, _, _, connection, number, _, flags, _ = PLAIN_HEAD.unpack_from(start_of_datagram)
@@ -78,7 +80,7 @@ def flags_of(data: bytes) -> int:
 def directions(data: bytes, segment_size: int) -> bytes:
     """Return the FROM_LISTENER flag of each windowed datagram in the buffer."""
     if max(data[:: segment_size or 1], default=0) >= FIRST_TYPE:
-        return bytes(flags_of(each) & FROM_LISTENER for each in segments(data, segment_size))
+        return bytes([flags_of(each) & FROM_LISTENER for each in segments(data, segment_size)])
     return data[_FLAGS_AT :: segment_size or 1].translate(_ONLY_DIRECTION)
 
 
@@ -125,7 +127,7 @@ def decode_datagram(data: bytes) -> Datagram:
     identity = (0, 0, 0)
     position = 0
     while position < size or not packets:
-        start = position + PLAIN_HEAD.size
+        start = position + _PLAIN_HEAD_SIZE
         if start > size:
             raise MalformedPacket("the datagram ends inside a packet header")
         kind, low, topic, connection, number, high, flags, length = PLAIN_HEAD.unpack_from(data, position)
@@ -166,7 +168,7 @@ def _decode_sequenced(
 ) -> Packet:
     if not may_be_sequenced(kind):
         raise MalformedPacket(f"{Kind(kind).name} cannot be sequenced")
-    body_start = start + head_of_record(flags).size - PLAIN_HEAD.size
+    body_start = start + head_of_record(flags).size - _PLAIN_HEAD_SIZE
     if body_start > end:
         raise MalformedPacket("a sequenced packet is too short for its age and place")
     if flags & FRAGMENT:

@@ -69,5 +69,9 @@ def converted(layout: Layout, decode: Callable[[Any], Any], encode: Callable[[An
 
 
 def trailing(field: Layout) -> Layout:
-    """Return the layout of an integer that was added to a body's end. It is 0 if the body ends before it."""
-    return converted(Optional(field), lambda value: value or 0, lambda value: value)
+    """Return the layout of a field that was added to a body's end.
+
+    It is 0, or False for a flag, if the body ends before it.
+    """
+    absent = False if field is Flag else 0
+    return converted(Optional(field), lambda value: value or absent, lambda value: value)

@@ -35,7 +35,7 @@ _Equation = tuple[dict[int, int], bytes]
 @cache
 def _times(factor: int) -> bytes:
     """Return the table that multiplies each byte by a factor other than 0."""
-    return bytes([0, *(_POWERS[(_LOGARITHMS[factor] + _LOGARITHMS[each]) % 255] for each in range(1, 256))])
+    return bytes([0] + [_POWERS[(_LOGARITHMS[factor] + _LOGARITHMS[each]) % 255] for each in range(1, 256)])
 
 
 def _inverse(value: int) -> int:

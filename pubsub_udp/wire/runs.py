@@ -6,9 +6,8 @@ Coding a run as one unit spares everything above this module the work for each d
 
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from functools import lru_cache
-from itertools import accumulate, count, groupby, islice
+from itertools import compress, count, islice
 from operator import sub
 from typing import Final, NamedTuple
 
@@ -66,12 +65,15 @@ def _table(head_size: int, piece_size: int, rest_size: int, rows: int) -> _Table
     return _Table(
         struct.Struct(f"{head_size}s{rest_size}x" * rows),
         struct.Struct(f"{head_size}x{rest_size}s" * rows),
-        int.from_bytes(b"".join(step.to_bytes(head_size) for step in steps)),
+        int.from_bytes(b"".join([step.to_bytes(head_size) for step in steps])),
     )
 
 
 def _step(head_size: int, piece_size: int) -> int:
-    after_number, after_offset = (head_size - field.offset - field.size for field in (_NUMBER, _OFFSET))
+    after_number, after_offset = (
+        head_size - _NUMBER.offset - _NUMBER.size,
+        head_size - _OFFSET.offset - _OFFSET.size,
+    )
     return (1 << 8 * after_number) + (piece_size << 8 * after_offset)
 
 
@@ -87,28 +89,38 @@ def encode_run(
     piece_size: int,
     cipher: Cipher | None = None,
     stamp: int | None = None,
+    start: int = 0,
+    end: int | None = None,
 ) -> bytes:
-    """Cut `fragment` into datagrams with `piece_size` bytes of the record each, numbered from `number`."""
-    kind, topic, sequence, flags, age_us, offset, total, body = fragment
-    full, tail_size = divmod(len(body), piece_size)
-    layout, ending = (FRAGMENT_HEAD, (total,)) if stamp is None else (STAMPED_HEAD, (total, stamp))
-    kind, flags = kind | WINDOWED, flags | SEQUENCED | FRAGMENT | (0 if stamp is None else STAMPED)
-    pieces = _cutter(piece_size, full).unpack_from(body)
+    """Cut `fragment` into datagrams with `piece_size` bytes of the record each, numbered from `number`.
+
+    `start` and `end` select a part of its body, which saves the caller a copy.
+    """
+    body, end = fragment.body, len(fragment.body) if end is None else end
+    full, tail_size = (end - start) // piece_size, (end - start) % piece_size
+    kind, topic, age_us, offset = fragment.kind | WINDOWED, fragment.topic, fragment.age_us, fragment.offset
+    flags = fragment.flags | SEQUENCED | FRAGMENT | (0 if stamp is None else STAMPED)
+    layout, ending = (
+        (FRAGMENT_HEAD, [fragment.total]) if stamp is None else (STAMPED_HEAD, [fragment.total, stamp])
+    )
+    pieces, tail = _cutter(piece_size, full).unpack_from(body, start), body[end - tail_size : end]
     if cipher:
-        tail = [bytes(body[-tail_size:])] if tail_size else []
-        fragment = fragment._replace(kind=kind, flags=flags)
-        return _seal_run(connection, number, fragment, [*pieces, *tail], cipher, layout, ending)
-    pack, over_piece = layout.pack, layout.size - PLAIN_HEAD.size
-    low, high = sequence & 0xFF, sequence >> 8
-    length, end = piece_size + over_piece, offset + full * piece_size
-    head = pack(kind, low, topic, connection, number, high, flags, length, age_us, offset, *ending)
-    heads = int.from_bytes(head * full) + _table(layout.size, piece_size, piece_size, full).rise
+        fragment = Packet(kind, topic, fragment.sequence, flags, age_us, offset, fragment.total, b"")
+        return _seal_run(
+            connection, number, fragment, [*pieces, tail] if tail else [*pieces], cipher, layout, ending
+        )
+    pack, head_size = layout.pack, layout.size
+    low, high, over_piece = fragment.sequence & 0xFF, fragment.sequence >> 8, head_size - PLAIN_HEAD.size
+    head = pack(
+        kind, low, topic, connection, number, high, flags, piece_size + over_piece, age_us, offset, *ending
+    )
+    heads = int.from_bytes(head * full) + _table(head_size, piece_size, piece_size, full).rise
     parts = [b""] * (2 * full)
-    parts[::2], parts[1::2] = _cutter(layout.size, full).unpack(heads.to_bytes(layout.size * full)), pieces
-    if tail_size:
-        length = tail_size + over_piece
-        head = pack(kind, low, topic, connection, number + full, high, flags, length, age_us, end, *ending)
-        parts += head, body[-tail_size:]
+    parts[::2], parts[1::2] = _cutter(head_size, full).unpack(heads.to_bytes(head_size * full)), pieces
+    if tail:
+        length, offset = tail_size + over_piece, offset + full * piece_size
+        head = pack(kind, low, topic, connection, number + full, high, flags, length, age_us, offset, *ending)
+        parts += head, tail
     return b"".join(parts)
 
 
@@ -119,11 +131,11 @@ def _seal_run(
     pieces: list[bytes],
     cipher: Cipher,
     layout: struct.Struct,
-    ending: tuple[int, ...],
+    ending: list[int],
 ) -> bytes:
     """Return the sealed datagrams of a run. `ending` has the fields of the head that follow the offset."""
-    kind, topic, sequence, flags, age_us, offset, *_ = fragment
-    low, high = sequence & 0xFF, sequence >> 8
+    kind, topic, flags, age_us = fragment.kind, fragment.topic, fragment.flags, fragment.age_us
+    low, high, offset = fragment.sequence & 0xFF, fragment.sequence >> 8, fragment.offset
     pack, piece_size, first = layout.pack, len(pieces[0]), b""
     over_piece = layout.size - PLAIN_HEAD.size
     if not offset:  # only a record's start has anything readable
@@ -161,8 +173,10 @@ def find_runs(
         stretch = data[row * segment_size : None if end == full else end * segment_size]
         run = None
         if len(stretch) > segment_size and not is_compact(stretch):
-            with suppress(MalformedPacket):
+            try:
                 run = _join(stretch, segment_size, pieces[row:end], piece_size, cipher_for(stretch))
+            except MalformedPacket:  # Its datagrams are then judged one by one.
+                run = None
         if run:
             yield run
             stretch = stretch[run.size :]
@@ -175,8 +189,8 @@ def _ends_of_runs(heads: Sequence[bytes], piece_size: int, rise: int) -> Iterabl
     """Return the rows before which the heads stop rising in equal steps."""
     if int.from_bytes(b"".join(heads)) == int.from_bytes(heads[0] * len(heads)) + rise:
         return (len(heads),)
-    origins = map(sub, map(int.from_bytes, heads), count(0, _step(len(heads[0]), piece_size)))
-    return accumulate(len(list(alike)) for _, alike in groupby(origins))
+    numbers, step = list(map(int.from_bytes, heads)), _step(len(heads[0]), piece_size)
+    return [*compress(count(1), map(step.__ne__, map(sub, numbers[1:], numbers))), len(heads)]
 
 
 def _decode_one(data: bytes, cipher: Cipher | None) -> Datagram:
@@ -187,21 +201,37 @@ def _join(
     data: bytes, segment_size: int, pieces: Sequence[bytes], piece_size: int, cipher: Cipher | None
 ) -> Datagram | None:
     """Join a run into one fragment, or return None. Include a shorter last datagram that continues it."""
-    connection, number, from_listener, (first, *others), _, _, stamp, _ = _decode_one(
-        data[:segment_size], cipher
-    )
-    full = len(pieces)
+    run = _decode_one(data[:segment_size], cipher)
+    first, full = run.packets[0], len(pieces)
     end, size = first.offset + full * piece_size, full * segment_size
-    if others or not first.flags & FRAGMENT or len(first.body) != piece_size or end > first.total:
+    if (
+        len(run.packets) > 1
+        or not first.flags & FRAGMENT
+        or len(first.body) != piece_size
+        or end > first.total
+    ):
         return None
     if cipher:
         head_size = segment_size - len(pieces[0])
         heads = [data[start : start + head_size] for start in range(segment_size, size, segment_size)]
-        pieces = (first.body, *cipher.decrypt_all(range(number + 1, number + full), pieces[1:], heads))
-    if len(data) > size:
-        tail = _decode_one(data[size:], cipher)
-        body = tail.packets[0].body
-        if tail[:4] == (connection, number + full, from_listener, [(*first[:5], end, first.total, body)]):
-            pieces, size = (*pieces, body), len(data)
-    joined = Packet(*first[:7], b"".join(pieces))
-    return Datagram(connection, number, from_listener, [joined], size, len(pieces), stamp)
+        pieces = (
+            first.body,
+            *cipher.decrypt_all(range(run.number + 1, run.number + full), pieces[1:], heads),
+        )
+    if len(data) > size and _continues(tail := _decode_one(data[size:], cipher), run, full, end):
+        pieces, size = (*pieces, tail.packets[0].body), len(data)
+    first.body, run.size, run.run_length = b"".join(pieces), size, len(pieces)
+    return run
+
+
+def _continues(tail: Datagram, run: Datagram, count: int, offset: int) -> bool:
+    """Return whether `tail` is the next fragment of a run that has `count` datagrams and ends at `offset`."""
+    first, last = run.packets[0], tail.packets[0]
+    return (
+        len(tail.packets) == 1
+        and (tail.connection, tail.number, tail.from_listener)
+        == (run.connection, run.number + count, run.from_listener)
+        and (last.kind, last.topic, last.sequence, last.flags)
+        == (first.kind, first.topic, first.sequence, first.flags)
+        and (last.age_us, last.offset, last.total) == (first.age_us, offset, first.total)
+    )

@@ -1,5 +1,6 @@
 """Captures on the simulator. Hosts there have names, which `addresses` turns into IP addresses."""
 
+from pubsub_udp.sim.network import Intercepted
 from tests.capture.building import EPOCH_NS, ip_packet
 
 ADDRESSES = {"broker": "10.0.0.1", "pub": "10.0.0.2", "sub": "10.0.0.3"}
@@ -19,7 +20,7 @@ def watch(host, note):
             note(host.address, transmit.path.remote, transmit.data, transmit.segment_size)
         return transmits
 
-    host.node.receive, host.node.poll = watched_receive, watched_poll
+    host.node = Intercepted(host.node, receive=watched_receive, poll=watched_poll)
 
 
 def tap(network, host, addresses=ADDRESSES):

@@ -101,6 +101,7 @@ def test_nothing_is_resent_past_the_horizon_and_the_publisher_fails_loudly():
     assert failure.value.messages == [("t", b"in doubt", {})]
 
 
+@pytest.mark.plain_only
 def test_idle_streams_are_retired_at_the_limit(monkeypatch):
     monkeypatch.setattr(publisher_module, "MAX_STREAMS", 8)
     world, publisher, reader = pair(topic="#")

@@ -1,6 +1,7 @@
 """Display filters and scapy programs find in a compact datagram what they find in its long form."""
 
 from collections import defaultdict
+from dataclasses import astuple, replace
 from functools import cache
 from pathlib import Path
 
@@ -88,15 +89,21 @@ def in_the_long_form(traffic):
     """Yield each datagram as the wire's decoders read it. An ACK keeps its topic and sequence byte."""
     bindings = defaultdict(dict)
     for data in traffic:
-        connection, number, from_listener, packets, *_ = decode_datagram(data)
+        read = decode_datagram(data)
+        connection, number, from_listener, packets = (
+            read.connection,
+            read.number,
+            read.from_listener,
+            read.packets,
+        )
         parts = []
         for packet in packets:
-            kind, topic, sequence, flags, age_us, *_, body = packet
+            kind, topic, sequence, flags, age_us, *_, body = astuple(packet)
             if flags & ABRIDGED:
                 body = expand(body, bindings[connection, from_listener, topic], 16)
             flags = flags & (SEQUENCED | FRAGMENT | RETRANSMISSION) | from_listener
             if flags & FRAGMENT:
-                parts.append(encode_run(connection, number, packet._replace(flags=flags), len(body)))
+                parts.append(encode_run(connection, number, replace(packet, flags=flags), len(body)))
             elif flags & SEQUENCED:
                 parts.append(encode_record(kind, topic, sequence, connection, number, flags, age_us, body))
             else:

@@ -100,6 +100,7 @@ def test_the_index_equals_brute_force_and_ends_empty(filters):
 
 
 @pytest.mark.parametrize("template", ["id = {}", 'kind = "temp" and id = {} and v > 0', "a{} = 7"])
+@pytest.mark.plain_only
 def test_among_10000_equality_filters_only_the_matching_one_is_tried(template, monkeypatch):
     index, tried = SubscriptionIndex(), []
     for number in range(10_000):

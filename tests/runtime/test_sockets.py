@@ -72,6 +72,7 @@ async def test_both_families_work_with_and_without_offload(listen, broker_offloa
         assert broker.status()["dropped"]["malformed"] == 0
 
 
+@pytest.mark.plain_only
 async def test_the_portable_path_needs_no_sendmsg(monkeypatch):
     monkeypatch.setattr(linux, "AVAILABLE", False)
     monkeypatch.setattr(socket.socket, "sendmsg", None)
@@ -142,6 +143,41 @@ async def test_offload_is_off_only_for_the_path_and_size_that_were_refused_and_o
         monkeypatch.setattr(udp, "monotonic", lambda: later)
         assert is_offloaded(narrow)
         assert sender.take_refused() == []
+
+
+@on_linux
+@pytest.mark.parametrize(
+    ("bound", "host", "local"),
+    [
+        ("127.0.0.1", "127.0.0.1", ""),
+        ("0.0.0.0", "127.0.0.1", "127.0.0.3"),
+        ("::", "::1", "::1"),
+        ("::", "::ffff:127.0.0.1", "::ffff:127.0.0.3"),
+    ],
+)
+async def test_without_offload_a_run_is_still_one_system_call_each_way(monkeypatch, bound, host, local):
+    monkeypatch.setattr(socket.socket, "sendto", None)
+    monkeypatch.setattr(socket.socket, "sendmsg", None)
+    run = bytes(range(250)) * 250
+    with (
+        open_socket(TrioUdpSocket, (bound, 0), None, offload=False) as sender,
+        open_socket(TrioUdpSocket, (bound, 0), None, offload=False) as receiver,
+    ):
+        sender.send([Transmit(run, 1400, Path((host, *receiver.address[1:]), local))])
+        await receiver.wait_readable()
+        ((data, size, path, _),) = receiver.read_burst()
+        assert (data, size) == (run, 1400)
+        assert path == Path((local or host, *sender.address[1:]), host if local else "")
+
+
+@on_linux
+async def test_a_run_to_a_closed_port_without_offload_reports_that():
+    with open_socket(TrioUdpSocket, ("127.0.0.1", 0), None) as closed:
+        path = Path(closed.address)
+    with open_socket(TrioUdpSocket, ("127.0.0.1", 0), None, offload=False) as sender:
+        sender.send([Transmit(RUN, 1000, path)])
+        assert sender.read_burst() == []
+        assert sender.take_refused() == [RUN[start : start + 64] for start in (0, 1000, 2000)]
 
 
 def test_refusals_of_offload_take_bounded_memory():

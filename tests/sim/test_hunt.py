@@ -302,7 +302,24 @@ NEEDED_SCENARIOS = {
 }
 
 
-@pytest.mark.parametrize(("plant", "promise", "suits"), PLANTED, ids=[each[0].__name__ for each in PLANTED])
+IN_COMPILED_CODE = {
+    bind_all_streams_alike,
+    count_duplicates_as_new,
+    drop_in_silence,
+    forget_confirmations_at_once,
+    never_drop,
+    resend_late,
+    return_credit_twice,
+    skip_deduplication,
+    store_a_peers_messages_without_room,
+}
+CASES = [
+    pytest.param(*each, id=each[0].__name__, marks=[pytest.mark.plain_only] * (each[0] in IN_COMPILED_CODE))
+    for each in PLANTED
+]
+
+
+@pytest.mark.parametrize(("plant", "promise", "suits"), CASES)
 def test_a_planted_bug_is_caught_by_its_checker(plant, promise, suits, monkeypatch):
     plant(monkeypatch)
     with pytest.raises(BrokenPromise, match=promise):

@@ -5,6 +5,7 @@ import pytest
 
 from pubsub_udp.errors import Refused, Replaced, Unconfirmed
 from pubsub_udp.sim.faults import Faults
+from pubsub_udp.sim.network import Intercepted
 from pubsub_udp.sim.world import BROKER_ADDRESS, World
 from pubsub_udp.transport.records import Record
 from pubsub_udp.wire.datagram import decode_datagram, encode_plain
@@ -287,7 +288,7 @@ def test_an_answer_that_is_dated_before_its_question_gives_no_round_trip():
     world = World()
     client = world.client("c")
     receive = client.node.receive
-    client.node.receive = lambda data, size, path, now: receive(data, size, path, now - 0.005)
+    client.host.node = Intercepted(client.node, receive=lambda *read: receive(*read[:3], read[3] - 0.005))
     client.publish("t", [b"x"])
     world.run_until(lambda: client.is_flushed, within=1)
     assert client.node.pool.first.connection.rtt.minimum > 0

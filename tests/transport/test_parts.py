@@ -71,7 +71,7 @@ def test_an_ack_removes_exactly_the_acked_part_of_a_run(numbers):
     sent_packets, record = SentPackets(), Record(5, bytes(950), 0)
     sent_packets.add(SentPacket(1, 10, 950 + 10 * 45, 145, 0, [Chunk(record, 0, 950)], 100))
     acked = sent_packets.take_acked([(number, number + 1) for number in sorted(numbers)])
-    assert [sent.frames[0][1:3] for sent in acked] == [
+    assert [(sent.frames[0].start, sent.frames[0].end) for sent in acked] == [
         (100 * n - 100, min(100 * n, 950)) for n in sorted(numbers)
     ]
     assert sent_packets.datagrams_in_flight == 10 - len(numbers)
@@ -123,6 +123,7 @@ def test_the_credit_of_many_busy_channels_stays_within_the_pool():
     assert sum(window.limit - window.received for window in windows) == 200 * FIRST_CREDIT + POOL_SIZE
 
 
+@pytest.mark.plain_only
 def test_cursors_are_bounded_in_number_and_age(monkeypatch):
     monkeypatch.setattr(cursors, "MAX_CURSORS", 3)
     table = cursors.Cursors(cursors.Position)

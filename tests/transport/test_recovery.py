@@ -2,7 +2,7 @@ import pytest
 
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World
-from pubsub_udp.transport import inbound, send_channel
+from pubsub_udp.transport import numbering
 from pubsub_udp.wire.datagram import decode_datagram
 from pubsub_udp.wire.header import MAX_MESSAGE, RETRANSMISSION, SEQUENCE_MASK, UNNUMBERED, Kind
 from tests.traffic import Wiretap, has, numbered, packets, pair, publish_steadily, to_broker
@@ -103,17 +103,7 @@ def test_the_largest_messages_interleave_without_deadlock_and_small_ones_pass_th
 
 
 def test_sequences_wrap(monkeypatch):
-    def start_near_the_end(cls, field):
-        original = cls.__init__
-
-        def init(self, *arguments):
-            original(self, *arguments)
-            setattr(self, field, SEQUENCE_MASK - 20)
-
-        monkeypatch.setattr(cls, "__init__", init)
-
-    start_near_the_end(send_channel.SendChannel, "_next_sequence")
-    start_near_the_end(inbound._Channel, "next_sequence")
+    monkeypatch.setattr(numbering, "FIRST_SEQUENCE", SEQUENCE_MASK - 20)
     world, publisher, reader = pair(0, BAD_LINKS[0])
     tap = Wiretap(world)
     publish_steadily(world, publisher, "t", numbered(200), 0.001)

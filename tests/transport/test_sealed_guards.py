@@ -105,6 +105,7 @@ def test_a_record_cannot_come_in_crumbs():
             receiver.accept(Packet(Kind.PUBLICATION, 1, 0, 0, 0, offset, 10_000, b"x"), 0, 0, [])
 
 
+@pytest.mark.plain_only
 def test_the_ended_channels_that_are_remembered_are_bounded(monkeypatch):
     monkeypatch.setattr(inbound, "MAX_CHANNELS", 10)
     receiver = inbound.Inbound(lambda channel, limit: None)

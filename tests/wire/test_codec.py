@@ -4,6 +4,8 @@ import importlib
 import pkgutil
 import struct
 from random import Random
+from types import UnionType
+from typing import Union, get_args, get_origin, get_type_hints
 
 import construct as c
 import pytest
@@ -70,6 +72,19 @@ def with_types(value):
     return type(value), tuple(map(with_types, value)) if isinstance(value, tuple) else value
 
 
+def has_type(value, kind):
+    """Compiled code raises TypeError for a field that is not of its declared type, such as 0 for a bool."""
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        return any(has_type(value, each) for each in arguments)
+    if origin is tuple and ... not in arguments:
+        return isinstance(value, tuple) and all(map(has_type, value, arguments))
+    if origin:
+        return isinstance(value, origin) and all(has_type(each, arguments[0]) for each in value)
+    fields = get_type_hints(kind) if hasattr(kind, "_fields") else {}
+    return isinstance(value, kind) and all(has_type(getattr(value, name), fields[name]) for name in fields)
+
+
 def assert_decodes_as_construct_does(codec, body):
     try:
         expected = parse(codec, body)
@@ -95,6 +110,7 @@ def test_a_codec_agrees_with_construct_on_valid_values(name):
         value = parse(codec, body)
         assert with_types(codec.decode(body)) == with_types(value)
         assert codec.encode(value) == build(codec, value)
+        assert has_type(value, codec.value_type)
 
 
 @pytest.mark.parametrize("name", CODECS)

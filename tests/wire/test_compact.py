@@ -1,5 +1,6 @@
 """The fast codecs of the compact form agree with its construct layouts."""
 
+from dataclasses import astuple
 from io import BytesIO
 
 import pytest
@@ -23,7 +24,7 @@ from pubsub_udp.wire.header import (
     SEQUENCED,
     Kind,
 )
-from pubsub_udp.wire.packet import IS_COMPACT, Packet
+from pubsub_udp.wire.packet import IS_COMPACT, Datagram, Packet
 from pubsub_udp.wire.varint import MAX_VARINT, decode_varint, encode_varint
 from tests.wire.compact_samples import bits, datagram, notice, record
 
@@ -62,7 +63,7 @@ def packets(draw):
 
 
 def encoded(packet, distance):
-    kind, topic, sequence, flags, age_us, offset, total, body = packet
+    kind, topic, sequence, flags, age_us, offset, total, body = astuple(packet)
     if not flags & SEQUENCED:
         return notice(kind, body, topic, flags=flags & 0xFF)
     place = [distance] * (distance is not None) + [offset, total] * bool(flags & FRAGMENT)
@@ -93,7 +94,7 @@ def test_a_datagram_agrees_with_construct(drawn, connection, stamp, number):
     assert list(compact.bodies(data)) == spans
     assert read_head(data) == (drawn[0][0].kind, first.flags, connection, number)
     expected = connection, number, False, [packet for packet, _ in drawn], len(data), 1, stamp, data
-    assert decode_datagram(data) == expected
+    assert decode_datagram(data) == Datagram(*expected)
 
 
 def test_no_head_is_larger_than_the_room_that_a_sender_leaves_for_it():
@@ -119,7 +120,7 @@ def test_an_ack_agrees_with_construct(edges, starts_with_a_hole, duplicated, hel
     edges = sorted(edges)
     ranges = list(zip(edges[::2], edges[1::2], strict=False))
     received, floor = sum(end - start for start, end in ranges), 1 if starts_with_a_hole else edges[0]
-    value = Ack(received, duplicated, held * compact.TIME_UNIT_US, floor, ranges, confirmations or ())
+    value = Ack(received, duplicated, held * compact.TIME_UNIT_US, floor, ranges, confirmations)
     topic, count, body = encode_compact_ack(value)
     parsed = COMPACT_ACK.parse(body, sequence=count, topic=topic)
     assert COMPACT_ACK.build(parsed, sequence=count, topic=topic) == body

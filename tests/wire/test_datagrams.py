@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from construct import Struct
 from hypothesis import given
@@ -106,7 +108,7 @@ def test_a_stamped_run_is_found_again_beside_compact_datagrams(piece_size, stamp
     first, run, *others = find_runs(b"".join([before, data, *after]), size, lambda _: cipher)
     assert (first, others) == (before, after)
     assert (run.number, run.stamp, run.run_length) == (4, stamp, -(-len(BATCH) // piece_size))
-    assert run.packets == [sent._replace(flags=sent.flags | STAMPED)]
+    assert run.packets == [replace(sent, flags=sent.flags | STAMPED)]
 
 
 @pytest.mark.parametrize("stamp", [None, 77])
@@ -143,5 +145,6 @@ def read_bytewise(datagrams):
             continue
         numbers += [(read.connection, read.number + step) for step in range(read.run_length)]
         for packet in read.packets:
-            contents += [(*packet[:5], packet.total, *cell) for cell in enumerate(packet.body, packet.offset)]
+            head = packet.kind, packet.topic, packet.sequence, packet.flags, packet.age_us, packet.total
+            contents += [(*head, *cell) for cell in enumerate(packet.body, packet.offset)]
     return numbers, contents

@@ -13,6 +13,7 @@ from statistics import median
 
 import click
 
+from pubsub_udp import compiled
 from tools.bench.mqtt_rows import MQTT_ROWS
 from tools.bench.processes import ROOT
 from tools.bench.reading_rows import READING_ROWS, ReadingRow
@@ -93,6 +94,7 @@ def main(names: tuple[str, ...], runs: int, seconds: float, plot: Path | None) -
     plotted = [f"loss-{loss}" for loss in PLOTTED_LOSSES]
     chosen = [*(names or (name for name in ALL_ROWS if name not in plotted)), *(plotted if plot else ())]
     click.echo(f"{os.cpu_count()} cores, Python {platform.python_version()}; median and range of {runs} runs")
+    click.echo(f"core: {compiled.describe()}")
     results, missed, seeds = {}, [], range(1, runs + 1)
     together = [name for name in READING_ROWS if name in chosen and not os.geteuid()]
     readings = measure_readings(together, seeds, seconds) if together else {}

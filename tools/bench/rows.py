@@ -17,12 +17,16 @@ from tools.bench.links import bottleneck, lossy_loopback
 from tools.bench.processes import Child, Host, all_at_once
 from tools.bench.runs import (
     BBR,
+    BLOCKING,
     CUBIC,
+    LONGEST_FLOOD,
     MOSQUITTO,
     NATS,
     ON_ASYNCIO,
     OURS,
+    PLAIN,
     SEALED,
+    ZENOH_TCP,
     ZEROMQ,
     Service,
     flood_rate,
@@ -35,10 +39,13 @@ from tools.bench.targets import Figures, Target, plain, ratio
 
 PEERS: Final = (NATS, ZEROMQ, MOSQUITTO)
 ALL: Final = (OURS, *PEERS)
+# The rows about speed show both forms of the core, and Zenoh too.
+FOR_SPEED: Final = (OURS, PLAIN, *PEERS, ZENOH_TCP)
 SHARED_LINK: Final = Link(0.04)
 BULK: Final = Job(100_000, 1024)
 SMALL_FLOOD: Final = Job(1_000_000)
 IDLE_CLIENTS: Final = 5000
+PUBLISHER_COUNTS: Final = (1, 100, 2000)
 PLOTTED_LOSSES: Final = (0, 1, 2, 5, 10, 20)  # percent
 
 
@@ -61,7 +68,12 @@ def floods(job: Job, systems: tuple[str, ...] = ALL, loss: float = 0, tcp: str =
 
 
 def percentiles(
-    job: Job, share: float, loss: float | None, together: bool = False, tcp: str = "bbr"
+    job: Job,
+    share: float,
+    loss: float | None,
+    together: bool = False,
+    tcp: str = "bbr",
+    systems: tuple[str, ...] = ALL,
 ) -> Figures:
     """`together` runs the systems at once, each on its own link, where they leave the cores idle."""
 
@@ -72,8 +84,8 @@ def percentiles(
             return percentile(found, share)
 
     if not together:
-        return {system: measure(system) for system in ALL}
-    return all_at_once(measure, ALL)
+        return {system: measure(system) for system in systems}
+    return all_at_once(measure, systems)
 
 
 def percent_of(link: Link, messages_a_second: float) -> float:
@@ -142,6 +154,36 @@ def idle_clients() -> Figures:
     )
 
 
+def idle_clients_of_others() -> Figures:
+    figures = {}
+    for system in (PLAIN, ZENOH_TCP):
+        with serving(system, Host()) as service, idle_crowd(service) as found:
+            figures |= {f"{system}, {name}": value for name, value in found.items()}
+    return figures
+
+
+def capacity(system: str, publishers: int) -> float:
+    """Each publisher waits for a confirmation before its next message, so no two share a batch."""
+    job = Job(1_000_000, topics=publishers)
+    with serving(system, Host()) as service, service.worker("subscribe", job) as subscriber:
+        subscriber.next_report()
+        with service.worker("publish_singly", job) as crowd:
+            crowd.next_report()
+            time.sleep(2)  # Each topic's first message costs more.
+            taken, used = subscriber.progress()["taken"], cpu_seconds(service.broker)
+            time.sleep(LONGEST_FLOOD)
+            crowd.check()
+            return (subscriber.progress()["taken"] - taken) / (cpu_seconds(service.broker) - used)
+
+
+def capacities() -> Figures:
+    return {
+        f"{system}, {count:,}": capacity(system, count)
+        for count in PUBLISHER_COUNTS
+        for system in (OURS, PLAIN)
+    }
+
+
 def start_to_exit() -> Figures:
     def milliseconds(*command: str) -> float:
         start = time.monotonic()
@@ -190,39 +232,44 @@ ROWS: Final = {
     ),
     "lossy-flood-bbr": Row(
         "1 KiB flood, 5% loss, TCP with BBR, msg/s",
-        partial(floods, Job(300_000, 1024), loss=0.05, tcp="bbr"),
-        [to_best_peer(max, least=10)],
+        partial(floods, Job(300_000, 1024), FOR_SPEED, loss=0.05, tcp="bbr"),
+        [ratio(OURS, NATS, least=1)],
         needs_root=True,
     ),
     "flood-64": Row(
         "64 B flood, msg/s",
-        partial(floods, SMALL_FLOOD, (OURS, SEALED, *PEERS)),
-        [ratio(OURS, ZEROMQ, least=1), ratio(SEALED, OURS, least=0.7)],
+        partial(floods, SMALL_FLOOD, (*FOR_SPEED, SEALED)),
+        [ratio(OURS, ZEROMQ, least=1.5), ratio(SEALED, OURS, least=0.7)],
     ),
     "asyncio": Row(
         "64 B flood with both clients on trio, and on asyncio, msg/s",
         partial(floods, SMALL_FLOOD, (OURS, ON_ASYNCIO)),
         [ratio(ON_ASYNCIO, OURS, least=0.8)],
     ),
+    "blocking": Row(
+        "64 B flood with both clients on the blocking API, msg/s",
+        partial(floods, SMALL_FLOOD, (BLOCKING, NATS, ZEROMQ, ZENOH_TCP)),
+        [ratio(BLOCKING, NATS, least=1)],
+    ),
     "flood-1k": Row(
         "1 KiB flood, msg/s",
-        partial(floods, Job(300_000, 1024), (OURS, SEALED, *PEERS)),
-        [ratio(OURS, ZEROMQ, least=0.75), ratio(OURS, NATS, least=1)],
+        partial(floods, Job(300_000, 1024), (*FOR_SPEED, SEALED)),
+        [ratio(OURS, ZEROMQ, least=1), ratio(OURS, NATS, least=1)],
     ),
     "median": Row(
         "median latency, 200 msg/s, no loss, ms",
-        partial(percentiles, Job(600, rate=200), 0.5, None),
-        [ratio(OURS, NATS, most=1.25)],
+        partial(percentiles, Job(600, rate=200), 0.5, None, systems=FOR_SPEED),
+        [ratio(OURS, NATS, most=1.1)],
     ),
     "fan-out": Row(
         "64 B to 20 subscribers, deliveries/s",
-        partial(floods, Job(100_000, subscribers=20)),
-        [ratio(OURS, NATS, least=1)],
+        partial(floods, Job(100_000, subscribers=20), FOR_SPEED),
+        [ratio(OURS, ZEROMQ, least=1), ratio(OURS, NATS, least=1)],
     ),
     "topics": Row(
         "64 B in turn over 1,000 topics, msg/s",
-        partial(floods, Job(1_000_000, topics=1000)),
-        [ratio(OURS, NATS, least=1)],
+        partial(floods, Job(1_000_000, topics=1000), FOR_SPEED),
+        [ratio(OURS, ZEROMQ, least=0.6), ratio(OURS, NATS, least=1)],
     ),
     "long-link": Row(
         "20 Mbit/s, 40 ms round trip, 5% loss each way, TCP with BBR, % of the link",
@@ -254,10 +301,12 @@ ROWS: Final = {
         idle_clients,
         [
             plain("KiB each", most=20),
-            plain("% of a core", most=5),
+            plain("% of a core", most=3.5),
             ratio("msg/s beside them", "msg/s alone", least=0.9),
         ],
     ),
+    "idle-others": Row("to compare: the same idle clients of other brokers", idle_clients_of_others, []),
+    "capacity": Row("lone messages for each second of the broker's CPU", capacities, []),
     "start": Row("`pub t x` from start to exit, ms", start_to_exit, [ratio("pub", "imports", most=1.5)]),
 } | {
     f"loss-{loss}": Row(

@@ -14,6 +14,7 @@ from typing import Final, NamedTuple
 
 import click
 
+from pubsub_udp import compiled
 from tools.bench.credentials import make_certificate, make_key_file
 from tools.bench.job import PATIENCE, Job
 from tools.bench.processes import Child, Host
@@ -28,12 +29,14 @@ class System(NamedTuple):
 OURS, SEALED, NATS, ZEROMQ, MOSQUITTO = "pubsub-udp", "sealed", "NATS", "ZeroMQ", "Mosquitto"
 REPAIR_MAX, METERED, METERED_SEALED = "repair max", "metered", "metered, sealed"
 MOSQUITTO_TLS, ZENOH_QUIC, ZENOH_TCP = "Mosquitto TLS", "Zenoh QUIC", "Zenoh TCP"
-ON_ASYNCIO = "on asyncio"
+ON_ASYNCIO, BLOCKING, PLAIN = "on asyncio", "blocking", "plain Python"
 OUR_MQTT, LISTENER_ON = "our MQTT", "listener on"
 CUBIC, BBR = "TCP CUBIC", "TCP BBR"
 SYSTEMS: Final = {
     OURS: System("ours"),
     ON_ASYNCIO: System("ours_asyncio"),
+    BLOCKING: System("ours_blocking"),
+    PLAIN: System("ours", {compiled.FORM_VARIABLE: compiled.PLAIN}),
     SEALED: System("ours", make_credentials=make_key_file),
     REPAIR_MAX: System("ours", {"BENCH_REPAIR": "max"}),
     METERED: System("ours", {"BENCH_LINK": "metered"}),

@@ -13,6 +13,7 @@ long as they succeed. If one of several fails, that try does not count.
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from heapq import heappop, heappush
 from typing import Final
 
@@ -140,7 +141,7 @@ class Dispatcher:
             first, last, publisher = part.head.first, part.head.last, part.head.publisher
             return GapNotice(GapReason.EXPIRED, 0, first, last, len(run), publisher, log=batch.number)
         tag = PACKED_DELIVERY_TAG.pack(batch.number, min(run[0].deliveries, MAX_DELIVERIES))
-        return part._replace(body=part.body + tag)
+        return replace(part, body=part.body + tag)
 
     def _messages_in(self, ranges: Iterable[MessageRange]) -> Iterator[tuple[int, PendingMessage]]:
         budget = SETTLED_AT_ONCE

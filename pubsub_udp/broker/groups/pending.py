@@ -1,6 +1,7 @@
 """Holds the messages that a group has taken from its source, until a member acknowledges them."""
 
 from bisect import bisect_right
+from dataclasses import replace
 from heapq import heappop, heappush
 from typing import Final
 
@@ -47,7 +48,7 @@ class PendingBatch:
             parts += OpenedBatch(part).parts(
                 [at for at, index in enumerate(indices) if index in self.messages], True
             )
-        self.item, self._parts, self._in_parts = self.item._replace(body=b""), parts, len(self.messages)
+        self.item, self._parts, self._in_parts = replace(self.item, body=b""), parts, len(self.messages)
         self.messages = dict(self.messages)
         before, self.weight = (
             self.weight,

@@ -29,9 +29,7 @@ class QueuedBatch(Struct, gc=False):
 
     @classmethod
     def of(cls, batch: Batch) -> "QueuedBatch":
-        head, body, born, arrived, nice, log, offset = batch
-        is_addressed = head.handling.recipient is not None
-        return cls(body, born, arrived, nice, log, offset, head.messages, batch.weight, is_addressed)
+        return cls(*batch.without_head())
 
     def decode(self) -> Batch:
         head = decode_batch_head(self.body)

@@ -70,7 +70,7 @@ class CommitTracker:
         return not self._waits and not self._barriers
 
     def append(self, log: TopicLog, batch: Batch, is_own: bool, receipt: Receipt | None) -> None:
-        batch = batch._replace(log_id=log.head.log, offset=log.end)
+        batch = batch.in_log(log.head.log, log.end)
         entry = Entry(log.end, log.end + batch.head.messages, batch.body, batch.born, batch.nice, is_own)
         self.version += 1
         epoch = self.replicator.epoch if self.replicator else 0

@@ -231,7 +231,7 @@ class MessageLog:
             self.state.now = now
             self.storage.reservations.topics = len(self.state.logs.by_topic)
             self._writer.create_deferred_logs()
-            self.space_waiters = dict.fromkeys(each for each in self.space_waiters if each(now))
+            self.space_waiters = {each: None for each in self.space_waiters if each(now)}
             self.offsets.expire(now)
             self._retention.review(now)
             self.recovery.review(now)

@@ -78,5 +78,6 @@ def replay(
         for batch in batches:
             is_for_it = batch.head.handling.recipient in (None, selector.client)
             if is_for_it and batch.head.last > reached.get(batch.head.stream, 0):
-                yield from ((1, (topic, part)) for part in OpenedBatch(batch).narrowed(selector.where))
+                for part in OpenedBatch(batch).narrowed(selector.where):
+                    yield 1, (topic, part)
             yield batch.head.messages if selector.where else 1, None

@@ -10,6 +10,7 @@ Tombstones take only room that no message needs.
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from itertools import chain, takewhile
 from typing import Final
@@ -238,4 +239,4 @@ def _tombstone_of(copy: Batch) -> Batch:
     head = copy.head
     handling = head.handling._replace(ttl_us=None)
     body = encode_batch(head.stream, head.last, 0, head.publisher.encode(), Contents([b""]), handling)
-    return copy._replace(head=decode_batch_head(body), body=body)
+    return replace(copy, head=decode_batch_head(body), body=body)

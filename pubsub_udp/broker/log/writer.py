@@ -54,7 +54,7 @@ class LogWriter:
             self._state.commits.append(log, new, is_own, receipt)
         elif receipt:
             self._state.commits.hold_until_kept(receipt, topic, is_own)
-        return batch._replace(log_id=log.head.log, offset=max(0, log.end - head.messages))
+        return batch.in_log(log.head.log, max(0, log.end - head.messages))
 
     def is_awaited(self, topic: str) -> bool:
         """Return whether `keep` or a durable subscription here wants the topic from other brokers."""

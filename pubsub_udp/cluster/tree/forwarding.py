@@ -6,7 +6,7 @@ What was sent in an earlier epoch is discarded, because its origin sends it agai
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from pubsub_udp.broker.batch import Batch
@@ -127,7 +127,7 @@ class Forwarding:
                     topic, batch, self._origin_of(envelope), receipt, now, envelope.lateness_us
                 )
             elif (hop := self.router.hop_towards(broker)) and hop is not came_from:
-                self._send(hop, topic, batch._replace(nice=MAX_NICE), envelope, receipt, ())
+                self._send(hop, topic, replace(batch, nice=MAX_NICE), envelope, receipt, ())
 
     def pass_batch(
         self,

@@ -5,7 +5,7 @@ to the subscriptions that existed when its origin took it, since later ones were
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Final
 
 from pubsub_udp.broker.batch import Batch
@@ -114,7 +114,7 @@ class LocalDelivery:
             (batch,) = OpenedBatch(batch).parts(range(cursor.reached + 1 - head.first, head.messages), True)
         elif cursor.has_passed_over or (head.previous > cursor.reached and origin == cursor.origin):
             # Nobody here wanted those, which is no loss: what one origin loses, it sends as a gap.
-            batch = batch._replace(head=head._replace(previous=0), body=without_previous(batch.body))
+            batch = replace(batch, head=replace(head, previous=0), body=without_previous(batch.body))
         if origin != cursor.origin and self._core.log.has_store:
             self._store_hole(topic, head, origin, cursor)
         cursor.topic, cursor.has_passed_over = topic, False

@@ -8,6 +8,7 @@ from pubsub_udp.client.checks import Payload
 from pubsub_udp.client.message import Gap
 from pubsub_udp.client.subscriber import SubscriptionState
 from pubsub_udp.clock import awake_time
+from pubsub_udp.runtime.asyncio.driver import AsyncioDriver
 from pubsub_udp.runtime.asyncio.lifetime import wait_shielded
 from pubsub_udp.runtime.asyncio.subscription import DurableSubscription, Subscription
 from pubsub_udp.runtime.client import BaseClient
@@ -21,6 +22,7 @@ class Client(BaseClient[Subscription]):
 
     def __init__(self, name: str, runner: ClientRunner) -> None:
         super().__init__(name, runner)
+        self._driver: AsyncioDriver
         self._services: set[asyncio.Task[None]] = set()  # asyncio itself does not keep a task alive.
 
     async def publish(
@@ -37,7 +39,7 @@ class Client(BaseClient[Subscription]):
         If it is cancelled, nothing was published.
         """
         now = awake_time()
-        if now < self._runner.publish_until and self._publisher.publish(
+        if now < self._runner.publish_until and self._publish(
             topic, payload, attributes, now + self._time_asleep, ttl, to, retain
         ):
             if self._driver.is_asleep:

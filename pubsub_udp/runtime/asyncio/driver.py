@@ -33,6 +33,7 @@ class AsyncioDriver(Driver):
     ) -> None:
         """The driver waits for `source`, and reads and writes through `port` if that is given."""
         super().__init__(node, port or source, after_service, wake_waiters)
+        self.is_asleep = False  # No call of `service` is scheduled, so `wake` has something to do.
         self._source = source
         self._loop = asyncio.get_running_loop()
         self._alarm: asyncio.TimerHandle | None = None

@@ -13,6 +13,7 @@ from pubsub_udp.clock import awake_time
 from pubsub_udp.runtime.client import BaseClient
 from pubsub_udp.runtime.client_runner import ClientRunner
 from pubsub_udp.runtime.serving import Handler, Slots, serve
+from pubsub_udp.runtime.trio.driver import TrioDriver
 from pubsub_udp.runtime.trio.subscription import DurableSubscription, Subscription
 from pubsub_udp.wire.attributes import Value
 
@@ -22,6 +23,7 @@ class Client(BaseClient[Subscription]):
 
     def __init__(self, name: str, runner: ClientRunner) -> None:
         super().__init__(name, runner)
+        self._driver: TrioDriver
         # This caches the last task to publish, since finding it anew each time is slower.
         self._task = current_task()
 
@@ -42,11 +44,11 @@ class Client(BaseClient[Subscription]):
         now, task = awake_time(), self._task
         if not task.coro.cr_running:
             task = self._task = current_task()
-        if (
-            now < self._runner.publish_until
-            # This is the test that `checkpoint_if_cancelled` makes. Calling that is much slower.
-            and not task._cancel_status.effectively_cancelled
-            and self._publisher.publish(topic, payload, attributes, now + self._time_asleep, ttl, to, retain)
+        # This is the test that `checkpoint_if_cancelled` makes. Calling that is much slower.
+        if task._cancel_status.effectively_cancelled:
+            await trio.lowlevel.checkpoint_if_cancelled()
+        if now < self._runner.publish_until and self._publish(
+            topic, payload, attributes, now + self._time_asleep, ttl, to, retain
         ):
             if self._driver.is_asleep:
                 self._driver.wake()

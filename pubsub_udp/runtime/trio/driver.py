@@ -29,6 +29,7 @@ class TrioDriver(Driver):
     ) -> None:
         """The driver waits for `source`, and reads and writes through `port` if that is given."""
         super().__init__(node, port or source, after_service, wake_waiters)
+        self.is_asleep = False  # No call of `service` is scheduled, so `wake` has something to do.
         self._source = source
         self._sleeper = trio.lowlevel.ParkingLot()
         self._alarm = trio.CancelScope()
@@ -82,12 +83,18 @@ class TrioDriver(Driver):
 
         A turn of trio's loop is a quarter of what a heartbeat costs. A `wake` needs trio, and so ends this.
         """
-        end = monotonic() + BLOCKING_POLL
+        end, deadline = monotonic() + BLOCKING_POLL, self._alarm_at
         while self.is_asleep and (now := monotonic()) < end:
-            wait = self._alarm_at - now
+            wait = deadline - now
             if not block(min(max(wait, 0.0), BLOCKING_POLL)) and wait > BLOCKING_POLL:
-                return
-            self.service()
+                break
+            deadline = self._exchange()
+        self._move_alarm(deadline)
+
+    @trio.lowlevel.enable_ki_protection
+    def send_now(self) -> None:
+        """The application's task calls this, and Ctrl-C must not leave the node half changed."""
+        Driver.send_now(self)
 
     @trio.lowlevel.enable_ki_protection
     async def _run_timers(self, serve: Callable[[], None]) -> None:
@@ -101,6 +108,3 @@ class TrioDriver(Driver):
 
     def _set_alarm(self, delay: float) -> None:
         self._alarm.deadline = trio.current_time() + delay
-
-
-trio.lowlevel.enable_ki_protection(Driver.service)  # Ctrl-C must not leave the node half changed.

@@ -32,6 +32,9 @@ class EventLoopThread(Generic[Resource]):
     def __init__(self, value: Resource, nursery: trio.Nursery) -> None:
         self.value = value
         self.is_open = True
+        # The loop's thread runs these before each call, and once no more calls are taken.
+        self.before_call: Callable[[], None] = lambda: None
+        self.on_closed: Callable[[], None] = lambda: None
         self._nursery = nursery
         self._token = trio.lowlevel.current_trio_token()
         self._thread = threading.current_thread()
@@ -106,6 +109,7 @@ class EventLoopThread(Generic[Resource]):
         async def guarded() -> None:
             failure: Exception = Closed(_CLOSED)
             try:
+                self.before_call()
                 with scope:
                     await run()
             except Exception as error:
@@ -158,6 +162,7 @@ def open_loop_thread(
                         await left.wait()
                     finally:
                         loop_thread.is_open = False
+                        loop_thread.on_closed()
                         nursery.cancel_scope.cancel()
                 if leaving.result():
                     raise _BlockFailed

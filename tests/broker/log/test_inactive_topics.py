@@ -154,6 +154,7 @@ def test_a_wildcard_subscriber_keeps_few_topics_active_and_misses_nothing(durabl
     assert reader.payloads == [b"1"] * TOPICS + [b"2"] * TOPICS and not reader.gaps
 
 
+@pytest.mark.plain_only
 def test_a_deletion_goes_in_slices_and_leaves_a_namesake_nothing():
     world = Storing()
     world.make_durable("dev/#")

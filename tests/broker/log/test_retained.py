@@ -167,6 +167,7 @@ def test_a_subscription_that_resumes_gets_no_copy(shape):
 
 @everywhere
 @pytest.mark.parametrize(("when", "times"), [(SendRetained.IF_NEW, 1), (SendRetained.ALWAYS, 3)])
+@pytest.mark.plain_only
 def test_a_repeated_request_gets_it_again_only_if_it_asks_always(shape, when, times):
     site = Site(shape)
     site.retain_all()
@@ -371,6 +372,7 @@ def device_at(site, name, secret=None):
 
 
 @pytest.mark.parametrize("has_keys", [True, False])
+@pytest.mark.plain_only
 def test_in_a_ring_only_its_client_can_use_a_session_topic(has_keys):
     secret, admin = (DEVICE.secret, MASTER.secret) if has_keys else (None, None)
     site = Site("ring", admin, keys=Keyring([MASTER, DEVICE]) if has_keys else None, strict_topics=True)

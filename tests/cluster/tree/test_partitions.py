@@ -296,6 +296,7 @@ def test_a_broker_that_joins_is_told_of_nothing_from_before_its_start():
     assert not reader.gaps and not reader.messages
 
 
+@pytest.mark.plain_only
 def test_a_gap_covers_every_topic_when_too_many_have_left_the_replay_buffer(monkeypatch):
     monkeypatch.setattr(replay, "MAX_DROPPED_TOPICS", 2)
     net = Partitioned()

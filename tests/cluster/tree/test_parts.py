@@ -55,6 +55,7 @@ def test_a_link_carries_each_wanted_subscription_or_a_wider_one(seed):
 
 
 @pytest.mark.parametrize(("bounds", "sent"), [(range(300), 1), (range(300, 0, -1), 300)])
+@pytest.mark.plain_only
 def test_a_chain_of_ever_narrower_or_wider_filters_costs_linear_time(monkeypatch, bounds, sent):
     calls, (forwarded, far_end) = count_calls(monkeypatch, "covers"), forwarding_link()
     interests = [Interest("t", f"p > {bound}") for bound in bounds]
@@ -91,6 +92,7 @@ def test_a_subscription_is_met_exactly_while_an_advertisement_overlaps_it(seed):
 
 
 @pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.plain_only
 def test_many_topics_come_and_go_without_a_look_at_each_wildcard_subscription(monkeypatch, order):
     calls, overlap, topics = count_calls(monkeypatch, "overlaps"), Overlap(), [f"t/{n}" for n in range(100)]
     for number in range(100):

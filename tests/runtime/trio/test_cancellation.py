@@ -7,9 +7,7 @@ import pytest
 import trio
 
 import pubsub_udp
-from pubsub_udp.runtime import client_runner as runner_module
-from pubsub_udp.runtime import subscription as shared_subscription_module
-from pubsub_udp.runtime.trio import subscription as subscription_module
+from pubsub_udp.runtime import client_runner, message_iterator
 
 
 async def echo(payload):
@@ -46,7 +44,7 @@ def cancelled():
 
 @pytest.fixture(autouse=True)
 def stay_on_the_fast_paths(monkeypatch):
-    for module in (runner_module, shared_subscription_module, subscription_module):
+    for module in (client_runner, message_iterator):
         monkeypatch.setattr(module, "YIELD_INTERVAL", 1000)
 
 

@@ -8,7 +8,7 @@ import trio.testing
 
 from pubsub_udp.runtime import driver
 from pubsub_udp.runtime.trio.driver import TrioDriver
-from pubsub_udp.transport.node import NEVER
+from pubsub_udp.transport.node import NEVER, Path
 
 
 class Stage:
@@ -21,7 +21,7 @@ class Stage:
         self._readable, self._delivered = trio.lowlevel.ParkingLot(), trio.lowlevel.ParkingLot()
 
     def arrive(self):
-        self._unread.append(())
+        self._unread.append((b"", 0, Path(()), 0.0))
         self._readable.unpark()
 
     async def wait_readable(self):
@@ -37,7 +37,7 @@ class Stage:
     def send(self, transmits):
         self.story += transmits
 
-    def receive(self):
+    def receive(self, *read):
         self._owes = True
 
     def poll(self, now):
@@ -56,12 +56,12 @@ class Stage:
         self.story.append("application")
 
 
-async def story_of_two_arrivals(nursery):
+async def story_of_three_arrivals(nursery):
     stage = Stage()
     nursery.start_soon(
         TrioDriver(stage, stage, lambda: stage.story and stage.wake_waiters(), stage.wake_waiters).run
     )
-    for _ in range(2):
+    for _ in range(3):
         await trio.testing.wait_all_tasks_blocked()
         nursery.start_soon(stage.application)
         await trio.testing.wait_all_tasks_blocked()
@@ -70,13 +70,14 @@ async def story_of_two_arrivals(nursery):
     return stage.story
 
 
-@pytest.mark.parametrize(("patience", "second"), [(60, ["application", "ACK"]), (-1, ["ACK", "application"])])
-async def test_the_application_goes_before_the_ack_until_it_proves_slow(
-    nursery, monkeypatch, patience, second
+@pytest.mark.parametrize(("patience", "third"), [(60, ["application", "ACK"]), (-1, ["ACK", "application"])])
+@pytest.mark.plain_only
+async def test_the_application_goes_before_the_ack_until_it_proves_slow_twice(
+    nursery, monkeypatch, patience, third
 ):
     monkeypatch.setattr(driver, "LONGEST_WAITERS_TURN", patience)
     monkeypatch.setattr(driver, "WAITERS_FIRST_PAUSE", 60)
-    assert await story_of_two_arrivals(nursery) == ["application", "ACK", *second]
+    assert await story_of_three_arrivals(nursery) == ["application", "ACK"] * 2 + third
 
 
 async def test_a_driver_that_blocks_still_reads_keeps_time_and_yields(nursery):

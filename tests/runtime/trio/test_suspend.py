@@ -75,6 +75,7 @@ async def test_a_recording_shows_the_suspend(suspend, tmp_path):
     assert after - before == pytest.approx(1000, abs=PATIENCE)
 
 
+@pytest.mark.plain_only
 async def test_a_timer_that_ran_out_during_a_suspend_fires_soon_after_it(suspend, broker, monkeypatch):
     monkeypatch.setattr(driver, "LONGEST_SLEEP", 0.05)
     async with connect(broker.address, keepalive=600) as client:

@@ -12,7 +12,7 @@ from pathlib import Path
 import trio
 
 import pubsub_udp
-from tools.bench.job import Job, Tally, await_cue, mismatch, say, schedule
+from tools.bench.job import PATIENCE, Job, Tally, await_cue, mismatch, say, schedule
 
 READY = "listening on"
 KEY_FILE = os.environ.get("BENCH_KEY_FILE")
@@ -42,6 +42,28 @@ def publish(host: str, port: int, job: Job, tally: Tally) -> None:
     messages, times = job.messages(), tally.times
     trio.run(main)
     tally.report("done")
+
+
+def publish_singly(host: str, port: int, job: Job) -> None:
+    """Give each topic a client of its own, which has each message confirmed before it sends the next."""
+
+    async def send(share: list[tuple[str, bytes]], task_status: trio.TaskStatus[None]) -> None:
+        async with pubsub_udp.connect(f"{host}:{port}", keepalive=15, timeout=PATIENCE) as client:
+            task_status.started()
+            await all_connected.wait()
+            for topic, payload in share:
+                await client.publish(topic, payload)
+                await client.flush()
+
+    async def main() -> None:
+        async with trio.open_nursery() as nursery:
+            for number in range(job.topics):
+                await nursery.start(send, messages[number :: job.topics])
+            all_connected.set()
+            say("started")
+
+    messages, all_connected = job.messages(), trio.Event()
+    trio.run(main)
 
 
 class Readers:

@@ -18,6 +18,8 @@ SETTINGS = {
     "scouting/gossip/enabled": False,
     # By default a stall of some seconds closes the session, which loses messages.
     "transport/link/tx/lease": PATIENCE * 1000,
+    "transport/link/tx/keep_alive": PATIENCE // 15,  # so many in a lease, which makes one every 15 s
+    "transport/unicast/max_sessions": 10_000,
     "transport/link/tx/queue/congestion_control/block/wait_before_close": PATIENCE * 1_000_000,
     "transport/shared_memory/enabled": False,  # hosts at the ends of a real link have none
 }
@@ -86,3 +88,14 @@ def subscribe(host: str, port: int, job: Job, tally: Tally) -> None:
     tally.report("done")
     for session in sessions:
         session.close()
+
+
+def idle(host: str, port: int, job: Job) -> None:
+    """Keep `job.count` sessions open, each with a subscription of its own, until the process is ended."""
+    sessions = []
+    for number, wait in enumerate(schedule(job, time.monotonic())):
+        time.sleep(wait)
+        sessions.append(open_session("client", host, port))
+        sessions[-1].declare_subscriber(f"idle/{number}", zenoh.handlers.Callback(print, indirect=False))
+    say("ready")
+    sys.stdin.read()

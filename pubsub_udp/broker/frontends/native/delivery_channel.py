@@ -30,8 +30,10 @@ class DeliveryChannel:
     def take(self, now: float) -> Record | None:
         item = self._queue.take(now)
         if isinstance(item, Batch):
-            position = PACKED_LOG_POSITION.pack(item.log_id, item.offset) if self._queue.is_durable else b""
-            return Record(Kind.PUBLICATION, item.body + position, item.born)
+            body = item.body
+            if self._queue.is_durable:
+                body += PACKED_LOG_POSITION.pack(item.log_id, item.offset)
+            return Record(Kind.PUBLICATION, body, item.born)
         return Record(Kind.GAP, GAP.encode(item), now) if item else None
 
     def delivered(self, record: Record, now: float) -> None:

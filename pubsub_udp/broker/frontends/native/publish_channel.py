@@ -5,7 +5,7 @@ returns only with the confirmation, which is how a slow disk or a slow subscribe
 """
 
 from collections import deque
-from typing import Final, NamedTuple
+from typing import Final
 
 from pubsub_udp.broker.availability import BRIEF_OUTAGE
 from pubsub_udp.broker.batch import Batch
@@ -22,11 +22,12 @@ from pubsub_udp.wire.header import Kind
 MAX_REASON: Final = 400  # A reason has at most so many bytes, because it has to fit the smallest datagram.
 
 
-class _Unconfirmed(NamedTuple):
-    receipt: Receipt
-    cost: int
-    last: int
-    reason: str  # The client is told this if the batch is refused.
+class _Unconfirmed:
+    __slots__ = ("cost", "last", "reason", "receipt")
+
+    def __init__(self, receipt: Receipt, cost: int, last: int, reason: str) -> None:
+        self.receipt, self.cost, self.last = receipt, cost, last
+        self.reason = reason  # The client is told this if the batch is refused.
 
 
 class PublishChannel:
@@ -98,14 +99,16 @@ class PublishChannel:
     def _confirm(self, now: float) -> None:
         told, credit = self._confirmed, 0
         while self._unconfirmed and not self._unconfirmed[0].receipt.holds:
-            receipt, batch_cost, last, reason = self._unconfirmed.popleft()
-            credit += batch_cost
-            if receipt.code == Code.OK:
-                self._confirmed = last
+            batch = self._unconfirmed.popleft()
+            credit += batch.cost
+            if (code := batch.receipt.code) == Code.OK:
+                self._confirmed = batch.last
             elif not self._has_refused:
-                if receipt.code == Code.UNAVAILABLE:
-                    reason = self._publishing.unavailable_reason(self._topic, batch_cost) or BRIEF_OUTAGE
-                self._refuse(receipt.code, reason)
+                if code == Code.UNAVAILABLE:
+                    batch.reason = (
+                        self._publishing.unavailable_reason(self._topic, batch.cost) or BRIEF_OUTAGE
+                    )
+                self._refuse(code, batch.reason)
         if self._confirmed > told and not self._has_refused:
             self._connection.confirm(self._number, self._confirmed)
         self._connection.inbound.release(self._number, credit, now)
