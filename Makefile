@@ -33,7 +33,7 @@ test-plain: setup test-programs  ## all tests in plain Python
 	$(PLAIN) $(PYTEST)
 
 compile: $(INSTALLED) | compiler  ## the compiled core, unless it is up to date
-	@$(COMPILED) $(BIN)/python -c 'import pubsub_udp' 2>/dev/null \
+	@$(COMPILED) $(BIN)/python -c 'from pubsub_udp import compiled; exit(not compiled.is_in_use())' \
 		|| $(COMPILED) $(BIN)/python -W ignore setup.py --quiet build_ext --inplace
 
 # pytest caches the test modules as it collects them. Otherwise all its workers would compile them at once.

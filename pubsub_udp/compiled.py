@@ -71,7 +71,11 @@ class _Finder:
 
 
 def wanted_form() -> str:
-    """Return the form that the environment asks for, or "" if either will do."""
+    """Return the form that the environment asks for, or "" if either will do.
+
+    Only a build insists on the compiled form. Spark's executors inherit the variable, and run from a zip
+    file.
+    """
     form = os.environ.get(FORM_VARIABLE, "")
     if form not in ("", PLAIN, COMPILED):
         raise ImportError(f"{FORM_VARIABLE} must be {PLAIN!r} or {COMPILED!r}, not {form!r}")
@@ -84,9 +88,6 @@ def install() -> None:
         folder = os.path.join(BUILDS, build_name())
         if os.path.exists(os.path.join(folder, LIBRARY + EXTENSION_SUFFIXES[0])):
             sys.meta_path.insert(0, _Finder(folder))
-            return
-    if wanted_form() == COMPILED:
-        raise ImportError(f"{FORM_VARIABLE} asks for the compiled core, but {_why_plain()}")
 
 
 def is_in_use() -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 import trio
 
 import pubsub_udp
+from pubsub_udp import compiled
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.sim.hunt import trial
 from pubsub_udp.sim.overlay import Overlay
@@ -97,4 +98,5 @@ def errors():
 
 
 if __name__ == "__main__":
+    assert compiled.is_in_use() == (compiled.wanted_form() == compiled.COMPILED)
     print(json.dumps({"runs": runs, "errors": errors}[sys.argv[1]](*sys.argv[2:])))

@@ -6,6 +6,7 @@ To write the stores of a new version, run `python -m tests.moved_names FOLDER` i
 
 import runpy
 import sys
+from dataclasses import astuple
 from importlib import import_module
 from operator import attrgetter
 
@@ -14,6 +15,7 @@ from pubsub_udp.cluster.ring.placement import ConsistentHash
 from pubsub_udp.runtime.client import BaseClient
 from pubsub_udp.sim.disks import SimulatedDisk
 from pubsub_udp.wire import copies
+from pubsub_udp.wire.packet import Packet
 
 MODULES = {
     "broker.journal.enrolments": "broker.log.registry",
@@ -68,6 +70,7 @@ def add_former_names():
     # A test deletes this method from `Client` to see that it is missed, so it cannot be an inherited one.
     Client.evict = aio.Client.evict = BaseClient.evict
     del BaseClient.evict
+    Packet.__iter__ = lambda packet: iter(astuple(packet))
     ConsistentHash.holders = ConsistentHash.replicas
     copies.encode_probe = lambda *fields: copies.PROBE.encode(fields)
     SimulatedDisk.shelf = property(fset=lambda disk, storage: setattr(disk, "storage", storage))

@@ -86,15 +86,14 @@ def test_every_listed_module_runs_compiled():
 
 @needs_a_build
 def test_a_build_never_shadows_edited_source(checkout):
-    def shown(form=""):
-        return python("-c", SHOW_FORM, form=form, folder=checkout)
+    def shown():
+        return python("-c", SHOW_FORM, folder=checkout)
 
     append_to(checkout / "pubsub_udp/cli/pub.py", "# Nothing compiled imports the command line.\n")
     assert shown().stdout.splitlines() == ["compiled", "builtin_function_or_method", r"b'\x01'"]
     append_to(checkout / "pubsub_udp/wire/varint.py", "encode_varint = lambda value: 'edited'\n")
     why, *rest = shown().stdout.splitlines()
     assert why.startswith("plain Python, because its source") and rest == ["function", "edited"]
-    assert "asks for the compiled core, but its source" in shown("compiled").stderr
 
 
 @needs_a_build
@@ -103,13 +102,13 @@ def test_an_edited_constant_of_a_plain_module_ends_the_use_of_the_build_too(chec
     assert python("-c", SHOW_FORM, folder=checkout).stdout.startswith("plain Python")
 
 
-def test_the_checksum_leaves_out_only_what_no_other_part_imports():
+def test_the_checksum_leaves_out_only_what_nothing_compiled_imports():
     left_out = runpy.run_path(compiled.__file__)["_NOT_BUILT_IN"]
     package = Path(compiled.PACKAGE)
     covered = [each for each in package.rglob("*.py") if left_out.isdisjoint(each.relative_to(package).parts)]
     imports_one = re.compile(rf"^\s*from pubsub_udp\.({'|'.join(left_out)})\b", re.MULTILINE)
     importers = {each.name for each in covered if imports_one.search(each.read_text())}
-    assert importers == {"__main__.py"}
+    assert importers == {"__main__.py", "relay.py"}  # Nothing compiled imports these two.
 
 
 @pytest.mark.parametrize("form", ["", "plain"])

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.sim.faults import Faults
+from pubsub_udp.sim.network import Intercepted
 from pubsub_udp.sim.overlay import Overlay
 from pubsub_udp.wire.handshake import ALL_CAPABILITIES
 from tests.capture.building import EPOCH_NS, ip_packet, write_pcap
@@ -252,9 +253,12 @@ class Stage:
         watch(host, note)
 
     def _note_connections(self, name):
+        def on_connected(broker, connection, now):
+            connections.append(connection)
+            node.on_connected(broker, connection, now)
+
         node, connections = self.clients[name].node, self._connections.setdefault(name, [])
-        on_connected = node.on_connected
-        node.on_connected = lambda leg, each, now: (connections.append(each), on_connected(leg, each, now))
+        node.pool.handler = Intercepted(node, on_connected=on_connected)
 
 
 def random_capture(seed):

@@ -171,11 +171,18 @@ def test_real_traffic_is_read_as_the_wire_decoder_reads_it(tmp_path):
     packets = [(each, packet) for each in datagrams for packet in each.packets]
     assert {row["compact"] for row in rows} == {False, True} and any(row["ack_confirmations"] for row in rows)
     for row, (whole, packet) in zip(rows, packets, strict=True):
-        assert figures(row, "number", "stamp", "kind", "topic") == (whole.number, whole.stamp, *packet[:2])
+        assert figures(row, "number", "stamp", "kind", "topic") == (
+            whole.number,
+            whole.stamp,
+            packet.kind,
+            packet.topic,
+        )
         if packet.flags & SEQUENCED:
             assert figures(row, "sequence", "age_us", "record_start", "record_size") == (
                 packet.sequence,
-                *packet[4:7],
+                packet.age_us,
+                packet.offset,
+                packet.total,
             )
         if packet.kind <= Kind.NAK:
             ack = ack_in(packet)

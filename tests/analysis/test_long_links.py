@@ -48,6 +48,9 @@ class Run(NamedTuple):
     latencies_ms: np.ndarray
 
 
+pytestmark = pytest.mark.plain_only  # `run` watches the transport, to learn the truth.
+
+
 def originals_of_copies(datagram):
     data = datagram.compact
     position = compact.read_first_head(data)[-1]

@@ -50,7 +50,7 @@ def test_a_wrong_message_fails_the_run():
             subscriber.next_report()
 
 
-@pytest.mark.parametrize(("ours", "is_met"), [([1, 8, 9], True), ([1, 7, 9], False)])
+@pytest.mark.parametrize(("ours", "is_met"), [([1, 10, 11], True), ([1, 9, 19], False)])
 def test_a_target_is_judged_by_the_medians(ours, is_met):
     assert report(ROWS["flood-1k"], {OURS: ours, ZEROMQ: [10, 10, 10], "NATS": [5, 5, 5]}) == is_met
 

@@ -6,6 +6,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import astuple
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -277,10 +278,10 @@ def _seeds_of(link: int) -> Iterator[tuple[int, bytes]]:
         way = (
             FROM_CLIENT if sent.source[0] in "co" else TO_CLIENT if sent.destination[0] in "co" else FROM_PEER
         )
-        connection, _, from_listener, packets, *_ = decode_datagram(sent.data)
-        records = b""
-        for kind, topic, _, flags, *_, body in packets:
-            whole = expand(body, bindings[connection, from_listener, topic], 16) if flags & ABRIDGED else body
+        datagram, records = decode_datagram(sent.data), b""
+        for kind, topic, _, flags, *_, body in map(astuple, datagram.packets):
+            known = bindings[datagram.connection, datagram.from_listener, topic]
+            whole = expand(body, known, 16) if flags & ABRIDGED else body
             records += _RECORD.pack(kind, bool(topic), len(whole)) + whole if flags & SEQUENCED else b""
         if records:
             yield way, records
