@@ -64,8 +64,19 @@ class _Memory:
             control, space = details + _ADDRESS_SPACE, _DETAILS_SIZE - _ADDRESS_SPACE
             headers += _HEADER.pack(details, _ADDRESS_SPACE, iovec, 1, control, space, 0, 0)
             iovecs += _IOVEC.pack(start + _DATA_AT + slot * _DATA_SIZE, READ_SIZE)
-        self.empty_headers = headers
+        self._empty_headers = headers
         self.block[:_DETAILS_AT] = headers + iovecs
+        self.used_slots = 0
+
+    def clear(self) -> None:
+        """Ready the used slots for the next read.
+
+        The kernel has put sizes in place of the room. And it skips padding, which would keep old bytes.
+        """
+        if count := self.used_slots:
+            self.block[: count * _HEADER_SIZE] = self._empty_headers[: count * _HEADER_SIZE]
+            self.block[_DETAILS_AT : _DETAILS_AT + count * _DETAILS_SIZE] = b"\0" * (count * _DETAILS_SIZE)
+            self.used_slots = 0
 
 
 class BurstReader:
@@ -86,9 +97,12 @@ class BurstReader:
 
     def read_into(self, reads: list[Read]) -> bool:
         """Append what has arrived, up to a bound. Return False if the socket has reported an error."""
-        budget, count = BYTES_PER_BURST, SLOTS
+        memory, budget, count = self._memory, BYTES_PER_BURST, SLOTS
         while count == SLOTS and budget > 0 and len(reads) < READS_PER_BURST:
-            count = self._receive(self._descriptor, self._memory.pointer, SLOTS, 0, None)
+            memory.clear()
+            memory.used_slots = SLOTS  # This stands if Ctrl-C comes before the count is known.
+            count = self._receive(self._descriptor, memory.pointer, SLOTS, 0, None)
+            memory.used_slots = max(count, 0)
             if count > 0:
                 budget -= self._take(count, reads)
         has_failed = count < 0 and ctypes.get_errno() != errno.EAGAIN
@@ -96,6 +110,10 @@ class BurstReader:
         if count < SLOTS and not has_failed:
             self._empty_at = monotonic() - STAMP_LEAD
         return not has_failed
+
+    def prepare(self) -> None:
+        """Do now what the next read would have to do first, so that it does not delay a message."""
+        self._memory.clear()
 
     def _take(self, count: int, reads: list[Read]) -> int:
         """Copy the datagrams out of the slots, and return their size."""
@@ -119,9 +137,6 @@ class BurstReader:
             self._parts.append(block[data_at : data_at + size])
             self._address, self._control, self._time = address, control, stamp
             total, start = total + size, start + _DETAILS_SIZE
-        # The kernel has put sizes in place of the room. It skips padding, so old bytes would stay in that.
-        block[: count * _HEADER_SIZE] = self._memory.empty_headers[: count * _HEADER_SIZE]
-        block[_DETAILS_AT : _DETAILS_AT + len(details)] = b"\0" * len(details)
         return total
 
     def _finish(self, reads: list[Read]) -> None:

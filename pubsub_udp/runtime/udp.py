@@ -124,6 +124,8 @@ class UdpSocket:
             transmits, self._unsent = chain(self._unsent, transmits), deque(maxlen=MAX_UNSENT)
         for transmit in transmits:
             self._send(transmit)
+        if self._reader:
+            self._reader.prepare()
         if self.recorder:
             self.recorder.flush()
 

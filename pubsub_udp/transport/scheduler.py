@@ -8,6 +8,7 @@ from collections import deque
 from typing import Final
 
 from pubsub_udp.transport.send_channel import SendChannel
+from pubsub_udp.wire.header import CONTROL_CHANNEL
 
 NICE_STEP: Final = 1.1  # so -20 gets 41 times the share of 19, and nobody starves
 
@@ -56,6 +57,8 @@ class ChannelScheduler:
         queue.channels.remove(current)
         if not queue.channels:
             self.active.remove(queue)
+            if current.number == CONTROL_CHANNEL:  # It seldom sends, and an idle client should hold no deque.
+                del self._queues[current.nice]
 
     def on_sent(self, current: SendChannel, size: int) -> None:
         queue = self._queues[current.nice]

@@ -77,7 +77,7 @@ class Backlogs:
         self._queries = queries
         self._unconfirmed = UnconfirmedOffsets(core.log, outbox, core.context.jobs)
         self._late = LateBatches(core.log, self._incarnations.started_at(self._router.tree.own))
-        self._senders: dict[int, BacklogSender] = {}  # by incarnation
+        self.senders: dict[int, BacklogSender] = {}  # by incarnation
         self._given_up_at: dict[int, float] = {}  # by key
         self._unlinked: list[Dial] = []
         self.is_keeping = False  # A broker that has never had a peer keeps nothing.
@@ -85,7 +85,7 @@ class Backlogs:
 
     @property
     def has_work(self) -> bool:
-        return bool(self._senders) and any(each.has_work for each in self._senders.values())
+        return any(each.has_work for each in self.senders.values())
 
     @property
     def awaited(self) -> list[str]:
@@ -116,7 +116,7 @@ class Backlogs:
                 self._late.add(topic, now)
             end = self._unconfirmed.on_published(topic, batch, self.absent)
             for broker in self._outbox.left_out.get(topic, ()):
-                self._senders[broker].on_published(topic, end)
+                self.senders[broker].on_published(topic, end)
             is_awaited = self.absent or topic in self._outbox.left_out
             if is_awaited and batch.head.first <= self._core.log.last_forwarded_index(
                 topic, batch.head.stream
@@ -136,13 +136,13 @@ class Backlogs:
             peer.gap_before = now
             self._save(peer)
             if peer.broker and self._router.is_ready:
-                self._senders[peer.broker].send_gap(now, partial(self._on_gap_confirmed, peer), now)
+                self.senders[peer.broker].send_gap(now, partial(self._on_gap_confirmed, peer), now)
 
     def on_epoch(self, before: Tree, now: float) -> None:
         """Call this before the outbox and the catch-up enter the new epoch."""
         tree, identities = self._router.tree, self._identities.by_broker
         self._outbox.take_all_in()
-        self._catch_up.in_log, self._senders = set(), {}
+        self._catch_up.in_log, self.senders = set(), {}
         if not self._identities.keeps_backlogs:
             return
         if not self.is_keeping:
@@ -172,10 +172,10 @@ class Backlogs:
 
     def advance(self, now: float) -> None:
         self._router.update_tree(now)
-        for sender in [each for each in self._senders.values() if each.has_work]:
+        for sender in [each for each in self.senders.values() if each.has_work]:
             sender.advance(now)
             if not sender.topics:
-                del self._senders[sender.broker]
+                del self.senders[sender.broker]
                 self._queries.ask(sender.broker, present=False)
 
     def review(self, now: float) -> None:
@@ -209,7 +209,7 @@ class Backlogs:
 
     def listing(self) -> Iterator[dict[str, Any] | None]:
         """Yield a row for each peer that is absent or behind, and None where the caller may pause."""
-        behind = (each for each in self._in_reach.values() if each.broker in self._senders)
+        behind = (each for each in self._in_reach.values() if each.broker in self.senders)
         for peer in [*self.absent.values(), *behind]:
             topics = messages = size = 0
             for more_messages, more_bytes in self._offsets.waiting(peer.key):
@@ -291,7 +291,7 @@ class Backlogs:
         if stored != (broker, peer.patterns, peer.gap_before):
             self._save(peer)
         if peer.gap_before is not None or self._offsets.topics(peer.key):
-            self._senders[broker] = BacklogSender(
+            self.senders[broker] = BacklogSender(
                 broker, peer.key, was_kept, self._core.log, self._outbox, self._forwarding, self._late
             )
 
@@ -308,17 +308,17 @@ class Backlogs:
             return
         self._review_dials(now)
         for peer in self._in_reach.values():
-            if sender := self._senders.get(peer.broker):
+            if sender := self.senders.get(peer.broker):
                 if peer.gap_before is not None:
                     sender.send_gap(peer.gap_before, partial(self._on_gap_confirmed, peer), now)
                 if sender.topics:
                     self._queries.ask(peer.broker)
                     self._router.when_settled(sender.start)
                 else:
-                    del self._senders[peer.broker]
+                    del self.senders[peer.broker]
 
     def _on_interest(self, interest: BacklogInterest) -> None:
-        if sender := self._senders.get(interest.peer):
+        if sender := self.senders.get(interest.peer):
             sender.on_interest(interest)
 
     def _on_gap_confirmed(self, peer: Peer, now: float) -> None:

@@ -111,7 +111,10 @@ class TreeCluster:
 
     @property
     def has_work(self) -> bool:
-        return self.router.has_work or self.outbox.has_work or self._backlogs.has_work
+        """This and `advance` run for every datagram, so they look at the tables before they call anything."""
+        return self.router.has_work or bool(
+            self.outbox.due or (self._backlogs.senders and self._backlogs.has_work)
+        )
 
     @property
     def is_linked(self) -> bool:
@@ -139,9 +142,9 @@ class TreeCluster:
     def advance(self, now: float) -> None:
         if self.router.has_work:
             self.router.advance(now)
-        if self._backlogs.has_work:
+        if self._backlogs.senders and self._backlogs.has_work:
             self._backlogs.advance(now)
-        if self.outbox.has_work:
+        if self.outbox.due:
             self.outbox.advance(now)
         if self._homes.answerable:
             self._homes.advance(now)
@@ -202,7 +205,8 @@ class TreeCluster:
     def refusal(self, recipient: str | None) -> Answer | None:
         if recipient is not None and (self.is_alone or recipient in self._context.sessions):
             return Code.NO_SUCH_CLIENT, ""
-        return self._context.limits.refusal("total_queue_bytes", self.outbox.bytes)
+        queued = self.outbox.bytes
+        return self._context.limits.refusal("total_queue_bytes", queued) if queued else None
 
     def forward(
         self, topic: str, batch: Batch, advertised: Sequence[Filter], receipt: Receipt | None, now: float

@@ -65,12 +65,8 @@ class Outbox:
         self._barriers: dict[str, deque[int]] = {}  # by topic: the serials that wait for an advertisement
         self._lingering: dict[RemoteAdvertisement, float] = {}
         self._is_paused = False
-        self._due: OrderedDict[str, None] = OrderedDict()  # topics that `advance` sends, in turns
+        self.due: OrderedDict[str, None] = OrderedDict()  # topics that `advance` sends, in turns
         self._replay_advertisements: dict[RemoteAdvertisement, None] = {}
-
-    @property
-    def has_work(self) -> bool:
-        return bool(self._due)
 
     @property
     def is_empty(self) -> bool:
@@ -126,7 +122,7 @@ class Outbox:
             del self.left_out[topic]
             self._held_for.pop(topic, None)
         if topic in self._queues and not self._is_paused:
-            self._due[topic] = None
+            self.due[topic] = None
 
     def take_all_in(self) -> None:
         self.left_out, self._held_for = {}, {}
@@ -143,7 +139,7 @@ class Outbox:
 
     def on_epoch(self, before: Tree, now: float) -> None:
         self._is_paused = True
-        self._due.clear()
+        self.due.clear()
         for queue in self._queues.values():
             entries = [entry for entry in (*queue.in_flight, *queue.waiting) if not entry.flags & REPLAYED]
             queue.in_flight, queue.waiting = deque(), deque(entries)
@@ -158,8 +154,8 @@ class Outbox:
     def advance(self, now: float) -> None:
         self._router.update_tree(now)
         allowed = SENT_PER_TURN
-        while self._due and allowed > 0:
-            topic, _ = self._due.popitem(last=False)
+        while self.due and allowed > 0:
+            topic, _ = self.due.popitem(last=False)
             allowed -= max(1, self._send_waiting(topic, now, allowed))
 
     def review(self, now: float) -> None:
@@ -185,7 +181,7 @@ class Outbox:
             self._queues[topic].waiting.appendleft(_Entry(payload, done, flags=REPLAYED | flags))
         done.release(now)
         self._is_paused = False
-        self._due = OrderedDict.fromkeys(self._queues)
+        self.due = OrderedDict.fromkeys(self._queues)
 
     def _advertise_for_replay(self, replay: Iterable[ReplayItem]) -> bool:
         """Return whether any advertisement is new, so that its subscriptions have yet to come."""
@@ -219,14 +215,14 @@ class Outbox:
     def _send_waiting(self, topic: str, now: float, most: int = SENT_PER_TURN) -> int:
         """Send the topic's entries up to its first barrier, and return how many were sent."""
         self._router.update_tree(now)
-        if self._is_paused or topic in self._due or topic not in self._queues:
+        if self._is_paused or topic in self.due or topic not in self._queues:
             return 0
         queue, barriers, sent = self._queues[topic], self._barriers.get(topic), 0
         while queue.waiting and not (barriers and queue.waiting[0].serial >= barriers[0]):
             if topic in self.left_out and self._must_wait(topic, queue.waiting[0]):
                 break
             if sent == most:
-                self._due[topic] = None
+                self.due[topic] = None
                 break
             sent += 1
             entry = queue.waiting.popleft()
