@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
 from functools import partial
@@ -87,7 +87,7 @@ class Client:
         retain: bool = False,
     ) -> None:
         queue = self._queue if to is None and not retain else None
-        if not (queue and queue.put(topic, payload, attributes, ttl, self._client._time_asleep)):
+        if not (queue and queue.put(topic, payload, attributes, ttl)):
             self._loop_thread.call(self._client.publish, topic, payload, attributes, ttl, to, retain)
 
     def publish_nowait(
@@ -104,7 +104,7 @@ class Client:
             self._client._start_time_slice()
 
         queue = self._queue if to is None and not retain else None
-        if not (queue and queue.put(topic, payload, attributes, ttl, self._client._time_asleep)):
+        if not (queue and queue.put(topic, payload, attributes, ttl)):
             self._loop_thread.call_sync(publish)
 
     def flush(self, timeout: float | None = None) -> None:
@@ -235,6 +235,8 @@ class Subscription:
         self._subscription = subscription
         self._lock = threading.Lock()
         self._callers: set[int] = set()  # the threads that are in a call, which may move on to the next batch
+        self._handed_over = subscription._handed_over
+        subscription._inbox.decodes_ahead = True
         if isinstance(subscription, BaseDurableSubscription):
             subscription._watches_reader = False  # Each call is a task of its own here.
 
@@ -253,28 +255,43 @@ class Subscription:
 
     def receive(self, timeout: float | None = None) -> Message:
         """Return the next message. Raise TimeoutError if none comes in time, and `Closed` after the end."""
-        return self._take_ready() or self._call(self._loop_thread.call, self._receive, timeout)
+        return self._take(self._receive, timeout)
 
     def receive_nowait(self) -> Message:
-        return self._take_ready() or self._call(
-            self._loop_thread.call_sync, self._subscription.receive_nowait
-        )
+        return self._take(self._receive_nowait)
 
-    def _take_ready(self) -> Message | None:
-        """Take the next message of the present batch on this thread, if nothing else has to be done first."""
-        with self._lock:
-            return (
-                None if self._callers or not self._loop_thread.is_open else self._subscription._take_ready()
-            )
+    def _take(self, receive: Callable[..., Awaitable[Message]], *arguments: object) -> Message:
+        """Take the next message of the present batch on this thread, or else call the client's thread.
 
-    def _call(self, call: Callable[..., Any], *arguments: object) -> Message:
-        try:
+        Either way the message waits in `_handed_over`, so the next call finds it there after Ctrl-C.
+        """
+        caller, handed_over = threading.get_ident(), self._handed_over
+        if self._loop_thread.takes_calls_from(caller) and not self._subscription._runner.is_inherited:
             with self._lock:
-                self._callers.add(threading.get_ident())
-            message: Message = call(*arguments)
-        finally:
-            self._callers.discard(threading.get_ident())
+                if not (self._callers or caller in handed_over):
+                    self._subscription._hand_over_ready(caller)
+        if caller not in handed_over:
+            with self._lock:
+                self._callers.add(caller)
+            try:
+                self._loop_thread.call(self._hand_over, caller, receive, arguments)
+            except Exception:  # After Ctrl-C the thread still counts as a caller, since its task may yet run.
+                self._callers.discard(caller)
+                raise
+        self._callers.discard(caller)
+        message = handed_over[caller]
+        del handed_over[caller]  # Python looks for Ctrl-C after a call such as `pop`, but not after this.
         return message
+
+    async def _hand_over(
+        self, caller: int, receive: Callable[..., Awaitable[Message]], arguments: tuple[object, ...]
+    ) -> None:
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if caller not in self._handed_over:
+            self._handed_over[caller] = await receive(*arguments)
+
+    async def _receive_nowait(self) -> Message:
+        return self._subscription.receive_nowait()
 
     async def _receive(self, timeout: float | None) -> Message:
         try:

@@ -20,7 +20,20 @@ from pubsub_udp.sim.hunt import trial
 from pubsub_udp.sim.overlay import Overlay
 
 TEXTS = ["", "t", "a/#", "\ud800", StrEnum("Name", "t").t, b"t", bytearray(b"t")]
-NUMBERS = [True, 0, -1, 2, 2.5, math.inf, math.nan, 1 << 70, np.int64(2), np.float32(2.5), Fraction(5, 2)]
+NUMBERS = [
+    True,
+    0,
+    -1,
+    2,
+    2.5,
+    math.inf,
+    math.nan,
+    1 << 70,
+    np.int64(2),
+    np.float64(2.5),
+    np.float32(2.5),
+    Fraction(5, 2),
+]
 ODD_VALUES = [None, Ellipsis, [], ["t"], [7], {"a": 1}, {1: 2}, *TEXTS, *NUMBERS]
 CALLS = {
     "publish": {"topic": "t", "payload": b"x"},
@@ -32,6 +45,15 @@ CALLS = {
     "request": {"name": "c"},
 }
 KEYWORDS_OF_CONNECT = ["name", "mtu", "keepalive", "nice", "will_topic", "receive_buffer", "offload"]
+# Without the second keyword, the first would be refused whatever its value.
+COMPANIONS = {
+    "expiry": {"durable": "d"},
+    "max_deliveries": {"group": "g", "ack": "manual", "dead_letter": "dead"},
+    "dead_letter": {"group": "g", "ack": "manual"},
+    "order": {"group": "g"},
+    "max_unacked": {"group": "g"},
+    "ack_timeout": {"group": "g"},
+}
 
 
 def runs(*seeds):
@@ -62,6 +84,7 @@ async def exchange(settings=(), keywords=(), call=None, arguments=()):
         pubsub_udp.connect(broker, **{"name": "c", **dict(keywords)}) as client,
     ):
         subscription = await client.subscribe("last")
+        await client.advertise("advertised", "x > 0")
         if call:
             result = getattr(client, call)(**dict(arguments))
             await (result if inspect.isawaitable(result) else trio.lowlevel.checkpoint())
@@ -83,7 +106,11 @@ def errors():
     for call, usual in CALLS.items():
         for name in list(inspect.signature(getattr(pubsub_udp.Client, call)).parameters)[1:]:
             for value in ODD_VALUES:
-                jobs[f"{call}({name}={value!r})"] = partial(exchange, (), (), call, usual | {name: value})
+                arguments = usual | COMPANIONS.get(name, {}) | {name: value}
+                jobs[f"{call}({name}={value!r})"] = partial(exchange, (), (), call, arguments)
+    for value in ODD_VALUES:
+        arguments = {"topic": "advertised", "payload": b"", "attributes": {"x": value}}
+        jobs[f"publish(x={value!r})"] = partial(exchange, (), (), "publish", arguments)
     for name in KEYWORDS_OF_CONNECT:
         for value in ODD_VALUES:
             jobs[f"connect({name}={value!r})"] = partial(exchange, (), {name: value})

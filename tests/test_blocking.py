@@ -15,6 +15,7 @@ import pubsub_udp
 from pubsub_udp import blocking
 from pubsub_udp.client.publisher import TOPIC_WINDOW
 from pubsub_udp.runtime.publish_queue import MAX_QUEUED
+from pubsub_udp.wire.batch import PLAIN
 from tests.processes import PATIENCE
 from tests.traffic import numbered
 
@@ -190,3 +191,74 @@ def test_threads_that_share_a_subscription_get_each_message_once_and_in_order(ad
         shares = list(shares)
     assert all(each == sorted(each) for each in shares)
     assert sorted(itertools.chain(*shares)) == list(range(1, 20_001))
+
+
+def test_a_message_that_is_queued_after_the_last_drain_goes_back_to_its_thread(address):
+    with flooding(address) as client:
+        queue, loop_thread = client._queue, client._loop_thread
+        loop_thread.call_sync(queue.close)
+        queue._messages.append(("t", b"of a thread that has yet to see the end", b"", PLAIN, 0.0))
+        loop_thread.call_sync(queue.drain)
+        assert not queue.put("t", b"late", None, None) and len(queue._messages) == 1
+
+
+def test_messages_that_are_queued_while_their_topic_fails_fail_with_it(cli):
+    def fail_with_a_message_queued():
+        publisher = client._client._publisher
+        assert pool.submit(client._queue.put, "t", b"queued", {"n": 1}, None).result()
+        publisher.publish("t", b"sent", None, 0.0)
+        publisher.fail(publisher._streams["t"], "it was refused", 0.0)
+
+    with flooding(cli.broker().address) as client, ThreadPoolExecutor(1) as pool:
+        client.flush()
+        client._loop_thread.call_sync(fail_with_a_message_queued)
+        with pytest.raises(pubsub_udp.Unconfirmed, match="it was refused") as failure:
+            client.publish("t", b"next")
+        assert failure.value.messages == [("t", b"sent", {}), ("t", b"queued", {"n": 1})]
+
+
+INTERRUPTED_READER = """
+import signal, sys
+from pubsub_udp import blocking
+
+def interrupt(number, frame):
+    if len(indices) == COUNT:
+        return
+    if frame.f_globals is not globals():  # The script's own lines would lose a message by themselves.
+        raise KeyboardInterrupt
+    signal.setitimer(signal.ITIMER_REAL, 0.0001)
+
+def read(until_interrupted):
+    global interrupts
+    with blocking.connect(sys.argv[1]) as client, client.subscribe("t", **options) as subscription:
+        while len(indices) < COUNT:
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.003)
+                for message in subscription:
+                    indices.append(message.index)
+                    if len(indices) == COUNT:
+                        signal.setitimer(signal.ITIMER_REAL, 0)
+                        return
+            except KeyboardInterrupt:
+                interrupts += 1
+                if until_interrupted and interrupts % 5 == 0:
+                    return
+
+signal.signal(signal.SIGALRM, interrupt)
+indices, interrupts, COUNT, is_durable = [], 0, int(sys.argv[2]), sys.argv[3] == "True"
+options = {"durable": "d"} if is_durable else {"history": COUNT}
+while len(indices) < COUNT:
+    read(is_durable)
+print(indices == list(range(1, COUNT + 1)), interrupts > 0)
+"""
+
+
+@pytest.mark.parametrize(("count", "is_durable"), [(20_000, False), (200, True)])
+def test_ctrl_c_in_a_receive_loses_no_message(cli, tmp_path, count, is_durable):
+    address = cli.broker("--store", str(tmp_path / "store"), "--history", str(count)).address
+    with blocking.connect(address) as client:
+        client.subscribe("t", durable="d").close()
+        for number in range(count):
+            client.publish("t", b"", {"n": number})
+    command = [sys.executable, "-c", INTERRUPTED_READER, address, str(count), str(is_durable)]
+    assert subprocess.check_output(command, timeout=PATIENCE) == b"True True\n"

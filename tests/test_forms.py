@@ -75,6 +75,7 @@ def test_an_argument_of_any_type_has_the_same_outcome_in_both_forms():
     plain, native = in_both_forms("errors")
     assert plain == native
     assert native["publish(topic=2)"] == "InvalidArgument: a topic must be a str, not int"
+    assert native["publish(x=np.float64(2.5))"] == "accepted"
     assert native["Broker(queue_bytes=inf)"] == "accepted"
     assert not [title for title, outcome in native.items() if outcome.startswith("TypeError")]
 
@@ -106,7 +107,9 @@ def test_the_checksum_leaves_out_only_what_nothing_compiled_imports():
     left_out = runpy.run_path(compiled.__file__)["_NOT_BUILT_IN"]
     package = Path(compiled.PACKAGE)
     covered = [each for each in package.rglob("*.py") if left_out.isdisjoint(each.relative_to(package).parts)]
-    imports_one = re.compile(rf"^\s*from pubsub_udp\.({'|'.join(left_out)})\b", re.MULTILINE)
+    imports_one = re.compile(
+        rf"^\s*(from|import) pubsub_udp(\.| import .*\b)({'|'.join(left_out)})\b", re.MULTILINE
+    )
     importers = {each.name for each in covered if imports_one.search(each.read_text())}
     assert importers == {"__main__.py", "relay.py"}  # Nothing compiled imports these two.
 

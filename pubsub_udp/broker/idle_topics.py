@@ -95,9 +95,8 @@ class IdleTopics:
 
     def on_published(self, name: str) -> None:
         listed_at = self._all.recent.get(name)
-        if (
-            listed_at == self._now and name not in self._expiring
-        ):  # Until the next review, nothing would change.
+        # Until the next review, listing it again would give it the same time.
+        if listed_at == self._now and name not in self._expiring:
             return
         if listed_at is not None or name in self._all.unused:
             self.touch(name)

@@ -1,6 +1,7 @@
 """A broker's settings and limits."""
 
 from dataclasses import dataclass, fields
+from math import ceil
 from typing import Final
 
 from pubsub_udp.arguments import LARGEST_INTEGER
@@ -97,6 +98,6 @@ class BrokerSettings:
         for field in fields(self):
             value = getattr(self, field.name)
             if field.type is int:
-                object.__setattr__(self, field.name, int(min(value, LARGEST_INTEGER)))
+                object.__setattr__(self, field.name, ceil(min(value, LARGEST_INTEGER)))
             elif field.type is bool:
                 object.__setattr__(self, field.name, bool(value))

@@ -1,14 +1,14 @@
 """These functions check the arguments that an application passes to a client."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Final
 
 from pubsub_udp.arguments import shown
 from pubsub_udp.errors import InvalidArgument, MessageTooLarge, NotAdvertised
 from pubsub_udp.matching.filters import Filter
 from pubsub_udp.matching.names import check_name
-from pubsub_udp.wire.attributes import Value
+from pubsub_udp.wire.attributes import decode_attributes
 from pubsub_udp.wire.batch import DeliveryOptions
 from pubsub_udp.wire.control import MAX_HISTORY
 from pubsub_udp.wire.header import MAX_MESSAGE
@@ -57,7 +57,9 @@ def check_history(count: int) -> None:
         raise InvalidArgument(f"history must be a whole number from 0 to {MAX_HISTORY:,}, not {shown(count)}")
 
 
-def check_advertised(topic: str, filters: Sequence[Filter], attributes: Mapping[str, Value]) -> None:
+def check_advertised(topic: str, filters: Sequence[Filter], encoded: bytes) -> None:
+    """Judge the attributes as the broker will read them, since numpy's floats compare in their own way."""
+    attributes = decode_attributes(encoded) if filters else {}
     if filters and not any(where.matches(attributes) for where in filters):
         advertised = "; ".join(map(str, filters))
         raise NotAdvertised(

@@ -67,7 +67,7 @@ class _ClassicPublisher(Publisher):
         return super().publish(topic, text, None, now)
 
     def would_accept(self, topic: str) -> bool:
-        return False  # It refuses more than others check for.
+        return False  # Only its own `publish` checks the classic dialect's limits.
 
     def check_topic(self, topic: str) -> None:
         check_classic_topic(topic)

@@ -50,6 +50,9 @@ class Failures:
     def __bool__(self) -> bool:
         return bool(self._unreported)
 
+    def __contains__(self, subject: Subject) -> bool:
+        return subject in self._unreported
+
     def mark(self, streams: Iterable[OutgoingTopic], topic: str | None = None) -> FlushMark:
         unreported = {each: subject for subject, errors in self._unreported.items() for each in errors}
         mark = FlushMark(
@@ -65,6 +68,10 @@ class Failures:
         """
         self._unreported.setdefault((stream.topic, recipient), {})[error] = None
         self.tell_flushes(stream, recipient, error)
+
+    def add_unsent(self, topic: str, error: Unconfirmed) -> None:
+        """Record the failure of messages that were in no stream, so that no flush can be waiting for them."""
+        self._unreported.setdefault((topic, None), {})[error] = None
 
     def add_recent(self, stream: OutgoingTopic, error: Unconfirmed) -> None:
         """Record a failure and forget the topic's oldest, for a spool, which keeps the messages itself."""

@@ -76,7 +76,11 @@ class QueuedBatch:
 
 
 def unpack(
-    batch: QueuedBatch, time: float, make: Callable[..., Message] = Message, *extras: object
+    batch: QueuedBatch,
+    time: float,
+    make: Callable[..., Message] = Message,
+    *extras: object,
+    decodes_ahead: bool = False,
 ) -> Unpacked:
     """Return the head, the indices that are left, the messages, and their delays.
 
@@ -86,6 +90,7 @@ def unpack(
     indices, is_uncertain = iter(range(head.first, head.last + 1)), head.handling.time_uncertain
     if head.handling.is_retained_copy and not extras:
         extras = 1, True
+    decoded = map(decode_attributes, attributes) if attributes else map(dict.copy, repeat({}))
     messages = map(
         make,
         repeat(batch.topic),
@@ -93,7 +98,7 @@ def unpack(
         repeat(head.publisher),
         indices,
         _times(time, delays_us) if delays_us else repeat(time),
-        map(decode_attributes, attributes) if attributes else map(dict.copy, repeat({})),
+        list(decoded) if attributes and decodes_ahead else decoded,
         repeat(0),
         repeat(head.stream),
         *(map(repeat, (is_uncertain, *extras)) if extras or is_uncertain else ()),
@@ -107,6 +112,8 @@ class Inbox:
         # These are the messages of the current batch. Each is made as it is taken, which keeps it in
         # the processor's cache and out of the garbage collector's way.
         self.ready: Iterator[Message] = iter(())
+        # With this, taking a message runs no Python code, so neither Ctrl-C nor a thread can interrupt it.
+        self.decodes_ahead = False
         self.gaps: deque[Gap] = deque()
         self.missed = 0
         self.cursors = Cursors(Position)
@@ -300,7 +307,7 @@ class Inbox:
         self.missed = 0
 
     def _open(self, batch: QueuedBatch, time: float) -> Unpacked:
-        return unpack(batch, time)
+        return unpack(batch, time, decodes_ahead=self.decodes_ahead)
 
     def _unpack(self, waiting: QueuedBatch, time: float) -> None:
         head, self._indices, self._messages, delays_us = self._open(waiting, time)

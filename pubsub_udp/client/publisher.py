@@ -19,7 +19,7 @@ from pubsub_udp.client.checks import as_bytes, check_advertised, handling_of, to
 from pubsub_udp.client.failures import FlushMark, unconfirmed
 from pubsub_udp.client.outcomes import explain
 from pubsub_udp.client.stream import MESSAGE_OVERHEAD, Stream
-from pubsub_udp.errors import Unconfirmed
+from pubsub_udp.errors import Unconfirmed, UnconfirmedMessage
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.cursors import RESEND_HORIZON
 from pubsub_udp.wire.attributes import encode_attributes
@@ -65,7 +65,7 @@ class Publisher(BasePublisher[Stream]):
         if stream is None or stream.weight >= TOPIC_WINDOW or self._weight >= TOTAL_WINDOW:
             return False
         if attributes or stream.has_rules or ttl is not None or to is not None or retain:
-            weight += self._note_extras(stream, attributes or {}, ttl, to, retain)
+            weight += self._note_extras(stream, attributes, ttl, to, retain)
         self._append(stream, body, weight, now)
         return True
 
@@ -78,8 +78,13 @@ class Publisher(BasePublisher[Stream]):
 
     def publish_accepted(
         self, topic: str, payload: bytes, attributes: bytes, handling: DeliveryOptions, now: float
-    ) -> None:
-        """Take a checked message that `would_accept` has let in, whatever has changed since."""
+    ) -> bool:
+        """Take a checked message that `would_accept` has let in.
+
+        Return False if its topic has failed since.
+        """
+        if topic not in self._streams and (topic, None) in self._failures:
+            return False
         stream = self._streams.get(topic) or self._add_stream(topic)
         if stream.has_rules or handling is not PLAIN:
             stream.handle_next(handling)
@@ -89,6 +94,11 @@ class Publisher(BasePublisher[Stream]):
         if stream.times:  # Another thread may have read the clock later, and queued its message sooner.
             now = max(now, stream.times[-1])
         self._append(stream, payload, len(payload) + len(attributes), now)
+        return True
+
+    def fail_accepted(self, topic: str, messages: list[UnconfirmedMessage]) -> None:
+        """Add the messages that `publish_accepted` has turned down to their topic's failure."""
+        self._failures.add_unsent(topic, unconfirmed(messages, "earlier ones on the topic had failed"))
 
     def _append(self, stream: Stream, body: bytes, weight: int, now: float) -> None:
         if not stream.payloads:
@@ -107,7 +117,7 @@ class Publisher(BasePublisher[Stream]):
         """Check and record the next message's attributes and handling. Return the size of its attributes."""
         encoded = encode_attributes(attributes) if attributes else b""
         if stream.has_rules or ttl is not None or to is not None or retain:
-            check_advertised(stream.topic, stream.filters, attributes)
+            check_advertised(stream.topic, stream.filters, encoded)
             handling = handling_of(ttl, to, retain)
             if retain and (refusal := self._retain_refusal(stream.topic)):
                 raise explain(refusal, stream.topic)

@@ -36,7 +36,6 @@ class BaseClient(ABC, Generic[Subscription]):
         self._driver = runner.driver
         self._publisher = runner.node.publisher
         self._publish = self._publisher.publish  # Looking up a compiled method for each message is slow.
-        self._time_asleep = -math.inf  # how far `monotonic` is ahead of `awake_time`, at least
 
     @property
     def state(self) -> State:
@@ -83,15 +82,15 @@ class BaseClient(ABC, Generic[Subscription]):
 
     def _start_time_slice(self) -> None:
         """Let `publish` take its quick way until other tasks are due to run."""
-        yield_at = self._publishing_time() - self._time_asleep + self._runner.publish_slice
+        yield_at = self._publishing_time() - self._runner.time_asleep + self._runner.publish_slice
         self._runner.publish_until = 0.0 if self._runner.failure else yield_at
 
     def _publishing_time(self) -> float:
         """Return `monotonic` as `publish` works it out, so that the messages' times never fall."""
         now, awake = monotonic(), awake_time()
-        if now - awake > self._time_asleep:
-            self._time_asleep = now - awake
-        return awake + self._time_asleep
+        if now - awake > self._runner.time_asleep:
+            self._runner.time_asleep = now - awake
+        return awake + self._runner.time_asleep
 
     def publish_nowait(
         self,

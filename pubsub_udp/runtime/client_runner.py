@@ -26,7 +26,9 @@ log = logging.getLogger("pubsub_udp")
 State = Literal["connecting", "connected", "reconnecting", "refused", "closed"]
 
 PROGRESS_CHECKS: Final = 10  # in one time-out
-YIELD_INTERVAL = 0.002  # the longest that `publish` and iteration go without letting other tasks run
+# `publish` and iteration go at most so long without letting other tasks run. Tests lengthen it, so it is not
+# Final, which the compiler would build in.
+YIELD_INTERVAL = 0.002
 USED_AFTER_FORK: Final = "the client was opened before this process was forked; connect again in this process"
 
 
@@ -38,6 +40,7 @@ class ClientRunner:
         self.timeout = timeout
         self.failure: PubSubError | None = None  # why nothing more can be done
         self.publish_until = 0.0  # Until this `awake_time`, `publish` neither yields nor looks for a failure.
+        self.time_asleep = -math.inf  # how far `monotonic` is ahead of `awake_time`, at least
         self.publish_slice = YIELD_INTERVAL
         self.callbacks: dict[object, Callable[[], None]] = {}
         self.closers: dict[object, Callable[[], None]] = {}  # These run when the block ends without an error.

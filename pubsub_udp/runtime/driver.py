@@ -80,7 +80,10 @@ class Driver(ABC):
         self._move_alarm(self._exchange())
 
     def send_now(self) -> None:
-        """Send before reading, which would only delay it. Read first if a timer may be waiting for an ACK."""
+        """Send without reading, which would delay that.
+
+        Read only if a timer is due, which an ACK may stop.
+        """
         self._move_alarm(self._exchange(monotonic() >= self._alarm_at))
 
     def _exchange(self, reads_first: bool = True) -> float:

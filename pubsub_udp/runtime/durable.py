@@ -71,7 +71,7 @@ class BaseDurableSubscription(BaseSubscription):
         self._mark_consumed()
         return super().receive_nowait()
 
-    def _take_ready(self) -> None:
+    def _hand_over_ready(self, thread: int) -> None:
         """Take nothing, since taking a message consumes the one before it."""
 
     def _read_ahead(self) -> Message:
@@ -120,6 +120,8 @@ class BaseDurableSubscription(BaseSubscription):
     def _finish(self) -> None:
         """Consume the last message as the block ends, unless a group's task may not have finished it."""
         reader = self._reader
+        if self._handed_over:  # Ctrl-C has kept the last message from the application.
+            return
         if reader is None or reader is self._loop.current_task() or self._loop.has_returned(reader):
             self._mark_consumed()
 

@@ -30,9 +30,10 @@ class MessageIterator:
         self._yield_at = 0.0
         self._checked_until = 0.0  # Until this time, no further check for expired messages is needed.
         self._closed = False
+        # The blocking client keeps here, for each of its threads, a message that has been taken for it.
+        self._handed_over: dict[int, Message] = {}
         # On trio these are the last task to take a message and its coroutine, since finding the task anew
-        # each
-        # time is slower. On asyncio they are None, because a running task cannot be cancelled there.
+        # is slower. On asyncio they are None, because a running task cannot be cancelled there.
         self._task: Any = None
         self._coroutine: Any = None
         runner.callbacks[self._inbox] = self._report_gaps
@@ -45,12 +46,15 @@ class MessageIterator:
         self._coroutine = self._task.coro
         return self._task
 
-    def _take_ready(self) -> Message | None:
-        """Take a message that needs no check. This changes nothing else, so another thread may call it."""
+    def _hand_over_ready(self, thread: int) -> None:
+        """Put the next message into `_handed_over`, if it is in the present batch and needs no check.
+
+        This only advances the batch's iterator, so any thread may call it while no task is taking a message.
+        """
         if monotonic() < self._checked_until:
             for message in self._inbox.ready:
-                return message
-        return None
+                self._handed_over[thread] = message
+                return
 
     def _wait(self) -> Awaitable[None]:
         return self._runner.changed(self._inbox)

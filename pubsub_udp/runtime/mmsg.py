@@ -1,8 +1,8 @@
 """Reads or sends many datagrams in one system call, with Linux's recvmmsg(2) and sendmmsg(2).
 
-Python's socket module has neither, so this calls the C library through ctypes. The kernel reads and writes
-one block of memory for each thread, which all the thread's sockets share. It has four arrays, with one slot
-in each for a datagram: its `mmsghdr`, its `iovec`, its address and control messages, and its data.
+Python's socket module has neither, so this calls the C library through ctypes. Reads go into one block of
+memory for each thread, which all the thread's sockets share. It has four arrays, with one slot in each for a
+datagram: its `mmsghdr`, its `iovec`, its address and control messages, and its data.
 """
 
 import ctypes
@@ -27,7 +27,7 @@ READS_PER_BURST: Final = 64
 BYTES_PER_BURST: Final = 1536 << 10
 MAX_JOINED: Final = 64
 STAMP_LEAD: Final = 0.02  # The kernel may date a datagram this long before the socket shows it.
-SLOTS: Final = 24  # So many full reads make a burst.
+SLOTS: Final = 24  # One call reads so many. With UDP_GRO they can hold BYTES_PER_BURST.
 
 # The address and its size, the iovecs and their count, the control messages and their size, the flags, and
 # after the padding of the `msghdr` the size of the data.
@@ -71,7 +71,8 @@ class _Memory:
     def clear(self) -> None:
         """Ready the used slots for the next read.
 
-        The kernel has put sizes in place of the room. And it skips padding, which would keep old bytes.
+        A header gives the size of each buffer, which the kernel overwrites with the size that it has used. It
+        skips the padding of control messages, where old bytes would make equal messages differ.
         """
         if count := self.used_slots:
             self.block[: count * _HEADER_SIZE] = self._empty_headers[: count * _HEADER_SIZE]

@@ -15,8 +15,9 @@ from pubsub_udp.client.checks import as_body, handling_of
 from pubsub_udp.client.publisher import Publisher
 from pubsub_udp.client.stream import MESSAGE_OVERHEAD
 from pubsub_udp.clock import awake_time
+from pubsub_udp.errors import UnconfirmedMessage
 from pubsub_udp.runtime.client_runner import ClientRunner
-from pubsub_udp.wire.attributes import encode_attributes
+from pubsub_udp.wire.attributes import decode_attributes, encode_attributes
 from pubsub_udp.wire.batch import PLAIN, DeliveryOptions
 
 MAX_QUEUED: Final = 1 << 20  # bytes, by which the queue can exceed the publisher's windows
@@ -32,9 +33,7 @@ class PublishQueue:
         self._weight = 0
         self._is_scheduled = self._is_closed = False
 
-    def put(
-        self, topic: Unchecked, payload: Unchecked, attributes: Unchecked, ttl: Unchecked, time_asleep: float
-    ) -> bool:
+    def put(self, topic: Unchecked, payload: Unchecked, attributes: Unchecked, ttl: Unchecked) -> bool:
         """Take the message from any thread, or return False if it needs an ordinary call."""
         now, runner = awake_time(), self._runner
         if now >= runner.publish_until or get_ident() == self._loop_thread:
@@ -48,7 +47,7 @@ class PublishQueue:
         if self._weight + weight > MAX_QUEUED:
             return False
         self._weight += weight
-        message = topic, body, encoded, handling, now + time_asleep
+        message = topic, body, encoded, handling, now + runner.time_asleep
         try:
             self._messages.append(message)
         finally:  # Even after Ctrl-C, what is in the queue must not wait there.
@@ -58,26 +57,34 @@ class PublishQueue:
         if self._is_closed:
             try:
                 self._messages.remove(message)
-            except ValueError:  # The last `drain` has taken it.
+            except ValueError:  # The queue was drained in time.
                 return True
             return False
         return True
 
     def drain(self) -> None:
-        """Give the messages to the publisher.
+        """Give the messages to the publisher. Call this before any other call, which must not pass them."""
+        if not self._is_closed:
+            self._drain()
 
-        Call this before any other call, which must not overtake them.
-        """
+    def close(self) -> None:
+        """Drain the queue for the last time. A thread that appends after this takes its message back."""
+        self._is_closed = True
+        self._drain()
+
+    def _drain(self) -> None:
         self._is_scheduled, self._weight = False, 0
         if self._messages:
             self._runner.driver.wake()
+        failed: dict[str, list[UnconfirmedMessage]] = {}
         while self._messages:
             try:
                 topic, body, encoded, handling, now = self._messages.popleft()
             except IndexError:  # Its thread has taken it back.
-                return
-            self._publisher.publish_accepted(topic, body, encoded, handling, now)
-
-    def close(self) -> None:
-        self._is_closed = True
-        self.drain()
+                break
+            if not self._publisher.publish_accepted(topic, body, encoded, handling, now):
+                failed.setdefault(topic, []).append(
+                    UnconfirmedMessage(topic, body, decode_attributes(encoded))
+                )
+        for topic, messages in failed.items():
+            self._publisher.fail_accepted(topic, messages)

@@ -11,6 +11,7 @@ from pubsub_udp.transport.send_channel import SendChannel
 from pubsub_udp.wire.header import CONTROL_CHANNEL
 
 NICE_STEP: Final = 1.1  # so -20 gets 41 times the share of 19, and nobody starves
+_NO_CHANNELS: Final[deque[SendChannel]] = deque(maxlen=0)  # A deque takes over 600 bytes, even when empty.
 
 
 def weight_of(nice: int) -> float:
@@ -25,7 +26,7 @@ class _Queue:
     def __init__(self, nice: int) -> None:
         self.nice = nice
         self.weight = weight_of(nice)
-        self.channels: deque[SendChannel] = deque()
+        self.channels = _NO_CHANNELS
         self.virtual_time = 0.0  # bytes sent, over the weight
 
 
@@ -38,6 +39,8 @@ class ChannelScheduler:
     def add(self, channel: SendChannel, first: bool = False) -> None:
         if (queue := self._queues.get(channel.nice)) is None:
             queue = self._queues[channel.nice] = _Queue(channel.nice)
+        if queue.channels is _NO_CHANNELS:
+            queue.channels = deque()
         if not queue.channels:
             self.active.append(queue)
             # Being idle earns no right to a burst later.
@@ -58,7 +61,7 @@ class ChannelScheduler:
         if not queue.channels:
             self.active.remove(queue)
             if current.number == CONTROL_CHANNEL:  # It seldom sends, and an idle client should hold no deque.
-                del self._queues[current.nice]
+                queue.channels = _NO_CHANNELS
 
     def on_sent(self, current: SendChannel, size: int) -> None:
         queue = self._queues[current.nice]

@@ -155,7 +155,9 @@ async def test_offload_is_off_only_for_the_path_and_size_that_were_refused_and_o
         ("::", "::ffff:127.0.0.1", "::ffff:127.0.0.3"),
     ],
 )
-async def test_without_offload_a_run_is_still_one_system_call_each_way(monkeypatch, bound, host, local):
+async def test_without_offload_a_run_needs_no_send_for_each_datagram_and_is_read_as_one(
+    monkeypatch, bound, host, local
+):
     monkeypatch.setattr(socket.socket, "sendto", None)
     monkeypatch.setattr(socket.socket, "sendmsg", None)
     run = bytes(range(250)) * 250

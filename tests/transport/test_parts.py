@@ -8,7 +8,9 @@ from pubsub_udp.transport.credit import FIRST_CREDIT, POOL_SIZE, CreditPool, Cre
 from pubsub_udp.transport.inbound import Inbound
 from pubsub_udp.transport.ranges import RangeSet
 from pubsub_udp.transport.received import ReceivedDatagrams
-from pubsub_udp.transport.records import Chunk, Record
+from pubsub_udp.transport.records import Chunk, Record, RecordQueue
+from pubsub_udp.transport.scheduler import ChannelScheduler
+from pubsub_udp.transport.send_channel import SendChannel
 from pubsub_udp.transport.sent_packets import SentPacket, SentPackets
 from pubsub_udp.wire.ack import MAX_RANGES, decode_ack, encode_ack
 from pubsub_udp.wire.datagram import Packet
@@ -132,3 +134,18 @@ def test_cursors_are_bounded_in_number_and_age(monkeypatch):
     assert [cursor.stream for cursor in table.most_recent(9)] == [4, 1, 3]
     table.of(5, cursors.CURSOR_LIFETIME + 1)
     assert len(table) == 1
+
+
+def test_the_control_channel_pays_for_what_it_has_sent_though_it_goes_idle_in_between():
+    scheduler, turns = ChannelScheduler(), ""
+    control, data = (SendChannel(number, RecordQueue(), 0, None, nice) for number, nice in [(0, -20), (1, 0)])
+    scheduler.add(data)
+    scheduler.add(control, first=True)
+    for _ in range(16):
+        channel = scheduler.current()
+        turns += "C" if channel is control else "d"
+        scheduler.on_sent(channel, 60_000 if channel is control else 1400)
+        if channel is control:
+            scheduler.remove(control)
+            scheduler.add(control, first=True)
+    assert turns == "CdddddddCddddddC"

@@ -110,7 +110,7 @@ class SpooledPublisher(BasePublisher[SpooledTopic]):
         )
         encoded = encode_attributes(attributes) if attributes else b""
         if spooled.filters:
-            check_advertised(topic, spooled.filters, attributes or {})
+            check_advertised(topic, spooled.filters, encoded)
         ttl_us = None
         if ttl is not None or to is not None or retain:
             ttl_us = stored_ttl(handling_of(ttl, to, retain).ttl_us, retain)

@@ -40,7 +40,7 @@ class Client(BaseClient[Subscription]):
         """
         now = awake_time()
         if now < self._runner.publish_until and self._publish(
-            topic, payload, attributes, now + self._time_asleep, ttl, to, retain
+            topic, payload, attributes, now + self._runner.time_asleep, ttl, to, retain
         ):
             if self._driver.is_asleep:
                 self._driver.wake()

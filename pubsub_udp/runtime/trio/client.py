@@ -48,7 +48,7 @@ class Client(BaseClient[Subscription]):
         if task._cancel_status.effectively_cancelled:
             await trio.lowlevel.checkpoint_if_cancelled()
         if now < self._runner.publish_until and self._publish(
-            topic, payload, attributes, now + self._time_asleep, ttl, to, retain
+            topic, payload, attributes, now + self._runner.time_asleep, ttl, to, retain
         ):
             if self._driver.is_asleep:
                 self._driver.wake()

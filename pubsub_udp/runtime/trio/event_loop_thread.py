@@ -37,13 +37,16 @@ class EventLoopThread(Generic[Resource]):
         self.on_closed: Callable[[], None] = lambda: None
         self._nursery = nursery
         self._token = trio.lowlevel.current_trio_token()
-        self._thread = threading.current_thread()
+        self._thread_id = threading.get_ident()
         self._process = os.getpid()
 
     @property
     def is_inherited(self) -> bool:
         """Return whether this process is a fork, which has a copy of this object but not its thread."""
         return os.getpid() != self._process
+
+    def takes_calls_from(self, thread: int) -> bool:
+        return self.is_open and thread != self._thread_id
 
     def call(
         self,
@@ -102,7 +105,7 @@ class EventLoopThread(Generic[Resource]):
         """
         if self.is_inherited:
             raise InvalidArgument(USED_AFTER_FORK)
-        if threading.current_thread() is self._thread:
+        if threading.get_ident() == self._thread_id:
             raise InvalidArgument("a callback of the blocking client cannot call the client")
         scope = trio.CancelScope()
 
