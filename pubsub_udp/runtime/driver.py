@@ -8,7 +8,7 @@ loop's overhead is paid once per burst and not once per datagram.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
-from typing import Final, Protocol
+from typing import Final, Protocol, final
 
 from mypy_extensions import mypyc_attr
 
@@ -21,6 +21,7 @@ SEND_RETRY: Final = 0.001
 LONGEST_WAITERS_TURN: Final = 0.001
 WAITERS_FIRST_PAUSE: Final = 1.0
 FEW_TURNS: Final = 4
+DISTANT_ALARM: Final = 0.1
 # An event loop's clock stops while the host is suspended, so short sleeps find the timers that ran out.
 LONGEST_SLEEP: Final = 1.0
 
@@ -86,6 +87,7 @@ class Driver(ABC):
         """
         self._move_alarm(self._exchange(monotonic() >= self._alarm_at))
 
+    @final
     def _exchange(self, reads_first: bool = True) -> float:
         """Do all that `service` does but set the alarm, and return the time for that."""
         node, port = self._node, self._port
@@ -97,10 +99,15 @@ class Driver(ABC):
             return node.deadline()
         return min(node.deadline(), monotonic() + SEND_RETRY)
 
+    @final
     def _move_alarm(self, deadline: float) -> None:
-        if deadline != self._alarm_at:
+        """Leave a distant alarm that is too early, since one needless `service` saves many moves."""
+        if deadline == self._alarm_at:
+            return
+        now = monotonic()
+        if not now + DISTANT_ALARM < self._alarm_at < deadline:
             self._alarm_at = deadline
-            self._set_alarm(min(deadline - monotonic(), LONGEST_SLEEP) if deadline < NEVER else NEVER)
+            self._set_alarm(min(deadline - now, LONGEST_SLEEP) if deadline < NEVER else NEVER)
 
     def _read_for_waiters(self) -> bool:
         """Let the application take a message before its ACK is made, unless that has made ACKs late.

@@ -6,7 +6,7 @@ can be compiled, while the public methods stay Python functions, with their sign
 
 import time
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any
+from typing import Any, Final, final
 
 from mypy_extensions import mypyc_attr
 
@@ -15,6 +15,8 @@ from pubsub_udp.client.subscriber import SubscriptionState
 from pubsub_udp.clock import awake_time, monotonic
 from pubsub_udp.errors import Closed
 from pubsub_udp.runtime.client_runner import YIELD_INTERVAL, ClientRunner
+
+_awake_time: Final = awake_time  # Compiled code looks any other global name up for each use.
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)
@@ -59,6 +61,7 @@ class MessageIterator:
     def _wait(self) -> Awaitable[None]:
         return self._runner.changed(self._inbox)
 
+    @final
     def _advance(self) -> bool:
         now = monotonic()
         has_messages = self._inbox.advance(now, time.time())
@@ -79,7 +82,9 @@ async def _next_message(iterator: MessageIterator) -> Message:
     if task is not None and not iterator._coroutine.cr_running:
         task = iterator._note_task()
     # This is the test that trio's `checkpoint_if_cancelled` makes. Calling that is much slower.
-    if (task is not None and task._cancel_status.effectively_cancelled) or awake_time() >= iterator._yield_at:
+    if (
+        task is not None and task._cancel_status.effectively_cancelled
+    ) or _awake_time() >= iterator._yield_at:
         await iterator._loop.checkpoint()
         iterator._yield_at = awake_time() + YIELD_INTERVAL
     else:

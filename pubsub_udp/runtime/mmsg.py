@@ -32,7 +32,9 @@ SLOTS: Final = 24  # One call reads so many. With UDP_GRO they can hold BYTES_PE
 # The address and its size, the iovecs and their count, the control messages and their size, the flags, and
 # after the padding of the `msghdr` the size of the data.
 _HEADER: Final = struct.Struct("@PIPNPNi0PI0P")
-_unpack_header: Final[Callable[[mmap.mmap, int], tuple[int, ...]]] = _HEADER.unpack_from
+# This reads only the three sizes, and skips the pointers and the count.
+_SIZES: Final = struct.Struct("@{0}xI0P{0}x{0}x{0}xN4x0PI".format(struct.calcsize("P")))
+_unpack_sizes: Final[Callable[[mmap.mmap, int], tuple[int, int, int]]] = _SIZES.unpack_from
 _IOVEC: Final = struct.Struct("@PN")
 _HEADER_SIZE: Final = _HEADER.size
 _ADDRESS_SPACE: Final = 32
@@ -95,6 +97,8 @@ class BurstReader:
         self._empty_at: float = monotonic()
         self._parts: list[bytes] = []  # the datagrams that are being joined
         self._address = self._control = self._time = b""  # theirs; the time is that of the last
+        self._path, self._segment_size = Path(()), 0  # what their address and control messages say
+        self._joinable = 0  # the largest datagram that can still join them
 
     def read_into(self, reads: list[Read]) -> bool:
         """Append what has arrived, up to a bound. Return False if the socket has reported an error."""
@@ -121,22 +125,19 @@ class BurstReader:
         block, total, start = self._memory.block, 0, 0
         details: bytes = block[_DETAILS_AT : _DETAILS_AT + count * _DETAILS_SIZE]
         for slot in range(count):
-            header = _unpack_header(block, slot * _HEADER_SIZE)
-            address_size, control_size, size = header[1], header[5], header[7]
+            address_size, control_size, size = _unpack_sizes(block, slot * _HEADER_SIZE)
             address, control_at = details[start : start + address_size], start + _ADDRESS_SPACE
             stamp, control = linux.split_time(details[control_at : control_at + control_size])
-            parts = self._parts
-            if parts and not (
-                0 < size <= len(parts[0]) == len(parts[-1]) >= SAFE_DATAGRAM
-                and len(parts) < MAX_JOINED
-                and address == self._address
-                and control == self._control
-                and not linux.read_origin(address, control)[1]
-            ):
+            if not (0 < size <= self._joinable and address == self._address and control == self._control):
                 self._finish(reads)
+                self._address, self._control = address, control
+                self._path, self._segment_size = linux.read_origin(address, control)
+                self._joinable = size if size >= SAFE_DATAGRAM and not self._segment_size else 0
             data_at = _DATA_AT + slot * _DATA_SIZE
             self._parts.append(block[data_at : data_at + size])
-            self._address, self._control, self._time = address, control, stamp
+            self._time = stamp
+            if size < self._joinable or len(self._parts) == MAX_JOINED:
+                self._joinable = 0
             total, start = total + size, start + _DETAILS_SIZE
         return total
 
@@ -145,8 +146,7 @@ class BurstReader:
         parts = self._parts
         if not parts:
             return
-        self._parts = []
-        path, segment_size = linux.read_origin(self._address, self._control)
+        self._parts, self._joinable = [], 0
         # Read the wall clock first, so that preemption between the two dates the arrival late and never
         # early.
         waited: float = time.time() - linux.read_time(self._time)
@@ -154,7 +154,7 @@ class BurstReader:
         # A longer wait than since the socket was last empty can only be a step of the wall clock.
         arrived = now - waited if 0 < waited <= now - self._empty_at else now
         data = parts[0] if len(parts) == 1 else b"".join(parts)
-        reads.append((data, segment_size or len(parts[0]), path, arrived))
+        reads.append((data, self._segment_size or len(parts[0]), self._path, arrived))
 
 
 def send_segments(descriptor: int, family: int, data: bytes, segment_size: int, path: Path) -> int:

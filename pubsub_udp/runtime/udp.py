@@ -12,7 +12,7 @@ import socket
 from collections import deque
 from collections.abc import Iterable
 from itertools import chain
-from typing import Final
+from typing import Final, final
 
 from mypy_extensions import mypyc_attr
 
@@ -90,6 +90,7 @@ class UdpSocket:
     def needs_retry(self) -> bool:
         return bool(self._unsent or self._refused)
 
+    @final
     def take_refused(self) -> list[Refusal]:
         refused, self._refused = self._refused, []
         return refused
@@ -104,6 +105,7 @@ class UdpSocket:
         self._woke = self._socket.fileno() in readable
         return self._woke, other in readable
 
+    @final
     def read_burst(self) -> list[Read]:
         """Return what has arrived, up to a bound, so that a flood cannot starve timers and ACKs."""
         reads: list[Read] = []
@@ -119,6 +121,7 @@ class UdpSocket:
                 self.recorder.record(data, segment_size, path, self.address, None)
         return reads
 
+    @final
     def send(self, transmits: Iterable[Transmit]) -> None:
         if self._unsent:
             transmits, self._unsent = chain(self._unsent, transmits), deque(maxlen=MAX_UNSENT)
@@ -133,6 +136,7 @@ class UdpSocket:
         self._reader = None  # Its descriptor may soon be another socket's.
         self._socket.close()
 
+    @final
     def _send(self, transmit: Transmit) -> None:
         data, segment_size, path = transmit
         is_several = len(data) > segment_size
@@ -165,6 +169,7 @@ class UdpSocket:
             self.recorder.record(data[:size], segment_size, path, self.address, sent_ns)
         return size
 
+    @final
     def _write(self, data: bytes, segment_size: int, path: Path) -> int:
         """Make one send, and return its error number, or 0."""
         failure = mtu = 0

@@ -114,6 +114,8 @@ def encode_run(
     head = pack(
         kind, low, topic, connection, number, high, flags, piece_size + over_piece, age_us, offset, *ending
     )
+    if end - start == piece_size:  # Most retransmissions are of one datagram.
+        return b"".join([head, pieces[0]])
     heads = int.from_bytes(head * full) + _table(head_size, piece_size, piece_size, full).rise
     parts = [b""] * (2 * full)
     parts[::2], parts[1::2] = _cutter(head_size, full).unpack(heads.to_bytes(head_size * full)), pieces
@@ -170,27 +172,28 @@ def find_runs(
     table = _table(head_size, piece_size, segment_size - head_size, full)
     pieces, row = table.pieces.unpack_from(data), 0
     for end in _ends_of_runs(table.heads.unpack_from(data), piece_size, table.rise):
-        stretch = data[row * segment_size : None if end == full else end * segment_size]
-        run = None
-        if len(stretch) > segment_size and not is_compact(stretch):
+        start, stop = row * segment_size, len(data) if end == full else end * segment_size
+        if stop - start > segment_size and not is_compact(first := data[start : start + segment_size]):
             try:
-                run = _join(stretch, segment_size, pieces[row:end], piece_size, cipher_for(stretch))
+                run = _join(data, start, stop, first, pieces[row:end], piece_size, cipher_for(first))
             except MalformedPacket:  # Its datagrams are then judged one by one.
                 run = None
-        if run:
-            yield run
-            stretch = stretch[run.size :]
-        if stretch:
-            yield from segments(stretch, segment_size)
+            if run:
+                start += run.size
+                yield run
+        if start < stop:
+            yield from segments(data[start:stop], segment_size)
         row = end
 
 
 def _ends_of_runs(heads: Sequence[bytes], piece_size: int, rise: int) -> Iterable[int]:
     """Return the rows before which the heads stop rising in equal steps."""
-    if int.from_bytes(b"".join(heads)) == int.from_bytes(heads[0] * len(heads)) + rise:
-        return (len(heads),)
-    numbers, step = list(map(int.from_bytes, heads)), _step(len(heads[0]), piece_size)
-    return [*compress(count(1), map(step.__ne__, map(sub, numbers[1:], numbers))), len(heads)]
+    step, rows = _step(len(heads[0]), piece_size), len(heads)
+    may_be_one = int.from_bytes(heads[-1]) - int.from_bytes(heads[0]) == step * (rows - 1)
+    if may_be_one and int.from_bytes(b"".join(heads)) == int.from_bytes(heads[0] * rows) + rise:
+        return (rows,)
+    numbers = list(map(int.from_bytes, heads))
+    return [*compress(count(1), map(step.__ne__, map(sub, numbers[1:], numbers))), rows]
 
 
 def _decode_one(data: bytes, cipher: Cipher | None) -> Datagram:
@@ -198,29 +201,31 @@ def _decode_one(data: bytes, cipher: Cipher | None) -> Datagram:
 
 
 def _join(
-    data: bytes, segment_size: int, pieces: Sequence[bytes], piece_size: int, cipher: Cipher | None
+    data: bytes,
+    start: int,
+    stop: int,
+    datagram: bytes,
+    pieces: Sequence[bytes],
+    piece_size: int,
+    cipher: Cipher | None,
 ) -> Datagram | None:
-    """Join a run into one fragment, or return None. Include a shorter last datagram that continues it."""
-    run = _decode_one(data[:segment_size], cipher)
+    """Join the run that begins with `datagram`, at `start` in the data, into one fragment, or return None.
+
+    Include a shorter last datagram before `stop` if that continues it.
+    """
+    run, segment_size = _decode_one(datagram, cipher), len(datagram)
     first, full = run.packets[0], len(pieces)
-    end, size = first.offset + full * piece_size, full * segment_size
-    if (
-        len(run.packets) > 1
-        or not first.flags & FRAGMENT
-        or len(first.body) != piece_size
-        or end > first.total
-    ):
+    offset, end = first.offset + full * piece_size, start + full * segment_size
+    is_fragment = len(run.packets) == 1 and first.flags & FRAGMENT
+    if not is_fragment or len(first.body) != piece_size or offset > first.total:
         return None
     if cipher:
-        head_size = segment_size - len(pieces[0])
-        heads = [data[start : start + head_size] for start in range(segment_size, size, segment_size)]
-        pieces = (
-            first.body,
-            *cipher.decrypt_all(range(run.number + 1, run.number + full), pieces[1:], heads),
-        )
-    if len(data) > size and _continues(tail := _decode_one(data[size:], cipher), run, full, end):
-        pieces, size = (*pieces, tail.packets[0].body), len(data)
-    first.body, run.size, run.run_length = b"".join(pieces), size, len(pieces)
+        head_size, numbers = segment_size - len(pieces[0]), range(run.number + 1, run.number + full)
+        heads = [data[each : each + head_size] for each in range(start + segment_size, end, segment_size)]
+        pieces = (first.body, *cipher.decrypt_all(numbers, pieces[1:], heads))
+    if stop > end and _continues(tail := _decode_one(data[end:stop], cipher), run, full, offset):
+        pieces, end = (*pieces, tail.packets[0].body), stop
+    first.body, run.size, run.run_length = b"".join(pieces), end - start, len(pieces)
     return run
 
 
