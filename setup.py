@@ -26,7 +26,8 @@ MYPY_OPTIONS = ["--config-file=", "--no-site-packages", "--ignore-missing-import
 def has_compiler() -> bool:
     command = (os.environ.get("CC") or sysconfig.get_config_var("CC") or "").split()
     has_headers = Path(sysconfig.get_path("include"), "Python.h").exists()
-    return sys.implementation.name == "cpython" and has_headers and bool(command and shutil.which(command[0]))
+    is_supported = sys.implementation.name == "cpython" and sys.platform == "linux"
+    return is_supported and has_headers and bool(command and shutil.which(command[0]))
 
 
 class CompileCore(build_ext):

@@ -2,6 +2,7 @@
 
 import math
 import threading
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -235,6 +236,7 @@ class Subscription:
         self._subscription = subscription
         self._lock = threading.Lock()
         self._callers: set[int] = set()  # the threads that are in a call, which may move on to the next batch
+        self._turns: defaultdict[int, trio.Lock] = defaultdict(trio.Lock)  # by thread
         self._handed_over = subscription._handed_over
         subscription._inbox.decodes_ahead = True
         if isinstance(subscription, BaseDurableSubscription):
@@ -286,9 +288,10 @@ class Subscription:
     async def _hand_over(
         self, caller: int, receive: Callable[..., Awaitable[Message]], arguments: tuple[object, ...]
     ) -> None:
-        await trio.lowlevel.checkpoint_if_cancelled()
-        if caller not in self._handed_over:
-            self._handed_over[caller] = await receive(*arguments)
+        """Wait for the thread's interrupted call to end, since that can still take a message."""
+        async with self._turns[caller]:
+            if caller not in self._handed_over:
+                self._handed_over[caller] = await receive(*arguments)
 
     async def _receive_nowait(self) -> Message:
         return self._subscription.receive_nowait()

@@ -1,4 +1,5 @@
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -8,16 +9,19 @@ from tests.forms import IS_COMPILED, refuse_patches_of_compiled_code
 from tests.moved_names import add_former_names
 from tests.processes import Commands
 
-# These test the compiled modules, and what stands directly on them. The others would double the run's time.
+# `make test` has time to run only these in plain Python too. They stand closest to the compiled modules.
 IN_BOTH_FORMS = (
     "wire/",
+    "matching/",
+    "client/test_",
+    "transport/test_connections.py",
+    "transport/test_parts.py",
+    "runtime/test_sockets.py",
+    "runtime/trio/test_cancellation.py",
     "released/test_wire.py",
     "released/test_compact_wire.py",
-    "matching/",
-    "transport/",
-    "client/",
-    "runtime/",
     "test_blocking.py",
+    "test_call_counts.py",
 )
 
 add_former_names()
@@ -35,10 +39,24 @@ def pytest_configure():
         raise pytest.UsageError(f"the core is {compiled.describe()}, or run `make compile`")
 
 
+def is_in_both_forms(path):
+    return path.relative_to(Path(__file__).parent).as_posix().startswith(IN_BOTH_FORMS)
+
+
+def pytest_ignore_collect(collection_path, config):
+    """Spare the short run in plain Python the imports of the files that it has nothing to do with."""
+    if config.option.markexpr == "plain_only or both_forms" and collection_path.match("test_*.py"):
+        return (
+            not (is_in_both_forms(collection_path) or "mark.plain_only" in collection_path.read_text())
+            or None
+        )
+    return None
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(config, items):
+def pytest_collection_modifyitems(items):
     for item in items:
-        if item.path.relative_to(config.rootpath / "tests").as_posix().startswith(IN_BOTH_FORMS):
+        if is_in_both_forms(item.path):
             item.add_marker("both_forms")
 
 

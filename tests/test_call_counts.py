@@ -22,8 +22,6 @@ from tests.traffic import numbered
 
 NOT_COUNTED = __file__, contextmanager.__code__.co_filename
 
-pytestmark = pytest.mark.both_forms
-
 
 @contextmanager
 def counting(calls, name):

@@ -186,7 +186,11 @@ def test_real_traffic_is_read_as_the_wire_decoder_reads_it(tmp_path):
             )
         if packet.kind <= Kind.NAK:
             ack = ack_in(packet)
-            assert figures(row, "ack_received", "ack_duplicated", "ack_held_us") == ack[:3]
+            assert figures(row, "ack_received", "ack_duplicated", "ack_held_us") == (
+                ack.received,
+                ack.duplicated,
+                ack.held_us,
+            )
             assert [each["arrived"] for each in row["ack_ranges"]] == [b - a for a, b in ack.ranges[::-1]]
             assert [tuple(each.values()) for each in row["ack_confirmations"]] == list(ack.confirmations)
         if packet.flags & ABRIDGED:

@@ -107,7 +107,14 @@ class EventLoopThread(Generic[Resource]):
             raise InvalidArgument(USED_AFTER_FORK)
         if threading.get_ident() == self._thread_id:
             raise InvalidArgument("a callback of the blocking client cannot call the client")
-        scope = trio.CancelScope()
+        # The caller waits on a bare lock, because Ctrl-C can leave the future's own condition half released.
+        scope, waiting, is_done = trio.CancelScope(), threading.Lock(), False
+        waiting.acquire()
+
+        def on_done(_: object) -> None:
+            nonlocal is_done
+            is_done = True
+            waiting.release()
 
         async def guarded() -> None:
             failure: Exception = Closed(_CLOSED)
@@ -118,10 +125,11 @@ class EventLoopThread(Generic[Resource]):
             except Exception as error:
                 failure = error
             finally:
-                if not future.done():
+                if not is_done:
                     future.set_exception(failure)
 
         def begin() -> None:
+            future.add_done_callback(on_done)
             if self.is_open:
                 self._nursery.start_soon(guarded)
             else:
@@ -129,7 +137,7 @@ class EventLoopThread(Generic[Resource]):
 
         try:
             self._token.run_sync_soon(begin)
-            future.exception()
+            waiting.acquire()
         except trio.RunFinishedError:
             raise Closed(_CLOSED) from None
         except BaseException:
