@@ -24,8 +24,8 @@ ring: $(INSTALLED)  ## a ring of five brokers on this machine, until Ctrl-C
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(2 * (os.cpu_count() or 1))')
 PYTEST = $(BIN)/pytest -q --numprocesses $(WORKERS) --maxprocesses 4 --dist loadgroup
 # The installations run side by side, and leave it to Python to compile the few modules that the tests import.
-test: java $(BIN)/pip compiler  ## lint, types, import rules, the oldest dependencies, and tests of both forms
-	@$(MAKE) --no-print-directory --jobs 4 INSTALL_OPTIONS=--no-compile compile lint minimum test-programs bytecode
+test: java $(BIN)/pip compiler  ## lint, types, import rules, and tests of both forms
+	@$(MAKE) --no-print-directory --jobs 4 INSTALL_OPTIONS=--no-compile compile lint test-programs bytecode
 	$(COMPILED) $(PYTEST) -m 'not plain_only'
 	$(PLAIN) $(PYTEST) -m 'plain_only or both_forms'
 

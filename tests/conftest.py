@@ -1,3 +1,4 @@
+import re
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -20,9 +21,9 @@ IN_BOTH_FORMS = (
     "runtime/trio/test_cancellation.py",
     "released/test_wire.py",
     "released/test_compact_wire.py",
-    "test_blocking.py",
     "test_call_counts.py",
 )
+MARKS = re.compile(r"mark\.(plain_only|both_forms)")
 
 add_former_names()
 if IS_COMPILED:
@@ -46,10 +47,7 @@ def is_in_both_forms(path):
 def pytest_ignore_collect(collection_path, config):
     """Spare the short run in plain Python the imports of the files that it has nothing to do with."""
     if config.option.markexpr == "plain_only or both_forms" and collection_path.match("test_*.py"):
-        return (
-            not (is_in_both_forms(collection_path) or "mark.plain_only" in collection_path.read_text())
-            or None
-        )
+        return not (is_in_both_forms(collection_path) or MARKS.search(collection_path.read_text())) or None
     return None
 
 

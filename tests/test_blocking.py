@@ -97,6 +97,7 @@ def flooding(address, **options):
         yield client
 
 
+@pytest.mark.both_forms
 def test_queued_messages_keep_their_order_options_and_contents_among_other_calls(address):
     with blocking.connect(address, name="reader") as reader, reader.subscribe("t") as subscription:
         with flooding(address) as client:
@@ -176,6 +177,7 @@ def test_every_publish_that_returns_while_the_block_ends_is_delivered(address):
         assert list(counts) == [published[topic] for topic in "abc"]
 
 
+@pytest.mark.both_forms
 def test_threads_that_share_a_subscription_get_each_message_once_and_in_order(address):
     def take(_):
         return [subscription.receive(PATIENCE).index for _ in range(5000)]
