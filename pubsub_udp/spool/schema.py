@@ -40,8 +40,9 @@ INDEX_ROOM: Final = 64 << 10  # SQLite needs this much free space for the index 
 
 _TABLES: Final = """
 CREATE TABLE messages (
-    key INTEGER PRIMARY KEY, time REAL NOT NULL, ttl_us INTEGER, recipient BLOB NOT NULL,
-    attributes BLOB NOT NULL, payload BLOB NOT NULL, dropped INTEGER NOT NULL, checksum INTEGER NOT NULL
+    key INTEGER PRIMARY KEY, time REAL NOT NULL, ttl_us INTEGER, retain INTEGER NOT NULL,
+    recipient BLOB NOT NULL, attributes BLOB NOT NULL, payload BLOB NOT NULL, dropped INTEGER NOT NULL,
+    checksum INTEGER NOT NULL
 );
 CREATE TABLE streams (
     key INTEGER PRIMARY KEY, topic TEXT NOT NULL, publisher TEXT NOT NULL, salt INTEGER NOT NULL,
@@ -67,7 +68,16 @@ CONTENT_COLUMNS: Final = ", ".join(_CONTENTS)
 WEIGHT: Final = " + ".join([*(f"length({each})" for each in _CONTENTS), str(ROW_OVERHEAD)])
 _TIME: Final = _as("REAL", "time")[0]
 MESSAGE_COLUMNS: Final = ", ".join(
-    ["key", _TIME, "CAST(ttl_us AS INTEGER)", *_CONTENTS, *_as("INTEGER", "dropped"), WEIGHT, "checksum"]
+    [
+        "key",
+        _TIME,
+        "CAST(ttl_us AS INTEGER)",
+        *_as("INTEGER", "retain"),
+        *_CONTENTS,
+        *_as("INTEGER", "dropped"),
+        WEIGHT,
+        "checksum",
+    ]
 )
 STREAM_COLUMNS: Final = ", ".join(
     [
@@ -82,8 +92,8 @@ RECORD_COLUMNS: Final = {
     table: f"key, {_as('BLOB', column)[0]}, checksum"
     for table, column in (("boots", "record"), ("untold", "record"), ("client", "name"))
 }
-ADD_MESSAGE: Final = "INSERT INTO messages VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
-_NUMBERS: Final = struct.Struct(">qdqII")
+ADD_MESSAGE: Final = "INSERT INTO messages VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_NUMBERS: Final = struct.Struct(">qdqqII")
 
 
 def create_tables(database: sqlite3.Connection) -> None:
@@ -139,14 +149,14 @@ def seed_of(stream: StoredStream) -> int:
 
 def checksum(seed: int, row: Row) -> int:
     ttl_us = -1 if row.ttl_us is None else row.ttl_us
-    numbers = _NUMBERS.pack(row.key, row.time, ttl_us, len(row.recipient), len(row.attributes))
+    numbers = _NUMBERS.pack(row.key, row.time, ttl_us, row.retain, len(row.recipient), len(row.attributes))
     return crc32(row.payload, crc32(numbers + row.recipient + row.attributes, seed)) + row.dropped
 
 
 def values_of(stream: StoredStream, row: Row) -> tuple[object, ...]:
     """Return the values for `ADD_MESSAGE`."""
     contents = row.recipient, row.attributes, row.payload
-    return row.key, row.time, row.ttl_us, *contents, row.dropped, checksum(seed_of(stream), row)
+    return row.key, row.time, row.ttl_us, row.retain, *contents, row.dropped, checksum(seed_of(stream), row)
 
 
 def read_contents(database: sqlite3.Connection) -> SpoolContents:

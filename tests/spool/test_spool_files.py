@@ -116,7 +116,7 @@ def test_the_reserve_is_given_up_to_open_on_a_full_disk_and_taken_again_when_the
         return closing(SqliteSpool(tmp_path, Machine(None, "", lambda _: (1 << 20, 0, free), False)))
 
     stream = StoredStream(1, "t", "probe", 0, 1)
-    first, second = (Row(stream.key(index), 0.0, None, b"", b"", b"x", 0, 65) for index in (1, 2))
+    first, second = (Row(stream.key(index), 0.0, None, 0, b"", b"", b"x", 0, 65) for index in (1, 2))
     with open_with(1 << 20) as storage:
         storage.save_stream(stream)
         storage.add(stream, first)
@@ -146,7 +146,7 @@ def test_the_power_safe_setting_syncs_each_message(tmp_path, syncs, level):
         stream = StoredStream(1, "t", "probe", 0, 1)
         for index in (1, 2):
             storage.save_stream(stream)
-            storage.add(stream, Row(stream.key(index), 0.0, None, b"", b"", b"x", 0, 65))
+            storage.add(stream, Row(stream.key(index), 0.0, None, 0, b"", b"", b"x", 0, 65))
     assert at_inserts == [level, level]
 
 

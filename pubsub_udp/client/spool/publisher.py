@@ -25,7 +25,7 @@ from pubsub_udp.client.spool.inventory import Inventory
 from pubsub_udp.client.spool.options import SpoolOptions
 from pubsub_udp.client.spool.set_aside import SetAside
 from pubsub_udp.client.spool.size_limit import SizeLimit
-from pubsub_udp.client.spool.storage import LAST_INDEX, Row, SpoolStorage, StoredStream, stored_ttl, weight_of
+from pubsub_udp.client.spool.storage import LAST_INDEX, Row, SpoolStorage, StoredStream, weight_of
 from pubsub_udp.client.spool.topic import SpooledTopic
 from pubsub_udp.errors import SpoolError, SpoolFull, Unconfirmed
 from pubsub_udp.text import counted
@@ -113,7 +113,7 @@ class SpooledPublisher(BasePublisher[SpooledTopic]):
             check_advertised(topic, spooled.filters, encoded)
         ttl_us = None
         if ttl is not None or to is not None or retain:
-            ttl_us = stored_ttl(handling_of(ttl, to, retain).ttl_us, retain)
+            ttl_us = handling_of(ttl, to, retain).ttl_us
             if retain and (refusal := self._retain_refusal(topic)):
                 raise explain(refusal, topic)
         recipient = to.encode() if to else b""
@@ -126,7 +126,9 @@ class SpooledPublisher(BasePublisher[SpooledTopic]):
             self._close_topics([each for each in self._idle_topics() if each is not spooled], now)
             if not self._limit.make_room(spooled, weight, now):
                 return False
-        row = Row(stream.key(stream.last + 1), now, ttl_us, recipient, encoded, body, 0, weight)
+        row = Row(
+            stream.key(stream.last + 1), now, ttl_us, 1 if retain else 0, recipient, encoded, body, 0, weight
+        )
         inventory.append(spooled, stream, row)
         self._limit.watch(spooled)
         if spooled not in self._parked:

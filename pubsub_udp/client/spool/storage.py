@@ -18,7 +18,6 @@ LAST_INDEX: Final = (1 << INDEX_BITS) - 1
 # A message and a stream count so many bytes against the size limit, beyond their contents.
 ROW_OVERHEAD: Final = 64
 STREAM_OVERHEAD: Final = 128
-_RETAINED_FOR_EVER: Final = -2
 
 
 @dataclass(slots=True, eq=False)
@@ -49,26 +48,14 @@ class Row(Struct, gc=False):
 
     key: int
     time: float  # on the monotonic clock of its stream's boot
-    ttl_us: int | None  # With `retain` it is negative; see `stored_ttl`.
+    ttl_us: int | None
+    retain: int  # 0 or 1, as SQLite holds a boolean
     recipient: bytes
     attributes: bytes
     payload: bytes
     dropped: int  # So many messages were dropped just before it. From `UNKNOWN_COUNT` on, nobody knows.
     weight: int
     is_damaged: bool = False
-
-
-def stored_ttl(ttl_us: int | None, retain: bool) -> int | None:
-    """Fold `retain` into a row's time to live, so that the flag needs no column. -1 is taken, for None."""
-    if not retain:
-        return ttl_us
-    return _RETAINED_FOR_EVER if ttl_us is None else _RETAINED_FOR_EVER - 1 - ttl_us
-
-
-def ttl_and_retain(stored: int | None) -> tuple[int | None, bool]:
-    if stored is None or stored > _RETAINED_FOR_EVER:
-        return stored, False
-    return None if stored == _RETAINED_FOR_EVER else _RETAINED_FOR_EVER - 1 - stored, True
 
 
 def weight_of(recipient: bytes, attributes: bytes, payload: bytes) -> int:

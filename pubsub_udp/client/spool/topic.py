@@ -14,7 +14,7 @@ from typing import Final, NamedTuple, Protocol
 
 from pubsub_udp.client.outgoing_topic import OutgoingTopic
 from pubsub_udp.client.spool.boots import Shift
-from pubsub_udp.client.spool.storage import LAST_INDEX, Row, SpoolStorage, StoredStream, ttl_and_retain
+from pubsub_udp.client.spool.storage import LAST_INDEX, Row, SpoolStorage, StoredStream
 from pubsub_udp.client.stream import MESSAGES_PER_BATCH, SAME_TIME, delays_us_of
 from pubsub_udp.errors import SpoolError
 from pubsub_udp.transport.connection import Connection
@@ -193,7 +193,7 @@ class SpooledTopic(OutgoingTopic):
         first, (shift, is_uncertain) = rows[0], self._owner.shift_of(stream)
         times, attributes = [row.time for row in rows], [row.attributes for row in rows]
         # An expired message goes without its payload, so that its subscribers get their gap at little cost.
-        ttl_us, retain = ttl_and_retain(first.ttl_us)
+        ttl_us = first.ttl_us
         kept_from = -inf if ttl_us is None else now - shift - ttl_us / 1e6 - SURELY_EXPIRED
         contents = Contents(
             [row.payload if row.time >= kept_from else b"" for row in rows],
@@ -205,7 +205,7 @@ class SpooledTopic(OutgoingTopic):
             first.recipient.decode() or None,
             is_uncertain,
             min(first.dropped, UNKNOWN_COUNT),
-            retain=retain,
+            retain=bool(first.retain),
         )
         index = first.key & LAST_INDEX
         previous = 0 if stream.has_holes else index - 1
@@ -223,5 +223,6 @@ def _may_follow(first: Row, position: int, row: Row) -> bool:
         row.key == first.key + position
         and not (row.dropped or row.is_damaged or row.recipient or first.recipient)
         and row.ttl_us == first.ttl_us
+        and row.retain == first.retain
         and 0 <= row.time - first.time < LONGEST_SPAN
     )
