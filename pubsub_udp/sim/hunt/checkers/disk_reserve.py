@@ -45,7 +45,10 @@ class DiskReserve(Checker):
         self.require(not is_new or full_for < NOTICED_WITHIN, f"{name} takes messages with {free} bytes free")
 
     def _is_handed_over(self, name: str, topic: str, entry: Entry) -> bool:
-        """Return whether it is an older batch that a ring's majority needs, which may use all the reserve."""
+        """Return whether it is an older batch that a ring's majority needs, which may use all the reserve.
+
+        A batch is older if its owner could take it before anyone had to notice the full disk.
+        """
         broker = self.context.overlay.brokers.get(name)
         epoch_state = (
             broker.cluster.epoch_state if broker and isinstance(broker.cluster, RingCluster) else None
@@ -53,4 +56,5 @@ class DiskReserve(Checker):
         majority = (
             epoch_state.placement.replicas(topic)[: epoch_state.placement.majority] if epoch_state else ()
         )
-        return entry.born < self._full_since[name] and any(each.name == name for each in majority)
+        is_older = entry.born < self._full_since[name] + NOTICED_WITHIN
+        return is_older and any(each.name == name for each in majority)
