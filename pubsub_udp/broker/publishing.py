@@ -16,6 +16,7 @@ from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.broker.permissions import denial, session_topic_denial
 from pubsub_udp.broker.receipt import DONE, Answer, Receipt
 from pubsub_udp.broker.session import Session
+from pubsub_udp.broker.session_topics import is_stale
 from pubsub_udp.broker.spooled_streams import SpooledStreams
 from pubsub_udp.broker.subscriptions import Subscriptions
 from pubsub_udp.broker.topics import Topics
@@ -95,7 +96,7 @@ class Publishing:
             if self._advertisements.for_publication(session, topic, now):
                 context.forwarder.forward_repeat(topic, batch, receipt, now)
             return DONE
-        if head.handling is not PLAIN and (refusal := self._retain_refusal(topic, batch)):
+        if head.handling is not PLAIN and (refusal := self._retain_refusal(topic, batch, now)):
             return refusal
         recipient = head.handling.recipient
         is_elsewhere = recipient is None or not self._subscriptions.is_subscribed(recipient, topic)
@@ -117,7 +118,7 @@ class Publishing:
             context.trace.note_batch("dropped", topic, batch, why="a stronger publisher owns the topic")
         return DONE
 
-    def _retain_refusal(self, topic: str, batch: Batch) -> Answer | None:
+    def _retain_refusal(self, topic: str, batch: Batch, now: float) -> Answer | None:
         handling = batch.head.handling
         if handling.is_retained_copy:
             return Code.INVALID, "only a broker may mark a message as a retained copy"
@@ -125,6 +126,8 @@ class Publishing:
             return None
         if handling.recipient is not None:
             return Code.INVALID, "a message with a recipient cannot be retained"
+        if topic.startswith(SESSION_PREFIX) and is_stale(batch.head, self._log.retained.get(topic, now)):
+            return Code.REPLACED, "another connection has changed it, or it has expired"
         if reason := self._log.append_problem(topic, 2 * len(batch.body)):  # The store writes it twice.
             return Code.UNAVAILABLE, reason
         return self._log.retained.refusal_of(topic, batch)

@@ -22,7 +22,7 @@ from pubsub_udp.broker.open_requests import Reply
 from pubsub_udp.broker.permissions import denial, forbidden_action, session_pattern_denial
 from pubsub_udp.broker.receipt import DONE, Answer, Then
 from pubsub_udp.broker.session import Session
-from pubsub_udp.broker.session_topics import record_of, session_topic
+from pubsub_udp.broker.session_topics import session_topic
 from pubsub_udp.broker.subscribe_request import subscribe
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.filter_syntax import parse_filter
@@ -75,9 +75,11 @@ def _refusal(core: BrokerCore, session: Session, request: Request) -> Answer | N
 
 def _session_record(core: BrokerCore, session: Session, now: float) -> Outcome:
     """Answer a ring's client that asks for the record of its MQTT session."""
-    if reason := core.unavailable_reason(session_topic(session.key_name, session.name)):
+    topic = session_topic(session.key_name, session.name)
+    if reason := core.unavailable_reason(topic):
         return Outcome(0, Code.UNAVAILABLE, reason.encode())
-    return Outcome(0, Code.OK, record_of(session, core.log, now))
+    kept = core.log.retained.get(topic, now)
+    return Outcome(0, Code.OK, kept.body if kept else b"")
 
 
 def _join(core: BrokerCore, session: Session, join: control.Join, reply: Reply, now: float) -> None:

@@ -2,14 +2,16 @@
 
 In a ring such a topic has an owner and replicas like any other, so a record survives a failover. Only the
 client that it is named after may use it. Outside a ring no client may, and it never leaves its broker.
+
+A ring replaces a record by compare-and-swap. A member that was cut off may still hold a connection which the
+client has long given up, and that connection must not put its old state over the state of a newer one.
 """
 
 from hashlib import blake2b
 
-from pubsub_udp.broker.log.message_log import MessageLog
-from pubsub_udp.broker.session import Session
+from pubsub_udp.broker.batch import Batch
 from pubsub_udp.matching.names import SESSION_PREFIX
-from pubsub_udp.wire.batch import decode_batch
+from pubsub_udp.wire.batch import BatchHead, decode_batch
 
 
 def session_topic(key_name: str, client: str) -> str:
@@ -17,7 +19,16 @@ def session_topic(key_name: str, client: str) -> str:
     return SESSION_PREFIX + blake2b(f"{key_name}\0{client}".encode(), digest_size=16).hexdigest()
 
 
-def record_of(session: Session, log: MessageLog, now: float) -> bytes:
-    """Return the record of the client's MQTT session, which is empty if it has none."""
-    batch = log.retained.get(session_topic(session.key_name, session.name), now)
-    return decode_batch(batch.body)[1].payloads[0] if batch else b""
+def record_in(body: bytes) -> tuple[bytes, int]:
+    """Return the record in a session topic's retained batch, and its index. Without a batch it is empty."""
+    if not body:
+        return b"", 0
+    head, contents = decode_batch(body)
+    return contents.payloads[0], head.last
+
+
+def is_stale(head: BatchHead, kept: Batch | None) -> bool:
+    """Return whether another connection has changed the record since this batch's sender last saw it."""
+    if kept is None:
+        return head.previous > 0
+    return head.previous != kept.head.last and head.stream != kept.head.stream

@@ -10,9 +10,9 @@ from typing import Final
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.frontends.mqtt.backend import Client, record_batch
-from pubsub_udp.broker.receipt import DONE, OnAnswer
+from pubsub_udp.broker.receipt import DONE, Answer, OnAnswer
 from pubsub_udp.broker.session import Session
-from pubsub_udp.broker.session_topics import session_topic
+from pubsub_udp.broker.session_topics import record_in, session_topic
 from pubsub_udp.client.batch_publisher import BatchPublisher, OnOutcome
 from pubsub_udp.client.requests import Members, PendingRequest, RequestTarget
 from pubsub_udp.client.settings import ClientSettings
@@ -36,6 +36,7 @@ from pubsub_udp.wire.control import (
 
 KEEPALIVE: Final = 5.0  # Members tell of each other's failure, so this may be long.
 CLOSE_TIME: Final = 2.0
+FIRST_INDEX_BITS: Final = 40
 
 
 class _Unlogged:
@@ -59,7 +60,9 @@ class RingBackend:
         self._secret = session.key.secret if session.key else None
         self._dial()
         self._topic = session_topic(session.key_name, session.name)
-        self._salt, self._saves = clients.random.getrandbits(64), 0
+        self._salt = clients.random.getrandbits(64)
+        self._kept_index = 0  # This is the index of the record that was last read or confirmed.
+        self._saved_index = 0
         self._subscriptions: dict[int, SubscriptionState] = {}  # by the session's number
         self._unanswered: dict[SubscriptionState, OnAnswer] = {}
         self._waiting: deque[tuple[str, int, Batch, OnOutcome]] = deque()
@@ -79,22 +82,26 @@ class RingBackend:
     def open(self, now: float) -> None:
         def on_outcome(outcome: Outcome, now: float) -> None:
             if outcome.code == Code.OK:
-                self._client.on_opened(outcome.body, now)
+                record, self._kept_index = record_in(outcome.body)
+                # A new record starts at random, so that it is not mistaken for one that was removed.
+                self._saved_index = self._kept_index or self._clients.random.getrandbits(FIRST_INDEX_BITS)
+                self._client.on_opened(record, now)
             else:
                 self._client.on_expelled(Code(outcome.code), now)
 
         self._request(lambda: Command(0, control.READ_SESSION), [self._topic], on_outcome, now)
 
     def save(self, record: bytes, ttl: float | None, then: OnAnswer, now: float) -> None:
-        self._saves += 1
+        def on_answer(answer: Answer, now: float) -> None:
+            if answer == DONE:
+                self._kept_index = index if record else 0
+            self.has_failed |= answer[0] == Code.REPLACED
+            then(answer, now)
+
+        index = self._saved_index = self._saved_index + 1
         stream = stream_id(self._salt, self._name.encode(), self._topic)
-        self.publish(
-            self._topic,
-            self._salt,
-            record_batch(stream, self._saves, self._name, record, ttl, now),
-            then,
-            now,
-        )
+        batch = record_batch(self._name, record, ttl, now, stream, index, self._kept_index)
+        self.publish(self._topic, self._salt, batch, on_answer, now)
 
     def publish(self, topic: str, salt: int, batch: Batch, then: OnAnswer, now: float) -> None:
         self._waiting.append((topic, salt, batch, self._answering(then)))
@@ -133,7 +140,6 @@ class RingBackend:
         self._ends_well = reason == "closed"
         if self.node.refusal and self.node.refusal.code == Code.EVICTED:  # Its will and record need a client.
             self._subscriptions, self._unanswered, self._repeated = {}, {}, 0
-            self._salt, self._saves = self._clients.random.getrandbits(64), 0
             self._waiting.clear()
             self._dial()
         for number in list(self._subscriptions):

@@ -247,7 +247,7 @@ READY: Final = "$ready"  # is answered once the broker can serve clients
 WITH_TIME: Final = b"time"  # With this argument, READY's answer is the broker's wall clock as a decimal.
 LIST_DURABLE: Final = "$durables"
 DELETE_DURABLE: Final = "$delete"
-READ_SESSION: Final = "$session"  # is answered with the record of the caller's MQTT session
+READ_SESSION: Final = "$session"  # is answered with the batch that holds the caller's MQTT session
 TRACE_TOPIC: Final = "$trace"
 
 

@@ -9,7 +9,7 @@ import pytest
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.keys import Keyring
 from pubsub_udp.broker.selector import Selector
-from pubsub_udp.broker.session_topics import session_topic
+from pubsub_udp.broker.session_topics import record_in, session_topic
 from pubsub_udp.client.groups.options import GroupOptions
 from pubsub_udp.errors import InvalidArgument, PubSubError, Unconfirmed
 from pubsub_udp.matching.filters import EVERYTHING
@@ -390,7 +390,7 @@ def test_in_a_ring_only_its_client_can_use_a_session_topic(has_keys):
         site.settle()
         read = device.node.requests.submit(lambda number, _: Command(number, READ_SESSION), [topic], site.now)
         site.run_until(lambda read=read: read.outcome)
-        assert read.outcome.body == b"record"
+        assert record_in(read.outcome.body)[0] == b"record"
         site.links = [(name, max(site.brokers))]
         site.start_broker(name)
         site.settle()

@@ -84,8 +84,16 @@ class Backend(Protocol):
 NewBackend = Callable[[Session, Client], Backend]
 
 
-def record_batch(stream: int, index: int, name: str, record: bytes, ttl: float | None, now: float) -> Batch:
-    """Return the retained message that holds a session's record."""
+def record_batch(
+    name: str,
+    record: bytes,
+    ttl: float | None,
+    now: float,
+    stream: int = 1,
+    index: int = 1,
+    previous: int = 0,
+) -> Batch:
+    """Return the retained message that holds a session's record. Only a ring looks at the three numbers."""
     handling = DeliveryOptions(None if ttl is None else round(ttl * 1e6), retain=True)
-    body = encode_batch(stream, index, 0, name.encode(), Contents([record]), handling)
+    body = encode_batch(stream, index, previous, name.encode(), Contents([record]), handling)
     return Batch(decode_batch_head(body), body, now, now)

@@ -6,6 +6,7 @@ from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.mqtt.reasons import Reason
 
 _REASONS: Final = {
+    Code.REPLACED: Reason.SESSION_TAKEN_OVER,
     Code.LIMIT: Reason.QUOTA_EXCEEDED,
     Code.DENIED: Reason.NOT_AUTHORIZED,
     Code.KEY_NEEDED: Reason.NOT_AUTHORIZED,

@@ -13,7 +13,7 @@ from pubsub_udp.broker.frontends.mqtt.offline_sessions import OfflineSessions
 from pubsub_udp.broker.receipt import DONE, OnAnswer, Receipt, Then
 from pubsub_udp.broker.requests import submit
 from pubsub_udp.broker.session import Session
-from pubsub_udp.broker.session_topics import record_of, session_topic
+from pubsub_udp.broker.session_topics import record_in, session_topic
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import Code, Command, Join, Outcome, Request, Subscribe, Unsubscribe
 
@@ -134,7 +134,8 @@ class LocalBackend:
         core, session = self._core, self._session
         if core.log.read_problem(None):
             return False
-        client, record = (session.key_name, session.name), record_of(session, core.log, now)
+        client, kept = (session.key_name, session.name), core.log.retained.get(self._topic, now)
+        record, _ = record_in(kept.body if kept else b"")
         if not record:
             self._offline.discard(*client, now)
         if earlier := self._offline.peek(*client):
@@ -153,7 +154,7 @@ class LocalBackend:
 
     def _try_to_save(self, record: bytes, ttl: float | None, then: OnAnswer, now: float) -> bool:
         """Even a full disk takes a record that hardly grows, since its client has to read the backlog."""
-        log, batch = self._core.log, record_batch(1, 1, self._session.name, record, ttl, now)
+        log, batch = self._core.log, record_batch(self._session.name, record, ttl, now)
         if record and (refusal := log.retained.refusal(self._topic, len(batch.body))):
             then(refusal, now)
             return True

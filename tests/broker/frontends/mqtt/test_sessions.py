@@ -249,3 +249,28 @@ def test_a_client_can_move_between_a_rings_members_and_back_at_once():
         service = site.mqtt("service", name, expiry=60)
         site.publish(site.device(), "t/a", name.encode())
         assert service.sessions_present == [True] and service.payloads == [name.encode()]
+
+
+@pytest.mark.parametrize("was_removed", [False, True])
+def test_a_connection_at_a_member_that_was_cut_off_does_not_bring_its_old_state_back(was_removed):
+    """That state has the identifiers of QoS 2 messages, so new ones would be taken for repeats."""
+    site = Site("ring")
+    service, device = site.listener(qos=2), site.mqtt("device", "c", expiry=600)
+    site.publish(device, "t/a", b"first", qos=2)
+    for other in "ab":
+        site.partition("c", other)
+    for payload in counted(20):
+        device.publish(MqttMessage("t/a", payload, 2))
+    site.run_for(0.3)
+    device.socket.reset(tells_broker=False)
+    site.run_for(5)
+    site.connect(device, "a", clean_start=was_removed, properties={Property.SESSION_EXPIRY: 600})
+    site.publish(device, "t/a", qos=2)
+    site.leave(device, Reason.SUCCESS, {Property.SESSION_EXPIRY: 0 if was_removed else 600})
+    for other in "ab":
+        site.partition("c", other, cut=False)
+    site.run_for(40)
+    site.connect(device, "b", clean_start=False)
+    site.publish(device, "t/a", *counted(60, 20), qos=2)
+    assert payloads_of(service) == [b"first", *counted(80)]
+    assert device.sessions_present[-1] != was_removed
