@@ -18,6 +18,7 @@ from tests.analysis.simulated import run
 from tests.analysis.test_classic import lossy_session
 from tests.analysis.without_spark import figures, packets_of, report_of
 from tests.capture.building import write_pcap
+from tests.released.listings import check
 
 
 @pytest.fixture(scope="module")
@@ -179,3 +180,11 @@ def test_a_failure_on_an_executor_is_one_line_with_its_cause(spark):
 def test_the_code_for_a_cluster_includes_construct():
     with zipfile.ZipFile(_archive()) as archive:
         assert {"pubsub_udp/analysis/pipeline.py", "construct/core.py"} <= set(archive.namelist())
+
+
+def test_the_columns_of_the_tables_are_those_that_were_released(packets):
+    tables = {
+        each.__name__: each(packets) for each in (analysis.datagrams, analysis.events, analysis.messages)
+    }
+    facts = [f"{name}: {column} {kind}" for name, table in tables.items() for column, kind in table.dtypes]
+    check("api_dataframes.txt", facts)
