@@ -12,7 +12,7 @@ PIP = $(PLAIN) DIST_EXTRA_CONFIG=$(abspath tools/uncompressed_wheels.cfg) $(BIN)
 # The tests start hundreds of processes, and without bytecode each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo ring test test-plain compile compiler bytecode minimum lint format soak fuzz bench bench-store bench-spool bench-groups dissector pcaps test-programs setup java
+.PHONY: demo ring test test-plain compile compiler bytecode minimum lint format soak fuzz bench bench-store bench-spool bench-groups dissector pcaps pictures test-programs setup java
 
 demo: setup  ## what repair buys on a long, lossy link, its loss from a capture, and the verdict on an incident
 	$(BIN)/pubsub-udp demo
@@ -59,7 +59,7 @@ format: $(INSTALLED)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-SEEDS ?= 10000
+SEEDS ?= 20000
 soak: compile  ## many seeds of the whole simulated system
 	$(BIN)/python -m tools.soak --count $(SEEDS)
 
@@ -90,8 +90,13 @@ dissector: $(INSTALLED)  ## the checkout's copy of the Wireshark dissector, whic
 pcaps: $(INSTALLED)  ## the sample captures, recorded again
 	$(BIN)/python -m tools.record_samples pcaps
 
+pictures: compile test-programs  ## the manual's pictures. The plot needs root, and the programs of `make bench`
+	$(BIN)/python -m tools.screenshot_report docs/report.png
+	$(BIN)/python -m tools.bench loss-0 --plot docs/latency.png
+
 test-programs:
 	@sh tools/system_packages.sh tshark || echo "Without tshark, the tests of the dissector are skipped." >&2
+	@sh tools/system_packages.sh tcpdump || echo "Without tcpdump, the test of one guide is skipped." >&2
 	@sh tools/system_packages.sh chromium || echo "Without Chromium, the tests of the report in a browser are skipped." >&2
 	@sh tools/system_packages.sh mosquitto_clients || echo "Without mosquitto_pub, the tests with it are skipped." >&2
 	@$(MAKE) --no-print-directory $(MQTT_JS) || echo "Without MQTT.js, the tests of the dashboard are skipped." >&2

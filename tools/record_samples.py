@@ -1,20 +1,26 @@
 """Record the sample captures again, from real nodes on loopback.
 
-Usage: record_samples.py FOLDER
+Usage: record_samples.py FOLDER [NAME]...
 """
 
+import gzip
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Final, NamedTuple
 
+import trio
+
+from pubsub_udp.cli.demo_incident import stage_incident
 from pubsub_udp.wire.header import DEFAULT_PORT
 
 COMMAND: Final = [sys.executable, "-m", "pubsub_udp"]
 TOPIC: Final = "sensors/a/temp"
 PATIENCE: Final = 60
+LISTEN: Final = f"--listen=127.0.0.1:{DEFAULT_PORT}"  # scapy knows the protocol only by this port.
 
 
 class Sample(NamedTuple):
@@ -33,9 +39,7 @@ SAMPLES: Final = {
 def record(sample: Sample, path: Path) -> None:
     lines = "".join(f"{20 + number / 10:.1f}\n" for number in range(sample.messages))
     with ExitStack() as stack:
-        # scapy knows the protocol only by its default port.
-        listen = f"--listen=127.0.0.1:{DEFAULT_PORT}"
-        _, address = stack.enter_context(started("listening on ", "broker", listen, f"--pcap={path}"))
+        _, address = stack.enter_context(started("listening on ", "broker", LISTEN, f"--pcap={path}"))
         if sample.faults:
             relay = started("listening on ", "relay", "127.0.0.1:0", address, *sample.faults)
             _, address = stack.enter_context(relay)
@@ -47,6 +51,14 @@ def record(sample: Sample, path: Path) -> None:
         run("pub", *options, "--name=probe", "-l", "--rate=100", stdin=lines)
         if subscriber.communicate(timeout=PATIENCE)[0] != lines:
             sys.exit(f"{path}: the subscriber's output differs from what was published")
+
+
+def record_incident(path: Path) -> None:
+    """Record the demo's incident. Its payloads are zeros, so the file is compressed."""
+    with started("listening on ", "broker", LISTEN, "--name=hub", f"--pcap={path}") as (_, address):
+        trio.run(stage_incident, address)
+    path.with_suffix(".pcap.gz").write_bytes(gzip.compress(path.read_bytes()))
+    path.unlink()
 
 
 @contextmanager
@@ -76,10 +88,13 @@ def run(*arguments: str, stdin: str = "") -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
+    if len(sys.argv) < 2:
         sys.exit(__doc__)
     folder = Path(sys.argv[1])
     folder.mkdir(exist_ok=True)
-    for name, sample in SAMPLES.items():
-        record(sample, folder / f"{name}.pcap")
-        print(f"recorded {folder / name}.pcap")
+    recorders = {name: partial(record, sample) for name, sample in SAMPLES.items()} | {
+        "incident": record_incident
+    }
+    for name in sys.argv[2:] or recorders:
+        recorders[name](folder / f"{name}.pcap")
+        print(f"recorded {name} in {folder}")

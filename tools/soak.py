@@ -54,7 +54,7 @@ def count_failures(seeds: range, jobs: int, features: Sequence[str] | None = Non
 @click.command(help=__doc__)
 @click.option("--seed", type=int, help="Replay this one.")
 @click.option("--first", default=0, show_default=True)
-@click.option("--count", type=click.IntRange(1), default=10_000, show_default=True)
+@click.option("--count", type=click.IntRange(1), default=20_000, show_default=True)
 @click.option("--jobs", type=click.IntRange(1), default=os.cpu_count(), show_default=True)
 @click.option(
     "--feature", "features", multiple=True, type=click.Choice(list(FEATURES)), help="Use this in every seed."

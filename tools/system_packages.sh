@@ -1,6 +1,6 @@
 #!/bin/sh
 # Installs what pip cannot, if it is missing. Without the right to, it stops with the line to run.
-# Usage: system_packages.sh java|venv|compiler|tshark|chromium|npm|nats|mosquitto|mosquitto_clients|ip|nft|ethtool
+# Usage: system_packages.sh java|venv|compiler|tshark|tcpdump|chromium|npm|nats|mosquitto|mosquitto_clients|ip|nft|ethtool
 set -eu
 PATH="$PATH:/usr/sbin"
 
@@ -17,6 +17,7 @@ has_compiler() {
 }
 has_nats() { has nats-server; }
 has_tshark() { has tshark; }
+has_tcpdump() { has tcpdump; }
 has_chromium() { has chromium || has chromium-browser || has google-chrome; }
 has_mosquitto() { has mosquitto; }
 has_mosquitto_clients() { has mosquitto_pub && has mosquitto_sub; }
@@ -43,7 +44,7 @@ case $wanted in
     mosquitto_clients) title=mosquitto_pub apt=mosquitto-clients dnf=mosquitto pacman=mosquitto
                        apk=mosquitto-clients brew=mosquitto ;;
     npm) title=npm apt="--no-install-recommends npm" dnf=npm pacman=npm apk=npm brew=node ;;
-    mosquitto | ethtool) title=$wanted apt=$wanted dnf=$wanted pacman=$wanted apk=$wanted brew=$wanted ;;
+    mosquitto | ethtool | tcpdump) title=$wanted apt=$wanted dnf=$wanted pacman=$wanted apk=$wanted brew=$wanted ;;
 esac
 
 if [ "$wanted" = java ] && [ -n "${JAVA_HOME:-}" ]; then

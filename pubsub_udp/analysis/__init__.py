@@ -1,4 +1,4 @@
-"""Measures loss, round trips and latency from packet captures, on Spark. See docs/analysis.md."""
+"""Measures loss, round trips and latency from packet captures, on Spark. See docs/reference/spark.md."""
 
 from pubsub_udp.analysis.data_source import register
 from pubsub_udp.analysis.dataframes import datagrams, events, messages

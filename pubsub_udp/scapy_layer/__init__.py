@@ -1,4 +1,4 @@
-"""Provides both dialects as scapy layers, made from the construct layouts. See docs/wireshark.md.
+"""Provides both dialects as scapy layers, made from the construct layouts. See docs/reference/wireshark.md.
 
 Importing this binds them to the default port. Each windowed type with a body has a layer of its name: `Ack`,
 `Rts`, `Publication` and so on. A layer of the compact form derives from its like in the long form and has its

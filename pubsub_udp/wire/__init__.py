@@ -1,1 +1,1 @@
-"""Defines the packet layouts of both dialects, with their encoders and decoders. See docs/protocol.md."""
+"""Defines the packet layouts of both dialects, with their encoders and decoders. See docs/protocol/."""

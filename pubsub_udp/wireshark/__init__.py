@@ -1,1 +1,1 @@
-"""Generates and installs the Wireshark dissector. See docs/wireshark.md."""
+"""Generates and installs the Wireshark dissector. See docs/reference/wireshark.md."""

@@ -11,10 +11,10 @@ from pathlib import Path
 import pyspark
 import pytest
 
-from tests.analysis.manual import JOB_EXAMPLE
 from tests.analysis.simulated import run
 from tests.analysis.without_spark import report_of
 from tests.capture.building import write_pcap
+from tests.manual.pages import JOB_EXAMPLE
 from tests.processes import SHORT_LIVED_JAVA
 
 SPARK_HOME = Path(pyspark.__file__).parent

@@ -9,10 +9,10 @@ from pubsub_udp.analysis.results import SCHEMAS
 from pubsub_udp.analysis.source_options import Registration, SourceOptions
 from pubsub_udp.analysis.spark_types import from_arrow_schema
 from pubsub_udp.errors import CaptureError, InvalidArgument
-from tests.analysis.manual import SOURCE_EXAMPLE
 from tests.analysis.simulated import run
 from tests.analysis.without_spark import packets_of
 from tests.capture.building import write_pcap
+from tests.manual.pages import SOURCE_EXAMPLE
 
 
 def in_file_order(rows):

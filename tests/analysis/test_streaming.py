@@ -10,10 +10,10 @@ from pubsub_udp import analysis
 from pubsub_udp.analysis.source_options import Registration, SourceOptions
 from pubsub_udp.analysis.streaming.reader import PacketStreamReader
 from pubsub_udp.errors import CaptureError
-from tests.analysis.manual import STREAM_EXAMPLE
 from tests.analysis.simulated import run
 from tests.analysis.without_spark import packets_of
 from tests.capture.building import pcap_bytes, pcapng_bytes
+from tests.manual.pages import STREAM_EXAMPLE
 
 
 class Query:

@@ -12,7 +12,7 @@ import pytest
 from pubsub_udp import WrongKey, blocking
 from tests.processes import COMMAND, PATIENCE
 
-MANUAL = Path(__file__).parents[2] / "docs" / "operating.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "guides" / "production.md"
 
 
 @pytest.fixture

@@ -39,9 +39,9 @@ def play(cli, *arguments):
 @pytest.mark.parametrize(
     ("example", "lines"),
     [
-        ("six-brokers", ["T_A, or SRT", "path: 1>3 3>4 4>5 4>6", "14 of the file's 14 answers hold"]),
-        ("stock-quotes", ["refused: ", "received by: s3, s4", "25 of the file's 25 answers hold"]),
-        ("rendezvous", ["to B2\nB2 computed bloom filter", "path: B0>B2 B2>B0 ", "3 of the file's 3"]),
+        ("six-brokers", ["T_A, or SRT", "path: 1>3 3>4 4>5 4>6", "gave 14 of the 14 results"]),
+        ("stock-quotes", ["refused: ", "received by: s3, s4", "gave 25 of the 25 results"]),
+        ("rendezvous", ["to B2\nB2 computed bloom filter", "path: B0>B2 B2>B0 ", "gave 3 of the 3"]),
     ],
 )
 def test_an_example_plays_and_its_answers_hold(cli, example, lines):
@@ -51,13 +51,9 @@ def test_an_example_plays_and_its_answers_hold(cli, example, lines):
 
 
 def test_a_file_of_several_cases_plays_them_all(cli):
-    assert play(cli, str(CASES)).count(" answers hold.") == len(json.loads(CASES.read_text())["cases"])
-
-
-def test_the_manuals_topology_plays(cli, tmp_path):
-    manual = (Path(__file__).parents[2] / "docs" / "routing.md").read_text()
-    (tmp_path / "own.toml").write_text(manual.partition("```toml\n")[2].partition("```")[0])
-    assert "2 of the file's 2 answers hold" in play(cli, str(tmp_path / "own.toml"))
+    assert play(cli, str(CASES)).count("that the file expects.") == len(
+        json.loads(CASES.read_text())["cases"]
+    )
 
 
 def test_flags_overrule_the_file(cli, write):

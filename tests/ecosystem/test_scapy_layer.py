@@ -1,6 +1,3 @@
-import re
-from pathlib import Path
-
 import pytest
 from scapy.layers.inet import IP, UDP
 from scapy.packet import Raw
@@ -73,11 +70,3 @@ def test_the_classic_dialect_is_read_on_a_port_once_that_is_bound(padded):
     assert (packet.type, packet.sequence, packet.topic, packet.text) == (Kind.CREATION, 3, 4, b"weather")
     built = UDP() / Classic(type="CREATION", sequence=3, topic=4, text="weather")
     assert (built.dport, bytes(built.payload)) == (50003, payload.rstrip(b"\0"))
-
-
-def test_the_manuals_example_reads_a_sample(capsys, monkeypatch):
-    root = Path(__file__).parents[2]
-    monkeypatch.chdir(root)
-    (code,) = re.findall(r"```py\n(.*?)```", (root / "docs" / "wireshark.md").read_text(), re.DOTALL)
-    exec(code, {})
-    assert capsys.readouterr().out.startswith("1 [b'20.0']\n")

@@ -106,11 +106,12 @@ def test_noise_is_not_claimed_and_damage_raises_no_lua_error(tmp_path, tshark):
 
 @needs_tshark
 def test_the_manuals_filters_are_understood_and_its_command_finds_retransmissions(tmp_path):
-    manual = (ROOT / "docs" / "wireshark.md").read_text()
+    manual = (ROOT / "docs" / "reference" / "wireshark.md").read_text()
     (command,) = map(shlex.split, re.findall("^tshark .*", manual, re.MULTILINE))
     filters = re.findall(r"^\| `(pubsub\..*?)` \|", manual, re.MULTILINE)
     assert len(filters) > 10
     command[-1] += "".join(f" && (frame || ({each}))" for each in filters)
+    command += ["-X", "lua_script:tools/wireshark/pubsub_udp.lua"]
     result = subprocess.run(
         command, capture_output=True, text=True, cwd=ROOT, env=tshark_environment(tmp_path)
     )

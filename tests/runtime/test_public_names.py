@@ -9,7 +9,7 @@ import pytest
 import pubsub_udp
 from pubsub_udp import aio, blocking
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "python-api.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs" / "reference" / "python-api.md").read_text()
 
 
 def public(thing):

@@ -35,15 +35,15 @@ async def play_all(cases: Sequence[Case], routing: str | None, no_covering: bool
             if answers.checked:
                 wrong += await _judge(answers, model == case.routing and covering in case.coverings, screen)
     if wrong:
-        raise PubSubError(f"the brokers differ from {wrong} of the file's answers")
+        raise PubSubError(f"the brokers differ from {wrong} of the results that the file expects")
 
 
 async def _judge(answers: Answers, apply: bool, screen: "_Screen") -> int:
     if not apply:
-        await screen.say("", "The file's answers are for other settings, so they were not checked.")
+        await screen.say("", "The file expects results for other settings, so these were not checked.")
         return 0
     right = answers.checked - len(answers.differences)
-    await screen.say("", f"{right} of the file's {answers.checked} answers hold.")
+    await screen.say("", f"The brokers gave {right} of the {answers.checked} results that the file expects.")
     await screen.say(*(f"  {each}" for each in answers.differences))
     return len(answers.differences)
 
