@@ -14,13 +14,13 @@ import pytest
 from tests.manual.pages import BLOCK, ROOT
 from tests.processes import COMMAND, PATIENCE, SHORT_LIVED_JAVA, wait_for
 
-CHECKOUT = ("pcaps", "pubsub_udp", "tools", "setup.py", "setup.cfg", "README.md", "LICENSE")
+CHECKOUT = ("pcaps", "pubsub_udp", "tools", "pyproject.toml", "setup.py", "setup.cfg", "README.md", "LICENSE")
 # `make` and `pip` only work out what they would do, since the tests run inside what they have made.
 PROGRAMS = {
     "pubsub-udp": f'{shlex.join(COMMAND)} "$@"',
     "python": f'{sys.executable} "$@"',
     "make": f'{shutil.which("make")} --directory {ROOT} --dry-run "$@"',
-    "pip": f'env PUBSUB_UDP_FORM=plain python -m pip "$@" --dry-run --no-index --no-build-isolation',
+    "pip": 'env PUBSUB_UDP_FORM=plain python -m pip "$@" --dry-run --no-index --no-build-isolation',
     "tcpdump": f'{shutil.which("tcpdump")} -Z root "$@"',
 }
 OPTIONAL_PROGRAMS = re.compile(r"^(mosquitto_\w+|openssl|tcpdump|tshark) ", re.MULTILINE)

@@ -1,5 +1,7 @@
 """A capture tells the truth: what the analysis reads from headers and ACKs is so, sealed or not."""
 
+from typing import Final
+
 from pubsub_udp.errors import MalformedPacket
 from pubsub_udp.sim.hunt.context import Checker, TrialContext
 from pubsub_udp.sim.network import Sent
@@ -11,6 +13,8 @@ from pubsub_udp.wire.header import FROM_LISTENER, HEADER, MAX_DATAGRAM, SEALED, 
 from pubsub_udp.wire.layout import struct_of
 from pubsub_udp.wire.packet import IS_COMPACT, Packet
 from pubsub_udp.wire.varint import decode_varint
+
+_HEADER: Final = struct_of(HEADER)
 
 
 class Capture(Checker):
@@ -62,5 +66,5 @@ def _ack_of(data: bytes) -> Ack:
         return decode_ack(data[PLAIN_HEAD.size :])
     kind, flags, _, _, position = compact.read_first_head(data)
     length, start = decode_varint(data, position + (TAG_SIZE if flags & SEALED else 0))
-    _, count, topic = struct_of(HEADER).unpack_from(data)
+    _, count, topic = _HEADER.unpack_from(data)
     return ack_in(Packet(kind, topic, count, IS_COMPACT, 0, 0, length, data[start : start + length]))
