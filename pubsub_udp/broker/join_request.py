@@ -64,7 +64,7 @@ def join_group(
     client = shared_client(join.group) if join.group else session.name
     grace = max(1, ceil(min(core.context.settings.grace, LONGEST_EXPIRY)))
     if group is None:
-        group = Group(id_, client, join, core.context, groups)
+        group = Group(id_, client, member_id, join, core.context, groups)
         record = (
             core.log.offsets.record_of(id_)
             if is_derived_id(id_) and core.log.offsets.is_shared(id_)
@@ -74,6 +74,8 @@ def join_group(
             group.absent[UNKNOWN_CLIENT] = now + record.expiry_s
     group.session.quota, group.session.key = session.quota, session.key if request.durable else None
     request = request._replace(subscription=SOURCE_NUMBER, cursors=())
+    if member_id != group.founder:  # A ring would take it for the founder's request, and send the past again.
+        request = request._replace(history=0, since_us=None)
     if (
         core.log.is_persistent
         and not request.durable

@@ -32,8 +32,11 @@ UNKNOWN_CLIENT: Final = ""  # After a restart, this stands for the absent member
 class Group:
     subscription: Subscription  # This is its source's, and is set before the group enters the table.
 
-    def __init__(self, group_id: str, client: str, join: Join, context: Context, table: "Groups") -> None:
+    def __init__(
+        self, group_id: str, client: str, founder: int, join: Join, context: Context, table: "Groups"
+    ) -> None:
         self.id = group_id
+        self.founder = founder  # This is the id of the member that has opened the group here.
         self.name = join.group  # It is empty for a private group.
         self.wake: Callable[[], None] = partial(table.busy.setdefault, self)
         self.source = Source(context, table.pending_bytes, self.wake)

@@ -3,8 +3,10 @@
 import pytest
 
 from pubsub_udp.broker.keys import Key, Keyring
+from pubsub_udp.client.groups.options import GroupOptions
 from pubsub_udp.errors import NotPermitted, Refused
 from pubsub_udp.sim.faults import Faults
+from pubsub_udp.sim.workers import Worker
 from pubsub_udp.wire import control
 from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.handshake import Capability
@@ -311,3 +313,16 @@ def test_a_group_spans_an_older_broker_between_its_members():
     pool.send(100)
     pool.finish()
     assert pool.done == list(range(100)) and all(each.done for each in workers)
+
+
+@everywhere
+@pytest.mark.parametrize("past", [{"history": 2}, {"since": 60}], ids=["history", "since"])
+def test_a_later_member_does_not_bring_the_past_again(shape, past):
+    pool = Pool(shape, history=2, keep=3600)
+    pool.send(4, topics=2)
+    for name in ("w0", "w1"):
+        pool.workers.append(Worker(pool, pool.client(name, "a"), "t/#", GroupOptions("g"), **past))
+        pool.run_for(1)
+        pool.send(8, topics=8)
+        pool.finish()
+    assert pool.done == list(range(20))
