@@ -24,7 +24,8 @@ def explain(outcome: Outcome, subject: str) -> PubSubError:
         case Code.NO_SUCH_TOPIC:
             return NoSuchTopic(f"the topic {outcome.text or subject!r} does not exist; create it first")
         case Code.NO_SUCH_CLIENT if outcome.text:
-            return Refused(f"no client named {outcome.text!r} is subscribed to {subject!r}")
+            absent = f"no client named {outcome.text!r} is subscribed to {subject!r}"
+            return Refused(f"{absent}, unless as a member of a group, which cannot be addressed")
         case Code.NO_SUCH_CLIENT if subject.startswith(PEER_PREFIX):
             peer = subject.removeprefix(PEER_PREFIX)
             return Refused(f"no peer named {peer!r} is cut off; `pubsub-udp status` lists those that are")
