@@ -49,7 +49,7 @@ class Recovery:
         is_metered: bool = False,
     ) -> None:
         self.next_number = numbering.FIRST_NUMBER
-        self.last_sent_at = now  # of a datagram that wants an ACK
+        self.last_sent_at = -NEVER  # of a datagram that wants an ACK
         self.lost = 0
         self.loss = LossRate(numbering.FIRST_NUMBER)
         self.window = CongestionWindow(rtt, peer_window * MAX_DATAGRAM, weight)

@@ -204,3 +204,15 @@ def test_loss_and_outages_are_not_taken_for_a_nat():
     world.run_for(1800)
     asked = {packet.body for each in world.sent for packet in packets(each) if packet.kind == Kind.IDLE_PROBE}
     assert asked == {(54_000).to_bytes(4)}
+
+
+def test_an_idle_client_keeps_its_connections_to_a_ring():
+    """Its first datagram only acknowledges the ring's view, so no answer to that is owed."""
+    world = Overlay([("a", "b")], routing="ring", link="metered")
+    world.settle()
+    world.client("p", "a", link="metered")
+    world.run_for(5)
+    tap = Wiretap(world)
+    world.run_for(300)
+    sent = [each for each in tap if each.source[0] == "p"]
+    assert sent and all(has(each, Kind.HEARTBEAT) for each in sent)
