@@ -179,6 +179,13 @@ class SpooledPublisher(BasePublisher[SpooledTopic]):
     def on_error(self, error: SpoolError) -> None:
         self.failure, self.deadline = self.failure or error, -inf
 
+    def on_sending_retained(self, topic: SpooledTopic) -> None:
+        """Warn if the broker will not retain it. Holding it back would stop the topic's later messages."""
+        if not topic.has_warned_of_retaining and (refusal := self._retain_refusal(topic.topic)):
+            topic.has_warned_of_retaining = True
+            text = "the spool's messages on %r are delivered but not retained by the broker: %s"
+            self._log.warning(text, topic.topic, refusal.text)
+
     def poll(self, now: float) -> None:
         try:
             self._clock.poll(self._requests, now)

@@ -45,6 +45,8 @@ class Owner(Protocol):
 
     def on_error(self, error: SpoolError) -> None: ...
 
+    def on_sending_retained(self, topic: "SpooledTopic") -> None: ...
+
 
 class SentRows(NamedTuple):
     last: int  # a key
@@ -62,6 +64,7 @@ class SpooledTopic(OutgoingTopic):
         self.refusal = ""  # why the broker has refused the topic since its last confirmation
         self.is_forbidden = False  # That refusal lasts until somebody changes the broker or the key.
         self.is_probing = False  # It sends one message at a time, since the link may be paid for by the byte.
+        self.has_warned_of_retaining = False
         self.sent_earlier = 0  # Earlier channels have sent the oldest stream up to this index.
         self.in_flight: deque[SentRows] = deque()
         self.name = ""  # The oldest stream is sent under this name.
@@ -194,6 +197,8 @@ class SpooledTopic(OutgoingTopic):
         times, attributes = [row.time for row in rows], [row.attributes for row in rows]
         # An expired message goes without its payload, so that its subscribers get their gap at little cost.
         ttl_us, retain = ttl_and_retain(first.ttl_us)
+        if retain:
+            self._owner.on_sending_retained(self)
         kept_from = -inf if ttl_us is None else now - shift - ttl_us / 1e6 - SURELY_EXPIRED
         contents = Contents(
             [row.payload if row.time >= kept_from else b"" for row in rows],

@@ -345,6 +345,19 @@ def test_an_older_broker_is_refused_with_the_reason():
     assert "older release, without retained" in str(site.reader().subscribed.failure)
 
 
+def test_a_spool_warns_once_that_an_older_broker_does_not_retain_its_messages(tmp_path):
+    site = Site(capabilities={"a": OLDER})
+    reader = site.client("s", "a").subscribe("t/#")
+    sensor = Sensor(site, tmp_path, partial(site.client, "probe", "a"))
+    sensor.start()
+    for topic, ttl, retain in (("t/a", None, True), ("t/a", 60, True), ("t/b", None, False)):
+        sensor.publish(topic, b"before it has connected", ttl=ttl, retain=retain)
+    site.run_until(lambda: len(reader.messages) == 3)
+    (warning,) = [line for line in site.log.lines if "older release" in line]
+    assert "messages on 't/a' are delivered but not retained" in warning
+    sensor.storage.close()
+
+
 def test_a_spool_keeps_the_flag_and_the_time_to_live(tmp_path):
     site = Site()
     sensor = Sensor(site, tmp_path, partial(site.client, "probe", "a"))
