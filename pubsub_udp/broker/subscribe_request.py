@@ -12,7 +12,7 @@ from pubsub_udp.broker.subscription import Subscription
 from pubsub_udp.errors import InvalidArgument
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.filters import Filter
-from pubsub_udp.matching.names import check_name, check_pattern
+from pubsub_udp.matching.names import SHARE_PREFIX, check_name, check_pattern
 from pubsub_udp.wire.control import Code, GapNotice, GapReason, SendRetained, Subscribe
 from pubsub_udp.wire.topic_state import TopicState
 
@@ -106,8 +106,10 @@ def _begin_in_the_past(core: BrokerCore, subscription: Subscription, request: Su
         _send_retained(core, subscription, request, now)
         return
     if request.since_us is not None and not request.standing_us:
-        if not (log.has_every_message or core.context.settings.keep):  # It lacks other brokers' messages.
-            subscription.report_gap(request.patterns[0], GapNotice(GapReason.RETENTION))
+        # No log has the broker's own topics, and only one that keeps all has other brokers' messages.
+        is_whole = log.has_every_message or core.context.settings.keep
+        if unkept := [each for each in request.patterns if each.startswith("$") or not is_whole]:
+            subscription.report_gap(unkept[0], GapNotice(GapReason.RETENTION))
         log.offsets.start_from(subscription, now - request.since_us / 1e6, now)
         return
     if not request.standing_us:
@@ -141,6 +143,8 @@ def checked_filter(request: Subscribe) -> Filter:
         raise InvalidArgument("a subscription needs a pattern")
     for pattern in request.patterns:
         check_pattern(pattern)
+        if pattern.startswith(SHARE_PREFIX):  # A client that knows groups has taken the prefix off.
+            raise InvalidArgument(f"{pattern!r} names a group, which this client cannot join; upgrade it")
         if request.durable and pattern.startswith("$"):
             raise InvalidArgument(
                 f"the broker does not keep {pattern!r}, so no durable subscription can have it"

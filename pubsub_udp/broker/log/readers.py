@@ -7,6 +7,7 @@ reader passes each offset once and in order: it delivers the message, filters it
 """
 
 from bisect import bisect_left
+from collections.abc import Callable
 from functools import partial
 from math import inf
 from typing import Final
@@ -24,6 +25,10 @@ READS_AT_ONCE: Final = 8  # for each subscription
 DURABLE_WINDOW: Final = 2 << 20  # bytes that a subscription has in memory; the rest waits in storage
 
 
+def _do_nothing() -> None:
+    pass
+
+
 class CatchUpReader:
     """Reads one topic for one subscription."""
 
@@ -34,6 +39,7 @@ class CatchUpReader:
         self.since = -inf
         self.skipped_to = 0  # All before this offset is older than `since`.
         self._since_until = 0  # What was appended after this offset is wanted, however old it is.
+        self._on_skipped: Callable[[], None] = _do_nothing
         self.is_reading = False
         self.is_durable = scheduler.subscription.is_durable
         self._scheduler = scheduler
@@ -44,13 +50,9 @@ class CatchUpReader:
             self._subscription.hold_topic(log.topic)
         self._schedule()
 
-    def skip_older_than(self, since: float) -> None:
-        self.since, self._since_until = since, self.log.end
-
-    @property
-    def is_skipping(self) -> bool:
-        """Return whether it has yet to find its first message from `since`."""
-        return self._sent_to == self.start and self.next < self._since_until
+    def skip_older_than(self, since: float, on_skipped: Callable[[], None]) -> None:
+        """Pass over what is too old, and call `on_skipped` after each read that has moved `skipped_to`."""
+        self.since, self._since_until, self._on_skipped = since, self.log.end, on_skipped
 
     def reached(self, committed: int) -> int:
         """Return the offset before which the subscription has had everything, given its committed one."""
@@ -85,11 +87,14 @@ class CatchUpReader:
 
     def take(self, entries: list[Entry], log_start: int, asked_to: int, now: float) -> None:
         """Deliver what was read. `log_start` is on disk already, so a crash cannot undo a retention gap."""
+        skipped_to = self.skipped_to
         for entry in entries:
             self._skip_to(max(entry.start, min(log_start, entry.end)))
             if entry.end > self.next:
                 head, log_id = decode_batch_head(entry.body), self.log.head.log
                 self._deliver(Batch(head, entry.body, entry.born, now, entry.nice, log_id, entry.start), now)
+        if self.skipped_to > skipped_to:
+            self._on_skipped()
         if not entries:
             self._skip_to(asked_to)
         if self._subscription.starts_from_a_time and not self.is_durable:

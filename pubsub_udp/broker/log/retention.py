@@ -129,8 +129,7 @@ class Retention:
         self._state.topics.idle.consider(topic)
         # A durable subscription touches its topics when it commits, so a stalled one costs nothing here.
         is_behind = any(log.committed[key] < log.end for key in readers if not key & DURABLE_BIT)
-        is_skipping = any(each.is_skipping for each in readers.values())
-        if not is_due or is_behind or is_skipping or open_log.kept_end < log.end:
+        if not is_due or is_behind or open_log.kept_end < log.end:
             self._open_logs.touched[topic] = None
         elif not (readers if head.exists else log.committed):
             self._put_to_rest(log, now)

@@ -3,10 +3,12 @@
 A log knows the age of its segments only, so reading starts early, and the reader passes over what is too old.
 """
 
+from functools import partial
 from math import inf
 from typing import Final
 
 from pubsub_udp.broker.log.offset_table import OffsetTable
+from pubsub_udp.broker.log.open_logs import OpenLog
 from pubsub_udp.broker.log.registry import RegisteredSubscription
 from pubsub_udp.broker.log.state import LogState
 from pubsub_udp.broker.log.topic_log import TopicLog
@@ -40,7 +42,16 @@ def rewind(
             open_log.close_readers([registered.key], now)
             table.move(open_log, registered.key, start)
             table.add_reader(open_log, registered)
-            open_log.readers[registered.key].skip_older_than(since)
+            open_log.readers[registered.key].skip_older_than(
+                since, partial(_commit_skipped, table, open_log, registered.key)
+            )
+
+
+def _commit_skipped(table: OffsetTable, open_log: OpenLog, key: int) -> None:
+    """Move the offset past what is too old at once, since after a crash the time is no longer known."""
+    reader = open_log.readers.get(key)
+    if reader and open_log.is_ready and reader.skipped_to > open_log.log.committed[key]:
+        table.move(open_log, key, reader.skipped_to)
 
 
 def _may_be_cut_short(state: LogState, log: TopicLog, since: float, now: float) -> bool:

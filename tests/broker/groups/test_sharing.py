@@ -4,6 +4,7 @@ import pytest
 
 from pubsub_udp.broker.keys import Key, Keyring
 from pubsub_udp.client.groups.options import GroupOptions
+from pubsub_udp.client.inbox import Inbox
 from pubsub_udp.errors import NotPermitted, Refused
 from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.workers import Worker
@@ -326,3 +327,12 @@ def test_a_later_member_does_not_bring_the_past_again(shape, past):
         pool.send(8, topics=8)
         pool.finish()
     assert pool.done == list(range(20))
+
+
+def test_a_client_that_takes_a_shared_pattern_for_a_topic_is_told_to_upgrade():
+    pool = Pool()
+    client = pool.client("old", "a", capabilities=0)
+    request = control.Subscribe(0, 1, ("$share/g/t",), control.Overflow.WAIT)  # as the first release sends it
+    subscribed = client.node.subscriber.add(request, None, Inbox(set()), pool.now)
+    client.outcome(subscribed.request)
+    assert "names a group, which this client cannot join; upgrade it" in str(subscribed.failure)

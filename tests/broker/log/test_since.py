@@ -87,6 +87,26 @@ def test_what_is_older_than_the_time_does_not_come_after_a_crash():
     assert sorted(numbers(second.done)) == list(range(30, 40))
 
 
+@pytest.mark.parametrize("shape", ["store", "ring"])
+def test_what_is_older_than_the_time_does_not_come_after_a_crash_just_after_the_start(shape):
+    pool = with_a_past(shape)
+    pool.run_for(0.5)
+    worker = Worker(pool, pool.client("v", "a"), "t/#", GroupOptions("g"), 0.5, since=3.5)
+    pool.run_until(lambda: worker.taken)
+    pool.run_for(0.05)
+    pool.kill_broker("a")
+    pool.start_broker("a")
+    pool.run_for(20)
+    assert set(numbers(worker.done)) == set(range(30, 40))
+
+
+def test_the_brokers_own_topics_have_no_past_and_so_begin_with_a_gap():
+    pool = with_a_past("store")
+    reader = pool.client("s", "a").subscribe("t/1", "$clients/#", since=100)
+    pool.run_for(1)
+    assert [(gap.topic, gap.reason) for gap in reader.gaps] == [("$clients/#", "retention")]
+
+
 def test_a_long_past_is_read_a_window_at_a_time_while_more_is_published():
     pool, payload = Pool("store", keep=3600), bytes(100_000)
     pool.publisher.publish("t", [payload] * 120)
