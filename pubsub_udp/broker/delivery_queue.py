@@ -64,6 +64,10 @@ class DeliveryQueue:
             if isinstance(each, GapNotice)
         ]
 
+    @property
+    def has_unlogged_batch(self) -> bool:
+        return any(isinstance(each, Batch) and not each.log_id for each in (*self._unacked, *self.waiting))
+
     def rewind(self) -> None:
         """Make `take` begin again with what has not been acknowledged, for a new connection."""
         self._to_resend = deque(self._unacked)

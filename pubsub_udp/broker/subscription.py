@@ -74,6 +74,7 @@ class Subscription:
         self.is_member = False  # Its messages come from a group, which also limits them.
         self.addressee: str | None = self.client  # It gets the messages that are addressed to this name.
         self.began_in_the_past = False  # This is set if it has started with history or a replay.
+        self.has_fetched_history = False  # Its history has come from a network, and is in no log here.
         self.queued_bytes = 0
         self.missed = 0
         self.on_room: Callable[[], None] | None = None  # It is called when a batch has left.
@@ -157,7 +158,11 @@ class Subscription:
 
     @property
     def undelivered_gap_reason(self) -> int:
-        """Return the reason of a queued gap that reading the log again would not reproduce, or 0."""
+        """Return the reason of a gap for what is queued and cannot be read from the log again, or 0."""
+        if self.has_fetched_history and (
+            self.awaits_history or any(queue.has_unlogged_batch for queue in self._queues.values())
+        ):
+            return GapReason.CUT_OFF
         gaps = [gap for queue in self._queues.values() for gap in queue.gaps]
         return next((gap.reason for gap in gaps if not gap.log and gap.reason != GapReason.TOPIC_DROPPED), 0)
 

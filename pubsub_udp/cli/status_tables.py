@@ -13,8 +13,8 @@ Status = dict[str, Any]
 
 TIME_UNITS: Final = (("d", 86_400), ("h", 3600), ("min", 60))
 TITLES: Final = {
-    "advertisements": "Advertisements (T_A, or SRT: the subscription routing table)",
-    "subscriptions": "Subscriptions (T_S, or PRT: the publication routing table)",
+    "advertisements": "Advertisements, which route subscriptions (T_A, or SRT)",
+    "subscriptions": "Subscriptions, which route publications (T_S, or PRT)",
 }
 
 
@@ -112,9 +112,10 @@ def _store(found: Status) -> Iterator[str]:
 def _mqtt(found: Status) -> Iterator[str]:
     if not (mqtt := found.get("mqtt")):
         return
+    offline = mqtt["offline_sessions"]
     yield (
-        f"mqtt: {counted(mqtt['connections'], 'connection')},"
-        f" {counted(mqtt['offline_sessions'], 'offline session')};"
+        f"mqtt: {counted(mqtt['connections'], 'connection')}"
+        f"{'' if offline is None else ', ' + counted(offline, 'offline session')};"
         f" {counted(mqtt['received'], 'message')} received, {mqtt['sent']:,} sent;"
         f" {counted(mqtt['gaps'], 'gap')}; {mqtt['refused']:,} refused"
     )

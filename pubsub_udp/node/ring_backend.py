@@ -79,6 +79,9 @@ class RingBackend:
     def is_idle(self) -> bool:
         return not (self._waiting or self._publisher.busy or self.node.requests.pending)
 
+    def unavailable_reason(self, now: float) -> str | None:
+        return self.node.unavailability.reason(now)
+
     def open(self, now: float) -> None:
         def on_outcome(outcome: Outcome, now: float) -> None:
             if outcome.code == Code.OK:
@@ -175,7 +178,14 @@ class RingBackend:
 
     def _dial(self) -> None:
         clients, self.has_failed = self._clients, False
-        settings = ClientSettings(name=self._name, keepalive=KEEPALIVE, secret=self._secret, mtu=clients.mtu)
+        member = clients.settings  # The client's datagrams cross the links between the members.
+        settings = ClientSettings(
+            name=self._name,
+            keepalive=max(KEEPALIVE, member.peer_keepalive),
+            link=member.link,
+            secret=self._secret,
+            mtu=member.mtu,
+        )
         self._publisher = BatchPublisher(self._name, clients.random, set())
         self.node = WindowedClient(
             settings, [clients.seed], clients.window, clients.random, _Unlogged(), publisher=self._publisher

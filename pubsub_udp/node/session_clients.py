@@ -25,7 +25,7 @@ class SessionClients:
         self.seed = (_LOOPBACK_FOR.get(address[0], address[0]), *address[1:])  # Each calls this member first.
         self.window = window
         self.random = context.core.context.random
-        self.mtu = context.settings.mtu
+        self.settings = context.settings
         self.ids: dict[SessionClient, set[int]] = {}  # the ids of each client's connections and handshakes
         self._scheduler = context.scheduler
         self._by_id: dict[int, list[SessionClient]] = {}  # Two members may happen to assign the same id.

@@ -30,6 +30,8 @@ def measure(node: BrokerNode, is_wanted: Callable[[str], bool], now: float) -> W
     }
     if "ring" in tables:
         scans["ring_backed_up_topics",] = _count_backed_up(tables["ring"]["backed_up"].items)
+    if "network" in tables:
+        scans["network_backlog_messages",] = _scan_backlogs(tables["network"]["backlogs"].items)
     if "durable" in tables:
         scans["durable_unread",] = _scan_durable(tables["durable"].items)
     for names, scan in scans.items():
@@ -86,6 +88,16 @@ def _scan_durable(rows: Iterable[dict[str, Any] | None]) -> Scan:
             unread.add(row["unread"], row["name"])
         yield None
     yield _family(Gauge, "durable_unread", "Messages that it has not consumed.", ["name"], unread.series)
+
+
+def _scan_backlogs(rows: Iterable[dict[str, Any] | None]) -> Scan:
+    waiting = _Largest()
+    for row in rows:
+        if row:
+            waiting.add(row["messages"], row["peer"])
+        yield None
+    text = "At most so many messages wait in the store for that peer."
+    yield _family(Gauge, "network_backlog_messages", text, ["peer"], waiting.series)
 
 
 def _count_subscriptions(node: BrokerNode) -> Scan:
@@ -149,7 +161,7 @@ def _measure_mqtt(mqtt: dict[str, Any]) -> Iterator[Metric]:
         (Counter, "mqtt_gaps", "Gaps in what MQTT clients were sent.", "gaps"),
         (Counter, "mqtt_refused", "Refusals of MQTT clients.", "refused"),
     ):
-        yield _family(kind, name, text, [], {(): mqtt[key]})
+        yield _family(kind, name, text, [], {} if mqtt[key] is None else {(): mqtt[key]})
     closed = {(reason,): count for reason, count in mqtt["closed"].items()}
     yield _family(Counter, "mqtt_closed", "MQTT connections that were closed.", ["reason"], closed)
 

@@ -60,7 +60,7 @@ def test_flags_overrule_the_file(cli, write):
     assert "B covered subscription" in play(cli, write())
     shown = play(cli, write(subscriptions={"A": []}), "--routing", "flood", "--no-covering")
     assert "flood routing, covering off" in shown and "A p > 10 B\np > 50 B" in shown
-    assert "T_A" not in shown and "they were not checked" in shown
+    assert "T_A" not in shown and "these were not checked" in shown
 
 
 def test_a_cycle_has_a_spare_link_and_names_stay_text(cli, write):

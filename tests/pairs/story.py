@@ -18,6 +18,7 @@ from pubsub_udp.wire.control import Code
 from pubsub_udp.wire.datagram import is_windowed
 from pubsub_udp.wire.header import RETRANSMISSION, Kind
 from pubsub_udp.wire.mqtt.packets import SubscriptionOptions
+from pubsub_udp.wire.mqtt.properties import Property
 from pubsub_udp.wire.mqtt.reasons import Reason
 from pubsub_udp.wire.sealing import TAG_SIZE, is_sealed, unseal
 from tests.pairs.site import LARGE, TOPIC, Site
@@ -245,6 +246,7 @@ class Story(Site):
         client = self.mqtt("service", self.far)
         if self.is_ring and self.has("old broker"):  # That member could not keep the session.
             assert client.responses[0].code == Reason.SERVER_UNAVAILABLE
+            assert "older release" in client.responses[0].properties[Property.REASON_STRING]
             return None
         client.subscribe(TOPIC, SubscriptionOptions(2, retain_handling=2))
         self.run_until(lambda: len(client.responses) == 2)

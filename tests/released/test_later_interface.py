@@ -50,7 +50,11 @@ def of_edge(cli, folder):
         yield from (f"a dead letter: {name}" for name in failed.receive(PATIENCE).attributes)
         wait_for(lambda: client.status()["network"]["backlogs"], "a backlog")
         facts = list(of_broker(cli, edge))
-    yield from (each for each in facts if any(part in each for part in ("mqtt", "groups", "backlogs[]")))
+    yield from (
+        each
+        for each in facts
+        if any(part in each for part in ("mqtt", "groups", "backlogs[]", "backlog_messages by"))
+    )
 
 
 def of_mqtt_gap():

@@ -64,6 +64,12 @@ class RetainedMessages:
     def topics(self) -> Iterable[str]:
         return self._messages.keys()
 
+    @property
+    def session_count(self) -> int:
+        """Return how many of the messages are the records of MQTT sessions."""
+        names, after = self._names, SESSION_PREFIX.replace("/", "0")
+        return int(names.bisect_left(after) - names.bisect_left(SESSION_PREFIX))
+
     def __contains__(self, topic: str) -> bool:
         return topic in self._messages or topic in self.unread
 

@@ -234,6 +234,9 @@ class TreeCluster:
     def fetch_past(self, subscription: Subscription, request: Subscribe, now: float) -> bool:
         if has_others := bool(self.neighbours.by_link):
             self._queries.start(subscription, request, now)
+            if subscription.is_durable and request.history and not request.standing_us:
+                subscription.has_fetched_history = True
+                self._incarnations.downtime.expect_loss()
         elif request.retained and not request.standing_us:
             self._queries.retained_catch_up.note_asked(subscription)
         return has_others

@@ -2,7 +2,7 @@
 
 A peer with a store keeps what it confirms while this broker is down, or else sends a gap itself. Any other
 peer does neither. So the store records whether there is such a peer, and then the next start reports a gap.
-It records the same while a gap has not reached its subscriber, since a crash would lose that gap.
+It records the same while a gap or fetched history has not reached its subscriber, as a crash would lose it.
 Where the start reports none, the gap comes later, if such a peer turns out to have run meanwhile.
 """
 

@@ -156,7 +156,7 @@ class HistoryQueries:
         elif search.query.retained:
             self._on_retained(search, topic, batch)
         else:
-            search.found.setdefault(topic, []).append(batch)
+            search.found.setdefault(topic, []).append(batch.in_log(0, 0))  # No offset is moved back for it.
             search.found_bytes += batch.weight
 
     def _on_retained(self, search: _Search, topic: str, copy: Batch) -> None:

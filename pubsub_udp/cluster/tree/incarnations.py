@@ -77,7 +77,7 @@ class Incarnations:
         self._local = local
         self._neighbours = neighbours
         self._is_in_store = last is not None
-        self._downtime = Downtime(core, local, now)
+        self.downtime = Downtime(core, local, now)
         self._ready_tree: Tree | None = None
 
     @property
@@ -119,7 +119,7 @@ class Incarnations:
 
     def on_link_up(self, neighbour: Neighbour, now: float) -> None:
         self.store_identity()
-        self._downtime.on_link_up()
+        self.downtime.on_link_up()
         passed_on = Counter[str]()
         for known in sorted(self._known.values(), key=lambda each: -each.started_at):
             if known.is_succeeded and not known.state.version:
@@ -177,7 +177,7 @@ class Incarnations:
                 known.left_at, known.is_given_up, known.is_succeeded = None, False, False
                 known.is_up_to_date &= broker in before.brokers
                 if self._keeps_nothing(known):
-                    self._downtime.expect_loss()
+                    self.downtime.expect_loss()
                     self._check_downtime(known)
                 continue
             known.left_at, known.was_killed = now, not links.leaving
@@ -228,8 +228,8 @@ class Incarnations:
     def _review_downtime(self, now: float) -> None:
         forgetful = list(filter(self._keeps_nothing, self._known.values()))
         if self.identities.keeps_backlogs and all(each.is_given_up for each in forgetful):
-            self._downtime.on_all_peers_keep()
-        if forgetful and self._downtime.may_need_gap:
+            self.downtime.on_all_peers_keep()
+        if forgetful and self.downtime.may_need_gap:
             # This broker's last run has accounted for those that had left well before it did.
             name = self._own.state.name
             ends = (each.left_at for each in self._known.values() if each.state.name == name)
@@ -245,7 +245,7 @@ class Incarnations:
             known.started_at < self._own.started_at and not state.never_published
         )
         if is_older or state.last_publisher or state.has_returners or not self.identities.keeps_backlogs:
-            self._downtime.report()
+            self.downtime.report()
 
     def _is_overdue(self, known: _KnownIncarnation, now: float) -> bool:
         assert known.left_at is not None

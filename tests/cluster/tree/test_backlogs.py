@@ -357,6 +357,23 @@ def test_a_gap_that_has_not_reached_its_subscriber_outlives_a_crash():
     assert told(site.read("hub", "t")) == [CUT_OFF]
 
 
+@pytest.mark.parametrize("origin", ["edge", "hub"])
+@pytest.mark.parametrize("what_ends", ["broker", "client", "nothing"])
+def test_history_that_a_durable_subscription_has_not_had_is_a_gap(origin, what_ends):
+    site = Site(history=100, queue_bytes=1 << 26, total_queue_bytes=1 << 30)
+    site.send(origin, "t", numbered(40, size=1 << 20))  # The client takes only a part of this in advance.
+    client = site.someone("hub")
+    reader = client.subscribe("t", durable="d", history=40, wait=False)
+    reader.appetite = float("inf") if what_ends == "nothing" else 0
+    site.run_for(5)
+    if what_ends == "client":
+        client.close()
+    else:
+        site.kill(client.host)
+        site.restart("hub")
+    assert told(site.read("hub", "t")) == ([] if what_ends == "nothing" else [CUT_OFF])
+
+
 @pytest.mark.parametrize("moves_to", ["hub", "other"])
 @pytest.mark.parametrize("restarts", [False, True])
 def test_a_backlog_that_its_own_publisher_has_overtaken_is_a_gap(moves_to, restarts):

@@ -1,6 +1,7 @@
 """Checks a CONNECT against the broker's keys, and gives the client its name."""
 
 from hmac import compare_digest
+from random import Random
 
 from pubsub_udp.broker.core import BrokerCore
 from pubsub_udp.broker.frontends.mqtt.codes import reason_for
@@ -25,7 +26,7 @@ def admit(core: BrokerCore, connect: Connect, version: int) -> Session:
     key = _key_of(context.keys, connect) if context.keys else None
     if not name and version == V3 and not connect.clean_start:
         raise MqttError(Reason.CLIENT_IDENTIFIER_NOT_VALID, "a persistent session needs a client identifier")
-    name = name or new_client_name(key.names if key else (), context.random)
+    name = name or _assigned_name(key, context.random)
     try:
         check_name(name, "client identifier")
     except InvalidArgument as error:
@@ -40,6 +41,15 @@ def admit(core: BrokerCore, connect: Connect, version: int) -> Session:
         if not will.topic.startswith("$") and (refusal := topic_refusal(core, session, will.topic)):
             raise MqttError(reason_for(refusal[0], Reason.TOPIC_NAME_INVALID), f"for its will, {refusal[1]}")
     return session
+
+
+def _assigned_name(key: Key | None, random: Random) -> str:
+    """Return a name that no other client has. A fixed one would end the session of the device that has it."""
+    templates = [each for each in key.names if each.endswith("*")] if key else ["*"]
+    if key and not templates:
+        text = f"the key {key.name!r} allows only fixed names, so its client has to give its identifier"
+        raise MqttError(Reason.CLIENT_IDENTIFIER_NOT_VALID, text)
+    return new_client_name(templates, random)
 
 
 def topic_refusal(core: BrokerCore, session: Session, topic: str) -> Answer | None:

@@ -54,6 +54,9 @@ class Backend(Protocol):
     def has_failed(self) -> bool:
         """Return whether the backend can do nothing more, such as when a ring has replaced its client."""
 
+    def unavailable_reason(self, now: float) -> str | None:
+        """Return why the session's record cannot be fetched or saved at present, if that is known."""
+
     def open(self, now: float) -> None:
         """Take the client's name, and fetch its session's record."""
 

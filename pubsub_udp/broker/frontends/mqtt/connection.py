@@ -49,6 +49,9 @@ class PacketHandler(Protocol):
     @property
     def takes_packets(self) -> bool: ...
 
+    def unavailable_reason(self, now: float) -> str | None:
+        """Return why the client has not been accepted yet, if that is known."""
+
     def on_packet(self, first_byte: int, body: bytes, now: float) -> None: ...
 
     def after_packets(self, now: float) -> None:
@@ -206,7 +209,8 @@ class MqttConnection:
             return
         time, reason, text = self._next_time_out()
         if now >= time:
-            self.close(reason, text, now)
+            cause = self.handler.unavailable_reason(now) if self.handler and not self.is_accepted else None
+            self.close(reason, f"{text}: {cause}" if cause else text, now)
         else:
             self._context.scheduler.wake_at(self, time)
 

@@ -101,6 +101,16 @@ class MqttFrontEnd:
         if self._sessions.get(session.identity) is session:
             del self._sessions[session.identity]
 
+    def _count_offline_sessions(self) -> int | None:
+        """Return None in a ring, where no member knows whether a session's client is at another."""
+        log = self.context.core.log
+        if log.is_replicated:
+            return None
+        if not log.has_store:
+            return len(self._offline.by_client)
+        in_use = sum(bool(session.expiry) for session in self._sessions.values())
+        return max(0, log.retained.session_count - in_use)
+
     def _add_status(self, status: Row) -> None:
         context = self.context
         by_name = {each.client_id: each for each in self._connections if each.is_accepted}
@@ -108,7 +118,7 @@ class MqttFrontEnd:
         status["routes"] = LazyList(_routes(status["routes"].items, by_name))
         status["mqtt"] = {
             "connections": len(self._connections),
-            "offline_sessions": len(self._offline.by_client),
+            "offline_sessions": self._count_offline_sessions(),
             "received": context.received,
             "sent": context.sent,
             "gaps": context.gaps,

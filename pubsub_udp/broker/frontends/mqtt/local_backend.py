@@ -52,6 +52,9 @@ class LocalBackend:
     def is_idle(self) -> bool:
         return not self._requests and not self._batches
 
+    def unavailable_reason(self, now: float) -> str | None:
+        return self._core.log.read_problem(None) or self._core.log.append_problem(self._topic, SMALL_GROWTH)
+
     def open(self, now: float) -> None:
         self._attempt(self._try_to_open, now)
 

@@ -147,6 +147,9 @@ class MqttSession:
             return False
         return not (self._publications.is_busy or self._state.is_busy or self._backend.is_busy)
 
+    def unavailable_reason(self, now: float) -> str | None:
+        return self._backend.unavailable_reason(now)
+
     def on_packet(self, first_byte: int, body: bytes, now: float) -> None:
         kind, version = first_byte >> 4, self.connection.version
         if kind == _PUBLISH:

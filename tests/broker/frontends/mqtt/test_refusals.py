@@ -258,3 +258,16 @@ def test_a_failing_disk_stops_the_reading_of_requests_and_a_lost_client_is_given
     assert (
         site.has_logged("its last packets could not be taken") and not site.status("a")["mqtt"]["connections"]
     )
+
+
+def test_a_client_without_an_identifier_never_takes_a_devices_name():
+    fixed = Key(name="d1", secret=bytes(32), publish=("#",), subscribe=("#",), names=("d1",))
+    mixed = Key(name="d2", secret=b"2" * 32, publish=("#",), subscribe=("#",), names=("d2", "tool-*"))
+    site = Site(keys=Keyring([fixed, mixed]))
+    devices = [site.listener(name=each.name, key=each, expiry=60) for each in (fixed, mixed)]
+    refusal = site.mqtt("", key=fixed).responses[0]
+    assert refusal.code == Reason.CLIENT_IDENTIFIER_NOT_VALID and site.has_logged("only fixed names")
+    tool = site.mqtt("", key=mixed)
+    assert tool.responses[0].properties[Property.ASSIGNED_CLIENT_IDENTIFIER].startswith("tool-")
+    site.publish(tool, "t/a", b"still there")
+    assert [each.payloads for each in devices] == [[b"still there"]] * 2

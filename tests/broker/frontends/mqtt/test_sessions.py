@@ -20,6 +20,7 @@ from tests.broker.frontends.mqtt.sites import (
     payloads_of,
 )
 from tests.broker.groups.pools import with_a_log
+from tests.traffic import Wiretap
 
 
 def will(delay=0, retain=False):
@@ -274,3 +275,30 @@ def test_a_connection_at_a_member_that_was_cut_off_does_not_bring_its_old_state_
     site.publish(device, "t/a", *counted(60, 20), qos=2)
     assert payloads_of(service) == [b"first", *counted(80)]
     assert device.sessions_present[-1] != was_removed
+
+
+def test_an_idle_session_in_a_metered_ring_costs_no_more_than_the_members_own_links():
+    def idle_datagrams():
+        site.run_for(5)
+        tap = Wiretap(site)
+        site.run_for(125)
+        return sum(each.source[0] != each.destination[0] for each in tap)
+
+    site = Site("ring", link="metered")
+    site.publisher.close()
+    without = idle_datagrams()
+    service = site.listener(expiry=3600)
+    assert idle_datagrams() <= 2 * without
+    site.publish(site.device(), "t/a", b"awake")
+    assert payloads_of(service) == [b"awake"]
+
+
+@everywhere
+def test_the_status_counts_the_sessions_that_wait_for_their_client(shape):
+    site = Site(shape)
+    away = [site.listener(name=f"away{number}", expiry=60) for number in range(2)]
+    site.listener(name="here", expiry=60), site.listener(name="passing")
+    site.publish(site.device(), "t/a", b"retained", retain=True)
+    for client in away:
+        site.leave(client)
+    assert site.status("a")["mqtt"]["offline_sessions"] == (None if shape == "ring" else 2)
