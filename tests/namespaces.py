@@ -7,6 +7,7 @@ from functools import cache
 
 import pytest
 
+from tests.fork_server import Forked, can_fork
 from tests.processes import COMMAND, PATIENCE, Commands
 
 UNSHARE = ["unshare", "--net", "--mount"]
@@ -42,6 +43,11 @@ class Host(Commands):
             "echo 0 > /proc/sys/net/ipv6/conf/default/accept_dad",
             "ip link set lo up",
         )
+
+    def _launch(self, arguments, **streams):
+        if self.is_fresh or not can_fork(COMMAND):
+            return super()._launch(arguments, **streams)
+        return Forked(COMMAND, arguments, self.environment, self.pid, **streams)
 
     def shell(self, *lines):
         subprocess.run([*self._enter, "sh", "-ec", "\n".join(lines)], check=True, timeout=PATIENCE)

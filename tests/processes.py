@@ -6,7 +6,10 @@ import subprocess
 import sys
 import time
 
+from tests.fork_server import Forked, can_fork
+
 PATIENCE = 120
+LONGEST_PAUSE = 0.25
 # `make minimum` names another Python, which has the oldest versions of the dependencies.
 COMMAND = [os.environ.get("TESTED_PYTHON", sys.executable), "-m", "pubsub_udp"]
 # This is the environment of a Java that runs for one test. It does not verify Spark's classes, and without a
@@ -18,11 +21,14 @@ SHORT_LIVED_JAVA = {
 
 
 def wait_for(condition, what="the condition"):
+    """A condition that is costly, such as one that runs a verb, is tried less often."""
     deadline = time.monotonic() + PATIENCE
-    while not (result := condition()):
+    while True:
+        start = time.monotonic()
+        if result := condition():
+            return result
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.01)
-    return result
+        time.sleep(min(0.01 + 2 * (time.monotonic() - start), LONGEST_PAUSE))
 
 
 def free_address():
@@ -70,7 +76,10 @@ class Running:
 
 
 class Commands:
+    """Starts forks of a preloaded process, unless `is_fresh` is set or `command` is another program."""
+
     command = COMMAND
+    is_fresh = False
 
     def __init__(self, stack, folder):
         self.environment = {key: value for key, value in os.environ.items() if key != "PUBSUB_UDP_BROKER"}
@@ -82,25 +91,19 @@ class Commands:
         self._started += 1
         output_path, log_path = (self._folder / f"{self._started}.{end}" for end in ("out", "log"))
         with output_path.open("wb") as output, log_path.open("wb") as log:
-            process = subprocess.Popen(
-                [*self.command, *arguments],
-                stdin=stdin,
-                stdout=stdout or output,
-                stderr=log,
-                env=self.environment,
-            )
+            process = self._launch(arguments, stdin=stdin, stdout=stdout or output, stderr=log)
         self._stack.enter_context(process)
         self._stack.callback(process.kill)
         return Running(process, output_path, log_path)
 
     def run(self, *arguments, input=b""):
-        result = subprocess.run(
-            [*self.command, *arguments],
-            input=input,
-            capture_output=True,
-            timeout=PATIENCE,
-            env=self.environment,
-        )
+        pipe = subprocess.PIPE
+        with self._launch(arguments, stdin=pipe, stdout=pipe, stderr=pipe) as process:
+            try:
+                output, log = process.communicate(input, PATIENCE)
+            finally:
+                process.kill()
+        result = subprocess.CompletedProcess(process.args, process.returncode, output, log)
         assert b"Traceback" not in result.stderr, result.stderr.decode()
         return result
 
@@ -116,6 +119,11 @@ class Commands:
         running = self.start("sub", *arguments, **streams)
         running.said("subscribed to ")
         return running
+
+    def _launch(self, arguments, **streams):
+        if self.is_fresh or not can_fork(self.command):
+            return subprocess.Popen([*self.command, *arguments], env=self.environment, **streams)
+        return Forked(self.command, arguments, self.environment, **streams)
 
     def _serve(self, *arguments):
         running = self.start(*arguments)
