@@ -62,9 +62,14 @@ class FaultyLink:
         if self.cut or size > faults.mtu or not has_room or self._is_lost():
             self.counts.dropped += 1
             return []
-        self._free_at = max(now, self._free_at) + (size + UDP_AND_IP_HEADERS) * 8 / faults.bandwidth
-        delay = max(0.0, faults.delay + random.uniform(-faults.jitter, faults.jitter))
-        arrival = self._last_arrival = max(self._last_arrival, self._free_at + delay)
+        # Every simulated datagram comes by here, and conditions cost less than calls of `max` and `uniform`.
+        start = now if now > self._free_at else self._free_at
+        arrival = self._free_at = start + (size + UDP_AND_IP_HEADERS) * 8 / faults.bandwidth
+        if (delay := faults.delay + (2 * faults.jitter * random.random() - faults.jitter)) > 0:
+            arrival += delay
+        if arrival < self._last_arrival:
+            arrival = self._last_arrival
+        self._last_arrival = arrival
         if random.random() < faults.reorder:
             self.counts.reordered += 1
             arrival += random.uniform(0.5, 1) * max(MIN_REORDER_DELAY, faults.delay / 2)

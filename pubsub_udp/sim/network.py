@@ -6,6 +6,7 @@ node's deadline. All randomness comes from the seed and ties keep their order, s
 
 import heapq
 from collections.abc import Callable
+from functools import lru_cache, partial
 from itertools import count
 from random import Random
 from typing import Any, Final, NamedTuple
@@ -18,6 +19,8 @@ DEFAULT_FAULTS: Final = Faults(delay=0.0005)
 SOCKET_WINDOW: Final = 2048
 ICMP_SIZE: Final = 548
 MAX_STEPS_AT_ONE_TIME: Final = 100_000
+
+_path_to: Final = lru_cache(maxsize=1024)(Path)  # Looking a path up is faster than making it.
 
 
 class Sent(NamedTuple):
@@ -113,9 +116,10 @@ class Network:
 
     def link(self, source: str, destination: str) -> FaultyLink:
         """Return the one-way link between two IP addresses. All their ports share it."""
-        if (source, destination) not in self._links:
-            self._links[source, destination] = FaultyLink(self.faults, self.new_random())
-        return self._links[source, destination]
+        link = self._links.get((source, destination))
+        if link is None:
+            link = self._links[source, destination] = FaultyLink(self.faults, self.new_random())
+        return link
 
     def partition(self, one: str, other: str, cut: bool = True) -> None:
         self.link(one, other).cut = self.link(other, one).cut = cut
@@ -129,7 +133,7 @@ class Network:
         heapq.heappush(self._events, (time, next(self._order), action))
 
     def inject(self, data: bytes, source: Address, destination: Address, delay: float = 0.0) -> None:
-        self._arrive_at(self.now + delay, data, len(data), source, destination)
+        self.at(self.now + delay, partial(self._arrive, data, len(data), source, destination))
 
     def run_for(self, duration: float) -> None:
         self._run(lambda: False, self.now + duration)
@@ -140,7 +144,7 @@ class Network:
 
     def _run(self, condition: Callable[[], object], end: float) -> bool:
         self.wake_all()  # The caller may have touched any node.
-        steps_at_this_time = 0
+        events, steps_at_this_time = self._events, 0
         while True:
             while self._to_poll:
                 hosts, self._to_poll = self._to_poll, {}
@@ -148,22 +152,23 @@ class Network:
                     self._poll(host)
             if condition():
                 return True
-            if not self._events or self._events[0][0] > end:
+            if not events or events[0][0] > end:
                 self.now = end
                 return False
-            steps_at_this_time = 0 if self._events[0][0] > self.now else steps_at_this_time + 1
-            if steps_at_this_time > MAX_STEPS_AT_ONE_TIME:
+            if events[0][0] > self.now:
+                self.now, steps_at_this_time = events[0][0], 0
+            elif (steps_at_this_time := steps_at_this_time + 1) > MAX_STEPS_AT_ONE_TIME:
                 raise RuntimeError(f"a node's deadline is stuck at {self.now}")
-            self.now = max(self.now, self._events[0][0])
-            while self._events and self._events[0][0] <= self.now:
-                heapq.heappop(self._events)[2]()
+            while events and events[0][0] <= self.now:
+                heapq.heappop(events)[2]()
 
     def _poll(self, host: Host) -> None:
-        if host.suspended or not self.is_alive(host):
+        if host.suspended or self._hosts.get(host.address) is not host:
             return
-        unread, host.unread = host.unread, []
-        for data, segment_size, path in unread:
-            host.node.receive(data, segment_size, path, self.now)
+        if host.unread:
+            unread, host.unread = host.unread, []
+            for data, segment_size, path in unread:
+                host.node.receive(data, segment_size, path, self.now)
         host.before_poll()
         for transmit in host.node.poll(self.now):
             self._send(host.address, transmit)
@@ -172,44 +177,45 @@ class Network:
         if deadline < host.timer_at or host.timer_at <= self.now:
             host.timer_at = deadline
             if deadline < NEVER:
-                self.at(deadline, lambda: self.wake(host) if host.timer_at == deadline else None)
+                self.at(deadline, partial(self._ring_timer, host, deadline))
+
+    def _ring_timer(self, host: Host, deadline: float) -> None:
+        if host.timer_at == deadline:
+            self._to_poll[host] = None
 
     def _send(self, source: Address, transmit: Transmit) -> None:
-        destination = transmit.path.remote
+        whole, segment_size, (destination, _) = transmit
         link = self.link(source[0], destination[0])
         # Datagrams of one send that arrive together are read together, as with UDP_GRO.
         groups: list[tuple[float, list[bytes]]] = []
-        for data in segments(transmit.data, transmit.segment_size):
-            if self.on_send:
-                self.on_send(Sent(self.now, source, destination, data))
-            if self.intercept and self.intercept(Sent(self.now, source, destination, data)):
-                continue
+        for data in (whole,) if len(whole) <= segment_size else segments(whole, segment_size):
+            if self.on_send or self.intercept:
+                sent = Sent(self.now, source, destination, data)
+                if self.on_send:
+                    self.on_send(sent)
+                if self.intercept and self.intercept(sent):
+                    continue
             for arrival in link.arrivals(len(data), self.now):
-                if groups and groups[-1][0] == arrival and len(groups[-1][1][-1]) == transmit.segment_size:
+                if groups and groups[-1][0] == arrival and len(groups[-1][1][-1]) == segment_size:
                     groups[-1][1].append(data)
                 else:
                     groups.append((arrival, [data]))
         for arrival, group in groups:
-            self._arrive_at(arrival, b"".join(group), len(group[0]), source, destination)
+            self.at(arrival, partial(self._arrive, b"".join(group), len(group[0]), source, destination))
 
-    def _arrive_at(
-        self, time: float, data: bytes, segment_size: int, source: Address, destination: Address
-    ) -> None:
-        def bounce() -> None:
-            if (sender := self._hosts.get(source)) and not sender.suspended:
-                sender.node.unreachable(data[:segment_size], self.now)
-                self.wake(sender)
+    def _arrive(self, data: bytes, segment_size: int, source: Address, destination: Address) -> None:
+        if destination in self._closed_ports:
+            for arrival in self.link(destination[0], source[0]).arrivals(ICMP_SIZE, self.now):
+                self.at(arrival, partial(self._bounce, data[:segment_size], source))
+        host = self._hosts.get(destination)
+        if host and len(host.unread) < self.socket_buffer:
+            host.unread.append((data, segment_size, _path_to(source)))
+            self._to_poll[host] = None
+            if self.on_arrival:
+                for datagram in segments(data, segment_size):
+                    self.on_arrival(datagram)
 
-        def arrive() -> None:
-            if destination in self._closed_ports:
-                for arrival in self.link(destination[0], source[0]).arrivals(ICMP_SIZE, self.now):
-                    self.at(arrival, bounce)
-            host = self._hosts.get(destination)
-            if host and len(host.unread) < self.socket_buffer:
-                host.unread.append((data, segment_size, Path(source)))
-                self.wake(host)
-                if self.on_arrival:
-                    for datagram in segments(data, segment_size):
-                        self.on_arrival(datagram)
-
-        self.at(time, arrive)
+    def _bounce(self, datagram: bytes, source: Address) -> None:
+        if (sender := self._hosts.get(source)) and not sender.suspended:
+            sender.node.unreachable(datagram, self.now)
+            self.wake(sender)
