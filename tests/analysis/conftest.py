@@ -9,10 +9,13 @@ pytest.register_assert_rewrite("tests.analysis.simulated")
 
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the marks
 def pytest_collection_modifyitems(items):
-    """These tests share one JVM and the cached simulations, so one worker gets them all."""
+    """One worker gets the tests that share the JVM, and one those that share the cached simulations.
+
+    As a single group they would still be running when the other workers have finished.
+    """
     for item in items:
         if item.path.parent == Path(__file__).parent and not item.get_closest_marker("xdist_group"):
-            item.add_marker(pytest.mark.xdist_group("analysis"))
+            item.add_marker(pytest.mark.xdist_group("spark" if "spark" in item.fixturenames else "analysis"))
 
 
 @pytest.fixture(scope="session")
