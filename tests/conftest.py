@@ -1,5 +1,7 @@
+import gc
 import re
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -23,8 +25,13 @@ IN_BOTH_FORMS = (
     "released/test_compact_wire.py",
     "test_call_counts.py",
 )
+# `make quick` runs the first case of every test in these folders, and of the first test in each other file.
+QUICK_IN_DEPTH = ("wire/", "matching/", "client/", "spool/", "broker/")
+SLOW_FIXTURES = {"spark", "tshark"}
 MARKS = re.compile(r"mark\.(plain_only|both_forms)")
 
+# At the default of 700 new objects, the collector searches a simulation's live objects again and again.
+gc.set_threshold(50_000)
 add_former_names()
 if IS_COMPILED:
     refuse_patches_of_compiled_code()
@@ -40,22 +47,34 @@ def pytest_configure():
         raise pytest.UsageError(f"the core is {compiled.describe()}, or run `make compile`")
 
 
-def is_in_both_forms(path):
-    return path.relative_to(Path(__file__).parent).as_posix().startswith(IN_BOTH_FORMS)
+@cache
+def is_among(path, prefixes):
+    return path.relative_to(Path(__file__).parent).as_posix().startswith(prefixes)
 
 
 def pytest_ignore_collect(collection_path, config):
     """Spare the short run in plain Python the imports of the files that it has nothing to do with."""
     if config.option.markexpr == "plain_only or both_forms" and collection_path.match("test_*.py"):
-        return not (is_in_both_forms(collection_path) or MARKS.search(collection_path.read_text())) or None
+        is_wanted = is_among(collection_path, IN_BOTH_FORMS) or MARKS.search(collection_path.read_text())
+        return not is_wanted or None
     return None
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    quick = {}
     for item in items:
-        if is_in_both_forms(item.path):
+        if is_among(item.path, IN_BOTH_FORMS):
             item.add_marker("both_forms")
+        if not item.get_closest_marker("slow") and SLOW_FIXTURES.isdisjoint(item.fixturenames):
+            quick.setdefault((item.path, is_among(item.path, QUICK_IN_DEPTH) and item.originalname), item)
+    for item in quick.values():
+        item.add_marker("quick")
+
+
+def pytest_collection_finish():
+    """The modules and the collected tests live until the end, so searching them for garbage is wasted."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

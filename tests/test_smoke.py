@@ -14,6 +14,13 @@ from tests.processes import PATIENCE, SHORT_LIVED_JAVA
 SAMPLE = Path(__file__).parents[1] / "pcaps/lossy.pcap"
 
 
+@pytest.fixture
+def cli(cli):
+    """Each process starts afresh, so an import that works only after another verb's fails here."""
+    cli.is_fresh = True
+    return cli
+
+
 def output_of(cli, *words):
     result = cli.run(*words)
     assert result.returncode == 0, result.stderr.decode()
@@ -57,6 +64,7 @@ def test_a_terminal_carries_out_a_command(cli):
     assert output_of(cli, "topic", "list") == "weather\n"
 
 
+@pytest.mark.slow
 def test_analyze_writes_a_report_of_a_sample_capture(cli, tmp_path):
     cli.environment |= SHORT_LIVED_JAVA
     result = cli.run(

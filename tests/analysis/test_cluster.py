@@ -59,6 +59,7 @@ def spark_environment(home):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("cluster")  # it has JVMs of its own, so any worker may take it
 def test_the_manuals_job_on_a_cluster_gives_the_same_report(tmp_path):
     capture = write_pcap(tmp_path / "a.pcap", run(0.05)[1]["broker"])

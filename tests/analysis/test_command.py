@@ -26,6 +26,7 @@ def test_help_has_an_example_and_loads_neither_spark_nor_numpy():
     assert output.endswith("set()\n")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_spark", [True, False])
 def test_it_prints_the_report_and_nothing_else_and_a_small_file_needs_no_java(tmp_path, with_spark):
     script = Script().shake_hands()

@@ -67,6 +67,7 @@ def server(tmp_path):
         process.wait()
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("cluster")  # it has a JVM of its own, so any worker may take it
 def test_spark_connect_gives_the_same_results(server, tmp_path):
     capture = write_pcap(tmp_path / "a.pcap", run(0.05)[1]["broker"][:300])

@@ -81,6 +81,7 @@ def follower_at(folder, news):
     )
 
 
+@pytest.mark.slow
 def test_restarts_and_repeated_micro_batches_change_no_figure(tmp_path):
     paths, news = rotated(tmp_path / "captures", 30), []
     state, follower = follower_at(tmp_path, news)
@@ -108,6 +109,7 @@ def test_restarts_and_repeated_micro_batches_change_no_figure(tmp_path):
         assert len(pq.read_table(tmp_path / "out" / f"{name}.parquet")) == len(report[name])
 
 
+@pytest.mark.slow
 def test_old_traffic_is_forgotten_without_a_false_verdict_or_a_lost_one(tmp_path, monkeypatch):
     use_small_blocks(monkeypatch)
     for module in (announcements, compaction, incremental):
@@ -132,6 +134,7 @@ def test_a_checkpoint_is_refused_with_other_settings(tmp_path):
         State(tmp_path / "state", {"folder": "b"})
 
 
+@pytest.mark.slow
 def test_the_command_resumes_after_a_kill_and_ends_with_the_batch_runs_totals(cli, tmp_path):
     paths, live = rotated(tmp_path / "waiting", 4), tmp_path / "live"
     live.mkdir()

@@ -1,11 +1,14 @@
 import re
 
+import pytest
+
 
 def off_and_auto(output, title):
     found = re.search(rf"{title} +([\d,]+) +([\d,]+)\n", output)
     return [int(figure.replace(",", "")) for figure in found.groups()]
 
 
+@pytest.mark.slow
 def test_the_demo_measures_its_relays_loss_shows_what_repair_buys_and_ends_with_a_verdict(cli):
     result = cli.run("demo", "--messages", "1000")
     assert result.returncode == 0, result.stderr

@@ -33,10 +33,12 @@ def prove(*arguments):
     return output
 
 
+@pytest.mark.slow
 def test_a_storing_broker_is_killed_under_load_and_every_message_comes_once():
     assert re.match(r"3 kills .* each delivered once and in order", prove("store", "--kills=3"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("how", "keep"), [("kill", "memory"), ("stop", "store")])
 def test_an_owner_and_its_heir_end_in_mid_stream_and_every_message_comes_once(how, keep):
     output = prove("ring", f"--signal={how}", f"--keep={keep}", "--max-pause=inf")

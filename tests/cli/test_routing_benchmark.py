@@ -2,11 +2,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.processes import PATIENCE
 
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_the_benchmark_counts_what_routing_and_covering_save():
     command = [sys.executable, "-m", "tools.benchmark_routing", "--brokers", "8", "--workload", "feeds"]
     lines = subprocess.check_output(command, cwd=ROOT, text=True, timeout=PATIENCE).splitlines()
