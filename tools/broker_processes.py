@@ -1,11 +1,12 @@
 """The tools that kill, restart, strain or time brokers run them as child processes on loopback."""
 
+import os
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Final
@@ -19,33 +20,34 @@ ANY_PORT: Final = "127.0.0.1:0"
 MIB: Final = 1 << 20
 
 
-class BrokerProcess:
-    """The broker's log, and its store if it has one, are in `folder` under its name."""
+class LoggedProcess:
+    """A child that can be started again after a kill. Its log is in `folder` under its name."""
 
     def __init__(
-        self, name: str, folder: Path, has_store: bool, flags: Sequence[str] = (), address: str = ANY_PORT
+        self, name: str, folder: Path, address: str = ANY_PORT, environment: Mapping[str, str] = {}
     ) -> None:
         self.name = name
         self.address = address
         self.log = folder / f"{name}.log"
         self.process: subprocess.Popen[bytes]
-        self._flags = [*flags, *([f"--store={folder / name}"] if has_store else [])]
+        self._environment = {**os.environ, **environment}
         self._log_start = 0
         self.start()
 
     @property
     def command(self) -> list[str]:
-        own = [f"--name={self.name}", f"--listen={self.address}"]
-        return [sys.executable, "-m", "pubsub_udp", "broker", *own, *self._flags]
+        raise NotImplementedError
 
     def start(self) -> None:
         with self.log.open("ab") as log:
             self._log_start = log.tell()
             # It runs in its own session, so that Ctrl-C reaches only the tool, which then ends it.
-            self.process = subprocess.Popen(self.command, stderr=log, start_new_session=True)
+            self.process = subprocess.Popen(
+                self.command, stderr=log, env=self._environment, start_new_session=True
+            )
 
     def await_ready(self) -> None:
-        for _ in _patiently(f"{self.name} to listen"):
+        for _ in patiently(f"{self.name} to listen"):
             has_ended = self.process.poll() is not None
             said = self.log.read_bytes()[self._log_start :].decode(errors="replace")
             address, newline, _ = said.partition("listening on ")[2].partition("\n")
@@ -59,8 +61,32 @@ class BrokerProcess:
         self.process.kill()
         self.process.wait()
 
+
+class BrokerProcess(LoggedProcess):
+    """The broker's store, if it has one, is in `folder` under its name."""
+
+    def __init__(
+        self,
+        name: str,
+        folder: Path,
+        has_store: bool,
+        flags: Sequence[str] = (),
+        address: str = ANY_PORT,
+        environment: Mapping[str, str] = {},
+        key_file: Path | None = None,
+    ) -> None:
+        self._key_file = key_file
+        self._flags = [*flags, *([f"--store={folder / name}"] if has_store else [])]
+        self._flags += [f"--key-file={key_file}"] if key_file else []
+        super().__init__(name, folder, address, environment)
+
+    @property
+    def command(self) -> list[str]:
+        own = [f"--name={self.name}", f"--listen={self.address}"]
+        return [sys.executable, "-m", "pubsub_udp", "broker", *own, *self._flags]
+
     def status(self) -> dict[str, Any]:
-        with blocking.connect(self.address, timeout=PATIENCE) as client:
+        with blocking.connect(self.address, timeout=PATIENCE, key_file=self._key_file) as client:
             return client.status()
 
 
@@ -93,7 +119,7 @@ def ring(
 def await_whole(members: Sequence[BrokerProcess]) -> None:
     """Wait until these brokers are the ring, and every topic has all its copies."""
     names = sorted(member.name for member in members)
-    for _ in _patiently(f"the ring of {', '.join(names)}"):
+    for _ in patiently(f"the ring of {', '.join(names)}"):
         views = (member.status()["ring"] for member in members)
         if all(view["members"] == names and view["restored"] and not view["problem"] for view in views):
             return
@@ -128,7 +154,7 @@ def clean_up_on_signals() -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def _patiently(what: str) -> Iterator[None]:
+def patiently(what: str) -> Iterator[None]:
     deadline = time.monotonic() + PATIENCE
     while time.monotonic() < deadline:
         yield
