@@ -12,16 +12,18 @@ from pubsub_udp.broker.context import Context
 from pubsub_udp.broker.delivery_queue import DeliveryQueue, Item
 from pubsub_udp.broker.groups.pending import PendingBatch, PendingMessage, PendingTopic
 from pubsub_udp.broker.holes import hole_before
+from pubsub_udp.broker.log.message_log import MessageLog
 from pubsub_udp.transport.cursors import Cursors, Position
 from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import GapNotice, GapReason
 
 
 class _StreamCursor(Position):
-    __slots__ = ("told_before",)
+    __slots__ = ("arrived", "told_before")
 
     def __init__(self) -> None:
         super().__init__()
+        self.arrived = -NEVER  # when the last batch that was taken had been queued
         self.told_before = 0  # What a spool has dropped before this index is reported.
 
 
@@ -32,7 +34,9 @@ class PendingBytes:
 
 
 class Source:
-    def __init__(self, context: Context, shared: PendingBytes, wake: Callable[[], None]) -> None:
+    def __init__(
+        self, context: Context, log: MessageLog, shared: PendingBytes, wake: Callable[[], None]
+    ) -> None:
         self.batches: dict[int, PendingBatch] = {}  # by number
         self.active: OrderedDict[PendingTopic, None] = OrderedDict()  # These may have messages that wait.
         self.advanced: dict[PendingTopic, None] = {}  # These may have a new offset to commit.
@@ -40,6 +44,7 @@ class Source:
         self.skip_from = NEVER  # Another broker gives the group what was published from this time.
         self.has_skipped = False
         self._settings = context.settings
+        self._log = log
         self._shared = shared
         self._wake = wake
         self.topics: dict[str, PendingTopic] = {}
@@ -81,7 +86,7 @@ class Source:
                 self._add(topic, dropped)
                 continue
             queue.acknowledge(now)
-            if hole := hole_before(item, self._cursors, now):  # No member sees enough to notice.
+            if hole := self._hole_before(item, now):  # No member sees enough to notice.
                 queue.put(hole)
             self._add(topic, item)
         if message is None and not topic.queues:
@@ -146,6 +151,15 @@ class Source:
     def _count(self, change: int) -> None:
         self._bytes += change
         self._shared.total += change
+
+    def _hole_before(self, item: Item, now: float) -> GapNotice | None:
+        """A cursor from before a ring's handover shows no hole, as another owner served the group since."""
+        if isinstance(item, Batch):
+            cursor = self._cursors.of(item.head.stream, now)
+            if cursor.arrived <= self._log.handed_over_at:
+                cursor.reached = 0
+            cursor.arrived = item.arrived
+        return hole_before(item, self._cursors, now)
 
     def _dropped_before(self, batch: Batch, now: float) -> GapNotice | None:
         """Return a gap for what a spool has dropped before the batch, unless that is reported already."""

@@ -36,7 +36,7 @@ class Group:
         self.id = group_id
         self.name = join.group  # It is empty for a private group.
         self.wake: Callable[[], None] = partial(table.busy.setdefault, self)
-        self.source = Source(context, table.pending_bytes, self.wake)
+        self.source = Source(context, table.log, table.pending_bytes, self.wake)
         self.dispatcher = Dispatcher(self.source, join.is_ordered)
         self.session = Session(client, 0, self.source)
         self.warned_at = -NEVER
@@ -86,8 +86,8 @@ class Groups:
         self.memberships: dict[Subscription, Membership] = {}
         self.busy: dict[Group, None] = {}  # These may have something to dispatch or to commit.
         self.pending_bytes = PendingBytes()
+        self.log = log
         self._context = context
-        self._log = log
         self._subscriptions = subscriptions
 
     def add_membership(self, group_id: str, join: Join, subscription: Subscription) -> Membership:
@@ -159,7 +159,7 @@ class Groups:
         self.busy.pop(group, None)
         group.source.close()
         if group.subscription.is_durable and is_derived_id(group.id):
-            self._log.offsets.delete(group.id)
+            self.log.offsets.delete(group.id)
 
     def advance(self, now: float) -> None:
         while self.busy:
@@ -196,9 +196,9 @@ class Groups:
 
     def _discard_moved_topics(self, group: Group, now: float) -> None:
         """Leave a topic to its new owner in a ring, which reads it again from the committed offset."""
-        if self._log.is_replicated and group.subscription.is_durable:
+        if self.log.is_replicated and group.subscription.is_durable:
             for topic in list(group.source.topics.values()):
-                if topic.has_offsets and not self._log.is_open(topic.name):
+                if topic.has_offsets and not self.log.is_open(topic.name):
                     group.dispatcher.discard(topic, now)
 
     def _warn_if_full(self, group: Group, now: float) -> None:
@@ -232,6 +232,6 @@ class Groups:
                 if placement.unavailable_reason(topic.name):
                     continue
                 if offset := topic.acknowledged_offset:
-                    self._log.offsets.commit(Consumed(0, 0, group.id, [offset]))
+                    self.log.offsets.commit(Consumed(0, 0, group.id, [offset]))
             del source.advanced[topic]
             source.forget_if_idle(topic)

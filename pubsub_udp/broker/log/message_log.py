@@ -40,6 +40,7 @@ from pubsub_udp.broker.receipt import Receipt, Then
 from pubsub_udp.broker.selector import Selector
 from pubsub_udp.broker.topics import Topics
 from pubsub_udp.matching.names import SESSION_PREFIX
+from pubsub_udp.transport.node import NEVER
 from pubsub_udp.wire.control import Cursor
 
 OnFound = Callable[[str, Batch, float], None]
@@ -64,6 +65,7 @@ class MessageLog:
         self.storage = state.storage  # Whoever runs the storage backend takes its jobs from here.
         self.replay_buffer = ReplayBuffer(context.settings.replay_bytes, context.settings.replay_time)
         self.space_waiters: dict[Callable[[float], bool], None] = {}  # Each is called until it returns False.
+        self.handed_over_at = -NEVER  # when a topic last went to another member of a ring
         self._memory = None if store else MemoryStorage()
         self._health = StoreHealth(state)
         self._table = OffsetTable(state)
@@ -194,6 +196,7 @@ class MessageLog:
     def close(self, topic: str, now: float) -> None:
         """Stop being the topic's writer. Its log stays, as a replica."""
         if topic in self.state.open_logs:
+            self.handed_over_at = now
             self._retention.close(topic, now)
 
     # Running

@@ -199,3 +199,22 @@ def test_durable_groups_of_one_name_with_other_patterns_stay_apart_after_a_cut()
     pool.send(20, topics=2)
     pool.finish()
     assert [len(each.done) for each in workers] == [10, 10]
+
+
+@pytest.mark.parametrize("durable", [None, "d"])
+def test_what_a_topics_other_owner_gave_out_is_no_gap_when_the_topic_returns(durable):
+    pool = Pool("ring")
+    pool.worker(durable=durable)
+    pool.send(12, topics=12)
+    pool.kill_broker("b", closes_port=True)
+    pool.settle()
+    pool.send(12, topics=12)
+    pool.start_broker("b")  # Its topics go back from the heirs, which have seen their streams.
+    pool.settle()
+    pool.send(12, topics=12)
+    pool.finish()
+    pool.kill_broker("b", closes_port=True)
+    pool.settle()
+    pool.send(12, topics=12)
+    pool.finish()
+    assert not pool.gaps
