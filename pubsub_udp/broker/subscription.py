@@ -68,6 +68,8 @@ class Subscription:
         self.sink: Sink | None = None  # It is None while the client has not asked for it on its connection.
         self.number = request.subscription
         self.since = now - request.standing_us / 1e6
+        # It is owed what was published from this time on, which may still be on its way from other brokers.
+        self.owed_from = min(self.since, now - (request.since_us or 0) / 1e6)
         self.is_open = True
         self.is_durable = bool(request.durable)
         self.starts_from_a_time = request.since_us is not None

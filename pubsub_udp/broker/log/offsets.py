@@ -157,6 +157,7 @@ class SubscriptionOffsets:
         is_unknown = known is None or known.has_expired
         if durable:
             subscription.since = registered.since = known.since if known else subscription.since
+            subscription.owed_from = registered.owed_from = (known or subscription).owed_from
         if durable and is_unknown:
             self._unwritten.add(key)
             self._state.storage.when_written(lambda _: self._unwritten.discard(key))
@@ -268,7 +269,7 @@ class SubscriptionOffsets:
         """Keep a gap for the subscriptions without a client that were made between those times."""
         durable = (each for each in self.registry.by_key.values() if each.record.durable)
         for each in durable if topic is None else self.registry.including(topic):
-            if not each.subscription and made_after <= each.since <= made_before:
+            if not each.subscription and made_after <= each.since and each.owed_from <= made_before:
                 self.registry.report_gap(each, reason)
 
     def report_gap_to_watchers(self, prefix: str, is_ours_to_warn: Callable[[str], bool]) -> None:

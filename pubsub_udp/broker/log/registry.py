@@ -52,6 +52,7 @@ class RegisteredSubscription(Selector):
         self.used_at = used_at
         self.downtime = 0.0  # idle time from before a reboot, which is shown but does not lead to expiry
         self.since = -NEVER  # when it was made, if that was in this run of the broker
+        self.owed_from = -NEVER  # This is earlier than `since` if it has started from a time.
         self.subscription: Subscription | None = None
         self.is_peer = bool(record.key & DURABLE_BIT) and not record.durable
         self.is_stored = self.is_peer or bool(record.durable) or any(map(spans_owners, record.patterns))

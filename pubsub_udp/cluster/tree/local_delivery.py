@@ -1,7 +1,8 @@
 """Hands each message to this broker's subscribers once, however often and by whatever way it comes.
 
 Each stream has a cursor here, and whatever is not beyond it is a repeat. A replayed batch or a gap goes only
-to the subscriptions that existed when its origin took it, since later ones were never owed it.
+to the subscriptions that existed when its origin took it, since later ones were never owed it. One that
+starts from a time counts as having existed from then.
 """
 
 from collections.abc import Callable
@@ -145,7 +146,9 @@ class LocalDelivery:
         lateness_us: int,
     ) -> bool:
         def was_there(subscription: Subscription) -> bool:
-            return subscription.since <= reaches_to and accepts(subscription)
+            # One that starts from a time takes older ones too, as it does while it reads the log.
+            is_owed = subscription.starts_from_a_time or subscription.owed_from <= reaches_to
+            return is_owed and accepts(subscription)
 
         head, cursor = batch.head, self._cursors.of(batch.head.stream, self._clock)
         taken_by = batch.born + (head.last_delay_us + lateness_us) / 1e6 + AGE_MARGIN
@@ -155,7 +158,7 @@ class LocalDelivery:
             positions = range(skipped.start - head.first, skipped.stop - head.first)
             (late,) = OpenedBatch(batch).parts(positions, True)
             for subscription, parts in self._core.subscriptions.match(topic, late).items():
-                is_owed = subscription.since <= taken_by and accepts(subscription)
+                is_owed = subscription.owed_from <= taken_by and accepts(subscription)
                 if is_owed and (subscription.where or subscription.since > skip.seen_by):
                     missed = sum(part.head.messages for part in parts)
                     notice = UNKNOWN_GAP._replace(missed=missed, publisher=head.publisher)
@@ -215,9 +218,9 @@ class LocalDelivery:
         cursor.advance(gap.first, gap.last, 0, origin, now)
         cursor.reaches_to = max(cursor.reaches_to, born)
         for subscription in self._core.subscriptions.to(topic):
-            if subscription.since > lost_until:
+            if subscription.owed_from > lost_until:
                 continue
-            is_countable = not subscription.where and subscription.since <= born
+            is_countable = not subscription.where and subscription.owed_from <= born
             subscription.report_gap(
                 topic, exact if is_countable else UNKNOWN_GAP._replace(publisher=gap.publisher), nice
             )
@@ -254,9 +257,8 @@ class LocalDelivery:
         for subscription in (
             subscriptions if topic in (EVERY_TOPIC, BROKERS_TOPICS) else subscriptions.to(topic)
         ):
-            if made_after <= subscription.since <= made_before and (
-                name := _name_of_gap(topic, subscription)
-            ):
+            is_affected = made_after <= subscription.since and subscription.owed_from <= made_before
+            if is_affected and (name := _name_of_gap(topic, subscription)):
                 subscription.report_gap(name, GapNotice(reason))
                 if subscription.is_durable:
                     self.on_queued_gap()

@@ -152,3 +152,34 @@ def test_lengths_of_time_and_dates_are_read_as_people_write_them():
     for since, words in ((3600, "must be a datetime"), (timedelta(hours=-1), "in the past")):
         with pytest.raises(InvalidArgument, match=words):
             seconds_before_now(since, 0)
+
+
+def subscribed_in_a_cut(shape, **settings):
+    """The numbers 0 to 9 are published beyond a cut. A subscription asks for their time, and it heals."""
+    pool = Pool(shape, **{"keep": 3600, **settings})
+    pool.run_for(1)
+    pool.partition("a", "b")
+    pool.run_for(10)
+    for _ in range(10):
+        pool.send(1)
+    pool.run_for(20)
+    reader = pool.client("s", "a").subscribe("t/#", since=25)
+    pool.run_for(1)
+    pool.partition("a", "b", cut=False)
+    pool.run_for(10)
+    return reader
+
+
+@pytest.mark.parametrize("shape", ["routed", "routed stores", "flood", "rendezvous"])
+def test_it_gets_messages_of_its_time_that_were_still_beyond_a_cut_when_it_was_made(shape):
+    reader = subscribed_in_a_cut(shape)
+    assert numbers(reader.messages) == list(range(10)) and not reader.gaps
+
+
+@pytest.mark.parametrize(
+    ("shape", "settings"),
+    [("routed", {"queue_bytes": 600}), ("routed stores", {"retention_messages": 3})],
+)
+def test_it_gets_a_gap_for_those_of_them_that_could_not_be_kept(shape, settings):
+    reader = subscribed_in_a_cut(shape, **settings)
+    assert 0 < len(reader.messages) < 10 and reader.gaps
