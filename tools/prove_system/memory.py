@@ -6,7 +6,8 @@ from typing import Final
 
 # Pages of program files are left out, because other programs make the system map and drop them.
 FIGURE: Final = "RssAnon"
-TOLERANCE: Final = 0.5  # This is in MiB. In an hour's run, a leak of 100 bytes for each message exceeds it.
+# This is in MiB. In an hour's run, a leak of 150 bytes for each message or 2.5 KiB for each visit exceeds it.
+TOLERANCE: Final = 0.5
 SHORTEST_MINUTES: Final = 20  # Buffers and caches are still filling in the later half of a shorter run.
 
 

@@ -13,8 +13,8 @@ from typing import Any, Final
 import trio
 
 import pubsub_udp
-from tools.prove_system.job import TOPICS, Job
-from tools.prove_system.journal import PATTERN, RUN, number_in
+from tools.prove_system.job import Job
+from tools.prove_system.journal import PATTERN
 
 Sleep = Callable[[float], Awaitable[None]]
 Task = Callable[[], Coroutine[Any, Any, None]]
@@ -70,7 +70,7 @@ async def _play(job: Job, connect: Any, sleep: Sleep, together: Callable[..., Aw
         await _await_beginning(job, sleep)
         while not job.is_over:
             await _visit(job, connect)
-            await sleep(TOPICS / job.client.rate)
+            await sleep(job.pause())
         job.journal.note("finished")
     else:
         async with connect(job.address, **job.connect_options) as client:
@@ -113,20 +113,15 @@ async def _receive(job: Job, subscription: Any) -> None:
 
 
 async def _visit(job: Job, connect: Any) -> None:
-    """Subscribe, publish on each topic, and leave once those messages have come back."""
+    """Subscribe, publish one message, and leave once it has come back."""
     job.journal.run += 1
     since = {"since": timedelta(seconds=job.client.since)} if job.client.since else {}
     async with connect(job.address, **job.connect_options) as client:
         subscription = await client.subscribe(PATTERN, **job.subscribe_options, **since)
         job.journal.note("subscribed", ago=max(0, job.client.since - SINCE_MARGIN))
-        awaited = set()
-        for _ in range(TOPICS):
-            with job.publication() as (topic, payload):
-                await client.publish(topic, payload)
-                awaited.add(topic)
+        with job.publication() as own:
+            await client.publish(*own)
         async for message in subscription:
             job.journal.note_message(message.topic, message.payload)
-            if number_in(message.payload) // RUN == job.journal.run:
-                awaited.discard(message.topic)
-            if not awaited:
+            if (message.topic, message.payload) == own:
                 break

@@ -8,6 +8,10 @@ SATELLITE: Final = ("--delay=300", "--loss=10")
 CELLULAR: Final = ("--delay=50", "--jitter=10", "--loss=5", "--burst=3", "--duplicate=1", "--reorder=1")
 WORKER: Final = {"durable": "workers", "group": "workers", "ack": "manual"}
 METERED: Final = {"link": "metered"}
+# Each visit adds about 1 KiB to bounded tables that have no setting and take hours to fill: a broker's caches
+# of addresses and of `$clients/` topics, and each subscriber's cursors. This rate keeps that within the
+# tolerance for memory.
+VISITS: Final = 0.2
 
 # Both brokers have a store, so only a plain subscription at the one that is killed may have a gap.
 EDGE: Final = System(
@@ -29,7 +33,7 @@ EDGE: Final = System(
         Client("worker", "asyncio", "hub", subscribe=WORKER),
         Client("killed-worker", "asyncio", "hub", subscribe=WORKER),
         Client("archive", "blocking", "hub", subscribe={"durable": "archive"}),
-        Client("historian", "trio", "hub", rate=0.5, subscribe={}, is_visitor=True, since=10),
+        Client("historian", "trio", "hub", rate=VISITS, subscribe={}, is_visitor=True, since=20),
     ),
     faults=(
         (("kill", "edge"), ("cut", "uplink"), ("stop", "hub"), ("long cut", "uplink"), ("kill", "edge")),
@@ -60,7 +64,13 @@ FLOOD: Final = System(
         Client("at-old-broker", "asyncio", "flood-old", rate=2, subscribe={}, may_have_gaps=True),
         Client("flood-plain", "blocking", "flood-c", rate=2, subscribe={}, form="plain", may_have_gaps=True),
         Client(
-            "flood-visitor", "asyncio", "flood-a", rate=0.5, subscribe={}, is_visitor=True, may_have_gaps=True
+            "flood-visitor",
+            "asyncio",
+            "flood-a",
+            rate=VISITS,
+            subscribe={},
+            is_visitor=True,
+            may_have_gaps=True,
         ),
     ),
     faults=(
@@ -75,11 +85,13 @@ RENDEZVOUS: Final = System(
     brokers=(
         Broker("a-root", form="plain"),
         Broker("far-leaf", peers=("far-link",)),
+        Broker("metered-leaf", peers=("far-link",), flags=("--link=metered",)),
         Broker("near-leaf", peers=("a-root",)),
     ),
     links=(Link("far-link", "a-root", SATELLITE),),
     clients=(
         Client("far-client", "trio", "far-leaf", rate=2, subscribe={}, form="plain", may_have_gaps=True),
+        Client("leaf-client", "trio", "metered-leaf", rate=0.5, subscribe={}, may_have_gaps=True),
         Client("near-client", "blocking", "near-leaf", rate=2, subscribe={}, may_have_gaps=True),
         Client("metered", "asyncio", "far-link", rate=0.5, subscribe={}, connect=METERED, may_have_gaps=True),
     ),
@@ -106,7 +118,7 @@ RING: Final = System(
         Client("ring-worker", "asyncio", "ring-a", subscribe=WORKER),
         Client("ring-archive", "trio", "ring-a", subscribe={"durable": "archive"}),
         Client("ring-mqtt", "mqtt", "ring-a", rate=0.5, subscribe={}, qos=1),
-        Client("ring-visitor", "trio", "ring-a", rate=0.5, subscribe={}, is_visitor=True),
+        Client("ring-visitor", "trio", "ring-a", rate=VISITS, subscribe={}, is_visitor=True),
     ),
     faults=(
         (("kill", "ring-b"), ("kill", "ring-c"), ("stop", "ring-a"), ("stop", "ring-b")),
