@@ -14,7 +14,7 @@ from tools.broker_processes import LoggedProcess
 from tools.prove_system.plan import GRACE, FaultKind
 
 LENGTHS: Final = {"kill": (0, 10), "stop": (1, 10), "cut": (2, 15), "long cut": (GRACE + 5, GRACE + 20)}
-CALM: Final = (10, 50)
+CALM: Final = (10, 70)
 
 
 @dataclass

@@ -11,6 +11,7 @@ from tools.prove_system.journal import RUN, Journal, number_in, payload_for
 from tools.prove_system.plan import Client
 
 TOPICS: Final = 2
+BURST: Final = 3
 TIMEOUT: Final = 600  # No fault lasts this long, so a client that gives up has found a defect.
 
 
@@ -42,8 +43,11 @@ class Job:
         return {"on_gap": self._note_gap, **(self.client.subscribe or {})}
 
     def pause(self) -> float:
-        """Return the time until the next message. All clients wake together, which costs less CPU."""
-        interval = 1 / self.client.rate
+        """Return the time until the next message. They come in bursts, which costs less CPU."""
+        burst = 1 if self.client.is_visitor else BURST
+        if self._count % burst:
+            return 0
+        interval = burst / self.client.rate
         return interval - time.monotonic() % interval
 
     @contextmanager

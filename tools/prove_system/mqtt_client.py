@@ -40,7 +40,7 @@ class MqttClient:
             if self._is_connected and job.has_begun:
                 with job.publication() as message:
                     self._unacknowledged.add(self._paho.publish(*message, qos=job.client.qos).mid)
-            self._serve(job.pause())
+            self._serve(job.pause() if self._is_connected else RETRY)
         while self._unacknowledged:
             self._serve(RETRY)
         job.journal.note("finished")
@@ -73,4 +73,4 @@ class MqttClient:
             gap = json.loads(message.payload)
             self._job.journal.note("gap", gap["topic"], gap["count"], gap["reason"])
         else:
-            self._job.journal.note_message(message.topic, message.payload)
+            self._job.journal.note_message(message.topic, bytes(message.payload))

@@ -13,6 +13,7 @@ from typing import Any, Final
 import trio
 
 import pubsub_udp
+from pubsub_udp import blocking
 from tools.prove_system.job import Job
 from tools.prove_system.journal import PATTERN
 
@@ -47,7 +48,7 @@ def play_blocking(job: Job) -> None:
         for message in subscription:
             job.journal.note_message(message.topic, message.payload)
 
-    with pubsub_udp.blocking.connect(job.address, **job.connect_options) as client:
+    with blocking.connect(job.address, **job.connect_options) as client:
         if job.client.subscribe is not None:
             subscription = client.subscribe(PATTERN, **job.subscribe_options)
             job.journal.note("subscribed")
