@@ -25,6 +25,7 @@ TESTED_APART = {
 WITH_EXAMPLES = [each for each in PAGES if any(blocks(each.read_text(), language) for language in PLAYED)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", WITH_EXAMPLES, ids=title_of)
 def test_a_reader_can_follow_the_page(path, tmp_path):
     Reader(tmp_path).follow(path.read_text())
