@@ -1,6 +1,7 @@
 """These play a job with the trio, asyncio and blocking clients."""
 
 import asyncio
+import gc
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine
@@ -69,8 +70,11 @@ def play_blocking(job: Job) -> None:
 async def _play(job: Job, connect: Any, sleep: Sleep, together: Callable[..., Awaitable[None]]) -> None:
     if job.client.is_visitor:
         await _await_beginning(job, sleep)
+        gc.freeze()  # This makes each collection below cheap.
         while not job.is_over:
             await _visit(job, connect)
+            # A closed client is cyclic garbage, which Python lets pile up for hundreds of visits.
+            gc.collect()
             await sleep(job.pause())
         job.journal.note("finished")
     else:
