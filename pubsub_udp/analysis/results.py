@@ -272,7 +272,7 @@ FLOW_FILES: Final = RowTable(RESULTS, "flow_files", FlowFile)
 # A message's story is made from these. An ACK's flow and frame are 0 if there is none.
 TRANSMISSION_COLUMNS: Final = {
     **dict.fromkeys(("stream", "connection", "number", "flow", "frame", "time_ns"), "i8"),
-    **dict.fromkeys(("start", "end", "size", "ack_flow", "ack_frame", "fate"), "i8"),
+    **dict.fromkeys(("start", "end", "size", "age_us", "ack_flow", "ack_frame", "fate"), "i8"),
     **dict.fromkeys(("from_listener", "resent", "redundant", "by_symbol"), "?"),
 }
 TRANSMISSIONS: Final = ArrayTable(RESULTS, "transmissions", **TRANSMISSION_COLUMNS)

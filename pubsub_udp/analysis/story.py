@@ -42,6 +42,11 @@ def stories(analysis: Analysis, topic: str, index: int) -> list[Figures]:
 class _MessageTracer:
     def __init__(self, found: Group, report: Mapping[str, Any]) -> None:
         self._verdicts = report["verdicts"]
+        self._brokers = {
+            (link["connection"], link["src"]): {end: link[end] for end in ("src_broker", "dst_broker")}
+            for link in report["links"]
+            if link["between_brokers"]
+        }
         self._files = dict(found.rows(results.FLOW_FILES))
         self._ends = {(each.connection, each.from_listener): each for each in found.rows(results.LINK_ENDS)}
         self._transmissions = np.unique(found.array(results.TRANSMISSIONS))
@@ -87,6 +92,7 @@ class _MessageTracer:
             ) | {
                 "kind": next((kind for kind, holds in kinds.items() if holds), "sent"),
                 "number": row["number"],
+                "age_ms": row["age_us"] / 1e3,
                 "fate": Fate(row["fate"]).name.lower(),
                 "bytes": None
                 if (row["start"], row["end"]) == (0, row["size"])
@@ -110,7 +116,10 @@ class _MessageTracer:
             "from_listener": from_listener,
             "src": ends.src,
             "dst": ends.dst,
-            **dict.fromkeys(("kind", "number", "fate", "bytes", "ack_file", "ack_frame", "reason")),
+            **self._brokers.get(
+                (hexadecimal(connection), ends.src), {"src_broker": None, "dst_broker": None}
+            ),
+            **dict.fromkeys(("kind", "number", "age_ms", "fate", "bytes", "ack_file", "ack_frame", "reason")),
         }
 
     def _delivery(self, row: Mapping[str, int]) -> Figures:

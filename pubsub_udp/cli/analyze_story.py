@@ -5,6 +5,7 @@ from typing import Any, Final
 
 from pubsub_udp.analysis.figures import Report, Row
 from pubsub_udp.analysis.output.verdicts import headline
+from pubsub_udp.analysis.results import Cause
 from pubsub_udp.analysis.wording import TimeFormatter, duration, frame_name, listed, quoted
 
 _ACTIONS: Final = {
@@ -17,7 +18,7 @@ _PARTS: Final = {
     "publisher_ms": "in the publisher",
     "flight_ms": "in flight",
     "queue_ms": "in network queues",
-    "retransmission_ms": "waiting for its own or an earlier resend",
+    "retransmission_ms": "waiting for resends",
     "broker_ms": "in the broker",
 }
 _NEGLIGIBLE: Final = 0.005  # of the latency
@@ -30,7 +31,10 @@ def story_lines(report: Report, story: Row) -> Iterator[str]:
     lines = [(story["published_ns"], "published")] if story["published_ns"] else []
     steps = _joined(story["steps"])
     lines += zip((step["time_ns"] for step in steps), _steps(report, steps), strict=True)
-    lines += [(each["received_ns"], _delivery(each)) for each in story["deliveries"]]
+    lines += [
+        (each["received_ns"], _delivery(each) + _pause_after(each, story["verdicts"], timeline))
+        for each in story["deliveries"]
+    ]
     for time_ns, text in sorted(lines, key=lambda line: line[0]):
         yield f"{timeline.offset(time_ns):>10} s  {text}"
     reached = {each["subscriber"] for each in story["deliveries"]}
@@ -40,9 +44,20 @@ def story_lines(report: Report, story: Row) -> Iterator[str]:
     if unreached := sorted(tried - reached):
         yield f"The capture does not show it reaching {listed([*map(quoted, unreached)])}."
     elif not reached:
-        yield "The capture does not show it reaching any subscriber."
+        yield "The capture does not show it reaching any subscriber. No capture shows MQTT clients."
     for verdict in story["verdicts"]:
         yield f"At that time: {headline(verdict)}. {verdict['text']}"
+    if any(verdict["cause"] == Cause.BROKER_STALL for verdict in story["verdicts"]):
+        yield "In a broker's own capture, the wait in its socket counts as time in network queues."
+
+
+def _pause_after(delivery: Row, verdicts: Sequence[Row], timeline: TimeFormatter) -> str:
+    """Say so if the subscriber was silent when the message came, since its program then got it later."""
+    for verdict in verdicts:
+        is_its_outage = (verdict["cause"], verdict["client"]) == (Cause.OUTAGE, delivery["subscriber"])
+        if is_its_outage and verdict["start_ns"] <= delivery["received_ns"] < verdict["end_ns"]:
+            return f". That is at its socket, and it was silent until {timeline.offset(verdict['end_ns'])} s"
+    return ""
 
 
 def _joined(steps: Sequence[Row]) -> list[Row]:
@@ -66,7 +81,12 @@ def _steps(report: Report, steps: Sequence[Row]) -> Iterator[str]:
     for step in steps:
         frame, client = frame_name(report, step["file"], step["frame"]), step["client"]
         frame += f" and {step['further']:,} more" if step["further"] else ""
-        way = f"from {step['src']} to {step['dst']}"
+        way = "from {} to {}".format(
+            *(
+                f"broker {quoted(name)}" if (name := step[f"{end}_broker"]) else step[end]
+                for end in ("src", "dst")
+            )
+        )
         if client:
             way = (
                 f"from the broker to {quoted(client)}"
@@ -77,6 +97,7 @@ def _steps(report: Report, steps: Sequence[Row]) -> Iterator[str]:
             yield f"frame {frame}: given up on the way {way}, with the reason {step['reason']}"
             continue
         part = f", bytes {step['bytes'][0]:,} to {step['bytes'][1]:,} of its batch" if step["bytes"] else ""
+        part += "" if client else f", when its batch was {duration(step['age_ms'])} old"
         fate = {"arrived": "arrived", "lost": "lost"}.get(step["fate"], "never acknowledged")
         if step["ack_frame"]:
             fate += f" (ACK in frame {frame_name(report, step['ack_file'], step['ack_frame'])})"

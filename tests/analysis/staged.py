@@ -171,6 +171,15 @@ class Stage:
             for seconds, is_cut in ((start, True), (start + length, False)):
                 self.at(seconds, lambda link=link, is_cut=is_cut: setattr(link, "cut", is_cut))
 
+    def freeze(self, party, start, length):
+        """The link holds all datagrams back, and lets them go together, as a paused tunnel does."""
+        begin, end = self.start + start, self.start + start + length
+        self._add("outage", party, start, length, "frozen")
+        for link in self.links(party, (False, True)):
+            link.arrivals = lambda size, now, arrivals=link.arrivals: arrivals(
+                size, end if begin <= now < end else now
+            )
+
     def slow_subscriber(self, name, start, length, share):
         """It takes only this share of what is published."""
         incident, reader = (

@@ -1,4 +1,5 @@
 import json
+import re
 from functools import cache
 
 import pytest
@@ -62,3 +63,28 @@ def test_a_story_says_who_did_not_get_the_message_and_why(tmp_path):
 def test_a_message_that_is_not_there_is_an_error(tmp_path, message, complaint):
     with pytest.raises(CaptureError, match=complaint):
         story(tmp_path, message)
+
+
+def test_a_story_says_that_a_message_waited_in_the_socket_of_a_subscriber_that_stood_still(tmp_path):
+    stage = Stage({"pub": 0.01, "sub": 0.01, "sub2": 0.01}, traffic="light", seconds=8)
+    stage.stall("sub", 2, 2.5)
+    arguments = [*stage.play().files(tmp_path), "--message", "stock:13"]
+    lines = CliRunner().invoke(analyze, arguments, standalone_mode=False).stdout.splitlines()
+    assert ['reached "sub" ' in line for line in lines if "at its socket" in line] == [True]
+
+
+def test_the_link_between_brokers_alone_shows_how_late_messages_were(tmp_path):
+    """That is all that a capture has where the clients speak MQTT."""
+    stage = Stage({"pub": 0.01, "sub": 0.01}, seed=1, topology="network", traffic="light", seconds=8)
+    for pair in (("b", "a"), ("c", "b")):
+        stage.outage(pair, 2, 2)
+    capture = stage.play()
+    for frames in capture.frames.values():
+        frames[:] = [each for each in frames if {each[1][0], each[2][0]} <= set(stage.brokers)]
+
+    def shown(*options):
+        result = CliRunner().invoke(analyze, [*capture.files(tmp_path), *options], standalone_mode=False)
+        return " ".join(result.stdout.split())
+
+    assert re.search(r"reached broker .* and the slowest in 2\.\d+ s", shown())
+    assert re.search(r'to broker "\w", when its batch was [12]\.\d+ s old', shown("--message", "stock:12"))

@@ -259,3 +259,31 @@ def test_random_incidents_get_their_verdicts_and_no_others(tmp_path, seed):
     capture = random_capture(seed)
     judgement = judge(capture, report_of(*capture.files(tmp_path))["verdicts"])
     assert judgement.said and (judgement.missed, judgement.innocent, judgement.further) == ([], [], [])
+
+
+@pytest.mark.parametrize("places", [["a"], ["a", "b", "c"]])
+def test_a_link_that_holds_its_datagrams_back_is_not_blamed_on_a_broker(tmp_path, places):
+    stage = Stage({"pub": 0.01, "sub": 0.01, "sub2": 0.01}, topology="network", traffic="light")
+    stage.freeze(("b", "a"), 4, 6)
+    _, report = analysed(tmp_path, stage, places)
+    assert [(each["cause"], each["between_brokers"]) for each in report["verdicts"]] == [("outage", True)]
+
+
+def test_a_clients_link_that_holds_its_datagrams_back_gets_one_verdict(tmp_path):
+    stage = Stage({"pub": 0.01, "sub": 0.02, "sub2": 0.01}, traffic="light")
+    stage.freeze("sub", 4, 5)
+    assert said(*analysed(tmp_path, stage)) == [("outage", "sub", "both")]
+
+
+def test_a_broker_that_calls_again_from_another_port_is_seen_to_come_back(tmp_path):
+    stage = Stage({"pub": 0.01, "sub": 0.01, "sub2": 0.01}, topology="network", traffic="light", seconds=20)
+    stage.outage(("b", "a"), 4, 6)
+    capture = stage.play()
+    moved_at = stage.start + 9
+    capture.frames["a"][:] = [
+        (time, *((host, port + (host == "b" and time > moved_at)) for host, port in ends), data)
+        for time, *ends, data in capture.frames["a"]
+    ]
+    (verdict,) = report_of(*capture.files(tmp_path, ["a"]))["verdicts"]
+    assert "It then reconnected" in verdict["text"]
+    assert seconds(capture, verdict) == pytest.approx((4, 6), abs=1.5)

@@ -26,6 +26,7 @@ class Silence(NamedTuple):
     since_ns: int  # the last datagram before it
     period: Period  # from the first datagram that had to wait
     evidence: list[Evidence]
+    is_the_links: bool  # The datagrams of both ends came late, so both were sending, and the link held them.
 
 
 def gaps_in(first_ns: Column, last_ns: Column, end_ns: int | None = None) -> list[Period]:
@@ -51,6 +52,7 @@ def find_silences(traffic: Traffic, side: bool) -> Iterator[Silence]:
     waits_ns = np.maximum(_waits_in_sight(traffic, side, quiet), _waits_before_capture(traffic, side, quiet))
     if not side:
         waits_ns = np.maximum(waits_ns, _missed_heartbeats(traffic, quiet))
+    is_the_links = np.minimum(*(_at_the_ends(bins, "held_ns", quiet) for bins in traffic.bins)) >= SHORTEST_NS
     for row in np.flatnonzero(waits_ns >= _SHORTEST_WAIT_NS):
         gap = Period(*quiet[row].tolist())
         inside = traffic.bins_in(side, gap.widened(-1, -1))
@@ -67,7 +69,7 @@ def find_silences(traffic: Traffic, side: bool) -> Iterator[Silence]:
             *traffic.evidence("a datagram that waited for it", asks, 0),
             *traffic.evidence("its next datagram", after, 0),
         ]
-        yield Silence(side, gap.start_ns, period, evidence)
+        yield Silence(side, gap.start_ns, period, evidence, bool(is_the_links[row]))
 
 
 def _waits_in_sight(traffic: Traffic, side: bool, quiet: Column) -> Column:
@@ -87,15 +89,15 @@ def _waits_before_capture(traffic: Traffic, side: bool, quiet: Column) -> Column
     """Return how long datagrams had waited before they were captured, at the end of each quiet period.
 
     A node's own `--pcap` stops when the node does. What had waited in its socket then shows at the period's
-    end."""
+    end. A wait that began well before the period was on the link, since the node was still running then."""
     other = traffic.bins[not side]
     if traffic.is_stamped:
         wait_ns = _at_the_ends(other, "held_ns", quiet)
     else:
         probed = other[(other["resent"] >= _PROBES) & (other["sent"] == other["seen"])]
         wait_ns = np.where(_at_the_ends(probed, "resent", quiet) > 0, quiet[:, 1] - quiet[:, 0], 0)
-    waits_ns: Column = wait_ns - _queues_after(traffic, not side, quiet)
-    return waits_ns
+    waits_ns = wait_ns - _queues_after(traffic, not side, quiet)
+    return np.where(waits_ns > quiet[:, 1] - quiet[:, 0] + SHORTEST_NS, 0, waits_ns)
 
 
 def _missed_heartbeats(traffic: Traffic, quiet: Column) -> Column:

@@ -29,6 +29,9 @@ _LONGEST_RESPITE_NS: Final = 3 * SECOND_NS
 _STILL_WAITING_NS: Final = 1_500_000_000  # a slow subscriber gives credit twice a second
 # The other direction of a lossy link is named too if it lost this many datagrams.
 _FEWEST_LOST_BACK: Final = 3
+BUFFERING_ADVICE: Final = (
+    "Look for something on that link that buffers, such as a radio handover or a paused tunnel."
+)
 
 
 def format_ns(ns: float) -> str:
@@ -42,7 +45,8 @@ def symptoms_of(traffic: Traffic, waits: Column, overflows: Sequence[ConnectionE
     silences = [
         each for side in SIDES for each in find_silences(traffic, side) if _may_be_long_enough(traffic, each)
     ]
-    yield from (_silence(traffic, each) for each in silences)
+    yield from (_silence(traffic, each) for each in silences if not each.is_the_links)
+    yield from _held_up(traffic, [each for each in silences if each.is_the_links])
     stopped = [Period(each.since_ns, each.period.end_ns) for each in silences]
     outages = [
         outage
@@ -122,12 +126,26 @@ def _silence(traffic: Traffic, silence: Silence) -> Symptom:
         broker = traffic.listener if silence.side else first.identity.caller
         return Symptom(verdict, broker, harm, traffic.carries_messages(False), silence.since_ns)
     text = (
-        f"{quoted(traffic.client.name)} sent nothing for {format_ns(period.ns)}, not even what it owed."
+        f"{quoted(traffic.client.name)} sent nothing for {format_ns(period.ns)}, not even an acknowledgement."
         " The link lost none of its datagrams, so its process or its host stood still."
     )
     advice = "Look on its host for a pause: a blocking call in its event loop, swapping, or a suspend."
     verdict = traffic.verdict(Cause.OUTAGE, period, SIDES, messages, text, advice, silence.evidence)
     return Symptom(verdict, traffic.listener, harm)
+
+
+def _held_up(traffic: Traffic, silences: Sequence[Silence]) -> Iterator[Symptom]:
+    """Yield an outage for each time that the link held its datagrams, which may show in both directions."""
+    told_until_ns = 0
+    for _, _, period, evidence, _ in sorted(silences, key=lambda each: each.period):
+        if period.start_ns >= told_until_ns:
+            told_until_ns, messages = period.end_ns, traffic.messages(period)
+            text = (
+                f"{_subject(traffic)} held all datagrams back for {format_ns(period.ns)},"
+                " and then let them go together. Both ends were running."
+            )
+            verdict = traffic.verdict(Cause.OUTAGE, period, SIDES, messages, text, BUFFERING_ADVICE, evidence)
+            yield Symptom(verdict, traffic.listener, messages * period.ns / 2e9)
 
 
 def _outage(traffic: Traffic, outage: Outage) -> Symptom:
@@ -238,7 +256,7 @@ def _slow_subscriber(
         )
         text = (
             f"{quoted(traffic.client.name)} took its messages more slowly than they came."
-            " Its credit ran out, so for"
+            " It had no room for more, so for"
             f" {format_ns(period.ns)} they waited in the broker, for up to {format_ns(oldest_ns)}."
         )
         advice = "Make its handler faster, or narrow its subscription. Its link is not the cause."

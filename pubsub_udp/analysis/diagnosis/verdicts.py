@@ -14,7 +14,7 @@ import numpy as np
 
 from pubsub_udp.analysis import results
 from pubsub_udp.analysis.collector import Collector
-from pubsub_udp.analysis.diagnosis.symptoms import format_ns
+from pubsub_udp.analysis.diagnosis.symptoms import BUFFERING_ADVICE, format_ns
 from pubsub_udp.analysis.diagnosis.thresholds import AFTERMATH_NS, DISTANCE_NS, LONE_SILENCE_NS, SHORTEST_NS
 from pubsub_udp.analysis.diagnosis.traffic import BOTH, Period, period_of
 from pubsub_udp.analysis.groups import Group
@@ -216,9 +216,10 @@ def _held_by_the_link(symptom: Symptom) -> Symptom:
         f" {format_ns(period_of(verdict).ns)} and then arrived together,"
         " while the broker was serving others."
     )
-    advice = "Look for something on that link that buffers, such as a radio handover or a paused tunnel."
     return symptom._replace(
-        verdict=verdict._replace(cause=Cause.QUEUE.value, text=text, advice=advice, capture_next=None)
+        verdict=verdict._replace(
+            cause=Cause.QUEUE.value, text=text, advice=BUFFERING_ADVICE, capture_next=None
+        )
     )
 
 

@@ -149,6 +149,7 @@ HOP_FIGURES: Final = (
     _counter("resent", "resent", "their batch was sent again on this hop"),
     _timing("mean", "delay_ms", "mean", "the delay from reaching one broker to reaching the next"),
     _timing("p99", "delay_ms", "p99"),
+    _timing("age p99", "age_ms", "p99", "the time from publishing to the end of this hop"),
     *(_mean_part(name, "delay_parts_ms") for name in reversed(HOP_PARTS)),
     _counter("unacked", "unacknowledged", "sent, and never acknowledged on this hop", True),
     _timing("age p50", "age_ms", "p50", "the median time from publishing to the end of this hop", True),

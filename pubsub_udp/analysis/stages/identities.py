@@ -1,6 +1,7 @@
 """Tells which connections belong to one client, across reconnections, restarts and changes of address."""
 
 from collections import Counter, defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,12 @@ def identify_clients(group: Group, output: Collector) -> None:
             if connection in callers:
                 greeted[each.client].append((each.first_ns, callers[connection]))
 
+    brokers = _brokers_by_address(
+        {each: sightings[each] for each in sorted(between_brokers & sightings.keys())}, callers, popularity
+    )
+    for address, broker in brokers.items():
+        last_ns[broker] = max(last_ns[broker], last_ns[address])
+
     for connection in sightings.keys() | callers.keys():
         own = sightings.get(connection) or [_Sighting(0, 0, 0, 0)]  # it lies outside the window
         # A capture may show both sides of a relay. The broker is the address that most connections share.
@@ -48,10 +55,31 @@ def identify_clients(group: Group, output: Collector) -> None:
         caller = callers.get(connection) or min(neighbours, default=(0, stranger))[1]
         client = caller.name or caller.instance
         if connection in between_brokers:
+            one, other = (brokers.get(each, each) for each in (nearest.client, nearest.listener))
+            nearest = nearest._replace(client=one, listener=other)
             client = fingerprint(repr(sorted([nearest.client, nearest.listener])))
         end_ns = max(last_ns[nearest.client], last_ns[nearest.listener])
         identity = Identity(client, caller.instance, nearest.client, nearest.listener, end_ns)
         output.write(client_tables.IDENTITY, (connection,), identity)
+
+
+def _brokers_by_address(
+    sightings: Mapping[int, Sequence[_Sighting]], callers: Mapping[int, Caller], popularity: Counter[int]
+) -> dict[int, int]:
+    """Map each address of a linked broker to its most used one.
+
+    Behind a NAT or a relay a broker has several. Those at one end of a connection belong together, and so do
+    those from which one run of a broker has called."""
+    together: dict[Hashable, set[int]] = defaultdict(set)
+    for connection, own in sightings.items():
+        run = callers[connection].instance if connection in callers else None
+        together["caller", run or connection].update(each.client for each in own)
+        together["listener", connection].update(each.listener for each in own)
+    groups: dict[int, set[int]] = {}
+    for addresses in together.values():
+        merged = addresses.union(*(groups.get(each, ()) for each in addresses))
+        groups |= dict.fromkeys(merged, merged)
+    return {each: max(group, key=lambda one: (popularity[one], one)) for each, group in groups.items()}
 
 
 def _sightings(group: Group) -> dict[int, list[_Sighting]]:

@@ -34,7 +34,10 @@ def write_transmissions(block: NumberBlock, recovered: Rows, index: int, output:
         number=number + block.base,
         fate=block.fates()[number],
         **block.places(number),
-        **{name: chunks[name] for name in ("start", "end", "size", "resent", "redundant", "by_symbol")},
+        **{
+            name: chunks[name]
+            for name in ("start", "end", "size", "age_us", "resent", "redundant", "by_symbol")
+        },
         **{f"ack_{name}": np.append(acks[name], 0)[place] * is_answered for name in ("flow", "frame")},
     )
     channel_id = chunks["topic"] * 2 + block.from_listener

@@ -7,7 +7,7 @@ from typing import Final
 from pubsub_udp.analysis.figures import Report, Row, mean_parts_ms, total
 from pubsub_udp.analysis.output.columns import PART_MEANINGS
 from pubsub_udp.analysis.output.findings.finding import Finding, Level
-from pubsub_udp.analysis.wording import duration, hop_name, listed, quoted, share, were
+from pubsub_udp.analysis.wording import broker_name, duration, hop_name, listed, quoted, share, were
 from pubsub_udp.text import counted
 
 _NEGLIGIBLE: Final = 0.005  # a share of the mean delay
@@ -15,6 +15,8 @@ _NEGLIGIBLE: Final = 0.005  # a share of the mean delay
 
 def hop_findings(report: Report) -> Iterator[Finding]:
     yield from _slowest(report["hops"])
+    if not report["subscribers"]:  # Otherwise the findings on latency say more.
+        yield from _oldest(report["hops"])
     yield from _most_resent(report["hops"])
     yield from _most_unacknowledged(report["hops"])
 
@@ -32,6 +34,17 @@ def _slowest(hops: Sequence[Row]) -> Iterator[Finding]:
     parts = sorted(mean_parts_ms(hop, "delay_parts_ms").items(), key=lambda part: part[1], reverse=True)
     pieces = [f"{duration(ms)} {PART_MEANINGS[name]}" for name, ms in parts if ms > _NEGLIGIBLE * mean]
     yield Finding(Level.NOTE, headline, [f"The average message spent {listed(pieces)}."] if pieces else [])
+
+
+def _oldest(hops: Sequence[Row]) -> Iterator[Finding]:
+    if aged := [hop for hop in hops if hop["age_ms"]]:
+        hop = max(aged, key=lambda hop: hop["age_ms"]["p99"])
+        half, most, every = (duration(hop["age_ms"][name]) for name in ("p50", "p99", "max"))
+        headline = (
+            f"Half of the messages of topic {quoted(hop['topic'])} reached broker {broker_name(hop, 'dst')}"
+            f" within {half} of their publishing, 99% within {most}, and the slowest in {every}."
+        )
+        yield Finding(Level.NOTE, headline)
 
 
 def _most_resent(hops: Sequence[Row]) -> Iterator[Finding]:

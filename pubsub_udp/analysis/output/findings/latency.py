@@ -87,7 +87,7 @@ def _doubts(report: Report, topic: Row) -> Iterator[str]:
         yield (
             "No capture shows how a path's lowest round trip is split between its"
             " directions, so each is given half."
-            f" For the farthest subscriber, whose is {duration(trip_ms)},"
+            f" For the farthest subscriber, whose round trip is {duration(trip_ms)},"
             f" the truth may be {duration(trip_ms / 2)} less or more."
         )
     if (link := _queued_link(report)) and not link["stamped"]:

@@ -68,8 +68,8 @@ def _sealed(report: Report) -> Iterator[Finding]:
             f"The traffic is sealed on {sealed:,} of {counted(len(links), 'link')}.",
             [
                 "Loss, retransmissions and round trips need no key, and are as exact as without sealing.",
-                "Names are encrypted, so clients appear by connection, and topics as #NUMBER@CONNECTION.",
-                "Without compact packets, all messages of a batch count as old as its first.",
+                "Names are encrypted, so clients appear by address, and topics as #NUMBER@CONNECTION.",
+                "On a link to the first release, all messages of a batch count as old as its first.",
             ],
         )
 
@@ -180,9 +180,10 @@ def _unknown_on_hops(report: Report) -> Iterator[str]:
     if beyond := sorted({broker_name(hop, "dst") for hop in hops if hop["leaves_capture"]}):
         others = beyond[_BROKERS_NAMED:]
         names = listed(beyond[:_BROKERS_NAMED] + ([f"{len(others):,} more"] if others else []))
-        yield f"Messages went on to {names}, whose subscribers it does not show: add every broker's capture."
+        yield f"Messages went on to {names}, whose subscribers it does not show."
+        yield "Add every broker's capture, unless those are MQTT clients, which no capture shows."
     forwarded = {hop["topic"] for hop in hops}
     if remote := sum(topic["published"] is None and topic["name"] in forwarded for topic in report["topics"]):
-        yield f"On {counted(remote, 'topic')} a publisher is out of sight, so its count is unknown."
+        yield f"On {counted(remote, 'topic')} it lacks a publisher, so that count is unknown."
     if untimed := sum(hop["delay_ms"] is None for hop in hops):
-        yield f"The delay of {counted(untimed, 'hop')} is unknown: that takes the hop before it too."
+        yield f"The delay of {counted(untimed, 'hop')} is unknown, since it lacks the way there."
