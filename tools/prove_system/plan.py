@@ -40,6 +40,7 @@ class Client:
     has_spool: bool = False
     qos: int = 2  # Native clients are exactly once, as MQTT's are at QoS 2.
     is_visitor: bool = False  # Its process opens one short-lived client after another.
+    rush: int = 0  # So many visits come quickly at the start.
     since: float = 0  # Each visit's subscription starts so many seconds in the past.
     may_have_gaps: bool = False  # A killed broker or a long cut excuses a gap.
 
