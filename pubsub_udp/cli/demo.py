@@ -34,6 +34,7 @@ from pubsub_udp.cluster.tree.router import MODELS
     help=f"Play a network of brokers instead: a JSON or TOML file, or one of {', '.join(example_names())}.",
 )
 @click.option("--routing", type=click.Choice(list(MODELS)), help="Overrule the topology's model.")
+@click.option("--rendezvous", metavar="NAME", help="Overrule which of its brokers is the root.")
 @click.option("--no-covering", is_flag=True, help="Play the topology without covering.")
 @click.option("--no-pause", is_flag=True, help="On a terminal too, do not wait between its steps.")
 @click.pass_context
@@ -44,6 +45,7 @@ def demo(
     pcap: str | None,
     topology: str | None,
     routing: str | None,
+    rendezvous: str | None,
     no_covering: bool,
     no_pause: bool,
 ) -> int:
@@ -58,11 +60,11 @@ def demo(
       pubsub-udp demo --topology six-brokers --routing flood
     """
     if topology is None:
-        _refuse(context, ("routing", "no_covering", "no_pause"), "needs --topology")
+        _refuse(context, ("routing", "rendezvous", "no_covering", "no_pause"), "needs --topology")
         return show_loss(messages, loss, pcap)
     _refuse(context, ("messages", "loss", "pcap"), "does not go with --topology")
     cases = read_cases(topology)
-    return run(lambda: play_all(cases, routing, no_covering, not no_pause), verbose=False)
+    return run(lambda: play_all(cases, routing, rendezvous, no_covering, not no_pause), verbose=False)
 
 
 def _refuse(context: click.Context, options: Sequence[str], why: str) -> None:

@@ -152,3 +152,11 @@ def test_commands_from_a_pipe(cli):
     assert (subscriber.wait(), subscriber.output) == (0, b"a b  one \nc d \xff\ne three\n")
     assert b"never" not in cli.run("topic", "list").stdout
     assert cli.run("publisher", input=b"publish t\n").returncode == 1
+
+
+def test_a_filter_that_is_typed_after_a_topic_gets_a_hint(cli):
+    cli.broker()
+    shown = cli.run(
+        "subscriber", input=b"subscribe somewhere\nsubscribe stock where p > 100\n"
+    ).stdout.decode()
+    assert shown.count("For a filter, use `pubsub-udp sub --where`") == 1

@@ -39,9 +39,9 @@ def play(cli, *arguments):
 @pytest.mark.parametrize(
     ("example", "lines"),
     [
-        ("six-brokers", ["T_A, or SRT", "path: 1>3 3>4 4>5 4>6", "gave 14 of the 14 results"]),
-        ("stock-quotes", ["refused: ", "received by: s3, s4", "gave 25 of the 25 results"]),
-        ("rendezvous", ["to B2\nB2 computed bloom filter", "path: B0>B2 B2>B0 ", "gave 3 of the 3"]),
+        ("six-brokers", ["T_A, or SRT", "path: 1>3 3>4 4>5 4>6", "14 of 14 came true"]),
+        ("stock-quotes", ["refused: ", "received by: s3, s4", "25 of 25 came true"]),
+        ("rendezvous", ["to B2\nB2 computed bloom filter", "path: B0>B2 B2>B0 ", "3 of 3 came true"]),
     ],
 )
 def test_an_example_plays_and_its_answers_hold(cli, example, lines):
@@ -51,16 +51,37 @@ def test_an_example_plays_and_its_answers_hold(cli, example, lines):
 
 
 def test_a_file_of_several_cases_plays_them_all(cli):
-    assert play(cli, str(CASES)).count("that the file expects.") == len(
-        json.loads(CASES.read_text())["cases"]
-    )
+    assert play(cli, str(CASES)).count(" came true.") == len(json.loads(CASES.read_text())["cases"])
 
 
 def test_flags_overrule_the_file(cli, write):
     assert "B covered subscription" in play(cli, write())
     shown = play(cli, write(subscriptions={"A": []}), "--routing", "flood", "--no-covering")
     assert "flood routing, covering off" in shown and "A p > 10 B\np > 50 B" in shown
-    assert "T_A" not in shown and "these were not checked" in shown
+    assert "T_A" not in shown and "they were not checked" in shown
+
+
+def test_receivers_are_checked_under_any_routing(cli, write):
+    publication = {"by": "P", "attributes": {"p": 20}, "received_by": ["S2"]}
+    result = cli.run("demo", "--topology", write(publications=[publication]), "--no-covering")
+    assert result.returncode == 1 and b"expected S2, but found S1" in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("flags", "crossings", "rows"),
+    [
+        ([], "advertisements 5, subscriptions 4, publications 4", "9, and at most 3"),
+        (["--routing=flood"], "advertisements 0, subscriptions 7, publications 4", "7, and at most 2"),
+        (
+            ["--routing=rendezvous", "--rendezvous=2"],
+            "advertisements 0, subscriptions 6, publications 6",
+            "2, and at most 2",
+        ),
+    ],
+)
+def test_the_costs_of_a_model_are_summed_up(cli, flags, crossings, rows):
+    shown = play(cli, "six-brokers", *flags)
+    assert f"Links crossed: {crossings}.\nRows that lead to another broker: {rows} at one" in shown
 
 
 def test_a_cycle_has_a_spare_link_and_names_stay_text(cli, write):
@@ -123,6 +144,11 @@ def test_a_file_from_windows_reads_like_a_clean_one(tmp_path, encoding, clean):
         ({"links": [["A", "\ud800"]]}, "not valid UTF-8"),
         ({"routing": "ring"}, "routing must be one of advertise, flood, rendezvous"),
         ({"rendezvous": "C"}, "rendezvous: 'C' is not one of the brokers (A, B)"),
+        (
+            {"publications": [{"by": "P", "hops": ["A > B"]}]},
+            "'A > B' is no hop; write two names as in 'A>B'",
+        ),
+        ({"bloom_links": ["B->S1"]}, "bloom_links: 'B->S1' is no hop"),
         ({"covering": []}, "covering: give true"),
         ({"topic": "a/#"}, "which are for subscribing"),
         ({"publishers": {"P": {"at": "C"}}}, "publishers.P: 'C' is not one of the brokers"),

@@ -39,6 +39,8 @@ class SubscriberTerminal(Terminal):
             await self._show(f"  Already subscribed to {pattern}.")
             return
         await self._request("SUBSCRIPTION", subscribe())
+        if {"where", "--where"} & set(pattern.split()):
+            await self._show("  All of that is the topic's name. For a filter, use `pubsub-udp sub --where`.")
         if pattern in self._subscriptions:
             self._nursery.start_soon(self._print_messages, self._subscriptions[pattern])
 

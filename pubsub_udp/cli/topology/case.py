@@ -1,6 +1,6 @@
 """A case describes a network, its clients and publications, and perhaps the expected answers."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Final
 
@@ -80,7 +80,10 @@ def check_case(case: Case) -> None:
         with _under(f"publications[{position}]"):
             _check_known([publication.by], case.publishers, "publishers")
             _check_known(publication.received_by or (), case.subscribers, "subscribers")
+            _check_hops(publication.hops or (), case.brokers, case.brokers)
             encode_attributes(publication.attributes)
+    with _under("bloom_links"):
+        _check_hops(case.bloom_links or (), case.brokers, [*case.brokers, *case.subscribers])
     for key, rows, role, owners in (
         ("advertisements", case.advertisements or {}, "publishers", case.publishers),
         ("subscriptions", case.subscriptions or {}, "subscribers", case.subscribers),
@@ -111,6 +114,14 @@ def _check_links(case: Case) -> None:
         reached += [each for each in case.neighbours(broker) if each not in reached]
     if apart := [broker for broker in brokers if broker not in reached]:
         raise InvalidArgument(f"none leads from {brokers[0]!r} to {apart[0]!r}")
+
+
+def _check_hops(hops: Iterable[str], sources: Sequence[str], targets: Sequence[str]) -> None:
+    """Refuse a hop that is misspelt, which would otherwise pass for a wrong prediction."""
+    possible = {f"{source}>{target}" for source in sources for target in targets}
+    for hop in hops:
+        if hop not in possible:
+            raise InvalidArgument(f"{hop!r} is no hop; write two names as in '{sources[0]}>{sources[1]}'")
 
 
 def _check_party(case: Case, name: str, party: Party) -> None:

@@ -2,10 +2,12 @@
 
 import json
 import os
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 
 import trio
+from msgspec.structs import replace
 from rich.console import Group
 from rich.text import Text
 
@@ -14,38 +16,43 @@ from pubsub_udp.cli.status_tables import TITLES
 from pubsub_udp.cli.stdio import STDIN, Output
 from pubsub_udp.cli.tables import heading, open_console, table
 from pubsub_udp.cli.topology.answers import Answers
-from pubsub_udp.cli.topology.case import Case, Party, Publication
+from pubsub_udp.cli.topology.case import Case, Party, Publication, check_case
 from pubsub_udp.cli.topology.demo_network import DemoNetwork, open_demo_network, take_all
 from pubsub_udp.errors import NotAdvertised, PubSubError
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.runtime.trio.subscription import Subscription
-from pubsub_udp.text import printable
+from pubsub_udp.text import counted, printable
 
 
-async def play_all(cases: Sequence[Case], routing: str | None, no_covering: bool, may_pause: bool) -> None:
+async def play_all(
+    cases: Sequence[Case], routing: str | None, root: str | None, no_covering: bool, may_pause: bool
+) -> None:
+    """`routing`, `root` and `no_covering` overrule the cases."""
     screen = _Screen(may_pause)
     wrong = 0
     with suppress(BrokenPipeError):
-        for position, case in enumerate(cases):
-            model, covering = routing or case.routing, any(case.coverings) and not no_covering
+        for position, stated in enumerate(cases):
+            case = replace(stated, routing=routing or stated.routing, rendezvous=root or stated.rendezvous)
+            check_case(case)
+            covering = any(case.coverings) and not no_covering
+            answers = Answers(case, case == stated and covering in case.coverings)
             if position:
                 await screen.pause()
-            async with open_demo_network(case, model, covering) as network:
-                answers = await _Walkthrough(case, network, screen, model).play(covering)
-            if answers.checked:
-                wrong += await _judge(answers, model == case.routing and covering in case.coverings, screen)
+            async with open_demo_network(case, case.routing, covering) as network:
+                await _Walkthrough(case, network, screen, answers).play(covering)
+            await _judge(answers, screen)
+            wrong += len(answers.differences)
     if wrong:
-        raise PubSubError(f"the brokers differ from {wrong} of the results that the file expects")
+        raise PubSubError(f"{counted(wrong, 'prediction')} in the file turned out wrong")
 
 
-async def _judge(answers: Answers, apply: bool, screen: "_Screen") -> int:
-    if not apply:
-        await screen.say("", "The file expects results for other settings, so these were not checked.")
-        return 0
-    right = answers.checked - len(answers.differences)
-    await screen.say("", f"The brokers gave {right} of the {answers.checked} results that the file expects.")
-    await screen.say(*(f"  {each}" for each in answers.differences))
-    return len(answers.differences)
+async def _judge(answers: Answers, screen: "_Screen") -> None:
+    if answers.checked:
+        right = answers.checked - len(answers.differences)
+        await screen.say(f"Predictions in the file: {right} of {answers.checked} came true.")
+        await screen.say(*(f"  {each}" for each in answers.differences))
+    if answers.skipped:
+        await screen.say("Those about tables and paths are for other routing, so they were not checked.")
 
 
 class _Screen:
@@ -74,16 +81,16 @@ class _Screen:
 
 
 class _Walkthrough:
-    def __init__(self, case: Case, network: DemoNetwork, screen: _Screen, routing: str) -> None:
+    def __init__(self, case: Case, network: DemoNetwork, screen: _Screen, answers: Answers) -> None:
         self._case = case
         self._network = network
         self._screen = screen
-        self._routing = routing
-        self._answers = Answers(case)
+        self._answers = answers
+        self._crossings = Counter[str]()  # of a link, by what crossed it
         self._subscriptions: dict[str, Subscription] = {}
         self._steps = 0
 
-    async def play(self, covering: bool) -> Answers:
+    async def play(self, covering: bool) -> None:
         case, network = self._case, self._network
         await self._introduce(covering)
         for name, party in case.publishers.items():
@@ -99,14 +106,32 @@ class _Walkthrough:
             await self._publish(number, publication)
         blooms = (status["network"].get("bloom", {}) for status in network.statuses().values())
         self._answers.check_bloom([link for bloom in blooms for link in bloom.get("last_links", ())])
-        return self._answers
+        await self._show_costs()
+
+    async def _show_costs(self) -> None:
+        """Sum up what the routing model has cost, so that a class can compare models on one network."""
+        statuses = self._network.statuses()
+        rows = [
+            sum(row["via"] in statuses for name in TITLES for row in status[name])
+            for status in statuses.values()
+        ]
+        crossed = (
+            f"{what}s {self._crossings[what]}" for what in ("advertisement", "subscription", "publication")
+        )
+        await self._screen.say(
+            "",
+            f"Links crossed: {', '.join(crossed)}.",
+            f"Rows that lead to another broker: {sum(rows)}, and at most {max(rows)} at one broker.",
+        )
 
     async def _introduce(self, covering: bool) -> None:
         case, network = self._case, self._network.brokers[self._case.brokers[0]].status()["network"]
         setting = f"covering {'on' if covering else 'off'}"
         if "rendezvous" in network:
             setting = f"the rendezvous broker is {network['rendezvous']}"
-        await self._screen.show(heading(f"{case.name or 'A network'}: {self._routing} routing, {setting}"))
+        await self._screen.show(
+            heading(f"{case.name or 'A network'}: {self._case.routing} routing, {setting}")
+        )
         spare = [set(link["between"]) for link in network["links"] if not link["on_tree"]]
         rows = (
             (
@@ -121,7 +146,7 @@ class _Walkthrough:
 
     async def _advertise(self, name: str, party: Party) -> None:
         """Advertise. It is a step only under advertisement routing; elsewhere it just binds the publisher."""
-        if self._routing == "advertise":
+        if self._case.routing == "advertise":
             await self._step(f"{name} at {party.at} advertises {_describe_filter(party)}")
         await self._network.clients[name].advertise(self._case.topic, party.filter)
         await self._show_decisions(party.at)
@@ -155,6 +180,7 @@ class _Walkthrough:
 
     async def _show_decisions(self, start: str) -> list[Event]:
         events = await self._network.decisions(self._case.topic, start)
+        self._crossings.update(each["what"] for each in events if each["action"] == "forwarded")
         width = max(map(len, self._case.brokers))
         await self._screen.say(*(f"  {each['broker']:<{width}}  {describe(each)}" for each in events))
         return events
