@@ -16,7 +16,7 @@ from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.broker.permissions import denial, session_topic_denial
 from pubsub_udp.broker.receipt import DONE, Answer, Receipt
 from pubsub_udp.broker.session import Session
-from pubsub_udp.broker.session_topics import is_stale
+from pubsub_udp.broker.session_topics import swap_refusal
 from pubsub_udp.broker.spooled_streams import SpooledStreams
 from pubsub_udp.broker.subscriptions import Subscriptions
 from pubsub_udp.broker.topics import Topics
@@ -126,8 +126,9 @@ class Publishing:
             return None
         if handling.recipient is not None:
             return Code.INVALID, "a message with a recipient cannot be retained"
-        if topic.startswith(SESSION_PREFIX) and is_stale(batch.head, self._log.retained.get(topic, now)):
-            return Code.REPLACED, "another connection has changed it, or it has expired"
+        is_record = topic.startswith(SESSION_PREFIX)
+        if is_record and (refusal := swap_refusal(batch, self._log.retained.get(topic, now))):
+            return refusal
         if reason := self._log.append_problem(topic, 2 * len(batch.body)):  # The store writes it twice.
             return Code.UNAVAILABLE, reason
         return self._log.retained.refusal_of(topic, batch)

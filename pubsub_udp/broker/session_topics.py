@@ -10,8 +10,10 @@ client has long given up, and that connection must not put its old state over th
 from hashlib import blake2b
 
 from pubsub_udp.broker.batch import Batch
+from pubsub_udp.broker.receipt import Answer
 from pubsub_udp.matching.names import SESSION_PREFIX
-from pubsub_udp.wire.batch import BatchHead, decode_batch
+from pubsub_udp.wire.batch import decode_batch
+from pubsub_udp.wire.control import Code
 
 
 def session_topic(key_name: str, client: str) -> str:
@@ -27,8 +29,18 @@ def record_in(body: bytes) -> tuple[bytes, int]:
     return contents.payloads[0], head.last
 
 
-def is_stale(head: BatchHead, kept: Batch | None) -> bool:
-    """Return whether another connection has changed the record since this batch's sender last saw it."""
+def swap_refusal(batch: Batch, kept: Batch | None) -> Answer | None:
+    """Refuse the batch if the record has changed since its sender last saw it.
+
+    A missing record may merely have expired, so it does not prove that the client has another connection.
+    """
+    head = batch.head
     if kept is None:
-        return head.previous > 0
-    return head.previous != kept.head.last and head.stream != kept.head.stream
+        if head.previous > 0 and record_in(batch.body)[0]:
+            return (
+                Code.INVALID,
+                "it has expired while the ring was unavailable, or another connection ended it",
+            )
+    elif head.previous != kept.head.last and head.stream != kept.head.stream:
+        return Code.REPLACED, "another connection has changed it"
+    return None

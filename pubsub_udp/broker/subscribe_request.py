@@ -51,7 +51,10 @@ def subscribe(
         core.log.offsets.set_expiry(existing, request.expiry_s)
         # If the ring changes while a durable subscription is being made, its client asks again for the same
         # one. It then needs the history of the topics that have moved here meanwhile.
-        if request.epoch and request.durable and existing.began_in_the_past and not is_resuming:
+        asks_again = (
+            bool(request.epoch and request.durable) and existing.began_in_the_past and not is_resuming
+        )
+        if asks_again and (request.starts_in_the_past or request.retained):
             _begin_in_the_past(core, existing, request, now)
         elif wants_retained_again:
             _send_retained(core, existing, request, now)

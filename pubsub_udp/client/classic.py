@@ -90,7 +90,7 @@ class ClassicClient:
         self.key_refusal: PubSubError | None = None
         self.on_ack: Callable[[Acknowledgement], object] | None = None
         self.publisher: Publisher = _ClassicPublisher(settings.name, random, self.changed)
-        self.subscriber = Subscriber(self.requests, self.changed, check_classic_topic)
+        self.subscriber = Subscriber(self.requests, self.changed, log, check_classic_topic)
         # Start at a random sequence, so that a restart on the same port is not taken for a retransmission.
         self._link = ClassicLink(
             self.brokers, settings.mtu == MAX_DATAGRAM, random.randrange(255), self._on_publication

@@ -125,6 +125,7 @@ class Inbox:
         self._indices: Iterator[int] = iter(())  # of the messages that are ready
         self._deadlines: list[float] = []  # of the current batch's messages, if they have a time to live
         self._is_durable = is_durable
+        self.on_unlogged: Callable[[], None] | None = None  # It hears of the first batch that is in no log.
         self._arrived: dict[str, ConsumedOffset] = {}  # by topic: the end of all that has arrived
         self._replaced: dict[str, int] = {}  # by topic: how far a log had arrived when another took its place
         self._latest_marks: dict[str, ConsumedOffset] = {}  # those of them that have not been taken
@@ -165,6 +166,9 @@ class Inbox:
             return
         if self._is_durable:
             log, offset = log_position(body)
+            if not log and (on_unlogged := self.on_unlogged):
+                self.on_unlogged = None
+                on_unlogged()
             mark = ConsumedOffset(topic, log, min(offset + head.messages, MAX_INDEX))
             self._note_arrived(mark, is_fresh=head.last > position.reached)
         if head.last <= position.reached:

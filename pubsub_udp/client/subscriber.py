@@ -25,7 +25,7 @@ from pubsub_udp.errors import InvalidArgument, MalformedPacket, PubSubError
 from pubsub_udp.matching.filter_syntax import parse_filter
 from pubsub_udp.matching.names import check_pattern, spans_owners
 from pubsub_udp.transport.connection import Connection
-from pubsub_udp.transport.node import NEVER
+from pubsub_udp.transport.node import NEVER, Logger
 from pubsub_udp.transport.records import Incoming, cost
 from pubsub_udp.wire.control import (
     CREATION,
@@ -44,6 +44,10 @@ from pubsub_udp.wire.header import Kind
 
 MAX_PATTERNS: Final = 10_000
 CURSORS_SENT: Final = 1000  # Cursors only save traffic, since the inbox discards a repeat of any stream.
+HISTORY_IS_NOT_STORED: Final = (
+    "the history for the durable subscription %r is not in its broker's store, so a later client will not get"
+    " what this one leaves unread; to have the past stored, use --since (since=) and brokers with --keep"
+)
 
 
 class SubscriptionState:
@@ -126,6 +130,7 @@ class Subscriber:
         self,
         requests: Requests,
         changed: set[object],
+        log: Logger | None,
         check_pattern: Callable[[Unchecked], object] = check_pattern,
     ) -> None:
         self.subscriptions: dict[int, SubscriptionState] = {}
@@ -134,6 +139,7 @@ class Subscriber:
         self.dead_letters_for: Callable[[str], DeadLetters | None] = lambda topic: None
         self._requests = requests
         self._changed = changed
+        self._log = log
         self._check_pattern = check_pattern
         self._last_number = 0
         self._channels: dict[BrokerConnection, dict[int, _Channel]] = {}
@@ -279,6 +285,8 @@ class Subscriber:
         requests, durable = self._requests, parameters.durable
         if (join := options.join_for(parameters)) is None:
             inbox = Inbox(self._changed, bool(durable))
+            if durable and parameters.history and self._log:
+                inbox.on_unlogged = partial(self._log.warning, HISTORY_IS_NOT_STORED, durable)
             consumer = Consumer(durable, inbox, requests) if durable else None
             return SubscriptionState(parameters, inbox, consumer, requests, None, now)
         is_manual = options.ack == "manual"

@@ -92,7 +92,7 @@ class WindowedClient:
             self.spool or publisher or Publisher(settings.name, random, self.changed)
         )
         self.publisher.connection_for = self._connection_for
-        self.subscriber = Subscriber(self.requests, self.changed)
+        self.subscriber = Subscriber(self.requests, self.changed, log)
         self.subscriber.dead_letters_for = lambda topic: DeadLetters(topic, self.publisher, log)
         self.advertiser = Advertiser(self.requests, self.publisher)
         self.server = Server(self.requests, self.changed)

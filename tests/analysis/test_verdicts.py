@@ -275,6 +275,14 @@ def test_a_clients_link_that_holds_its_datagrams_back_gets_one_verdict(tmp_path)
     assert said(*analysed(tmp_path, stage)) == [("outage", "sub", "both")]
 
 
+@pytest.mark.parametrize("client", ["pub", "sub"])
+def test_a_clients_own_capture_does_not_blame_the_broker_for_a_link_that_holds_datagrams(tmp_path, client):
+    stage = Stage({"pub": 0.01, "sub": 0.01, "sub2": 0.01}, traffic="light")
+    stage.freeze(client, 3, 4)
+    _, report = analysed(tmp_path, stage, [client])
+    assert [(each["cause"], each["client"]) for each in report["verdicts"]] == [("outage", client)]
+
+
 def test_a_broker_that_calls_again_from_another_port_is_seen_to_come_back(tmp_path):
     stage = Stage({"pub": 0.01, "sub": 0.01, "sub2": 0.01}, topology="network", traffic="light", seconds=20)
     stage.outage(("b", "a"), 4, 6)

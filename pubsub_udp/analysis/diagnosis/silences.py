@@ -10,7 +10,7 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from pubsub_udp.analysis.diagnosis.thresholds import OVERDUE, QUEUE_NS, SHORTEST_NS
-from pubsub_udp.analysis.diagnosis.traffic import Period, Traffic
+from pubsub_udp.analysis.diagnosis.traffic import SIDES, Period, Traffic
 from pubsub_udp.analysis.keys import NEVER
 from pubsub_udp.analysis.results import Evidence
 from pubsub_udp.analysis.rows import Rows
@@ -26,7 +26,11 @@ class Silence(NamedTuple):
     since_ns: int  # the last datagram before it
     period: Period  # from the first datagram that had to wait
     evidence: list[Evidence]
-    is_the_links: bool  # The datagrams of both ends came late, so both were sending, and the link held them.
+    held_sides: tuple[bool, ...]  # Their datagrams came late, so their senders ran and the link held them.
+
+    @property
+    def was_held_by_link(self) -> bool:
+        return self.side in self.held_sides
 
 
 def gaps_in(first_ns: Column, last_ns: Column, end_ns: int | None = None) -> list[Period]:
@@ -52,7 +56,7 @@ def find_silences(traffic: Traffic, side: bool) -> Iterator[Silence]:
     waits_ns = np.maximum(_waits_in_sight(traffic, side, quiet), _waits_before_capture(traffic, side, quiet))
     if not side:
         waits_ns = np.maximum(waits_ns, _missed_heartbeats(traffic, quiet))
-    is_the_links = np.minimum(*(_at_the_ends(bins, "held_ns", quiet) for bins in traffic.bins)) >= SHORTEST_NS
+    was_held = [_at_the_ends(bins, "held_ns", quiet) >= SHORTEST_NS for bins in traffic.bins]
     for row in np.flatnonzero(waits_ns >= _SHORTEST_WAIT_NS):
         gap = Period(*quiet[row].tolist())
         inside = traffic.bins_in(side, gap.widened(-1, -1))
@@ -69,7 +73,9 @@ def find_silences(traffic: Traffic, side: bool) -> Iterator[Silence]:
             *traffic.evidence("a datagram that waited for it", asks, 0),
             *traffic.evidence("its next datagram", after, 0),
         ]
-        yield Silence(side, gap.start_ns, period, evidence, bool(is_the_links[row]))
+        yield Silence(
+            side, gap.start_ns, period, evidence, tuple(each for each in SIDES if was_held[each][row])
+        )
 
 
 def _waits_in_sight(traffic: Traffic, side: bool, quiet: Column) -> Column:

@@ -45,8 +45,8 @@ def symptoms_of(traffic: Traffic, waits: Column, overflows: Sequence[ConnectionE
     silences = [
         each for side in SIDES for each in find_silences(traffic, side) if _may_be_long_enough(traffic, each)
     ]
-    yield from (_silence(traffic, each) for each in silences if not each.is_the_links)
-    yield from _held_up(traffic, [each for each in silences if each.is_the_links])
+    yield from (_silence(traffic, each) for each in silences if not each.was_held_by_link)
+    yield from _held_up(traffic, [each for each in silences if each.was_held_by_link])
     stopped = [Period(each.since_ns, each.period.end_ns) for each in silences]
     outages = [
         outage
@@ -137,14 +137,14 @@ def _silence(traffic: Traffic, silence: Silence) -> Symptom:
 def _held_up(traffic: Traffic, silences: Sequence[Silence]) -> Iterator[Symptom]:
     """Yield an outage for each time that the link held its datagrams, which may show in both directions."""
     told_until_ns = 0
-    for _, _, period, evidence, _ in sorted(silences, key=lambda each: each.period):
+    for _, _, period, evidence, sides in sorted(silences, key=lambda each: each.period):
         if period.start_ns >= told_until_ns:
             told_until_ns, messages = period.end_ns, traffic.messages(period)
             text = (
-                f"{_subject(traffic)} held all datagrams back for {format_ns(period.ns)},"
-                " and then let them go together. Both ends were running."
+                f"{_subject(traffic)} held datagrams back for {format_ns(period.ns)}, {traffic.way(sides)},"
+                " and then let them go together. Their sender was running."
             )
-            verdict = traffic.verdict(Cause.OUTAGE, period, SIDES, messages, text, BUFFERING_ADVICE, evidence)
+            verdict = traffic.verdict(Cause.OUTAGE, period, sides, messages, text, BUFFERING_ADVICE, evidence)
             yield Symptom(verdict, traffic.listener, messages * period.ns / 2e9)
 
 

@@ -2,7 +2,8 @@
 
 Each stream has a cursor here, and whatever is not beyond it is a repeat. A replayed batch or a gap goes only
 to the subscriptions that existed when its origin took it, since later ones were never owed it. One that
-starts from a time counts as having existed from then.
+starts from a time counts as having existed from then. It also takes replayed batches that are older, as it
+does while it reads the log.
 """
 
 from collections.abc import Callable

@@ -336,3 +336,15 @@ def test_a_client_that_takes_a_shared_pattern_for_a_topic_is_told_to_upgrade():
     subscribed = client.node.subscriber.add(request, None, Inbox(set()), pool.now)
     client.outcome(subscribed.request)
     assert "names a group, which this client cannot join; upgrade it" in str(subscribed.failure)
+
+
+@pytest.mark.parametrize("stores", [False, True])
+def test_members_that_join_a_ring_together_share_all_its_history(stores):
+    pool = Pool("ring", history=5, stores=stores)
+    pool.send(40, topics=8)
+    clients = [pool.client(f"w{number}", name) for number, name in enumerate(pool.names)]
+    pool.run_for(1)
+    for client in clients:
+        pool.workers.append(Worker(pool, client, "t/#", GroupOptions("g"), 0.05, history=5))
+    pool.run_for(10)
+    assert (len(pool.done), pool.gaps) == (40, [])

@@ -359,7 +359,7 @@ def test_a_gap_that_has_not_reached_its_subscriber_outlives_a_crash():
 
 @pytest.mark.parametrize("origin", ["edge", "hub"])
 @pytest.mark.parametrize("what_ends", ["broker", "client", "nothing"])
-def test_history_that_a_durable_subscription_has_not_had_is_a_gap(origin, what_ends):
+def test_history_that_was_not_sent_to_a_durable_subscriber_is_a_gap(origin, what_ends):
     site = Site(history=100, queue_bytes=1 << 26, total_queue_bytes=1 << 30)
     site.send(origin, "t", numbered(40, size=1 << 20))  # The client takes only a part of this in advance.
     client = site.someone("hub")
@@ -372,6 +372,17 @@ def test_history_that_a_durable_subscription_has_not_had_is_a_gap(origin, what_e
         site.kill(client.host)
         site.restart("hub")
     assert told(site.read("hub", "t")) == ([] if what_ends == "nothing" else [CUT_OFF])
+
+
+@pytest.mark.parametrize(("history", "warnings"), [(40, 1), (0, 0)])
+def test_a_durable_subscriber_is_warned_that_its_history_is_not_stored(history, warnings):
+    site = Site(history=100)
+    site.send("edge", "t", numbered(40))
+    reader = site.someone("hub").subscribe("t", durable="d", history=history)
+    site.send("edge", "t", [b"live"])
+    site.settle()
+    assert len(reader.messages) == history + 1
+    assert sum("is not in its broker's store" in line for line in site.log.lines) == warnings
 
 
 @pytest.mark.parametrize("moves_to", ["hub", "other"])

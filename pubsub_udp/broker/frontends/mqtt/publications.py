@@ -187,6 +187,14 @@ class Publications:
         else:
             self._hand_over(now)
 
+    def drop_unacknowledged(self, now: float) -> None:
+        """Drop what waits for a save that has failed, so that the will is not stuck behind it.
+
+        The client has no acknowledgement of those messages, so it still has them.
+        """
+        self._unpublished = deque(each for each in self._unpublished if not each[0].packet_ids)
+        self._hand_over(now)
+
     def end_streams(self) -> None:
         self._backend.end_streams((topic, stream.id) for topic, stream in self._streams.items())
 

@@ -199,7 +199,7 @@ class MqttSession:
             self._subscriptions.discard(subscription, True, now)
         accept = partial(self._accept, is_present)
         if self._has_record and not self._state.is_stored:  # A crash must not bring that session back.
-            self._backend.save(b"", None, lambda _, now: accept(now), now)
+            self._backend.save(b"", None, partial(self._on_old_record_removed, is_present), now)
         elif is_present:
             self._state.save_soon(now)  # This renews the record's time to live.
             accept(now)
@@ -286,12 +286,18 @@ class MqttSession:
         self._subscriptions.resume(on_refused, now)
         self.wake()
 
+    def _on_old_record_removed(self, is_present: bool, answer: Answer, now: float) -> None:
+        self._on_saved(answer, now)  # A refusal closes the connection, which is then not accepted.
+        self._accept(is_present, now)
+
     def _on_saved(self, answer: Answer, now: float) -> None:
         if answer != DONE:
             text = f"its session cannot be kept: {answer[1]}"
             if self.connection.is_closed:
                 self.connection.log("session lost", f"has left, and {text}")
             self.connection.close(reason_for(answer[0], Reason.UNSPECIFIED_ERROR), text, now)
+            if not self._backend.has_failed:
+                self._publications.drop_unacknowledged(now)
         self.wake()
 
     def _on_acknowledgement(self, kind: int, body: bytes, now: float) -> None:

@@ -302,3 +302,35 @@ def test_the_status_counts_the_sessions_that_wait_for_their_client(shape):
     for client in away:
         site.leave(client)
     assert site.status("a")["mqtt"]["offline_sessions"] == (None if shape == "ring" else 2)
+
+
+@pytest.mark.parametrize("has_qos_2_waiting", [False, True])
+def test_a_session_that_expires_in_an_outage_of_the_ring_ends_with_its_will(has_qos_2_waiting):
+    site = Site("ring", grace=600)
+    device = site.mqtt("device", "a", expiry=10, will=will())
+    watcher = site.client("watcher", "a").subscribe("t/will")
+    site.run_for(1)
+    for pair in ("ab", "ac", "bc"):
+        site.partition(*pair)
+    site.run_for(100)
+    if has_qos_2_waiting:
+        device.publish(MqttMessage("t/a", b"late", 2))
+    for pair in ("ab", "ac", "bc"):
+        site.partition(*pair, cut=False)
+    site.run_for(15)
+    assert device.socket is None
+    assert device.responses[-1].code == Reason.UNSPECIFIED_ERROR
+    assert [each.payload for each in watcher.messages] == [b"gone"]
+
+
+@pytest.mark.parametrize("early_ms", range(1, 8))
+def test_a_clean_start_just_as_the_old_session_expires_is_a_whole_connection(early_ms):
+    site = Site("ring")
+    watcher = site.client("watcher", "a").subscribe("t/will")
+    site.mqtt("device", "a", expiry=2).disconnect()
+    site.run_for(2 - early_ms / 1000)
+    device = site.mqtt("device", "b", will=will())
+    site.run_for(1)
+    site.lose(device)
+    site.run_for(3)
+    assert [each.payload for each in watcher.messages] == [b"gone"]
