@@ -22,6 +22,10 @@ MAX_STREAMS: Final = 100_000  # for each topic
 SEGMENTS: Final = 1024  # A log at a limit of retention has about so many, which sets the limit's precision.
 
 
+def _segment_of(entry: Entry, head: BatchHead) -> Segment:
+    return Segment(entry.end, len(entry.body), entry.born + head.last_delay_us / 1e6)
+
+
 class LocalLogs:
     def __init__(self, settings: BrokerSettings, storage: StorageQueue, retained: RetainedMessages) -> None:
         self.by_topic = LogTable()
@@ -50,7 +54,7 @@ class LocalLogs:
         changes, size = self.storage.changes, len(entry.body)
         log.stamp(epoch, version)
         log.end = entry.end
-        log.segments.add(Segment(entry.end, size, entry.born), self.segment_bytes, self.segment_span)
+        log.segments.add(_segment_of(entry, head), self.segment_bytes, self.segment_span)
         self.bytes += size + ENTRY_OVERHEAD
         if head.handling.recipient is not None:
             log.addressed_end = entry.end
@@ -95,10 +99,10 @@ class LocalLogs:
             self._retained.remove(topic)
         self.storage.changes.entries.append((topic, Erase(0, LAST_OFFSET)))
 
-    def stage(self, topic: str, entry: Entry) -> None:
+    def stage(self, topic: str, entry: Entry, head: BatchHead) -> None:
         """Take a batch of a transfer. The old replica stays whole for now, since a later view may need it."""
         overlapping, segments = self._transfers.setdefault(topic, ([], Segments()))
-        segments.add(Segment(entry.end, len(entry.body), entry.born), self.segment_bytes, self.segment_span)
+        segments.add(_segment_of(entry, head), self.segment_bytes, self.segment_span)
         if entry.end <= self._end_of(topic):
             overlapping.append(entry)
         else:

@@ -61,6 +61,7 @@ class LogRecovery:
     def start(self, epoch: int, now: float) -> None:
         """Restore what the store holds, once the cluster is there to hear of it. `epoch` is the ring's."""
         state, facts = self._state, self._store.tables.facts
+        state.loaded_at = now
         state.registry.restore(self._store.tables.enrolments.values(), now)
         if state.settings.keep:  # In a routed network this brings it the messages of all brokers.
             state.context.events.notify(SubscriptionEvent(KEEPER, ALL_LEVELS, EVERYTHING, True))

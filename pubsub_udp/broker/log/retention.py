@@ -22,6 +22,7 @@ from pubsub_udp.broker.log.storage import DURABLE_BIT
 from pubsub_udp.broker.log.topic_log import EVICTED_HISTORY, TopicLog
 from pubsub_udp.transport import cursors
 from pubsub_udp.transport.node import NEVER
+from pubsub_udp.wire.batch import LONGEST_BATCH
 from pubsub_udp.wire.copies import CommittedOffset, LogHead
 
 SWEEP_INTERVAL: Final = 10.0  # A sweep applies the limits that only time can exceed.
@@ -150,7 +151,10 @@ class Retention:
         keeping = (each for each in offsets.items() if self._state.registry.keeps(each[0], log.topic, now))
         wanted = [at if key & DURABLE_BIT else max(at, queue_start) for key, at in keeping]
         if self._settings.keep:
-            wanted.append(log.segments.start_within(NEVER, now - self._settings.keep))
+            born_after = now - self._settings.keep
+            if born_after < self._state.loaded_at:  # A loaded segment may hold messages newer than its time.
+                born_after -= LONGEST_BATCH
+            wanted.append(log.segments.start_within(NEVER, born_after))
         start = max(forced, min(history_start, max(open_log.kept_end, open_log.opened_end), *wanted))
         return log.head._replace(start=start, history_start=max(start, history_start))
 
@@ -182,9 +186,11 @@ class Retention:
     def _deactivate(self, log: TopicLog) -> None:
         oldest = log.segments.items[0].born if log.segments.items else NEVER
         keep = self._settings.keep
-        is_kept_for_its_age = keep and oldest + keep > self._state.now
+        kept_until = max(oldest, min(oldest + LONGEST_BATCH, self._state.loaded_at)) + keep
+        too_old_at = oldest + self._settings.retention_age
+        is_kept_for_its_age = keep and kept_until > self._state.now
         self._open_logs.deactivate(
-            log.topic, oldest + (keep if is_kept_for_its_age else self._settings.retention_age)
+            log.topic, min(kept_until, too_old_at) if is_kept_for_its_age else too_old_at
         )
 
     def _cursors_needed_until(self, log: TopicLog, now: float) -> float:

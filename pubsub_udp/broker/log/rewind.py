@@ -5,7 +5,6 @@ A log knows the age of its segments only, so reading starts early, and the reade
 
 from functools import partial
 from math import inf
-from typing import Final
 
 from pubsub_udp.broker.log.offset_table import OffsetTable
 from pubsub_udp.broker.log.open_logs import OpenLog
@@ -13,11 +12,8 @@ from pubsub_udp.broker.log.registry import RegisteredSubscription
 from pubsub_udp.broker.log.state import LogState
 from pubsub_udp.broker.log.topic_log import TopicLog
 from pubsub_udp.broker.subscription import Subscription
-from pubsub_udp.wire.batch import MAX_CELL
+from pubsub_udp.wire.batch import LONGEST_BATCH
 from pubsub_udp.wire.control import GapNotice, GapReason
-
-# A batch's last message is at most so many seconds newer than its first.
-LONGEST_BATCH: Final = MAX_CELL / 1e6
 
 
 def rewind(

@@ -9,6 +9,7 @@ from pubsub_udp.broker.log.registry import SubscriptionRegistry
 from pubsub_udp.broker.log.retained import RetainedMessages
 from pubsub_udp.broker.log.storage import Contents, StorageQueue
 from pubsub_udp.broker.topics import Topics
+from pubsub_udp.transport.node import NEVER
 
 
 class LogState:
@@ -17,6 +18,7 @@ class LogState:
         self.settings = context.settings
         self.topics = topics
         self.now = 0.0  # the time of the last `advance` or `review`, for callbacks and background work
+        self.loaded_at = -NEVER  # All that has come from the store was published before this.
         self.history = History(self.settings.history_bytes, self.settings.total_history_bytes)
         self.storage = StorageQueue(contents.space, contents.damage)
         self.retained = RetainedMessages(context, self.storage if has_store else None)

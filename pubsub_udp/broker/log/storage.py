@@ -46,7 +46,9 @@ class Segment(NamedTuple):
 
     end: int
     size: int
-    born: float  # without the downtime of its entry
+    # This is the time of its newest message, without the downtime of its entry. A store that is loaded reads
+    # no batch, so it gives the time of a batch's first message, which is earlier by up to `LONGEST_BATCH`.
+    born: float
 
 
 class Erase(NamedTuple):

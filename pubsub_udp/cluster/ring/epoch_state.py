@@ -260,7 +260,7 @@ class EpochState:
             self._logs.stage_retained(copy.topic, Batch(head, copy.batch, born, born, copy.nice))
             return
         if not copy.version:
-            self._logs.stage(copy.topic, entry)
+            self._logs.stage(copy.topic, entry, head)
             return
         log = self._logs.by_topic.get(copy.topic)
         require(log and log.end == copy.start, "a COPY does not continue its log")

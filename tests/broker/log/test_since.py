@@ -49,6 +49,26 @@ def test_the_time_can_fall_inside_a_batch():
     assert numbers(reader.messages) == [2, 3] and not reader.gaps
 
 
+@pytest.mark.parametrize(
+    ("shape", "restarts"), [("alone", False), ("ring", False), ("store", False), ("store", True)]
+)
+def test_a_batch_is_kept_until_its_last_message_is_too_old(shape, restarts):
+    pool = Pool(shape, keep=60)
+    pool.run_for(200)
+    for number, age in enumerate([100, 70, 10, 1]):
+        pool.publisher.node.publisher.publish("t", b"%d" % number, None, pool.now - age)
+    pool.run_for(1)
+    if restarts:
+        pool.kill_broker("a")
+        pool.start_broker("a")
+    pool.run_for(15)
+    reader = pool.client("s", "a").subscribe("t", since=50)
+    pool.run_for(1)
+    assert numbers(reader.messages) == [2, 3] and not reader.gaps
+    pool.run_for(70)
+    assert not pool.brokers["a"].core.log.state.logs.bytes
+
+
 def test_what_is_kept_outlasts_a_crash():
     pool = with_a_past("store")
     pool.kill_broker("a")
