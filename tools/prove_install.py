@@ -15,7 +15,8 @@ import click
 from pubsub_udp import compiled
 from tools.broker_processes import require
 
-URL = f"git+{Path(__file__).parents[1].as_uri()}"
+# An older pip refuses a requirement whose URL has no host.
+URL = "git+" + Path(__file__).parents[1].as_uri().replace("file://", "file://localhost", 1)
 
 
 def run(folder: Path, environment: dict[str, str], *command: str | Path) -> str:
