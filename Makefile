@@ -12,7 +12,7 @@ PIP = $(PLAIN) DIST_EXTRA_CONFIG=$(abspath tools/uncompressed_wheels.cfg) $(BIN)
 # The tests start hundreds of processes, and without bytecode each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo ring quick test test-plain compile compiler bytecode minimum lint format soak fuzz bench bench-store bench-spool bench-groups dissector pcaps pictures test-programs setup java
+.PHONY: demo ring quick test test-long test-plain compile compiler bytecode minimum lint format soak fuzz bench bench-store bench-spool bench-groups dissector pcaps pictures test-programs setup java
 
 demo: setup  ## what repair buys on a long, lossy link, its loss from a capture, and the verdict on an incident
 	$(BIN)/pubsub-udp demo
@@ -26,7 +26,7 @@ PYTEST = $(BIN)/pytest -q --numprocesses $(WORKERS) --maxprocesses 4 --dist load
 # The installations run side by side, and leave it to Python to compile the few modules that the tests import.
 test: java $(BIN)/pip compiler  ## lint, types, import rules, and tests of both forms
 	@$(MAKE) --no-print-directory --jobs 4 INSTALL_OPTIONS=--no-compile compile lint test-programs bytecode
-	$(COMPILED) $(PYTEST) -m 'not plain_only'
+	$(COMPILED) $(PYTEST) -m 'not plain_only and not long'
 	$(PLAIN) $(PYTEST) -m 'plain_only or both_forms'
 
 # Few of these tests wait, and each further worker would collect all tests again.
@@ -35,6 +35,9 @@ quick: $(INSTALLED)  ## ruff, and a sample of nearly every test file in plain Py
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(PLAIN) $(PYTEST) -m quick
+
+test-long: setup compile test-programs  ## the tests for which `make test` has no time
+	$(COMPILED) $(PYTEST) -m 'long and not plain_only'
 
 test-plain: setup test-programs  ## all tests in plain Python
 	$(PLAIN) $(PYTEST)

@@ -1,7 +1,9 @@
 import gc
 import re
+from collections import defaultdict
 from contextlib import ExitStack
 from functools import cache
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -27,6 +29,28 @@ IN_BOTH_FORMS = (
 )
 # `make quick` runs the first case of every test in these folders, and of the first test in each other file.
 QUICK_IN_DEPTH = ("wire/", "matching/", "client/", "spool/", "broker/")
+# `make test` has to end within 15 minutes, so it leaves these to `make test-long`. They start a JVM of their
+# own, run a benchmark or a proof, or try thousands of arguments.
+LONG = (
+    "analysis/test_cluster.py::test_the_manuals_job_on_a_cluster",
+    "analysis/test_connect.py::test_spark_connect_gives_the_same_results",
+    "analysis/test_broker_networks.py::test_a_spark_session_finds_the_same_hops",
+    "manual/test_examples.py::test_a_reader_can_follow_the_page[guides/late-or-missing.md]",
+    "test_smoke.py::test_analyze_writes_a_report",
+    "test_forms.py::test_an_argument_of_any_type",
+    "cli/test_ring_tools.py::test_an_owner_and_its_heir",
+    "cli/test_bench.py",
+    "cli/test_routing_benchmark.py",
+)
+# Of these simulations it runs every fifth case, and leaves the others likewise.
+SAMPLED = (
+    "sim/test_hunt.py::test_every_promise_is_kept",
+    "sim/test_field_faults.py::test_any_mix_of_outages",
+    "cluster/tree/test_healing.py::test_cutting_a_link_of_a_cycle",
+    "cluster/tree/test_healing.py::test_links_that_fail_and_return",
+    "cluster/tree/test_random_networks.py::test_deliveries_equal",
+    "cluster/ring/test_trials.py::test_crashes_restarts_joins",
+)
 SLOW_FIXTURES = {"spark", "tshark"}
 MARKS = re.compile(r"mark\.(plain_only|both_forms)")
 
@@ -62,8 +86,11 @@ def pytest_ignore_collect(collection_path, config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    quick = {}
+    quick, cases = {}, defaultdict(count)
     for item in items:
+        name = item.nodeid.removeprefix("tests/")
+        if name.startswith(LONG) or (name.startswith(SAMPLED) and next(cases[item.originalname]) % 5):
+            item.add_marker("long")
         if is_among(item.path, IN_BOTH_FORMS):
             item.add_marker("both_forms")
         if not item.get_closest_marker("slow") and SLOW_FIXTURES.isdisjoint(item.fixturenames):
