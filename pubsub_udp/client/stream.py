@@ -20,7 +20,7 @@ from pubsub_udp.wire.attributes import decode_attributes
 from pubsub_udp.wire.batch import (
     BATCH_HEAD,
     CELL,
-    MAX_CELL,
+    LONGEST_BATCH,
     PLAIN,
     BatchHead,
     Contents,
@@ -192,7 +192,7 @@ class Stream(OutgoingTopic):
         room = (self.connection.batch_size if self.connection else 0) - _HEAD_SIZE - len(self._publisher)
         # Guessing from the average size spares a pass over all that is waiting.
         count = min(waiting, most, int(room / (waiting_size / waiting + self._cell_bytes(waiting))))
-        count = max(1, min(count, bisect_right(self.times, self.times[0] + MAX_CELL // 1_000_000)))
+        count = max(1, min(count, bisect_right(self.times, self.times[0] + LONGEST_BATCH)))
         size = waiting_size if count == waiting else self._content_size(count)
         room -= count * self._cell_bytes(count)
         if size > room and count > 1:

@@ -1,6 +1,7 @@
 """Turn the broker's counters into Prometheus metrics."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from heapq import heappush, heappushpop
 from typing import Any, Final
 
@@ -17,6 +18,7 @@ MAX_SERIES: Final = 1000  # of each metric that has one for every topic or clien
 PREFIX: Final = "pubsub_udp_"
 
 Scan = Iterator[Metric | None]  # None stands for a row that has been read
+Series = dict[tuple[str], float]
 
 
 def measure(node: BrokerNode, is_wanted: Callable[[str], bool], now: float) -> Work[list[Metric]]:
@@ -52,7 +54,7 @@ class _Largest:
         (heappush if len(self._heap) < MAX_SERIES else heappushpop)(self._heap, (value, label))
 
     @property
-    def series(self) -> dict[tuple[str], float]:
+    def series(self) -> Series:
         return {(label,): value for value, label in sorted(self._heap, reverse=True)}
 
 
@@ -73,31 +75,32 @@ def _scan_clients(rows: Iterable[dict[str, Any] | None]) -> Scan:
     )
 
 
-def _scan_topics(rows: Iterable[dict[str, Any]]) -> Scan:
-    published = _Largest()
+def _scan_largest(
+    rows: Iterable[dict[str, Any] | None], value_key: str, label_key: str, family: Callable[[Series], Metric]
+) -> Scan:
+    """Make a metric from the rows that have the largest values under `value_key`."""
+    largest = _Largest()
     for row in rows:
-        published.add(row["published"], row["name"])
+        if row:
+            largest.add(row[value_key], row[label_key])
         yield None
-    yield _family(Counter, "topic_published", "Messages published on a topic.", ["topic"], published.series)
+    yield family(largest.series)
+
+
+def _scan_topics(rows: Iterable[dict[str, Any]]) -> Scan:
+    family = partial(_family, Counter, "topic_published", "Messages published on a topic.", ["topic"])
+    return _scan_largest(rows, "published", "name", family)
 
 
 def _scan_durable(rows: Iterable[dict[str, Any] | None]) -> Scan:
-    unread = _Largest()
-    for row in rows:
-        if row:
-            unread.add(row["unread"], row["name"])
-        yield None
-    yield _family(Gauge, "durable_unread", "Messages that it has not consumed.", ["name"], unread.series)
+    family = partial(_family, Gauge, "durable_unread", "Messages that it has not consumed.", ["name"])
+    return _scan_largest(rows, "unread", "name", family)
 
 
 def _scan_backlogs(rows: Iterable[dict[str, Any] | None]) -> Scan:
-    waiting = _Largest()
-    for row in rows:
-        if row:
-            waiting.add(row["messages"], row["peer"])
-        yield None
     text = "At most so many messages wait in the store for that peer."
-    yield _family(Gauge, "network_backlog_messages", text, ["peer"], waiting.series)
+    family = partial(_family, Gauge, "network_backlog_messages", text, ["peer"])
+    return _scan_largest(rows, "messages", "peer", family)
 
 
 def _count_subscriptions(node: BrokerNode) -> Scan:

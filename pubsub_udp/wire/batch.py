@@ -49,7 +49,8 @@ TTL: Final = Int64ub
 DROPPED: Final = Int64ub
 DELIVERY_FLAGS: Final = Int8ub
 MAX_CELL: Final = (1 << 8 * CELL.sizeof()) - 1
-LONGEST_BATCH: Final = MAX_CELL / 1e6  # A batch's last message is at most so many seconds after its first.
+# A batch's last message is at most so many seconds after its first.
+LONGEST_BATCH: Final = MAX_CELL // 1_000_000
 
 BATCH: Final = Struct(
     *BATCH_HEAD.subcons,

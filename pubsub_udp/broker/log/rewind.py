@@ -53,6 +53,8 @@ def _commit_skipped(table: OffsetTable, open_log: OpenLog, key: int) -> None:
 def _may_be_cut_short(state: LogState, log: TopicLog, since: float, now: float) -> bool:
     """Return whether messages from that time may have been trimmed."""
     segments, settings = log.segments, state.settings
+    if segments.newest_dropped >= since:  # A spool's backlog can push out messages that are newer than it.
+        return True
     if not log.head.start or (segments.items and segments.items[0].born < since):
         return False
     is_large = (

@@ -5,6 +5,7 @@ stops the broker to visit them, whereas the collector does not track bytes.
 """
 
 from collections.abc import Iterator
+from math import inf
 from typing import Final
 
 from msgspec import Struct, field, msgpack, structs
@@ -30,6 +31,7 @@ class Segments(Struct, array_like=True):
     items: list[Segment] = field(default_factory=list)
     bytes: int = 0
     last_began_at: float = 0.0
+    newest_dropped: float = -inf  # the time of the newest message that was trimmed since the broker started
 
     def add(self, segment: Segment, max_bytes: int, max_span: float) -> None:
         """Merge the segment into the last one if that stays within these limits, or else append it."""
@@ -45,7 +47,9 @@ class Segments(Struct, array_like=True):
 
     def drop_up_to(self, offset: int) -> None:
         while self.items and self.items[0].end <= offset:
-            self.bytes -= self.items.pop(0).size
+            dropped = self.items.pop(0)
+            self.bytes -= dropped.size
+            self.newest_dropped = max(self.newest_dropped, dropped.born)
 
     def drop_after(self, offset: int) -> None:
         while self.items and self.items[-1].end > offset:

@@ -19,11 +19,17 @@ from pubsub_udp.client.stream import MESSAGES_PER_BATCH, SAME_TIME, delays_us_of
 from pubsub_udp.errors import SpoolError
 from pubsub_udp.transport.connection import Connection
 from pubsub_udp.transport.records import Record
-from pubsub_udp.wire.batch import MAX_CELL, UNKNOWN_COUNT, Contents, DeliveryOptions, encode_batch, stream_id
+from pubsub_udp.wire.batch import (
+    LONGEST_BATCH,
+    UNKNOWN_COUNT,
+    Contents,
+    DeliveryOptions,
+    encode_batch,
+    stream_id,
+)
 from pubsub_udp.wire.control import Creation
 from pubsub_udp.wire.header import Kind
 
-LONGEST_SPAN: Final = MAX_CELL // 1_000_000  # seconds from a batch's first message to its last
 SURELY_EXPIRED: Final = 60.0  # So long after its time to live, no receiver takes a message for fresh.
 FIRST_PAGE_ROWS: Final = 4
 PAGE_ROWS: Final = 64
@@ -229,5 +235,5 @@ def _may_follow(first: Row, position: int, row: Row) -> bool:
         and not (row.dropped or row.is_damaged or row.recipient or first.recipient)
         and row.ttl_us == first.ttl_us
         and row.retain == first.retain
-        and 0 <= row.time - first.time < LONGEST_SPAN
+        and 0 <= row.time - first.time < LONGEST_BATCH
     )

@@ -164,6 +164,19 @@ def test_a_past_that_is_not_whole_begins_with_a_gap(shape, settings):
     assert [(gap.reason, gap.count) for gap in reader.gaps] == [("retention", None)]
 
 
+@pytest.mark.parametrize("shape", ["alone", "store", "ring"])
+def test_a_late_backlog_that_pushes_newer_messages_out_of_the_log_leaves_a_gap(shape):
+    pool = Pool(shape, keep=3600, retention_messages=3)
+    pool.run_for(200)
+    for number, age in enumerate([0, 150, 140, 130]):
+        pool.publisher.node.publisher.publish("t", b"%d" % number, None, pool.now - age)
+        pool.run_for(1)
+    client = pool.client("s", "a")
+    before, after = client.subscribe("t", since=50), client.subscribe("t", since=2)
+    pool.run_for(1)
+    assert [(gap.reason, gap.count) for gap in before.gaps] == [("retention", None)] and not after.gaps
+
+
 def test_a_broker_that_cannot_do_it_says_why():
     def failure(pool, **options):
         return str(pool.client("s", "a").subscribe("t", **options).subscribed.failure)
