@@ -38,7 +38,10 @@ def counters(core: BrokerCore) -> Counters:
 
 
 def overfull_queues(core: BrokerCore, now: float) -> dict[tuple[str, int], int]:
-    """Return the bytes of each subscription that is over its limit, and neither waited for nor shed."""
+    """Return the bytes of each subscription that is over its limit, and neither waited for nor shed.
+
+    Durable subscriptions and groups' members are left out. They get a window at a time, and never shed it.
+    """
     backlog = core.subscriptions.backlog
     assert sum(each.queued_bytes for each in backlog.subscriptions) == backlog.total, "queues are miscounted"
     return {
@@ -46,7 +49,7 @@ def overfull_queues(core: BrokerCore, now: float) -> dict[tuple[str, int], int]:
         for each in backlog.subscriptions
         if each.queued_bytes > backlog.limit_for_each
         and each.droppable_batches > 1
-        and not (each.is_durable or each.holds_back(now))
+        and not (each.is_durable or each.is_member or each.holds_back(now))
     }
 
 

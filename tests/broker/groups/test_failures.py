@@ -3,6 +3,7 @@
 import pytest
 
 from pubsub_udp.broker.groups.names import group_id
+from pubsub_udp.broker.membership import MEMBER_WINDOW
 from pubsub_udp.client.requests import Members
 from pubsub_udp.matching.filters import EVERYTHING
 from pubsub_udp.sim.faults import Faults
@@ -218,3 +219,24 @@ def test_what_a_topics_other_owner_gave_out_is_no_gap_when_the_topic_returns(dur
     pool.send(12, topics=12)
     pool.finish()
     assert not pool.gaps
+
+
+@pytest.mark.parametrize("shape", ["alone", "routed"])
+@pytest.mark.parametrize("at", [0, -1])
+def test_a_member_on_a_slow_link_is_sent_a_window_at_a_time(shape, at):
+    pool = Pool(shape)
+    broker = pool.names[at]
+    worker = pool.worker(at=broker, max_unacked=10_000)
+    pool.send(2000)  # Quick work on these makes its client ask for many at once.
+    pool.finish()
+    pool.link(broker, "w0").faults = Faults(bandwidth=2e6)
+    pool.publisher.publish("t/0", [bytes(100_000)] * 80)
+    sizes = []
+
+    def is_done():
+        queues = pool.brokers[broker].core.subscriptions.backlog.subscriptions
+        sizes.extend(each.queued_bytes for each in queues if each.is_member)
+        return len(worker.done) == 2080
+
+    pool.run_until(is_done)
+    assert MEMBER_WINDOW <= max(sizes) < 2.5 * MEMBER_WINDOW and not pool.gaps
