@@ -40,6 +40,7 @@ from pubsub_udp.wire.topic_state import origin_of
 KEEPER: Final = "$keep"  # Routing tables show this as the client of the subscription that `keep` makes.
 HISTORY_READ: Final = 1 << 20  # bytes
 RECENT_LOSS: Final = "recent loss"  # This fact is set for the grace period after a loss.
+LAST_LOSS: Final = "last loss"  # This fact gets a new random value at every loss.
 
 Row = TypeVar("Row")
 
@@ -49,6 +50,8 @@ class LogRecovery:
         self, state: LogState, offsets: SubscriptionOffsets, retention: Retention, store: Contents
     ) -> None:
         self.reading = 0  # topics whose history is being read
+        # What was saved under another value than this may have gone back to an earlier state.
+        self.last_loss = store.tables.facts.get(LAST_LOSS, b"")
         self._state = state
         self._offsets = offsets
         self._retention = retention
@@ -75,6 +78,8 @@ class LogRecovery:
         if facts.get(LOST_WRITES):
             self._offsets.suspect_loss(lambda _: True, GapReason.STORE_DAMAGED, now)
             state.storage.changes.facts[LOST_WRITES] = b""
+            if not self._is_ring:
+                self.last_loss = state.storage.changes.facts[LAST_LOSS] = state.context.random.randbytes(8)
             for log in (logs := list(logs)):
                 # Offsets will be used again, so the log gets a new id, and commits from before do not count.
                 # A ring settles that by comparing replicas, where one whose row had to be rebuilt loses.

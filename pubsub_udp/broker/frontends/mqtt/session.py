@@ -187,15 +187,18 @@ class MqttSession:
         if self.connection.is_closed:
             return
         earlier, connect = decode_record(encoded) if encoded else None, self._connect
-        if is_present := earlier is not None and not connect.clean_start:
-            assert earlier
-            record = earlier
+        core, last_loss = self._context.core, self._context.core.log.recovery.last_loss
+        if earlier and not connect.clean_start:
+            # After a loss the subscriptions go on, but the client hears that it has to start afresh.
+            record, is_present = earlier, earlier.last_loss == last_loss
+            if not is_present:
+                record.forget_exchanges()
         else:
-            random = self._context.core.context.random
-            record = SessionRecord(random.getrandbits(64), earlier.last_number if earlier else 0)
-        self._has_record = bool(encoded)
+            record = SessionRecord(core.context.random.getrandbits(64), earlier.last_number if earlier else 0)
+            is_present = False
+        record.last_loss, self._has_record = last_loss, bool(encoded)
         self._build(record, self.expiry)
-        for subscription in earlier.filters.values() if earlier and not is_present else ():
+        for subscription in earlier.filters.values() if earlier and earlier is not record else ():
             self._subscriptions.discard(subscription, True, now)
         accept = partial(self._accept, is_present)
         if self._has_record and not self._state.is_stored:  # A crash must not bring that session back.

@@ -68,6 +68,14 @@ class SessionRecord(Struct, array_like=True):
     # These are the last indices that were sent, by subscription and stream, until their offsets are
     # committed.
     sent_to: dict[tuple[int, int], int] = field(default_factory=dict)
+    last_loss: bytes = b""  # This identifies the store's last loss of writes that the client was told of.
+
+    def forget_exchanges(self) -> None:
+        """Forget all packet identifiers, for a record that may have gone back to an earlier state.
+
+        The client may have used them for other messages since, which would be dropped as repeats.
+        """
+        self.received, self.in_flight, self.sent_to = {}, {}, {}
 
 
 def decode_record(encoded: bytes) -> SessionRecord | None:

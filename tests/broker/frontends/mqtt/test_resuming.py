@@ -1,12 +1,15 @@
 """A session goes on from exchanges that were half done, with overlapping filters and retained messages."""
 
+from copy import deepcopy
+
 import pytest
 
+from pubsub_udp.broker.log.storage import LOST_WRITES, Changes, Job
 from pubsub_udp.sim.mqtt_client import MqttMessage
 from pubsub_udp.wire.mqtt.connect import Will
 from pubsub_udp.wire.mqtt.packets import PacketType, encode_acknowledgement
 from pubsub_udp.wire.mqtt.properties import Property
-from tests.broker.frontends.mqtt.sites import Site, counted, everywhere, payloads_of
+from tests.broker.frontends.mqtt.sites import Site, counted, everywhere, gaps_of, payloads_of
 from tests.broker.groups.pools import with_a_log
 
 
@@ -134,3 +137,40 @@ def test_a_gap_is_told_while_other_messages_are_in_flight():
     service.acknowledges = False
     site.publish(site.device(), "t/a", b"small"), site.publish(site.device(), "t/a", bytes(300))
     assert [each.topic for each in service.messages] == ["t/a", "$gaps"]
+
+
+def go_back_to(site, earlier):
+    """Restart the broker with what its disk held earlier, as when damage has cut the write-ahead log."""
+    site.kill_broker("a")
+    earlier.run(Job(Changes(facts={LOST_WRITES: b"1"}), []))
+    site.disks["a"].storage = earlier
+    site.start_broker("a"), site.run_for(1)
+
+
+@pytest.mark.parametrize("restarts_again", [False, True])
+def test_a_store_that_has_lost_writes_makes_no_subscriber_drop_a_message_as_a_repeat(restarts_again):
+    site = Site("store")
+    service = site.listener(qos=2, expiry=600)
+    site.run_for(1)
+    earlier = deepcopy(site.disks["a"].storage)
+    service.acknowledges = False
+    site.publisher.publish("t/a", counted(3)), site.run_for(1), receive_only(site, service, ())
+    go_back_to(site, earlier)
+    if restarts_again:
+        site.restart()
+    site.connect(service), site.publisher.publish("t/a", counted(3, 3)), site.run_for(5)
+    site.lose(service), site.connect(service)
+    assert payloads_of(service) == counted(6) and service.sessions_present == [False, False, True]
+    assert "store damaged" in [gap["reason"] for gap in gaps_of(service)]
+
+
+def test_a_store_that_has_lost_writes_drops_no_publishers_message_as_a_repeat():
+    site = Site("store")
+    device = site.device(expiry=600)
+    site.response(device, lambda: device.publish(MqttMessage("t/a", b"first", 2)))
+    earlier = deepcopy(site.disks["a"].storage)
+    site.run_for(1), go_back_to(site, earlier)
+    service = site.listener()
+    device = site.mqtt("device1", expiry=600)  # Its packet identifiers start again.
+    site.publish(device, "t/a", b"second", qos=2)
+    assert payloads_of(service) == [b"second"]
