@@ -216,10 +216,13 @@ class Inbox:
         position = self._position_of(notice.stream, now)
         count = min(notice.missed, notice.last - position.reached)
         if count > 0:
+            # Some of these came from a ring's former owner. With a filter, nobody knows how many.
+            if notice.first <= position.reached and notice.missed <= notice.last - notice.first:
+                count = 0
             self._check_previous(topic, notice.publisher, notice.previous, position)
             position.reached = notice.last
             position.missed += count
-            self.report(Gap(topic, notice.publisher, reason, count))
+            self.report(Gap(topic, notice.publisher, reason, count or None))
 
     def _position_of(self, stream: int, now: float) -> Position:
         """Return the stream's cursor.

@@ -7,6 +7,7 @@ from pubsub_udp.sim.faults import Faults
 from pubsub_udp.sim.world import World
 from pubsub_udp.transport.backoff import LONGEST_WAIT
 from pubsub_udp.wire.batch import Contents, encode_batch
+from pubsub_udp.wire.control import GapNotice, GapReason
 from tests.inspection import clients_of, topics_of
 from tests.traffic import numbered, pair, publish_steadily
 
@@ -120,3 +121,13 @@ def test_a_batch_that_overlaps_the_one_before_repeats_no_message():
     while inbox.advance(0, 0):
         taken.append(next(inbox.ready).payload)
     assert taken == numbered(5, start=1)
+
+
+@pytest.mark.parametrize(
+    ("first", "missed", "count"), [(4, 7, 7), (4, 4, 4), (2, 9, 7), (2, 5, None), (3, 4, None)]
+)
+def test_a_gap_that_overlaps_what_has_arrived_gives_no_wrong_count(first, missed, count):
+    inbox = Inbox(set())
+    inbox.put_batch("t", encode_batch(7, 1, 0, b"p", Contents(numbered(3))), 0, lambda credit, now: None, 0)
+    inbox.put_gap("t", GapNotice(GapReason.OVERFLOW, 7, first, 10, missed, "p"), 0)
+    assert [gap.count for gap in inbox.gaps] == [count]
