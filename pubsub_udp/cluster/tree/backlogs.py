@@ -53,6 +53,7 @@ class Peer:
     gap_before: float | None = None  # Its subscriptions from before this time are owed a gap.
     is_neighbour: bool = False
     awaits_replay: bool = False  # It is new, and `catch_up.py` has not brought it up to date yet.
+    left_up_to_date: bool = False  # It had no backlog here when it last left, in this run.
 
 
 class Backlogs:
@@ -239,6 +240,7 @@ class Backlogs:
             has_ended = peer.broker in dead or before.brokers[peer.broker].leaving
             if peer.awaits_replay:
                 peer.gap_before = now
+            peer.left_up_to_date = not self._offsets.topics(peer.key)
             peer.broker, peer.left_at, peer.awaits_replay = 0, now, False
             self.absent[peer.key] = self._in_reach.pop(peer.key)
             self._save(peer)
@@ -283,9 +285,11 @@ class Backlogs:
         peer.broker, peer.left_at = broker, NEVER
         peer.patterns = self._patterns_of(peer)
         if not self._has_way_to(broker):
+            # The backlog cannot pass an older broker. `catch_up.py` may account for the same messages.
+            is_in_memory = peer.left_up_to_date and broker in self._catch_up.absent
             for topic in self._offsets.topics(peer.key):
                 self._offsets.drop(topic, peer.key)
-                peer.gap_before = now
+                peer.gap_before = peer.gap_before if is_in_memory else now
         elif not peer.awaits_replay:
             self._catch_up.in_log.add(broker)
         if stored != (broker, peer.patterns, peer.gap_before):

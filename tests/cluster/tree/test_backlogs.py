@@ -545,6 +545,21 @@ def test_a_released_broker_on_the_way_leaves_the_messages_or_a_gap(routing):
     assert (reader.payloads, told(reader)) == ([b"soon"], [CUT_OFF])
 
 
+@pytest.mark.parametrize(("how", "payloads", "gaps"), [(None, [b"x"], []), ("kill", [], [CUT_OFF])])
+def test_a_released_rendezvous_broker_gives_a_gap_only_for_what_is_not_in_memory(how, payloads, gaps):
+    older = {"root": ALL_CAPABILITIES & ~Capability.BACKLOGS}
+    links = [*EDGE_AND_HUB, ("hub", "root")]
+    site = Site(links, routing="rendezvous", rendezvous="root", capabilities=older)
+    reader = site.someone("hub").subscribe("t", durable="d")
+    site.cut()
+    site.send("edge", "t", [b"x"])
+    if how:
+        site.restart("edge", how)
+    site.heal()
+    site.run_for(3)
+    assert (reader.payloads, told(reader)) == (payloads, gaps)
+
+
 def test_presence_is_in_no_log_and_so_comes_from_memory_or_as_a_gap():
     site = Site()
     watcher = site.someone("hub")
