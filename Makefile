@@ -12,7 +12,7 @@ PIP = $(PLAIN) DIST_EXTRA_CONFIG=$(abspath tools/uncompressed_wheels.cfg) $(BIN)
 # The tests start hundreds of processes, and without bytecode each would compile its modules again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo ring quick test test-long test-plain compile compiler bytecode minimum lint format soak fuzz bench bench-store bench-spool bench-groups dissector pcaps pictures test-programs setup java
+.PHONY: demo ring quick test test-long test-plain plain-pass compile compiler bytecode minimum lint format soak fuzz bench bench-store bench-spool bench-groups dissector pcaps pictures test-programs setup java
 
 demo: setup  ## what repair buys on a long, lossy link, its loss from a capture, and the verdict on an incident
 	$(BIN)/pubsub-udp demo
@@ -25,8 +25,11 @@ WORKERS ?= $(shell $(PYTHON) -c 'import os; print(2 * (os.cpu_count() or 1))')
 PYTEST = $(BIN)/pytest -q --numprocesses $(WORKERS) --maxprocesses 4 --dist loadgroup
 # The installations run side by side, and leave it to Python to compile the few modules that the tests import.
 test: java $(BIN)/pip compiler  ## lint, types, import rules, and tests of both forms
-	@$(MAKE) --no-print-directory --jobs 4 INSTALL_OPTIONS=--no-compile compile lint test-programs bytecode
+	@$(MAKE) --no-print-directory --jobs 4 INSTALL_OPTIONS=--no-compile compile plain-pass
 	$(COMPILED) $(PYTEST) -m 'not plain_only and not long'
+
+# These tests need no compiled core, so they run while the compiler is still at work.
+plain-pass: lint test-programs bytecode
 	$(PLAIN) $(PYTEST) -m 'plain_only or both_forms'
 
 # Few of these tests wait, and each further worker would collect all tests again.
