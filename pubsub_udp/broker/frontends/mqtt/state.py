@@ -68,7 +68,9 @@ class SessionRecord(Struct, array_like=True):
     # These are the last indices that were sent, by subscription and stream, until their offsets are
     # committed.
     sent_to: dict[tuple[int, int], int] = field(default_factory=dict)
-    last_loss: bytes = b""  # This identifies the store's last loss of writes that the client was told of.
+    # This identifies the store's last loss of writes that the client knows of. It is None while the client
+    # may have missed the CONNACK which said that no session was present.
+    last_loss: bytes | None = b""
 
     def forget_exchanges(self) -> None:
         """Forget all packet identifiers, for a record that may have gone back to an earlier state.
@@ -118,6 +120,10 @@ class SessionState:
     @property
     def is_busy(self) -> bool:
         return len(self._after_save) > MAX_AFTER_SAVE
+
+    def note_loss_known(self, last_loss: bytes, now: float) -> None:
+        self.record.last_loss = last_loss
+        self.save_soon(now)
 
     def save_soon(self, now: float) -> None:
         self.when_saved(lambda now: None, now)

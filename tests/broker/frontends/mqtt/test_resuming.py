@@ -174,3 +174,13 @@ def test_a_store_that_has_lost_writes_drops_no_publishers_message_as_a_repeat():
     device = site.mqtt("device1", expiry=600)  # Its packet identifiers start again.
     site.publish(device, "t/a", b"second", qos=2)
     assert payloads_of(service) == [b"second"]
+
+
+@everywhere
+def test_a_client_that_misses_the_news_of_its_lost_session_hears_it_at_its_next_connection(shape):
+    site = Site(shape)
+    service = site.listener(expiry=2)
+    site.lose(service), site.run_for(4)
+    site.lose(site.mqtt("service", expiry=2))  # This connection stands for one whose CONNACK never arrives.
+    site.connect(service), site.subscribe(service, "t/#"), site.lose(service), site.connect(service)
+    assert service.sessions_present == [False, False, True]
