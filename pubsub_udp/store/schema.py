@@ -91,8 +91,11 @@ def connect(path: Path | str, is_uri: bool = False) -> sqlite3.Connection:
 
 def connect_read_only(folder: Path) -> sqlite3.Connection:
     """Open the database without changing it, not even by a checkpoint, and even if it is cut short."""
-    has_index = (folder / WAL_INDEX).exists()
-    options = f"mode=ro&readonly_shm={has_index:d}" if _has_write_ahead_log(folder) else "immutable=1"
+    has_log = _has_write_ahead_log(folder)
+    if has_log and not (folder / WAL_INDEX).exists():
+        # Given an empty file, SQLite keeps the index in memory. A full disk has no room for a real one.
+        (folder / WAL_INDEX).touch()
+    options = "mode=ro&readonly_shm=1" if has_log else "immutable=1"
     database = connect(f"{(folder / DATABASE).resolve().as_uri()}?{options}", is_uri=True)
     database.execute("PRAGMA writable_schema = ON")  # This makes SQLite read on where the file is too short.
     return database

@@ -229,6 +229,20 @@ def test_a_member_with_a_small_disk_steps_out_and_stays_out_until_its_share_fits
     assert lowest["a"] > 0.9 * world.disks["a"].reserve
 
 
+def test_a_broker_that_started_on_a_full_disk_starts_again_after_a_crash(make_world):
+    world = make_world()
+    world.make_durable("t")
+    world.send(world.client("p", "b"), "t", [b"kept"])
+    world.stop_broker("b")
+    for _ in range(2):
+        world.disk.leave_free(0)
+        world.start_broker("b")
+        world.run_for(1)
+        world.kill_broker("b")
+    world.start_broker("b")
+    assert world.resume("t").payloads == [b"kept"] and world.disk.lowest_free >= 0
+
+
 def test_the_logs_room_is_never_given_up_between_a_stop_and_a_start_on_a_full_disk(make_world):
     """Another program would take it at once."""
     world = make_world()
