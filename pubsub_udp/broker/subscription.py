@@ -22,7 +22,7 @@ from pubsub_udp.broker.session import Session
 from pubsub_udp.broker.settings import BrokerSettings
 from pubsub_udp.broker.sink import Sink
 from pubsub_udp.matching.filters import Filter
-from pubsub_udp.transport.node import Logger
+from pubsub_udp.transport.node import NEVER, Logger
 from pubsub_udp.wire.control import GapNotice, GapReason, Overflow, Subscribe
 
 SHED_TO: Final = 63 / 64  # Dropping to this share of the limit saves a search for the oldest at every batch.
@@ -90,6 +90,9 @@ class Subscription:
         self._deferred: deque[tuple[str, int, Item]] | None = None  # Live items wait here for history.
         # The client has each stream up to here. A repeat that overflowed would count as missed.
         self._reached = {} if self.is_durable else dict(request.cursors)
+        self._resumed_streams = frozenset(self._reached)
+        # By topic and publisher, this has the time at which its replay went on to a stream that was new.
+        self._new_stream_at: dict[tuple[str, str], float] = {}
         self._held: dict[str, list[Batch]] = {}  # Live batches wait here while a topic's log is read.
         self._progress_at = 0.0
         self._warned_at: dict[str, float] = {}
@@ -135,6 +138,9 @@ class Subscription:
         for topic, nice, item in self._deferred or ():
             if isinstance(item, Batch) and self._is_repeat(item):
                 self._account(-item.weight, now)
+            elif isinstance(item, Batch) and self._is_overtaken(topic, item):
+                self._account(-item.weight, now)
+                self._enqueue(topic, nice, _gap_for(item))
             else:
                 self._enqueue(topic, nice, item)
         self._deferred = None
@@ -143,6 +149,15 @@ class Subscription:
 
     def _is_repeat(self, batch: Batch) -> bool:
         return batch.head.last <= self._reached.get(batch.head.stream, 0)
+
+    def _is_overtaken(self, topic: str, batch: Batch) -> bool:
+        """Return whether the replay had later messages of its publisher, which has restarted since.
+
+        Another broker may have kept the batch for longer than its replay buffer did. It is too late now.
+        """
+        head = batch.head
+        new_stream_at = self._new_stream_at.get((topic, head.publisher), -NEVER)
+        return head.stream in self._resumed_streams and batch.born < new_stream_at
 
     def hold_topic(self, topic: str) -> None:
         self._held[topic] = []
@@ -178,11 +193,16 @@ class Subscription:
         """Queue a batch, even while the topic's live batches are held back for the reading of its log."""
         if self._reached and self._is_repeat(batch):
             return
+        if self._new_stream_at and not is_history and self._is_overtaken(topic, batch):
+            self.report_gap(topic, _gap_for(batch), batch.nice)
+            return
         if len(batch.body) > self._backlog.largest_batch and batch.head.messages > 1 and not self.is_durable:
             for part in OpenedBatch(batch).cut_to(self._backlog.largest_batch):
                 self.put(topic, part, now, is_history)
             return
         if is_history and not self.is_durable:
+            if self._resumed_streams and batch.head.stream not in self._reached:
+                self._new_stream_at[topic, batch.head.publisher] = batch.born
             self._reached[batch.head.stream] = batch.head.last
         if self._deferred is None or is_history:
             self._enqueue(topic, batch.nice, batch)
@@ -320,6 +340,11 @@ class Subscription:
         if now >= self._warned_at.get(text, -WARNING_INTERVAL) + WARNING_INTERVAL:
             self._warned_at[text] = now
             self._backlog.logger.warning(text, self.client, ", ".join(self.patterns))
+
+
+def _gap_for(batch: Batch) -> GapNotice:
+    head = batch.head
+    return GapNotice(GapReason.CUT_OFF, head.stream, head.first, head.last, head.messages, head.publisher)
 
 
 def _arrival(item: Item) -> float:
