@@ -8,7 +8,8 @@ fleet would fill its disk for any other edge that is down.
 
 Peers report no gap for a broker with a store, so this one must send a gap for whatever it has not kept.
 A peer that it does not know takes over the offsets of one that has been away since before that peer started.
-If there is none, `catch_up.py` accounts for this run, and a gap for the earlier ones.
+If there is none, or an older broker is in the way, `catch_up.py` accounts for this run, and a gap for the
+earlier ones.
 """
 
 from collections.abc import Iterator, Sequence
@@ -264,7 +265,7 @@ class Backlogs:
         self._save(peer)
         complete = (each for each in self.absent.values() if ALL_LEVELS in each.patterns)
         source = min(complete, key=kept_since, default=None)
-        if is_new and source and kept_since(source) <= started_at:
+        if is_new and source and kept_since(source) <= started_at and self._has_way_to(broker):
             for topic in self._offsets.topics(source.key):
                 self._offsets.lower(topic, [key], self._offsets.log(topic).committed[source.key])
             gaps += [source.gap_before, source.left_at if has_older and source.key != NOT_MET else None]

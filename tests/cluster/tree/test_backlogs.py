@@ -560,6 +560,22 @@ def test_a_released_rendezvous_broker_gives_a_gap_only_for_what_is_not_in_memory
     assert (reader.payloads, told(reader)) == (payloads, gaps)
 
 
+@pytest.mark.parametrize(("how", "payloads", "gaps"), [(None, [b"x"], []), ("kill", [], [CUT_OFF])])
+def test_a_broker_that_first_meets_the_others_through_a_released_one_gives_no_false_gap(how, payloads, gaps):
+    older = {"root": ALL_CAPABILITIES & ~Capability.BACKLOGS}
+    site = Site([("hub", "root")], routing="rendezvous", rendezvous="root", capabilities=older, replay_time=8)
+    reader = site.someone("hub").subscribe("t", durable="d")
+    site.links += EDGE_AND_HUB
+    site.partition("edge", "hub")
+    site.start_broker("edge")
+    site.send("edge", "t", [b"x"])
+    if how:
+        site.restart("edge", how)
+    site.heal()
+    site.run_for(3)
+    assert (reader.payloads, told(reader)) == (payloads, gaps)
+
+
 def test_presence_is_in_no_log_and_so_comes_from_memory_or_as_a_gap():
     site = Site()
     watcher = site.someone("hub")
