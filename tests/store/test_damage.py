@@ -278,6 +278,23 @@ def test_without_room_for_a_rebuild_it_is_refused_with_the_cure_and_loses_nothin
     assert resume(world, "ta").payloads == payloads("ta", size=50_000)
 
 
+def test_a_lost_subscription_that_waits_long_for_room_still_gets_its_gap(make_world):
+    world = make_world()
+    reader = world.client("reader", "b").subscribe("ta", durable="d")
+    world.stop_broker("b")
+    alter(world, "UPDATE subscriptions SET used_at = 1")
+    world.partition("reader", "b")
+    world.start_broker("b")
+    world.disk.leave_free(0)
+    world.run_for(3)
+    world.partition("reader", "b", cut=False)
+    world.run_for(60)
+    assert not reader.is_answered
+    world.disk.taken = 0
+    world.run_for(3)
+    assert reader.is_answered and len(reader.gaps) == 1
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_any_flipped_bit_is_survived_or_refused_and_never_silent(make_world, seed):
     random, world = Random(seed), filled(make_world, 6, Random(seed).choice([20, 3000, 40_000]))

@@ -46,10 +46,15 @@ def fill_disks(injector: FaultInjector) -> Waits:
     if random.random() < 0.5:
         reader.appetite = float("inf")
         overlay.wake_all()
+
+        def has_nothing_to_read() -> bool:
+            # A subscription that damage has erased is a new one, and those wait for room.
+            return not sender.node.publisher.is_settled or (injector.has_corrupted and not reader.is_answered)
+
         yield from _await(
             injector,
             "a full disk can be read",
-            lambda: reader.messages or reader.gaps or not sender.node.publisher.is_settled,
+            lambda: reader.messages or reader.gaps or has_nothing_to_read(),
         )
     leaving = keeper.unsubscribe(reader)
     yield from _await(injector, "a subscription can be left on a full disk", lambda: leaving.outcome)
