@@ -101,7 +101,7 @@ class DeliveryQueue:
 
     def _keep_spool_gap(self, head: BatchHead) -> None:
         """Keep the count of what a spool has dropped, when the batch that bears it is dropped too."""
-        gap = GapNotice(GapReason.SPOOL, missed=head.handling.dropped_count, publisher=head.publisher)
+        gap = spool_gap(head)
         self._gaps[gap.stream, gap.reason] = self._merged(gap)
 
     def _merged(self, gap: GapNotice) -> GapNotice:
@@ -115,9 +115,7 @@ class DeliveryQueue:
             return known._replace(last=head.last, missed=_sum_of(known.missed, head.messages))
         if len(self._gaps) >= MAX_NAMED_GAPS:
             return GapNotice(reason)
-        return GapNotice(
-            reason, head.stream, head.first, head.last, head.messages, head.publisher, head.previous_kept
-        )
+        return gap_in_place_of(head, reason)
 
     def _drop_expired(self, now: float) -> None:
         while self.waiting and isinstance(oldest := self.waiting[0], Batch) and oldest.expires_at <= now:
@@ -156,3 +154,14 @@ class DeliveryQueue:
         if isinstance(item := self._unacked.popleft(), Batch):
             self.delivered_to = item.log_id, item.offset + item.head.messages
             self._on_left(item, True, now)
+
+
+def gap_in_place_of(head: BatchHead, reason: GapReason) -> GapNotice:
+    return GapNotice(
+        reason, head.stream, head.first, head.last, head.messages, head.publisher, head.previous_kept
+    )
+
+
+def spool_gap(head: BatchHead) -> GapNotice:
+    """Return the gap for what a spool has dropped just before this batch."""
+    return GapNotice(GapReason.SPOOL, missed=head.handling.dropped_count, publisher=head.publisher)

@@ -13,7 +13,7 @@ from typing import Final
 from mypy_extensions import mypyc_attr
 
 from pubsub_udp.broker.batch import Batch
-from pubsub_udp.broker.delivery_queue import DeliveryQueue, Item
+from pubsub_udp.broker.delivery_queue import DeliveryQueue, Item, gap_in_place_of, spool_gap
 from pubsub_udp.broker.limits import Limits
 from pubsub_udp.broker.opened_batch import OpenedBatch
 from pubsub_udp.broker.receipt import Then
@@ -91,7 +91,8 @@ class Subscription:
         # The client has each stream up to here. A repeat that overflowed would count as missed.
         self._reached = {} if self.is_durable else dict(request.cursors)
         self._resumed_streams = frozenset(self._reached)
-        # By topic and publisher, this has the time at which its replay went on to a stream that was new.
+        # By topic and publisher, this has the birth of the first replayed batch of a stream that the client
+        # did not know. That publisher has restarted, and its earlier streams have ended.
         self._new_stream_at: dict[tuple[str, str], float] = {}
         self._held: dict[str, list[Batch]] = {}  # Live batches wait here while a topic's log is read.
         self._progress_at = 0.0
@@ -140,7 +141,8 @@ class Subscription:
                 self._account(-item.weight, now)
             elif isinstance(item, Batch) and self._is_overtaken(topic, item):
                 self._account(-item.weight, now)
-                self._enqueue(topic, nice, _gap_for(item))
+                for gap in _gaps_for_overtaken(item):
+                    self._enqueue(topic, nice, gap)
             else:
                 self._enqueue(topic, nice, item)
         self._deferred = None
@@ -151,9 +153,9 @@ class Subscription:
         return batch.head.last <= self._reached.get(batch.head.stream, 0)
 
     def _is_overtaken(self, topic: str, batch: Batch) -> bool:
-        """Return whether the replay had later messages of its publisher, which has restarted since.
+        """Return whether the batch is from before its publisher's restart, and the replay went past that.
 
-        Another broker may have kept the batch for longer than its replay buffer did. It is too late now.
+        Such a batch comes from another broker's backlog, which reaches further back than its replay buffer.
         """
         head = batch.head
         new_stream_at = self._new_stream_at.get((topic, head.publisher), -NEVER)
@@ -194,7 +196,8 @@ class Subscription:
         if self._reached and self._is_repeat(batch):
             return
         if self._new_stream_at and not is_history and self._is_overtaken(topic, batch):
-            self.report_gap(topic, _gap_for(batch), batch.nice)
+            for gap in _gaps_for_overtaken(batch):
+                self.report_gap(topic, gap, batch.nice)
             return
         if len(batch.body) > self._backlog.largest_batch and batch.head.messages > 1 and not self.is_durable:
             for part in OpenedBatch(batch).cut_to(self._backlog.largest_batch):
@@ -342,9 +345,9 @@ class Subscription:
             self._backlog.logger.warning(text, self.client, ", ".join(self.patterns))
 
 
-def _gap_for(batch: Batch) -> GapNotice:
-    head = batch.head
-    return GapNotice(GapReason.CUT_OFF, head.stream, head.first, head.last, head.messages, head.publisher)
+def _gaps_for_overtaken(batch: Batch) -> list[GapNotice]:
+    own = gap_in_place_of(batch.head, GapReason.CUT_OFF)
+    return [spool_gap(batch.head), own] if batch.head.handling.dropped else [own]
 
 
 def _arrival(item: Item) -> float:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 
 from pubsub_udp.broker.batch import Batch
 from pubsub_udp.broker.context import Context
-from pubsub_udp.broker.delivery_queue import DeliveryQueue, Item
+from pubsub_udp.broker.delivery_queue import DeliveryQueue, Item, spool_gap
 from pubsub_udp.broker.groups.pending import PendingBatch, PendingMessage, PendingTopic
 from pubsub_udp.broker.holes import hole_before
 from pubsub_udp.broker.log.message_log import MessageLog
@@ -170,4 +170,4 @@ class Source:
         if cursor.told_before >= head.first:
             return None
         cursor.told_before = head.first
-        return GapNotice(GapReason.SPOOL, missed=head.handling.dropped_count, publisher=head.publisher)
+        return spool_gap(head)
