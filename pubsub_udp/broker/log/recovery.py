@@ -50,13 +50,14 @@ class LogRecovery:
         self, state: LogState, offsets: SubscriptionOffsets, retention: Retention, store: Contents
     ) -> None:
         self.reading = 0  # topics whose history is being read
-        # What was saved under another value than this may have gone back to an earlier state.
-        self.last_loss = store.tables.facts.get(LAST_LOSS, b"")
         self._state = state
         self._offsets = offsets
         self._retention = retention
         self._store = store
         self._is_ring = state.settings.routing == "ring"
+        # What was saved under another value than this may have gone back to an earlier state. A ring's
+        # members must all have the same value, since a client may move between them.
+        self.last_loss = b"" if self._is_ring else store.tables.facts.get(LAST_LOSS, b"")
         self._loss_is_old_at = NEVER
         for log in self._load() if self._is_ring else ():  # A ring has to see its replicas before the start.
             state.logs.by_topic.pack(log.topic)

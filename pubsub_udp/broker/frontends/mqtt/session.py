@@ -152,8 +152,8 @@ class MqttSession:
 
     def on_packet(self, first_byte: int, body: bytes, now: float) -> None:
         kind, version = first_byte >> 4, self.connection.version
-        if self._state.record.last_loss is None:  # This packet shows that the CONNACK has arrived.
-            self._state.note_loss_known(self._context.core.log.recovery.last_loss, now)
+        if self._state.record.last_loss is None and self.connection.has_answered_connack:
+            self._state.note_present(self._context.core.log.recovery.last_loss, now)
         if kind == _PUBLISH:
             self._publications.on_publish(first_byte, body, now)
         elif first_byte in _ACKNOWLEDGEMENTS:
@@ -198,6 +198,7 @@ class MqttSession:
         else:
             record = SessionRecord(core.context.random.getrandbits(64), earlier.last_number if earlier else 0)
             is_present = False
+        # A client that asks for a clean start knows that it has no session, even without the CONNACK.
         record.last_loss = last_loss if is_present or connect.clean_start else None
         self._has_record = bool(encoded)
         self._build(record, self.expiry)

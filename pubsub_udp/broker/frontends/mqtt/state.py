@@ -121,7 +121,8 @@ class SessionState:
     def is_busy(self) -> bool:
         return len(self._after_save) > MAX_AFTER_SAVE
 
-    def note_loss_known(self, last_loss: bytes, now: float) -> None:
+    def note_present(self, last_loss: bytes, now: float) -> None:
+        """Let the next CONNACK say that the session is present, unless the store loses writes again."""
         self.record.last_loss = last_loss
         self.save_soon(now)
 

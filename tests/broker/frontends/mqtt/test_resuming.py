@@ -6,8 +6,9 @@ import pytest
 
 from pubsub_udp.broker.log.storage import LOST_WRITES, Changes, Job
 from pubsub_udp.sim.mqtt_client import MqttMessage
+from pubsub_udp.sim.mqtt_packets import encode_connect
 from pubsub_udp.wire.mqtt.connect import Will
-from pubsub_udp.wire.mqtt.packets import PacketType, encode_acknowledgement
+from pubsub_udp.wire.mqtt.packets import FIRST_BYTE, PacketType, encode_acknowledgement
 from pubsub_udp.wire.mqtt.properties import Property
 from tests.broker.frontends.mqtt.sites import Site, counted, everywhere, gaps_of, payloads_of
 from tests.broker.groups.pools import with_a_log
@@ -184,3 +185,26 @@ def test_a_client_that_misses_the_news_of_its_lost_session_hears_it_at_its_next_
     site.lose(site.mqtt("service", expiry=2))  # This connection stands for one whose CONNACK never arrives.
     site.connect(service), site.subscribe(service, "t/#"), site.lose(service), site.connect(service)
     assert service.sessions_present == [False, False, True]
+
+
+@everywhere
+def test_a_packet_right_behind_the_connect_does_not_show_that_the_connack_has_arrived(shape):
+    site = Site(shape)
+    service = site.listener(expiry=2)
+    site.lose(service), site.run_for(4)
+    ping = bytes([FIRST_BYTE[PacketType.PINGREQ], 0])
+    socket, _ = site.raw(encode_connect(service.version, service.connect_packet) + ping, wait=0.5)
+    socket.reset(), site.run_for(0.3), site.connect(service)
+    assert service.sessions_present == [False, False]
+
+
+def test_a_session_moves_between_the_members_of_a_ring_whose_founder_once_lost_writes():
+    site = Site("store")
+    go_back_to(site, site.disks["a"].storage), site.run_for(5), site.stop_broker("a")
+    site.links = [("b", "a"), ("c", "a")]
+    for name in "abc":
+        site.start_broker(name, routing="ring"), site.run_for(2)
+    service = site.listener(qos=2, expiry=600)
+    for name in "ba":
+        site.lose(service), site.connect(service, name), site.run_for(3)
+    assert service.sessions_present == [False, True, True]
