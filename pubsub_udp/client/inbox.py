@@ -216,8 +216,11 @@ class Inbox:
         position = self._position_of(notice.stream, now)
         count = min(notice.missed, notice.last - position.reached)
         if count > 0:
-            # Some of these came from a ring's former owner. With a filter, nobody knows how many.
-            if notice.first <= position.reached and notice.missed <= notice.last - notice.first:
+            # A ring's former owner may have delivered a part of the gap. With a filter, it is then unknown
+            # how many of the missed messages lie in the rest.
+            overlaps = notice.first <= position.reached
+            is_filtered = notice.missed < notice.last - notice.first + 1
+            if overlaps and is_filtered:
                 count = 0
             self._check_previous(topic, notice.publisher, notice.previous, position)
             position.reached = notice.last

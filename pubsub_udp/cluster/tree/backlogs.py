@@ -286,11 +286,12 @@ class Backlogs:
         peer.broker, peer.left_at = broker, NEVER
         peer.patterns = self._patterns_of(peer)
         if not self._has_way_to(broker):
-            # The backlog cannot pass an older broker. `catch_up.py` may account for the same messages.
-            is_in_memory = peer.left_up_to_date and broker in self._catch_up.absent
+            # The backlog cannot pass an older broker. So it is a gap, unless `catch_up.py` owes the same.
+            is_owed_by_catch_up = peer.left_up_to_date and broker in self._catch_up.absent
             for topic in self._offsets.topics(peer.key):
                 self._offsets.drop(topic, peer.key)
-                peer.gap_before = peer.gap_before if is_in_memory else now
+                if not is_owed_by_catch_up:
+                    peer.gap_before = now
         elif not peer.awaits_replay:
             self._catch_up.in_log.add(broker)
         if stored != (broker, peer.patterns, peer.gap_before):
