@@ -15,7 +15,7 @@ from pubsub_udp.broker.holes import hole_before
 from pubsub_udp.broker.log.message_log import MessageLog
 from pubsub_udp.transport.cursors import Cursors, Position
 from pubsub_udp.transport.node import NEVER
-from pubsub_udp.wire.control import GapNotice, GapReason
+from pubsub_udp.wire.control import GapNotice
 
 
 class _StreamCursor(Position):
