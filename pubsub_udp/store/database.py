@@ -35,16 +35,19 @@ class NoRoom(sqlite3.OperationalError):
 
 
 class Database:
-    def __init__(self, folder: Path, space: DiskSpace, machine: Machine) -> None:
+    def __init__(
+        self, folder: Path, space: DiskSpace, machine: Machine, unerased: Sequence[tuple[str, Erase]] = ()
+    ) -> None:
         self.damage: list[Damage] = []
+        self.is_exclusive = space.is_exhausted  # No other connection can then read it.
         self._space = space
         self._commits = Commits()
-        self._unerased: deque[tuple[str, Erase]] = deque()
+        self._unerased = deque(unerased)
         with ExitStack() as stack:
             # This is closed last, since closing any descriptor of a file drops SQLite's locks on it.
             self._file = stack.enter_context((folder / DATABASE).open("ab"))
             self.connection = stack.enter_context(
-                closing(open_database(folder, machine.can_lose_power, space.is_exhausted))
+                closing(open_database(folder, machine.can_lose_power, self.is_exclusive))
             )
             check_structure(self.connection)
             migrate(self.connection, space)

@@ -8,7 +8,7 @@ failed write, so the broker goes on confirming.
 import os
 import shutil
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from math import inf
 from pathlib import Path
@@ -22,6 +22,7 @@ from pubsub_udp.broker.log.storage import (
     Contents,
     Damage,
     Entry,
+    Erase,
     Job,
     Read,
     Result,
@@ -59,6 +60,7 @@ class SqliteStorage:
         self._index_checked_at = -inf
         self._failed_rebuild: tuple[float, int, sqlite3.Error] | None = None  # time, free bytes and error
         self._open_database: Database | None = None
+        self._unerased: Sequence[tuple[str, Erase]] = ()  # The last database has left these to the next.
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             with ExitStack() as stack:
@@ -119,13 +121,14 @@ class SqliteStorage:
     def _database(self) -> Database:
         if self._open_database is None:
             install_copy(self._folder)
-            self._open_database = Database(self._folder, self._disk, self._machine)
+            self._open_database = Database(self._folder, self._disk, self._machine, self._unerased)
             self._damage += self._open_database.damage
         return self._open_database
 
     def _close_database(self) -> None:
         database, self._open_database = self._open_database, None
         if database:
+            self._unerased = database.unerased
             with self._disk.keeping_wal_space():
                 database.close()
 
@@ -167,7 +170,8 @@ class SqliteStorage:
             if now < failed_at + REBUILD_INTERVAL and self._disk.free <= 2 * free:
                 raise error
         (self._folder / DAMAGED).unlink(missing_ok=True)
-        unerased = list(self._open_database.unerased) if self._open_database else []
+        if self._open_database and self._open_database.is_exclusive:
+            self._close_database()
         try:
             self._damage.append(write_copy(self._folder, str(cause), self._disk.free))
         except sqlite3.Error as failure:
@@ -177,7 +181,7 @@ class SqliteStorage:
             raise error from None
         self._failed_rebuild, self._unreadable_writes, self._index_checked_at = None, 0, -inf
         self._close_database()
-        self._database.write(Changes(list(unerased)))
+        self._database.write(Changes())
 
     def _read(self, read: Read) -> list[Entry] | None:
         """Return the sound entries, or None after an error that may pass."""

@@ -266,16 +266,34 @@ def test_a_crash_between_a_rebuild_and_the_exchange_of_files_loses_nothing(make_
     assert (reader.payloads, reader.gaps) == (payloads("ta"), [])
 
 
-def test_without_room_for_a_rebuild_it_is_refused_with_the_cure_and_loses_nothing(make_world):
+@pytest.mark.parametrize("script", ["UPDATE facts SET value = x'00'", "UPDATE logs SET start = 8"])
+def test_without_room_for_a_rebuild_it_is_refused_with_the_cure_and_loses_nothing(make_world, script):
     world = filled(make_world, size=50_000)
     world.stop_broker("b")
-    alter(world, "UPDATE cursors SET reached = 99; UPDATE facts SET value = x'00'")
+    alter(world, f"UPDATE cursors SET reached = 99; {script}")
     world.disk.leave_free(0)
     with pytest.raises(StoreError, match="make room"):
         world.start_broker("b")
+    world.disk.on_broker_gone(has_crashed=False)
     world.disk.taken = 0
     world.start_broker("b")
     assert resume(world, "ta").payloads == payloads("ta", size=50_000)
+
+
+def test_a_broker_that_started_on_a_full_disk_rebuilds_its_store_once_there_is_room(make_world):
+    world = filled(make_world, size=3000)
+    world.stop_broker("b")
+    page = root_of(world, "entries")
+    world.disk.leave_free(0)
+    world.start_broker("b")
+    world.disk.storage._database.connection.execute("PRAGMA cache_size = 0")
+    world.disk.storage._database.connection.execute("PRAGMA shrink_memory")
+    world.disk.flip_bit(DATABASE, page, 6)
+    world.disk.taken = 0
+    resume(world, "ta")
+    world.run_for(sqlite.REBUILD_INTERVAL)
+    assert world.warnings("has been rebuilt") and not world.warnings("locked")
+    assert_works(world)
 
 
 def test_a_lost_subscription_that_waits_long_for_room_still_gets_its_gap(make_world):

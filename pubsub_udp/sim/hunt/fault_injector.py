@@ -126,13 +126,22 @@ class FaultInjector:
         try:
             overlay.start_broker(name)
         except StoreError as error:
-            if not self.has_corrupted or "an empty folder" not in str(error):
-                raise
-            self.record(f"{name} is given an empty folder, as it asks")
-            self.volume(name).on_broker_gone(has_crashed=False)
-            self.volume(name).wipe()
+            self._do_as_it_asks(name, error)
             overlay.start_broker(name)
         self._restarting.discard(name)
+
+    def _do_as_it_asks(self, name: str, error: StoreError) -> None:
+        """Apply the cure that a broker names when it refuses its damaged store."""
+        volume = self.volume(name)
+        volume.on_broker_gone(has_crashed=False)
+        if self.has_corrupted and "an empty folder" in str(error):
+            self.record(f"{name} is given an empty folder, as it asks")
+            volume.wipe()
+        elif self.has_corrupted and volume.taken and "make room for a copy" in str(error):
+            self.record(f"{name} is given room, as it asks")
+            volume.taken = 0
+        else:
+            raise error
 
     def _wait_until(self, condition: Callable[[], bool], within: float) -> Waits:
         end = self.overlay.now + within
