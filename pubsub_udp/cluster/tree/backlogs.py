@@ -13,7 +13,7 @@ earlier ones.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Final
 
@@ -55,6 +55,11 @@ class Peer:
     is_neighbour: bool = False
     awaits_replay: bool = False  # It is new, and `catch_up.py` has not brought it up to date yet.
     left_up_to_date: bool = False  # It had no backlog here when it last left, in this run.
+    # These were its patterns during each absence that its backlog comes from.
+    kept_patterns: set[tuple[str, ...]] = field(default_factory=set)
+
+    def was_kept(self, topic: str) -> bool:
+        return all(Selector(self.name, each, EVERYTHING).includes(topic) for each in self.kept_patterns)
 
 
 class Backlogs:
@@ -242,6 +247,8 @@ class Backlogs:
             if peer.awaits_replay:
                 peer.gap_before = now
             peer.left_up_to_date = not self._offsets.topics(peer.key)
+            if peer.left_up_to_date:
+                peer.kept_patterns.clear()
             peer.broker, peer.left_at, peer.awaits_replay = 0, now, False
             self.absent[peer.key] = self._in_reach.pop(peer.key)
             self._save(peer)
@@ -280,7 +287,8 @@ class Backlogs:
     def _serve(self, peer: Peer, broker: int, is_neighbour: bool, now: float) -> None:
         """Prepare to send a peer in reach what it is owed."""
         stored = peer.broker, list(peer.patterns), peer.gap_before
-        was_kept = Selector(peer.name, peer.patterns, EVERYTHING).includes
+        if not peer.broker:
+            peer.kept_patterns.add(tuple(peer.patterns))
         peer.is_neighbour &= peer.broker == broker
         peer.is_neighbour |= is_neighbour
         peer.broker, peer.left_at = broker, NEVER
@@ -298,7 +306,7 @@ class Backlogs:
             self._save(peer)
         if peer.gap_before is not None or self._offsets.topics(peer.key):
             self.senders[broker] = BacklogSender(
-                broker, peer.key, was_kept, self._core.log, self._outbox, self._forwarding, self._late
+                broker, peer.key, peer.was_kept, self._core.log, self._outbox, self._forwarding, self._late
             )
 
     def _has_way_to(self, broker: int) -> bool:

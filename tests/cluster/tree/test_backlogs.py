@@ -470,6 +470,20 @@ def test_an_edge_keeps_for_another_edge_only_what_its_durable_subscriptions_want
     assert (plain.payloads, told(plain)) == ([], [CUT_OFF])
 
 
+def test_what_was_never_kept_for_a_new_durable_subscription_is_not_blamed_on_retention():
+    site = Site([*FLEET, ("third", "edge")])
+    site.cut("other", "hub")
+    site.make_durable("other", "t")
+    site.run_for(GRACE)
+    site.send("edge", "t", numbered(5))
+    site.run_for(10)
+    site.partition("other", "hub", cut=False)
+    site.run_until(lambda: site.brokers["edge"].cluster._backlogs.senders)
+    site.stop_broker("third")  # This begins another epoch before the backlog is sent.
+    site.run_for(5)
+    assert told(site.read("other", "t")) == [CUT_OFF]
+
+
 def test_giving_up_a_peer_frees_every_store_and_gives_both_sides_a_gap():
     site = Site(FLEET)
     for name in ("edge", "hub"):
