@@ -167,6 +167,8 @@ class RingBackend:
         if node.refusal and not self.has_failed:
             self.has_failed = True
             self._client.on_expelled(Code(node.refusal.code), now)
+        if node.refusal and node.refusal.code == Code.REPLACED:
+            return  # The node would say goodbye to the other members at once, which is for `close` to decide.
         if self._unanswered:
             self._answer_subscriptions(now)
         if len(node.subscriber.subscriptions) < len(self._subscriptions):  # Its key's rights have changed.

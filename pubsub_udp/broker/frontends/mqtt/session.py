@@ -352,7 +352,7 @@ class MqttSession:
         # This drops the will of a client that is back at another member of a ring. It could arrive there
         # after the client's new messages, and would then say the opposite of the truth.
         if backend.has_failed:
-            self._finish(now)
+            self._finish(now, state.expects_repeats)
             return
         state.flush(now)
         if self.successor:

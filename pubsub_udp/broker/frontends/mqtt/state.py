@@ -107,7 +107,7 @@ class SessionState:
         self.expiry = expiry  # With 0 the session ends with its connection.
         self.is_stored = expiry > 0 and backend.is_durable  # Its changes have to outlive a crash.
         self.refresh_at = NEVER
-        self.expects_repeats = False  # The last record has messages that the client may publish again.
+        self.expects_repeats = False  # A record that may be kept has messages that the client may send again.
         self._backend = backend
         self._on_saved = on_saved
         self._after_save: list[Then] = []
@@ -146,16 +146,19 @@ class SessionState:
     def save_final(self, now: float) -> None:
         """Save the record of a client that has left, or remove it if the session has ended."""
         self.refresh_at = NEVER
-        self.expects_repeats = self.expiry > 0 and any(self.record.received.values())
         self._save(msgpack.encode(self.record) if self.expiry else b"", 0.0, now)
 
     def _save(self, encoded: bytes, margin: float, now: float) -> None:
         def on_answer(answer: Answer, now: float) -> None:
             self._is_saving = False
+            if answer == DONE:
+                self.expects_repeats = has_unanswered
             self._on_saved(answer, now)
             for then in waiting if answer == DONE else ():
                 then(now)
 
+        has_unanswered = bool(encoded) and any(self.record.received.values())
+        self.expects_repeats |= has_unanswered
         waiting, self._after_save, self._is_saving = self._after_save, [], True
         ttl = None if self.expiry in (0, NEVER_EXPIRES) else self.expiry + margin
         self._backend.save(encoded, ttl, on_answer, now)

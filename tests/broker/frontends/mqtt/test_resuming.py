@@ -208,3 +208,18 @@ def test_a_session_moves_between_the_members_of_a_ring_whose_founder_once_lost_w
     for name in "ba":
         site.lose(service), site.connect(service, name), site.run_for(3)
     assert service.sessions_present == [False, True, True]
+
+
+@pytest.mark.parametrize("topic", ["t/a", "t/b", "t/c", "t/d"])  # These have different owners.
+def test_a_publisher_that_is_replaced_at_another_member_does_not_repeat_an_unanswered_message(topic):
+    site = Site("ring")
+    service, device = site.listener(qos=2, expiry=600), site.mqtt("device", "a", expiry=600)
+    device._on_acknowledgement = lambda *packet: None  # The PUBREC is lost.
+    device.publish(MqttMessage(topic, b"once", 2))
+    site.run_for(0.5)
+    site.mqtt("device", "b", expiry=600), site.run_for(3)
+    site.lose(service), site.connect(service, "b")  # Its former connection would know the repeat.
+    again = site.mqtt("device", "c", expiry=600)
+    site.publish(again, topic, b"once", qos=2)  # This has the first one's packet identifier.
+    site.run_for(1)
+    assert payloads_of(service) == [b"once"]
