@@ -133,6 +133,21 @@ def test_a_backlog_keeps_its_times_through_reboots_of_the_real_store():
         volume.close()
 
 
+@pytest.mark.parametrize("clock_error", [-3600, 0, 3600])
+def test_a_wrong_date_after_a_reboot_keeps_no_backlog_from_a_plain_subscription(clock_error):
+    site = Site(stores=Volume)
+    reader = site.someone("hub").subscribe("t")
+    site.cut()
+    site.send("edge", "t", [b"owed"])
+    site.kill_broker("edge")
+    site.disks["edge"].boots += 1
+    site.disks["edge"].clock_error = clock_error
+    site.run_for(1), site.start_broker("edge"), site.heal()
+    assert (reader.payloads, reader.gaps) == ([b"owed"], [])
+    for volume in site.disks.values():
+        volume.close()
+
+
 @in_every_model
 def test_an_edge_that_has_never_reached_its_hub_keeps_its_messages_for_it(routing):
     site = Site([], routing=routing)
