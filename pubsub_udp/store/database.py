@@ -39,7 +39,8 @@ class Database:
         self, folder: Path, space: DiskSpace, machine: Machine, unerased: Sequence[tuple[str, Erase]] = ()
     ) -> None:
         self.damage: list[Damage] = []
-        self.is_exclusive = space.is_exhausted  # No other connection can then read it.
+        # A full disk has no room for SQLite's shared index, and without that only one connection can read.
+        self.is_exclusive = space.is_exhausted
         self._space = space
         self._commits = Commits()
         self._unerased = deque(unerased)

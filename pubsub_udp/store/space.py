@@ -117,9 +117,9 @@ class DiskSpace:
         """Return whether the disk may lack even the room for a write-ahead log."""
         return self.free < self._ballast_size
 
-    def turn_ballast_into_wal(self) -> None:
-        """Give the write-ahead log the ballast's room by renaming it, so that no other program gets that."""
-        if self._has_ballast and not self._size_of(WRITE_AHEAD_LOG):
+    def make_room_for_wal(self) -> None:
+        """On a full disk, rename the ballast to the write-ahead log, so no other program gets its room."""
+        if self.is_exhausted and self._has_ballast and not self._size_of(WRITE_AHEAD_LOG):
             with (self._folder / BALLAST).open("r+b") as ballast:
                 ballast.write(bytes(PAGE_SIZE))  # It may have been a write-ahead log before.
                 os.fsync(ballast.fileno())

@@ -68,8 +68,7 @@ class SqliteStorage:
                 self._disk = DiskSpace(self._folder, self._machine)
                 stack.callback(self._close_database)
                 install_copy(self._folder)
-                if self._disk.is_exhausted:
-                    self._disk.turn_ballast_into_wal()
+                self._disk.make_room_for_wal()
                 if self._disk.free < self._disk.reserve // 2:
                     self._disk.drop_ballast()
                 if (version := check_identity(self._folder)) and (
@@ -121,6 +120,7 @@ class SqliteStorage:
     def _database(self) -> Database:
         if self._open_database is None:
             install_copy(self._folder)
+            self._disk.make_room_for_wal()
             self._open_database = Database(self._folder, self._disk, self._machine, self._unerased)
             self._damage += self._open_database.damage
         return self._open_database
@@ -171,7 +171,7 @@ class SqliteStorage:
                 raise error
         (self._folder / DAMAGED).unlink(missing_ok=True)
         if self._open_database and self._open_database.is_exclusive:
-            self._close_database()
+            self._close_database()  # The copy is read through a second connection.
         try:
             self._damage.append(write_copy(self._folder, str(cause), self._disk.free))
         except sqlite3.Error as failure:
@@ -181,7 +181,7 @@ class SqliteStorage:
             raise error from None
         self._failed_rebuild, self._unreadable_writes, self._index_checked_at = None, 0, -inf
         self._close_database()
-        self._database.write(Changes())
+        self._database.write(Changes())  # This opens the copy, and finishes the erasures that were left.
 
     def _read(self, read: Read) -> list[Entry] | None:
         """Return the sound entries, or None after an error that may pass."""

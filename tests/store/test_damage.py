@@ -8,8 +8,10 @@ from random import Random
 import pytest
 
 from pubsub_udp.broker.log.disk_space import PAGE_SIZE
+from pubsub_udp.broker.log.storage import Changes
 from pubsub_udp.errors import StoreError
 from pubsub_udp.store import sqlite
+from pubsub_udp.store.database import NoRoom
 from pubsub_udp.store.rebuild import DAMAGED, REBUILT, write_copy
 from pubsub_udp.store.schema import DATABASE, WAL_INDEX, WRITE_AHEAD_LOG
 from pubsub_udp.wire.control import DELETE_DURABLE, Code
@@ -294,6 +296,18 @@ def test_a_broker_that_started_on_a_full_disk_rebuilds_its_store_once_there_is_r
     world.run_for(sqlite.REBUILD_INTERVAL)
     assert world.warnings("has been rebuilt") and not world.warnings("locked")
     assert_works(world)
+
+
+def test_after_a_rebuild_for_which_there_is_no_room_the_store_opens_again_in_the_room_it_has(make_world):
+    world = filled(make_world, size=50_000)
+    world.stop_broker("b")
+    world.disk.leave_free(0)
+    world.start_broker("b")
+    with pytest.raises(NoRoom):
+        world.disk.storage._rebuild(sqlite3.DatabaseError("damage elsewhere"))
+    world.disk.storage._database.write(Changes(facts={"new": b"1"}))
+    assert world.disk.free >= 0
+    assert resume(world, "ta").payloads == payloads("ta", size=50_000)
 
 
 def test_a_lost_subscription_that_waits_long_for_room_still_gets_its_gap(make_world):

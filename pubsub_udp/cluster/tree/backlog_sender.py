@@ -186,7 +186,8 @@ class BacklogSender:
         """Leave out what other brokers sent, since they keep it, and what was for one recipient."""
         if not entry.is_own or (head := decode_batch_head(entry.body)).handling.recipient is not None:
             return
-        # Its arrival decides who is owed it, so that must not rest on the wall clock, which may be wrong.
+        # The time of arrival decides who is owed the batch. The broker's downtime is left out of its age,
+        # since only the wall clock measures that, and the wall clock may be wrong.
         arrived = max(entry.born + entry.downtime, self._late.last_arrival(topic))
         batch, groups = (
             Batch(head, entry.body, entry.born, arrived, entry.nice),

@@ -84,7 +84,7 @@ class MqttConnection:
         self.is_closed = False
         self.is_lost = False  # The socket has ended, but packets that came before may still wait here.
         self.is_accepted = False
-        self.has_answered_connack = False  # Bytes have come since the CONNACK was sent.
+        self.has_input_since_connack = False
         self.max_packet: float = NEVER  # The client takes none that is larger.
         self.keep_alive = 0
         self.opened_at = self.last_heard = now
@@ -103,7 +103,7 @@ class MqttConnection:
         if self.is_closed or self.is_lost:
             return
         context, self.last_heard = self._context, now
-        self.has_answered_connack = self.is_accepted
+        self.has_input_since_connack = self.is_accepted
         self._input += data
         context.input_bytes += len(data)
         self._parse(now)

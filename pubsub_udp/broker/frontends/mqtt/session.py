@@ -152,7 +152,7 @@ class MqttSession:
 
     def on_packet(self, first_byte: int, body: bytes, now: float) -> None:
         kind, version = first_byte >> 4, self.connection.version
-        if self._state.record.last_loss is None and self.connection.has_answered_connack:
+        if self._state.record.last_loss is None and self.connection.has_input_since_connack:
             self._state.note_present(self._context.core.log.recovery.last_loss, now)
         if kind == _PUBLISH:
             self._publications.on_publish(first_byte, body, now)

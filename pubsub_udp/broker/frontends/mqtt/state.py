@@ -107,7 +107,8 @@ class SessionState:
         self.expiry = expiry  # With 0 the session ends with its connection.
         self.is_stored = expiry > 0 and backend.is_durable  # Its changes have to outlive a crash.
         self.refresh_at = NEVER
-        self.expects_repeats = False  # A record that may be kept has messages that the client may send again.
+        # The last confirmed record, or one that is being saved, has messages that the client may send again.
+        self.expects_repeats = False
         self._backend = backend
         self._on_saved = on_saved
         self._after_save: list[Then] = []
