@@ -126,7 +126,6 @@ class Connection:
             now,
             is_metered,
         )
-        self._on_work = on_work
         self._is_compact = is_compact
         self._opened_at = now
         self._queue_delay = QueueDelay(self.rtt, now)
@@ -180,7 +179,7 @@ class Connection:
         """Wake a channel that has a new record of this size. It may wait for others."""
         if self._coalescer and (self.parameters.is_metered or (self._repair and self._repair.saves_bytes)):
             self._coalescer.add(channel, size)
-            self._on_work()
+            self.outbound.on_work()
         else:
             self.outbound.wake(channel)
 
@@ -202,6 +201,15 @@ class Connection:
         self.outbound.abandon()
         self.inbound.drop_held()
 
+    def dispose(self) -> None:
+        """Abandon the connection for good, and break its reference cycles, so that it is freed at once.
+
+        Python's full collection would free it too, but a quiet broker has none for thousands of connections.
+        """
+        self.abandon()
+        self.outbound.on_work = lambda: None
+        self.inbound.drop_callbacks()
+
     def _give_up_reassembly(self, now: float) -> None:
         self.close(Code.LIMIT, now, "the broker reassembles no more than total_reassembly_bytes")
         self.abandon()
@@ -215,7 +223,7 @@ class Connection:
             and self._confirmations.add(channel, index, self.recovery.next_number)
         ):
             received.ack_due |= self._holds_ack
-            self._on_work()
+            self.outbound.on_work()
         else:
             self.outbound.notify(Kind.MESSAGE, channel, OUTCOME.encode(Outcome(index)))
 

@@ -156,7 +156,7 @@ class Dialer(Endpoint):
         if connection is None or heartbeats is None:
             return
         self._backoff.on_failing(min(heartbeats.awaiting_answer_since, now))
-        connection.abandon()
+        connection.dispose()
         self._handler.on_disconnected(now)
         if connection.closed_by_peer and connection.closed_by_peer.code in self.final_codes:
             self._stop(connection.closed_by_peer)

@@ -109,6 +109,9 @@ class Inbound:
             for channel in self._channels.values():
                 channel.held.clear()
 
+    def drop_callbacks(self) -> None:
+        self._announce_credit, self._on_held = lambda channel, limit: None, None
+
     def _expanded(self, channel: _Channel, body: bytes) -> bytes:
         try:
             return expand(body, channel.bindings, self._bindings)

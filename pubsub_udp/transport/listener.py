@@ -177,7 +177,7 @@ class Listener(Endpoint):
     def forget(self, peer: Peer, now: float) -> None:
         connection = peer.connection
         del self.peers[connection.id]
-        connection.abandon()
+        connection.dispose()
         self._note_closed(connection.id, now)
         self._detach_handler(peer, now)
 

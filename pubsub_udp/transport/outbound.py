@@ -40,7 +40,7 @@ class Outbound:
         self.steps_per_poll = sys.maxsize  # each packs a record or a run, or ends a datagram
         self._first_credit = first_credit
         self._name_policy = name_policy
-        self._on_work = on_work
+        self.on_work = on_work
         self._channels = {CONTROL_CHANNEL: self.control}
         self._next_channel = 1
         self._unacked_notices: dict[int, Notice] = {}
@@ -79,12 +79,12 @@ class Outbound:
             return
         channel.scheduled = True
         self._scheduler.add(channel, first=channel is self.control)
-        self._on_work()
+        self.on_work()
 
     def notify(self, kind: int, channel: int, body: bytes) -> None:
         notice = Notice(kind, channel, body)
         self._unacked_notices[notice.key], self.due_notices[notice.key] = notice, (notice, 0)
-        self._on_work()
+        self.on_work()
 
     def is_acked(self, kind: int, channel: int) -> bool:
         return notice_key(kind, channel) not in self._unacked_notices
@@ -93,6 +93,8 @@ class Outbound:
         """Send no more records, and stop calling the sources, which may now serve another connection."""
         self._abandoned = True
         self._scheduler.clear()
+        for channel in self._channels.values():
+            channel.source = None
         for table in (self._channels, self._resends, self._unsent, self._waiting_for_room):
             table.clear()
 
@@ -166,7 +168,7 @@ class Outbound:
         self._open_cost -= channel.close_acked(now)
         assert self._open_cost >= 0, "more is acknowledged than was sent"
         if channel.finished:
-            del self._channels[channel.number]
+            self._channels.pop(channel.number, None)  # Its source may have closed the connection just now.
         while self._waiting_for_room:
             self.wake(self._waiting_for_room.pop(0))
 

@@ -10,7 +10,7 @@ which still count every record, but are sent rarely.
 """
 
 from collections import Counter, deque
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Final, NamedTuple
 
 from pubsub_udp.broker.receipt import Receipt
@@ -63,6 +63,17 @@ def record_of(value: Control | Call | Query | Answer | Incarnation | Identity, b
 def _encode_links(state: Links) -> bytes:
     """Encode it once for all links, since it also lists them all and would take quadratic time."""
     return LINKS.encode(state)
+
+
+def _send(
+    connection: Connection,
+    sent: Counter[str],
+    control: Control | Query | Incarnation | Identity,
+    born: float | None = None,
+) -> None:
+    record = record_of(control, connection.last_heard if born is None else born)
+    sent[Kind(record.kind).name.lower()] += 1
+    connection.send_control(record.kind, record.body, record.born)
 
 
 class _Receipts:
@@ -167,7 +178,8 @@ class Neighbour:
     def __init__(self, link: Link, sent: Counter[str]) -> None:
         """`sent` counts, for all links to this broker, the messages and each type of control record."""
         self.connection = connection = link.connection
-        self.hop = Hop(connection.id, link.broker, link.name, self.send)
+        # With a method of this object the hop would form a cycle, which would keep an ended link in memory.
+        self.hop = Hop(connection.id, link.broker, link.name, partial(_send, connection, sent))
         self.sent = sent
         self.knows_backlogs = bool(connection.parameters.capabilities & Capability.BACKLOGS)
         self.calls = SideChannel(connection, "$calls", MIN_NICE)
@@ -181,9 +193,7 @@ class Neighbour:
             link.on_confirmation = self._on_confirmation
 
     def send(self, control: Control | Query | Incarnation | Identity, born: float | None = None) -> None:
-        record = record_of(control, self.connection.last_heard if born is None else born)
-        self.sent[Kind(record.kind).name.lower()] += 1
-        self.connection.send_control(record.kind, record.body, record.born)
+        _send(self.connection, self.sent, control, born)
 
     def forward(self, topic: str, nice: int, record: Record, envelope: Envelope, receipt: Receipt) -> None:
         """Add the envelope to a batch or a gap, and send it. The receipt is held until the peer answers."""
