@@ -27,6 +27,7 @@ from pubsub_udp.cluster.tree.incarnations import Incarnations
 from pubsub_udp.cluster.tree.local_delivery import LocalDelivery
 from pubsub_udp.cluster.tree.neighbour import Neighbours
 from pubsub_udp.cluster.tree.outbox import Outbox
+from pubsub_udp.cluster.tree.pause_warning import PauseWarning
 from pubsub_udp.cluster.tree.remote_calls import RemoteCalls
 from pubsub_udp.cluster.tree.router import MODELS, Router
 from pubsub_udp.cluster.tree.status import TreeStatus
@@ -58,6 +59,7 @@ class TreeCluster:
         router = self.router = Router(peering.Links(own, 0, settings.name, settings.rendezvous), model, self)
         self.links = links
         self._tidy_at = 0.0
+        self._pause_warning = PauseWarning(router.convergence, context.logger)
         self.neighbours = Neighbours()
         self._local = LocalDelivery(core)
         is_capable = bool(links.own.capabilities & Capability.BACKLOGS)
@@ -150,6 +152,7 @@ class TreeCluster:
             self._homes.advance(now)
 
     def review(self, now: float) -> None:
+        self._pause_warning.review(now)
         self.outbox.review(now)
         self._review_groups(now)
         self.catch_up.expire(now)

@@ -35,6 +35,13 @@ class Convergence:
     def is_settled(self) -> bool:
         return self.is_ready and not self._waits and all(hop.settled >= hop.sent for hop in self._sent_phase)
 
+    @property
+    def awaited_hops(self) -> list[Hop]:
+        """Return the hops that keep this broker from being ready, by being furthest behind in the phases."""
+        received = self._received_phases()
+        lowest = min(received.values(), default=LAST_PHASE)
+        return [hop for hop, phase in received.items() if phase == lowest < LAST_PHASE]
+
     def enter(self, epoch: int, hops: Sequence[Hop]) -> None:
         self._epoch, self._sent_phase, self.is_ready = epoch, dict.fromkeys(hops, 0), False
 
@@ -54,7 +61,7 @@ class Convergence:
     def advance_phases(self) -> None:
         if self.is_ready:
             return
-        received = {hop: hop.phase.phase if hop.phase.epoch == self._epoch else 0 for hop in self._sent_phase}
+        received = self._received_phases()
         for phase in range(1, LAST_PHASE + 1):
             lacking = [hop for hop in received if received[hop] < phase]
             for hop in received if not lacking else lacking if len(lacking) == 1 else ():
@@ -75,6 +82,9 @@ class Convergence:
                 then(now)
             if not waits:
                 self._waits.pop(source, None)
+
+    def _received_phases(self) -> dict[Hop, int]:
+        return {hop: hop.phase.phase if hop.phase.epoch == self._epoch else 0 for hop in self._sent_phase}
 
     def _are_settled(self, updates: dict[Hop, int]) -> bool:
         return self.is_ready and all(
