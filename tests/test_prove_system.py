@@ -83,6 +83,14 @@ def test_a_gap_covers_only_what_its_topic_count_time_and_cause_allow(gaps, fault
     assert bool(account.complaints) == bool(lost)
 
 
+@pytest.mark.parametrize(
+    ("target", "time", "is_excused"), [("b", 212, True), ("b", 214, False), ("s", 212, False)]
+)
+def test_a_gap_may_come_later_by_the_time_for_which_a_broker_was_stopped(target, time, is_excused):
+    account = account_of(got(1, 4) + gap(time=time), TOLERANT, [KILL, Fault("stop", target, 150, 160)])
+    assert bool(account.complaints) != is_excused
+
+
 @pytest.mark.parametrize(("state", "outcome"), [("failed", "failed"), ("publishing", "in doubt")])
 def test_a_message_that_its_publisher_could_not_publish_is_not_lost(state, outcome):
     account = account_of(got(1, 2, 3), fourth=state)

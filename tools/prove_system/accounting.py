@@ -21,7 +21,8 @@ from tools.prove_system.plan import GRACE, Client, System
 
 OUTCOMES: Final = ("received", "in a gap", "failed", "in doubt", "lost")
 IN_FLIGHT: Final = 20  # A fault can take messages that were published so many seconds before it.
-REPORTED_WITHIN: Final = GRACE + 60  # A metered client may need a keep-alive to notice a fault.
+# A metered client may need a keep-alive to notice a fault. A later outage holds the report up further.
+REPORTED_WITHIN: Final = GRACE + 60
 
 
 @dataclass
@@ -51,6 +52,8 @@ class Accounting:
             for each in faults
             if each.kind == "long cut" or (each.kind == "kill" and each.target in brokers)
         ]
+        network = brokers | {each.name for each in system.links}
+        self._outages = [each for each in faults if each.target in network]
         self._by_topic: dict[str, list[Publication]] = defaultdict(list)
         for client in system.clients:
             self._read_publications(client, journals[client.name])
@@ -110,9 +113,7 @@ class Accounting:
         gaps = []
         for event in (each for each in events if each.kind == "gap"):
             account.counts["gaps"] += 1
-            causes = [
-                each for each in self._excuses if each.start <= event.time <= each.end + REPORTED_WITHIN
-            ]
+            causes = [each for each in self._excuses if self._may_be_reported_at(each, event.time)]
             if client.may_have_gaps and causes:
                 gaps.append(_ExcusedGap(event, causes))
             else:
@@ -131,6 +132,11 @@ class Accounting:
                 outcome = "lost"
                 account.complaints.append(f"never got {sent.topic} {sent.number}, and no gap covers it")
             account.counts[outcome] += 1
+
+    def _may_be_reported_at(self, fault: Fault, time: float) -> bool:
+        later = (each for each in self._outages if fault.end <= each.start < time)
+        held_up = sum(min(each.end, time) - each.start for each in later)
+        return fault.start <= time <= fault.end + REPORTED_WITHIN + held_up
 
     def _owed(
         self, client: Client, events: Sequence[Event], received: set[tuple[str, int]]

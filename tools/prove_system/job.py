@@ -12,7 +12,6 @@ from tools.prove_system.plan import Client
 
 TOPICS: Final = 2
 BURST: Final = 3
-RUSH_PAUSE: Final = 0.15
 TIMEOUT: Final = 600  # No fault lasts this long, so a client that gives up has found a defect.
 
 
@@ -45,8 +44,6 @@ class Job:
 
     def pause(self) -> float:
         """Return the time until the next message. They come in bursts, which costs less CPU."""
-        if self._count < self.client.rush:
-            return RUSH_PAUSE
         burst = 1 if self.client.is_visitor else BURST
         if self._count % burst:
             return 0

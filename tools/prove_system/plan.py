@@ -40,7 +40,6 @@ class Client:
     has_spool: bool = False
     qos: int = 2  # Native clients are exactly once, as MQTT's are at QoS 2.
     is_visitor: bool = False  # Its process opens one short-lived client after another.
-    rush: int = 0  # So many visits come quickly at the start.
     since: float = 0  # Each visit's subscription starts so many seconds in the past.
     may_have_gaps: bool = False  # A killed broker or a long cut excuses a gap.
 
@@ -63,7 +62,10 @@ class System:
 
     @property
     def survivors(self) -> list[str]:
-        """Return the brokers and clients that are never killed, in which a leak would show."""
+        """Return the brokers and clients that are never killed, in which a leak would show.
+
+        Those of the first release are left out, since their memory says nothing of the present code.
+        """
         killed = {name for faults in self.faults for kind, name in faults if kind == "kill"}
-        names = [each.name for each in self.brokers] + [each.name for each in self.clients]
-        return [name for name in names if name not in killed]
+        nodes: list[Broker | Client] = [*self.brokers, *self.clients]
+        return [each.name for each in nodes if each.name not in killed and each.form != "released"]

@@ -12,9 +12,6 @@ METERED: Final = {"link": "metered"}
 # of addresses and of `$clients/` topics, and each subscriber's cursors. This rate keeps that within the
 # tolerance for memory.
 VISITS: Final = 0.2
-# Closed connections wait for Python's full collection, which in a quiet broker takes over a thousand of them.
-# A rush at the start brings the broker to that level, so that the later half shows whether it stays there.
-RUSH: Final = 2000
 
 # Both brokers have a store, so only a plain subscription at the one that is killed may have a gap.
 EDGE: Final = System(
@@ -73,7 +70,6 @@ FLOOD: Final = System(
             rate=VISITS,
             subscribe={},
             is_visitor=True,
-            rush=RUSH,
             may_have_gaps=True,
         ),
     ),
