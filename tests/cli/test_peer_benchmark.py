@@ -23,6 +23,7 @@ from tools.bench.runs import (
     ZENOH_QUIC,
     ZEROMQ,
     flowing,
+    free_port,
     latencies,
     serving,
 )
@@ -111,3 +112,9 @@ def test_a_peer_that_did_not_finish_is_shown_and_wins_us_no_target(capsys):
 def test_a_full_run_has_enough_readings_for_each_p99():
     trials = [trial for row in READING_ROWS.values() if "p99" in row.shown for trial in row.trials]
     assert min(len(trial.measured(SECONDS)) for trial in trials) >= FEWEST_READINGS
+
+
+def test_a_brokers_port_goes_to_no_other_broker_and_to_no_client():
+    ports = [free_port() for _ in range(500)]
+    assert len({*ports, *(port + 1 for port in ports)}) == 1000
+    assert max(ports) + 1 < 32_768  # Linux takes a client's port from here upwards.

@@ -1,6 +1,7 @@
 """One run of one system has a broker, a subscriber and a publisher, each in its own process."""
 
 import json
+import random
 import socket
 import sys
 import tempfile
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from importlib import import_module
+from itertools import cycle
 from pathlib import Path
 from typing import Final, NamedTuple
 
@@ -53,6 +55,10 @@ SYSTEMS: Final = {
     BBR: System("tcp", {"BENCH_TCP": "bbr"}),
 }
 LONGEST_FLOOD: Final = 5.0  # A system that has not finished by then is judged by what has arrived.
+# These lie below Linux's ephemeral ports, so that no client takes one while its broker is starting.
+BROKER_PORTS: Final = range(20_000, 32_768, 2)
+# Each is used in turn, since brokers start side by side. Each process has its own order for the same reason.
+_ports: Final = cycle(random.sample(BROKER_PORTS, len(BROKER_PORTS)))
 
 
 class Service(NamedTuple):
@@ -79,8 +85,9 @@ class Flow(NamedTuple):
 def free_port() -> int:
     """Return a free port whose successor is free too, since ZeroMQ needs both."""
     while True:
-        with suppress(OSError, OverflowError), ExitStack() as stack:
-            port = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+        port = next(_ports)
+        with suppress(OSError), ExitStack() as stack:
+            stack.enter_context(socket.create_server(("127.0.0.1", port)))
             stack.enter_context(socket.create_server(("127.0.0.1", port + 1)))
             stack.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind(("127.0.0.1", port))
             return port
