@@ -1,6 +1,7 @@
 """The benchmark's machinery, on small jobs. Nothing here depends on speed."""
 
 from math import inf
+from pathlib import Path
 
 import click
 import pytest
@@ -18,6 +19,7 @@ from tools.bench.rows import ROWS
 from tools.bench.runs import (
     METERED_SEALED,
     MOSQUITTO,
+    OUR_MQTT,
     OURS,
     SEALED,
     ZENOH_QUIC,
@@ -118,3 +120,15 @@ def test_a_brokers_port_goes_to_no_other_broker_and_to_no_client():
     ports = [free_port() for _ in range(500)]
     assert len({*ports, *(port + 1 for port in ports)}) == 1000
     assert max(ports) + 1 < 32_768  # Linux takes a client's port from here upwards.
+
+
+def test_idle_mqtt_clients_free_their_ports_when_they_end():
+    def sockets_towards(port):
+        rows = map(str.split, Path("/proc/net/tcp").read_text().splitlines())
+        return sum(row[2] == f"0100007F:{port:04X}" for row in rows)
+
+    with serving(OUR_MQTT, Host()) as service:
+        with service.worker("idle", Job(5, rate=100)) as crowd:
+            crowd.next_report()
+            assert sockets_towards(service.port) > 0
+        assert sockets_towards(service.port) == 0

@@ -4,6 +4,7 @@ import os
 import queue
 import selectors
 import socket
+import struct
 import sys
 import threading
 import time
@@ -122,6 +123,8 @@ def idle(host: str, port: int, job: Job) -> None:
         client.on_subscribe = lambda _, __, ___, codes, ____: on_subscribed(codes[0].is_failure)
         client.on_disconnect = lambda *_: sys.exit("the broker has closed a connection")
         client.connect(host, port, keepalive=15)
+        # A reset frees the port at once. In TIME_WAIT, the clients of three runs would use up all ports.
+        client.socket().setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         selector.register(client.socket(), selectors.EVENT_READ, client)
         clients.append(client)
 
