@@ -61,6 +61,8 @@ def subscribe(host: str, port: int, job: Job, tally: Tally) -> None:
         client = await nats.connect(f"nats://{host}:{port}", error_cb=on_error, connect_timeout=PATIENCE)
         limits = {"pending_msgs_limit": job.count, "pending_bytes_limit": 1 << 40}
         await client.subscribe("bench.*", cb=on_message, **limits)
+        # nats-py's first PING overtakes the queued SUB, so only the second shows that the server has it.
+        await client.flush(PATIENCE)
         await client.flush(PATIENCE)
         return client
 
