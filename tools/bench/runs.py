@@ -57,7 +57,7 @@ SYSTEMS: Final = {
 LONGEST_FLOOD: Final = 5.0  # A system that has not finished by then is judged by what has arrived.
 # These lie below Linux's ephemeral ports, so that no client takes one while its broker is starting.
 BROKER_PORTS: Final = range(20_000, 32_768, 2)
-# Each is used in turn, since brokers start side by side. Each process has its own order for the same reason.
+# A port looks free until its broker binds it, so brokers take them in turn, in each process's own order.
 _ports: Final = cycle(random.sample(BROKER_PORTS, len(BROKER_PORTS)))
 
 
