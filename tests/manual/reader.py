@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-import socket
 import subprocess
 import sys
 from collections import defaultdict
@@ -13,6 +12,7 @@ import pytest
 
 from tests.manual.pages import BLOCK, ROOT
 from tests.processes import COMMAND, PATIENCE, SHORT_LIVED_JAVA, wait_for
+from tools.bench.runs import free_port
 
 CHECKOUT = ("pcaps", "pubsub_udp", "tools", "pyproject.toml", "setup.py", "setup.cfg", "README.md", "LICENSE")
 # `make` and `pip` only work out what they would do, since the tests run inside what they have made.
@@ -37,16 +37,6 @@ HOSTS = {"0.0.0.0": "127.0.0.1", "hub.example.com": "localhost", "10.0.0.": "127
 PORT = re.compile(r"(?<=[: ])(500\d\d|188\d|8883|8083|9503)\b")
 
 
-def free_port():
-    while True:
-        with socket.create_server(("127.0.0.1", 0)) as tcp, socket.socket(type=socket.SOCK_DGRAM) as udp:
-            try:
-                udp.bind(tcp.getsockname())
-            except OSError:
-                continue
-            return str(udp.getsockname()[1])
-
-
 def without_numbers(text):
     return " ".join(re.sub(r"\d[\d,.]*", "0", text).split())
 
@@ -54,7 +44,7 @@ def without_numbers(text):
 class Reader:
     def __init__(self, folder):
         self._folder = folder
-        self._ports = defaultdict(free_port)
+        self._ports = defaultdict(lambda: str(free_port()))
         self._variables = []
         self._terminals = []
         self._outputs = []
