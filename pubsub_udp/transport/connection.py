@@ -204,7 +204,7 @@ class Connection:
     def dispose(self) -> None:
         """Abandon the connection for good, and break its reference cycles, so that it is freed at once.
 
-        Python's full collection would free it too, but a quiet broker has none for thousands of connections.
+        Otherwise it would wait for a full garbage collection, which a quiet broker may not run for hours.
         """
         self.abandon()
         self.outbound.on_work = lambda: None
